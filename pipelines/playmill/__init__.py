@@ -1,0 +1,23 @@
+"""Turn gameplay recordings into a training set.
+
+The names in `__all__` are the public Python API. Every other module is internal.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from playmill.errors import PlaymillError
+
+if TYPE_CHECKING:
+    from playmill.loading.dataset import Dataset, open_dataset
+
+__all__ = ["Dataset", "PlaymillError", "open_dataset"]
+
+# Imported on first use, so that `playmill --help` and the kernels' tests need none of the dependencies.
+_HOMES = {"Dataset": "loading.dataset", "open_dataset": "loading.dataset"}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'playmill' has no attribute {name!r}")
+    return getattr(import_module(f"playmill.{_HOMES[name]}"), name)

@@ -1,0 +1,1 @@
+"""What is in the capture folder. Nothing here writes to it."""

@@ -1,0 +1,1 @@
+"""Writes a version: its shards, its label tables and its manifest."""

@@ -1,0 +1,42 @@
+"""Checks a published version's shards against its label tables, through the safetensors library."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import safetensors
+
+from playmill.columns import Columns, read_columns, take
+from playmill.dataset.manifest import Manifest, Shard, read_manifest
+
+
+def mismatches(version: Path) -> list[str]:
+    manifest = read_manifest(version)
+    found = []
+    for split in manifest.splits.values():
+        labels = read_columns(version / split.labels.file)
+        if len(labels["row"]) != sum(shard.samples for shard in split.shards):
+            found.append(f"{split.labels.file} does not have a row for each sample in the shards")
+            continue
+        start = 0
+        for shard in split.shards:
+            rows = take(labels, slice(start, start + shard.samples))
+            found += [f"{shard.file}: {problem}" for problem in _problems(version, manifest, shard, rows)]
+            start += shard.samples
+    return found
+
+
+def _problems(version: Path, manifest: Manifest, shard: Shard, rows: Columns) -> Iterator[str]:
+    if (rows["shard"] != shard.file).any() or (rows["row"] != np.arange(shard.samples)).any():
+        yield "its label rows are out of order"
+    try:
+        with safetensors.safe_open(version / shard.file, "numpy") as file:
+            for tensor in manifest.tensors:
+                if tuple(file.get_slice(tensor.name).get_shape()) != (shard.samples, *tensor.shape):
+                    yield f"{tensor.name} has the wrong shape"
+                elif tensor.name in rows and not np.array_equal(
+                    file.get_tensor(tensor.name), rows[tensor.name]
+                ):
+                    yield f"{tensor.name} differs from the label table"
+    except (OSError, safetensors.SafetensorError) as error:
+        yield f"it cannot be read ({error})"

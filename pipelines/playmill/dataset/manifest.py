@@ -1,0 +1,92 @@
+"""The manifest, which says what a version holds and how it was made."""
+
+import datetime
+import json
+from pathlib import Path
+from typing import Any, Literal
+
+import pydantic
+
+from playmill.errors import PlaymillError
+from playmill.merge.summary import SourceRecording
+from playmill.recipes.resolve import RecipeRecord
+from playmill.records import Record
+from playmill.schema import Schema, Tensor
+from playmill.store import Store
+
+FORMAT = 1
+MANIFEST = "manifest.json"
+
+
+class StoredFile(Record):
+    file: str
+    """Relative to the version, with `/`."""
+    bytes: int
+    xxh3_128: str
+
+
+class Shard(StoredFile):
+    name: str
+    samples: int
+    device: Literal["cpu", "cuda"]
+
+
+class Split(Record):
+    samples: int
+    classes: dict[str, int]
+    labels: StoredFile
+    shards: list[Shard]
+
+
+class Manifest(Record):
+    format: int = FORMAT
+    version: str
+    created: datetime.datetime
+    settings: dict[str, Any]
+    recipe: RecipeRecord
+    sample_schema: Schema = pydantic.Field(
+        serialization_alias="schema", validation_alias=pydantic.AliasChoices("schema", "sample_schema")
+    )
+    tensors: list[Tensor]
+    """One sample of each tensor in a shard."""
+    sources: list[SourceRecording]
+    dropped: dict[str, int]
+    splits: dict[str, Split]
+
+    @property
+    def shards(self) -> list[Shard]:
+        return [shard for split in self.splits.values() for shard in split.shards]
+
+    @property
+    def samples(self) -> dict[str, int]:
+        return {name: split.samples for name, split in self.splits.items()}
+
+    @property
+    def bytes(self) -> int:
+        return sum(shard.bytes for shard in self.shards) + sum(
+            each.labels.bytes for each in self.splits.values()
+        )
+
+
+def device_of(shards: list[Shard]) -> str:
+    return "cuda" if any(shard.device == "cuda" for shard in shards) else "cpu"
+
+
+def read_manifest(version: Path) -> Manifest:
+    try:
+        content = json.loads((version / MANIFEST).read_bytes())
+        if content["format"] > FORMAT:
+            raise PlaymillError(
+                f"{version} has format {content['format']}, which is newer: upgrade playmill."
+            )
+        return Manifest.model_validate(content)
+    except (OSError, ValueError, KeyError, TypeError):
+        raise PlaymillError(
+            f"{version / MANIFEST} is missing or damaged: delete that version's folder and run playmill again."
+        ) from None
+
+
+def versions(store: Store) -> dict[Path, Manifest]:
+    """Newest first."""
+    found = {path.parent: read_manifest(path.parent) for path in store.datasets.glob(f"*/{MANIFEST}")}
+    return dict(sorted(found.items(), key=lambda version: version[1].created, reverse=True))

@@ -1,0 +1,97 @@
+"""Cuts a merged set into shards and names them, before any is written."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from playmill.columns import Columns, take
+from playmill.dataset.manifest import FORMAT
+from playmill.dataset.tensor_file import in_file_order, sample_bytes
+from playmill.merge.draws import hidden_maps
+from playmill.merge.merged_set import MergedSet
+from playmill.merge.samples import SAMPLE_ID, SOURCE
+from playmill.merge.splits import SPLITS
+from playmill.recipes.resolve import Recipe
+from playmill.records import content_name
+from playmill.schema import REWARD, Tensor
+from playmill.settings import Settings
+
+MAP_HIDDEN = "map_hidden"
+_REVISION = 1
+_SETTINGS_IN_MANIFEST = {
+    *("dtype", "hide_map_prob", "stack", "action_timing", "min_classes", "seed", "split", "shard_mb"),
+}
+
+
+@dataclass(frozen=True)
+class PlannedShard:
+    name: str
+    split: str
+    file: str
+    samples: Columns
+
+    def __len__(self) -> int:
+        return len(self.samples[SAMPLE_ID])
+
+
+@dataclass(frozen=True)
+class Plan:
+    merged: MergedSet
+    recipe: Recipe
+    settings: Settings
+
+    @cached_property
+    def recorded_settings(self) -> dict[str, Any]:
+        chosen = self.settings.model_dump(mode="json", include=_SETTINGS_IN_MANIFEST)
+        return chosen | {"recipe": self.recipe.record.name}
+
+    @cached_property
+    def version(self) -> str:
+        """These decide every shard, every label row and the manifest. None needs the index to be read."""
+        parts = (self.merged.summary.name, self.recipe.name_by_content, self.recorded_settings)
+        return content_name(FORMAT, _REVISION, *parts)
+
+    @cached_property
+    def tensors(self) -> list[Tensor]:
+        samples = self.merged.samples
+        inputs = [
+            Tensor(name=name, shape=(samples[name].shape[1], *transform.shape), dtype=transform.dtype.name)
+            for name, transform in self.recipe.transforms.items()
+        ]
+        reward = [Tensor(name=REWARD, shape=(), dtype="float32")] if REWARD in samples else []
+        return in_file_order([*inputs, *self.merged.summary.sample_schema.targets, *reward])
+
+    @cached_property
+    def splits(self) -> dict[str, Columns]:
+        splits = {name: self.merged.split(name) for name in SPLITS}
+        for name, samples in splits.items():
+            chance = self.settings.hide_map_prob if name == "train" else 0
+            samples[MAP_HIDDEN] = hidden_maps(samples[SAMPLE_ID], chance, self.settings.seed)
+        return splits
+
+    @cached_property
+    def shards(self) -> list[PlannedShard]:
+        size = max(1, int(self.settings.shard_mb * 1e6) // sample_bytes(self.tensors))
+        sources = self.merged.summary.sources
+        sessions = np.array(
+            [xxhash.xxh3_64_intdigest(source.session.encode()) for source in sources], np.uint64
+        )
+        common = content_name(_REVISION, self.recipe.name_by_content, self.tensors)
+        shards = []
+        for split, samples in self.splits.items():
+            for number, start in enumerate(range(0, len(samples[SAMPLE_ID]), size)):
+                part = take(samples, slice(start, start + size))
+                # An input's column holds slots, which with the session say exactly which pixels.
+                columns = [
+                    sessions[part[SOURCE]],
+                    part[MAP_HIDDEN],
+                    *(part[each.name] for each in self.tensors),
+                ]
+                name = content_name(
+                    common, [xxhash.xxh3_128_hexdigest(column.tobytes()) for column in columns]
+                )
+                shards.append(PlannedShard(name, split, f"shards/{split}-{number:05}.safetensors", part))
+        return shards

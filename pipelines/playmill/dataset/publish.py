@@ -1,0 +1,78 @@
+"""Puts a version together, and makes it the current one."""
+
+import datetime
+import shutil
+from pathlib import Path
+
+import pyarrow.parquet as pq
+
+from playmill.dataset.labels import label_table
+from playmill.dataset.manifest import MANIFEST, Manifest, Split, StoredFile, read_manifest
+from playmill.dataset.plan import Plan
+from playmill.dataset.shards import ShardSet
+from playmill.merge.splits import SPLITS
+from playmill.store import Store, file_hash, link_or_copy, publish
+
+
+def is_whole(version: Path) -> bool:
+    """Whether every file is there at its right size, which is all that can be seen without reading them."""
+    if not (version / MANIFEST).exists():
+        return False
+    manifest = read_manifest(version)
+    files = [*manifest.shards, *(split.labels for split in manifest.splits.values())]
+    return all(
+        (version / each.file).exists() and (version / each.file).stat().st_size == each.bytes
+        for each in files
+    )
+
+
+def publish_version(store: Store, plan: Plan, shards: ShardSet) -> Path:
+    version = store.datasets / plan.version
+    if not is_whole(version):
+        with store.staging() as staged, store.staging() as discarded:
+            _assemble(staged, plan, shards)
+            if version.exists():
+                version.rename(discarded / version.name)
+            publish(staged, version)
+    store.write_text(store.latest_pointer, f"{plan.version}\n")
+    shutil.rmtree(store.unpublished_shards, ignore_errors=True)
+    return version
+
+
+def _assemble(folder: Path, plan: Plan, shards: ShardSet) -> None:
+    (folder / "shards").mkdir()
+    (folder / "labels").mkdir()
+    for file in shards.files:
+        link_or_copy(file.location, folder / file.shard.file)
+    summary = plan.merged.summary
+    splits = {
+        name: Split(
+            samples=summary.samples[name],
+            classes=summary.classes.get(name, {}),
+            labels=_write_labels(folder, plan, name),
+            shards=[
+                shard
+                for shard, planned in zip(shards.shards, plan.shards, strict=True)
+                if planned.split == name
+            ],
+        )
+        for name in SPLITS
+    }
+    manifest = Manifest(
+        version=plan.version,
+        created=datetime.datetime.now(datetime.UTC),
+        settings=plan.recorded_settings,
+        recipe=plan.recipe.record,
+        sample_schema=summary.sample_schema,
+        tensors=plan.tensors,
+        sources=summary.sources,
+        dropped=summary.dropped,
+        splits=splits,
+    )
+    (folder / MANIFEST).write_bytes(manifest.model_dump_json(indent=1, by_alias=True).encode())
+
+
+def _write_labels(folder: Path, plan: Plan, split: str) -> StoredFile:
+    file = f"labels/{split}.parquet"
+    pq.write_table(label_table(plan, split), folder / file)
+    return StoredFile(file=file, bytes=(folder / file).stat().st_size, xxh3_128=file_hash(folder / file))

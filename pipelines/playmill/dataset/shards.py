@@ -1,0 +1,144 @@
+"""Writes the shards that do not exist yet."""
+
+import time
+from collections.abc import Generator
+from contextlib import closing
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from pathlib import Path
+
+import numpy as np
+import xxhash
+
+from playmill.columns import Array, Columns
+from playmill.dataset import tensor_file
+from playmill.dataset.devices import open_backend
+from playmill.dataset.manifest import Shard, versions
+from playmill.dataset.plan import MAP_HIDDEN, Plan, PlannedShard
+from playmill.merge.samples import SOURCE
+from playmill.normalize.backend import Backend, Device
+from playmill.normalize.picks import Picks
+from playmill.normalize.program import Program
+from playmill.progress import Advance, Progress
+from playmill.sessions.session import map_observations
+from playmill.store import Store, publish
+from playmill.workers import run_tasks, usable_cores
+
+_MOST_OPEN_SESSIONS = 64
+_BLOCK_BYTES = 4 << 20
+
+
+@dataclass(frozen=True)
+class ShardFile:
+    shard: Shard
+    location: Path
+
+
+@dataclass(frozen=True)
+class ShardSet:
+    files: list[ShardFile]
+    written: list[Shard]
+    """Those that had to be made. The rest already existed."""
+    seconds: float
+
+    @property
+    def shards(self) -> list[Shard]:
+        return [file.shard for file in self.files]
+
+
+def make_shards(store: Store, plan: Plan, progress: Progress) -> ShardSet:
+    started = time.perf_counter()
+    known = _existing_shards(store)
+    missing = list({planned.name: planned for planned in plan.shards if planned.name not in known}.values())
+    written = []
+    if missing:
+        workers = plan.settings.workers or usable_cores()
+        writer = _ShardWriter(store, plan, workers)
+        total = sum(map(len, missing)) * tensor_file.sample_bytes(plan.tensors)
+        with progress.task(f"Writing shards ({writer.device})", total) as advance:
+            written = run_tasks(writer.write, missing, workers, advance)
+    known |= {file.shard.name: file for file in written}
+    files = [
+        ShardFile(known[each.name].shard.model_copy(update={"file": each.file}), known[each.name].location)
+        for each in plan.shards
+    ]
+    return ShardSet(files, [file.shard for file in written], time.perf_counter() - started)
+
+
+def _existing_shards(store: Store) -> dict[str, ShardFile]:
+    """A shard lives in its versions only, so that deleting those frees its space."""
+    files = [
+        ShardFile(Shard.model_validate_json(record.read_bytes()), record.with_suffix(".safetensors"))
+        for record in store.unpublished_shards.glob("*.json")
+    ]
+    for folder, manifest in versions(store).items():
+        files += [ShardFile(shard, folder / shard.file) for shard in manifest.shards]
+    return {
+        file.shard.name: file
+        for file in files
+        if file.location.exists() and file.location.stat().st_size == file.shard.bytes
+    }
+
+
+class _ShardWriter:
+    def __init__(self, store: Store, plan: Plan, workers: int) -> None:
+        self._store, self._plan = store, plan
+        self._inputs = {tensor.name: tensor for tensor in plan.merged.summary.sample_schema.inputs}
+        folders = [store.sessions / source.session for source in plan.merged.summary.sources]
+        self._open_session = lru_cache(_MOST_OPEN_SESSIONS)(
+            lambda tensor, source: map_observations(folders[source], tensor)
+        )
+        self._backend: Backend | None = None
+        self.device: Device = "cpu"
+        if program := plan.recipe.program:
+            self._backend, self.device = open_backend(program, plan.settings, workers)
+
+    def write(self, planned: PlannedShard, advance: Advance) -> ShardFile:
+        location = self._store.unpublished_shards / f"{planned.name}.safetensors"
+        header = tensor_file.header(self._plan.tensors, len(planned))
+        checksum = xxhash.xxh3_128(header)
+        with self._store.staging() as folder:
+            with (folder / location.name).open("wb") as file:
+                file.write(header)
+                for tensor in self._plan.tensors:
+                    with closing(self._chunks(tensor.name, planned.samples)) as chunks:
+                        for chunk in chunks:
+                            checksum.update(chunk.data)
+                            file.write(chunk.data)
+                            advance(chunk.nbytes)
+                size = file.tell()
+            publish(folder / location.name, location)
+        shard = Shard(
+            file=planned.file,
+            bytes=size,
+            xxh3_128=checksum.hexdigest(),
+            name=planned.name,
+            samples=len(planned),
+            device=self.device,
+        )
+        self._store.write_text(location.with_suffix(".json"), shard.model_dump_json())
+        return ShardFile(shard, location)
+
+    def _chunks(self, name: str, samples: Columns) -> Generator[Array, None, None]:
+        if name not in self._inputs:
+            yield np.ascontiguousarray(samples[name])
+            return
+        tensor, transform, steps = (
+            self._inputs[name],
+            self._plan.recipe.transforms[name],
+            samples[name].shape[1],
+        )
+        picks = Picks(
+            partial(self._open_session, tensor),
+            stores=samples[SOURCE].repeat(steps),
+            slots=samples[name].ravel(),
+            hidden=samples[MAP_HIDDEN].repeat(steps),
+        )
+        if isinstance(transform, Program):
+            assert self._backend
+            yield from self._backend.stream(picks)
+            return
+        for chunk in picks.chunks(max(1, _BLOCK_BYTES // tensor_file.sample_bytes([tensor]))):
+            yield transform.apply(
+                chunk.gather(np.empty((len(chunk), *tensor.shape), tensor.dtype)), chunk.hidden
+            )

@@ -1,0 +1,87 @@
+"""Object arrays in which each row is some frames and then a vector of keys."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from playmill.columns import Array
+from playmill.errors import BrokenFileError, RecordingError
+from playmill.formats.npz import Member
+from playmill.formats.pickles import plain, read_cells
+from playmill.formats.reader import Sink, Source
+from playmill.schema import FRAMES, Tensor
+
+
+@dataclass(frozen=True)
+class FrameTable:
+    frame: Tensor
+    slots: Array
+    keys: Array
+    """Booleans, a row for each row."""
+
+
+class _Frame(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: str
+    slot: int
+
+    def __str__(self) -> str:
+        return f"{'×'.join(map(str, self.shape))} {self.dtype}"
+
+
+def only_member(source: Source) -> Member | None:
+    return next(iter(source.members.values())) if len(source.members) == 1 else None
+
+
+def is_frame_table(member: Member | None, frames_a_row: int) -> bool:
+    return member is not None and member.dtype.kind == "O" and member.shape[1:] == (frames_a_row + 1,)
+
+
+def read_frame_table(member: Member, sink: Sink) -> FrameTable:
+    def keep(array: Array) -> object:
+        if array.ndim < 2:
+            return array.tolist()
+        usable = array.dtype == np.uint8 and array.ndim <= 3 and array.size
+        slot = sink.add(FRAMES, np.ascontiguousarray(np.atleast_3d(array))[None])[0] if usable else -1
+        return _Frame(array.shape, array.dtype.name, slot)
+
+    with member.data() as stream:
+        cells = read_cells(stream, member.size, keep)
+    width = member.shape[1]
+    if len(cells) != member.rows * width:
+        raise BrokenFileError("its pickle does not hold the array that its header promises")
+    rows = [cells[start : start + width] for start in range(0, len(cells), width)]
+    first = _frame(rows[0][0], None, 0)
+    slots = [[_frame(cell, first, number).slot for cell in row[:-1]] for number, row in enumerate(rows)]
+    keys = [_keys(row[-1], number) for number, row in enumerate(rows)]
+    for number, pressed in enumerate(keys):
+        if len(pressed) != len(keys[0]):
+            raise RecordingError(
+                f"row {number} has {len(pressed)} keys, but row 0 has {len(keys[0])}. Record it again."
+            )
+    frame = Tensor(name=FRAMES, shape=(*first.shape, 1)[:3], dtype="uint8")
+    return FrameTable(frame, np.array(slots, np.int32), np.array(keys, bool))
+
+
+def _frame(cell: object, first: _Frame | None, row: int) -> _Frame:
+    if not isinstance(cell, _Frame) or cell.slot < 0:
+        found = cell if isinstance(cell, _Frame) else "something else"
+        raise RecordingError(
+            f"row {row} holds {found} where a uint8 frame belongs. Check that the recorder saves raw frames."
+        )
+    if first and cell.shape != first.shape:
+        raise RecordingError(
+            f"the frames change from {first} to {cell} at row {row}. "
+            "Keep the game's window at one size while recording."
+        )
+    return cell
+
+
+def _keys(cell: object, row: int) -> list[bool]:
+    values = [plain(value) for value in cell] if isinstance(cell, list | tuple) else []
+    if not values or not all(isinstance(value, int | float) and value in (0, 1) for value in values):
+        raise RecordingError(
+            f"row {row} does not end in a list of keys that are 0 or 1. Check what the recorder saves."
+        )
+    return [bool(value) for value in values]

@@ -1,0 +1,1 @@
+"""Joins the sessions into one split and shuffled index. No pixel moves."""

@@ -1,0 +1,112 @@
+"""The merged set: every sample of every valid recording, split and shuffled, as an index."""
+
+import shutil
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from playmill.columns import Array, Columns, read_columns, take, write_columns
+from playmill.errors import PlaymillError, SettingsError
+from playmill.formats.reader import EPISODE
+from playmill.merge.draws import draw
+from playmill.merge.leaks import leaking_samples
+from playmill.merge.samples import SAMPLE_ID, SOURCE, SPLIT, samples_of
+from playmill.merge.selection import Selection
+from playmill.merge.splits import SPLITS, Episodes, SplitMemory, assign_splits
+from playmill.merge.summary import MergeSummary, merge_rules, summarise
+from playmill.records import content_name
+from playmill.schema import Schema
+from playmill.sessions.session import read_index
+from playmill.settings import Settings
+from playmill.store import Store, publish
+
+_SUMMARY = "summary.json"
+_INDEX = "index.parquet"
+
+
+@dataclass(frozen=True)
+class MergedSet:
+    folder: Path
+    summary: MergeSummary
+
+    @cached_property
+    def samples(self) -> Columns:
+        """Train, then dev, then test, each shuffled. An input's column holds slots in its source's session."""
+        return read_columns(self.folder / _INDEX)
+
+    def split(self, name: str) -> Columns:
+        start = sum(self.summary.samples[earlier] for earlier in SPLITS[: SPLITS.index(name)])
+        return take(self.samples, slice(start, start + self.summary.samples[name]))
+
+
+def find_merged(store: Store, selection: Selection, settings: Settings) -> MergedSet | None:
+    folder = _folder(store, selection, settings, SplitMemory.load(store, settings.split))
+    if not folder.exists():
+        return None
+    return MergedSet(folder, MergeSummary.model_validate_json((folder / _SUMMARY).read_bytes()))
+
+
+def merge(store: Store, selection: Selection, schema: Schema, settings: Settings) -> MergedSet:
+    _require_timeline(schema, settings)
+    valid = selection.valid()
+    with_reward = all(session.has_reward for _, session in valid)
+    folders = [store.sessions / session.name for _, session in valid]
+    parts, episodes = [], []
+    for (verdict, session), folder in zip(valid, folders, strict=True):
+        parts.append(samples_of(session, read_index(folder), settings, with_reward=with_reward))
+        sizes = np.bincount(parts[-1][EPISODE], minlength=session.episodes)
+        episodes.append(Episodes(verdict.path, session.content, sizes))
+    splits, memory = assign_splits(episodes, SplitMemory.load(store, settings.split), settings.split)
+
+    samples = _joined(parts, splits)
+    _require_distinct_ids(samples[SAMPLE_ID])
+    kept = np.flatnonzero(~leaking_samples(samples, folders)) if schema.window > 1 else slice(None)
+    samples = _shuffled(take(samples, kept), settings.seed)
+    summary = summarise(samples, selection, schema, splits, settings)
+
+    memory.save(store, settings.split)
+    shutil.rmtree(store.merged, ignore_errors=True)  # Quick to make again, so only the latest is kept.
+    destination = _folder(store, selection, settings, memory)
+    with store.staging() as staged:
+        write_columns(staged / _INDEX, samples)
+        (staged / _SUMMARY).write_bytes(summary.model_dump_json().encode())
+        publish(staged, destination)
+    return MergedSet(destination, summary)
+
+
+def _folder(store: Store, selection: Selection, settings: Settings, memory: SplitMemory) -> Path:
+    sources = [
+        (each.path, each.day, session.name, session.timing(settings)) for each, session in selection.valid()
+    ]
+    return store.merged / content_name(sources, merge_rules(settings), memory)
+
+
+def _require_timeline(schema: Schema, settings: Settings) -> None:
+    if not schema.timeline and (settings.stack > 1 or settings.action_timing == "previous"):
+        setting = f"stack={settings.stack}" if settings.stack > 1 else "action_timing=previous"
+        raise SettingsError(
+            f"{setting} needs a timeline of single steps, and these recordings ({schema}) have none: "
+            "remove the setting."
+        )
+
+
+def _joined(parts: list[Columns], episode_splits: list[Array]) -> Columns:
+    for source, (part, splits) in enumerate(zip(parts, episode_splits, strict=True)):
+        part[SOURCE] = np.full(len(part[EPISODE]), source, np.int32)
+        part[SPLIT] = splits[part[EPISODE]]
+    return {name: np.concatenate([part.pop(name) for part in parts]) for name in list(parts[0])}
+
+
+def _require_distinct_ids(ids: Array) -> None:
+    ordered = np.sort(ids)
+    if (clashes := ordered[1:][ordered[1:] == ordered[:-1]]).size:
+        raise PlaymillError(
+            f"Two samples have the id {clashes[0]}, by a rare chance: save the newest recording again, "
+            "compressed if it was not, to give its samples new ids."
+        )
+
+
+def _shuffled(samples: Columns, seed: int) -> Columns:
+    return take(samples, np.lexsort((draw(samples[SAMPLE_ID], "order", seed), samples[SPLIT])))

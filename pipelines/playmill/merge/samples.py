@@ -1,0 +1,52 @@
+"""Turns a session's rows into samples: pairs, drops and stacks."""
+
+import numpy as np
+
+from playmill.columns import Array, Columns
+from playmill.formats.reader import EPISODE
+from playmill.merge.draws import sample_ids
+from playmill.normalize.picks import BLANK
+from playmill.schema import LABEL, NO_CLASS, REWARD
+from playmill.sessions.pairing import Pairs, pair
+from playmill.sessions.session import Session
+from playmill.settings import Settings
+
+SAMPLE_ID = "sample_id"
+INDEX = "index"
+SOURCE = "source"
+SPLIT = "split"
+
+
+def samples_of(session: Session, rows: Columns, settings: Settings, *, with_reward: bool) -> Columns:
+    observed, acted = _usable_pairs(rows, session, settings)
+    schema = session.sample_schema
+    samples = {
+        SAMPLE_ID: sample_ids(session.content, observed),
+        EPISODE: rows[EPISODE][observed],
+        INDEX: observed.astype(np.int32),
+    }
+    for tensor in schema.inputs:
+        samples[tensor.name] = _stacked(rows[tensor.name], rows[EPISODE], observed, settings.stack)
+    for tensor in schema.targets:
+        samples[tensor.name] = rows[tensor.name][acted]
+    if LABEL in samples:
+        samples[LABEL][samples[LABEL] == NO_CLASS] = 0
+    if with_reward:
+        samples[REWARD] = rows[REWARD][acted]
+    return samples
+
+
+def _usable_pairs(rows: Columns, session: Session, settings: Settings) -> Pairs:
+    pairs = pair(rows, session.timing(settings))
+    if LABEL not in rows or settings.keeps_rows_without_class:
+        return pairs
+    has_class = rows[LABEL][pairs.acted] != NO_CLASS
+    return Pairs(pairs.observed[has_class], pairs.acted[has_class])
+
+
+def _stacked(slots: Array, episodes: Array, newest: Array, stack: int) -> Array:
+    if stack == 1:
+        return np.asarray(slots[newest])
+    steps = newest[:, None] + np.arange(1 - stack, 1)
+    episode_starts = np.searchsorted(episodes, episodes[newest])
+    return np.where(steps >= episode_starts[:, None], slots[np.maximum(steps, 0), 0], BLANK).astype(np.int32)

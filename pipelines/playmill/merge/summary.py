@@ -1,0 +1,103 @@
+"""What a merged set holds, in numbers: for the manifest, the UI and the command line."""
+
+import numpy as np
+
+from playmill.columns import Array, Columns
+from playmill.merge.samples import SOURCE, SPLIT
+from playmill.merge.selection import Selection
+from playmill.merge.splits import SPLITS, shares
+from playmill.records import Record, content_name
+from playmill.schema import LABEL, Schema
+from playmill.settings import Settings, Timing
+
+_REVISION = 1
+
+
+class SourceRecording(Record):
+    path: str
+    day: str
+    content: str
+    format: str
+    session: str
+    action_timing: Timing
+    samples: int
+    episodes: dict[str, list[int]]
+    """By split."""
+
+
+class MergeSummary(Record):
+    name: str
+    sample_schema: Schema
+    sources: list[SourceRecording]
+    samples: dict[str, int]
+    """By split."""
+    classes: dict[str, dict[str, int]]
+    """Samples of each class, by split. Empty where there are no labels."""
+    dropped: dict[str, int]
+    warnings: list[str]
+
+
+def merge_rules(settings: Settings) -> list[object]:
+    """All that decides a merged set, beside its recordings and their splits."""
+    return [_REVISION, settings.stack, settings.seed, settings.split, settings.keeps_rows_without_class]
+
+
+def summarise(
+    samples: Columns, selection: Selection, schema: Schema, splits: list[Array], settings: Settings
+) -> MergeSummary:
+    valid = selection.valid()
+    by_source = np.bincount(samples[SOURCE], minlength=len(valid))
+    sources = [
+        SourceRecording(
+            path=verdict.path,
+            day=verdict.day,
+            content=session.content,
+            format=session.format,
+            session=session.name,
+            action_timing=session.timing(settings),
+            samples=int(count),
+            episodes={SPLITS[split]: np.flatnonzero(placed == split).tolist() for split in np.unique(placed)},
+        )
+        for (verdict, session), placed, count in zip(valid, splits, by_source, strict=True)
+    ]
+    counts = dict(zip(SPLITS, np.bincount(samples[SPLIT], minlength=len(SPLITS)).tolist(), strict=True))
+    without_class = sum(session.tallies[session.timing(settings)].without_class for _, session in valid)
+    warnings = _empty_split_warnings(counts, settings)
+    if len({session.has_reward for _, session in valid}) > 1:
+        warnings.append(
+            "Only some recordings have rewards, so the dataset has none. Exclude the others to keep them."
+        )
+    return MergeSummary(
+        name=content_name(sources, merge_rules(settings)),
+        sample_schema=schema,
+        sources=sources,
+        samples=counts,
+        classes=_class_counts(samples, schema) if LABEL in samples else {},
+        dropped={
+            "no_class": 0 if settings.keeps_rows_without_class else without_class,
+            "shared_frame": sum(verdict.samples for verdict, _ in valid) - sum(counts.values()),
+        },
+        warnings=warnings,
+    )
+
+
+def _class_counts(samples: Columns, schema: Schema) -> dict[str, dict[str, int]]:
+    labels, which = np.unique(samples[LABEL], return_inverse=True)
+    names = [schema.class_name(label) for label in labels.tolist()]
+    return {
+        name: dict(
+            zip(
+                names, np.bincount(which[samples[SPLIT] == split], minlength=len(names)).tolist(), strict=True
+            )
+        )
+        for split, name in enumerate(SPLITS)
+    }
+
+
+def _empty_split_warnings(counts: dict[str, int], settings: Settings) -> list[str]:
+    return [
+        f"The {name} split is empty. Splits take whole episodes, from three up: "
+        f"record more, or put a recording in a folder named {name}."
+        for name, share in zip(SPLITS, shares(settings.split), strict=True)
+        if share and not counts[name]
+    ]

@@ -1,0 +1,136 @@
+# mypy: disable-error-code="untyped-decorator"
+"""The fused pass, compiled by Numba. It works a row at a time, so that its scratch space stays in L1.
+
+Outputs are unsigned words that hold the bits of floats, because Numba has no float16.
+"""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import njit
+from numba.extending import intrinsic
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+TABLE = 0
+LINE = 1
+LINE_ROUNDED_TWICE = 2
+"""The product is rounded to the output type before the sum, as in a formula run in that type."""
+
+_FLOATS = {16: ir.HalfType(), 32: ir.FloatType(), 64: ir.DoubleType()}
+
+
+def _can_narrow(context: Any, bits: int) -> bool:
+    """Without an instruction for float16, LLVM would call a library function that Numba does not link."""
+    triple, _, features = context.codegen().magic_tuple()
+    return bits != 16 or "+f16c" in features or triple.startswith(("aarch64", "arm64"))
+
+
+@intrinsic
+def _to_word(_: Any, value: Any, words: Any) -> Any:
+    """The bits of `value`, rounded to the float that is as wide as an element of `words`."""
+    bits = words.dtype.bitwidth
+
+    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        if not _can_narrow(context, bits):
+            return ir.Constant(ir.IntType(bits), 0)  # Fails `reproduces_table`, so the table is used.
+        return builder.bitcast(builder.fptrunc(arguments[0], _FLOATS[bits]), ir.IntType(bits))
+
+    return words.dtype(value, words), emit
+
+
+@intrinsic
+def _rounded(_: Any, value: Any, words: Any) -> Any:
+    """`value`, rounded in the same way but still in its own type."""
+    bits = words.dtype.bitwidth
+
+    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        if not _can_narrow(context, bits):
+            return arguments[0]
+        return builder.fpext(builder.fptrunc(arguments[0], _FLOATS[bits]), arguments[0].type)
+
+    return value(value, words), emit
+
+
+@njit(inline="always")
+def _map_values(method: int, values: Array, table: Array, slope: float, intercept: float, out: Array) -> None:
+    if method == LINE:
+        for x in range(len(out)):
+            out[x] = _to_word(np.float32(values[x]) * slope + intercept, out)
+    elif method == LINE_ROUNDED_TWICE:
+        for x in range(len(out)):
+            out[x] = _to_word(_rounded(np.float32(values[x]) * slope, out) + intercept, out)
+    else:
+        for x in range(len(out)):
+            out[x] = table[values[x]]
+
+
+@njit(inline="always")
+def _split_channels(pixels: Array, step: int, planes: Array) -> None:
+    depth, width = planes.shape
+    # Strides that the compiler can see become vector shuffles.
+    if depth == 3 and step == 1:
+        for x in range(width):
+            planes[0, x] = pixels[3 * x]
+            planes[1, x] = pixels[3 * x + 1]
+            planes[2, x] = pixels[3 * x + 2]
+    elif depth == 1 and step == 1:
+        for x in range(width):
+            planes[0, x] = pixels[x]
+    else:
+        for channel in range(depth):
+            for x in range(width):
+                planes[channel, x] = pixels[np.uintp(x * step * depth + channel)]
+
+
+# Without Numba's runtime, a view of a row costs no atomic reference count, which doubles the speed.
+@njit(nogil=True, cache=True, _nrt=False)
+def normalize(
+    frames: Array,
+    slots: Array,
+    hidden: Array,
+    positions: Array,
+    geometry: Array,
+    channels: Array,
+    method: int,
+    table: Array,
+    line: Array,
+    planes: Array,
+    out: Array,
+) -> None:
+    """Write `frames[slots[i]]`, normalised, to `out[positions[i]]`. Both hold one flat frame a row.
+
+    `planes` is scratch space for one row of pixels, with its channels apart.
+    """
+    _, source_width, depth, first_row, row_step, height, first_column, column_step, width = geometry[:9]
+    top, bottom, left, right = geometry[9:13]
+    for pick in range(len(slots)):
+        frame, target = frames[max(slots[pick], 0)], out[positions[pick]]
+        for y in range(height):
+            start = ((first_row + y * row_step) * source_width + first_column) * depth
+            if slots[pick] < 0:
+                planes[:] = 0
+            else:
+                _split_channels(frame[start:], column_step, planes)
+            if hidden[pick] and top <= y < bottom:
+                planes[:, left:right] = 0
+            for plane in range(len(channels)):
+                at = (plane * height + y) * width
+                values, row = planes[channels[plane]], target[at : at + width]
+                _map_values(method, values, table[plane], line[0, plane], line[1, plane], row)
+
+
+@njit(cache=True)
+def reproduces_table(method: int, table: Array, line: Array) -> bool:
+    every_value = np.empty(256, np.uint8)
+    for value in range(256):
+        every_value[value] = value
+    mapped = np.empty(256, table.dtype)
+    for plane in range(len(table)):
+        _map_values(method, every_value, table[plane], line[0, plane], line[1, plane], mapped)
+        for value in range(256):
+            if mapped[value] != table[plane, value]:
+                return False
+    return True

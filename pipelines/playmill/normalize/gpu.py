@@ -1,0 +1,138 @@
+"""The GPU back end.
+
+A chunk travels down a lane: pinned input, device input, device output, pinned output, all on the lane's
+own CUDA stream. Each caller keeps two lanes going, so that one chunk is on the card while the caller
+writes the one before to disk.
+"""
+
+import math
+import queue
+from collections.abc import Generator
+from importlib import resources
+from typing import Any
+
+import cupy
+import cupyx
+import numpy as np
+from numpy.typing import NDArray
+
+from playmill.normalize.picks import BLANK, Picks
+from playmill.normalize.program import Program
+
+KERNEL_SOURCE = resources.files("playmill.normalize").joinpath("kernel.cu").read_text(encoding="utf-8")
+_WORDS = {2: "unsigned short", 4: "unsigned int", 8: "unsigned long long"}
+_THREADS_A_BLOCK = 256
+_MOST_BLOCK_ROWS = 65535  # CUDA's limit on a grid's second axis.
+_MOST_CALLERS = 4
+_LANES_A_CALLER = 2
+_MOST_LANE_BYTES = 48 << 20  # A lane pins as much host memory as it takes on the card.
+_ALLOCATION_UNIT = 512  # CuPy's pool rounds every buffer up to this.
+
+
+def compiler_options(word: np.dtype[Any]) -> tuple[str, ...]:
+    return (f"-DWORD={_WORDS[word.itemsize]}",)
+
+
+def least_memory(program: Program) -> int:
+    """The bytes that one caller needs to take one frame at a time."""
+    return _constant_bytes(program) + _LANES_A_CALLER * (_frame_bytes(program) + 3 * _ALLOCATION_UNIT)
+
+
+class GpuBackend:
+    """Allocates all its device memory at once, within `memory_bytes`, which is at least `least_memory`."""
+
+    def __init__(self, program: Program, memory_bytes: int, callers: int) -> None:
+        callers = min(callers, _MOST_CALLERS, memory_bytes // least_memory(program))
+        lane_bytes = (memory_bytes - _constant_bytes(program)) // (callers * _LANES_A_CALLER)
+        frames = min(lane_bytes - 3 * _ALLOCATION_UNIT, _MOST_LANE_BYTES) // _frame_bytes(program)
+        self.chunk_frames = min(max(frames, 1), _MOST_BLOCK_ROWS)
+
+        kernel = _Kernel(program)
+        self._idle: queue.SimpleQueue[list[_Lane]] = queue.SimpleQueue()
+        for _ in range(callers):
+            self._idle.put([_Lane(program, kernel, self.chunk_frames) for _ in range(_LANES_A_CALLER)])
+
+    def stream(self, picks: Picks) -> Generator[NDArray[Any], None, None]:
+        lanes = self._idle.get()
+        try:
+            in_flight = None
+            for number, chunk in enumerate(picks.chunks(self.chunk_frames)):
+                lane = lanes[number % _LANES_A_CALLER]
+                lane.start(chunk)
+                if in_flight:
+                    yield in_flight.finish()
+                in_flight = lane
+            if in_flight:
+                yield in_flight.finish()
+        finally:
+            self._idle.put(lanes)
+
+
+class _Kernel:
+    def __init__(self, program: Program) -> None:
+        self._blocks = math.ceil(len(program.rows) * len(program.columns) / _THREADS_A_BLOCK)
+        self._function = cupy.RawKernel(KERNEL_SOURCE, "normalize", options=compiler_options(program.word))
+        self._function.compile()
+        self._constants = [cupy.asarray(array) for array in _constants(program)]
+        # The lanes' streams do not wait for the default one.
+        cupy.cuda.get_current_stream().synchronize()
+
+    def launch(self, frames: Any, picks: Any, out: Any) -> None:
+        self._function(
+            (self._blocks, len(picks)), (_THREADS_A_BLOCK,), (frames, picks, *self._constants, out)
+        )
+
+
+class _Lane:
+    def __init__(self, program: Program, kernel: _Kernel, size: int) -> None:
+        self._kernel = kernel
+        self._stream = cupy.cuda.Stream(non_blocking=True)
+        self._frames, self._device_frames = _buffer_pair((size, *program.frame_shape), np.uint8)
+        self._picks, self._device_picks = _buffer_pair((size, 2), np.int32)
+        self._out, self._device_out = _buffer_pair((size, *program.shape), program.dtype)
+        self._count = 0
+
+    def start(self, picks: Picks) -> None:
+        self._stream.synchronize()  # A caller that stopped early may have left a chunk in flight.
+        count = self._count = len(picks)
+        distinct = self._stage(picks)
+        with self._stream:
+            if distinct:
+                self._device_frames[:distinct].set(self._frames[:distinct], stream=self._stream)
+            self._device_picks[:count].set(self._picks[:count], stream=self._stream)
+            self._kernel.launch(self._device_frames, self._device_picks[:count], self._device_out)
+            self._device_out[:count].get(stream=self._stream, out=self._out[:count], blocking=False)
+
+    def finish(self) -> NDArray[Any]:
+        self._stream.synchronize()
+        return self._out[: self._count]
+
+    def _stage(self, picks: Picks) -> int:
+        """Copy each distinct frame into pinned memory once, and say how many there are."""
+        staged = 0
+        self._picks[: len(picks), 0] = BLANK
+        self._picks[: len(picks), 1] = picks.hidden
+        for store, positions in picks.by_store():
+            positions = positions[picks.slots[positions] != BLANK]
+            slots, which = np.unique(picks.slots[positions], return_inverse=True)
+            # With its default mode, `take` would copy through a buffer of its own.
+            np.take(store, slots, axis=0, out=self._frames[staged : staged + len(slots)], mode="clip")
+            self._picks[positions, 0] = staged + which
+            staged += len(slots)
+        return staged
+
+
+def _buffer_pair(shape: tuple[int, ...], dtype: Any) -> tuple[NDArray[Any], Any]:
+    return cupyx.empty_pinned(shape, dtype), cupy.empty(shape, dtype)
+
+
+def _constants(program: Program) -> list[NDArray[Any]]:
+    return [program.geometry(), np.array(program.channels, np.int32), np.ascontiguousarray(program.table)]
+
+
+def _constant_bytes(program: Program) -> int:
+    return sum(array.nbytes + _ALLOCATION_UNIT for array in _constants(program))
+
+
+def _frame_bytes(program: Program) -> int:
+    return program.bytes_in + program.bytes_out + 2 * np.dtype(np.int32).itemsize

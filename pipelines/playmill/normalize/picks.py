@@ -1,0 +1,42 @@
+"""Which stored observations to take, and in what order."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+BLANK = -1
+"""The slot of an observation of raw zeros, which is what comes before an episode's start."""
+
+
+@dataclass(frozen=True)
+class Picks:
+    """Observation i is `open_store(stores[i])[slots[i]]`."""
+
+    open_store: Callable[[int], NDArray[Any]]
+    stores: NDArray[np.int32]
+    slots: NDArray[np.int32]
+    hidden: NDArray[np.bool_]
+
+    def __len__(self) -> int:
+        return len(self.slots)
+
+    def chunks(self, size: int) -> Iterator["Picks"]:
+        for start in range(0, len(self), size):
+            part = slice(start, start + size)
+            yield Picks(self.open_store, self.stores[part], self.slots[part], self.hidden[part])
+
+    def by_store(self) -> Iterator[tuple[NDArray[Any], NDArray[np.intp]]]:
+        """Each store, opened once, with the positions that it fills."""
+        order = np.argsort(self.stores, kind="stable")
+        for positions in np.split(order, np.flatnonzero(np.diff(self.stores[order])) + 1):
+            yield self.open_store(int(self.stores[positions[0]])), positions
+
+    def gather(self, out: NDArray[Any]) -> NDArray[Any]:
+        """Copy the observations into `out`, unchanged."""
+        for store, positions in self.by_store():
+            out[positions] = store[self.slots[positions]]
+        out[self.slots == BLANK] = 0
+        return out

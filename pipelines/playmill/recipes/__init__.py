@@ -1,0 +1,1 @@
+"""Recipes: how one observation becomes what a model takes."""

@@ -1,0 +1,83 @@
+"""A session on disk."""
+
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pydantic
+
+from playmill.captures.catalog import Fingerprint
+from playmill.columns import Array, Columns, read_columns
+from playmill.formats.reader import Conventions
+from playmill.formats.registry import READERS
+from playmill.records import Record, content_name
+from playmill.schema import Schema, Tensor
+from playmill.sessions.pairing import Tally
+from playmill.sessions.sink import FRAME_HASHES, observations_file
+from playmill.settings import Settings, Timing
+from playmill.store import Store
+
+_LAYOUT_REVISION = 1
+SUMMARY = "session.json"
+INDEX = "index.parquet"
+
+
+class Session(Record):
+    name: str
+    content: str
+    format: str
+    sample_schema: Schema
+    conventions: Conventions
+    rows: int
+    episodes: int
+    kept: dict[str, int]
+    """How many observations of each input are stored."""
+    has_reward: bool
+    tallies: dict[Timing, Tally]
+
+    def timing(self, settings: Settings) -> Timing:
+        if not self.sample_schema.timeline:
+            return "same"
+        return settings.action_timing or self.conventions.timing
+
+
+class Refusal(Record):
+    """Kept in place of a session, so that a bad file is read only once too."""
+
+    reason: str
+    broken: bool
+
+
+def session_name(fingerprint: Fingerprint) -> str:
+    reader = READERS.get(fingerprint.format or "")
+    # A file that no reader took gets another chance when any of them changes.
+    readers = [reader] if reader else READERS.values()
+    return content_name(
+        fingerprint.content, _LAYOUT_REVISION, [(each.name, each.revision) for each in readers]
+    )
+
+
+def find_session(store: Store, fingerprint: Fingerprint) -> Session | Refusal | None:
+    try:
+        return _summaries().validate_json((store.sessions / session_name(fingerprint) / SUMMARY).read_bytes())
+    except FileNotFoundError:
+        return None
+
+
+@cache
+def _summaries() -> pydantic.TypeAdapter[Session | Refusal]:
+    return pydantic.TypeAdapter(Session | Refusal)
+
+
+def read_index(folder: Path) -> Columns:
+    return read_columns(folder / INDEX)
+
+
+def read_frame_hashes(folder: Path) -> Array:
+    return np.asarray(np.load(folder / FRAME_HASHES))
+
+
+def map_observations(folder: Path, tensor: Tensor) -> Array:
+    """The stored observations of one input. The file closes when the last view of it goes."""
+    stored = np.memmap(observations_file(folder, tensor.name), tensor.dtype, "r")
+    return np.asarray(stored).reshape(-1, *tensor.shape)

@@ -1,0 +1,59 @@
+"""Keeps each distinct frame of a recording once."""
+
+from collections import Counter
+from contextlib import ExitStack
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+import xxhash
+
+from playmill.columns import Array
+from playmill.progress import Advance
+from playmill.schema import FRAMES
+
+FRAME_HASHES = "frame_hashes.npy"
+
+
+def observations_file(folder: Path, name: str) -> Path:
+    return folder / f"{name}.bin"
+
+
+class SessionSink(ExitStack):
+    """Writes observations into `folder`, or only counts them where there is none."""
+
+    def __init__(self, folder: Path | None, on_block: Advance) -> None:
+        super().__init__()
+        self.scratch = folder
+        self.kept: Counter[str] = Counter()
+        self._on_block = on_block
+        self._files: dict[str, BinaryIO] = {}
+        self._frame_slots: dict[bytes, int] = {}
+
+    def add(self, name: str, block: Array) -> Array:
+        self._on_block(block.nbytes)
+        first = self.kept[name]
+        if name != FRAMES:  # A vector is hardly larger than its hash would be.
+            self._write(name, block)
+            return np.arange(first, first + len(block), dtype=np.int32)
+        known = self._frame_slots
+        hashes = map(xxhash.xxh3_128_digest, block.reshape(len(block), -1))
+        slots = np.array([known.setdefault(digest, len(known)) for digest in hashes], np.int32)
+        if len(known) - first == len(block):
+            self._write(name, block)
+        elif len(known) > first:
+            distinct, positions = np.unique(slots, return_index=True)
+            self._write(name, block[positions[distinct >= first]])
+        return slots
+
+    def frame_hashes(self) -> Array:
+        """64 bits for each slot, to find the frames that two sessions share."""
+        return np.frombuffer(b"".join(self._frame_slots), "<u8")[::2]
+
+    def _write(self, name: str, block: Array) -> None:
+        self.kept[name] += len(block)
+        if self.scratch is None:
+            return
+        if name not in self._files:
+            self._files[name] = self.enter_context(observations_file(self.scratch, name).open("wb"))
+        self._files[name].write(np.ascontiguousarray(block).data)

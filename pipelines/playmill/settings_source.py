@@ -1,0 +1,138 @@
+"""Where settings come from: a file, the flags over it, and the Launchpad over both."""
+
+import difflib
+import json
+import os
+import re
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+import pydantic
+
+from playmill.errors import SettingsError
+from playmill.settings import Settings, setting_fields
+
+FILE_NAME = "playmill.toml"
+_FILE_VARIABLE = "PLAYMILL_CONFIG"
+_SOURCE_VARIABLE = "PLAYMILL_SETTINGS_SOURCE"
+_FOLDERS = ("captures", "store")
+_WINDOWS_PATH_LINE = re.compile(r'^[ \t]*(?:captures|store)\s*=\s*"[^"\\\n]*\\[^\\"\n][^"\n]*"', re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class SettingsSource:
+    """Says where the settings are, so that each run and tick can read them afresh."""
+
+    working_folder: Path
+    file: Path | None = None
+    flags: Mapping[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def here(cls, file: Path | None = None, flags: Mapping[str, Any] | None = None) -> Self:
+        named = file or os.environ.get(_FILE_VARIABLE)
+        return cls(Path.cwd(), Path(named).absolute() if named else None, flags or {})
+
+    @classmethod
+    def from_environment(cls) -> Self:
+        """The source that `playmill ui` handed down, or else the current folder's."""
+        if _SOURCE_VARIABLE not in os.environ:
+            return cls.here()
+        return pydantic.TypeAdapter(cls).validate_json(os.environ[_SOURCE_VARIABLE])
+
+    def to_environment(self) -> dict[str, str]:
+        return {_SOURCE_VARIABLE: pydantic.TypeAdapter(type(self)).dump_json(self).decode()}
+
+    def load(self, overrides: Mapping[str, Any] | None = None) -> Settings:
+        file = self.file or self.working_folder / FILE_NAME
+        in_file = _read(file) if self.file or file.exists() else {}
+        on_top = _dotted(self.flags) | _dotted(overrides or {})
+        settings = _validate(_dotted(in_file) | on_top)
+        folders = {
+            name: _absolute(getattr(settings, name), self.working_folder if name in on_top else file.parent)
+            for name in _FOLDERS
+        }
+        _refuse_overlap(**folders)
+        return settings.model_copy(update=folders)
+
+
+def parse_flag(flag: str) -> tuple[str, Any]:
+    """Read `key=value`. A list is TOML; anything else stays text until the model converts it."""
+    key, equals, value = (part.strip() for part in flag.partition("="))
+    if not equals:
+        raise SettingsError(f"--set takes key=value, as in --set seed=1, but got {flag!r}.")
+    if value.startswith(("[", '"', "'")):
+        try:
+            return key, tomllib.loads(f"value = {value}")["value"]
+        except tomllib.TOMLDecodeError:
+            pass  # A glob or a path can start with a bracket too.
+    return key, value
+
+
+def _read(file: Path) -> dict[str, Any]:
+    try:
+        text = file.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise SettingsError(f"The settings file {file} cannot be read: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise SettingsError(f"{file} is not UTF-8 text. Save it again as UTF-8.") from None
+    # "D:\recordings\new" is valid TOML for a path with two line breaks in it, so look before parsing.
+    if line := _WINDOWS_PATH_LINE.search(text):
+        mended = line[0].strip().replace('"', "'")
+        raise SettingsError(f"{file}: a backslash in double quotes starts an escape. Write {mended}")
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        raise SettingsError(f"{file} is not valid TOML: {error}.") from None
+
+
+def _dotted(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat = {}
+    for key, value in values.items():
+        flat |= _dotted(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {prefix + key: value}
+    return flat
+
+
+def _validate(values: Mapping[str, Any]) -> Settings:
+    known = setting_fields()
+    nested: dict[str, Any] = {}
+    for key, value in values.items():
+        if key not in known:
+            raise SettingsError(f"There is no setting {key!r}. {_suggest(key, list(known))}")
+        section, _, name = key.rpartition(".")
+        (nested.setdefault(section, {}) if section else nested)[name] = value
+    try:
+        return Settings.model_validate(nested)
+    except pydantic.ValidationError as error:
+        first = error.errors()[0]
+        key = ".".join(part for part in first["loc"] if isinstance(part, str))
+        given = json.dumps(first["input"], default=str, ensure_ascii=False)
+        problem = first["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+        raise SettingsError(f"The setting {key} cannot be {given}: {problem}.") from None
+
+
+def _suggest(key: str, known: list[str]) -> str:
+    name = key.rpartition(".")[2]
+    if "." in key and name in known:  # In TOML, a line added at the end falls into the last table.
+        return f"Did you mean {name!r}? In the file, it goes above the first [section]."
+    nearest = [other for other in known if key in other.split(".")] or difflib.get_close_matches(key, known)
+    return f"Did you mean {nearest[0]!r}?" if nearest else "`playmill init` writes a file that lists them."
+
+
+def _absolute(path: Path, base: Path) -> Path:
+    return (base / path.expanduser()).resolve()
+
+
+def _refuse_overlap(captures: Path, store: Path) -> None:
+    if store.is_relative_to(captures):
+        raise SettingsError(
+            f"The store {store} is inside the captures {captures}, where playmill never writes. "
+            "Choose another store."
+        )
+    if captures.is_relative_to(store):
+        raise SettingsError(
+            f"The captures {captures} are inside the store {store}, which playmill tidies. "
+            "Choose another store."
+        )

@@ -1,0 +1,101 @@
+"""The store's layout, and the one way that anything gets into it: staged, synced, then renamed."""
+
+import hashlib
+import os
+import shutil
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, cast
+
+import filelock
+import xxhash
+
+
+class Store:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        # The user's data.
+        self.datasets = root / "datasets"
+        self.latest_pointer = self.datasets / "LATEST"
+        self.splits = root / "splits"
+        self.days = root / "days.json"
+        self.dagster = root / "dagster"
+        # Made again from the recordings when missing.
+        self.fingerprints = root / "fingerprints.json"
+        self.inventories = root / "inventories"
+        self.sessions = root / "sessions"
+        self.merged = root / "merged"
+        self.unpublished_shards = root / "shards"
+        self._staging = root / ".playmill-staging"
+
+    def latest(self) -> Path | None:
+        """The folder of the current version."""
+        if not self.latest_pointer.exists():
+            return None
+        return self.datasets / self.latest_pointer.read_text(encoding="utf-8").strip()
+
+    @contextmanager
+    def writing(self, on_wait: Callable[[str], None]) -> Iterator[None]:
+        """Be the store's only writer. Whatever is staged by then was left by a run that died."""
+        self.root.mkdir(parents=True, exist_ok=True)
+        lock = filelock.FileLock(self.root / "writer.lock")
+        try:
+            lock.acquire(timeout=0)
+        except filelock.Timeout:
+            on_wait(f"Waiting for another playmill run to finish with {self.root}.")
+            lock.acquire()
+        try:
+            shutil.rmtree(self._staging, ignore_errors=True)
+            yield
+        finally:
+            lock.release()
+
+    @contextmanager
+    def staging(self) -> Iterator[Path]:
+        """A new folder on the store's disk, removed afterwards unless it was published."""
+        folder = self._staging / uuid.uuid4().hex
+        folder.mkdir(parents=True)
+        try:
+            yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def write_text(self, destination: Path, text: str) -> None:
+        with self.staging() as folder:
+            staged = folder / destination.name
+            staged.write_bytes(text.encode())
+            publish(staged, destination)
+
+
+def publish(staged: Path, destination: Path) -> None:
+    """Make a file or folder appear whole at `destination`, even if the power fails."""
+    for path in [*staged.rglob("*"), staged]:
+        _sync(path)
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    staged.replace(destination)
+    _sync(destination.parent)
+
+
+def link_or_copy(source: Path, destination: Path) -> None:
+    try:
+        destination.hardlink_to(source)
+    except OSError:  # exFAT and some network drives have no hard links.
+        shutil.copyfile(source, destination)
+
+
+def file_hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, cast(Any, xxhash.xxh3_128)).hexdigest()
+
+
+def _sync(path: Path) -> None:
+    windows = os.name == "nt"
+    if windows and path.is_dir():
+        return
+    descriptor = os.open(path, os.O_RDWR if windows else os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
