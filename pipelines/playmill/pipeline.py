@@ -4,7 +4,6 @@ Each stage asks for the one before, which is found by name or made. So any stage
 reads stale work.
 """
 
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -21,6 +20,7 @@ from playmill.merge.selection import Selection, select
 from playmill.progress import SILENT, Progress
 from playmill.recipes.resolve import resolve_recipe
 from playmill.sessions.intake import Intake
+from playmill.sessions.verdict import count_statuses
 from playmill.settings import Settings
 from playmill.store import Store
 
@@ -74,10 +74,8 @@ class Pipeline:
     def merged(self) -> MergedSet:
         selection = self.selection
         if selection.schema is None:
-            counts = Counter(verdict.status for verdict in selection.verdicts)
             raise PlaymillError(
-                f"No recording in {self.settings.captures} is valid "
-                f"({', '.join(f'{count} {status}' for status, count in counts.items())}), "
+                f"No recording in {self.settings.captures} is valid ({count_statuses(selection.verdicts)}), "
                 "so nothing was published."
             )
         resolve_recipe(selection.schema, self.settings)  # Refuse a recipe that does not fit before any work.

@@ -18,7 +18,7 @@ from playmill.settings import Settings, setting_fields
 FILE_NAME = "playmill.toml"
 _FILE_VARIABLE = "PLAYMILL_CONFIG"
 _SOURCE_VARIABLE = "PLAYMILL_SETTINGS_SOURCE"
-_FOLDERS = ("captures", "store")
+FOLDERS = ("captures", "store")
 _WINDOWS_PATH_LINE = re.compile(r'^[ \t]*(?:captures|store)\s*=\s*"[^"\\\n]*\\[^\\"\n][^"\n]*"', re.MULTILINE)
 
 
@@ -49,10 +49,10 @@ class SettingsSource:
         file = self.file or self.working_folder / FILE_NAME
         in_file = _read(file) if self.file or file.exists() else {}
         on_top = _dotted(self.flags) | _dotted(overrides or {})
-        settings = _validate(_dotted(in_file) | on_top)
+        settings = validate(_dotted(in_file) | on_top)
         folders = {
             name: _absolute(getattr(settings, name), self.working_folder if name in on_top else file.parent)
-            for name in _FOLDERS
+            for name in FOLDERS
         }
         _refuse_overlap(**folders)
         return settings.model_copy(update=folders)
@@ -89,13 +89,14 @@ def _read(file: Path) -> dict[str, Any]:
 
 
 def _dotted(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in values.items():
         flat |= _dotted(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {prefix + key: value}
     return flat
 
 
-def _validate(values: Mapping[str, Any]) -> Settings:
+def validate(values: Mapping[str, Any]) -> Settings:
+    """Settings from dotted keys, or one sentence on the first that is wrong."""
     known = setting_fields()
     nested: dict[str, Any] = {}
     for key, value in values.items():
@@ -128,11 +129,9 @@ def _absolute(path: Path, base: Path) -> Path:
 def _refuse_overlap(captures: Path, store: Path) -> None:
     if store.is_relative_to(captures):
         raise SettingsError(
-            f"The store {store} is inside the captures {captures}, where playmill never writes. "
-            "Choose another store."
+            f"The store {store} is inside the captures {captures}, where playmill never writes. Choose another store."
         )
     if captures.is_relative_to(store):
         raise SettingsError(
-            f"The captures {captures} are inside the store {store}, which playmill tidies. "
-            "Choose another store."
+            f"The captures {captures} are inside the store {store}, which playmill tidies. Choose another store."
         )

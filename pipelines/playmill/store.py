@@ -87,7 +87,7 @@ def link_or_copy(source: Path, destination: Path) -> None:
 
 def file_hash(path: Path) -> str:
     with path.open("rb") as file:
-        return hashlib.file_digest(file, cast(Any, xxhash.xxh3_128)).hexdigest()
+        return str(hashlib.file_digest(file, cast(Any, xxhash.xxh3_128)).hexdigest())
 
 
 def _sync(path: Path) -> None:

@@ -67,9 +67,7 @@ def scan(settings: Settings, suffixes: Collection[str]) -> list[Capture]:
     return sorted(captures, key=lambda capture: paths.natural_order(capture.path))
 
 
-def _walk(
-    folder: Path, prefix: str, above: frozenset[Path], exclude: Collection[str]
-) -> Iterator[tuple[str, Path]]:
+def _walk(folder: Path, prefix: str, above: frozenset[Path], exclude: Collection[str]) -> Iterator[tuple[str, Path]]:
     real = folder.resolve()
     if real in above:  # A link back to a folder above.
         return

@@ -34,9 +34,7 @@ def _problems(version: Path, manifest: Manifest, shard: Shard, rows: Columns) ->
             for tensor in manifest.tensors:
                 if tuple(file.get_slice(tensor.name).get_shape()) != (shard.samples, *tensor.shape):
                     yield f"{tensor.name} has the wrong shape"
-                elif tensor.name in rows and not np.array_equal(
-                    file.get_tensor(tensor.name), rows[tensor.name]
-                ):
+                elif tensor.name in rows and not np.array_equal(file.get_tensor(tensor.name), rows[tensor.name]):
                     yield f"{tensor.name} differs from the label table"
     except (OSError, safetensors.SafetensorError) as error:
         yield f"it cannot be read ({error})"

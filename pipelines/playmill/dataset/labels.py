@@ -21,9 +21,7 @@ class Column(NamedTuple):
 
 _FILES, _SESSIONS, _MERGED, _SHARDS = "raw_recordings", "validated_sessions", "merged_set", "tensor_shards"
 COLUMNS = {
-    SAMPLE_ID: Column(
-        "A hash of the file's content and the row; the same in every version.", _MERGED, (SAMPLE_ID,)
-    ),
+    SAMPLE_ID: Column("A hash of the file's content and the row; the same in every version.", _MERGED, (SAMPLE_ID,)),
     "split": Column("train, dev or test.", _MERGED, ("split",)),
     "shard": Column("The shard's file, relative to the version.", _SHARDS, ("file",)),
     "row": Column("The sample's position in its shard.", _SHARDS, ("row",)),
@@ -55,9 +53,7 @@ def label_table(plan: Plan, split: str) -> pa.Table:
         INDEX: pa.array(samples[INDEX], pa.int64()),
     }
     columns |= {
-        name: to_arrow(samples[name])
-        for name in (SAMPLE_ID, LABEL, ACTION, BRANCHES, REWARD)
-        if name in samples
+        name: to_arrow(samples[name]) for name in (SAMPLE_ID, LABEL, ACTION, BRANCHES, REWARD) if name in samples
     }
     if summary.sample_schema.class_names:
         columns["label_name"] = _text(list(summary.sample_schema.class_names), samples[LABEL])

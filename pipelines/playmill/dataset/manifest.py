@@ -63,9 +63,7 @@ class Manifest(Record):
 
     @property
     def bytes(self) -> int:
-        return sum(shard.bytes for shard in self.shards) + sum(
-            each.labels.bytes for each in self.splits.values()
-        )
+        return sum(shard.bytes for shard in self.shards) + sum(each.labels.bytes for each in self.splits.values())
 
 
 def device_of(shards: list[Shard]) -> str:
@@ -76,9 +74,7 @@ def read_manifest(version: Path) -> Manifest:
     try:
         content = json.loads((version / MANIFEST).read_bytes())
         if content["format"] > FORMAT:
-            raise PlaymillError(
-                f"{version} has format {content['format']}, which is newer: upgrade playmill."
-            )
+            raise PlaymillError(f"{version} has format {content['format']}, which is newer: upgrade playmill.")
         return Manifest.model_validate(content)
     except (OSError, ValueError, KeyError, TypeError):
         raise PlaymillError(

@@ -76,9 +76,7 @@ class Plan:
     def shards(self) -> list[PlannedShard]:
         size = max(1, int(self.settings.shard_mb * 1e6) // sample_bytes(self.tensors))
         sources = self.merged.summary.sources
-        sessions = np.array(
-            [xxhash.xxh3_64_intdigest(source.session.encode()) for source in sources], np.uint64
-        )
+        sessions = np.array([xxhash.xxh3_64_intdigest(source.session.encode()) for source in sources], np.uint64)
         common = content_name(_REVISION, self.recipe.name_by_content, self.tensors)
         shards = []
         for split, samples in self.splits.items():
@@ -90,8 +88,6 @@ class Plan:
                     part[MAP_HIDDEN],
                     *(part[each.name] for each in self.tensors),
                 ]
-                name = content_name(
-                    common, [xxhash.xxh3_128_hexdigest(column.tobytes()) for column in columns]
-                )
+                name = content_name(common, [xxhash.xxh3_128_hexdigest(column.tobytes()) for column in columns])
                 shards.append(PlannedShard(name, split, f"shards/{split}-{number:05}.safetensors", part))
         return shards

@@ -20,10 +20,7 @@ def is_whole(version: Path) -> bool:
         return False
     manifest = read_manifest(version)
     files = [*manifest.shards, *(split.labels for split in manifest.splits.values())]
-    return all(
-        (version / each.file).exists() and (version / each.file).stat().st_size == each.bytes
-        for each in files
-    )
+    return all((version / each.file).exists() and (version / each.file).stat().st_size == each.bytes for each in files)
 
 
 def publish_version(store: Store, plan: Plan, shards: ShardSet) -> Path:
@@ -50,11 +47,7 @@ def _assemble(folder: Path, plan: Plan, shards: ShardSet) -> None:
             samples=summary.samples[name],
             classes=summary.classes.get(name, {}),
             labels=_write_labels(folder, plan, name),
-            shards=[
-                shard
-                for shard, planned in zip(shards.shards, plan.shards, strict=True)
-                if planned.split == name
-            ],
+            shards=[shard for shard, planned in zip(shards.shards, plan.shards, strict=True) if planned.split == name],
         )
         for name in SPLITS
     }

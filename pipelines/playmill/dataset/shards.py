@@ -139,6 +139,4 @@ class _ShardWriter:
             yield from self._backend.stream(picks)
             return
         for chunk in picks.chunks(max(1, _BLOCK_BYTES // tensor_file.sample_bytes([tensor]))):
-            yield transform.apply(
-                chunk.gather(np.empty((len(chunk), *tensor.shape), tensor.dtype)), chunk.hidden
-            )
+            yield transform.apply(chunk.gather(np.empty((len(chunk), *tensor.shape), tensor.dtype)), chunk.hidden)

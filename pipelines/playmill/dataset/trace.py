@@ -15,9 +15,7 @@ def trace(store: Store, sample_id: int) -> dict[str, Any]:
     latest = store.latest()
     for folder, manifest in sorted(versions(store).items(), key=lambda version: version[0] != latest):
         for split in manifest.splits.values():
-            rows = pq.read_table(
-                folder / split.labels.file, filters=[(SAMPLE_ID, "=", sample_id)]
-            ).to_pylist()
+            rows = pq.read_table(folder / split.labels.file, filters=[(SAMPLE_ID, "=", sample_id)]).to_pylist()
             if rows:
                 source = next(each for each in manifest.sources if each.path == rows[0]["recording"])
                 origin = source.model_dump(include={"format", "content", "action_timing"})

@@ -69,7 +69,7 @@ class _MemberStream(io.RawIOBase):
                 packed = self._read_packed(_READ_BYTES) if inflater.needs_input else b""
                 if plain := inflater.decompress(packed, wanted):
                     return plain
-        except igzip_lib.IsalError:
+        except igzip_lib.IsalError:  # type: ignore[misc]
             raise BrokenFileError(f"the compressed data of {self._entry.filename} is damaged") from None
         raise BrokenFileError(f"{self._entry.filename} is cut short")
 

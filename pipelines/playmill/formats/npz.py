@@ -82,9 +82,7 @@ class Member:
                 raise BrokenFileError(f"{self} is cut short")
             yield np.frombuffer(data, self.dtype).reshape(-1, *self.shape[1:])
 
-    def _fortran_blocks(
-        self, scratch: Path | None, stream: io.BufferedReader, row_bytes: int
-    ) -> Iterator[Array]:
+    def _fortran_blocks(self, scratch: Path | None, stream: io.BufferedReader, row_bytes: int) -> Iterator[Array]:
         """Every row is spread over the whole array, so it goes to disk first."""
         with tempfile.TemporaryFile(dir=scratch) as spill:
             shutil.copyfileobj(stream, spill, _BLOCK_BYTES)

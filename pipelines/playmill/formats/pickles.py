@@ -170,13 +170,9 @@ class _Machine:
         else:
             raise ValueError(shape)
 
-    def _from_buffer(
-        self, data: object, dtype: _Unfinished, shape: Any, order: Any, axes: Any = None
-    ) -> object:
+    def _from_buffer(self, data: object, dtype: _Unfinished, shape: Any, order: Any, axes: Any = None) -> object:
         values = np.frombuffer(_take_bytes(data), dtype.value)
-        return self._keep(
-            values.reshape(shape).transpose(axes) if axes else values.reshape(shape, order=order)
-        )
+        return self._keep(values.reshape(shape).transpose(axes) if axes else values.reshape(shape, order=order))
 
 
 def _begin_dtype(code: str, *_: object) -> _Unfinished:

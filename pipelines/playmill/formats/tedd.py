@@ -42,9 +42,7 @@ def _read(source: Source, sink: Sink, _: Settings) -> Recording:
         FRAMES: table.slots,
         LABEL: _labels(table.keys),
     }
-    return Recording(
-        schema, rows, Conventions(min_classes=3, few_classes_remedy="Run the recorder as administrator")
-    )
+    return Recording(schema, rows, Conventions(min_classes=3, few_classes_remedy="Run the recorder as administrator"))
 
 
 def _labels(keys: Array) -> Array:

@@ -30,8 +30,7 @@ def _explain_arrays(source: Source) -> RecordingError:
     members = list(source.members.values())
     if all(member.shape[:1] == (0,) for member in members):
         return RecordingError(
-            "it holds no rows, as when a recorder is stopped just after saving. "
-            "Delete it, or add it to exclude."
+            "it holds no rows, as when a recorder is stopped just after saving. Delete it, or add it to exclude."
         )
     if (member := only_member(source)) and member.dtype.kind == "O":
         with member.data() as stream:

@@ -107,6 +107,4 @@ def _open_shard(path: Path) -> Columns:
     try:
         return map_tensors(path)
     except (FileNotFoundError, ValueError):
-        raise PlaymillError(
-            f"{path} is missing or cut short: copy the version again, or run playmill again."
-        ) from None
+        raise PlaymillError(f"{path} is missing or cut short: copy the version again, or run playmill again.") from None

@@ -77,9 +77,7 @@ def merge(store: Store, selection: Selection, schema: Schema, settings: Settings
 
 
 def _folder(store: Store, selection: Selection, settings: Settings, memory: SplitMemory) -> Path:
-    sources = [
-        (each.path, each.day, session.name, session.timing(settings)) for each, session in selection.valid()
-    ]
+    sources = [(each.path, each.day, session.name, session.timing(settings)) for each, session in selection.valid()]
     return store.merged / content_name(sources, merge_rules(settings), memory)
 
 

@@ -47,23 +47,17 @@ def select(verdicts: list[Verdict], schema_from: str | None, current: Schema | N
 
 
 def _valid(verdicts: list[Verdict]) -> list[tuple[Verdict, Session]]:
-    return [
-        (verdict, verdict.session) for verdict in verdicts if verdict.status == "valid" and verdict.session
-    ]
+    return [(verdict, verdict.session) for verdict in verdicts if verdict.status == "valid" and verdict.session]
 
 
 def _without_copies(verdicts: list[Verdict]) -> list[Verdict]:
     originals: dict[str, str] = {}
     copies = {}
-    by_precedence = sorted(
-        _valid(verdicts), key=lambda pair: _COPY_PRECEDENCE.index(pinned_split(pair[0].path))
-    )
+    by_precedence = sorted(_valid(verdicts), key=lambda pair: _COPY_PRECEDENCE.index(pinned_split(pair[0].path)))
     for verdict, session in by_precedence:
         original = originals.setdefault(session.content, verdict.path)
         if original != verdict.path:
-            copies[verdict.path] = verdict.overruled(
-                "duplicate", f"it is a copy of {original}, which is used."
-            )
+            copies[verdict.path] = verdict.overruled("duplicate", f"it is a copy of {original}, which is used.")
     return [copies.get(verdict.path, verdict) for verdict in verdicts]
 
 

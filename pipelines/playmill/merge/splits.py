@@ -42,9 +42,7 @@ class SplitMemory(Record):
     def recall(self, recording: Episodes) -> Array:
         """By content if the file has moved, and by path if it has changed."""
         known = self.splits_by_content
-        remembered = known.get(recording.content) or known.get(
-            self.content_by_path.get(recording.path, ""), []
-        )
+        remembered = known.get(recording.content) or known.get(self.content_by_path.get(recording.path, ""), [])
         splits = np.full(max(len(recording.samples), len(remembered)), UNPLACED, np.int8)
         splits[: len(remembered)] = remembered
         return splits
@@ -59,17 +57,13 @@ def assign_splits(
         if pin := pinned_split(recording.path):
             splits[:] = SPLITS.index(pin)
     # A file that has shrunk keeps the places of the episodes that it lost, in case they come back.
-    present = [
-        splits[: len(recording.samples)] for recording, splits in zip(recordings, recalled, strict=True)
-    ]
+    present = [splits[: len(recording.samples)] for recording, splits in zip(recordings, recalled, strict=True)]
 
     sizes = np.concatenate([recording.samples for recording in recordings])
     if np.count_nonzero(sizes) >= _FEWEST_EPISODES_TO_SPLIT:
         ranks = np.concatenate([_seeded_ranks(recording, settings.seed) for recording in recordings])
         placed = _place_new(np.concatenate(present), sizes, ranks, settings)
-        for splits, part in zip(
-            present, np.split(placed, np.cumsum([len(each) for each in present])), strict=False
-        ):
+        for splits, part in zip(present, np.split(placed, np.cumsum([len(each) for each in present])), strict=False):
             splits[:] = part
 
     updated = SplitMemory(
@@ -79,8 +73,7 @@ def assign_splits(
             for recording, splits in zip(recordings, recalled, strict=True)
             if (splits != UNPLACED).any()
         },
-        content_by_path=memory.content_by_path
-        | {recording.path: recording.content for recording in recordings},
+        content_by_path=memory.content_by_path | {recording.path: recording.content for recording in recordings},
     )
     return [np.where(splits == UNPLACED, TRAIN, splits).astype(np.int8) for splits in present], updated
 

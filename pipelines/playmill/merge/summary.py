@@ -64,9 +64,7 @@ def summarise(
     without_class = sum(session.tallies[session.timing(settings)].without_class for _, session in valid)
     warnings = _empty_split_warnings(counts, settings)
     if len({session.has_reward for _, session in valid}) > 1:
-        warnings.append(
-            "Only some recordings have rewards, so the dataset has none. Exclude the others to keep them."
-        )
+        warnings.append("Only some recordings have rewards, so the dataset has none. Exclude the others to keep them.")
     return MergeSummary(
         name=content_name(sources, merge_rules(settings)),
         sample_schema=schema,
@@ -85,11 +83,7 @@ def _class_counts(samples: Columns, schema: Schema) -> dict[str, dict[str, int]]
     labels, which = np.unique(samples[LABEL], return_inverse=True)
     names = [schema.class_name(label) for label in labels.tolist()]
     return {
-        name: dict(
-            zip(
-                names, np.bincount(which[samples[SPLIT] == split], minlength=len(names)).tolist(), strict=True
-            )
-        )
+        name: dict(zip(names, np.bincount(which[samples[SPLIT] == split], minlength=len(names)).tolist(), strict=True))
         for split, name in enumerate(SPLITS)
     }
 

@@ -78,9 +78,7 @@ class _Kernel:
         cupy.cuda.get_current_stream().synchronize()
 
     def launch(self, frames: Any, picks: Any, out: Any) -> None:
-        self._function(
-            (self._blocks, len(picks)), (_THREADS_A_BLOCK,), (frames, picks, *self._constants, out)
-        )
+        self._function((self._blocks, len(picks)), (_THREADS_A_BLOCK,), (frames, picks, *self._constants, out))
 
 
 class _Lane:

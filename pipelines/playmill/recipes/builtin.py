@@ -26,7 +26,7 @@ class PixelRecipe:
 
 
 def _legacy_shift(dtype: np.dtype[Any]) -> Array:
-    return IMAGENET_MEAN.astype(dtype) / IMAGENET_STD.astype(dtype)
+    return np.asarray(IMAGENET_MEAN.astype(dtype) / IMAGENET_STD.astype(dtype))
 
 
 RECIPES = {

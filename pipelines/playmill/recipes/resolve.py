@@ -89,16 +89,12 @@ def _program(recipe: PixelRecipe, frames: Tensor, schema: Schema, dtype: np.dtyp
         columns=range(width),
         channels=tuple(2 - channel for channel in channels) if schema.channel_order == "bgr" else channels,
         table=recipe.formula(every_value, dtype).astype(dtype).T,
-        line=Line(*(np.full(len(channels), part, float) for part in recipe.line(dtype)))
-        if recipe.line
-        else None,
+        line=Line(*(np.full(len(channels), part, float) for part in recipe.line(dtype))) if recipe.line else None,
         hide_box=box,
     )
 
 
-def _float_images(
-    formula: Callable[[Array], Array], frames: Tensor, dtype: np.dtype[Any], box: Box
-) -> BlockMap:
+def _float_images(formula: Callable[[Array], Array], frames: Tensor, dtype: np.dtype[Any], box: Box) -> BlockMap:
     def apply(block: Array, hidden: Array) -> Array:
         block[hidden, box.top : box.bottom, box.left : box.right] = 0
         return np.ascontiguousarray(formula(block).transpose(0, 3, 1, 2), dtype)

@@ -1,6 +1,7 @@
 """Makes the session of one file. Doing so twice, or side by side with a copy of the file, is harmless."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple, get_args
 
@@ -32,49 +33,61 @@ STILL_WRITING = Postponed("it is still being written. The next run takes it.")
 
 
 def ingest(store: Store, settings: Settings, capture: Capture, advance: Advance) -> Fingerprint | Postponed:
-    """Reports `capture.stamp.size` to `advance` in all."""
-    left = capture.stamp.size
-
-    def on_block(inflated: int) -> None:
-        nonlocal left
-        # An estimate, since a sink sees inflated bytes. It is exact for stored files.
-        step = min(left, int(inflated * packed_share))
-        left -= step
-        advance(step)
-
     source = Source(capture.location)
     try:
-        fingerprint = identify(source)
-        packed_share = _packed_share(source, capture.stamp.size) if fingerprint.format else 1
-        if find_session(store, fingerprint):
-            return fingerprint if Stamp.of(capture.location) == capture.stamp else STILL_WRITING
-        with store.staging() as folder:
-            outcome = read_session(source, fingerprint, settings, folder, on_block)
-            broken = isinstance(outcome, Refusal) and outcome.broken
-            if (broken and capture.young) or Stamp.of(capture.location) != capture.stamp:
-                return STILL_WRITING
-            _keep(outcome, folder, store.sessions / session_name(fingerprint))
-        return fingerprint
+        with _progress_through(source, capture.stamp.size, advance) as on_block:
+            fingerprint = _identify(source)
+            if find_session(store, fingerprint):
+                return fingerprint if Stamp.of(capture.location) == capture.stamp else STILL_WRITING
+            with store.staging() as folder:
+                outcome = _read(source, fingerprint, settings, folder, on_block)
+                broken = isinstance(outcome, Refusal) and outcome.broken
+                if (broken and capture.young) or Stamp.of(capture.location) != capture.stamp:
+                    return STILL_WRITING
+                _keep(outcome, folder, store.sessions / session_name(fingerprint))
+            return fingerprint
     except OSError as error:
         if error.filename is None or Path(error.filename) != capture.location:
             raise
         return Postponed(f"it cannot be opened ({error.strerror}). The next run tries again.")
+
+
+def examine(path: Path, settings: Settings, advance: Advance) -> Session | Refusal:
+    """Read a file through as `ingest` would, and keep nothing."""
+    source = Source(path)
+    with _progress_through(source, path.stat().st_size, advance) as on_block:
+        return _read(source, _identify(source), settings, None, on_block)
+
+
+@contextmanager
+def _progress_through(source: Source, size: int, advance: Advance) -> Iterator[Advance]:
+    """Turns the inflated bytes that a sink sees into shares of the file's `size`."""
+    left = size
+
+    def on_block(block_bytes: int) -> None:
+        nonlocal left
+        inflated = sum(member.size for member in source.members.values()) or size
+        step = min(left, block_bytes * size // inflated)
+        left -= step
+        advance(step)
+
+    try:
+        yield on_block
     finally:
         advance(left)
 
 
-def identify(source: Source) -> Fingerprint:
+def _identify(source: Source) -> Fingerprint:
     content = file_hash(source.path)
-    with suppress(RecordingError):  # `read_session` meets it again, and records it.
+    with suppress(RecordingError):  # `_read` meets it again, and records it.
         if reader := reader_for(source):
             return Fingerprint(content, reader.name)
     return Fingerprint(content, None)
 
 
-def read_session(
+def _read(
     source: Source, fingerprint: Fingerprint, settings: Settings, folder: Path | None, on_block: Advance
 ) -> Session | Refusal:
-    """Read a file through. With no `folder`, nothing is written."""
     try:
         reader = reader_for(source)
         if reader is None:
@@ -99,10 +112,6 @@ def read_session(
         has_reward=REWARD in rows,
         tallies={timing: tally(rows, timing) for timing in get_args(Timing)},
     )
-
-
-def _packed_share(source: Source, size: int) -> float:
-    return size / (sum(member.size for member in source.members.values()) or size)
 
 
 def _keep(outcome: Session | Refusal, folder: Path, destination: Path) -> None:

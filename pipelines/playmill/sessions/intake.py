@@ -27,6 +27,11 @@ class Intake:
             if leave_young and capture.young and not self.catalog.fingerprint(capture)
         }
 
+    @property
+    def rules(self) -> list[object]:
+        """The settings that can change a day's verdicts."""
+        return [self._settings.min_classes, self._settings.action_timing]
+
     def stale_days(self) -> list[str]:
         """The days whose recordings have not been judged as they and the settings now are."""
         return [
@@ -66,9 +71,7 @@ class Intake:
     def _verdict(self, capture: Capture) -> Verdict:
         day = self.catalog.day(capture)
         if capture.excluded:
-            return Verdict(
-                capture.path, day, "excluded", reason="the include or exclude setting leaves it out."
-            )
+            return Verdict(capture.path, day, "excluded", reason="the include or exclude setting leaves it out.")
         return judge(capture.path, day, self._outcome(capture), self._settings)
 
     def _outcome(self, capture: Capture) -> Session | Refusal | Postponed:
@@ -82,12 +85,8 @@ class Intake:
 
     def _unread(self, captures: list[Capture]) -> list[Capture]:
         names = {capture: self._session_name(capture) for capture in captures if not capture.excluded}
-        return [
-            capture
-            for capture, name in names.items()
-            if not (name and (self._store.sessions / name).exists())
-        ]
+        return [capture for capture, name in names.items() if not (name and (self._store.sessions / name).exists())]
 
     def _judgement_name(self, captures: list[Capture]) -> str:
         files = [(capture.path, self._session_name(capture)) for capture in captures]
-        return content_name(files, self._settings.min_classes, self._settings.action_timing)
+        return content_name(files, self.rules)

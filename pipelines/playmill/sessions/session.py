@@ -52,9 +52,7 @@ def session_name(fingerprint: Fingerprint) -> str:
     reader = READERS.get(fingerprint.format or "")
     # A file that no reader took gets another chance when any of them changes.
     readers = [reader] if reader else READERS.values()
-    return content_name(
-        fingerprint.content, _LAYOUT_REVISION, [(each.name, each.revision) for each in readers]
-    )
+    return content_name(fingerprint.content, _LAYOUT_REVISION, [(each.name, each.revision) for each in readers])
 
 
 def find_session(store: Store, fingerprint: Fingerprint) -> Session | Refusal | None:

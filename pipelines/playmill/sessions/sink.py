@@ -37,7 +37,7 @@ class SessionSink(ExitStack):
             self._write(name, block)
             return np.arange(first, first + len(block), dtype=np.int32)
         known = self._frame_slots
-        hashes = map(xxhash.xxh3_128_digest, block.reshape(len(block), -1))
+        hashes = (xxhash.xxh3_128_digest(frame.data) for frame in block)
         slots = np.array([known.setdefault(digest, len(known)) for digest in hashes], np.int32)
         if len(known) - first == len(block):
             self._write(name, block)

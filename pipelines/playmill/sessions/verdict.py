@@ -1,5 +1,6 @@
 """The verdict on one recording, from its session and the settings."""
 
+from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -28,6 +29,11 @@ class Verdict:
     def as_json(self) -> dict[str, object]:
         names = ("path", "day", "status", "samples", "reason", "warnings")
         return {name: getattr(self, name) for name in names}
+
+
+def count_statuses(verdicts: list[Verdict]) -> str:
+    counts = Counter(verdict.status for verdict in verdicts)
+    return ", ".join(f"{count:,} {status}" for status, count in counts.most_common())
 
 
 def judge(path: str, day: str, outcome: Session | Refusal | Postponed, settings: Settings) -> Verdict:

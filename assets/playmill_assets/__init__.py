@@ -1,0 +1,1 @@
+"""playmill as a Dagster project."""

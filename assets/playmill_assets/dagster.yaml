@@ -1,0 +1,20 @@
+# playmill's Dagster instance. The copy in a store is written again at each start.
+telemetry:
+  enabled: false
+nux:
+  enabled: false
+# A store has one writer, which uses every core and the GPU, so further runs would only wait.
+run_coordinator:
+  module: dagster.core.run_coordinator
+  class: QueuedRunCoordinator
+  config:
+    max_concurrent_runs: 1
+    dequeue_interval_seconds: 1
+# Steps write to the event log. Capturing their stdout would start two more processes a run.
+compute_logs:
+  module: dagster._core.storage.noop_compute_log_manager
+  class: NoOpComputeLogManager
+retention:
+  sensor:
+    purge_after_days:
+      skipped: 1

@@ -1,0 +1,57 @@
+"""Finds runs whose process has died. Dagster leaves them started for ever, where they block the queue.
+
+A process holds a lock file for as long as it lives, and tags its runs with that file's name.
+"""
+
+import time
+import uuid
+from functools import cache
+from pathlib import Path
+
+import dagster as dg
+import filelock
+
+_PROCESS_TAG = "playmill/process"
+_LONGEST_START_SECONDS = 180
+_RUNNING = [dg.DagsterRunStatus.STARTING, dg.DagsterRunStatus.STARTED, dg.DagsterRunStatus.CANCELING]
+
+
+def claim_run(instance: dg.DagsterInstance, run_id: str) -> None:
+    lock = _process_lock(_lock_folder(instance))
+    instance.add_run_tags(run_id, {_PROCESS_TAG: Path(lock.lock_file).name})
+
+
+def has_unfinished_runs(instance: dg.DagsterInstance) -> bool:
+    return bool(instance.get_runs_count(dg.RunsFilter(statuses=[dg.DagsterRunStatus.QUEUED, *_RUNNING])))
+
+
+def fail_dead_runs(instance: dg.DagsterInstance) -> None:
+    folder = _lock_folder(instance)
+    for path in folder.glob("*"):
+        _remove_if_free(path)
+    for record in instance.get_run_records(dg.RunsFilter(statuses=_RUNNING)):
+        if process := record.dagster_run.tags.get(_PROCESS_TAG):
+            dead = not (folder / process).exists()
+        else:
+            dead = time.time() - record.update_timestamp.timestamp() > _LONGEST_START_SECONDS
+        if dead:
+            instance.report_run_failed(record.dagster_run, "The process of this run ended before the run did.")
+
+
+def _lock_folder(instance: dg.DagsterInstance) -> Path:
+    return Path(instance.root_directory) / "processes"
+
+
+@cache
+def _process_lock(folder: Path) -> filelock.BaseFileLock:
+    lock = filelock.FileLock(folder / uuid.uuid4().hex, thread_local=False)
+    lock.acquire()
+    return lock
+
+
+def _remove_if_free(path: Path) -> None:
+    try:
+        filelock.FileLock(path).acquire(timeout=0).lock.release()
+    except filelock.Timeout:
+        return
+    path.unlink(missing_ok=True)

@@ -1,0 +1,136 @@
+"""What each materialisation shows in the UI. File names go into tables, which show them as plain text."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import dagster as dg
+import pyarrow.parquet as pq
+from rich.filesize import decimal
+
+from playmill.captures.scan import Capture
+from playmill.dataset.labels import COLUMNS
+from playmill.dataset.manifest import device_of, read_manifest
+from playmill.dataset.plan import Plan
+from playmill.dataset.shards import ShardSet
+from playmill.merge.merged_set import MergedSet
+from playmill.merge.selection import Selection
+from playmill.sessions.verdict import Verdict
+
+Metadata = dict[str, Any]
+
+_MOST_ROWS = 200
+
+
+def of_inventory(captures: Sequence[Capture]) -> Metadata:
+    files = [{"path": capture.path, "size": decimal(capture.stamp.size)} for capture in captures]
+    return {
+        "recordings": len(captures),
+        "bytes": sum(capture.stamp.size for capture in captures),
+        "files": _table(files),
+    }
+
+
+def of_sessions(verdicts: Sequence[Verdict], read: Sequence[Capture], seconds: float) -> Metadata:
+    paths_read = {capture.path for capture in read}
+    samples_read = sum(verdict.samples for verdict in verdicts if verdict.path in paths_read)
+    return {
+        "samples": sum(verdict.samples for verdict in verdicts),
+        **_status_counts(verdicts),
+        "verdicts": verdict_table(verdicts),
+        "files read": len(read),
+        "bytes read": sum(capture.stamp.size for capture in read),
+        **_rate(samples_read, seconds),
+    }
+
+
+def of_merged_set(merged: MergedSet, selection: Selection) -> Metadata:
+    summary = merged.summary
+    return {
+        "dagster/row_count": sum(summary.samples.values()),
+        **{f"{split} samples": count for split, count in summary.samples.items()},
+        **({"class shares": _class_shares(summary.classes)} if summary.classes else {}),
+        "schema": str(summary.sample_schema),
+        **_status_counts(selection.verdicts),
+        "verdicts": verdict_table(selection.verdicts),
+        **{f"dropped: {cause.replace('_', ' ')}": count for cause, count in summary.dropped.items()},
+    }
+
+
+def of_shards(shards: ShardSet, plan: Plan) -> Metadata:
+    tensors = [dg.TableColumn(each.name, f"{each.dtype}{list(each.shape)}") for each in plan.tensors]
+    return {
+        "device": device_of(shards.written or shards.shards),
+        "recipe": plan.recipe.record.name or "none",
+        "shards": len(shards.files),
+        "shards written": len(shards.written),
+        "bytes": sum(shard.bytes for shard in shards.shards),
+        **_rate(sum(shard.samples for shard in shards.written), shards.seconds),
+        "dagster/column_schema": dg.TableSchema(tensors),
+    }
+
+
+def of_version(folder: Path) -> Metadata:
+    manifest = read_manifest(folder)
+    fields = pq.read_schema(folder / manifest.splits["train"].labels.file)
+    columns = [dg.TableColumn(each.name, str(each.type), COLUMNS[each.name].meaning) for each in fields]
+    lineage = {
+        name: [dg.TableColumnDep(dg.AssetKey(COLUMNS[name].stage), each) for each in COLUMNS[name].made_from]
+        for name in fields.names
+    }
+    return {
+        "dataset": dg.MetadataValue.path(folder),
+        "size": decimal(manifest.bytes),
+        "bytes": manifest.bytes,
+        "device": device_of(manifest.shards),
+        "dagster/row_count": sum(manifest.samples.values()),
+        **{f"{split} samples": count for split, count in manifest.samples.items()},
+        "settings": dg.MetadataValue.json(manifest.settings),
+        "dagster/column_schema": dg.TableSchema(columns),
+        "dagster/column_lineage": dg.TableColumnLineage(lineage),
+    }
+
+
+def verdict_table(verdicts: Sequence[Verdict]) -> dg.TableMetadataValue:
+    problems_first = sorted(verdicts, key=lambda each: (each.status != "rejected", each.status == "valid"))
+    return _table(
+        [
+            {
+                "recording": verdict.path,
+                "status": verdict.status,
+                "samples": verdict.samples,
+                "why": verdict.reason or " ".join(verdict.warnings),
+            }
+            for verdict in problems_first
+        ]
+    )
+
+
+def _status_counts(verdicts: Sequence[Verdict]) -> Metadata:
+    counts = {"valid": 0, "rejected": 0} | Counter[str](verdict.status for verdict in verdicts)
+    return {f"{status} recordings": count for status, count in counts.items()}
+
+
+def _class_shares(classes: Mapping[str, Mapping[str, int]]) -> dg.TableMetadataValue:
+    totals = {split: sum(counts.values()) for split, counts in classes.items()}
+    return _table(
+        [
+            {"class": name} | {split: f"{classes[split][name] / total:.1%}" for split, total in totals.items() if total}
+            for name in classes["train"]
+        ]
+    )
+
+
+def _rate(samples: int, seconds: float) -> Metadata:
+    return {"samples a second": round(samples / seconds)} if samples else {}
+
+
+def _table(rows: Sequence[Mapping[str, Any]]) -> dg.TableMetadataValue:
+    shown = list(rows[:_MOST_ROWS])
+    names = list(shown[0]) if shown else []
+    if len(rows) > _MOST_ROWS:
+        shown.append(dict.fromkeys(names) | {names[0]: f"… and {len(rows) - _MOST_ROWS} more"})
+    return dg.MetadataValue.table(
+        [dg.TableRecord(dict(row)) for row in shown], dg.TableSchema([dg.TableColumn(name) for name in names])
+    )

@@ -1,0 +1,89 @@
+"""Starts Dagster's web server and daemon on a store."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+from collections.abc import Callable
+from contextlib import suppress
+
+import filelock
+
+from playmill.errors import PlaymillError, SettingsError
+from playmill.pipeline import Pipeline
+from playmill.settings_source import SettingsSource
+from playmill.store import Store
+from playmill_assets.instance import WORKSPACE, open_instance
+from playmill_assets.partitions import add_days
+from playmill_assets.schedules import nightly_schedule
+
+_HOST = "127.0.0.1"
+_SHUTDOWN_SECONDS = 30
+
+
+def serve(source: SettingsSource, port: int, on_ready: Callable[[str], None]) -> None:
+    """Serve until Ctrl-C. `on_ready` gets the address of the lineage graph once it answers."""
+    pipeline = Pipeline(source.load())
+    nightly_schedule(source)  # Here a wrong cron line is one sentence. In the server it is a failed load.
+    _require_free(port)
+    with open_instance(pipeline.store) as instance, suppress(PlaymillError):
+        # A folder that is still empty is no fault: the sensor waits for it.
+        add_days(instance, pipeline.intake.catalog.by_day())
+    try:
+        with filelock.FileLock(pipeline.store.dagster / "ui.lock", timeout=0):
+            _run_server(source, pipeline.store, port, on_ready)
+    except filelock.Timeout:
+        raise PlaymillError(f"Another `playmill ui` is serving {pipeline.store.root}: use or stop it.") from None
+
+
+def _run_server(source: SettingsSource, store: Store, port: int, on_ready: Callable[[str], None]) -> None:
+    # A shell ignores SIGINT in background jobs, and the server would inherit that and never stop.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
+    log = store.dagster / "ui.log"
+    with log.open("wb") as output:
+        server = subprocess.Popen(
+            [sys.executable, "-m", "dagster", "dev", "-w", WORKSPACE, "-h", _HOST, "-p", str(port)],
+            cwd=store.dagster,  # No module or .env file of the user's is picked up here.
+            env=os.environ | source.to_environment() | {"DAGSTER_HOME": str(store.dagster)},
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=subprocess.STDOUT,
+        )
+    try:
+        while server.poll() is None and not _answers(port):
+            time.sleep(0.3)
+        if server.poll() is None:
+            on_ready(f"http://{_HOST}:{port}/asset-groups")
+        while server.poll() is None:
+            time.sleep(0.3)
+        raise PlaymillError(f"Dagster's server stopped: {log} says why.")
+    except KeyboardInterrupt:
+        _stop(server)
+
+
+def _stop(server: subprocess.Popen[bytes]) -> None:
+    if os.name != "nt":  # On Windows, the console has already sent Ctrl-C to the server.
+        server.send_signal(signal.SIGINT)
+    try:
+        server.wait(_SHUTDOWN_SECONDS)
+    except subprocess.TimeoutExpired:
+        server.kill()
+
+
+def _require_free(port: int) -> None:
+    with socket.socket() as probe:
+        if probe.connect_ex((_HOST, port)) == 0:
+            raise SettingsError(f"Port {port} is in use: choose another with --port.")
+
+
+def _answers(port: int) -> bool:
+    without_proxy = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    try:
+        with without_proxy.open(f"http://{_HOST}:{port}/server_info", timeout=5):
+            return True
+    except OSError:
+        return False

@@ -1,0 +1,3 @@
+from playmill_cli.main import main
+
+main()

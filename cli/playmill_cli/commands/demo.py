@@ -1,0 +1,51 @@
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+
+from playmill.errors import SettingsError
+from playmill.settings_source import FILE_NAME
+from playmill_cli.commands.init import write_settings
+from playmill_cli.driving import Row, drive, save_recording
+from playmill_cli.output import Output
+
+_MARKER = ".playmill-demo"
+_DAYS = ("2020-04-03", "2020-04-04", "2020-04-05")
+_FILES_A_DAY = 3
+_ROWS = 40
+_SHRINK = 2
+_SPARE = "2020-04-06_spare.npz"
+
+
+def prepare(folder: Path, output: Output) -> Path:
+    """Make the demo project unless it is there already, and return its settings file."""
+    settings_file = folder / FILE_NAME
+    if folder.exists() and any(folder.iterdir()) and not (folder / _MARKER).exists():
+        raise SettingsError(f"{folder} holds other files: give the demo a new or empty folder.")
+    if not settings_file.exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / _MARKER).touch()
+        _record(folder, output)
+        write_settings(settings_file, {"watch.build_after_seconds": 5})
+    return settings_file
+
+
+def suggest_next_steps(folder: Path, output: Output) -> None:
+    output.note(
+        f"The rejected file is there on purpose. While the UI runs, copy {folder / _SPARE} "
+        f"into {folder / 'captures'} and a new version appears."
+    )
+
+
+def _record(folder: Path, output: Output) -> None:
+    files: dict[Path, Iterator[Row]] = {}
+    for seed, day in enumerate(_DAYS):
+        rows = drive(seed, _SHRINK)
+        files |= {folder / "captures" / day / f"training_data{n}.npz": rows for n in range(_FILES_A_DAY)}
+    files[folder / _SPARE] = drive(len(_DAYS), _SHRINK)
+    # The commonest fault: without administrator rights, the recorder sees no key.
+    deaf = ([*row[:-1], row[-1] * 0] for row in drive(len(_DAYS) + 1, _SHRINK))
+    files[folder / "captures" / _DAYS[1] / f"training_data{_FILES_A_DAY}.npz"] = deaf
+    with output.task("Making recordings", len(files)) as advance:
+        for path, rows in files.items():
+            save_recording(path, list(itertools.islice(rows, _ROWS)))
+            advance(1)

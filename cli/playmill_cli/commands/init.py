@@ -1,0 +1,49 @@
+import json
+import textwrap
+from collections.abc import Mapping
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+from playmill.errors import SettingsError
+from playmill.settings import Settings, setting_fields
+from playmill.settings_source import FILE_NAME, FOLDERS, validate
+from playmill_cli.output import Output
+
+_HEADING = """\
+# Settings for playmill. Remove the # before a line to change it.
+# Paths are relative to this file. Put Windows paths in single quotes: captures = 'D:\\recordings'
+"""
+
+
+def init(folder: Path, file: Path | None, chosen: Mapping[str, Any], output: Output) -> None:
+    file = (file or folder / FILE_NAME).absolute()
+    if file.exists():
+        raise SettingsError(f"{file} already exists: edit it, or delete it first.")
+    # A flag's path is relative to the current folder, and the file's to the file.
+    folders = {name: Path(chosen[name]).expanduser().resolve() for name in FOLDERS if name in chosen}
+    here = file.parent.resolve()
+    paths = {name: path.relative_to(here) if path.is_relative_to(here) else path for name, path in folders.items()}
+    write_settings(file, {**chosen, **paths})
+    output.answer({"config": str(file)})
+    output.say(f"Wrote {file}")
+    if "captures" not in chosen:
+        output.say("Set captures in it to your folder of recordings.")
+    output.say("`playmill run` in that folder builds the dataset, and `playmill ui` keeps it up to date.")
+
+
+def write_settings(file: Path, chosen: Mapping[str, Any]) -> None:
+    """Every setting with its meaning. Those not chosen are commented out, at their default or an example."""
+    settings: Settings = validate(chosen)
+    values = settings.model_dump(mode="json")
+    paragraphs = [_HEADING]
+    for key, field in setting_fields().items():
+        value = reduce(dict.__getitem__, key.split("."), values)
+        shown = field.examples[0] if field.examples and key not in chosen else value
+        comment = textwrap.fill(field.description or "", 100, initial_indent="# ", subsequent_indent="# ")
+        # For strings, numbers and lists of them, JSON is TOML.
+        paragraphs.append(
+            f"{comment}\n{'' if key in chosen else '# '}{key} = {json.dumps(shown, ensure_ascii=False)}\n"
+        )
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_text("\n".join(paragraphs), encoding="utf-8")

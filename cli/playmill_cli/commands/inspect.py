@@ -1,0 +1,49 @@
+from pathlib import Path
+from typing import Any
+
+import typer
+
+from playmill.errors import SettingsError
+from playmill.sessions.ingest import examine
+from playmill.sessions.session import Session
+from playmill.sessions.verdict import judge
+from playmill.settings import Settings
+from playmill_cli.output import Output
+
+
+def inspect(file: Path, settings: Settings, output: Output) -> None:
+    if not file.exists() and (settings.captures / file).exists():  # A path as `status` shows it.
+        file = settings.captures / file
+    if not file.is_file():
+        raise SettingsError(f"{file} is not a file: give the path of one recording.")
+    with output.task("Reading", file.stat().st_size) as advance:
+        outcome = examine(file, settings, advance)
+    verdict = judge(str(file), "", outcome, settings)
+    facts = _facts(outcome, settings) if isinstance(outcome, Session) else {}
+
+    result = verdict.as_json() | facts
+    del result["day"]
+    output.answer(result)
+    output.say(f"{file}: {verdict.reason or f'valid, {verdict.samples:,} samples.'}", "bold")
+    output.table((name.replace("_", " "), _as_text(value)) for name, value in facts.items() if value)
+    for warning in verdict.warnings:
+        output.note(f"{file}: {warning}", "yellow")
+    if verdict.status != "valid":
+        raise typer.Exit(1)
+
+
+def _facts(session: Session, settings: Settings) -> dict[str, Any]:
+    schema, timing = session.sample_schema, session.timing(settings)
+    return {
+        "format": session.format,
+        "holds": str(schema),
+        "rows": session.rows,
+        "episodes": session.episodes,
+        "distinct_frames": session.kept.get("frames", 0),
+        "action_timing": timing,
+        "classes": {schema.class_name(label): count for label, count in session.tallies[timing].classes.items()},
+    }
+
+
+def _as_text(value: object) -> str:
+    return ", ".join(f"{key}: {count}" for key, count in value.items()) if isinstance(value, dict) else str(value)

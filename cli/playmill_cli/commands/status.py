@@ -1,0 +1,91 @@
+import stat
+from collections import defaultdict
+from contextlib import suppress
+from pathlib import Path
+
+from rich.filesize import decimal
+
+from playmill.dataset.manifest import device_of, versions
+from playmill.errors import PlaymillError, SettingsError
+from playmill.pipeline import Pipeline
+from playmill.sessions.verdict import Verdict, count_statuses
+from playmill.settings import Settings
+from playmill_cli.output import Output
+
+
+def status(settings: Settings, output: Output) -> None:
+    pipeline = Pipeline(settings)
+    store, published = pipeline.store, versions(pipeline.store)
+    try:
+        selection = pipeline.selection_so_far()
+        verdicts, current = selection.verdicts, pipeline.is_current()
+    except SettingsError:
+        raise
+    except PlaymillError as error:
+        if not published:
+            raise
+        output.note(str(error), "yellow")  # The versions are still worth showing.
+        verdicts, current = [], False
+    days: dict[str, list[Verdict]] = defaultdict(list)
+    for verdict in sorted(verdicts, key=lambda each: each.day):
+        days[verdict.day].append(verdict)
+    disk = {
+        "sessions": _bytes_in(store.sessions),
+        "datasets": _bytes_in(store.datasets),
+        "total": _bytes_in(store.root),
+    }
+    latest = store.latest()
+
+    output.answer(
+        {
+            "dataset": str(latest) if latest else None,
+            "current": current,
+            "days": [
+                {"day": day, "recordings": len(some), "samples": sum(each.samples for each in some)}
+                for day, some in days.items()
+            ],
+            "recordings": [verdict.as_json() for verdict in verdicts],
+            "versions": [
+                {
+                    "version": folder.name,
+                    "created": manifest.created.isoformat(),
+                    "samples": manifest.samples,
+                    "bytes": manifest.bytes,
+                    "device": device_of(manifest.shards),
+                    "settings": manifest.settings,
+                }
+                for folder, manifest in published.items()
+            ],
+            "disk_bytes": disk,
+        }
+    )
+    for day, some in days.items():
+        output.say(f"{day}: {sum(each.samples for each in some):,} samples; {count_statuses(some)}", "bold")
+        output.table(
+            (each.path, each.status, each.reason or " ".join([f"{each.samples:,} samples.", *each.warnings]))
+            for each in some
+        )
+    output.say(f"Versions in {store.datasets}" if published else "No version yet", "bold")
+    output.table(
+        (
+            folder.name,
+            f"{manifest.created.astimezone():%Y-%m-%d %H:%M}",
+            f"{sum(manifest.samples.values()):,} samples",
+            f"{manifest.recipe.name or 'no recipe'}, {manifest.recipe.dtype}, seed {manifest.settings['seed']}",
+            decimal(manifest.bytes),
+            "LATEST" if folder == latest else "",
+        )
+        for folder, manifest in published.items()
+    )
+    output.say("Disk: " + ", ".join(f"{decimal(size)} {part}" for part, size in disk.items()), "bold")
+    output.say("The dataset is current." if current else "The dataset is not current: `playmill run` updates it.")
+
+
+def _bytes_in(folder: Path) -> int:
+    """Hard links count once."""
+    sizes = {}
+    for path in folder.rglob("*"):
+        with suppress(FileNotFoundError):  # A run may be moving things meanwhile.
+            if stat.S_ISREG((found := path.stat()).st_mode):
+                sizes[found.st_ino] = found.st_size
+    return sum(sizes.values())

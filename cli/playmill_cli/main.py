@@ -1,0 +1,175 @@
+"""The commands and their flags."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from playmill_cli.output import Output
+
+if TYPE_CHECKING:
+    from playmill.settings_source import SettingsSource
+
+app = typer.Typer(
+    help="Turn a folder of gameplay recordings into a training set, and keep it up to date.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+Captures = Annotated[Path | None, typer.Option(metavar="DIR", help="The folder of recordings.")]
+StoreFolder = Annotated[Path | None, typer.Option(metavar="DIR", help="Where the datasets go.")]
+Config = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="The settings file. Default: PLAYMILL_CONFIG, else ./playmill.toml."),
+]
+Set = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A setting. Repeat for more.")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+Port = Annotated[int, typer.Option(min=1, max=65535, help="The port of the UI, on 127.0.0.1.")]
+Browser = Annotated[bool, typer.Option(help="Open the UI in a browser.")]
+
+
+def main() -> None:
+    app(prog_name="playmill")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(version("playmill"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    pass
+
+
+def _source(
+    captures: Path | None, store: Path | None, config: Path | None, flags: list[str] | None
+) -> "SettingsSource":
+    from playmill.settings_source import SettingsSource, parse_flag
+
+    folders = {name: str(path) for name, path in {"captures": captures, "store": store}.items() if path}
+    return SettingsSource.here(config, dict(map(parse_flag, flags or [])) | folders)
+
+
+@app.command()
+def demo(
+    folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path("playmill-demo"),
+    ui: Annotated[bool, typer.Option(help="Start the UI after the build.")] = True,
+    port: Port = 3000,
+    browser: Browser = True,
+    store: StoreFolder = None,
+    flags: Set = None,
+    as_json: Json = False,
+) -> None:
+    """Make sample recordings, build them, and open the UI on them."""
+    from playmill_cli.commands import demo, run
+    from playmill_cli.commands.ui import serve_ui
+
+    with Output(as_json, on_error=run.NO_DATASET) as output:
+        source = _source(None, store, demo.prepare(folder, output), flags)
+        run.run(source, output, strict=False)
+        demo.suggest_next_steps(folder, output)
+        if ui:
+            serve_ui(source, port, Output(as_json=False, quiet=as_json), browser=browser)
+
+
+@app.command()
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path(),
+    captures: Captures = None,
+    store: StoreFolder = None,
+    config: Annotated[Path | None, typer.Option(metavar="FILE", help="Write this file instead.")] = None,
+    flags: Set = None,
+    as_json: Json = False,
+) -> None:
+    """Write a commented playmill.toml, with any settings given here filled in."""
+    from playmill_cli.commands.init import init
+
+    with Output(as_json) as output:
+        init(folder, config, _source(captures, store, None, flags).flags, output)
+
+
+@app.command()
+def run(
+    captures: Captures = None,
+    store: StoreFolder = None,
+    config: Config = None,
+    flags: Set = None,
+    strict: Annotated[bool, typer.Option("--strict", help="Exit 1 if a recording was rejected.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Bring the dataset up to date."""
+    from playmill_cli.commands import run
+
+    with Output(as_json, on_error=run.NO_DATASET) as output:
+        run.run(_source(captures, store, config, flags), output, strict=strict)
+
+
+@app.command()
+def ui(
+    port: Port = 3000,
+    browser: Browser = True,
+    captures: Captures = None,
+    store: StoreFolder = None,
+    config: Config = None,
+    flags: Set = None,
+    as_json: Json = False,
+) -> None:
+    """Start the Dagster UI, the sensor on the capture folder and the nightly schedule."""
+    from playmill_cli.commands.ui import serve_ui
+
+    with Output(as_json) as output:
+        serve_ui(_source(captures, store, config, flags), port, output, browser=browser)
+
+
+@app.command()
+def status(
+    captures: Captures = None,
+    store: StoreFolder = None,
+    config: Config = None,
+    flags: Set = None,
+    as_json: Json = False,
+) -> None:
+    """Show the days, the recordings with their verdicts, the versions and the disk used."""
+    from playmill_cli.commands.status import status
+
+    with Output(as_json) as output:
+        status(_source(captures, store, config, flags).load(), output)
+
+
+@app.command()
+def inspect(
+    file: Annotated[Path, typer.Argument(metavar="FILE")],
+    captures: Captures = None,
+    store: StoreFolder = None,
+    config: Config = None,
+    flags: Set = None,
+    as_json: Json = False,
+) -> None:
+    """Show what one file holds and whether it would pass. Exits 1 if it would not."""
+    from playmill_cli.commands.inspect import inspect
+
+    with Output(as_json) as output:
+        inspect(file, _source(captures, store, config, flags).load(), output)
+
+
+@app.command()
+def trace(
+    sample_id: Annotated[int, typer.Argument(metavar="SAMPLE_ID", min=0, max=2**63 - 1)],
+    captures: Captures = None,
+    store: StoreFolder = None,
+    config: Config = None,
+    flags: Set = None,
+    as_json: Json = False,
+) -> None:
+    """Show the file, row, day, shard and settings behind a sample."""
+    from playmill_cli.commands.trace import show_trace
+
+    with Output(as_json) as output:
+        show_trace(sample_id, _source(captures, store, config, flags).load(), output)

@@ -1,0 +1,90 @@
+"""Results go to stdout, as text or one JSON object. Progress, warnings and errors go to stderr."""
+
+import json
+import os
+import re
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from types import TracebackType
+from typing import Any, Self
+
+import typer
+from rich import progress
+from rich.console import Console
+from rich.text import Text
+
+from playmill.errors import PlaymillError, SettingsError, sentence
+from playmill.progress import Advance, LoggedProgress
+
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+class Output:
+    """As a context manager, turns any error into one sentence and an exit code."""
+
+    def __init__(self, as_json: bool, on_error: Mapping[str, Any] | None = None, *, quiet: bool = False) -> None:
+        self._as_json = as_json
+        self._answered = False
+        self.on_error = dict(on_error or {})
+        """What the JSON object holds beside `error`."""
+        self._stdout = Console(soft_wrap=True, quiet=quiet or as_json)
+        self._stderr = Console(soft_wrap=True, stderr=True)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: TracebackType | None) -> None:
+        if error is None or isinstance(error, typer.Exit | BrokenPipeError) or os.environ.get("PLAYMILL_DEBUG"):
+            return
+        if isinstance(error, KeyboardInterrupt):
+            message, code = "Stopped. The next run goes on from here.", 130
+        elif isinstance(error, PlaymillError | OSError):
+            message, code = sentence(error), 2 if isinstance(error, SettingsError) else 1
+        else:
+            message, code = (
+                f"playmill met a fault of its own ({error!r}). Set PLAYMILL_DEBUG=1 to see where.",
+                1,
+            )
+        self.note(message, "bold red")
+        self.answer(self.on_error | {"error": message})
+        raise typer.Exit(code)
+
+    def answer(self, result: Mapping[str, Any]) -> None:
+        if self._as_json and not self._answered:
+            print(json.dumps(result), flush=True)
+        self._answered = True
+
+    def say(self, line: str = "", style: str = "") -> None:
+        self._stdout.print(_plain(line, style))
+
+    def table(self, rows: Iterable[Sequence[object]]) -> None:
+        """Aligned columns. Nothing is wrapped or cut, so that paths can be copied and searched for."""
+        cells = [[str(cell) for cell in row] for row in rows]
+        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+        for row in cells:
+            self.say("  " + "  ".join(map(str.ljust, row, widths)).rstrip())
+
+    def note(self, message: str, style: str = "") -> None:
+        self._stderr.print(_plain(message, style))
+
+    @contextmanager
+    def task(self, description: str, total: int) -> Iterator[Advance]:
+        if not sys.stderr.isatty():
+            with LoggedProgress(self.note).task(description, total) as advance:
+                yield advance
+            return
+        columns = (
+            progress.TextColumn("{task.description:<22}", markup=False),
+            progress.BarColumn(),
+            progress.TaskProgressColumn(),
+            progress.TimeRemainingColumn(elapsed_when_finished=True),
+        )
+        with progress.Progress(*columns, console=self._stderr) as bars:
+            yield partial(bars.advance, bars.add_task(description, total=total))
+
+
+def _plain(line: str, style: str) -> Text:
+    """File names are shown as they are: neither markup nor a terminal's control codes take effect."""
+    return Text(_CONTROL_CHARACTERS.sub(lambda match: ascii(match[0])[1:-1], line), style)
