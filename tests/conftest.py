@@ -1,0 +1,36 @@
+"""The kernels' tests also run where only NumPy, Numba and CuPy are installed, so imports here are lazy."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+REPOSITORY = Path(__file__).parent.parent
+
+
+@pytest.fixture(autouse=True)
+def _own_environment(monkeypatch):
+    for name in ("PLAYMILL_CONFIG", "PLAYMILL_DEBUG", "PLAYMILL_SETTINGS_SOURCE", "DAGSTER_HOME"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("DAGSTER_DISABLE_TELEMETRY", "1")
+
+
+@pytest.fixture
+def project(tmp_path):
+    from support.project import Project
+
+    return Project(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def repository():
+    return REPOSITORY
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    """The folder of public recordings, which are not ours to ship."""
+    folder = Path(os.environ.get("PLAYMILL_TEST_DATA", REPOSITORY.parent / "shared" / "data")).resolve()
+    if not folder.is_dir():
+        pytest.skip("the public recordings are absent: name their folder in PLAYMILL_TEST_DATA")
+    return folder
