@@ -85,7 +85,7 @@ def _split_channels(pixels: Array, step: int, planes: Array) -> None:
                 planes[channel, x] = pixels[np.uintp(x * step * depth + channel)]
 
 
-# Without Numba's runtime, a view of a row costs no atomic reference count, which doubles the speed.
+# Without Numba's runtime, a view of a row costs no atomic reference count. Narrow frames gain most.
 @njit(nogil=True, cache=True, _nrt=False)
 def normalize(
     frames: Array,

@@ -25,7 +25,7 @@ _THREADS_A_BLOCK = 256
 _MOST_BLOCK_ROWS = 65535  # CUDA's limit on a grid's second axis.
 _MOST_CALLERS = 4
 _LANES_A_CALLER = 2
-_MOST_LANE_BYTES = 48 << 20  # A lane pins as much host memory as it takes on the card.
+_MOST_LANE_BYTES = 48 << 20  # A lane pins as much on the host, or up to twice: CuPy rounds to powers of two.
 _ALLOCATION_UNIT = 512  # CuPy's pool rounds every buffer up to this.
 
 
@@ -65,7 +65,13 @@ class GpuBackend:
             if in_flight:
                 yield in_flight.finish()
         finally:
-            self._idle.put(lanes)
+            try:
+                # A caller that stops early leaves a chunk in flight, and CuPy would hand its buffers to
+                # their next owner while the card still writes to them.
+                for lane in lanes:
+                    lane.finish()
+            finally:
+                self._idle.put(lanes)
 
 
 class _Kernel:
@@ -91,7 +97,6 @@ class _Lane:
         self._count = 0
 
     def start(self, picks: Picks) -> None:
-        self._stream.synchronize()  # A caller that stopped early may have left a chunk in flight.
         count = self._count = len(picks)
         distinct = self._stage(picks)
         with self._stream:

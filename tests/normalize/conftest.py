@@ -1,0 +1,31 @@
+import importlib
+
+import pytest
+
+from normalize.fake_card import FakeCard
+from normalize.host_kernel import HostCompiler
+from normalize.tools import require_compiler
+from playmill.normalize.backend import why_no_gpu
+
+
+@pytest.fixture(scope="session")
+def host_compiler(tmp_path_factory):
+    return HostCompiler(require_compiler(), tmp_path_factory.mktemp("kernels"))
+
+
+@pytest.fixture
+def lazy_card(host_compiler):
+    return FakeCard(host_compiler, lazy=True)
+
+
+@pytest.fixture
+def eager_card(host_compiler):
+    return FakeCard(host_compiler, lazy=False)
+
+
+@pytest.fixture
+def real_gpu():
+    """The module playmill.normalize.gpu, on a real card."""
+    if missing := why_no_gpu():
+        pytest.skip(f"this needs a GPU, but {missing}")
+    return importlib.import_module("playmill.normalize.gpu")

@@ -1,0 +1,155 @@
+"""A stand-in for the part of CuPy that the GPU back end uses, with CuPy's signatures and checks.
+
+A card does queued work at some moment between the call and the next `synchronize`. A lazy one here takes
+the last moment, which exposes a result read too early. An eager one takes the first, which exposes a
+buffer used again too early.
+"""
+
+import importlib.util
+import math
+import sys
+import threading
+from functools import partial
+from types import SimpleNamespace
+from unittest import mock
+
+import numpy as np
+
+_POOL_UNIT = 512
+_MOST_GRID_ROWS, _MOST_THREADS = 65535, 1024
+_UNWRITTEN = 0xFF  # NaN as a float, and -1 as an index.
+_GUARD_BYTES = 4096
+
+
+class FakeCard:
+    def __init__(self, compiler, lazy=True):
+        self.compiler, self.lazy = compiler, lazy
+        self.allocated_bytes = 0
+        self.uploads = []
+        """A copy of each array that `set` sent."""
+        self.launches = 0
+        self._streams, self._guards, self._pinned = [], [], []
+        self._default_stream = self._new_stream(non_blocking=True)
+        self.thread = _ThreadState(self._default_stream)
+        self.gpu = self._load_gpu_module()
+        """A private copy of playmill.normalize.gpu that runs on this card."""
+
+    @property
+    def busy(self):
+        return any(stream.pending for stream in self._streams)
+
+    def current_stream(self):
+        return self.thread.streams[-1]
+
+    def check_pinned(self, array):
+        assert any(np.may_share_memory(array, pinned) for pinned in self._pinned), "a pageable copy would block"
+
+    def check_guards(self):
+        assert all((guard == _UNWRITTEN).all() for guard in self._guards), "the kernel wrote outside a buffer"
+
+    def _load_gpu_module(self):
+        cuda = SimpleNamespace(Stream=self._new_stream, get_current_stream=self.current_stream)
+        cupy = SimpleNamespace(cuda=cuda, empty=self._empty, asarray=self._asarray, RawKernel=partial(_RawKernel, self))
+        spec = importlib.util.find_spec("playmill.normalize.gpu")
+        module = importlib.util.module_from_spec(spec)
+        with mock.patch.dict(sys.modules, cupy=cupy, cupyx=SimpleNamespace(empty_pinned=self._empty_pinned)):
+            spec.loader.exec_module(module)
+        return module
+
+    def _new_stream(self, *, non_blocking=False):
+        assert non_blocking, "waiting for the default stream is not modelled"
+        self._streams.append(stream := _Stream(self))
+        return stream
+
+    def _empty(self, shape, dtype=float):
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        self.allocated_bytes += math.ceil(size / _POOL_UNIT) * _POOL_UNIT
+        memory = np.full(size + 2 * _GUARD_BYTES, _UNWRITTEN, np.uint8)
+        self._guards += [memory[:_GUARD_BYTES], memory[-_GUARD_BYTES:]]
+        return _DeviceArray(self, memory[_GUARD_BYTES:-_GUARD_BYTES].view(dtype).reshape(shape))
+
+    def _asarray(self, a):
+        assert a.flags.c_contiguous, "CuPy would keep the order of the axes in memory"
+        array = self._empty(a.shape, a.dtype)
+        self.current_stream().enqueue(np.copyto, array.memory, a.copy())
+        return array
+
+    def _empty_pinned(self, shape, dtype=float):
+        self._pinned.append(array := np.empty(shape, dtype))
+        array.view(np.uint8).fill(_UNWRITTEN)
+        return array
+
+
+class _ThreadState(threading.local):
+    def __init__(self, default_stream):
+        self.streams = [default_stream]
+
+
+class _Stream:
+    def __init__(self, card):
+        self._card = card
+        self.pending = []
+
+    def __enter__(self):
+        self._card.thread.streams.append(self)
+        return self
+
+    def __exit__(self, *_):
+        self._card.thread.streams.pop()
+
+    def enqueue(self, work, *arguments):
+        self.pending.append(partial(work, *arguments))
+        if not self._card.lazy:
+            self.synchronize()
+
+    def synchronize(self):
+        while self.pending:
+            self.pending.pop(0)()
+
+
+class _DeviceArray:
+    def __init__(self, card, memory):
+        self._card, self.memory = card, memory
+
+    def __len__(self):
+        return len(self.memory)
+
+    def __getitem__(self, part):
+        assert isinstance(part, slice), "other indexing would allocate"
+        return _DeviceArray(self._card, self.memory[part])
+
+    def set(self, arr, stream=None):
+        self._check_partner(arr)
+        self._card.uploads.append(arr.copy())
+        (stream or self._card.current_stream()).enqueue(np.copyto, self.memory, arr)
+
+    def get(self, stream=None, order="C", out=None, blocking=True):
+        self._check_partner(out)
+        stream = stream or self._card.current_stream()
+        stream.enqueue(np.copyto, out, self.memory)
+        if blocking:
+            stream.synchronize()
+        return out
+
+    def _check_partner(self, host):
+        assert (host.shape, host.dtype) == (self.memory.shape, self.memory.dtype)
+        assert host.flags.c_contiguous, "CuPy would copy through a buffer of its own"
+        self._card.check_pinned(host)
+
+
+class _RawKernel:
+    def __init__(self, card, code, name, options=()):
+        assert isinstance(options, tuple)
+        self._card = card
+        self.compile = partial(card.compiler.kernel, code, name, options)
+
+    def __call__(self, grid, block, args):
+        assert min(grid) >= 1
+        assert grid[1] <= _MOST_GRID_ROWS
+        assert math.prod(block) <= _MOST_THREADS
+        self._card.launches += 1
+        self._card.current_stream().enqueue(self._run, grid, block, [argument.memory for argument in args])
+
+    def _run(self, grid, block, arrays):
+        self.compile()(grid, block, arrays)
+        self._card.check_guards()

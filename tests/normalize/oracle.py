@@ -1,0 +1,19 @@
+"""What a case must give: its plain formula on whole frames, with no table and no `Program`."""
+
+import numpy as np
+
+from playmill.normalize.picks import BLANK
+
+
+def expected(case, picks):
+    return np.stack([_observation(case, picks, position) for position in range(len(picks))])
+
+
+def _observation(case, picks, position):
+    frame = np.zeros(case.frame_shape, np.uint8)
+    if picks.slots[position] != BLANK:
+        frame[:] = picks.open_store(picks.stores[position])[picks.slots[position]]
+    if picks.hidden[position]:
+        top, bottom, left, right = case.hide_box
+        frame[top:bottom, left:right] = 0
+    return case.formula.plain(frame[case.rows, case.columns], case.dtype)

@@ -1,0 +1,42 @@
+"""kernel.cu alone, without gpu.py, so that a failure says which of the two is wrong."""
+
+import math
+from importlib import resources
+
+import numpy as np
+import pytest
+
+from normalize.cases import CASES
+from normalize.oracle import expected
+from playmill.normalize.picks import BLANK
+from support.reference import assert_same_bits
+
+SOURCE = resources.files("playmill.normalize").joinpath("kernel.cu").read_text(encoding="utf-8")
+WORDS = {"float16": "unsigned short", "float32": "unsigned int", "float64": "unsigned long long"}
+THREADS = 96  # Not the number that gpu.py takes: the kernel must suit any.
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_fills_its_part_of_a_larger_buffer_with_the_right_bits(host_compiler, case):
+    program, picks = case.program(), case.picks()
+    stores = [picks.open_store(store) for store in range(picks.stores.max() + 1)]
+    starts = np.cumsum([0, *map(len, stores)])
+    frame = np.where(picks.slots == BLANK, BLANK, starts[picks.stores] + picks.slots)
+    out = np.full((len(picks) + 1, *program.shape), np.nan, case.dtype)
+
+    kernel = host_compiler.kernel(SOURCE, "normalize", (f"-DWORD={WORDS[case.dtype]}",))
+    kernel(
+        (math.ceil(len(program.rows) * len(program.columns) / THREADS), len(picks)),
+        (THREADS,),
+        [
+            np.concatenate(stores),
+            np.stack([frame, picks.hidden], axis=1).astype(np.int32),
+            program.geometry(),
+            np.array(program.channels, np.int32),
+            np.ascontiguousarray(program.table),
+            out,
+        ],
+    )
+
+    assert_same_bits(out[:-1], expected(case, picks))
+    assert np.isnan(out[-1]).all()
