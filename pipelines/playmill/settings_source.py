@@ -19,7 +19,12 @@ FILE_NAME = "playmill.toml"
 _FILE_VARIABLE = "PLAYMILL_CONFIG"
 _SOURCE_VARIABLE = "PLAYMILL_SETTINGS_SOURCE"
 FOLDERS = ("captures", "store")
-_WINDOWS_PATH_LINE = re.compile(r'^[ \t]*(?:captures|store)\s*=\s*"[^"\\\n]*\\[^\\"\n][^"\n]*"', re.MULTILINE)
+_WINDOWS_PATH_LINE = re.compile(
+    r"""^[ \t]* (?:captures|store|include|exclude|schema_from) \s*=
+        [^'\#\n]*? " (?:[^"\\\n]|\\\\)* \\(?![\\"]|u[0-9a-fA-F]{4})  # In double quotes, a backslash that stands alone.
+        [^"\n]*" [^\#\n]*""",
+    re.MULTILINE | re.VERBOSE,
+)
 
 
 @dataclass(frozen=True)

@@ -26,8 +26,9 @@ class Store:
         self.fingerprints = root / "fingerprints.json"
         self.inventories = root / "inventories"
         self.sessions = root / "sessions"
-        self.merged = root / "merged"
-        self.unpublished_shards = root / "shards"
+        # Emptied by builds, so they have names that no folder of the user's would have.
+        self.merged = root / ".playmill-merged"
+        self.unpublished_shards = root / ".playmill-shards"
         self._staging = root / ".playmill-staging"
 
     def latest(self) -> Path | None:

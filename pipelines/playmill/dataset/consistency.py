@@ -8,13 +8,18 @@ import safetensors
 
 from playmill.columns import Columns, read_columns, take
 from playmill.dataset.manifest import Manifest, Shard, read_manifest
+from playmill.dataset.tensor_file import TYPE_CODES
 
 
 def mismatches(version: Path) -> list[str]:
     manifest = read_manifest(version)
     found = []
     for split in manifest.splits.values():
-        labels = read_columns(version / split.labels.file)
+        try:
+            labels = read_columns(version / split.labels.file)
+        except (OSError, ValueError) as error:
+            found.append(f"{split.labels.file}: it cannot be read ({error})")
+            continue
         if len(labels["row"]) != sum(shard.samples for shard in split.shards):
             found.append(f"{split.labels.file} does not have a row for each sample in the shards")
             continue
@@ -32,8 +37,11 @@ def _problems(version: Path, manifest: Manifest, shard: Shard, rows: Columns) ->
     try:
         with safetensors.safe_open(version / shard.file, "numpy") as file:
             for tensor in manifest.tensors:
-                if tuple(file.get_slice(tensor.name).get_shape()) != (shard.samples, *tensor.shape):
+                stored = file.get_slice(tensor.name)
+                if tuple(stored.get_shape()) != (shard.samples, *tensor.shape):
                     yield f"{tensor.name} has the wrong shape"
+                elif stored.get_dtype() != TYPE_CODES[tensor.dtype]:
+                    yield f"{tensor.name} has the wrong type"
                 elif tensor.name in rows and not np.array_equal(file.get_tensor(tensor.name), rows[tensor.name]):
                     yield f"{tensor.name} differs from the label table"
     except (OSError, safetensors.SafetensorError) as error:

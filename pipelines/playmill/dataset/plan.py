@@ -51,7 +51,7 @@ class Plan:
     @cached_property
     def version(self) -> str:
         """These decide every shard, every label row and the manifest. None needs the index to be read."""
-        parts = (self.merged.summary.name, self.recipe.name_by_content, self.recorded_settings)
+        parts = (self.merged.summary.name, self.recipe.name_by_content, self.recipe.record, self.recorded_settings)
         return content_name(FORMAT, _REVISION, *parts)
 
     @cached_property
@@ -88,6 +88,7 @@ class Plan:
                     part[MAP_HIDDEN],
                     *(part[each.name] for each in self.tensors),
                 ]
-                name = content_name(common, [xxhash.xxh3_128_hexdigest(column.tobytes()) for column in columns])
+                box = self.recipe.record.hide_map_box if part[MAP_HIDDEN].any() else None
+                name = content_name(common, box, [xxhash.xxh3_128_hexdigest(column.tobytes()) for column in columns])
                 shards.append(PlannedShard(name, split, f"shards/{split}-{number:05}.safetensors", part))
         return shards

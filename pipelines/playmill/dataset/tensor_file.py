@@ -13,8 +13,8 @@ import numpy as np
 from playmill.columns import Columns
 from playmill.schema import Tensor
 
-_TYPE_CODES = {"float16": "F16", "float32": "F32", "float64": "F64", "int64": "I64"}
-_TYPE_NAMES = {code: name for name, code in _TYPE_CODES.items()}
+TYPE_CODES = {"float16": "F16", "float32": "F32", "float64": "F64", "int64": "I64"}
+_TYPE_NAMES = {code: name for name, code in TYPE_CODES.items()}
 _LENGTH_BYTES = 8
 _ALIGNMENT = 64
 
@@ -34,7 +34,7 @@ def header(tensors: Sequence[Tensor], samples: int) -> bytes:
         end = start + samples * sample_bytes([tensor])
         shape = [samples, *tensor.shape]
         entries[tensor.name] = {
-            "dtype": _TYPE_CODES[tensor.dtype],
+            "dtype": TYPE_CODES[tensor.dtype],
             "shape": shape,
             "data_offsets": [start, end],
         }

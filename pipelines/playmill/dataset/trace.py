@@ -13,7 +13,8 @@ from playmill.store import Store
 def trace(store: Store, sample_id: int) -> dict[str, Any]:
     """The sample's label row, source and settings, from the current version or else the newest that has it."""
     latest = store.latest()
-    for folder, manifest in sorted(versions(store).items(), key=lambda version: version[0] != latest):
+    candidates = versions(store) if 0 <= sample_id < 2**63 else {}  # Arrow cannot compare with a larger number.
+    for folder, manifest in sorted(candidates.items(), key=lambda version: version[0] != latest):
         for split in manifest.splits.values():
             rows = pq.read_table(folder / split.labels.file, filters=[(SAMPLE_ID, "=", sample_id)]).to_pylist()
             if rows:

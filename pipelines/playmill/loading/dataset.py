@@ -1,10 +1,10 @@
 """One split of a version, as a sequence of samples."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -19,13 +19,14 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _MOST_OPEN_SHARDS = 64
+Content = TypeVar("Content")
 
 
 def open_dataset(path: str | os.PathLike[str], split: str = "train") -> "Dataset":
     """Open a split of a store's current version, or of a version folder."""
     folder = Path(path).expanduser().absolute()
     version = folder if (folder / MANIFEST).exists() else Store(folder).latest()
-    if version is None:
+    if version is None or not version.exists():
         raise PlaymillError(
             f"{folder} holds no dataset: give a store that `playmill run` has built, or a version folder."
         )
@@ -50,7 +51,7 @@ class Dataset:
         self._labels_file = version / manifest.splits[split].labels.file
         shards = manifest.splits[split].shards
         self._starts = np.cumsum([0, *(shard.samples for shard in shards)])
-        self._shard = lru_cache(_MOST_OPEN_SHARDS)(lambda number: _open_shard(version / shards[number].file))
+        self._shard = lru_cache(_MOST_OPEN_SHARDS)(lambda number: _read(map_tensors, version / shards[number].file))
 
     def __repr__(self) -> str:
         tensors = ", ".join(map(str, self._tensors))
@@ -73,11 +74,11 @@ class Dataset:
         """The label table: row i describes `self[i]`."""
         import pandas as pd
 
-        return pd.read_parquet(self._labels_file)
+        return _read(pd.read_parquet, self._labels_file)
 
     @cached_property
     def _sample_ids(self) -> Array:
-        return read_columns(self._labels_file, [SAMPLE_ID])[SAMPLE_ID]
+        return _read(lambda path: read_columns(path, [SAMPLE_ID]), self._labels_file)[SAMPLE_ID]
 
     def _positions(self, index: int | slice | Sequence[int] | Array) -> Array:
         if isinstance(index, slice):
@@ -85,7 +86,8 @@ class Dataset:
         positions = np.asarray(index)
         if positions.dtype == bool and positions.shape == (len(self),):
             return np.flatnonzero(positions)
-        if positions.ndim > 1 or (positions.size and positions.dtype.kind not in "iu"):
+        # To NumPy, data[0, 1] names two axes, and not two samples.
+        if isinstance(index, tuple) or positions.ndim > 1 or (positions.size and positions.dtype.kind not in "iu"):
             raise TypeError(
                 f"Index with an integer, a slice, a list of integers or a mask, as in data[0], not {index!r}."
             )
@@ -103,8 +105,8 @@ class Dataset:
         return batch | {SAMPLE_ID: self._sample_ids[positions]}
 
 
-def _open_shard(path: Path) -> Columns:
+def _read(reader: Callable[[Path], Content], path: Path) -> Content:
     try:
-        return map_tensors(path)
+        return reader(path)
     except (FileNotFoundError, ValueError):
         raise PlaymillError(f"{path} is missing or cut short: copy the version again, or run playmill again.") from None

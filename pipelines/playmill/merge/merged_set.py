@@ -78,7 +78,8 @@ def merge(store: Store, selection: Selection, schema: Schema, settings: Settings
 
 def _folder(store: Store, selection: Selection, settings: Settings, memory: SplitMemory) -> Path:
     sources = [(each.path, each.day, session.name, session.timing(settings)) for each, session in selection.valid()]
-    return store.merged / content_name(sources, merge_rules(settings), memory)
+    # A timing that these recordings cannot have must miss the cache, so that `merge` refuses it.
+    return store.merged / content_name(sources, merge_rules(settings), settings.action_timing, memory)
 
 
 def _require_timeline(schema: Schema, settings: Settings) -> None:

@@ -51,7 +51,7 @@ class SplitMemory(Record):
 def assign_splits(
     recordings: Sequence[Episodes], memory: SplitMemory, settings: SplitSettings
 ) -> tuple[list[Array], SplitMemory]:
-    """Each recording's split for each episode, and the memory that holds them."""
+    """Each recording's split for each episode (`UNPLACED` if it has no sample), and the memory that holds them."""
     recalled = [memory.recall(recording) for recording in recordings]
     for recording, splits in zip(recordings, recalled, strict=True):
         if pin := pinned_split(recording.path):
@@ -75,7 +75,10 @@ def assign_splits(
         },
         content_by_path=memory.content_by_path | {recording.path: recording.content for recording in recordings},
     )
-    return [np.where(splits == UNPLACED, TRAIN, splits).astype(np.int8) for splits in present], updated
+    for recording, splits in zip(recordings, present, strict=True):
+        splits[splits == UNPLACED] = TRAIN
+        splits[recording.samples == 0] = UNPLACED
+    return present, updated
 
 
 def shares(settings: SplitSettings) -> tuple[float, ...]:

@@ -56,13 +56,15 @@ def summarise(
             session=session.name,
             action_timing=session.timing(settings),
             samples=int(count),
-            episodes={SPLITS[split]: np.flatnonzero(placed == split).tolist() for split in np.unique(placed)},
+            episodes={
+                name: np.flatnonzero(placed == split).tolist() for split, name in enumerate(SPLITS) if split in placed
+            },
         )
         for (verdict, session), placed, count in zip(valid, splits, by_source, strict=True)
     ]
     counts = dict(zip(SPLITS, np.bincount(samples[SPLIT], minlength=len(SPLITS)).tolist(), strict=True))
     without_class = sum(session.tallies[session.timing(settings)].without_class for _, session in valid)
-    warnings = _empty_split_warnings(counts, settings)
+    warnings = _empty_split_warnings(counts, sources, settings)
     if len({session.has_reward for _, session in valid}) > 1:
         warnings.append("Only some recordings have rewards, so the dataset has none. Exclude the others to keep them.")
     return MergeSummary(
@@ -88,10 +90,14 @@ def _class_counts(samples: Columns, schema: Schema) -> dict[str, dict[str, int]]
     }
 
 
-def _empty_split_warnings(counts: dict[str, int], settings: Settings) -> list[str]:
+def _empty_split_warnings(counts: dict[str, int], sources: list[SourceRecording], settings: Settings) -> list[str]:
+    def cause(split: str) -> str:
+        if any(split in source.episodes for source in sources):
+            return "Each of its samples shares a frame with another split, and was dropped"
+        return "Splits take whole episodes, from three up"
+
     return [
-        f"The {name} split is empty. Splits take whole episodes, from three up: "
-        f"record more, or put a recording in a folder named {name}."
+        f"The {name} split is empty. {cause(name)}: record more, or put a recording in a folder named {name}."
         for name, share in zip(SPLITS, shares(settings.split), strict=True)
         if share and not counts[name]
     ]

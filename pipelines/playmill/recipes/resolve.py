@@ -1,7 +1,7 @@
 """Fits the chosen recipe to a schema, or says why it does not fit."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -51,9 +51,11 @@ class Recipe:
 
     @property
     def name_by_content(self) -> str:
+        """The box is left out: it changes only the samples whose map is hidden."""
         program = self.program
-        arrays = [program.geometry(), program.table] if program else []
-        return content_name(self.record, [xxhash.xxh3_64_hexdigest(array.tobytes()) for array in arrays])
+        arrays = [replace(program, hide_box=NO_BOX).geometry(), program.table] if program else []
+        hashes = [xxhash.xxh3_64_hexdigest(array.tobytes()) for array in arrays]
+        return content_name(self.record.name, self.record.dtype, hashes)
 
 
 def resolve_recipe(schema: Schema, settings: Settings) -> Recipe:
@@ -97,7 +99,13 @@ def _program(recipe: PixelRecipe, frames: Tensor, schema: Schema, dtype: np.dtyp
 def _float_images(formula: Callable[[Array], Array], frames: Tensor, dtype: np.dtype[Any], box: Box) -> BlockMap:
     def apply(block: Array, hidden: Array) -> Array:
         block[hidden, box.top : box.bottom, box.left : box.right] = 0
-        return np.ascontiguousarray(formula(block).transpose(0, 3, 1, 2), dtype)
+        try:
+            with np.errstate(over="raise"):
+                return np.ascontiguousarray(formula(block).transpose(0, 3, 1, 2), dtype)
+        except FloatingPointError:
+            raise SettingsError(
+                f"The recordings' images hold values too large for {dtype}: set dtype={frames.dtype}."
+            ) from None
 
     height, width, depth = frames.shape
     return BlockMap(apply, (depth, height, width), dtype)
