@@ -32,8 +32,9 @@ def matches(path: str, globs: Iterable[str]) -> bool:
     """Whether a glob names the path or a folder above it. One with no slash names any part of the path."""
     parts = path.split("/")
     for glob in globs:
-        pattern = glob.replace("\\", "/").removeprefix("./").rstrip("/")
-        names = ["/".join(parts[: end + 1]) for end in range(len(parts))] if "/" in pattern else parts
+        written = glob.replace("\\", "/").rstrip("/")
+        pattern = written.removeprefix("./")
+        names = ["/".join(parts[: end + 1]) for end in range(len(parts))] if "/" in written else parts
         spellings = {pattern, pattern.replace("**/", "")}
         if pattern in names or any(fnmatchcase(name, spelling) for name in names for spelling in spellings):
             return True

@@ -22,8 +22,8 @@ class Stamp(NamedTuple):
     changed_ns: int
 
     @classmethod
-    def of(cls, location: Path) -> "Stamp":
-        status = location.stat()
+    def of(cls, location: Path, *, follow_symlinks: bool = True) -> "Stamp":
+        status = location.stat(follow_symlinks=follow_symlinks)
         return cls(status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
 
@@ -36,6 +36,14 @@ class Capture:
     excluded: bool
     young: bool
     """Modified so lately that the recorder may still be writing it."""
+    dangling: bool = False
+    """A link that leads nowhere."""
+
+
+class _Entry(NamedTuple):
+    path: str
+    location: Path
+    dangling: bool
 
 
 def scan(settings: Settings, suffixes: Collection[str]) -> list[Capture]:
@@ -48,17 +56,18 @@ def scan(settings: Settings, suffixes: Collection[str]) -> list[Capture]:
         )
     now = time.time()
     captures = []
-    for path, location in _walk(settings.captures, "", frozenset(), settings.exclude):
-        if location.suffix.lower() not in suffixes:
+    for path, location, dangling in _walk(settings.captures, "", frozenset(), settings.exclude):
+        # A dangling link with no extension may stand for a whole folder, on a disk that is unplugged.
+        if location.suffix.lower() not in suffixes and not (dangling and not location.suffix):
             continue
         try:
-            stamp = Stamp.of(location)
-        except FileNotFoundError:  # Removed since it was listed, or a link to nothing.
+            stamp = Stamp.of(location, follow_symlinks=not dangling)
+        except FileNotFoundError:  # Removed since it was listed.
             continue
         included = not settings.include or paths.matches(path, settings.include)
         excluded = not included or paths.matches(path, settings.exclude)
         young = abs(now - stamp.modified_ns / 1e9) < settings.watch.settle_seconds
-        captures.append(Capture(path, location, stamp, excluded, young))
+        captures.append(Capture(path, location, stamp, excluded, young, dangling))
     if not captures:
         raise PlaymillError(
             f"The capture folder {settings.captures} holds no recording: "
@@ -67,7 +76,7 @@ def scan(settings: Settings, suffixes: Collection[str]) -> list[Capture]:
     return sorted(captures, key=lambda capture: paths.natural_order(capture.path))
 
 
-def _walk(folder: Path, prefix: str, above: frozenset[Path], exclude: Collection[str]) -> Iterator[tuple[str, Path]]:
+def _walk(folder: Path, prefix: str, above: frozenset[Path], exclude: Collection[str]) -> Iterator[_Entry]:
     real = folder.resolve()
     if real in above:  # A link back to a folder above.
         return
@@ -81,10 +90,13 @@ def _walk(folder: Path, prefix: str, above: frozenset[Path], exclude: Collection
             f"The folder {folder} cannot be listed ({error.strerror}): allow it, or add it to exclude."
         ) from None
     for entry in entries:
-        if entry.name.startswith(".") or entry.name in _SYSTEM_FOLDERS:
+        # Safari keeps an unfinished download, under its final name, in a folder that ends in .download.
+        if entry.name.startswith(".") or entry.name.endswith(".download") or entry.name in _SYSTEM_FOLDERS:
             continue
         path = prefix + os.fsencode(entry.name).decode(errors="backslashreplace")
-        if entry.is_dir():
-            yield from _walk(folder / entry.name, f"{path}/", above | {real}, exclude)
+        location = folder / entry.name
+        dangling = entry.is_symlink() and not location.exists()
+        if not dangling and entry.is_dir():
+            yield from _walk(location, f"{path}/", above | {real}, exclude)
         else:
-            yield path, folder / entry.name
+            yield _Entry(path, location, dangling)

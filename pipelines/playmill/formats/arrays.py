@@ -18,6 +18,7 @@ def _recognises(source: Source) -> bool:
 def _read(source: Source, sink: Sink, _: Settings) -> Recording:
     members = source.members
     observations, actions = members["observations"], members["actions"]
+    observations.require_numbers()
     steps = observations.rows
     if actions.rows < steps:
         raise _unequal(actions, observations)

@@ -1,6 +1,6 @@
 """One member of a zip as a stream, with its size and CRC checked.
 
-`zipfile` reads the directory. Its own streams go through zlib, which takes over twice as long as ISA-L.
+`zipfile` reads the directory. Its own streams go through zlib, which is slower than ISA-L.
 """
 
 import io
@@ -14,6 +14,8 @@ from isal import igzip_lib, isal_zlib
 from playmill.errors import BrokenFileError, RecordingError
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
+_DIRECTORY_MAGIC = b"PK\x01\x02"
+_UTF8_NAME = 1 << 11
 _READ_BYTES = 256 << 10
 _BEST_DEFLATE_RATIO = 1032
 
@@ -24,9 +26,19 @@ def open_member(path: Path, entry: zipfile.ZipInfo) -> io.BufferedReader:
             f"{entry.filename} is encrypted, or compressed in a way that NumPy does not write. "
             "Save it again with np.savez_compressed."
         )
-    if entry.file_size > entry.compress_size * _BEST_DEFLATE_RATIO or entry.header_offset < 0:
+    if not _is_plausible(entry, path.stat().st_size):
         raise BrokenFileError(f"the zip's entry for {entry.filename} is damaged")
     return io.BufferedReader(_MemberStream(path, entry))
+
+
+def _is_plausible(entry: zipfile.ZipInfo, zip_size: int) -> bool:
+    """No CRC covers the directory, and damage to it can hide a member such as `terminals`."""
+    return (
+        0 <= entry.header_offset <= zip_size - entry.compress_size
+        and entry.file_size <= entry.compress_size * _BEST_DEFLATE_RATIO
+        and (entry.file_size > 0 or entry.CRC == 0)
+        and not entry.comment.startswith(_DIRECTORY_MAGIC)  # It has swallowed the next entry.
+    )
 
 
 class _MemberStream(io.RawIOBase):
@@ -39,10 +51,11 @@ class _MemberStream(io.RawIOBase):
         self._file.seek(entry.header_offset)
         header = self._file.read(_LOCAL_HEADER.size).ljust(_LOCAL_HEADER.size, b"\0")
         magic, name_length, extra_length = _LOCAL_HEADER.unpack(header)
-        if magic != b"PK\x03\x04":
+        name = self._file.read(name_length).decode("utf-8" if entry.flag_bits & _UTF8_NAME else "cp437", "replace")
+        if magic != b"PK\x03\x04" or name != entry.orig_filename:
             self.close()
             raise BrokenFileError(f"the zip's entry for {entry.filename} is damaged")
-        self._file.seek(name_length + extra_length, io.SEEK_CUR)
+        self._file.seek(extra_length, io.SEEK_CUR)
 
     def readable(self) -> bool:
         return True

@@ -50,19 +50,26 @@ class Member:
         """The bytes after the header. What the caller leaves is read too, which checks the CRC."""
         with self.open_file() as stream:
             _read_header(stream, self.name)
-            yield stream
-            while stream.read(_BLOCK_BYTES):
-                pass
+            try:
+                yield stream
+            except RecordingError as error:
+                if not isinstance(error, BrokenFileError):
+                    _drain(stream)  # If the bytes are damaged, that is the real cause.
+                raise
+            _drain(stream)
+
+    def require_numbers(self) -> None:
+        if self.dtype.kind not in "biuf" or not self.shape:
+            raise RecordingError(f"{self} is not an array of numbers with a row a step. Save it as one.")
+        if math.prod(self.shape) * self.dtype.itemsize > self.size:
+            raise BrokenFileError(f"{self} is cut short")
+        if 0 in self.shape:
+            raise RecordingError(f"{self} is empty. Delete the file, or add it to exclude.")
 
     def blocks(self, scratch: Path | None = None) -> Iterator[Array]:
         """Runs of whole rows, C-contiguous and in this machine's byte order."""
-        if self.dtype.kind not in "biuf" or not self.shape:
-            raise RecordingError(f"{self} is not an array of numbers with a row a step. Save it as one.")
+        self.require_numbers()
         row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
-        if self.rows * row_bytes > self.size:
-            raise BrokenFileError(f"{self} is cut short")
-        if not self.rows * row_bytes:
-            raise RecordingError(f"{self} is empty. Delete the file, or add it to exclude.")
         with self.data() as stream:
             transposed = self.fortran_order and len(self.shape) > 1
             read = partial(self._fortran_blocks, scratch) if transposed else self._c_blocks
@@ -111,7 +118,14 @@ def list_members(path: Path, head: bytes) -> dict[str, Member]:
             if stream.peek(len(npy.MAGIC_PREFIX)).startswith(npy.MAGIC_PREFIX):
                 shape, fortran_order, dtype = _read_header(stream, name)
                 members[name] = Member(name, shape, dtype, fortran_order, size, open_file)
+            else:
+                _drain(stream)  # Only its CRC tells another kind of file from a damaged array.
     return members
+
+
+def _drain(stream: io.BufferedReader) -> None:
+    while stream.read(_BLOCK_BYTES):
+        pass
 
 
 def _open_plain(path: Path) -> io.BufferedReader:

@@ -1,6 +1,8 @@
 """Makes the session of one file. Doing so twice, or side by side with a copy of the file, is harmless."""
 
+import os
 from collections.abc import Iterator
+from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple, get_args
@@ -37,12 +39,11 @@ def ingest(store: Store, settings: Settings, capture: Capture, advance: Advance)
     try:
         with _progress_through(source, capture.stamp.size, advance) as on_block:
             fingerprint = _identify(source)
-            if find_session(store, fingerprint):
-                return fingerprint if Stamp.of(capture.location) == capture.stamp else STILL_WRITING
+            if known := find_session(store, fingerprint):
+                return STILL_WRITING if _is_unfinished(capture, known) else fingerprint
             with store.staging() as folder:
                 outcome = _read(source, fingerprint, settings, folder, on_block)
-                broken = isinstance(outcome, Refusal) and outcome.broken
-                if (broken and capture.young) or Stamp.of(capture.location) != capture.stamp:
+                if _is_unfinished(capture, outcome):
                     return STILL_WRITING
                 _keep(outcome, folder, store.sessions / session_name(fingerprint))
             return fingerprint
@@ -77,9 +78,30 @@ def _progress_through(source: Source, size: int, advance: Advance) -> Iterator[A
         advance(left)
 
 
+def _is_unfinished(capture: Capture, outcome: Session | Refusal) -> bool:
+    broken = isinstance(outcome, Refusal) and outcome.broken
+    return (broken and capture.young) or Stamp.of(capture.location) != capture.stamp
+
+
+@contextmanager
+def _blaming_the_file() -> Iterator[None]:
+    """Whatever a reader did not foresee costs one file, not the run."""
+    try:
+        yield
+    except (RecordingError, OSError, MemoryError, CancelledError):
+        raise
+    except Exception as error:
+        if os.environ.get("PLAYMILL_DEBUG"):
+            raise
+        raise RecordingError(
+            f"playmill's reader failed on it ({type(error).__name__}: {error}). Add it to exclude, "
+            "or run `playmill inspect` on it with PLAYMILL_DEBUG=1 to see where."
+        ) from None
+
+
 def _identify(source: Source) -> Fingerprint:
     content = file_hash(source.path)
-    with suppress(RecordingError):  # `_read` meets it again, and records it.
+    with suppress(RecordingError), _blaming_the_file():  # `_read` meets it again, and records it.
         if reader := reader_for(source):
             return Fingerprint(content, reader.name)
     return Fingerprint(content, None)
@@ -88,11 +110,12 @@ def _identify(source: Source) -> Fingerprint:
 def _read(
     source: Source, fingerprint: Fingerprint, settings: Settings, folder: Path | None, on_block: Advance
 ) -> Session | Refusal:
+    sink = SessionSink(folder, on_block)
     try:
-        reader = reader_for(source)
-        if reader is None:
-            raise explain(source)
-        with SessionSink(folder, on_block) as sink:
+        with _blaming_the_file(), sink:
+            reader = reader_for(source)
+            if reader is None:
+                raise explain(source)
             recording = reader.read(source, sink, settings)
     except RecordingError as error:
         return Refusal(reason=str(error), broken=isinstance(error, BrokenFileError))

@@ -15,6 +15,7 @@ from playmill.store import Store
 from playmill.workers import run_tasks, usable_cores
 
 _NOT_READ = Postponed("it has not been read yet. `playmill run` takes it.")
+_DANGLING = "it is a link that leads nowhere. Bring back what it points to, or delete it."
 
 
 class Intake:
@@ -72,6 +73,8 @@ class Intake:
         day = self.catalog.day(capture)
         if capture.excluded:
             return Verdict(capture.path, day, "excluded", reason="the include or exclude setting leaves it out.")
+        if capture.dangling:
+            return Verdict(capture.path, day, "rejected", reason=_DANGLING)
         return judge(capture.path, day, self._outcome(capture), self._settings)
 
     def _outcome(self, capture: Capture) -> Session | Refusal | Postponed:
@@ -84,7 +87,8 @@ class Intake:
         return session_name(fingerprint) if fingerprint and not capture.excluded else None
 
     def _unread(self, captures: list[Capture]) -> list[Capture]:
-        names = {capture: self._session_name(capture) for capture in captures if not capture.excluded}
+        readable = [capture for capture in captures if not (capture.excluded or capture.dangling)]
+        names = {capture: self._session_name(capture) for capture in readable}
         return [capture for capture, name in names.items() if not (name and (self._store.sessions / name).exists())]
 
     def _judgement_name(self, captures: list[Capture]) -> str:
