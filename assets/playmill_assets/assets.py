@@ -3,7 +3,6 @@
 import time
 import warnings
 from importlib.metadata import version
-from typing import Any
 
 import dagster as dg
 
@@ -44,9 +43,7 @@ def raw_recordings(
     code_version=_CODE_VERSION,
 )
 @explained()
-def validated_sessions(
-    context: dg.AssetExecutionContext, pipeline: dg.ResourceParam[Pipeline]
-) -> Any:  # Dagster counts the check as a second output, and would want a tuple here.
+def validated_sessions(context: dg.AssetExecutionContext, pipeline: dg.ResourceParam[Pipeline]) -> dg.MaterializeResult:  # type: ignore[type-arg]  # Beside a check, Dagster takes only the bare class.
     """Each recording read once and judged, with every distinct frame kept once."""
     day, started = context.partition_key, time.perf_counter()
     read = pipeline.intake.read_day(day)

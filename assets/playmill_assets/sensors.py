@@ -37,6 +37,8 @@ class Cursor(pydantic.BaseModel):
     build: Request = Request()
     folder: str = ""
     changed_at: float = 0
+    settings: str | None = None
+    """Their name when a build was last considered."""
 
 
 def capture_sensor(source: SettingsSource) -> dg.SensorDefinition:
@@ -71,15 +73,22 @@ def _tick(instance: dg.DagsterInstance, pipeline: Pipeline, cursor: Cursor) -> l
     if has_unfinished_runs(instance):
         return "Waiting for the runs in progress."
     remove_other_days(instance, pipeline.intake.catalog.by_day())
-    state = content_name(cursor.folder, pipeline.settings)
+    return _build_request(pipeline, cursor)
+
+
+def _build_request(pipeline: Pipeline, cursor: Cursor) -> list[dg.RunRequest] | str:
+    settings = content_name(pipeline.settings)
+    state = content_name(cursor.folder, settings)
     if state == cursor.build.state:
         return "Nothing has changed since the last build."
     wait = cursor.changed_at + pipeline.settings.watch.build_after_seconds - time.time()
     if wait > 0:
         return f"Building in {wait:.0f} s, if nothing more arrives."
     cursor.build.renew(state)
-    if pipeline.is_current():
-        return "The dataset is current."
+    edited, cursor.settings = cursor.settings not in (None, settings), settings
+    # Opening the UI must not undo a build that was made with overrides.
+    if pipeline.is_current() or (not edited and pipeline.latest_has_these_recordings()):
+        return "The dataset has every valid recording."
     return [dg.RunRequest(run_key=f"build:{cursor.build.key}", job_name=build.name)]
 
 

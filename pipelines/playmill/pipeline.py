@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 
 from playmill.dataset.devices import require_device
-from playmill.dataset.manifest import MANIFEST, read_manifest
+from playmill.dataset.manifest import MANIFEST, Manifest, read_manifest
 from playmill.dataset.plan import Plan
 from playmill.dataset.publish import is_whole, publish_version
 from playmill.dataset.shards import ShardSet, make_shards
@@ -47,11 +47,20 @@ class Pipeline:
     def intake(self) -> Intake:
         return Intake(self.store, self.settings, self._progress, leave_young=self._leave_young)
 
+    def latest_manifest(self) -> Manifest | None:
+        latest = self.store.latest()
+        return read_manifest(latest) if latest and (latest / MANIFEST).exists() else None
+
     def selection_so_far(self) -> Selection:
         """The verdict on every recording, without reading any."""
-        latest = self.store.latest()
-        current = read_manifest(latest).sample_schema if latest and (latest / MANIFEST).exists() else None
-        return select(self.intake.verdicts(), self.settings.schema_from, current)
+        latest = self.latest_manifest()
+        return select(self.intake.verdicts(), self.settings.schema_from, latest.sample_schema if latest else None)
+
+    def latest_has_these_recordings(self) -> bool:
+        """Whatever settings the current version was built with."""
+        latest = self.latest_manifest()
+        valid = [(verdict.path, session.content) for verdict, session in self.selection_so_far().valid()]
+        return latest is not None and [(source.path, source.content) for source in latest.sources] == valid
 
     def current_plan(self, selection: Selection) -> Plan | None:
         """The plan of the current version, if a build of `selection` would change nothing."""
@@ -63,7 +72,8 @@ class Pipeline:
         return plan if self.store.latest() == version and is_whole(version) else None
 
     def is_current(self) -> bool:
-        return not self.intake.stale_days() and self.current_plan(self.selection_so_far()) is not None
+        selection = self.selection_so_far()
+        return all(each.status != "waiting" for each in selection.verdicts) and bool(self.current_plan(selection))
 
     @cached_property
     def selection(self) -> Selection:

@@ -24,7 +24,7 @@ def run(source: SettingsSource, output: Output, *, strict: bool) -> None:
     require_device(settings)
     pipeline = Pipeline(settings)
     before = pipeline.store.latest()
-    if pipeline.is_current():
+    if not pipeline.intake.stale_days() and pipeline.is_current():
         _report_recordings(pipeline, output)
     else:
         from playmill_assets.update import update_dataset  # Importing Dagster takes longer than all the rest.

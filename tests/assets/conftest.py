@@ -1,0 +1,68 @@
+import shutil
+
+import dagster as dg
+import pytest
+
+from playmill.store import Store
+from playmill_assets.instance import open_instance
+from playmill_assets.partitions import add_days
+from playmill_assets.project import build_defs
+
+QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+
+
+class Deployment:
+    """The definitions of a project on an instance of their own, without a daemon."""
+
+    def __init__(self, project, instance):
+        self.project, self.instance = project, instance
+        self.cursor = None
+
+    def defs(self, **settings):
+        return build_defs(self.project.source(**settings))
+
+    def run(self, job, day=None, launchpad=None, *, tags=None, only=None, **settings):
+        if day:
+            add_days(self.instance, [day])
+        config = QUIET | {"resources": {"pipeline": {"config": launchpad or {}}}}
+        return (
+            self.defs(**settings)
+            .resolve_job_def(job)
+            .execute_in_process(
+                config, self.instance, partition_key=day, tags=tags, raise_on_error=False, asset_selection=only
+            )
+        )
+
+    def tick(self, **settings):
+        defs = self.defs(**{"watch.build_after_seconds": 0} | settings)
+        context = dg.build_sensor_context(
+            self.instance, self.cursor, definitions=defs, instance_ref=self.instance.get_ref()
+        )
+        result = defs.resolve_sensor_def("capture_folder").evaluate_tick(context)
+        self.cursor = result.cursor
+        return result
+
+    def settle(self, **settings):
+        """Tick and run until the sensor asks for nothing, and return the requests that it made."""
+        made = []
+        while requests := self.tick(**settings).run_requests:
+            for request in requests:
+                tags = {"dagster/sensor_name": "capture_folder"}
+                self.run(request.job_name, request.partition_key, tags=tags, **settings)
+            made += requests
+        return made
+
+
+@pytest.fixture(scope="session")
+def new_instance(tmp_path_factory):
+    """Making Dagster's tables takes seconds, so it is done once."""
+    store = Store(tmp_path_factory.mktemp("store"))
+    open_instance(store).dispose()
+    return store.dagster
+
+
+@pytest.fixture
+def deployment(project, new_instance):
+    shutil.copytree(new_instance, project.store / "dagster")
+    with open_instance(Store(project.store)) as instance:
+        yield Deployment(project, instance)

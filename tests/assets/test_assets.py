@@ -1,0 +1,140 @@
+from importlib import resources
+
+import dagster as dg
+import numpy as np
+import pandas as pd
+import pytest
+
+import playmill
+from playmill.columns import read_columns, write_columns
+from playmill.settings import setting_fields
+from playmill.store import Store
+from support.recordings import save_rows, tedd_rows
+
+DAY = "2020-04-03"
+FLOW = ["raw_recordings", "validated_sessions", "merged_set", "tensor_shards", "label_tables"]
+
+
+def metadata(result, asset):
+    (materialization,) = result.asset_materializations_for_node(asset)
+    return {name: entry.value for name, entry in materialization.metadata.items()}
+
+
+def rows(table):
+    return [record.data for record in table.records]
+
+
+def checks(result):
+    return {each.check_name: each for each in result.get_asset_check_evaluations()}
+
+
+@pytest.fixture
+def three_files(project):
+    for number in range(3):
+        project.record(f"{DAY}/training_data{number}.npz", seed=number)
+
+
+def test_five_assets_form_a_chain_whose_first_two_are_partitioned(deployment):
+    defs = deployment.defs()
+    dg.Definitions.validate_loadable(defs)
+    nodes = [defs.resolve_asset_graph().get(dg.AssetKey(name)) for name in FLOW]
+    assert [[key.path[0] for key in node.parent_keys] for node in nodes] == [[], *([name] for name in FLOW[:-1])]
+    assert [node.is_partitioned for node in nodes] == [True, True, False, False, False]
+
+
+def test_ingest_shows_verdicts_and_warns_of_a_rejection(deployment, project):
+    project.record(f"{DAY}/good.npz", seed=0)
+    project.record("2020-04-04/other_day.npz", seed=1)
+    save_rows(project.captures / DAY / "deaf.npz", [[*row[:5], [0] * 4] for row in tedd_rows(2)])
+
+    result = deployment.run("ingest", DAY)
+
+    assert result.success
+    assert metadata(result, "raw_recordings")["bytes"] == sum(
+        f.stat().st_size for f in project.captures.glob(f"{DAY}/*")
+    )
+    shown = metadata(result, "validated_sessions")
+    assert (shown["samples"], shown["files read"], shown["rejected recordings"]) == (6, 2, 1)
+    assert [(row["recording"], row["status"]) for row in rows(shown["verdicts"])] == [
+        (f"{DAY}/deaf.npz", "rejected"),
+        (f"{DAY}/good.npz", "valid"),
+    ]
+    check = checks(result)["recordings_are_valid"]
+    assert (check.passed, check.severity) == (False, dg.AssetCheckSeverity.WARN)
+    assert checks(deployment.run("ingest", "2020-04-04"))["recordings_are_valid"].passed
+
+
+@pytest.mark.usefixtures("three_files")
+def test_build_describes_the_version_that_it_publishes(deployment, project):
+    result = deployment.run("build")
+
+    assert {name: check.passed for name, check in checks(result).items()} == {
+        "splits_are_disjoint": True,
+        "shards_match_labels": True,
+    }
+    assert rows(metadata(result, "merged_set")["class shares"])[0]["train"] == f"{1 / 6:.1%}"
+    assert metadata(result, "tensor_shards")["device"] == "cpu"
+    shown, data = metadata(result, "label_tables"), playmill.open_dataset(project.store)
+    assert (shown["dataset"], shown["dagster/row_count"]) == (str(data.path), 18)
+    assert [column.name for column in shown["dagster/column_schema"].columns] == list(data.labels)
+    assert shown["dagster/column_lineage"].deps_by_column.keys() == set(data.labels)
+
+
+@pytest.mark.usefixtures("three_files")
+def test_the_last_asset_can_be_materialised_alone(deployment, project):
+    assert deployment.run("build", only=[dg.AssetKey("label_tables")]).success
+    assert len(playmill.open_dataset(project.store)) == 6
+
+
+@pytest.mark.usefixtures("three_files")
+def test_the_launchpad_beats_the_flags_which_beat_the_file(deployment, project):
+    (project.folder / "playmill.toml").write_text('dtype = "float64"\nseed = 1\nshard_mb = 9\n')
+    result = deployment.run("build", launchpad={"dtype": "float32", "split": {"dev": 0}}, dtype="float16", seed=2)
+    used = metadata(result, "label_tables")["settings"]
+    assert (used["dtype"], used["seed"], used["shard_mb"], used["split"]["dev"]) == ("float32", 2, 9, 0)
+    assert playmill.open_dataset(project.store)[0]["frames"].dtype == np.float32
+
+
+def test_the_launchpad_offers_every_setting(deployment):
+    def names(config_type, prefix=""):
+        for name, field in config_type.fields.items():
+            nested = getattr(field.config_type, "fields", None)
+            yield from names(field.config_type, f"{name}.") if nested else [prefix + name]
+
+    assert set(names(deployment.defs().resources["pipeline"].config_schema.config_type)) == setting_fields().keys()
+
+
+def test_a_failed_step_is_headed_by_the_remedy(deployment):
+    (failure,) = deployment.run("build").get_step_failure_events()
+    assert "holds no recording" in failure.step_failure_data.user_failure_data.description
+
+
+@pytest.mark.usefixtures("three_files")
+def test_overlapping_splits_fail_their_check_and_stop_the_build(deployment, project):
+    deployment.run("build", only=[dg.AssetKey("merged_set")])
+    (index,) = Store(project.store).merged.glob("*/index.parquet")
+    columns = read_columns(index)
+    write_columns(index, columns | {"split": np.roll(columns["split"], 1)})
+
+    result = deployment.run("build")
+
+    assert not checks(result)["splits_are_disjoint"].passed
+    assert not (project.store / "datasets").exists()
+
+
+@pytest.mark.usefixtures("three_files")
+def test_a_changed_label_in_a_shard_fails_its_check(deployment, project):
+    version = project.build()
+    shard = version / "shards/train-00000.safetensors"
+    labels = pd.read_parquet(version / "labels/train.parquet")["label"].to_numpy()
+    shard.write_bytes(shard.read_bytes().replace(labels.tobytes(), (labels + 1).tobytes()))
+
+    check = checks(deployment.run("build"))["shards_match_labels"]
+
+    assert not check.passed
+    assert "label differs" in check.description
+
+
+@pytest.mark.parametrize("name", ["dagster.yaml", "workspace.yaml"])
+def test_plain_dagster_dev_gets_the_same_files_as_playmill_ui(repository, name):
+    assert (repository / name).read_text() == resources.files("playmill_assets").joinpath(name).read_text()

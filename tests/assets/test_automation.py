@@ -1,0 +1,125 @@
+import os
+import subprocess
+import sys
+import time
+
+import dagster as dg
+import pytest
+
+import playmill
+from playmill.errors import SettingsError
+from playmill.store import Store
+from playmill_assets.instance import open_instance
+from playmill_assets.liveness import claim_run
+
+
+def asked(requests):
+    return [request.partition_key or request.job_name for request in requests]
+
+
+def recordings(project):
+    return set(playmill.open_dataset(project.store).labels["recording"])
+
+
+def test_the_sensor_and_the_schedule_are_on_by_default(deployment):
+    defs = deployment.defs(nightly={"cron": "30 3 * * *", "timezone": "Europe/Madrid"})
+    schedule = defs.resolve_schedule_def("nightly")
+    assert defs.resolve_sensor_def("capture_folder").default_status == dg.DefaultSensorStatus.RUNNING
+    assert schedule.default_status == dg.DefaultScheduleStatus.RUNNING
+    assert (schedule.cron_schedule, schedule.execution_timezone) == ("30 3 * * *", "Europe/Madrid")
+
+
+def test_the_sensor_ingests_only_changed_days_and_then_builds(deployment, project):
+    project.record("2020-04-04/b.npz", seed=1)
+    project.record("2020-04-03/a.npz", seed=0)
+    assert asked(deployment.settle()) == ["2020-04-03", "2020-04-04", "build"]
+    assert deployment.instance.get_dynamic_partitions("recording_day") == ["2020-04-03", "2020-04-04"]
+
+    project.record("2020-04-04/b.npz", seed=2)
+    assert asked(deployment.settle()) == ["2020-04-04", "build"]
+
+    (project.captures / "2020-04-03/a.npz").unlink()
+    assert asked(deployment.settle()) == ["build"]
+    assert recordings(project) == {"2020-04-04/b.npz"}
+    assert deployment.instance.get_dynamic_partitions("recording_day") == ["2020-04-04"]
+
+
+def test_a_folder_that_returns_to_an_earlier_state_gets_new_run_keys(deployment, project):
+    project.record("2020-04-03/a.npz", seed=0)
+    first = deployment.settle()
+    project.record("2020-04-03/b.npz", seed=1)
+    second = deployment.settle()
+    (project.captures / "2020-04-03/b.npz").unlink()
+    third = deployment.settle()
+    assert len({request.run_key for request in first + second + third}) == 6
+    assert recordings(project) == {"2020-04-03/a.npz"}
+
+
+def test_the_sensor_waits_for_a_file_that_is_being_written(deployment, project):
+    project.record("2020-04-03/a.npz", seed=0)
+    patient = {"watch.settle_seconds": 600}
+    assert "Waiting for 2020-04-03/a.npz" in deployment.tick(**patient).skip_message
+
+    os.utime(project.captures / "2020-04-03/a.npz", (time.time() - 700,) * 2)
+    assert asked(deployment.settle(**patient)) == ["2020-04-03", "build"]
+
+
+def test_the_sensor_builds_only_once_the_folder_is_quiet(deployment, project):
+    project.record("2020-04-03/a.npz", seed=0)
+    patient = {"watch.build_after_seconds": 600}
+    assert asked(deployment.settle(**patient)) == ["2020-04-03"]
+    assert deployment.tick(**patient).skip_message.startswith("Building in")
+
+
+def test_the_sensor_leaves_a_build_with_overrides_until_the_settings_are_edited(deployment, project):
+    project.record("2020-04-03/a.npz", seed=0)
+    project.build(seed=7)
+    assert "build" not in asked(deployment.settle())
+    assert asked(deployment.settle(seed=8)) == ["build"]
+
+
+def test_the_sensor_explains_an_empty_folder(deployment):
+    assert "holds no recording" in deployment.tick().skip_message
+
+
+def test_the_nightly_build_is_skipped_when_the_dataset_is_current(deployment, project):
+    def night():
+        schedule = deployment.defs().resolve_schedule_def("nightly")
+        return schedule.evaluate_tick(dg.build_schedule_context(deployment.instance))
+
+    project.record("2020-04-03/a.npz", seed=0)
+    assert len(night().run_requests) == 1
+    deployment.run("build")
+    assert night().skip_message == "The dataset is current."
+
+
+def test_a_wrong_cron_line_is_a_wrong_setting(deployment):
+    with pytest.raises(SettingsError, match="five fields"):
+        deployment.defs(nightly={"cron": "at two"})
+
+
+START_AND_DIE = """
+import os, sys, pathlib
+from dagster._core.test_utils import create_run_for_test
+import dagster as dg
+from playmill.store import Store
+from playmill_assets.instance import open_instance
+from playmill_assets.liveness import claim_run
+instance = open_instance(Store(pathlib.Path(sys.argv[1])))
+run = create_run_for_test(instance, job_name="dead", status=dg.DagsterRunStatus.STARTED)
+claim_run(instance, run.run_id)
+os._exit(0)
+"""
+
+
+def test_runs_of_a_dead_process_are_failed_and_living_ones_left(project):
+    from dagster._core.test_utils import create_run_for_test
+
+    with open_instance(Store(project.store)) as instance:
+        claim_run(instance, create_run_for_test(instance, job_name="alive", status=dg.DagsterRunStatus.STARTED).run_id)
+    subprocess.run([sys.executable, "-c", START_AND_DIE, project.store], check=True)
+    with open_instance(Store(project.store)) as instance:
+        assert {run.job_name: run.status.value for run in instance.get_runs()} == {
+            "alive": "STARTED",
+            "dead": "FAILURE",
+        }

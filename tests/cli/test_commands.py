@@ -1,0 +1,78 @@
+import re
+import socket
+import subprocess
+import sys
+
+import playmill
+from playmill.settings import setting_fields
+from playmill.settings_source import SettingsSource
+
+
+def test_init_writes_every_setting_and_each_line_is_valid_once_uncommented(cli, project):
+    assert cli("init", "--captures", "my recordings", "--set", "split.dev=0.2").exit_code == 0
+    file = project.folder / "playmill.toml"
+    settings = SettingsSource(project.folder).load()
+    assert (settings.captures, settings.split.dev) == (project.folder / "my recordings", 0.2)
+
+    file.write_text(re.sub(r"(?m)^# ([a-z_.]+ = )", r"\1", file.read_text(encoding="utf-8")), encoding="utf-8")
+    assert re.findall(r"(?m)^([a-z_.]+) = ", file.read_text(encoding="utf-8")) == list(setting_fields())
+    assert SettingsSource(project.folder).load().recipe == "tedd"
+
+
+def test_init_keeps_an_existing_file(cli, project):
+    (project.folder / "playmill.toml").write_text("seed = 3")
+    assert cli("init").exit_code == 2
+    assert (project.folder / "playmill.toml").read_text() == "seed = 3"
+
+
+def test_status_follows_the_folder_and_the_store(cli, project):
+    project.record("2020-04-03/a.npz", seed=0)
+    before = cli("status", "--json").answer
+    assert (before["current"], before["recordings"][0]["status"], before["versions"]) == (False, "waiting", [])
+
+    version = cli("run", "--json").answer["dataset"]
+    after = cli("status", "--json").answer
+    assert (after["current"], after["dataset"]) == (True, version)
+    assert after["days"] == [{"day": "2020-04-03", "recordings": 1, "samples": 6}]
+    assert after["disk_bytes"]["datasets"] > 6 * 5 * 6 * 8 * 3 * 2
+    assert "2020-04-03/a.npz  valid  6 samples." in cli("status").stdout
+
+
+def test_inspect_needs_no_store(cli, project):
+    project.record("a.npz", seed=0, count=4)
+    found = cli("inspect", "captures/a.npz", "--json").answer
+    assert (found["status"], found["format"], found["distinct_frames"]) == ("valid", "tedd", 8)
+    assert found["classes"] == {"none": 1, "A": 1, "D": 1, "W": 1}
+    assert cli("inspect", "captures/a.npz", "--set", "min_classes=5").exit_code == 1
+    assert not project.store.exists()
+
+
+def test_trace_leads_back_to_the_row(cli, project):
+    project.record("2020-04-03/a.npz", seed=0)
+    project.build(seed=4)
+    sample = playmill.open_dataset(project.store)[2]
+    found = cli("trace", sample["sample_id"], "--json").answer
+    assert (found["recording"], found["day"], found["row"]) == ("2020-04-03/a.npz", "2020-04-03", 2)
+    assert (found["index"], found["settings"]["seed"]) == (sample["label"], 4)  # Row n has label n.
+    assert cli("trace", 1).exit_code == 1
+
+
+def test_the_demo_builds_three_days_with_one_bad_file(cli):
+    answer = cli("demo", "--no-ui", "--json").answer
+    assert sorted(each["status"] for each in answer["recordings"]) == ["rejected", *["valid"] * 9]
+    assert len({each["day"] for each in answer["recordings"]}) == 3
+    assert all(answer["samples"].values())
+
+
+def test_the_demo_keeps_out_of_a_folder_in_use(cli, project):
+    assert cli("demo", project.folder, "--no-ui").exit_code == 2
+
+
+def test_ui_refuses_a_port_in_use(cli):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        assert "is in use" in cli("ui", "--port", taken.getsockname()[1]).stderr
+
+
+def test_help_imports_nothing_heavy():
+    program = "import sys, playmill_cli.main; print(sorted({'dagster', 'numpy', 'pydantic'} & sys.modules.keys()))"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "[]"
