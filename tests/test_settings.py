@@ -109,7 +109,7 @@ def test_a_flag_needs_no_quotes_whatever_its_type(flag, key, value):
         ("seed", "--set takes key=value"),
         ("seed=one", 'seed cannot be "one": it should be a valid integer'),
         ("dtype=int8", "it should be 'float16', 'float32' or 'float64'"),
-        ("recipe=ted", "'tedd', 'tedd-legacy' or 'unit'"),
+        ("recipe=ted", "did you mean tedd?"),
         ("hide_map_prob=1.5", "less than or equal to 1"),
         ("shard_mb=inf", "shard_mb cannot be"),
         ("stack=0", "stack cannot be"),

@@ -70,7 +70,7 @@ def validated_sessions(context: dg.AssetExecutionContext, pipeline: dg.ResourceP
 def merged_set(context: dg.AssetExecutionContext, pipeline: dg.ResourceParam[Pipeline]) -> dg.MaterializeResult[None]:
     """Every valid sample of every day, split by episode and shuffled."""
     merged = pipeline.merged
-    for warning in pipeline.selection.warnings + merged.summary.warnings:
+    for warning in pipeline.warnings(pipeline.selection, merged):
         context.log.warning(warning)
     return dg.MaterializeResult(
         data_version=dg.DataVersion(merged.summary.name),

@@ -57,5 +57,7 @@ def _config_type(json_schema: dict[str, Any]) -> Any:
     choices = [each for each in json_schema.get("anyOf", [json_schema]) if each.get("type") != "null"]
     if len(choices) > 1:
         return dg.Any
-    kind = choices[0]["type"]
+    kind = choices[0].get("type")
+    if kind is None:
+        return dg.Any
     return [_config_type(choices[0]["items"])] if kind == "array" else _CONFIG_TYPES[kind]

@@ -14,31 +14,34 @@ from playmill_assets.jobs import build, days_to_ingest, ingest
 from playmill_assets.liveness import fail_dead_runs, has_unfinished_runs
 from playmill_assets.partitions import add_days, remove_other_days
 
+_MOST_TRIES = 3
+
 
 class Request(pydantic.BaseModel):
     """What a run was last asked for. The count keeps run keys new when a state comes round again."""
 
     state: str = ""
+    tries: int = 0
     count: int = 0
+    at: float = 0
 
-    def renew(self, state: str) -> bool:
-        if state == self.state:
-            return False
-        self.state, self.count = state, self.count + 1
-        return True
+    def tries_for(self, state: str) -> int:
+        return self.tries if state == self.state else 0
 
-    @property
-    def key(self) -> str:
-        return f"{self.state}:{self.count}"
+    def make(self, state: str) -> str:
+        self.state, self.tries, self.count, self.at = state, self.tries_for(state) + 1, self.count + 1, time.time()
+        return f"{state}:{self.count}"
 
 
 class Cursor(pydantic.BaseModel):
+    """The store says what is left to do. This only keeps a run that fails from being asked for without end."""
+
     days: dict[str, Request] = {}
     build: Request = Request()
     folder: str = ""
     changed_at: float = 0
     settings: str | None = None
-    """Their name when a build was last considered."""
+    """Their name when the dataset last matched them, or when the sensor first looked."""
 
 
 def capture_sensor(source: SettingsSource) -> dg.SensorDefinition:
@@ -66,30 +69,30 @@ def _tick(instance: dg.DagsterInstance, pipeline: Pipeline, cursor: Cursor) -> l
     """The runs to start, or why there are none."""
     captures = pipeline.intake.catalog.captures
     _note_changes(captures, cursor)
+    cursor.settings = cursor.settings or pipeline.settings_name
+    if has_unfinished_runs(instance):
+        return "Waiting for the runs in progress."
     if requests := _ingest_requests(instance, pipeline, cursor):
         return requests
     if writing := [capture.path for capture in captures if capture.young]:
         return f"Waiting for {writing[0]}, which may still be being written."
-    if has_unfinished_runs(instance):
-        return "Waiting for the runs in progress."
     remove_other_days(instance, pipeline.intake.catalog.by_day())
     return _build_request(pipeline, cursor)
 
 
 def _build_request(pipeline: Pipeline, cursor: Cursor) -> list[dg.RunRequest] | str:
-    settings = content_name(pipeline.settings)
-    state = content_name(cursor.folder, settings)
-    if state == cursor.build.state:
-        return "Nothing has changed since the last build."
-    wait = cursor.changed_at + pipeline.settings.watch.build_after_seconds - time.time()
-    if wait > 0:
-        return f"Building in {wait:.0f} s, if nothing more arrives."
-    cursor.build.renew(state)
-    edited, cursor.settings = cursor.settings not in (None, settings), settings
-    # Opening the UI must not undo a build that was made with overrides.
-    if pipeline.is_current() or (not edited and pipeline.latest_has_these_recordings()):
+    settings, request = pipeline.settings_name, cursor.build
+    # Without an edit, a build that was made with overrides is left alone.
+    if pipeline.latest_has_these_recordings() if settings == cursor.settings else pipeline.is_current():
+        cursor.settings, request.state = settings, ""
         return "The dataset has every valid recording."
-    return [dg.RunRequest(run_key=f"build:{cursor.build.key}", job_name=build.name)]
+    state = content_name(cursor.folder, settings)
+    if request.tries_for(state) >= _MOST_TRIES:
+        return f"The build failed {_MOST_TRIES} times, and its runs say why. It is tried again when something changes."
+    since = request.at if request.tries_for(state) else cursor.changed_at
+    if (wait := since + pipeline.settings.watch.build_after_seconds - time.time()) > 0:
+        return f"Building in {wait:.0f} s, if nothing more arrives."
+    return [dg.RunRequest(run_key=f"build:{request.make(state)}", job_name=build.name)]
 
 
 def _note_changes(captures: list[Capture], cursor: Cursor) -> None:
@@ -102,19 +105,20 @@ def _note_changes(captures: list[Capture], cursor: Cursor) -> None:
 
 
 def _ingest_requests(instance: dg.DagsterInstance, pipeline: Pipeline, cursor: Cursor) -> list[dg.RunRequest]:
-    settled = {
-        day: [capture for capture in captures if not capture.young]
-        for day, captures in pipeline.intake.catalog.by_day().items()
-    }
-    add_days(instance, [day for day, captures in settled.items() if captures])
+    by_day, stale = pipeline.intake.catalog.by_day(), days_to_ingest(instance, pipeline)
+    for day in cursor.days.keys() - stale:
+        cursor.days[day].state = ""
     requests = []
-    stale = set(days_to_ingest(instance, pipeline))
-    for day, captures in settled.items():
-        request = cursor.days.setdefault(day, Request())
-        if captures and request.renew(content_name(_state(captures), pipeline.intake.rules)) and day in stale:
-            requests.append(dg.RunRequest(run_key=f"{day}:{request.key}", job_name=ingest.name, partition_key=day))
+    for day in stale:
+        settled = [capture for capture in by_day[day] if not capture.young]
+        state, request = content_name(_state(settled), pipeline.intake.rules), cursor.days.setdefault(day, Request())
+        # A day stays stale while it has a young file, which is no reason to try it again.
+        if settled and request.tries_for(state) < (_MOST_TRIES if settled == by_day[day] else 1):
+            run_key = f"{day}:{request.make(state)}"
+            requests.append(dg.RunRequest(run_key=run_key, job_name=ingest.name, partition_key=day))
+    add_days(instance, [request.partition_key for request in requests if request.partition_key])
     return requests
 
 
 def _state(captures: list[Capture]) -> str:
-    return content_name([(capture.path, capture.stamp, capture.excluded) for capture in captures])
+    return content_name([(capture.path, capture.stamp) for capture in captures if not capture.excluded])

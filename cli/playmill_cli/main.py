@@ -59,7 +59,7 @@ def _source(
 
 @app.command()
 def demo(
-    folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path("playmill-demo"),
+    folder: Annotated[Path, typer.Argument(metavar="DIR")] = Path("playmill-demo"),
     ui: Annotated[bool, typer.Option(help="Start the UI after the build.")] = True,
     port: Port = 3000,
     browser: Browser = True,
@@ -81,7 +81,7 @@ def demo(
 
 @app.command()
 def init(
-    folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path(),
+    folder: Annotated[Path, typer.Argument(metavar="DIR")] = Path(),
     captures: Captures = None,
     store: StoreFolder = None,
     config: Annotated[Path | None, typer.Option(metavar="FILE", help="Write this file instead.")] = None,
@@ -173,3 +173,22 @@ def trace(
 
     with Output(as_json) as output:
         show_trace(sample_id, _source(captures, store, config, flags).load(), output)
+
+
+@app.command()
+def export(
+    layout: Annotated[str, typer.Argument(metavar="FORMAT", help="alphacats.")],
+    out: Annotated[Path, typer.Argument(metavar="OUT", help="A new or empty folder.")],
+    split: Annotated[str, typer.Option(metavar="NAME", help="train, dev or test.")] = "train",
+    samples_per_file: Annotated[int | None, typer.Option(min=1, metavar="N", help="Default: by format.")] = None,
+    captures: Captures = None,
+    store: StoreFolder = None,
+    config: Config = None,
+    flags: Set = None,
+    as_json: Json = False,
+) -> None:
+    """Write a split of the current version in another tool's layout."""
+    from playmill_cli.commands.export import export_split
+
+    with Output(as_json) as output:
+        export_split(layout, out, split, samples_per_file, _source(captures, store, config, flags).load(), output)

@@ -6,15 +6,16 @@ The names in `__all__` are the public Python API. Every other module is internal
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from playmill.errors import PlaymillError
+from playmill.errors import PlaymillError, RecordingError
 
 if TYPE_CHECKING:
+    from playmill.formats.plugin import Format
     from playmill.loading.dataset import Dataset, open_dataset
 
-__all__ = ["Dataset", "PlaymillError", "open_dataset"]
+__all__ = ["Dataset", "Format", "PlaymillError", "RecordingError", "open_dataset"]
 
 # Imported on first use, so that `playmill --help` and the kernels' tests need none of the dependencies.
-_HOMES = {"Dataset": "loading.dataset", "open_dataset": "loading.dataset"}
+_HOMES = {"Dataset": "loading.dataset", "Format": "formats.plugin", "open_dataset": "loading.dataset"}
 
 
 def __getattr__(name: str) -> object:

@@ -18,6 +18,7 @@ class BrokenFileError(RecordingError):
 
     def __init__(self, cause: str) -> None:
         super().__init__(f"{cause}. Copy it again from its source, or delete it.")
+        self.cause = cause
 
 
 def sentence(error: PlaymillError | OSError) -> str:

@@ -18,11 +18,14 @@ from playmill.errors import PlaymillError
 from playmill.merge.merged_set import MergedSet, find_merged, merge
 from playmill.merge.selection import Selection, select
 from playmill.progress import SILENT, Progress
-from playmill.recipes.resolve import resolve_recipe
+from playmill.recipes.choose import choose_recipe, fit_recipe, recipe_hints
+from playmill.recipes.function import source_file
+from playmill.records import content_name
+from playmill.schema import Schema
 from playmill.sessions.intake import Intake
 from playmill.sessions.verdict import count_statuses
 from playmill.settings import Settings
-from playmill.store import Store
+from playmill.store import Store, file_hash
 
 
 class Pipeline:
@@ -33,6 +36,7 @@ class Pipeline:
         self.store = Store(settings.store)
         self._progress = progress
         self._leave_young = leave_young
+        self._is_writer = False
 
     @classmethod
     @contextmanager
@@ -41,7 +45,12 @@ class Pipeline:
     ) -> Iterator["Pipeline"]:
         require_device(settings)
         with Store(settings.store).writing(on_wait=progress.note):
-            yield cls(settings, progress, leave_young=leave_young)
+            pipeline = cls(settings, progress, leave_young=leave_young)
+            pipeline._is_writer = True
+            try:
+                yield pipeline
+            finally:
+                pipeline._is_writer = False
 
     @cached_property
     def intake(self) -> Intake:
@@ -58,9 +67,22 @@ class Pipeline:
 
     def latest_has_these_recordings(self) -> bool:
         """Whatever settings the current version was built with."""
-        latest = self.latest_manifest()
-        valid = [(verdict.path, session.content) for verdict, session in self.selection_so_far().valid()]
-        return latest is not None and [(source.path, source.content) for source in latest.sources] == valid
+        latest, selection = self.latest_manifest(), self.selection_so_far()
+        if latest is None or selection.has_waiting:
+            return False
+        valid = [(verdict.path, session.content) for verdict, session in selection.valid()]
+        return [(source.path, source.content) for source in latest.sources] == valid
+
+    @property
+    def settings_name(self) -> str:
+        """Changes with whatever the user can edit to get another dataset from the same recordings."""
+        function = self.settings.recipe_function
+        return content_name(self.settings.deciding_the_dataset(), function and file_hash(source_file(function)))
+
+    def warnings(self, selection: Selection, merged: MergedSet) -> list[str]:
+        """Those about the dataset as a whole."""
+        summary = merged.summary
+        return selection.warnings + summary.warnings + recipe_hints(summary.sample_schema, self.settings)
 
     def current_plan(self, selection: Selection) -> Plan | None:
         """The plan of the current version, if a build of `selection` would change nothing."""
@@ -73,10 +95,11 @@ class Pipeline:
 
     def is_current(self) -> bool:
         selection = self.selection_so_far()
-        return all(each.status != "waiting" for each in selection.verdicts) and bool(self.current_plan(selection))
+        return not selection.has_waiting and self.current_plan(selection) is not None
 
     @cached_property
     def selection(self) -> Selection:
+        assert self._is_writer, "this stage, and each after it, needs Pipeline.writing"
         self.intake.read(self.intake.catalog.captures, "Reading recordings")
         return self.selection_so_far()
 
@@ -88,7 +111,7 @@ class Pipeline:
                 f"No recording in {self.settings.captures} is valid ({count_statuses(selection.verdicts)}), "
                 "so nothing was published."
             )
-        resolve_recipe(selection.schema, self.settings)  # Refuse a recipe that does not fit before any work.
+        self.require_fitting_recipe(selection.schema)
         found = find_merged(self.store, selection, self.settings)
         return found or merge(self.store, selection, selection.schema, self.settings)
 
@@ -103,5 +126,8 @@ class Pipeline:
     def publish(self) -> Path:
         return publish_version(self.store, self.plan, self.shards)
 
+    def require_fitting_recipe(self, schema: Schema) -> None:
+        fit_recipe(choose_recipe(schema, self.settings), schema, self.settings)
+
     def _plan(self, merged: MergedSet) -> Plan:
-        return Plan(merged, resolve_recipe(merged.summary.sample_schema, self.settings), self.settings)
+        return Plan(self.store, merged, self.settings, self._progress)

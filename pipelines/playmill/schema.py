@@ -10,6 +10,9 @@ LABEL = "label"
 ACTION = "action"
 BRANCHES = "branches"
 REWARD = "reward"
+TERMINATED = "terminated"
+
+ChannelOrder = Literal["rgb", "bgr"]
 
 NO_CLASS = -1
 """The label of a row whose keys match no class."""
@@ -24,6 +27,19 @@ class Tensor(Record):
         return " ".join(filter(None, [self.name, "×".join(map(str, self.shape)), self.dtype]))
 
 
+class Sensor(Record):
+    """One of the named parts that were joined to make an input."""
+
+    name: str
+    input: str
+    offset: int
+    """Along the input's last axis."""
+    shape: tuple[int, ...]
+
+    def __str__(self) -> str:
+        return f"{self.name} {'×'.join(map(str, self.shape))}"
+
+
 class Schema(Record):
     """Recordings can share a dataset only if their schemas are equal."""
 
@@ -34,8 +50,13 @@ class Schema(Record):
     """Whether the rows of an episode are consecutive single steps."""
     window: int = 1
     """Observations in a row. Above 1, neighbouring rows share most of theirs."""
-    channel_order: Literal["rgb", "bgr"] = "rgb"
+    channel_order: ChannelOrder = "rgb"
+    """Of the frames as they are stored."""
     class_names: tuple[str, ...] = ()
+    branch_sizes: tuple[int, ...] = ()
+    sensors: tuple[Sensor, ...] = ()
+    stack_axis: bool = True
+    """False where a sample is one observation by nature, and its trainer expects no such axis."""
     default_recipe: str | None = None
 
     def input(self, name: str) -> Tensor | None:
@@ -49,4 +70,7 @@ class Schema(Record):
         order = " (BGR)" if self.channel_order == "bgr" else ""
         classes = f" of {len(self.class_names)} classes" if self.class_names else ""
         inputs, targets = (" + ".join(map(str, tensors)) for tensors in (self.inputs, self.targets))
-        return f"{window}{inputs}{order} with {targets}{classes}"
+        branches = f" of {', '.join(map(str, self.branch_sizes))} choices" if self.branch_sizes else ""
+        sensors = f" (from {', '.join(map(str, self.sensors))})" if self.sensors else ""
+        unordered = "" if self.timeline or self.window > 1 else ", with no timeline"
+        return f"{window}{inputs}{order}{sensors} with {targets}{classes}{branches}{unordered}"

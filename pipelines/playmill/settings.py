@@ -1,6 +1,9 @@
 """The one model of the settings, for the file, the flags and Dagster's Launchpad."""
 
+import difflib
+import re
 import zoneinfo
+from fractions import Fraction
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -10,7 +13,13 @@ from pydantic import Field
 from playmill.records import Record
 
 Timing = Literal["same", "previous"]
-RecipeName = Literal["tedd", "tedd-legacy", "unit"]
+RECIPE_NAMES = (
+    *("tedd", "tedd-legacy", "unit", "pong", "breakout", "snake", "pendulum"),
+    *("centered", "grey-centered", "identity", "unity-rgb", "unity-grey"),
+)
+_ABOUT_THE_MACHINE = ("captures", "store", "device", "gpu_memory_mb", "workers", "watch", "nightly")
+FUNCTION = re.compile(r"(.+):([^\W\d]\w*)")
+"""How a Python recipe is named: a file or module, and a function in it."""
 
 
 def _as_list(value: object) -> object:
@@ -27,6 +36,31 @@ def _known_timezone(name: str) -> str:
     if name not in zoneinfo.available_timezones():
         raise ValueError("give a time zone such as Europe/Madrid")
     return name
+
+
+def _known_recipe(name: str) -> str:
+    if name in RECIPE_NAMES or FUNCTION.fullmatch(name):
+        return name
+    nearest = "".join(f"did you mean {each}? Else " for each in difflib.get_close_matches(name, RECIPE_NAMES, 1))
+    raise ValueError(f"{nearest}choose from {', '.join(RECIPE_NAMES)}, or name a function as file.py:name")
+
+
+def _explained(remedy: str) -> pydantic.WrapValidator:
+    """One remedy for a setting with several forms, where pydantic would complain of each."""
+
+    def validate(value: object, handler: pydantic.ValidatorFunctionWrapHandler) -> object:
+        try:
+            return handler(value)
+        except pydantic.ValidationError:
+            raise ValueError(remedy) from None
+
+    return pydantic.WrapValidator(validate)
+
+
+def _fraction(text: str) -> str:
+    if not re.fullmatch(r"[0-9]{1,9}/[1-9][0-9]{0,8}", text):
+        raise ValueError(text)
+    return str(Fraction(text))
 
 
 Globs = Annotated[tuple[str, ...], pydantic.BeforeValidator(_as_list)]
@@ -50,6 +84,66 @@ class SplitSettings(Section):
         return self
 
 
+class ArraySettings(Section):
+    observations: str | None = Field(
+        default=None, description="The NPZ member with the observations. Default: by layout.", examples=["screens"]
+    )
+    actions: str | None = Field(default=None, description="The member with the actions.", examples=["buttons"])
+    rewards: str | None = Field(default=None, description="The member with the rewards.", examples=["score"])
+    terminals: str | None = Field(
+        default=None, description="The member that is true where the game ended an episode.", examples=["died"]
+    )
+    timeouts: str | None = Field(
+        default=None, description="The member that is true where an episode was cut off.", examples=["stopped"]
+    )
+    episode_starts: str | None = Field(
+        default=None, description="The member that is true on an episode's first step.", examples=["new_game"]
+    )
+
+
+class OwnRecipe(Section):
+    """`(x * scale - mean) / std`, after the mask, the crop, the stride and the choice of channels."""
+
+    mask: Annotated[Box | tuple[Box, ...], _explained("give [top, bottom, left, right], or a list of such boxes")] = (
+        Field(default=(), description="Boxes to set to zero, before the crop.", examples=[[0, 20, 0, 160]])
+    )
+    crop: Box | None = Field(
+        default=None, description="The part to keep, as [top, bottom, left, right].", examples=[[35, 195, 0, 160]]
+    )
+    stride: Annotated[
+        pydantic.PositiveInt | tuple[pydantic.PositiveInt, pydantic.PositiveInt],
+        _explained("give a whole number from 1, or [rows, columns]"),
+    ] = Field(default=1, description="Keep every nth row and column.", examples=[2])
+    channels: Annotated[
+        Annotated[str, Field(pattern="^([rgb]+|grey)$")]
+        | Annotated[tuple[pydantic.NonNegativeInt, ...], Field(min_length=1)]
+        | None,
+        _explained('give letters such as "bgr", "grey", or a list of channel numbers'),
+    ] = Field(default=None, description='Letters of "rgb", "grey", or channel numbers. Default: all.', examples=["rgb"])
+    scale: Annotated[
+        float | Annotated[str, pydantic.AfterValidator(_fraction)] | None,
+        _explained('give a number, or a fraction such as "1/255"'),
+    ] = Field(
+        default=None,
+        union_mode="left_to_right",
+        description='What to multiply by. Default: "1/255" for uint8 images, else 1.',
+        examples=["1/255"],
+    )
+    mean: Annotated[
+        float | tuple[float, ...] | Literal["train"], _explained('give a number, one for each channel, or "train"')
+    ] = Field(default=0.0, description='What to subtract. "train" measures it on the train split.', examples=["train"])
+    std: Annotated[
+        pydantic.PositiveFloat | tuple[pydantic.PositiveFloat, ...] | Literal["train"],
+        _explained('give a number above 0, one for each channel, or "train"'),
+    ] = Field(default=1.0, description='What to divide by, or "train".', examples=["train"])
+
+
+RecipeChoice = Annotated[
+    Annotated[str, pydantic.AfterValidator(_known_recipe), pydantic.Tag("")] | Annotated[OwnRecipe, pydantic.Tag(" ")],
+    pydantic.Discriminator(lambda value: " " if isinstance(value, dict | OwnRecipe) else ""),
+]
+
+
 class WatchSettings(Section):
     settle_seconds: float = Field(default=5, ge=0, description="The sensor leaves a younger file alone.")
     build_after_seconds: float = Field(
@@ -58,7 +152,9 @@ class WatchSettings(Section):
 
 
 class NightlySettings(Section):
-    cron: str = Field(default="0 2 * * *", description="When the nightly build runs.")
+    cron: Annotated[
+        str, Field(pattern=r"^(@\w+|\S+( +\S+){4})$"), _explained('give five fields, as in "0 2 * * *"')
+    ] = Field(default="0 2 * * *", description="When the nightly build runs.")
     timezone: TimeZone | None = Field(
         default=None, description="The schedule's time zone. Default: this machine's.", examples=["Europe/Madrid"]
     )
@@ -71,9 +167,13 @@ class Settings(Section):
         default=(), description="Globs under the captures to take. Default: all.", examples=[["2020-04-*"]]
     )
     exclude: Globs = Field(default=(), description="Globs under the captures to leave out.", examples=[["old/**"]])
-    recipe: RecipeName | None = Field(
-        default=None, description="How observations are normalised. Default: by format.", examples=["tedd"]
+    recipe: RecipeChoice | None = Field(
+        default=None,
+        description="How observations are normalised: a built-in recipe, or a function as file.py:name. "
+        "Default: by format. To write your own, leave this out and use the recipe.* lines.",
+        examples=["tedd"],
     )
+    flip_vertical: bool = Field(default=False, description="Turn images upside down before the recipe.")
     dtype: Literal["float16", "float32", "float64"] = Field(
         default="float16", description="The type of normalised images. Vectors are float32."
     )
@@ -112,6 +212,7 @@ class Settings(Section):
     workers: int | None = Field(
         default=None, ge=1, description="Files or shards worked on at once. Default: the usable cores.", examples=[4]
     )
+    arrays: ArraySettings = ArraySettings()
     split: SplitSettings = SplitSettings()
     watch: WatchSettings = WatchSettings()
     nightly: NightlySettings = NightlySettings()
@@ -120,6 +221,13 @@ class Settings(Section):
     def keeps_rows_without_class(self) -> bool:
         """The program that `tedd-legacy` follows gave such rows label 0."""
         return self.recipe == "tedd-legacy"
+
+    @property
+    def recipe_function(self) -> str | None:
+        return self.recipe if isinstance(self.recipe, str) and FUNCTION.fullmatch(self.recipe) else None
+
+    def deciding_the_dataset(self) -> dict[str, object]:
+        return self.model_dump(mode="json", exclude=set(_ABOUT_THE_MACHINE))
 
 
 def setting_fields(section: type[Section] = Settings, prefix: str = "") -> dict[str, pydantic.fields.FieldInfo]:
@@ -130,4 +238,6 @@ def setting_fields(section: type[Section] = Settings, prefix: str = "") -> dict[
             fields |= setting_fields(type(field.default), f"{prefix}{name}.")
         else:
             fields[prefix + name] = field
+        if name == "recipe":
+            fields |= setting_fields(OwnRecipe, "recipe.")
     return fields

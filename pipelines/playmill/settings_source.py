@@ -20,7 +20,7 @@ _FILE_VARIABLE = "PLAYMILL_CONFIG"
 _SOURCE_VARIABLE = "PLAYMILL_SETTINGS_SOURCE"
 FOLDERS = ("captures", "store")
 _WINDOWS_PATH_LINE = re.compile(
-    r"""^[ \t]* (?:captures|store|include|exclude|schema_from) \s*=
+    r"""^[ \t]* (?:captures|store|include|exclude|schema_from|recipe) \s*=
         [^'\#\n]*? " (?:[^"\\\n]|\\\\)* \\(?![\\"]|u[0-9a-fA-F]{4})  # In double quotes, a backslash that stands alone.
         [^"\n]*" [^\#\n]*""",
     re.MULTILINE | re.VERBOSE,
@@ -53,14 +53,14 @@ class SettingsSource:
     def load(self, overrides: Mapping[str, Any] | None = None) -> Settings:
         file = self.file or self.working_folder / FILE_NAME
         in_file = _read(file) if self.file or file.exists() else {}
-        on_top = _dotted(self.flags) | _dotted(overrides or {})
-        settings = validate(_dotted(in_file) | on_top)
-        folders = {
-            name: _absolute(getattr(settings, name), self.working_folder if name in on_top else file.parent)
-            for name in FOLDERS
-        }
-        _refuse_overlap(**folders)
-        return settings.model_copy(update=folders)
+        on_top = _overlaid(_dotted(self.flags), _dotted(overrides or {}))
+        settings = validate(_overlaid(_dotted(in_file), on_top))
+        bases = {name: self.working_folder if name in on_top else file.parent for name in (*FOLDERS, "recipe")}
+        folders = {name: _absolute(getattr(settings, name), bases[name]) for name in FOLDERS}
+        refuse_overlap(**folders)
+        reference = settings.recipe_function
+        located = {"recipe": _located(reference, bases["recipe"])} if reference else {}
+        return settings.model_copy(update=folders | located)
 
 
 def parse_flag(flag: str) -> tuple[str, Any]:
@@ -100,6 +100,21 @@ def _dotted(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+def _overlaid(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+    """A recipe is either named or written out, and the one on top replaces the other."""
+    if "recipe" in over:
+        under = {key: value for key, value in under.items() if not key.startswith("recipe.")}
+    elif any(key.startswith("recipe.") for key in over):
+        under = {key: value for key, value in under.items() if key != "recipe"}
+    return under | over
+
+
+def _located(function: str, base: Path) -> str:
+    place, _, name = function.rpartition(":")
+    file = _absolute(Path(place if place.endswith(".py") else f"{place.replace('.', '/')}.py"), base)
+    return f"{file}:{name}" if place.endswith(".py") or file.is_file() else function
+
+
 def validate(values: Mapping[str, Any]) -> Settings:
     """Settings from dotted keys, or one sentence on the first that is wrong."""
     known = setting_fields()
@@ -108,12 +123,14 @@ def validate(values: Mapping[str, Any]) -> Settings:
         if key not in known:
             raise SettingsError(f"There is no setting {key!r}. {_suggest(key, list(known))}")
         section, _, name = key.rpartition(".")
+        if section in values:
+            raise SettingsError(f"{key} is for a recipe of your own, and recipe names another: remove one of them.")
         (nested.setdefault(section, {}) if section else nested)[name] = value
     try:
         return Settings.model_validate(nested)
     except pydantic.ValidationError as error:
         first = error.errors()[0]
-        key = ".".join(part for part in first["loc"] if isinstance(part, str))
+        key = ".".join(part for part in first["loc"] if isinstance(part, str) and part.strip())
         given = json.dumps(first["input"], default=str, ensure_ascii=False)
         problem = first["msg"].removeprefix("Value error, ").replace("Input should", "it should")
         raise SettingsError(f"The setting {key} cannot be {given}: {problem}.") from None
@@ -131,7 +148,7 @@ def _absolute(path: Path, base: Path) -> Path:
     return (base / path.expanduser()).resolve()
 
 
-def _refuse_overlap(captures: Path, store: Path) -> None:
+def refuse_overlap(captures: Path, store: Path) -> None:
     if store.is_relative_to(captures):
         raise SettingsError(
             f"The store {store} is inside the captures {captures}, where playmill never writes. Choose another store."

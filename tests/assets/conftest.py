@@ -16,7 +16,7 @@ class Deployment:
 
     def __init__(self, project, instance):
         self.project, self.instance = project, instance
-        self.cursor = None
+        self.cursor, self.run_keys = None, set()
 
     def defs(self, **settings):
         return build_defs(self.project.source(**settings))
@@ -42,14 +42,17 @@ class Deployment:
         self.cursor = result.cursor
         return result
 
-    def settle(self, **settings):
+    def settle(self, *, failing=False, **settings):
         """Tick and run until the sensor asks for nothing, and return the requests that it made."""
         made = []
         while requests := self.tick(**settings).run_requests:
             for request in requests:
+                assert request.run_key not in self.run_keys, "the daemon would drop this request"
+                self.run_keys.add(request.run_key)
                 tags = {"dagster/sensor_name": "capture_folder"}
-                self.run(request.job_name, request.partition_key, tags=tags, **settings)
+                assert self.run(request.job_name, request.partition_key, tags=tags, **settings).success != failing
             made += requests
+            assert len(made) < 20, "the sensor does not settle"
         return made
 
 

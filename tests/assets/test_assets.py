@@ -95,13 +95,22 @@ def test_the_launchpad_beats_the_flags_which_beat_the_file(deployment, project):
     assert playmill.open_dataset(project.store)[0]["frames"].dtype == np.float32
 
 
+@pytest.mark.usefixtures("three_files")
+def test_the_launchpad_takes_a_recipe_by_name_or_written_out(deployment, project):
+    for recipe, shape in (("unity-grey", (5, 6, 8, 1)), ({"stride": 2, "mean": "train"}, (5, 3, 3, 4))):
+        assert deployment.run("build", launchpad={"recipe": recipe}).success
+        assert playmill.open_dataset(project.store)[0]["frames"].shape == shape
+
+
 def test_the_launchpad_offers_every_setting(deployment):
     def names(config_type, prefix=""):
         for name, field in config_type.fields.items():
             nested = getattr(field.config_type, "fields", None)
             yield from names(field.config_type, f"{name}.") if nested else [prefix + name]
 
-    assert set(names(deployment.defs().resources["pipeline"].config_schema.config_type)) == setting_fields().keys()
+    assert set(names(deployment.defs().resources["pipeline"].config_schema.config_type)) == {
+        name for name in setting_fields() if not name.startswith("recipe.")
+    }
 
 
 def test_a_failed_step_is_headed_by_the_remedy(deployment):

@@ -75,7 +75,43 @@ def test_the_sensor_leaves_a_build_with_overrides_until_the_settings_are_edited(
     project.record("2020-04-03/a.npz", seed=0)
     project.build(seed=7)
     assert "build" not in asked(deployment.settle())
+    assert deployment.settle(workers=1) == []
     assert asked(deployment.settle(seed=8)) == ["build"]
+
+
+def test_runs_that_were_lost_are_asked_for_again(deployment, project):
+    project.record("2020-04-03/a.npz", seed=0)
+    assert asked(deployment.tick().run_requests) == ["2020-04-03"]
+    deployment.run("ingest", asked(deployment.tick().run_requests)[0])
+    assert asked(deployment.tick().run_requests) == ["build"]
+    assert asked(deployment.settle()) == ["build"]
+    assert recordings(project) == {"2020-04-03/a.npz"}
+
+
+def test_a_build_that_keeps_failing_is_given_up(deployment, project):
+    project.record("2020-04-03/a.npz", seed=0)
+    deployment.run("ingest", "2020-04-03")
+    assert asked(deployment.settle(failing=True, stack=2)) == ["build"] * 3
+    assert "failed 3 times" in deployment.tick(stack=2).skip_message
+
+
+def test_a_day_that_leaves_and_comes_back_is_taken_again(deployment, project):
+    project.record("2020-04-03/a.npz", seed=0)
+    project.record("2020-04-04/b.npz", seed=1)
+    deployment.settle()
+    (project.captures / "2020-04-04").rename(project.folder / "away")
+    project.record("2020-04-03/a.npz", seed=2)
+    deployment.settle()
+    (project.folder / "away").rename(project.captures / "2020-04-04")
+    deployment.settle()
+    assert recordings(project) == {"2020-04-03/a.npz", "2020-04-04/b.npz"}
+
+
+def test_an_excluded_file_that_is_being_written_holds_nothing_up(deployment, project):
+    project.record("2020-04-03/a.npz", seed=0)
+    os.utime(project.captures / "2020-04-03/a.npz", (time.time() - 700,) * 2)
+    project.record("2020-04-03/scratch.npz", seed=1)
+    assert "build" in asked(deployment.settle(exclude="scratch*", **{"watch.settle_seconds": 600}))
 
 
 def test_the_sensor_explains_an_empty_folder(deployment):
@@ -95,7 +131,7 @@ def test_the_nightly_build_is_skipped_when_the_dataset_is_current(deployment, pr
 
 def test_a_wrong_cron_line_is_a_wrong_setting(deployment):
     with pytest.raises(SettingsError, match="five fields"):
-        deployment.defs(nightly={"cron": "at two"})
+        deployment.defs(nightly={"cron": "0 99 * * *"})
 
 
 START_AND_DIE = """

@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 import playmill
-from playmill.settings import setting_fields
+from playmill.settings import OwnRecipe, setting_fields
 from playmill.settings_source import SettingsSource
 
 
@@ -16,7 +16,16 @@ def test_init_writes_every_setting_and_each_line_is_valid_once_uncommented(cli, 
 
     file.write_text(re.sub(r"(?m)^# ([a-z_.]+ = )", r"\1", file.read_text(encoding="utf-8")), encoding="utf-8")
     assert re.findall(r"(?m)^([a-z_.]+) = ", file.read_text(encoding="utf-8")) == list(setting_fields())
-    assert SettingsSource(project.folder).load().recipe == "tedd"
+    lines = file.read_text(encoding="utf-8").splitlines()
+    for without, recipe in (("recipe.", "tedd"), ("recipe =", OwnRecipe)):
+        file.write_text("\n".join(line for line in lines if not line.startswith(without)), encoding="utf-8")
+        loaded = SettingsSource(project.folder).load().recipe
+        assert recipe in (loaded, type(loaded))
+
+
+def test_init_writes_nothing_into_the_captures(cli, project):
+    assert cli("init", "--captures", ".").exit_code == 2
+    assert not (project.folder / "playmill.toml").exists()
 
 
 def test_init_keeps_an_existing_file(cli, project):

@@ -71,7 +71,7 @@ def test_the_manifest_says_how_the_version_was_made_but_not_where(recorded):
     assert (manifest["format"], manifest["version"]) == (1, version.name)
     assert manifest["settings"].items() >= {"seed": 7, "dtype": "float32", "recipe": "tedd"}.items()
     assert not manifest["settings"].keys() & {"workers", "device", "watch", "nightly", "captures", "store"}
-    assert manifest["recipe"] == {"name": "tedd", "dtype": "float32", "hide_map_box": None}
+    assert manifest["recipe"].items() >= {"name": "tedd", "dtype": "float32", "hide_map_box": None}.items()
     assert manifest["schema"]["inputs"] == [{"name": "frames", "shape": [6, 8, 3], "dtype": "uint8"}]
     assert {source["path"]: source["content"] for source in manifest["sources"]} == {
         path.relative_to(recorded.captures).as_posix(): xxhash.xxh3_128_hexdigest(path.read_bytes())
@@ -104,7 +104,10 @@ def test_each_kind_of_target_is_in_the_shard_and_the_label_table_under_its_name(
     version = project.build()
     labels = pd.read_parquet(version / "labels/train.parquet")
     shard = load_file(version / "shards/train-00000.safetensors")
-    assert (list(labels), set(shard)) == ([*WHERE, target, "reward"], {"obs", target, "reward"})
+    assert (list(labels), set(shard)) == (
+        [*WHERE, target, "reward", "terminated", "truncated", "next_sample_id"],
+        {"obs", target, "reward"},
+    )
     reference.assert_same_bits(shard["obs"], observations[labels["index"], None])
     for name, values in {target: actions, "reward": rewards}.items():
         for found in (shard[name], np.stack(labels[name].to_numpy())):

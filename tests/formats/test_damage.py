@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from formats.handmade import npy_bytes, npz_bytes, pickled_npy, steps, zip_bytes
+from playmill.formats.reader import Source
 from playmill.sessions.ingest import examine
 from playmill.sessions.session import Session
 from support.recordings import object_table, tedd_rows
@@ -30,7 +31,7 @@ def read(project):
 
     def outcome(content):
         path.write_bytes(content)
-        found = examine(path, settings, lambda _: None)
+        found = examine(Source(path, settings), lambda _: None)
         return found.model_dump(exclude={"name", "content"}) if isinstance(found, Session) else None
 
     return outcome

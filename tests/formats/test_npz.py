@@ -100,7 +100,7 @@ BAD_FILES = {
     "an LFS pointer": (b"version https://git-lfs.github.com/spec/v1\nsize 9\n", "Git LFS pointer", "git lfs pull"),
     "a zip of recordings": (zip_bytes({"b.npz": GOOD}), "a zip with no NumPy array", "Unpack it"),
     "bzip2": (npz_bytes(STEPS, ZIP_BZIP2), "a way that NumPy does not write", "np.savez_compressed"),
-    "a picture": (b"GIF89a", "no known format (it starts b'GIF89a')", "playmill reads T.E.D.D."),
+    "a picture": (b"GIF89a", "no known format (it starts b'GIF89a')", "T.E.D.D. NPZ files"),
     "other arrays": (npz_bytes({"x": np.ones((4, 2))}), "no known layout: x (4, 2) float64", "observations and"),
     "no rows": (npz_bytes({"arr_0": np.array([])}), "it holds no rows", "Delete it"),
 }

@@ -62,7 +62,7 @@ def test_ids_survive_a_move_a_new_file_and_other_settings(project):
 
 def test_ids_order_masks_and_splits_never_change_between_releases(project, monkeypatch):
     # The bytes of a zip vary with the platform and the library that writes it.
-    monkeypatch.setattr("playmill.sessions.ingest.file_hash", lambda _: "0123456789abcdef" * 2)
+    monkeypatch.setattr("playmill.sessions.reading.file_hash", lambda _: "0123456789abcdef" * 2)
     frames = np.zeros((12, 2, 2, 3), np.uint8)
     project.record_arrays("a.npz", observations=frames, actions=np.arange(12), terminals=np.arange(12) % 3 == 2)
     samples = project.samples(hide_map_prob=0.5, hide_map_box=[0, 1, 0, 1])

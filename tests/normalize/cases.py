@@ -37,6 +37,8 @@ TEDD_LEGACY = Formula(reference.tedd_legacy, line=_legacy_line)
 UNIT = Formula(reference.unit, line=lambda _: (1 / 255, 0))
 UNIT_WITHOUT_ALPHA = Formula(lambda frame, dtype: reference.unit(frame[..., :3], dtype), (0, 1, 2), UNIT.line)
 PONG = Formula(_pong, (0,))
+# Unequal weights, so that the order of the channels matters.
+LUMA = Formula(lambda bgr, dtype: ((bgr @ np.array([1, 5, 2])) / 2040).astype(dtype)[None], (2, 1, 0))
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,8 @@ class Case:
     rows: slice = field(default_factory=lambda: np.s_[:])
     columns: slice = field(default_factory=lambda: np.s_[:])
     hide_box: Box = NO_BOX
+    masks: tuple[Box, ...] = ()
+    channels_last: bool = False
     count: int = 23
     """A prime, so that the last chunk is part-filled."""
     blank_share: float = 0.2
@@ -60,15 +64,21 @@ class Case:
         height, width, depth = self.frame_shape
         channels = self.formula.channels or tuple(range(depth))
         every_value = np.arange(256, dtype=np.uint8)[None, :, None].repeat(depth, axis=2)
-        line = self.formula.line
+        line, table, pairs = self.formula.line, self.formula.plain(every_value, self.dtype)[:, 0], None
+        if self.formula is LUMA:
+            table = (np.arange(2041) / 2040).astype(self.dtype)[None]
+            pairs = np.add.outer(2 * np.arange(256), 5 * np.arange(256)).astype(np.int32)
         return Program(
             frame_shape=self.frame_shape,
             rows=range(height)[self.rows],
             columns=range(width)[self.columns],
             channels=channels,
-            table=self.formula.plain(every_value, self.dtype)[:, 0],
+            table=table,
             line=Line(*(np.full(len(channels), part, float) for part in line(self.dtype))) if line else None,
             hide_box=self.hide_box,
+            masks=self.masks,
+            pairs=pairs,
+            channels_last=self.channels_last,
         )
 
     def picks(self, seed=0):
@@ -88,7 +98,13 @@ FULL_SIZE = Case("full-size", frame_shape=(270, 480, 3), hide_box=Box(215, 270, 
 CASES = [
     *(
         Case(name, formula, dtype, hide_box=_BOX)
-        for name, formula in {"tedd": TEDD, "tedd-legacy": TEDD_LEGACY, "unit": UNIT, "pong": PONG}.items()
+        for name, formula in {
+            "tedd": TEDD,
+            "tedd-legacy": TEDD_LEGACY,
+            "unit": UNIT,
+            "pong": PONG,
+            "luma": LUMA,
+        }.items()
         for dtype in DTYPES
     ),
     FULL_SIZE,
@@ -108,6 +124,10 @@ CASES = [
     Case("flip-columns", columns=np.s_[::-1], hide_box=_BOX),
     Case("crop-stride-and-flip", dtype="float64", rows=np.s_[17:2:-3], columns=np.s_[30:3:-2], hide_box=_BOX),
     Case("box-over-everything", hide_box=Box(0, 19, 0, 37)),
+    Case("masks", rows=np.s_[::-2], hide_box=_BOX, masks=(Box(0, 3, 1, 9), Box(9, 19, 15, 37))),
+    Case("channels-last", hide_box=_BOX, channels_last=True),
+    Case("four-channels-last", UNIT, "float32", frame_shape=(13, 29, 4), columns=np.s_[::2], channels_last=True),
+    Case("mixed-last", LUMA, columns=np.s_[3::2], masks=(_BOX,), channels_last=True),
     Case("all-blank", blank_share=1),
     Case("one-pick", count=1, blank_share=0),
 ]

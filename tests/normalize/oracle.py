@@ -16,4 +16,7 @@ def _observation(case, picks, position):
     if picks.hidden[position]:
         top, bottom, left, right = case.hide_box
         frame[top:bottom, left:right] = 0
-    return case.formula.plain(frame[case.rows, case.columns], case.dtype)
+    for top, bottom, left, right in case.masks:
+        frame[top:bottom, left:right] = 0
+    result = case.formula.plain(frame[case.rows, case.columns], case.dtype)
+    return result.transpose(1, 2, 0) if case.channels_last else result

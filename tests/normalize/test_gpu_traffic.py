@@ -49,7 +49,7 @@ def test_a_caller_that_stops_early_leaves_no_work_on_the_card(lazy_card):
     ("case", "budget"),
     [
         *((Case("small", dtype="float64"), budget) for budget in (50_000, 123_457, 1_000_000)),
-        *((Case("one-pixel", frame_shape=(1, 1, 3)), budget) for budget in (7_000, 30_001)),
+        *((Case("one-pixel", frame_shape=(1, 1, 3)), budget) for budget in (9_000, 30_001)),
         *((FULL_SIZE, budget) for budget in (3_000_000, 20_000_000)),
     ],
     ids=str,

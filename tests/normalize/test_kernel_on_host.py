@@ -31,9 +31,7 @@ def test_fills_its_part_of_a_larger_buffer_with_the_right_bits(host_compiler, ca
         [
             np.concatenate(stores),
             np.stack([frame, picks.hidden], axis=1).astype(np.int32),
-            program.geometry(),
-            np.array(program.channels, np.int32),
-            np.ascontiguousarray(program.table),
+            *program.constants(),
             out,
         ],
     )

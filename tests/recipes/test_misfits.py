@@ -12,9 +12,9 @@ COLOUR = np.zeros((3, 6, 8, 3), np.uint8)
 @pytest.mark.parametrize(
     ("observations", "settings", "message"),
     [
-        (VECTORS, {"recipe": "unit"}, "unit needs images, but the recordings hold obs 4 float32"),
+        (VECTORS, {"recipe": "unit"}, "unit needs H×W×C images, but the recordings hold obs 4 float32"),
         (VECTORS, {"hide_map_prob": 0.5}, "hide_map_prob needs images"),
-        (COLOUR[..., 0], {"recipe": "tedd"}, "tedd needs H×W×3 images, but the recordings hold frames 6×8×1"),
+        (COLOUR[..., 0], {"recipe": "tedd"}, "tedd needs H×W×3 uint8 images, but the recordings hold frames 6×8×1"),
         (COLOUR.astype(np.float32), {"recipe": "tedd-legacy"}, "needs H×W×3 uint8 images"),
         (COLOUR, {"hide_map_prob": 0.5}, "these are 6×8: set hide_map_box"),
         (COLOUR, {"hide_map_prob": 0.5, "hide_map_box": [0, 7, 0, 8]}, "outside frames of 6×8"),

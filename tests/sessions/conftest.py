@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from playmill.formats.registry import READERS
+from playmill.formats.registry import readers
 
 
 @pytest.fixture
@@ -10,13 +10,13 @@ def before_reading(monkeypatch):
     """Have a function called with a file's path whenever the T.E.D.D. reader is about to read it."""
 
     def install(hook):
-        reader = READERS["tedd"]
+        reader = readers()["tedd"]
 
         def read(source, *arguments):
             hook(source.path)
             return reader.read(source, *arguments)
 
-        monkeypatch.setitem(READERS, "tedd", replace(reader, read=read))
+        monkeypatch.setitem(readers(), "tedd", replace(reader, read=read))
 
     return install
 

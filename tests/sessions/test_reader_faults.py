@@ -6,7 +6,8 @@ from dataclasses import replace
 
 import pytest
 
-from playmill.formats.registry import READERS
+from playmill.formats.reader import Source
+from playmill.formats.registry import readers
 from playmill.sessions.ingest import examine
 
 
@@ -15,7 +16,7 @@ def fail_with(request, project, monkeypatch):
     """Make one step of the T.E.D.D. reader raise an error on odd.npz, beside a good file."""
     project.record("good.npz", seed=0)
     project.record("odd.npz", seed=1)
-    reader = READERS["tedd"]
+    reader = readers()["tedd"]
 
     def install(error):
         def step(source, *arguments):
@@ -23,7 +24,7 @@ def fail_with(request, project, monkeypatch):
                 raise error
             return getattr(reader, request.param)(source, *arguments)
 
-        monkeypatch.setitem(READERS, "tedd", replace(reader, **{request.param: step}))
+        monkeypatch.setitem(readers(), "tedd", replace(reader, **{request.param: step}))
 
     return install
 
@@ -43,7 +44,7 @@ def test_playmill_debug_lets_the_error_through(project, fail_with, monkeypatch):
     with pytest.raises(ZeroDivisionError):
         project.build()
     with pytest.raises(ZeroDivisionError):
-        examine(project.captures / "odd.npz", project.settings(), lambda _: None)
+        examine(Source(project.captures / "odd.npz", project.settings()), lambda _: None)
 
 
 @pytest.mark.parametrize("error", [OSError(errno.ENOSPC, "No space left"), MemoryError(), CancelledError()], ids=repr)

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from playmill.formats.registry import READERS
+from playmill.formats.registry import readers
 from playmill.pipeline import Pipeline
 from support import reference
 from support.recordings import save_rows, tedd_rows
@@ -100,7 +100,7 @@ def test_a_session_is_made_again_when_it_no_longer_serves(project, reads, monkey
     if cause == "deleted sessions":
         shutil.rmtree(project.store / "sessions")
     else:
-        monkeypatch.setitem(READERS, "tedd", replace(READERS["tedd"], revision=READERS["tedd"].revision + 1))
+        monkeypatch.setitem(readers(), "tedd", replace(readers()["tedd"], revision=readers()["tedd"].revision + 1))
     assert len(project.samples()) == 6
     assert reads == ["a.npz", "a.npz"]
 

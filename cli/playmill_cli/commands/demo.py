@@ -5,8 +5,8 @@ from pathlib import Path
 from playmill.errors import SettingsError
 from playmill.settings_source import FILE_NAME
 from playmill_cli.commands.init import write_settings
-from playmill_cli.driving import Row, drive, save_recording
 from playmill_cli.output import Output
+from playmill_cli.sample_recordings import Row, drive, save_recording
 
 _MARKER = ".playmill-demo"
 _DAYS = ("2020-04-03", "2020-04-04", "2020-04-05")
@@ -32,7 +32,8 @@ def prepare(folder: Path, output: Output) -> Path:
 def suggest_next_steps(folder: Path, output: Output) -> None:
     output.note(
         f"The rejected file is there on purpose. While the UI runs, copy {folder / _SPARE} "
-        f"into {folder / 'captures'} and a new version appears."
+        f"into {folder / 'captures'} and a new version appears. "
+        f"Other commands find the demo if you run them in {folder}."
     )
 
 

@@ -2,12 +2,13 @@ import json
 import textwrap
 from collections.abc import Mapping
 from functools import reduce
+from operator import getitem
 from pathlib import Path
 from typing import Any
 
 from playmill.errors import SettingsError
 from playmill.settings import Settings, setting_fields
-from playmill.settings_source import FILE_NAME, FOLDERS, validate
+from playmill.settings_source import FILE_NAME, FOLDERS, refuse_overlap, validate
 from playmill_cli.output import Output
 
 _HEADING = """\
@@ -24,7 +25,13 @@ def init(folder: Path, file: Path | None, chosen: Mapping[str, Any], output: Out
     folders = {name: Path(chosen[name]).expanduser().resolve() for name in FOLDERS if name in chosen}
     here = file.parent.resolve()
     paths = {name: path.relative_to(here) if path.is_relative_to(here) else path for name, path in folders.items()}
+    captures, store = (folders.get(name, here / name) for name in FOLDERS)
+    if here.is_relative_to(captures):
+        raise SettingsError(f"{here} is inside the captures, where playmill never writes: give init another folder.")
+    refuse_overlap(captures, store)
     write_settings(file, {**chosen, **paths})
+    if "captures" in chosen and not captures.is_dir():
+        output.note(f"Warning: {captures} is not a folder yet. If that is a slip, mend captures in the file.", "yellow")
     output.answer({"config": str(file)})
     output.say(f"Wrote {file}")
     if "captures" not in chosen:
@@ -38,8 +45,7 @@ def write_settings(file: Path, chosen: Mapping[str, Any]) -> None:
     values = settings.model_dump(mode="json")
     paragraphs = [_HEADING]
     for key, field in setting_fields().items():
-        value = reduce(dict.__getitem__, key.split("."), values)
-        shown = field.examples[0] if field.examples and key not in chosen else value
+        shown = field.examples[0] if field.examples and key not in chosen else reduce(getitem, key.split("."), values)
         comment = textwrap.fill(field.description or "", 100, initial_indent="# ", subsequent_indent="# ")
         # For strings, numbers and lists of them, JSON is TOML.
         paragraphs.append(

@@ -4,7 +4,9 @@ from typing import Any
 import typer
 
 from playmill.errors import SettingsError
+from playmill.formats.reader import Source
 from playmill.sessions.ingest import examine
+from playmill.sessions.intake import wanted_names
 from playmill.sessions.session import Session
 from playmill.sessions.verdict import judge
 from playmill.settings import Settings
@@ -14,10 +16,13 @@ from playmill_cli.output import Output
 def inspect(file: Path, settings: Settings, output: Output) -> None:
     if not file.exists() and (settings.captures / file).exists():  # A path as `status` shows it.
         file = settings.captures / file
-    if not file.is_file():
-        raise SettingsError(f"{file} is not a file: give the path of one recording.")
-    with output.task("Reading", file.stat().st_size) as advance:
-        outcome = examine(file, settings, advance)
+    wanted = wanted_names()
+    parts = sorted(each for each in file.iterdir() if wanted.is_part(each.name)) if file.is_dir() else []
+    if not (parts or file.is_file()):
+        raise SettingsError(f"{file} is not a file or a folder of T.E.D.D. JPEGs: give the path of one recording.")
+    source = Source(file, settings, parts)
+    with output.task("Reading", sum(each.stat().st_size for each in source.files)) as advance:
+        outcome = examine(source, advance)
     verdict = judge(str(file), "", outcome, settings)
     facts = _facts(outcome, settings) if isinstance(outcome, Session) else {}
 
@@ -27,7 +32,7 @@ def inspect(file: Path, settings: Settings, output: Output) -> None:
     output.say(f"{file}: {verdict.reason or f'valid, {verdict.samples:,} samples.'}", "bold")
     output.table((name.replace("_", " "), _as_text(value)) for name, value in facts.items() if value)
     for warning in verdict.warnings:
-        output.note(f"{file}: {warning}", "yellow")
+        output.note(f"Warning: {warning}", "yellow")
     if verdict.status != "valid":
         raise typer.Exit(1)
 
@@ -38,7 +43,7 @@ def _facts(session: Session, settings: Settings) -> dict[str, Any]:
         "format": session.format,
         "holds": str(schema),
         "rows": session.rows,
-        "episodes": session.episodes,
+        "episodes": session.tallies[timing].episodes,
         "distinct_frames": session.kept.get("frames", 0),
         "action_timing": timing,
         "classes": {schema.class_name(label): count for label, count in session.tallies[timing].classes.items()},

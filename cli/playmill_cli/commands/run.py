@@ -1,13 +1,17 @@
+from collections import defaultdict
 from typing import Any
 
 from rich.filesize import decimal
 
 from playmill.dataset.devices import require_device
 from playmill.dataset.manifest import device_of, read_manifest
+from playmill.dataset.plan import Plan
 from playmill.errors import PlaymillError
+from playmill.merge.selection import Selection
 from playmill.merge.splits import SPLITS
 from playmill.pipeline import Pipeline
 from playmill.sessions.verdict import count_statuses
+from playmill.settings import Settings
 from playmill.settings_source import SettingsSource
 from playmill_cli.output import Output
 
@@ -16,6 +20,8 @@ NO_DATASET: dict[str, Any] = {
     "device": None,
     "samples": dict.fromkeys(SPLITS, 0),
     "recordings": [],
+    "dropped": {},
+    "warnings": [],
 }
 
 
@@ -24,24 +30,17 @@ def run(source: SettingsSource, output: Output, *, strict: bool) -> None:
     require_device(settings)
     pipeline = Pipeline(settings)
     before = pipeline.store.latest()
-    if not pipeline.intake.stale_days() and pipeline.is_current():
-        _report_recordings(pipeline, output)
-    else:
-        from playmill_assets.update import update_dataset  # Importing Dagster takes longer than all the rest.
+    selection = pipeline.selection_so_far()
+    plan = None if pipeline.intake.stale_days() else pipeline.current_plan(selection)
+    if plan is None:
+        plan, selection = _update(source, settings, output)
+    _report_recordings(selection, output)
 
-        with Pipeline.writing(settings, output) as pipeline:
-            try:
-                update_dataset(source, pipeline)
-            except PlaymillError:
-                _report_recordings(pipeline, output)
-                raise
-            _report_recordings(pipeline, output)
-
-    version = pipeline.store.datasets / pipeline.plan.version
-    manifest, verdicts = read_manifest(version), pipeline.selection.verdicts
-    warnings = pipeline.selection.warnings + pipeline.merged.summary.warnings
+    version = pipeline.store.datasets / plan.version
+    manifest, verdicts = read_manifest(version), selection.verdicts
+    warnings = pipeline.warnings(selection, plan.merged)
     for warning in warnings:
-        output.note(warning, "yellow")
+        output.note(f"Warning: {warning}", "yellow")
     output.say(f"{'Nothing new. LATEST still names' if version == before else 'LATEST now names'} {version}", "bold")
     output.table(
         [
@@ -56,7 +55,7 @@ def run(source: SettingsSource, output: Output, *, strict: bool) -> None:
         ]
     )
     if strict and (rejected := sum(verdict.status == "rejected" for verdict in verdicts)):
-        raise PlaymillError(f"--strict allows no rejected recording, and {version} was built without {rejected}.")
+        raise PlaymillError(f"--strict allows no rejected recording, and there are {rejected}. LATEST holds the rest.")
     output.answer(
         {
             "dataset": str(version),
@@ -70,14 +69,32 @@ def run(source: SettingsSource, output: Output, *, strict: bool) -> None:
     )
 
 
-def _report_recordings(pipeline: Pipeline, output: Output) -> None:
-    verdicts = pipeline.selection_so_far().verdicts
+def _update(source: SettingsSource, settings: Settings, output: Output) -> tuple[Plan, Selection]:
+    with Pipeline.writing(settings, output) as pipeline:
+        with output.waiting("Starting Dagster"):
+            from playmill_assets.update import update_dataset  # This takes longer than a run with nothing new.
+
+        try:
+            update_dataset(source, pipeline)
+        except PlaymillError:
+            _report_recordings(pipeline.selection_so_far(), output)
+            raise
+        return pipeline.plan, pipeline.selection
+
+
+def _report_recordings(selection: Selection, output: Output) -> None:
+    verdicts = selection.verdicts
     output.on_error["recordings"] = [verdict.as_json() for verdict in verdicts]
     for verdict in verdicts:
         if verdict.reason and verdict.status != "excluded":
             output.note(f"{verdict.path}: {verdict.reason}", "red" if verdict.status == "rejected" else "yellow")
+    warned = defaultdict(list)
+    for verdict in verdicts:
         for warning in verdict.warnings:
-            output.note(f"{verdict.path}: {warning}", "yellow")
+            warned[warning].append(verdict.path)
+    for warning, paths in warned.items():
+        others = f" (and {len(paths) - 1} more)" if len(paths) > 1 else ""
+        output.note(f"Warning: {paths[0]}{others}: {warning}", "yellow")
 
 
 def _describe_dropped(dropped: dict[str, int]) -> str:

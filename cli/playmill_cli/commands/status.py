@@ -62,7 +62,7 @@ def status(settings: Settings, output: Output) -> None:
     for day, some in days.items():
         output.say(f"{day}: {sum(each.samples for each in some):,} samples; {count_statuses(some)}", "bold")
         output.table(
-            (each.path, each.status, each.reason or " ".join([f"{each.samples:,} samples.", *each.warnings]))
+            (each.path, each.status, each.reason or " Warning: ".join([f"{each.samples:,} samples.", *each.warnings]))
             for each in some
         )
     output.say(f"Versions in {store.datasets}" if published else "No version yet", "bold")
@@ -78,7 +78,11 @@ def status(settings: Settings, output: Output) -> None:
         for folder, manifest in published.items()
     )
     output.say("Disk: " + ", ".join(f"{decimal(size)} {part}" for part, size in disk.items()), "bold")
-    output.say("The dataset is current." if current else "The dataset is not current: `playmill run` updates it.")
+    output.say(
+        "The dataset is current."
+        if current
+        else "LATEST does not match these recordings and settings: `playmill run` updates it."
+    )
 
 
 def _bytes_in(folder: Path) -> int:

@@ -11,6 +11,8 @@ def serve_ui(source: SettingsSource, port: int, output: Output, *, browser: bool
         output.say(f"The UI is at {url}", "bold")
         output.answer({"url": url})
         output.note(f"Watching {captures}. Ctrl-C stops.")
+        if not captures.is_dir():
+            output.note("Warning: that folder does not exist. The sensor waits for it.", "yellow")
         # With no desktop, Python would start a text browser in this terminal.
         if browser and (sys.platform != "linux" or {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys()):
             webbrowser.open(url)

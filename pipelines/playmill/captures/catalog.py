@@ -61,7 +61,8 @@ class Catalog:
         self._store.write_text(self._store.fingerprints, json.dumps(known))
 
     def write_inventory(self, day: str, judged_as: str | None = None) -> list[Capture]:
-        """Record the day's files and, once they have been judged, a name for how."""
+        """Record the day's files and, once they have been judged, a name for them and for how."""
+        judged_as = judged_as or self.judged_as(day)
         captures = self.by_day().get(day, [])
         files = [{"path": capture.path, "bytes": capture.stamp.size} for capture in captures]
         self._store.write_text(self._inventory(day), json.dumps({"files": files, "judged_as": judged_as}))

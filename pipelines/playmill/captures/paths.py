@@ -24,7 +24,7 @@ def day_in(path: str) -> str | None:
 
 
 def pinned_split(path: str) -> str | None:
-    folders = path.lower().split("/")[:-1]
+    folders = path.lower().split("/")  # A recording can be a folder itself.
     return next((_PINS[folder] for folder in reversed(folders) if folder in _PINS), None)
 
 

@@ -8,8 +8,8 @@ import pyarrow as pa
 from playmill.columns import Array, to_arrow
 from playmill.dataset.plan import MAP_HIDDEN, Plan
 from playmill.formats.reader import EPISODE
-from playmill.merge.samples import INDEX, SAMPLE_ID, SOURCE
-from playmill.schema import ACTION, BRANCHES, LABEL, REWARD
+from playmill.merge.samples import INDEX, NEXT_SAMPLE_ID, SAMPLE_ID, SOURCE, TRUNCATED
+from playmill.schema import ACTION, BRANCHES, LABEL, REWARD, TERMINATED
 
 
 class Column(NamedTuple):
@@ -34,8 +34,12 @@ COLUMNS = {
     ACTION: Column("The continuous part of the action.", _SESSIONS, (ACTION,)),
     BRANCHES: Column("The discrete part of the action, a choice for each branch.", _SESSIONS, (BRANCHES,)),
     REWARD: Column("The reward that followed the action.", _SESSIONS, (REWARD,)),
+    TERMINATED: Column("The game ended the episode after this action.", _SESSIONS, (TERMINATED,)),
+    TRUNCATED: Column("No sample follows, and the game is not known to have ended.", _MERGED, (EPISODE, TERMINATED)),
+    NEXT_SAMPLE_ID: Column("The sample one step later, or -1.", _MERGED, (SAMPLE_ID, EPISODE)),
     MAP_HIDDEN: Column("Whether the minimap was set to zero.", _MERGED, (SAMPLE_ID, "split")),
 }
+_COPIED = (SAMPLE_ID, LABEL, ACTION, BRANCHES, REWARD, TERMINATED, TRUNCATED, NEXT_SAMPLE_ID)
 
 
 def label_table(plan: Plan, split: str) -> pa.Table:
@@ -52,9 +56,7 @@ def label_table(plan: Plan, split: str) -> pa.Table:
         EPISODE: pa.array(samples[EPISODE], pa.int64()),
         INDEX: pa.array(samples[INDEX], pa.int64()),
     }
-    columns |= {
-        name: to_arrow(samples[name]) for name in (SAMPLE_ID, LABEL, ACTION, BRANCHES, REWARD) if name in samples
-    }
+    columns |= {name: to_arrow(samples[name]) for name in _COPIED if name in samples}
     if summary.sample_schema.class_names:
         columns["label_name"] = _text(list(summary.sample_schema.class_names), samples[LABEL])
     if plan.settings.hide_map_prob or summary.sample_schema.window > 1:

@@ -9,7 +9,7 @@ import pydantic
 
 from playmill.errors import PlaymillError
 from playmill.merge.summary import SourceRecording
-from playmill.recipes.resolve import RecipeRecord
+from playmill.recipes.record import RecipeRecord
 from playmill.records import Record
 from playmill.schema import Schema, Tensor
 from playmill.store import Store

@@ -10,14 +10,19 @@ import xxhash
 from playmill.columns import Columns, take
 from playmill.dataset.manifest import FORMAT
 from playmill.dataset.tensor_file import in_file_order, sample_bytes
+from playmill.dataset.train_statistics import with_statistics
 from playmill.merge.draws import hidden_maps
 from playmill.merge.merged_set import MergedSet
 from playmill.merge.samples import SAMPLE_ID, SOURCE
 from playmill.merge.splits import SPLITS
+from playmill.progress import Progress
+from playmill.recipes.choose import choose_recipe, fit_recipe
+from playmill.recipes.record import RecipeRecord
 from playmill.recipes.resolve import Recipe
 from playmill.records import content_name
 from playmill.schema import REWARD, Tensor
 from playmill.settings import Settings
+from playmill.store import Store
 
 MAP_HIDDEN = "map_hidden"
 _REVISION = 1
@@ -39,30 +44,41 @@ class PlannedShard:
 
 @dataclass(frozen=True)
 class Plan:
+    store: Store
     merged: MergedSet
-    recipe: Recipe
     settings: Settings
+    progress: Progress
+
+    @cached_property
+    def chosen(self) -> RecipeRecord:
+        """The recipe before any statistics, which follow from it and the merged set."""
+        return choose_recipe(self.merged.summary.sample_schema, self.settings)
+
+    @cached_property
+    def recipe(self) -> Recipe:
+        record = with_statistics(self.store, self.chosen, self.merged, self.progress)
+        return fit_recipe(record, self.merged.summary.sample_schema, self.settings)
 
     @cached_property
     def recorded_settings(self) -> dict[str, Any]:
         chosen = self.settings.model_dump(mode="json", include=_SETTINGS_IN_MANIFEST)
-        return chosen | {"recipe": self.recipe.record.name}
+        return chosen | {"recipe": self.chosen.name}
 
     @cached_property
     def version(self) -> str:
         """These decide every shard, every label row and the manifest. None needs the index to be read."""
-        parts = (self.merged.summary.name, self.recipe.name_by_content, self.recipe.record, self.recorded_settings)
-        return content_name(FORMAT, _REVISION, *parts)
+        return content_name(FORMAT, _REVISION, self.merged.summary.name, self.chosen, self.recorded_settings)
 
     @cached_property
     def tensors(self) -> list[Tensor]:
-        samples = self.merged.samples
+        samples, schema = self.merged.samples, self.merged.summary.sample_schema
+        steps = (schema.window * self.settings.stack,) if schema.stack_axis else ()
         inputs = [
-            Tensor(name=name, shape=(samples[name].shape[1], *transform.shape), dtype=transform.dtype.name)
+            Tensor(name=name, shape=(*steps, *transform.shape), dtype=transform.dtype.name)
             for name, transform in self.recipe.transforms.items()
         ]
         reward = [Tensor(name=REWARD, shape=(), dtype="float32")] if REWARD in samples else []
-        return in_file_order([*inputs, *self.merged.summary.sample_schema.targets, *reward])
+        return in_file_order([*inputs, *schema.targets, *reward])
 
     @cached_property
     def splits(self) -> dict[str, Columns]:
@@ -77,7 +93,8 @@ class Plan:
         size = max(1, int(self.settings.shard_mb * 1e6) // sample_bytes(self.tensors))
         sources = self.merged.summary.sources
         sessions = np.array([xxhash.xxh3_64_intdigest(source.session.encode()) for source in sources], np.uint64)
-        common = content_name(_REVISION, self.recipe.name_by_content, self.tensors)
+        # The box is left out here: it changes only the samples whose map is hidden.
+        common = content_name(_REVISION, self.recipe.record.model_copy(update={"hide_map_box": None}), self.tensors)
         shards = []
         for split, samples in self.splits.items():
             for number, start in enumerate(range(0, len(samples[SAMPLE_ID]), size)):

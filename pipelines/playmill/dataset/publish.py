@@ -6,10 +6,12 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 
+from playmill.dataset.consistency import mismatches
 from playmill.dataset.labels import label_table
 from playmill.dataset.manifest import MANIFEST, Manifest, Split, StoredFile, read_manifest
 from playmill.dataset.plan import Plan
 from playmill.dataset.shards import ShardSet
+from playmill.errors import PlaymillError
 from playmill.merge.splits import SPLITS
 from playmill.store import Store, file_hash, link_or_copy, publish
 
@@ -28,6 +30,10 @@ def publish_version(store: Store, plan: Plan, shards: ShardSet) -> Path:
     if not is_whole(version):
         with store.staging() as staged, store.staging() as discarded:
             _assemble(staged, plan, shards)
+            if found := mismatches(staged):
+                raise PlaymillError(
+                    f"Nothing was published ({found[0]}): delete the versions that hold it, and run again."
+                )
             if version.exists():
                 version.rename(discarded / version.name)
             publish(staged, version)

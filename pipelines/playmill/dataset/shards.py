@@ -4,7 +4,6 @@ import time
 from collections.abc import Generator
 from contextlib import closing
 from dataclasses import dataclass
-from functools import lru_cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -14,18 +13,13 @@ from playmill.columns import Array, Columns
 from playmill.dataset import tensor_file
 from playmill.dataset.devices import open_backend
 from playmill.dataset.manifest import Shard, versions
+from playmill.dataset.observations import Observations
 from playmill.dataset.plan import MAP_HIDDEN, Plan, PlannedShard
-from playmill.merge.samples import SOURCE
 from playmill.normalize.backend import Backend, Device
-from playmill.normalize.picks import Picks
 from playmill.normalize.program import Program
 from playmill.progress import Advance, Progress
-from playmill.sessions.session import map_observations
 from playmill.store import Store, publish
 from playmill.workers import run_tasks, usable_cores
-
-_MOST_OPEN_SESSIONS = 64
-_BLOCK_BYTES = 4 << 20
 
 
 @dataclass(frozen=True)
@@ -84,10 +78,7 @@ class _ShardWriter:
     def __init__(self, store: Store, plan: Plan, workers: int) -> None:
         self._store, self._plan = store, plan
         self._inputs = {tensor.name: tensor for tensor in plan.merged.summary.sample_schema.inputs}
-        folders = [store.sessions / source.session for source in plan.merged.summary.sources]
-        self._open_session = lru_cache(_MOST_OPEN_SESSIONS)(
-            lambda tensor, source: map_observations(folders[source], tensor)
-        )
+        self._observations = Observations(store, plan.merged)
         self._backend: Backend | None = None
         self.device: Device = "cpu"
         if program := plan.recipe.program:
@@ -123,20 +114,10 @@ class _ShardWriter:
         if name not in self._inputs:
             yield np.ascontiguousarray(samples[name])
             return
-        tensor, transform, steps = (
-            self._inputs[name],
-            self._plan.recipe.transforms[name],
-            samples[name].shape[1],
-        )
-        picks = Picks(
-            partial(self._open_session, tensor),
-            stores=samples[SOURCE].repeat(steps),
-            slots=samples[name].ravel(),
-            hidden=samples[MAP_HIDDEN].repeat(steps),
-        )
-        if isinstance(transform, Program):
+        tensor, how = self._inputs[name], self._plan.recipe.transforms[name].how
+        picks = self._observations.in_order(tensor, samples, samples[MAP_HIDDEN])
+        if isinstance(how, Program):
             assert self._backend
             yield from self._backend.stream(picks)
-            return
-        for chunk in picks.chunks(max(1, _BLOCK_BYTES // tensor_file.sample_bytes([tensor]))):
-            yield transform.apply(chunk.gather(np.empty((len(chunk), *tensor.shape), tensor.dtype)), chunk.hidden)
+        else:
+            yield from (how(block, hidden) for block, hidden in picks.blocks(tensor.shape, tensor.dtype))

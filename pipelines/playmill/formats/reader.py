@@ -1,6 +1,7 @@
 """What a reader is given, and what it gives back."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Protocol
 from playmill.columns import Array, Columns
 from playmill.formats.npz import Member, list_members
 from playmill.records import Record
-from playmill.schema import Schema
+from playmill.schema import ChannelOrder, Schema
 from playmill.settings import Settings, Timing
 
 # Columns of a recording's rows, beside one for each input and each target.
@@ -18,20 +19,23 @@ HAS_TARGET = "has_target"
 
 
 class Source:
-    """A file in the capture folder."""
+    """A file in the capture folder, or a folder whose `files` are one recording together."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, settings: Settings, files: Sequence[Path] = ()) -> None:
         self.path = path
+        self.settings = settings
+        self.is_folder = bool(files)
+        self.files = files or [path]
 
     @cached_property
     def head(self) -> bytes:
-        with self.path.open("rb") as file:
+        with self.files[0].open("rb") as file:
             return file.read(512)
 
     @cached_property
     def members(self) -> dict[str, Member]:
         """The arrays of an NPZ or NPY file. Any other file has none."""
-        return list_members(self.path, self.head)
+        return {} if self.is_folder else list_members(self.path, self.head)
 
 
 class Sink(Protocol):
@@ -39,6 +43,8 @@ class Sink(Protocol):
 
     scratch: Path | None
     """A folder for temporary files, or None for the system's."""
+    expected_bytes: int
+    """Of all the blocks to come, for the progress bar. It starts as the inflated size of the file."""
 
     def add(self, name: str, block: Array) -> Array:
         """Keep a block of one input's observations, and return the slot of each."""
@@ -52,14 +58,21 @@ class Conventions(Record):
     """A warning for as long as `action_timing` is not set."""
     min_classes: int = 1
     few_classes_remedy: str = "Check that the recorder sees the controls"
+    channel_order: ChannelOrder = "rgb"
+    """Of the frames as the recorder gives them."""
 
 
 @dataclass(frozen=True)
 class Recording:
     schema: Schema
     rows: Columns
-    """Every row as recorded: `episode`, `has_target`, each target, and each input's (n, window) slots."""
+    """Every row as recorded: `episode`, `has_target`, each target, and each input's (n, window) slots.
+
+    A timeline adds `terminated`, and `reward` where recorded. Both are on the row of the action that led to them.
+    """
     conventions: Conventions
+    damage: str | None = None
+    """What was missing from a recording that could be read in part."""
 
 
 @dataclass(frozen=True)
@@ -67,7 +80,12 @@ class Reader:
     name: str
     revision: int
     """Raise it when the same file would be read differently, and its sessions are made again."""
-    suffixes: tuple[str, ...]
+    accepts: str
+    """What it reads, for the message about a file that no reader takes."""
     recognises: Callable[[Source], bool]
-    read: Callable[[Source, Sink, Settings], Recording]
+    read: Callable[[Source, Sink], Recording]
     """Raises `RecordingError` for a file that cannot be used."""
+    suffixes: tuple[str, ...] = ()
+    parts: re.Pattern[str] | None = None
+    """The names of files that make one recording with those beside them."""
+    settings_used: tuple[str, ...] = ()

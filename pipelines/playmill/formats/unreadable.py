@@ -4,8 +4,20 @@ from playmill.errors import BrokenFileError, RecordingError
 from playmill.formats.frame_table import only_member
 from playmill.formats.pickles import read_cells
 from playmill.formats.reader import Source
+from playmill.formats.registry import accepted
 
-_ACCEPTED = "playmill reads T.E.D.D. recordings, and NPZ files with observations and actions."
+TOLD_APART = frozenset({".h5", ".hdf5", ".pkl", ".pickle"})
+"""Other tools keep recordings in these, so they get a verdict where other files are passed over."""
+_OTHER_FILES = {
+    b"\x89HDF": "an HDF5 file",
+    b"\x89PNG": "a PNG picture",
+    b"\xff\xd8\xff": "a JPEG picture",
+    b"\x1f\x8b": "a gzip archive",
+    b"7z\xbc\xaf": "a 7-Zip archive",
+    b"Rar!": "a RAR archive",
+    b"PAR1": "a Parquet table",
+    **{bytes([0x80, protocol]): "a bare pickle" for protocol in range(2, 6)},
+}
 _MOST_MEMBERS_SHOWN = 12
 
 
@@ -23,7 +35,9 @@ def explain(source: Source) -> RecordingError:
         return RecordingError("this is a web page, not a recording. Download the file itself again.")
     if source.head.startswith(b"PK"):
         return RecordingError("this is a zip with no NumPy array in it. Unpack it into the capture folder.")
-    return RecordingError(f"its content is of no known format (it starts {source.head[:8]!r}). {_ACCEPTED}")
+    kinds = [f"this is {kind}" for magic, kind in _OTHER_FILES.items() if source.head.startswith(magic)]
+    found = kinds[0] if kinds else f"its content is of no known format (it starts {source.head[:8]!r})"
+    return RecordingError(f"{found}. playmill reads: {accepted()}.")
 
 
 def _explain_arrays(source: Source) -> RecordingError:
@@ -37,4 +51,10 @@ def _explain_arrays(source: Source) -> RecordingError:
             read_cells(stream, member.size, keep=lambda _: None)  # A refused name is the better reason.
     found = ", ".join(map(str, members[:_MOST_MEMBERS_SHOWN]))
     more = " and more" if len(members) > _MOST_MEMBERS_SHOWN else ""
-    return RecordingError(f"its arrays are in no known layout: {found}{more}. {_ACCEPTED}")
+    remedy = (
+        "Name its members with the settings arrays.observations and arrays.actions, and if it has them "
+        "arrays.rewards, arrays.terminals, arrays.timeouts and arrays.episode_starts."
+        if len(members) > 1
+        else f"playmill reads: {accepted()}."
+    )
+    return RecordingError(f"its arrays are in no known layout: {found}{more}. {remedy}")

@@ -6,7 +6,7 @@ from playmill.columns import Array, Columns
 from playmill.formats.reader import EPISODE
 from playmill.merge.draws import sample_ids
 from playmill.normalize.picks import BLANK
-from playmill.schema import LABEL, NO_CLASS, REWARD
+from playmill.schema import LABEL, NO_CLASS, REWARD, TERMINATED
 from playmill.sessions.pairing import Pairs, pair
 from playmill.sessions.session import Session
 from playmill.settings import Settings
@@ -15,6 +15,10 @@ SAMPLE_ID = "sample_id"
 INDEX = "index"
 SOURCE = "source"
 SPLIT = "split"
+TRUNCATED = "truncated"
+NEXT_SAMPLE_ID = "next_sample_id"
+NO_SAMPLE = -1
+"""Not a null, which would make pandas turn the ids into floats and round them."""
 
 
 def samples_of(session: Session, rows: Columns, settings: Settings, *, with_reward: bool) -> Columns:
@@ -33,7 +37,20 @@ def samples_of(session: Session, rows: Columns, settings: Settings, *, with_rewa
         samples[LABEL][samples[LABEL] == NO_CLASS] = 0
     if with_reward:
         samples[REWARD] = rows[REWARD][acted]
+    if schema.timeline:
+        samples |= _transitions(samples, rows[TERMINATED][acted])
     return samples
+
+
+def _transitions(samples: Columns, terminated: Array) -> Columns:
+    """A sample has a next one, or else its episode either ended there or was cut off."""
+    goes_on = np.zeros(len(terminated), bool)
+    goes_on[:-1] = (np.diff(samples[INDEX]) == 1) & (np.diff(samples[EPISODE]) == 0)
+    return {
+        TERMINATED: terminated,
+        TRUNCATED: ~goes_on & ~terminated,
+        NEXT_SAMPLE_ID: np.where(goes_on, np.roll(samples[SAMPLE_ID], -1), NO_SAMPLE),
+    }
 
 
 def _usable_pairs(rows: Columns, session: Session, settings: Settings) -> Pairs:

@@ -22,6 +22,10 @@ class Selection:
     def valid(self) -> list[tuple[Verdict, Session]]:
         return _valid(self.verdicts)
 
+    @property
+    def has_waiting(self) -> bool:
+        return any(verdict.status == "waiting" for verdict in self.verdicts)
+
 
 def select(verdicts: list[Verdict], schema_from: str | None, current: Schema | None) -> Selection:
     """`current` is the last version's schema, which stays for as long as any recording has it."""

@@ -7,10 +7,10 @@ from playmill.merge.samples import SOURCE, SPLIT
 from playmill.merge.selection import Selection
 from playmill.merge.splits import SPLITS, shares
 from playmill.records import Record, content_name
-from playmill.schema import LABEL, Schema
+from playmill.schema import LABEL, ChannelOrder, Schema
 from playmill.settings import Settings, Timing
 
-_REVISION = 1
+_REVISION = 2
 
 
 class SourceRecording(Record):
@@ -20,6 +20,8 @@ class SourceRecording(Record):
     format: str
     session: str
     action_timing: Timing
+    channel_order: ChannelOrder
+    """As the recorder gave the frames."""
     samples: int
     episodes: dict[str, list[int]]
     """By split."""
@@ -55,6 +57,7 @@ def summarise(
             format=session.format,
             session=session.name,
             action_timing=session.timing(settings),
+            channel_order=session.conventions.channel_order,
             samples=int(count),
             episodes={
                 name: np.flatnonzero(placed == split).tolist() for split, name in enumerate(SPLITS) if split in placed

@@ -16,11 +16,10 @@ _CHUNK_BYTES = 2 << 20  # Small enough to be still in the cache when it is hashe
 class CpuBackend:
     def __init__(self, program: Program) -> None:
         self._program = program
-        self._geometry = program.geometry()
-        self._channels = np.array(program.channels, np.int32)
-        self._table = np.ascontiguousarray(program.table).view(program.word)
+        self._constants = program.constants()
+        self._table = self._constants[-1]
         # One size wider than the output, so that the line nearly always gives the table's bits.
-        wider = np.float32 if program.dtype == np.float16 else np.float64
+        wider = np.float32 if program.dtype.itemsize == 2 else np.float64
         self._line = np.array(program.line or np.zeros((2, len(program.channels))), wider)
         self.method = self._fastest_exact_method() if program.line else cpu_kernel.TABLE
 
@@ -34,6 +33,7 @@ class CpuBackend:
         """Normalise into `out`, which is C-contiguous."""
         words = out.view(self._program.word).reshape(len(out), -1)
         planes = np.empty((self._program.frame_shape[2], len(self._program.columns)), np.uint8)
+        mapped = np.empty((len(self._table), len(self._program.columns)), self._program.word)
         for store, positions in picks.by_store():
             frames = store.reshape(len(store), self._program.bytes_in)
             frames.flags.writeable = False  # Numba would compile again for a writable array.
@@ -42,12 +42,11 @@ class CpuBackend:
                 picks.slots[positions],
                 picks.hidden[positions],
                 positions,
-                self._geometry,
-                self._channels,
+                *self._constants,
                 self.method,
-                self._table,
                 self._line,
                 planes,
+                mapped,
                 words,
             )
         return out

@@ -85,6 +85,27 @@ def _split_channels(pixels: Array, step: int, planes: Array) -> None:
                 planes[channel, x] = pixels[np.uintp(x * step * depth + channel)]
 
 
+@njit(inline="always")
+def _join_channels(planes: Array, pixels: Array) -> None:
+    depth, width = planes.shape
+    if depth == 3:
+        for x in range(width):
+            pixels[3 * x] = planes[0, x]
+            pixels[3 * x + 1] = planes[1, x]
+            pixels[3 * x + 2] = planes[2, x]
+    else:
+        for channel in range(depth):
+            for x in range(width):
+                pixels[np.uintp(x * depth + channel)] = planes[channel, x]
+
+
+@njit(inline="always")
+def _mix(planes: Array, channels: Array, pairs: Array, table: Array, out: Array) -> None:
+    first, second, third = planes[channels[0]], planes[channels[1]], planes[channels[2]]
+    for x in range(len(out)):
+        out[x] = table[np.uintp(pairs[np.uintp(first[x]) * np.uintp(256) + second[x]]) + third[x]]
+
+
 # Without Numba's runtime, a view of a row costs no atomic reference count. Narrow frames gain most.
 @njit(nogil=True, cache=True, _nrt=False)
 def normalize(
@@ -93,19 +114,22 @@ def normalize(
     hidden: Array,
     positions: Array,
     geometry: Array,
+    boxes: Array,
     channels: Array,
-    method: int,
+    pairs: Array,
     table: Array,
+    method: int,
     line: Array,
     planes: Array,
+    mapped: Array,
     out: Array,
 ) -> None:
     """Write `frames[slots[i]]`, normalised, to `out[positions[i]]`. Both hold one flat frame a row.
 
-    `planes` is scratch space for one row of pixels, with its channels apart.
+    `planes` and `mapped` are scratch space for one row with its channels apart, before and after the table.
     """
     _, source_width, depth, first_row, row_step, height, first_column, column_step, width = geometry[:9]
-    top, bottom, left, right = geometry[9:13]
+    _, mixes, channels_last = geometry[9:12]
     for pick in range(len(slots)):
         frame, target = frames[max(slots[pick], 0)], out[positions[pick]]
         for y in range(height):
@@ -114,12 +138,31 @@ def normalize(
                 planes[:] = 0
             else:
                 _split_channels(frame[start:], column_step, planes)
-            if hidden[pick] and top <= y < bottom:
-                planes[:, left:right] = 0
+            for box in range(0 if hidden[pick] else 1, len(boxes)):
+                if boxes[box, 0] <= y < boxes[box, 1]:
+                    planes[:, boxes[box, 2] : boxes[box, 3]] = 0
+            if mixes:
+                _mix(planes, channels, pairs, table[0], target[y * width : (y + 1) * width])
+                continue
             for plane in range(len(channels)):
                 at = (plane * height + y) * width
-                values, row = planes[channels[plane]], target[at : at + width]
-                _map_values(method, values, table[plane], line[0, plane], line[1, plane], row)
+                row = mapped[plane] if channels_last else target[at : at + width]
+                _map_values(method, planes[channels[plane]], table[plane], line[0, plane], line[1, plane], row)
+            if channels_last:
+                _join_channels(mapped, target[y * mapped.size : (y + 1) * mapped.size])
+
+
+@njit(nogil=True, cache=True)
+def sums(values: Array) -> Array:
+    """The sum, and the sum of squares, of each row of whole numbers."""
+    totals = np.zeros((len(values), 2), np.uint64)
+    for row in range(len(values)):
+        total = squares = np.uint64(0)
+        for value in values[row]:
+            total += np.uint64(value)
+            squares += np.uint64(np.uint32(value) * np.uint32(value))
+        totals[row, 0], totals[row, 1] = total, squares
+    return totals
 
 
 @njit(cache=True)

@@ -79,7 +79,7 @@ class _Kernel:
         self._blocks = math.ceil(len(program.rows) * len(program.columns) / _THREADS_A_BLOCK)
         self._function = cupy.RawKernel(KERNEL_SOURCE, "normalize", options=compiler_options(program.word))
         self._function.compile()
-        self._constants = [cupy.asarray(array) for array in _constants(program)]
+        self._constants = [cupy.asarray(array) for array in program.constants()]
         # The lanes' streams do not wait for the default one.
         cupy.cuda.get_current_stream().synchronize()
 
@@ -129,12 +129,8 @@ def _buffer_pair(shape: tuple[int, ...], dtype: Any) -> tuple[NDArray[Any], Any]
     return cupyx.empty_pinned(shape, dtype), cupy.empty(shape, dtype)
 
 
-def _constants(program: Program) -> list[NDArray[Any]]:
-    return [program.geometry(), np.array(program.channels, np.int32), np.ascontiguousarray(program.table)]
-
-
 def _constant_bytes(program: Program) -> int:
-    return sum(array.nbytes + _ALLOCATION_UNIT for array in _constants(program))
+    return sum(array.nbytes + _ALLOCATION_UNIT for array in program.constants())
 
 
 def _frame_bytes(program: Program) -> int:

@@ -1,5 +1,6 @@
 """Which stored observations to take, and in what order."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+_BLOCK_BYTES = 4 << 20
 BLANK = -1
 """The slot of an observation of raw zeros, which is what comes before an episode's start."""
 
@@ -40,3 +42,8 @@ class Picks:
             out[positions] = store[self.slots[positions]]
         out[self.slots == BLANK] = 0
         return out
+
+    def blocks(self, shape: tuple[int, ...], dtype: str) -> Iterator[tuple[NDArray[Any], NDArray[np.bool_]]]:
+        """Copies of the observations, a few megabytes at a time, each with its part of `hidden`."""
+        for chunk in self.chunks(max(1, _BLOCK_BYTES // (math.prod(shape) * np.dtype(dtype).itemsize))):
+            yield chunk.gather(np.empty((len(chunk), *shape), dtype)), chunk.hidden

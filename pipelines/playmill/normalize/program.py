@@ -31,6 +31,7 @@ class Line(NamedTuple):
 class Program:
     """`out[c, y, x] = table[c, frame[rows[y], columns[x], channels[c]]]`, after masking.
 
+    With `pairs`, three channels make one: `out[0, y, x] = table[0, pairs[first, second] + third]`.
     The kernels copy table entries and do no arithmetic on them, which is why every device agrees.
     """
 
@@ -40,14 +41,19 @@ class Program:
     columns: range
     channels: tuple[int, ...]
     table: NDArray[Any]
-    """Shape (output channels, 256), in the output type."""
+    """A row for each output channel, in the output type."""
     line: Line | None = None
     hide_box: Box = NO_BOX
     """Source pixels that count as zero in a frame that is picked as hidden."""
+    masks: tuple[Box, ...] = ()
+    """Source pixels that always count as zero."""
+    pairs: NDArray[np.int32] | None = None
+    channels_last: bool = False
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return len(self.channels), len(self.rows), len(self.columns)
+        area = len(self.rows), len(self.columns)
+        return (*area, len(self.table)) if self.channels_last else (len(self.table), *area)
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -73,13 +79,23 @@ class Program:
                 *self.frame_shape,
                 *(self.rows.start, self.rows.step, len(self.rows)),
                 *(self.columns.start, self.columns.step, len(self.columns)),
-                *self._in_output(self.hide_box),
-                len(self.channels),
+                *(len(self.table), self.pairs is not None, self.channels_last),
+                1 + len(self.masks),
             ],
             np.int32,
         )
 
-    def _in_output(self, box: Box) -> Box:
+    def constants(self) -> list[NDArray[Any]]:
+        """What both kernels take beside the frames and the picks. The first box is for hidden frames only."""
+        return [
+            self.geometry(),
+            np.array([self.in_output(box) for box in (self.hide_box, *self.masks)], np.int32),
+            np.array(self.channels, np.int32),
+            np.zeros(1, np.int32) if self.pairs is None else self.pairs.ravel(),
+            np.ascontiguousarray(self.table).view(self.word),
+        ]
+
+    def in_output(self, box: Box) -> Box:
         return Box(*_span(self.rows, box.top, box.bottom), *_span(self.columns, box.left, box.right))
 
 

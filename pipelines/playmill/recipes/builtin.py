@@ -1,45 +1,97 @@
-"""The recipes that come with playmill. Each is its plain formula, which `resolve` turns into a table."""
+"""The recipes for images that come with playmill. Each is its plain formula, which becomes a table."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from playmill.columns import Array
+from playmill.normalize.program import Box
+from playmill.recipes.image import BLUE, GREEN, RED, RGB, ImageRecipe, Mix
 
 IMAGENET_MEAN = np.array([0.485, 0.456, 0.406])
 IMAGENET_STD = np.array([0.229, 0.224, 0.225])
-RED, GREEN, BLUE = range(3)
-
-
-@dataclass(frozen=True)
-class PixelRecipe:
-    formula: Callable[[Array, np.dtype[Any]], Array]
-    """From uint8 values, with the chosen channels on the last axis, to results for the output type."""
-    channels: tuple[int, ...] | None = None
-    """Of an RGB frame. None takes every channel of any frame."""
-    line: Callable[[np.dtype[Any]], tuple[Array | float, Array | float]] | None = None
-    """The formula as a slope and an intercept, which lets the CPU use vector instructions."""
-    on_floats: Callable[[Array], Array] | None = None
-    """What becomes of float images, (n, H, W, C). None refuses them."""
+ATARI_SIZE = (210, 160)
+_PONG_BACKGROUND = (0, 109, 144)
 
 
 def _legacy_shift(dtype: np.dtype[Any]) -> Array:
     return np.asarray(IMAGENET_MEAN.astype(dtype) / IMAGENET_STD.astype(dtype))
 
 
+def _unchanged(x: Array, _: object) -> Array:
+    return x
+
+
+def _centered(x: Array, _: object = None) -> Array:
+    v = x.astype(np.float32) / 255 if x.dtype == np.uint8 else x.astype(np.float32)
+    return np.asarray(3 * (v - 0.5) / 0.5)
+
+
+def _snake_red_and_green(red: Array, green: Array) -> Array:
+    return np.select([green == 255, red == 255, red == 1], [0, 1.5, 1], 0)
+
+
 RECIPES = {
-    "tedd": PixelRecipe(
+    "tedd": ImageRecipe(
         lambda x, _: (x / 255 - IMAGENET_MEAN) / IMAGENET_STD,
-        channels=(RED, GREEN, BLUE),
+        tuple(RGB),
         line=lambda _: (1 / 255 / IMAGENET_STD, -IMAGENET_MEAN / IMAGENET_STD),
+        depths=(3,),
     ),
     # The misplaced bracket that published checkpoints were trained on.
-    "tedd-legacy": PixelRecipe(
+    "tedd-legacy": ImageRecipe(
         lambda x, dtype: x.astype(dtype) / dtype.type(255) - _legacy_shift(dtype),
-        channels=(BLUE, GREEN, RED),
+        (BLUE, GREEN, RED),
         line=lambda dtype: (1 / 255, -_legacy_shift(dtype)),
+        depths=(3,),
     ),
-    "unit": PixelRecipe(lambda x, _: x / 255, line=lambda _: (1 / 255, 0), on_floats=lambda x: x),
+    "unit": ImageRecipe(
+        lambda x, _: x / 255 if x.dtype == np.uint8 else x, line=lambda _: (1 / 255, 0), takes_floats=True
+    ),
+    "pong": ImageRecipe(
+        lambda x, _: ~np.isin(x, _PONG_BACKGROUND),
+        (RED,),
+        size=ATARI_SIZE,
+        depths=(3,),
+        crop=Box(35, 195, 0, 160),
+        stride=(2, 2),
+    ),
+    "breakout": ImageRecipe(
+        _unchanged,
+        (RED,),
+        line=lambda _: (1, 0),
+        size=ATARI_SIZE,
+        depths=(3,),
+        crop=Box(35, 195, 8, 152),
+        stride=(2, 2),
+    ),
+    "snake": ImageRecipe(
+        _unchanged,
+        tuple(RGB),
+        Mix(_snake_red_and_green, lambda so_far, blue: np.where(blue == 255, 0.33, so_far)),
+        depths=(3,),
+    ),
+    "centered": ImageRecipe(_centered, line=lambda _: (6 / 255, -3), takes_floats=True),
+    "grey-centered": ImageRecipe(
+        lambda total, _: total / 3,
+        tuple(RGB),
+        Mix(lambda red, green: _centered(red) + _centered(green), lambda so_far, blue: so_far + _centered(blue)),
+        takes_floats=True,
+        depths=(3,),
+    ),
+    "identity": ImageRecipe(_unchanged, line=lambda _: (1, 0), takes_floats=True, channels_last=True),
+    "unity-rgb": ImageRecipe(
+        lambda x, _: x.astype(np.float32) / 255,
+        tuple(RGB),
+        line=lambda _: (1 / 255, 0),
+        depths=(3, 4),
+        channels_last=True,
+    ),
+    "unity-grey": ImageRecipe(
+        lambda total, _: total / 3 / 255,
+        tuple(RGB),
+        Mix(lambda red, green: red.astype(np.float32) + green, np.add),
+        depths=(3, 4),
+        channels_last=True,
+    ),
 }

@@ -1,42 +1,21 @@
-"""Fits the chosen recipe to a schema, or says why it does not fit."""
+"""Fits a recipe to a schema, or says why it does not fit."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
-import xxhash
 
-from playmill.columns import Array
 from playmill.errors import SettingsError
-from playmill.normalize.program import NO_BOX, Box, Line, Program
-from playmill.recipes.builtin import RECIPES, PixelRecipe
-from playmill.records import Record, content_name
-from playmill.schema import FRAMES, Schema, Tensor
-from playmill.settings import Settings
+from playmill.normalize.program import Box, Program
+from playmill.recipes import own
+from playmill.recipes.builtin import RECIPES
+from playmill.recipes.function import Function, function_transform
+from playmill.recipes.image import ImageRecipe
+from playmill.recipes.record import RecipeRecord
+from playmill.recipes.transforms import StoredFrames, Transform, cast, image_transform
+from playmill.schema import FRAMES, OBS, Schema, Tensor
 
-_MINIMAPS = {(270, 480): Box(215, 270, 0, 80)}
-
-
-class RecipeRecord(Record):
-    """A recipe as the manifest gives it."""
-
-    name: str | None
-    dtype: str
-    hide_map_box: tuple[int, ...] | None
-
-
-@dataclass(frozen=True)
-class BlockMap:
-    """For the inputs that the kernels do not take: vectors and float images, a block at a time in NumPy."""
-
-    apply: Callable[[Array, Array], Array]
-    """From a block, which it may change, and the mask of those to hide."""
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-
-
-Transform = Program | BlockMap
+_FLOAT32 = np.dtype(np.float32)
+_PENDULUM_SHAPE = (1, 3, 1, 1)
 
 
 @dataclass(frozen=True)
@@ -47,96 +26,89 @@ class Recipe:
 
     @property
     def program(self) -> Program | None:
-        return next((each for each in self.transforms.values() if isinstance(each, Program)), None)
-
-    @property
-    def name_by_content(self) -> str:
-        """The box is left out: it changes only the samples whose map is hidden."""
-        program = self.program
-        arrays = [replace(program, hide_box=NO_BOX).geometry(), program.table] if program else []
-        hashes = [xxhash.xxh3_64_hexdigest(array.tobytes()) for array in arrays]
-        return content_name(self.record.name, self.record.dtype, hashes)
+        return next((each.how for each in self.transforms.values() if isinstance(each.how, Program)), None)
 
 
-def resolve_recipe(schema: Schema, settings: Settings) -> Recipe:
-    frames = schema.input(FRAMES)
-    box = _hide_box(frames, settings)
-    transforms: dict[str, Transform] = {tensor.name: _unchanged(tensor) for tensor in schema.inputs}
-    if frames is None:
-        if settings.recipe:
-            raise _misfit(settings.recipe, "images", schema.inputs[0])
-        return Recipe(RecipeRecord(name=None, dtype="float32", hide_map_box=None), transforms)
-
-    name = settings.recipe or schema.default_recipe or "unit"
-    recipe, dtype = RECIPES[name], np.dtype(settings.dtype)
-    if recipe.channels and frames.shape[2] != 3:
-        raise _misfit(name, "H×W×3 images", frames)
-    if frames.dtype == "uint8":
-        transforms[FRAMES] = _program(recipe, frames, schema, dtype, box)
-    elif recipe.on_floats:
-        transforms[FRAMES] = _float_images(recipe.on_floats, frames, dtype, box)
-    else:
-        raise _misfit(name, "H×W×3 uint8 images", frames)
-    record = RecipeRecord(name=name, dtype=dtype.name, hide_map_box=None if box == NO_BOX else box)
+def resolve_recipe(record: RecipeRecord, schema: Schema, function: Function | None = None) -> Recipe:
+    """A recipe is for the images if there are any, and else for the vectors."""
+    transforms = {tensor.name: _reshaped(tensor.shape) for tensor in schema.inputs}
+    frames, vectors = schema.input(FRAMES), schema.input(OBS)
+    if frames:
+        transforms[FRAMES] = _for_frames(record, stored_frames(record, schema), function)
+        if vectors and record.measures_train:
+            transforms[OBS] = _standardised(record, vectors, beside_images=True)
+    elif vectors:
+        transforms[OBS] = _for_vectors(record, vectors, function)
+    elif record.name:
+        raise _misfit(record, "images or vectors", schema.inputs[0])
     return Recipe(record, transforms)
 
 
-def _program(recipe: PixelRecipe, frames: Tensor, schema: Schema, dtype: np.dtype[Any], box: Box) -> Program:
+def stored_frames(record: RecipeRecord, schema: Schema) -> StoredFrames:
+    frames = schema.input(FRAMES)
+    assert frames
+    return StoredFrames(frames, schema.channel_order == "bgr", record.flip_vertical, Box(*record.hide_map_box or ()))
+
+
+def _for_frames(record: RecipeRecord, frames: StoredFrames, function: Function | None) -> Transform:
+    dtype = np.dtype(record.dtype)
+    if function:
+        return function_transform(function, frames.tensor, frames, dtype)
+    if record.own:
+        return image_transform(own.for_images(record.own, frames.tensor, record.statistics.get(FRAMES)), frames, dtype)
+    if record.name not in RECIPES:
+        raise _misfit(record, "a vector of 3 floats", frames.tensor)
+    _require_fit(record, RECIPES[record.name], frames.tensor)
+    transform = image_transform(RECIPES[record.name], frames, dtype)
+    return replace(transform, shape=(1, *transform.shape)) if record.name == "identity" else transform
+
+
+def _require_fit(record: RecipeRecord, recipe: ImageRecipe, frames: Tensor) -> None:
     height, width, depth = frames.shape
-    channels = recipe.channels or tuple(range(depth))
-    every_value = np.arange(256, dtype=np.uint8)[:, None].repeat(len(channels), axis=1)
-    return Program(
-        frame_shape=(height, width, depth),
-        rows=range(height),
-        columns=range(width),
-        channels=tuple(2 - channel for channel in channels) if schema.channel_order == "bgr" else channels,
-        table=recipe.formula(every_value, dtype).astype(dtype).T,
-        line=Line(*(np.full(len(channels), part, float) for part in recipe.line(dtype))) if recipe.line else None,
-        hide_box=box,
-    )
+    if (
+        recipe.size not in (None, (height, width))
+        or depth not in (recipe.depths or [depth])
+        or not (recipe.takes_floats or frames.dtype == "uint8")
+    ):
+        raise _misfit(record, _needs(recipe), frames)
 
 
-def _float_images(formula: Callable[[Array], Array], frames: Tensor, dtype: np.dtype[Any], box: Box) -> BlockMap:
-    def apply(block: Array, hidden: Array) -> Array:
-        block[hidden, box.top : box.bottom, box.left : box.right] = 0
-        try:
-            with np.errstate(over="raise"):
-                return np.ascontiguousarray(formula(block).transpose(0, 3, 1, 2), dtype)
-        except FloatingPointError:
-            raise SettingsError(
-                f"The recordings' images hold values too large for {dtype}: set dtype={frames.dtype}."
-            ) from None
-
-    height, width, depth = frames.shape
-    return BlockMap(apply, (depth, height, width), dtype)
+def _needs(recipe: ImageRecipe) -> str:
+    shape = (*(recipe.size or "HW"), " or ".join(map(str, recipe.depths or "C")))
+    return f"{'×'.join(map(str, shape))} {'' if recipe.takes_floats else 'uint8 '}images"
 
 
-def _unchanged(tensor: Tensor) -> BlockMap:
-    return BlockMap(lambda block, _: block, tensor.shape, np.dtype(tensor.dtype))
+def _for_vectors(record: RecipeRecord, vectors: Tensor, function: Function | None) -> Transform:
+    if function:
+        return function_transform(function, vectors, None, _FLOAT32)
+    if record.own:
+        if record.own.mask or record.own.crop or record.own.stride != 1 or record.own.channels:
+            raise _misfit(record, "images for its mask, crop, stride and channels", vectors)
+        return _standardised(record, vectors, beside_images=False)
+    if record.name is None:
+        return _reshaped(vectors.shape)
+    if record.name == "identity":
+        return _reshaped((1, *vectors.shape))
+    if record.name in RECIPES:
+        raise _misfit(record, _needs(RECIPES[record.name]), vectors)
+    if vectors.shape != (3,):
+        raise _misfit(record, "a vector of 3 floats", vectors)
+    return _reshaped(_PENDULUM_SHAPE)
 
 
-def _hide_box(frames: Tensor | None, settings: Settings) -> Box:
-    if not settings.hide_map_prob:
-        return NO_BOX
-    if frames is None:
-        raise SettingsError("hide_map_prob needs images, and these recordings hold none: remove the setting.")
-    height, width, _ = frames.shape
-    box = Box(*settings.hide_map_box) if settings.hide_map_box else _MINIMAPS.get((height, width))
-    if box is None:
-        raise SettingsError(
-            f"hide_map_prob knows the minimap of 270×480 frames only, and these are {height}×{width}: "
-            "set hide_map_box=[top,bottom,left,right]."
-        )
-    if box.bottom > height or box.right > width:
-        raise SettingsError(
-            f"hide_map_box={list(box)} reaches outside frames of {height}×{width}: "
-            "give [top, bottom, left, right] within them."
-        )
-    return box
+def _standardised(record: RecipeRecord, vectors: Tensor, *, beside_images: bool) -> Transform:
+    assert record.own
+    chosen = own.beside_images(record.own) if beside_images else record.own
+    numbers = own.arithmetic(chosen, vectors, vectors.shape[0], record.statistics.get(OBS))
+    return Transform(vectors.shape, _FLOAT32, lambda block, _: cast(numbers(block), _FLOAT32))
 
 
-def _misfit(name: str, needs: str, found: Tensor) -> SettingsError:
+def _reshaped(shape: tuple[int, ...]) -> Transform:
+    return Transform(shape, _FLOAT32, lambda block, _: block.reshape(len(block), *shape))
+
+
+def _misfit(record: RecipeRecord, needs: str, found: Tensor) -> SettingsError:
+    name = "Your recipe" if record.own else f"The recipe {record.name}"
     return SettingsError(
-        f"The recipe {name} needs {needs}, but the recordings hold {found}: "
-        "choose another recipe, or remove the setting."
+        f"{name} needs {needs}, but the recordings hold {found}: choose another recipe, or remove the setting."
     )

@@ -3,8 +3,9 @@
 from functools import partial
 
 from playmill.captures.catalog import Catalog, Fingerprint
-from playmill.captures.scan import Capture, scan
-from playmill.formats.registry import SUFFIXES
+from playmill.captures.scan import Capture, Wanted, scan
+from playmill.formats.registry import readers
+from playmill.formats.unreadable import TOLD_APART
 from playmill.progress import Progress
 from playmill.records import content_name
 from playmill.sessions.ingest import STILL_WRITING, Postponed, ingest
@@ -18,10 +19,17 @@ _NOT_READ = Postponed("it has not been read yet. `playmill run` takes it.")
 _DANGLING = "it is a link that leads nowhere. Bring back what it points to, or delete it."
 
 
+def wanted_names() -> Wanted:
+    suffixes = frozenset(suffix for reader in readers().values() for suffix in reader.suffixes)
+    of_folders = [reader for reader in readers().values() if reader.parts]
+    in_words = ", and ".join([f"{', '.join(sorted(suffixes))} files", *(reader.accepts for reader in of_folders)])
+    return Wanted(suffixes | TOLD_APART, tuple(reader.parts for reader in of_folders if reader.parts), in_words)
+
+
 class Intake:
     def __init__(self, store: Store, settings: Settings, progress: Progress, *, leave_young: bool) -> None:
         self._store, self._settings, self._progress = store, settings, progress
-        self.catalog = Catalog(store, scan(settings, SUFFIXES))
+        self.catalog = Catalog(store, scan(settings, wanted_names()))
         self._postponed = {
             capture.path: STILL_WRITING
             for capture in self.catalog.captures
@@ -31,7 +39,7 @@ class Intake:
     @property
     def rules(self) -> list[object]:
         """The settings that can change a day's verdicts."""
-        return [self._settings.min_classes, self._settings.action_timing]
+        return [self._settings.min_classes, self._settings.action_timing, self._settings.arrays]
 
     def stale_days(self) -> list[str]:
         """The days whose recordings have not been judged as they and the settings now are."""
@@ -78,13 +86,13 @@ class Intake:
         return judge(capture.path, day, self._outcome(capture), self._settings)
 
     def _outcome(self, capture: Capture) -> Session | Refusal | Postponed:
-        fingerprint = self.catalog.fingerprint(capture)
-        known = find_session(self._store, fingerprint) if fingerprint else None
+        name = self._session_name(capture)
+        known = find_session(self._store, name) if name else None
         return known or self._postponed.get(capture.path, _NOT_READ)
 
     def _session_name(self, capture: Capture) -> str | None:
         fingerprint = self.catalog.fingerprint(capture)
-        return session_name(fingerprint) if fingerprint and not capture.excluded else None
+        return session_name(fingerprint, self._settings) if fingerprint and not capture.excluded else None
 
     def _unread(self, captures: list[Capture]) -> list[Capture]:
         readable = [capture for capture in captures if not (capture.excluded or capture.dangling)]

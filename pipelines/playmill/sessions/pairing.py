@@ -24,6 +24,8 @@ class Tally(Record):
     samples: int
     """Not counting those with no class."""
     without_class: int
+    episodes: int
+    """Those with a sample."""
     classes: dict[int, int]
 
 
@@ -40,4 +42,5 @@ def tally(rows: Columns, timing: Timing) -> Tally:
     labels, counts = np.unique(rows[LABEL][acted] if LABEL in rows else [], return_counts=True)
     classes = dict(zip(labels.tolist(), counts.tolist(), strict=True))
     without_class = classes.pop(NO_CLASS, 0)
-    return Tally(samples=len(acted) - without_class, without_class=without_class, classes=classes)
+    episodes = len(np.unique(rows[EPISODE][acted]))
+    return Tally(samples=len(acted) - without_class, without_class=without_class, episodes=episodes, classes=classes)

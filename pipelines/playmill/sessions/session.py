@@ -9,7 +9,7 @@ import pydantic
 from playmill.captures.catalog import Fingerprint
 from playmill.columns import Array, Columns, read_columns
 from playmill.formats.reader import Conventions
-from playmill.formats.registry import READERS
+from playmill.formats.registry import readers
 from playmill.records import Record, content_name
 from playmill.schema import Schema, Tensor
 from playmill.sessions.pairing import Tally
@@ -17,7 +17,7 @@ from playmill.sessions.sink import FRAME_HASHES, observations_file
 from playmill.settings import Settings, Timing
 from playmill.store import Store
 
-_LAYOUT_REVISION = 1
+_LAYOUT_REVISION = 2
 SUMMARY = "session.json"
 INDEX = "index.parquet"
 
@@ -28,6 +28,7 @@ class Session(Record):
     format: str
     sample_schema: Schema
     conventions: Conventions
+    damage: str | None
     rows: int
     episodes: int
     kept: dict[str, int]
@@ -48,16 +49,19 @@ class Refusal(Record):
     broken: bool
 
 
-def session_name(fingerprint: Fingerprint) -> str:
-    reader = READERS.get(fingerprint.format or "")
+def session_name(fingerprint: Fingerprint, settings: Settings) -> str:
+    reader = readers().get(fingerprint.format or "")
     # A file that no reader took gets another chance when any of them changes.
-    readers = [reader] if reader else READERS.values()
-    return content_name(fingerprint.content, _LAYOUT_REVISION, [(each.name, each.revision) for each in readers])
+    read_by = [
+        (each.name, each.revision, [getattr(settings, name) for name in each.settings_used])
+        for each in ([reader] if reader else readers().values())
+    ]
+    return content_name(fingerprint.content, _LAYOUT_REVISION, read_by)
 
 
-def find_session(store: Store, fingerprint: Fingerprint) -> Session | Refusal | None:
+def find_session(store: Store, name: str) -> Session | Refusal | None:
     try:
-        return _summaries().validate_json((store.sessions / session_name(fingerprint) / SUMMARY).read_bytes())
+        return _summaries().validate_json((store.sessions / name / SUMMARY).read_bytes())
     except FileNotFoundError:
         return None
 

@@ -1,6 +1,7 @@
 """Keeps each distinct frame of a recording once."""
 
 from collections import Counter
+from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import BinaryIO
@@ -9,10 +10,10 @@ import numpy as np
 import xxhash
 
 from playmill.columns import Array
-from playmill.progress import Advance
 from playmill.schema import FRAMES
 
 FRAME_HASHES = "frame_hashes.npy"
+_SMALL_FRAME_BYTES = 2048
 
 
 def observations_file(folder: Path, name: str) -> Path:
@@ -22,18 +23,24 @@ def observations_file(folder: Path, name: str) -> Path:
 class SessionSink(ExitStack):
     """Writes observations into `folder`, or only counts them where there is none."""
 
-    def __init__(self, folder: Path | None, on_block: Advance) -> None:
+    def __init__(self, folder: Path | None, on_share: Callable[[float], None]) -> None:
         super().__init__()
         self.scratch = folder
         self.kept: Counter[str] = Counter()
-        self._on_block = on_block
+        self.expected_bytes = 1
+        self._seen_bytes = 0
+        self._on_share = on_share
+        self._keeps_all: dict[str, bool] = {}
         self._files: dict[str, BinaryIO] = {}
         self._frame_slots: dict[bytes, int] = {}
 
     def add(self, name: str, block: Array) -> Array:
-        self._on_block(block.nbytes)
+        self._seen_bytes += block.nbytes
+        self._on_share(self._seen_bytes / self.expected_bytes)
         first = self.kept[name]
-        if name != FRAMES:  # A vector is hardly larger than its hash would be.
+        # Looking up small observations one by one would cost more than keeping their repeats.
+        many_and_small = len(block) > 1 and block[0].nbytes < _SMALL_FRAME_BYTES
+        if self._keeps_all.setdefault(name, name != FRAMES or many_and_small):
             self._write(name, block)
             return np.arange(first, first + len(block), dtype=np.int32)
         known = self._frame_slots

@@ -45,7 +45,7 @@ def judge(path: str, day: str, outcome: Session | Refusal | Postponed, settings:
         return Verdict(path, day, "rejected", reason=reason, session=outcome)
 
     tally = outcome.tallies[outcome.timing(settings)]
-    samples, warnings = tally.samples, []
+    samples, warnings = tally.samples, [outcome.damage] if outcome.damage else []
     if settings.keeps_rows_without_class:
         samples += tally.without_class
     elif tally.without_class:

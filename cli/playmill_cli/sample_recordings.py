@@ -12,7 +12,8 @@ from pathlib import Path
 import numpy as np
 
 from playmill.columns import Array
-from playmill.formats.tedd import CLASS_KEYS, WINDOW
+from playmill.formats.tedd import WINDOW
+from playmill.formats.tedd_classes import CLASS_KEYS
 
 Row = list[Array]
 

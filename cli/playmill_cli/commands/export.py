@@ -1,0 +1,19 @@
+from pathlib import Path
+
+from playmill.errors import SettingsError
+from playmill.exports.export import export
+from playmill.loading.dataset import open_dataset
+from playmill.settings import Settings
+from playmill_cli.output import Output
+
+
+def export_split(
+    layout: str, out: Path, split: str, samples_a_file: int | None, settings: Settings, output: Output
+) -> None:
+    out = out.expanduser().resolve()
+    if out.is_relative_to(settings.captures):
+        raise SettingsError(f"{out} is inside the captures, where playmill never writes: choose another folder.")
+    data = open_dataset(settings.store, split)
+    files = export(data, layout, out, samples_a_file, output)
+    output.answer({"dataset": str(data.path), "split": split, "samples": len(data), "files": list(map(str, files))})
+    output.say(f"Wrote the {len(data):,} {split} samples of {data.path.name} to {out}")

@@ -1,0 +1,33 @@
+"""Reaches the observations behind a merged set's samples."""
+
+from functools import lru_cache, partial
+
+import numpy as np
+
+from playmill.columns import Array, Columns
+from playmill.merge.merged_set import MergedSet
+from playmill.merge.samples import SOURCE
+from playmill.normalize.picks import Picks
+from playmill.schema import Tensor
+from playmill.sessions.session import map_observations
+from playmill.store import Store
+
+_MOST_OPEN_SESSIONS = 64
+
+
+class Observations:
+    def __init__(self, store: Store, merged: MergedSet) -> None:
+        folders = [store.sessions / source.session for source in merged.summary.sources]
+        self._open = lru_cache(_MOST_OPEN_SESSIONS)(lambda tensor, source: map_observations(folders[source], tensor))
+
+    def in_order(self, tensor: Tensor, samples: Columns, hidden: Array) -> Picks:
+        """Every step of every sample."""
+        steps = samples[tensor.name].shape[1]
+        slots = samples[tensor.name].ravel()
+        return Picks(partial(self._open, tensor), samples[SOURCE].repeat(steps), slots, hidden.repeat(steps))
+
+    def distinct(self, tensor: Tensor, sources: Array, slots: Array) -> tuple[Picks, Array]:
+        """Each observation once, in stored order, and how often `slots` has it."""
+        keys, counts = np.unique(sources.astype(np.int64)[:, None] << 32 | slots, return_counts=True)
+        stores, slots = (keys >> 32).astype(np.int32), keys.astype(np.int32)
+        return Picks(partial(self._open, tensor), stores, slots, np.zeros(len(keys), bool)), counts

@@ -1,0 +1,1 @@
+"""Writes a split again, in the layout that another tool reads."""

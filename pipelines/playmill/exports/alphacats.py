@@ -1,0 +1,27 @@
+"""Shuffled batches as the alphacats trainer reads them: stored zips of flat members with no `.npy` suffix."""
+
+import zipfile
+from pathlib import Path
+
+from numpy.lib import format as npy
+
+from playmill.errors import SettingsError
+from playmill.formats.alphacats import SCHEMA
+from playmill.loading.dataset import Dataset
+from playmill.progress import Advance
+
+_NAMES = [tensor.name for tensor in (*SCHEMA.inputs, *SCHEMA.targets)]
+
+
+def write_alphacats(data: Dataset, folder: Path, samples_a_file: int | None, advance: Advance) -> None:
+    if not data[0].keys() >= set(_NAMES):
+        raise SettingsError(f"Only a dataset of alphacats batches can be exported as such, and this is {data!r}.")
+    size = samples_a_file or 4096
+    for number, start in enumerate(range(0, len(data), size)):
+        batch = data[start : start + size]
+        with zipfile.ZipFile(folder / f"batch_{number:08}.npz", "w") as archive:
+            for name in _NAMES:
+                # A bare ZipInfo has a fixed date, so the same dataset gives the same bytes.
+                with archive.open(zipfile.ZipInfo(name), "w", force_zip64=batch[name].nbytes >= 1 << 30) as member:
+                    npy.write_array(member, batch[name].ravel())
+        advance(len(batch[name]))

@@ -1,0 +1,69 @@
+"""alphacats: an NPZ of flat float32 members, in which every sample stands alone."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from playmill.columns import Array
+from playmill.errors import RecordingError
+from playmill.formats import values
+from playmill.formats.reader import Conventions, Reader, Recording, Sink, Source
+from playmill.formats.rows import unordered_rows
+from playmill.schema import Schema, Tensor
+
+_MASK, _POLICY, _VALUE = "X_output_mask", "Y_policy", "Y_value"
+_INPUTS = {"X_history": (58, 16), "X_hands": (69,), "X_drawpile": (13, 11), _MASK: (31,)}
+_TARGETS = {_POLICY: (31,), _VALUE: (1,)}
+_POLICY_TOLERANCE = 0.001
+
+SCHEMA = Schema(
+    inputs=tuple(Tensor(name=name, shape=shape, dtype="float32") for name, shape in _INPUTS.items()),
+    targets=tuple(Tensor(name=name, shape=shape, dtype="float32") for name, shape in _TARGETS.items()),
+    timeline=False,
+    stack_axis=False,
+)
+
+
+def _read(source: Source, sink: Sink) -> Recording:
+    if missing := sorted((_INPUTS | _TARGETS).keys() - source.members.keys()):
+        raise RecordingError(f"it is an alphacats batch without {', '.join(missing)}. Generate it again.")
+    targets = {name: np.concatenate(list(_blocks(source, name))) for name in _TARGETS}
+    _require_legal(targets[_POLICY], np.concatenate(list(_blocks(source, _MASK))))
+    slots = {name: np.concatenate([sink.add(name, block) for block in _blocks(source, name)]) for name in _INPUTS}
+    rows = unordered_rows(targets | {name: column[:, None] for name, column in slots.items()})
+    return Recording(SCHEMA, rows, Conventions())
+
+
+def _blocks(source: Source, name: str) -> Iterator[Array]:
+    member, count = source.members[name], math.prod(source.members[_VALUE].shape)
+    shape = (count, *(_INPUTS | _TARGETS)[name])
+    if member.shape not in (shape, (math.prod(shape),)):
+        raise RecordingError(
+            f"{member} does not hold {count} samples of shape {shape[1:]}, as {_VALUE} promises. Generate it again."
+        )
+    row = 0
+    for block in (member if member.shape == shape else replace(member, shape=shape, fortran_order=False)).blocks():
+        yield values.as_float32(block, name, row)
+        row += len(block)
+
+
+def _require_legal(policy: Array, mask: Array) -> None:
+    remedy = "Mend the generator, and make the batch again."
+    if (masked := np.argwhere((policy != 0) & (mask == 0))).size:
+        row, move = masked[0]
+        raise RecordingError(f"row {row} of {_POLICY} gives weight to move {move}, which {_MASK} forbids. {remedy}")
+    totals = policy.sum(axis=1, dtype=np.float64)
+    if (wrong := np.flatnonzero(abs(totals - 1) > _POLICY_TOLERANCE)).size:
+        raise RecordingError(f"row {wrong[0]} of {_POLICY} sums to {totals[wrong[0]]:.4g}, not 1. {remedy}")
+
+
+ALPHACATS = Reader(
+    "alphacats",
+    1,
+    "alphacats batches",
+    lambda source: {"X_history", _POLICY} <= source.members.keys(),
+    _read,
+    suffixes=(".npz",),
+)

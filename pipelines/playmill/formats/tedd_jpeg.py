@@ -1,0 +1,102 @@
+"""T.E.D.D. v3 and v5: a folder of JPEGs, each five frames side by side, with the controls in its name."""
+
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from playmill.columns import Array
+from playmill.errors import BrokenFileError, RecordingError
+from playmill.formats import tedd, values
+from playmill.formats.pictures import decode
+from playmill.formats.reader import HAS_TARGET, Reader, Recording, Sink, Source
+from playmill.formats.rows import unordered_rows
+from playmill.formats.tedd_classes import CLASS_STICKS, labels_of_sticks
+from playmill.schema import ACTION, FRAMES, LABEL, Tensor
+
+# Looser than the names that are read, so that a misnamed picture is reported and not passed over.
+_PART = re.compile(r"([KC]?)([0-9]+)[_%](.*)\.jpe?g", re.IGNORECASE)
+_NUMBER = r"-?[0-9]+(?:\.[0-9]*)?(?:e[-+]?[0-9]{1,2})?"
+_CONTROLS = {
+    "": re.compile(r"([0-8])"),
+    "K": re.compile(r"(?:[0-8]_){4}([0-8])"),
+    "C": re.compile(rf"(?:{_NUMBER},{_NUMBER},{_NUMBER}_){{4}}({_NUMBER}),({_NUMBER}),({_NUMBER})", re.IGNORECASE),
+}
+
+
+class _Picture(NamedTuple):
+    number: int
+    location: Path
+    from_controller: bool
+    stick: tuple[float, float] | None
+    """None where the name does not give the controls."""
+
+
+def _read(source: Source, sink: Sink) -> Recording:
+    pictures = sorted(map(_parse_name, source.files), key=lambda picture: (picture.number, picture.location.name))
+    slots = np.zeros((len(pictures), tedd.WINDOW), np.int32)
+    usable = np.zeros(len(pictures), bool)
+    frame: Tensor | None = None
+    faults = []
+    for row, picture in enumerate(pictures):
+        try:
+            frames = _frames(picture)
+        except BrokenFileError as error:
+            faults.append(f"{picture.location.name}: {error.cause}")
+            continue
+        found = values.describe(FRAMES, frames)
+        frame = frame or found
+        if found != frame:
+            raise RecordingError(
+                f"the frames change from {frame} to {found} at {picture.location.name}. Give each size a folder."
+            )
+        sink.expected_bytes = frames.nbytes * len(pictures)
+        slots[row], usable[row] = [sink.add(FRAMES, each[None])[0] for each in frames], True
+    if frame is None:
+        raise BrokenFileError(f"none of its pictures is a T.E.D.D. sample ({faults[0]})")
+
+    sticks = np.array([picture.stick or (0, 0) for picture in pictures], np.float64)
+    rows = unordered_rows({FRAMES: slots, LABEL: labels_of_sticks(sticks)}) | {HAS_TARGET: usable}
+    schema = tedd.schema_of(frame)
+    if any(picture.from_controller for picture in pictures):
+        rows[ACTION] = values.as_float32(sticks, "the controller")
+        schema = tedd.schema_of(frame, values.describe(ACTION, rows[ACTION]))
+    damage = f"dropped {len(faults)} of {len(pictures)} pictures, such as {faults[0]}." if faults else None
+    return Recording(schema, rows, tedd.CONVENTIONS.model_copy(update={"channel_order": "rgb"}), damage)
+
+
+def _parse_name(location: Path) -> _Picture:
+    name = _PART.fullmatch(location.name)
+    assert name
+    device = name[1].upper()
+    stick = None
+    if controls := _CONTROLS[device].fullmatch(name[3]):
+        if device == "C":
+            steer, brake, throttle = map(float, controls.groups())
+            stick = steer, (throttle - brake) / 2
+        else:
+            stick = tuple(CLASS_STICKS[int(controls[1])].tolist())
+    return _Picture(int(name[2]), location, device == "C", stick)
+
+
+def _frames(picture: _Picture) -> Array:
+    if picture.stick is None:
+        raise BrokenFileError("its name does not give the controls")
+    strip = decode(picture.location.read_bytes(), "JPEG")
+    height, width, _ = strip.shape
+    if width % tedd.WINDOW:
+        raise BrokenFileError(f"its width, {width}, is not that of {tedd.WINDOW} frames")
+    # Stored as BGR, so that these can share a dataset with the NPZ recordings.
+    frames = strip.reshape(height, tedd.WINDOW, -1, 3).swapaxes(0, 1)
+    return np.stack([frames[..., channel] for channel in (2, 1, 0)], axis=-1)
+
+
+TEDD_JPEG = Reader(
+    "tedd-jpeg",
+    1,
+    "folders of T.E.D.D. JPEGs named like 12_3.jpeg or K12%0_0_3_3_3.jpeg",
+    lambda source: source.is_folder,
+    _read,
+    parts=_PART,
+)

@@ -1,0 +1,102 @@
+"""The recipe that a user writes in the settings."""
+
+from dataclasses import dataclass
+from fractions import Fraction
+
+import numpy as np
+
+from playmill.columns import Array
+from playmill.errors import SettingsError
+from playmill.normalize.program import Box
+from playmill.recipes.image import RGB, ImageRecipe, Mix
+from playmill.recipes.record import Statistics
+from playmill.schema import FRAMES, Tensor
+from playmill.settings import OwnRecipe
+
+_SUM = Mix(lambda red, green: red.astype(np.float64) + green, np.add)
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    """`(x * scale - mean) / std` in float64. A scale such as 1/255 is applied as the division that it is."""
+
+    times: float
+    over: float
+    mean: Array
+    std: Array
+
+    def __call__(self, x: Array, _: object = None) -> Array:
+        return np.asarray((x.astype(np.float64) * self.times / self.over - self.mean) / self.std)
+
+    def line(self, _: object) -> tuple[Array, Array]:
+        return self.times / self.over / self.std, -self.mean / self.std
+
+
+def scale_of(own: OwnRecipe, tensor: Tensor) -> tuple[float, float]:
+    """A multiplier and a divisor."""
+    scale = own.scale if own.scale is not None else "1/255" if tensor.dtype == "uint8" else 1.0
+    return Fraction(scale).as_integer_ratio() if isinstance(scale, str) else (scale, 1)
+
+
+def arithmetic(own: OwnRecipe, tensor: Tensor, width: int, measured: Statistics | None) -> Arithmetic:
+    """Until the train split has been measured, "train" stands for 0 and 1."""
+    mean = own.mean if own.mean != "train" else measured.mean if measured else 0
+    std = own.std if own.std != "train" else measured.std if measured else 1
+    for name, given in {"mean": mean, "std": std}.items():
+        if isinstance(given, tuple) and len(given) not in (1, width):
+            part = "channel" if tensor.name == FRAMES else "entry"
+            raise SettingsError(
+                f"recipe.{name} has {len(given)} numbers, but the recipe makes {width} from {tensor}: "
+                f"give one, or one for each {part}."
+            )
+    # A constant channel becomes zero, and not NaN.
+    return Arithmetic(*scale_of(own, tensor), np.array(mean, float), np.where(np.array(std) == 0, 1.0, std))
+
+
+def beside_images(own: OwnRecipe) -> OwnRecipe:
+    """What applies to vectors where there are images too, since the numbers are meant for those."""
+    return OwnRecipe(mean="train" if own.mean == "train" else 0.0, std="train" if own.std == "train" else 1.0)
+
+
+def for_images(own: OwnRecipe, frames: Tensor, measured: Statistics | None) -> ImageRecipe:
+    channels = _channels(own, frames)
+    grey = own.channels == "grey"
+    numbers = arithmetic(own, frames, 1 if grey else len(channels), measured)
+    masks = own.mask if not own.mask or isinstance(own.mask[0], tuple) else (own.mask,)
+    return ImageRecipe(
+        (lambda total, _: numbers(total / 3)) if grey else numbers,
+        channels,
+        mix=_SUM if grey else None,
+        line=None if grey else numbers.line,
+        takes_floats=True,
+        masks=tuple(box_within(frames, "recipe.mask", mask) for mask in masks),
+        crop=box_within(frames, "recipe.crop", own.crop) if own.crop else None,
+        stride=own.stride if isinstance(own.stride, tuple) else (own.stride, own.stride),
+    )
+
+
+def box_within(frames: Tensor, setting: str, sides: object) -> Box:
+    assert isinstance(sides, tuple)
+    box, (height, width, _) = Box(*sides), frames.shape
+    if box.bottom > height or box.right > width:
+        raise SettingsError(
+            f"{setting}={list(box)} reaches outside frames of {height}×{width}: "
+            "give [top, bottom, left, right] within them."
+        )
+    return box
+
+
+def _channels(own: OwnRecipe, frames: Tensor) -> tuple[int, ...]:
+    depth = frames.shape[2]
+    if own.channels is None:
+        return tuple(range(depth))
+    if isinstance(own.channels, tuple):
+        channels, needed = own.channels, max(own.channels) + 1
+    else:
+        channels, needed = tuple(RGB if own.channels == "grey" else map("rgb".index, own.channels)), len(RGB)
+    if depth < needed:
+        raise SettingsError(
+            f"recipe.channels needs H×W×{needed} images, but the recordings hold {frames}: "
+            "choose other channels, or remove the setting."
+        )
+    return channels

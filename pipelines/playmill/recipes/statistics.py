@@ -1,0 +1,88 @@
+"""The mean and the standard deviation that a recipe takes from the train split, in one pass."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from fractions import Fraction
+
+import numpy as np
+
+from playmill.columns import Array
+from playmill.normalize.picks import Picks
+from playmill.normalize.program import Program
+from playmill.progress import Advance
+from playmill.recipes import own
+from playmill.recipes.record import RecipeRecord, Statistics
+from playmill.recipes.resolve import stored_frames
+from playmill.recipes.transforms import image_transform
+from playmill.schema import FRAMES, Schema, Tensor
+
+
+def measure(
+    record: RecipeRecord, schema: Schema, tensor: Tensor, picks: Picks, counts: Array, advance: Advance
+) -> Statistics:
+    """`picks` has each observation once, and `counts` says how often the samples show it."""
+    assert record.own
+    chosen = own.beside_images(record.own) if tensor.name != FRAMES and schema.input(FRAMES) else record.own
+    times, over = own.scale_of(chosen, tensor)
+    if tensor.name == FRAMES:
+        recipe = replace(own.for_images(chosen, tensor, None), formula=lambda x, _: x, line=None)
+        whole = tensor.dtype == "uint8"
+        how = image_transform(recipe, stored_frames(record, schema), np.dtype(np.uint16 if whole else float)).how
+        over *= 3 if recipe.mix else 1  # Grey is measured as the sum of its channels, which is a whole number.
+        if isinstance(how, Program):
+            means, variances = _of_whole_numbers(how, picks, counts, advance)
+        else:
+            blocks = (how(block, np.zeros(len(block), bool)) for block in _blocks(tensor, picks, advance))
+            means, variances = _of_floats(blocks, counts)
+    else:
+        means, variances = _of_floats(_blocks(tensor, picks, advance), counts)
+    scale = Fraction(times) / Fraction(over)
+    return Statistics(
+        mean=tuple(float(mean * scale) for mean in means),
+        std=tuple(math.sqrt(variance * scale**2) for variance in variances),
+    )
+
+
+def _blocks(tensor: Tensor, picks: Picks, advance: Advance) -> Iterator[Array]:
+    for block, _ in picks.blocks(tensor.shape, tensor.dtype):
+        yield block
+        advance(len(block))
+
+
+def _of_whole_numbers(
+    program: Program, picks: Picks, counts: Array, advance: Advance
+) -> tuple[list[Fraction], list[Fraction]]:
+    """Sums in Python's integers, so nothing is rounded until the end."""
+    from playmill.normalize.cpu import CpuBackend
+    from playmill.normalize.cpu_kernel import sums
+
+    channels, pixels = program.shape[0], math.prod(program.shape[1:])
+    totals, start = np.zeros(2 * channels, object), 0
+    for chunk in CpuBackend(program).stream(picks):
+        by_frame = sums(chunk.reshape(-1, pixels)).reshape(len(chunk), -1)
+        totals += (counts[start : start + len(chunk)].astype(np.uint64) @ by_frame).astype(object)
+        start += len(chunk)
+        advance(len(chunk))
+    values = int(counts.sum()) * pixels
+    means = [Fraction(total, values) for total in totals[::2]]
+    return means, [Fraction(squares, values) - mean**2 for squares, mean in zip(totals[1::2], means, strict=True)]
+
+
+def _of_floats(blocks: Iterable[Array], counts: Array) -> tuple[list[Fraction], list[Fraction]]:
+    """Chan's update in float64, about the first value, so that a constant has no spread at all."""
+    origin, seen, start = None, 0, 0
+    mean = spread = np.zeros(1)
+    for block in blocks:
+        values = block.astype(np.float64).reshape(len(block), block.shape[1], -1)
+        origin = values[0, :, :1].copy() if origin is None else origin
+        values -= origin
+        weights = counts[start : start + len(block), None]
+        added = int(weights.sum()) * values.shape[2]
+        own_mean = (values.sum(axis=2) * weights).sum(axis=0) / added
+        own_spread = (((values - own_mean[:, None]) ** 2).sum(axis=2) * weights).sum(axis=0)
+        spread = spread + own_spread + (own_mean - mean) ** 2 * (seen * added / (seen + added))
+        mean = mean + (own_mean - mean) * (added / (seen + added))
+        seen, start = seen + added, start + len(block)
+    assert origin is not None
+    return list(map(Fraction, mean + origin[:, 0])), list(map(Fraction, spread / seen))

@@ -1,0 +1,84 @@
+"""Reads one recording through, into a session or a refusal."""
+
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import get_args
+
+import numpy as np
+
+from playmill.captures.catalog import Fingerprint
+from playmill.columns import write_columns
+from playmill.errors import BrokenFileError, PlaymillError, RecordingError
+from playmill.formats.reader import EPISODE, Source
+from playmill.formats.registry import reader_for
+from playmill.formats.unreadable import explain
+from playmill.records import content_name
+from playmill.schema import REWARD
+from playmill.sessions.pairing import tally
+from playmill.sessions.session import INDEX, Refusal, Session, session_name
+from playmill.sessions.sink import FRAME_HASHES, SessionSink
+from playmill.settings import Timing
+from playmill.store import file_hash
+
+
+def identify(source: Source) -> Fingerprint:
+    if source.is_folder:  # The names hold the labels.
+        content = content_name([(os.fsencode(file.name).hex(), file_hash(file)) for file in source.files])
+    else:
+        content = file_hash(source.path)
+    with suppress(RecordingError), _blaming_the_file():  # `read` meets it again, and records it.
+        if reader := reader_for(source):
+            return Fingerprint(content, reader.name)
+    return Fingerprint(content, None)
+
+
+def read(
+    source: Source, fingerprint: Fingerprint, folder: Path | None, on_share: Callable[[float], None]
+) -> Session | Refusal:
+    """Writes the session's files into `folder`, if there is one. `on_share` hears how much is done."""
+    sink = SessionSink(folder, on_share)
+    try:
+        with _blaming_the_file(), sink:
+            reader = reader_for(source)
+            if reader is None:
+                raise explain(source)
+            sink.expected_bytes = sum(member.size for member in source.members.values()) or source.path.stat().st_size
+            recording = reader.read(source, sink)
+    except RecordingError as error:
+        return Refusal(reason=str(error), broken=isinstance(error, BrokenFileError))
+    rows = recording.rows
+    if folder:
+        write_columns(folder / INDEX, rows)
+        np.save(folder / FRAME_HASHES, sink.frame_hashes())
+    return Session(
+        name=session_name(fingerprint, source.settings),
+        content=fingerprint.content,
+        format=reader.name,
+        sample_schema=recording.schema,
+        conventions=recording.conventions,
+        damage=recording.damage,
+        rows=len(rows[EPISODE]),
+        episodes=int(rows[EPISODE][-1]) + 1,
+        kept=sink.kept,
+        has_reward=REWARD in rows,
+        tallies={timing: tally(rows, timing) for timing in get_args(Timing)},
+    )
+
+
+@contextmanager
+def _blaming_the_file() -> Iterator[None]:
+    """Whatever a reader did not foresee costs one file, not the run."""
+    try:
+        yield
+    except (PlaymillError, OSError, MemoryError, CancelledError):
+        raise
+    except Exception as error:
+        if os.environ.get("PLAYMILL_DEBUG"):
+            raise
+        raise RecordingError(
+            f"playmill's reader failed on it ({type(error).__name__}: {error}). Add it to exclude, "
+            "or run `playmill inspect` on it with PLAYMILL_DEBUG=1 to see where."
+        ) from None
