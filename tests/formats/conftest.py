@@ -1,4 +1,10 @@
+import shutil
+
+import numpy as np
 import pytest
+
+import playmill
+from playmill.dataset.manifest import read_manifest
 
 
 @pytest.fixture(autouse=True)
@@ -23,3 +29,26 @@ def rejection(project):
         return verdict.reason
 
     return reason
+
+
+@pytest.fixture
+def copy(project, public_data):
+    def into_captures(pattern):
+        return [shutil.copyfile(path, project.captures / path.name) for path in sorted(public_data.glob(pattern))]
+
+    return into_captures
+
+
+@pytest.fixture
+def columns(project):
+    """Build, and return each label column and tensor whole, in the order of recording."""
+
+    def build(**settings):
+        version = project.build(split={"dev": 0, "test": 0}, **settings)
+        data = playmill.open_dataset(version, "train")
+        assert len(data) == sum(read_manifest(version).samples.values())
+        order = data.labels.sort_values(["recording", "index"]).index.to_numpy()
+        found = {name: np.asarray(column) for name, column in data.labels.items()} | data[:]
+        return {name: column[order] for name, column in found.items()}
+
+    return build

@@ -50,3 +50,17 @@ def steps(count=8, shape=(6, 8, 3), seed=0):
         "observations": random.integers(0, 256, (count, *shape), np.uint8),
         "actions": random.random((count, 2), np.float32),
     }
+
+
+def alphacats(count, seed=0):
+    """A batch with its members in shape. Move 0 is always allowed, and move 30 never."""
+    random = np.random.default_rng(seed)
+    shapes = {"X_history": (58, 16), "X_hands": (69,), "X_drawpile": (13, 11), "Y_value": (1,)}
+    batch = {name: random.random((count, *shape), np.float32) for name, shape in shapes.items()}
+    mask = random.integers(0, 2, (count, 31)).astype(np.float32)
+    mask[:, [0, 30]] = 1, 0
+    return batch | {"X_output_mask": mask, "Y_policy": mask / mask.sum(axis=1, keepdims=True)}
+
+
+def flat_npz(arrays):
+    return npz_bytes({name: array.ravel() for name, array in arrays.items()}, suffix="")

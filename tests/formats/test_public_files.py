@@ -1,19 +1,9 @@
 """Files that other people's programs wrote."""
 
-import shutil
-
 import numpy as np
 import pytest
 
 from support import reference
-
-
-@pytest.fixture
-def copy(project, public_data):
-    def into_captures(pattern):
-        return [shutil.copyfile(path, project.captures / path.name) for path in sorted(public_data.glob(pattern))]
-
-    return into_captures
 
 
 def test_car_racing_rollouts_equal_a_plain_numpy_reading(copy, ordered):

@@ -94,7 +94,7 @@ def _frames(picture: _Picture) -> Array:
 
 TEDD_JPEG = Reader(
     "tedd-jpeg",
-    1,
+    2,
     "folders of T.E.D.D. JPEGs named like 12_3.jpeg or K12%0_0_3_3_3.jpeg",
     lambda source: source.is_folder,
     _read,

@@ -3,6 +3,7 @@
 import array
 import itertools
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -36,7 +37,8 @@ def _read(source: Source, sink: Sink) -> Recording:
         joiner, steps = SensorJoiner(first.info.observations, sink), _Steps(brain)
         sink.expected_bytes = joiner.step_bytes * (promised or size // first.ByteSize())
         # Stray bytes follow the last record, so the count decides where to stop.
-        for record in itertools.islice(itertools.chain([first], _records(file, size)), max(promised, 0) or None):
+        rest = itertools.islice(_records(file, size), promised - 1) if promised > 0 else _whole_records(file, size)
+        for record in itertools.chain([first], rest):
             joiner.add(record.info.observations)
             steps.add(record)
     if len(steps) < promised:
@@ -74,6 +76,12 @@ def _first_record(file: BinaryIO, size: int, brain: Any) -> Any:
 def _records(file: BinaryIO, size: int) -> Iterator[Any]:
     while (record := read_message(file, "Record", size)) is not None and record.info.observations:
         yield record
+
+
+def _whole_records(file: BinaryIO, size: int) -> Iterator[Any]:
+    """A crash can leave anything after the last whole record."""
+    with suppress(BrokenFileError):
+        yield from _records(file, size)
 
 
 class _Steps:
@@ -134,4 +142,4 @@ class _Steps:
         return np.frombuffer(self._numbers).reshape(len(self), -1)
 
 
-UNITY = Reader("ml-agents", 1, "Unity ML-Agents .demo files", _recognises, _read, suffixes=(".demo",))
+UNITY = Reader("ml-agents", 2, "Unity ML-Agents .demo files", _recognises, _read, suffixes=(".demo",))

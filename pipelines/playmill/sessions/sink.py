@@ -35,6 +35,7 @@ class SessionSink(ExitStack):
         self._frame_slots: dict[bytes, int] = {}
 
     def add(self, name: str, block: Array) -> Array:
+        block = np.ascontiguousarray(block)
         self._seen_bytes += block.nbytes
         self._on_share(self._seen_bytes / self.expected_bytes)
         first = self.kept[name]
@@ -63,4 +64,4 @@ class SessionSink(ExitStack):
             return
         if name not in self._files:
             self._files[name] = self.enter_context(observations_file(self.scratch, name).open("wb"))
-        self._files[name].write(np.ascontiguousarray(block).data)
+        self._files[name].write(block.data)

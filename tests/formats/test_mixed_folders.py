@@ -1,0 +1,35 @@
+import pickle
+
+import pytest
+
+from formats.handmade import alphacats, flat_npz, steps
+
+
+def test_the_commoner_game_is_built_and_the_other_is_told_what_to_do(project, columns):
+    (project.captures / "a.npz").write_bytes(flat_npz(alphacats(50)))
+    project.record_arrays("b.npz", **steps(seed=1))
+    project.record_arrays("c.npz", **steps(seed=2))
+    assert set(columns()["recording"]) == {"b.npz", "c.npz"}
+    reason = project.verdicts()["a.npz"].reason
+    assert all(part in reason for part in ("X_history 58×16", "frames 6×8×3", "store of its own", "schema_from"))
+    assert set(columns(schema_from="a.npz")["recording"]) == {"a.npz"}
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "kind"),
+    [
+        ("a.hdf5", b"\x89HDF\r\n\x1a\n" + bytes(99), "an HDF5 file"),
+        ("a.PKL", pickle.dumps([1, 2]), "a bare pickle"),
+        ("a.demo", b"\x1f\x8b\x08" + bytes(99), "a gzip archive"),
+    ],
+    ids=["hdf5", "pickle", "gzip"],
+)
+def test_another_tools_file_is_told_what_it_is_and_what_is_read(project, rejection, name, content, kind):
+    (project.captures / name).write_bytes(content)
+    assert f"this is {kind}. playmill reads:" in rejection()
+    assert "Unity ML-Agents .demo files" in rejection()
+
+
+def test_content_decides_the_format_whatever_the_extension(project):
+    project.record_arrays("a.demo", **steps())
+    assert project.verdicts()["a.demo"].session.format == "arrays"

@@ -1,0 +1,82 @@
+"""Installs the package that docs/adding-a-format.md shows, and builds with it."""
+
+import re
+import sys
+import tomllib
+
+import pytest
+
+from playmill.errors import PlaymillError
+from playmill.formats.registry import readers
+
+
+@pytest.fixture
+def install(project, repository, monkeypatch):
+    """Takes one replacement to make in the guide's Python."""
+    guide = (repository / "docs/adding-a-format.md").read_text(encoding="utf-8")
+    blocks = dict(re.findall(r"```(\w+)\n(.*?)```", guide, re.DOTALL))
+    ((group, entries),) = tomllib.loads(blocks["toml"])["project"]["entry-points"].items()
+    ((name, target),) = entries.items()
+    module, site = target.partition(":")[0], project.folder / "site"
+    (info := site / f"{module}-1.0.dist-info").mkdir(parents=True)
+    (info / "METADATA").write_text(f"Name: {module}\nVersion: 1.0\n")
+    (info / "entry_points.txt").write_text(f"[{group}]\n{name} = {target}\n")
+    (project.captures / "a.CSV").write_text(blocks["csv"])
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+
+    def forget():
+        sys.modules.pop(module, None)
+        readers.cache_clear()
+
+    def install(old="", new=""):
+        assert old in blocks["python"]
+        (site / f"{module}.py").write_text(blocks["python"].replace(old, new))
+        monkeypatch.syspath_prepend(site)
+        forget()
+
+    yield install
+    forget()
+
+
+def test_the_guide_reads_its_example(install, columns):
+    install()
+    found = columns()
+    assert found["obs"][:, 0].tolist() == [[9, -1], [4, -5], [8, 0]]
+    assert (found["label"].tolist(), found["reward"].tolist()) == ([0, 1, 1], [0, 10, -0.5])
+    assert found["episode"].tolist() == [0, 0, 1]
+    assert (found["terminated"].tolist(), found["truncated"].tolist()) == ([0, 1, 0], [0, 0, 1])
+
+
+def test_blocks_are_joined(install, columns):
+    install("    yield {", "    for _ in range(2): yield {")
+    assert columns()["episode"].tolist() == [0, 0, 1, 1, 1, 2]
+
+
+def test_a_new_revision_reads_the_file_again(install, columns):
+    install()
+    columns()
+    install("revision=1", "revision=2, action_timing='previous'")
+    assert columns()["label"].tolist() == [1]
+
+
+@pytest.mark.parametrize(
+    ("line", "reason"), [("1,2,up,0,0", "Export the flight again"), ("nan,2,0,0,0", "holds a NaN at step 3")]
+)
+def test_a_bad_file_is_rejected_by_the_plugin_or_by_playmill(project, install, rejection, line, reason):
+    install()
+    with (project.captures / "a.CSV").open("a") as file:
+        file.write(line)
+    assert reason in rejection()
+
+
+@pytest.mark.parametrize(("old", "new"), [('"rewards"', '"reward"'), ("table[:, 3]", "table[1:, 3]")])
+def test_a_malformed_block_is_blamed_on_its_reader(install, rejection, old, new):
+    install(old, new)
+    assert "the lander reader gave a block of" in rejection()
+
+
+@pytest.mark.parametrize(("old", "new"), [("import numpy", "import absent"), ('name="lander"', 'name="tedd"')])
+def test_a_format_that_cannot_be_loaded_stops_the_build(project, install, old, new):
+    install(old, new)
+    with pytest.raises(PlaymillError, match="lander_format:LANDER cannot be loaded"):
+        project.build()
