@@ -50,6 +50,26 @@ def test_the_launchpad_beats_the_flags_which_beat_the_file_key_by_key():
     assert (settings.split.dev, settings.split.test, settings.split.seed) == (0.15, 0.2, 3)
 
 
+def test_the_keys_of_a_recipe_add_up_across_layers_and_a_name_replaces_them():
+    write("[recipe]\nstride = 2\nmean = 1\nstd = 1")
+    source = SettingsSource.here(flags={"recipe.mean": "2", "recipe.std": "2"})
+    own = source.load({"recipe": {"std": 3}}).recipe
+    assert (own.stride, own.mean, own.std) == (2, 2, 3)
+    assert source.load({"recipe": "pong"}).recipe == "pong"
+    assert SettingsSource.here(flags={"recipe": "pong"}).load({"recipe.std": 3}).recipe.stride == 1
+
+
+def test_a_recipe_cannot_be_both_named_and_written_out_in_one_layer():
+    with pytest.raises(SettingsError, match="remove one of them"):
+        load("recipe=pong", "recipe.stride=2")
+
+
+def test_a_functions_file_is_relative_to_where_it_is_named(tmp_path):
+    file = write("recipe = 'mine.py:f'", "project/playmill.toml")
+    assert load(file=file).recipe == f"{tmp_path / 'project/mine.py'}:f"
+    assert load("recipe=mine.py:f", file=file).recipe == f"{tmp_path / 'mine.py'}:f"
+
+
 def test_the_file_is_read_again_each_time():
     source = SettingsSource.here()
     for seed in (1, 2):
@@ -110,6 +130,20 @@ def test_a_flag_needs_no_quotes_whatever_its_type(flag, key, value):
         ("seed=one", 'seed cannot be "one": it should be a valid integer'),
         ("dtype=int8", "it should be 'float16', 'float32' or 'float64'"),
         ("recipe=ted", "did you mean tedd?"),
+        ("recipe.maen=1", "Did you mean 'recipe.mean'?"),
+        ("recipe.crop=top", 'recipe.crop cannot be "top": give [top, bottom, left, right]'),
+        ("recipe.crop=[0,4.5,0,4]", "recipe.crop cannot be [0, 4.5, 0, 4]: give [top, bottom, left, right]"),
+        ("recipe.mask=[[0,1,0,1],[2,1,0,1]]", "give [top, bottom, left, right], or a list of such boxes"),
+        ("recipe.stride=0", 'recipe.stride cannot be "0": give a whole number from 1, or [rows, columns]'),
+        ("recipe.channels=gray", 'give letters such as "bgr", "grey", or a list of channel numbers'),
+        ("recipe.channels=[]", "recipe.channels cannot be []"),
+        ("recipe.scale=1/0", 'or a fraction such as "1/255"'),
+        ("recipe.scale=0", "give a number other than 0"),
+        ("recipe.scale=0/3", "give a number other than 0"),
+        ("recipe.mean=dev", 'give a number, one for each channel, or "train"'),
+        ("recipe.mean=nan", "recipe.mean cannot be"),
+        ("recipe.std=[1,0,1]", "recipe.std cannot be [1, 0, 1]: give a number above 0"),
+        ("recipe=mine.py", "name a function as file.py:name"),
         ("hide_map_prob=1.5", "less than or equal to 1"),
         ("shard_mb=inf", "shard_mb cannot be"),
         ("stack=0", "stack cannot be"),

@@ -28,8 +28,14 @@ def _as_list(value: object) -> object:
 
 def _not_empty(box: tuple[int, ...]) -> tuple[int, ...]:
     if len(box) != 4 or not (0 <= box[0] < box[1] and 0 <= box[2] < box[3]):
-        raise ValueError("give [top, bottom, left, right] with top < bottom and left < right")
+        raise ValueError(box)
     return box
+
+
+def _not_zero(scale: float | str | None) -> float | str | None:
+    if scale in (0, "0"):
+        raise ValueError(scale)
+    return scale
 
 
 def _known_timezone(name: str) -> str:
@@ -64,7 +70,11 @@ def _fraction(text: str) -> str:
 
 
 Globs = Annotated[tuple[str, ...], pydantic.BeforeValidator(_as_list)]
-Box = Annotated[tuple[int, ...], pydantic.AfterValidator(_not_empty)]
+Box = Annotated[
+    tuple[int, ...],
+    pydantic.AfterValidator(_not_empty),
+    _explained("give [top, bottom, left, right] with top < bottom and left < right"),
+]
 TimeZone = Annotated[str, pydantic.AfterValidator(_known_timezone)]
 
 
@@ -122,10 +132,10 @@ class OwnRecipe(Section):
     ] = Field(default=None, description='Letters of "rgb", "grey", or channel numbers. Default: all.', examples=["rgb"])
     scale: Annotated[
         float | Annotated[str, pydantic.AfterValidator(_fraction)] | None,
-        _explained('give a number, or a fraction such as "1/255"'),
+        pydantic.AfterValidator(_not_zero),
+        _explained('give a number other than 0, or a fraction such as "1/255"'),
     ] = Field(
         default=None,
-        union_mode="left_to_right",
         description='What to multiply by. Default: "1/255" for uint8 images, else 1.',
         examples=["1/255"],
     )

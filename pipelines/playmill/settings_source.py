@@ -53,13 +53,14 @@ class SettingsSource:
     def load(self, overrides: Mapping[str, Any] | None = None) -> Settings:
         file = self.file or self.working_folder / FILE_NAME
         in_file = _read(file) if self.file or file.exists() else {}
-        on_top = _overlaid(_dotted(self.flags), _dotted(overrides or {}))
-        settings = validate(_overlaid(_dotted(in_file), on_top))
+        flags, launchpad = _dotted(self.flags), _dotted(overrides or {})
+        settings = validate(_overlaid(_overlaid(_dotted(in_file), flags), launchpad))
+        on_top = flags | launchpad
         bases = {name: self.working_folder if name in on_top else file.parent for name in (*FOLDERS, "recipe")}
         folders = {name: _absolute(getattr(settings, name), bases[name]) for name in FOLDERS}
         refuse_overlap(**folders)
         reference = settings.recipe_function
-        located = {"recipe": _located(reference, bases["recipe"])} if reference else {}
+        located = {"recipe": locate_function(reference, bases["recipe"])} if reference else {}
         return settings.model_copy(update=folders | located)
 
 
@@ -109,7 +110,8 @@ def _overlaid(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
     return under | over
 
 
-def _located(function: str, base: Path) -> str:
+def locate_function(function: str, base: Path) -> str:
+    """With its file's absolute path, unless it is in an installed module."""
     place, _, name = function.rpartition(":")
     file = _absolute(Path(place if place.endswith(".py") else f"{place.replace('.', '/')}.py"), base)
     return f"{file}:{name}" if place.endswith(".py") or file.is_file() else function

@@ -44,6 +44,57 @@ def unit(rgb, dtype=np.float16):
     return (rgb / 255).astype(dtype).transpose(2, 0, 1)
 
 
+def pong(rgb):
+    red = rgb[35:195:2, ::2, 0]
+    return np.where((red == 0) | (red == 109) | (red == 144), 0, 1)[None]
+
+
+def breakout(rgb):
+    return rgb[35:195, 8:-8][::2, ::2, 0][None]
+
+
+def snake(rgb):
+    out = np.zeros(rgb.shape[:2])
+    out[rgb[..., 0] == 1] = 1
+    out[rgb[..., 0] == 255] = 1.5
+    out[rgb[..., 1] == 255] = 0
+    out[rgb[..., 2] == 255] = 0.33
+    return out[None]
+
+
+def centered(image):
+    v = np.float32(image) / np.float32(255 if image.dtype == np.uint8 else 1)
+    return (3 * (v - 0.5) / 0.5).transpose(2, 0, 1)
+
+
+def grey_centered(rgb):
+    red, green, blue = centered(rgb)
+    return ((red + green + blue) / 3)[None]
+
+
+def unity_grey(rgba):
+    return np.float32(rgba[..., :3].sum(axis=2, keepdims=True)) / 3 / 255
+
+
+_BEFORE_THE_CAST = {
+    "unit": lambda image: (image / 255 if image.dtype == np.uint8 else image).transpose(2, 0, 1),
+    "pong": pong,
+    "breakout": breakout,
+    "snake": snake,
+    "centered": centered,
+    "grey-centered": grey_centered,
+    "identity": lambda image: image[None],
+    "unity-rgb": lambda rgba: np.float32(rgba[..., :3]) / 255,
+    "unity-grey": unity_grey,
+}
+_FROM_BGR = {"tedd": tedd, "tedd-legacy": tedd_legacy}
+IMAGE_RECIPES = (*_FROM_BGR, *_BEFORE_THE_CAST)
+
+
+def recipe(name, rgb, dtype=np.float16):
+    return _FROM_BGR[name](rgb[..., ::-1], dtype) if name in _FROM_BGR else _BEFORE_THE_CAST[name](rgb).astype(dtype)
+
+
 def assert_same_bits(found, expected):
     """Stricter than equality, which takes 0.0 for -0.0 and float16 for float32."""
     expected = np.asarray(expected)

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from playmill.errors import SettingsError
-from playmill.settings import Settings, setting_fields
-from playmill.settings_source import FILE_NAME, FOLDERS, refuse_overlap, validate
+from playmill.settings import FUNCTION, Settings, setting_fields
+from playmill.settings_source import FILE_NAME, FOLDERS, locate_function, refuse_overlap, validate
 from playmill_cli.output import Output
 
 _HEADING = """\
@@ -24,7 +24,9 @@ def init(folder: Path, file: Path | None, chosen: Mapping[str, Any], output: Out
     # A flag's path is relative to the current folder, and the file's to the file.
     folders = {name: Path(chosen[name]).expanduser().resolve() for name in FOLDERS if name in chosen}
     here = file.parent.resolve()
-    paths = {name: path.relative_to(here) if path.is_relative_to(here) else path for name, path in folders.items()}
+    paths = {name: _seen_from(here, path) for name, path in folders.items()}
+    if FUNCTION.fullmatch(str(chosen.get("recipe"))):
+        paths["recipe"] = _seen_from(here, Path(locate_function(chosen["recipe"], Path.cwd())))
     captures, store = (folders.get(name, here / name) for name in FOLDERS)
     if here.is_relative_to(captures):
         raise SettingsError(f"{here} is inside the captures, where playmill never writes: give init another folder.")
@@ -37,6 +39,10 @@ def init(folder: Path, file: Path | None, chosen: Mapping[str, Any], output: Out
     if "captures" not in chosen:
         output.say("Set captures in it to your folder of recordings.")
     output.say("`playmill run` in that folder builds the dataset, and `playmill ui` keeps it up to date.")
+
+
+def _seen_from(folder: Path, path: Path) -> str:
+    return str(path.relative_to(folder) if path.is_relative_to(folder) else path)
 
 
 def write_settings(file: Path, chosen: Mapping[str, Any]) -> None:

@@ -39,9 +39,9 @@ def scale_of(own: OwnRecipe, tensor: Tensor) -> tuple[float, float]:
 
 
 def arithmetic(own: OwnRecipe, tensor: Tensor, width: int, measured: Statistics | None) -> Arithmetic:
-    """Until the train split has been measured, "train" stands for 0 and 1."""
+    """Until the train split has been measured, "train" stands for numbers with which nothing overflows."""
     mean = own.mean if own.mean != "train" else measured.mean if measured else 0
-    std = own.std if own.std != "train" else measured.std if measured else 1
+    std = own.std if own.std != "train" else measured.std if measured else np.inf
     for name, given in {"mean": mean, "std": std}.items():
         if isinstance(given, tuple) and len(given) not in (1, width):
             part = "channel" if tensor.name == FRAMES else "entry"
