@@ -5,7 +5,7 @@ BIN := .venv/bin
 CUDA = $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA Version: *\([0-9]*\).*/\1/p')
 GPU_EXTRA = $(if $(CUDA),$(shell [ $(CUDA) -ge 13 ] && echo ,cuda13 || { [ $(CUDA) -eq 12 ] && echo ,cuda12; }))
 
-.PHONY: setup demo test test-ui test-install lint bench
+.PHONY: setup demo test test-ui test-install lint bench bench-gpu
 
 setup: .venv/installed
 
@@ -27,10 +27,20 @@ test-install: setup
 	$(BIN)/pytest -m install
 
 lint: setup
+	$(BIN)/pip install --quiet --constraint constraints.txt torch  # mypy checks playmill.torch against it.
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: setup
-	$(BIN)/python -m benchmarks.build
+.venv-peers/installed: benchmarks/peers.txt
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/pip install --quiet --requirement $<
+	touch $@
+
+bench: setup .venv-peers/installed
+	$(BIN)/python -m benchmarks $(SECTIONS)
+
+# It needs no install, so that it runs on a bare GPU machine.
+bench-gpu:
+	PYTHONPATH=pipelines $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON)) -m benchmarks.gpu

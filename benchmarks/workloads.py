@@ -2,24 +2,70 @@
 
 import datetime
 import itertools
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
+
+import numpy as np
 
 from playmill_cli.sample_recordings import drive, save_recording
 
 
 def driving(folder: Path, days: int = 2, files: int = 2, rows: int = 500, shrink: int = 1) -> Path:
     """The defaults are the standard work: 2,000 samples in 2.8 GB."""
+    return _made(folder, partial(_record_day, files, rows, shrink), days)
+
+
+def cartpole(folder: Path, steps: int) -> Path:
+    """Noise in CartPole's shapes, in episodes as short as a poor player's."""
+    return _made(folder, partial(_record_vectors, steps), 1)
+
+
+def atari(folder: Path, frames: int) -> Path:
+    """Pong, played at random in four files."""
+    return _made(folder, partial(_play_pong, frames // 4), 4)
+
+
+def _made(folder: Path, record: Callable[[Path, int], None], parts: int) -> Path:
     if not folder.exists():
         unfinished = folder.with_suffix(".unfinished")
+        unfinished.mkdir(parents=True, exist_ok=True)
         with ProcessPoolExecutor() as pool:
-            list(pool.map(partial(_record_day, unfinished, files, rows, shrink), range(days)))
+            list(pool.map(partial(record, unfinished), range(parts)))
         unfinished.rename(folder)
     return folder
 
 
-def _record_day(folder: Path, files: int, rows: int, shrink: int, number: int) -> None:
+def _record_day(files: int, rows: int, shrink: int, folder: Path, number: int) -> None:
     day, played = datetime.date(2020, 4, 3) + datetime.timedelta(number), drive(number, shrink)
     for file in range(files):
         save_recording(folder / str(day) / f"training_data{file}.npz", list(itertools.islice(played, rows)))
+
+
+def _record_vectors(steps: int, folder: Path, seed: int) -> None:
+    random = np.random.default_rng(seed)
+    np.savez_compressed(
+        folder / "cartpole.npz",
+        obs=random.normal(size=(steps, 4)).astype(np.float32),
+        actions=random.integers(2, size=(steps, 1)),
+        rewards=np.ones(steps),
+        episode_starts=np.arange(steps) % 25 == 0,
+    )
+
+
+def _play_pong(steps: int, folder: Path, seed: int) -> None:
+    import ale_py
+    import gymnasium
+
+    gymnasium.register_envs(ale_py)
+    game = gymnasium.make("ALE/Pong-v5", frameskip=1)
+    frames, ends = np.empty((steps, 210, 160, 3), np.uint8), np.zeros(steps, bool)
+    actions = np.random.default_rng(seed).integers(6, size=steps)
+    seen, _ = game.reset(seed=seed)
+    for step, action in enumerate(actions):
+        frames[step] = seen
+        seen, _, ends[step], _, _ = game.step(action)
+        if ends[step]:
+            seen, _ = game.reset()
+    np.savez_compressed(folder / f"pong{seed}.npz", observations=frames, actions=actions, terminals=ends)

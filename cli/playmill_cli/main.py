@@ -177,7 +177,7 @@ def trace(
 
 @app.command()
 def export(
-    layout: Annotated[str, typer.Argument(metavar="FORMAT", help="alphacats.")],
+    layout: Annotated[str, typer.Argument(metavar="FORMAT", help="webdataset or alphacats.")],
     out: Annotated[Path, typer.Argument(metavar="OUT", help="A new or empty folder.")],
     split: Annotated[str, typer.Option(metavar="NAME", help="train, dev or test.")] = "train",
     samples_per_file: Annotated[int | None, typer.Option(min=1, metavar="N", help="Default: by format.")] = None,

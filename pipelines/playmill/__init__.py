@@ -1,6 +1,7 @@
 """Turn gameplay recordings into a training set.
 
-The names in `__all__` are the public Python API. Every other module is internal.
+The names in `__all__`, here and in `playmill.torch` and `playmill.tedd`, are the public Python API.
+Every other module is internal.
 """
 
 from importlib import import_module
@@ -10,12 +11,33 @@ from playmill.errors import PlaymillError, RecordingError
 
 if TYPE_CHECKING:
     from playmill.formats.plugin import Format
+    from playmill.frame_motion import motion
+    from playmill.live.preprocessor import Preprocessor
     from playmill.loading.dataset import Dataset, open_dataset
+    from playmill.loading.evaluation import Evaluation, evaluate
 
-__all__ = ["Dataset", "Format", "PlaymillError", "RecordingError", "open_dataset"]
+__all__ = [
+    "Dataset",
+    "Evaluation",
+    "Format",
+    "PlaymillError",
+    "Preprocessor",
+    "RecordingError",
+    "evaluate",
+    "motion",
+    "open_dataset",
+]
 
 # Imported on first use, so that `playmill --help` and the kernels' tests need none of the dependencies.
-_HOMES = {"Dataset": "loading.dataset", "Format": "formats.plugin", "open_dataset": "loading.dataset"}
+_HOMES = {
+    "Dataset": "loading.dataset",
+    "Evaluation": "loading.evaluation",
+    "Format": "formats.plugin",
+    "Preprocessor": "live.preprocessor",
+    "evaluate": "loading.evaluation",
+    "motion": "frame_motion",
+    "open_dataset": "loading.dataset",
+}
 
 
 def __getattr__(name: str) -> object:

@@ -11,6 +11,7 @@ ACTION = "action"
 BRANCHES = "branches"
 REWARD = "reward"
 TERMINATED = "terminated"
+MOTION = "motion"
 
 ChannelOrder = Literal["rgb", "bgr"]
 

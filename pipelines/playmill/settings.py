@@ -187,6 +187,10 @@ class Settings(Section):
     dtype: Literal["float16", "float32", "float64"] = Field(
         default="float16", description="The type of normalised images. Vectors are float32."
     )
+    storage: Literal["normalized", "raw"] = Field(
+        default="normalized",
+        description="raw links the distinct frames and normalises them as they are read, so it takes no more disk.",
+    )
     hide_map_prob: float = Field(
         default=0, ge=0, le=1, description="The chance that a train sample has its minimap set to zero."
     )

@@ -3,6 +3,7 @@ from pathlib import Path
 from playmill.errors import SettingsError
 from playmill.exports.export import export
 from playmill.loading.dataset import open_dataset
+from playmill.recipes.function import load_function
 from playmill.settings import Settings
 from playmill_cli.output import Output
 
@@ -13,7 +14,8 @@ def export_split(
     out = out.expanduser().resolve()
     if out.is_relative_to(settings.captures):
         raise SettingsError(f"{out} is inside the captures, where playmill never writes: choose another folder.")
-    data = open_dataset(settings.store, split)
+    function = settings.recipe_function
+    data = open_dataset(settings.store, split, recipe=load_function(function) if function else None)
     files = export(data, layout, out, samples_a_file, output)
     output.answer({"dataset": str(data.path), "split": split, "samples": len(data), "files": list(map(str, files))})
     output.say(f"Wrote the {len(data):,} {split} samples of {data.path.name} to {out}")

@@ -36,7 +36,7 @@ def _problems(version: Path, manifest: Manifest, shard: Shard, rows: Columns) ->
         yield "its label rows are out of order"
     try:
         with safetensors.safe_open(version / shard.file, "numpy") as file:
-            for tensor in manifest.tensors:
+            for tensor in manifest.stored_tensors:
                 stored = file.get_slice(tensor.name)
                 if tuple(stored.get_shape()) != (shard.samples, *tensor.shape):
                     yield f"{tensor.name} has the wrong shape"

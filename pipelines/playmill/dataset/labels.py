@@ -6,10 +6,12 @@ import numpy as np
 import pyarrow as pa
 
 from playmill.columns import Array, to_arrow
-from playmill.dataset.plan import MAP_HIDDEN, Plan
+from playmill.dataset.manifest import MAP_HIDDEN
+from playmill.dataset.plan import Plan
 from playmill.formats.reader import EPISODE
+from playmill.merge.balance import class_weights
 from playmill.merge.samples import INDEX, NEXT_SAMPLE_ID, SAMPLE_ID, SOURCE, TRUNCATED
-from playmill.schema import ACTION, BRANCHES, LABEL, REWARD, TERMINATED
+from playmill.schema import ACTION, BRANCHES, LABEL, MOTION, REWARD, TERMINATED
 
 
 class Column(NamedTuple):
@@ -38,8 +40,10 @@ COLUMNS = {
     TRUNCATED: Column("No sample follows, and the game is not known to have ended.", _MERGED, (EPISODE, TERMINATED)),
     NEXT_SAMPLE_ID: Column("The sample one step later, or -1.", _MERGED, (SAMPLE_ID, EPISODE)),
     MAP_HIDDEN: Column("Whether the minimap was set to zero.", _MERGED, (SAMPLE_ID, "split")),
+    MOTION: Column("The squared difference between the first and last frame, for each pixel.", _SESSIONS, (MOTION,)),
+    "weight": Column("Evens out the classes of the split. The mean is 1.", _MERGED, (LABEL, "split")),
 }
-_COPIED = (SAMPLE_ID, LABEL, ACTION, BRANCHES, REWARD, TERMINATED, TRUNCATED, NEXT_SAMPLE_ID)
+_COPIED = (SAMPLE_ID, LABEL, ACTION, BRANCHES, REWARD, TERMINATED, TRUNCATED, NEXT_SAMPLE_ID, MOTION)
 
 
 def label_table(plan: Plan, split: str) -> pa.Table:
@@ -57,6 +61,8 @@ def label_table(plan: Plan, split: str) -> pa.Table:
         INDEX: pa.array(samples[INDEX], pa.int64()),
     }
     columns |= {name: to_arrow(samples[name]) for name in _COPIED if name in samples}
+    if LABEL in samples:
+        columns["weight"] = pa.array(class_weights(samples[LABEL]))
     if summary.sample_schema.class_names:
         columns["label_name"] = _text(list(summary.sample_schema.class_names), samples[LABEL])
     if plan.settings.hide_map_prob or summary.sample_schema.window > 1:

@@ -2,6 +2,7 @@
 
 import datetime
 import json
+import os
 from pathlib import Path
 from typing import Any, Literal
 
@@ -16,6 +17,10 @@ from playmill.store import Store
 
 FORMAT = 1
 MANIFEST = "manifest.json"
+# What a shard holds in place of frames, under raw storage.
+FRAME_FILE = "frame_file"
+FRAME_NUMBERS = "frame_numbers"
+MAP_HIDDEN = "map_hidden"
 
 
 class StoredFile(Record):
@@ -29,6 +34,12 @@ class Shard(StoredFile):
     name: str
     samples: int
     device: Literal["cpu", "cuda"]
+
+
+class FrameFile(StoredFile):
+    """A recording's distinct frames as they were recorded, end to end."""
+
+    id: int
 
 
 class Split(Record):
@@ -48,7 +59,11 @@ class Manifest(Record):
         serialization_alias="schema", validation_alias=pydantic.AliasChoices("schema", "sample_schema")
     )
     tensors: list[Tensor]
-    """One sample of each tensor in a shard."""
+    """One sample of each tensor, as readers get it."""
+    stored_tensors: list[Tensor]
+    """The same as a shard holds it, in the file's order."""
+    frame_files: list[FrameFile]
+    """Empty unless the storage is raw."""
     sources: list[SourceRecording]
     dropped: dict[str, int]
     splits: dict[str, Split]
@@ -62,8 +77,12 @@ class Manifest(Record):
         return {name: split.samples for name, split in self.splits.items()}
 
     @property
+    def files(self) -> list[StoredFile]:
+        return [*self.shards, *self.frame_files, *(split.labels for split in self.splits.values())]
+
+    @property
     def bytes(self) -> int:
-        return sum(shard.bytes for shard in self.shards) + sum(each.labels.bytes for each in self.splits.values())
+        return sum(file.bytes for file in self.files)
 
 
 def device_of(shards: list[Shard]) -> str:
@@ -86,3 +105,14 @@ def versions(store: Store) -> dict[Path, Manifest]:
     """Newest first."""
     found = {path.parent: read_manifest(path.parent) for path in store.datasets.glob(f"*/{MANIFEST}")}
     return dict(sorted(found.items(), key=lambda version: version[1].created, reverse=True))
+
+
+def find_version(path: str | os.PathLike[str]) -> Path:
+    """A version folder as it is, or a store's current version."""
+    folder = Path(path).expanduser().absolute()
+    version = folder if (folder / MANIFEST).exists() else Store(folder).latest()
+    if version is None or not version.exists():
+        raise PlaymillError(
+            f"{folder} holds no dataset: give a store that `playmill run` has built, or a version folder."
+        )
+    return version

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from playmill.columns import Columns, take
-from playmill.dataset.manifest import FORMAT
+from playmill.columns import Array, Columns, take
+from playmill.dataset.manifest import FORMAT, FRAME_FILE, FRAME_NUMBERS, MAP_HIDDEN
 from playmill.dataset.tensor_file import in_file_order, sample_bytes
 from playmill.dataset.train_statistics import with_statistics
 from playmill.merge.draws import hidden_maps
@@ -20,14 +20,13 @@ from playmill.recipes.choose import choose_recipe, fit_recipe
 from playmill.recipes.record import RecipeRecord
 from playmill.recipes.resolve import Recipe
 from playmill.records import content_name
-from playmill.schema import REWARD, Tensor
+from playmill.schema import FRAMES, REWARD, Tensor
 from playmill.settings import Settings
 from playmill.store import Store
 
-MAP_HIDDEN = "map_hidden"
 _REVISION = 1
 _SETTINGS_IN_MANIFEST = {
-    *("dtype", "hide_map_prob", "stack", "action_timing", "min_classes", "seed", "split", "shard_mb"),
+    *("dtype", "storage", "hide_map_prob", "stack", "action_timing", "min_classes", "seed", "split", "shard_mb"),
 }
 
 
@@ -80,28 +79,53 @@ class Plan:
         reward = [Tensor(name=REWARD, shape=(), dtype="float32")] if REWARD in samples else []
         return in_file_order([*inputs, *schema.targets, *reward])
 
+    @property
+    def links_frames(self) -> bool:
+        return self.settings.storage == "raw" and self.merged.summary.sample_schema.input(FRAMES) is not None
+
+    @cached_property
+    def stored_tensors(self) -> list[Tensor]:
+        if not self.links_frames:
+            return self.tensors
+        steps = next(tensor.shape[0] for tensor in self.tensors if tensor.name == FRAMES)
+        return in_file_order(
+            [
+                *(tensor for tensor in self.tensors if tensor.name != FRAMES),
+                Tensor(name=FRAME_FILE, shape=(), dtype="int64"),
+                Tensor(name=FRAME_NUMBERS, shape=(steps,), dtype="int32"),
+                Tensor(name=MAP_HIDDEN, shape=(), dtype="bool"),
+            ]
+        )
+
+    @cached_property
+    def session_ids(self) -> Array:
+        """For each source, a number that is the same in every version."""
+        return np.array([xxhash.xxh3_64_intdigest(each.session.encode()) >> 1 for each in self.merged.summary.sources])
+
     @cached_property
     def splits(self) -> dict[str, Columns]:
         splits = {name: self.merged.split(name) for name in SPLITS}
         for name, samples in splits.items():
             chance = self.settings.hide_map_prob if name == "train" else 0
             samples[MAP_HIDDEN] = hidden_maps(samples[SAMPLE_ID], chance, self.settings.seed)
+            if self.links_frames:
+                samples |= {FRAME_FILE: self.session_ids[samples[SOURCE]], FRAME_NUMBERS: samples[FRAMES]}
         return splits
 
     @cached_property
     def shards(self) -> list[PlannedShard]:
-        size = max(1, int(self.settings.shard_mb * 1e6) // sample_bytes(self.tensors))
-        sources = self.merged.summary.sources
-        sessions = np.array([xxhash.xxh3_64_intdigest(source.session.encode()) for source in sources], np.uint64)
+        size = max(1, int(self.settings.shard_mb * 1e6) // sample_bytes(self.stored_tensors))
         # The box is left out here: it changes only the samples whose map is hidden.
-        common = content_name(_REVISION, self.recipe.record.model_copy(update={"hide_map_box": None}), self.tensors)
+        common = content_name(
+            _REVISION, self.recipe.record.model_copy(update={"hide_map_box": None}), self.stored_tensors
+        )
         shards = []
         for split, samples in self.splits.items():
             for number, start in enumerate(range(0, len(samples[SAMPLE_ID]), size)):
                 part = take(samples, slice(start, start + size))
                 # An input's column holds slots, which with the session say exactly which pixels.
                 columns = [
-                    sessions[part[SOURCE]],
+                    self.session_ids[part[SOURCE]],
                     part[MAP_HIDDEN],
                     *(part[each.name] for each in self.tensors),
                 ]

@@ -6,13 +6,17 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 
+from playmill.dataset.card import dataset_card
 from playmill.dataset.consistency import mismatches
 from playmill.dataset.labels import label_table
-from playmill.dataset.manifest import MANIFEST, Manifest, Split, StoredFile, read_manifest
+from playmill.dataset.manifest import MANIFEST, FrameFile, Manifest, Split, StoredFile, read_manifest
 from playmill.dataset.plan import Plan
 from playmill.dataset.shards import ShardSet
 from playmill.errors import PlaymillError
 from playmill.merge.splits import SPLITS
+from playmill.schema import FRAMES
+from playmill.sessions.session import Session, find_session
+from playmill.sessions.sink import observations_file
 from playmill.store import Store, file_hash, link_or_copy, publish
 
 
@@ -20,8 +24,7 @@ def is_whole(version: Path) -> bool:
     """Whether every file is there at its right size, which is all that can be seen without reading them."""
     if not (version / MANIFEST).exists():
         return False
-    manifest = read_manifest(version)
-    files = [*manifest.shards, *(split.labels for split in manifest.splits.values())]
+    files = read_manifest(version).files
     return all((version / each.file).exists() and (version / each.file).stat().st_size == each.bytes for each in files)
 
 
@@ -64,11 +67,26 @@ def _assemble(folder: Path, plan: Plan, shards: ShardSet) -> None:
         recipe=plan.recipe.record,
         sample_schema=summary.sample_schema,
         tensors=plan.tensors,
+        stored_tensors=plan.stored_tensors,
+        frame_files=_link_frames(folder, plan) if plan.links_frames else [],
         sources=summary.sources,
         dropped=summary.dropped,
         splits=splits,
     )
     (folder / MANIFEST).write_bytes(manifest.model_dump_json(indent=1, by_alias=True).encode())
+    (folder / "README.md").write_bytes(dataset_card(manifest).encode())
+
+
+def _link_frames(folder: Path, plan: Plan) -> list[FrameFile]:
+    (folder / "frames").mkdir()
+    files = []
+    for source, number in zip(plan.merged.summary.sources, plan.session_ids.tolist(), strict=True):
+        session, file = find_session(plan.store, source.session), f"frames/{source.session}.bin"
+        assert isinstance(session, Session)
+        link_or_copy(observations_file(plan.store.sessions / source.session, FRAMES), folder / file)
+        size = (folder / file).stat().st_size
+        files.append(FrameFile(file=file, bytes=size, xxh3_128=session.frames_checksum, id=number))
+    return files
 
 
 def _write_labels(folder: Path, plan: Plan, split: str) -> StoredFile:

@@ -12,9 +12,9 @@ import xxhash
 from playmill.columns import Array, Columns
 from playmill.dataset import tensor_file
 from playmill.dataset.devices import open_backend
-from playmill.dataset.manifest import Shard, versions
+from playmill.dataset.manifest import MAP_HIDDEN, Shard, versions
 from playmill.dataset.observations import Observations
-from playmill.dataset.plan import MAP_HIDDEN, Plan, PlannedShard
+from playmill.dataset.plan import Plan, PlannedShard
 from playmill.normalize.backend import Backend, Device
 from playmill.normalize.program import Program
 from playmill.progress import Advance, Progress
@@ -48,7 +48,7 @@ def make_shards(store: Store, plan: Plan, progress: Progress) -> ShardSet:
     if missing:
         workers = plan.settings.workers or usable_cores()
         writer = _ShardWriter(store, plan, workers)
-        total = sum(map(len, missing)) * tensor_file.sample_bytes(plan.tensors)
+        total = sum(map(len, missing)) * tensor_file.sample_bytes(plan.stored_tensors)
         with progress.task(f"Writing shards ({writer.device})", total) as advance:
             written = run_tasks(writer.write, missing, workers, advance)
     known |= {file.shard.name: file for file in written}
@@ -81,17 +81,17 @@ class _ShardWriter:
         self._observations = Observations(store, plan.merged)
         self._backend: Backend | None = None
         self.device: Device = "cpu"
-        if program := plan.recipe.program:
+        if (program := plan.recipe.program) and not plan.links_frames:
             self._backend, self.device = open_backend(program, plan.settings, workers)
 
     def write(self, planned: PlannedShard, advance: Advance) -> ShardFile:
         location = self._store.unpublished_shards / f"{planned.name}.safetensors"
-        header = tensor_file.header(self._plan.tensors, len(planned))
+        header = tensor_file.header(self._plan.stored_tensors, len(planned))
         checksum = xxhash.xxh3_128(header)
         with self._store.staging() as folder:
             with (folder / location.name).open("wb") as file:
                 file.write(header)
-                for tensor in self._plan.tensors:
+                for tensor in self._plan.stored_tensors:
                     with closing(self._chunks(tensor.name, planned.samples)) as chunks:
                         for chunk in chunks:
                             checksum.update(chunk.data)

@@ -1,20 +1,17 @@
 """The safetensors layout: a length, a JSON header, then each tensor's bytes.
 
-The library wants whole tensors in memory to write, and copies to read. Shards are streamed and mapped.
+The library wants whole tensors in memory to write, and copies to read. Shards are streamed both ways.
 """
 
 import json
 import math
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 
-from playmill.columns import Columns
 from playmill.schema import Tensor
 
-TYPE_CODES = {"float16": "F16", "float32": "F32", "float64": "F64", "int64": "I64"}
-_TYPE_NAMES = {code: name for name, code in TYPE_CODES.items()}
+TYPE_CODES = {"float16": "F16", "float32": "F32", "float64": "F64", "int64": "I64", "int32": "I32", "bool": "BOOL"}
 _LENGTH_BYTES = 8
 _ALIGNMENT = 64
 
@@ -44,12 +41,6 @@ def header(tensors: Sequence[Tensor], samples: int) -> bytes:
     return len(text).to_bytes(_LENGTH_BYTES, "little") + text
 
 
-def map_tensors(path: Path) -> Columns:
-    """Read-only views of the file, which closes when the last of them goes."""
-    content = np.asarray(np.memmap(path, np.uint8, "r"))
-    data_start = _LENGTH_BYTES + int.from_bytes(content[:_LENGTH_BYTES].tobytes(), "little")
-    data = content[data_start:]
-    return {
-        name: data[slice(*entry["data_offsets"])].view(_TYPE_NAMES[entry["dtype"]]).reshape(entry["shape"])
-        for name, entry in json.loads(content[_LENGTH_BYTES:data_start].tobytes()).items()
-    }
+def offsets(tensors: Sequence[Tensor], samples: int, file_bytes: int) -> dict[str, int]:
+    """Where each tensor starts in a file. They fill its end, so the header need not be read."""
+    return {tensor.name: file_bytes - samples * sample_bytes(tensors[at:]) for at, tensor in enumerate(tensors)}

@@ -16,9 +16,7 @@ _NAMES = [tensor.name for tensor in (*SCHEMA.inputs, *SCHEMA.targets)]
 def write_alphacats(data: Dataset, folder: Path, samples_a_file: int | None, advance: Advance) -> None:
     if not data[0].keys() >= set(_NAMES):
         raise SettingsError(f"Only a dataset of alphacats batches can be exported as such, and this is {data!r}.")
-    size = samples_a_file or 4096
-    for number, start in enumerate(range(0, len(data), size)):
-        batch = data[start : start + size]
+    for number, batch in enumerate(data.batches(samples_a_file or 4096)):
         with zipfile.ZipFile(folder / f"batch_{number:08}.npz", "w") as archive:
             for name in _NAMES:
                 # A bare ZipInfo has a fixed date, so the same dataset gives the same bytes.

@@ -5,11 +5,12 @@ from pathlib import Path
 
 from playmill.errors import SettingsError
 from playmill.exports.alphacats import write_alphacats
+from playmill.exports.webdataset import write_webdataset
 from playmill.loading.dataset import Dataset
 from playmill.progress import Progress
 from playmill.store import publish
 
-WRITERS = {"alphacats": write_alphacats}
+WRITERS = {"alphacats": write_alphacats, "webdataset": write_webdataset}
 
 
 def export(data: Dataset, layout: str, out: Path, samples_a_file: int | None, progress: Progress) -> list[Path]:

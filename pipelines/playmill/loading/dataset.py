@@ -1,43 +1,46 @@
 """One split of a version, as a sequence of samples."""
 
 import os
-from collections.abc import Callable, Sequence
-from functools import cached_property, lru_cache
+from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from playmill.columns import Array, Columns, read_columns
-from playmill.dataset.manifest import MANIFEST, read_manifest
-from playmill.dataset.tensor_file import map_tensors
+from playmill.columns import Array, read_columns
+from playmill.dataset.manifest import find_version, read_manifest
 from playmill.errors import PlaymillError
+from playmill.loading.batches import Batches, HostMaker, Maker, Request
+from playmill.loading.epoch import Epoch
+from playmill.loading.samples import SampleReader
+from playmill.loading.shard_reader import reading
 from playmill.merge.samples import SAMPLE_ID
-from playmill.store import Store
+from playmill.normalize.backend import why_no_gpu
+from playmill.recipes.function import Function
+from playmill.schema import LABEL
+from playmill.workers import usable_cores
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_MOST_OPEN_SHARDS = 64
-Content = TypeVar("Content")
+_MOST_DEFAULT_WORKERS = 8
 
 
-def open_dataset(path: str | os.PathLike[str], split: str = "train") -> "Dataset":
-    """Open a split of a store's current version, or of a version folder."""
-    folder = Path(path).expanduser().absolute()
-    version = folder if (folder / MANIFEST).exists() else Store(folder).latest()
-    if version is None or not version.exists():
-        raise PlaymillError(
-            f"{folder} holds no dataset: give a store that `playmill run` has built, or a version folder."
-        )
-    return Dataset(version, split)
+def open_dataset(path: str | os.PathLike[str], split: str = "train", *, recipe: Function | None = None) -> "Dataset":
+    """Open a split of a store's current version, or of a version folder.
+
+    `recipe` is needed only for raw storage with a Python recipe, which a version names but never imports.
+    """
+    return Dataset(find_version(path), split, recipe)
 
 
 class Dataset:
     """Samples, each a dict of NumPy arrays. Get one from `open_dataset`."""
 
-    def __init__(self, version: Path, split: str) -> None:
-        manifest = read_manifest(version)
+    def __init__(self, version: Path, split: str, recipe: Function | None = None, rows: Array | None = None) -> None:
+        manifest = self._manifest = read_manifest(version)
         if split not in manifest.splits:
             raise PlaymillError(f"There is no split {split!r}: choose from {', '.join(manifest.splits)}.")
         if not manifest.splits[split].samples:
@@ -47,26 +50,27 @@ class Dataset:
             )
         self.path = version
         self.split = split
-        self._tensors = manifest.tensors
+        self._recipe, self._rows = recipe, rows
         self._labels_file = version / manifest.splits[split].labels.file
-        shards = manifest.splits[split].shards
-        self._starts = np.cumsum([0, *(shard.samples for shard in shards)])
-        self._shard = lru_cache(_MOST_OPEN_SHARDS)(lambda number: _read(map_tensors, version / shards[number].file))
+        self._reader = SampleReader(version, manifest, split, recipe)
 
     def __repr__(self) -> str:
-        tensors = ", ".join(map(str, self._tensors))
+        tensors = ", ".join(map(str, self._manifest.tensors))
         return f"<playmill.Dataset {self.path.name} {self.split}: {len(self)} samples of {tensors}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Dataset, (self.path, self.split)
+        return Dataset, (self.path, self.split, self._recipe, self._rows)
 
     def __len__(self) -> int:
-        return int(self._starts[-1])
+        return self._manifest.splits[self.split].samples if self._rows is None else len(self._rows)
 
     def __getitem__(self, index: int | slice | Sequence[int] | Array) -> dict[str, Any]:
         """One sample for an integer. A batch for a slice, a list of positions or a mask."""
         positions = self._positions(index)
-        batch = self._gather(positions.ravel())
+        request = self._request(positions.ravel(), Epoch())
+        batch, jobs = HostMaker(self._reader, positions.size)(request)
+        for job in jobs:
+            job()
         return {name: values[0] for name, values in batch.items()} if positions.ndim == 0 else batch
 
     @cached_property
@@ -74,11 +78,108 @@ class Dataset:
         """The label table: row i describes `self[i]`."""
         import pandas as pd
 
-        return _read(pd.read_parquet, self._labels_file)
+        with reading(self._labels_file):
+            table = pd.read_parquet(self._labels_file)
+        return table if self._rows is None else table.iloc[self._rows].reset_index(drop=True)
+
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        """The name of each label from 0, over all the splits. Empty where there are no labels."""
+        schema, seen = self._manifest.sample_schema, self._manifest.splits[self.split].classes
+        if schema.class_names or not seen:
+            return schema.class_names
+        return tuple(map(str, range(max([*schema.branch_sizes, *(int(name) + 1 for name in seen)]))))
+
+    def subset(self, mask: ArrayLike) -> "Dataset":
+        """The samples where a mask over `labels` is true, as in `data.subset(data.labels.motion > 1000)`."""
+        chosen = np.asarray(mask)
+        if chosen.dtype != bool or chosen.shape != (len(self),):
+            raise ValueError(
+                f"subset takes {len(self)} booleans, one for each row of labels, not {chosen.shape} {chosen.dtype}."
+            )
+        if not chosen.any():
+            raise PlaymillError("The mask is false for every sample, so the subset would be empty.")
+        return Dataset(self.path, self.split, self._recipe, self._in_split(np.flatnonzero(chosen)))
+
+    def batches(
+        self,
+        size: int,
+        *,
+        seed: int = 0,
+        epoch: int = 0,
+        rank: int = 0,
+        world_size: int = 1,
+        start: int = 0,
+        balance: bool = False,
+        hide_map_prob: float = 0,
+        device: Literal["cpu", "cuda"] = "cpu",
+        workers: int | None = None,
+    ) -> Batches:
+        """One shuffled epoch, read ahead on threads. A batch that you keep is never overwritten.
+
+        Args:
+            size: Samples in a batch, on each rank. The last batch may be smaller.
+            seed: With `epoch`, decides the order and the hidden maps.
+            rank: With `world_size`, this process's share. Fewer than `world_size` samples are dropped.
+            start: How many samples all the ranks together have already had in this epoch.
+            balance: Draw as many samples, with replacement, so that every class is as likely.
+            hide_map_prob: The chance that a sample's minimap is hidden in this epoch.
+            device: "cuda" gives CuPy arrays.
+            workers: Reading threads. Default: the usable cores, up to 8.
+        """
+        order = Epoch(
+            seed=seed,
+            epoch=epoch,
+            rank=rank,
+            world_size=world_size,
+            start=start,
+            balance=balance,
+            hide_map_prob=hide_map_prob,
+        )
+        return self._batches(size, order, device, workers)
+
+    def _batches(
+        self, size: int, epoch: Epoch, device: str = "cpu", workers: int | None = None, share: slice = slice(None)
+    ) -> Batches:
+        """`share` picks among the batches, for one of several worker processes."""
+        if size < 1:
+            raise ValueError(f"A batch's size must be at least 1, not {size}.")
+        if epoch.balance and not self.class_names:
+            raise PlaymillError("balance=True needs a label for each sample, and this dataset has none.")
+        if epoch.hide_map_prob:
+            self._reader.require_hiding()
+        order = epoch.order(self._ids, self._column(LABEL) if epoch.balance else None)
+        starts = range(0, len(order), size)[share]
+        requests = (self._request(order[start : start + size], epoch) for start in starts)
+        workers = workers or min(usable_cores(), _MOST_DEFAULT_WORKERS)
+        return Batches(requests, len(starts), self._maker(min(size, len(self)), device, workers), workers)
+
+    def _maker(self, size: int, device: str, workers: int) -> Maker:
+        if device == "cpu":
+            return HostMaker(self._reader, size)
+        if device != "cuda":
+            raise ValueError(f'device must be "cpu" or "cuda", not {device!r}. CuPy\'s current device picks the card.')
+        if missing := why_no_gpu():
+            raise PlaymillError(f'device="cuda" needs a GPU, but {missing}.')
+        from playmill.loading.cuda_batches import CudaMaker
+
+        return CudaMaker(self._reader, size, workers)
+
+    def _request(self, positions: Array, epoch: Epoch) -> Request:
+        ids = self._ids[positions]
+        return Request(self._in_split(positions), ids, epoch.hidden(ids))
+
+    def _in_split(self, positions: Array) -> Array:
+        return positions if self._rows is None else self._rows[positions]
 
     @cached_property
-    def _sample_ids(self) -> Array:
-        return _read(lambda path: read_columns(path, [SAMPLE_ID]), self._labels_file)[SAMPLE_ID]
+    def _ids(self) -> Array:
+        return self._column(SAMPLE_ID)
+
+    def _column(self, name: str) -> Array:
+        with reading(self._labels_file):
+            column = read_columns(self._labels_file, [name])[name]
+        return column if self._rows is None else column[self._rows]
 
     def _positions(self, index: int | slice | Sequence[int] | Array) -> Array:
         if isinstance(index, slice):
@@ -94,19 +195,3 @@ class Dataset:
         if positions.size and not -len(self) <= positions.min() <= positions.max() < len(self):
             raise IndexError(f"The {self.split} split has {len(self)} samples, so {index} is out of range.")
         return np.asarray(positions.astype(np.int64) % len(self))
-
-    def _gather(self, positions: Array) -> Columns:
-        batch = {each.name: np.empty((len(positions), *each.shape), each.dtype) for each in self._tensors}
-        shards = np.searchsorted(self._starts, positions, side="right") - 1
-        for shard in np.unique(shards).tolist():
-            wanted = shards == shard
-            for name, stored in self._shard(shard).items():
-                batch[name][wanted] = stored[positions[wanted] - self._starts[shard]]
-        return batch | {SAMPLE_ID: self._sample_ids[positions]}
-
-
-def _read(reader: Callable[[Path], Content], path: Path) -> Content:
-    try:
-        return reader(path)
-    except (FileNotFoundError, ValueError):
-        raise PlaymillError(f"{path} is missing or cut short: copy the version again, or run playmill again.") from None

@@ -6,7 +6,7 @@ from playmill.columns import Array, Columns
 from playmill.formats.reader import EPISODE
 from playmill.merge.draws import sample_ids
 from playmill.normalize.picks import BLANK
-from playmill.schema import LABEL, NO_CLASS, REWARD, TERMINATED
+from playmill.schema import LABEL, MOTION, NO_CLASS, REWARD, TERMINATED
 from playmill.sessions.pairing import Pairs, pair
 from playmill.sessions.session import Session
 from playmill.settings import Settings
@@ -37,6 +37,8 @@ def samples_of(session: Session, rows: Columns, settings: Settings, *, with_rewa
         samples[LABEL][samples[LABEL] == NO_CLASS] = 0
     if with_reward:
         samples[REWARD] = rows[REWARD][acted]
+    if MOTION in rows:
+        samples[MOTION] = rows[MOTION][observed]
     if schema.timeline:
         samples |= _transitions(samples, rows[TERMINATED][acted])
     return samples

@@ -10,7 +10,7 @@ from playmill.records import Record, content_name
 from playmill.schema import LABEL, ChannelOrder, Schema
 from playmill.settings import Settings, Timing
 
-_REVISION = 2
+_REVISION = 3
 
 
 class SourceRecording(Record):

@@ -35,6 +35,8 @@ class CpuBackend:
         planes = np.empty((self._program.frame_shape[2], len(self._program.columns)), np.uint8)
         mapped = np.empty((len(self._table), len(self._program.columns)), self._program.word)
         for store, positions in picks.by_store():
+            if picks.slots[positions].max() >= len(store):  # The kernel checks no bounds.
+                raise IndexError(f"a frame beyond the {len(store)} that are stored was asked for")
             frames = store.reshape(len(store), self._program.bytes_in)
             frames.flags.writeable = False  # Numba would compile again for a writable array.
             cpu_kernel.normalize(

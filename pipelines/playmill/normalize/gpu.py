@@ -7,7 +7,8 @@ writes the one before to disk.
 
 import math
 import queue
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
 from importlib import resources
 from typing import Any
 
@@ -47,14 +48,14 @@ class GpuBackend:
         frames = min(lane_bytes - 3 * _ALLOCATION_UNIT, _MOST_LANE_BYTES) // _frame_bytes(program)
         self.chunk_frames = min(max(frames, 1), _MOST_BLOCK_ROWS)
 
+        self._program = program
         kernel = _Kernel(program)
         self._idle: queue.SimpleQueue[list[_Lane]] = queue.SimpleQueue()
         for _ in range(callers):
             self._idle.put([_Lane(program, kernel, self.chunk_frames) for _ in range(_LANES_A_CALLER)])
 
     def stream(self, picks: Picks) -> Generator[NDArray[Any], None, None]:
-        lanes = self._idle.get()
-        try:
+        with self._lanes() as lanes:
             in_flight = None
             for number, chunk in enumerate(picks.chunks(self.chunk_frames)):
                 lane = lanes[number % _LANES_A_CALLER]
@@ -64,6 +65,28 @@ class GpuBackend:
                 in_flight = lane
             if in_flight:
                 yield in_flight.finish()
+
+    def fill(self, picks: Picks, out: NDArray[Any]) -> None:
+        for number, chunk in enumerate(self.stream(picks)):
+            out[number * self.chunk_frames :][: len(chunk)] = chunk
+
+    def on_device(self, picks: Picks) -> Any:
+        """The normalised observations as a new CuPy array. Only uint8 crosses the bus."""
+        out = cupy.empty((len(picks), *self._program.shape), self._program.dtype)
+        # CuPy may have given us the memory of a batch that the caller's kernels are still reading.
+        cupy.cuda.get_current_stream().synchronize()
+        with self._lanes() as lanes:
+            for number, chunk in enumerate(picks.chunks(self.chunk_frames)):
+                lane, start = lanes[number % _LANES_A_CALLER], number * self.chunk_frames
+                lane.finish()
+                lane.start(chunk, into=out[start : start + len(chunk)])
+        return out
+
+    @contextmanager
+    def _lanes(self) -> Iterator[list["_Lane"]]:
+        lanes = self._idle.get()
+        try:
+            yield lanes
         finally:
             try:
                 # A caller that stops early leaves a chunk in flight, and CuPy would hand its buffers to
@@ -96,15 +119,19 @@ class _Lane:
         self._out, self._device_out = _buffer_pair((size, *program.shape), program.dtype)
         self._count = 0
 
-    def start(self, picks: Picks) -> None:
+    def start(self, picks: Picks, into: Any = None) -> None:
+        """The result comes back to the host, unless it goes `into` an array on the card."""
         count = self._count = len(picks)
         distinct = self._stage(picks)
         with self._stream:
             if distinct:
                 self._device_frames[:distinct].set(self._frames[:distinct], stream=self._stream)
             self._device_picks[:count].set(self._picks[:count], stream=self._stream)
-            self._kernel.launch(self._device_frames, self._device_picks[:count], self._device_out)
-            self._device_out[:count].get(stream=self._stream, out=self._out[:count], blocking=False)
+            self._kernel.launch(
+                self._device_frames, self._device_picks[:count], self._device_out if into is None else into
+            )
+            if into is None:
+                self._device_out[:count].get(stream=self._stream, out=self._out[:count], blocking=False)
 
     def finish(self) -> NDArray[Any]:
         self._stream.synchronize()

@@ -96,9 +96,10 @@ class Program:
         ]
 
     def in_output(self, box: Box) -> Box:
-        return Box(*_span(self.rows, box.top, box.bottom), *_span(self.columns, box.left, box.right))
+        return Box(*span(self.rows, box.top, box.bottom), *span(self.columns, box.left, box.right))
 
 
-def _span(sources: range, start: int, stop: int) -> tuple[int, int]:
+def span(sources: range, start: int, stop: int) -> tuple[int, int]:
+    """The positions whose source is from `start` to `stop`."""
     inside = [position for position, source in enumerate(sources) if start <= source < stop]
     return (inside[0], inside[-1] + 1) if inside else (0, 0)

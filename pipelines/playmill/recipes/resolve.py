@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from playmill.errors import SettingsError
+from playmill.errors import PlaymillError, SettingsError
 from playmill.normalize.program import Box, Program
 from playmill.recipes import own
 from playmill.recipes.builtin import RECIPES
@@ -112,3 +112,12 @@ def _misfit(record: RecipeRecord, needs: str, found: Tensor) -> SettingsError:
     return SettingsError(
         f"{name} needs {needs}, but the recordings hold {found}: choose another recipe, or remove the setting."
     )
+
+
+def restore_recipe(record: RecipeRecord, schema: Schema, function: Function | None) -> Recipe:
+    """A version's recipe. Its manifest may be a stranger's, so a function has to come from the caller."""
+    if record.source_hash and function is None:
+        raise PlaymillError(f"This version's recipe is the Python function {record.name}: pass it as recipe=.")
+    if function and not record.source_hash:
+        raise PlaymillError(f"This version's recipe is {record.name}, which is no Python function: leave out recipe=.")
+    return resolve_recipe(record, schema, function)

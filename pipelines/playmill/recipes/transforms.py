@@ -8,7 +8,7 @@ import numpy as np
 
 from playmill.columns import Array
 from playmill.errors import SettingsError
-from playmill.normalize.program import NO_BOX, Box, Line, Program
+from playmill.normalize.program import NO_BOX, Box, Line, Program, span
 from playmill.recipes.image import ImageRecipe
 from playmill.schema import Tensor
 
@@ -19,6 +19,8 @@ class Transform:
     dtype: np.dtype[Any]
     how: Program | Callable[[Array, Array], Array]
     """A function takes a block, which it may change, and the mask of those to hide."""
+    hidden_part: tuple[Any, ...] | None = None
+    """An index of the results that hiding the map changes, where that is known."""
 
 
 @dataclass(frozen=True)
@@ -46,9 +48,12 @@ def image_transform(recipe: ImageRecipe, frames: StoredFrames, dtype: np.dtype[A
     top, bottom, left, right = recipe.crop or (0, height, 0, width)
     rows, columns = slice(top, bottom, recipe.stride[0]), slice(left, right, recipe.stride[1])
     channels = recipe.channels or tuple(range(depth))
+    box = frames.hide_box
+    in_box = slice(*span(range(height)[rows], *box[:2])), slice(*span(range(width)[columns], *box[2:]))
+    hidden_part = (..., *in_box, slice(None)) if recipe.channels_last else (..., *in_box)
     if frames.tensor.dtype == "uint8":
         program = _program(recipe, frames, dtype, rows, columns, channels)
-        return Transform(program.shape, dtype, program)
+        return Transform(program.shape, dtype, program, hidden_part)
 
     def apply(block: Array, hidden: Array) -> Array:
         upright = frames.upright(block, hidden)
@@ -59,7 +64,7 @@ def image_transform(recipe: ImageRecipe, frames: StoredFrames, dtype: np.dtype[A
         return cast(result if recipe.channels_last else result.transpose(0, 3, 1, 2), dtype)
 
     area, planes = (len(range(height)[rows]), len(range(width)[columns])), 1 if recipe.mix else len(channels)
-    return Transform((*area, planes) if recipe.channels_last else (planes, *area), dtype, apply)
+    return Transform((*area, planes) if recipe.channels_last else (planes, *area), dtype, apply, hidden_part)
 
 
 def cast(values: Array, dtype: np.dtype[Any]) -> Array:

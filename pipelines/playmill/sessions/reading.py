@@ -10,15 +10,16 @@ from typing import get_args
 import numpy as np
 
 from playmill.captures.catalog import Fingerprint
-from playmill.columns import write_columns
+from playmill.columns import Columns, write_columns
 from playmill.errors import BrokenFileError, PlaymillError, RecordingError
-from playmill.formats.reader import EPISODE, Source
+from playmill.formats.reader import EPISODE, Recording, Source
 from playmill.formats.registry import reader_for
 from playmill.formats.unreadable import explain
+from playmill.frame_motion import motion
 from playmill.records import content_name
-from playmill.schema import REWARD
+from playmill.schema import FRAMES, MOTION, REWARD
 from playmill.sessions.pairing import tally
-from playmill.sessions.session import INDEX, Refusal, Session, session_name
+from playmill.sessions.session import INDEX, Refusal, Session, map_observations, session_name
 from playmill.sessions.sink import FRAME_HASHES, SessionSink
 from playmill.settings import Timing
 from playmill.store import file_hash
@@ -51,7 +52,7 @@ def read(
         return Refusal(reason=str(error), broken=isinstance(error, BrokenFileError))
     rows = recording.rows
     if folder:
-        write_columns(folder / INDEX, rows)
+        write_columns(folder / INDEX, rows | _motion_column(recording, folder))
         np.save(folder / FRAME_HASHES, sink.frame_hashes())
     return Session(
         name=session_name(fingerprint, source.settings),
@@ -63,9 +64,18 @@ def read(
         rows=len(rows[EPISODE]),
         episodes=int(rows[EPISODE][-1]) + 1,
         kept=sink.kept,
+        frames_checksum=sink.frames_checksum.hexdigest(),
         has_reward=REWARD in rows,
         tallies={timing: tally(rows, timing) for timing in get_args(Timing)},
     )
+
+
+def _motion_column(recording: Recording, folder: Path) -> Columns:
+    """Where a row has several frames, how far its last is from its first."""
+    if recording.schema.window == 1:
+        return {}
+    frames = map_observations(folder, recording.schema.inputs[0])
+    return {MOTION: np.array([motion(frames[row[0]], frames[row[-1]]) for row in recording.rows[FRAMES].tolist()])}
 
 
 @contextmanager

@@ -17,7 +17,7 @@ from playmill.sessions.sink import FRAME_HASHES, observations_file
 from playmill.settings import Settings, Timing
 from playmill.store import Store
 
-_LAYOUT_REVISION = 2
+_LAYOUT_REVISION = 3
 SUMMARY = "session.json"
 INDEX = "index.parquet"
 
@@ -33,6 +33,7 @@ class Session(Record):
     episodes: int
     kept: dict[str, int]
     """How many observations of each input are stored."""
+    frames_checksum: str
     has_reward: bool
     tallies: dict[Timing, Tally]
 
@@ -81,5 +82,8 @@ def read_frame_hashes(folder: Path) -> Array:
 
 def map_observations(folder: Path, tensor: Tensor) -> Array:
     """The stored observations of one input. The file closes when the last view of it goes."""
-    stored = np.memmap(observations_file(folder, tensor.name), tensor.dtype, "r")
-    return np.asarray(stored).reshape(-1, *tensor.shape)
+    return map_rows(observations_file(folder, tensor.name), tensor)
+
+
+def map_rows(file: Path, tensor: Tensor) -> Array:
+    return np.asarray(np.memmap(file, tensor.dtype, "r")).reshape(-1, *tensor.shape)

@@ -1,6 +1,6 @@
 """Keeps each distinct frame of a recording once."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
@@ -10,7 +10,7 @@ import numpy as np
 import xxhash
 
 from playmill.columns import Array
-from playmill.schema import FRAMES
+from playmill.schema import FRAMES, Tensor
 
 FRAME_HASHES = "frame_hashes.npy"
 _SMALL_FRAME_BYTES = 2048
@@ -32,6 +32,7 @@ class SessionSink(ExitStack):
         self._on_share = on_share
         self._keeps_all: dict[str, bool] = {}
         self._files: dict[str, BinaryIO] = {}
+        self.frames_checksum = xxhash.xxh3_128()
         self._frame_slots: dict[bytes, int] = {}
 
     def add(self, name: str, block: Array) -> Array:
@@ -65,3 +66,20 @@ class SessionSink(ExitStack):
         if name not in self._files:
             self._files[name] = self.enter_context(observations_file(self.scratch, name).open("wb"))
         self._files[name].write(block.data)
+        if name == FRAMES:
+            self.frames_checksum.update(block.data)
+
+
+class MemorySink(SessionSink):
+    """Keeps the observations in memory."""
+
+    def __init__(self) -> None:
+        super().__init__(None, lambda _: None)
+        self._bytes: defaultdict[str, bytearray] = defaultdict(bytearray)
+
+    def stored(self, tensor: Tensor) -> Array:
+        return np.frombuffer(self._bytes[tensor.name], tensor.dtype).reshape(-1, *tensor.shape)
+
+    def _write(self, name: str, block: Array) -> None:
+        super()._write(name, block)
+        self._bytes[name] += np.ascontiguousarray(block).data

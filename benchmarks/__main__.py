@@ -1,0 +1,34 @@
+"""Runs the benchmarks in one sitting. Run nothing beside it."""
+
+import argparse
+import json
+from pathlib import Path
+
+from benchmarks import building, formats, kernel, loading, scaling
+from benchmarks.bench import Bench
+
+SECTIONS = {
+    "build": building.run,
+    "load": loading.run,
+    "kernel": kernel.run,
+    "formats": formats.run,
+    "scale": scaling.tenfold,
+    "append": scaling.append,
+    "year": scaling.year,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sections", nargs="*", help=f"any of {', '.join(SECTIONS)}; default: all")
+    parser.add_argument("--folder", type=Path, default=Path(".bench"), help="needs 45 GB")
+    parser.add_argument("--peers", type=Path, default=Path(".venv-peers/bin/python"), help="the peers' Python")
+    arguments = parser.parse_args()
+    bench = Bench(arguments.folder.absolute(), arguments.peers.absolute())
+    for name in arguments.sections or SECTIONS:
+        print(f"\n{name}", flush=True)
+        SECTIONS[name](bench)
+        (bench.folder / "results.json").write_text(json.dumps(bench.results, indent=1))
+
+
+main()

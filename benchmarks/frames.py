@@ -1,0 +1,39 @@
+"""Frames and a program for the kernels' benchmarks, which need only NumPy, Numba and CuPy."""
+
+import time
+from collections.abc import Callable
+
+import numpy as np
+
+from playmill.normalize.picks import Picks
+from playmill.normalize.program import Line, Program
+
+SHAPE, WINDOW = (270, 480, 3), 5
+MEAN, STD = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
+TEDD = Program(
+    frame_shape=SHAPE,
+    rows=range(SHAPE[0]),
+    columns=range(SHAPE[1]),
+    channels=(2, 1, 0),
+    table=((np.arange(256) / 255 - MEAN[:, None]) / STD[:, None]).astype(np.float16),
+    line=Line(1 / 255 / STD, -MEAN / STD),
+)
+
+
+def shuffled_windows(samples: int, distinct: int = 1000) -> tuple[np.ndarray, Picks]:
+    """More frames than any cache holds."""
+    random = np.random.default_rng(0)
+    frames = random.integers(0, 256, (distinct, *SHAPE), np.uint8)
+    slots = (random.integers(0, distinct - WINDOW, (samples, 1)) + np.arange(WINDOW)).astype(np.int32).ravel()
+    return frames, Picks(lambda _: frames, np.zeros_like(slots), slots, np.zeros(len(slots), bool))
+
+
+def interleaved_rates(jobs: dict[str, tuple[int, Callable[[], object]]], rounds: int = 5) -> dict[str, list[float]]:
+    """Samples a second for jobs that each do so many samples, after a round to warm up."""
+    rates: dict[str, list[float]] = {name: [] for name in jobs}
+    for _ in range(1 + rounds):
+        for name, (samples, job) in jobs.items():
+            started = time.perf_counter()
+            job()
+            rates[name].append(samples / (time.perf_counter() - started))
+    return {name: values[1:] for name, values in rates.items()}

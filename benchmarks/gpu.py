@@ -1,0 +1,87 @@
+"""The GPU path beside its rivals. It needs only NumPy, Numba and CuPy: python -m benchmarks.gpu"""
+
+import os
+import statistics
+import sys
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from benchmarks.frames import MEAN, SHAPE, STD, TEDD, WINDOW, interleaved_rates, shuffled_windows
+from playmill.normalize.backend import Backend, why_no_gpu
+from playmill.normalize.cpu import CpuBackend
+from playmill.normalize.picks import Picks
+
+_SHARD_SAMPLES, _SLOW_SAMPLES = 64, 64
+_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def main(samples: int = 2048, rounds: int = 5) -> None:
+    if missing := why_no_gpu():
+        sys.exit(f"This needs a GPU, but {missing}.")
+    import cupy
+
+    from playmill.normalize.gpu import GpuBackend
+
+    frames, picks = shuffled_windows(samples)
+    gpu, cpu = GpuBackend(TEDD, 512_000_000, _CORES), CpuBackend(TEDD)
+    mean, std = cupy.asarray(MEAN), cupy.asarray(STD)
+
+    def on_every_core(work: Callable[[Picks], object]) -> Callable[[], None]:
+        def job() -> None:
+            with ThreadPoolExecutor(_CORES) as pool:
+                deque(pool.map(lambda shard: work(shard) is None, picks.chunks(_SHARD_SAMPLES * WINDOW)), 0)
+
+        return job
+
+    def streamed(backend: Backend) -> Callable[[], None]:
+        return on_every_core(lambda shard: deque(backend.stream(shard), 0))
+
+    def frame_by_frame() -> None:
+        for slot in picks.slots[: _SLOW_SAMPLES * WINDOW]:
+            ((cupy.asarray(frames[slot])[..., ::-1] / 255 - mean) / std).astype(np.float16).transpose(2, 0, 1).get()
+
+    jobs = {
+        "ours, host to host": (samples, streamed(gpu)),
+        "pinned copy, up and down": (samples, _pinned_copy(samples, download=True)),
+        "ours, host to device": (samples, on_every_core(gpu.on_device)),
+        "pinned copy, up": (samples, _pinned_copy(samples, download=False)),
+        "frame-by-frame CuPy": (_SLOW_SAMPLES, frame_by_frame),
+        f"our CPU path, {_CORES} cores": (samples, streamed(cpu)),
+    }
+    print(cupy.cuda.runtime.getDeviceProperties(0)["name"].decode())
+    medians = []
+    for name, rates in interleaved_rates(jobs, rounds).items():
+        medians.append(statistics.median(rates))
+        print(f"  {name:<28}{medians[-1]:,.0f} samples/s ({min(rates):,.0f} to {max(rates):,.0f})")
+    print(f"  Of the copy (target 70%): {medians[0] / medians[1]:.0%} to host, {medians[2] / medians[3]:.0%} to device")
+
+
+def _pinned_copy(samples: int, *, download: bool) -> Callable[[], None]:
+    """The same bytes over the bus, each way on a stream of its own."""
+    import cupy
+    import cupyx
+
+    count = _SHARD_SAMPLES * WINDOW
+    pinned_in, pinned_out = (
+        cupyx.empty_pinned((count, *SHAPE), np.uint8),
+        cupyx.empty_pinned((count, *SHAPE), np.float16),
+    )
+    card_in, card_out = cupy.empty(pinned_in.shape, np.uint8), cupy.empty(pinned_out.shape, np.float16)
+    up, down = cupy.cuda.Stream(non_blocking=True), cupy.cuda.Stream(non_blocking=True)
+
+    def job() -> None:
+        for _ in range(samples // _SHARD_SAMPLES):
+            card_in.set(pinned_in, stream=up)
+            if download:
+                card_out.get(stream=down, out=pinned_out, blocking=False)
+        up.synchronize()
+        down.synchronize()
+
+    return job
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,85 @@
+"""How time and memory grow with the samples, the files and the days."""
+
+import shutil
+import time
+from pathlib import Path
+
+from benchmarks import workloads
+from benchmarks.bench import ROUNDS, Bench, playmill
+from benchmarks.measure import measure
+
+
+def tenfold(bench: Bench) -> None:
+    """On frames of a fifth of the height and width."""
+    works = {
+        "2,000 samples in 4 files": workloads.driving(bench.folder / "small", shrink=5),
+        "20,000 samples in 4 files": workloads.driving(bench.folder / "long", rows=5000, shrink=5),
+        "20,000 samples in 40 files": workloads.driving(bench.folder / "many", files=20, shrink=5),
+    }
+    rounds = [[measure(playmill("run", each, bench.fresh("out"))) for each in works.values()] for _ in range(ROUNDS)]
+    bench.fresh("out")
+    base, long, many = map(bench.tell_runs, works, zip(*rounds, strict=True))
+    bench.target("ten times the samples", long / base, most=11)
+    bench.target("ten times the files", many / base, most=11)
+    least, *more = (bench.results[f"{name}: MB"] for name in works)
+    bench.target("memory at ten times the samples / at one", max(more) / least, most=1.2)
+
+
+def append(bench: Bench) -> None:
+    days = sorted(workloads.driving(bench.folder / "weeks", days=20 + ROUNDS, files=3, rows=200, shrink=5).iterdir())
+    captures, store = _copied(days[:20], bench.fresh("captures")), bench.fresh("out")
+    measure(playmill("run", captures, store))
+    alone, on_top = [], []
+    for day in days[20:]:
+        alone.append(measure(playmill("run", _copied([day], bench.fresh("day")), bench.fresh("alone"))))
+        on_top.append(measure(playmill("run", _copied([day], captures), store, mode="append")))
+    seconds = bench.tell_runs("a day on top of twenty", on_top) / bench.tell_runs("that day alone", alone)
+    written = [
+        bench.tell(f"{name}: written", [each.written_bytes / 1e6 for each in runs], "MB")
+        for name, runs in (("a day on top of twenty", on_top), ("that day alone", alone))
+    ]
+    bench.target("on top / alone, in time", seconds, most=1.5)
+    bench.target("on top / alone, in bytes", written[0] / written[1], most=1.5)
+    for name in ("captures", "day", "alone", "out"):
+        bench.fresh(name)
+
+
+def year(bench: Bench) -> None:
+    """The files are so small that the whole time counts as beyond the work. The first build runs once."""
+    captures = workloads.driving(bench.folder / "year", days=365, files=14, rows=30, shrink=30)
+    store = bench.fresh("out")
+    first = bench.tell_runs("365 days, 5,110 files", [measure(playmill("run", captures, store, min_classes=1))])
+    again = [measure(playmill("run", captures, store, min_classes=1)) for _ in range(ROUNDS)]
+    bench.target("first build, s a day", first / 365, most=1.5)
+    bench.target("nothing new, s", bench.tell_runs("a year, nothing new", again), most=5)
+    first_ticks, at_rest = _ticks(captures, store)
+    bench.target("a tick at rest, s", bench.tell("a tick at rest", at_rest, "s"), most=1)
+    bench.target("a first tick, s", bench.tell("a first tick", first_ticks, "s"), most=1)
+    bench.fresh("out")
+
+
+def _ticks(captures: Path, store: Path) -> tuple[list[float], list[float]]:
+    """With no cursor, when the sensor must look at everything, and with the cursor that this leaves."""
+    import dagster as dg
+
+    from playmill.settings_source import SettingsSource
+    from playmill.store import Store
+    from playmill_assets.instance import open_instance
+    from playmill_assets.project import build_defs
+
+    defs = build_defs(SettingsSource.here(flags={"captures": captures, "store": store, "min_classes": 1}))
+    sensor, seconds = defs.resolve_sensor_def("capture_folder"), []
+    with open_instance(Store(store)) as instance:
+        for _ in range(ROUNDS):
+            cursor = None
+            for _ in range(2):
+                started = time.perf_counter()
+                cursor = sensor.evaluate_tick(dg.build_sensor_context(instance, cursor, definitions=defs)).cursor
+                seconds.append(time.perf_counter() - started)
+    return seconds[::2], seconds[1::2]
+
+
+def _copied(days: list[Path], captures: Path) -> Path:
+    for day in days:
+        shutil.copytree(day, captures / day.name)
+    return captures

@@ -1,0 +1,1 @@
+"""Gives a playing agent the tensors that it was trained on."""

@@ -1,0 +1,38 @@
+"""Memory for batches, used again only once the caller has let go of it.
+
+New memory costs a page fault for each page, which takes as long as filling it.
+"""
+
+import math
+import weakref
+from collections import deque
+
+import numpy as np
+
+from playmill.columns import Array
+from playmill.schema import Tensor
+
+_WORTH_KEEPING_BYTES = 1 << 20
+_MOST_IDLE = 2
+
+
+class _Lease:
+    """Every view of a batch, and every tensor made from one, keeps this alive."""
+
+    def __init__(self, memory: Array) -> None:
+        self.memory = memory
+        self.__array_interface__ = memory.__array_interface__
+
+
+class BufferPool:
+    def __init__(self, tensor: Tensor, samples: int) -> None:
+        self._shape, self._dtype = (samples, *tensor.shape), np.dtype(tensor.dtype)
+        self._idle: deque[Array] = deque(maxlen=_MOST_IDLE)
+
+    def take(self, samples: int) -> Array:
+        if math.prod(self._shape) * self._dtype.itemsize < _WORTH_KEEPING_BYTES:
+            return np.empty((samples, *self._shape[1:]), self._dtype)
+        memory = self._idle.pop() if self._idle else np.empty(self._shape, self._dtype)
+        lease = _Lease(memory)
+        weakref.finalize(lease, self._idle.append, memory)
+        return np.asarray(lease)[:samples]

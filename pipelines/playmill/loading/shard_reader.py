@@ -1,0 +1,65 @@
+"""Reads any rows of a split's shards, from any thread, with few files open."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from playmill.columns import Array, Columns
+from playmill.dataset.manifest import Shard
+from playmill.dataset.tensor_file import offsets, sample_bytes
+from playmill.errors import PlaymillError
+from playmill.schema import Tensor
+
+_MOST_MAPPED_SHARDS = 64
+_LARGE_SAMPLE_BYTES = 128 << 10
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (FileNotFoundError, ValueError, EOFError):
+        raise PlaymillError(f"{path} is missing or cut short: copy the version again, or run playmill again.") from None
+
+
+class ShardReader:
+    def __init__(self, version: Path, shards: list[Shard], tensors: list[Tensor]) -> None:
+        self._version, self._shards, self._tensors = version, shards, tensors
+        self._starts = np.cumsum([0, *(shard.samples for shard in shards)])
+        self._offsets = cache(lambda number: offsets(tensors, shards[number].samples, shards[number].bytes))
+        self._mapped = cache(self._map)
+        # A map serves small rows without a call for each, but holds its file open and reads page by page.
+        self._maps = len(shards) <= _MOST_MAPPED_SHARDS and sample_bytes(tensors) < _LARGE_SAMPLE_BYTES
+
+    def read(self, positions: Array, out: Columns) -> None:
+        """Fill each C-contiguous array of `out` with its tensor's rows."""
+        shards = np.searchsorted(self._starts, positions, side="right") - 1
+        for number in np.unique(shards).tolist():
+            places = np.flatnonzero(shards == number)
+            rows = positions[places] - self._starts[number]
+            with reading(self._version / self._shards[number].file):
+                (self._copy if self._maps else self._read)(number, rows, places, out)
+
+    def _copy(self, number: int, rows: Array, places: Array, out: Columns) -> None:
+        for name, column in out.items():
+            column[places] = self._mapped(number)[name][rows]
+
+    def _read(self, number: int, rows: Array, places: Array, out: Columns) -> None:
+        with (self._version / self._shards[number].file).open("rb") as file:
+            for name, column in out.items():
+                for row, place in zip(rows.tolist(), places.tolist(), strict=True):
+                    target = column[place : place + 1]
+                    file.seek(self._offsets(number)[name] + row * target.nbytes)
+                    if file.readinto(target.data) < target.nbytes:
+                        raise EOFError
+
+    def _map(self, number: int) -> Columns:
+        shard = self._shards[number]
+        content = np.memmap(self._version / shard.file, np.uint8, "r", shape=shard.bytes)
+        return {
+            each.name: np.ndarray((shard.samples, *each.shape), each.dtype, content, self._offsets(number)[each.name])
+            for each in self._tensors
+        }

@@ -1,0 +1,167 @@
+"""Loads T.E.D.D. files into memory, through playmill's reader and kernels."""
+
+import logging
+import os
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from playmill.captures.paths import natural_order
+from playmill.columns import Array
+from playmill.errors import PlaymillError, RecordingError
+from playmill.formats.reader import Source
+from playmill.formats.registry import reader_for
+from playmill.formats.tedd import CONVENTIONS, TEDD, WINDOW
+from playmill.formats.tedd_classes import labels_of_keys
+from playmill.formats.unreadable import explain
+from playmill.normalize.backend import why_no_gpu
+from playmill.normalize.picks import Picks
+from playmill.normalize.program import Box, Program
+from playmill.recipes.builtin import RECIPES
+from playmill.recipes.transforms import StoredFrames, image_transform
+from playmill.schema import FRAMES, LABEL, NO_CLASS, Tensor
+from playmill.sessions.sink import MemorySink
+from playmill.settings import Settings
+from playmill.tedd.training import require
+from playmill.workers import run_tasks, usable_cores
+
+FilePath = str | os.PathLike[str]
+
+_log = logging.getLogger("playmill.tedd")
+_PIECE_FRAMES = 250
+
+
+class _File(NamedTuple):
+    frames: Array
+    slots: Array
+    labels: Array
+
+
+def load_file(path: FilePath, fp: int = 16, hide_map_prob: float = 0.0) -> tuple[Array, Array]:
+    """A broken file, or one without three classes, logs a warning and gives two empty arrays."""
+    return _load([path], fp, hide_map_prob, np.arange)
+
+
+def load_dataset(path: FilePath, fp: int = 16) -> tuple[Array, Array]:
+    """Every NPZ file in the folder, with `training_data10` after `training_data9`."""
+    files = [file for file in Path(path).glob("*.[nN][pP][zZ]") if not file.name.startswith(".")]
+    frames, labels = _load(sorted(files, key=lambda file: natural_order(file.name)), fp, 0, np.arange)
+    if not len(labels):
+        raise ValueError(f"{path} holds no valid T.E.D.D. recording.")
+    return frames, labels
+
+
+def load_and_shuffle_datasets(paths: Iterable[FilePath], hide_map_prob: float, fp: int = 16) -> tuple[Array, Array]:
+    """The samples of all the files, shuffled together by `np.random`."""
+    return _load(list(paths), fp, hide_map_prob, np.random.permutation)
+
+
+def reshape_y(data: Array) -> Array:
+    return np.maximum(_labels(data), 0).astype(np.int16)
+
+
+def check_valid_y(data: Array) -> bool:
+    return _has_enough_classes(_labels(data))
+
+
+def reshape_x(data: Array, fp: int = 16, hide_map_prob: float = 0.0) -> Array:
+    return _reshape(data, _dtype(fp), hide_map_prob, on_gpu=not why_no_gpu())
+
+
+def reshape_x_numpy(data: Array, dtype: DTypeLike = np.float16, hide_map_prob: float = 0.0) -> Array:
+    return _reshape(data, np.dtype(dtype), hide_map_prob, on_gpu=False)
+
+
+def reshape_x_cupy(data: Array, dtype: DTypeLike = np.float16, hide_map_prob: float = 0.0) -> Array:
+    if missing := why_no_gpu():
+        raise PlaymillError(f"reshape_x_cupy needs a GPU, but {missing}, or call reshape_x.")
+    return _reshape(data, np.dtype(dtype), hide_map_prob, on_gpu=True)
+
+
+def _dtype(fp: int) -> np.dtype[Any]:
+    if fp not in (16, 32, 64):
+        raise ValueError(f"fp must be 16, 32 or 64, not {fp!r}.")
+    return np.dtype(f"float{int(fp)}")
+
+
+def _labels(data: Array) -> Array:
+    return labels_of_keys(np.array([row[WINDOW] for row in data]).reshape(len(data), 4))
+
+
+def _has_enough_classes(labels: Array) -> bool:
+    return len(set(labels.tolist()) - {NO_CLASS}) >= CONVENTIONS.min_classes
+
+
+def _hidden(samples: int, probability: float) -> Array:
+    require(0 <= probability <= 1, f"hide_map_prob must be from 0 to 1, not {probability}.")
+    return (np.random.random(samples) < probability if probability else np.zeros(samples, bool)).repeat(WINDOW)
+
+
+def _load(
+    paths: Sequence[FilePath], fp: int, hide_map_prob: float, order: Callable[[int], Array]
+) -> tuple[Array, Array]:
+    dtype, _ = _dtype(fp), _hidden(0, hide_map_prob)
+    files = [file for file in run_tasks(lambda path, _: _read(path), paths, usable_cores(), lambda _: None) if file]
+    if not files:
+        return np.array([], dtype), np.array([], np.int16)
+    shapes = {file.frames.shape[1:] for file in files}
+    require(len(shapes) == 1, f"The files have frames of different shapes: {sorted(shapes)}.")
+    labels = np.concatenate([file.labels for file in files])
+    rows = order(len(labels))
+    stores = np.arange(len(files), dtype=np.int32).repeat([len(file.labels) for file in files])
+    slots = np.concatenate([file.slots for file in files])
+    hidden = _hidden(len(rows), hide_map_prob)
+    picks = Picks(lambda store: files[store].frames, stores[rows].repeat(WINDOW), slots[rows].ravel(), hidden)
+    frames = _normalized(picks, shapes.pop(), dtype, on_gpu=not why_no_gpu())
+    return frames, np.maximum(labels[rows], 0).astype(np.int16)
+
+
+def _read(path: FilePath) -> _File | None:
+    source, sink = Source(Path(path), Settings()), MemorySink()
+    try:
+        if reader_for(source) is None:
+            raise explain(source)
+        if not TEDD.recognises(source):
+            raise RecordingError("it is a recording of another format, which `playmill run` takes.")
+        recording = TEDD.read(source, sink)
+        if not _has_enough_classes(recording.rows[LABEL]):
+            raise RecordingError(f"it has fewer than {CONVENTIONS.min_classes} classes.")
+    except (RecordingError, OSError) as error:
+        _log.warning("Skipped %s: %s", path, error)
+        return None
+    return _File(sink.stored(recording.schema.inputs[0]), recording.rows[FRAMES], recording.rows[LABEL])
+
+
+def _reshape(data: Array, dtype: np.dtype[Any], hide_map_prob: float, *, on_gpu: bool) -> Array:
+    hidden = _hidden(len(data), hide_map_prob)
+    frames = [np.ascontiguousarray(frame, np.uint8)[None] for row in data for frame in row[:WINDOW]]
+    if not frames:
+        return np.array([], dtype)
+    shapes = {frame.shape[1:] for frame in frames}
+    require(len(shapes) == 1 and frames[0].shape[3:] == (3,), f"Frames must have one shape, (H, W, 3): {shapes}.")
+    picks = Picks(frames.__getitem__, np.arange(len(frames), dtype=np.int32), np.zeros(len(frames), np.int32), hidden)
+    return _normalized(picks, shapes.pop(), _dtype(dtype.itemsize * 8 if dtype.kind == "f" else 0), on_gpu=on_gpu)
+
+
+def _normalized(picks: Picks, shape: tuple[int, ...], dtype: np.dtype[Any], *, on_gpu: bool) -> Array:
+    minimap = Box(215, shape[0], 0, 80)  # Whatever the size, as in the original.
+    frames = StoredFrames(Tensor(name=FRAMES, shape=shape, dtype="uint8"), True, False, minimap)
+    program = image_transform(RECIPES["tedd-legacy"], frames, dtype).how
+    assert isinstance(program, Program)
+    out, fill = np.empty((len(picks), *program.shape), dtype), _filler(program, on_gpu)
+    pieces = list(zip(picks.chunks(_PIECE_FRAMES), range(0, len(picks), _PIECE_FRAMES), strict=True))
+    run_tasks(lambda piece, _: fill(piece[0], out[piece[1] :][:_PIECE_FRAMES]), pieces, usable_cores(), lambda _: None)
+    return out
+
+
+def _filler(program: Program, on_gpu: bool) -> Callable[[Picks, Array], object]:
+    if not on_gpu:
+        from playmill.normalize.cpu import CpuBackend
+
+        return CpuBackend(program).fill
+    from playmill.normalize.gpu import GpuBackend, least_memory
+
+    return GpuBackend(program, max(int(Settings().gpu_memory_mb * 1e6), least_memory(program)), usable_cores()).fill

@@ -1,0 +1,92 @@
+"""A playmill dataset for PyTorch's `DataLoader`. Both classes work with spawned workers."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils import data as torch_data
+
+from playmill.loading.dataset import Dataset
+from playmill.loading.epoch import Epoch
+
+__all__ = ["IterableDataset", "MapDataset"]
+
+Tensors = dict[str, torch.Tensor]
+_SAMPLES_READ_TOGETHER = 16
+
+
+def _as_tensors(arrays: dict[str, Any]) -> Tensors:
+    return {name: torch.from_numpy(np.asarray(values)) for name, values in arrays.items()}
+
+
+def _one_by_one(batch: Tensors) -> list[Tensors]:
+    return [dict(zip(batch, sample, strict=True)) for sample in zip(*batch.values(), strict=True)]
+
+
+class MapDataset(torch_data.Dataset[Tensors]):
+    """Samples by position, for PyTorch's own samplers."""
+
+    def __init__(self, data: Dataset) -> None:
+        self.data = data
+
+    def __len__(self) -> int:
+        return len(self.data)
+
+    def __getitem__(self, index: int) -> Tensors:
+        return _as_tensors(self.data[index])
+
+    def __getitems__(self, indices: list[int]) -> list[Tensors]:
+        return _one_by_one(_as_tensors(self.data[indices]))
+
+
+class IterableDataset(torch_data.IterableDataset[Tensors]):
+    """The epochs of `Dataset.batches`, which explains the arguments. Call `set_epoch` before each.
+
+    With `batch_size` it yields whole batches, for `DataLoader(..., batch_size=None)`. Without, it yields samples.
+    `rank` and `world_size` default to those of `torch.distributed`.
+    """
+
+    def __init__(
+        self,
+        data: Dataset,
+        batch_size: int | None = None,
+        *,
+        seed: int = 0,
+        rank: int | None = None,
+        world_size: int | None = None,
+        balance: bool = False,
+        hide_map_prob: float = 0,
+    ) -> None:
+        group = torch.distributed
+        joined = group.is_available() and group.is_initialized()
+        self.data, self._batch_size = data, batch_size
+        self._order = Epoch(
+            seed=seed,
+            rank=rank if rank is not None else group.get_rank() if joined else 0,
+            world_size=world_size if world_size is not None else group.get_world_size() if joined else 1,
+            balance=balance,
+            hide_map_prob=hide_map_prob,
+        )
+        # Shared, so that workers that persist from one epoch to the next see it change.
+        self._epoch_and_start = torch.zeros(2, dtype=torch.int64).share_memory_()
+
+    def set_epoch(self, epoch: int, start: int = 0) -> None:
+        self._epoch_and_start[:] = torch.tensor([epoch, start])
+
+    def __len__(self) -> int:
+        samples = (len(self.data) - int(self._epoch_and_start[1])) // self._order.world_size
+        return -(-samples // (self._batch_size or 1))
+
+    def __iter__(self) -> Iterator[Tensors]:
+        epoch, start = self._epoch_and_start.tolist()
+        worker = torch_data.get_worker_info()
+        batches = self.data._batches(
+            self._batch_size or _SAMPLES_READ_TOGETHER,
+            replace(self._order, epoch=epoch, start=start),
+            workers=1 if worker else None,
+            share=slice(worker.id, None, worker.num_workers) if worker else slice(None),
+        )
+        for batch in map(_as_tensors, batches):
+            yield from [batch] if self._batch_size else _one_by_one(batch)
