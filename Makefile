@@ -5,13 +5,18 @@ BIN := .venv/bin
 CUDA = $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA Version: *\([0-9]*\).*/\1/p')
 GPU_EXTRA = $(if $(CUDA),$(shell [ $(CUDA) -ge 13 ] && echo ,cuda13 || { [ $(CUDA) -eq 12 ] && echo ,cuda12; }))
 
-.PHONY: setup demo test test-ui test-install lint bench bench-gpu
+.PHONY: setup demo test test-ui test-install test-examples lint bench bench-gpu
 
 setup: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev$(GPU_EXTRA)]"
+	touch $@
+
+# Too large for every user to wait for.
+.venv/torch: .venv/installed
+	$(BIN)/pip install --quiet --constraint constraints.txt torch
 	touch $@
 
 demo: setup
@@ -26,8 +31,10 @@ test-ui: setup
 test-install: setup
 	$(BIN)/pytest -m install
 
-lint: setup
-	$(BIN)/pip install --quiet --constraint constraints.txt torch  # mypy checks playmill.torch against it.
+test-examples: .venv/torch
+	$(BIN)/pytest -m examples
+
+lint: .venv/torch
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
