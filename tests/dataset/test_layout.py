@@ -84,7 +84,7 @@ def test_a_tedd_label_table_has_the_same_columns_whether_or_not_it_is_empty(proj
     project.record("a.npz", 0)
     version = project.build()
     train, dev = (pd.read_parquet(version / f"labels/{split}.parquet") for split in ("train", "dev"))
-    assert list(train) == [*WHERE, "label", "label_name", "map_hidden"]
+    assert list(train) == [*WHERE, "label", "label_name", "map_hidden", "motion", "weight"]
     assert list(train.select_dtypes("int64")) == ["sample_id", "row", "episode", "index", "label"]
     assert (len(dev), dict(dev.dtypes)) == (0, dict(train.dtypes))
 
@@ -105,7 +105,7 @@ def test_each_kind_of_target_is_in_the_shard_and_the_label_table_under_its_name(
     labels = pd.read_parquet(version / "labels/train.parquet")
     shard = load_file(version / "shards/train-00000.safetensors")
     assert (list(labels), set(shard)) == (
-        [*WHERE, target, "reward", "terminated", "truncated", "next_sample_id"],
+        [*WHERE, target, "reward", "terminated", "truncated", "next_sample_id", *["weight"] * (target == "label")],
         {"obs", target, "reward"},
     )
     reference.assert_same_bits(shard["obs"], observations[labels["index"], None])

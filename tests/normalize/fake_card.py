@@ -9,6 +9,7 @@ import importlib.util
 import math
 import sys
 import threading
+from contextlib import contextmanager
 from functools import partial
 from types import SimpleNamespace
 from unittest import mock
@@ -31,7 +32,8 @@ class FakeCard:
         self._streams, self._guards, self._pinned = [], [], []
         self._default_stream = self._new_stream(non_blocking=True)
         self.thread = _ThreadState(self._default_stream)
-        self.gpu = self._load_gpu_module()
+        self._modules = self._cupy_modules()
+        self.gpu = self._load("playmill.normalize.gpu")
         """A private copy of playmill.normalize.gpu that runs on this card."""
 
     @property
@@ -47,12 +49,36 @@ class FakeCard:
     def check_guards(self):
         assert all((guard == _UNWRITTEN).all() for guard in self._guards), "the kernel wrote outside a buffer"
 
-    def _load_gpu_module(self):
-        cuda = SimpleNamespace(Stream=self._new_stream, get_current_stream=self.current_stream)
+    def install(self, monkeypatch, *users):
+        """Be CuPy for the rest of a test. `users` name more modules that import it at their top."""
+        for name, module in (self._modules | {"playmill.normalize.gpu": self.gpu}).items():
+            monkeypatch.setitem(sys.modules, name, module)
+        for name in users:
+            monkeypatch.setitem(sys.modules, name, self._load(name))
+
+    @contextmanager
+    def device(self, number):
+        before, self.thread.device = self.thread.device, number
+        try:
+            yield
+        finally:
+            self.thread.device = before
+
+    def _cupy_modules(self):
+        cuda = SimpleNamespace(
+            Device=self.device,
+            Stream=self._new_stream,
+            get_current_stream=self.current_stream,
+            runtime=SimpleNamespace(getDevice=lambda: self.thread.device, getDeviceCount=lambda: 2),
+            nvrtc=SimpleNamespace(getVersion=lambda: (13, 0)),
+        )
         cupy = SimpleNamespace(cuda=cuda, empty=self._empty, asarray=self._asarray, RawKernel=partial(_RawKernel, self))
-        spec = importlib.util.find_spec("playmill.normalize.gpu")
+        return {"cupy": cupy, "cupyx": SimpleNamespace(empty_pinned=self._empty_pinned)}
+
+    def _load(self, name):
+        spec = importlib.util.find_spec(name)
         module = importlib.util.module_from_spec(spec)
-        with mock.patch.dict(sys.modules, cupy=cupy, cupyx=SimpleNamespace(empty_pinned=self._empty_pinned)):
+        with mock.patch.dict(sys.modules, self._modules):
             spec.loader.exec_module(module)
         return module
 
@@ -66,12 +92,14 @@ class FakeCard:
         self.allocated_bytes += math.ceil(size / _POOL_UNIT) * _POOL_UNIT
         memory = np.full(size + 2 * _GUARD_BYTES, _UNWRITTEN, np.uint8)
         self._guards += [memory[:_GUARD_BYTES], memory[-_GUARD_BYTES:]]
-        return _DeviceArray(self, memory[_GUARD_BYTES:-_GUARD_BYTES].view(dtype).reshape(shape))
+        return _DeviceArray(self, memory[_GUARD_BYTES:-_GUARD_BYTES].view(dtype).reshape(shape), self.thread.device)
 
-    def _asarray(self, a):
+    def _asarray(self, a, *, blocking=False):
         assert a.flags.c_contiguous, "CuPy would keep the order of the axes in memory"
         array = self._empty(a.shape, a.dtype)
         self.current_stream().enqueue(np.copyto, array.memory, a.copy())
+        if blocking:
+            self.current_stream().synchronize()
         return array
 
     def _empty_pinned(self, shape, dtype=float):
@@ -83,12 +111,14 @@ class FakeCard:
 class _ThreadState(threading.local):
     def __init__(self, default_stream):
         self.streams = [default_stream]
+        self.device = 0
 
 
 class _Stream:
     def __init__(self, card):
         self._card = card
         self.pending = []
+        self._running = threading.Lock()  # Every thread shares the default stream.
 
     def __enter__(self):
         self._card.thread.streams.append(self)
@@ -103,20 +133,24 @@ class _Stream:
             self.synchronize()
 
     def synchronize(self):
-        while self.pending:
-            self.pending.pop(0)()
+        with self._running:
+            while self.pending:
+                self.pending.pop(0)()
 
 
 class _DeviceArray:
-    def __init__(self, card, memory):
-        self._card, self.memory = card, memory
+    def __init__(self, card, memory, device):
+        self._card, self.memory, self.device = card, memory, SimpleNamespace(id=device)
 
     def __len__(self):
         return len(self.memory)
 
     def __getitem__(self, part):
         assert isinstance(part, slice), "other indexing would allocate"
-        return _DeviceArray(self._card, self.memory[part])
+        return _DeviceArray(self._card, self.memory[part], self.device.id)
+
+    def reshape(self, shape):
+        return _DeviceArray(self._card, self.memory.reshape(shape), self.device.id)
 
     def set(self, arr, stream=None):
         self._check_partner(arr)
@@ -124,7 +158,10 @@ class _DeviceArray:
         (stream or self._card.current_stream()).enqueue(np.copyto, self.memory, arr)
 
     def get(self, stream=None, order="C", out=None, blocking=True):
-        self._check_partner(out)
+        if out is None:
+            out = np.empty_like(self.memory)
+        else:
+            self._check_partner(out)
         stream = stream or self._card.current_stream()
         stream.enqueue(np.copyto, out, self.memory)
         if blocking:
@@ -147,6 +184,7 @@ class _RawKernel:
         assert min(grid) >= 1
         assert grid[1] <= _MOST_GRID_ROWS
         assert math.prod(block) <= _MOST_THREADS
+        assert {argument.device.id for argument in args} == {self._card.thread.device}
         self._card.launches += 1
         self._card.current_stream().enqueue(self._run, grid, block, [argument.memory for argument in args])
 

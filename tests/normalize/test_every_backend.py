@@ -28,6 +28,15 @@ def test_gives_the_bits_of_the_plain_formula(open_backend, case):
     assert_same_bits(collect(open_backend(case.program()), picks), expected(case, picks))
 
 
+@pytest.mark.parametrize("case", [Case("small", count=101), FULL_SIZE], ids=str)
+def test_fills_the_callers_array(open_backend, case):
+    picks = case.picks()
+    wanted = expected(case, picks)
+    out = np.full(wanted.shape, np.nan, wanted.dtype)
+    open_backend(case.program()).fill(picks, out)
+    assert_same_bits(out, wanted)
+
+
 def test_the_last_chunk_holds_only_what_is_left(open_backend):
     picks = FULL_SIZE.picks()
     *whole, last = [len(chunk) for chunk in open_backend(FULL_SIZE.program()).stream(picks)]

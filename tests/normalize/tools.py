@@ -12,6 +12,11 @@ def require_cupy():
         _missing("CuPy is not installed: install playmill's cuda13 or cuda12 extra")
 
 
+def require_module(name):
+    if importlib.util.find_spec(name) is None:
+        _missing(f"{name} is not installed")
+
+
 def require_compiler():
     return shutil.which("g++") or shutil.which("clang++") or _missing("there is no C++ compiler: install g++")
 

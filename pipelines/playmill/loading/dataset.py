@@ -85,7 +85,8 @@ class Dataset:
     @property
     def class_names(self) -> tuple[str, ...]:
         """The name of each label from 0, over all the splits. Empty where there are no labels."""
-        schema, seen = self._manifest.sample_schema, self._manifest.splits[self.split].classes
+        schema = self._manifest.sample_schema
+        seen = [name for split in self._manifest.splits.values() for name in split.classes]
         if schema.class_names or not seen:
             return schema.class_names
         return tuple(map(str, range(max([*schema.branch_sizes, *(int(name) + 1 for name in seen)]))))
@@ -99,7 +100,9 @@ class Dataset:
             )
         if not chosen.any():
             raise PlaymillError("The mask is false for every sample, so the subset would be empty.")
-        return Dataset(self.path, self.split, self._recipe, self._in_split(np.flatnonzero(chosen)))
+        part = Dataset(self.path, self.split, self._recipe, self._in_split(np.flatnonzero(chosen)))
+        part._reader = self._reader  # So that many subsets hold no more files open than one.
+        return part
 
     def batches(
         self,
@@ -144,6 +147,8 @@ class Dataset:
         """`share` picks among the batches, for one of several worker processes."""
         if size < 1:
             raise ValueError(f"A batch's size must be at least 1, not {size}.")
+        if workers is not None and workers < 1:
+            raise ValueError(f"workers must be at least 1, not {workers}.")
         if epoch.balance and not self.class_names:
             raise PlaymillError("balance=True needs a label for each sample, and this dataset has none.")
         if epoch.hide_map_prob:

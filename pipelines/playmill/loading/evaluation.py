@@ -63,11 +63,13 @@ def _named(prediction: Any, truths: Mapping[str, Array]) -> Mapping[str, Any]:
 
 def _fitted(name: str, guess: Any, truth: Array) -> Array:
     values = np.array(guess.tolist() if hasattr(guess, "tolist") else guess)  # Also for tensors on a GPU.
+    if name != ACTION and np.isnan(values).any():  # argmax would take a NaN for the best score.
+        raise ValueError(f"predict gave a NaN for {name}.")
     if name == LABEL and values.ndim == 2 and values.shape[1] > 1:
         values = values.argmax(axis=1)
     if values.size != truth.size or values.shape[:1] != truth.shape[:1]:
         raise ValueError(f"predict gave shape {values.shape} for {name}, which has shape {truth.shape}.")
-    if name != ACTION and not ((values >= 0) & (values == np.floor(values.astype(float)))).all():
+    if name != ACTION and not ((values >= 0) & np.isfinite(values) & (values == np.floor(values.astype(float)))).all():
         raise ValueError(
             f"predict gave a {name} that is not a whole number from 0. Return choices, or a row of scores."
         )

@@ -33,7 +33,13 @@ class SampleReader:
     @cached_property
     def normalizer(self) -> Normalizer:
         recipe = restore_recipe(self.manifest.recipe, self.manifest.sample_schema, self._function)
-        return Normalizer(self._recorded_frame, recipe.transforms[FRAMES])
+        transform = recipe.transforms[FRAMES]
+        built = next(tensor.shape[1:] for tensor in self.manifest.tensors if tensor.name == FRAMES)
+        if transform.shape != built:
+            raise PlaymillError(
+                f"recipe= gives shape {transform.shape}, but this version has {built}: pass {recipe.record.name}."
+            )
+        return Normalizer(self._recorded_frame, transform)
 
     def require_hiding(self) -> None:
         if not self.manifest.recipe.hide_map_box:

@@ -1,0 +1,62 @@
+import sys
+
+import numpy as np
+import pytest
+
+import playmill
+from loading.made import assert_same_batch, joined
+from normalize.fake_card import FakeCard
+from normalize.host_kernel import HostCompiler
+from normalize.tools import require_compiler
+from playmill.normalize.backend import why_no_gpu
+
+
+@pytest.fixture(scope="module")
+def compiler(tmp_path_factory):
+    return HostCompiler(require_compiler(), tmp_path_factory.mktemp("kernels"))
+
+
+@pytest.fixture(params=["lazy", "eager", pytest.param("real", marks=pytest.mark.gpu)])
+def card(request, monkeypatch):
+    if request.param == "real":
+        if missing := why_no_gpu():
+            pytest.skip(f"this needs a GPU, but {missing}")
+        return None
+    card = FakeCard(request.getfixturevalue("compiler"), lazy=request.param == "lazy")
+    card.install(monkeypatch, "playmill.loading.cuda_batches")
+    return card
+
+
+def downloaded(batches):
+    return joined({name: values.get() for name, values in batch.items()} for batch in list(batches))
+
+
+@pytest.mark.usefixtures("card")
+@pytest.mark.parametrize("storage", ["normalized", "raw"])
+def test_batches_on_the_card_have_the_bits_of_those_on_the_host(drives, storage):
+    both, _ = drives
+    found = downloaded(both[storage].batches(7, hide_map_prob=0.5, device="cuda", workers=2))
+    assert_same_batch(found, joined(both["normalized"].batches(7, hide_map_prob=0.5)))
+
+
+@pytest.mark.usefixtures("card")
+def test_float_images_are_normalised_on_the_host_and_sent_up(project):
+    project.record_arrays("a.npz", observations=np.random.default_rng(0).random((5, 6, 8, 3)), actions=np.arange(5))
+    data = playmill.open_dataset(project.build(storage="raw"))
+    assert_same_batch(downloaded(data.batches(2, device="cuda")), joined(data.batches(2)))
+
+
+@pytest.mark.parametrize("card", ["lazy"], indirect=True)
+def test_raw_frames_go_up_as_uint8_to_the_card_that_the_caller_chose_and_arrive_before_the_batch(drives, card):
+    with card.device(1):
+        epoch = drives[0]["raw"].batches(40, device="cuda", workers=1)
+    (batch,) = epoch
+    assert not card.busy
+    assert {values.device.id for values in batch.values()} == {1}
+    assert [(array.dtype, len(array)) for array in card.uploads if array.ndim == 4] == [(np.uint8, 48)]
+
+
+def test_without_a_gpu_the_error_says_what_is_missing(steps, monkeypatch):
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    with pytest.raises(playmill.PlaymillError, match="CuPy is not installed"):
+        steps.batches(8, device="cuda")

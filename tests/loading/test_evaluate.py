@@ -1,0 +1,57 @@
+import numpy as np
+import pytest
+
+import playmill
+from loading.made import numbered_steps
+
+
+def built(project, actions):
+    project.record_arrays("a.npz", **numbered_steps(actions))
+    return playmill.open_dataset(project.build())
+
+
+@pytest.mark.parametrize("form", [np.asarray, list, lambda labels: np.eye(4)[labels], lambda labels: {"label": labels}])
+def test_labels_or_scores_give_accuracy_recall_and_confusion(steps, form):
+    # Steps 0 to 79 are class 0, 80 to 94 class 1, and the rest class 3.
+    result = playmill.evaluate(lambda batch: form(np.digitize(batch["obs"][:, 0, 0], [60, 90, 99])), steps)
+    assert result.confusion.tolist() == [[60, 20, 0, 0], [0, 10, 5, 0], [0, 0, 0, 0], [0, 0, 4, 1]]
+    assert (result.samples, result.accuracy, result.commonest_share, result.mse) == (100, 0.71, 0.8, None)
+    assert result.recall == {"0": 60 / 80, "1": 10 / 15, "3": 1 / 5}
+
+
+def test_recall_is_by_the_formats_class_names(drives):
+    result = playmill.evaluate(lambda batch: np.ones_like(batch["label"]), drives[0]["raw"], batch_size=7)
+    assert result.recall == dict.fromkeys(["none", "D", "W", "S", "AW", "AS", "DW", "DS"], 0) | {"A": 1}
+
+
+def test_every_split_has_the_classes_of_all(project):
+    project.record_arrays("train/a.npz", **numbered_steps([0, 1, 2]))
+    project.record_arrays("dev/a.npz", **numbered_steps([0, 1]))
+    dev = playmill.open_dataset(project.build(), "dev")
+    assert dev.class_names == ("0", "1", "2")
+    assert playmill.evaluate(lambda batch: batch["label"], dev).confusion.tolist() == np.diag([1, 1, 0]).tolist()
+
+
+def test_continuous_actions_give_the_mean_squared_error_over_uneven_batches(project):
+    data = built(project, [[0.5, 1], [1, 1], [4, -2]])
+    result = playmill.evaluate(lambda batch: batch["obs"][:, 0], data, batch_size=2)
+    assert (result.mse, result.accuracy) == (pytest.approx((0.25 + 1 + 0 + 4 + 4 + 0) / 6), None)
+
+
+def test_branches_are_right_only_where_all_are(project):
+    result = playmill.evaluate(lambda batch: abs(batch["obs"][:, 0]), built(project, [[0, 0], [1, 2], [1, 2], [1, 2]]))
+    assert (result.accuracy, result.commonest_share, result.confusion) == (0.25, 0.75, None)
+
+
+@pytest.mark.parametrize(
+    ("guess", "message"),
+    [
+        (np.zeros(99), "shape"),
+        ({"action": np.zeros(100)}, "keys label"),
+        *((np.full(100, value), "whole number") for value in (0.5, -1, np.inf)),
+        (np.full((100, 4), np.nan), "NaN"),
+    ],
+)
+def test_a_prediction_that_cannot_be_scored_is_refused(steps, guess, message):
+    with pytest.raises(ValueError, match=message):
+        playmill.evaluate(lambda _: guess, steps, batch_size=100)
