@@ -19,7 +19,7 @@ def as_inputs(observation: Any, schema: Schema) -> Columns:
     sensors = [sensor for sensor in schema.sensors if 0 not in sensor.shape] or whole
     if isinstance(observation, Mapping):
         given = observation
-    elif isinstance(observation, list | tuple) and len(observation) == len(schema.sensors) and np.ndim(observation[0]):
+    elif _is_one_for_each_sensor(observation, schema):
         given = {sensor.name: values for sensor, values in zip(schema.sensors, observation, strict=True)}
     elif len(whole) == 1:
         given = {(sensors if len(sensors) == 1 else whole)[0].name: observation}
@@ -35,12 +35,22 @@ def as_inputs(observation: Any, schema: Schema) -> Columns:
         if sensor.name not in given:
             raise ObservationError(f"The sensor {sensor.name} is missing: push {', '.join(map(str, sensors))}.")
         target = inputs[sensor.input][..., sensor.offset : sensor.offset + sensor.shape[-1]]
-        values = _shaped(np.asarray(given[sensor.name]), sensor)
+        values = _shaped(given[sensor.name], sensor)
         target[...] = _typed(values, sensor, target.dtype, from_unity=bool(schema.sensors))
     return inputs
 
 
-def _shaped(values: Array, sensor: Sensor) -> Array:
+def _is_one_for_each_sensor(observation: Any, schema: Schema) -> bool:
+    """A list of plain numbers is one vector, already joined."""
+    is_list = isinstance(observation, list | tuple)
+    return is_list and len(observation) == len(schema.sensors) and not all(map(np.isscalar, observation))
+
+
+def _shaped(reading: Any, sensor: Sensor) -> Array:
+    try:
+        values = np.asarray(reading)
+    except ValueError:
+        raise ObservationError(f"The sensor {sensor.name} is not one array of shape {sensor.shape}.") from None
     shape = sensor.shape
     if values.shape == shape:
         return values

@@ -76,9 +76,9 @@ class Preprocessor:
             return {name: np.empty(self._shapes[name], dtype) for name, dtype in types.items()}
         given = out if isinstance(out, Mapping) else dict.fromkeys(list(types)[:1], out)
         for name, dtype in types.items():
-            target = given.get(name)
-            if not isinstance(target, np.ndarray) or (target.shape, target.dtype) != (self._shapes[name], dtype):
-                raise ValueError(f"out needs a NumPy array of shape {self._shapes[name]} and type {dtype} for {name}.")
+            target, form = given.get(name), (self._shapes[name], dtype)
+            if not (isinstance(target, np.ndarray) and target.flags.writeable and (target.shape, target.dtype) == form):
+                raise ValueError(f"out needs a writable NumPy array of shape {form[0]} and type {dtype} for {name}.")
         return {name: given[name] for name in types}
 
 

@@ -136,14 +136,24 @@ def _read(path: FilePath) -> _File | None:
 
 
 def _reshape(data: Array, dtype: np.dtype[Any], hide_map_prob: float, *, on_gpu: bool) -> Array:
+    if dtype not in (np.float16, np.float32, np.float64):
+        raise ValueError(f"dtype must be float16, float32 or float64, not {dtype}.")
     hidden = _hidden(len(data), hide_map_prob)
-    frames = [np.ascontiguousarray(frame, np.uint8)[None] for row in data for frame in row[:WINDOW]]
+    frames = [_pixels(np.asarray(frame))[None] for row in data for frame in row[:WINDOW]]
     if not frames:
         return np.array([], dtype)
     shapes = {frame.shape[1:] for frame in frames}
     require(len(shapes) == 1 and frames[0].shape[3:] == (3,), f"Frames must have one shape, (H, W, 3): {shapes}.")
     picks = Picks(frames.__getitem__, np.arange(len(frames), dtype=np.int32), np.zeros(len(frames), np.int32), hidden)
-    return _normalized(picks, shapes.pop(), _dtype(dtype.itemsize * 8 if dtype.kind == "f" else 0), on_gpu=on_gpu)
+    return _normalized(picks, shapes.pop(), dtype, on_gpu=on_gpu)
+
+
+def _pixels(frame: Array) -> Array:
+    with np.errstate(invalid="ignore"):
+        pixels = np.ascontiguousarray(frame, np.uint8)
+    if frame.dtype != np.uint8 and not np.array_equal(pixels, frame):
+        raise ValueError(f"Frames must hold whole numbers from 0 to 255, not {frame.min()} to {frame.max()}.")
+    return pixels
 
 
 def _normalized(picks: Picks, shape: tuple[int, ...], dtype: np.dtype[Any], *, on_gpu: bool) -> Array:
