@@ -1,6 +1,5 @@
 """The five assets. Their docstrings are their descriptions in the UI."""
 
-import time
 import warnings
 from importlib.metadata import version
 
@@ -45,9 +44,8 @@ def raw_recordings(
 @explained()
 def validated_sessions(context: dg.AssetExecutionContext, pipeline: dg.ResourceParam[Pipeline]) -> dg.MaterializeResult:  # type: ignore[type-arg]  # Beside a check, Dagster takes only the bare class.
     """Each recording read once and judged, with every distinct frame kept once."""
-    day, started = context.partition_key, time.perf_counter()
+    day = context.partition_key
     read = pipeline.intake.read_day(day)
-    seconds = time.perf_counter() - started
     verdicts = pipeline.intake.verdicts(day)
     rejected = [verdict for verdict in verdicts if verdict.status == "rejected"]
     for verdict in rejected:
@@ -60,7 +58,7 @@ def validated_sessions(context: dg.AssetExecutionContext, pipeline: dg.ResourceP
     )
     return dg.MaterializeResult(
         data_version=dg.DataVersion(pipeline.intake.catalog.judged_as(day) or ""),
-        metadata=metadata.of_sessions(verdicts, read, seconds),
+        metadata=metadata.of_sessions(verdicts, read),
         check_results=[check],
     )
 

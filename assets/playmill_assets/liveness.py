@@ -16,9 +16,12 @@ _LONGEST_START_SECONDS = 180
 _RUNNING = [dg.DagsterRunStatus.STARTING, dg.DagsterRunStatus.STARTED, dg.DagsterRunStatus.CANCELING]
 
 
+def process_tags(instance: dg.DagsterInstance) -> dict[str, str]:
+    return {_PROCESS_TAG: Path(_process_lock(_lock_folder(instance)).lock_file).name}
+
+
 def claim_run(instance: dg.DagsterInstance, run_id: str) -> None:
-    lock = _process_lock(_lock_folder(instance))
-    instance.add_run_tags(run_id, {_PROCESS_TAG: Path(lock.lock_file).name})
+    instance.add_run_tags(run_id, process_tags(instance))
 
 
 def has_unfinished_runs(instance: dg.DagsterInstance) -> bool:
@@ -29,7 +32,7 @@ def fail_dead_runs(instance: dg.DagsterInstance) -> None:
     folder = _lock_folder(instance)
     for path in folder.glob("*"):
         _remove_if_free(path)
-    for record in instance.get_run_records(dg.RunsFilter(statuses=_RUNNING)):
+    for record in instance.get_run_records(dg.RunsFilter(statuses=[dg.DagsterRunStatus.NOT_STARTED, *_RUNNING])):
         if process := record.dagster_run.tags.get(_PROCESS_TAG):
             dead = not (folder / process).exists()
         else:

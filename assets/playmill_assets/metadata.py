@@ -32,7 +32,7 @@ def of_inventory(captures: Sequence[Capture]) -> Metadata:
     }
 
 
-def of_sessions(verdicts: Sequence[Verdict], read: Sequence[Capture], seconds: float) -> Metadata:
+def of_sessions(verdicts: Sequence[Verdict], read: Mapping[Capture, float]) -> Metadata:
     paths_read = {capture.path for capture in read}
     samples_read = sum(verdict.samples for verdict in verdicts if verdict.path in paths_read)
     return {
@@ -41,7 +41,7 @@ def of_sessions(verdicts: Sequence[Verdict], read: Sequence[Capture], seconds: f
         "verdicts": verdict_table(verdicts),
         "files read": len(read),
         "bytes read": sum(capture.stamp.size for capture in read),
-        **_rate(samples_read, seconds),
+        **({"samples a second, each worker": round(samples_read / sum(read.values()))} if samples_read else {}),
     }
 
 

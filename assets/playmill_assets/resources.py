@@ -12,6 +12,7 @@ from playmill.settings import Section, Settings
 from playmill.settings_source import SettingsSource
 from playmill_assets.failures import explained
 from playmill_assets.liveness import claim_run
+from playmill_assets.priority import lower_priority
 
 _CONFIG_TYPES = {"string": str, "integer": int, "number": float, "boolean": bool}
 
@@ -25,12 +26,14 @@ def pipeline_resource(source: SettingsSource, shared: Pipeline | None) -> dg.Res
         assert context.instance
         assert context.run
         assert context.log
-        claim_run(context.instance, context.run.run_id)
         if shared:
             yield shared
             return
+        claim_run(context.instance, context.run.run_id)
         progress = LoggedProgress(context.log.info)
         by_sensor = "dagster/sensor_name" in context.run.tags
+        if by_sensor:
+            lower_priority()
         with (
             explained(),
             Pipeline.writing(source.load(context.resource_config), progress, leave_young=by_sensor) as opened,

@@ -15,6 +15,7 @@ from playmill_assets.liveness import fail_dead_runs, has_unfinished_runs
 from playmill_assets.partitions import add_days, remove_other_days
 
 _MOST_TRIES = 3
+_APPEND = {"mode": "append"}
 
 
 class Request(pydantic.BaseModel):
@@ -42,6 +43,12 @@ class Cursor(pydantic.BaseModel):
     changed_at: float = 0
     settings: str | None = None
     """Their name when the dataset last matched them, or when the sensor first looked."""
+    rest: dict[str, str] = {}
+    """Why there was nothing to do, by what was seen. While that stays the same, a tick reads nothing more."""
+
+
+class _Rest(str):
+    """A reason to do nothing that time alone will not change."""
 
 
 def capture_sensor(source: SettingsSource) -> dg.SensorDefinition:
@@ -55,11 +62,11 @@ def capture_sensor(source: SettingsSource) -> dg.SensorDefinition:
         fail_dead_runs(context.instance)
         cursor = Cursor.model_validate_json(context.cursor or "{}")
         try:
-            outcome = _tick(context.instance, Pipeline(source.load()), cursor)
+            outcome = _tick(context.instance, Pipeline(source.load(_APPEND)), cursor)
         except (PlaymillError, OSError) as error:
             outcome = sentence(error)
         if isinstance(outcome, str):
-            return dg.SensorResult(skip_reason=outcome, cursor=cursor.model_dump_json())
+            return dg.SensorResult(skip_reason=str(outcome), cursor=cursor.model_dump_json())
         return dg.SensorResult(run_requests=outcome, cursor=cursor.model_dump_json())
 
     return capture_folder
@@ -72,12 +79,17 @@ def _tick(instance: dg.DagsterInstance, pipeline: Pipeline, cursor: Cursor) -> l
     cursor.settings = cursor.settings or pipeline.settings_name
     if has_unfinished_runs(instance):
         return "Waiting for the runs in progress."
+    seen = content_name(cursor.folder, pipeline.settings, pipeline.settings_name, pipeline.store.latest())
+    if seen in cursor.rest:
+        return cursor.rest[seen]
     if requests := _ingest_requests(instance, pipeline, cursor):
         return requests
     if writing := [capture.path for capture in captures if capture.young]:
         return f"Waiting for {writing[0]}, which may still be being written."
     remove_other_days(instance, pipeline.intake.catalog.by_day())
-    return _build_request(pipeline, cursor)
+    outcome = _build_request(pipeline, cursor)
+    cursor.rest = {seen: str(outcome)} if isinstance(outcome, _Rest) else {}
+    return outcome
 
 
 def _build_request(pipeline: Pipeline, cursor: Cursor) -> list[dg.RunRequest] | str:
@@ -85,14 +97,20 @@ def _build_request(pipeline: Pipeline, cursor: Cursor) -> list[dg.RunRequest] | 
     # Without an edit, a build that was made with overrides is left alone.
     if pipeline.latest_has_these_recordings() if settings == cursor.settings else pipeline.is_current():
         cursor.settings, request.state = settings, ""
-        return "The dataset has every valid recording."
+        return _Rest("The dataset has every valid recording.")
     state = content_name(cursor.folder, settings)
     if request.tries_for(state) >= _MOST_TRIES:
         return f"The build failed {_MOST_TRIES} times, and its runs say why. It is tried again when something changes."
     since = request.at if request.tries_for(state) else cursor.changed_at
     if (wait := since + pipeline.settings.watch.build_after_seconds - time.time()) > 0:
         return f"Building in {wait:.0f} s, if nothing more arrives."
-    return [dg.RunRequest(run_key=f"build:{request.make(state)}", job_name=build.name)]
+    if (gigabytes := pipeline.bytes_to_write() / 1e9) > (most := pipeline.settings.watch.max_build_gb):
+        return _Rest(
+            f"The build would write {gigabytes:,.1f} GB, more than watch.max_build_gb ({most:g}), so it waits for "
+            "the nightly schedule. Materialize label_tables to build now."
+        )
+    config = {"resources": {"pipeline": {"config": _APPEND}}}
+    return [dg.RunRequest(run_key=f"build:{request.make(state)}", job_name=build.name, run_config=config)]
 
 
 def _note_changes(captures: list[Capture], cursor: Cursor) -> None:

@@ -5,7 +5,7 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import partial
 from types import TracebackType
 from typing import Any, Self
@@ -68,9 +68,6 @@ class Output:
 
     def note(self, message: str, style: str = "") -> None:
         self._stderr.print(_plain(message, style))
-
-    def waiting(self, description: str) -> AbstractContextManager[object]:
-        return self._stderr.status(description) if sys.stderr.isatty() else nullcontext()
 
     @contextmanager
     def task(self, description: str, total: int) -> Iterator[Advance]:

@@ -6,12 +6,13 @@ reads stale work.
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 from playmill.dataset.devices import require_device
-from playmill.dataset.manifest import MANIFEST, Manifest, read_manifest
-from playmill.dataset.plan import Plan
+from playmill.dataset.estimate import bytes_to_write
+from playmill.dataset.manifest import MANIFEST, Manifest, Version, read_manifest
+from playmill.dataset.plan import Plan, can_append_to
 from playmill.dataset.publish import is_whole, publish_version
 from playmill.dataset.shards import ShardSet, make_shards
 from playmill.errors import PlaymillError
@@ -37,6 +38,7 @@ class Pipeline:
         self._progress = progress
         self._leave_young = leave_young
         self._is_writer = False
+        self._read_manifest = cache(read_manifest)
 
     @classmethod
     @contextmanager
@@ -58,7 +60,7 @@ class Pipeline:
 
     def latest_manifest(self) -> Manifest | None:
         latest = self.store.latest()
-        return read_manifest(latest) if latest and (latest / MANIFEST).exists() else None
+        return self._read_manifest(latest) if latest and (latest / MANIFEST).exists() else None
 
     def selection_so_far(self) -> Selection:
         """The verdict on every recording, without reading any."""
@@ -97,6 +99,9 @@ class Pipeline:
         selection = self.selection_so_far()
         return not selection.has_waiting and self.current_plan(selection) is not None
 
+    def bytes_to_write(self) -> int:
+        return bytes_to_write(self.selection_so_far(), self.latest_manifest(), self.settings)
+
     @cached_property
     def selection(self) -> Selection:
         assert self._is_writer, "this stage, and each after it, needs Pipeline.writing"
@@ -130,4 +135,9 @@ class Pipeline:
         fit_recipe(choose_recipe(schema, self.settings), schema, self.settings)
 
     def _plan(self, merged: MergedSet) -> Plan:
-        return Plan(self.store, merged, self.settings, self._progress)
+        schema, folder, base = merged.summary.sample_schema, self.store.latest(), None
+        chosen = choose_recipe(schema, self.settings)
+        latest = self.latest_manifest() if self.settings.mode == "append" else None
+        if folder and latest and can_append_to(latest, schema, chosen, self.settings) and is_whole(folder):
+            base = Version(folder, latest)
+        return Plan(self.store, merged, self.settings, chosen, base, self._progress)

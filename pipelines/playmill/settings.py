@@ -17,7 +17,7 @@ RECIPE_NAMES = (
     *("tedd", "tedd-legacy", "unit", "pong", "breakout", "snake", "pendulum"),
     *("centered", "grey-centered", "identity", "unity-rgb", "unity-grey"),
 )
-_ABOUT_THE_MACHINE = ("captures", "store", "device", "gpu_memory_mb", "workers", "watch", "nightly")
+_ABOUT_THE_MACHINE = ("captures", "store", "mode", "device", "gpu_memory_mb", "workers", "watch", "nightly")
 FUNCTION = re.compile(r"(.+):([^\W\d]\w*)")
 """How a Python recipe is named: a file or module, and a function in it."""
 
@@ -159,6 +159,9 @@ class WatchSettings(Section):
     build_after_seconds: float = Field(
         default=300, ge=0, description="The sensor builds once nothing has arrived for this long."
     )
+    max_build_gb: float = Field(
+        default=20, ge=0, description="A build that would write more is left for the nightly schedule."
+    )
 
 
 class NightlySettings(Section):
@@ -219,6 +222,11 @@ class Settings(Section):
     )
     seed: int = Field(default=0, ge=0, description="Decides the order of the samples and which maps are hidden.")
     shard_mb: float = Field(default=256, gt=0, description="The size of a shard, in megabytes.")
+    mode: Literal["full", "append"] = Field(
+        default="full",
+        description="append links the last version's shards, and writes only what is new or changed. "
+        "The sensor's builds append.",
+    )
     device: Literal["auto", "cpu", "cuda"] = Field(
         default="auto", description="Where frames are normalised. auto takes the GPU if CuPy sees one."
     )

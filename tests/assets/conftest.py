@@ -50,7 +50,11 @@ class Deployment:
                 assert request.run_key not in self.run_keys, "the daemon would drop this request"
                 self.run_keys.add(request.run_key)
                 tags = {"dagster/sensor_name": "capture_folder"}
-                assert self.run(request.job_name, request.partition_key, tags=tags, **settings).success != failing
+                launchpad = request.run_config.get("resources", {}).get("pipeline", {}).get("config")
+                assert (
+                    self.run(request.job_name, request.partition_key, launchpad, tags=tags, **settings).success
+                    != failing
+                )
             made += requests
             assert len(made) < 20, "the sensor does not settle"
         return made
@@ -65,7 +69,8 @@ def new_instance(tmp_path_factory):
 
 
 @pytest.fixture
-def deployment(project, new_instance):
+def deployment(project, new_instance, monkeypatch):
+    monkeypatch.setattr("playmill_assets.resources.lower_priority", lambda: None)  # It could not be raised again.
     shutil.copytree(new_instance, project.store / "dagster")
     with open_instance(Store(project.store)) as instance:
         yield Deployment(project, instance)

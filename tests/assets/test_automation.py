@@ -159,3 +159,47 @@ def test_runs_of_a_dead_process_are_failed_and_living_ones_left(project):
             "alive": "STARTED",
             "dead": "FAILURE",
         }
+
+
+def test_the_sensor_appends_and_the_night_then_shuffles_everything_once(deployment, project):
+    def night():
+        schedule = deployment.defs().resolve_schedule_def("nightly")
+        return schedule.evaluate_tick(dg.build_schedule_context(deployment.instance)).run_requests
+
+    def train_shards():
+        return len(list(Store(project.store).latest().glob("shards/train-*")))
+
+    for seed in range(2):
+        project.record(f"2020-04-03/{seed}.npz", seed)
+        deployment.settle()
+    assert (train_shards(), len(night())) == (2, 1)
+    deployment.run("build")
+    assert (train_shards(), night(), deployment.settle()) == (1, [], [])
+
+
+def test_a_large_build_waits_for_the_night_and_says_so(deployment, project):
+    project.record("2020-04-03/a.npz", seed=0)
+    needed_gb = 6 * (5 * 6 * 8 * 3 * 2 + 8) / 1e9
+    assert asked(deployment.settle(**{"watch.max_build_gb": needed_gb * 0.99})) == ["2020-04-03"]
+    assert "waits for the nightly" in deployment.tick(**{"watch.max_build_gb": needed_gb * 0.99}).skip_message
+    assert asked(deployment.settle(**{"watch.max_build_gb": needed_gb * 1.01})) == ["build"]
+
+    project.record("2020-04-03/b.npz", seed=1)  # Only what is appended counts.
+    assert "build" in asked(deployment.settle(**{"watch.max_build_gb": needed_gb * 1.01}))
+
+
+def test_only_the_sensors_runs_lower_their_priority(deployment, project, monkeypatch):
+    lowered = []
+    monkeypatch.setattr("playmill_assets.resources.lower_priority", lambda: lowered.append(True))
+    project.record("2020-04-03/a.npz", seed=0)
+    deployment.run("ingest", "2020-04-03")
+    assert not lowered
+    assert len(deployment.settle()) == len(lowered) == 1
+
+
+def test_a_lowered_priority_reaches_the_workers():
+    program = (
+        "import os, threading; from playmill_assets.priority import lower_priority; lower_priority();"
+        "threading.Thread(target=lambda: print(os.nice(0))).start()"
+    )
+    assert int(subprocess.check_output([sys.executable, "-c", program])) >= 15

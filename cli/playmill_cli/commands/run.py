@@ -1,4 +1,6 @@
+import sys
 from collections import defaultdict
+from contextlib import ExitStack
 from typing import Any
 
 from rich.filesize import decimal
@@ -70,12 +72,16 @@ def run(source: SettingsSource, output: Output, *, strict: bool) -> None:
 
 
 def _update(source: SettingsSource, settings: Settings, output: Output) -> tuple[Plan, Selection]:
-    with Pipeline.writing(settings, output) as pipeline:
-        with output.waiting("Starting Dagster"):
-            from playmill_assets.update import update_dataset  # This takes longer than a run with nothing new.
-
+    # The workers give up the GIL for every block. At Python's 5 ms, they would spend Dagster's start waiting for it.
+    sys.setswitchinterval(1e-4)
+    with Pipeline.writing(settings, output) as pipeline, ExitStack() as opened:
         try:
-            update_dataset(source, pipeline)
+            with pipeline.intake.reading_ahead():
+                from playmill_assets.update import open_jobs  # This takes longer than a run with nothing new.
+
+                jobs = opened.enter_context(open_jobs(source, pipeline))
+                jobs.ingest_changed_days()
+            jobs.build_if_changed()
         except PlaymillError:
             _report_recordings(pipeline.selection_so_far(), output)
             raise

@@ -14,7 +14,7 @@ from playmill_cli.output import Output
 
 
 def status(settings: Settings, output: Output) -> None:
-    pipeline = Pipeline(settings)
+    pipeline = Pipeline(settings.model_copy(update={"mode": "append"}))  # An appended version is current too.
     store, published = pipeline.store, versions(pipeline.store)
     try:
         selection = pipeline.selection_so_far()

@@ -22,6 +22,7 @@ class Catalog:
         self._store = store
         self.captures = captures
         self._days: dict[str, str] = _read_json(store.days)
+        self._by_day: dict[str, list[Capture]] = {}
         known = _read_json(store.fingerprints)
         self._fingerprints = {
             capture.path: Fingerprint(*known[capture.path]["fingerprint"])
@@ -43,12 +44,15 @@ class Catalog:
         )
 
     def by_day(self) -> dict[str, list[Capture]]:
-        days = defaultdict(list)
-        for capture in self.captures:
-            days[self.day(capture)].append(capture)
-        return dict(sorted(days.items()))
+        if not self._by_day:
+            days = defaultdict(list)
+            for capture in self.captures:
+                days[self.day(capture)].append(capture)
+            self._by_day = dict(sorted(days.items()))
+        return self._by_day
 
     def learn(self, fingerprints: dict[Capture, Fingerprint]) -> None:
+        self._by_day = {}
         for capture, fingerprint in fingerprints.items():
             self._fingerprints[capture.path] = fingerprint
             self._days.setdefault(fingerprint.content, self.day(capture))

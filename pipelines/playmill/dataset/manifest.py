@@ -4,7 +4,7 @@ import datetime
 import json
 import os
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import pydantic
 
@@ -52,6 +52,8 @@ class Split(Record):
 class Manifest(Record):
     format: int = FORMAT
     version: str
+    content: str
+    """The version that a full build of these samples makes. It differs from `version` after an append."""
     created: datetime.datetime
     settings: dict[str, Any]
     recipe: RecipeRecord
@@ -83,6 +85,11 @@ class Manifest(Record):
     @property
     def bytes(self) -> int:
         return sum(file.bytes for file in self.files)
+
+
+class Version(NamedTuple):
+    folder: Path
+    manifest: Manifest
 
 
 def device_of(shards: list[Shard]) -> str:

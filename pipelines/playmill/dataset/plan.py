@@ -8,19 +8,21 @@ import numpy as np
 import xxhash
 
 from playmill.columns import Array, Columns, take
-from playmill.dataset.manifest import FORMAT, FRAME_FILE, FRAME_NUMBERS, MAP_HIDDEN
-from playmill.dataset.tensor_file import in_file_order, sample_bytes
+from playmill.dataset import layout
+from playmill.dataset.manifest import FORMAT, FRAME_FILE, FRAME_NUMBERS, MAP_HIDDEN, Manifest, Version
+from playmill.dataset.tensor_file import sample_bytes
+from playmill.dataset.tensors import links_frames, stored_tensors, tensors_of
 from playmill.dataset.train_statistics import with_statistics
 from playmill.merge.draws import hidden_maps
 from playmill.merge.merged_set import MergedSet
 from playmill.merge.samples import SAMPLE_ID, SOURCE
 from playmill.merge.splits import SPLITS
 from playmill.progress import Progress
-from playmill.recipes.choose import choose_recipe, fit_recipe
+from playmill.recipes.choose import fit_recipe
 from playmill.recipes.record import RecipeRecord
 from playmill.recipes.resolve import Recipe
 from playmill.records import content_name
-from playmill.schema import FRAMES, REWARD, Tensor
+from playmill.schema import FRAMES, REWARD, Schema, Tensor
 from playmill.settings import Settings
 from playmill.store import Store
 
@@ -28,6 +30,20 @@ _REVISION = 1
 _SETTINGS_IN_MANIFEST = {
     *("dtype", "storage", "hide_map_prob", "stack", "action_timing", "min_classes", "seed", "split", "shard_mb"),
 }
+
+
+def recorded_settings(settings: Settings, chosen: RecipeRecord) -> dict[str, Any]:
+    return settings.model_dump(mode="json", include=_SETTINGS_IN_MANIFEST) | {"recipe": chosen.name}
+
+
+def can_append_to(base: Manifest, schema: Schema, chosen: RecipeRecord, settings: Settings) -> bool:
+    """Whether the base's shards are what these settings make."""
+    unjudged = {"min_classes": None}  # It only decides which recordings there are.
+    return (
+        base.sample_schema == schema
+        and base.recipe.model_copy(update={"statistics": {}}) == chosen
+        and base.settings | unjudged == recorded_settings(settings, chosen) | unjudged
+    )
 
 
 @dataclass(frozen=True)
@@ -46,56 +62,51 @@ class Plan:
     store: Store
     merged: MergedSet
     settings: Settings
+    chosen: RecipeRecord
+    """The recipe before any statistics, which follow from it and the merged set."""
+    base: Version | None
+    """The version whose shards and statistics are kept."""
     progress: Progress
 
-    @cached_property
-    def chosen(self) -> RecipeRecord:
-        """The recipe before any statistics, which follow from it and the merged set."""
-        return choose_recipe(self.merged.summary.sample_schema, self.settings)
+    @property
+    def schema(self) -> Schema:
+        return self.merged.summary.sample_schema
 
     @cached_property
     def recipe(self) -> Recipe:
-        record = with_statistics(self.store, self.chosen, self.merged, self.progress)
-        return fit_recipe(record, self.merged.summary.sample_schema, self.settings)
+        if self.base:
+            return fit_recipe(self.base.manifest.recipe, self.schema, self.settings)
+        return fit_recipe(
+            with_statistics(self.store, self.chosen, self.merged, self.progress), self.schema, self.settings
+        )
 
     @cached_property
     def recorded_settings(self) -> dict[str, Any]:
-        chosen = self.settings.model_dump(mode="json", include=_SETTINGS_IN_MANIFEST)
-        return chosen | {"recipe": self.chosen.name}
+        return recorded_settings(self.settings, self.chosen)
 
     @cached_property
-    def version(self) -> str:
-        """These decide every shard, every label row and the manifest. None needs the index to be read."""
+    def content(self) -> str:
+        """These decide every shard, label row and manifest of a full build. None needs the index to be read."""
         return content_name(FORMAT, _REVISION, self.merged.summary.name, self.chosen, self.recorded_settings)
+
+    @property
+    def version(self) -> str:
+        if self.base is None:
+            return self.content
+        earlier = self.base.manifest
+        return earlier.version if earlier.content == self.content else content_name(self.content, earlier.version)
 
     @cached_property
     def tensors(self) -> list[Tensor]:
-        samples, schema = self.merged.samples, self.merged.summary.sample_schema
-        steps = (schema.window * self.settings.stack,) if schema.stack_axis else ()
-        inputs = [
-            Tensor(name=name, shape=(*steps, *transform.shape), dtype=transform.dtype.name)
-            for name, transform in self.recipe.transforms.items()
-        ]
-        reward = [Tensor(name=REWARD, shape=(), dtype="float32")] if REWARD in samples else []
-        return in_file_order([*inputs, *schema.targets, *reward])
+        return tensors_of(self.schema, self.recipe, self.settings, with_reward=REWARD in self.merged.samples)
 
     @property
     def links_frames(self) -> bool:
-        return self.settings.storage == "raw" and self.merged.summary.sample_schema.input(FRAMES) is not None
+        return links_frames(self.tensors, self.settings)
 
     @cached_property
     def stored_tensors(self) -> list[Tensor]:
-        if not self.links_frames:
-            return self.tensors
-        steps = next(tensor.shape[0] for tensor in self.tensors if tensor.name == FRAMES)
-        return in_file_order(
-            [
-                *(tensor for tensor in self.tensors if tensor.name != FRAMES),
-                Tensor(name=FRAME_FILE, shape=(), dtype="int64"),
-                Tensor(name=FRAME_NUMBERS, shape=(steps,), dtype="int32"),
-                Tensor(name=MAP_HIDDEN, shape=(), dtype="bool"),
-            ]
-        )
+        return stored_tensors(self.tensors, self.settings)
 
     @cached_property
     def session_ids(self) -> Array:
@@ -104,25 +115,19 @@ class Plan:
 
     @cached_property
     def splits(self) -> dict[str, Columns]:
-        splits = {name: self.merged.split(name) for name in SPLITS}
-        for name, samples in splits.items():
-            chance = self.settings.hide_map_prob if name == "train" else 0
-            samples[MAP_HIDDEN] = hidden_maps(samples[SAMPLE_ID], chance, self.settings.seed)
-            if self.links_frames:
-                samples |= {FRAME_FILE: self.session_ids[samples[SOURCE]], FRAME_NUMBERS: samples[FRAMES]}
-        return splits
+        """Each in shard order."""
+        return {name: samples for name, (samples, _) in self._laid_out.items()}
 
     @cached_property
     def shards(self) -> list[PlannedShard]:
-        size = max(1, int(self.settings.shard_mb * 1e6) // sample_bytes(self.stored_tensors))
         # The box is left out here: it changes only the samples whose map is hidden.
         common = content_name(
             _REVISION, self.recipe.record.model_copy(update={"hide_map_box": None}), self.stored_tensors
         )
         shards = []
-        for split, samples in self.splits.items():
-            for number, start in enumerate(range(0, len(samples[SAMPLE_ID]), size)):
-                part = take(samples, slice(start, start + size))
+        for split, (samples, sizes) in self._laid_out.items():
+            for number, (size, end) in enumerate(zip(sizes, np.cumsum(sizes), strict=True)):
+                part = take(samples, slice(end - size, end))
                 # An input's column holds slots, which with the session say exactly which pixels.
                 columns = [
                     self.session_ids[part[SOURCE]],
@@ -133,3 +138,23 @@ class Plan:
                 name = content_name(common, box, [xxhash.xxh3_128_hexdigest(column.tobytes()) for column in columns])
                 shards.append(PlannedShard(name, split, f"shards/{split}-{number:05}.safetensors", part))
         return shards
+
+    @cached_property
+    def _laid_out(self) -> dict[str, tuple[Columns, list[int]]]:
+        """For each split, its samples in order and the size of each shard."""
+        size = max(1, int(self.settings.shard_mb * 1e6) // sample_bytes(self.stored_tensors))
+        splits = {}
+        for name in SPLITS:
+            samples = self.merged.split(name)
+            ids = samples[SAMPLE_ID]
+            if self.base and len(ids):
+                parts = layout.cut_after(self.base, name, ids, size)
+                samples = take(samples, np.concatenate(parts))
+            else:
+                parts = layout.cut(ids, size)
+            chance = self.settings.hide_map_prob if name == "train" else 0
+            samples[MAP_HIDDEN] = hidden_maps(samples[SAMPLE_ID], chance, self.settings.seed)
+            if self.links_frames:
+                samples |= {FRAME_FILE: self.session_ids[samples[SOURCE]], FRAME_NUMBERS: samples[FRAMES]}
+            splits[name] = samples, list(map(len, parts))
+        return splits

@@ -62,6 +62,7 @@ def _assemble(folder: Path, plan: Plan, shards: ShardSet) -> None:
     }
     manifest = Manifest(
         version=plan.version,
+        content=plan.content,
         created=datetime.datetime.now(datetime.UTC),
         settings=plan.recorded_settings,
         recipe=plan.recipe.record,

@@ -1,19 +1,24 @@
 """The first two stages, for one look at the capture folder: listing days, and judging their recordings."""
 
-from functools import partial
+import time
+from collections.abc import Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from functools import cache, partial
+from typing import NamedTuple
 
 from playmill.captures.catalog import Catalog, Fingerprint
 from playmill.captures.scan import Capture, Wanted, scan
 from playmill.formats.registry import readers
 from playmill.formats.unreadable import TOLD_APART
-from playmill.progress import Progress
+from playmill.progress import Advance, Progress
 from playmill.records import content_name
 from playmill.sessions.ingest import STILL_WRITING, Postponed, ingest
 from playmill.sessions.session import Refusal, Session, find_session, session_name
 from playmill.sessions.verdict import Verdict, judge
 from playmill.settings import Settings
 from playmill.store import Store
-from playmill.workers import run_tasks, usable_cores
+from playmill.workers import results_of, started_tasks, usable_cores
 
 _NOT_READ = Postponed("it has not been read yet. `playmill run` takes it.")
 _DANGLING = "it is a link that leads nowhere. Bring back what it points to, or delete it."
@@ -26,10 +31,23 @@ def wanted_names() -> Wanted:
     return Wanted(suffixes | TOLD_APART, tuple(reader.parts for reader in of_folders if reader.parts), in_words)
 
 
+class _Read(NamedTuple):
+    result: Fingerprint | Postponed
+    seconds: float
+
+
+def _timed_ingest(store: Store, settings: Settings, capture: Capture, advance: Advance) -> _Read:
+    started = time.perf_counter()
+    return _Read(ingest(store, settings, capture, advance), time.perf_counter() - started)
+
+
 class Intake:
     def __init__(self, store: Store, settings: Settings, progress: Progress, *, leave_young: bool) -> None:
         self._store, self._settings, self._progress = store, settings, progress
         self.catalog = Catalog(store, scan(settings, wanted_names()))
+        self._started: dict[Capture, Future[_Read]] = {}
+        self._name_of = cache(partial(session_name, settings=settings))
+        self._found: dict[str, Session | Refusal] = {}
         self._postponed = {
             capture.path: STILL_WRITING
             for capture in self.catalog.captures
@@ -49,28 +67,55 @@ class Intake:
             if self.catalog.judged_as(day) != self._judgement_name(captures) or self._unread(captures)
         ]
 
-    def read_day(self, day: str) -> list[Capture]:
-        """Read the day's new files, and return them."""
+    @contextmanager
+    def reading_ahead(self) -> Iterator[None]:
+        """Start on every day's new files, so that neither a small day nor Dagster's bookkeeping idles a core."""
+        days = self.catalog.by_day().values()
+        with self._reading([each for day in days for each in self._to_read(day)], "Reading recordings"):
+            yield
+
+    def read_day(self, day: str) -> dict[Capture, float]:
+        """Read the day's new files, and say how many seconds each took."""
         read = self.read(self.catalog.by_day().get(day, []), f"Reading {day}")
         self.catalog.write_inventory(day, self._judgement_name(self.catalog.by_day().get(day, [])))
         return read
 
-    def read(self, captures: list[Capture], description: str) -> list[Capture]:
-        unread = [capture for capture in self._unread(captures) if capture.path not in self._postponed]
-        if not unread:
-            return []
-        unread.sort(key=lambda capture: -capture.stamp.size)  # So that no large file starts last.
-        workers = self._settings.workers or usable_cores()
-        with self._progress.task(description, sum(capture.stamp.size for capture in unread)) as advance:
-            results = run_tasks(partial(ingest, self._store, self._settings), unread, workers, advance)
+    def read(self, captures: list[Capture], description: str) -> dict[Capture, float]:
+        unstarted = [capture for capture in self._to_read(captures) if capture not in self._started]
+        with self._reading(unstarted, description):
+            awaited = {capture: self._started.pop(capture) for capture in captures if capture in self._started}
+            results = dict(zip(awaited, results_of(list(awaited.values())), strict=True))
         identified = {}
-        for capture, result in zip(unread, results, strict=True):
+        for capture, (result, _) in results.items():
             if isinstance(result, Fingerprint):
                 identified[capture] = result
             else:
                 self._postponed[capture.path] = result
-        self.catalog.learn(identified)
-        return list(identified)
+        if identified:
+            self.catalog.learn(identified)
+        return {capture: results[capture].seconds for capture in identified}
+
+    @contextmanager
+    def _reading(self, captures: list[Capture], description: str) -> Iterator[None]:
+        if not captures:
+            yield
+            return
+        task, workers = partial(_timed_ingest, self._store, self._settings), self._settings.workers or usable_cores()
+        with (
+            self._progress.task(description, sum(capture.stamp.size for capture in captures)) as advance,
+            started_tasks(task, captures, workers, advance) as futures,
+        ):
+            self._started.update(zip(captures, futures, strict=True))
+            try:
+                yield
+            finally:
+                for capture in captures:
+                    self._started.pop(capture, None)
+
+    def _to_read(self, captures: list[Capture]) -> list[Capture]:
+        """Largest first, so that no large file starts last."""
+        unread = [capture for capture in self._unread(captures) if capture.path not in self._postponed]
+        return sorted(unread, key=lambda capture: -capture.stamp.size)
 
     def verdicts(self, day: str | None = None) -> list[Verdict]:
         """Each recording judged on its own, from what has been read so far."""
@@ -87,12 +132,13 @@ class Intake:
 
     def _outcome(self, capture: Capture) -> Session | Refusal | Postponed:
         name = self._session_name(capture)
-        known = find_session(self._store, name) if name else None
-        return known or self._postponed.get(capture.path, _NOT_READ)
+        if name and name not in self._found and (found := find_session(self._store, name)):
+            self._found[name] = found
+        return self._found.get(name or "") or self._postponed.get(capture.path, _NOT_READ)
 
     def _session_name(self, capture: Capture) -> str | None:
         fingerprint = self.catalog.fingerprint(capture)
-        return session_name(fingerprint, self._settings) if fingerprint and not capture.excluded else None
+        return self._name_of(fingerprint) if fingerprint and not capture.excluded else None
 
     def _unread(self, captures: list[Capture]) -> list[Capture]:
         readable = [capture for capture in captures if not (capture.excluded or capture.dangling)]
