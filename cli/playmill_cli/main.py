@@ -1,5 +1,7 @@
 """The commands and their flags."""
 
+import gc
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -30,7 +32,14 @@ Browser = Annotated[bool, typer.Option(help="Open the UI in a browser.")]
 
 
 def main() -> None:
-    app(prog_name="playmill")
+    # Importing Dagster makes a million objects and no garbage. Looking through them, at the exit too, costs a second.
+    gc.set_threshold(100_000)
+    # The workers give up the GIL for every block. At Python's 5 ms, they would spend Dagster's start waiting for it.
+    sys.setswitchinterval(1e-4)
+    try:
+        app(prog_name="playmill")
+    finally:
+        gc.freeze()
 
 
 def _print_version(asked: bool) -> None:

@@ -1,4 +1,3 @@
-import sys
 from collections import defaultdict
 from contextlib import ExitStack
 from typing import Any
@@ -72,8 +71,6 @@ def run(source: SettingsSource, output: Output, *, strict: bool) -> None:
 
 
 def _update(source: SettingsSource, settings: Settings, output: Output) -> tuple[Plan, Selection]:
-    # The workers give up the GIL for every block. At Python's 5 ms, they would spend Dagster's start waiting for it.
-    sys.setswitchinterval(1e-4)
     with Pipeline.writing(settings, output) as pipeline, ExitStack() as opened:
         try:
             with pipeline.intake.reading_ahead():

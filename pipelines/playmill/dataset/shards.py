@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import xxhash
 
 from playmill.columns import Array, Columns
 from playmill.dataset import tensor_file
@@ -15,6 +14,7 @@ from playmill.dataset.devices import open_backend
 from playmill.dataset.manifest import MAP_HIDDEN, Shard, versions
 from playmill.dataset.observations import Observations
 from playmill.dataset.plan import Plan, PlannedShard
+from playmill.dataset.shard_file import write_shard_file
 from playmill.normalize.backend import Backend, Device
 from playmill.normalize.program import Program
 from playmill.progress import Advance, Progress
@@ -87,22 +87,14 @@ class _ShardWriter:
     def write(self, planned: PlannedShard, advance: Advance) -> ShardFile:
         location = self._store.unpublished_shards / f"{planned.name}.safetensors"
         header = tensor_file.header(self._plan.stored_tensors, len(planned))
-        checksum = xxhash.xxh3_128(header)
         with self._store.staging() as folder:
-            with (folder / location.name).open("wb") as file:
-                file.write(header)
-                for tensor in self._plan.stored_tensors:
-                    with closing(self._chunks(tensor.name, planned.samples)) as chunks:
-                        for chunk in chunks:
-                            checksum.update(chunk.data)
-                            file.write(chunk.data)
-                            advance(chunk.nbytes)
-                size = file.tell()
+            with closing(self._chunks(planned.samples)) as chunks:
+                size, checksum = write_shard_file(folder / location.name, header, chunks, advance)
             publish(folder / location.name, location)
         shard = Shard(
             file=planned.file,
             bytes=size,
-            xxh3_128=checksum.hexdigest(),
+            xxh3_128=checksum,
             name=planned.name,
             samples=len(planned),
             device=self.device,
@@ -110,7 +102,11 @@ class _ShardWriter:
         self._store.write_text(location.with_suffix(".json"), shard.model_dump_json())
         return ShardFile(shard, location)
 
-    def _chunks(self, name: str, samples: Columns) -> Generator[Array, None, None]:
+    def _chunks(self, samples: Columns) -> Generator[Array, None, None]:
+        for tensor in self._plan.stored_tensors:
+            yield from self._chunks_of(tensor.name, samples)
+
+    def _chunks_of(self, name: str, samples: Columns) -> Generator[Array, None, None]:
         if name not in self._inputs:
             yield np.ascontiguousarray(samples[name])
             return
