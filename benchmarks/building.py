@@ -4,7 +4,7 @@ import sys
 from collections import defaultdict
 
 from benchmarks import workloads
-from benchmarks.bench import ROUNDS, Bench, evict, module, playmill, warm
+from benchmarks.bench import ROUNDS, Bench, Command, evict, module, playmill, warm
 from benchmarks.measure import Measurement, measure
 
 PEERS = ("webdataset", "datasets", "litdata")
@@ -14,24 +14,29 @@ def run(bench: Bench) -> None:
     captures = workloads.driving(bench.folder / "standard")
     runs: dict[str, list[Measurement]] = defaultdict(list)
     measure(playmill("run", workloads.driving(bench.folder / "tiny", 1, 1, 30, 10), bench.fresh("out")))  # Compiles.
-    for _ in range(ROUNDS):
+
+    def time(name: str, command: Command) -> None:
         warm(captures)
-        runs["floor"].append(measure(module("floor", captures, bench.fresh("out"))))
-        runs["first build, raw"].append(measure(playmill("run", captures, bench.fresh("out"), storage="raw")))
+        runs[name].append(measure(command))
+
+    for round_number in range(ROUNDS):
+        time("floor", module("floor", captures, bench.fresh("out")))
+        time("first build, raw", playmill("run", captures, bench.fresh("out"), storage="raw"))
         store = bench.fresh("out")
-        runs["first build"].append(measure(playmill("run", captures, store)))
+        time("first build", playmill("run", captures, store))
         runs["nothing new"].append(measure(playmill("run", captures, store)))
         runs["status"].append(measure(playmill("status", captures, store)))
         runs["--help"].append(measure([sys.executable, "-m", "playmill_cli", "--help"]))
         runs["rebuild, another seed"].append(measure(playmill("run", captures, store, seed=1)))
+        runs["rebuild, another recipe"].append(measure(playmill("run", captures, store, recipe="tedd-legacy")))
+        bench.fresh("out")
         for peer in PEERS:
-            runs[peer].append(measure(bench.peer("write", peer, captures, bench.fresh(peer))))
-            if peer == "datasets":  # The others are read later.
+            time(peer, bench.peer("write", peer, captures, bench.fresh(peer)))
+            if peer == "datasets" or round_number < ROUNDS - 1:  # The last of the others are read later.
                 bench.fresh(peer)
     evict(captures)
     runs["first build, cold"].append(measure(playmill("run", captures, bench.fresh("out"))))
-    warm(captures)
-    runs["baseline"].append(measure(module("baseline", captures, bench.fresh("out"))))
+    time("baseline", module("baseline", captures, bench.fresh("out")))
     bench.fresh("out")
 
     seconds = {name: bench.tell_runs(name, measured) for name, measured in runs.items()}
@@ -42,7 +47,7 @@ def run(bench: Bench) -> None:
     bench.target("fastest peer / first build", fastest_peer / ours, least=1.6)
     bench.target("baseline / raw", baseline / raw, least=12)
     bench.target("fastest peer / raw", fastest_peer / raw, least=3)
-    bench.target("baseline / rebuild", baseline / seconds["rebuild, another seed"], least=10)
-    bench.target("memory, MB", bench.results["first build: MB"], most=700)
+    bench.target("baseline / rebuild", baseline / max(seconds[name] for name in runs if "rebuild" in name), least=10)
+    bench.target("memory, MB", max(bench.results[f"{name}: MB"] for name in runs if "build" in name), most=700)
     bench.target("--help, s", seconds["--help"], most=0.4)
     bench.target("status, s", seconds["status"], most=1.5)

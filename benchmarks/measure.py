@@ -27,7 +27,8 @@ def measure(command: Sequence[object]) -> Measurement:
         with suppress(psutil.NoSuchProcess):
             usages = [each.memory_info() for each in (process, *process.children(recursive=True))]
             peak = max(peak, sum(usage.rss - usage.shared for usage in usages))
-        time.sleep(0.1 if time.perf_counter() - started > 2 else 0.01)
+        with suppress(psutil.TimeoutExpired):
+            process.wait(0.1 if time.perf_counter() - started > 2 else 0.02)
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, process.args)
     return Measurement(time.perf_counter() - started, peak, 512 * (_blocks_written() - blocks))

@@ -82,19 +82,23 @@ def read_webdataset(out: Path, workers: int) -> Iterable[int]:
 
     shards = webdataset.WebDataset([str(path) for path in out.glob("*.tar")], shardshuffle=100)
     batches = shards.shuffle(100).map(_decoded).batched(BATCH)
-    return (len(labels) for _, labels in webdataset.WebLoader(batches, batch_size=None, num_workers=workers))
+    yield from (len(labels) for _, labels in webdataset.WebLoader(batches, batch_size=None, num_workers=workers))
 
 
 def read_litdata(out: Path, workers: int) -> Iterable[int]:
     import litdata
 
     data = litdata.StreamingDataset(str(out / "chunks"), shuffle=True)
-    return (len(batch["label"]) for batch in litdata.StreamingDataLoader(data, batch_size=BATCH, num_workers=workers))
+    loader = litdata.StreamingDataLoader(data, batch_size=BATCH, num_workers=workers)
+    yield from (len(batch["label"]) for batch in loader)
 
 
 def samples_a_second(sizes: Iterable[int]) -> float:
+    """From the first batch on, so that imports and the start of workers are not counted."""
+    batches = iter(sizes)
+    next(batches)
     started = time.perf_counter()
-    return sum(sizes) / (time.perf_counter() - started)
+    return sum(batches) / (time.perf_counter() - started)
 
 
 def main(job: str, peer: str, given: str, folder: str) -> None:

@@ -2,6 +2,7 @@
 
 import shutil
 import time
+from collections import defaultdict
 from pathlib import Path
 
 from benchmarks import workloads
@@ -12,16 +13,20 @@ from benchmarks.measure import measure
 def tenfold(bench: Bench) -> None:
     """On frames of a fifth of the height and width."""
     works = {
+        "start-up: 120 samples in 4 files": workloads.driving(bench.folder / "least", rows=30, shrink=5),
         "2,000 samples in 4 files": workloads.driving(bench.folder / "small", shrink=5),
         "20,000 samples in 4 files": workloads.driving(bench.folder / "long", rows=5000, shrink=5),
         "20,000 samples in 40 files": workloads.driving(bench.folder / "many", files=20, shrink=5),
     }
     rounds = [[measure(playmill("run", each, bench.fresh("out"))) for each in works.values()] for _ in range(ROUNDS)]
     bench.fresh("out")
-    base, long, many = map(bench.tell_runs, works, zip(*rounds, strict=True))
+    start_up, base, long, many = map(bench.tell_runs, works, zip(*rounds, strict=True))
     bench.target("ten times the samples", long / base, most=11)
     bench.target("ten times the files", many / base, most=11)
-    least, *more = (bench.results[f"{name}: MB"] for name in works)
+    print(
+        f"  Without the start-up: {(long - start_up) / (base - start_up):.1f} and {(many - start_up) / (base - start_up):.1f}"
+    )
+    _, least, *more = (bench.results[f"{name}: MB"] for name in works)
     bench.target("memory at ten times the samples / at one", max(more) / least, most=1.2)
 
 
@@ -29,9 +34,10 @@ def append(bench: Bench) -> None:
     days = sorted(workloads.driving(bench.folder / "weeks", days=20 + ROUNDS, files=3, rows=200, shrink=5).iterdir())
     captures, store = _copied(days[:20], bench.fresh("captures")), bench.fresh("out")
     measure(playmill("run", captures, store))
-    alone, on_top = [], []
+    new_history, alone, on_top = store / "dagster", [], []
     for day in days[20:]:
-        alone.append(measure(playmill("run", _copied([day], bench.fresh("day")), bench.fresh("alone"))))
+        shutil.copytree(new_history, bench.fresh("alone") / "dagster")  # Making Dagster's tables is not the day's work.
+        alone.append(measure(playmill("run", _copied([day], bench.fresh("day")), bench.folder / "alone")))
         on_top.append(measure(playmill("run", _copied([day], captures), store, mode="append")))
     seconds = bench.tell_runs("a day on top of twenty", on_top) / bench.tell_runs("that day alone", alone)
     written = [
@@ -52,14 +58,12 @@ def year(bench: Bench) -> None:
     again = [measure(playmill("run", captures, store, min_classes=1)) for _ in range(ROUNDS)]
     bench.target("first build, s a day", first / 365, most=1.5)
     bench.target("nothing new, s", bench.tell_runs("a year, nothing new", again), most=5)
-    first_ticks, at_rest = _ticks(captures, store)
-    bench.target("a tick at rest, s", bench.tell("a tick at rest", at_rest, "s"), most=1)
-    bench.target("a first tick, s", bench.tell("a first tick", first_ticks, "s"), most=1)
+    for name, seconds in _ticks(captures, store).items():
+        bench.target(f"{name}, s", bench.tell(name, seconds, "s"), most=1)
     bench.fresh("out")
 
 
-def _ticks(captures: Path, store: Path) -> tuple[list[float], list[float]]:
-    """With no cursor, when the sensor must look at everything, and with the cursor that this leaves."""
+def _ticks(captures: Path, store: Path) -> dict[str, list[float]]:
     import dagster as dg
 
     from playmill.settings_source import SettingsSource
@@ -67,16 +71,26 @@ def _ticks(captures: Path, store: Path) -> tuple[list[float], list[float]]:
     from playmill_assets.instance import open_instance
     from playmill_assets.project import build_defs
 
-    defs = build_defs(SettingsSource.here(flags={"captures": captures, "store": store, "min_classes": 1}))
-    sensor, seconds = defs.resolve_sensor_def("capture_folder"), []
+    flags = {"captures": captures, "store": store, "min_classes": 1, "watch.settle_seconds": 0}
+    defs, seconds = build_defs(SettingsSource.here(flags=flags)), defaultdict(list)
+    sensor, old = defs.resolve_sensor_def("capture_folder"), next(captures.glob("*/*.npz"))
+
+    def tick(name: str, cursor: str | None, *, runs: int) -> str | None:
+        started = time.perf_counter()
+        context = dg.build_sensor_context(instance, cursor, definitions=defs, instance_ref=instance.get_ref())
+        result = sensor.evaluate_tick(context)
+        seconds[name].append(time.perf_counter() - started)
+        assert len(result.run_requests) == runs, result
+        assert runs or "every valid recording" in result.skip_message, result
+        return result.cursor
+
     with open_instance(Store(store)) as instance:
         for _ in range(ROUNDS):
-            cursor = None
-            for _ in range(2):
-                started = time.perf_counter()
-                cursor = sensor.evaluate_tick(dg.build_sensor_context(instance, cursor, definitions=defs)).cursor
-                seconds.append(time.perf_counter() - started)
-    return seconds[::2], seconds[1::2]
+            cursor = tick("a tick at rest", tick("a first tick", None, runs=0), runs=0)
+            new = Path(shutil.copy(old, old.with_name("new.npz")))
+            tick("a tick with a new file", cursor, runs=1)
+            new.unlink()
+    return seconds
 
 
 def _copied(days: list[Path], captures: Path) -> Path:

@@ -1,8 +1,11 @@
 """The Dagster instance that lives in a store."""
 
+import shutil
 from importlib import resources
+from pathlib import Path
 
 import dagster as dg
+import filelock
 
 from playmill.store import Store
 from playmill_assets.liveness import fail_dead_runs
@@ -11,11 +14,29 @@ WORKSPACE = "workspace.yaml"
 
 
 def open_instance(store: Store) -> dg.DagsterInstance:
-    store.dagster.mkdir(parents=True, exist_ok=True)
-    for name in ("dagster.yaml", WORKSPACE):
-        wanted, path = resources.files("playmill_assets").joinpath(name).read_bytes(), store.dagster / name
-        if not path.exists() or path.read_bytes() != wanted:
-            path.write_bytes(wanted)
+    store.root.mkdir(parents=True, exist_ok=True)
+    with filelock.FileLock(store.root / "dagster.lock"):
+        if not store.dagster.exists():
+            _create(store.dagster)
+        _configure(store.dagster)
     instance = dg.DagsterInstance.from_config(str(store.dagster))
     fail_dead_runs(instance)
     return instance
+
+
+def _create(home: Path) -> None:
+    """Dagster makes its tables one by one, and cannot go on from half of them."""
+    staged = home.with_name(".playmill-dagster")
+    shutil.rmtree(staged, ignore_errors=True)
+    staged.mkdir()
+    _configure(staged)
+    with dg.DagsterInstance.from_config(str(staged)) as instance:
+        instance.get_runs_count()  # The storage is made on first use.
+    staged.rename(home)
+
+
+def _configure(home: Path) -> None:
+    for name in ("dagster.yaml", WORKSPACE):
+        wanted, path = resources.files("playmill_assets").joinpath(name).read_bytes(), home / name
+        if not path.exists() or path.read_bytes() != wanted:
+            path.write_bytes(wanted)

@@ -4,12 +4,13 @@ A process holds a lock file for as long as it lives, and tags its runs with that
 """
 
 import time
-import uuid
 from functools import cache
 from pathlib import Path
 
 import dagster as dg
 import filelock
+
+from playmill import locks
 
 _PROCESS_TAG = "playmill/process"
 _LONGEST_START_SECONDS = 180
@@ -29,12 +30,11 @@ def has_unfinished_runs(instance: dg.DagsterInstance) -> bool:
 
 
 def fail_dead_runs(instance: dg.DagsterInstance) -> None:
-    folder = _lock_folder(instance)
-    for path in folder.glob("*"):
-        _remove_if_free(path)
-    for record in instance.get_run_records(dg.RunsFilter(statuses=[dg.DagsterRunStatus.NOT_STARTED, *_RUNNING])):
+    records = instance.get_run_records(dg.RunsFilter(statuses=[dg.DagsterRunStatus.NOT_STARTED, *_RUNNING]))
+    living = locks.held_names(_lock_folder(instance))
+    for record in records:
         if process := record.dagster_run.tags.get(_PROCESS_TAG):
-            dead = not (folder / process).exists()
+            dead = process not in living
         else:
             dead = time.time() - record.update_timestamp.timestamp() > _LONGEST_START_SECONDS
         if dead:
@@ -47,14 +47,4 @@ def _lock_folder(instance: dg.DagsterInstance) -> Path:
 
 @cache
 def _process_lock(folder: Path) -> filelock.BaseFileLock:
-    lock = filelock.FileLock(folder / uuid.uuid4().hex, thread_local=False)
-    lock.acquire()
-    return lock
-
-
-def _remove_if_free(path: Path) -> None:
-    try:
-        filelock.FileLock(path).acquire(timeout=0).lock.release()
-    except filelock.Timeout:
-        return
-    path.unlink(missing_ok=True)
+    return locks.hold(folder)

@@ -32,11 +32,14 @@ def pipeline_resource(source: SettingsSource, shared: Pipeline | None) -> dg.Res
         claim_run(context.instance, context.run.run_id)
         progress = LoggedProgress(context.log.info)
         by_sensor = "dagster/sensor_name" in context.run.tags
-        if by_sensor:
+        if by_sensor or "dagster/schedule_name" in context.run.tags:
             lower_priority()
+        doing = f"{'the sensor' if by_sensor else 'Dagster'}'s {context.run.job_name} run {context.run.run_id[:8]}"
         with (
             explained(),
-            Pipeline.writing(source.load(context.resource_config), progress, leave_young=by_sensor) as opened,
+            Pipeline.writing(
+                source.load(context.resource_config), progress, leave_young=by_sensor, doing=doing
+            ) as opened,
         ):
             yield opened
 

@@ -79,13 +79,16 @@ def _tick(instance: dg.DagsterInstance, pipeline: Pipeline, cursor: Cursor) -> l
     cursor.settings = cursor.settings or pipeline.settings_name
     if has_unfinished_runs(instance):
         return "Waiting for the runs in progress."
-    seen = content_name(cursor.folder, pipeline.settings, pipeline.settings_name, pipeline.store.latest())
+    latest = pipeline.store.latest()
+    seen = content_name(cursor.folder, pipeline.settings, pipeline.settings_name, latest, latest and latest.exists())
     if seen in cursor.rest:
         return cursor.rest[seen]
     if requests := _ingest_requests(instance, pipeline, cursor):
         return requests
     if writing := [capture.path for capture in captures if capture.young]:
         return f"Waiting for {writing[0]}, which may still be being written."
+    if pipeline.intake.has_departures:
+        pipeline.note_departures()
     remove_other_days(instance, pipeline.intake.catalog.by_day())
     outcome = _build_request(pipeline, cursor)
     cursor.rest = {seen: str(outcome)} if isinstance(outcome, _Rest) else {}
@@ -117,7 +120,7 @@ def _note_changes(captures: list[Capture], cursor: Cursor) -> None:
     folder = _state(captures)
     if folder != cursor.folder:
         # At the first look, old files need not be waited for.
-        newest = max(max(capture.stamp.modified_ns, capture.stamp.changed_ns) for capture in captures) / 1e9
+        newest = max((max(each.stamp.modified_ns, each.stamp.changed_ns) for each in captures), default=0) / 1e9
         cursor.changed_at = time.time() if cursor.folder else min(newest, time.time())
         cursor.folder = folder
 

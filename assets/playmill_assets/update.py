@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 import dagster as dg
 from dagster._core.errors import DagsterAssetCheckFailedError
+from sqlalchemy.exc import DBAPIError
 
 from playmill.errors import PlaymillError
 from playmill.pipeline import Pipeline
@@ -55,5 +56,11 @@ class Jobs:
 
 @contextmanager
 def open_jobs(source: SettingsSource, pipeline: Pipeline) -> Iterator[Jobs]:
-    with open_instance(pipeline.store) as instance:
-        yield Jobs(build_defs(source, shared=pipeline), instance, pipeline)
+    try:
+        with open_instance(pipeline.store) as instance:
+            yield Jobs(build_defs(source, shared=pipeline), instance, pipeline)
+    except DBAPIError as error:
+        raise PlaymillError(
+            f"Dagster's history in {pipeline.store.dagster} cannot be written ({error.orig}): "
+            "free some space, allow writing, or delete that folder."
+        ) from None

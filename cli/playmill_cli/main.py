@@ -201,3 +201,56 @@ def export(
 
     with Output(as_json) as output:
         export_split(layout, out, split, samples_per_file, _source(captures, store, config, flags).load(), output)
+
+
+@app.command()
+def verify(
+    repair: Annotated[bool, typer.Option("--repair", help="Make damaged files again from the recordings.")] = False,
+    captures: Captures = None,
+    store: StoreFolder = None,
+    config: Config = None,
+    flags: Set = None,
+    as_json: Json = False,
+) -> None:
+    """Check every checksum. Exits 1 with the names of damaged files."""
+    from playmill_cli.commands.upkeep import verify_store
+
+    with Output(as_json) as output:
+        verify_store(_source(captures, store, config, flags).load(), output, mend=repair)
+
+
+@app.command()
+def tag(
+    name: Annotated[str, typer.Argument(metavar="NAME")],
+    version: Annotated[str | None, typer.Argument(metavar="VERSION", help="Default: the current one.")] = None,
+    delete: Annotated[bool, typer.Option("--delete", help="Remove the tag.")] = False,
+    captures: Captures = None,
+    store: StoreFolder = None,
+    config: Config = None,
+    flags: Set = None,
+    as_json: Json = False,
+) -> None:
+    """Keep a version, under a name that open_dataset takes."""
+    from playmill_cli.commands.upkeep import tag_version
+
+    with Output(as_json) as output:
+        tag_version(name, version, _source(captures, store, config, flags).load(), output, delete=delete)
+
+
+@app.command("gc")
+def free_space(
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what would go.")] = False,
+    every: Annotated[bool, typer.Option("--all", help="Every version that is not current, tagged or open.")] = False,
+    captures: Captures = None,
+    store: StoreFolder = None,
+    config: Config = None,
+    flags: Set = None,
+    as_json: Json = False,
+) -> None:
+    """Remove old versions, leftovers, and sessions that nothing needs."""
+    from playmill_cli.commands.upkeep import collect_garbage
+
+    with Output(as_json) as output:
+        collect_garbage(
+            _source(captures, store, config, flags).load(), output, dry_run=dry_run, every_old_version=every
+        )

@@ -1,5 +1,9 @@
 """Errors whose message is written for the user: what happened, why, and what to do."""
 
+import errno
+
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
 
 class PlaymillError(Exception):
     """Something that the user can mend."""
@@ -13,6 +17,14 @@ class RecordingError(PlaymillError):
     """One recording cannot be used. The message leaves out its path, which the caller adds."""
 
 
+class LimitError(RecordingError):
+    """A recording is larger in some way than the settings allow."""
+
+
+class DamagedVersionError(PlaymillError):
+    """A version's manifest cannot be read."""
+
+
 class BrokenFileError(RecordingError):
     """A file's bytes are incomplete or damaged, as they are while a recorder is still writing."""
 
@@ -21,7 +33,25 @@ class BrokenFileError(RecordingError):
         self.cause = cause
 
 
+class CutShortError(BrokenFileError):
+    def __init__(self, cause: str) -> None:
+        RecordingError.__init__(
+            self, f"{cause}. Copy it again from its source, or set salvage=true to keep its whole rows."
+        )
+        self.cause = cause
+
+
 def sentence(error: PlaymillError | OSError) -> str:
     if isinstance(error, PlaymillError):
         return str(error)
+    if error.errno in DISK_FULL:
+        return "The disk is full: free some space, as with `playmill gc`, and run again to go on from here."
+    if error.errno in (errno.EROFS, errno.EACCES, errno.EPERM):
+        return (
+            f"{error.filename or 'A file'} is read-only or forbidden ({error.strerror}): allow it, or choose another."
+        )
     return f"{error.filename or 'A file'} could not be read or written: {error.strerror or error}."
+
+
+def readable_size(size: float) -> str:
+    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:,.1f} MB"

@@ -5,17 +5,19 @@ reads stale work.
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache, cached_property
 from pathlib import Path
 
+from playmill.captures.paths import natural_order
 from playmill.dataset.devices import require_device
 from playmill.dataset.estimate import bytes_to_write
-from playmill.dataset.manifest import MANIFEST, Manifest, Version, read_manifest
+from playmill.dataset.manifest import Manifest, Version, read_manifest
 from playmill.dataset.plan import Plan, can_append_to
 from playmill.dataset.publish import is_whole, publish_version
+from playmill.dataset.retention import prune
 from playmill.dataset.shards import ShardSet, make_shards
-from playmill.errors import PlaymillError
+from playmill.errors import DamagedVersionError, PlaymillError
 from playmill.merge.merged_set import MergedSet, find_merged, merge
 from playmill.merge.selection import Selection, select
 from playmill.progress import SILENT, Progress
@@ -43,10 +45,15 @@ class Pipeline:
     @classmethod
     @contextmanager
     def writing(
-        cls, settings: Settings, progress: Progress = SILENT, *, leave_young: bool = False
+        cls,
+        settings: Settings,
+        progress: Progress = SILENT,
+        *,
+        leave_young: bool = False,
+        doing: str = "another playmill run",
     ) -> Iterator["Pipeline"]:
         require_device(settings)
-        with Store(settings.store).writing(on_wait=progress.note):
+        with Store(settings.store).writing(progress.note, doing):
             pipeline = cls(settings, progress, leave_young=leave_young)
             pipeline._is_writer = True
             try:
@@ -60,12 +67,16 @@ class Pipeline:
 
     def latest_manifest(self) -> Manifest | None:
         latest = self.store.latest()
-        return self._read_manifest(latest) if latest and (latest / MANIFEST).exists() else None
+        try:
+            return self._read_manifest(latest) if latest else None
+        except DamagedVersionError:  # The next build replaces it.
+            return None
 
     def selection_so_far(self) -> Selection:
         """The verdict on every recording, without reading any."""
         latest = self.latest_manifest()
-        return select(self.intake.verdicts(), self.settings.schema_from, latest.sample_schema if latest else None)
+        verdicts = sorted(self.intake.verdicts(), key=lambda verdict: natural_order(verdict.path))
+        return select(verdicts, self.settings.schema_from, latest.sample_schema if latest else None)
 
     def latest_has_these_recordings(self) -> bool:
         """Whatever settings the current version was built with."""
@@ -99,8 +110,14 @@ class Pipeline:
         selection = self.selection_so_far()
         return not selection.has_waiting and self.current_plan(selection) is not None
 
+    def note_departures(self) -> None:
+        """Before a new file takes the name of one that `keep_missing` should keep. A busy store's writer does it."""
+        with suppress(TimeoutError), self.store.writing(on_wait=None):
+            Pipeline(self.settings).intake.read([], "")
+
     def bytes_to_write(self) -> int:
-        return bytes_to_write(self.selection_so_far(), self.latest_manifest(), self.settings)
+        base = self._append_base()
+        return bytes_to_write(self.selection_so_far(), base.manifest if base else None, self.settings)
 
     @cached_property
     def selection(self) -> Selection:
@@ -126,18 +143,24 @@ class Pipeline:
 
     @cached_property
     def shards(self) -> ShardSet:
-        return make_shards(self.store, self.plan, self._progress)
+        return make_shards(self.plan)
 
     def publish(self) -> Path:
-        return publish_version(self.store, self.plan, self.shards)
+        version = publish_version(self.store, self.plan, self.shards)
+        for removed in prune(self.store, self.settings.keep):
+            self._progress.note(f"Removed the version {removed.name}, since keep={self.settings.keep}.")
+        return version
 
     def require_fitting_recipe(self, schema: Schema) -> None:
         fit_recipe(choose_recipe(schema, self.settings), schema, self.settings)
 
     def _plan(self, merged: MergedSet) -> Plan:
-        schema, folder, base = merged.summary.sample_schema, self.store.latest(), None
+        schema, base = merged.summary.sample_schema, self._append_base()
         chosen = choose_recipe(schema, self.settings)
-        latest = self.latest_manifest() if self.settings.mode == "append" else None
-        if folder and latest and can_append_to(latest, schema, chosen, self.settings) and is_whole(folder):
-            base = Version(folder, latest)
+        if base and not can_append_to(base.manifest, schema, chosen, self.settings):
+            base = None
         return Plan(self.store, merged, self.settings, chosen, base, self._progress)
+
+    def _append_base(self) -> Version | None:
+        folder, latest = self.store.latest(), self.latest_manifest() if self.settings.mode == "append" else None
+        return Version(folder, latest) if folder and latest and is_whole(folder) else None

@@ -10,6 +10,7 @@ from typing import Annotated, Literal, Self
 import pydantic
 from pydantic import Field
 
+from playmill.errors import LimitError
 from playmill.records import Record
 
 Timing = Literal["same", "previous"]
@@ -17,7 +18,8 @@ RECIPE_NAMES = (
     *("tedd", "tedd-legacy", "unit", "pong", "breakout", "snake", "pendulum"),
     *("centered", "grey-centered", "identity", "unity-rgb", "unity-grey"),
 )
-_ABOUT_THE_MACHINE = ("captures", "store", "mode", "device", "gpu_memory_mb", "workers", "watch", "nightly")
+_ABOUT_THE_MACHINE = ("captures", "store", "mode", "keep", "device", "gpu_memory_mb", "workers", "watch", "nightly")
+_UNITS = {"gb": (" GB", 10**9), "mb": (" MB", 10**6)}
 FUNCTION = re.compile(r"(.+):([^\W\d]\w*)")
 """How a Python recipe is named: a file or module, and a function in it."""
 
@@ -154,6 +156,28 @@ RecipeChoice = Annotated[
 ]
 
 
+class LimitSettings(Section):
+    file_gb: float = Field(default=200, gt=0, description="The most that one recording may hold, once inflated.")
+    frame_mb: float = Field(default=128, gt=0, description="The largest frame, or other observation.")
+    column_mb: float = Field(default=400, gt=0, description="The largest array of actions, rewards or flags.")
+    rows: int = Field(default=20_000_000, ge=1, description="The most rows in one recording.")
+    members: int = Field(default=1000, ge=1, description="The most members in one NPZ.")
+    pickle_depth: int = Field(default=64, ge=1, description="The deepest nesting in a pickle.")
+    pickle_length: int = Field(
+        default=300_000, ge=1, description="The most instructions in a pickle, beyond 200 for each array in it."
+    )
+
+    def require(self, limit: str, found: float, what: str) -> None:
+        """`found` is in bytes for a limit on size."""
+        unit, scale = _UNITS.get(limit.rpartition("_")[2], ("", 1))
+        if found > getattr(self, limit) * scale:
+            amount = f"{found / scale:,.4g}{unit}" if unit else f"{found:,}"
+            raise LimitError(
+                f"{what.format(amount)}, which is past limits.{limit}={getattr(self, limit):.12g}. "
+                "If you trust the file, raise that setting."
+            )
+
+
 class WatchSettings(Section):
     settle_seconds: float = Field(default=5, ge=0, description="The sensor leaves a younger file alone.")
     build_after_seconds: float = Field(
@@ -215,6 +239,10 @@ class Settings(Section):
         description="A recording with fewer classes is rejected. Default: 3 for T.E.D.D., else 1.",
         examples=[1],
     )
+    salvage: bool = Field(default=False, description="Keep the whole rows of a file that was cut short.")
+    keep_missing: bool = Field(
+        default=False, description="Keep the samples of files that have left the folder, as when you archive them."
+    )
     schema_from: str | None = Field(
         default=None,
         description="A recording whose shapes the dataset takes. Default: the commonest.",
@@ -227,6 +255,7 @@ class Settings(Section):
         description="append links the last version's shards, and writes only what is new or changed. "
         "The sensor's builds append.",
     )
+    keep: int = Field(default=2, ge=1, description="Untagged versions kept for each set of settings.")
     device: Literal["auto", "cpu", "cuda"] = Field(
         default="auto", description="Where frames are normalised. auto takes the GPU if CuPy sees one."
     )
@@ -235,6 +264,7 @@ class Settings(Section):
         default=None, ge=1, description="Files or shards worked on at once. Default: the usable cores.", examples=[4]
     )
     arrays: ArraySettings = ArraySettings()
+    limits: LimitSettings = LimitSettings()
     split: SplitSettings = SplitSettings()
     watch: WatchSettings = WatchSettings()
     nightly: NightlySettings = NightlySettings()

@@ -5,12 +5,14 @@ import os
 import shutil
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, cast
 
 import filelock
 import xxhash
+
+_WRITER = "writer"
 
 
 class Store:
@@ -21,6 +23,8 @@ class Store:
         self.latest_pointer = self.datasets / "LATEST"
         self.splits = root / "splits"
         self.days = root / "days.json"
+        self.tags = root / "tags.json"
+        self.archive = root / "archive.json"
         self.dagster = root / "dagster"
         # Made again from the recordings when missing.
         self.fingerprints = root / "fingerprints.json"
@@ -29,6 +33,8 @@ class Store:
         # Emptied by builds, so they have names that no folder of the user's would have.
         self.merged = root / ".playmill-merged"
         self.unpublished_shards = root / ".playmill-shards"
+        self.being_read = root / ".playmill-reading"
+        self.readers = root / ".playmill-readers"
         self._staging = root / ".playmill-staging"
 
     def latest(self) -> Path | None:
@@ -38,20 +44,46 @@ class Store:
         return self.datasets / self.latest_pointer.read_text(encoding="utf-8").strip()
 
     @contextmanager
-    def writing(self, on_wait: Callable[[str], None]) -> Iterator[None]:
-        """Be the store's only writer. Whatever is staged by then was left by a run that died."""
+    def writing(self, on_wait: Callable[[str], None] | None, doing: str = "another playmill run") -> Iterator[None]:
+        """Be the store's only writer. Whatever is staged by then was left by a run that died.
+
+        Without `on_wait`, raises TimeoutError in place of waiting.
+        """
         self.root.mkdir(parents=True, exist_ok=True)
         lock = filelock.FileLock(self.root / "writer.lock")
         try:
             lock.acquire(timeout=0)
         except filelock.Timeout:
-            on_wait(f"Waiting for another playmill run to finish with {self.root}.")
+            if on_wait is None:
+                raise
+            on_wait(f"Waiting for {self._writer()} to finish with {self.root}.")
             lock.acquire()
         try:
             shutil.rmtree(self._staging, ignore_errors=True)
+            self._staging.mkdir(exist_ok=True)
+            with suppress(OSError):  # On a full disk, `gc` has to work.
+                (self._staging / _WRITER).write_text(f"{doing} (process {os.getpid()})", encoding="utf-8")
             yield
         finally:
+            shutil.rmtree(self._staging, ignore_errors=True)
             lock.release()
+
+    def was_interrupted(self) -> bool:
+        """Or is being written at this moment."""
+        return self._staging.exists()
+
+    def discard(self, folder: Path) -> None:
+        """Remove a folder so that it is never seen half there."""
+        shutil.rmtree(self.set_aside(folder), ignore_errors=True)
+
+    def set_aside(self, folder: Path) -> Path:
+        return folder.rename(self._staging / uuid.uuid4().hex)
+
+    def _writer(self) -> str:
+        try:
+            return (self._staging / _WRITER).read_text(encoding="utf-8")
+        except OSError:
+            return "another playmill run"
 
     @contextmanager
     def staging(self) -> Iterator[Path]:

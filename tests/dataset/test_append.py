@@ -80,3 +80,15 @@ def test_a_setting_that_names_shards_makes_a_full_build(project, change):
     project.record("2020-04-05/a.npz", seed=9)
     manifest = read_manifest(project.build(mode="append", **change))
     assert manifest.version == manifest.content
+
+
+@pytest.mark.parametrize("change", ["a pin", "no rewards"])
+def test_the_estimate_sees_an_append_that_rewrites_everything(project, change):
+    steps = {"observations": np.arange(40.0).reshape(10, 4), "actions": np.arange(10) % 2}
+    moved = project.record_arrays("train/a.npz", **steps, rewards=np.ones(10))
+    project.build()
+    if change == "a pin":
+        moved.parent.rename(project.captures / "test")
+    else:
+        project.record_arrays("train/b.npz", **steps)
+    assert Pipeline(project.settings(mode="append")).bytes_to_write() >= 10 * (4 * 4 + 8)

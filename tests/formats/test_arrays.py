@@ -153,3 +153,9 @@ def test_a_value_that_is_not_finite_is_named_with_its_step(project, rejection, m
 def test_a_member_that_does_not_fit_is_named(project, rejection, member, values, reason):
     project.record_arrays("a.npz", **STEPS | {member: values})
     assert reason in rejection()
+
+
+@pytest.mark.parametrize(("saved", "channels"), [((8, 8, 19), 19), ((19, 8, 8), 19), ((5, 5, 8), 8), ((6, 9, 12), 6)])
+def test_a_board_may_have_more_planes_than_squares_a_side(project, saved, channels):
+    project.record_arrays("a.npz", observations=np.zeros((3, *saved), np.float32), actions=np.arange(3))
+    assert project.samples()[0]["frames"].shape[1] == channels

@@ -32,7 +32,11 @@ def run(source: SettingsSource, output: Output, *, strict: bool) -> None:
     pipeline = Pipeline(settings)
     before = pipeline.store.latest()
     selection = pipeline.selection_so_far()
-    plan = None if pipeline.intake.stale_days() else pipeline.current_plan(selection)
+    plan = (
+        None
+        if pipeline.intake.stale_days() or pipeline.intake.has_departures or pipeline.store.was_interrupted()
+        else pipeline.current_plan(selection)
+    )
     if plan is None:
         plan, selection = _update(source, settings, output)
     _report_recordings(selection, output)

@@ -6,6 +6,7 @@ from pathlib import Path
 from rich.filesize import decimal
 
 from playmill.dataset.manifest import device_of, versions
+from playmill.dataset.tags import read_tags
 from playmill.errors import PlaymillError, SettingsError
 from playmill.pipeline import Pipeline
 from playmill.sessions.verdict import Verdict, count_statuses
@@ -34,7 +35,8 @@ def status(settings: Settings, output: Output) -> None:
         "datasets": _bytes_in(store.datasets),
         "total": _bytes_in(store.root),
     }
-    latest = store.latest()
+    latest, tags = store.latest(), read_tags(store)
+    tags_of = {folder: [name for name, version in tags.items() if version == folder.name] for folder in published}
 
     output.answer(
         {
@@ -48,6 +50,7 @@ def status(settings: Settings, output: Output) -> None:
             "versions": [
                 {
                     "version": folder.name,
+                    "tags": tags_of[folder],
                     "created": manifest.created.isoformat(),
                     "samples": manifest.samples,
                     "bytes": manifest.bytes,
@@ -73,7 +76,7 @@ def status(settings: Settings, output: Output) -> None:
             f"{sum(manifest.samples.values()):,} samples",
             f"{manifest.recipe.name or 'no recipe'}, {manifest.recipe.dtype}, seed {manifest.settings['seed']}",
             decimal(manifest.bytes),
-            "LATEST" if folder == latest else "",
+            ", ".join(["LATEST"] * (folder == latest) + tags_of[folder]),
         )
         for folder, manifest in published.items()
     )

@@ -24,6 +24,9 @@ class Catalog:
         self._days: dict[str, str] = _read_json(store.days)
         self._by_day: dict[str, list[Capture]] = {}
         known = _read_json(store.fingerprints)
+        present = {capture.path for capture in captures}
+        self.departed = {path: Fingerprint(*known[path]["fingerprint"]) for path in known.keys() - present}
+        """Files that were read, and have gone since."""
         self._fingerprints = {
             capture.path: Fingerprint(*known[capture.path]["fingerprint"])
             for capture in captures
@@ -43,6 +46,9 @@ class Catalog:
             or datetime.date.fromtimestamp(capture.stamp.modified_ns / 1e9).isoformat()
         )
 
+    def day_of_departed(self, path: str) -> str:
+        return day_in(path) or self._days[self.departed[path].content]
+
     def by_day(self) -> dict[str, list[Capture]]:
         if not self._by_day:
             days = defaultdict(list)
@@ -52,7 +58,8 @@ class Catalog:
         return self._by_day
 
     def learn(self, fingerprints: dict[Capture, Fingerprint]) -> None:
-        self._by_day = {}
+        """Also forgets the files that have gone."""
+        self._by_day, self.departed = {}, {}
         for capture, fingerprint in fingerprints.items():
             self._fingerprints[capture.path] = fingerprint
             self._days.setdefault(fingerprint.content, self.day(capture))

@@ -41,6 +41,7 @@ def matches(path: str, globs: Iterable[str]) -> bool:
     return False
 
 
+@lru_cache(1 << 16)
 def natural_order(path: str) -> tuple[list[str | int], str]:
     """A sort key that puts `training_data10` after `training_data9`."""
     pieces = re.split(r"([0-9]+)", path)

@@ -66,7 +66,7 @@ class Capture:
     """For a folder, the names of its files."""
 
 
-def scan(settings: Settings, wanted: Wanted) -> list[Capture]:
+def scan(settings: Settings, wanted: Wanted, *, may_be_empty: bool = False) -> list[Capture]:
     """Every recording, in natural order."""
     if not settings.captures.is_dir():
         raise PlaymillError(
@@ -75,7 +75,7 @@ def scan(settings: Settings, wanted: Wanted) -> list[Capture]:
             "name the folder of your recordings with --captures or in playmill.toml."
         )
     captures = list(_Scanner(settings, wanted).walk(settings.captures, "", frozenset()))
-    if not captures:
+    if not (captures or may_be_empty):
         raise PlaymillError(
             f"The capture folder {settings.captures} holds no recording: "
             f"playmill looks in it and its subfolders for {wanted.in_words}."
@@ -137,5 +137,9 @@ class _Scanner:
         return Capture(path, location, stamp, excluded, young, dangling, parts)
 
     def _is_excluded(self, path: str) -> bool:
-        include, exclude = self._settings.include, self._settings.exclude
-        return bool(include and not paths.matches(path, include)) or bool(exclude and paths.matches(path, exclude))
+        return is_excluded(path, self._settings)
+
+
+def is_excluded(path: str, settings: Settings) -> bool:
+    include, exclude = settings.include, settings.exclude
+    return bool(include and not paths.matches(path, include)) or bool(exclude and paths.matches(path, exclude))

@@ -4,10 +4,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
 import safetensors
 
 from playmill.columns import Columns, read_columns, take
-from playmill.dataset.manifest import Manifest, Shard, read_manifest
+from playmill.dataset.manifest import Manifest, Shard, Split, read_manifest
 from playmill.dataset.tensor_file import TYPE_CODES
 
 
@@ -16,7 +19,7 @@ def mismatches(version: Path) -> list[str]:
     found = []
     for split in manifest.splits.values():
         try:
-            labels = read_columns(version / split.labels.file)
+            labels = _read_labels(version, split, manifest)
         except (OSError, ValueError) as error:
             found.append(f"{split.labels.file}: it cannot be read ({error})")
             continue
@@ -24,15 +27,27 @@ def mismatches(version: Path) -> list[str]:
             found.append(f"{split.labels.file} does not have a row for each sample in the shards")
             continue
         start = 0
-        for shard in split.shards:
+        for number, shard in enumerate(split.shards):
             rows = take(labels, slice(start, start + shard.samples))
-            found += [f"{shard.file}: {problem}" for problem in _problems(version, manifest, shard, rows)]
+            found += [f"{shard.file}: {problem}" for problem in _problems(version, manifest, shard, number, rows)]
             start += shard.samples
     return found
 
 
-def _problems(version: Path, manifest: Manifest, shard: Shard, rows: Columns) -> Iterator[str]:
-    if (rows["shard"] != shard.file).any() or (rows["row"] != np.arange(shard.samples)).any():
+def _read_labels(version: Path, split: Split, manifest: Manifest) -> Columns:
+    """The columns that shards hold too, with each shard's file as its number in the split."""
+    path = version / split.labels.file
+    names = [
+        name for name in pq.read_schema(path).names if name in {"row", *(each.name for each in manifest.stored_tensors)}
+    ]
+    files = pc.index_in(
+        pq.read_table(path, columns=["shard"])["shard"], pa.array([each.file for each in split.shards], pa.string())
+    )
+    return read_columns(path, names) | {"shard": files.fill_null(-1).to_numpy()}
+
+
+def _problems(version: Path, manifest: Manifest, shard: Shard, number: int, rows: Columns) -> Iterator[str]:
+    if (rows["shard"] != number).any() or (rows["row"] != np.arange(shard.samples)).any():
         yield "its label rows are out of order"
     try:
         with safetensors.safe_open(version / shard.file, "numpy") as file:

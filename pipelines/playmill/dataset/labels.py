@@ -71,4 +71,4 @@ def label_table(plan: Plan, split: str) -> pa.Table:
 
 
 def _text(choices: list[str], which: Array) -> pa.Array:
-    return pa.array(choices, pa.large_string()).take(which)
+    return pa.DictionaryArray.from_arrays(which.astype(np.int32), pa.array(choices, pa.string()))

@@ -2,13 +2,13 @@
 
 import datetime
 import json
-import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import pydantic
 
-from playmill.errors import PlaymillError
+from playmill.errors import DamagedVersionError, PlaymillError
 from playmill.merge.summary import SourceRecording
 from playmill.recipes.record import RecipeRecord
 from playmill.records import Record
@@ -103,23 +103,15 @@ def read_manifest(version: Path) -> Manifest:
             raise PlaymillError(f"{version} has format {content['format']}, which is newer: upgrade playmill.")
         return Manifest.model_validate(content)
     except (OSError, ValueError, KeyError, TypeError):
-        raise PlaymillError(
-            f"{version / MANIFEST} is missing or damaged: delete that version's folder and run playmill again."
+        raise DamagedVersionError(
+            f"{version / MANIFEST} is missing or damaged: copy it again, or run playmill again."
         ) from None
 
 
 def versions(store: Store) -> dict[Path, Manifest]:
-    """Newest first."""
-    found = {path.parent: read_manifest(path.parent) for path in store.datasets.glob(f"*/{MANIFEST}")}
+    """Newest first. Those with a damaged manifest are left out, and `verify` names them."""
+    found = {}
+    for path in store.datasets.glob(f"*/{MANIFEST}"):
+        with suppress(DamagedVersionError):
+            found[path.parent] = read_manifest(path.parent)
     return dict(sorted(found.items(), key=lambda version: version[1].created, reverse=True))
-
-
-def find_version(path: str | os.PathLike[str]) -> Path:
-    """A version folder as it is, or a store's current version."""
-    folder = Path(path).expanduser().absolute()
-    version = folder if (folder / MANIFEST).exists() else Store(folder).latest()
-    if version is None or not version.exists():
-        raise PlaymillError(
-            f"{folder} holds no dataset: give a store that `playmill run` has built, or a version folder."
-        )
-    return version

@@ -4,12 +4,15 @@ from functools import lru_cache, partial
 
 import numpy as np
 
+from playmill import page_cache
 from playmill.columns import Array, Columns
+from playmill.dataset.tensor_file import sample_bytes
 from playmill.merge.merged_set import MergedSet
 from playmill.merge.samples import SOURCE
 from playmill.normalize.picks import Picks
 from playmill.schema import Tensor
 from playmill.sessions.session import map_observations
+from playmill.sessions.sink import observations_file
 from playmill.store import Store
 
 _MOST_OPEN_SESSIONS = 64
@@ -17,13 +20,16 @@ _MOST_OPEN_SESSIONS = 64
 
 class Observations:
     def __init__(self, store: Store, merged: MergedSet) -> None:
-        folders = [store.sessions / source.session for source in merged.summary.sources]
+        folders = self._folders = [store.sessions / source.session for source in merged.summary.sources]
         self._open = lru_cache(_MOST_OPEN_SESSIONS)(lambda tensor, source: map_observations(folders[source], tensor))
 
     def in_order(self, tensor: Tensor, samples: Columns, hidden: Array) -> Picks:
-        """Every step of every sample."""
+        """Every step of every sample. The disk starts on them at once."""
         steps = samples[tensor.name].shape[1]
         slots = samples[tensor.name].ravel()
+        for source in np.unique(samples[SOURCE]).tolist() if page_cache.is_worth_asking(sample_bytes([tensor])) else []:
+            file = observations_file(self._folders[source], tensor.name)
+            page_cache.ask_ahead(file, samples[tensor.name][samples[SOURCE] == source], sample_bytes([tensor]))
         return Picks(partial(self._open, tensor), samples[SOURCE].repeat(steps), slots, hidden.repeat(steps))
 
     def distinct(self, tensor: Tensor, sources: Array, slots: Array) -> tuple[Picks, Array]:

@@ -12,7 +12,7 @@ from playmill.dataset.labels import label_table
 from playmill.dataset.manifest import MANIFEST, FrameFile, Manifest, Split, StoredFile, read_manifest
 from playmill.dataset.plan import Plan
 from playmill.dataset.shards import ShardSet
-from playmill.errors import PlaymillError
+from playmill.errors import DamagedVersionError, PlaymillError
 from playmill.merge.splits import SPLITS
 from playmill.schema import FRAMES
 from playmill.sessions.session import Session, find_session
@@ -22,23 +22,22 @@ from playmill.store import Store, file_hash, link_or_copy, publish
 
 def is_whole(version: Path) -> bool:
     """Whether every file is there at its right size, which is all that can be seen without reading them."""
-    if not (version / MANIFEST).exists():
+    try:
+        files = read_manifest(version).files
+    except DamagedVersionError:
         return False
-    files = read_manifest(version).files
     return all((version / each.file).exists() and (version / each.file).stat().st_size == each.bytes for each in files)
 
 
 def publish_version(store: Store, plan: Plan, shards: ShardSet) -> Path:
     version = store.datasets / plan.version
     if not is_whole(version):
-        with store.staging() as staged, store.staging() as discarded:
+        with store.staging() as staged:
             _assemble(staged, plan, shards)
             if found := mismatches(staged):
-                raise PlaymillError(
-                    f"Nothing was published ({found[0]}): delete the versions that hold it, and run again."
-                )
+                raise PlaymillError(f"Nothing was published ({found[0]}): run `playmill verify --repair`.")
             if version.exists():
-                version.rename(discarded / version.name)
+                store.discard(version)
             publish(staged, version)
     store.write_text(store.latest_pointer, f"{plan.version}\n")
     shutil.rmtree(store.unpublished_shards, ignore_errors=True)
@@ -55,7 +54,7 @@ def _assemble(folder: Path, plan: Plan, shards: ShardSet) -> None:
         name: Split(
             samples=summary.samples[name],
             classes=summary.classes.get(name, {}),
-            labels=_write_labels(folder, plan, name),
+            labels=write_labels(folder, plan, name),
             shards=[shard for shard, planned in zip(shards.shards, plan.shards, strict=True) if planned.split == name],
         )
         for name in SPLITS
@@ -84,13 +83,14 @@ def _link_frames(folder: Path, plan: Plan) -> list[FrameFile]:
     for source, number in zip(plan.merged.summary.sources, plan.session_ids.tolist(), strict=True):
         session, file = find_session(plan.store, source.session), f"frames/{source.session}.bin"
         assert isinstance(session, Session)
-        link_or_copy(observations_file(plan.store.sessions / source.session, FRAMES), folder / file)
+        stored = observations_file(plan.store.sessions / source.session, FRAMES)
+        link_or_copy(stored, folder / file)
         size = (folder / file).stat().st_size
-        files.append(FrameFile(file=file, bytes=size, xxh3_128=session.frames_checksum, id=number))
+        files.append(FrameFile(file=file, bytes=size, xxh3_128=session.checksums[stored.name], id=number))
     return files
 
 
-def _write_labels(folder: Path, plan: Plan, split: str) -> StoredFile:
+def write_labels(folder: Path, plan: Plan, split: str) -> StoredFile:
     file = f"labels/{split}.parquet"
     pq.write_table(label_table(plan, split), folder / file)
     return StoredFile(file=file, bytes=(folder / file).stat().st_size, xxh3_128=file_hash(folder / file))

@@ -10,14 +10,15 @@ import numpy as np
 
 from playmill.columns import Array, Columns
 from playmill.dataset import tensor_file
-from playmill.dataset.devices import open_backend
+from playmill.dataset.devices import ChosenBackend
 from playmill.dataset.manifest import MAP_HIDDEN, Shard, versions
 from playmill.dataset.observations import Observations
 from playmill.dataset.plan import Plan, PlannedShard
+from playmill.dataset.room import make_room
 from playmill.dataset.shard_file import write_shard_file
-from playmill.normalize.backend import Backend, Device
+from playmill.normalize.backend import Device
 from playmill.normalize.program import Program
-from playmill.progress import Advance, Progress
+from playmill.progress import Advance
 from playmill.store import Store, publish
 from playmill.workers import run_tasks, usable_cores
 
@@ -40,17 +41,17 @@ class ShardSet:
         return [file.shard for file in self.files]
 
 
-def make_shards(store: Store, plan: Plan, progress: Progress) -> ShardSet:
-    started = time.perf_counter()
+def make_shards(plan: Plan) -> ShardSet:
+    store, started = plan.store, time.perf_counter()
     known = _existing_shards(store)
     missing = list({planned.name: planned for planned in plan.shards if planned.name not in known}.values())
     written = []
     if missing:
-        workers = plan.settings.workers or usable_cores()
-        writer = _ShardWriter(store, plan, workers)
-        total = sum(map(len, missing)) * tensor_file.sample_bytes(plan.stored_tensors)
-        with progress.task(f"Writing shards ({writer.device})", total) as advance:
-            written = run_tasks(writer.write, missing, workers, advance)
+        _clear_unwanted(store, plan)
+        make_room(
+            plan, sum(map(len, missing)), [known[each.name].location for each in plan.shards if each.name in known]
+        )
+        written = write_shards(plan, missing)
     known |= {file.shard.name: file for file in written}
     files = [
         ShardFile(known[each.name].shard.model_copy(update={"file": each.file}), known[each.name].location)
@@ -59,13 +60,30 @@ def make_shards(store: Store, plan: Plan, progress: Progress) -> ShardSet:
     return ShardSet(files, [file.shard for file in written], time.perf_counter() - started)
 
 
+def write_shards(plan: Plan, shards: list[PlannedShard]) -> list[ShardFile]:
+    workers = plan.settings.workers or usable_cores()
+    writer = _ShardWriter(plan.store, plan, workers)
+    total = sum(map(len, shards)) * tensor_file.sample_bytes(plan.stored_tensors)
+    with plan.progress.task(f"Writing shards ({writer.device})", total) as advance:
+        return run_tasks(writer.write, shards, workers, advance)
+
+
+def _clear_unwanted(store: Store, plan: Plan) -> None:
+    """What a build of something else left unfinished would take this one's room."""
+    wanted = {shard.name for shard in plan.shards}
+    for path in store.unpublished_shards.glob("*"):
+        if path.stem not in wanted:
+            path.unlink()
+
+
 def _existing_shards(store: Store) -> dict[str, ShardFile]:
     """A shard lives in its versions only, so that deleting those frees its space."""
     files = [
         ShardFile(Shard.model_validate_json(record.read_bytes()), record.with_suffix(".safetensors"))
         for record in store.unpublished_shards.glob("*.json")
     ]
-    for folder, manifest in versions(store).items():
+    latest = store.latest()  # The last to offer a shard is taken, and that should be a version that stays.
+    for folder, manifest in sorted(versions(store).items(), key=lambda each: (each[0] == latest, each[1].created)):
         files += [ShardFile(shard, folder / shard.file) for shard in manifest.shards]
     return {
         file.shard.name: file
@@ -79,10 +97,12 @@ class _ShardWriter:
         self._store, self._plan = store, plan
         self._inputs = {tensor.name: tensor for tensor in plan.merged.summary.sample_schema.inputs}
         self._observations = Observations(store, plan.merged)
-        self._backend: Backend | None = None
-        self.device: Device = "cpu"
-        if (program := plan.recipe.program) and not plan.links_frames:
-            self._backend, self.device = open_backend(program, plan.settings, workers)
+        program = None if plan.links_frames else plan.recipe.program
+        self._backend = ChosenBackend(program, plan.settings, workers, plan.progress.note) if program else None
+
+    @property
+    def device(self) -> Device:
+        return self._backend.device if self._backend else "cpu"
 
     def write(self, planned: PlannedShard, advance: Advance) -> ShardFile:
         location = self._store.unpublished_shards / f"{planned.name}.safetensors"

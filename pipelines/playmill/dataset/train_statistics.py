@@ -12,7 +12,7 @@ from playmill.store import Store
 
 
 def with_statistics(store: Store, record: RecipeRecord, merged: MergedSet, progress: Progress) -> RecipeRecord:
-    if not record.measures_train:
+    if record.statistics or not record.measures_train:
         return record
     kept = merged.folder / f"recipe-{content_name(record)}.json"
     if not kept.exists():

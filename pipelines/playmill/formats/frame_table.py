@@ -10,6 +10,7 @@ from playmill.errors import BrokenFileError, RecordingError
 from playmill.formats.npz import Member
 from playmill.formats.pickles import plain, read_cells
 from playmill.formats.reader import Sink, Source
+from playmill.formats.rows import cut_note
 from playmill.schema import FRAMES, Tensor
 
 
@@ -19,6 +20,7 @@ class FrameTable:
     slots: Array
     keys: Array
     """Booleans, a row for each row."""
+    damage: str | None
 
 
 class _Frame(NamedTuple):
@@ -46,12 +48,14 @@ def read_frame_table(member: Member, sink: Sink) -> FrameTable:
         slot = sink.add(FRAMES, np.ascontiguousarray(np.atleast_3d(array))[None])[0] if usable else -1
         return _Frame(array.shape, array.dtype.name, slot)
 
-    with member.data() as stream:
-        cells = read_cells(stream, member.size, keep)
-    width = member.shape[1]
-    if len(cells) != member.rows * width:
+    (cells, cut), width = read_cells(member, keep), member.shape[1]
+    if not cut and len(cells) != member.rows * width:
         raise BrokenFileError("its pickle does not hold the array that its header promises")
-    rows = [cells[start : start + width] for start in range(0, len(cells), width)]
+    rows = [cells[start : start + width] for start in range(0, len(cells) - width + 1, width)]
+    while cut and rows and not _is_whole(rows[-1], rows[0]):
+        rows.pop()
+    if not rows:
+        raise BrokenFileError("it is cut short before its first whole row")
     first = _frame(rows[0][0], None, 0)
     slots = [[_frame(cell, first, number).slot for cell in row[:-1]] for number, row in enumerate(rows)]
     keys = [_keys(row[-1], number) for number, row in enumerate(rows)]
@@ -61,7 +65,16 @@ def read_frame_table(member: Member, sink: Sink) -> FrameTable:
                 f"row {number} has {len(pressed)} keys, but row 0 has {len(keys[0])}. Record it again."
             )
     frame = Tensor(name=FRAMES, shape=(*first.shape, 1)[:3], dtype="uint8")
-    return FrameTable(frame, np.array(slots, np.int32), np.array(keys, bool))
+    return FrameTable(
+        frame, np.array(slots, np.int32), np.array(keys, bool), cut_note(len(rows), member.rows) if cut else None
+    )
+
+
+def _is_whole(row: list[object], first_row: list[object]) -> bool:
+    keys, first_keys = row[-1], first_row[-1]
+    if not (isinstance(keys, list | tuple) and isinstance(first_keys, list | tuple)):
+        return False
+    return all(isinstance(cell, _Frame) for cell in row[:-1]) and len(keys) == len(first_keys) > 0
 
 
 def _frame(cell: object, first: _Frame | None, row: int) -> _Frame:

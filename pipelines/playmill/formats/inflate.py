@@ -12,10 +12,10 @@ from typing import Any
 from isal import igzip_lib, isal_zlib
 
 from playmill.errors import BrokenFileError, RecordingError
+from playmill.formats.zip_entries import UTF8_NAME, CutEntry
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _DIRECTORY_MAGIC = b"PK\x01\x02"
-_UTF8_NAME = 1 << 11
 _READ_BYTES = 256 << 10
 _BEST_DEFLATE_RATIO = 1032
 
@@ -26,6 +26,8 @@ def open_member(path: Path, entry: zipfile.ZipInfo) -> io.BufferedReader:
             f"{entry.filename} is encrypted, or compressed in a way that NumPy does not write. "
             "Save it again with np.savez_compressed."
         )
+    if isinstance(entry, CutEntry):
+        return io.BufferedReader(_CutStream(path, entry))
     if not _is_plausible(entry, path.stat().st_size):
         raise BrokenFileError(f"the zip's entry for {entry.filename} is damaged")
     return io.BufferedReader(_MemberStream(path, entry))
@@ -51,7 +53,7 @@ class _MemberStream(io.RawIOBase):
         self._file.seek(entry.header_offset)
         header = self._file.read(_LOCAL_HEADER.size).ljust(_LOCAL_HEADER.size, b"\0")
         magic, name_length, extra_length = _LOCAL_HEADER.unpack(header)
-        name = self._file.read(name_length).decode("utf-8" if entry.flag_bits & _UTF8_NAME else "cp437", "replace")
+        name = self._file.read(name_length).decode("utf-8" if entry.flag_bits & UTF8_NAME else "cp437", "replace")
         if magic != b"PK\x03\x04" or name != entry.orig_filename:
             self.close()
             raise BrokenFileError(f"the zip's entry for {entry.filename} is damaged")
@@ -92,3 +94,16 @@ class _MemberStream(io.RawIOBase):
             raise BrokenFileError(f"{self._entry.filename} is cut short")
         self._packed_left -= len(packed)
         return packed
+
+
+class _CutStream(_MemberStream):
+    """Whatever can be read, and then a plain end."""
+
+    def readinto(self, buffer: Any) -> int:
+        try:
+            plain = self._inflate(self._inflater, len(buffer)) if self._inflater else self._read_packed(len(buffer))
+        except BrokenFileError:
+            self._inflater, self._packed_left = None, 0
+            return 0
+        buffer[: len(plain)] = plain
+        return len(plain)

@@ -3,23 +3,26 @@
 import io
 import math
 import shutil
+import sys
 import tempfile
 import tokenize
 import warnings
 import zipfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib import format as npy
 
 from playmill.columns import Array
-from playmill.errors import BrokenFileError, RecordingError
+from playmill.errors import BrokenFileError, CutShortError, LimitError, RecordingError
+from playmill.formats import zip_entries
 from playmill.formats.inflate import open_member
+from playmill.settings import LimitSettings
 
 _BLOCK_BYTES = 1 << 20
 _FORTRAN_BLOCK_BYTES = 32 << 20  # Each block is a pass over the whole array, so take few.
@@ -37,6 +40,9 @@ class Member:
     size: int
     """In bytes, once inflated."""
     open_file: Callable[[], io.BufferedReader]
+    limits: LimitSettings
+    may_be_cut: bool = False
+    """A pickle whose whole rows are wanted, wherever it ends."""
 
     def __str__(self) -> str:
         return f"{self.name} {self.shape} {self.dtype.name}"
@@ -53,7 +59,7 @@ class Member:
             try:
                 yield stream
             except RecordingError as error:
-                if not isinstance(error, BrokenFileError):
+                if not isinstance(error, BrokenFileError | LimitError):
                     _drain(stream)  # If the bytes are damaged, that is the real cause.
                 raise
             _drain(stream)
@@ -61,6 +67,7 @@ class Member:
     def require_numbers(self) -> None:
         if self.dtype.kind not in "biuf" or not self.shape:
             raise RecordingError(f"{self} is not an array of numbers with a row a step. Save it as one.")
+        self.limits.require("rows", self.rows, "an array in it has {} rows")
         if math.prod(self.shape) * self.dtype.itemsize > self.size:
             raise BrokenFileError(f"{self} is cut short")
         if 0 in self.shape:
@@ -70,6 +77,7 @@ class Member:
         """Runs of whole rows, C-contiguous and in this machine's byte order."""
         self.require_numbers()
         row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
+        self.limits.require("frame_mb", row_bytes, "one row of an array in it takes {}")
         with self.data() as stream:
             transposed = self.fortran_order and len(self.shape) > 1
             read = partial(self._fortran_blocks, scratch) if transposed else self._c_blocks
@@ -78,6 +86,10 @@ class Member:
 
     def read(self) -> Array:
         """The whole array: for those with a few numbers a row."""
+        self.require_numbers()
+        self.limits.require(
+            "column_mb", math.prod(self.shape) * self.dtype.itemsize, "an array beside its observations takes {}"
+        )
         return np.concatenate(list(self.blocks()))
 
     def _c_blocks(self, stream: io.BufferedReader, row_bytes: int) -> Iterator[Array]:
@@ -101,26 +113,77 @@ class Member:
                 yield np.array(array[start : start + step], order="C")
 
 
-def list_members(path: Path, head: bytes) -> dict[str, Member]:
+class Archive(NamedTuple):
+    members: dict[str, Member]
+    cut: bool = False
+    """Its end is missing, and the members are what came before."""
+
+
+def list_members(path: Path, head: bytes, limits: LimitSettings, *, salvage: bool) -> Archive:
     """Reads headers only. The one array of an NPY file is named as `np.savez` would name it."""
     if head.startswith(npy.MAGIC_PREFIX):
-        files = [("arr_0", path.stat().st_size, partial(_open_plain, path))]
-    elif head.startswith(b"PK"):
-        files = [
-            (entry.filename.removesuffix(".npy"), entry.file_size, partial(open_member, path, entry))
-            for entry in _zip_entries(path)
-        ]
-    else:
-        return {}
-    members = {}
-    for name, size, open_file in files:
-        with open_file() as stream:
-            if stream.peek(len(npy.MAGIC_PREFIX)).startswith(npy.MAGIC_PREFIX):
-                shape, fortran_order, dtype = _read_header(stream, name)
-                members[name] = Member(name, shape, dtype, fortran_order, size, open_file)
-            else:
-                _drain(stream)  # Only its CRC tells another kind of file from a damaged array.
+        limits.require("file_gb", path.stat().st_size, "it holds {}")
+        member = _member("arr_0", path.stat().st_size, partial(_open_plain, path), limits)
+        return Archive({"arr_0": replace(member, may_be_cut=salvage)} if member else {})
+    if not head.startswith(b"PK"):
+        return Archive({})
+    try:
+        entries = zip_entries.directory(path, limits)
+    except CutShortError:
+        if not salvage:
+            raise
+        return Archive(_before_the_cut(path, limits), cut=True)
+    return Archive(_members(path, entries, limits))
+
+
+def _members(path: Path, entries: list[zipfile.ZipInfo], limits: LimitSettings) -> dict[str, Member]:
+    limits.require("file_gb", sum(entry.file_size for entry in entries), "it inflates to {}")
+    found = [
+        _member(entry.filename.removesuffix(".npy"), entry.file_size, partial(open_member, path, entry), limits)
+        for entry in entries
+    ]
+    return {member.name: member for member in found if member}
+
+
+def _member(name: str, size: int, open_file: Callable[[], io.BufferedReader], limits: LimitSettings) -> Member | None:
+    with open_file() as stream:
+        if not stream.peek(len(npy.MAGIC_PREFIX)).startswith(npy.MAGIC_PREFIX):
+            _drain(stream)  # Only its CRC tells another kind of file from a damaged array.
+            return None
+        shape, fortran_order, dtype = _read_header(stream, name)
+    limits.require("file_gb", math.prod(shape) * dtype.itemsize, "an array in it claims {}")
+    return Member(name, shape, dtype, fortran_order, size, open_file, limits)
+
+
+def _before_the_cut(path: Path, limits: LimitSettings) -> dict[str, Member]:
+    entries = zip_entries.walk(path, limits)
+    members = _members(path, [entry for entry in entries if not isinstance(entry, zip_entries.CutEntry)], limits)
+    with suppress(BrokenFileError):  # The cut may have gone through the last member's header.
+        for cut in _members(
+            path, [entry for entry in entries if isinstance(entry, zip_entries.CutEntry)], limits
+        ).values():
+            members = _with_cut_member(members, cut)
+    if not any(member.rows for member in members.values()):
+        raise BrokenFileError("it is cut short before its first whole row")
     return members
+
+
+def _with_cut_member(whole: dict[str, Member], cut: Member) -> dict[str, Member]:
+    if cut.dtype.kind == "O":
+        return whole | {cut.name: replace(cut, size=sys.maxsize, may_be_cut=True)}
+    row_bytes = math.prod(cut.shape[1:]) * cut.dtype.itemsize
+    if not (cut.rows and row_bytes) or (cut.fortran_order and len(cut.shape) > 1):
+        return whole
+    with cut.data() as stream:
+        size = 0
+        while size < cut.rows * row_bytes and (block := stream.read(_BLOCK_BYTES)):
+            size += len(block)
+    rows = min(cut.rows, size // row_bytes)
+    return {
+        name: replace(member, shape=(rows, *member.shape[1:])) if member.rows == cut.rows else member
+        for name, member in (whole | {cut.name: replace(cut, size=size)}).items()
+        if not (member.fortran_order and member.rows == cut.rows and len(member.shape) > 1)
+    }
 
 
 def _drain(stream: io.BufferedReader) -> None:
@@ -132,18 +195,12 @@ def _open_plain(path: Path) -> io.BufferedReader:
     return path.open("rb")
 
 
-def _zip_entries(path: Path) -> list[zipfile.ZipInfo]:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            return archive.infolist()
-    except (zipfile.BadZipFile, NotImplementedError, ValueError):
-        raise BrokenFileError("the zip has no directory at its end, so it was cut short") from None
-
-
 def _read_header(stream: io.BufferedReader, name: str) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
     try:
         # Version 3 differs from 2 only in allowing UTF-8 field names, which no recording has.
         read = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
+        if read is npy.read_array_header_2_0 and any(stream.peek(4)[2:4]):
+            raise ValueError("NumPy would set memory aside for a header of this length before refusing it")
         shape, fortran_order, dtype = read(stream)
         if any(size < 0 for size in shape):
             raise ValueError(shape)

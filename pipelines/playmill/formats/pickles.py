@@ -10,18 +10,21 @@ import pickletools
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from playmill.columns import Array
-from playmill.errors import BrokenFileError, RecordingError
+from playmill.errors import BrokenFileError, CutShortError, RecordingError
+from playmill.formats.npz import Member
+from playmill.settings import LimitSettings
 
 Keep = Callable[[Array], object]
 
 _NUMPY_CORE = re.compile(r"^numpy\._?core\.")
 _TYPE_CODE = re.compile(r"[biufO][0-9]{1,2}")
 _LONG_PAYLOAD = 64
+_INSTRUCTIONS_AN_ARRAY = 200
 _NUMBERS = {"BININT", "BININT1", "BININT2", "BINFLOAT", "LONG1", "INT", "LONG"}
 _PAYLOADS = {
     *("SHORT_BINBYTES", "BINBYTES", "BINBYTES8", "BYTEARRAY8", "SHORT_BINSTRING", "BINSTRING"),
@@ -31,18 +34,31 @@ _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False, "EMPTY_TUPLE": (
 _SHORT_TUPLES = {"TUPLE1": 1, "TUPLE2": 2, "TUPLE3": 3}
 
 
-def read_cells(stream: io.BufferedReader, size: int, keep: Keep) -> list[object]:
-    """The cells of a pickled object array of `size` bytes, in C order.
+class Cells(NamedTuple):
+    cells: list[object]
+    cut: bool
+    """The pickle ended early, and the last few cells are whatever had been read of the next."""
+
+
+def read_cells(member: Member, keep: Keep) -> Cells:
+    """The cells of a pickled object array, in C order.
 
     Each array of numbers goes to `keep` as soon as it is whole, and what that returns takes its place.
     """
-    try:
-        cells = plain(_Machine(keep).run(_Bounded(stream, size)))
-    except (ValueError, TypeError, IndexError, KeyError, AttributeError, OverflowError):
-        raise BrokenFileError("its pickle is damaged or cut short") from None
+    member.limits.require("rows", member.rows, "it has {} rows")
+    machine = _Machine(keep, member.limits)
+    with member.data() as stream:
+        try:
+            cells = plain(machine.run(_Bounded(stream, member)))
+        except (ValueError, TypeError, IndexError, KeyError, AttributeError, OverflowError):
+            if stream.peek(1):
+                raise BrokenFileError("its pickle is damaged") from None
+            if not member.may_be_cut:
+                raise CutShortError("its pickle is cut short") from None
+            return Cells([plain(cell) for cell in machine.cells_so_far()], cut=True)
     if not isinstance(cells, list):
         raise BrokenFileError("its pickle does not hold the array that its header promises")
-    return [plain(cell) for cell in cells]
+    return Cells([plain(cell) for cell in cells], cut=False)
 
 
 def plain(cell: object) -> object:
@@ -70,30 +86,44 @@ class _Name:
 
 
 class _Bounded:
-    """Refuses a length that the file cannot hold, before any memory is set aside for it."""
+    """Refuses a length past the limit, before any memory is set aside for it."""
 
-    def __init__(self, stream: io.BufferedReader, size: int) -> None:
-        self._stream, self._size = stream, size
+    def __init__(self, stream: io.BufferedReader, member: Member) -> None:
+        self._stream, self._limits = stream, member.limits
 
     def read(self, count: int) -> bytes:
-        return self._stream.read(count) if count <= self._size else b""
+        if count > _LONG_PAYLOAD:
+            self._limits.require("frame_mb", count, "a value in its pickle takes {}")
+        return self._stream.read(count)
 
     def readline(self) -> bytes:
         return self._stream.readline(256)
 
 
 class _Machine:
-    def __init__(self, keep: Keep) -> None:
-        self._keep = keep
+    def __init__(self, keep: Keep, limits: LimitSettings) -> None:
+        self._keep, self._limits = keep, limits
+        self._arrays = 0
+        self._held_bytes = 0
         self._stack: list[Any] = []
         self._marks: list[int] = []
         self._memo: dict[int, object] = {}
 
     def run(self, stream: _Bounded) -> object:
         stack, memo = self._stack, self._memo
-        for opcode, argument, _ in pickletools.genops(cast(io.BytesIO, stream)):
+        most = self._limits.pickle_length
+        for count, (opcode, argument, _) in enumerate(pickletools.genops(cast(io.BytesIO, stream)), 1):
             self._step(opcode.name, argument, stack, memo)
+            if (spare := count - _INSTRUCTIONS_AN_ARRAY * self._arrays) > most:
+                self._limits.require("pickle_length", spare, "its pickle has {} instructions that build no array")
         return stack.pop()
+
+    def cells_so_far(self) -> list[object]:
+        """The first list on the stack is the array's. Cells wait above it until they are added, in batches."""
+        for position, item in enumerate(self._stack):
+            if isinstance(item, list):
+                return item + self._stack[position + 1 :]
+        return []
 
     def _step(self, instruction: str, argument: Any, stack: list[Any], memo: dict[int, object]) -> None:
         match instruction:
@@ -108,11 +138,12 @@ class _Machine:
             case _ if instruction in _CONSTANTS:
                 stack.append(_CONSTANTS[instruction])
             case _ if instruction in _PAYLOADS:
-                stack.append(_Payload(argument) if len(argument) >= _LONG_PAYLOAD else argument)
+                stack.append(self._payload(argument) if len(argument) >= _LONG_PAYLOAD else argument)
             case _ if instruction in _SHORT_TUPLES:
                 stack.append(tuple(self._pop_from(len(stack) - _SHORT_TUPLES[instruction])))
             case "MARK":
                 self._marks.append(len(stack))
+                self._limits.require("pickle_depth", len(self._marks), "its pickle is nested {} deep")
             case "TUPLE":
                 stack.append(tuple(self._pop_from(self._marks.pop())))
             case "EMPTY_LIST":
@@ -136,6 +167,12 @@ class _Machine:
                 raise _refusal(f"names {argument.replace(' ', '.')}")
             case _:
                 raise _refusal(f"uses the instruction {instruction}")
+
+    def _payload(self, data: Any) -> _Payload:
+        """Data that no array takes would pile up."""
+        self._held_bytes += len(data)
+        self._limits.require("frame_mb", self._held_bytes, "its pickle holds {} outside its arrays")
+        return _Payload(data)
 
     def _pop_from(self, start: int) -> list[Any]:
         items = self._stack[start:]
@@ -172,6 +209,8 @@ class _Machine:
 
     def _from_buffer(self, data: object, dtype: _Unfinished, shape: Any, order: Any, axes: Any = None) -> object:
         values = np.frombuffer(_take_bytes(data), dtype.value)
+        self._arrays += 1
+        self._held_bytes -= values.nbytes if isinstance(data, _Payload) else 0
         return self._keep(values.reshape(shape).transpose(axes) if axes else values.reshape(shape, order=order))
 
 

@@ -1,19 +1,23 @@
 """Compressed pictures, decoded by Pillow."""
 
 import io
+import struct
 
 import numpy as np
 
 from playmill.columns import Array
 from playmill.errors import BrokenFileError
+from playmill.settings import LimitSettings
 
 
-def decode(data: bytes, kind: str) -> Array:
+def decode(data: bytes, kind: str, limits: LimitSettings) -> Array:
     """(H, W, 3) RGB. Only the decoder for `kind` sees the bytes."""
-    from PIL import Image  # Few folders have pictures, and every command imports the readers.
+    from PIL import JpegImagePlugin, PngImagePlugin  # Few folders have pictures, and every command imports the readers.
 
+    opener = {"JPEG": JpegImagePlugin.JpegImageFile, "PNG": PngImagePlugin.PngImageFile}[kind]
     try:
-        with Image.open(io.BytesIO(data), formats=[kind]) as picture:
+        with opener(io.BytesIO(data)) as picture:
+            limits.require("frame_mb", picture.height * picture.width * 3, "a picture in it takes {}")
             return np.asarray(picture if picture.mode == "RGB" else picture.convert("RGB"))
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError):
+    except (OSError, SyntaxError, ValueError, EOFError, struct.error):
         raise BrokenFileError(f"it holds no whole {kind} where one belongs") from None

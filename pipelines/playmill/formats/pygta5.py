@@ -23,7 +23,9 @@ def _read(source: Source, sink: Sink) -> Recording:
         timeline=False,  # These files are often balanced and shuffled already.
         class_names=CLASS_NAMES if are_keys else tuple(map(str, range(classes))),
     )
-    return Recording(schema, unordered_rows({FRAMES: table.slots, LABEL: labels.astype(np.int64)}), Conventions())
+    return Recording(
+        schema, unordered_rows({FRAMES: table.slots, LABEL: labels.astype(np.int64)}), Conventions(), table.damage
+    )
 
 
 PYGTA5 = Reader(

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Protocol
 
 from playmill.columns import Array, Columns
-from playmill.formats.npz import Member, list_members
+from playmill.formats.npz import Archive, Member, list_members
 from playmill.records import Record
 from playmill.schema import ChannelOrder, Schema
 from playmill.settings import Settings, Timing
@@ -32,10 +32,16 @@ class Source:
         with self.files[0].open("rb") as file:
             return file.read(512)
 
-    @cached_property
+    @property
     def members(self) -> dict[str, Member]:
         """The arrays of an NPZ or NPY file. Any other file has none."""
-        return {} if self.is_folder else list_members(self.path, self.head)
+        return self.archive.members
+
+    @cached_property
+    def archive(self) -> Archive:
+        if self.is_folder:
+            return Archive({})
+        return list_members(self.path, self.head, self.settings.limits, salvage=self.settings.salvage)
 
 
 class Sink(Protocol):
@@ -88,4 +94,6 @@ class Reader:
     suffixes: tuple[str, ...] = ()
     parts: re.Pattern[str] | None = None
     """The names of files that make one recording with those beside them."""
+    kept_share: float = 1
+    """Roughly the bytes of a session for each inflated byte of a file, to estimate the disk that it needs."""
     settings_used: tuple[str, ...] = ()

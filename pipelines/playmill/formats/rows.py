@@ -42,3 +42,7 @@ def store_observations(blocks: Iterable[Array], what: str, sink: Sink) -> tuple[
     if first is None:
         raise RecordingError("it holds no steps. Delete it, or add it to exclude.")
     return first, np.concatenate(slots)[:, None]
+
+
+def cut_note(kept: int, promised: int) -> str:
+    return f"it was cut short, and {kept:,} of its {promised:,} rows are kept, with no checksum to vouch for them."

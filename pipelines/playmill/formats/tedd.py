@@ -36,7 +36,7 @@ def _read(source: Source, sink: Sink) -> Recording:
             "three channels and the keys [A, D, W, S]. Check what the recorder saves."
         )
     rows = unordered_rows({FRAMES: table.slots, LABEL: labels_of_keys(table.keys)})
-    return Recording(schema_of(table.frame), rows, CONVENTIONS)
+    return Recording(schema_of(table.frame), rows, CONVENTIONS, table.damage)
 
 
-TEDD = Reader("tedd", 1, "T.E.D.D. NPZ files", _recognises, _read, suffixes=(".npz", ".npy"))
+TEDD = Reader("tedd", 1, "T.E.D.D. NPZ files", _recognises, _read, suffixes=(".npz", ".npy"), kept_share=0.3)

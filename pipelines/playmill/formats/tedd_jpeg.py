@@ -14,6 +14,7 @@ from playmill.formats.reader import HAS_TARGET, Reader, Recording, Sink, Source
 from playmill.formats.rows import unordered_rows
 from playmill.formats.tedd_classes import CLASS_STICKS, labels_of_sticks
 from playmill.schema import ACTION, FRAMES, LABEL, Tensor
+from playmill.settings import LimitSettings
 
 # Looser than the names that are read, so that a misnamed picture is reported and not passed over.
 _PART = re.compile(r"([KC]?)([0-9]+)[_%](.*)\.jpe?g", re.IGNORECASE)
@@ -41,7 +42,7 @@ def _read(source: Source, sink: Sink) -> Recording:
     faults = []
     for row, picture in enumerate(pictures):
         try:
-            frames = _frames(picture)
+            frames = _frames(picture, source.settings.limits)
         except BrokenFileError as error:
             faults.append(f"{picture.location.name}: {error.cause}")
             continue
@@ -80,10 +81,11 @@ def _parse_name(location: Path) -> _Picture:
     return _Picture(int(name[2]), location, device == "C", stick)
 
 
-def _frames(picture: _Picture) -> Array:
+def _frames(picture: _Picture, limits: LimitSettings) -> Array:
     if picture.stick is None:
         raise BrokenFileError("its name does not give the controls")
-    strip = decode(picture.location.read_bytes(), "JPEG")
+    limits.require("frame_mb", picture.location.stat().st_size, "a picture in it takes {}")
+    strip = decode(picture.location.read_bytes(), "JPEG", limits)
     height, width, _ = strip.shape
     if width % tedd.WINDOW:
         raise BrokenFileError(f"its width, {width}, is not that of {tedd.WINDOW} frames")
@@ -99,4 +101,5 @@ TEDD_JPEG = Reader(
     lambda source: source.is_folder,
     _read,
     parts=_PART,
+    kept_share=10,
 )

@@ -4,16 +4,16 @@ import array
 import itertools
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 
 from playmill.columns import Columns
-from playmill.errors import BrokenFileError, RecordingError
+from playmill.errors import BrokenFileError, CutShortError, RecordingError
 from playmill.formats import values
 from playmill.formats.reader import HAS_TARGET, Conventions, Reader, Recording, Sink, Source
-from playmill.formats.rows import ends_before, timeline_rows
-from playmill.formats.unity_messages import read_message
+from playmill.formats.rows import cut_note, ends_before, timeline_rows
+from playmill.formats.unity_messages import Messages
 from playmill.formats.unity_sensors import SensorJoiner
 from playmill.schema import ACTION, BRANCHES, LABEL, REWARD, TERMINATED, Schema
 
@@ -27,22 +27,24 @@ def _recognises(source: Source) -> bool:
 
 
 def _read(source: Source, sink: Sink) -> Recording:
-    size = source.path.stat().st_size
+    limits = source.settings.limits
     with source.path.open("rb") as file:
-        promised = read_message(file, "Metadata", size).steps
+        messages = Messages(file, limits)
+        promised = messages.read("Metadata").steps
+        limits.require("rows", promised, "it has {} steps")
         file.seek(_BRAIN_AT)
-        if (brain := read_message(file, "Brain", size)) is None:
+        if (brain := messages.read("Brain")) is None:
             raise BrokenFileError("it ends before its first step")
-        first = _first_record(file, size, brain)
-        joiner, steps = SensorJoiner(first.info.observations, sink), _Steps(brain)
-        sink.expected_bytes = joiner.step_bytes * (promised or size // first.ByteSize())
+        first = _first_record(messages, brain)
+        joiner, steps = SensorJoiner(first.info.observations, sink, limits), _Steps(brain)
+        sink.expected_bytes = joiner.step_bytes * (promised or messages.size // first.ByteSize())
         # Stray bytes follow the last record, so the count decides where to stop.
-        rest = itertools.islice(_records(file, size), promised - 1) if promised > 0 else _whole_records(file, size)
+        rest = itertools.islice(_records(messages), promised - 1) if promised > 0 else _whole_records(messages)
         for record in itertools.chain([first], rest):
             joiner.add(record.info.observations)
             steps.add(record)
-    if len(steps) < promised:
-        raise BrokenFileError(f"it is cut short after {len(steps):,} of its {promised:,} steps")
+    if len(steps) < promised and not source.settings.salvage:
+        raise CutShortError(f"it is cut short after {len(steps):,} of its {promised:,} steps")
 
     inputs, targets = joiner.finish(), steps.targets()
     schema = Schema(
@@ -54,12 +56,14 @@ def _read(source: Source, sink: Sink) -> Recording:
     )
     rows = steps.timeline() | targets | {tensor.name: slots for tensor, slots in inputs.items()}
     damage = None if promised else f"Unity did not close it, as after a crash. Its {len(steps):,} whole steps are kept."
+    if len(steps) < promised:
+        damage = cut_note(len(steps), promised)
     return Recording(schema, rows, Conventions(timing="same" if steps.are_shifted else "previous"), damage)
 
 
-def _first_record(file: BinaryIO, size: int, brain: Any) -> Any:
+def _first_record(messages: Messages, brain: Any) -> Any:
     try:
-        first = next(_records(file, size), None)
+        first = next(_records(messages), None)
     except BrokenFileError:
         if not brain.old_stack:
             raise
@@ -73,15 +77,15 @@ def _first_record(file: BinaryIO, size: int, brain: Any) -> Any:
     return first
 
 
-def _records(file: BinaryIO, size: int) -> Iterator[Any]:
-    while (record := read_message(file, "Record", size)) is not None and record.info.observations:
+def _records(messages: Messages) -> Iterator[Any]:
+    while (record := messages.read("Record")) is not None and record.info.observations:
         yield record
 
 
-def _whole_records(file: BinaryIO, size: int) -> Iterator[Any]:
+def _whole_records(messages: Messages) -> Iterator[Any]:
     """A crash can leave anything after the last whole record."""
     with suppress(BrokenFileError):
-        yield from _records(file, size)
+        yield from _records(messages)
 
 
 class _Steps:

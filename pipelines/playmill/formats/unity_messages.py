@@ -1,9 +1,11 @@
 """The protobuf messages of a `.demo` file, declared here because `mlagents-envs` pins old versions of everything."""
 
+import os
 from functools import cache
 from typing import Any, BinaryIO
 
 from playmill.errors import BrokenFileError
+from playmill.settings import LimitSettings
 
 _MESSAGES = {
     "Metadata": {1: "int32 version", 3: "int32 steps"},
@@ -25,24 +27,32 @@ _MESSAGES = {
 _LONGEST_VARINT = 5
 
 
-def read_message(file: BinaryIO, kind: str, file_size: int) -> Any:
-    """The next message, which follows its length. None if the file ends first."""
-    length = 0
-    for position in range(_LONGEST_VARINT):
-        if not (byte := file.read(1)):
+class Messages:
+    """A file of messages, each of which follows its length."""
+
+    def __init__(self, file: BinaryIO, limits: LimitSettings) -> None:
+        self.file, self._limits = file, limits
+        self.size = os.fstat(file.fileno()).st_size
+
+    def read(self, kind: str) -> Any:
+        """None if the file ends first."""
+        length = 0
+        for position in range(_LONGEST_VARINT):
+            if not (byte := self.file.read(1)):
+                return None
+            length |= (byte[0] & 0x7F) << 7 * position
+            if byte[0] < 0x80:
+                break
+        if length > self.size - self.file.tell():
             return None
-        length |= (byte[0] & 0x7F) << 7 * position
-        if byte[0] < 0x80:
-            break
-    if length > file_size - file.tell():
-        return None
+        self._limits.require("frame_mb", length, "one of its steps takes {}")
 
-    from google.protobuf.message import DecodeError
+        from google.protobuf.message import DecodeError
 
-    try:
-        return _classes()[kind].FromString(file.read(length))
-    except DecodeError:
-        raise BrokenFileError(f"the {kind.lower()} before byte {file.tell():,} is damaged") from None
+        try:
+            return _classes()[kind].FromString(self.file.read(length))
+        except DecodeError:
+            raise BrokenFileError(f"the {kind.lower()} before byte {self.file.tell():,} is damaged") from None
 
 
 @cache

@@ -12,6 +12,7 @@ from playmill.formats import values
 from playmill.formats.pictures import decode
 from playmill.formats.reader import Sink
 from playmill.schema import FRAMES, OBS, Sensor, Tensor
+from playmill.settings import LimitSettings
 
 _BLOCK_BYTES = 1 << 20
 _PNG_END = b"\0\0\0\0IEND\xaeB`\x82"
@@ -20,8 +21,9 @@ _PNG_END = b"\0\0\0\0IEND\xaeB`\x82"
 class SensorJoiner:
     """Takes one step's observations at a time, and hands them to the sink in blocks."""
 
-    def __init__(self, first: Sequence[Any], sink: Sink) -> None:
-        readings = [_reading(observation) for observation in first]
+    def __init__(self, first: Sequence[Any], sink: Sink, limits: LimitSettings) -> None:
+        self._limits = limits
+        readings = [_reading(observation, self._limits) for observation in first]
         self.sensors = _lay_out(first, readings)
         self.step_bytes = sum(reading.nbytes for reading in readings)
         self._types = [reading.dtype for reading in readings]
@@ -31,7 +33,7 @@ class SensorJoiner:
         self._slots: dict[Tensor, list[Array]] = {}
 
     def add(self, observations: Sequence[Any]) -> None:
-        readings = [_reading(observation) for observation in observations]
+        readings = [_reading(observation, self._limits) for observation in observations]
         shapes = [reading.shape for reading in readings]
         if shapes != [sensor.shape for sensor in self.sensors] or [each.dtype for each in readings] != self._types:
             raise RecordingError(
@@ -79,20 +81,23 @@ def _lay_out(observations: Sequence[Any], readings: list[Array]) -> tuple[Sensor
     return tuple(sensors)
 
 
-def _reading(observation: Any) -> Array:
+def _reading(observation: Any, limits: LimitSettings) -> Array:
     """A vector, or an (H, W, C) image."""
     shape = tuple(observation.shape)
     if observation.compression:
-        return _camera(observation, shape)
+        return _camera(observation, shape, limits)
     floats = np.array(observation.floats.values, np.float32)
     if floats.size != math.prod(shape) or min(shape, default=0) < 0:
         raise BrokenFileError(f"a sensor of shape {shape} holds {floats.size} numbers")
     return values.channels_last(floats.reshape(1, *shape))[0] if len(shape) == 3 and floats.size else floats
 
 
-def _camera(observation: Any, shape: tuple[int, ...]) -> Array:
+def _camera(observation: Any, shape: tuple[int, ...], limits: LimitSettings) -> Array:
     """More than three channels come as several PNGs end to end."""
-    pictures = [decode(png + _PNG_END, "PNG") for png in observation.png.split(_PNG_END) if png]
+    pictures = []
+    for png in filter(None, observation.png.split(_PNG_END)):
+        pictures.append(decode(png + _PNG_END, "PNG", limits))
+        limits.require("frame_mb", sum(each.nbytes for each in pictures), "a camera's pictures take {}")
     sizes = {picture.shape[:2] for picture in pictures}
     if len(shape) != 3 or sizes not in ({shape[:2]}, {shape[1:]}):
         raise BrokenFileError(f"a camera of shape {shape} holds pictures of another size")

@@ -42,13 +42,14 @@ def explain(source: Source) -> RecordingError:
 
 def _explain_arrays(source: Source) -> RecordingError:
     members = list(source.members.values())
+    if source.archive.cut:
+        return BrokenFileError(f"it is cut short, and {', '.join(source.members)} alone is no recording")
     if all(member.shape[:1] == (0,) for member in members):
         return RecordingError(
             "it holds no rows, as when a recorder is stopped just after saving. Delete it, or add it to exclude."
         )
     if (member := only_member(source)) and member.dtype.kind == "O":
-        with member.data() as stream:
-            read_cells(stream, member.size, keep=lambda _: None)  # A refused name is the better reason.
+        read_cells(member, keep=lambda _: None)  # A refused name is the better reason.
     found = ", ".join(map(str, members[:_MOST_MEMBERS_SHOWN]))
     more = " and more" if len(members) > _MOST_MEMBERS_SHOWN else ""
     remedy = (

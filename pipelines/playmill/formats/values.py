@@ -26,7 +26,12 @@ def channels_last(images: Array) -> Array:
     if images.ndim == 3:
         return images[..., None]
     _, first, middle, last = images.shape
-    channels_first = last > _MOST_COLOUR_CHANNELS and first < last and first <= middle
+    if min(first, last) <= _MOST_COLOUR_CHANNELS:
+        channels_first = last > _MOST_COLOUR_CHANNELS
+    elif (first == middle) != (middle == last):  # A square board, which may have more planes than squares a side.
+        channels_first = middle == last
+    else:
+        channels_first = first < last
     return images.transpose(0, 2, 3, 1) if channels_first else images
 
 

@@ -7,7 +7,8 @@ from typing import Any, Self, get_args
 import numpy as np
 
 from playmill.columns import Array
-from playmill.dataset.manifest import Manifest, find_version, read_manifest
+from playmill.dataset.manifest import Manifest, read_manifest
+from playmill.dataset.tags import find_version
 from playmill.errors import PlaymillError
 from playmill.live.observation import as_inputs
 from playmill.recipes.function import Function
@@ -32,6 +33,7 @@ class Preprocessor:
         cls,
         path: str | os.PathLike[str],
         *,
+        version: str | None = None,
         recipe: Function | None = None,
         channel_order: ChannelOrder | None = None,
         flip_vertical: bool | None = None,
@@ -39,17 +41,18 @@ class Preprocessor:
         """For a store's current version, or a version folder, of which only `manifest.json` is needed.
 
         Args:
+            version: A tag or a version's name in a store.
             recipe: The function, if the version was built with a Python recipe.
             channel_order: "rgb" or "bgr", of the frames that you push. Default: the recorder's.
             flip_vertical: Whether those frames are upside down. Default: as the recorder's were.
         """
-        manifest = read_manifest(find_version(path))
+        manifest = read_manifest(find_version(path, version))
         schema = manifest.sample_schema.model_copy(update={"channel_order": _order(manifest, channel_order)})
         record = manifest.recipe
         if flip_vertical is not None:
             record = record.model_copy(update={"flip_vertical": flip_vertical})
         shapes = {tensor.name: tensor.shape for tensor in manifest.tensors if schema.input(tensor.name)}
-        return cls(schema, restore_recipe(record, schema, recipe), shapes)
+        return cls(schema, restore_recipe(record, schema, manifest.tensors, recipe), shapes)
 
     def reset(self) -> None:
         """Start an episode."""

@@ -7,9 +7,10 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
+
 from playmill.columns import Array, take
 from playmill.dataset.tensor_file import sample_bytes
-from playmill.loading.buffers import BufferPool
 from playmill.loading.samples import SampleReader
 from playmill.merge.samples import SAMPLE_ID
 
@@ -31,13 +32,18 @@ class Maker(Protocol):
 
 
 class HostMaker:
-    def __init__(self, reader: SampleReader, size: int) -> None:
+    def __init__(self, reader: SampleReader, size: int | None) -> None:
+        """Without a size, every batch gets new memory."""
         self._reader = reader
-        self._pools = {tensor.name: BufferPool(tensor, size) for tensor in reader.manifest.tensors}
+        self._pools = reader.pools(size) if size else None
         self._piece = math.ceil(_PIECE_BYTES / sample_bytes(reader.manifest.tensors))
 
     def __call__(self, request: Request) -> tuple[Batch, list[Callable[[], None]]]:
-        batch = {name: pool.take(len(request.ids)) for name, pool in self._pools.items()}
+        count = len(request.ids)
+        batch = {
+            each.name: self._pools[each.name].take(count) if self._pools else np.empty((count, *each.shape), each.dtype)
+            for each in self._reader.manifest.tensors
+        }
         pieces = [slice(start, start + self._piece) for start in range(0, len(request.ids), self._piece)]
         return batch | {SAMPLE_ID: request.ids}, [
             partial(self._reader.fill, request.positions[piece], request.hidden[piece], take(batch, piece))

@@ -13,7 +13,7 @@ from playmill.columns import Array
 from playmill.schema import Tensor
 
 _WORTH_KEEPING_BYTES = 1 << 20
-_MOST_IDLE = 2
+_MOST_IDLE = 4  # As many as an epoch has in use at once.
 
 
 class _Lease:

@@ -10,7 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from playmill.columns import Array, read_columns
-from playmill.dataset.manifest import find_version, read_manifest
+from playmill.dataset.manifest import read_manifest
+from playmill.dataset.retention import hold_open
+from playmill.dataset.tags import find_version
 from playmill.errors import PlaymillError
 from playmill.loading.batches import Batches, HostMaker, Maker, Request
 from playmill.loading.epoch import Epoch
@@ -28,18 +30,22 @@ if TYPE_CHECKING:
 _MOST_DEFAULT_WORKERS = 8
 
 
-def open_dataset(path: str | os.PathLike[str], split: str = "train", *, recipe: Function | None = None) -> "Dataset":
+def open_dataset(
+    path: str | os.PathLike[str], split: str = "train", *, version: str | None = None, recipe: Function | None = None
+) -> "Dataset":
     """Open a split of a store's current version, or of a version folder.
 
+    `version` is a tag or a version's name in a store. While the result is kept, no build removes its version.
     `recipe` is needed only for raw storage with a Python recipe, which a version names but never imports.
     """
-    return Dataset(find_version(path), split, recipe)
+    return Dataset(find_version(path, version), split, recipe)
 
 
 class Dataset:
     """Samples, each a dict of NumPy arrays. Get one from `open_dataset`."""
 
     def __init__(self, version: Path, split: str, recipe: Function | None = None, rows: Array | None = None) -> None:
+        self._lock = hold_open(version)
         manifest = self._manifest = read_manifest(version)
         if split not in manifest.splits:
             raise PlaymillError(f"There is no split {split!r}: choose from {', '.join(manifest.splits)}.")
@@ -68,7 +74,7 @@ class Dataset:
         """One sample for an integer. A batch for a slice, a list of positions or a mask."""
         positions = self._positions(index)
         request = self._request(positions.ravel(), Epoch())
-        batch, jobs = HostMaker(self._reader, positions.size)(request)
+        batch, jobs = HostMaker(self._reader, None)(request)
         for job in jobs:
             job()
         return {name: values[0] for name, values in batch.items()} if positions.ndim == 0 else batch

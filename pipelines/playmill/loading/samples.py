@@ -1,22 +1,25 @@
 """Fills a batch from a version, whichever its storage."""
 
-from functools import cached_property, lru_cache
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
+from playmill import page_cache
 from playmill.columns import Array, Columns
 from playmill.dataset.manifest import FRAME_FILE, FRAME_NUMBERS, MAP_HIDDEN, Manifest
+from playmill.dataset.tensor_file import sample_bytes
 from playmill.errors import PlaymillError
+from playmill.loading.buffers import BufferPool
+from playmill.loading.maps import shared_maps
 from playmill.loading.shard_reader import ShardReader, reading
 from playmill.normalize.picks import Picks
 from playmill.recipes.function import Function
 from playmill.recipes.normalizer import Normalizer
 from playmill.recipes.resolve import restore_recipe
 from playmill.schema import FRAMES, Tensor
-from playmill.sessions.session import map_rows
 
-_MOST_OPEN_FRAME_FILES = 96
+_SOON_CACHED_BYTES = 4 << 30
 
 
 class SampleReader:
@@ -26,20 +29,25 @@ class SampleReader:
         self.is_raw = bool(manifest.frame_files)
         self._frame_files = sorted(manifest.frame_files, key=lambda file: file.id)
         self._frame_file_ids = np.array([file.id for file in self._frame_files], np.int64)
-        self._open_frames = lru_cache(_MOST_OPEN_FRAME_FILES)(self._map_frames)
+        self._frame_paths = [version / file.file for file in self._frame_files]
+        self._asks_ahead = sum(file.bytes for file in self._frame_files) > _SOON_CACHED_BYTES
+        self._mapped = shared_maps()
+        self._pools: tuple[int, dict[str, BufferPool]] = 0, {}
         if self.is_raw:
             _ = self.normalizer  # A missing function is told on opening, and Numba loads on one thread.
 
     @cached_property
     def normalizer(self) -> Normalizer:
-        recipe = restore_recipe(self.manifest.recipe, self.manifest.sample_schema, self._function)
-        transform = recipe.transforms[FRAMES]
-        built = next(tensor.shape[1:] for tensor in self.manifest.tensors if tensor.name == FRAMES)
-        if transform.shape != built:
-            raise PlaymillError(
-                f"recipe= gives shape {transform.shape}, but this version has {built}: pass {recipe.record.name}."
-            )
-        return Normalizer(self._recorded_frame, transform)
+        recipe = restore_recipe(
+            self.manifest.recipe, self.manifest.sample_schema, self.manifest.tensors, self._function
+        )
+        return Normalizer(self._recorded_frame, recipe.transforms[FRAMES])
+
+    def pools(self, size: int) -> dict[str, BufferPool]:
+        """Kept from one epoch to the next."""
+        if size != self._pools[0]:
+            self._pools = size, {tensor.name: BufferPool(tensor, size) for tensor in self.manifest.tensors}
+        return self._pools[1]
 
     def require_hiding(self) -> None:
         if not self.manifest.recipe.hide_map_box:
@@ -67,7 +75,11 @@ class SampleReader:
         slots = stored[FRAME_NUMBERS]
         files = np.searchsorted(self._frame_file_ids, stored[FRAME_FILE]).astype(np.int32)
         steps = slots.shape[1]
-        return Picks(self._open_frames, files.repeat(steps), slots.ravel(), (stored[MAP_HIDDEN] | hidden).repeat(steps))
+        if self._asks_ahead:
+            for number, own in zip(files.tolist(), slots, strict=True):
+                with reading(self._frame_paths[number]):
+                    page_cache.ask_ahead(self._frame_paths[number], own, sample_bytes([self._recorded_frame]))
+        return Picks(self._frames, files.repeat(steps), slots.ravel(), (stored[MAP_HIDDEN] | hidden).repeat(steps))
 
     @cached_property
     def _blank(self) -> Array:
@@ -79,10 +91,7 @@ class SampleReader:
         assert frame
         return frame
 
-    def _map_frames(self, number: int) -> Array:
-        file = self._frame_files[number]
-        with reading(self._version / file.file):
-            frames = map_rows(self._version / file.file, self._recorded_frame)
-            if frames.nbytes != file.bytes:
-                raise EOFError
-        return frames
+    def _frames(self, number: int) -> Array:
+        frame, file = self._recorded_frame, self._frame_files[number]
+        with reading(self._frame_paths[number]):
+            return self._mapped(self._frame_paths[number], file.bytes).view(frame.dtype).reshape(-1, *frame.shape)

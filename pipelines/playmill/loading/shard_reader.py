@@ -11,6 +11,7 @@ from playmill.columns import Array, Columns
 from playmill.dataset.manifest import Shard
 from playmill.dataset.tensor_file import offsets, sample_bytes
 from playmill.errors import PlaymillError
+from playmill.loading.maps import shared_maps
 from playmill.schema import Tensor
 
 _MOST_MAPPED_SHARDS = 64
@@ -27,10 +28,11 @@ def reading(path: Path) -> Iterator[None]:
 
 class ShardReader:
     def __init__(self, version: Path, shards: list[Shard], tensors: list[Tensor]) -> None:
-        self._version, self._shards, self._tensors = version, shards, tensors
+        self._shards = shards
         self._starts = np.cumsum([0, *(shard.samples for shard in shards)])
         self._offsets = cache(lambda number: offsets(tensors, shards[number].samples, shards[number].bytes))
-        self._mapped = cache(self._map)
+        self._mapped = shared_maps()
+        self._paths = [version / shard.file for shard in shards]
         # A map serves small rows without a call for each, but holds its file open and reads page by page.
         self._maps = len(shards) <= _MOST_MAPPED_SHARDS and sample_bytes(tensors) < _LARGE_SAMPLE_BYTES
 
@@ -40,26 +42,21 @@ class ShardReader:
         for number in np.unique(shards).tolist():
             places = np.flatnonzero(shards == number)
             rows = positions[places] - self._starts[number]
-            with reading(self._version / self._shards[number].file):
+            with reading(self._paths[number]):
                 (self._copy if self._maps else self._read)(number, rows, places, out)
 
     def _copy(self, number: int, rows: Array, places: Array, out: Columns) -> None:
+        shard = self._shards[number]
+        content = self._mapped(self._paths[number], shard.bytes)
         for name, column in out.items():
-            column[places] = self._mapped(number)[name][rows]
+            stored = np.ndarray((shard.samples, *column.shape[1:]), column.dtype, content, self._offsets(number)[name])
+            column[places] = stored[rows]
 
     def _read(self, number: int, rows: Array, places: Array, out: Columns) -> None:
-        with (self._version / self._shards[number].file).open("rb") as file:
+        with self._paths[number].open("rb") as file:
             for name, column in out.items():
                 for row, place in zip(rows.tolist(), places.tolist(), strict=True):
                     target = column[place : place + 1]
                     file.seek(self._offsets(number)[name] + row * target.nbytes)
                     if file.readinto(target.data) < target.nbytes:
                         raise EOFError
-
-    def _map(self, number: int) -> Columns:
-        shard = self._shards[number]
-        content = np.memmap(self._version / shard.file, np.uint8, "r", shape=shard.bytes)
-        return {
-            each.name: np.ndarray((shard.samples, *each.shape), each.dtype, content, self._offsets(number)[each.name])
-            for each in self._tensors
-        }

@@ -18,7 +18,7 @@ from playmill.merge.splits import SPLITS, Episodes, SplitMemory, assign_splits
 from playmill.merge.summary import MergeSummary, merge_rules, summarise
 from playmill.records import content_name
 from playmill.schema import Schema
-from playmill.sessions.session import read_index
+from playmill.sessions.session import Session, read_index
 from playmill.settings import Settings
 from playmill.store import Store, publish
 
@@ -60,10 +60,7 @@ def merge(store: Store, selection: Selection, schema: Schema, settings: Settings
         episodes.append(Episodes(verdict.path, session.content, sizes))
     splits, memory = assign_splits(episodes, SplitMemory.load(store, settings.split), settings.split)
 
-    samples = _joined(parts, splits)
-    _require_distinct_ids(samples[SAMPLE_ID])
-    kept = np.flatnonzero(~leaking_samples(samples, folders)) if schema.window > 1 else slice(None)
-    samples = _shuffled(take(samples, kept), settings.seed)
+    samples = _in_order(parts, splits, folders, schema, settings)
     summary = summarise(samples, selection, schema, splits, settings)
 
     memory.save(store, settings.split)
@@ -74,6 +71,31 @@ def merge(store: Store, selection: Selection, schema: Schema, settings: Settings
         (staged / _SUMMARY).write_bytes(summary.model_dump_json().encode())
         publish(staged, destination)
     return MergedSet(destination, summary)
+
+
+def merge_again(
+    store: Store, summary: MergeSummary, sessions: list[Session], settings: Settings, folder: Path
+) -> MergedSet:
+    """The merged set behind a version, with the splits that it recorded, whatever is remembered now."""
+    with_reward = all(session.has_reward for session in sessions)
+    folders = [store.sessions / session.name for session in sessions]
+    parts, splits = [], []
+    for source, session, session_folder in zip(summary.sources, sessions, folders, strict=True):
+        parts.append(samples_of(session, read_index(session_folder), settings, with_reward=with_reward))
+        splits.append(np.zeros(session.episodes, np.int8))
+        for name, episodes in source.episodes.items():
+            splits[-1][episodes] = SPLITS.index(name)
+    write_columns(folder / _INDEX, _in_order(parts, splits, folders, summary.sample_schema, settings))
+    return MergedSet(folder, summary)
+
+
+def _in_order(
+    parts: list[Columns], splits: list[Array], folders: list[Path], schema: Schema, settings: Settings
+) -> Columns:
+    samples = _joined(parts, splits)
+    _require_distinct_ids(samples[SAMPLE_ID])
+    kept = np.flatnonzero(~leaking_samples(samples, folders)) if schema.window > 1 else slice(None)
+    return _shuffled(take(samples, kept), settings.seed)
 
 
 def _folder(store: Store, selection: Selection, settings: Settings, memory: SplitMemory) -> Path:

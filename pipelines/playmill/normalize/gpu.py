@@ -8,7 +8,7 @@ writes the one before to disk.
 import math
 import queue
 from collections.abc import Generator, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib import resources
 from typing import Any
 
@@ -21,6 +21,13 @@ from playmill.normalize.picks import BLANK, Picks
 from playmill.normalize.program import Program
 
 KERNEL_SOURCE = resources.files("playmill.normalize").joinpath("kernel.cu").read_text(encoding="utf-8")
+ERRORS: tuple[type[BaseException], ...] = (
+    cupy.cuda.memory.OutOfMemoryError,
+    cupy.cuda.runtime.CUDARuntimeError,
+    cupy.cuda.driver.CUDADriverError,
+    cupy.cuda.compiler.CompileException,
+    cupy.cuda.nvrtc.NVRTCError,
+)
 _WORDS = {2: "unsigned short", 4: "unsigned int", 8: "unsigned long long"}
 _THREADS_A_BLOCK = 256
 _MOST_BLOCK_ROWS = 65535  # CUDA's limit on a grid's second axis.
@@ -37,6 +44,17 @@ def compiler_options(word: np.dtype[Any]) -> tuple[str, ...]:
 def least_memory(program: Program) -> int:
     """The bytes that one caller needs to take one frame at a time."""
     return _constant_bytes(program) + _LANES_A_CALLER * (_frame_bytes(program) + 3 * _ALLOCATION_UNIT)
+
+
+def open_within(program: Program, memory_bytes: int, callers: int) -> "GpuBackend":
+    """With smaller chunks where the game has left less memory than that."""
+    least = least_memory(program)
+    while memory_bytes > least:
+        with suppress(cupy.cuda.memory.OutOfMemoryError):
+            return GpuBackend(program, memory_bytes, callers)
+        cupy.get_default_memory_pool().free_all_blocks()
+        memory_bytes //= 2
+    return GpuBackend(program, least, callers)
 
 
 class GpuBackend:

@@ -26,9 +26,10 @@ class Picks:
         return len(self.slots)
 
     def chunks(self, size: int) -> Iterator["Picks"]:
-        for start in range(0, len(self), size):
-            part = slice(start, start + size)
-            yield Picks(self.open_store, self.stores[part], self.slots[part], self.hidden[part])
+        return (self.part(slice(start, start + size)) for start in range(0, len(self), size))
+
+    def part(self, part: slice) -> "Picks":
+        return Picks(self.open_store, self.stores[part], self.slots[part], self.hidden[part])
 
     def by_store(self) -> Iterator[tuple[NDArray[Any], NDArray[np.intp]]]:
         """Each store, opened once, with the positions that it fills."""

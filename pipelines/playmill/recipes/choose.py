@@ -42,6 +42,14 @@ def fit_recipe(record: RecipeRecord, schema: Schema, settings: Settings) -> Reci
     return resolve_recipe(record, schema, load_function(function) if function else None)
 
 
+def function_of(record: RecipeRecord, settings: Settings) -> str | None:
+    """The settings' function, if a version needs one, provided that it is still the one that built the version."""
+    function = settings.recipe_function
+    if record.source_hash and not (function and file_hash(source_file(function)) == record.source_hash):
+        raise SettingsError(f"The version needs the function {record.name} as it then was: set recipe to that.")
+    return function if record.source_hash else None
+
+
 def recipe_hints(schema: Schema, settings: Settings) -> list[str]:
     frames = schema.input(FRAMES)
     if settings.recipe is None and frames and frames.shape == (*ATARI_SIZE, 3):

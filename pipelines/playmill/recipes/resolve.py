@@ -114,10 +114,16 @@ def _misfit(record: RecipeRecord, needs: str, found: Tensor) -> SettingsError:
     )
 
 
-def restore_recipe(record: RecipeRecord, schema: Schema, function: Function | None) -> Recipe:
+def restore_recipe(record: RecipeRecord, schema: Schema, built: list[Tensor], function: Function | None) -> Recipe:
     """A version's recipe. Its manifest may be a stranger's, so a function has to come from the caller."""
     if record.source_hash and function is None:
         raise PlaymillError(f"This version's recipe is the Python function {record.name}: pass it as recipe=.")
     if function and not record.source_hash:
         raise PlaymillError(f"This version's recipe is {record.name}, which is no Python function: leave out recipe=.")
-    return resolve_recipe(record, schema, function)
+    recipe = resolve_recipe(record, schema, function)
+    for tensor in built if function else []:
+        if (found := recipe.transforms.get(tensor.name)) and found.shape != tensor.shape[1:]:
+            raise PlaymillError(
+                f"recipe= gives shape {found.shape}, but this version has {tensor.shape[1:]}: pass {record.name}."
+            )
+    return recipe

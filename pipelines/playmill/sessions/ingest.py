@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from playmill.captures.catalog import Fingerprint
 from playmill.captures.scan import Capture, Stamp
+from playmill.errors import DISK_FULL
 from playmill.formats.reader import Source
 from playmill.progress import Advance
 from playmill.sessions.reading import identify, read
@@ -39,9 +40,10 @@ def ingest(store: Store, settings: Settings, capture: Capture, advance: Advance)
                 _keep(outcome, folder, store.sessions / name)
             return fingerprint
     except OSError as error:
-        if error.filename is None or not Path(error.filename).is_relative_to(capture.location):
+        in_store = error.filename and not Path(error.filename).is_relative_to(capture.location)
+        if in_store or error.errno in DISK_FULL:
             raise
-        return Postponed(f"it cannot be opened ({error.strerror}). The next run tries again.")
+        return Postponed(f"it cannot be opened or read ({error.strerror}). The next run tries again.")
 
 
 def examine(source: Source, advance: Advance) -> Session | Refusal:

@@ -8,12 +8,15 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from playmill.captures.catalog import Catalog, Fingerprint
-from playmill.captures.scan import Capture, Wanted, scan
+from playmill.captures.scan import Capture, Wanted, is_excluded, scan
 from playmill.formats.registry import readers
 from playmill.formats.unreadable import TOLD_APART
 from playmill.progress import Advance, Progress
 from playmill.records import content_name
-from playmill.sessions.ingest import STILL_WRITING, Postponed, ingest
+from playmill.sessions.archive import Archive, Archived
+from playmill.sessions.guarded import guarded_ingest
+from playmill.sessions.ingest import STILL_WRITING, Postponed
+from playmill.sessions.room import require_room
 from playmill.sessions.session import Refusal, Session, find_session, session_name
 from playmill.sessions.verdict import Verdict, judge
 from playmill.settings import Settings
@@ -21,6 +24,9 @@ from playmill.store import Store
 from playmill.workers import results_of, started_tasks, usable_cores
 
 _NOT_READ = Postponed("it has not been read yet. `playmill run` takes it.")
+_LOST = Refusal(
+    reason="it left the folder, and its session is gone too. Bring it back, or add it to exclude.", broken=False
+)
 _DANGLING = "it is a link that leads nowhere. Bring back what it points to, or delete it."
 
 
@@ -38,16 +44,19 @@ class _Read(NamedTuple):
 
 def _timed_ingest(store: Store, settings: Settings, capture: Capture, advance: Advance) -> _Read:
     started = time.perf_counter()
-    return _Read(ingest(store, settings, capture, advance), time.perf_counter() - started)
+    return _Read(guarded_ingest(store, settings, capture, advance), time.perf_counter() - started)
 
 
 class Intake:
     def __init__(self, store: Store, settings: Settings, progress: Progress, *, leave_young: bool) -> None:
         self._store, self._settings, self._progress = store, settings, progress
-        self.catalog = Catalog(store, scan(settings, wanted_names()))
+        self.catalog = Catalog(
+            store, scan(settings, wanted_names(), may_be_empty=settings.keep_missing and store.fingerprints.exists())
+        )
         self._started: dict[Capture, Future[_Read]] = {}
         self._name_of = cache(partial(session_name, settings=settings))
         self._found: dict[str, Session | Refusal] = {}
+        self._archive = self._with_departed(Archive.load(store)) if settings.keep_missing else Archive()
         self._postponed = {
             capture.path: STILL_WRITING
             for capture in self.catalog.captures
@@ -57,7 +66,13 @@ class Intake:
     @property
     def rules(self) -> list[object]:
         """The settings that can change a day's verdicts."""
-        return [self._settings.min_classes, self._settings.action_timing, self._settings.arrays]
+        return [
+            self._settings.min_classes,
+            self._settings.action_timing,
+            self._settings.arrays,
+            self._settings.salvage,
+            self._settings.limits,
+        ]
 
     def stale_days(self) -> list[str]:
         """The days whose recordings have not been judged as they and the settings now are."""
@@ -91,7 +106,11 @@ class Intake:
                 identified[capture] = result
             else:
                 self._postponed[capture.path] = result
-        if identified:
+        if len(identified) < len(results):  # If the whole folder has gone, that is the thing to say.
+            scan(self._settings, wanted_names())
+        if identified or self.catalog.departed:
+            if self.has_departures:
+                self._archive.save(self._store)
             self.catalog.learn(identified)
         return {capture: results[capture].seconds for capture in identified}
 
@@ -100,6 +119,7 @@ class Intake:
         if not captures:
             yield
             return
+        require_room(self._store, self._settings, captures)
         task, workers = partial(_timed_ingest, self._store, self._settings), self._settings.workers or usable_cores()
         with (
             self._progress.task(description, sum(capture.stamp.size for capture in captures)) as advance,
@@ -120,7 +140,38 @@ class Intake:
     def verdicts(self, day: str | None = None) -> list[Verdict]:
         """Each recording judged on its own, from what has been read so far."""
         captures = self.catalog.captures if day is None else self.catalog.by_day().get(day, [])
-        return [self._verdict(capture) for capture in captures]
+        return [self._verdict(capture) for capture in captures] + (self._archived() if day is None else [])
+
+    @property
+    def has_departures(self) -> bool:
+        """Whether files have left that `keep_missing` has yet to take note of."""
+        return self._settings.keep_missing and bool(self.catalog.departed)
+
+    def sessions_of_present_files(self) -> set[str]:
+        fingerprints = map(self.catalog.fingerprint, self.catalog.captures)
+        return {self._name_of(fingerprint) for fingerprint in fingerprints if fingerprint}
+
+    def _with_departed(self, archive: Archive) -> Archive:
+        departed = {
+            found.content: Archived(path=path, day=self.catalog.day_of_departed(path), session=self._name_of(found))
+            for path, found in sorted(self.catalog.departed.items())
+            if isinstance(find_session(self._store, self._name_of(found)), Session)
+        }
+        return Archive(by_content=departed | archive.by_content)
+
+    def _archived(self) -> list[Verdict]:
+        if not self._archive.by_content:
+            return []
+        present = {found.content for found in map(self.catalog.fingerprint, self.catalog.captures) if found}
+        taken, verdicts = {capture.path for capture in self.catalog.captures}, []
+        for content, each in sorted(self._archive.by_content.items()):
+            if content in present or is_excluded(each.path, self._settings):
+                continue
+            # A recorder starts its numbers again in a folder that was emptied.
+            path = f"{each.path}~{content[:8]}" if each.path in taken else each.path
+            taken.add(path)
+            verdicts.append(judge(path, each.day, find_session(self._store, each.session) or _LOST, self._settings))
+        return verdicts
 
     def _verdict(self, capture: Capture) -> Verdict:
         day = self.catalog.day(capture)

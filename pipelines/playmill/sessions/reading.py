@@ -24,6 +24,8 @@ from playmill.sessions.sink import FRAME_HASHES, SessionSink
 from playmill.settings import Timing
 from playmill.store import file_hash
 
+_CUT_NOTE = "it was cut short. {:,} rows are kept, without any member that came after the cut."
+
 
 def identify(source: Source) -> Fingerprint:
     if source.is_folder:  # The names hold the labels.
@@ -40,7 +42,7 @@ def read(
     source: Source, fingerprint: Fingerprint, folder: Path | None, on_share: Callable[[float], None]
 ) -> Session | Refusal:
     """Writes the session's files into `folder`, if there is one. `on_share` hears how much is done."""
-    sink = SessionSink(folder, on_share)
+    sink = SessionSink(folder, on_share, source.settings.limits)
     try:
         with _blaming_the_file(), sink:
             reader = reader_for(source)
@@ -48,23 +50,26 @@ def read(
                 raise explain(source)
             sink.expected_bytes = sum(member.size for member in source.members.values()) or source.path.stat().st_size
             recording = reader.read(source, sink)
+            source.settings.limits.require("rows", len(recording.rows[EPISODE]), "it has {} rows")
     except RecordingError as error:
         return Refusal(reason=str(error), broken=isinstance(error, BrokenFileError))
     rows = recording.rows
+    checksums = {name: checksum.hexdigest() for name, checksum in sink.checksums.items()}
     if folder:
         write_columns(folder / INDEX, rows | _motion_column(recording, folder))
         np.save(folder / FRAME_HASHES, sink.frame_hashes())
+        checksums |= {name: file_hash(folder / name) for name in (INDEX, FRAME_HASHES)}
     return Session(
         name=session_name(fingerprint, source.settings),
         content=fingerprint.content,
         format=reader.name,
         sample_schema=recording.schema,
         conventions=recording.conventions,
-        damage=recording.damage,
+        damage=recording.damage or (_CUT_NOTE.format(len(rows[EPISODE])) if source.archive.cut else None),
         rows=len(rows[EPISODE]),
         episodes=int(rows[EPISODE][-1]) + 1,
         kept=sink.kept,
-        frames_checksum=sink.frames_checksum.hexdigest(),
+        checksums=checksums,
         has_reward=REWARD in rows,
         tallies={timing: tally(rows, timing) for timing in get_args(Timing)},
     )

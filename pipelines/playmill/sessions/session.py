@@ -8,6 +8,7 @@ import pydantic
 
 from playmill.captures.catalog import Fingerprint
 from playmill.columns import Array, Columns, read_columns
+from playmill.errors import PlaymillError
 from playmill.formats.reader import Conventions
 from playmill.formats.registry import readers
 from playmill.records import Record, content_name
@@ -17,7 +18,7 @@ from playmill.sessions.sink import FRAME_HASHES, observations_file
 from playmill.settings import Settings, Timing
 from playmill.store import Store
 
-_LAYOUT_REVISION = 3
+_LAYOUT_REVISION = 4
 SUMMARY = "session.json"
 INDEX = "index.parquet"
 
@@ -33,7 +34,8 @@ class Session(Record):
     episodes: int
     kept: dict[str, int]
     """How many observations of each input are stored."""
-    frames_checksum: str
+    checksums: dict[str, str]
+    """Of its other files, by name."""
     has_reward: bool
     tallies: dict[Timing, Tally]
 
@@ -57,7 +59,9 @@ def session_name(fingerprint: Fingerprint, settings: Settings) -> str:
         (each.name, each.revision, [getattr(settings, name) for name in each.settings_used])
         for each in ([reader] if reader else readers().values())
     ]
-    return content_name(fingerprint.content, _LAYOUT_REVISION, read_by)
+    # Limits at their defaults are left out, so that a release can add one without reading everything again.
+    changed_limits = settings.limits.model_dump(exclude_defaults=True)
+    return content_name(fingerprint.content, _LAYOUT_REVISION, read_by, settings.salvage, changed_limits)
 
 
 def find_session(store: Store, name: str) -> Session | Refusal | None:
@@ -65,6 +69,10 @@ def find_session(store: Store, name: str) -> Session | Refusal | None:
         return _summaries().validate_json((store.sessions / name / SUMMARY).read_bytes())
     except FileNotFoundError:
         return None
+    except pydantic.ValidationError:
+        raise PlaymillError(
+            f"The session {store.sessions / name} is damaged: run `playmill verify --repair`."
+        ) from None
 
 
 @cache

@@ -11,6 +11,7 @@ import xxhash
 
 from playmill.columns import Array
 from playmill.schema import FRAMES, Tensor
+from playmill.settings import LimitSettings
 
 FRAME_HASHES = "frame_hashes.npy"
 _SMALL_FRAME_BYTES = 2048
@@ -23,21 +24,23 @@ def observations_file(folder: Path, name: str) -> Path:
 class SessionSink(ExitStack):
     """Writes observations into `folder`, or only counts them where there is none."""
 
-    def __init__(self, folder: Path | None, on_share: Callable[[float], None]) -> None:
+    def __init__(self, folder: Path | None, on_share: Callable[[float], None], limits: LimitSettings) -> None:
         super().__init__()
         self.scratch = folder
         self.kept: Counter[str] = Counter()
         self.expected_bytes = 1
         self._seen_bytes = 0
-        self._on_share = on_share
+        self._on_share, self._limits = on_share, limits
         self._keeps_all: dict[str, bool] = {}
         self._files: dict[str, BinaryIO] = {}
-        self.frames_checksum = xxhash.xxh3_128()
+        self.checksums: defaultdict[str, xxhash.xxh3_128] = defaultdict(xxhash.xxh3_128)
+        """By file name."""
         self._frame_slots: dict[bytes, int] = {}
 
     def add(self, name: str, block: Array) -> Array:
         block = np.ascontiguousarray(block)
         self._seen_bytes += block.nbytes
+        self._limits.require("file_gb", self._seen_bytes, "it holds {} or more")
         self._on_share(self._seen_bytes / self.expected_bytes)
         first = self.kept[name]
         # Looking up small observations one by one would cost more than keeping their repeats.
@@ -66,15 +69,14 @@ class SessionSink(ExitStack):
         if name not in self._files:
             self._files[name] = self.enter_context(observations_file(self.scratch, name).open("wb"))
         self._files[name].write(block.data)
-        if name == FRAMES:
-            self.frames_checksum.update(block.data)
+        self.checksums[observations_file(self.scratch, name).name].update(block.data)
 
 
 class MemorySink(SessionSink):
     """Keeps the observations in memory."""
 
     def __init__(self) -> None:
-        super().__init__(None, lambda _: None)
+        super().__init__(None, lambda _: None, LimitSettings())
         self._bytes: defaultdict[str, bytearray] = defaultdict(bytearray)
 
     def stored(self, tensor: Tensor) -> Array:

@@ -95,15 +95,20 @@ def _has_enough_classes(labels: Array) -> bool:
     return len(set(labels.tolist()) - {NO_CLASS}) >= CONVENTIONS.min_classes
 
 
-def _hidden(samples: int, probability: float) -> Array:
+def _require_probability(probability: float) -> None:
     require(0 <= probability <= 1, f"hide_map_prob must be from 0 to 1, not {probability}.")
+
+
+def _hidden(samples: int, probability: float) -> Array:
+    _require_probability(probability)
     return (np.random.random(samples) < probability if probability else np.zeros(samples, bool)).repeat(WINDOW)
 
 
 def _load(
     paths: Sequence[FilePath], fp: int, hide_map_prob: float, order: Callable[[int], Array]
 ) -> tuple[Array, Array]:
-    dtype, _ = _dtype(fp), _hidden(0, hide_map_prob)
+    dtype = _dtype(fp)
+    _require_probability(hide_map_prob)
     files = [file for file in run_tasks(lambda path, _: _read(path), paths, usable_cores(), lambda _: None) if file]
     if not files:
         return np.array([], dtype), np.array([], np.int16)

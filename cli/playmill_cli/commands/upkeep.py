@@ -1,0 +1,71 @@
+from pathlib import Path
+
+import typer
+from rich.filesize import decimal
+
+from playmill.dataset.tags import delete_tag, find_version, set_tag
+from playmill.errors import PlaymillError
+from playmill.pipeline import Pipeline
+from playmill.settings import Settings
+from playmill.store import Store
+from playmill.upkeep.garbage import collect, find_garbage
+from playmill.upkeep.repair import repair
+from playmill.upkeep.verify import verify
+from playmill.workers import usable_cores
+from playmill_cli.output import Output
+
+
+def verify_store(settings: Settings, output: Output, *, mend: bool) -> None:
+    store, workers = _existing_store(settings), settings.workers or usable_cores()
+    found, repaired = verify(store, workers, output), []
+    if found.damaged and mend:
+        with Pipeline.writing(settings, output, doing="`playmill verify --repair`") as pipeline:
+            repair(pipeline, found.damaged, output)
+        before, found = found, verify(store, workers, output)
+        repaired = [path for path in before.damaged if path not in found.damaged]
+    output.answer({"files": found.files, "damaged": _names(found.damaged), "repaired": _names(repaired)})
+    output.table([*(("repaired", path) for path in repaired), *(("damaged", path) for path in found.damaged)])
+    if found.damaged:
+        remedy = "`playmill run` builds a new version where it can." if mend else "Add --repair to make them again."
+        output.say(f"{len(found.damaged):,} of {found.files:,} files are damaged or missing. {remedy}", "bold red")
+        raise typer.Exit(1)
+    output.say(f"All {found.files:,} files match their checksums.", "bold")
+
+
+def tag_version(name: str, version: str | None, settings: Settings, output: Output, *, delete: bool) -> None:
+    store = _existing_store(settings)
+    with store.writing(output.note, "`playmill tag`"):
+        if delete:
+            delete_tag(store, name)
+            output.answer({"tag": name, "dataset": None})
+            output.say(f"Deleted the tag {name}. Its version is now like any other.")
+            return
+        folder = find_version(store.root, version)
+        set_tag(store, name, folder)
+    output.answer({"tag": name, "dataset": str(folder)})
+    output.say(f"{name} now keeps {folder}")
+
+
+def collect_garbage(settings: Settings, output: Output, *, dry_run: bool, every_old_version: bool) -> None:
+    store = _existing_store(settings)
+    with store.writing(output.note, "`playmill gc`"):
+        pipeline = Pipeline(settings)
+        garbage = find_garbage(pipeline, every_old_version=every_old_version)
+        size = garbage.bytes
+        if not dry_run:
+            garbage = collect(pipeline, garbage)
+    found = {kind: _names(paths) for kind, paths in garbage._asdict().items()}
+    output.answer(found | {"bytes": size, "dry_run": dry_run})
+    output.table((kind.removesuffix("s"), path) for kind, paths in found.items() for path in paths)
+    output.say(f"{'Would free' if dry_run else 'Freed'} {decimal(size)}.", "bold")
+
+
+def _existing_store(settings: Settings) -> Store:
+    store = Store(settings.store)
+    if not (store.datasets.is_dir() or store.sessions.is_dir()):
+        raise PlaymillError(f"{store.root} is not a store that `playmill run` has built: name yours with --store.")
+    return store
+
+
+def _names(paths: list[Path]) -> list[str]:
+    return list(map(str, paths))

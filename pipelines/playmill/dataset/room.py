@@ -1,0 +1,50 @@
+"""Makes room for a build's shards, or refuses it with the settings that would fit."""
+
+import shutil
+from collections.abc import Collection
+from dataclasses import replace
+from pathlib import Path
+
+from playmill.dataset import retention
+from playmill.dataset.manifest import Version, versions
+from playmill.dataset.plan import Plan, can_append_to
+from playmill.dataset.tensor_file import sample_bytes
+from playmill.dataset.tensors import stored_tensors
+from playmill.errors import PlaymillError, readable_size
+
+_LABEL_ROW_BYTES = 64
+_SPARE_BYTES = 1 << 20
+
+
+def make_room(plan: Plan, samples: int, reused: Collection[Path]) -> None:
+    """Old versions go, oldest first, but only if that is enough. Those with `reused` shards are spared."""
+    store, total = plan.store, sum(plan.merged.summary.samples.values())
+    overhead = total * _LABEL_ROW_BYTES + _SPARE_BYTES
+    needed, free = samples * sample_bytes(plan.stored_tensors) + overhead, shutil.disk_usage(store.root).free
+    if needed <= free:
+        return
+    needed_versions = {path.parent.parent for path in reused}
+    old = [folder for folder in retention.removable(store) if folder not in needed_versions]
+    if needed > free + retention.bytes_freed_by(old):
+        raise PlaymillError(
+            f"The build needs {readable_size(needed)}, and the disk of {store.root} has {readable_size(free)}: "
+            f"{'; '.join(_ways_out(plan, total, overhead, old))}."
+        )
+    for folder in old:
+        if shutil.disk_usage(store.root).free < needed and retention.remove(store, folder):
+            plan.progress.note(f"Removed the version {folder.name} to make room.")
+
+
+def _ways_out(plan: Plan, total: int, overhead: int, old: list[Path]) -> list[str]:
+    ways = []
+    raw = stored_tensors(plan.tensors, plan.settings.model_copy(update={"storage": "raw"}))
+    if raw != plan.stored_tensors:
+        ways.append(f"storage=raw needs {readable_size(total * sample_bytes(raw) + overhead)}")
+    latest = versions(plan.store).get(plan.store.latest() or Path())
+    if latest and not plan.base and can_append_to(latest, plan.schema, plan.chosen, plan.settings):
+        appended = replace(plan, base=Version(plan.store.datasets / latest.version, latest))
+        kept = {shard.name for shard in latest.shards}
+        samples = sum(len(shard) for shard in appended.shards if shard.name not in kept)
+        ways.append(f"mode=append needs {readable_size(samples * sample_bytes(plan.stored_tensors) + overhead)}")
+    freed = retention.bytes_freed_by(old)
+    return [*ways, f"`playmill gc --all` frees {readable_size(freed)} of old versions"]

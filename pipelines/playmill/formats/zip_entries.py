@@ -1,0 +1,58 @@
+"""Lists a zip's members: from its directory, or from the members themselves where the end is missing."""
+
+import io
+import struct
+import zipfile
+from pathlib import Path
+
+from playmill.errors import CutShortError
+from playmill.settings import LimitSettings
+
+_END = struct.Struct("<4s6xH10x")
+_LONGEST_COMMENT = 0xFFFF
+_LOCAL = struct.Struct("<4s2xHH4xIIIHH")
+_ZIP64_SIZES = struct.Struct("<HHQQ")
+_SIZES_FOLLOW = 1 << 3
+UTF8_NAME = 1 << 11
+
+
+class CutEntry(zipfile.ZipInfo):
+    """A member that runs to the end of the file, with no size or CRC to check."""
+
+
+def directory(path: Path, limits: LimitSettings) -> list[zipfile.ZipInfo]:
+    with path.open("rb") as file:
+        file.seek(max(0, file.seek(0, io.SEEK_END) - _LONGEST_COMMENT - _END.size))
+        _, magic, end = file.read().rpartition(b"PK\x05\x06")
+        if magic and len(magic + end) >= _END.size:  # Before `zipfile` makes an object of each.
+            limits.require("members", _END.unpack_from(magic + end)[1], "it has {} members or more")
+        try:
+            with zipfile.ZipFile(file) as archive:
+                entries = archive.infolist()
+        except (zipfile.BadZipFile, NotImplementedError, ValueError):
+            raise CutShortError("the zip has no directory at its end, so it was cut short") from None
+    limits.require("members", len(entries), "it has {} members")
+    return entries
+
+
+def walk(path: Path, limits: LimitSettings) -> list[zipfile.ZipInfo]:
+    """The members before the cut, and the one that it went through."""
+    entries: list[zipfile.ZipInfo] = []
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        while len(header := file.read(_LOCAL.size)) == _LOCAL.size and header.startswith(b"PK\x03\x04"):
+            _, flags, method, crc, packed, plain, name_length, extra_length = _LOCAL.unpack(header)
+            offset = file.tell() - _LOCAL.size
+            name = file.read(name_length).decode("utf-8" if flags & UTF8_NAME else "cp437", "replace")
+            extra = file.read(extra_length)
+            if extra.startswith(b"\x01\x00") and len(extra) >= _ZIP64_SIZES.size:
+                plain, packed = _ZIP64_SIZES.unpack_from(extra)[2:]
+            # A writer fills in the sizes only once it has finished the member.
+            whole = 0 < packed <= size - file.tell() and not flags & _SIZES_FOLLOW
+            entry = zipfile.ZipInfo(name) if whole else CutEntry(name)
+            entry.header_offset, entry.flag_bits, entry.compress_type, entry.CRC = offset, flags, method, crc
+            entry.compress_size, entry.file_size = (packed, plain) if whole else (max(0, size - file.tell()), 0)
+            entries.append(entry)
+            limits.require("members", len(entries), "it has {} members or more")
+            file.seek(entry.compress_size, io.SEEK_CUR)
+    return entries

@@ -1,0 +1,1 @@
+"""Keeping a store: checking it, mending it, and freeing its space."""
