@@ -5,7 +5,7 @@ BIN := .venv/bin
 CUDA = $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA Version: *\([0-9]*\).*/\1/p')
 GPU_EXTRA = $(if $(CUDA),$(shell [ $(CUDA) -ge 13 ] && echo ,cuda13 || { [ $(CUDA) -eq 12 ] && echo ,cuda12; }))
 
-.PHONY: setup demo test test-ui test-install test-examples lint bench bench-gpu
+.PHONY: setup demo test test-ui test-install test-crashes stress fuzz test-examples lint bench bench-gpu
 
 setup: .venv/installed
 
@@ -30,6 +30,15 @@ test-ui: setup
 
 test-install: setup
 	$(BIN)/pytest -m install
+
+test-crashes: setup
+	$(BIN)/pytest -m crashes --numprocesses 2
+
+stress: setup
+	PLAYMILL_KILLS=200 $(BIN)/pytest -m crashes --numprocesses 2
+
+fuzz: setup
+	PYTHONPATH=tests $(BIN)/python -m fuzz
 
 test-examples: .venv/torch
 	$(BIN)/pytest -m examples

@@ -23,9 +23,8 @@ def tenfold(bench: Bench) -> None:
     start_up, base, long, many = map(bench.tell_runs, works, zip(*rounds, strict=True))
     bench.target("ten times the samples", long / base, most=11)
     bench.target("ten times the files", many / base, most=11)
-    print(
-        f"  Without the start-up: {(long - start_up) / (base - start_up):.1f} and {(many - start_up) / (base - start_up):.1f}"
-    )
+    net = [f"{(each - start_up) / (base - start_up):.1f}" for each in (long, many)]
+    print(f"  Without the start-up, those are {' and '.join(net)}")
     _, least, *more = (bench.results[f"{name}: MB"] for name in works)
     bench.target("memory at ten times the samples / at one", max(more) / least, most=1.2)
 

@@ -5,6 +5,7 @@ import dagster as dg
 from playmill.dataset.consistency import mismatches
 from playmill.merge.disjoint import overlaps
 from playmill.pipeline import Pipeline
+from playmill_assets import metadata
 from playmill_assets.assets import label_tables, merged_set
 from playmill_assets.failures import explained
 
@@ -15,6 +16,21 @@ def splits_are_disjoint(pipeline: dg.ResourceParam[Pipeline]) -> dg.AssetCheckRe
     """No sample or episode is in two splits, nor any frame where a recorder's windows overlap."""
     found = overlaps(pipeline.store, pipeline.merged)
     return dg.AssetCheckResult(passed=not any(found.values()), metadata=found)
+
+
+@dg.asset_check(asset=merged_set)
+@explained()
+def recordings_look_right(pipeline: dg.ResourceParam[Pipeline]) -> dg.AssetCheckResult:
+    """The audits found no frozen, black or idle stretch, dead key, lag, odd one out, repeat or missing class."""
+    findings = pipeline.merged.summary.findings
+    return dg.AssetCheckResult(
+        passed=not findings,
+        severity=dg.AssetCheckSeverity.WARN,
+        description=f"{len(findings):,} findings. `playmill report` shows them with their frames."
+        if findings
+        else None,
+        metadata={"findings": metadata.findings_table(findings)} if findings else {},
+    )
 
 
 @dg.asset_check(asset=label_tables, blocking=True)

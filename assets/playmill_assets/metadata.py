@@ -16,6 +16,7 @@ from playmill.dataset.plan import Plan
 from playmill.dataset.shards import ShardSet
 from playmill.merge.merged_set import MergedSet
 from playmill.merge.selection import Selection
+from playmill.quality.finding import Finding
 from playmill.sessions.verdict import Verdict
 
 Metadata = dict[str, Any]
@@ -51,6 +52,8 @@ def of_merged_set(merged: MergedSet, selection: Selection) -> Metadata:
         "dagster/row_count": sum(summary.samples.values()),
         **{f"{split} samples": count for split, count in summary.samples.items()},
         **({"class shares": _class_shares(summary.classes)} if summary.classes else {}),
+        **{f"copycat accuracy, {split}": round(share, 3) for split, share in summary.copycat.items() if share},
+        "findings": len(summary.findings),
         "schema": str(summary.sample_schema),
         **_status_counts(selection.verdicts),
         "verdicts": verdict_table(selection.verdicts),
@@ -105,6 +108,10 @@ def verdict_table(verdicts: Sequence[Verdict]) -> dg.TableMetadataValue:
             for verdict in problems_first
         ]
     )
+
+
+def findings_table(findings: Sequence[Finding]) -> dg.TableMetadataValue:
+    return _table([{"recording": each.recording, "kind": each.kind, "finding": str(each)} for each in findings])
 
 
 def _status_counts(verdicts: Sequence[Verdict]) -> Metadata:

@@ -21,7 +21,7 @@ def build_defs(source: SettingsSource, shared: Pipeline | None = None) -> dg.Def
             assets.tensor_shards,
             assets.label_tables,
         ],
-        asset_checks=[checks.splits_are_disjoint, checks.shards_match_labels],
+        asset_checks=[checks.splits_are_disjoint, checks.recordings_look_right, checks.shards_match_labels],
         jobs=[ingest, build],
         sensors=[capture_sensor(source)],
         schedules=[nightly_schedule(source)],

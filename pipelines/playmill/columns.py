@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+_PIECE_ROWS = 1 << 18
 Array = NDArray[Any]
 Columns = dict[str, Array]
 
@@ -27,6 +28,17 @@ def to_arrow(column: Array) -> pa.Array:
 def write_columns(path: Path, columns: Columns) -> None:
     table = pa.table({name: to_arrow(column) for name, column in columns.items()})
     pq.write_table(table, path, use_dictionary=False, write_statistics=False)
+
+
+def write_in_pieces(table: pa.Table, path: Path) -> None:
+    """Text that is held as a dictionary is written as plain text, and never spelt out all at once."""
+    plain = pa.schema(
+        each.with_type(pa.string()) if pa.types.is_dictionary(each.type) else each for each in table.schema
+    )
+    repetitive = [each.name for each in plain if each.type == pa.string()]
+    with pq.ParquetWriter(path, plain, use_dictionary=repetitive) as writer:
+        for start in range(0, len(table), _PIECE_ROWS):
+            writer.write_table(table.slice(start, _PIECE_ROWS).cast(plain))
 
 
 def read_columns(path: Path, names: Sequence[str] | None = None) -> Columns:

@@ -243,6 +243,15 @@ class Settings(Section):
     keep_missing: bool = Field(
         default=False, description="Keep the samples of files that have left the folder, as when you archive them."
     )
+    drop: Annotated[
+        tuple[Literal["frozen", "black", "idle", "repeats"], ...],
+        pydantic.BeforeValidator(_as_list),
+        pydantic.AfterValidator(lambda kinds: tuple(sorted(set(kinds)))),
+    ] = Field(
+        default=(),
+        description="Kinds of rows to take out, as the audits find them.",
+        examples=[["frozen", "black", "idle", "repeats"]],
+    )
     schema_from: str | None = Field(
         default=None,
         description="A recording whose shapes the dataset takes. Default: the commonest.",

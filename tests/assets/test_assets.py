@@ -70,6 +70,7 @@ def test_build_describes_the_version_that_it_publishes(deployment, project):
 
     assert {name: check.passed for name, check in checks(result).items()} == {
         "splits_are_disjoint": True,
+        "recordings_look_right": True,
         "shards_match_labels": True,
     }
     assert rows(metadata(result, "merged_set")["class shares"])[0]["train"] == f"{1 / 6:.1%}"

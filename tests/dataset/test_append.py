@@ -91,4 +91,5 @@ def test_the_estimate_sees_an_append_that_rewrites_everything(project, change):
         moved.parent.rename(project.captures / "test")
     else:
         project.record_arrays("train/b.npz", **steps)
+    project.verdicts()
     assert Pipeline(project.settings(mode="append")).bytes_to_write() >= 10 * (4 * 4 + 8)

@@ -3,6 +3,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from playmill.errors import SettingsError
+from playmill.formats.tedd import WINDOW
 from playmill.settings_source import FILE_NAME
 from playmill_cli.commands.init import write_settings
 from playmill_cli.output import Output
@@ -12,6 +13,7 @@ _MARKER = ".playmill-demo"
 _DAYS = ("2020-04-03", "2020-04-04", "2020-04-05")
 _FILES_A_DAY = 3
 _ROWS = 40
+_FROZEN = slice(10, 32)
 _SHRINK = 2
 _SPARE = "2020-04-06_spare.npz"
 
@@ -31,7 +33,7 @@ def prepare(folder: Path, output: Output) -> Path:
 
 def suggest_next_steps(folder: Path, output: Output) -> None:
     output.note(
-        f"The rejected file is there on purpose. While the UI runs, copy {folder / _SPARE} "
+        f"The rejected file and the frozen capture are there on purpose. While the UI runs, copy {folder / _SPARE} "
         f"into {folder / 'captures'} and a new version appears. "
         f"Other commands find the demo if you run them in {folder}."
     )
@@ -46,7 +48,11 @@ def _record(folder: Path, output: Output) -> None:
     # The commonest fault: without administrator rights, the recorder sees no key.
     deaf = ([*row[:-1], row[-1] * 0] for row in drive(len(_DAYS) + 1, _SHRINK))
     files[folder / "captures" / _DAYS[1] / f"training_data{_FILES_A_DAY}.npz"] = deaf
+    frozen = folder / "captures" / _DAYS[2] / "training_data1.npz"
     with output.task("Making recordings", len(files)) as advance:
         for path, rows in files.items():
-            save_recording(path, list(itertools.islice(rows, _ROWS)))
+            played = list(itertools.islice(rows, _ROWS))
+            if path == frozen:  # A fault that loads perfectly: the keys go on, and the capture stands still.
+                played[_FROZEN] = [[played[_FROZEN.start][-2]] * WINDOW + row[-1:] for row in played[_FROZEN]]
+            save_recording(path, played)
             advance(1)

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -5,6 +6,9 @@ import typer
 
 from playmill.errors import SettingsError
 from playmill.formats.reader import Source
+from playmill.quality.alone import action_lag
+from playmill.quality.audit import audit, worst_first
+from playmill.quality.audited import Audited
 from playmill.sessions.ingest import examine
 from playmill.sessions.intake import wanted_names
 from playmill.sessions.session import Session
@@ -24,7 +28,13 @@ def inspect(file: Path, settings: Settings, output: Output) -> None:
     with output.task("Reading", sum(each.stat().st_size for each in source.files)) as advance:
         outcome = examine(source, advance)
     verdict = judge(str(file), "", outcome, settings)
-    facts = _facts(outcome, settings) if isinstance(outcome, Session) else {}
+    facts: dict[str, Any] = {}
+    if isinstance(outcome, Session) and outcome.profile:
+        audited = Audited(file.name, outcome.profile, outcome.timing(settings))
+        findings = worst_first(audit([audited], timeline=outcome.sample_schema.timeline))
+        verdict = replace(verdict, warnings=(*verdict.warnings, *map(str, findings)))
+        late = action_lag(audited)
+        facts = _facts(outcome, settings) | {"action_lag": "cannot tell" if late is None else f"{late} steps"}
 
     result = verdict.as_json() | facts
     del result["day"]

@@ -1,3 +1,4 @@
+import itertools
 from collections import defaultdict
 from contextlib import ExitStack
 from typing import Any
@@ -5,7 +6,7 @@ from typing import Any
 from rich.filesize import decimal
 
 from playmill.dataset.devices import require_device
-from playmill.dataset.manifest import device_of, read_manifest
+from playmill.dataset.manifest import Manifest, device_of, read_manifest
 from playmill.dataset.plan import Plan
 from playmill.errors import PlaymillError
 from playmill.merge.selection import Selection
@@ -16,6 +17,7 @@ from playmill.settings import Settings
 from playmill.settings_source import SettingsSource
 from playmill_cli.output import Output
 
+_MOST_WARNINGS = 20
 NO_DATASET: dict[str, Any] = {
     "dataset": None,
     "device": None,
@@ -39,6 +41,8 @@ def run(source: SettingsSource, output: Output, *, strict: bool) -> None:
     )
     if plan is None:
         plan, selection = _update(source, settings, output)
+    findings = plan.merged.summary.findings
+    selection = selection.with_findings(findings)
     _report_recordings(selection, output)
 
     version = pipeline.store.datasets / plan.version
@@ -52,6 +56,8 @@ def run(source: SettingsSource, output: Output, *, strict: bool) -> None:
             ("recordings", count_statuses(verdicts)),
             ("samples", ", ".join(f"{count:,} {split}" for split, count in manifest.samples.items())),
             *([("dropped", _describe_dropped(manifest.dropped))] if any(manifest.dropped.values()) else []),
+            *([("to beat", _describe_guessing(manifest))] if manifest.splits["train"].classes else []),
+            *([("findings", f"{len(findings):,}, which `playmill report` shows")] if findings else []),
             ("tensors", ", ".join(map(str, manifest.tensors))),
             (
                 "shards",
@@ -99,11 +105,19 @@ def _report_recordings(selection: Selection, output: Output) -> None:
     for verdict in verdicts:
         for warning in verdict.warnings:
             warned[warning].append(verdict.path)
-    for warning, paths in warned.items():
+    for warning, paths in itertools.islice(warned.items(), _MOST_WARNINGS):
         others = f" (and {len(paths) - 1} more)" if len(paths) > 1 else ""
         output.note(f"Warning: {paths[0]}{others}: {warning}", "yellow")
+    if len(warned) > _MOST_WARNINGS:
+        output.note(f"And {len(warned) - _MOST_WARNINGS:,} more warnings, which `playmill status` lists.", "yellow")
+
+
+def _describe_guessing(manifest: Manifest) -> str:
+    name, split = next((name, manifest.splits[name]) for name in ("dev", "train", "test") if manifest.samples[name])
+    copycat = "" if split.copycat is None else f", and {split.copycat:.0%} by repeating the last action"
+    return f"{max(split.classes.values()) / split.samples:.0%} on {name} by giving the commonest class{copycat}"
 
 
 def _describe_dropped(dropped: dict[str, int]) -> str:
     causes = {"no_class": "with no class", "shared_frame": "sharing a frame with another split"}
-    return ", ".join(f"{count:,} {causes[cause]}" for cause, count in dropped.items() if count)
+    return ", ".join(f"{count:,} {causes.get(cause, cause)}" for cause, count in dropped.items() if count)

@@ -8,6 +8,7 @@ from rich.filesize import decimal
 from playmill.dataset.manifest import device_of, versions
 from playmill.dataset.tags import read_tags
 from playmill.errors import PlaymillError, SettingsError
+from playmill.merge.merged_set import find_merged
 from playmill.pipeline import Pipeline
 from playmill.sessions.verdict import Verdict, count_statuses
 from playmill.settings import Settings
@@ -19,6 +20,8 @@ def status(settings: Settings, output: Output) -> None:
     store, published = pipeline.store, versions(pipeline.store)
     try:
         selection = pipeline.selection_so_far()
+        if merged := find_merged(store, selection, settings):
+            selection = selection.with_findings(merged.summary.findings)
         verdicts, current = selection.verdicts, pipeline.is_current()
     except SettingsError:
         raise

@@ -45,6 +45,7 @@ class FrameFile(StoredFile):
 class Split(Record):
     samples: int
     classes: dict[str, int]
+    copycat: float | None = None
     labels: StoredFile
     shards: list[Shard]
 
@@ -69,6 +70,7 @@ class Manifest(Record):
     sources: list[SourceRecording]
     dropped: dict[str, int]
     splits: dict[str, Split]
+    findings: StoredFile
 
     @property
     def shards(self) -> list[Shard]:
@@ -80,7 +82,7 @@ class Manifest(Record):
 
     @property
     def files(self) -> list[StoredFile]:
-        return [*self.shards, *self.frame_files, *(split.labels for split in self.splits.values())]
+        return [*self.shards, *self.frame_files, self.findings, *(split.labels for split in self.splits.values())]
 
     @property
     def bytes(self) -> int:

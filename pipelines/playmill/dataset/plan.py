@@ -28,7 +28,18 @@ from playmill.store import Store
 
 _REVISION = 1
 _SETTINGS_IN_MANIFEST = {
-    *("dtype", "storage", "hide_map_prob", "stack", "action_timing", "min_classes", "seed", "split", "shard_mb"),
+    *(
+        "dtype",
+        "storage",
+        "drop",
+        "hide_map_prob",
+        "stack",
+        "action_timing",
+        "min_classes",
+        "seed",
+        "split",
+        "shard_mb",
+    ),
 }
 
 

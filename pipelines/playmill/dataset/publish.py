@@ -4,10 +4,12 @@ import datetime
 import shutil
 from pathlib import Path
 
-import pyarrow.parquet as pq
+import pyarrow as pa
 
+from playmill.columns import write_in_pieces
 from playmill.dataset.card import dataset_card
 from playmill.dataset.consistency import mismatches
+from playmill.dataset.findings import FINDINGS, findings_table
 from playmill.dataset.labels import label_table
 from playmill.dataset.manifest import MANIFEST, FrameFile, Manifest, Split, StoredFile, read_manifest
 from playmill.dataset.plan import Plan
@@ -54,6 +56,7 @@ def _assemble(folder: Path, plan: Plan, shards: ShardSet) -> None:
         name: Split(
             samples=summary.samples[name],
             classes=summary.classes.get(name, {}),
+            copycat=summary.copycat.get(name),
             labels=write_labels(folder, plan, name),
             shards=[shard for shard, planned in zip(shards.shards, plan.shards, strict=True) if planned.split == name],
         )
@@ -72,6 +75,7 @@ def _assemble(folder: Path, plan: Plan, shards: ShardSet) -> None:
         sources=summary.sources,
         dropped=summary.dropped,
         splits=splits,
+        findings=write_findings(folder, plan),
     )
     (folder / MANIFEST).write_bytes(manifest.model_dump_json(indent=1, by_alias=True).encode())
     (folder / "README.md").write_bytes(dataset_card(manifest).encode())
@@ -91,6 +95,13 @@ def _link_frames(folder: Path, plan: Plan) -> list[FrameFile]:
 
 
 def write_labels(folder: Path, plan: Plan, split: str) -> StoredFile:
-    file = f"labels/{split}.parquet"
-    pq.write_table(label_table(plan, split), folder / file)
+    return _write_table(folder, f"labels/{split}.parquet", label_table(plan, split))
+
+
+def write_findings(folder: Path, plan: Plan) -> StoredFile:
+    return _write_table(folder, FINDINGS, findings_table(plan.merged.summary.findings))
+
+
+def _write_table(folder: Path, file: str, table: pa.Table) -> StoredFile:
+    write_in_pieces(table, folder / file)
     return StoredFile(file=file, bytes=(folder / file).stat().st_size, xxh3_128=file_hash(folder / file))

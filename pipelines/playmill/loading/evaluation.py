@@ -8,6 +8,7 @@ import numpy as np
 
 from playmill.columns import Array
 from playmill.loading.dataset import Dataset
+from playmill.quality.balance import copycat
 from playmill.schema import ACTION, BRANCHES, LABEL
 
 
@@ -20,6 +21,8 @@ class Evaluation:
     """With several branches, the share of samples in which all are right."""
     commonest_share: float | None = None
     """The accuracy of always giving the commonest answer."""
+    copycat: float | None = None
+    """The accuracy of repeating the last label, over the samples that have one before them."""
     recall: dict[str, float] | None = None
     """By class name, for the classes that the data has."""
     confusion: Array | None = field(default=None, repr=False)
@@ -49,7 +52,14 @@ def evaluate(predict: Callable[[dict[str, Any]], Any], data: Dataset, *, batch_s
         result = replace(result, accuracy=float(right.mean()), commonest_share=float(commonest / len(truth)))
         if name == LABEL:
             result = _with_classes(result, truth, guess.astype(np.int64), data.class_names)
+            result = replace(result, copycat=_copycat(data))
     return result
+
+
+def _copycat(data: Dataset) -> float | None:
+    table = data.labels
+    recordings = table["recording"].factorize()[0]
+    return copycat(table[LABEL].to_numpy(), recordings, table["episode"].to_numpy(), table["index"].to_numpy())
 
 
 def _named(prediction: Any, truths: Mapping[str, Array]) -> Mapping[str, Any]:

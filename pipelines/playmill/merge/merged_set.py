@@ -11,14 +11,19 @@ from playmill.columns import Array, Columns, read_columns, take, write_columns
 from playmill.errors import PlaymillError, SettingsError
 from playmill.formats.reader import EPISODE
 from playmill.merge.draws import draw
+from playmill.merge.gathering import gather
 from playmill.merge.leaks import leaking_samples
-from playmill.merge.samples import SAMPLE_ID, SOURCE, SPLIT, samples_of
+from playmill.merge.samples import SAMPLE_ID, SOURCE, SPLIT
 from playmill.merge.selection import Selection
 from playmill.merge.splits import SPLITS, Episodes, SplitMemory, assign_splits
-from playmill.merge.summary import MergeSummary, merge_rules, summarise
+from playmill.merge.summary import MergeSummary, merge_rules, reported, summarise
+from playmill.quality.audit import audit
+from playmill.quality.audited import Audited
+from playmill.quality.finding import Finding
+from playmill.quality.repeats import Repeats
 from playmill.records import content_name
 from playmill.schema import Schema
-from playmill.sessions.session import Session, read_index
+from playmill.sessions.session import Session, read_profile
 from playmill.settings import Settings
 from playmill.store import Store, publish
 
@@ -51,17 +56,20 @@ def find_merged(store: Store, selection: Selection, settings: Settings) -> Merge
 def merge(store: Store, selection: Selection, schema: Schema, settings: Settings) -> MergedSet:
     _require_timeline(schema, settings)
     valid = selection.valid()
-    with_reward = all(session.has_reward for _, session in valid)
     folders = [store.sessions / session.name for _, session in valid]
-    parts, episodes = [], []
-    for (verdict, session), folder in zip(valid, folders, strict=True):
-        parts.append(samples_of(session, read_index(folder), settings, with_reward=with_reward))
-        sizes = np.bincount(parts[-1][EPISODE], minlength=session.episodes)
-        episodes.append(Episodes(verdict.path, session.content, sizes))
+    sessions = [session for _, session in valid]
+    parts, repeats, dropped = gather(sessions, folders, settings)
+    episodes = [
+        Episodes(verdict.path, session.content, np.bincount(part[EPISODE], minlength=session.episodes))
+        for (verdict, session), part in zip(valid, parts, strict=True)
+    ]
+    if not any(each.samples.any() for each in episodes):
+        raise PlaymillError(f"drop={list(settings.drop)} takes out every sample, so nothing was published.")
     splits, memory = assign_splits(episodes, SplitMemory.load(store, settings.split), settings.split)
 
     samples = _in_order(parts, splits, folders, schema, settings)
-    summary = summarise(samples, selection, schema, splits, settings)
+    findings = _findings([verdict.path for verdict, _ in valid], sessions, folders, repeats, splits, settings)
+    summary = summarise(samples, selection, splits, settings, dropped, findings)
 
     memory.save(store, settings.split)
     shutil.rmtree(store.merged, ignore_errors=True)  # Quick to make again, so only the latest is kept.
@@ -77,16 +85,30 @@ def merge_again(
     store: Store, summary: MergeSummary, sessions: list[Session], settings: Settings, folder: Path
 ) -> MergedSet:
     """The merged set behind a version, with the splits that it recorded, whatever is remembered now."""
-    with_reward = all(session.has_reward for session in sessions)
     folders = [store.sessions / session.name for session in sessions]
-    parts, splits = [], []
-    for source, session, session_folder in zip(summary.sources, sessions, folders, strict=True):
-        parts.append(samples_of(session, read_index(session_folder), settings, with_reward=with_reward))
+    (parts, repeats, _), splits = gather(sessions, folders, settings), []
+    for source, session in zip(summary.sources, sessions, strict=True):
         splits.append(np.zeros(session.episodes, np.int8))
         for name, episodes in source.episodes.items():
             splits[-1][episodes] = SPLITS.index(name)
     write_columns(folder / _INDEX, _in_order(parts, splits, folders, summary.sample_schema, settings))
-    return MergedSet(folder, summary)
+    found = _findings([source.path for source in summary.sources], sessions, folders, repeats, splits, settings)
+    return MergedSet(folder, summary.model_copy(update={"findings": reported(found, summary.classes, settings)}))
+
+
+def _findings(
+    paths: list[str],
+    sessions: list[Session],
+    folders: list[Path],
+    repeats: Repeats,
+    splits: list[Array],
+    settings: Settings,
+) -> list[Finding]:
+    audited = [
+        Audited(path, read_profile(folder), session.timing(settings))
+        for path, session, folder in zip(paths, sessions, folders, strict=True)
+    ]
+    return audit(audited, timeline=sessions[0].sample_schema.timeline) + repeats.findings(audited, splits)
 
 
 def _in_order(

@@ -21,8 +21,11 @@ NO_SAMPLE = -1
 """Not a null, which would make pandas turn the ids into floats and round them."""
 
 
-def samples_of(session: Session, rows: Columns, settings: Settings, *, with_reward: bool) -> Columns:
-    observed, acted = _usable_pairs(rows, session, settings)
+def samples_of(session: Session, rows: Columns, dropped: Array, settings: Settings, *, with_reward: bool) -> Columns:
+    observed, acted = usable_pairs(rows, session, settings)
+    observed, acted = observed[~dropped[observed]], acted[~dropped[observed]]
+    # A stack starts afresh after a gap, as it does at an episode's start.
+    pieces = rows[EPISODE] + np.cumsum(np.append(False, dropped[:-1])) if dropped.any() else rows[EPISODE]
     schema = session.sample_schema
     samples = {
         SAMPLE_ID: sample_ids(session.content, observed),
@@ -30,7 +33,7 @@ def samples_of(session: Session, rows: Columns, settings: Settings, *, with_rewa
         INDEX: observed.astype(np.int32),
     }
     for tensor in schema.inputs:
-        samples[tensor.name] = _stacked(rows[tensor.name], rows[EPISODE], observed, settings.stack)
+        samples[tensor.name] = _stacked(rows[tensor.name], pieces, observed, settings.stack)
     for tensor in schema.targets:
         samples[tensor.name] = rows[tensor.name][acted]
     if LABEL in samples:
@@ -55,7 +58,7 @@ def _transitions(samples: Columns, terminated: Array) -> Columns:
     }
 
 
-def _usable_pairs(rows: Columns, session: Session, settings: Settings) -> Pairs:
+def usable_pairs(rows: Columns, session: Session, settings: Settings) -> Pairs:
     pairs = pair(rows, session.timing(settings))
     if LABEL not in rows or settings.keeps_rows_without_class:
         return pairs

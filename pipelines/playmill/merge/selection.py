@@ -1,10 +1,12 @@
 """The verdicts that compare recordings: copies count once, and a dataset has one schema."""
 
-from collections import Counter
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from playmill.captures.paths import pinned_split
 from playmill.errors import SettingsError
+from playmill.quality.finding import Finding
 from playmill.schema import Schema
 from playmill.sessions.session import Session
 from playmill.sessions.verdict import Verdict
@@ -21,6 +23,17 @@ class Selection:
 
     def valid(self) -> list[tuple[Verdict, Session]]:
         return _valid(self.verdicts)
+
+    def with_findings(self, findings: Sequence[Finding]) -> "Selection":
+        """Each finding becomes a warning of its recording, or else of the dataset."""
+        told = defaultdict(list)
+        for finding in findings:
+            told[finding.recording].append(str(finding))
+        verdicts = [
+            replace(each, warnings=(*each.warnings, *told[each.path])) if each.path in told else each
+            for each in self.verdicts
+        ]
+        return Selection(verdicts, self.schema, self.warnings + told[None])
 
     @property
     def has_waiting(self) -> bool:

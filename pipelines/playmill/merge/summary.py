@@ -3,14 +3,18 @@
 import numpy as np
 
 from playmill.columns import Array, Columns
-from playmill.merge.samples import SOURCE, SPLIT
+from playmill.formats.reader import EPISODE
+from playmill.merge.samples import INDEX, SOURCE, SPLIT
 from playmill.merge.selection import Selection
 from playmill.merge.splits import SPLITS, shares
+from playmill.quality.audit import worst_first
+from playmill.quality.balance import copycat, missing_classes
+from playmill.quality.finding import Finding
 from playmill.records import Record, content_name
 from playmill.schema import LABEL, ChannelOrder, Schema
 from playmill.settings import Settings, Timing
 
-_REVISION = 3
+_REVISION = 4
 
 
 class SourceRecording(Record):
@@ -37,17 +41,28 @@ class MergeSummary(Record):
     """Samples of each class, by split. Empty where there are no labels."""
     dropped: dict[str, int]
     warnings: list[str]
+    copycat: dict[str, float | None] = {}
+    """By split, the accuracy of repeating the last action."""
+    findings: list[Finding] = []
+    """Worst first, without those that `drop` has dealt with."""
 
 
 def merge_rules(settings: Settings) -> list[object]:
     """All that decides a merged set, beside its recordings and their splits."""
-    return [_REVISION, settings.stack, settings.seed, settings.split, settings.keeps_rows_without_class]
+    return [_REVISION, settings.stack, settings.seed, settings.split, settings.keeps_rows_without_class, settings.drop]
 
 
 def summarise(
-    samples: Columns, selection: Selection, schema: Schema, splits: list[Array], settings: Settings
+    samples: Columns,
+    selection: Selection,
+    splits: list[Array],
+    settings: Settings,
+    dropped: dict[str, int],
+    findings: list[Finding],
 ) -> MergeSummary:
     valid = selection.valid()
+    schema = valid[0][1].sample_schema
+    classes = _class_counts(samples, schema) if LABEL in samples else {}
     by_source = np.bincount(samples[SOURCE], minlength=len(valid))
     sources = [
         SourceRecording(
@@ -75,13 +90,25 @@ def summarise(
         sample_schema=schema,
         sources=sources,
         samples=counts,
-        classes=_class_counts(samples, schema) if LABEL in samples else {},
+        classes=classes,
         dropped={
             "no_class": 0 if settings.keeps_rows_without_class else without_class,
-            "shared_frame": sum(verdict.samples for verdict, _ in valid) - sum(counts.values()),
+            "shared_frame": sum(verdict.samples for verdict, _ in valid) - sum(counts.values()) - sum(dropped.values()),
+            **dropped,
         },
         warnings=warnings,
+        copycat={name: _copycat(samples, split) for split, name in enumerate(SPLITS) if classes},
+        findings=reported(findings, classes, settings),
     )
+
+
+def reported(findings: list[Finding], classes: dict[str, dict[str, int]], settings: Settings) -> list[Finding]:
+    return worst_first(each for each in (*findings, *missing_classes(classes)) if each.kind not in settings.drop)
+
+
+def _copycat(samples: Columns, split: int) -> float | None:
+    inside = samples[SPLIT] == split
+    return copycat(*(samples[name][inside] for name in (LABEL, SOURCE, EPISODE, INDEX)))
 
 
 def _class_counts(samples: Columns, schema: Schema) -> dict[str, dict[str, int]]:

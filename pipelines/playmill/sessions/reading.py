@@ -16,10 +16,11 @@ from playmill.formats.reader import EPISODE, Recording, Source
 from playmill.formats.registry import reader_for
 from playmill.formats.unreadable import explain
 from playmill.frame_motion import motion
+from playmill.quality.profile import profile_of
 from playmill.records import content_name
 from playmill.schema import FRAMES, MOTION, REWARD
 from playmill.sessions.pairing import tally
-from playmill.sessions.session import INDEX, Refusal, Session, map_observations, session_name
+from playmill.sessions.session import INDEX, PROFILE, Refusal, Session, map_observations, session_name
 from playmill.sessions.sink import FRAME_HASHES, SessionSink
 from playmill.settings import Timing
 from playmill.store import file_hash
@@ -51,14 +52,17 @@ def read(
             sink.expected_bytes = sum(member.size for member in source.members.values()) or source.path.stat().st_size
             recording = reader.read(source, sink)
             source.settings.limits.require("rows", len(recording.rows[EPISODE]), "it has {} rows")
+            with np.errstate(all="ignore"):  # Recordings may hold any finite number.
+                profile, audit_columns = profile_of(recording.rows, recording.schema, sink.glimpses())
     except RecordingError as error:
         return Refusal(reason=str(error), broken=isinstance(error, BrokenFileError))
-    rows = recording.rows
+    rows = recording.rows | audit_columns
     checksums = {name: checksum.hexdigest() for name, checksum in sink.checksums.items()}
     if folder:
         write_columns(folder / INDEX, rows | _motion_column(recording, folder))
         np.save(folder / FRAME_HASHES, sink.frame_hashes())
-        checksums |= {name: file_hash(folder / name) for name in (INDEX, FRAME_HASHES)}
+        (folder / PROFILE).write_bytes(profile.model_dump_json().encode())
+        checksums |= {name: file_hash(folder / name) for name in (INDEX, FRAME_HASHES, PROFILE)}
     return Session(
         name=session_name(fingerprint, source.settings),
         content=fingerprint.content,
@@ -70,6 +74,7 @@ def read(
         episodes=int(rows[EPISODE][-1]) + 1,
         kept=sink.kept,
         checksums=checksums,
+        profile=profile,
         has_reward=REWARD in rows,
         tallies={timing: tally(rows, timing) for timing in get_args(Timing)},
     )

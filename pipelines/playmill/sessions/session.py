@@ -11,6 +11,7 @@ from playmill.columns import Array, Columns, read_columns
 from playmill.errors import PlaymillError
 from playmill.formats.reader import Conventions
 from playmill.formats.registry import readers
+from playmill.quality.profile import Profile
 from playmill.records import Record, content_name
 from playmill.schema import Schema, Tensor
 from playmill.sessions.pairing import Tally
@@ -18,9 +19,10 @@ from playmill.sessions.sink import FRAME_HASHES, observations_file
 from playmill.settings import Settings, Timing
 from playmill.store import Store
 
-_LAYOUT_REVISION = 4
+_LAYOUT_REVISION = 5
 SUMMARY = "session.json"
 INDEX = "index.parquet"
+PROFILE = "profile.json"
 
 
 class Session(Record):
@@ -38,6 +40,8 @@ class Session(Record):
     """Of its other files, by name."""
     has_reward: bool
     tallies: dict[Timing, Tally]
+    profile: Profile | None = pydantic.Field(default=None, exclude=True)
+    """Only on a session that has just been read. It has a file of its own, which few runs need."""
 
     def timing(self, settings: Settings) -> Timing:
         if not self.sample_schema.timeline:
@@ -82,6 +86,10 @@ def _summaries() -> pydantic.TypeAdapter[Session | Refusal]:
 
 def read_index(folder: Path) -> Columns:
     return read_columns(folder / INDEX)
+
+
+def read_profile(folder: Path) -> Profile:
+    return Profile.model_validate_json((folder / PROFILE).read_bytes())
 
 
 def read_frame_hashes(folder: Path) -> Array:

@@ -10,7 +10,11 @@ import numpy as np
 import xxhash
 
 from playmill.columns import Array
+from playmill.hashing import row_hashes
+from playmill.quality.glimpse import entries, thumbnails
+from playmill.quality.profile import Glimpses
 from playmill.schema import FRAMES, Tensor
+from playmill.sessions.spill import Spill
 from playmill.settings import LimitSettings
 
 FRAME_HASHES = "frame_hashes.npy"
@@ -35,6 +39,8 @@ class SessionSink(ExitStack):
         self._files: dict[str, BinaryIO] = {}
         self.checksums: defaultdict[str, xxhash.xxh3_128] = defaultdict(xxhash.xxh3_128)
         """By file name."""
+        self._small: defaultdict[str, Spill] = defaultdict(lambda: self.enter_context(Spill(folder)))
+        self._hashes: defaultdict[str, list[Array]] = defaultdict(list)
         self._frame_slots: dict[bytes, int] = {}
 
     def add(self, name: str, block: Array) -> Array:
@@ -46,17 +52,25 @@ class SessionSink(ExitStack):
         # Looking up small observations one by one would cost more than keeping their repeats.
         many_and_small = len(block) > 1 and block[0].nbytes < _SMALL_FRAME_BYTES
         if self._keeps_all.setdefault(name, name != FRAMES or many_and_small):
-            self._write(name, block)
+            self._keep(name, block, row_hashes(block))
             return np.arange(first, first + len(block), dtype=np.int32)
         known = self._frame_slots
-        hashes = (xxhash.xxh3_128_digest(frame.data) for frame in block)
+        hashes = [xxhash.xxh3_128_digest(frame.data) for frame in block]
         slots = np.array([known.setdefault(digest, len(known)) for digest in hashes], np.int32)
-        if len(known) - first == len(block):
-            self._write(name, block)
-        elif len(known) > first:
+        if len(known) > first:
             distinct, positions = np.unique(slots, return_index=True)
-            self._write(name, block[positions[distinct >= first]])
+            new = slice(None) if len(known) - first == len(block) else positions[distinct >= first]
+            self._keep(name, block[new], np.frombuffer(b"".join(hashes), "<u8")[::2][new])
         return slots
+
+    def glimpses(self) -> Glimpses:
+        small = {name: spill.whole() for name, spill in self._small.items()}
+        return Glimpses(small, {name: np.concatenate(parts) for name, parts in self._hashes.items()})
+
+    def _keep(self, name: str, block: Array, hashes: Array) -> None:
+        self._small[name].append(thumbnails(block) if name == FRAMES else entries(block))
+        self._hashes[name].append(hashes)
+        self._write(name, block)
 
     def frame_hashes(self) -> Array:
         """64 bits for each slot, to find the frames that two sessions share."""
@@ -82,6 +96,6 @@ class MemorySink(SessionSink):
     def stored(self, tensor: Tensor) -> Array:
         return np.frombuffer(self._bytes[tensor.name], tensor.dtype).reshape(-1, *tensor.shape)
 
-    def _write(self, name: str, block: Array) -> None:
-        super()._write(name, block)
+    def _keep(self, name: str, block: Array, hashes: Array) -> None:
+        self.kept[name] += len(block)
         self._bytes[name] += np.ascontiguousarray(block).data

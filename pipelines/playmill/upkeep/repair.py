@@ -6,7 +6,7 @@ from pathlib import Path
 
 from playmill.dataset.manifest import Manifest, Version, versions
 from playmill.dataset.plan import Plan
-from playmill.dataset.publish import write_labels
+from playmill.dataset.publish import write_findings, write_labels
 from playmill.dataset.shards import write_shards
 from playmill.errors import PlaymillError, sentence
 from playmill.merge.merged_set import merge_again
@@ -70,6 +70,8 @@ def _repair_version(pipeline: Pipeline, version: Version, files: set[str], bad: 
             plan = replace(plan, base=None)
         for written in write_shards(plan, [shard for shard in plan.shards if shard.file in files]):
             _replace(store, version, written.shard.file, written.location)
+        if manifest.findings.file in files:
+            _replace(store, version, manifest.findings.file, folder / write_findings(folder, plan).file)
         (folder / "labels").mkdir()
         for name, split in manifest.splits.items():
             if split.labels.file in files:
@@ -95,7 +97,7 @@ def _summary_of(manifest: Manifest) -> MergeSummary:
         sample_schema=manifest.sample_schema,
         sources=manifest.sources,
         samples=manifest.samples,
-        classes={},
+        classes={name: split.classes for name, split in manifest.splits.items() if split.classes},
         dropped=manifest.dropped,
         warnings=[],
     )

@@ -1,0 +1,27 @@
+"""Runs the audits that need only the recordings' profiles."""
+
+from collections.abc import Iterable, Sequence
+
+from playmill.quality.alone import lag_findings, stretch_findings
+from playmill.quality.audited import Audited
+from playmill.quality.finding import Finding
+from playmill.quality.keys import key_findings
+from playmill.quality.odd_ones import label_findings, look_findings
+
+
+def audit(recordings: Sequence[Audited], *, timeline: bool) -> list[Finding]:
+    lagging = [finding for each in recordings for finding in lag_findings(each, timeline=timeline)]
+    looks = list(look_findings(recordings))
+    # Late actions or a turned picture would also make the controls seem to mean something else.
+    explained = {finding.recording for finding in lagging + looks}
+    return [
+        *(finding for each in recordings for finding in stretch_findings(each)),
+        *key_findings(recordings),
+        *lagging,
+        *looks,
+        *label_findings([each for each in recordings if each.path not in explained]),
+    ]
+
+
+def worst_first(findings: Iterable[Finding]) -> list[Finding]:
+    return sorted(findings, key=lambda finding: -finding.rows)

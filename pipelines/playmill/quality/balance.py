@@ -1,0 +1,31 @@
+"""What the labels alone say: classes that cannot be scored, and what a model must beat."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from playmill.columns import Array
+from playmill.quality.finding import Finding
+
+
+def missing_classes(classes: Mapping[str, Mapping[str, int]]) -> Iterator[Finding]:
+    for split, counts in classes.items():
+        missing = [name for name, count in counts.items() if not count and classes["train"][name]]
+        if missing and any(counts.values()):
+            yield Finding(
+                kind="missing_class",
+                recording=None,
+                start=0,
+                stop=0,
+                evidence=f"The {split} split has no sample of {', '.join(missing[:10])}{' and more' * (len(missing) > 10)}.",
+                remedy=f"To score those classes, record more, or put a recording with them in a folder named {split}.",
+                setting=None,
+                rows=0,
+            )
+
+
+def copycat(labels: Array, recordings: Array, episodes: Array, rows: Array) -> float | None:
+    """The accuracy of repeating the last action, over the samples that have one before them."""
+    order = np.argsort(recordings.astype(np.int64) << 32 | rows)
+    follows = (np.diff(recordings[order]) == 0) & (np.diff(episodes[order]) == 0) & (np.diff(rows[order]) == 1)
+    return float((np.diff(labels[order]) == 0)[follows].mean()) if follows.any() else None

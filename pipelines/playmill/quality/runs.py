@@ -1,0 +1,23 @@
+"""Stretches of consecutive rows."""
+
+import numpy as np
+
+from playmill.columns import Array
+
+SHORTEST_STRETCH = 20
+
+
+def runs_of(mask: Array, breaks: Array | None = None) -> tuple[Array, Array]:
+    """The start and stop of each run of true rows. A run ends before a row where `breaks` is true."""
+    joined = mask[1:] & mask[:-1] if breaks is None else mask[1:] & mask[:-1] & ~breaks[1:]
+    return np.flatnonzero(mask & ~np.append(False, joined)), np.flatnonzero(mask & ~np.append(joined, False)) + 1
+
+
+def long_runs(mask: Array, breaks: Array | None = None) -> Array:
+    """The mask, less its runs that are too short to report."""
+    starts, stops = runs_of(mask, breaks)
+    long = stops - starts >= SHORTEST_STRETCH
+    edges = np.zeros(len(mask) + 1, np.int8)
+    edges[starts[long]] += 1
+    edges[stops[long]] -= 1
+    return np.asarray(np.cumsum(edges[:-1], dtype=np.int8) > 0)
