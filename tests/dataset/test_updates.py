@@ -15,13 +15,13 @@ from support.project import read_samples
 @pytest.fixture
 def opened(monkeypatch):
     """The recordings that builds have opened."""
-    paths, ingest = [], intake.ingest
+    paths, ingest = [], intake.guarded_ingest
 
     def noting(store, settings, capture, advance):
         paths.append(capture.path)
         return ingest(store, settings, capture, advance)
 
-    monkeypatch.setattr(intake, "ingest", noting)
+    monkeypatch.setattr(intake, "guarded_ingest", noting)
     return paths
 
 

@@ -22,6 +22,14 @@ _UNWRITTEN = 0xFF  # NaN as a float, and -1 as an index.
 _GUARD_BYTES = 4096
 
 
+class OutOfMemoryError(MemoryError):
+    pass
+
+
+class CUDARuntimeError(RuntimeError):
+    pass
+
+
 class FakeCard:
     def __init__(self, compiler, lazy=True):
         self.compiler, self.lazy = compiler, lazy
@@ -29,6 +37,9 @@ class FakeCard:
         self.uploads = []
         """A copy of each array that `set` sent."""
         self.launches = 0
+        self.free_bytes = math.inf
+        """What the game has left."""
+        self.fails_after_launches = math.inf
         self._streams, self._guards, self._pinned = [], [], []
         self._default_stream = self._new_stream(non_blocking=True)
         self.thread = _ThreadState(self._default_stream)
@@ -69,10 +80,16 @@ class FakeCard:
             Device=self.device,
             Stream=self._new_stream,
             get_current_stream=self.current_stream,
-            runtime=SimpleNamespace(getDevice=lambda: self.thread.device, getDeviceCount=lambda: 2),
-            nvrtc=SimpleNamespace(getVersion=lambda: (13, 0)),
+            runtime=SimpleNamespace(
+                getDevice=lambda: self.thread.device, getDeviceCount=lambda: 2, CUDARuntimeError=CUDARuntimeError
+            ),
+            nvrtc=SimpleNamespace(getVersion=lambda: (13, 0), NVRTCError=type("NVRTCError", (RuntimeError,), {})),
+            memory=SimpleNamespace(OutOfMemoryError=OutOfMemoryError),
+            driver=SimpleNamespace(CUDADriverError=type("CUDADriverError", (RuntimeError,), {})),
+            compiler=SimpleNamespace(CompileException=type("CompileException", (Exception,), {})),
         )
         cupy = SimpleNamespace(cuda=cuda, empty=self._empty, asarray=self._asarray, RawKernel=partial(_RawKernel, self))
+        cupy.get_default_memory_pool = lambda: SimpleNamespace(free_all_blocks=self._free_all_blocks)
         return {"cupy": cupy, "cupyx": SimpleNamespace(empty_pinned=self._empty_pinned)}
 
     def _load(self, name):
@@ -89,10 +106,15 @@ class FakeCard:
 
     def _empty(self, shape, dtype=float):
         size = math.prod(shape) * np.dtype(dtype).itemsize
+        if self.allocated_bytes + size > self.free_bytes:
+            raise OutOfMemoryError(f"Out of memory allocating {size:,} bytes.")
         self.allocated_bytes += math.ceil(size / _POOL_UNIT) * _POOL_UNIT
         memory = np.full(size + 2 * _GUARD_BYTES, _UNWRITTEN, np.uint8)
         self._guards += [memory[:_GUARD_BYTES], memory[-_GUARD_BYTES:]]
         return _DeviceArray(self, memory[_GUARD_BYTES:-_GUARD_BYTES].view(dtype).reshape(shape), self.thread.device)
+
+    def _free_all_blocks(self):
+        self.allocated_bytes = 0
 
     def _asarray(self, a, *, blocking=False):
         assert a.flags.c_contiguous, "CuPy would keep the order of the axes in memory"
@@ -185,6 +207,8 @@ class _RawKernel:
         assert grid[1] <= _MOST_GRID_ROWS
         assert math.prod(block) <= _MOST_THREADS
         assert {argument.device.id for argument in args} == {self._card.thread.device}
+        if self._card.launches >= self._card.fails_after_launches:
+            raise CUDARuntimeError("cudaErrorLaunchFailure: unspecified launch failure")
         self._card.launches += 1
         self._card.current_stream().enqueue(self._run, grid, block, [argument.memory for argument in args])
 
