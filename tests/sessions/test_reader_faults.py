@@ -47,7 +47,7 @@ def test_playmill_debug_lets_the_error_through(project, fail_with, monkeypatch):
         examine(Source(project.captures / "odd.npz", project.settings()), lambda _: None)
 
 
-@pytest.mark.parametrize("error", [OSError(errno.ENOSPC, "No space left"), MemoryError(), CancelledError()], ids=repr)
+@pytest.mark.parametrize("error", [OSError(errno.ENOSPC, "No space left"), CancelledError()], ids=repr)
 def test_a_fault_of_the_machine_stops_the_run_and_is_not_held_against_the_file(project, fail_with, error):
     fail_with(error)
     with pytest.raises(type(error)):

@@ -79,5 +79,5 @@ def test_a_file_that_the_recorder_has_locked_waits_for_the_next_run(project, mon
         patch.setattr(Path, "open", locked)
         verdict = project.verdicts()["a.npz"]
     assert verdict.status == "waiting"
-    assert "it cannot be opened (Permission denied)" in verdict.reason
+    assert "it cannot be opened or read (Permission denied)" in verdict.reason
     assert project.verdicts()["a.npz"].status == "valid"
