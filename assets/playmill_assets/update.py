@@ -34,7 +34,9 @@ class Jobs:
         remove_other_days(self._instance, self._pipeline.intake.catalog.by_day())
 
     def build_if_changed(self) -> None:
-        if not self._pipeline.current_plan(self._pipeline.selection):
+        if self._pipeline.current_plan(self._pipeline.selection):
+            self._pipeline.tidy()
+        else:
             self._execute(build.name)
 
     def _stale_days_and_sizes(self) -> set[tuple[str, int]]:

@@ -147,9 +147,15 @@ class Pipeline:
 
     def publish(self) -> Path:
         version = publish_version(self.store, self.plan, self.shards)
+        self.tidy()
+        return version
+
+    def tidy(self) -> None:
+        """What follows publishing. A run that died in between has left it to the next."""
+        if self.store.unpublished_shards.exists():
+            self.store.discard(self.store.unpublished_shards)
         for removed in prune(self.store, self.settings.keep):
             self._progress.note(f"Removed the version {removed.name}, since keep={self.settings.keep}.")
-        return version
 
     def require_fitting_recipe(self, schema: Schema) -> None:
         fit_recipe(choose_recipe(schema, self.settings), schema, self.settings)

@@ -12,6 +12,7 @@ from playmill.errors import PlaymillError
 from playmill.merge.selection import Selection
 from playmill.merge.splits import SPLITS
 from playmill.pipeline import Pipeline
+from playmill.sessions.intake import NOT_READ
 from playmill.sessions.verdict import count_statuses
 from playmill.settings import Settings
 from playmill.settings_source import SettingsSource
@@ -99,7 +100,8 @@ def _report_recordings(selection: Selection, output: Output) -> None:
     verdicts = selection.verdicts
     output.on_error["recordings"] = [verdict.as_json() for verdict in verdicts]
     for verdict in verdicts:
-        if verdict.reason and verdict.status != "excluded":
+        # A run that stops early would bury its cause under a line for each file that it did not reach.
+        if verdict.reason not in (None, NOT_READ.reason) and verdict.status != "excluded":
             output.note(f"{verdict.path}: {verdict.reason}", "red" if verdict.status == "rejected" else "yellow")
     warned = defaultdict(list)
     for verdict in verdicts:

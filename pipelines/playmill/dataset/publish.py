@@ -1,7 +1,6 @@
 """Puts a version together, and makes it the current one."""
 
 import datetime
-import shutil
 from pathlib import Path
 
 import pyarrow as pa
@@ -42,7 +41,6 @@ def publish_version(store: Store, plan: Plan, shards: ShardSet) -> Path:
                 store.discard(version)
             publish(staged, version)
     store.write_text(store.latest_pointer, f"{plan.version}\n")
-    shutil.rmtree(store.unpublished_shards, ignore_errors=True)
     return version
 
 

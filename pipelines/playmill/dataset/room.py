@@ -45,6 +45,8 @@ def _ways_out(plan: Plan, total: int, overhead: int, old: list[Path]) -> list[st
         appended = replace(plan, base=Version(plan.store.datasets / latest.version, latest))
         kept = {shard.name for shard in latest.shards}
         samples = sum(len(shard) for shard in appended.shards if shard.name not in kept)
-        ways.append(f"mode=append needs {readable_size(samples * sample_bytes(plan.stored_tensors) + overhead)}")
-    freed = retention.bytes_freed_by(old)
-    return [*ways, f"`playmill gc --all` frees {readable_size(freed)} of old versions"]
+        if samples < total:
+            ways.append(f"mode=append needs {readable_size(samples * sample_bytes(plan.stored_tensors) + overhead)}")
+    if freed := retention.bytes_freed_by(old):
+        ways.append(f"`playmill gc --all` frees {readable_size(freed)} of old versions")
+    return [*ways, f"{'or ' if ways else ''}free some space, or move the store"]

@@ -13,7 +13,7 @@ from playmill.formats.registry import readers
 from playmill.formats.unreadable import TOLD_APART
 from playmill.progress import Advance, Progress
 from playmill.records import content_name
-from playmill.sessions.archive import Archive, Archived
+from playmill.sessions.archive import Archive
 from playmill.sessions.guarded import guarded_ingest
 from playmill.sessions.ingest import STILL_WRITING, Postponed
 from playmill.sessions.room import require_room
@@ -23,10 +23,7 @@ from playmill.settings import Settings
 from playmill.store import Store
 from playmill.workers import results_of, started_tasks, usable_cores
 
-_NOT_READ = Postponed("it has not been read yet. `playmill run` takes it.")
-_LOST = Refusal(
-    reason="it left the folder, and its session is gone too. Bring it back, or add it to exclude.", broken=False
-)
+NOT_READ = Postponed("it has not been read yet. `playmill run` takes it.")
 _DANGLING = "it is a link that leads nowhere. Bring back what it points to, or delete it."
 
 
@@ -56,7 +53,9 @@ class Intake:
         self._started: dict[Capture, Future[_Read]] = {}
         self._name_of = cache(partial(session_name, settings=settings))
         self._found: dict[str, Session | Refusal] = {}
-        self._archive = self._with_departed(Archive.load(store)) if settings.keep_missing else Archive()
+        # Once the setting has been on, a run that forgets it must not cost the only copy of anything.
+        self._archives = settings.keep_missing or store.archive.exists()
+        self.archive = Archive.load(store).following(self.catalog, store) if self._archives else Archive()
         self._postponed = {
             capture.path: STILL_WRITING
             for capture in self.catalog.captures
@@ -108,10 +107,13 @@ class Intake:
                 self._postponed[capture.path] = result
         if len(identified) < len(results):  # If the whole folder has gone, that is the thing to say.
             scan(self._settings, wanted_names())
+        if self.has_departures:
+            self.archive.save(self._store)
         if identified or self.catalog.departed:
-            if self.has_departures:
-                self._archive.save(self._store)
-            self.catalog.learn(identified)
+            self.catalog.learn(identified, self._name_of)
+        if (archive := self.archive.following(self.catalog, self._store)) != self.archive:
+            self.archive = archive
+            archive.save(self._store)
         return {capture: results[capture].seconds for capture in identified}
 
     @contextmanager
@@ -144,33 +146,22 @@ class Intake:
 
     @property
     def has_departures(self) -> bool:
-        """Whether files have left that `keep_missing` has yet to take note of."""
-        return self._settings.keep_missing and bool(self.catalog.departed)
+        """Whether `keep_missing` has yet to take note of files that have left, or of being turned on."""
+        return self._archives and (bool(self.catalog.departed) or not self._store.archive.exists())
 
     def sessions_of_present_files(self) -> set[str]:
         fingerprints = map(self.catalog.fingerprint, self.catalog.captures)
         return {self._name_of(fingerprint) for fingerprint in fingerprints if fingerprint}
 
-    def _with_departed(self, archive: Archive) -> Archive:
-        departed = {
-            found.content: Archived(path=path, day=self.catalog.day_of_departed(path), session=self._name_of(found))
-            for path, found in sorted(self.catalog.departed.items())
-            if isinstance(find_session(self._store, self._name_of(found)), Session)
-        }
-        return Archive(by_content=departed | archive.by_content)
-
     def _archived(self) -> list[Verdict]:
-        if not self._archive.by_content:
+        if not self._settings.keep_missing:
             return []
-        present = {found.content for found in map(self.catalog.fingerprint, self.catalog.captures) if found}
         taken, verdicts = {capture.path for capture in self.catalog.captures}, []
-        for content, each in sorted(self._archive.by_content.items()):
-            if content in present or is_excluded(each.path, self._settings):
-                continue
-            # A recorder starts its numbers again in a folder that was emptied.
-            path = f"{each.path}~{content[:8]}" if each.path in taken else each.path
-            taken.add(path)
-            verdicts.append(judge(path, each.day, find_session(self._store, each.session) or _LOST, self._settings))
+        for content, each in sorted(self.archive.without(self._settings.exclude).by_content.items()):
+            if not is_excluded(each.path, self._settings):
+                path = each.second_path(content) if each.path in taken else each.path
+                taken.add(path)
+                verdicts.append(judge(path, each.day, each.outcome(self._store), self._settings))
         return verdicts
 
     def _verdict(self, capture: Capture) -> Verdict:
@@ -185,7 +176,7 @@ class Intake:
         name = self._session_name(capture)
         if name and name not in self._found and (found := find_session(self._store, name)):
             self._found[name] = found
-        return self._found.get(name or "") or self._postponed.get(capture.path, _NOT_READ)
+        return self._found.get(name or "") or self._postponed.get(capture.path, NOT_READ)
 
     def _session_name(self, capture: Capture) -> str | None:
         fingerprint = self.catalog.fingerprint(capture)

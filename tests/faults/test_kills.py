@@ -1,0 +1,133 @@
+"""SIGKILL at seeded moments, each just before one of the changes that a clean run makes to the store."""
+
+import json
+import os
+import random
+import shutil
+import signal
+from functools import cache
+from typing import NamedTuple
+from unittest import mock
+
+import dagster as dg
+import pytest
+
+from faults.running import contents, flags, invoke, posix_only, signalled
+from playmill.dataset.manifest import read_manifest
+from playmill.sessions import ingest
+from playmill.store import Store, file_hash
+from support.project import Project
+
+pytestmark = [pytest.mark.crashes, posix_only]
+
+KILLS = int(os.environ.get("PLAYMILL_KILLS", "20"))
+TARGETS = [
+    ("first", "history"),
+    ("first", "ingest"),
+    ("first", "publish"),
+    ("append", "ingest"),
+    ("append", "merge"),
+    ("append", "shards"),
+    ("append", "publish"),
+    ("append", "bookkeeping"),
+    ("gc", "gc"),
+    ("gc", "gc"),
+]
+SMALL_SHARDS = {"shard_mb": 0.006}
+
+
+class Scene(NamedTuple):
+    """A store as it is before a command. Its copies share one capture folder."""
+
+    project: Project
+    command: list[str]
+    settings: dict
+
+    def copy_to(self, store):
+        """Returns the command's arguments for the copy."""
+        if self.project.store.exists():
+            shutil.copytree(self.project.store, store, ignore=shutil.ignore_patterns("*.held"))
+        return [*self.command, *flags(self.project.captures, store, **SMALL_SHARDS, **self.settings)]
+
+
+def first(project):
+    return Scene(project, ["run"], {})
+
+
+def append(project):
+    assert invoke("run", *flags(project.captures, project.store, **SMALL_SHARDS)).exit_code == 0
+    for seed in (3, 4):
+        project.record(f"2020-04-04/{seed}.npz", seed)
+    return Scene(project, ["run"], {"mode": "append", "keep": 1})
+
+
+def gc(project):
+    project.build(**SMALL_SHARDS)
+    project.build(storage="raw")
+    (project.captures / "2020-04-03/0.npz").unlink()
+    project.build(**SMALL_SHARDS)
+    return Scene(project, ["gc", "--all"], {})
+
+
+@pytest.fixture(scope="module")
+def undisturbed(tmp_path_factory):
+    """For a scene's name: the scene, each phase's count of changes, and the store that a clean run leaves."""
+
+    @cache
+    def play(name):
+        project = Project(tmp_path_factory.mktemp(name))
+        for seed in range(3):
+            project.record(f"2020-04-03/{seed}.npz", seed)
+        scene, store = {"first": first, "append": append, "gc": gc}[name](project), project.folder / "clean"
+        result = signalled(store, scene.copy_to(store))
+        assert result.returncode == 0, result.stderr
+        return scene, json.loads(result.stdout.splitlines()[-1]), state_of(store), contents(project.captures)
+
+    return play
+
+
+def state_of(store):
+    """Every file outside Dagster's folder, with the checksums of those that hold no time."""
+    return {
+        name: checksum if name.startswith(("datasets/", "sessions/")) and not name.endswith("manifest.json") else None
+        for name, checksum in contents(store).items()
+        if not name.startswith("dagster/") and not name.endswith(".lock")
+    }
+
+
+def identities(paths):
+    return {(path.stat().st_ino, path.stat().st_mtime_ns) for path in paths}
+
+
+def assert_whole(version):
+    files = read_manifest(version).files
+    assert {each.file: file_hash(version / each.file) for each in files} == {each.file: each.xxh3_128 for each in files}
+
+
+@pytest.mark.parametrize("seed", range(KILLS))
+def test_a_kill_tears_nothing_and_the_next_run_finishes_the_job(undisturbed, tmp_path, monkeypatch, seed):
+    monkeypatch.chdir(tmp_path)
+    name, phase = TARGETS[seed % len(TARGETS)]
+    scene, changes, expected, recordings = undisturbed(name)
+    store = Store(tmp_path / "store")
+    arguments = scene.copy_to(store.root)
+    killed = signalled(store.root, arguments, "SIGKILL", phase, random.Random(seed).randint(1, changes[phase]))
+    assert killed.returncode == -signal.SIGKILL, killed.stderr
+
+    assert store.latest() or name == "first"
+    for version in {store.latest(), *store.datasets.glob("*/")} - {None}:
+        assert_whole(version)
+    sessions = set(store.sessions.glob("*"))
+    shards = identities(path.with_suffix(".safetensors") for path in store.unpublished_shards.glob("*.json"))
+
+    with mock.patch.object(ingest, "read", wraps=ingest.read) as read:
+        result = invoke(*arguments)
+    assert result.exit_code == 0, result.output
+    assert state_of(store.root) == expected
+    assert not store.was_interrupted()
+    assert read.call_count <= len(set(store.sessions.glob("*")) - sessions)
+    assert shards <= identities(store.latest().glob("shards/*"))
+    assert contents(scene.project.captures) == recordings
+    if name != "gc":
+        with dg.DagsterInstance.from_config(str(store.dagster)) as instance:
+            assert {each.status.value for each in instance.get_runs()} - {"FAILURE"} == {"SUCCESS"}

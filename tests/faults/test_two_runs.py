@@ -1,0 +1,19 @@
+import os
+import subprocess
+import sys
+
+from faults.running import flags
+from playmill.pipeline import Pipeline
+
+
+def test_a_second_run_says_what_it_waits_for_and_then_uses_its_work(recorded):
+    command = [sys.executable, "-m", "playmill_cli", "run", *flags(recorded.captures, recorded.store)]
+    with Pipeline.writing(recorded.settings(), doing="the sensor's build") as first:
+        second = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+        waiting = second.stderr.readline()
+        version = first.publish()
+    stdout, stderr = second.communicate(timeout=180)
+    assert waiting == f"Waiting for the sensor's build (process {os.getpid()}) to finish with {recorded.store}.\n"
+    assert second.returncode == 0, stderr
+    assert str(version) in stdout
+    assert list(recorded.store.glob("datasets/*/")) == [version]
