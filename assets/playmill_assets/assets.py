@@ -5,6 +5,7 @@ from importlib.metadata import version
 
 import dagster as dg
 
+from playmill.pictures import sheets
 from playmill.pipeline import Pipeline
 from playmill.records import content_name
 from playmill_assets import metadata
@@ -50,6 +51,7 @@ def validated_sessions(context: dg.AssetExecutionContext, pipeline: dg.ResourceP
     rejected = [verdict for verdict in verdicts if verdict.status == "rejected"]
     for verdict in rejected:
         context.log.warning(f"{verdict.path}: {verdict.reason}")
+    sheet = sheets.contact_sheet(verdicts, pipeline.store, pipeline.settings)
     check = dg.AssetCheckResult(
         passed=not rejected,
         severity=dg.AssetCheckSeverity.WARN,
@@ -58,7 +60,7 @@ def validated_sessions(context: dg.AssetExecutionContext, pipeline: dg.ResourceP
     )
     return dg.MaterializeResult(
         data_version=dg.DataVersion(pipeline.intake.catalog.judged_as(day) or ""),
-        metadata=metadata.of_sessions(verdicts, read),
+        metadata=metadata.of_sessions(verdicts, read) | metadata.picture("contact sheet", sheet),
         check_results=[check],
     )
 
@@ -68,11 +70,12 @@ def validated_sessions(context: dg.AssetExecutionContext, pipeline: dg.ResourceP
 def merged_set(context: dg.AssetExecutionContext, pipeline: dg.ResourceParam[Pipeline]) -> dg.MaterializeResult[None]:
     """Every valid sample of every day, split by episode and shuffled."""
     merged = pipeline.merged
+    chart = sheets.class_chart(merged.summary.classes)
     for warning in pipeline.warnings(pipeline.selection, merged):
         context.log.warning(warning)
     return dg.MaterializeResult(
         data_version=dg.DataVersion(merged.summary.name),
-        metadata=metadata.of_merged_set(merged, pipeline.selection),
+        metadata=metadata.of_merged_set(merged, pipeline.selection) | metadata.picture("class shares, %", chart, "png"),
     )
 
 
@@ -80,10 +83,10 @@ def merged_set(context: dg.AssetExecutionContext, pipeline: dg.ResourceParam[Pip
 @explained()
 def tensor_shards(pipeline: dg.ResourceParam[Pipeline]) -> dg.MaterializeResult[None]:
     """The samples' frames, gathered and normalised in one pass, on the GPU if there is one."""
-    shards = pipeline.shards
+    shards, sample = pipeline.shards, sheets.before_and_after(pipeline.plan)
     return dg.MaterializeResult(
         data_version=dg.DataVersion(content_name([shard.name for shard in shards.shards])),
-        metadata=metadata.of_shards(shards, pipeline.plan),
+        metadata=metadata.of_shards(shards, pipeline.plan) | metadata.picture("a sample", sample),
     )
 
 

@@ -16,6 +16,7 @@ from playmill.dataset.plan import Plan
 from playmill.dataset.shards import ShardSet
 from playmill.merge.merged_set import MergedSet
 from playmill.merge.selection import Selection
+from playmill.pictures.drawing import Picture, data_url
 from playmill.quality.finding import Finding
 from playmill.sessions.verdict import Verdict
 
@@ -141,3 +142,7 @@ def _table(rows: Sequence[Mapping[str, Any]]) -> dg.TableMetadataValue:
     return dg.MetadataValue.table(
         [dg.TableRecord(dict(row)) for row in shown], dg.TableSchema([dg.TableColumn(name) for name in names])
     )
+
+
+def picture(name: str, drawn: Picture | None, kind: str = "jpeg") -> Metadata:
+    return {name: dg.MetadataValue.md(f"![{name}]({data_url(drawn, kind)})")} if drawn else {}

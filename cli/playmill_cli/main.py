@@ -155,6 +155,8 @@ def status(
 @app.command()
 def inspect(
     file: Annotated[Path, typer.Argument(metavar="FILE")],
+    preview: Annotated[Path | None, typer.Option(metavar="OUT.gif", help="Play a stretch with its keys.")] = None,
+    rows: Annotated[str | None, typer.Option(metavar="A:B", help="Default: the worst finding, else the start.")] = None,
     captures: Captures = None,
     store: StoreFolder = None,
     config: Config = None,
@@ -165,12 +167,13 @@ def inspect(
     from playmill_cli.commands.inspect import inspect
 
     with Output(as_json) as output:
-        inspect(file, _source(captures, store, config, flags).load(), output)
+        inspect(file, preview, rows, _source(captures, store, config, flags).load(), output)
 
 
 @app.command()
 def trace(
     sample_id: Annotated[int, typer.Argument(metavar="SAMPLE_ID", min=0, max=2**63 - 1)],
+    preview: Annotated[Path | None, typer.Option(metavar="OUT.png", help="Draw the sample.")] = None,
     captures: Captures = None,
     store: StoreFolder = None,
     config: Config = None,
@@ -181,7 +184,23 @@ def trace(
     from playmill_cli.commands.trace import show_trace
 
     with Output(as_json) as output:
-        show_trace(sample_id, _source(captures, store, config, flags).load(), output)
+        show_trace(sample_id, preview, _source(captures, store, config, flags).load(), output)
+
+
+@app.command()
+def report(
+    out: Annotated[Path, typer.Option(metavar="FILE", help="Where to write it.")] = Path("playmill-report.html"),
+    captures: Captures = None,
+    store: StoreFolder = None,
+    config: Config = None,
+    flags: Set = None,
+    as_json: Json = False,
+) -> None:
+    """Write one HTML file with the findings, the days, the recordings and the splits."""
+    from playmill_cli.commands.report import write_report
+
+    with Output(as_json) as output:
+        write_report(out, _source(captures, store, config, flags).load(), output)
 
 
 @app.command()

@@ -1,9 +1,13 @@
+import base64
+import io
+import re
 from importlib import resources
 
 import dagster as dg
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 
 import playmill
 from playmill.columns import read_columns, write_columns
@@ -148,3 +152,18 @@ def test_a_changed_label_in_a_shard_fails_its_check(deployment, project):
 @pytest.mark.parametrize("name", ["dagster.yaml", "workspace.yaml"])
 def test_plain_dagster_dev_gets_the_same_files_as_playmill_ui(repository, name):
     assert (repository / name).read_text() == resources.files("playmill_assets").joinpath(name).read_text()
+
+
+def test_the_assets_show_their_pictures(deployment, project):
+    red_bgr = np.full((27, 48, 3), (0, 0, 250), np.uint8)
+    save_rows(project.captures / DAY / "a.npz", [[red_bgr] * 5 + row[5:] for row in tedd_rows(0)])
+    ingested, built = deployment.run("ingest", DAY), deployment.run("build", recipe="unity-grey")
+
+    def pixels(result, asset, name):
+        encoded = re.fullmatch(r"!\[.*\]\(data:image/\w+;base64,(.*)\)", metadata(result, asset)[name])[1]
+        return np.asarray(Image.open(io.BytesIO(base64.b64decode(encoded)))).astype(int)
+
+    assert abs(pixels(ingested, "validated_sessions", "contact sheet")[80, 70] - (250, 0, 0)).max() < 8
+    before, after = pixels(built, "tensor_shards", "a sample")[100, [100, 400]]
+    assert abs(before - (250, 0, 0)).max() < 8 > np.ptp(after)
+    assert (pixels(built, "merged_set", "class shares, %") == (79, 67, 221)).all(axis=2).sum() > 6 * 13 * 100

@@ -1,13 +1,31 @@
 import json
+from pathlib import Path
+from typing import Any
 
+from playmill.dataset.manifest import read_manifest
 from playmill.dataset.trace import trace
 from playmill.settings import Settings
 from playmill.store import Store
+from playmill_cli.commands.export import open_with_recipe
+from playmill_cli.destinations import destination
 from playmill_cli.output import Output
 
 
-def show_trace(sample_id: int, settings: Settings, output: Output) -> None:
+def show_trace(sample_id: int, preview: Path | None, settings: Settings, output: Output) -> None:
     found = trace(Store(settings.store), sample_id)
+    if preview:
+        found["preview"] = str(_save_preview(found, destination(preview, settings, ".png"), settings))
     output.answer(found)
     output.say(f"Sample {sample_id} is row {found['index']} of {found['recording']}", "bold")
     output.table((name, value if isinstance(value, str) else json.dumps(value)) for name, value in found.items())
+
+
+def _save_preview(found: dict[str, Any], file: Path, settings: Settings) -> Path:
+    from playmill.pictures.previews import save_sample
+
+    data = open_with_recipe(Path(found["dataset"]), found["split"], settings)
+    batch = data[(data.labels["sample_id"] == found["sample_id"]).to_numpy()]
+    inputs = {tensor.name: batch[tensor.name][0] for tensor in read_manifest(data.path).sample_schema.inputs}
+    action = next((found[name] for name in ("label_name", "label", "action", "branches") if name in found), "")
+    save_sample(inputs, f"{found['recording']}, row {found['index']}: {action}", file)
+    return file

@@ -1,0 +1,24 @@
+from pathlib import Path
+
+from playmill.merge.merged_set import find_merged
+from playmill.pipeline import Pipeline
+from playmill.report.content import report_content
+from playmill.report.page import report_page
+from playmill.settings import Settings
+from playmill_cli.destinations import destination
+from playmill_cli.output import Output
+
+
+def write_report(out: Path, settings: Settings, output: Output) -> None:
+    """Reads and audits whatever is new, but builds nothing."""
+    out, pipeline = destination(out, settings, ".html", ".htm"), Pipeline(settings)
+    selection = pipeline.selection_so_far()
+    merged = None if selection.has_waiting else find_merged(pipeline.store, selection, settings)
+    if merged is None:
+        with Pipeline.writing(settings, output, doing="`playmill report`") as pipeline:
+            merged, selection = pipeline.merged, pipeline.selection
+    with output.task("Drawing", len(selection.verdicts)) as advance:
+        out.write_bytes(report_page(report_content(pipeline.store, settings, selection, merged, advance)).encode())
+    findings = [finding.model_dump() for finding in merged.summary.findings]
+    output.answer({"report": str(out), "findings": findings})
+    output.say(f"Wrote {out}, with {len(findings):,} finding{'s' * (len(findings) != 1)}.")

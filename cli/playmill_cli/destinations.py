@@ -1,0 +1,17 @@
+"""Where a command may write what the user asked for."""
+
+from pathlib import Path
+
+from playmill.errors import SettingsError
+from playmill.settings import Settings
+
+
+def destination(path: Path, settings: Settings, *suffixes: str) -> Path:
+    """Asking for the right extension keeps a slip from overwriting a recording."""
+    path = path.expanduser().resolve()
+    if path.is_relative_to(settings.captures):
+        raise SettingsError(f"{path} is inside the captures, where playmill never writes: choose another place.")
+    if suffixes and path.suffix.lower() not in suffixes:
+        raise SettingsError(f"{path} would be {suffixes[0][1:].upper()}: give a name that ends in {suffixes[0]}.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path

@@ -1,0 +1,1 @@
+"""Pictures of recordings and samples, for the UI, the previews and the report."""
