@@ -47,11 +47,14 @@ def test_the_trainer_reads_every_sample_once_and_shuffled(project, export):
     [("csv", "out", "choose from alphacats"), ("alphacats", "store", "not an"), ("alphacats", "captures/x", "inside")],
 )
 def test_a_wrong_call_writes_nothing(project, export, layout, out, reason):
-    before = sorted(project.folder.rglob("*"))
+    def files():  # Opening a version takes a reader's lock.
+        return {path for path in project.folder.rglob("*") if ".playmill-readers" not in path.parts}
+
+    before = files()
     result = export(layout, out)
     assert result.exit_code == 2
     assert reason in " ".join(result.output.split())
-    assert sorted(project.folder.rglob("*")) == before
+    assert files() == before
 
 
 def test_another_game_is_refused_and_leaves_no_folder(project, export):

@@ -1,35 +1,43 @@
+from contextlib import nullcontext
 from pathlib import Path
 
 import typer
 from rich.filesize import decimal
 
+from playmill.dataset.devices import require_device
+from playmill.dataset.manifest import versions
+from playmill.dataset.retention import users_files
 from playmill.dataset.tags import delete_tag, find_version, set_tag
 from playmill.errors import PlaymillError
 from playmill.pipeline import Pipeline
 from playmill.settings import Settings
 from playmill.store import Store
 from playmill.upkeep.garbage import collect, find_garbage
-from playmill.upkeep.repair import repair
+from playmill.upkeep.repair import Repair
 from playmill.upkeep.verify import verify
 from playmill.workers import usable_cores
 from playmill_cli.output import Output
+
+_LAST_RESORT = "Bring back copies, or delete those of the current version and let `playmill run` build anew."
 
 
 def verify_store(settings: Settings, output: Output, *, mend: bool) -> None:
     store, workers = _existing_store(settings), settings.workers or usable_cores()
     found, repaired = verify(store, workers, output), []
     if found.damaged and mend:
-        with Pipeline.writing(settings, output, doing="`playmill verify --repair`") as pipeline:
-            repair(pipeline, found.damaged, output)
+        require_device(settings)
+        with store.writing(output.note, "`playmill verify --repair`"):
+            Repair(store, settings, found, output).run()
         before, found = found, verify(store, workers, output)
         repaired = [path for path in before.damaged if path not in found.damaged]
-    output.answer({"files": found.files, "damaged": _names(found.damaged), "repaired": _names(repaired)})
+    files = len({*found.checksums, *found.damaged})
+    output.answer({"files": files, "damaged": _names(found.damaged), "repaired": _names(repaired)})
     output.table([*(("repaired", path) for path in repaired), *(("damaged", path) for path in found.damaged)])
     if found.damaged:
-        remedy = "`playmill run` builds a new version where it can." if mend else "Add --repair to make them again."
-        output.say(f"{len(found.damaged):,} of {found.files:,} files are damaged or missing. {remedy}", "bold red")
+        remedy = _LAST_RESORT if mend else "Add --repair to make them again."
+        output.say(f"{len(found.damaged):,} of {files:,} files are damaged or missing. {remedy}", "bold red")
         raise typer.Exit(1)
-    output.say(f"All {found.files:,} files match their checksums.", "bold")
+    output.say(f"All {files:,} files match their checksums.", "bold")
 
 
 def tag_version(name: str, version: str | None, settings: Settings, output: Output, *, delete: bool) -> None:
@@ -48,12 +56,15 @@ def tag_version(name: str, version: str | None, settings: Settings, output: Outp
 
 def collect_garbage(settings: Settings, output: Output, *, dry_run: bool, every_old_version: bool) -> None:
     store = _existing_store(settings)
-    with store.writing(output.note, "`playmill gc`"):
+    with nullcontext() if dry_run else store.writing(output.note, "`playmill gc`"):
         pipeline = Pipeline(settings)
         garbage = find_garbage(pipeline, every_old_version=every_old_version)
         size = garbage.bytes
         if not dry_run:
             garbage = collect(pipeline, garbage)
+    for folder, manifest in versions(store).items():
+        if files := users_files(folder, manifest):
+            output.note(f"The version {folder.name} is never removed while it holds your {files[0].name}.")
     found = {kind: _names(paths) for kind, paths in garbage._asdict().items()}
     output.answer(found | {"bytes": size, "dry_run": dry_run})
     output.table((kind.removesuffix("s"), path) for kind, paths in found.items() for path in paths)

@@ -28,6 +28,11 @@ def pinned_split(path: str) -> str | None:
     return next((_PINS[folder] for folder in reversed(folders) if folder in _PINS), None)
 
 
+def copy_precedence(path: str) -> int:
+    """Of several files with one content, the lowest is used."""
+    return ("test", "dev", "train", None).index(pinned_split(path))
+
+
 def matches(path: str, globs: Iterable[str]) -> bool:
     """Whether a glob names the path or a folder above it. One with no slash names any part of the path."""
     parts = path.split("/")

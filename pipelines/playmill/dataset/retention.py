@@ -1,4 +1,4 @@
-"""Which versions may go: never the current one, a tagged one, or one that a process has open."""
+"""Which versions may go: never the current one, a tagged one, an open one, or one that holds the user's files."""
 
 import os
 import weakref
@@ -8,11 +8,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from playmill import locks
-from playmill.dataset.manifest import versions
+from playmill.dataset.manifest import MANIFEST, Manifest, versions
 from playmill.dataset.tags import read_tags
 from playmill.records import content_name
 from playmill.store import Store
 
+_NOT_THE_USERS = {MANIFEST, "README.md", ".DS_Store", "Thumbs.db", "desktop.ini"}
 _held: weakref.WeakValueDictionary[tuple[Path, int], object] = weakref.WeakValueDictionary()
 
 
@@ -29,21 +30,35 @@ def hold_open(version: Path) -> object:
 
 def removable(store: Store) -> list[Path]:
     """Oldest first."""
-    latest = store.latest()
-    if latest is None:  # With the pointer lost, any of them may be the current one.
+    latest, published = store.latest(), _published(store)
+    if latest not in published:  # Any of the others may be the last good one.
         return []
-    kept = {
-        latest.name,
-        *read_tags(store).values(),
-        *(name.partition("-")[0] for name in locks.held_names(store.readers)),
-    }
-    return [folder for folder in reversed(versions(store)) if folder.name not in kept]
+    held = locks.held_names(store.readers) if store.readers.exists() else ()
+    kept = {*read_tags(store).values(), *(name.partition("-")[0] for name in held)}
+    return [
+        folder
+        for folder, manifest in reversed(published.items())
+        if folder != latest and folder.name not in kept and not users_files(folder, manifest)
+    ]
+
+
+def users_files(version: Path, manifest: Manifest) -> list[Path]:
+    """Such as a checkpoint that was saved beside its data."""
+    own = {version / each.file for each in manifest.files}
+    return [
+        path for path in version.rglob("*") if path not in own and path.name not in _NOT_THE_USERS and path.is_file()
+    ]
+
+
+def _published(store: Store) -> dict[Path, Manifest]:
+    """Without the copies and links that the user has put among them."""
+    return {path: each for path, each in versions(store).items() if path.name == each.version and not path.is_symlink()}
 
 
 def expired(store: Store, keep: int) -> list[Path]:
     """Those beyond the newest `keep` untagged versions of their settings. The current one counts as the newest."""
     latest, tagged, seen, beyond = store.latest(), read_tags(store).values(), Counter[str](), set()
-    for folder, manifest in sorted(versions(store).items(), key=lambda version: version[0] != latest):
+    for folder, manifest in sorted(_published(store).items(), key=lambda version: version[0] != latest):
         if folder.name not in tagged:
             settings = content_name(manifest.settings, manifest.recipe.model_copy(update={"statistics": {}}))
             seen[settings] += 1

@@ -5,6 +5,7 @@ import os
 import re
 from pathlib import Path
 
+from playmill.captures.remembered import remembered
 from playmill.dataset.manifest import MANIFEST
 from playmill.errors import PlaymillError, SettingsError
 from playmill.store import Store
@@ -14,7 +15,7 @@ _VERSION = re.compile(r"[0-9a-f]{6,20}")
 
 
 def read_tags(store: Store) -> dict[str, str]:
-    return json.loads(store.tags.read_bytes()) if store.tags.exists() else {}
+    return remembered(store.tags, dict[str, str])
 
 
 def set_tag(store: Store, name: str, version: Path) -> None:

@@ -4,14 +4,12 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from playmill.captures.paths import pinned_split
+from playmill.captures.paths import copy_precedence
 from playmill.errors import SettingsError
 from playmill.quality.finding import Finding
 from playmill.schema import Schema
 from playmill.sessions.session import Session
 from playmill.sessions.verdict import Verdict
-
-_COPY_PRECEDENCE = ("test", "dev", "train", None)
 
 
 @dataclass(frozen=True)
@@ -70,7 +68,7 @@ def _valid(verdicts: list[Verdict]) -> list[tuple[Verdict, Session]]:
 def _without_copies(verdicts: list[Verdict]) -> list[Verdict]:
     originals: dict[str, str] = {}
     copies = {}
-    by_precedence = sorted(_valid(verdicts), key=lambda pair: _COPY_PRECEDENCE.index(pinned_split(pair[0].path)))
+    by_precedence = sorted(_valid(verdicts), key=lambda pair: copy_precedence(pair[0].path))
     for verdict, session in by_precedence:
         original = originals.setdefault(session.content, verdict.path)
         if original != verdict.path:

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from playmill.captures.paths import pinned_split
+from playmill.captures.remembered import remembered
 from playmill.columns import Array
 from playmill.merge.draws import draw
 from playmill.records import Record, content_name
@@ -33,8 +34,7 @@ class SplitMemory(Record):
 
     @classmethod
     def load(cls, store: Store, settings: SplitSettings) -> "SplitMemory":
-        path = _memory_file(store, settings)
-        return cls.model_validate_json(path.read_bytes()) if path.exists() else cls()
+        return remembered(_memory_file(store, settings), cls)
 
     def save(self, store: Store, settings: SplitSettings) -> None:
         store.write_text(_memory_file(store, settings), self.model_dump_json())
@@ -42,9 +42,9 @@ class SplitMemory(Record):
     def recall(self, recording: Episodes) -> Array:
         """By content if the file has moved, and by path if it has changed."""
         known = self.splits_by_content
-        remembered = known.get(recording.content) or known.get(self.content_by_path.get(recording.path, ""), [])
-        splits = np.full(max(len(recording.samples), len(remembered)), UNPLACED, np.int8)
-        splits[: len(remembered)] = remembered
+        earlier = known.get(recording.content) or known.get(self.content_by_path.get(recording.path, ""), [])
+        splits = np.full(max(len(recording.samples), len(earlier)), UNPLACED, np.int8)
+        splits[: len(earlier)] = earlier
         return splits
 
 

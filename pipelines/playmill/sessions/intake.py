@@ -55,7 +55,9 @@ class Intake:
         self._found: dict[str, Session | Refusal] = {}
         # Once the setting has been on, a run that forgets it must not cost the only copy of anything.
         self._archives = settings.keep_missing or store.archive.exists()
-        self.archive = Archive.load(store).following(self.catalog, store) if self._archives else Archive()
+        self.archive = (
+            Archive.load(store).following(self.catalog, store, self._name_of) if self._archives else Archive()
+        )
         self._postponed = {
             capture.path: STILL_WRITING
             for capture in self.catalog.captures
@@ -111,7 +113,7 @@ class Intake:
             self.archive.save(self._store)
         if identified or self.catalog.departed:
             self.catalog.learn(identified, self._name_of)
-        if (archive := self.archive.following(self.catalog, self._store)) != self.archive:
+        if (archive := self.archive.following(self.catalog, self._store, self._name_of)) != self.archive:
             self.archive = archive
             archive.save(self._store)
         return {capture: results[capture].seconds for capture in identified}

@@ -3,11 +3,12 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from playmill.captures.paths import matches
+from playmill.captures.scan import scan
 from playmill.dataset import retention
 from playmill.dataset.manifest import versions
 from playmill.pipeline import Pipeline
 from playmill.sessions.archive import Archive
+from playmill.sessions.intake import wanted_names
 from playmill.sessions.session import SUMMARY
 from playmill.upkeep.verify import named_folders
 
@@ -24,6 +25,7 @@ class Garbage(NamedTuple):
 
 def find_garbage(pipeline: Pipeline, *, every_old_version: bool) -> Garbage:
     store = pipeline.store
+    scan(pipeline.settings, wanted_names())  # Refuses an empty folder, which may be an unplugged drive.
     old = retention.removable(store) if every_old_version else retention.expired(store, pipeline.settings.keep)
     leftovers = [store.unpublished_shards] if store.unpublished_shards.exists() else []
     return Garbage(old, _unneeded_sessions(pipeline, old), leftovers)
@@ -37,9 +39,10 @@ def collect(pipeline: Pipeline, garbage: Garbage) -> Garbage:
     for folder in sessions + garbage.leftovers:
         store.discard(folder)
     archive = Archive.load(store)
-    left = {key: each for key, each in archive.by_content.items() if store.sessions / each.session not in sessions}
-    if left != archive.by_content:
-        Archive(by_content=left).save(store)
+    wanted = archive.without(pipeline.settings.exclude).by_content
+    left = {key: each for key, each in archive.by_content.items() if (store.sessions / each.session).exists()}
+    if wanted | left != archive.by_content:
+        Archive(by_content=wanted | left).save(store)
     return Garbage(removed, sessions, garbage.leftovers)
 
 
@@ -48,11 +51,9 @@ def _unneeded_sessions(pipeline: Pipeline, going: list[Path]) -> list[Path]:
     # A file that has not been read as it now is may only have moved, and so may have a session already.
     if any(verdict.status == "waiting" for verdict in intake.verdicts()):
         return []
-    needed = intake.sessions_of_present_files() | {each.session.name for each in intake.verdicts() if each.session}
+    needed = intake.sessions_of_present_files()
     needed |= {
         source.session for folder, each in versions(store).items() if folder not in going for source in each.sources
     }
-    # With or without keep_missing: forgetting a setting must not cost the only copy.
-    archived = Archive.load(store).by_content.values()
-    needed |= {each.session for each in archived if not matches(each.path, pipeline.settings.exclude)}
+    needed |= {each.session for each in intake.archive.without(pipeline.settings.exclude).by_content.values()}
     return [each for each in named_folders(store.sessions) if each.name not in needed and (each / SUMMARY).exists()]

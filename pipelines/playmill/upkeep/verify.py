@@ -7,8 +7,10 @@ from typing import NamedTuple
 import xxhash
 
 from playmill.dataset.manifest import MANIFEST, versions
+from playmill.dataset.tags import read_tags
 from playmill.errors import PlaymillError
 from playmill.progress import Advance, Progress
+from playmill.sessions.archive import Archive
 from playmill.sessions.session import SUMMARY, Session, find_session
 from playmill.store import Store
 from playmill.workers import run_tasks
@@ -18,7 +20,7 @@ _BLOCK_BYTES = 4 << 20
 
 
 class Verified(NamedTuple):
-    files: int
+    checksums: dict[Path, str]
     damaged: list[Path]
 
 
@@ -38,14 +40,15 @@ def verify(store: Store, workers: int, progress: Progress) -> Verified:
         for path, wanted in expected.items()
         if path not in statuses or found[statuses[path].st_ino or path] != wanted
     ]
-    return Verified(len(expected), sorted(damaged))
+    return Verified(expected, sorted(damaged))
 
 
 def _checksums(store: Store) -> tuple[dict[Path, str], list[Path]]:
     """What each file should hash to, and the lists of checksums that cannot be read."""
     published, latest = versions(store), store.latest()
     expected = {folder / file.file: file.xxh3_128 for folder, manifest in published.items() for file in manifest.files}
-    unreadable = [folder / MANIFEST for folder in {*named_folders(store.datasets), latest} - published.keys() if folder]
+    promised = {latest, *named_folders(store.datasets), *(store.datasets / name for name in read_tags(store).values())}
+    unreadable = [folder / MANIFEST for folder in promised - published.keys() if folder]
     for folder in named_folders(store.sessions):
         try:
             session = find_session(store, folder.name)
@@ -55,7 +58,8 @@ def _checksums(store: Store) -> tuple[dict[Path, str], list[Path]]:
             unreadable.append(folder / SUMMARY)
         elif isinstance(session, Session):
             expected |= {folder / name: checksum for name, checksum in session.checksums.items()}
-    return expected, unreadable
+    archived = {store.sessions / each.session for each in Archive.load(store).by_content.values()}
+    return expected, unreadable + [folder / SUMMARY for folder in archived if not folder.exists()]
 
 
 def _checksum(path: Path, advance: Advance) -> str | None:

@@ -1,0 +1,107 @@
+import os
+import shutil
+from functools import partial
+
+import pytest
+
+from playmill.dataset.manifest import read_manifest
+from upkeep.tools import places, session_of
+
+FIRST, UNDATED = "2020-04-03/0.npz", "undated.npz"
+
+
+@pytest.fixture
+def build(recorded):
+    return partial(recorded.build, keep_missing=True, keep=1)
+
+
+def paths(version):
+    return {source.path for source in read_manifest(version).sources}
+
+
+def test_an_emptied_folder_keeps_its_samples_also_when_its_names_are_used_again(recorded, cli, build):
+    recorded.record(UNDATED, 4)
+    os.utime(recorded.captures / UNDATED, (1.6e9, 1.6e9))
+    before = places(build())
+    shutil.rmtree(recorded.captures)
+    recorded.captures.mkdir()
+    assert places(build()) == before
+    recorded.record(UNDATED, 5)
+    build()
+    assert cli("gc", "--all").exit_code == 0
+    after = places(build(seed=1))
+    assert (len(after), {sample: after[sample] for sample in before}) == (36, before)
+
+
+@pytest.mark.parametrize("noticed", [True, False])
+def test_a_run_and_a_gc_without_the_setting_lose_nothing(recorded, cli, build, noticed):
+    recorded.build()
+    before = places(build())
+    (recorded.captures / FIRST).unlink()
+    if noticed:
+        build()
+    assert FIRST not in paths(recorded.build())
+    assert cli("gc", "--all", "--json").answer["sessions"] == []
+    assert places(build()) == before
+
+
+def test_a_file_that_leaves_as_the_settings_change_is_kept(recorded, build):
+    before = places(build())
+    (recorded.captures / FIRST).unlink()
+    assert places(build(salvage=True)) == before
+
+
+def test_a_file_is_kept_after_gc_took_the_session_that_it_was_last_read_into(recorded, cli, build):
+    build()
+    build(salvage=True)
+    before = places(build())
+    assert len(cli("gc", "--json").answer["sessions"]) == 4
+    (recorded.captures / FIRST).unlink()
+    assert places(build()) == before
+
+
+def test_a_file_that_moved_and_then_changed_does_not_come_back(recorded, build):
+    build()
+    (recorded.captures / FIRST).rename(recorded.captures / UNDATED)
+    build()
+    recorded.record(UNDATED, 9)
+    assert len(places(build())) == 24
+
+
+def test_a_file_is_kept_as_it_last_was_and_the_copy_pinned_to_test_wins(recorded, build):
+    build()
+    (recorded.captures / FIRST).unlink()
+    copies = ["test/2020-05-05.npz", "train/2020-05-06.npz"]
+    for path in copies:
+        recorded.record(path, 0)
+    before = places(build())
+    for path in copies:
+        (recorded.captures / path).unlink()
+    assert places(build()) == before
+
+
+def test_exclude_and_gc_let_one_go_for_good(recorded, cli, build):
+    session = session_of(recorded, build(), FIRST)
+    (recorded.captures / FIRST).unlink()
+    build()
+    recorded.record(FIRST, 9)
+    (archived,) = (path for path in paths(build()) if "~" in path)
+    assert len(places(build(exclude=[archived]))) == 24
+    assert cli("gc", "--json").answer["sessions"] == []
+    assert cli("gc", "--set", f"exclude={archived}", "--json").answer["sessions"] == [str(session)]
+    assert {verdict.status for verdict in recorded.verdicts(keep_missing=True).values()} == {"valid"}
+    assert len(places(build())) == 24
+
+
+@pytest.mark.parametrize("harm", [shutil.rmtree, lambda session: (session / "session.json").write_text("{")])
+def test_a_lost_session_is_reported_until_its_file_is_back(recorded, cli, build, harm):
+    version = build()
+    before = places(version)
+    (recorded.captures / FIRST).rename(recorded.folder / "away.npz")
+    build()
+    harm(session_of(recorded, version, FIRST))
+    assert "Bring it back" in recorded.verdicts(keep_missing=True)[FIRST].reason
+    assert cli("verify", "--repair").exit_code == 1
+    (recorded.folder / "away.npz").rename(recorded.captures / FIRST)
+    assert cli("verify", "--repair").exit_code == 0
+    assert places(build()) == before

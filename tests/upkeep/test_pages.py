@@ -1,0 +1,19 @@
+import re
+
+import typer
+
+from playmill.settings import setting_fields
+from playmill_cli.main import app
+
+
+def test_the_settings_page_has_a_row_for_every_setting_and_no_other(repository):
+    rows = re.findall(r"^\| (`.*?) \|", (repository / "docs/settings.md").read_text(encoding="utf-8"), re.MULTILINE)
+    assert set(re.findall(r"`(.+?)`", " ".join(rows))) == set(setting_fields())
+
+
+def test_the_commands_page_names_every_command_and_flag(repository):
+    page = (repository / "docs/commands.md").read_text(encoding="utf-8")
+    for name, command in typer.main.get_command(app).commands.items():
+        assert f"`playmill {name}" in page
+        for spellings in ([*each.opts, *each.secondary_opts] for each in command.params):
+            assert not spellings[0].startswith("--") or any(flag in page for flag in spellings), spellings
