@@ -57,6 +57,9 @@ def year(bench: Bench) -> None:
     again = [measure(playmill("run", captures, store, min_classes=1)) for _ in range(ROUNDS)]
     bench.target("first build, s a day", first / 365, most=1.5)
     bench.target("nothing new, s", bench.tell_runs("a year, nothing new", again), most=5)
+    report = bench.folder / "report.html"
+    bench.tell_runs("its report", [measure([*playmill("report", captures, store, min_classes=1), "--out", report])])
+    bench.target("the report, MB", report.stat().st_size / 1e6, most=20)
     for name, seconds in _ticks(captures, store).items():
         bench.target(f"{name}, s", bench.tell(name, seconds, "s"), most=1)
     bench.fresh("out")

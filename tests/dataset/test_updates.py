@@ -153,3 +153,12 @@ def test_a_build_leaves_the_captures_alone_and_the_users_own_files_in_the_store(
     recorded.build()
     assert contents(recorded.captures) == before
     assert [path.read_text() for path in own] == ["mine", "mine"]
+
+
+def test_mending_a_version_keeps_what_the_user_put_in_it(project):
+    project.record("a.npz", seed=0)
+    version = project.build()
+    (version / "checkpoint.pt").write_text("mine")
+    (version / "shards/train-00000.safetensors").unlink()
+    assert len(project.samples()) == 6
+    assert (version / "checkpoint.pt").read_text() == "mine"

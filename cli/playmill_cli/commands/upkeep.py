@@ -62,6 +62,8 @@ def collect_garbage(settings: Settings, output: Output, *, dry_run: bool, every_
         size = garbage.bytes
         if not dry_run:
             garbage = collect(pipeline, garbage)
+    if waiting := [verdict.path for verdict in pipeline.intake.verdicts() if verdict.status == "waiting"]:
+        output.note(f"No session is removed while {waiting[0]} is waiting: run playmill first, or exclude it.")
     for folder, manifest in versions(store).items():
         if files := users_files(folder, manifest):
             output.note(f"The version {folder.name} is never removed while it holds your {files[0].name}.")

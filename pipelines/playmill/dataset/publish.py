@@ -38,10 +38,17 @@ def publish_version(store: Store, plan: Plan, shards: ShardSet) -> Path:
             if found := mismatches(staged):
                 raise PlaymillError(f"Nothing was published ({found[0]}): run `playmill verify --repair`.")
             if version.exists():
-                store.discard(version)
-            publish(staged, version)
+                _mend(version, staged)
+            else:
+                publish(staged, version)
     store.write_text(store.latest_pointer, f"{plan.version}\n")
     return version
+
+
+def _mend(version: Path, staged: Path) -> None:
+    """File by file, since the folder may hold a user's files too. The manifest goes last."""
+    for file in sorted((path for path in staged.rglob("*") if path.is_file()), key=lambda path: path.name == MANIFEST):
+        publish(file, version / file.relative_to(staged))
 
 
 def _assemble(folder: Path, plan: Plan, shards: ShardSet) -> None:
