@@ -16,6 +16,9 @@ class SettingsError(PlaymillError):
 class RecordingError(PlaymillError):
     """One recording cannot be used. The message leaves out its path, which the caller adds."""
 
+    def __str__(self) -> str:
+        return printable(super().__str__())
+
 
 class LimitError(RecordingError):
     """A recording is larger in some way than the settings allow."""
@@ -39,6 +42,11 @@ class CutShortError(BrokenFileError):
             self, f"{cause}. Copy it again from its source, or set salvage=true to keep its whole rows."
         )
         self.cause = cause
+
+
+def printable(text: str) -> str:
+    """Names from a file may hold a terminal's escapes, or halves of characters that JSON cannot."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
 def sentence(error: PlaymillError | OSError) -> str:

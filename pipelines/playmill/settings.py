@@ -3,6 +3,7 @@
 import difflib
 import re
 import zoneinfo
+from decimal import Decimal
 from fractions import Fraction
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -164,14 +165,15 @@ class LimitSettings(Section):
     members: int = Field(default=1000, ge=1, description="The most members in one NPZ.")
     pickle_depth: int = Field(default=64, ge=1, description="The deepest nesting in a pickle.")
     pickle_length: int = Field(
-        default=300_000, ge=1, description="The most instructions in a pickle, beyond 200 for each array in it."
+        default=300_000, ge=1, description="The most instructions in a pickle, beyond those that its arrays need."
     )
 
     def require(self, limit: str, found: float, what: str) -> None:
         """`found` is in bytes for a limit on size."""
         unit, scale = _UNITS.get(limit.rpartition("_")[2], ("", 1))
         if found > getattr(self, limit) * scale:
-            amount = f"{found / scale:,.4g}{unit}" if unit else f"{found:,}"
+            scaled = Decimal(found) / scale  # A claim can be too large for a float.
+            amount = f"{scaled:,.0f}{unit}" if 1000 <= scaled < 10**12 else f"{scaled:.4g}{unit}"
             raise LimitError(
                 f"{what.format(amount)}, which is past limits.{limit}={getattr(self, limit):.12g}. "
                 "If you trust the file, raise that setting."

@@ -31,11 +31,15 @@ class _Pipe(io.BytesIO):
         raise OSError
 
 
-def zip_bytes(members, compression=zipfile.ZIP_STORED, *, descriptors=False):
+def zip_bytes(members, compression=zipfile.ZIP_STORED, *, descriptors=False, zip64=False):
+    """NumPy writes every member as zip64."""
     file = _Pipe() if descriptors else io.BytesIO()
     with zipfile.ZipFile(file, "w", compression) as archive:
         for name, data in members.items():
-            archive.writestr(zipfile.ZipInfo(name), data, compression)
+            entry = zipfile.ZipInfo(name)
+            entry.compress_type, entry.file_size = compression, len(data)
+            with archive.open(entry, "w", force_zip64=zip64) as member:
+                member.write(data)
     return file.getvalue()
 
 

@@ -62,8 +62,8 @@ def test_only_what_recorders_write_is_let_through(project, rejection, cell, reas
 @pytest.mark.parametrize(
     ("pickled", "reason"),
     [
-        (pickle.dumps(object_table(tedd_rows(0)))[:-100], "its pickle is damaged or cut short"),
-        (pickle.BINBYTES8 + (1 << 60).to_bytes(8, "little"), "its pickle is damaged or cut short"),
+        (pickle.dumps(object_table(tedd_rows(0)))[:-100], "its pickle is cut short"),
+        (pickle.BINBYTES8 + (1 << 60).to_bytes(8, "little"), "past limits.frame_mb=128"),
         (pickle.dumps(object_table(tedd_rows(0, count=5))), "does not hold the array that its header promises"),
         (pickle.dumps(7), "does not hold the array that its header promises"),
     ],

@@ -29,6 +29,8 @@ SCHEMA = Schema(
 def _read(source: Source, sink: Sink) -> Recording:
     if missing := sorted((_INPUTS | _TARGETS).keys() - source.members.keys()):
         raise RecordingError(f"it is an alphacats batch without {', '.join(missing)}. Generate it again.")
+    policy_bytes = math.prod(source.members[_POLICY].shape) * 4
+    source.settings.limits.require("column_mb", policy_bytes, "its policies take {}")
     targets = {name: np.concatenate(list(_blocks(source, name))) for name in _TARGETS}
     _require_legal(targets[_POLICY], np.concatenate(list(_blocks(source, _MASK))))
     slots = {name: np.concatenate([sink.add(name, block) for block in _blocks(source, name)]) for name in _INPUTS}

@@ -1,7 +1,7 @@
 """Finds which member of an NPZ holds what, from the names that known writers give them, or the settings."""
 
 from playmill.errors import RecordingError
-from playmill.formats.npz import Member
+from playmill.formats.member import Member
 from playmill.formats.reader import Source
 
 _KNOWN_NAMES = {

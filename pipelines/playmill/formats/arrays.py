@@ -9,7 +9,7 @@ from playmill.columns import Array, Columns
 from playmill.errors import RecordingError
 from playmill.formats import values
 from playmill.formats.array_roles import find_roles, require_named_roles
-from playmill.formats.npz import Member
+from playmill.formats.member import Member
 from playmill.formats.reader import EPISODE, HAS_TARGET, Conventions, Reader, Recording, Sink, Source
 from playmill.formats.rows import ends_before, store_observations, timeline_rows
 from playmill.hashing import row_hashes
@@ -95,6 +95,7 @@ def _cut_by_indices(roles: Roles, members: Roles) -> tuple[str, Columns]:
 def _episode_a_row(roles: Roles) -> tuple[str, Columns]:
     episodes, steps = roles["observations"].shape[:2]
     count = episodes * steps
+    roles["observations"].limits.require("rows", count, "it has {} steps")
     rows = timeline_rows(np.zeros(count, bool), np.arange(count) % steps == steps - 1)
     if rewards := roles.get("rewards"):
         if rewards.shape not in ((episodes, steps), (episodes, steps, 1)):
@@ -121,7 +122,8 @@ def _breaks(before: Member, after: Member, sink: Sink) -> Array:
 
 def _row_hashes(member: Member, like: Member, sink: Sink) -> Array:
     dtype = like.dtype.newbyteorder("=")
-    return np.concatenate([row_hashes(block.astype(dtype, copy=False)) for block in member.blocks(sink.scratch)])
+    with np.errstate(all="ignore"):  # A value that does not fit differs, which is all that is asked.
+        return np.concatenate([row_hashes(block.astype(dtype, copy=False)) for block in member.blocks(sink.scratch)])
 
 
 def _is_dreamer(observations: Member, actions: Member) -> bool:

@@ -7,11 +7,15 @@ import numpy as np
 
 from playmill.columns import Array
 from playmill.errors import BrokenFileError, RecordingError
-from playmill.formats.npz import Member
+from playmill.formats.member import Member
 from playmill.formats.pickles import plain, read_cells
 from playmill.formats.reader import Sink, Source
 from playmill.formats.rows import cut_note
 from playmill.schema import FRAMES, Tensor
+from playmill.settings import LimitSettings
+
+_BYTES_A_LISTED_NUMBER = 32
+_MOST_KEYS = 4096
 
 
 @dataclass(frozen=True)
@@ -41,8 +45,13 @@ def is_frame_table(member: Member | None, frames_a_row: int) -> bool:
 
 
 def read_frame_table(member: Member, sink: Sink) -> FrameTable:
+    listed = 0
+
     def keep(array: Array) -> object:
+        nonlocal listed
         if array.ndim < 2:
+            listed += array.size
+            member.limits.require("column_mb", listed * _BYTES_A_LISTED_NUMBER, "its keys take {}")
             return array.tolist()
         usable = array.dtype == np.uint8 and array.ndim <= 3 and array.size
         slot = sink.add(FRAMES, np.ascontiguousarray(np.atleast_3d(array))[None])[0] if usable else -1
@@ -51,28 +60,21 @@ def read_frame_table(member: Member, sink: Sink) -> FrameTable:
     (cells, cut), width = read_cells(member, keep), member.shape[1]
     if not cut and len(cells) != member.rows * width:
         raise BrokenFileError("its pickle does not hold the array that its header promises")
-    rows = [cells[start : start + width] for start in range(0, len(cells) - width + 1, width)]
+    rows = [cells[start : start + width] for start in range(0, len(cells) - width + 1, width)][: member.rows]
     while cut and rows and not _is_whole(rows[-1], rows[0]):
         rows.pop()
     if not rows:
         raise BrokenFileError("it is cut short before its first whole row")
     first = _frame(rows[0][0], None, 0)
     slots = [[_frame(cell, first, number).slot for cell in row[:-1]] for number, row in enumerate(rows)]
-    keys = [_keys(row[-1], number) for number, row in enumerate(rows)]
-    for number, pressed in enumerate(keys):
-        if len(pressed) != len(keys[0]):
-            raise RecordingError(
-                f"row {number} has {len(pressed)} keys, but row 0 has {len(keys[0])}. Record it again."
-            )
+    keys = _key_table([row[-1] for row in rows], member.limits)
     frame = Tensor(name=FRAMES, shape=(*first.shape, 1)[:3], dtype="uint8")
-    return FrameTable(
-        frame, np.array(slots, np.int32), np.array(keys, bool), cut_note(len(rows), member.rows) if cut else None
-    )
+    return FrameTable(frame, np.array(slots, np.int32), keys, cut_note(len(rows), member.rows) if cut else None)
 
 
 def _is_whole(row: list[object], first_row: list[object]) -> bool:
     keys, first_keys = row[-1], first_row[-1]
-    if not (isinstance(keys, list | tuple) and isinstance(first_keys, list | tuple)):
+    if not (isinstance(keys, list) and isinstance(first_keys, list)):
         return False
     return all(isinstance(cell, _Frame) for cell in row[:-1]) and len(keys) == len(first_keys) > 0
 
@@ -91,8 +93,22 @@ def _frame(cell: object, first: _Frame | None, row: int) -> _Frame:
     return cell
 
 
+def _key_table(cells: list[object], limits: LimitSettings) -> Array:
+    width = len(_keys(cells[0], 0))
+    limits.require("column_mb", len(cells) * width * 8, "its keys take {}")
+    table = np.zeros((len(cells), width), bool)
+    first_rows: dict[int, int] = {}  # Many rows may share one list.
+    for row, cell in enumerate(cells):
+        first = first_rows.setdefault(id(cell), row)
+        pressed = _keys(cell, row) if first == row else table[first]
+        if len(pressed) != width:
+            raise RecordingError(f"row {row} has {len(pressed)} keys, but row 0 has {width}. Record it again.")
+        table[row] = pressed
+    return table
+
+
 def _keys(cell: object, row: int) -> list[bool]:
-    values = [plain(value) for value in cell] if isinstance(cell, list | tuple) else []
+    values = [plain(value) for value in cell] if isinstance(cell, list) and len(cell) <= _MOST_KEYS else []
     if not values or not all(isinstance(value, int | float) and value in (0, 1) for value in values):
         raise RecordingError(
             f"row {row} does not end in a list of keys that are 0 or 1. Check what the recorder saves."

@@ -1,116 +1,23 @@
-"""The arrays in an NPZ or NPY file, read a block at a time."""
+"""Lists the arrays in an NPZ or NPY file, or those before the cut in one that was cut short."""
 
 import io
 import math
-import shutil
 import sys
-import tempfile
-import tokenize
-import warnings
 import zipfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
 from numpy.lib import format as npy
 
-from playmill.columns import Array
-from playmill.errors import BrokenFileError, CutShortError, LimitError, RecordingError
+from playmill.errors import BrokenFileError, CutShortError
 from playmill.formats import zip_entries
 from playmill.formats.inflate import open_member
-from playmill.settings import LimitSettings
-
-_BLOCK_BYTES = 1 << 20
-_FORTRAN_BLOCK_BYTES = 32 << 20  # Each block is a pass over the whole array, so take few.
-
-# NumPy reads these headers correctly, and its advice to save the file again is not for our users.
-warnings.filterwarnings("ignore", "Reading `.npy` or `.npz` file required additional header parsing")
-
-
-@dataclass(frozen=True)
-class Member:
-    name: str
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-    fortran_order: bool
-    size: int
-    """In bytes, once inflated."""
-    open_file: Callable[[], io.BufferedReader]
-    limits: LimitSettings
-    may_be_cut: bool = False
-    """A pickle whose whole rows are wanted, wherever it ends."""
-
-    def __str__(self) -> str:
-        return f"{self.name} {self.shape} {self.dtype.name}"
-
-    @property
-    def rows(self) -> int:
-        return self.shape[0] if self.shape else 0
-
-    @contextmanager
-    def data(self) -> Iterator[io.BufferedReader]:
-        """The bytes after the header. What the caller leaves is read too, which checks the CRC."""
-        with self.open_file() as stream:
-            _read_header(stream, self.name)
-            try:
-                yield stream
-            except RecordingError as error:
-                if not isinstance(error, BrokenFileError | LimitError):
-                    _drain(stream)  # If the bytes are damaged, that is the real cause.
-                raise
-            _drain(stream)
-
-    def require_numbers(self) -> None:
-        if self.dtype.kind not in "biuf" or not self.shape:
-            raise RecordingError(f"{self} is not an array of numbers with a row a step. Save it as one.")
-        self.limits.require("rows", self.rows, "an array in it has {} rows")
-        if math.prod(self.shape) * self.dtype.itemsize > self.size:
-            raise BrokenFileError(f"{self} is cut short")
-        if 0 in self.shape:
-            raise RecordingError(f"{self} is empty. Delete the file, or add it to exclude.")
-
-    def blocks(self, scratch: Path | None = None) -> Iterator[Array]:
-        """Runs of whole rows, C-contiguous and in this machine's byte order."""
-        self.require_numbers()
-        row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
-        self.limits.require("frame_mb", row_bytes, "one row of an array in it takes {}")
-        with self.data() as stream:
-            transposed = self.fortran_order and len(self.shape) > 1
-            read = partial(self._fortran_blocks, scratch) if transposed else self._c_blocks
-            for block in read(stream, row_bytes):
-                yield np.ascontiguousarray(block, self.dtype.newbyteorder("="))
-
-    def read(self) -> Array:
-        """The whole array: for those with a few numbers a row."""
-        self.require_numbers()
-        self.limits.require(
-            "column_mb", math.prod(self.shape) * self.dtype.itemsize, "an array beside its observations takes {}"
-        )
-        return np.concatenate(list(self.blocks()))
-
-    def _c_blocks(self, stream: io.BufferedReader, row_bytes: int) -> Iterator[Array]:
-        step = max(1, _BLOCK_BYTES // row_bytes)
-        for start in range(0, self.rows, step):
-            wanted = min(step, self.rows - start) * row_bytes
-            data = stream.read(wanted)
-            if len(data) < wanted:
-                raise BrokenFileError(f"{self} is cut short")
-            yield np.frombuffer(data, self.dtype).reshape(-1, *self.shape[1:])
-
-    def _fortran_blocks(self, scratch: Path | None, stream: io.BufferedReader, row_bytes: int) -> Iterator[Array]:
-        """Every row is spread over the whole array, so it goes to disk first."""
-        with tempfile.TemporaryFile(dir=scratch) as spill:
-            shutil.copyfileobj(stream, spill, _BLOCK_BYTES)
-            if spill.tell() < self.rows * row_bytes:
-                raise BrokenFileError(f"{self} is cut short")
-            array = np.memmap(spill, self.dtype, "r", shape=self.shape, order="F")
-            step = max(1, _FORTRAN_BLOCK_BYTES // row_bytes)
-            for start in range(0, self.rows, step):
-                yield np.array(array[start : start + step], order="C")
+from playmill.formats.member import Member, drain, read_header
+from playmill.settings import Settings
 
 
 class Archive(NamedTuple):
@@ -119,49 +26,53 @@ class Archive(NamedTuple):
     """Its end is missing, and the members are what came before."""
 
 
-def list_members(path: Path, head: bytes, limits: LimitSettings, *, salvage: bool) -> Archive:
+def list_members(path: Path, head: bytes, settings: Settings) -> Archive:
     """Reads headers only. The one array of an NPY file is named as `np.savez` would name it."""
     if head.startswith(npy.MAGIC_PREFIX):
-        limits.require("file_gb", path.stat().st_size, "it holds {}")
-        member = _member("arr_0", path.stat().st_size, partial(_open_plain, path), limits)
-        return Archive({"arr_0": replace(member, may_be_cut=salvage)} if member else {})
+        settings.limits.require("file_gb", path.stat().st_size, "it holds {}")
+        member = _member(path, "arr_0", path.stat().st_size, lambda: path.open("rb"), settings)
+        return Archive({"arr_0": member} if member else {})
     if not head.startswith(b"PK"):
         return Archive({})
     try:
-        entries = zip_entries.directory(path, limits)
+        entries = zip_entries.directory(path, settings.limits)
     except CutShortError:
-        if not salvage:
+        if not settings.salvage:
             raise
-        return Archive(_before_the_cut(path, limits), cut=True)
-    return Archive(_members(path, entries, limits))
+        return Archive(_before_the_cut(path, settings), cut=True)
+    return Archive(_members(path, entries, settings))
 
 
-def _members(path: Path, entries: list[zipfile.ZipInfo], limits: LimitSettings) -> dict[str, Member]:
-    limits.require("file_gb", sum(entry.file_size for entry in entries), "it inflates to {}")
+def _members(path: Path, entries: list[zipfile.ZipInfo], settings: Settings) -> dict[str, Member]:
+    settings.limits.require("file_gb", sum(entry.file_size for entry in entries), "it inflates to {}")
     found = [
-        _member(entry.filename.removesuffix(".npy"), entry.file_size, partial(open_member, path, entry), limits)
+        _member(path, entry.filename.removesuffix(".npy"), entry.file_size, partial(open_member, path, entry), settings)
         for entry in entries
     ]
     return {member.name: member for member in found if member}
 
 
-def _member(name: str, size: int, open_file: Callable[[], io.BufferedReader], limits: LimitSettings) -> Member | None:
+def _member(
+    path: Path, name: str, size: int, open_file: Callable[[], io.BufferedReader], settings: Settings
+) -> Member | None:
     with open_file() as stream:
         if not stream.peek(len(npy.MAGIC_PREFIX)).startswith(npy.MAGIC_PREFIX):
-            _drain(stream)  # Only its CRC tells another kind of file from a damaged array.
+            drain(stream)  # Only its CRC tells another kind of file from a damaged array.
             return None
-        shape, fortran_order, dtype = _read_header(stream, name)
+        shape, fortran_order, dtype = read_header(stream, name)
+    limits = settings.limits
     limits.require("file_gb", math.prod(shape) * dtype.itemsize, "an array in it claims {}")
-    return Member(name, shape, dtype, fortran_order, size, open_file, limits)
+    return Member(
+        name, shape, dtype, fortran_order, size, open_file, limits, path.stat().st_size, may_be_cut=settings.salvage
+    )
 
 
-def _before_the_cut(path: Path, limits: LimitSettings) -> dict[str, Member]:
-    entries = zip_entries.walk(path, limits)
-    members = _members(path, [entry for entry in entries if not isinstance(entry, zip_entries.CutEntry)], limits)
+def _before_the_cut(path: Path, settings: Settings) -> dict[str, Member]:
+    entries = zip_entries.walk(path, settings.limits)
+    last = [entries.pop()] if entries and isinstance(entries[-1], zip_entries.CutEntry) else []
+    members = _members(path, entries, settings)
     with suppress(BrokenFileError):  # The cut may have gone through the last member's header.
-        for cut in _members(
-            path, [entry for entry in entries if isinstance(entry, zip_entries.CutEntry)], limits
-        ).values():
+        for cut in _members(path, last, settings).values():
             members = _with_cut_member(members, cut)
     if not any(member.rows for member in members.values()):
         raise BrokenFileError("it is cut short before its first whole row")
@@ -169,41 +80,18 @@ def _before_the_cut(path: Path, limits: LimitSettings) -> dict[str, Member]:
 
 
 def _with_cut_member(whole: dict[str, Member], cut: Member) -> dict[str, Member]:
+    """The members of its length keep as many rows as it does. With no whole row, it is left out."""
     if cut.dtype.kind == "O":
-        return whole | {cut.name: replace(cut, size=sys.maxsize, may_be_cut=True)}
-    row_bytes = math.prod(cut.shape[1:]) * cut.dtype.itemsize
-    if not (cut.rows and row_bytes) or (cut.fortran_order and len(cut.shape) > 1):
-        return whole
+        return whole | {cut.name: replace(cut, size=sys.maxsize)}
     with cut.data() as stream:
-        size = 0
-        while size < cut.rows * row_bytes and (block := stream.read(_BLOCK_BYTES)):
-            size += len(block)
-    rows = min(cut.rows, size // row_bytes)
+        size = drain(stream)
+    row_bytes = math.prod(cut.shape[1:]) * cut.dtype.itemsize
+    rows = min(cut.rows, size // row_bytes) if row_bytes else 0
+    if not rows or (rows < cut.rows and cut.fortran_order and len(cut.shape) > 1):
+        return whole
     return {
-        name: replace(member, shape=(rows, *member.shape[1:])) if member.rows == cut.rows else member
+        name: replace(member, shape=(rows, *member.shape[1:]), stored_rows=member.rows)
+        if member.rows == cut.rows and member.dtype.kind != "O"
+        else member
         for name, member in (whole | {cut.name: replace(cut, size=size)}).items()
-        if not (member.fortran_order and member.rows == cut.rows and len(member.shape) > 1)
     }
-
-
-def _drain(stream: io.BufferedReader) -> None:
-    while stream.read(_BLOCK_BYTES):
-        pass
-
-
-def _open_plain(path: Path) -> io.BufferedReader:
-    return path.open("rb")
-
-
-def _read_header(stream: io.BufferedReader, name: str) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
-    try:
-        # Version 3 differs from 2 only in allowing UTF-8 field names, which no recording has.
-        read = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
-        if read is npy.read_array_header_2_0 and any(stream.peek(4)[2:4]):
-            raise ValueError("NumPy would set memory aside for a header of this length before refusing it")
-        shape, fortran_order, dtype = read(stream)
-        if any(size < 0 for size in shape):
-            raise ValueError(shape)
-    except (ValueError, TypeError, SyntaxError, tokenize.TokenError):
-        raise BrokenFileError(f"the header of {name} is damaged") from None
-    return shape, fortran_order, dtype

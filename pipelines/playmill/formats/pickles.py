@@ -16,7 +16,7 @@ import numpy as np
 
 from playmill.columns import Array
 from playmill.errors import BrokenFileError, CutShortError, RecordingError
-from playmill.formats.npz import Member
+from playmill.formats.member import MOST_AXES, Member
 from playmill.settings import LimitSettings
 
 Keep = Callable[[Array], object]
@@ -25,6 +25,8 @@ _NUMPY_CORE = re.compile(r"^numpy\._?core\.")
 _TYPE_CODE = re.compile(r"[biufO][0-9]{1,2}")
 _LONG_PAYLOAD = 64
 _INSTRUCTIONS_AN_ARRAY = 200
+_ARRAY_BYTES_AN_INSTRUCTION = 16
+_MOST_ARGUMENTS = 5
 _NUMBERS = {"BININT", "BININT1", "BININT2", "BINFLOAT", "LONG1", "INT", "LONG"}
 _PAYLOADS = {
     *("SHORT_BINBYTES", "BINBYTES", "BINBYTES8", "BYTEARRAY8", "SHORT_BINSTRING", "BINSTRING"),
@@ -46,7 +48,7 @@ def read_cells(member: Member, keep: Keep) -> Cells:
     Each array of numbers goes to `keep` as soon as it is whole, and what that returns takes its place.
     """
     member.limits.require("rows", member.rows, "it has {} rows")
-    machine = _Machine(keep, member.limits)
+    machine = _Machine(keep, member.limits, member.file_bytes)
     with member.data() as stream:
         try:
             cells = plain(machine.run(_Bounded(stream, member)))
@@ -85,6 +87,13 @@ class _Name:
     meaning: Callable[..., object] | None
 
 
+class _Nest(list[Any]):
+    """A list or a tuple, which knows how many of them deep it goes."""
+
+    __slots__ = ("depth",)
+    depth: int
+
+
 class _Bounded:
     """Refuses a length past the limit, before any memory is set aside for it."""
 
@@ -101,9 +110,11 @@ class _Bounded:
 
 
 class _Machine:
-    def __init__(self, keep: Keep, limits: LimitSettings) -> None:
-        self._keep, self._limits = keep, limits
-        self._arrays = 0
+    def __init__(self, keep: Keep, limits: LimitSettings, file_bytes: int) -> None:
+        self._keep, self._limits, self._file_bytes = keep, limits, file_bytes
+        self._earned = 0
+        """Instructions that its arrays account for. A small file cannot earn many, however far it inflates."""
+        self._cells: _Nest | None = None
         self._held_bytes = 0
         self._stack: list[Any] = []
         self._marks: list[int] = []
@@ -114,16 +125,16 @@ class _Machine:
         most = self._limits.pickle_length
         for count, (opcode, argument, _) in enumerate(pickletools.genops(cast(io.BytesIO, stream)), 1):
             self._step(opcode.name, argument, stack, memo)
-            if (spare := count - _INSTRUCTIONS_AN_ARRAY * self._arrays) > most:
+            if (spare := count - self._earned) > most:
                 self._limits.require("pickle_length", spare, "its pickle has {} instructions that build no array")
         return stack.pop()
 
     def cells_so_far(self) -> list[object]:
-        """The first list on the stack is the array's. Cells wait above it until they are added, in batches."""
+        """The first list is the array's. Cells wait above it until they are added, in batches."""
         for position, item in enumerate(self._stack):
-            if isinstance(item, list):
-                return item + self._stack[position + 1 :]
-        return []
+            if item is self._cells and item is not None:
+                return [*item, *self._stack[position + 1 :]]
+        return self._cells or []
 
     def _step(self, instruction: str, argument: Any, stack: list[Any], memo: dict[int, object]) -> None:
         match instruction:
@@ -140,23 +151,27 @@ class _Machine:
             case _ if instruction in _PAYLOADS:
                 stack.append(self._payload(argument) if len(argument) >= _LONG_PAYLOAD else argument)
             case _ if instruction in _SHORT_TUPLES:
-                stack.append(tuple(self._pop_from(len(stack) - _SHORT_TUPLES[instruction])))
+                stack.append(self._fill(_Nest(), self._pop_from(len(stack) - _SHORT_TUPLES[instruction])))
             case "MARK":
                 self._marks.append(len(stack))
                 self._limits.require("pickle_depth", len(self._marks), "its pickle is nested {} deep")
             case "TUPLE":
-                stack.append(tuple(self._pop_from(self._marks.pop())))
+                stack.append(self._fill(_Nest(), self._pop_from(self._marks.pop())))
             case "EMPTY_LIST":
-                stack.append([])
+                stack.append(self._fill(_Nest(), []))
+                if self._cells is None:
+                    self._cells = stack[-1]
             case "APPEND" | "APPENDS":
                 items = self._pop_from(self._marks.pop() if instruction == "APPENDS" else len(stack) - 1)
-                stack[-1].extend(items)
+                self._fill(stack[-1], items)
             case "GLOBAL":
                 stack.append(self._look_up(argument.replace(" ", ".")))
             case "STACK_GLOBAL":
                 stack.append(self._look_up(".".join(map(_take, self._pop_from(len(stack) - 2)))))
             case "REDUCE":
                 name, arguments = self._pop_from(len(stack) - 2)
+                if len(arguments) > _MOST_ARGUMENTS:
+                    raise ValueError(len(arguments))
                 stack.append(name.meaning(*arguments))
             case "BUILD":
                 state = stack.pop()
@@ -167,6 +182,17 @@ class _Machine:
                 raise _refusal(f"names {argument.replace(' ', '.')}")
             case _:
                 raise _refusal(f"uses the instruction {instruction}")
+
+    def _fill(self, nest: _Nest, items: list[Any]) -> _Nest:
+        """Nesting needs no MARK, so its depth is counted here too."""
+        nest.depth = nest.depth if nest else 1
+        nest.extend(items)
+        for item in items:
+            if type(inner := plain(item)) is _Nest and inner.depth >= nest.depth:
+                nest.depth = inner.depth + 1
+        if nest.depth > self._limits.pickle_depth:
+            self._limits.require("pickle_depth", nest.depth, "its pickle is nested {} deep")
+        return nest
 
     def _payload(self, data: Any) -> _Payload:
         """Data that no array takes would pile up."""
@@ -195,21 +221,22 @@ class _Machine:
             raise _refusal(f"names {name[:100]}")
         return _Name(meanings[known_as])
 
-    def _build(self, target: _Unfinished, state: tuple[Any, ...]) -> None:
+    def _build(self, target: _Unfinished, state: list[Any]) -> None:
         if isinstance(target.value, np.dtype):
             target.value = target.value.newbyteorder(state[1])
             return
         shape, dtype, fortran_order, data = state[-4:]
         if dtype.value.kind != "O":
             target.value = self._from_buffer(data, dtype, shape, "F" if fortran_order else "C")
-        elif isinstance(data, list) and len(data) == math.prod(map(int, shape)):
+        elif isinstance(data, list) and len(shape) <= MOST_AXES and len(data) == math.prod(map(int, shape)):
             target.value = data
         else:
             raise ValueError(shape)
 
     def _from_buffer(self, data: object, dtype: _Unfinished, shape: Any, order: Any, axes: Any = None) -> object:
-        values = np.frombuffer(_take_bytes(data), dtype.value)
-        self._arrays += 1
+        values = _numbers(data, dtype)
+        earned = _INSTRUCTIONS_AN_ARRAY + values.nbytes // _ARRAY_BYTES_AN_INSTRUCTION
+        self._earned = min(self._earned + earned, self._file_bytes)
         self._held_bytes -= values.nbytes if isinstance(data, _Payload) else 0
         return self._keep(values.reshape(shape).transpose(axes) if axes else values.reshape(shape, order=order))
 
@@ -220,8 +247,14 @@ def _begin_dtype(code: str, *_: object) -> _Unfinished:
     return _Unfinished(np.dtype("O" if code[0] == "O" else code))
 
 
+def _numbers(data: object, dtype: _Unfinished) -> Array:
+    if not isinstance(dtype.value, np.dtype):
+        raise TypeError(type(dtype.value))
+    return np.frombuffer(_take_bytes(data), dtype.value)
+
+
 def _scalar(dtype: _Unfinished, data: object) -> object:
-    return np.frombuffer(_take_bytes(data), dtype.value).item()
+    return _numbers(data, dtype).item()
 
 
 def _encode(text: object, encoding: str) -> object:

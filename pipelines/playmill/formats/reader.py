@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Protocol
 
 from playmill.columns import Array, Columns
-from playmill.formats.npz import Archive, Member, list_members
+from playmill.formats.member import Member
+from playmill.formats.npz import Archive, list_members
 from playmill.records import Record
 from playmill.schema import ChannelOrder, Schema
 from playmill.settings import Settings, Timing
@@ -41,7 +42,7 @@ class Source:
     def archive(self) -> Archive:
         if self.is_folder:
             return Archive({})
-        return list_members(self.path, self.head, self.settings.limits, salvage=self.settings.salvage)
+        return list_members(self.path, self.head, self.settings)
 
 
 class Sink(Protocol):

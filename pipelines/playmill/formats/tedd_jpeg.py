@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from playmill.columns import Array
-from playmill.errors import BrokenFileError, RecordingError
+from playmill.errors import BrokenFileError, RecordingError, printable
 from playmill.formats import tedd, values
 from playmill.formats.pictures import decode
 from playmill.formats.reader import HAS_TARGET, Reader, Recording, Sink, Source
@@ -17,7 +17,7 @@ from playmill.schema import ACTION, FRAMES, LABEL, Tensor
 from playmill.settings import LimitSettings
 
 # Looser than the names that are read, so that a misnamed picture is reported and not passed over.
-_PART = re.compile(r"([KC]?)([0-9]+)[_%](.*)\.jpe?g", re.IGNORECASE)
+_PART = re.compile(r"([KC]?)([0-9]+)[_%](.*)\.jpe?g", re.IGNORECASE | re.ASCII)
 _NUMBER = r"-?[0-9]+(?:\.[0-9]*)?(?:e[-+]?[0-9]{1,2})?"
 _CONTROLS = {
     "": re.compile(r"([0-8])"),
@@ -44,7 +44,7 @@ def _read(source: Source, sink: Sink) -> Recording:
         try:
             frames = _frames(picture, source.settings.limits)
         except BrokenFileError as error:
-            faults.append(f"{picture.location.name}: {error.cause}")
+            faults.append(printable(f"{picture.location.name}: {error.cause}"))
             continue
         found = values.describe(FRAMES, frames)
         frame = frame or found
@@ -58,10 +58,11 @@ def _read(source: Source, sink: Sink) -> Recording:
         raise BrokenFileError(f"none of its pictures is a T.E.D.D. sample ({faults[0]})")
 
     sticks = np.array([picture.stick or (0, 0) for picture in pictures], np.float64)
+    actions = values.as_float32(sticks, "the controller")
     rows = unordered_rows({FRAMES: slots, LABEL: labels_of_sticks(sticks)}) | {HAS_TARGET: usable}
     schema = tedd.schema_of(frame)
     if any(picture.from_controller for picture in pictures):
-        rows[ACTION] = values.as_float32(sticks, "the controller")
+        rows[ACTION] = actions
         schema = tedd.schema_of(frame, values.describe(ACTION, rows[ACTION]))
     damage = f"dropped {len(faults)} of {len(pictures)} pictures, such as {faults[0]}." if faults else None
     return Recording(schema, rows, tedd.CONVENTIONS.model_copy(update={"channel_order": "rgb"}), damage)

@@ -16,6 +16,7 @@ from playmill.formats.rows import cut_note, ends_before, timeline_rows
 from playmill.formats.unity_messages import Messages
 from playmill.formats.unity_sensors import SensorJoiner
 from playmill.schema import ACTION, BRANCHES, LABEL, REWARD, TERMINATED, Schema
+from playmill.settings import LimitSettings
 
 _BRAIN_AT = 33
 _VERSION_FIELD = 0x08
@@ -31,15 +32,17 @@ def _read(source: Source, sink: Sink) -> Recording:
     with source.path.open("rb") as file:
         messages = Messages(file, limits)
         promised = messages.read("Metadata").steps
+        if promised < 0:
+            raise BrokenFileError(f"its count of steps, {promised:,}, is damaged")
         limits.require("rows", promised, "it has {} steps")
         file.seek(_BRAIN_AT)
         if (brain := messages.read("Brain")) is None:
             raise BrokenFileError("it ends before its first step")
         first = _first_record(messages, brain)
-        joiner, steps = SensorJoiner(first.info.observations, sink, limits), _Steps(brain)
+        joiner, steps = SensorJoiner(first.info.observations, sink, limits), _Steps(brain, limits)
         sink.expected_bytes = joiner.step_bytes * (promised or messages.size // first.ByteSize())
         # Stray bytes follow the last record, so the count decides where to stop.
-        rest = itertools.islice(_records(messages), promised - 1) if promised > 0 else _whole_records(messages)
+        rest = itertools.islice(_records(messages), promised - 1) if promised else _whole_records(messages)
         for record in itertools.chain([first], rest):
             joiner.add(record.info.observations)
             steps.add(record)
@@ -91,7 +94,8 @@ def _whole_records(messages: Messages) -> Iterator[Any]:
 class _Steps:
     """Everything in the records but the observations."""
 
-    def __init__(self, brain: Any) -> None:
+    def __init__(self, brain: Any, limits: LimitSettings) -> None:
+        self._limits = limits
         spec, old_sizes = brain.spec, tuple(brain.old_sizes)
         self._continuous: int = spec.continuous
         self.branch_sizes: tuple[int, ...] = tuple(spec.branch_sizes)
@@ -112,7 +116,8 @@ class _Steps:
                 f"step {len(self)} has {len(action)} actions, but the agent declares {self._width}. Record it again."
             )
         self._numbers.extend((info.reward, info.done, info.step_limit_reached, bool(action)))
-        self._numbers.extend(action or [0] * self._width)
+        self._numbers.extend(action or array.array("d", [0]) * self._width)
+        self._limits.require("column_mb", 8 * len(self._numbers), "its actions take {} or more")
 
     @property
     def are_shifted(self) -> bool:

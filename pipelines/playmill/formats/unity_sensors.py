@@ -9,6 +9,7 @@ import numpy as np
 from playmill.columns import Array
 from playmill.errors import BrokenFileError, RecordingError
 from playmill.formats import values
+from playmill.formats.member import MOST_AXES
 from playmill.formats.pictures import decode
 from playmill.formats.reader import Sink
 from playmill.schema import FRAMES, OBS, Sensor, Tensor
@@ -23,7 +24,7 @@ class SensorJoiner:
 
     def __init__(self, first: Sequence[Any], sink: Sink, limits: LimitSettings) -> None:
         self._limits = limits
-        readings = [_reading(observation, self._limits) for observation in first]
+        readings = _readings(first, limits)
         self.sensors = _lay_out(first, readings)
         self.step_bytes = sum(reading.nbytes for reading in readings)
         self._types = [reading.dtype for reading in readings]
@@ -33,7 +34,7 @@ class SensorJoiner:
         self._slots: dict[Tensor, list[Array]] = {}
 
     def add(self, observations: Sequence[Any]) -> None:
-        readings = [_reading(observation, self._limits) for observation in observations]
+        readings = _readings(observations, self._limits)
         shapes = [reading.shape for reading in readings]
         if shapes != [sensor.shape for sensor in self.sensors] or [each.dtype for each in readings] != self._types:
             raise RecordingError(
@@ -81,6 +82,15 @@ def _lay_out(observations: Sequence[Any], readings: list[Array]) -> tuple[Sensor
     return tuple(sensors)
 
 
+def _readings(observations: Sequence[Any], limits: LimitSettings) -> list[Array]:
+    """The shapes are checked before any picture is decoded."""
+    if any(len(observation.shape) > MOST_AXES for observation in observations):
+        raise BrokenFileError("the shape of a sensor is damaged")
+    claimed = sum(abs(math.prod(each.shape)) * (1 if each.compression else 4) for each in observations)
+    limits.require("frame_mb", claimed, "its sensors take {} a step")
+    return [_reading(observation, limits) for observation in observations]
+
+
 def _reading(observation: Any, limits: LimitSettings) -> Array:
     """A vector, or an (H, W, C) image."""
     shape = tuple(observation.shape)
@@ -94,10 +104,11 @@ def _reading(observation: Any, limits: LimitSettings) -> Array:
 
 def _camera(observation: Any, shape: tuple[int, ...], limits: LimitSettings) -> Array:
     """More than three channels come as several PNGs end to end."""
-    pictures = []
+    pictures, size = [], 0
     for png in filter(None, observation.png.split(_PNG_END)):
         pictures.append(decode(png + _PNG_END, "PNG", limits))
-        limits.require("frame_mb", sum(each.nbytes for each in pictures), "a camera's pictures take {}")
+        size += pictures[-1].nbytes
+        limits.require("frame_mb", size, "a camera's pictures take {}")
     sizes = {picture.shape[:2] for picture in pictures}
     if len(shape) != 3 or sizes not in ({shape[:2]}, {shape[1:]}):
         raise BrokenFileError(f"a camera of shape {shape} holds pictures of another size")

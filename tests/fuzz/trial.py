@@ -1,0 +1,32 @@
+"""Makes one case from its seed, and reads it as a build would."""
+
+import random
+import shutil
+
+from fuzz.cases import PARSERS
+from playmill.formats.reader import Source
+from playmill.formats.tedd_jpeg import TEDD_JPEG
+from playmill.sessions.reading import identify, read
+from playmill.sessions.session import Session
+from playmill.settings import Settings
+
+
+def is_valid(parser, seed, folder):
+    """The case's files stay in `folder`/captures. Any exception is a find."""
+    draw, captures, session = random.Random(seed), folder / "captures", folder / "session"
+    for each in (captures, session):
+        shutil.rmtree(each, ignore_errors=True)
+        each.mkdir(parents=True)
+    files = PARSERS[parser](draw)
+    for name, content in files.items():
+        (captures / name).write_bytes(content)
+    settings = Settings(salvage=parser == "zip-salvage" or (parser != "zip" and draw.random() < 0.5))
+    if parser != "jpeg-names":
+        source = Source(captures / next(iter(files)), settings)
+    elif parts := [captures / name for name in files if TEDD_JPEG.parts.fullmatch(name)]:
+        source = Source(captures, settings, parts)
+    else:
+        return False
+    outcome = read(source, identify(source), session, lambda _: None)
+    outcome.model_dump_json()  # The store must be able to keep it.
+    return isinstance(outcome, Session)
