@@ -8,7 +8,10 @@ from playmill.quality.audited import Audited
 from playmill.quality.finding import Finding, Kind
 
 _STRETCHES = {
-    "frozen": ("the picture stays the same for {} rows, so the capture froze.", "Keep the game in front"),
+    "frozen": (
+        "the picture stays the same for {} rows, though keys are pressed.",
+        "If the capture froze, keep the game in front",
+    ),
     "black": ("the picture is blank for {} rows.", "Capture the game in a window, not in exclusive full screen"),
     "idle": ("nothing moves and no key is pressed for {} rows.", "Pause the recorder when you pause"),
 }

@@ -6,7 +6,8 @@ from playmill.quality.alone import lag_findings, stretch_findings
 from playmill.quality.audited import Audited
 from playmill.quality.finding import Finding
 from playmill.quality.keys import key_findings
-from playmill.quality.odd_ones import label_findings, look_findings
+from playmill.quality.labels import label_findings
+from playmill.quality.looks import look_findings
 
 
 def audit(recordings: Sequence[Audited], *, timeline: bool) -> list[Finding]:

@@ -1,5 +1,6 @@
 """A recording as the audits see it."""
 
+import glob
 import json
 from typing import NamedTuple
 
@@ -25,6 +26,11 @@ class Audited(NamedTuple):
             stop=stop,
             evidence=evidence,
             remedy=remedy,
-            setting=setting or f"exclude = {json.dumps([self.path], ensure_ascii=False)}",
+            setting=setting or excluding(self.path),
             rows=stop - start,
         )
+
+
+def excluding(path: str) -> str:
+    """A glob with no slash would also name files of that name in every folder."""
+    return f"exclude = {json.dumps([glob.escape(path if '/' in path else f'./{path}')], ensure_ascii=False)}"

@@ -8,17 +8,17 @@ SHIFTS = range(-3, 5)
 """Of the action's row from the observation's, as recorded: 0 is `same`, and 1 is `previous`."""
 MOST_ROWS = 3000
 _FEWEST_ROWS = 60
-_RIDGE = 0.05
+_RIDGE = 0.01
 _FOLD_ROWS = 15
 
-_LEAST_EXPLAINED = 0.25
-_CLEARLY_BETTER = 0.15
+_LEAST_EXPLAINED = 0.4
+_CLEARLY_BETTER = 0.1
 
 
 def explained_by_shift(features: Array, actions: Array) -> list[float]:
     """For each shift, the share of the actions' variance that a ridge fit explains on rows that it has not seen.
 
-    `actions` is (rows, shifts, controls). Empty where there is too little to tell.
+    `features` are standardised, and `actions` is (rows, shifts, controls). Empty where there is too little to tell.
     """
     if len(features) < _FEWEST_ROWS or not features.any():
         return []
@@ -28,8 +28,13 @@ def explained_by_shift(features: Array, actions: Array) -> list[float]:
     for held_out in (unseen, ~unseen):
         guess = features[held_out] @ _ridge(features[~held_out], flat[~held_out])
         errors[held_out] = targets[held_out] - guess.reshape(-1, *targets.shape[1:])
-    spread = (targets**2).sum(axis=(0, 2))
-    return (1 - (errors**2).sum(axis=(0, 2)) / spread).round(3).tolist() if spread.all() else []
+    spread, left = (targets**2).sum(axis=0), (errors**2).sum(axis=0)
+    # A key that shows in nothing, as fire often does, would only blur the others.
+    best = np.where(spread.all(axis=0), (1 - left / np.maximum(spread, 1e-12)).max(axis=0), 0)
+    if best.max() <= 0:
+        return []
+    telling = best >= best.max() / 2
+    return list((1 - left[:, telling].sum(axis=1) / spread[:, telling].sum(axis=1)).round(3).tolist())
 
 
 def best_lag(explained: list[float], expected: int) -> int | None:
@@ -46,8 +51,5 @@ def best_lag(explained: list[float], expected: int) -> int | None:
 
 
 def _ridge(features: Array, targets: Array) -> Array:
-    rows, width = features.shape
-    penalty = _RIDGE * (features**2).sum() / min(rows, width) + 1e-12
-    if rows < width:
-        return np.asarray(features.T @ np.linalg.solve(features @ features.T + penalty * np.eye(rows), targets))
-    return np.linalg.solve(features.T @ features + penalty * np.eye(width), features.T @ targets)
+    penalty = (_RIDGE * len(features) + features.shape[1]) * np.eye(features.shape[1])
+    return np.linalg.solve(features.T @ features + penalty, features.T @ targets)

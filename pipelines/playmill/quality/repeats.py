@@ -6,26 +6,29 @@ import numpy as np
 
 from playmill.columns import Array, Columns
 from playmill.formats.reader import EPISODE, HAS_TARGET
+from playmill.hashing import scramble
 from playmill.quality.audited import Audited
 from playmill.quality.finding import Finding
 from playmill.quality.profile import FAULT, ROW_HASH
-from playmill.quality.runs import long_runs
+from playmill.quality.runs import SHORTEST_STRETCH, long_runs, spread
 
 
 class Repeats:
-    """On a timeline only long runs count, since a game can well come to the same state twice."""
+    """On a timeline only a long run in the same order counts, since a game can well come to the same state twice."""
 
     def __init__(self, indexes: Sequence[Columns], *, timeline: bool) -> None:
         self._starts = np.cumsum([0, *(len(rows[EPISODE]) for rows in indexes)])
         self._episodes = [rows[EPISODE] for rows in indexes]
-        self.masks = [np.zeros(len(rows[EPISODE]), bool) for rows in indexes]
-        self._copies, self._originals = _copies(np.concatenate([rows[ROW_HASH] for rows in indexes]))
-        for number, rows in enumerate(indexes):
-            mask = self.masks[number]
-            mask[self._copies[self._part(number)] - self._starts[number]] = True
-            mask &= rows[HAS_TARGET] & (rows[FAULT] == 0)
-            if timeline and mask.any():
-                mask &= long_runs(mask, np.diff(rows[EPISODE], prepend=0) != 0)
+        hashes = np.concatenate([rows[ROW_HASH] for rows in indexes])
+        self._copies, self._originals = _copies(hashes)
+        repeated = np.zeros(len(hashes), bool)
+        repeated[self._copies] = True
+        if timeline and (repeated := long_runs(repeated)).any():
+            repeated = _in_repeated_runs(hashes, np.concatenate([np.diff(e, prepend=-1) != 0 for e in self._episodes]))
+        self.masks = [
+            mask & rows[HAS_TARGET] & (rows[FAULT] == 0)
+            for mask, rows in zip(np.split(repeated, self._starts[1:-1]), indexes, strict=True)
+        ]
 
     def findings(self, recordings: Sequence[Audited], splits: Sequence[Array]) -> list[Finding]:
         """`splits` has, for each recording, the split of each episode."""
@@ -52,8 +55,14 @@ class Repeats:
             found.append(finding.model_copy(update={"rows": len(rows)}))
         return found
 
-    def _part(self, number: int) -> slice:
-        return slice(*np.searchsorted(self._copies, self._starts[number : number + 2]))
+
+def _in_repeated_runs(hashes: Array, episode_starts: Array) -> Array:
+    count = len(hashes) - SHORTEST_STRETCH + 1
+    runs, episodes = np.zeros(count, np.uint64), np.cumsum(episode_starts)
+    for step in range(SHORTEST_STRETCH):
+        runs = scramble(runs ^ hashes[step : step + count])
+    firsts = _copies(runs)[0]
+    return spread(firsts[episodes[firsts] == episodes[firsts + SHORTEST_STRETCH - 1]], len(hashes))
 
 
 def _copies(hashes: Array) -> tuple[Array, Array]:

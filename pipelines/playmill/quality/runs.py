@@ -13,11 +13,19 @@ def runs_of(mask: Array, breaks: Array | None = None) -> tuple[Array, Array]:
     return np.flatnonzero(mask & ~np.append(False, joined)), np.flatnonzero(mask & ~np.append(joined, False)) + 1
 
 
-def long_runs(mask: Array, breaks: Array | None = None) -> Array:
+def long_runs(mask: Array) -> Array:
     """The mask, less its runs that are too short to report."""
-    starts, stops = runs_of(mask, breaks)
+    starts, stops = runs_of(mask)
     long = stops - starts >= SHORTEST_STRETCH
     edges = np.zeros(len(mask) + 1, np.int8)
     edges[starts[long]] += 1
     edges[stops[long]] -= 1
     return np.asarray(np.cumsum(edges[:-1], dtype=np.int8) > 0)
+
+
+def spread(firsts: Array, count: int) -> Array:
+    """A mask of the shortest stretches that start at these rows."""
+    mask = np.zeros(count, bool)
+    for step in range(SHORTEST_STRETCH):
+        mask[firsts + step] = True
+    return mask

@@ -3,33 +3,44 @@
 import numpy as np
 
 from playmill.columns import Array
-from playmill.quality.runs import long_runs, runs_of
+from playmill.quality.runs import SHORTEST_STRETCH, long_runs, runs_of, spread
+from playmill.quality.view import View
 
 KINDS = ("frozen", "black", "idle")
 """A row's fault is its kind's position here, from 1."""
 
-_SAME_PICTURE = 0.02
+_SAME_PICTURE = 0.1
 _NO_MOTION = 0.2
+_MOSTLY = 0.9
 _BLANK = 0.05
-_FLAT = 1.5 / 255
+_FLAT = 4 / 255
 
 
-def faults(change: Array, same: Array, contrast: Array | None, at_rest: Array) -> Array:
-    """`change` and `same` compare each row's observation with the one before."""
-    moving = change[~same & (change > 0)]
-    usual = np.percentile(moving, 75) if len(moving) else 0
-    black = np.zeros(len(change), bool)
+def faults(view: View, change: Array | None, contrast: Array | None, at_rest: Array) -> Array:
+    """`change` compares each row's observation with the one before."""
+    fault = np.zeros(len(at_rest), np.uint8)
+    black = np.zeros(len(at_rest), bool)
     if contrast is not None:
         black = long_runs(contrast <= max(_FLAT * min(1, contrast.max() or 1), _BLANK * np.percentile(contrast, 90)))
-    frozen = long_runs(_with_first_row(same | (change < _SAME_PICTURE * usual)) & ~black)
-    idle = long_runs(_with_first_row(same | (change < _NO_MOTION * usual)) & at_rest & ~black)
-    for start, stop in zip(*runs_of(frozen), strict=True):
-        # With keys pressed and no answer, it is the capture that stood still, and not the player.
-        is_idle = idle[start:stop].mean() > 0.9
-        idle[start:stop], frozen[start:stop] = is_idle, not is_idle
-    return np.select([frozen, black, long_runs(idle)], [1, 2, 3], 0).astype(np.uint8)
+    if change is not None:
+        moving = change[(change > 0) & ~black]
+        usual = float(np.percentile(moving, 90)) if len(moving) else 0
+        idle = _still(view, change, _NO_MOTION * usual, at_rest & ~black)
+        frozen = _still(view, change, _SAME_PICTURE * usual, ~black)
+        fault[idle] = 3
+        for start, stop in zip(*runs_of(frozen), strict=True):
+            # With keys pressed and no answer, it is the capture that stood still, and not the player.
+            fault[start:stop] = 3 if at_rest[start:stop].mean() > _MOSTLY else 1
+        fault[(fault == 3) & ~long_runs(fault == 3)] = 0
+    fault[black] = 2
+    return fault
 
 
-def _with_first_row(still: Array) -> Array:
-    """The row that the still ones repeat is part of the stretch."""
-    return np.asarray(still | np.append(still[1:], False))
+def _still(view: View, change: Array, limit: float, allowed: Array) -> Array:
+    """Noise does not add up over a stretch, and slow motion does."""
+    steps = SHORTEST_STRETCH - 1
+    # Where a thumbnail shows no motion at all, only the observation itself can tell.
+    calm = (change <= limit if limit else view.same_as_before())[1:] & allowed[1:] & allowed[:-1]
+    counts = np.append(0, np.cumsum(calm, dtype=np.int32))
+    firsts = np.flatnonzero(counts[steps:] - counts[:-steps] == steps)
+    return spread(firsts[view.distance(firsts, firsts + steps) <= limit], len(change))

@@ -16,7 +16,7 @@ from playmill.formats.reader import EPISODE, Recording, Source
 from playmill.formats.registry import reader_for
 from playmill.formats.unreadable import explain
 from playmill.frame_motion import motion
-from playmill.quality.profile import profile_of
+from playmill.quality.profiling import profile_of
 from playmill.records import content_name
 from playmill.schema import FRAMES, MOTION, REWARD
 from playmill.sessions.pairing import tally

@@ -11,8 +11,7 @@ import xxhash
 
 from playmill.columns import Array
 from playmill.hashing import row_hashes
-from playmill.quality.glimpse import entries, thumbnails
-from playmill.quality.profile import Glimpses
+from playmill.quality.glimpse import Glimpses, entries, thumbnails
 from playmill.schema import FRAMES, Tensor
 from playmill.sessions.spill import Spill
 from playmill.settings import LimitSettings

@@ -1,0 +1,1 @@
+"""Plants faults in recordings, and counts those that the audits find."""

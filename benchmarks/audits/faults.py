@@ -1,0 +1,165 @@
+"""Plants one fault in a game's recordings. Whether a fault applies depends only on what the data is."""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from numpy.random import Generator
+
+from benchmarks.audits.games import Game, Play
+from playmill.columns import Array
+from playmill.quality.finding import Finding
+
+_SHORTEST, _LONGEST = 20, 120
+_ROWS_FOR_HABITS = 100  # In fewer, a player has no usual way to use a key.
+_PEERS = 3
+
+
+@dataclass
+class Planted:
+    kinds: tuple[str, ...]
+    changed: dict[int, Play]
+    """By the recording's number."""
+    rows: slice | None = None
+    words: str = ""
+    """What the evidence must say."""
+    folder: str = "usual"
+
+    def is_found_by(self, finding: Finding) -> bool:
+        overlaps = not self.rows or (finding.start < self.rows.stop and self.rows.start < finding.stop)
+        return finding.kind in self.kinds and overlaps and self.words in finding.evidence
+
+
+def _stretch(kind: str, game: Game, rng: Generator) -> Planted | None:
+    if kind == "black" and not _has_frames(game):
+        return None
+    number, play = _one(game, rng)
+    rows = _somewhere(play, rng)
+    still = play.seen[rows.start, -1] if _is_driving(game) else play.seen[rows.start]
+    level = 1 if play.seen.dtype == np.uint8 else 1 / 255 if _has_frames(game) else play.seen.std(axis=0) / 500
+    shown = np.zeros(play.seen[rows].shape) + (rng.integers(13) * level if kind == "black" else still)
+    if noise := rng.choice([0, 0, 1, 2]):
+        shown += rng.integers(-noise, noise + 1, shown.shape) * level
+    play.seen[rows] = shown.clip(0, 255) if _has_frames(game) else shown
+    if kind == "idle":
+        play.actions[rows] = 0
+    return Planted((kind,), {number: play}, rows)
+
+
+def _key(kind: str, game: Game, rng: Generator) -> Planted | None:
+    """For 3 to 8 times the key's longest clean run: a pause that players also make is no fault."""
+    number, play = _one(game, rng)
+    stuck, classes, count = kind == "stuck_key", play.actions.ndim == 1, len(play.actions)
+    if count < _ROWS_FOR_HABITS:
+        return None
+    keys = range(1, len(game.mirror)) if classes else range(play.actions.shape[1])
+    usual = {
+        key: max(_longest(each.actions == key if classes else each.actions[:, key], stuck) for each in game.plays)
+        for key in keys
+    }
+    if not (fitting := [key for key in keys if 3 * usual[key] <= count]):
+        return None
+    key = int(rng.choice(fitting))
+    rows = _somewhere(play, rng, min(count, max(_SHORTEST, round(usual[key] * rng.uniform(3, 8)))))
+    actions = play.actions[rows]
+    if classes:
+        actions[(actions == key) | stuck] = key * stuck
+    else:
+        actions[:, key] = rng.choice(play.actions[play.actions[:, key] != 0, key]) if stuck else 0
+    if stuck and _is_driving(game):
+        actions[:, key ^ 1] = 0  # Opposite keys together have no class.
+    # Of two classes, one dead is the other stuck.
+    return Planted(("dead_key", "stuck_key") if classes and len(game.mirror) == 2 else (kind,), {number: play}, rows)
+
+
+def _lag(game: Game, rng: Generator) -> Planted | None:
+    number, play = _one(game, rng)
+    if len(play.actions) < _ROWS_FOR_HABITS:
+        return None
+    late = int(rng.choice([-3, -2, -1, 1, 2, 3]))
+    play.actions = np.roll(play.actions, late, axis=0)
+    words = f"{abs(late)} step{'s' * (abs(late) > 1)} {'late' if late > 0 else 'early'}"
+    return Planted(("action_lag",), {number: play}, words=words)
+
+
+def _look(kind: str, game: Game, rng: Generator) -> Planted | None:
+    if not _has_frames(game) or len(game.plays) < _PEERS:
+        return None
+    number, play = _one(game, rng)
+    if kind in ("swapped_channels", "upside_down"):
+        play.seen = np.flip(play.seen, -3 if kind == "upside_down" else -1).copy()
+    else:
+        gain = rng.uniform(1.5, 3) ** (1 if kind == "brighter" else -1)
+        play.seen = (np.arange(256) * gain).clip(0, 255).astype(np.uint8)[play.seen]
+    return Planted((kind,), {number: play})
+
+
+def _labels(kind: str, game: Game, rng: Generator) -> Planted | None:
+    """A third of the recordings, in a folder of their own. Four keys cannot have another range."""
+    if len(game.plays) < _PEERS or (kind == "label_range" and _is_driving(game)):
+        return None
+    changed = {int(n): game.plays[n].rows() for n in rng.choice(len(game.plays), len(game.plays) // 3, replace=False)}
+    offset, scale = rng.random() < 0.5, rng.choice([2, 3, 10])
+    for play in changed.values():
+        if kind == "label_range" and play.actions.ndim == 1:
+            play.actions = play.actions + 1 if offset else play.actions * scale
+        elif kind == "label_range":
+            play.actions[:, 0] = (play.actions[:, 0] + 1) / 2 if offset else play.actions[:, 0] * scale
+        elif _is_driving(game):
+            play.actions = play.actions[:, [1, 0, 2, 3]]
+        elif play.actions.ndim == 1:
+            play.actions = np.array(game.mirror)[play.actions]
+        else:
+            play.actions[:, 0] *= -1
+    return Planted((kind,), changed, folder="other")
+
+
+def _repeat(across: bool, game: Game, rng: Generator) -> Planted | None:
+    if len(game.plays) <= across or len(game.plays[0].seen) < 2 * _SHORTEST:
+        return None
+    # The copy comes after what it copies, since the first of two is the one to keep.
+    number = int(rng.integers(int(across), len(game.plays)))
+    play, source = game.plays[number].rows(), game.plays[rng.integers(number) if across else number]
+    count = len(play.seen)
+    length = int(rng.integers(_SHORTEST, min(count // 2, _LONGEST) + 1))
+    start = int(rng.integers(count - length * (1 if across else 2) + 1))
+    to = int(rng.integers(0 if across else start + length, count - length + 1))
+    rows, copied = slice(to, to + length), source.rows(slice(start, start + length))
+    play.seen[rows], play.actions[rows], play.starts[rows] = copied.seen, copied.actions, copied.starts
+    return Planted(("repeats",), {number: play}, rows)
+
+
+def _one(game: Game, rng: Generator) -> tuple[int, Play]:
+    number = int(rng.integers(len(game.plays)))
+    return number, game.plays[number].rows()
+
+
+def _somewhere(play: Play, rng: Generator, length: int | None = None) -> slice:
+    length = length or int(rng.integers(_SHORTEST, np.clip(len(play.seen) // 2, _SHORTEST, _LONGEST) + 1))
+    start = int(rng.integers(len(play.seen) - length + 1))
+    return slice(start, start + length)
+
+
+def _longest(column: Array, held: bool) -> int:
+    return max((len(list(run)) for value, run in itertools.groupby(column.tolist()) if bool(value) == held), default=0)
+
+
+def _has_frames(game: Game) -> bool:
+    return game.plays[0].seen.ndim > 2
+
+
+def _is_driving(game: Game) -> bool:
+    return game.plays[0].seen.ndim == 5
+
+
+FAULTS: dict[str, Callable[[Game, Generator], Planted | None]] = {
+    **{kind: partial(_stretch, kind) for kind in ("frozen", "black", "idle")},
+    **{kind: partial(_key, kind) for kind in ("dead_key", "stuck_key")},
+    "action_lag": _lag,
+    **{kind: partial(_look, kind) for kind in ("swapped_channels", "upside_down", "darker", "brighter")},
+    **{kind: partial(_labels, kind) for kind in ("label_range", "label_meaning")},
+    "repeats within": partial(_repeat, False),
+    "repeats across": partial(_repeat, True),
+}

@@ -1,0 +1,63 @@
+"""A recording through its glimpses of the images, or else of its first input."""
+
+import numpy as np
+
+from playmill.columns import Array, Columns
+from playmill.quality.glimpse import Glimpses
+from playmill.schema import FRAMES, Schema
+
+_BLOCK_NUMBERS = 1 << 17
+_LOOK_ROWS = 200
+_LOOK_COLUMNS = 4
+
+
+class View:
+    def __init__(self, rows: Columns, schema: Schema, glimpses: Glimpses) -> None:
+        name = FRAMES if FRAMES in rows else schema.inputs[0].name
+        self.is_image = name == FRAMES
+        self._slots, self._small, self._hashes = rows[name][:, -1], glimpses.small[name], glimpses.hashes[name]
+        self._block_rows = _BLOCK_NUMBERS // self._small[0].size
+        some = self._small[:: max(1, len(self._small) // 10_000)]
+        spread = np.ones(1) if self.is_image else some.std(axis=0, dtype=np.float64)
+        self._scale = np.where(spread == 0, 1, spread).astype(np.float32)
+
+    def seen(self, rows: Array | slice) -> Array:
+        """Each row's newest glimpse. A vector's entries are in standard deviations."""
+        small = self._small.take(self._slots[rows], axis=0).astype(np.float32)
+        return small if self.is_image else np.asarray(small / self._scale)
+
+    def change_and_contrast(self) -> tuple[Array, Array | None]:
+        """The largest change since the row before, not the mean: a ball that moves is motion, and grain is not."""
+        count = len(self._slots)
+        change, contrast = np.zeros(count, np.float32), np.zeros(count, np.float32)
+        for start in range(0, count, self._block_rows):
+            first, stop = max(start - 1, 0), start + self._block_rows
+            seen = self.seen(slice(first, stop))
+            change[first + 1 : stop] = _largest(np.diff(seen, axis=0))
+            if self.is_image:
+                pixels = np.ascontiguousarray(seen.reshape(len(seen), -1, seen.shape[-1]).swapaxes(1, 2))
+                contrast[first:stop] = np.ptp(pixels, axis=2).max(axis=1)
+        change[0] = change[min(1, count - 1)]
+        return change, contrast if self.is_image and self._small[0, ..., 0].size > 1 else None
+
+    def distance(self, rows: Array, others: Array) -> Array:
+        blocks = [slice(start, start + self._block_rows) for start in range(0, len(rows) or 1, self._block_rows)]
+        return np.concatenate([_largest(self.seen(rows[block]) - self.seen(others[block])) for block in blocks])
+
+    def same_as_before(self) -> Array:
+        hashes = self._hashes[self._slots]
+        return np.append(False, hashes[1:] == hashes[:-1])
+
+    def look(self, sound: Array) -> list[list[list[float]]] | None:
+        rows = np.flatnonzero(sound)
+        if not (self.is_image and len(rows)):
+            return None
+        mean = self.seen(rows[:: -(-len(rows) // _LOOK_ROWS)]).mean(axis=0, dtype=np.float64)
+        bands = np.array_split(mean, min(_LOOK_COLUMNS, mean.shape[1]), axis=1)
+        return list(np.stack([band.mean(axis=1) for band in bands], axis=1).round(4).tolist())
+
+
+def _largest(differences: Array) -> Array:
+    sizes = abs(differences).reshape(len(differences), np.prod(differences.shape[1:]))
+    # NumPy is slow along a short last axis.
+    return np.asarray(sizes.T.copy().max(axis=0) if sizes.shape[1] < 32 else sizes.max(axis=1))
