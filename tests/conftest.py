@@ -34,3 +34,11 @@ def public_data():
     if not folder.is_dir():
         pytest.skip("the public recordings are absent: name their folder in PLAYMILL_TEST_DATA")
     return folder
+
+
+@pytest.fixture(scope="session")
+def host_compiler(tmp_path_factory):
+    from normalize.host_kernel import HostCompiler
+    from normalize.tools import require_compiler
+
+    return HostCompiler(require_compiler(), tmp_path_factory.mktemp("kernels"))

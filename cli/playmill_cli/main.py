@@ -1,6 +1,7 @@
 """The commands and their flags."""
 
 import gc
+import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -36,6 +37,8 @@ def main() -> None:
     gc.set_threshold(100_000)
     # The workers give up the GIL for every block. At Python's 5 ms, they would spend Dagster's start waiting for it.
     sys.setswitchinterval(1e-4)
+    # The workers already use every core, and the audits' small matrices would only make BLAS's threads spin.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
         app(prog_name="playmill")
     finally:

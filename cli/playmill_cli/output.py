@@ -36,7 +36,11 @@ class Output:
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: TracebackType | None) -> None:
-        if error is None or isinstance(error, typer.Exit | SystemExit | BrokenPipeError) or os.environ.get("PLAYMILL_DEBUG"):
+        if (
+            error is None
+            or isinstance(error, typer.Exit | SystemExit | BrokenPipeError)
+            or os.environ.get("PLAYMILL_DEBUG")
+        ):
             return
         if isinstance(error, KeyboardInterrupt):
             message, code = "Stopped. The next run goes on from here.", 130

@@ -80,9 +80,20 @@ class Pipeline:
 
     def latest_has_these_recordings(self) -> bool:
         """Whatever settings the current version was built with."""
-        latest, selection = self.latest_manifest(), self.selection_so_far()
-        if latest is None or selection.has_waiting:
+        if (latest := self.latest_manifest()) is None:
             return False
+        # A tick cannot open thousands of sessions, and those that the version lacks nearly always settle it.
+        built = {(source.path, source.session) for source in latest.sources}
+        others = self.intake.verdicts_beside(built)
+        contents = {source.content for source in latest.sources}
+        new = [each.session for each in others if each.status == "valid" and each.session]
+        if any(each.status == "waiting" for each in others) or any(
+            each.sample_schema == latest.sample_schema and each.content not in contents for each in new
+        ):
+            return False
+        if not new and len(self.intake.catalog.captures) - len(others) == len(built) and not self.settings.keep_missing:
+            return True
+        selection = self.selection_so_far()
         valid = [(verdict.path, session.content) for verdict, session in selection.valid()]
         return [(source.path, source.content) for source in latest.sources] == valid
 

@@ -2,8 +2,6 @@ import pytest
 
 from faults.running import contents, refusal, run
 from normalize.fake_card import FakeCard
-from normalize.host_kernel import HostCompiler
-from normalize.tools import require_compiler
 from playmill.dataset.manifest import device_of, read_manifest
 from playmill.pipeline import Pipeline
 from playmill.progress import LoggedProgress
@@ -12,14 +10,9 @@ from support.project import Project
 SMALL_CHUNKS = {"gpu_memory_mb": 0.03, "workers": 1}
 
 
-@pytest.fixture(scope="module")
-def compiler(tmp_path_factory):
-    return HostCompiler(require_compiler(), tmp_path_factory.mktemp("kernels"))
-
-
 @pytest.fixture
-def card(compiler, monkeypatch):
-    card = FakeCard(compiler)
+def card(host_compiler, monkeypatch):
+    card = FakeCard(host_compiler)
     card.install(monkeypatch)
     return card
 

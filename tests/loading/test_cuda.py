@@ -6,14 +6,7 @@ import pytest
 import playmill
 from loading.made import assert_same_batch, joined
 from normalize.fake_card import FakeCard
-from normalize.host_kernel import HostCompiler
-from normalize.tools import require_compiler
 from playmill.normalize.backend import why_no_gpu
-
-
-@pytest.fixture(scope="module")
-def compiler(tmp_path_factory):
-    return HostCompiler(require_compiler(), tmp_path_factory.mktemp("kernels"))
 
 
 @pytest.fixture(params=["lazy", "eager", pytest.param("real", marks=pytest.mark.gpu)])

@@ -3,14 +3,7 @@ import importlib
 import pytest
 
 from normalize.fake_card import FakeCard
-from normalize.host_kernel import HostCompiler
-from normalize.tools import require_compiler
 from playmill.normalize.backend import why_no_gpu
-
-
-@pytest.fixture(scope="session")
-def host_compiler(tmp_path_factory):
-    return HostCompiler(require_compiler(), tmp_path_factory.mktemp("kernels"))
 
 
 @pytest.fixture

@@ -5,8 +5,6 @@ import sys
 import pytest
 
 from normalize.fake_card import FakeCard
-from normalize.host_kernel import HostCompiler
-from normalize.tools import require_compiler
 from recipes.steps import built, in_pairs, pixels, record
 from support import reference
 from support.reference import IMAGE_RECIPES, assert_same_bits
@@ -14,14 +12,9 @@ from support.reference import IMAGE_RECIPES, assert_same_bits
 ON_THE_CARD = {"device": "cuda", "gpu_memory_mb": 8, "workers": 1, "stack": 2, "flip_vertical": True}
 
 
-@pytest.fixture(scope="module")
-def compiler(tmp_path_factory):
-    return HostCompiler(require_compiler(), tmp_path_factory.mktemp("kernels"))
-
-
 @pytest.fixture
-def card(compiler, monkeypatch):
-    card = FakeCard(compiler)
+def card(host_compiler, monkeypatch):
+    card = FakeCard(host_compiler)
     monkeypatch.setitem(sys.modules, "playmill.normalize.gpu", card.gpu)
     monkeypatch.setattr("playmill.dataset.devices.why_no_gpu", lambda: None)
     return card

@@ -102,7 +102,7 @@ function findingCard({ kind, recording, start, stop, evidence, remedy, setting, 
     element("p", {}, evidence),
     figures.length ? element("div", { className: "pictures" }, ...figures) : null,
     element("p", {}, remedy),
-    setting && element("p", { className: "soft" }, "In playmill.toml: ", element("code", {}, setting)));
+    setting && element("p", { className: "soft" }, "In playmill.toml, joined to any list that it has: ", element("code", {}, setting)));
 }
 
 const findingsByPath = Map.groupBy(content.findings, (finding) => finding.recording);

@@ -46,10 +46,10 @@ def ingest(store: Store, settings: Settings, capture: Capture, advance: Advance)
         return Postponed(f"it cannot be opened or read ({error.strerror}). The next run tries again.")
 
 
-def examine(source: Source, advance: Advance) -> Session | Refusal:
-    """Read a recording through as `ingest` would, and keep nothing."""
+def examine(source: Source, advance: Advance, folder: Path | None = None) -> Session | Refusal:
+    """Read a recording through as `ingest` would, and keep nothing outside `folder`."""
     with _in_bytes(sum(file.stat().st_size for file in source.files), advance) as on_share:
-        return read(source, identify(source), None, on_share)
+        return read(source, identify(source), folder, on_share)
 
 
 @contextmanager

@@ -146,6 +146,12 @@ class Intake:
         captures = self.catalog.captures if day is None else self.catalog.by_day().get(day, [])
         return [self._verdict(capture) for capture in captures] + (self._archived() if day is None else [])
 
+    def verdicts_beside(self, known: set[tuple[str, str]]) -> list[Verdict]:
+        """Of the files in the folder whose path and session are not among those."""
+        return [
+            self._verdict(each) for each in self.catalog.captures if (each.path, self._session_name(each)) not in known
+        ]
+
     @property
     def has_departures(self) -> bool:
         """Whether `keep_missing` has yet to take note of files that have left, or of being turned on."""
