@@ -1,6 +1,7 @@
 """The five assets. Their docstrings are their descriptions in the UI."""
 
 import warnings
+from functools import partial
 from importlib.metadata import version
 
 import dagster as dg
@@ -51,7 +52,7 @@ def validated_sessions(context: dg.AssetExecutionContext, pipeline: dg.ResourceP
     rejected = [verdict for verdict in verdicts if verdict.status == "rejected"]
     for verdict in rejected:
         context.log.warning(f"{verdict.path}: {verdict.reason}")
-    sheet = sheets.contact_sheet(verdicts, pipeline.store, pipeline.settings)
+    sheet = partial(sheets.contact_sheet, verdicts, pipeline.store, pipeline.settings)
     check = dg.AssetCheckResult(
         passed=not rejected,
         severity=dg.AssetCheckSeverity.WARN,
@@ -70,7 +71,7 @@ def validated_sessions(context: dg.AssetExecutionContext, pipeline: dg.ResourceP
 def merged_set(context: dg.AssetExecutionContext, pipeline: dg.ResourceParam[Pipeline]) -> dg.MaterializeResult[None]:
     """Every valid sample of every day, split by episode and shuffled."""
     merged = pipeline.merged
-    chart = sheets.class_chart(merged.summary.classes)
+    chart = partial(sheets.class_chart, merged.summary.classes)
     for warning in pipeline.warnings(pipeline.selection, merged):
         context.log.warning(warning)
     return dg.MaterializeResult(
@@ -83,7 +84,7 @@ def merged_set(context: dg.AssetExecutionContext, pipeline: dg.ResourceParam[Pip
 @explained()
 def tensor_shards(pipeline: dg.ResourceParam[Pipeline]) -> dg.MaterializeResult[None]:
     """The samples' frames, gathered and normalised in one pass, on the GPU if there is one."""
-    shards, sample = pipeline.shards, sheets.before_and_after(pipeline.plan)
+    shards, sample = pipeline.shards, partial(sheets.before_and_after, pipeline.plan)
     return dg.MaterializeResult(
         data_version=dg.DataVersion(content_name([shard.name for shard in shards.shards])),
         metadata=metadata.of_shards(shards, pipeline.plan) | metadata.picture("a sample", sample),

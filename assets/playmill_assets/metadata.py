@@ -1,7 +1,7 @@
 """What each materialisation shows in the UI. File names go into tables, which show them as plain text."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -144,5 +144,10 @@ def _table(rows: Sequence[Mapping[str, Any]]) -> dg.TableMetadataValue:
     )
 
 
-def picture(name: str, drawn: Picture | None, kind: str = "jpeg") -> Metadata:
+def picture(name: str, draw: Callable[[], Picture | None], kind: str = "jpeg") -> Metadata:
+    """A picture is never worth a failed step."""
+    try:
+        drawn = draw()
+    except (OSError, ValueError, IndexError) as error:
+        return {name: f"It could not be drawn ({error}). `playmill verify` checks the store."}
     return {name: dg.MetadataValue.md(f"![{name}]({data_url(drawn, kind)})")} if drawn else {}

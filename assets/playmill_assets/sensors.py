@@ -15,6 +15,7 @@ from playmill_assets.liveness import fail_dead_runs, has_unfinished_runs
 from playmill_assets.partitions import add_days, remove_other_days
 
 _MOST_TRIES = 3
+_FORGET_TRIES_SECONDS = 3600  # A file that was locked, or a disk that was full, changes nothing that a tick sees.
 _APPEND = {"mode": "append"}
 
 
@@ -27,7 +28,7 @@ class Request(pydantic.BaseModel):
     at: float = 0
 
     def tries_for(self, state: str) -> int:
-        return self.tries if state == self.state else 0
+        return self.tries if state == self.state and time.time() - self.at < _FORGET_TRIES_SECONDS else 0
 
     def make(self, state: str) -> str:
         self.state, self.tries, self.count, self.at = state, self.tries_for(state) + 1, self.count + 1, time.time()
@@ -103,7 +104,9 @@ def _build_request(pipeline: Pipeline, cursor: Cursor) -> list[dg.RunRequest] | 
         return _Rest("The dataset has every valid recording.")
     state = content_name(cursor.folder, settings)
     if request.tries_for(state) >= _MOST_TRIES:
-        return f"The build failed {_MOST_TRIES} times, and its runs say why. It is tried again when something changes."
+        return (
+            f"{_MOST_TRIES} builds failed or left a file waiting, and their runs say why. The next is within an hour."
+        )
     since = request.at if request.tries_for(state) else cursor.changed_at
     if (wait := since + pipeline.settings.watch.build_after_seconds - time.time()) > 0:
         return f"Building in {wait:.0f} s, if nothing more arrives."

@@ -39,7 +39,7 @@ class BrokenFileError(RecordingError):
 class CutShortError(BrokenFileError):
     def __init__(self, cause: str) -> None:
         RecordingError.__init__(
-            self, f"{cause}. Copy it again from its source, or set salvage=true to keep its whole rows."
+            self, f"{cause}. Copy it again from its source, or try salvage=true to keep its whole rows."
         )
         self.cause = cause
 

@@ -106,7 +106,10 @@ class Pipeline:
     def warnings(self, selection: Selection, merged: MergedSet) -> list[str]:
         """Those about the dataset as a whole."""
         summary = merged.summary
-        return selection.warnings + summary.warnings + recipe_hints(summary.sample_schema, self.settings)
+        warnings = selection.warnings + summary.warnings + recipe_hints(summary.sample_schema, self.settings)
+        if not self.settings.keep_missing and (archived := len(self.intake.archive.by_content)):
+            warnings.append(f"This version leaves out the archived recordings ({archived:,}): set keep_missing=true.")
+        return warnings
 
     def current_plan(self, selection: Selection) -> Plan | None:
         """The plan of the current version, if a build of `selection` would change nothing."""
@@ -165,7 +168,8 @@ class Pipeline:
         """What follows publishing. A run that died in between has left it to the next."""
         if self.store.unpublished_shards.exists():
             self.store.discard(self.store.unpublished_shards)
-        for removed in prune(self.store, self.settings.keep):
+        # A file that is only locked for now is missing from this version, and the older ones still have it.
+        for removed in [] if self.selection_so_far().has_waiting else prune(self.store, self.settings.keep):
             self._progress.note(f"Removed the version {removed.name}, since keep={self.settings.keep}.")
 
     def require_fitting_recipe(self, schema: Schema) -> None:

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import shutil
+import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -12,6 +13,7 @@ from typing import Any, cast
 import filelock
 import xxhash
 
+_WINDOWS_PATIENCE_SECONDS = (0.02, 0.1, 0.5, 1)
 _WRITER = "writer"
 
 
@@ -107,6 +109,11 @@ def publish(staged: Path, destination: Path) -> None:
     for path in [*staged.rglob("*"), staged]:
         _sync(path)
     destination.parent.mkdir(parents=True, exist_ok=True)
+    for patience in _WINDOWS_PATIENCE_SECONDS if os.name == "nt" else ():
+        with suppress(PermissionError):  # Windows refuses while another process, such as the sensor, reads the file.
+            staged.replace(destination)
+            return
+        time.sleep(patience)
     staged.replace(destination)
     _sync(destination.parent)
 

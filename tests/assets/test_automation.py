@@ -92,7 +92,7 @@ def test_a_build_that_keeps_failing_is_given_up(deployment, project):
     project.record("2020-04-03/a.npz", seed=0)
     deployment.run("ingest", "2020-04-03")
     assert asked(deployment.settle(failing=True, stack=2)) == ["build"] * 3
-    assert "failed 3 times" in deployment.tick(stack=2).skip_message
+    assert "3 builds failed" in deployment.tick(stack=2).skip_message
 
 
 def test_a_day_that_leaves_and_comes_back_is_taken_again(deployment, project):

@@ -153,10 +153,10 @@ CUT_FILES = {
 def test_the_rejection_offers_salvage_which_keeps_rows_with_a_warning(project, rejection, name):
     content, samples = CUT_FILES[name]
     (project.captures / name).write_bytes(content)
-    assert "set salvage=true" in rejection()
+    assert "try salvage=true" in rejection()
     assert "it was cut short" in project.verdicts(salvage=True)[name].warnings[0]
     assert len(project.samples(salvage=True)) == samples
-    assert "set salvage=true" in rejection()
+    assert "try salvage=true" in rejection()
 
 
 def test_salvage_does_not_excuse_a_bad_crc(project, rejection):

@@ -7,8 +7,9 @@ from playmill_cli.main import app
 
 
 def test_the_settings_page_has_a_row_for_every_setting_and_no_other(repository):
-    rows = re.findall(r"^\| (`.*?) \|", (repository / "docs/settings.md").read_text(encoding="utf-8"), re.MULTILINE)
-    assert set(re.findall(r"`(.+?)`", " ".join(rows))) == set(setting_fields())
+    settings, rejections = ((repository / f"docs/{name}.md").read_text("utf-8") for name in ("settings", "rejections"))
+    rows = re.findall(r"(?m)^\| (`.*?) \|", settings + rejections.partition("## Limits")[2])
+    assert set(re.findall(r"`(.+?)`", " ".join(rows))) == {*setting_fields(), "limits.*"}
 
 
 def test_the_commands_page_names_every_command_and_flag(repository):

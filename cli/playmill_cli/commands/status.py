@@ -78,6 +78,7 @@ def status(settings: Settings, output: Output) -> None:
             f"{manifest.created.astimezone():%Y-%m-%d %H:%M}",
             f"{sum(manifest.samples.values()):,} samples",
             f"{manifest.recipe.name or 'no recipe'}, {manifest.recipe.dtype}, seed {manifest.settings['seed']}",
+            " ".join([manifest.settings["storage"], *(f"-{kind}" for kind in manifest.settings["drop"])]),
             decimal(manifest.bytes),
             ", ".join(["LATEST"] * (folder == latest) + tags_of[folder]),
         )

@@ -8,7 +8,7 @@ from playmill.dataset.devices import require_device
 from playmill.dataset.manifest import versions
 from playmill.dataset.retention import users_files
 from playmill.dataset.tags import delete_tag, find_version, set_tag
-from playmill.errors import PlaymillError
+from playmill.errors import SettingsError
 from playmill.pipeline import Pipeline
 from playmill.settings import Settings
 from playmill.store import Store
@@ -23,13 +23,13 @@ _LAST_RESORT = "Bring back copies, or delete those of the current version and le
 
 def verify_store(settings: Settings, output: Output, *, mend: bool) -> None:
     store, workers = _existing_store(settings), settings.workers or usable_cores()
-    found, repaired = verify(store, workers, output), []
-    if found.damaged and mend:
-        require_device(settings)
-        with store.writing(output.note, "`playmill verify --repair`"):
+    with store.writing(output.note, "`playmill verify --repair`") if mend else nullcontext():
+        before = found = verify(store, workers, output)
+        if found.damaged and mend:
+            require_device(settings)
             Repair(store, settings, found, output).run()
-        before, found = found, verify(store, workers, output)
-        repaired = [path for path in before.damaged if path not in found.damaged]
+            found = verify(store, workers, output)
+    repaired = [path for path in before.damaged if path not in found.damaged]
     files = len({*found.checksums, *found.damaged})
     output.answer({"files": files, "damaged": _names(found.damaged), "repaired": _names(repaired)})
     output.table([*(("repaired", path) for path in repaired), *(("damaged", path) for path in found.damaged)])
@@ -76,7 +76,7 @@ def collect_garbage(settings: Settings, output: Output, *, dry_run: bool, every_
 def _existing_store(settings: Settings) -> Store:
     store = Store(settings.store)
     if not (store.datasets.is_dir() or store.sessions.is_dir()):
-        raise PlaymillError(f"{store.root} is not a store that `playmill run` has built: name yours with --store.")
+        raise SettingsError(f"{store.root} is not a store that `playmill run` has built: name yours with --store.")
     return store
 
 

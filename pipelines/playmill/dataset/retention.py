@@ -13,7 +13,7 @@ from playmill.dataset.tags import read_tags
 from playmill.records import content_name
 from playmill.store import Store
 
-_NOT_THE_USERS = {MANIFEST, "README.md", ".DS_Store", "Thumbs.db", "desktop.ini"}
+_NOT_THE_USERS = {".DS_Store", "Thumbs.db", "desktop.ini"}
 _held: weakref.WeakValueDictionary[tuple[Path, int], object] = weakref.WeakValueDictionary()
 
 
@@ -44,7 +44,7 @@ def removable(store: Store) -> list[Path]:
 
 def users_files(version: Path, manifest: Manifest) -> list[Path]:
     """Such as a checkpoint that was saved beside its data."""
-    own = {version / each.file for each in manifest.files}
+    own = {version / each.file for each in manifest.files} | {version / MANIFEST, version / "README.md"}
     return [
         path for path in version.rglob("*") if path not in own and path.name not in _NOT_THE_USERS and path.is_file()
     ]

@@ -19,7 +19,7 @@ from playmill.dataset.shard_file import write_shard_file
 from playmill.normalize.backend import Device
 from playmill.normalize.program import Program
 from playmill.progress import Advance
-from playmill.store import Store, publish
+from playmill.store import Store, file_hash, publish
 from playmill.workers import run_tasks, usable_cores
 
 
@@ -43,7 +43,7 @@ class ShardSet:
 
 def make_shards(plan: Plan) -> ShardSet:
     store, started = plan.store, time.perf_counter()
-    known = _existing_shards(store)
+    known = _existing_shards(store, {shard.name for shard in plan.shards})
     missing = list({planned.name: planned for planned in plan.shards if planned.name not in known}.values())
     written = []
     if missing:
@@ -76,7 +76,7 @@ def _clear_unwanted(store: Store, plan: Plan) -> None:
             path.unlink()
 
 
-def _existing_shards(store: Store) -> dict[str, ShardFile]:
+def _existing_shards(store: Store, wanted: set[str]) -> dict[str, ShardFile]:
     """A shard lives in its versions only, so that deleting those frees its space."""
     files = [
         ShardFile(Shard.model_validate_json(record.read_bytes()), record.with_suffix(".safetensors"))
@@ -85,10 +85,21 @@ def _existing_shards(store: Store) -> dict[str, ShardFile]:
     latest = store.latest()  # The last to offer a shard is taken, and that should be a version that stays.
     for folder, manifest in sorted(versions(store).items(), key=lambda each: (each[0] == latest, each[1].created)):
         files += [ShardFile(shard, folder / shard.file) for shard in manifest.shards]
-    return {
+    found = {
         file.shard.name: file
         for file in files
-        if file.location.exists() and file.location.stat().st_size == file.shard.bytes
+        if file.shard.name in wanted and file.location.exists() and file.location.stat().st_size == file.shard.bytes
+    }
+    # A shard that the current version lists but lacks was deleted, perhaps for damage that its links share.
+    lost = {
+        each.shard.name
+        for each in files
+        if each.location.parent.parent == latest and found.get(each.shard.name) != each
+    }
+    return {
+        name: file
+        for name, file in found.items()
+        if name not in lost or file_hash(file.location) == file.shard.xxh3_128
     }
 
 

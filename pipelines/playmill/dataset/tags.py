@@ -40,9 +40,9 @@ def find_version(path: str | os.PathLike[str], version: str | None = None) -> Pa
     store = Store(folder)
     if version not in (None, "LATEST"):
         name = read_tags(store).get(version, version)
-        found = list(store.datasets.glob(f"{name}*")) if _VERSION.fullmatch(name) else []
+        found = list(store.datasets.glob(name.ljust(20, "?"))) if _VERSION.fullmatch(name) else []
         if len(found) != 1:
-            raise PlaymillError(f"The store {folder} has no tag or version {version!r}: `playmill status` lists them.")
+            raise SettingsError(f"The store {folder} has no tag or version {version!r}: `playmill status` lists them.")
         return found[0]
     current = folder if (folder / MANIFEST).exists() else store.latest()
     if current is None or not current.exists():

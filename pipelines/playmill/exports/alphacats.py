@@ -15,7 +15,9 @@ _NAMES = [tensor.name for tensor in (*SCHEMA.inputs, *SCHEMA.targets)]
 
 def write_alphacats(data: Dataset, folder: Path, samples_a_file: int | None, advance: Advance) -> None:
     if not data[0].keys() >= set(_NAMES):
-        raise SettingsError(f"Only a dataset of alphacats batches can be exported as such, and this is {data!r}.")
+        raise SettingsError(
+            f"Only a dataset of alphacats batches can be exported as such, and this has {', '.join(data[0])}."
+        )
     for number, batch in enumerate(data.batches(samples_a_file or 4096)):
         with zipfile.ZipFile(folder / f"batch_{number:08}.npz", "w") as archive:
             for name in _NAMES:

@@ -28,7 +28,9 @@ def as_inputs(observation: Any, schema: Schema) -> Columns:
     if given.keys() == {each.name for each in whole} != {each.name for each in sensors}:
         sensors = whole
     if unknown := given.keys() - {each.name for each in (*sensors, *schema.sensors)}:
-        raise ObservationError(f"There is no sensor {unknown.pop()!r}: push {', '.join(map(str, sensors))}.")
+        raise ObservationError(
+            f"There is no sensor {unknown.pop()!r}: the dataset has {[each.name for each in sensors]}."
+        )
 
     inputs = {tensor.name: np.empty(tensor.shape, tensor.dtype) for tensor in schema.inputs}
     for sensor in sensors:

@@ -13,7 +13,7 @@ from playmill.columns import Array, read_columns
 from playmill.dataset.manifest import read_manifest
 from playmill.dataset.retention import hold_open
 from playmill.dataset.tags import find_version
-from playmill.errors import PlaymillError
+from playmill.errors import PlaymillError, SettingsError
 from playmill.loading.batches import Batches, HostMaker, Maker, Request
 from playmill.loading.epoch import Epoch
 from playmill.loading.samples import SampleReader
@@ -48,7 +48,7 @@ class Dataset:
         self._lock = hold_open(version)
         manifest = self._manifest = read_manifest(version)
         if split not in manifest.splits:
-            raise PlaymillError(f"There is no split {split!r}: choose from {', '.join(manifest.splits)}.")
+            raise SettingsError(f"There is no split {split!r}: choose from {', '.join(manifest.splits)}.")
         if not manifest.splits[split].samples:
             raise PlaymillError(
                 f"The {split} split of {version} is empty: record more episodes, "

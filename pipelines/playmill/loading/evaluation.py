@@ -73,6 +73,8 @@ def _named(prediction: Any, truths: Mapping[str, Array]) -> Mapping[str, Any]:
 
 def _fitted(name: str, guess: Any, truth: Array) -> Array:
     values = np.array(guess.tolist() if hasattr(guess, "tolist") else guess)  # Also for tensors on a GPU.
+    if values.dtype.kind not in "biuf":
+        raise ValueError(f"predict gave {values.dtype} for {name}. Return numbers, such as positions in class_names.")
     if name != ACTION and np.isnan(values).any():  # argmax would take a NaN for the best score.
         raise ValueError(f"predict gave a NaN for {name}.")
     if name == LABEL and values.ndim == 2 and values.shape[1] > 1:

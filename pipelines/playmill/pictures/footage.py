@@ -6,7 +6,7 @@ import numpy as np
 
 from playmill.columns import Array
 from playmill.formats.reader import HAS_TARGET
-from playmill.formats.tedd_classes import CLASS_KEYS, CLASS_NAMES, KEYS
+from playmill.formats.tedd_classes import CLASS_NAMES, KEYS
 from playmill.pictures import drawing
 from playmill.pictures.drawing import Picture
 from playmill.schema import FRAMES, LABEL, NO_CLASS
@@ -39,9 +39,9 @@ class Footage:
 
     def with_keys(self, row: int, width: int) -> Picture:
         picture = self.labelled(row, width)
-        if self.schema.class_names != CLASS_NAMES or (label := self._index[LABEL][row]) == NO_CLASS:
+        if self.schema.class_names != CLASS_NAMES or (name := self.action(row)) not in CLASS_NAMES:
             return picture
-        return drawing.with_keys(picture, dict(zip(KEYS, CLASS_KEYS[label].tolist(), strict=True)))
+        return drawing.with_keys(picture, {key: key in name for key in KEYS})
 
     def plot(self, start: int, stop: int, width: int, marked: tuple[int, int] | None = None) -> Picture:
         """The first numbers of the observations, from `start` to `stop`."""

@@ -7,10 +7,13 @@ So the file is tried once more in a process of its own, and reported if that die
 import pickle
 import subprocess
 import sys
+import time
 from contextlib import suppress
+from pathlib import Path
 
 from playmill.captures.catalog import Fingerprint
 from playmill.captures.scan import Capture
+from playmill.errors import PlaymillError
 from playmill.progress import Advance
 from playmill.records import content_name
 from playmill.sessions.ingest import Postponed, ingest
@@ -38,34 +41,32 @@ def guarded_ingest(store: Store, settings: Settings, capture: Capture, advance: 
 
 
 def _in_a_process(store: Store, settings: Settings, capture: Capture, advance: Advance) -> Fingerprint | Postponed:
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-    with subprocess.Popen([sys.executable, "-P", "-m", __name__], **pipes) as process:  # type: ignore[call-overload]
-        try:
-            job: bytes | None = pickle.dumps((store, settings, capture))
-            while True:
-                with suppress(subprocess.TimeoutExpired):
-                    answer, _ = process.communicate(job, timeout=0.2)
-                    break
-                job = None
-                advance(0)  # This is how a task hears that it should stop.
-        finally:
-            process.kill()
+    with store.staging() as folder:
+        job = folder / "job.pickle"
+        job.write_bytes(pickle.dumps((store, settings, capture)))
+        command = [sys.executable, "-P", "-m", __name__, str(job)]
+        with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+            try:
+                while process.poll() is None:
+                    time.sleep(0.1)
+                    advance(0)  # This is how a task hears that it should stop.
+            finally:
+                process.kill()
+        result: Fingerprint | Postponed | Exception = _DIED if process.returncode else pickle.loads(job.read_bytes())
     advance(capture.stamp.size)
-    result: Fingerprint | Postponed | OSError = _DIED if process.returncode else pickle.loads(answer)
-    if isinstance(result, OSError):
+    if isinstance(result, Exception):
         raise result
     return result
 
 
-def _main() -> None:
-    answers, sys.stdout = sys.stdout.buffer, sys.stderr  # Another package's reader may print.
-    store, settings, capture = pickle.load(sys.stdin.buffer)
+def _main(job: Path) -> None:
+    """The answer takes the job's place."""
+    store, settings, capture = pickle.loads(job.read_bytes())
     try:
-        pickle.dump(ingest(store, settings, capture, lambda _: None), answers)
-    except OSError as error:
-        pickle.dump(error, answers)
-    answers.flush()
+        job.write_bytes(pickle.dumps(ingest(store, settings, capture, lambda _: None)))
+    except (OSError, PlaymillError) as error:
+        job.write_bytes(pickle.dumps(error))
 
 
 if __name__ == "__main__":
-    _main()
+    _main(Path(sys.argv[1]))

@@ -1,7 +1,7 @@
 """Puts the session of one recording in the store. Doing so twice, or beside a copy of the file, is harmless."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from playmill.errors import DISK_FULL
 from playmill.formats.reader import Source
 from playmill.progress import Advance
 from playmill.sessions.reading import identify, read
-from playmill.sessions.session import SUMMARY, Refusal, Session, find_session, session_name
+from playmill.sessions.session import SUMMARY, Refusal, Session, find_session, has_session, session_name
 from playmill.settings import Settings
 from playmill.store import Store, publish
 
@@ -33,6 +33,9 @@ def ingest(store: Store, settings: Settings, capture: Capture, advance: Advance)
             name = session_name(fingerprint, settings)
             if known := find_session(store, name):
                 return STILL_WRITING if _is_unfinished(capture, known) else fingerprint
+            if (store.sessions / name).exists() and not has_session(store, name):
+                with suppress(FileNotFoundError):  # A copy of the file is clearing it too.
+                    store.discard(store.sessions / name)
             with store.staging() as folder:
                 outcome = read(source, fingerprint, folder, on_share)
                 if _is_unfinished(capture, outcome):

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache, partial
 from typing import NamedTuple
 
@@ -17,13 +18,14 @@ from playmill.sessions.archive import Archive
 from playmill.sessions.guarded import guarded_ingest
 from playmill.sessions.ingest import STILL_WRITING, Postponed
 from playmill.sessions.room import require_room
-from playmill.sessions.session import Refusal, Session, find_session, session_name
+from playmill.sessions.session import Refusal, Session, find_session, has_session, session_name
 from playmill.sessions.verdict import Verdict, judge
 from playmill.settings import Settings
 from playmill.store import Store
 from playmill.workers import results_of, started_tasks, usable_cores
 
 NOT_READ = Postponed("it has not been read yet. `playmill run` takes it.")
+_ARCHIVED = "it has left the folder, and keep_missing holds it in the store."
 _DANGLING = "it is a link that leads nowhere. Bring back what it points to, or delete it."
 
 
@@ -169,7 +171,8 @@ class Intake:
             if not is_excluded(each.path, self._settings):
                 path = each.second_path(content) if each.path in taken else each.path
                 taken.add(path)
-                verdicts.append(judge(path, each.day, each.outcome(self._store), self._settings))
+                verdict = judge(path, each.day, each.outcome(self._store), self._settings)
+                verdicts.append(replace(verdict, warnings=(*verdict.warnings, _ARCHIVED)))
         return verdicts
 
     def _verdict(self, capture: Capture) -> Verdict:
@@ -193,7 +196,7 @@ class Intake:
     def _unread(self, captures: list[Capture]) -> list[Capture]:
         readable = [capture for capture in captures if not (capture.excluded or capture.dangling)]
         names = {capture: self._session_name(capture) for capture in readable}
-        return [capture for capture, name in names.items() if not (name and (self._store.sessions / name).exists())]
+        return [capture for capture, name in names.items() if not (name and has_session(self._store, name))]
 
     def _judgement_name(self, captures: list[Capture]) -> str:
         files = [(capture.path, self._session_name(capture)) for capture in captures]

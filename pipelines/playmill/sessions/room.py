@@ -8,24 +8,34 @@ from playmill.captures.scan import Capture
 from playmill.errors import PlaymillError, readable_size
 from playmill.formats.reader import Source
 from playmill.formats.registry import reader_for
+from playmill.sessions.reading import identify
+from playmill.sessions.session import has_session, session_name
 from playmill.settings import Settings
 from playmill.store import Store
 
 
 def require_room(store: Store, settings: Settings, captures: Sequence[Capture]) -> None:
-    needed, free = sum(_session_bytes(capture, settings) for capture in captures), shutil.disk_usage(store.root).free
+    sources = [Source(each.location, settings, [each.location / name for name in each.parts]) for each in captures]
+    needed, free = sum(map(_session_bytes, sources)), shutil.disk_usage(store.root).free
+    if needed > free:  # Only hashing tells which files were merely moved or touched, and need no room.
+        needed = sum(_session_bytes(source) for source in sources if not _is_known(store, source))
     if needed > free:
         raise PlaymillError(
             f"Reading {len(captures):,} new recordings needs about {readable_size(needed)}, and the disk of "
-            f"{store.root} has {readable_size(free)}: free some with `playmill gc`, move the store, "
+            f"{store.root} has {readable_size(free)}: free some with `playmill gc --all`, move the store, "
             "or take fewer days with include."
         )
 
 
-def _session_bytes(capture: Capture, settings: Settings) -> float:
-    source = Source(capture.location, settings, [capture.location / name for name in capture.parts])
+def _is_known(store: Store, source: Source) -> bool:
+    with suppress(OSError):
+        return has_session(store, session_name(identify(source), source.settings))
+    return False
+
+
+def _session_bytes(source: Source) -> float:
     with suppress(Exception):  # Reading it will say what is wrong.
         if reader := reader_for(source):
             inflated = 0 if source.archive.cut else sum(member.size for member in source.members.values())
-            return (inflated or capture.stamp.size) * reader.kept_share
+            return (inflated or sum(file.stat().st_size for file in source.files)) * reader.kept_share
     return 0

@@ -19,7 +19,7 @@ from playmill.sessions.sink import FRAME_HASHES, observations_file
 from playmill.settings import Settings, Timing
 from playmill.store import Store
 
-_LAYOUT_REVISION = 5
+_LAYOUT_REVISION = 6
 SUMMARY = "session.json"
 INDEX = "index.parquet"
 PROFILE = "profile.json"
@@ -66,6 +66,10 @@ def session_name(fingerprint: Fingerprint, settings: Settings) -> str:
     # Limits at their defaults are left out, so that a release can add one without reading everything again.
     changed_limits = settings.limits.model_dump(exclude_defaults=True)
     return content_name(fingerprint.content, _LAYOUT_REVISION, read_by, settings.salvage, changed_limits)
+
+
+def has_session(store: Store, name: str) -> bool:
+    return store.sessions.joinpath(name, SUMMARY).exists()
 
 
 def find_session(store: Store, name: str) -> Session | Refusal | None:

@@ -50,12 +50,14 @@ def load_dataset(path: FilePath, fp: int = 16) -> tuple[Array, Array]:
     files = [file for file in Path(path).glob("*.[nN][pP][zZ]") if not file.name.startswith(".")]
     frames, labels = _load(sorted(files, key=lambda file: natural_order(file.name)), fp, 0, np.arange)
     if not len(labels):
-        raise ValueError(f"{path} holds no valid T.E.D.D. recording.")
+        raise ValueError(f"{path} is no folder with a valid T.E.D.D. recording in it. Subfolders are not searched.")
     return frames, labels
 
 
 def load_and_shuffle_datasets(paths: Iterable[FilePath], hide_map_prob: float, fp: int = 16) -> tuple[Array, Array]:
     """The samples of all the files, shuffled together by `np.random`."""
+    if isinstance(paths, str | os.PathLike):
+        raise TypeError(f"paths is a list of files, not {paths!r}.")
     return _load(list(paths), fp, hide_map_prob, np.random.permutation)
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from playmill.captures.scan import scan
 from playmill.dataset import retention
 from playmill.dataset.manifest import versions
+from playmill.errors import PlaymillError
 from playmill.pipeline import Pipeline
 from playmill.sessions.archive import Archive
 from playmill.sessions.intake import wanted_names
@@ -25,7 +26,10 @@ class Garbage(NamedTuple):
 
 def find_garbage(pipeline: Pipeline, *, every_old_version: bool) -> Garbage:
     store = pipeline.store
-    scan(pipeline.settings, wanted_names())  # Refuses an empty folder, which may be an unplugged drive.
+    if not scan(pipeline.settings, wanted_names(), may_be_empty=True):
+        raise PlaymillError(
+            f"{pipeline.settings.captures} holds no recording and may be an unplugged drive, so nothing was removed."
+        )
     old = retention.removable(store) if every_old_version else retention.expired(store, pipeline.settings.keep)
     leftovers = [store.unpublished_shards] if store.unpublished_shards.exists() else []
     return Garbage(old, _unneeded_sessions(pipeline, old), leftovers)
@@ -50,6 +54,8 @@ def _unneeded_sessions(pipeline: Pipeline, going: list[Path]) -> list[Path]:
     store, intake = pipeline.store, pipeline.intake
     # A file that has not been read as it now is may only have moved, and so may have a session already.
     if any(verdict.status == "waiting" for verdict in intake.verdicts()):
+        return []
+    if set(named_folders(store.datasets)) - versions(store).keys():  # Nothing says what a damaged version needs.
         return []
     needed = intake.sessions_of_present_files()
     needed |= {

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import xxhash
 
-from playmill.dataset.manifest import MANIFEST, versions
+from playmill.dataset.manifest import MANIFEST, read_manifest, versions
 from playmill.dataset.tags import read_tags
 from playmill.errors import PlaymillError
 from playmill.progress import Advance, Progress
@@ -40,7 +40,21 @@ def verify(store: Store, workers: int, progress: Progress) -> Verified:
         for path, wanted in expected.items()
         if path not in statuses or found[statuses[path].st_ino or path] != wanted
     ]
+    if damaged:  # A build or `gc` may have removed them meanwhile.
+        still_expected, still_unreadable = _checksums(store)
+        damaged = [path for path in damaged if path in still_expected or path in still_unreadable]
     return Verified(expected, sorted(damaged))
+
+
+def require_sound(version: Path, split: str, workers: int, progress: Progress) -> None:
+    """For an export, which has no checksums that could show the damage later."""
+    manifest = read_manifest(version)
+    files = [*manifest.splits[split].shards, *manifest.frame_files, manifest.splits[split].labels]
+    with progress.task("Checking", sum(file.bytes for file in files)) as advance:
+        found = run_tasks(_checksum, [version / file.file for file in files], workers, advance)
+    for file, checksum in zip(files, found, strict=True):
+        if checksum != file.xxh3_128:
+            raise PlaymillError(f"{version / file.file} is damaged: run `playmill verify --repair` first.")
 
 
 def _checksums(store: Store) -> tuple[dict[Path, str], list[Path]]:
