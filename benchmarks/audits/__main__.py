@@ -14,7 +14,7 @@ _DATA = os.environ.get("PLAYMILL_TEST_DATA", Path(__file__).parents[3] / "shared
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Plant faults in recordings, and count those that the audits find.")
-    parser.add_argument("--seeds", default="100:106", help="From A up to B. The thresholds were tuned on 0:5.")
+    parser.add_argument("--seeds", default="200:206", help="From A up to B. The thresholds were tuned on 0:10.")
     parser.add_argument("--data", type=Path, default=Path(_DATA), help="The folder of public recordings.")
     parser.add_argument("--misses", action="store_true", help="List the faults missed and the false warnings.")
     options = parser.parse_args()

@@ -36,11 +36,11 @@ def lag_findings(recording: Audited, *, timeline: bool) -> Iterator[Finding]:
     expected = int(recording.timing == "previous")
     now, best = (recording.profile.explained_by_shift[lag.SHIFTS.index(expected + shift)] for shift in (0, late))
     evidence = (
-        f"the actions are {abs(late)} step{'s' * (abs(late) > 1)} {'late' if late > 0 else 'early'}: shifted by that, "
+        f"the actions are {lag.in_words(late)}: shifted by that, "
         f"what is seen explains {best:.0%} of them, against {max(now, 0):.0%} as they are."
     )
     if timeline and expected + late in (0, 1):
         timing = "previous" if late > 0 else "same"
         yield recording.finding("action_lag", evidence, f"Set action_timing={timing}.", f'action_timing = "{timing}"')
     else:
-        yield recording.finding("action_lag", evidence, "Mend the recorder's timing, and exclude this recording.")
+        yield recording.finding("action_lag", evidence, lag.REMEDY)

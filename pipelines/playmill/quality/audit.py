@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from playmill.quality.alone import lag_findings, stretch_findings
 from playmill.quality.audited import Audited
+from playmill.quality.echoes import Echoes
 from playmill.quality.finding import Finding
 from playmill.quality.keys import key_findings
 from playmill.quality.labels import label_findings
@@ -15,12 +16,17 @@ def audit(recordings: Sequence[Audited], *, timeline: bool) -> list[Finding]:
     looks = list(look_findings(recordings))
     # Late actions or a turned picture would also make the controls seem to mean something else.
     explained = {finding.recording for finding in lagging + looks}
+    rest = [each for each in recordings if each.path not in explained]
+    echoes = Echoes(rest)
+    labels = list(label_findings(rest, echoes))
+    relabelled = {finding.recording for finding in labels}
+    lagging += [finding for each in rest if each.path not in relabelled for finding in echoes.lag_findings(each)]
     return [
         *(finding for each in recordings for finding in stretch_findings(each)),
         *key_findings(recordings),
         *lagging,
         *looks,
-        *label_findings([each for each in recordings if each.path not in explained]),
+        *labels,
     ]
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from playmill.columns import Columns
 from playmill.quality.audited import Audited, excluding
 from playmill.quality.controls import THE_LABEL
+from playmill.quality.echoes import Echoes
 from playmill.quality.finding import Finding
 from playmill.quality.looks import FEWEST_TO_COMPARE
 
@@ -16,9 +17,10 @@ _FEWEST_ROWS = 60
 _FAR_WIDER = 1.7
 _CHANCE, _LEAST_EFFECT = 20, 10  # Correlations, in percent.
 _AGREES, _DISAGREES = 0.7, 0.2
+_OPPOSITE = "{} does here the opposite of what it does elsewhere."
 
 
-def label_findings(recordings: Sequence[Audited]) -> Iterator[Finding]:
+def label_findings(recordings: Sequence[Audited], echoes: Echoes) -> Iterator[Finding]:
     """Each folder is compared with the rest, or each recording where all are in one folder."""
     recordings = [each for each in recordings if each.profile.rows >= _FEWEST_ROWS]
     if len(recordings) < FEWEST_TO_COMPARE:
@@ -40,6 +42,8 @@ def label_findings(recordings: Sequence[Audited]) -> Iterator[Finding]:
             yield from (each.finding("label_range", evidence, remedy, setting) for each in group)
         elif evidence := _other_meaning(_clear(own, own_count), _clear(others, count - own_count)):
             yield from (each.finding("label_meaning", evidence, remedy, setting) for each in group)
+        elif control := echoes.reversed_control(group):
+            yield from (each.finding("label_meaning", _OPPOSITE.format(control), remedy, setting) for each in group)
 
 
 def _ranges(group: Sequence[Audited]) -> Columns:
@@ -90,5 +94,5 @@ def _other_meaning(own: Columns, others: Columns) -> str | None:
         if likeness[name] < _DISAGREES and likeness[best] > _AGREES:
             return f"{name} does here what {best} does elsewhere."
         if likeness[name] < -_AGREES:
-            return f"{name} does here the opposite of what it does elsewhere."
+            return _OPPOSITE.format(name)
     return None

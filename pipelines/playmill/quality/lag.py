@@ -6,8 +6,9 @@ from playmill.columns import Array
 
 SHIFTS = range(-3, 5)
 """Of the action's row from the observation's, as recorded: 0 is `same`, and 1 is `previous`."""
+REMEDY = "Mend the recorder's timing, and exclude this recording."
 MOST_ROWS = 3000
-_FEWEST_ROWS = 60
+FEWEST_ROWS = 60
 _RIDGE = 0.01
 _FOLD_ROWS = 15
 
@@ -20,7 +21,7 @@ def explained_by_shift(features: Array, actions: Array) -> list[float]:
 
     `features` are standardised, and `actions` is (rows, shifts, controls). Empty where there is too little to tell.
     """
-    if len(features) < _FEWEST_ROWS or not features.any():
+    if len(features) < FEWEST_ROWS or not features.any():
         return []
     targets = actions - actions.mean(axis=0)
     unseen = np.arange(len(features)) // _FOLD_ROWS % 2 == 0  # In blocks, since neighbouring rows are alike.
@@ -48,6 +49,10 @@ def best_lag(explained: list[float], expected: int) -> int | None:
     if by_lag[best] < _LEAST_EXPLAINED:
         return None
     return best if best == 0 or by_lag[best] - by_lag[0] >= _CLEARLY_BETTER else None
+
+
+def in_words(late: int) -> str:
+    return f"{abs(late)} step{'s' * (abs(late) > 1)} {'late' if late > 0 else 'early'}"
 
 
 def _ridge(features: Array, targets: Array) -> Array:

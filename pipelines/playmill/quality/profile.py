@@ -34,6 +34,8 @@ class Profile(Record):
     """The mean picture, very small, as it is stored."""
     effects: list[dict[str, list[int]]]
     """Each control's correlation in percent with each feature of what is seen, for a shift of 0 and of 1."""
+    echoes: dict[str, str] = {}
+    """The same for each of `echoes.SHIFTS`, packed."""
     ranges: dict[str, tuple[float, float]]
     motion_timeline: list[float]
     action_timeline: list[float]

@@ -24,10 +24,11 @@ def profile_of(rows: Columns, schema: Schema, glimpses: Glimpses) -> tuple[Profi
     # Without an order, rows that are alike say nothing, but a black one is still black.
     ordered = schema.timeline or schema.window > 1
     change, contrast = view.change_and_contrast()
-    fault = stretches.faults(view, change if ordered else None, contrast, controls.no_key(rows, count))
+    actions = [rows[tensor.name] for tensor in schema.targets]
+    fault = stretches.faults(view, change if ordered else None, contrast, controls.no_key(rows, count), actions)
     targets = {tensor.name: rows[tensor.name][acted] for tensor in schema.targets}
     keys = controls.keys_of(targets, schema) if ordered and len(acted) else {}
-    explained, effects = responses(rows, schema, view, has_action & (fault == 0)) if keys else ([], [])
+    explained, effects, echoes = responses(rows, schema, view, has_action & (fault == 0)) if keys else ([], [], {})
     profile = Profile(
         rows=count,
         stretches=[
@@ -40,6 +41,7 @@ def profile_of(rows: Columns, schema: Schema, glimpses: Glimpses) -> tuple[Profi
         explained_by_shift=explained,
         look=view.look(fault == 0),
         effects=effects,
+        echoes=echoes,
         ranges=_ranges(targets, schema) if len(acted) else {},
         motion_timeline=_timeline(change),
         action_timeline=_timeline(rows[schema.targets[0].name].reshape(count, -1)[:, 0]),

@@ -62,6 +62,9 @@ def _in_repeated_runs(hashes: Array, episode_starts: Array) -> Array:
     for step in range(SHORTEST_STRETCH):
         runs = scramble(runs ^ hashes[step : step + count])
     firsts = _copies(runs)[0]
+    # One row over and over is a game that stands still, and no copy.
+    changes = np.cumsum(np.append(False, hashes[1:] != hashes[:-1]))
+    firsts = firsts[changes[firsts] < changes[firsts + SHORTEST_STRETCH - 1]]
     return spread(firsts[episodes[firsts] == episodes[firsts + SHORTEST_STRETCH - 1]], len(hashes))
 
 

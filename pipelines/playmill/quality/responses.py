@@ -4,7 +4,7 @@ import numpy as np
 
 from playmill.columns import Array, Columns
 from playmill.formats.reader import EPISODE
-from playmill.quality import controls, lag
+from playmill.quality import controls, echoes, lag
 from playmill.quality.view import View
 from playmill.schema import Schema
 
@@ -14,26 +14,37 @@ _OUTLIER = 3
 
 def responses(
     rows: Columns, schema: Schema, view: View, sound: Array
-) -> tuple[list[float], list[dict[str, list[int]]]]:
-    """What the actions explain at each shift, and the effect of each control."""
+) -> tuple[list[float], list[dict[str, list[int]]], dict[str, str]]:
+    """What the actions explain at each shift, and the effect and the echo of each control."""
     episodes, shifts = rows[EPISODE][:_SEARCHED_ROWS], np.array(lag.SHIFTS)
     steps = np.arange(-shifts[0], len(episodes) - shifts[-1])
     around = steps[:, None] + shifts
     steps = steps[((episodes[around] == episodes[steps, None]) & sound[around]).all(axis=1)][: lag.MOST_ROWS]
     if not len(steps):
-        return [], []
+        return [], [], {}
     keys = controls.keys_of(
         {each.name: rows[each.name][: steps[-1] + shifts[-1] + 1] for each in schema.targets}, schema
     )
     if not keys:
-        return [], []
-    actions = np.stack(list(keys.values()), axis=1).astype(np.float64)[steps[:, None] + shifts]
+        return [], [], {}
+    columns = np.stack(list(keys.values()), axis=1).astype(np.float64)
+    actions = columns[steps[:, None] + shifts]
     # A lost life or a new level changes everything at once, and would drown the rest.
     features = _standard(_standard(_features(view, steps, schema.timeline)).clip(-_OUTLIER, _OUTLIER))
+    echo = dict(zip(keys, _echoes(features, columns, steps), strict=False))
     if not (explained := lag.explained_by_shift(features, actions)):
-        return [], []
+        return [], [], echo
     effects = (100 * _standard(actions[:, lag.SHIFTS.index(shift)]).T @ features / len(steps) for shift in (0, 1))
-    return explained, [dict(zip(keys, each.round().astype(int).tolist(), strict=True)) for each in effects]
+    return explained, [dict(zip(keys, each.round().astype(int).tolist(), strict=True)) for each in effects], echo
+
+
+def _echoes(features: Array, columns: Array, steps: Array) -> list[str]:
+    if len(steps) < lag.FEWEST_ROWS:
+        return []
+    around = (steps[:, None] + np.array(echoes.SHIFTS)).clip(0, len(columns) - 1)
+    products = _standard(columns)[around].reshape(len(steps), -1).T @ features
+    percents = 100 / len(steps) * products.reshape(len(echoes.SHIFTS), columns.shape[1], -1)
+    return [echoes.packed(each) for each in percents.swapaxes(0, 1)]
 
 
 def _features(view: View, steps: Array, timeline: bool) -> Array:

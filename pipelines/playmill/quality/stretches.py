@@ -14,9 +14,12 @@ _NO_MOTION = 0.2
 _MOSTLY = 0.9
 _BLANK = 0.05
 _FLAT = 4 / 255
+_OFTEN_STILL = 0.15
+_FAR_LONGER = 5
+_ANSWER_ROWS = 3  # A game may take this long to show a key.
 
 
-def faults(view: View, change: Array | None, contrast: Array | None, at_rest: Array) -> Array:
+def faults(view: View, change: Array | None, contrast: Array | None, at_rest: Array, actions: list[Array]) -> Array:
     """`change` compares each row's observation with the one before."""
     fault = np.zeros(len(at_rest), np.uint8)
     black = np.zeros(len(at_rest), bool)
@@ -28,12 +31,29 @@ def faults(view: View, change: Array | None, contrast: Array | None, at_rest: Ar
         idle = _still(view, change, _NO_MOTION * usual, at_rest & ~black)
         frozen = _still(view, change, _SAME_PICTURE * usual, ~black)
         fault[idle] = 3
+        longest_wait = _longest_wait(change <= _SAME_PICTURE * usual, ~(frozen | idle | black))
         for start, stop in zip(*runs_of(frozen), strict=True):
+            if stop - start <= longest_wait and _one_action(actions, at_rest, slice(start, stop - _ANSWER_ROWS)):
+                continue
             # With keys pressed and no answer, it is the capture that stood still, and not the player.
             fault[start:stop] = 3 if at_rest[start:stop].mean() > _MOSTLY else 1
         fault[(fault == 3) & ~long_runs(fault == 3)] = 0
     fault[black] = 2
     return fault
+
+
+def _longest_wait(calm: Array, sound: Array) -> int:
+    """How long the game itself may stand still, going by its short pauses. Zero unless it often does."""
+    if (calm & sound).sum() <= _OFTEN_STILL * sound.sum():
+        return 0
+    starts, stops = runs_of(calm & sound)
+    return _FAR_LONGER * int((stops - starts).max())
+
+
+def _one_action(actions: list[Array], at_rest: Array, rows: slice) -> bool:
+    """One key with no answer can be a paddle against a wall. A frozen capture answers to none."""
+    pressed = [column[rows][~at_rest[rows]] for column in actions]
+    return len(pressed[0]) > 0 and all((column == column[0]).all() for column in pressed)
 
 
 def _still(view: View, change: Array, limit: float, allowed: Array) -> Array:
