@@ -1,5 +1,7 @@
 """Builds of the standard work, beside the baseline, the floor and the peers."""
 
+import os
+import subprocess
 import sys
 from collections import defaultdict
 
@@ -34,6 +36,10 @@ def run(bench: Bench) -> None:
             time(peer, bench.peer("write", peer, captures, bench.fresh(peer)))
             if peer == "datasets" or round_number < ROUNDS - 1:  # The last of the others are read later.
                 bench.fresh(peer)
+    audited = module("audit_cost", "run", "--captures", captures, "--store", bench.fresh("out"))
+    added = float(
+        subprocess.check_output(list(map(str, audited)), env=os.environ | {"OPENBLAS_NUM_THREADS": "1"}).split()[-1]
+    )
     evict(captures)
     runs["first build, cold"].append(measure(playmill("run", captures, bench.fresh("out"))))
     time("baseline", module("baseline", captures, bench.fresh("out")))
@@ -49,5 +55,6 @@ def run(bench: Bench) -> None:
     bench.target("fastest peer / raw", fastest_peer / raw, least=3)
     bench.target("baseline / rebuild", baseline / max(seconds[name] for name in runs if "rebuild" in name), least=10)
     bench.target("memory, MB", max(bench.results[f"{name}: MB"] for name in runs if "build" in name), most=700)
+    bench.target("CPU time that the audits add, %", 100 * added, most=10)
     bench.target("--help, s", seconds["--help"], most=0.4)
     bench.target("status, s", seconds["status"], most=1.5)

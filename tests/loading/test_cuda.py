@@ -15,7 +15,7 @@ def card(request, monkeypatch):
         if missing := why_no_gpu():
             pytest.skip(f"this needs a GPU, but {missing}")
         return None
-    card = FakeCard(request.getfixturevalue("compiler"), lazy=request.param == "lazy")
+    card = FakeCard(request.getfixturevalue("host_compiler"), lazy=request.param == "lazy")
     card.install(monkeypatch, "playmill.loading.cuda_batches")
     return card
 

@@ -80,7 +80,7 @@ def test_a_folder_is_loaded_in_the_order_of_its_numbers_without_its_bad_files(fi
 
 
 def test_with_no_valid_file_a_folder_raises_and_a_shuffle_is_empty(bad_files):
-    with pytest.raises(ValueError, match="no valid"):
+    with pytest.raises(ValueError, match="no folder with a valid"):
         tedd.load_dataset(bad_files[0].parent)
     assert [array.shape for array in tedd.load_and_shuffle_datasets(bad_files, 0)] == [(0,), (0,)]
 

@@ -49,7 +49,7 @@ def test_a_wrong_tag_changes_nothing(recorded, cli):
     recorded.build(seed=1)
     before = (recorded.store / "tags.json").read_bytes()
     calls = [["paper"], ["latest"], ["a/b"], ["other", "--delete"], ["other", "abcdef"]]
-    assert [cli("tag", *call).exit_code for call in calls] == [2, 2, 2, 2, 1]
+    assert [cli("tag", *call).exit_code for call in calls] == [2] * 5
     assert (recorded.store / "tags.json").read_bytes() == before
 
 

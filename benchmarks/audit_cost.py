@@ -1,0 +1,38 @@
+"""`playmill run`, which then prints the share of its CPU time that went to the audits.
+
+A difference between two runs would be lost in their noise.
+"""
+
+import atexit
+import time
+from collections.abc import Callable
+from typing import Any
+
+from playmill.merge import gathering, merged_set
+from playmill.sessions import reading, sink
+from playmill_cli.main import main
+
+_spent: list[float] = []
+
+
+def _timed(function: Callable[..., Any]) -> Callable[..., Any]:
+    def call(*arguments: Any, **options: Any) -> Any:
+        started = time.thread_time()
+        try:
+            return function(*arguments, **options)
+        finally:
+            _spent.append(time.thread_time() - started)
+
+    return call
+
+
+if __name__ == "__main__":
+    for module, name in (
+        (sink, "thumbnails"),
+        (reading, "profile_of"),
+        (gathering, "Repeats"),
+        (merged_set, "_findings"),
+    ):
+        setattr(module, name, _timed(getattr(module, name)))
+    atexit.register(lambda: print(sum(_spent) / (time.process_time() - sum(_spent))))
+    main()
