@@ -17,7 +17,7 @@ from playmill.merge.samples import SAMPLE_ID
 Batch = dict[str, Any]
 
 _AHEAD = 2
-_PIECE_BYTES = 16 << 20
+_PIECE_BYTES = 60 << 20  # Large, since the Python around each piece holds the GIL.
 
 
 class Request(NamedTuple):

@@ -9,7 +9,7 @@ import numpy as np
 
 from playmill.columns import Array, Columns
 from playmill.dataset.manifest import Shard
-from playmill.dataset.tensor_file import offsets, sample_bytes
+from playmill.dataset.tensor_file import offsets
 from playmill.errors import PlaymillError
 from playmill.loading.maps import shared_maps
 from playmill.schema import Tensor
@@ -33,8 +33,8 @@ class ShardReader:
         self._offsets = cache(lambda number: offsets(tensors, shards[number].samples, shards[number].bytes))
         self._mapped = shared_maps()
         self._paths = [version / shard.file for shard in shards]
-        # A map serves small rows without a call for each, but holds its file open and reads page by page.
-        self._maps = len(shards) <= _MOST_MAPPED_SHARDS and sample_bytes(tensors) < _LARGE_SAMPLE_BYTES
+        # A map is the quicker while it is cached, but holds its file open and reads a cold one page by page.
+        self._maps = len(shards) <= _MOST_MAPPED_SHARDS
 
     def read(self, positions: Array, out: Columns) -> None:
         """Fill each C-contiguous array of `out` with its tensor's rows."""
@@ -50,7 +50,11 @@ class ShardReader:
         content = self._mapped(self._paths[number], shard.bytes)
         for name, column in out.items():
             stored = np.ndarray((shard.samples, *column.shape[1:]), column.dtype, content, self._offsets(number)[name])
-            column[places] = stored[rows]
+            if column[0].nbytes < _LARGE_SAMPLE_BYTES:
+                column[places] = stored[rows]
+                continue
+            for row, place in zip(rows.tolist(), places.tolist(), strict=True):  # Gathering would copy twice.
+                column[place] = stored[row]
 
     def _read(self, number: int, rows: Array, places: Array, out: Columns) -> None:
         with self._paths[number].open("rb") as file:
