@@ -169,7 +169,7 @@ class Pipeline:
         if self.store.unpublished_shards.exists():
             self.store.discard(self.store.unpublished_shards)
         # A file that is only locked for now is missing from this version, and the older ones still have it.
-        for removed in [] if self.selection_so_far().has_waiting else prune(self.store, self.settings.keep):
+        for removed in [] if self.selection.has_waiting else prune(self.store, self.settings.keep):
             self._progress.note(f"Removed the version {removed.name}, since keep={self.settings.keep}.")
 
     def require_fitting_recipe(self, schema: Schema) -> None:

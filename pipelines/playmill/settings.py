@@ -13,6 +13,7 @@ from pydantic import Field
 
 from playmill.errors import LimitError
 from playmill.records import Record
+from playmill.workers import usable_cores
 
 Timing = Literal["same", "previous"]
 RECIPE_NAMES = (
@@ -284,6 +285,10 @@ class Settings(Section):
     def keeps_rows_without_class(self) -> bool:
         """The program that `tedd-legacy` follows gave such rows label 0."""
         return self.recipe == "tedd-legacy"
+
+    @property
+    def worker_count(self) -> int:
+        return self.workers or usable_cores()
 
     @property
     def recipe_function(self) -> str | None:

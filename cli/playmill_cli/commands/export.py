@@ -8,7 +8,6 @@ from playmill.recipes.choose import function_of
 from playmill.recipes.function import load_function
 from playmill.settings import Settings
 from playmill.upkeep.verify import require_sound
-from playmill.workers import usable_cores
 from playmill_cli.destinations import destination
 from playmill_cli.output import Output
 
@@ -18,7 +17,7 @@ def export_split(
 ) -> None:
     out = destination(out, settings)
     data = open_with_recipe(find_version(settings.store), split, settings)
-    require_sound(data.path, split, settings.workers or usable_cores(), output)
+    require_sound(data.path, split, settings.worker_count, output)
     files = export(data, layout, out, samples_a_file, output)
     output.answer({"dataset": str(data.path), "split": split, "samples": len(data), "files": list(map(str, files))})
     output.say(f"Wrote the {len(data):,} {split} samples of {data.path.name} to {out}")

@@ -31,7 +31,7 @@ def inspect(file: Path, preview: Path | None, rows: str | None, settings: Settin
         raise SettingsError("--rows takes FIRST:END, as in --rows 100:200, and goes with --preview.")
     with tempfile.TemporaryDirectory(prefix="playmill-") if preview else nullcontext() as scratch:
         folder = Path(scratch) if scratch else None
-        with output.task("Reading", sum(each.stat().st_size for each in source.files)) as advance:
+        with output.task("Reading", source.size) as advance:
             outcome = examine(source, advance, folder)
         verdict, facts = judge(str(source.path), "", outcome, settings), {}
         if isinstance(outcome, Session) and outcome.profile:

@@ -15,14 +15,13 @@ from playmill.store import Store
 from playmill.upkeep.garbage import collect, find_garbage
 from playmill.upkeep.repair import Repair
 from playmill.upkeep.verify import verify
-from playmill.workers import usable_cores
 from playmill_cli.output import Output
 
 _LAST_RESORT = "Bring back copies, or delete those of the current version and let `playmill run` build anew."
 
 
 def verify_store(settings: Settings, output: Output, *, mend: bool) -> None:
-    store, workers = _existing_store(settings), settings.workers or usable_cores()
+    store, workers = _existing_store(settings), settings.worker_count
     with store.writing(output.note, "`playmill verify --repair`") if mend else nullcontext():
         before = found = verify(store, workers, output)
         if found.damaged and mend:

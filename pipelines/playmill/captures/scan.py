@@ -65,6 +65,11 @@ class Capture:
     parts: tuple[str, ...] = field(default=(), compare=False)
     """For a folder, the names of its files."""
 
+    @property
+    def files(self) -> list[Path]:
+        """Empty unless it is a folder."""
+        return [self.location / name for name in self.parts]
+
 
 def scan(settings: Settings, wanted: Wanted, *, may_be_empty: bool = False) -> list[Capture]:
     """Every recording, in natural order."""

@@ -52,7 +52,7 @@ def can_append_to(base: Manifest, schema: Schema, chosen: RecipeRecord, settings
     unjudged = {"min_classes": None}  # It only decides which recordings there are.
     return (
         base.sample_schema == schema
-        and base.recipe.model_copy(update={"statistics": {}}) == chosen
+        and base.recipe.without_statistics() == chosen
         and base.settings | unjudged == recorded_settings(settings, chosen) | unjudged
     )
 

@@ -60,7 +60,7 @@ def expired(store: Store, keep: int) -> list[Path]:
     latest, tagged, seen, beyond = store.latest(), read_tags(store).values(), Counter[str](), set()
     for folder, manifest in sorted(_published(store).items(), key=lambda version: version[0] != latest):
         if folder.name not in tagged:
-            settings = content_name(manifest.settings, manifest.recipe.model_copy(update={"statistics": {}}))
+            settings = content_name(manifest.settings, manifest.recipe.without_statistics())
             seen[settings] += 1
             if seen[settings] > keep:
                 beyond.add(folder)

@@ -20,7 +20,7 @@ from playmill.normalize.backend import Device
 from playmill.normalize.program import Program
 from playmill.progress import Advance
 from playmill.store import Store, file_hash, publish
-from playmill.workers import run_tasks, usable_cores
+from playmill.workers import run_tasks
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ def make_shards(plan: Plan) -> ShardSet:
 
 
 def write_shards(plan: Plan, shards: list[PlannedShard]) -> list[ShardFile]:
-    workers = plan.settings.workers or usable_cores()
+    workers = plan.settings.worker_count
     writer = _ShardWriter(plan.store, plan, workers)
     total = sum(map(len, shards)) * tensor_file.sample_bytes(plan.stored_tensors)
     with plan.progress.task(f"Writing shards ({writer.device})", total) as advance:

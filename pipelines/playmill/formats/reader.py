@@ -29,6 +29,11 @@ class Source:
         self.files = files or [path]
 
     @cached_property
+    def size(self) -> int:
+        """On disk, in bytes."""
+        return sum(file.stat().st_size for file in self.files)
+
+    @cached_property
     def head(self) -> bytes:
         with self.files[0].open("rb") as file:
             return file.read(512)

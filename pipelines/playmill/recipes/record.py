@@ -25,6 +25,10 @@ class RecipeRecord(Record):
     statistics: dict[str, Statistics] = {}
     """By input."""
 
+    def without_statistics(self) -> "RecipeRecord":
+        """As the settings chose it."""
+        return self.model_copy(update={"statistics": {}})
+
     @property
     def measures_train(self) -> bool:
         return self.own is not None and "train" in (self.own.mean, self.own.std)

@@ -26,7 +26,7 @@ STILL_WRITING = Postponed("it is still being written. The next run takes it.")
 
 
 def ingest(store: Store, settings: Settings, capture: Capture, advance: Advance) -> Fingerprint | Postponed:
-    source = Source(capture.location, settings, [capture.location / name for name in capture.parts])
+    source = Source(capture.location, settings, capture.files)
     try:
         with _in_bytes(capture.stamp.size, advance) as on_share:
             fingerprint = identify(source)
@@ -51,7 +51,7 @@ def ingest(store: Store, settings: Settings, capture: Capture, advance: Advance)
 
 def examine(source: Source, advance: Advance, folder: Path | None = None) -> Session | Refusal:
     """Read a recording through as `ingest` would, and keep nothing outside `folder`."""
-    with _in_bytes(sum(file.stat().st_size for file in source.files), advance) as on_share:
+    with _in_bytes(source.size, advance) as on_share:
         return read(source, identify(source), folder, on_share)
 
 

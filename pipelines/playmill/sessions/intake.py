@@ -22,7 +22,7 @@ from playmill.sessions.session import Refusal, Session, find_session, has_sessio
 from playmill.sessions.verdict import Verdict, judge
 from playmill.settings import Settings
 from playmill.store import Store
-from playmill.workers import results_of, started_tasks, usable_cores
+from playmill.workers import results_of, started_tasks
 
 NOT_READ = Postponed("it has not been read yet. `playmill run` takes it.")
 _ARCHIVED = "it has left the folder, and keep_missing holds it in the store."
@@ -126,7 +126,7 @@ class Intake:
             yield
             return
         require_room(self._store, self._settings, captures)
-        task, workers = partial(_timed_ingest, self._store, self._settings), self._settings.workers or usable_cores()
+        task, workers = partial(_timed_ingest, self._store, self._settings), self._settings.worker_count
         with (
             self._progress.task(description, sum(capture.stamp.size for capture in captures)) as advance,
             started_tasks(task, captures, workers, advance) as futures,

@@ -15,7 +15,7 @@ from playmill.store import Store
 
 
 def require_room(store: Store, settings: Settings, captures: Sequence[Capture]) -> None:
-    sources = [Source(each.location, settings, [each.location / name for name in each.parts]) for each in captures]
+    sources = [Source(each.location, settings, each.files) for each in captures]
     needed, free = sum(map(_session_bytes, sources)), shutil.disk_usage(store.root).free
     if needed > free:  # Only hashing tells which files were merely moved or touched, and need no room.
         needed = sum(_session_bytes(source) for source in sources if not _is_known(store, source))
@@ -37,5 +37,5 @@ def _session_bytes(source: Source) -> float:
     with suppress(Exception):  # Reading it will say what is wrong.
         if reader := reader_for(source):
             inflated = 0 if source.archive.cut else sum(member.size for member in source.members.values())
-            return (inflated or sum(file.stat().st_size for file in source.files)) * reader.kept_share
+            return (inflated or source.size) * reader.kept_share
     return 0

@@ -15,7 +15,7 @@ from playmill.sessions.reading import identify
 from playmill.sessions.session import session_name
 from playmill.settings import Settings
 from playmill.store import Store
-from playmill.workers import run_tasks, usable_cores
+from playmill.workers import run_tasks
 
 
 def read_again(store: Store, settings: Settings, names: Collection[str], progress: Progress) -> set[str]:
@@ -32,14 +32,14 @@ def read_again(store: Store, settings: Settings, names: Collection[str], progres
             store.discard(store.sessions / name)
     with progress.task("Reading recordings", sum(each.stamp.size for each in captures.values())) as advance:
         task = partial(guarded_ingest, store, settings)
-        run_tasks(task, list(captures.values()), settings.workers or usable_cores(), advance)
+        run_tasks(task, list(captures.values()), settings.worker_count, advance)
     return {name for name in captures if (store.sessions / name).exists()}
 
 
 def _captures_of(store: Store, settings: Settings, names: Collection[str]) -> dict[str, Capture]:
     catalog, found = Catalog(store, scan(settings, wanted_names())), {}
     for capture in catalog.captures:
-        source = Source(capture.location, settings, [capture.location / name for name in capture.parts])
+        source = Source(capture.location, settings, capture.files)
         known = catalog.fingerprint(capture)
         if known is None or session_name(known, settings) in names:
             with suppress(OSError):  # Hashed anew: a recording can rot too, and its stamp would not show it.
