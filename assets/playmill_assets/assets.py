@@ -11,7 +11,7 @@ from playmill.pipeline import Pipeline
 from playmill.records import content_name
 from playmill_assets import metadata
 from playmill_assets.failures import explained
-from playmill_assets.partitions import recording_days
+from playmill_assets.partitions import queued_days, recording_days
 
 _CODE_VERSION = version("playmill")
 
@@ -47,7 +47,8 @@ def raw_recordings(
 def validated_sessions(context: dg.AssetExecutionContext, pipeline: dg.ResourceParam[Pipeline]) -> dg.MaterializeResult:  # type: ignore[type-arg]  # Beside a check, Dagster takes only the bare class.
     """Each recording read once and judged, with every distinct frame kept once."""
     day = context.partition_key
-    read = pipeline.intake.read_day(day)
+    # Runs take turns, and one small day would leave most of a cluster idle.
+    read = pipeline.intake.read_day(day, queued_days(context.instance) if pipeline.settings.cluster.address else ())
     verdicts = pipeline.intake.verdicts(day)
     rejected = [verdict for verdict in verdicts if verdict.status == "rejected"]
     for verdict in rejected:
@@ -61,7 +62,9 @@ def validated_sessions(context: dg.AssetExecutionContext, pipeline: dg.ResourceP
     )
     return dg.MaterializeResult(
         data_version=dg.DataVersion(pipeline.intake.catalog.judged_as(day) or ""),
-        metadata=metadata.of_sessions(verdicts, read) | metadata.picture("contact sheet", sheet),
+        metadata=metadata.of_sessions(verdicts, read)
+        | metadata.of_workers(pipeline.workers)
+        | metadata.picture("contact sheet", sheet),
         check_results=[check],
     )
 
@@ -87,7 +90,9 @@ def tensor_shards(pipeline: dg.ResourceParam[Pipeline]) -> dg.MaterializeResult[
     shards, sample = pipeline.shards, partial(sheets.before_and_after, pipeline.plan)
     return dg.MaterializeResult(
         data_version=dg.DataVersion(content_name([shard.name for shard in shards.shards])),
-        metadata=metadata.of_shards(shards, pipeline.plan) | metadata.picture("a sample", sample),
+        metadata=metadata.of_shards(shards, pipeline.plan)
+        | metadata.of_workers(pipeline.workers)
+        | metadata.picture("a sample", sample),
     )
 
 

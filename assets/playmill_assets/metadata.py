@@ -19,6 +19,7 @@ from playmill.merge.selection import Selection
 from playmill.pictures.drawing import Picture, data_url
 from playmill.quality.finding import Finding
 from playmill.sessions.verdict import Verdict
+from playmill.workers import Workers
 
 Metadata = dict[str, Any]
 
@@ -35,15 +36,16 @@ def of_inventory(captures: Sequence[Capture]) -> Metadata:
 
 
 def of_sessions(verdicts: Sequence[Verdict], read: Mapping[Capture, float]) -> Metadata:
-    paths_read = {capture.path for capture in read}
-    samples_read = sum(verdict.samples for verdict in verdicts if verdict.path in paths_read)
+    seconds = {capture.path: taken for capture, taken in read.items()}
+    timed = [verdict for verdict in verdicts if verdict.path in seconds]  # Other days may have been read too.
+    rate = sum(verdict.samples for verdict in timed) / (sum(seconds[verdict.path] for verdict in timed) or 1)
     return {
         "samples": sum(verdict.samples for verdict in verdicts),
         **_status_counts(verdicts),
         "verdicts": verdict_table(verdicts),
         "files read": len(read),
         "bytes read": sum(capture.stamp.size for capture in read),
-        **({"samples a second, each worker": round(samples_read / sum(read.values()))} if samples_read else {}),
+        **({"samples a second, each worker": round(rate)} if rate else {}),
     }
 
 
@@ -94,6 +96,10 @@ def of_version(folder: Path) -> Metadata:
         "dagster/column_schema": dg.TableSchema(columns),
         "dagster/column_lineage": dg.TableColumnLineage(lineage),
     }
+
+
+def of_workers(workers: Workers) -> Metadata:
+    return {"Dask dashboard": dg.MetadataValue.url(workers.dashboard)} if workers.dashboard else {}
 
 
 def verdict_table(verdicts: Sequence[Verdict]) -> dg.TableMetadataValue:

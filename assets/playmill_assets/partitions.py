@@ -17,3 +17,9 @@ def remove_other_days(instance: dg.DagsterInstance, days: Collection[str]) -> No
     for day in instance.get_dynamic_partitions(_NAME):
         if day not in days:
             instance.delete_dynamic_partition(_NAME, day)
+
+
+def queued_days(instance: dg.DagsterInstance) -> set[str]:
+    """Those whose runs wait for their turn."""
+    runs = instance.get_runs(dg.RunsFilter(statuses=[dg.DagsterRunStatus.QUEUED]))
+    return {day for run in runs if (day := run.tags.get("dagster/partition"))}

@@ -1,6 +1,7 @@
 """Tables as named NumPy columns, and their form in Parquet."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +13,18 @@ from numpy.typing import NDArray
 _PIECE_ROWS = 1 << 18
 Array = NDArray[Any]
 Columns = dict[str, Array]
+Rows = range | Array
+"""Row numbers. Consecutive ones take no memory."""
 
 
-def take(columns: Columns, rows: Array | slice) -> Columns:
-    return {name: column[rows] for name, column in columns.items()}
+def take(columns: Mapping[str, Array], rows: Rows | slice) -> Columns:
+    chosen = slice(rows.start, rows.stop) if isinstance(rows, range) else rows
+    return {name: column[chosen] for name, column in columns.items()}
+
+
+def pieces(rows: int) -> Iterator[slice]:
+    """Cuts a table into parts whose temporary arrays stay small. An empty table has one."""
+    return (slice(start, min(start + _PIECE_ROWS, rows)) for start in range(0, max(rows, 1), _PIECE_ROWS))
 
 
 def to_arrow(column: Array) -> pa.Array:
@@ -25,29 +34,28 @@ def to_arrow(column: Array) -> pa.Array:
     return pa.FixedSizeListArray.from_arrays(pa.array(column.ravel()), column.shape[1])
 
 
+def to_numpy(column: pa.ChunkedArray) -> Array:
+    whole = column.combine_chunks()
+    if pa.types.is_fixed_size_list(whole.type):
+        return np.asarray(whole.flatten().to_numpy(zero_copy_only=False)).reshape(len(whole), whole.type.list_size)
+    return np.asarray(whole.to_numpy(zero_copy_only=False))
+
+
 def write_columns(path: Path, columns: Columns) -> None:
     table = pa.table({name: to_arrow(column) for name, column in columns.items()})
     pq.write_table(table, path, use_dictionary=False, write_statistics=False)
 
 
-def write_in_pieces(table: pa.Table, path: Path) -> None:
-    """Text that is held as a dictionary is written as plain text, and never spelt out all at once."""
-    plain = pa.schema(
-        each.with_type(pa.string()) if pa.types.is_dictionary(each.type) else each for each in table.schema
-    )
-    repetitive = [each.name for each in plain if each.type == pa.string()]
-    with pq.ParquetWriter(path, plain, use_dictionary=repetitive) as writer:
-        for start in range(0, len(table), _PIECE_ROWS):
-            writer.write_table(table.slice(start, _PIECE_ROWS).cast(plain))
+def write_in_pieces(tables: Iterable[pa.Table], path: Path) -> None:
+    """Each becomes a row group."""
+    first = next(rest := iter(tables))
+    repetitive = [each.name for each in first.schema if each.type == pa.string()]
+    with pq.ParquetWriter(path, first.schema, use_dictionary=repetitive) as writer:
+        for table in filter(len, chain([first], rest)):
+            writer.write_table(table)
 
 
 def read_columns(path: Path, names: Sequence[str] | None = None) -> Columns:
     with pq.ParquetFile(path) as file:
         table = file.read(names, use_threads=False)
-    return {name: _to_numpy(table[name].combine_chunks()) for name in table.column_names}
-
-
-def _to_numpy(column: pa.Array) -> Array:
-    if pa.types.is_fixed_size_list(column.type):
-        return _to_numpy(column.flatten()).reshape(len(column), column.type.list_size)
-    return np.asarray(column.to_numpy(zero_copy_only=False))
+    return {name: to_numpy(table[name]) for name in table.column_names}

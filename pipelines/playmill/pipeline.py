@@ -5,8 +5,9 @@ reads stale work.
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cache, cached_property
+from importlib.util import find_spec
 from pathlib import Path
 
 from playmill.captures.paths import natural_order
@@ -17,7 +18,7 @@ from playmill.dataset.plan import Plan, can_append_to
 from playmill.dataset.publish import is_whole, publish_version
 from playmill.dataset.retention import prune
 from playmill.dataset.shards import ShardSet, make_shards
-from playmill.errors import DamagedVersionError, PlaymillError
+from playmill.errors import DamagedVersionError, PlaymillError, SettingsError
 from playmill.merge.merged_set import MergedSet, find_merged, merge
 from playmill.merge.selection import Selection, select
 from playmill.progress import SILENT, Progress
@@ -29,14 +30,23 @@ from playmill.sessions.intake import Intake
 from playmill.sessions.verdict import count_statuses
 from playmill.settings import Settings
 from playmill.store import Store, file_hash
+from playmill.workers import LocalPool, Workers
 
 
 class Pipeline:
     """On its own this only looks. The stages that write need `Pipeline.writing`."""
 
-    def __init__(self, settings: Settings, progress: Progress = SILENT, *, leave_young: bool = False) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        progress: Progress = SILENT,
+        workers: Workers | None = None,
+        *,
+        leave_young: bool = False,
+    ) -> None:
         self.settings = settings
         self.store = Store(settings.store)
+        self.workers = workers or LocalPool(settings.worker_count)
         self._progress = progress
         self._leave_young = leave_young
         self._is_writer = False
@@ -52,9 +62,9 @@ class Pipeline:
         leave_young: bool = False,
         doing: str = "another playmill run",
     ) -> Iterator["Pipeline"]:
-        require_device(settings)
-        with Store(settings.store).writing(progress.note, doing):
-            pipeline = cls(settings, progress, leave_young=leave_young)
+        require_local_device(settings)
+        with Store(settings.store).writing(progress.note, doing), _open_workers(settings, progress) as workers:
+            pipeline = cls(settings, progress, workers, leave_young=leave_young)
             pipeline._is_writer = True
             try:
                 yield pipeline
@@ -63,7 +73,7 @@ class Pipeline:
 
     @cached_property
     def intake(self) -> Intake:
-        return Intake(self.store, self.settings, self._progress, leave_young=self._leave_young)
+        return Intake(self.store, self.settings, self._progress, self.workers, leave_young=self._leave_young)
 
     def latest_manifest(self) -> Manifest | None:
         latest = self.store.latest()
@@ -157,7 +167,7 @@ class Pipeline:
 
     @cached_property
     def shards(self) -> ShardSet:
-        return make_shards(self.plan)
+        return make_shards(self.plan, self.workers)
 
     def publish(self) -> Path:
         version = publish_version(self.store, self.plan, self.shards)
@@ -185,3 +195,19 @@ class Pipeline:
     def _append_base(self) -> Version | None:
         folder, latest = self.store.latest(), self.latest_manifest() if self.settings.mode == "append" else None
         return Version(folder, latest) if folder and latest and is_whole(folder) else None
+
+
+def require_local_device(settings: Settings) -> None:
+    """A cluster's GPUs are checked with the rest of it."""
+    if not settings.cluster.address:
+        require_device(settings)
+
+
+def _open_workers(settings: Settings, progress: Progress) -> AbstractContextManager[Workers]:
+    if not settings.cluster.address:
+        return nullcontext(LocalPool(settings.worker_count))
+    if not find_spec("distributed"):
+        raise SettingsError("cluster.address needs Dask: install playmill's dask extra, or remove the setting.")
+    from playmill.cluster.connection import connect
+
+    return connect(settings, progress)

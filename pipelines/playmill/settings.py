@@ -20,7 +20,10 @@ RECIPE_NAMES = (
     *("tedd", "tedd-legacy", "unit", "pong", "breakout", "snake", "pendulum"),
     *("centered", "grey-centered", "identity", "unity-rgb", "unity-grey"),
 )
-_ABOUT_THE_MACHINE = ("captures", "store", "mode", "keep", "device", "gpu_memory_mb", "workers", "watch", "nightly")
+_ABOUT_THE_MACHINE = (
+    *("captures", "store", "mode", "keep", "device", "gpu_memory_mb", "workers"),
+    *("cluster", "watch", "nightly"),
+)
 _UNITS = {"gb": (" GB", 10**9), "mb": (" MB", 10**6)}
 FUNCTION = re.compile(r"(.+):([^\W\d]\w*)")
 """How a Python recipe is named: a file or module, and a function in it."""
@@ -181,6 +184,16 @@ class LimitSettings(Section):
             )
 
 
+class ClusterSettings(Section):
+    address: Annotated[
+        str, Field(pattern=r"^$|^(\w+://)?[^\s/]+:[0-9]{1,5}$"), _explained('give one such as "tcp://10.0.0.5:8786"')
+    ] = Field(
+        default="",
+        description="A Dask scheduler, whose workers read the recordings and write the shards. Default: none.",
+        examples=["tcp://10.0.0.5:8786"],
+    )
+
+
 class WatchSettings(Section):
     settle_seconds: float = Field(default=5, ge=0, description="The sensor leaves a younger file alone.")
     build_after_seconds: float = Field(
@@ -278,6 +291,7 @@ class Settings(Section):
     arrays: ArraySettings = ArraySettings()
     limits: LimitSettings = LimitSettings()
     split: SplitSettings = SplitSettings()
+    cluster: ClusterSettings = ClusterSettings()
     watch: WatchSettings = WatchSettings()
     nightly: NightlySettings = NightlySettings()
 

@@ -61,14 +61,21 @@ class Store:
             on_wait(f"Waiting for {self._writer()} to finish with {self.root}.")
             lock.acquire()
         try:
-            shutil.rmtree(self._staging, ignore_errors=True)
+            self._clear_staging()
             self._staging.mkdir(exist_ok=True)
             with suppress(OSError):  # On a full disk, `gc` has to work.
                 (self._staging / _WRITER).write_text(f"{doing} (process {os.getpid()})", encoding="utf-8")
             yield
         finally:
-            shutil.rmtree(self._staging, ignore_errors=True)
+            self._clear_staging()
             lock.release()
+
+    def _clear_staging(self) -> None:
+        """A task of a dead run may live on elsewhere for a moment, and must not put a half-deleted folder in place."""
+        for leftover in list(self._staging.glob("*")):
+            with suppress(OSError):
+                self.set_aside(leftover)
+        shutil.rmtree(self._staging, ignore_errors=True)
 
     def was_interrupted(self) -> bool:
         """Or is being written at this moment."""
@@ -101,10 +108,10 @@ class Store:
         with self.staging() as folder:
             staged = folder / destination.name
             staged.write_bytes(text.encode())
-            publish(staged, destination)
+            put_in_place(staged, destination)
 
 
-def publish(staged: Path, destination: Path) -> None:
+def put_in_place(staged: Path, destination: Path) -> None:
     """Make a file or folder appear whole at `destination`, even if the power fails."""
     for path in [*staged.rglob("*"), staged]:
         _sync(path)

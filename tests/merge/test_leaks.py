@@ -1,8 +1,8 @@
 """No frame is in two splits, and the check of that can fail."""
 
+import numpy as np
 import pytest
 
-from playmill.columns import read_columns, write_columns
 from playmill.dataset.manifest import read_manifest
 from playmill.merge.disjoint import overlaps
 from playmill.store import Store
@@ -55,9 +55,9 @@ def test_a_split_that_loses_every_sample_to_shared_frames_says_so(project, merge
 def test_overlaps_reports_what_is_copied_from_a_train_sample_into_a_test_sample(project, merged, copied, reported):
     for seed in range(3):
         project.record(f"{seed}.npz", seed)
-    index = merged().folder / "index.parquet"
-    columns = {name: column.copy() for name, column in read_columns(index).items()}
+    samples = merged().samples
     for name in copied:
-        columns[name][-1] = columns[name][0]
-    write_columns(index, columns)
+        column = np.load(samples.file(name))
+        column[-1] = column[0]
+        np.save(samples.file(name), column)
     assert {what: count for what, count in overlaps(Store(project.store), merged()).items() if count} == reported

@@ -5,13 +5,12 @@ from typing import Any
 
 from rich.filesize import decimal
 
-from playmill.dataset.devices import require_device
 from playmill.dataset.manifest import Manifest, device_of, read_manifest
 from playmill.dataset.plan import Plan
 from playmill.errors import PlaymillError
 from playmill.merge.selection import Selection
 from playmill.merge.splits import SPLITS
-from playmill.pipeline import Pipeline
+from playmill.pipeline import Pipeline, require_local_device
 from playmill.sessions.intake import NOT_READ
 from playmill.sessions.verdict import count_statuses
 from playmill.settings import Settings
@@ -31,7 +30,7 @@ NO_DATASET: dict[str, Any] = {
 
 def run(source: SettingsSource, output: Output, *, strict: bool) -> None:
     settings = source.load()
-    require_device(settings)
+    require_local_device(settings)
     pipeline = Pipeline(settings)
     before = pipeline.store.latest()
     selection = pipeline.selection_so_far()

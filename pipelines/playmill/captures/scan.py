@@ -88,6 +88,12 @@ def scan(settings: Settings, wanted: Wanted, *, may_be_empty: bool = False) -> l
     return sorted(captures, key=lambda capture: paths.natural_order(capture.path))
 
 
+def first_settled(settings: Settings, wanted: Wanted) -> Capture | None:
+    """Any recording that is not about to change, without listing the rest."""
+    captures = _Scanner(settings, wanted).walk(settings.captures, "", frozenset()) if settings.captures.is_dir() else ()
+    return next((each for each in captures if not (each.young or each.dangling or each.excluded)), None)
+
+
 class _Scanner:
     def __init__(self, settings: Settings, wanted: Wanted) -> None:
         self._settings, self._wanted = settings, wanted

@@ -5,49 +5,45 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import safetensors
 
-from playmill.columns import Columns, read_columns, take
+from playmill.columns import to_numpy
 from playmill.dataset.manifest import Manifest, Shard, Split, read_manifest
 from playmill.dataset.tensor_file import TYPE_CODES
 
 
 def mismatches(version: Path) -> list[str]:
-    manifest = read_manifest(version)
-    found = []
+    manifest, found = read_manifest(version), []
     for split in manifest.splits.values():
         try:
-            labels = _read_labels(version, split, manifest)
+            with pq.ParquetFile(version / split.labels.file) as labels:
+                if labels.metadata.num_rows != sum(shard.samples for shard in split.shards):
+                    found.append(f"{split.labels.file} does not have a row for each sample in the shards")
+                    continue
+                for shard, rows in zip(split.shards, _rows_by_shard(labels, split, manifest), strict=True):
+                    found += [f"{shard.file}: {problem}" for problem in _problems(version, manifest, shard, rows)]
         except (OSError, ValueError) as error:
             found.append(f"{split.labels.file}: it cannot be read ({error})")
-            continue
-        if len(labels["row"]) != sum(shard.samples for shard in split.shards):
-            found.append(f"{split.labels.file} does not have a row for each sample in the shards")
-            continue
-        start = 0
-        for number, shard in enumerate(split.shards):
-            rows = take(labels, slice(start, start + shard.samples))
-            found += [f"{shard.file}: {problem}" for problem in _problems(version, manifest, shard, number, rows)]
-            start += shard.samples
     return found
 
 
-def _read_labels(version: Path, split: Split, manifest: Manifest) -> Columns:
-    """The columns that shards hold too, with each shard's file as its number in the split."""
-    path = version / split.labels.file
-    names = [
-        name for name in pq.read_schema(path).names if name in {"row", *(each.name for each in manifest.stored_tensors)}
-    ]
-    files = pc.index_in(
-        pq.read_table(path, columns=["shard"])["shard"], pa.array([each.file for each in split.shards], pa.string())
-    )
-    return read_columns(path, names) | {"shard": files.fill_null(-1).to_numpy()}
+def _rows_by_shard(labels: pq.ParquetFile, split: Split, manifest: Manifest) -> Iterator[pa.Table]:
+    """With only the columns that shards hold too."""
+    stored = {each.name for each in manifest.stored_tensors}
+    names = ["shard", "row", *(name for name in labels.schema_arrow.names if name in stored)]
+    groups = (labels.read_row_group(number, names) for number in range(labels.num_row_groups))
+    held = labels.schema_arrow.empty_table().select(names)
+    for shard in split.shards:
+        while len(held) < shard.samples:
+            held = pa.concat_tables([held, next(groups)])
+        yield held.slice(0, shard.samples)
+        held = held.slice(shard.samples)
 
 
-def _problems(version: Path, manifest: Manifest, shard: Shard, number: int, rows: Columns) -> Iterator[str]:
-    if (rows["shard"] != number).any() or (rows["row"] != np.arange(shard.samples)).any():
+def _problems(version: Path, manifest: Manifest, shard: Shard, labels: pa.Table) -> Iterator[str]:
+    rows = {name: to_numpy(labels[name]) for name in labels.column_names if name != "shard"}
+    if labels["shard"].unique().to_pylist() != [shard.file] or (rows["row"] != np.arange(shard.samples)).any():
         yield "its label rows are out of order"
     try:
         with safetensors.safe_open(version / shard.file, "numpy") as file:

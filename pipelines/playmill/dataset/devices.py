@@ -1,7 +1,8 @@
 """Opens the back end that the settings ask for."""
 
+import socket
 import threading
-from collections.abc import Callable, Generator
+from collections.abc import Generator
 from contextlib import closing
 
 from playmill.columns import Array
@@ -20,8 +21,9 @@ def require_device(settings: Settings) -> None:
 class ChosenBackend:
     """Under `device=auto`, a GPU that fails hands over to the CPU, which goes on with the same bits."""
 
-    def __init__(self, program: Program, settings: Settings, callers: int, warn: Callable[[str], None]) -> None:
-        self._program, self._settings, self._warn = program, settings, warn
+    def __init__(self, program: Program, settings: Settings, callers: int) -> None:
+        self._program, self._settings = program, settings
+        self.warning: str | None = None
         self._handing_over = threading.Lock()
         self._gpu: Backend | None = None
         self._cpu: Backend | None = None
@@ -65,12 +67,13 @@ class ChosenBackend:
 
     def _hand_over(self, error: BaseException) -> None:
         first_line = str(error).partition("\n")[0]
-        cause = f"The GPU failed ({first_line})"
+        where = f" of {socket.gethostname()}" if self._settings.cluster.address else ""
+        cause = f"The GPU{where} failed ({first_line})"
         if self._settings.device == "cuda":
             raise PlaymillError(f"{cause}: run again, or set device=auto to let the CPU take over.") from None
         with self._handing_over:
             if not self._cpu:
-                self._warn(f"Warning: {cause}, so the CPU takes over.")
+                self.warning = f"Warning: {cause}, so the CPU takes over."
                 self._cpu = _open_cpu(self._program)
 
 

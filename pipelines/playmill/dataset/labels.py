@@ -1,16 +1,19 @@
 """The label tables: a row for each sample, in shard order."""
 
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from playmill.columns import Array, to_arrow
+from playmill.columns import pieces, to_arrow
+from playmill.dataset.layout import samples_at
 from playmill.dataset.manifest import MAP_HIDDEN
 from playmill.dataset.plan import Plan
 from playmill.formats.reader import EPISODE
-from playmill.merge.balance import class_weights
-from playmill.merge.samples import INDEX, NEXT_SAMPLE_ID, SAMPLE_ID, SOURCE, TRUNCATED
+from playmill.merge.balance import ClassWeights
+from playmill.merge.samples import INDEX, NEXT_SAMPLE_ID, SAMPLE_ID, SOURCE, SPLIT, TRUNCATED
+from playmill.merge.splits import SPLITS
 from playmill.schema import ACTION, BRANCHES, LABEL, MOTION, REWARD, TERMINATED
 
 
@@ -46,29 +49,35 @@ COLUMNS = {
 _COPIED = (SAMPLE_ID, LABEL, ACTION, BRANCHES, REWARD, TERMINATED, TRUNCATED, NEXT_SAMPLE_ID, MOTION)
 
 
-def label_table(plan: Plan, split: str) -> pa.Table:
-    samples, summary = plan.splits[split], plan.merged.summary
-    shards = [shard for shard in plan.shards if shard.split == split]
-    sizes = np.array([len(shard) for shard in shards], np.int64)
-    count = int(sizes.sum())
-    columns = {
-        "split": _text([split], np.zeros(count, np.int8)),
-        "shard": _text([shard.file for shard in shards], np.arange(len(shards)).repeat(sizes)),
-        "row": pa.array(np.arange(count) - (np.cumsum(sizes) - sizes).repeat(sizes)),
-        "day": _text([source.day for source in summary.sources], samples[SOURCE]),
-        "recording": _text([source.path for source in summary.sources], samples[SOURCE]),
-        EPISODE: pa.array(samples[EPISODE], pa.int64()),
-        INDEX: pa.array(samples[INDEX], pa.int64()),
-    }
-    columns |= {name: to_arrow(samples[name]) for name in _COPIED if name in samples}
-    if LABEL in samples:
-        columns["weight"] = pa.array(class_weights(samples[LABEL]))
-    if summary.sample_schema.class_names:
-        columns["label_name"] = _text(list(summary.sample_schema.class_names), samples[LABEL])
-    if plan.settings.hide_map_prob or summary.sample_schema.window > 1:
-        columns[MAP_HIDDEN] = pa.array(samples[MAP_HIDDEN])
-    return pa.table({name: columns[name] for name in COLUMNS if name in columns})
+def label_pieces(plan: Plan, split: str) -> Iterator[pa.Table]:
+    merged, layout, schema = plan.merged, plan.layouts[split], plan.schema
+    files = _text(shard.file for shard in plan.shards if shard.split == split)
+    days = _text(source.day for source in merged.summary.sources)
+    paths = _text(source.path for source in merged.summary.sources)
+    shard_starts, rows = np.cumsum([0, *layout.sizes]), merged.rows_of(split)
+    weights = ClassWeights(merged.samples[LABEL][rows.start : rows.stop]) if LABEL in merged.samples else None
+    for piece in pieces(len(rows)):
+        samples = samples_at(merged.samples, layout.rows[piece], plan.settings)
+        positions = np.arange(piece.start, piece.stop)
+        shards = np.searchsorted(shard_starts, positions, side="right") - 1
+        columns = {
+            "split": _text(SPLITS).take(samples[SPLIT]),
+            "shard": files.take(shards),
+            "row": pa.array(positions - shard_starts[shards]),
+            "day": days.take(samples[SOURCE]),
+            "recording": paths.take(samples[SOURCE]),
+            EPISODE: pa.array(samples[EPISODE].astype(np.int64)),
+            INDEX: pa.array(samples[INDEX].astype(np.int64)),
+        }
+        columns |= {name: to_arrow(samples[name]) for name in _COPIED if name in samples}
+        if weights:
+            columns["weight"] = pa.array(weights.of(samples[LABEL]))
+        if schema.class_names:
+            columns["label_name"] = _text(schema.class_names).take(samples[LABEL])
+        if plan.settings.hide_map_prob or schema.window > 1:
+            columns[MAP_HIDDEN] = pa.array(samples[MAP_HIDDEN])
+        yield pa.table({name: columns[name] for name in COLUMNS if name in columns})
 
 
-def _text(choices: list[str], which: Array) -> pa.Array:
-    return pa.DictionaryArray.from_arrays(which.astype(np.int32), pa.array(choices, pa.string()))
+def _text(choices: Iterable[str]) -> pa.Array:
+    return pa.array(list(choices), pa.string())

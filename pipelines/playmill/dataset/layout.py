@@ -1,24 +1,51 @@
 """Which samples go into which shard."""
 
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
 import numpy as np
 
-from playmill.columns import Array, read_columns
-from playmill.dataset.manifest import Version
-from playmill.merge.samples import SAMPLE_ID
+from playmill.columns import Array, Columns, Rows, read_columns, take
+from playmill.dataset.manifest import MAP_HIDDEN, Version
+from playmill.merge.draws import hidden_maps
+from playmill.merge.merged_set import MergedSet
+from playmill.merge.samples import SAMPLE_ID, SPLIT
+from playmill.merge.shuffle import places_of
+from playmill.merge.splits import TRAIN
+from playmill.settings import Settings
 
 
-def cut(rows: Array, size: int) -> list[Array]:
-    return [rows[start : start + size] for start in range(0, len(rows), size)]
+class Layout(NamedTuple):
+    """Of one split."""
+
+    rows: Rows
+    """Of the merged set, in shard order."""
+    sizes: list[int]
+
+    def shards(self) -> Iterator[Rows]:
+        ends = np.cumsum(self.sizes, dtype=np.int64).tolist()
+        return (self.rows[end - size : end] for size, end in zip(self.sizes, ends, strict=True))
 
 
-def cut_after(base: Version, split: str, ids: Array, size: int) -> list[Array]:
+def cut(rows: Rows, size: int) -> Layout:
+    return Layout(rows, [min(size, len(rows) - start) for start in range(0, len(rows), size)])
+
+
+def cut_after(base: Version, merged: MergedSet, split: str, size: int, seed: int) -> Layout:
     """The base's shards, less the samples that have gone, and then the new samples in shards of their own."""
-    earlier = base.manifest.splits[split]
+    earlier, rows = base.manifest.splits[split], merged.rows_of(split)
     earlier_ids = read_columns(base.folder / earlier.labels.file, [SAMPLE_ID])[SAMPLE_ID]
-    _, places, rows = np.intersect1d(earlier_ids, ids, assume_unique=True, return_indices=True)
-    now_at = np.full(len(earlier_ids), -1)
-    now_at[places] = rows
-    shards = [part[part >= 0] for part in np.split(now_at, np.cumsum([shard.samples for shard in earlier.shards]))]
-    is_new = np.ones(len(ids), bool)
-    is_new[rows] = False
-    return [shard for shard in shards if len(shard)] + cut(np.flatnonzero(is_new), size)
+    places = places_of(earlier_ids, merged.samples[SAMPLE_ID][rows.start : rows.stop], seed)
+    stays = np.split(places >= 0, np.cumsum([shard.samples for shard in earlier.shards], dtype=np.int64))
+    kept, is_new = places[places >= 0], np.ones(len(rows), bool)
+    is_new[kept] = False
+    new = cut(np.flatnonzero(is_new), size)
+    sizes = [int(each.sum()) for each in stays if each.any()]
+    return Layout(rows.start + np.concatenate([kept, new.rows]), sizes + new.sizes)
+
+
+def samples_at(columns: Mapping[str, Array], rows: Rows, settings: Settings) -> Columns:
+    """Those rows of a merged set, and whose map is hidden."""
+    samples = take(columns, rows)
+    drawn = hidden_maps(samples[SAMPLE_ID], settings.hide_map_prob, settings.seed)
+    return samples | {MAP_HIDDEN: drawn & (samples[SPLIT] == TRAIN)}

@@ -4,43 +4,30 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 import xxhash
 
-from playmill.columns import Array, Columns, take
-from playmill.dataset import layout
-from playmill.dataset.manifest import FORMAT, FRAME_FILE, FRAME_NUMBERS, MAP_HIDDEN, Manifest, Version
+from playmill.columns import Rows
+from playmill.dataset.layout import Layout, cut, cut_after, samples_at
+from playmill.dataset.manifest import FORMAT, MAP_HIDDEN, Manifest, Version
 from playmill.dataset.tensor_file import sample_bytes
 from playmill.dataset.tensors import links_frames, stored_tensors, tensors_of
 from playmill.dataset.train_statistics import with_statistics
-from playmill.merge.draws import hidden_maps
-from playmill.merge.merged_set import MergedSet
-from playmill.merge.samples import SAMPLE_ID, SOURCE
+from playmill.merge.merged_set import SESSION_ID, MergedSet
+from playmill.merge.samples import SAMPLE_ID, SOURCE, SPLIT
 from playmill.merge.splits import SPLITS
 from playmill.progress import Progress
 from playmill.recipes.choose import fit_recipe
 from playmill.recipes.record import RecipeRecord
 from playmill.recipes.resolve import Recipe
 from playmill.records import content_name
-from playmill.schema import FRAMES, REWARD, Schema, Tensor
+from playmill.schema import REWARD, Schema, Tensor
 from playmill.settings import Settings
 from playmill.store import Store
 
 _REVISION = 1
 _SETTINGS_IN_MANIFEST = {
-    *(
-        "dtype",
-        "storage",
-        "drop",
-        "hide_map_prob",
-        "stack",
-        "action_timing",
-        "min_classes",
-        "seed",
-        "split",
-        "shard_mb",
-    ),
-}
+    "dtype", "storage", "drop", "hide_map_prob", "stack", "action_timing", "min_classes", "seed", "split", "shard_mb",
+}  # fmt: skip
 
 
 def recorded_settings(settings: Settings, chosen: RecipeRecord) -> dict[str, Any]:
@@ -62,10 +49,11 @@ class PlannedShard:
     name: str
     split: str
     file: str
-    samples: Columns
+    rows: Rows
+    """Of the merged set."""
 
     def __len__(self) -> int:
-        return len(self.samples[SAMPLE_ID])
+        return len(self.rows)
 
 
 @dataclass(frozen=True)
@@ -120,14 +108,14 @@ class Plan:
         return stored_tensors(self.tensors, self.settings)
 
     @cached_property
-    def session_ids(self) -> Array:
-        """For each source, a number that is the same in every version."""
-        return np.array([xxhash.xxh3_64_intdigest(each.session.encode()) >> 1 for each in self.merged.summary.sources])
-
-    @cached_property
-    def splits(self) -> dict[str, Columns]:
-        """Each in shard order."""
-        return {name: samples for name, (samples, _) in self._laid_out.items()}
+    def layouts(self) -> dict[str, Layout]:
+        size, merged = max(1, int(self.settings.shard_mb * 1e6) // sample_bytes(self.stored_tensors)), self.merged
+        return {
+            split: cut_after(self.base, merged, split, size, self.settings.seed)
+            if self.base and merged.rows_of(split)
+            else cut(merged.rows_of(split), size)
+            for split in SPLITS
+        }
 
     @cached_property
     def shards(self) -> list[PlannedShard]:
@@ -135,37 +123,16 @@ class Plan:
         common = content_name(
             _REVISION, self.recipe.record.model_copy(update={"hide_map_box": None}), self.stored_tensors
         )
+        layouts, session_ids = self.layouts, self.merged.sources[SESSION_ID]
+        names = [each.name for each in self.tensors]
+        mapped = {name: self.merged.samples[name] for name in (SAMPLE_ID, SPLIT, SOURCE, *names)}
         shards = []
-        for split, (samples, sizes) in self._laid_out.items():
-            for number, (size, end) in enumerate(zip(sizes, np.cumsum(sizes), strict=True)):
-                part = take(samples, slice(end - size, end))
+        for split, layout in layouts.items():
+            for number, rows in enumerate(layout.shards()):
+                part = samples_at(mapped, rows, self.settings)
                 # An input's column holds slots, which with the session say exactly which pixels.
-                columns = [
-                    self.session_ids[part[SOURCE]],
-                    part[MAP_HIDDEN],
-                    *(part[each.name] for each in self.tensors),
-                ]
+                columns = [session_ids[part[SOURCE]], part[MAP_HIDDEN], *(part[name] for name in names)]
                 box = self.recipe.record.hide_map_box if part[MAP_HIDDEN].any() else None
-                name = content_name(common, box, [xxhash.xxh3_128_hexdigest(column.tobytes()) for column in columns])
-                shards.append(PlannedShard(name, split, f"shards/{split}-{number:05}.safetensors", part))
+                name = content_name(common, box, [xxhash.xxh3_128_hexdigest(column.data) for column in columns])
+                shards.append(PlannedShard(name, split, f"shards/{split}-{number:05}.safetensors", rows))
         return shards
-
-    @cached_property
-    def _laid_out(self) -> dict[str, tuple[Columns, list[int]]]:
-        """For each split, its samples in order and the size of each shard."""
-        size = max(1, int(self.settings.shard_mb * 1e6) // sample_bytes(self.stored_tensors))
-        splits = {}
-        for name in SPLITS:
-            samples = self.merged.split(name)
-            ids = samples[SAMPLE_ID]
-            if self.base and len(ids):
-                parts = layout.cut_after(self.base, name, ids, size)
-                samples = take(samples, np.concatenate(parts))
-            else:
-                parts = layout.cut(ids, size)
-            chance = self.settings.hide_map_prob if name == "train" else 0
-            samples[MAP_HIDDEN] = hidden_maps(samples[SAMPLE_ID], chance, self.settings.seed)
-            if self.links_frames:
-                samples |= {FRAME_FILE: self.session_ids[samples[SOURCE]], FRAME_NUMBERS: samples[FRAMES]}
-            splits[name] = samples, list(map(len, parts))
-        return splits

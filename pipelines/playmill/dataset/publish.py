@@ -1,6 +1,7 @@
 """Puts a version together, and makes it the current one."""
 
 import datetime
+from collections.abc import Iterable
 from pathlib import Path
 
 import pyarrow as pa
@@ -9,16 +10,17 @@ from playmill.columns import write_in_pieces
 from playmill.dataset.card import dataset_card
 from playmill.dataset.consistency import mismatches
 from playmill.dataset.findings import FINDINGS, findings_table
-from playmill.dataset.labels import label_table
+from playmill.dataset.labels import label_pieces
 from playmill.dataset.manifest import MANIFEST, FrameFile, Manifest, Split, StoredFile, read_manifest
 from playmill.dataset.plan import Plan
 from playmill.dataset.shards import ShardSet
 from playmill.errors import DamagedVersionError, PlaymillError
+from playmill.merge.merged_set import SESSION_ID
 from playmill.merge.splits import SPLITS
 from playmill.schema import FRAMES
 from playmill.sessions.session import Session, find_session
 from playmill.sessions.sink import observations_file
-from playmill.store import Store, file_hash, link_or_copy, publish
+from playmill.store import Store, file_hash, link_or_copy, put_in_place
 
 
 def is_whole(version: Path) -> bool:
@@ -40,7 +42,7 @@ def publish_version(store: Store, plan: Plan, shards: ShardSet) -> Path:
             if version.exists():
                 _mend(version, staged)
             else:
-                publish(staged, version)
+                put_in_place(staged, version)
     store.write_text(store.latest_pointer, f"{plan.version}\n")
     return version
 
@@ -48,7 +50,7 @@ def publish_version(store: Store, plan: Plan, shards: ShardSet) -> Path:
 def _mend(version: Path, staged: Path) -> None:
     """File by file, since the folder may hold a user's files too. The manifest goes last."""
     for file in sorted((path for path in staged.rglob("*") if path.is_file()), key=lambda path: path.name == MANIFEST):
-        publish(file, version / file.relative_to(staged))
+        put_in_place(file, version / file.relative_to(staged))
 
 
 def _assemble(folder: Path, plan: Plan, shards: ShardSet) -> None:
@@ -89,7 +91,7 @@ def _assemble(folder: Path, plan: Plan, shards: ShardSet) -> None:
 def _link_frames(folder: Path, plan: Plan) -> list[FrameFile]:
     (folder / "frames").mkdir()
     files = []
-    for source, number in zip(plan.merged.summary.sources, plan.session_ids.tolist(), strict=True):
+    for source, number in zip(plan.merged.summary.sources, plan.merged.sources[SESSION_ID].tolist(), strict=True):
         session, file = find_session(plan.store, source.session), f"frames/{source.session}.bin"
         assert isinstance(session, Session)
         stored = observations_file(plan.store.sessions / source.session, FRAMES)
@@ -100,13 +102,13 @@ def _link_frames(folder: Path, plan: Plan) -> list[FrameFile]:
 
 
 def write_labels(folder: Path, plan: Plan, split: str) -> StoredFile:
-    return _write_table(folder, f"labels/{split}.parquet", label_table(plan, split))
+    return _write_table(folder, f"labels/{split}.parquet", label_pieces(plan, split))
 
 
 def write_findings(folder: Path, plan: Plan) -> StoredFile:
-    return _write_table(folder, FINDINGS, findings_table(plan.merged.summary.findings))
+    return _write_table(folder, FINDINGS, [findings_table(plan.merged.summary.findings)])
 
 
-def _write_table(folder: Path, file: str, table: pa.Table) -> StoredFile:
-    write_in_pieces(table, folder / file)
+def _write_table(folder: Path, file: str, pieces: Iterable[pa.Table]) -> StoredFile:
+    write_in_pieces(pieces, folder / file)
     return StoredFile(file=file, bytes=(folder / file).stat().st_size, xxh3_128=file_hash(folder / file))

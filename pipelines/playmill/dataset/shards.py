@@ -1,32 +1,16 @@
 """Writes the shards that do not exist yet."""
 
 import time
-from collections.abc import Generator
-from contextlib import closing
 from dataclasses import dataclass
-from pathlib import Path
+from functools import cache
 
-import numpy as np
-
-from playmill.columns import Array, Columns
 from playmill.dataset import tensor_file
-from playmill.dataset.devices import ChosenBackend
-from playmill.dataset.manifest import MAP_HIDDEN, Shard, versions
-from playmill.dataset.observations import Observations
+from playmill.dataset.manifest import Shard, versions
 from playmill.dataset.plan import Plan, PlannedShard
 from playmill.dataset.room import make_room
-from playmill.dataset.shard_file import write_shard_file
-from playmill.normalize.backend import Device
-from playmill.normalize.program import Program
-from playmill.progress import Advance
-from playmill.store import Store, file_hash, publish
-from playmill.workers import run_tasks
-
-
-@dataclass(frozen=True)
-class ShardFile:
-    shard: Shard
-    location: Path
+from playmill.dataset.shard_writer import ShardFile, ShardWriter
+from playmill.store import Store, file_hash
+from playmill.workers import Workers, results_of
 
 
 @dataclass(frozen=True)
@@ -41,7 +25,7 @@ class ShardSet:
         return [file.shard for file in self.files]
 
 
-def make_shards(plan: Plan) -> ShardSet:
+def make_shards(plan: Plan, workers: Workers) -> ShardSet:
     store, started = plan.store, time.perf_counter()
     known = _existing_shards(store, {shard.name for shard in plan.shards})
     missing = list({planned.name: planned for planned in plan.shards if planned.name not in known}.values())
@@ -51,7 +35,7 @@ def make_shards(plan: Plan) -> ShardSet:
         make_room(
             plan, sum(map(len, missing)), [known[each.name].location for each in plan.shards if each.name in known]
         )
-        written = write_shards(plan, missing)
+        written = write_shards(plan, missing, workers)
     known |= {file.shard.name: file for file in written}
     files = [
         ShardFile(known[each.name].shard.model_copy(update={"file": each.file}), known[each.name].location)
@@ -60,12 +44,26 @@ def make_shards(plan: Plan) -> ShardSet:
     return ShardSet(files, [file.shard for file in written], time.perf_counter() - started)
 
 
-def write_shards(plan: Plan, shards: list[PlannedShard]) -> list[ShardFile]:
-    workers = plan.settings.worker_count
-    writer = _ShardWriter(plan.store, plan, workers)
+def write_shards(plan: Plan, shards: list[PlannedShard], workers: Workers) -> list[ShardFile]:
+    has_kernel = plan.recipe.program is not None and not plan.links_frames
+    on_gpu = has_kernel and plan.settings.device != "cpu" and workers.has_gpu()
+    writer = ShardWriter(
+        store=plan.store,
+        samples=plan.merged.samples,
+        sources=plan.merged.sources,
+        schema=plan.schema,
+        recipe=plan.recipe.record,
+        stored_tensors=plan.stored_tensors,
+        settings=plan.settings if on_gpu else plan.settings.model_copy(update={"device": "cpu"}),
+        threads=workers.threads,
+    )
     total = sum(map(len, shards)) * tensor_file.sample_bytes(plan.stored_tensors)
-    with plan.progress.task(f"Writing shards ({writer.device})", total) as advance:
-        return run_tasks(writer.write, shards, workers, advance)
+    warn_once = cache(plan.progress.note)
+    with (
+        plan.progress.task(f"Writing shards ({'cuda' if on_gpu else 'cpu'})", total) as advance,
+        workers.start(writer.write_shard, shards, advance, on_gpu=on_gpu) as futures,
+    ):
+        return results_of(futures, lambda file: warn_once(file.warning) if file.warning else None)
 
 
 def _clear_unwanted(store: Store, plan: Plan) -> None:
@@ -101,50 +99,3 @@ def _existing_shards(store: Store, wanted: set[str]) -> dict[str, ShardFile]:
         for name, file in found.items()
         if name not in lost or file_hash(file.location) == file.shard.xxh3_128
     }
-
-
-class _ShardWriter:
-    def __init__(self, store: Store, plan: Plan, workers: int) -> None:
-        self._store, self._plan = store, plan
-        self._inputs = {tensor.name: tensor for tensor in plan.merged.summary.sample_schema.inputs}
-        self._observations = Observations(store, plan.merged)
-        program = None if plan.links_frames else plan.recipe.program
-        self._backend = ChosenBackend(program, plan.settings, workers, plan.progress.note) if program else None
-
-    @property
-    def device(self) -> Device:
-        return self._backend.device if self._backend else "cpu"
-
-    def write(self, planned: PlannedShard, advance: Advance) -> ShardFile:
-        location = self._store.unpublished_shards / f"{planned.name}.safetensors"
-        header = tensor_file.header(self._plan.stored_tensors, len(planned))
-        with self._store.staging() as folder:
-            with closing(self._chunks(planned.samples)) as chunks:
-                size, checksum = write_shard_file(folder / location.name, header, chunks, advance)
-            publish(folder / location.name, location)
-        shard = Shard(
-            file=planned.file,
-            bytes=size,
-            xxh3_128=checksum,
-            name=planned.name,
-            samples=len(planned),
-            device=self.device,
-        )
-        self._store.write_text(location.with_suffix(".json"), shard.model_dump_json())
-        return ShardFile(shard, location)
-
-    def _chunks(self, samples: Columns) -> Generator[Array, None, None]:
-        for tensor in self._plan.stored_tensors:
-            yield from self._chunks_of(tensor.name, samples)
-
-    def _chunks_of(self, name: str, samples: Columns) -> Generator[Array, None, None]:
-        if name not in self._inputs:
-            yield np.ascontiguousarray(samples[name])
-            return
-        tensor, how = self._inputs[name], self._plan.recipe.transforms[name].how
-        picks = self._observations.in_order(tensor, samples, samples[MAP_HIDDEN])
-        if isinstance(how, Program):
-            assert self._backend
-            yield from self._backend.stream(picks)
-        else:
-            yield from (how(block, hidden) for block, hidden in picks.blocks(tensor.shape, tensor.dtype))

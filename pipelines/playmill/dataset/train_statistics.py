@@ -1,5 +1,6 @@
 """Completes a recipe that takes its mean or its standard deviation from the train split."""
 
+from playmill.columns import take
 from playmill.dataset.observations import Observations
 from playmill.errors import SettingsError
 from playmill.merge.merged_set import MergedSet
@@ -23,10 +24,10 @@ def with_statistics(store: Store, record: RecipeRecord, merged: MergedSet, progr
 def _measured(store: Store, record: RecipeRecord, merged: MergedSet, progress: Progress) -> RecipeRecord:
     if not merged.summary.samples["train"]:
         raise SettingsError('The recipe\'s "train" statistics need a train split, and it is empty: give numbers.')
-    schema, train, statistics = merged.summary.sample_schema, merged.split("train"), {}
+    schema, train, statistics = merged.summary.sample_schema, take(merged.samples, merged.rows_of("train")), {}
     for tensor in schema.inputs:
         # Only each sample's own row counts, so that `stack` and its padding change nothing.
-        picks, counts = Observations(store, merged).distinct(
+        picks, counts = Observations(store, merged.sources).distinct(
             tensor, train[SOURCE], train[tensor.name][:, -schema.window :]
         )
         with progress.task(f"Measuring {tensor.name}", len(picks)) as advance:

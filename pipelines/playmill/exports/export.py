@@ -8,7 +8,7 @@ from playmill.exports.alphacats import write_alphacats
 from playmill.exports.webdataset import write_webdataset
 from playmill.loading.dataset import Dataset
 from playmill.progress import Progress
-from playmill.store import publish
+from playmill.store import put_in_place
 
 WRITERS = {"alphacats": write_alphacats, "webdataset": write_webdataset}
 
@@ -26,5 +26,5 @@ def export(data: Dataset, layout: str, out: Path, samples_a_file: int | None, pr
             WRITERS[layout](data, staged, samples_a_file, advance)
         if out.exists():
             out.rmdir()
-        publish(staged, out)
+        put_in_place(staged, out)
     return sorted(out.iterdir())

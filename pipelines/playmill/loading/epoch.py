@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from playmill.columns import Array
-from playmill.merge.balance import class_weights
+from playmill.merge.balance import ClassWeights
 from playmill.merge.draws import draw, hidden_maps
 
 
@@ -32,7 +32,7 @@ class Epoch:
         if labels is None:
             everyone = np.argsort(draw(ids, "epoch", self._key))
         else:
-            ends = np.cumsum(class_weights(labels))
+            ends = np.cumsum(ClassWeights(labels).of(labels))
             chances = (draw(np.arange(len(ids)), "balance", self._key) >> np.uint64(11)) / 2**53
             everyone = np.searchsorted(ends[:-1], chances * ends[-1], side="right")
         left = everyone[self.start :]

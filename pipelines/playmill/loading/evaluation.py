@@ -57,7 +57,7 @@ def evaluate(predict: Callable[[dict[str, Any]], Any], data: Dataset, *, batch_s
 
 
 def _copycat(data: Dataset) -> float | None:
-    table = data.labels
+    table = data.labels.sort_values(["recording", "index"])
     recordings = table["recording"].factorize()[0]
     return copycat(table[LABEL].to_numpy(), recordings, table["episode"].to_numpy(), table["index"].to_numpy())
 

@@ -5,7 +5,12 @@ import numpy as np
 from playmill.columns import Array
 
 
-def class_weights(labels: Array) -> Array:
-    """One for each sample. Their mean is 1."""
-    _, which, counts = np.unique(labels, return_inverse=True, return_counts=True)
-    return np.asarray(len(labels) / (len(counts) * counts[which]))
+class ClassWeights:
+    """Their mean over `labels` is 1."""
+
+    def __init__(self, labels: Array) -> None:
+        self._classes, counts = np.unique(labels, return_counts=True)
+        self._weights = len(labels) / (len(counts) * counts)
+
+    def of(self, labels: Array) -> Array:
+        return np.asarray(self._weights[np.searchsorted(self._classes, labels)])

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from playmill.columns import Array
 from playmill.formats.reader import EPISODE
 from playmill.merge.leaks import leaking_samples
 from playmill.merge.merged_set import MergedSet
@@ -13,13 +14,24 @@ from playmill.store import Store
 def overlaps(store: Store, merged: MergedSet) -> dict[str, int]:
     """Counts that are all zero when the splits are disjoint."""
     samples = merged.samples
-    episodes = samples[SOURCE].astype(np.int64) << 32 | samples[EPISODE]
-    in_each_split = sum(len(np.unique(episodes[samples[SPLIT] == split])) for split in range(len(SPLITS)))
+    splits = samples[SPLIT]
     found = {
-        "repeated samples": len(episodes) - len(np.unique(samples[SAMPLE_ID])),
-        "episodes in two splits": in_each_split - len(np.unique(episodes)),
+        "repeated samples": len(splits) - len(_distinct(samples[SAMPLE_ID])),
+        "episodes in two splits": _shared_episodes(samples[SOURCE], samples[EPISODE], splits),
     }
     if merged.summary.sample_schema.window > 1:
         folders = [store.sessions / source.session for source in merged.summary.sources]
-        found["samples that share a frame"] = int(leaking_samples(samples, folders).sum())
+        found["samples that share a frame"] = int(leaking_samples(samples, splits, folders).sum())
     return found
+
+
+def _shared_episodes(sources: Array, episodes: Array, splits: Array) -> int:
+    keys = sources.astype(np.int64) << 32 | episodes
+    listed = np.concatenate([_distinct(keys[splits == split]) for split in range(len(SPLITS))])
+    return len(listed) - len(_distinct(listed))
+
+
+def _distinct(values: Array) -> Array:
+    """`np.unique` takes a hash table, which for millions of values is many times slower and larger."""
+    ordered = np.sort(values)
+    return np.concatenate([ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]])

@@ -18,4 +18,6 @@ def sample_ids(content: str, rows: Array) -> Array:
 
 
 def hidden_maps(ids: Array, probability: float, seed: int | str) -> Array:
+    if not probability:
+        return np.zeros(len(ids), bool)
     return np.asarray((draw(ids, "hide", seed) >> np.uint64(11)) < probability * 2**53)

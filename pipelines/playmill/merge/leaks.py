@@ -1,24 +1,44 @@
 """Finds frames that two splits share, as they do when a recorder's window runs on into its next file."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from playmill.columns import Array, Columns
-from playmill.merge.samples import SOURCE, SPLIT
+from playmill.columns import Array, pieces
+from playmill.hashing import find_copies
+from playmill.merge.samples import SOURCE
 from playmill.merge.splits import SPLITS, TRAIN
 from playmill.schema import FRAMES
 from playmill.sessions.session import read_frame_hashes
 
 
-def leaking_samples(samples: Columns, session_folders: Sequence[Path]) -> Array:
+def leaking_samples(samples: Mapping[str, Array], splits: Array, session_folders: Sequence[Path]) -> Array:
     """A mask of the dev and test samples that show a frame which another split shows too."""
-    hashes = [read_frame_hashes(folder) for folder in session_folders]
-    first_frame = np.cumsum([0, *map(len, hashes)])
-    shown = np.concatenate(hashes)[first_frame[samples[SOURCE], None] + samples[FRAMES]]
-    leaking = np.zeros(len(shown), bool)
+    hashes, first_frames = _all_frames(session_folders)
+    copies, originals = find_copies(hashes)
+
+    def frames_of(split: int) -> Iterator[tuple[Array, Array]]:
+        """The split's samples, a piece at a time, each with the numbers of its frames."""
+        for piece in pieces(len(splits)):
+            rows = piece.start + np.flatnonzero(splits[piece] == split)
+            yield rows, first_frames[samples[SOURCE][rows], None] + samples[FRAMES][rows]
+
+    shown_by = np.zeros(len(hashes), np.uint8)  # A bit for each split.
+    for split in range(len(SPLITS)):
+        for _, frames in frames_of(split):
+            shown_by[frames] |= 1 << split
+    np.bitwise_or.at(shown_by, originals, shown_by[copies])
+    shown_by[copies] = shown_by[originals]
+
+    leaking = np.zeros(len(splits), bool)
     for split in set(range(len(SPLITS))) - {TRAIN}:
-        inside = samples[SPLIT] == split
-        leaking[inside] = np.isin(shown[inside], shown[~inside]).any(axis=1)
+        for rows, frames in frames_of(split):
+            leaking[rows] = (shown_by[frames] != 1 << split).any(axis=1)
     return leaking
+
+
+def _all_frames(session_folders: Sequence[Path]) -> tuple[Array, Array]:
+    """The hashes of every session's frames end to end, and where each session starts."""
+    hashes = [read_frame_hashes(folder) for folder in session_folders]
+    return np.concatenate(hashes), np.cumsum([0, *map(len, hashes)])

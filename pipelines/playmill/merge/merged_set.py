@@ -2,20 +2,19 @@
 
 import shutil
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+import xxhash
 
-from playmill.columns import Array, Columns, read_columns, take, write_columns
+from playmill.column_files import ColumnFiles, ColumnWriter
+from playmill.columns import Array
 from playmill.errors import PlaymillError, SettingsError
-from playmill.formats.reader import EPISODE
-from playmill.merge.draws import draw
-from playmill.merge.gathering import gather
+from playmill.merge.gathering import Gathered, gather
 from playmill.merge.leaks import leaking_samples
-from playmill.merge.samples import SAMPLE_ID, SOURCE, SPLIT
 from playmill.merge.selection import Selection
-from playmill.merge.splits import SPLITS, Episodes, SplitMemory, assign_splits
+from playmill.merge.shuffle import write_shuffled
+from playmill.merge.splits import SPLITS, UNPLACED, Episodes, SplitMemory, assign_splits
 from playmill.merge.summary import MergeSummary, merge_rules, reported, summarise
 from playmill.quality.audit import audit
 from playmill.quality.audited import Audited
@@ -25,10 +24,12 @@ from playmill.records import content_name
 from playmill.schema import Schema
 from playmill.sessions.session import Session, read_profile
 from playmill.settings import Settings
-from playmill.store import Store, publish
+from playmill.store import Store, put_in_place
 
+SESSION = "session"
+SESSION_ID = "session_id"
+_LAYOUT_REVISION = 1
 _SUMMARY = "summary.json"
-_INDEX = "index.parquet"
 
 
 @dataclass(frozen=True)
@@ -36,14 +37,19 @@ class MergedSet:
     folder: Path
     summary: MergeSummary
 
-    @cached_property
-    def samples(self) -> Columns:
+    @property
+    def samples(self) -> ColumnFiles:
         """Train, then dev, then test, each shuffled. An input's column holds slots in its source's session."""
-        return read_columns(self.folder / _INDEX)
+        return ColumnFiles(self.folder / "samples")
 
-    def split(self, name: str) -> Columns:
-        start = sum(self.summary.samples[earlier] for earlier in SPLITS[: SPLITS.index(name)])
-        return take(self.samples, slice(start, start + self.summary.samples[name]))
+    @property
+    def sources(self) -> ColumnFiles:
+        """Each recording's session: its name, and a number that is the same in every version."""
+        return ColumnFiles(self.folder / "sources")
+
+    def rows_of(self, split: str) -> range:
+        start = sum(self.summary.samples[earlier] for earlier in SPLITS[: SPLITS.index(split)])
+        return range(start, start + self.summary.samples[split])
 
 
 def find_merged(store: Store, selection: Selection, settings: Settings) -> MergedSet | None:
@@ -55,29 +61,25 @@ def find_merged(store: Store, selection: Selection, settings: Settings) -> Merge
 
 def merge(store: Store, selection: Selection, schema: Schema, settings: Settings) -> MergedSet:
     _require_timeline(schema, settings)
-    valid = selection.valid()
-    folders = [store.sessions / session.name for _, session in valid]
-    sessions = [session for _, session in valid]
-    parts, repeats, dropped = gather(sessions, folders, settings)
-    episodes = [
-        Episodes(verdict.path, session.content, np.bincount(part[EPISODE], minlength=session.episodes))
-        for (verdict, session), part in zip(valid, parts, strict=True)
-    ]
-    if not any(each.samples.any() for each in episodes):
-        raise PlaymillError(f"drop={list(settings.drop)} takes out every sample, so nothing was published.")
-    splits, memory = assign_splits(episodes, SplitMemory.load(store, settings.split), settings.split)
+    paths = [verdict.path for verdict, _ in selection.valid()]
+    sessions = [session for _, session in selection.valid()]
+    folders = [store.sessions / session.name for session in sessions]
+    with store.staging() as scratch, store.staging() as staged:
+        gathered = gather(sessions, folders, settings, scratch)
+        if not any(samples.any() for samples in gathered.episode_samples):
+            raise PlaymillError(f"drop={list(settings.drop)} takes out every sample, so nothing was published.")
+        episodes = list(map(Episodes, paths, [each.content for each in sessions], gathered.episode_samples))
+        splits, memory = assign_splits(episodes, SplitMemory.load(store, settings.split), settings.split)
 
-    samples = _in_order(parts, splits, folders, schema, settings)
-    findings = _findings([verdict.path for verdict, _ in valid], sessions, folders, repeats, splits, settings)
-    summary = summarise(samples, selection, splits, settings, dropped, findings)
+        findings = _findings(paths, sessions, folders, gathered.repeats, splits, settings)
+        sample_splits = _sample_splits(gathered, splits, folders, schema)
+        summary = summarise(gathered, sample_splits, selection, splits, settings, findings)
+        _write(MergedSet(staged, summary), gathered, sample_splits, settings.seed)
 
-    memory.save(store, settings.split)
-    shutil.rmtree(store.merged, ignore_errors=True)  # Quick to make again, so only the latest is kept.
-    destination = _folder(store, selection, settings, memory)
-    with store.staging() as staged:
-        write_columns(staged / _INDEX, samples)
-        (staged / _SUMMARY).write_bytes(summary.model_dump_json().encode())
-        publish(staged, destination)
+        memory.save(store, settings.split)
+        shutil.rmtree(store.merged, ignore_errors=True)  # Quick to make again, so only the latest is kept.
+        destination = _folder(store, selection, settings, memory)
+        put_in_place(staged, destination)
     return MergedSet(destination, summary)
 
 
@@ -85,15 +87,18 @@ def merge_again(
     store: Store, summary: MergeSummary, sessions: list[Session], settings: Settings, folder: Path
 ) -> MergedSet:
     """The merged set behind a version, with the splits that it recorded, whatever is remembered now."""
-    folders = [store.sessions / session.name for session in sessions]
-    (parts, repeats, _), splits = gather(sessions, folders, settings), []
+    folders, splits = [store.sessions / session.name for session in sessions], []
     for source, session in zip(summary.sources, sessions, strict=True):
         splits.append(np.zeros(session.episodes, np.int8))
         for name, episodes in source.episodes.items():
             splits[-1][episodes] = SPLITS.index(name)
-    write_columns(folder / _INDEX, _in_order(parts, splits, folders, summary.sample_schema, settings))
-    found = _findings([source.path for source in summary.sources], sessions, folders, repeats, splits, settings)
-    return MergedSet(folder, summary.model_copy(update={"findings": reported(found, summary.classes, settings)}))
+    with store.staging() as scratch:
+        gathered = gather(sessions, folders, settings, scratch)
+        paths = [source.path for source in summary.sources]
+        found = _findings(paths, sessions, folders, gathered.repeats, splits, settings)
+        merged = MergedSet(folder, summary.model_copy(update={"findings": reported(found, summary.classes, settings)}))
+        _write(merged, gathered, _sample_splits(gathered, splits, folders, summary.sample_schema), settings.seed)
+    return merged
 
 
 def _findings(
@@ -111,19 +116,27 @@ def _findings(
     return audit(audited, timeline=sessions[0].sample_schema.timeline) + repeats.findings(audited, splits)
 
 
-def _in_order(
-    parts: list[Columns], splits: list[Array], folders: list[Path], schema: Schema, settings: Settings
-) -> Columns:
-    samples = _joined(parts, splits)
-    _require_distinct_ids(samples[SAMPLE_ID])
-    kept = np.flatnonzero(~leaking_samples(samples, folders)) if schema.window > 1 else slice(None)
-    return _shuffled(take(samples, kept), settings.seed)
+def _sample_splits(gathered: Gathered, episode_splits: list[Array], folders: list[Path], schema: Schema) -> Array:
+    """A sample that would leak is left with none."""
+    splits = np.repeat(np.concatenate(episode_splits), np.concatenate(gathered.episode_samples))
+    if schema.window > 1:
+        splits[leaking_samples(gathered.samples, splits, folders)] = UNPLACED
+    return splits
+
+
+def _write(merged: MergedSet, gathered: Gathered, sample_splits: Array, seed: int) -> None:
+    write_shuffled(gathered.samples, sample_splits, seed, merged.samples)
+    names = [source.session for source in merged.summary.sources]
+    numbers = [xxhash.xxh3_64_intdigest(name.encode()) >> 1 for name in names]
+    with ColumnWriter(merged.sources) as writer:
+        writer.append({SESSION: np.array(names), SESSION_ID: np.array(numbers, np.int64)})
+    (merged.folder / _SUMMARY).write_bytes(merged.summary.model_dump_json().encode())
 
 
 def _folder(store: Store, selection: Selection, settings: Settings, memory: SplitMemory) -> Path:
     sources = [(each.path, each.day, session.name, session.timing(settings)) for each, session in selection.valid()]
     # A timing that these recordings cannot have must miss the cache, so that `merge` refuses it.
-    return store.merged / content_name(sources, merge_rules(settings), settings.action_timing, memory)
+    return store.merged / content_name(_LAYOUT_REVISION, sources, merge_rules(settings), settings.action_timing, memory)
 
 
 def _require_timeline(schema: Schema, settings: Settings) -> None:
@@ -133,23 +146,3 @@ def _require_timeline(schema: Schema, settings: Settings) -> None:
             f"{setting} needs a timeline of single steps, and these recordings ({schema}) have none: "
             "remove the setting."
         )
-
-
-def _joined(parts: list[Columns], episode_splits: list[Array]) -> Columns:
-    for source, (part, splits) in enumerate(zip(parts, episode_splits, strict=True)):
-        part[SOURCE] = np.full(len(part[EPISODE]), source, np.int32)
-        part[SPLIT] = splits[part[EPISODE]]
-    return {name: np.concatenate([part.pop(name) for part in parts]) for name in list(parts[0])}
-
-
-def _require_distinct_ids(ids: Array) -> None:
-    ordered = np.sort(ids)
-    if (clashes := ordered[1:][ordered[1:] == ordered[:-1]]).size:
-        raise PlaymillError(
-            f"Two samples have the id {clashes[0]}, by a rare chance: save the newest recording again, "
-            "compressed if it was not, to give its samples new ids."
-        )
-
-
-def _shuffled(samples: Columns, seed: int) -> Columns:
-    return take(samples, np.lexsort((draw(samples[SAMPLE_ID], "order", seed), samples[SPLIT])))

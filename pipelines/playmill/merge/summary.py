@@ -2,11 +2,13 @@
 
 import numpy as np
 
-from playmill.columns import Array, Columns
+from playmill.column_files import ColumnFiles
+from playmill.columns import Array
 from playmill.formats.reader import EPISODE
-from playmill.merge.samples import INDEX, SOURCE, SPLIT
+from playmill.merge.gathering import Gathered
+from playmill.merge.samples import INDEX, SOURCE
 from playmill.merge.selection import Selection
-from playmill.merge.splits import SPLITS, shares
+from playmill.merge.splits import SPLITS, UNPLACED, shares
 from playmill.quality.audit import worst_first
 from playmill.quality.balance import copycat, missing_classes
 from playmill.quality.finding import Finding
@@ -53,17 +55,18 @@ def merge_rules(settings: Settings) -> list[object]:
 
 
 def summarise(
-    samples: Columns,
+    gathered: Gathered,
+    sample_splits: Array,
     selection: Selection,
-    splits: list[Array],
+    episode_splits: list[Array],
     settings: Settings,
-    dropped: dict[str, int],
     findings: list[Finding],
 ) -> MergeSummary:
-    valid = selection.valid()
+    valid, samples, dropped = selection.valid(), gathered.samples, gathered.dropped
+    inside = {name: sample_splits == split for split, name in enumerate(SPLITS)}
     schema = valid[0][1].sample_schema
-    classes = _class_counts(samples, schema) if LABEL in samples else {}
-    by_source = np.bincount(samples[SOURCE], minlength=len(valid))
+    classes = _class_counts(samples[LABEL], inside, schema) if LABEL in samples else {}
+    by_source = np.bincount(samples[SOURCE][sample_splits != UNPLACED], minlength=len(valid))
     sources = [
         SourceRecording(
             path=verdict.path,
@@ -78,9 +81,9 @@ def summarise(
                 name: np.flatnonzero(placed == split).tolist() for split, name in enumerate(SPLITS) if split in placed
             },
         )
-        for (verdict, session), placed, count in zip(valid, splits, by_source, strict=True)
+        for (verdict, session), placed, count in zip(valid, episode_splits, by_source, strict=True)
     ]
-    counts = dict(zip(SPLITS, np.bincount(samples[SPLIT], minlength=len(SPLITS)).tolist(), strict=True))
+    counts = {name: int(np.count_nonzero(mask)) for name, mask in inside.items()}
     without_class = sum(session.tallies[session.timing(settings)].without_class for _, session in valid)
     warnings = _empty_split_warnings(counts, sources, settings)
     if len({session.has_reward for _, session in valid}) > 1:
@@ -97,7 +100,7 @@ def summarise(
             **dropped,
         },
         warnings=warnings,
-        copycat={name: _copycat(samples, split) for split, name in enumerate(SPLITS) if classes},
+        copycat={name: _copycat(samples, mask) for name, mask in inside.items() if classes},
         findings=reported(findings, classes, settings),
     )
 
@@ -106,17 +109,19 @@ def reported(findings: list[Finding], classes: dict[str, dict[str, int]], settin
     return worst_first(each for each in (*findings, *missing_classes(classes)) if each.kind not in settings.drop)
 
 
-def _copycat(samples: Columns, split: int) -> float | None:
-    inside = samples[SPLIT] == split
+def _copycat(samples: ColumnFiles, inside: Array) -> float | None:
     return copycat(*(samples[name][inside] for name in (LABEL, SOURCE, EPISODE, INDEX)))
 
 
-def _class_counts(samples: Columns, schema: Schema) -> dict[str, dict[str, int]]:
-    labels, which = np.unique(samples[LABEL], return_inverse=True)
-    names = [schema.class_name(label) for label in labels.tolist()]
+def _class_counts(labels: Array, inside: dict[str, Array], schema: Schema) -> dict[str, dict[str, int]]:
+    """Every split lists every class of the dataset."""
+    counts = {}
+    for split, mask in inside.items():
+        found, times = np.unique(labels[mask], return_counts=True)
+        counts[split] = dict(zip(found.tolist(), times.tolist(), strict=True))
+    classes = sorted(set().union(*counts.values()))
     return {
-        name: dict(zip(names, np.bincount(which[samples[SPLIT] == split], minlength=len(names)).tolist(), strict=True))
-        for split, name in enumerate(SPLITS)
+        split: {schema.class_name(label): found.get(label, 0) for label in classes} for split, found in counts.items()
     }
 
 

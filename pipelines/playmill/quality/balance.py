@@ -26,7 +26,6 @@ def missing_classes(classes: Mapping[str, Mapping[str, int]]) -> Iterator[Findin
 
 
 def copycat(labels: Array, recordings: Array, episodes: Array, rows: Array) -> float | None:
-    """The accuracy of repeating the last action, over the samples that have one before them."""
-    order = np.argsort(recordings.astype(np.int64) << 32 | rows)
-    follows = (np.diff(recordings[order]) == 0) & (np.diff(episodes[order]) == 0) & (np.diff(rows[order]) == 1)
-    return float((np.diff(labels[order]) == 0)[follows].mean()) if follows.any() else None
+    """The accuracy of repeating the last action, over the samples that have one before them, in recorded order."""
+    follows = (np.diff(recordings) == 0) & (np.diff(episodes) == 0) & (np.diff(rows) == 1)
+    return float((labels[1:] == labels[:-1])[follows].mean()) if follows.any() else None

@@ -1,34 +1,40 @@
 """Rows that an earlier row, of any recording, already holds."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
 
 import numpy as np
 
-from playmill.columns import Array, Columns
+from playmill.columns import Array, Columns, pieces
 from playmill.formats.reader import EPISODE, HAS_TARGET
-from playmill.hashing import scramble
+from playmill.hashing import find_copies, scramble
 from playmill.quality.audited import Audited
 from playmill.quality.finding import Finding
 from playmill.quality.profile import FAULT, ROW_HASH
-from playmill.quality.runs import SHORTEST_STRETCH, long_runs, spread
+from playmill.quality.runs import SHORTEST_STRETCH, spread, stretch_starts
 
 
 class Repeats:
     """On a timeline only a long run in the same order counts, since a game can well come to the same state twice."""
 
-    def __init__(self, indexes: Sequence[Columns], *, timeline: bool) -> None:
-        self._starts = np.cumsum([0, *(len(rows[EPISODE]) for rows in indexes)])
-        self._episodes = [rows[EPISODE] for rows in indexes]
-        hashes = np.concatenate([rows[ROW_HASH] for rows in indexes])
-        self._copies, self._originals = _copies(hashes)
-        repeated = np.zeros(len(hashes), bool)
+    COLUMNS = (EPISODE, HAS_TARGET, FAULT, ROW_HASH)
+
+    def __init__(self, indexes: Iterable[Columns], lengths: Sequence[int], *, timeline: bool) -> None:
+        self._starts = np.cumsum([0, *lengths])
+        count = int(self._starts[-1])
+        hashes, episodes, usable = np.empty(count, np.uint64), np.empty(count, np.int32), np.empty(count, bool)
+        for rows, (start, stop) in zip(indexes, pairwise(self._starts), strict=True):
+            hashes[start:stop], episodes[start:stop] = rows[ROW_HASH], rows[EPISODE]
+            usable[start:stop] = rows[HAS_TARGET] & (rows[FAULT] == 0)
+        self._episodes = np.split(episodes, self._starts[1:-1])
+        self._copies, self._originals = find_copies(hashes)
+        repeated = np.zeros(count, bool)
         repeated[self._copies] = True
-        if timeline and (repeated := long_runs(repeated)).any():
-            repeated = _in_repeated_runs(hashes, np.concatenate([np.diff(e, prepend=-1) != 0 for e in self._episodes]))
-        self.masks = [
-            mask & rows[HAS_TARGET] & (rows[FAULT] == 0)
-            for mask, rows in zip(np.split(repeated, self._starts[1:-1]), indexes, strict=True)
-        ]
+        if timeline:
+            repeated[self._originals] = True
+            breaks = np.concatenate([np.diff(each, prepend=-1) != 0 for each in self._episodes])
+            repeated = _in_repeated_runs(hashes, repeated, breaks)
+        self.masks = np.split(repeated & usable, self._starts[1:-1])
 
     def findings(self, recordings: Sequence[Audited], splits: Sequence[Array]) -> list[Finding]:
         """`splits` has, for each recording, the split of each episode."""
@@ -56,23 +62,16 @@ class Repeats:
         return found
 
 
-def _in_repeated_runs(hashes: Array, episode_starts: Array) -> Array:
-    count = len(hashes) - SHORTEST_STRETCH + 1
-    runs, episodes = np.zeros(count, np.uint64), np.cumsum(episode_starts)
-    for step in range(SHORTEST_STRETCH):
-        runs = scramble(runs ^ hashes[step : step + count])
-    firsts = _copies(runs)[0]
-    # One row over and over is a game that stands still, and no copy.
-    changes = np.cumsum(np.append(False, hashes[1:] != hashes[:-1]))
-    firsts = firsts[changes[firsts] < changes[firsts + SHORTEST_STRETCH - 1]]
-    return spread(firsts[episodes[firsts] == episodes[firsts + SHORTEST_STRETCH - 1]], len(hashes))
-
-
-def _copies(hashes: Array) -> tuple[Array, Array]:
-    """The positions that repeat an earlier one, ascending, and the first position of each."""
-    ordered = np.sort(hashes)
-    shared = np.unique(ordered[1:][ordered[1:] == ordered[:-1]])
-    positions = np.flatnonzero(np.isin(hashes, shared)) if len(shared) else np.zeros(0, np.int64)
-    _, first, which = np.unique(hashes[positions], return_index=True, return_inverse=True)
-    originals = positions[first][which]
-    return positions[positions != originals], originals[positions != originals]
+def _in_repeated_runs(hashes: Array, shared: Array, episode_starts: Array) -> Array:
+    """Only a stretch whose rows are all `shared` can be a copy, or have one."""
+    starts = np.flatnonzero(stretch_starts(shared))
+    runs, moves = np.zeros(len(starts), np.uint64), np.zeros(len(starts), bool)
+    for piece in pieces(len(starts)):
+        first = hashes[starts[piece]]
+        for step in range(SHORTEST_STRETCH):
+            row = hashes[starts[piece] + step]
+            runs[piece] = scramble(runs[piece] ^ row)
+            moves[piece] |= row != first
+    copies = find_copies(runs)[0]
+    firsts = starts[copies[moves[copies]]]  # One row over and over is a game that stands still, and no copy.
+    return spread(firsts[stretch_starts(shared, episode_starts)[firsts]], len(hashes))

@@ -17,10 +17,14 @@ def long_runs(mask: Array) -> Array:
     """The mask, less its runs that are too short to report."""
     starts, stops = runs_of(mask)
     long = stops - starts >= SHORTEST_STRETCH
-    edges = np.zeros(len(mask) + 1, np.int8)
-    edges[starts[long]] += 1
-    edges[stops[long]] -= 1
-    return np.asarray(np.cumsum(edges[:-1], dtype=np.int8) > 0)
+    return _mask_of(starts[long], stops[long], len(mask))
+
+
+def stretch_starts(mask: Array, breaks: Array | None = None) -> Array:
+    """A mask of the rows from which a shortest stretch lies within one run."""
+    starts, stops = runs_of(mask, breaks)
+    long = stops - starts >= SHORTEST_STRETCH
+    return _mask_of(starts[long], stops[long] - SHORTEST_STRETCH + 1, len(mask))
 
 
 def spread(firsts: Array, count: int) -> Array:
@@ -29,3 +33,10 @@ def spread(firsts: Array, count: int) -> Array:
     for step in range(SHORTEST_STRETCH):
         mask[firsts + step] = True
     return mask
+
+
+def _mask_of(starts: Array, stops: Array, count: int) -> Array:
+    edges = np.zeros(count + 1, np.int8)
+    edges[starts] += 1
+    edges[stops] -= 1
+    return np.asarray(np.cumsum(edges[:-1], dtype=np.int8) > 0)

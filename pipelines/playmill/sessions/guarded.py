@@ -32,11 +32,11 @@ def guarded_ingest(store: Store, settings: Settings, capture: Capture, advance: 
             try:
                 return ingest(store, settings, capture, advance)
             finally:
-                marker.unlink()
+                marker.unlink(missing_ok=True)  # A cluster may run this task twice at once.
         marker.touch()
     result = _in_a_process(store, settings, capture, advance)
     if result != _DIED:
-        marker.unlink()
+        marker.unlink(missing_ok=True)
     return result
 
 

@@ -13,7 +13,7 @@ from playmill.progress import Advance
 from playmill.sessions.reading import identify, read
 from playmill.sessions.session import SUMMARY, Refusal, Session, find_session, has_session, session_name
 from playmill.settings import Settings
-from playmill.store import Store, publish
+from playmill.store import Store, put_in_place
 
 
 class Postponed(NamedTuple):
@@ -83,7 +83,7 @@ def _keep(outcome: Session | Refusal, folder: Path, destination: Path) -> None:
             partial.unlink()
     (folder / SUMMARY).write_bytes(outcome.model_dump_json().encode())
     try:
-        publish(folder, destination)
+        put_in_place(folder, destination)
     except OSError:
         if not (destination / SUMMARY).exists():  # Otherwise a copy of the file got there first.
             raise

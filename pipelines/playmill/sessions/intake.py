@@ -1,7 +1,7 @@
 """The first two stages, for one look at the capture folder: listing days, and judging their recordings."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import replace
@@ -15,14 +15,14 @@ from playmill.formats.unreadable import TOLD_APART
 from playmill.progress import Advance, Progress
 from playmill.records import content_name
 from playmill.sessions.archive import Archive
+from playmill.sessions.disk_check import require_room
 from playmill.sessions.guarded import guarded_ingest
 from playmill.sessions.ingest import STILL_WRITING, Postponed
-from playmill.sessions.room import require_room
 from playmill.sessions.session import Refusal, Session, find_session, has_session, session_name
 from playmill.sessions.verdict import Verdict, judge
 from playmill.settings import Settings
 from playmill.store import Store
-from playmill.workers import results_of, started_tasks
+from playmill.workers import Workers, results_of
 
 NOT_READ = Postponed("it has not been read yet. `playmill run` takes it.")
 _ARCHIVED = "it has left the folder, and keep_missing holds it in the store."
@@ -41,14 +41,16 @@ class _Read(NamedTuple):
     seconds: float
 
 
-def _timed_ingest(store: Store, settings: Settings, capture: Capture, advance: Advance) -> _Read:
+def read_recording(store: Store, settings: Settings, capture: Capture, advance: Advance) -> _Read:
     started = time.perf_counter()
     return _Read(guarded_ingest(store, settings, capture, advance), time.perf_counter() - started)
 
 
 class Intake:
-    def __init__(self, store: Store, settings: Settings, progress: Progress, *, leave_young: bool) -> None:
-        self._store, self._settings, self._progress = store, settings, progress
+    def __init__(
+        self, store: Store, settings: Settings, progress: Progress, workers: Workers, *, leave_young: bool
+    ) -> None:
+        self._store, self._settings, self._progress, self._workers = store, settings, progress, workers
         self.catalog = Catalog(
             store, scan(settings, wanted_names(), may_be_empty=settings.keep_missing and store.fingerprints.exists())
         )
@@ -92,9 +94,11 @@ class Intake:
         with self._reading([each for day in days for each in self._to_read(day)], "Reading recordings"):
             yield
 
-    def read_day(self, day: str) -> dict[Capture, float]:
-        """Read the day's new files, and say how many seconds each took."""
-        read = self.read(self.catalog.by_day().get(day, []), f"Reading {day}")
+    def read_day(self, day: str, beside: Collection[str] = ()) -> dict[Capture, float]:
+        """Read the new files of the day, and of those `beside` it, and say how many seconds each took."""
+        others = sorted(set(beside) - {day})
+        captures = [capture for each in (day, *others) for capture in self.catalog.by_day().get(each, [])]
+        read = self.read(captures, f"Reading {day}{f' and {len(others):,} more days' if others else ''}")
         self.catalog.write_inventory(day, self._judgement_name(self.catalog.by_day().get(day, [])))
         return read
 
@@ -126,10 +130,9 @@ class Intake:
             yield
             return
         require_room(self._store, self._settings, captures)
-        task, workers = partial(_timed_ingest, self._store, self._settings), self._settings.worker_count
         with (
             self._progress.task(description, sum(capture.stamp.size for capture in captures)) as advance,
-            started_tasks(task, captures, workers, advance) as futures,
+            self._workers.start(partial(read_recording, self._store, self._settings), captures, advance) as futures,
         ):
             self._started.update(zip(captures, futures, strict=True))
             try:

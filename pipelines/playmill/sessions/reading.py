@@ -20,7 +20,7 @@ from playmill.quality.profiling import profile_of
 from playmill.records import content_name
 from playmill.schema import FRAMES, MOTION, REWARD
 from playmill.sessions.pairing import tally
-from playmill.sessions.session import INDEX, PROFILE, Refusal, Session, map_observations, session_name
+from playmill.sessions.session import INDEX_FILE, PROFILE, Refusal, Session, map_observations, session_name
 from playmill.sessions.sink import FRAME_HASHES, SessionSink
 from playmill.settings import Timing
 from playmill.store import file_hash
@@ -59,10 +59,10 @@ def read(
     rows = recording.rows | audit_columns
     checksums = {name: checksum.hexdigest() for name, checksum in sink.checksums.items()}
     if folder:
-        write_columns(folder / INDEX, rows | _motion_column(recording, folder))
+        write_columns(folder / INDEX_FILE, rows | _motion_column(recording, folder))
         np.save(folder / FRAME_HASHES, sink.frame_hashes())
         (folder / PROFILE).write_bytes(profile.model_dump_json().encode())
-        checksums |= {name: file_hash(folder / name) for name in (INDEX, FRAME_HASHES, PROFILE)}
+        checksums |= {name: file_hash(folder / name) for name in (INDEX_FILE, FRAME_HASHES, PROFILE)}
     return Session(
         name=session_name(fingerprint, source.settings),
         content=fingerprint.content,

@@ -1,5 +1,6 @@
 """A session on disk."""
 
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
@@ -21,7 +22,7 @@ from playmill.store import Store
 
 _LAYOUT_REVISION = 6
 SUMMARY = "session.json"
-INDEX = "index.parquet"
+INDEX_FILE = "index.parquet"
 PROFILE = "profile.json"
 
 
@@ -88,8 +89,8 @@ def _summaries() -> pydantic.TypeAdapter[Session | Refusal]:
     return pydantic.TypeAdapter(Session | Refusal)
 
 
-def read_index(folder: Path) -> Columns:
-    return read_columns(folder / INDEX)
+def read_index(folder: Path, names: Sequence[str] | None = None) -> Columns:
+    return read_columns(folder / INDEX_FILE, names)
 
 
 def read_profile(folder: Path) -> Profile:

@@ -17,6 +17,7 @@ from playmill.records import content_name
 from playmill.sessions.session import Session
 from playmill.settings import Settings
 from playmill.store import Store
+from playmill.workers import LocalPool
 
 
 def remake(
@@ -42,7 +43,7 @@ def remake(
             if split.labels.file in files:
                 yield version.folder / split.labels.file, folder / write_labels(folder, plan, name).file
         if shards := [shard for shard in plan.shards if shard.file in files]:
-            for written in write_shards(plan, shards):
+            for written in write_shards(plan, shards, LocalPool(settings.worker_count)):
                 yield version.folder / written.shard.file, written.location
 
 

@@ -11,7 +11,7 @@ from playmill.schema import FRAMES
 from playmill.sessions.session import Session, find_session
 from playmill.sessions.sink import observations_file
 from playmill.settings import Settings
-from playmill.store import Store, file_hash, link_or_copy, publish
+from playmill.store import Store, file_hash, link_or_copy, put_in_place
 from playmill.upkeep.remaking import remake
 from playmill.upkeep.rereading import read_again
 from playmill.upkeep.verify import Verified
@@ -82,6 +82,6 @@ class Repair:
             return
         with self._store.staging() as folder:
             link_or_copy(made, folder / made.name)
-            publish(folder / made.name, path)
+            put_in_place(folder / made.name, path)
         self._damaged.remove(path)
         self._sound[self._checksums[path]] = path

@@ -1,0 +1,75 @@
+"""Merges and labels 50 million samples. As a command, it is the process that is measured."""
+
+import json
+import os
+import resource
+import subprocess
+import sys
+import time
+
+from benchmarks import made_up_sessions, workloads
+from benchmarks.bench import ROUNDS, Bench, module, warm
+from playmill.dataset.plan import Plan
+from playmill.dataset.publish import write_labels
+from playmill.merge.merged_set import merge
+from playmill.merge.selection import select
+from playmill.merge.splits import SPLITS
+from playmill.progress import SILENT
+from playmill.recipes.choose import choose_recipe
+from playmill.settings import Settings
+from playmill.store import Store, put_in_place
+
+SESSIONS, ROWS = 10_000, 5_000
+
+
+def run(bench: Bench) -> None:
+    """Steps have the widest label table. T.E.D.D. samples have five frames each to check for leaks."""
+    pong = workloads.atari(bench.folder / "atari", 4 * ROWS)
+    driving = workloads.driving(bench.folder / "one-drive", days=1, files=1, rows=ROWS, shrink=10)
+    works = {
+        "Pong steps": Settings(captures=pong, store=bench.folder / "out", recipe="pong"),
+        "T.E.D.D. samples": Settings(captures=driving, store=bench.folder / "out", storage="raw"),
+    }
+    for name, settings in works.items():
+        store, runs = Store(bench.fresh("out")), []
+        made_up_sessions.make_up(settings, SESSIONS)
+        for _ in range(ROUNDS):
+            for made in (store.merged, store.splits, store.datasets):
+                bench.fresh(str(made))
+            warm(store.sessions)
+            os.sync()
+            command = module("merging", settings.model_dump_json(), SESSIONS)
+            runs.append(json.loads(subprocess.check_output(list(map(str, command)))))
+        print(f"  {runs[0]['samples']:,} {name}")
+        for part in ("merge", "labels"):
+            bench.tell(f"{name}: {part}", [each[part] for each in runs], "s")
+        seconds = bench.tell(f"{name}: both", [each["merge"] + each["labels"] for each in runs], "s")
+        bench.target(f"{name}, s", seconds, most=60)
+        bench.target(f"{name}, GB", bench.tell(f"{name}: memory", [max(each["GB"] for each in runs)], "GB"), most=4)
+    bench.fresh("out")
+
+
+def merge_and_label(settings: Settings, sessions: int) -> dict[str, float]:
+    """The labels' time includes naming the shards, and both include syncing. The memory includes mapped files."""
+    store, started = Store(settings.store), time.perf_counter()
+    with store.writing(print):
+        selection = select(list(made_up_sessions.verdicts(settings, sessions)), None, None)
+        assert selection.schema
+        merged = merge(store, selection, selection.schema, settings)
+        merged_at = time.perf_counter()
+        plan = Plan(store, merged, settings, choose_recipe(selection.schema, settings), None, SILENT)
+        with store.staging() as folder:
+            (folder / "labels").mkdir()
+            for split in SPLITS:
+                write_labels(folder, plan, split)
+            put_in_place(folder, store.datasets / plan.version)
+    return {
+        "samples": sum(merged.summary.samples.values()),
+        "merge": merged_at - started,
+        "labels": time.perf_counter() - merged_at,
+        "GB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9,
+    }
+
+
+if __name__ == "__main__":
+    print(json.dumps(merge_and_label(Settings.model_validate_json(sys.argv[1]), int(sys.argv[2]))))

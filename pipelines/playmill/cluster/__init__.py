@@ -1,0 +1,1 @@
+"""A Dask cluster as a build's workers. Only this package imports Dask."""

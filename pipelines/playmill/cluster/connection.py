@@ -1,0 +1,52 @@
+"""Connects to the scheduler that the settings name, and checks its cluster."""
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from distributed import Client
+
+from playmill.cluster.dask_workers import DaskWorkers
+from playmill.cluster.needs import Needs
+from playmill.cluster.preflight import preflight
+from playmill.errors import PlaymillError
+from playmill.progress import Progress
+from playmill.settings import Settings
+from playmill.store import Store
+
+_CONNECT_SECONDS = 4
+_CHECK_SECONDS = 11
+"""From the start. With a command's own start and end, a failure takes under 15 s."""
+
+
+@contextmanager
+def connect(settings: Settings, progress: Progress) -> Iterator[DaskWorkers]:
+    """Needs the store's writer lock. TLS is set in Dask's own configuration."""
+    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # Each failure is raised too, and told once.
+    with Store(settings.store).staging() as meeting_place:
+        needs, address = Needs.of(settings, meeting_place), settings.cluster.address
+        deadline = time.monotonic() + _CHECK_SECONDS
+        with _open_client(address) as client:
+            try:
+                has_gpu, warnings = client.sync(preflight, client, needs, settings, deadline)
+            except OSError as error:
+                raise _unreachable(address, error) from None
+            for warning in warnings:
+                progress.note(warning)
+            yield DaskWorkers(client, needs, progress, has_gpu=has_gpu)
+
+
+def _open_client(address: str) -> Client:
+    try:
+        return Client(address, timeout=_CONNECT_SECONDS, set_as_default=False, name="playmill")
+    except (OSError, ImportError, RuntimeError, TypeError, ValueError) as error:
+        raise _unreachable(address, error) from None
+
+
+def _unreachable(address: str, error: Exception) -> PlaymillError:
+    cause = str(error.__cause__ or error) or "it timed out"
+    return PlaymillError(
+        f"The Dask scheduler {address} does not answer ({cause}): start it with `dask scheduler`, "
+        "check cluster.address and Dask's TLS settings, or remove the setting to build on this machine."
+    )

@@ -1,0 +1,137 @@
+"""Runs tasks on a cluster that has passed its checks. Dask schedules them, and runs a lost one again."""
+
+import asyncio
+import pickle
+import time
+import uuid
+from collections.abc import Callable, Coroutine, Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
+
+import distributed
+from dask.utils import funcname
+
+from playmill.cluster.needs import Needs
+from playmill.cluster.preflight import GPU, list_workers
+from playmill.cluster.remote import PROGRESS_TOPIC, is_running, run_task
+from playmill.errors import PlaymillError
+from playmill.progress import Advance, Progress
+from playmill.workers import Item, Result, Task
+
+Outcome = TypeVar("Outcome")
+_LOOK_EVERY_SECONDS = 2
+_PATIENCE_SECONDS = 60
+_STOPPING_SECONDS = 10
+
+
+class DaskWorkers:
+    threads = 1  # Each run of a task unpickles a copy of its own.
+
+    def __init__(self, client: distributed.Client, needs: Needs, progress: Progress, *, has_gpu: bool) -> None:
+        self._client, self._progress, self._has_gpu = client, progress, has_gpu
+        self._needs = pickle.dumps(needs.without_recording())
+        self._loop = client.sync(_running_loop)
+        self._followers: dict[str, Callable[[int], None]] = {}
+        self.dashboard: str | None = client.dashboard_link
+        client.subscribe_topic(PROGRESS_TOPIC, self._hear)
+
+    def has_gpu(self) -> bool:
+        return self._has_gpu
+
+    @contextmanager
+    def start(
+        self, task: Task[Item, Result], items: Sequence[Item], advance: Advance, *, on_gpu: bool = False
+    ) -> Iterator[list[Future[Result]]]:
+        prefix = f"{funcname(task)}-{uuid.uuid4().hex}"  # The dashboard shows the first part.
+        keys = [f"{prefix}-{number}" for number in range(len(items))]
+        self._followers |= {key: _follower(advance) for key in keys}
+        with self._explained():
+            remotes = self._client.map(
+                run_task,
+                list(map(pickle.dumps, items)),
+                key=keys,
+                resources={GPU: 1} if on_gpu else None,
+                task=pickle.dumps(task),
+                needs=self._needs,
+            )
+        futures = [self._in_background(self._result_of(remote)) for remote in remotes]
+        watching = self._in_background(self._give_up_without_workers(remotes, on_gpu=on_gpu))
+        try:
+            yield futures
+        finally:
+            watching.cancel()
+            self._stop([remote for remote, future in zip(remotes, futures, strict=True) if future.cancel()], prefix)
+            for key in keys:
+                del self._followers[key]
+
+    def _in_background(self, work: Coroutine[Any, Any, Outcome]) -> Future[Outcome]:
+        return asyncio.run_coroutine_threadsafe(work, self._loop)
+
+    async def _result_of(self, remote: "distributed.Future[tuple[Result, int]]") -> Result:
+        result: Result
+        with self._explained():
+            result, done = await remote
+        self._hear((time.time(), (remote.key, done)))
+        remote.release()  # Or Dask would run it again if its worker died.
+        return result
+
+    def _hear(self, event: tuple[float, tuple[Any, int]]) -> None:
+        _, (key, done) = event
+        if follower := self._followers.get(key):  # Other runs on this cluster share the topic.
+            follower(done)
+
+    async def _give_up_without_workers(self, remotes: list["distributed.Future[Any]"], *, on_gpu: bool) -> None:
+        """Dask would wait for ever, with the store locked."""
+        kind, since = "worker with a GPU" if on_gpu else "worker", None
+        while since is None or time.monotonic() - since < _PATIENCE_SECONDS:
+            await asyncio.sleep(_LOOK_EVERY_SECONDS)
+            if any(each.has_gpu or not on_gpu for each in await list_workers(self._client)):
+                since = None
+            elif since is None:
+                since = time.monotonic()
+                self._progress.note(f"The cluster has no {kind} left. Waiting {_PATIENCE_SECONDS} s for one.")
+        await self._client.cancel(remotes, reason=f"it had no {kind} left")
+
+    def _stop(self, remotes: list["distributed.Future[Any]"], prefix: str) -> None:
+        """Waits, so that no task still writes once the store's lock is given up."""
+        with suppress(OSError, distributed.client.ClosedClientError):  # Without a scheduler, the workers close.
+            if remotes:
+                self._client.sync(self._cancel_and_wait, remotes, prefix, callback_timeout=_STOPPING_SECONDS)
+
+    async def _cancel_and_wait(self, remotes: list["distributed.Future[Any]"], prefix: str) -> None:
+        await self._client.cancel(remotes)
+        while any((await self._client.run(is_running, prefix, on_error="ignore")).values()):
+            await asyncio.sleep(0.05)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except distributed.KilledWorker as error:
+            raise PlaymillError(
+                f"One task killed several Dask workers, the last being {error.last_worker.name}: "
+                "see that worker's log, and raise its --memory-limit if that was the cause."
+            ) from None
+        except (distributed.client.FutureCancelledError, distributed.client.ClosedClientError) as error:
+            cause = getattr(error, "reason", "scheduler-connection-lost")
+            raise PlaymillError(
+                f"The Dask cluster dropped the work ({cause}): mend the cluster, and run again to go on from here."
+            ) from None
+
+
+async def _running_loop() -> asyncio.AbstractEventLoop:
+    return asyncio.get_running_loop()
+
+
+def _follower(advance: Advance) -> Callable[[int], None]:
+    """Hears how far one task is. A task that starts again does not count twice."""
+    furthest = 0
+
+    def reach(done: int) -> None:
+        nonlocal furthest
+        if done > furthest:
+            advance(done - furthest)
+            furthest = done
+
+    return reach

@@ -1,0 +1,111 @@
+"""Finds out, before any work, whether a cluster can do it."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, NamedTuple
+
+from distributed import Client
+
+from playmill.cluster.identity import running_playmill
+from playmill.cluster.needs import INSTALL, Needs, other_playmill
+from playmill.errors import PlaymillError, SettingsError
+from playmill.normalize.backend import why_no_gpu
+from playmill.settings import Settings
+
+GPU = "GPU"
+_WAIT_FOR_WORKERS_SECONDS = 3
+_MOST_NAMED = 5
+_SILENT = "did not answer in time: check its load and its mounts, or restart it"
+
+
+class Worker(NamedTuple):
+    address: str
+    name: str
+    has_gpu: bool
+
+
+async def list_workers(client: Client) -> list[Worker]:
+    assert client.scheduler
+    known = (await client.scheduler.identity(n_workers=-1))["workers"]
+    return [Worker(address, str(each["name"]), each["resources"].get(GPU, 0) >= 1) for address, each in known.items()]
+
+
+async def preflight(client: Client, needs: Needs, settings: Settings, deadline: float) -> tuple[bool, list[str]]:
+    """Whether any worker offers a GPU, and warnings. Raises for whatever would stop the work."""
+    workers = await _some_workers(client, settings.cluster.address, deadline)
+    with_gpu = [each for each in workers if each.has_gpu and settings.device != "cpu"]
+    if settings.device == "cuda" and not with_gpu:
+        raise SettingsError(
+            "device=cuda needs a GPU, but no Dask worker offers one: "
+            f"start one with --resources {GPU}=1, or set device=cpu."
+        )
+    checks = {"scheduler": _check_scheduler(client)}
+    checks |= {f"worker {each.name}": _check_worker(client, each, needs, str(n)) for n, each in enumerate(workers)}
+    if faults := await _faults(checks, deadline):
+        raise PlaymillError(_in_words(faults))
+
+    lacks = await _faults({f"worker {each.name}": _check_gpu(client, each) for each in with_gpu}, deadline)
+    if lacks and settings.device == "cuda":
+        raise SettingsError(_in_words(lacks))
+    return bool(with_gpu), [f"Warning: {_in_words(lacks)} Its CPU does that work."] if lacks else []
+
+
+async def _some_workers(client: Client, address: str, deadline: float) -> list[Worker]:
+    """A cluster may have been started just before."""
+    until = min(deadline, time.monotonic() + _WAIT_FOR_WORKERS_SECONDS)
+    while not (workers := await asyncio.wait_for(list_workers(client), deadline - time.monotonic())):
+        if time.monotonic() > until:
+            raise PlaymillError(
+                f"The Dask scheduler {address} has no workers: start some with `dask worker {address}`."
+            )
+        await asyncio.sleep(0.2)
+    return workers
+
+
+async def _check_scheduler(client: Client) -> str | None:
+    theirs = await client.run_on_scheduler(running_playmill)
+    return None if theirs == running_playmill() else other_playmill(theirs, running_playmill())
+
+
+async def _check_worker(client: Client, worker: Worker, needs: Needs, answer: str) -> str | None:
+    # Looking before the worker writes makes NFS remember that the file is missing, if it is mounted to do so.
+    assert not (needs.meeting_place / answer).exists()
+    if unmet := await _ask(client, worker, needs.unmet, answer):
+        return unmet
+    if not (needs.meeting_place / answer).exists():
+        return f"wrote a file in {needs.store} that this machine does not see: mount NFS with lookupcache=positive"
+    return None
+
+
+async def _check_gpu(client: Client, worker: Worker) -> str | None:
+    missing = await _ask(client, worker, why_no_gpu)
+    return missing and f"was started with --resources {GPU}, but {missing}"
+
+
+async def _ask(client: Client, worker: Worker, question: Callable[..., str | None], *arguments: Any) -> str | None:
+    """`run` goes past the queue of tasks, which may be full of other people's."""
+    answers: dict[str, str | None] = await client.run(question, *arguments, workers=[worker.address])
+    return answers[worker.address]
+
+
+async def _faults(checks: Mapping[str, Awaitable[str | None]], deadline: float) -> dict[str, str]:
+    async def fault(check: Awaitable[str | None]) -> str | None:
+        try:
+            return await asyncio.wait_for(check, deadline - time.monotonic())
+        except TimeoutError:
+            return _SILENT
+        except OSError as error:
+            return f"cannot be reached ({error}): restart it, and let the scheduler reach its port"
+        except Exception as error:
+            return f"cannot run this playmill ({error!r}): {INSTALL}"
+
+    found = await asyncio.gather(*map(fault, checks.values()))
+    return {who: what for who, what in zip(checks, found, strict=True) if what}
+
+
+def _in_words(faults: Mapping[str, str]) -> str:
+    """The first fault, and who else has one."""
+    first, *others = sorted(faults)
+    named = ", ".join(others[:_MOST_NAMED]) + ", …" * (len(others) > _MOST_NAMED)
+    return f"The Dask {first} {faults[first]}." + (f" Also at fault: {named}." if others else "")

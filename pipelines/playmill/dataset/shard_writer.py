@@ -1,0 +1,103 @@
+"""The task that writes one shard. It holds paths and settings only, so that it can go to another machine."""
+
+import threading
+from collections.abc import Generator
+from contextlib import closing
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from playmill.column_files import ColumnFiles
+from playmill.columns import Array, Columns
+from playmill.dataset import tensor_file
+from playmill.dataset.devices import ChosenBackend
+from playmill.dataset.layout import samples_at
+from playmill.dataset.manifest import FRAME_FILE, FRAME_NUMBERS, MAP_HIDDEN, Shard
+from playmill.dataset.observations import Observations
+from playmill.dataset.plan import PlannedShard
+from playmill.dataset.shard_file import write_shard_file
+from playmill.merge.merged_set import SESSION_ID
+from playmill.merge.samples import SOURCE
+from playmill.normalize.program import Program
+from playmill.progress import Advance
+from playmill.recipes.choose import fit_recipe, function_of
+from playmill.recipes.record import RecipeRecord
+from playmill.recipes.resolve import Recipe
+from playmill.schema import FRAMES, Schema, Tensor
+from playmill.settings import Settings
+from playmill.store import Store, put_in_place
+
+_OPENING = threading.Lock()
+
+
+class ShardFile(NamedTuple):
+    shard: Shard
+    location: Path
+    warning: str | None = None
+
+
+class _Tools(NamedTuple):
+    recipe: Recipe
+    observations: Observations
+    backend: ChosenBackend | None
+
+
+@dataclass(frozen=True)
+class ShardWriter:
+    store: Store
+    samples: ColumnFiles
+    sources: ColumnFiles
+    schema: Schema
+    recipe: RecipeRecord
+    stored_tensors: list[Tensor]
+    settings: Settings
+    threads: int
+
+    def write_shard(self, planned: PlannedShard, advance: Advance) -> ShardFile:
+        with _OPENING:  # Threads share one back end, and so one share of the GPU's memory.
+            backend = self._tools.backend
+        location = self.store.unpublished_shards / f"{planned.name}.safetensors"
+        header = tensor_file.header(self.stored_tensors, len(planned))
+        with self.store.staging() as folder:
+            with closing(self._chunks(samples_at(self.samples, planned.rows, self.settings))) as chunks:
+                size, checksum = write_shard_file(folder / location.name, header, chunks, advance)
+            put_in_place(folder / location.name, location)
+        shard = Shard(
+            file=planned.file,
+            bytes=size,
+            xxh3_128=checksum,
+            name=planned.name,
+            samples=len(planned),
+            device=backend.device if backend else "cpu",
+        )
+        self.store.write_text(location.with_suffix(".json"), shard.model_dump_json())
+        return ShardFile(shard, location, backend.warning if backend else None)
+
+    @cached_property
+    def _tools(self) -> _Tools:
+        function_of(self.recipe, self.settings)  # Its file may have been edited since the shards were named.
+        recipe = fit_recipe(self.recipe, self.schema, self.settings)
+        program = recipe.program if any(each.name == FRAMES for each in self.stored_tensors) else None
+        backend = ChosenBackend(program, self.settings, self.threads) if program else None
+        return _Tools(recipe, Observations(self.store, self.sources), backend)
+
+    def _chunks(self, samples: Columns) -> Generator[Array, None, None]:
+        for name in (tensor.name for tensor in self.stored_tensors):
+            if tensor := self.schema.input(name):
+                yield from self._normalised(tensor, samples)
+            elif name == FRAME_FILE:
+                yield self.sources[SESSION_ID][samples[SOURCE]]
+            else:
+                yield np.ascontiguousarray(samples[FRAMES if name == FRAME_NUMBERS else name])
+
+    def _normalised(self, tensor: Tensor, samples: Columns) -> Generator[Array, None, None]:
+        recipe, observations, backend = self._tools
+        how, picks = recipe.transforms[tensor.name].how, observations.in_order(tensor, samples, samples[MAP_HIDDEN])
+        if isinstance(how, Program):
+            assert backend
+            yield from backend.stream(picks)
+        else:
+            yield from (how(block, hidden) for block, hidden in picks.blocks(tensor.shape, tensor.dtype))
