@@ -17,6 +17,7 @@ app = typer.Typer(
     help="Turn a folder of gameplay recordings into a training set, and keep it up to date.",
     no_args_is_help=True,
     add_completion=False,
+    rich_markup_mode=None,  # Typer's boxes show <bool> beside a flag, as if it took a value.
     pretty_exceptions_enable=False,
 )
 
@@ -28,7 +29,7 @@ Config = Annotated[
 ]
 Set = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A setting. Repeat for more.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
-Port = Annotated[int, typer.Option(min=1, max=65535, help="The port of the UI, on 127.0.0.1.")]
+Port = Annotated[int, typer.Option(min=1, max=65535, metavar="N", help="The port of the UI, on 127.0.0.1.")]
 Browser = Annotated[bool, typer.Option(help="Open the UI in a browser.")]
 
 
@@ -100,7 +101,7 @@ def init(
     flags: Set = None,
     as_json: Json = False,
 ) -> None:
-    """Write a commented playmill.toml, with any settings given here filled in."""
+    """Write a commented playmill.toml. Settings given here are filled in."""
     from playmill_cli.commands.init import init
 
     with Output(as_json) as output:
@@ -133,7 +134,7 @@ def ui(
     flags: Set = None,
     as_json: Json = False,
 ) -> None:
-    """Start the Dagster UI, the sensor on the capture folder and the nightly schedule."""
+    """Start the Dagster UI, the folder's sensor and the nightly schedule."""
     from playmill_cli.commands.ui import serve_ui
 
     with Output(as_json) as output:
@@ -148,7 +149,7 @@ def status(
     flags: Set = None,
     as_json: Json = False,
 ) -> None:
-    """Show the days, the recordings with their verdicts, the versions and the disk used."""
+    """Show the days, recordings, verdicts, versions and disk used."""
     from playmill_cli.commands.status import status
 
     with Output(as_json) as output:
@@ -199,7 +200,7 @@ def report(
     flags: Set = None,
     as_json: Json = False,
 ) -> None:
-    """Write one HTML file with the findings, the days, the recordings and the splits."""
+    """Write the findings, days, recordings and splits as one HTML file."""
     from playmill_cli.commands.report import write_report
 
     with Output(as_json) as output:

@@ -85,3 +85,13 @@ def test_ui_refuses_a_port_in_use(cli):
 def test_help_imports_nothing_heavy():
     program = "import sys, playmill_cli.main; print(sorted({'dagster', 'numpy', 'pydantic'} & sys.modules.keys()))"
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "[]"
+
+
+def test_help_shows_no_value_beside_a_flag(cli):
+    assert re.search(r"--dry-run +Only show", cli("gc", "--help").stdout)
+
+
+def test_help_cuts_no_summary_short(cli):
+    summaries = cli("--help").stdout.partition("Commands:")[2]
+    assert "Bring the dataset up to date." in summaries
+    assert "..." not in summaries
