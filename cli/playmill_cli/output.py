@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -15,10 +14,8 @@ from rich import progress
 from rich.console import Console
 from rich.text import Text
 
-from playmill.errors import PlaymillError, SettingsError, sentence
+from playmill.errors import PlaymillError, SettingsError, printable, sentence
 from playmill.progress import Advance, LoggedProgress
-
-_CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 class Output:
@@ -91,4 +88,4 @@ class Output:
 
 def _plain(line: str, style: str) -> Text:
     """File names are shown as they are: neither markup nor a terminal's control codes take effect."""
-    return Text(_CONTROL_CHARACTERS.sub(lambda match: ascii(match[0])[1:-1], line), style)
+    return Text(printable(line), style)

@@ -31,17 +31,15 @@ class DamagedVersionError(PlaymillError):
 class BrokenFileError(RecordingError):
     """A file's bytes are incomplete or damaged, as they are while a recorder is still writing."""
 
+    _other_remedy = "delete it"
+
     def __init__(self, cause: str) -> None:
-        super().__init__(f"{cause}. Copy it again from its source, or delete it.")
+        super().__init__(f"{cause}. Copy it again from its source, or {self._other_remedy}.")
         self.cause = cause
 
 
 class CutShortError(BrokenFileError):
-    def __init__(self, cause: str) -> None:
-        RecordingError.__init__(
-            self, f"{cause}. Copy it again from its source, or try salvage=true to keep its whole rows."
-        )
-        self.cause = cause
+    _other_remedy = "try salvage=true to keep its whole rows"
 
 
 def printable(text: str) -> str:

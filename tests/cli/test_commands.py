@@ -95,3 +95,8 @@ def test_help_cuts_no_summary_short(cli):
     summaries = cli("--help").stdout.partition("Commands:")[2]
     assert "Bring the dataset up to date." in summaries
     assert "..." not in summaries
+
+
+def test_a_file_name_cannot_turn_the_line_around(cli, project):
+    project.record("a\u202eé.npz", seed=0)
+    assert "a\\u202eé.npz" in cli("status").stdout
