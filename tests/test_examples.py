@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from live.tools import require_package
+from support.tools import require_package
 
 pytestmark = pytest.mark.examples
 

@@ -10,9 +10,9 @@ import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
-from normalize.tools import require_module
 from playmill_cli.main import app
 from support import reference
+from support.tools import require_package
 
 LOAD_TABLES = """
 import json, sys, datasets
@@ -22,7 +22,7 @@ print(json.dumps({name: split.to_dict() for name, split in datasets.load_dataset
 
 @pytest.fixture
 def export(project, monkeypatch):
-    require_module("webdataset")
+    require_package("webdataset")
     import webdataset
 
     def run(*options):
@@ -63,7 +63,7 @@ def test_continuous_actions_and_rewards_are_arrays_and_have_no_class(project, ex
 
 
 def test_hugging_face_loads_the_label_table_of_each_split_that_has_samples(project):
-    require_module("datasets")
+    require_package("datasets")
     project.record("train/a.npz", 0)
     project.record("dev/a.npz", 1, count=4)
     version = project.build()

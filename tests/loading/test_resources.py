@@ -12,9 +12,9 @@ import pytest
 
 import playmill
 from loading.made import assert_same_batch, joined, numbered_steps
-from normalize.tools import require_module
 from playmill.loading import batches
 from support.project import Project
+from support.tools import require_package
 
 WIDTH = 1 << 16  # 256 KiB a sample, so that batches of four come from the pool.
 
@@ -44,7 +44,7 @@ def wide(tmp_path_factory):
 
 
 def as_tensor(obs):
-    require_module("torch")
+    require_package("torch")
     import torch
 
     return torch.from_dlpack(obs)

@@ -3,12 +3,12 @@ from types import SimpleNamespace
 import pytest
 
 from loading.made import assert_same_batch, ids, joined
-from normalize.tools import require_module
+from support.tools import require_package
 
 
 @pytest.fixture(scope="module")
 def pt():
-    require_module("torch")
+    require_package("torch")
     import torch
 
     from playmill.torch import IterableDataset, MapDataset

@@ -6,8 +6,8 @@ import re
 import numpy as np
 import pytest
 
-from live.tools import require_package
 from playmill import tedd
+from support.tools import require_package
 
 
 def test_batch_gives_slices_and_a_short_last_one():
@@ -26,7 +26,8 @@ def test_lengths_that_disagree_raise_what_the_scripts_expect():
 
 
 def test_evaluate_is_the_accuracy_over_uneven_batches_in_eval_mode():
-    torch = require_package("torch")
+    require_package("torch")
+    import torch
 
     class Model(torch.nn.Module):
         def predict(self, frames):
