@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch.utils import data as torch_data
 
-from playmill.loading.dataset import Dataset
+from playmill.loading.dataset import Dataset, read_epoch, require_batch_size
 from playmill.loading.epoch import Epoch
 
 __all__ = ["IterableDataset", "MapDataset"]
@@ -59,6 +59,8 @@ class IterableDataset(torch_data.IterableDataset[Tensors]):
         balance: bool = False,
         hide_map_prob: float = 0,
     ) -> None:
+        if batch_size is not None:
+            require_batch_size(batch_size)
         group = torch.distributed
         joined = group.is_available() and group.is_initialized()
         self.data, self._batch_size = data, batch_size
@@ -82,7 +84,8 @@ class IterableDataset(torch_data.IterableDataset[Tensors]):
     def __iter__(self) -> Iterator[Tensors]:
         epoch, start = self._epoch_and_start.tolist()
         worker = torch_data.get_worker_info()
-        batches = self.data._batches(
+        batches = read_epoch(
+            self.data,
             self._batch_size or _SAMPLES_READ_TOGETHER,
             replace(self._order, epoch=epoch, start=start),
             workers=1 if worker else None,

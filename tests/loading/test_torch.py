@@ -47,3 +47,8 @@ def test_ranks_default_to_those_of_the_process_group(pt, steps, monkeypatch):
     for name, value in {"is_initialized": True, "get_rank": 2, "get_world_size": 4}.items():
         monkeypatch.setattr(pt.group, name, lambda value=value: value)
     assert ids(pt.Iterable(steps, 8)) == ids(steps.batches(100))[2::4]
+
+
+def test_a_batch_size_of_zero_is_not_taken_for_none(pt, steps):
+    with pytest.raises(ValueError, match="at least 1"):
+        pt.Iterable(steps, batch_size=0)

@@ -136,7 +136,7 @@ class Dataset:
             device: "cuda" gives CuPy arrays.
             workers: Reading threads. Default: the usable cores, up to 8.
         """
-        order = Epoch(
+        chosen = Epoch(
             seed=seed,
             epoch=epoch,
             rank=rank,
@@ -145,36 +145,7 @@ class Dataset:
             balance=balance,
             hide_map_prob=hide_map_prob,
         )
-        return self._batches(size, order, device, workers)
-
-    def _batches(
-        self, size: int, epoch: Epoch, device: str = "cpu", workers: int | None = None, share: slice = slice(None)
-    ) -> Batches:
-        """`share` picks among the batches, for one of several worker processes."""
-        if size < 1:
-            raise ValueError(f"A batch's size must be at least 1, not {size}.")
-        if workers is not None and workers < 1:
-            raise ValueError(f"workers must be at least 1, not {workers}.")
-        if epoch.balance and not self.class_names:
-            raise PlaymillError("balance=True needs a label for each sample, and this dataset has none.")
-        if epoch.hide_map_prob:
-            self._reader.require_hiding()
-        order = epoch.order(self._ids, self._column(LABEL) if epoch.balance else None)
-        starts = range(0, len(order), size)[share]
-        requests = (self._request(order[start : start + size], epoch) for start in starts)
-        workers = workers or min(usable_cores(), _MOST_DEFAULT_WORKERS)
-        return Batches(requests, len(starts), self._maker(min(size, len(self)), device, workers), workers)
-
-    def _maker(self, size: int, device: str, workers: int) -> Maker:
-        if device == "cpu":
-            return HostMaker(self._reader, size)
-        if device != "cuda":
-            raise ValueError(f'device must be "cpu" or "cuda", not {device!r}. CuPy\'s current device picks the card.')
-        if missing := why_no_gpu():
-            raise PlaymillError(f'device="cuda" needs a GPU, but {missing}.')
-        from playmill.loading.cuda_batches import CudaMaker
-
-        return CudaMaker(self._reader, size, workers)
+        return read_epoch(self, size, chosen, device=device, workers=workers)
 
     def _request(self, positions: Array, epoch: Epoch) -> Request:
         ids = self._ids[positions]
@@ -206,3 +177,44 @@ class Dataset:
         if positions.size and not -len(self) <= positions.min() <= positions.max() < len(self):
             raise IndexError(f"The {self.split} split has {len(self)} samples, so {index} is out of range.")
         return np.asarray(positions.astype(np.int64) % len(self))
+
+
+def read_epoch(
+    data: Dataset,
+    size: int,
+    epoch: Epoch,
+    *,
+    device: str = "cpu",
+    workers: int | None = None,
+    share: slice = slice(None),
+) -> Batches:
+    """`Dataset.batches`, with what users are not offered: `share` picks the batches of one worker process."""
+    require_batch_size(size)
+    if workers is not None and workers < 1:
+        raise ValueError(f"workers must be at least 1, not {workers}.")
+    if epoch.balance and not data.class_names:
+        raise PlaymillError("balance=True needs a label for each sample, and this dataset has none.")
+    if epoch.hide_map_prob:
+        data._reader.require_hiding()
+    order = epoch.order(data._ids, data._column(LABEL) if epoch.balance else None)
+    starts = range(0, len(order), size)[share]
+    requests = (data._request(order[start : start + size], epoch) for start in starts)
+    workers = workers or min(usable_cores(), _MOST_DEFAULT_WORKERS)
+    return Batches(requests, len(starts), _maker(data._reader, min(size, len(data)), device, workers), workers)
+
+
+def require_batch_size(size: int) -> None:
+    if size < 1:
+        raise ValueError(f"A batch's size must be at least 1, not {size}.")
+
+
+def _maker(reader: SampleReader, size: int, device: str, workers: int) -> Maker:
+    if device == "cpu":
+        return HostMaker(reader, size)
+    if device != "cuda":
+        raise ValueError(f'device must be "cpu" or "cuda", not {device!r}. CuPy\'s current device picks the card.')
+    if missing := why_no_gpu():
+        raise PlaymillError(f'device="cuda" needs a GPU, but {missing}.')
+    from playmill.loading.cuda_batches import CudaMaker
+
+    return CudaMaker(reader, size, workers)
