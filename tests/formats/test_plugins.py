@@ -75,8 +75,24 @@ def test_a_malformed_block_is_blamed_on_its_reader(install, rejection, old, new)
     assert "the lander reader gave a block of" in rejection()
 
 
-@pytest.mark.parametrize(("old", "new"), [("import numpy", "import absent"), ('name="lander"', 'name="tedd"')])
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("import numpy", "import absent"),
+        ('name="lander"', 'name="tedd"'),
+        *(('(".csv",)', suffixes) for suffixes in ('(".csv")', '("csv",)', '(".csv.gz",)', "()")),
+        ("revision=1", "action_timing='next'"),
+    ],
+)
 def test_a_format_that_cannot_be_loaded_stops_the_build(project, install, old, new):
     install(old, new)
     with pytest.raises(PlaymillError, match="lander_format:LANDER cannot be loaded"):
+        project.build()
+
+
+def test_two_added_formats_cannot_share_a_name(project, install):
+    install()
+    (entry_points,) = project.folder.glob("site/*/entry_points.txt")
+    entry_points.write_text(f"{entry_points.read_text()}other = lander_format:LANDER\n")
+    with pytest.raises(PlaymillError, match="a name of its own"):
         project.build()

@@ -1,9 +1,11 @@
 """The small, public way for another package to add a format."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,6 +18,7 @@ from playmill.formats.rows import store_observations, timeline_rows
 from playmill.schema import REWARD, Schema
 from playmill.settings import Timing
 
+_SUFFIX = re.compile(r"\.[^.]+")
 _REQUIRED = {"observations", "actions"}
 _OPTIONAL = {"rewards", "terminated", "truncated"}
 
@@ -37,6 +40,13 @@ class Format:
     action_timing: Timing = "same"
     revision: int = 1
     """Raise it when the same file would be read differently."""
+
+    def __post_init__(self) -> None:
+        # A wrong suffix would match no file, and the recordings would be passed over in silence.
+        if not self.suffixes or not all(map(_SUFFIX.fullmatch, self.suffixes)):
+            raise ValueError(f'suffixes must be last extensions with their dot, as in (".csv",), not {self.suffixes!r}')
+        if self.action_timing not in get_args(Timing):
+            raise ValueError(f'action_timing must be "same" or "previous", not {self.action_timing!r}')
 
 
 def as_reader(plugin: Format) -> Reader:

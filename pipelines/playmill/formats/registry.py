@@ -19,8 +19,12 @@ _BUILT_IN = (TEDD_JPEG, TEDD, PYGTA5, ALPHACATS, ARRAYS, UNITY)
 @cache
 def readers() -> dict[str, Reader]:
     """In the order that they are asked. Other packages come first, since they know their own files best."""
-    added = sorted(map(_load, entry_points(group="playmill.formats")), key=lambda reader: reader.name)
-    return {reader.name: reader for reader in (*added, *_BUILT_IN)}
+    built_in = {reader.name: reader for reader in _BUILT_IN}
+    added: dict[str, Reader] = {}
+    for entry_point in entry_points(group="playmill.formats"):
+        reader = _load(entry_point, taken={*built_in, *added})
+        added[reader.name] = reader
+    return dict(sorted(added.items())) | built_in
 
 
 def reader_for(source: Source) -> Reader | None:
@@ -34,11 +38,11 @@ def accepted() -> str:
     return "; ".join(reader.accepts for reader in readers().values())
 
 
-def _load(entry_point: EntryPoint) -> Reader:
+def _load(entry_point: EntryPoint, taken: set[str]) -> Reader:
     """Going on without a format would publish a version that lacks its recordings."""
     try:
         plugin = entry_point.load()
-        if not isinstance(plugin, Format) or plugin.name in (reader.name for reader in _BUILT_IN):
+        if not isinstance(plugin, Format) or plugin.name in taken:
             raise TypeError("it must be a playmill.Format with a name of its own")
     except Exception as error:
         raise PlaymillError(
