@@ -64,3 +64,10 @@ def test_another_game_is_refused_and_leaves_no_folder(project, export):
     assert result.exit_code == 2
     assert "Only a dataset of alphacats batches" in result.output
     assert {path.name for path in project.folder.iterdir()} == {"captures", "store"}
+
+
+@pytest.mark.usefixtures("built")
+def test_a_wrong_call_is_told_before_any_shard_is_read(project, export):
+    (shard,) = project.store.glob("datasets/*/shards/*")
+    shard.unlink()
+    assert "choose from alphacats" in export("csv", "out").output

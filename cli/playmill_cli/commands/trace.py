@@ -6,8 +6,8 @@ from playmill.dataset.manifest import read_manifest
 from playmill.dataset.trace import trace
 from playmill.settings import Settings
 from playmill.store import Store
-from playmill_cli.commands.export import open_with_recipe
 from playmill_cli.destinations import destination
+from playmill_cli.opening import open_with_recipe
 from playmill_cli.output import Output
 
 

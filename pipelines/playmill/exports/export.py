@@ -10,20 +10,24 @@ from playmill.loading.dataset import Dataset
 from playmill.progress import Progress
 from playmill.store import put_in_place
 
-WRITERS = {"alphacats": write_alphacats, "webdataset": write_webdataset}
+_WRITERS = {"alphacats": write_alphacats, "webdataset": write_webdataset}
+
+
+def require_exportable(layout: str, out: Path) -> None:
+    if layout not in _WRITERS:
+        raise SettingsError(f"There is no export format {layout!r}: choose from {', '.join(_WRITERS)}.")
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise SettingsError(f"{out} is not an empty folder: give the export a new one.")
 
 
 def export(data: Dataset, layout: str, out: Path, samples_a_file: int | None, progress: Progress) -> list[Path]:
-    if layout not in WRITERS:
-        raise SettingsError(f"There is no export format {layout!r}: choose from {', '.join(WRITERS)}.")
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise SettingsError(f"{out} is not an empty folder: give the export a new one.")
+    require_exportable(layout, out)
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".playmill-", dir=out.parent) as staging:
         staged = Path(staging) / "export"
         staged.mkdir()
         with progress.task("Exporting", len(data)) as advance:
-            WRITERS[layout](data, staged, samples_a_file, advance)
+            _WRITERS[layout](data, staged, samples_a_file, advance)
         if out.exists():
             out.rmdir()
         put_in_place(staged, out)

@@ -1,0 +1,16 @@
+"""Opens a version for the commands that read its samples."""
+
+from pathlib import Path
+
+from playmill.dataset.manifest import read_manifest
+from playmill.loading.dataset import Dataset, open_dataset
+from playmill.recipes.choose import function_of
+from playmill.recipes.function import load_function
+from playmill.settings import Settings
+
+
+def open_with_recipe(version: Path, split: str, settings: Settings) -> Dataset:
+    """A raw version with a Python recipe gets its function from the settings."""
+    manifest = read_manifest(version)
+    function = function_of(manifest.recipe, settings) if manifest.frame_files else None
+    return open_dataset(version, split, recipe=load_function(function) if function else None)
