@@ -15,7 +15,7 @@ from playmill.formats.rows import ends_before, store_observations, timeline_rows
 from playmill.hashing import row_hashes
 from playmill.schema import LABEL, REWARD, TERMINATED, Schema
 
-Roles = dict[str, Member]
+_Members = dict[str, Member]
 
 
 def _read(source: Source, sink: Sink) -> Recording:
@@ -38,7 +38,7 @@ def _read(source: Source, sink: Sink) -> Recording:
     return Recording(schema, rows, conventions)
 
 
-def _one_row_a_step(roles: Roles, members: Roles, sink: Sink) -> tuple[str, Columns]:
+def _one_row_a_step(roles: _Members, members: _Members, sink: Sink) -> tuple[str, Columns]:
     observations, actions = roles["observations"], roles["actions"]
     if actions.rows < observations.rows:
         raise _unequal(actions, observations)
@@ -66,7 +66,7 @@ def _one_row_a_step(roles: Roles, members: Roles, sink: Sink) -> tuple[str, Colu
     return target, rows
 
 
-def _cut_by_indices(roles: Roles, members: Roles) -> tuple[str, Columns]:
+def _cut_by_indices(roles: _Members, members: _Members) -> tuple[str, Columns]:
     """`indices` cuts the actions into episodes, each of which has one more observation, with no action."""
     observations, actions = roles["observations"], roles["actions"]
     cuts = members["indices"].read().ravel().astype(np.int64) if members["indices"].rows else np.zeros(0, np.int64)
@@ -92,7 +92,7 @@ def _cut_by_indices(roles: Roles, members: Roles) -> tuple[str, Columns]:
     return target, rows
 
 
-def _episode_a_row(roles: Roles) -> tuple[str, Columns]:
+def _episode_a_row(roles: _Members) -> tuple[str, Columns]:
     episodes, steps = roles["observations"].shape[:2]
     count = episodes * steps
     roles["observations"].limits.require("rows", count, "it has {} steps")

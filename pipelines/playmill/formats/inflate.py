@@ -12,7 +12,7 @@ from typing import Any
 from isal import igzip_lib, isal_zlib
 
 from playmill.errors import BrokenFileError, RecordingError
-from playmill.formats.zip_entries import UTF8_NAME, CutEntry
+from playmill.formats.zip_entries import CutEntry, decode_name
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _DIRECTORY_MAGIC = b"PK\x01\x02"
@@ -53,7 +53,7 @@ class _MemberStream(io.RawIOBase):
         self._file.seek(entry.header_offset)
         header = self._file.read(_LOCAL_HEADER.size).ljust(_LOCAL_HEADER.size, b"\0")
         magic, name_length, extra_length = _LOCAL_HEADER.unpack(header)
-        name = self._file.read(name_length).decode("utf-8" if entry.flag_bits & UTF8_NAME else "cp437", "replace")
+        name = decode_name(self._file.read(name_length), entry.flag_bits)
         if magic != b"PK\x03\x04" or name != entry.orig_filename:
             self.close()
             raise BrokenFileError(f"the zip's entry for {entry.filename} is damaged")

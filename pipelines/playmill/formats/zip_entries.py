@@ -16,11 +16,15 @@ _ZIP64_SIZES = struct.Struct("<HHQQ")
 _DESCRIPTOR, _DESCRIPTOR64 = struct.Struct("<4xIII"), struct.Struct("<4xIQQ")
 _SEARCH_BYTES = 1 << 20
 _SIZES_FOLLOW = 1 << 3
-UTF8_NAME = 1 << 11
+_UTF8_NAME = 1 << 11
 
 
 class CutEntry(zipfile.ZipInfo):
     """A member that runs to the end of the file, with no size or CRC to check."""
+
+
+def decode_name(name: bytes, flags: int) -> str:
+    return name.decode("utf-8" if flags & _UTF8_NAME else "cp437", "replace")
 
 
 def directory(path: Path, limits: LimitSettings) -> list[zipfile.ZipInfo]:
@@ -46,7 +50,7 @@ def walk(path: Path, limits: LimitSettings) -> list[zipfile.ZipInfo]:
         while len(header := file.read(_LOCAL.size)) == _LOCAL.size and header.startswith(b"PK\x03\x04"):
             _, flags, method, crc, packed, plain, name_length, extra_length = _LOCAL.unpack(header)
             offset = file.tell() - _LOCAL.size
-            name = file.read(name_length).decode("utf-8" if flags & UTF8_NAME else "cp437", "replace")
+            name = decode_name(file.read(name_length), flags)
             extra = file.read(extra_length)
             if zip64 := extra.startswith(b"\x01\x00") and len(extra) >= _ZIP64_SIZES.size:
                 plain, packed = _ZIP64_SIZES.unpack_from(extra)[2:]

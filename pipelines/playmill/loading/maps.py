@@ -9,7 +9,7 @@ import numpy as np
 
 from playmill.columns import Array
 
-MOST_OPEN = 128
+_MOST_OPEN = 128
 Maps = Callable[[Path, int], Array]
 
 _in_use: weakref.WeakValueDictionary[None, Maps] = weakref.WeakValueDictionary()
@@ -17,7 +17,7 @@ _in_use: weakref.WeakValueDictionary[None, Maps] = weakref.WeakValueDictionary()
 
 def shared_maps() -> Maps:
     """From a path and its right size to its bytes. The files close when the last holder of this goes."""
-    return _in_use.setdefault(None, lru_cache(MOST_OPEN)(_map))
+    return _in_use.setdefault(None, lru_cache(_MOST_OPEN)(_map))
 
 
 def _map(path: Path, size: int) -> Array:

@@ -20,6 +20,7 @@ _LARGE_SAMPLE_BYTES = 128 << 10
 
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
+    """Names the file if it turns out to be missing or cut short."""
     try:
         yield
     except (FileNotFoundError, ValueError, EOFError):
@@ -34,7 +35,7 @@ class ShardReader:
         self._mapped = shared_maps()
         self._paths = [version / shard.file for shard in shards]
         # A map is the quicker while it is cached, but holds its file open and reads a cold one page by page.
-        self._maps = len(shards) <= _MOST_MAPPED_SHARDS
+        self._uses_maps = len(shards) <= _MOST_MAPPED_SHARDS
 
     def read(self, positions: Array, out: Columns) -> None:
         """Fill each C-contiguous array of `out` with its tensor's rows."""
@@ -43,7 +44,7 @@ class ShardReader:
             places = np.flatnonzero(shards == number)
             rows = positions[places] - self._starts[number]
             with reading(self._paths[number]):
-                (self._copy if self._maps else self._read)(number, rows, places, out)
+                (self._copy if self._uses_maps else self._read)(number, rows, places, out)
 
     def _copy(self, number: int, rows: Array, places: Array, out: Columns) -> None:
         shard = self._shards[number]

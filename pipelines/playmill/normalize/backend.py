@@ -1,4 +1,4 @@
-"""Chooses the device, and says what a back end does."""
+"""What a back end does, and whether there is a GPU for one."""
 
 from collections.abc import Generator
 from typing import Any, Literal, Protocol

@@ -15,7 +15,8 @@ from playmill.recipes.transforms import StoredFrames, Transform, cast, image_tra
 from playmill.schema import FRAMES, OBS, Schema, Tensor
 
 _FLOAT32 = np.dtype(np.float32)
-_PENDULUM_SHAPE = (1, 3, 1, 1)
+# `pendulum` is the one built-in recipe that is not for images, so any name outside RECIPES is that.
+_PENDULUM_SHAPE, _PENDULUM_NEEDS = (1, 3, 1, 1), "a vector of 3 floats"
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ def _for_frames(record: RecipeRecord, frames: StoredFrames, function: Function |
     if record.own:
         return image_transform(own.for_images(record.own, frames.tensor, record.statistics.get(FRAMES)), frames, dtype)
     if record.name not in RECIPES:
-        raise _misfit(record, "a vector of 3 floats", frames.tensor)
+        raise _misfit(record, _PENDULUM_NEEDS, frames.tensor)
     _require_fit(record, RECIPES[record.name], frames.tensor)
     transform = image_transform(RECIPES[record.name], frames, dtype)
     return replace(transform, shape=(1, *transform.shape)) if record.name == "identity" else transform
@@ -92,7 +93,7 @@ def _for_vectors(record: RecipeRecord, vectors: Tensor, function: Function | Non
     if record.name in RECIPES:
         raise _misfit(record, _needs(RECIPES[record.name]), vectors)
     if vectors.shape != (3,):
-        raise _misfit(record, "a vector of 3 floats", vectors)
+        raise _misfit(record, _PENDULUM_NEEDS, vectors)
     return _reshaped(_PENDULUM_SHAPE)
 
 

@@ -25,7 +25,7 @@ from playmill.recipes.transforms import StoredFrames, image_transform
 from playmill.schema import FRAMES, LABEL, NO_CLASS, Tensor
 from playmill.sessions.sink import MemorySink
 from playmill.settings import Settings
-from playmill.tedd.training import require
+from playmill.tedd.assertions import require
 from playmill.workers import run_tasks, usable_cores
 
 FilePath = str | os.PathLike[str]

@@ -8,12 +8,7 @@ from typing import Any
 import numpy as np
 
 from playmill.frame_motion import motion
-
-
-def require(condition: bool, message: str) -> None:
-    """The scripts expect an AssertionError, which a plain assert would not give under `python -O`."""
-    if not condition:
-        raise AssertionError(message)
+from playmill.tedd.assertions import require
 
 
 def batch(iterable: Any, n: int = 1) -> Iterator[Any]:
