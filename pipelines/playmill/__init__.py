@@ -1,7 +1,7 @@
 """Turn gameplay recordings into a training set.
 
 The names in `__all__`, here and in `playmill.torch` and `playmill.tedd`, are the public Python API.
-Every other module is internal.
+"What is public" in docs/commands.md says how much of each is promised. Every other module is internal.
 """
 
 from importlib import import_module
@@ -44,3 +44,7 @@ def __getattr__(name: str) -> object:
     if name not in _HOMES:
         raise AttributeError(f"module 'playmill' has no attribute {name!r}")
     return getattr(import_module(f"playmill.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

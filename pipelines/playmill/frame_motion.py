@@ -7,7 +7,7 @@ import numpy as np
 _EXACT_RUN = 256  # This many squares of bytes add up to less than 2**24, so float32 holds their sum exactly.
 
 
-def motion(a: Any, b: Any) -> float:
+def motion(a: Any, b: Any, /) -> float:
     """The sum of squared differences between two (H, W) or (H, W, C) frames, divided by H × W.
 
     Takes NumPy or CuPy arrays. T.E.D.D.'s agent calls itself stuck below 1,000.

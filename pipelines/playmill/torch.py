@@ -29,16 +29,16 @@ class MapDataset(torch_data.Dataset[Tensors]):
     """Samples by position, for PyTorch's own samplers."""
 
     def __init__(self, data: Dataset) -> None:
-        self.data = data
+        self._data = data
 
     def __len__(self) -> int:
-        return len(self.data)
+        return len(self._data)
 
     def __getitem__(self, index: int) -> Tensors:
-        return _as_tensors(self.data[index])
+        return _as_tensors(self._data[index])
 
     def __getitems__(self, indices: list[int]) -> list[Tensors]:
-        return _one_by_one(_as_tensors(self.data[indices]))
+        return _one_by_one(_as_tensors(self._data[indices]))
 
 
 class IterableDataset(torch_data.IterableDataset[Tensors]):
@@ -51,8 +51,8 @@ class IterableDataset(torch_data.IterableDataset[Tensors]):
     def __init__(
         self,
         data: Dataset,
-        batch_size: int | None = None,
         *,
+        batch_size: int | None = None,
         seed: int = 0,
         rank: int | None = None,
         world_size: int | None = None,
@@ -63,7 +63,7 @@ class IterableDataset(torch_data.IterableDataset[Tensors]):
             require_batch_size(batch_size)
         group = torch.distributed
         joined = group.is_available() and group.is_initialized()
-        self.data, self._batch_size = data, batch_size
+        self._data, self._batch_size = data, batch_size
         self._order = Epoch(
             seed=seed,
             rank=rank if rank is not None else group.get_rank() if joined else 0,
@@ -74,18 +74,19 @@ class IterableDataset(torch_data.IterableDataset[Tensors]):
         # Shared, so that workers that persist from one epoch to the next see it change.
         self._epoch_and_start = torch.zeros(2, dtype=torch.int64).share_memory_()
 
-    def set_epoch(self, epoch: int, start: int = 0) -> None:
+    def set_epoch(self, epoch: int, *, start: int = 0) -> None:
+        """`start` counts the samples that all the ranks together have already had in this epoch."""
         self._epoch_and_start[:] = torch.tensor([epoch, start])
 
     def __len__(self) -> int:
-        samples = (len(self.data) - int(self._epoch_and_start[1])) // self._order.world_size
+        samples = (len(self._data) - int(self._epoch_and_start[1])) // self._order.world_size
         return -(-samples // (self._batch_size or 1))
 
     def __iter__(self) -> Iterator[Tensors]:
         epoch, start = self._epoch_and_start.tolist()
         worker = torch_data.get_worker_info()
         batches = read_epoch(
-            self.data,
+            self._data,
             self._batch_size or _SAMPLES_READ_TOGETHER,
             replace(self._order, epoch=epoch, start=start),
             workers=1 if worker else None,

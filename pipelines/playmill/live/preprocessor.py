@@ -21,6 +21,7 @@ class Preprocessor:
     """Turns one agent's observations into its model's input. Get one from `from_dataset`."""
 
     def __init__(self, schema: Schema, recipe: Recipe, shapes: Mapping[str, tuple[int, ...]]) -> None:
+        """Internal."""
         self._schema, self._shapes = schema, shapes
         self._normalizers = {each.name: Normalizer(each, recipe.transforms[each.name]) for each in schema.inputs}
         self._steps = next(iter(shapes.values()))[0] if schema.stack_axis else 1

@@ -38,13 +38,14 @@ def open_dataset(
     `version` is a tag or a version's name in a store. While the result is kept, no build removes its version.
     `recipe` is needed only for raw storage with a Python recipe, which a version names but never imports.
     """
-    return Dataset(find_version(path, version), split, recipe)
+    return Dataset(find_version(path, version), split, recipe, rows=None)
 
 
 class Dataset:
     """Samples, each a dict of NumPy arrays. Get one from `open_dataset`."""
 
-    def __init__(self, version: Path, split: str, recipe: Function | None = None, rows: Array | None = None) -> None:
+    def __init__(self, version: Path, split: str, recipe: Function | None, rows: Array | None) -> None:
+        """Internal. `rows` are those of a subset."""
         self._lock = hold_open(version)
         manifest = self._manifest = read_manifest(version)
         if split not in manifest.splits:

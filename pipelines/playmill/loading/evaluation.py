@@ -14,7 +14,7 @@ from playmill.schema import ACTION, BRANCHES, LABEL
 
 @dataclass(frozen=True, kw_only=True)
 class Evaluation:
-    """What was not predicted is None."""
+    """What `evaluate` returns. A score that does not apply is None."""
 
     samples: int
     accuracy: float | None = None

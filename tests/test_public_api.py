@@ -1,0 +1,112 @@
+"""What docs/commands.md promises. After a release, a line here may be added or gain an optional keyword, no more."""
+
+import importlib
+import inspect
+
+import pytest
+
+import playmill
+from support.tools import require_package
+
+PUBLIC = {
+    "playmill": """
+        Dataset.__getitem__(index)
+        Dataset.__len__()
+        Dataset.batches(size, *, seed=0, epoch=0, rank=0, world_size=1, start=0, balance=False, hide_map_prob=0, \
+device='cpu', workers=None)
+        Dataset.class_names
+        Dataset.labels
+        Dataset.path
+        Dataset.split
+        Dataset.subset(mask)
+        Evaluation.accuracy
+        Evaluation.commonest_share
+        Evaluation.confusion
+        Evaluation.copycat
+        Evaluation.mse
+        Evaluation.recall
+        Evaluation.samples
+        Format(*, name, suffixes, recognises, read, action_timing='same', revision=1)
+        Format.action_timing
+        Format.name
+        Format.read
+        Format.recognises
+        Format.revision
+        Format.suffixes
+        PlaymillError < Exception
+        Preprocessor.from_dataset(path, *, version=None, recipe=None, channel_order=None, flip_vertical=None)
+        Preprocessor.push(observation, *, out=None)
+        Preprocessor.reset()
+        RecordingError < PlaymillError
+        evaluate(predict, data, *, batch_size=64)
+        motion(a, b, /)
+        open_dataset(path, split='train', *, version=None, recipe=None)
+    """,
+    "playmill.torch": """
+        IterableDataset(data, *, batch_size=None, seed=0, rank=None, world_size=None, balance=False, hide_map_prob=0)
+        IterableDataset.__iter__()
+        IterableDataset.__len__()
+        IterableDataset.set_epoch(epoch, *, start=0)
+        MapDataset(data)
+        MapDataset.__getitem__(index)
+        MapDataset.__len__()
+    """,
+    "playmill.tedd": """
+        batch(iterable, n=1)
+        check_valid_y(data)
+        evaluate(model, X, golds, device, batch_size)
+        load_and_shuffle_datasets(paths, hide_map_prob, fp=16)
+        load_dataset(path, fp=16)
+        load_file(path, fp=16, hide_map_prob=0.0)
+        mse(image1, image2)
+        mse_cupy(image1, image2)
+        mse_numpy(image1, image2)
+        nn_batchs(X, y, n=1, sequence_size=5)
+        printTrace(message)
+        reshape_x(data, fp=16, hide_map_prob=0.0)
+        reshape_x_cupy(data, dtype=<class 'numpy.float16'>, hide_map_prob=0.0)
+        reshape_x_numpy(data, dtype=<class 'numpy.float16'>, hide_map_prob=0.0)
+        reshape_y(data)
+    """,
+}
+FROM_A_FACTORY = {
+    "Dataset": lambda data: data,
+    "Evaluation": lambda data: playmill.evaluate(lambda batch: batch["label"], data),
+    "Preprocessor": lambda data: playmill.Preprocessor.from_dataset(data.path),
+}
+
+
+def arguments(function):
+    bare = [each.replace(annotation=each.empty) for each in inspect.signature(function).parameters.values()]
+    return str(inspect.Signature(bare))
+
+
+def members(instance):
+    """Of an instance, so that what `__init__` sets is seen too."""
+    own = vars(type(instance))
+    for name in {*own, *vars(instance)}:
+        if not name.startswith("_") or name in ("__getitem__", "__iter__", "__len__"):
+            is_method = inspect.isfunction(own.get(name)) or isinstance(own.get(name), classmethod)
+            yield name + (arguments(getattr(instance, name)) if is_method else "")
+
+
+def describe(name, thing, data):
+    if not inspect.isclass(thing):
+        return [name + arguments(thing)]
+    if issubclass(thing, Exception):
+        return [f"{name} < {thing.__base__.__name__}"]
+    if name in FROM_A_FACTORY:
+        return [f"{name}.{member}" for member in members(FROM_A_FACTORY[name](data))]
+    instance = thing(name="a", suffixes=(".a",), recognises=bool, read=list) if name == "Format" else thing(data)
+    return [name + arguments(thing), *(f"{name}.{member}" for member in members(instance))]
+
+
+@pytest.mark.parametrize("module_name", PUBLIC)
+def test_the_public_names_and_signatures_are_those_promised(project, module_name):
+    if module_name == "playmill.torch":
+        require_package("torch")
+    project.record("a.npz", seed=0)
+    data, module = playmill.open_dataset(project.build()), importlib.import_module(module_name)
+    found = [line for name in module.__all__ for line in describe(name, getattr(module, name), data)]
+    assert sorted(found) == [line.strip() for line in PUBLIC[module_name].strip().splitlines()]
+    assert set(module.__all__) <= set(dir(module))
