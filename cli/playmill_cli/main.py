@@ -134,7 +134,7 @@ def ui(
     flags: Set = None,
     as_json: Json = False,
 ) -> None:
-    """Start the Dagster UI, the folder's sensor and the nightly schedule."""
+    """Start the Dagster UI, the sensor and the nightly schedule."""
     from playmill_cli.commands.ui import serve_ui
 
     with Output(as_json) as output:

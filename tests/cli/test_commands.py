@@ -91,8 +91,10 @@ def test_help_shows_no_value_beside_a_flag(cli):
     assert re.search(r"--dry-run +Only show", cli("gc", "--help").stdout)
 
 
-def test_help_cuts_no_summary_short(cli):
-    summaries = cli("--help").stdout.partition("Commands:")[2]
+def test_help_cuts_no_summary_short(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")  # In a process, since the test runner's help is wider than a terminal's.
+    printed = subprocess.check_output([sys.executable, "-m", "playmill_cli", "--help"], text=True)
+    summaries = printed.partition("Commands:")[2]
     assert "Bring the dataset up to date." in summaries
     assert "..." not in summaries
 
