@@ -13,7 +13,6 @@ from playmill.dataset.plan import Plan
 from playmill.dataset.publish import write_labels
 from playmill.merge.merged_set import merge
 from playmill.merge.selection import select
-from playmill.merge.splits import SPLITS
 from playmill.progress import SILENT
 from playmill.recipes.choose import choose_recipe
 from playmill.settings import Settings
@@ -59,9 +58,7 @@ def merge_and_label(settings: Settings, sessions: int) -> dict[str, float]:
         merged_at = time.perf_counter()
         plan = Plan(store, merged, settings, choose_recipe(selection.schema, settings), None, SILENT)
         with store.staging() as folder:
-            (folder / "labels").mkdir()
-            for split in SPLITS:
-                write_labels(folder, plan, split)
+            write_labels(folder, plan)
             put_in_place(folder, store.datasets / plan.version)
     return {
         "samples": sum(merged.summary.samples.values()),

@@ -14,7 +14,7 @@ from playmill_assets.failures import explained
 @explained()
 def splits_are_disjoint(pipeline: dg.ResourceParam[Pipeline]) -> dg.AssetCheckResult:
     """No sample or episode is in two splits, nor any frame where a recorder's windows overlap."""
-    found = overlaps(pipeline.store, pipeline.merged)
+    found = overlaps(pipeline.store, pipeline.merged, pipeline.settings.worker_count)
     return dg.AssetCheckResult(passed=not any(found.values()), metadata=found)
 
 

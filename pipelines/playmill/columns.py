@@ -1,5 +1,6 @@
 """Tables as named NumPy columns, and their form in Parquet."""
 
+import base64
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
@@ -35,7 +36,7 @@ def to_arrow(column: Array) -> pa.Array:
 
 
 def to_numpy(column: pa.ChunkedArray) -> Array:
-    whole = column.combine_chunks()
+    whole = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
     if pa.types.is_fixed_size_list(whole.type):
         return np.asarray(whole.flatten().to_numpy(zero_copy_only=False)).reshape(len(whole), whole.type.list_size)
     return np.asarray(whole.to_numpy(zero_copy_only=False))
@@ -47,15 +48,21 @@ def write_columns(path: Path, columns: Columns) -> None:
 
 
 def write_in_pieces(tables: Iterable[pa.Table], path: Path) -> None:
-    """Each becomes a row group."""
+    """Each becomes a row group. Text that is held as a dictionary is never spelt out, yet readers get plain text."""
     first = next(rest := iter(tables))
-    repetitive = [each.name for each in first.schema if each.type == pa.string()]
-    with pq.ParquetWriter(path, first.schema, use_dictionary=repetitive) as writer:
+    plain = pa.schema(
+        each.with_type(pa.string()) if pa.types.is_dictionary(each.type) else each for each in first.schema
+    )
+    text = [each.name for each in plain if each.type == pa.string()]
+    with pq.ParquetWriter(
+        path, first.schema, use_dictionary=text, write_statistics=False, store_schema=False
+    ) as writer:
+        writer.add_key_value_metadata({"ARROW:schema": base64.b64encode(plain.serialize())})
         for table in filter(len, chain([first], rest)):
             writer.write_table(table)
 
 
 def read_columns(path: Path, names: Sequence[str] | None = None) -> Columns:
-    with pq.ParquetFile(path) as file:
+    with pq.ParquetFile(path, pre_buffer=False) as file:
         table = file.read(names, use_threads=False)
     return {name: to_numpy(table[name]) for name in table.column_names}

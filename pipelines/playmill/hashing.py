@@ -3,10 +3,9 @@
 import numpy as np
 import xxhash
 
-from playmill.columns import Array, pieces
+from playmill.columns import Array
 
 _LONG_ROW_BYTES = 512
-_SIEVE_CELLS_A_COPY = 64
 
 
 def scramble(bits: Array) -> Array:
@@ -25,21 +24,3 @@ def row_hashes(block: Array) -> Array:
     words = np.pad(rows, ((0, 0), (0, -rows.shape[1] % 8))).view("<u8")
     positions = scramble(np.arange(words.shape[1], dtype=np.uint64))
     return np.asarray(scramble(words ^ positions).sum(axis=1))
-
-
-def find_copies(hashes: Array) -> tuple[Array, Array]:
-    """The positions that repeat an earlier one, ascending, and the first position of each."""
-    positions = _suspects(hashes)
-    _, first, which = np.unique(hashes[positions], return_index=True, return_inverse=True)
-    originals = positions[first][which]
-    return positions[positions != originals], originals[positions != originals]
-
-
-def _suspects(hashes: Array) -> Array:
-    """Every position whose hash is not alone, and a few more. Sorting values is far quicker than sorting positions."""
-    ordered = np.sort(hashes)
-    shared = ordered[1:][ordered[1:] == ordered[:-1]]
-    bits = max(1, min(_SIEVE_CELLS_A_COPY * len(shared), len(hashes)).bit_length())
-    sieve, shift = np.zeros(1 << bits, bool), np.uint64(64 - bits)
-    sieve[shared >> shift] = True
-    return np.flatnonzero(np.concatenate([sieve[hashes[piece] >> shift] for piece in pieces(len(hashes))]))

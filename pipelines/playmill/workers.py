@@ -2,7 +2,8 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
@@ -71,6 +72,17 @@ def run_tasks(task: Task[Item, Result], items: Sequence[Item], threads: int, adv
     """On this machine. The results are in the order of `items`."""
     with LocalPool(threads).start(task, items, advance) as futures:
         return results_of(futures)
+
+
+def made_ahead(make: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
+    """In order, with the next few being made while the caller uses one."""
+    with ThreadPoolExecutor(threads, thread_name_prefix="playmill") as pool:
+        coming: deque[Future[Result]] = deque()
+        for item in items:
+            coming.append(pool.submit(make, item))
+            if len(coming) > threads:
+                yield coming.popleft().result()
+        yield from (future.result() for future in coming)
 
 
 def results_of(futures: Sequence[Future[Result]], on_result: Callable[[Result], None] = lambda _: None) -> list[Result]:

@@ -60,4 +60,4 @@ def test_overlaps_reports_what_is_copied_from_a_train_sample_into_a_test_sample(
         column = np.load(samples.file(name))
         column[-1] = column[0]
         np.save(samples.file(name), column)
-    assert {what: count for what, count in overlaps(Store(project.store), merged()).items() if count} == reported
+    assert {what: count for what, count in overlaps(Store(project.store), merged(), 2).items() if count} == reported

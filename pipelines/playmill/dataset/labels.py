@@ -1,12 +1,12 @@
 """The label tables: a row for each sample, in shard order."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from playmill.columns import pieces, to_arrow
+from playmill.columns import Array, pieces, to_arrow
 from playmill.dataset.layout import samples_at
 from playmill.dataset.manifest import MAP_HIDDEN
 from playmill.dataset.plan import Plan
@@ -14,7 +14,9 @@ from playmill.formats.reader import EPISODE
 from playmill.merge.balance import ClassWeights
 from playmill.merge.samples import INDEX, NEXT_SAMPLE_ID, SAMPLE_ID, SOURCE, SPLIT, TRUNCATED
 from playmill.merge.splits import SPLITS
+from playmill.progress import Advance
 from playmill.schema import ACTION, BRANCHES, LABEL, MOTION, REWARD, TERMINATED
+from playmill.workers import made_ahead
 
 
 class Column(NamedTuple):
@@ -49,23 +51,25 @@ COLUMNS = {
 _COPIED = (SAMPLE_ID, LABEL, ACTION, BRANCHES, REWARD, TERMINATED, TRUNCATED, NEXT_SAMPLE_ID, MOTION)
 
 
-def label_pieces(plan: Plan, split: str) -> Iterator[pa.Table]:
+def label_pieces(plan: Plan, split: str, advance: Advance) -> Iterator[pa.Table]:
     merged, layout, schema = plan.merged, plan.layouts[split], plan.schema
-    files = _text(shard.file for shard in plan.shards if shard.split == split)
-    days = _text(source.day for source in merged.summary.sources)
-    paths = _text(source.path for source in merged.summary.sources)
+    files = [shard.file for shard in plan.shards if shard.split == split]
+    days = _Text([source.day for source in merged.summary.sources])
+    paths = _Text([source.path for source in merged.summary.sources])
     shard_starts, rows = np.cumsum([0, *layout.sizes]), merged.rows_of(split)
     weights = ClassWeights(merged.samples[LABEL][rows.start : rows.stop]) if LABEL in merged.samples else None
-    for piece in pieces(len(rows)):
+
+    def table_of(piece: slice) -> pa.Table:
         samples = samples_at(merged.samples, layout.rows[piece], plan.settings)
         positions = np.arange(piece.start, piece.stop)
         shards = np.searchsorted(shard_starts, positions, side="right") - 1
+        first, last = shards.min(initial=len(files)), shards.max(initial=0)  # Each row group stores its choices.
         columns = {
-            "split": _text(SPLITS).take(samples[SPLIT]),
-            "shard": files.take(shards),
+            "split": _Text(SPLITS).of(samples[SPLIT]),
+            "shard": _Text(files[first : last + 1]).of(shards - first),
             "row": pa.array(positions - shard_starts[shards]),
-            "day": days.take(samples[SOURCE]),
-            "recording": paths.take(samples[SOURCE]),
+            "day": days.of(samples[SOURCE]),
+            "recording": paths.of(samples[SOURCE]),
             EPISODE: pa.array(samples[EPISODE].astype(np.int64)),
             INDEX: pa.array(samples[INDEX].astype(np.int64)),
         }
@@ -73,11 +77,18 @@ def label_pieces(plan: Plan, split: str) -> Iterator[pa.Table]:
         if weights:
             columns["weight"] = pa.array(weights.of(samples[LABEL]))
         if schema.class_names:
-            columns["label_name"] = _text(schema.class_names).take(samples[LABEL])
+            columns["label_name"] = _Text(schema.class_names).of(samples[LABEL])
         if plan.settings.hide_map_prob or schema.window > 1:
             columns[MAP_HIDDEN] = pa.array(samples[MAP_HIDDEN])
-        yield pa.table({name: columns[name] for name in COLUMNS if name in columns})
+        advance(len(positions))
+        return pa.table({name: columns[name] for name in COLUMNS if name in columns})
+
+    return made_ahead(table_of, pieces(len(rows)), threads=1)
 
 
-def _text(choices: Iterable[str]) -> pa.Array:
-    return pa.array(list(choices), pa.string())
+class _Text:
+    def __init__(self, choices: Sequence[str]) -> None:
+        self._choices = pa.array(choices, pa.string()).dictionary_encode()  # Parquet wants each text once.
+
+    def of(self, which: Array) -> pa.Array:
+        return self._choices.take(which)

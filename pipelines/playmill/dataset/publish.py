@@ -1,7 +1,7 @@
 """Puts a version together, and makes it the current one."""
 
 import datetime
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import pyarrow as pa
@@ -17,10 +17,12 @@ from playmill.dataset.shards import ShardSet
 from playmill.errors import DamagedVersionError, PlaymillError
 from playmill.merge.merged_set import SESSION_ID
 from playmill.merge.splits import SPLITS
+from playmill.progress import Advance
 from playmill.schema import FRAMES
 from playmill.sessions.session import Session, find_session
 from playmill.sessions.sink import observations_file
 from playmill.store import Store, file_hash, link_or_copy, put_in_place
+from playmill.workers import run_tasks
 
 
 def is_whole(version: Path) -> bool:
@@ -55,16 +57,15 @@ def _mend(version: Path, staged: Path) -> None:
 
 def _assemble(folder: Path, plan: Plan, shards: ShardSet) -> None:
     (folder / "shards").mkdir()
-    (folder / "labels").mkdir()
     for file in shards.files:
         link_or_copy(file.location, folder / file.shard.file)
-    summary = plan.merged.summary
+    summary, labels = plan.merged.summary, write_labels(folder, plan)
     splits = {
         name: Split(
             samples=summary.samples[name],
             classes=summary.classes.get(name, {}),
             copycat=summary.copycat.get(name),
-            labels=write_labels(folder, plan, name),
+            labels=labels[name],
             shards=[shard for shard, planned in zip(shards.shards, plan.shards, strict=True) if planned.split == name],
         )
         for name in SPLITS
@@ -101,8 +102,15 @@ def _link_frames(folder: Path, plan: Plan) -> list[FrameFile]:
     return files
 
 
-def write_labels(folder: Path, plan: Plan, split: str) -> StoredFile:
-    return _write_table(folder, f"labels/{split}.parquet", label_pieces(plan, split))
+def write_labels(folder: Path, plan: Plan, splits: Sequence[str] = SPLITS) -> dict[str, StoredFile]:
+    def write(split: str, advance: Advance) -> StoredFile:
+        return _write_table(folder, f"labels/{split}.parquet", label_pieces(plan, split, advance))
+
+    (folder / "labels").mkdir()
+    with plan.progress.task(
+        "Writing labels", sum(len(each) for each in plan.shards if each.split in splits)
+    ) as advance:
+        return dict(zip(splits, run_tasks(write, splits, plan.settings.worker_count, advance), strict=True))
 
 
 def write_findings(folder: Path, plan: Plan) -> StoredFile:

@@ -8,7 +8,7 @@ import numpy as np
 
 from playmill.columns import Array
 from playmill.loading.dataset import Dataset
-from playmill.quality.balance import copycat
+from playmill.quality.balance import steps_and_repeats
 from playmill.schema import ACTION, BRANCHES, LABEL
 
 
@@ -59,7 +59,9 @@ def evaluate(predict: Callable[[dict[str, Any]], Any], data: Dataset, *, batch_s
 def _copycat(data: Dataset) -> float | None:
     table = data.labels.sort_values(["recording", "index"])
     recordings = table["recording"].factorize()[0]
-    return copycat(table[LABEL].to_numpy(), recordings, table["episode"].to_numpy(), table["index"].to_numpy())
+    labels, episodes, rows = (table[name].to_numpy() for name in (LABEL, "episode", "index"))
+    steps, repeats = steps_and_repeats(labels, recordings, episodes, rows)
+    return float(repeats.sum() / steps.sum()) if steps.any() else None
 
 
 def _named(prediction: Any, truths: Mapping[str, Array]) -> Mapping[str, Any]:

@@ -8,20 +8,21 @@ from playmill.merge.leaks import leaking_samples
 from playmill.merge.merged_set import MergedSet
 from playmill.merge.samples import SAMPLE_ID, SOURCE, SPLIT
 from playmill.merge.splits import SPLITS
+from playmill.sorting import sort_hashes
 from playmill.store import Store
 
 
-def overlaps(store: Store, merged: MergedSet) -> dict[str, int]:
+def overlaps(store: Store, merged: MergedSet, threads: int) -> dict[str, int]:
     """Counts that are all zero when the splits are disjoint."""
     samples = merged.samples
     splits = samples[SPLIT]
     found = {
-        "repeated samples": len(splits) - len(_distinct(samples[SAMPLE_ID])),
+        "repeated samples": len(sort_hashes(samples[SAMPLE_ID].view(np.uint64), threads).copies),
         "episodes in two splits": _shared_episodes(samples[SOURCE], samples[EPISODE], splits),
     }
     if merged.summary.sample_schema.window > 1:
         folders = [store.sessions / source.session for source in merged.summary.sources]
-        found["samples that share a frame"] = int(leaking_samples(samples, splits, folders).sum())
+        found["samples that share a frame"] = int(leaking_samples(samples, splits, folders, threads).sum())
     return found
 
 

@@ -6,23 +6,29 @@ from pathlib import Path
 import numpy as np
 
 from playmill.columns import Array, pieces
-from playmill.hashing import find_copies
 from playmill.merge.samples import SOURCE
 from playmill.merge.splits import SPLITS, TRAIN
 from playmill.schema import FRAMES
 from playmill.sessions.session import read_frame_hashes
+from playmill.sorting import sort_hashes
+from playmill.workers import made_ahead
 
 
-def leaking_samples(samples: Mapping[str, Array], splits: Array, session_folders: Sequence[Path]) -> Array:
+def leaking_samples(
+    samples: Mapping[str, Array], splits: Array, session_folders: Sequence[Path], threads: int
+) -> Array:
     """A mask of the dev and test samples that show a frame which another split shows too."""
     hashes, first_frames = _all_frames(session_folders)
-    copies, originals = find_copies(hashes)
+    copies, originals = sort_hashes(hashes, threads)[1:]
 
     def frames_of(split: int) -> Iterator[tuple[Array, Array]]:
         """The split's samples, a piece at a time, each with the numbers of its frames."""
-        for piece in pieces(len(splits)):
+
+        def look_up(piece: slice) -> tuple[Array, Array]:
             rows = piece.start + np.flatnonzero(splits[piece] == split)
-            yield rows, first_frames[samples[SOURCE][rows], None] + samples[FRAMES][rows]
+            return rows, first_frames[samples[SOURCE][rows], None] + samples[FRAMES].take(rows, axis=0)
+
+        return made_ahead(look_up, pieces(len(splits)), threads=1)
 
     shown_by = np.zeros(len(hashes), np.uint8)  # A bit for each split.
     for split in range(len(SPLITS)):
@@ -40,5 +46,5 @@ def leaking_samples(samples: Mapping[str, Array], splits: Array, session_folders
 
 def _all_frames(session_folders: Sequence[Path]) -> tuple[Array, Array]:
     """The hashes of every session's frames end to end, and where each session starts."""
-    hashes = [read_frame_hashes(folder) for folder in session_folders]
+    hashes = list(map(read_frame_hashes, session_folders))
     return np.concatenate(hashes), np.cumsum([0, *map(len, hashes)])

@@ -1,7 +1,10 @@
 """The merged set: every sample of every valid recording, split and shuffled, as an index."""
 
 import shutil
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,11 +18,11 @@ from playmill.merge.leaks import leaking_samples
 from playmill.merge.selection import Selection
 from playmill.merge.shuffle import write_shuffled
 from playmill.merge.splits import SPLITS, UNPLACED, Episodes, SplitMemory, assign_splits
-from playmill.merge.summary import MergeSummary, merge_rules, reported, summarise
-from playmill.quality.audit import audit
+from playmill.merge.summary import MergeSummary, merge_rules, summarise
+from playmill.quality.audit import audit, worst_first
 from playmill.quality.audited import Audited
+from playmill.quality.balance import missing_classes
 from playmill.quality.finding import Finding
-from playmill.quality.repeats import Repeats
 from playmill.records import content_name
 from playmill.schema import Schema
 from playmill.sessions.session import Session, read_profile
@@ -63,19 +66,15 @@ def merge(store: Store, selection: Selection, schema: Schema, settings: Settings
     _require_timeline(schema, settings)
     paths = [verdict.path for verdict, _ in selection.valid()]
     sessions = [session for _, session in selection.valid()]
-    folders = [store.sessions / session.name for session in sessions]
     with store.staging() as scratch, store.staging() as staged:
-        gathered = gather(sessions, folders, settings, scratch)
+        gathered = gather(store, sessions, settings, scratch)
         if not any(samples.any() for samples in gathered.episode_samples):
             raise PlaymillError(f"drop={list(settings.drop)} takes out every sample, so nothing was published.")
         episodes = list(map(Episodes, paths, [each.content for each in sessions], gathered.episode_samples))
         splits, memory = assign_splits(episodes, SplitMemory.load(store, settings.split), settings.split)
-
-        findings = _findings(paths, sessions, folders, gathered.repeats, splits, settings)
-        sample_splits = _sample_splits(gathered, splits, folders, schema)
-        summary = summarise(gathered, sample_splits, selection, splits, settings, findings)
-        _write(MergedSet(staged, summary), gathered, sample_splits, settings.seed)
-
+        summary = _complete(
+            staged, gathered, paths, splits, settings, partial(summarise, gathered, selection, splits, settings)
+        )
         memory.save(store, settings.split)
         shutil.rmtree(store.merged, ignore_errors=True)  # Quick to make again, so only the latest is kept.
         destination = _folder(store, selection, settings, memory)
@@ -87,50 +86,56 @@ def merge_again(
     store: Store, summary: MergeSummary, sessions: list[Session], settings: Settings, folder: Path
 ) -> MergedSet:
     """The merged set behind a version, with the splits that it recorded, whatever is remembered now."""
-    folders, splits = [store.sessions / session.name for session in sessions], []
-    for source, session in zip(summary.sources, sessions, strict=True):
-        splits.append(np.zeros(session.episodes, np.int8))
+    splits = [np.zeros(session.episodes, np.int8) for session in sessions]
+    for source, placed in zip(summary.sources, splits, strict=True):
         for name, episodes in source.episodes.items():
-            splits[-1][episodes] = SPLITS.index(name)
+            placed[episodes] = SPLITS.index(name)
     with store.staging() as scratch:
-        gathered = gather(sessions, folders, settings, scratch)
+        gathered = gather(store, sessions, settings, scratch)
         paths = [source.path for source in summary.sources]
-        found = _findings(paths, sessions, folders, gathered.repeats, splits, settings)
-        merged = MergedSet(folder, summary.model_copy(update={"findings": reported(found, summary.classes, settings)}))
-        _write(merged, gathered, _sample_splits(gathered, splits, folders, summary.sample_schema), settings.seed)
-    return merged
+        return MergedSet(folder, _complete(folder, gathered, paths, splits, settings, lambda _: summary))
 
 
-def _findings(
+def _complete(
+    folder: Path,
+    gathered: Gathered,
     paths: list[str],
-    sessions: list[Session],
-    folders: list[Path],
-    repeats: Repeats,
-    splits: list[Array],
+    episode_splits: list[Array],
     settings: Settings,
-) -> list[Finding]:
-    audited = [
-        Audited(path, read_profile(folder), session.timing(settings))
-        for path, session, folder in zip(paths, sessions, folders, strict=True)
-    ]
-    return audit(audited, timeline=sessions[0].sample_schema.timeline) + repeats.findings(audited, splits)
-
-
-def _sample_splits(gathered: Gathered, episode_splits: list[Array], folders: list[Path], schema: Schema) -> Array:
-    """A sample that would leak is left with none."""
-    splits = np.repeat(np.concatenate(episode_splits), np.concatenate(gathered.episode_samples))
-    if schema.window > 1:
-        splits[leaking_samples(gathered.samples, splits, folders)] = UNPLACED
-    return splits
-
-
-def _write(merged: MergedSet, gathered: Gathered, sample_splits: Array, seed: int) -> None:
-    write_shuffled(gathered.samples, sample_splits, seed, merged.samples)
-    names = [source.session for source in merged.summary.sources]
+    summary_of: Callable[[Array], MergeSummary],
+) -> MergeSummary:
+    """Writes the merged set. The audits run beside the shuffle, which seldom holds the GIL."""
+    sample_splits = _sample_splits(gathered, episode_splits, settings)
+    merged = MergedSet(folder, summary_of(sample_splits))
+    with ThreadPoolExecutor(1) as aside:
+        auditing = aside.submit(_findings, gathered, paths, episode_splits, settings)
+        write_shuffled(gathered.samples, sample_splits, merged.samples, settings.seed, settings.worker_count)
+    names = [session.name for session in gathered.sessions]
     numbers = [xxhash.xxh3_64_intdigest(name.encode()) >> 1 for name in names]
     with ColumnWriter(merged.sources) as writer:
         writer.append({SESSION: np.array(names), SESSION_ID: np.array(numbers, np.int64)})
-    (merged.folder / _SUMMARY).write_bytes(merged.summary.model_dump_json().encode())
+    found = [*auditing.result(), *missing_classes(merged.summary.classes)]
+    reported = worst_first(each for each in found if each.kind not in settings.drop)
+    summary = merged.summary.model_copy(update={"findings": reported})
+    (folder / _SUMMARY).write_bytes(summary.model_dump_json().encode())
+    return summary
+
+
+def _findings(gathered: Gathered, paths: list[str], episode_splits: list[Array], settings: Settings) -> list[Finding]:
+    audited = [
+        Audited(path, read_profile(folder), session.timing(settings))
+        for path, session, folder in zip(paths, gathered.sessions, gathered.folders, strict=True)
+    ]
+    timeline = gathered.sessions[0].sample_schema.timeline
+    return audit(audited, timeline=timeline) + gathered.repeats.findings(audited, episode_splits)
+
+
+def _sample_splits(gathered: Gathered, episode_splits: list[Array], settings: Settings) -> Array:
+    """A sample that would leak is left with none."""
+    splits = np.repeat(np.concatenate(episode_splits), np.concatenate(gathered.episode_samples))
+    if gathered.sessions[0].sample_schema.window > 1:
+        splits[leaking_samples(gathered.samples, splits, gathered.folders, settings.worker_count)] = UNPLACED
+    return splits
 
 
 def _folder(store: Store, selection: Selection, settings: Settings, memory: SplitMemory) -> Path:

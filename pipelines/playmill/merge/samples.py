@@ -21,11 +21,14 @@ NO_SAMPLE = -1
 """Not a null, which would make pandas turn the ids into floats and round them."""
 
 
-def samples_of(session: Session, rows: Columns, dropped: Array, settings: Settings, *, with_reward: bool) -> Columns:
-    observed, acted = usable_pairs(rows, session, settings)
-    observed, acted = observed[~dropped[observed]], acted[~dropped[observed]]
-    # A stack starts afresh after a gap, as it does at an episode's start.
-    pieces = rows[EPISODE] + np.cumsum(np.append(False, dropped[:-1])) if dropped.any() else rows[EPISODE]
+def samples_of(
+    session: Session, rows: Columns, pairs: Pairs, dropped: Array, stack: int, *, with_reward: bool
+) -> Columns:
+    (observed, acted), unbroken = pairs, rows[EPISODE]
+    if dropped.any():
+        observed, acted = observed[~dropped[observed]], acted[~dropped[observed]]
+        # A stack starts afresh after a gap, as it does at an episode's start.
+        unbroken = unbroken + np.cumsum(np.append(False, dropped[:-1]))
     schema = session.sample_schema
     samples = {
         SAMPLE_ID: sample_ids(session.content, observed),
@@ -33,7 +36,7 @@ def samples_of(session: Session, rows: Columns, dropped: Array, settings: Settin
         INDEX: observed.astype(np.int32),
     }
     for tensor in schema.inputs:
-        samples[tensor.name] = _stacked(rows[tensor.name], pieces, observed, settings.stack)
+        samples[tensor.name] = _stacked(rows[tensor.name], unbroken, observed, stack)
     for tensor in schema.targets:
         samples[tensor.name] = rows[tensor.name][acted]
     if LABEL in samples:
@@ -68,7 +71,7 @@ def usable_pairs(rows: Columns, session: Session, settings: Settings) -> Pairs:
 
 def _stacked(slots: Array, episodes: Array, newest: Array, stack: int) -> Array:
     if stack == 1:
-        return np.asarray(slots[newest])
+        return slots.take(newest, axis=0)
     steps = newest[:, None] + np.arange(1 - stack, 1)
     episode_starts = np.searchsorted(episodes, episodes[newest])
     return np.where(steps >= episode_starts[:, None], slots[np.maximum(steps, 0), 0], BLANK).astype(np.int32)

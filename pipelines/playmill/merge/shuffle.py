@@ -1,5 +1,7 @@
 """The order of a merged set: train, then dev, then test, each by a number drawn from the sample's id."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from playmill.column_files import ColumnFiles, ColumnWriter
@@ -8,20 +10,20 @@ from playmill.errors import PlaymillError
 from playmill.merge.draws import draw
 from playmill.merge.samples import SAMPLE_ID, SPLIT
 from playmill.merge.splits import SPLITS
+from playmill.sorting import sort_hashes
+from playmill.workers import made_ahead
 
 
-def write_shuffled(recorded: ColumnFiles, splits: Array, seed: int, shuffled: ColumnFiles) -> None:
+def write_shuffled(recorded: ColumnFiles, splits: Array, shuffled: ColumnFiles, seed: int, threads: int) -> None:
     """Moves the samples that have a split from one table to the other, with one column in memory at a time."""
-    _require_distinct(recorded[SAMPLE_ID])
-    order = _order(recorded[SAMPLE_ID], splits, seed)
+    order = _order(recorded, splits, seed, threads)
     with ColumnWriter(shuffled) as writer:
-        writer.append({SPLIT: splits[order]})
+        for values in _taken(splits, order, threads):
+            writer.append({SPLIT: values})
         for name in recorded:
-            column = np.load(recorded.file(name))
+            for values in _taken(recorded[name], order, threads):
+                writer.append({name: values})
             recorded.file(name).unlink()  # Before the system spends time writing it out.
-            for piece in pieces(len(order)):
-                writer.append({name: column.take(order[piece], axis=0)})
-            del column
 
 
 def places_of(wanted: Array, shuffled_ids: Array, seed: int) -> Array:
@@ -33,10 +35,19 @@ def places_of(wanted: Array, shuffled_ids: Array, seed: int) -> Array:
     return places
 
 
-def _order(ids: Array, splits: Array, seed: int) -> Array:
-    order = np.argsort(_ranks(ids, seed))
-    ordered_splits = splits[order]
+def _order(recorded: ColumnFiles, splits: Array, seed: int, threads: int) -> Array:
+    order, clashes, _ = sort_hashes(_ranks(recorded[SAMPLE_ID], seed), threads)
+    if len(clashes):
+        raise PlaymillError(
+            f"Two samples have the id {recorded[SAMPLE_ID][clashes[0]]}, by a rare chance: save the newest recording "
+            "again, compressed if it was not, to give its samples new ids."
+        )
+    ordered_splits = np.concatenate(list(_taken(splits, order, threads)))
     return np.concatenate([order[ordered_splits == split] for split in range(len(SPLITS))])
+
+
+def _taken(column: Array, order: Array, threads: int) -> Iterator[Array]:
+    return made_ahead(lambda piece: column.take(order[piece], axis=0), pieces(len(order)), threads)
 
 
 def _ranks(ids: Array, seed: int) -> Array:
@@ -44,12 +55,3 @@ def _ranks(ids: Array, seed: int) -> Array:
     for piece in pieces(len(ids)):
         ranks[piece] = draw(ids[piece], "order", seed)
     return ranks
-
-
-def _require_distinct(ids: Array) -> None:
-    ordered = np.sort(ids)
-    if (clashes := ordered[1:][ordered[1:] == ordered[:-1]]).size:
-        raise PlaymillError(
-            f"Two samples have the id {clashes[0]}, by a rare chance: save the newest recording again, "
-            "compressed if it was not, to give its samples new ids."
-        )

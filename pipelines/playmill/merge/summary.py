@@ -2,15 +2,11 @@
 
 import numpy as np
 
-from playmill.column_files import ColumnFiles
 from playmill.columns import Array
-from playmill.formats.reader import EPISODE
+from playmill.merge.counting import class_counts, copycat_scores, count_samples
 from playmill.merge.gathering import Gathered
-from playmill.merge.samples import INDEX, SOURCE
 from playmill.merge.selection import Selection
-from playmill.merge.splits import SPLITS, UNPLACED, shares
-from playmill.quality.audit import worst_first
-from playmill.quality.balance import copycat, missing_classes
+from playmill.merge.splits import SPLITS, shares
 from playmill.quality.finding import Finding
 from playmill.records import Record, content_name
 from playmill.schema import LABEL, ChannelOrder, Schema
@@ -56,17 +52,15 @@ def merge_rules(settings: Settings) -> list[object]:
 
 def summarise(
     gathered: Gathered,
-    sample_splits: Array,
     selection: Selection,
     episode_splits: list[Array],
     settings: Settings,
-    findings: list[Finding],
+    sample_splits: Array,
 ) -> MergeSummary:
-    valid, samples, dropped = selection.valid(), gathered.samples, gathered.dropped
-    inside = {name: sample_splits == split for split, name in enumerate(SPLITS)}
+    """Without the findings."""
+    valid, dropped = selection.valid(), gathered.dropped
     schema = valid[0][1].sample_schema
-    classes = _class_counts(samples[LABEL], inside, schema) if LABEL in samples else {}
-    by_source = np.bincount(samples[SOURCE][sample_splits != UNPLACED], minlength=len(valid))
+    counted = count_samples(gathered.samples, sample_splits, len(valid))
     sources = [
         SourceRecording(
             path=verdict.path,
@@ -81,9 +75,9 @@ def summarise(
                 name: np.flatnonzero(placed == split).tolist() for split, name in enumerate(SPLITS) if split in placed
             },
         )
-        for (verdict, session), placed, count in zip(valid, episode_splits, by_source, strict=True)
+        for (verdict, session), placed, count in zip(valid, episode_splits, counted.sum(axis=1), strict=True)
     ]
-    counts = {name: int(np.count_nonzero(mask)) for name, mask in inside.items()}
+    counts = dict(zip(SPLITS, counted.sum(axis=0).tolist(), strict=True))
     without_class = sum(session.tallies[session.timing(settings)].without_class for _, session in valid)
     warnings = _empty_split_warnings(counts, sources, settings)
     if len({session.has_reward for _, session in valid}) > 1:
@@ -93,36 +87,15 @@ def summarise(
         sample_schema=schema,
         sources=sources,
         samples=counts,
-        classes=classes,
+        classes=class_counts(gathered.samples, sample_splits, schema) if LABEL in gathered.samples else {},
         dropped={
             "no_class": 0 if settings.keeps_rows_without_class else without_class,
             "shared_frame": sum(verdict.samples for verdict, _ in valid) - sum(counts.values()) - sum(dropped.values()),
             **dropped,
         },
         warnings=warnings,
-        copycat={name: _copycat(samples, mask) for name, mask in inside.items() if classes},
-        findings=reported(findings, classes, settings),
+        copycat=copycat_scores(gathered.samples, sample_splits) if LABEL in gathered.samples else {},
     )
-
-
-def reported(findings: list[Finding], classes: dict[str, dict[str, int]], settings: Settings) -> list[Finding]:
-    return worst_first(each for each in (*findings, *missing_classes(classes)) if each.kind not in settings.drop)
-
-
-def _copycat(samples: ColumnFiles, inside: Array) -> float | None:
-    return copycat(*(samples[name][inside] for name in (LABEL, SOURCE, EPISODE, INDEX)))
-
-
-def _class_counts(labels: Array, inside: dict[str, Array], schema: Schema) -> dict[str, dict[str, int]]:
-    """Every split lists every class of the dataset."""
-    counts = {}
-    for split, mask in inside.items():
-        found, times = np.unique(labels[mask], return_counts=True)
-        counts[split] = dict(zip(found.tolist(), times.tolist(), strict=True))
-    classes = sorted(set().union(*counts.values()))
-    return {
-        split: {schema.class_name(label): found.get(label, 0) for label in classes} for split, found in counts.items()
-    }
 
 
 def _empty_split_warnings(counts: dict[str, int], sources: list[SourceRecording], settings: Settings) -> list[str]:

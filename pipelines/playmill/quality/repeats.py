@@ -1,40 +1,47 @@
 """Rows that an earlier row, of any recording, already holds."""
 
-from collections.abc import Iterable, Sequence
-from itertools import pairwise
+from collections.abc import Sequence
 
 import numpy as np
 
 from playmill.columns import Array, Columns, pieces
 from playmill.formats.reader import EPISODE, HAS_TARGET
-from playmill.hashing import find_copies, scramble
+from playmill.hashing import scramble
 from playmill.quality.audited import Audited
 from playmill.quality.finding import Finding
 from playmill.quality.profile import FAULT, ROW_HASH
 from playmill.quality.runs import SHORTEST_STRETCH, spread, stretch_starts
+from playmill.sorting import sort_hashes
+
+
+class SeenRows:
+    """The little that is needed of each recording's rows, end to end."""
+
+    def __init__(self, lengths: Sequence[int]) -> None:
+        self.starts = np.cumsum([0, *lengths])
+        count = int(self.starts[-1])
+        self.hashes, self.episodes = np.empty(count, np.uint64), np.empty(count, np.int32)
+        self.usable, self.episode_starts = np.empty(count, bool), np.ones(count, bool)
+
+    def add(self, recording: int, rows: Columns) -> None:
+        start, stop = self.starts[recording : recording + 2]
+        self.hashes[start:stop], self.episodes[start:stop] = rows[ROW_HASH], rows[EPISODE]
+        self.usable[start:stop] = rows[HAS_TARGET] & (rows[FAULT] == 0)
+        self.episode_starts[start + 1 : stop] = rows[EPISODE][1:] != rows[EPISODE][:-1]
 
 
 class Repeats:
     """On a timeline only a long run in the same order counts, since a game can well come to the same state twice."""
 
-    COLUMNS = (EPISODE, HAS_TARGET, FAULT, ROW_HASH)
-
-    def __init__(self, indexes: Iterable[Columns], lengths: Sequence[int], *, timeline: bool) -> None:
-        self._starts = np.cumsum([0, *lengths])
-        count = int(self._starts[-1])
-        hashes, episodes, usable = np.empty(count, np.uint64), np.empty(count, np.int32), np.empty(count, bool)
-        for rows, (start, stop) in zip(indexes, pairwise(self._starts), strict=True):
-            hashes[start:stop], episodes[start:stop] = rows[ROW_HASH], rows[EPISODE]
-            usable[start:stop] = rows[HAS_TARGET] & (rows[FAULT] == 0)
-        self._episodes = np.split(episodes, self._starts[1:-1])
-        self._copies, self._originals = find_copies(hashes)
-        repeated = np.zeros(count, bool)
+    def __init__(self, seen: SeenRows, threads: int, *, timeline: bool) -> None:
+        self._starts, self._episodes = seen.starts, np.split(seen.episodes, seen.starts[1:-1])
+        self._copies, self._originals = sort_hashes(seen.hashes, threads)[1:]
+        repeated = np.zeros(len(seen.hashes), bool)
         repeated[self._copies] = True
         if timeline:
             repeated[self._originals] = True
-            breaks = np.concatenate([np.diff(each, prepend=-1) != 0 for each in self._episodes])
-            repeated = _in_repeated_runs(hashes, repeated, breaks)
-        self.masks = np.split(repeated & usable, self._starts[1:-1])
+            repeated = _in_repeated_runs(seen.hashes, repeated, seen.episode_starts, threads)
+        self.masks = np.split(repeated & seen.usable, self._starts[1:-1])
 
     def findings(self, recordings: Sequence[Audited], splits: Sequence[Array]) -> list[Finding]:
         """`splits` has, for each recording, the split of each episode."""
@@ -62,7 +69,7 @@ class Repeats:
         return found
 
 
-def _in_repeated_runs(hashes: Array, shared: Array, episode_starts: Array) -> Array:
+def _in_repeated_runs(hashes: Array, shared: Array, episode_starts: Array, threads: int) -> Array:
     """Only a stretch whose rows are all `shared` can be a copy, or have one."""
     starts = np.flatnonzero(stretch_starts(shared))
     runs, moves = np.zeros(len(starts), np.uint64), np.zeros(len(starts), bool)
@@ -72,6 +79,6 @@ def _in_repeated_runs(hashes: Array, shared: Array, episode_starts: Array) -> Ar
             row = hashes[starts[piece] + step]
             runs[piece] = scramble(runs[piece] ^ row)
             moves[piece] |= row != first
-    copies = find_copies(runs)[0]
+    copies = sort_hashes(runs, threads).copies
     firsts = starts[copies[moves[copies]]]  # One row over and over is a game that stands still, and no copy.
     return spread(firsts[stretch_starts(shared, episode_starts)[firsts]], len(hashes))

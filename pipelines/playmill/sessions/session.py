@@ -1,6 +1,5 @@
 """A session on disk."""
 
-from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
@@ -89,8 +88,8 @@ def _summaries() -> pydantic.TypeAdapter[Session | Refusal]:
     return pydantic.TypeAdapter(Session | Refusal)
 
 
-def read_index(folder: Path, names: Sequence[str] | None = None) -> Columns:
-    return read_columns(folder / INDEX_FILE, names)
+def read_index(folder: Path) -> Columns:
+    return read_columns(folder / INDEX_FILE)
 
 
 def read_profile(folder: Path) -> Profile:

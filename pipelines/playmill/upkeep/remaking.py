@@ -38,10 +38,9 @@ def remake(
         if manifest.findings.file in files:
             yield version.folder / manifest.findings.file, folder / write_findings(folder, plan).file
         plan = replace(plan, base=_ordered_like(store, version, damaged))
-        (folder / "labels").mkdir()
-        for name, split in manifest.splits.items():
-            if split.labels.file in files:
-                yield version.folder / split.labels.file, folder / write_labels(folder, plan, name).file
+        if splits := [name for name, split in manifest.splits.items() if split.labels.file in files]:
+            for labels in write_labels(folder, plan, splits).values():
+                yield version.folder / labels.file, folder / labels.file
         if shards := [shard for shard in plan.shards if shard.file in files]:
             for written in write_shards(plan, shards, LocalPool(settings.worker_count)):
                 yield version.folder / written.shard.file, written.location
