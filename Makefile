@@ -5,7 +5,7 @@ BIN := .venv/bin
 CUDA = $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA Version: *\([0-9]*\).*/\1/p')
 GPU_EXTRA = $(if $(CUDA),$(shell [ $(CUDA) -ge 13 ] && echo ,cuda13 || { [ $(CUDA) -eq 12 ] && echo ,cuda12; }))
 
-.PHONY: setup demo test test-ui test-install test-crashes stress fuzz test-examples lint bench bench-gpu
+.PHONY: setup demo test test-ui test-install test-crashes test-cluster stress fuzz test-examples lint bench bench-gpu
 
 setup: .venv/installed
 
@@ -33,6 +33,9 @@ test-install: setup
 
 test-crashes: setup
 	$(BIN)/pytest -m crashes --numprocesses 2
+
+test-cluster: setup
+	$(BIN)/pytest -m cluster --numprocesses 2 --dist loadfile
 
 stress: setup
 	PLAYMILL_KILLS=200 $(BIN)/pytest -m crashes --numprocesses 2

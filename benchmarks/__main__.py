@@ -4,7 +4,7 @@ import argparse
 import json
 from pathlib import Path
 
-from benchmarks import building, formats, kernel, loading, scaling
+from benchmarks import building, cluster, formats, kernel, loading, merging, scaling
 from benchmarks.bench import Bench
 
 SECTIONS = {
@@ -15,6 +15,8 @@ SECTIONS = {
     "scale": scaling.tenfold,
     "append": scaling.append,
     "year": scaling.year,
+    "cluster": cluster.run,
+    "merge": merging.run,
 }
 
 

@@ -1,4 +1,5 @@
 import re
+import sys
 from pathlib import Path
 
 import pytest
@@ -213,3 +214,15 @@ def test_a_file_that_cannot_be_understood_says_why(text, encoding, message):
 def test_a_named_file_that_is_missing_is_an_error():
     with pytest.raises(SettingsError, match=r"absent\.toml cannot be read"):
         load(file=Path("absent.toml"))
+
+
+@pytest.mark.parametrize("address", ["10.0.0.5", "http://head:8787/status", "tcp://head: 8786"])
+def test_a_cluster_address_needs_a_host_and_a_port(project, address):
+    with pytest.raises(SettingsError, match=r"cluster\.address cannot be .*tcp://10\.0\.0\.5:8786"):
+        project.settings(cluster={"address": address})
+
+
+def test_a_cluster_without_dask_names_the_extra(project, monkeypatch):
+    monkeypatch.setitem(sys.modules, "distributed", None)
+    with pytest.raises(SettingsError, match="install playmill's dask extra"):
+        project.build(cluster={"address": "127.0.0.1:8786"})

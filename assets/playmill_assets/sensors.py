@@ -1,6 +1,7 @@
 """Watches the capture folder. A tick only lists it, and leaves all reading to the runs that it starts."""
 
 import time
+from typing import NamedTuple
 
 import dagster as dg
 import pydantic
@@ -48,8 +49,10 @@ class Cursor(pydantic.BaseModel):
     """Why there was nothing to do, by what was seen. While that stays the same, a tick reads nothing more."""
 
 
-class _Rest(str):
-    """A reason to do nothing that time alone will not change."""
+class _Skip(NamedTuple):
+    reason: str
+    lasting: bool = False
+    """Time alone will not change it."""
 
 
 def capture_sensor(source: SettingsSource) -> dg.SensorDefinition:
@@ -65,55 +68,56 @@ def capture_sensor(source: SettingsSource) -> dg.SensorDefinition:
         try:
             outcome = _tick(context.instance, Pipeline(source.load(_APPEND)), cursor)
         except (PlaymillError, OSError) as error:
-            outcome = sentence(error)
-        if isinstance(outcome, str):
-            return dg.SensorResult(skip_reason=str(outcome), cursor=cursor.model_dump_json())
+            outcome = _Skip(sentence(error))
+        if isinstance(outcome, _Skip):
+            return dg.SensorResult(skip_reason=outcome.reason, cursor=cursor.model_dump_json())
         return dg.SensorResult(run_requests=outcome, cursor=cursor.model_dump_json())
 
     return capture_folder
 
 
-def _tick(instance: dg.DagsterInstance, pipeline: Pipeline, cursor: Cursor) -> list[dg.RunRequest] | str:
+def _tick(instance: dg.DagsterInstance, pipeline: Pipeline, cursor: Cursor) -> list[dg.RunRequest] | _Skip:
     """The runs to start, or why there are none."""
     captures = pipeline.intake.catalog.captures
     _note_changes(captures, cursor)
     cursor.settings = cursor.settings or pipeline.settings_name
     if has_unfinished_runs(instance):
-        return "Waiting for the runs in progress."
+        return _Skip("Waiting for the runs in progress.")
     latest = pipeline.store.latest()
     seen = content_name(cursor.folder, pipeline.settings, pipeline.settings_name, latest, latest and latest.exists())
     if seen in cursor.rest:
-        return cursor.rest[seen]
+        return _Skip(cursor.rest[seen], lasting=True)
     if requests := _ingest_requests(instance, pipeline, cursor):
         return requests
     if writing := [capture.path for capture in captures if capture.young]:
-        return f"Waiting for {writing[0]}, which may still be being written."
+        return _Skip(f"Waiting for {writing[0]}, which may still be being written.")
     if pipeline.intake.has_departures:
         pipeline.note_departures()
     remove_other_days(instance, pipeline.intake.catalog.by_day())
     outcome = _build_request(pipeline, cursor)
-    cursor.rest = {seen: str(outcome)} if isinstance(outcome, _Rest) else {}
+    cursor.rest = {seen: outcome.reason} if isinstance(outcome, _Skip) and outcome.lasting else {}
     return outcome
 
 
-def _build_request(pipeline: Pipeline, cursor: Cursor) -> list[dg.RunRequest] | str:
+def _build_request(pipeline: Pipeline, cursor: Cursor) -> list[dg.RunRequest] | _Skip:
     settings, request = pipeline.settings_name, cursor.build
     # Without an edit, a build that was made with overrides is left alone.
     if pipeline.latest_has_these_recordings() if settings == cursor.settings else pipeline.is_current():
         cursor.settings, request.state = settings, ""
-        return _Rest("The dataset has every valid recording.")
+        return _Skip("The dataset has every valid recording.", lasting=True)
     state = content_name(cursor.folder, settings)
     if request.tries_for(state) >= _MOST_TRIES:
-        return (
+        return _Skip(
             f"{_MOST_TRIES} builds failed or left a file waiting, and their runs say why. The next is within an hour."
         )
     since = request.at if request.tries_for(state) else cursor.changed_at
     if (wait := since + pipeline.settings.watch.build_after_seconds - time.time()) > 0:
-        return f"Building in {wait:.0f} s, if nothing more arrives."
+        return _Skip(f"Building in {wait:.0f} s, if nothing more arrives.")
     if (gigabytes := pipeline.bytes_to_write() / 1e9) > (most := pipeline.settings.watch.max_build_gb):
-        return _Rest(
+        return _Skip(
             f"The build would write {gigabytes:,.1f} GB, more than watch.max_build_gb ({most:g}), so it waits for "
-            "the nightly schedule. Materialize label_tables to build now."
+            "the nightly schedule. Materialize label_tables to build now.",
+            lasting=True,
         )
     config = {"resources": {"pipeline": {"config": _APPEND}}}
     return [dg.RunRequest(run_key=f"build:{request.make(state)}", job_name=build.name, run_config=config)]

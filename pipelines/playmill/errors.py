@@ -1,6 +1,7 @@
 """Errors whose message is written for the user: what happened, why, and what to do."""
 
 import errno
+import unicodedata
 
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
@@ -44,7 +45,9 @@ class CutShortError(BrokenFileError):
 
 def printable(text: str) -> str:
     """Names from a file may hold a terminal's escapes, or halves of characters that JSON cannot."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+    return "".join(
+        each if each.isprintable() or unicodedata.category(each) == "Zs" else ascii(each)[1:-1] for each in text
+    )
 
 
 def sentence(error: PlaymillError | OSError) -> str:
@@ -57,7 +60,3 @@ def sentence(error: PlaymillError | OSError) -> str:
             f"{error.filename or 'A file'} is read-only or forbidden ({error.strerror}): allow it, or choose another."
         )
     return f"{error.filename or 'A file'} could not be read or written: {error.strerror or error}."
-
-
-def readable_size(size: float) -> str:
-    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:,.1f} MB"

@@ -10,7 +10,6 @@ import pytest
 from PIL import Image
 
 import playmill
-from playmill.columns import read_columns, write_columns
 from playmill.settings import setting_fields
 from playmill.store import Store
 from support.recordings import save_rows, tedd_rows
@@ -126,9 +125,8 @@ def test_a_failed_step_is_headed_by_the_remedy(deployment):
 @pytest.mark.usefixtures("three_files")
 def test_overlapping_splits_fail_their_check_and_stop_the_build(deployment, project):
     deployment.run("build", only=[dg.AssetKey("merged_set")])
-    (index,) = Store(project.store).merged.glob("*/index.parquet")
-    columns = read_columns(index)
-    write_columns(index, columns | {"split": np.roll(columns["split"], 1)})
+    (splits,) = Store(project.store).merged.glob("*/samples/split.npy")
+    np.save(splits, np.roll(np.load(splits), 1))
 
     result = deployment.run("build")
 

@@ -1,9 +1,11 @@
+import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 
-from playmill.store import Store
+from playmill.store import Store, put_in_place
 
 
 def test_a_second_writer_says_that_it_waits_and_goes_on_after_the_first(tmp_path):
@@ -38,3 +40,19 @@ def test_a_build_that_fails_at_the_last_step_shows_nothing_and_leaves_latest(rec
         recorded.build(dtype="float32")
     assert {path.name for path in version.parent.iterdir()} == {"LATEST", version.name}
     assert Store(recorded.store).latest() == version
+
+
+def test_a_task_that_outlives_its_run_cannot_put_a_half_deleted_folder_in_place(tmp_path, monkeypatch):
+    store, real_unlink = Store(tmp_path), os.unlink
+    with store.staging() as straggler:
+        for name in "ab":
+            (straggler / name).touch()
+
+        def unlink_and_let_it_finish(*arguments, **options):
+            real_unlink(*arguments, **options)
+            with suppress(FileNotFoundError):
+                put_in_place(straggler, tmp_path / "session")
+
+        monkeypatch.setattr(os, "unlink", unlink_and_let_it_finish)
+        with store.writing(None):
+            assert not (tmp_path / "session").exists()

@@ -22,6 +22,7 @@ PHASES = {
     "playmill.dataset.publish": "publish",
     "playmill.pipeline.tidy": "publish",
     "playmill.dataset.shards": "shards",
+    "playmill.dataset.shard_writer": "shards",
     "playmill.merge.merged_set": "merge",
     "playmill.sessions.intake": "ingest",
 }

@@ -3,7 +3,8 @@
 import logging
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from typing import Any
 
 from distributed import Client
 
@@ -16,6 +17,7 @@ from playmill.settings import Settings
 from playmill.store import Store
 
 _CONNECT_SECONDS = 4
+_CLOSE_SECONDS = 1
 _CHECK_SECONDS = 11
 """From the start. With a command's own start and end, a failure takes under 15 s."""
 
@@ -23,7 +25,8 @@ _CHECK_SECONDS = 11
 @contextmanager
 def connect(settings: Settings, progress: Progress) -> Iterator[DaskWorkers]:
     """Needs the store's writer lock. TLS is set in Dask's own configuration."""
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # Each failure is raised too, and told once.
+    for logger in ("distributed", "distributed.client"):  # Each failure is raised too, and is told once.
+        logging.getLogger(logger).setLevel(logging.CRITICAL)
     with Store(settings.store).staging() as meeting_place:
         needs, address = Needs.of(settings, meeting_place), settings.cluster.address
         deadline = time.monotonic() + _CHECK_SECONDS
@@ -37,15 +40,27 @@ def connect(settings: Settings, progress: Progress) -> Iterator[DaskWorkers]:
             yield DaskWorkers(client, needs, progress, has_gpu=has_gpu)
 
 
-def _open_client(address: str) -> Client:
+class _ImpatientClient(Client):
+    def start(self, **options: Any) -> None:
+        # Dask's timeout leaves out its handshake, which a frozen scheduler or a web server's port never ends.
+        super().start(**options, callback_timeout=_CONNECT_SECONDS + 1)
+
+
+@contextmanager
+def _open_client(address: str) -> Iterator[Client]:
     try:
-        return Client(address, timeout=_CONNECT_SECONDS, set_as_default=False, name="playmill")
+        client = _ImpatientClient(address, timeout=_CONNECT_SECONDS, set_as_default=False, name="playmill")
     except (OSError, ImportError, RuntimeError, TypeError, ValueError) as error:
         raise _unreachable(address, error) from None
+    try:
+        yield client
+    finally:
+        with suppress(TimeoutError):
+            client.close(timeout=_CLOSE_SECONDS)
 
 
 def _unreachable(address: str, error: Exception) -> PlaymillError:
-    cause = str(error.__cause__ or error) or "it timed out"
+    cause = "it timed out" if isinstance(error, TimeoutError) else str(error.__cause__ or error).rstrip(".")
     return PlaymillError(
         f"The Dask scheduler {address} does not answer ({cause}): start it with `dask scheduler`, "
         "check cluster.address and Dask's TLS settings, or remove the setting to build on this machine."

@@ -48,6 +48,7 @@ async def preflight(client: Client, needs: Needs, settings: Settings, deadline: 
     lacks = await _faults({f"worker {each.name}": _check_gpu(client, each) for each in with_gpu}, deadline)
     if lacks and settings.device == "cuda":
         raise SettingsError(_in_words(lacks))
+    lacks = {who: what for who, what in lacks.items() if what != _SILENT}  # CuPy may only be slow to load.
     return bool(with_gpu), [f"Warning: {_in_words(lacks)} Its CPU does that work."] if lacks else []
 
 
@@ -98,7 +99,7 @@ async def _faults(checks: Mapping[str, Awaitable[str | None]], deadline: float) 
         except OSError as error:
             return f"cannot be reached ({error}): restart it, and let the scheduler reach its port"
         except Exception as error:
-            return f"cannot run this playmill ({error!r}): {INSTALL}"
+            return f"cannot run this playmill ({error}): {INSTALL}"
 
     found = await asyncio.gather(*map(fault, checks.values()))
     return {who: what for who, what in zip(checks, found, strict=True) if what}

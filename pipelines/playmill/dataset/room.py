@@ -5,12 +5,14 @@ from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
+from rich.filesize import decimal
+
 from playmill.dataset import retention
 from playmill.dataset.manifest import Version, versions
 from playmill.dataset.plan import Plan, can_append_to
 from playmill.dataset.tensor_file import sample_bytes
 from playmill.dataset.tensors import stored_tensors
-from playmill.errors import PlaymillError, readable_size
+from playmill.errors import PlaymillError
 
 _LABEL_ROW_BYTES = 64
 _SPARE_BYTES = 1 << 20
@@ -27,7 +29,7 @@ def make_room(plan: Plan, samples: int, reused: Collection[Path]) -> None:
     old = [folder for folder in retention.removable(store) if folder not in needed_versions]
     if needed > free + retention.bytes_freed_by(old):
         raise PlaymillError(
-            f"The build needs {readable_size(needed)}, and the disk of {store.root} has {readable_size(free)}: "
+            f"The build needs {decimal(needed)}, and the disk of {store.root} has {decimal(free)}: "
             f"{'; '.join(_ways_out(plan, total, overhead, old))}."
         )
     for folder in old:
@@ -39,14 +41,14 @@ def _ways_out(plan: Plan, total: int, overhead: int, old: list[Path]) -> list[st
     ways = []
     raw = stored_tensors(plan.tensors, plan.settings.model_copy(update={"storage": "raw"}))
     if raw != plan.stored_tensors:
-        ways.append(f"storage=raw needs {readable_size(total * sample_bytes(raw) + overhead)}")
+        ways.append(f"storage=raw needs {decimal(total * sample_bytes(raw) + overhead)}")
     latest = versions(plan.store).get(plan.store.latest() or Path())
     if latest and not plan.base and can_append_to(latest, plan.schema, plan.chosen, plan.settings):
         appended = replace(plan, base=Version(plan.store.datasets / latest.version, latest))
         kept = {shard.name for shard in latest.shards}
         samples = sum(len(shard) for shard in appended.shards if shard.name not in kept)
         if samples < total:
-            ways.append(f"mode=append needs {readable_size(samples * sample_bytes(plan.stored_tensors) + overhead)}")
+            ways.append(f"mode=append needs {decimal(samples * sample_bytes(plan.stored_tensors) + overhead)}")
     if freed := retention.bytes_freed_by(old):
-        ways.append(f"`playmill gc --all` frees {readable_size(freed)} of old versions")
+        ways.append(f"`playmill gc --all` frees {decimal(freed)} of old versions")
     return [*ways, f"{'or ' if ways else ''}free some space, or move the store"]

@@ -45,8 +45,8 @@ def make_shards(plan: Plan, workers: Workers) -> ShardSet:
 
 
 def write_shards(plan: Plan, shards: list[PlannedShard], workers: Workers) -> list[ShardFile]:
-    has_kernel = plan.recipe.program is not None and not plan.links_frames
-    on_gpu = has_kernel and plan.settings.device != "cpu" and workers.has_gpu()
+    has_kernel, device = plan.recipe.program is not None and not plan.links_frames, plan.settings.device
+    on_gpu = has_kernel and (device == "cuda" or (device == "auto" and workers.has_gpu()))
     writer = ShardWriter(
         store=plan.store,
         samples=plan.merged.samples,

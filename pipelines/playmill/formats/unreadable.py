@@ -6,7 +6,7 @@ from playmill.formats.pickles import read_cells
 from playmill.formats.reader import Source
 from playmill.formats.registry import accepted
 
-TOLD_APART = frozenset({".h5", ".hdf5", ".pkl", ".pickle"})
+UNREAD_SUFFIXES = frozenset({".h5", ".hdf5", ".pkl", ".pickle"})
 """Other tools keep recordings in these, so they get a verdict where other files are passed over."""
 _OTHER_FILES = {
     b"\x89HDF": "an HDF5 file",

@@ -12,7 +12,7 @@ from playmill.quality.balance import steps_and_repeats
 from playmill.schema import ACTION, BRANCHES, LABEL
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Evaluation:
     """What `evaluate` returns. A score that does not apply is None."""
 

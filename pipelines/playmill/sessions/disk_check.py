@@ -4,8 +4,10 @@ import shutil
 from collections.abc import Sequence
 from contextlib import suppress
 
+from rich.filesize import decimal
+
 from playmill.captures.scan import Capture
-from playmill.errors import PlaymillError, readable_size
+from playmill.errors import PlaymillError
 from playmill.formats.reader import Source
 from playmill.formats.registry import reader_for
 from playmill.sessions.reading import identify
@@ -21,8 +23,8 @@ def require_room(store: Store, settings: Settings, captures: Sequence[Capture]) 
         needed = sum(_session_bytes(source) for source in sources if not _is_known(store, source))
     if needed > free:
         raise PlaymillError(
-            f"Reading {len(captures):,} new recordings needs about {readable_size(needed)}, and the disk of "
-            f"{store.root} has {readable_size(free)}: free some with `playmill gc --all`, move the store, "
+            f"Reading the new recordings ({len(captures):,}) needs about {decimal(needed)}, and the disk of "
+            f"{store.root} has {decimal(free)}: free some with `playmill gc --all`, move the store, "
             "or take fewer days with include."
         )
 
@@ -33,9 +35,9 @@ def _is_known(store: Store, source: Source) -> bool:
     return False
 
 
-def _session_bytes(source: Source) -> float:
+def _session_bytes(source: Source) -> int:
     with suppress(Exception):  # Reading it will say what is wrong.
         if reader := reader_for(source):
             inflated = 0 if source.archive.cut else sum(member.size for member in source.members.values())
-            return (inflated or source.size) * reader.kept_share
+            return int((inflated or source.size) * reader.kept_share)
     return 0

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from playmill.captures.catalog import Catalog, Fingerprint
 from playmill.captures.scan import Capture, Wanted, is_excluded, scan
 from playmill.formats.registry import readers
-from playmill.formats.unreadable import TOLD_APART
+from playmill.formats.unreadable import UNREAD_SUFFIXES
 from playmill.progress import Advance, Progress
 from playmill.records import content_name
 from playmill.sessions.archive import Archive
@@ -33,7 +33,7 @@ def wanted_names() -> Wanted:
     suffixes = frozenset(suffix for reader in readers().values() for suffix in reader.suffixes)
     of_folders = [reader for reader in readers().values() if reader.parts]
     in_words = ", and ".join([f"{', '.join(sorted(suffixes))} files", *(reader.accepts for reader in of_folders)])
-    return Wanted(suffixes | TOLD_APART, tuple(reader.parts for reader in of_folders if reader.parts), in_words)
+    return Wanted(suffixes | UNREAD_SUFFIXES, tuple(reader.parts for reader in of_folders if reader.parts), in_words)
 
 
 class _Read(NamedTuple):

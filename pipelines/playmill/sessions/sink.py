@@ -73,7 +73,7 @@ class SessionSink(ExitStack):
 
     def frame_hashes(self) -> Array:
         """64 bits for each slot, to find the frames that two sessions share."""
-        return np.frombuffer(b"".join(self._frame_slots), "<u8")[::2]
+        return np.concatenate(self._hashes.get(FRAMES, [np.zeros(0, np.uint64)]))
 
     def _write(self, name: str, block: Array) -> None:
         self.kept[name] += len(block)

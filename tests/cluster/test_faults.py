@@ -1,0 +1,98 @@
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import pytest
+
+from cluster.tools import SMALL_SHARDS, Cluster, assert_same_as_a_local_build, record_days
+from faults.running import flags
+from playmill.errors import PlaymillError
+from support.servers import wait_for
+
+pytestmark = pytest.mark.cluster
+
+
+@pytest.fixture(autouse=True)
+def _recorded(project):
+    record_days(project)
+
+
+@pytest.mark.parametrize(
+    ("event", "path"),
+    [
+        pytest.param("open", "index.parquet", id="with half a session written"),
+        pytest.param("os.rename", ".safetensors", id="with a shard written"),
+        pytest.param("os.rename", ".json", id="with a shard in place and not reported"),
+    ],
+)
+def test_a_worker_that_is_killed_part_way_changes_no_byte(project, empty, event, path):
+    empty.add_workers("doomed", "other")
+    empty.set_wire("doomed", "die", event, path)
+    version = project.build(**empty.settings, **SMALL_SHARDS)
+    assert empty.processes["doomed"].wait(30) == -signal.SIGKILL
+    assert_same_as_a_local_build(project, version, **SMALL_SHARDS)
+
+
+@contextmanager
+def held_run(project, cluster):
+    """`playmill run`, with the only worker waiting at the start of its first recording."""
+    cluster.add_workers("a")
+    cluster.set_wire("a", "wait", "open", ".npz")
+    command = [sys.executable, "-m", "playmill_cli", "run", *flags(project.captures, project.store, **cluster.settings)]
+    with subprocess.Popen(
+        command, stderr=subprocess.PIPE, text=True, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+    ) as run:
+        try:
+            wait_for(lambda: cluster.has_tripped("a"))
+            yield run
+        finally:
+            run.kill()
+
+
+@pytest.mark.parametrize(("sent", "code"), [(signal.SIGINT, 130), (signal.SIGKILL, -signal.SIGKILL)])
+def test_stopping_the_run_stops_its_running_task_and_drops_the_rest(project, empty, sent, code):
+    with held_run(project, empty) as run:
+        run.send_signal(sent)
+        wait_for(lambda: empty.task_states() == ["cancelled"])
+        empty.cut_wires()
+        assert run.wait(60) == code
+    wait_for(lambda: not empty.task_states())
+    assert not (project.store / "sessions").exists()
+    assert_same_as_a_local_build(project, project.build(**empty.settings, **SMALL_SHARDS), **SMALL_SHARDS)
+
+
+def test_a_scheduler_that_dies_gives_one_sentence(project):
+    with Cluster(project.folder / "dask") as cluster, held_run(project, cluster) as run:
+        cluster.client.close()
+        cluster.kill("scheduler")
+        (line,) = run.communicate(timeout=90)[1].splitlines()
+    assert (run.returncode, "run again to go on from here" in line) == (1, True)
+
+
+def test_the_run_waits_for_a_new_worker_and_gives_up_if_none_comes(project, empty, monkeypatch):
+    def lose_the_only_worker(pool, **settings):
+        empty.add_workers("doomed")
+        empty.set_wire("doomed", "die", "os.rename", ".safetensors")
+        building = pool.submit(project.build, **empty.settings, **SMALL_SHARDS, **settings)
+        wait_for(lambda: not empty.workers())
+        return building
+
+    with ThreadPoolExecutor(1) as pool:
+        building = lose_the_only_worker(pool)
+        empty.add_workers("new")
+        assert_same_as_a_local_build(project, building.result(), **SMALL_SHARDS)
+        empty.kill("new")
+        monkeypatch.setattr("playmill.cluster.dask_workers._PATIENCE_SECONDS", 0)
+        with pytest.raises(PlaymillError, match="no worker left"):
+            lose_the_only_worker(pool, seed=1).result()
+
+
+def test_a_shard_that_kills_every_worker_is_given_up(project, monkeypatch):
+    monkeypatch.setenv("DASK_DISTRIBUTED__SCHEDULER__ALLOWED_FAILURES", "0")
+    with Cluster(project.folder / "dask") as cluster:
+        cluster.add_workers("small")
+        cluster.set_wire("small", "die", "os.rename", ".safetensors")
+        with pytest.raises(PlaymillError, match=r"the last being small: .* --memory-limit"):
+            project.build(**cluster.settings)

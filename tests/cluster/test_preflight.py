@@ -1,0 +1,147 @@
+import os
+import shutil
+import signal
+import socket
+from pathlib import Path
+
+import pytest
+
+import playmill
+from cluster.tools import SMALL_SHARDS, assert_same_as_a_local_build, record_days
+from playmill.errors import PlaymillError, SettingsError
+from playmill.pipeline import Pipeline
+from playmill.progress import LoggedProgress
+from support.servers import free_port
+
+pytestmark = pytest.mark.cluster
+
+WITH_GPU = ["--resources", "GPU=1"]
+NO_CARD = {"env": os.environ | {"CUDA_VISIBLE_DEVICES": ""}}
+
+
+@pytest.fixture(autouse=True)
+def _recorded(project):
+    record_days(project)
+
+
+def refusal(settings, kind=PlaymillError):
+    with pytest.raises(kind) as raised, Pipeline.writing(settings):
+        pass
+    assert not (settings.store / "sessions").exists()
+    return str(raised.value)
+
+
+def with_playmill(folder, edit):
+    """Options for a worker that has a changed copy."""
+    shutil.copytree(Path(playmill.__file__).parent, folder / "playmill", ignore=shutil.ignore_patterns("__pycache__"))
+    edit(folder / "playmill")
+    return {"env": os.environ | {"PYTHONPATH": str(folder)}}
+
+
+def another_revision(package):
+    with (package / "dataset/plan.py").open("a") as file:
+        file.write("_REVISION = 0\n")
+
+
+def test_the_command_says_in_one_line_that_nothing_listens(cli):
+    result = cli("run", f"--set=cluster.address=tcp://127.0.0.1:{free_port()}")
+    (line,) = result.stderr.splitlines()
+    assert (result.exit_code, "start it with `dask scheduler`" in line) == (1, True)
+
+
+def test_a_port_that_listens_and_says_nothing_is_no_scheduler(project):
+    with socket.create_server(("127.0.0.1", 0)) as mute:
+        address = f"127.0.0.1:{mute.getsockname()[1]}"
+        assert f"scheduler {address} does not answer" in refusal(project.settings(cluster={"address": address}))
+
+
+def test_no_workers(project, empty):
+    assert f"has no workers: start some with `dask worker {empty.address}`" in refusal(
+        project.settings(**empty.settings)
+    )
+
+
+def test_workers_with_another_playmill_or_none_are_named_and_a_sound_one_is_not(project, empty):
+    empty.add_workers("edited", **with_playmill(project.folder / "edited", another_revision))
+    empty.add_workers("old", **with_playmill(project.folder / "old", lambda at: shutil.rmtree(at / "cluster")))
+    empty.add_workers("sound")
+    message = refusal(project.settings(**empty.settings))
+    assert message.startswith("The Dask worker edited has playmill ")
+    assert message.endswith("install this machine's playmill there, and restart it. Also at fault: worker old.")
+    empty.kill("edited")
+    assert "worker old cannot run this playmill (ModuleNotFoundError" in refusal(project.settings(**empty.settings))
+
+
+def test_a_worker_that_joins_later_is_checked_too(project, empty):
+    empty.add_workers("sound")
+    with Pipeline.writing(project.settings(**empty.settings)) as pipeline:
+        empty.kill("sound")
+        empty.add_workers("late", **with_playmill(project.folder / "edited", another_revision))
+        with pytest.raises(PlaymillError, match="The Dask worker late has playmill"):
+            pipeline.publish()
+    assert not (project.store / "sessions").exists()
+
+
+def test_a_worker_that_sees_other_folders_at_the_same_paths(project, empty, monkeypatch):
+    """Under /proc/self/cwd each process finds its own folder, as machines do under a path that is not shared."""
+    monkeypatch.chdir(project.folder)
+    (theirs := project.folder / "elsewhere").mkdir()
+    empty.add_workers("far", cwd=theirs)
+
+    def refusal_with_unshared(name):
+        return refusal(project.settings(**empty.settings).model_copy(update={name: Path("/proc/self/cwd", name)}))
+
+    (theirs / "store").mkdir()
+    assert "worker far does not see the store /proc/self/cwd/store: mount" in refusal_with_unshared("store")
+    (theirs / "captures").mkdir()
+    assert "worker far does not see the captures /proc/self/cwd/captures: mount" in refusal_with_unshared("captures")
+    shutil.copytree(project.captures, theirs / "captures", dirs_exist_ok=True)
+    assert "or sees another size or time on it" in refusal_with_unshared("captures")
+
+
+def test_a_worker_that_imported_an_earlier_recipe_module(project, empty, monkeypatch):
+    (site := project.folder / "site").mkdir()
+    (site / "my_recipes.py").write_text("def scale(frame): return frame / 2")
+    monkeypatch.syspath_prepend(site)
+    empty.add_workers("a", env=os.environ | {"PYTHONPATH": str(site)})
+    project.build(**empty.settings, recipe="my_recipes:scale")
+    (site / "my_recipes.py").write_text("def scale(frame): return frame / 4")
+    with pytest.raises(PlaymillError, match="worker a lacks the recipe my_recipes:scale as it is here"):
+        project.build(**empty.settings, recipe="my_recipes:scale")
+
+
+def test_a_worker_that_hangs_is_named(project, empty):
+    empty.add_workers("hung", "sound")
+    empty.processes["hung"].send_signal(signal.SIGSTOP)
+    assert refusal(project.settings(**empty.settings)) == (
+        "The Dask worker hung did not answer in time: check its load and its mounts, or restart it."
+    )
+
+
+def test_shards_go_to_the_workers_that_offer_a_gpu_if_there_is_work_for_one(project, empty):
+    empty.add_workers("plain")
+    assert "--resources GPU=1" in refusal(project.settings(**empty.settings, device="cuda"), SettingsError)
+    empty.add_workers("card", flags=WITH_GPU, **NO_CARD)
+    cuda = refusal(project.settings(**empty.settings, device="cuda"), SettingsError)
+    assert cuda.startswith("The Dask worker card was started with --resources GPU, but CuPy")
+
+    notes, settings = [], project.settings(**empty.settings, **SMALL_SHARDS, device="auto")
+    with empty.counting_tasks() as ran, Pipeline.writing(settings, LoggedProgress(notes.append)) as pipeline:
+        version = pipeline.publish()
+    assert ran == {"read_recording": {"plain", "card"}, "write_shard": {"card"}}
+    assert notes[0] == f"Warning: {cuda} Its CPU does that work."
+    assert_same_as_a_local_build(project, version, **SMALL_SHARDS)
+
+    for no_gpu_work in (
+        {"device": "cpu", "seed": 1, **SMALL_SHARDS},
+        {"device": "auto", "storage": "raw", "shard_mb": 1e-4},
+    ):
+        with empty.counting_tasks() as ran:
+            project.build(**empty.settings, **no_gpu_work)
+        assert ran == {"write_shard": {"plain", "card"}}
+
+
+def test_without_a_gpu_worker_auto_takes_the_cpus(project, empty):
+    empty.add_workers("plain")
+    version = project.build(**empty.settings, **SMALL_SHARDS, device="auto")
+    assert_same_as_a_local_build(project, version, **SMALL_SHARDS)
