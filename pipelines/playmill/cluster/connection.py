@@ -43,7 +43,7 @@ def connect(settings: Settings, progress: Progress) -> Iterator[DaskWorkers]:
 class _ImpatientClient(Client):
     def start(self, **options: Any) -> None:
         # Dask's timeout leaves out its handshake, which a frozen scheduler or a web server's port never ends.
-        super().start(**options, callback_timeout=_CONNECT_SECONDS + 1)
+        super().start(**options, callback_timeout=_CONNECT_SECONDS + 1)  # type: ignore[no-untyped-call]
 
 
 @contextmanager
