@@ -11,6 +11,7 @@ from benchmarks import made_up_sessions, workloads
 from benchmarks.bench import ROUNDS, Bench, module, warm
 from playmill.dataset.plan import Plan
 from playmill.dataset.publish import write_labels
+from playmill.interpreter import tune_interpreter
 from playmill.merge.merged_set import merge
 from playmill.merge.selection import select
 from playmill.progress import SILENT
@@ -19,6 +20,7 @@ from playmill.settings import Settings
 from playmill.store import Store, put_in_place
 
 SESSIONS, ROWS = 10_000, 5_000
+_AS_IN_A_RUN = os.environ | {"OPENBLAS_NUM_THREADS": "1"}  # NumPy reads it on import.
 
 
 def run(bench: Bench) -> None:
@@ -38,7 +40,7 @@ def run(bench: Bench) -> None:
             warm(store.sessions)
             os.sync()
             command = module("merging", settings.model_dump_json(), SESSIONS)
-            runs.append(json.loads(subprocess.check_output(list(map(str, command)))))
+            runs.append(json.loads(subprocess.check_output(list(map(str, command)), env=_AS_IN_A_RUN)))
         print(f"  {runs[0]['samples']:,} {name}")
         for part in ("merge", "labels"):
             bench.tell(f"{name}: {part}", [each[part] for each in runs], "s")
@@ -69,4 +71,5 @@ def merge_and_label(settings: Settings, sessions: int) -> dict[str, float]:
 
 
 if __name__ == "__main__":
+    tune_interpreter()
     print(json.dumps(merge_and_label(Settings.model_validate_json(sys.argv[1]), int(sys.argv[2]))))

@@ -1,13 +1,12 @@
 """The commands and their flags."""
 
 import gc
-import os
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from playmill.interpreter import tune_interpreter
 from playmill_cli.output import Output
 
 if TYPE_CHECKING:
@@ -34,16 +33,11 @@ Browser = Annotated[bool, typer.Option(help="Open the UI in a browser.")]
 
 
 def main() -> None:
-    # Importing Dagster makes a million objects and no garbage. Looking through them, at the exit too, costs a second.
-    gc.set_threshold(100_000)
-    # The workers give up the GIL for every block. At Python's 5 ms, they would spend Dagster's start waiting for it.
-    sys.setswitchinterval(1e-4)
-    # The workers already use every core, and the audits' small matrices would only make BLAS's threads spin.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    tune_interpreter()
     try:
         app(prog_name="playmill")
     finally:
-        gc.freeze()
+        gc.freeze()  # Looking through Dagster's objects at the exit would cost a second.
 
 
 def _print_version(asked: bool) -> None:

@@ -63,6 +63,6 @@ def write_in_pieces(tables: Iterable[pa.Table], path: Path) -> None:
 
 
 def read_columns(path: Path, names: Sequence[str] | None = None) -> Columns:
-    with pq.ParquetFile(path, pre_buffer=False) as file:
-        table = file.read(names, use_threads=False)
-    return {name: to_numpy(table[name]) for name in table.column_names}
+    with pa.OSFile(str(path)) as file:
+        table = pq.ParquetFile(file, pre_buffer=False).read(names, use_threads=False)
+    return dict(zip(table.column_names, map(to_numpy, table.columns), strict=True))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from playmill.columns import Array, pieces
-from playmill.workers import run_tasks
+from playmill.workers import made_ahead, run_tasks
 
 _FEWEST_FOR_A_THREAD = 1 << 16
 
@@ -38,6 +38,15 @@ def sort_hashes(hashes: Array, threads: int) -> Sorted:
     positions = order[unsettled]
     order[unsettled] = positions = positions[np.argsort(hashes[positions], kind="stable")]
     return Sorted(order, *_copies(positions, hashes[positions]))
+
+
+def perhaps_among(hashes: Array, wanted: Array, threads: int) -> Array:
+    """The position of every hash that is wanted, and of up to an eighth of the others."""
+    bits = (8 * len(wanted)).bit_length() or 1
+    sieve, shift = np.zeros(1 << bits, bool), np.uint64(64 - bits)
+    sieve[(wanted >> shift).view(np.int64)] = True
+    passed = made_ahead(lambda piece: sieve[(hashes[piece] >> shift).view(np.int64)], pieces(len(hashes)), threads)
+    return np.flatnonzero(np.concatenate(list(passed)))
 
 
 def _sort_in_place(values: Array, threads: int) -> None:

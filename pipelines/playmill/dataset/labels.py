@@ -57,7 +57,8 @@ def label_pieces(plan: Plan, split: str, advance: Advance) -> Iterator[pa.Table]
     days = _Text([source.day for source in merged.summary.sources])
     paths = _Text([source.path for source in merged.summary.sources])
     shard_starts, rows = np.cumsum([0, *layout.sizes]), merged.rows_of(split)
-    weights = ClassWeights(merged.samples[LABEL][rows.start : rows.stop]) if LABEL in merged.samples else None
+    labels = (merged.samples[LABEL][rows.start :][piece] for piece in pieces(len(rows)))
+    weights = ClassWeights(labels) if LABEL in merged.samples else None
 
     def table_of(piece: slice) -> pa.Table:
         samples = samples_at(merged.samples, layout.rows[piece], plan.settings)

@@ -32,7 +32,7 @@ class Epoch:
         if labels is None:
             everyone = np.argsort(draw(ids, "epoch", self._key))
         else:
-            ends = np.cumsum(ClassWeights(labels).of(labels))
+            ends = np.cumsum(ClassWeights([labels]).of(labels))
             chances = (draw(np.arange(len(ids)), "balance", self._key) >> np.uint64(11)) / 2**53
             everyone = np.searchsorted(ends[:-1], chances * ends[-1], side="right")
         left = everyone[self.start :]

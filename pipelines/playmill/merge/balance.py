@@ -1,16 +1,20 @@
 """Weights under which every class is as likely as any other."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from playmill.columns import Array
 
 
 class ClassWeights:
-    """Their mean over `labels` is 1."""
+    """Their mean over the labels that were counted is 1."""
 
-    def __init__(self, labels: Array) -> None:
-        self._classes, counts = np.unique(labels, return_counts=True)
-        self._weights = len(labels) / (len(counts) * counts)
+    def __init__(self, pieces_of_labels: Iterable[Array]) -> None:
+        found, times = zip(*(np.unique(each, return_counts=True) for each in pieces_of_labels), strict=True)
+        self._classes, which = np.unique(np.concatenate(found), return_inverse=True)
+        counts = np.bincount(which, np.concatenate(times))
+        self._weights = counts.sum() / (len(counts) * counts)
 
     def of(self, labels: Array) -> Array:
         return np.asarray(self._weights[np.searchsorted(self._classes, labels)])

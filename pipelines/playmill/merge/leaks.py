@@ -10,7 +10,8 @@ from playmill.merge.samples import SOURCE
 from playmill.merge.splits import SPLITS, TRAIN
 from playmill.schema import FRAMES
 from playmill.sessions.session import read_frame_hashes
-from playmill.sorting import sort_hashes
+from playmill.sessions.sink import FRAME_HASHES
+from playmill.sorting import perhaps_among, sort_hashes
 from playmill.workers import made_ahead
 
 
@@ -18,8 +19,7 @@ def leaking_samples(
     samples: Mapping[str, Array], splits: Array, session_folders: Sequence[Path], threads: int
 ) -> Array:
     """A mask of the dev and test samples that show a frame which another split shows too."""
-    hashes, first_frames = _all_frames(session_folders)
-    copies, originals = sort_hashes(hashes, threads)[1:]
+    hashes, first_frames = _all_frames(session_folders, threads)
 
     def frames_of(split: int) -> Iterator[tuple[Array, Array]]:
         """The split's samples, a piece at a time, each with the numbers of its frames."""
@@ -34,6 +34,9 @@ def leaking_samples(
     for split in range(len(SPLITS)):
         for _, frames in frames_of(split):
             shown_by[frames] |= 1 << split
+    # Frames that only train has, which are most, need no sorting.
+    suspects = perhaps_among(hashes, hashes[shown_by > 1 << TRAIN], threads)
+    copies, originals = (suspects[each] for each in sort_hashes(hashes[suspects], threads)[1:])
     np.bitwise_or.at(shown_by, originals, shown_by[copies])
     shown_by[copies] = shown_by[originals]
 
@@ -44,7 +47,11 @@ def leaking_samples(
     return leaking
 
 
-def _all_frames(session_folders: Sequence[Path]) -> tuple[Array, Array]:
+def _all_frames(session_folders: Sequence[Path], threads: int) -> tuple[Array, Array]:
     """The hashes of every session's frames end to end, and where each session starts."""
-    hashes = list(map(read_frame_hashes, session_folders))
-    return np.concatenate(hashes), np.cumsum([0, *map(len, hashes)])
+    hashes = np.empty(sum((folder / FRAME_HASHES).stat().st_size for folder in session_folders) // 8, np.uint64)
+    starts = [0]
+    for some in made_ahead(read_frame_hashes, session_folders, threads):
+        starts.append(starts[-1] + len(some))
+        hashes[starts[-2] : starts[-1]] = some
+    return hashes[: starts[-1]], np.array(starts)

@@ -35,19 +35,26 @@ def places_of(wanted: Array, shuffled_ids: Array, seed: int) -> Array:
     return places
 
 
-def _order(recorded: ColumnFiles, splits: Array, seed: int, threads: int) -> Array:
+def _order(recorded: ColumnFiles, splits: Array, seed: int, threads: int) -> list[Array]:
+    """The rows to take, in pieces."""
     order, clashes, _ = sort_hashes(_ranks(recorded[SAMPLE_ID], seed), threads)
     if len(clashes):
         raise PlaymillError(
             f"Two samples have the id {recorded[SAMPLE_ID][clashes[0]]}, by a rare chance: save the newest recording "
             "again, compressed if it was not, to give its samples new ids."
         )
-    ordered_splits = np.concatenate(list(_taken(splits, order, threads)))
-    return np.concatenate([order[ordered_splits == split] for split in range(len(SPLITS))])
+
+    def by_split(piece: slice) -> list[Array]:
+        rows = order[piece]
+        theirs = splits.take(rows)
+        return [rows.compress(theirs == split) for split in range(len(SPLITS))]
+
+    parts = list(made_ahead(by_split, pieces(len(order)), threads))
+    return [part[split] for split in range(len(SPLITS)) for part in parts]
 
 
-def _taken(column: Array, order: Array, threads: int) -> Iterator[Array]:
-    return made_ahead(lambda piece: column.take(order[piece], axis=0), pieces(len(order)), threads)
+def _taken(column: Array, order: list[Array], threads: int) -> Iterator[Array]:
+    return made_ahead(lambda rows: column.take(rows, axis=0), order, threads)
 
 
 def _ranks(ids: Array, seed: int) -> Array:
