@@ -69,7 +69,7 @@ def validated_sessions(context: dg.AssetExecutionContext, pipeline: dg.ResourceP
     )
 
 
-@dg.asset(deps=[validated_sessions], group_name="playmill", kinds={"parquet"}, code_version=_CODE_VERSION)
+@dg.asset(deps=[validated_sessions], group_name="playmill", kinds={"numpy"}, code_version=_CODE_VERSION)
 @explained()
 def merged_set(context: dg.AssetExecutionContext, pipeline: dg.ResourceParam[Pipeline]) -> dg.MaterializeResult[None]:
     """Every valid sample of every day, split by episode and shuffled."""

@@ -23,10 +23,11 @@ class ColumnFiles(Mapping[str, Array]):
         return self.file(str(name)).exists()
 
     def __iter__(self) -> Iterator[str]:
-        return iter(sorted(path.stem for path in self.folder.iterdir()))
+        # File browsers and NFS leave hidden files behind.
+        return iter(sorted(path.stem for path in self.folder.glob("[!.]*.npy")))
 
     def __len__(self) -> int:
-        return len(list(self.folder.iterdir()))
+        return sum(1 for _ in self)
 
     def file(self, name: str) -> Path:
         return self.folder / f"{name}.npy"

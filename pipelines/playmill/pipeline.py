@@ -11,7 +11,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from playmill.captures.paths import natural_order
-from playmill.dataset.devices import require_device
+from playmill.dataset.devices import require_local_device
 from playmill.dataset.estimate import bytes_to_write
 from playmill.dataset.manifest import Manifest, Version, read_manifest
 from playmill.dataset.plan import Plan, can_append_to
@@ -195,12 +195,6 @@ class Pipeline:
     def _append_base(self) -> Version | None:
         folder, latest = self.store.latest(), self.latest_manifest() if self.settings.mode == "append" else None
         return Version(folder, latest) if folder and latest and is_whole(folder) else None
-
-
-def require_local_device(settings: Settings) -> None:
-    """A cluster's GPUs are checked with the rest of it."""
-    if not settings.cluster.address:
-        require_device(settings)
 
 
 def _open_workers(settings: Settings, progress: Progress) -> AbstractContextManager[Workers]:

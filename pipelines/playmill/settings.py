@@ -13,7 +13,7 @@ from pydantic import Field
 
 from playmill.errors import LimitError
 from playmill.records import Record
-from playmill.workers import usable_cores
+from playmill.threads import usable_cores
 
 Timing = Literal["same", "previous"]
 RECIPE_NAMES = (

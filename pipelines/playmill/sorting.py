@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from playmill.columns import Array, pieces
-from playmill.workers import made_ahead, run_tasks
+from playmill.threads import made_ahead, run_tasks
 
 _FEWEST_FOR_A_THREAD = 1 << 16
 

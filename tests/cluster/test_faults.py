@@ -35,6 +35,37 @@ def test_a_worker_that_is_killed_part_way_changes_no_byte(project, empty, event,
     assert_same_as_a_local_build(project, version, **SMALL_SHARDS)
 
 
+@pytest.mark.parametrize(
+    ("event", "path", "message"),
+    [
+        ("open", "2020-04-02", r"A Dask worker on .+ cannot read .+2020-04-02.+, though this machine can"),
+        ("os.rename", ".safetensors", "On the Dask worker a: .+ Stale file handle"),
+    ],
+)
+def test_a_worker_that_loses_a_mount_is_named_and_no_smaller_version_appears(project, empty, event, path, message):
+    empty.add_workers("a")
+    empty.set_wire("a", "fail", event, path)
+    with pytest.raises(PlaymillError, match=message):
+        project.build(**empty.settings, **SMALL_SHARDS)
+    assert not (project.store / "datasets").exists()
+    empty.cut_wires()
+    assert_same_as_a_local_build(project, project.build(**empty.settings, **SMALL_SHARDS), **SMALL_SHARDS)
+
+
+def test_a_file_that_is_still_being_written_is_no_fault_of_a_worker(project, empty):
+    empty.add_workers("a")
+    (project.captures / "half.npz").write_bytes((project.captures / "2020-04-01/0.npz").read_bytes()[:500])
+    assert project.verdicts(**empty.settings, watch={"settle_seconds": 600})["half.npz"].status == "waiting"
+
+
+def test_workers_that_are_paused_for_good_are_not_waited_for_for_ever(project, empty, monkeypatch):
+    empty.add_workers("full", flags=["--memory-limit", "10MB"])
+    wait_for(lambda: {each["status"] for each in empty.client.scheduler_info(-1)["workers"].values()} == {"paused"})
+    monkeypatch.setattr("playmill.cluster.dask_workers._PATIENCE_SECONDS", 0)
+    with pytest.raises(PlaymillError, match="no worker left, since full is paused by its --memory-limit"):
+        project.build(**empty.settings)
+
+
 @contextmanager
 def held_run(project, cluster):
     """`playmill run`, with the only worker waiting at the start of its first recording."""
@@ -56,6 +87,7 @@ def test_stopping_the_run_stops_its_running_task_and_drops_the_rest(project, emp
     with held_run(project, empty) as run:
         run.send_signal(sent)
         wait_for(lambda: empty.task_states() == ["cancelled"])
+        assert sent == signal.SIGKILL or run.poll() is None  # It keeps the store's lock until the task has stopped.
         empty.cut_wires()
         assert run.wait(60) == code
     wait_for(lambda: not empty.task_states())

@@ -8,6 +8,7 @@ import pytest
 
 import playmill
 from cluster.tools import SMALL_SHARDS, assert_same_as_a_local_build, record_days
+from playmill.cluster.needs import ANSWER_FILE
 from playmill.errors import PlaymillError, SettingsError
 from playmill.pipeline import Pipeline
 from playmill.progress import LoggedProgress
@@ -99,6 +100,21 @@ def test_a_worker_that_sees_other_folders_at_the_same_paths(project, empty, monk
     assert "or sees another size or time on it" in refusal_with_unshared("captures")
 
 
+def test_a_worker_whose_files_this_machine_cannot_see_or_remove(project, empty, monkeypatch):
+    empty.add_workers("far")
+    for error, remedy in ((FileNotFoundError, "lookupcache=positive."), (PermissionError, "as the store's owner.")):
+
+        def unlink(path, real=Path.unlink, error=error, **options):
+            if path.name == ANSWER_FILE:
+                raise error
+            real(path, **options)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(Path, "unlink", unlink)
+            message = refusal(project.settings(**empty.settings))
+        assert (message.startswith("The Dask worker far wrote"), message.endswith(remedy)) == (True, True)
+
+
 def test_a_worker_that_imported_an_earlier_recipe_module(project, empty, monkeypatch):
     (site := project.folder / "site").mkdir()
     (site / "my_recipes.py").write_text("def scale(frame): return frame / 2")
@@ -114,7 +130,7 @@ def test_a_worker_that_hangs_is_named(project, empty):
     empty.add_workers("hung", "sound")
     empty.processes["hung"].send_signal(signal.SIGSTOP)
     assert refusal(project.settings(**empty.settings)) == (
-        "The Dask worker hung did not answer in time: check its load and its mounts, or restart it."
+        "The Dask worker hung did not answer in time: run again, and if it recurs check its load and its mounts."
     )
 
 

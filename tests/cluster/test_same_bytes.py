@@ -13,6 +13,7 @@ import pytest
 
 from assets.test_assets import metadata
 from cluster.tools import SMALL_SHARDS, Cluster, assert_same_as_a_local_build, record_days
+from playmill.cluster.remote import PROGRESS_TOPIC
 from playmill.dataset.manifest import read_manifest
 from playmill.errors import PlaymillError
 from playmill.pipeline import Pipeline
@@ -124,18 +125,28 @@ def test_one_days_run_also_reads_the_days_that_are_queued(project, pair, deploym
     add_days(deployment.instance, ["2020-04-02"])
     queued = dg.DagsterRun("ingest", tags={"dagster/partition": "2020-04-02"})
     real_runs = deployment.instance.get_runs
-    monkeypatch.setattr(  # Only a running daemon can queue one.
-        deployment.instance,
-        "get_runs",
-        lambda filters=None, **options: (
+
+    def with_one_queued(filters=None, **options):  # Only a running daemon can queue one.
+        return (
             [queued] if filters and filters.statuses == [dg.DagsterRunStatus.QUEUED] else real_runs(filters, **options)
-        ),
-    )
-    days = ["2020-04-01", "2020-04-02", "2020-04-03"]
-    read = [metadata(deployment.run("ingest", day, **pair.settings), "validated_sessions") for day in days[:1]]
-    monkeypatch.undo()
-    read += [metadata(deployment.run("ingest", day, **pair.settings), "validated_sessions") for day in days[1:]]
+        )
+
+    def ingest(day):
+        return metadata(deployment.run("ingest", day, **pair.settings), "validated_sessions")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(deployment.instance, "get_runs", with_one_queued)
+        read = [ingest("2020-04-01")]
+    read += [ingest("2020-04-02"), ingest("2020-04-03")]
     assert [(each["files read"], each["samples"]) for each in read] == [(2, 6), (0, 6), (1, 6)]
+
+
+def test_a_run_leaves_no_subscription_on_the_scheduler(project, pair):
+    record_days(project, days=1, files=1)
+    project.build(**pair.settings)
+    topic = PROGRESS_TOPIC
+    assert pair.client.get_events(topic)
+    assert not pair.client.run_on_scheduler(lambda dask_scheduler: dask_scheduler._broker._topics[topic].subscribers)
 
 
 def test_the_cluster_listens_on_this_machine_only(pair):

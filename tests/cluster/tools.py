@@ -19,7 +19,7 @@ class Cluster(LoopbackCluster):
         super().add_workers(*names, flags=["--preload", Path(__file__).with_name("tripwire.py"), *flags], **options)
 
     def set_wire(self, name, action, event, path):
-        """The worker will `die`, or `wait` until the wire is cut, when it opens or renames such a path."""
+        """The worker will `die`, `fail`, or `wait` until the wire is cut, when it opens or renames such a path."""
         (staged := self.folder / "wire").write_text(json.dumps({"action": action, "event": event, "path": path}))
         (self.folder / f"{name}.tripped").unlink(missing_ok=True)
         staged.rename(self.folder / f"{name}.wire")

@@ -1,5 +1,6 @@
-"""Preloaded by a worker, which then dies or waits at a chosen moment. A file in its folder sets the wire."""
+"""Preloaded by a worker, which then dies, fails or waits at a chosen moment. A file in its folder sets the wire."""
 
+import errno
 import json
 import os
 import signal
@@ -24,6 +25,8 @@ def dask_setup(worker):
                 tripped.touch()
                 if set_for["action"] == "die":
                     os.kill(os.getpid(), signal.SIGKILL)
+                if set_for["action"] == "fail":
+                    raise OSError(errno.ESTALE, os.strerror(errno.ESTALE), str(arguments[0]))
                 while wire.exists():
                     time.sleep(0.02)
         finally:

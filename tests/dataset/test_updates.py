@@ -7,7 +7,7 @@ import pytest
 
 from playmill.errors import PlaymillError
 from playmill.pipeline import Pipeline
-from playmill.sessions import intake
+from playmill.sessions import read_task
 from support import reference
 from support.project import read_samples
 
@@ -15,13 +15,13 @@ from support.project import read_samples
 @pytest.fixture
 def opened(monkeypatch):
     """The recordings that builds have opened."""
-    paths, ingest = [], intake.guarded_ingest
+    paths, ingest = [], read_task.guarded_ingest
 
     def noting(store, settings, capture, advance):
         paths.append(capture.path)
         return ingest(store, settings, capture, advance)
 
-    monkeypatch.setattr(intake, "guarded_ingest", noting)
+    monkeypatch.setattr(read_task, "guarded_ingest", noting)
     return paths
 
 

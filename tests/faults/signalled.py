@@ -25,6 +25,7 @@ PHASES = {
     "playmill.dataset.shard_writer": "shards",
     "playmill.merge.merged_set": "merge",
     "playmill.sessions.intake": "ingest",
+    "playmill.sessions.read_task": "ingest",
 }
 CHANGES = {"os.rename", "os.link", "os.remove", "os.mkdir", "os.rmdir", "sqlite3.connect"}
 

@@ -83,3 +83,13 @@ def test_a_function_that_is_missing_or_wrong_gets_one_line_and_publishes_nothing
         project.build(recipe=recipe, stack=2)
     assert "\n" not in str(refusal.value)
     assert not (project.store / "datasets").exists()
+
+
+@pytest.mark.parametrize("helper", ["factors.py", "factors/__init__.py"])
+def test_a_module_beside_the_file_is_imported_afresh(project, helper):
+    vectors = record(project, np.float32(pixels(4, 5)))
+    (project.folder / helper).parent.mkdir(exist_ok=True)
+    for factor in (2, 30):
+        (project.folder / helper).write_text(f"FACTOR = {factor}")
+        (project.folder / "mine.py").write_text(f"import factors  # {factor}\ndef f(x): return x * factors.FACTOR")
+        assert_same_bits(built(project, "obs", recipe="mine.py:f")[:, 0], vectors * factor)

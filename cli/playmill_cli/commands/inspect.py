@@ -14,9 +14,9 @@ from playmill.quality.audit import audit, worst_first
 from playmill.quality.audited import Audited
 from playmill.quality.finding import Finding
 from playmill.sessions.ingest import examine
-from playmill.sessions.intake import wanted_names
 from playmill.sessions.session import Session
 from playmill.sessions.verdict import judge
+from playmill.sessions.wanted import wanted_names
 from playmill.settings import Settings
 from playmill_cli.destinations import destination
 from playmill_cli.output import Output

@@ -5,12 +5,13 @@ from typing import Any
 
 from rich.filesize import decimal
 
+from playmill.dataset.devices import require_local_device
 from playmill.dataset.manifest import Manifest, device_of, read_manifest
 from playmill.dataset.plan import Plan
 from playmill.errors import PlaymillError
 from playmill.merge.selection import Selection
 from playmill.merge.splits import SPLITS
-from playmill.pipeline import Pipeline, require_local_device
+from playmill.pipeline import Pipeline
 from playmill.sessions.intake import NOT_READ
 from playmill.sessions.verdict import count_statuses
 from playmill.settings import Settings

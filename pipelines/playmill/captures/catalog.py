@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from playmill.captures.paths import day_in
-from playmill.captures.remembered import remembered
 from playmill.captures.scan import Capture, Stamp
+from playmill.remembered import remembered
 from playmill.store import Store
 
 

@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 from distributed import Client
@@ -37,7 +37,8 @@ def connect(settings: Settings, progress: Progress) -> Iterator[DaskWorkers]:
                 raise _unreachable(address, error) from None
             for warning in warnings:
                 progress.note(warning)
-            yield DaskWorkers(client, needs, progress, has_gpu=has_gpu)
+            with closing(DaskWorkers(client, needs, progress, has_gpu=has_gpu)) as workers:
+                yield workers
 
 
 class _ImpatientClient(Client):

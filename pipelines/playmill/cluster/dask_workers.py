@@ -11,13 +11,14 @@ from typing import Any, TypeVar
 
 import distributed
 from dask.utils import funcname
+from distributed.comm.core import CommClosedError
 
 from playmill.cluster.needs import Needs
-from playmill.cluster.preflight import GPU, list_workers
 from playmill.cluster.remote import PROGRESS_TOPIC, is_running, run_task
+from playmill.cluster.roster import GPU, list_workers
 from playmill.errors import PlaymillError
 from playmill.progress import Advance, Progress
-from playmill.workers import Item, Result, Task
+from playmill.threads import Item, Result, Task
 
 Outcome = TypeVar("Outcome")
 _LOOK_EVERY_SECONDS = 2
@@ -26,7 +27,7 @@ _STOPPING_SECONDS = 10
 
 
 class DaskWorkers:
-    threads = 1  # Each run of a task unpickles a copy of its own.
+    callers = 1  # Each run of a task unpickles a copy of its own.
 
     def __init__(self, client: distributed.Client, needs: Needs, progress: Progress, *, has_gpu: bool) -> None:
         self._client, self._progress, self._has_gpu = client, progress, has_gpu
@@ -35,6 +36,11 @@ class DaskWorkers:
         self._followers: dict[str, Callable[[int], None]] = {}
         self.dashboard: str | None = client.dashboard_link
         client.subscribe_topic(PROGRESS_TOPIC, self._hear)
+
+    def close(self) -> None:
+        """Or the scheduler would go on addressing every later run's progress to this client too."""
+        with suppress(distributed.client.ClosedClientError):
+            self._client.unsubscribe_topic(PROGRESS_TOPIC)
 
     def has_gpu(self) -> bool:
         return self._has_gpu
@@ -83,18 +89,28 @@ class DaskWorkers:
 
     async def _give_up_without_workers(self, remotes: list["distributed.Future[Any]"], *, on_gpu: bool) -> None:
         """Dask would wait for ever, with the store locked."""
-        kind, since = "worker with a GPU" if on_gpu else "worker", None
+        since = None
         while since is None or time.monotonic() - since < _PATIENCE_SECONDS:
             await asyncio.sleep(_LOOK_EVERY_SECONDS)
-            if any(each.has_gpu or not on_gpu for each in await list_workers(self._client)):
+            if not (lack := await self._lack_of_workers(on_gpu=on_gpu)):
                 since = None
             elif since is None:
                 since = time.monotonic()
-                self._progress.note(f"The cluster has no {kind} left. Waiting {_PATIENCE_SECONDS} s for one.")
-        await self._client.cancel(remotes, reason=f"it had no {kind} left")
+                self._progress.note(f"The cluster has {lack}. Waiting {_PATIENCE_SECONDS} s for one.")
+        await self._client.cancel(remotes, reason=f"it had {lack}")
+
+    async def _lack_of_workers(self, *, on_gpu: bool) -> str | None:
+        try:
+            fitting = [each for each in await list_workers(self._client) if each.has_gpu or not on_gpu]
+        except OSError:  # If the scheduler has gone, the client notices.
+            return None
+        if not all(each.is_stuck for each in fitting):
+            return None
+        paused = f", since {fitting[0].name} is paused by its --memory-limit" if fitting else ""
+        return f"no worker{' with a GPU' if on_gpu else ''} left{paused}"
 
     def _stop(self, remotes: list["distributed.Future[Any]"], prefix: str) -> None:
-        """Waits, so that no task still writes once the store's lock is given up."""
+        """Waits a while, so that tasks stop writing before the store's lock is given up."""
         with suppress(OSError, distributed.client.ClosedClientError):  # Without a scheduler, the workers close.
             if remotes:
                 self._client.sync(self._cancel_and_wait, remotes, prefix, callback_timeout=_STOPPING_SECONDS)
@@ -113,7 +129,11 @@ class DaskWorkers:
                 f"One task killed several Dask workers, the last being {error.last_worker.name}: "
                 "see that worker's log, and raise its --memory-limit if that was the cause."
             ) from None
-        except (distributed.client.FutureCancelledError, distributed.client.ClosedClientError) as error:
+        except (
+            distributed.client.FutureCancelledError,
+            distributed.client.ClosedClientError,
+            CommClosedError,
+        ) as error:
             cause = getattr(error, "reason", "scheduler-connection-lost")
             raise PlaymillError(
                 f"The Dask cluster dropped the work ({cause}): mend the cluster, and run again to go on from here."

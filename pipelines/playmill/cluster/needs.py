@@ -11,11 +11,13 @@ from playmill.cluster.identity import running_playmill
 from playmill.errors import PlaymillError
 from playmill.formats.registry import readers
 from playmill.recipes.function import source_file
-from playmill.sessions.intake import wanted_names
+from playmill.sessions.wanted import wanted_names
 from playmill.settings import Settings
 from playmill.store import file_hash
 
 INSTALL = "install this machine's playmill there, and restart it"
+RUN_AS_OWNER = "run it as the store's owner"
+ANSWER_FILE = "seen"
 _MOUNT = "mount the shared folder there, at the same path"
 
 
@@ -50,9 +52,12 @@ class Needs:
         """For later in the run, by when that file may have changed."""
         return replace(self, recording=None)
 
-    def unmet(self, answer: str | None = None) -> str | None:
-        """What this process lacks, and the remedy, as the rest of a sentence. It writes the file `answer`."""
-        return self._other_code() or self._other_store(answer or uuid.uuid4().hex) or self._other_captures()
+    def first_unmet(self, answer: str | None = None) -> str | None:
+        """What this process lacks, and the remedy, as the rest of a sentence. It writes in the folder `answer`."""
+        try:
+            return self._other_code() or self._other_store(answer or uuid.uuid4().hex) or self._other_captures()
+        except OSError as error:
+            return f"cannot read {error.filename} ({error.strerror}): check its mounts and its user"
 
     def _other_code(self) -> str | None:
         if running_playmill() != self.playmill:
@@ -65,11 +70,12 @@ class Needs:
 
     def _other_store(self, answer: str) -> str | None:
         try:
-            (self.meeting_place / answer).touch()
+            (self.meeting_place / answer).mkdir()
+            (self.meeting_place / answer / ANSWER_FILE).touch()
         except (FileNotFoundError, NotADirectoryError):
             return f"does not see the store {self.store}: {_MOUNT}"
         except OSError as error:
-            return f"cannot write to the store {self.store} ({error.strerror}): run it as the store's owner"
+            return f"cannot write to the store {self.store} ({error.strerror}): {RUN_AS_OWNER}"
         return None
 
     def _other_captures(self) -> str | None:

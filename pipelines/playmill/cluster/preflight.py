@@ -3,32 +3,20 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from distributed import Client
 
 from playmill.cluster.identity import running_playmill
-from playmill.cluster.needs import INSTALL, Needs, other_playmill
+from playmill.cluster.needs import ANSWER_FILE, INSTALL, RUN_AS_OWNER, Needs, other_playmill
+from playmill.cluster.roster import GPU, Worker, list_workers
 from playmill.errors import PlaymillError, SettingsError
 from playmill.normalize.backend import why_no_gpu
 from playmill.settings import Settings
 
-GPU = "GPU"
 _WAIT_FOR_WORKERS_SECONDS = 3
 _MOST_NAMED = 5
-_SILENT = "did not answer in time: check its load and its mounts, or restart it"
-
-
-class Worker(NamedTuple):
-    address: str
-    name: str
-    has_gpu: bool
-
-
-async def list_workers(client: Client) -> list[Worker]:
-    assert client.scheduler
-    known = (await client.scheduler.identity(n_workers=-1))["workers"]
-    return [Worker(address, str(each["name"]), each["resources"].get(GPU, 0) >= 1) for address, each in known.items()]
+_SILENT = "did not answer in time: run again, and if it recurs check its load and its mounts"
 
 
 async def preflight(client: Client, needs: Needs, settings: Settings, deadline: float) -> tuple[bool, list[str]]:
@@ -70,12 +58,16 @@ async def _check_scheduler(client: Client) -> str | None:
 
 
 async def _check_worker(client: Client, worker: Worker, needs: Needs, answer: str) -> str | None:
-    # Looking before the worker writes makes NFS remember that the file is missing, if it is mounted to do so.
-    assert not (needs.meeting_place / answer).exists()
-    if unmet := await _ask(client, worker, needs.unmet, answer):
+    # Looking before the worker writes makes NFS remember that the folder is missing, if it is mounted to do so.
+    (needs.meeting_place / answer).exists()
+    if unmet := await _ask(client, worker, needs.first_unmet, answer):
         return unmet
-    if not (needs.meeting_place / answer).exists():
+    try:
+        (needs.meeting_place / answer / ANSWER_FILE).unlink()
+    except FileNotFoundError:
         return f"wrote a file in {needs.store} that this machine does not see: mount NFS with lookupcache=positive"
+    except PermissionError:
+        return f"wrote a file in {needs.store} that this machine cannot remove: {RUN_AS_OWNER}"
     return None
 
 
@@ -85,8 +77,8 @@ async def _check_gpu(client: Client, worker: Worker) -> str | None:
 
 
 async def _ask(client: Client, worker: Worker, question: Callable[..., str | None], *arguments: Any) -> str | None:
-    """`run` goes past the queue of tasks, which may be full of other people's."""
-    answers: dict[str, str | None] = await client.run(question, *arguments, workers=[worker.address])
+    """`run` goes past the queue of tasks, which may be full of other people's. A hung mount costs one thread."""
+    answers: dict[str, str | None] = await client.run(asyncio.to_thread, question, *arguments, workers=[worker.address])
     return answers[worker.address]
 
 

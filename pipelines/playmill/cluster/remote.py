@@ -8,7 +8,7 @@ from typing import Any
 
 from distributed import get_worker
 
-from playmill.errors import PlaymillError
+from playmill.errors import PlaymillError, sentence
 
 PROGRESS_TOPIC = "playmill-progress"
 _REPORT_EVERY_SECONDS = 0.25
@@ -35,6 +35,8 @@ def run_task(item: bytes, task: bytes, needs: bytes) -> tuple[Any, int]:
         if unmet := _unmet(needs):
             raise PlaymillError(f"The Dask worker {worker.name} {unmet}.")
         return pickle.loads(task)(pickle.loads(item), advance), done
+    except OSError as error:
+        raise PlaymillError(f"On the Dask worker {worker.name}: {sentence(error)}") from error
     finally:
         _running.discard(key)
 
@@ -46,5 +48,5 @@ def is_running(prefix: str) -> bool:
 @lru_cache(8)
 def _unmet(needs: bytes) -> str | None:
     """A worker can join after the others were checked."""
-    unmet: str | None = pickle.loads(needs).unmet()
+    unmet: str | None = pickle.loads(needs).first_unmet()
     return unmet

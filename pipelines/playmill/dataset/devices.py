@@ -13,6 +13,12 @@ from playmill.normalize.program import Program
 from playmill.settings import Settings
 
 
+def require_local_device(settings: Settings) -> None:
+    """A cluster's GPUs are checked with the rest of it."""
+    if not settings.cluster.address:
+        require_device(settings)
+
+
 def require_device(settings: Settings) -> None:
     if settings.device == "cuda" and (missing := why_no_gpu()):
         raise SettingsError(f"device=cuda needs a GPU, but {missing}, or set device=cpu.")

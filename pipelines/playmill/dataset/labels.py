@@ -11,12 +11,12 @@ from playmill.dataset.layout import samples_at
 from playmill.dataset.manifest import MAP_HIDDEN
 from playmill.dataset.plan import Plan
 from playmill.formats.reader import EPISODE
-from playmill.merge.balance import ClassWeights
 from playmill.merge.samples import INDEX, NEXT_SAMPLE_ID, SAMPLE_ID, SOURCE, SPLIT, TRUNCATED
 from playmill.merge.splits import SPLITS
+from playmill.merge.weights import ClassWeights
 from playmill.progress import Advance
 from playmill.schema import ACTION, BRANCHES, LABEL, MOTION, REWARD, TERMINATED
-from playmill.workers import made_ahead
+from playmill.threads import made_ahead
 
 
 class Column(NamedTuple):

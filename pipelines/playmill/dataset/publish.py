@@ -22,7 +22,7 @@ from playmill.schema import FRAMES
 from playmill.sessions.session import Session, find_session
 from playmill.sessions.sink import observations_file
 from playmill.store import Store, file_hash, link_or_copy, put_in_place
-from playmill.workers import run_tasks
+from playmill.threads import run_tasks
 
 
 def is_whole(version: Path) -> bool:

@@ -19,8 +19,9 @@ from playmill.dataset.manifest import FRAME_FILE, FRAME_NUMBERS, MAP_HIDDEN, Sha
 from playmill.dataset.observations import Observations
 from playmill.dataset.plan import PlannedShard
 from playmill.dataset.shard_file import write_shard_file
+from playmill.errors import PlaymillError, SettingsError
 from playmill.merge.merged_set import SESSION_ID
-from playmill.merge.samples import SOURCE
+from playmill.merge.samples import SAMPLE_ID, SOURCE, SPLIT
 from playmill.normalize.program import Program
 from playmill.progress import Advance
 from playmill.recipes.choose import fit_recipe, function_of
@@ -33,7 +34,7 @@ from playmill.store import Store, put_in_place
 _OPENING = threading.Lock()
 
 
-class ShardFile(NamedTuple):
+class LocatedShard(NamedTuple):
     shard: Shard
     location: Path
     warning: str | None = None
@@ -54,15 +55,15 @@ class ShardWriter:
     recipe: RecipeRecord
     stored_tensors: list[Tensor]
     settings: Settings
-    threads: int
+    callers: int
 
-    def write_shard(self, planned: PlannedShard, advance: Advance) -> ShardFile:
+    def write_shard(self, planned: PlannedShard, advance: Advance) -> LocatedShard:
         with _OPENING:  # Threads share one back end, and so one share of the GPU's memory.
             backend = self._tools.backend
         location = self.store.unpublished_shards / f"{planned.name}.safetensors"
         header = tensor_file.header(self.stored_tensors, len(planned))
         with self.store.staging() as folder:
-            with closing(self._chunks(samples_at(self.samples, planned.rows, self.settings))) as chunks:
+            with closing(self._chunks(self._samples_of(planned))) as chunks:
                 size, checksum = write_shard_file(folder / location.name, header, chunks, advance)
             put_in_place(folder / location.name, location)
         shard = Shard(
@@ -74,15 +75,23 @@ class ShardWriter:
             device=backend.device if backend else "cpu",
         )
         self.store.write_text(location.with_suffix(".json"), shard.model_dump_json())
-        return ShardFile(shard, location, backend.warning if backend else None)
+        return LocatedShard(shard, location, backend.warning if backend else None)
 
     @cached_property
     def _tools(self) -> _Tools:
-        function_of(self.recipe, self.settings)  # Its file may have been edited since the shards were named.
+        try:
+            function_of(self.recipe, self.settings)
+        except SettingsError:
+            raise PlaymillError(f"The recipe {self.recipe.name} was changed during the build: run again.") from None
         recipe = fit_recipe(self.recipe, self.schema, self.settings)
         program = recipe.program if any(each.name == FRAMES for each in self.stored_tensors) else None
-        backend = ChosenBackend(program, self.settings, self.threads) if program else None
+        backend = ChosenBackend(program, self.settings, self.callers) if program else None
         return _Tools(recipe, Observations(self.store, self.sources), backend)
+
+    def _samples_of(self, planned: PlannedShard) -> Columns:
+        wanted = {SAMPLE_ID, SPLIT, SOURCE, *(each.name for each in (*self.schema.inputs, *self.stored_tensors))}
+        columns = {name: self.samples[name] for name in wanted if name in self.samples}
+        return samples_at(columns, planned.rows, self.settings)
 
     def _chunks(self, samples: Columns) -> Generator[Array, None, None]:
         for name in (tensor.name for tensor in self.stored_tensors):

@@ -8,14 +8,15 @@ from playmill.dataset import tensor_file
 from playmill.dataset.manifest import Shard, versions
 from playmill.dataset.plan import Plan, PlannedShard
 from playmill.dataset.room import make_room
-from playmill.dataset.shard_writer import ShardFile, ShardWriter
+from playmill.dataset.shard_writer import LocatedShard, ShardWriter
 from playmill.store import Store, file_hash
-from playmill.workers import Workers, results_of
+from playmill.threads import results_of
+from playmill.workers import Workers
 
 
 @dataclass(frozen=True)
 class ShardSet:
-    files: list[ShardFile]
+    files: list[LocatedShard]
     written: list[Shard]
     """Those that had to be made. The rest already existed."""
     seconds: float
@@ -38,13 +39,13 @@ def make_shards(plan: Plan, workers: Workers) -> ShardSet:
         written = write_shards(plan, missing, workers)
     known |= {file.shard.name: file for file in written}
     files = [
-        ShardFile(known[each.name].shard.model_copy(update={"file": each.file}), known[each.name].location)
+        LocatedShard(known[each.name].shard.model_copy(update={"file": each.file}), known[each.name].location)
         for each in plan.shards
     ]
     return ShardSet(files, [file.shard for file in written], time.perf_counter() - started)
 
 
-def write_shards(plan: Plan, shards: list[PlannedShard], workers: Workers) -> list[ShardFile]:
+def write_shards(plan: Plan, shards: list[PlannedShard], workers: Workers) -> list[LocatedShard]:
     has_kernel, device = plan.recipe.program is not None and not plan.links_frames, plan.settings.device
     on_gpu = has_kernel and (device == "cuda" or (device == "auto" and workers.has_gpu()))
     writer = ShardWriter(
@@ -55,7 +56,7 @@ def write_shards(plan: Plan, shards: list[PlannedShard], workers: Workers) -> li
         recipe=plan.recipe.record,
         stored_tensors=plan.stored_tensors,
         settings=plan.settings if on_gpu else plan.settings.model_copy(update={"device": "cpu"}),
-        threads=workers.threads,
+        callers=workers.callers,
     )
     total = sum(map(len, shards)) * tensor_file.sample_bytes(plan.stored_tensors)
     warn_once = cache(plan.progress.note)
@@ -74,15 +75,15 @@ def _clear_unwanted(store: Store, plan: Plan) -> None:
             path.unlink()
 
 
-def _existing_shards(store: Store, wanted: set[str]) -> dict[str, ShardFile]:
+def _existing_shards(store: Store, wanted: set[str]) -> dict[str, LocatedShard]:
     """A shard lives in its versions only, so that deleting those frees its space."""
     files = [
-        ShardFile(Shard.model_validate_json(record.read_bytes()), record.with_suffix(".safetensors"))
+        LocatedShard(Shard.model_validate_json(record.read_bytes()), record.with_suffix(".safetensors"))
         for record in store.unpublished_shards.glob("*.json")
     ]
     latest = store.latest()  # The last to offer a shard is taken, and that should be a version that stays.
     for folder, manifest in sorted(versions(store).items(), key=lambda each: (each[0] == latest, each[1].created)):
-        files += [ShardFile(shard, folder / shard.file) for shard in manifest.shards]
+        files += [LocatedShard(shard, folder / shard.file) for shard in manifest.shards]
     found = {
         file.shard.name: file
         for file in files

@@ -5,9 +5,9 @@ import os
 import re
 from pathlib import Path
 
-from playmill.captures.remembered import remembered
 from playmill.dataset.manifest import MANIFEST
 from playmill.errors import PlaymillError, SettingsError
+from playmill.remembered import remembered
 from playmill.store import Store
 
 _TAG = re.compile(r"\w[\w.+-]{0,99}")

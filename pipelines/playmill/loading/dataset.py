@@ -22,7 +22,7 @@ from playmill.merge.samples import SAMPLE_ID
 from playmill.normalize.backend import why_no_gpu
 from playmill.recipes.function import Function
 from playmill.schema import LABEL
-from playmill.workers import usable_cores
+from playmill.threads import usable_cores
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from playmill.columns import Array
-from playmill.merge.balance import ClassWeights
 from playmill.merge.draws import draw, hidden_maps
+from playmill.merge.weights import ClassWeights
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -19,7 +19,7 @@ from playmill.quality.repeats import Repeats, SeenRows
 from playmill.sessions.session import Session, read_index
 from playmill.settings import Settings
 from playmill.store import Store
-from playmill.workers import made_ahead
+from playmill.threads import made_ahead
 
 _BATCH_ROWS = 1 << 17
 

@@ -12,7 +12,7 @@ from playmill.schema import FRAMES
 from playmill.sessions.session import read_frame_hashes
 from playmill.sessions.sink import FRAME_HASHES
 from playmill.sorting import perhaps_among, sort_hashes
-from playmill.workers import made_ahead
+from playmill.threads import made_ahead
 
 
 def leaking_samples(
@@ -36,7 +36,8 @@ def leaking_samples(
             shown_by[frames] |= 1 << split
     # Frames that only train has, which are most, need no sorting.
     suspects = perhaps_among(hashes, hashes[shown_by > 1 << TRAIN], threads)
-    copies, originals = (suspects[each] for each in sort_hashes(hashes[suspects], threads)[1:])
+    _, copies, originals = sort_hashes(hashes[suspects], threads)
+    copies, originals = suspects[copies], suspects[originals]
     np.bitwise_or.at(shown_by, originals, shown_by[copies])
     shown_by[copies] = shown_by[originals]
 

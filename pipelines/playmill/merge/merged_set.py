@@ -1,6 +1,5 @@
 """The merged set: every sample of every valid recording, split and shuffled, as an index."""
 
-import shutil
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -72,11 +71,12 @@ def merge(store: Store, selection: Selection, schema: Schema, settings: Settings
             raise PlaymillError(f"drop={list(settings.drop)} takes out every sample, so nothing was published.")
         episodes = list(map(Episodes, paths, [each.content for each in sessions], gathered.episode_samples))
         splits, memory = assign_splits(episodes, SplitMemory.load(store, settings.split), settings.split)
-        summary = _complete(
+        summary = _shuffle_and_audit(
             staged, gathered, paths, splits, settings, partial(summarise, gathered, selection, splits, settings)
         )
         memory.save(store, settings.split)
-        shutil.rmtree(store.merged, ignore_errors=True)  # Quick to make again, so only the latest is kept.
+        if store.merged.exists():  # Quick to make again, so only the latest is kept.
+            store.discard(store.merged)
         destination = _folder(store, selection, settings, memory)
         put_in_place(staged, destination)
     return MergedSet(destination, summary)
@@ -93,10 +93,10 @@ def merge_again(
     with store.staging() as scratch:
         gathered = gather(store, sessions, settings, scratch)
         paths = [source.path for source in summary.sources]
-        return MergedSet(folder, _complete(folder, gathered, paths, splits, settings, lambda _: summary))
+        return MergedSet(folder, _shuffle_and_audit(folder, gathered, paths, splits, settings, lambda _: summary))
 
 
-def _complete(
+def _shuffle_and_audit(
     folder: Path,
     gathered: Gathered,
     paths: list[str],
@@ -104,7 +104,7 @@ def _complete(
     settings: Settings,
     summary_of: Callable[[Array], MergeSummary],
 ) -> MergeSummary:
-    """Writes the merged set. The audits run beside the shuffle, which seldom holds the GIL."""
+    """The audits run beside the shuffle, which seldom holds the GIL."""
     sample_splits = _sample_splits(gathered, episode_splits, settings)
     merged = MergedSet(folder, summary_of(sample_splits))
     with ThreadPoolExecutor(1) as aside:

@@ -11,7 +11,7 @@ from playmill.merge.draws import draw
 from playmill.merge.samples import SAMPLE_ID, SPLIT
 from playmill.merge.splits import SPLITS
 from playmill.sorting import sort_hashes
-from playmill.workers import made_ahead
+from playmill.threads import made_ahead
 
 
 def write_shuffled(recorded: ColumnFiles, splits: Array, shuffled: ColumnFiles, seed: int, threads: int) -> None:

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from playmill.captures.paths import pinned_split
-from playmill.captures.remembered import remembered
 from playmill.columns import Array
 from playmill.merge.draws import draw
 from playmill.records import Record, content_name
+from playmill.remembered import remembered
 from playmill.settings import SplitSettings
 from playmill.store import Store
 

@@ -3,8 +3,10 @@
 import importlib
 import importlib.util
 import sys
+import threading
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,7 @@ from playmill.recipes.transforms import StoredFrames, Transform, cast
 from playmill.schema import Tensor
 
 Function = Callable[[Array], ArrayLike]
+_IMPORTING = threading.Lock()
 
 
 def source_file(reference: str) -> Path:
@@ -80,9 +83,22 @@ def _run(file: Path) -> types.ModuleType:
     """From its source each time: an import would keep, or take from a cache, the file as it once was."""
     module = sys.modules[f"_playmill_recipe_{file.stem}"] = types.ModuleType(f"_playmill_recipe_{file.stem}")
     module.__file__ = str(file)
-    sys.path.append(str(file.parent))
-    try:
+    with _importing_from(file.parent):
         exec(compile(file.read_bytes(), file, "exec"), vars(module))
-    finally:
-        sys.path.remove(str(file.parent))
     return module
+
+
+@contextmanager
+def _importing_from(folder: Path) -> Iterator[None]:
+    """What is imported from it is forgotten afterwards, since a cluster's worker outlives edits."""
+    with _IMPORTING:
+        before = set(sys.modules)
+        sys.path.append(str(folder))
+        try:
+            yield
+        finally:
+            sys.path.remove(str(folder))
+            for name in set(sys.modules) - before:
+                top, origin = name.partition(".")[0], Path(getattr(sys.modules[name], "__file__", None) or "")
+                if origin == folder / f"{top}.py" or origin.is_relative_to(folder / top):
+                    del sys.modules[name]

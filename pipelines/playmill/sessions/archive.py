@@ -4,9 +4,9 @@ from collections.abc import Callable, Collection
 
 from playmill.captures.catalog import Catalog, Fingerprint
 from playmill.captures.paths import copy_precedence, matches
-from playmill.captures.remembered import remembered
 from playmill.errors import PlaymillError
 from playmill.records import Record
+from playmill.remembered import remembered
 from playmill.sessions.session import Refusal, Session, find_session
 from playmill.store import Store
 

@@ -1,49 +1,30 @@
 """The first two stages, for one look at the capture folder: listing days, and judging their recordings."""
 
-import time
 from collections.abc import Collection, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache, partial
-from typing import NamedTuple
 
 from playmill.captures.catalog import Catalog, Fingerprint
-from playmill.captures.scan import Capture, Wanted, is_excluded, scan
-from playmill.formats.registry import readers
-from playmill.formats.unreadable import UNREAD_SUFFIXES
-from playmill.progress import Advance, Progress
+from playmill.captures.scan import Capture, is_excluded, scan
+from playmill.progress import Progress
 from playmill.records import content_name
 from playmill.sessions.archive import Archive
 from playmill.sessions.disk_check import require_room
-from playmill.sessions.guarded import guarded_ingest
 from playmill.sessions.ingest import STILL_WRITING, Postponed
+from playmill.sessions.read_task import Attempt, read_recording, require_sound_worker
 from playmill.sessions.session import Refusal, Session, find_session, has_session, session_name
 from playmill.sessions.verdict import Verdict, judge
+from playmill.sessions.wanted import wanted_names
 from playmill.settings import Settings
 from playmill.store import Store
-from playmill.workers import Workers, results_of
+from playmill.threads import results_of
+from playmill.workers import Workers
 
 NOT_READ = Postponed("it has not been read yet. `playmill run` takes it.")
 _ARCHIVED = "it has left the folder, and keep_missing holds it in the store."
 _DANGLING = "it is a link that leads nowhere. Bring back what it points to, or delete it."
-
-
-def wanted_names() -> Wanted:
-    suffixes = frozenset(suffix for reader in readers().values() for suffix in reader.suffixes)
-    of_folders = [reader for reader in readers().values() if reader.parts]
-    in_words = ", and ".join([f"{', '.join(sorted(suffixes))} files", *(reader.accepts for reader in of_folders)])
-    return Wanted(suffixes | UNREAD_SUFFIXES, tuple(reader.parts for reader in of_folders if reader.parts), in_words)
-
-
-class _Read(NamedTuple):
-    result: Fingerprint | Postponed
-    seconds: float
-
-
-def read_recording(store: Store, settings: Settings, capture: Capture, advance: Advance) -> _Read:
-    started = time.perf_counter()
-    return _Read(guarded_ingest(store, settings, capture, advance), time.perf_counter() - started)
 
 
 class Intake:
@@ -54,7 +35,7 @@ class Intake:
         self.catalog = Catalog(
             store, scan(settings, wanted_names(), may_be_empty=settings.keep_missing and store.fingerprints.exists())
         )
-        self._started: dict[Capture, Future[_Read]] = {}
+        self._started: dict[Capture, Future[Attempt]] = {}
         self._name_of = cache(partial(session_name, settings=settings))
         self._found: dict[str, Session | Refusal] = {}
         # Once the setting has been on, a run that forgets it must not cost the only copy of anything.
@@ -106,14 +87,14 @@ class Intake:
         unstarted = [capture for capture in self._to_read(captures) if capture not in self._started]
         with self._reading(unstarted, description):
             awaited = {capture: self._started.pop(capture) for capture in captures if capture in self._started}
-            results = dict(zip(awaited, results_of(list(awaited.values())), strict=True))
+            attempts = dict(zip(awaited, results_of(list(awaited.values())), strict=True))
         identified = {}
-        for capture, (result, _) in results.items():
-            if isinstance(result, Fingerprint):
-                identified[capture] = result
+        for capture, attempt in attempts.items():
+            if isinstance(attempt.result, Fingerprint):
+                identified[capture] = attempt.result
             else:
-                self._postponed[capture.path] = result
-        if len(identified) < len(results):  # If the whole folder has gone, that is the thing to say.
+                self._postponed[capture.path] = attempt.result
+        if len(identified) < len(attempts):  # If the whole folder has gone, that is the thing to say.
             scan(self._settings, wanted_names())
         if self.has_departures:
             self.archive.save(self._store)
@@ -122,7 +103,10 @@ class Intake:
         if (archive := self.archive.following(self.catalog, self._store, self._name_of)) != self.archive:
             self.archive = archive
             archive.save(self._store)
-        return {capture: results[capture].seconds for capture in identified}
+        if self._settings.cluster.address:
+            for capture, attempt in attempts.items():
+                require_sound_worker(self._store, self._settings, capture, attempt)
+        return {capture: attempts[capture].seconds for capture in identified}
 
     @contextmanager
     def _reading(self, captures: list[Capture], description: str) -> Iterator[None]:

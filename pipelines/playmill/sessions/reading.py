@@ -25,6 +25,7 @@ from playmill.sessions.sink import FRAME_HASHES, SessionSink
 from playmill.settings import Timing
 from playmill.store import file_hash
 
+_ROWS_FOR_A_MAP = 128  # Dask counts mapped pages against a worker's memory limit.
 _CUT_NOTE = "it was cut short. {:,} rows are kept, without any member that came after the cut."
 
 
@@ -59,7 +60,7 @@ def read(
     rows = recording.rows | audit_columns
     checksums = {name: checksum.hexdigest() for name, checksum in sink.checksums.items()}
     if folder:
-        write_columns(folder / INDEX_FILE, rows | _motion_column(recording, folder))
+        write_columns(folder / INDEX_FILE, rows | _motion_column(recording, folder, on_share))
         np.save(folder / FRAME_HASHES, sink.frame_hashes())
         (folder / PROFILE).write_bytes(profile.model_dump_json().encode())
         checksums |= {name: file_hash(folder / name) for name in (INDEX_FILE, FRAME_HASHES, PROFILE)}
@@ -80,12 +81,16 @@ def read(
     )
 
 
-def _motion_column(recording: Recording, folder: Path) -> Columns:
+def _motion_column(recording: Recording, folder: Path, on_share: Callable[[float], None]) -> Columns:
     """Where a row has several frames, how far its last is from its first."""
     if recording.schema.window == 1:
         return {}
-    frames = map_observations(folder, recording.schema.inputs[0])
-    return {MOTION: np.array([motion(frames[row[0]], frames[row[-1]]) for row in recording.rows[FRAMES].tolist()])}
+    motions = []
+    for start in range(0, len(rows := recording.rows[FRAMES]), _ROWS_FOR_A_MAP):
+        on_share(1)  # This is how a task hears that it should stop.
+        frames = map_observations(folder, recording.schema.inputs[0])
+        motions += [motion(frames[row[0]], frames[row[-1]]) for row in rows[start : start + _ROWS_FOR_A_MAP].tolist()]
+    return {MOTION: np.array(motions)}
 
 
 @contextmanager

@@ -26,7 +26,7 @@ from playmill.schema import FRAMES, LABEL, NO_CLASS, Tensor
 from playmill.sessions.sink import MemorySink
 from playmill.settings import Settings
 from playmill.tedd.assertions import require
-from playmill.workers import run_tasks, usable_cores
+from playmill.threads import run_tasks, usable_cores
 
 FilePath = str | os.PathLike[str]
 

@@ -9,8 +9,8 @@ from playmill.dataset.manifest import versions
 from playmill.errors import PlaymillError
 from playmill.pipeline import Pipeline
 from playmill.sessions.archive import Archive
-from playmill.sessions.intake import wanted_names
 from playmill.sessions.session import SUMMARY
+from playmill.sessions.wanted import wanted_names
 from playmill.upkeep.verify import named_folders
 
 

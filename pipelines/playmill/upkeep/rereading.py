@@ -10,12 +10,12 @@ from playmill.errors import PlaymillError
 from playmill.formats.reader import Source
 from playmill.progress import Progress
 from playmill.sessions.guarded import guarded_ingest
-from playmill.sessions.intake import wanted_names
 from playmill.sessions.reading import identify
 from playmill.sessions.session import session_name
+from playmill.sessions.wanted import wanted_names
 from playmill.settings import Settings
 from playmill.store import Store
-from playmill.workers import run_tasks
+from playmill.threads import run_tasks
 
 
 def read_again(store: Store, settings: Settings, names: Collection[str], progress: Progress) -> set[str]:

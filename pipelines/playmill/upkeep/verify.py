@@ -13,7 +13,7 @@ from playmill.progress import Advance, Progress
 from playmill.sessions.archive import Archive
 from playmill.sessions.session import SUMMARY, Session, find_session
 from playmill.store import Store
-from playmill.workers import run_tasks
+from playmill.threads import run_tasks
 
 CONTENT_NAME = re.compile(r"[0-9a-f]{20}")
 _BLOCK_BYTES = 4 << 20
