@@ -45,6 +45,8 @@ class Cursor(pydantic.BaseModel):
     changed_at: float = 0
     settings: str | None = None
     """Their name when the dataset last matched them, or when the sensor first looked."""
+    asked_for: str = ""
+    """The folder and the settings behind the last runs."""
     rest: dict[str, str] = {}
     """Why there was nothing to do, by what was seen. While that stays the same, a tick reads nothing more."""
 
@@ -78,18 +80,36 @@ def capture_sensor(source: SettingsSource) -> dg.SensorDefinition:
 
 def _tick(instance: dg.DagsterInstance, pipeline: Pipeline, cursor: Cursor) -> list[dg.RunRequest] | _Skip:
     """The runs to start, or why there are none."""
-    captures = pipeline.intake.catalog.captures
-    _note_changes(captures, cursor)
+    _note_changes(pipeline.intake.catalog.captures, cursor)
     cursor.settings = cursor.settings or pipeline.settings_name
     if has_unfinished_runs(instance):
         return _Skip("Waiting for the runs in progress.")
+    wanted = content_name(cursor.folder, pipeline.settings, pipeline.settings_name)
+    if wanted == cursor.asked_for and _was_terminated(instance):
+        return _Skip("The last run was terminated. The next is within an hour, or when something changes.")
+    outcome = _next_step(instance, pipeline, cursor)
+    if not isinstance(outcome, _Skip):
+        cursor.asked_for = wanted
+    return outcome
+
+
+def _was_terminated(instance: dg.DagsterInstance) -> bool:
+    return any(
+        last.dagster_run.status == dg.DagsterRunStatus.CANCELED
+        and "dagster/sensor_name" in last.dagster_run.tags
+        and time.time() - last.update_timestamp.timestamp() < _FORGET_TRIES_SECONDS
+        for last in instance.get_run_records(limit=1)
+    )
+
+
+def _next_step(instance: dg.DagsterInstance, pipeline: Pipeline, cursor: Cursor) -> list[dg.RunRequest] | _Skip:
     latest = pipeline.store.latest()
     seen = content_name(cursor.folder, pipeline.settings, pipeline.settings_name, latest, latest and latest.exists())
     if seen in cursor.rest:
         return _Skip(cursor.rest[seen], lasting=True)
     if requests := _ingest_requests(instance, pipeline, cursor):
         return requests
-    if writing := [capture.path for capture in captures if capture.young]:
+    if writing := [capture.path for capture in pipeline.intake.catalog.captures if capture.young]:
         return _Skip(f"Waiting for {writing[0]}, which may still be being written.")
     if pipeline.intake.has_departures:
         pipeline.note_departures()

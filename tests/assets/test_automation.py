@@ -95,6 +95,22 @@ def test_a_build_that_keeps_failing_is_given_up(deployment, project):
     assert "3 builds failed" in deployment.tick(stack=2).skip_message
 
 
+@pytest.mark.parametrize("change", ["a file", "a setting", "an hour"])
+def test_a_terminated_run_is_not_started_again_until_something_changes(deployment, project, monkeypatch, change):
+    from dagster._core.test_utils import create_run_for_test
+
+    project.record("2020-04-03/a.npz", seed=0)
+    assert deployment.tick().run_requests
+    tags = {"dagster/sensor_name": "capture_folder"}
+    create_run_for_test(deployment.instance, job_name="ingest", status=dg.DagsterRunStatus.CANCELED, tags=tags)
+    assert "was terminated" in deployment.tick().skip_message
+    if change == "a file":
+        project.record("2020-04-03/b.npz", seed=1)
+    elif change == "an hour":
+        monkeypatch.setattr(time, "time", lambda now=time.time: now() + 3601)
+    assert deployment.tick(seed=int(change == "a setting")).run_requests
+
+
 def test_a_day_that_leaves_and_comes_back_is_taken_again(deployment, project):
     project.record("2020-04-03/a.npz", seed=0)
     project.record("2020-04-04/b.npz", seed=1)
