@@ -11,6 +11,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 import filelock
+import psutil
 
 from playmill.errors import PlaymillError, SettingsError
 from playmill.pipeline import Pipeline
@@ -45,7 +46,7 @@ def _run_server(source: SettingsSource, store: Store, port: int, on_ready: Calla
         signal.signal(number, signal.default_int_handler)
     log = store.dagster / "ui.log"
     with log.open("wb") as output:
-        server = subprocess.Popen(
+        server = psutil.Popen(
             [sys.executable, "-m", "dagster", "dev", "-w", WORKSPACE, "-h", _HOST, "-p", str(port)],
             cwd=store.dagster,  # No module or .env file of the user's is picked up here.
             env=os.environ | source.to_environment() | {"DAGSTER_HOME": str(store.dagster)},
@@ -65,13 +66,16 @@ def _run_server(source: SettingsSource, store: Store, port: int, on_ready: Calla
         _stop(server)
 
 
-def _stop(server: subprocess.Popen[bytes]) -> None:
+def _stop(server: psutil.Popen) -> None:
+    """Left to itself, Dagster keeps a run going after the server has gone."""
+    family = server.children(recursive=True) if server.poll() is None else []
     if os.name != "nt":  # On Windows, the console has already sent Ctrl-C to the server.
-        server.send_signal(signal.SIGINT)
-    try:
-        server.wait(_SHUTDOWN_SECONDS)
-    except subprocess.TimeoutExpired:
-        server.kill()
+        with suppress(psutil.NoSuchProcess):
+            server.send_signal(signal.SIGINT)
+    psutil.wait_procs([server], _SHUTDOWN_SECONDS)
+    for process in (server, *family):
+        with suppress(psutil.NoSuchProcess):  # Killing a run loses nothing that it has finished.
+            process.kill()
 
 
 def _require_free(port: int) -> None:

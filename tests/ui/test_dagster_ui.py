@@ -44,6 +44,26 @@ def test_materialize_builds_a_dataset_and_a_dropped_file_makes_the_next(project,
         page.get_by_text(store.latest().name).first.wait_for()
 
 
+def test_stopping_the_ui_also_stops_a_run_in_progress(project):
+    project.record("2020-04-03/a.npz", seed=0)
+    started, port = project.folder / "started", free_port()
+    (project.folder / "endless.py").write_text(
+        "import pathlib, threading, time\n"
+        "def f(frame):\n"
+        "    if threading.current_thread().name.startswith('playmill'):\n"
+        f"        pathlib.Path({str(started)!r}).touch()\n"
+        "        time.sleep(600)\n"
+        "    return frame"
+    )
+    (project.folder / "playmill.toml").write_text('recipe = "endless.py:f"\nwatch.build_after_seconds = 0')
+    with serving(
+        [sys.executable, "-m", "playmill_cli", "ui", "--no-browser", "--port", port], port, cwd=project.folder
+    ):
+        wait_for(started.exists)
+    with Store(project.store).writing(on_wait=None):
+        assert Store(project.store).latest() is None
+
+
 def test_plain_dagster_dev_works_in_the_clone(project, page, repository):
     project.record("2020-04-03/a.npz", seed=0)
     settings, port = project.folder / "playmill.toml", free_port()
