@@ -2,10 +2,11 @@
 
 import json
 import os
-import resource
+import re
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 from benchmarks import made_up_sessions, workloads
 from benchmarks.bench import ROUNDS, Bench, module, warm
@@ -66,8 +67,14 @@ def merge_and_label(settings: Settings, sessions: int) -> dict[str, float]:
         "samples": sum(merged.summary.samples.values()),
         "merge": merged_at - started,
         "labels": time.perf_counter() - merged_at,
-        "GB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9,
+        "GB": _peak_bytes() / 1e9,
     }
+
+
+def _peak_bytes() -> int:
+    """Not `ru_maxrss`, which starts at the peak of the process that started this one."""
+    (kilobytes,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
+    return 1024 * int(kilobytes)
 
 
 if __name__ == "__main__":
