@@ -4,7 +4,7 @@ from concurrent.futures import CancelledError
 
 import pytest
 
-from playmill.threads import run_tasks
+from playmill.threads import made_ahead, run_tasks
 
 
 def test_tasks_run_side_by_side_and_results_keep_the_order_of_the_items():
@@ -51,3 +51,10 @@ def test_an_error_stops_the_running_tasks_before_it_is_raised(error):
         run_tasks(task, range(4), 2, lambda _: None)
     assert 1 in started
     assert sorted(stopped) == sorted(started)
+
+
+def test_results_made_ahead_keep_their_order_and_only_a_few_are_held():
+    asked = []
+    results = made_ahead(lambda item: item * 10, (asked.append(item) or item for item in range(20)), threads=2)
+    assert (next(results), asked) == (0, [0, 1, 2])
+    assert list(results) == list(range(10, 200, 10))

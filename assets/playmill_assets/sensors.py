@@ -1,6 +1,7 @@
 """Watches the capture folder. A tick only lists it, and leaves all reading to the runs that it starts."""
 
 import time
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 import dagster as dg
@@ -16,7 +17,7 @@ from playmill_assets.liveness import fail_dead_runs, has_unfinished_runs
 from playmill_assets.partitions import add_days, remove_other_days
 
 _MOST_TRIES = 3
-_FORGET_TRIES_SECONDS = 3600  # A file that was locked, or a disk that was full, changes nothing that a tick sees.
+_TRY_AGAIN_SECONDS = 3600  # A file that was locked, or a disk that was full, changes nothing that a tick sees.
 _APPEND = {"mode": "append"}
 
 
@@ -29,7 +30,7 @@ class Request(pydantic.BaseModel):
     at: float = 0
 
     def tries_for(self, state: str) -> int:
-        return self.tries if state == self.state and time.time() - self.at < _FORGET_TRIES_SECONDS else 0
+        return self.tries if state == self.state and time.time() - self.at < _TRY_AGAIN_SECONDS else 0
 
     def make(self, state: str) -> str:
         self.state, self.tries, self.count, self.at = state, self.tries_for(state) + 1, self.count + 1, time.time()
@@ -45,8 +46,9 @@ class Cursor(pydantic.BaseModel):
     changed_at: float = 0
     settings: str | None = None
     """Their name when the dataset last matched them, or when the sensor first looked."""
-    asked_for: str = ""
-    """The folder and the settings behind the last runs."""
+    wanted: str = ""
+    """Names the folder and the settings together."""
+    wanted_since: float = 0
     rest: dict[str, str] = {}
     """Why there was nothing to do, by what was seen. While that stays the same, a tick reads nothing more."""
 
@@ -82,24 +84,20 @@ def _tick(instance: dg.DagsterInstance, pipeline: Pipeline, cursor: Cursor) -> l
     """The runs to start, or why there are none."""
     _note_changes(pipeline.intake.catalog.captures, cursor)
     cursor.settings = cursor.settings or pipeline.settings_name
+    if (wanted := content_name(cursor.folder, pipeline.settings, pipeline.settings_name)) != cursor.wanted:
+        cursor.wanted, cursor.wanted_since = wanted, time.time()
     if has_unfinished_runs(instance):
         return _Skip("Waiting for the runs in progress.")
-    wanted = content_name(cursor.folder, pipeline.settings, pipeline.settings_name)
-    if wanted == cursor.asked_for and _was_terminated(instance):
-        return _Skip("The last run was terminated. The next is within an hour, or when something changes.")
-    outcome = _next_step(instance, pipeline, cursor)
-    if not isinstance(outcome, _Skip):
-        cursor.asked_for = wanted
-    return outcome
+    if _was_any_terminated(instance, since=max(cursor.wanted_since, time.time() - _TRY_AGAIN_SECONDS)):
+        return _Skip("A run was terminated. The next is within an hour, or when something changes.")
+    return _next_step(instance, pipeline, cursor)
 
 
-def _was_terminated(instance: dg.DagsterInstance) -> bool:
-    return any(
-        last.dagster_run.status == dg.DagsterRunStatus.CANCELED
-        and "dagster/sensor_name" in last.dagster_run.tags
-        and time.time() - last.update_timestamp.timestamp() < _FORGET_TRIES_SECONDS
-        for last in instance.get_run_records(limit=1)
+def _was_any_terminated(instance: dg.DagsterInstance, since: float) -> bool:
+    terminated = dg.RunsFilter(
+        statuses=[dg.DagsterRunStatus.CANCELED], updated_after=datetime.fromtimestamp(since, UTC)
     )
+    return instance.get_runs_count(terminated) > 0
 
 
 def _next_step(instance: dg.DagsterInstance, pipeline: Pipeline, cursor: Cursor) -> list[dg.RunRequest] | _Skip:

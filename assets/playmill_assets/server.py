@@ -54,28 +54,32 @@ def _run_server(source: SettingsSource, store: Store, port: int, on_ready: Calla
             stdout=output,
             stderr=subprocess.STDOUT,
         )
+    family: set[psutil.Process] = set()
     try:
-        while server.poll() is None and not _answers(port):
+        while _is_running(server, family) and not _answers(port):
             time.sleep(0.3)
         if server.poll() is None:
             on_ready(f"http://{_HOST}:{port}/asset-groups")
-        while server.poll() is None:
-            time.sleep(0.3)
+        while _is_running(server, family):
+            time.sleep(1)
         raise PlaymillError(f"Dagster's server stopped: {log} says why.")
     except KeyboardInterrupt:
-        _stop(server)
-
-
-def _stop(server: psutil.Popen) -> None:
-    """Left to itself, Dagster keeps a run going after the server has gone."""
-    family = server.children(recursive=True) if server.poll() is None else []
-    if os.name != "nt":  # On Windows, the console has already sent Ctrl-C to the server.
-        with suppress(psutil.NoSuchProcess):
+        if _is_running(server, family) and os.name != "nt":  # On Windows, the console has sent it Ctrl-C too.
             server.send_signal(signal.SIGINT)
-    psutil.wait_procs([server], _SHUTDOWN_SECONDS)
-    for process in (server, *family):
-        with suppress(psutil.NoSuchProcess):  # Killing a run loses nothing that it has finished.
-            process.kill()
+        psutil.wait_procs([server], _SHUTDOWN_SECONDS)
+    finally:
+        # Left alone, Dagster's daemon and runs outlive the server. Killing a run loses nothing that it has finished.
+        for process in (server, *family):
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+
+
+def _is_running(server: psutil.Popen, family: set[psutil.Process]) -> bool:
+    """Keeps its descendants in `family`, since they cannot be found once it has gone."""
+    family -= {process for process in family if not process.is_running()}
+    with suppress(psutil.NoSuchProcess):
+        family.update(server.children(recursive=True))
+    return server.poll() is None
 
 
 def _require_free(port: int) -> None:

@@ -100,9 +100,10 @@ def test_a_terminated_run_is_not_started_again_until_something_changes(deploymen
     from dagster._core.test_utils import create_run_for_test
 
     project.record("2020-04-03/a.npz", seed=0)
-    assert deployment.tick().run_requests
-    tags = {"dagster/sensor_name": "capture_folder"}
-    create_run_for_test(deployment.instance, job_name="ingest", status=dg.DagsterRunStatus.CANCELED, tags=tags)
+    project.record("2020-04-04/c.npz", seed=2)
+    assert asked(deployment.tick().run_requests) == ["2020-04-03", "2020-04-04"]
+    deployment.instance.report_run_canceled(create_run_for_test(deployment.instance, job_name="ingest"))
+    assert deployment.run("ingest", "2020-04-04").success
     assert "was terminated" in deployment.tick().skip_message
     if change == "a file":
         project.record("2020-04-03/b.npz", seed=1)

@@ -62,7 +62,45 @@ def test_workers_that_are_paused_for_good_are_not_waited_for_for_ever(project, e
     empty.add_workers("full", flags=["--memory-limit", "10MB"])
     wait_for(lambda: {each["status"] for each in empty.client.scheduler_info(-1)["workers"].values()} == {"paused"})
     monkeypatch.setattr("playmill.cluster.dask_workers._PATIENCE_SECONDS", 0)
-    with pytest.raises(PlaymillError, match="no worker left, since full is paused by its --memory-limit"):
+    with pytest.raises(PlaymillError, match="the worker full is paused by its --memory-limit"):
+        project.build(**empty.settings)
+
+
+def test_one_paused_worker_that_keeps_a_task_is_named_and_the_next_run_does_without_it(project, empty, monkeypatch):
+    def fill_memory(dask_worker):
+        dask_worker.memory_manager.memory_limit = 1
+
+    record_days(project, 3, 4)
+    empty.add_workers("full", "other", flags=["--memory-limit", "2GB"])
+    monkeypatch.setattr("playmill.cluster.dask_workers._PATIENCE_SECONDS", 2)
+    for name in ("full", "other"):
+        empty.set_wire(name, "wait", "open", ".npz")
+    with ThreadPoolExecutor(1) as pool:
+        building = pool.submit(project.build, **empty.settings, **SMALL_SHARDS)
+        wait_for(lambda: empty.has_tripped("full") and empty.has_tripped("other"))
+        empty.client.run(fill_memory, workers=[empty.workers()["full"]])
+        wait_for(lambda: "paused" in {each["status"] for each in empty.client.scheduler_info(-1)["workers"].values()})
+        empty.cut_wires()
+        try:
+            assert "the worker full is paused" in str(building.exception(60))
+        except BaseException:
+            empty.kill("full")  # Or the build would never end.
+            raise
+    assert_same_as_a_local_build(project, project.build(**empty.settings, **SMALL_SHARDS), **SMALL_SHARDS)
+
+
+def test_a_worker_that_writes_sessions_under_a_bare_mount_point_is_named(project, empty):
+    def unmount(bare):
+        from playmill.sessions import read_task
+        from playmill.store import Store
+
+        ingest = read_task.guarded_ingest
+        read_task.guarded_ingest = lambda _, *rest: ingest(Store(bare), *rest)
+
+    empty.add_workers("a")
+    (project.folder / "bare").mkdir()
+    empty.client.run(unmount, project.folder / "bare")
+    with pytest.raises(PlaymillError, match=r"A Dask worker on .+ wrote a session that this machine does not see"):
         project.build(**empty.settings)
 
 
@@ -87,7 +125,9 @@ def test_stopping_the_run_stops_its_running_task_and_drops_the_rest(project, emp
     with held_run(project, empty) as run:
         run.send_signal(sent)
         wait_for(lambda: empty.task_states() == ["cancelled"])
-        assert sent == signal.SIGKILL or run.poll() is None  # It keeps the store's lock until the task has stopped.
+        if sent == signal.SIGINT:
+            with pytest.raises(subprocess.TimeoutExpired):  # It keeps the store's lock until the task has stopped.
+                run.wait(2)
         empty.cut_wires()
         assert run.wait(60) == code
     wait_for(lambda: not empty.task_states())

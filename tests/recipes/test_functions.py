@@ -93,3 +93,16 @@ def test_a_module_beside_the_file_is_imported_afresh(project, helper):
         (project.folder / helper).write_text(f"FACTOR = {factor}")
         (project.folder / "mine.py").write_text(f"import factors  # {factor}\ndef f(x): return x * factors.FACTOR")
         assert_same_bits(built(project, "obs", recipe="mine.py:f")[:, 0], vectors * factor)
+
+
+@pytest.mark.parametrize("is_namespace", [False, True])
+def test_a_package_beside_the_file_may_import_while_it_runs(project, is_namespace):
+    vectors, package = record(project, np.float32(pixels(4, 5))), project.folder / "late"
+    package.mkdir()
+    if not is_namespace:
+        (package / "__init__.py").touch()
+    (package / "scaling.py").write_text("def scale(x):\n    from .numbers import FACTOR\n    return x * FACTOR")
+    for factor in (2, 30):
+        (package / "numbers.py").write_text(f"FACTOR = {factor}")
+        (project.folder / "mine.py").write_text(f"from late.scaling import scale as f  # {factor}")
+        assert_same_bits(built(project, "obs", recipe="mine.py:f")[:, 0], vectors * factor)

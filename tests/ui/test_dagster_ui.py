@@ -1,12 +1,13 @@
 import os
 import re
 import sys
+import time
 
 import pytest
 
 import playmill
 from playmill.store import Store
-from support.servers import free_port, serving, wait_for
+from support.servers import free_port, listening, serving, wait_for
 
 pytestmark = pytest.mark.ui
 
@@ -44,7 +45,8 @@ def test_materialize_builds_a_dataset_and_a_dropped_file_makes_the_next(project,
         page.get_by_text(store.latest().name).first.wait_for()
 
 
-def test_stopping_the_ui_also_stops_a_run_in_progress(project):
+@pytest.mark.parametrize("dagster_dies", [False, True])
+def test_stopping_the_ui_also_stops_a_run_in_progress(project, dagster_dies):
     project.record("2020-04-03/a.npz", seed=0)
     started, port = project.folder / "started", free_port()
     (project.folder / "endless.py").write_text(
@@ -58,8 +60,14 @@ def test_stopping_the_ui_also_stops_a_run_in_progress(project):
     (project.folder / "playmill.toml").write_text('recipe = "endless.py:f"\nwatch.build_after_seconds = 0')
     with serving(
         [sys.executable, "-m", "playmill_cli", "ui", "--no-browser", "--port", port], port, cwd=project.folder
-    ):
+    ) as ui:
         wait_for(started.exists)
+        if dagster_dies:
+            (dagster,) = ui.children()
+            time.sleep(2)  # playmill looks for new processes once a second.
+            dagster.kill()
+            assert ui.wait(30) == 1
+            wait_for(lambda: not listening(port))
     with Store(project.store).writing(on_wait=None):
         assert Store(project.store).latest() is None
 

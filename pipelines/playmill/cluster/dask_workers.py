@@ -15,7 +15,7 @@ from distributed.comm.core import CommClosedError
 
 from playmill.cluster.needs import Needs
 from playmill.cluster.remote import PROGRESS_TOPIC, is_running, run_task
-from playmill.cluster.roster import GPU, list_workers
+from playmill.cluster.roster import GPU, list_workers, standstill
 from playmill.errors import PlaymillError
 from playmill.progress import Advance, Progress
 from playmill.threads import Item, Result, Task
@@ -62,7 +62,7 @@ class DaskWorkers:
                 needs=self._needs,
             )
         futures = [self._in_background(self._result_of(remote)) for remote in remotes]
-        watching = self._in_background(self._give_up_without_workers(remotes, on_gpu=on_gpu))
+        watching = self._in_background(self._give_up_at_a_standstill(remotes, on_gpu=on_gpu))
         try:
             yield futures
         finally:
@@ -87,27 +87,25 @@ class DaskWorkers:
         if follower := self._followers.get(key):  # Other runs on this cluster share the topic.
             follower(done)
 
-    async def _give_up_without_workers(self, remotes: list["distributed.Future[Any]"], *, on_gpu: bool) -> None:
+    async def _give_up_at_a_standstill(self, remotes: list["distributed.Future[Any]"], *, on_gpu: bool) -> None:
         """Dask would wait for ever, with the store locked."""
         since = None
         while since is None or time.monotonic() - since < _PATIENCE_SECONDS:
             await asyncio.sleep(_LOOK_EVERY_SECONDS)
-            if not (lack := await self._lack_of_workers(on_gpu=on_gpu)):
+            if all(remote.done() for remote in remotes):
+                return
+            if not (cause := await self._standstill(on_gpu=on_gpu)):
                 since = None
             elif since is None:
                 since = time.monotonic()
-                self._progress.note(f"The cluster has {lack}. Waiting {_PATIENCE_SECONDS} s for one.")
-        await self._client.cancel(remotes, reason=f"it had {lack}")
+                self._progress.note(f"Waiting {_PATIENCE_SECONDS} s for the cluster: {cause}.")
+        await self._client.cancel(remotes, reason=cause)
 
-    async def _lack_of_workers(self, *, on_gpu: bool) -> str | None:
+    async def _standstill(self, *, on_gpu: bool) -> str | None:
         try:
-            fitting = [each for each in await list_workers(self._client) if each.has_gpu or not on_gpu]
+            return standstill(await list_workers(self._client), on_gpu=on_gpu)
         except OSError:  # If the scheduler has gone, the client notices.
             return None
-        if not all(each.is_stuck for each in fitting):
-            return None
-        paused = f", since {fitting[0].name} is paused by its --memory-limit" if fitting else ""
-        return f"no worker{' with a GPU' if on_gpu else ''} left{paused}"
 
     def _stop(self, remotes: list["distributed.Future[Any]"], prefix: str) -> None:
         """Waits a while, so that tasks stop writing before the store's lock is given up."""

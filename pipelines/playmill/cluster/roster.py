@@ -11,8 +11,14 @@ class Worker(NamedTuple):
     address: str
     name: str
     has_gpu: bool
-    is_stuck: bool
-    """Dask pauses a worker that nears its memory limit. With no task left to end, it may never go on."""
+    is_paused: bool
+    is_busy: bool
+    has_waiting_tasks: bool
+
+    @property
+    def is_stuck(self) -> bool:
+        """Dask pauses a worker that nears its memory limit. With no task left to end, it may never go on."""
+        return self.is_paused and not self.is_busy
 
 
 async def list_workers(client: Client) -> list[Worker]:
@@ -22,7 +28,21 @@ async def list_workers(client: Client) -> list[Worker]:
             address,
             str(each["name"]),
             has_gpu=each["resources"].get(GPU, 0) >= 1,
-            is_stuck=each["status"] == "paused" and not each["metrics"]["task_counts"].get("executing"),
+            is_paused=each["status"] == "paused",
+            is_busy=bool(each["metrics"]["task_counts"].get("executing")),
+            has_waiting_tasks=any(map(each["metrics"]["task_counts"].get, ("ready", "constrained"))),
         )
         for address, each in (await client.scheduler.identity(n_workers=-1))["workers"].items()
     ]
+
+
+def standstill(workers: list[Worker], *, on_gpu: bool) -> str | None:
+    """Why the work cannot go on. Dask moves no task away from a worker that holds only one, even if it is paused."""
+    fitting = [each for each in workers if each.has_gpu or not on_gpu]
+    if not fitting:
+        return f"there is no worker{' with a GPU' if on_gpu else ''} left"
+    stuck = [each for each in fitting if each.is_stuck]
+    blocking = stuck if stuck == fitting else [each for each in stuck if each.has_waiting_tasks]
+    if blocking and not any(each.is_busy for each in fitting):
+        return f"the worker {blocking[0].name} is paused by its --memory-limit"
+    return None

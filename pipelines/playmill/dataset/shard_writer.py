@@ -89,8 +89,8 @@ class ShardWriter:
         return _Tools(recipe, Observations(self.store, self.sources), backend)
 
     def _samples_of(self, planned: PlannedShard) -> Columns:
-        wanted = {SAMPLE_ID, SPLIT, SOURCE, *(each.name for each in (*self.schema.inputs, *self.stored_tensors))}
-        columns = {name: self.samples[name] for name in wanted if name in self.samples}
+        tensors = {each.name for each in (*self.schema.inputs, *self.stored_tensors) if each.name in self.samples}
+        columns = {name: self.samples[name] for name in (SAMPLE_ID, SPLIT, SOURCE, *tensors)}
         return samples_at(columns, planned.rows, self.settings)
 
     def _chunks(self, samples: Columns) -> Generator[Array, None, None]:

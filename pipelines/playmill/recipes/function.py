@@ -3,10 +3,8 @@
 import importlib
 import importlib.util
 import sys
-import threading
 import types
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +13,11 @@ from numpy.typing import ArrayLike
 
 from playmill.columns import Array
 from playmill.errors import SettingsError
+from playmill.recipes.helper_modules import importing_from
 from playmill.recipes.transforms import StoredFrames, Transform, cast
 from playmill.schema import Tensor
 
 Function = Callable[[Array], ArrayLike]
-_IMPORTING = threading.Lock()
 
 
 def source_file(reference: str) -> Path:
@@ -83,22 +81,6 @@ def _run(file: Path) -> types.ModuleType:
     """From its source each time: an import would keep, or take from a cache, the file as it once was."""
     module = sys.modules[f"_playmill_recipe_{file.stem}"] = types.ModuleType(f"_playmill_recipe_{file.stem}")
     module.__file__ = str(file)
-    with _importing_from(file.parent):
+    with importing_from(file.parent):
         exec(compile(file.read_bytes(), file, "exec"), vars(module))
     return module
-
-
-@contextmanager
-def _importing_from(folder: Path) -> Iterator[None]:
-    """What is imported from it is forgotten afterwards, since a cluster's worker outlives edits."""
-    with _IMPORTING:
-        before = set(sys.modules)
-        sys.path.append(str(folder))
-        try:
-            yield
-        finally:
-            sys.path.remove(str(folder))
-            for name in set(sys.modules) - before:
-                top, origin = name.partition(".")[0], Path(getattr(sys.modules[name], "__file__", None) or "")
-                if origin == folder / f"{top}.py" or origin.is_relative_to(folder / top):
-                    del sys.modules[name]

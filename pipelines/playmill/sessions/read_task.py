@@ -10,6 +10,7 @@ from playmill.errors import PlaymillError
 from playmill.progress import Advance
 from playmill.sessions.guarded import guarded_ingest
 from playmill.sessions.ingest import Postponed
+from playmill.sessions.session import has_session, session_name
 from playmill.settings import Settings
 from playmill.store import Store
 
@@ -27,11 +28,16 @@ def read_recording(store: Store, settings: Settings, capture: Capture, advance: 
 
 
 def require_sound_worker(store: Store, settings: Settings, capture: Capture, attempt: Attempt) -> None:
-    """A worker that has lost its mount blames each file, and the version would lack them all. So try one here."""
-    if isinstance(attempt.result, Postponed) and isinstance(
-        guarded_ingest(store, settings, capture, lambda _: None), Fingerprint
-    ):
-        raise PlaymillError(
-            f"A Dask worker on {attempt.host} cannot read {capture.location}, though this machine can: "
-            "check that worker's mounts, its user and its memory, and run again to go on from here."
+    """A worker that has lost a mount would leave its files waiting, and the version would lack them all."""
+    if isinstance(attempt.result, Fingerprint):
+        if has_session(store, session_name(attempt.result, settings)):
+            return
+        fault = f"wrote a session that this machine does not see in {store.sessions}: check both machines' mounts"
+    elif isinstance(guarded_ingest(store, settings, capture, lambda _: None), Fingerprint):
+        fault = (
+            f"cannot read {capture.location}, though this machine can: "
+            "check that worker's mounts, its user and its memory"
         )
+    else:
+        return
+    raise PlaymillError(f"A Dask worker on {attempt.host} {fault}, and run again to go on from here.")
