@@ -216,7 +216,9 @@ def test_a_named_file_that_is_missing_is_an_error():
         load(file=Path("absent.toml"))
 
 
-@pytest.mark.parametrize("address", ["10.0.0.5", "http://head:8787/status", "tcp://head: 8786"])
+@pytest.mark.parametrize(
+    "address", ["10.0.0.5", "http://head:8787/status", "tcp://head: 8786", "http://127.0.0.1:8787", "127.0.0.1:65536"]
+)
 def test_a_cluster_address_needs_a_host_and_a_port(project, address):
     with pytest.raises(SettingsError, match=r"cluster\.address cannot be .*tcp://10\.0\.0\.5:8786"):
         project.settings(cluster={"address": address})
@@ -224,5 +226,5 @@ def test_a_cluster_address_needs_a_host_and_a_port(project, address):
 
 def test_a_cluster_without_dask_names_the_extra(project, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
-    with pytest.raises(SettingsError, match="install playmill's dask extra"):
+    with pytest.raises(SettingsError, match=r'pip install "\.\[dask\]"'):
         project.build(cluster={"address": "127.0.0.1:8786"})

@@ -43,8 +43,8 @@ def of_sessions(verdicts: Sequence[Verdict], read: Mapping[Capture, float]) -> M
         "samples": sum(verdict.samples for verdict in verdicts),
         **_status_counts(verdicts),
         "verdicts": verdict_table(verdicts),
-        "files read": len(read),
-        "bytes read": sum(capture.stamp.size for capture in read),
+        "files read by this run": len(read),
+        "bytes read by this run": sum(capture.stamp.size for capture in read),
         **({"samples a second, each worker": round(rate)} if rate else {}),
     }
 

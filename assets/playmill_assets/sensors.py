@@ -123,12 +123,11 @@ def _build_request(pipeline: Pipeline, cursor: Cursor) -> list[dg.RunRequest] | 
     if pipeline.latest_has_these_recordings() if settings == cursor.settings else pipeline.is_current():
         cursor.settings, request.state = settings, ""
         return _Skip("The dataset has every valid recording.", lasting=True)
-    state = content_name(cursor.folder, settings)
-    if request.tries_for(state) >= _MOST_TRIES:
+    if request.tries_for(cursor.wanted) >= _MOST_TRIES:
         return _Skip(
             f"{_MOST_TRIES} builds failed or left a file waiting, and their runs say why. The next is within an hour."
         )
-    since = request.at if request.tries_for(state) else cursor.changed_at
+    since = request.at if request.tries_for(cursor.wanted) else cursor.changed_at
     if (wait := since + pipeline.settings.watch.build_after_seconds - time.time()) > 0:
         return _Skip(f"Building in {wait:.0f} s, if nothing more arrives.")
     if (gigabytes := pipeline.bytes_to_write() / 1e9) > (most := pipeline.settings.watch.max_build_gb):
@@ -138,7 +137,7 @@ def _build_request(pipeline: Pipeline, cursor: Cursor) -> list[dg.RunRequest] | 
             lasting=True,
         )
     config = {"resources": {"pipeline": {"config": _APPEND}}}
-    return [dg.RunRequest(run_key=f"build:{request.make(state)}", job_name=build.name, run_config=config)]
+    return [dg.RunRequest(run_key=f"build:{request.make(cursor.wanted)}", job_name=build.name, run_config=config)]
 
 
 def _note_changes(captures: list[Capture], cursor: Cursor) -> None:
@@ -157,7 +156,7 @@ def _ingest_requests(instance: dg.DagsterInstance, pipeline: Pipeline, cursor: C
     requests = []
     for day in stale:
         settled = [capture for capture in by_day[day] if not capture.young]
-        state, request = content_name(_state(settled), pipeline.intake.rules), cursor.days.setdefault(day, Request())
+        state, request = content_name(_state(settled), pipeline.settings), cursor.days.setdefault(day, Request())
         # A day stays stale while it has a young file, which is no reason to try it again.
         if settled and request.tries_for(state) < (_MOST_TRIES if settled == by_day[day] else 1):
             run_key = f"{day}:{request.make(state)}"

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from playmill.interpreter import tune_interpreter
+from playmill_cli.interrupts import repeat_lost_interrupts
 from playmill_cli.output import Output
 
 if TYPE_CHECKING:
@@ -34,6 +35,7 @@ Browser = Annotated[bool, typer.Option(help="Open the UI in a browser.")]
 
 def main() -> None:
     tune_interpreter()
+    repeat_lost_interrupts()
     try:
         app(prog_name="playmill")
     finally:

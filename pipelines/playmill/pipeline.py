@@ -201,7 +201,9 @@ def _open_workers(settings: Settings, progress: Progress) -> AbstractContextMana
     if not settings.cluster.address:
         return nullcontext(LocalPool(settings.worker_count))
     if not find_spec("distributed"):
-        raise SettingsError("cluster.address needs Dask: install playmill's dask extra, or remove the setting.")
+        raise SettingsError(
+            'cluster.address needs Dask: run `pip install ".[dask]"` in the clone, or remove the setting.'
+        )
     from playmill.cluster.connection import connect
 
     return connect(settings, progress)

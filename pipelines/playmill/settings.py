@@ -70,6 +70,13 @@ def _explained(remedy: str) -> pydantic.WrapValidator:
     return pydantic.WrapValidator(validate)
 
 
+def _scheduler_address(text: str) -> str:
+    found = re.fullmatch(r"(?:tcp://|tls://)?[^\s/]+:([0-9]{1,5})", text)
+    if text and not (found and 0 < int(found[1]) < 1 << 16):
+        raise ValueError(text)
+    return text
+
+
 def _fraction(text: str) -> str:
     if not re.fullmatch(r"[0-9]{1,9}/[1-9][0-9]{0,8}", text):
         raise ValueError(text)
@@ -186,7 +193,7 @@ class LimitSettings(Section):
 
 class ClusterSettings(Section):
     address: Annotated[
-        str, Field(pattern=r"^$|^(\w+://)?[^\s/]+:[0-9]{1,5}$"), _explained('give one such as "tcp://10.0.0.5:8786"')
+        str, pydantic.AfterValidator(_scheduler_address), _explained('give one such as "tcp://10.0.0.5:8786"')
     ] = Field(
         default="",
         description="A Dask scheduler, whose workers read the recordings and write the shards. Default: none.",

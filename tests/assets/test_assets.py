@@ -57,7 +57,7 @@ def test_ingest_shows_verdicts_and_warns_of_a_rejection(deployment, project):
         f.stat().st_size for f in project.captures.glob(f"{DAY}/*")
     )
     shown = metadata(result, "validated_sessions")
-    assert (shown["samples"], shown["files read"], shown["rejected recordings"]) == (6, 2, 1)
+    assert (shown["samples"], shown["files read by this run"], shown["rejected recordings"]) == (6, 2, 1)
     assert [(row["recording"], row["status"]) for row in rows(shown["verdicts"])] == [
         (f"{DAY}/deaf.npz", "rejected"),
         (f"{DAY}/good.npz", "valid"),

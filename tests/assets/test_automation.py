@@ -95,6 +95,14 @@ def test_a_build_that_keeps_failing_is_given_up(deployment, project):
     assert "3 builds failed" in deployment.tick(stack=2).skip_message
 
 
+def test_any_edited_setting_gives_new_tries(deployment, project):
+    project.record("2020-04-03/a.npz", seed=0)
+    nowhere = {"cluster.address": "127.0.0.1:1"}  # No run is started, so each counts as lost.
+    tries = [asked(deployment.tick(**nowhere).run_requests) for _ in range(7)]
+    assert tries == [["2020-04-03"]] * 3 + [["build"]] * 3 + [[]]
+    assert asked(deployment.settle()) == ["2020-04-03", "build"]
+
+
 @pytest.mark.parametrize("change", ["a file", "a setting", "an hour"])
 def test_a_terminated_run_is_not_started_again_until_something_changes(deployment, project, monkeypatch, change):
     from dagster._core.test_utils import create_run_for_test

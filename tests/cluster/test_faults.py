@@ -3,6 +3,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 
@@ -109,7 +110,12 @@ def held_run(project, cluster):
     """`playmill run`, with the only worker waiting at the start of its first recording."""
     cluster.add_workers("a")
     cluster.set_wire("a", "wait", "open", ".npz")
-    command = [sys.executable, "-m", "playmill_cli", "run", *flags(project.captures, project.store, **cluster.settings)]
+    # Under `python -m`, a Ctrl-C that lands in an import can end Python by the signal, in place of its exit code.
+    command = [
+        Path(sys.executable).with_name("playmill"),
+        "run",
+        *flags(project.captures, project.store, **cluster.settings),
+    ]
     with subprocess.Popen(
         command, stderr=subprocess.PIPE, text=True, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     ) as run:
@@ -139,7 +145,8 @@ def test_a_scheduler_that_dies_gives_one_sentence(project):
     with Cluster(project.folder / "dask") as cluster, held_run(project, cluster) as run:
         cluster.client.close()
         cluster.kill("scheduler")
-        (line,) = run.communicate(timeout=90)[1].splitlines()
+        using, line = run.communicate(timeout=90)[1].splitlines()
+    assert using == f"Using the Dask cluster {cluster.address}, with 1 worker. Its dashboard is {cluster.dashboard}"
     assert (run.returncode, "run again to go on from here" in line) == (1, True)
 
 

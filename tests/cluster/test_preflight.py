@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 import signal
 import socket
@@ -47,17 +48,18 @@ def another_revision(package):
 def test_the_command_says_in_one_line_that_nothing_listens(cli):
     result = cli("run", f"--set=cluster.address=tcp://127.0.0.1:{free_port()}")
     (line,) = result.stderr.splitlines()
-    assert (result.exit_code, "start it with `dask scheduler`" in line) == (1, True)
+    assert result.exit_code == 1
+    assert re.search(r"cannot be reached \((ConnectionRefusedError.+|it timed out)\): check that it is running", line)
 
 
 def test_a_port_that_listens_and_says_nothing_is_no_scheduler(project):
     with socket.create_server(("127.0.0.1", 0)) as mute:
         address = f"127.0.0.1:{mute.getsockname()[1]}"
-        assert f"scheduler {address} does not answer" in refusal(project.settings(cluster={"address": address}))
+        assert f"scheduler {address} cannot be reached" in refusal(project.settings(cluster={"address": address}))
 
 
 def test_no_workers(project, empty):
-    assert f"has no workers: start some with `dask worker {empty.address}`" in refusal(
+    assert f"has no workers: start some with `dask worker {empty.address} --host" in refusal(
         project.settings(**empty.settings)
     )
 
@@ -145,7 +147,7 @@ def test_shards_go_to_the_workers_that_offer_a_gpu_if_there_is_work_for_one(proj
     with empty.counting_tasks() as ran, Pipeline.writing(settings, LoggedProgress(notes.append)) as pipeline:
         version = pipeline.publish()
     assert ran == {"read_recording": {"plain", "card"}, "write_shard": {"card"}}
-    assert notes[0] == f"Warning: {cuda} Its CPU does that work."
+    assert notes[1] == f"Warning: {cuda} Its CPU does that work."
     assert_same_as_a_local_build(project, version, **SMALL_SHARDS)
 
     for no_gpu_work in (

@@ -15,7 +15,7 @@ from assets.test_assets import metadata
 from cluster.tools import SMALL_SHARDS, Cluster, assert_same_as_a_local_build, record_days
 from playmill.cluster.remote import PROGRESS_TOPIC
 from playmill.dataset.manifest import read_manifest
-from playmill.errors import PlaymillError
+from playmill.errors import SettingsError
 from playmill.pipeline import Pipeline
 from playmill_assets.partitions import add_days
 
@@ -138,7 +138,7 @@ def test_one_days_run_also_reads_the_days_that_are_queued(project, pair, deploym
         patch.setattr(deployment.instance, "get_runs", with_one_queued)
         read = [ingest("2020-04-01")]
     read += [ingest("2020-04-02"), ingest("2020-04-03")]
-    assert [(each["files read"], each["samples"]) for each in read] == [(2, 6), (0, 6), (1, 6)]
+    assert [(each["files read by this run"], each["samples"]) for each in read] == [(2, 6), (0, 6), (1, 6)]
 
 
 def test_a_run_leaves_no_subscription_on_the_scheduler(project, pair):
@@ -165,6 +165,11 @@ def test_tls_is_set_in_dasks_own_configuration(project):
         with dask.config.set({f"distributed.comm.tls.{name}": file for name, file in tls.items()}):
             cluster.add_workers("a")
             version = project.build(**cluster.settings, **SMALL_SHARDS)
-        with pytest.raises(PlaymillError, match="TLS settings"):
+            with (
+                dask.config.set({"distributed.comm.tls.client.key": f"{key}.gone"}),
+                pytest.raises(SettingsError, match=r"cannot be loaded .+dask\.key\.gone"),
+            ):
+                project.build(**cluster.settings, seed=1)
+        with pytest.raises(SettingsError, match="needs TLS settings"):
             project.build(**cluster.settings, seed=1)
     assert_same_as_a_local_build(project, version, **SMALL_SHARDS)

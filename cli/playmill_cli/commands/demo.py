@@ -15,6 +15,7 @@ _FILES_A_DAY = 3
 _ROWS = 40
 _FROZEN = slice(10, 32)
 _SHRINK = 2
+_MINIMAP = [108, 135, 0, 40]  # playmill knows its place only in frames of full size.
 _SPARE = "2020-04-06_spare.npz"
 
 
@@ -27,7 +28,7 @@ def prepare(folder: Path, output: Output) -> Path:
         folder.mkdir(parents=True, exist_ok=True)
         (folder / _MARKER).touch()
         _record(folder, output)
-        write_settings(settings_file, {"watch.build_after_seconds": 5})
+        write_settings(settings_file, {"watch.build_after_seconds": 5, "hide_map_box": _MINIMAP})
     return settings_file
 
 

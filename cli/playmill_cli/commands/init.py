@@ -36,7 +36,7 @@ def init(folder: Path, file: Path | None, chosen: Mapping[str, Any], output: Out
         output.note(f"Warning: {captures} is not a folder yet. If that is a slip, mend captures in the file.", "yellow")
     output.answer({"config": str(file)})
     output.say(f"Wrote {file}")
-    if "captures" not in chosen:
+    if "captures" not in chosen and not captures.is_dir():
         output.say("Set captures in it to your folder of recordings.")
     output.say("`playmill run` in that folder builds the dataset, and `playmill ui` keeps it up to date.")
 

@@ -67,7 +67,7 @@ def run(source: SettingsSource, output: Output, *, strict: bool) -> None:
         ]
     )
     if strict and (rejected := sum(verdict.status == "rejected" for verdict in verdicts)):
-        raise PlaymillError(f"--strict allows no rejected recording, and there are {rejected}. LATEST holds the rest.")
+        raise PlaymillError(f"--strict allows no rejected recording, and found {rejected}. LATEST holds the rest.")
     output.answer(
         {
             "dataset": str(version),

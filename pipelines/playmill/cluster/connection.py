@@ -1,21 +1,23 @@
 """Connects to the scheduler that the settings name, and checks its cluster."""
 
 import logging
+import re
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from typing import Any
 
-from distributed import Client
+from distributed import Client, Security
 
 from playmill.cluster.dask_workers import DaskWorkers
 from playmill.cluster.needs import Needs
 from playmill.cluster.preflight import preflight
-from playmill.errors import PlaymillError
+from playmill.errors import PlaymillError, SettingsError
 from playmill.progress import Progress
 from playmill.settings import Settings
 from playmill.store import Store
 
+_DASKS_PREFIX = re.compile(r"^in <.+?>: ")
 _CONNECT_SECONDS = 4
 _CLOSE_SECONDS = 1
 _CHECK_SECONDS = 11
@@ -32,11 +34,11 @@ def connect(settings: Settings, progress: Progress) -> Iterator[DaskWorkers]:
         deadline = time.monotonic() + _CHECK_SECONDS
         with _open_client(address) as client:
             try:
-                has_gpu, warnings = client.sync(preflight, client, needs, settings, deadline)
+                has_gpu, notes = client.sync(preflight, client, needs, settings, deadline)
             except OSError as error:
                 raise _unreachable(address, error) from None
-            for warning in warnings:
-                progress.note(warning)
+            for note in notes:
+                progress.note(note)
             with closing(DaskWorkers(client, needs, progress, has_gpu=has_gpu)) as workers:
                 yield workers
 
@@ -49,6 +51,7 @@ class _ImpatientClient(Client):
 
 @contextmanager
 def _open_client(address: str) -> Iterator[Client]:
+    _require_tls_settings(address)
     try:
         client = _ImpatientClient(address, timeout=_CONNECT_SECONDS, set_as_default=False, name="playmill")
     except (OSError, ImportError, RuntimeError, TypeError, ValueError) as error:
@@ -60,9 +63,22 @@ def _open_client(address: str) -> Iterator[Client]:
             client.close(timeout=_CLOSE_SECONDS)
 
 
+def _require_tls_settings(address: str) -> None:
+    security = Security()
+    try:
+        has_certificate = security.get_connection_args("client")["ssl_context"] is not None
+    except OSError as error:  # It does not name the file.
+        files = {security.get_tls_config_for_role("client")[name] for name in ("ca_file", "cert", "key")}
+        named = ", ".join(sorted(file for file in files if file and "\n" not in file))  # A key may stand in place.
+        raise SettingsError(f"Dask's TLS settings cannot be loaded ({error}): check {named or 'them'}.") from None
+    if address.startswith("tls://") and not has_certificate:
+        raise SettingsError(f"{address} needs TLS settings: set distributed.comm.tls in Dask's configuration.")
+
+
 def _unreachable(address: str, error: Exception) -> PlaymillError:
-    cause = "it timed out" if isinstance(error, TimeoutError) else str(error.__cause__ or error).rstrip(".")
+    last = error.__cause__ or error  # Dask tries until its time is up, which may cut the last try short.
+    cause = "it timed out" if isinstance(last, TimeoutError) else _DASKS_PREFIX.sub("", str(last)).rstrip(".")
     return PlaymillError(
-        f"The Dask scheduler {address} does not answer ({cause}): start it with `dask scheduler`, "
-        "check cluster.address and Dask's TLS settings, or remove the setting to build on this machine."
+        f"The Dask scheduler {address} cannot be reached ({cause}): check that it is running, "
+        "and that cluster.address and Dask's TLS settings match it, or remove the setting to build on this machine."
     )

@@ -24,6 +24,7 @@ Outcome = TypeVar("Outcome")
 _LOOK_EVERY_SECONDS = 2
 _PATIENCE_SECONDS = 60
 _STOPPING_SECONDS = 10
+_SCHEDULER_LOST = "scheduler-connection-lost"
 
 
 class DaskWorkers:
@@ -132,7 +133,9 @@ class DaskWorkers:
             distributed.client.ClosedClientError,
             CommClosedError,
         ) as error:
-            cause = getattr(error, "reason", "scheduler-connection-lost")
+            cause = getattr(error, "reason", _SCHEDULER_LOST)
+            if cause == _SCHEDULER_LOST:
+                cause = "its scheduler has gone, and the workers stop with it"
             raise PlaymillError(
                 f"The Dask cluster dropped the work ({cause}): mend the cluster, and run again to go on from here."
             ) from None

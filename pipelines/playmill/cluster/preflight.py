@@ -20,7 +20,7 @@ _SILENT = "did not answer in time: run again, and if it recurs check its load an
 
 
 async def preflight(client: Client, needs: Needs, settings: Settings, deadline: float) -> tuple[bool, list[str]]:
-    """Whether any worker offers a GPU, and warnings. Raises for whatever would stop the work."""
+    """Whether any worker offers a GPU, and what to tell the user. Raises for whatever would stop the work."""
     workers = await _some_workers(client, settings.cluster.address, deadline)
     with_gpu = [each for each in workers if each.has_gpu and settings.device != "cpu"]
     if settings.device == "cuda" and not with_gpu:
@@ -37,7 +37,13 @@ async def preflight(client: Client, needs: Needs, settings: Settings, deadline: 
     if lacks and settings.device == "cuda":
         raise SettingsError(_in_words(lacks))
     lacks = {who: what for who, what in lacks.items() if what != _SILENT}  # CuPy may only be slow to load.
-    return bool(with_gpu), [f"Warning: {_in_words(lacks)} Its CPU does that work."] if lacks else []
+    count = f"{len(workers):,} worker{'s' * (len(workers) > 1)}"
+    notes = [
+        f"Using the Dask cluster {settings.cluster.address}, with {count}. Its dashboard is {client.dashboard_link}"
+    ]
+    if lacks:
+        notes.append(f"Warning: {_in_words(lacks)} Its CPU does that work.")
+    return bool(with_gpu), notes
 
 
 async def _some_workers(client: Client, address: str, deadline: float) -> list[Worker]:
@@ -46,7 +52,8 @@ async def _some_workers(client: Client, address: str, deadline: float) -> list[W
     while not (workers := await asyncio.wait_for(list_workers(client), deadline - time.monotonic())):
         if time.monotonic() > until:
             raise PlaymillError(
-                f"The Dask scheduler {address} has no workers: start some with `dask worker {address}`."
+                f"The Dask scheduler {address} has no workers: "
+                f"start some with `dask worker {address} --host HOST`, where HOST is a private address of theirs."
             )
         await asyncio.sleep(0.2)
     return workers

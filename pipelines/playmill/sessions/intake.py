@@ -50,7 +50,7 @@ class Intake:
         }
 
     @property
-    def rules(self) -> list[object]:
+    def _rules(self) -> list[object]:
         """The settings that can change a day's verdicts."""
         return [
             self._settings.min_classes,
@@ -187,4 +187,4 @@ class Intake:
 
     def _judgement_name(self, captures: list[Capture]) -> str:
         files = [(capture.path, self._session_name(capture)) for capture in captures]
-        return content_name(files, self.rules)
+        return content_name(files, self._rules)
