@@ -1,21 +1,24 @@
 """Builds of the standard work, beside the baseline, the floor and the peers."""
 
-import os
 import subprocess
 import sys
 from collections import defaultdict
 
 from benchmarks import workloads
-from benchmarks.bench import ROUNDS, Bench, Command, evict, module, playmill, warm
+from benchmarks.bench import ONE_BLAS_THREAD, ROUNDS, Bench, Command, evict, module, playmill, warm
 from benchmarks.measure import Measurement, measure
 
 PEERS = ("webdataset", "datasets", "litdata")
 
 
+def compile_kernels(bench: Bench) -> None:
+    measure(playmill("run", workloads.driving(bench.folder / "tiny", 1, 1, 30, 10), bench.fresh("out")))
+
+
 def run(bench: Bench) -> None:
     captures = workloads.driving(bench.folder / "standard")
     runs: dict[str, list[Measurement]] = defaultdict(list)
-    measure(playmill("run", workloads.driving(bench.folder / "tiny", 1, 1, 30, 10), bench.fresh("out")))  # Compiles.
+    compile_kernels(bench)
 
     def time(name: str, command: Command) -> None:
         warm(captures)
@@ -37,9 +40,7 @@ def run(bench: Bench) -> None:
             if peer == "datasets" or round_number < ROUNDS - 1:  # The last of the others are read later.
                 bench.fresh(peer)
     audited = module("audit_cost", "run", "--captures", captures, "--store", bench.fresh("out"))
-    added = float(
-        subprocess.check_output(list(map(str, audited)), env=os.environ | {"OPENBLAS_NUM_THREADS": "1"}).split()[-1]
-    )
+    added = float(subprocess.check_output(list(map(str, audited)), env=ONE_BLAS_THREAD).split()[-1])
     evict(captures)
     runs["first build, cold"].append(measure(playmill("run", captures, bench.fresh("out"))))
     time("baseline", module("baseline", captures, bench.fresh("out")))

@@ -1,9 +1,8 @@
 """The standard work on two Dask workers, beside this machine's own two threads."""
 
-import os
-
 from benchmarks import workloads
-from benchmarks.bench import Bench, playmill, warm
+from benchmarks.bench import ONE_BLAS_THREAD, Bench, playmill, warm
+from benchmarks.building import compile_kernels
 from benchmarks.loopback_cluster import LoopbackCluster
 from benchmarks.measure import measure
 
@@ -13,12 +12,12 @@ _ROUNDS = 5
 def run(bench: Bench) -> None:
     """Each round has new workers, so that importing playmill counts. Starting them does not."""
     captures, local, remote = workloads.driving(bench.folder / "standard"), [], []
-    measure(playmill("run", workloads.driving(bench.folder / "tiny", 1, 1, 30, 10), bench.fresh("out")))  # Compiles.
+    compile_kernels(bench)
     for _ in range(_ROUNDS):
         warm(captures)
         local.append(measure(playmill("run", captures, bench.fresh("out"), workers=2)))
         with LoopbackCluster(bench.fresh("dask")) as cluster:
-            cluster.add_workers("a", "b", env=os.environ | {"OPENBLAS_NUM_THREADS": "1"})  # As a nanny would.
+            cluster.add_workers("a", "b", env=ONE_BLAS_THREAD)  # As a nanny would.
             command = playmill("run", captures, bench.fresh("out"), **{"cluster.address": cluster.address})
             warm(captures)
             remote.append(measure(command))

@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 from benchmarks import made_up_sessions, workloads
-from benchmarks.bench import ROUNDS, Bench, module, warm
+from benchmarks.bench import ONE_BLAS_THREAD, ROUNDS, Bench, module, warm
 from playmill.dataset.plan import Plan
 from playmill.dataset.publish import write_labels
 from playmill.interpreter import tune_interpreter
@@ -21,7 +21,6 @@ from playmill.settings import Settings
 from playmill.store import Store, put_in_place
 
 SESSIONS, ROWS = 10_000, 5_000
-_AS_IN_A_RUN = os.environ | {"OPENBLAS_NUM_THREADS": "1"}  # NumPy reads it on import.
 
 
 def run(bench: Bench) -> None:
@@ -41,7 +40,7 @@ def run(bench: Bench) -> None:
             warm(store.sessions)
             os.sync()
             command = module("merging", settings.model_dump_json(), SESSIONS)
-            runs.append(json.loads(subprocess.check_output(list(map(str, command)), env=_AS_IN_A_RUN)))
+            runs.append(json.loads(subprocess.check_output(list(map(str, command)), env=ONE_BLAS_THREAD)))
         print(f"  {runs[0]['samples']:,} {name}")
         for part in ("merge", "labels"):
             bench.tell(f"{name}: {part}", [each[part] for each in runs], "s")

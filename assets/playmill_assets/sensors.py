@@ -102,7 +102,7 @@ def _was_any_terminated(instance: dg.DagsterInstance, since: float) -> bool:
 
 def _next_step(instance: dg.DagsterInstance, pipeline: Pipeline, cursor: Cursor) -> list[dg.RunRequest] | _Skip:
     latest = pipeline.store.latest()
-    seen = content_name(cursor.folder, pipeline.settings, pipeline.settings_name, latest, latest and latest.exists())
+    seen = content_name(cursor.wanted, latest, latest and latest.exists())
     if seen in cursor.rest:
         return _Skip(cursor.rest[seen], lasting=True)
     if requests := _ingest_requests(instance, pipeline, cursor):
@@ -123,11 +123,11 @@ def _build_request(pipeline: Pipeline, cursor: Cursor) -> list[dg.RunRequest] | 
     if pipeline.latest_has_these_recordings() if settings == cursor.settings else pipeline.is_current():
         cursor.settings, request.state = settings, ""
         return _Skip("The dataset has every valid recording.", lasting=True)
-    if request.tries_for(cursor.wanted) >= _MOST_TRIES:
+    if (tries := request.tries_for(cursor.wanted)) >= _MOST_TRIES:
         return _Skip(
             f"{_MOST_TRIES} builds failed or left a file waiting, and their runs say why. The next is within an hour."
         )
-    since = request.at if request.tries_for(cursor.wanted) else cursor.changed_at
+    since = request.at if tries else cursor.changed_at
     if (wait := since + pipeline.settings.watch.build_after_seconds - time.time()) > 0:
         return _Skip(f"Building in {wait:.0f} s, if nothing more arrives.")
     if (gigabytes := pipeline.bytes_to_write() / 1e9) > (most := pipeline.settings.watch.max_build_gb):

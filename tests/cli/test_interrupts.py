@@ -1,6 +1,7 @@
-import signal
 import subprocess
 import sys
+
+from support.servers import heed_ctrl_c
 
 _INTERRUPTED_IN_A_FINALISER = """
 import time
@@ -27,6 +28,6 @@ def test_a_ctrl_c_that_lands_in_a_finaliser_still_stops_the_command(tmp_path):
         capture_output=True,
         text=True,
         check=False,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        preexec_fn=heed_ctrl_c,
     )
     assert (run.returncode, run.stderr) == (130, "Stopped. The next run goes on from here.\n")

@@ -10,7 +10,7 @@ import pytest
 from cluster.tools import SMALL_SHARDS, Cluster, assert_same_as_a_local_build, record_days
 from faults.running import flags
 from playmill.errors import PlaymillError
-from support.servers import wait_for
+from support.servers import heed_ctrl_c, wait_for
 
 pytestmark = pytest.mark.cluster
 
@@ -116,9 +116,7 @@ def held_run(project, cluster):
         "run",
         *flags(project.captures, project.store, **cluster.settings),
     ]
-    with subprocess.Popen(
-        command, stderr=subprocess.PIPE, text=True, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
-    ) as run:
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=heed_ctrl_c) as run:
         try:
             wait_for(lambda: cluster.has_tripped("a"))
             yield run

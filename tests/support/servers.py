@@ -27,13 +27,18 @@ def wait_for(condition, seconds=180):
     return result
 
 
+def heed_ctrl_c():
+    """For `preexec_fn`: a shell ignores SIGINT in background jobs, and their children inherit that."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 @contextmanager
 def serving(command, port, **options):
     """Run a server until the block ends, and check that Ctrl-C leaves none of its processes."""
     server = psutil.Popen(
         [str(part) for part in command],
         stdin=subprocess.DEVNULL,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        preexec_fn=heed_ctrl_c,
         **options,
     )
     try:

@@ -12,13 +12,9 @@ class Worker(NamedTuple):
     name: str
     has_gpu: bool
     is_paused: bool
+    """Dask pauses a worker that nears its memory limit. With no task left to end, it may never go on."""
     is_busy: bool
     has_waiting_tasks: bool
-
-    @property
-    def is_stuck(self) -> bool:
-        """Dask pauses a worker that nears its memory limit. With no task left to end, it may never go on."""
-        return self.is_paused and not self.is_busy
 
 
 async def list_workers(client: Client) -> list[Worker]:
@@ -41,8 +37,8 @@ def standstill(workers: list[Worker], *, on_gpu: bool) -> str | None:
     fitting = [each for each in workers if each.has_gpu or not on_gpu]
     if not fitting:
         return f"there is no worker{' with a GPU' if on_gpu else ''} left"
-    stuck = [each for each in fitting if each.is_stuck]
-    blocking = stuck if stuck == fitting else [each for each in stuck if each.has_waiting_tasks]
-    if blocking and not any(each.is_busy for each in fitting):
-        return f"the worker {blocking[0].name} is paused by its --memory-limit"
-    return None
+    if any(each.is_busy for each in fitting):
+        return None
+    paused = [each for each in fitting if each.is_paused]
+    blocking = paused if paused == fitting else [each for each in paused if each.has_waiting_tasks]
+    return f"the worker {blocking[0].name} is paused by its --memory-limit" if blocking else None
