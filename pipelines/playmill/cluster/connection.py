@@ -44,9 +44,24 @@ def connect(settings: Settings, progress: Progress) -> Iterator[DaskWorkers]:
 
 
 class _ImpatientClient(Client):
+    """Starts and closes within seconds, and leaves no thread, whatever the other end does."""
+
     def start(self, **options: Any) -> None:
-        # Dask's timeout leaves out its handshake, which a frozen scheduler or a web server's port never ends.
-        super().start(**options, callback_timeout=_CONNECT_SECONDS + 1)  # type: ignore[no-untyped-call]
+        try:
+            # Dask's timeout leaves out its handshake, which a frozen scheduler or a web server's port never ends.
+            super().start(**options, callback_timeout=_CONNECT_SECONDS + 1)  # type: ignore[no-untyped-call]
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self, timeout: float = _CLOSE_SECONDS) -> None:
+        with suppress(TimeoutError):
+            super().close(timeout)  # type: ignore[no-untyped-call]
+        with suppress(TimeoutError):  # Dask leaves the thread running if the connection failed or was lost.
+            self._loop_runner.stop(timeout)
+
+    def __del__(self) -> None:
+        """Dask would close it here, under a lock that it also holds while the next client starts: a deadlock."""
 
 
 @contextmanager
@@ -56,11 +71,8 @@ def _open_client(address: str) -> Iterator[Client]:
         client = _ImpatientClient(address, timeout=_CONNECT_SECONDS, set_as_default=False, name="playmill")
     except (OSError, ImportError, RuntimeError, TypeError, ValueError) as error:
         raise _unreachable(address, error) from None
-    try:
+    with closing(client):
         yield client
-    finally:
-        with suppress(TimeoutError):
-            client.close(timeout=_CLOSE_SECONDS)
 
 
 def _require_tls_settings(address: str) -> None:

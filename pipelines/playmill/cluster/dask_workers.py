@@ -134,7 +134,7 @@ class DaskWorkers:
             CommClosedError,
         ) as error:
             cause = getattr(error, "reason", _SCHEDULER_LOST)
-            if cause == _SCHEDULER_LOST:
+            if cause == _SCHEDULER_LOST or self._client.status != "running":  # Dask gives later tasks no reason.
                 cause = "its scheduler has gone, and the workers stop with it"
             raise PlaymillError(
                 f"The Dask cluster dropped the work ({cause}): mend the cluster, and run again to go on from here."

@@ -1,0 +1,77 @@
+"""However a connection ends, it leaves nothing behind in a process that goes on, such as a notebook's."""
+
+import gc
+import signal
+import socket
+import threading
+
+import pytest
+
+from cluster.tools import Cluster, record_days
+from playmill.errors import PlaymillError
+from playmill.pipeline import Pipeline
+from support.servers import free_port, wait_for
+
+pytestmark = pytest.mark.cluster
+
+
+def event_loops():
+    return {thread for thread in threading.enumerate() if thread.name == "IO loop"}
+
+
+def refused(project, address, match="cannot be reached"):
+    with pytest.raises(PlaymillError, match=match), Pipeline.writing(project.settings(cluster={"address": address})):
+        pass
+
+
+def nothing_listens(project):
+    refused(project, f"127.0.0.1:{free_port()}")
+
+
+def the_port_says_nothing(project):
+    with socket.create_server(("127.0.0.1", 0)) as mute:
+        refused(project, f"127.0.0.1:{mute.getsockname()[1]}")
+
+
+def the_scheduler_freezes(project):
+    with Cluster(project.folder / "dask") as cluster:
+        cluster.add_workers("a")
+        cluster.client.close()
+        with Pipeline.writing(project.settings(**cluster.settings)):
+            cluster.processes["scheduler"].send_signal(signal.SIGSTOP)
+
+
+def the_scheduler_dies(project):
+    with Cluster(project.folder / "dask") as cluster:
+        cluster.add_workers("a")
+        cluster.client.close()
+        with Pipeline.writing(project.settings(**cluster.settings)) as pipeline:
+            cluster.kill("scheduler")
+            with pytest.raises(PlaymillError, match="its scheduler has gone"):
+                pipeline.publish()
+
+
+@pytest.fixture
+def _collect_as_threads_start(monkeypatch):
+    """And at no other time. Dask holds a lock while it starts a thread, which a client's finaliser would wait for."""
+
+    def run(thread, real=threading.Thread.run):
+        gc.collect()
+        real(thread)
+
+    monkeypatch.setattr(threading.Thread, "run", run)
+    gc.disable()
+    yield
+    gc.enable()
+
+
+@pytest.mark.parametrize("fail", [nothing_listens, the_port_says_nothing, the_scheduler_freezes, the_scheduler_dies])
+@pytest.mark.usefixtures("_collect_as_threads_start")
+def test_a_failed_connection_leaves_no_thread_and_does_not_hinder_the_next(project, empty, fail):
+    record_days(project)
+    assert not empty.workers()
+    ours = event_loops()
+    assert ours  # The test's own client shows that Dask names its threads so.
+    fail(project)
+    refused(project, empty.address, "has no workers")
+    wait_for(lambda: event_loops() <= ours, seconds=10)
