@@ -4,10 +4,11 @@ import gc
 import signal
 import socket
 import threading
+from contextlib import contextmanager
 
 import pytest
 
-from cluster.tools import Cluster, record_days
+from cluster.tools import Cluster, record_days, refusal
 from playmill.errors import PlaymillError
 from playmill.pipeline import Pipeline
 from support.servers import free_port, wait_for
@@ -19,36 +20,39 @@ def event_loops():
     return {thread for thread in threading.enumerate() if thread.name == "IO loop"}
 
 
-def refused(project, address, match="cannot be reached"):
-    with pytest.raises(PlaymillError, match=match), Pipeline.writing(project.settings(cluster={"address": address})):
-        pass
+def assert_unreachable(project, port):
+    address = f"127.0.0.1:{port}"
+    assert f"scheduler {address} cannot be reached" in refusal(project.settings(cluster={"address": address}))
 
 
-def nothing_listens(project):
-    refused(project, f"127.0.0.1:{free_port()}")
-
-
-def the_port_says_nothing(project):
-    with socket.create_server(("127.0.0.1", 0)) as mute:
-        refused(project, f"127.0.0.1:{mute.getsockname()[1]}")
-
-
-def the_scheduler_freezes(project):
-    with Cluster(project.folder / "dask") as cluster:
-        cluster.add_workers("a")
-        cluster.client.close()
-        with Pipeline.writing(project.settings(**cluster.settings)):
-            cluster.processes["scheduler"].send_signal(signal.SIGSTOP)
-
-
-def the_scheduler_dies(project):
+@contextmanager
+def connected(project):
     with Cluster(project.folder / "dask") as cluster:
         cluster.add_workers("a")
         cluster.client.close()
         with Pipeline.writing(project.settings(**cluster.settings)) as pipeline:
-            cluster.kill("scheduler")
-            with pytest.raises(PlaymillError, match="its scheduler has gone"):
-                pipeline.publish()
+            yield cluster, pipeline
+
+
+def nothing_listens(project):
+    assert_unreachable(project, free_port())
+
+
+def the_port_says_nothing(project):
+    with socket.create_server(("127.0.0.1", 0)) as mute:
+        assert_unreachable(project, mute.getsockname()[1])
+
+
+def the_scheduler_freezes(project):
+    with connected(project) as (cluster, _):
+        cluster.processes["scheduler"].send_signal(signal.SIGSTOP)
+
+
+def the_scheduler_dies(project):
+    with connected(project) as (cluster, pipeline):
+        cluster.kill("scheduler")
+        with pytest.raises(PlaymillError, match="its scheduler has gone"):
+            pipeline.publish()
 
 
 @pytest.fixture
@@ -73,5 +77,5 @@ def test_a_failed_connection_leaves_no_thread_and_does_not_hinder_the_next(proje
     ours = event_loops()
     assert ours  # The test's own client shows that Dask names its threads so.
     fail(project)
-    refused(project, empty.address, "has no workers")
+    assert "has no workers" in refusal(project.settings(**empty.settings))
     wait_for(lambda: event_loops() <= ours, seconds=10)

@@ -2,13 +2,12 @@ import os
 import re
 import shutil
 import signal
-import socket
 from pathlib import Path
 
 import pytest
 
 import playmill
-from cluster.tools import SMALL_SHARDS, assert_same_as_a_local_build, record_days
+from cluster.tools import SMALL_SHARDS, assert_same_as_a_local_build, record_days, refusal
 from playmill.cluster.needs import ANSWER_FILE
 from playmill.errors import PlaymillError, SettingsError
 from playmill.pipeline import Pipeline
@@ -24,13 +23,6 @@ NO_CARD = {"env": os.environ | {"CUDA_VISIBLE_DEVICES": ""}}
 @pytest.fixture(autouse=True)
 def _recorded(project):
     record_days(project)
-
-
-def refusal(settings, kind=PlaymillError):
-    with pytest.raises(kind) as raised, Pipeline.writing(settings):
-        pass
-    assert not (settings.store / "sessions").exists()
-    return str(raised.value)
 
 
 def with_playmill(folder, edit):
@@ -50,12 +42,6 @@ def test_the_command_says_in_one_line_that_nothing_listens(cli):
     (line,) = result.stderr.splitlines()
     assert result.exit_code == 1
     assert re.search(r"cannot be reached \((ConnectionRefusedError.+|it timed out)\): check that it is running", line)
-
-
-def test_a_port_that_listens_and_says_nothing_is_no_scheduler(project):
-    with socket.create_server(("127.0.0.1", 0)) as mute:
-        address = f"127.0.0.1:{mute.getsockname()[1]}"
-        assert f"scheduler {address} cannot be reached" in refusal(project.settings(cluster={"address": address}))
 
 
 def test_no_workers(project, empty):

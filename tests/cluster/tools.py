@@ -2,9 +2,12 @@ import json
 from contextlib import contextmanager
 from pathlib import Path
 
+import pytest
 from benchmarks.loopback_cluster import LoopbackCluster
 
 from faults.running import contents
+from playmill.errors import PlaymillError
+from playmill.pipeline import Pipeline
 from support.project import Project
 
 SMALL_SHARDS = {"shard_mb": 0.004}
@@ -50,6 +53,13 @@ class Cluster(LoopbackCluster):
 def record_days(project, days=3, files=2):
     for number in range(days * files):
         project.record(f"2020-04-0{1 + number % days}/{number}.npz", number)
+
+
+def refusal(settings, kind=PlaymillError):
+    with pytest.raises(kind) as raised, Pipeline.writing(settings):
+        pass
+    assert not (settings.store / "sessions").exists()
+    return str(raised.value)
 
 
 def assert_same_as_a_local_build(project, version, **settings):
