@@ -8,6 +8,7 @@ from typing import BinaryIO
 import numpy as np
 
 from playmill.columns import Array, Columns
+from playmill.npy_files import map_array
 
 
 class ColumnFiles(Mapping[str, Array]):
@@ -17,7 +18,7 @@ class ColumnFiles(Mapping[str, Array]):
         self.folder = folder
 
     def __getitem__(self, name: str) -> Array:
-        return np.asarray(np.load(self.file(name), mmap_mode="r"))
+        return map_array(self.file(name))
 
     def __contains__(self, name: object) -> bool:
         return self.file(str(name)).exists()

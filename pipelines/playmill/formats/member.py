@@ -19,6 +19,7 @@ from numpy.lib import format as npy
 
 from playmill.columns import Array
 from playmill.errors import BrokenFileError, LimitError, RecordingError
+from playmill.npy_files import PARSING_HEADER
 from playmill.settings import LimitSettings
 
 MOST_AXES = 32
@@ -126,7 +127,8 @@ def read_header(stream: io.BufferedReader, name: str) -> tuple[tuple[int, ...], 
         read = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
         if read is npy.read_array_header_2_0 and any(stream.peek(4)[2:4]):
             raise ValueError("NumPy would set memory aside for a header of this length before refusing it")
-        shape, fortran_order, dtype = read(stream)
+        with PARSING_HEADER:
+            shape, fortran_order, dtype = read(stream)
         if len(shape) > MOST_AXES or not all(type(size) is int and 0 <= size <= sys.maxsize for size in shape):
             raise ValueError(shape)
     # Python's parser gives the last two for a header that is nested too deeply.

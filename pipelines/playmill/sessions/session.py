@@ -11,6 +11,7 @@ from playmill.columns import Array, Columns, read_columns
 from playmill.errors import PlaymillError
 from playmill.formats.reader import Conventions
 from playmill.formats.registry import readers
+from playmill.npy_files import map_array
 from playmill.quality.profile import Profile
 from playmill.records import Record, content_name
 from playmill.schema import Schema, Tensor
@@ -97,7 +98,7 @@ def read_profile(folder: Path) -> Profile:
 
 
 def read_frame_hashes(folder: Path) -> Array:
-    return np.asarray(np.load(folder / FRAME_HASHES))
+    return np.array(map_array(folder / FRAME_HASHES))
 
 
 def map_observations(folder: Path, tensor: Tensor) -> Array:
