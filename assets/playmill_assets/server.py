@@ -23,6 +23,7 @@ from playmill_assets.schedules import nightly_schedule
 
 _HOST = "127.0.0.1"
 _SHUTDOWN_SECONDS = 30
+_DYING_SECONDS = 5
 
 
 def serve(source: SettingsSource, port: int, on_ready: Callable[[str], None]) -> None:
@@ -72,6 +73,7 @@ def _run_server(source: SettingsSource, store: Store, port: int, on_ready: Calla
         for process in (server, *family):
             with suppress(psutil.NoSuchProcess):
                 process.kill()
+        psutil.wait_procs([server, *family], _DYING_SECONDS)  # A run holds the store's lock until it has gone.
 
 
 def _is_running(server: psutil.Popen, family: set[psutil.Process]) -> bool:
