@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from playmill.columns import Array
+from playmill.tables.columns import Array
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 KEYS = ["0000", "1000", "0100", "0010", "0001", "1010", "1001", "0110", "0101"]

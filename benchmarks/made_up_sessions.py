@@ -6,17 +6,17 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from playmill.columns import Array, write_columns
-from playmill.hashing import scramble
+from playmill.config.settings import Settings
+from playmill.model.records import content_name
+from playmill.model.schema import LABEL
 from playmill.pipeline import Pipeline
 from playmill.quality.profile import ROW_HASH
-from playmill.records import content_name
-from playmill.schema import LABEL
 from playmill.sessions.session import INDEX_FILE, PROFILE, SUMMARY, find_session, read_frame_hashes, read_index
 from playmill.sessions.sink import FRAME_HASHES
 from playmill.sessions.verdict import Verdict, judge
-from playmill.settings import Settings
-from playmill.store import Store
+from playmill.storage.store import Store
+from playmill.tables.columns import Array, write_columns
+from playmill.tables.hashing import scramble
 
 _FILES_A_DAY = 14
 _COPY_EVERY = 100

@@ -10,15 +10,15 @@ from pathlib import Path
 
 from benchmarks import made_up_sessions, workloads
 from benchmarks.bench import ONE_BLAS_THREAD, ROUNDS, Bench, module, warm
-from playmill.dataset.plan import Plan
-from playmill.dataset.publish import write_labels
-from playmill.interpreter import tune_interpreter
+from playmill.build.plan import Plan
+from playmill.build.publish import write_labels
+from playmill.config.settings import Settings
 from playmill.merge.merged_set import merge
 from playmill.merge.selection import select
-from playmill.progress import SILENT
 from playmill.recipes.choose import choose_recipe
-from playmill.settings import Settings
-from playmill.store import Store, put_in_place
+from playmill.runtime.interpreter import tune_interpreter
+from playmill.runtime.progress import SILENT
+from playmill.storage.store import Store, put_in_place
 
 SESSIONS, ROWS = 10_000, 5_000
 

@@ -68,8 +68,8 @@ def year(bench: Bench) -> None:
 def _ticks(captures: Path, store: Path) -> dict[str, list[float]]:
     import dagster as dg
 
-    from playmill.settings_source import SettingsSource
-    from playmill.store import Store
+    from playmill.config.source import SettingsSource
+    from playmill.storage.store import Store
     from playmill_assets.instance import open_instance
     from playmill_assets.project import build_defs
 

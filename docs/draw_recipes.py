@@ -7,9 +7,9 @@ import numpy as np
 from PIL import Image
 
 import playmill
-from playmill.columns import Array
+from playmill.config.source import SettingsSource
 from playmill.pipeline import Pipeline
-from playmill.settings_source import SettingsSource
+from playmill.tables.columns import Array
 from playmill_cli.sample_recordings import drive
 
 FOLDER = Path(__file__).parent / "images" / "recipes"

@@ -8,10 +8,10 @@ from threading import current_thread
 import numpy as np
 import pytest
 
-from playmill.column_files import ColumnFiles
-from playmill.formats.member import read_header
+from playmill.formats.npz import read_header
 from playmill.sessions.session import read_frame_hashes
 from playmill.sessions.sink import FRAME_HASHES
+from playmill.tables.npy import ColumnFiles
 
 
 @contextmanager

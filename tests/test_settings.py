@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from playmill.errors import SettingsError
-from playmill.settings_source import SettingsSource, parse_flag
+from playmill.config.source import SettingsSource, parse_flag
+from playmill.model.errors import SettingsError
 
 
 @pytest.fixture(autouse=True)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from playmill.sorting import sort_hashes
+from playmill.tables.sorting import sort_hashes
 
 
 @pytest.mark.parametrize(("count", "threads"), [(0, 1), (1, 2), (2, 1), (1000, 1), (300_000, 3)])

@@ -4,7 +4,7 @@ from concurrent.futures import CancelledError
 
 import pytest
 
-from playmill.threads import made_ahead, run_tasks
+from playmill.runtime.threads import made_ahead, run_tasks
 
 
 def test_tasks_run_side_by_side_and_results_keep_the_order_of_the_items():

@@ -6,9 +6,9 @@ from importlib.metadata import version
 
 import dagster as dg
 
-from playmill.pictures import sheets
+from playmill.model.records import content_name
 from playmill.pipeline import Pipeline
-from playmill.records import content_name
+from playmill.review import pictures
 from playmill_assets import metadata
 from playmill_assets.failures import explained
 from playmill_assets.partitions import queued_days, recording_days
@@ -53,7 +53,7 @@ def validated_sessions(context: dg.AssetExecutionContext, pipeline: dg.ResourceP
     rejected = [verdict for verdict in verdicts if verdict.status == "rejected"]
     for verdict in rejected:
         context.log.warning(f"{verdict.path}: {verdict.reason}")
-    sheet = partial(sheets.contact_sheet, verdicts, pipeline.store, pipeline.settings)
+    sheet = partial(pictures.contact_sheet, verdicts, pipeline.store, pipeline.settings)
     check = dg.AssetCheckResult(
         passed=not rejected,
         severity=dg.AssetCheckSeverity.WARN,
@@ -74,7 +74,7 @@ def validated_sessions(context: dg.AssetExecutionContext, pipeline: dg.ResourceP
 def merged_set(context: dg.AssetExecutionContext, pipeline: dg.ResourceParam[Pipeline]) -> dg.MaterializeResult[None]:
     """Every valid sample of every day, split by episode and shuffled."""
     merged = pipeline.merged
-    chart = partial(sheets.class_chart, merged.summary.classes)
+    chart = partial(pictures.class_chart, merged.summary.classes)
     for warning in pipeline.warnings(pipeline.selection, merged):
         context.log.warning(warning)
     return dg.MaterializeResult(
@@ -87,7 +87,7 @@ def merged_set(context: dg.AssetExecutionContext, pipeline: dg.ResourceParam[Pip
 @explained()
 def tensor_shards(pipeline: dg.ResourceParam[Pipeline]) -> dg.MaterializeResult[None]:
     """The samples' frames, gathered and normalised in one pass, on the GPU if there is one."""
-    shards, sample = pipeline.shards, partial(sheets.before_and_after, pipeline.plan)
+    shards, sample = pipeline.shards, partial(pictures.before_and_after, pipeline.plan)
     return dg.MaterializeResult(
         data_version=dg.DataVersion(content_name([shard.name for shard in shards.shards])),
         metadata=metadata.of_shards(shards, pipeline.plan)

@@ -2,9 +2,9 @@
 
 import dagster as dg
 
-from playmill.dataset.consistency import mismatches
 from playmill.merge.disjoint import overlaps
 from playmill.pipeline import Pipeline
+from playmill.versions.consistency import mismatches
 from playmill_assets import metadata
 from playmill_assets.assets import label_tables, merged_set
 from playmill_assets.failures import explained

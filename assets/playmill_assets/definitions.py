@@ -1,7 +1,7 @@
 """The code location that `workspace.yaml` names."""
 
-from playmill.interpreter import tune_interpreter
-from playmill.settings_source import SettingsSource
+from playmill.config.source import SettingsSource
+from playmill.runtime.interpreter import tune_interpreter
 from playmill_assets.project import build_defs
 
 tune_interpreter()

@@ -3,7 +3,7 @@ from contextlib import contextmanager
 
 import dagster as dg
 
-from playmill.errors import PlaymillError, sentence
+from playmill.model.errors import PlaymillError, sentence
 
 
 @contextmanager

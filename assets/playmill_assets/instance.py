@@ -7,7 +7,7 @@ from pathlib import Path
 import dagster as dg
 import filelock
 
-from playmill.store import Store
+from playmill.storage.store import Store
 from playmill_assets.liveness import fail_dead_runs
 
 WORKSPACE = "workspace.yaml"

@@ -10,7 +10,7 @@ from pathlib import Path
 import dagster as dg
 import filelock
 
-from playmill import locks
+from playmill.storage import locks
 
 _PROCESS_TAG = "playmill/process"
 _LONGEST_START_SECONDS = 180

@@ -9,17 +9,17 @@ import dagster as dg
 import pyarrow.parquet as pq
 from rich.filesize import decimal
 
+from playmill.build.labels import COLUMNS
+from playmill.build.plan import Plan
+from playmill.build.shards import ShardSet
 from playmill.captures.scan import Capture
-from playmill.dataset.labels import COLUMNS
-from playmill.dataset.manifest import device_of, read_manifest
-from playmill.dataset.plan import Plan
-from playmill.dataset.shards import ShardSet
 from playmill.merge.merged_set import MergedSet
 from playmill.merge.selection import Selection
-from playmill.pictures.drawing import Picture, data_url
 from playmill.quality.finding import Finding
+from playmill.review.drawing import Picture, data_url
+from playmill.runtime.workers import Workers
 from playmill.sessions.verdict import Verdict
-from playmill.workers import Workers
+from playmill.versions.manifest import device_of, read_manifest
 
 Metadata = dict[str, Any]
 

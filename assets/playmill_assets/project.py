@@ -2,8 +2,8 @@
 
 import dagster as dg
 
+from playmill.config.source import SettingsSource
 from playmill.pipeline import Pipeline
-from playmill.settings_source import SettingsSource
 from playmill_assets import assets, checks
 from playmill_assets.jobs import build, ingest
 from playmill_assets.resources import pipeline_resource

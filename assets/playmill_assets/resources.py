@@ -6,10 +6,10 @@ from typing import Any
 import dagster as dg
 from pydantic import TypeAdapter
 
+from playmill.config.settings import Section, Settings
+from playmill.config.source import SettingsSource
 from playmill.pipeline import Pipeline
-from playmill.progress import LoggedProgress
-from playmill.settings import Section, Settings
-from playmill.settings_source import SettingsSource
+from playmill.runtime.progress import LoggedProgress
 from playmill_assets.failures import explained
 from playmill_assets.liveness import claim_run
 from playmill_assets.priority import lower_priority

@@ -3,9 +3,9 @@
 import dagster as dg
 import tzlocal
 
-from playmill.errors import PlaymillError, SettingsError, sentence
+from playmill.config.source import SettingsSource
+from playmill.model.errors import PlaymillError, SettingsError, sentence
 from playmill.pipeline import Pipeline
-from playmill.settings_source import SettingsSource
 from playmill_assets.jobs import build
 
 

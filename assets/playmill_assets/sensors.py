@@ -8,10 +8,10 @@ import dagster as dg
 import pydantic
 
 from playmill.captures.scan import Capture
-from playmill.errors import PlaymillError, sentence
+from playmill.config.source import SettingsSource
+from playmill.model.errors import PlaymillError, sentence
+from playmill.model.records import content_name
 from playmill.pipeline import Pipeline
-from playmill.records import content_name
-from playmill.settings_source import SettingsSource
 from playmill_assets.jobs import build, days_to_ingest, ingest
 from playmill_assets.liveness import fail_dead_runs, has_unfinished_runs
 from playmill_assets.partitions import add_days, remove_other_days

@@ -13,10 +13,10 @@ from contextlib import suppress
 import filelock
 import psutil
 
-from playmill.errors import PlaymillError, SettingsError
+from playmill.config.source import SettingsSource
+from playmill.model.errors import PlaymillError, SettingsError
 from playmill.pipeline import Pipeline
-from playmill.settings_source import SettingsSource
-from playmill.store import Store
+from playmill.storage.store import Store
 from playmill_assets.instance import WORKSPACE, open_instance
 from playmill_assets.partitions import add_days
 from playmill_assets.schedules import nightly_schedule

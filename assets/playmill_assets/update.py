@@ -7,9 +7,9 @@ import dagster as dg
 from dagster._core.errors import DagsterAssetCheckFailedError
 from sqlalchemy.exc import DBAPIError
 
-from playmill.errors import PlaymillError
+from playmill.config.source import SettingsSource
+from playmill.model.errors import PlaymillError
 from playmill.pipeline import Pipeline
-from playmill.settings_source import SettingsSource
 from playmill_assets.instance import open_instance
 from playmill_assets.jobs import build, days_to_ingest, ingest
 from playmill_assets.liveness import process_tags

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.random import Generator
 
 from benchmarks.audits.games import Game, Play
-from playmill.columns import Array
 from playmill.quality.finding import Finding
+from playmill.tables.columns import Array
 
 _SHORTEST, _LONGEST = 20, 120
 _ROWS_FOR_HABITS = 100  # In fewer, a player has no usual way to use a key.

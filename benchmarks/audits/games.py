@@ -9,11 +9,11 @@ import ale_py
 import numpy as np
 from ale_py import roms
 
-from playmill.columns import Array
+from playmill.config.settings import Settings, Timing
 from playmill.formats.reader import EPISODE, HAS_TARGET, Source
 from playmill.formats.registry import reader_for
 from playmill.sessions.sink import MemorySink
-from playmill.settings import Settings, Timing
+from playmill.tables.columns import Array
 from playmill_cli.sample_recordings import drive, save_recording
 
 _RECORDINGS, _ROWS, _MOST_CUT_ROWS = 6, 300, 2000

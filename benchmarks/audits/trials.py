@@ -10,9 +10,9 @@ import numpy as np
 
 from benchmarks.audits.faults import FAULTS
 from benchmarks.audits.games import Game
+from playmill.config.source import SettingsSource
 from playmill.pipeline import Pipeline
 from playmill.quality.finding import Finding
-from playmill.settings_source import SettingsSource
 
 CLEAN = "clean, warned"
 

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from playmill.errors import SettingsError
-from playmill.settings import Settings
+from playmill.config.settings import Settings
+from playmill.model.errors import SettingsError
 
 
 def destination(path: Path, settings: Settings, *suffixes: str) -> Path:

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from playmill.interpreter import tune_interpreter
+from playmill.runtime.interpreter import tune_interpreter
 from playmill_cli.interrupts import repeat_lost_interrupts
 from playmill_cli.output import Output
 
 if TYPE_CHECKING:
-    from playmill.settings_source import SettingsSource
+    from playmill.config.source import SettingsSource
 
 app = typer.Typer(
     help="Turn a folder of gameplay recordings into a training set, and keep it up to date.",
@@ -60,7 +60,7 @@ def _options(
 def _source(
     captures: Path | None, store: Path | None, config: Path | None, flags: list[str] | None
 ) -> "SettingsSource":
-    from playmill.settings_source import SettingsSource, parse_flag
+    from playmill.config.source import SettingsSource, parse_flag
 
     folders = {name: str(path) for name, path in {"captures": captures, "store": store}.items() if path}
     return SettingsSource.here(config, dict(map(parse_flag, flags or [])) | folders)

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from playmill.dataset.manifest import read_manifest
+from playmill.config.settings import Settings
 from playmill.loading.dataset import Dataset, open_dataset
 from playmill.recipes.choose import function_of
 from playmill.recipes.function import load_function
-from playmill.settings import Settings
+from playmill.versions.manifest import read_manifest
 
 
 def open_with_recipe(version: Path, split: str, settings: Settings) -> Dataset:

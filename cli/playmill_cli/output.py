@@ -14,8 +14,8 @@ from rich import progress
 from rich.console import Console
 from rich.text import Text
 
-from playmill.errors import PlaymillError, SettingsError, printable, sentence
-from playmill.progress import Advance, LoggedProgress
+from playmill.model.errors import PlaymillError, SettingsError, printable, sentence
+from playmill.runtime.progress import Advance, LoggedProgress
 
 
 class Output:

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import numpy as np
 
-from playmill.columns import Array
 from playmill.formats.tedd import WINDOW
 from playmill.formats.tedd_classes import CLASS_KEYS
+from playmill.tables.columns import Array
 
 Row = list[Array]
 

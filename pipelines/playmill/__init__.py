@@ -7,14 +7,14 @@ The names in `__all__`, here and in `playmill.torch` and `playmill.tedd`, are th
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from playmill.errors import PlaymillError, RecordingError
+from playmill.model.errors import PlaymillError, RecordingError
 
 if TYPE_CHECKING:
     from playmill.formats.plugin import Format
-    from playmill.frame_motion import motion
-    from playmill.live.preprocessor import Preprocessor
     from playmill.loading.dataset import Dataset, open_dataset
     from playmill.loading.evaluation import Evaluation, evaluate
+    from playmill.loading.preprocessor import Preprocessor
+    from playmill.sessions.motion import motion
 
 __all__ = [
     "Dataset",
@@ -33,9 +33,9 @@ _HOMES = {
     "Dataset": "loading.dataset",
     "Evaluation": "loading.evaluation",
     "Format": "formats.plugin",
-    "Preprocessor": "live.preprocessor",
+    "Preprocessor": "loading.preprocessor",
     "evaluate": "loading.evaluation",
-    "motion": "frame_motion",
+    "motion": "sessions.motion",
     "open_dataset": "loading.dataset",
 }
 

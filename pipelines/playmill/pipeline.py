@@ -10,27 +10,27 @@ from functools import cache, cached_property
 from importlib.util import find_spec
 from pathlib import Path
 
+from playmill.build.devices import require_local_device
+from playmill.build.plan import Plan, can_append_to
+from playmill.build.publish import is_whole, publish_version
+from playmill.build.room import bytes_to_write
+from playmill.build.shards import ShardSet, make_shards
 from playmill.captures.paths import natural_order
-from playmill.dataset.devices import require_local_device
-from playmill.dataset.estimate import bytes_to_write
-from playmill.dataset.manifest import Manifest, Version, read_manifest
-from playmill.dataset.plan import Plan, can_append_to
-from playmill.dataset.publish import is_whole, publish_version
-from playmill.dataset.retention import prune
-from playmill.dataset.shards import ShardSet, make_shards
-from playmill.errors import DamagedVersionError, PlaymillError, SettingsError
+from playmill.config.settings import Settings
 from playmill.merge.merged_set import MergedSet, find_merged, merge
 from playmill.merge.selection import Selection, select
-from playmill.progress import SILENT, Progress
+from playmill.model.errors import DamagedVersionError, PlaymillError, SettingsError
+from playmill.model.records import content_name
+from playmill.model.schema import Schema
 from playmill.recipes.choose import choose_recipe, fit_recipe, recipe_hints
 from playmill.recipes.function import source_file
-from playmill.records import content_name
-from playmill.schema import Schema
+from playmill.runtime.progress import SILENT, Progress
+from playmill.runtime.workers import LocalPool, Workers
 from playmill.sessions.intake import Intake
 from playmill.sessions.verdict import count_statuses
-from playmill.settings import Settings
-from playmill.store import Store, file_hash
-from playmill.workers import LocalPool, Workers
+from playmill.storage.store import Store, file_hash
+from playmill.versions.manifest import Manifest, Version, read_manifest
+from playmill.versions.retention import prune
 
 
 class Pipeline:
@@ -204,6 +204,6 @@ def _open_workers(settings: Settings, progress: Progress) -> AbstractContextMana
         raise SettingsError(
             'cluster.address needs Dask: run `pip install ".[dask]"` in the clone, or remove the setting.'
         )
-    from playmill.cluster.connection import connect
+    from playmill.runtime.cluster.connection import connect
 
     return connect(settings, progress)

@@ -3,7 +3,7 @@ import shutil
 import dagster as dg
 import pytest
 
-from playmill.store import Store
+from playmill.storage.store import Store
 from playmill_assets.instance import open_instance
 from playmill_assets.partitions import add_days
 from playmill_assets.project import build_defs

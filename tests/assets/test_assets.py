@@ -10,8 +10,8 @@ import pytest
 from PIL import Image
 
 import playmill
-from playmill.settings import setting_fields
-from playmill.store import Store
+from playmill.config.settings import setting_fields
+from playmill.storage.store import Store
 from support.recordings import save_rows, tedd_rows
 
 DAY = "2020-04-03"

@@ -7,8 +7,8 @@ import dagster as dg
 import pytest
 
 import playmill
-from playmill.errors import SettingsError
-from playmill.store import Store
+from playmill.model.errors import SettingsError
+from playmill.storage.store import Store
 from playmill_assets.instance import open_instance
 from playmill_assets.liveness import claim_run
 
@@ -163,7 +163,7 @@ START_AND_DIE = """
 import os, sys, pathlib
 from dagster._core.test_utils import create_run_for_test
 import dagster as dg
-from playmill.store import Store
+from playmill.storage.store import Store
 from playmill_assets.instance import open_instance
 from playmill_assets.liveness import claim_run
 instance = open_instance(Store(pathlib.Path(sys.argv[1])))

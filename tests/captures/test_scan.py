@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from playmill.errors import PlaymillError
+from playmill.model.errors import PlaymillError
 from playmill.pipeline import Pipeline
 
 needs_links = pytest.mark.skipif(os.name == "nt", reason="making a link needs a privilege on Windows")

@@ -4,8 +4,8 @@ import subprocess
 import sys
 
 import playmill
-from playmill.settings import OwnRecipe, setting_fields
-from playmill.settings_source import SettingsSource
+from playmill.config.settings import OwnRecipe, setting_fields
+from playmill.config.source import SettingsSource
 
 
 def test_init_writes_every_setting_and_each_line_is_valid_once_uncommented(cli, project):

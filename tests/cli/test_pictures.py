@@ -96,7 +96,7 @@ def test_a_finding_in_vectors_gets_a_plot_and_the_report_builds_nothing(cli, pro
 
 
 def test_pictures_stop_at_their_budget_and_findings_do_not(cli, project, monkeypatch):
-    monkeypatch.setattr("playmill.report.content._PICTURE_BYTES", 1)
+    monkeypatch.setattr("playmill.review.report._PICTURE_BYTES", 1)
     for seed, length in enumerate((22, 28)):
         rows = tedd_rows(seed, 60, SHAPE)
         save_rows(

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from playmill.normalize.backend import why_no_gpu
-from playmill.store import Store
+from playmill.storage.store import Store
 from playmill_assets.instance import open_instance
 from support import reference
 from support.project import read_samples

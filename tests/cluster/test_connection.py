@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import pytest
 
 from cluster.tools import Cluster, record_days, refusal
-from playmill.errors import PlaymillError
+from playmill.model.errors import PlaymillError
 from playmill.pipeline import Pipeline
 from support.servers import free_port, wait_for
 

@@ -9,7 +9,7 @@ import pytest
 
 from cluster.tools import SMALL_SHARDS, Cluster, assert_same_as_a_local_build, record_days
 from faults.running import flags
-from playmill.errors import PlaymillError
+from playmill.model.errors import PlaymillError
 from support.servers import heed_ctrl_c, wait_for
 
 pytestmark = pytest.mark.cluster
@@ -62,7 +62,7 @@ def test_a_file_that_is_still_being_written_is_no_fault_of_a_worker(project, emp
 def test_workers_that_are_paused_for_good_are_not_waited_for_for_ever(project, empty, monkeypatch):
     empty.add_workers("full", flags=["--memory-limit", "10MB"])
     wait_for(lambda: {each["status"] for each in empty.client.scheduler_info(-1)["workers"].values()} == {"paused"})
-    monkeypatch.setattr("playmill.cluster.dask_workers._PATIENCE_SECONDS", 0)
+    monkeypatch.setattr("playmill.runtime.cluster.dask_workers._PATIENCE_SECONDS", 0)
     with pytest.raises(PlaymillError, match="the worker full is paused by its --memory-limit"):
         project.build(**empty.settings)
 
@@ -73,7 +73,7 @@ def test_one_paused_worker_that_keeps_a_task_is_named_and_the_next_run_does_with
 
     record_days(project, 3, 4)
     empty.add_workers("full", "other", flags=["--memory-limit", "2GB"])
-    monkeypatch.setattr("playmill.cluster.dask_workers._PATIENCE_SECONDS", 2)
+    monkeypatch.setattr("playmill.runtime.cluster.dask_workers._PATIENCE_SECONDS", 2)
     for name in ("full", "other"):
         empty.set_wire(name, "wait", "open", ".npz")
     with ThreadPoolExecutor(1) as pool:
@@ -92,11 +92,11 @@ def test_one_paused_worker_that_keeps_a_task_is_named_and_the_next_run_does_with
 
 def test_a_worker_that_writes_sessions_under_a_bare_mount_point_is_named(project, empty):
     def unmount(bare):
-        from playmill.sessions import read_task
-        from playmill.store import Store
+        from playmill.sessions import ingest
+        from playmill.storage.store import Store
 
-        ingest = read_task.guarded_ingest
-        read_task.guarded_ingest = lambda _, *rest: ingest(Store(bare), *rest)
+        ingest = ingest.guarded_ingest
+        ingest.guarded_ingest = lambda _, *rest: ingest(Store(bare), *rest)
 
     empty.add_workers("a")
     (project.folder / "bare").mkdir()
@@ -161,7 +161,7 @@ def test_the_run_waits_for_a_new_worker_and_gives_up_if_none_comes(project, empt
         empty.add_workers("new")
         assert_same_as_a_local_build(project, building.result(), **SMALL_SHARDS)
         empty.kill("new")
-        monkeypatch.setattr("playmill.cluster.dask_workers._PATIENCE_SECONDS", 0)
+        monkeypatch.setattr("playmill.runtime.cluster.dask_workers._PATIENCE_SECONDS", 0)
         with pytest.raises(PlaymillError, match="no worker left"):
             lose_the_only_worker(pool, seed=1).result()
 

@@ -1,6 +1,6 @@
 import pytest
 
-from playmill.cluster.roster import Worker, standstill
+from playmill.runtime.cluster.dask_workers import Worker, standstill
 
 
 def worker(traits):

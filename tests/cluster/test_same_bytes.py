@@ -13,10 +13,10 @@ import pytest
 
 from assets.test_assets import metadata
 from cluster.tools import SMALL_SHARDS, Cluster, assert_same_as_a_local_build, record_days
-from playmill.cluster.remote import PROGRESS_TOPIC
-from playmill.dataset.manifest import read_manifest
-from playmill.errors import SettingsError
+from playmill.model.errors import SettingsError
 from playmill.pipeline import Pipeline
+from playmill.runtime.cluster.remote import PROGRESS_TOPIC
+from playmill.versions.manifest import read_manifest
 from playmill_assets.partitions import add_days
 
 pytestmark = pytest.mark.cluster

@@ -6,7 +6,7 @@ import pytest
 from benchmarks.loopback_cluster import LoopbackCluster
 
 from faults.running import contents
-from playmill.errors import PlaymillError
+from playmill.model.errors import PlaymillError
 from playmill.pipeline import Pipeline
 from support.project import Project
 

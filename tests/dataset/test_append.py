@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from playmill.dataset.manifest import read_manifest
 from playmill.pipeline import Pipeline
+from playmill.versions.manifest import read_manifest
 from support import reference
 from support.project import read_samples
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import pytest
 
-from playmill.store import Store, put_in_place
+from playmill.storage.store import Store, put_in_place
 
 
 def test_a_second_writer_says_that_it_waits_and_goes_on_after_the_first(tmp_path):
@@ -35,7 +35,7 @@ def test_a_build_that_fails_at_the_last_step_shows_nothing_and_leaves_latest(rec
         raise OSError("The disk is full.")
 
     version = recorded.build()
-    monkeypatch.setattr("playmill.dataset.publish.write_in_pieces", fail)
+    monkeypatch.setattr("playmill.build.publish.write_in_pieces", fail)
     with pytest.raises(OSError, match="full"):
         recorded.build(dtype="float32")
     assert {path.name for path in version.parent.iterdir()} == {"LATEST", version.name}

@@ -1,8 +1,8 @@
 import pytest
 
-from playmill.dataset.trace import trace
-from playmill.errors import PlaymillError
-from playmill.store import Store
+from playmill.model.errors import PlaymillError
+from playmill.storage.store import Store
+from playmill.versions.trace import trace
 from support.project import read_samples
 
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from playmill.errors import PlaymillError
+from playmill.model.errors import PlaymillError
 from playmill.pipeline import Pipeline
-from playmill.sessions import read_task
+from playmill.sessions import ingest
 from support import reference
 from support.project import read_samples
 
@@ -15,13 +15,13 @@ from support.project import read_samples
 @pytest.fixture
 def opened(monkeypatch):
     """The recordings that builds have opened."""
-    paths, ingest = [], read_task.guarded_ingest
+    paths, real = [], ingest.guarded_ingest
 
     def noting(store, settings, capture, advance):
         paths.append(capture.path)
-        return ingest(store, settings, capture, advance)
+        return real(store, settings, capture, advance)
 
-    monkeypatch.setattr(read_task, "guarded_ingest", noting)
+    monkeypatch.setattr(ingest, "guarded_ingest", noting)
     return paths
 
 

@@ -19,13 +19,13 @@ from playmill_cli.main import main
 PHASES = {
     "playmill_cli.commands.upkeep": "gc",
     "playmill_assets.instance": "history",
-    "playmill.dataset.publish": "publish",
+    "playmill.build.publish": "publish",
     "playmill.pipeline.tidy": "publish",
-    "playmill.dataset.shards": "shards",
-    "playmill.dataset.shard_writer": "shards",
+    "playmill.build.shards": "shards",
+    "playmill.build.shard_writer": "shards",
     "playmill.merge.merged_set": "merge",
     "playmill.sessions.intake": "ingest",
-    "playmill.sessions.read_task": "ingest",
+    "playmill.sessions.ingest": "ingest",
 }
 CHANGES = {"os.rename", "os.link", "os.remove", "os.mkdir", "os.rmdir", "sqlite3.connect"}
 

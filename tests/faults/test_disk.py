@@ -9,8 +9,8 @@ import pytest
 
 import playmill
 from faults.running import contents, flags, invoke, refusal, run
-from playmill.errors import PlaymillError
-from playmill.store import Store
+from playmill.model.errors import PlaymillError
+from playmill.storage.store import Store
 
 MB = 10**6
 LARGE = {"count": 20, "shape": (90, 160, 3)}  # 1 MB as a session, and 8.6 MB as float16 shards.

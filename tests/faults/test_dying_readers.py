@@ -9,7 +9,7 @@ import pytest
 from faults.running import flags, posix_only, signalled
 from playmill.formats.registry import readers
 from playmill.pipeline import Pipeline
-from playmill.store import Store
+from playmill.storage.store import Store
 from support.project import read_samples
 
 PLUGIN = """

@@ -2,9 +2,9 @@ import pytest
 
 from faults.running import contents, refusal, run
 from normalize.fake_card import FakeCard
-from playmill.dataset.manifest import device_of, read_manifest
 from playmill.pipeline import Pipeline
-from playmill.progress import LoggedProgress
+from playmill.runtime.progress import LoggedProgress
+from playmill.versions.manifest import device_of, read_manifest
 from support.project import Project
 
 SMALL_CHUNKS = {"gpu_memory_mb": 0.03, "workers": 1}

@@ -13,9 +13,9 @@ import dagster as dg
 import pytest
 
 from faults.running import contents, flags, invoke, posix_only, signalled
-from playmill.dataset.manifest import read_manifest
 from playmill.sessions import ingest
-from playmill.store import Store, file_hash
+from playmill.storage.store import Store, file_hash
+from playmill.versions.manifest import read_manifest
 from support.project import Project
 
 pytestmark = [pytest.mark.crashes, posix_only]

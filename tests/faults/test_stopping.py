@@ -1,7 +1,7 @@
 import pytest
 
 from faults.running import flags, posix_only, run, signalled
-from playmill.store import Store
+from playmill.storage.store import Store
 
 pytestmark = posix_only
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import playmill
-from playmill.dataset.manifest import read_manifest
+from playmill.versions.manifest import read_manifest
 
 
 @pytest.fixture(autouse=True)

@@ -10,7 +10,7 @@ import pytest
 from formats import demos
 from formats.claims import claims, jpeg
 from formats.handmade import alphacats, flat_npz, npy_bytes, npz_bytes, pickled_npy, steps, zip_bytes
-from playmill.settings import LimitSettings
+from playmill.config.settings import LimitSettings
 from support.recordings import object_table, tedd_rows
 
 TEDD = npz_bytes({"arr_0": object_table(tedd_rows(0))}, ZIP_DEFLATED)
@@ -75,7 +75,7 @@ from pathlib import Path
 resource.setrlimit(resource.RLIMIT_AS, (2 * 10**9, 2 * 10**9))
 from playmill.formats.reader import Source
 from playmill.sessions.reading import identify, read
-from playmill.settings import Settings
+from playmill.config.settings import Settings
 
 reasons = {}
 for path in Path(sys.argv[1]).iterdir():

@@ -6,8 +6,8 @@ import tomllib
 
 import pytest
 
-from playmill.errors import PlaymillError
 from playmill.formats.registry import readers
+from playmill.model.errors import PlaymillError
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from playmill.errors import PlaymillError
+from playmill.model.errors import PlaymillError
 from support import reference
 from support.recordings import object_table
 

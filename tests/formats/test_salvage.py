@@ -12,12 +12,11 @@ import pytest
 
 from formats import demos
 from formats.handmade import npy_bytes, pickled_npy, steps, zip_bytes
-from playmill.errors import BrokenFileError
+from playmill.config.settings import Settings
 from playmill.formats.reader import Source
-from playmill.formats.registry import reader_for
-from playmill.formats.unreadable import explain
+from playmill.formats.registry import explain, reader_for
+from playmill.model.errors import BrokenFileError
 from playmill.sessions.sink import MemorySink
-from playmill.settings import Settings
 from support import reference
 from support.recordings import object_table, tedd_rows
 

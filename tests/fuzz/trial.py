@@ -4,11 +4,11 @@ import random
 import shutil
 
 from fuzz.cases import PARSERS
+from playmill.config.settings import Settings
 from playmill.formats.reader import Source
 from playmill.formats.tedd_jpeg import TEDD_JPEG
 from playmill.sessions.reading import identify, read
 from playmill.sessions.session import Session
-from playmill.settings import Settings
 
 
 def is_valid(parser, seed, folder):

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from playmill.dataset.manifest import read_manifest
 from playmill.merge.disjoint import overlaps
-from playmill.store import Store
+from playmill.storage.store import Store
+from playmill.versions.manifest import read_manifest
 from support.project import read_samples
 from support.recordings import save_rows, tedd_rows
 

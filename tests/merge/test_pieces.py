@@ -5,8 +5,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from playmill.dataset.manifest import read_manifest
-from playmill.errors import PlaymillError
+from playmill.model.errors import PlaymillError
+from playmill.versions.manifest import read_manifest
 from support.project import Project
 from support.recordings import save_rows, tedd_rows
 
@@ -42,7 +42,7 @@ def test_a_build_and_an_append_in_small_pieces_equal_those_in_one(tmp_path, monk
         return found, pq.read_metadata(version / "labels/train.parquet").num_row_groups
 
     whole, _ = built("whole")
-    monkeypatch.setattr("playmill.columns._PIECE_ROWS", 7)
+    monkeypatch.setattr("playmill.tables.columns._PIECE_ROWS", 7)
     monkeypatch.setattr("playmill.merge.gathering._BATCH_ROWS", 30)
     in_pieces, row_groups = built("pieces")
     assert row_groups > 5

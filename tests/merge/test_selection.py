@@ -5,7 +5,7 @@ import shutil
 import numpy as np
 import pytest
 
-from playmill.errors import SettingsError
+from playmill.model.errors import SettingsError
 from playmill.pipeline import Pipeline
 
 SMALL, LARGE = (6, 8, 3), (7, 9, 3)

@@ -3,7 +3,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from playmill.dataset.manifest import read_manifest
+from playmill.versions.manifest import read_manifest
 from support.project import read_samples
 
 

@@ -2,8 +2,8 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-from playmill.dataset.manifest import read_manifest
 from playmill.quality.finding import Finding
+from playmill.versions.manifest import read_manifest
 
 ROWS = 200
 

@@ -1,7 +1,7 @@
 import numpy as np
 
 import playmill
-from playmill.dataset.manifest import read_manifest
+from playmill.versions.manifest import read_manifest
 
 
 def test_the_copycat_score_equals_a_plain_loop_in_the_manifest_and_in_evaluate(build, plays):

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from playmill.dataset.manifest import read_manifest
+from playmill.versions.manifest import read_manifest
 from support.project import read_samples
 
 GAPS = {"frozen": range(10, 32), "black": range(60, 85), "idle": range(110, 137), "repeats": range(160, 190)}

@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 
+from playmill.config.settings import RECIPE_NAMES
+from playmill.model.schema import Schema, Tensor
 from playmill.normalize.cpu import CpuBackend
 from playmill.normalize.picks import Picks
 from playmill.recipes.builtin import RECIPES
 from playmill.recipes.record import RecipeRecord
 from playmill.recipes.resolve import resolve_recipe
-from playmill.schema import Schema, Tensor
-from playmill.settings import RECIPE_NAMES
 from recipes.steps import built, in_pairs, pixels, record
 from support import atari, reference
 from support.recordings import save_rows, tedd_rows

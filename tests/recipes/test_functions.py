@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from playmill.errors import SettingsError
+from playmill.model.errors import SettingsError
 from recipes.steps import built, in_pairs, pixels, record
 from support.project import Project, read_samples
 from support.reference import assert_same_bits

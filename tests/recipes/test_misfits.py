@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from playmill.errors import SettingsError
+from playmill.model.errors import SettingsError
 from playmill.pipeline import Pipeline
 
 VECTORS = np.zeros((3, 4))

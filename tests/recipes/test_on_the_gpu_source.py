@@ -16,7 +16,7 @@ ON_THE_CARD = {"device": "cuda", "gpu_memory_mb": 8, "workers": 1, "stack": 2, "
 def card(host_compiler, monkeypatch):
     card = FakeCard(host_compiler)
     monkeypatch.setitem(sys.modules, "playmill.normalize.gpu", card.gpu)
-    monkeypatch.setattr("playmill.dataset.devices.why_no_gpu", lambda: None)
+    monkeypatch.setattr("playmill.build.devices.why_no_gpu", lambda: None)
     return card
 
 

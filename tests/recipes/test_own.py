@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from playmill.settings_source import SettingsSource, parse_flag
+from playmill.config.source import SettingsSource, parse_flag
 from playmill_cli.commands.init import init
 from playmill_cli.output import Output
 from recipes.steps import built, pixels, record

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 
-from playmill.settings import RECIPE_NAMES, OwnRecipe
+from playmill.config.settings import RECIPE_NAMES, OwnRecipe
 from recipes.steps import built, pixels, record
 from support.reference import assert_same_bits
 

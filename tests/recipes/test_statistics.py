@@ -8,7 +8,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from playmill.errors import SettingsError
+from playmill.model.errors import SettingsError
 from recipes.steps import built, pixels, record
 from support.reference import assert_same_bits
 

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import numpy as np
 
-from playmill.dataset.manifest import read_manifest
-from playmill.dataset.tags import set_tag
-from playmill.store import Store
+from playmill.storage.store import Store
+from playmill.versions.manifest import read_manifest
+from playmill.versions.tags import set_tag
 from support.project import Project
 from support.recordings import save_rows
 from support.reference import KEYS

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import playmill
-from playmill.dataset.tags import find_version
-from playmill.errors import PlaymillError
+from playmill.model.errors import PlaymillError
+from playmill.versions.tags import find_version
 from support import reference
 from support.project import read_samples
 

@@ -1,9 +1,9 @@
 """A capture folder and a store, built by the engine without Dagster."""
 
 import playmill
-from playmill.dataset.manifest import read_manifest
+from playmill.config.source import SettingsSource
 from playmill.pipeline import Pipeline
-from playmill.settings_source import SettingsSource
+from playmill.versions.manifest import read_manifest
 from support.recordings import save_arrays, save_rows, tedd_rows
 
 

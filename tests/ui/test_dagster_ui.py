@@ -6,7 +6,7 @@ import time
 import pytest
 
 import playmill
-from playmill.store import Store
+from playmill.storage.store import Store
 from support.servers import free_port, listening, serving, wait_for
 
 pytestmark = pytest.mark.ui

@@ -4,13 +4,13 @@ from dataclasses import replace
 import pytest
 
 import playmill
-from playmill.dataset.tags import set_tag
 from playmill.pipeline import Pipeline
-from playmill.progress import SILENT
-from playmill.sessions import guarded
+from playmill.runtime.progress import SILENT
+from playmill.sessions import ingest
 from playmill.sessions.ingest import Postponed
-from playmill.store import Store
-from playmill.upkeep import verify
+from playmill.storage.store import Store
+from playmill.versions import verify
+from playmill.versions.tags import set_tag
 from upkeep.tools import flip_a_byte
 
 SHARD = "shards/train-00000.safetensors"
@@ -31,7 +31,7 @@ def test_a_session_that_lost_its_summary_is_read_again(project, version):
 
 def test_no_version_goes_while_a_file_is_only_locked(project, version, monkeypatch):
     (project.captures / "test/b.npz").touch()
-    monkeypatch.setattr(guarded, "ingest", lambda *_: Postponed("it is locked."))
+    monkeypatch.setattr(ingest, "ingest", lambda *_: Postponed("it is locked."))
     assert project.build(keep=1) != version
     assert version.exists()
 
@@ -83,7 +83,7 @@ def test_a_folder_of_many_files_can_be_tried_in_a_process_of_its_own(project):
     settings = project.settings()
     names = tuple(f"{number}_3.jpeg" for number in range(20_000))
     gone = replace(Pipeline(settings).intake.catalog.captures[0], location=project.captures / "gone", parts=names)
-    assert "cannot be opened" in guarded._in_a_process(Store(project.store), settings, gone, lambda _: None).reason
+    assert "cannot be opened" in ingest._in_a_process(Store(project.store), settings, gone, lambda _: None).reason
 
 
 def test_a_damaged_version_is_not_exported(project, version, cli):

@@ -4,7 +4,7 @@ from functools import partial
 
 import pytest
 
-from playmill.dataset.manifest import read_manifest
+from playmill.versions.manifest import read_manifest
 from upkeep.tools import places, session_of
 
 FIRST, UNDATED = "2020-04-03/0.npz", "undated.npz"

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 import playmill
-from playmill.errors import PlaymillError
+from playmill.model.errors import PlaymillError
 from upkeep.tools import published
 
 # A loader's forked worker that lets go of the dataset must not free it for its parent.

@@ -2,7 +2,7 @@ import re
 
 import typer
 
-from playmill.settings import setting_fields
+from playmill.config.settings import setting_fields
 from playmill_cli.main import app
 
 

@@ -1,6 +1,6 @@
 import playmill
-from playmill.dataset.manifest import read_manifest, versions
-from playmill.store import Store
+from playmill.storage.store import Store
+from playmill.versions.manifest import read_manifest, versions
 
 
 def contents(folder):

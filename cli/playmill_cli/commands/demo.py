@@ -2,9 +2,9 @@ import itertools
 from collections.abc import Iterator
 from pathlib import Path
 
-from playmill.errors import SettingsError
+from playmill.config.source import FILE_NAME
 from playmill.formats.tedd import WINDOW
-from playmill.settings_source import FILE_NAME
+from playmill.model.errors import SettingsError
 from playmill_cli.commands.init import write_settings
 from playmill_cli.output import Output
 from playmill_cli.sample_recordings import Row, drive, save_recording

@@ -1,9 +1,9 @@
 from pathlib import Path
 
-from playmill.dataset.tags import find_version
+from playmill.config.settings import Settings
 from playmill.exports.export import export, require_exportable
-from playmill.settings import Settings
-from playmill.upkeep.verify import require_sound
+from playmill.versions.tags import find_version
+from playmill.versions.verify import require_sound
 from playmill_cli.destinations import destination
 from playmill_cli.opening import open_with_recipe
 from playmill_cli.output import Output

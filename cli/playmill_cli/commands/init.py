@@ -6,9 +6,9 @@ from operator import getitem
 from pathlib import Path
 from typing import Any
 
-from playmill.errors import SettingsError
-from playmill.settings import FUNCTION, Settings, setting_fields
-from playmill.settings_source import FILE_NAME, FOLDERS, locate_function, refuse_overlap, validate
+from playmill.config.settings import FUNCTION, Settings, setting_fields
+from playmill.config.source import FILE_NAME, FOLDERS, locate_function, refuse_overlap, validate
+from playmill.model.errors import SettingsError
 from playmill_cli.output import Output
 
 _HEADING = """\

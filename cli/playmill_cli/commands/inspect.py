@@ -7,17 +7,16 @@ from typing import Any
 
 import typer
 
-from playmill.errors import SettingsError
+from playmill.config.settings import Settings
 from playmill.formats.reader import Source
+from playmill.formats.registry import wanted_names
+from playmill.model.errors import SettingsError
 from playmill.quality.alone import action_lag
 from playmill.quality.audit import audit, worst_first
-from playmill.quality.audited import Audited
-from playmill.quality.finding import Finding
+from playmill.quality.finding import Audited, Finding
 from playmill.sessions.ingest import examine
 from playmill.sessions.session import Session
 from playmill.sessions.verdict import judge
-from playmill.sessions.wanted import wanted_names
-from playmill.settings import Settings
 from playmill_cli.destinations import destination
 from playmill_cli.output import Output
 
@@ -76,8 +75,8 @@ def _stretch(asked: str | None, findings: list[Finding], count: int) -> range:
 
 
 def _save_preview(session: Session, folder: Path, rows: range, file: Path, settings: Settings) -> None:
-    from playmill.pictures.footage import Footage
-    from playmill.pictures.previews import save_stretch
+    from playmill.review.footage import Footage
+    from playmill.review.pictures import save_stretch
 
     save_stretch(Footage(session, folder, settings), rows, file)
 

@@ -1,10 +1,9 @@
 from pathlib import Path
 
+from playmill.config.settings import Settings
 from playmill.merge.merged_set import find_merged
 from playmill.pipeline import Pipeline
-from playmill.report.content import report_content
-from playmill.report.page import report_page
-from playmill.settings import Settings
+from playmill.review.report import report_content, report_page
 from playmill_cli.destinations import destination
 from playmill_cli.output import Output
 

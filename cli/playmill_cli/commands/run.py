@@ -5,17 +5,17 @@ from typing import Any
 
 from rich.filesize import decimal
 
-from playmill.dataset.devices import require_local_device
-from playmill.dataset.manifest import Manifest, device_of, read_manifest
-from playmill.dataset.plan import Plan
-from playmill.errors import PlaymillError
+from playmill.build.devices import require_local_device
+from playmill.build.plan import Plan
+from playmill.config.settings import Settings
+from playmill.config.source import SettingsSource
 from playmill.merge.selection import Selection
 from playmill.merge.splits import SPLITS
+from playmill.model.errors import PlaymillError
 from playmill.pipeline import Pipeline
 from playmill.sessions.intake import NOT_READ
 from playmill.sessions.verdict import count_statuses
-from playmill.settings import Settings
-from playmill.settings_source import SettingsSource
+from playmill.versions.manifest import Manifest, device_of, read_manifest
 from playmill_cli.output import Output
 
 _MOST_WARNINGS = 20

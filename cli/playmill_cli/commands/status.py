@@ -5,13 +5,13 @@ from pathlib import Path
 
 from rich.filesize import decimal
 
-from playmill.dataset.manifest import device_of, versions
-from playmill.dataset.tags import read_tags
-from playmill.errors import PlaymillError, SettingsError
+from playmill.config.settings import Settings
 from playmill.merge.merged_set import find_merged
+from playmill.model.errors import PlaymillError, SettingsError
 from playmill.pipeline import Pipeline
 from playmill.sessions.verdict import Verdict, count_statuses
-from playmill.settings import Settings
+from playmill.versions.manifest import device_of, versions
+from playmill.versions.tags import read_tags
 from playmill_cli.output import Output
 
 

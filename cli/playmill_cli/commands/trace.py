@@ -2,10 +2,10 @@ import json
 from pathlib import Path
 from typing import Any
 
-from playmill.dataset.manifest import read_manifest
-from playmill.dataset.trace import trace
-from playmill.settings import Settings
-from playmill.store import Store
+from playmill.config.settings import Settings
+from playmill.storage.store import Store
+from playmill.versions.manifest import read_manifest
+from playmill.versions.trace import trace
 from playmill_cli.destinations import destination
 from playmill_cli.opening import open_with_recipe
 from playmill_cli.output import Output
@@ -21,7 +21,7 @@ def show_trace(sample_id: int, preview: Path | None, settings: Settings, output:
 
 
 def _save_preview(found: dict[str, Any], file: Path, settings: Settings) -> Path:
-    from playmill.pictures.previews import save_sample
+    from playmill.review.pictures import save_sample
 
     data = open_with_recipe(Path(found["dataset"]), found["split"], settings)
     batch = data[(data.labels["sample_id"] == found["sample_id"]).to_numpy()]

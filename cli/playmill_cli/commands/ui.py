@@ -2,7 +2,7 @@ import os
 import sys
 import webbrowser
 
-from playmill.settings_source import SettingsSource
+from playmill.config.source import SettingsSource
 from playmill_cli.output import Output
 
 

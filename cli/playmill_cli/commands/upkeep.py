@@ -4,17 +4,17 @@ from pathlib import Path
 import typer
 from rich.filesize import decimal
 
-from playmill.dataset.devices import require_device
-from playmill.dataset.manifest import versions
-from playmill.dataset.retention import users_files
-from playmill.dataset.tags import delete_tag, find_version, set_tag
-from playmill.errors import SettingsError
+from playmill.build.devices import require_device
+from playmill.build.repair import Repair
+from playmill.config.settings import Settings
+from playmill.model.errors import SettingsError
 from playmill.pipeline import Pipeline
-from playmill.settings import Settings
-from playmill.store import Store
-from playmill.upkeep.garbage import collect, find_garbage
-from playmill.upkeep.repair import Repair
-from playmill.upkeep.verify import verify
+from playmill.storage.store import Store
+from playmill.versions.garbage import collect, find_garbage
+from playmill.versions.manifest import versions
+from playmill.versions.retention import users_files
+from playmill.versions.tags import delete_tag, find_version, set_tag
+from playmill.versions.verify import verify
 from playmill_cli.output import Output
 
 _LAST_RESORT = "Bring back copies, or delete those of the current version and let `playmill run` build anew."

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 
 from playmill.captures.paths import day_in
 from playmill.captures.scan import Capture, Stamp
-from playmill.remembered import remembered
-from playmill.store import Store
+from playmill.storage.store import Store, remembered
 
 
 class Fingerprint(NamedTuple):

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from playmill.captures import paths
-from playmill.errors import PlaymillError
-from playmill.settings import Settings
+from playmill.config.settings import Settings
+from playmill.model.errors import PlaymillError
 
 _SYSTEM_FOLDERS = {"__MACOSX", "$RECYCLE.BIN", "System Volume Information", "lost+found"}
 

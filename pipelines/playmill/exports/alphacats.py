@@ -5,10 +5,10 @@ from pathlib import Path
 
 from numpy.lib import format as npy
 
-from playmill.errors import SettingsError
 from playmill.formats.alphacats import SCHEMA
 from playmill.loading.dataset import Dataset
-from playmill.progress import Advance
+from playmill.model.errors import SettingsError
+from playmill.runtime.progress import Advance
 
 _NAMES = [tensor.name for tensor in (*SCHEMA.inputs, *SCHEMA.targets)]
 

@@ -3,12 +3,12 @@
 import tempfile
 from pathlib import Path
 
-from playmill.errors import SettingsError
 from playmill.exports.alphacats import write_alphacats
 from playmill.exports.webdataset import write_webdataset
 from playmill.loading.dataset import Dataset
-from playmill.progress import Progress
-from playmill.store import put_in_place
+from playmill.model.errors import SettingsError
+from playmill.runtime.progress import Progress
+from playmill.storage.store import put_in_place
 
 _WRITERS = {"alphacats": write_alphacats, "webdataset": write_webdataset}
 

@@ -11,8 +11,8 @@ import pyarrow as pa
 from playmill.loading.dataset import Dataset
 from playmill.loading.epoch import Epoch
 from playmill.merge.samples import SAMPLE_ID
-from playmill.progress import Advance
-from playmill.schema import LABEL
+from playmill.model.schema import LABEL
+from playmill.runtime.progress import Advance
 
 _FILE_BYTES = 512 << 20
 _READ_BYTES = 32 << 20

@@ -6,12 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from playmill.columns import Array
-from playmill.errors import RecordingError
 from playmill.formats import values
 from playmill.formats.reader import Conventions, Reader, Recording, Sink, Source
 from playmill.formats.rows import unordered_rows
-from playmill.schema import Schema, Tensor
+from playmill.model.errors import RecordingError
+from playmill.model.schema import Schema, Tensor
+from playmill.tables.columns import Array
 
 _MASK, _POLICY, _VALUE = "X_output_mask", "Y_policy", "Y_value"
 _INPUTS = {"X_history": (58, 16), "X_hands": (69,), "X_drawpile": (13, 11), _MASK: (31,)}

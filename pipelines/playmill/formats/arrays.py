@@ -5,17 +5,24 @@ from dataclasses import replace
 
 import numpy as np
 
-from playmill.columns import Array, Columns
-from playmill.errors import RecordingError
 from playmill.formats import values
-from playmill.formats.array_roles import find_roles, require_named_roles
-from playmill.formats.member import Member
+from playmill.formats.npz import Member
 from playmill.formats.reader import EPISODE, HAS_TARGET, Conventions, Reader, Recording, Sink, Source
 from playmill.formats.rows import ends_before, store_observations, timeline_rows
-from playmill.hashing import row_hashes
-from playmill.schema import LABEL, REWARD, TERMINATED, Schema
+from playmill.model.errors import RecordingError
+from playmill.model.schema import LABEL, REWARD, TERMINATED, Schema
+from playmill.tables.columns import Array, Columns
+from playmill.tables.hashing import row_hashes
 
 _Members = dict[str, Member]
+_KNOWN_NAMES = {
+    "observations": ("observations", "obs", "obs_old", "image"),
+    "actions": ("actions", "acts", "act", "acs", "action"),
+    "rewards": ("rewards", "rews", "rew", "reward"),
+    "terminals": ("terminals", "is_terminal", "terminated", "terminations", "discount", "done", "dones"),
+    "timeouts": ("timeouts", "truncated", "truncations"),
+    "episode_starts": ("episode_starts", "is_first"),
+}
 
 
 def _read(source: Source, sink: Sink) -> Recording:
@@ -169,3 +176,22 @@ ARRAYS = Reader(
     suffixes=(".npz",),
     settings_used=("arrays",),
 )
+
+
+def find_roles(source: Source) -> dict[str, Member]:
+    """Empty unless there are both observations and actions."""
+    named = source.settings.arrays.model_dump()
+    roles = {}
+    for role, names in _KNOWN_NAMES.items():
+        if found := [name for name in (named[role], *names) if name in source.members]:
+            roles[role] = source.members[found[0]]
+    return roles if {"observations", "actions"} <= roles.keys() else {}
+
+
+def require_named_roles(source: Source, roles: dict[str, Member]) -> None:
+    """A misspelt name would otherwise cost the rewards or the episodes in silence."""
+    for role, name in source.settings.arrays.model_dump(exclude_none=True).items():
+        if role not in roles:
+            raise RecordingError(
+                f"it has no member {name}, which arrays.{role} names. Choose from {', '.join(source.members)}."
+            )

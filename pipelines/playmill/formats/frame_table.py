@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from playmill.columns import Array
-from playmill.errors import BrokenFileError, RecordingError
-from playmill.formats.member import Member
+from playmill.config.settings import LimitSettings
+from playmill.formats.npz import Member
 from playmill.formats.pickles import plain, read_cells
 from playmill.formats.reader import Sink, Source
 from playmill.formats.rows import cut_note
-from playmill.schema import FRAMES, Tensor
-from playmill.settings import LimitSettings
+from playmill.model.errors import BrokenFileError, RecordingError
+from playmill.model.schema import FRAMES, Tensor
+from playmill.tables.columns import Array
 
 _BYTES_A_LISTED_NUMBER = 32
 _MOST_KEYS = 4096

@@ -1,23 +1,143 @@
-"""Lists the arrays in an NPZ or NPY file, or those before the cut in one that was cut short."""
+"""The arrays of an NPZ or NPY file, each read a block at a time."""
 
 import io
 import math
+import shutil
 import sys
+import tempfile
+import tokenize
+import warnings
 import zipfile
-from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.lib import format as npy
 
-from playmill.errors import BrokenFileError, CutShortError
-from playmill.formats import zip_entries
-from playmill.formats.inflate import open_member
-from playmill.formats.member import Member, drain, read_header
-from playmill.settings import Settings
+from playmill.config.settings import LimitSettings, Settings
+from playmill.formats import zips
+from playmill.formats.zips import open_member
+from playmill.model.errors import BrokenFileError, CutShortError, LimitError, RecordingError
+from playmill.tables.columns import Array
+from playmill.tables.npy import PARSING_HEADER
+
+MOST_AXES = 32
+_BLOCK_BYTES = 1 << 20
+_FORTRAN_BLOCK_BYTES = 32 << 20  # Each block is a pass over the whole array, so take few.
+
+# NumPy reads these headers correctly, and its advice to save the file again is not for our users.
+warnings.filterwarnings("ignore", "Reading `.npy` or `.npz` file required additional header parsing")
+
+
+@dataclass(frozen=True)
+class Member:
+    name: str
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    fortran_order: bool
+    size: int
+    """In bytes, once inflated."""
+    open_file: Callable[[], io.BufferedReader]
+    limits: LimitSettings
+    file_bytes: int
+    """Of the whole file, on disk."""
+    stored_rows: int | None = None
+    """Where only the first rows are wanted."""
+    may_be_cut: bool = False
+    """A pickle whose whole rows are wanted, wherever it ends."""
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.shape} {self.dtype.name}"
+
+    @property
+    def rows(self) -> int:
+        return self.shape[0] if self.shape else 0
+
+    @contextmanager
+    def data(self) -> Iterator[io.BufferedReader]:
+        """The bytes after the header. What the caller leaves is read too, which checks the CRC."""
+        with self.open_file() as stream:
+            read_header(stream, self.name)
+            try:
+                yield stream
+            except RecordingError as error:
+                if not isinstance(error, BrokenFileError | LimitError):
+                    drain(stream)  # If the bytes are damaged, that is the real cause.
+                raise
+            drain(stream)
+
+    def require_numbers(self) -> None:
+        if self.dtype.kind not in "biuf" or not self.shape:
+            raise RecordingError(f"{self} is not an array of numbers with a row a step. Save it as one.")
+        self.limits.require("rows", self.rows, "an array in it has {} rows")
+        if 0 in self.shape:
+            raise RecordingError(f"{self} is empty. Delete the file, or add it to exclude.")
+
+    def blocks(self, scratch: Path | None = None) -> Iterator[Array]:
+        """Runs of whole rows, C-contiguous and in this machine's byte order."""
+        self.require_numbers()
+        row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
+        self.limits.require("frame_mb", row_bytes, "one row of an array in it takes {}")
+        if self.rows * row_bytes > self.size:
+            raise BrokenFileError(f"{self} is cut short")
+        with self.data() as stream:
+            transposed = self.fortran_order and len(self.shape) > 1
+            read = partial(self._fortran_blocks, scratch) if transposed else self._c_blocks
+            for block in read(stream, row_bytes):
+                yield np.ascontiguousarray(block, self.dtype.newbyteorder("="))
+
+    def read(self) -> Array:
+        """The whole array: for those with a few numbers a row."""
+        self.require_numbers()
+        widened = max(4, self.dtype.itemsize) if self.dtype.kind == "f" else 8  # As float32 or int64.
+        self.limits.require("column_mb", math.prod(self.shape) * widened, "an array beside its observations takes {}")
+        return np.concatenate(list(self.blocks()))
+
+    def _c_blocks(self, stream: io.BufferedReader, row_bytes: int) -> Iterator[Array]:
+        step = max(1, _BLOCK_BYTES // row_bytes)
+        for start in range(0, self.rows, step):
+            wanted = min(step, self.rows - start) * row_bytes
+            data = stream.read(wanted)
+            if len(data) < wanted:
+                raise BrokenFileError(f"{self} is cut short")
+            yield np.frombuffer(data, self.dtype).reshape(-1, *self.shape[1:])
+
+    def _fortran_blocks(self, scratch: Path | None, stream: io.BufferedReader, row_bytes: int) -> Iterator[Array]:
+        """Every row is spread over the whole array, so it goes to disk first."""
+        with tempfile.TemporaryFile(dir=scratch) as spill:
+            shutil.copyfileobj(stream, spill, _BLOCK_BYTES)
+            stored_rows = self.stored_rows or self.rows
+            if spill.tell() < stored_rows * row_bytes:
+                raise BrokenFileError(f"{self} is cut short")
+            array = np.memmap(spill, self.dtype, "r", shape=(stored_rows, *self.shape[1:]), order="F")[: self.rows]
+            step = max(1, _FORTRAN_BLOCK_BYTES // row_bytes)
+            for start in range(0, self.rows, step):
+                yield np.array(array[start : start + step], order="C")
+
+
+def drain(stream: io.BufferedReader) -> int:
+    """Reads to the end, and says how many bytes that was."""
+    return sum(map(len, iter(partial(stream.read, _BLOCK_BYTES), b"")))
+
+
+def read_header(stream: io.BufferedReader, name: str) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    try:
+        # Version 3 differs from 2 only in allowing UTF-8 field names, which no recording has.
+        read = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
+        if read is npy.read_array_header_2_0 and any(stream.peek(4)[2:4]):
+            raise ValueError("NumPy would set memory aside for a header of this length before refusing it")
+        with PARSING_HEADER:
+            shape, fortran_order, dtype = read(stream)
+        if len(shape) > MOST_AXES or not all(type(size) is int and 0 <= size <= sys.maxsize for size in shape):
+            raise ValueError(shape)
+    # Python's parser gives the last two for a header that is nested too deeply.
+    except (ValueError, TypeError, IndexError, SyntaxError, tokenize.TokenError, RecursionError, MemoryError):
+        raise BrokenFileError(f"the header of {name} is damaged") from None
+    return shape, fortran_order, dtype
 
 
 class Archive(NamedTuple):
@@ -35,7 +155,7 @@ def list_members(path: Path, head: bytes, settings: Settings) -> Archive:
     if not head.startswith(b"PK"):
         return Archive({})
     try:
-        entries = zip_entries.directory(path, settings.limits)
+        entries = zips.directory(path, settings.limits)
     except CutShortError:
         if not settings.salvage:
             raise
@@ -68,8 +188,8 @@ def _member(
 
 
 def _before_the_cut(path: Path, settings: Settings) -> dict[str, Member]:
-    entries = zip_entries.walk(path, settings.limits)
-    last = [entries.pop()] if entries and isinstance(entries[-1], zip_entries.CutEntry) else []
+    entries = zips.walk(path, settings.limits)
+    last = [entries.pop()] if entries and isinstance(entries[-1], zips.CutEntry) else []
     members = _members(path, entries, settings)
     with suppress(BrokenFileError):  # The cut may have gone through the last member's header.
         for cut in _members(path, last, settings).values():

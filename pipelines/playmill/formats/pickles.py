@@ -14,10 +14,10 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from playmill.columns import Array
-from playmill.errors import BrokenFileError, CutShortError, RecordingError
-from playmill.formats.member import MOST_AXES, Member
-from playmill.settings import LimitSettings
+from playmill.config.settings import LimitSettings
+from playmill.formats.npz import MOST_AXES, Member
+from playmill.model.errors import BrokenFileError, CutShortError, RecordingError
+from playmill.tables.columns import Array
 
 Keep = Callable[[Array], object]
 

@@ -5,9 +5,9 @@ import struct
 
 import numpy as np
 
-from playmill.columns import Array
-from playmill.errors import BrokenFileError
-from playmill.settings import LimitSettings
+from playmill.config.settings import LimitSettings
+from playmill.model.errors import BrokenFileError
+from playmill.tables.columns import Array
 
 
 def decode(data: bytes, kind: str, limits: LimitSettings) -> Array:

@@ -10,13 +10,13 @@ from typing import get_args
 import numpy as np
 from numpy.typing import ArrayLike
 
-from playmill.columns import Array
-from playmill.errors import RecordingError
+from playmill.config.settings import Timing
 from playmill.formats import values
 from playmill.formats.reader import Conventions, Reader, Recording, Sink, Source
 from playmill.formats.rows import store_observations, timeline_rows
-from playmill.schema import REWARD, Schema
-from playmill.settings import Timing
+from playmill.model.errors import RecordingError
+from playmill.model.schema import REWARD, Schema
+from playmill.tables.columns import Array
 
 _SUFFIX = re.compile(r"\.[^.]+")
 _REQUIRED = {"observations", "actions"}

@@ -6,7 +6,7 @@ from playmill.formats.frame_table import is_frame_table, only_member, read_frame
 from playmill.formats.reader import Conventions, Reader, Recording, Sink, Source
 from playmill.formats.rows import unordered_rows
 from playmill.formats.tedd_classes import CLASS_NAMES
-from playmill.schema import FRAMES, LABEL, NO_CLASS, Schema, Tensor
+from playmill.model.schema import FRAMES, LABEL, NO_CLASS, Schema, Tensor
 
 _NINE_CLASSES = np.array([CLASS_NAMES.index(name) for name in ("W", "S", "A", "D", "AW", "DW", "AS", "DS", "none")])
 

@@ -7,12 +7,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Protocol
 
-from playmill.columns import Array, Columns
-from playmill.formats.member import Member
-from playmill.formats.npz import Archive, list_members
-from playmill.records import Record
-from playmill.schema import ChannelOrder, Schema
-from playmill.settings import Settings, Timing
+from playmill.config.settings import Settings, Timing
+from playmill.formats.npz import Archive, Member, list_members
+from playmill.model.records import Record
+from playmill.model.schema import ChannelOrder, Schema
+from playmill.tables.columns import Array, Columns
 
 # Columns of a recording's rows, beside one for each input and each target.
 EPISODE = "episode"

@@ -4,11 +4,11 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from playmill.columns import Array, Columns
-from playmill.errors import RecordingError
 from playmill.formats import values
 from playmill.formats.reader import EPISODE, HAS_TARGET, Sink
-from playmill.schema import TERMINATED, Tensor
+from playmill.model.errors import RecordingError
+from playmill.model.schema import TERMINATED, Tensor
+from playmill.tables.columns import Array, Columns
 
 
 def unordered_rows(columns: Columns) -> Columns:

@@ -1,11 +1,11 @@
 """T.E.D.D. 1104 v2: an (n, 6) object array, each row five BGR frames and the keys [A, D, W, S]."""
 
-from playmill.errors import RecordingError
 from playmill.formats.frame_table import is_frame_table, only_member, read_frame_table
 from playmill.formats.reader import Conventions, Reader, Recording, Sink, Source
 from playmill.formats.rows import unordered_rows
 from playmill.formats.tedd_classes import CLASS_NAMES, KEYS, labels_of_keys
-from playmill.schema import FRAMES, LABEL, Schema, Tensor
+from playmill.model.errors import RecordingError
+from playmill.model.schema import FRAMES, LABEL, Schema, Tensor
 
 WINDOW = 5
 CONVENTIONS = Conventions(min_classes=3, few_classes_remedy="Run the recorder as administrator", channel_order="bgr")

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from playmill.columns import Array
-from playmill.schema import NO_CLASS
+from playmill.model.schema import NO_CLASS
+from playmill.tables.columns import Array
 
 KEYS = "ADWS"
 CLASS_NAMES = ("none", "A", "D", "W", "S", "AW", "AS", "DW", "DS")

@@ -6,15 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from playmill.columns import Array
-from playmill.errors import BrokenFileError, RecordingError, printable
+from playmill.config.settings import LimitSettings
 from playmill.formats import tedd, values
 from playmill.formats.pictures import decode
 from playmill.formats.reader import HAS_TARGET, Reader, Recording, Sink, Source
 from playmill.formats.rows import unordered_rows
 from playmill.formats.tedd_classes import CLASS_STICKS, labels_of_sticks
-from playmill.schema import ACTION, FRAMES, LABEL, Tensor
-from playmill.settings import LimitSettings
+from playmill.model.errors import BrokenFileError, RecordingError, printable
+from playmill.model.schema import ACTION, FRAMES, LABEL, Tensor
+from playmill.tables.columns import Array
 
 # Looser than the names that are read, so that a misnamed picture is reported and not passed over.
 _PART = re.compile(r"([KC]?)([0-9]+)[_%](.*)\.jpe?g", re.IGNORECASE | re.ASCII)

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from playmill.columns import Array
-from playmill.errors import BrokenFileError, RecordingError
+from playmill.config.settings import LimitSettings
 from playmill.formats import values
-from playmill.formats.member import MOST_AXES
+from playmill.formats.npz import MOST_AXES
 from playmill.formats.pictures import decode
 from playmill.formats.reader import Sink
-from playmill.schema import FRAMES, OBS, Sensor, Tensor
-from playmill.settings import LimitSettings
+from playmill.model.errors import BrokenFileError, RecordingError
+from playmill.model.schema import FRAMES, OBS, Sensor, Tensor
+from playmill.tables.columns import Array
 
 _BLOCK_BYTES = 1 << 20
 _PNG_END = b"\0\0\0\0IEND\xaeB`\x82"

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from playmill.columns import Array
-from playmill.errors import RecordingError
-from playmill.schema import ACTION, BRANCHES, FRAMES, LABEL, OBS, Tensor
+from playmill.model.errors import RecordingError
+from playmill.model.schema import ACTION, BRANCHES, FRAMES, LABEL, OBS, Tensor
+from playmill.tables.columns import Array
 
 _MOST_COLOUR_CHANNELS = 4
 

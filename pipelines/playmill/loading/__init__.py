@@ -1,1 +1,1 @@
-"""Reads a version back."""
+"""Gives a model its samples: from a version, or live from a game."""

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from playmill.columns import Array, take
-from playmill.dataset.tensor_file import sample_bytes
 from playmill.loading.samples import SampleReader
 from playmill.merge.samples import SAMPLE_ID
+from playmill.tables.columns import Array, take
+from playmill.versions.tensor_file import sample_bytes
 
 Batch = dict[str, Any]
 

@@ -9,8 +9,8 @@ from collections import deque
 
 import numpy as np
 
-from playmill.columns import Array
-from playmill.schema import Tensor
+from playmill.model.schema import Tensor
+from playmill.tables.columns import Array
 
 _WORTH_KEEPING_BYTES = 1 << 20
 _MOST_IDLE = 4  # As many as an epoch has in use at once.

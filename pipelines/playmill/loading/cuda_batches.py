@@ -8,9 +8,9 @@ import numpy as np
 from playmill.loading.batches import Batch, HostMaker, Request
 from playmill.loading.samples import SampleReader
 from playmill.merge.samples import SAMPLE_ID
+from playmill.model.schema import FRAMES
 from playmill.normalize.gpu import GpuBackend, least_memory
 from playmill.normalize.program import Program
-from playmill.schema import FRAMES
 
 _STAGING_BYTES = 256 << 20
 

@@ -9,20 +9,20 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from playmill.columns import Array, read_columns
-from playmill.dataset.manifest import read_manifest
-from playmill.dataset.retention import hold_open
-from playmill.dataset.tags import find_version
-from playmill.errors import PlaymillError, SettingsError
 from playmill.loading.batches import Batches, HostMaker, Maker, Request
 from playmill.loading.epoch import Epoch
 from playmill.loading.samples import SampleReader
 from playmill.loading.shard_reader import reading
 from playmill.merge.samples import SAMPLE_ID
+from playmill.model.errors import PlaymillError, SettingsError
+from playmill.model.schema import LABEL
 from playmill.normalize.backend import why_no_gpu
 from playmill.recipes.function import Function
-from playmill.schema import LABEL
-from playmill.threads import usable_cores
+from playmill.runtime.threads import usable_cores
+from playmill.tables.columns import Array, read_columns
+from playmill.versions.manifest import read_manifest
+from playmill.versions.retention import hold_open
+from playmill.versions.tags import find_version
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from playmill.columns import Array
-from playmill.merge.draws import draw, hidden_maps
 from playmill.merge.weights import ClassWeights
+from playmill.tables.columns import Array
+from playmill.tables.hashing import draw, hidden_maps
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from playmill.columns import Array
 from playmill.loading.dataset import Dataset
+from playmill.model.schema import ACTION, BRANCHES, LABEL
 from playmill.quality.balance import steps_and_repeats
-from playmill.schema import ACTION, BRANCHES, LABEL
+from playmill.tables.columns import Array
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -5,19 +5,18 @@ from pathlib import Path
 
 import numpy as np
 
-from playmill import page_cache
-from playmill.columns import Array, Columns
-from playmill.dataset.manifest import FRAME_FILE, FRAME_NUMBERS, MAP_HIDDEN, Manifest
-from playmill.dataset.tensor_file import sample_bytes
-from playmill.errors import PlaymillError
 from playmill.loading.buffers import BufferPool
-from playmill.loading.maps import shared_maps
-from playmill.loading.shard_reader import ShardReader, reading
+from playmill.loading.shard_reader import ShardReader, reading, shared_maps
+from playmill.model.errors import PlaymillError
+from playmill.model.schema import FRAMES, Tensor
 from playmill.normalize.picks import Picks
 from playmill.recipes.function import Function
-from playmill.recipes.normalizer import Normalizer
 from playmill.recipes.resolve import restore_recipe
-from playmill.schema import FRAMES, Tensor
+from playmill.recipes.transforms import Normalizer
+from playmill.storage import page_cache
+from playmill.tables.columns import Array, Columns
+from playmill.versions.manifest import FRAME_FILE, FRAME_NUMBERS, MAP_HIDDEN, Manifest
+from playmill.versions.tensor_file import sample_bytes
 
 _SOON_CACHED_BYTES = 4 << 30
 

@@ -1,21 +1,25 @@
 """Reads any rows of a split's shards, from any thread, with few files open."""
 
-from collections.abc import Iterator
+import weakref
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 import numpy as np
 
-from playmill.columns import Array, Columns
-from playmill.dataset.manifest import Shard
-from playmill.dataset.tensor_file import offsets
-from playmill.errors import PlaymillError
-from playmill.loading.maps import shared_maps
-from playmill.schema import Tensor
+from playmill.model.errors import PlaymillError
+from playmill.model.schema import Tensor
+from playmill.tables.columns import Array, Columns
+from playmill.versions.manifest import Shard
+from playmill.versions.tensor_file import offsets
 
 _MOST_MAPPED_SHARDS = 64
 _LARGE_SAMPLE_BYTES = 128 << 10
+_MOST_OPEN = 128
+Maps = Callable[[Path, int], Array]
+
+_in_use: weakref.WeakValueDictionary[None, Maps] = weakref.WeakValueDictionary()
 
 
 @contextmanager
@@ -65,3 +69,12 @@ class ShardReader:
                     file.seek(self._offsets(number)[name] + row * target.nbytes)
                     if file.readinto(target.data) < target.nbytes:
                         raise EOFError
+
+
+def shared_maps() -> Maps:
+    """From a path and its right size to its bytes. The files close when the last holder of this goes."""
+    return _in_use.setdefault(None, lru_cache(_MOST_OPEN)(_map))
+
+
+def _map(path: Path, size: int) -> Array:
+    return np.asarray(np.memmap(path, np.uint8, "r", shape=size))

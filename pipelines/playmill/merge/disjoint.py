@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from playmill.columns import Array
 from playmill.formats.reader import EPISODE
 from playmill.merge.leaks import leaking_samples
 from playmill.merge.merged_set import MergedSet
 from playmill.merge.samples import SAMPLE_ID, SOURCE, SPLIT
 from playmill.merge.splits import SPLITS
-from playmill.sorting import sort_hashes
-from playmill.store import Store
+from playmill.storage.store import Store
+from playmill.tables.columns import Array
+from playmill.tables.sorting import sort_hashes
 
 
 def overlaps(store: Store, merged: MergedSet, threads: int) -> dict[str, int]:

@@ -9,17 +9,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from playmill.column_files import ColumnFiles, ColumnWriter
-from playmill.columns import Array, Columns
+from playmill.config.settings import Settings
 from playmill.formats.reader import EPISODE
 from playmill.merge.samples import SOURCE, samples_of, usable_pairs
 from playmill.quality import stretches
 from playmill.quality.profile import FAULT
 from playmill.quality.repeats import Repeats, SeenRows
+from playmill.runtime.threads import made_ahead
 from playmill.sessions.session import Session, read_index
-from playmill.settings import Settings
-from playmill.store import Store
-from playmill.threads import made_ahead
+from playmill.storage.store import Store
+from playmill.tables.columns import Array, Columns
+from playmill.tables.npy import ColumnFiles, ColumnWriter
 
 _BATCH_ROWS = 1 << 17
 

@@ -5,14 +5,14 @@ from pathlib import Path
 
 import numpy as np
 
-from playmill.columns import Array, pieces
 from playmill.merge.samples import SOURCE
 from playmill.merge.splits import SPLITS, TRAIN
-from playmill.schema import FRAMES
+from playmill.model.schema import FRAMES
+from playmill.runtime.threads import made_ahead
 from playmill.sessions.session import read_frame_hashes
 from playmill.sessions.sink import FRAME_HASHES
-from playmill.sorting import perhaps_among, sort_hashes
-from playmill.threads import made_ahead
+from playmill.tables.columns import Array, pieces
+from playmill.tables.sorting import perhaps_among, sort_hashes
 
 
 def leaking_samples(

@@ -9,24 +9,23 @@ from pathlib import Path
 import numpy as np
 import xxhash
 
-from playmill.column_files import ColumnFiles, ColumnWriter
-from playmill.columns import Array
-from playmill.errors import PlaymillError, SettingsError
+from playmill.config.settings import Settings
 from playmill.merge.gathering import Gathered, gather
 from playmill.merge.leaks import leaking_samples
 from playmill.merge.selection import Selection
 from playmill.merge.shuffle import write_shuffled
 from playmill.merge.splits import SPLITS, UNPLACED, Episodes, SplitMemory, assign_splits
 from playmill.merge.summary import MergeSummary, merge_rules, summarise
+from playmill.model.errors import PlaymillError, SettingsError
+from playmill.model.records import content_name
+from playmill.model.schema import Schema
 from playmill.quality.audit import audit, worst_first
-from playmill.quality.audited import Audited
 from playmill.quality.balance import missing_classes
-from playmill.quality.finding import Finding
-from playmill.records import content_name
-from playmill.schema import Schema
+from playmill.quality.finding import Audited, Finding
 from playmill.sessions.session import Session, read_profile
-from playmill.settings import Settings
-from playmill.store import Store, put_in_place
+from playmill.storage.store import Store, put_in_place
+from playmill.tables.columns import Array
+from playmill.tables.npy import ColumnFiles, ColumnWriter
 
 SESSION = "session"
 SESSION_ID = "session_id"

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from playmill.columns import Array, Columns
+from playmill.config.settings import Settings
 from playmill.formats.reader import EPISODE
-from playmill.merge.draws import sample_ids
+from playmill.model.schema import LABEL, MOTION, NO_CLASS, REWARD, TERMINATED
 from playmill.normalize.picks import BLANK
-from playmill.schema import LABEL, MOTION, NO_CLASS, REWARD, TERMINATED
 from playmill.sessions.pairing import Pairs, pair
 from playmill.sessions.session import Session
-from playmill.settings import Settings
+from playmill.tables.columns import Array, Columns
+from playmill.tables.hashing import sample_ids
 
 SAMPLE_ID = "sample_id"
 INDEX = "index"

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from playmill.captures.paths import copy_precedence
-from playmill.errors import SettingsError
+from playmill.model.errors import SettingsError
+from playmill.model.schema import Schema
 from playmill.quality.finding import Finding
-from playmill.schema import Schema
 from playmill.sessions.session import Session
 from playmill.sessions.verdict import Verdict
 

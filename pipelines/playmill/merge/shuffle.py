@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from playmill.column_files import ColumnFiles, ColumnWriter
-from playmill.columns import Array, pieces
-from playmill.errors import PlaymillError
-from playmill.merge.draws import draw
 from playmill.merge.samples import SAMPLE_ID, SPLIT
 from playmill.merge.splits import SPLITS
-from playmill.sorting import sort_hashes
-from playmill.threads import made_ahead
+from playmill.model.errors import PlaymillError
+from playmill.runtime.threads import made_ahead
+from playmill.tables.columns import Array, pieces
+from playmill.tables.hashing import draw
+from playmill.tables.npy import ColumnFiles, ColumnWriter
+from playmill.tables.sorting import sort_hashes
 
 
 def write_shuffled(recorded: ColumnFiles, splits: Array, shuffled: ColumnFiles, seed: int, threads: int) -> None:

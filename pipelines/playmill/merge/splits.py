@@ -7,12 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from playmill.captures.paths import pinned_split
-from playmill.columns import Array
-from playmill.merge.draws import draw
-from playmill.records import Record, content_name
-from playmill.remembered import remembered
-from playmill.settings import SplitSettings
-from playmill.store import Store
+from playmill.config.settings import SplitSettings
+from playmill.model.records import Record, content_name
+from playmill.storage.store import Store, remembered
+from playmill.tables.columns import Array
+from playmill.tables.hashing import draw
 
 SPLITS = ("train", "dev", "test")
 TRAIN = SPLITS.index("train")

@@ -1,16 +1,21 @@
 """What a merged set holds, in numbers: for the manifest, the UI and the command line."""
 
+from collections import Counter
+
 import numpy as np
 
-from playmill.columns import Array
-from playmill.merge.counting import class_counts, copycat_scores, count_samples
+from playmill.config.settings import Settings, Timing
+from playmill.formats.reader import EPISODE
 from playmill.merge.gathering import Gathered
+from playmill.merge.samples import INDEX, SOURCE
 from playmill.merge.selection import Selection
 from playmill.merge.splits import SPLITS, shares
+from playmill.model.records import Record, content_name
+from playmill.model.schema import LABEL, ChannelOrder, Schema
+from playmill.quality.balance import steps_and_repeats
 from playmill.quality.finding import Finding
-from playmill.records import Record, content_name
-from playmill.schema import LABEL, ChannelOrder, Schema
-from playmill.settings import Settings, Timing
+from playmill.tables.columns import Array, pieces
+from playmill.tables.npy import ColumnFiles
 
 _REVISION = 4
 
@@ -109,3 +114,37 @@ def _empty_split_warnings(counts: dict[str, int], sources: list[SourceRecording]
         for name, share in zip(SPLITS, shares(settings.split), strict=True)
         if share and not counts[name]
     ]
+
+
+def count_samples(samples: ColumnFiles, splits: Array, sources: int) -> Array:
+    """By source and split."""
+    counts = np.zeros(sources * len(SPLITS), np.int64)
+    for piece in pieces(len(splits)):
+        cells = samples[SOURCE][piece] * len(SPLITS) + splits[piece]
+        counts += np.bincount(cells[splits[piece] >= 0], minlength=len(counts))
+    return counts.reshape(sources, len(SPLITS))
+
+
+def class_counts(samples: ColumnFiles, splits: Array, schema: Schema) -> dict[str, dict[str, int]]:
+    """Every split lists every class of the dataset."""
+    counts = {name: Counter[int]() for name in SPLITS}
+    for piece in pieces(len(splits)):
+        labels = samples[LABEL][piece]
+        for split, name in enumerate(SPLITS):
+            found, times = np.unique(labels[splits[piece] == split], return_counts=True)
+            counts[name].update(dict(zip(found.tolist(), times.tolist(), strict=True)))
+    classes = sorted(set().union(*counts.values()))
+    return {name: {schema.class_name(label): found[label] for label in classes} for name, found in counts.items()}
+
+
+def copycat_scores(samples: ColumnFiles, splits: Array) -> dict[str, float | None]:
+    """By split, the accuracy of repeating the last action."""
+    steps, right = np.zeros((2, len(SPLITS)), np.int64)
+    for piece in pieces(len(splits)):
+        rows = slice(piece.start, piece.stop + 1)
+        follows, repeats = steps_and_repeats(*(samples[name][rows] for name in (LABEL, SOURCE, EPISODE, INDEX)))
+        for split in range(len(SPLITS)):
+            both_inside = (splits[rows][1:] == split) & (splits[rows][:-1] == split)
+            steps[split] += np.count_nonzero(follows & both_inside)
+            right[split] += np.count_nonzero(repeats & both_inside)
+    return {name: float(right[split] / steps[split]) if steps[split] else None for split, name in enumerate(SPLITS)}

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from playmill.columns import Array
+from playmill.tables.columns import Array
 
 
 class ClassWeights:

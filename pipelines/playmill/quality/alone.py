@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from typing import cast
 
 from playmill.quality import lag
-from playmill.quality.audited import Audited
-from playmill.quality.finding import Finding, Kind
+from playmill.quality.finding import Audited, Finding, Kind
 
 _STRETCHES = {
     "frozen": (

@@ -3,9 +3,8 @@
 from collections.abc import Iterable, Sequence
 
 from playmill.quality.alone import lag_findings, stretch_findings
-from playmill.quality.audited import Audited
 from playmill.quality.echoes import Echoes
-from playmill.quality.finding import Finding
+from playmill.quality.finding import Audited, Finding
 from playmill.quality.keys import key_findings
 from playmill.quality.labels import label_findings
 from playmill.quality.looks import look_findings

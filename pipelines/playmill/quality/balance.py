@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from playmill.columns import Array
 from playmill.quality.finding import Finding
+from playmill.tables.columns import Array
 
 
 def missing_classes(classes: Mapping[str, Mapping[str, int]]) -> Iterator[Finding]:

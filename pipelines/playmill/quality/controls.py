@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from playmill.columns import Array, Columns
 from playmill.formats.tedd_classes import CLASS_KEYS, CLASS_NAMES, KEYS
-from playmill.schema import ACTION, BRANCHES, LABEL, Schema
+from playmill.model.schema import ACTION, BRANCHES, LABEL, Schema
+from playmill.tables.columns import Array, Columns
 
 THE_LABEL = "the label"
 _MOST_CHOICES = 32

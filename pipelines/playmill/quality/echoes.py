@@ -5,10 +5,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from playmill.columns import Array
-from playmill.quality.audited import Audited
-from playmill.quality.finding import Finding
+from playmill.quality.finding import Audited, Finding
 from playmill.quality.lag import REMEDY, in_words
+from playmill.tables.columns import Array
 
 SHIFTS = range(-6, 6)
 """Of the action's row from the observation's. Most are earlier, since an effect can take a few steps to show."""

@@ -1,8 +1,12 @@
-"""What an audit reports."""
+"""What an audit is given, and what it reports."""
 
-from typing import Literal
+import glob
+import json
+from typing import Literal, NamedTuple
 
-from playmill.records import Record
+from playmill.config.settings import Timing
+from playmill.model.records import Record
+from playmill.quality.profile import Profile
 
 Kind = Literal[
     "frozen", "black", "idle", "dead_key", "stuck_key", "action_lag", "swapped_channels", "upside_down", "darker",
@@ -27,3 +31,30 @@ class Finding(Record):
     def __str__(self) -> str:
         place = f"rows {self.start} to {self.stop - 1}: " if self.recording else ""
         return f"{place}{self.evidence} {self.remedy}"
+
+
+class Audited(NamedTuple):
+    path: str
+    profile: Profile
+    timing: Timing
+
+    def finding(
+        self, kind: Kind, evidence: str, remedy: str, setting: str | None = None, rows: tuple[int, int] | None = None
+    ) -> Finding:
+        """By default it is about every row, and leaving the recording out removes it."""
+        start, stop = rows or (0, self.profile.rows)
+        return Finding(
+            kind=kind,
+            recording=self.path,
+            start=start,
+            stop=stop,
+            evidence=evidence,
+            remedy=remedy,
+            setting=setting or excluding(self.path),
+            rows=stop - start,
+        )
+
+
+def excluding(path: str) -> str:
+    """A glob with no slash would also name files of that name in every folder."""
+    return f"exclude = {json.dumps([glob.escape(path if '/' in path else f'./{path}')], ensure_ascii=False)}"

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from playmill.columns import Array, Columns
+from playmill.tables.columns import Array, Columns
 
 SIDE = 16
 _MOST_CHANNELS = 3

@@ -4,8 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from playmill.quality.audited import Audited
-from playmill.quality.finding import Finding
+from playmill.quality.finding import Audited, Finding
 from playmill.quality.profile import Longest
 from playmill.quality.runs import SHORTEST_STRETCH
 

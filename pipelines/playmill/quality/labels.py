@@ -6,12 +6,11 @@ from pathlib import PurePosixPath
 
 import numpy as np
 
-from playmill.columns import Columns
-from playmill.quality.audited import Audited, excluding
 from playmill.quality.controls import THE_LABEL
 from playmill.quality.echoes import Echoes
-from playmill.quality.finding import Finding
+from playmill.quality.finding import Audited, Finding, excluding
 from playmill.quality.looks import FEWEST_TO_COMPARE
+from playmill.tables.columns import Columns
 
 _FEWEST_ROWS = 60
 _FAR_WIDER = 1.7

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from playmill.columns import Array
+from playmill.tables.columns import Array
 
 SHIFTS = range(-3, 5)
 """Of the action's row from the observation's, as recorded: 0 is `same`, and 1 is `previous`."""

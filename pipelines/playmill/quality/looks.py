@@ -4,9 +4,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from playmill.columns import Array
-from playmill.quality.audited import Audited
-from playmill.quality.finding import Finding
+from playmill.quality.finding import Audited, Finding
+from playmill.tables.columns import Array
 
 FEWEST_TO_COMPARE = 3
 _CLOSE = 0.6

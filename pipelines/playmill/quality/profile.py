@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from playmill.records import Record
+from playmill.model.records import Record
 
 # Columns that the audits add to a session's index.
 FAULT = "fault"

@@ -2,16 +2,16 @@
 
 import numpy as np
 
-from playmill.columns import Array, Columns
 from playmill.formats.reader import HAS_TARGET
-from playmill.hashing import row_hashes, scramble
+from playmill.model.schema import LABEL, NO_CLASS, Schema
 from playmill.quality import controls, stretches
 from playmill.quality.glimpse import Glimpses
 from playmill.quality.profile import FAULT, ROW_HASH, Longest, Profile, Stretch
 from playmill.quality.responses import responses
 from playmill.quality.runs import runs_of
 from playmill.quality.view import View
-from playmill.schema import LABEL, NO_CLASS, Schema
+from playmill.tables.columns import Array, Columns
+from playmill.tables.hashing import row_hashes, scramble
 
 _TIMELINE_BINS = 100
 

@@ -4,14 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from playmill.columns import Array, Columns, pieces
 from playmill.formats.reader import EPISODE, HAS_TARGET
-from playmill.hashing import scramble
-from playmill.quality.audited import Audited
-from playmill.quality.finding import Finding
+from playmill.quality.finding import Audited, Finding
 from playmill.quality.profile import FAULT, ROW_HASH
 from playmill.quality.runs import SHORTEST_STRETCH, spread, stretch_starts
-from playmill.sorting import sort_hashes
+from playmill.tables.columns import Array, Columns, pieces
+from playmill.tables.hashing import scramble
+from playmill.tables.sorting import sort_hashes
 
 
 class SeenRows:

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from playmill.columns import Array, Columns
 from playmill.formats.reader import EPISODE
+from playmill.model.schema import Schema
 from playmill.quality import controls, echoes, lag
 from playmill.quality.view import View
-from playmill.schema import Schema
+from playmill.tables.columns import Array, Columns
 
 _SEARCHED_ROWS = 10 * lag.MOST_ROWS
 _OUTLIER = 3

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from playmill.columns import Array
+from playmill.tables.columns import Array
 
 SHORTEST_STRETCH = 20
 

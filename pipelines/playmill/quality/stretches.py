@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from playmill.columns import Array
 from playmill.quality.runs import SHORTEST_STRETCH, long_runs, runs_of, spread
 from playmill.quality.view import View
+from playmill.tables.columns import Array
 
 KINDS = ("frozen", "black", "idle")
 """A row's fault is its kind's position here, from 1."""

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from playmill.columns import Array, Columns
+from playmill.model.schema import FRAMES, Schema
 from playmill.quality.glimpse import Glimpses
-from playmill.schema import FRAMES, Schema
+from playmill.tables.columns import Array, Columns
 
 _BLOCK_NUMBERS = 1 << 17
 _LOOK_ROWS = 200

@@ -2,16 +2,16 @@
 
 from pathlib import PurePath
 
-from playmill.errors import SettingsError
+from playmill.config.settings import OwnRecipe, Settings
+from playmill.model.errors import SettingsError
+from playmill.model.schema import FRAMES, Schema, Tensor
 from playmill.normalize.program import Box
 from playmill.recipes.builtin import ATARI_SIZE
 from playmill.recipes.function import load_function, source_file
 from playmill.recipes.own import box_within
 from playmill.recipes.record import OWN, RecipeRecord
 from playmill.recipes.resolve import Recipe, resolve_recipe
-from playmill.schema import FRAMES, Schema, Tensor
-from playmill.settings import OwnRecipe, Settings
-from playmill.store import file_hash
+from playmill.storage.store import file_hash
 
 _MINIMAPS = {(270, 480): Box(215, 270, 0, 80)}
 

@@ -3,21 +3,24 @@
 import importlib
 import importlib.util
 import sys
+import threading
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from playmill.columns import Array
-from playmill.errors import SettingsError
-from playmill.recipes.helper_modules import importing_from
+from playmill.model.errors import SettingsError
+from playmill.model.schema import Tensor
 from playmill.recipes.transforms import StoredFrames, Transform, cast
-from playmill.schema import Tensor
+from playmill.tables.columns import Array
 
 Function = Callable[[Array], ArrayLike]
+_IMPORTING = threading.Lock()
+_helpers: set[str] = set()
 
 
 def source_file(reference: str) -> Path:
@@ -84,3 +87,30 @@ def _run(file: Path) -> types.ModuleType:
     with importing_from(file.parent):
         exec(compile(file.read_bytes(), file, "exec"), vars(module))
     return module
+
+
+@contextmanager
+def importing_from(folder: Path) -> Iterator[None]:
+    """Afresh each time, since a cluster's worker outlives edits."""
+    with _IMPORTING:
+        _forget({name for name in _helpers if (folder / f"{name}.py").exists() or (folder / name).is_dir()})
+        before = set(sys.modules)
+        sys.path.append(str(folder))
+        try:
+            yield
+        finally:
+            _helpers.update(name for name in set(sys.modules) - before if _came_from(folder, name))
+            sys.path.remove(str(folder))
+
+
+def _forget(helpers: set[str]) -> None:
+    _helpers.difference_update(helpers)
+    for name in list(sys.modules):
+        if name.partition(".")[0] in helpers:
+            del sys.modules[name]
+
+
+def _came_from(folder: Path, name: str) -> bool:
+    spec = getattr(sys.modules[name], "__spec__", None)
+    places = {spec.origin, *(spec.submodule_search_locations or ())} if spec else set()
+    return not places.isdisjoint({str(folder / f"{name}.py"), str(folder / name)})

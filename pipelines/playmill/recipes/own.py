@@ -5,13 +5,13 @@ from fractions import Fraction
 
 import numpy as np
 
-from playmill.columns import Array
-from playmill.errors import SettingsError
+from playmill.config.settings import OwnRecipe
+from playmill.model.errors import SettingsError
+from playmill.model.schema import FRAMES, Tensor
 from playmill.normalize.program import Box
-from playmill.recipes.image import RGB, ImageRecipe, Mix
+from playmill.recipes.builtin import RGB, ImageRecipe, Mix
 from playmill.recipes.record import Statistics
-from playmill.schema import FRAMES, Tensor
-from playmill.settings import OwnRecipe
+from playmill.tables.columns import Array
 
 _SUM = Mix(lambda red, green: red.astype(np.float64) + green, np.add)
 

@@ -1,7 +1,7 @@
 """A recipe as the manifest gives it: with the schema, all that is needed to apply it again."""
 
-from playmill.records import Record
-from playmill.settings import OwnRecipe
+from playmill.config.settings import OwnRecipe
+from playmill.model.records import Record
 
 OWN = "own"
 

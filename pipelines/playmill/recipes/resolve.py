@@ -4,15 +4,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from playmill.errors import PlaymillError, SettingsError
+from playmill.model.errors import PlaymillError, SettingsError
+from playmill.model.schema import FRAMES, OBS, Schema, Tensor
 from playmill.normalize.program import Box, Program
 from playmill.recipes import own
-from playmill.recipes.builtin import RECIPES
+from playmill.recipes.builtin import RECIPES, ImageRecipe
 from playmill.recipes.function import Function, function_transform
-from playmill.recipes.image import ImageRecipe
 from playmill.recipes.record import RecipeRecord
 from playmill.recipes.transforms import StoredFrames, Transform, cast, image_transform
-from playmill.schema import FRAMES, OBS, Schema, Tensor
 
 _FLOAT32 = np.dtype(np.float32)
 # `pendulum` is the one built-in recipe that is not for images, so any name outside RECIPES is that.

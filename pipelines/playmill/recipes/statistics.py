@@ -7,15 +7,15 @@ from fractions import Fraction
 
 import numpy as np
 
-from playmill.columns import Array
+from playmill.model.schema import FRAMES, Schema, Tensor
 from playmill.normalize.picks import Picks
 from playmill.normalize.program import Program
-from playmill.progress import Advance
 from playmill.recipes import own
 from playmill.recipes.record import RecipeRecord, Statistics
 from playmill.recipes.resolve import stored_frames
 from playmill.recipes.transforms import image_transform
-from playmill.schema import FRAMES, Schema, Tensor
+from playmill.runtime.progress import Advance
+from playmill.tables.columns import Array
 
 
 def measure(

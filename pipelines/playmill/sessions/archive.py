@@ -4,11 +4,10 @@ from collections.abc import Callable, Collection
 
 from playmill.captures.catalog import Catalog, Fingerprint
 from playmill.captures.paths import copy_precedence, matches
-from playmill.errors import PlaymillError
-from playmill.records import Record
-from playmill.remembered import remembered
+from playmill.model.errors import PlaymillError
+from playmill.model.records import Record
 from playmill.sessions.session import Refusal, Session, find_session
-from playmill.store import Store
+from playmill.storage.store import Store, remembered
 
 _LOST = Refusal(
     reason="it left the folder, and its session is gone or damaged. Bring it back, or add it to exclude.", broken=False

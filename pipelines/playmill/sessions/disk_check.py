@@ -7,13 +7,13 @@ from contextlib import suppress
 from rich.filesize import decimal
 
 from playmill.captures.scan import Capture
-from playmill.errors import PlaymillError
+from playmill.config.settings import Settings
 from playmill.formats.reader import Source
 from playmill.formats.registry import reader_for
+from playmill.model.errors import PlaymillError
 from playmill.sessions.reading import identify
 from playmill.sessions.session import has_session, session_name
-from playmill.settings import Settings
-from playmill.store import Store
+from playmill.storage.store import Store
 
 
 def require_room(store: Store, settings: Settings, captures: Sequence[Capture]) -> None:

@@ -1,5 +1,10 @@
 """Puts the session of one recording in the store. Doing so twice, or beside a copy of the file, is harmless."""
 
+import pickle
+import socket
+import subprocess
+import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -7,13 +12,14 @@ from typing import NamedTuple
 
 from playmill.captures.catalog import Fingerprint
 from playmill.captures.scan import Capture, Stamp
-from playmill.errors import DISK_FULL
+from playmill.config.settings import Settings
 from playmill.formats.reader import Source
-from playmill.progress import Advance
+from playmill.model.errors import DISK_FULL, PlaymillError
+from playmill.model.records import content_name
+from playmill.runtime.progress import Advance
 from playmill.sessions.reading import identify, read
 from playmill.sessions.session import SUMMARY, Refusal, Session, find_session, has_session, session_name
-from playmill.settings import Settings
-from playmill.store import Store, put_in_place
+from playmill.storage.store import Store, put_in_place
 
 
 class Postponed(NamedTuple):
@@ -23,6 +29,9 @@ class Postponed(NamedTuple):
 
 
 STILL_WRITING = Postponed("it is still being written. The next run takes it.")
+
+
+_DIED = Postponed("the process that read it died twice, by a crash or for lack of memory. Add it to exclude.")
 
 
 def ingest(store: Store, settings: Settings, capture: Capture, advance: Advance) -> Fingerprint | Postponed:
@@ -87,3 +96,82 @@ def _keep(outcome: Session | Refusal, folder: Path, destination: Path) -> None:
     except OSError:
         if not (destination / SUMMARY).exists():  # Otherwise a copy of the file got there first.
             raise
+
+
+def guarded_ingest(store: Store, settings: Settings, capture: Capture, advance: Advance) -> Fingerprint | Postponed:
+    marker = store.being_read / content_name(capture.path, capture.stamp)
+    if not marker.exists():
+        marker.parent.mkdir(exist_ok=True)
+        marker.touch()
+        with suppress(MemoryError):
+            try:
+                return ingest(store, settings, capture, advance)
+            finally:
+                marker.unlink(missing_ok=True)  # A cluster may run this task twice at once.
+        marker.touch()
+    result = _in_a_process(store, settings, capture, advance)
+    if result != _DIED:
+        marker.unlink(missing_ok=True)
+    return result
+
+
+def _in_a_process(store: Store, settings: Settings, capture: Capture, advance: Advance) -> Fingerprint | Postponed:
+    with store.staging() as folder:
+        job = folder / "job.pickle"
+        job.write_bytes(pickle.dumps((store, settings, capture)))
+        command = [sys.executable, "-P", "-m", __name__, str(job)]
+        with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+            try:
+                while process.poll() is None:
+                    time.sleep(0.1)
+                    advance(0)  # This is how a task hears that it should stop.
+            finally:
+                process.kill()
+        result: Fingerprint | Postponed | Exception = _DIED if process.returncode else pickle.loads(job.read_bytes())
+    advance(capture.stamp.size)
+    if isinstance(result, Exception):
+        raise result
+    return result
+
+
+def _main(job: Path) -> None:
+    """The answer takes the job's place."""
+    store, settings, capture = pickle.loads(job.read_bytes())
+    try:
+        job.write_bytes(pickle.dumps(ingest(store, settings, capture, lambda _: None)))
+    except (OSError, PlaymillError) as error:
+        job.write_bytes(pickle.dumps(error))
+
+
+class Attempt(NamedTuple):
+    result: Fingerprint | Postponed
+    seconds: float
+    host: str
+
+
+def read_recording(store: Store, settings: Settings, capture: Capture, advance: Advance) -> Attempt:
+    started = time.perf_counter()
+    result = guarded_ingest(store, settings, capture, advance)
+    return Attempt(result, time.perf_counter() - started, socket.gethostname())
+
+
+def require_sound_worker(store: Store, settings: Settings, capture: Capture, attempt: Attempt) -> None:
+    """A worker that has lost a mount would leave its files waiting, and the version would lack them all."""
+    if isinstance(attempt.result, Fingerprint):
+        if has_session(store, session_name(attempt.result, settings)):
+            return
+        fault = f"wrote a session that this machine does not see in {store.sessions}: check both machines' mounts"
+    elif isinstance(guarded_ingest(store, settings, capture, lambda _: None), Fingerprint):
+        fault = (
+            f"cannot read {capture.location}, though this machine can: "
+            "check that worker's mounts, its user and its memory"
+        )
+    else:
+        return
+    raise PlaymillError(f"A Dask worker on {attempt.host} {fault}, and run again to go on from here.")
+
+
+if __name__ == "__main__":
+    from playmill.sessions import ingest as imported
+
+    imported._main(Path(sys.argv[1]))

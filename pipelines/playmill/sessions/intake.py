@@ -8,19 +8,18 @@ from functools import cache, partial
 
 from playmill.captures.catalog import Catalog, Fingerprint
 from playmill.captures.scan import Capture, is_excluded, scan
-from playmill.progress import Progress
-from playmill.records import content_name
+from playmill.config.settings import Settings
+from playmill.formats.registry import wanted_names
+from playmill.model.records import content_name
+from playmill.runtime.progress import Progress
+from playmill.runtime.threads import results_of
+from playmill.runtime.workers import Workers
 from playmill.sessions.archive import Archive
 from playmill.sessions.disk_check import require_room
-from playmill.sessions.ingest import STILL_WRITING, Postponed
-from playmill.sessions.read_task import Attempt, read_recording, require_sound_worker
+from playmill.sessions.ingest import STILL_WRITING, Attempt, Postponed, read_recording, require_sound_worker
 from playmill.sessions.session import Refusal, Session, find_session, has_session, session_name
 from playmill.sessions.verdict import Verdict, judge
-from playmill.sessions.wanted import wanted_names
-from playmill.settings import Settings
-from playmill.store import Store
-from playmill.threads import results_of
-from playmill.workers import Workers
+from playmill.storage.store import Store
 
 NOT_READ = Postponed("it has not been read yet. `playmill run` takes it.")
 _ARCHIVED = "it has left the folder, and keep_missing holds it in the store."

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from playmill.columns import Array, Columns
+from playmill.config.settings import Timing
 from playmill.formats.reader import EPISODE, HAS_TARGET
-from playmill.records import Record
-from playmill.schema import LABEL, NO_CLASS
-from playmill.settings import Timing
+from playmill.model.records import Record
+from playmill.model.schema import LABEL, NO_CLASS
+from playmill.tables.columns import Array, Columns
 
 
 class Pairs(NamedTuple):

@@ -10,20 +10,19 @@ from typing import get_args
 import numpy as np
 
 from playmill.captures.catalog import Fingerprint
-from playmill.columns import Columns, write_columns
-from playmill.errors import BrokenFileError, PlaymillError, RecordingError
+from playmill.config.settings import Timing
 from playmill.formats.reader import EPISODE, Recording, Source
-from playmill.formats.registry import reader_for
-from playmill.formats.unreadable import explain
-from playmill.frame_motion import motion
+from playmill.formats.registry import explain, reader_for
+from playmill.model.errors import BrokenFileError, PlaymillError, RecordingError
+from playmill.model.records import content_name
+from playmill.model.schema import FRAMES, MOTION, REWARD
 from playmill.quality.profiling import profile_of
-from playmill.records import content_name
-from playmill.schema import FRAMES, MOTION, REWARD
+from playmill.sessions.motion import motion
 from playmill.sessions.pairing import tally
 from playmill.sessions.session import INDEX_FILE, PROFILE, Refusal, Session, map_observations, session_name
 from playmill.sessions.sink import FRAME_HASHES, SessionSink
-from playmill.settings import Timing
-from playmill.store import file_hash
+from playmill.storage.store import file_hash
+from playmill.tables.columns import Columns, write_columns
 
 _ROWS_FOR_A_MAP = 128  # Dask counts mapped pages against a worker's memory limit.
 _CUT_NOTE = "it was cut short. {:,} rows are kept, without any member that came after the cut."

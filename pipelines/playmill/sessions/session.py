@@ -7,18 +7,18 @@ import numpy as np
 import pydantic
 
 from playmill.captures.catalog import Fingerprint
-from playmill.columns import Array, Columns, read_columns
-from playmill.errors import PlaymillError
+from playmill.config.settings import Settings, Timing
 from playmill.formats.reader import Conventions
 from playmill.formats.registry import readers
-from playmill.npy_files import map_array
+from playmill.model.errors import PlaymillError
+from playmill.model.records import Record, content_name
+from playmill.model.schema import Schema, Tensor
 from playmill.quality.profile import Profile
-from playmill.records import Record, content_name
-from playmill.schema import Schema, Tensor
 from playmill.sessions.pairing import Tally
 from playmill.sessions.sink import FRAME_HASHES, observations_file
-from playmill.settings import Settings, Timing
-from playmill.store import Store
+from playmill.storage.store import Store
+from playmill.tables.columns import Array, Columns, read_columns
+from playmill.tables.npy import map_array
 
 _LAYOUT_REVISION = 6
 SUMMARY = "session.json"

@@ -1,5 +1,6 @@
 """Keeps each distinct frame of a recording once."""
 
+import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -9,15 +10,15 @@ from typing import BinaryIO
 import numpy as np
 import xxhash
 
-from playmill.columns import Array
-from playmill.hashing import row_hashes
+from playmill.config.settings import LimitSettings
+from playmill.model.schema import FRAMES, Tensor
 from playmill.quality.glimpse import Glimpses, entries, thumbnails
-from playmill.schema import FRAMES, Tensor
-from playmill.sessions.spill import Spill
-from playmill.settings import LimitSettings
+from playmill.tables.columns import Array
+from playmill.tables.hashing import row_hashes
 
 FRAME_HASHES = "frame_hashes.npy"
 _SMALL_FRAME_BYTES = 2048
+_MOST_IN_MEMORY_BYTES = 1 << 20
 
 
 def observations_file(folder: Path, name: str) -> Path:
@@ -98,3 +99,19 @@ class MemorySink(SessionSink):
     def _keep(self, name: str, block: Array, hashes: Array) -> None:
         self.kept[name] += len(block)
         self._bytes[name] += np.ascontiguousarray(block).data
+
+
+class Spill(tempfile.SpooledTemporaryFile[bytes]):
+    def __init__(self, folder: Path | None) -> None:
+        super().__init__(_MOST_IN_MEMORY_BYTES, dir=str(folder) if folder else None)
+        self._like: Array = np.empty(0)
+
+    def append(self, block: Array) -> None:
+        self.write(np.ascontiguousarray(block).data)
+        self._like = block[:0].copy()
+
+    def whole(self) -> Array:
+        large = self.tell() > _MOST_IN_MEMORY_BYTES
+        self.seek(0)
+        content = np.memmap(self, np.uint8, "r") if large else np.frombuffer(self.read(), np.uint8)
+        return np.asarray(content).view(self._like.dtype).reshape(-1, *self._like.shape[1:])

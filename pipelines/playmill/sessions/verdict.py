@@ -4,10 +4,10 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from playmill.schema import LABEL
+from playmill.config.settings import Settings
+from playmill.model.schema import LABEL
 from playmill.sessions.ingest import Postponed
 from playmill.sessions.session import Refusal, Session
-from playmill.settings import Settings
 
 Status = Literal["valid", "rejected", "duplicate", "excluded", "waiting"]
 

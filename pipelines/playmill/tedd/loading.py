@@ -10,23 +10,21 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from playmill.captures.paths import natural_order
-from playmill.columns import Array
-from playmill.errors import PlaymillError, RecordingError
+from playmill.config.settings import Settings
 from playmill.formats.reader import Source
-from playmill.formats.registry import reader_for
+from playmill.formats.registry import explain, reader_for
 from playmill.formats.tedd import CONVENTIONS, TEDD, WINDOW
 from playmill.formats.tedd_classes import labels_of_keys
-from playmill.formats.unreadable import explain
+from playmill.model.errors import PlaymillError, RecordingError
+from playmill.model.schema import FRAMES, LABEL, NO_CLASS, Tensor
 from playmill.normalize.backend import why_no_gpu
 from playmill.normalize.picks import Picks
 from playmill.normalize.program import Box, Program
 from playmill.recipes.builtin import RECIPES
 from playmill.recipes.transforms import StoredFrames, image_transform
-from playmill.schema import FRAMES, LABEL, NO_CLASS, Tensor
+from playmill.runtime.threads import run_tasks, usable_cores
 from playmill.sessions.sink import MemorySink
-from playmill.settings import Settings
-from playmill.tedd.assertions import require
-from playmill.threads import run_tasks, usable_cores
+from playmill.tables.columns import Array
 
 FilePath = str | os.PathLike[str]
 
@@ -182,3 +180,9 @@ def _filler(program: Program, on_gpu: bool) -> Callable[[Picks, Array], object]:
     from playmill.normalize.gpu import GpuBackend, least_memory
 
     return GpuBackend(program, max(int(Settings().gpu_memory_mb * 1e6), least_memory(program)), usable_cores()).fill
+
+
+def require(condition: bool, message: str) -> None:
+    """The scripts expect an AssertionError, which a plain assert would not give under `python -O`."""
+    if not condition:
+        raise AssertionError(message)

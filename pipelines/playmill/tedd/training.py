@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from playmill.frame_motion import motion
-from playmill.tedd.assertions import require
+from playmill.sessions.motion import motion
+from playmill.tedd.loading import require
 
 
 def batch(iterable: Any, n: int = 1) -> Iterator[Any]:

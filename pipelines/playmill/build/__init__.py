@@ -1,0 +1,1 @@
+"""Turns a merged set into a version: its plan, its shards and its tables."""

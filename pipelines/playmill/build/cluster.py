@@ -1,0 +1,121 @@
+"""What a run needs of each worker. It is gathered where the run starts, and checked on the worker."""
+
+import os
+import uuid
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+
+from playmill.captures.scan import Capture, Stamp, first_settled
+from playmill.config.settings import Settings
+from playmill.formats.registry import readers, wanted_names
+from playmill.model.errors import PlaymillError
+from playmill.recipes.function import source_file
+from playmill.runtime.cluster.remote import running_playmill
+from playmill.storage.store import file_hash
+
+INSTALL = "install this machine's playmill there, and restart it"
+RUN_AS_OWNER = "run it as the store's owner"
+ANSWER_FILE = "seen"
+_MOUNT = "mount the shared folder there, at the same path"
+
+
+@dataclass(frozen=True)
+class Needs:
+    playmill: str
+    formats: dict[str, int]
+    function: str | None
+    function_hash: str | None
+    store: Path
+    meeting_place: Path
+    """A new folder in the store, which a mere copy of the store would lack."""
+    captures: Path | None
+    """None where the folder is empty, as it may be with `keep_missing`."""
+    recording: Capture | None
+
+    @classmethod
+    def of(cls, settings: Settings, meeting_place: Path) -> "Needs":
+        function, recording = settings.recipe_function, first_settled(settings, wanted_names())
+        return cls(
+            playmill=running_playmill(),
+            formats=_formats(),
+            function=function,
+            function_hash=function and file_hash(source_file(function)),
+            store=settings.store,
+            meeting_place=meeting_place,
+            captures=settings.captures if _has_entries(settings.captures) else None,
+            recording=recording if recording and _is_readable(recording) else None,
+        )
+
+    def without_recording(self) -> "Needs":
+        """For later in the run, by when that file may have changed."""
+        return replace(self, recording=None)
+
+    def first_unmet(self, answer: str | None = None) -> str | None:
+        """What this process lacks, and the remedy, as the rest of a sentence. It writes in the folder `answer`."""
+        try:
+            return self._other_code() or self._other_store(answer or uuid.uuid4().hex) or self._other_captures()
+        except OSError as error:
+            return f"cannot read {error.filename} ({error.strerror}): check its mounts and its user"
+
+    def _other_code(self) -> str | None:
+        if running_playmill() != self.playmill:
+            return other_playmill(running_playmill(), self.playmill)
+        if differing := sorted(_formats().items() ^ self.formats.items()):
+            return f"differs in the format {differing[0][0]}: give both machines the same package, and restart it"
+        if self.function and _function_hash(self.function) != self.function_hash:
+            return f"lacks the recipe {self.function} as it is here: give it the same file, and restart it"
+        return None
+
+    def _other_store(self, answer: str) -> str | None:
+        try:
+            (self.meeting_place / answer).mkdir()
+            (self.meeting_place / answer / ANSWER_FILE).touch()
+        except (FileNotFoundError, NotADirectoryError):
+            return f"does not see the store {self.store}: {_MOUNT}"
+        except OSError as error:
+            return f"cannot write to the store {self.store} ({error.strerror}): {RUN_AS_OWNER}"
+        return None
+
+    def _other_captures(self) -> str | None:
+        if self.captures and not _has_entries(self.captures):
+            return f"does not see the captures {self.captures}: {_MOUNT}"
+        if self.recording and not _is_readable(self.recording):
+            return (
+                f"cannot read {self.recording.location}, or sees another size or time on it: "
+                f"{_MOUNT}, and let its user read it"
+            )
+        return None
+
+
+def other_playmill(theirs: str, ours: str) -> str:
+    return f"has playmill {theirs}, and this machine has {ours}: {INSTALL}"
+
+
+def _formats() -> dict[str, int]:
+    return {name: reader.revision for name, reader in readers().items()}
+
+
+def _function_hash(function: str) -> str | None:
+    """A file is run afresh for each shard, but a module stays as it was first imported."""
+    try:
+        file = source_file(function)
+    except PlaymillError:
+        return None
+    return file_hash(file) if function.rpartition(":")[0].endswith(".py") else _first_hash(file)
+
+
+_first_hash = cache(file_hash)
+
+
+def _has_entries(folder: Path) -> bool:
+    """A mount point with nothing mounted is an empty folder."""
+    return os.access(folder, os.R_OK) and folder.is_dir() and any(folder.iterdir())
+
+
+def _is_readable(capture: Capture) -> bool:
+    """With the same stamp, or a worker would take every file for one that is still being written."""
+    try:
+        return Stamp.of(capture.location, capture.parts) == capture.stamp and os.access(capture.location, os.R_OK)
+    except OSError:
+        return False

@@ -1,0 +1,76 @@
+"""Works out the disk that a build needs, and makes room for it or refuses it with the settings that would fit."""
+
+import shutil
+from collections.abc import Collection
+from dataclasses import replace
+from pathlib import Path
+
+from rich.filesize import decimal
+
+from playmill.build.plan import Plan, can_append_to, stored_tensors, tensors_of
+from playmill.captures.paths import pinned_split
+from playmill.config.settings import Settings
+from playmill.merge.selection import Selection
+from playmill.model.errors import PlaymillError
+from playmill.recipes.choose import choose_recipe, fit_recipe
+from playmill.versions import retention
+from playmill.versions.manifest import Manifest, Version, versions
+from playmill.versions.tensor_file import sample_bytes
+
+_LABEL_ROW_BYTES = 64
+_SPARE_BYTES = 1 << 20
+
+
+def make_room(plan: Plan, samples: int, reused: Collection[Path]) -> None:
+    """Old versions go, oldest first, but only if that is enough. Those with `reused` shards are spared."""
+    store, total = plan.store, sum(plan.merged.summary.samples.values())
+    overhead = total * _LABEL_ROW_BYTES + _SPARE_BYTES
+    needed, free = samples * sample_bytes(plan.stored_tensors) + overhead, shutil.disk_usage(store.root).free
+    if needed <= free:
+        return
+    needed_versions = {path.parent.parent for path in reused}
+    old = [folder for folder in retention.removable(store) if folder not in needed_versions]
+    if needed > free + retention.bytes_freed_by(old):
+        raise PlaymillError(
+            f"The build needs {decimal(needed)}, and the disk of {store.root} has {decimal(free)}: "
+            f"{'; '.join(_ways_out(plan, total, overhead, old))}."
+        )
+    for folder in old:
+        if shutil.disk_usage(store.root).free < needed and retention.remove(store, folder):
+            plan.progress.note(f"Removed the version {folder.name} to make room.")
+
+
+def _ways_out(plan: Plan, total: int, overhead: int, old: list[Path]) -> list[str]:
+    ways = []
+    raw = stored_tensors(plan.tensors, plan.settings.model_copy(update={"storage": "raw"}))
+    if raw != plan.stored_tensors:
+        ways.append(f"storage=raw needs {decimal(total * sample_bytes(raw) + overhead)}")
+    latest = versions(plan.store).get(plan.store.latest() or Path())
+    if latest and not plan.base and can_append_to(latest, plan.schema, plan.chosen, plan.settings):
+        appended = replace(plan, base=Version(plan.store.datasets / latest.version, latest))
+        kept = {shard.name for shard in latest.shards}
+        samples = sum(len(shard) for shard in appended.shards if shard.name not in kept)
+        if samples < total:
+            ways.append(f"mode=append needs {decimal(samples * sample_bytes(plan.stored_tensors) + overhead)}")
+    if freed := retention.bytes_freed_by(old):
+        ways.append(f"`playmill gc --all` frees {decimal(freed)} of old versions")
+    return [*ways, f"{'or ' if ways else ''}free some space, or move the store"]
+
+
+def bytes_to_write(selection: Selection, base: Manifest | None, settings: Settings) -> int:
+    if (schema := selection.schema) is None:
+        return 0
+    chosen = choose_recipe(schema, settings)
+    with_reward = all(session.has_reward for _, session in selection.valid())
+    tensors = tensors_of(schema, fit_recipe(chosen, schema, settings), settings, with_reward=with_reward)
+    pins = {session.name: pinned_split(verdict.path) for verdict, session in selection.valid()}
+    samples = {session.name: verdict.samples for verdict, session in selection.valid()}
+    count = sum(samples.values())
+    if base and base.tensors == tensors and can_append_to(base, schema, chosen, settings):
+        stay = [each for each in base.sources if each.session in pins]
+        kept = sum(each.samples for each in stay if not (pin := pins[each.session]) or each.episodes.keys() <= {pin})
+        shard_samples = [shard.samples for shard in base.shards]
+        # At worst, every sample that has gone was in a shard of its own, and that is written again.
+        rewritten = sum(sorted(shard_samples, reverse=True)[: sum(shard_samples) - kept])
+        count -= max(0, kept - rewritten)
+    return count * sample_bytes(stored_tensors(tensors, settings))

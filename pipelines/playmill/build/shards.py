@@ -1,0 +1,102 @@
+"""Writes the shards that do not exist yet."""
+
+import time
+from dataclasses import dataclass
+from functools import cache
+
+from playmill.build.plan import Plan, PlannedShard
+from playmill.build.room import make_room
+from playmill.build.shard_writer import LocatedShard, ShardWriter
+from playmill.runtime.threads import results_of
+from playmill.runtime.workers import Workers
+from playmill.storage.store import Store, file_hash
+from playmill.versions import tensor_file
+from playmill.versions.manifest import Shard, versions
+
+
+@dataclass(frozen=True)
+class ShardSet:
+    files: list[LocatedShard]
+    written: list[Shard]
+    """Those that had to be made. The rest already existed."""
+    seconds: float
+
+    @property
+    def shards(self) -> list[Shard]:
+        return [file.shard for file in self.files]
+
+
+def make_shards(plan: Plan, workers: Workers) -> ShardSet:
+    store, started = plan.store, time.perf_counter()
+    known = _existing_shards(store, {shard.name for shard in plan.shards})
+    missing = list({planned.name: planned for planned in plan.shards if planned.name not in known}.values())
+    written = []
+    if missing:
+        _clear_unwanted(store, plan)
+        make_room(
+            plan, sum(map(len, missing)), [known[each.name].location for each in plan.shards if each.name in known]
+        )
+        written = write_shards(plan, missing, workers)
+    known |= {file.shard.name: file for file in written}
+    files = [
+        LocatedShard(known[each.name].shard.model_copy(update={"file": each.file}), known[each.name].location)
+        for each in plan.shards
+    ]
+    return ShardSet(files, [file.shard for file in written], time.perf_counter() - started)
+
+
+def write_shards(plan: Plan, shards: list[PlannedShard], workers: Workers) -> list[LocatedShard]:
+    has_kernel, device = plan.recipe.program is not None and not plan.links_frames, plan.settings.device
+    on_gpu = has_kernel and (device == "cuda" or (device == "auto" and workers.has_gpu()))
+    writer = ShardWriter(
+        store=plan.store,
+        samples=plan.merged.samples,
+        sources=plan.merged.sources,
+        schema=plan.schema,
+        recipe=plan.recipe.record,
+        stored_tensors=plan.stored_tensors,
+        settings=plan.settings if on_gpu else plan.settings.model_copy(update={"device": "cpu"}),
+        callers=workers.callers,
+    )
+    total = sum(map(len, shards)) * tensor_file.sample_bytes(plan.stored_tensors)
+    warn_once = cache(plan.progress.note)
+    with (
+        plan.progress.task(f"Writing shards ({'cuda' if on_gpu else 'cpu'})", total) as advance,
+        workers.start(writer.write_shard, shards, advance, on_gpu=on_gpu) as futures,
+    ):
+        return results_of(futures, lambda file: warn_once(file.warning) if file.warning else None)
+
+
+def _clear_unwanted(store: Store, plan: Plan) -> None:
+    """What a build of something else left unfinished would take this one's room."""
+    wanted = {shard.name for shard in plan.shards}
+    for path in store.unpublished_shards.glob("*"):
+        if path.stem not in wanted:
+            path.unlink()
+
+
+def _existing_shards(store: Store, wanted: set[str]) -> dict[str, LocatedShard]:
+    """A shard lives in its versions only, so that deleting those frees its space."""
+    files = [
+        LocatedShard(Shard.model_validate_json(record.read_bytes()), record.with_suffix(".safetensors"))
+        for record in store.unpublished_shards.glob("*.json")
+    ]
+    latest = store.latest()  # The last to offer a shard is taken, and that should be a version that stays.
+    for folder, manifest in sorted(versions(store).items(), key=lambda each: (each[0] == latest, each[1].created)):
+        files += [LocatedShard(shard, folder / shard.file) for shard in manifest.shards]
+    found = {
+        file.shard.name: file
+        for file in files
+        if file.shard.name in wanted and file.location.exists() and file.location.stat().st_size == file.shard.bytes
+    }
+    # A shard that the current version lists but lacks was deleted, perhaps for damage that its links share.
+    lost = {
+        each.shard.name
+        for each in files
+        if each.location.parent.parent == latest and found.get(each.shard.name) != each
+    }
+    return {
+        name: file
+        for name, file in found.items()
+        if name not in lost or file_hash(file.location) == file.shard.xxh3_128
+    }

@@ -1,0 +1,332 @@
+"""The one model of the settings, for the file, the flags and Dagster's Launchpad."""
+
+import difflib
+import re
+import zoneinfo
+from decimal import Decimal
+from fractions import Fraction
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+import pydantic
+from pydantic import Field
+
+from playmill.model.errors import LimitError
+from playmill.model.records import Record
+from playmill.runtime.threads import usable_cores
+
+Timing = Literal["same", "previous"]
+RECIPE_NAMES = (
+    *("tedd", "tedd-legacy", "unit", "pong", "breakout", "snake", "pendulum"),
+    *("centered", "grey-centered", "identity", "unity-rgb", "unity-grey"),
+)
+_ABOUT_THE_MACHINE = (
+    *("captures", "store", "mode", "keep", "device", "gpu_memory_mb", "workers"),
+    *("cluster", "watch", "nightly"),
+)
+_UNITS = {"gb": (" GB", 10**9), "mb": (" MB", 10**6)}
+FUNCTION = re.compile(r"(.+):([^\W\d]\w*)")
+"""How a Python recipe is named: a file or module, and a function in it."""
+
+
+def _as_list(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+def _not_empty(box: tuple[int, ...]) -> tuple[int, ...]:
+    if len(box) != 4 or not (0 <= box[0] < box[1] and 0 <= box[2] < box[3]):
+        raise ValueError(box)
+    return box
+
+
+def _not_zero(scale: float | str | None) -> float | str | None:
+    if scale in (0, "0"):
+        raise ValueError(scale)
+    return scale
+
+
+def _known_timezone(name: str) -> str:
+    if name not in zoneinfo.available_timezones():
+        raise ValueError("give a time zone such as Europe/Madrid")
+    return name
+
+
+def _known_recipe(name: str) -> str:
+    if name in RECIPE_NAMES or FUNCTION.fullmatch(name):
+        return name
+    nearest = "".join(f"did you mean {each}? Else " for each in difflib.get_close_matches(name, RECIPE_NAMES, 1))
+    raise ValueError(f"{nearest}choose from {', '.join(RECIPE_NAMES)}, or name a function as file.py:name")
+
+
+def _explained(remedy: str) -> pydantic.WrapValidator:
+    """One remedy for a setting with several forms, where pydantic would complain of each."""
+
+    def validate(value: object, handler: pydantic.ValidatorFunctionWrapHandler) -> object:
+        try:
+            return handler(value)
+        except pydantic.ValidationError:
+            raise ValueError(remedy) from None
+
+    return pydantic.WrapValidator(validate)
+
+
+def _scheduler_address(text: str) -> str:
+    found = re.fullmatch(r"(?:tcp://|tls://)?[^\s/]+:([0-9]{1,5})", text)
+    if text and not (found and 0 < int(found[1]) < 1 << 16):
+        raise ValueError(text)
+    return text
+
+
+def _fraction(text: str) -> str:
+    if not re.fullmatch(r"[0-9]{1,9}/[1-9][0-9]{0,8}", text):
+        raise ValueError(text)
+    return str(Fraction(text))
+
+
+Globs = Annotated[tuple[str, ...], pydantic.BeforeValidator(_as_list)]
+Box = Annotated[
+    tuple[int, ...],
+    pydantic.AfterValidator(_not_empty),
+    _explained("give [top, bottom, left, right] with top < bottom and left < right"),
+]
+TimeZone = Annotated[str, pydantic.AfterValidator(_known_timezone)]
+
+
+class Section(Record):
+    model_config = pydantic.ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+class SplitSettings(Section):
+    dev: float = Field(default=0.1, ge=0, lt=1, description="The share of samples for dev.")
+    test: float = Field(default=0.1, ge=0, lt=1, description="The share of samples for test.")
+    seed: int = Field(default=0, ge=0, description="Decides which episodes go to which split.")
+
+    @pydantic.model_validator(mode="after")
+    def _leave_some_for_train(self) -> Self:
+        if self.dev + self.test >= 1:
+            raise ValueError("split.dev and split.test must add up to less than 1")
+        return self
+
+
+class ArraySettings(Section):
+    observations: str | None = Field(
+        default=None, description="The NPZ member with the observations. Default: by layout.", examples=["screens"]
+    )
+    actions: str | None = Field(default=None, description="The member with the actions.", examples=["buttons"])
+    rewards: str | None = Field(default=None, description="The member with the rewards.", examples=["score"])
+    terminals: str | None = Field(
+        default=None, description="The member that is true where the game ended an episode.", examples=["died"]
+    )
+    timeouts: str | None = Field(
+        default=None, description="The member that is true where an episode was cut off.", examples=["stopped"]
+    )
+    episode_starts: str | None = Field(
+        default=None, description="The member that is true on an episode's first step.", examples=["new_game"]
+    )
+
+
+class OwnRecipe(Section):
+    """`(x * scale - mean) / std`, after the mask, the crop, the stride and the choice of channels."""
+
+    mask: Annotated[Box | tuple[Box, ...], _explained("give [top, bottom, left, right], or a list of such boxes")] = (
+        Field(default=(), description="Boxes to set to zero, before the crop.", examples=[[0, 20, 0, 160]])
+    )
+    crop: Box | None = Field(
+        default=None, description="The part to keep, as [top, bottom, left, right].", examples=[[35, 195, 0, 160]]
+    )
+    stride: Annotated[
+        pydantic.PositiveInt | tuple[pydantic.PositiveInt, pydantic.PositiveInt],
+        _explained("give a whole number from 1, or [rows, columns]"),
+    ] = Field(default=1, description="Keep every nth row and column.", examples=[2])
+    channels: Annotated[
+        Annotated[str, Field(pattern="^([rgb]+|grey)$")]
+        | Annotated[tuple[pydantic.NonNegativeInt, ...], Field(min_length=1)]
+        | None,
+        _explained('give letters such as "bgr", "grey", or a list of channel numbers'),
+    ] = Field(default=None, description='Letters of "rgb", "grey", or channel numbers. Default: all.', examples=["rgb"])
+    scale: Annotated[
+        float | Annotated[str, pydantic.AfterValidator(_fraction)] | None,
+        pydantic.AfterValidator(_not_zero),
+        _explained('give a number other than 0, or a fraction such as "1/255"'),
+    ] = Field(
+        default=None,
+        description='What to multiply by. Default: "1/255" for uint8 images, else 1.',
+        examples=["1/255"],
+    )
+    mean: Annotated[
+        float | tuple[float, ...] | Literal["train"], _explained('give a number, one for each channel, or "train"')
+    ] = Field(default=0.0, description='What to subtract. "train" measures it on the train split.', examples=["train"])
+    std: Annotated[
+        pydantic.PositiveFloat | tuple[pydantic.PositiveFloat, ...] | Literal["train"],
+        _explained('give a number above 0, one for each channel, or "train"'),
+    ] = Field(default=1.0, description='What to divide by, or "train".', examples=["train"])
+
+
+RecipeChoice = Annotated[
+    Annotated[str, pydantic.AfterValidator(_known_recipe), pydantic.Tag("")] | Annotated[OwnRecipe, pydantic.Tag(" ")],
+    pydantic.Discriminator(lambda value: " " if isinstance(value, dict | OwnRecipe) else ""),
+]
+
+
+class LimitSettings(Section):
+    file_gb: float = Field(default=200, gt=0, description="The most that one recording may hold, once inflated.")
+    frame_mb: float = Field(default=128, gt=0, description="The largest frame, or other observation.")
+    column_mb: float = Field(default=400, gt=0, description="The largest array of actions, rewards or flags.")
+    rows: int = Field(default=20_000_000, ge=1, description="The most rows in one recording.")
+    members: int = Field(default=1000, ge=1, description="The most members in one NPZ.")
+    pickle_depth: int = Field(default=64, ge=1, description="The deepest nesting in a pickle.")
+    pickle_length: int = Field(
+        default=300_000, ge=1, description="The most instructions in a pickle, beyond those that its arrays need."
+    )
+
+    def require(self, limit: str, found: float, what: str) -> None:
+        """`found` is in bytes for a limit on size."""
+        unit, scale = _UNITS.get(limit.rpartition("_")[2], ("", 1))
+        if found > getattr(self, limit) * scale:
+            scaled = Decimal(found) / scale  # A claim can be too large for a float.
+            amount = f"{scaled:,.0f}{unit}" if 1000 <= scaled < 10**12 else f"{scaled:.4g}{unit}"
+            raise LimitError(
+                f"{what.format(amount)}, which is past limits.{limit}={getattr(self, limit):.12g}. "
+                "If you trust the file, raise that setting."
+            )
+
+
+class ClusterSettings(Section):
+    address: Annotated[
+        str, pydantic.AfterValidator(_scheduler_address), _explained('give one such as "tcp://10.0.0.5:8786"')
+    ] = Field(
+        default="",
+        description="A Dask scheduler, whose workers read the recordings and write the shards. Default: none.",
+        examples=["tcp://10.0.0.5:8786"],
+    )
+
+
+class WatchSettings(Section):
+    settle_seconds: float = Field(default=5, ge=0, description="The sensor leaves a younger file alone.")
+    build_after_seconds: float = Field(
+        default=300, ge=0, description="The sensor builds once nothing has arrived for this long."
+    )
+    max_build_gb: float = Field(
+        default=20, ge=0, description="A build that would write more is left for the nightly schedule."
+    )
+
+
+class NightlySettings(Section):
+    cron: Annotated[
+        str, Field(pattern=r"^(@\w+|\S+( +\S+){4})$"), _explained('give five fields, as in "0 2 * * *"')
+    ] = Field(default="0 2 * * *", description="When the nightly build runs.")
+    timezone: TimeZone | None = Field(
+        default=None, description="The schedule's time zone. Default: this machine's.", examples=["Europe/Madrid"]
+    )
+
+
+class Settings(Section):
+    captures: Path = Field(default=Path("captures"), description="The folder of recordings. It is only ever read.")
+    store: Path = Field(default=Path("store"), description="Where playmill keeps its work and the datasets.")
+    include: Globs = Field(
+        default=(), description="Globs under the captures to take. Default: all.", examples=[["2020-04-*"]]
+    )
+    exclude: Globs = Field(default=(), description="Globs under the captures to leave out.", examples=[["old/**"]])
+    recipe: RecipeChoice | None = Field(
+        default=None,
+        description="How observations are normalised: a built-in recipe, or a function as file.py:name. "
+        "Default: by format. To write your own, leave this out and use the recipe.* lines.",
+        examples=["tedd"],
+    )
+    flip_vertical: bool = Field(default=False, description="Turn images upside down before the recipe.")
+    dtype: Literal["float16", "float32", "float64"] = Field(
+        default="float16", description="The type of normalised images. Vectors are float32."
+    )
+    storage: Literal["normalized", "raw"] = Field(
+        default="normalized",
+        description="raw links the distinct frames and normalises them as they are read, so it takes no more disk.",
+    )
+    hide_map_prob: float = Field(
+        default=0, ge=0, le=1, description="The chance that a train sample has its minimap set to zero."
+    )
+    hide_map_box: Box | None = Field(
+        default=None,
+        description="The minimap as [top, bottom, left, right]. Needed unless frames are 270×480.",
+        examples=[[215, 270, 0, 80]],
+    )
+    stack: int = Field(default=1, ge=1, le=1024, description="Steps in a sample, oldest first.")
+    action_timing: Timing | None = Field(
+        default=None,
+        description="same: a row holds the action taken on seeing its observation. "
+        "previous: the one that led to it. Default: by format.",
+        examples=["previous"],
+    )
+    min_classes: int | None = Field(
+        default=None,
+        ge=1,
+        description="A recording with fewer classes is rejected. Default: 3 for T.E.D.D., else 1.",
+        examples=[1],
+    )
+    salvage: bool = Field(default=False, description="Keep the whole rows of a file that was cut short.")
+    keep_missing: bool = Field(
+        default=False, description="Keep the samples of files that have left the folder, as when you archive them."
+    )
+    drop: Annotated[
+        tuple[Literal["frozen", "black", "idle", "repeats"], ...],
+        pydantic.BeforeValidator(_as_list),
+        pydantic.AfterValidator(lambda kinds: tuple(sorted(set(kinds)))),
+    ] = Field(
+        default=(),
+        description="Kinds of rows to take out, as the audits find them.",
+        examples=[["frozen", "black", "idle", "repeats"]],
+    )
+    schema_from: str | None = Field(
+        default=None,
+        description="A recording whose shapes the dataset takes. Default: the commonest.",
+        examples=["2020-04-03/training_data0.npz"],
+    )
+    seed: int = Field(default=0, ge=0, description="Decides the order of the samples and which maps are hidden.")
+    shard_mb: float = Field(default=256, gt=0, description="The size of a shard, in megabytes.")
+    mode: Literal["full", "append"] = Field(
+        default="full",
+        description="append links the last version's shards, and writes only what is new or changed. "
+        "The sensor's builds append.",
+    )
+    keep: int = Field(default=2, ge=1, description="Untagged versions kept for each set of settings.")
+    device: Literal["auto", "cpu", "cuda"] = Field(
+        default="auto", description="Where frames are normalised. auto takes the GPU if CuPy sees one."
+    )
+    gpu_memory_mb: float = Field(default=512, gt=0, description="The most GPU memory that playmill's buffers take.")
+    workers: int | None = Field(
+        default=None, ge=1, description="Files or shards worked on at once. Default: the usable cores.", examples=[4]
+    )
+    arrays: ArraySettings = ArraySettings()
+    limits: LimitSettings = LimitSettings()
+    split: SplitSettings = SplitSettings()
+    cluster: ClusterSettings = ClusterSettings()
+    watch: WatchSettings = WatchSettings()
+    nightly: NightlySettings = NightlySettings()
+
+    @property
+    def keeps_rows_without_class(self) -> bool:
+        """The program that `tedd-legacy` follows gave such rows label 0."""
+        return self.recipe == "tedd-legacy"
+
+    @property
+    def worker_count(self) -> int:
+        return self.workers or usable_cores()
+
+    @property
+    def recipe_function(self) -> str | None:
+        return self.recipe if isinstance(self.recipe, str) and FUNCTION.fullmatch(self.recipe) else None
+
+    def deciding_the_dataset(self) -> dict[str, object]:
+        return self.model_dump(mode="json", exclude=set(_ABOUT_THE_MACHINE))
+
+
+def setting_fields(section: type[Section] = Settings, prefix: str = "") -> dict[str, pydantic.fields.FieldInfo]:
+    """Every setting by its dotted name."""
+    fields: dict[str, pydantic.fields.FieldInfo] = {}
+    for name, field in section.model_fields.items():
+        if isinstance(field.default, Section):
+            fields |= setting_fields(type(field.default), f"{prefix}{name}.")
+        else:
+            fields[prefix + name] = field
+        if name == "recipe":
+            fields |= setting_fields(OwnRecipe, "recipe.")
+    return fields

@@ -1,0 +1,161 @@
+"""Where settings come from: a file, the flags over it, and the Launchpad over both."""
+
+import difflib
+import json
+import os
+import re
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+import pydantic
+
+from playmill.config.settings import Settings, setting_fields
+from playmill.model.errors import SettingsError
+
+FILE_NAME = "playmill.toml"
+_FILE_VARIABLE = "PLAYMILL_CONFIG"
+_SOURCE_VARIABLE = "PLAYMILL_SETTINGS_SOURCE"
+FOLDERS = ("captures", "store")
+_WINDOWS_PATH_LINE = re.compile(
+    r"""^[ \t]* (?:captures|store|include|exclude|schema_from|recipe) \s*=
+        [^'\#\n]*? " (?:[^"\\\n]|\\\\)* \\(?![\\"]|u[0-9a-fA-F]{4})  # In double quotes, a backslash that stands alone.
+        [^"\n]*" [^\#\n]*""",
+    re.MULTILINE | re.VERBOSE,
+)
+
+
+@dataclass(frozen=True)
+class SettingsSource:
+    """Says where the settings are, so that each run and tick can read them afresh."""
+
+    working_folder: Path
+    file: Path | None = None
+    flags: Mapping[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def here(cls, file: Path | None = None, flags: Mapping[str, Any] | None = None) -> Self:
+        named = file or os.environ.get(_FILE_VARIABLE)
+        return cls(Path.cwd(), Path(named).absolute() if named else None, flags or {})
+
+    @classmethod
+    def from_environment(cls) -> Self:
+        """The source that `playmill ui` handed down, or else the current folder's."""
+        if _SOURCE_VARIABLE not in os.environ:
+            return cls.here()
+        return pydantic.TypeAdapter(cls).validate_json(os.environ[_SOURCE_VARIABLE])
+
+    def to_environment(self) -> dict[str, str]:
+        return {_SOURCE_VARIABLE: pydantic.TypeAdapter(type(self)).dump_json(self).decode()}
+
+    def load(self, overrides: Mapping[str, Any] | None = None) -> Settings:
+        file = self.file or self.working_folder / FILE_NAME
+        in_file = _read(file) if self.file or file.exists() else {}
+        flags, launchpad = _dotted(self.flags), _dotted(overrides or {})
+        settings = validate(_overlaid(_overlaid(_dotted(in_file), flags), launchpad))
+        on_top = flags | launchpad
+        bases = {name: self.working_folder if name in on_top else file.parent for name in (*FOLDERS, "recipe")}
+        folders = {name: _absolute(getattr(settings, name), bases[name]) for name in FOLDERS}
+        refuse_overlap(**folders)
+        reference = settings.recipe_function
+        located = {"recipe": locate_function(reference, bases["recipe"])} if reference else {}
+        return settings.model_copy(update=folders | located)
+
+
+def parse_flag(flag: str) -> tuple[str, Any]:
+    """Read `key=value`. A list is TOML; anything else stays text until the model converts it."""
+    key, equals, value = (part.strip() for part in flag.partition("="))
+    if not equals:
+        raise SettingsError(f"--set takes key=value, as in --set seed=1, but got {flag!r}.")
+    if value.startswith(("[", '"', "'")):
+        try:
+            return key, tomllib.loads(f"value = {value}")["value"]
+        except tomllib.TOMLDecodeError:
+            pass  # A glob or a path can start with a bracket too.
+    return key, value
+
+
+def _read(file: Path) -> dict[str, Any]:
+    try:
+        text = file.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise SettingsError(f"The settings file {file} cannot be read: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise SettingsError(f"{file} is not UTF-8 text. Save it again as UTF-8.") from None
+    # "D:\recordings\new" is valid TOML for a path with two line breaks in it, so look before parsing.
+    if line := _WINDOWS_PATH_LINE.search(text):
+        mended = line[0].strip().replace('"', "'")
+        raise SettingsError(f"{file}: a backslash in double quotes starts an escape. Write {mended}")
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        raise SettingsError(f"{file} is not valid TOML: {error}.") from None
+
+
+def _dotted(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in values.items():
+        flat |= _dotted(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {prefix + key: value}
+    return flat
+
+
+def _overlaid(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+    """A recipe is either named or written out, and the one on top replaces the other."""
+    if "recipe" in over:
+        under = {key: value for key, value in under.items() if not key.startswith("recipe.")}
+    elif any(key.startswith("recipe.") for key in over):
+        under = {key: value for key, value in under.items() if key != "recipe"}
+    return under | over
+
+
+def locate_function(function: str, base: Path) -> str:
+    """With its file's absolute path, unless it is in an installed module."""
+    place, _, name = function.rpartition(":")
+    file = _absolute(Path(place if place.endswith(".py") else f"{place.replace('.', '/')}.py"), base)
+    return f"{file}:{name}" if place.endswith(".py") or file.is_file() else function
+
+
+def validate(values: Mapping[str, Any]) -> Settings:
+    """Settings from dotted keys, or one sentence on the first that is wrong."""
+    known = setting_fields()
+    nested: dict[str, Any] = {}
+    for key, value in values.items():
+        if key not in known:
+            raise SettingsError(f"There is no setting {key!r}. {_suggest(key, list(known))}")
+        section, _, name = key.rpartition(".")
+        if section in values:
+            raise SettingsError(f"{key} is for a recipe of your own, and recipe names another: remove one of them.")
+        (nested.setdefault(section, {}) if section else nested)[name] = value
+    try:
+        return Settings.model_validate(nested)
+    except pydantic.ValidationError as error:
+        first = error.errors()[0]
+        key = ".".join(part for part in first["loc"] if isinstance(part, str) and part.strip())
+        given = json.dumps(first["input"], default=str, ensure_ascii=False)
+        problem = first["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+        raise SettingsError(f"The setting {key} cannot be {given}: {problem}.") from None
+
+
+def _suggest(key: str, known: list[str]) -> str:
+    name = key.rpartition(".")[2]
+    if "." in key and name in known:  # In TOML, a line added at the end falls into the last table.
+        return f"Did you mean {name!r}? In the file, it goes above the first [section]."
+    nearest = [other for other in known if key in other.split(".")] or difflib.get_close_matches(key, known)
+    return f"Did you mean {nearest[0]!r}?" if nearest else "`playmill init` writes a file that lists them."
+
+
+def _absolute(path: Path, base: Path) -> Path:
+    return (base / path.expanduser()).resolve()
+
+
+def refuse_overlap(captures: Path, store: Path) -> None:
+    if store.is_relative_to(captures):
+        raise SettingsError(
+            f"The store {store} is inside the captures {captures}, where playmill never writes. Choose another store."
+        )
+    if captures.is_relative_to(store):
+        raise SettingsError(
+            f"The captures {captures} are inside the store {store}, which playmill tidies. Choose another store."
+        )

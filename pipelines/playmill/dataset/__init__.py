@@ -1,1 +1,0 @@
-"""Writes a version: its shards, its label tables and its manifest."""

@@ -1,1 +1,0 @@
-"""Gives a playing agent the tensors that it was trained on."""

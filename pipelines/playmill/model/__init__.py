@@ -1,0 +1,1 @@
+"""The words that every stage shares: streams, column names, records and errors."""

@@ -1,1 +1,0 @@
-"""Pictures of recordings and samples, for the UI, the previews and the report."""

@@ -1,0 +1,1 @@
+"""Shows recordings, samples and findings."""

@@ -1,0 +1,70 @@
+"""One recording, to look at."""
+
+from pathlib import Path
+
+import numpy as np
+
+from playmill.config.settings import Settings
+from playmill.formats.reader import HAS_TARGET
+from playmill.formats.tedd_classes import CLASS_NAMES, KEYS
+from playmill.model.schema import FRAMES, LABEL, NO_CLASS
+from playmill.review import drawing
+from playmill.review.drawing import Picture
+from playmill.sessions.session import Session, map_observations, read_index
+from playmill.tables.columns import Array
+
+_MOST_PLOTTED_ROWS = 2000
+_MOST_NUMBERS_SHOWN = 3
+
+
+class Footage:
+    def __init__(self, session: Session, folder: Path, settings: Settings) -> None:
+        self.schema, self.rows = session.sample_schema, session.rows
+        self.tensor = self.schema.input(FRAMES) or self.schema.inputs[0]
+        self.has_frames = self.tensor.name == FRAMES
+        self._index, self._stored = read_index(folder), map_observations(folder, self.tensor)
+        self._upside_down = settings.flip_vertical
+        self._action_ahead = int(session.timing(settings) == "previous")
+
+    def observation(self, row: int) -> Array:
+        """The row's newest, as it is stored."""
+        return np.asarray(self._stored[self._index[self.tensor.name][row, -1]])
+
+    def frame(self, row: int, width: int) -> Picture:
+        pixels = self.observation(row)[:: -1 if self._upside_down else 1]
+        return drawing.of_pixels(pixels[..., ::-1] if self.schema.channel_order == "bgr" else pixels, width)
+
+    def labelled(self, row: int, width: int, prefix: str = "") -> Picture:
+        return drawing.captioned(self.frame(row, width), f"{prefix}{row}: {self.action(row)}")
+
+    def with_keys(self, row: int, width: int) -> Picture:
+        picture = self.labelled(row, width)
+        if self.schema.class_names != CLASS_NAMES or (name := self.action(row)) not in CLASS_NAMES:
+            return picture
+        return drawing.with_keys(picture, {key: key in name for key in KEYS})
+
+    def plot(self, start: int, stop: int, width: int, marked: tuple[int, int] | None = None) -> Picture:
+        """The first numbers of the observations, from `start` to `stop`."""
+        step = -(-(stop - start) // _MOST_PLOTTED_ROWS)
+        series = self._stored[self._index[self.tensor.name][start:stop:step, -1]]
+        shaded = ((marked[0] - start) // step, (marked[1] - start) // step) if marked else None
+        return drawing.plot(series.reshape(len(series), -1), width, shaded, width // 5)
+
+    def action(self, row: int) -> str:
+        """What was done on seeing the row."""
+        acted = row + self._action_ahead
+        if acted >= self.rows or not self._index[HAS_TARGET][acted]:
+            return "no action"
+        if LABEL in self._index:
+            label = int(self._index[LABEL][acted])
+            return "no class" if label == NO_CLASS else self.schema.class_name(label)
+        numbers = np.concatenate([self._index[each.name][acted].ravel() for each in self.schema.targets])
+        return " ".join(f"{number:.2g}" for number in numbers[:_MOST_NUMBERS_SHOWN])
+
+    def strip(self, start: int, stop: int, count: int, width: int) -> list[Picture]:
+        """Frames spread evenly over the rows, or one plot as wide as they would be."""
+        if not self.has_frames:
+            return [drawing.captioned(self.plot(start, stop, count * width), f"rows {start} to {stop - 1}")]
+        return [
+            self.labelled(row, width) for row in np.unique(np.linspace(start, stop - 1, count).astype(int)).tolist()
+        ]

@@ -1,0 +1,1 @@
+"""Where work runs, and how it reports: threads, workers and the cluster."""

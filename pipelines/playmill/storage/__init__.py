@@ -1,0 +1,1 @@
+"""The store on disk: its layout, its locks and its files of frames."""

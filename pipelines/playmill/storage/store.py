@@ -1,0 +1,166 @@
+"""The store's layout, and the one way that anything gets into it: staged, synced, then renamed."""
+
+import hashlib
+import os
+import shutil
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import filelock
+import pydantic
+import xxhash
+
+from playmill.model.errors import PlaymillError
+
+_WINDOWS_PATIENCE_SECONDS = (0.02, 0.1, 0.5, 1)
+_WRITER = "writer"
+Shape = TypeVar("Shape")
+
+
+class Store:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        # The user's data.
+        self.datasets = root / "datasets"
+        self.latest_pointer = self.datasets / "LATEST"
+        self.splits = root / "splits"
+        self.days = root / "days.json"
+        self.tags = root / "tags.json"
+        self.archive = root / "archive.json"
+        self.dagster = root / "dagster"
+        # Made again from the recordings when missing.
+        self.fingerprints = root / "fingerprints.json"
+        self.inventories = root / "inventories"
+        self.sessions = root / "sessions"
+        # Emptied by builds, so they have names that no folder of the user's would have.
+        self.merged = root / ".playmill-merged"
+        self.unpublished_shards = root / ".playmill-shards"
+        self.being_read = root / ".playmill-reading"
+        self.readers = root / ".playmill-readers"
+        self._staging = root / ".playmill-staging"
+
+    def latest(self) -> Path | None:
+        """The folder of the current version."""
+        if not self.latest_pointer.exists():
+            return None
+        return self.datasets / self.latest_pointer.read_text(encoding="utf-8").strip()
+
+    @contextmanager
+    def writing(self, on_wait: Callable[[str], None] | None, doing: str = "another playmill run") -> Iterator[None]:
+        """Be the store's only writer. Whatever is staged by then was left by a run that died.
+
+        Without `on_wait`, raises TimeoutError in place of waiting.
+        """
+        self.root.mkdir(parents=True, exist_ok=True)
+        lock = filelock.FileLock(self.root / "writer.lock")
+        try:
+            lock.acquire(timeout=0)
+        except filelock.Timeout:
+            if on_wait is None:
+                raise
+            on_wait(f"Waiting for {self._writer()} to finish with {self.root}.")
+            lock.acquire()
+        try:
+            self._clear_staging()
+            self._staging.mkdir(exist_ok=True)
+            with suppress(OSError):  # On a full disk, `gc` has to work.
+                (self._staging / _WRITER).write_text(f"{doing} (process {os.getpid()})", encoding="utf-8")
+            yield
+        finally:
+            self._clear_staging()
+            lock.release()
+
+    def _clear_staging(self) -> None:
+        """A task of a dead run may live on elsewhere for a moment, and must not put a half-deleted folder in place."""
+        for leftover in list(self._staging.glob("*")):
+            with suppress(OSError):
+                self.set_aside(leftover)
+        shutil.rmtree(self._staging, ignore_errors=True)
+
+    def was_interrupted(self) -> bool:
+        """Or is being written at this moment."""
+        return self._staging.exists()
+
+    def discard(self, folder: Path) -> None:
+        """Remove a folder so that it is never seen half there."""
+        shutil.rmtree(self.set_aside(folder), ignore_errors=True)
+
+    def set_aside(self, folder: Path) -> Path:
+        return folder.rename(self._staging / uuid.uuid4().hex)
+
+    def _writer(self) -> str:
+        try:
+            return (self._staging / _WRITER).read_text(encoding="utf-8")
+        except OSError:
+            return "another playmill run"
+
+    @contextmanager
+    def staging(self) -> Iterator[Path]:
+        """A new folder on the store's disk, removed afterwards unless it was published."""
+        folder = self._staging / uuid.uuid4().hex
+        folder.mkdir(parents=True)
+        try:
+            yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def write_text(self, destination: Path, text: str) -> None:
+        with self.staging() as folder:
+            staged = folder / destination.name
+            staged.write_bytes(text.encode())
+            put_in_place(staged, destination)
+
+
+def put_in_place(staged: Path, destination: Path) -> None:
+    """Make a file or folder appear whole at `destination`, even if the power fails."""
+    for path in [*staged.rglob("*"), staged]:
+        _sync(path)
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    for patience in _WINDOWS_PATIENCE_SECONDS if os.name == "nt" else ():
+        with suppress(PermissionError):  # Windows refuses while another process, such as the sensor, reads the file.
+            staged.replace(destination)
+            return
+        time.sleep(patience)
+    staged.replace(destination)
+    _sync(destination.parent)
+
+
+def link_or_copy(source: Path, destination: Path) -> None:
+    try:
+        destination.hardlink_to(source)
+    except OSError:  # exFAT and some network drives have no hard links.
+        shutil.copyfile(source, destination)
+
+
+def file_hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return str(hashlib.file_digest(file, cast(Any, xxhash.xxh3_128)).hexdigest())
+
+
+def _sync(path: Path) -> None:
+    windows = os.name == "nt"
+    if windows and path.is_dir():
+        return
+    descriptor = os.open(path, os.O_RDWR if windows else os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def remembered(path: Path, shape: type[Shape]) -> Shape:
+    """Empty if there is no such file. A damaged one is never taken for an empty one, which would forget it all."""
+    try:
+        return cast(Shape, _parser(cast(Any, shape)).validate_json(path.read_bytes() if path.exists() else b"{}"))
+    except pydantic.ValidationError:
+        raise PlaymillError(f"{path} is damaged: bring back a copy, or delete it to forget what it held.") from None
+
+
+@cache
+def _parser(shape: Any) -> pydantic.TypeAdapter[Any]:
+    return pydantic.TypeAdapter(shape)

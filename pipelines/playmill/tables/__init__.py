@@ -1,0 +1,1 @@
+"""Columns in memory and on disk, and sorting and hashing them."""

@@ -1,0 +1,42 @@
+"""64-bit hashes of whole columns, and seeded draws that depend on no library's random generator."""
+
+import numpy as np
+import xxhash
+
+from playmill.tables.columns import Array
+
+_LONG_ROW_BYTES = 512
+
+
+def scramble(bits: Array) -> Array:
+    """SplitMix64's step, which is one to one."""
+    bits = bits + np.uint64(0x9E3779B97F4A7C15)
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return np.asarray(bits ^ (bits >> np.uint64(31)))
+
+
+def row_hashes(block: Array) -> Array:
+    """Rows with the same bytes get the same hash. Short rows need no Python loop."""
+    rows = np.ascontiguousarray(block).reshape(len(block), -1).view(np.uint8)
+    if rows.shape[1] >= _LONG_ROW_BYTES:
+        return np.fromiter((xxhash.xxh3_64_intdigest(row.data) for row in rows), np.uint64, len(rows))
+    words = np.pad(rows, ((0, 0), (0, -rows.shape[1] % 8))).view("<u8")
+    positions = scramble(np.arange(words.shape[1], dtype=np.uint64))
+    return np.asarray(scramble(words ^ positions).sum(axis=1))
+
+
+def draw(values: Array, purpose: str, seed: int | str) -> Array:
+    """64 evenly spread bits for each value. Different values never get the same."""
+    key = np.uint64(xxhash.xxh3_64_intdigest(f"{purpose}:{seed}".encode()))
+    return scramble(scramble(values.astype(np.uint64)) ^ key)
+
+
+def sample_ids(content: str, rows: Array) -> Array:
+    return (draw(rows, "sample", content) >> np.uint64(1)).astype(np.int64)
+
+
+def hidden_maps(ids: Array, probability: float, seed: int | str) -> Array:
+    if not probability:
+        return np.zeros(len(ids), bool)
+    return np.asarray((draw(ids, "hide", seed) >> np.uint64(11)) < probability * 2**53)

@@ -1,0 +1,64 @@
+"""Puts many millions of 64-bit hashes in order, and finds the equal ones."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from playmill.runtime.threads import made_ahead, run_tasks
+from playmill.tables.columns import Array, pieces
+
+_FEWEST_FOR_A_THREAD = 1 << 16
+
+
+class Sorted(NamedTuple):
+    order: Array
+    """As a stable `argsort` gives it."""
+    copies: Array
+    """The positions that repeat an earlier one, ascending."""
+    originals: Array
+    """The first position of each."""
+
+
+def sort_hashes(hashes: Array, threads: int) -> Sorted:
+    """Sorting values is four times as fast as `argsort`, so each hash gives its low bits to its position."""
+    low = np.uint64((1 << len(hashes).bit_length()) - 1)
+    keys, near = np.empty(len(hashes), np.uint64), np.zeros(len(hashes) + 1, bool)
+
+    def pack(piece: slice, _: object) -> None:
+        keys[piece] = hashes[piece] & ~low | np.arange(piece.start, piece.stop, dtype=np.uint64)
+
+    run_tasks(pack, list(pieces(len(keys))), threads, lambda _: None)
+    _sort_in_place(keys, threads)
+    for piece in pieces(len(keys[1:])):
+        near[1:-1][piece] = keys[1:][piece] ^ keys[:-1][piece] <= low
+    keys &= low
+    order = keys.view(np.int64)
+
+    unsettled = np.flatnonzero(near[1:] | near[:-1])  # Their high bits are a neighbour's too.
+    positions = order[unsettled]
+    order[unsettled] = positions = positions[np.argsort(hashes[positions], kind="stable")]
+    return Sorted(order, *_copies(positions, hashes[positions]))
+
+
+def perhaps_among(hashes: Array, wanted: Array, threads: int) -> Array:
+    """The position of every hash that is wanted, and of up to an eighth of the others."""
+    bits = (8 * len(wanted)).bit_length() or 1
+    sieve, shift = np.zeros(1 << bits, bool), np.uint64(64 - bits)
+    sieve[(wanted >> shift).view(np.int64)] = True
+    passed = made_ahead(lambda piece: sieve[(hashes[piece] >> shift).view(np.int64)], pieces(len(hashes)), threads)
+    return np.flatnonzero(np.concatenate(list(passed)))
+
+
+def _sort_in_place(values: Array, threads: int) -> None:
+    parts = max(1, min(threads, len(values) // _FEWEST_FOR_A_THREAD))
+    if cuts := [len(values) * part // parts for part in range(1, parts)]:
+        values.partition(cuts)
+    run_tasks(lambda part, _: part.sort(), np.split(values, cuts), parts, lambda _: None)
+
+
+def _copies(positions: Array, ascending_hashes: Array) -> tuple[Array, Array]:
+    is_copy = np.zeros(len(positions), bool)
+    is_copy[1:] = ascending_hashes[1:] == ascending_hashes[:-1]
+    copies, originals = positions[is_copy], positions[~is_copy][np.cumsum(~is_copy)[is_copy] - 1]
+    ascending = np.argsort(copies)
+    return copies[ascending], originals[ascending]

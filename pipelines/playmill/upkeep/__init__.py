@@ -1,1 +1,0 @@
-"""Keeping a store: checking it, mending it, and freeing its space."""

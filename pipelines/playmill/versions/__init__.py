@@ -1,0 +1,1 @@
+"""Published versions: what they hold, which are kept, and whether they are sound."""

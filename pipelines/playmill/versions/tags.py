@@ -1,0 +1,51 @@
+"""Names for versions. A tagged version is never removed."""
+
+import json
+import os
+import re
+from pathlib import Path
+
+from playmill.model.errors import PlaymillError, SettingsError
+from playmill.storage.store import Store, remembered
+from playmill.versions.manifest import MANIFEST
+
+_TAG = re.compile(r"\w[\w.+-]{0,99}")
+_VERSION = re.compile(r"[0-9a-f]{6,20}")
+
+
+def read_tags(store: Store) -> dict[str, str]:
+    return remembered(store.tags, dict[str, str])
+
+
+def set_tag(store: Store, name: str, version: Path) -> None:
+    if not _TAG.fullmatch(name) or name.upper() == "LATEST":
+        raise SettingsError(f"{name!r} cannot be a tag: use letters, digits, and . _ + or -, and not LATEST.")
+    tags = read_tags(store)
+    if tags.setdefault(name, version.name) != version.name:
+        raise SettingsError(f"The tag {name} already keeps {tags[name]}: choose another, or first give --delete.")
+    store.write_text(store.tags, json.dumps(tags, indent=1))
+
+
+def delete_tag(store: Store, name: str) -> None:
+    tags = read_tags(store)
+    if tags.pop(name, None) is None:
+        raise SettingsError(f"There is no tag {name!r}: `playmill status` lists them.")
+    store.write_text(store.tags, json.dumps(tags, indent=1))
+
+
+def find_version(path: str | os.PathLike[str], version: str | None = None) -> Path:
+    """A version folder as it is, or in a store a tag, a version's name or its start, or else the current one."""
+    folder = Path(path).expanduser().absolute()
+    store = Store(folder)
+    if version not in (None, "LATEST"):
+        name = read_tags(store).get(version, version)
+        found = list(store.datasets.glob(name.ljust(20, "?"))) if _VERSION.fullmatch(name) else []
+        if len(found) != 1:
+            raise SettingsError(f"The store {folder} has no tag or version {version!r}: `playmill status` lists them.")
+        return found[0]
+    current = folder if (folder / MANIFEST).exists() else store.latest()
+    if current is None or not current.exists():
+        raise PlaymillError(
+            f"{folder} holds no dataset: give a store that `playmill run` has built, or a version folder."
+        )
+    return current

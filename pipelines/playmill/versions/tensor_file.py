@@ -1,0 +1,46 @@
+"""The safetensors layout: a length, a JSON header, then each tensor's bytes.
+
+The library wants whole tensors in memory to write, and copies to read. Shards are streamed both ways.
+"""
+
+import json
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from playmill.model.schema import Tensor
+
+TYPE_CODES = {"float16": "F16", "float32": "F32", "float64": "F64", "int64": "I64", "int32": "I32", "bool": "BOOL"}
+_LENGTH_BYTES = 8
+_ALIGNMENT = 64
+
+
+def in_file_order(tensors: Sequence[Tensor]) -> list[Tensor]:
+    """Widest types first, so that every tensor is aligned with no gap, which the format forbids."""
+    return sorted(tensors, key=lambda tensor: (-np.dtype(tensor.dtype).itemsize, tensor.name))
+
+
+def sample_bytes(tensors: Sequence[Tensor]) -> int:
+    return sum(math.prod(tensor.shape) * np.dtype(tensor.dtype).itemsize for tensor in tensors)
+
+
+def header(tensors: Sequence[Tensor], samples: int) -> bytes:
+    entries, start = {}, 0
+    for tensor in tensors:
+        end = start + samples * sample_bytes([tensor])
+        shape = [samples, *tensor.shape]
+        entries[tensor.name] = {
+            "dtype": TYPE_CODES[tensor.dtype],
+            "shape": shape,
+            "data_offsets": [start, end],
+        }
+        start = end
+    text = json.dumps(entries, separators=(",", ":")).encode()
+    text += b" " * (-(_LENGTH_BYTES + len(text)) % _ALIGNMENT)
+    return len(text).to_bytes(_LENGTH_BYTES, "little") + text
+
+
+def offsets(tensors: Sequence[Tensor], samples: int, file_bytes: int) -> dict[str, int]:
+    """Where each tensor starts in a file. They fill its end, so the header need not be read."""
+    return {tensor.name: file_bytes - samples * sample_bytes(tensors[at:]) for at, tensor in enumerate(tensors)}

@@ -1,0 +1,88 @@
+"""Reads every file of every version and session, and compares it with its checksum."""
+
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+import xxhash
+
+from playmill.model.errors import PlaymillError
+from playmill.runtime.progress import Advance, Progress
+from playmill.runtime.threads import run_tasks
+from playmill.sessions.archive import Archive
+from playmill.sessions.session import SUMMARY, Session, find_session
+from playmill.storage.store import Store
+from playmill.versions.manifest import MANIFEST, read_manifest, versions
+from playmill.versions.tags import read_tags
+
+CONTENT_NAME = re.compile(r"[0-9a-f]{20}")
+_BLOCK_BYTES = 4 << 20
+
+
+class Verified(NamedTuple):
+    checksums: dict[Path, str]
+    damaged: list[Path]
+
+
+def named_folders(folder: Path) -> list[Path]:
+    """Those that playmill could have made."""
+    return sorted(path for path in folder.glob("*") if CONTENT_NAME.fullmatch(path.name) and path.is_dir())
+
+
+def verify(store: Store, workers: int, progress: Progress) -> Verified:
+    expected, damaged = _checksums(store)
+    statuses = {path: path.stat() for path in expected if path.is_file()}
+    distinct = {status.st_ino or path: path for path, status in statuses.items()}  # A hard link is read once.
+    with progress.task("Checking", sum(statuses[path].st_size for path in distinct.values())) as advance:
+        found = dict(zip(distinct, run_tasks(_checksum, list(distinct.values()), workers, advance), strict=True))
+    damaged += [
+        path
+        for path, wanted in expected.items()
+        if path not in statuses or found[statuses[path].st_ino or path] != wanted
+    ]
+    if damaged:  # A build or `gc` may have removed them meanwhile.
+        still_expected, still_unreadable = _checksums(store)
+        damaged = [path for path in damaged if path in still_expected or path in still_unreadable]
+    return Verified(expected, sorted(damaged))
+
+
+def require_sound(version: Path, split: str, workers: int, progress: Progress) -> None:
+    """For an export, which has no checksums that could show the damage later."""
+    manifest = read_manifest(version)
+    files = [*manifest.splits[split].shards, *manifest.frame_files, manifest.splits[split].labels]
+    with progress.task("Checking", sum(file.bytes for file in files)) as advance:
+        found = run_tasks(_checksum, [version / file.file for file in files], workers, advance)
+    for file, checksum in zip(files, found, strict=True):
+        if checksum != file.xxh3_128:
+            raise PlaymillError(f"{version / file.file} is damaged: run `playmill verify --repair` first.")
+
+
+def _checksums(store: Store) -> tuple[dict[Path, str], list[Path]]:
+    """What each file should hash to, and the lists of checksums that cannot be read."""
+    published, latest = versions(store), store.latest()
+    expected = {folder / file.file: file.xxh3_128 for folder, manifest in published.items() for file in manifest.files}
+    promised = {latest, *named_folders(store.datasets), *(store.datasets / name for name in read_tags(store).values())}
+    unreadable = [folder / MANIFEST for folder in promised - published.keys() if folder]
+    for folder in named_folders(store.sessions):
+        try:
+            session = find_session(store, folder.name)
+        except PlaymillError:
+            session = None
+        if session is None:
+            unreadable.append(folder / SUMMARY)
+        elif isinstance(session, Session):
+            expected |= {folder / name: checksum for name, checksum in session.checksums.items()}
+    archived = {store.sessions / each.session for each in Archive.load(store).by_content.values()}
+    return expected, unreadable + [folder / SUMMARY for folder in archived if not folder.exists()]
+
+
+def _checksum(path: Path, advance: Advance) -> str | None:
+    checksum = xxhash.xxh3_128()
+    try:
+        with path.open("rb") as file:
+            while block := file.read(_BLOCK_BYTES):
+                checksum.update(block)
+                advance(len(block))
+    except OSError:  # A bad sector is damage too.
+        return None
+    return checksum.hexdigest()
