@@ -8,8 +8,9 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from playmill.merge import gathering, merged_set
-from playmill.sessions import reading, sink
+from playmill.merge import samples
+from playmill.quality import audit
+from playmill.sessions import sink
 from playmill_cli.main import main
 
 _spent: list[float] = []
@@ -29,9 +30,9 @@ def _timed(function: Callable[..., Any]) -> Callable[..., Any]:
 if __name__ == "__main__":
     for module, name in (
         (sink, "thumbnails"),
-        (reading, "profile_of"),
-        (gathering, "Repeats"),
-        (merged_set, "_findings"),
+        (audit, "profile_of"),
+        (samples, "Repeats"),
+        (audit.Audit, "findings"),
     ):
         setattr(module, name, _timed(getattr(module, name)))
     atexit.register(lambda: print(sum(_spent) / (time.process_time() - sum(_spent))))

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from playmill.normalize.picks import Picks
+from playmill.normalize.picks import ArrayFrames, Picks
 from playmill.normalize.program import Line, Program
 
 SHAPE, WINDOW = (270, 480, 3), 5
@@ -25,7 +25,7 @@ def shuffled_windows(samples: int, distinct: int = 1000) -> tuple[np.ndarray, Pi
     random = np.random.default_rng(0)
     frames = random.integers(0, 256, (distinct, *SHAPE), np.uint8)
     slots = (random.integers(0, distinct - WINDOW, (samples, 1)) + np.arange(WINDOW)).astype(np.int32).ravel()
-    return frames, Picks(lambda _: frames, np.zeros_like(slots), slots, np.zeros(len(slots), bool))
+    return frames, Picks(lambda _: ArrayFrames(frames), np.zeros_like(slots), slots, np.zeros(len(slots), bool))
 
 
 def interleaved_rates(jobs: dict[str, tuple[int, Callable[[], object]]], rounds: int = 5) -> dict[str, list[float]]:

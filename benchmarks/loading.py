@@ -12,7 +12,7 @@ import playmill
 from benchmarks import bench as tools
 from benchmarks import workloads
 from benchmarks.measure import measure
-from playmill.runtime.threads import usable_cores
+from playmill.config.settings import usable_cores
 
 BATCH = 32
 PEERS = ("webdataset", "litdata")

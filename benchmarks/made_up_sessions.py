@@ -1,4 +1,4 @@
-"""Thousands of sessions with an index, a profile and no frames, each a variation on one real session."""
+"""Thousands of sessions with rows, a profile and no frames, each a variation on one real session."""
 
 import datetime
 import shutil
@@ -7,15 +7,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from playmill.config.settings import Settings
+from playmill.model.names import LABEL, STEP_HASH
 from playmill.model.records import content_name
-from playmill.model.schema import LABEL
 from playmill.pipeline import Pipeline
-from playmill.quality.profile import ROW_HASH
-from playmill.sessions.session import INDEX_FILE, PROFILE, SUMMARY, find_session, read_frame_hashes, read_index
-from playmill.sessions.sink import FRAME_HASHES
-from playmill.sessions.verdict import Verdict, judge
+from playmill.quality.audit import profile_file, write_profiles
+from playmill.sessions.selection import Selected
+from playmill.sessions.session import FRAME_HASHES, ROWS, SUMMARY, Session, find_session, read_frame_hashes
 from playmill.storage.store import Store
-from playmill.tables.columns import Array, write_columns
+from playmill.tables.columns import Array
 from playmill.tables.hashing import scramble
 
 _FILES_A_DAY = 14
@@ -26,30 +25,31 @@ _SHARED_FRAMES = 4
 def make_up(settings: Settings, count: int) -> None:
     """From the first recording in the captures. One in a hundred repeats a fifth of the one before."""
     with Pipeline.writing(settings) as pipeline:
-        (_, real), *_ = pipeline.selection.valid()
-    source = pipeline.store.sessions / real.name
-    rows, frames = read_index(source), read_frame_hashes(source)
+        store, real = pipeline.store, pipeline.selection.recordings[0].session
+        write_profiles(store, [real], lambda _: None)
+    source = store.sessions / real.name
+    rows, frames = np.fromfile(source / ROWS, real.row_type), read_frame_hashes(source)
     for number in range(count):
-        row_hashes, frame_hashes = _varied(rows[ROW_HASH], number), _varied(frames, number)
+        varied, frame_hashes = rows.copy(), _varied(frames, number)
+        varied[STEP_HASH], varied[LABEL] = _varied(rows[STEP_HASH], number), np.roll(rows[LABEL], number)
         if number % _COPY_EVERY == 1:
-            row_hashes[: real.rows // 5] = _varied(rows[ROW_HASH], number - 1)[: real.rows // 5]
+            varied[STEP_HASH][: real.rows // 5] = _varied(rows[STEP_HASH], number - 1)[: real.rows // 5]
         frame_hashes[-_SHARED_FRAMES:] = _varied(frames[:_SHARED_FRAMES], number + 1)  # A window runs on.
         session = real.model_copy(update={"name": _name(number), "content": content_name("content", number)})
-        (folder := pipeline.store.sessions / session.name).mkdir()
-        write_columns(folder / INDEX_FILE, rows | {ROW_HASH: row_hashes, LABEL: np.roll(rows[LABEL], number)})
-        np.save(folder / FRAME_HASHES, frame_hashes)
-        shutil.copyfile(source / PROFILE, folder / PROFILE)
+        (folder := store.sessions / session.name).mkdir()
+        varied.tofile(folder / ROWS)
+        frame_hashes.tofile(folder / FRAME_HASHES)
+        shutil.copyfile(profile_file(store, real.name), profile_file(store, session.name))
         (folder / SUMMARY).write_text(session.model_dump_json())
 
 
-def verdicts(settings: Settings, count: int) -> Iterator[Verdict]:
-    store = Store(settings.store)
+def selected(store: Store, count: int) -> Iterator[Selected]:
     for number in range(count):
         day, file = divmod(number, _FILES_A_DAY)
         date = str(datetime.date(2020, 4, 3) + datetime.timedelta(day))
         session = find_session(store, _name(number))
-        assert session
-        yield judge(f"{date}/training_data{file}.npz", date, session, settings)
+        assert isinstance(session, Session)
+        yield Selected(f"{date}/training_data{file}.npz", date, session)
 
 
 def _name(number: int) -> str:

@@ -11,13 +11,15 @@ from pathlib import Path
 from benchmarks import made_up_sessions, workloads
 from benchmarks.bench import ONE_BLAS_THREAD, ROUNDS, Bench, module, warm
 from playmill.build.plan import Plan
-from playmill.build.publish import write_labels
+from playmill.build.publish import write_tables
 from playmill.config.settings import Settings
+from playmill.config.stages import AuditSettings, MergeSettings, PublishSettings, RecipeSettings, ShardSettings
 from playmill.merge.merged_set import merge
-from playmill.merge.selection import select
+from playmill.quality.audit import audit
 from playmill.recipes.choose import choose_recipe
 from playmill.runtime.interpreter import tune_interpreter
 from playmill.runtime.progress import SILENT
+from playmill.runtime.workers import LocalPool
 from playmill.storage.store import Store, put_in_place
 
 SESSIONS, ROWS = 10_000, 5_000
@@ -51,16 +53,17 @@ def run(bench: Bench) -> None:
 
 
 def merge_and_label(settings: Settings, sessions: int) -> dict[str, float]:
-    """The labels' time includes naming the shards, and both include syncing. The memory includes mapped files."""
+    """The labels' time includes the timeline and naming the shards. Both times include syncing."""
     store, started = Store(settings.store), time.perf_counter()
     with store.writing(print):
-        selection = select(list(made_up_sessions.verdicts(settings, sessions)), None, None)
-        assert selection.schema
-        merged = merge(store, selection, selection.schema, settings)
+        selected, threads = list(made_up_sessions.selected(store, sessions)), settings.worker_count
+        audited = audit(store, selected, AuditSettings.of(settings), LocalPool(threads), SILENT)
+        merged = merge(store, selected, audited, MergeSettings.of(settings), threads)
         merged_at = time.perf_counter()
-        plan = Plan(store, merged, settings, choose_recipe(selection.schema, settings), None, SILENT)
+        chosen = choose_recipe(merged.summary.sample_schema, RecipeSettings.of(settings))
+        plan = Plan(store, merged, chosen, ShardSettings.of(settings), PublishSettings.of(settings), None, SILENT)
         with store.staging() as folder:
-            write_labels(folder, plan)
+            write_tables(folder, plan, threads)
             put_in_place(folder, store.datasets / plan.version)
     return {
         "samples": sum(merged.summary.samples.values()),

@@ -9,8 +9,7 @@ import numpy as np
 import pytest
 
 from playmill.formats.npz import read_header
-from playmill.sessions.session import read_frame_hashes
-from playmill.sessions.sink import FRAME_HASHES
+from playmill.sessions.session import FRAME_HASHES, read_frame_hashes
 from playmill.tables.npy import ColumnFiles
 
 

@@ -30,7 +30,7 @@ def raw_recordings(
     context: dg.AssetExecutionContext, pipeline: dg.ResourceParam[Pipeline]
 ) -> dg.MaterializeResult[None]:
     """The day's files in the capture folder, which playmill only ever reads."""
-    captures = pipeline.intake.catalog.write_inventory(context.partition_key)
+    captures = pipeline.inventory.by_day().get(context.partition_key, [])
     name = content_name([(capture.path, capture.stamp) for capture in captures])
     return dg.MaterializeResult(data_version=dg.DataVersion(name), metadata=metadata.of_inventory(captures))
 
@@ -48,8 +48,8 @@ def validated_sessions(context: dg.AssetExecutionContext, pipeline: dg.ResourceP
     """Each recording read once and judged, with every distinct frame kept once."""
     day = context.partition_key
     # Runs take turns, and one small day would leave most of a cluster idle.
-    read = pipeline.intake.read_day(day, queued_days(context.instance) if pipeline.settings.cluster.address else ())
-    verdicts = pipeline.intake.verdicts(day)
+    read = pipeline.read_day(day, queued_days(context.instance) if pipeline.settings.cluster.address else ())
+    verdicts = pipeline.verdicts_of(day)
     rejected = [verdict for verdict in verdicts if verdict.status == "rejected"]
     for verdict in rejected:
         context.log.warning(f"{verdict.path}: {verdict.reason}")
@@ -61,7 +61,7 @@ def validated_sessions(context: dg.AssetExecutionContext, pipeline: dg.ResourceP
         metadata={"rejected": metadata.verdict_table(rejected)} if rejected else {},
     )
     return dg.MaterializeResult(
-        data_version=dg.DataVersion(pipeline.intake.catalog.judged_as(day) or ""),
+        data_version=dg.DataVersion(pipeline.judgement_name(day)),
         metadata=metadata.of_sessions(verdicts, read)
         | metadata.of_workers(pipeline.workers)
         | metadata.picture("contact sheet", sheet),
@@ -75,7 +75,7 @@ def merged_set(context: dg.AssetExecutionContext, pipeline: dg.ResourceParam[Pip
     """Every valid sample of every day, split by episode and shuffled."""
     merged = pipeline.merged
     chart = partial(pictures.class_chart, merged.summary.classes)
-    for warning in pipeline.warnings(pipeline.selection, merged):
+    for warning in pipeline.selection_with_warnings().warnings:
         context.log.warning(warning)
     return dg.MaterializeResult(
         data_version=dg.DataVersion(merged.summary.name),
@@ -87,7 +87,7 @@ def merged_set(context: dg.AssetExecutionContext, pipeline: dg.ResourceParam[Pip
 @explained()
 def tensor_shards(pipeline: dg.ResourceParam[Pipeline]) -> dg.MaterializeResult[None]:
     """The samples' frames, gathered and normalised in one pass, on the GPU if there is one."""
-    shards, sample = pipeline.shards, partial(pictures.before_and_after, pipeline.plan)
+    shards, sample = pipeline.shards, partial(pictures.before_and_after, pipeline.plan, pipeline.settings)
     return dg.MaterializeResult(
         data_version=dg.DataVersion(content_name([shard.name for shard in shards.shards])),
         metadata=metadata.of_shards(shards, pipeline.plan)

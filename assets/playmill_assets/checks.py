@@ -2,7 +2,7 @@
 
 import dagster as dg
 
-from playmill.merge.disjoint import overlaps
+from playmill.merge.merged_set import overlaps
 from playmill.pipeline import Pipeline
 from playmill.versions.consistency import mismatches
 from playmill_assets import metadata

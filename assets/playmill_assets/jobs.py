@@ -1,6 +1,6 @@
 import dagster as dg
 
-from playmill.pipeline import Pipeline
+from playmill.pipeline import Pipeline, WorkLeft
 from playmill_assets.assets import label_tables, merged_set, raw_recordings, tensor_shards, validated_sessions
 
 ingest = dg.define_asset_job(
@@ -16,7 +16,7 @@ build = dg.define_asset_job(
 )
 
 
-def days_to_ingest(instance: dg.DagsterInstance, pipeline: Pipeline) -> list[str]:
+def days_to_ingest(instance: dg.DagsterInstance, pipeline: Pipeline, work: WorkLeft) -> list[str]:
     """The days that changed, and those that this Dagster instance has never seen."""
-    unseen = pipeline.intake.catalog.by_day().keys() - instance.get_materialized_partitions(validated_sessions.key)
-    return sorted(unseen.union(pipeline.intake.stale_days()))
+    unseen = pipeline.inventory.by_day().keys() - instance.get_materialized_partitions(validated_sessions.key)
+    return sorted(unseen.union(work.days))

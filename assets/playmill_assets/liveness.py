@@ -8,7 +8,6 @@ from functools import cache
 from pathlib import Path
 
 import dagster as dg
-import filelock
 
 from playmill.storage import locks
 
@@ -18,7 +17,7 @@ _RUNNING = [dg.DagsterRunStatus.STARTING, dg.DagsterRunStatus.STARTED, dg.Dagste
 
 
 def process_tags(instance: dg.DagsterInstance) -> dict[str, str]:
-    return {_PROCESS_TAG: Path(_process_lock(_lock_folder(instance)).lock_file).name}
+    return {_PROCESS_TAG: _process_lock(_lock_folder(instance)).name}
 
 
 def claim_run(instance: dg.DagsterInstance, run_id: str) -> None:
@@ -46,5 +45,5 @@ def _lock_folder(instance: dg.DagsterInstance) -> Path:
 
 
 @cache
-def _process_lock(folder: Path) -> filelock.BaseFileLock:
-    return locks.hold(folder)
+def _process_lock(folder: Path) -> locks.Hold:
+    return locks.Hold(folder)

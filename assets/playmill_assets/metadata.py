@@ -14,11 +14,10 @@ from playmill.build.plan import Plan
 from playmill.build.shards import ShardSet
 from playmill.captures.scan import Capture
 from playmill.merge.merged_set import MergedSet
-from playmill.merge.selection import Selection
 from playmill.quality.finding import Finding
 from playmill.review.drawing import Picture, data_url
 from playmill.runtime.workers import Workers
-from playmill.sessions.verdict import Verdict
+from playmill.sessions.selection import Selection, Verdict
 from playmill.versions.manifest import device_of, read_manifest
 
 Metadata = dict[str, Any]

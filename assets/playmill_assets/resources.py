@@ -6,7 +6,7 @@ from typing import Any
 import dagster as dg
 from pydantic import TypeAdapter
 
-from playmill.config.settings import Section, Settings
+from playmill.config.settings import ArraySettings, Section, Settings
 from playmill.config.source import SettingsSource
 from playmill.pipeline import Pipeline
 from playmill.runtime.progress import LoggedProgress
@@ -53,6 +53,8 @@ def _config_fields(section: type[Section]) -> dict[str, dg.Field]:
         config = (
             _config_fields(type(field.default))
             if isinstance(field.default, Section)
+            else dg.Any  # A name or a list.
+            if section is ArraySettings and field.default == ()
             else _config_type(TypeAdapter(field.rebuild_annotation()).json_schema())
         )
         fields[name] = dg.Field(config, is_required=False, description=field.description)
@@ -64,6 +66,6 @@ def _config_type(json_schema: dict[str, Any]) -> Any:
     if len(choices) > 1:
         return dg.Any
     kind = choices[0].get("type")
-    if kind is None:
+    if kind in (None, "object"):
         return dg.Any
     return [_config_type(choices[0]["items"])] if kind == "array" else _CONFIG_TYPES[kind]

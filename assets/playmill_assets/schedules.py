@@ -12,7 +12,7 @@ from playmill_assets.jobs import build
 def nightly_schedule(source: SettingsSource) -> dg.ScheduleDefinition:
     def unless_current(_: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
         try:
-            current = Pipeline(source.load()).is_current()
+            current = Pipeline(source.load()).work_left().build == "nothing"
         except (PlaymillError, OSError) as error:
             return dg.SkipReason(sentence(error))
         return dg.SkipReason("The dataset is current.") if current else dg.RunRequest()

@@ -11,7 +11,7 @@ from playmill.captures.scan import Capture
 from playmill.config.source import SettingsSource
 from playmill.model.errors import PlaymillError, sentence
 from playmill.model.records import content_name
-from playmill.pipeline import Pipeline
+from playmill.pipeline import Pipeline, WorkLeft
 from playmill_assets.jobs import build, days_to_ingest, ingest
 from playmill_assets.liveness import fail_dead_runs, has_unfinished_runs
 from playmill_assets.partitions import add_days, remove_other_days
@@ -82,15 +82,16 @@ def capture_sensor(source: SettingsSource) -> dg.SensorDefinition:
 
 def _tick(instance: dg.DagsterInstance, pipeline: Pipeline, cursor: Cursor) -> list[dg.RunRequest] | _Skip:
     """The runs to start, or why there are none."""
-    _note_changes(pipeline.intake.catalog.captures, cursor)
-    cursor.settings = cursor.settings or pipeline.settings_name
-    if (wanted := content_name(cursor.folder, pipeline.settings, pipeline.settings_name)) != cursor.wanted:
+    _note_changes(pipeline.inventory.captures, cursor)
+    settings = pipeline.settings_name()
+    cursor.settings = cursor.settings or settings
+    if (wanted := content_name(cursor.folder, pipeline.settings, settings)) != cursor.wanted:
         cursor.wanted, cursor.wanted_since = wanted, time.time()
     if has_unfinished_runs(instance):
         return _Skip("Waiting for the runs in progress.")
     if _was_any_terminated(instance, since=max(cursor.wanted_since, time.time() - _TRY_AGAIN_SECONDS)):
         return _Skip("A run was terminated. The next is within an hour, or when something changes.")
-    return _next_step(instance, pipeline, cursor)
+    return _next_step(instance, pipeline, cursor, settings)
 
 
 def _was_any_terminated(instance: dg.DagsterInstance, since: float) -> bool:
@@ -100,27 +101,30 @@ def _was_any_terminated(instance: dg.DagsterInstance, since: float) -> bool:
     return instance.get_runs_count(terminated) > 0
 
 
-def _next_step(instance: dg.DagsterInstance, pipeline: Pipeline, cursor: Cursor) -> list[dg.RunRequest] | _Skip:
+def _next_step(
+    instance: dg.DagsterInstance, pipeline: Pipeline, cursor: Cursor, settings: str
+) -> list[dg.RunRequest] | _Skip:
     latest = pipeline.store.latest()
     seen = content_name(cursor.wanted, latest, latest and latest.exists())
     if seen in cursor.rest:
         return _Skip(cursor.rest[seen], lasting=True)
-    if requests := _ingest_requests(instance, pipeline, cursor):
+    work = pipeline.work_left()
+    if requests := _ingest_requests(instance, pipeline, work, cursor):
         return requests
-    if writing := [capture.path for capture in pipeline.intake.catalog.captures if capture.young]:
+    if writing := [capture.path for capture in pipeline.inventory.captures if capture.young]:
         return _Skip(f"Waiting for {writing[0]}, which may still be being written.")
-    if pipeline.intake.has_departures:
+    if work.chores:
         pipeline.note_departures()
-    remove_other_days(instance, pipeline.intake.catalog.by_day())
-    outcome = _build_request(pipeline, cursor)
+    remove_other_days(instance, pipeline.inventory.by_day())
+    outcome = _build_request(pipeline, work, cursor, settings)
     cursor.rest = {seen: outcome.reason} if isinstance(outcome, _Skip) and outcome.lasting else {}
     return outcome
 
 
-def _build_request(pipeline: Pipeline, cursor: Cursor) -> list[dg.RunRequest] | _Skip:
-    settings, request = pipeline.settings_name, cursor.build
+def _build_request(pipeline: Pipeline, work: WorkLeft, cursor: Cursor, settings: str) -> list[dg.RunRequest] | _Skip:
+    request = cursor.build
     # Without an edit, a build that was made with overrides is left alone.
-    if pipeline.latest_has_these_recordings() if settings == cursor.settings else pipeline.is_current():
+    if work.build == "nothing" or (settings == cursor.settings and not work.recordings_changed):
         cursor.settings, request.state = settings, ""
         return _Skip("The dataset has every valid recording.", lasting=True)
     if (tries := request.tries_for(cursor.wanted)) >= _MOST_TRIES:
@@ -149,8 +153,10 @@ def _note_changes(captures: list[Capture], cursor: Cursor) -> None:
         cursor.folder = folder
 
 
-def _ingest_requests(instance: dg.DagsterInstance, pipeline: Pipeline, cursor: Cursor) -> list[dg.RunRequest]:
-    by_day, stale = pipeline.intake.catalog.by_day(), days_to_ingest(instance, pipeline)
+def _ingest_requests(
+    instance: dg.DagsterInstance, pipeline: Pipeline, work: WorkLeft, cursor: Cursor
+) -> list[dg.RunRequest]:
+    by_day, stale = pipeline.inventory.by_day(), days_to_ingest(instance, pipeline, work)
     for day in cursor.days.keys() - stale:
         cursor.days[day].state = ""
     requests = []

@@ -33,7 +33,7 @@ def serve(source: SettingsSource, port: int, on_ready: Callable[[str], None]) ->
     _require_free(port)
     with open_instance(pipeline.store) as instance, suppress(PlaymillError):
         # A folder that is still empty is no fault: the sensor waits for it.
-        add_days(instance, pipeline.intake.catalog.by_day())
+        add_days(instance, pipeline.inventory.by_day())
     try:
         with filelock.FileLock(pipeline.store.dagster / "ui.lock", timeout=0):
             _run_server(source, pipeline.store, port, on_ready)

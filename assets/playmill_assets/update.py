@@ -31,17 +31,21 @@ class Jobs:
             for day, _ in days:
                 self._execute(ingest.name, day)
             ingested.update(days)
-        remove_other_days(self._instance, self._pipeline.intake.catalog.by_day())
+        remove_other_days(self._instance, self._pipeline.inventory.by_day())
 
     def build_if_changed(self) -> None:
-        if self._pipeline.current_plan(self._pipeline.selection):
+        _ = self._pipeline.selection  # Notes the recordings that have left, even if no day was stale.
+        if self._pipeline.work_left().build == "nothing":
             self._pipeline.tidy()
         else:
             self._execute(build.name)
 
     def _stale_days_and_sizes(self) -> set[tuple[str, int]]:
-        captures = self._pipeline.intake.catalog.by_day()
-        return {(day, len(captures[day])) for day in days_to_ingest(self._instance, self._pipeline)}
+        captures = self._pipeline.inventory.by_day()
+        return {
+            (day, len(captures[day]))
+            for day in days_to_ingest(self._instance, self._pipeline, self._pipeline.work_left())
+        }
 
     def _execute(self, job: str, day: str | None = None) -> None:
         try:

@@ -10,8 +10,9 @@ import numpy as np
 from ale_py import roms
 
 from playmill.config.settings import Settings, Timing
-from playmill.formats.reader import EPISODE, HAS_TARGET, Source
+from playmill.formats.reader import Source
 from playmill.formats.registry import reader_for
+from playmill.model.names import EPISODE, HAS_TARGET
 from playmill.sessions.sink import MemorySink
 from playmill.tables.columns import Array
 from playmill_cli.sample_recordings import drive, save_recording

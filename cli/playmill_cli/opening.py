@@ -3,14 +3,16 @@
 from pathlib import Path
 
 from playmill.config.settings import Settings
+from playmill.config.stages import RecipeSettings
 from playmill.loading.dataset import Dataset, open_dataset
-from playmill.recipes.choose import function_of
-from playmill.recipes.function import load_function
+from playmill.recipes.choose import recorded_recipe
 from playmill.versions.manifest import read_manifest
 
 
 def open_with_recipe(version: Path, split: str, settings: Settings) -> Dataset:
-    """A raw version with a Python recipe gets its function from the settings."""
+    """A raw version with a Python recipe gets its functions from the settings."""
     manifest = read_manifest(version)
-    function = function_of(manifest.recipe, settings) if manifest.frame_files else None
-    return open_dataset(version, split, recipe=load_function(function) if function else None)
+    schema = manifest.sample_schema
+    images = schema.images if manifest.frame_files else ()
+    chosen = recorded_recipe(manifest.recipe, schema, images, RecipeSettings.of(settings))
+    return open_dataset(version, split, recipe=chosen.load_functions(images, schema) or None)

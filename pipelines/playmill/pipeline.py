@@ -1,56 +1,76 @@
-"""The whole flow, for one look at the capture folder and one set of settings.
+"""The stages in order: inventory, sessions, merged set, shards, version. Start reading here.
 
-Each stage asks for the one before, which is found by name or made. So any stage can run alone, and none
-reads stale work.
+Each stage is a function of the artefact before it and of its own settings. A `Pipeline` is one look at the capture
+folder: asking it for an artefact finds that by name, or else makes it and whatever it needs.
 """
 
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from functools import cache, cached_property
-from importlib.util import find_spec
+import json
+from collections.abc import Collection, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import cached_property
+from itertools import chain
 from pathlib import Path
+from typing import Literal, NamedTuple
 
+from playmill.build.cluster import open_workers
 from playmill.build.devices import require_local_device
 from playmill.build.plan import Plan, can_append_to
-from playmill.build.publish import is_whole, publish_version
+from playmill.build.publish import publish_version
 from playmill.build.room import bytes_to_write
 from playmill.build.shards import ShardSet, make_shards
-from playmill.captures.paths import natural_order
+from playmill.captures.inventory import Inventory, take_inventory
+from playmill.captures.scan import Capture
 from playmill.config.settings import Settings
+from playmill.config.stages import (
+    AuditSettings,
+    DeviceSettings,
+    MergeSettings,
+    PublishSettings,
+    ReadSettings,
+    RecipeSettings,
+    ScanSettings,
+    SelectSettings,
+    ShardSettings,
+    StageSettings,
+)
+from playmill.formats.registry import wanted_names
+from playmill.merge.format_1 import Published
+from playmill.merge.ledger import ledger_name
 from playmill.merge.merged_set import MergedSet, find_merged, merge
-from playmill.merge.selection import Selection, select
-from playmill.model.errors import DamagedVersionError, PlaymillError, SettingsError
+from playmill.model.errors import DamagedVersionError, PlaymillError
 from playmill.model.records import content_name
 from playmill.model.schema import Schema
-from playmill.recipes.choose import choose_recipe, fit_recipe, recipe_hints
-from playmill.recipes.function import source_file
+from playmill.quality.audit import audit
+from playmill.recipes.choose import ChosenRecipe, choose_recipe, recipe_hints
+from playmill.recipes.function import load_function
 from playmill.runtime.progress import SILENT, Progress
 from playmill.runtime.workers import LocalPool, Workers
-from playmill.sessions.intake import Intake
-from playmill.sessions.verdict import count_statuses
-from playmill.storage.store import Store, file_hash
-from playmill.versions.manifest import Manifest, Version, read_manifest
+from playmill.sessions.intake import Sessions, read_recordings, reading_ahead
+from playmill.sessions.selection import Selection, Verdict, count_statuses, judge_each, select
+from playmill.storage.store import Store, read_json
+from playmill.versions.manifest import Version, is_whole, read_manifest, versions
 from playmill.versions.retention import prune
+
+
+class WorkLeft(NamedTuple):
+    days: list[str]
+    """Those whose recordings have not been judged as they and the settings now are."""
+    build: Literal["nothing", "append", "reshuffle"]
+    recordings_changed: bool
+    """Whether the current version has other recordings than these, whatever settings it was built with."""
+    chores: bool
+    """Whether a run has to take note of recordings that left, or clear up after one that died."""
 
 
 class Pipeline:
     """On its own this only looks. The stages that write need `Pipeline.writing`."""
 
-    def __init__(
-        self,
-        settings: Settings,
-        progress: Progress = SILENT,
-        workers: Workers | None = None,
-        *,
-        leave_young: bool = False,
-    ) -> None:
-        self.settings = settings
-        self.store = Store(settings.store)
-        self.workers = workers or LocalPool(settings.worker_count)
-        self._progress = progress
-        self._leave_young = leave_young
-        self._is_writer = False
-        self._read_manifest = cache(read_manifest)
+    def __init__(self, settings: Settings, progress: Progress = SILENT) -> None:
+        self.settings, self.store, self._progress = settings, Store(settings.store), progress
+        self.workers: Workers = LocalPool(settings.worker_count)
+        self._looked_after, self._is_writer = self.store.last_turn(), False
+        self._selection: Selection | None = None
+        self._merged: MergedSet | None = None
 
     @classmethod
     @contextmanager
@@ -61,116 +81,72 @@ class Pipeline:
         *,
         leave_young: bool = False,
         doing: str = "another playmill run",
+        looked: "Pipeline | None" = None,
     ) -> Iterator["Pipeline"]:
-        require_local_device(settings)
-        with Store(settings.store).writing(progress.note, doing), _open_workers(settings, progress) as workers:
-            pipeline = cls(settings, progress, workers, leave_young=leave_young)
-            pipeline._is_writer = True
+        """Goes on from what `looked` has seen, unless another run has written to the store since."""
+        require_local_device(DeviceSettings.of(settings))
+        with (
+            Store(settings.store).writing(progress.note, doing) as previous,
+            open_workers(settings, progress) as workers,
+        ):
+            pipeline = looked if looked and previous and previous == looked._looked_after else cls(settings)
+            pipeline._progress, pipeline.workers, pipeline._is_writer = progress, workers, True
+            if leave_young:
+                pipeline.sessions.leave_young()
             try:
                 yield pipeline
             finally:
                 pipeline._is_writer = False
 
+    # The stages.
+
     @cached_property
-    def intake(self) -> Intake:
-        return Intake(self.store, self.settings, self._progress, self.workers, leave_young=self._leave_young)
+    def inventory(self) -> Inventory:
+        return take_inventory(
+            self.store, ScanSettings.of(self.settings), wanted_names(), self.settings.watch.settle_seconds
+        )
 
-    def latest_manifest(self) -> Manifest | None:
-        latest = self.store.latest()
-        try:
-            return self._read_manifest(latest) if latest else None
-        except DamagedVersionError:  # The next build replaces it.
-            return None
-
-    def selection_so_far(self) -> Selection:
-        """The verdict on every recording, without reading any."""
-        latest = self.latest_manifest()
-        verdicts = sorted(self.intake.verdicts(), key=lambda verdict: natural_order(verdict.path))
-        return select(verdicts, self.settings.schema_from, latest.sample_schema if latest else None)
-
-    def latest_has_these_recordings(self) -> bool:
-        """Whatever settings the current version was built with."""
-        if (latest := self.latest_manifest()) is None:
-            return False
-        # A tick cannot open thousands of sessions, and those that the version lacks nearly always settle it.
-        built = {(source.path, source.session) for source in latest.sources}
-        others = self.intake.verdicts_beside(built)
-        contents = {source.content for source in latest.sources}
-        new = [each.session for each in others if each.status == "valid" and each.session]
-        if any(each.status == "waiting" for each in others) or any(
-            each.sample_schema == latest.sample_schema and each.content not in contents for each in new
-        ):
-            return False
-        if not new and len(self.intake.catalog.captures) - len(others) == len(built) and not self.settings.keep_missing:
-            return True
-        selection = self.selection_so_far()
-        valid = [(verdict.path, session.content) for verdict, session in selection.valid()]
-        return [(source.path, source.content) for source in latest.sources] == valid
-
-    @property
-    def settings_name(self) -> str:
-        """Changes with whatever the user can edit to get another dataset from the same recordings."""
-        function = self.settings.recipe_function
-        return content_name(self.settings.deciding_the_dataset(), function and file_hash(source_file(function)))
-
-    def warnings(self, selection: Selection, merged: MergedSet) -> list[str]:
-        """Those about the dataset as a whole."""
-        summary = merged.summary
-        warnings = selection.warnings + summary.warnings + recipe_hints(summary.sample_schema, self.settings)
-        if not self.settings.keep_missing and (archived := len(self.intake.archive.by_content)):
-            warnings.append(f"This version leaves out the archived recordings ({archived:,}): set keep_missing=true.")
-        return warnings
-
-    def current_plan(self, selection: Selection) -> Plan | None:
-        """The plan of the current version, if a build of `selection` would change nothing."""
-        merged = find_merged(self.store, selection, self.settings)
-        if merged is None:
-            return None
-        plan = self._plan(merged)
-        version = self.store.datasets / plan.version
-        return plan if self.store.latest() == version and is_whole(version) else None
-
-    def is_current(self) -> bool:
-        selection = self.selection_so_far()
-        return not selection.has_waiting and self.current_plan(selection) is not None
-
-    def note_departures(self) -> None:
-        """Before a new file takes the name of one that `keep_missing` should keep. A busy store's writer does it."""
-        with suppress(TimeoutError), self.store.writing(on_wait=None):
-            Pipeline(self.settings).intake.read([], "")
-
-    def bytes_to_write(self) -> int:
-        base = self._append_base()
-        return bytes_to_write(self.selection_so_far(), base.manifest if base else None, self.settings)
+    @cached_property
+    def sessions(self) -> Sessions:
+        return Sessions(self.inventory, ReadSettings.of(self.settings))
 
     @cached_property
     def selection(self) -> Selection:
-        assert self._is_writer, "this stage, and each after it, needs Pipeline.writing"
-        self.intake.read(self.intake.catalog.captures, "Reading recordings")
+        self._read(self.inventory.captures, "Reading recordings")
         return self.selection_so_far()
 
     @cached_property
     def merged(self) -> MergedSet:
-        selection = self.selection
+        selection, settings = self.selection, self.settings
         if selection.schema is None:
             raise PlaymillError(
-                f"No recording in {self.settings.captures} is valid ({count_statuses(selection.verdicts)}), "
+                f"No recording in {settings.captures} is valid ({count_statuses(selection.verdicts)}), "
                 "so nothing was published."
             )
-        self.require_fitting_recipe(selection.schema)
-        found = find_merged(self.store, selection, self.settings)
-        return found or merge(self.store, selection, selection.schema, self.settings)
+        self._recipe_for(selection.schema).fit(selection.schema)  # A misfit is told before any work.
+        if not self.merged_so_far():
+            audited = audit(self.store, selection.recordings, AuditSettings.of(settings), self.workers, self._progress)
+            self._merged = merge(
+                self.store,
+                selection.recordings,
+                audited,
+                MergeSettings.of(settings),
+                settings.worker_count,
+                self._published,
+            )
+        assert self._merged
+        return self._merged
 
     @cached_property
     def plan(self) -> Plan:
-        return self._plan(self.merged)
+        return self._plan_of(self.merged)
 
     @cached_property
     def shards(self) -> ShardSet:
-        return make_shards(self.plan, self.workers)
+        return make_shards(self.plan, self.workers, DeviceSettings.of(self.settings))
 
     def publish(self) -> Path:
-        version = publish_version(self.store, self.plan, self.shards)
+        version = publish_version(self.plan, self.shards, self.settings.worker_count)
         self.tidy()
         return version
 
@@ -182,28 +158,126 @@ class Pipeline:
         for removed in [] if self.selection.has_waiting else prune(self.store, self.settings.keep):
             self._progress.note(f"Removed the version {removed.name}, since keep={self.settings.keep}.")
 
-    def require_fitting_recipe(self, schema: Schema) -> None:
-        fit_recipe(choose_recipe(schema, self.settings), schema, self.settings)
+    # Reading a day at a time, as the partitioned assets do.
 
-    def _plan(self, merged: MergedSet) -> Plan:
-        schema, base = merged.summary.sample_schema, self._append_base()
-        chosen = choose_recipe(schema, self.settings)
-        if base and not can_append_to(base.manifest, schema, chosen, self.settings):
-            base = None
-        return Plan(self.store, merged, self.settings, chosen, base, self._progress)
+    def reading_ahead(self) -> AbstractContextManager[None]:
+        """Starts on every new recording, so that neither a small day nor Dagster's bookkeeping idles a core."""
+        days = self.inventory.by_day().values()
+        return reading_ahead(self.sessions, list(chain(*days)), self.workers, self._progress, "Reading recordings")
 
-    def _append_base(self) -> Version | None:
-        folder, latest = self.store.latest(), self.latest_manifest() if self.settings.mode == "append" else None
-        return Version(folder, latest) if folder and latest and is_whole(folder) else None
+    def read_day(self, day: str, beside: Collection[str] = ()) -> dict[Capture, float]:
+        """Reads the new recordings of the day, and of those `beside` it, and says how many seconds each took."""
+        others = sorted(set(beside) - {day})
+        captures = [capture for each in (day, *others) for capture in self.inventory.by_day().get(each, [])]
+        read = self._read(captures, f"Reading {day}{f' and {len(others):,} more days' if others else ''}")
+        judged = read_json(self.store.judged_days, dict[str, str]) | {day: self.judgement_name(day)}
+        self.store.write_text(self.store.judged_days, json.dumps(judged))
+        return read
 
+    def verdicts_of(self, day: str) -> list[Verdict]:
+        """Each of the day's recordings on its own."""
+        return judge_each(self.sessions, self.inventory.by_day().get(day, []), SelectSettings.of(self.settings))
 
-def _open_workers(settings: Settings, progress: Progress) -> AbstractContextManager[Workers]:
-    if not settings.cluster.address:
-        return nullcontext(LocalPool(settings.worker_count))
-    if not find_spec("distributed"):
-        raise SettingsError(
-            'cluster.address needs Dask: run `pip install ".[dask]"` in the clone, or remove the setting.'
+    def judgement_name(self, day: str) -> str:
+        recordings = [
+            (each.path, each.unreachable, None if each.excluded else getattr(self.sessions.outcome(each), "name", ""))
+            for each in self.inventory.by_day().get(day, [])
+        ]
+        return content_name(recordings, SelectSettings.of(self.settings))
+
+    def note_departures(self) -> None:
+        """Before a new file takes the name of one that `keep_missing` should keep. A busy store's writer does it."""
+        with suppress(TimeoutError), self.store.writing(on_wait=None):
+            Pipeline(self.settings).sessions.learn({})
+
+    # Questions, which read no recording and write nothing.
+
+    def work_left(self) -> WorkLeft:
+        """The one answer that `run`, `status`, the sensor and the schedule all go by."""
+        judged, by_day = read_json(self.store.judged_days, dict[str, str]), self.inventory.by_day()
+        unread = {day for day, captures in by_day.items() if self.sessions.unread(captures)}
+        days = [day for day in by_day if day in unread or judged.get(day) != self.judgement_name(day)]
+        chores = self.sessions.has_departures or (self.store.was_interrupted() and not self._is_writer)
+        latest = self.latest()
+        built = [(source.path, source.content) for source in latest.manifest.sources] if latest else None
+        changed = bool(unread) or built != [
+            (path, each.content) for path, _, each in self.selection_so_far().recordings
+        ]
+        if latest and not changed and (merged := self.merged_so_far()):
+            is_remembered = ledger_name(merged.ledger_changes) == ledger_name(self.store.splits)
+            if is_remembered and self._plan_of(merged).version == latest.folder.name and is_whole(latest.folder):
+                return WorkLeft(days, "nothing", changed, chores)
+        appends = latest and self._append_base(latest.manifest.sample_schema)
+        return WorkLeft(days, "append" if appends else "reshuffle", changed, chores)
+
+    def latest(self) -> Version | None:
+        """None too if its manifest is damaged, since the next build replaces it."""
+        with suppress(DamagedVersionError):
+            return Version(folder, read_manifest(folder)) if (folder := self.store.latest()) else None
+        return None
+
+    def selection_so_far(self) -> Selection:
+        if self._selection is None:
+            current = latest.manifest.sample_schema if (latest := self.latest()) else None
+            self._selection = select(self.sessions, SelectSettings.of(self.settings), current)
+        return self._selection
+
+    def merged_so_far(self) -> MergedSet | None:
+        """The merged set of `selection_so_far`, if it has been made."""
+        self._merged = self._merged or find_merged(
+            self.store, self.selection_so_far().recordings, MergeSettings.of(self.settings)
         )
-    from playmill.runtime.cluster.connection import connect
+        return self._merged
 
-    return connect(settings, progress)
+    def selection_with_warnings(self) -> Selection:
+        """With all that is known by now: the audits' findings, and what the merge and the recipe have to say."""
+        selection = self.selection_so_far()
+        if not (merged := self.merged_so_far()):
+            return selection
+        hints = recipe_hints(merged.summary.sample_schema, RecipeSettings.of(self.settings))
+        findings = [(finding.recording, str(finding)) for finding in merged.summary.findings]
+        return selection.with_warnings([*findings, *((None, each) for each in merged.summary.warnings + hints)])
+
+    def settings_name(self) -> str:
+        """Changes with whatever the user can edit to get another dataset from the same recordings."""
+        stages = [stage.of(self.settings) for stage in StageSettings.__subclasses__()]
+        functions = map(load_function, RecipeSettings.of(self.settings).functions)
+        return content_name(stages, [(each.source_hash, each.helpers_hash) for each in functions])
+
+    def bytes_to_write(self) -> int:
+        selection = self.selection_so_far()
+        if selection.schema is None:
+            return 0
+        chosen, base = self._recipe_for(selection.schema), self._append_base(selection.schema)
+        merging, storage = MergeSettings.of(self.settings), self.settings.storage
+        return bytes_to_write(selection.recordings, chosen, base.manifest if base else None, merging, storage)
+
+    def _read(self, captures: list[Capture], description: str) -> dict[Capture, float]:
+        assert self._is_writer, "this stage, and each after it, needs Pipeline.writing"
+        if self.sessions.unread(captures):
+            self._selection = self._merged = None
+        return read_recordings(self.sessions, captures, self.workers, self._progress, description)
+
+    def _recipe_for(self, schema: Schema) -> ChosenRecipe:
+        return choose_recipe(schema, RecipeSettings.of(self.settings))
+
+    def _plan_of(self, merged: MergedSet) -> Plan:
+        schema, settings = merged.summary.sample_schema, self.settings
+        chosen, base = self._recipe_for(schema), self._append_base(schema)
+        return Plan(
+            self.store, merged, chosen, ShardSettings.of(settings), PublishSettings.of(settings), base, self._progress
+        )
+
+    def _append_base(self, schema: Schema) -> Version | None:
+        latest, settings = self.latest(), self.settings
+        if settings.mode != "append" or latest is None or latest.manifest.sample_schema != schema:
+            return None
+        fits = can_append_to(
+            latest.manifest, schema, self._recipe_for(schema), MergeSettings.of(settings), ShardSettings.of(settings)
+        )
+        return latest if fits and is_whole(latest.folder) else None
+
+    def _published(self) -> list[Published]:
+        latest = self.store.latest()
+        manifests = sorted(versions(self.store).items(), key=lambda version: version[0] != latest)
+        return [Published(manifest.merge_settings.split, manifest.sources) for _, manifest in manifests]

@@ -84,7 +84,7 @@ def test_a_link_that_leads_nowhere_is_listed_with_a_reason(project, name, target
     (project.captures / name).symlink_to(target)
     (project.captures / "notes.txt").symlink_to(target)
     assert len(project.samples()) == 6
-    verdicts = {verdict.path: verdict for verdict in Pipeline(project.settings()).intake.verdicts()}
+    verdicts = {verdict.path: verdict for verdict in Pipeline(project.settings()).selection_so_far().verdicts}
     assert verdicts.keys() == {"a.npz", name}
     assert verdicts[name].status == "rejected"
     assert "a link that leads nowhere" in verdicts[name].reason
@@ -94,10 +94,10 @@ def test_a_link_that_leads_nowhere_is_listed_with_a_reason(project, name, target
 def test_a_dangling_link_needs_no_run_until_its_file_is_back(project):
     (project.captures / "20200403.npz").symlink_to(project.folder / "b.npz")
     with Pipeline.writing(project.settings()) as pipeline:
-        pipeline.intake.read_day("2020-04-03")
-    assert Pipeline(project.settings()).intake.stale_days() == []
+        pipeline.read_day("2020-04-03")
+    assert Pipeline(project.settings()).work_left().days == []
     project.record("../b.npz", seed=0)
-    assert Pipeline(project.settings()).intake.stale_days() == ["2020-04-03"]
+    assert Pipeline(project.settings()).work_left().days == ["2020-04-03"]
     assert len(project.samples()) == 6
 
 

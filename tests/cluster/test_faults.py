@@ -95,8 +95,8 @@ def test_a_worker_that_writes_sessions_under_a_bare_mount_point_is_named(project
         from playmill.sessions import ingest
         from playmill.storage.store import Store
 
-        ingest = ingest.guarded_ingest
-        ingest.guarded_ingest = lambda _, *rest: ingest(Store(bare), *rest)
+        real = ingest.guarded_ingest
+        ingest.guarded_ingest = lambda _, *rest: real(Store(bare), *rest)
 
     empty.add_workers("a")
     (project.folder / "bare").mkdir()

@@ -8,9 +8,9 @@ import pytest
 
 import playmill
 from cluster.tools import SMALL_SHARDS, assert_same_as_a_local_build, record_days, refusal
-from playmill.build.cluster import ANSWER_FILE
 from playmill.model.errors import PlaymillError, SettingsError
 from playmill.pipeline import Pipeline
+from playmill.runtime.cluster.needs import ANSWER_FILE
 from playmill.runtime.progress import LoggedProgress
 from support.servers import free_port
 

@@ -8,7 +8,7 @@ import pytest
 
 from formats.handmade import npy_bytes, npz_bytes, pickled_npy, steps, zip_bytes
 from playmill.formats.reader import Source
-from playmill.sessions.ingest import examine
+from playmill.sessions.reading import examine
 from playmill.sessions.session import Session
 from support.recordings import object_table, tedd_rows
 

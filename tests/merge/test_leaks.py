@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from playmill.merge.disjoint import overlaps
+from playmill.merge.merged_set import overlaps
 from playmill.storage.store import Store
 from playmill.versions.manifest import read_manifest
 from support.project import read_samples

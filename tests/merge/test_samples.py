@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from playmill.merge import samples as sample_making
+from playmill.merge.samples import sample_ids
 from playmill.model.errors import PlaymillError
-from playmill.tables.hashing import sample_ids
 from playmill.versions.manifest import read_manifest
 from support.project import read_samples
 from support.recordings import save_rows, tedd_rows

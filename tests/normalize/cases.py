@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from playmill.normalize.picks import BLANK, Picks
+from playmill.normalize.picks import BLANK, ArrayFrames, Picks
 from playmill.normalize.program import NO_BOX, Box, Line, Program
 from support import reference
 
@@ -89,7 +89,7 @@ class Case:
         stores = random.permutation(turn % len(frames)).astype(np.int32)
         slots = random.integers(np.take(_FRAMES_A_STORE, stores)).astype(np.int32)
         slots[random.permutation(turn < self.blank_share * self.count)] = BLANK
-        return Picks(frames.__getitem__, stores, slots, hidden=random.permutation(turn % 2 == 1))
+        return Picks(lambda store: ArrayFrames(frames[store]), stores, slots, hidden=random.permutation(turn % 2 == 1))
 
 
 _BOX = Box(top=4, bottom=11, left=7, right=20)

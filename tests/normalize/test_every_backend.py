@@ -60,7 +60,7 @@ def test_leaves_its_input_unchanged(open_backend):
     collect(open_backend(FULL_SIZE.program()), picks)
     for name in ("stores", "slots", "hidden"):
         assert_same_bits(getattr(picks, name), getattr(untouched, name))
-    for store in set(picks.stores):
+    for store in set(picks.recordings):
         assert_same_bits(picks.open_store(store), untouched.open_store(store))
         assert picks.open_store(store).flags.writeable
 
@@ -68,7 +68,7 @@ def test_leaves_its_input_unchanged(open_backend):
 def test_reads_stores_that_are_mapped_read_only(open_backend, tmp_path):
     case = Case("mapped")
     picks = case.picks()
-    for store in set(picks.stores):
+    for store in set(picks.recordings):
         np.save(tmp_path / f"{store}.npy", picks.open_store(store))
     mapped = replace(picks, open_store=lambda store: np.load(tmp_path / f"{store}.npy", mmap_mode="r"))
     assert_same_bits(collect(open_backend(case.program()), mapped), expected(case, picks))

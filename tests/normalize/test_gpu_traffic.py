@@ -6,7 +6,7 @@ import pytest
 from normalize.cases import FULL_SIZE, UNIT, Case
 from normalize.oracle import expected
 from normalize.running import collect, open_gpu
-from playmill.normalize.picks import BLANK, Picks
+from playmill.normalize.picks import BLANK, ArrayFrames, Picks
 from support.reference import assert_same_bits
 
 
@@ -80,6 +80,6 @@ def test_tiny_frames_do_not_overflow_the_grid(lazy_card):
     case = Case("tiny", UNIT, frame_shape=(1, 1, 1))
     frames = np.arange(256, dtype=np.uint8).reshape(256, 1, 1, 1)
     slots = np.arange(70_000, dtype=np.int32) % 256
-    picks = Picks(lambda _: frames, np.zeros_like(slots), slots, np.zeros(len(slots), bool))
+    picks = Picks(lambda _: ArrayFrames(frames), np.zeros_like(slots), slots, np.zeros(len(slots), bool))
     found = collect(lazy_card.gpu.GpuBackend(case.program(), 10**8, callers=1), picks)
     assert_same_bits(found, (frames[slots] / 255).astype(np.float16))

@@ -19,5 +19,5 @@ def test_gather_copies_in_order_with_zeros_for_blanks():
 
 def test_each_store_is_opened_once():
     opened = []
-    positions = [each.tolist() for _, each in replace(PICKS, open_store=opened.append).by_store()]
+    positions = [each.tolist() for _, each in replace(PICKS, open_store=opened.append).by_recording()]
     assert (opened, positions) == ([0, 1], [[1, 3, 4], [0, 2]])

@@ -6,7 +6,7 @@ import pytest
 from playmill.config.settings import RECIPE_NAMES
 from playmill.model.schema import Schema, Tensor
 from playmill.normalize.cpu import CpuBackend
-from playmill.normalize.picks import Picks
+from playmill.normalize.picks import ArrayFrames, Picks
 from playmill.recipes.builtin import RECIPES
 from playmill.recipes.record import RecipeRecord
 from playmill.recipes.resolve import resolve_recipe
@@ -86,7 +86,9 @@ def test_a_recipe_that_mixes_channels_is_right_for_every_colour(recipe):
     frames = np.indices((256, 256, 256), np.uint8).transpose(1, 2, 3, 0).copy()
     schema = Schema(inputs=(Tensor(name="frames", shape=(256, 256, 3), dtype="uint8"),), targets=(), timeline=True)
     program = resolve_recipe(RecipeRecord(name=recipe, dtype="float32"), schema).program
-    picks = Picks(lambda _: frames, np.zeros(256, np.int32), np.arange(256, dtype=np.int32), np.zeros(256, bool))
+    picks = Picks(
+        lambda _: ArrayFrames(frames), np.zeros(256, np.int32), np.arange(256, dtype=np.int32), np.zeros(256, bool)
+    )
     found = CpuBackend(program).fill(picks, np.empty((256, *program.shape), np.float32))
     for result, frame in zip(found, frames, strict=True):
         assert result.tobytes() == reference.recipe(recipe, frame, "float32").tobytes()

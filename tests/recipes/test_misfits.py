@@ -50,7 +50,7 @@ def test_a_recipe_or_mask_that_does_not_fit_is_refused(project, observations, se
 def test_atari_frames_under_the_default_recipe_get_a_hint(project, height, recipe, hinted):
     project.record_arrays("a.npz", observations=np.zeros((3, height, 160, 3), np.uint8), actions=np.arange(3))
     with Pipeline.writing(project.settings(recipe=recipe)) as pipeline:
-        warnings = pipeline.warnings(pipeline.selection, pipeline.merged)
+        warnings = pipeline.merged and pipeline.selection_with_warnings().warnings
     assert any("recipe=pong and recipe=breakout" in warning for warning in warnings) == hinted
 
 

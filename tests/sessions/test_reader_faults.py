@@ -8,7 +8,7 @@ import pytest
 
 from playmill.formats.reader import Source
 from playmill.formats.registry import readers
-from playmill.sessions.ingest import examine
+from playmill.sessions.reading import examine
 
 
 @pytest.fixture(params=["recognises", "read"])

@@ -113,14 +113,14 @@ def test_a_rejected_file_leaves_no_frames_in_the_store(project):
 
 def test_only_a_day_whose_files_or_rules_changed_is_stale(project, reads):
     def stale(**settings):
-        return Pipeline(project.settings(**settings)).intake.stale_days()
+        return Pipeline(project.settings(**settings)).work_left().days
 
     for seed, path in enumerate(["2020-04-03/a.npz", "2020-04-04/b.npz", "2020-04-04/c.npz"]):
         project.record(path, seed)
     with Pipeline.writing(project.settings()) as pipeline:
-        pipeline.intake.read_day("2020-04-03")
+        pipeline.read_day("2020-04-03")
         assert (reads, stale()) == (["a.npz"], ["2020-04-04"])
-        pipeline.intake.read_day("2020-04-04")
+        pipeline.read_day("2020-04-04")
     assert stale() == stale(seed=1) == []
     assert stale(min_classes=1) == ["2020-04-03", "2020-04-04"]
     assert stale(exclude=["a.npz"]) == ["2020-04-03"]

@@ -6,8 +6,8 @@ from operator import getitem
 from pathlib import Path
 from typing import Any
 
-from playmill.config.settings import FUNCTION, Settings, setting_fields
-from playmill.config.source import FILE_NAME, FOLDERS, locate_function, refuse_overlap, validate
+from playmill.config.settings import Settings, function_in, setting_fields
+from playmill.config.source import FILE_NAME, FOLDERS, dotted, locate_function, refuse_overlap, validate
 from playmill.model.errors import SettingsError
 from playmill_cli.output import Output
 
@@ -18,15 +18,15 @@ _HEADING = """\
 
 
 def init(folder: Path, file: Path | None, chosen: Mapping[str, Any], output: Output) -> None:
-    file = (file or folder / FILE_NAME).absolute()
+    file, chosen = (file or folder / FILE_NAME).absolute(), dotted(chosen)
     if file.exists():
         raise SettingsError(f"{file} already exists: edit it, or delete it first.")
     # A flag's path is relative to the current folder, and the file's to the file.
     folders = {name: Path(chosen[name]).expanduser().resolve() for name in FOLDERS if name in chosen}
     here = file.parent.resolve()
     paths = {name: _seen_from(here, path) for name, path in folders.items()}
-    if FUNCTION.fullmatch(str(chosen.get("recipe"))):
-        paths["recipe"] = _seen_from(here, Path(locate_function(chosen["recipe"], Path.cwd())))
+    for key in (key for key in chosen if key.startswith("recipe") and function_in(chosen[key])):
+        paths[key] = _seen_from(here, Path(locate_function(chosen[key], Path.cwd())))
     captures, store = (folders.get(name, here / name) for name in FOLDERS)
     if here.is_relative_to(captures):
         raise SettingsError(f"{here} is inside the captures, where playmill never writes: give init another folder.")
@@ -48,14 +48,21 @@ def _seen_from(folder: Path, path: Path) -> str:
 def write_settings(file: Path, chosen: Mapping[str, Any]) -> None:
     """Every setting with its meaning. Those not chosen are commented out, at their default or an example."""
     settings: Settings = validate(chosen)
-    values = settings.model_dump(mode="json")
+    values = settings.model_dump(mode="json") | settings.model_dump(
+        mode="json", include={"recipes"}, exclude_unset=True
+    )
     paragraphs = [_HEADING]
     for key, field in setting_fields().items():
-        shown = field.examples[0] if field.examples and key not in chosen else reduce(getitem, key.split("."), values)
+        is_chosen = key in chosen or (key == "recipes" and bool(settings.recipes))
+        shown = field.examples[0] if field.examples and not is_chosen else reduce(getitem, key.split("."), values)
         comment = textwrap.fill(field.description or "", 100, initial_indent="# ", subsequent_indent="# ")
-        # For strings, numbers and lists of them, JSON is TOML.
-        paragraphs.append(
-            f"{comment}\n{'' if key in chosen else '# '}{key} = {json.dumps(shown, ensure_ascii=False)}\n"
-        )
+        paragraphs.append(f"{comment}\n{'' if is_chosen else '# '}{key} = {_as_toml(shown)}\n")
     file.parent.mkdir(parents=True, exist_ok=True)
     file.write_text("\n".join(paragraphs), encoding="utf-8")
+
+
+def _as_toml(value: object) -> str:
+    """For strings, numbers and lists of them, JSON is TOML."""
+    if isinstance(value, dict):
+        return "{ " + ", ".join(f"{_as_toml(key)} = {_as_toml(each)}" for key, each in value.items()) + " }"
+    return json.dumps(value, ensure_ascii=False)

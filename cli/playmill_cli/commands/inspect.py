@@ -1,22 +1,23 @@
 import re
 import tempfile
-from contextlib import nullcontext
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import typer
 
 from playmill.config.settings import Settings
+from playmill.config.stages import ReadSettings, SelectSettings
 from playmill.formats.reader import Source
 from playmill.formats.registry import wanted_names
 from playmill.model.errors import SettingsError
-from playmill.quality.alone import action_lag
-from playmill.quality.audit import audit, worst_first
+from playmill.model.names import FRAMES
+from playmill.quality.audit import Audit, worst_first
 from playmill.quality.finding import Audited, Finding
-from playmill.sessions.ingest import examine
+from playmill.quality.lag import action_lag
+from playmill.quality.profiling import profile_of
+from playmill.sessions.reading import examine
+from playmill.sessions.selection import judge
 from playmill.sessions.session import Session
-from playmill.sessions.verdict import judge
 from playmill_cli.destinations import destination
 from playmill_cli.output import Output
 
@@ -28,17 +29,17 @@ def inspect(file: Path, preview: Path | None, rows: str | None, settings: Settin
     preview = destination(preview, settings, ".gif") if preview else None
     if rows and not (preview and re.fullmatch(r"[0-9]*:[0-9]*", rows)):
         raise SettingsError("--rows takes FIRST:END, as in --rows 100:200, and goes with --preview.")
-    with tempfile.TemporaryDirectory(prefix="playmill-") if preview else nullcontext() as scratch:
-        folder = Path(scratch) if scratch else None
+    with tempfile.TemporaryDirectory(prefix="playmill-") as scratch:
+        folder = Path(scratch)
         with output.task("Reading", source.size) as advance:
-            outcome = examine(source, advance, folder)
-        verdict, facts = judge(str(source.path), "", outcome, settings), {}
-        if isinstance(outcome, Session) and outcome.profile:
-            audited = Audited(source.path.name, outcome.profile, outcome.timing(settings))
-            findings = worst_first(audit([audited], timeline=outcome.sample_schema.timeline))
-            verdict = replace(verdict, warnings=(*verdict.warnings, *map(str, findings)))
+            outcome = examine(source, advance, folder, keeps_images=bool(preview))
+        verdict, facts = judge(str(source.path), "", outcome, SelectSettings.of(settings)), {}
+        if isinstance(outcome, Session):
+            audited = Audited(source.path.name, profile_of(outcome, folder), outcome.timing(settings.action_timing))
+            findings = worst_first(Audit([audited], outcome.sample_schema.timeline).findings())
+            verdict = verdict._replace(warnings=(*verdict.warnings, *map(str, findings)))
             facts = _facts(outcome, settings) | {"action_lag": action_lag(audited)}
-            if preview and folder:
+            if preview:
                 _save_preview(outcome, folder, _stretch(rows, findings, outcome.rows), preview, settings)
                 facts["preview"] = str(preview)
 
@@ -60,7 +61,7 @@ def _source(file: Path, settings: Settings) -> Source:
     parts = sorted(each for each in file.iterdir() if wanted.is_part(each.name)) if file.is_dir() else []
     if not (parts or file.is_file()):
         raise SettingsError(f"{file} is not a file or a folder of T.E.D.D. JPEGs: give the path of one recording.")
-    return Source(file, settings, parts)
+    return Source(file, ReadSettings.of(settings), parts, () if parts else wanted.files_beside(file))
 
 
 def _stretch(asked: str | None, findings: list[Finding], count: int) -> range:
@@ -82,13 +83,13 @@ def _save_preview(session: Session, folder: Path, rows: range, file: Path, setti
 
 
 def _facts(session: Session, settings: Settings) -> dict[str, Any]:
-    schema, timing = session.sample_schema, session.timing(settings)
+    schema, timing = session.sample_schema, session.timing(settings.action_timing)
     return {
         "format": session.format,
         "holds": str(schema),
         "rows": session.rows,
         "episodes": session.tallies[timing].episodes,
-        "distinct_frames": session.kept.get("frames", 0),
+        "distinct_frames": session.kept.get(FRAMES, 0),
         "action_timing": timing,
         "classes": {schema.class_name(label): count for label, count in session.tallies[timing].classes.items()},
     }

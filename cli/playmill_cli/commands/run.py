@@ -6,16 +6,14 @@ from typing import Any
 from rich.filesize import decimal
 
 from playmill.build.devices import require_local_device
-from playmill.build.plan import Plan
-from playmill.config.settings import Settings
 from playmill.config.source import SettingsSource
-from playmill.merge.selection import Selection
-from playmill.merge.splits import SPLITS
+from playmill.config.stages import DeviceSettings
 from playmill.model.errors import PlaymillError
+from playmill.model.names import SPLITS
 from playmill.pipeline import Pipeline
 from playmill.sessions.intake import NOT_READ
-from playmill.sessions.verdict import count_statuses
-from playmill.versions.manifest import Manifest, device_of, read_manifest
+from playmill.sessions.selection import Selection, count_statuses
+from playmill.versions.manifest import Manifest, Version, device_of
 from playmill_cli.output import Output
 
 _MOST_WARNINGS = 20
@@ -31,26 +29,19 @@ NO_DATASET: dict[str, Any] = {
 
 def run(source: SettingsSource, output: Output, *, strict: bool) -> None:
     settings = source.load()
-    require_local_device(settings)
+    require_local_device(DeviceSettings.of(settings))
     pipeline = Pipeline(settings)
-    before = pipeline.store.latest()
-    selection = pipeline.selection_so_far()
-    plan = (
-        None
-        if pipeline.intake.stale_days() or pipeline.intake.has_departures or pipeline.store.was_interrupted()
-        else pipeline.current_plan(selection)
-    )
-    if plan is None:
-        plan, selection = _update(source, settings, output)
-    findings = plan.merged.summary.findings
-    selection = selection.with_findings(findings)
+    before, work = pipeline.store.latest(), pipeline.work_left()
+    latest = pipeline.latest()
+    if work.days or work.chores or work.build != "nothing":
+        pipeline, latest = _update(source, pipeline, output)
+    merged, selection = pipeline.merged_so_far(), pipeline.selection_with_warnings()
+    assert latest
+    assert merged
     _report_recordings(selection, output)
+    _report_warnings(selection, output)
 
-    version = pipeline.store.datasets / plan.version
-    manifest, verdicts = read_manifest(version), selection.verdicts
-    warnings = pipeline.warnings(selection, plan.merged)
-    for warning in warnings:
-        output.note(f"Warning: {warning}", "yellow")
+    (version, manifest), findings, verdicts = latest, merged.summary.findings, selection.verdicts
     output.say(f"{'Nothing new. LATEST still names' if version == before else 'LATEST now names'} {version}", "bold")
     output.table(
         [
@@ -75,25 +66,32 @@ def run(source: SettingsSource, output: Output, *, strict: bool) -> None:
             "samples": manifest.samples,
             "recordings": [verdict.as_json() for verdict in verdicts],
             "dropped": manifest.dropped,
-            "warnings": warnings,
+            "warnings": selection.warnings,
             "error": None,
         }
     )
 
 
-def _update(source: SettingsSource, settings: Settings, output: Output) -> tuple[Plan, Selection]:
-    with Pipeline.writing(settings, output) as pipeline, ExitStack() as opened:
+def _update(source: SettingsSource, looked: Pipeline, output: Output) -> tuple[Pipeline, Version | None]:
+    with Pipeline.writing(looked.settings, output, looked=looked) as pipeline, ExitStack() as opened:
         try:
-            with pipeline.intake.reading_ahead():
+            with pipeline.reading_ahead():
                 from playmill_assets.update import open_jobs  # This takes longer than a run with nothing new.
 
                 jobs = opened.enter_context(open_jobs(source, pipeline))
                 jobs.ingest_changed_days()
             jobs.build_if_changed()
         except PlaymillError:
-            _report_recordings(pipeline.selection_so_far(), output)
+            _report_recordings(selection := pipeline.selection_so_far(), output)
+            _report_warnings(selection, output)
             raise
-        return pipeline.plan, pipeline.selection
+        return pipeline, pipeline.latest()  # Once the lock is given up, another run may move it.
+
+
+def _report_warnings(selection: Selection, output: Output) -> None:
+    output.on_error["warnings"] = selection.warnings
+    for warning in selection.warnings:
+        output.note(f"Warning: {warning}", "yellow")
 
 
 def _report_recordings(selection: Selection, output: Output) -> None:

@@ -6,30 +6,27 @@ from pathlib import Path
 from rich.filesize import decimal
 
 from playmill.config.settings import Settings
-from playmill.merge.merged_set import find_merged
 from playmill.model.errors import PlaymillError, SettingsError
-from playmill.pipeline import Pipeline
-from playmill.sessions.verdict import Verdict, count_statuses
-from playmill.versions.manifest import device_of, versions
+from playmill.pipeline import Pipeline, WorkLeft
+from playmill.sessions.selection import Verdict, count_statuses
+from playmill.versions.manifest import Version, device_of, versions
 from playmill.versions.tags import read_tags
 from playmill_cli.output import Output
 
 
 def status(settings: Settings, output: Output) -> None:
-    pipeline = Pipeline(settings.model_copy(update={"mode": "append"}))  # An appended version is current too.
+    pipeline = Pipeline(settings)
     store, published = pipeline.store, versions(pipeline.store)
     try:
-        selection = pipeline.selection_so_far()
-        if merged := find_merged(store, selection, settings):
-            selection = selection.with_findings(merged.summary.findings)
-        verdicts, current = selection.verdicts, pipeline.is_current()
+        selection, work = pipeline.selection_with_warnings(), pipeline.work_left()
+        verdicts, warnings = selection.verdicts, selection.warnings
     except SettingsError:
         raise
     except PlaymillError as error:
         if not published:
             raise
         output.note(str(error), "yellow")  # The versions are still worth showing.
-        verdicts, current = [], False
+        verdicts, warnings, work = [], [], WorkLeft([], "reshuffle", recordings_changed=True, chores=False)
     days: dict[str, list[Verdict]] = defaultdict(list)
     for verdict in sorted(verdicts, key=lambda each: each.day):
         days[verdict.day].append(verdict)
@@ -44,7 +41,9 @@ def status(settings: Settings, output: Output) -> None:
     output.answer(
         {
             "dataset": str(latest) if latest else None,
-            "current": current,
+            "current": work.build == "nothing",
+            "next_build": work.build,
+            "warnings": warnings,
             "days": [
                 {"day": day, "recordings": len(some), "samples": sum(each.samples for each in some)}
                 for day, some in days.items()
@@ -85,11 +84,23 @@ def status(settings: Settings, output: Output) -> None:
         for folder, manifest in published.items()
     )
     output.say("Disk: " + ", ".join(f"{decimal(size)} {part}" for part, size in disk.items()), "bold")
-    output.say(
-        "The dataset is current."
-        if current
-        else "LATEST does not match these recordings and settings: `playmill run` updates it."
+    for warning in warnings:
+        output.note(f"Warning: {warning}", "yellow")
+    output.say(_what_is_left(work, pipeline.latest()))
+
+
+def _what_is_left(work: WorkLeft, latest: Version | None) -> str:
+    if work.build == "nothing":
+        return "The dataset is current."
+    if latest is None:
+        return "`playmill run` builds the dataset."
+    next_run = (
+        f"`playmill run` {'appends to it' if work.build == 'append' else 'builds it again in full, and reshuffles'}."
     )
+    if work.recordings_changed:
+        return f"LATEST does not match these recordings: {next_run}"
+    was_appended = latest.manifest.version != latest.manifest.content
+    return f"LATEST has these recordings, but was {'appended to' if was_appended else 'built otherwise'}: {next_run}"
 
 
 def _bytes_in(folder: Path) -> int:

@@ -25,7 +25,7 @@ def _save_preview(found: dict[str, Any], file: Path, settings: Settings) -> Path
 
     data = open_with_recipe(Path(found["dataset"]), found["split"], settings)
     batch = data[(data.labels["sample_id"] == found["sample_id"]).to_numpy()]
-    inputs = {tensor.name: batch[tensor.name][0] for tensor in read_manifest(data.path).sample_schema.inputs}
+    inputs = {stream: batch[stream.name][0] for stream in read_manifest(data.path).sample_schema.inputs}
     action = next((found[name] for name in ("label_name", "label", "action", "branches") if name in found), "")
     action = [round(number, 2) for number in action] if isinstance(action, list) else action
     save_sample(inputs, f"{found['recording']}, row {found['index']}: {action}", file)

@@ -7,6 +7,7 @@ from rich.filesize import decimal
 from playmill.build.devices import require_device
 from playmill.build.repair import Repair
 from playmill.config.settings import Settings
+from playmill.config.stages import DeviceSettings
 from playmill.model.errors import SettingsError
 from playmill.pipeline import Pipeline
 from playmill.storage.store import Store
@@ -25,7 +26,7 @@ def verify_store(settings: Settings, output: Output, *, mend: bool) -> None:
     with store.writing(output.note, "`playmill verify --repair`") if mend else nullcontext():
         before = found = verify(store, workers, output)
         if found.damaged and mend:
-            require_device(settings)
+            require_device(DeviceSettings.of(settings))
             Repair(store, settings, found, output).run()
             found = verify(store, workers, output)
     repaired = [path for path in before.damaged if path not in found.damaged]
@@ -56,13 +57,13 @@ def tag_version(name: str, version: str | None, settings: Settings, output: Outp
 def collect_garbage(settings: Settings, output: Output, *, dry_run: bool, every_old_version: bool) -> None:
     store = _existing_store(settings)
     with nullcontext() if dry_run else store.writing(output.note, "`playmill gc`"):
-        pipeline = Pipeline(settings)
-        garbage = find_garbage(pipeline, every_old_version=every_old_version)
+        sessions = Pipeline(settings).sessions
+        garbage = find_garbage(sessions, None if every_old_version else settings.keep)
         size = garbage.bytes
         if not dry_run:
-            garbage = collect(pipeline, garbage)
-    if waiting := [verdict.path for verdict in pipeline.intake.verdicts() if verdict.status == "waiting"]:
-        output.note(f"No session is removed while {waiting[0]} is waiting: run playmill first, or exclude it.")
+            garbage = collect(sessions, garbage)
+    if waiting := sessions.unread(sessions.inventory.captures):
+        output.note(f"No session is removed while {waiting[0].path} is waiting: run playmill first, or exclude it.")
     for folder, manifest in versions(store).items():
         if files := users_files(folder, manifest):
             output.note(f"The version {folder.name} is never removed while it holds your {files[0].name}.")

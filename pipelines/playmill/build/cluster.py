@@ -1,31 +1,53 @@
-"""What a run needs of each worker. It is gathered where the run starts, and checked on the worker."""
+"""Opens a build's workers. What it needs of a cluster's is gathered here, and checked on each of them."""
 
 import os
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 
-from playmill.captures.scan import Capture, Stamp, first_settled
+from playmill.captures.scan import Capture, first_settled
 from playmill.config.settings import Settings
+from playmill.config.stages import RecipeSettings, ScanSettings
 from playmill.formats.registry import readers, wanted_names
-from playmill.model.errors import PlaymillError
+from playmill.model.errors import PlaymillError, SettingsError
 from playmill.recipes.function import source_file
-from playmill.runtime.cluster.remote import running_playmill
-from playmill.storage.store import file_hash
+from playmill.runtime.cluster.needs import ANSWER_FILE, RUN_AS_OWNER, other_playmill, running_playmill
+from playmill.runtime.progress import Progress
+from playmill.runtime.workers import LocalPool, Workers
+from playmill.storage.store import Store, file_hash
 
-INSTALL = "install this machine's playmill there, and restart it"
-RUN_AS_OWNER = "run it as the store's owner"
-ANSWER_FILE = "seen"
 _MOUNT = "mount the shared folder there, at the same path"
 
 
+@contextmanager
+def open_workers(settings: Settings, progress: Progress) -> Iterator[Workers]:
+    """Needs the store's writer lock."""
+    if not settings.cluster.address:
+        yield LocalPool(settings.worker_count)
+        return
+    if not find_spec("distributed"):
+        raise SettingsError(
+            'cluster.address needs Dask: run `pip install ".[dask]"` in the clone, or remove the setting.'
+        )
+    from playmill.runtime.cluster.connection import connect
+
+    with (
+        Store(settings.store).staging() as meeting_place,
+        connect(settings, RunNeeds.of(settings, meeting_place), progress) as workers,
+    ):
+        yield workers
+
+
 @dataclass(frozen=True)
-class Needs:
+class RunNeeds:
     playmill: str
     formats: dict[str, int]
-    function: str | None
-    function_hash: str | None
+    functions: dict[str, str | None]
+    """The hash of each Python recipe's file."""
     store: Path
     meeting_place: Path
     """A new folder in the store, which a mere copy of the store would lack."""
@@ -34,20 +56,19 @@ class Needs:
     recording: Capture | None
 
     @classmethod
-    def of(cls, settings: Settings, meeting_place: Path) -> "Needs":
-        function, recording = settings.recipe_function, first_settled(settings, wanted_names())
+    def of(cls, settings: Settings, meeting_place: Path) -> "RunNeeds":
+        recording = first_settled(ScanSettings.of(settings), wanted_names(), settings.watch.settle_seconds)
         return cls(
             playmill=running_playmill(),
             formats=_formats(),
-            function=function,
-            function_hash=function and file_hash(source_file(function)),
+            functions={each: file_hash(source_file(each)) for each in RecipeSettings.of(settings).functions},
             store=settings.store,
             meeting_place=meeting_place,
             captures=settings.captures if _has_entries(settings.captures) else None,
             recording=recording if recording and _is_readable(recording) else None,
         )
 
-    def without_recording(self) -> "Needs":
+    def without_recording(self) -> "RunNeeds":
         """For later in the run, by when that file may have changed."""
         return replace(self, recording=None)
 
@@ -63,8 +84,8 @@ class Needs:
             return other_playmill(running_playmill(), self.playmill)
         if differing := sorted(_formats().items() ^ self.formats.items()):
             return f"differs in the format {differing[0][0]}: give both machines the same package, and restart it"
-        if self.function and _function_hash(self.function) != self.function_hash:
-            return f"lacks the recipe {self.function} as it is here: give it the same file, and restart it"
+        if differing_recipes := [each for each, ours in self.functions.items() if _function_hash(each) != ours]:
+            return f"lacks the recipe {differing_recipes[0]} as it is here: give it the same file, and restart it"
         return None
 
     def _other_store(self, answer: str) -> str | None:
@@ -86,10 +107,6 @@ class Needs:
                 f"{_MOUNT}, and let its user read it"
             )
         return None
-
-
-def other_playmill(theirs: str, ours: str) -> str:
-    return f"has playmill {theirs}, and this machine has {ours}: {INSTALL}"
 
 
 def _formats() -> dict[str, int]:
@@ -116,6 +133,6 @@ def _has_entries(folder: Path) -> bool:
 def _is_readable(capture: Capture) -> bool:
     """With the same stamp, or a worker would take every file for one that is still being written."""
     try:
-        return Stamp.of(capture.location, capture.parts) == capture.stamp and os.access(capture.location, os.R_OK)
+        return not capture.has_changed() and os.access(capture.location, os.R_OK)
     except OSError:
         return False

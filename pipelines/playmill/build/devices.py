@@ -5,7 +5,7 @@ import threading
 from collections.abc import Generator
 from contextlib import closing
 
-from playmill.config.settings import Settings
+from playmill.config.stages import DeviceSettings
 from playmill.model.errors import PlaymillError, SettingsError
 from playmill.normalize.backend import Backend, Device, why_no_gpu
 from playmill.normalize.picks import Picks
@@ -13,13 +13,13 @@ from playmill.normalize.program import Program
 from playmill.tables.columns import Array
 
 
-def require_local_device(settings: Settings) -> None:
+def require_local_device(settings: DeviceSettings) -> None:
     """A cluster's GPUs are checked with the rest of it."""
-    if not settings.cluster.address:
+    if not settings.on_cluster:
         require_device(settings)
 
 
-def require_device(settings: Settings) -> None:
+def require_device(settings: DeviceSettings) -> None:
     if settings.device == "cuda" and (missing := why_no_gpu()):
         raise SettingsError(f"device=cuda needs a GPU, but {missing}, or set device=cpu.")
 
@@ -27,8 +27,9 @@ def require_device(settings: Settings) -> None:
 class ChosenBackend:
     """Under `device=auto`, a GPU that fails hands over to the CPU, which goes on with the same bits."""
 
-    def __init__(self, program: Program, settings: Settings, callers: int) -> None:
-        self._program, self._settings = program, settings
+    def __init__(self, program: Program, settings: DeviceSettings, callers: int, sharers: int = 1) -> None:
+        """`sharers` back ends, one for each image, divide `gpu_memory_mb` between them."""
+        self._program, self._settings, self._sharers = program, settings, sharers
         self.warning: str | None = None
         self._handing_over = threading.Lock()
         self._gpu: Backend | None = None
@@ -60,11 +61,11 @@ class ChosenBackend:
     def _open_gpu(self, callers: int) -> None:
         from playmill.normalize.gpu import least_memory, open_within
 
-        memory_bytes = int(self._settings.gpu_memory_mb * 1e6)
+        memory_bytes = int(self._settings.gpu_memory_mb * 1e6) // self._sharers
         if memory_bytes < least_memory(self._program):
             raise SettingsError(
                 f"gpu_memory_mb={self._settings.gpu_memory_mb:g} is too little for frames of this size: "
-                f"give at least {least_memory(self._program) // 10**6 + 1}, or set device=cpu."
+                f"give at least {least_memory(self._program) * self._sharers // 10**6 + 1}, or set device=cpu."
             )
         try:
             self._gpu = open_within(self._program, memory_bytes, callers)
@@ -73,7 +74,7 @@ class ChosenBackend:
 
     def _hand_over(self, error: BaseException) -> None:
         first_line = str(error).partition("\n")[0]
-        where = f" of {socket.gethostname()}" if self._settings.cluster.address else ""
+        where = f" of {socket.gethostname()}" if self._settings.on_cluster else ""
         cause = f"The GPU{where} failed ({first_line})"
         if self._settings.device == "cuda":
             raise PlaymillError(f"{cause}: run again, or set device=auto to let the CPU take over.") from None

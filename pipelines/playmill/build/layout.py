@@ -5,14 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from playmill.config.settings import Settings
+from playmill.config.stages import ShardSettings
 from playmill.merge.merged_set import MergedSet
-from playmill.merge.samples import SAMPLE_ID, SPLIT
 from playmill.merge.shuffle import places_of
-from playmill.merge.splits import TRAIN
+from playmill.model.names import MAP_HIDDEN, SAMPLE_ID, SPLIT, TRAIN
 from playmill.tables.columns import Array, Columns, Rows, read_columns, take
 from playmill.tables.hashing import hidden_maps
-from playmill.versions.manifest import MAP_HIDDEN, Version
+from playmill.versions.manifest import Version
 
 
 class Layout(NamedTuple):
@@ -44,7 +43,7 @@ def cut_after(base: Version, merged: MergedSet, split: str, size: int, seed: int
     return Layout(rows.start + np.concatenate([kept, new.rows]), sizes + new.sizes)
 
 
-def samples_at(columns: Mapping[str, Array], rows: Rows, settings: Settings) -> Columns:
+def samples_at(columns: Mapping[str, Array], rows: Rows, settings: ShardSettings) -> Columns:
     """Those rows of a merged set, and whose map is hidden."""
     samples = take(columns, rows)
     drawn = hidden_maps(samples[SAMPLE_ID], settings.hide_map_prob, settings.seed)

@@ -5,54 +5,54 @@ from pathlib import Path
 
 import numpy as np
 
-from playmill.merge.merged_set import SESSION, MergedSet
-from playmill.merge.samples import SOURCE
+from playmill.merge.merged_set import MergedSet
 from playmill.model.errors import SettingsError
+from playmill.model.names import SESSION, SOURCE
 from playmill.model.records import content_name
-from playmill.model.schema import Tensor
+from playmill.model.schema import Schema, Stream
 from playmill.normalize.picks import Picks
 from playmill.recipes.record import RecipeRecord
 from playmill.recipes.statistics import measure
 from playmill.runtime.progress import Progress
-from playmill.sessions.session import map_observations
-from playmill.sessions.sink import observations_file
 from playmill.storage import page_cache
+from playmill.storage.frames import frames_file, open_frames
 from playmill.storage.store import Store
 from playmill.tables.columns import Array, Columns, take
 from playmill.tables.npy import ColumnFiles
-from playmill.versions.tensor_file import sample_bytes
 
 _MOST_OPEN_SESSIONS = 64
 
 
 class Observations:
-    def __init__(self, store: Store, sources: ColumnFiles) -> None:
-        names = sources[SESSION].tolist()
+    def __init__(self, store: Store, sources: ColumnFiles, schema: Schema) -> None:
+        sessions, streams = sources[SESSION].tolist(), {stream.name: stream for stream in schema.inputs}
 
-        def folder_of(source: int) -> Path:
-            return store.sessions / str(names[source])
+        def file_of(name: str, source: int) -> Path:
+            return frames_file(store.sessions / sessions[source], name)
 
-        self._folder_of = folder_of
-        self._open = lru_cache(_MOST_OPEN_SESSIONS)(lambda tensor, source: map_observations(folder_of(source), tensor))
+        self._file_of = file_of
+        self._open = lru_cache(_MOST_OPEN_SESSIONS)(
+            lambda name, source: open_frames(file_of(name, source), streams[name])
+        )
 
-    def in_order(self, tensor: Tensor, samples: Columns, hidden: Array) -> Picks:
+    def in_order(self, stream: Stream, samples: Columns, hidden: Array) -> Picks:
         """Every step of every sample. The disk starts on them at once."""
-        steps = samples[tensor.name].shape[1]
-        slots = samples[tensor.name].ravel()
-        for source in np.unique(samples[SOURCE]).tolist() if page_cache.is_worth_asking(sample_bytes([tensor])) else []:
-            file = observations_file(self._folder_of(source), tensor.name)
-            page_cache.ask_ahead(file, samples[tensor.name][samples[SOURCE] == source], sample_bytes([tensor]))
-        return Picks(partial(self._open, tensor), samples[SOURCE].repeat(steps), slots, hidden.repeat(steps))
+        slots, steps = samples[stream.name], samples[stream.name].shape[1]
+        for source in np.unique(samples[SOURCE]).tolist() if page_cache.is_worth_asking(stream.bytes) else []:
+            page_cache.ask_ahead(self._file_of(stream.name, source), slots[samples[SOURCE] == source], stream.bytes)
+        return Picks(
+            partial(self._open, stream.name), samples[SOURCE].repeat(steps), slots.ravel(), hidden.repeat(steps)
+        )
 
-    def distinct(self, tensor: Tensor, sources: Array, slots: Array) -> tuple[Picks, Array]:
+    def distinct(self, stream: Stream, sources: Array, slots: Array) -> tuple[Picks, Array]:
         """Each observation once, in stored order, and how often `slots` has it."""
         keys, counts = np.unique(sources.astype(np.int64)[:, None] << 32 | slots, return_counts=True)
-        stores, slots = (keys >> 32).astype(np.int32), keys.astype(np.int32)
-        return Picks(partial(self._open, tensor), stores, slots, np.zeros(len(keys), bool)), counts
+        recordings, slots = (keys >> 32).astype(np.int32), keys.astype(np.int32)
+        return Picks(partial(self._open, stream.name), recordings, slots, np.zeros(len(keys), bool)), counts
 
 
 def with_statistics(store: Store, record: RecipeRecord, merged: MergedSet, progress: Progress) -> RecipeRecord:
-    if record.statistics or not record.measures_train:
+    if record.statistics or not any(each.measures_train for each in (record, *record.others.values())):
         return record
     kept = merged.folder / f"recipe-{content_name(record)}.json"
     if not kept.exists():
@@ -64,11 +64,11 @@ def _measured(store: Store, record: RecipeRecord, merged: MergedSet, progress: P
     if not merged.summary.samples["train"]:
         raise SettingsError('The recipe\'s "train" statistics need a train split, and it is empty: give numbers.')
     schema, train, statistics = merged.summary.sample_schema, take(merged.samples, merged.rows_of("train")), {}
-    for tensor in schema.inputs:
+    for tensor in (each for each in schema.inputs if record.of(each, schema).measures_train):
         # Only each sample's own row counts, so that `stack` and its padding change nothing.
-        picks, counts = Observations(store, merged.sources).distinct(
+        picks, counts = Observations(store, merged.sources, schema).distinct(
             tensor, train[SOURCE], train[tensor.name][:, -schema.window :]
         )
         with progress.task(f"Measuring {tensor.name}", len(picks)) as advance:
-            statistics[tensor.name] = measure(record, schema, tensor, picks, counts, advance)
+            statistics[tensor.name] = measure(record.of(tensor, schema), schema, tensor, picks, counts, advance)
     return record.model_copy(update={"statistics": statistics})

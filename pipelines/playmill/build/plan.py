@@ -1,46 +1,39 @@
 """Cuts a merged set into shards and names them, before any is written."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from itertools import pairwise
 
+import numpy as np
 import xxhash
 
 from playmill.build.layout import Layout, cut, cut_after, samples_at
 from playmill.build.observations import with_statistics
-from playmill.config.settings import Settings
-from playmill.merge.merged_set import SESSION_ID, MergedSet
-from playmill.merge.samples import SAMPLE_ID, SOURCE, SPLIT
-from playmill.merge.splits import SPLITS
+from playmill.config.stages import MergeSettings, PublishSettings, ShardSettings
+from playmill.merge.merged_set import MergedSet
+from playmill.model.names import (
+    FRAME_FILE,
+    MAP_HIDDEN,
+    REWARD,
+    SAMPLE_ID,
+    SESSION_ID,
+    SOURCE,
+    SPLIT,
+    SPLITS,
+    frame_numbers_of,
+)
 from playmill.model.records import content_name
-from playmill.model.schema import FRAMES, REWARD, Schema, Tensor
-from playmill.recipes.choose import fit_recipe
-from playmill.recipes.record import RecipeRecord
+from playmill.model.schema import Schema, Tensor
+from playmill.recipes.choose import ChosenRecipe
 from playmill.recipes.resolve import Recipe
 from playmill.runtime.progress import Progress
 from playmill.storage.store import Store
 from playmill.tables.columns import Rows
-from playmill.versions.manifest import FORMAT, FRAME_FILE, FRAME_NUMBERS, MAP_HIDDEN, Manifest, Version
+from playmill.versions.manifest import FORMAT, Manifest, Version
 from playmill.versions.tensor_file import in_file_order, sample_bytes
 
 _REVISION = 1
-_SETTINGS_IN_MANIFEST = {
-    "dtype", "storage", "drop", "hide_map_prob", "stack", "action_timing", "min_classes", "seed", "split", "shard_mb",
-}  # fmt: skip
-
-
-def recorded_settings(settings: Settings, chosen: RecipeRecord) -> dict[str, Any]:
-    return settings.model_dump(mode="json", include=_SETTINGS_IN_MANIFEST) | {"recipe": chosen.name}
-
-
-def can_append_to(base: Manifest, schema: Schema, chosen: RecipeRecord, settings: Settings) -> bool:
-    """Whether the base's shards are what these settings make."""
-    unjudged = {"min_classes": None}  # It only decides which recordings there are.
-    return (
-        base.sample_schema == schema
-        and base.recipe.without_statistics() == chosen
-        and base.settings | unjudged == recorded_settings(settings, chosen) | unjudged
-    )
 
 
 @dataclass(frozen=True)
@@ -49,7 +42,8 @@ class PlannedShard:
     split: str
     file: str
     rows: Rows
-    """Of the merged set."""
+    """Of the merged set's samples, or of its last observations."""
+    of_last_observations: bool = False
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -59,9 +53,10 @@ class PlannedShard:
 class Plan:
     store: Store
     merged: MergedSet
-    settings: Settings
-    chosen: RecipeRecord
+    chosen: ChosenRecipe
     """The recipe before any statistics, which follow from it and the merged set."""
+    settings: ShardSettings
+    publish_settings: PublishSettings
     base: Version | None
     """The version whose shards and statistics are kept."""
     progress: Progress
@@ -71,21 +66,21 @@ class Plan:
         return self.merged.summary.sample_schema
 
     @cached_property
-    def recipe(self) -> Recipe:
+    def measured(self) -> ChosenRecipe:
+        """With its statistics."""
         if self.base:
-            return fit_recipe(self.base.manifest.recipe, self.schema, self.settings)
-        return fit_recipe(
-            with_statistics(self.store, self.chosen, self.merged, self.progress), self.schema, self.settings
-        )
+            return replace(self.chosen, record=self.base.manifest.recipe)
+        return replace(self.chosen, record=with_statistics(self.store, self.chosen.record, self.merged, self.progress))
 
     @cached_property
-    def recorded_settings(self) -> dict[str, Any]:
-        return recorded_settings(self.settings, self.chosen)
+    def recipe(self) -> Recipe:
+        return self.measured.fit(self.schema)
 
     @cached_property
     def content(self) -> str:
-        """These decide every shard, label row and manifest of a full build. None needs the index to be read."""
-        return content_name(FORMAT, _REVISION, self.merged.summary.name, self.chosen, self.recorded_settings)
+        """These decide every shard, table and manifest of a full build. None needs the index to be read."""
+        stages = self.merged.summary.name, self.chosen.record, self.settings, self.publish_settings
+        return content_name(FORMAT, _REVISION, *stages)
 
     @property
     def version(self) -> str:
@@ -96,19 +91,20 @@ class Plan:
 
     @cached_property
     def tensors(self) -> list[Tensor]:
-        return tensors_of(self.schema, self.recipe, self.settings, with_reward=REWARD in self.merged.samples)
-
-    @property
-    def links_frames(self) -> bool:
-        return links_frames(self.tensors, self.settings)
+        stack, with_reward = self.merged.summary.settings.stack, REWARD in self.merged.samples
+        return tensors_of(self.schema, self.recipe, stack, with_reward=with_reward)
 
     @cached_property
     def stored_tensors(self) -> list[Tensor]:
-        return stored_tensors(self.tensors, self.settings)
+        return stored_tensors(self.tensors, self.schema, self.settings.storage)
+
+    @property
+    def links_frames(self) -> bool:
+        return self.stored_tensors != self.tensors
 
     @cached_property
     def layouts(self) -> dict[str, Layout]:
-        size, merged = max(1, int(self.settings.shard_mb * 1e6) // sample_bytes(self.stored_tensors)), self.merged
+        size, merged = self._samples_a_shard, self.merged
         return {
             split: cut_after(self.base, merged, split, size, self.settings.seed)
             if self.base and merged.rows_of(split)
@@ -118,48 +114,80 @@ class Plan:
 
     @cached_property
     def shards(self) -> list[PlannedShard]:
+        """Those of the samples, and then those of the last observations."""
+        starts = np.searchsorted(self.merged.last_observations[SPLIT], np.arange(len(SPLITS) + 1)).tolist()
+        lasts = {
+            split: cut(range(*rows), self._samples_a_shard)
+            for split, rows in zip(SPLITS, pairwise(starts), strict=True)
+        }
+        return [*self._named(self.layouts, of_last_observations=False), *self._named(lasts, of_last_observations=True)]
+
+    @property
+    def _samples_a_shard(self) -> int:
+        return max(1, int(self.settings.shard_mb * 1e6) // sample_bytes(self.stored_tensors))
+
+    def _named(self, layouts: Mapping[str, Layout], *, of_last_observations: bool) -> Iterator[PlannedShard]:
+        table, stored, folder = self.merged.samples, self.stored_tensors, "shards"
+        if of_last_observations:
+            table, stored, folder = (
+                self.merged.last_observations,
+                without_targets(stored, self.schema),
+                "last_observations",
+            )
         # The box is left out here: it changes only the samples whose map is hidden.
-        common = content_name(
-            _REVISION, self.recipe.record.model_copy(update={"hide_map_box": None}), self.stored_tensors
-        )
-        layouts, session_ids = self.layouts, self.merged.sources[SESSION_ID]
-        names = [each.name for each in self.tensors]
-        mapped = {name: self.merged.samples[name] for name in (SAMPLE_ID, SPLIT, SOURCE, *names)}
-        shards = []
+        record = self.measured.record
+        common = content_name(_REVISION, record.model_copy(update={"hide_map_box": None}), stored)
+        names, ids = [each.name for each in self.tensors if each.name in table], self.merged.sources[SESSION_ID]
+        mapped = {name: table[name] for name in (SAMPLE_ID, SPLIT, SOURCE, *names)}
         for split, layout in layouts.items():
             for number, rows in enumerate(layout.shards()):
                 part = samples_at(mapped, rows, self.settings)
                 # An input's column holds slots, which with the session say exactly which pixels.
-                columns = [session_ids[part[SOURCE]], part[MAP_HIDDEN], *(part[name] for name in names)]
-                box = self.recipe.record.hide_map_box if part[MAP_HIDDEN].any() else None
+                columns = [ids[part[SOURCE]], part[MAP_HIDDEN], *(part[name] for name in names)]
+                box = record.hide_map_box if part[MAP_HIDDEN].any() else None
                 name = content_name(common, box, [xxhash.xxh3_128_hexdigest(column.data) for column in columns])
-                shards.append(PlannedShard(name, split, f"shards/{split}-{number:05}.safetensors", rows))
-        return shards
+                yield PlannedShard(name, split, f"{folder}/{split}-{number:05}.safetensors", rows, of_last_observations)
 
 
-def tensors_of(schema: Schema, recipe: Recipe, settings: Settings, *, with_reward: bool) -> list[Tensor]:
-    steps = (schema.window * settings.stack,) if schema.stack_axis else ()
+def can_append_to(
+    base: Manifest, schema: Schema, chosen: ChosenRecipe, merging: MergeSettings, sharding: ShardSettings
+) -> bool:
+    """Whether the base's shards are what these settings make."""
+    theirs = base.sample_schema, base.recipe.without_statistics(), base.merge_settings, base.shard_settings
+    return theirs == (schema, chosen.record, merging, sharding)
+
+
+def tensors_of(schema: Schema, recipe: Recipe, stack: int, *, with_reward: bool) -> list[Tensor]:
+    """One sample, as its readers get it."""
+    steps = (schema.window * stack,) if schema.stack_axis else ()
     inputs = [
         Tensor(name=name, shape=(*steps, *transform.shape), dtype=transform.dtype.name)
         for name, transform in recipe.transforms.items()
     ]
     reward = [Tensor(name=REWARD, shape=(), dtype="float32")] if with_reward else []
-    return in_file_order([*inputs, *schema.targets, *reward])
+    return in_file_order([*inputs, *(stream.tensor for stream in schema.targets), *reward])
 
 
-def links_frames(tensors: list[Tensor], settings: Settings) -> bool:
-    return settings.storage == "raw" and any(tensor.name == FRAMES for tensor in tensors)
-
-
-def stored_tensors(tensors: list[Tensor], settings: Settings) -> list[Tensor]:
-    if not links_frames(tensors, settings):
+def stored_tensors(tensors: list[Tensor], schema: Schema, storage: str) -> list[Tensor]:
+    """One sample, as its shard holds it."""
+    images = {stream.name for stream in schema.images}
+    if storage != "raw" or not images:
         return tensors
-    steps = next(tensor.shape[0] for tensor in tensors if tensor.name == FRAMES)
     return in_file_order(
         [
-            *(tensor for tensor in tensors if tensor.name != FRAMES),
+            *(each for each in tensors if each.name not in images),
+            *(
+                Tensor(name=frame_numbers_of(each.name), shape=each.shape[:1], dtype="int32")
+                for each in tensors
+                if each.name in images
+            ),
             Tensor(name=FRAME_FILE, shape=(), dtype="int64"),
-            Tensor(name=FRAME_NUMBERS, shape=(steps,), dtype="int32"),
             Tensor(name=MAP_HIDDEN, shape=(), dtype="bool"),
         ]
     )
+
+
+def without_targets(tensors: list[Tensor], schema: Schema) -> list[Tensor]:
+    """What a last observation holds."""
+    targets = {REWARD, *(stream.name for stream in schema.targets)}
+    return [each for each in tensors if each.name not in targets]

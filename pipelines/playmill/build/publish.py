@@ -1,27 +1,39 @@
-"""Puts a version together, and makes it the current one."""
+"""The last stage: puts a version together, and makes it the current one."""
 
 import datetime
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
 
-from playmill.build.labels import label_pieces
+from playmill.build.labels import write_labels
 from playmill.build.plan import Plan
 from playmill.build.shards import ShardSet
-from playmill.merge.merged_set import SESSION_ID
-from playmill.merge.splits import SPLITS
-from playmill.model.errors import DamagedVersionError, PlaymillError
-from playmill.model.schema import FRAMES
+from playmill.build.timeline import episode_table, write_timeline
+from playmill.merge.ledger import commit_ledger
+from playmill.model.errors import PlaymillError
+from playmill.model.names import FRAMES, SESSION_ID, SPLITS
 from playmill.quality.finding import Finding
 from playmill.runtime.progress import Advance
 from playmill.runtime.threads import run_tasks
 from playmill.sessions.session import Session, find_session
-from playmill.sessions.sink import observations_file
-from playmill.storage.store import Store, file_hash, link_or_copy, put_in_place
+from playmill.storage.frames import frames_file
+from playmill.storage.store import file_hash, link_or_copy, put_in_place
 from playmill.tables.columns import write_in_pieces
 from playmill.versions.consistency import mismatches
-from playmill.versions.manifest import MANIFEST, FrameFile, Manifest, Split, StoredFile, read_manifest
+from playmill.versions.manifest import (
+    CARD,
+    FORMAT,
+    MANIFEST,
+    FrameFile,
+    Manifest,
+    Split,
+    StoredFile,
+    is_whole,
+    make_latest,
+)
 
 _CARD = """\
 ---
@@ -43,34 +55,28 @@ Made by playmill from {recordings:,} recordings: {samples} samples.
 `playmill.open_dataset(folder, split)` reads the samples. `datasets.load_dataset(folder)` reads the label tables,
 whose `shard` and `row` say where each sample is. {storage}
 
+`episodes.parquet` lists the episodes, and `timeline/` has their steps in order.
 `manifest.json` has the settings, the recipe, the sources and the checksums.
 """
 _NORMALIZED = "The shards are safetensors files."
 _RAW = "The shards hold frame numbers, which playmill turns into normalised frames as it reads."
-FINDINGS = "findings.parquet"
+FINDINGS, EPISODES = "findings.parquet", "episodes.parquet"
+LABELS, TIMELINE = "labels/{}.parquet", "timeline/{}.parquet"
 
 
-def is_whole(version: Path) -> bool:
-    """Whether every file is there at its right size, which is all that can be seen without reading them."""
-    try:
-        files = read_manifest(version).files
-    except DamagedVersionError:
-        return False
-    return all((version / each.file).exists() and (version / each.file).stat().st_size == each.bytes for each in files)
-
-
-def publish_version(store: Store, plan: Plan, shards: ShardSet) -> Path:
-    version = store.datasets / plan.version
+def publish_version(plan: Plan, shards: ShardSet, threads: int) -> Path:
+    store, version = plan.store, plan.store.datasets / plan.version
     if not is_whole(version):
         with store.staging() as staged:
-            _assemble(staged, plan, shards)
+            _assemble(staged, plan, shards, threads)
             if found := mismatches(staged):
                 raise PlaymillError(f"Nothing was published ({found[0]}): run `playmill verify --repair`.")
             if version.exists():
                 _mend(version, staged)
             else:
                 put_in_place(staged, version)
-    store.write_text(store.latest_pointer, f"{plan.version}\n")
+    commit_ledger(store, plan.merged.ledger_changes)
+    make_latest(store, plan.version)
     return version
 
 
@@ -80,27 +86,56 @@ def _mend(version: Path, staged: Path) -> None:
         put_in_place(file, version / file.relative_to(staged))
 
 
-def _assemble(folder: Path, plan: Plan, shards: ShardSet) -> None:
-    (folder / "shards").mkdir()
-    for file in shards.files:
+def write_tables(
+    folder: Path, plan: Plan, threads: int, format_number: int = FORMAT, only: Collection[str] | None = None
+) -> dict[str, StoredFile]:
+    """Every Parquet file of the version, by its name. A repair asks for `only` some, in that version's format."""
+    writers: dict[str, Callable[[Path, Advance], None]] = {}
+    for split in SPLITS:
+        writers[LABELS.format(split)] = partial(write_labels, plan, split, format_number)
+        writers[TIMELINE.format(split)] = partial(write_timeline, plan, split)
+    writers[EPISODES] = lambda path, _: write_in_pieces([episode_table(plan)], path)
+    writers[FINDINGS] = lambda path, _: write_in_pieces([findings_table(plan.merged.summary.findings)], path)
+
+    def write(file: str, advance: Advance) -> StoredFile:
+        (folder / file).parent.mkdir(exist_ok=True)
+        writers[file](folder / file, advance)
+        return StoredFile(file=file, bytes=(folder / file).stat().st_size, xxh3_128=file_hash(folder / file))
+
+    files = [file for file in writers if only is None or file in only]
+    _ = plan.shards  # Worked out once, before the threads ask.
+    with plan.progress.task("Writing labels", sum(plan.merged.summary.samples.values())) as advance:
+        return dict(zip(files, run_tasks(write, files, threads, advance), strict=True))
+
+
+def _assemble(folder: Path, plan: Plan, shards: ShardSet, threads: int) -> None:
+    placed = defaultdict(list)
+    for file, planned in zip(shards.files, plan.shards, strict=True):
+        (folder / file.shard.file).parent.mkdir(exist_ok=True)
         link_or_copy(file.location, folder / file.shard.file)
-    summary, labels = plan.merged.summary, write_labels(folder, plan)
+        placed[planned.split, planned.of_last_observations].append(file.shard)
+    summary, tables = plan.merged.summary, write_tables(folder, plan, threads)
     splits = {
         name: Split(
             samples=summary.samples[name],
             classes=summary.classes.get(name, {}),
             copycat=summary.copycat.get(name),
-            labels=labels[name],
-            shards=[shard for shard, planned in zip(shards.shards, plan.shards, strict=True) if planned.split == name],
+            labels=tables[LABELS.format(name)],
+            shards=placed[name, False],
+            timeline=tables[TIMELINE.format(name)],
+            last_observations=placed[name, True],
         )
         for name in SPLITS
     }
+    # `recipe` stands for keeps_rows_without_class, which is no setting of the user's.
+    settings = summary.settings.model_dump(mode="json", exclude={"keeps_rows_without_class"})
+    settings |= plan.settings.model_dump() | plan.publish_settings.model_dump() | {"recipe": plan.chosen.record.name}
     manifest = Manifest(
         version=plan.version,
         content=plan.content,
         created=datetime.datetime.now(datetime.UTC),
-        settings=plan.recorded_settings,
-        recipe=plan.recipe.record,
+        settings=settings,
+        recipe=plan.measured.record,
         sample_schema=summary.sample_schema,
         tensors=plan.tensors,
         stored_tensors=plan.stored_tensors,
@@ -108,43 +143,26 @@ def _assemble(folder: Path, plan: Plan, shards: ShardSet) -> None:
         sources=summary.sources,
         dropped=summary.dropped,
         splits=splits,
-        findings=write_findings(folder, plan),
+        findings=tables[FINDINGS],
+        episodes=tables[EPISODES],
     )
     (folder / MANIFEST).write_bytes(manifest.model_dump_json(indent=1, by_alias=True).encode())
-    (folder / "README.md").write_bytes(dataset_card(manifest).encode())
+    (folder / CARD).write_bytes(dataset_card(manifest).encode())
 
 
 def _link_frames(folder: Path, plan: Plan) -> list[FrameFile]:
     (folder / "frames").mkdir()
     files = []
     for source, number in zip(plan.merged.summary.sources, plan.merged.sources[SESSION_ID].tolist(), strict=True):
-        session, file = find_session(plan.store, source.session), f"frames/{source.session}.bin"
+        session = find_session(plan.store, source.session)
         assert isinstance(session, Session)
-        stored = observations_file(plan.store.sessions / source.session, FRAMES)
-        link_or_copy(stored, folder / file)
-        size = (folder / file).stat().st_size
-        files.append(FrameFile(file=file, bytes=size, xxh3_128=session.checksums[stored.name], id=number))
+        for image in plan.schema.images:
+            stored = frames_file(plan.store.sessions / source.session, image.name)
+            file = f"frames/{source.session}{stored.name.removeprefix(FRAMES)}"
+            link_or_copy(stored, folder / file)
+            size, checksum = session.kept[image.name] * image.bytes, session.checksums[stored.name]
+            files.append(FrameFile(file=file, bytes=size, xxh3_128=checksum, id=number, tensor=image.name))
     return files
-
-
-def write_labels(folder: Path, plan: Plan, splits: Sequence[str] = SPLITS) -> dict[str, StoredFile]:
-    def write(split: str, advance: Advance) -> StoredFile:
-        return _write_table(folder, f"labels/{split}.parquet", label_pieces(plan, split, advance))
-
-    (folder / "labels").mkdir()
-    with plan.progress.task(
-        "Writing labels", sum(len(each) for each in plan.shards if each.split in splits)
-    ) as advance:
-        return dict(zip(splits, run_tasks(write, splits, plan.settings.worker_count, advance), strict=True))
-
-
-def write_findings(folder: Path, plan: Plan) -> StoredFile:
-    return _write_table(folder, FINDINGS, [findings_table(plan.merged.summary.findings)])
-
-
-def _write_table(folder: Path, file: str, pieces: Iterable[pa.Table]) -> StoredFile:
-    write_in_pieces(pieces, folder / file)
-    return StoredFile(file=file, bytes=(folder / file).stat().st_size, xxh3_128=file_hash(folder / file))
 
 
 def dataset_card(manifest: Manifest) -> str:

@@ -1,34 +1,37 @@
-"""Mends damaged files. A file is replaced only by one with the right checksum."""
+"""Mends damaged files with the stages of an ordinary build. A file is replaced only by one with the right checksum."""
 
-import shutil
-from collections.abc import Collection, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from itertools import chain
 from pathlib import Path
 
+import numpy as np
+
 from playmill.build.plan import Plan
-from playmill.build.publish import write_findings, write_labels
+from playmill.build.publish import EPISODES, FINDINGS, write_tables
 from playmill.build.shards import write_shards
-from playmill.captures.catalog import Catalog
-from playmill.captures.scan import Capture, scan
+from playmill.captures.inventory import Fingerprint, take_inventory
+from playmill.captures.scan import Capture
 from playmill.config.settings import Settings
-from playmill.formats.reader import Source
+from playmill.config.stages import AuditSettings, DeviceSettings, ReadSettings, RecipeSettings, ScanSettings
 from playmill.formats.registry import wanted_names
-from playmill.merge.merged_set import merge_again
-from playmill.merge.summary import MergeSummary, SourceRecording
+from playmill.merge.merged_set import merge_into, repeat_precedence, session_ids
+from playmill.merge.splits import Assignment
+from playmill.merge.summary import SourceRecording
 from playmill.model.errors import PlaymillError
+from playmill.model.names import SESSION_ID, SPLITS, UNPLACED
 from playmill.model.records import content_name
-from playmill.model.schema import FRAMES
-from playmill.recipes.choose import function_of
+from playmill.quality.audit import audit
+from playmill.recipes.choose import recorded_recipe
 from playmill.runtime.progress import Progress
-from playmill.runtime.threads import run_tasks
 from playmill.runtime.workers import LocalPool
-from playmill.sessions.ingest import guarded_ingest
-from playmill.sessions.reading import identify
-from playmill.sessions.session import Session, find_session, session_name
-from playmill.sessions.sink import observations_file
+from playmill.sessions.intake import Sessions, read_recordings
+from playmill.sessions.reading import MissingPackageError, identify, source_of
+from playmill.sessions.selection import Selected
+from playmill.sessions.session import Session, find_session, has_session
 from playmill.storage.store import Store, file_hash, link_or_copy, put_in_place
+from playmill.tables.npy import save_columns
 from playmill.versions.manifest import MANIFEST, Manifest, Version, versions
 from playmill.versions.verify import Verified
 
@@ -38,8 +41,11 @@ class Repair:
 
     def __init__(self, store: Store, settings: Settings, found: Verified, progress: Progress) -> None:
         self._store, self._settings, self._progress = store, settings, progress
+        self._workers = LocalPool(settings.worker_count)
         self._checksums, self._damaged = found.checksums, set(found.damaged)
         self._sound = {checksum: path for path, checksum in found.checksums.items() if path not in self._damaged}
+        self._read_again: dict[str, Session] = {}
+        """By content. A newer reader gives a session another name than the one that an old version knows."""
 
     def run(self) -> None:
         self._copy_from_twins()
@@ -54,6 +60,8 @@ class Repair:
                 self._progress.note(f"The version {path.parent.name} cannot be repaired without its manifest.")
             elif path.parent.parent == self._store.sessions:
                 self._progress.note(f"{path} cannot be repaired: bring back the recording that it was read from.")
+            elif path.parent == self._store.splits:
+                self._progress.note(f"{path} cannot be repaired: bring back a copy.")
 
     def _copy_from_twins(self) -> None:
         """This needs no recording, and what was linked before is linked again."""
@@ -64,30 +72,102 @@ class Repair:
     def _mend_sessions(self) -> None:
         store = self._store
         names = {path.parent.name for path in self._damaged if path.parent.parent == store.sessions}
-        for folder, manifest in versions(store).items():
-            if self._is_damaged(folder):
-                names |= {each.session for each in manifest.sources if not (store.sessions / each.session).exists()}
-        made = {store.sessions / name for name in read_again(store, self._settings, names, self._progress)}
-        self._damaged = {path for path in self._damaged if path.parent not in made}
-        self._sound |= {file_hash(path): path for each in made if (path := observations_file(each, FRAMES)).exists()}
+        sources = [
+            source for folder, each in versions(store).items() if self._is_damaged(folder) for source in each.sources
+        ]
+        contents = {each.content for each in sources if each.session in names or not has_session(store, each.session)}
+        if not (names or contents):
+            return
+        try:
+            scanning = ScanSettings.of(self._settings).model_copy(update={"include": (), "exclude": ()})
+            inventory = take_inventory(store, scanning, wanted_names(), self._settings.watch.settle_seconds)
+        except PlaymillError as error:
+            self._progress.note(str(error))
+            return
+        sessions = Sessions(inventory, ReadSettings.of(self._settings))
+        captures = []
+        for capture, own_names in _recordings_of(sessions, names, contents):
+            captures.append(capture)
+            for folder in (store.sessions / name for name in own_names & names):
+                self._damaged = {path for path in self._damaged if path.parent != folder}
+                if folder.exists():  # Only now that its recording is known to be here, since it may be an only copy.
+                    store.discard(folder)
+        if captures:
+            read_recordings(sessions, captures, self._workers, self._progress, "Reading recordings")
+        for session in (each for each in map(sessions.outcome, captures) if isinstance(each, Session)):
+            self._read_again[session.content] = session
+            self._sound |= {
+                checksum: store.sessions / session.name / name for name, checksum in session.checksums.items()
+            }
 
     def _mend_version(self, version: Version) -> None:
         self._copy_from_twins()
-        if not self._is_damaged(version.folder):
+        if not (files := {each.file for each in version.manifest.files if version.folder / each.file in self._damaged}):
             return
-        sessions = list(map(self._session, version.manifest.sources))
-        for path, made in remake(self._store, self._settings, version, sessions, self._damaged, self._progress):
-            self._replace(path, made)
-        shutil.rmtree(self._store.unpublished_shards, ignore_errors=True)
+        threads, format_number = self._settings.worker_count, version.manifest.format
+        with self._store.staging() as folder:
+            plan = self._plan_again(version.manifest, folder)
+            self._replace_tables(
+                version, folder, write_tables(folder, plan, threads, format_number, files & {FINDINGS, EPISODES})
+            )
+            if not (files := files - {FINDINGS, EPISODES}):
+                return
+            plan = replace(plan, base=self._ordered_like(version))
+            self._replace_tables(version, folder, write_tables(folder, plan, threads, format_number, files))
+            if shards := [shard for shard in plan.shards if shard.file in files]:
+                for written in write_shards(plan, shards, self._workers, DeviceSettings.of(self._settings)):
+                    self._replace(version.folder / written.shard.file, written.location)
+                self._store.discard(self._store.unpublished_shards)
+
+    def _plan_again(self, manifest: Manifest, folder: Path) -> Plan:
+        """From the version's own recordings, settings and splits, whatever those are now."""
+        schema, merging = manifest.sample_schema, manifest.merge_settings
+        chosen = recorded_recipe(manifest.recipe, schema, schema.inputs, RecipeSettings.of(self._settings))
+        selected = [Selected(source.path, source.day, self._session(source)) for source in manifest.sources]
+        splits = [np.full(each.session.episodes, UNPLACED, np.int8) for each in selected]
+        for source, placed in zip(manifest.sources, splits, strict=True):
+            for name, episodes in source.episodes.items():
+                placed[episodes] = SPLITS.index(name)
+        audited = audit(
+            self._store, selected, AuditSettings(action_timing=merging.action_timing), self._workers, self._progress
+        )
+        # In format 1, pins did not decide which of two repeated rows is the original.
+        precedence = repeat_precedence(selected) if manifest.format > 1 else [0] * len(selected)
+        recorded, threads = Assignment(np.concatenate(splits), []), self._settings.worker_count
+        merged = merge_into(folder, self._store, selected, audited, merging, precedence, lambda _: recorded, threads)
+        save_columns(merged.sources, {SESSION_ID: session_ids(source.session for source in manifest.sources)})
+        return Plan(
+            self._store, merged, chosen, manifest.shard_settings, manifest.publish_settings, None, self._progress
+        )
 
     def _session(self, source: SourceRecording) -> Session:
         damaged = self._is_damaged(self._store.sessions / source.session)
-        session = None if damaged else find_session(self._store, source.session)
-        if not isinstance(session, Session):
+        session = (None if damaged else find_session(self._store, source.session)) or self._read_again.get(
+            source.content
+        )
+        if not isinstance(session, Session) or max(chain([0], *source.episodes.values())) >= session.episodes:
             raise PlaymillError(
                 f"It needs {source.path} as it then was: bring it back, with the settings that read it."
             )
         return session
+
+    def _ordered_like(self, version: Version) -> Version | None:
+        """A full version's order follows from the seed. An appended one's is in its label tables, or its base's."""
+        manifest = version.manifest
+        if manifest.version == manifest.content:
+            return None
+        published = versions(self._store).items()
+        bases = [
+            Version(*each) for each in published if content_name(manifest.content, each[1].version) == manifest.version
+        ]
+        for each in (version, *bases):
+            if not any(each.folder / split.labels.file in self._damaged for split in each.manifest.splits.values()):
+                return each
+        raise PlaymillError("Its order was only in its label tables, since the version it was appended to has gone.")
+
+    def _replace_tables(self, version: Version, folder: Path, files: Iterable[str]) -> None:
+        for file in files:
+            self._replace(version.folder / file, folder / file)
 
     def _is_damaged(self, folder: Path) -> bool:
         return any(path.is_relative_to(folder) for path in self._damaged)
@@ -103,90 +183,15 @@ class Repair:
         self._sound[self._checksums[path]] = path
 
 
-def remake(
-    store: Store,
-    current: Settings,
-    version: Version,
-    sessions: list[Session],
-    damaged: Collection[Path],
-    progress: Progress,
-) -> Iterator[tuple[Path, Path]]:
-    """Each damaged file of the version, and where its new bytes are until the next is asked for."""
-    manifest = version.manifest
-    files = {each.file for each in manifest.files if version.folder / each.file in damaged}
-    settings = _settings_of(manifest, current)
-    with store.staging() as folder:
-        merged = merge_again(store, _summary_of(manifest), sessions, settings, folder)
-        plan = Plan(store, merged, settings, manifest.recipe, None, progress)
-        if manifest.findings.file in files:
-            yield version.folder / manifest.findings.file, folder / write_findings(folder, plan).file
-        plan = replace(plan, base=_ordered_like(store, version, damaged))
-        if splits := [name for name, split in manifest.splits.items() if split.labels.file in files]:
-            for labels in write_labels(folder, plan, splits).values():
-                yield version.folder / labels.file, folder / labels.file
-        if shards := [shard for shard in plan.shards if shard.file in files]:
-            for written in write_shards(plan, shards, LocalPool(settings.worker_count)):
-                yield version.folder / written.shard.file, written.location
+def _recordings_of(sessions: Sessions, names: set[str], contents: set[str]) -> Iterator[tuple[Capture, set[str]]]:
+    """The recordings that have one of those contents or sessions, each with the names that its session may have."""
 
+    def is_wanted(fingerprint: Fingerprint) -> bool:
+        return fingerprint.content in contents or not names.isdisjoint(sessions.names.to_look_for(fingerprint))
 
-def _ordered_like(store: Store, version: Version, damaged: Collection[Path]) -> Version | None:
-    """A full version's order follows from the seed. An appended one's is in its label tables, or its base's."""
-    manifest = version.manifest
-    if manifest.version == manifest.content:
-        return None
-    bases = [
-        Version(folder, each)
-        for folder, each in versions(store).items()
-        if content_name(manifest.content, each.version) == manifest.version
-    ]
-    for each in (version, *bases):
-        if not any(each.folder / split.labels.file in damaged for split in each.manifest.splits.values()):
-            return each
-    raise PlaymillError("Its order was only in its label tables, since the version it was appended to has gone.")
-
-
-def _settings_of(manifest: Manifest, current: Settings) -> Settings:
-    chosen = function_of(manifest.recipe, current) or manifest.recipe.own or manifest.recipe.name
-    machine = {name: getattr(current, name) for name in ("device", "gpu_memory_mb", "workers")}
-    return Settings.model_validate(manifest.settings | machine | {"recipe": chosen})
-
-
-def _summary_of(manifest: Manifest) -> MergeSummary:
-    return MergeSummary(
-        name=manifest.version,
-        sample_schema=manifest.sample_schema,
-        sources=manifest.sources,
-        samples=manifest.samples,
-        classes={name: split.classes for name, split in manifest.splits.items() if split.classes},
-        dropped=manifest.dropped,
-        warnings=[],
-    )
-
-
-def read_again(store: Store, settings: Settings, names: Collection[str], progress: Progress) -> set[str]:
-    """Returns those that were made. The others are not touched, since each may be an only copy."""
-    try:
-        captures = _captures_of(store, settings, names) if names else {}
-    except PlaymillError as error:
-        progress.note(str(error))
-        return set()
-    if not captures:
-        return set()
-    for name in captures:
-        if (store.sessions / name).exists():
-            store.discard(store.sessions / name)
-    with progress.task("Reading recordings", sum(each.stamp.size for each in captures.values())) as advance:
-        task = partial(guarded_ingest, store, settings)
-        run_tasks(task, list(captures.values()), settings.worker_count, advance)
-    return {name for name in captures if (store.sessions / name).exists()}
-
-
-def _captures_of(store: Store, settings: Settings, names: Collection[str]) -> dict[str, Capture]:
-    catalog, found = Catalog(store, scan(settings, wanted_names())), {}
-    for capture in catalog.captures:
-        source = Source(capture.location, settings, capture.files)
-        known = catalog.fingerprint(capture)
-        if known is None or session_name(known, settings) in names:
-            with suppress(OSError):  # Hashed anew: a recording can rot too, and its stamp would not show it.
-                found[session_name(identify(source), settings)] = capture
-    return {name: capture for name, capture in found.items() if name in names}
+    for capture in (each for each in sessions.inventory.captures if not each.unreachable):
+        if (known := sessions.inventory.fingerprint(capture)) is None or is_wanted(known):
+            # Hashed anew: a recording can rot too, and its stamp would not show it.
+            with suppress(OSError, MissingPackageError):
+                if is_wanted(fingerprint := identify(source_of(capture, sessions.settings))):
+                    yield capture, set(sessions.names.to_look_for(fingerprint))

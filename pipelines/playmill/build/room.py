@@ -1,7 +1,7 @@
 """Works out the disk that a build needs, and makes room for it or refuses it with the settings that would fit."""
 
 import shutil
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,15 +9,16 @@ from rich.filesize import decimal
 
 from playmill.build.plan import Plan, can_append_to, stored_tensors, tensors_of
 from playmill.captures.paths import pinned_split
-from playmill.config.settings import Settings
-from playmill.merge.selection import Selection
+from playmill.config.stages import MergeSettings
 from playmill.model.errors import PlaymillError
-from playmill.recipes.choose import choose_recipe, fit_recipe
+from playmill.model.names import SPLITS
+from playmill.recipes.choose import ChosenRecipe
+from playmill.sessions.selection import Selected
 from playmill.versions import retention
 from playmill.versions.manifest import Manifest, Version, versions
 from playmill.versions.tensor_file import sample_bytes
 
-_LABEL_ROW_BYTES = 64
+_LABEL_ROW_BYTES = 72
 _SPARE_BYTES = 1 << 20
 
 
@@ -42,13 +43,17 @@ def make_room(plan: Plan, samples: int, reused: Collection[Path]) -> None:
 
 def _ways_out(plan: Plan, total: int, overhead: int, old: list[Path]) -> list[str]:
     ways = []
-    raw = stored_tensors(plan.tensors, plan.settings.model_copy(update={"storage": "raw"}))
+    raw = stored_tensors(plan.tensors, plan.schema, "raw")
     if raw != plan.stored_tensors:
         ways.append(f"storage=raw needs {decimal(total * sample_bytes(raw) + overhead)}")
     latest = versions(plan.store).get(plan.store.latest() or Path())
-    if latest and not plan.base and can_append_to(latest, plan.schema, plan.chosen, plan.settings):
+    if (
+        latest
+        and not plan.base
+        and can_append_to(latest, plan.schema, plan.chosen, plan.merged.summary.settings, plan.settings)
+    ):
         appended = replace(plan, base=Version(plan.store.datasets / latest.version, latest))
-        kept = {shard.name for shard in latest.shards}
+        kept = {shard.name for shard in latest.all_shards}
         samples = sum(len(shard) for shard in appended.shards if shard.name not in kept)
         if samples < total:
             ways.append(f"mode=append needs {decimal(samples * sample_bytes(plan.stored_tensors) + overhead)}")
@@ -57,20 +62,22 @@ def _ways_out(plan: Plan, total: int, overhead: int, old: list[Path]) -> list[st
     return [*ways, f"{'or ' if ways else ''}free some space, or move the store"]
 
 
-def bytes_to_write(selection: Selection, base: Manifest | None, settings: Settings) -> int:
-    if (schema := selection.schema) is None:
-        return 0
-    chosen = choose_recipe(schema, settings)
-    with_reward = all(session.has_reward for _, session in selection.valid())
-    tensors = tensors_of(schema, fit_recipe(chosen, schema, settings), settings, with_reward=with_reward)
-    pins = {session.name: pinned_split(verdict.path) for verdict, session in selection.valid()}
-    samples = {session.name: verdict.samples for verdict, session in selection.valid()}
-    count = sum(samples.values())
-    if base and base.tensors == tensors and can_append_to(base, schema, chosen, settings):
+def bytes_to_write(
+    selected: Sequence[Selected], chosen: ChosenRecipe, base: Manifest | None, merging: MergeSettings, storage: str
+) -> int:
+    """From the sessions' counts alone. `base` is a version that can be appended to."""
+    schema, with_reward = selected[0].session.sample_schema, all(each.session.has_reward for each in selected)
+    tensors = tensors_of(schema, chosen.fit(schema), merging.stack, with_reward=with_reward)
+    pins = {each.session.name: pinned_split(each.path) for each in selected}
+    tallies = [each.session.tallies[each.session.timing(merging.action_timing)] for each in selected]
+    count = sum(each.samples + each.without_class * merging.keeps_rows_without_class for each in tallies)
+    if base and base.tensors == tensors:
         stay = [each for each in base.sources if each.session in pins]
-        kept = sum(each.samples for each in stay if not (pin := pins[each.session]) or each.episodes.keys() <= {pin})
+        kept = sum(
+            each.samples for each in stay if (pin := pins[each.session]) < 0 or each.episodes.keys() <= {SPLITS[pin]}
+        )
         shard_samples = [shard.samples for shard in base.shards]
         # At worst, every sample that has gone was in a shard of its own, and that is written again.
         rewritten = sum(sorted(shard_samples, reverse=True)[: sum(shard_samples) - kept])
         count -= max(0, kept - rewritten)
-    return count * sample_bytes(stored_tensors(tensors, settings))
+    return count * sample_bytes(stored_tensors(tensors, schema, storage))

@@ -15,15 +15,20 @@ import xxhash
 from playmill.build.devices import ChosenBackend
 from playmill.build.layout import samples_at
 from playmill.build.observations import Observations
-from playmill.build.plan import PlannedShard
-from playmill.config.settings import Settings
-from playmill.merge.merged_set import SESSION_ID
-from playmill.merge.samples import SAMPLE_ID, SOURCE, SPLIT
-from playmill.model.errors import PlaymillError, SettingsError
-from playmill.model.schema import FRAMES, Schema, Tensor
+from playmill.build.plan import PlannedShard, without_targets
+from playmill.config.stages import DeviceSettings, ShardSettings
+from playmill.model.names import (
+    FRAME_FILE,
+    MAP_HIDDEN,
+    SAMPLE_ID,
+    SESSION_ID,
+    SOURCE,
+    SPLIT,
+    frame_numbers_of,
+)
+from playmill.model.schema import Schema, Stream, Tensor
 from playmill.normalize.program import Program
-from playmill.recipes.choose import fit_recipe, function_of
-from playmill.recipes.record import RecipeRecord
+from playmill.recipes.choose import ChosenRecipe
 from playmill.recipes.resolve import Recipe
 from playmill.runtime.progress import Advance
 from playmill.storage import page_cache
@@ -31,7 +36,7 @@ from playmill.storage.store import Store, put_in_place
 from playmill.tables.columns import Array, Columns
 from playmill.tables.npy import ColumnFiles
 from playmill.versions import tensor_file
-from playmill.versions.manifest import FRAME_FILE, FRAME_NUMBERS, MAP_HIDDEN, Shard
+from playmill.versions.manifest import Shard
 
 _OPENING = threading.Lock()
 _RELEASE_EVERY_BYTES = 16 << 20
@@ -46,28 +51,41 @@ class LocatedShard(NamedTuple):
 class _Tools(NamedTuple):
     recipe: Recipe
     observations: Observations
-    backend: ChosenBackend | None
+    backends: dict[str, ChosenBackend]
+    """For each input that a kernel normalises."""
 
 
 @dataclass(frozen=True)
 class ShardWriter:
     store: Store
     samples: ColumnFiles
+    last_observations: ColumnFiles
     sources: ColumnFiles
     schema: Schema
-    recipe: RecipeRecord
+    recipe: ChosenRecipe
     stored_tensors: list[Tensor]
-    settings: Settings
+    settings: ShardSettings
+    device: DeviceSettings
     callers: int
 
     def write_shard(self, planned: PlannedShard, advance: Advance) -> LocatedShard:
-        with _OPENING:  # Threads share one back end, and so one share of the GPU's memory.
-            backend = self._tools.backend
+        with _OPENING:  # Threads share the back ends, and so one share of the GPU's memory.
+            backends = self._tools.backends.values()
+        table, tensors = self.samples, self.stored_tensors
+        if planned.of_last_observations:
+            table, tensors = self.last_observations, without_targets(tensors, self.schema)
+        names = {
+            SAMPLE_ID,
+            SPLIT,
+            SOURCE,
+            *(each.name for each in (*self.schema.inputs, *tensors) if each.name in table),
+        }
+        samples = samples_at({name: table[name] for name in names}, planned.rows, self.settings)
         location = self.store.unpublished_shards / f"{planned.name}.safetensors"
-        header = tensor_file.header(self.stored_tensors, len(planned))
         with self.store.staging() as folder:
-            with closing(self._chunks(self._samples_of(planned))) as chunks:
-                size, checksum = write_shard_file(folder / location.name, header, chunks, advance)
+            with closing(self._chunks(tensors, samples)) as chunks:
+                header = tensor_file.header(tensors, len(planned))
+                size, checksum = _write_file(folder / location.name, header, chunks, advance)
             put_in_place(folder / location.name, location)
         shard = Shard(
             file=planned.file,
@@ -75,48 +93,47 @@ class ShardWriter:
             xxh3_128=checksum,
             name=planned.name,
             samples=len(planned),
-            device=backend.device if backend else "cpu",
+            device="cuda" if any(backend.device == "cuda" for backend in backends) else "cpu",
         )
         self.store.write_text(location.with_suffix(".json"), shard.model_dump_json())
-        return LocatedShard(shard, location, backend.warning if backend else None)
+        return LocatedShard(shard, location, next((backend.warning for backend in backends if backend.warning), None))
 
     @cached_property
     def _tools(self) -> _Tools:
-        try:
-            function_of(self.recipe, self.settings)
-        except SettingsError:
-            raise PlaymillError(f"The recipe {self.recipe.name} was changed during the build: run again.") from None
-        recipe = fit_recipe(self.recipe, self.schema, self.settings)
-        program = recipe.program if any(each.name == FRAMES for each in self.stored_tensors) else None
-        backend = ChosenBackend(program, self.settings, self.callers) if program else None
-        return _Tools(recipe, Observations(self.store, self.sources), backend)
+        recipe = self.recipe.fit(self.schema)
+        programs = programs_of(recipe, self.stored_tensors)
+        backends = {
+            name: ChosenBackend(program, self.device, self.callers, len(programs)) for name, program in programs.items()
+        }
+        return _Tools(recipe, Observations(self.store, self.sources, self.schema), backends)
 
-    def _samples_of(self, planned: PlannedShard) -> Columns:
-        tensors = {each.name for each in (*self.schema.inputs, *self.stored_tensors) if each.name in self.samples}
-        columns = {name: self.samples[name] for name in (SAMPLE_ID, SPLIT, SOURCE, *tensors)}
-        return samples_at(columns, planned.rows, self.settings)
-
-    def _chunks(self, samples: Columns) -> Generator[Array, None, None]:
-        for name in (tensor.name for tensor in self.stored_tensors):
-            if tensor := self.schema.input(name):
-                yield from self._normalised(tensor, samples)
+    def _chunks(self, tensors: list[Tensor], samples: Columns) -> Generator[Array, None, None]:
+        images = {frame_numbers_of(stream.name): stream.name for stream in self.schema.images}
+        for name in (tensor.name for tensor in tensors):
+            if stream := self.schema.input(name):
+                yield from self._normalised(stream, samples)
             elif name == FRAME_FILE:
                 yield self.sources[SESSION_ID][samples[SOURCE]]
             else:
-                yield np.ascontiguousarray(samples[FRAMES if name == FRAME_NUMBERS else name])
+                yield np.ascontiguousarray(samples[images.get(name, name)])
 
-    def _normalised(self, tensor: Tensor, samples: Columns) -> Generator[Array, None, None]:
-        recipe, observations, backend = self._tools
-        how, picks = recipe.transforms[tensor.name].how, observations.in_order(tensor, samples, samples[MAP_HIDDEN])
+    def _normalised(self, stream: Stream, samples: Columns) -> Generator[Array, None, None]:
+        recipe, observations, backends = self._tools
+        how, picks = recipe.transforms[stream.name].how, observations.in_order(stream, samples, samples[MAP_HIDDEN])
         if isinstance(how, Program):
-            assert backend
-            yield from backend.stream(picks)
+            yield from backends[stream.name].stream(picks)
         else:
-            yield from (how(block, hidden) for block, hidden in picks.blocks(tensor.shape, tensor.dtype))
+            yield from (how(block, hidden) for block, hidden in picks.blocks(stream.shape, stream.dtype))
 
 
-def write_shard_file(path: Path, header: bytes, chunks: Iterable[Array], advance: Advance) -> tuple[int, str]:
-    """Returns the size and the checksum."""
+def programs_of(recipe: Recipe, stored: list[Tensor]) -> dict[str, Program]:
+    """Those that writing these tensors runs on a kernel."""
+    transforms = {each.name: recipe.transforms[each.name] for each in stored if each.name in recipe.transforms}
+    return {name: transform.how for name, transform in transforms.items() if isinstance(transform.how, Program)}
+
+
+def _write_file(path: Path, header: bytes, chunks: Iterable[Array], advance: Advance) -> tuple[int, str]:
+    """Without pushing the sessions out of the page cache. Returns the size and the checksum."""
     checksum, released = xxhash.xxh3_128(header), 0
     with path.open("wb") as file:
         file.write(header)

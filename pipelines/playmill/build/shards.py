@@ -1,4 +1,4 @@
-"""Writes the shards that do not exist yet."""
+"""The fourth stage: writes the shards of a plan that do not exist yet."""
 
 import time
 from dataclasses import dataclass
@@ -6,7 +6,8 @@ from functools import cache
 
 from playmill.build.plan import Plan, PlannedShard
 from playmill.build.room import make_room
-from playmill.build.shard_writer import LocatedShard, ShardWriter
+from playmill.build.shard_writer import LocatedShard, ShardWriter, programs_of
+from playmill.config.stages import DeviceSettings
 from playmill.runtime.threads import results_of
 from playmill.runtime.workers import Workers
 from playmill.storage.store import Store, file_hash
@@ -26,7 +27,7 @@ class ShardSet:
         return [file.shard for file in self.files]
 
 
-def make_shards(plan: Plan, workers: Workers) -> ShardSet:
+def make_shards(plan: Plan, workers: Workers, device: DeviceSettings) -> ShardSet:
     store, started = plan.store, time.perf_counter()
     known = _existing_shards(store, {shard.name for shard in plan.shards})
     missing = list({planned.name: planned for planned in plan.shards if planned.name not in known}.values())
@@ -36,7 +37,7 @@ def make_shards(plan: Plan, workers: Workers) -> ShardSet:
         make_room(
             plan, sum(map(len, missing)), [known[each.name].location for each in plan.shards if each.name in known]
         )
-        written = write_shards(plan, missing, workers)
+        written = write_shards(plan, missing, workers, device)
     known |= {file.shard.name: file for file in written}
     files = [
         LocatedShard(known[each.name].shard.model_copy(update={"file": each.file}), known[each.name].location)
@@ -45,17 +46,21 @@ def make_shards(plan: Plan, workers: Workers) -> ShardSet:
     return ShardSet(files, [file.shard for file in written], time.perf_counter() - started)
 
 
-def write_shards(plan: Plan, shards: list[PlannedShard], workers: Workers) -> list[LocatedShard]:
-    has_kernel, device = plan.recipe.program is not None and not plan.links_frames, plan.settings.device
-    on_gpu = has_kernel and (device == "cuda" or (device == "auto" and workers.has_gpu()))
+def write_shards(
+    plan: Plan, shards: list[PlannedShard], workers: Workers, device: DeviceSettings
+) -> list[LocatedShard]:
+    has_kernel = bool(programs_of(plan.recipe, plan.stored_tensors))
+    on_gpu = has_kernel and (device.device == "cuda" or (device.device == "auto" and workers.has_gpu()))
     writer = ShardWriter(
         store=plan.store,
         samples=plan.merged.samples,
+        last_observations=plan.merged.last_observations,
         sources=plan.merged.sources,
         schema=plan.schema,
-        recipe=plan.recipe.record,
+        recipe=plan.measured,
         stored_tensors=plan.stored_tensors,
-        settings=plan.settings if on_gpu else plan.settings.model_copy(update={"device": "cpu"}),
+        settings=plan.settings,
+        device=device if on_gpu else device.model_copy(update={"device": "cpu"}),
         callers=workers.callers,
     )
     total = sum(map(len, shards)) * tensor_file.sample_bytes(plan.stored_tensors)
@@ -82,8 +87,8 @@ def _existing_shards(store: Store, wanted: set[str]) -> dict[str, LocatedShard]:
         for record in store.unpublished_shards.glob("*.json")
     ]
     latest = store.latest()  # The last to offer a shard is taken, and that should be a version that stays.
-    for folder, manifest in sorted(versions(store).items(), key=lambda each: (each[0] == latest, each[1].created)):
-        files += [LocatedShard(shard, folder / shard.file) for shard in manifest.shards]
+    for folder, manifest in sorted(versions(store).items(), key=lambda each: each[0] != latest)[::-1]:
+        files += [LocatedShard(shard, folder / shard.file) for shard in manifest.all_shards]
     found = {
         file.shard.name: file
         for file in files

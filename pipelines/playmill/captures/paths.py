@@ -1,4 +1,4 @@
-"""What a recording's path says: its day, its pinned split, and whether a glob names it."""
+"""What a recording's path says: its day, its pinned split, its task, and whether a glob names it."""
 
 import datetime
 import re
@@ -6,9 +6,12 @@ from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from functools import lru_cache
 
+from playmill.model.names import DEV, TEST, TRAIN, UNPLACED
+
 _DATE = re.compile(r"(?<![0-9])(?=((?:19|20)[0-9]{2})([-_/.]?)([0-9]{2})\2([0-9]{2})([0-9]*))")
 _TIME_DIGITS = (0, 4, 6)  # 20200403, 202004031230 or 20200403123059.
-_PINS = {"train": "train", "dev": "dev", "val": "dev", "valid": "dev", "validation": "dev", "test": "test"}
+_DATE_FOLDERS = re.compile(r"/(?:19|20)[0-9]{2}/[01][0-9]/[0-3][0-9]/")
+_PINS = {"train": TRAIN, "dev": DEV, "val": DEV, "valid": DEV, "validation": DEV, "test": TEST}
 
 
 @lru_cache(1 << 16)
@@ -23,14 +26,26 @@ def day_in(path: str) -> str | None:
     return None
 
 
-def pinned_split(path: str) -> str | None:
+def pinned_split(path: str) -> int:
+    """The split of the nearest folder that is named for one, or `UNPLACED`."""
     folders = path.lower().split("/")  # A recording can be a folder itself.
-    return next((_PINS[folder] for folder in reversed(folders) if folder in _PINS), None)
+    return next((_PINS[folder] for folder in reversed(folders) if folder in _PINS), UNPLACED)
 
 
-def copy_precedence(path: str) -> int:
-    """Of several files with one content, the lowest is used."""
-    return ("test", "dev", "train", None).index(pinned_split(path))
+def task_in(path: str) -> str:
+    """The nearest folder above the recording that is neither a date nor a split."""
+    return _task_of_folder(path.rpartition("/")[0])
+
+
+@lru_cache(1 << 12)
+def _task_of_folder(folder: str) -> str:
+    names = _DATE_FOLDERS.sub("/", f"/{folder}/").split("/")
+    return next((name for name in reversed(names) if name and name.lower() not in _PINS and not _is_date(name)), "")
+
+
+def _is_date(name: str) -> bool:
+    """With or without a time of day, but with no word beside it."""
+    return day_in(name) is not None and not re.search(r"[^\W\d_TZ]", name)
 
 
 def matches(path: str, globs: Iterable[str]) -> bool:

@@ -1,9 +1,9 @@
 """The one model of the settings, for the file, the flags and Dagster's Launchpad."""
 
 import difflib
+import os
 import re
 import zoneinfo
-from decimal import Decimal
 from fractions import Fraction
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -11,26 +11,24 @@ from typing import Annotated, Literal, Self
 import pydantic
 from pydantic import Field
 
-from playmill.model.errors import LimitError
 from playmill.model.records import Record
-from playmill.runtime.threads import usable_cores
 
 Timing = Literal["same", "previous"]
 RECIPE_NAMES = (
     *("tedd", "tedd-legacy", "unit", "pong", "breakout", "snake", "pendulum"),
     *("centered", "grey-centered", "identity", "unity-rgb", "unity-grey"),
 )
-_ABOUT_THE_MACHINE = (
-    *("captures", "store", "mode", "keep", "device", "gpu_memory_mb", "workers"),
-    *("cluster", "watch", "nightly"),
-)
-_UNITS = {"gb": (" GB", 10**9), "mb": (" MB", 10**6)}
-FUNCTION = re.compile(r"(.+):([^\W\d]\w*)")
-"""How a Python recipe is named: a file or module, and a function in it."""
+_FUNCTION = re.compile(r"(.+):([^\W\d]\w*)")  # A file or module, and a function in it.
 
 
 def _as_list(value: object) -> object:
     return [value] if isinstance(value, str) else value
+
+
+def _without_repeats(names: tuple[str, ...]) -> tuple[str, ...]:
+    if len(set(names)) < len(names):
+        raise ValueError(names)
+    return names
 
 
 def _not_empty(box: tuple[int, ...]) -> tuple[int, ...]:
@@ -52,7 +50,7 @@ def _known_timezone(name: str) -> str:
 
 
 def _known_recipe(name: str) -> str:
-    if name in RECIPE_NAMES or FUNCTION.fullmatch(name):
+    if name in RECIPE_NAMES or _FUNCTION.fullmatch(name):
         return name
     nearest = "".join(f"did you mean {each}? Else " for each in difflib.get_close_matches(name, RECIPE_NAMES, 1))
     raise ValueError(f"{nearest}choose from {', '.join(RECIPE_NAMES)}, or name a function as file.py:name")
@@ -84,12 +82,22 @@ def _fraction(text: str) -> str:
 
 
 Globs = Annotated[tuple[str, ...], pydantic.BeforeValidator(_as_list)]
+Members = Annotated[
+    tuple[str, ...],
+    pydantic.BeforeValidator(_as_list),
+    pydantic.AfterValidator(_without_repeats),
+    _explained("give a name, or a list of different names"),
+]
 Box = Annotated[
     tuple[int, ...],
     pydantic.AfterValidator(_not_empty),
     _explained("give [top, bottom, left, right] with top < bottom and left < right"),
 ]
 TimeZone = Annotated[str, pydantic.AfterValidator(_known_timezone)]
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class Section(Record):
@@ -100,6 +108,9 @@ class SplitSettings(Section):
     dev: float = Field(default=0.1, ge=0, lt=1, description="The share of samples for dev.")
     test: float = Field(default=0.1, ge=0, lt=1, description="The share of samples for test.")
     seed: int = Field(default=0, ge=0, description="Decides which episodes go to which split.")
+    by: Annotated[Literal["task"] | None, pydantic.BeforeValidator(lambda value: value or None)] = Field(
+        default=None, description="task gives each task its share of each split. Default: none.", examples=["task"]
+    )
 
     @pydantic.model_validator(mode="after")
     def _leave_some_for_train(self) -> Self:
@@ -109,10 +120,12 @@ class SplitSettings(Section):
 
 
 class ArraySettings(Section):
-    observations: str | None = Field(
-        default=None, description="The NPZ member with the observations. Default: by layout.", examples=["screens"]
+    observations: Members = Field(
+        default=(),
+        description="The NPZ member with the observations, or a list of them. Default: by layout.",
+        examples=[["screen", "depth", "variables"]],
     )
-    actions: str | None = Field(default=None, description="The member with the actions.", examples=["buttons"])
+    actions: Members = Field(default=(), description="The member with the actions, or a list.", examples=["buttons"])
     rewards: str | None = Field(default=None, description="The member with the rewards.", examples=["score"])
     terminals: str | None = Field(
         default=None, description="The member that is true where the game ended an episode.", examples=["died"]
@@ -122,6 +135,10 @@ class ArraySettings(Section):
     )
     episode_starts: str | None = Field(
         default=None, description="The member that is true on an episode's first step.", examples=["new_game"]
+    )
+    time: str | None = Field(default=None, description="The member with each step's seconds.", examples=["clock"])
+    task: str | None = Field(
+        default=None, description="The member with the task's text. Default: task, else the folder.", examples=["level"]
     )
 
 
@@ -179,17 +196,6 @@ class LimitSettings(Section):
         default=300_000, ge=1, description="The most instructions in a pickle, beyond those that its arrays need."
     )
 
-    def require(self, limit: str, found: float, what: str) -> None:
-        """`found` is in bytes for a limit on size."""
-        unit, scale = _UNITS.get(limit.rpartition("_")[2], ("", 1))
-        if found > getattr(self, limit) * scale:
-            scaled = Decimal(found) / scale  # A claim can be too large for a float.
-            amount = f"{scaled:,.0f}{unit}" if 1000 <= scaled < 10**12 else f"{scaled:.4g}{unit}"
-            raise LimitError(
-                f"{what.format(amount)}, which is past limits.{limit}={getattr(self, limit):.12g}. "
-                "If you trust the file, raise that setting."
-            )
-
 
 class ClusterSettings(Section):
     address: Annotated[
@@ -232,6 +238,11 @@ class Settings(Section):
         description="How observations are normalised: a built-in recipe, or a function as file.py:name. "
         "Default: by format. To write your own, leave this out and use the recipe.* lines.",
         examples=["tedd"],
+    )
+    recipes: dict[str, RecipeChoice] = Field(
+        default={},
+        description="A recipe for one input, where recipe would not suit it.",
+        examples=[{"frames.depth": "identity"}],
     )
     flip_vertical: bool = Field(default=False, description="Turn images upside down before the recipe.")
     dtype: Literal["float16", "float32", "float64"] = Field(
@@ -304,19 +315,21 @@ class Settings(Section):
 
     @property
     def keeps_rows_without_class(self) -> bool:
-        """The program that `tedd-legacy` follows gave such rows label 0."""
-        return self.recipe == "tedd-legacy"
+        return keeps_rows_without_class(self.recipe)
 
     @property
     def worker_count(self) -> int:
         return self.workers or usable_cores()
 
-    @property
-    def recipe_function(self) -> str | None:
-        return self.recipe if isinstance(self.recipe, str) and FUNCTION.fullmatch(self.recipe) else None
 
-    def deciding_the_dataset(self) -> dict[str, object]:
-        return self.model_dump(mode="json", exclude=set(_ABOUT_THE_MACHINE))
+def keeps_rows_without_class(recipe: object) -> bool:
+    """The program that `tedd-legacy` follows gave such rows label 0."""
+    return recipe == "tedd-legacy"
+
+
+def function_in(choice: object) -> str | None:
+    """The Python function that a choice of recipe names, if it is one."""
+    return choice if isinstance(choice, str) and _FUNCTION.fullmatch(choice) else None
 
 
 def setting_fields(section: type[Section] = Settings, prefix: str = "") -> dict[str, pydantic.fields.FieldInfo]:

@@ -7,20 +7,22 @@ import re
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import reduce
 from pathlib import Path
 from typing import Any, Self
 
 import pydantic
 
-from playmill.config.settings import Settings, setting_fields
+from playmill.config.settings import RECIPE_NAMES, OwnRecipe, Settings, function_in, setting_fields
 from playmill.model.errors import SettingsError
 
 FILE_NAME = "playmill.toml"
 _FILE_VARIABLE = "PLAYMILL_CONFIG"
 _SOURCE_VARIABLE = "PLAYMILL_SETTINGS_SOURCE"
 FOLDERS = ("captures", "store")
+_FOR_AN_INPUT = "recipes."
 _WINDOWS_PATH_LINE = re.compile(
-    r"""^[ \t]* (?:captures|store|include|exclude|schema_from|recipe) \s*=
+    r"""^[ \t]* (?:captures|store|include|exclude|schema_from|recipe|recipes\.[^=\n]*) \s*=
         [^'\#\n]*? " (?:[^"\\\n]|\\\\)* \\(?![\\"]|u[0-9a-fA-F]{4})  # In double quotes, a backslash that stands alone.
         [^"\n]*" [^\#\n]*""",
     re.MULTILINE | re.VERBOSE,
@@ -53,15 +55,20 @@ class SettingsSource:
     def load(self, overrides: Mapping[str, Any] | None = None) -> Settings:
         file = self.file or self.working_folder / FILE_NAME
         in_file = _read(file) if self.file or file.exists() else {}
-        flags, launchpad = _dotted(self.flags), _dotted(overrides or {})
-        settings = validate(_overlaid(_overlaid(_dotted(in_file), flags), launchpad))
-        on_top = flags | launchpad
-        bases = {name: self.working_folder if name in on_top else file.parent for name in (*FOLDERS, "recipe")}
-        folders = {name: _absolute(getattr(settings, name), bases[name]) for name in FOLDERS}
+        flags, launchpad = dotted(self.flags), dotted(overrides or {})
+        settings = validate(_overlaid(_overlaid(dotted(in_file), flags), launchpad))
+
+        def base_of(key: str) -> Path:
+            return self.working_folder if key in flags | launchpad else file.parent
+
+        def located(key: str, recipe: object) -> object:
+            reference = function_in(recipe)
+            return locate_function(reference, base_of(key)) if reference else recipe
+
+        folders = {name: _absolute(getattr(settings, name), base_of(name)) for name in FOLDERS}
         refuse_overlap(**folders)
-        reference = settings.recipe_function
-        located = {"recipe": locate_function(reference, bases["recipe"])} if reference else {}
-        return settings.model_copy(update=folders | located)
+        recipes = {name: located(_FOR_AN_INPUT + name, recipe) for name, recipe in settings.recipes.items()}
+        return settings.model_copy(update=folders | {"recipe": located("recipe", settings.recipe), "recipes": recipes})
 
 
 def parse_flag(flag: str) -> tuple[str, Any]:
@@ -94,20 +101,28 @@ def _read(file: Path) -> dict[str, Any]:
         raise SettingsError(f"{file} is not valid TOML: {error}.") from None
 
 
-def _dotted(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+def dotted(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Tables become keys with dots. Quotes, as in the flag `recipes."frames.depth"`, mean nothing more."""
     flat: dict[str, Any] = {}
     for key, value in values.items():
-        flat |= _dotted(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {prefix + key: value}
+        name = prefix + key.replace('"', "")
+        flat |= dotted(value, f"{name}.") if isinstance(value, Mapping) else {name: value}
     return flat
 
 
 def _overlaid(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
     """A recipe is either named or written out, and the one on top replaces the other."""
-    if "recipe" in over:
-        under = {key: value for key, value in under.items() if not key.startswith("recipe.")}
-    elif any(key.startswith("recipe.") for key in over):
-        under = {key: value for key, value in under.items() if key != "recipe"}
-    return under | over
+    named, written_out = over.keys(), {_recipe_of_step(key, value) for key, value in over.items()}
+    kept = {k: value for k, value in under.items() if k not in written_out and _recipe_of_step(k, value) not in named}
+    return kept | over
+
+
+def _recipe_of_step(key: str, value: object) -> str | None:
+    """For a key such as `recipe.crop` or `recipes.obs.mean`, the key of its recipe."""
+    recipe, _, step = key.rpartition(".")
+    # An input may be named like a step, as `frames.mask` is. No step takes a recipe's name as its value.
+    of_an_input = recipe.startswith(_FOR_AN_INPUT) and not (value in RECIPE_NAMES or function_in(value))
+    return recipe if step in OwnRecipe.model_fields and (recipe == "recipe" or of_an_input) else None
 
 
 def locate_function(function: str, base: Path) -> str:
@@ -121,13 +136,13 @@ def validate(values: Mapping[str, Any]) -> Settings:
     """Settings from dotted keys, or one sentence on the first that is wrong."""
     known = setting_fields()
     nested: dict[str, Any] = {}
-    for key, value in values.items():
-        if key not in known:
+    for key, value in sorted(values.items(), reverse=True):  # A wrong `recipes` then replaces its table, and is named.
+        if key not in known and not key.startswith(_FOR_AN_INPUT):
             raise SettingsError(f"There is no setting {key!r}. {_suggest(key, list(known))}")
-        section, _, name = key.rpartition(".")
-        if section in values:
-            raise SettingsError(f"{key} is for a recipe of your own, and recipe names another: remove one of them.")
-        (nested.setdefault(section, {}) if section else nested)[name] = value
+        if (recipe := _recipe_of_step(key, value)) in values:
+            raise SettingsError(f"{key} is for a recipe of your own, and {recipe} names another: remove one of them.")
+        *sections, name = [*recipe.split(".", 1), key.rpartition(".")[2]] if recipe else key.split(".", 1)
+        reduce(lambda table, section: table.setdefault(section, {}), sections, nested)[name] = value
     try:
         return Settings.model_validate(nested)
     except pydantic.ValidationError as error:

@@ -10,8 +10,7 @@ import pyarrow as pa
 
 from playmill.loading.dataset import Dataset
 from playmill.loading.epoch import Epoch
-from playmill.merge.samples import SAMPLE_ID
-from playmill.model.schema import LABEL
+from playmill.model.names import LABEL, ROW, SAMPLE_ID, SHARD, as_file_name
 from playmill.runtime.progress import Advance
 
 _FILE_BYTES = 512 << 20
@@ -22,7 +21,7 @@ _TAR_OVERHEAD = 1024
 def write_webdataset(data: Dataset, folder: Path, samples_a_file: int | None, advance: Advance) -> None:
     sample_bytes = sum(values.nbytes + _TAR_OVERHEAD for values in data[0].values())
     size, step = samples_a_file or max(1, _FILE_BYTES // sample_bytes), max(1, _READ_BYTES // sample_bytes)
-    table = pa.Table.from_pandas(data.labels.drop(columns=["shard", "row"]), preserve_index=False)
+    table = pa.Table.from_pandas(data.labels.drop(columns=[SHARD, ROW]), preserve_index=False)
     order = Epoch().order(data.labels[SAMPLE_ID].to_numpy(), None)  # An appended version is shuffled only in parts.
     for number, first in enumerate(range(0, len(data), size)):
         with tarfile.open(folder / f"{data.split}-{number:06}.tar", "w") as archive:
@@ -30,7 +29,9 @@ def write_webdataset(data: Dataset, folder: Path, samples_a_file: int | None, ad
                 part = order[start : min(start + step, first + size)]
                 batch = data[part]
                 for position, row in enumerate(table.take(part).to_pylist()):
-                    members = {f"{name.lower()}.npy": _npy(values[position]) for name, values in batch.items()}
+                    members = {
+                        f"{as_file_name(name).lower()}.npy": _npy(values[position]) for name, values in batch.items()
+                    }
                     del members[f"{SAMPLE_ID}.npy"]
                     if members.pop(f"{LABEL}.npy", None):
                         members["cls"] = str(row[LABEL]).encode()

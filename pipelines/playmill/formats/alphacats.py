@@ -8,9 +8,8 @@ import numpy as np
 
 from playmill.formats import values
 from playmill.formats.reader import Conventions, Reader, Recording, Sink, Source
-from playmill.formats.rows import unordered_rows
 from playmill.model.errors import RecordingError
-from playmill.model.schema import Schema, Tensor
+from playmill.model.schema import Schema, Stream
 from playmill.tables.columns import Array
 
 _MASK, _POLICY, _VALUE = "X_output_mask", "Y_policy", "Y_value"
@@ -19,8 +18,10 @@ _TARGETS = {_POLICY: (31,), _VALUE: (1,)}
 _POLICY_TOLERANCE = 0.001
 
 SCHEMA = Schema(
-    inputs=tuple(Tensor(name=name, shape=shape, dtype="float32") for name, shape in _INPUTS.items()),
-    targets=tuple(Tensor(name=name, shape=shape, dtype="float32") for name, shape in _TARGETS.items()),
+    inputs=tuple(Stream(name=name, kind="vector", shape=shape, dtype="float32") for name, shape in _INPUTS.items()),
+    targets=tuple(
+        Stream(name=name, kind="continuous", shape=shape, dtype="float32") for name, shape in _TARGETS.items()
+    ),
     timeline=False,
     stack_axis=False,
 )
@@ -30,11 +31,11 @@ def _read(source: Source, sink: Sink) -> Recording:
     if missing := sorted((_INPUTS | _TARGETS).keys() - source.members.keys()):
         raise RecordingError(f"it is an alphacats batch without {', '.join(missing)}. Generate it again.")
     policy_bytes = math.prod(source.members[_POLICY].shape) * 4
-    source.settings.limits.require("column_mb", policy_bytes, "its policies take {}")
+    source.limits.require("column_mb", policy_bytes, "its policies take {}")
     targets = {name: np.concatenate(list(_blocks(source, name))) for name in _TARGETS}
     _require_legal(targets[_POLICY], np.concatenate(list(_blocks(source, _MASK))))
     slots = {name: np.concatenate([sink.add(name, block) for block in _blocks(source, name)]) for name in _INPUTS}
-    rows = unordered_rows(targets | {name: column[:, None] for name, column in slots.items()})
+    rows = values.unordered_rows(targets | {name: column[:, None] for name, column in slots.items()})
     return Recording(SCHEMA, rows, Conventions())
 
 

@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from playmill.config.settings import LimitSettings
+from playmill.formats.limits import Limits
 from playmill.formats.npz import Member
 from playmill.formats.pickles import plain, read_cells
 from playmill.formats.reader import Sink, Source
-from playmill.formats.rows import cut_note
+from playmill.formats.values import cut_note
 from playmill.model.errors import BrokenFileError, RecordingError
-from playmill.model.schema import FRAMES, Tensor
+from playmill.model.names import FRAMES
+from playmill.model.schema import Stream
 from playmill.tables.columns import Array
 
 _BYTES_A_LISTED_NUMBER = 32
@@ -20,7 +21,7 @@ _MOST_KEYS = 4096
 
 @dataclass(frozen=True)
 class FrameTable:
-    frame: Tensor
+    frame: Stream
     slots: Array
     keys: Array
     """Booleans, a row for each row."""
@@ -54,7 +55,7 @@ def read_frame_table(member: Member, sink: Sink) -> FrameTable:
             member.limits.require("column_mb", listed * _BYTES_A_LISTED_NUMBER, "its keys take {}")
             return array.tolist()
         usable = array.dtype == np.uint8 and array.ndim <= 3 and array.size
-        slot = sink.add(FRAMES, np.ascontiguousarray(np.atleast_3d(array))[None])[0] if usable else -1
+        slot = sink.add_frame(np.atleast_3d(array)) if usable else -1
         return _Frame(array.shape, array.dtype.name, slot)
 
     (cells, cut), width = read_cells(member, keep), member.shape[1]
@@ -68,7 +69,7 @@ def read_frame_table(member: Member, sink: Sink) -> FrameTable:
     first = _frame(rows[0][0], None, 0)
     slots = [[_frame(cell, first, number).slot for cell in row[:-1]] for number, row in enumerate(rows)]
     keys = _key_table([row[-1] for row in rows], member.limits)
-    frame = Tensor(name=FRAMES, shape=(*first.shape, 1)[:3], dtype="uint8")
+    frame = Stream(name=FRAMES, kind="image", shape=(*first.shape, 1)[:3], dtype="uint8")
     return FrameTable(frame, np.array(slots, np.int32), keys, cut_note(len(rows), member.rows) if cut else None)
 
 
@@ -93,7 +94,7 @@ def _frame(cell: object, first: _Frame | None, row: int) -> _Frame:
     return cell
 
 
-def _key_table(cells: list[object], limits: LimitSettings) -> Array:
+def _key_table(cells: list[object], limits: Limits) -> Array:
     width = len(_keys(cells[0], 0))
     limits.require("column_mb", len(cells) * width * 8, "its keys take {}")
     table = np.zeros((len(cells), width), bool)

@@ -18,8 +18,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib import format as npy
 
-from playmill.config.settings import LimitSettings, Settings
 from playmill.formats import zips
+from playmill.formats.limits import Limits
 from playmill.formats.zips import open_member
 from playmill.model.errors import BrokenFileError, CutShortError, LimitError, RecordingError
 from playmill.tables.columns import Array
@@ -42,7 +42,7 @@ class Member:
     size: int
     """In bytes, once inflated."""
     open_file: Callable[[], io.BufferedReader]
-    limits: LimitSettings
+    limits: Limits
     file_bytes: int
     """Of the whole file, on disk."""
     stored_rows: int | None = None
@@ -89,6 +89,15 @@ class Member:
             read = partial(self._fortran_blocks, scratch) if transposed else self._c_blocks
             for block in read(stream, row_bytes):
                 yield np.ascontiguousarray(block, self.dtype.newbyteorder("="))
+
+    def texts(self) -> list[str]:
+        """Every entry of an array of text."""
+        self.limits.require("column_mb", size := math.prod(self.shape) * self.dtype.itemsize, "its text takes {}")
+        with self.data() as stream:
+            if len(data := stream.read(size)) < size:
+                raise BrokenFileError(f"{self} is cut short")
+        texts = np.frombuffer(data, self.dtype).tolist() if size else [""]
+        return [each.decode(errors="replace") if isinstance(each, bytes) else each for each in texts]
 
     def read(self) -> Array:
         """The whole array: for those with a few numbers a row."""
@@ -140,59 +149,63 @@ def read_header(stream: io.BufferedReader, name: str) -> tuple[tuple[int, ...], 
     return shape, fortran_order, dtype
 
 
-class Archive(NamedTuple):
+class Contents(NamedTuple):
     members: dict[str, Member]
     cut: bool = False
     """Its end is missing, and the members are what came before."""
 
 
-def list_members(path: Path, head: bytes, settings: Settings) -> Archive:
+def list_members(path: Path, head: bytes, limits: Limits, salvage: bool) -> Contents:
     """Reads headers only. The one array of an NPY file is named as `np.savez` would name it."""
     if head.startswith(npy.MAGIC_PREFIX):
-        settings.limits.require("file_gb", path.stat().st_size, "it holds {}")
-        member = _member(path, "arr_0", path.stat().st_size, lambda: path.open("rb"), settings)
-        return Archive({"arr_0": member} if member else {})
+        limits.require("file_gb", path.stat().st_size, "it holds {}")
+        member = _member(path, "arr_0", path.stat().st_size, lambda: path.open("rb"), limits, salvage)
+        return Contents({"arr_0": member} if member else {})
     if not head.startswith(b"PK"):
-        return Archive({})
+        return Contents({})
     try:
-        entries = zips.directory(path, settings.limits)
+        entries = zips.directory(path, limits)
     except CutShortError:
-        if not settings.salvage:
+        if not salvage:
             raise
-        return Archive(_before_the_cut(path, settings), cut=True)
-    return Archive(_members(path, entries, settings))
+        return Contents(_before_the_cut(path, limits, salvage), cut=True)
+    return Contents(_members(path, entries, limits, salvage))
 
 
-def _members(path: Path, entries: list[zipfile.ZipInfo], settings: Settings) -> dict[str, Member]:
-    settings.limits.require("file_gb", sum(entry.file_size for entry in entries), "it inflates to {}")
+def _members(path: Path, entries: list[zipfile.ZipInfo], limits: Limits, salvage: bool) -> dict[str, Member]:
+    limits.require("file_gb", sum(entry.file_size for entry in entries), "it inflates to {}")
     found = [
-        _member(path, entry.filename.removesuffix(".npy"), entry.file_size, partial(open_member, path, entry), settings)
+        _member(
+            path,
+            entry.filename.removesuffix(".npy"),
+            entry.file_size,
+            partial(open_member, path, entry),
+            limits,
+            salvage,
+        )
         for entry in entries
     ]
     return {member.name: member for member in found if member}
 
 
 def _member(
-    path: Path, name: str, size: int, open_file: Callable[[], io.BufferedReader], settings: Settings
+    path: Path, name: str, size: int, open_file: Callable[[], io.BufferedReader], limits: Limits, salvage: bool
 ) -> Member | None:
     with open_file() as stream:
         if not stream.peek(len(npy.MAGIC_PREFIX)).startswith(npy.MAGIC_PREFIX):
             drain(stream)  # Only its CRC tells another kind of file from a damaged array.
             return None
         shape, fortran_order, dtype = read_header(stream, name)
-    limits = settings.limits
     limits.require("file_gb", math.prod(shape) * dtype.itemsize, "an array in it claims {}")
-    return Member(
-        name, shape, dtype, fortran_order, size, open_file, limits, path.stat().st_size, may_be_cut=settings.salvage
-    )
+    return Member(name, shape, dtype, fortran_order, size, open_file, limits, path.stat().st_size, may_be_cut=salvage)
 
 
-def _before_the_cut(path: Path, settings: Settings) -> dict[str, Member]:
-    entries = zips.walk(path, settings.limits)
+def _before_the_cut(path: Path, limits: Limits, salvage: bool) -> dict[str, Member]:
+    entries = zips.walk(path, limits)
     last = [entries.pop()] if entries and isinstance(entries[-1], zips.CutEntry) else []
-    members = _members(path, entries, settings)
+    members = _members(path, entries, limits, salvage)
     with suppress(BrokenFileError):  # The cut may have gone through the last member's header.
-        for cut in _members(path, last, settings).values():
+        for cut in _members(path, last, limits, salvage).values():
             members = _with_cut_member(members, cut)
     if not any(member.rows for member in members.values()):
         raise BrokenFileError("it is cut short before its first whole row")

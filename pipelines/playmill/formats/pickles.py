@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from playmill.config.settings import LimitSettings
+from playmill.formats.limits import Limits
 from playmill.formats.npz import MOST_AXES, Member
 from playmill.model.errors import BrokenFileError, CutShortError, RecordingError
 from playmill.tables.columns import Array
@@ -110,22 +110,23 @@ class _Bounded:
 
 
 class _Machine:
-    def __init__(self, keep: Keep, limits: LimitSettings, file_bytes: int) -> None:
+    def __init__(self, keep: Keep, limits: Limits, file_bytes: int) -> None:
         self._keep, self._limits, self._file_bytes = keep, limits, file_bytes
         self._earned = 0
         """Instructions that its arrays account for. A small file cannot earn many, however far it inflates."""
         self._cells: _Nest | None = None
-        self._held_bytes = 0
+        self._held_bytes = self._deepest = 0
         self._stack: list[Any] = []
         self._marks: list[int] = []
         self._memo: dict[int, object] = {}
 
     def run(self, stream: _Bounded) -> object:
         stack, memo = self._stack, self._memo
-        most = self._limits.pickle_length
+        most = 0
         for count, (opcode, argument, _) in enumerate(pickletools.genops(cast(io.BytesIO, stream)), 1):
             self._step(opcode.name, argument, stack, memo)
             if (spare := count - self._earned) > most:
+                most = spare
                 self._limits.require("pickle_length", spare, "its pickle has {} instructions that build no array")
         return stack.pop()
 
@@ -190,7 +191,8 @@ class _Machine:
         for item in items:
             if type(inner := plain(item)) is _Nest and inner.depth >= nest.depth:
                 nest.depth = inner.depth + 1
-        if nest.depth > self._limits.pickle_depth:
+        if nest.depth > self._deepest:
+            self._deepest = nest.depth
             self._limits.require("pickle_depth", nest.depth, "its pickle is nested {} deep")
         return nest
 

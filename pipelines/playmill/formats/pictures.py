@@ -5,12 +5,12 @@ import struct
 
 import numpy as np
 
-from playmill.config.settings import LimitSettings
+from playmill.formats.limits import Limits
 from playmill.model.errors import BrokenFileError
 from playmill.tables.columns import Array
 
 
-def decode(data: bytes, kind: str, limits: LimitSettings) -> Array:
+def decode(data: bytes, kind: str, limits: Limits) -> Array:
     """(H, W, 3) RGB. Only the decoder for `kind` sees the bytes."""
     from PIL import JpegImagePlugin, PngImagePlugin  # Few folders have pictures, and every command imports the readers.
 

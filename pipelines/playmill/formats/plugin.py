@@ -1,9 +1,11 @@
 """The small, public way for another package to add a format."""
 
+import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import get_args
 
@@ -12,15 +14,18 @@ from numpy.typing import ArrayLike
 
 from playmill.config.settings import Timing
 from playmill.formats import values
-from playmill.formats.reader import Conventions, Reader, Recording, Sink, Source
-from playmill.formats.rows import store_observations, timeline_rows
+from playmill.formats.observations import store_observations
+from playmill.formats.reader import Conventions, Reader, Recording, Sink, Source, head_of
 from playmill.model.errors import RecordingError
-from playmill.model.schema import REWARD, Schema
-from playmill.tables.columns import Array
+from playmill.model.names import REWARD, TASK, TIME
+from playmill.model.schema import Schema, describe
+from playmill.tables.columns import Array, Columns
 
 _SUFFIX = re.compile(r"\.[^.]+")
 _REQUIRED = {"observations", "actions"}
-_OPTIONAL = {"rewards", "terminated", "truncated"}
+_OPTIONAL = {"rewards", "terminated", "truncated", "time", "task"}
+
+Block = Mapping[str, ArrayLike | Mapping[str, ArrayLike]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,14 +37,17 @@ class Format:
     """The extensions of the files to look at, with their dot."""
     recognises: Callable[[bytes], bool]
     """Given the first 512 bytes of a file."""
-    read: Callable[[Path], Iterable[Mapping[str, ArrayLike]]]
+    read: Callable[[Path], Iterable[Block]]
     """Yields blocks of consecutive steps, each with a row a step in `observations` and `actions`.
 
-    `rewards`, `terminated` and `truncated` are optional. For a bad file, raise `RecordingError`.
+    Either may be a dict of several named arrays. `rewards`, `terminated`, `truncated`, `time` and `task` are
+    optional. For a bad file, raise `RecordingError`.
     """
     action_timing: Timing = "same"
     revision: int = 1
     """Raise it when the same file would be read differently."""
+    beside: Callable[[Path], Iterable[Path]] | None = None
+    """Given a file that it recognises, the other files or folders that `read` opens. They are part of the recording."""
 
     def __post_init__(self) -> None:
         # A wrong suffix would match no file, and the recordings would be passed over in silence.
@@ -58,40 +66,71 @@ def as_reader(plugin: Format) -> Reader:
         lambda source: source.path.suffix.lower() in suffixes and plugin.recognises(source.head),
         lambda source, sink: _read(plugin, source, sink),
         suffixes=suffixes,
+        beside=partial(_files_beside, plugin) if plugin.beside else None,
     )
+
+
+def _files_beside(plugin: Format, file: Path) -> list[Path]:
+    """Those that exist. Whether one may be missing is for the format to say when it reads."""
+    if not (plugin.beside and plugin.recognises(head_of(file))):
+        return []
+    declared = [Path(os.path.normpath(file.parent / each)) for each in plugin.beside(file)]
+    found = [path for each in declared for path in (sorted(each.rglob("[!.]*")) if each.is_dir() else [each])]
+    return [path for path in dict.fromkeys(found) if path != file and path.is_file()]
 
 
 def _read(plugin: Format, source: Source, sink: Sink) -> Recording:
-    parts: dict[str, list[Array]] = defaultdict(list)
+    parts: dict[tuple[str, str], list[Array]] = defaultdict(list)
 
-    def observations() -> Iterator[Array]:
+    def observations() -> Iterator[Columns]:
+        first = None
         for block in plugin.read(source.path):
-            arrays = {name: np.array(column) for name, column in block.items()}  # The reader may reuse its buffers.
-            _require_steps(plugin, arrays, parts.keys())
-            if len(arrays["actions"]):
-                yield arrays.pop("observations")
-                for name, column in arrays.items():
-                    parts[name].append(column)
+            arrays = _by_entry_and_name(block)
+            first = first or set(arrays)
+            if _count_steps(plugin, arrays, first):
+                yield {name: column for (entry, name), column in arrays.items() if entry == "observations"}
+                for key in (key for key in arrays if key[0] != "observations"):
+                    parts[key].append(arrays[key])
 
-    observation, slots = store_observations(observations(), "observations", sink)
-    columns = {name: np.concatenate(blocks) for name, blocks in parts.items()}
-    terminated, truncated = (
-        columns.get(name, np.zeros(len(slots))).reshape(len(slots)) != 0 for name in ("terminated", "truncated")
-    )
-    rows = timeline_rows(terminated, truncated) | {observation.name: slots}
-    target, rows[target] = values.as_target(columns["actions"], "actions")
-    if "rewards" in columns:
-        rows[REWARD] = values.as_float32(columns["rewards"].reshape(len(slots)), "rewards")
-    schema = Schema(inputs=(observation,), targets=(values.describe(target, rows[target]),), timeline=True)
-    return Recording(schema, rows, Conventions(timing=plugin.action_timing))
+    inputs = store_observations(observations(), sink)
+    steps = len(inputs.slots[inputs.streams[0].name])
+    columns = {key: np.concatenate(blocks) for key, blocks in parts.items()}
+    targets = values.as_targets({name: column for (entry, name), column in columns.items() if entry == "actions"})
+    given = {entry: column.reshape(steps) for (entry, _), column in columns.items() if entry != "actions"}
+    terminated, truncated = (given.get(name, np.zeros(steps)) != 0 for name in ("terminated", "truncated"))
+    rows = values.timeline_rows(terminated, truncated) | inputs.slots | targets
+    tasks: tuple[str, ...] = ()
+    if "rewards" in given:
+        rows[REWARD] = values.as_float32(given["rewards"], "rewards")
+    if "time" in given:
+        rows[TIME] = values.as_seconds(given["time"], "time")
+    if "task" in given:
+        tasks, rows[TASK] = values.as_tasks(given["task"].astype(str).tolist(), steps)
+    described = tuple(describe(name, column) for name, column in targets.items())
+    schema = Schema(inputs=inputs.streams, targets=described, timeline=True, sensors=inputs.sensors)
+    return Recording(schema, rows, Conventions(timing=plugin.action_timing), tasks=tasks)
 
 
-def _require_steps(plugin: Format, block: dict[str, Array], earlier: Iterable[str]) -> None:
-    names = {*earlier, "observations"} if earlier else block.keys()
-    lengths = {column.shape[:1] for column in block.values()}
-    if not _REQUIRED <= block.keys() <= _REQUIRED | _OPTIONAL or block.keys() != names or len(lengths) > 1:
-        found = ", ".join(f"{name} {column.shape}" for name, column in block.items())
+def _by_entry_and_name(block: Block) -> dict[tuple[str, str], Array]:
+    """Copies, since the reader may reuse its buffers. A lone array is named after its entry."""
+    return {
+        (entry, name): np.array(column)
+        for entry, held in block.items()
+        for name, column in (held if isinstance(held, Mapping) and entry in _REQUIRED else {entry: held}).items()
+    }
+
+
+def _count_steps(plugin: Format, block: dict[tuple[str, str], Array], first_keys: set[tuple[str, str]]) -> int:
+    entries, lengths = {entry for entry, _ in block}, {column.shape[:1] for column in block.values()}
+    if (
+        not _REQUIRED <= entries <= _REQUIRED | _OPTIONAL
+        or block.keys() != first_keys
+        or len(lengths) > 1
+        or () in lengths
+    ):
+        found = ", ".join(f"{name} {column.shape}" for (_, name), column in block.items())
         raise RecordingError(
             f"the {plugin.name} reader gave a block of {found}. Every block needs observations and actions, "
             f"the same choice of {', '.join(sorted(_OPTIONAL))}, and one length."
         )
+    return int(lengths.pop()[0])

@@ -2,11 +2,12 @@
 
 import numpy as np
 
+from playmill.formats import values
 from playmill.formats.frame_table import is_frame_table, only_member, read_frame_table
 from playmill.formats.reader import Conventions, Reader, Recording, Sink, Source
-from playmill.formats.rows import unordered_rows
 from playmill.formats.tedd_classes import CLASS_NAMES
-from playmill.model.schema import FRAMES, LABEL, NO_CLASS, Schema, Tensor
+from playmill.model.names import FRAMES, LABEL, NO_CLASS
+from playmill.model.schema import Schema, Stream
 
 _NINE_CLASSES = np.array([CLASS_NAMES.index(name) for name in ("W", "S", "A", "D", "AW", "DW", "AS", "DS", "none")])
 
@@ -19,13 +20,12 @@ def _read(source: Source, sink: Sink) -> Recording:
     labels = np.where(table.keys.sum(axis=1) == 1, _NINE_CLASSES[positions] if are_keys else positions, NO_CLASS)
     schema = Schema(
         inputs=(table.frame,),
-        targets=(Tensor(name=LABEL, shape=(), dtype="int64"),),
+        targets=(Stream(name=LABEL, kind="label", shape=(), dtype="int64"),),
         timeline=False,  # These files are often balanced and shuffled already.
         class_names=CLASS_NAMES if are_keys else tuple(map(str, range(classes))),
     )
-    return Recording(
-        schema, unordered_rows({FRAMES: table.slots, LABEL: labels.astype(np.int64)}), Conventions(), table.damage
-    )
+    rows = values.unordered_rows({FRAMES: table.slots, LABEL: labels.astype(np.int64)})
+    return Recording(schema, rows, Conventions(), table.damage, salvaged=bool(table.damage))
 
 
 PYGTA5 = Reader(

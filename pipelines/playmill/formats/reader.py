@@ -7,46 +7,55 @@ from functools import cached_property
 from pathlib import Path
 from typing import Protocol
 
-from playmill.config.settings import Settings, Timing
-from playmill.formats.npz import Archive, Member, list_members
+from playmill.config.settings import Timing
+from playmill.config.stages import ReadSettings
+from playmill.formats.limits import Limits
+from playmill.formats.npz import Contents, Member, list_members
 from playmill.model.records import Record
 from playmill.model.schema import ChannelOrder, Schema
 from playmill.tables.columns import Array, Columns
 
-# Columns of a recording's rows, beside one for each input and each target.
-EPISODE = "episode"
-HAS_TARGET = "has_target"
-
 
 class Source:
-    """A file in the capture folder, or a folder whose `files` are one recording together."""
+    """The files of one recording: a main file with any beside it, or the `parts` in a folder."""
 
-    def __init__(self, path: Path, settings: Settings, files: Sequence[Path] = ()) -> None:
-        self.path = path
-        self.settings = settings
-        self.is_folder = bool(files)
-        self.files = files or [path]
+    def __init__(
+        self, path: Path, settings: ReadSettings, parts: Sequence[Path] = (), beside: Sequence[Path] = ()
+    ) -> None:
+        self.path, self.settings, self.beside = path, settings, beside
+        self.is_folder = bool(parts)
+        self.files = parts or [path]
+        self.limits = Limits(settings.limits)
 
     @cached_property
     def size(self) -> int:
         """On disk, in bytes."""
-        return sum(file.stat().st_size for file in self.files)
+        return sum(file.stat().st_size for file in (*self.files, *self.beside))
 
     @cached_property
     def head(self) -> bytes:
-        with self.files[0].open("rb") as file:
-            return file.read(512)
+        return head_of(self.files[0])
 
     @property
     def members(self) -> dict[str, Member]:
         """The arrays of an NPZ or NPY file. Any other file has none."""
-        return self.archive.members
+        return self._contents.members
+
+    @property
+    def is_cut(self) -> bool:
+        """Whether the members are only those that `salvage` found before the cut in a zip."""
+        return self._contents.cut
 
     @cached_property
-    def archive(self) -> Archive:
+    def _contents(self) -> Contents:
         if self.is_folder:
-            return Archive({})
-        return list_members(self.path, self.head, self.settings)
+            return Contents({})
+        return list_members(self.path, self.head, self.limits, self.settings.salvage)
+
+
+def head_of(file: Path) -> bytes:
+    with file.open("rb") as stream:
+        return stream.read(512)
 
 
 class Sink(Protocol):
@@ -57,8 +66,11 @@ class Sink(Protocol):
     expected_bytes: int
     """Of all the blocks to come, for the progress bar. It starts as the inflated size of the file."""
 
-    def add(self, name: str, block: Array) -> Array:
+    def add(self, name: str, block: Array, *, is_image: bool = False) -> Array:
         """Keep a block of one input's observations, and return the slot of each."""
+
+    def add_frame(self, frame: Array) -> int:
+        """The same for one of `frames`, which is kept once however small it is, since windows repeat it."""
 
 
 class Conventions(Record):
@@ -80,10 +92,14 @@ class Recording:
     """Every row as recorded: `episode`, `has_target`, each target, and each input's (n, window) slots.
 
     A timeline adds `terminated`, and `reward` where recorded. Both are on the row of the action that led to them.
+    `time` is in seconds, and `task` is a position in `tasks`.
     """
     conventions: Conventions
     damage: str | None = None
     """What was missing from a recording that could be read in part."""
+    salvaged: bool = False
+    """It could not have been read without `salvage`."""
+    tasks: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -99,6 +115,8 @@ class Reader:
     suffixes: tuple[str, ...] = ()
     parts: re.Pattern[str] | None = None
     """The names of files that make one recording with those beside them."""
+    beside: Callable[[Path], list[Path]] | None = None
+    """The other files that it would read with this one."""
     kept_share: float = 1
     """Roughly the bytes of a session for each inflated byte of a file, to estimate the disk that it needs."""
     settings_used: tuple[str, ...] = ()

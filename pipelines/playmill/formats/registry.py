@@ -88,7 +88,7 @@ def explain(source: Source) -> RecordingError:
 
 def _explain_arrays(source: Source) -> RecordingError:
     members = list(source.members.values())
-    if source.archive.cut:
+    if source.is_cut:
         return BrokenFileError(f"it is cut short, and {', '.join(source.members)} alone is no recording")
     if all(member.shape[:1] == (0,) for member in members):
         return RecordingError(
@@ -108,7 +108,12 @@ def _explain_arrays(source: Source) -> RecordingError:
 
 
 def wanted_names() -> Wanted:
+    """Which files in the capture folder are worth opening, and which belong together."""
     suffixes = frozenset(suffix for reader in readers().values() for suffix in reader.suffixes)
     of_folders = [reader for reader in readers().values() if reader.parts]
-    in_words = ", and ".join([f"{', '.join(sorted(suffixes))} files", *(reader.accepts for reader in of_folders)])
-    return Wanted(suffixes | UNREAD_SUFFIXES, tuple(reader.parts for reader in of_folders if reader.parts), in_words)
+    return Wanted(
+        suffixes | UNREAD_SUFFIXES,
+        parts=tuple(reader.parts for reader in of_folders if reader.parts),
+        beside=tuple((reader.suffixes, reader.beside) for reader in readers().values() if reader.beside),
+        in_words=", and ".join([f"{', '.join(sorted(suffixes))} files", *(reader.accepts for reader in of_folders)]),
+    )

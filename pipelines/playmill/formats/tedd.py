@@ -1,20 +1,21 @@
 """T.E.D.D. 1104 v2: an (n, 6) object array, each row five BGR frames and the keys [A, D, W, S]."""
 
+from playmill.formats import values
 from playmill.formats.frame_table import is_frame_table, only_member, read_frame_table
 from playmill.formats.reader import Conventions, Reader, Recording, Sink, Source
-from playmill.formats.rows import unordered_rows
 from playmill.formats.tedd_classes import CLASS_NAMES, KEYS, labels_of_keys
 from playmill.model.errors import RecordingError
-from playmill.model.schema import FRAMES, LABEL, Schema, Tensor
+from playmill.model.names import FRAMES, LABEL
+from playmill.model.schema import Schema, Stream
 
 WINDOW = 5
 CONVENTIONS = Conventions(min_classes=3, few_classes_remedy="Run the recorder as administrator", channel_order="bgr")
 
 
-def schema_of(frame: Tensor, *more_targets: Tensor) -> Schema:
+def schema_of(frame: Stream, *more_targets: Stream) -> Schema:
     return Schema(
         inputs=(frame,),
-        targets=(Tensor(name=LABEL, shape=(), dtype="int64"), *more_targets),
+        targets=(Stream(name=LABEL, kind="label", shape=(), dtype="int64"), *more_targets),
         timeline=False,
         window=WINDOW,
         channel_order="bgr",
@@ -35,8 +36,8 @@ def _read(source: Source, sink: Sink) -> Recording:
             f"its rows hold {table.frame} and {table.keys.shape[1]} keys, but T.E.D.D. records "
             "three channels and the keys [A, D, W, S]. Check what the recorder saves."
         )
-    rows = unordered_rows({FRAMES: table.slots, LABEL: labels_of_keys(table.keys)})
-    return Recording(schema_of(table.frame), rows, CONVENTIONS, table.damage)
+    rows = values.unordered_rows({FRAMES: table.slots, LABEL: labels_of_keys(table.keys)})
+    return Recording(schema_of(table.frame), rows, CONVENTIONS, table.damage, salvaged=bool(table.damage))
 
 
 TEDD = Reader("tedd", 1, "T.E.D.D. NPZ files", _recognises, _read, suffixes=(".npz", ".npy"), kept_share=0.3)

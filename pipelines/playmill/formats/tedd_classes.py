@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from playmill.model.schema import NO_CLASS
+from playmill.model.names import NO_CLASS
 from playmill.tables.columns import Array
 
 KEYS = "ADWS"

@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from playmill.config.settings import LimitSettings
 from playmill.formats import tedd, values
+from playmill.formats.limits import Limits
 from playmill.formats.pictures import decode
-from playmill.formats.reader import HAS_TARGET, Reader, Recording, Sink, Source
-from playmill.formats.rows import unordered_rows
+from playmill.formats.reader import Reader, Recording, Sink, Source
 from playmill.formats.tedd_classes import CLASS_STICKS, labels_of_sticks
 from playmill.model.errors import BrokenFileError, RecordingError, printable
-from playmill.model.schema import ACTION, FRAMES, LABEL, Tensor
+from playmill.model.names import ACTION, FRAMES, HAS_TARGET, LABEL
+from playmill.model.schema import Stream, describe
 from playmill.tables.columns import Array
 
 # Looser than the names that are read, so that a misnamed picture is reported and not passed over.
@@ -38,32 +38,32 @@ def _read(source: Source, sink: Sink) -> Recording:
     pictures = sorted(map(_parse_name, source.files), key=lambda picture: (picture.number, picture.location.name))
     slots = np.zeros((len(pictures), tedd.WINDOW), np.int32)
     usable = np.zeros(len(pictures), bool)
-    frame: Tensor | None = None
+    frame: Stream | None = None
     faults = []
     for row, picture in enumerate(pictures):
         try:
-            frames = _frames(picture, source.settings.limits)
+            frames = _frames(picture, source.limits)
         except BrokenFileError as error:
             faults.append(printable(f"{picture.location.name}: {error.cause}"))
             continue
-        found = values.describe(FRAMES, frames)
+        found = describe(FRAMES, frames)
         frame = frame or found
         if found != frame:
             raise RecordingError(
                 f"the frames change from {frame} to {found} at {picture.location.name}. Give each size a folder."
             )
         sink.expected_bytes = frames.nbytes * len(pictures)
-        slots[row], usable[row] = [sink.add(FRAMES, each[None])[0] for each in frames], True
+        slots[row], usable[row] = [sink.add_frame(each) for each in frames], True
     if frame is None:
         raise BrokenFileError(f"none of its pictures is a T.E.D.D. sample ({faults[0]})")
 
     sticks = np.array([picture.stick or (0, 0) for picture in pictures], np.float64)
     actions = values.as_float32(sticks, "the controller")
-    rows = unordered_rows({FRAMES: slots, LABEL: labels_of_sticks(sticks)}) | {HAS_TARGET: usable}
+    rows = values.unordered_rows({FRAMES: slots, LABEL: labels_of_sticks(sticks)}) | {HAS_TARGET: usable}
     schema = tedd.schema_of(frame)
     if any(picture.from_controller for picture in pictures):
         rows[ACTION] = actions
-        schema = tedd.schema_of(frame, values.describe(ACTION, rows[ACTION]))
+        schema = tedd.schema_of(frame, describe(ACTION, rows[ACTION]))
     damage = f"dropped {len(faults)} of {len(pictures)} pictures, such as {faults[0]}." if faults else None
     return Recording(schema, rows, tedd.CONVENTIONS.model_copy(update={"channel_order": "rgb"}), damage)
 
@@ -82,7 +82,7 @@ def _parse_name(location: Path) -> _Picture:
     return _Picture(int(name[2]), location, device == "C", stick)
 
 
-def _frames(picture: _Picture, limits: LimitSettings) -> Array:
+def _frames(picture: _Picture, limits: Limits) -> Array:
     if picture.stick is None:
         raise BrokenFileError("its name does not give the controls")
     limits.require("frame_mb", picture.location.stat().st_size, "a picture in it takes {}")

@@ -10,13 +10,13 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from playmill.config.settings import LimitSettings
 from playmill.formats import values
-from playmill.formats.reader import HAS_TARGET, Conventions, Reader, Recording, Sink, Source
-from playmill.formats.rows import cut_note, ends_before, timeline_rows
+from playmill.formats.limits import Limits
+from playmill.formats.reader import Conventions, Reader, Recording, Sink, Source
 from playmill.formats.unity_sensors import SensorJoiner
 from playmill.model.errors import BrokenFileError, CutShortError, RecordingError
-from playmill.model.schema import ACTION, BRANCHES, LABEL, REWARD, TERMINATED, Schema
+from playmill.model.names import ACTION, BRANCHES, HAS_TARGET, LABEL, REWARD, TERMINATED
+from playmill.model.schema import Schema, describe
 from playmill.tables.columns import Columns
 
 _BRAIN_AT = 33
@@ -44,7 +44,7 @@ _LONGEST_VARINT = 5
 class Messages:
     """A file of messages, each of which follows its length."""
 
-    def __init__(self, file: BinaryIO, limits: LimitSettings) -> None:
+    def __init__(self, file: BinaryIO, limits: Limits) -> None:
         self.file, self._limits = file, limits
         self.size = os.fstat(file.fileno()).st_size
 
@@ -75,7 +75,7 @@ def _recognises(source: Source) -> bool:
 
 
 def _read(source: Source, sink: Sink) -> Recording:
-    limits = source.settings.limits
+    limits = source.limits
     with source.path.open("rb") as file:
         messages = Messages(file, limits)
         promised = messages.read("Metadata").steps
@@ -99,7 +99,7 @@ def _read(source: Source, sink: Sink) -> Recording:
     inputs, targets = joiner.finish(), steps.targets()
     schema = Schema(
         inputs=tuple(inputs),
-        targets=tuple(values.describe(name, column) for name, column in targets.items()),
+        targets=tuple(describe(name, column) for name, column in targets.items()),
         timeline=True,
         branch_sizes=steps.branch_sizes,
         sensors=joiner.sensors,
@@ -107,8 +107,10 @@ def _read(source: Source, sink: Sink) -> Recording:
     rows = steps.timeline() | targets | {tensor.name: slots for tensor, slots in inputs.items()}
     damage = None if promised else f"Unity did not close it, as after a crash. Its {len(steps):,} whole steps are kept."
     if len(steps) < promised:
-        damage = cut_note(len(steps), promised)
-    return Recording(schema, rows, Conventions(timing="same" if steps.are_shifted else "previous"), damage)
+        damage = values.cut_note(len(steps), promised)
+    return Recording(
+        schema, rows, Conventions(timing="same" if steps.are_shifted else "previous"), damage, len(steps) < promised
+    )
 
 
 def _first_record(messages: Messages, brain: Any) -> Any:
@@ -141,7 +143,7 @@ def _whole_records(messages: Messages) -> Iterator[Any]:
 class _Steps:
     """Everything in the records but the observations."""
 
-    def __init__(self, brain: Any, limits: LimitSettings) -> None:
+    def __init__(self, brain: Any, limits: Limits) -> None:
         self._limits = limits
         spec, old_sizes = brain.spec, tuple(brain.old_sizes)
         self._continuous: int = spec.continuous
@@ -177,8 +179,8 @@ class _Steps:
         outcomes = {REWARD: values.as_float32(rewards, "the reward"), TERMINATED: done & ~at_limit}
         if self.are_shifted:  # Only the actions were moved: what came of one is still in the next record.
             outcomes = {name: np.append(column[1:], column.dtype.type(0)) for name, column in outcomes.items()}
-            done = ends_before(done)
-        return timeline_rows(outcomes[TERMINATED], done) | outcomes | {HAS_TARGET: has_action}
+            done = values.ends_before(done)
+        return values.timeline_rows(outcomes[TERMINATED], done) | outcomes | {HAS_TARGET: has_action}
 
     def targets(self) -> Columns:
         actions = values.require_finite(self._table[:, 4:], "the action")

@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from playmill.config.settings import LimitSettings
 from playmill.formats import values
+from playmill.formats.limits import Limits
 from playmill.formats.npz import MOST_AXES
 from playmill.formats.pictures import decode
 from playmill.formats.reader import Sink
 from playmill.model.errors import BrokenFileError, RecordingError
-from playmill.model.schema import FRAMES, OBS, Sensor, Tensor
+from playmill.model.names import FRAMES, OBS
+from playmill.model.schema import Sensor, Stream, describe
 from playmill.tables.columns import Array
 
 _BLOCK_BYTES = 1 << 20
@@ -22,7 +23,7 @@ _PNG_END = b"\0\0\0\0IEND\xaeB`\x82"
 class SensorJoiner:
     """Takes one step's observations at a time, and hands them to the sink in blocks."""
 
-    def __init__(self, first: Sequence[Any], sink: Sink, limits: LimitSettings) -> None:
+    def __init__(self, first: Sequence[Any], sink: Sink, limits: Limits) -> None:
         self._limits = limits
         readings = _readings(first, limits)
         self.sensors = _lay_out(first, readings)
@@ -31,7 +32,7 @@ class SensorJoiner:
         self._sink = sink
         self._pending: list[list[Array]] = []
         self._stored_steps = 0
-        self._slots: dict[Tensor, list[Array]] = {}
+        self._slots: dict[Stream, list[Array]] = {}
 
     def add(self, observations: Sequence[Any]) -> None:
         readings = _readings(observations, self._limits)
@@ -45,7 +46,7 @@ class SensorJoiner:
         if len(self._pending) * self.step_bytes >= _BLOCK_BYTES:
             self._flush()
 
-    def finish(self) -> dict[Tensor, Array]:
+    def finish(self) -> dict[Stream, Array]:
         """Each input, with its column of slots."""
         if self._pending:
             self._flush()
@@ -62,7 +63,9 @@ class SensorJoiner:
                 parts = [_from_0_to_1(part) if part.dtype == np.uint8 else part for part in parts]
             if parts:
                 joined = np.concatenate(parts, axis=-1)
-                self._slots.setdefault(values.describe(name, joined), []).append(self._sink.add(name, joined))
+                self._slots.setdefault(describe(name, joined), []).append(
+                    self._sink.add(name, joined, is_image=name == FRAMES)
+                )
         self._stored_steps += len(self._pending)
         self._pending = []
 
@@ -82,7 +85,7 @@ def _lay_out(observations: Sequence[Any], readings: list[Array]) -> tuple[Sensor
     return tuple(sensors)
 
 
-def _readings(observations: Sequence[Any], limits: LimitSettings) -> list[Array]:
+def _readings(observations: Sequence[Any], limits: Limits) -> list[Array]:
     """The shapes are checked before any picture is decoded."""
     if any(len(observation.shape) > MOST_AXES for observation in observations):
         raise BrokenFileError("the shape of a sensor is damaged")
@@ -91,7 +94,7 @@ def _readings(observations: Sequence[Any], limits: LimitSettings) -> list[Array]
     return [_reading(observation, limits) for observation in observations]
 
 
-def _reading(observation: Any, limits: LimitSettings) -> Array:
+def _reading(observation: Any, limits: Limits) -> Array:
     """A vector, or an (H, W, C) image."""
     shape = tuple(observation.shape)
     if observation.compression:
@@ -102,7 +105,7 @@ def _reading(observation: Any, limits: LimitSettings) -> Array:
     return values.channels_last(floats.reshape(1, *shape))[0] if len(shape) == 3 and floats.size else floats
 
 
-def _camera(observation: Any, shape: tuple[int, ...], limits: LimitSettings) -> Array:
+def _camera(observation: Any, shape: tuple[int, ...], limits: Limits) -> Array:
     """More than three channels come as several PNGs end to end."""
     pictures, size = [], 0
     for png in filter(None, observation.png.split(_PNG_END)):

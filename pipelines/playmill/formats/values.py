@@ -1,24 +1,14 @@
-"""Gives the arrays that recorders write the shapes and types that every format shares."""
+"""Turns the arrays that recorders write into the columns that every format shares."""
+
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from playmill.model.errors import RecordingError
-from playmill.model.schema import ACTION, BRANCHES, FRAMES, LABEL, OBS, Tensor
-from playmill.tables.columns import Array
+from playmill.model.errors import RecordingError, printable
+from playmill.model.names import ACTION, BRANCHES, EPISODE, HAS_TARGET, LABEL, TERMINATED
+from playmill.tables.columns import Array, Columns
 
 _MOST_COLOUR_CHANNELS = 4
-
-
-def as_observations(block: Array, member: str, first_step: int) -> tuple[str, Array]:
-    """Name the input that a block of observations belongs to: (n, H, W, C) frames or (n, D) vectors."""
-    if block.ndim <= 2:
-        return OBS, as_float32(block.reshape(len(block), -1), member, first_step)
-    if block.ndim > 4:
-        raise RecordingError(
-            f"an observation in {member} has shape {block.shape[1:]}, which is neither a vector nor an "
-            "image. Save single frames, and let the stack setting join them."
-        )
-    return FRAMES, _as_pixels(channels_last(block), member, first_step)
 
 
 def channels_last(images: Array) -> Array:
@@ -35,20 +25,30 @@ def channels_last(images: Array) -> Array:
     return images.transpose(0, 2, 3, 1) if channels_first else images
 
 
-def as_target(actions: Array, member: str) -> tuple[str, Array]:
-    """One integer is a label, several are branches, and floats are a continuous action."""
-    actions = actions.reshape(len(actions), -1)
-    if actions.dtype.kind == "f":
-        return ACTION, as_float32(actions, member)
-    choices = actions.astype(np.int64)
-    if choices.shape[1] > 1:
-        return BRANCHES, choices
-    if choices.min() < 0:
+def as_targets(actions: Mapping[str, Array]) -> Columns:
+    """Joins members in order: floats into `action`, and the others into `branches`. A lone integer is a `label`."""
+    columns = {member: column.reshape(len(column), -1) for member, column in actions.items()}
+    amounts = [as_float32(column, member) for member, column in columns.items() if column.dtype.kind == "f"]
+    choices = [column.astype(np.int64) for column in columns.values() if column.dtype.kind != "f"]
+    targets = {name: np.hstack(parts) for name, parts in {ACTION: amounts, BRANCHES: choices}.items() if parts}
+    if amounts or targets[BRANCHES].shape[1] > 1:
+        return targets
+    if (labels := targets[BRANCHES][:, 0]).min() < 0:
         raise RecordingError(
-            f"{member} is {choices.min()} at step {choices.argmin()}, but labels count from 0. "
+            f"{next(iter(actions))} is {labels.min()} at step {labels.argmin()}, but labels count from 0. "
             "Renumber them, or save them as floats if they are amounts."
         )
-    return LABEL, choices[:, 0]
+    return {LABEL: labels}
+
+
+def as_seconds(times: Array, what: str) -> Array:
+    return require_finite(times.astype(np.float64), what)
+
+
+def as_tasks(texts: Sequence[str], steps: int) -> tuple[tuple[str, ...], Array]:
+    """The distinct texts, and each step's position among them. One text stands for every step."""
+    positions = {text: number for number, text in enumerate(dict.fromkeys(texts))}
+    return tuple(map(printable, positions)), np.resize(np.array([positions[text] for text in texts], np.int32), steps)
 
 
 def as_float32(values: Array, what: str, first_step: int = 0) -> Array:
@@ -67,14 +67,22 @@ def require_finite(values: Array, what: str, first_step: int = 0) -> Array:
     return values
 
 
-def describe(name: str, column: Array) -> Tensor:
-    return Tensor(name=name, shape=column.shape[1:], dtype=column.dtype.name)
+def unordered_rows(columns: Columns) -> Columns:
+    """A file with no timeline is one episode."""
+    count = len(next(iter(columns.values())))
+    return {EPISODE: np.zeros(count, np.int32), HAS_TARGET: np.ones(count, bool)} | columns
 
 
-def _as_pixels(images: Array, member: str, first_step: int) -> Array:
-    if images.dtype.kind in "fb":
-        floats = images.astype(np.float32) if images.dtype.kind == "b" else images
-        return require_finite(np.ascontiguousarray(floats), member, first_step)
-    if images.dtype != np.uint8 and not 0 <= images.min() <= images.max() <= 255:
-        raise RecordingError(f"{member} holds whole numbers outside 0 to 255. Save them as floats.")
-    return np.ascontiguousarray(images, np.uint8)
+def timeline_rows(terminated: Array, ends: Array) -> Columns:
+    """An episode ends after each step where either is true."""
+    ends = ends | terminated
+    episodes: Array = (np.cumsum(ends) - ends).astype(np.int32)
+    return {EPISODE: episodes, HAS_TARGET: np.ones(len(ends), bool), TERMINATED: terminated}
+
+
+def ends_before(starts: Array) -> Array:
+    return np.append(starts[1:], False)
+
+
+def cut_note(kept: int, promised: int) -> str:
+    return f"it was cut short, and {kept:,} of its {promised:,} rows are kept, with no checksum to vouch for them."

@@ -12,7 +12,7 @@ from typing import Any
 
 from isal import igzip_lib, isal_zlib
 
-from playmill.config.settings import LimitSettings
+from playmill.formats.limits import Limits
 from playmill.model.errors import BrokenFileError, CutShortError, RecordingError
 
 _END = struct.Struct("<4s6xH10x")
@@ -37,7 +37,7 @@ def decode_name(name: bytes, flags: int) -> str:
     return name.decode("utf-8" if flags & _UTF8_NAME else "cp437", "replace")
 
 
-def directory(path: Path, limits: LimitSettings) -> list[zipfile.ZipInfo]:
+def directory(path: Path, limits: Limits) -> list[zipfile.ZipInfo]:
     with path.open("rb") as file:
         file.seek(max(0, file.seek(0, io.SEEK_END) - _LONGEST_COMMENT - _END.size))
         _, magic, end = file.read().rpartition(b"PK\x05\x06")
@@ -52,7 +52,7 @@ def directory(path: Path, limits: LimitSettings) -> list[zipfile.ZipInfo]:
     return entries
 
 
-def walk(path: Path, limits: LimitSettings) -> list[zipfile.ZipInfo]:
+def walk(path: Path, limits: Limits) -> list[zipfile.ZipInfo]:
     """The members before the cut, and the one that it went through."""
     entries: list[zipfile.ZipInfo] = []
     size = path.stat().st_size

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from playmill.loading.samples import SampleReader
-from playmill.merge.samples import SAMPLE_ID
+from playmill.model.names import SAMPLE_ID
 from playmill.tables.columns import Array, take
 from playmill.versions.tensor_file import sample_bytes
 

@@ -7,8 +7,7 @@ import numpy as np
 
 from playmill.loading.batches import Batch, HostMaker, Request
 from playmill.loading.samples import SampleReader
-from playmill.merge.samples import SAMPLE_ID
-from playmill.model.schema import FRAMES
+from playmill.model.names import SAMPLE_ID
 from playmill.normalize.gpu import GpuBackend, least_memory
 from playmill.normalize.program import Program
 
@@ -20,28 +19,38 @@ class CudaMaker:
         self._reader = reader
         self._on_host = HostMaker(reader, size)
         self._device = cupy.cuda.runtime.getDevice()  # The choice of card belongs to a thread.
-        how = reader.normalizer.transform.how if reader.is_raw else None
-        self._backend = None
-        if isinstance(how, Program):
-            self._backend = GpuBackend(how, max(_STAGING_BYTES, least_memory(how)), workers)
+        hows = {name: each.transform.how for name, each in reader.normalizers.items()} if reader.is_raw else {}
+        programs = {name: how for name, how in hows.items() if isinstance(how, Program)}
+        self._backends = {
+            name: GpuBackend(program, max(_STAGING_BYTES // len(programs), least_memory(program)), workers)
+            for name, program in programs.items()
+        }
 
     def __call__(self, request: Request) -> tuple[Batch, list[Callable[[], None]]]:
         batch: Batch = {}
-        on_host, jobs = self._without_frames(request) if self._backend else self._on_host(request)
+        on_host, jobs = (self._for_the_host(request), []) if self._backends else self._on_host(request)
 
         def fill() -> None:
             with cupy.cuda.Device(self._device):
                 for job in jobs:
                     job()
-                if self._backend:
-                    picks = self._reader.fill_all_but_frames(request.positions, request.hidden, on_host)
-                    shape = (len(request.ids), -1, *self._reader.normalizer.transform.shape)
-                    batch[FRAMES] = self._backend.on_device(picks).reshape(shape)
+                if self._backends:
+                    self._fill_from_raw(request, on_host, batch)
                 batch.update({name: cupy.asarray(column, blocking=True) for name, column in on_host.items()})
 
         return batch, [fill]
 
-    def _without_frames(self, request: Request) -> tuple[Batch, list[Callable[[], None]]]:
-        others = [tensor for tensor in self._reader.manifest.tensors if tensor.name != FRAMES]
+    def _fill_from_raw(self, request: Request, on_host: Batch, on_device: Batch) -> None:
+        for name, picks in self._reader.fill_all_but_images(request.positions, request.hidden, on_host).items():
+            normalizer = self._reader.normalizers[name]
+            if name in self._backends:
+                shape = (len(request.ids), -1, *normalizer.transform.shape)
+                on_device[name] = self._backends[name].on_device(picks).reshape(shape)
+            else:
+                normalizer.fill(picks, on_host[name])
+
+    def _for_the_host(self, request: Request) -> Batch:
+        """Room for every tensor that no kernel makes on the card."""
+        others = [tensor for tensor in self._reader.manifest.tensors if tensor.name not in self._backends]
         empty = {each.name: np.empty((len(request.ids), *each.shape), each.dtype) for each in others}
-        return empty | {SAMPLE_ID: request.ids}, []
+        return empty | {SAMPLE_ID: request.ids}

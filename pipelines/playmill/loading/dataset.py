@@ -9,16 +9,15 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
+from playmill.config.settings import usable_cores
 from playmill.loading.batches import Batches, HostMaker, Maker, Request
 from playmill.loading.epoch import Epoch
 from playmill.loading.samples import SampleReader
 from playmill.loading.shard_reader import reading
-from playmill.merge.samples import SAMPLE_ID
 from playmill.model.errors import PlaymillError, SettingsError
-from playmill.model.schema import LABEL
+from playmill.model.names import LABEL, SAMPLE_ID
 from playmill.normalize.backend import why_no_gpu
-from playmill.recipes.function import Function
-from playmill.runtime.threads import usable_cores
+from playmill.recipes.function import Functions
 from playmill.tables.columns import Array, read_columns
 from playmill.versions.manifest import read_manifest
 from playmill.versions.retention import hold_open
@@ -31,12 +30,13 @@ _MOST_DEFAULT_WORKERS = 8
 
 
 def open_dataset(
-    path: str | os.PathLike[str], split: str = "train", *, version: str | None = None, recipe: Function | None = None
+    path: str | os.PathLike[str], split: str = "train", *, version: str | None = None, recipe: Functions | None = None
 ) -> "Dataset":
     """Open a split of a store's current version, or of a version folder.
 
     `version` is a tag or a version's name in a store. While the result is kept, no build removes its version.
     `recipe` is needed only for raw storage with a Python recipe, which a version names but never imports.
+    Where inputs have different functions, it is a dict by input.
     """
     return Dataset(find_version(path, version), split, recipe, rows=None)
 
@@ -44,7 +44,7 @@ def open_dataset(
 class Dataset:
     """Samples, each a dict of NumPy arrays. Get one from `open_dataset`."""
 
-    def __init__(self, version: Path, split: str, recipe: Function | None, rows: Array | None) -> None:
+    def __init__(self, version: Path, split: str, recipe: Functions | None, rows: Array | None) -> None:
         """Internal. `rows` are those of a subset."""
         self._lock = hold_open(version)
         manifest = self._manifest = read_manifest(version)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from playmill.loading.dataset import Dataset
-from playmill.model.schema import ACTION, BRANCHES, LABEL
+from playmill.model.names import ACTION, BRANCHES, EPISODE, INDEX, LABEL, RECORDING
 from playmill.quality.balance import steps_and_repeats
 from playmill.tables.columns import Array
 
@@ -57,10 +57,9 @@ def evaluate(predict: Callable[[dict[str, Any]], Any], data: Dataset, *, batch_s
 
 
 def _copycat(data: Dataset) -> float | None:
-    table = data.labels.sort_values(["recording", "index"])
-    recordings = table["recording"].factorize()[0]
-    labels, episodes, rows = (table[name].to_numpy() for name in (LABEL, "episode", "index"))
-    steps, repeats = steps_and_repeats(labels, recordings, episodes, rows)
+    table = data.labels.sort_values([RECORDING, INDEX])
+    episodes = table.groupby([RECORDING, EPISODE]).ngroup().to_numpy()
+    steps, repeats = steps_and_repeats(table[LABEL].to_numpy(), episodes, table[INDEX].to_numpy())
     return float(repeats.sum() / steps.sum()) if steps.any() else None
 
 

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from playmill.model.errors import PlaymillError
-from playmill.model.schema import FRAMES, Schema, Sensor
+from playmill.model.names import OBS
+from playmill.model.schema import Schema, Sensor
 from playmill.tables.columns import Array, Columns
 
 
@@ -14,7 +15,7 @@ class ObservationError(PlaymillError, ValueError):
     pass
 
 
-def as_inputs(observation: Any, schema: Schema) -> Columns:
+def as_inputs(observation: Any, schema: Schema, *, from_unity: bool) -> Columns:
     whole = [Sensor(name=each.name, input=each.name, offset=0, shape=each.shape) for each in schema.inputs]
     sensors = [sensor for sensor in schema.sensors if 0 not in sensor.shape] or whole
     if isinstance(observation, Mapping):
@@ -38,7 +39,7 @@ def as_inputs(observation: Any, schema: Schema) -> Columns:
             raise ObservationError(f"The sensor {sensor.name} is missing: push {', '.join(map(str, sensors))}.")
         target = inputs[sensor.input][..., sensor.offset : sensor.offset + sensor.shape[-1]]
         values = _shaped(given[sensor.name], sensor)
-        target[...] = _typed(values, sensor, target.dtype, from_unity=bool(schema.sensors))
+        target[...] = _typed(values, sensor, target.dtype, from_unity=from_unity)
     return inputs
 
 
@@ -46,6 +47,10 @@ def _is_one_for_each_sensor(observation: Any, schema: Schema) -> bool:
     """A list of plain numbers is one vector, already joined."""
     is_list = isinstance(observation, list | tuple)
     return is_list and len(observation) == len(schema.sensors) and not all(map(np.isscalar, observation))
+
+
+def _is_camera(sensor: Sensor) -> bool:
+    return len(sensor.shape) == 3 and sensor.input != OBS
 
 
 def _shaped(reading: Any, sensor: Sensor) -> Array:
@@ -56,7 +61,7 @@ def _shaped(reading: Any, sensor: Sensor) -> Array:
     shape = sensor.shape
     if values.shape == shape:
         return values
-    if sensor.input == FRAMES:
+    if _is_camera(sensor):
         if (*values.shape, 1) == shape:
             return values[..., None]
         if values.shape == (shape[2], *shape[:2]):
@@ -76,14 +81,14 @@ def _typed(values: Array, sensor: Sensor, dtype: np.dtype[Any], *, from_unity: b
             raise ObservationError(
                 f"The sensor {sensor.name} holds {'a NaN' if np.isnan(values).any() else 'an infinity'}."
             )
-    if sensor.input != FRAMES or values.dtype == dtype:
+    if not _is_camera(sensor) or values.dtype == dtype:
         return values
     # Unity's Python API gives a camera from 0 to 1, whether or not its recordings hold PNGs.
     if from_unity and dtype.kind == "f" and values.dtype == np.uint8:
         return values / np.float32(255)
     if from_unity and values.dtype.kind == "f" and 0 <= values.min() <= values.max() <= 1:
         return np.asarray(np.rint(values * 255))
-    if dtype == np.uint8 and values.dtype.kind in "iu" and 0 <= values.min() <= values.max() <= 255:
+    if dtype.kind == "u" and values.dtype.kind in "iu" and 0 <= values.min() <= values.max() <= np.iinfo(dtype).max:
         return values
     if values.dtype.kind == "b" and dtype.kind == "f":
         return values

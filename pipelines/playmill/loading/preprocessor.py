@@ -6,10 +6,11 @@ from typing import Any, Self, get_args
 
 import numpy as np
 
+from playmill.formats.unity import UNITY
 from playmill.loading.observation import as_inputs
 from playmill.model.errors import PlaymillError
-from playmill.model.schema import FRAMES, ChannelOrder, Schema
-from playmill.recipes.function import Function
+from playmill.model.schema import ChannelOrder, Schema
+from playmill.recipes.function import Functions
 from playmill.recipes.resolve import Recipe, restore_recipe
 from playmill.recipes.transforms import Normalizer
 from playmill.tables.columns import Array
@@ -20,9 +21,9 @@ from playmill.versions.tags import find_version
 class Preprocessor:
     """Turns one agent's observations into its model's input. Get one from `from_dataset`."""
 
-    def __init__(self, schema: Schema, recipe: Recipe, shapes: Mapping[str, tuple[int, ...]]) -> None:
+    def __init__(self, schema: Schema, recipe: Recipe, shapes: Mapping[str, tuple[int, ...]], from_unity: bool) -> None:
         """Internal."""
-        self._schema, self._shapes = schema, shapes
+        self._schema, self._shapes, self._from_unity = schema, shapes, from_unity
         self._normalizers = {each.name: Normalizer(each, recipe.transforms[each.name]) for each in schema.inputs}
         self._steps = next(iter(shapes.values()))[0] if schema.stack_axis else 1
         # A single step never shows a blank, which a Python recipe need then not be able to take.
@@ -35,7 +36,7 @@ class Preprocessor:
         path: str | os.PathLike[str],
         *,
         version: str | None = None,
-        recipe: Function | None = None,
+        recipe: Functions | None = None,
         channel_order: ChannelOrder | None = None,
         flip_vertical: bool | None = None,
     ) -> Self:
@@ -43,7 +44,7 @@ class Preprocessor:
 
         Args:
             version: A tag or a version's name in a store.
-            recipe: The function, if the version was built with a Python recipe.
+            recipe: The function, if the version was built with a Python recipe, or a dict of them by input.
             channel_order: "rgb" or "bgr", of the frames that you push. Default: the recorder's.
             flip_vertical: Whether those frames are upside down. Default: as the recorder's were.
         """
@@ -51,9 +52,12 @@ class Preprocessor:
         schema = manifest.sample_schema.model_copy(update={"channel_order": _order(manifest, channel_order)})
         record = manifest.recipe
         if flip_vertical is not None:
-            record = record.model_copy(update={"flip_vertical": flip_vertical})
+            flipped = {"flip_vertical": flip_vertical}
+            others = {name: each.model_copy(update=flipped) for name, each in record.others.items()}
+            record = record.model_copy(update=flipped | {"others": others})
         shapes = {tensor.name: tensor.shape for tensor in manifest.tensors if schema.input(tensor.name)}
-        return cls(schema, restore_recipe(record, schema, manifest.tensors, recipe), shapes)
+        from_unity = any(source.format == UNITY.name for source in manifest.sources)
+        return cls(schema, restore_recipe(record, schema, manifest.tensors, recipe, schema.inputs), shapes, from_unity)
 
     def reset(self) -> None:
         """Start an episode."""
@@ -66,7 +70,7 @@ class Preprocessor:
         or a dict where the dataset has several inputs. `out` takes the same form, and is written in place of new
         memory. After an error, nothing has been pushed.
         """
-        inputs, targets = as_inputs(observation, self._schema), self._targets(out)
+        inputs, targets = as_inputs(observation, self._schema, from_unity=self._from_unity), self._targets(out)
         newest = {name: self._normalizers[name].one(values) for name, values in inputs.items()}
         for name, target in targets.items():
             steps = [*self._earlier[name], newest[name]]
@@ -89,9 +93,10 @@ class Preprocessor:
 def _order(manifest: Manifest, given: ChannelOrder | None) -> ChannelOrder:
     if given not in (None, *get_args(ChannelOrder)):
         raise ValueError(f'channel_order must be "rgb" or "bgr", not {given!r}.')
-    frames = manifest.sample_schema.input(FRAMES)
-    if given == "bgr" and (frames is None or frames.shape[2] not in (1, 3)):
-        raise ValueError(f'channel_order="bgr" needs frames of three channels, and the dataset has {frames or "none"}.')
+    images = manifest.sample_schema.images
+    if given == "bgr" and not any(image.shape[2] in (1, 3) for image in images):
+        held = ", ".join(map(str, images)) or "none"
+        raise ValueError(f'channel_order="bgr" needs frames of three channels, and the dataset has {held}.')
     orders = {given} if given else {source.channel_order for source in manifest.sources}
     if len(orders) > 1:
         raise PlaymillError('Some of these recordings were RGB and some BGR: pass channel_order="rgb" or "bgr".')

@@ -10,6 +10,7 @@ import numpy as np
 
 from playmill.model.errors import PlaymillError
 from playmill.model.schema import Tensor
+from playmill.storage.frames import map_file
 from playmill.tables.columns import Array, Columns
 from playmill.versions.manifest import Shard
 from playmill.versions.tensor_file import offsets
@@ -73,8 +74,4 @@ class ShardReader:
 
 def shared_maps() -> Maps:
     """From a path and its right size to its bytes. The files close when the last holder of this goes."""
-    return _in_use.setdefault(None, lru_cache(_MOST_OPEN)(_map))
-
-
-def _map(path: Path, size: int) -> Array:
-    return np.asarray(np.memmap(path, np.uint8, "r", shape=size))
+    return _in_use.setdefault(None, lru_cache(_MOST_OPEN)(map_file))

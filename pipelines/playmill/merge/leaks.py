@@ -1,17 +1,15 @@
 """Finds frames that two splits share, as they do when a recorder's window runs on into its next file."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 
-from playmill.merge.samples import SOURCE
-from playmill.merge.splits import SPLITS, TRAIN
-from playmill.model.schema import FRAMES
+from playmill.model.names import FRAMES, SOURCE, SPLITS, TRAIN
 from playmill.runtime.threads import made_ahead
-from playmill.sessions.session import read_frame_hashes
-from playmill.sessions.sink import FRAME_HASHES
-from playmill.tables.columns import Array, pieces
+from playmill.sessions.session import FRAME_HASHES, read_frame_hashes
+from playmill.tables.columns import Array, pieces, starts_of
 from playmill.tables.sorting import perhaps_among, sort_hashes
 
 
@@ -19,7 +17,7 @@ def leaking_samples(
     samples: Mapping[str, Array], splits: Array, session_folders: Sequence[Path], threads: int
 ) -> Array:
     """A mask of the dev and test samples that show a frame which another split shows too."""
-    hashes, first_frames = _all_frames(session_folders, threads)
+    hashes, first_frames = _all_frames(session_folders)
 
     def frames_of(split: int) -> Iterator[tuple[Array, Array]]:
         """The split's samples, a piece at a time, each with the numbers of its frames."""
@@ -48,11 +46,10 @@ def leaking_samples(
     return leaking
 
 
-def _all_frames(session_folders: Sequence[Path], threads: int) -> tuple[Array, Array]:
+def _all_frames(session_folders: Sequence[Path]) -> tuple[Array, Array]:
     """The hashes of every session's frames end to end, and where each session starts."""
-    hashes = np.empty(sum((folder / FRAME_HASHES).stat().st_size for folder in session_folders) // 8, np.uint64)
-    starts = [0]
-    for some in made_ahead(read_frame_hashes, session_folders, threads):
-        starts.append(starts[-1] + len(some))
-        hashes[starts[-2] : starts[-1]] = some
-    return hashes[: starts[-1]], np.array(starts)
+    starts = starts_of([(folder / FRAME_HASHES).stat().st_size // 8 for folder in session_folders])
+    hashes = np.empty(starts[-1], np.uint64)
+    for folder, (start, stop) in zip(session_folders, pairwise(starts.tolist()), strict=True):
+        hashes[start:stop] = read_frame_hashes(folder)
+    return hashes, starts

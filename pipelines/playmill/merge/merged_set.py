@@ -1,36 +1,50 @@
-"""The merged set: every sample of every valid recording, split and shuffled, as an index."""
+"""The third stage: every sample of every selected recording, split and shuffled, as an index."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 import xxhash
 
-from playmill.config.settings import Settings
-from playmill.merge.gathering import Gathered, gather
+from playmill.captures.paths import pinned_split
+from playmill.config.stages import MergeSettings
+from playmill.merge.format_1 import Published, inherit_splits
 from playmill.merge.leaks import leaking_samples
-from playmill.merge.selection import Selection
+from playmill.merge.ledger import Ledger, ledger_name
+from playmill.merge.samples import Gathered, gather
 from playmill.merge.shuffle import write_shuffled
-from playmill.merge.splits import SPLITS, UNPLACED, Episodes, SplitMemory, assign_splits
-from playmill.merge.summary import MergeSummary, merge_rules, summarise
+from playmill.merge.splits import Assignment, assign_splits
+from playmill.merge.summary import MergeSummary, summarise
 from playmill.model.errors import PlaymillError, SettingsError
+from playmill.model.names import (
+    DROPPED,
+    EPISODE_ID,
+    EPISODE_ROW,
+    FIRST_ROW,
+    SAMPLE_ID,
+    SESSION,
+    SESSION_ID,
+    SPLIT,
+    SPLITS,
+    STEPS,
+    TRAIN,
+    UNPLACED,
+)
 from playmill.model.records import content_name
 from playmill.model.schema import Schema
-from playmill.quality.audit import audit, worst_first
+from playmill.quality.audit import AUDIT_REVISION, Audit, worst_first
 from playmill.quality.balance import missing_classes
-from playmill.quality.finding import Audited, Finding
-from playmill.sessions.session import Session, read_profile
+from playmill.sessions.selection import Selected
 from playmill.storage.store import Store, put_in_place
-from playmill.tables.columns import Array
-from playmill.tables.npy import ColumnFiles, ColumnWriter
+from playmill.tables.columns import Array, mask_at, starts_of, take
+from playmill.tables.npy import ColumnFiles, save_columns
+from playmill.tables.sorting import sort_hashes
 
-SESSION = "session"
-SESSION_ID = "session_id"
-_LAYOUT_REVISION = 1
+_LAYOUT_REVISION = 2
 _SUMMARY = "summary.json"
+_LEDGER_BEFORE = "ledger-before"
 
 
 @dataclass(frozen=True)
@@ -44,106 +58,150 @@ class MergedSet:
         return ColumnFiles(self.folder / "samples")
 
     @property
+    def last_observations(self) -> ColumnFiles:
+        """Shaped as samples, without targets. Train, then dev, then test, each in recorded order."""
+        return ColumnFiles(self.folder / "last_observations")
+
+    @property
+    def episodes(self) -> ColumnFiles:
+        """In recorded order, with those that have no sample."""
+        return ColumnFiles(self.folder / "episodes")
+
+    @property
     def sources(self) -> ColumnFiles:
-        """Each recording's session: its name, and a number that is the same in every version."""
+        """Each recording's session: its name, a number that is the same in every version, and its first row."""
         return ColumnFiles(self.folder / "sources")
+
+    @property
+    def ledger_changes(self) -> Path:
+        """What the store is to remember once this is published."""
+        return self.folder / "splits"
 
     def rows_of(self, split: str) -> range:
         start = sum(self.summary.samples[earlier] for earlier in SPLITS[: SPLITS.index(split)])
         return range(start, start + self.summary.samples[split])
 
 
-def find_merged(store: Store, selection: Selection, settings: Settings) -> MergedSet | None:
-    folder = _folder(store, selection, settings, SplitMemory.load(store, settings.split))
+def find_merged(store: Store, selected: Sequence[Selected], settings: MergeSettings) -> MergedSet | None:
+    """One that was made from these recordings and from the ledger as it is, or whose publishing made it so."""
+    folder = _folder(store, selected, settings)
     if not folder.exists():
         return None
-    return MergedSet(folder, MergeSummary.model_validate_json((folder / _SUMMARY).read_bytes()))
+    merged = MergedSet(folder, MergeSummary.model_validate_json((folder / _SUMMARY).read_bytes()))
+    fitting = ((folder / _LEDGER_BEFORE).read_text(encoding="utf-8"), ledger_name(merged.ledger_changes))
+    return merged if ledger_name(store.splits) in fitting else None
 
 
-def merge(store: Store, selection: Selection, schema: Schema, settings: Settings) -> MergedSet:
-    _require_timeline(schema, settings)
-    paths = [verdict.path for verdict, _ in selection.valid()]
-    sessions = [session for _, session in selection.valid()]
-    with store.staging() as scratch, store.staging() as staged:
-        gathered = gather(store, sessions, settings, scratch)
-        if not any(samples.any() for samples in gathered.episode_samples):
-            raise PlaymillError(f"drop={list(settings.drop)} takes out every sample, so nothing was published.")
-        episodes = list(map(Episodes, paths, [each.content for each in sessions], gathered.episode_samples))
-        splits, memory = assign_splits(episodes, SplitMemory.load(store, settings.split), settings.split)
-        summary = _shuffle_and_audit(
-            staged, gathered, paths, splits, settings, partial(summarise, gathered, selection, splits, settings)
-        )
-        memory.save(store, settings.split)
+def merge(
+    store: Store,
+    selected: Sequence[Selected],
+    audit: Audit,
+    settings: MergeSettings,
+    threads: int,
+    published: Callable[[], Sequence[Published]] = tuple,
+) -> MergedSet:
+    """`published` is asked only where the ledger has to start from the store's versions."""
+    _require_timeline(selected[0].session.sample_schema, settings)
+    with store.staging() as staged:
+
+        def assign(gathered: Gathered) -> Assignment:
+            ledger = Ledger.load(store)
+            if settings.split.seed not in ledger.deals:
+                inherit_splits(store, ledger, settings.split, published())
+            assignment = assign_splits(selected, gathered, ledger, settings.split, threads)
+            ledger.write_changes(staged / "splits")
+            return assignment
+
+        precedence = repeat_precedence(selected)
+        summary = merge_into(staged, store, selected, audit, settings, precedence, assign, threads).summary
+        (staged / _LEDGER_BEFORE).write_text(ledger_name(store.splits), encoding="utf-8")
         if store.merged.exists():  # Quick to make again, so only the latest is kept.
             store.discard(store.merged)
-        destination = _folder(store, selection, settings, memory)
-        put_in_place(staged, destination)
+        put_in_place(staged, destination := _folder(store, selected, settings))
     return MergedSet(destination, summary)
 
 
-def merge_again(
-    store: Store, summary: MergeSummary, sessions: list[Session], settings: Settings, folder: Path
-) -> MergedSet:
-    """The merged set behind a version, with the splits that it recorded, whatever is remembered now."""
-    splits = [np.zeros(session.episodes, np.int8) for session in sessions]
-    for source, placed in zip(summary.sources, splits, strict=True):
-        for name, episodes in source.episodes.items():
-            placed[episodes] = SPLITS.index(name)
-    with store.staging() as scratch:
-        gathered = gather(store, sessions, settings, scratch)
-        paths = [source.path for source in summary.sources]
-        return MergedSet(folder, _shuffle_and_audit(folder, gathered, paths, splits, settings, lambda _: summary))
-
-
-def _shuffle_and_audit(
+def merge_into(
     folder: Path,
-    gathered: Gathered,
-    paths: list[str],
-    episode_splits: list[Array],
-    settings: Settings,
-    summary_of: Callable[[Array], MergeSummary],
-) -> MergeSummary:
-    """The audits run beside the shuffle, which seldom holds the GIL."""
-    sample_splits = _sample_splits(gathered, episode_splits, settings)
-    merged = MergedSet(folder, summary_of(sample_splits))
-    with ThreadPoolExecutor(1) as aside:
-        auditing = aside.submit(_findings, gathered, paths, episode_splits, settings)
-        write_shuffled(gathered.samples, sample_splits, merged.samples, settings.seed, settings.worker_count)
-    names = [session.name for session in gathered.sessions]
-    numbers = [xxhash.xxh3_64_intdigest(name.encode()) >> 1 for name in names]
-    with ColumnWriter(merged.sources) as writer:
-        writer.append({SESSION: np.array(names), SESSION_ID: np.array(numbers, np.int64)})
-    found = [*auditing.result(), *missing_classes(merged.summary.classes)]
+    store: Store,
+    selected: Sequence[Selected],
+    audit: Audit,
+    settings: MergeSettings,
+    precedence: Sequence[int],
+    assign: Callable[[Gathered], Assignment],
+    threads: int,
+) -> MergedSet:
+    """With the splits that `assign` gives, which for a repair are those that the version recorded."""
+    with store.staging() as scratch, ThreadPoolExecutor(1) as aside:
+        gathered = gather(store, selected, audit, settings, precedence, scratch, threads)
+        episodes = gathered.episodes
+        if not episodes[STEPS].any():
+            raise PlaymillError(f"drop={list(settings.drop)} takes out every sample, so nothing was published.")
+        episodes[EPISODE_ID], (episodes[SPLIT], warnings) = gathered.steps.ids, assign(gathered)
+        sample_splits = _without_shared_frames(store, selected, gathered, threads)
+        merged = MergedSet(folder, summarise(selected, gathered, sample_splits, settings, warnings))
+        # The audits' comparisons run beside the shuffle, which seldom holds the GIL.
+        comparing = aside.submit(
+            lambda: audit.findings() + gathered.repeats.findings(audit.recordings, episodes[SPLIT])
+        )
+        write_shuffled(gathered.samples, sample_splits, merged.samples, settings.seed, threads)
+        found = [*comparing.result(), *missing_classes(merged.summary.classes)]
+
+    last_splits = episodes[SPLIT][gathered.last_observations[EPISODE_ROW]]
+    last_observations = gathered.last_observations | {SPLIT: last_splits}
+    save_columns(merged.last_observations, take(last_observations, np.argsort(last_splits, kind="stable")))
+    save_columns(merged.episodes, episodes)
+    names, first_rows = [each.session.name for each in selected], starts_of([each.session.rows for each in selected])
+    save_columns(merged.sources, {SESSION: np.array(names), SESSION_ID: session_ids(names), FIRST_ROW: first_rows})
     reported = worst_first(each for each in found if each.kind not in settings.drop)
     summary = merged.summary.model_copy(update={"findings": reported})
     (folder / _SUMMARY).write_bytes(summary.model_dump_json().encode())
-    return summary
+    return MergedSet(folder, summary)
 
 
-def _findings(gathered: Gathered, paths: list[str], episode_splits: list[Array], settings: Settings) -> list[Finding]:
-    audited = [
-        Audited(path, read_profile(folder), session.timing(settings))
-        for path, session, folder in zip(paths, gathered.sessions, gathered.folders, strict=True)
-    ]
-    timeline = gathered.sessions[0].sample_schema.timeline
-    return audit(audited, timeline=timeline) + gathered.repeats.findings(audited, episode_splits)
+def repeat_precedence(selected: Sequence[Selected]) -> list[int]:
+    """What is pinned to dev or test must not be dropped in favour of a copy that is then trained on."""
+    return [max(pinned_split(each.path), TRAIN) for each in selected]
 
 
-def _sample_splits(gathered: Gathered, episode_splits: list[Array], settings: Settings) -> Array:
-    """A sample that would leak is left with none."""
-    splits = np.repeat(np.concatenate(episode_splits), np.concatenate(gathered.episode_samples))
-    if gathered.sessions[0].sample_schema.window > 1:
-        splits[leaking_samples(gathered.samples, splits, gathered.folders, settings.worker_count)] = UNPLACED
+def session_ids(names: Iterable[str]) -> Array:
+    return np.array([xxhash.xxh3_64_intdigest(name.encode()) >> 1 for name in names], np.int64)
+
+
+def overlaps(store: Store, merged: MergedSet, threads: int) -> dict[str, int]:
+    """Checks a merged set as it was written. The counts are all zero when the splits are disjoint."""
+    samples, ids = merged.samples, merged.episodes[EPISODE_ID]
+    splits = samples[SPLIT]
+    held = [set(ids[mask_at(len(ids), samples[EPISODE_ROW][splits == split])].tolist()) for split in range(len(SPLITS))]
+    found = {
+        "repeated samples": len(sort_hashes(samples[SAMPLE_ID].view(np.uint64), threads).copies),
+        "episodes in two splits": sum(map(len, held)) - len(set().union(*held)),
+    }
+    if merged.summary.sample_schema.window > 1:
+        folders = [store.sessions / source.session for source in merged.summary.sources]
+        found["samples that share a frame"] = int(leaking_samples(samples, splits, folders, threads).sum())
+    return found
+
+
+def _without_shared_frames(store: Store, selected: Sequence[Selected], gathered: Gathered, threads: int) -> Array:
+    """Each sample's split. One that would leak a frame is left with none, and its episode counts it as dropped."""
+    episodes = gathered.episodes
+    splits = episodes[SPLIT].repeat(episodes[STEPS])
+    if selected[0].session.sample_schema.window > 1:
+        folders = [store.sessions / each.session.name for each in selected]
+        leaking = leaking_samples(gathered.samples, splits, folders, threads)
+        splits[leaking] = UNPLACED
+        lost = np.bincount(gathered.samples[EPISODE_ROW][leaking], minlength=len(episodes[STEPS]))
+        episodes[STEPS], episodes[DROPPED] = episodes[STEPS] - lost, episodes[DROPPED] + lost
     return splits
 
 
-def _folder(store: Store, selection: Selection, settings: Settings, memory: SplitMemory) -> Path:
-    sources = [(each.path, each.day, session.name, session.timing(settings)) for each, session in selection.valid()]
-    # A timing that these recordings cannot have must miss the cache, so that `merge` refuses it.
-    return store.merged / content_name(_LAYOUT_REVISION, sources, merge_rules(settings), settings.action_timing, memory)
+def _folder(store: Store, selected: Sequence[Selected], settings: MergeSettings) -> Path:
+    sources = [(path, day, session.name) for path, day, session in selected]
+    return store.merged / content_name(_LAYOUT_REVISION, AUDIT_REVISION, sources, settings)
 
 
-def _require_timeline(schema: Schema, settings: Settings) -> None:
+def _require_timeline(schema: Schema, settings: MergeSettings) -> None:
     if not schema.timeline and (settings.stack > 1 or settings.action_timing == "previous"):
         setting = f"stack={settings.stack}" if settings.stack > 1 else "action_timing=previous"
         raise SettingsError(

@@ -4,9 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from playmill.merge.samples import SAMPLE_ID, SPLIT
-from playmill.merge.splits import SPLITS
 from playmill.model.errors import PlaymillError
+from playmill.model.names import SAMPLE_ID, SPLIT, SPLITS
 from playmill.runtime.threads import made_ahead
 from playmill.tables.columns import Array, pieces
 from playmill.tables.hashing import draw

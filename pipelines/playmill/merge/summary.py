@@ -1,23 +1,40 @@
 """What a merged set holds, in numbers: for the manifest, the UI and the command line."""
 
+import json
 from collections import Counter
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from playmill.config.settings import Settings, Timing
-from playmill.formats.reader import EPISODE
-from playmill.merge.gathering import Gathered
-from playmill.merge.samples import INDEX, SOURCE
-from playmill.merge.selection import Selection
-from playmill.merge.splits import SPLITS, shares
+from playmill.config.settings import Timing
+from playmill.config.stages import MergeSettings
+from playmill.merge.samples import LOST_ENDING, Gathered
+from playmill.merge.splits import name_episode, shares
+from playmill.model.errors import counted
+from playmill.model.names import (
+    DEV,
+    EPISODE,
+    EPISODE_ROW,
+    INDEX,
+    LABEL,
+    RECORDED_RETURN,
+    RETURN,
+    SOURCE,
+    SPLIT,
+    SPLITS,
+    STEPS,
+    TASK,
+)
 from playmill.model.records import Record, content_name
-from playmill.model.schema import LABEL, ChannelOrder, Schema
+from playmill.model.schema import ChannelOrder, Schema
+from playmill.quality.audit import AUDIT_REVISION
 from playmill.quality.balance import steps_and_repeats
 from playmill.quality.finding import Finding
-from playmill.tables.columns import Array, pieces
+from playmill.sessions.selection import Selected
+from playmill.tables.columns import Array, Columns, pieces
 from playmill.tables.npy import ColumnFiles
 
-_REVISION = 4
+_MOST_TASKS_NAMED = 5
 
 
 class SourceRecording(Record):
@@ -36,7 +53,9 @@ class SourceRecording(Record):
 
 class MergeSummary(Record):
     name: str
+    settings: MergeSettings
     sample_schema: Schema
+    tasks: list[str]
     sources: list[SourceRecording]
     samples: dict[str, int]
     """By split."""
@@ -50,79 +69,106 @@ class MergeSummary(Record):
     """Worst first, without those that `drop` has dealt with."""
 
 
-def merge_rules(settings: Settings) -> list[object]:
-    """All that decides a merged set, beside its recordings and their splits."""
-    return [_REVISION, settings.stack, settings.seed, settings.split, settings.keeps_rows_without_class, settings.drop]
-
-
 def summarise(
-    gathered: Gathered,
-    selection: Selection,
-    episode_splits: list[Array],
-    settings: Settings,
-    sample_splits: Array,
+    selected: Sequence[Selected], gathered: Gathered, sample_splits: Array, settings: MergeSettings, warnings: list[str]
 ) -> MergeSummary:
-    """Without the findings."""
-    valid, dropped = selection.valid(), gathered.dropped
-    schema = valid[0][1].sample_schema
-    counted = count_samples(gathered.samples, sample_splits, len(valid))
-    sources = [
-        SourceRecording(
-            path=verdict.path,
-            day=verdict.day,
-            content=session.content,
-            format=session.format,
-            session=session.name,
-            action_timing=session.timing(settings),
-            channel_order=session.conventions.channel_order,
-            samples=int(count),
-            episodes={
-                name: np.flatnonzero(placed == split).tolist() for split, name in enumerate(SPLITS) if split in placed
-            },
-        )
-        for (verdict, session), placed, count in zip(valid, episode_splits, counted.sum(axis=1), strict=True)
+    """Without the findings. `gathered.episodes` has its splits by now."""
+    episodes, schema = gathered.episodes, selected[0].session.sample_schema
+    sources = _sources(selected, episodes, settings)
+    counts = {name: int(episodes[STEPS][episodes[SPLIT] == split].sum()) for split, name in enumerate(SPLITS)}
+    tallies = [each.session.tallies[source.action_timing] for each, source in zip(selected, sources, strict=True)]
+    warnings = [
+        *warnings,
+        *_empty_split_warnings(counts, sources, settings),
+        *_task_warnings(episodes, gathered.tasks, counts, settings),
+        *(_drop_warnings(selected, episodes) if schema.timeline else ()),
     ]
-    counts = dict(zip(SPLITS, counted.sum(axis=0).tolist(), strict=True))
-    without_class = sum(session.tallies[session.timing(settings)].without_class for _, session in valid)
-    warnings = _empty_split_warnings(counts, sources, settings)
-    if len({session.has_reward for _, session in valid}) > 1:
+    if len({each.session.has_reward for each in selected}) > 1:
         warnings.append("Only some recordings have rewards, so the dataset has none. Exclude the others to keep them.")
     return MergeSummary(
-        name=content_name(sources, merge_rules(settings)),
+        name=content_name(sources, settings, AUDIT_REVISION),
+        settings=settings,
         sample_schema=schema,
+        tasks=gathered.tasks,
         sources=sources,
         samples=counts,
         classes=class_counts(gathered.samples, sample_splits, schema) if LABEL in gathered.samples else {},
         dropped={
-            "no_class": 0 if settings.keeps_rows_without_class else without_class,
-            "shared_frame": sum(verdict.samples for verdict, _ in valid) - sum(counts.values()) - sum(dropped.values()),
-            **dropped,
+            "no_class": 0 if settings.keeps_rows_without_class else sum(each.without_class for each in tallies),
+            "shared_frame": len(sample_splits) - sum(counts.values()),
+            **gathered.dropped,
         },
         warnings=warnings,
         copycat=copycat_scores(gathered.samples, sample_splits) if LABEL in gathered.samples else {},
     )
 
 
-def _empty_split_warnings(counts: dict[str, int], sources: list[SourceRecording], settings: Settings) -> list[str]:
+def _sources(selected: Sequence[Selected], episodes: Columns, settings: MergeSettings) -> list[SourceRecording]:
+    numbers: list[dict[str, list[int]]] = [{} for _ in selected]
+    for split, name in enumerate(SPLITS):
+        inside = episodes[SPLIT] == split
+        for source, number in zip(episodes[SOURCE][inside].tolist(), episodes[EPISODE][inside].tolist(), strict=True):
+            numbers[source].setdefault(name, []).append(number)
+    samples = np.bincount(episodes[SOURCE], episodes[STEPS]).astype(np.int64).tolist()
+    return [
+        SourceRecording(
+            path=path,
+            day=day,
+            content=session.content,
+            format=session.format,
+            session=session.name,
+            action_timing=session.timing(settings.action_timing),
+            channel_order=session.conventions.channel_order,
+            samples=count,
+            episodes=by_split,
+        )
+        for (path, day, session), count, by_split in zip(selected, samples, numbers, strict=True)
+    ]
+
+
+def _task_warnings(
+    episodes: Columns, tasks: list[str], counts: dict[str, int], settings: MergeSettings
+) -> Iterator[str]:
+    present = set(episodes[TASK][episodes[STEPS] > 0].tolist())
+    for split, name in list(enumerate(SPLITS))[DEV:]:
+        held = set(episodes[TASK][(episodes[STEPS] > 0) & (episodes[SPLIT] == split)].tolist())
+        if (lacking := sorted(present - held)) and counts[name] and shares(settings.split)[split]:
+            named = ", ".join(json.dumps(tasks[task], ensure_ascii=False) for task in lacking[:_MOST_TASKS_NAMED])
+            more = f" and {len(lacking) - _MOST_TASKS_NAMED:,} more" * (len(lacking) > _MOST_TASKS_NAMED)
+            remedy = "Record more of it" if settings.split.by else "Set split.by=task"
+            yield (
+                f"The {name} split has no episode of the task {named}{more}. "
+                f"{remedy}: a task with three episodes or more then gets its share of each split."
+            )
+
+
+def _drop_warnings(selected: Sequence[Selected], episodes: Columns) -> Iterator[str]:
+    remains = episodes[STEPS] > 0
+    if (cut := remains & episodes[LOST_ENDING]).any():
+        yield (
+            f"drop took out the ending of {counted(int(cut.sum()), 'episode')}, such as "
+            f"{name_episode(selected, episodes, int(cut.argmax()))}. What is left counts as truncated, not terminated."
+        )
+    if RETURN in episodes and (changed := remains & (episodes[RETURN] != episodes[RECORDED_RETURN])).any():
+        row = int(changed.argmax())
+        yield (
+            f"drop changed the return of {counted(int(changed.sum()), 'episode')}, such as "
+            f"{name_episode(selected, episodes, row)}, from {episodes[RECORDED_RETURN][row]:g} to "
+            f"{episodes[RETURN][row]:g}. episodes.parquet has both, as recorded_return and return."
+        )
+
+
+def _empty_split_warnings(counts: dict[str, int], sources: list[SourceRecording], settings: MergeSettings) -> list[str]:
     def cause(split: str) -> str:
         if any(split in source.episodes for source in sources):
             return "Each of its samples shares a frame with another split, and was dropped"
-        return "Splits take whole episodes, from three up"
+        return "Splits take whole episodes, from three up, and keep copies together"
 
     return [
         f"The {name} split is empty. {cause(name)}: record more, or put a recording in a folder named {name}."
         for name, share in zip(SPLITS, shares(settings.split), strict=True)
         if share and not counts[name]
     ]
-
-
-def count_samples(samples: ColumnFiles, splits: Array, sources: int) -> Array:
-    """By source and split."""
-    counts = np.zeros(sources * len(SPLITS), np.int64)
-    for piece in pieces(len(splits)):
-        cells = samples[SOURCE][piece] * len(SPLITS) + splits[piece]
-        counts += np.bincount(cells[splits[piece] >= 0], minlength=len(counts))
-    return counts.reshape(sources, len(SPLITS))
 
 
 def class_counts(samples: ColumnFiles, splits: Array, schema: Schema) -> dict[str, dict[str, int]]:
@@ -142,7 +188,7 @@ def copycat_scores(samples: ColumnFiles, splits: Array) -> dict[str, float | Non
     steps, right = np.zeros((2, len(SPLITS)), np.int64)
     for piece in pieces(len(splits)):
         rows = slice(piece.start, piece.stop + 1)
-        follows, repeats = steps_and_repeats(*(samples[name][rows] for name in (LABEL, SOURCE, EPISODE, INDEX)))
+        follows, repeats = steps_and_repeats(*(samples[name][rows] for name in (LABEL, EPISODE_ROW, INDEX)))
         for split in range(len(SPLITS)):
             both_inside = (splits[rows][1:] == split) & (splits[rows][:-1] == split)
             steps[split] += np.count_nonzero(follows & both_inside)

@@ -1,7 +1,9 @@
 """Errors whose message is written for the user: what happened, why, and what to do."""
 
+import difflib
 import errno
 import unicodedata
+from collections.abc import Iterable
 
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
@@ -23,6 +25,10 @@ class RecordingError(PlaymillError):
 
 class LimitError(RecordingError):
     """A recording is larger in some way than the settings allow."""
+
+    def __init__(self, message: str, limit: str) -> None:
+        super().__init__(message)
+        self.limit = limit
 
 
 class DamagedVersionError(PlaymillError):
@@ -60,3 +66,12 @@ def sentence(error: PlaymillError | OSError) -> str:
             f"{error.filename or 'A file'} is read-only or forbidden ({error.strerror}): allow it, or choose another."
         )
     return f"{error.filename or 'A file'} could not be read or written: {error.strerror or error}."
+
+
+def suggestion(wrong: str, known: Iterable[str]) -> str:
+    """A question that ends in a space, or nothing if no known name is near."""
+    return "".join(f"Did you mean {each}? " for each in difflib.get_close_matches(wrong, list(known), 1))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -1,22 +1,18 @@
-"""What a sample looks like, whatever format it came in."""
+"""What a step looks like, whatever format it came in."""
 
-from typing import Literal
+import math
+from typing import Any, Literal
 
+import numpy as np
+import pydantic
+
+from playmill.model.names import ACTION, BRANCHES, FRAMES, LABEL
 from playmill.model.records import Record
 
-FRAMES = "frames"
-OBS = "obs"
-LABEL = "label"
-ACTION = "action"
-BRANCHES = "branches"
-REWARD = "reward"
-TERMINATED = "terminated"
-MOTION = "motion"
-
 ChannelOrder = Literal["rgb", "bgr"]
+StreamKind = Literal["image", "depth", "vector", "label", "buttons", "continuous"]
 
-NO_CLASS = -1
-"""The label of a row whose keys match no class."""
+_KINDS_BY_NAME = {FRAMES: "image", LABEL: "label", BRANCHES: "buttons", ACTION: "continuous"}
 
 
 class Tensor(Record):
@@ -24,8 +20,38 @@ class Tensor(Record):
     shape: tuple[int, ...]
     dtype: str
 
+    @property
+    def bytes(self) -> int:
+        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
+
     def __str__(self) -> str:
         return " ".join(filter(None, [self.name, "×".join(map(str, self.shape)), self.dtype]))
+
+
+class Stream(Tensor):
+    """One thing that every step of a recording holds."""
+
+    kind: StreamKind
+    """Depth is an image whose values are measurements, which no default may round or rescale."""
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _kind_from_name(cls, fields: Any) -> Any:
+        """Format 1 recorded no kinds, since its few names settled them."""
+        if isinstance(fields, dict) and "kind" not in fields:
+            return fields | {"kind": _KINDS_BY_NAME.get(fields.get("name", ""), "vector")}
+        return fields
+
+    @property
+    def is_image(self) -> bool:
+        return self.kind in ("image", "depth")
+
+    @property
+    def tensor(self) -> Tensor:
+        return Tensor(name=self.name, shape=self.shape, dtype=self.dtype)
+
+    def __str__(self) -> str:
+        return super().__str__() + " of depth" * (self.kind == "depth")
 
 
 class Sensor(Record):
@@ -44,9 +70,9 @@ class Sensor(Record):
 class Schema(Record):
     """Recordings can share a dataset only if their schemas are equal."""
 
-    inputs: tuple[Tensor, ...]
-    """One observation of each input. `frames` is (H, W, C) and `obs` is (D,)."""
-    targets: tuple[Tensor, ...]
+    inputs: tuple[Stream, ...]
+    """One observation of each input. An image is (H, W, C), and `obs` is (D,)."""
+    targets: tuple[Stream, ...]
     timeline: bool
     """Whether the rows of an episode are consecutive single steps."""
     window: int = 1
@@ -60,8 +86,21 @@ class Schema(Record):
     """False where a sample is one observation by nature, and its trainer expects no such axis."""
     default_recipe: str | None = None
 
-    def input(self, name: str) -> Tensor | None:
-        return next((tensor for tensor in self.inputs if tensor.name == name), None)
+    @property
+    def images(self) -> tuple[Stream, ...]:
+        return tuple(stream for stream in self.inputs if stream.is_image)
+
+    @property
+    def main_input(self) -> Stream:
+        """The first image, or else the first input: what the audits look at, and what `recipe` is first for."""
+        return (self.images or self.inputs)[0]
+
+    def input(self, name: str) -> Stream | None:
+        return next((stream for stream in self.inputs if stream.name == name), None)
+
+    def __hash__(self) -> int:
+        """Cheaper than one of every field, which counts where each of 20,000 recordings is looked up by it."""
+        return hash(self.inputs[0].shape)
 
     def class_name(self, label: int) -> str:
         return self.class_names[label] if self.class_names else str(label)
@@ -75,3 +114,8 @@ class Schema(Record):
         sensors = f" (from {', '.join(map(str, self.sensors))})" if self.sensors else ""
         unordered = "" if self.timeline or self.window > 1 else ", with no timeline"
         return f"{window}{inputs}{order}{sensors} with {targets}{classes}{branches}{unordered}"
+
+
+def describe(name: str, column: Any) -> Stream:
+    """The stream of which `column` has a row a step, with the kind that its name implies."""
+    return Stream.model_validate({"name": name, "shape": column.shape[1:], "dtype": column.dtype.name})

@@ -34,14 +34,13 @@ class CpuBackend:
         words = out.view(self._program.word).reshape(len(out), -1)
         planes = np.empty((self._program.frame_shape[2], len(self._program.columns)), np.uint8)
         mapped = np.empty((len(self._table), len(self._program.columns)), self._program.word)
-        for store, positions in picks.by_store():
-            if picks.slots[positions].max() >= len(store):  # The kernel checks no bounds.
-                raise IndexError(f"a frame beyond the {len(store)} that are stored was asked for")
-            frames = store.reshape(len(store), self._program.bytes_in)
+        for store, positions in picks.by_recording():
+            stored, rows = store.locate(picks.slots[positions])
+            frames = stored.reshape(len(stored), self._program.bytes_in)
             frames.flags.writeable = False  # Numba would compile again for a writable array.
             cpu_kernel.normalize(
                 frames,
-                picks.slots[positions],
+                rows,
                 picks.hidden[positions],
                 positions,
                 *self._constants,

@@ -160,11 +160,10 @@ class _Lane:
         staged = 0
         self._picks[: len(picks), 0] = BLANK
         self._picks[: len(picks), 1] = picks.hidden
-        for store, positions in picks.by_store():
+        for store, positions in picks.by_recording():
             positions = positions[picks.slots[positions] != BLANK]
             slots, which = np.unique(picks.slots[positions], return_inverse=True)
-            # With its default mode, `take` would copy through a buffer of its own.
-            np.take(store, slots, axis=0, out=self._frames[staged : staged + len(slots)], mode="clip")
+            store.read(slots, self._frames[staged : staged + len(slots)])
             self._picks[positions, 0] = staged + which
             staged += len(slots)
         return staged

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from itertools import pairwise
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,12 +14,48 @@ BLANK = -1
 """The slot of an observation of raw zeros, which is what comes before an episode's start."""
 
 
+class FrameStore(Protocol):
+    """The distinct observations of one stream of one recording, each in a numbered slot."""
+
+    def __len__(self) -> int: ...
+
+    def read(self, slots: NDArray[Any], out: NDArray[Any]) -> None:
+        """Copy those observations into `out`. No slot is blank."""
+
+    def locate(self, slots: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+        """A C-contiguous array with those observations, and the row of each in it. A blank slot stays blank."""
+
+
+@dataclass(frozen=True)
+class ArrayFrames:
+    """An uncompressed frame store, in memory or mapped, which a kernel reads in place."""
+
+    frames: NDArray[Any]
+
+    def __len__(self) -> int:
+        return len(self.frames)
+
+    def read(self, slots: NDArray[Any], out: NDArray[Any]) -> None:
+        self._require_stored(slots)
+        # With its default mode, `take` would copy through a buffer of its own.
+        np.take(self.frames, slots, axis=0, out=out, mode="clip")
+
+    def locate(self, slots: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+        self._require_stored(slots)
+        return self.frames, slots
+
+    def _require_stored(self, slots: NDArray[Any]) -> None:
+        """Neither the kernels nor a clipping `take` would notice."""
+        if len(slots) and slots.max() >= len(self.frames):
+            raise IndexError(f"a frame beyond the {len(self.frames)} that are stored was asked for")
+
+
 @dataclass(frozen=True)
 class Picks:
-    """Observation i is `open_store(stores[i])[slots[i]]`."""
+    """Observation i is in the slot `slots[i]` of `frames_of(recordings[i])`."""
 
-    open_store: Callable[[int], NDArray[Any]]
-    stores: NDArray[np.int32]
+    frames_of: Callable[[int], FrameStore]
+    recordings: NDArray[np.int32]
     slots: NDArray[np.int32]
     hidden: NDArray[np.bool_]
 
@@ -29,18 +66,20 @@ class Picks:
         return (self.part(slice(start, start + size)) for start in range(0, len(self), size))
 
     def part(self, part: slice) -> "Picks":
-        return Picks(self.open_store, self.stores[part], self.slots[part], self.hidden[part])
+        return Picks(self.frames_of, self.recordings[part], self.slots[part], self.hidden[part])
 
-    def by_store(self) -> Iterator[tuple[NDArray[Any], NDArray[np.intp]]]:
-        """Each store, opened once, with the positions that it fills."""
-        order = np.argsort(self.stores, kind="stable")
-        for positions in np.split(order, np.flatnonzero(np.diff(self.stores[order])) + 1):
-            yield self.open_store(int(self.stores[positions[0]])), positions
+    def by_recording(self) -> Iterator[tuple[FrameStore, NDArray[np.intp]]]:
+        """Each frame store, opened once, with the positions that it fills."""
+        order = np.argsort(self.recordings, kind="stable")
+        recordings, starts = np.unique(self.recordings[order], return_index=True)
+        for recording, (start, stop) in zip(recordings.tolist(), pairwise([*starts.tolist(), len(order)]), strict=True):
+            yield self.frames_of(recording), order[start:stop]
 
     def gather(self, out: NDArray[Any]) -> NDArray[Any]:
         """Copy the observations into `out`, unchanged."""
-        for store, positions in self.by_store():
-            out[positions] = store[self.slots[positions]]
+        for store, positions in self.by_recording():
+            frames, rows = store.locate(self.slots[positions])
+            out[positions] = frames[rows]
         out[self.slots == BLANK] = 0
         return out
 

@@ -1,1 +1,1 @@
-"""Audits: what is wrong with recordings that load perfectly. Arithmetic only, on what ingest took in passing."""
+"""Audits: what is wrong with recordings that load perfectly. Arithmetic only, on what sessions keep."""

@@ -25,7 +25,7 @@ def missing_classes(classes: Mapping[str, Mapping[str, int]]) -> Iterator[Findin
             )
 
 
-def steps_and_repeats(labels: Array, recordings: Array, episodes: Array, rows: Array) -> tuple[Array, Array]:
+def steps_and_repeats(labels: Array, episodes: Array, rows: Array) -> tuple[Array, Array]:
     """For each pair of neighbours in recorded order: whether it is one step, and whether that keeps the label."""
-    steps = (np.diff(recordings) == 0) & (np.diff(episodes) == 0) & (np.diff(rows) == 1)
+    steps = (np.diff(episodes) == 0) & (np.diff(rows) == 1)
     return steps, steps & (labels[1:] == labels[:-1])

@@ -3,7 +3,8 @@
 import numpy as np
 
 from playmill.formats.tedd_classes import CLASS_KEYS, CLASS_NAMES, KEYS
-from playmill.model.schema import ACTION, BRANCHES, LABEL, Schema
+from playmill.model.names import ACTION, BRANCHES, LABEL
+from playmill.model.schema import Schema
 from playmill.tables.columns import Array, Columns
 
 THE_LABEL = "the label"

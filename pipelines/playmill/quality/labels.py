@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 import numpy as np
 
 from playmill.quality.controls import THE_LABEL
-from playmill.quality.echoes import Echoes
+from playmill.quality.cross_correlation import CrossCorrelations
 from playmill.quality.finding import Audited, Finding, excluding
 from playmill.quality.looks import FEWEST_TO_COMPARE
 from playmill.tables.columns import Columns
@@ -19,7 +19,7 @@ _AGREES, _DISAGREES = 0.7, 0.2
 _OPPOSITE = "{} does here the opposite of what it does elsewhere."
 
 
-def label_findings(recordings: Sequence[Audited], echoes: Echoes) -> Iterator[Finding]:
+def label_findings(recordings: Sequence[Audited], correlations: CrossCorrelations) -> Iterator[Finding]:
     """Each folder is compared with the rest, or each recording where all are in one folder."""
     recordings = [each for each in recordings if each.profile.rows >= _FEWEST_ROWS]
     if len(recordings) < FEWEST_TO_COMPARE:
@@ -41,7 +41,7 @@ def label_findings(recordings: Sequence[Audited], echoes: Echoes) -> Iterator[Fi
             yield from (each.finding("label_range", evidence, remedy, setting) for each in group)
         elif evidence := _other_meaning(_clear(own, own_count), _clear(others, count - own_count)):
             yield from (each.finding("label_meaning", evidence, remedy, setting) for each in group)
-        elif control := echoes.reversed_control(group):
+        elif control := correlations.reversed_control(group):
             yield from (each.finding("label_meaning", _OPPOSITE.format(control), remedy, setting) for each in group)
 
 

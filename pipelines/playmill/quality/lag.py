@@ -1,7 +1,10 @@
 """Finds the shift at which the actions best explain the change in the observations."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
+from playmill.quality.finding import Audited, Finding
 from playmill.tables.columns import Array
 
 SHIFTS = range(-3, 5)
@@ -58,3 +61,23 @@ def in_words(late: int) -> str:
 def _ridge(features: Array, targets: Array) -> Array:
     penalty = (_RIDGE * len(features) + features.shape[1]) * np.eye(features.shape[1])
     return np.linalg.solve(features.T @ features + penalty, features.T @ targets)
+
+
+def action_lag(recording: Audited) -> int | None:
+    return best_lag(recording.profile.explained_by_shift, int(recording.timing == "previous"))
+
+
+def lag_findings(recording: Audited, *, timeline: bool) -> Iterator[Finding]:
+    if not (late := action_lag(recording)):
+        return
+    expected = int(recording.timing == "previous")
+    now, best = (recording.profile.explained_by_shift[SHIFTS.index(expected + shift)] for shift in (0, late))
+    evidence = (
+        f"the actions are {in_words(late)}: shifted by that, "
+        f"what is seen explains {best:.0%} of them, against {max(now, 0):.0%} as they are."
+    )
+    if timeline and expected + late in (0, 1):
+        timing = "previous" if late > 0 else "same"
+        yield recording.finding("action_lag", evidence, f"Set action_timing={timing}.", f'action_timing = "{timing}"')
+    else:
+        yield recording.finding("action_lag", evidence, REMEDY)

@@ -4,10 +4,6 @@ from typing import NamedTuple
 
 from playmill.model.records import Record
 
-# Columns that the audits add to a session's index.
-FAULT = "fault"
-ROW_HASH = "row_hash"
-
 
 class Stretch(NamedTuple):
     kind: str
@@ -34,8 +30,8 @@ class Profile(Record):
     """The mean picture, very small, as it is stored."""
     effects: list[dict[str, list[int]]]
     """Each control's correlation in percent with each feature of what is seen, for a shift of 0 and of 1."""
-    echoes: dict[str, str] = {}
-    """The same for each of `echoes.SHIFTS`, packed."""
+    correlations: dict[str, str] = {}
+    """The same for each of `cross_correlation.SHIFTS`, packed."""
     ranges: dict[str, tuple[float, float]]
     motion_timeline: list[float]
     action_timeline: list[float]

@@ -1,24 +1,26 @@
-"""Works out a recording's profile, once, when it is read."""
+"""Works out a session's profile, from its rows and thumbnails."""
+
+from pathlib import Path
 
 import numpy as np
 
-from playmill.formats.reader import HAS_TARGET
-from playmill.model.schema import LABEL, NO_CLASS, Schema
+from playmill.model.names import HAS_TARGET, LABEL, NO_CLASS
+from playmill.model.schema import Schema
 from playmill.quality import controls, stretches
-from playmill.quality.glimpse import Glimpses
-from playmill.quality.profile import FAULT, ROW_HASH, Longest, Profile, Stretch
+from playmill.quality.profile import Longest, Profile, Stretch
 from playmill.quality.responses import responses
 from playmill.quality.runs import runs_of
 from playmill.quality.view import View
+from playmill.sessions.session import Session, read_rows
 from playmill.tables.columns import Array, Columns
-from playmill.tables.hashing import row_hashes, scramble
 
 _TIMELINE_BINS = 100
 
 
-def profile_of(rows: Columns, schema: Schema, glimpses: Glimpses) -> tuple[Profile, Columns]:
-    """The profile, and the columns for the index."""
-    view = View(rows, schema, glimpses)
+@np.errstate(all="ignore")  # Recordings may hold any finite number.
+def profile_of(session: Session, folder: Path) -> Profile:
+    rows, schema = read_rows([folder], session.row_type), session.sample_schema
+    view = View(rows, schema.main_input, folder)
     has_action = rows[HAS_TARGET] & (rows[LABEL] != NO_CLASS) if LABEL in rows else rows[HAS_TARGET]
     count, acted = len(has_action), np.flatnonzero(has_action)
     # Without an order, rows that are alike say nothing, but a black one is still black.
@@ -28,8 +30,10 @@ def profile_of(rows: Columns, schema: Schema, glimpses: Glimpses) -> tuple[Profi
     fault = stretches.faults(view, change if ordered else None, contrast, controls.no_key(rows, count), actions)
     targets = {tensor.name: rows[tensor.name][acted] for tensor in schema.targets}
     keys = controls.keys_of(targets, schema) if ordered and len(acted) else {}
-    explained, effects, echoes = responses(rows, schema, view, has_action & (fault == 0)) if keys else ([], [], {})
-    profile = Profile(
+    explained, effects, correlations = (
+        responses(rows, schema, view, has_action & (fault == 0)) if keys else ([], [], {})
+    )
+    return Profile(
         rows=count,
         stretches=[
             Stretch(kind, start, stop)
@@ -41,23 +45,11 @@ def profile_of(rows: Columns, schema: Schema, glimpses: Glimpses) -> tuple[Profi
         explained_by_shift=explained,
         look=view.look(fault == 0),
         effects=effects,
-        echoes=echoes,
+        correlations=correlations,
         ranges=_ranges(targets, schema) if len(acted) else {},
         motion_timeline=_timeline(change),
         action_timeline=_timeline(rows[schema.targets[0].name].reshape(count, -1)[:, 0]),
     )
-    return profile, {FAULT: fault, ROW_HASH: _row_hashes(rows, schema, glimpses)}
-
-
-def _row_hashes(rows: Columns, schema: Schema, glimpses: Glimpses) -> Array:
-    """Of everything that a row shows, and its action."""
-    combined = np.zeros(len(rows[HAS_TARGET]), np.uint64)
-    for tensor in schema.inputs:
-        for slots in rows[tensor.name].T:
-            combined = scramble(combined ^ glimpses.hashes[tensor.name][slots])
-    for tensor in schema.targets:
-        combined = scramble(combined ^ row_hashes(rows[tensor.name]))
-    return combined
 
 
 def _longest(mask: Array, rows: Array, breaks: Array | None = None) -> Longest:

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from playmill.formats.reader import EPISODE, HAS_TARGET
+from playmill.model.names import UNPLACED
 from playmill.quality.finding import Audited, Finding
-from playmill.quality.profile import FAULT, ROW_HASH
 from playmill.quality.runs import SHORTEST_STRETCH, spread, stretch_starts
-from playmill.tables.columns import Array, Columns, pieces
+from playmill.tables.columns import Array, pieces, starts_of
 from playmill.tables.hashing import scramble
 from playmill.tables.sorting import sort_hashes
 
@@ -17,55 +16,65 @@ class SeenRows:
     """The little that is needed of each recording's rows, end to end."""
 
     def __init__(self, lengths: Sequence[int]) -> None:
-        self.starts = np.cumsum([0, *lengths])
+        self.starts = starts_of(lengths)
         count = int(self.starts[-1])
         self.hashes, self.episodes = np.empty(count, np.uint64), np.empty(count, np.int32)
-        self.usable, self.episode_starts = np.empty(count, bool), np.ones(count, bool)
+        self.usable = np.empty(count, bool)
 
-    def add(self, recording: int, rows: Columns) -> None:
-        start, stop = self.starts[recording : recording + 2]
-        self.hashes[start:stop], self.episodes[start:stop] = rows[ROW_HASH], rows[EPISODE]
-        self.usable[start:stop] = rows[HAS_TARGET] & (rows[FAULT] == 0)
-        self.episode_starts[start + 1 : stop] = rows[EPISODE][1:] != rows[EPISODE][:-1]
+    def add(self, first_recording: int, hashes: Array, episodes: Array, usable: Array) -> None:
+        """The rows of some consecutive recordings. No two recordings share an episode's number."""
+        rows = slice(start := self.starts[first_recording], start + len(hashes))
+        self.hashes[rows], self.episodes[rows], self.usable[rows] = hashes, episodes, usable
 
 
 class Repeats:
     """On a timeline only a long run in the same order counts, since a game can well come to the same state twice."""
 
-    def __init__(self, seen: SeenRows, threads: int, *, timeline: bool) -> None:
-        self._starts, self._episodes = seen.starts, np.split(seen.episodes, seen.starts[1:-1])
-        self._copies, self._originals = sort_hashes(seen.hashes, threads)[1:]
-        repeated = np.zeros(len(seen.hashes), bool)
+    def __init__(self, seen: SeenRows, precedence: Sequence[int], threads: int, *, timeline: bool) -> None:
+        """The original of a row is in the recording of the highest `precedence`, or else in the first."""
+        self._order = np.argsort(np.negative(precedence), kind="stable")
+        self._starts = starts_of(np.diff(seen.starts)[self._order])
+        hashes, self._episodes, usable = (
+            _rearranged(column, seen.starts, self._order) for column in (seen.hashes, seen.episodes, seen.usable)
+        )
+        self._copies, self._originals = sort_hashes(hashes, threads)[1:]
+        repeated = np.zeros(len(hashes), bool)
         repeated[self._copies] = True
-        if timeline:
+        if timeline and len(self._copies):
             repeated[self._originals] = True
-            repeated = _in_repeated_runs(seen.hashes, repeated, seen.episode_starts, threads)
-        self.masks = np.split(repeated & seen.usable, self._starts[1:-1])
+            episode_starts = np.append(True, self._episodes[1:] != self._episodes[:-1])
+            repeated = _in_repeated_runs(hashes, repeated, episode_starts, threads)
+        self._repeated = repeated & usable
+        self.mask = _rearranged(self._repeated, self._starts, np.argsort(self._order))
+        """Of the rows as they were seen."""
 
-    def findings(self, recordings: Sequence[Audited], splits: Sequence[Array]) -> list[Finding]:
-        """`splits` has, for each recording, the split of each episode."""
-        found = []
-        for number, (recording, mask) in enumerate(zip(recordings, self.masks, strict=True)):
-            if not len(rows := np.flatnonzero(mask)):
-                continue
-            originals = self._originals[np.searchsorted(self._copies, rows + self._starts[number])]
-            sources = np.searchsorted(self._starts, originals, side="right") - 1
-            crossing = 0
-            for source in np.unique(sources).tolist():
-                theirs = splits[source][self._episodes[source][originals[sources == source] - self._starts[source]]]
-                crossing += int((theirs != splits[number][self._episodes[number][rows[sources == source]]]).sum())
-            commonest = int(np.bincount(sources).argmax())
-            where = "this recording" if commonest == number else recordings[commonest].path
+    def findings(self, recordings: Sequence[Audited], episode_splits: Array) -> list[Finding]:
+        found = {}
+        for place in np.flatnonzero(np.logical_or.reduceat(self._repeated, self._starts[:-1])).tolist():
+            start, stop = self._starts[place : place + 2]
+            rows = np.flatnonzero(self._repeated[start:stop])
+            originals = self._originals[np.searchsorted(self._copies, rows + start)]
+            theirs, own = (episode_splits[self._episodes[each]] for each in (originals, rows + start))
+            crossing = int(((theirs != own) & (own != UNPLACED)).sum())
+            commonest = int(np.bincount(np.searchsorted(self._starts, originals, side="right") - 1).argmax())
+            where = "this recording" if commonest == place else recordings[self._order[commonest]].path
             leak = f", and {crossing} of them cross the splits" if crossing else ""
-            finding = recording.finding(
+            finding = recordings[self._order[place]].finding(
                 "repeats",
                 f"{len(rows)} rows repeat earlier ones of {where}{leak}.",
                 'Add "repeats" to drop to keep only the first of each.',
                 'drop = ["repeats"]',
                 (int(rows[0]), int(rows[-1]) + 1),
             )
-            found.append(finding.model_copy(update={"rows": len(rows)}))
-        return found
+            found[self._order[place]] = finding.model_copy(update={"rows": len(rows)})
+        return [found[number] for number in sorted(found)]
+
+
+def _rearranged(column: Array, starts: Array, order: Array) -> Array:
+    """With its recordings in that order."""
+    if (np.diff(order) > 0).all():
+        return column
+    return np.concatenate([column[starts[number] : starts[number + 1]] for number in order.tolist()])
 
 
 def _in_repeated_runs(hashes: Array, shared: Array, episode_starts: Array, threads: int) -> Array:

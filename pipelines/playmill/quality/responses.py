@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from playmill.formats.reader import EPISODE
+from playmill.model.names import EPISODE
 from playmill.model.schema import Schema
-from playmill.quality import controls, echoes, lag
+from playmill.quality import controls, cross_correlation, lag
 from playmill.quality.view import View
 from playmill.tables.columns import Array, Columns
 
@@ -15,7 +15,7 @@ _OUTLIER = 3
 def responses(
     rows: Columns, schema: Schema, view: View, sound: Array
 ) -> tuple[list[float], list[dict[str, list[int]]], dict[str, str]]:
-    """What the actions explain at each shift, and the effect and the echo of each control."""
+    """What the actions explain at each shift, and the effect and the cross-correlation of each control."""
     episodes, shifts = rows[EPISODE][:_SEARCHED_ROWS], np.array(lag.SHIFTS)
     steps = np.arange(-shifts[0], len(episodes) - shifts[-1])
     around = steps[:, None] + shifts
@@ -31,20 +31,24 @@ def responses(
     actions = columns[steps[:, None] + shifts]
     # A lost life or a new level changes everything at once, and would drown the rest.
     features = _standard(_standard(_features(view, steps, schema.timeline)).clip(-_OUTLIER, _OUTLIER))
-    echo = dict(zip(keys, _echoes(features, columns, steps), strict=False))
+    correlations = dict(zip(keys, _correlations(features, columns, steps), strict=False))
     if not (explained := lag.explained_by_shift(features, actions)):
-        return [], [], echo
+        return [], [], correlations
     effects = (100 * _standard(actions[:, lag.SHIFTS.index(shift)]).T @ features / len(steps) for shift in (0, 1))
-    return explained, [dict(zip(keys, each.round().astype(int).tolist(), strict=True)) for each in effects], echo
+    return (
+        explained,
+        [dict(zip(keys, each.round().astype(int).tolist(), strict=True)) for each in effects],
+        correlations,
+    )
 
 
-def _echoes(features: Array, columns: Array, steps: Array) -> list[str]:
+def _correlations(features: Array, columns: Array, steps: Array) -> list[str]:
     if len(steps) < lag.FEWEST_ROWS:
         return []
-    around = (steps[:, None] + np.array(echoes.SHIFTS)).clip(0, len(columns) - 1)
+    around = (steps[:, None] + np.array(cross_correlation.SHIFTS)).clip(0, len(columns) - 1)
     products = _standard(columns)[around].reshape(len(steps), -1).T @ features
-    percents = 100 / len(steps) * products.reshape(len(echoes.SHIFTS), columns.shape[1], -1)
-    return [echoes.packed(each) for each in percents.swapaxes(0, 1)]
+    percents = 100 / len(steps) * products.reshape(len(cross_correlation.SHIFTS), columns.shape[1], -1)
+    return [cross_correlation.packed(each) for each in percents.swapaxes(0, 1)]
 
 
 def _features(view: View, steps: Array, timeline: bool) -> Array:

@@ -1,7 +1,11 @@
 """Frozen, black and idle stretches."""
 
+from collections.abc import Iterator
+from typing import cast
+
 import numpy as np
 
+from playmill.quality.finding import Audited, Finding, Kind
 from playmill.quality.runs import SHORTEST_STRETCH, long_runs, runs_of, spread
 from playmill.quality.view import View
 from playmill.tables.columns import Array
@@ -9,6 +13,14 @@ from playmill.tables.columns import Array
 KINDS = ("frozen", "black", "idle")
 """A row's fault is its kind's position here, from 1."""
 
+_WORDS = {
+    "frozen": (
+        "the picture stays the same for {} rows, though keys are pressed.",
+        "If the capture froze, keep the game in front",
+    ),
+    "black": ("the picture is blank for {} rows.", "Capture the game in a window, not in exclusive full screen"),
+    "idle": ("nothing moves and no key is pressed for {} rows.", "Pause the recorder when you pause"),
+}
 _SAME_PICTURE = 0.1
 _NO_MOTION = 0.2
 _MOSTLY = 0.9
@@ -64,3 +76,12 @@ def _still(view: View, change: Array, limit: float, allowed: Array) -> Array:
     counts = np.append(0, np.cumsum(calm, dtype=np.int32))
     firsts = np.flatnonzero(counts[steps:] - counts[:-steps] == steps)
     return spread(firsts[view.distance(firsts, firsts + steps) <= limit], len(change))
+
+
+def stretch_findings(recording: Audited) -> Iterator[Finding]:
+    for kind, start, stop in recording.profile.stretches:
+        evidence, advice = _WORDS[kind]
+        remedy = f'{advice}, and add "{kind}" to drop to take these rows out.'
+        yield recording.finding(
+            cast(Kind, kind), evidence.format(stop - start), remedy, f'drop = ["{kind}"]', (start, stop)
+        )

@@ -1,28 +1,41 @@
-"""A recording through its glimpses of the images, or else of its first input."""
+"""A session as the audits see it: the thumbnails of its first image, or else the numbers of its first input."""
+
+import math
+from pathlib import Path
 
 import numpy as np
 
-from playmill.model.schema import FRAMES, Schema
-from playmill.quality.glimpse import Glimpses
+from playmill.model.schema import Stream
+from playmill.sessions.session import read_frame_hashes
+from playmill.sessions.thumbnails import read_thumbnails
+from playmill.storage.frames import frames_file, open_frames, read_frames
 from playmill.tables.columns import Array, Columns
+from playmill.tables.hashing import row_hashes
 
 _BLOCK_NUMBERS = 1 << 17
+_MOST_ENTRIES = 64
 _LOOK_ROWS = 200
 _LOOK_COLUMNS = 4
 
 
 class View:
-    def __init__(self, rows: Columns, schema: Schema, glimpses: Glimpses) -> None:
-        name = FRAMES if FRAMES in rows else schema.inputs[0].name
-        self.is_image = name == FRAMES
-        self._slots, self._small, self._hashes = rows[name][:, -1], glimpses.small[name], glimpses.hashes[name]
+    def __init__(self, rows: Columns, stream: Stream, folder: Path) -> None:
+        self.is_image, self._slots = stream.is_image, rows[stream.name][:, -1]
+        if self.is_image:
+            self._small, self._hashes = read_thumbnails(folder, stream), read_frame_hashes(folder)
+        else:
+            store = open_frames(frames_file(folder, stream.name), stream)
+            step = max(1, _BLOCK_NUMBERS // math.prod(stream.shape))
+            slots = np.split(np.arange(len(store)), range(step, len(store), step))
+            parts = [(_entries(block), row_hashes(block)) for block in (read_frames(store, s, stream) for s in slots)]
+            self._small, self._hashes = map(np.concatenate, zip(*parts, strict=True))
         self._block_rows = _BLOCK_NUMBERS // self._small[0].size
         some = self._small[:: max(1, len(self._small) // 10_000)]
         spread = np.ones(1) if self.is_image else some.std(axis=0, dtype=np.float64)
         self._scale = np.where(spread == 0, 1, spread).astype(np.float32)
 
     def seen(self, rows: Array | slice) -> Array:
-        """Each row's newest glimpse. A vector's entries are in standard deviations."""
+        """Each row's newest thumbnail. A vector's entries are in standard deviations."""
         small = self._small.take(self._slots[rows], axis=0).astype(np.float32)
         return small if self.is_image else np.asarray(small / self._scale)
 
@@ -61,3 +74,9 @@ def _largest(differences: Array) -> Array:
     sizes = abs(differences).reshape(len(differences), np.prod(differences.shape[1:]))
     # NumPy is slow along a short last axis.
     return np.asarray(sizes.T.copy().max(axis=0) if sizes.shape[1] < 32 else sizes.max(axis=1))
+
+
+def _entries(vectors: Array) -> Array:
+    """Up to 64 of each vector's numbers, evenly spaced."""
+    flat = vectors.reshape(len(vectors), -1)
+    return flat[:, :: -(-flat.shape[1] // _MOST_ENTRIES)].astype(np.float32)

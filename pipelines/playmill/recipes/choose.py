@@ -1,63 +1,132 @@
 """Turns the settings into the record of a recipe."""
 
+from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import PurePath
 
-from playmill.config.settings import OwnRecipe, Settings
-from playmill.model.errors import SettingsError
-from playmill.model.schema import FRAMES, Schema, Tensor
+import numpy as np
+
+from playmill.config.settings import OwnRecipe, function_in
+from playmill.config.stages import RecipeSettings
+from playmill.model.errors import PlaymillError, SettingsError, suggestion
+from playmill.model.names import OBS
+from playmill.model.schema import Schema, Stream, Tensor
 from playmill.normalize.program import Box
 from playmill.recipes.builtin import ATARI_SIZE
-from playmill.recipes.function import load_function, source_file
+from playmill.recipes.function import Function, LoadedFunction, load_function, probe_of, same_probe
 from playmill.recipes.own import box_within
-from playmill.recipes.record import OWN, RecipeRecord
+from playmill.recipes.record import OWN, RecipeRecord, beside_images
 from playmill.recipes.resolve import Recipe, resolve_recipe
-from playmill.storage.store import file_hash
 
 _MINIMAPS = {(270, 480): Box(215, 270, 0, 80)}
 
 
-def choose_recipe(schema: Schema, settings: Settings) -> RecipeRecord:
-    frames, chosen, function = schema.input(FRAMES), settings.recipe, settings.recipe_function
+@dataclass(frozen=True)
+class ChosenRecipe:
+    """Plain data, so that it can go to another machine."""
+
+    record: RecipeRecord
+    functions: dict[str, str]
+    """By input, where each Python function is."""
+
+    def fit(self, schema: Schema) -> Recipe:
+        return resolve_recipe(self.record, schema, self.load_functions(schema.inputs, schema))
+
+    def load_functions(self, inputs: Iterable[Stream], schema: Schema) -> dict[str, Function]:
+        """Two normalisations must never meet in one version, so each has to be as it was when it was recorded."""
+        functions = {}
+        for stream in (each for each in inputs if each.name in self.functions):
+            loaded = load_function(self.functions[stream.name])
+            if not _is_recorded(record := self.record.of(stream, schema), loaded, stream):
+                raise PlaymillError(f"The recipe {record.name} was changed during the build: run again.")
+            functions[stream.name] = loaded.function
+        return functions
+
+
+def choose_recipe(schema: Schema, settings: RecipeSettings) -> ChosenRecipe:
     for setting in ("hide_map_prob", "flip_vertical"):
-        if frames is None and getattr(settings, setting):
+        if not schema.images and getattr(settings, setting):
             raise SettingsError(f"{setting} needs images, and these recordings hold none: remove the setting.")
-    if isinstance(chosen, OwnRecipe):
-        name: str | None = OWN
-    elif function:
-        name = PurePath(function).name  # Where its folder is changes nothing.
-    else:
-        name = chosen or (schema.default_recipe or "unit" if frames else None)
-    return RecipeRecord(
-        name=name,
-        dtype=settings.dtype if frames else "float32",
-        flip_vertical=settings.flip_vertical,
-        hide_map_box=_hide_box(frames, settings) if frames else None,
-        own=chosen if isinstance(chosen, OwnRecipe) else None,
-        source_hash=file_hash(source_file(function)) if function else None,
+    takers = [stream.name for stream in schema.inputs if stream.is_image or stream.name == OBS]
+    if unknown := sorted(settings.recipes.keys() - takers):
+        raise SettingsError(
+            f"recipes names {unknown[0]}, which is no input of these recordings. "
+            f"{suggestion(unknown[0], takers)}Choose from {', '.join(takers) or 'none'}."
+        )
+    choices = {stream.name: _choice_for(stream, schema, settings) for stream in schema.inputs}
+    records = {stream.name: _record(choices[stream.name], stream, settings) for stream in schema.inputs}
+    main = records.pop(schema.main_input.name)
+    others = {name: record for name, record in records.items() if record != beside_images(main.own)}
+    box = _hide_box(schema.main_input, settings) if schema.images else None
+    functions = {name: function for name, choice in choices.items() if (function := function_in(choice))}
+    return ChosenRecipe(main.model_copy(update={"hide_map_box": box, "others": others}), functions)
+
+
+def recorded_recipe(
+    record: RecipeRecord, schema: Schema, inputs: Iterable[Stream], settings: RecipeSettings
+) -> ChosenRecipe:
+    """A version's recipe for those inputs. A manifest may be a stranger's, so its functions come from the settings."""
+    functions = {}
+    for stream in inputs:
+        if (own := record.of(stream, schema)).source_hash:
+            reference = function_in(settings.recipes.get(stream.name, settings.recipe))
+            if not (reference and _is_recorded(own, load_function(reference), stream)):
+                raise SettingsError(f"The version needs the function {own.name} as it then was: set recipe to that.")
+            functions[stream.name] = reference
+    return ChosenRecipe(record, functions)
+
+
+def _choice_for(stream: Stream, schema: Schema, settings: RecipeSettings) -> str | OwnRecipe | None:
+    recipe, main = settings.recipe, schema.main_input
+    own = recipe if isinstance(recipe, OwnRecipe) else None
+    if stream.name in settings.recipes:
+        return settings.recipes[stream.name]
+    if not stream.is_image:
+        return recipe if stream is main else beside_images(own).own
+    if stream.kind == "depth" and len(schema.images) > 1:
+        # `recipe` is for the pictures. Depth only follows their geometry, so that its pixels stay in line with theirs.
+        fits = own and stream.shape[:2] == main.shape[:2]
+        return OwnRecipe(mask=own.mask, crop=own.crop, stride=own.stride) if own and fits else "unit"
+    return recipe or schema.default_recipe or "unit"
+
+
+def _record(choice: str | OwnRecipe | None, stream: Stream, settings: RecipeSettings) -> RecipeRecord:
+    dtype = settings.dtype if stream.is_image else "float32"
+    record = RecipeRecord(
+        name=OWN if isinstance(choice, OwnRecipe) else choice,
+        dtype=np.result_type(dtype, stream.dtype, np.float32).name if stream.kind == "depth" else dtype,
+        flip_vertical=settings.flip_vertical and stream.is_image,
+        own=choice if isinstance(choice, OwnRecipe) else None,
+    )
+    if not (reference := function_in(choice)):
+        return record
+    function, source_hash, helpers_hash = load_function(reference)
+    name = PurePath(reference).name  # Where its folder is changes nothing.
+    facts = {
+        "name": name,
+        "source_hash": source_hash,
+        "helpers_hash": helpers_hash,
+        "probe": probe_of(function, stream),
+    }
+    return record.model_copy(update=facts)
+
+
+def _is_recorded(record: RecipeRecord, loaded: LoadedFunction, stream: Stream) -> bool:
+    """Format 1 recorded only the hash of the function's own file."""
+    return (
+        loaded.source_hash == record.source_hash
+        and record.helpers_hash in (None, loaded.helpers_hash)
+        and (not record.probe or same_probe(record.probe, probe_of(loaded.function, stream)))
     )
 
 
-def fit_recipe(record: RecipeRecord, schema: Schema, settings: Settings) -> Recipe:
-    function = settings.recipe_function
-    return resolve_recipe(record, schema, load_function(function) if function else None)
-
-
-def function_of(record: RecipeRecord, settings: Settings) -> str | None:
-    """The settings' function, if a version needs one, provided that it is still the one that built the version."""
-    function = settings.recipe_function
-    if record.source_hash and not (function and file_hash(source_file(function)) == record.source_hash):
-        raise SettingsError(f"The version needs the function {record.name} as it then was: set recipe to that.")
-    return function if record.source_hash else None
-
-
-def recipe_hints(schema: Schema, settings: Settings) -> list[str]:
-    frames = schema.input(FRAMES)
-    if settings.recipe is None and frames and frames.shape == (*ATARI_SIZE, 3):
+def recipe_hints(schema: Schema, settings: RecipeSettings) -> list[str]:
+    if settings.recipe is None and not settings.recipes and schema.main_input.shape == (*ATARI_SIZE, 3):
         return ["These look like Atari frames: recipe=pong and recipe=breakout crop and shrink them for those games."]
     return []
 
 
-def _hide_box(frames: Tensor, settings: Settings) -> Box | None:
+def _hide_box(frames: Tensor, settings: RecipeSettings) -> Box | None:
     """Recorded even when nothing is hidden, so that the loader can hide maps."""
     height, width, _ = frames.shape
     if settings.hide_map_box:

@@ -2,23 +2,33 @@
 
 import importlib
 import importlib.util
+import math
 import sys
 import threading
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import xxhash
 from numpy.typing import ArrayLike
 
 from playmill.model.errors import SettingsError
+from playmill.model.records import content_name
 from playmill.model.schema import Tensor
 from playmill.recipes.transforms import StoredFrames, Transform, cast
+from playmill.storage.store import file_hash
 from playmill.tables.columns import Array
+from playmill.tables.hashing import draw
 
 Function = Callable[[Array], ArrayLike]
+Functions = Function | Mapping[str, Function]
+"""As a user passes them: one, or one for each input."""
+_NOISE_RANGES = {"uint8": 256, "uint16": 65536}
+_SUMS_A_PROBE = 2
+_PROBE_TOLERANCE = 1e-4
 _IMPORTING = threading.Lock()
 _helpers: set[str] = set()
 
@@ -36,25 +46,61 @@ def source_file(reference: str) -> Path:
     return file
 
 
-def load_function(reference: str) -> Function:
+class LoadedFunction(NamedTuple):
+    function: Function
+    source_hash: str
+    helpers_hash: str | None
+
+
+def load_function(reference: str) -> LoadedFunction:
     place, _, name = reference.rpartition(":")
     file = source_file(reference)
+    source = file.read_bytes()
     try:
-        module = _run(file) if place.endswith(".py") else importlib.import_module(place)
+        module, helpers = _run(file, source) if place.endswith(".py") else (importlib.import_module(place), [])
     except Exception as error:
         raise SettingsError(f"The recipe's file {file} failed to load ({error!r}): mend it.") from None
     function: Function | None = getattr(module, name, None)
     if not callable(function):
         raise SettingsError(f"{file} has no function {name}: mend the setting recipe.")
-    return function
+    helpers_hash = content_name(list(map(file_hash, helpers))) if helpers else None
+    return LoadedFunction(function, xxhash.xxh3_128_hexdigest(source), helpers_hash)
+
+
+def probe_of(function: Function, stream: Tensor) -> tuple[float, ...]:
+    """A few numbers that change with what the function does, wherever the cause lies: in a package, or a data file.
+
+    Empty for a function that gives another answer each time.
+    """
+    results = [_call(function, _noise(stream, power), stream).astype(np.float64).ravel() for power in (1, 1, 3)]
+    if not (np.array_equal(results[0], results[1]) and all(np.isfinite(each).all() for each in results)):
+        return ()
+    # Weights that differ from place to place, so that moving or swapping values shows too.
+    sums = [(each * _uniform(len(each), seed)).mean() for each in results[1:] for seed in range(_SUMS_A_PROBE)]
+    spreads = [(each * (_uniform(len(each), 0) - 0.5)).sum() / math.sqrt(len(each)) for each in results[1:]]
+    return tuple(float(f"{number:.6g}") for number in (*sums, *spreads))
+
+
+def same_probe(one: tuple[float, ...], other: tuple[float, ...]) -> bool:
+    """Within what another machine's rounding can change."""
+    scale = max(map(abs, one), default=0)
+    return len(one) == len(other) and bool(np.allclose(one, other, rtol=0, atol=_PROBE_TOLERANCE * scale))
+
+
+def _noise(stream: Tensor, power: int = 1) -> Array:
+    levels = _uniform(math.prod(stream.shape), "noise") ** power
+    return np.asarray(levels * _NOISE_RANGES.get(stream.dtype, 1), stream.dtype).reshape(stream.shape)
+
+
+def _uniform(count: int, seed: int | str) -> Array:
+    return np.asarray((draw(np.arange(count), "probe", seed) >> np.uint64(11)) / 2**53)
 
 
 def function_transform(
     function: Function, tensor: Tensor, frames: StoredFrames | None, dtype: np.dtype[Any]
 ) -> Transform:
     """The function is tried on one observation of noise, which shows a misfit before any work."""
-    noise = np.random.default_rng(0).random(tensor.shape) * (255 if tensor.dtype == "uint8" else 1)
-    shape = _call(function, noise.astype(tensor.dtype), tensor).shape
+    shape = _call(function, _noise(tensor), tensor).shape
 
     def apply(block: Array, hidden: Array) -> Array:
         out = np.empty((len(block), *shape), dtype)
@@ -80,27 +126,33 @@ def _call(function: Function, observation: Array, tensor: Tensor) -> Array:
     return result
 
 
-def _run(file: Path) -> types.ModuleType:
-    """From its source each time: an import would keep, or take from a cache, the file as it once was."""
+def _run(file: Path, source: bytes) -> tuple[types.ModuleType, list[Path]]:
+    """The module, and the files that it imported from its folder. An import would keep it as it once was."""
     module = sys.modules[f"_playmill_recipe_{file.stem}"] = types.ModuleType(f"_playmill_recipe_{file.stem}")
     module.__file__ = str(file)
-    with importing_from(file.parent):
-        exec(compile(file.read_bytes(), file, "exec"), vars(module))
-    return module
+    with _importing_from(file.parent) as helpers:
+        exec(compile(source, file, "exec"), vars(module))
+    return module, helpers
 
 
 @contextmanager
-def importing_from(folder: Path) -> Iterator[None]:
-    """Afresh each time, since a cluster's worker outlives edits."""
+def _importing_from(folder: Path) -> Iterator[list[Path]]:
+    """Afresh each time, since a cluster's worker outlives edits. The list is filled when the block ends."""
+    files: list[Path] = []
     with _IMPORTING:
         _forget({name for name in _helpers if (folder / f"{name}.py").exists() or (folder / name).is_dir()})
-        before = set(sys.modules)
+        before, wrote_bytecode = set(sys.modules), sys.dont_write_bytecode
         sys.path.append(str(folder))
+        sys.dont_write_bytecode = True  # Bytecode is trusted by size and whole seconds, and would miss a quick edit.
         try:
-            yield
+            yield files
         finally:
-            _helpers.update(name for name in set(sys.modules) - before if _came_from(folder, name))
+            sys.dont_write_bytecode = wrote_bytecode
             sys.path.remove(str(folder))
+            new = sorted(set(sys.modules) - before)
+            _helpers.update(name for name in new if _came_from(folder, name))
+            modules = [sys.modules[name] for name in new if name.partition(".")[0] in _helpers]
+            files += [Path(file) for module in modules if (file := getattr(module, "__file__", None))]
 
 
 def _forget(helpers: set[str]) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from playmill.config.settings import OwnRecipe
 from playmill.model.errors import SettingsError
-from playmill.model.schema import FRAMES, Tensor
+from playmill.model.schema import Tensor
 from playmill.normalize.program import Box
 from playmill.recipes.builtin import RGB, ImageRecipe, Mix
 from playmill.recipes.record import Statistics
@@ -44,18 +44,13 @@ def arithmetic(own: OwnRecipe, tensor: Tensor, width: int, measured: Statistics 
     std = own.std if own.std != "train" else measured.std if measured else np.inf
     for name, given in {"mean": mean, "std": std}.items():
         if isinstance(given, tuple) and len(given) not in (1, width):
-            part = "channel" if tensor.name == FRAMES else "entry"
+            part = "channel" if len(tensor.shape) == 3 else "entry"
             raise SettingsError(
                 f"recipe.{name} has {len(given)} numbers, but the recipe makes {width} from {tensor}: "
                 f"give one, or one for each {part}."
             )
     # A constant channel becomes zero, and not NaN.
     return Arithmetic(*scale_of(own, tensor), np.array(mean, float), np.where(np.array(std) == 0, 1.0, std))
-
-
-def beside_images(own: OwnRecipe) -> OwnRecipe:
-    """What applies to vectors where there are images too, since the numbers are meant for those."""
-    return OwnRecipe(mean="train" if own.mean == "train" else 0.0, std="train" if own.std == "train" else 1.0)
 
 
 def for_images(own: OwnRecipe, frames: Tensor, measured: Statistics | None) -> ImageRecipe:

@@ -1,17 +1,22 @@
 """Fits a recipe to a schema, or says why it does not fit."""
 
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 
 from playmill.model.errors import PlaymillError, SettingsError
-from playmill.model.schema import FRAMES, OBS, Schema, Tensor
-from playmill.normalize.program import Box, Program
+from playmill.model.names import OBS
+from playmill.model.schema import Schema, Stream, Tensor
+from playmill.normalize.program import Box
 from playmill.recipes import own
 from playmill.recipes.builtin import RECIPES, ImageRecipe
-from playmill.recipes.function import Function, function_transform
-from playmill.recipes.record import RecipeRecord
+from playmill.recipes.function import Function, Functions, function_transform, probe_of, same_probe
+from playmill.recipes.record import RecipeRecord, Statistics
 from playmill.recipes.transforms import StoredFrames, Transform, cast, image_transform
+from playmill.storage.store import file_hash
 
 _FLOAT32 = np.dtype(np.float32)
 # `pendulum` is the one built-in recipe that is not for images, so any name outside RECIPES is that.
@@ -24,38 +29,43 @@ class Recipe:
     transforms: dict[str, Transform]
     """For each input."""
 
-    @property
-    def program(self) -> Program | None:
-        return next((each.how for each in self.transforms.values() if isinstance(each.how, Program)), None)
 
-
-def resolve_recipe(record: RecipeRecord, schema: Schema, function: Function | None = None) -> Recipe:
-    """A recipe is for the images if there are any, and else for the vectors."""
-    transforms = {tensor.name: _reshaped(tensor.shape) for tensor in schema.inputs}
-    frames, vectors = schema.input(FRAMES), schema.input(OBS)
-    if frames:
-        transforms[FRAMES] = _for_frames(record, stored_frames(record, schema), function)
-        if vectors and record.measures_train:
-            transforms[OBS] = _standardised(record, vectors, beside_images=True)
-    elif vectors:
-        transforms[OBS] = _for_vectors(record, vectors, function)
-    elif record.name:
-        raise _misfit(record, "images or vectors", schema.inputs[0])
+def resolve_recipe(
+    record: RecipeRecord, schema: Schema, functions: Mapping[str, Function], inputs: Iterable[Stream] | None = None
+) -> Recipe:
+    """For every input, or only for those given."""
+    transforms = {}
+    for stream in schema.inputs if inputs is None else inputs:
+        chosen, function = record.of(stream, schema), functions.get(stream.name)
+        measured = record.statistics.get(stream.name)
+        try:
+            if stream.is_image:
+                transforms[stream.name] = _for_frames(chosen, stored_frames(chosen, stream, schema), function, measured)
+            elif stream.name == OBS or not chosen.name:
+                transforms[stream.name] = _for_vectors(chosen, stream, function, measured)
+            else:
+                raise _misfit(chosen, "images or vectors", stream)
+        except SettingsError as error:
+            if len(schema.images) < 2:
+                raise
+            raise SettingsError(f"{error} recipes.{stream.name} sets the recipe of that input alone.") from None
     return Recipe(record, transforms)
 
 
-def stored_frames(record: RecipeRecord, schema: Schema) -> StoredFrames:
-    frames = schema.input(FRAMES)
-    assert frames
-    return StoredFrames(frames, schema.channel_order == "bgr", record.flip_vertical, Box(*record.hide_map_box or ()))
+def stored_frames(record: RecipeRecord, image: Stream, schema: Schema) -> StoredFrames:
+    """`record` is that image's own."""
+    is_bgr = schema.channel_order == "bgr" and image.shape[2] == 3
+    return StoredFrames(image, is_bgr, record.flip_vertical, Box(*record.hide_map_box or ()))
 
 
-def _for_frames(record: RecipeRecord, frames: StoredFrames, function: Function | None) -> Transform:
+def _for_frames(
+    record: RecipeRecord, frames: StoredFrames, function: Function | None, measured: Statistics | None
+) -> Transform:
     dtype = np.dtype(record.dtype)
     if function:
         return function_transform(function, frames.tensor, frames, dtype)
     if record.own:
-        return image_transform(own.for_images(record.own, frames.tensor, record.statistics.get(FRAMES)), frames, dtype)
+        return image_transform(own.for_images(record.own, frames.tensor, measured), frames, dtype)
     if record.name not in RECIPES:
         raise _misfit(record, _PENDULUM_NEEDS, frames.tensor)
     _require_fit(record, RECIPES[record.name], frames.tensor)
@@ -78,13 +88,16 @@ def _needs(recipe: ImageRecipe) -> str:
     return f"{'×'.join(map(str, shape))} {'' if recipe.takes_floats else 'uint8 '}images"
 
 
-def _for_vectors(record: RecipeRecord, vectors: Tensor, function: Function | None) -> Transform:
+def _for_vectors(
+    record: RecipeRecord, vectors: Tensor, function: Function | None, measured: Statistics | None
+) -> Transform:
     if function:
         return function_transform(function, vectors, None, _FLOAT32)
     if record.own:
         if record.own.mask or record.own.crop or record.own.stride != 1 or record.own.channels:
             raise _misfit(record, "images for its mask, crop, stride and channels", vectors)
-        return _standardised(record, vectors, beside_images=False)
+        numbers = own.arithmetic(record.own, vectors, vectors.shape[0], measured)
+        return Transform(vectors.shape, _FLOAT32, lambda block, _: cast(numbers(block), _FLOAT32))
     if record.name is None:
         return _reshaped(vectors.shape)
     if record.name == "identity":
@@ -94,13 +107,6 @@ def _for_vectors(record: RecipeRecord, vectors: Tensor, function: Function | Non
     if vectors.shape != (3,):
         raise _misfit(record, _PENDULUM_NEEDS, vectors)
     return _reshaped(_PENDULUM_SHAPE)
-
-
-def _standardised(record: RecipeRecord, vectors: Tensor, *, beside_images: bool) -> Transform:
-    assert record.own
-    chosen = own.beside_images(record.own) if beside_images else record.own
-    numbers = own.arithmetic(chosen, vectors, vectors.shape[0], record.statistics.get(OBS))
-    return Transform(vectors.shape, _FLOAT32, lambda block, _: cast(numbers(block), _FLOAT32))
 
 
 def _reshaped(shape: tuple[int, ...]) -> Transform:
@@ -114,16 +120,36 @@ def _misfit(record: RecipeRecord, needs: str, found: Tensor) -> SettingsError:
     )
 
 
-def restore_recipe(record: RecipeRecord, schema: Schema, built: list[Tensor], function: Function | None) -> Recipe:
-    """A version's recipe. Its manifest may be a stranger's, so a function has to come from the caller."""
-    if record.source_hash and function is None:
-        raise PlaymillError(f"This version's recipe is the Python function {record.name}: pass it as recipe=.")
-    if function and not record.source_hash:
+def restore_recipe(
+    record: RecipeRecord, schema: Schema, built: list[Tensor], given: Functions | None, inputs: Sequence[Stream]
+) -> Recipe:
+    """A version's recipe for those inputs. Its manifest may be a stranger's, so functions come from the caller."""
+    records = {stream.name: own for stream in inputs if (own := record.of(stream, schema)).source_hash}
+    if given and not any(each.source_hash for each in (record, *record.others.values())):
         raise PlaymillError(f"This version's recipe is {record.name}, which is no Python function: leave out recipe=.")
-    recipe = resolve_recipe(record, schema, function)
-    for tensor in built if function else []:
-        if (found := recipe.transforms.get(tensor.name)) and found.shape != tensor.shape[1:]:
+    are_one = len({own.name for own in records.values()}) == 1
+    functions = (
+        dict(given) if isinstance(given, Mapping) else dict.fromkeys(records, given) if given and are_one else {}
+    )
+    if records.keys() - functions.keys():
+        names = {name: own.name for name, own in records.items()}
+        what = f"the Python function {next(iter(names.values()))}" if are_one else f"several Python functions, {names}"
+        raise PlaymillError(f"This version's recipe is {what}: pass {'it' if are_one else 'such a dict'} as recipe=.")
+    recipe = resolve_recipe(record, schema, {name: functions[name] for name in records}, inputs)
+    shapes = {tensor.name: tensor.shape[1:] for tensor in built}
+    for stream in (each for each in inputs if each.name in records):
+        own, shape = records[stream.name], recipe.transforms[stream.name].shape
+        if shape != shapes[stream.name]:
             raise PlaymillError(
-                f"recipe= gives shape {found.shape}, but this version has {tensor.shape[1:]}: pass {record.name}."
+                f"recipe= gives shape {shape}, but this version has {shapes[stream.name]}: pass {own.name}."
             )
+        if doubt := _doubt(functions[stream.name], own, stream):
+            warnings.warn(f"recipe= {doubt} {own.name}, which built this version's {stream.name}.", stacklevel=2)
     return recipe
+
+
+def _doubt(function: Function, record: RecipeRecord, stream: Stream) -> str | None:
+    if record.probe:
+        return None if same_probe(record.probe, probe_of(function, stream)) else "gives other values than"
+    file = Path(getattr(getattr(function, "__code__", None), "co_filename", ""))  # Format 1 recorded no more.
+    return None if file.is_file() and file_hash(file) == record.source_hash else "is not from the same file as"

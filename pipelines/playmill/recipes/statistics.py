@@ -7,7 +7,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from playmill.model.schema import FRAMES, Schema, Tensor
+from playmill.model.schema import Schema, Stream, Tensor
 from playmill.normalize.picks import Picks
 from playmill.normalize.program import Program
 from playmill.recipes import own
@@ -19,16 +19,18 @@ from playmill.tables.columns import Array
 
 
 def measure(
-    record: RecipeRecord, schema: Schema, tensor: Tensor, picks: Picks, counts: Array, advance: Advance
+    record: RecipeRecord, schema: Schema, tensor: Stream, picks: Picks, counts: Array, advance: Advance
 ) -> Statistics:
-    """`picks` has each observation once, and `counts` says how often the samples show it."""
-    assert record.own
-    chosen = own.beside_images(record.own) if tensor.name != FRAMES and schema.input(FRAMES) else record.own
+    """`record` is that input's own. `picks` has each observation once, and `counts` says how often it is shown."""
+    chosen = record.own
+    assert chosen
     times, over = own.scale_of(chosen, tensor)
-    if tensor.name == FRAMES:
+    if tensor.is_image:
         recipe = replace(own.for_images(chosen, tensor, None), formula=lambda x, _: x, line=None)
         whole = tensor.dtype == "uint8"
-        how = image_transform(recipe, stored_frames(record, schema), np.dtype(np.uint16 if whole else float)).how
+        how = image_transform(
+            recipe, stored_frames(record, tensor, schema), np.dtype(np.uint16 if whole else float)
+        ).how
         over *= 3 if recipe.mix else 1  # Grey is measured as the sum of its channels, which is a whole number.
         if isinstance(how, Program):
             means, variances = _of_whole_numbers(how, picks, counts, advance)

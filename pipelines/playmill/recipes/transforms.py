@@ -8,7 +8,7 @@ import numpy as np
 
 from playmill.model.errors import SettingsError
 from playmill.model.schema import Tensor
-from playmill.normalize.picks import Picks
+from playmill.normalize.picks import ArrayFrames, Picks
 from playmill.normalize.program import NO_BOX, Box, Line, Program, span
 from playmill.recipes.builtin import ImageRecipe
 from playmill.tables.columns import Array
@@ -129,7 +129,9 @@ class Normalizer:
     def one(self, observation: Array) -> Array:
         stored = np.ascontiguousarray(observation, self.tensor.dtype)[None]
         out = np.empty(self.transform.shape, self.transform.dtype)
-        self.fill(Picks(lambda _: stored, np.zeros(1, np.int32), np.zeros(1, np.int32), np.zeros(1, bool)), out)
+        self.fill(
+            Picks(lambda _: ArrayFrames(stored), np.zeros(1, np.int32), np.zeros(1, np.int32), np.zeros(1, bool)), out
+        )
         return out
 
     def blank(self) -> Array:

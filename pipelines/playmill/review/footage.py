@@ -5,12 +5,13 @@ from pathlib import Path
 import numpy as np
 
 from playmill.config.settings import Settings
-from playmill.formats.reader import HAS_TARGET
 from playmill.formats.tedd_classes import CLASS_NAMES, KEYS
-from playmill.model.schema import FRAMES, LABEL, NO_CLASS
+from playmill.model.names import HAS_TARGET, LABEL, NO_CLASS
+from playmill.model.schema import Stream
 from playmill.review import drawing
 from playmill.review.drawing import Picture
-from playmill.sessions.session import Session, map_observations, read_index
+from playmill.sessions.session import Session, read_rows
+from playmill.storage.frames import frames_file, open_frames, read_frames
 from playmill.tables.columns import Array
 
 _MOST_PLOTTED_ROWS = 2000
@@ -20,19 +21,24 @@ _MOST_NUMBERS_SHOWN = 3
 class Footage:
     def __init__(self, session: Session, folder: Path, settings: Settings) -> None:
         self.schema, self.rows = session.sample_schema, session.rows
-        self.tensor = self.schema.input(FRAMES) or self.schema.inputs[0]
-        self.has_frames = self.tensor.name == FRAMES
-        self._index, self._stored = read_index(folder), map_observations(folder, self.tensor)
+        self.has_frames = bool(self.schema.images)
+        self._index = read_rows([folder], session.row_type)
+        shown = self.schema.images or [self.schema.main_input]
+        self._stores = {each.name: open_frames(frames_file(folder, each.name), each) for each in shown}
         self._upside_down = settings.flip_vertical
-        self._action_ahead = int(session.timing(settings) == "previous")
+        self._action_ahead = int(session.timing(settings.action_timing) == "previous")
 
-    def observation(self, row: int) -> Array:
-        """The row's newest, as it is stored."""
-        return np.asarray(self._stored[self._index[self.tensor.name][row, -1]])
+    def observations(self, stream: Stream, rows: slice) -> Array:
+        """Each row's newest, as it is stored."""
+        return read_frames(self._stores[stream.name], self._index[stream.name][rows, -1], stream)
+
+    def image(self, stream: Stream, row: int, width: int) -> Picture:
+        pixels = self.observations(stream, slice(row, row + 1))[0, :: -1 if self._upside_down else 1]
+        return drawing.of_pixels(pixels[..., ::-1] if self.schema.channel_order == "bgr" else pixels, width)
 
     def frame(self, row: int, width: int) -> Picture:
-        pixels = self.observation(row)[:: -1 if self._upside_down else 1]
-        return drawing.of_pixels(pixels[..., ::-1] if self.schema.channel_order == "bgr" else pixels, width)
+        """Every image of the row, the first on top."""
+        return drawing.grid([[self.image(stream, row, width)] for stream in self.schema.images])
 
     def labelled(self, row: int, width: int, prefix: str = "") -> Picture:
         return drawing.captioned(self.frame(row, width), f"{prefix}{row}: {self.action(row)}")
@@ -46,7 +52,7 @@ class Footage:
     def plot(self, start: int, stop: int, width: int, marked: tuple[int, int] | None = None) -> Picture:
         """The first numbers of the observations, from `start` to `stop`."""
         step = -(-(stop - start) // _MOST_PLOTTED_ROWS)
-        series = self._stored[self._index[self.tensor.name][start:stop:step, -1]]
+        series = self.observations(self.schema.main_input, slice(start, stop, step))
         shaded = ((marked[0] - start) // step, (marked[1] - start) // step) if marked else None
         return drawing.plot(series.reshape(len(series), -1), width, shaded, width // 5)
 

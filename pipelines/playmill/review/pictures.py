@@ -5,14 +5,14 @@ from pathlib import Path
 
 from playmill.build.plan import Plan
 from playmill.config.settings import Settings
-from playmill.merge.samples import INDEX, SOURCE
-from playmill.model.schema import FRAMES
+from playmill.model.names import INDEX, SOURCE
+from playmill.model.schema import Stream
 from playmill.recipes.transforms import Normalizer
 from playmill.review import drawing
 from playmill.review.drawing import Picture
 from playmill.review.footage import Footage
-from playmill.sessions.session import Session, find_session
-from playmill.sessions.verdict import Verdict
+from playmill.sessions.selection import Verdict
+from playmill.sessions.session import LAYOUT, Session, find_session
 from playmill.storage.store import Store
 from playmill.tables.columns import Array
 
@@ -26,7 +26,9 @@ _MOST_STEPS = 8
 
 def contact_sheet(verdicts: Sequence[Verdict], store: Store, settings: Settings) -> Picture | None:
     """A row for each of a few recordings, spread over the day."""
-    readable = [(verdict.path, verdict.session) for verdict in verdicts if verdict.session]
+    readable = [
+        (verdict.path, verdict.session) for verdict in verdicts if verdict.session and verdict.session.layout == LAYOUT
+    ]
     rows = []
     for path, session in readable[:: -(-len(readable) // _MOST_RECORDINGS) or 1]:
         strip = Footage(session, store.sessions / session.name, settings).strip(
@@ -50,23 +52,21 @@ def class_chart(classes: Mapping[str, Mapping[str, int]]) -> Picture | None:
     )
 
 
-def before_and_after(plan: Plan) -> Picture | None:
-    """The first sample's newest frame."""
+def before_and_after(plan: Plan, settings: Settings) -> Picture | None:
+    """The first sample's newest frame, for each image."""
     samples, width = plan.merged.samples, 2 * _TILE_WIDTH
     session = find_session(plan.store, plan.merged.summary.sources[samples[SOURCE][0]].session)
-    if FRAMES not in samples or not isinstance(session, Session):
+    if not plan.schema.images or not isinstance(session, Session):
         return None
-    footage, row = Footage(session, plan.store.sessions / session.name, plan.settings), int(samples[INDEX][0])
-    result = Normalizer(footage.tensor, plan.recipe.transforms[FRAMES]).one(footage.observation(row))
-    after = f"after: {'x'.join(map(str, result.shape))}, from {result.min():.3g} to {result.max():.3g}"
-    return drawing.grid(
-        [
-            [
-                drawing.captioned(footage.frame(row, width), "before"),
-                drawing.captioned(drawing.of_tensor(result, width), after),
-            ]
-        ]
-    )
+    footage, row = Footage(session, plan.store.sessions / session.name, settings), int(samples[INDEX][0])
+    rows = []
+    for image in plan.schema.images:
+        (stored,) = footage.observations(image, slice(row, row + 1))
+        result = Normalizer(image, plan.recipe.transforms[image.name]).one(stored)
+        after = f"after: {'x'.join(map(str, result.shape))}, from {result.min():.3g} to {result.max():.3g}"
+        before = drawing.captioned(footage.image(image, row, width), f"{image.name}, before")
+        rows.append([before, drawing.captioned(drawing.of_tensor(result, width), after)])
+    return drawing.grid(rows)
 
 
 def save_stretch(footage: Footage, rows: range, file: Path) -> None:
@@ -83,11 +83,12 @@ def save_stretch(footage: Footage, rows: range, file: Path) -> None:
     first.save(file, "gif", save_all=True, append_images=rest, duration=_FRAME_MILLISECONDS, loop=0)
 
 
-def save_sample(inputs: Mapping[str, Array], title: str, file: Path) -> None:
+def save_sample(inputs: Mapping[Stream, Array], title: str, file: Path) -> None:
     """Each input as the model gets it, oldest step first."""
     rows = [[drawing.heading(title, 3 * _STEP_WIDTH)]]
-    for name, values in inputs.items():
-        if name == FRAMES:
+    for stream, values in inputs.items():
+        name = stream.name
+        if stream.is_image:
             steps = list(enumerate(values))[-_MOST_STEPS:]
             rows.append(
                 [drawing.captioned(drawing.of_tensor(step, _STEP_WIDTH), f"{name}[{at}]") for at, step in steps]

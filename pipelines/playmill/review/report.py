@@ -13,13 +13,13 @@ import numpy as np
 
 from playmill.config.settings import Settings
 from playmill.merge.merged_set import MergedSet
-from playmill.merge.selection import Selection
+from playmill.quality.audit import find_profile
 from playmill.quality.finding import Finding
 from playmill.review import drawing
 from playmill.review.footage import Footage
 from playmill.runtime.progress import Advance
-from playmill.sessions.session import Session, read_profile
-from playmill.sessions.verdict import Verdict
+from playmill.sessions.selection import Selection, Verdict
+from playmill.sessions.session import Session
 from playmill.storage.store import Store
 
 _PICTURE_BYTES = 8_000_000
@@ -74,7 +74,7 @@ def report_content(
 def _findings(
     store: Store, settings: Settings, selection: Selection, findings: Sequence[Finding]
 ) -> list[dict[str, Any]]:
-    sessions = {verdict.path: session for verdict, session in selection.valid()}
+    sessions = {path: session for path, _, session in selection.recordings}
     shown, spent = [], 0
     for number, finding in enumerate(findings):
         session, pictures = sessions.get(finding.recording or ""), []
@@ -119,9 +119,9 @@ def _usual_frame(
 
 
 def _timelines(store: Store, verdict: Verdict) -> dict[str, Any]:
-    if verdict.session is None:
+    if not (verdict.session and (profile := find_profile(store, verdict.session.name))):
         return {}
-    profile, schema = read_profile(store.sessions / verdict.session.name), verdict.session.sample_schema
+    schema = verdict.session.sample_schema
     are_labels, actions = schema.targets[0].shape == (), np.array(profile.action_timeline)
     return {
         "rows": profile.rows,
@@ -145,8 +145,8 @@ def _days(verdicts: Sequence[Verdict], settings: Settings, names: set[str]) -> l
     days = []
     for day, some in sorted(by_day.items()):
         classes = Counter[str]()
-        for session in (each.session for each in some if each.status == "valid" and each.session):
-            counts = session.tallies[session.timing(settings)].classes
+        for session in (each.session for each in some if each.samples and each.session):
+            counts = session.tallies[session.timing(settings.action_timing)].classes
             classes.update({session.sample_schema.class_name(label): count for label, count in counts.items()})
         days.append(
             {

@@ -1,6 +1,5 @@
 """Work on this machine's threads. Inflating, hashing, the kernels, NumPy and writing all release the GIL."""
 
-import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -14,10 +13,6 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 Task = Callable[[Item, Advance], Result]
 _MOST_AHEAD = 4  # Each holds its result in memory, and one caller cannot use more.
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @contextmanager

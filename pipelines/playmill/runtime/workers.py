@@ -21,6 +21,9 @@ class Workers(Protocol):
     @property
     def dashboard(self) -> str | None: ...
 
+    @property
+    def are_remote(self) -> bool: ...
+
     def has_gpu(self) -> bool: ...
 
     def start(
@@ -33,6 +36,7 @@ class Workers(Protocol):
 class LocalPool:
     callers: int
     dashboard = None
+    are_remote = False
 
     def has_gpu(self) -> bool:
         return why_no_gpu() is None

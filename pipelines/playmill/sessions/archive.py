@@ -1,13 +1,13 @@
 """Recordings that have left the capture folder, and that `keep_missing` keeps. Their sessions are the user's data."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 
-from playmill.captures.catalog import Catalog, Fingerprint
-from playmill.captures.paths import copy_precedence, matches
+from playmill.captures.inventory import Inventory
+from playmill.captures.paths import matches, pinned_split
 from playmill.model.errors import PlaymillError
 from playmill.model.records import Record
-from playmill.sessions.session import Refusal, Session, find_session
-from playmill.storage.store import Store, remembered
+from playmill.sessions.session import Refusal, Session, SessionNames, find_session
+from playmill.storage.store import Store, read_json
 
 _LOST = Refusal(
     reason="it left the folder, and its session is gone or damaged. Bring it back, or add it to exclude.", broken=False
@@ -35,23 +35,28 @@ class Archive(Record):
 
     @classmethod
     def load(cls, store: Store) -> "Archive":
-        return remembered(store.archive, cls)
+        return read_json(store.archive, cls)
 
     def save(self, store: Store) -> None:
         store.write_text(store.archive, self.model_dump_json())
 
-    def following(self, catalog: Catalog, store: Store, session_of: Callable[[Fingerprint], str]) -> "Archive":
-        """With the files that have left. Without those that are back or only moved, which may yet be changed."""
-        entries = dict(self.by_content)
-        for path in sorted(catalog.departed, key=lambda path: (copy_precedence(path), path), reverse=True):
-            known = catalog.departed[path]
-            for session in (known.session, session_of(known.fingerprint)):  # These settings' own wins.
-                entry = Archived(path=path, day=catalog.day_of_departed(path), session=session)
+    def following(self, inventory: Inventory, names: SessionNames) -> "Archive":
+        """The archive after this scan: adds the recordings that left the folder, and drops those that came back."""
+        entries, store = dict(self.by_content), inventory.store
+        # Later entries win: of several copies the most held out, and of its sessions the one that these settings use.
+        for path in sorted(sorted(inventory.departed, reverse=True), key=pinned_split):
+            known = inventory.departed[path]
+            for session in (known.session, *reversed(names.to_look_for(known.fingerprint))):
+                entry = Archived(path=path, day=inventory.day_of_departed(path), session=session)
                 outcome = entry.outcome(store)
                 if isinstance(outcome, Session) or (outcome is _LOST and (store.sessions / session).exists()):
                     entries[known.fingerprint.content] = entry
-        present = {found.content for found in map(catalog.fingerprint, catalog.captures) if found}
+        present = {found.content for found in map(inventory.fingerprint, inventory.captures) if found}
         return Archive(by_content={content: each for content, each in entries.items() if content not in present})
+
+    def paths(self) -> list[str]:
+        """Every path under which one may be shown."""
+        return [path for content, each in self.by_content.items() for path in (each.path, each.second_path(content))]
 
     def without(self, exclude: Collection[str]) -> "Archive":
         return Archive(

@@ -1,104 +1,59 @@
-"""Puts the session of one recording in the store. Doing so twice, or beside a copy of the file, is harmless."""
+"""The task that puts one recording's session in the store, on whichever machine. Running it twice is harmless.
 
+One file that kills its reader, by a crash or by taking all the memory, must not stop every run. So a marker says that
+a file is being read. If one is still there from a run that died, the file is tried in a process of its own.
+"""
+
+import os
 import pickle
 import socket
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from playmill.captures.catalog import Fingerprint
-from playmill.captures.scan import Capture, Stamp
-from playmill.config.settings import Settings
-from playmill.formats.reader import Source
+from playmill.captures.inventory import Fingerprint
+from playmill.captures.scan import Capture
+from playmill.config.stages import ReadSettings
 from playmill.model.errors import DISK_FULL, PlaymillError
 from playmill.model.records import content_name
 from playmill.runtime.progress import Advance
-from playmill.sessions.reading import identify, read
-from playmill.sessions.session import SUMMARY, Refusal, Session, find_session, has_session, session_name
+from playmill.sessions.reading import MissingPackageError, identify, read, source_of
+from playmill.sessions.session import SUMMARY, Refusal, Session, SessionNames, find_session, has_session
 from playmill.storage.store import Store, put_in_place
 
 
+class Stored(NamedTuple):
+    fingerprint: Fingerprint
+    session: str
+    """The name under which its session or its refusal is kept."""
+
+
 class Postponed(NamedTuple):
-    """A file that could not be judged this time. Nothing is remembered of it."""
+    """A recording that could not be judged this time. Nothing is remembered of it."""
 
     reason: str
 
 
+class Attempt(NamedTuple):
+    result: Stored | Postponed
+    seconds: float
+    host: str
+
+
 STILL_WRITING = Postponed("it is still being written. The next run takes it.")
-
-
 _DIED = Postponed("the process that read it died twice, by a crash or for lack of memory. Add it to exclude.")
 
 
-def ingest(store: Store, settings: Settings, capture: Capture, advance: Advance) -> Fingerprint | Postponed:
-    source = Source(capture.location, settings, capture.files)
-    try:
-        with _in_bytes(capture.stamp.size, advance) as on_share:
-            fingerprint = identify(source)
-            name = session_name(fingerprint, settings)
-            if known := find_session(store, name):
-                return STILL_WRITING if _is_unfinished(capture, known) else fingerprint
-            if (store.sessions / name).exists() and not has_session(store, name):
-                with suppress(FileNotFoundError):  # A copy of the file is clearing it too.
-                    store.discard(store.sessions / name)
-            with store.staging() as folder:
-                outcome = read(source, fingerprint, folder, on_share)
-                if _is_unfinished(capture, outcome):
-                    return STILL_WRITING
-                _keep(outcome, folder, store.sessions / name)
-            return fingerprint
-    except OSError as error:
-        in_store = error.filename and not Path(error.filename).is_relative_to(capture.location)
-        if in_store or error.errno in DISK_FULL:
-            raise
-        return Postponed(f"it cannot be opened or read ({error.strerror}). The next run tries again.")
+def read_recording(store: Store, settings: ReadSettings, capture: Capture, advance: Advance) -> Attempt:
+    started = time.perf_counter()
+    result = guarded_ingest(store, settings, capture, advance)
+    return Attempt(result, time.perf_counter() - started, socket.gethostname())
 
 
-def examine(source: Source, advance: Advance, folder: Path | None = None) -> Session | Refusal:
-    """Read a recording through as `ingest` would, and keep nothing outside `folder`."""
-    with _in_bytes(source.size, advance) as on_share:
-        return read(source, identify(source), folder, on_share)
-
-
-@contextmanager
-def _in_bytes(size: int, advance: Advance) -> Iterator[Callable[[float], None]]:
-    """Turns the share that has been read into steps that add up to `size`."""
-    reported = 0
-
-    def on_share(share: float) -> None:
-        nonlocal reported
-        step = max(0, min(size, int(share * size)) - reported)
-        reported += step
-        advance(step)
-
-    try:
-        yield on_share
-    finally:
-        on_share(1)
-
-
-def _is_unfinished(capture: Capture, outcome: Session | Refusal) -> bool:
-    broken = outcome.broken if isinstance(outcome, Refusal) else bool(outcome.damage)
-    return (broken and capture.young) or Stamp.of(capture.location, capture.parts) != capture.stamp
-
-
-def _keep(outcome: Session | Refusal, folder: Path, destination: Path) -> None:
-    if isinstance(outcome, Refusal):
-        for partial in folder.iterdir():
-            partial.unlink()
-    (folder / SUMMARY).write_bytes(outcome.model_dump_json().encode())
-    try:
-        put_in_place(folder, destination)
-    except OSError:
-        if not (destination / SUMMARY).exists():  # Otherwise a copy of the file got there first.
-            raise
-
-
-def guarded_ingest(store: Store, settings: Settings, capture: Capture, advance: Advance) -> Fingerprint | Postponed:
+def guarded_ingest(store: Store, settings: ReadSettings, capture: Capture, advance: Advance) -> Stored | Postponed:
     marker = store.being_read / content_name(capture.path, capture.stamp)
     if not marker.exists():
         marker.parent.mkdir(exist_ok=True)
@@ -115,11 +70,58 @@ def guarded_ingest(store: Store, settings: Settings, capture: Capture, advance: 
     return result
 
 
-def _in_a_process(store: Store, settings: Settings, capture: Capture, advance: Advance) -> Fingerprint | Postponed:
+def ingest(store: Store, settings: ReadSettings, capture: Capture, advance: Advance) -> Stored | Postponed:
+    source = source_of(capture, settings)
+    try:
+        fingerprint = identify(source)
+        if known := SessionNames(settings).look_up(store, fingerprint):
+            advance(capture.stamp.size)
+            return STILL_WRITING if _is_unfinished(capture, known) else Stored(fingerprint, known.name)
+        with store.staging() as folder:
+            outcome = read(source, fingerprint, folder, advance)
+            if _is_unfinished(capture, outcome):
+                return STILL_WRITING
+            _keep(store, outcome, folder)
+        return Stored(fingerprint, outcome.name)
+    except MissingPackageError as error:
+        return Postponed(str(error))
+    except OSError as error:
+        if error.errno in DISK_FULL or Path(os.fsdecode(error.filename or "")).is_relative_to(store.root):
+            raise
+        return Postponed(f"it cannot be opened or read ({error.strerror}). The next run tries again.")
+
+
+def _is_unfinished(capture: Capture, outcome: Session | Refusal) -> bool:
+    broken = outcome.broken if isinstance(outcome, Refusal) else bool(outcome.damage)
+    return (broken and capture.young) or capture.has_changed()
+
+
+def _keep(store: Store, outcome: Session | Refusal, folder: Path) -> None:
+    if isinstance(outcome, Refusal):
+        for unfinished in folder.iterdir():
+            unfinished.unlink()
+    (folder / SUMMARY).write_bytes(outcome.model_dump_json().encode())
+    destination = store.sessions / outcome.name
+    # What is in the way is a session that lost its summary, or a refusal that no longer stands.
+    if (
+        destination.exists()
+        and not isinstance(found := find_session(store, outcome.name), Session)
+        and found != outcome
+    ):
+        with suppress(FileNotFoundError):  # A copy of the file is clearing it too.
+            store.discard(destination)
+    try:
+        put_in_place(folder, destination)
+    except OSError:
+        if not has_session(store, outcome.name):  # Otherwise a copy of the file got there first.
+            raise
+
+
+def _in_a_process(store: Store, settings: ReadSettings, capture: Capture, advance: Advance) -> Stored | Postponed:
     with store.staging() as folder:
         job = folder / "job.pickle"
         job.write_bytes(pickle.dumps((store, settings, capture)))
-        command = [sys.executable, "-P", "-m", __name__, str(job)]
+        command = [sys.executable, "-P", "-c", f"import {__name__} as task; task.do_job()", str(job)]
         with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
             try:
                 while process.poll() is None:
@@ -127,51 +129,18 @@ def _in_a_process(store: Store, settings: Settings, capture: Capture, advance: A
                     advance(0)  # This is how a task hears that it should stop.
             finally:
                 process.kill()
-        result: Fingerprint | Postponed | Exception = _DIED if process.returncode else pickle.loads(job.read_bytes())
+        result: Stored | Postponed | Exception = _DIED if process.returncode else pickle.loads(job.read_bytes())
     advance(capture.stamp.size)
     if isinstance(result, Exception):
         raise result
     return result
 
 
-def _main(job: Path) -> None:
-    """The answer takes the job's place."""
+def do_job() -> None:
+    """The whole of that process. The answer takes the job's place."""
+    job = Path(sys.argv[1])
     store, settings, capture = pickle.loads(job.read_bytes())
     try:
         job.write_bytes(pickle.dumps(ingest(store, settings, capture, lambda _: None)))
     except (OSError, PlaymillError) as error:
         job.write_bytes(pickle.dumps(error))
-
-
-class Attempt(NamedTuple):
-    result: Fingerprint | Postponed
-    seconds: float
-    host: str
-
-
-def read_recording(store: Store, settings: Settings, capture: Capture, advance: Advance) -> Attempt:
-    started = time.perf_counter()
-    result = guarded_ingest(store, settings, capture, advance)
-    return Attempt(result, time.perf_counter() - started, socket.gethostname())
-
-
-def require_sound_worker(store: Store, settings: Settings, capture: Capture, attempt: Attempt) -> None:
-    """A worker that has lost a mount would leave its files waiting, and the version would lack them all."""
-    if isinstance(attempt.result, Fingerprint):
-        if has_session(store, session_name(attempt.result, settings)):
-            return
-        fault = f"wrote a session that this machine does not see in {store.sessions}: check both machines' mounts"
-    elif isinstance(guarded_ingest(store, settings, capture, lambda _: None), Fingerprint):
-        fault = (
-            f"cannot read {capture.location}, though this machine can: "
-            "check that worker's mounts, its user and its memory"
-        )
-    else:
-        return
-    raise PlaymillError(f"A Dask worker on {attempt.host} {fault}, and run again to go on from here.")
-
-
-if __name__ == "__main__":
-    from playmill.sessions import ingest as imported
-
-    imported._main(Path(sys.argv[1]))

@@ -1,5 +1,6 @@
 """Reads one recording through, into a session or a refusal."""
 
+import errno
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
@@ -9,98 +10,175 @@ from typing import get_args
 
 import numpy as np
 
-from playmill.captures.catalog import Fingerprint
+from playmill.captures.inventory import Fingerprint
+from playmill.captures.scan import Capture
 from playmill.config.settings import Timing
-from playmill.formats.reader import EPISODE, Recording, Source
+from playmill.config.stages import ReadSettings
+from playmill.formats.reader import Reader, Recording, Source
 from playmill.formats.registry import explain, reader_for
-from playmill.model.errors import BrokenFileError, PlaymillError, RecordingError
+from playmill.model.errors import BrokenFileError, CutShortError, LimitError, PlaymillError, RecordingError, printable
+from playmill.model.names import EPISODE, FRAMES, MOTION, REWARD, TIME
 from playmill.model.records import content_name
-from playmill.model.schema import FRAMES, MOTION, REWARD
-from playmill.quality.profiling import profile_of
+from playmill.runtime.progress import Advance
 from playmill.sessions.motion import motion
-from playmill.sessions.pairing import tally
-from playmill.sessions.session import INDEX_FILE, PROFILE, Refusal, Session, map_observations, session_name
-from playmill.sessions.sink import FRAME_HASHES, SessionSink
+from playmill.sessions.session import LAYOUT, Refusal, Session, SessionNames, tally, write_rows
+from playmill.sessions.sink import SessionSink
+from playmill.storage.frames import frames_file, open_frames
 from playmill.storage.store import file_hash
-from playmill.tables.columns import Columns, write_columns
+from playmill.tables.columns import Array
 
 _ROWS_FOR_A_MAP = 128  # Dask counts mapped pages against a worker's memory limit.
 _CUT_NOTE = "it was cut short. {:,} rows are kept, without any member that came after the cut."
+# Parsers raise OSError for bad bytes too: with no number, or from a seek to where a damaged offset points.
+_FAULTS_OF_THE_FILE = (None, errno.EINVAL, errno.ESPIPE, errno.EOVERFLOW, errno.EILSEQ, errno.EBADMSG, errno.EISDIR)
+
+
+class MissingPackageError(PlaymillError):
+    """A format needs a package that is not installed, which says nothing about the recording."""
+
+
+class _MissingFileError(BrokenFileError):
+    def __init__(self, file: Path) -> None:
+        RecordingError.__init__(
+            self, f"it needs the file {file}, which is missing. Bring that back, or add it to exclude."
+        )
+        self.file = file
+
+
+def source_of(capture: Capture, settings: ReadSettings) -> Source:
+    return Source(capture.location, settings, [capture.location / name for name in capture.parts], capture.beside)
 
 
 def identify(source: Source) -> Fingerprint:
     if source.is_folder:  # The names hold the labels.
         content = content_name([(os.fsencode(file.name).hex(), file_hash(file)) for file in source.files])
+    elif source.beside:  # Without the main file's stem, so that renaming them all changes nothing.
+        names = [os.fsencode(file.name.replace(source.path.stem, "", 1)).hex() for file in source.beside]
+        content = content_name(names, list(map(file_hash, [source.path, *source.beside])))
     else:
         content = file_hash(source.path)
-    with suppress(RecordingError), _blaming_the_file():  # `read` meets it again, and records it.
+    with suppress(RecordingError), _blaming_the_file(source):  # `read` meets it again, and records it.
         if reader := reader_for(source):
             return Fingerprint(content, reader.name)
     return Fingerprint(content, None)
 
 
 def read(
-    source: Source, fingerprint: Fingerprint, folder: Path | None, on_share: Callable[[float], None]
+    source: Source, fingerprint: Fingerprint, folder: Path | None, advance: Advance, *, keeps_images: bool = True
 ) -> Session | Refusal:
-    """Writes the session's files into `folder`, if there is one. `on_share` hears how much is done."""
-    sink = SessionSink(folder, on_share, source.settings.limits)
-    try:
-        with _blaming_the_file(), sink:
-            reader = reader_for(source)
-            if reader is None:
-                raise explain(source)
-            sink.expected_bytes = sum(member.size for member in source.members.values()) or source.path.stat().st_size
-            recording = reader.read(source, sink)
-            source.settings.limits.require("rows", len(recording.rows[EPISODE]), "it has {} rows")
-            with np.errstate(all="ignore"):  # Recordings may hold any finite number.
-                profile, audit_columns = profile_of(recording.rows, recording.schema, sink.glimpses())
-    except RecordingError as error:
-        return Refusal(reason=str(error), broken=isinstance(error, BrokenFileError))
-    rows = recording.rows | audit_columns
-    checksums = {name: checksum.hexdigest() for name, checksum in sink.checksums.items()}
-    if folder:
-        write_columns(folder / INDEX_FILE, rows | _motion_column(recording, folder, on_share))
-        np.save(folder / FRAME_HASHES, sink.frame_hashes())
-        (folder / PROFILE).write_bytes(profile.model_dump_json().encode())
-        checksums |= {name: file_hash(folder / name) for name in (INDEX_FILE, FRAME_HASHES, PROFILE)}
-    return Session(
-        name=session_name(fingerprint, source.settings),
-        content=fingerprint.content,
-        format=reader.name,
-        sample_schema=recording.schema,
-        conventions=recording.conventions,
-        damage=recording.damage or (_CUT_NOTE.format(len(rows[EPISODE])) if source.archive.cut else None),
-        rows=len(rows[EPISODE]),
-        episodes=int(rows[EPISODE][-1]) + 1,
-        kept=sink.kept,
-        checksums=checksums,
-        profile=profile,
-        has_reward=REWARD in rows,
-        tallies={timing: tally(rows, timing) for timing in get_args(Timing)},
+    """Writes the session's files, but for its summary, into `folder` if there is one. `advance` counts bytes."""
+    names = SessionNames(source.settings)
+    with _in_bytes(source.size, advance) as on_share:
+        sink = SessionSink(folder, on_share, source.limits, keeps_images=keeps_images)
+        try:
+            with _blaming_the_file(source, folder), sink:
+                reader, recording = _read_with_its_reader(source, sink)
+        except RecordingError as error:
+            return _refusal(error, names.to_write(fingerprint, salvaged=source.settings.salvage), source.settings)
+        rows = recording.rows
+        session = Session(
+            layout=LAYOUT,
+            name=names.to_write(fingerprint, salvaged=recording.salvaged or source.is_cut),
+            content=fingerprint.content,
+            format=reader.name,
+            sample_schema=recording.schema,
+            conventions=recording.conventions,
+            damage=recording.damage or (_CUT_NOTE.format(len(rows[EPISODE])) if source.is_cut else None),
+            rows=len(rows[EPISODE]),
+            episodes=int(rows[EPISODE][-1]) + 1,
+            kept=sink.kept,
+            checksums={},
+            has_reward=REWARD in rows,
+            has_time=TIME in rows,
+            tasks=recording.tasks,
+            tallies={timing: tally(rows, timing) for timing in get_args(Timing)},
+            peaks=source.limits.peaks,
+        )
+        if folder is None:
+            return session
+        if recording.schema.window > 1 and keeps_images:
+            rows = rows | {MOTION: _motions(recording, folder, on_share)}
+        checksums = sink.checksums() | write_rows(folder, session, rows, sink.hashes())
+        return session.model_copy(update={"checksums": checksums})
+
+
+def examine(
+    source: Source, advance: Advance, folder: Path | None = None, *, keeps_images: bool = True
+) -> Session | Refusal:
+    """Reads a recording as a build would, outside any store."""
+    return read(source, identify(source), folder, advance, keeps_images=keeps_images)
+
+
+def _read_with_its_reader(source: Source, sink: SessionSink) -> tuple[Reader, Recording]:
+    if (reader := reader_for(source)) is None:
+        raise explain(source)
+    if reader.beside:
+        reader.beside(source.path)  # The listing could not report a fault in this.
+    sink.expected_bytes = sum(member.size for member in source.members.values()) or source.size
+    recording = reader.read(source, sink)
+    source.limits.require("rows", len(recording.rows[EPISODE]), "it has {} rows")
+    return reader, recording
+
+
+def _refusal(error: RecordingError, name: str, settings: ReadSettings) -> Refusal:
+    return Refusal(
+        layout=LAYOUT,
+        name=name,
+        reason=str(error),
+        broken=isinstance(error, BrokenFileError),
+        cut=isinstance(error, CutShortError) and not settings.salvage,
+        limit=(error.limit, getattr(settings.limits, error.limit)) if isinstance(error, LimitError) else None,
+        missing_file=str(error.file) if isinstance(error, _MissingFileError) else None,
     )
 
 
-def _motion_column(recording: Recording, folder: Path, on_share: Callable[[float], None]) -> Columns:
+def _motions(recording: Recording, folder: Path, on_share: Callable[[float], None]) -> Array:
     """Where a row has several frames, how far its last is from its first."""
-    if recording.schema.window == 1:
-        return {}
     motions = []
-    for start in range(0, len(rows := recording.rows[FRAMES]), _ROWS_FOR_A_MAP):
+    for start in range(0, len(windows := recording.rows[FRAMES]), _ROWS_FOR_A_MAP):
         on_share(1)  # This is how a task hears that it should stop.
-        frames = map_observations(folder, recording.schema.inputs[0])
-        motions += [motion(frames[row[0]], frames[row[-1]]) for row in rows[start : start + _ROWS_FOR_A_MAP].tolist()]
-    return {MOTION: np.array(motions)}
+        store = open_frames(frames_file(folder, FRAMES), recording.schema.main_input)
+        frames, ends = store.locate(windows[start : start + _ROWS_FOR_A_MAP, [0, -1]])
+        motions += [motion(frames[first], frames[last]) for first, last in ends.tolist()]
+    return np.array(motions)
 
 
 @contextmanager
-def _blaming_the_file() -> Iterator[None]:
-    """Whatever a reader did not foresee costs one file, not the run."""
+def _in_bytes(size: int, advance: Advance) -> Iterator[Callable[[float], None]]:
+    """Turns the share that has been read into steps that add up to `size`."""
+    reported = 0
+
+    def on_share(share: float) -> None:
+        nonlocal reported
+        step = max(0, min(size, int(share * size)) - reported)
+        reported += step
+        advance(step)
+
+    try:
+        yield on_share
+    finally:
+        on_share(1)
+
+
+@contextmanager
+def _blaming_the_file(source: Source, scratch: Path | None = None) -> Iterator[None]:
+    """Whatever a reader did not foresee costs one recording, not the run. A fault of the machine is let through."""
     try:
         yield
-    except (PlaymillError, OSError, MemoryError, CancelledError):
+    except (MemoryError, CancelledError):
         raise
     except Exception as error:
-        if os.environ.get("PLAYMILL_DEBUG"):
+        if missing := next((each for each in (error, error.__cause__) if isinstance(each, ImportError)), None):
+            raise MissingPackageError(
+                printable(f"its format needs a package that cannot be imported ({missing}). Install it, and run again.")
+            ) from None
+        still_there = (*source.files, *source.beside, scratch or source.path)
+        if isinstance(error, FileNotFoundError) and all(map(Path.exists, still_there)):
+            # NumPy's text readers give the file's name only in their message.
+            name = error.filename or str(error).removesuffix(" not found.")
+            raise _MissingFileError(Path(os.fsdecode(name)).absolute()) from None
+        is_the_machines = isinstance(error, OSError) and error.errno not in _FAULTS_OF_THE_FILE
+        if is_the_machines or isinstance(error, PlaymillError) or os.environ.get("PLAYMILL_DEBUG"):
             raise
         raise RecordingError(
             f"playmill's reader failed on it ({type(error).__name__}: {error}). Add it to exclude, "

@@ -1,36 +1,94 @@
-"""A session on disk."""
+"""A session on disk: a frame store for each input, a table of rows, thumbnails, and a summary."""
 
-from functools import cache
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import chain
 from pathlib import Path
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 import pydantic
 
-from playmill.captures.catalog import Fingerprint
-from playmill.config.settings import Settings, Timing
+from playmill.captures.inventory import Fingerprint
+from playmill.config.settings import Timing
+from playmill.config.stages import ReadSettings
 from playmill.formats.reader import Conventions
 from playmill.formats.registry import readers
 from playmill.model.errors import PlaymillError
+from playmill.model.names import (
+    EPISODE,
+    FRAMES,
+    HAS_TARGET,
+    LABEL,
+    MOTION,
+    NO_CLASS,
+    REWARD,
+    STEP_HASH,
+    TASK,
+    TERMINATED,
+    TIME,
+)
 from playmill.model.records import Record, content_name
-from playmill.model.schema import Schema, Tensor
-from playmill.quality.profile import Profile
-from playmill.sessions.pairing import Tally
-from playmill.sessions.sink import FRAME_HASHES, observations_file
-from playmill.storage.store import Store
-from playmill.tables.columns import Array, Columns, read_columns
-from playmill.tables.npy import map_array
+from playmill.model.schema import Schema
+from playmill.storage.store import Store, file_hash, read_file
+from playmill.tables.columns import Array, Columns
+from playmill.tables.hashing import row_hashes, scramble
 
-_LAYOUT_REVISION = 6
+LAYOUT = 2
 SUMMARY = "session.json"
-INDEX_FILE = "index.parquet"
-PROFILE = "profile.json"
+ROWS = "rows.bin"
+THUMBNAILS = "thumbnails.bin"
+FRAME_HASHES = "frame_hashes.bin"
+"""64 bits for each slot of the first image, to find the frames that two sessions share."""
+
+_NAME_REVISION = 6  # Shards are named after their sessions, so raising this makes every user write them again.
+_schemas: dict[str, Schema] = {}
+
+
+class Pairs(NamedTuple):
+    """For each sample, the row of its newest observation and the row of its target."""
+
+    observed: Array
+    acted: Array
+
+
+class Tally(Record):
+    """Enough to judge a recording without opening its index."""
+
+    samples: int
+    """Not counting those with no class."""
+    without_class: int
+    episodes: int
+    """Those with a sample."""
+    classes: dict[int, int]
+
+
+def pair(has_target: Array, episodes: Array, action_is_next: Array | bool) -> Pairs:
+    """`action_is_next` is the timing `previous`, for every row or for each."""
+    next_has_target = np.append(has_target[1:] & (episodes[1:] == episodes[:-1]), False)
+    observed = np.flatnonzero(np.where(action_is_next, next_has_target, has_target))
+    return Pairs(observed, observed + np.broadcast_to(action_is_next, has_target.shape)[observed])
+
+
+def tally(rows: Columns, timing: Timing) -> Tally:
+    acted = pair(rows[HAS_TARGET], rows[EPISODE], timing == "previous").acted
+    labels, counts = np.unique(rows[LABEL][acted] if LABEL in rows else [], return_counts=True)
+    classes = dict(zip(labels.tolist(), counts.tolist(), strict=True))
+    without_class = classes.pop(NO_CLASS, 0)
+    episodes = len(np.unique(rows[EPISODE][acted]))
+    return Tally(samples=len(acted) - without_class, without_class=without_class, episodes=episodes, classes=classes)
+
+
+def _shared(fields: object, parse: pydantic.ValidatorFunctionWrapHandler) -> Schema:
+    """Thousands of sessions have one schema, which is then parsed once and compared by identity."""
+    return _schemas.get(key := repr(fields)) or _schemas.setdefault(key, parse(fields))
 
 
 class Session(Record):
     name: str
     content: str
     format: str
-    sample_schema: Schema
+    sample_schema: Annotated[Schema, pydantic.WrapValidator(_shared)]
     conventions: Conventions
     damage: str | None
     rows: int
@@ -41,32 +99,75 @@ class Session(Record):
     """Of its other files, by name."""
     has_reward: bool
     tallies: dict[Timing, Tally]
-    profile: Profile | None = pydantic.Field(default=None, exclude=True)
-    """Only on a session that has just been read. It has a file of its own, which few runs need."""
+    layout: int = 1
+    has_time: bool = False
+    tasks: tuple[str, ...] = ()
+    """The texts that the recording holds."""
+    peaks: dict[str, float] = pydantic.Field(default_factory=dict)
+    """The most that reading it asked of each of the limits."""
 
-    def timing(self, settings: Settings) -> Timing:
-        if not self.sample_schema.timeline:
-            return "same"
-        return settings.action_timing or self.conventions.timing
+    def timing(self, action_timing: Timing | None) -> Timing:
+        return (action_timing or self.conventions.timing) if self.sample_schema.timeline else "same"
+
+    @property
+    def row_type(self) -> np.dtype[np.void]:
+        return _row_type(self.sample_schema, self.has_reward, self.has_time, bool(self.tasks))
 
 
 class Refusal(Record):
     """Kept in place of a session, so that a bad file is read only once too."""
 
+    name: str = ""
     reason: str
     broken: bool
+    layout: int = 1
+    cut: bool = False
+    """`salvage` might read it."""
+    limit: tuple[str, float] | None = None
+    """The limit that it was past, as that then was."""
+    missing_file: str | None = None
+
+    def stands(self, settings: ReadSettings) -> bool:
+        """Whether reading the recording again would end the same way. Format 1 did not record enough to tell."""
+        return not (
+            self.layout < LAYOUT
+            or (self.cut and settings.salvage)
+            or (self.limit and getattr(settings.limits, self.limit[0]) != self.limit[1])
+            or (self.missing_file and Path(self.missing_file).exists())
+        )
 
 
-def session_name(fingerprint: Fingerprint, settings: Settings) -> str:
-    reader = readers().get(fingerprint.format or "")
-    # A file that no reader took gets another chance when any of them changes.
-    read_by = [
-        (each.name, each.revision, [getattr(settings, name) for name in each.settings_used])
-        for each in ([reader] if reader else readers().values())
-    ]
-    # Limits at their defaults are left out, so that a release can add one without reading everything again.
-    changed_limits = settings.limits.model_dump(exclude_defaults=True)
-    return content_name(fingerprint.content, _LAYOUT_REVISION, read_by, settings.salvage, changed_limits)
+class SessionNames:
+    """`salvage` and the limits are in no name of a whole recording's session, since they change nothing in it."""
+
+    def __init__(self, settings: ReadSettings) -> None:
+        self._settings = settings
+        self._read_by = {
+            name: [(name, reader.revision, [getattr(settings, used) for used in reader.settings_used])]
+            for name, reader in readers().items()
+        }
+        # Format 1 put both settings in every name. Such a session is preferred, since shards are named after it.
+        as_in_format_1 = (settings.salvage, settings.limits.model_dump(exclude_defaults=True))
+        endings = [as_in_format_1, (settings.salvage, {}), (False, {})]
+        self._endings = [each for number, each in enumerate(endings) if each not in endings[:number]]
+
+    def to_write(self, fingerprint: Fingerprint, *, salvaged: bool) -> str:
+        return self._name(fingerprint, (salvaged, {}))
+
+    def to_look_for(self, fingerprint: Fingerprint) -> list[str]:
+        return [self._name(fingerprint, ending) for ending in self._endings]
+
+    def look_up(self, store: Store, fingerprint: Fingerprint) -> Session | Refusal | None:
+        for name in self.to_look_for(fingerprint):
+            found = find_session(store, name)
+            if isinstance(found, Session) or (found and found.stands(self._settings)):
+                return found
+        return None
+
+    def _name(self, fingerprint: Fingerprint, ending: tuple[bool, dict[str, Any]]) -> str:
+        # A file that no reader took gets another chance when any of them changes.
+        read_by = self._read_by.get(fingerprint.format or "") or list(chain(*self._read_by.values()))
+        return content_name(fingerprint.content, _NAME_REVISION, read_by, *ending)
 
 
 def has_session(store: Store, name: str) -> bool:
@@ -75,7 +176,8 @@ def has_session(store: Store, name: str) -> bool:
 
 def find_session(store: Store, name: str) -> Session | Refusal | None:
     try:
-        return _summaries().validate_json((store.sessions / name / SUMMARY).read_bytes())
+        summary = read_file(f"{store.sessions}/{name}/{SUMMARY}")
+        return (Session if b'"sample_schema":' in summary else Refusal).model_validate_json(summary)
     except FileNotFoundError:
         return None
     except pydantic.ValidationError:
@@ -84,27 +186,55 @@ def find_session(store: Store, name: str) -> Session | Refusal | None:
         ) from None
 
 
-@cache
-def _summaries() -> pydantic.TypeAdapter[Session | Refusal]:
-    return pydantic.TypeAdapter(Session | Refusal)
+def read_rows(folders: Sequence[Path | str], row_type: np.dtype[np.void]) -> Columns:
+    """The rows of sessions of one type, end to end. One read each is what keeps a folder of 20,000 quick."""
+    table = np.frombuffer(b"".join(read_file(f"{folder}/{ROWS}") for folder in folders), row_type)
+    return {name: np.ascontiguousarray(table[name]) for name in row_type.names or ()}
 
 
-def read_index(folder: Path) -> Columns:
-    return read_columns(folder / INDEX_FILE)
-
-
-def read_profile(folder: Path) -> Profile:
-    return Profile.model_validate_json((folder / PROFILE).read_bytes())
+def write_rows(folder: Path, session: Session, rows: Columns, hashes: Columns) -> dict[str, str]:
+    """`hashes` has a hash for each slot of each input. Returns the checksums of the files."""
+    schema, table = session.sample_schema, np.zeros(session.rows, session.row_type)
+    for name in rows.keys() & set(table.dtype.names or ()):
+        table[name] = rows[name]
+    table[STEP_HASH] = _step_hashes(rows, schema, hashes)
+    files = {ROWS: table} | ({FRAME_HASHES: hashes[FRAMES]} if schema.images else {})
+    for name, content in files.items():
+        (folder / name).write_bytes(content.tobytes())
+    return {name: file_hash(folder / name) for name in files}
 
 
 def read_frame_hashes(folder: Path) -> Array:
-    return np.array(map_array(folder / FRAME_HASHES))
+    return np.frombuffer(read_file(folder / FRAME_HASHES), np.uint64)
 
 
-def map_observations(folder: Path, tensor: Tensor) -> Array:
-    """The stored observations of one input. The file closes when the last view of it goes."""
-    return map_rows(observations_file(folder, tensor.name), tensor)
+def _step_hashes(rows: Columns, schema: Schema, hashes: Columns) -> Array:
+    """Of everything that a row shows, and its action. Splits hang on these, so they may never change."""
+    combined = np.zeros(len(rows[EPISODE]), np.uint64)
+    for stream in schema.inputs:
+        for slots in rows[stream.name].T:
+            combined = scramble(combined ^ hashes[stream.name][slots])
+    for stream in schema.targets:
+        combined = scramble(combined ^ row_hashes(rows[stream.name]))
+    return combined
 
 
-def map_rows(file: Path, tensor: Tensor) -> Array:
-    return np.asarray(np.memmap(file, tensor.dtype, "r")).reshape(-1, *tensor.shape)
+@lru_cache(16)
+def _row_type(schema: Schema, has_reward: bool, has_time: bool, has_task: bool) -> np.dtype[np.void]:
+    optional = {
+        (TERMINATED, "?"): schema.timeline,
+        (REWARD, "<f4"): has_reward,
+        (TIME, "<f8"): has_time,
+        (TASK, "<i4"): has_task,
+        (MOTION, "<f8"): schema.window > 1,
+    }
+    return np.dtype(
+        [
+            (STEP_HASH, "<u8"),
+            (EPISODE, "<i4"),
+            (HAS_TARGET, "?"),
+            *((stream.name, "<i4", (schema.window,)) for stream in schema.inputs),
+            *((stream.name, stream.dtype, stream.shape) for stream in schema.targets),
+            *(column for column, is_present in optional.items() if is_present),
+        ]
+    )

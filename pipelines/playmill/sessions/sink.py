@@ -1,6 +1,5 @@
-"""Keeps each distinct frame of a recording once."""
+"""Takes a recording's observations as they are read, and keeps each distinct image once."""
 
-import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -11,107 +10,93 @@ import numpy as np
 import xxhash
 
 from playmill.config.settings import LimitSettings
-from playmill.model.schema import FRAMES, Tensor
-from playmill.quality.glimpse import Glimpses, entries, thumbnails
-from playmill.tables.columns import Array
+from playmill.formats.limits import Limits
+from playmill.model.names import FRAMES
+from playmill.model.schema import Stream
+from playmill.sessions.session import THUMBNAILS
+from playmill.sessions.thumbnails import thumbnails
+from playmill.storage.frames import frames_file
+from playmill.tables.columns import Array, Columns
 from playmill.tables.hashing import row_hashes
 
-FRAME_HASHES = "frame_hashes.npy"
 _SMALL_FRAME_BYTES = 2048
-_MOST_IN_MEMORY_BYTES = 1 << 20
-
-
-def observations_file(folder: Path, name: str) -> Path:
-    return folder / f"{name}.bin"
 
 
 class SessionSink(ExitStack):
-    """Writes observations into `folder`, or only counts them where there is none."""
+    """Writes frame stores and thumbnails into `folder`, or only counts where there is none."""
 
-    def __init__(self, folder: Path | None, on_share: Callable[[float], None], limits: LimitSettings) -> None:
+    def __init__(
+        self, folder: Path | None, on_share: Callable[[float], None], limits: Limits, *, keeps_images: bool = True
+    ) -> None:
         super().__init__()
-        self.scratch = folder
+        self.scratch, self.keeps_images = folder, keeps_images
         self.kept: Counter[str] = Counter()
         self.expected_bytes = 1
         self._seen_bytes = 0
         self._on_share, self._limits = on_share, limits
-        self._keeps_all: dict[str, bool] = {}
-        self._files: dict[str, BinaryIO] = {}
-        self.checksums: defaultdict[str, xxhash.xxh3_128] = defaultdict(xxhash.xxh3_128)
-        """By file name."""
-        self._small: defaultdict[str, Spill] = defaultdict(lambda: self.enter_context(Spill(folder)))
+        self._files: dict[Path, tuple[BinaryIO, xxhash.xxh3_128]] = {}
         self._hashes: defaultdict[str, list[Array]] = defaultdict(list)
-        self._frame_slots: dict[bytes, int] = {}
+        self._slots_by_digest: defaultdict[str, dict[bytes, int]] = defaultdict(dict)
 
-    def add(self, name: str, block: Array) -> Array:
-        block = np.ascontiguousarray(block)
+    def add(self, name: str, block: Array, *, is_image: bool = False) -> Array:
+        block = self._counted(block)
+        # Looking up small observations one by one would cost more than keeping their repeats.
+        if is_image and block[0].nbytes >= _SMALL_FRAME_BYTES:
+            return self._add_distinct(name, block)
+        self._keep(name, block, is_image=is_image)
+        return np.arange(self.kept[name] - len(block), self.kept[name], dtype=np.int32)
+
+    def add_frame(self, frame: Array) -> int:
+        return int(self._add_distinct(FRAMES, self._counted(frame[None]))[0])
+
+    def hashes(self) -> Columns:
+        """Of each slot of each input."""
+        return {name: np.concatenate(parts) for name, parts in self._hashes.items()}
+
+    def checksums(self) -> dict[str, str]:
+        return {path.name: checksum.hexdigest() for path, (_, checksum) in self._files.items()}
+
+    def _counted(self, block: Array) -> Array:
         self._seen_bytes += block.nbytes
         self._limits.require("file_gb", self._seen_bytes, "it holds {} or more")
         self._on_share(self._seen_bytes / self.expected_bytes)
-        first = self.kept[name]
-        # Looking up small observations one by one would cost more than keeping their repeats.
-        many_and_small = len(block) > 1 and block[0].nbytes < _SMALL_FRAME_BYTES
-        if self._keeps_all.setdefault(name, name != FRAMES or many_and_small):
-            self._keep(name, block, row_hashes(block))
-            return np.arange(first, first + len(block), dtype=np.int32)
-        known = self._frame_slots
-        hashes = [xxhash.xxh3_128_digest(frame.data) for frame in block]
-        slots = np.array([known.setdefault(digest, len(known)) for digest in hashes], np.int32)
+        return np.ascontiguousarray(block)
+
+    def _add_distinct(self, name: str, block: Array) -> Array:
+        known, first = self._slots_by_digest[name], self.kept[name]
+        slots = np.array([known.setdefault(xxhash.xxh3_128_digest(each.data), len(known)) for each in block], np.int32)
         if len(known) > first:
             distinct, positions = np.unique(slots, return_index=True)
-            new = slice(None) if len(known) - first == len(block) else positions[distinct >= first]
-            self._keep(name, block[new], np.frombuffer(b"".join(hashes), "<u8")[::2][new])
+            are_all_new = len(known) - first == len(block)
+            self._keep(name, block if are_all_new else block[positions[distinct >= first]], is_image=True)
         return slots
 
-    def glimpses(self) -> Glimpses:
-        small = {name: spill.whole() for name, spill in self._small.items()}
-        return Glimpses(small, {name: np.concatenate(parts) for name, parts in self._hashes.items()})
-
-    def _keep(self, name: str, block: Array, hashes: Array) -> None:
-        self._small[name].append(thumbnails(block) if name == FRAMES else entries(block))
-        self._hashes[name].append(hashes)
-        self._write(name, block)
-
-    def frame_hashes(self) -> Array:
-        """64 bits for each slot, to find the frames that two sessions share."""
-        return np.concatenate(self._hashes.get(FRAMES, [np.zeros(0, np.uint64)]))
-
-    def _write(self, name: str, block: Array) -> None:
+    def _keep(self, name: str, block: Array, *, is_image: bool) -> None:
         self.kept[name] += len(block)
-        if self.scratch is None:
-            return
-        if name not in self._files:
-            self._files[name] = self.enter_context(observations_file(self.scratch, name).open("wb"))
-        self._files[name].write(block.data)
-        self.checksums[observations_file(self.scratch, name).name].update(block.data)
+        self._hashes[name].append(row_hashes(block))
+        if self.scratch and name == FRAMES:
+            self._append(self.scratch / THUMBNAILS, thumbnails(block))
+        if self.scratch and (self.keeps_images or not is_image):
+            self._append(frames_file(self.scratch, name), block)
+
+    def _append(self, path: Path, block: Array) -> None:
+        if path not in self._files:
+            self._files[path] = self.enter_context(path.open("wb")), xxhash.xxh3_128()
+        file, checksum = self._files[path]
+        file.write(content := np.ascontiguousarray(block).data)
+        checksum.update(content)
 
 
 class MemorySink(SessionSink):
     """Keeps the observations in memory."""
 
     def __init__(self) -> None:
-        super().__init__(None, lambda _: None, LimitSettings())
+        super().__init__(None, lambda _: None, Limits(LimitSettings()))
         self._bytes: defaultdict[str, bytearray] = defaultdict(bytearray)
 
-    def stored(self, tensor: Tensor) -> Array:
-        return np.frombuffer(self._bytes[tensor.name], tensor.dtype).reshape(-1, *tensor.shape)
+    def stored(self, stream: Stream) -> Array:
+        return np.frombuffer(self._bytes[stream.name], stream.dtype).reshape(-1, *stream.shape)
 
-    def _keep(self, name: str, block: Array, hashes: Array) -> None:
+    def _keep(self, name: str, block: Array, *, is_image: bool) -> None:
         self.kept[name] += len(block)
-        self._bytes[name] += np.ascontiguousarray(block).data
-
-
-class Spill(tempfile.SpooledTemporaryFile[bytes]):
-    def __init__(self, folder: Path | None) -> None:
-        super().__init__(_MOST_IN_MEMORY_BYTES, dir=str(folder) if folder else None)
-        self._like: Array = np.empty(0)
-
-    def append(self, block: Array) -> None:
-        self.write(np.ascontiguousarray(block).data)
-        self._like = block[:0].copy()
-
-    def whole(self) -> Array:
-        large = self.tell() > _MOST_IN_MEMORY_BYTES
-        self.seek(0)
-        content = np.memmap(self, np.uint8, "r") if large else np.frombuffer(self.read(), np.uint8)
-        return np.asarray(content).view(self._like.dtype).reshape(-1, *self._like.shape[1:])
+        self._bytes[name] += block.data

@@ -1,6 +1,9 @@
 """Lock files that say "a living process is using this". The system frees them however the process ends."""
 
+import os
+import sys
 import uuid
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,12 +11,22 @@ from pathlib import Path
 import filelock
 
 
-def hold(folder: Path, prefix: str = "") -> filelock.BaseFileLock:
-    """Held for as long as the result is kept."""
-    lock = filelock.FileLock(folder / f"{prefix}{uuid.uuid4().hex}.held", thread_local=False)
-    with _gate(folder):
-        lock.acquire()
-    return lock
+class Hold:
+    """Held for as long as this is kept, here or in a forked child."""
+
+    def __init__(self, folder: Path, prefix: str = "") -> None:
+        self.name = f"{prefix}{uuid.uuid4().hex}.held"
+        with _gate(folder):
+            if sys.platform == "win32":
+                self._lock = filelock.FileLock(folder / self.name, thread_local=False)
+                self._lock.acquire()
+            else:
+                import fcntl
+
+                # filelock would unlock it for parent and child alike. Only closed, it lasts until both have let go.
+                descriptor = os.open(folder / self.name, os.O_RDWR | os.O_CREAT, 0o666)
+                weakref.finalize(self, os.close, descriptor)
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
 
 
 def held_names(folder: Path) -> set[str]:

@@ -1,6 +1,7 @@
 """The store's layout, and the one way that anything gets into it: staged, synced, then renamed."""
 
 import hashlib
+import io
 import os
 import shutil
 import time
@@ -32,17 +33,20 @@ class Store:
         self.days = root / "days.json"
         self.tags = root / "tags.json"
         self.archive = root / "archive.json"
+        self.history = root / "history.json"
         self.dagster = root / "dagster"
         # Made again from the recordings when missing.
         self.fingerprints = root / "fingerprints.json"
-        self.inventories = root / "inventories"
         self.sessions = root / "sessions"
+        self.profiles = root / ".playmill-profiles"
+        self.judged_days = root / ".playmill-judged.json"
         # Emptied by builds, so they have names that no folder of the user's would have.
         self.merged = root / ".playmill-merged"
         self.unpublished_shards = root / ".playmill-shards"
         self.being_read = root / ".playmill-reading"
         self.readers = root / ".playmill-readers"
         self._staging = root / ".playmill-staging"
+        self._turn = root / "turn.lock"
 
     def latest(self) -> Path | None:
         """The folder of the current version."""
@@ -51,10 +55,12 @@ class Store:
         return self.datasets / self.latest_pointer.read_text(encoding="utf-8").strip()
 
     @contextmanager
-    def writing(self, on_wait: Callable[[str], None] | None, doing: str = "another playmill run") -> Iterator[None]:
+    def writing(
+        self, on_wait: Callable[[str], None] | None, doing: str = "another playmill run"
+    ) -> Iterator[str | None]:
         """Be the store's only writer. Whatever is staged by then was left by a run that died.
 
-        Without `on_wait`, raises TimeoutError in place of waiting.
+        Gives what `last_turn` was before. Without `on_wait`, raises TimeoutError in place of waiting.
         """
         self.root.mkdir(parents=True, exist_ok=True)
         lock = filelock.FileLock(self.root / "writer.lock")
@@ -66,11 +72,14 @@ class Store:
             on_wait(f"Waiting for {self._writer()} to finish with {self.root}.")
             lock.acquire()
         try:
+            previous_turn = self.last_turn()
             self._clear_staging()
             self._staging.mkdir(exist_ok=True)
             with suppress(OSError):  # On a full disk, `gc` has to work.
                 (self._staging / _WRITER).write_text(f"{doing} (process {os.getpid()})", encoding="utf-8")
-            yield
+            with suppress(OSError):
+                self._turn.write_text(uuid.uuid4().hex, encoding="utf-8")
+            yield previous_turn
         finally:
             self._clear_staging()
             lock.release()
@@ -85,6 +94,13 @@ class Store:
     def was_interrupted(self) -> bool:
         """Or is being written at this moment."""
         return self._staging.exists()
+
+    def last_turn(self) -> str | None:
+        """Names the last writer's turn: while it stays the same, so does the store. None if that is not known."""
+        with suppress(OSError):
+            turn = self._turn.read_text(encoding="utf-8")
+            return None if self.was_interrupted() else turn or None
+        return None
 
     def discard(self, folder: Path) -> None:
         """Remove a folder so that it is never seen half there."""
@@ -153,7 +169,7 @@ def _sync(path: Path) -> None:
         os.close(descriptor)
 
 
-def remembered(path: Path, shape: type[Shape]) -> Shape:
+def read_json(path: Path, shape: type[Shape]) -> Shape:
     """Empty if there is no such file. A damaged one is never taken for an empty one, which would forget it all."""
     try:
         return cast(Shape, _parser(cast(Any, shape)).validate_json(path.read_bytes() if path.exists() else b"{}"))
@@ -164,3 +180,9 @@ def remembered(path: Path, shape: type[Shape]) -> Shape:
 @cache
 def _parser(shape: Any) -> pydantic.TypeAdapter[Any]:
     return pydantic.TypeAdapter(shape)
+
+
+def read_file(path: Path | str) -> bytes:
+    """For thousands of small files, where a `Path` and a buffer for each would take most of the time."""
+    with io.FileIO(path) as file:
+        return file.readall()

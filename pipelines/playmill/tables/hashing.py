@@ -1,5 +1,7 @@
 """64-bit hashes of whole columns, and seeded draws that depend on no library's random generator."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import xxhash
 
@@ -28,12 +30,13 @@ def row_hashes(block: Array) -> Array:
 
 def draw(values: Array, purpose: str, seed: int | str) -> Array:
     """64 evenly spread bits for each value. Different values never get the same."""
-    key = np.uint64(xxhash.xxh3_64_intdigest(f"{purpose}:{seed}".encode()))
-    return scramble(scramble(values.astype(np.uint64)) ^ key)
+    return draw_each(values, purpose, [seed], 0)
 
 
-def sample_ids(content: str, rows: Array) -> Array:
-    return (draw(rows, "sample", content) >> np.uint64(1)).astype(np.int64)
+def draw_each(values: Array, purpose: str, seeds: Sequence[int | str], which: Array | int) -> Array:
+    """As `draw`, where `which` picks a seed for each value."""
+    keys = np.array([xxhash.xxh3_64_intdigest(f"{purpose}:{seed}".encode()) for seed in seeds], np.uint64)
+    return scramble(scramble(values.astype(np.uint64)) ^ keys[which])
 
 
 def hidden_maps(ids: Array, probability: float, seed: int | str) -> Array:

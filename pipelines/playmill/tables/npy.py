@@ -5,9 +5,11 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import BinaryIO
+from urllib.parse import unquote
 
 import numpy as np
 
+from playmill.model.names import as_file_name
 from playmill.tables.columns import Array, Columns
 
 PARSING_HEADER = threading.Lock()
@@ -33,13 +35,13 @@ class ColumnFiles(Mapping[str, Array]):
 
     def __iter__(self) -> Iterator[str]:
         # File browsers and NFS leave hidden files behind.
-        return iter(sorted(path.stem for path in self.folder.glob("[!.]*.npy")))
+        return iter(sorted(unquote(path.stem) for path in self.folder.glob("[!.]*.npy")))
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
 
     def file(self, name: str) -> Path:
-        return self.folder / f"{name}.npy"
+        return self.folder / f"{as_file_name(name)}.npy"
 
 
 class ColumnWriter(ExitStack):
@@ -73,3 +75,8 @@ class _GrowingFile:
         self._file.seek(0)
         header = {"descr": self._dtype.str, "fortran_order": False, "shape": (self._rows, *self._row_shape)}
         np.lib.format.write_array_header_1_0(self._file, header)
+
+
+def save_columns(table: ColumnFiles, columns: Columns) -> None:
+    with ColumnWriter(table) as writer:
+        writer.append(columns)

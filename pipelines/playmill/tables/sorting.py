@@ -8,6 +8,7 @@ from playmill.runtime.threads import made_ahead, run_tasks
 from playmill.tables.columns import Array, pieces
 
 _FEWEST_FOR_A_THREAD = 1 << 16
+_CACHED_SIEVE_BYTES = 1 << 19
 
 
 class Sorted(NamedTuple):
@@ -42,7 +43,7 @@ def sort_hashes(hashes: Array, threads: int) -> Sorted:
 
 def perhaps_among(hashes: Array, wanted: Array, threads: int) -> Array:
     """The position of every hash that is wanted, and of up to an eighth of the others."""
-    bits = (8 * len(wanted)).bit_length() or 1
+    bits = max(8 * len(wanted), min(len(hashes), _CACHED_SIEVE_BYTES), 1).bit_length()
     sieve, shift = np.zeros(1 << bits, bool), np.uint64(64 - bits)
     sieve[(wanted >> shift).view(np.int64)] = True
     passed = made_ahead(lambda piece: sieve[(hashes[piece] >> shift).view(np.int64)], pieces(len(hashes)), threads)

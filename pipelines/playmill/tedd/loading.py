@@ -10,19 +10,21 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from playmill.captures.paths import natural_order
-from playmill.config.settings import Settings
+from playmill.config.settings import Settings, usable_cores
+from playmill.config.stages import ReadSettings
 from playmill.formats.reader import Source
 from playmill.formats.registry import explain, reader_for
 from playmill.formats.tedd import CONVENTIONS, TEDD, WINDOW
 from playmill.formats.tedd_classes import labels_of_keys
 from playmill.model.errors import PlaymillError, RecordingError
-from playmill.model.schema import FRAMES, LABEL, NO_CLASS, Tensor
+from playmill.model.names import FRAMES, LABEL, NO_CLASS
+from playmill.model.schema import Tensor
 from playmill.normalize.backend import why_no_gpu
-from playmill.normalize.picks import Picks
+from playmill.normalize.picks import ArrayFrames, Picks
 from playmill.normalize.program import Box, Program
 from playmill.recipes.builtin import RECIPES
 from playmill.recipes.transforms import StoredFrames, image_transform
-from playmill.runtime.threads import run_tasks, usable_cores
+from playmill.runtime.threads import run_tasks
 from playmill.sessions.sink import MemorySink
 from playmill.tables.columns import Array
 
@@ -116,16 +118,18 @@ def _load(
     require(len(shapes) == 1, f"The files have frames of different shapes: {sorted(shapes)}.")
     labels = np.concatenate([file.labels for file in files])
     rows = order(len(labels))
-    stores = np.arange(len(files), dtype=np.int32).repeat([len(file.labels) for file in files])
+    recordings = np.arange(len(files), dtype=np.int32).repeat([len(file.labels) for file in files])
     slots = np.concatenate([file.slots for file in files])
     hidden = _hidden(len(rows), hide_map_prob)
-    picks = Picks(lambda store: files[store].frames, stores[rows].repeat(WINDOW), slots[rows].ravel(), hidden)
+    picks = Picks(
+        lambda file: ArrayFrames(files[file].frames), recordings[rows].repeat(WINDOW), slots[rows].ravel(), hidden
+    )
     frames = _normalized(picks, shapes.pop(), dtype, on_gpu=not why_no_gpu())
     return frames, np.maximum(labels[rows], 0).astype(np.int16)
 
 
 def _read(path: FilePath) -> _File | None:
-    source, sink = Source(Path(path), Settings()), MemorySink()
+    source, sink = Source(Path(path), ReadSettings.of(Settings())), MemorySink()
     try:
         if reader_for(source) is None:
             raise explain(source)
@@ -149,7 +153,12 @@ def _reshape(data: Array, dtype: np.dtype[Any], hide_map_prob: float, *, on_gpu:
         return np.array([], dtype)
     shapes = {frame.shape[1:] for frame in frames}
     require(len(shapes) == 1 and frames[0].shape[3:] == (3,), f"Frames must have one shape, (H, W, 3): {shapes}.")
-    picks = Picks(frames.__getitem__, np.arange(len(frames), dtype=np.int32), np.zeros(len(frames), np.int32), hidden)
+    picks = Picks(
+        lambda frame: ArrayFrames(frames[frame]),
+        np.arange(len(frames), dtype=np.int32),
+        np.zeros(len(frames), np.int32),
+        hidden,
+    )
     return _normalized(picks, shapes.pop(), dtype, on_gpu=on_gpu)
 
 

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import safetensors
 
+from playmill.model.names import ROW, SHARD
 from playmill.tables.columns import to_numpy
 from playmill.versions.manifest import Manifest, Shard, Split, read_manifest
 from playmill.versions.tensor_file import TYPE_CODES
@@ -31,7 +32,7 @@ def mismatches(version: Path) -> list[str]:
 def _rows_by_shard(labels: pq.ParquetFile, split: Split, manifest: Manifest) -> Iterator[pa.Table]:
     """With only the columns that shards hold too."""
     stored = {each.name for each in manifest.stored_tensors}
-    names = ["shard", "row", *(name for name in labels.schema_arrow.names if name in stored)]
+    names = [SHARD, ROW, *(name for name in labels.schema_arrow.names if name in stored)]
     groups = (labels.read_row_group(number, names) for number in range(labels.num_row_groups))
     held = labels.schema_arrow.empty_table().select(names)
     for shard in split.shards:
@@ -42,8 +43,8 @@ def _rows_by_shard(labels: pq.ParquetFile, split: Split, manifest: Manifest) -> 
 
 
 def _problems(version: Path, manifest: Manifest, shard: Shard, labels: pa.Table) -> Iterator[str]:
-    rows = {name: to_numpy(labels[name]) for name in labels.column_names if name != "shard"}
-    if labels["shard"].unique().to_pylist() != [shard.file] or (rows["row"] != np.arange(shard.samples)).any():
+    rows = {name: to_numpy(labels[name]) for name in labels.column_names if name != SHARD}
+    if labels[SHARD].unique().to_pylist() != [shard.file] or (rows[ROW] != np.arange(shard.samples)).any():
         yield "its label rows are out of order"
     try:
         with safetensors.safe_open(version / shard.file, "numpy") as file:

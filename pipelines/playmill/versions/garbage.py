@@ -3,15 +3,17 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from playmill.captures.scan import scan
-from playmill.formats.registry import wanted_names
 from playmill.model.errors import PlaymillError
-from playmill.pipeline import Pipeline
+from playmill.quality.audit import profile_file
 from playmill.sessions.archive import Archive
+from playmill.sessions.ingest import Postponed
+from playmill.sessions.intake import Sessions
 from playmill.sessions.session import SUMMARY
 from playmill.versions import retention
 from playmill.versions.manifest import versions
 from playmill.versions.verify import named_folders
+
+_FORMAT_1_INVENTORIES = "inventories"
 
 
 class Garbage(NamedTuple):
@@ -24,42 +26,46 @@ class Garbage(NamedTuple):
         return retention.bytes_freed_by(self.versions + self.sessions + self.leftovers)
 
 
-def find_garbage(pipeline: Pipeline, *, every_old_version: bool) -> Garbage:
-    store = pipeline.store
-    if not scan(pipeline.settings, wanted_names(), may_be_empty=True):
+def find_garbage(sessions: Sessions, keep: int | None) -> Garbage:
+    """Without `keep`, every version that nothing protects."""
+    store = sessions.store
+    if not sessions.inventory.captures:
         raise PlaymillError(
-            f"{pipeline.settings.captures} holds no recording and may be an unplugged drive, so nothing was removed."
+            f"{sessions.inventory.settings.captures} holds no recording and may be an unplugged drive, "
+            "so nothing was removed."
         )
-    old = retention.removable(store) if every_old_version else retention.expired(store, pipeline.settings.keep)
-    leftovers = [store.unpublished_shards] if store.unpublished_shards.exists() else []
-    return Garbage(old, _unneeded_sessions(pipeline, old), leftovers)
+    old = retention.expired(store, keep) if keep else retention.removable(store)
+    leftovers = [folder for folder in (store.unpublished_shards, store.root / _FORMAT_1_INVENTORIES) if folder.exists()]
+    return Garbage(old, _unneeded_sessions(sessions, old), leftovers)
 
 
-def collect(pipeline: Pipeline, garbage: Garbage) -> Garbage:
+def collect(sessions: Sessions, garbage: Garbage) -> Garbage:
     """Returns what really went: a version may have been opened since it was listed."""
-    store = pipeline.store
+    store = sessions.store
     removed = [folder for folder in garbage.versions if retention.remove(store, folder)]
-    sessions = _unneeded_sessions(pipeline, [])
-    for folder in sessions + garbage.leftovers:
+    unneeded = _unneeded_sessions(sessions, [])
+    for folder in unneeded + garbage.leftovers:
         store.discard(folder)
+    for profile in set(store.profiles.glob("*")) - {
+        Path(profile_file(store, each.name)) for each in store.sessions.glob("*")
+    }:
+        profile.unlink()
     archive = Archive.load(store)
-    wanted = archive.without(pipeline.settings.exclude).by_content
+    wanted = archive.without(sessions.inventory.settings.exclude).by_content
     left = {key: each for key, each in archive.by_content.items() if (store.sessions / each.session).exists()}
     if wanted | left != archive.by_content:
         Archive(by_content=wanted | left).save(store)
-    return Garbage(removed, sessions, garbage.leftovers)
+    return Garbage(removed, unneeded, garbage.leftovers)
 
 
-def _unneeded_sessions(pipeline: Pipeline, going: list[Path]) -> list[Path]:
-    store, intake = pipeline.store, pipeline.intake
-    # A file that has not been read as it now is may only have moved, and so may have a session already.
-    if any(verdict.status == "waiting" for verdict in intake.verdicts()):
+def _unneeded_sessions(sessions: Sessions, going: list[Path]) -> list[Path]:
+    store, inventory, published = sessions.store, sessions.inventory, versions(sessions.store)
+    # An unread recording may only have moved, and have a session already. Nothing says what a damaged version needs.
+    if sessions.unread(inventory.captures) or set(named_folders(store.datasets)) - published.keys():
         return []
-    if set(named_folders(store.datasets)) - versions(store).keys():  # Nothing says what a damaged version needs.
-        return []
-    needed = intake.sessions_of_present_files()
-    needed |= {
-        source.session for folder, each in versions(store).items() if folder not in going for source in each.sources
+    needed = {
+        outcome.name for outcome in map(sessions.outcome, inventory.captures) if not isinstance(outcome, Postponed)
     }
-    needed |= {each.session for each in intake.archive.without(pipeline.settings.exclude).by_content.values()}
+    needed |= {source.session for folder, each in published.items() if folder not in going for source in each.sources}
+    needed |= {each.session for each in sessions.archive.without(inventory.settings.exclude).by_content.values()}
     return [each for each in named_folders(store.sessions) if each.name not in needed and (each / SUMMARY).exists()]

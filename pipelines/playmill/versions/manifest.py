@@ -3,24 +3,26 @@
 import datetime
 import json
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import pydantic
 
+from playmill.config.settings import keeps_rows_without_class
+from playmill.config.stages import MergeSettings, PublishSettings, ShardSettings
 from playmill.merge.summary import SourceRecording
 from playmill.model.errors import DamagedVersionError, PlaymillError
+from playmill.model.names import FRAMES
 from playmill.model.records import Record
 from playmill.model.schema import Schema, Tensor
 from playmill.recipes.record import RecipeRecord
-from playmill.storage.store import Store
+from playmill.storage.store import Store, read_json
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "manifest.json"
-# What a shard holds in place of frames, under raw storage.
-FRAME_FILE = "frame_file"
-FRAME_NUMBERS = "frame_numbers"
-MAP_HIDDEN = "map_hidden"
+CARD = "README.md"
+_MOST_PARSED = 16
 
 
 class StoredFile(Record):
@@ -37,9 +39,10 @@ class Shard(StoredFile):
 
 
 class FrameFile(StoredFile):
-    """A recording's distinct frames as they were recorded, end to end."""
+    """A recording's distinct frames of one image, as they were recorded, end to end."""
 
     id: int
+    tensor: str = FRAMES
 
 
 class Split(Record):
@@ -48,6 +51,9 @@ class Split(Record):
     copycat: float | None = None
     labels: StoredFile
     shards: list[Shard]
+    timeline: StoredFile | None = None
+    """None in format 1."""
+    last_observations: list[Shard] = []
 
 
 class Manifest(Record):
@@ -71,6 +77,26 @@ class Manifest(Record):
     dropped: dict[str, int]
     splits: dict[str, Split]
     findings: StoredFile
+    episodes: StoredFile | None = None
+    """None in format 1."""
+
+    @property
+    def merge_settings(self) -> MergeSettings:
+        keeps = keeps_rows_without_class(self.settings["recipe"])
+        return MergeSettings.model_validate(self.settings | {"keeps_rows_without_class": keeps})
+
+    @property
+    def shard_settings(self) -> ShardSettings:
+        return ShardSettings.model_validate(self.settings)
+
+    @property
+    def publish_settings(self) -> PublishSettings:
+        return PublishSettings.model_validate(self.settings)
+
+    @property
+    def all_shards(self) -> list[Shard]:
+        """Those of the last observations too."""
+        return [shard for split in self.splits.values() for shard in (*split.shards, *split.last_observations)]
 
     @property
     def shards(self) -> list[Shard]:
@@ -82,7 +108,12 @@ class Manifest(Record):
 
     @property
     def files(self) -> list[StoredFile]:
-        return [*self.shards, *self.frame_files, self.findings, *(split.labels for split in self.splits.values())]
+        tables = [
+            self.findings,
+            self.episodes,
+            *(t for each in self.splits.values() for t in (each.labels, each.timeline)),
+        ]
+        return [*self.all_shards, *self.frame_files, *filter(None, tables)]
 
     @property
     def bytes(self) -> int:
@@ -100,20 +131,59 @@ def device_of(shards: list[Shard]) -> str:
 
 def read_manifest(version: Path) -> Manifest:
     try:
-        content = json.loads((version / MANIFEST).read_bytes())
-        if content["format"] > FORMAT:
-            raise PlaymillError(f"{version} has format {content['format']}, which is newer: upgrade playmill.")
-        return Manifest.model_validate(content)
-    except (OSError, ValueError, KeyError, TypeError):
+        return _parsed((version / MANIFEST).read_bytes())
+    except _NewerFormatError as newer:
+        raise PlaymillError(f"{version} has format {newer}, which is newer: upgrade playmill.") from None
+    except (OSError, ValueError):
         raise DamagedVersionError(
             f"{version / MANIFEST} is missing or damaged: copy it again, or run playmill again."
         ) from None
 
 
+class _NewerFormatError(Exception):
+    pass
+
+
+class _FormatOnly(Record):
+    format: int
+
+
+@lru_cache(_MOST_PARSED)
+def _parsed(content: bytes) -> Manifest:
+    """Each is parsed once, however many stages ask. Going by its bytes, the answer is never stale."""
+    if (found := _FormatOnly.model_validate_json(content).format) > FORMAT:
+        raise _NewerFormatError(found)
+    return Manifest.model_validate_json(content)
+
+
+def is_whole(version: Path) -> bool:
+    """Whether every file is there at its right size, which is all that can be seen without reading them."""
+    try:
+        return all((version / each.file).stat().st_size == each.bytes for each in read_manifest(version).files)
+    except (DamagedVersionError, FileNotFoundError):
+        return False
+
+
 def versions(store: Store) -> dict[Path, Manifest]:
-    """Newest first. Those with a damaged manifest are left out, and `verify` names them."""
-    found = {}
+    """Last published first, whatever the clock said. One with a damaged manifest is left out: `verify` names it."""
+    found, now = {}, datetime.datetime.now(datetime.UTC)
     for path in store.datasets.glob(f"*/{MANIFEST}"):
         with suppress(DamagedVersionError):
             found[path.parent] = read_manifest(path.parent)
-    return dict(sorted(found.items(), key=lambda version: version[1].created, reverse=True))
+    turns = read_json(store.history, dict[str, int])
+
+    def recency(folder: Path) -> tuple[int, bool, datetime.datetime]:
+        """Format 1 kept no history, so its versions go by date, and one from the future is the oldest."""
+        return turns.get(folder.name, 0), found[folder].created <= now, found[folder].created
+
+    return {folder: found[folder] for folder in sorted(found, key=recency, reverse=True)}
+
+
+def make_latest(store: Store, version: str) -> None:
+    turns = {
+        name: turn
+        for name, turn in read_json(store.history, dict[str, int]).items()
+        if (store.datasets / name).exists()
+    }
+    store.write_text(store.history, json.dumps(turns | {version: 1 + max(turns.values(), default=0)}))
+    store.write_text(store.latest_pointer, f"{version}\n")

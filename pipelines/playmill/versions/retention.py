@@ -10,21 +10,20 @@ from pathlib import Path
 from playmill.model.records import content_name
 from playmill.storage import locks
 from playmill.storage.store import Store
-from playmill.versions.manifest import MANIFEST, Manifest, versions
+from playmill.versions.manifest import CARD, MANIFEST, Manifest, versions
 from playmill.versions.tags import read_tags
 
 _NOT_THE_USERS = {".DS_Store", "Thumbs.db", "desktop.ini"}
-_held: weakref.WeakValueDictionary[tuple[Path, int], object] = weakref.WeakValueDictionary()
+_held: weakref.WeakValueDictionary[Path, locks.Hold] = weakref.WeakValueDictionary()
 
 
 def hold_open(version: Path) -> object:
     """The version stays for as long as the result is kept. A copy, or a read-only store, needs no lock."""
     version = version.resolve()
-    store, key = Store(version.parent.parent), (version, os.getpid())
-    held = _held.get(key)
+    store, held = Store(version.parent.parent), _held.get(version)
     if held is None and version.parent == store.datasets and store.latest_pointer.exists():
         with suppress(OSError):
-            held = _held[key] = locks.hold(store.readers, f"{version.name}-")
+            held = _held[version] = locks.Hold(store.readers, f"{version.name}-")
     return held
 
 
@@ -44,10 +43,9 @@ def removable(store: Store) -> list[Path]:
 
 def users_files(version: Path, manifest: Manifest) -> list[Path]:
     """Such as a checkpoint that was saved beside its data."""
-    own = {version / each.file for each in manifest.files} | {version / MANIFEST, version / "README.md"}
-    return [
-        path for path in version.rglob("*") if path not in own and path.name not in _NOT_THE_USERS and path.is_file()
-    ]
+    own = {os.path.normpath(f"{version}/{file}") for file in (MANIFEST, CARD, *(each.file for each in manifest.files))}
+    found = (f"{folder}{os.sep}{name}" for folder, _, names in os.walk(version) for name in set(names) - _NOT_THE_USERS)
+    return sorted(Path(file) for file in found if file not in own)
 
 
 def _published(store: Store) -> dict[Path, Manifest]:
@@ -60,7 +58,8 @@ def expired(store: Store, keep: int) -> list[Path]:
     latest, tagged, seen, beyond = store.latest(), read_tags(store).values(), Counter[str](), set()
     for folder, manifest in sorted(_published(store).items(), key=lambda version: version[0] != latest):
         if folder.name not in tagged:
-            settings = content_name(manifest.settings, manifest.recipe.without_statistics())
+            stages = manifest.merge_settings, manifest.shard_settings, manifest.publish_settings
+            settings = content_name(stages, manifest.recipe.without_statistics())
             seen[settings] += 1
             if seen[settings] > keep:
                 beyond.add(folder)

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from playmill.model.errors import PlaymillError, SettingsError
-from playmill.storage.store import Store, remembered
+from playmill.storage.store import Store, read_json
 from playmill.versions.manifest import MANIFEST
 
 _TAG = re.compile(r"\w[\w.+-]{0,99}")
@@ -14,7 +14,7 @@ _VERSION = re.compile(r"[0-9a-f]{6,20}")
 
 
 def read_tags(store: Store) -> dict[str, str]:
-    return remembered(store.tags, dict[str, str])
+    return read_json(store.tags, dict[str, str])
 
 
 def set_tag(store: Store, name: str, version: Path) -> None:

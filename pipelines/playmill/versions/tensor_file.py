@@ -4,7 +4,6 @@ The library wants whole tensors in memory to write, and copies to read. Shards a
 """
 
 import json
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -22,7 +21,7 @@ def in_file_order(tensors: Sequence[Tensor]) -> list[Tensor]:
 
 
 def sample_bytes(tensors: Sequence[Tensor]) -> int:
-    return sum(math.prod(tensor.shape) * np.dtype(tensor.dtype).itemsize for tensor in tensors)
+    return sum(tensor.bytes for tensor in tensors)
 
 
 def header(tensors: Sequence[Tensor], samples: int) -> bytes:

@@ -4,8 +4,8 @@ from typing import Any
 
 import pyarrow.parquet as pq
 
-from playmill.merge.samples import SAMPLE_ID
 from playmill.model.errors import PlaymillError
+from playmill.model.names import SAMPLE_ID
 from playmill.storage.store import Store
 from playmill.versions.manifest import versions
 

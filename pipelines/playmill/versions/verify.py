@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 import xxhash
 
+from playmill.merge.ledger import LEDGER, Ledger
 from playmill.model.errors import PlaymillError
 from playmill.runtime.progress import Advance, Progress
 from playmill.runtime.threads import run_tasks
 from playmill.sessions.archive import Archive
 from playmill.sessions.session import SUMMARY, Session, find_session
-from playmill.storage.store import Store
+from playmill.storage.store import Store, read_json
 from playmill.versions.manifest import MANIFEST, read_manifest, versions
 from playmill.versions.tags import read_tags
 
@@ -72,6 +73,13 @@ def _checksums(store: Store) -> tuple[dict[Path, str], list[Path]]:
             unreadable.append(folder / SUMMARY)
         elif isinstance(session, Session):
             expected |= {folder / name: checksum for name, checksum in session.checksums.items()}
+    try:
+        expected |= {
+            store.splits / name: checksum
+            for name, checksum in read_json(store.splits / LEDGER, Ledger).step_files.items()
+        }
+    except PlaymillError:
+        unreadable.append(store.splits / LEDGER)
     archived = {store.sessions / each.session for each in Archive.load(store).by_content.values()}
     return expected, unreadable + [folder / SUMMARY for folder in archived if not folder.exists()]
 

@@ -9,13 +9,12 @@ from typing import Any
 
 from distributed import Client, Security
 
-from playmill.build.cluster import Needs
 from playmill.config.settings import Settings
 from playmill.model.errors import PlaymillError, SettingsError
 from playmill.runtime.cluster.dask_workers import DaskWorkers
+from playmill.runtime.cluster.needs import Needs
 from playmill.runtime.cluster.preflight import preflight
 from playmill.runtime.progress import Progress
-from playmill.storage.store import Store
 
 _DASKS_PREFIX = re.compile(r"^in <.+?>: ")
 _CONNECT_SECONDS = 4
@@ -25,22 +24,20 @@ _CHECK_SECONDS = 11
 
 
 @contextmanager
-def connect(settings: Settings, progress: Progress) -> Iterator[DaskWorkers]:
-    """Needs the store's writer lock. TLS is set in Dask's own configuration."""
+def connect(settings: Settings, needs: Needs, progress: Progress) -> Iterator[DaskWorkers]:
+    """TLS is set in Dask's own configuration."""
     for logger in ("distributed", "distributed.client"):  # Each failure is raised too, and is told once.
         logging.getLogger(logger).setLevel(logging.CRITICAL)
-    with Store(settings.store).staging() as meeting_place:
-        needs, address = Needs.of(settings, meeting_place), settings.cluster.address
-        deadline = time.monotonic() + _CHECK_SECONDS
-        with _open_client(address) as client:
-            try:
-                has_gpu, notes = client.sync(preflight, client, needs, settings, deadline)
-            except OSError as error:
-                raise _unreachable(address, error) from None
-            for note in notes:
-                progress.note(note)
-            with closing(DaskWorkers(client, needs, progress, has_gpu=has_gpu)) as workers:
-                yield workers
+    address, deadline = settings.cluster.address, time.monotonic() + _CHECK_SECONDS
+    with _open_client(address) as client:
+        try:
+            has_gpu, notes = client.sync(preflight, client, needs, settings, deadline)
+        except OSError as error:
+            raise _unreachable(address, error) from None
+        for note in notes:
+            progress.note(note)
+        with closing(DaskWorkers(client, needs, progress, has_gpu=has_gpu)) as workers:
+            yield workers
 
 
 class _ImpatientClient(Client):

@@ -14,8 +14,8 @@ from dask.utils import funcname
 from distributed import Client
 from distributed.comm.core import CommClosedError
 
-from playmill.build.cluster import Needs
 from playmill.model.errors import PlaymillError
+from playmill.runtime.cluster.needs import Needs
 from playmill.runtime.cluster.remote import PROGRESS_TOPIC, is_running, run_task
 from playmill.runtime.progress import Advance, Progress
 from playmill.runtime.threads import Item, Result, Task
@@ -30,6 +30,7 @@ GPU = "GPU"
 
 class DaskWorkers:
     callers = 1  # Each run of a task unpickles a copy of its own.
+    are_remote = True
 
     def __init__(self, client: distributed.Client, needs: Needs, progress: Progress, *, has_gpu: bool) -> None:
         self._client, self._progress, self._has_gpu = client, progress, has_gpu

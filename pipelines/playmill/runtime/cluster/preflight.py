@@ -7,12 +7,11 @@ from typing import Any
 
 from distributed import Client
 
-from playmill.build.cluster import ANSWER_FILE, INSTALL, RUN_AS_OWNER, Needs, other_playmill
 from playmill.config.settings import Settings
 from playmill.model.errors import PlaymillError, SettingsError
 from playmill.normalize.backend import why_no_gpu
 from playmill.runtime.cluster.dask_workers import GPU, Worker, list_workers
-from playmill.runtime.cluster.remote import running_playmill
+from playmill.runtime.cluster.needs import ANSWER_FILE, INSTALL, RUN_AS_OWNER, Needs, other_playmill, running_playmill
 
 _WAIT_FOR_WORKERS_SECONDS = 3
 _MOST_NAMED = 5

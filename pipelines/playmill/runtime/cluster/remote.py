@@ -1,14 +1,11 @@
-"""What runs on the scheduler and the workers. Tasks stay pickled until they reach a worker."""
+"""What runs on a worker. The scheduler imports it too, so the tasks stay pickled until they get here."""
 
 import pickle
 import time
 from concurrent.futures import CancelledError
-from functools import cache, lru_cache
-from importlib.metadata import version
-from pathlib import Path
+from functools import lru_cache
 from typing import Any
 
-import xxhash
 from distributed import get_worker
 
 from playmill.model.errors import PlaymillError, sentence
@@ -16,7 +13,6 @@ from playmill.model.errors import PlaymillError, sentence
 PROGRESS_TOPIC = "playmill-progress"
 _REPORT_EVERY_SECONDS = 0.25
 _running: set[str] = set()
-_PACKAGE = Path(__file__).parents[2]
 
 
 def run_task(item: bytes, task: bytes, needs: bytes) -> tuple[Any, int]:
@@ -54,15 +50,3 @@ def _unmet(needs: bytes) -> str | None:
     """A worker can join after the others were checked."""
     unmet: str | None = pickle.loads(needs).first_unmet()
     return unmet
-
-
-@cache
-def running_playmill() -> str:
-    """The version, and a hash of the source, since two clones share a version.
-
-    It is kept from the first call, so that a worker which was not restarted after an upgrade is seen to be old.
-    """
-    digest = xxhash.xxh3_64()
-    for file in sorted([*_PACKAGE.rglob("*.py"), *_PACKAGE.rglob("*.cu")]):
-        digest.update(file.read_text(encoding="utf-8").encode())
-    return f"{version('playmill')} ({digest.hexdigest()[:8]})"

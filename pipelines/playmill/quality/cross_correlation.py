@@ -23,13 +23,13 @@ def packed(percents: Array) -> str:
     return base64.b64encode(percents.round().clip(-100, 100).astype(np.int8).tobytes()).decode()
 
 
-class Echoes:
+class CrossCorrelations:
     def __init__(self, recordings: Sequence[Audited]) -> None:
-        seen = [each for each in recordings if each.profile.echoes]
+        seen = [each for each in recordings if each.profile.correlations]
         self._numbers = {each.path: number for number, each in enumerate(seen)}
         energies: dict[str, Array] = {}  # Squared before the sum, so that reversed controls do not cancel the rest.
         for each in seen:
-            for name in each.profile.echoes:
+            for name in each.profile.correlations:
                 energies[name] = energies.get(name, 0) + (_onsets(each, name) ** 2).sum(axis=0)
         cells = [(-energy, name, n) for name, row in energies.items() for n, energy in enumerate(row.tolist())]
         cells = sorted(cells)[:_CANDIDATES]
@@ -39,7 +39,7 @@ class Echoes:
             columns = [column for column, control in enumerate(self._controls) if control == name]
             features = [cells[column][2] for column in columns]
             for number, each in enumerate(seen):
-                if name in each.profile.echoes:
+                if name in each.profile.correlations:
                     self._onsets[number][:, columns] = _onsets(each, name)[:, features]
         self._halves = np.stack([self._onsets[half::2].sum(axis=0) for half in (0, 1)])
 
@@ -81,7 +81,7 @@ class Echoes:
 
 def _onsets(recording: Audited, name: str) -> Array:
     """The steps between one shift and the next, which stay sharp however long keys are held."""
-    percents = np.frombuffer(base64.b64decode(recording.profile.echoes[name]), np.int8).reshape(len(SHIFTS), -1)
+    percents = np.frombuffer(base64.b64decode(recording.profile.correlations[name]), np.int8).reshape(len(SHIFTS), -1)
     onsets = np.diff(percents.astype(np.int64), axis=0)
     return onsets[1:] if recording.timing == "previous" else onsets[:-1]
 

@@ -1,22 +1,17 @@
-"""What the audits keep of an observation, taken while it is in the cache."""
+"""What a session keeps of its first image for the audits, taken while each frame is in the cache."""
 
-from typing import NamedTuple
+from pathlib import Path
 
 import numpy as np
 
-from playmill.tables.columns import Array, Columns
+from playmill.model.schema import Stream
+from playmill.sessions.session import THUMBNAILS
+from playmill.storage.frames import map_file
+from playmill.tables.columns import Array
 
 SIDE = 16
 _MOST_CHANNELS = 3
-_MOST_ENTRIES = 64
 _LARGEST = 60_000  # What float16 holds.
-
-
-class Glimpses(NamedTuple):
-    """By input, a row for each stored observation."""
-
-    small: Columns
-    hashes: Columns
 
 
 def thumbnails(frames: Array) -> Array:
@@ -37,7 +32,8 @@ def thumbnails(frames: Array) -> Array:
     return np.asarray(np.clip(np.nan_to_num(means), -_LARGEST, _LARGEST), np.float16)
 
 
-def entries(vectors: Array) -> Array:
-    """Up to 64 of each vector's numbers, evenly spaced."""
-    flat = vectors.reshape(len(vectors), -1)
-    return flat[:, :: -(-flat.shape[1] // _MOST_ENTRIES)].astype(np.float32)
+def read_thumbnails(folder: Path, image: Stream) -> Array:
+    """One for each slot."""
+    height, width, depth = image.shape
+    shape = min(SIDE, height), min(SIDE, width), min(_MOST_CHANNELS, depth)
+    return map_file(folder / THUMBNAILS).view(np.float16).reshape(-1, *shape)

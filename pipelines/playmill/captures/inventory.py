@@ -1,0 +1,108 @@
+"""The first stage: the recordings in the capture folder, with what the store knows of each one's content and day."""
+
+import datetime
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+from playmill.captures.paths import day_in, matches, natural_order
+from playmill.captures.scan import Capture, Listing, Stamp, Wanted, is_excluded, scan
+from playmill.config.stages import ScanSettings
+from playmill.model.errors import PlaymillError
+from playmill.storage.store import Store, read_json
+
+
+class Fingerprint(NamedTuple):
+    content: str
+    """A hash of the bytes of the recording's files."""
+    format: str | None
+
+
+class Known(NamedTuple):
+    """A recording as it was last read."""
+
+    stamp: Stamp
+    fingerprint: Fingerprint
+    session: str
+    """Once the file has gone, other settings or another release could not work this name out."""
+    mounted: bool = False
+
+
+class Inventory:
+    def __init__(self, store: Store, settings: ScanSettings, listing: Listing) -> None:
+        self.store, self.settings, self._listing = store, settings, listing
+        self._days = read_json(store.days, dict[str, str])
+        known = read_json(store.fingerprints, dict[str, Known])
+        captures = [*listing.captures, *self._out_of_reach(known)]
+        self.captures = sorted(captures, key=lambda capture: natural_order(capture.path))
+        present = {capture.path for capture in captures}
+        self.departed = {path: each for path, each in known.items() if path not in present}
+        """Recordings that were read, and have gone since."""
+        self._known = {path: each for path, each in known.items() if path in present}
+        self._by_day: dict[str, list[Capture]] = {}
+
+    def fingerprint(self, capture: Capture) -> Fingerprint | None:
+        """None until the recording has been read as it now is."""
+        known = self._known.get(capture.path)
+        return known.fingerprint if known and known.stamp == capture.stamp else None
+
+    def day(self, capture: Capture) -> str:
+        """An undated recording that has not been read yet may still turn out to belong to an earlier day."""
+        return day_in(capture.path) or self._day_of_undated(self.fingerprint(capture), capture.stamp)
+
+    def day_of_departed(self, path: str) -> str:
+        return day_in(path) or self._day_of_undated(self.departed[path].fingerprint, self.departed[path].stamp)
+
+    def by_day(self) -> dict[str, list[Capture]]:
+        if not self._by_day:
+            days = defaultdict(list)
+            for capture in self.captures:
+                days[self.day(capture)].append(capture)
+            self._by_day = dict(sorted(days.items()))
+        return self._by_day
+
+    def unmatched_globs(self, archived: Iterable[str]) -> list[str]:
+        """A warning for each, since a slip in one takes or leaves the wrong recordings."""
+        listed = [*self.captures, *(gap.capture for gap in self._listing.gaps)]
+        paths = [*(capture.path for capture in listed), *self._listing.seen, *archived]
+        return [
+            f"{setting} has {json.dumps(glob, ensure_ascii=False)}, which matches no recording. "
+            "Give a path under the captures as `playmill status` shows it, in the same letter case."
+            for setting, globs in {"include": self.settings.include, "exclude": self.settings.exclude}.items()
+            for glob in globs
+            if not any(matches(path, [glob]) for path in paths)
+        ]
+
+    def learn(self, read: Mapping[Capture, tuple[Fingerprint, str]]) -> None:
+        """Records each one's fingerprint and session, and forgets the recordings that have gone."""
+        self._by_day, self.departed = {}, {}
+        for capture, (fingerprint, session) in read.items():
+            self._known[capture.path] = Known(capture.stamp, fingerprint, session, capture.mounted)
+            self._days.setdefault(fingerprint.content, self.day(capture))
+        self.store.write_text(self.store.days, json.dumps(self._days))
+        self.store.write_text(self.store.fingerprints, json.dumps(self._known))
+
+    def _day_of_undated(self, fingerprint: Fingerprint | None, stamp: Stamp) -> str:
+        remembered = self._days.get(fingerprint.content) if fingerprint else None
+        return remembered or datetime.date.fromtimestamp(stamp.modified_ns / 1e9).isoformat()
+
+    def _out_of_reach(self, known: Mapping[str, Known]) -> Iterator[Capture]:
+        """The recordings that were in each gap, as they then were, or else the gap itself."""
+        for place, kind, could_be_recordings in self._listing.gaps:
+            behind = [
+                Capture(path, place.location, each.stamp, is_excluded(path, self.settings), unreachable=True)
+                for path, each in known.items()
+                if f"{path}/".startswith(f"{place.path}/") and (each.mounted or kind != "empty folder")
+            ]
+            yield from behind or [place] * could_be_recordings
+
+
+def take_inventory(store: Store, settings: ScanSettings, wanted: Wanted, settle_seconds: float) -> Inventory:
+    inventory = Inventory(store, settings, scan(settings, wanted, settle_seconds))
+    if not (inventory.captures or (settings.keep_missing and store.fingerprints.exists())):
+        raise PlaymillError(
+            f"The capture folder {settings.captures} holds no recording: "
+            f"playmill looks in it and its subfolders for {wanted.in_words}."
+        )
+    return inventory

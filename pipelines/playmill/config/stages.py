@@ -1,0 +1,100 @@
+"""The settings of each stage.
+
+A stage is given only its own record, and its result is named by hashing that record. So a setting that a stage
+reads cannot be missing from the name.
+"""
+
+from pathlib import Path
+from typing import Self
+
+from playmill.config.settings import (
+    ArraySettings,
+    LimitSettings,
+    OwnRecipe,
+    Settings,
+    SplitSettings,
+    Timing,
+    function_in,
+)
+from playmill.model.records import Record
+
+
+class StageSettings(Record):
+    @classmethod
+    def of(cls, settings: Settings) -> Self:
+        return cls.model_validate(settings, from_attributes=True)
+
+
+class ScanSettings(StageSettings):
+    captures: Path
+    include: tuple[str, ...]
+    exclude: tuple[str, ...]
+    keep_missing: bool
+
+
+class ReadSettings(StageSettings):
+    arrays: ArraySettings
+    limits: LimitSettings
+    salvage: bool
+
+
+class SelectSettings(StageSettings):
+    action_timing: Timing | None
+    keeps_rows_without_class: bool
+    limits: LimitSettings
+    min_classes: int | None
+    schema_from: str | None
+
+
+class AuditSettings(StageSettings):
+    action_timing: Timing | None
+
+
+class MergeSettings(StageSettings):
+    action_timing: Timing | None
+    drop: tuple[str, ...]
+    keeps_rows_without_class: bool
+    seed: int
+    split: SplitSettings
+    stack: int
+
+
+class RecipeSettings(StageSettings):
+    dtype: str
+    flip_vertical: bool
+    hide_map_box: tuple[int, ...] | None
+    hide_map_prob: float
+    recipe: str | OwnRecipe | None
+    recipes: dict[str, str | OwnRecipe]
+
+    @property
+    def functions(self) -> list[str]:
+        return sorted({function for each in (self.recipe, *self.recipes.values()) if (function := function_in(each))})
+
+
+class ShardSettings(StageSettings):
+    hide_map_prob: float
+    seed: int
+    shard_mb: float
+    storage: str
+
+
+class PublishSettings(StageSettings):
+    """The manifest gives these beside the merge's and the shards'."""
+
+    dtype: str
+    min_classes: int | None
+
+
+class DeviceSettings(Record):
+    """Not a stage's: these change no byte of the result, so they are in no name."""
+
+    device: str
+    gpu_memory_mb: float
+    on_cluster: bool
+
+    @classmethod
+    def of(cls, settings: Settings) -> Self:
+        return cls(
+            device=settings.device, gpu_memory_mb=settings.gpu_memory_mb, on_cluster=bool(settings.cluster.address)
+        )

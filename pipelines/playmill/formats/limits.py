@@ -1,0 +1,42 @@
+"""Holds one recording to the limits on size, and notes how near it came to each."""
+
+from collections.abc import Mapping
+from decimal import Decimal
+
+from playmill.config.settings import LimitSettings
+from playmill.model.errors import LimitError
+
+_UNITS = {"gb": (" GB", 10**9), "mb": (" MB", 10**6)}
+
+
+class Limits:
+    def __init__(self, settings: LimitSettings) -> None:
+        self._settings = settings
+        self.peaks: dict[str, float] = {}
+        """The most that was asked of each limit, so that a lower setting needs no second reading."""
+
+    def require(self, limit: str, found: float, what: str) -> None:
+        """`found` is in bytes for a limit on size."""
+        if found <= self.peaks.get(limit, 0):
+            return
+        unit, scale = _UNITS.get(limit.rpartition("_")[2], ("", 1))
+        if found > (most := getattr(self._settings, limit)) * scale:
+            scaled = Decimal(found) / scale  # A claim can be too large for a float.
+            amount = f"{scaled:,.0f}{unit}" if 1000 <= scaled < 10**12 else f"{scaled:.4g}{unit}"
+            raise LimitError(
+                f"{what.format(amount)}, which is past limits.{limit}={most:.12g}. "
+                "If you trust the file, raise that setting.",
+                limit,
+            )
+        self.peaks[limit] = found
+
+
+def first_past(settings: LimitSettings, peaks: Mapping[str, float]) -> str | None:
+    """Why a recording that was read under higher limits is refused under these."""
+    try:
+        limits = Limits(settings)
+        for limit, peak in peaks.items():
+            limits.require(limit, peak, "reading it takes {}")
+    except LimitError as error:
+        return str(error)
+    return None

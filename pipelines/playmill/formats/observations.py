@@ -1,0 +1,118 @@
+"""Turns a recording's named observations into its inputs: each image a stream, and the vectors joined into `obs`."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from playmill.formats import values
+from playmill.formats.reader import Sink
+from playmill.model.errors import RecordingError
+from playmill.model.names import FRAMES, OBS, other_image
+from playmill.model.schema import Sensor, Stream, describe
+from playmill.tables.columns import Array, Columns
+
+_LARGEST_PIXEL = 255
+
+
+class Inputs(NamedTuple):
+    streams: tuple[Stream, ...]
+    slots: Columns
+    sensors: tuple[Sensor, ...]
+    """Empty where there is one member, whose name then does not matter."""
+
+
+def store_observations(blocks: Iterable[Columns], sink: Sink) -> Inputs:
+    """Each block has the same steps of every member. Of the images, the first member's become `frames`."""
+    members: dict[str, _Member] = {}
+    slots: defaultdict[str, list[Array]] = defaultdict(list)
+    for block in blocks:
+        for name in (name for name in block if name not in members):
+            members[name] = _Member(name, block[name], is_first_image=not any(m.is_image for m in members.values()))
+        parts = defaultdict(list)
+        for name, member in members.items():
+            parts[member.input].append(member.take(block[name]))
+        for name, (first, *others) in parts.items():
+            slots[name].append(sink.add(name, np.hstack([first, *others]) if others else first, is_image=name != OBS))
+    if not members:
+        raise RecordingError("it holds no steps. Delete it, or add it to exclude.")
+    streams: dict[str, Stream] = {}
+    sensors = []
+    for member in members.values():
+        stream = member.stream()
+        offset = streams[OBS].shape[0] if member.input in streams else 0
+        sensors.append(Sensor(name=member.name, input=member.input, offset=offset, shape=stream.shape))
+        streams[member.input] = stream.model_copy(update={"shape": (*stream.shape[:-1], offset + stream.shape[-1])})
+    columns = {name: np.concatenate(parts)[:, None] for name, parts in slots.items()}
+    return Inputs(tuple(streams.values()), columns, tuple(sensors) if len(sensors) > 1 else ())
+
+
+def in_step(members: Mapping[str, Iterator[Array]]) -> Iterator[Columns]:
+    """Blocks with the same steps of every member, from members whose own blocks have different lengths."""
+    waiting = {name: next(blocks, None) for name, blocks in members.items()}
+    while ready := {name: block for name, block in waiting.items() if block is not None}:
+        steps = min(map(len, ready.values()))
+        yield {name: block[:steps] for name, block in ready.items()}
+        waiting = {name: b[steps:] if len(b) > steps else next(members[name], None) for name, b in ready.items()}
+
+
+class _Member:
+    """Converts the blocks of one named array."""
+
+    def __init__(self, name: str, first_block: Array, *, is_first_image: bool) -> None:
+        if first_block.ndim > 4:
+            raise RecordingError(
+                f"an observation in {name} has shape {first_block.shape[1:]}, which is neither a vector nor an "
+                "image. Save single frames, and let the stack setting join them."
+            )
+        self.name, self.is_image = name, first_block.ndim > 2
+        self.input = OBS if not self.is_image else FRAMES if is_first_image else other_image(name)
+        self._steps, self._first = 0, first_block[:0].copy()
+        self._may_be_depth = (
+            self.is_image
+            and values.channels_last(first_block).shape[3] == 1
+            and (first_block.dtype.kind == "f" or first_block.dtype.name == "uint16")
+        )
+        # Whole numbers are stored as pixels or as depth from the first block on, so that block has to settle it.
+        self._is_depth = self._may_be_depth and (
+            "depth" in name.lower() or not is_first_image or bool(first_block.max() > _LARGEST_PIXEL)
+        )
+        self._stream: Stream | None = None
+
+    def take(self, block: Array) -> Array:
+        """(n, H, W, C) frames, or (n, D) vectors."""
+        if block.ndim != self._first.ndim:
+            raise self._changed(describe(self.input, self._first), describe(self.input, block))
+        if self.is_image:
+            taken = self._as_frames(values.channels_last(block))
+        else:
+            taken = values.as_float32(block.reshape(len(block), -1), self.name, self._steps)
+        found = describe(self.input, taken)
+        self._stream = self._stream or found
+        if found != self._stream:
+            raise self._changed(self._stream, found)
+        self._steps += len(block)
+        return taken
+
+    def stream(self) -> Stream:
+        assert self._stream
+        kind = "depth" if self._is_depth else "image" if self.is_image else "vector"
+        return self._stream.model_copy(update={"kind": kind})
+
+    def _as_frames(self, images: Array) -> Array:
+        if images.dtype.kind in "fb":
+            floats = np.ascontiguousarray(images, np.float32 if images.dtype.kind == "b" else images.dtype.name)
+            self._is_depth |= self._may_be_depth and bool(floats.max() > _LARGEST_PIXEL)
+            return values.require_finite(floats, self.name, self._steps)
+        if self._is_depth:
+            return np.ascontiguousarray(images, images.dtype.name)
+        if images.dtype != np.uint8 and not 0 <= images.min() <= images.max() <= _LARGEST_PIXEL:
+            raise RecordingError(
+                f"{self.name} holds whole numbers outside 0 to 255. Save them as floats, "
+                'or if they are depth as uint16 with one channel and "depth" in the name.'
+            )
+        return np.ascontiguousarray(images, np.uint8)
+
+    def _changed(self, before: Stream, after: Stream) -> RecordingError:
+        return RecordingError(f"{self.name} changes from {before} to {after} at step {self._steps}. Record it again.")

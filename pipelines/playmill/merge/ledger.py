@@ -1,0 +1,121 @@
+"""The store's memory of every episode that it has published, and of their splits.
+
+It keeps a hash of each step, so that a part of an episode is known long after the recording has gone.
+"""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import pydantic
+import xxhash
+
+from playmill.config.settings import SplitSettings
+from playmill.merge.episodes import EpisodeSteps
+from playmill.model.errors import PlaymillError
+from playmill.model.names import UNPLACED
+from playmill.storage.frames import map_file
+from playmill.storage.store import Store, file_hash, link_or_copy, put_in_place, read_json
+from playmill.tables.columns import Array
+
+LEDGER = "ledger.json"
+_Numbers = Annotated[
+    Array,
+    pydantic.PlainValidator(lambda values: np.array(values, np.int64)),
+    pydantic.PlainSerializer(np.ndarray.tolist),
+]
+
+
+class Deal(pydantic.BaseModel):
+    """The splits that one `split.seed` has given, with a number for each entry of the ledger."""
+
+    settings: SplitSettings
+    """As they last were."""
+    splits: _Numbers
+    first_splits: _Numbers
+    """Where each began, which is where it goes back to when a share is changed and then changed back."""
+
+
+class Ledger(pydantic.BaseModel):
+    """An entry is one distinct episode. Entries are never removed."""
+
+    ids: _Numbers = np.zeros(0, np.int64)
+    lengths: _Numbers = np.zeros(0, np.int64)
+    step_files: dict[str, str] = {}
+    """The files that hold the entries' step hashes end to end, each with its checksum."""
+    published: _Numbers = np.zeros(0, np.int64)
+    """Each entry's split in the last version that had it."""
+    in_latest: _Numbers = np.zeros(0, np.int64)
+    """The entries of the last version."""
+    deals: dict[int, Deal] = {}
+    by_content: dict[str, list[int]] = {}
+    """The entries of each recording, as it was last read."""
+    by_path: dict[str, list[int]] = {}
+    """The entries that were last at each position of each path."""
+    _steps: list[Array] = pydantic.PrivateAttr(default_factory=list)
+
+    @classmethod
+    def load(cls, store: Store) -> "Ledger":
+        ledger = read_json(store.splits / LEDGER, cls)
+        for name, checksum in ledger.step_files.items():
+            with suppress(FileNotFoundError):
+                if xxhash.xxh3_128_hexdigest((content := map_file(store.splits / name)).data) == checksum:
+                    ledger._steps.append(content.view(np.uint64))
+                    continue
+            raise PlaymillError(
+                f"{store.splits / name} is missing or damaged: bring back a copy, "
+                f"or delete {store.splits} to deal every episode afresh."
+            )
+        return ledger
+
+    @property
+    def steps(self) -> EpisodeSteps:
+        hashes = self._steps[0] if len(self._steps) == 1 else np.concatenate([np.zeros(0, np.uint64), *self._steps])
+        return EpisodeSteps(hashes, self.lengths, self.ids)
+
+    def deal(self, settings: SplitSettings) -> Deal:
+        if settings.seed not in self.deals:
+            unplaced = np.full(len(self.ids), UNPLACED)
+            self.deals[settings.seed] = Deal(settings=settings, splits=unplaced, first_splits=unplaced)
+        return self.deals[settings.seed]
+
+    def enrol(self, episodes: EpisodeSteps) -> Array:
+        """The entry of each episode, which is made if it is new."""
+        known = len(self.ids)
+        _, firsts, which = np.unique(np.append(self.ids, episodes.ids), return_index=True, return_inverse=True)
+        is_new = np.zeros(len(episodes.ids), bool)
+        is_new[firsts[firsts >= known] - known] = True
+        new = episodes.chosen(is_new)
+        self.ids, self.lengths = np.append(self.ids, new.ids), np.append(self.lengths, new.lengths)
+        self._steps += [new.hashes] * bool(len(new.hashes))
+        unplaced = np.full(len(new.ids), UNPLACED)
+        self.published = np.append(self.published, unplaced)
+        for deal in self.deals.values():
+            deal.splits, deal.first_splits = np.append(deal.splits, unplaced), np.append(deal.first_splits, unplaced)
+        entry_at = np.append(np.arange(known), known + np.cumsum(is_new) - 1)
+        return np.asarray(entry_at[firsts[which[known:]]])
+
+    def write_changes(self, folder: Path) -> None:
+        """For `commit_ledger` to put in place, if these splits are ever published."""
+        folder.mkdir()
+        for hashes in self._steps[len(self.step_files) :]:
+            checksum = xxhash.xxh3_128_hexdigest(hashes.data)
+            name = f"steps-{len(self.step_files):05}-{checksum[:8]}.bin"
+            (folder / name).write_bytes(hashes.data)
+            self.step_files[name] = checksum
+        (folder / LEDGER).write_bytes(self.model_dump_json().encode())
+
+
+def ledger_name(folder: Path) -> str:
+    return file_hash(folder / LEDGER) if (folder / LEDGER).exists() else ""
+
+
+def commit_ledger(store: Store, changes: Path) -> None:
+    """The ledger itself goes last, so that it never names a file that is not there."""
+    if ledger_name(store.splits) == ledger_name(changes):
+        return
+    with store.staging() as staged:
+        for file in [*changes.glob("steps-*.bin"), changes / LEDGER]:
+            link_or_copy(file, staged / file.name)
+            put_in_place(staged / file.name, store.splits / file.name)

@@ -1,0 +1,219 @@
+"""The verdict on each recording: on its own, and then beside the others, since a dataset has one schema."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+from playmill.captures.paths import natural_order, pinned_split
+from playmill.captures.scan import Capture, is_excluded
+from playmill.config.stages import SelectSettings
+from playmill.formats.arrays import ARRAYS
+from playmill.formats.limits import first_past
+from playmill.formats.registry import wanted_names
+from playmill.model.errors import SettingsError
+from playmill.model.names import LABEL
+from playmill.model.schema import Schema
+from playmill.sessions.ingest import Postponed
+from playmill.sessions.intake import Outcome, Sessions
+from playmill.sessions.session import Refusal, Session
+
+Status = Literal["valid", "rejected", "duplicate", "excluded", "waiting"]
+
+_ARCHIVED = "it has left the folder, and keep_missing holds it in the store."
+_NOWHERE = "it is a link that leads nowhere. Bring back what it points to, or delete it."
+_UNPLUGGED = "{} leads nowhere or is empty, as when its disk is unplugged. Bring it back, or delete it for good."
+
+
+class Verdict(NamedTuple):
+    path: str
+    day: str
+    status: Status
+    samples: int = 0
+    """Above 0 only if they go into the dataset, as those of a recording on an unplugged disk still do."""
+    reason: str | None = None
+    warnings: tuple[str, ...] = ()
+    session: Session | None = None
+    """Present for every file that could be read, whatever its status."""
+
+    def overruled(self, status: Status, reason: str) -> "Verdict":
+        return self._replace(status=status, samples=0, reason=reason, warnings=())
+
+    def as_json(self) -> dict[str, object]:
+        names = ("path", "day", "status", "samples", "reason", "warnings")
+        return {name: getattr(self, name) for name in names}
+
+
+class Selected(NamedTuple):
+    """A recording that goes into the dataset."""
+
+    path: str
+    day: str
+    session: Session
+
+
+@dataclass(frozen=True)
+class Selection:
+    verdicts: list[Verdict]
+    schema: Schema | None
+    """None when no recording is valid."""
+    warnings: list[str]
+
+    @cached_property
+    def recordings(self) -> list[Selected]:
+        return _selected(self.verdicts)
+
+    @property
+    def has_waiting(self) -> bool:
+        return any(verdict.status == "waiting" for verdict in self.verdicts)
+
+    def with_warnings(self, warnings: Iterable[tuple[str | None, str]]) -> "Selection":
+        """Each is for the recording at a path, or else for the dataset."""
+        told = defaultdict(list)
+        for path, warning in warnings:
+            told[path].append(warning)
+        verdicts = [
+            each._replace(warnings=(*each.warnings, *told[each.path])) if each.path in told else each
+            for each in self.verdicts
+        ]
+        return Selection(verdicts, self.schema, self.warnings + told[None])
+
+
+def select(sessions: Sessions, settings: SelectSettings, current: Schema | None) -> Selection:
+    """From what has been read so far. `current`, the last version's schema, stays while any recording has it."""
+    verdicts = judge_each(sessions, sessions.inventory.captures, settings)
+    if archived := _judge_archived(sessions, settings):
+        verdicts = sorted(verdicts + archived, key=lambda verdict: natural_order(verdict.path))
+    verdicts = _without_copies(verdicts)
+    warnings = sessions.inventory.unmatched_globs(sessions.archive.paths())
+    if not sessions.inventory.settings.keep_missing and (count := len(sessions.archive.by_content)):
+        warnings.append(f"This version leaves out the archived recordings ({count:,}): set keep_missing=true.")
+    selected = _selected(verdicts)
+    if not (votes := Counter(each.session.sample_schema for each in selected)):
+        return Selection(verdicts, None, warnings)
+    if settings.schema_from:
+        schema = _schema_of(settings.schema_from, verdicts, votes)
+    else:
+        schema = next((each for each in votes if each == current), votes.most_common(1)[0][0])
+    if 2 * votes[schema] < votes.total() and not settings.schema_from:
+        other = next(each for each, _ in votes.most_common() if each != schema)
+        example = next(each for each in selected if each.session.sample_schema == other)
+        warnings.append(
+            f"Most recordings ({votes.total() - votes[schema]} of {votes.total()}) do not have the "
+            f"dataset's schema. To build from those like {example.path}, set schema_from to that path."
+        )
+    named = sessions.settings.arrays.model_dump(exclude_defaults=True)
+    if named and all(each.session.format != ARRAYS.name for each in selected):
+        warnings.append(f"arrays.{next(iter(named))} has no effect, since no valid recording is an NPZ of step arrays.")
+    return Selection([_held_to(schema, each) for each in verdicts] if len(votes) > 1 else verdicts, schema, warnings)
+
+
+def judge_each(sessions: Sessions, captures: Iterable[Capture], settings: SelectSettings) -> list[Verdict]:
+    """Each recording on its own."""
+
+    def verdict_on(capture: Capture) -> Verdict:
+        path, day = capture.path, sessions.inventory.day(capture)
+        if capture.excluded:
+            return Verdict(path, day, "excluded", reason="the include or exclude setting leaves it out.")
+        verdict = judge(path, day, sessions.outcome(capture), settings)
+        if not capture.unreachable or verdict.status == "rejected":
+            return verdict
+        if not sessions.inventory.fingerprint(capture) and capture.location.suffix.lower() in wanted_names().suffixes:
+            return verdict.overruled("rejected", _NOWHERE)
+        return verdict._replace(status="waiting", reason=_UNPLUGGED.format(capture.location))
+
+    return list(map(verdict_on, captures))
+
+
+def judge(path: str, day: str, outcome: Outcome, settings: SelectSettings) -> Verdict:
+    if isinstance(outcome, Postponed):
+        return Verdict(path, day, "waiting", reason=outcome.reason)
+    if isinstance(outcome, Refusal):
+        return Verdict(path, day, "rejected", reason=outcome.reason)
+    if reason := _why_unusable(outcome, settings):
+        return Verdict(path, day, "rejected", reason=reason, session=outcome)
+
+    tally = outcome.tallies[outcome.timing(settings.action_timing)]
+    samples, warnings = tally.samples, [outcome.damage] if outcome.damage else []
+    if settings.keeps_rows_without_class:
+        samples += tally.without_class
+    elif tally.without_class:
+        total = samples + tally.without_class
+        warnings.append(f"dropped {tally.without_class} of {total} rows, whose keys match no class.")
+    if outcome.conventions.timing_doubt and settings.action_timing is None:
+        warnings.append(outcome.conventions.timing_doubt)
+    return Verdict(path, day, "valid", samples, warnings=tuple(warnings), session=outcome)
+
+
+def count_statuses(verdicts: list[Verdict]) -> str:
+    counts = Counter(verdict.status for verdict in verdicts)
+    return ", ".join(f"{count:,} {status}" for status, count in counts.most_common())
+
+
+def _why_unusable(session: Session, settings: SelectSettings) -> str | None:
+    tally, schema = session.tallies[session.timing(settings.action_timing)], session.sample_schema
+    if past := first_past(settings.limits, session.peaks):
+        return past
+    if not tally.samples:
+        cause = "keys that match a class" if tally.without_class else "an action taken on seeing it"
+        return f"none of its {session.rows} rows has {cause}. Delete it, or add it to exclude."
+    needed = settings.min_classes or session.conventions.min_classes
+    if all(target.name != LABEL for target in schema.targets) or len(tally.classes) >= needed:
+        return None
+    names = [schema.class_name(label) for label in tally.classes]
+    found = (
+        f"no key was pressed in {tally.samples} samples"
+        if names == ["none"]
+        else f"its {tally.samples} samples have {len(names)} of the {needed} classes needed ({', '.join(names)})"
+    )
+    return f"{found}. {session.conventions.few_classes_remedy}, or set min_classes={len(names)}."
+
+
+def _judge_archived(sessions: Sessions, settings: SelectSettings) -> list[Verdict]:
+    inventory = sessions.inventory
+    if not inventory.settings.keep_missing:
+        return []
+    taken, verdicts = {capture.path for capture in inventory.captures}, []
+    for content, each in sorted(sessions.archive.without(inventory.settings.exclude).by_content.items()):
+        if not is_excluded(each.path, inventory.settings):
+            path = each.second_path(content) if each.path in taken else each.path
+            taken.add(path)
+            verdict = judge(path, each.day, each.outcome(sessions.store), settings)
+            verdicts.append(verdict._replace(warnings=(*verdict.warnings, _ARCHIVED)))
+    return verdicts
+
+
+def _selected(verdicts: list[Verdict]) -> list[Selected]:
+    return [Selected(each.path, each.day, each.session) for each in verdicts if each.samples and each.session]
+
+
+def _without_copies(verdicts: list[Verdict]) -> list[Verdict]:
+    """Of several files with one content, the one pinned to the most held-out split is used, or else the first."""
+    originals: dict[str, str] = {}
+    copies = {}
+    for path, _, session in sorted(_selected(verdicts), key=lambda each: -pinned_split(each.path)):
+        if (original := originals.setdefault(session.content, path)) != path:
+            copies[path] = f"it is a copy of {original}, which is used."
+    return [each.overruled("duplicate", copies[each.path]) if each.path in copies else each for each in verdicts]
+
+
+def _schema_of(path: str, verdicts: list[Verdict], votes: Counter[Schema]) -> Schema:
+    wanted = path.replace("\\", "/").removeprefix("./")
+    for verdict in verdicts:
+        if verdict.path == wanted and verdict.session and verdict.session.sample_schema in votes:
+            return verdict.session.sample_schema
+    raise SettingsError(
+        f"schema_from names {path}, which is not a valid recording under the captures: "
+        "give a path as `playmill status` shows it."
+    )
+
+
+def _held_to(schema: Schema, verdict: Verdict) -> Verdict:
+    if not verdict.samples or not verdict.session or verdict.session.sample_schema == schema:
+        return verdict
+    return verdict.overruled(
+        "rejected",
+        f"it holds {verdict.session.sample_schema}, but the dataset holds {schema}. "
+        "Give it a capture folder and store of its own, or set schema_from to its path.",
+    )
