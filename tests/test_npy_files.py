@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 
 from playmill.formats.npz import read_header
-from playmill.sessions.session import FRAME_HASHES, read_frame_hashes
 from playmill.tables.npy import ColumnFiles
 
 
@@ -35,18 +34,14 @@ def shape_of_a_column(path):
     return ColumnFiles(path.parent)[path.stem].shape
 
 
-def shape_of_frame_hashes(path):
-    return read_frame_hashes(path.parent).shape
-
-
 def shape_of_a_recorded_array(path):
     with path.open("rb") as stream:
         return read_header(stream, path.name)[0]
 
 
-@pytest.mark.parametrize("shape_of", [shape_of_a_column, shape_of_frame_hashes, shape_of_a_recorded_array])
+@pytest.mark.parametrize("shape_of", [shape_of_a_column, shape_of_a_recorded_array])
 def test_a_header_is_read_while_another_thread_is_in_the_middle_of_one(tmp_path, shape_of):
-    np.save(path := tmp_path / FRAME_HASHES, np.zeros((3, 2), np.uint64))
+    np.save(path := tmp_path / "column.npy", np.zeros((3, 2), np.uint64))
     others = []
 
     def read_on_another_thread():

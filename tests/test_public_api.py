@@ -26,8 +26,9 @@ device='cpu', workers=None)
         Evaluation.mse
         Evaluation.recall
         Evaluation.samples
-        Format(*, name, suffixes, recognises, read, action_timing='same', revision=1)
+        Format(*, name, suffixes, recognises, read, action_timing='same', revision=1, beside=None)
         Format.action_timing
+        Format.beside
         Format.name
         Format.read
         Format.recognises

@@ -36,7 +36,7 @@ def test_the_defaults_are_the_documented_ones(tmp_path):
         "seed": 0,
         "shard_mb": 256,
         "device": "auto",
-        "split": {"dev": 0.1, "test": 0.1, "seed": 0},
+        "split": {"dev": 0.1, "test": 0.1, "seed": 0, "by": None},
         "watch": {"settle_seconds": 5, "build_after_seconds": 300, "max_build_gb": 20},
         "nightly": {"cron": "0 2 * * *", "timezone": None},
     }

@@ -1,6 +1,7 @@
 import pytest
 
 from playmill.captures.paths import matches, pinned_split
+from playmill.model.names import SPLITS, UNPLACED
 
 
 @pytest.mark.parametrize(
@@ -16,7 +17,7 @@ from playmill.captures.paths import matches, pinned_split
     ],
 )
 def test_the_nearest_folder_named_for_a_split_pins_a_file(path, split):
-    assert pinned_split(path) == split
+    assert pinned_split(path) == (SPLITS.index(split) if split else UNPLACED)
 
 
 def test_pins_are_read_under_the_capture_folder_only(project):

@@ -18,8 +18,20 @@ from playmill.pipeline import Pipeline
 from playmill.runtime.cluster.remote import PROGRESS_TOPIC
 from playmill.versions.manifest import read_manifest
 from playmill_assets.partitions import add_days
+from support.streams import STREAMS, record_streams
 
 pytestmark = pytest.mark.cluster
+
+
+@pytest.mark.parametrize("storage", ["normalized", "raw"])
+def test_several_streams_and_their_last_observations_are_the_same(project, pair, storage):
+    (project.folder / "halve.py").write_text("def halve(frame):\n    return frame / 2\n")
+    for seed in range(4):
+        record_streams(project, f"{seed}.npz", seed)
+    settings = STREAMS | {"storage": storage, "recipes": {"frames.depth": "halve.py:halve"}, "shard_mb": 0.001}
+    version = project.build(**pair.settings, **settings)
+    assert all(split.last_observations for split in read_manifest(version).splits.values())
+    assert_same_as_a_local_build(project, version, **settings)
 
 
 def test_the_command_gives_a_local_builds_bytes_and_both_workers_share_each_stage(project, cli, pair):
@@ -29,6 +41,7 @@ def test_the_command_gives_a_local_builds_bytes_and_both_workers_share_each_stag
     with pair.counting_tasks() as ran:
         answer = cli("run", "--json", "--set=watch.settle_seconds=0", *flags).answer
     assert Counter(each["status"] for each in answer["recordings"]) == {"valid": 6, "rejected": 1}
+    assert ran.pop("write_profiles")
     assert ran == {"read_recording": {"a", "b"}, "write_shard": {"a", "b"}}
     assert_same_as_a_local_build(project, Path(answer["dataset"]), **SMALL_SHARDS)
 

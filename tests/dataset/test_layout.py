@@ -13,6 +13,7 @@ from support import reference
 from support.project import read_samples
 
 WHERE = ["sample_id", "split", "shard", "row", "day", "recording", "episode", "index"]
+OF_EPISODE = ["episode_id", "task"]
 NAMES = ["none", "A", "D", "W", "S", "AW", "AS", "DW", "DS"]
 
 
@@ -58,7 +59,11 @@ def test_shards_hold_what_fits_in_shard_mb_and_labels_follow_their_order(recorde
 
 def test_the_manifest_gives_the_size_and_checksum_of_every_other_file(recorded):
     version = recorded.build(shard_mb=0.008)
-    listed = [file for split in manifest_of(version)["splits"].values() for file in (split["labels"], *split["shards"])]
+    listed = [
+        file
+        for split in manifest_of(version)["splits"].values()
+        for file in (split["labels"], split["timeline"], *split["shards"])
+    ]
     on_disk = {path.relative_to(version).as_posix(): path.read_bytes() for path in version.glob("*/*")}
     assert {file["file"]: (file["bytes"], file["xxh3_128"]) for file in listed} == {
         name: (len(content), xxhash.xxh3_128_hexdigest(content)) for name, content in on_disk.items()
@@ -68,11 +73,11 @@ def test_the_manifest_gives_the_size_and_checksum_of_every_other_file(recorded):
 def test_the_manifest_says_how_the_version_was_made_but_not_where(recorded):
     version = recorded.build(seed=7, dtype="float32", workers=1)
     manifest = manifest_of(version)
-    assert (manifest["format"], manifest["version"]) == (1, version.name)
+    assert (manifest["format"], manifest["version"]) == (2, version.name)
     assert manifest["settings"].items() >= {"seed": 7, "dtype": "float32", "recipe": "tedd"}.items()
     assert not manifest["settings"].keys() & {"workers", "device", "watch", "nightly", "captures", "store"}
     assert manifest["recipe"].items() >= {"name": "tedd", "dtype": "float32", "hide_map_box": None}.items()
-    assert manifest["schema"]["inputs"] == [{"name": "frames", "shape": [6, 8, 3], "dtype": "uint8"}]
+    assert manifest["schema"]["inputs"] == [{"name": "frames", "shape": [6, 8, 3], "dtype": "uint8", "kind": "image"}]
     assert {source["path"]: source["content"] for source in manifest["sources"]} == {
         path.relative_to(recorded.captures).as_posix(): xxhash.xxh3_128_hexdigest(path.read_bytes())
         for path in recorded.captures.glob("*/*")
@@ -84,8 +89,8 @@ def test_a_tedd_label_table_has_the_same_columns_whether_or_not_it_is_empty(proj
     project.record("a.npz", 0)
     version = project.build()
     train, dev = (pd.read_parquet(version / f"labels/{split}.parquet") for split in ("train", "dev"))
-    assert list(train) == [*WHERE, "label", "label_name", "map_hidden", "motion", "weight"]
-    assert list(train.select_dtypes("int64")) == ["sample_id", "row", "episode", "index", "label"]
+    assert list(train) == [*WHERE, "label", "label_name", "map_hidden", "motion", "weight", *OF_EPISODE]
+    assert list(train.select_dtypes("int64")) == ["sample_id", "row", "episode", "index", "label", "episode_id"]
     assert (len(dev), dict(dev.dtypes)) == (0, dict(train.dtypes))
 
 
@@ -105,7 +110,16 @@ def test_each_kind_of_target_is_in_the_shard_and_the_label_table_under_its_name(
     labels = pd.read_parquet(version / "labels/train.parquet")
     shard = load_file(version / "shards/train-00000.safetensors")
     assert (list(labels), set(shard)) == (
-        [*WHERE, target, "reward", "terminated", "truncated", "next_sample_id", *["weight"] * (target == "label")],
+        [
+            *WHERE,
+            target,
+            "reward",
+            "terminated",
+            "truncated",
+            "next_sample_id",
+            *["weight"] * (target == "label"),
+            *OF_EPISODE,
+        ],
         {"obs", target, "reward"},
     )
     reference.assert_same_bits(shard["obs"], observations[labels["index"], None])

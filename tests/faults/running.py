@@ -48,7 +48,8 @@ def signalled(store, arguments, signal_name="SIGKILL", phase="none", number=0):
 
 
 def contents(folder):
-    return {path.relative_to(folder).as_posix(): file_hash(path) for path in folder.rglob("*") if path.is_file()}
+    files = (path for path in folder.rglob("*") if path.is_file() and path.suffix != ".lock")
+    return {path.relative_to(folder).as_posix(): file_hash(path) for path in files}
 
 
 def _lives_in_group(pid, group):

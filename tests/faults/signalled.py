@@ -24,6 +24,7 @@ PHASES = {
     "playmill.build.shards": "shards",
     "playmill.build.shard_writer": "shards",
     "playmill.merge.merged_set": "merge",
+    "playmill.quality.audit": "merge",
     "playmill.sessions.intake": "ingest",
     "playmill.sessions.ingest": "ingest",
 }

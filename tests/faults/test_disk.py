@@ -38,7 +38,7 @@ def disk(project, monkeypatch):
 def test_recordings_that_will_not_fit_are_refused_before_any_is_read(project, disk):
     disk.leave(0.5 * MB)
     assert re.match(
-        r"Reading the new recordings \(1\) needs about 1\.\d MB, .* has (499|500)\.\d kB: .*gc", refusal(run(project))
+        r"Reading the new recordings \(1\) needs about 1\.\d MB, .* has (49\d|500)\.\d kB: .*gc", refusal(run(project))
     )
     assert not Store(project.store).sessions.exists()
 

@@ -385,12 +385,13 @@ def test_webdataset_has_a_file_for_each_stream(project, cli):
         assert_same_bits(found[f"{name}.npy"], steps[:1])
 
 
-def test_webdataset_keeps_both_of_two_images_whose_names_differ_only_in_case(project, cli):
+def test_webdataset_refuses_two_images_whose_names_differ_only_in_case(project, cli):
     images = {name: play(seed)["mask"] for seed, name in enumerate(["screen", "map", "Map"])}
     project.record_arrays("train/a.npz", actions=play()["weapon"], **images)
     project.build(arrays={"observations": list(images)})
-    found = sorted(each.tobytes() for each in exported(project, cli).values())
-    assert found == sorted(np.float16(planes(each[:1]) / 255).tobytes() for each in images.values())
+    result = cli("export", "webdataset", "out")
+    assert (result.exit_code, (project.folder / "out").exists()) == (2, False)
+    assert "ignores letter case" in result.stderr
 
 
 def test_init_writes_lists_and_recipes_that_build(project, game, cli):

@@ -26,7 +26,7 @@ def test_recall_is_by_the_formats_class_names(drives):
 
 def test_every_split_has_the_classes_of_all(project):
     project.record_arrays("train/a.npz", **numbered_steps([0, 1, 2]))
-    project.record_arrays("dev/a.npz", **numbered_steps([0, 1]))
+    project.record_arrays("dev/a.npz", **numbered_steps([1, 0]))
     dev = playmill.open_dataset(project.build(), "dev")
     assert dev.class_names == ("0", "1", "2")
     assert playmill.evaluate(lambda batch: batch["label"], dev).confusion.tolist() == np.diag([1, 1, 0]).tolist()

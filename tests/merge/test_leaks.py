@@ -39,7 +39,7 @@ def test_a_window_that_runs_on_into_another_split_costs_dev_and_test_those_sampl
 
 def test_a_split_that_loses_every_sample_to_shared_frames_says_so(project, merged):
     save_rows(project.captures / "train/a.npz", tedd_rows(0))
-    save_rows(project.captures / "test/a.npz", tedd_rows(0), compress=False)
+    save_rows(project.captures / "test/a.npz", tedd_rows(0)[::-1])
     (warning,) = merged(split={"dev": 0}).summary.warnings
     assert warning.startswith("The test split is empty. Each of its samples shares a frame with another split")
 
@@ -49,7 +49,7 @@ def test_a_split_that_loses_every_sample_to_shared_frames_says_so(project, merge
     [
         ([], {}),
         (["sample_id"], {"repeated samples": 1}),
-        (["source", "frames"], {"episodes in two splits": 1, "samples that share a frame": 1}),
+        (["source", "episode_row", "frames"], {"episodes in two splits": 1, "samples that share a frame": 1}),
     ],
 )
 def test_overlaps_reports_what_is_copied_from_a_train_sample_into_a_test_sample(project, merged, copied, reported):

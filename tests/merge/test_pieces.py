@@ -43,7 +43,7 @@ def test_a_build_and_an_append_in_small_pieces_equal_those_in_one(tmp_path, monk
 
     whole, _ = built("whole")
     monkeypatch.setattr("playmill.tables.columns._PIECE_ROWS", 7)
-    monkeypatch.setattr("playmill.merge.gathering._BATCH_ROWS", 30)
+    monkeypatch.setattr("playmill.merge.samples._BATCH_ROWS", 30)
     in_pieces, row_groups = built("pieces")
     assert row_groups > 5
     assert in_pieces == whole
@@ -58,7 +58,7 @@ def test_readers_get_plain_text_and_lists_of_a_fixed_size(project):
 
 
 def test_two_samples_with_one_id_stop_the_build(project, monkeypatch):
-    monkeypatch.setattr("playmill.merge.samples.sample_ids", lambda _, rows: rows.astype(np.int64) + 41)
+    monkeypatch.setattr("playmill.merge.samples.sample_ids", lambda _, __, rows: rows.astype(np.int64) + 41)
     project.record("train/a.npz", seed=0)
     project.record("test/b.npz", seed=1)
     with pytest.raises(PlaymillError, match="Two samples have the id 41"):

@@ -75,7 +75,7 @@ def test_ids_order_masks_and_splits_never_change_between_releases(project, monke
 def test_two_samples_with_one_id_stop_the_build(project, monkeypatch):
     project.record("a.npz", 0)
     project.record("b.npz", 1)
-    monkeypatch.setattr(sample_making, "sample_ids", lambda _, rows: sample_ids("the same", rows))
+    monkeypatch.setattr(sample_making, "sample_ids", lambda _, __, rows: sample_ids(["the same"], 0, rows))
     with pytest.raises(PlaymillError, match="Two samples have the id"):
         project.build()
 

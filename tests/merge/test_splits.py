@@ -67,7 +67,7 @@ def test_the_split_seed_chooses_other_splits_and_each_choice_has_its_own_memory(
 def test_below_three_episodes_all_go_to_train_and_are_not_remembered(project):
     record_episodes(project, "a.npz", [4, 4])
     assert set(places(project).values()) == {"train"}
-    record_episodes(project, "b.npz", [4])
+    record_episodes(project, "b.npz", [4], seed=1)
     assert sorted(places(project).values()) == ["dev", "test", "train"]
 
 
@@ -96,7 +96,7 @@ def test_a_folder_above_the_captures_pins_nothing(project):
 
 def test_pinned_samples_count_towards_the_shares(project):
     record_episodes(project, "test/a.npz", [1] * 30)
-    record_episodes(project, "b.npz", [1] * 70)
+    record_episodes(project, "b.npz", [1] * 70, seed=1)
     assert {split for (path, _), split in places(project).items() if path == "b.npz"} == {"train", "dev"}
 
 

@@ -12,7 +12,7 @@ def expected(case, picks):
 def _observation(case, picks, position):
     frame = np.zeros(case.frame_shape, np.uint8)
     if picks.slots[position] != BLANK:
-        frame[:] = picks.open_store(picks.recordings[position])[picks.slots[position]]
+        frame[:] = picks.frames_of(picks.recordings[position]).frames[picks.slots[position]]
     if picks.hidden[position]:
         top, bottom, left, right = case.hide_box
         frame[top:bottom, left:right] = 0

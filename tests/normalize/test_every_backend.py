@@ -10,7 +10,7 @@ from normalize.cases import CASES, FULL_SIZE, Case
 from normalize.oracle import expected
 from normalize.running import collect, collect_in_threads, open_gpu
 from playmill.normalize.cpu import CpuBackend
-from playmill.normalize.picks import BLANK
+from playmill.normalize.picks import BLANK, ArrayFrames
 from support.reference import assert_same_bits
 
 
@@ -58,25 +58,25 @@ def test_no_picks_give_no_chunks(open_backend):
 def test_leaves_its_input_unchanged(open_backend):
     picks, untouched = FULL_SIZE.picks(), FULL_SIZE.picks()
     collect(open_backend(FULL_SIZE.program()), picks)
-    for name in ("stores", "slots", "hidden"):
+    for name in ("recordings", "slots", "hidden"):
         assert_same_bits(getattr(picks, name), getattr(untouched, name))
     for store in set(picks.recordings):
-        assert_same_bits(picks.open_store(store), untouched.open_store(store))
-        assert picks.open_store(store).flags.writeable
+        assert_same_bits(picks.frames_of(store).frames, untouched.frames_of(store).frames)
+        assert picks.frames_of(store).frames.flags.writeable
 
 
 def test_reads_stores_that_are_mapped_read_only(open_backend, tmp_path):
     case = Case("mapped")
     picks = case.picks()
     for store in set(picks.recordings):
-        np.save(tmp_path / f"{store}.npy", picks.open_store(store))
-    mapped = replace(picks, open_store=lambda store: np.load(tmp_path / f"{store}.npy", mmap_mode="r"))
+        np.save(tmp_path / f"{store}.npy", picks.frames_of(store).frames)
+    mapped = replace(picks, frames_of=lambda store: ArrayFrames(np.load(tmp_path / f"{store}.npy", mmap_mode="r")))
     assert_same_bits(collect(open_backend(case.program()), mapped), expected(case, picks))
 
 
 def test_a_blank_needs_no_frame_in_its_store(open_backend):
     case = Case("empty-store", blank_share=1)
-    picks = replace(case.picks(), open_store=lambda _: np.empty((0, *case.frame_shape), np.uint8))
+    picks = replace(case.picks(), frames_of=lambda _: ArrayFrames(np.empty((0, *case.frame_shape), np.uint8)))
     assert (picks.slots == BLANK).all()
     assert_same_bits(collect(open_backend(case.program()), picks), expected(case, picks))
 
@@ -109,5 +109,5 @@ def test_a_store_that_cannot_be_opened_does_not_harm_the_next_caller(open_backen
     case = Case("missing-store")
     backend, picks = open_backend(case.program()), case.picks()
     with pytest.raises(FileNotFoundError):
-        collect(backend, replace(picks, open_store=lambda _: np.load(tmp_path / "missing.npy")))
+        collect(backend, replace(picks, frames_of=lambda _: ArrayFrames(np.load(tmp_path / "missing.npy"))))
     assert_same_bits(collect_in_threads(backend, [picks])[0], expected(case, picks))

@@ -19,9 +19,11 @@ def test_each_distinct_frame_of_a_chunk_goes_up_once_as_uint8(lazy_card):
     uploads = [array for array in lazy_card.uploads if array.shape[1:] == case.frame_shape]
     assert len(uploads) > 1
     for upload, chunk in zip(uploads, picks.chunks(backend.chunk_frames), strict=True):
-        distinct = {(store, slot) for store, slot in zip(chunk.stores, chunk.slots, strict=True) if slot != BLANK}
+        distinct = {(store, slot) for store, slot in zip(chunk.recordings, chunk.slots, strict=True) if slot != BLANK}
         assert upload.dtype == np.uint8
-        assert sorted(map(bytes, upload)) == sorted(bytes(picks.open_store(store)[slot]) for store, slot in distinct)
+        assert sorted(map(bytes, upload)) == sorted(
+            bytes(picks.frames_of(store).frames[slot]) for store, slot in distinct
+        )
 
 
 def test_blanks_send_no_pixels(lazy_card):

@@ -19,7 +19,7 @@ THREADS = 96  # Not the number that gpu.py takes: the kernel must suit any.
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_fills_its_part_of_a_larger_buffer_with_the_right_bits(host_compiler, case):
     program, picks = case.program(), case.picks()
-    stores = [picks.open_store(store) for store in range(picks.recordings.max() + 1)]
+    stores = [picks.frames_of(store).frames for store in range(picks.recordings.max() + 1)]
     starts = np.cumsum([0, *map(len, stores)])
     frame = np.where(picks.slots == BLANK, BLANK, starts[picks.recordings] + picks.slots)
     out = np.full((len(picks) + 1, *program.shape), np.nan, case.dtype)

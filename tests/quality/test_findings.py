@@ -126,7 +126,7 @@ def test_repeats_say_how_many_cross_the_splits(project, build):
     save_rows(project.captures / "c/test/c.npz", [*tedd_rows(2, 9), *rows[3:5]])
     assert [(finding.recording, finding.evidence) for finding in build()[1]] == [
         ("b/train/b.npz", "3 rows repeat earlier ones of a/train/a.npz."),
-        ("c/test/c.npz", "2 rows repeat earlier ones of a/train/a.npz, and 2 of them cross the splits."),
+        ("a/train/a.npz", "2 rows repeat those of c/test/c.npz, and 2 of them cross the splits."),
     ]
 
 

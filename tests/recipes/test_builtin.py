@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from playmill.config.settings import RECIPE_NAMES
-from playmill.model.schema import Schema, Tensor
+from playmill.model.schema import Schema, Stream
 from playmill.normalize.cpu import CpuBackend
 from playmill.normalize.picks import ArrayFrames, Picks
 from playmill.recipes.builtin import RECIPES
@@ -84,8 +84,10 @@ def test_real_atari_frames_equal_the_formula_and_show_the_play(project, game):
 @pytest.mark.parametrize("recipe", ["snake", "grey-centered", "unity-grey"])
 def test_a_recipe_that_mixes_channels_is_right_for_every_colour(recipe):
     frames = np.indices((256, 256, 256), np.uint8).transpose(1, 2, 3, 0).copy()
-    schema = Schema(inputs=(Tensor(name="frames", shape=(256, 256, 3), dtype="uint8"),), targets=(), timeline=True)
-    program = resolve_recipe(RecipeRecord(name=recipe, dtype="float32"), schema).program
+    schema = Schema(
+        inputs=(Stream(name="frames", kind="image", shape=(256, 256, 3), dtype="uint8"),), targets=(), timeline=True
+    )
+    program = resolve_recipe(RecipeRecord(name=recipe, dtype="float32"), schema, {}).transforms["frames"].how
     picks = Picks(
         lambda _: ArrayFrames(frames), np.zeros(256, np.int32), np.arange(256, dtype=np.int32), np.zeros(256, bool)
     )

@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import playmill
@@ -12,6 +13,7 @@ from playmill.model.errors import PlaymillError
 from playmill.versions.tags import find_version
 from support import reference
 from support.project import read_samples
+from upkeep.tools import contents, flip_a_byte
 
 SPLIT_OF = {"a.npz": "train", "b.npz": "test", "c.npz": "test", "d.npz": "dev"}
 
@@ -62,3 +64,22 @@ def test_a_newer_format_is_refused_with_advice_to_upgrade(project, cli):
         result = cli(command)
         assert (result.exit_code, "upgrade playmill" in result.stderr) == (1, True)
     assert json.loads(manifest.read_text()) == {"format": 999}
+
+
+def test_the_next_build_adds_the_timeline_and_writes_no_shard_again(project):
+    old, before = find_version(project.store, "first"), contents(project.store / "datasets")
+    new = project.build(keep_missing=True)
+    assert all(shard.samefile(old / "shards" / shard.name) for shard in (new / "shards").iterdir())
+    assert pd.read_parquet(new / "episodes.parquet").split.tolist() == list(SPLIT_OF.values())
+    assert pd.read_parquet(new / "timeline/test.parquet")["index"].tolist() == [0, 1, 2] * 2
+    del before[project.store / "datasets/LATEST"]
+    assert before.items() <= contents(project.store / "datasets").items()
+
+
+def test_each_file_of_its_versions_can_be_repaired(project, cli):
+    before = contents(project.store / "datasets")
+    for file in before:
+        if file.suffix in (".parquet", ".safetensors", ".bin"):
+            flip_a_byte(file)
+    assert cli("verify", "--repair").exit_code == 0
+    assert contents(project.store / "datasets") == before

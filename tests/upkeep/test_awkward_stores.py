@@ -1,5 +1,4 @@
 import shutil
-from dataclasses import replace
 
 import pytest
 
@@ -82,7 +81,7 @@ def test_a_version_that_goes_during_verify_is_not_damage(project, version, monke
 def test_a_folder_of_many_files_can_be_tried_in_a_process_of_its_own(project):
     settings = project.settings()
     names = tuple(f"{number}_3.jpeg" for number in range(20_000))
-    gone = replace(Pipeline(settings).inventory.captures[0], location=project.captures / "gone", parts=names)
+    gone = Pipeline(settings).inventory.captures[0]._replace(location=project.captures / "gone", parts=names)
     assert "cannot be opened" in ingest._in_a_process(Store(project.store), settings, gone, lambda _: None).reason
 
 

@@ -17,7 +17,8 @@ def old(recorded):
 
 
 def disk_used(folder):
-    return sum({path.stat().st_ino: len(content) for path, content in contents(folder).items()}.values())
+    statuses = (path.stat() for path in folder.rglob("*") if path.is_file())
+    return sum({status.st_ino: status.st_size for status in statuses}.values())
 
 
 def test_a_dry_run_changes_nothing_and_says_what_gc_then_frees(recorded, cli, old):

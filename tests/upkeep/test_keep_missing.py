@@ -1,9 +1,11 @@
 import os
 import shutil
+from dataclasses import replace
 from functools import partial
 
 import pytest
 
+from playmill.formats.registry import readers
 from playmill.versions.manifest import read_manifest
 from upkeep.tools import places, session_of
 
@@ -51,9 +53,11 @@ def test_a_file_that_leaves_as_the_settings_change_is_kept(recorded, build):
     assert places(build(salvage=True)) == before
 
 
-def test_a_file_is_kept_after_gc_took_the_session_that_it_was_last_read_into(recorded, cli, build):
+def test_a_file_is_kept_after_gc_took_the_session_that_it_was_last_read_into(recorded, cli, build, monkeypatch):
     build()
-    build(salvage=True)
+    with monkeypatch.context() as patch:
+        patch.setitem(readers(), "tedd", replace(readers()["tedd"], revision=0))
+        build()
     before = places(build())
     assert len(cli("gc", "--json").answer["sessions"]) == 4
     (recorded.captures / FIRST).unlink()

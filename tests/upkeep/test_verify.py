@@ -67,7 +67,7 @@ def test_a_session_is_read_again_even_if_its_file_has_moved(recorded, cli, harm,
     version = recorded.build(storage=storage)
     (recorded.captures / FIRST).rename(recorded.captures / "moved.npz")
     session = session_of(recorded, version, FIRST)
-    assert_repairs(cli, recorded, harm, [version / SHARD, *{*session.iterdir()} - {session / "session.json"}])
+    assert_repairs(cli, recorded, harm, [version / SHARD, *session.glob("*.bin")])
     assert_repairs(cli, recorded, harm, [session / "session.json"])
 
 

@@ -4,7 +4,9 @@ from playmill.versions.manifest import read_manifest, versions
 
 
 def contents(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and path.suffix != ".lock"}
+    """Without the locks, and the audits' profiles, which are made again whenever they are missing."""
+    files = (path for path in folder.rglob("*") if path.is_file() and not path.name.startswith("profile-"))
+    return {path: path.read_bytes() for path in files if path.suffix != ".lock"}
 
 
 def flip_a_byte(path):

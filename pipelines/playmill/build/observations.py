@@ -15,7 +15,7 @@ from playmill.recipes.record import RecipeRecord
 from playmill.recipes.statistics import measure
 from playmill.runtime.progress import Progress
 from playmill.storage import page_cache
-from playmill.storage.frames import frames_file, open_frames
+from playmill.storage.frames import frames_file_name, open_frames
 from playmill.storage.store import Store
 from playmill.tables.columns import Array, Columns, take
 from playmill.tables.npy import ColumnFiles
@@ -27,8 +27,8 @@ class Observations:
     def __init__(self, store: Store, sources: ColumnFiles, schema: Schema) -> None:
         sessions, streams = sources[SESSION].tolist(), {stream.name: stream for stream in schema.inputs}
 
-        def file_of(name: str, source: int) -> Path:
-            return frames_file(store.sessions / sessions[source], name)
+        def file_of(name: str, source: int) -> str:
+            return f"{store.sessions}/{sessions[source]}/{frames_file_name(name)}"
 
         self._file_of = file_of
         self._open = lru_cache(_MOST_OPEN_SESSIONS)(
@@ -39,7 +39,9 @@ class Observations:
         """Every step of every sample. The disk starts on them at once."""
         slots, steps = samples[stream.name], samples[stream.name].shape[1]
         for source in np.unique(samples[SOURCE]).tolist() if page_cache.is_worth_asking(stream.bytes) else []:
-            page_cache.ask_ahead(self._file_of(stream.name, source), slots[samples[SOURCE] == source], stream.bytes)
+            page_cache.ask_ahead(
+                Path(self._file_of(stream.name, source)), slots[samples[SOURCE] == source], stream.bytes
+            )
         return Picks(
             partial(self._open, stream.name), samples[SOURCE].repeat(steps), slots.ravel(), hidden.repeat(steps)
         )

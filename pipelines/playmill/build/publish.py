@@ -131,6 +131,7 @@ def _assemble(folder: Path, plan: Plan, shards: ShardSet, threads: int) -> None:
     settings = summary.settings.model_dump(mode="json", exclude={"keeps_rows_without_class"})
     settings |= plan.settings.model_dump() | plan.publish_settings.model_dump() | {"recipe": plan.chosen.record.name}
     manifest = Manifest(
+        format=FORMAT,
         version=plan.version,
         content=plan.content,
         created=datetime.datetime.now(datetime.UTC),

@@ -26,6 +26,7 @@ def day_in(path: str) -> str | None:
     return None
 
 
+@lru_cache(1 << 16)
 def pinned_split(path: str) -> int:
     """The split of the nearest folder that is named for one, or `UNPLACED`."""
     folders = path.lower().split("/")  # A recording can be a folder itself.

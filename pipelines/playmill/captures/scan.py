@@ -105,7 +105,7 @@ class Listing(NamedTuple):
 
 
 def scan(settings: ScanSettings, wanted: Wanted, settle_seconds: float) -> Listing:
-    require_capture_folder(settings.captures)
+    _require_folder(settings.captures)
     scanner = _Scanner(settings, wanted, settle_seconds)
     captures = list(scanner.walk(settings.captures, "", frozenset()))
     # Two files that each name the other would otherwise both vanish, so the first stays.
@@ -125,7 +125,7 @@ def first_settled(settings: ScanSettings, wanted: Wanted, settle_seconds: float)
     return next((each for each in captures if not (each.young or each.excluded)), None)
 
 
-def require_capture_folder(folder: Path) -> None:
+def _require_folder(folder: Path) -> None:
     if not folder.is_dir():
         raise PlaymillError(
             f"The capture folder {folder} {'is not a folder' if folder.exists() else 'does not exist'}: "

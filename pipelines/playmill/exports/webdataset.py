@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from playmill.loading.dataset import Dataset
 from playmill.loading.epoch import Epoch
+from playmill.model.errors import SettingsError
 from playmill.model.names import LABEL, ROW, SAMPLE_ID, SHARD, as_file_name
 from playmill.runtime.progress import Advance
 
@@ -19,6 +20,8 @@ _TAR_OVERHEAD = 1024
 
 
 def write_webdataset(data: Dataset, folder: Path, samples_a_file: int | None, advance: Advance) -> None:
+    if len({name.lower() for name in data[0]}) < len(data[0]):
+        raise SettingsError(f"WebDataset ignores letter case, so it cannot hold {', '.join(data[0])}: leave one out.")
     sample_bytes = sum(values.nbytes + _TAR_OVERHEAD for values in data[0].values())
     size, step = samples_a_file or max(1, _FILE_BYTES // sample_bytes), max(1, _READ_BYTES // sample_bytes)
     table = pa.Table.from_pandas(data.labels.drop(columns=[SHARD, ROW]), preserve_index=False)

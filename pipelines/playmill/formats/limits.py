@@ -6,7 +6,10 @@ from decimal import Decimal
 from playmill.config.settings import LimitSettings
 from playmill.model.errors import LimitError
 
-_UNITS = {"gb": (" GB", 10**9), "mb": (" MB", 10**6)}
+_UNITS = {
+    limit: {"gb": (" GB", 10**9), "mb": (" MB", 10**6)}.get(limit.rpartition("_")[2], ("", 1))
+    for limit in LimitSettings.model_fields
+}
 
 
 class Limits:
@@ -17,26 +20,25 @@ class Limits:
 
     def require(self, limit: str, found: float, what: str) -> None:
         """`found` is in bytes for a limit on size."""
-        if found <= self.peaks.get(limit, 0):
-            return
-        unit, scale = _UNITS.get(limit.rpartition("_")[2], ("", 1))
-        if found > (most := getattr(self._settings, limit)) * scale:
-            scaled = Decimal(found) / scale  # A claim can be too large for a float.
-            amount = f"{scaled:,.0f}{unit}" if 1000 <= scaled < 10**12 else f"{scaled:.4g}{unit}"
-            raise LimitError(
-                f"{what.format(amount)}, which is past limits.{limit}={most:.12g}. "
-                "If you trust the file, raise that setting.",
-                limit,
-            )
-        self.peaks[limit] = found
+        if found > self.peaks.get(limit, 0):
+            if found > getattr(self._settings, limit) * _UNITS[limit][1]:
+                raise LimitError(_too_large(self._settings, limit, found, what), limit)
+            self.peaks[limit] = found
 
 
 def first_past(settings: LimitSettings, peaks: Mapping[str, float]) -> str | None:
     """Why a recording that was read under higher limits is refused under these."""
-    try:
-        limits = Limits(settings)
-        for limit, peak in peaks.items():
-            limits.require(limit, peak, "reading it takes {}")
-    except LimitError as error:
-        return str(error)
+    for limit, peak in peaks.items():
+        if peak > getattr(settings, limit) * _UNITS[limit][1]:
+            return _too_large(settings, limit, peak, "reading it takes {}")
     return None
+
+
+def _too_large(settings: LimitSettings, limit: str, found: float, what: str) -> str:
+    unit, scale = _UNITS[limit]
+    scaled = Decimal(found) / scale  # A claim can be too large for a float.
+    amount = f"{scaled:,.0f}{unit}" if 1000 <= scaled < 10**12 else f"{scaled:.4g}{unit}"
+    return (
+        f"{what.format(amount)}, which is past limits.{limit}={getattr(settings, limit):.12g}. "
+        "If you trust the file, raise that setting."
+    )

@@ -117,7 +117,7 @@ def _agreeing(hashes: Array, starts: Array, here: Array, there: Array, is_rare: 
     for check in reversed(range(_SPOT_CHECKS)):
         offsets = (found[:, 2] - 1) * check // (_SPOT_CHECKS - 1)
         found = found[hashes[found[:, 0] + offsets] == hashes[found[:, 1] + offsets]]
-    return found
+    return np.asarray(found)
 
 
 def links_among(relatives: Relatives, splits: Array, present: Array, in_latest: Array) -> Array:

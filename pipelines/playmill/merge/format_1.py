@@ -79,7 +79,10 @@ def _sessions_by_content(store: Store, preferred: list[str]) -> dict[str, Sessio
     for name in dict.fromkeys([*preferred, *sorted(folder.name for folder in store.sessions.glob("*/"))]):
         with suppress(PlaymillError):  # A damaged one only costs knowing its episodes by their steps.
             if isinstance(session := find_session(store, name), Session):
-                sessions.setdefault(session.content, session)
+                first = sessions.setdefault(session.content, session)
+                # A newer reading of the same episodes spares upgrading the old one.
+                if session.layout > first.layout and (session.rows, session.episodes) == (first.rows, first.episodes):
+                    sessions[session.content] = session
     return sessions
 
 

@@ -47,9 +47,7 @@ class Audit:
         correlations = CrossCorrelations(rest)
         labels = list(label_findings(rest, correlations))
         relabelled = {finding.recording for finding in labels}
-        lagging += [
-            finding for each in rest if each.path not in relabelled for finding in correlations.lag_findings(each)
-        ]
+        lagging += [each for each in correlations.lag_findings() if each.recording not in relabelled]
         return [
             *(finding for each in recordings for finding in stretch_findings(each)),
             *key_findings(recordings),
@@ -80,8 +78,7 @@ def audit(
 
 
 def write_profiles(store: Store, sessions: Sequence[Session], advance: Advance) -> list[Profile]:
-    """A task. A profile is quick to make again, so its file is not synced, and a torn one counts as missing."""
-    store.profiles.mkdir(exist_ok=True)
+    """A task. A profile is quick to make again, so it has no checksum, and a torn one counts as missing."""
     profiles = []
     for session in sessions:
         upgrade_session(store, session, advance)
@@ -99,7 +96,7 @@ def find_profile(store: Store, session: str) -> Profile | None:
 
 
 def profile_file(store: Store, session: str) -> str:
-    return f"{store.profiles}/{session}-{AUDIT_REVISION}.json"
+    return f"{store.sessions}/{session}/profile-{AUDIT_REVISION}.json"
 
 
 def worst_first(findings: Iterable[Finding]) -> list[Finding]:

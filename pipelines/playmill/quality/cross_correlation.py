@@ -1,61 +1,61 @@
 """When and how the controls show in what is seen, compared between recordings so that a game's own delay cancels."""
 
-import base64
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from playmill.quality.finding import Audited, Finding
 from playmill.quality.lag import REMEDY, in_words
+from playmill.quality.profile import unpacked
 from playmill.tables.columns import Array
 
 SHIFTS = range(-6, 6)
 """Of the action's row from the observation's. Most are earlier, since an effect can take a few steps to show."""
 _LAGS = np.arange(-3, 4)
+_ALIGNED = np.array([np.eye(len(SHIFTS) - 2, k=-lag) for lag in _LAGS.tolist()])
+"""For each lag, which of a recording's shifts lies beside which of the others'."""
 _CANDIDATES, _STRONGEST = 64, 8
+_RECORDINGS_AT_ONCE = 256
 _ALIKE = 0.5
 _AGREE_ON_TIMING, _AGREE_ON_DIRECTION = 0.5, 0.3  # Chance gives a shift far more easily than a reversal.
 _CLEARLY_BETTER = 0.1
 
 
-def packed(percents: Array) -> str:
-    """A control's correlations, by shift and feature. As a list they would be most of a profile."""
-    return base64.b64encode(percents.round().clip(-100, 100).astype(np.int8).tobytes()).decode()
-
-
 class CrossCorrelations:
     def __init__(self, recordings: Sequence[Audited]) -> None:
-        seen = [each for each in recordings if each.profile.correlations]
-        self._numbers = {each.path: number for number, each in enumerate(seen)}
-        energies: dict[str, Array] = {}  # Squared before the sum, so that reversed controls do not cancel the rest.
-        for each in seen:
+        self._seen = [each for each in recordings if each.profile.correlations]
+        self._numbers = {each.path: number for number, each in enumerate(self._seen)}
+        having = defaultdict(list)
+        for number, each in enumerate(self._seen):
             for name in each.profile.correlations:
-                energies[name] = energies.get(name, 0) + (_onsets(each, name) ** 2).sum(axis=0)
+                having[name].append(number)
+        onsets = {name: _onsets([self._seen[number] for number in some], name) for name, some in having.items()}
+        # Squared before the sum, so that reversed controls do not cancel the rest.
+        energies = {name: np.einsum("rsf,rsf->f", each, each, dtype=np.int64) for name, each in onsets.items()}
         cells = [(-energy, name, n) for name, row in energies.items() for n, energy in enumerate(row.tolist())]
         cells = sorted(cells)[:_CANDIDATES]
         self._controls = [name for _, name, _ in cells]
-        self._onsets = np.zeros((len(seen), len(SHIFTS) - 2, len(cells)))
-        for name in dict.fromkeys(self._controls):
-            columns = [column for column, control in enumerate(self._controls) if control == name]
-            features = [cells[column][2] for column in columns]
-            for number, each in enumerate(seen):
-                if name in each.profile.correlations:
-                    self._onsets[number][:, columns] = _onsets(each, name)[:, features]
-        self._halves = np.stack([self._onsets[half::2].sum(axis=0) for half in (0, 1)])
+        self._onsets = np.zeros((len(self._seen), len(SHIFTS) - 2, len(cells)), np.int16)
+        for column, (_, name, feature) in enumerate(cells):
+            self._onsets[having[name], :, column] = onsets[name][..., feature]
+        self._halves = np.stack([self._onsets[half::2].sum(axis=0, dtype=np.float64) for half in (0, 1)])
 
-    def lag_findings(self, recording: Audited) -> Iterator[Finding]:
+    def lag_findings(self) -> Iterator[Finding]:
         """It cannot tell which side has the right timing, so it offers no `action_timing`."""
-        if not (sides := self._sides([recording])):
-            return
-        own, halves = sides
-        likeness = _likeness(own, halves.sum(axis=0))
-        best, now = int(abs(likeness).argmax()), float(likeness[_LAGS == 0][0])
-        if likeness[best] > max(_ALIKE, now + _CLEARLY_BETTER) and _agreement(halves) > _AGREE_ON_TIMING:
-            evidence = (
-                f"the actions are {in_words(int(_LAGS[best]))} beside the other recordings': shifted by that, their "
-                f"effects are {likeness[best]:.0%} alike, against {max(now, 0):.0%} as they are."
-            )
-            yield recording.finding("action_lag", evidence, REMEDY)
+        for first in range(0, len(self._seen), _RECORDINGS_AT_ONCE) if len(self._seen) > 2 else ():
+            own = self._onsets[first : first + _RECORDINGS_AT_ONCE].astype(np.float64)
+            likenesses = _likeness(own, self._halves.sum(axis=0) - own)
+            bests, nows = abs(likenesses).argmax(axis=1), likenesses[:, _LAGS == 0][:, 0]
+            highest = likenesses[np.arange(len(own)), bests]
+            for n in np.flatnonzero(highest > np.maximum(_ALIKE, nows + _CLEARLY_BETTER)).tolist():
+                recording = self._seen[first + n]
+                if (sides := self._sides([recording])) and _agreement(sides[1]) > _AGREE_ON_TIMING:
+                    evidence = (
+                        f"the actions are {in_words(int(_LAGS[bests[n]]))} beside the other recordings': shifted by "
+                        f"that, their effects are {highest[n]:.0%} alike, against {max(nows[n], 0):.0%} as they are."
+                    )
+                    yield recording.finding("action_lag", evidence, REMEDY)
 
     def reversed_control(self, group: Sequence[Audited]) -> str | None:
         """The control that most clearly does the opposite in this group, if the controls do so as a whole."""
@@ -76,25 +76,29 @@ class CrossCorrelations:
         halves = self._halves.copy()
         for number in numbers:
             halves[number % 2] -= self._onsets[number]
-        return self._onsets[numbers].sum(axis=0), halves
+        return self._onsets[numbers].sum(axis=0, dtype=np.float64), halves
 
 
-def _onsets(recording: Audited, name: str) -> Array:
+def _onsets(recordings: Sequence[Audited], name: str) -> Array:
     """The steps between one shift and the next, which stay sharp however long keys are held."""
-    percents = np.frombuffer(base64.b64decode(recording.profile.correlations[name]), np.int8).reshape(len(SHIFTS), -1)
-    onsets = np.diff(percents.astype(np.int64), axis=0)
-    return onsets[1:] if recording.timing == "previous" else onsets[:-1]
+    percents = unpacked([each.profile.correlations[name] for each in recordings])
+    onsets = np.diff(percents.reshape(len(recordings), len(SHIFTS), -1).astype(np.int16), axis=1)
+    is_previous = np.array([each.timing == "previous" for each in recordings])
+    return np.where(is_previous[:, None, None], onsets[:, 1:], onsets[:, :-1])
 
 
 def _likeness(own: Array, usual: Array) -> Array:
-    """The cosine at each lag, over the pairs of a control and a feature that are strongest in `usual`."""
-    energy = (usual**2).sum(axis=0)
-    weights = np.sqrt(np.maximum(energy - np.sort(energy)[::-1][_STRONGEST:].max(initial=0), 0))
-    rows = np.arange(len(own)) + _LAGS[:, None]
-    inside = (rows >= 0) & (rows < len(own))
-    shifted = own[rows.clip(0, len(own) - 1)] * inside[..., None]
-    sizes = (shifted**2 @ weights).sum(axis=1) * (inside @ (usual**2 @ weights))
-    return np.asarray(((shifted * usual) @ weights).sum(axis=1) / (np.sqrt(sizes) + 1e-9))
+    """The cosine at each lag, over the pairs of a control and a feature that are strongest in `usual`.
+
+    Both are (shifts, pairs), with any axes before those.
+    """
+    energy = (usual**2).sum(axis=-2)
+    floor = np.sort(energy)[..., :-_STRONGEST].max(axis=-1, initial=0, keepdims=True)
+    weights = np.sqrt(np.maximum(energy - floor, 0))[..., None, :]
+    products = np.tensordot((own * weights) @ usual.swapaxes(-1, -2), _ALIGNED, ([-2, -1], [1, 2]))
+    own_sizes = (own**2 * weights).sum(axis=-1) @ _ALIGNED.sum(axis=2).T
+    usual_sizes = (usual**2 * weights).sum(axis=-1) @ _ALIGNED.sum(axis=1).T
+    return np.asarray(products / (np.sqrt(own_sizes * usual_sizes) + 1e-9))
 
 
 def _agreement(halves: Array) -> float:

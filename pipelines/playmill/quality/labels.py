@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import PurePosixPath
 
 import numpy as np
@@ -10,6 +11,7 @@ from playmill.quality.controls import THE_LABEL
 from playmill.quality.cross_correlation import CrossCorrelations
 from playmill.quality.finding import Audited, Finding, excluding
 from playmill.quality.looks import FEWEST_TO_COMPARE
+from playmill.quality.profile import unpacked
 from playmill.tables.columns import Columns
 
 _FEWEST_ROWS = 60
@@ -26,7 +28,7 @@ def label_findings(recordings: Sequence[Audited], correlations: CrossCorrelation
         return
     folders = defaultdict(list)
     for each in recordings:
-        folders[str(PurePosixPath(each.path).parent)].append(each)
+        folders[each.path.rpartition("/")[0] or "."].append(each)
     groups = dict(folders) if len(folders) > 1 else {each.path: [each] for each in recordings}
     above_others = {".", *(str(parent) for folder in folders for parent in PurePosixPath(folder).parents)}
     usual, (total, count) = _ranges(recordings), _effects(recordings)
@@ -70,10 +72,10 @@ def _other_range(own: Columns, usual: Columns) -> str | None:
 def _effects(group: Sequence[Audited]) -> tuple[Columns, int]:
     """The sum of the recordings' correlations in percent, and how many have any."""
     effects = [each.profile.effects[each.timing == "previous"] for each in group if each.profile.effects]
-    total: Columns = {}
-    for each in effects:
-        total |= {name: total.get(name, 0) + np.array(effect) for name, effect in each.items()}
-    return total, len(effects)
+    by_control = defaultdict(list)
+    for name, effect in chain.from_iterable(each.items() for each in effects):
+        by_control[name].append(effect)
+    return {name: unpacked(some).sum(axis=0) for name, some in by_control.items()}, len(effects)
 
 
 def _clear(effects: Columns, count: int) -> Columns:

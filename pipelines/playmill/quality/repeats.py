@@ -59,9 +59,10 @@ class Repeats:
             commonest = int(np.bincount(np.searchsorted(self._starts, originals, side="right") - 1).argmax())
             where = "this recording" if commonest == place else recordings[self._order[commonest]].path
             leak = f", and {crossing} of them cross the splits" if crossing else ""
+            which = "earlier ones" if self._order[commonest] <= self._order[place] else "those"
             finding = recordings[self._order[place]].finding(
                 "repeats",
-                f"{len(rows)} rows repeat earlier ones of {where}{leak}.",
+                f"{len(rows)} rows repeat {which} of {where}{leak}.",
                 'Add "repeats" to drop to keep only the first of each.',
                 'drop = ["repeats"]',
                 (int(rows[0]), int(rows[-1]) + 1),

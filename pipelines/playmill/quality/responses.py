@@ -5,6 +5,7 @@ import numpy as np
 from playmill.model.names import EPISODE
 from playmill.model.schema import Schema
 from playmill.quality import controls, cross_correlation, lag
+from playmill.quality.profile import packed_percents
 from playmill.quality.view import View
 from playmill.tables.columns import Array, Columns
 
@@ -14,7 +15,7 @@ _OUTLIER = 3
 
 def responses(
     rows: Columns, schema: Schema, view: View, sound: Array
-) -> tuple[list[float], list[dict[str, list[int]]], dict[str, str]]:
+) -> tuple[list[float], list[dict[str, str]], dict[str, str]]:
     """What the actions explain at each shift, and the effect and the cross-correlation of each control."""
     episodes, shifts = rows[EPISODE][:_SEARCHED_ROWS], np.array(lag.SHIFTS)
     steps = np.arange(-shifts[0], len(episodes) - shifts[-1])
@@ -37,7 +38,7 @@ def responses(
     effects = (100 * _standard(actions[:, lag.SHIFTS.index(shift)]).T @ features / len(steps) for shift in (0, 1))
     return (
         explained,
-        [dict(zip(keys, each.round().astype(int).tolist(), strict=True)) for each in effects],
+        [dict(zip(keys, map(packed_percents, each), strict=True)) for each in effects],
         correlations,
     )
 
@@ -48,7 +49,7 @@ def _correlations(features: Array, columns: Array, steps: Array) -> list[str]:
     around = (steps[:, None] + np.array(cross_correlation.SHIFTS)).clip(0, len(columns) - 1)
     products = _standard(columns)[around].reshape(len(steps), -1).T @ features
     percents = 100 / len(steps) * products.reshape(len(cross_correlation.SHIFTS), columns.shape[1], -1)
-    return [cross_correlation.packed(each) for each in percents.swapaxes(0, 1)]
+    return [packed_percents(each) for each in percents.swapaxes(0, 1)]
 
 
 def _features(view: View, steps: Array, timeline: bool) -> Array:

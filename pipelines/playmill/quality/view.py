@@ -61,13 +61,13 @@ class View:
         hashes = self._hashes[self._slots]
         return np.append(False, hashes[1:] == hashes[:-1])
 
-    def look(self, sound: Array) -> list[list[list[float]]] | None:
+    def look(self, sound: Array) -> Array | None:
         rows = np.flatnonzero(sound)
         if not (self.is_image and len(rows)):
             return None
         mean = self.seen(rows[:: -(-len(rows) // _LOOK_ROWS)]).mean(axis=0, dtype=np.float64)
         bands = np.array_split(mean, min(_LOOK_COLUMNS, mean.shape[1]), axis=1)
-        return list(np.stack([band.mean(axis=1) for band in bands], axis=1).round(4).tolist())
+        return np.stack([band.mean(axis=1) for band in bands], axis=1).round(4)
 
 
 def _largest(differences: Array) -> Array:

@@ -7,7 +7,7 @@ import sys
 import threading
 import types
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,8 +26,9 @@ from playmill.tables.hashing import draw
 Function = Callable[[Array], ArrayLike]
 Functions = Function | Mapping[str, Function]
 """As a user passes them: one, or one for each input."""
-_NOISE_RANGES = {"uint8": 256, "uint16": 65536}
-_SUMS_A_PROBE = 2
+_NOISE_TOPS: dict[str, tuple[float, ...]] = {"uint8": (256, 16), "uint16": (65536, 4096, 256)}
+_FLOAT_NOISE_TOPS = (1, 1e-2, 1e2, 1e4, 1e8, -1, -1e2, -1e8)
+_DIGEST_LENGTH = 3
 _PROBE_TOLERANCE = 1e-4
 _IMPORTING = threading.Lock()
 _helpers: set[str] = set()
@@ -72,24 +73,37 @@ def probe_of(function: Function, stream: Tensor) -> tuple[float, ...]:
 
     Empty for a function that gives another answer each time.
     """
-    results = [_call(function, _noise(stream, power), stream).astype(np.float64).ravel() for power in (1, 1, 3)]
-    if not (np.array_equal(results[0], results[1]) and all(np.isfinite(each).all() for each in results)):
-        return ()
-    # Weights that differ from place to place, so that moving or swapping values shows too.
-    sums = [(each * _uniform(len(each), seed)).mean() for each in results[1:] for seed in range(_SUMS_A_PROBE)]
-    spreads = [(each * (_uniform(len(each), 0) - 0.5)).sum() / math.sqrt(len(each)) for each in results[1:]]
-    return tuple(float(f"{number:.6g}") for number in (*sums, *spreads))
+    tops = _noise_tops(stream)
+    first, *digests = (_digest(function, stream, top) for top in (tops[0], *tops))
+    return tuple(float(f"{number:.6g}") for number in np.ravel(digests)) if first == digests[0] else ()
 
 
 def same_probe(one: tuple[float, ...], other: tuple[float, ...]) -> bool:
     """Within what another machine's rounding can change."""
-    scale = max(map(abs, one), default=0)
-    return len(one) == len(other) and bool(np.allclose(one, other, rtol=0, atol=_PROBE_TOLERANCE * scale))
+    if len(one) != len(other):
+        return False
+    ours, theirs = (np.reshape(each, (-1, _DIGEST_LENGTH)) for each in (one, other))
+    return bool((abs(ours - theirs) <= _PROBE_TOLERANCE * abs(ours).max(axis=1, keepdims=True)).all())
 
 
-def _noise(stream: Tensor, power: int = 1) -> Array:
-    levels = _uniform(math.prod(stream.shape), "noise") ** power
-    return np.asarray(levels * _NOISE_RANGES.get(stream.dtype, 1), stream.dtype).reshape(stream.shape)
+def _digest(function: Function, stream: Tensor, top: float) -> list[float]:
+    """Zeros for noise that the function cannot take, which no recording need hold."""
+    with suppress(SettingsError), np.errstate(all="ignore"):
+        result = _call(function, _noise(stream, top), stream).astype(np.float64).ravel()
+        # Weights that differ from place to place, so that moving or swapping values shows too.
+        weights = _uniform(len(result), "weights")
+        sums = result.mean(), (result * weights).mean(), (result * (weights - 0.5)).sum() / math.sqrt(len(result))
+        if np.isfinite(sums).all():
+            return list(sums)
+    return [0.0] * _DIGEST_LENGTH
+
+
+def _noise_tops(stream: Tensor) -> tuple[float, ...]:
+    return _NOISE_TOPS.get(stream.dtype, _FLOAT_NOISE_TOPS)
+
+
+def _noise(stream: Tensor, top: float) -> Array:
+    return np.asarray(_uniform(math.prod(stream.shape), "noise") * top, stream.dtype).reshape(stream.shape)
 
 
 def _uniform(count: int, seed: int | str) -> Array:
@@ -100,7 +114,7 @@ def function_transform(
     function: Function, tensor: Tensor, frames: StoredFrames | None, dtype: np.dtype[Any]
 ) -> Transform:
     """The function is tried on one observation of noise, which shows a misfit before any work."""
-    shape = _call(function, _noise(tensor), tensor).shape
+    shape = _call(function, _noise(tensor, _noise_tops(tensor)[0]), tensor).shape
 
     def apply(block: Array, hidden: Array) -> Array:
         out = np.empty((len(block), *shape), dtype)

@@ -25,7 +25,6 @@ from playmill.storage.store import Store
 _PICTURE_BYTES = 8_000_000
 _MOST_ILLUSTRATED, _MOST_FINDINGS, _MOST_CLASSES = 300, 10_000, 40
 _TILE_WIDTH = 168
-_LEVELS = "0123456789abcdefghijklmnopqrstuvwxyz"
 
 
 def report_page(content: Mapping[str, Any]) -> str:
@@ -121,21 +120,7 @@ def _usual_frame(
 def _timelines(store: Store, verdict: Verdict) -> dict[str, Any]:
     if not (verdict.session and (profile := find_profile(store, verdict.session.name))):
         return {}
-    schema = verdict.session.sample_schema
-    are_labels, actions = schema.targets[0].shape == (), np.array(profile.action_timeline)
-    return {
-        "rows": profile.rows,
-        "motion": _as_levels(np.array(profile.motion_timeline), 0),
-        "actions": "".join(_LEVELS[int(label) % len(_LEVELS)] for label in actions)
-        if are_labels
-        else _as_levels(actions, actions.min()),
-    }
-
-
-def _as_levels(values: np.ndarray, least: float) -> str:
-    """A character for each value, which is a tenth of the size of a JSON number."""
-    levels = np.nan_to_num((values - least) / (values.max() - least or 1)) * (len(_LEVELS) - 1)
-    return "".join(_LEVELS[level] for level in np.rint(levels).astype(int))
+    return {"rows": profile.rows, "motion": profile.motion_timeline, "actions": profile.action_timeline}
 
 
 def _days(verdicts: Sequence[Verdict], settings: Settings, names: set[str]) -> list[dict[str, Any]]:

@@ -8,11 +8,11 @@ from functools import partial
 
 from rich.filesize import decimal
 
-from playmill.captures.inventory import Inventory
-from playmill.captures.scan import Capture, require_capture_folder
+from playmill.captures.inventory import Inventory, take_inventory
+from playmill.captures.scan import Capture
 from playmill.config.stages import ReadSettings
 from playmill.formats.reader import Source
-from playmill.formats.registry import reader_for
+from playmill.formats.registry import reader_for, wanted_names
 from playmill.model.errors import PlaymillError
 from playmill.runtime.progress import Progress
 from playmill.runtime.threads import results_of
@@ -84,7 +84,8 @@ def read_recordings(
         awaited = {each: sessions.being_read.pop(each.path) for each in captures if each.path in sessions.being_read}
         attempts = dict(zip(awaited, results_of(list(awaited.values())), strict=True))
     if any(isinstance(attempt.result, Postponed) for attempt in attempts.values()):
-        require_capture_folder(sessions.inventory.settings.captures)  # If it has gone, that is the thing to say.
+        # If the whole folder has gone, that is the thing to say.
+        take_inventory(sessions.store, sessions.inventory.settings, wanted_names(), settle_seconds=0)
     sessions.learn({capture: attempt.result for capture, attempt in attempts.items()})
     if workers.are_remote:
         for capture, attempt in attempts.items():

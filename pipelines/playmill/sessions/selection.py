@@ -192,7 +192,9 @@ def _without_copies(verdicts: list[Verdict]) -> list[Verdict]:
     """Of several files with one content, the one pinned to the most held-out split is used, or else the first."""
     originals: dict[str, str] = {}
     copies = {}
-    for path, _, session in sorted(_selected(verdicts), key=lambda each: -pinned_split(each.path)):
+    counts = Counter(each.session.content for each in verdicts if each.session)
+    shared = _selected([each for each in verdicts if each.session and counts[each.session.content] > 1])
+    for path, _, session in sorted(shared, key=lambda each: -pinned_split(each.path)):
         if (original := originals.setdefault(session.content, path)) != path:
             copies[path] = f"it is a copy of {original}, which is used."
     return [each.overruled("duplicate", copies[each.path]) if each.path in copies else each for each in verdicts]

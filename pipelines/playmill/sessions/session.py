@@ -1,5 +1,6 @@
 """A session on disk: a frame store for each input, a table of rows, thumbnails, and a summary."""
 
+import json
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import chain
@@ -42,7 +43,7 @@ FRAME_HASHES = "frame_hashes.bin"
 """64 bits for each slot of the first image, to find the frames that two sessions share."""
 
 _NAME_REVISION = 6  # Shards are named after their sessions, so raising this makes every user write them again.
-_schemas: dict[str, Schema] = {}
+_MOST_SHARED = 64
 
 
 class Pairs(NamedTuple):
@@ -79,17 +80,27 @@ def tally(rows: Columns, timing: Timing) -> Tally:
     return Tally(samples=len(acted) - without_class, without_class=without_class, episodes=episodes, classes=classes)
 
 
-def _shared(fields: object, parse: pydantic.ValidatorFunctionWrapHandler) -> Schema:
-    """Thousands of sessions have one schema, which is then parsed once and compared by identity."""
-    return _schemas.get(key := repr(fields)) or _schemas.setdefault(key, parse(fields))
+def _shared(kind: type[Record]) -> tuple[pydantic.PlainValidator, pydantic.PlainSerializer]:
+    """Thousands of sessions have one schema. Kept as text, it is parsed once, and then compared by identity."""
+    parse = lru_cache(_MOST_SHARED)(kind.model_validate_json)
+
+    def validate(value: object) -> Record:
+        if isinstance(value, kind):
+            return value
+        return parse(value if isinstance(value, str) else json.dumps(value, separators=(",", ":")))  # As in format 1.
+
+    return pydantic.PlainValidator(validate), pydantic.PlainSerializer(lambda record: record.model_dump_json())
+
+
+_SCHEMA_AS_TEXT, _CONVENTIONS_AS_TEXT = _shared(Schema), _shared(Conventions)
 
 
 class Session(Record):
     name: str
     content: str
     format: str
-    sample_schema: Annotated[Schema, pydantic.WrapValidator(_shared)]
-    conventions: Conventions
+    sample_schema: Annotated[Schema, *_SCHEMA_AS_TEXT]
+    conventions: Annotated[Conventions, *_CONVENTIONS_AS_TEXT]
     damage: str | None
     rows: int
     episodes: int
@@ -141,9 +152,9 @@ class SessionNames:
     """`salvage` and the limits are in no name of a whole recording's session, since they change nothing in it."""
 
     def __init__(self, settings: ReadSettings) -> None:
-        self._settings = settings
+        self._settings, plain = settings, settings.model_dump(mode="json")
         self._read_by = {
-            name: [(name, reader.revision, [getattr(settings, used) for used in reader.settings_used])]
+            name: [(name, reader.revision, [plain[used] for used in reader.settings_used])]
             for name, reader in readers().items()
         }
         # Format 1 put both settings in every name. Such a session is preferred, since shards are named after it.

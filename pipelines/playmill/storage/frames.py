@@ -2,6 +2,7 @@
 
 import mmap
 import os
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -15,10 +16,15 @@ _WORTH_MAPPING_BYTES = 64 << 10
 
 
 def frames_file(folder: Path, stream: str) -> Path:
-    return folder / f"{as_file_name(stream)}.bin"
+    return folder / frames_file_name(stream)
 
 
-def open_frames(file: Path, stream: Tensor) -> FrameStore:
+@cache
+def frames_file_name(stream: str) -> str:
+    return f"{as_file_name(stream)}.bin"
+
+
+def open_frames(file: Path | str, stream: Tensor) -> FrameStore:
     """The file closes when the last view of it goes."""
     return frames_in(map_file(file), stream)
 
@@ -33,7 +39,7 @@ def read_frames(store: FrameStore, slots: Array, stream: Tensor) -> Array:
     return out
 
 
-def map_file(file: Path, size: int | None = None) -> Array:
+def map_file(file: Path | str, size: int | None = None) -> Array:
     """Its bytes. Raises ValueError if it has fewer than `size`. A small file is quicker to read than to map."""
     descriptor = os.open(file, os.O_RDONLY | getattr(os, "O_BINARY", 0))
     try:

@@ -20,6 +20,7 @@ from playmill.model.errors import PlaymillError
 
 _WINDOWS_PATIENCE_SECONDS = (0.02, 0.1, 0.5, 1)
 _WRITER = "writer"
+_SMALL_FILE_BYTES = 1 << 16
 Shape = TypeVar("Shape")
 
 
@@ -38,7 +39,6 @@ class Store:
         # Made again from the recordings when missing.
         self.fingerprints = root / "fingerprints.json"
         self.sessions = root / "sessions"
-        self.profiles = root / ".playmill-profiles"
         self.judged_days = root / ".playmill-judged.json"
         # Emptied by builds, so they have names that no folder of the user's would have.
         self.merged = root / ".playmill-merged"
@@ -183,6 +183,13 @@ def _parser(shape: Any) -> pydantic.TypeAdapter[Any]:
 
 
 def read_file(path: Path | str) -> bytes:
-    """For thousands of small files, where a `Path` and a buffer for each would take most of the time."""
-    with io.FileIO(path) as file:
-        return file.readall()
+    """For thousands of small files, where a `Path`, a buffer and the calls for its size would take most of the time."""
+    descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+    try:
+        content = os.read(descriptor, _SMALL_FILE_BYTES)
+        if len(content) < _SMALL_FILE_BYTES:
+            return content
+        os.lseek(descriptor, 0, os.SEEK_SET)
+        return io.FileIO(descriptor, closefd=False).readall()
+    finally:
+        os.close(descriptor)

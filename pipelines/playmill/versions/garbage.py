@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from playmill.model.errors import PlaymillError
-from playmill.quality.audit import profile_file
 from playmill.sessions.archive import Archive
 from playmill.sessions.ingest import Postponed
 from playmill.sessions.intake import Sessions
@@ -46,10 +45,6 @@ def collect(sessions: Sessions, garbage: Garbage) -> Garbage:
     unneeded = _unneeded_sessions(sessions, [])
     for folder in unneeded + garbage.leftovers:
         store.discard(folder)
-    for profile in set(store.profiles.glob("*")) - {
-        Path(profile_file(store, each.name)) for each in store.sessions.glob("*")
-    }:
-        profile.unlink()
     archive = Archive.load(store)
     wanted = archive.without(sessions.inventory.settings.exclude).by_content
     left = {key: each for key, each in archive.by_content.items() if (store.sessions / each.session).exists()}

@@ -3,11 +3,11 @@
 import datetime
 import json
 from contextlib import suppress
-from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import pydantic
+import xxhash
 
 from playmill.config.settings import keeps_rows_without_class
 from playmill.config.stages import MergeSettings, PublishSettings, ShardSettings
@@ -22,7 +22,6 @@ from playmill.storage.store import Store, read_json
 FORMAT = 2
 MANIFEST = "manifest.json"
 CARD = "README.md"
-_MOST_PARSED = 16
 
 
 class StoredFile(Record):
@@ -57,7 +56,7 @@ class Split(Record):
 
 
 class Manifest(Record):
-    format: int = FORMAT
+    format: int
     version: str
     content: str
     """The version that a full build of these samples makes. It differs from `version` after an append."""
@@ -125,35 +124,44 @@ class Version(NamedTuple):
     manifest: Manifest
 
 
+_parsed: dict[bytes, Version] = {}
+
+
 def device_of(shards: list[Shard]) -> str:
     return "cuda" if any(shard.device == "cuda" for shard in shards) else "cpu"
 
 
 def read_manifest(version: Path) -> Manifest:
+    """Each is parsed once, however many stages ask. It is known by its bytes, so the answer is never stale."""
     try:
-        return _parsed((version / MANIFEST).read_bytes())
-    except _NewerFormatError as newer:
-        raise PlaymillError(f"{version} has format {newer}, which is newer: upgrade playmill.") from None
+        content = (version / MANIFEST).read_bytes()
+        if known := _parsed.get(key := xxhash.xxh3_128_digest(content)):
+            manifest = known.manifest
+        else:
+            manifest = _parse(version, content)
+            for gone in [other for other, each in list(_parsed.items()) if not each.folder.exists()]:
+                _parsed.pop(gone, None)
     except (OSError, ValueError):
         raise DamagedVersionError(
             f"{version / MANIFEST} is missing or damaged: copy it again, or run playmill again."
         ) from None
+    _parsed[key] = Version(version, manifest)
+    return manifest
 
 
-class _NewerFormatError(Exception):
-    pass
+def _parse(version: Path, content: bytes) -> Manifest:
+    manifest = None
+    with suppress(pydantic.ValidationError):
+        manifest = Manifest.model_validate_json(content)
+    if (found := (manifest or _FormatOnly.model_validate_json(content)).format) > FORMAT:
+        raise PlaymillError(f"{version} has format {found}, which is newer: upgrade playmill.")
+    if manifest is None:
+        raise ValueError(found)
+    return manifest
 
 
 class _FormatOnly(Record):
     format: int
-
-
-@lru_cache(_MOST_PARSED)
-def _parsed(content: bytes) -> Manifest:
-    """Each is parsed once, however many stages ask. Going by its bytes, the answer is never stale."""
-    if (found := _FormatOnly.model_validate_json(content).format) > FORMAT:
-        raise _NewerFormatError(found)
-    return Manifest.model_validate_json(content)
 
 
 def is_whole(version: Path) -> bool:
