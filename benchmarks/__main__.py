@@ -15,6 +15,7 @@ SECTIONS = {
     "scale": scaling.tenfold,
     "append": scaling.append,
     "year": scaling.year,
+    "many": scaling.one_more_file,
     "cluster": cluster.run,
     "merge": merging.run,
 }

@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Iterator
 
 import numpy as np
+import xxhash
 
 from playmill.config.settings import Settings
 from playmill.model.names import LABEL, STEP_HASH
@@ -35,7 +36,9 @@ def make_up(settings: Settings, count: int) -> None:
         if number % _COPY_EVERY == 1:
             varied[STEP_HASH][: real.rows // 5] = _varied(rows[STEP_HASH], number - 1)[: real.rows // 5]
         frame_hashes[-_SHARED_FRAMES:] = _varied(frames[:_SHARED_FRAMES], number + 1)  # A window runs on.
-        session = real.model_copy(update={"name": _name(number), "content": content_name("content", number)})
+        checksums = real.checksums | {ROWS: xxhash.xxh3_128_hexdigest(varied.tobytes())}
+        own = {"name": _name(number), "content": content_name("content", number), "checksums": checksums}
+        session = real.model_copy(update=own)
         (folder := store.sessions / session.name).mkdir()
         varied.tofile(folder / ROWS)
         frame_hashes.tofile(folder / FRAME_HASHES)

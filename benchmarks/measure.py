@@ -17,11 +17,12 @@ class Measurement:
     peak_bytes: int
     """All processes together, without mapped files."""
     written_bytes: int
+    cpu_seconds: float
 
 
 def measure(command: Sequence[object]) -> Measurement:
     os.sync()  # What an earlier contender left unwritten is not this one's to pay for.
-    started, peak, blocks = time.perf_counter(), 0, _blocks_written()
+    started, peak, before = time.perf_counter(), 0, resource.getrusage(resource.RUSAGE_CHILDREN)
     process = psutil.Popen([str(part) for part in command], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     while process.poll() is None:
         with suppress(psutil.NoSuchProcess):
@@ -31,8 +32,6 @@ def measure(command: Sequence[object]) -> Measurement:
             process.wait(0.1 if time.perf_counter() - started > 2 else 0.02)
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, process.args)
-    return Measurement(time.perf_counter() - started, peak, 512 * (_blocks_written() - blocks))
-
-
-def _blocks_written() -> int:
-    return resource.getrusage(resource.RUSAGE_CHILDREN).ru_oublock
+    seconds, after = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN)
+    cpu_seconds = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+    return Measurement(seconds, peak, 512 * (after.ru_oublock - before.ru_oublock), cpu_seconds)

@@ -1,5 +1,6 @@
 """How time and memory grow with the samples, the files and the days."""
 
+import itertools
 import shutil
 import time
 from collections import defaultdict
@@ -46,6 +47,23 @@ def append(bench: Bench) -> None:
     bench.target("on top / alone, in time", seconds, most=1.5)
     bench.target("on top / alone, in bytes", written[0] / written[1], most=1.5)
     for name in ("captures", "day", "alone", "out"):
+        bench.fresh(name)
+
+
+def one_more_file(bench: Bench) -> None:
+    """The first build runs once."""
+    captures, store, numbers = bench.fresh("captures"), bench.fresh("out"), itertools.count()
+    for number in itertools.islice(numbers, 20_000):
+        workloads.short_episode(captures, number)
+    bench.tell_runs("20,000 files", [measure(playmill("run", captures, store))])
+    for mode in ("append", "full"):
+        runs = []
+        for number in itertools.islice(numbers, ROUNDS):
+            workloads.short_episode(captures, number)
+            runs.append(measure(playmill("run", captures, store, mode=mode)))
+        cpu_seconds = bench.tell(f"one more, mode={mode}", [each.cpu_seconds for each in runs], "CPU s")
+        bench.target(f"one more, mode={mode}, CPU s", cpu_seconds, most=8)
+    for name in ("captures", "out"):
         bench.fresh(name)
 
 

@@ -27,6 +27,14 @@ def atari(folder: Path, frames: int) -> Path:
     return _made(folder, partial(_play_pong, frames // 4), 4)
 
 
+def short_episode(folder: Path, number: int) -> None:
+    """A file of 20 steps in CartPole's shapes, on one of ten days."""
+    random, day = np.random.default_rng(number), folder / f"2020-04-{1 + number % 10:02}"
+    day.mkdir(parents=True, exist_ok=True)
+    seen = random.normal(size=(20, 4)).astype(np.float32)
+    np.savez(day / f"{number}.npz", observations=seen, actions=random.integers(3, size=20), rewards=np.ones(20))
+
+
 def _made(folder: Path, record: Callable[[Path, int], None], parts: int) -> Path:
     if not folder.exists():
         unfinished = folder.with_suffix(".unfinished")

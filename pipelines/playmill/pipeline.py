@@ -37,7 +37,7 @@ from playmill.formats.registry import wanted_names
 from playmill.merge.format_1 import Published
 from playmill.merge.ledger import ledger_name
 from playmill.merge.merged_set import MergedSet, find_merged, merge
-from playmill.model.errors import DamagedVersionError, PlaymillError
+from playmill.model.errors import DamagedVersionError, PlaymillError, SettingsError
 from playmill.model.records import content_name
 from playmill.model.schema import Schema
 from playmill.quality.audit import audit
@@ -46,7 +46,7 @@ from playmill.recipes.function import load_function
 from playmill.runtime.progress import SILENT, Progress
 from playmill.runtime.workers import LocalPool, Workers
 from playmill.sessions.intake import Sessions, read_recordings, reading_ahead
-from playmill.sessions.selection import Selection, Verdict, count_statuses, judge_each, select
+from playmill.sessions.selection import Selection, Verdict, count_statuses, judge_each, select, upgraded
 from playmill.storage.store import Store, read_json
 from playmill.versions.manifest import Version, is_whole, read_manifest, versions
 from playmill.versions.retention import prune
@@ -71,6 +71,7 @@ class Pipeline:
         self._looked_after, self._is_writer = self.store.last_turn(), False
         self._selection: Selection | None = None
         self._merged: MergedSet | None = None
+        self._has_new_splits = False
 
     @classmethod
     @contextmanager
@@ -125,16 +126,19 @@ class Pipeline:
             )
         self._recipe_for(selection.schema).fit(selection.schema)  # A misfit is told before any work.
         if not self.merged_so_far():
-            audited = audit(self.store, selection.recordings, AuditSettings.of(settings), self.workers, self._progress)
+            selected = upgraded(self.store, selection.recordings, self.workers, self._progress)
+            audited = audit(self.store, selected, AuditSettings.of(settings), self.workers, self._progress)
             self._merged = merge(
                 self.store,
-                selection.recordings,
+                selected,
                 audited,
                 MergeSettings.of(settings),
                 settings.worker_count,
                 self._published,
             )
         assert self._merged
+        latest = self.latest()
+        self._has_new_splits = not latest or latest.manifest.sources != self._merged.summary.sources
         return self._merged
 
     @cached_property
@@ -207,7 +211,9 @@ class Pipeline:
             is_remembered = ledger_name(merged.ledger_changes) == ledger_name(self.store.splits)
             if is_remembered and self._plan_of(merged).version == latest.folder.name and is_whole(latest.folder):
                 return WorkLeft(days, "nothing", changed, chores)
-        appends = latest and self._append_base(latest.manifest.sample_schema)
+        appends = None
+        with suppress(SettingsError):  # The recipe may be for streams that have not been read yet.
+            appends = latest and self._append_base(latest.manifest.sample_schema)
         return WorkLeft(days, "append" if appends else "reshuffle", changed, chores)
 
     def latest(self) -> Version | None:
@@ -229,14 +235,15 @@ class Pipeline:
         )
         return self._merged
 
-    def selection_with_warnings(self) -> Selection:
-        """With all that is known by now: the audits' findings, and what the merge and the recipe have to say."""
+    def selection_with_warnings(self, *, with_old_moves: bool = False) -> Selection:
+        """With the audits' findings, and what the merge and the recipe have to say. A move is news only once."""
         selection = self.selection_so_far()
         if not (merged := self.merged_so_far()):
             return selection
         hints = recipe_hints(merged.summary.sample_schema, RecipeSettings.of(self.settings))
         findings = [(finding.recording, str(finding)) for finding in merged.summary.findings]
-        return selection.with_warnings([*findings, *((None, each) for each in merged.summary.warnings + hints)])
+        moves = merged.summary.moves if self._has_new_splits or with_old_moves else []
+        return selection.with_warnings([*findings, *((None, each) for each in moves + merged.summary.warnings + hints)])
 
     def settings_name(self) -> str:
         """Changes with whatever the user can edit to get another dataset from the same recordings."""
@@ -270,7 +277,7 @@ class Pipeline:
 
     def _append_base(self, schema: Schema) -> Version | None:
         latest, settings = self.latest(), self.settings
-        if settings.mode != "append" or latest is None or latest.manifest.sample_schema != schema:
+        if settings.mode != "append" or latest is None:
             return None
         fits = can_append_to(
             latest.manifest, schema, self._recipe_for(schema), MergeSettings.of(settings), ShardSettings.of(settings)

@@ -1,7 +1,9 @@
 """Recordings that are out of reach but not deleted, and globs that reach nothing."""
 
+import json
 import os
 import shutil
+import subprocess
 
 import numpy as np
 import pytest
@@ -169,3 +171,35 @@ def test_globs_that_match_a_folder_a_picture_or_an_archived_path_do_not_warn(pro
     flags = ["keep_missing=true", 'exclude=["old", "old/deep/", "drive/3_3.jpeg", "gone/c.npz", "slip"]']
     flags += ['include=["*.npz", "./drive", "gone/**"]']
     assert unmatched(cli, "status", *flags) == ['exclude has "slip"']
+
+
+@needs_links
+def test_keep_missing_keeps_what_was_in_a_linked_folder_that_is_emptied_and_filled_again(project, cli):
+    disk = Disk(project, "disk", leaves_folder=True)
+    project.build(keep_missing=True)
+    disk.unplug()
+    assert len(project.samples(keep_missing=True)) == 12
+    save_rows(disk.folder / "day/b.npz", tedd_rows(2))
+    project.build(keep_missing=True)
+    assert cli("gc", "--all", "--json").answer["sessions"] == []
+    assert len(project.samples(keep_missing=True, seed=1)) == 18
+
+
+def test_a_mount_point_with_nothing_mounted_is_not_a_folder_that_was_emptied(project):
+    (point := project.captures / "disk").mkdir()
+    mount = ["mount", "-t", "tmpfs", "tmpfs", point]
+    if not shutil.which("mount") or subprocess.run(mount, capture_output=True).returncode:
+        pytest.skip("this needs the right to mount a tmpfs")
+    try:
+        project.record("disk/b.npz", 1)
+        project.build()
+        known = json.loads((project.store / "fingerprints.json").read_bytes())
+        # As format 1 wrote it, with no word of the disk.
+        (project.store / "fingerprints.json").write_text(json.dumps({path: each[:3] for path, each in known.items()}))
+        project.build()
+    finally:
+        subprocess.run(["umount", point], check=True)
+    verdict = project.verdicts()["disk/b.npz"]
+    assert (verdict.status, verdict.samples) == ("waiting", 6)
+    point.rmdir()
+    assert list(project.verdicts()) == ["a.npz"]

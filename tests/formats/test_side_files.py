@@ -210,3 +210,12 @@ def test_a_missing_package_leaves_the_file_waiting_until_it_is_installed(project
     assert "flight_codec" in verdict.reason
     monkeypatch.setitem(sys.modules, "flight_codec", SimpleNamespace())
     assert statuses(project) == {"a.flight": "valid"}
+
+
+def test_a_missing_side_file_is_not_held_against_the_recording_under_another_name(project, install, flights):
+    install(beside=None)
+    away = flights[1].rename(project.folder / "away")
+    assert statuses(project)["b.flight"] == "rejected"
+    (project.captures / "b.flight").rename(project.captures / "c.flight")
+    away.rename(flights[1].with_stem("c"))
+    assert statuses(project)["c.flight"] == "valid"

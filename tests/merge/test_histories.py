@@ -225,7 +225,7 @@ def test_the_relatives_found_are_those_that_trying_every_alignment_finds(states)
         flat = [step for episode in episodes for step in episode]
         steps = EpisodeSteps(np.array(flat, np.uint64), np.array(list(map(len, episodes))), np.arange(len(episodes)))
 
-        nested, chained = (set(map(tuple, each.tolist())) for each in find_relatives(steps, threads=1))
+        nested, chained = (set(map(tuple, each.tolist())) for each in find_relatives(steps, threads=1)[:2])
 
         expected_nested, expected_chained = relatives_by_brute_force(episodes)
         assert nested == expected_nested

@@ -40,7 +40,7 @@ def test_a_window_that_runs_on_into_another_split_costs_dev_and_test_those_sampl
 def test_a_split_that_loses_every_sample_to_shared_frames_says_so(project, merged):
     save_rows(project.captures / "train/a.npz", tedd_rows(0))
     save_rows(project.captures / "test/a.npz", tedd_rows(0)[::-1])
-    (warning,) = merged(split={"dev": 0}).summary.warnings
+    warning = merged(split={"dev": 0}).summary.warnings[-1]
     assert warning.startswith("The test split is empty. Each of its samples shares a frame with another split")
 
 

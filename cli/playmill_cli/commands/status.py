@@ -18,7 +18,7 @@ def status(settings: Settings, output: Output) -> None:
     pipeline = Pipeline(settings)
     store, published = pipeline.store, versions(pipeline.store)
     try:
-        selection, work = pipeline.selection_with_warnings(), pipeline.work_left()
+        selection, work = pipeline.selection_with_warnings(with_old_moves=True), pipeline.work_left()
         verdicts, warnings = selection.verdicts, selection.warnings
     except SettingsError:
         raise

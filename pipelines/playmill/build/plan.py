@@ -67,7 +67,7 @@ class Plan:
 
     @cached_property
     def measured(self) -> ChosenRecipe:
-        """With its statistics."""
+        """The chosen recipe, with the statistics of the train split or of the base."""
         if self.base:
             return replace(self.chosen, record=self.base.manifest.recipe)
         return replace(self.chosen, record=with_statistics(self.store, self.chosen.record, self.merged, self.progress))

@@ -16,7 +16,7 @@ from playmill.captures.scan import Capture
 from playmill.config.settings import Settings
 from playmill.config.stages import AuditSettings, DeviceSettings, ReadSettings, RecipeSettings, ScanSettings
 from playmill.formats.registry import wanted_names
-from playmill.merge.merged_set import merge_into, repeat_precedence, session_ids
+from playmill.merge.merged_set import merge_into, session_ids
 from playmill.merge.splits import Assignment
 from playmill.merge.summary import SourceRecording
 from playmill.model.errors import PlaymillError
@@ -28,7 +28,7 @@ from playmill.runtime.progress import Progress
 from playmill.runtime.workers import LocalPool
 from playmill.sessions.intake import Sessions, read_recordings
 from playmill.sessions.reading import MissingPackageError, identify, source_of
-from playmill.sessions.selection import Selected
+from playmill.sessions.selection import Selected, upgraded
 from playmill.sessions.session import Session, find_session, has_session
 from playmill.storage.store import Store, file_hash, link_or_copy, put_in_place
 from playmill.tables.npy import save_columns
@@ -124,6 +124,7 @@ class Repair:
         schema, merging = manifest.sample_schema, manifest.merge_settings
         chosen = recorded_recipe(manifest.recipe, schema, schema.inputs, RecipeSettings.of(self._settings))
         selected = [Selected(source.path, source.day, self._session(source)) for source in manifest.sources]
+        selected = upgraded(self._store, selected, self._workers, self._progress)
         splits = [np.full(each.session.episodes, UNPLACED, np.int8) for each in selected]
         for source, placed in zip(manifest.sources, splits, strict=True):
             for name, episodes in source.episodes.items():
@@ -131,9 +132,8 @@ class Repair:
         audited = audit(
             self._store, selected, AuditSettings(action_timing=merging.action_timing), self._workers, self._progress
         )
-        # In format 1, pins did not decide which of two repeated rows is the original.
-        precedence = repeat_precedence(selected) if manifest.format > 1 else [0] * len(selected)
-        recorded, threads = Assignment(np.concatenate(splits), []), self._settings.worker_count
+        precedence = [source.precedence for source in manifest.sources]
+        recorded, threads = Assignment(np.concatenate(splits), [], []), self._settings.worker_count
         merged = merge_into(folder, self._store, selected, audited, merging, precedence, lambda _: recorded, threads)
         save_columns(merged.sources, {SESSION_ID: session_ids(source.session for source in manifest.sources)})
         return Plan(

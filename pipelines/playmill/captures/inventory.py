@@ -41,18 +41,35 @@ class Inventory:
         """Recordings that were read, and have gone since."""
         self._known = {path: each for path, each in known.items() if path in present}
         self._by_day: dict[str, list[Capture]] = {}
+        # Format 1 did not note which recordings are on another disk, and a folder can be moved to one.
+        remounted = {
+            path: self._known[path]._replace(mounted=capture.mounted)
+            for capture in listing.captures
+            if (path := capture.path) in self._known and self._known[path].mounted != capture.mounted
+        }
+        self._known |= remounted
+        self.has_news = bool(self.departed or remounted)
+        """Whether `learn` has something to record, even with nothing read."""
 
-    def fingerprint(self, capture: Capture) -> Fingerprint | None:
+    def known(self, capture: Capture) -> Known | None:
         """None until the recording has been read as it now is."""
         known = self._known.get(capture.path)
-        return known.fingerprint if known and known.stamp == capture.stamp else None
+        return known if known and known.stamp == capture.stamp else None
+
+    def absent(self) -> dict[str, Known]:
+        """The recordings that have gone, and those that are out of reach and so may have."""
+        unreachable = {each.path: known for each in self.captures if each.unreachable and (known := self.known(each))}
+        return self.departed | unreachable
+
+    def fingerprint(self, capture: Capture) -> Fingerprint | None:
+        return known.fingerprint if (known := self.known(capture)) else None
 
     def day(self, capture: Capture) -> str:
         """An undated recording that has not been read yet may still turn out to belong to an earlier day."""
         return day_in(capture.path) or self._day_of_undated(self.fingerprint(capture), capture.stamp)
 
-    def day_of_departed(self, path: str) -> str:
-        return day_in(path) or self._day_of_undated(self.departed[path].fingerprint, self.departed[path].stamp)
+    def day_of_absent(self, path: str, known: Known) -> str:
+        return day_in(path) or self._day_of_undated(known.fingerprint, known.stamp)
 
     def by_day(self) -> dict[str, list[Capture]]:
         if not self._by_day:
@@ -76,7 +93,7 @@ class Inventory:
 
     def learn(self, read: Mapping[Capture, tuple[Fingerprint, str]]) -> None:
         """Records each one's fingerprint and session, and forgets the recordings that have gone."""
-        self._by_day, self.departed = {}, {}
+        self._by_day, self.departed, self.has_news = {}, {}, False
         for capture, (fingerprint, session) in read.items():
             self._known[capture.path] = Known(capture.stamp, fingerprint, session, capture.mounted)
             self._days.setdefault(fingerprint.content, self.day(capture))

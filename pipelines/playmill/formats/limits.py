@@ -30,7 +30,7 @@ def first_past(settings: LimitSettings, peaks: Mapping[str, float]) -> str | Non
     """Why a recording that was read under higher limits is refused under these."""
     for limit, peak in peaks.items():
         if peak > getattr(settings, limit) * _UNITS[limit][1]:
-            return _too_large(settings, limit, peak, "reading it takes {}")
+            return _too_large(settings, limit, peak, "it needs a limit of {}")
     return None
 
 

@@ -51,7 +51,7 @@ class Member:
     """A pickle whose whole rows are wanted, wherever it ends."""
 
     def __str__(self) -> str:
-        return f"{self.name} {self.shape} {self.dtype.name}"
+        return f"{self.name} {self.shape} {'text' if self.dtype.kind in 'US' else self.dtype.name}"
 
     @property
     def rows(self) -> int:

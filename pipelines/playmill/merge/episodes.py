@@ -4,6 +4,7 @@ Two episodes are the same play if, laid side by side, they agree wherever both h
 game that only open alike part ways while both go on, so they are not.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -12,7 +13,6 @@ import numpy as np
 import xxhash
 
 from playmill.model.names import EPISODE_ROW, HAS_TARGET, STEP_HASH
-from playmill.quality.runs import SHORTEST_STRETCH
 from playmill.tables.columns import Array, Columns, mask_at, numbered, starts_of
 from playmill.tables.sorting import perhaps_among
 
@@ -21,6 +21,7 @@ _FEW = 3
 
 _MOST_OCCURRENCES = 256  # A commoner step would pair every episode with every other.
 _RARE_OCCURRENCES = 16
+_LONG_OVERLAP = 20
 _SPOT_CHECKS = 8
 _PROBES_AT_ONCE = 4096
 
@@ -62,6 +63,8 @@ class Relatives(NamedTuple):
     """The first lies wholly within the second."""
     chained: Array
     """The second starts within the first, and goes on past its end."""
+    alike: Array
+    """The second holds the first's last step and its first or middle one, all rare. It may be an edited copy."""
 
 
 def find_relatives(steps: EpisodeSteps, threads: int) -> Relatives:
@@ -75,11 +78,13 @@ def find_relatives(steps: EpisodeSteps, threads: int) -> Relatives:
     occurrences = found_to - found_at
     telling = np.flatnonzero((occurrences > 1) & (occurrences <= _MOST_OCCURRENCES))
 
-    overlaps = [np.zeros((0, 4), np.int64)]
+    overlaps, hits = [np.zeros((0, 4), np.int64)], [np.zeros((0, 2), np.int64)]
     for some in np.split(telling, range(_PROBES_AT_ONCE, len(telling), _PROBES_AT_ONCE)):
         which, nth = numbered(occurrences[some])
         is_rare = occurrences[some][which] <= _RARE_OCCURRENCES
-        overlaps.append(_agreeing(hashes, starts, probes[some][which], places[found_at[some][which] + nth], is_rare))
+        equal_steps = places[found_at[some][which] + nth]
+        overlaps.append(_agreeing(hashes, starts, probes[some][which], equal_steps, is_rare))
+        hits.append(np.stack([probes[some][which], equal_steps], axis=1)[is_rare])
     here, there, count, is_rare = np.unique(np.concatenate(overlaps), axis=0).T
     stretches = [(hashes[a : a + n], hashes[b : b + n]) for a, b, n in np.stack([here, there, count], 1).tolist()]
     agrees = np.array([(one == other).all() for one, other in stretches], bool)
@@ -89,9 +94,9 @@ def find_relatives(steps: EpisodeSteps, threads: int) -> Relatives:
     is_whole = steps.lengths[pairs] == count[:, None]
     nested = np.concatenate([pairs[agrees & is_whole[:, 0]], pairs[agrees & is_whole[:, 1], ::-1]])
     # One step over and over, or a few of a game with few states, can end one episode and start another by chance.
-    is_chain = agrees & moves & ~is_whole.any(axis=1) & ((is_rare > 0) | (count >= SHORTEST_STRETCH))
+    is_chain = agrees & moves & ~is_whole.any(axis=1) & ((is_rare > 0) | (count >= _LONG_OVERLAP))
     chained = np.where((here == starts[pairs[:, 0]])[:, None], pairs[:, ::-1], pairs)[is_chain]
-    return Relatives(np.unique(nested, axis=0), np.unique(chained, axis=0))
+    return Relatives(np.unique(nested, axis=0), np.unique(chained, axis=0), _alike(starts, np.concatenate(hits)))
 
 
 def families(count: int, links: Array) -> Array:
@@ -102,6 +107,15 @@ def families(count: int, links: Array) -> Array:
         while (labels[labels] != labels).any():
             labels = labels[labels]
     return labels
+
+
+def _alike(starts: Array, hits: Array) -> Array:
+    """`hits` pairs the place of each rare probe with that of each step that equals it."""
+    pairs = np.searchsorted(starts, hits, side="right") - 1
+    is_last = hits[:, 0] == starts[pairs[:, 0] + 1] - 1
+    keys = pairs[:, 0] * len(starts) + pairs[:, 1]
+    found = np.stack(np.divmod(np.intersect1d(keys[is_last], keys[~is_last]), len(starts)), axis=1)
+    return np.asarray(found[found[:, 0] != found[:, 1]])
 
 
 def _agreeing(hashes: Array, starts: Array, here: Array, there: Array, is_rare: Array) -> Array:
@@ -120,28 +134,35 @@ def _agreeing(hashes: Array, starts: Array, here: Array, there: Array, is_rare: 
     return np.asarray(found)
 
 
-def links_among(relatives: Relatives, splits: Array, present: Array, in_latest: Array) -> Array:
-    """The pairs that are one play. What several different episodes share, such as an opening, does not join those."""
-    count, (inner, outer), chained = len(splits), relatives.nested.T, relatives.chained
+def same_play(relatives: Relatives, splits: Array, present: Array, in_latest: Array) -> Array:
+    """The pairs that are one play. What several different episodes share, such as an opening, does not join those.
+
+    The other arguments have a value for each episode: its split so far, and whether this version and the last have it.
+    """
+    count, (inner, outer) = len(splits), relatives.nested.T
     is_outermost = ~mask_at(count, inner)
-    homes = np.bincount(inner[is_outermost[outer]], minlength=count) + is_outermost
-    is_clear = homes[inner] == homes[outer]
-    # An episode may have grown in a few ways. A new one that fits several takes the one it most likely came from.
-    has_grown = (splits[inner] >= 0) & (homes[inner] <= _FEW) & ((splits[outer] < 0) | (splits[outer] == splits[inner]))
-    likeliest = np.lexsort((present[outer], splits[outer], (in_latest & ~present)[outer], splits[outer] >= 0))[::-1]
-    likeliest = likeliest[np.unique(inner[likeliest], return_index=True)[1]]
-    was_trimmed = mask_at(len(inner), likeliest) & (splits[inner] < 0) & ~mask_at(count, inner[is_clear])[inner]
+    ends, starts = (_branches(pairs, is_outermost) for pairs in (relatives.chained, relatives.chained[:, ::-1]))
+    chained = relatives.chained[(ends[relatives.chained[:, 0]] <= _FEW) & (starts[relatives.chained[:, 1]] <= _FEW)]
 
-    successors, predecessors = (
-        np.bincount(chained[is_outermost[chained[:, 1 - side]], side], minlength=count) for side in (0, 1)
-    )
-    is_rare_chain = (successors[chained[:, 0]] <= _FEW) & (predecessors[chained[:, 1]] <= _FEW)
-    return np.concatenate([relatives.nested[is_clear | has_grown | was_trimmed], chained[is_rare_chain]])
+    # How many different plays hold each episode. Where both of a pair lie in the same ones, nothing is in doubt.
+    holders = np.stack([inner, families(count, chained)[outer]], axis=1)[is_outermost[outer]]
+    plays = np.bincount(np.unique(holders, axis=0)[:, 0], minlength=count) + is_outermost
+    is_certain = plays[inner] == plays[outer]
+    # An episode that has a split may have grown in a few ways, and keeps those together.
+    has_grown = (splits[inner] >= 0) & (plays[inner] <= _FEW) & ((splits[outer] < 0) | (splits[outer] == splits[inner]))
+    # A new one that fits several was most likely trimmed from one that has just gone, or else from the most held out.
+    by_likelihood = np.lexsort((present[outer], splits[outer], (in_latest & ~present)[outer], splits[outer] >= 0))[::-1]
+    likeliest = mask_at(len(inner), by_likelihood[np.unique(inner[by_likelihood], return_index=True)[1]])
+    was_trimmed = likeliest & (splits[inner] < 0) & ~mask_at(count, inner[is_certain])[inner]
+    return np.concatenate([relatives.nested[is_certain | has_grown | was_trimmed], chained])
 
 
-def binding(links: Array, splits: Array, present: Array) -> Array:
-    """An episode that has gone passes its split on to a new relative, but pulls no placed one out of another split."""
-    is_placed, is_here = splits[links] >= 0, present[links]
-    are_together = is_placed.all(axis=1) & (splits[links[:, 0]] == splits[links[:, 1]])
-    passes_on = (is_here & ~is_placed).any(axis=1) & is_placed.any(axis=1)
-    return np.asarray(is_here.all(axis=1) | are_together | passes_on)
+def _branches(chained: Array, is_outermost: Array) -> Array:
+    """In how many different ways each episode goes on. Successors that follow one another, as clips do, are one way."""
+    successors = defaultdict(set)
+    for earlier, later in chained[is_outermost[chained[:, 1]]].tolist():
+        successors[earlier].add(later)
+    branches = np.zeros(len(is_outermost), np.int64)
+    for earlier, own in successors.items():
+        branches[earlier] = sum(own.isdisjoint(successors.get(later, ())) for later in own)
+    return branches

@@ -41,7 +41,8 @@ def inherit_splits(store: Store, ledger: Ledger, settings: SplitSettings, versio
     memory = read_json(_memory_file(store, dealt_with), _SplitMemory) if dealt_with else _SplitMemory()
     latest = {each.content: each for each in versions[0].sources} if versions and not len(ledger.ids) else {}
     counts = {content: 1 + max(chain([0], *each.episodes.values())) for content, each in latest.items()}
-    counts |= {content: len(splits) for content, splits in memory.splits_by_content.items()}
+    remembered = {content: len(splits) for content, splits in memory.splits_by_content.items()}
+    counts = remembered | {content: count for content, count in counts.items() if content not in remembered}
     if not counts:
         return
 
@@ -49,7 +50,9 @@ def inherit_splits(store: Store, ledger: Ledger, settings: SplitSettings, versio
     parts = [_episodes_of(store, content, count, sessions.get(content)) for content, count in counts.items()]
     found = np.split(ledger.enrol(EpisodeSteps.joined(parts)), starts_of([len(each.ids) for each in parts])[1:-1])
     entries = dict(zip(counts, found, strict=True))
-    ledger.by_content = {content: each.tolist() for content, each in entries.items()} | ledger.by_content
+    ledger.by_content |= {
+        content: each.tolist() for content, each in entries.items() if content not in ledger.by_content
+    }
     at_paths = {
         path: entries[content].tolist() for path, content in memory.content_by_path.items() if content in entries
     }
@@ -90,9 +93,9 @@ def _episodes_of(store: Store, content: str, count: int, session: Session | None
     """At least `count`. Those that no session shows are known by their position alone."""
     known = []
     if session:
-        with suppress(FileNotFoundError):
-            upgrade_session(store, session, lambda _: None)
-            rows = read_rows([store.sessions / session.name], session.row_type)
+        with suppress(FileNotFoundError, PlaymillError):
+            session = upgrade_session(store, session, lambda _: None)
+            rows = read_rows([session], [store.sessions / session.name])
             known.append(EpisodeSteps.of(rows | {EPISODE_ROW: rows[EPISODE]}))
     others = np.arange(len(known[0].ids) if known else 0, count)
     ids = (draw(others, "position", content) >> np.uint64(1)).astype(np.int64)

@@ -5,7 +5,7 @@ It keeps a hash of each step, so that a part of an episode is known long after t
 
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Self
 
 import numpy as np
 import pydantic
@@ -31,7 +31,7 @@ class Deal(pydantic.BaseModel):
     """The splits that one `split.seed` has given, with a number for each entry of the ledger."""
 
     settings: SplitSettings
-    """As they last were."""
+    """The shares and the grouping that these splits were last brought in line with."""
     splits: _Numbers
     first_splits: _Numbers
     """Where each began, which is where it goes back to when a share is changed and then changed back."""
@@ -50,10 +50,17 @@ class Ledger(pydantic.BaseModel):
     """The entries of the last version."""
     deals: dict[int, Deal] = {}
     by_content: dict[str, list[int]] = {}
-    """The entries of each recording, as it was last read."""
+    """The entries of each recording, as it was last read. The recordings are in the order that they came."""
     by_path: dict[str, list[int]] = {}
     """The entries that were last at each position of each path."""
     _steps: list[Array] = pydantic.PrivateAttr(default_factory=list)
+
+    @pydantic.model_validator(mode="after")
+    def _require_a_value_for_each_entry(self) -> Self:
+        of_deals = [column for deal in self.deals.values() for column in (deal.splits, deal.first_splits)]
+        if any(len(column) != len(self.ids) for column in (self.lengths, self.published, *of_deals)):
+            raise ValueError("its columns differ in length")
+        return self
 
     @classmethod
     def load(cls, store: Store) -> "Ledger":
@@ -95,6 +102,24 @@ class Ledger(pydantic.BaseModel):
             deal.splits, deal.first_splits = np.append(deal.splits, unplaced), np.append(deal.first_splits, unplaced)
         entry_at = np.append(np.arange(known), known + np.cumsum(is_new) - 1)
         return np.asarray(entry_at[firsts[which[known:]]])
+
+    def carry_over(self, renamed: Array) -> None:
+        """Gives each pair's second entry the splits of its first, unless the last version already had it."""
+        old, new = renamed[~np.isin(renamed[:, 1], self.in_latest)].T
+        for column in (self.published, *(deal.splits for deal in self.deals.values())):
+            column[new] = np.where(column[old] >= 0, column[old], column[new])
+
+    def record(self, settings: SplitSettings, splits: Array, first_splits: Array, published: Array) -> None:
+        """Each has a value for each entry, which is `UNPLACED` where there is nothing to record."""
+        deal = self.deal(settings)
+        deal.settings, deal.splits = settings, np.where(splits >= 0, splits, deal.splits)
+        deal.first_splits = np.select(
+            [deal.first_splits >= 0, first_splits >= 0], [deal.first_splits, first_splits], deal.splits
+        )
+        # An entry that has gone counts as moved with its family, so that its return is not announced as a move.
+        has_followed = (splits >= 0) & (self.published >= 0)
+        self.published = np.select([published >= 0, has_followed], [published, splits], self.published)
+        self.in_latest = np.flatnonzero(published >= 0)
 
     def write_changes(self, folder: Path) -> None:
         """For `commit_ledger` to put in place, if these splits are ever published."""

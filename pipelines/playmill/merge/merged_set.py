@@ -85,10 +85,11 @@ class MergedSet:
 def find_merged(store: Store, selected: Sequence[Selected], settings: MergeSettings) -> MergedSet | None:
     """One that was made from these recordings and from the ledger as it is, or whose publishing made it so."""
     folder = _folder(store, selected, settings)
-    if not folder.exists():
+    try:
+        merged = MergedSet(folder, MergeSummary.model_validate_json((folder / _SUMMARY).read_bytes()))
+        fitting = ((folder / _LEDGER_BEFORE).read_text(encoding="utf-8"), ledger_name(merged.ledger_changes))
+    except (FileNotFoundError, ValueError):  # A damaged one is made again too.
         return None
-    merged = MergedSet(folder, MergeSummary.model_validate_json((folder / _SUMMARY).read_bytes()))
-    fitting = ((folder / _LEDGER_BEFORE).read_text(encoding="utf-8"), ledger_name(merged.ledger_changes))
     return merged if ledger_name(store.splits) in fitting else None
 
 
@@ -102,17 +103,17 @@ def merge(
 ) -> MergedSet:
     """`published` is asked only where the ledger has to start from the store's versions."""
     _require_timeline(selected[0].session.sample_schema, settings)
+    ledger = Ledger.load(store)
+    if settings.split.seed not in ledger.deals:
+        inherit_splits(store, ledger, settings.split, published())
     with store.staging() as staged:
 
         def assign(gathered: Gathered) -> Assignment:
-            ledger = Ledger.load(store)
-            if settings.split.seed not in ledger.deals:
-                inherit_splits(store, ledger, settings.split, published())
             assignment = assign_splits(selected, gathered, ledger, settings.split, threads)
             ledger.write_changes(staged / "splits")
             return assignment
 
-        precedence = repeat_precedence(selected)
+        precedence = _repeat_precedence(selected, ledger)
         summary = merge_into(staged, store, selected, audit, settings, precedence, assign, threads).summary
         (staged / _LEDGER_BEFORE).write_text(ledger_name(store.splits), encoding="utf-8")
         if store.merged.exists():  # Quick to make again, so only the latest is kept.
@@ -137,9 +138,10 @@ def merge_into(
         episodes = gathered.episodes
         if not episodes[STEPS].any():
             raise PlaymillError(f"drop={list(settings.drop)} takes out every sample, so nothing was published.")
-        episodes[EPISODE_ID], (episodes[SPLIT], warnings) = gathered.steps.ids, assign(gathered)
+        assignment = assign(gathered)
+        episodes[EPISODE_ID], episodes[SPLIT] = gathered.steps.ids, assignment.splits
         sample_splits = _without_shared_frames(store, selected, gathered, threads)
-        merged = MergedSet(folder, summarise(selected, gathered, sample_splits, settings, warnings))
+        merged = MergedSet(folder, summarise(selected, gathered, sample_splits, settings, assignment))
         # The audits' comparisons run beside the shuffle, which seldom holds the GIL.
         comparing = aside.submit(
             lambda: audit.findings() + gathered.repeats.findings(audit.recordings, episodes[SPLIT])
@@ -159,9 +161,10 @@ def merge_into(
     return MergedSet(folder, summary)
 
 
-def repeat_precedence(selected: Sequence[Selected]) -> list[int]:
-    """What is pinned to dev or test must not be dropped in favour of a copy that is then trained on."""
-    return [max(pinned_split(each.path), TRAIN) for each in selected]
+def _repeat_precedence(selected: Sequence[Selected], ledger: Ledger) -> list[int]:
+    """Held-out rows must not be dropped for a copy that is then trained on. So pins go first, and then the oldest."""
+    ages = {content: age for age, content in enumerate(reversed(ledger.by_content), 1)}
+    return [max(pinned_split(path), TRAIN) * (len(ages) + 1) + ages.get(each.content, 0) for path, _, each in selected]
 
 
 def session_ids(names: Iterable[str]) -> Array:

@@ -141,7 +141,7 @@ class _SampleMaker:
 
     def make(self, repeated: Array | None, batch: range) -> tuple[Columns, _Part]:
         sessions = self._sessions[batch.start : batch.stop]
-        rows = read_rows([f"{self._store.sessions}/{each.name}" for each in sessions], sessions[0].row_type)
+        rows = read_rows(sessions, [f"{self._store.sessions}/{each.name}" for each in sessions])
         recordings, rows[INDEX] = numbered([session.rows for session in sessions])
         rows[SOURCE] = recordings + np.int32(batch.start)
         rows[EPISODE_ROW] = rows[EPISODE] + self._first_episodes[rows[SOURCE]]

@@ -9,7 +9,8 @@ import numpy as np
 from playmill.config.settings import Timing
 from playmill.config.stages import MergeSettings
 from playmill.merge.samples import LOST_ENDING, Gathered
-from playmill.merge.splits import name_episode, shares
+from playmill.merge.split_warnings import name_episode
+from playmill.merge.splits import Assignment, shares
 from playmill.model.errors import counted
 from playmill.model.names import (
     DEV,
@@ -49,6 +50,8 @@ class SourceRecording(Record):
     samples: int
     episodes: dict[str, list[int]]
     """By split."""
+    precedence: int = 0
+    """Of rows that repeat, the original is in the recording with the highest, or else in the first."""
 
 
 class MergeSummary(Record):
@@ -63,6 +66,8 @@ class MergeSummary(Record):
     """Samples of each class, by split. Empty where there are no labels."""
     dropped: dict[str, int]
     warnings: list[str]
+    moves: list[str]
+    """Warnings that compare the splits with those of the version before."""
     copycat: dict[str, float | None] = {}
     """By split, the accuracy of repeating the last action."""
     findings: list[Finding] = []
@@ -70,15 +75,19 @@ class MergeSummary(Record):
 
 
 def summarise(
-    selected: Sequence[Selected], gathered: Gathered, sample_splits: Array, settings: MergeSettings, warnings: list[str]
+    selected: Sequence[Selected],
+    gathered: Gathered,
+    sample_splits: Array,
+    settings: MergeSettings,
+    assignment: Assignment,
 ) -> MergeSummary:
     """Without the findings. `gathered.episodes` has its splits by now."""
     episodes, schema = gathered.episodes, selected[0].session.sample_schema
-    sources = _sources(selected, episodes, settings)
+    sources = _sources(selected, episodes, gathered.repeats.precedence, settings)
     counts = {name: int(episodes[STEPS][episodes[SPLIT] == split].sum()) for split, name in enumerate(SPLITS)}
     tallies = [each.session.tallies[source.action_timing] for each, source in zip(selected, sources, strict=True)]
     warnings = [
-        *warnings,
+        *assignment.warnings,
         *_empty_split_warnings(counts, sources, settings),
         *_task_warnings(episodes, gathered.tasks, counts, settings),
         *(_drop_warnings(selected, episodes) if schema.timeline else ()),
@@ -99,11 +108,14 @@ def summarise(
             **gathered.dropped,
         },
         warnings=warnings,
+        moves=assignment.moves,
         copycat=copycat_scores(gathered.samples, sample_splits) if LABEL in gathered.samples else {},
     )
 
 
-def _sources(selected: Sequence[Selected], episodes: Columns, settings: MergeSettings) -> list[SourceRecording]:
+def _sources(
+    selected: Sequence[Selected], episodes: Columns, precedence: Sequence[int], settings: MergeSettings
+) -> list[SourceRecording]:
     numbers: list[dict[str, list[int]]] = [{} for _ in selected]
     for split, name in enumerate(SPLITS):
         inside = episodes[SPLIT] == split
@@ -121,8 +133,9 @@ def _sources(selected: Sequence[Selected], episodes: Columns, settings: MergeSet
             channel_order=session.conventions.channel_order,
             samples=count,
             episodes=by_split,
+            precedence=rank,
         )
-        for (path, day, session), count, by_split in zip(selected, samples, numbers, strict=True)
+        for (path, day, session), count, by_split, rank in zip(selected, samples, numbers, precedence, strict=True)
     ]
 
 

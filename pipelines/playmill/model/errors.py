@@ -70,7 +70,7 @@ def sentence(error: PlaymillError | OSError) -> str:
 
 def suggestion(wrong: str, known: Iterable[str]) -> str:
     """A question that ends in a space, or nothing if no known name is near."""
-    return "".join(f"Did you mean {each}? " for each in difflib.get_close_matches(wrong, list(known), 1))
+    return "".join(f"Did you mean {each}? " for each in difflib.get_close_matches(wrong, list(known), 1, cutoff=0.7))
 
 
 def counted(count: int, noun: str) -> str:

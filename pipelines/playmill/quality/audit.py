@@ -21,9 +21,8 @@ from playmill.quality.stretches import stretch_findings
 from playmill.runtime.progress import Advance, Progress
 from playmill.runtime.threads import results_of
 from playmill.runtime.workers import Workers
-from playmill.sessions.format_1 import upgrade_session
 from playmill.sessions.selection import Selected
-from playmill.sessions.session import LAYOUT, Session
+from playmill.sessions.session import Session
 from playmill.storage.store import Store, read_file
 
 AUDIT_REVISION = 1
@@ -61,7 +60,7 @@ def audit(
     store: Store, selected: Sequence[Selected], settings: AuditSettings, workers: Workers, progress: Progress
 ) -> Audit:
     profiles = {each.session.name: find_profile(store, each.session.name) for each in selected}
-    if new := [each for _, _, each in selected if not profiles[each.name] or each.layout < LAYOUT]:
+    if new := [each for _, _, each in selected if not profiles[each.name]]:
         size = min(_SESSIONS_A_TASK, -(-len(new) // _SESSIONS_A_TASK))
         batches = [new[start : start + size] for start in range(0, len(new), size)]
         with (
@@ -81,7 +80,6 @@ def write_profiles(store: Store, sessions: Sequence[Session], advance: Advance) 
     """A task. A profile is quick to make again, so it has no checksum, and a torn one counts as missing."""
     profiles = []
     for session in sessions:
-        upgrade_session(store, session, advance)
         profiles.append(profile_of(session, store.sessions / session.name))
         Path(profile_file(store, session.name)).write_bytes(profiles[-1].model_dump_json().encode())
         advance(1)

@@ -20,7 +20,7 @@ _LEVELS = "0123456789abcdefghijklmnopqrstuvwxyz"
 
 @np.errstate(all="ignore")  # Recordings may hold any finite number.
 def profile_of(session: Session, folder: Path) -> Profile:
-    rows, schema = read_rows([folder], session.row_type), session.sample_schema
+    rows, schema = read_rows([session], [folder]), session.sample_schema
     view = View(rows, schema.main_input, folder)
     has_action = rows[HAS_TARGET] & (rows[LABEL] != NO_CLASS) if LABEL in rows else rows[HAS_TARGET]
     count, acted = len(has_action), np.flatnonzero(has_action)

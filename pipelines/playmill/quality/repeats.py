@@ -47,6 +47,9 @@ class Repeats:
         self._repeated = repeated & usable
         self.mask = _rearranged(self._repeated, self._starts, np.argsort(self._order))
         """Of the rows as they were seen."""
+        mattered = self._repeated.any() and (np.diff(self._order) < 0).any()
+        self.precedence: list[int] = (-np.argsort(self._order)).tolist() if mattered else [0] * len(precedence)
+        """One that gives the same result, and is all zeros where the order of the recordings does."""
 
     def findings(self, recordings: Sequence[Audited], episode_splits: Array) -> list[Finding]:
         found = {}

@@ -22,7 +22,7 @@ class Footage:
     def __init__(self, session: Session, folder: Path, settings: Settings) -> None:
         self.schema, self.rows = session.sample_schema, session.rows
         self.has_frames = bool(self.schema.images)
-        self._index = read_rows([folder], session.row_type)
+        self._index = read_rows([session], [folder])
         shown = self.schema.images or [self.schema.main_input]
         self._stores = {each.name: open_frames(frames_file(folder, each.name), each) for each in shown}
         self._upside_down = settings.flip_vertical

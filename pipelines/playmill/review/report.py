@@ -62,7 +62,7 @@ def report_content(
             for name, count in summary.samples.items()
         ],
         "dropped": summary.dropped,
-        "warnings": selection.warnings + summary.warnings,
+        "warnings": selection.warnings + summary.moves + summary.warnings,
         "findingCount": len(summary.findings),
         "findings": _findings(store, settings, selection, summary.findings[:_MOST_FINDINGS]),
         "days": _days(selection.verdicts, settings, set(names)),

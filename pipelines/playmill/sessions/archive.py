@@ -42,16 +42,17 @@ class Archive(Record):
 
     def following(self, inventory: Inventory, names: SessionNames) -> "Archive":
         """The archive after this scan: adds the recordings that left the folder, and drops those that came back."""
-        entries, store = dict(self.by_content), inventory.store
+        entries, store, absent = dict(self.by_content), inventory.store, inventory.absent()
         # Later entries win: of several copies the most held out, and of its sessions the one that these settings use.
-        for path in sorted(sorted(inventory.departed, reverse=True), key=pinned_split):
-            known = inventory.departed[path]
+        for path in sorted(sorted(absent, reverse=True), key=pinned_split):
+            known = absent[path]
             for session in (known.session, *reversed(names.to_look_for(known.fingerprint))):
-                entry = Archived(path=path, day=inventory.day_of_departed(path), session=session)
+                entry = Archived(path=path, day=inventory.day_of_absent(path, known), session=session)
                 outcome = entry.outcome(store)
                 if isinstance(outcome, Session) or (outcome is _LOST and (store.sessions / session).exists()):
                     entries[known.fingerprint.content] = entry
-        present = {found.content for found in map(inventory.fingerprint, inventory.captures) if found}
+        reachable = (capture for capture in inventory.captures if not capture.unreachable)
+        present = {found.content for found in map(inventory.fingerprint, reachable) if found}
         return Archive(by_content={content: each for content, each in entries.items() if content not in present})
 
     def paths(self) -> list[str]:

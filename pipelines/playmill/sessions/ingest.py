@@ -74,7 +74,7 @@ def ingest(store: Store, settings: ReadSettings, capture: Capture, advance: Adva
     source = source_of(capture, settings)
     try:
         fingerprint = identify(source)
-        if known := SessionNames(settings).look_up(store, fingerprint):
+        if known := SessionNames(settings).look_up(store, fingerprint, capture.location):
             advance(capture.stamp.size)
             return STILL_WRITING if _is_unfinished(capture, known) else Stored(fingerprint, known.name)
         with store.staging() as folder:

@@ -18,6 +18,7 @@ from playmill.runtime.progress import Progress
 from playmill.runtime.threads import results_of
 from playmill.runtime.workers import Workers
 from playmill.sessions.archive import Archive
+from playmill.sessions.format_1 import serving_session
 from playmill.sessions.ingest import STILL_WRITING, Attempt, Postponed, Stored, read_recording
 from playmill.sessions.reading import MissingPackageError, identify, source_of
 from playmill.sessions.session import Refusal, Session, SessionNames, has_session
@@ -37,12 +38,12 @@ class Sessions:
         self._outcomes: dict[str, Outcome] = {}
         # Once the setting has been on, a run that forgets it must not cost the only copy of anything.
         self._archives = inventory.settings.keep_missing or self.store.archive.exists()
-        self.archive = Archive.load(self.store).following(inventory, self.names) if self._archives else Archive()
+        self._saved_archive = Archive.load(self.store) if self.store.archive.exists() else None
+        self.archive = self._follow(self._saved_archive or Archive())
 
     def outcome(self, capture: Capture) -> Outcome:
         if capture.path not in self._outcomes:
-            fingerprint = self.inventory.fingerprint(capture)
-            self._outcomes[capture.path] = (fingerprint and self.names.look_up(self.store, fingerprint)) or NOT_READ
+            self._outcomes[capture.path] = self._look_up(capture) or NOT_READ
         return self._outcomes[capture.path]
 
     def unread(self, captures: Iterable[Capture]) -> list[Capture]:
@@ -58,7 +59,7 @@ class Sessions:
     @property
     def has_departures(self) -> bool:
         """Whether `keep_missing` has yet to take note of recordings that have left, or of being turned on."""
-        return self._archives and (bool(self.inventory.departed) or not self.store.archive.exists())
+        return self._archives and (bool(self.inventory.departed) or self.archive != self._saved_archive)
 
     def learn(self, results: Mapping[Capture, Stored | Postponed]) -> None:
         stored = {capture: result for capture, result in results.items() if isinstance(result, Stored)}
@@ -67,13 +68,27 @@ class Sessions:
                 self._outcomes.pop(capture.path, None)
             else:
                 self._outcomes[capture.path] = result
-        if self.has_departures:  # First, since the inventory then forgets them.
-            self.archive.save(self.store)
-        if stored or self.inventory.departed:
+        self._save_archive()  # First, since the inventory then forgets the recordings that have left.
+        if stored or self.inventory.has_news:
             self.inventory.learn(stored)
-        if self.archive.by_content and (archive := self.archive.following(self.inventory, self.names)) != self.archive:
-            self.archive = archive
-            archive.save(self.store)
+            self.archive = self._follow(self.archive)
+            self._save_archive()
+
+    def _look_up(self, capture: Capture) -> Session | Refusal | None:
+        if (known := self.inventory.known(capture)) is None:
+            return None
+        found = self.names.look_up(self.store, known.fingerprint, capture.location)
+        if found and found.name == known.session:
+            return found
+        return serving_session(self.store, known.session, self.settings, can_be_read=not capture.unreachable) or found
+
+    def _follow(self, archive: Archive) -> Archive:
+        return archive.following(self.inventory, self.names) if self._archives else archive
+
+    def _save_archive(self) -> None:
+        if self._archives and self.archive != self._saved_archive:
+            self.archive.save(self.store)
+            self._saved_archive = self.archive
 
 
 def read_recordings(
@@ -119,7 +134,7 @@ def reading_ahead(
 def _require_room(sessions: Sessions, captures: Sequence[Capture]) -> None:
     def has_session_already(source: Source) -> bool:
         with suppress(OSError, MissingPackageError):
-            return sessions.names.look_up(sessions.store, identify(source)) is not None
+            return sessions.names.look_up(sessions.store, identify(source), source.path) is not None
         return False
 
     sources, root = [source_of(capture, sessions.settings) for capture in captures], sessions.store.root

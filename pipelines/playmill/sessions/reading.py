@@ -74,6 +74,8 @@ def read(
             with _blaming_the_file(source, folder), sink:
                 reader, recording = _read_with_its_reader(source, sink)
         except RecordingError as error:
+            if isinstance(error, _MissingFileError):
+                return _refusal(error, names.at_place(fingerprint, source.path), source.settings)
             return _refusal(error, names.to_write(fingerprint, salvaged=source.settings.salvage), source.settings)
         rows = recording.rows
         session = Session(

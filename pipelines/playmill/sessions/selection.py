@@ -1,7 +1,7 @@
 """The verdict on each recording: on its own, and then beside the others, since a dataset has one schema."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple
@@ -15,9 +15,14 @@ from playmill.formats.registry import wanted_names
 from playmill.model.errors import SettingsError
 from playmill.model.names import LABEL
 from playmill.model.schema import Schema
+from playmill.runtime.progress import Progress
+from playmill.runtime.workers import Workers
+from playmill.sessions.archive import Archive, Archived
+from playmill.sessions.format_1 import upgrade_sessions
 from playmill.sessions.ingest import Postponed
 from playmill.sessions.intake import Outcome, Sessions
 from playmill.sessions.session import Refusal, Session
+from playmill.storage.store import Store
 
 Status = Literal["valid", "rejected", "duplicate", "excluded", "waiting"]
 
@@ -87,7 +92,7 @@ def select(sessions: Sessions, settings: SelectSettings, current: Schema | None)
         verdicts = sorted(verdicts + archived, key=lambda verdict: natural_order(verdict.path))
     verdicts = _without_copies(verdicts)
     warnings = sessions.inventory.unmatched_globs(sessions.archive.paths())
-    if not sessions.inventory.settings.keep_missing and (count := len(sessions.archive.by_content)):
+    if not sessions.inventory.settings.keep_missing and (count := len(_departed(sessions, sessions.archive))):
         warnings.append(f"This version leaves out the archived recordings ({count:,}): set keep_missing=true.")
     selected = _selected(verdicts)
     if not (votes := Counter(each.session.sample_schema for each in selected)):
@@ -121,7 +126,8 @@ def judge_each(sessions: Sessions, captures: Iterable[Capture], settings: Select
             return verdict
         if not sessions.inventory.fingerprint(capture) and capture.location.suffix.lower() in wanted_names().suffixes:
             return verdict.overruled("rejected", _NOWHERE)
-        return verdict._replace(status="waiting", reason=_UNPLUGGED.format(capture.location))
+        meanwhile = "Its samples stay in the dataset." if verdict.samples else "The dataset lacks it meanwhile."
+        return verdict._replace(status="waiting", reason=f"{_UNPLUGGED.format(capture.location)} {meanwhile}")
 
     return list(map(verdict_on, captures))
 
@@ -175,13 +181,20 @@ def _judge_archived(sessions: Sessions, settings: SelectSettings) -> list[Verdic
     if not inventory.settings.keep_missing:
         return []
     taken, verdicts = {capture.path for capture in inventory.captures}, []
-    for content, each in sorted(sessions.archive.without(inventory.settings.exclude).by_content.items()):
+    for content, each in sorted(_departed(sessions, sessions.archive.without(inventory.settings.exclude)).items()):
         if not is_excluded(each.path, inventory.settings):
             path = each.second_path(content) if each.path in taken else each.path
             taken.add(path)
             verdict = judge(path, each.day, each.outcome(sessions.store), settings)
             verdicts.append(verdict._replace(warnings=(*verdict.warnings, _ARCHIVED)))
     return verdicts
+
+
+def _departed(sessions: Sessions, archive: Archive) -> dict[str, Archived]:
+    """The archive, without the recordings that are only out of reach, which are still listed as waiting."""
+    unreachable = (each for each in sessions.inventory.captures if each.unreachable and archive.by_content)
+    listed = {found.content for found in map(sessions.inventory.fingerprint, unreachable) if found}
+    return {content: each for content, each in archive.by_content.items() if content not in listed}
 
 
 def _selected(verdicts: list[Verdict]) -> list[Selected]:
@@ -219,3 +232,8 @@ def _held_to(schema: Schema, verdict: Verdict) -> Verdict:
         f"it holds {verdict.session.sample_schema}, but the dataset holds {schema}. "
         "Give it a capture folder and store of its own, or set schema_from to its path.",
     )
+
+
+def upgraded(store: Store, selected: Sequence[Selected], workers: Workers, progress: Progress) -> list[Selected]:
+    sessions = upgrade_sessions(store, [each.session for each in selected], workers, progress)
+    return [Selected(path, day, session) for (path, day, _), session in zip(selected, sessions, strict=True)]

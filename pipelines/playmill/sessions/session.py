@@ -1,14 +1,16 @@
 """A session on disk: a frame store for each input, a table of rows, thumbnails, and a summary."""
 
 import json
+import os
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import chain
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 import pydantic
+import xxhash
 
 from playmill.captures.inventory import Fingerprint
 from playmill.config.settings import Timing
@@ -168,14 +170,21 @@ class SessionNames:
     def to_look_for(self, fingerprint: Fingerprint) -> list[str]:
         return [self._name(fingerprint, ending) for ending in self._endings]
 
-    def look_up(self, store: Store, fingerprint: Fingerprint) -> Session | Refusal | None:
-        for name in self.to_look_for(fingerprint):
-            found = find_session(store, name)
-            if isinstance(found, Session) or (found and found.stands(self._settings)):
-                return found
-        return None
+    def at_place(self, fingerprint: Fingerprint, location: Path) -> str:
+        """For a refusal that is about what lies beside the recording, and so says nothing of a copy elsewhere."""
+        return self._name(fingerprint, (os.fsencode(location).hex(),))
 
-    def _name(self, fingerprint: Fingerprint, ending: tuple[bool, dict[str, Any]]) -> str:
+    def look_up(self, store: Store, fingerprint: Fingerprint, location: Path) -> Session | Refusal | None:
+        for name in self.to_look_for(fingerprint):
+            if found := self._if_standing(store, name):
+                return found
+        return self._if_standing(store, self.at_place(fingerprint, location))
+
+    def _if_standing(self, store: Store, name: str) -> Session | Refusal | None:
+        found = find_session(store, name)
+        return None if isinstance(found, Refusal) and not found.stands(self._settings) else found
+
+    def _name(self, fingerprint: Fingerprint, ending: tuple[object, ...]) -> str:
         # A file that no reader took gets another chance when any of them changes.
         read_by = self._read_by.get(fingerprint.format or "") or list(chain(*self._read_by.values()))
         return content_name(fingerprint.content, _NAME_REVISION, read_by, *ending)
@@ -197,10 +206,14 @@ def find_session(store: Store, name: str) -> Session | Refusal | None:
         ) from None
 
 
-def read_rows(folders: Sequence[Path | str], row_type: np.dtype[np.void]) -> Columns:
+def read_rows(sessions: Sequence[Session], folders: Sequence[Path | str]) -> Columns:
     """The rows of sessions of one type, end to end. One read each is what keeps a folder of 20,000 quick."""
-    table = np.frombuffer(b"".join(read_file(f"{folder}/{ROWS}") for folder in folders), row_type)
-    return {name: np.ascontiguousarray(table[name]) for name in row_type.names or ()}
+    contents = [read_file(f"{folder}/{ROWS}") for folder in folders]
+    for session, folder, content in zip(sessions, folders, contents, strict=True):
+        if (checksum := session.checksums.get(ROWS)) and checksum != xxhash.xxh3_128_hexdigest(content):
+            raise PlaymillError(f"The session {folder} is damaged: run `playmill verify --repair`.")
+    table = np.frombuffer(b"".join(contents), sessions[0].row_type)
+    return {name: np.ascontiguousarray(table[name]) for name in table.dtype.names or ()}
 
 
 def write_rows(folder: Path, session: Session, rows: Columns, hashes: Columns) -> dict[str, str]:

@@ -92,7 +92,7 @@ class Store:
         shutil.rmtree(self._staging, ignore_errors=True)
 
     def was_interrupted(self) -> bool:
-        """Or is being written at this moment."""
+        """Whether a writer died here. It is also true while one is at work."""
         return self._staging.exists()
 
     def last_turn(self) -> str | None:

@@ -1,0 +1,66 @@
+"""Follows a version's episodes back to the ledger's entries: through their steps, and through their files."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from playmill.merge.episodes import families, find_relatives, same_play
+from playmill.merge.ledger import Deal, Ledger
+from playmill.sessions.selection import Selected
+from playmill.tables.columns import Array, highest_in, mask_at, starts_of
+
+
+class Kinship(NamedTuple):
+    """Each array but `links` has a value for each entry of the ledger."""
+
+    links: Array
+    """The pairs of entries that are one play."""
+    family: Array
+    """The lowest entry of its family, which stands for it."""
+    present: Array
+    alike: Array
+    """The pairs of entries that share several rare steps, whether or not they are one play."""
+
+    def highest(self, entries: Array, splits: Array) -> Array:
+        """The most held-out split that any of those entries gives its family, or `UNPLACED`."""
+        return np.asarray(highest_in(len(self.family), self.family[entries], splits)[self.family])
+
+
+class FileChanges(NamedTuple):
+    replaced: Array
+    """For each episode, the entry whose place it took in a file, or -1."""
+    renamed: Array
+    """Pairs of an old and a new entry for one episode of an unchanged file, which is now read in another way."""
+
+
+def kinship_of(ledger: Ledger, deal: Deal, present: Array, threads: int) -> Kinship:
+    in_latest = mask_at(len(present), ledger.in_latest)
+    relatives = find_relatives(ledger.steps, threads)
+    links = same_play(relatives, deal.splits, present, in_latest)
+    # An entry that has gone passes its split on to a new relative, but pulls no placed one out of another split.
+    is_placed, is_here = deal.splits[links] >= 0, present[links]
+    are_together = is_placed.all(axis=1) & (deal.splits[links[:, 0]] == deal.splits[links[:, 1]])
+    passes_on = (is_here & ~is_placed).any(axis=1) & is_placed.any(axis=1)
+    return Kinship(
+        links, families(len(present), links[is_here.all(axis=1) | are_together | passes_on]), present, relatives.alike
+    )
+
+
+def follow_files(selected: Sequence[Selected], entries: Array, ledger: Ledger) -> FileChanges:
+    """Compares each file's episodes with those that it had before, and notes them in the ledger."""
+    replaced, renamed = np.full(len(entries), -1), [np.zeros((0, 2), np.int64)]
+    starts, listed = starts_of([each.session.episodes for each in selected]).tolist(), entries.tolist()
+    for (path, _, session), (start, stop) in zip(selected, pairwise(starts), strict=True):
+        own, as_read_before = listed[start:stop], ledger.by_content.get(session.content)
+        before = as_read_before or ledger.by_path.get(path, [])
+        if before and before != own:
+            # An episode that has only shifted within the file, as in a rolling buffer, has left no place to take.
+            old = np.array(before[: len(own)])
+            replaced[start : start + len(old)] = np.where(np.isin(old, own), -1, old)
+            if as_read_before and len(before) == len(own):
+                renamed.append(np.stack([old, own], axis=1))
+        # A file that has shrunk keeps the places of the episodes that it lost, in case they come back.
+        ledger.by_content[session.content], ledger.by_path[path] = own, own + ledger.by_path.get(path, [])[len(own) :]
+    return FileChanges(replaced, np.concatenate(renamed))

@@ -1,0 +1,77 @@
+"""Tells the user whatever a new assignment of splits changes, or leaves in doubt."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from playmill.merge.kinship import FileChanges, Kinship
+from playmill.merge.ledger import Ledger
+from playmill.model.errors import counted
+from playmill.model.names import DEV, EPISODE, SOURCE, SPLITS, STEPS, TEST, TRAIN
+from playmill.sessions.selection import Selected
+from playmill.tables.columns import Array, Columns, mask_at
+
+
+def move_warnings(ledger: Ledger, kin: Kinship, in_version: Array, now: Array) -> Iterator[str]:
+    """For entries that an earlier version had, themselves or as a relative that has gone, in another split."""
+    own, other = np.concatenate([kin.links, kin.links[:, ::-1]]).T
+    is_news = mask_at(len(now), ledger.in_latest)[other] | (ledger.published[own] < 0)
+    takes_over = in_version[own] & ~in_version[other] & is_news
+    entries = np.append(np.flatnonzero(in_version), own[takes_over])
+    before = np.append(ledger.published[in_version], ledger.published[other[takes_over]])
+    for source, target in itertools.permutations((TEST, DEV, TRAIN), 2):
+        if moved := len(np.unique(entries[(before == source) & (now[entries] == target)])):
+            effect = (
+                f"Scores on {SPLITS[target]} will flatter a model that was trained on an earlier version."
+                if source == TRAIN
+                else f"Scores on {SPLITS[source]} no longer compare with those of earlier versions."
+            )
+            yield f"{counted(moved, 'episode')} left {SPLITS[source]} for {SPLITS[target]}. {effect}"
+
+
+def untraced_warnings(ledger: Ledger, kin: Kinship, entries: Array, files: FileChanges) -> Iterator[str]:
+    """Steps that were altered, or are read in another way, cannot be told from new ones."""
+    related = mask_at(len(kin.present), np.concatenate([files.renamed, kin.links]))
+    is_edit_in_place = (files.replaced >= 0) & (ledger.lengths[files.replaced] == ledger.lengths[entries])
+    traced = kin.present | related | mask_at(len(related), files.replaced[is_edit_in_place])
+    gone = int((~traced & (ledger.published > TRAIN))[ledger.in_latest].sum())
+    if gone and (kin.present & ~related & (ledger.published < 0)).any():
+        yield (
+            f"{counted(gone, 'episode')} of dev and test went as unknown ones came. If those are the same play, "
+            "altered or read with other arrays.*, they may now be in train: pin them, or change one thing at a time."
+        )
+
+
+def near_copy_warnings(
+    selected: Sequence[Selected], episodes: Columns, entries: Array, kin: Kinship, splits: Array
+) -> Iterator[str]:
+    """`splits` has each entry's in this version, or else in the last that had it."""
+    own, other = np.concatenate([kin.alike, kin.alike[:, ::-1]]).T
+    leaks = (splits[own] == TRAIN) & (splits[other] > TRAIN) & (kin.family[own] != kin.family[other])
+    if (mask := mask_at(len(splits), own[leaks])[entries] & (episodes[STEPS] > 0)).any():
+        yield (
+            f"Steps of dev or test are also in {counted(int(mask.sum()), 'episode')} of train, such as "
+            f"{name_episode(selected, episodes, int(mask.argmax()))}. If that is an edited copy, pin it or exclude it."
+        )
+
+
+def copy_warnings(selected: Sequence[Selected], episodes: Columns, entries: Array, overruled: Array) -> Iterator[str]:
+    is_copy = episodes[STEPS] > 0
+    is_copy[np.flatnonzero(is_copy)[np.unique(entries[is_copy], return_index=True)[1]]] = False
+    for mask, what in (
+        (
+            is_copy,
+            "Copies were found of {}, such as {}. They share their splits, and each adds its samples.",
+        ),
+        (
+            overruled,
+            "Copies are pinned to different splits, and test beats dev, which beats train: {} overruled, such as {}.",
+        ),
+    ):
+        if mask.any():
+            yield what.format(counted(int(mask.sum()), "episode"), name_episode(selected, episodes, int(mask.argmax())))
+
+
+def name_episode(selected: Sequence[Selected], episodes: Columns, row: int) -> str:
+    return f"episode {episodes[EPISODE][row]} of {selected[episodes[SOURCE][row]].path}"

@@ -1,0 +1,100 @@
+"""What content cannot settle is said, and what has been said is not said again."""
+
+import numpy as np
+import pytest
+
+from cli import conftest as commands
+from playmill.model.errors import PlaymillError
+from playmill.pipeline import Pipeline
+from support.project import read_samples
+from upkeep.tools import contents, flip_a_byte
+
+cli = commands.cli
+
+SHARES = {"split": {"dev": 0.2, "test": 0.2}}
+
+
+def play(number, rows=range(30)):
+    """An observation is its play's number and its step."""
+    seen = np.float32([(number, row) for row in rows])
+    return {"observations": seen, "other": -seen, "actions": np.array(rows) % 3}
+
+
+def build(project, **settings):
+    """The split of each recording, and the build's warnings."""
+    with Pipeline.writing(project.settings(**SHARES | settings)) as pipeline:
+        splits = {each["recording"]: each["split"] for each in read_samples(pipeline.publish())}
+        return splits, " ".join(pipeline.selection_with_warnings().warnings)
+
+
+@pytest.fixture
+def held_out(project):
+    """The number of a play in test, of ten that have been built."""
+    for number in range(10):
+        project.record_arrays(f"{number}.npz", **play(number))
+    return next(int(path[0]) for path, split in build(project)[0].items() if split == "test")
+
+
+def test_files_that_change_just_as_their_streams_do_get_a_warning(project, held_out):
+    for number in range(10):
+        (project.captures / f"{number}.npz").unlink()
+        project.record_arrays(f"new{number}.npz", compress=False, **play(number))
+    assert "4 episodes of dev and test went as unknown" in build(project, arrays={"observations": "other"})[1]
+
+
+def test_an_episode_that_is_only_deleted_or_relabelled_in_place_gets_none(project, held_out):
+    project.record_arrays(f"{held_out}.npz", **play(held_out) | {"actions": np.arange(30) % 3 + 1})
+    splits, warnings = build(project)
+    assert (splits[f"{held_out}.npz"], "unknown" in warnings) == ("test", False)
+    (project.captures / f"{held_out}.npz").unlink()
+    assert "unknown" not in build(project)[1]
+
+
+def test_a_train_copy_with_a_stretch_cut_from_its_middle_is_named(project, held_out):
+    project.record_arrays("train/cut.npz", **play(held_out, [*range(12), *range(15, 30)]))
+    assert "also in 1 episode of train, such as episode 0 of train/cut.npz" in build(project)[1]
+
+
+def test_repeats_are_dropped_from_the_newer_recording_whatever_its_name(project, held_out, cli):
+    edited = play(held_out)
+    edited["actions"][2] += 1
+    project.record_arrays("0/train/edited.npz", **edited)
+    samples = read_samples(project.build(drop="repeats", **SHARES))
+    rows = {
+        path: sum(each["recording"] == path for each in samples) for path in (f"{held_out}.npz", "0/train/edited.npz")
+    }
+    assert list(rows.values()) == [30, 3]
+    before = contents(project.store / "datasets")
+    for file in (each for each in before if each.suffix == ".parquet"):
+        flip_a_byte(file)
+    assert (cli("verify", "--repair").exit_code, contents(project.store / "datasets")) == (0, before)
+
+
+def test_a_move_is_announced_by_the_build_that_makes_it_and_then_only_by_status(project, held_out, cli):
+    more = {"split": {"dev": 0.4, "test": 0.2}}
+    assert "2 episodes left train for dev" in build(project, **more)[1]
+    assert "left" not in build(project, shard_mb=1, **more)[1]
+    (told,) = cli("status", "--json", "--set", "split.dev=0.4", "--set", "split.test=0.2").answer["warnings"]
+    assert told.startswith("2 episodes left train for dev")
+
+
+def test_files_that_are_sorted_into_tasks_later_still_give_each_task_each_split(project, held_out):
+    by_task = {"split": SHARES["split"] | {"by": "task"}}
+    (project.captures / "maze").mkdir()
+    for path in [path for path, split in build(project, **by_task)[0].items() if split == "train"][:3]:
+        (project.captures / path).rename(project.captures / "maze" / path)
+    splits, warnings = build(project, **by_task)
+    assert sorted(split for path, split in splits.items() if path.startswith("maze")) == ["dev", "test", "train"]
+    assert "left train for test" in warnings
+
+
+def test_damaged_rows_are_never_published(project, held_out):
+    flip_a_byte(next(project.store.glob("sessions/*/rows.bin")))
+    with pytest.raises(PlaymillError, match="is damaged: run `playmill verify --repair`"):
+        project.build(seed=1)
+
+
+def test_a_damaged_merged_set_is_made_again(project, held_out):
+    version = project.build(**SHARES)
+    next(project.store.glob(".playmill-merged/*/summary.json")).write_text("{")
+    assert project.build(**SHARES) == version
