@@ -7,6 +7,7 @@ from fuzz.cases import PARSERS
 from playmill.config.settings import Settings
 from playmill.formats.reader import Source
 from playmill.formats.tedd_jpeg import TEDD_JPEG
+from playmill.quality.profile import PROFILE_JSON
 from playmill.quality.profiling import profile_of
 from playmill.sessions.reading import identify, read
 from playmill.sessions.session import Session
@@ -31,5 +32,5 @@ def is_valid(parser, seed, folder):
     outcome = read(source, identify(source), session, lambda _: None)
     outcome.model_dump_json()  # The store must be able to keep it.
     if isinstance(outcome, Session):
-        profile_of(outcome, session).model_dump_json()
+        PROFILE_JSON.validate_json(PROFILE_JSON.dump_json(profile_of(outcome, session)))
     return isinstance(outcome, Session)

@@ -131,7 +131,7 @@ def test_a_run_with_a_new_file_lists_each_folder_once_and_parses_each_manifest_o
     monkeypatch.setattr(os, "scandir", counted_scandir)
     monkeypatch.setattr(manifest.Manifest, "model_validate_json", counted_parse)
     manifest._parsed.clear()  # As in a new process.
-    new = Path(cli("run", "--json").answer["dataset"]).name
+    assert Path(cli("run", "--json").answer["dataset"]).name not in versions
 
     assert [listed[str(recorded.captures / name)] for name in ("", "2020-04-03", "2020-04-04")] == [1, 1, 1]
-    assert parsed == dict.fromkeys([*versions, new], 1)
+    assert parsed == dict.fromkeys(versions, 1)

@@ -33,6 +33,7 @@ from playmill.versions.manifest import (
     StoredFile,
     is_whole,
     make_latest,
+    write_manifest,
 )
 
 _CARD = """\
@@ -147,7 +148,7 @@ def _assemble(folder: Path, plan: Plan, shards: ShardSet, threads: int) -> None:
         findings=tables[FINDINGS],
         episodes=tables[EPISODES],
     )
-    (folder / MANIFEST).write_bytes(manifest.model_dump_json(indent=1, by_alias=True).encode())
+    write_manifest(folder, manifest)
     (folder / CARD).write_bytes(dataset_card(manifest).encode())
 
 

@@ -9,10 +9,13 @@ from playmill.build.room import make_room
 from playmill.build.shard_writer import LocatedShard, ShardWriter, programs_of
 from playmill.config.stages import DeviceSettings
 from playmill.runtime.threads import results_of
-from playmill.runtime.workers import Workers
+from playmill.runtime.workers import LocalPool, Workers
 from playmill.storage.store import Store, file_hash
 from playmill.versions import tensor_file
 from playmill.versions.manifest import Shard, versions
+
+_WORTH_THREADS_BYTES = 8 << 10
+"""Of shards, for each recording."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,9 @@ def make_shards(plan: Plan, workers: Workers, device: DeviceSettings) -> ShardSe
 def write_shards(
     plan: Plan, shards: list[PlannedShard], workers: Workers, device: DeviceSettings
 ) -> list[LocatedShard]:
+    total = sum(map(len, shards)) * tensor_file.sample_bytes(plan.stored_tensors)
+    if not workers.are_remote and total < _WORTH_THREADS_BYTES * len(plan.merged.summary.sources):
+        workers = LocalPool(1)  # The work is then opening files, and threads would only contend for the GIL.
     has_kernel = bool(programs_of(plan.recipe, plan.stored_tensors))
     on_gpu = has_kernel and (device.device == "cuda" or (device.device == "auto" and workers.has_gpu()))
     writer = ShardWriter(
@@ -63,7 +69,6 @@ def write_shards(
         device=device if on_gpu else device.model_copy(update={"device": "cpu"}),
         callers=workers.callers,
     )
-    total = sum(map(len, shards)) * tensor_file.sample_bytes(plan.stored_tensors)
     warn_once = cache(plan.progress.note)
     with (
         plan.progress.task(f"Writing shards ({'cuda' if on_gpu else 'cpu'})", total) as advance,

@@ -5,11 +5,14 @@ import re
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from functools import lru_cache
+from typing import Any
 
 from playmill.model.names import DEV, TEST, TRAIN, UNPLACED
 
 _DATE = re.compile(r"(?<![0-9])(?=((?:19|20)[0-9]{2})([-_/.]?)([0-9]{2})\2([0-9]{2})([0-9]*))")
+_MAY_END_A_DATE = re.compile(r"^[0-9]{2}|(?:19|20)[0-9]{2}[-_.]?[01][0-9]")
 _TIME_DIGITS = (0, 4, 6)  # 20200403, 202004031230 or 20200403123059.
+_NUMBER = re.compile(r"([0-9]+)")
 _DATE_FOLDERS = re.compile(r"/(?:19|20)[0-9]{2}/[01][0-9]/[0-3][0-9]/")
 _PINS = {"train": TRAIN, "dev": DEV, "val": DEV, "valid": DEV, "validation": DEV, "test": TEST}
 
@@ -17,6 +20,9 @@ _PINS = {"train": TRAIN, "dev": DEV, "val": DEV, "valid": DEV, "validation": DEV
 @lru_cache(1 << 16)
 def day_in(path: str) -> str | None:
     """The year-first date nearest the file."""
+    folder, _, name = path.rpartition("/")
+    if folder and not _MAY_END_A_DATE.search(name):
+        return day_in(folder)  # Its files share the answer.
     for year, _, month, day, more_digits in reversed(_DATE.findall(path)):
         if len(more_digits) in _TIME_DIGITS:
             try:
@@ -65,5 +71,6 @@ def matches(path: str, globs: Iterable[str]) -> bool:
 @lru_cache(1 << 16)
 def natural_order(path: str) -> tuple[list[str | int], str]:
     """A sort key that puts `training_data10` after `training_data9`."""
-    pieces = re.split(r"([0-9]+)", path)
-    return [int(piece) if position % 2 else piece for position, piece in enumerate(pieces)], path
+    pieces: list[Any] = _NUMBER.split(path)
+    pieces[1::2] = map(int, pieces[1::2])
+    return pieces, path

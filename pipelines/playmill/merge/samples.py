@@ -52,6 +52,7 @@ from playmill.tables.npy import ColumnFiles, ColumnWriter
 
 LOST_ENDING = "lost_ending"
 _BATCH_ROWS = 1 << 17
+_WORTH_THREADS_ROWS = 1000
 
 
 class Gathered(NamedTuple):
@@ -86,10 +87,13 @@ def gather(
     """The samples go to `scratch`. Of rows that repeat, `drop` keeps those in the recording of highest `precedence`."""
     maker, samples = _SampleMaker(store, selected, audit, settings), ColumnFiles(scratch)
 
+    # With few rows to a session the work is opening files, and threads would only contend for the GIL.
+    makers = threads if maker.seen.starts[-1] >= _WORTH_THREADS_ROWS * len(selected) else 1
+
     def write_samples(repeated: Array | None) -> list[_Part]:
         parts = []
         with ColumnWriter(samples) as writer:
-            for columns, part in made_ahead(partial(maker.make, repeated), maker.batches(), threads):
+            for columns, part in made_ahead(partial(maker.make, repeated), maker.batches(), makers):
                 writer.append(columns)
                 parts.append(part)
         return parts

@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -38,7 +39,10 @@ from playmill.tables.npy import ColumnFiles
 _MOST_TASKS_NAMED = 5
 
 
-class SourceRecording(Record):
+@dataclass(slots=True)
+class SourceRecording:
+    """Not a `Record`, whose overhead would count with 20,000 of them."""
+
     path: str
     day: str
     content: str

@@ -15,7 +15,7 @@ from playmill.quality.keys import key_findings
 from playmill.quality.labels import label_findings
 from playmill.quality.lag import lag_findings
 from playmill.quality.looks import look_findings
-from playmill.quality.profile import Profile
+from playmill.quality.profile import PROFILE_JSON, Profile
 from playmill.quality.profiling import profile_of
 from playmill.quality.stretches import stretch_findings
 from playmill.runtime.progress import Advance, Progress
@@ -81,14 +81,14 @@ def write_profiles(store: Store, sessions: Sequence[Session], advance: Advance) 
     profiles = []
     for session in sessions:
         profiles.append(profile_of(session, store.sessions / session.name))
-        Path(profile_file(store, session.name)).write_bytes(profiles[-1].model_dump_json().encode())
+        Path(profile_file(store, session.name)).write_bytes(PROFILE_JSON.dump_json(profiles[-1]))
         advance(1)
     return profiles
 
 
 def find_profile(store: Store, session: str) -> Profile | None:
     try:
-        return Profile.model_validate_json(read_file(profile_file(store, session)))
+        return PROFILE_JSON.validate_json(read_file(profile_file(store, session)))
     except (FileNotFoundError, pydantic.ValidationError):
         return None
 

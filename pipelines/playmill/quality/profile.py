@@ -3,10 +3,11 @@
 import base64
 import binascii
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
+import pydantic
 
-from playmill.model.records import Record
 from playmill.tables.columns import Array
 
 Stretch = tuple[str, int, int]
@@ -16,7 +17,8 @@ Longest = tuple[int, int, int, int]
 """Of the runs in which a key is down, or is up: the longest's start and stop, the next's length, and their count."""
 
 
-class Profile(Record):
+@dataclass(slots=True)
+class Profile:
     rows: int
     stretches: list[Stretch]
     held: dict[str, Longest]
@@ -33,6 +35,9 @@ class Profile(Record):
     motion_timeline: str
     action_timeline: str
     """For the report, a character for each level."""
+
+
+PROFILE_JSON = pydantic.TypeAdapter(Profile)
 
 
 def packed(values: Array) -> str:

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain
 from pathlib import Path
@@ -55,7 +56,8 @@ class Pairs(NamedTuple):
     acted: Array
 
 
-class Tally(Record):
+@dataclass(slots=True)
+class Tally:
     """Enough to judge a recording without opening its index."""
 
     samples: int

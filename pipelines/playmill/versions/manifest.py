@@ -139,14 +139,24 @@ def read_manifest(version: Path) -> Manifest:
             manifest = known.manifest
         else:
             manifest = _parse(version, content)
-            for gone in [other for other, each in list(_parsed.items()) if not each.folder.exists()]:
-                _parsed.pop(gone, None)
     except (OSError, ValueError):
         raise DamagedVersionError(
             f"{version / MANIFEST} is missing or damaged: copy it again, or run playmill again."
         ) from None
-    _parsed[key] = Version(version, manifest)
+    _remember(key, Version(version, manifest))
     return manifest
+
+
+def _remember(key: bytes, version: Version) -> None:
+    if key not in _parsed:
+        for gone in [other for other, each in list(_parsed.items()) if not each.folder.exists()]:
+            _parsed.pop(gone, None)
+    _parsed[key] = version
+
+
+def write_manifest(version: Path, manifest: Manifest) -> None:
+    (version / MANIFEST).write_bytes(content := manifest.model_dump_json(indent=1, by_alias=True).encode())
+    _remember(xxhash.xxh3_128_digest(content), Version(version, manifest))
 
 
 def _parse(version: Path, content: bytes) -> Manifest:

@@ -19,7 +19,7 @@ def trace(store: Store, sample_id: int) -> dict[str, Any]:
             rows = pq.read_table(folder / split.labels.file, filters=[(SAMPLE_ID, "=", sample_id)]).to_pylist()
             if rows:
                 source = next(each for each in manifest.sources if each.path == rows[0]["recording"])
-                origin = source.model_dump(include={"format", "content", "action_timing"})
+                origin = {"content": source.content, "format": source.format, "action_timing": source.action_timing}
                 return {**rows[0], **origin, "dataset": str(folder), "settings": manifest.settings}
     raise PlaymillError(
         f"No version in {store.root} has a sample {sample_id}: take the id from a label table's sample_id."
