@@ -389,9 +389,9 @@ def test_webdataset_refuses_two_images_whose_names_differ_only_in_case(project, 
     images = {name: play(seed)["mask"] for seed, name in enumerate(["screen", "map", "Map"])}
     project.record_arrays("train/a.npz", actions=play()["weapon"], **images)
     project.build(arrays={"observations": list(images)})
-    result = cli("export", "webdataset", "out")
-    assert (result.exit_code, (project.folder / "out").exists()) == (2, False)
-    assert "ignores letter case" in result.stderr
+    with pytest.raises(SettingsError, match="ignores letter case"):
+        cli("export", "webdataset", "out")
+    assert not (project.folder / "out").exists()
 
 
 def test_init_writes_lists_and_recipes_that_build(project, game, cli):

@@ -37,6 +37,6 @@ def test_the_example_of_a_table_gives_what_the_page_says(project, page):
 
 def test_the_example_of_a_function_gives_what_the_page_says(project, page):
     grey = record(project, pixels(3, 6, 8, 3)).mean(axis=3) / 255
-    (project.folder / "playmill.toml").write_text(examples(page, "toml")[1])
+    (project.folder / "playmill.toml").write_text(examples(page, "toml")[-1])
     (project.folder / "my_recipes.py").write_text(*examples(page, "python"))
     assert_same_bits(built(project)[:, 0, 0], np.float16(abs(grey[..., 1:] - grey[..., :-1])))
