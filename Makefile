@@ -2,8 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 
 # CuPy has a wheel for each CUDA version. The driver's banner gives the newest that it runs.
-CUDA = $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA Version: *\([0-9]*\).*/\1/p')
-GPU_EXTRA = $(if $(CUDA),$(shell [ $(CUDA) -ge 13 ] && echo ,cuda13 || { [ $(CUDA) -eq 12 ] && echo ,cuda12; }))
+CUDA = $(shell nvidia-smi 2>/dev/null | sed -nE 's/.*CUDA (UMD )?Version: *([0-9]+).*/\2/p' | head -n 1)
+# CUDA 13 cannot compile for a compute capability under 7.5.
+OLD_CARD = $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null | grep -E '^([0-6]\.|7\.[0-4])')
+GPU_EXTRA = $(shell if [ 0$(CUDA) -ge 13 ] && [ -z "$(OLD_CARD)" ]; then echo ,cuda13; elif [ 0$(CUDA) -ge 12 ]; then echo ,cuda12; fi)
 
 .PHONY: setup demo test test-ui test-install test-crashes test-cluster stress fuzz test-examples lint bench bench-gpu
 

@@ -1,4 +1,7 @@
 # playmill's Dagster instance. The copy in a store is written again at each start.
+instance_class:
+  module: playmill_assets.history
+  class: Instance
 telemetry:
   enabled: false
 nux:
@@ -18,3 +21,4 @@ retention:
   sensor:
     purge_after_days:
       skipped: 1
+      failure: 1

@@ -1,44 +1,70 @@
-"""The checks on a build. The one on a day's recordings is part of `validated_sessions`."""
+"""The checks. Those on a build run inside their asset, so that no selection can leave them out."""
+
+from collections.abc import Sequence
 
 import dagster as dg
 
 from playmill.merge.merged_set import overlaps
+from playmill.model.errors import counted
 from playmill.pipeline import Pipeline
-from playmill.versions.consistency import mismatches
+from playmill.quality.finding import Finding
 from playmill_assets import metadata
-from playmill_assets.assets import label_tables, merged_set
-from playmill_assets.failures import explained
+from playmill_assets.failures import Turn, explained
+from playmill_assets.lineage import VALIDATED
+
+SPLITS_ARE_DISJOINT = dg.AssetCheckSpec(
+    "splits_are_disjoint",
+    asset="merged_set",
+    blocking=True,
+    description="Looks for a sample, an episode or a frame that is in two splits. One stops the build.",
+)
+RECORDINGS_LOOK_RIGHT = dg.AssetCheckSpec(
+    "recordings_look_right",
+    asset="merged_set",
+    description="Looks for frozen, black and idle stretches, dead keys, lag, outliers, repeats and missing classes.",
+)
+SHARDS_MATCH_LABELS = dg.AssetCheckSpec(
+    "shards_match_labels",
+    asset="label_tables",
+    blocking=True,
+    description="Compares each shard's rows, shapes and targets with its label table, before LATEST moves.",
+)
 
 
-@dg.asset_check(asset=merged_set, blocking=True)
+@dg.asset_check(asset=VALIDATED)
 @explained()
-def splits_are_disjoint(pipeline: dg.ResourceParam[Pipeline]) -> dg.AssetCheckResult:
-    """No sample or episode is in two splits, nor any frame where a recorder's windows overlap."""
-    found = overlaps(pipeline.store, pipeline.merged, pipeline.settings.worker_count)
-    return dg.AssetCheckResult(passed=not any(found.values()), metadata=found)
-
-
-@dg.asset_check(asset=merged_set)
-@explained()
-def recordings_look_right(pipeline: dg.ResourceParam[Pipeline]) -> dg.AssetCheckResult:
-    """The audits found no frozen, black or idle stretch, dead key, lag, odd one out, repeat or missing class."""
-    findings = pipeline.merged.summary.findings
+def recordings_are_valid(pipeline: dg.ResourceParam[Turn]) -> dg.AssetCheckResult:
+    """Looks for rejected recordings, over all days. The others are still built."""
+    verdicts = pipeline().selection_so_far().verdicts
+    rejected = [verdict for verdict in verdicts if verdict.status == "rejected"]
+    first = f" {rejected[0].path}: {rejected[0].reason}" if rejected else ""
     return dg.AssetCheckResult(
+        passed=not rejected,
+        severity=dg.AssetCheckSeverity.WARN,
+        description=f"{len(rejected):,} of {counted(len(verdicts), 'recording')} rejected.{first}",
+        metadata={"rejected": metadata.verdict_table(rejected)} if rejected else {},
+    )
+
+
+def check_splits(pipeline: Pipeline) -> dg.AssetCheckResult:
+    found = overlaps(pipeline.store, pipeline.merged, pipeline.settings.worker_count)
+    return dg.AssetCheckResult(check_name=SPLITS_ARE_DISJOINT.name, passed=not any(found.values()), metadata=found)
+
+
+def check_findings(findings: Sequence[Finding]) -> dg.AssetCheckResult:
+    return dg.AssetCheckResult(
+        check_name=RECORDINGS_LOOK_RIGHT.name,
         passed=not findings,
         severity=dg.AssetCheckSeverity.WARN,
-        description=f"{len(findings):,} findings. `playmill report` shows them with their frames."
-        if findings
-        else None,
+        description=f"{counted(len(findings), 'finding')}." + " `playmill report` shows the frames." * bool(findings),
         metadata={"findings": metadata.findings_table(findings)} if findings else {},
     )
 
 
-@dg.asset_check(asset=label_tables, blocking=True)
-@explained()
-def shards_match_labels(pipeline: dg.ResourceParam[Pipeline]) -> dg.AssetCheckResult:
-    """Each shard of the current version has the rows, shapes and targets that its label table gives."""
-    version = pipeline.store.latest()
-    found = mismatches(version) if version else ["no version has been published"]
+def check_shards(mismatches: Sequence[str]) -> dg.AssetCheckResult:
     return dg.AssetCheckResult(
-        passed=not found, description="; ".join(found[:10]) or None, metadata={"mismatches": len(found)}
+        check_name=SHARDS_MATCH_LABELS.name,
+        passed=not mismatches,
+        description="; ".join(mismatches[:10]) or None,
+        metadata={"mismatches": len(mismatches)},
     )

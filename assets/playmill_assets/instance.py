@@ -1,14 +1,21 @@
 """The Dagster instance that lives in a store."""
 
+import logging
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import resources
 from pathlib import Path
 
 import dagster as dg
 import filelock
+from sqlalchemy.exc import DBAPIError
 
+from playmill.model.errors import PlaymillError
+from playmill.pipeline import Pipeline
 from playmill.storage.store import Store
-from playmill_assets.liveness import fail_dead_runs
+from playmill_assets.jobs import Jobs
+from playmill_assets.runs import fail_dead_runs
 
 WORKSPACE = "workspace.yaml"
 
@@ -22,6 +29,21 @@ def open_instance(store: Store) -> dg.DagsterInstance:
     instance = dg.DagsterInstance.from_config(str(store.dagster))
     fail_dead_runs(instance)
     return instance
+
+
+@contextmanager
+def open_jobs(pipeline: Pipeline) -> Iterator[Jobs]:
+    """For a command, which tells each failure once, in a sentence of its own."""
+    for noisy in ("sqlalchemy", "dagster"):
+        logging.getLogger(noisy).addHandler(logging.NullHandler())
+    try:
+        with open_instance(pipeline.store) as instance:
+            yield Jobs(instance, pipeline)
+    except DBAPIError as error:
+        raise PlaymillError(
+            f"Dagster's history in {pipeline.store.dagster} cannot be written ({error.orig}): "
+            "free some space, allow writing, or delete that folder."
+        ) from None
 
 
 def _create(home: Path) -> None:

@@ -1,22 +1,104 @@
-import dagster as dg
+"""The two jobs, and running them in this process, recorded in an instance so that the UI shows them."""
 
-from playmill.pipeline import Pipeline, WorkLeft
-from playmill_assets.assets import label_tables, merged_set, raw_recordings, tensor_shards, validated_sessions
+import uuid
+from collections.abc import Collection
+
+import dagster as dg
+from dagster._core.errors import DagsterAssetCheckFailedError
+
+from playmill.model.errors import PlaymillError
+from playmill.pipeline import Pipeline
+from playmill_assets import assets
+from playmill_assets.checks import recordings_are_valid
+from playmill_assets.lineage import BUILD_ASSETS, DAY_ASSETS, RAW, VALIDATED, days_behind, is_build_behind
+from playmill_assets.partitions import set_days
+from playmill_assets.runs import JOB_TAG, UPSTREAM_TAG, process_tags
+
+_QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 
 ingest = dg.define_asset_job(
     "ingest",
-    selection=[raw_recordings, validated_sessions],
+    selection=dg.AssetSelection.assets(*DAY_ASSETS),
     description="Reads and judges one day's new recordings.",
+    run_tags={JOB_TAG: "ingest"},
 )
 
 build = dg.define_asset_job(
     "build",
-    selection=[merged_set, tensor_shards, label_tables],
+    # A day whose last file has gone is not ingested again, and that file may have been the rejected one.
+    selection=dg.AssetSelection.assets(*BUILD_ASSETS) | dg.AssetSelection.checks(recordings_are_valid),
     description="Publishes a version from every valid recording, and makes it the current one.",
+    run_tags={JOB_TAG: "build"},
 )
 
 
-def days_to_ingest(instance: dg.DagsterInstance, pipeline: Pipeline, work: WorkLeft) -> list[str]:
-    """The days that changed, and those that this Dagster instance has never seen."""
-    unseen = pipeline.inventory.by_day().keys() - instance.get_materialized_partitions(validated_sessions.key)
-    return sorted(unseen.union(work.days))
+def job_defs(pipeline: dg.ResourceDefinition) -> dg.Definitions:
+    return dg.Definitions(
+        assets=[
+            assets.raw_recordings,
+            assets.validated_sessions,
+            assets.merged_set,
+            assets.tensor_shards,
+            assets.label_tables,
+        ],
+        asset_checks=[recordings_are_valid],
+        jobs=[ingest, build],
+        resources={"pipeline": pipeline},
+        # A process for each step would cost 3 s, and the engine has workers of its own.
+        executor=dg.in_process_executor,
+    )
+
+
+class Jobs:
+    """Runs that share one writer's pipeline."""
+
+    def __init__(self, instance: dg.DagsterInstance, pipeline: Pipeline, upstream_of: str | None = None) -> None:
+        self._instance, self._pipeline = instance, pipeline
+        self._tags = {UPSTREAM_TAG: upstream_of} if upstream_of else {}
+        self._defs = job_defs(dg.ResourceDefinition.hardcoded_resource(lambda: pipeline))
+
+    def ingest_days_behind(self) -> None:
+        # Reading one day can change another: an undated file may belong there, or a verdict there may be overruled.
+        while days := days_behind(self._instance, self._pipeline, self._pipeline.work_left()):
+            set_days(self._instance, self._pipeline.selection_so_far().by_day)
+            for day in days:
+                self._execute(self._job(ingest.name), day)
+        set_days(self._instance, self._pipeline.selection_so_far().by_day)
+
+    def build_if_behind(self) -> None:
+        _ = self._pipeline.selection  # Notes the recordings that have left, even if no day was behind.
+        if is_build_behind(self._instance, self._pipeline, self._pipeline.work_left()):
+            self._execute(self._job(build.name))
+        else:
+            self._pipeline.tidy()
+
+    def make_upstream(self, steps: Collection[str], day: str | None) -> None:
+        """Makes what a run of these steps consumes and does not make itself, with its checks."""
+        selected = {dg.AssetKey(step) for step in steps}
+        if last := max((number for number, key in enumerate(BUILD_ASSETS, 1) if key in selected), default=0):
+            self.ingest_days_behind()
+            left_out = [number for number, key in enumerate(BUILD_ASSETS[:last], 1) if key not in selected]
+            if left_out or recordings_are_valid.op.name not in steps:
+                self._execute(self._build_of(BUILD_ASSETS[: max(left_out, default=0)]))
+        elif VALIDATED in selected and RAW not in selected:
+            self._execute(self._job(ingest.name).get_subset(asset_selection={RAW}), day)
+
+    def _job(self, name: str) -> dg.JobDefinition:
+        return self._defs.resolve_job_def(name)
+
+    def _build_of(self, keys: Collection[dg.AssetKey]) -> dg.JobDefinition:
+        job = self._job(build.name)
+        checks = {key for key in job.asset_layer.asset_graph.asset_check_keys if key.asset_key in (VALIDATED, *keys)}
+        return job.get_subset(asset_selection=set(keys), asset_check_selection=checks)
+
+    def _execute(self, job: dg.JobDefinition, day: str | None = None) -> None:
+        run_id = str(uuid.uuid4())
+        tags = self._tags | process_tags(self._instance, run_id)
+        try:
+            job.execute_in_process(_QUIET, self._instance, partition_key=day, run_id=run_id, tags=tags)
+        except dg.DagsterExecutionInterruptedError:
+            raise KeyboardInterrupt from None
+        except DagsterAssetCheckFailedError as error:
+            raise PlaymillError(f"{error} `playmill ui` shows why.") from None
+        except dg.Failure as failure:
+            raise failure.__cause__ or PlaymillError(f"{failure.description} `playmill ui` shows why.") from None

@@ -1,6 +1,7 @@
 """Recording days. Daily partitions would hide today, and list thousands of days with no recording."""
 
 from collections.abc import Collection
+from itertools import takewhile
 
 import dagster as dg
 
@@ -8,18 +9,11 @@ _NAME = "recording_day"
 recording_days = dg.DynamicPartitionsDefinition(name=_NAME)
 
 
-def add_days(instance: dg.DagsterInstance, days: Collection[str]) -> None:
-    # Keys are listed in the order that they were added.
-    instance.add_dynamic_partitions(_NAME, sorted(days))
-
-
-def remove_other_days(instance: dg.DagsterInstance, days: Collection[str]) -> None:
-    for day in instance.get_dynamic_partitions(_NAME):
-        if day not in days:
-            instance.delete_dynamic_partition(_NAME, day)
-
-
-def queued_days(instance: dg.DagsterInstance) -> set[str]:
-    """Those whose runs wait for their turn."""
-    runs = instance.get_runs(dg.RunsFilter(statuses=[dg.DagsterRunStatus.QUEUED]))
-    return {day for run in runs if (day := run.tags.get("dagster/partition"))}
+def set_days(instance: dg.DagsterInstance, days: Collection[str]) -> None:
+    """Keys are listed in the order that they were added, so those after a new one are added again."""
+    listed, wanted = instance.get_dynamic_partitions(_NAME), sorted(days)
+    staying = [day for day in listed if day in days]
+    in_place = {day for day, _ in takewhile(lambda pair: pair[0] == pair[1], zip(staying, wanted, strict=False))}
+    for day in set(listed) - in_place:
+        instance.delete_dynamic_partition(_NAME, day)
+    instance.add_dynamic_partitions(_NAME, wanted[len(in_place) :])

@@ -4,18 +4,24 @@ import dagster as dg
 import tzlocal
 
 from playmill.config.source import SettingsSource
-from playmill.model.errors import PlaymillError, SettingsError, sentence
+from playmill.model.errors import EmptyFolderError, SettingsError
 from playmill.pipeline import Pipeline
+from playmill_assets.failures import explained
 from playmill_assets.jobs import build
+from playmill_assets.lineage import days_behind, is_build_behind
 
 
 def nightly_schedule(source: SettingsSource) -> dg.ScheduleDefinition:
-    def unless_current(_: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
+    @explained()
+    def unless_current(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
+        pipeline = Pipeline(source.load())
         try:
-            current = Pipeline(source.load()).work_left().build == "nothing"
-        except (PlaymillError, OSError) as error:
-            return dg.SkipReason(sentence(error))
-        return dg.SkipReason("The dataset is current.") if current else dg.RunRequest()
+            work = pipeline.work_left()
+        except EmptyFolderError as error:
+            return dg.SkipReason(str(error))
+        if days_behind(context.instance, pipeline, work) or is_build_behind(context.instance, pipeline, work):
+            return dg.RunRequest()
+        return dg.SkipReason("The dataset is current.")
 
     nightly = source.load().nightly
     try:

@@ -1,20 +1,22 @@
 """Watches the capture folder. A tick only lists it, and leaves all reading to the runs that it starts."""
 
 import time
-from datetime import UTC, datetime
 from typing import NamedTuple
 
 import dagster as dg
 import pydantic
 
+from playmill.build.cluster import require_cluster
 from playmill.captures.scan import Capture
 from playmill.config.source import SettingsSource
-from playmill.model.errors import PlaymillError, sentence
+from playmill.model.errors import EmptyFolderError
 from playmill.model.records import content_name
 from playmill.pipeline import Pipeline, WorkLeft
-from playmill_assets.jobs import build, days_to_ingest, ingest
-from playmill_assets.liveness import fail_dead_runs, has_unfinished_runs
-from playmill_assets.partitions import add_days, remove_other_days
+from playmill_assets.failures import explained
+from playmill_assets.jobs import build, ingest
+from playmill_assets.lineage import days_behind, is_build_behind
+from playmill_assets.partitions import set_days
+from playmill_assets.runs import fail_dead_runs, has_unfinished_runs, our_runs
 
 _MOST_TRIES = 3
 _TRY_AGAIN_SECONDS = 3600  # A file that was locked, or a disk that was full, changes nothing that a tick sees.
@@ -45,7 +47,8 @@ class Cursor(pydantic.BaseModel):
     folder: str = ""
     changed_at: float = 0
     settings: str | None = None
-    """Their name when the dataset last matched them, or when the sensor first looked."""
+    built_before_edit: str | None = None
+    """The turn of the last build that had finished when those settings were first seen in place of others."""
     wanted: str = ""
     """Names the folder and the settings together."""
     wanted_since: float = 0
@@ -69,10 +72,11 @@ def capture_sensor(source: SettingsSource) -> dg.SensorDefinition:
     def capture_folder(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         fail_dead_runs(context.instance)
         cursor = Cursor.model_validate_json(context.cursor or "{}")
-        try:
-            outcome = _tick(context.instance, Pipeline(source.load(_APPEND)), cursor)
-        except (PlaymillError, OSError) as error:
-            outcome = _Skip(sentence(error))
+        with explained():
+            try:
+                outcome = _tick(context.instance, Pipeline(source.load(_APPEND)), cursor)
+            except EmptyFolderError as error:
+                outcome = _Skip(str(error))
         if isinstance(outcome, _Skip):
             return dg.SensorResult(skip_reason=outcome.reason, cursor=cursor.model_dump_json())
         return dg.SensorResult(run_requests=outcome, cursor=cursor.model_dump_json())
@@ -82,92 +86,94 @@ def capture_sensor(source: SettingsSource) -> dg.SensorDefinition:
 
 def _tick(instance: dg.DagsterInstance, pipeline: Pipeline, cursor: Cursor) -> list[dg.RunRequest] | _Skip:
     """The runs to start, or why there are none."""
-    _note_changes(pipeline.inventory.captures, cursor)
-    settings = pipeline.settings_name()
-    cursor.settings = cursor.settings or settings
-    if (wanted := content_name(cursor.folder, pipeline.settings, settings)) != cursor.wanted:
-        cursor.wanted, cursor.wanted_since = wanted, time.time()
-    if has_unfinished_runs(instance):
+    _note_changes(pipeline, cursor)
+    if has_unfinished_runs(instance) or pipeline.store.has_writer():
         return _Skip("Waiting for the runs in progress.")
-    if _was_any_terminated(instance, since=max(cursor.wanted_since, time.time() - _TRY_AGAIN_SECONDS)):
+    if our_runs(
+        instance, dg.DagsterRunStatus.CANCELED, since=max(cursor.wanted_since, time.time() - _TRY_AGAIN_SECONDS)
+    ):
         return _Skip("A run was terminated. The next is within an hour, or when something changes.")
-    return _next_step(instance, pipeline, cursor, settings)
-
-
-def _was_any_terminated(instance: dg.DagsterInstance, since: float) -> bool:
-    terminated = dg.RunsFilter(
-        statuses=[dg.DagsterRunStatus.CANCELED], updated_after=datetime.fromtimestamp(since, UTC)
-    )
-    return instance.get_runs_count(terminated) > 0
-
-
-def _next_step(
-    instance: dg.DagsterInstance, pipeline: Pipeline, cursor: Cursor, settings: str
-) -> list[dg.RunRequest] | _Skip:
+    if _is_overridden(pipeline, cursor):
+        return _Skip("LATEST was built with other settings. It stays until the folder or the settings change.")
     latest = pipeline.store.latest()
-    seen = content_name(cursor.wanted, latest, latest and latest.exists())
+    seen = content_name(
+        cursor.wanted, pipeline.inventory.name, pipeline.store.turn(), latest, latest and latest.exists()
+    )
     if seen in cursor.rest:
         return _Skip(cursor.rest[seen], lasting=True)
+    outcome = _next_step(instance, pipeline, cursor)
+    if not isinstance(outcome, _Skip):
+        require_cluster(pipeline.settings)  # A failed tick keeps its old cursor, so an outage uses up no tries.
+    cursor.rest = {seen: outcome.reason} if isinstance(outcome, _Skip) and outcome.lasting else {}
+    return outcome
+
+
+def _is_overridden(pipeline: Pipeline, cursor: Cursor) -> bool:
+    """Whether the last build had other settings than these, and nothing has changed since."""
+    built, latest = pipeline.last_build(), pipeline.store.latest()
+    is_untouched = built.folder == pipeline.inventory.name and built.turn != cursor.built_before_edit
+    return built.settings != cursor.settings and is_untouched and bool(latest and latest.exists())
+
+
+def _next_step(instance: dg.DagsterInstance, pipeline: Pipeline, cursor: Cursor) -> list[dg.RunRequest] | _Skip:
     work = pipeline.work_left()
-    if requests := _ingest_requests(instance, pipeline, work, cursor):
+    set_days(instance, pipeline.selection_so_far().by_day)
+    if requests := _ingest_requests(pipeline, days_behind(instance, pipeline, work), cursor):
         return requests
     if writing := [capture.path for capture in pipeline.inventory.captures if capture.young]:
         return _Skip(f"Waiting for {writing[0]}, which may still be being written.")
     if work.chores:
         pipeline.note_departures()
-    remove_other_days(instance, pipeline.inventory.by_day())
-    outcome = _build_request(pipeline, work, cursor, settings)
-    cursor.rest = {seen: outcome.reason} if isinstance(outcome, _Skip) and outcome.lasting else {}
-    return outcome
-
-
-def _build_request(pipeline: Pipeline, work: WorkLeft, cursor: Cursor, settings: str) -> list[dg.RunRequest] | _Skip:
-    request = cursor.build
-    # Without an edit, a build that was made with overrides is left alone.
-    if work.build == "nothing" or (settings == cursor.settings and not work.recordings_changed):
-        cursor.settings, request.state = settings, ""
+    if not is_build_behind(instance, pipeline, work):
+        cursor.build.state = ""
         return _Skip("The dataset has every valid recording.", lasting=True)
+    return _build_request(pipeline, work, cursor)
+
+
+def _build_request(pipeline: Pipeline, work: WorkLeft, cursor: Cursor) -> list[dg.RunRequest] | _Skip:
+    request, watch = cursor.build, pipeline.settings.watch
     if (tries := request.tries_for(cursor.wanted)) >= _MOST_TRIES:
         return _Skip(
             f"{_MOST_TRIES} builds failed or left a file waiting, and their runs say why. The next is within an hour."
         )
-    since = request.at if tries else cursor.changed_at
-    if (wait := since + pipeline.settings.watch.build_after_seconds - time.time()) > 0:
-        return _Skip(f"Building in {wait:.0f} s, if nothing more arrives.")
-    if (gigabytes := pipeline.bytes_to_write() / 1e9) > (most := pipeline.settings.watch.max_build_gb):
-        return _Skip(
-            f"The build would write {gigabytes:,.1f} GB, more than watch.max_build_gb ({most:g}), so it waits for "
-            "the nightly schedule. Materialize label_tables to build now.",
-            lasting=True,
-        )
+    if work.build != "nothing":  # Otherwise it only brings the graph up to date, which is not worth waiting for.
+        if (wait := (request.at if tries else cursor.changed_at) + watch.build_after_seconds - time.time()) > 0:
+            return _Skip(f"Building in {wait:.0f} s, if nothing more arrives.")
+        if (gigabytes := pipeline.bytes_to_write() / 1e9) > watch.max_build_gb:
+            return _Skip(
+                f"The build would write {gigabytes:,.1f} GB, more than watch.max_build_gb ({watch.max_build_gb:g}), "
+                "so it waits for the nightly schedule. Materialize label_tables to build now.",
+                lasting=True,
+            )
     config = {"resources": {"pipeline": {"config": _APPEND}}}
     return [dg.RunRequest(run_key=f"build:{request.make(cursor.wanted)}", job_name=build.name, run_config=config)]
 
 
-def _note_changes(captures: list[Capture], cursor: Cursor) -> None:
-    folder = _state(captures)
-    if folder != cursor.folder:
+def _note_changes(pipeline: Pipeline, cursor: Cursor) -> None:
+    captures, settings = pipeline.inventory.captures, pipeline.settings_name()
+    if (folder := _state(captures)) != cursor.folder:
         # At the first look, old files need not be waited for.
         newest = max((max(each.stamp.modified_ns, each.stamp.changed_ns) for each in captures), default=0) / 1e9
         cursor.changed_at = time.time() if cursor.folder else min(newest, time.time())
-        cursor.folder = folder
+    if cursor.settings not in (None, settings):
+        cursor.built_before_edit = pipeline.last_build().turn
+    cursor.folder, cursor.settings = folder, settings
+    if (wanted := content_name(folder, pipeline.settings, settings)) != cursor.wanted:
+        cursor.wanted, cursor.wanted_since = wanted, time.time()
 
 
-def _ingest_requests(
-    instance: dg.DagsterInstance, pipeline: Pipeline, work: WorkLeft, cursor: Cursor
-) -> list[dg.RunRequest]:
-    by_day, stale = pipeline.inventory.by_day(), days_to_ingest(instance, pipeline, work)
-    for day in cursor.days.keys() - stale:
+def _ingest_requests(pipeline: Pipeline, behind: list[str], cursor: Cursor) -> list[dg.RunRequest]:
+    for day in cursor.days.keys() - behind:
         cursor.days[day].state = ""
     requests = []
-    for day in stale:
-        settled = [capture for capture in by_day[day] if not capture.young]
+    for day in behind:
+        captures = pipeline.inventory.by_day().get(day, [])
+        settled = [capture for capture in captures if not capture.young]
         state, request = content_name(_state(settled), pipeline.settings), cursor.days.setdefault(day, Request())
-        # A day stays stale while it has a young file, which is no reason to try it again.
-        if settled and request.tries_for(state) < (_MOST_TRIES if settled == by_day[day] else 1):
+        # A day stays behind while it has a young file, which is no reason to try it again.
+        if request.tries_for(state) < (_MOST_TRIES if settled == captures else bool(settled)):
             run_key = f"{day}:{request.make(state)}"
             requests.append(dg.RunRequest(run_key=run_key, job_name=ingest.name, partition_key=day))
-    add_days(instance, [request.partition_key for request in requests if request.partition_key])
     return requests
 
 

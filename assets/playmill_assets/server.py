@@ -18,30 +18,37 @@ from playmill.model.errors import PlaymillError, SettingsError
 from playmill.pipeline import Pipeline
 from playmill.storage.store import Store
 from playmill_assets.instance import WORKSPACE, open_instance
-from playmill_assets.partitions import add_days
+from playmill_assets.partitions import set_days
 from playmill_assets.schedules import nightly_schedule
+from playmill_assets.watch import FailureWatch
 
 _HOST = "127.0.0.1"
 _SHUTDOWN_SECONDS = 30
 _DYING_SECONDS = 5
 
 
-def serve(source: SettingsSource, port: int, on_ready: Callable[[str], None]) -> None:
-    """Serve until Ctrl-C. `on_ready` gets the address of the lineage graph once it answers."""
+def serve(
+    source: SettingsSource, port: int, on_ready: Callable[[str], None], on_failure: Callable[[str], None]
+) -> None:
+    """Serve until Ctrl-C. `on_ready` gets the address of the lineage graph, and `on_failure` a line for each."""
     pipeline = Pipeline(source.load())
     nightly_schedule(source)  # Here a wrong cron line is one sentence. In the server it is a failed load.
     _require_free(port)
-    with open_instance(pipeline.store) as instance, suppress(PlaymillError):
-        # A folder that is still empty is no fault: the sensor waits for it.
-        add_days(instance, pipeline.inventory.by_day())
     try:
-        with filelock.FileLock(pipeline.store.dagster / "ui.lock", timeout=0):
-            _run_server(source, pipeline.store, port, on_ready)
+        with (
+            open_instance(pipeline.store) as instance,
+            filelock.FileLock(pipeline.store.dagster / "ui.lock", timeout=0),
+        ):
+            with suppress(PlaymillError):  # The sensor says what is wrong, and waits for it to be mended.
+                set_days(instance, pipeline.selection_so_far().by_day)
+            _run_server(source, pipeline.store, port, on_ready, FailureWatch(instance, on_failure))
     except filelock.Timeout:
         raise PlaymillError(f"Another `playmill ui` is serving {pipeline.store.root}: use or stop it.") from None
 
 
-def _run_server(source: SettingsSource, store: Store, port: int, on_ready: Callable[[str], None]) -> None:
+def _run_server(
+    source: SettingsSource, store: Store, port: int, on_ready: Callable[[str], None], failures: FailureWatch
+) -> None:
     # A shell ignores SIGINT in background jobs, and the server would inherit that and never stop.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
@@ -62,6 +69,7 @@ def _run_server(source: SettingsSource, store: Store, port: int, on_ready: Calla
         if server.poll() is None:
             on_ready(f"http://{_HOST}:{port}/asset-groups")
         while _is_running(server, family):
+            failures.tell_news()
             time.sleep(1)
         raise PlaymillError(f"Dagster's server stopped: {log} says why.")
     except KeyboardInterrupt:

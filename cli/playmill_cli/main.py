@@ -1,6 +1,8 @@
 """The commands and their flags."""
 
 import gc
+import io
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -36,6 +38,8 @@ Browser = Annotated[bool, typer.Option(help="Open the UI in a browser.")]
 def main() -> None:
     tune_interpreter()
     repeat_lost_interrupts()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # As stderr does, for what a Windows code page lacks.
     try:
         app(prog_name="playmill")
     finally:
@@ -273,3 +277,18 @@ def free_space(
         collect_garbage(
             _source(captures, store, config, flags).load(), output, dry_run=dry_run, every_old_version=every
         )
+
+
+@app.command()
+def doctor(
+    captures: Captures = None,
+    store: StoreFolder = None,
+    config: Config = None,
+    flags: Set = None,
+    as_json: Json = False,
+) -> None:
+    """Check this machine: the GPU against the CPU, the disk and the extras. Exits 1 on a fault."""
+    from playmill_cli.commands.doctor import doctor
+
+    with Output(as_json) as output:
+        doctor(_source(captures, store, config, flags).load(), output)

@@ -4,7 +4,6 @@ Each stage is a function of the artefact before it and of its own settings. A `P
 folder: asking it for an artefact finds that by name, or else makes it and whatever it needs.
 """
 
-import json
 from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cached_property
@@ -38,7 +37,7 @@ from playmill.merge.format_1 import Published
 from playmill.merge.ledger import ledger_name
 from playmill.merge.merged_set import MergedSet, find_merged, merge
 from playmill.model.errors import DamagedVersionError, PlaymillError, SettingsError
-from playmill.model.records import content_name
+from playmill.model.records import Record, content_name
 from playmill.model.schema import Schema
 from playmill.quality.audit import audit
 from playmill.recipes.choose import ChosenRecipe, choose_recipe, recipe_hints
@@ -46,7 +45,7 @@ from playmill.recipes.function import load_function
 from playmill.runtime.progress import SILENT, Progress
 from playmill.runtime.workers import LocalPool, Workers
 from playmill.sessions.intake import Sessions, read_recordings, reading_ahead
-from playmill.sessions.selection import Selection, Verdict, count_statuses, judge_each, select, upgraded
+from playmill.sessions.selection import Selection, count_statuses, select, upgraded
 from playmill.storage.store import Store, read_json
 from playmill.versions.manifest import Version, is_whole, read_manifest, versions
 from playmill.versions.retention import prune
@@ -54,12 +53,22 @@ from playmill.versions.retention import prune
 
 class WorkLeft(NamedTuple):
     days: list[str]
-    """Those whose recordings have not been judged as they and the settings now are."""
+    """Those with a recording that has not been read as it and the settings now are."""
     build: Literal["nothing", "append", "reshuffle"]
     recordings_changed: bool
     """Whether the current version has other recordings than these, whatever settings it was built with."""
     chores: bool
     """Whether a run has to take note of recordings that left, or clear up after one that died."""
+    news: bool
+    """Whether the folder, the settings or the store changed after the last build, even to no effect on the dataset."""
+
+
+class LastBuild(Record):
+    """Names what the last finished build went by."""
+
+    folder: str = ""
+    settings: str = ""
+    turn: str | None = None
 
 
 class Pipeline:
@@ -161,6 +170,7 @@ class Pipeline:
         # A file that is only locked for now is missing from this version, and the older ones still have it.
         for removed in [] if self.selection.has_waiting else prune(self.store, self.settings.keep):
             self._progress.note(f"Removed the version {removed.name}, since keep={self.settings.keep}.")
+        self.store.write_text(self.store.last_build, self._this_build(self.store.turn()).model_dump_json())
 
     # Reading a day at a time, as the partitioned assets do.
 
@@ -173,21 +183,7 @@ class Pipeline:
         """Reads the new recordings of the day, and of those `beside` it, and says how many seconds each took."""
         others = sorted(set(beside) - {day})
         captures = [capture for each in (day, *others) for capture in self.inventory.by_day().get(each, [])]
-        read = self._read(captures, f"Reading {day}{f' and {len(others):,} more days' if others else ''}")
-        judged = read_json(self.store.judged_days, dict[str, str]) | {day: self.judgement_name(day)}
-        self.store.write_text(self.store.judged_days, json.dumps(judged))
-        return read
-
-    def verdicts_of(self, day: str) -> list[Verdict]:
-        """Each of the day's recordings on its own."""
-        return judge_each(self.sessions, self.inventory.by_day().get(day, []), SelectSettings.of(self.settings))
-
-    def judgement_name(self, day: str) -> str:
-        recordings = [
-            (each.path, each.unreachable, None if each.excluded else getattr(self.sessions.outcome(each), "name", ""))
-            for each in self.inventory.by_day().get(day, [])
-        ]
-        return content_name(recordings, SelectSettings.of(self.settings))
+        return self._read(captures, f"Reading {day}{f' and {len(others):,} more days' if others else ''}")
 
     def note_departures(self) -> None:
         """Before a new file takes the name of one that `keep_missing` should keep. A busy store's writer does it."""
@@ -198,23 +194,23 @@ class Pipeline:
 
     def work_left(self) -> WorkLeft:
         """The one answer that `run`, `status`, the sensor and the schedule all go by."""
-        judged, by_day = read_json(self.store.judged_days, dict[str, str]), self.inventory.by_day()
-        unread = {day for day, captures in by_day.items() if self.sessions.unread(captures)}
-        days = [day for day in by_day if day in unread or judged.get(day) != self.judgement_name(day)]
+        days = [day for day, captures in self.inventory.by_day().items() if self.sessions.unread(captures)]
         chores = self.sessions.has_departures or (self.store.was_interrupted() and not self._is_writer)
+        news = self.last_build() != self._this_build(self._looked_after)
         latest = self.latest()
         built = [(source.path, source.content) for source in latest.manifest.sources] if latest else None
-        changed = bool(unread) or built != [
-            (path, each.content) for path, _, each in self.selection_so_far().recordings
-        ]
+        changed = bool(days) or built != [(path, each.content) for path, _, each in self.selection_so_far().recordings]
         if latest and not changed and (merged := self.merged_so_far()):
             is_remembered = ledger_name(merged.ledger_changes) == ledger_name(self.store.splits)
             if is_remembered and self._plan_of(merged).version == latest.folder.name and is_whole(latest.folder):
-                return WorkLeft(days, "nothing", changed, chores)
+                return WorkLeft(days, "nothing", changed, chores, news)
         appends = None
         with suppress(SettingsError):  # The recipe may be for streams that have not been read yet.
             appends = latest and self._append_base(latest.manifest.sample_schema)
-        return WorkLeft(days, "append" if appends else "reshuffle", changed, chores)
+        return WorkLeft(days, "append" if appends else "reshuffle", changed, chores, news)
+
+    def last_build(self) -> LastBuild:
+        return read_json(self.store.last_build, LastBuild)
 
     def latest(self) -> Version | None:
         """None too if its manifest is damaged, since the next build replaces it."""
@@ -264,6 +260,9 @@ class Pipeline:
         if self.sessions.unread(captures):
             self._selection = self._merged = None
         return read_recordings(self.sessions, captures, self.workers, self._progress, description)
+
+    def _this_build(self, turn: str | None) -> LastBuild:
+        return LastBuild(folder=self.inventory.name, settings=self.settings_name(), turn=turn)
 
     def _recipe_for(self, schema: Schema) -> ChosenRecipe:
         return choose_recipe(schema, RecipeSettings.of(self.settings))

@@ -5,7 +5,7 @@ import pytest
 
 from playmill.storage.store import Store
 from playmill_assets.instance import open_instance
-from playmill_assets.partitions import add_days
+from playmill_assets.partitions import set_days
 from playmill_assets.project import build_defs
 
 QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
@@ -22,16 +22,29 @@ class Deployment:
         return build_defs(self.project.source(**settings))
 
     def run(self, job, day=None, launchpad=None, *, tags=None, only=None, **settings):
+        """`only` names assets, which run as Materialize runs them: with their own checks, and no others."""
         if day:
-            add_days(self.instance, [day])
+            set_days(self.instance, {*self.days(), day})
         config = QUIET | {"resources": {"pipeline": {"config": launchpad or {}}}}
         return (
             self.defs(**settings)
             .resolve_job_def(job)
             .execute_in_process(
-                config, self.instance, partition_key=day, tags=tags, raise_on_error=False, asset_selection=only
+                config,
+                self.instance,
+                partition_key=day,
+                tags=tags,
+                raise_on_error=False,
+                asset_selection=only and list(map(dg.AssetKey, only)),
             )
         )
+
+    def days(self):
+        return self.instance.get_dynamic_partitions("recording_day")
+
+    def night(self):
+        schedule = self.defs().resolve_schedule_def("nightly")
+        return schedule.evaluate_tick(dg.build_schedule_context(self.instance))
 
     def tick(self, **settings):
         defs = self.defs(**{"watch.build_after_seconds": 0} | settings)

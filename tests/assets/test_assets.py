@@ -12,19 +12,15 @@ from PIL import Image
 import playmill
 from playmill.config.settings import setting_fields
 from playmill.storage.store import Store
+from support.graph import FLOW, last_check, last_record, rows
 from support.recordings import save_rows, tedd_rows
 
 DAY = "2020-04-03"
-FLOW = ["raw_recordings", "validated_sessions", "merged_set", "tensor_shards", "label_tables"]
 
 
 def metadata(result, asset):
     (materialization,) = result.asset_materializations_for_node(asset)
     return {name: entry.value for name, entry in materialization.metadata.items()}
-
-
-def rows(table):
-    return [record.data for record in table.records]
 
 
 def checks(result):
@@ -64,7 +60,9 @@ def test_ingest_shows_verdicts_and_warns_of_a_rejection(deployment, project):
     ]
     check = checks(result)["recordings_are_valid"]
     assert (check.passed, check.severity) == (False, dg.AssetCheckSeverity.WARN)
-    assert checks(deployment.run("ingest", "2020-04-04"))["recordings_are_valid"].passed
+    check = checks(deployment.run("ingest", "2020-04-04"))["recordings_are_valid"]
+    assert (check.passed, check.partition) == (False, None)
+    assert check.description.startswith(f"1 of 3 recordings rejected. {DAY}/deaf.npz: no key was pressed")
 
 
 @pytest.mark.usefixtures("three_files")
@@ -72,6 +70,7 @@ def test_build_describes_the_version_that_it_publishes(deployment, project):
     result = deployment.run("build")
 
     assert {name: check.passed for name, check in checks(result).items()} == {
+        "recordings_are_valid": True,
         "splits_are_disjoint": True,
         "recordings_look_right": True,
         "shards_match_labels": True,
@@ -86,7 +85,7 @@ def test_build_describes_the_version_that_it_publishes(deployment, project):
 
 @pytest.mark.usefixtures("three_files")
 def test_the_last_asset_can_be_materialised_alone(deployment, project):
-    assert deployment.run("build", only=[dg.AssetKey("label_tables")]).success
+    assert deployment.run("build", only=["label_tables"]).success
     assert len(playmill.open_dataset(project.store)) == 6
 
 
@@ -117,20 +116,30 @@ def test_the_launchpad_offers_every_setting(deployment):
     }
 
 
-def test_a_failed_step_is_headed_by_the_remedy(deployment):
-    (failure,) = deployment.run("build").get_step_failure_events()
-    assert "holds no recording" in failure.step_failure_data.user_failure_data.description
+@pytest.mark.parametrize(("launchpad", "remedy"), [({}, "holds no recording"), ({"stack": 0}, "stack")])
+def test_a_failed_step_is_headed_by_the_remedy(deployment, launchpad, remedy):
+    (failure,) = deployment.run("build", None, launchpad, only=["label_tables"]).get_step_failure_events()
+    assert remedy in failure.step_failure_data.user_failure_data.description
+
+
+@pytest.mark.parametrize("wrong", [{"dtype": "float8"}, {"storage": "zip"}, {"drop": ["nothing"]}])
+def test_the_launchpad_knows_a_settings_choices(deployment, wrong):
+    with pytest.raises(dg.DagsterInvalidConfigError, match="not in enum type"):
+        dg.validate_run_config(
+            deployment.defs().resolve_job_def("build"), {"resources": {"pipeline": {"config": wrong}}}
+        )
 
 
 @pytest.mark.usefixtures("three_files")
-def test_overlapping_splits_fail_their_check_and_stop_the_build(deployment, project):
-    deployment.run("build", only=[dg.AssetKey("merged_set")])
+@pytest.mark.parametrize("only", [None, ["label_tables"], ["tensor_shards", "label_tables"]])
+def test_overlapping_splits_fail_their_check_and_stop_the_build(deployment, project, only):
+    deployment.run("build", only=["merged_set"])
     (splits,) = Store(project.store).merged.glob("*/samples/split.npy")
     np.save(splits, np.roll(np.load(splits), 1))
 
-    result = deployment.run("build")
+    assert not deployment.run("build", only=only).success
 
-    assert not checks(result)["splits_are_disjoint"].passed
+    assert not last_check(deployment.instance, "splits_are_disjoint").passed
     assert not (project.store / "datasets").exists()
 
 
@@ -141,10 +150,13 @@ def test_a_changed_label_in_a_shard_fails_its_check(deployment, project):
     labels = pd.read_parquet(version / "labels/train.parquet")["label"].to_numpy()
     shard.write_bytes(shard.read_bytes().replace(labels.tobytes(), (labels + 1).tobytes()))
 
+    current = project.build(seed=1)
+
     check = checks(deployment.run("build"))["shards_match_labels"]
 
     assert not check.passed
     assert "label differs" in check.description
+    assert (Store(project.store).latest(), last_record(deployment.instance, "label_tables")) == (current, None)
 
 
 @pytest.mark.parametrize("name", ["dagster.yaml", "workspace.yaml"])

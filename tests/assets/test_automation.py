@@ -5,12 +5,16 @@ import time
 
 import dagster as dg
 import pytest
+from dagster._core.test_utils import create_run_for_test
 
 import playmill
 from playmill.model.errors import SettingsError
 from playmill.storage.store import Store
 from playmill_assets.instance import open_instance
-from playmill_assets.liveness import claim_run
+from playmill_assets.jobs import ingest
+from playmill_assets.runs import claim_run, process_tags
+from playmill_assets.watch import FailureWatch
+from support.servers import free_port
 
 
 def asked(requests):
@@ -97,20 +101,17 @@ def test_a_build_that_keeps_failing_is_given_up(deployment, project):
 
 def test_any_edited_setting_gives_new_tries(deployment, project):
     project.record("2020-04-03/a.npz", seed=0)
-    nowhere = {"cluster.address": "127.0.0.1:1"}  # No run is started, so each counts as lost.
-    tries = [asked(deployment.tick(**nowhere).run_requests) for _ in range(7)]
+    tries = [asked(deployment.tick(workers=1).run_requests) for _ in range(7)]  # No run starts, so each is lost.
     assert tries == [["2020-04-03"]] * 3 + [["build"]] * 3 + [[]]
     assert asked(deployment.settle()) == ["2020-04-03", "build"]
 
 
 @pytest.mark.parametrize("change", ["a file", "a setting", "an hour"])
 def test_a_terminated_run_is_not_started_again_until_something_changes(deployment, project, monkeypatch, change):
-    from dagster._core.test_utils import create_run_for_test
-
     project.record("2020-04-03/a.npz", seed=0)
     project.record("2020-04-04/c.npz", seed=2)
     assert asked(deployment.tick().run_requests) == ["2020-04-03", "2020-04-04"]
-    deployment.instance.report_run_canceled(create_run_for_test(deployment.instance, job_name="ingest"))
+    deployment.instance.report_run_canceled(create_run_for_test(deployment.instance, tags=ingest.run_tags))
     assert deployment.run("ingest", "2020-04-04").success
     assert "was terminated" in deployment.tick().skip_message
     if change == "a file":
@@ -144,14 +145,10 @@ def test_the_sensor_explains_an_empty_folder(deployment):
 
 
 def test_the_nightly_build_is_skipped_when_the_dataset_is_current(deployment, project):
-    def night():
-        schedule = deployment.defs().resolve_schedule_def("nightly")
-        return schedule.evaluate_tick(dg.build_schedule_context(deployment.instance))
-
     project.record("2020-04-03/a.npz", seed=0)
-    assert len(night().run_requests) == 1
+    assert len(deployment.night().run_requests) == 1
     deployment.run("build")
-    assert night().skip_message == "The dataset is current."
+    assert deployment.night().skip_message == "The dataset is current."
 
 
 def test_a_wrong_cron_line_is_a_wrong_setting(deployment):
@@ -165,7 +162,7 @@ from dagster._core.test_utils import create_run_for_test
 import dagster as dg
 from playmill.storage.store import Store
 from playmill_assets.instance import open_instance
-from playmill_assets.liveness import claim_run
+from playmill_assets.runs import claim_run
 instance = open_instance(Store(pathlib.Path(sys.argv[1])))
 run = create_run_for_test(instance, job_name="dead", status=dg.DagsterRunStatus.STARTED)
 claim_run(instance, run.run_id)
@@ -174,8 +171,6 @@ os._exit(0)
 
 
 def test_runs_of_a_dead_process_are_failed_and_living_ones_left(project):
-    from dagster._core.test_utils import create_run_for_test
-
     with open_instance(Store(project.store)) as instance:
         claim_run(instance, create_run_for_test(instance, job_name="alive", status=dg.DagsterRunStatus.STARTED).run_id)
     subprocess.run([sys.executable, "-c", START_AND_DIE, project.store], check=True)
@@ -188,8 +183,7 @@ def test_runs_of_a_dead_process_are_failed_and_living_ones_left(project):
 
 def test_the_sensor_appends_and_the_night_then_shuffles_everything_once(deployment, project):
     def night():
-        schedule = deployment.defs().resolve_schedule_def("nightly")
-        return schedule.evaluate_tick(dg.build_schedule_context(deployment.instance)).run_requests
+        return deployment.night().run_requests
 
     def train_shards():
         return len(list(Store(project.store).latest().glob("shards/train-*")))
@@ -228,3 +222,72 @@ def test_a_lowered_priority_reaches_the_workers():
         "threading.Thread(target=lambda: print(os.nice(0))).start()"
     )
     assert int(subprocess.check_output([sys.executable, "-c", program])) >= 15
+
+
+def test_a_day_that_is_added_late_is_listed_in_its_place(deployment, project):
+    for seed, day in enumerate(["2020-04-05", "2020-04-03", "2020-04-04"]):
+        project.record(f"{day}/a.npz", seed)
+        assert asked(deployment.settle()) == [day, "build"]
+    assert deployment.days() == ["2020-04-03", "2020-04-04", "2020-04-05"]
+
+
+def test_a_wrong_setting_fails_the_tick(deployment, project):
+    project.record("2020-04-03/a.npz", seed=0)
+    defs = deployment.defs()
+    (project.folder / "playmill.toml").write_text('dtype = "float8"')
+    with pytest.raises(dg.Failure, match="float8"):
+        defs.resolve_sensor_def("capture_folder").evaluate_tick(dg.build_sensor_context(deployment.instance))
+    with pytest.raises(Exception, match="nightly") as raised:
+        defs.resolve_schedule_def("nightly").evaluate_tick(dg.build_schedule_context(deployment.instance))
+    assert "float8" in str(raised.value.__cause__)
+
+
+def test_the_sensor_waits_for_a_command_between_its_runs(deployment, project):
+    project.record("2020-04-03/a.npz", seed=0)
+    with Store(project.store).writing(print):
+        assert deployment.tick().skip_message == "Waiting for the runs in progress."
+
+
+def test_a_re_execution_is_not_taken_for_its_dead_parent(deployment):
+    instance = deployment.instance
+    parent = create_run_for_test(instance, status=dg.DagsterRunStatus.SUCCESS)
+    tags = {
+        name: value.replace(value.split()[0], "gone") for name, value in process_tags(instance, parent.run_id).items()
+    }
+    again = create_run_for_test(instance, tags=tags, status=dg.DagsterRunStatus.STARTING)
+    deployment.tick()
+    assert instance.get_run_by_id(again.run_id).status == dg.DagsterRunStatus.STARTING
+
+
+def test_another_projects_runs_are_neither_failed_nor_waited_for(deployment, project, monkeypatch):
+    project.record("2020-04-03/a.npz", seed=0)
+    instance, started = deployment.instance, dg.DagsterRunStatus.STARTED
+    theirs = create_run_for_test(instance, job_name="build", status=started)
+    ours = create_run_for_test(instance, asset_selection={dg.AssetKey("label_tables")}, status=started)
+    instance.report_run_canceled(create_run_for_test(instance, job_name="ingest"))
+    monkeypatch.setattr(time, "time", lambda now=time.time: now() + 600)
+    assert asked(deployment.tick().run_requests) == ["2020-04-03"]
+    assert [instance.get_run_by_id(run.run_id).status.value for run in (theirs, ours)] == ["STARTED", "FAILURE"]
+
+
+def test_a_cluster_outage_uses_up_no_tries(deployment, project, monkeypatch):
+    project.record("2020-04-03/a.npz", seed=0)
+    monkeypatch.setattr("playmill.runtime.cluster.connection._CONNECT_SECONDS", 0.1)
+    down = {"cluster.address": f"127.0.0.1:{free_port()}"}
+    for _ in range(4):
+        with pytest.raises(dg.Failure, match="cannot be reached"):
+            deployment.tick(**down)
+    monkeypatch.setattr("playmill.runtime.cluster.connection.require_workers", lambda _: None)
+    assert asked(deployment.tick(**down).run_requests) == ["2020-04-03"]
+
+
+def test_a_failed_run_is_told_once_with_its_remedy(deployment, project):
+    project.record("2020-04-03/a.npz", seed=0)
+    told = []
+    watch = FailureWatch(deployment.instance, told.append)
+    run_id = deployment.run("build", only=["label_tables"], stack=2).run_id
+    watch.tell_news()
+    watch.tell_news()
+    with pytest.raises(SettingsError) as raised:
+        project.build(stack=2)
+    assert told == [f"The run {run_id[:8]} failed: {raised.value}"]

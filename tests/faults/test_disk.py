@@ -3,6 +3,7 @@
 import re
 import shutil
 import subprocess
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -92,3 +93,15 @@ def test_a_read_only_store_gives_one_sentence_and_still_opens(project, disk):
     disk.remount("ro")
     assert "is read-only" in refusal(run(project))
     assert len(playmill.open_dataset(project.store)[:]["frames"]) == 20
+
+
+@pytest.mark.parametrize("free", [0, 0.1 * MB, 0.3 * MB])
+def test_a_disk_that_fills_under_dagsters_history_prints_only_our_sentence(project, disk, free):
+    assert run(project).exit_code == 0
+    project.record("train/2020-04-04/1.npz", 1, count=3, shape=LARGE["shape"])
+    project.verdicts()
+    disk.leave(free)
+    command = [sys.executable, "-m", "playmill_cli", "run", *flags(project.captures, project.store)]
+    result = subprocess.run(command, capture_output=True, text=True)
+    (line,) = result.stderr.splitlines()
+    assert (result.returncode, "free some space" in line) == (1, True)

@@ -12,7 +12,6 @@ from safetensors.numpy import load_file
 import playmill
 from formats import demos
 from loading.made import BOX, assert_same_batch, joined
-from playmill.loading import shard_reader
 from support import reference
 
 OWN = {"crop": [1, 6, 1, 8], "stride": 2, "mask": [0, 2, 4, 8], "channels": "grey", "mean": "train", "std": "train"}
@@ -55,8 +54,8 @@ def test_both_storages_give_the_same_bits_whether_mapped_or_read(project, monkey
     shards = [load_file(file) for file in sorted(normalized.glob("shards/train-*"))]
     assert ("obs" in shards[0]) == (case == "beside vectors")
     epochs = []
-    for most_mapped in (64, 0):
-        monkeypatch.setattr(shard_reader, "_MOST_MAPPED_SHARDS", most_mapped)
+    for most_mapped in (128, 1):
+        monkeypatch.setattr("playmill.storage.frames._MOST_MAPS", most_mapped)
         for data in map(playmill.open_dataset, (normalized, raw)):
             assert 0 < data.labels.map_hidden.mean() < 1
             assert_same_batch(data[:], joined(shards) | {"sample_id": data.labels.sample_id.to_numpy()})

@@ -9,7 +9,6 @@ import importlib.util
 import math
 import sys
 import threading
-from contextlib import contextmanager
 from functools import partial
 from types import SimpleNamespace
 from unittest import mock
@@ -40,6 +39,10 @@ class FakeCard:
         self.free_bytes = math.inf
         """What the game has left."""
         self.fails_after_launches = math.inf
+        self.compile_error = None
+        self.flips_a_bit = False
+        self.compute_capability = "90"
+        self.devices_used = set()
         self._streams, self._guards, self._pinned = [], [], []
         self._default_stream = self._new_stream(non_blocking=True)
         self.thread = _ThreadState(self._default_stream)
@@ -67,13 +70,8 @@ class FakeCard:
         for name in users:
             monkeypatch.setitem(sys.modules, name, self._load(name))
 
-    @contextmanager
-    def device(self, number):
-        before, self.thread.device = self.thread.device, number
-        try:
-            yield
-        finally:
-            self.thread.device = before
+    def device(self, number=None):
+        return _Device(self, self.thread.device if number is None else number)
 
     def _cupy_modules(self):
         cuda = SimpleNamespace(
@@ -83,10 +81,9 @@ class FakeCard:
             runtime=SimpleNamespace(
                 getDevice=lambda: self.thread.device, getDeviceCount=lambda: 2, CUDARuntimeError=CUDARuntimeError
             ),
-            nvrtc=SimpleNamespace(getVersion=lambda: (13, 0), NVRTCError=type("NVRTCError", (RuntimeError,), {})),
+            nvrtc=SimpleNamespace(getVersion=lambda: (13, 0)),
             memory=SimpleNamespace(OutOfMemoryError=OutOfMemoryError),
             driver=SimpleNamespace(CUDADriverError=type("CUDADriverError", (RuntimeError,), {})),
-            compiler=SimpleNamespace(CompileException=type("CompileException", (Exception,), {})),
         )
         cupy = SimpleNamespace(cuda=cuda, empty=self._empty, asarray=self._asarray, RawKernel=partial(_RawKernel, self))
         cupy.get_default_memory_pool = lambda: SimpleNamespace(free_all_blocks=self._free_all_blocks)
@@ -128,6 +125,17 @@ class FakeCard:
         self._pinned.append(array := np.empty(shape, dtype))
         array.view(np.uint8).fill(_UNWRITTEN)
         return array
+
+
+class _Device:
+    def __init__(self, card, number):
+        self._thread, self._number, self.compute_capability = card.thread, number, card.compute_capability
+
+    def __enter__(self):
+        self._before, self._thread.device = self._thread.device, self._number
+
+    def __exit__(self, *_):
+        self._thread.device = self._before
 
 
 class _ThreadState(threading.local):
@@ -199,8 +207,12 @@ class _DeviceArray:
 class _RawKernel:
     def __init__(self, card, code, name, options=()):
         assert isinstance(options, tuple)
-        self._card = card
-        self.compile = partial(card.compiler.kernel, code, name, options)
+        self._card, self._source = card, (code, name, options)
+
+    def compile(self):
+        if self._card.compile_error:
+            raise self._card.compile_error
+        return self._card.compiler.kernel(*self._source)
 
     def __call__(self, grid, block, args):
         assert min(grid) >= 1
@@ -210,8 +222,10 @@ class _RawKernel:
         if self._card.launches >= self._card.fails_after_launches:
             raise CUDARuntimeError("cudaErrorLaunchFailure: unspecified launch failure")
         self._card.launches += 1
+        self._card.devices_used.add(self._card.thread.device)
         self._card.current_stream().enqueue(self._run, grid, block, [argument.memory for argument in args])
 
     def _run(self, grid, block, arrays):
         self.compile()(grid, block, arrays)
+        arrays[-1].reshape(-1).view(np.uint8)[0] ^= self._card.flips_a_bit
         self._card.check_guards()

@@ -1,5 +1,7 @@
 """NVRTC needs no card and no driver."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from normalize.cases import DTYPES, Case
@@ -26,3 +28,22 @@ def test_nvrtc_compiles_the_kernel_without_warnings(architecture, dtype):
         assert b".text.normalize\0" in nvrtc.getCUBIN(program)
     finally:
         nvrtc.destroyProgram(program)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_cupys_own_compiler_takes_the_kernel(dtype, monkeypatch):
+    """As `RawKernel.compile` does, with CuPy's options and headers. Only loading the result needs a driver."""
+    require_cupy()
+    from cupy._core import core
+    from cupy.cuda import compiler
+
+    from playmill.normalize import gpu
+
+    loaded = []
+    monkeypatch.setenv("CUPY_CACHE_IN_MEMORY", "1")
+    monkeypatch.setattr(compiler, "_get_arch", lambda: "86")
+    module = SimpleNamespace(load=loaded.append, _set_mapping=lambda _: None)
+    monkeypatch.setattr(compiler, "function", SimpleNamespace(Module=lambda: module))
+    options = core.assemble_cupy_compiler_options(gpu.compiler_options(Case("compiled", dtype=dtype).program().word))
+    compiler._compile_module_with_cache(gpu.KERNEL_SOURCE, options)
+    assert b".text.normalize\0" in loaded[0]

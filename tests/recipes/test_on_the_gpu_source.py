@@ -1,7 +1,5 @@
 """Whole builds through gpu.py and kernel.cu, on a fake card."""
 
-import sys
-
 import pytest
 
 from normalize.fake_card import FakeCard
@@ -15,8 +13,7 @@ ON_THE_CARD = {"device": "cuda", "gpu_memory_mb": 8, "workers": 1, "stack": 2, "
 @pytest.fixture
 def card(host_compiler, monkeypatch):
     card = FakeCard(host_compiler)
-    monkeypatch.setitem(sys.modules, "playmill.normalize.gpu", card.gpu)
-    monkeypatch.setattr("playmill.build.devices.why_no_gpu", lambda: None)
+    card.install(monkeypatch)
     return card
 
 

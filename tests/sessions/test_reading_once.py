@@ -111,7 +111,7 @@ def test_a_rejected_file_leaves_no_frames_in_the_store(project):
     assert list(project.store.rglob("*.bin")) == []
 
 
-def test_only_a_day_whose_files_or_rules_changed_is_stale(project, reads):
+def test_only_a_day_whose_files_changed_is_left_to_read(project, reads):
     def stale(**settings):
         return Pipeline(project.settings(**settings)).work_left().days
 
@@ -121,8 +121,8 @@ def test_only_a_day_whose_files_or_rules_changed_is_stale(project, reads):
         pipeline.read_day("2020-04-03")
         assert (reads, stale()) == (["a.npz"], ["2020-04-04"])
         pipeline.read_day("2020-04-04")
-    assert stale() == stale(seed=1) == []
-    assert stale(min_classes=1) == ["2020-04-03", "2020-04-04"]
-    assert stale(exclude=["a.npz"]) == ["2020-04-03"]
+    assert stale() == stale(seed=1) == stale(min_classes=1) == []
+    project.record("2020-04-04/c.npz", seed=3)
+    assert (stale(), stale(exclude=["c.npz"])) == (["2020-04-04"], [])
     (project.captures / "2020-04-04/c.npz").unlink()
     assert stale() == ["2020-04-04"]

@@ -1,14 +1,10 @@
 """The loading and reshaping functions of playmill.tedd, against the plain formula."""
 
-import sys
-
 import numpy as np
 import pytest
 
 import playmill
 from normalize.fake_card import FakeCard
-from normalize.host_kernel import HostCompiler
-from normalize.tools import require_compiler
 from playmill import tedd
 from support import reference
 from support.recordings import object_table, save_arrays, save_rows, tedd_rows
@@ -150,14 +146,35 @@ def test_a_plain_array_of_frames_is_reshaped_if_it_holds_whole_pixels():
 
 
 def test_asking_for_cupy_without_a_gpu_says_what_is_missing():
-    with pytest.raises(playmill.PlaymillError, match="needs a GPU, but there is no card"):
+    with pytest.raises(playmill.PlaymillError, match="needs a GPU, but CuPy is not installed"):
         tedd.reshape_x_cupy(DATA)
 
 
-def test_a_gpu_is_taken_where_there_is_one_and_gives_the_same_bits(tmp_path, monkeypatch):
-    card = FakeCard(HostCompiler(require_compiler(), tmp_path))
-    monkeypatch.setitem(sys.modules, "playmill.normalize.gpu", card.gpu)
-    monkeypatch.setattr("playmill.tedd.loading.why_no_gpu", lambda: None)
+@pytest.fixture
+def card(host_compiler, monkeypatch):
+    card = FakeCard(host_compiler)
+    card.install(monkeypatch)
+    return card
+
+
+@pytest.mark.parametrize("fault", [{"flips_a_bit": True}, {"fails_after_launches": 2}, {"free_bytes": 0}])
+def test_the_cpu_takes_over_from_a_faulty_gpu(card, caplog, fault):
+    vars(card).update(fault)
+    rows = tedd_rows(0)
+    assert_same_bits(tedd.reshape_x(object_table(rows)), legacy(rows))
+    assert "so the CPU takes over" in caplog.text
+    with pytest.raises(playmill.PlaymillError, match="The GPU failed"):
+        tedd.reshape_x_cupy(object_table(rows))
+
+
+def test_the_callers_card_is_used_from_every_thread_with_the_memory_that_it_has(card, caplog):
+    card.free_bytes, rows = 20_000_000, tedd_rows(0, 120)
+    with card.device(1):
+        assert_same_bits(tedd.reshape_x(object_table(rows)), legacy(rows))
+    assert (card.devices_used, caplog.text) == ({1}, "")
+
+
+def test_a_gpu_is_taken_where_there_is_one_and_gives_the_same_bits(tmp_path, card):
     rows = tedd_rows(0, 60)
     data, path = object_table(rows), save_rows(tmp_path / "a.npz", rows)
     for call, on_card in [
@@ -165,6 +182,9 @@ def test_a_gpu_is_taken_where_there_is_one_and_gives_the_same_bits(tmp_path, mon
         (lambda: tedd.reshape_x(data), True),
         (lambda: tedd.reshape_x_cupy(data), True),
         (lambda: tedd.reshape_x_numpy(data), False),
+        (lambda: tedd.load_file(path, device="cpu")[0], False),
+        (lambda: tedd.load_dataset(tmp_path, device="cpu")[0], False),
+        (lambda: tedd.reshape_x(data, device="cpu"), False),
     ]:
         card.launches = 0
         assert_same_bits(call(), legacy(rows))

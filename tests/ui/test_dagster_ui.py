@@ -2,16 +2,21 @@ import os
 import re
 import sys
 import time
+from contextlib import contextmanager
 
+import dagster as dg
 import pytest
 
 import playmill
 from playmill.storage.store import Store
+from playmill_assets.instance import open_instance
+from support.graph import FLOW, shown
+from support.recordings import save_rows, tedd_rows
 from support.servers import free_port, listening, serving, wait_for
 
 pytestmark = pytest.mark.ui
 
-FLOW = ["raw_recordings", "validated_sessions", "merged_set", "tensor_shards", "label_tables"]
+EAGER = "watch = { settle_seconds = 0, build_after_seconds = 0 }"
 
 
 def assert_graph_shows_the_flow(page, port):
@@ -19,6 +24,109 @@ def assert_graph_shows_the_flow(page, port):
     graph = page.locator("svg foreignObject")
     lefts = [graph.get_by_text(name, exact=True).first.bounding_box()["x"] for name in FLOW]
     assert lefts == sorted(set(lefts))
+
+
+@contextmanager
+def watching(project, settings=""):
+    """`playmill ui` with a sensor that builds at once. Its terminal is the file `terminal` in the project."""
+    port = free_port()
+    (project.folder / "playmill.toml").write_text(f"{EAGER}\n{settings}")
+    command = [sys.executable, "-m", "playmill_cli", "ui", "--no-browser", "--port", port]
+    with (
+        (project.folder / "terminal").open("w") as terminal,
+        serving(command, port, cwd=project.folder, stderr=terminal),
+        open_instance(Store(project.store)) as instance,
+    ):
+        yield f"http://127.0.0.1:{port}", instance
+
+
+def wait_for_rest(instance, saying="every valid recording"):
+    """Until a tick that starts from now on has nothing to do."""
+    started = time.time()
+
+    def rests():
+        states = [each for each in instance.all_instigator_state() if each.instigator_name == "capture_folder"]
+        ticks = [t for s in states for t in instance.get_ticks(s.instigator_origin_id, s.selector_id, after=started)]
+        return any(saying in (tick.skip_reason or "") for tick in ticks)
+
+    wait_for(rests)
+
+
+def finished(instance, **filters):
+    return wait_for(lambda: next((run for run in instance.get_runs(dg.RunsFilter(**filters)) if run.is_finished), None))
+
+
+def test_finished_and_terminated_runs_can_be_re_executed_beside_the_sensor(project, page):
+    project.record("2020-04-03/a.npz", seed=0)
+    hold, held = project.folder / "hold", project.folder / "held"
+    hold.touch()
+    (project.folder / "slow.py").write_text(
+        "import pathlib, threading, time\n"
+        "def f(frame):\n"
+        f"    if threading.current_thread().name.startswith('playmill') and pathlib.Path({str(hold)!r}).exists():\n"
+        f"        pathlib.Path({str(held)!r}).touch()\n"
+        "        time.sleep(1)\n"
+        "    return frame"
+    )
+    with watching(project, 'recipe = "slow.py:f"') as (url, instance):
+        wait_for(held.exists)
+        (build,) = instance.get_runs(dg.RunsFilter(job_name="build"))
+        page.goto(f"{url}/runs/{build.run_id}")
+        page.get_by_role("button", name="Terminate").click()
+        page.get_by_role("button", name="Terminate 1 run").click()
+        wait_for(lambda: instance.get_run_by_id(build.run_id).status != dg.DagsterRunStatus.STARTED)
+        hold.unlink()
+        assert finished(instance, job_name="build").status == dg.DagsterRunStatus.CANCELED
+
+        for parent in (build, finished(instance, job_name="ingest")):
+            page.goto(f"{url}/runs/{parent.run_id}")
+            page.get_by_role("button", name=re.compile("^Re-execute all")).click()
+            assert finished(instance, tags={"dagster/parent_run_id": parent.run_id}).is_success
+        assert len(playmill.open_dataset(project.store)) == 6
+
+
+def test_the_checks_name_each_kind_of_rejection_and_the_terminal_each_failure(project, page):
+    for seed in range(2):
+        project.record(f"2020-04-04/{seed}.npz", seed, shape=(54, 96, 3))
+    project.record("2020-04-02/small.npz", seed=2, shape=(45, 80, 3))
+    save_rows(project.captures / "2020-04-03/deaf.npz", [[*row[:5], [0] * 4] for row in tedd_rows(3)])
+    (project.captures / "2020-04-03/cut.npz").write_bytes((project.captures / "2020-04-04/0.npz").read_bytes()[:999])
+    with watching(project) as (url, instance):
+        wait_for_rest(instance)
+        page.goto(f"{url}/assets/validated_sessions?view=checks")
+        page.get_by_text("3 of 5 recordings rejected").first.wait_for()
+        text = page.locator("body").inner_text()
+        assert all(part in text for part in ("small.npz", "45×80×3", "54×96×3", "deaf.npz", "no key", "cut.npz"))
+        page.goto(f"{url}/assets/merged_set?view=checks")
+        page.get_by_text("recordings_look_right").first.click()
+        page.get_by_text("Looks for frozen").first.wait_for()
+
+        terminal = project.folder / "terminal"
+        (project.folder / "playmill.toml").write_text(f'{EAGER}\ndtype = "float8"')
+        wait_for(lambda: re.search("The sensor capture_folder failed: .*float8", terminal.read_text()))
+        (project.folder / "playmill.toml").write_text(f"{EAGER}\nstack = 2")
+        wait_for(lambda: re.search("The run .* failed: .*stack", terminal.read_text()))
+        assert terminal.read_text().count("float8") == 1
+
+
+def test_an_override_from_the_launchpad_stays(project, page):
+    for seed, name in enumerate("ab"):
+        project.record(f"train/2020-04-03/{name}.npz", seed)
+    with watching(project) as (url, instance):
+        wait_for_rest(instance)
+        page.goto(f"{url}/assets/label_tables")
+        page.get_by_role("button", name="Materialize").first.click(modifiers=["Shift"])
+        editor = page.locator(".CodeMirror").first
+        editor.evaluate("e => e.CodeMirror.setValue('resources: {pipeline: {config: {exclude: [b.npz]}}}')")
+        page.get_by_role("dialog").get_by_role("button", name="Materialize").click()
+        wait_for_rest(instance, saying="built with other settings")
+        wait_for_rest(instance, saying="built with other settings")
+        assert set(playmill.open_dataset(project.store).labels.recording) == {"train/2020-04-03/a.npz"}
+        assert shown(instance, "merged_set")["train samples"] == shown(instance, "label_tables")["train samples"] == 6
+        page.goto(f"{url}/asset-groups")
+        page.get_by_text("label_tables", exact=True).first.wait_for()
+        page.get_by_text("Materialized").first.wait_for()
+        assert not page.get_by_text("Unsynced").count()
 
 
 def test_materialize_builds_a_dataset_and_a_dropped_file_makes_the_next(project, page):
@@ -75,7 +183,7 @@ def test_stopping_the_ui_also_stops_a_run_in_progress(project, dagster_dies):
 def test_plain_dagster_dev_works_in_the_clone(project, page, repository):
     project.record("2020-04-03/a.npz", seed=0)
     settings, port = project.folder / "playmill.toml", free_port()
-    settings.write_text("watch = { settle_seconds = 0, build_after_seconds = 0 }")
+    settings.write_text(EAGER)
     command = [sys.executable, "-m", "dagster", "dev", "-h", "127.0.0.1", "-p", port]
 
     with serving(command, port, cwd=repository, env=os.environ | {"PLAYMILL_CONFIG": str(settings)}):

@@ -33,8 +33,8 @@ def run(source: SettingsSource, output: Output, *, strict: bool) -> None:
     pipeline = Pipeline(settings)
     before, work = pipeline.store.latest(), pipeline.work_left()
     latest = pipeline.latest()
-    if work.days or work.chores or work.build != "nothing":
-        pipeline, latest = _update(source, pipeline, output)
+    if work.days or work.chores or work.news or work.build != "nothing":
+        pipeline, latest = _update(pipeline, output)
     merged, selection = pipeline.merged_so_far(), pipeline.selection_with_warnings()
     assert latest
     assert merged
@@ -72,15 +72,15 @@ def run(source: SettingsSource, output: Output, *, strict: bool) -> None:
     )
 
 
-def _update(source: SettingsSource, looked: Pipeline, output: Output) -> tuple[Pipeline, Version | None]:
+def _update(looked: Pipeline, output: Output) -> tuple[Pipeline, Version | None]:
     with Pipeline.writing(looked.settings, output, looked=looked) as pipeline, ExitStack() as opened:
         try:
             with pipeline.reading_ahead():
-                from playmill_assets.update import open_jobs  # This takes longer than a run with nothing new.
+                from playmill_assets.instance import open_jobs  # This takes longer than a run with nothing new.
 
-                jobs = opened.enter_context(open_jobs(source, pipeline))
-                jobs.ingest_changed_days()
-            jobs.build_if_changed()
+                jobs = opened.enter_context(open_jobs(pipeline))
+                jobs.ingest_days_behind()
+            jobs.build_if_behind()
         except PlaymillError:
             _report_recordings(selection := pipeline.selection_so_far(), output)
             _report_warnings(selection, output)

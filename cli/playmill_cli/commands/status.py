@@ -1,5 +1,4 @@
 import stat
-from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 
@@ -8,7 +7,7 @@ from rich.filesize import decimal
 from playmill.config.settings import Settings
 from playmill.model.errors import PlaymillError, SettingsError
 from playmill.pipeline import Pipeline, WorkLeft
-from playmill.sessions.selection import Verdict, count_statuses
+from playmill.sessions.selection import Selection, count_statuses
 from playmill.versions.manifest import Version, device_of, versions
 from playmill.versions.tags import read_tags
 from playmill_cli.output import Output
@@ -19,17 +18,15 @@ def status(settings: Settings, output: Output) -> None:
     store, published = pipeline.store, versions(pipeline.store)
     try:
         selection, work = pipeline.selection_with_warnings(with_old_moves=True), pipeline.work_left()
-        verdicts, warnings = selection.verdicts, selection.warnings
     except SettingsError:
         raise
     except PlaymillError as error:
         if not published:
             raise
         output.note(str(error), "yellow")  # The versions are still worth showing.
-        verdicts, warnings, work = [], [], WorkLeft([], "reshuffle", recordings_changed=True, chores=False)
-    days: dict[str, list[Verdict]] = defaultdict(list)
-    for verdict in sorted(verdicts, key=lambda each: each.day):
-        days[verdict.day].append(verdict)
+        selection = Selection([], None, [])
+        work = WorkLeft([], "reshuffle", recordings_changed=True, chores=False, news=True)
+    verdicts, days, warnings = selection.verdicts, selection.by_day, selection.warnings
     disk = {
         "sessions": _bytes_in(store.sessions),
         "datasets": _bytes_in(store.datasets),

@@ -1,6 +1,7 @@
 import os
 import sys
 import webbrowser
+from functools import partial
 
 from playmill.config.source import SettingsSource
 from playmill_cli.output import Output
@@ -11,8 +12,6 @@ def serve_ui(source: SettingsSource, port: int, output: Output, *, browser: bool
         output.say(f"The UI is at {url}", "bold")
         output.answer({"url": url})
         output.note(f"Watching {captures}. Ctrl-C stops.")
-        if not captures.is_dir():
-            output.note("Warning: that folder does not exist. The sensor waits for it.", "yellow")
         # With no desktop, Python would start a text browser in this terminal.
         if browser and (sys.platform != "linux" or {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys()):
             webbrowser.open(url)
@@ -21,4 +20,4 @@ def serve_ui(source: SettingsSource, port: int, output: Output, *, browser: bool
     output.note("Starting Dagster…")
     from playmill_assets.server import serve
 
-    serve(source, port, announce)
+    serve(source, port, announce, partial(output.note, style="red"))

@@ -29,10 +29,7 @@ def open_workers(settings: Settings, progress: Progress) -> Iterator[Workers]:
     if not settings.cluster.address:
         yield LocalPool(settings.worker_count)
         return
-    if not find_spec("distributed"):
-        raise SettingsError(
-            'cluster.address needs Dask: run `pip install ".[dask]"` in the clone, or remove the setting.'
-        )
+    _require_dask()
     from playmill.runtime.cluster.connection import connect
 
     with (
@@ -40,6 +37,22 @@ def open_workers(settings: Settings, progress: Progress) -> Iterator[Workers]:
         connect(settings, RunNeeds.of(settings, meeting_place), progress) as workers,
     ):
         yield workers
+
+
+def require_cluster(settings: Settings) -> None:
+    """Raises during an outage of the cluster that the settings name, if any. It needs no lock."""
+    if settings.cluster.address:
+        _require_dask()
+        from playmill.runtime.cluster.connection import require_workers
+
+        require_workers(settings.cluster.address)
+
+
+def _require_dask() -> None:
+    if not find_spec("distributed"):
+        raise SettingsError(
+            'cluster.address needs Dask: run `pip install ".[dask]"` in the clone, or remove the setting.'
+        )
 
 
 @dataclass(frozen=True)

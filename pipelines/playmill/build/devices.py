@@ -2,12 +2,12 @@
 
 import socket
 import threading
-from collections.abc import Generator
-from contextlib import closing
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager
 
 from playmill.config.stages import DeviceSettings
-from playmill.model.errors import PlaymillError, SettingsError
-from playmill.normalize.backend import Backend, Device, why_no_gpu
+from playmill.model.errors import PlaymillError, SettingsError, first_line
+from playmill.normalize.backend import Backend, Device, look_for_gpu, why_no_gpu
 from playmill.normalize.picks import Picks
 from playmill.normalize.program import Program
 from playmill.tables.columns import Array
@@ -34,8 +34,11 @@ class ChosenBackend:
         self._handing_over = threading.Lock()
         self._gpu: Backend | None = None
         self._cpu: Backend | None = None
-        if settings.device == "cpu" or why_no_gpu():
-            require_device(settings)
+        require_device(settings)
+        missing = None if settings.device == "cpu" else look_for_gpu()
+        if missing and missing.is_fault:
+            self._hand_over(missing.reason)
+        elif missing or settings.device == "cpu":
             self._cpu = _open_cpu(program)
         else:
             self._open_gpu(callers)
@@ -47,51 +50,59 @@ class ChosenBackend:
     def stream(self, picks: Picks) -> Generator[Array, None, None]:
         done = 0
         if self._gpu and not self._cpu:
-            try:
-                with closing(self._gpu.stream(picks)) as chunks:
-                    for chunk in chunks:
-                        yield chunk
-                        done += len(chunk)
-                return
-            except _gpu_errors() as error:
-                self._hand_over(error)
-        assert self._cpu
-        yield from self._cpu.stream(picks.part(slice(done, None)))
+            with self._handing_over_on_failure(), closing(self._gpu.stream(picks)) as chunks:
+                for chunk in chunks:
+                    yield chunk
+                    done += len(chunk)
+        if self._cpu:
+            yield from self._cpu.stream(picks.part(slice(done, None)))
+
+    def fill(self, picks: Picks, out: Array) -> None:
+        if self._gpu and not self._cpu:
+            with self._handing_over_on_failure():
+                self._gpu.fill(picks, out)
+        if self._cpu:
+            self._cpu.fill(picks, out)
 
     def _open_gpu(self, callers: int) -> None:
-        from playmill.normalize.gpu import least_memory, open_within
+        try:
+            from playmill.normalize.gpu import least_memory, open_proven
 
-        memory_bytes = int(self._settings.gpu_memory_mb * 1e6) // self._sharers
-        if memory_bytes < least_memory(self._program):
+            memory_bytes, least = int(self._settings.gpu_memory_mb * 1e6) // self._sharers, least_memory(self._program)
+            if memory_bytes >= least:
+                self._gpu = open_proven(self._program, memory_bytes, callers)
+        except Exception as error:  # CuPy's compiler raises many kinds, such as a plain RuntimeError for its headers.
+            self._hand_over(first_line(error))
+        if not (self._gpu or self._cpu):
             raise SettingsError(
                 f"gpu_memory_mb={self._settings.gpu_memory_mb:g} is too little for frames of this size: "
-                f"give at least {least_memory(self._program) * self._sharers // 10**6 + 1}, or set device=cpu."
+                f"give at least {least * self._sharers // 10**6 + 1}, or set device=cpu."
             )
-        try:
-            self._gpu = open_within(self._program, memory_bytes, callers)
-        except _gpu_errors() as error:
-            self._hand_over(error)
 
-    def _hand_over(self, error: BaseException) -> None:
-        first_line = str(error).partition("\n")[0]
+    @contextmanager
+    def _handing_over_on_failure(self) -> Iterator[None]:
+        from playmill.normalize.gpu import ERRORS
+
+        try:
+            yield
+        except ERRORS as error:
+            self._hand_over(first_line(error))
+
+    def _hand_over(self, fault: str) -> None:
         where = f" of {socket.gethostname()}" if self._settings.on_cluster else ""
-        cause = f"The GPU{where} failed ({first_line})"
+        cause = f"The GPU{where} failed ({fault})"
         if self._settings.device == "cuda":
-            raise PlaymillError(f"{cause}: run again, or set device=auto to let the CPU take over.") from None
+            raise PlaymillError(
+                f"{cause}: run `playmill doctor`, or set device=auto to let the CPU take over."
+            ) from None
         with self._handing_over:
             if not self._cpu:
                 self.warning = f"Warning: {cause}, so the CPU takes over."
                 self._cpu = _open_cpu(self._program)
 
 
-# Numba and CuPy each take about half a second to import, and only one of them is needed.
+# Numba takes half a second to import, which a command that normalises nothing should not wait for.
 def _open_cpu(program: Program) -> Backend:
     from playmill.normalize.cpu import CpuBackend
 
     return CpuBackend(program)
-
-
-def _gpu_errors() -> tuple[type[BaseException], ...]:
-    from playmill.normalize.gpu import ERRORS
-
-    return ERRORS

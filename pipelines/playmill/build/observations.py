@@ -15,12 +15,10 @@ from playmill.recipes.record import RecipeRecord
 from playmill.recipes.statistics import measure
 from playmill.runtime.progress import Progress
 from playmill.storage import page_cache
-from playmill.storage.frames import frames_file_name, open_frames
+from playmill.storage.frames import frames_file_name, most_maps, open_frames
 from playmill.storage.store import Store
 from playmill.tables.columns import Array, Columns, take
 from playmill.tables.npy import ColumnFiles
-
-_MOST_OPEN_SESSIONS = 64
 
 
 class Observations:
@@ -31,9 +29,7 @@ class Observations:
             return f"{store.sessions}/{sessions[source]}/{frames_file_name(name)}"
 
         self._file_of = file_of
-        self._open = lru_cache(_MOST_OPEN_SESSIONS)(
-            lambda name, source: open_frames(file_of(name, source), streams[name])
-        )
+        self._open = lru_cache(most_maps() // 2)(lambda name, source: open_frames(file_of(name, source), streams[name]))
 
     def in_order(self, stream: Stream, samples: Columns, hidden: Array) -> Picks:
         """Every step of every sample. The disk starts on them at once."""

@@ -13,7 +13,7 @@ from playmill.build.plan import Plan
 from playmill.build.shards import ShardSet
 from playmill.build.timeline import episode_table, write_timeline
 from playmill.merge.ledger import commit_ledger
-from playmill.model.errors import PlaymillError
+from playmill.model.errors import MismatchError
 from playmill.model.names import FRAMES, SESSION_ID, SPLITS
 from playmill.quality.finding import Finding
 from playmill.runtime.progress import Advance
@@ -67,11 +67,12 @@ LABELS, TIMELINE = "labels/{}.parquet", "timeline/{}.parquet"
 
 def publish_version(plan: Plan, shards: ShardSet, threads: int) -> Path:
     store, version = plan.store, plan.store.datasets / plan.version
-    if not is_whole(version):
+    if is_whole(version):
+        _require_match(version)
+    else:
         with store.staging() as staged:
             _assemble(staged, plan, shards, threads)
-            if found := mismatches(staged):
-                raise PlaymillError(f"Nothing was published ({found[0]}): run `playmill verify --repair`.")
+            _require_match(staged)
             if version.exists():
                 _mend(version, staged)
             else:
@@ -79,6 +80,11 @@ def publish_version(plan: Plan, shards: ShardSet, threads: int) -> Path:
     commit_ledger(store, plan.merged.ledger_changes)
     make_latest(store, plan.version)
     return version
+
+
+def _require_match(version: Path) -> None:
+    if found := mismatches(version):
+        raise MismatchError(found)
 
 
 def _mend(version: Path, staged: Path) -> None:

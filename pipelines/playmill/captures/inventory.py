@@ -4,12 +4,14 @@ import datetime
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
 from typing import NamedTuple
 
 from playmill.captures.paths import day_in, matches, natural_order
 from playmill.captures.scan import Capture, Listing, Stamp, Wanted, is_excluded, scan
 from playmill.config.stages import ScanSettings
-from playmill.model.errors import PlaymillError
+from playmill.model.errors import EmptyFolderError
+from playmill.model.records import content_name
 from playmill.storage.store import Store, read_json
 
 
@@ -79,6 +81,12 @@ class Inventory:
             self._by_day = dict(sorted(days.items()))
         return self._by_day
 
+    @cached_property
+    def name(self) -> str:
+        """Changes with the folder, but not with `include` or `exclude`, which change the stamp of a folder of parts."""
+        files = [(each.path, None if each.parts else each.stamp, each.unreachable) for each in self.captures]
+        return content_name(files, sorted(self._listing.seen))
+
     def unmatched_globs(self, archived: Iterable[str]) -> list[str]:
         """A warning for each, since a slip in one takes or leaves the wrong recordings."""
         listed = [*self.captures, *(gap.capture for gap in self._listing.gaps)]
@@ -118,7 +126,7 @@ class Inventory:
 def take_inventory(store: Store, settings: ScanSettings, wanted: Wanted, settle_seconds: float) -> Inventory:
     inventory = Inventory(store, settings, scan(settings, wanted, settle_seconds))
     if not (inventory.captures or (settings.keep_missing and store.fingerprints.exists())):
-        raise PlaymillError(
+        raise EmptyFolderError(
             f"The capture folder {settings.captures} holds no recording: "
             f"playmill looks in it and its subfolders for {wanted.in_words}."
         )

@@ -7,8 +7,9 @@ import numpy as np
 
 from playmill.loading.batches import Batch, HostMaker, Request
 from playmill.loading.samples import SampleReader
+from playmill.model.errors import PlaymillError, first_line
 from playmill.model.names import SAMPLE_ID
-from playmill.normalize.gpu import GpuBackend, least_memory
+from playmill.normalize.gpu import open_proven
 from playmill.normalize.program import Program
 
 _STAGING_BYTES = 256 << 20
@@ -21,10 +22,15 @@ class CudaMaker:
         self._device = cupy.cuda.runtime.getDevice()  # The choice of card belongs to a thread.
         hows = {name: each.transform.how for name, each in reader.normalizers.items()} if reader.is_raw else {}
         programs = {name: how for name, how in hows.items() if isinstance(how, Program)}
-        self._backends = {
-            name: GpuBackend(program, max(_STAGING_BYTES // len(programs), least_memory(program)), workers)
-            for name, program in programs.items()
-        }
+        try:
+            self._backends = {
+                name: open_proven(program, _STAGING_BYTES // len(programs), workers, on_device=True)
+                for name, program in programs.items()
+            }
+        except Exception as error:
+            raise PlaymillError(
+                f'The GPU failed ({first_line(error)}): run `playmill doctor`, or pass device="cpu".'
+            ) from error
 
     def __call__(self, request: Request) -> tuple[Batch, list[Callable[[], None]]]:
         batch: Batch = {}

@@ -10,14 +10,12 @@ import numpy as np
 
 from playmill.model.errors import PlaymillError
 from playmill.model.schema import Tensor
-from playmill.storage.frames import map_file
+from playmill.storage.frames import map_file, most_maps
 from playmill.tables.columns import Array, Columns
 from playmill.versions.manifest import Shard
 from playmill.versions.tensor_file import offsets
 
-_MOST_MAPPED_SHARDS = 64
 _LARGE_SAMPLE_BYTES = 128 << 10
-_MOST_OPEN = 128
 Maps = Callable[[Path, int], Array]
 
 _in_use: weakref.WeakValueDictionary[None, Maps] = weakref.WeakValueDictionary()
@@ -40,7 +38,7 @@ class ShardReader:
         self._mapped = shared_maps()
         self._paths = [version / shard.file for shard in shards]
         # A map is the quicker while it is cached, but holds its file open and reads a cold one page by page.
-        self._uses_maps = len(shards) <= _MOST_MAPPED_SHARDS
+        self._uses_maps = len(shards) <= most_maps() // 2
 
     def read(self, positions: Array, out: Columns) -> None:
         """Fill each C-contiguous array of `out` with its tensor's rows."""
@@ -74,4 +72,4 @@ class ShardReader:
 
 def shared_maps() -> Maps:
     """From a path and its right size to its bytes. The files close when the last holder of this goes."""
-    return _in_use.setdefault(None, lru_cache(_MOST_OPEN)(map_file))
+    return _in_use.setdefault(None, lru_cache(most_maps())(map_file))

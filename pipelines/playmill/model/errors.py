@@ -16,6 +16,10 @@ class SettingsError(PlaymillError):
     """A setting is wrong, or does not suit the recordings or the machine."""
 
 
+class EmptyFolderError(PlaymillError):
+    """The capture folder holds no recording yet."""
+
+
 class RecordingError(PlaymillError):
     """One recording cannot be used. The message leaves out its path, which the caller adds."""
 
@@ -33,6 +37,14 @@ class LimitError(RecordingError):
 
 class DamagedVersionError(PlaymillError):
     """A version's manifest cannot be read."""
+
+
+class MismatchError(PlaymillError):
+    """A version's shards and label tables disagree, so it was not made the current one."""
+
+    def __init__(self, mismatches: list[str]) -> None:
+        super().__init__(f"Nothing was published ({mismatches[0]}): run `playmill verify --repair`.")
+        self.mismatches = mismatches
 
 
 class BrokenFileError(RecordingError):
@@ -61,11 +73,18 @@ def sentence(error: PlaymillError | OSError) -> str:
         return str(error)
     if error.errno in DISK_FULL:
         return "The disk is full: free some space, as with `playmill gc`, and run again to go on from here."
+    if error.errno == errno.EMFILE:
+        return "This process may open no more files: raise the limit, as with `ulimit -n 1024`, or set fewer workers."
     if error.errno in (errno.EROFS, errno.EACCES, errno.EPERM):
         return (
             f"{error.filename or 'A file'} is read-only or forbidden ({error.strerror}): allow it, or choose another."
         )
     return f"{error.filename or 'A file'} could not be read or written: {error.strerror or error}."
+
+
+def first_line(error: BaseException) -> str:
+    """Of a library's error, to go in brackets in one of our sentences."""
+    return str(error).strip().partition("\n")[0] or type(error).__name__
 
 
 def suggestion(wrong: str, known: Iterable[str]) -> str:

@@ -18,6 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from playmill.normalize.picks import BLANK, Picks
+from playmill.normalize.probe import require_same_bits
 from playmill.normalize.program import Program
 
 KERNEL_SOURCE = resources.files("playmill.normalize").joinpath("kernel.cu").read_text(encoding="utf-8")
@@ -25,9 +26,8 @@ ERRORS: tuple[type[BaseException], ...] = (
     cupy.cuda.memory.OutOfMemoryError,
     cupy.cuda.runtime.CUDARuntimeError,
     cupy.cuda.driver.CUDADriverError,
-    cupy.cuda.compiler.CompileException,
-    cupy.cuda.nvrtc.NVRTCError,
 )
+"""What a card can raise once its kernel has been compiled."""
 _WORDS = {2: "unsigned short", 4: "unsigned int", 8: "unsigned long long"}
 _THREADS_A_BLOCK = 256
 _MOST_BLOCK_ROWS = 65535  # CUDA's limit on a grid's second axis.
@@ -46,6 +46,15 @@ def least_memory(program: Program) -> int:
     return _constant_bytes(program) + _LANES_A_CALLER * (_frame_bytes(program) + 3 * _ALLOCATION_UNIT)
 
 
+def open_proven(program: Program, memory_bytes: int, callers: int, *, on_device: bool = False) -> "GpuBackend":
+    """A back end that has given the CPU's bits on a probe: to the host and, with `on_device`, on the card too."""
+    backend = open_within(program, memory_bytes, callers)
+    require_same_bits(program, lambda picks: backend.fill(picks, np.empty((len(picks), *program.shape), program.dtype)))
+    if on_device:
+        require_same_bits(program, lambda picks: backend.on_device(picks).get())
+    return backend
+
+
 def open_within(program: Program, memory_bytes: int, callers: int) -> "GpuBackend":
     """With smaller chunks where the game has left less memory than that."""
     least = least_memory(program)
@@ -58,7 +67,10 @@ def open_within(program: Program, memory_bytes: int, callers: int) -> "GpuBacken
 
 
 class GpuBackend:
-    """Allocates all its device memory at once, within `memory_bytes`, which is at least `least_memory`."""
+    """Allocates all its device memory at once, within `memory_bytes`, which is at least `least_memory`.
+
+    It stays on the card that was current when it was opened, whichever thread calls it.
+    """
 
     def __init__(self, program: Program, memory_bytes: int, callers: int) -> None:
         callers = min(callers, _MOST_CALLERS, memory_bytes // least_memory(program))
@@ -84,9 +96,10 @@ class GpuBackend:
             if in_flight:
                 yield in_flight.finish()
 
-    def fill(self, picks: Picks, out: NDArray[Any]) -> None:
+    def fill(self, picks: Picks, out: NDArray[Any]) -> NDArray[Any]:
         for number, chunk in enumerate(self.stream(picks)):
             out[number * self.chunk_frames :][: len(chunk)] = chunk
+        return out
 
     def on_device(self, picks: Picks) -> Any:
         """The normalised observations as a new CuPy array. Only uint8 crosses the bus."""
@@ -130,7 +143,7 @@ class _Kernel:
 
 class _Lane:
     def __init__(self, program: Program, kernel: _Kernel, size: int) -> None:
-        self._kernel = kernel
+        self._kernel, self._device = kernel, cupy.cuda.runtime.getDevice()
         self._stream = cupy.cuda.Stream(non_blocking=True)
         self._frames, self._device_frames = _buffer_pair((size, *program.frame_shape), np.uint8)
         self._picks, self._device_picks = _buffer_pair((size, 2), np.int32)
@@ -141,7 +154,7 @@ class _Lane:
         """The result comes back to the host, unless it goes `into` an array on the card."""
         count = self._count = len(picks)
         distinct = self._stage(picks)
-        with self._stream:
+        with cupy.cuda.Device(self._device), self._stream:  # The choice of card belongs to a thread.
             if distinct:
                 self._device_frames[:distinct].set(self._frames[:distinct], stream=self._stream)
             self._device_picks[:count].set(self._picks[:count], stream=self._stream)

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Protocol
 
-from playmill.normalize.backend import why_no_gpu
+from playmill.normalize.backend import look_for_gpu
 from playmill.runtime.progress import Advance
 from playmill.runtime.threads import Item, Result, Task, start_tasks
 
@@ -39,7 +39,8 @@ class LocalPool:
     are_remote = False
 
     def has_gpu(self) -> bool:
-        return why_no_gpu() is None
+        """A broken one counts, so that opening it gives a warning."""
+        return not (missing := look_for_gpu()) or missing.is_fault
 
     def start(
         self, task: Task[Item, Result], items: Sequence[Item], advance: Advance, *, on_gpu: bool = False

@@ -20,7 +20,7 @@ from playmill.runtime.workers import Workers
 from playmill.sessions.archive import Archive, Archived
 from playmill.sessions.format_1 import upgrade_sessions
 from playmill.sessions.ingest import Postponed
-from playmill.sessions.intake import Outcome, Sessions
+from playmill.sessions.intake import NOT_READ, Outcome, Sessions
 from playmill.sessions.session import Refusal, Session
 from playmill.storage.store import Store
 
@@ -69,6 +69,13 @@ class Selection:
     def recordings(self) -> list[Selected]:
         return _selected(self.verdicts)
 
+    @cached_property
+    def by_day(self) -> dict[str, list[Verdict]]:
+        days = defaultdict(list)
+        for verdict in self.verdicts:
+            days[verdict.day].append(verdict)
+        return dict(sorted(days.items()))
+
     @property
     def has_waiting(self) -> bool:
         return any(verdict.status == "waiting" for verdict in self.verdicts)
@@ -87,7 +94,7 @@ class Selection:
 
 def select(sessions: Sessions, settings: SelectSettings, current: Schema | None) -> Selection:
     """From what has been read so far. `current`, the last version's schema, stays while any recording has it."""
-    verdicts = judge_each(sessions, sessions.inventory.captures, settings)
+    verdicts = [_judge_capture(sessions, capture, settings) for capture in sessions.inventory.captures]
     if archived := _judge_archived(sessions, settings):
         verdicts = sorted(verdicts + archived, key=lambda verdict: natural_order(verdict.path))
     verdicts = _without_copies(verdicts)
@@ -97,10 +104,8 @@ def select(sessions: Sessions, settings: SelectSettings, current: Schema | None)
     selected = _selected(verdicts)
     if not (votes := Counter(each.session.sample_schema for each in selected)):
         return Selection(verdicts, None, warnings)
-    if settings.schema_from:
-        schema = _schema_of(settings.schema_from, verdicts, votes)
-    else:
-        schema = next((each for each in votes if each == current), votes.most_common(1)[0][0])
+    named_schema = _schema_of(settings.schema_from, verdicts, votes) if settings.schema_from else None
+    schema = named_schema or next((each for each in votes if each == current), votes.most_common(1)[0][0])
     if 2 * votes[schema] < votes.total() and not settings.schema_from:
         other = next(each for each, _ in votes.most_common() if each != schema)
         example = next(each for each in selected if each.session.sample_schema == other)
@@ -114,22 +119,17 @@ def select(sessions: Sessions, settings: SelectSettings, current: Schema | None)
     return Selection([_held_to(schema, each) for each in verdicts] if len(votes) > 1 else verdicts, schema, warnings)
 
 
-def judge_each(sessions: Sessions, captures: Iterable[Capture], settings: SelectSettings) -> list[Verdict]:
-    """Each recording on its own."""
-
-    def verdict_on(capture: Capture) -> Verdict:
-        path, day = capture.path, sessions.inventory.day(capture)
-        if capture.excluded:
-            return Verdict(path, day, "excluded", reason="the include or exclude setting leaves it out.")
-        verdict = judge(path, day, sessions.outcome(capture), settings)
-        if not capture.unreachable or verdict.status == "rejected":
-            return verdict
-        if not sessions.inventory.fingerprint(capture) and capture.location.suffix.lower() in wanted_names().suffixes:
-            return verdict.overruled("rejected", _NOWHERE)
-        meanwhile = "Its samples stay in the dataset." if verdict.samples else "The dataset lacks it meanwhile."
-        return verdict._replace(status="waiting", reason=f"{_UNPLUGGED.format(capture.location)} {meanwhile}")
-
-    return list(map(verdict_on, captures))
+def _judge_capture(sessions: Sessions, capture: Capture, settings: SelectSettings) -> Verdict:
+    path, day = capture.path, sessions.inventory.day(capture)
+    if capture.excluded:
+        return Verdict(path, day, "excluded", reason="the include or exclude setting leaves it out.")
+    verdict = judge(path, day, sessions.outcome(capture), settings)
+    if not capture.unreachable or verdict.status == "rejected":
+        return verdict
+    if not sessions.inventory.fingerprint(capture) and capture.location.suffix.lower() in wanted_names().suffixes:
+        return verdict.overruled("rejected", _NOWHERE)
+    meanwhile = "Its samples stay in the dataset." if verdict.samples else "The dataset lacks it meanwhile."
+    return verdict._replace(status="waiting", reason=f"{_UNPLUGGED.format(capture.location)} {meanwhile}")
 
 
 def judge(path: str, day: str, outcome: Outcome, settings: SelectSettings) -> Verdict:
@@ -213,11 +213,14 @@ def _without_copies(verdicts: list[Verdict]) -> list[Verdict]:
     return [each.overruled("duplicate", copies[each.path]) if each.path in copies else each for each in verdicts]
 
 
-def _schema_of(path: str, verdicts: list[Verdict], votes: Counter[Schema]) -> Schema:
+def _schema_of(path: str, verdicts: list[Verdict], votes: Counter[Schema]) -> Schema | None:
+    """None while that recording has yet to be read."""
     wanted = path.replace("\\", "/").removeprefix("./")
     for verdict in verdicts:
         if verdict.path == wanted and verdict.session and verdict.session.sample_schema in votes:
             return verdict.session.sample_schema
+        if verdict.path == wanted and verdict.reason == NOT_READ.reason:
+            return None
     raise SettingsError(
         f"schema_from names {path}, which is not a valid recording under the captures: "
         "give a path as `playmill status` shows it."

@@ -13,6 +13,7 @@ from playmill.normalize.picks import ArrayFrames, FrameStore
 from playmill.tables.columns import Array
 
 _WORTH_MAPPING_BYTES = 64 << 10
+_MOST_MAPS = 128
 
 
 def frames_file(folder: Path, stream: str) -> Path:
@@ -49,3 +50,9 @@ def map_file(file: Path | str, size: int | None = None) -> Array:
         return np.frombuffer(mmap.mmap(descriptor, size, access=mmap.ACCESS_READ), np.uint8)
     finally:
         os.close(descriptor)
+
+
+def most_maps() -> int:
+    """How many a cache may hold. Each keeps its file open, and the rest of the process needs files too."""
+    allowed = os.sysconf("SC_OPEN_MAX") if hasattr(os, "sysconf") else -1
+    return _MOST_MAPS if allowed < 0 else min(_MOST_MAPS, allowed // 8)

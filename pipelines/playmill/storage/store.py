@@ -39,7 +39,7 @@ class Store:
         # Made again from the recordings when missing.
         self.fingerprints = root / "fingerprints.json"
         self.sessions = root / "sessions"
-        self.judged_days = root / ".playmill-judged.json"
+        self.last_build = root / ".playmill-built.json"
         # Emptied by builds, so they have names that no folder of the user's would have.
         self.merged = root / ".playmill-merged"
         self.unpublished_shards = root / ".playmill-shards"
@@ -47,6 +47,7 @@ class Store:
         self.readers = root / ".playmill-readers"
         self._staging = root / ".playmill-staging"
         self._turn = root / "turn.lock"
+        self._writer_lock = root / "writer.lock"
 
     def latest(self) -> Path | None:
         """The folder of the current version."""
@@ -63,7 +64,7 @@ class Store:
         Gives what `last_turn` was before. Without `on_wait`, raises TimeoutError in place of waiting.
         """
         self.root.mkdir(parents=True, exist_ok=True)
-        lock = filelock.FileLock(self.root / "writer.lock")
+        lock = filelock.FileLock(self._writer_lock)
         try:
             lock.acquire(timeout=0)
         except filelock.Timeout:
@@ -95,12 +96,23 @@ class Store:
         """Whether a writer died here. It is also true while one is at work."""
         return self._staging.exists()
 
+    def has_writer(self) -> bool:
+        if not self._staging.exists():
+            return False
+        with suppress(filelock.Timeout), filelock.FileLock(self._writer_lock, timeout=0):
+            return False
+        return True
+
+    def turn(self) -> str | None:
+        """Names the turn of the writer at work, or else of the last one."""
+        with suppress(OSError):
+            return self._turn.read_text(encoding="utf-8") or None
+        return None
+
     def last_turn(self) -> str | None:
         """Names the last writer's turn: while it stays the same, so does the store. None if that is not known."""
-        with suppress(OSError):
-            turn = self._turn.read_text(encoding="utf-8")
-            return None if self.was_interrupted() else turn or None
-        return None
+        turn = self.turn()
+        return None if self.was_interrupted() else turn
 
     def discard(self, folder: Path) -> None:
         """Remove a folder so that it is never seen half there."""

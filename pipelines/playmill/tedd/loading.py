@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
+from playmill.build.devices import ChosenBackend
 from playmill.captures.paths import natural_order
 from playmill.config.settings import Settings, usable_cores
-from playmill.config.stages import ReadSettings
+from playmill.config.stages import DeviceSettings, ReadSettings
 from playmill.formats.reader import Source
 from playmill.formats.registry import explain, reader_for
 from playmill.formats.tedd import CONVENTIONS, TEDD, WINDOW
@@ -40,25 +41,27 @@ class _File(NamedTuple):
     labels: Array
 
 
-def load_file(path: FilePath, fp: int = 16, hide_map_prob: float = 0.0) -> tuple[Array, Array]:
+def load_file(path: FilePath, fp: int = 16, hide_map_prob: float = 0.0, *, device: str = "auto") -> tuple[Array, Array]:
     """A broken file, or one without three classes, logs a warning and gives two empty arrays."""
-    return _load([path], fp, hide_map_prob, np.arange)
+    return _load([path], fp, hide_map_prob, np.arange, device)
 
 
-def load_dataset(path: FilePath, fp: int = 16) -> tuple[Array, Array]:
+def load_dataset(path: FilePath, fp: int = 16, *, device: str = "auto") -> tuple[Array, Array]:
     """Every NPZ file in the folder, with `training_data10` after `training_data9`."""
     files = [file for file in Path(path).glob("*.[nN][pP][zZ]") if not file.name.startswith(".")]
-    frames, labels = _load(sorted(files, key=lambda file: natural_order(file.name)), fp, 0, np.arange)
+    frames, labels = _load(sorted(files, key=lambda file: natural_order(file.name)), fp, 0, np.arange, device)
     if not len(labels):
         raise ValueError(f"{path} is no folder with a valid T.E.D.D. recording in it. Subfolders are not searched.")
     return frames, labels
 
 
-def load_and_shuffle_datasets(paths: Iterable[FilePath], hide_map_prob: float, fp: int = 16) -> tuple[Array, Array]:
+def load_and_shuffle_datasets(
+    paths: Iterable[FilePath], hide_map_prob: float, fp: int = 16, *, device: str = "auto"
+) -> tuple[Array, Array]:
     """The samples of all the files, shuffled together by `np.random`."""
     if isinstance(paths, str | os.PathLike):
         raise TypeError(f"paths is a list of files, not {paths!r}.")
-    return _load(list(paths), fp, hide_map_prob, np.random.permutation)
+    return _load(list(paths), fp, hide_map_prob, np.random.permutation, device)
 
 
 def reshape_y(data: Array) -> Array:
@@ -69,24 +72,30 @@ def check_valid_y(data: Array) -> bool:
     return _has_enough_classes(_labels(data))
 
 
-def reshape_x(data: Array, fp: int = 16, hide_map_prob: float = 0.0) -> Array:
-    return _reshape(data, _dtype(fp), hide_map_prob, on_gpu=not why_no_gpu())
+def reshape_x(data: Array, fp: int = 16, hide_map_prob: float = 0.0, *, device: str = "auto") -> Array:
+    return _reshape(data, _dtype(fp), hide_map_prob, device)
 
 
 def reshape_x_numpy(data: Array, dtype: DTypeLike = np.float16, hide_map_prob: float = 0.0) -> Array:
-    return _reshape(data, np.dtype(dtype), hide_map_prob, on_gpu=False)
+    return _reshape(data, np.dtype(dtype), hide_map_prob, "cpu")
 
 
 def reshape_x_cupy(data: Array, dtype: DTypeLike = np.float16, hide_map_prob: float = 0.0) -> Array:
     if missing := why_no_gpu():
         raise PlaymillError(f"reshape_x_cupy needs a GPU, but {missing}, or call reshape_x.")
-    return _reshape(data, np.dtype(dtype), hide_map_prob, on_gpu=True)
+    return _reshape(data, np.dtype(dtype), hide_map_prob, "cuda")
 
 
 def _dtype(fp: int) -> np.dtype[Any]:
     if fp not in (16, 32, 64):
         raise ValueError(f"fp must be 16, 32 or 64, not {fp!r}.")
     return np.dtype(f"float{int(fp)}")
+
+
+def _device_settings(device: str) -> DeviceSettings:
+    if device not in ("auto", "cpu", "cuda"):
+        raise ValueError(f'device must be "auto", "cpu" or "cuda", not {device!r}.')
+    return DeviceSettings.of(Settings()).model_copy(update={"device": device})
 
 
 def _labels(data: Array) -> Array:
@@ -107,9 +116,9 @@ def _hidden(samples: int, probability: float) -> Array:
 
 
 def _load(
-    paths: Sequence[FilePath], fp: int, hide_map_prob: float, order: Callable[[int], Array]
+    paths: Sequence[FilePath], fp: int, hide_map_prob: float, order: Callable[[int], Array], device: str
 ) -> tuple[Array, Array]:
-    dtype = _dtype(fp)
+    dtype, where = _dtype(fp), _device_settings(device)
     _require_probability(hide_map_prob)
     files = [file for file in run_tasks(lambda path, _: _read(path), paths, usable_cores(), lambda _: None) if file]
     if not files:
@@ -124,7 +133,7 @@ def _load(
     picks = Picks(
         lambda file: ArrayFrames(files[file].frames), recordings[rows].repeat(WINDOW), slots[rows].ravel(), hidden
     )
-    frames = _normalized(picks, shapes.pop(), dtype, on_gpu=not why_no_gpu())
+    frames = _normalized(picks, shapes.pop(), dtype, where)
     return frames, np.maximum(labels[rows], 0).astype(np.int16)
 
 
@@ -144,7 +153,8 @@ def _read(path: FilePath) -> _File | None:
     return _File(sink.stored(recording.schema.inputs[0]), recording.rows[FRAMES], recording.rows[LABEL])
 
 
-def _reshape(data: Array, dtype: np.dtype[Any], hide_map_prob: float, *, on_gpu: bool) -> Array:
+def _reshape(data: Array, dtype: np.dtype[Any], hide_map_prob: float, device: str) -> Array:
+    where = _device_settings(device)
     if dtype not in (np.float16, np.float32, np.float64):
         raise ValueError(f"dtype must be float16, float32 or float64, not {dtype}.")
     hidden = _hidden(len(data), hide_map_prob)
@@ -159,7 +169,7 @@ def _reshape(data: Array, dtype: np.dtype[Any], hide_map_prob: float, *, on_gpu:
         np.zeros(len(frames), np.int32),
         hidden,
     )
-    return _normalized(picks, shapes.pop(), dtype, on_gpu=on_gpu)
+    return _normalized(picks, shapes.pop(), dtype, where)
 
 
 def _pixels(frame: Array) -> Array:
@@ -170,25 +180,19 @@ def _pixels(frame: Array) -> Array:
     return pixels
 
 
-def _normalized(picks: Picks, shape: tuple[int, ...], dtype: np.dtype[Any], *, on_gpu: bool) -> Array:
+def _normalized(picks: Picks, shape: tuple[int, ...], dtype: np.dtype[Any], where: DeviceSettings) -> Array:
     minimap = Box(215, shape[0], 0, 80)  # Whatever the size, as in the original.
     frames = StoredFrames(Tensor(name=FRAMES, shape=shape, dtype="uint8"), True, False, minimap)
     program = image_transform(RECIPES["tedd-legacy"], frames, dtype).how
     assert isinstance(program, Program)
-    out, fill = np.empty((len(picks), *program.shape), dtype), _filler(program, on_gpu)
+    out, backend = np.empty((len(picks), *program.shape), dtype), ChosenBackend(program, where, usable_cores())
     pieces = list(zip(picks.chunks(_PIECE_FRAMES), range(0, len(picks), _PIECE_FRAMES), strict=True))
-    run_tasks(lambda piece, _: fill(piece[0], out[piece[1] :][:_PIECE_FRAMES]), pieces, usable_cores(), lambda _: None)
+    run_tasks(
+        lambda piece, _: backend.fill(piece[0], out[piece[1] :][:_PIECE_FRAMES]), pieces, usable_cores(), lambda _: None
+    )
+    if backend.warning:
+        _log.warning(backend.warning)
     return out
-
-
-def _filler(program: Program, on_gpu: bool) -> Callable[[Picks, Array], object]:
-    if not on_gpu:
-        from playmill.normalize.cpu import CpuBackend
-
-        return CpuBackend(program).fill
-    from playmill.normalize.gpu import GpuBackend, least_memory
-
-    return GpuBackend(program, max(int(Settings().gpu_memory_mb * 1e6), least_memory(program)), usable_cores()).fill
 
 
 def require(condition: bool, message: str) -> None:

@@ -13,7 +13,7 @@ from playmill.config.settings import Settings
 from playmill.model.errors import PlaymillError, SettingsError
 from playmill.runtime.cluster.dask_workers import DaskWorkers
 from playmill.runtime.cluster.needs import Needs
-from playmill.runtime.cluster.preflight import preflight
+from playmill.runtime.cluster.preflight import preflight, some_workers
 from playmill.runtime.progress import Progress
 
 _DASKS_PREFIX = re.compile(r"^in <.+?>: ")
@@ -26,8 +26,6 @@ _CHECK_SECONDS = 11
 @contextmanager
 def connect(settings: Settings, needs: Needs, progress: Progress) -> Iterator[DaskWorkers]:
     """TLS is set in Dask's own configuration."""
-    for logger in ("distributed", "distributed.client"):  # Each failure is raised too, and is told once.
-        logging.getLogger(logger).setLevel(logging.CRITICAL)
     address, deadline = settings.cluster.address, time.monotonic() + _CHECK_SECONDS
     with _open_client(address) as client:
         try:
@@ -38,6 +36,15 @@ def connect(settings: Settings, needs: Needs, progress: Progress) -> Iterator[Da
             progress.note(note)
         with closing(DaskWorkers(client, needs, progress, has_gpu=has_gpu)) as workers:
             yield workers
+
+
+def require_workers(address: str) -> None:
+    deadline = time.monotonic() + _CHECK_SECONDS
+    with _open_client(address) as client:
+        try:
+            client.sync(some_workers, client, address, deadline)
+        except OSError as error:
+            raise _unreachable(address, error) from None
 
 
 class _ImpatientClient(Client):
@@ -63,6 +70,8 @@ class _ImpatientClient(Client):
 
 @contextmanager
 def _open_client(address: str) -> Iterator[Client]:
+    for logger in ("distributed", "distributed.client"):  # Each failure is raised too, and is told once.
+        logging.getLogger(logger).setLevel(logging.CRITICAL)
     _require_tls_settings(address)
     try:
         client = _ImpatientClient(address, timeout=_CONNECT_SECONDS, set_as_default=False, name="playmill")

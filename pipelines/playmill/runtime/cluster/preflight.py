@@ -20,7 +20,7 @@ _SILENT = "did not answer in time: run again, and if it recurs check its load an
 
 async def preflight(client: Client, needs: Needs, settings: Settings, deadline: float) -> tuple[bool, list[str]]:
     """Whether any worker offers a GPU, and what to tell the user. Raises for whatever would stop the work."""
-    workers = await _some_workers(client, settings.cluster.address, deadline)
+    workers = await some_workers(client, settings.cluster.address, deadline)
     with_gpu = [each for each in workers if each.has_gpu and settings.device != "cpu"]
     if settings.device == "cuda" and not with_gpu:
         raise SettingsError(
@@ -45,7 +45,7 @@ async def preflight(client: Client, needs: Needs, settings: Settings, deadline: 
     return bool(with_gpu), notes
 
 
-async def _some_workers(client: Client, address: str, deadline: float) -> list[Worker]:
+async def some_workers(client: Client, address: str, deadline: float) -> list[Worker]:
     """A cluster may have been started just before."""
     until = min(deadline, time.monotonic() + _WAIT_FOR_WORKERS_SECONDS)
     while not (workers := await asyncio.wait_for(list_workers(client), deadline - time.monotonic())):

@@ -1,0 +1,65 @@
+"""Tries each built-in recipe on this machine's devices, as a build would."""
+
+import time
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from playmill.config.settings import usable_cores
+from playmill.model.errors import first_line
+from playmill.model.names import FRAMES
+from playmill.model.schema import Tensor
+from playmill.normalize.backend import Backend
+from playmill.normalize.cpu import CpuBackend
+from playmill.normalize.picks import Picks
+from playmill.normalize.probe import probe_picks
+from playmill.normalize.program import Box, Program
+from playmill.recipes.builtin import RECIPES
+from playmill.recipes.transforms import StoredFrames, image_transform
+from playmill.runtime.threads import run_tasks
+
+_DTYPES = ("float16", "float32", "float64")
+_SIZE, _HIDDEN = (270, 480), Box(215, 270, 0, 80)
+_TIMED_REPEATS = 20
+
+
+class Trial(NamedTuple):
+    """Speeds are in frames a second, from host to host in float16, with every core at work."""
+
+    recipe: str
+    cpu_speed: float
+    gpu_speed: float | None = None
+    fault: str | None = None
+
+
+def try_recipes(gpu_memory_bytes: int | None) -> Iterator[Trial]:
+    """With None, only the CPU is tried."""
+    for name, recipe in RECIPES.items():
+        frames = Tensor(name=FRAMES, shape=(*(recipe.size or _SIZE), 3), dtype="uint8")
+        stored = StoredFrames(frames, bgr=True, upside_down=False, hide_box=_HIDDEN)
+        hows = [image_transform(recipe, stored, np.dtype(dtype)).how for dtype in _DTYPES]
+        programs = [how for how in hows if isinstance(how, Program)]
+        trial = Trial(name, _speed(CpuBackend(programs[0]), programs[0]))
+        yield trial if gpu_memory_bytes is None else _on_gpu(trial, programs, gpu_memory_bytes)
+
+
+def _on_gpu(trial: Trial, programs: list[Program], memory_bytes: int) -> Trial:
+    timed, *others = programs
+    try:
+        from playmill.normalize.gpu import open_proven
+
+        for program in others:
+            open_proven(program, memory_bytes, callers=1, on_device=True)
+        return trial._replace(gpu_speed=_speed(open_proven(timed, memory_bytes, usable_cores()), timed))
+    except Exception as error:
+        return trial._replace(fault=first_line(error))
+
+
+def _speed(backend: Backend, program: Program) -> float:
+    def drain(picks: Picks, _: object = None) -> int:
+        return sum(map(len, backend.stream(picks)))
+
+    drain(probe_picks(program))  # The first call compiles.
+    shares, started = [probe_picks(program, _TIMED_REPEATS)] * usable_cores(), time.perf_counter()
+    return sum(run_tasks(drain, shares, len(shares), lambda _: None)) / (time.perf_counter() - started)
