@@ -1,6 +1,5 @@
 """The Dagster instance that lives in a store."""
 
-import logging
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,6 +13,7 @@ from sqlalchemy.exc import DBAPIError
 from playmill.model.errors import PlaymillError
 from playmill.pipeline import Pipeline
 from playmill.storage.store import Store
+from playmill_assets.history import silence_failed_writes
 from playmill_assets.jobs import Jobs
 from playmill_assets.runs import fail_dead_runs
 
@@ -34,8 +34,7 @@ def open_instance(store: Store) -> dg.DagsterInstance:
 @contextmanager
 def open_jobs(pipeline: Pipeline) -> Iterator[Jobs]:
     """For a command, which tells each failure once, in a sentence of its own."""
-    for noisy in ("sqlalchemy", "dagster"):
-        logging.getLogger(noisy).addHandler(logging.NullHandler())
+    silence_failed_writes()
     try:
         with open_instance(pipeline.store) as instance:
             yield Jobs(instance, pipeline)

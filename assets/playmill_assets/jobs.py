@@ -74,13 +74,13 @@ class Jobs:
 
     def make_upstream(self, steps: Collection[str], day: str | None) -> None:
         """Makes what a run of these steps consumes and does not make itself, with its checks."""
-        selected = {dg.AssetKey(step) for step in steps}
-        if last := max((number for number, key in enumerate(BUILD_ASSETS, 1) if key in selected), default=0):
+        if selected := [number for number, key in enumerate(BUILD_ASSETS) if key.to_user_string() in steps]:
+            if len(selected) <= selected[-1] - selected[0]:
+                raise PlaymillError("tensor_shards lies between the selected assets: select it too, or only the last.")
             self.ingest_days_behind()
-            left_out = [number for number, key in enumerate(BUILD_ASSETS[:last], 1) if key not in selected]
-            if left_out or recordings_are_valid.op.name not in steps:
-                self._execute(self._build_of(BUILD_ASSETS[: max(left_out, default=0)]))
-        elif VALIDATED in selected and RAW not in selected:
+            if selected[0] or recordings_are_valid.op.name not in steps:
+                self._execute(self._build_of(BUILD_ASSETS[: selected[0]]))
+        elif VALIDATED.to_user_string() in steps and RAW.to_user_string() not in steps:
             self._execute(self._job(ingest.name).get_subset(asset_selection={RAW}), day)
 
     def _job(self, name: str) -> dg.JobDefinition:

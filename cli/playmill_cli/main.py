@@ -287,7 +287,7 @@ def doctor(
     flags: Set = None,
     as_json: Json = False,
 ) -> None:
-    """Check this machine: the GPU against the CPU, the disk and the extras. Exits 1 on a fault."""
+    """Check this machine: its GPU, disk and extras."""
     from playmill_cli.commands.doctor import doctor
 
     with Output(as_json) as output:

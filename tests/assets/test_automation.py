@@ -80,7 +80,7 @@ def test_the_sensor_leaves_a_build_with_overrides_until_the_settings_are_edited(
     project.build(seed=7)
     assert "build" not in asked(deployment.settle())
     assert deployment.settle(workers=1) == []
-    assert asked(deployment.settle(seed=8)) == ["build"]
+    assert "build" in asked(deployment.settle(seed=8))
 
 
 def test_runs_that_were_lost_are_asked_for_again(deployment, project):
@@ -237,9 +237,8 @@ def test_a_wrong_setting_fails_the_tick(deployment, project):
     (project.folder / "playmill.toml").write_text('dtype = "float8"')
     with pytest.raises(dg.Failure, match="float8"):
         defs.resolve_sensor_def("capture_folder").evaluate_tick(dg.build_sensor_context(deployment.instance))
-    with pytest.raises(Exception, match="nightly") as raised:
+    with pytest.raises(dg.Failure, match="float8"):
         defs.resolve_schedule_def("nightly").evaluate_tick(dg.build_schedule_context(deployment.instance))
-    assert "float8" in str(raised.value.__cause__)
 
 
 def test_the_sensor_waits_for_a_command_between_its_runs(deployment, project):

@@ -38,7 +38,6 @@ WAYS = {
     "schedule": at_night,
     "command": lambda deployment: command(deployment, "run"),
     "one asset": lambda deployment: deployment.run("build", only=["label_tables"]),
-    "two with a gap": lambda deployment: deployment.run("build", only=["merged_set", "label_tables"]),
     "all assets": all_assets,
 }
 
@@ -141,7 +140,7 @@ def test_an_override_after_an_edit_stays_too(deployment):
 def test_an_override_that_publishes_nothing_gives_way_to_latest(deployment):
     deployment.settle()
     deployment.run("build", launchpad=OVERRIDE, only=["merged_set"])
-    assert unsynced(deployment.instance, deployment.defs()) == {"tensor_shards", "label_tables"}
+    assert unsynced(deployment.instance, deployment.defs()) == {"tensor_shards"}
     command(deployment, "run")
     assert_graph_agrees(deployment)
 
@@ -149,6 +148,12 @@ def test_an_override_that_publishes_nothing_gives_way_to_latest(deployment):
 def test_a_days_sessions_alone_also_show_its_files(deployment):
     assert deployment.run("ingest", SECOND, only=["validated_sessions"]).success
     assert shown(deployment.instance, "raw_recordings", SECOND)["recordings"] == 2
+
+
+def test_a_selection_with_a_gap_is_refused_since_nothing_would_order_its_steps(deployment, project):
+    result = deployment.run("build", only=["merged_set", "label_tables"])
+    assert "select it too" in result.get_step_failure_events()[0].step_failure_data.error.message
+    assert Store(project.store).latest() is None
 
 
 def test_schema_from_may_name_a_recording_of_a_later_day(deployment, project):

@@ -3,6 +3,7 @@ import urllib.request
 from collections import Counter
 from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 import dagster as dg
 import dask
@@ -17,7 +18,7 @@ from playmill.model.errors import SettingsError
 from playmill.pipeline import Pipeline
 from playmill.runtime.cluster.remote import PROGRESS_TOPIC
 from playmill.versions.manifest import read_manifest
-from playmill_assets.partitions import add_days
+from playmill_assets.runs import JOB_TAG
 from support.streams import STREAMS, record_streams
 
 pytestmark = pytest.mark.cluster
@@ -135,20 +136,18 @@ def test_the_materialisations_link_to_a_dashboard_that_answers(project, pair, de
 
 def test_one_days_run_also_reads_the_days_that_are_queued(project, pair, deployment, monkeypatch):
     record_days(project, days=3, files=1)
-    add_days(deployment.instance, ["2020-04-02"])
-    queued = dg.DagsterRun("ingest", tags={"dagster/partition": "2020-04-02"})
-    real_runs = deployment.instance.get_runs
+    queued = dg.DagsterRun("ingest", tags={"dagster/partition": "2020-04-02", JOB_TAG: "ingest"})
+    real_records = deployment.instance.get_run_records
 
     def with_one_queued(filters=None, **options):  # Only a running daemon can queue one.
-        return (
-            [queued] if filters and filters.statuses == [dg.DagsterRunStatus.QUEUED] else real_runs(filters, **options)
-        )
+        is_asked = filters and list(filters.statuses) == [dg.DagsterRunStatus.QUEUED]
+        return [SimpleNamespace(dagster_run=queued)] if is_asked else real_records(filters, **options)
 
     def ingest(day):
         return metadata(deployment.run("ingest", day, **pair.settings), "validated_sessions")
 
     with monkeypatch.context() as patch:
-        patch.setattr(deployment.instance, "get_runs", with_one_queued)
+        patch.setattr(deployment.instance, "get_run_records", with_one_queued)
         read = [ingest("2020-04-01")]
     read += [ingest("2020-04-02"), ingest("2020-04-03")]
     assert [(each["files read by this run"], each["samples"]) for each in read] == [(2, 6), (0, 6), (1, 6)]

@@ -42,6 +42,8 @@ def test_cupys_own_compiler_takes_the_kernel(dtype, monkeypatch):
     loaded = []
     monkeypatch.setenv("CUPY_CACHE_IN_MEMORY", "1")
     monkeypatch.setattr(compiler, "_get_arch", lambda: "86")
+    uncached = compiler._get_arch_for_options_for_nvrtc.__wrapped__  # The cache asks which card is current.
+    monkeypatch.setattr(compiler, "_get_arch_for_options_for_nvrtc", uncached)
     module = SimpleNamespace(load=loaded.append, _set_mapping=lambda _: None)
     monkeypatch.setattr(compiler, "function", SimpleNamespace(Module=lambda: module))
     options = core.assemble_cupy_compiler_options(gpu.compiler_options(Case("compiled", dtype=dtype).program().word))

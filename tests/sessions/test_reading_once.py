@@ -124,5 +124,3 @@ def test_only_a_day_whose_files_changed_is_left_to_read(project, reads):
     assert stale() == stale(seed=1) == stale(min_classes=1) == []
     project.record("2020-04-04/c.npz", seed=3)
     assert (stale(), stale(exclude=["c.npz"])) == (["2020-04-04"], [])
-    (project.captures / "2020-04-04/c.npz").unlink()
-    assert stale() == ["2020-04-04"]

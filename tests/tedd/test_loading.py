@@ -157,7 +157,7 @@ def card(host_compiler, monkeypatch):
     return card
 
 
-@pytest.mark.parametrize("fault", [{"flips_a_bit": True}, {"fails_after_launches": 2}, {"free_bytes": 0}])
+@pytest.mark.parametrize("fault", [{"flips_a_bit": True}, {"fails_after_launches": 1}, {"free_bytes": 0}])
 def test_the_cpu_takes_over_from_a_faulty_gpu(card, caplog, fault):
     vars(card).update(fault)
     rows = tedd_rows(0)
