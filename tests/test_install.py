@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 import venv
@@ -27,3 +28,22 @@ def test_the_demo_runs_from_a_fresh_install(package, repository, tmp_path):
 
     assert all(json.loads(printed)["samples"].values())
     assert list(tmp_path.glob("env/lib/*/site-packages/playmill/normalize/kernel.cu"))
+
+
+@pytest.mark.parametrize(
+    ("platform", "gpu_extra"),
+    [
+        ("x86_64-manylinux_2_28", "cuda13"),
+        ("x86_64-manylinux_2_28", "cuda12"),
+        ("aarch64-manylinux_2_28", "cuda13"),
+        ("x86_64-pc-windows-msvc", "cuda13"),
+        ("x86_64-pc-windows-msvc", "cuda12"),
+        ("aarch64-apple-darwin", None),
+    ],
+)
+def test_the_pins_agree_with_the_published_wheels(repository, platform, gpu_extra):
+    extras = [f"--extra={extra}" for extra in ("dev", "dask", "torch", gpu_extra) if extra]
+    command = [sys.executable, "-m", "uv", "pip", "compile", "pyproject.toml", "--constraint=constraints.txt", *extras]
+    options = ["--native-tls", "--only-binary=torch", f"--python-platform={platform}"]
+    environment = os.environ | {"MACOSX_DEPLOYMENT_TARGET": "14.0"}  # The oldest that PyTorch is built for.
+    assert "torch==" in subprocess.check_output(command + options, cwd=repository, env=environment, text=True)

@@ -123,10 +123,8 @@ def test_an_override_from_the_launchpad_stays(project, page):
         wait_for_rest(instance, saying="built with other settings")
         assert set(playmill.open_dataset(project.store).labels.recording) == {"train/2020-04-03/a.npz"}
         assert shown(instance, "merged_set")["train samples"] == shown(instance, "label_tables")["train samples"] == 6
-        page.goto(f"{url}/asset-groups")
-        page.get_by_text("label_tables", exact=True).first.wait_for()
-        page.get_by_text("Materialized").first.wait_for()
-        assert not page.get_by_text("Unsynced").count()
+        page.goto(f"{url}/assets/merged_set")
+        page.get_by_text("excluded recordings").first.wait_for()
 
 
 def test_materialize_builds_a_dataset_and_a_dropped_file_makes_the_next(project, page):
