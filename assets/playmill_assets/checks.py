@@ -10,7 +10,7 @@ from playmill.pipeline import Pipeline
 from playmill.quality.finding import Finding
 from playmill_assets import metadata
 from playmill_assets.failures import Turn, explained
-from playmill_assets.lineage import VALIDATED
+from playmill_assets.lineage import SHARDS_CHECK, VALIDATED
 
 SPLITS_ARE_DISJOINT = dg.AssetCheckSpec(
     "splits_are_disjoint",
@@ -24,8 +24,8 @@ RECORDINGS_LOOK_RIGHT = dg.AssetCheckSpec(
     description="Looks for frozen, black and idle stretches, dead keys, lag, outliers, repeats and missing classes.",
 )
 SHARDS_MATCH_LABELS = dg.AssetCheckSpec(
-    "shards_match_labels",
-    asset="label_tables",
+    SHARDS_CHECK.name,
+    asset=SHARDS_CHECK.asset_key,
     blocking=True,
     description="Compares each shard's rows, shapes and targets with its label table, before LATEST moves.",
 )

@@ -10,6 +10,7 @@ from playmill.model.errors import PlaymillError
 from playmill.pipeline import Pipeline
 from playmill_assets import assets
 from playmill_assets.checks import recordings_are_valid
+from playmill_assets.launchpad import config_fields, run_config
 from playmill_assets.lineage import BUILD_ASSETS, DAY_ASSETS, RAW, VALIDATED, days_behind, is_build_behind
 from playmill_assets.partitions import set_days
 from playmill_assets.runs import JOB_TAG, UPSTREAM_TAG, process_tags
@@ -55,14 +56,15 @@ class Jobs:
     def __init__(self, instance: dg.DagsterInstance, pipeline: Pipeline, upstream_of: str | None = None) -> None:
         self._instance, self._pipeline = instance, pipeline
         self._tags = {UPSTREAM_TAG: upstream_of} if upstream_of else {}
-        self._defs = job_defs(dg.ResourceDefinition.hardcoded_resource(lambda: pipeline))
+        self._defs = job_defs(dg.ResourceDefinition(lambda _: lambda: pipeline, config_fields()))
 
     def ingest_days_behind(self) -> None:
         # Reading one day can change another: an undated file may belong there, or a verdict there may be overruled.
-        while days := days_behind(self._instance, self._pipeline, self._pipeline.work_left()):
-            set_days(self._instance, self._pipeline.selection_so_far().by_day)
-            for day in days:
-                self._execute(self._job(ingest.name), day)
+        with self._pipeline.reading_ahead():
+            while days := days_behind(self._instance, self._pipeline, self._pipeline.work_left()):
+                set_days(self._instance, self._pipeline.selection_so_far().by_day)
+                for day in days:
+                    self._execute(self._job(ingest.name), day)
         set_days(self._instance, self._pipeline.selection_so_far().by_day)
 
     def build_if_behind(self) -> None:
@@ -74,12 +76,12 @@ class Jobs:
 
     def make_upstream(self, steps: Collection[str], day: str | None) -> None:
         """Makes what a run of these steps consumes and does not make itself, with its checks."""
-        if selected := [number for number, key in enumerate(BUILD_ASSETS) if key.to_user_string() in steps]:
-            if len(selected) <= selected[-1] - selected[0]:
+        if positions := [number for number, key in enumerate(BUILD_ASSETS) if key.to_user_string() in steps]:
+            if positions != list(range(positions[0], positions[-1] + 1)):
                 raise PlaymillError("tensor_shards lies between the selected assets: select it too, or only the last.")
             self.ingest_days_behind()
-            if selected[0] or recordings_are_valid.op.name not in steps:
-                self._execute(self._build_of(BUILD_ASSETS[: selected[0]]))
+            if positions[0] or recordings_are_valid.op.name not in steps:
+                self._execute(self._build_of(BUILD_ASSETS[: positions[0]]))
         elif VALIDATED.to_user_string() in steps and RAW.to_user_string() not in steps:
             self._execute(self._job(ingest.name).get_subset(asset_selection={RAW}), day)
 
@@ -94,8 +96,9 @@ class Jobs:
     def _execute(self, job: dg.JobDefinition, day: str | None = None) -> None:
         run_id = str(uuid.uuid4())
         tags = self._tags | process_tags(self._instance, run_id)
+        config = _QUIET | run_config(self._pipeline.origin.overrides)  # Only recorded, for a re-execution.
         try:
-            job.execute_in_process(_QUIET, self._instance, partition_key=day, run_id=run_id, tags=tags)
+            job.execute_in_process(config, self._instance, partition_key=day, run_id=run_id, tags=tags)
         except dg.DagsterExecutionInterruptedError:
             raise KeyboardInterrupt from None
         except DagsterAssetCheckFailedError as error:

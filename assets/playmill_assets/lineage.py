@@ -13,6 +13,7 @@ from playmill.sessions.selection import Verdict
 
 DAY_ASSETS = RAW, VALIDATED = [dg.AssetKey(name) for name in ("raw_recordings", "validated_sessions")]
 BUILD_ASSETS = [dg.AssetKey(name) for name in ("merged_set", "tensor_shards", "label_tables")]
+SHARDS_CHECK = dg.AssetCheckKey(BUILD_ASSETS[-1], "shards_match_labels")
 _VERSION_TAG = "dagster/data_version"
 
 
@@ -20,8 +21,8 @@ def verdicts_version(verdicts: Sequence[Verdict]) -> str:
     # Only the run that tried a waiting file knows why it waits.
     return content_name(
         [
-            (path, status, samples, None if status == "waiting" else reason, session and session.name)
-            for path, _, status, samples, reason, _, session in verdicts
+            (path, status, samples, None if status == "waiting" else reason, warnings, session and session.name)
+            for path, _, status, samples, reason, warnings, session in verdicts
         ]
     )
 
@@ -49,8 +50,11 @@ def days_behind(instance: dg.DagsterInstance, pipeline: Pipeline, work: WorkLeft
 
 
 def is_build_behind(instance: dg.DagsterInstance, pipeline: Pipeline, work: WorkLeft) -> bool:
-    """Whether the dataset is out of date, or the graph shows another."""
+    """Whether the dataset is out of date, the graph shows another, or its shards were last found to be wrong."""
     if work.build != "nothing" or not (latest := pipeline.store.latest()):
+        return True
+    checked = instance.get_latest_asset_check_evaluation_record(SHARDS_CHECK)
+    if checked and checked.evaluation and not checked.evaluation.passed:
         return True
     published = dataset_version(pipeline, latest.name)
     return [_shown_version(instance, key) for key in BUILD_ASSETS] != [merged_version(pipeline), published, published]

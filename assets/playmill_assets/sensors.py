@@ -1,7 +1,8 @@
 """Watches the capture folder. A tick only lists it, and leaves all reading to the runs that it starts."""
 
 import time
-from typing import NamedTuple
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import dagster as dg
 import pydantic
@@ -9,11 +10,12 @@ import pydantic
 from playmill.build.cluster import require_cluster
 from playmill.captures.scan import Capture
 from playmill.config.source import SettingsSource
-from playmill.model.errors import EmptyFolderError
+from playmill.model.errors import EmptyFolderError, PlaymillError
 from playmill.model.records import content_name
 from playmill.pipeline import Pipeline, WorkLeft
 from playmill_assets.failures import explained
 from playmill_assets.jobs import build, ingest
+from playmill_assets.launchpad import run_config
 from playmill_assets.lineage import days_behind, is_build_behind
 from playmill_assets.partitions import set_days
 from playmill_assets.runs import fail_dead_runs, has_unfinished_runs, our_runs
@@ -21,6 +23,8 @@ from playmill_assets.runs import fail_dead_runs, has_unfinished_runs, our_runs
 _MOST_TRIES = 3
 _TRY_AGAIN_SECONDS = 3600  # A file that was locked, or a disk that was full, changes nothing that a tick sees.
 _APPEND = {"mode": "append"}
+_CURRENT = "The dataset has every valid recording."
+_OVERRIDDEN = "LATEST was built with other settings. It stays until the folder or the settings change."
 
 
 class Request(pydantic.BaseModel):
@@ -46,9 +50,6 @@ class Cursor(pydantic.BaseModel):
     build: Request = Request()
     folder: str = ""
     changed_at: float = 0
-    settings: str | None = None
-    built_before_edit: str | None = None
-    """The turn of the last build that had finished when those settings were first seen in place of others."""
     wanted: str = ""
     """Names the folder and the settings together."""
     wanted_since: float = 0
@@ -74,7 +75,7 @@ def capture_sensor(source: SettingsSource) -> dg.SensorDefinition:
         cursor = Cursor.model_validate_json(context.cursor or "{}")
         with explained():
             try:
-                outcome = _tick(context.instance, Pipeline(source.load(_APPEND)), cursor)
+                outcome = _tick(context.instance, source, cursor)
             except EmptyFolderError as error:
                 outcome = _Skip(str(error))
         if isinstance(outcome, _Skip):
@@ -84,8 +85,9 @@ def capture_sensor(source: SettingsSource) -> dg.SensorDefinition:
     return capture_folder
 
 
-def _tick(instance: dg.DagsterInstance, pipeline: Pipeline, cursor: Cursor) -> list[dg.RunRequest] | _Skip:
+def _tick(instance: dg.DagsterInstance, source: SettingsSource, cursor: Cursor) -> list[dg.RunRequest] | _Skip:
     """The runs to start, or why there are none."""
+    pipeline = Pipeline(source.load(_APPEND))
     _note_changes(pipeline, cursor)
     if has_unfinished_runs(instance) or pipeline.store.has_writer():
         return _Skip("Waiting for the runs in progress.")
@@ -93,29 +95,37 @@ def _tick(instance: dg.DagsterInstance, pipeline: Pipeline, cursor: Cursor) -> l
         instance, dg.DagsterRunStatus.CANCELED, since=max(cursor.wanted_since, time.time() - _TRY_AGAIN_SECONDS)
     ):
         return _Skip("A run was terminated. The next is within an hour, or when something changes.")
-    if _is_overridden(pipeline, cursor):
-        return _Skip("LATEST was built with other settings. It stays until the folder or the settings change.")
     latest = pipeline.store.latest()
     seen = content_name(
         cursor.wanted, pipeline.inventory.name, pipeline.store.turn(), latest, latest and latest.exists()
     )
     if seen in cursor.rest:
         return _Skip(cursor.rest[seen], lasting=True)
-    outcome = _next_step(instance, pipeline, cursor)
-    if not isinstance(outcome, _Skip):
-        require_cluster(pipeline.settings)  # A failed tick keeps its old cursor, so an outage uses up no tries.
+    if overrides := _standing_overrides(source, pipeline):
+        pipeline = Pipeline(source.load(overrides | _APPEND))
+    outcome = _next_step(instance, pipeline, cursor, _OVERRIDDEN if overrides else _CURRENT)
     cursor.rest = {seen: outcome.reason} if isinstance(outcome, _Skip) and outcome.lasting else {}
-    return outcome
+    if isinstance(outcome, _Skip):
+        return outcome
+    require_cluster(pipeline.settings)  # A failed tick keeps its old cursor, so an outage uses up no tries.
+    return [request.with_replaced_attrs(run_config=run_config(overrides | _APPEND)) for request in outcome]
 
 
-def _is_overridden(pipeline: Pipeline, cursor: Cursor) -> bool:
-    """Whether the last build had other settings than these, and nothing has changed since."""
+def _standing_overrides(source: SettingsSource, pipeline: Pipeline) -> dict[str, Any]:
+    """Those of the last build, for as long as nothing else that it went by has changed."""
     built, latest = pipeline.last_build(), pipeline.store.latest()
-    is_untouched = built.folder == pipeline.inventory.name and built.turn != cursor.built_before_edit
-    return built.settings != cursor.settings and is_untouched and bool(latest and latest.exists())
+    is_untouched = (built.folder, built.origin.file) == (pipeline.inventory.name, source.file_content)
+    if not (is_untouched and latest and latest.exists()) or built.settings == pipeline.settings_name():
+        return {}
+    with suppress(PlaymillError):  # They may name a recipe that has gone.
+        if Pipeline(source.load(built.origin.overrides)).settings_name() == built.settings:
+            return built.origin.overrides
+    return {}
 
 
-def _next_step(instance: dg.DagsterInstance, pipeline: Pipeline, cursor: Cursor) -> list[dg.RunRequest] | _Skip:
+def _next_step(
+    instance: dg.DagsterInstance, pipeline: Pipeline, cursor: Cursor, when_current: str
+) -> list[dg.RunRequest] | _Skip:
     work = pipeline.work_left()
     set_days(instance, pipeline.selection_so_far().by_day)
     if requests := _ingest_requests(pipeline, days_behind(instance, pipeline, work), cursor):
@@ -126,7 +136,7 @@ def _next_step(instance: dg.DagsterInstance, pipeline: Pipeline, cursor: Cursor)
         pipeline.note_departures()
     if not is_build_behind(instance, pipeline, work):
         cursor.build.state = ""
-        return _Skip("The dataset has every valid recording.", lasting=True)
+        return _Skip(when_current, lasting=True)
     return _build_request(pipeline, work, cursor)
 
 
@@ -145,8 +155,7 @@ def _build_request(pipeline: Pipeline, work: WorkLeft, cursor: Cursor) -> list[d
                 "so it waits for the nightly schedule. Materialize label_tables to build now.",
                 lasting=True,
             )
-    config = {"resources": {"pipeline": {"config": _APPEND}}}
-    return [dg.RunRequest(run_key=f"build:{request.make(cursor.wanted)}", job_name=build.name, run_config=config)]
+    return [dg.RunRequest(run_key=f"build:{request.make(cursor.wanted)}", job_name=build.name)]
 
 
 def _note_changes(pipeline: Pipeline, cursor: Cursor) -> None:
@@ -155,9 +164,7 @@ def _note_changes(pipeline: Pipeline, cursor: Cursor) -> None:
         # At the first look, old files need not be waited for.
         newest = max((max(each.stamp.modified_ns, each.stamp.changed_ns) for each in captures), default=0) / 1e9
         cursor.changed_at = time.time() if cursor.folder else min(newest, time.time())
-    if cursor.settings not in (None, settings):
-        cursor.built_before_edit = pipeline.last_build().turn
-    cursor.folder, cursor.settings = folder, settings
+    cursor.folder = folder
     if (wanted := content_name(folder, pipeline.settings, settings)) != cursor.wanted:
         cursor.wanted, cursor.wanted_since = wanted, time.time()
 

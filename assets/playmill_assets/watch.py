@@ -25,8 +25,8 @@ class FailureWatch:
     def _tell_runs(self) -> None:
         for record in reversed(our_runs(self._instance, dg.DagsterRunStatus.FAILURE, since=self._started)):
             run = record.dagster_run
-            # The run that needed an upstream one fails too, with the same words.
-            if run.run_id not in self._told_runs and UPSTREAM_TAG not in run.tags:
+            # The run that needed an upstream one fails too, with the same words. A re-execution only inherits the tag.
+            if run.run_id not in self._told_runs and (UPSTREAM_TAG not in run.tags or run.parent_run_id):
                 self._tell(f"The run {run.run_id[:8]} failed: {self._cause_of(run)}")
                 self._told_runs.add(run.run_id)
 

@@ -16,10 +16,11 @@ from playmill.build.devices import require_local_device
 from playmill.build.plan import Plan, can_append_to
 from playmill.build.publish import publish_version
 from playmill.build.room import bytes_to_write
-from playmill.build.shards import ShardSet, make_shards
+from playmill.build.shards import ShardSet, clear_published, make_shards
 from playmill.captures.inventory import Inventory, take_inventory
 from playmill.captures.scan import Capture
 from playmill.config.settings import Settings
+from playmill.config.source import Origin
 from playmill.config.stages import (
     AuditSettings,
     DeviceSettings,
@@ -59,7 +60,7 @@ class WorkLeft(NamedTuple):
     """Whether the current version has other recordings than these, whatever settings it was built with."""
     chores: bool
     """Whether a run has to take note of recordings that left, or clear up after one that died."""
-    news: bool
+    touched: bool
     """Whether the folder, the settings or the store changed after the last build, even to no effect on the dataset."""
 
 
@@ -69,6 +70,7 @@ class LastBuild(Record):
     folder: str = ""
     settings: str = ""
     turn: str | None = None
+    origin: Origin = Origin()
 
 
 class Pipeline:
@@ -81,6 +83,7 @@ class Pipeline:
         self._selection: Selection | None = None
         self._merged: MergedSet | None = None
         self._has_new_splits = False
+        self.origin = Origin()
 
     @classmethod
     @contextmanager
@@ -92,6 +95,7 @@ class Pipeline:
         leave_young: bool = False,
         doing: str = "another playmill run",
         looked: "Pipeline | None" = None,
+        origin: Origin | None = None,
     ) -> Iterator["Pipeline"]:
         """Goes on from what `looked` has seen, unless another run has written to the store since."""
         require_local_device(DeviceSettings.of(settings))
@@ -101,6 +105,7 @@ class Pipeline:
         ):
             pipeline = looked if looked and previous and previous == looked._looked_after else cls(settings)
             pipeline._progress, pipeline.workers, pipeline._is_writer = progress, workers, True
+            pipeline.origin = origin or Origin()
             if leave_young:
                 pipeline.sessions.leave_young()
             try:
@@ -165,12 +170,12 @@ class Pipeline:
 
     def tidy(self) -> None:
         """What follows publishing. A run that died in between has left it to the next."""
-        if self.store.unpublished_shards.exists():
-            self.store.discard(self.store.unpublished_shards)
+        if latest := self.latest():
+            clear_published(self.store, latest.manifest)
         # A file that is only locked for now is missing from this version, and the older ones still have it.
         for removed in [] if self.selection.has_waiting else prune(self.store, self.settings.keep):
             self._progress.note(f"Removed the version {removed.name}, since keep={self.settings.keep}.")
-        self.store.write_text(self.store.last_build, self._this_build(self.store.turn()).model_dump_json())
+        self.store.write_text(self.store.last_build, self._this_build(self.store.turn(), self.origin).model_dump_json())
 
     # Reading a day at a time, as the partitioned assets do.
 
@@ -196,18 +201,18 @@ class Pipeline:
         """The one answer that `run`, `status`, the sensor and the schedule all go by."""
         days = [day for day, captures in self.inventory.by_day().items() if self.sessions.unread(captures)]
         chores = self.sessions.has_departures or (self.store.was_interrupted() and not self._is_writer)
-        news = self.last_build() != self._this_build(self._looked_after)
+        touched = (last := self.last_build()) != self._this_build(self._looked_after, last.origin)
         latest = self.latest()
         built = [(source.path, source.content) for source in latest.manifest.sources] if latest else None
         changed = bool(days) or built != [(path, each.content) for path, _, each in self.selection_so_far().recordings]
         if latest and not changed and (merged := self.merged_so_far()):
             is_remembered = ledger_name(merged.ledger_changes) == ledger_name(self.store.splits)
             if is_remembered and self._plan_of(merged).version == latest.folder.name and is_whole(latest.folder):
-                return WorkLeft(days, "nothing", changed, chores, news)
+                return WorkLeft(days, "nothing", changed, chores, touched)
         appends = None
         with suppress(SettingsError):  # The recipe may be for streams that have not been read yet.
             appends = latest and self._append_base(latest.manifest.sample_schema)
-        return WorkLeft(days, "append" if appends else "reshuffle", changed, chores, news)
+        return WorkLeft(days, "append" if appends else "reshuffle", changed, chores, touched)
 
     def last_build(self) -> LastBuild:
         return read_json(self.store.last_build, LastBuild)
@@ -261,8 +266,8 @@ class Pipeline:
             self._selection = self._merged = None
         return read_recordings(self.sessions, captures, self.workers, self._progress, description)
 
-    def _this_build(self, turn: str | None) -> LastBuild:
-        return LastBuild(folder=self.inventory.name, settings=self.settings_name(), turn=turn)
+    def _this_build(self, turn: str | None, origin: Origin) -> LastBuild:
+        return LastBuild(folder=self.inventory.name, settings=self.settings_name(), turn=turn, origin=origin)
 
     def _recipe_for(self, schema: Schema) -> ChosenRecipe:
         return choose_recipe(schema, RecipeSettings.of(self.settings))

@@ -75,14 +75,6 @@ def test_the_sensor_builds_only_once_the_folder_is_quiet(deployment, project):
     assert deployment.tick(**patient).skip_message.startswith("Building in")
 
 
-def test_the_sensor_leaves_a_build_with_overrides_until_the_settings_are_edited(deployment, project):
-    project.record("2020-04-03/a.npz", seed=0)
-    project.build(seed=7)
-    assert "build" not in asked(deployment.settle())
-    assert deployment.settle(workers=1) == []
-    assert "build" in asked(deployment.settle(seed=8))
-
-
 def test_runs_that_were_lost_are_asked_for_again(deployment, project):
     project.record("2020-04-03/a.npz", seed=0)
     assert asked(deployment.tick().run_requests) == ["2020-04-03"]

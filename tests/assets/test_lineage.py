@@ -5,10 +5,12 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from faults.running import flags, invoke
 from playmill.storage.store import Store
+from playmill.versions.manifest import read_manifest
 from support.graph import CHECKS, FLOW, last_check, last_record, rows, shown, unsynced
 from support.recordings import save_rows, tedd_rows
 
@@ -124,25 +126,63 @@ def test_an_override_shows_upstream_and_stays_until_the_folder_changes(deploymen
     assert deployment.settle() == []
     assert_graph_agrees(deployment, exclude=OVERRIDE["exclude"][0])
 
+    assert deployment.run("build", only=["merged_set"]).success  # With the plain settings, and publishing nothing.
+    deployment.settle()
+    assert_graph_agrees(deployment, exclude=OVERRIDE["exclude"][0])
+
     project.record(f"{FIRST}/d.npz", seed=5)
     deployment.settle()
     assert_graph_agrees(deployment)
 
 
-def test_an_override_after_an_edit_stays_too(deployment):
-    deployment.settle()
-    waiting = {"seed": 1, "watch.max_build_gb": 1e-9}
-    assert deployment.settle(**waiting) == []
-    deployment.run("build", launchpad={"seed": 2})
-    assert deployment.settle(seed=1) == []
+def test_an_edit_is_told_from_an_override_whenever_the_sensor_first_looks(deployment, project):
+    def latest_seed():
+        return read_manifest(Store(project.store).latest()).settings["seed"]
 
-
-def test_an_override_that_publishes_nothing_gives_way_to_latest(deployment):
-    deployment.settle()
-    deployment.run("build", launchpad=OVERRIDE, only=["merged_set"])
-    assert unsynced(deployment.instance, deployment.defs()) == {"tensor_shards"}
     command(deployment, "run")
+    (project.folder / "playmill.toml").write_text("seed = 1")
+    deployment.settle()
+    assert latest_seed() == 1
+
+    (project.folder / "playmill.toml").write_text("seed = 2")
+    command(deployment, "run", seed=3)
+    assert deployment.settle() == deployment.settle(workers=1) == []
+    assert latest_seed() == 3
+    assert deployment.instance.get_runs(limit=1)[0].run_config["resources"]["pipeline"]["config"]["seed"] == 3
+
+    (project.folder / "playmill.toml").write_text("seed = 4")
+    deployment.settle()
+    assert latest_seed() == 4
+
+
+def test_an_override_that_publishes_nothing_gives_way_to_latest_and_keeps_its_shards(deployment):
+    deployment.settle()
+    deployment.run("build", launchpad=OVERRIDE | {"dtype": "float32"}, only=["tensor_shards"])
+    assert unsynced(deployment.instance, deployment.defs()) == {"label_tables"}
+    deployment.settle()
     assert_graph_agrees(deployment)
+    assert list(Store(deployment.project.store).unpublished_shards.glob("*.safetensors"))
+
+
+def test_a_failed_check_of_the_shards_fails_each_run_until_they_are_repaired(deployment, project):
+    command(deployment, "run")
+    version, given = Store(project.store).latest(), flags(project.captures, project.store)
+    (shard,), labels = version.glob("shards/train-*"), pd.read_parquet(version / "labels/train.parquet")["label"].values
+    shard.write_bytes(shard.read_bytes().replace(labels.tobytes(), (labels + 1).tobytes()))
+    assert not deployment.run("build", only=["label_tables"]).success
+    assert invoke("run", *given).exit_code == 1
+    assert invoke("verify", "--repair", *given).exit_code == 0
+    deployment.settle()
+    assert_graph_agrees(deployment)
+
+
+def test_a_recording_that_leaves_under_keep_missing_shows_as_archived(deployment, project):
+    deployment.settle(keep_missing=True)
+    (project.captures / SECOND / "b.npz").unlink()
+    deployment.settle(keep_missing=True)
+    files, sessions = (shown(deployment.instance, asset, SECOND) for asset in FLOW[:2])
+    assert files["recordings"] == 1
+    assert "has left the folder" in rows(sessions["verdicts"])[1]["why"]
 
 
 def test_a_days_sessions_alone_also_show_its_files(deployment):

@@ -68,7 +68,7 @@ def test_under_cuda_a_card_that_fails_gives_one_sentence(recorded, card):
 @pytest.mark.parametrize(
     ("fault", "cause"),
     [
-        ({"flips_a_bit": True}, "1 of 864 values in a probe differ from the CPU's"),
+        ({"flips_a_bit": True}, "3 of 864 values in a probe differ from the CPU's"),  # One in each chunk.
         ({"compile_error": RuntimeError("Failed to find CUDA headers.")}, "Failed to find CUDA headers."),
         ({"compile_error": PermissionError("the kernel cache")}, "the kernel cache"),
         ({"compute_capability": "61"}, "CUDA 13 cannot compile for compute capability 6.1"),

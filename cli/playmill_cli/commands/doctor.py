@@ -70,7 +70,8 @@ def doctor(settings: Settings, output: Output) -> None:
     }
     if faults:
         raise PlaymillError(faults[0] if len(faults) == 1 else f"{faults[0]} {len(faults) - 1} more checks failed.")
-    output.say("This machine is sound.", "bold")
+    unused = f", but its card is not used, since {missing.reason}" if cards and missing else ""
+    output.say(f"This machine is sound{unused}.", "bold")
     output.answer(output.on_error | {"error": None})
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from rich.filesize import decimal
 
 from playmill.build.devices import require_local_device
-from playmill.config.source import SettingsSource
+from playmill.config.source import Origin, SettingsSource
 from playmill.config.stages import DeviceSettings
 from playmill.model.errors import PlaymillError
 from playmill.model.names import SPLITS
@@ -33,8 +33,8 @@ def run(source: SettingsSource, output: Output, *, strict: bool) -> None:
     pipeline = Pipeline(settings)
     before, work = pipeline.store.latest(), pipeline.work_left()
     latest = pipeline.latest()
-    if work.days or work.chores or work.news or work.build != "nothing":
-        pipeline, latest = _update(pipeline, output)
+    if work.days or work.chores or work.touched or work.build != "nothing":
+        pipeline, latest = _update(pipeline, source.origin(settings, source.flags), output)
     merged, selection = pipeline.merged_so_far(), pipeline.selection_with_warnings()
     assert latest
     assert merged
@@ -72,8 +72,8 @@ def run(source: SettingsSource, output: Output, *, strict: bool) -> None:
     )
 
 
-def _update(looked: Pipeline, output: Output) -> tuple[Pipeline, Version | None]:
-    with Pipeline.writing(looked.settings, output, looked=looked) as pipeline, ExitStack() as opened:
+def _update(looked: Pipeline, origin: Origin, output: Output) -> tuple[Pipeline, Version | None]:
+    with Pipeline.writing(looked.settings, output, looked=looked, origin=origin) as pipeline, ExitStack() as opened:
         try:
             with pipeline.reading_ahead():
                 from playmill_assets.instance import open_jobs  # This takes longer than a run with nothing new.

@@ -12,7 +12,7 @@ from playmill.runtime.threads import results_of
 from playmill.runtime.workers import LocalPool, Workers
 from playmill.storage.store import Store, file_hash
 from playmill.versions import tensor_file
-from playmill.versions.manifest import Shard, versions
+from playmill.versions.manifest import Manifest, Shard, versions
 
 _WORTH_THREADS_BYTES = 8 << 10
 """Of shards, for each recording."""
@@ -75,6 +75,13 @@ def write_shards(
         workers.start(writer.write_shard, shards, advance, on_gpu=on_gpu) as futures,
     ):
         return results_of(futures, lambda file: warn_once(file.warning) if file.warning else None)
+
+
+def clear_published(store: Store, published: Manifest) -> None:
+    """Shards that were made for another version stay, since their `label_tables` may be about to run."""
+    waiting = {path.stem for path in store.unpublished_shards.glob("*")}
+    if store.unpublished_shards.exists() and (not waiting or waiting & {each.name for each in published.all_shards}):
+        store.discard(store.unpublished_shards)
 
 
 def _clear_unwanted(store: Store, plan: Plan) -> None:

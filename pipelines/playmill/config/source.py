@@ -15,6 +15,7 @@ import pydantic
 
 from playmill.config.settings import RECIPE_NAMES, OwnRecipe, Settings, function_in, setting_fields
 from playmill.model.errors import SettingsError
+from playmill.model.records import Record, content_name
 
 FILE_NAME = "playmill.toml"
 _FILE_VARIABLE = "PLAYMILL_CONFIG"
@@ -27,6 +28,15 @@ _WINDOWS_PATH_LINE = re.compile(
         [^"\n]*" [^\#\n]*""",
     re.MULTILINE | re.VERBOSE,
 )
+
+
+class Origin(Record):
+    """Where the settings of one run came from."""
+
+    file: str = ""
+    """Names what the settings file held."""
+    overrides: dict[str, Any] = {}
+    """What was given for that run alone, as the Launchpad would take it."""
 
 
 @dataclass(frozen=True)
@@ -53,13 +63,11 @@ class SettingsSource:
         return {_SOURCE_VARIABLE: pydantic.TypeAdapter(type(self)).dump_json(self).decode()}
 
     def load(self, overrides: Mapping[str, Any] | None = None) -> Settings:
-        file = self.file or self.working_folder / FILE_NAME
-        in_file = _read(file) if self.file or file.exists() else {}
         flags, launchpad = dotted(self.flags), dotted(overrides or {})
-        settings = validate(_overlaid(_overlaid(dotted(in_file), flags), launchpad))
+        settings = validate(_overlaid(_overlaid(self._in_file(), flags), launchpad))
 
         def base_of(key: str) -> Path:
-            return self.working_folder if key in flags | launchpad else file.parent
+            return self.working_folder if key in flags | launchpad else self._file.parent
 
         def located(key: str, recipe: object) -> object:
             reference = function_in(recipe)
@@ -69,6 +77,24 @@ class SettingsSource:
         refuse_overlap(**folders)
         recipes = {name: located(_FOR_AN_INPUT + name, recipe) for name, recipe in settings.recipes.items()}
         return settings.model_copy(update=folders | {"recipe": located("recipe", settings.recipe), "recipes": recipes})
+
+    def origin(self, settings: Settings, overrides: Mapping[str, Any]) -> Origin:
+        """The values are taken from `settings`, where paths are absolute and a flag's text has its type."""
+        keys = {key.partition(".")[0] for key in overrides}
+        given = settings.model_dump(mode="json", include=keys, exclude_unset=True, exclude_none=True)
+        return Origin(file=self.file_content, overrides=given)
+
+    @property
+    def file_content(self) -> str:
+        """A name that changes with any value in the settings file."""
+        return content_name(self._in_file())
+
+    @property
+    def _file(self) -> Path:
+        return self.file or self.working_folder / FILE_NAME
+
+    def _in_file(self) -> dict[str, Any]:
+        return dotted(_read(self._file)) if self.file or self._file.exists() else {}
 
 
 def parse_flag(flag: str) -> tuple[str, Any]:

@@ -5,6 +5,7 @@ own CUDA stream. Each caller keeps two lanes going, so that one chunk is on the 
 writes the one before to disk.
 """
 
+import copy
 import math
 import queue
 from collections.abc import Generator, Iterator
@@ -33,6 +34,7 @@ _THREADS_A_BLOCK = 256
 _MOST_BLOCK_ROWS = 65535  # CUDA's limit on a grid's second axis.
 _MOST_CALLERS = 4
 _LANES_A_CALLER = 2
+_PROBE_CHUNK_FRAMES = 2
 _MOST_LANE_BYTES = 48 << 20  # A lane pins as much on the host, or up to twice: CuPy rounds to powers of two.
 _ALLOCATION_UNIT = 512  # CuPy's pool rounds every buffer up to this.
 
@@ -49,9 +51,12 @@ def least_memory(program: Program) -> int:
 def open_proven(program: Program, memory_bytes: int, callers: int, *, on_device: bool = False) -> "GpuBackend":
     """A back end that has given the CPU's bits on a probe: to the host and, with `on_device`, on the card too."""
     backend = open_within(program, memory_bytes, callers)
-    require_same_bits(program, lambda picks: backend.fill(picks, np.empty((len(picks), *program.shape), program.dtype)))
+    # The same buffers in small chunks, so that the probe goes down both lanes and uses one of them again.
+    probed = copy.copy(backend)
+    probed.chunk_frames = min(backend.chunk_frames, _PROBE_CHUNK_FRAMES)
+    require_same_bits(program, lambda picks: probed.fill(picks, np.empty((len(picks), *program.shape), program.dtype)))
     if on_device:
-        require_same_bits(program, lambda picks: backend.on_device(picks).get())
+        require_same_bits(program, lambda picks: probed.on_device(picks).get())
     return backend
 
 
