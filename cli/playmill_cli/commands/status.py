@@ -25,7 +25,7 @@ def status(settings: Settings, output: Output) -> None:
             raise
         output.note(str(error), "yellow")  # The versions are still worth showing.
         selection = Selection([], None, [])
-        work = WorkLeft([], "reshuffle", recordings_changed=True, chores=False, news=True)
+        work = WorkLeft([], "reshuffle", recordings_changed=True, chores=False, touched=True)
     verdicts, days, warnings = selection.verdicts, selection.by_day, selection.warnings
     disk = {
         "sessions": _bytes_in(store.sessions),
