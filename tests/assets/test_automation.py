@@ -16,6 +16,8 @@ from playmill_assets.runs import claim_run, process_tags
 from playmill_assets.watch import FailureWatch
 from support.servers import free_port
 
+pytestmark = pytest.mark.graph
+
 
 def asked(requests):
     return [request.partition_key or request.job_name for request in requests]

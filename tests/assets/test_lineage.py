@@ -86,7 +86,7 @@ def two_days(project, monkeypatch):
         project.record(path, seed)
 
 
-pytestmark = pytest.mark.usefixtures("two_days")
+pytestmark = [pytest.mark.graph, pytest.mark.usefixtures("two_days")]
 
 
 @pytest.mark.parametrize("way", WAYS)

@@ -46,8 +46,9 @@ def test_raw_frames_go_up_as_uint8_to_the_card_that_the_caller_chose_and_arrive_
     (batch,) = epoch
     assert not card.busy
     assert {values.device.id for values in batch.values()} == {1}
-    _, _, *after_the_probes = [(array.dtype, len(array)) for array in card.uploads if array.ndim == 4]
-    assert after_the_probes == [(np.uint8, 48)]
+    *probes, frames = [array for array in card.uploads if array.ndim == 4]
+    assert (frames.dtype, len(frames)) == (np.uint8, 48)
+    assert all(len(probe) < 8 for probe in probes)
 
 
 def test_without_a_gpu_the_error_says_what_is_missing(steps, monkeypatch):
