@@ -1,8 +1,11 @@
 """The nightly build. Dagster runs the latest missed night once, when it next starts."""
 
+from contextlib import suppress
+
 import dagster as dg
 import tzlocal
 
+from playmill.config.settings import NightlySettings
 from playmill.config.source import SettingsSource
 from playmill.model.errors import EmptyFolderError, SettingsError
 from playmill.pipeline import Pipeline
@@ -23,18 +26,27 @@ def nightly_schedule(source: SettingsSource) -> dg.ScheduleDefinition:
             return dg.RunRequest()
         return dg.SkipReason("The dataset is current.")
 
-    nightly = source.load().nightly
+    # Definitions that failed to load would take the sensor with them, and it is the sensor that says what is wrong.
+    nightly = NightlySettings()
+    with suppress(SettingsError):
+        nightly = checked_cron(source.nightly())
+    return dg.ScheduleDefinition(
+        name="nightly",
+        job=build,
+        cron_schedule=nightly.cron,
+        execution_timezone=nightly.timezone or tzlocal.get_localzone_name() or "UTC",
+        execution_fn=unless_current,
+        default_status=dg.DefaultScheduleStatus.RUNNING,
+        description="Brings the dataset up to date, reading whatever the sensor has not.",
+    )
+
+
+def checked_cron(nightly: NightlySettings) -> NightlySettings:
+    """Only Dagster knows which cron lines it takes."""
     try:
-        return dg.ScheduleDefinition(
-            name="nightly",
-            job=build,
-            cron_schedule=nightly.cron,
-            execution_timezone=nightly.timezone or tzlocal.get_localzone_name() or "UTC",
-            execution_fn=unless_current,
-            default_status=dg.DefaultScheduleStatus.RUNNING,
-            description="Brings the dataset up to date, reading whatever the sensor has not.",
-        )
+        dg.ScheduleDefinition(job=build, cron_schedule=nightly.cron)
     except dg.DagsterInvalidDefinitionError:
         raise SettingsError(
             f'The setting nightly.cron cannot be "{nightly.cron}": give five fields, as in "0 2 * * *".'
         ) from None
+    return nightly

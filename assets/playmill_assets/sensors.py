@@ -19,6 +19,7 @@ from playmill_assets.launchpad import run_config
 from playmill_assets.lineage import days_behind, is_build_behind
 from playmill_assets.partitions import set_days
 from playmill_assets.runs import fail_dead_runs, has_unfinished_runs, our_runs
+from playmill_assets.schedules import checked_cron
 
 _MOST_TRIES = 3
 _TRY_AGAIN_SECONDS = 3600  # A file that was locked, or a disk that was full, changes nothing that a tick sees.
@@ -88,6 +89,7 @@ def capture_sensor(source: SettingsSource) -> dg.SensorDefinition:
 def _tick(instance: dg.DagsterInstance, source: SettingsSource, cursor: Cursor) -> list[dg.RunRequest] | _Skip:
     """The runs to start, or why there are none."""
     pipeline = Pipeline(source.load(_APPEND))
+    checked_cron(pipeline.settings.nightly)
     _note_changes(pipeline, cursor)
     if has_unfinished_runs(instance) or pipeline.store.has_writer():
         return _Skip("Waiting for the runs in progress.")

@@ -19,7 +19,7 @@ from playmill.pipeline import Pipeline
 from playmill.storage.store import Store
 from playmill_assets.instance import WORKSPACE, open_instance
 from playmill_assets.partitions import set_days
-from playmill_assets.schedules import nightly_schedule
+from playmill_assets.schedules import checked_cron
 from playmill_assets.watch import FailureWatch
 
 _HOST = "127.0.0.1"
@@ -32,7 +32,7 @@ def serve(
 ) -> None:
     """Serve until Ctrl-C. `on_ready` gets the address of the lineage graph, and `on_failure` a line for each."""
     pipeline = Pipeline(source.load())
-    nightly_schedule(source)  # Here a wrong cron line is one sentence. In the server it is a failed load.
+    checked_cron(pipeline.settings.nightly)
     _require_free(port)
     try:
         with (

@@ -145,11 +145,6 @@ def test_the_nightly_build_is_skipped_when_the_dataset_is_current(deployment, pr
     assert deployment.night().skip_message == "The dataset is current."
 
 
-def test_a_wrong_cron_line_is_a_wrong_setting(deployment):
-    with pytest.raises(SettingsError, match="five fields"):
-        deployment.defs(nightly={"cron": "0 99 * * *"})
-
-
 START_AND_DIE = """
 import os, sys, pathlib
 from dagster._core.test_utils import create_run_for_test
@@ -225,14 +220,29 @@ def test_a_day_that_is_added_late_is_listed_in_its_place(deployment, project):
     assert deployment.days() == ["2020-04-03", "2020-04-04", "2020-04-05"]
 
 
-def test_a_wrong_setting_fails_the_tick(deployment, project):
+@pytest.mark.parametrize(
+    ("text", "reason", "cron"),
+    [
+        ('dtype = "float8"\nnightly.cron = "0 5 * * *"', "float8", "0 5 * * *"),
+        ('nightly.cron = "0 99 * * *"', "five fields", "0 2 * * *"),
+        ("dtype = ", "not valid TOML", "0 2 * * *"),
+    ],
+)
+def test_with_a_wrong_setting_the_definitions_load_and_the_tick_fails(deployment, project, text, reason, cron):
     project.record("2020-04-03/a.npz", seed=0)
-    defs = deployment.defs()
+    (project.folder / "playmill.toml").write_text(text)
+    assert deployment.defs().resolve_schedule_def("nightly").cron_schedule == cron
+    with pytest.raises(dg.Failure, match=reason):
+        deployment.tick()
+
+
+def test_a_wrong_setting_fails_the_night_and_a_run_in_its_own_words(deployment, project):
+    project.record("2020-04-03/a.npz", seed=0)
     (project.folder / "playmill.toml").write_text('dtype = "float8"')
     with pytest.raises(dg.Failure, match="float8"):
-        defs.resolve_sensor_def("capture_folder").evaluate_tick(dg.build_sensor_context(deployment.instance))
-    with pytest.raises(dg.Failure, match="float8"):
-        defs.resolve_schedule_def("nightly").evaluate_tick(dg.build_schedule_context(deployment.instance))
+        deployment.night()
+    failure = deployment.run("build").get_step_failure_events()[0]
+    assert "float8" in failure.step_failure_data.error.message
 
 
 def test_the_sensor_waits_for_a_command_between_its_runs(deployment, project):

@@ -125,6 +125,8 @@ def test_an_override_shows_upstream_and_stays_until_the_folder_changes(deploymen
     assert deployment.run("build", launchpad=OVERRIDE, only=["label_tables"]).success
     assert deployment.settle() == []
     assert_graph_agrees(deployment, exclude=OVERRIDE["exclude"][0])
+    status = invoke("status", *flags(project.captures, project.store)).stdout
+    assert f'The last build ran with exclude=["{SECOND}/b.npz"].' in status
 
     assert deployment.run("build", only=["merged_set"]).success  # With the plain settings, and publishing nothing.
     deployment.settle()

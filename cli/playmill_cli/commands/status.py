@@ -1,3 +1,4 @@
+import json
 import stat
 from contextlib import suppress
 from pathlib import Path
@@ -5,6 +6,7 @@ from pathlib import Path
 from rich.filesize import decimal
 
 from playmill.config.settings import Settings
+from playmill.config.source import dotted
 from playmill.model.errors import PlaymillError, SettingsError
 from playmill.pipeline import Pipeline, WorkLeft
 from playmill.sessions.selection import Selection, count_statuses
@@ -83,7 +85,20 @@ def status(settings: Settings, output: Output) -> None:
     output.say("Disk: " + ", ".join(f"{decimal(size)} {part}" for part, size in disk.items()), "bold")
     for warning in warnings:
         output.note(f"Warning: {warning}", "yellow")
+    if work.build != "nothing" and (overrides := _other_overrides(pipeline)):
+        output.say(f"The last build ran with {overrides}. The verdicts above go by the settings without that.")
     output.say(_what_is_left(work, pipeline.latest()))
+
+
+def _other_overrides(pipeline: Pipeline) -> str:
+    """What the Launchpad or a flag gave the last build, and this command was not given."""
+    now = dotted(pipeline.settings.model_dump(mode="json"))
+    then = dotted(pipeline.last_build().origin.overrides)
+    return ", ".join(
+        f"{key}={json.dumps(value, ensure_ascii=False)}"
+        for key, value in then.items()
+        if key != "mode" and value != now.get(key)
+    )
 
 
 def _what_is_left(work: WorkLeft, latest: Version | None) -> str:

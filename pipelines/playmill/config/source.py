@@ -13,7 +13,7 @@ from typing import Any, Self
 
 import pydantic
 
-from playmill.config.settings import RECIPE_NAMES, OwnRecipe, Settings, function_in, setting_fields
+from playmill.config.settings import RECIPE_NAMES, NightlySettings, OwnRecipe, Settings, function_in, setting_fields
 from playmill.model.errors import SettingsError
 from playmill.model.records import Record, content_name
 
@@ -77,6 +77,11 @@ class SettingsSource:
         refuse_overlap(**folders)
         recipes = {name: located(_FOR_AN_INPUT + name, recipe) for name, recipe in settings.recipes.items()}
         return settings.model_copy(update=folders | {"recipe": located("recipe", settings.recipe), "recipes": recipes})
+
+    def nightly(self) -> NightlySettings:
+        """That section alone, whatever is wrong with the others."""
+        values = _overlaid(self._in_file(), dotted(self.flags))
+        return validate({key: value for key, value in values.items() if key.startswith("nightly.")}).nightly
 
     def origin(self, settings: Settings, overrides: Mapping[str, Any]) -> Origin:
         """The values are taken from `settings`, where paths are absolute and a flag's text has its type."""
