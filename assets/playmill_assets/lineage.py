@@ -6,6 +6,7 @@ A version changes with anything that the asset shows. Dagster's own event log is
 from collections.abc import Sequence
 
 import dagster as dg
+from dagster._core.storage.asset_check_execution_record import AssetCheckExecutionRecordStatus as CheckStatus
 
 from playmill.model.records import content_name
 from playmill.pipeline import Pipeline, WorkLeft
@@ -53,8 +54,11 @@ def is_build_behind(instance: dg.DagsterInstance, pipeline: Pipeline, work: Work
     """Whether the dataset is out of date, the graph shows another, or its shards were last found to be wrong."""
     if work.build != "nothing" or not (latest := pipeline.store.latest()):
         return True
-    checked = instance.get_latest_asset_check_evaluation_record(SHARDS_CHECK)
-    if checked and checked.evaluation and not checked.evaluation.passed:
+    # The latest record may be of a check that a killed run only planned.
+    finished = instance.event_log_storage.get_asset_check_execution_history(
+        SHARDS_CHECK, limit=1, status={CheckStatus.SUCCEEDED, CheckStatus.FAILED}
+    )
+    if any(check.status == CheckStatus.FAILED for check in finished):
         return True
     published = dataset_version(pipeline, latest.name)
     return [_shown_version(instance, key) for key in BUILD_ASSETS] != [merged_version(pipeline), published, published]
