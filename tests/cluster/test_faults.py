@@ -10,6 +10,7 @@ import pytest
 from cluster.tools import SMALL_SHARDS, Cluster, assert_same_as_a_local_build, record_days
 from faults.running import flags
 from playmill.model.errors import PlaymillError
+from playmill.sessions.session import SUMMARY
 from support.servers import heed_ctrl_c, wait_for
 
 pytestmark = pytest.mark.cluster
@@ -23,7 +24,7 @@ def _recorded(project):
 @pytest.mark.parametrize(
     ("event", "path"),
     [
-        pytest.param("open", "index.parquet", id="with half a session written"),
+        pytest.param("open", SUMMARY, id="with half a session written"),
         pytest.param("os.rename", ".safetensors", id="with a shard written"),
         pytest.param("os.rename", ".json", id="with a shard in place and not reported"),
     ],

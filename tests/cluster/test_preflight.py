@@ -33,7 +33,7 @@ def with_playmill(folder, edit):
 
 
 def another_revision(package):
-    with (package / "dataset/plan.py").open("a") as file:
+    with (package / "build/plan.py").open("a") as file:
         file.write("_REVISION = 0\n")
 
 
@@ -52,7 +52,7 @@ def test_no_workers(project, empty):
 
 def test_workers_with_another_playmill_or_none_are_named_and_a_sound_one_is_not(project, empty):
     empty.add_workers("edited", **with_playmill(project.folder / "edited", another_revision))
-    empty.add_workers("old", **with_playmill(project.folder / "old", lambda at: shutil.rmtree(at / "cluster")))
+    empty.add_workers("old", **with_playmill(project.folder / "old", lambda at: shutil.rmtree(at / "runtime/cluster")))
     empty.add_workers("sound")
     message = refusal(project.settings(**empty.settings))
     assert message.startswith("The Dask worker edited has playmill ")
@@ -132,7 +132,7 @@ def test_shards_go_to_the_workers_that_offer_a_gpu_if_there_is_work_for_one(proj
     notes, settings = [], project.settings(**empty.settings, **SMALL_SHARDS, device="auto")
     with empty.counting_tasks() as ran, Pipeline.writing(settings, LoggedProgress(notes.append)) as pipeline:
         version = pipeline.publish()
-    assert ran == {"read_recording": {"plain", "card"}, "write_shard": {"card"}}
+    assert (ran["read_recording"], ran["write_shard"]) == ({"plain", "card"}, {"card"})
     assert notes[1] == f"Warning: {cuda} Its CPU does that work."
     assert_same_as_a_local_build(project, version, **SMALL_SHARDS)
 

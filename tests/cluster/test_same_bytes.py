@@ -24,9 +24,16 @@ from support.streams import STREAMS, record_streams
 pytestmark = pytest.mark.cluster
 
 
+def write_halve(project):
+    """For the cluster's build, and for the local one that it is held against."""
+    for folder in (project.folder, project.folder / "local"):
+        folder.mkdir(exist_ok=True)
+        (folder / "halve.py").write_text("def halve(frame): return frame / 2")
+
+
 @pytest.mark.parametrize("storage", ["normalized", "raw"])
 def test_several_streams_and_their_last_observations_are_the_same(project, pair, storage):
-    (project.folder / "halve.py").write_text("def halve(frame):\n    return frame / 2\n")
+    write_halve(project)
     for seed in range(4):
         record_streams(project, f"{seed}.npz", seed)
     settings = STREAMS | {"storage": storage, "recipes": {"frames.depth": "halve.py:halve"}, "shard_mb": 0.001}
@@ -58,9 +65,7 @@ def test_the_command_gives_a_local_builds_bytes_and_both_workers_share_each_stag
 )
 def test_each_kind_of_shard_is_the_same(project, pair, settings):
     record_days(project)
-    for folder in (project.folder, project.folder / "local"):
-        folder.mkdir(exist_ok=True)
-        (folder / "halve.py").write_text("def halve(frame): return frame / 2")
+    write_halve(project)
     settings = SMALL_SHARDS | settings
     assert_same_as_a_local_build(project, project.build(**pair.settings, **settings), **settings)
 
@@ -85,7 +90,7 @@ def test_tasks_carry_no_pixels(project, pair, monkeypatch):
 
     monkeypatch.setattr(distributed.Client, "map", measured_map)
     project.build(**pair.settings)
-    assert len(sizes) == 3 + 3
+    assert len(sizes) == 3 + 3 + 3  # Recordings, their audits, and shards.
     assert max(sizes) < 120 * 160 * 3 / 4
 
 
@@ -101,7 +106,7 @@ def test_every_task_may_run_twice_at_once(project, pair, monkeypatch):
 
     monkeypatch.setattr(distributed.Client, "map", map_twice)
     version = project.build(**pair.settings, **SMALL_SHARDS)
-    assert len(twins) == 6 + len(read_manifest(version).shards)
+    assert len(twins) == 6 + 6 + len(read_manifest(version).shards)
     assert_same_as_a_local_build(project, version, **SMALL_SHARDS)
 
 
