@@ -15,6 +15,8 @@ from playmill.storage.store import Store
 from support.graph import FLOW, last_check, last_record, rows
 from support.recordings import save_rows, tedd_rows
 
+pytestmark = pytest.mark.graph
+
 DAY = "2020-04-03"
 
 

@@ -93,6 +93,7 @@ def test_a_store_may_have_a_name_that_a_url_could_not(project, cli, name):
 
 
 @posix_only
+@pytest.mark.crashes
 @pytest.mark.parametrize("storage", ["raw", "normalized"])
 def test_more_recordings_than_open_files_build_and_load(project, storage):
     for seed in range(140):

@@ -13,6 +13,8 @@ from faults.running import contents, flags, invoke, refusal, run
 from playmill.model.errors import PlaymillError
 from playmill.storage.store import Store
 
+pytestmark = pytest.mark.crashes
+
 MB = 10**6
 LARGE = {"count": 20, "shape": (90, 160, 3)}  # 1 MB as a session, and 8.6 MB as float16 shards.
 

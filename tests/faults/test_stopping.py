@@ -3,7 +3,7 @@ import pytest
 from faults.running import flags, posix_only, run, signalled
 from playmill.storage.store import Store
 
-pytestmark = posix_only
+pytestmark = [pytest.mark.crashes, posix_only]
 
 
 @pytest.mark.parametrize("phase", ["ingest", "shards"])
