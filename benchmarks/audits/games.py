@@ -10,6 +10,7 @@ import numpy as np
 from ale_py import roms
 
 from playmill.config.settings import Settings, Timing
+from playmill.config.stages import ReadSettings
 from playmill.formats.reader import Source
 from playmill.formats.registry import reader_for
 from playmill.model.names import EPISODE, HAS_TARGET
@@ -99,7 +100,7 @@ def _played(console: ale_py.ALEInterface, seed: int) -> Play:
 
 def _read(file: Path) -> tuple[Play, Timing]:
     """The first input and the first target, so that every format can be changed and saved as arrays."""
-    source = Source(file, Settings())
+    source = Source(file, ReadSettings.of(Settings()))
     reader = reader_for(source)
     assert reader, file
     with MemorySink() as sink:
