@@ -13,7 +13,7 @@ setup: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev,dask$(GPU_EXTRA)]"
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev,dask,zarr$(GPU_EXTRA)]"
 	touch $@
 
 # Too large for every user to wait for.

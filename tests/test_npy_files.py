@@ -8,7 +8,7 @@ from threading import current_thread
 import numpy as np
 import pytest
 
-from playmill.formats.npz import read_header
+from playmill.formats.containers.npz import read_header
 from playmill.tables.npy import ColumnFiles
 
 

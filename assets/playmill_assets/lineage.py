@@ -23,7 +23,7 @@ def verdicts_version(verdicts: Sequence[Verdict]) -> str:
     return content_name(
         [
             (path, status, samples, None if status == "waiting" else reason, warnings, session and session.name)
-            for path, _, status, samples, reason, warnings, session in verdicts
+            for path, _, status, samples, reason, warnings, session, _ in verdicts
         ]
     )
 

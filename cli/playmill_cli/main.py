@@ -101,7 +101,7 @@ def init(
     flags: Set = None,
     as_json: Json = False,
 ) -> None:
-    """Write a commented playmill.toml. Settings given here are filled in."""
+    """Write a playmill.toml that fits the captures. Settings given here are filled in."""
     from playmill_cli.commands.init import init
 
     with Output(as_json) as output:
@@ -158,7 +158,7 @@ def status(
 
 @app.command()
 def inspect(
-    file: Annotated[Path, typer.Argument(metavar="FILE")],
+    path: Annotated[Path, typer.Argument(metavar="PATH")],
     preview: Annotated[Path | None, typer.Option(metavar="OUT.gif", help="Play a stretch with its keys.")] = None,
     rows: Annotated[str | None, typer.Option(metavar="A:B", help="Default: the worst finding, else the start.")] = None,
     captures: Captures = None,
@@ -167,11 +167,11 @@ def inspect(
     flags: Set = None,
     as_json: Json = False,
 ) -> None:
-    """Show what one file holds and whether it would pass. Exits 1 if it would not."""
+    """Show how a file or a folder is read, and whether it would pass. Exits 1 if it would not."""
     from playmill_cli.commands.inspect import inspect
 
     with Output(as_json) as output:
-        inspect(file, preview, rows, _source(captures, store, config, flags).load(), output)
+        inspect(path, preview, rows, _source(captures, store, config, flags).load(), output)
 
 
 @app.command()

@@ -42,7 +42,7 @@ def test_recordings_are_listed_in_natural_order(project):
     [
         ("absent", "absent does not exist: name the folder"),
         ("captures/notes.txt", "notes.txt is not a folder: name the folder"),
-        ("captures", r"holds no recording: playmill looks .*\.npz"),
+        ("captures", r"holds no recording, only 1 \.txt file\. playmill looks .*NPZ"),
     ],
 )
 def test_a_missing_or_empty_folder_gets_one_sentence(project, captures, message):

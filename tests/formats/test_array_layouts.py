@@ -20,8 +20,8 @@ LAYOUTS = {
     "baselines": (BASELINES, []),
     "baselines in Fortran order": ({name: np.asfortranarray(each) for name, each in BASELINES.items()}, []),
 }
-NAMES = {"observations": "state", "actions": "keys", "rewards": "score", "terminals": "dead"}
-OWN = {"state": SEEN, "keys": DONE, "score": DONE / 4, "dead": THIRD}
+NAMES = {"observations": "seen", "actions": "did", "rewards": "score", "terminals": "dead"}
+OWN = {"seen": SEEN, "did": DONE, "score": DONE / 4, "dead": THIRD}
 
 
 def assert_two_episodes(found, terminated):
@@ -43,8 +43,8 @@ def test_every_layout_gives_the_same_steps(project, columns, writer):
 
 def test_an_unknown_layout_lists_its_members_and_is_read_once_they_are_named(project, rejection, columns):
     project.record_arrays("a.npz", **OWN)
-    assert "state (6, 1) float64, keys (6,) int64" in rejection()
-    assert "arrays.observations and arrays.actions" in rejection()
+    assert "seen (6, 1) float64, did (6,) int64" in rejection()
+    assert '`arrays.observations = ["seen"]` `arrays.actions = ["did"' in rejection()
     assert_two_episodes(columns(arrays=NAMES), [2])
 
 
@@ -67,12 +67,12 @@ def test_indices_that_do_not_fit_are_named(project, rejection, indices):
 @pytest.mark.parametrize(
     ("members", "seen", "terminated"),
     [
-        ({"action": np.arange(6), "done": np.arange(6) == 5}, [0, 1, 2, 3, 4], [4]),
-        ({"action": np.eye(6), "discount": np.ones(6)}, [0, 1, 2, 3, 4], []),
+        ({"action": np.arange(6), "done": np.arange(6) == 5, "discount": np.arange(6) % 5 > 0}, [0, 1, 2, 3, 4], [4]),
+        ({"action": np.eye(6) * (np.arange(6) > 0), "discount": np.ones(6)}, [0, 1, 2, 3, 4], []),
         ({"action": np.eye(6) * ~FIRSTS, "discount": 1.0 - THIRD, "is_first": FIRSTS}, [0, 1, 3, 4], [1]),
     ],
 )
-def test_a_dreamer_frame_takes_the_action_of_the_next_row(project, columns, members, seen, terminated):
+def test_a_dreamer_v2_or_crafter_frame_takes_the_action_of_the_next_row(project, columns, members, seen, terminated):
     project.record_arrays("a.npz", image=IMAGES, reward=np.arange(6) / 4, **members)
     found = columns(dtype="float64")
     assert (found["frames"][:, 0, 0, 0, 0] * 255).round().tolist() == seen
@@ -81,5 +81,5 @@ def test_a_dreamer_frame_takes_the_action_of_the_next_row(project, columns, memb
 
 
 def test_continuous_dreamer_actions_are_not_taken_for_one_hot(project, columns):
-    project.record_arrays("a.npz", image=IMAGES, action=np.tile([0.25, 0.75], (6, 1)))
+    project.record_arrays("a.npz", image=IMAGES, action=[[0, 0], *[[0.25, 0.75]] * 5], discount=np.ones(6))
     assert columns()["action"].tolist() == [[0.25, 0.75]] * 5

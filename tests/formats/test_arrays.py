@@ -137,16 +137,20 @@ def test_a_value_that_is_not_finite_is_named_with_its_step(project, rejection, m
 @pytest.mark.parametrize(
     ("member", "values", "reason"),
     [
-        ("actions", np.ones(6), "actions (6,) float64 does not match observations (7, 2) float64"),
+        ("actions", np.ones(6), "rewards (7,) float64 does not match actions (6,) float64"),
         ("rewards", np.ones(8), "rewards (8,) float64 does not match observations (7, 2) float64"),
         ("terminals", np.ones(6, bool), "terminals (6,) bool does not match observations (7, 2) float64"),
         ("actions", np.int64([0, 1, 0, -1, 0, 0, 0]), "actions is -1 at step 3, but labels count from 0"),
-        ("actions", np.array(list("WASDWAS")), "is not an array of numbers"),
+        ("actions", np.array(list("WASDWAS")), 'arrays.action_names = ["A", "D", "S", "W"]'),
         ("actions", np.ones((7, 0)), "actions (7, 0) float64 is empty"),
         ("observations", np.ones((0, 2)), "observations (0, 2) float64 is empty"),
         ("observations", np.float64(1), "observations () float64 is not an array of numbers with a row a step"),
-        ("observations", np.array([{}] * 7), "observations (7,) object is not an array of numbers"),
-        ("observations", np.ones((7, 4, 6, 8, 3)), "has shape (4, 6, 8, 3), which is neither a vector nor an image"),
+        ("observations", np.array([None, {}, 1, 1, 1, 1, 1]), "observations (7,) object is not an array of numbers"),
+        (
+            "observations",
+            np.ones((7, 2, 4, 6, 8, 3)),
+            "has shape (2, 4, 6, 8, 3), which is neither a vector nor an image",
+        ),
         ("observations", np.full((7, 6, 8), 256), "whole numbers outside 0 to 255"),
     ],
 )

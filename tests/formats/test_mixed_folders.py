@@ -1,7 +1,3 @@
-import pickle
-
-import pytest
-
 from formats.handmade import alphacats, flat_npz, steps
 
 
@@ -15,18 +11,9 @@ def test_the_commoner_game_is_built_and_the_other_is_told_what_to_do(project, co
     assert set(columns(schema_from="a.npz")["recording"]) == {"a.npz"}
 
 
-@pytest.mark.parametrize(
-    ("name", "content", "kind"),
-    [
-        ("a.hdf5", b"\x89HDF\r\n\x1a\n" + bytes(99), "an HDF5 file"),
-        ("a.PKL", pickle.dumps([1, 2]), "a bare pickle"),
-        ("a.demo", b"\x1f\x8b\x08" + bytes(99), "a gzip archive"),
-    ],
-    ids=["hdf5", "pickle", "gzip"],
-)
-def test_another_tools_file_is_told_what_it_is_and_what_is_read(project, rejection, name, content, kind):
-    (project.captures / name).write_bytes(content)
-    assert f"this is {kind}. playmill reads:" in rejection()
+def test_another_tools_file_is_told_what_it_is_and_what_is_read(project, rejection):
+    (project.captures / "a.demo").write_bytes(b"\x1f\x8b\x08" + bytes(99))
+    assert "this is a gzip archive. playmill reads:" in rejection()
     assert "Unity ML-Agents .demo files" in rejection()
 
 

@@ -58,7 +58,7 @@ def test_byte_order_and_memory_order_change_no_value(project, ordered, order, by
 
 @pytest.mark.parametrize("order", "CF")
 def test_an_array_of_many_blocks_is_read_whole(project, ordered, monkeypatch, order):
-    monkeypatch.setattr("playmill.formats.npz._FORTRAN_BLOCK_BYTES", 1 << 20)
+    monkeypatch.setattr("playmill.formats.containers.npz._FORTRAN_BLOCK_BYTES", 1 << 20)
     arrays = steps(23, (200, 200, 3))
     project.record_arrays("a.npz", **{name: np.asarray(array, order=order) for name, array in arrays.items()})
     assert_read_as(ordered(), arrays)

@@ -48,8 +48,8 @@ def test_a_module_that_a_pickle_names_is_not_imported(project, rejection, tmp_pa
     ("cell", "reason"),
     [
         (np.load, "names numpy.load"),
-        ({"W": 1}, "uses the instruction EMPTY_DICT"),
-        (np.array(["W"]), "holds values of type U1"),
+        ({"W"}, "uses the instruction EMPTY_SET"),
+        (np.array([1j]), "holds values of type c16"),
     ],
 )
 def test_only_what_recorders_write_is_let_through(project, rejection, cell, reason):

@@ -144,7 +144,9 @@ def test_an_image_keeps_its_members_name_whatever_is_in_it(project, columns, sto
 
 
 def test_members_that_are_read_in_blocks_of_different_lengths_stay_in_step(game, columns, monkeypatch):
-    monkeypatch.setattr("playmill.formats.npz._BLOCK_BYTES", 3 * 6 * 8 * 3)  # 3 screens, 4 depths, or all the rest.
+    monkeypatch.setattr(
+        "playmill.formats.containers.npz.BLOCK_BYTES", 3 * 6 * 8 * 3
+    )  # 3 screens, 4 depths, or all the rest.
     assert_holds(columns(arrays=ARRAYS), by_default(game))
 
 

@@ -6,7 +6,7 @@ import shutil
 from fuzz.cases import PARSERS
 from playmill.config.settings import Settings
 from playmill.formats.reader import Source
-from playmill.formats.tedd_jpeg import TEDD_JPEG
+from playmill.formats.tedd_jpeg import PICTURE_NAMES
 from playmill.quality.profile import PROFILE_JSON
 from playmill.quality.profiling import profile_of
 from playmill.sessions.reading import identify, read
@@ -25,7 +25,7 @@ def is_valid(parser, seed, folder):
     settings = Settings(salvage=parser == "zip-salvage" or (parser != "zip" and draw.random() < 0.5))
     if parser != "jpeg-names":
         source = Source(captures / next(iter(files)), settings)
-    elif parts := [captures / name for name in files if TEDD_JPEG.parts.fullmatch(name)]:
+    elif parts := [captures / name for name in files if PICTURE_NAMES.loose.fullmatch(name)]:
         source = Source(captures, settings, parts)
     else:
         return False

@@ -1,16 +1,22 @@
 import json
 import textwrap
+from collections import Counter
 from collections.abc import Mapping
 from functools import reduce
 from operator import getitem
 from pathlib import Path
 from typing import Any
 
+from playmill.captures.paths import task_in
 from playmill.config.settings import Settings, function_in, setting_fields
 from playmill.config.source import FILE_NAME, FOLDERS, dotted, locate_function, refuse_overlap, validate
-from playmill.model.errors import SettingsError
+from playmill.merge.splits import FEWEST_TO_SPLIT
+from playmill.model.errors import EmptyFolderError, SettingsError, counted
+from playmill.sessions.survey import a_few_of, recordings_at, survey
 from playmill_cli.output import Output
+from playmill_cli.verdicts import report_kinds, report_reasons, report_warnings
 
+_RECORDINGS_READ = 6
 _HEADING = """\
 # Settings for playmill. Remove the # before a line to change it.
 # Paths are relative to this file. Put Windows paths in single quotes: captures = 'D:\\recordings'
@@ -31,14 +37,47 @@ def init(folder: Path, file: Path | None, chosen: Mapping[str, Any], output: Out
     if here.is_relative_to(captures):
         raise SettingsError(f"{here} is inside the captures, where playmill never writes: give init another folder.")
     refuse_overlap(captures, store)
-    write_settings(file, {**chosen, **paths})
+    fitting = _fitting(validate({**chosen, "captures": captures}), output) if captures.is_dir() else {}
+    fitting = {key: value for key, value in fitting.items() if key not in chosen}
+    write_settings(file, {**fitting, **chosen, **paths})
     if "captures" in chosen and not captures.is_dir():
         output.note(f"Warning: {captures} is not a folder yet. If that is a slip, mend captures in the file.", "yellow")
-    output.answer({"config": str(file)})
-    output.say(f"Wrote {file}")
+    output.answer({"config": str(file), "fitted": fitting})
+    output.say(f"Wrote {file}{', with:' if fitting else ''}")
+    for key, value in fitting.items():
+        output.say(f"  {key} = {_as_toml(value)}")
     if "captures" not in chosen and not captures.is_dir():
         output.say("Set captures in it to your folder of recordings.")
     output.say("`playmill run` in that folder builds the dataset, and `playmill ui` keeps it up to date.")
+
+
+def _fitting(settings: Settings, output: Output) -> dict[str, Any]:
+    """Says what a few of the recordings hold, and gives the settings that suit them all."""
+    try:
+        captures = recordings_at(settings.captures, settings)
+    except EmptyFolderError as error:
+        output.note(str(error), "yellow")
+        return {}
+    verdicts = survey(a_few_of(captures, _RECORDINGS_READ), settings, output)
+    output.say(f"Read {len(verdicts):,} of the {counted(len(captures), 'recording')} in {settings.captures}.")
+    report_kinds(verdicts, settings, output)
+    report_reasons(verdicts, output)
+    report_warnings(verdicts, output)
+    sessions = {each.path: each.session for each in verdicts if each.session}
+    if not sessions:
+        return {}
+    fitting: dict[str, Any] = {}
+    # Names hold later recordings to these, but would refuse those of another kind.
+    is_one_kind = len({(each.found_by, each.location.suffix) for each in captures if not each.excluded}) == 1
+    taken = {(each.conventions.observations, each.conventions.actions) for each in sessions.values()}
+    if is_one_kind and len(sessions) == len(verdicts) and len(taken) == 1 and all(members := taken.pop()):
+        fitting = {"arrays.observations": list(members[0]), "arrays.actions": list(members[1])}
+    own_folders = next(iter(sessions.values())).conventions.own_folders
+    tasks = Counter(task for each in sessions.values() for task in each.tasks if task)
+    tasks = tasks or Counter(task_in(each.path, own_folders) for each in captures if not each.excluded)
+    # A task is split within itself, so folders of one or two episodes each would leave nothing held out.
+    episodes = len(captures) * sum(each.episodes for each in sessions.values()) / len(sessions)
+    return fitting | ({"split.by": "task"} if len(tasks) > 1 and episodes / len(tasks) >= FEWEST_TO_SPLIT else {})
 
 
 def _seen_from(folder: Path, path: Path) -> str:

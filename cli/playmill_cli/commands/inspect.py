@@ -5,63 +5,89 @@ from typing import Any
 
 import typer
 
+from playmill.captures.scan import Capture
 from playmill.config.settings import Settings
-from playmill.config.stages import ReadSettings, SelectSettings
-from playmill.formats.reader import Source
-from playmill.formats.registry import wanted_names
-from playmill.model.errors import SettingsError
-from playmill.model.names import FRAMES
+from playmill.config.stages import SelectSettings
+from playmill.model.errors import SettingsError, inline
 from playmill.quality.audit import Audit, worst_first
 from playmill.quality.finding import Audited, Finding
 from playmill.quality.lag import action_lag
 from playmill.quality.profiling import profile_of
-from playmill.sessions.reading import examine
-from playmill.sessions.selection import judge
+from playmill.sessions.selection import Verdict, count_statuses, judge
 from playmill.sessions.session import Session
+from playmill.sessions.survey import look_at, recordings_at, survey
 from playmill_cli.destinations import destination
 from playmill_cli.output import Output
+from playmill_cli.verdicts import facts_of, report_kinds, report_reasons, report_warnings, show_facts
 
 _PREVIEW_ROWS, _PREVIEW_LEAD = 100, 10
 
 
-def inspect(file: Path, preview: Path | None, rows: str | None, settings: Settings, output: Output) -> None:
-    source = _source(file, settings)
+def inspect(path: Path, preview: Path | None, rows: str | None, settings: Settings, output: Output) -> None:
+    captures = recordings_at(path, settings)
     preview = destination(preview, settings, ".gif") if preview else None
     if rows and not (preview and re.fullmatch(r"[0-9]*:[0-9]*", rows)):
         raise SettingsError("--rows takes FIRST:END, as in --rows 100:200, and goes with --preview.")
+    if preview and len(captures) > 1:
+        raise SettingsError(f"--preview shows one recording, and {path} has several, such as {captures[0].path}.")
+    if len(captures) == 1:
+        verdicts = [_inspect_one(captures[0], path, preview, rows, settings, output)]
+    else:
+        verdicts = _inspect_several(captures, path, settings, output)
+    if any(verdict.status != "valid" for verdict in verdicts):
+        raise typer.Exit(1)
+
+
+def _inspect_one(
+    capture: Capture, path: Path, preview: Path | None, rows: str | None, settings: Settings, output: Output
+) -> Verdict:
+    shown = path if path.exists() or not capture.location.exists() else settings.captures / path
     with tempfile.TemporaryDirectory(prefix="playmill-") as scratch:
         folder = Path(scratch)
-        with output.task("Reading", source.size) as advance:
-            outcome = examine(source, advance, folder, keeps_images=bool(preview))
-        verdict, facts = judge(str(source.path), "", outcome, SelectSettings.of(settings)), {}
+        with output.task("Reading", capture.stamp.size) as advance:
+            outcome = look_at(capture, settings, advance, folder, keeps_images=bool(preview))
+        verdict, facts = judge(str(shown), "", outcome, SelectSettings.of(settings)), {}
         if isinstance(outcome, Session):
-            audited = Audited(source.path.name, profile_of(outcome, folder), outcome.timing(settings.action_timing))
+            audited = Audited(
+                capture.location.name, profile_of(outcome, folder), outcome.timing(settings.action_timing)
+            )
             findings = worst_first(Audit([audited], outcome.sample_schema.timeline).findings())
             verdict = verdict._replace(warnings=(*verdict.warnings, *map(str, findings)))
-            facts = _facts(outcome, settings) | {"action_lag": action_lag(audited)}
+            facts = facts_of([outcome], settings) | {"action_lag": action_lag(audited)}
             if preview:
                 _save_preview(outcome, folder, _stretch(rows, findings, outcome.rows), preview, settings)
                 facts["preview"] = str(preview)
 
-    result = verdict.as_json() | facts
-    del result["day"]
-    output.answer(result)
-    output.say(f"{source.path}: {verdict.reason or f'valid, {verdict.samples:,} samples.'}", "bold")
-    output.table((name.replace("_", " "), text) for name, value in facts.items() if (text := _as_text(name, value)))
+    output.answer(_without_day(verdict) | facts | {"recordings": [_without_day(verdict)]})
+    reason = (verdict.reason or f"valid, {verdict.samples:,} samples.").removesuffix(inline(verdict.lines))
+    output.say(f"{shown}: {reason}", "bold")
+    for line in verdict.lines:
+        output.say(f"  {line}", "bold")
+    if facts:
+        show_facts(facts, output)
     for warning in verdict.warnings:
         output.note(f"Warning: {warning}", "yellow")
-    if verdict.status != "valid":
-        raise typer.Exit(1)
+    return verdict
 
 
-def _source(file: Path, settings: Settings) -> Source:
-    if not file.exists() and (settings.captures / file).exists():  # A path as `status` shows it.
-        file = settings.captures / file
-    wanted = wanted_names()
-    parts = sorted(each for each in file.iterdir() if wanted.is_part(each.name)) if file.is_dir() else []
-    if not (parts or file.is_file()):
-        raise SettingsError(f"{file} is not a file or a folder of T.E.D.D. JPEGs: give the path of one recording.")
-    return Source(file, ReadSettings.of(settings), parts, () if parts else wanted.files_beside(file))
+def _inspect_several(captures: list[Capture], path: Path, settings: Settings, output: Output) -> list[Verdict]:
+    verdicts = survey(captures, settings, output)
+    report_reasons(verdicts, output)
+    report_warnings(verdicts, output)
+    kinds, samples = report_kinds(verdicts, settings, output), sum(each.samples for each in verdicts)
+    worst = next((each for each in verdicts if each.status != "valid"), Verdict("", "", "valid"))
+    warnings = tuple(dict.fromkeys(warning for each in verdicts for warning in each.warnings))
+    whole = _without_day(worst._replace(path=str(path), samples=samples, warnings=warnings))
+    totals = {name: sum(kind[name] for kind in kinds) for name in ("rows", "episodes", "distinct_frames")}
+    output.answer(
+        (kinds[0] if kinds else {}) | whole | totals | {"kinds": kinds, "recordings": list(map(_without_day, verdicts))}
+    )
+    output.say(f"{path}: {count_statuses(verdicts) or 'all excluded'}, {samples:,} samples.", "bold")
+    return verdicts
+
+
+def _without_day(verdict: Verdict) -> dict[str, Any]:
+    return {name: value for name, value in verdict.as_json().items() if name != "day"}
 
 
 def _stretch(asked: str | None, findings: list[Finding], count: int) -> range:
@@ -80,22 +106,3 @@ def _save_preview(session: Session, folder: Path, rows: range, file: Path, setti
     from playmill.review.pictures import save_stretch
 
     save_stretch(Footage(session, folder, settings), rows, file)
-
-
-def _facts(session: Session, settings: Settings) -> dict[str, Any]:
-    schema, timing = session.sample_schema, session.timing(settings.action_timing)
-    return {
-        "format": session.format,
-        "holds": str(schema),
-        "rows": session.rows,
-        "episodes": session.tallies[timing].episodes,
-        "distinct_frames": session.kept.get(FRAMES, 0),
-        "action_timing": timing,
-        "classes": {schema.class_name(label): count for label, count in session.tallies[timing].classes.items()},
-    }
-
-
-def _as_text(name: str, value: object) -> str:
-    if name == "action_lag":
-        return "cannot tell" if value is None else str(value or "none")
-    return ", ".join(f"{key}: {count}" for key, count in value.items()) if isinstance(value, dict) else str(value or "")

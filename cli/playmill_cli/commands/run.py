@@ -1,5 +1,3 @@
-import itertools
-from collections import defaultdict
 from contextlib import ExitStack
 from typing import Any
 
@@ -11,12 +9,11 @@ from playmill.config.stages import DeviceSettings
 from playmill.model.errors import PlaymillError
 from playmill.model.names import SPLITS
 from playmill.pipeline import Pipeline
-from playmill.sessions.intake import NOT_READ
 from playmill.sessions.selection import Selection, count_statuses
 from playmill.versions.manifest import Manifest, Version, device_of
 from playmill_cli.output import Output
+from playmill_cli.verdicts import report_reasons, report_warnings
 
-_MOST_WARNINGS = 20
 NO_DATASET: dict[str, Any] = {
     "dataset": None,
     "device": None,
@@ -97,19 +94,8 @@ def _report_warnings(selection: Selection, output: Output) -> None:
 def _report_recordings(selection: Selection, output: Output) -> None:
     verdicts = selection.verdicts
     output.on_error["recordings"] = [verdict.as_json() for verdict in verdicts]
-    for verdict in verdicts:
-        # A run that stops early would bury its cause under a line for each file that it did not reach.
-        if verdict.reason not in (None, NOT_READ.reason) and verdict.status != "excluded":
-            output.note(f"{verdict.path}: {verdict.reason}", "red" if verdict.status == "rejected" else "yellow")
-    warned = defaultdict(list)
-    for verdict in verdicts:
-        for warning in verdict.warnings:
-            warned[warning].append(verdict.path)
-    for warning, paths in itertools.islice(warned.items(), _MOST_WARNINGS):
-        others = f" (and {len(paths) - 1} more)" if len(paths) > 1 else ""
-        output.note(f"Warning: {paths[0]}{others}: {warning}", "yellow")
-    if len(warned) > _MOST_WARNINGS:
-        output.note(f"And {len(warned) - _MOST_WARNINGS:,} more warnings, which `playmill status` lists.", "yellow")
+    report_reasons(verdicts, output)
+    report_warnings(verdicts, output)
 
 
 def _describe_guessing(manifest: Manifest) -> str:

@@ -145,6 +145,7 @@ def _assemble(folder: Path, plan: Plan, shards: ShardSet, threads: int) -> None:
         settings=settings,
         recipe=plan.measured.record,
         sample_schema=summary.sample_schema,
+        controls=summary.sample_schema.controls,
         tensors=plan.tensors,
         stored_tensors=plan.stored_tensors,
         frame_files=_link_frames(folder, plan) if plan.links_frames else [],

@@ -19,7 +19,7 @@ from playmill.formats.registry import wanted_names
 from playmill.merge.merged_set import merge_into, session_ids
 from playmill.merge.splits import Assignment
 from playmill.merge.summary import SourceRecording
-from playmill.model.errors import PlaymillError
+from playmill.model.errors import MissingPackageError, PlaymillError
 from playmill.model.names import SESSION_ID, SPLITS, UNPLACED
 from playmill.model.records import content_name
 from playmill.quality.audit import audit
@@ -27,7 +27,7 @@ from playmill.recipes.choose import recorded_recipe
 from playmill.runtime.progress import Progress
 from playmill.runtime.workers import LocalPool
 from playmill.sessions.intake import Sessions, read_recordings
-from playmill.sessions.reading import MissingPackageError, identify, source_of
+from playmill.sessions.reading import identify, source_of
 from playmill.sessions.selection import Selected, upgraded
 from playmill.sessions.session import Session, find_session, has_session
 from playmill.storage.store import Store, file_hash, link_or_copy, put_in_place

@@ -3,14 +3,14 @@
 import datetime
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 from playmill.captures.paths import day_in, matches, natural_order
 from playmill.captures.scan import Capture, Listing, Stamp, Wanted, is_excluded, scan
 from playmill.config.stages import ScanSettings
-from playmill.model.errors import EmptyFolderError
+from playmill.model.errors import EmptyFolderError, counted, listed, printable
 from playmill.model.records import content_name
 from playmill.storage.store import Store, read_json
 
@@ -52,6 +52,10 @@ class Inventory:
         self._known |= remounted
         self.has_news = bool(self.departed or remounted)
         """Whether `learn` has something to record, even with nothing read."""
+
+    @property
+    def strays(self) -> list[str]:
+        return self._listing.strays
 
     def known(self, capture: Capture) -> Known | None:
         """None until the recording has been read as it now is."""
@@ -124,10 +128,23 @@ class Inventory:
 
 
 def take_inventory(store: Store, settings: ScanSettings, wanted: Wanted, settle_seconds: float) -> Inventory:
-    inventory = Inventory(store, settings, scan(settings, wanted, settle_seconds))
+    inventory = Inventory(store, settings, listing := scan(settings, wanted, settle_seconds))
     if not (inventory.captures or (settings.keep_missing and store.fingerprints.exists())):
-        raise EmptyFolderError(
-            f"The capture folder {settings.captures} holds no recording: "
-            f"playmill looks in it and its subfolders for {wanted.in_words}."
-        )
+        raise no_recording(f"The capture folder {settings.captures}", listing, wanted)
     return inventory
+
+
+def no_recording(folder: str, listing: Listing, wanted: Wanted) -> EmptyFolderError:
+    kinds = [counted(count, f"{printable(suffix) or 'other'} file") for suffix, count in listing.held.most_common()]
+    held = f", only {listed(kinds, 6)}" if kinds else ""
+    strays = f" {why_passed_over(listing.strays)}" if listing.strays else ""
+    return EmptyFolderError(
+        f"{folder} holds no recording{held}.{strays} playmill looks in it and its subfolders for {wanted.in_words}."
+    )
+
+
+def why_passed_over(strays: Sequence[str]) -> str:
+    return (
+        f"Passed over {listed(sorted(strays, key=natural_order), 3)}: a video needs a table of actions with its stem, "
+        "and a table needs a video, pictures or columns of observations. `playmill inspect` on one says what it lacks."
+    )

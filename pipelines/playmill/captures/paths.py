@@ -39,9 +39,9 @@ def pinned_split(path: str) -> int:
     return next((_PINS[folder] for folder in reversed(folders) if folder in _PINS), UNPLACED)
 
 
-def task_in(path: str) -> str:
-    """The nearest folder above the recording that is neither a date nor a split."""
-    return _task_of_folder(path.rpartition("/")[0])
+def task_in(path: str, own_folders: int = 0) -> str:
+    """The nearest folder that is neither a date, a split, nor one of the recording's own."""
+    return _task_of_folder("/".join(path.split("/")[: -1 - own_folders]))
 
 
 @lru_cache(1 << 12)

@@ -4,38 +4,51 @@ import os
 import re
 import time
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from playmill.captures import paths
+from playmill.captures.folders import Folder, Found, NamedFiles, Part, shown, suffix_of
 from playmill.config.stages import ScanSettings
 from playmill.model.errors import PlaymillError
 
-_SYSTEM_FOLDERS = {"__MACOSX", "$RECYCLE.BIN", "System Volume Information", "lost+found"}
 _LOOKS_LIKE_A_FILE = re.compile(r".*\.[a-z][a-z0-9]{0,7}", re.IGNORECASE)
+
+Find = Callable[[Folder, ScanSettings], Iterable[Found]]
+
+
+class PartNames(NamedTuple):
+    """The names of files that are one recording with the others in their folder."""
+
+    loose: re.Pattern[str]
+    """Wider than what is read, so that a misnamed file is reported and not passed over."""
+    is_proper: Callable[[str], bool]
 
 
 class Wanted(NamedTuple):
     """How the formats find their recordings in a listing."""
 
     suffixes: frozenset[str]
-    parts: tuple[re.Pattern[str], ...]
-    """Files that are one recording with the others in their folder."""
+    """A file with one of these gets a verdict, whatever it holds."""
+    parts: PartNames
     beside: tuple[tuple[tuple[str, ...], Callable[[Path], list[Path]]], ...]
     """For main files with these suffixes, what gives the other files of the recording."""
+    finders: Mapping[str, Find]
+    """By format, in the order that they are asked of each folder."""
+    halves: frozenset[str]
+    """The suffixes of files that may be a recording, or half of one."""
     in_words: str
 
-    def is_part(self, name: str) -> bool:
-        return not name.startswith(".") and any(pattern.fullmatch(name) for pattern in self.parts)
-
-    def files_beside(self, file: Path) -> tuple[Path, ...]:
+    def files_beside(self, file: Path) -> NamedFiles:
+        """They are named without the main file's stem, so that renaming them all changes nothing."""
         for suffixes, find in self.beside:
             if file.suffix.lower() in suffixes:
                 with suppress(Exception):  # Reading the recording meets the same fault, and reports it.
                     if found := find(file):
-                        return tuple(found)
+                        return tuple((each.name.replace(file.stem, "", 1), str(each)) for each in found)
         return ()
 
 
@@ -48,21 +61,31 @@ class Stamp(NamedTuple):
     names: int = 0
 
     @classmethod
-    def of(cls, location: Path, parts: Sequence[str] = (), beside: Sequence[Path] = ()) -> "Stamp":
-        if not (parts or beside):
+    def of(
+        cls, location: Path, parts: Sequence[str] = (), beside: NamedFiles = (), part: Part | None = None
+    ) -> "Stamp":
+        if not (parts or beside or part):
             return cls.of_status(location.stat())
-        files = [f"{location}/{name}" for name in parts] or list(map(str, (location, *beside)))
-        statuses = list(map(os.stat, files))  # Not `Path`s, since a folder can hold 100,000 parts.
+        # Not `Path`s, since a recording can have 100,000 files.
+        files = [f"{location}/{name}" for name in parts] or own_files(location, beside, part) or [str(location)]
+        statuses = list(map(os.stat, files))
+        names = [*parts, *(name for name, _ in beside), *([part.facts] if part else [])]
         return cls(
             sum(status.st_size for status in statuses),
             max(status.st_mtime_ns for status in statuses),
             max(status.st_ctime_ns for status in statuses),
-            zlib.crc32(os.fsencode("/".join(parts or [file.name for file in beside]))),
+            zlib.crc32("/".join(names).encode(errors="surrogateescape" if parts else "backslashreplace")),
         )
 
     @classmethod
     def of_status(cls, status: os.stat_result) -> "Stamp":
         return cls(status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
+def own_files(location: Path, beside: NamedFiles, part: Part | None) -> list[str]:
+    """A part's main file is its dataset's index, which changes with every other part."""
+    others = [file for _, file in beside]
+    return others if part or str(location) in others or location.is_dir() else [str(location), *others]
 
 
 class Capture(NamedTuple):
@@ -77,15 +100,18 @@ class Capture(NamedTuple):
     """Modified so lately that the recorder may still be writing it."""
     parts: tuple[str, ...] = ()
     """For a folder, the names of its files."""
-    beside: tuple[Path, ...] = ()
-    """For a main file, the others that its format reads."""
+    beside: NamedFiles = ()
+    """The other files that its format reads."""
     mounted: bool = False
     """On another disk than the capture folder."""
     unreachable: bool = False
     """Behind a link that leads nowhere, or on a disk that is unplugged."""
+    found_by: str | None = None
+    """The format that picked it out, where its suffix alone does not make it a recording."""
+    part: Part | None = None
 
     def has_changed(self) -> bool:
-        return Stamp.of(self.location, self.parts, self.beside) != self.stamp
+        return Stamp.of(self.location, self.parts, self.beside, self.part) != self.stamp
 
 
 class Gap(NamedTuple):
@@ -102,26 +128,40 @@ class Listing(NamedTuple):
     gaps: list[Gap]
     seen: list[str]
     """Paths beyond those of the captures that a glob may name."""
+    strays: list[str]
+    """The paths of tables and videos that are in no recording."""
+    held: Counter[str]
+    """Files of every kind, by suffix."""
 
 
-def scan(settings: ScanSettings, wanted: Wanted, settle_seconds: float) -> Listing:
+def scan(settings: ScanSettings, wanted: Wanted, settle_seconds: float, only_in: str | None = None) -> Listing:
+    """`only_in` is one folder under the captures, whose subfolders are then left alone."""
     _require_folder(settings.captures)
     scanner = _Scanner(settings, wanted, settle_seconds)
-    captures = list(scanner.walk(settings.captures, "", frozenset()))
+    start = scanner.root.folder(only_in or "")
+    captures = list(scanner.walk(start, frozenset(), is_deep=only_in is None)) if start else []
     # Two files that each name the other would otherwise both vanish, so the first stays.
-    claimed: set[Path] = set()
-    for capture in sorted((each for each in captures if each.beside), key=lambda each: each.path):
-        claimed.update(() if capture.location in claimed else capture.beside)
-    return Listing(
-        [each for each in captures if not (claimed and each.location in claimed)], scanner.gaps, scanner.seen
-    )
+    taken = set(scanner.claimed)
+    for capture in sorted((each for each in captures if each.beside and not each.found_by), key=lambda each: each.path):
+        taken.update(() if str(capture.location) in taken else (file for _, file in capture.beside))
+
+    def is_free(capture: Capture) -> bool:
+        if capture.parts:  # Pictures that a log names, unless they are all named as this format's are.
+            is_named = any(f"{capture.location}{os.sep}{name}" in scanner.claimed for name in capture.parts)
+            return not is_named or all(map(wanted.parts.is_proper, capture.parts))
+        return bool(capture.found_by) or str(capture.location) not in taken
+
+    strays = [path for path, file in scanner.halves.items() if file not in taken and not is_excluded(path, settings)]
+    kept = list(filter(is_free, captures)) if taken else captures
+    return Listing(kept, scanner.gaps, scanner.seen + list(scanner.halves), strays, scanner.held)
 
 
 def first_settled(settings: ScanSettings, wanted: Wanted, settle_seconds: float) -> Capture | None:
     """Any recording that is not about to change, without listing the rest."""
     if not settings.captures.is_dir():
         return None
-    captures = _Scanner(settings, wanted, settle_seconds).walk(settings.captures, "", frozenset())
+    scanner = _Scanner(settings, wanted, settle_seconds)
+    captures = scanner.walk(scanner.root, frozenset(), is_deep=True)
     return next((each for each in captures if not (each.young or each.excluded)), None)
 
 
@@ -142,52 +182,67 @@ class _Scanner:
     def __init__(self, settings: ScanSettings, wanted: Wanted, settle_seconds: float) -> None:
         self._settings, self._wanted, self._settle_seconds = settings, wanted, settle_seconds
         self._now, self._disk = time.time(), settings.captures.stat().st_dev
+        self.root = Folder(settings.captures, self._entries)
         self.gaps: list[Gap] = []
         self.seen: list[str] = []
+        self.claimed: set[str] = set()
+        """The locations of the files and folders that belong to a recording which a format found."""
+        self.halves: dict[str, str] = {}
+        self.held: Counter[str] = Counter()
 
-    def walk(self, folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[Capture]:
-        real = folder.resolve()
+    def walk(self, folder: Folder, above: frozenset[Path], *, is_deep: bool) -> Iterator[Capture]:
+        real = folder.location.resolve()
         if real in above:  # A link back to a folder above.
             return
-        entries, parts = self._entries(folder, prefix), []
-        mounted = bool(entries) and real.stat().st_dev != self._disk
-        if prefix and not entries:
-            self._note_empty(folder, prefix.rstrip("/"))
-        for entry in entries:
-            path = prefix + os.fsencode(entry.name).decode(errors="backslashreplace")
-            is_wanted = os.path.splitext(entry.name)[1].lower() in self._wanted.suffixes  # noqa: PTH122  It is quicker.
+        prefix, wanted, parts = folder.prefix, self._wanted, []
+        mounted = bool(folder.entries) and real.stat().st_dev != self._disk
+        if prefix and not folder.entries:
+            self._note_empty(folder.location, prefix.rstrip("/"))
+        self.held.update({suffix: len(names) for suffix, names in folder.by_suffix.items()})
+        yield from self._found_in(folder, mounted)
+        for entry in folder.entries if str(folder.location) not in self.claimed else ():
+            if entry.path in self.claimed:
+                continue
+            path, suffix = prefix + shown(entry.name), suffix_of(entry.name)
             if entry.is_symlink() and not Path(entry).exists():
-                could_be_recordings = is_wanted or not _LOOKS_LIKE_A_FILE.fullmatch(entry.name)
+                could_be_recordings = suffix in wanted.suffixes or not _LOOKS_LIKE_A_FILE.fullmatch(entry.name)
                 self.gaps.append(Gap(self._out_of_reach(path, Path(entry)), "dangling link", could_be_recordings))
             elif entry.is_dir():
-                yield from self.walk(folder / entry.name, f"{path}/", above | {real})
-            elif is_wanted:
+                yield from self.walk(folder.folders[entry.name], above | {real}, is_deep=True) if is_deep else ()
+            elif suffix in wanted.suffixes:
                 with suppress(FileNotFoundError):  # Removed since it was listed.
-                    yield self._capture(path, folder / entry.name, is_excluded(path, self._settings), mounted)
-            elif self._wanted.is_part(entry.name):
-                parts.append(entry.name)
-        if parts:
+                    location = folder.location / entry.name
+                    yield self._capture(path, location, mounted, beside=wanted.files_beside(location))
+            elif suffix in wanted.halves:
+                self.halves[path] = entry.path
+        parts = [name for name in folder.with_suffix((".jpg", ".jpeg")) if wanted.parts.loose.fullmatch(name)]
+        if str(folder.location) not in self.claimed and any(map(wanted.parts.is_proper, parts)):
             self.seen += [prefix + name for name in parts]
             taken = sorted(name for name in parts if not is_excluded(prefix + name, self._settings))
-            yield self._capture(prefix.rstrip("/") or ".", folder, not taken, mounted, tuple(taken or sorted(parts)))
+            capture = self._capture(prefix.rstrip("/") or ".", folder.location, mounted, tuple(taken or sorted(parts)))
+            yield capture._replace(excluded=not taken, young=bool(taken) and self._is_young(capture.stamp))
 
-    def _entries(self, folder: Path, prefix: str) -> list[os.DirEntry[str]]:
+    def _found_in(self, folder: Folder, mounted: bool) -> Iterator[Capture]:
+        for name, find in self._wanted.finders.items():
+            new = [found for found in find(folder, self._settings) if str(found.location) not in self.claimed]
+            for found in new:
+                self.claimed.update([str(found.location), *(file for _, file in found.beside), *found.covers])
+                path = (folder.prefix + shown(found.name)).rstrip("/") or "."
+                with suppress(FileNotFoundError):
+                    capture = self._capture(path, found.location, mounted, beside=found.beside, part=found.part)
+                    yield capture._replace(found_by=name)
+
+    def _entries(self, folder: Folder) -> list[os.DirEntry[str]]:
         try:
-            entries = list(os.scandir(folder))
+            return list(os.scandir(folder.location))
         except OSError as error:
-            if prefix and paths.matches(prefix.rstrip("/"), self._settings.exclude):
-                self.seen.append(prefix.rstrip("/"))
+            if folder.prefix and paths.matches(folder.prefix.rstrip("/"), self._settings.exclude):
+                self.seen.append(folder.prefix.rstrip("/"))
                 return []
             # Going on would publish a version that lacks this folder's samples.
             raise PlaymillError(
-                f"The folder {folder} cannot be listed ({error.strerror}): allow it, or add it to exclude."
+                f"The folder {folder.location} cannot be listed ({error.strerror}): allow it, or add it to exclude."
             ) from None
-        # Safari keeps an unfinished download, under its final name, in a folder that ends in .download.
-        return [
-            entry
-            for entry in entries
-            if not (entry.name.startswith(".") or entry.name.endswith(".download") or entry.name in _SYSTEM_FOLDERS)
-        ]
 
     def _note_empty(self, folder: Path, path: str) -> None:
         """A mount point with nothing mounted is an empty folder on the disk above."""
@@ -201,9 +256,18 @@ class _Scanner:
         return Capture(path, location, stamp, is_excluded(path, self._settings), unreachable=True)
 
     def _capture(
-        self, path: str, location: Path, excluded: bool, mounted: bool, parts: tuple[str, ...] = ()
+        self,
+        path: str,
+        location: Path,
+        mounted: bool,
+        parts: tuple[str, ...] = (),
+        beside: NamedFiles = (),
+        part: Part | None = None,
     ) -> Capture:
-        beside = () if parts else self._wanted.files_beside(location)
-        stamp = Stamp.of(location, parts, beside)
-        young = not excluded and abs(self._now - stamp.modified_ns / 1e9) < self._settle_seconds
-        return Capture(path, location, stamp, excluded, young, parts, beside, mounted)
+        stamp, excluded = Stamp.of(location, parts, beside, part), is_excluded(path, self._settings)
+        return Capture(
+            path, location, stamp, excluded, not excluded and self._is_young(stamp), parts, beside, mounted, part=part
+        )
+
+    def _is_young(self, stamp: Stamp) -> bool:
+        return abs(self._now - stamp.modified_ns / 1e9) < self._settle_seconds

@@ -12,6 +12,7 @@ import pydantic
 from pydantic import Field
 
 from playmill.model.records import Record
+from playmill.model.schema import ChannelOrder
 
 Timing = Literal["same", "previous"]
 RECIPE_NAMES = (
@@ -120,12 +121,24 @@ class SplitSettings(Section):
 
 
 class ArraySettings(Section):
+    """A member is a named array, a path inside one such as `obs/image`, or a column."""
+
     observations: Members = Field(
         default=(),
-        description="The NPZ member with the observations, or a list of them. Default: by layout.",
+        description="The member or column with the observations, or a list of them. Default: by name.",
         examples=[["screen", "depth", "variables"]],
     )
     actions: Members = Field(default=(), description="The member with the actions, or a list.", examples=["buttons"])
+    action_kind: Literal["label", "buttons", "continuous"] | None = Field(
+        default=None,
+        description="label (one-hot rows too), buttons or continuous. Default: by the values.",
+        examples=["buttons"],
+    )
+    action_names: Members = Field(
+        default=(),
+        description="The names of the controls or classes, or the member that holds them.",
+        examples=[["left", "right", "fire"]],
+    )
     rewards: str | None = Field(default=None, description="The member with the rewards.", examples=["score"])
     terminals: str | None = Field(
         default=None, description="The member that is true where the game ended an episode.", examples=["died"]
@@ -136,10 +149,30 @@ class ArraySettings(Section):
     episode_starts: str | None = Field(
         default=None, description="The member that is true on an episode's first step.", examples=["new_game"]
     )
+    episode_ends: str | None = Field(
+        default=None, description="The member with the running total of steps after each episode.", examples=["ends"]
+    )
+    episode_ids: str | None = Field(
+        default=None, description="The member that gives each step's episode.", examples=["game"]
+    )
+    next_observations: str | None = Field(
+        default=None,
+        description="The member with what each action led to. An episode ends where the next step sees another.",
+        examples=["after"],
+    )
     time: str | None = Field(default=None, description="The member with each step's seconds.", examples=["clock"])
     task: str | None = Field(
         default=None, description="The member with the task's text. Default: task, else the folder.", examples=["level"]
     )
+    axes: Literal["steps", "episodes,steps", "steps,envs"] | None = Field(
+        default=None,
+        description='What the leading axes are: "steps", "episodes,steps" or "steps,envs". Default: by the shapes.',
+        examples=["steps,envs"],
+    )
+    image_shape: Annotated[
+        Annotated[tuple[pydantic.PositiveInt, ...], Field(min_length=2, max_length=3)] | None,
+        _explained("give [height, width] or [height, width, channels]"),
+    ] = Field(default=None, description="The shape of frames that were saved flat.", examples=[[120, 320]])
 
 
 class OwnRecipe(Section):
@@ -188,12 +221,14 @@ RecipeChoice = Annotated[
 class LimitSettings(Section):
     file_gb: float = Field(default=200, gt=0, description="The most that one recording may hold, once inflated.")
     frame_mb: float = Field(default=128, gt=0, description="The largest frame, or other observation.")
-    column_mb: float = Field(default=400, gt=0, description="The largest array of actions, rewards or flags.")
+    column_mb: float = Field(
+        default=400, gt=0, description="The largest thing held whole: a log, or an array of actions."
+    )
     rows: int = Field(default=20_000_000, ge=1, description="The most rows in one recording.")
-    members: int = Field(default=1000, ge=1, description="The most members in one NPZ.")
+    members: int = Field(default=1000, ge=1, description="The most members in one NPZ, or columns in one table.")
     pickle_depth: int = Field(default=64, ge=1, description="The deepest nesting in a pickle.")
     pickle_length: int = Field(
-        default=300_000, ge=1, description="The most instructions in a pickle, beyond those that its arrays need."
+        default=300_000, ge=1, description="The most instructions in a pickle, beyond those that its data needs."
     )
 
 
@@ -243,6 +278,11 @@ class Settings(Section):
         default={},
         description="A recipe for one input, where recipe would not suit it.",
         examples=[{"frames.depth": "identity"}],
+    )
+    channel_order: ChannelOrder | None = Field(
+        default=None,
+        description="Of colour frames that were saved as arrays. OpenCV recorders save bgr. Default: by format.",
+        examples=["bgr"],
     )
     flip_vertical: bool = Field(default=False, description="Turn images upside down before the recipe.")
     dtype: Literal["float16", "float32", "float64"] = Field(

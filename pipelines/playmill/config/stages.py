@@ -17,6 +17,7 @@ from playmill.config.settings import (
     function_in,
 )
 from playmill.model.records import Record
+from playmill.model.schema import ChannelOrder
 
 
 class StageSettings(Record):
@@ -26,14 +27,22 @@ class StageSettings(Record):
 
 
 class ScanSettings(StageSettings):
+    arrays: ArraySettings
+    """A table is a recording if it has the columns that these name."""
     captures: Path
     include: tuple[str, ...]
     exclude: tuple[str, ...]
     keep_missing: bool
+    limits: LimitSettings
+
+    def for_reading(self) -> "ReadSettings":
+        """For a format that has to look into a file to tell which others belong to it."""
+        return ReadSettings(arrays=self.arrays, channel_order=None, limits=self.limits, salvage=False)
 
 
 class ReadSettings(StageSettings):
     arrays: ArraySettings
+    channel_order: ChannelOrder | None
     limits: LimitSettings
     salvage: bool
 

@@ -47,7 +47,8 @@ def _blocks(source: Source, name: str) -> Iterator[Array]:
             f"{member} does not hold {count} samples of shape {shape[1:]}, as {_VALUE} promises. Generate it again."
         )
     row = 0
-    for block in (member if member.shape == shape else replace(member, shape=shape, fortran_order=False)).blocks():
+    shaped = member if member.shape == shape else replace(member, shape=shape, fortran_order=False)
+    for block in shaped.member().blocks():
         yield values.as_float32(block, name, row)
         row += len(block)
 
@@ -67,6 +68,6 @@ ALPHACATS = Reader(
     1,
     "alphacats batches",
     lambda source: {"X_history", _POLICY} <= source.members.keys(),
-    _read,
+    read=_read,
     suffixes=(".npz",),
 )

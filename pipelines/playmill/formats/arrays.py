@@ -1,245 +1,227 @@
-"""An NPZ with an array of observations and one of actions, in the layouts of docs/formats.md."""
+"""Files of named arrays: NPZ, NPY files that belong together, pickles, HDF5 and Zarr."""
 
-import math
-from collections.abc import Iterator
+import gzip
+import os
+import re
+import tempfile
+import zlib
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
-from typing import NamedTuple
+from functools import lru_cache, partial
+from io import BufferedReader
+from pathlib import Path
+from typing import IO, Any
 
-import numpy as np
+from playmill.captures.folders import Folder, Found, find_named
+from playmill.captures.scan import Stamp
+from playmill.config.settings import ArraySettings
+from playmill.config.stages import ReadSettings, ScanSettings
+from playmill.formats.containers import hdf5
+from playmill.formats.containers.lfs import refuse_lfs_pointer
+from playmill.formats.containers.member import Members, unreadable
+from playmill.formats.containers.nested import members_of
+from playmill.formats.containers.npz import NpyArray, list_members
+from playmill.formats.containers.pickles import read_data
+from playmill.formats.containers.pictures import PICTURE_SUFFIXES, names_pictures
+from playmill.formats.containers.zarr import GROUP_FILES, open_zarr, root_in_zip
+from playmill.formats.layout import names
+from playmill.formats.layout.reading import REVISION, SETTINGS_USED, Known, read_steps
+from playmill.formats.layout.roles import find_roles, has_a_role, with_groups_joined
+from playmill.formats.reader import Reader, Recording, Sink, Source, head_of
+from playmill.model.errors import BrokenFileError, RecordingError, first_line
 
-from playmill.formats import values
-from playmill.formats.npz import Member
-from playmill.formats.observations import in_step, store_observations
-from playmill.formats.reader import Conventions, Reader, Recording, Sink, Source
-from playmill.model.errors import RecordingError, suggestion
-from playmill.model.names import ACTION, BRANCHES, EPISODE, HAS_TARGET, LABEL, REWARD, TASK, TERMINATED, TIME
-from playmill.model.schema import Schema, describe
-from playmill.tables.columns import Array, Columns
-from playmill.tables.hashing import row_hashes
+_PICKLE_SUFFIXES, _HDF5_SUFFIXES = (".pkl", ".pickle"), (".h5", ".hdf5")
+_GZIPPED_PICKLE = re.compile(r".*\.(pkl|pickle)\.(gz|gzip)", re.IGNORECASE)
+_GZIP_MAGIC = b"\x1f\x8b"
+_PICKLE_START = re.compile(rb"\x80[\x02-\x05]|\([dl]p[0-9]|[}\]]q|c(numpy|collections|copy_reg)")
+_WORD = re.compile(r"[^\W\d_]+|[0-9]+")
+_BYTES_FOR_A_NAMED_PICTURE = 16_000
 
-_KNOWN_NAMES = {
-    "observations": ("observations", "obs", "obs_old", "image"),
-    "actions": ("actions", "acts", "act", "acs", "action"),
-    "rewards": ("rewards", "rews", "rew", "reward"),
-    "terminals": ("terminals", "is_terminal", "terminated", "terminations", "discount", "done", "dones"),
-    "timeouts": ("timeouts", "truncated", "truncations"),
-    "episode_starts": ("episode_starts", "is_first"),
-    "time": ("timestamp", "timestamps", "time", "times"),
-    "task": ("task", "tasks"),
-}
-
-
-class _Roles(NamedTuple):
-    observations: list[Member]
-    actions: list[Member]
-    others: dict[str, Member]
-
-
-def _recognises(source: Source) -> bool:
-    """A file with only one of the two, under a name that the settings give, is taken so as to say what it lacks."""
-    named = source.settings.arrays.observations + source.settings.arrays.actions
-    found = [_known_name(role, source) for role in ("observations", "actions")]
-    return all(found) or (bool(named) and (any(found) or not source.members.keys().isdisjoint(named)))
+Open = Callable[[Source, Path | None], AbstractContextManager[Members]]
 
 
-def _read(source: Source, sink: Sink) -> Recording:
-    roles = _find_roles(source)
-    seen, done = roles.observations[0], roles.actions[0]
-    for first, *others in (roles.observations, roles.actions):
-        for member in (first, *others):
-            member.require_numbers()
-            if member.rows != first.rows:
-                raise _unequal(member, first)
-    conventions, steps = Conventions(), seen.shape[:1]
-    if done.name == "acts" and "indices" in source.members:
-        rows = _cut_by_indices(roles, source.members)
-    elif done.name == "acs" and len(seen.shape) > 2 and seen.shape[:2] == done.shape[:2]:
-        rows, steps = _episode_a_row(roles), seen.shape[:2]
-    else:
-        rows, conventions = _one_row_a_step(roles, source.members, sink), _conventions(seen, done)
-    inputs = store_observations(in_step({each.name: _steps_of(each, steps, sink) for each in roles.observations}), sink)
-    targets = tuple(describe(name, rows[name]) for name in (LABEL, ACTION, BRANCHES) if name in rows)
-    schema = Schema(inputs=inputs.streams, targets=targets, timeline=True, sensors=inputs.sensors)
-    tasks: tuple[str, ...] = ()
-    if task := _if_fitting("task", roles, source, "US", [(), (1,), steps]):
-        tasks, rows[TASK] = values.as_tasks(task.texts(), math.prod(steps))
-    return Recording(schema, rows | inputs.slots | _times(roles, source, steps), conventions, tasks=tasks)
+@contextmanager
+def _open_numpy(source: Source, scratch: Path | None) -> Iterator[Members]:
+    """An array of objects is unpickled only if it may have a role: imitation's `infos` can hold anything."""
+    arrays, settings = source.members, source.settings.arrays
+    if source.found_by == NPY_FILES.name:
+        arrays = {name: _only_array(name, file, source) for name, file in source.named.items()}
+    has_roles = any(has_a_role(name, settings) for name in arrays)
+    members: Members = {}
+    with tempfile.TemporaryFile(dir=scratch) as spill:
+        for name, array in arrays.items():
+            if array.dtype.kind != "O":
+                members[name] = array.member(scratch)
+            elif has_a_role(name, settings) or not has_roles:
+                members |= _unpickled(array, spill, is_whole=not has_a_role(name, settings))
+            else:
+                members[name] = unreadable(name, array.shape, source.limits)
+        yield members
 
 
-def _find_roles(source: Source) -> _Roles:
-    """A name in the settings is the only one tried: falling back to another would read the wrong data in silence."""
-    found = {}
-    for role, given in source.settings.arrays:
-        names = (given,) if isinstance(given, str) else given or _known_name(role, source)
-        if missing := [name for name in names if name not in source.members]:
-            raise RecordingError(
-                f"it has no member {missing[0]}, which arrays.{role} names. "
-                f"{suggestion(missing[0], source.members)}Choose from {', '.join(source.members)}."
+def _only_array(name: str, file: Path, source: Source) -> NpyArray:
+    refuse_lfs_pointer(file)
+    if not (found := list_members(file, head_of(file), source.limits, salvage=False).members):
+        raise BrokenFileError(f"{file.name} holds no NumPy array")
+    return replace(next(iter(found.values())), name=name)
+
+
+def _unpickled(array: NpyArray, spill: IO[bytes], *, is_whole: bool) -> Members:
+    array.limits.require("rows", array.rows, "it has {} rows")
+    try:
+        with array.data() as stream:
+            data = read_data(stream, array.limits, array.file_bytes, spill)[0]
+    except RecordingError as error:
+        if is_whole or type(error) is not RecordingError:
+            raise
+        return {array.name: unreadable(array.name, array.shape, array.limits, error)}
+    return members_of(data, array.limits, "" if is_whole and array.name == "arr_0" else array.name, is_whole=is_whole)
+
+
+@contextmanager
+def _open_pickle(source: Source, scratch: Path | None) -> Iterator[Members]:
+    opener: Callable[[Path, str], Any] = gzip.open if source.head.startswith(_GZIP_MAGIC) else open
+    with tempfile.TemporaryFile(dir=scratch) as spill:
+        try:
+            with BufferedReader(opener(source.path, "rb")) as stream:
+                found = read_data(stream, source.limits, source.size, spill)
+        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+            raise BrokenFileError(f"its gzip is cut short or damaged ({first_line(error)})") from None
+        yield members_of(found if len(found) > 1 else found[0], source.limits)
+
+
+def _open_hdf5(source: Source, _: Path | None) -> AbstractContextManager[Members]:
+    return hdf5.open_hdf5(source.path, source.limits)
+
+
+def _open_zarr(source: Source, _: Path | None) -> AbstractContextManager[Members]:
+    return open_zarr(source.path, source.limits)
+
+
+def _read(open_members: Open, source: Source, sink: Sink) -> Recording:
+    with open_members(source, sink.scratch) as members:
+        return read_steps(members, source, sink, Known(is_npz=len(source.members) > 1))
+
+
+def _is_pickle(source: Source) -> bool:
+    if source.head.startswith(_GZIP_MAGIC):
+        return bool(_GZIPPED_PICKLE.fullmatch(source.path.name)) or source.path.suffix.lower() in _PICKLE_SUFFIXES
+    return bool(_PICKLE_START.match(source.head))
+
+
+def _find_npy_files(folder: Folder, settings: ScanSettings) -> Iterator[Found]:
+    """`X.npy` with `y.npy`, or `ep1_obs.npy` with `ep1_actions.npy`: names that differ only in their roles."""
+    groups: defaultdict[tuple[str, ...], dict[str, str]] = defaultdict(dict)
+    for name in folder.with_suffix([".npy"]):
+        if found := _role_in(name[:-4], settings.arrays):
+            groups[found[1]].setdefault(found[0], name)
+    seen = (*names.OBSERVATIONS, *names.TRAINING_INPUTS, *names.IMAGES, *names.STATES)
+    done = (*names.ACTIONS, *names.LABELS, *names.BUTTONS)
+    for group in groups.values():
+        main = [
+            name for role, name in group.items() if role in settings.arrays.observations or names.is_called(role, seen)
+        ]
+        if main and any(role in settings.arrays.actions or names.is_called(role, done) for role in group):
+            yield Found(
+                main[0], folder.location / main[0], tuple((role, folder.files[name]) for role, name in group.items())
             )
-        if not names and role in ("observations", "actions"):
-            raise RecordingError(
-                f"none of its members is known to hold the {role}. "
-                f"Set arrays.{role} to one of {', '.join(source.members)}."
-            )
-        found[role] = [source.members[name] for name in names]
-    observations, actions = found.pop("observations"), found.pop("actions")
-    return _Roles(observations, actions, {role: members[0] for role, members in found.items() if members})
 
 
-def _known_name(role: str, source: Source) -> tuple[str, ...]:
-    return tuple(name for name in _KNOWN_NAMES[role] if name in source.members)[:1]
-
-
-def _times(roles: _Roles, source: Source, steps: tuple[int, ...]) -> Columns:
-    """Whole numbers are more often ticks or milliseconds than seconds, so they count only where they are named."""
-    is_named = bool(source.settings.arrays.time)
-    member = _if_fitting("time", roles, source, "iuf" if is_named else "f", [steps, (*steps, 1)])
-    if member is None or not (np.isfinite(times := member.read().ravel()).all() or is_named):
-        return {}
-    return {TIME: values.as_seconds(times, member.name)}
-
-
-def _if_fitting(role: str, roles: _Roles, source: Source, kinds: str, shapes: list[tuple[int, ...]]) -> Member | None:
-    """A member that only has the usual name may hold something else, and is then left unread."""
-    member = roles.others.get(role)
-    if member is None or (member.dtype.kind in kinds and member.shape in shapes):
-        return member
-    if getattr(source.settings.arrays, role):
-        wanted = "a number for each step" if role == "time" else "one text, or one for each step"
-        raise RecordingError(f"{member} is not {wanted}, which arrays.{role} needs. Name another member.")
+@lru_cache(1 << 16)
+def _role_in(stem: str, settings: ArraySettings) -> tuple[str, tuple[str, ...]] | None:
+    """The longest run of its words that names a role, and the other words."""
+    words = _WORD.findall(stem)
+    if stem in (*settings.observations, *settings.actions):
+        return stem, ()
+    for length in range(min(3, len(words)), 0, -1):
+        runs = [(start, "_".join(words[start : start + length])) for start in range(len(words) - length + 1)]
+        # In `train_obs` and `ep_1_obs`, the first word says which recording it is.
+        for start, run in sorted(runs[::-1], key=lambda each: each[1].lower() in ("train", "ep", "episode")):
+            if has_a_role(run, settings, exactly=True):
+                return run, (*words[:start], *words[start + length :])
     return None
 
 
-def _one_row_a_step(roles: _Roles, members: dict[str, Member], sink: Sink) -> Columns:
-    seen, done, others = roles.observations[0], roles.actions[0], roles.others
-    if done.rows < seen.rows:
-        raise _unequal(done, seen)
-
-    def flags(role: str) -> Array:
-        if role not in others:
-            return np.zeros(seen.rows, bool)
-        column = _one_a_step(others[role], seen)
-        return np.asarray(column == 0 if others[role].name == "discount" else column != 0)
-
-    cut_off, terminated = flags("timeouts"), flags("terminals")
-    ends = cut_off | values.ends_before(flags("episode_starts"))
-    if "terminals" in others and others["terminals"].name in ("done", "dones"):
-        terminated &= ~cut_off  # "Done" covers both kinds of end.
-    if seen.name == "obs_old" and "obs_new" in members:
-        ends |= _breaks(seen, members["obs_new"], sink)
-
-    rows = values.timeline_rows(terminated, ends) | _rewards(roles, seen)
-    taken = {member.name: member.read()[: seen.rows] for member in roles.actions}
-    if _is_dreamer(seen, done) and len(taken) == 1 and _is_one_hot(hot := taken[done.name], rows[EPISODE]):
-        return rows | {LABEL: hot.argmax(axis=1).astype(np.int64), HAS_TARGET: hot.any(axis=1)}
-    return rows | values.as_targets(taken)
+def _find_with_pictures(
+    open_members: Open, suffixes: tuple[str, ...], folder: Folder, settings: ScanSettings
+) -> Iterator[Found]:
+    """Opening every file would slow each look at the folder, so only those that are small beside many pictures are."""
+    if not (files := folder.with_suffix(suffixes)):
+        return
+    near = [
+        *folder.below(2),
+        *(each for each in folder.siblings() if folder.parent and len(folder.parent.folders) < 10),
+    ]
+    pictures = sum(len(each.by_suffix.get(suffix, ())) for each in near for suffix in PICTURE_SUFFIXES)
+    for name in files if pictures > len(files) else ():
+        with suppress(OSError):
+            stamp = Stamp.of(file := folder.location / name)
+            is_small = stamp.size < pictures * _BYTES_FOR_A_NAMED_PICTURE
+            if is_small and (written := _pictures_named(open_members, file, stamp, settings.for_reading())):
+                yield Found(name, file, find_named(folder, name, written))
 
 
-def _rewards(roles: _Roles, steps: Member) -> Columns:
-    member = roles.others.get("rewards")
-    return {REWARD: values.as_float32(_one_a_step(member, steps), member.name)} if member else {}
-
-
-def _cut_by_indices(roles: _Roles, members: dict[str, Member]) -> Columns:
-    """`indices` cuts the actions into episodes, each of which has one more observation, with no action."""
-    observations, actions = roles.observations[0], roles.actions[0]
-    cuts = members["indices"].read().ravel().astype(np.int64) if members["indices"].rows else np.zeros(0, np.int64)
-    lengths = np.diff([0, *cuts.tolist(), actions.rows])
-    if lengths.min() < 1 or observations.rows != actions.rows + len(lengths):
-        raise RecordingError(
-            f"{members['indices']} does not cut {actions} into episodes that each have one more row of "
-            f"{observations}. Save it again with imitation."
+@lru_cache(1 << 12)
+def _pictures_named(open_members: Open, file: Path, _: Stamp, settings: ReadSettings) -> tuple[str, ...]:
+    source = Source(file, settings)
+    with suppress(Exception), open_members(source, None) as members:  # Reading it meets the same fault, and reports it.
+        roles = find_roles(
+            with_groups_joined(members, settings.arrays), settings.arrays, is_npz=len(source.members) > 1
         )
-    last_rows = np.cumsum(lengths + 1) - 1
-    is_last = np.isin(np.arange(observations.rows), last_rows)
-    rows = values.timeline_rows(np.zeros_like(is_last), is_last) | {HAS_TARGET: ~is_last}
-    if "terminal" in members and members["terminal"].shape == lengths.shape:
-        rows[TERMINATED][last_rows - 1] = members["terminal"].read()
-
-    by_action = values.as_targets({each.name: each.read() for each in roles.actions}) | _rewards(roles, actions)
-    for name, column in by_action.items():
-        rows[name] = np.zeros((observations.rows, *column.shape[1:]), column.dtype)
-        rows[name][~is_last] = column
-    return rows
+        return tuple(text.strip() for each in filter(names_pictures, roles.observations) for text in each.texts())
+    return ()
 
 
-def _episode_a_row(roles: _Roles) -> Columns:
-    seen = roles.observations[0]
-    episodes, steps = seen.shape[:2]
-    count = episodes * steps
-    seen.limits.require("rows", count, "it has {} steps")
-    for member in (*roles.observations, *roles.actions):
-        if member.shape[:2] != (episodes, steps):
-            raise _unequal(member, seen)
-    rows = values.timeline_rows(np.zeros(count, bool), np.arange(count) % steps == steps - 1)
-    if rewards := roles.others.get("rewards"):
-        if rewards.shape not in ((episodes, steps), (episodes, steps, 1)):
-            raise _unequal(rewards, seen)
-        rows[REWARD] = values.as_float32(rewards.read().ravel(), rewards.name)
-    return rows | values.as_targets({each.name: each.read().reshape(count, -1) for each in roles.actions})
+def _find_pickles(folder: Folder, settings: ScanSettings) -> Iterator[Found]:
+    yield from _find_with_pictures(_open_pickle, _PICKLE_SUFFIXES, folder, settings)
+    for name in filter(_GZIPPED_PICKLE.fullmatch, folder.with_suffix([".gz", ".gzip"])):
+        yield Found(name, folder.location / name)
 
 
-def _steps_of(member: Member, leading_axes: tuple[int, ...], sink: Sink) -> Iterator[Array]:
-    shape = member.shape[len(leading_axes) :]
-    # In C order two leading axes can be read as one, so that no block need hold a whole episode.
-    flat = member if member.fortran_order else replace(member, shape=(math.prod(leading_axes), *shape))
-    return (block.reshape(-1, *shape) for block in flat.blocks(sink.scratch))
+def _find_zarr(folder: Folder, _: ScanSettings) -> Iterator[Found]:
+    if folder.has_hidden(GROUP_FILES[0]) or GROUP_FILES[1] in folder.files:
+        start = len(str(folder.location)) + 1
+        files = sorted(f"{above}{os.sep}{name}" for above, _, names in os.walk(folder.location) for name in names)
+        yield Found("", folder.location, tuple((file[start:].replace(os.sep, "/"), file) for file in files))
+    for name in folder.with_suffix([".zip"]):
+        with suppress(OSError):
+            if name.lower().endswith(".zarr.zip") or _holds_zarr(file := folder.location / name, Stamp.of(file)):
+                yield Found(name, folder.location / name)
 
 
-def _breaks(before: Member, after: Member, sink: Sink) -> Array:
-    """The steps whose result is not what the next step saw."""
-    if after.shape != before.shape:
-        raise _unequal(after, before)
-    seen, results = (_row_hashes(member, before, sink) for member in (before, after))
-    return np.append(results[:-1] != seen[1:], False)
+@lru_cache(1 << 12)
+def _holds_zarr(file: Path, _: Stamp) -> bool:
+    with suppress(Exception):
+        return root_in_zip(file) is not None
+    return False
 
 
-def _row_hashes(member: Member, like: Member, sink: Sink) -> Array:
-    dtype = like.dtype.newbyteorder("=")
-    with np.errstate(all="ignore"):  # A value that does not fit differs, which is all that is asked.
-        return np.concatenate([row_hashes(block.astype(dtype, copy=False)) for block in member.blocks(sink.scratch)])
+def _reader(name: str, accepts: str, open_members: Open, **more: object) -> Reader:
+    return Reader(name, REVISION, accepts, read=partial(_read, open_members), settings_used=SETTINGS_USED, **more)  # type: ignore[arg-type]
 
 
-def _is_dreamer(observations: Member, actions: Member) -> bool:
-    return (observations.name, actions.name) == ("image", "action")
-
-
-def _is_one_hot(actions: Array, episodes: Array) -> bool:
-    """No action led to an episode's first frame, so that row may be all zeros."""
-    if actions.ndim != 2 or actions.shape[1] < 2 or not np.isin(actions, (0, 1)).all():
-        return False
-    hot, is_first = actions.sum(axis=1), np.diff(episodes, prepend=-1) != 0
-    return bool(((hot == 1) | (is_first & (hot == 0))).all())
-
-
-def _conventions(observations: Member, actions: Member) -> Conventions:
-    if _is_dreamer(observations, actions):
-        return Conventions(timing="previous")
-    if actions.rows == observations.rows:
-        return Conventions()
-    return Conventions(
-        timing_doubt=f"it has {actions.rows} actions for {observations.rows} observations, as world-models rollouts "
-        "do. Their row t holds the action that led to frame t: set action_timing=previous, or same to keep this "
-        "pairing."
-    )
-
-
-def _one_a_step(member: Member, steps: Member) -> Array:
-    if member.shape not in ((steps.rows,), (steps.rows, 1)):
-        raise _unequal(member, steps)
-    return member.read().ravel()
-
-
-def _unequal(member: Member, other: Member) -> RecordingError:
-    return RecordingError(f"{member} does not match {other}. Save one entry for each step.")
-
-
-ARRAYS = Reader(
+ARRAYS = _reader(
     "arrays",
-    2,
-    "NPZ files of observations and actions",
-    _recognises,
-    _read,
+    "NPZ files",
+    _open_numpy,
+    recognises=lambda source: (
+        len(source.members) > 1 or any(each.dtype.kind == "O" for each in source.members.values())
+    ),
     suffixes=(".npz",),
-    settings_used=("arrays",),
+    find=partial(_find_with_pictures, _open_numpy, (".npz",)),
 )
+NPY_FILES = _reader("npy-files", "X.npy with y.npy", _open_numpy, find=_find_npy_files)
+PICKLE = _reader(
+    "pickle", "pickles", _open_pickle, recognises=_is_pickle, suffixes=_PICKLE_SUFFIXES, find=_find_pickles
+)
+HDF5 = _reader(
+    "hdf5",
+    "HDF5 files",
+    _open_hdf5,
+    recognises=lambda source: source.head.startswith(hdf5.MAGIC),
+    suffixes=_HDF5_SUFFIXES,
+    find=partial(_find_with_pictures, _open_hdf5, _HDF5_SUFFIXES),
+)
+ZARR = _reader("zarr", "Zarr stores", _open_zarr, find=_find_zarr)

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from playmill.formats.containers.npz import NpyArray
+from playmill.formats.containers.pickles import read_cells
 from playmill.formats.limits import Limits
-from playmill.formats.npz import Member
-from playmill.formats.pickles import plain, read_cells
 from playmill.formats.reader import Sink, Source
 from playmill.formats.values import cut_note
 from playmill.model.errors import BrokenFileError, RecordingError
@@ -37,20 +37,39 @@ class _Frame(NamedTuple):
         return f"{'×'.join(map(str, self.shape))} {self.dtype}"
 
 
-def only_member(source: Source) -> Member | None:
+class _FirstArray(Exception):  # noqa: N818  It is no error.
+    pass
+
+
+def only_member(source: Source) -> NpyArray | None:
     return next(iter(source.members.values())) if len(source.members) == 1 else None
 
 
-def is_frame_table(member: Member | None, frames_a_row: int) -> bool:
+def is_frame_table(member: NpyArray | None, frames_a_row: int) -> bool:
     return member is not None and member.dtype.kind == "O" and member.shape[1:] == (frames_a_row + 1,)
 
 
-def read_frame_table(member: Member, sink: Sink) -> FrameTable:
+def starts_with_a_frame(member: NpyArray) -> bool:
+    """Going by the first array in its pickle."""
+
+    def stop(array: Array) -> object:
+        raise _FirstArray(array.ndim > 1)
+
+    try:
+        read_cells(member, stop)
+    except _FirstArray as first:
+        return bool(first.args[0])
+    except RecordingError:  # Reading it says so.
+        return True
+    return False
+
+
+def read_frame_table(member: NpyArray, sink: Sink) -> FrameTable:
     listed = 0
 
     def keep(array: Array) -> object:
         nonlocal listed
-        if array.ndim < 2:
+        if array.ndim < 2 or array.dtype.kind in "US":
             listed += array.size
             member.limits.require("column_mb", listed * _BYTES_A_LISTED_NUMBER, "its keys take {}")
             return array.tolist()
@@ -109,7 +128,7 @@ def _key_table(cells: list[object], limits: Limits) -> Array:
 
 
 def _keys(cell: object, row: int) -> list[bool]:
-    values = [plain(value) for value in cell] if isinstance(cell, list) and len(cell) <= _MOST_KEYS else []
+    values = cell if isinstance(cell, list) and len(cell) <= _MOST_KEYS else []
     if not values or not all(isinstance(value, int | float) and value in (0, 1) for value in values):
         raise RecordingError(
             f"row {row} does not end in a list of keys that are 0 or 1. Check what the recorder saves."

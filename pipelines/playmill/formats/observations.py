@@ -13,8 +13,6 @@ from playmill.model.names import FRAMES, OBS, other_image
 from playmill.model.schema import Sensor, Stream, describe
 from playmill.tables.columns import Array, Columns
 
-_LARGEST_PIXEL = 255
-
 
 class Inputs(NamedTuple):
     streams: tuple[Stream, ...]
@@ -36,7 +34,7 @@ def store_observations(blocks: Iterable[Columns], sink: Sink) -> Inputs:
         for name, (first, *others) in parts.items():
             slots[name].append(sink.add(name, np.hstack([first, *others]) if others else first, is_image=name != OBS))
     if not members:
-        raise RecordingError("it holds no steps. Delete it, or add it to exclude.")
+        raise RecordingError("it holds no steps. Add it to exclude.")
     streams: dict[str, Stream] = {}
     sensors = []
     for member in members.values():
@@ -64,7 +62,7 @@ class _Member:
         if first_block.ndim > 4:
             raise RecordingError(
                 f"an observation in {name} has shape {first_block.shape[1:]}, which is neither a vector nor an "
-                "image. Save single frames, and let the stack setting join them."
+                "image. If its first axes are episodes and steps, set arrays.axes."
             )
         self.name, self.is_image = name, first_block.ndim > 2
         self.input = OBS if not self.is_image else FRAMES if is_first_image else other_image(name)
@@ -76,7 +74,7 @@ class _Member:
         )
         # Whole numbers are stored as pixels or as depth from the first block on, so that block has to settle it.
         self._is_depth = self._may_be_depth and (
-            "depth" in name.lower() or not is_first_image or bool(first_block.max() > _LARGEST_PIXEL)
+            "depth" in name.lower() or not is_first_image or bool(first_block.max() > values.LARGEST_PIXEL)
         )
         self._stream: Stream | None = None
 
@@ -103,11 +101,11 @@ class _Member:
     def _as_frames(self, images: Array) -> Array:
         if images.dtype.kind in "fb":
             floats = np.ascontiguousarray(images, np.float32 if images.dtype.kind == "b" else images.dtype.name)
-            self._is_depth |= self._may_be_depth and bool(floats.max() > _LARGEST_PIXEL)
+            self._is_depth |= self._may_be_depth and bool(floats.max() > values.LARGEST_PIXEL)
             return values.require_finite(floats, self.name, self._steps)
         if self._is_depth:
             return np.ascontiguousarray(images, images.dtype.name)
-        if images.dtype != np.uint8 and not 0 <= images.min() <= images.max() <= _LARGEST_PIXEL:
+        if images.dtype != np.uint8 and not 0 <= images.min() <= images.max() <= values.LARGEST_PIXEL:
             raise RecordingError(
                 f"{self.name} holds whole numbers outside 0 to 255. Save them as floats, "
                 'or if they are depth as uint16 with one channel and "depth" in the name.'

@@ -64,7 +64,7 @@ def as_reader(plugin: Format) -> Reader:
         plugin.revision,
         f"{plugin.name} files",
         lambda source: source.path.suffix.lower() in suffixes and plugin.recognises(source.head),
-        lambda source, sink: _read(plugin, source, sink),
+        read=lambda source, sink: _read(plugin, source, sink),
         suffixes=suffixes,
         beside=partial(_files_beside, plugin) if plugin.beside else None,
     )

@@ -3,36 +3,74 @@
 import numpy as np
 
 from playmill.formats import values
-from playmill.formats.frame_table import is_frame_table, only_member, read_frame_table
+from playmill.formats.frame_table import is_frame_table, only_member, read_frame_table, starts_with_a_frame
 from playmill.formats.reader import Conventions, Reader, Recording, Sink, Source
 from playmill.formats.tedd_classes import CLASS_NAMES
+from playmill.model.errors import RecordingError
 from playmill.model.names import FRAMES, LABEL, NO_CLASS
-from playmill.model.schema import Schema, Stream
+from playmill.model.schema import Schema, describe
 
 _NINE_CLASSES = np.array([CLASS_NAMES.index(name) for name in ("W", "S", "A", "D", "AW", "DW", "AS", "DS", "none")])
+_NO_KEY = 'some rows have no key. arrays.action_kind="label" makes those a class of their own.'
+_SEVERAL_KEYS = 'some rows have several keys at once. arrays.action_kind="buttons" keeps every row, as branches.'
+
+
+def _recognises(source: Source) -> bool:
+    """Forks that save a vector in place of the frame have plain (observation, action) rows, as other recorders do."""
+    member = only_member(source)
+    return member is not None and is_frame_table(member, 1) and starts_with_a_frame(member)
 
 
 def _read(source: Source, sink: Sink) -> Recording:
     (member,) = source.members.values()
-    table = read_frame_table(member, sink)
-    positions, classes = table.keys.argmax(axis=1), table.keys.shape[1]
-    are_keys = classes == len(_NINE_CLASSES)
-    labels = np.where(table.keys.sum(axis=1) == 1, _NINE_CLASSES[positions] if are_keys else positions, NO_CLASS)
+    table, settings = read_frame_table(member, sink), source.settings
+    kind, names, pressed = settings.arrays.action_kind, settings.arrays.action_names, table.keys.sum(axis=1)
+    positions, width = table.keys.argmax(axis=1), table.keys.shape[1]
+    if len(names) not in (0, width):
+        raise RecordingError(f"arrays.action_names gives {len(names)} names, and its rows have {width} keys.")
+    if kind in ("buttons", "continuous"):
+        targets = values.as_targets({"keys": table.keys.astype(bool if kind == "buttons" else float)}, as_label=False)
+        class_names: tuple[str, ...] = ()
+    elif width == len(_NINE_CLASSES) and not names:
+        idle = CLASS_NAMES.index("none") if kind else NO_CLASS
+        targets, class_names = (
+            {LABEL: np.select([pressed == 1, pressed == 0], [_NINE_CLASSES[positions], idle], NO_CLASS)},
+            CLASS_NAMES,
+        )
+    else:
+        targets = {LABEL: np.select([pressed == 1, pressed == 0], [positions, width if kind else NO_CLASS], NO_CLASS)}
+        class_names = (*(names or map(str, range(width))), *["none"] * bool(kind))
+    # Its grabber converts to RGB, and its recorder then swaps the channels again.
+    order = (settings.channel_order or "bgr") if table.frame.shape[2] == 3 else "rgb"
     schema = Schema(
         inputs=(table.frame,),
-        targets=(Stream(name=LABEL, kind="label", shape=(), dtype="int64"),),
+        targets=tuple(
+            describe(name, column).model_copy(update={"names": () if class_names else names})
+            for name, column in targets.items()
+        ),
         timeline=False,  # These files are often balanced and shuffled already.
-        class_names=CLASS_NAMES if are_keys else tuple(map(str, range(classes))),
+        channel_order=order,
+        class_names=class_names,
     )
-    rows = values.unordered_rows({FRAMES: table.slots, LABEL: labels.astype(np.int64)})
-    return Recording(schema, rows, Conventions(), table.damage, salvaged=bool(table.damage))
+    doubts = [
+        doubt
+        for doubt, applies in {
+            _NO_KEY: not kind and not pressed.all(),
+            _SEVERAL_KEYS: class_names and pressed.max() > 1,
+        }.items()
+        if applies
+    ]
+    conventions = Conventions(channel_order=order, doubts=tuple(doubts))
+    rows = values.unordered_rows({FRAMES: table.slots} | targets)
+    return Recording(schema, rows, conventions, table.damage, salvaged=bool(table.damage))
 
 
 PYGTA5 = Reader(
     "pygta5",
-    1,
+    2,
     "pygta5 NPY files",
-    lambda source: is_frame_table(only_member(source), 1),
-    _read,
+    _recognises,
+    read=_read,
     suffixes=(".npy", ".npz"),
+    settings_used=("arrays", "channel_order"),
 )

@@ -1,43 +1,64 @@
 """What a reader is given, and what it gives back."""
 
-import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Protocol
 
+from playmill.captures.folders import NamedFiles, Part, suffix_of
+from playmill.captures.scan import Find, own_files
 from playmill.config.settings import Timing
 from playmill.config.stages import ReadSettings
+from playmill.formats.containers.npz import Contents, NpyArray, list_members
 from playmill.formats.limits import Limits
-from playmill.formats.npz import Contents, Member, list_members
 from playmill.model.records import Record
 from playmill.model.schema import ChannelOrder, Schema
+from playmill.storage.store import file_hash
 from playmill.tables.columns import Array, Columns
 
 
 class Source:
-    """The files of one recording: a main file with any beside it, or the `parts` in a folder."""
+    """The files of one recording: a main file or folder with those `beside` it, or the `parts` in a folder."""
 
     def __init__(
-        self, path: Path, settings: ReadSettings, parts: Sequence[Path] = (), beside: Sequence[Path] = ()
+        self,
+        path: Path,
+        settings: ReadSettings,
+        parts: Sequence[Path] = (),
+        beside: NamedFiles = (),
+        found_by: str | None = None,
+        part: Part | None = None,
     ) -> None:
-        self.path, self.settings, self.beside = path, settings, beside
-        self.is_folder = bool(parts)
-        self.files = parts or [path]
+        self.path, self.settings, self.parts, self.beside = path, settings, parts, beside
+        self.found_by, self.part = found_by, part
         self.limits = Limits(settings.limits)
+
+    @cached_property
+    def files(self) -> Sequence[Path]:
+        return self.parts or list(map(Path, own_files(self.path, self.beside, self.part)))
+
+    @cached_property
+    def named(self) -> dict[str, Path]:
+        return {name: Path(file) for name, file in self.beside}
 
     @cached_property
     def size(self) -> int:
         """On disk, in bytes."""
-        return sum(file.stat().st_size for file in (*self.files, *self.beside))
+        return sum(file.stat().st_size for file in self.files)
+
+    def hashes(self) -> tuple[list[str], list[str]]:
+        """The names of the files beside it, and a hash of each of its files."""
+        return [
+            name.encode(errors="surrogatepass" if self.found_by else "surrogateescape").hex() for name, _ in self.beside
+        ], list(map(file_hash, self.files))
 
     @cached_property
     def head(self) -> bytes:
-        return head_of(self.files[0])
+        return b"" if self.path.is_dir() else head_of(self.path)
 
     @property
-    def members(self) -> dict[str, Member]:
+    def members(self) -> dict[str, NpyArray]:
         """The arrays of an NPZ or NPY file. Any other file has none."""
         return self._contents.members
 
@@ -48,7 +69,7 @@ class Source:
 
     @cached_property
     def _contents(self) -> Contents:
-        if self.is_folder:
+        if self.part or (self.found_by and suffix_of(self.path.name) != ".npz"):
             return Contents({})
         return list_members(self.path, self.head, self.limits, self.settings.salvage)
 
@@ -83,6 +104,18 @@ class Conventions(Record):
     few_classes_remedy: str = "Check that the recorder sees the controls"
     channel_order: ChannelOrder = "rgb"
     """Of the frames as the recorder gives them."""
+    observations: tuple[str, ...] = ()
+    actions: tuple[str, ...] = ()
+    """The members that were taken for each, where the layout rules chose them."""
+    evidence: dict[str, str] = {}
+    """By topic, what was understood and why."""
+    doubts: tuple[str, ...] = ()
+    unread: tuple[str, ...] = ()
+    """Members with a row a step that have no role."""
+    own_folders: int = 0
+    """How many of the folders above the recording are a part of it, and so are not its task."""
+    open_ends: tuple[bool, bool] = (False, False)
+    """Whether its first episode began in another file, and whether its last goes on in one."""
 
 
 @dataclass(frozen=True)
@@ -92,6 +125,7 @@ class Recording:
     """Every row as recorded: `episode`, `has_target`, each target, and each input's (n, window) slots.
 
     A timeline adds `terminated`, and `reward` where recorded. Both are on the row of the action that led to them.
+    `missing` marks rows with no observation, if there are any.
     `time` is in seconds, and `task` is a position in `tasks`.
     """
     conventions: Conventions
@@ -109,12 +143,16 @@ class Reader:
     """Raise it when the same file would be read differently, and its sessions are made again."""
     accepts: str
     """What it reads, for the message about a file that no reader takes."""
-    recognises: Callable[[Source], bool]
-    read: Callable[[Source, Sink], Recording]
+    recognises: Callable[[Source], bool] = lambda _: False
+    """Asked of a file that no format has found."""
+    read: Callable[[Source, Sink], Recording] = field(kw_only=True)
     """Raises `RecordingError` for a file that cannot be used."""
     suffixes: tuple[str, ...] = ()
-    parts: re.Pattern[str] | None = None
-    """The names of files that make one recording with those beside them."""
+    """Every file with one of these gets a verdict."""
+    find: Find | None = None
+    """Its recordings in one folder, where a suffix does not tell."""
+    content: Callable[[Source], object] | None = None
+    """What names a part of a dataset, whose files it may share with the others."""
     beside: Callable[[Path], list[Path]] | None = None
     """The other files that it would read with this one."""
     kept_share: float = 1

@@ -1,35 +1,44 @@
 """The readers, which of them takes a file, and what to say of a file that none takes."""
 
-from functools import cache
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache, partial
 from importlib.metadata import EntryPoint, entry_points
+from pathlib import Path
 
-from playmill.captures.scan import Wanted
+from playmill.captures.folders import Folder, Found
+from playmill.captures.scan import Find, Wanted
+from playmill.config.stages import ScanSettings
 from playmill.formats.alphacats import ALPHACATS
-from playmill.formats.arrays import ARRAYS
-from playmill.formats.frame_table import only_member
-from playmill.formats.pickles import read_cells
+from playmill.formats.arrays import ARRAYS, HDF5, NPY_FILES, PICKLE, ZARR
+from playmill.formats.containers.lfs import LFS_POINTER
+from playmill.formats.containers.video import VIDEO_SUFFIXES
+from playmill.formats.driving import DONKEYCAR, TENSORKART, UDACITY
+from playmill.formats.imitation import IMITATION
+from playmill.formats.lerobot import LEROBOT
+from playmill.formats.minari import MINARI
 from playmill.formats.plugin import Format, as_reader
 from playmill.formats.pygta5 import PYGTA5
 from playmill.formats.reader import Reader, Source
+from playmill.formats.tables import TABLE, TABLE_SUFFIXES, VIDEO
 from playmill.formats.tedd import TEDD
-from playmill.formats.tedd_jpeg import TEDD_JPEG
+from playmill.formats.tedd_jpeg import PICTURE_NAMES, TEDD_JPEG
 from playmill.formats.unity import UNITY
-from playmill.model.errors import BrokenFileError, PlaymillError, RecordingError
+from playmill.model.errors import BrokenFileError, PlaymillError, RecordingError, listed
 
-_BUILT_IN = (TEDD_JPEG, TEDD, PYGTA5, ALPHACATS, ARRAYS, UNITY)
-UNREAD_SUFFIXES = frozenset({".h5", ".hdf5", ".pkl", ".pickle"})
-"""Other tools keep recordings in these, so they get a verdict where other files are passed over."""
+# A format that knows its files comes before the container that they are in.
+_BUILT_IN = (
+    *(LEROBOT, MINARI, IMITATION, DONKEYCAR, UDACITY, TENSORKART, TEDD_JPEG, TEDD, PYGTA5, ALPHACATS),
+    *(ARRAYS, NPY_FILES, HDF5, ZARR, UNITY, PICKLE, VIDEO, TABLE),
+)
 _OTHER_FILES = {
-    b"\x89HDF": "an HDF5 file",
     b"\x89PNG": "a PNG picture",
     b"\xff\xd8\xff": "a JPEG picture",
     b"\x1f\x8b": "a gzip archive",
     b"7z\xbc\xaf": "a 7-Zip archive",
     b"Rar!": "a RAR archive",
     b"PAR1": "a Parquet table",
-    **{bytes([0x80, protocol]): "a bare pickle" for protocol in range(2, 6)},
 }
-_MOST_MEMBERS_SHOWN = 12
 
 
 @cache
@@ -44,14 +53,16 @@ def readers() -> dict[str, Reader]:
 
 
 def reader_for(source: Source) -> Reader | None:
+    if source.found_by:
+        return readers()[source.found_by]
     # A file with no rows is left to `explain`, so that no reader need think of it.
-    if source.members and not any(member.rows for member in source.members.values()):
+    if source.members and all(member.shape[:1] == (0,) for member in source.members.values()):
         return None
     return next((reader for reader in readers().values() if reader.recognises(source)), None)
 
 
 def accepted() -> str:
-    return "; ".join(reader.accepts for reader in readers().values())
+    return ", ".join(reader.accepts for reader in readers().values())
 
 
 def _load(entry_point: EntryPoint, taken: set[str]) -> Reader:
@@ -75,7 +86,7 @@ def explain(source: Source) -> RecordingError:
         return BrokenFileError("the file is empty")
     if not source.head.strip(b"\0"):
         return BrokenFileError("the file starts with zeros, as an unfinished copy does")
-    if start.startswith(b"version https://git-lfs"):
+    if start.startswith(LFS_POINTER.encode()):
         return RecordingError("this is a Git LFS pointer, not the recording itself. Run `git lfs pull`.")
     if start.startswith((b"<!doctype html", b"<html", b"<?xml")):
         return RecordingError("this is a web page, not a recording. Download the file itself again.")
@@ -91,29 +102,42 @@ def _explain_arrays(source: Source) -> RecordingError:
     if source.is_cut:
         return BrokenFileError(f"it is cut short, and {', '.join(source.members)} alone is no recording")
     if all(member.shape[:1] == (0,) for member in members):
-        return RecordingError(
-            "it holds no rows, as when a recorder is stopped just after saving. Delete it, or add it to exclude."
-        )
-    if (member := only_member(source)) and member.dtype.kind == "O":
-        read_cells(member, keep=lambda _: None)  # A refused name is the better reason.
-    found = ", ".join(map(str, members[:_MOST_MEMBERS_SHOWN]))
-    more = " and more" if len(members) > _MOST_MEMBERS_SHOWN else ""
-    remedy = (
-        "Name its members with the settings arrays.observations and arrays.actions, and if it has them "
-        "arrays.rewards, arrays.terminals, arrays.timeouts and arrays.episode_starts."
-        if len(members) > 1
-        else f"playmill reads: {accepted()}."
+        return RecordingError("it holds no rows, as when a recorder is stopped just after saving. Add it to exclude.")
+    return RecordingError(
+        f"its one array is in no known layout: {listed(each.member() for each in members)}. If it is half of a recording, "
+        "name the files alike but for their roles, as in X.npy and y.npy, or ep1_obs.npy and ep1_actions.npy."
     )
-    return RecordingError(f"its arrays are in no known layout: {found}{more}. {remedy}")
 
 
 def wanted_names() -> Wanted:
     """Which files in the capture folder are worth opening, and which belong together."""
-    suffixes = frozenset(suffix for reader in readers().values() for suffix in reader.suffixes)
-    of_folders = [reader for reader in readers().values() if reader.parts]
+    every = readers().values()
+    added = [reader for reader in every if reader not in _BUILT_IN]
     return Wanted(
-        suffixes | UNREAD_SUFFIXES,
-        parts=tuple(reader.parts for reader in of_folders if reader.parts),
-        beside=tuple((reader.suffixes, reader.beside) for reader in readers().values() if reader.beside),
-        in_words=", and ".join([f"{', '.join(sorted(suffixes))} files", *(reader.accepts for reader in of_folders)]),
+        frozenset(suffix for reader in every for suffix in reader.suffixes),
+        PICTURE_NAMES,
+        beside=tuple((reader.suffixes, reader.beside) for reader in every if reader.beside),
+        finders={
+            reader.name: partial(_unless_added, reader.find, added) if added else reader.find
+            for reader in every
+            if reader.find
+        },
+        halves=frozenset((*TABLE_SUFFIXES, *VIDEO_SUFFIXES)),
+        in_words=accepted(),
     )
+
+
+def _unless_added(find: Find, added: list[Reader], folder: Folder, settings: ScanSettings) -> Iterator[Found]:
+    """Another package's format keeps its files, even those that a built-in one could read."""
+
+    def is_theirs(file: Path) -> bool:
+        with suppress(Exception):
+            source = Source(file, settings.for_reading())
+            return any(file.suffix.lower() in reader.suffixes and reader.recognises(source) for reader in added)
+        return False
+
+    for found in find(folder, settings):
+        if not any(
+            map(is_theirs, [found.location, *map(Path, found.covers), *(Path(file) for _, file in found.beside)])
+        ):
+            yield found

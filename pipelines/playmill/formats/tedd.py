@@ -37,7 +37,18 @@ def _read(source: Source, sink: Sink) -> Recording:
             "three channels and the keys [A, D, W, S]. Check what the recorder saves."
         )
     rows = values.unordered_rows({FRAMES: table.slots, LABEL: labels_of_keys(table.keys)})
-    return Recording(schema_of(table.frame), rows, CONVENTIONS, table.damage, salvaged=bool(table.damage))
+    order = {"channel_order": source.settings.channel_order or CONVENTIONS.channel_order}
+    schema, conventions = schema_of(table.frame).model_copy(update=order), CONVENTIONS.model_copy(update=order)
+    return Recording(schema, rows, conventions, table.damage, salvaged=bool(table.damage))
 
 
-TEDD = Reader("tedd", 1, "T.E.D.D. NPZ files", _recognises, _read, suffixes=(".npz", ".npy"), kept_share=0.3)
+TEDD = Reader(
+    "tedd",
+    1,
+    "T.E.D.D. NPZ files",
+    _recognises,
+    read=_read,
+    suffixes=(".npz", ".npy"),
+    kept_share=0.3,
+    settings_used=("channel_order",),
+)

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from playmill.captures.scan import PartNames
 from playmill.formats import tedd, values
+from playmill.formats.containers.pictures import decode
 from playmill.formats.limits import Limits
-from playmill.formats.pictures import decode
 from playmill.formats.reader import Reader, Recording, Sink, Source
 from playmill.formats.tedd_classes import CLASS_STICKS, labels_of_sticks
 from playmill.model.errors import BrokenFileError, RecordingError, printable
@@ -16,12 +17,11 @@ from playmill.model.names import ACTION, FRAMES, HAS_TARGET, LABEL
 from playmill.model.schema import Stream, describe
 from playmill.tables.columns import Array
 
-# Looser than the names that are read, so that a misnamed picture is reported and not passed over.
 _PART = re.compile(r"([KC]?)([0-9]+)[_%](.*)\.jpe?g", re.IGNORECASE | re.ASCII)
 _NUMBER = r"-?[0-9]+(?:\.[0-9]*)?(?:e[-+]?[0-9]{1,2})?"
 _CONTROLS = {
     "": re.compile(r"([0-8])"),
-    "K": re.compile(r"(?:[0-8]_){4}([0-8])"),
+    "K": re.compile(r"(?:(?:-1|[0-8])_){4}([0-8])"),  # Its converter from v3 writes -1 for the earlier frames.
     "C": re.compile(rf"(?:{_NUMBER},{_NUMBER},{_NUMBER}_){{4}}({_NUMBER}),({_NUMBER}),({_NUMBER})", re.IGNORECASE),
 }
 
@@ -35,7 +35,7 @@ class _Picture(NamedTuple):
 
 
 def _read(source: Source, sink: Sink) -> Recording:
-    pictures = sorted(map(_parse_name, source.files), key=lambda picture: (picture.number, picture.location.name))
+    pictures = sorted(map(_parse_name, source.parts), key=lambda picture: (picture.number, picture.location.name))
     slots = np.zeros((len(pictures), tedd.WINDOW), np.int32)
     usable = np.zeros(len(pictures), bool)
     frame: Stream | None = None
@@ -95,12 +95,12 @@ def _frames(picture: _Picture, limits: Limits) -> Array:
     return np.stack([frames[..., channel] for channel in (2, 1, 0)], axis=-1)
 
 
+PICTURE_NAMES = PartNames(_PART, lambda name: _parse_name(Path(name)).stick is not None)
 TEDD_JPEG = Reader(
     "tedd-jpeg",
-    2,
-    "folders of T.E.D.D. JPEGs named like 12_3.jpeg or K12%0_0_3_3_3.jpeg",
-    lambda source: source.is_folder,
-    _read,
-    parts=_PART,
+    3,
+    "folders of T.E.D.D. JPEGs",
+    lambda source: bool(source.parts),
+    read=_read,
     kept_share=10,
 )

@@ -85,7 +85,7 @@ def _read(source: Source, sink: Sink) -> Recording:
         file.seek(_BRAIN_AT)
         if (brain := messages.read("Brain")) is None:
             raise BrokenFileError("it ends before its first step")
-        first = _first_record(messages, brain)
+        first = _first_record(messages, brain, promised)
         joiner, steps = SensorJoiner(first.info.observations, sink, limits), _Steps(brain, limits)
         sink.expected_bytes = joiner.step_bytes * (promised or messages.size // first.ByteSize())
         # Stray bytes follow the last record, so the count decides where to stop.
@@ -113,7 +113,8 @@ def _read(source: Source, sink: Sink) -> Recording:
     )
 
 
-def _first_record(messages: Messages, brain: Any) -> Any:
+def _first_record(messages: Messages, brain: Any, promised: int) -> Any:
+    is_at_the_end = messages.file.tell() == messages.size
     try:
         first = next(_records(messages), None)
     except BrokenFileError:
@@ -124,6 +125,8 @@ def _first_record(messages: Messages, brain: Any) -> Any:
         raise RecordingError(
             "it has the layout that ML-Agents wrote before November 2019. Record it again with a later ML-Agents."
         )
+    if is_at_the_end and not promised:
+        raise RecordingError("it is whole, and holds no steps, as when an agent makes no decision. Add it to exclude.")
     if first is None:
         raise BrokenFileError("it ends before its first step")
     return first
@@ -200,7 +203,7 @@ class _Steps:
         return np.frombuffer(self._numbers).reshape(len(self), -1)
 
 
-UNITY = Reader("ml-agents", 2, "Unity ML-Agents .demo files", _recognises, _read, suffixes=(".demo",))
+UNITY = Reader("ml-agents", 2, "Unity ML-Agents .demo files", _recognises, read=_read, suffixes=(".demo",))
 
 
 @cache

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from playmill.formats import values
+from playmill.formats.containers.npz import MOST_AXES
+from playmill.formats.containers.pictures import decode
 from playmill.formats.limits import Limits
-from playmill.formats.npz import MOST_AXES
-from playmill.formats.pictures import decode
 from playmill.formats.reader import Sink
 from playmill.model.errors import BrokenFileError, RecordingError
 from playmill.model.names import FRAMES, OBS

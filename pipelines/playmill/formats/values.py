@@ -8,7 +8,8 @@ from playmill.model.errors import RecordingError, printable
 from playmill.model.names import ACTION, BRANCHES, EPISODE, HAS_TARGET, LABEL, TERMINATED
 from playmill.tables.columns import Array, Columns
 
-_MOST_COLOUR_CHANNELS = 4
+LARGEST_PIXEL = 255
+MOST_COLOUR_CHANNELS = 4
 
 
 def channels_last(images: Array) -> Array:
@@ -16,8 +17,8 @@ def channels_last(images: Array) -> Array:
     if images.ndim == 3:
         return images[..., None]
     _, first, middle, last = images.shape
-    if min(first, last) <= _MOST_COLOUR_CHANNELS:
-        channels_first = last > _MOST_COLOUR_CHANNELS
+    if min(first, last) <= MOST_COLOUR_CHANNELS:
+        channels_first = last > MOST_COLOUR_CHANNELS
     elif (first == middle) != (middle == last):  # A square board, which may have more planes than squares a side.
         channels_first = middle == last
     else:
@@ -25,13 +26,13 @@ def channels_last(images: Array) -> Array:
     return images.transpose(0, 2, 3, 1) if channels_first else images
 
 
-def as_targets(actions: Mapping[str, Array]) -> Columns:
+def as_targets(actions: Mapping[str, Array], *, as_label: bool = True) -> Columns:
     """Joins members in order: floats into `action`, and the others into `branches`. A lone integer is a `label`."""
     columns = {member: column.reshape(len(column), -1) for member, column in actions.items()}
     amounts = [as_float32(column, member) for member, column in columns.items() if column.dtype.kind == "f"]
     choices = [column.astype(np.int64) for column in columns.values() if column.dtype.kind != "f"]
     targets = {name: np.hstack(parts) for name, parts in {ACTION: amounts, BRANCHES: choices}.items() if parts}
-    if amounts or targets[BRANCHES].shape[1] > 1:
+    if amounts or not as_label or targets[BRANCHES].shape[1] > 1:
         return targets
     if (labels := targets[BRANCHES][:, 0]).min() < 0:
         raise RecordingError(

@@ -1,5 +1,6 @@
 """Follows a version's episodes back to the ledger's entries: through their steps, and through their files."""
 
+import re
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -10,6 +11,8 @@ from playmill.merge.episodes import families, find_relatives, same_play
 from playmill.merge.ledger import Deal, Ledger
 from playmill.sessions.selection import Selected
 from playmill.tables.columns import Array, highest_in, mask_at, starts_of
+
+_CHUNK = re.compile(r"-(?P<id>\w{8,})-(?P<next>\w{8,})-[0-9]+\.npz$")
 
 
 class Kinship(NamedTuple):
@@ -35,10 +38,11 @@ class FileChanges(NamedTuple):
     """Pairs of an old and a new entry for one episode of an unchanged file, which is now read in another way."""
 
 
-def kinship_of(ledger: Ledger, deal: Deal, present: Array, threads: int) -> Kinship:
+def kinship_of(ledger: Ledger, deal: Deal, present: Array, continued: Array, threads: int) -> Kinship:
+    """`continued` are pairs of entries that are one play, though they share no step."""
     in_latest = mask_at(len(present), ledger.in_latest)
     relatives = find_relatives(ledger.steps, threads)
-    links = same_play(relatives, deal.splits, present, in_latest)
+    links = np.concatenate([same_play(relatives, deal.splits, present, in_latest), continued])
     # An entry that has gone passes its split on to a new relative, but pulls no placed one out of another split.
     is_placed, is_here = deal.splits[links] >= 0, present[links]
     are_together = is_placed.all(axis=1) & (deal.splits[links[:, 0]] == deal.splits[links[:, 1]])
@@ -46,6 +50,25 @@ def kinship_of(ledger: Ledger, deal: Deal, present: Array, threads: int) -> Kins
     return Kinship(
         links, families(len(present), links[is_here.all(axis=1) | are_together | passes_on]), present, relatives.alike
     )
+
+
+def continuations(selected: Sequence[Selected]) -> Array:
+    """Pairs of episodes of which the second goes on from the first in another file, as in DreamerV3's chunks.
+
+    A chunk is named `time-id-next id-length`. Where one is not, it goes on in the next file of its folder.
+    """
+    starts = starts_of([each.session.episodes for each in selected]).tolist()
+    open_ended = [number for number, each in enumerate(selected) if any(each.session.conventions.open_ends)]
+    names = {number: _CHUNK.search(selected[number].path) for number in open_ended}
+    by_id = {name["id"]: number for number, name in names.items() if name}
+    pairs = []
+    for number, after in pairwise([*open_ended, -1]):
+        later = by_id.get(name["next"], -1) if (name := names[number]) else after
+        folders = {selected[each].path.rpartition("/")[0] for each in (number, later)}
+        goes_on = selected[number].session.conventions.open_ends[1] and selected[later].session.conventions.open_ends[0]
+        if later >= 0 and goes_on and (name or len(folders) == 1):
+            pairs.append((starts[number + 1] - 1, starts[later]))
+    return np.array(pairs, np.int64).reshape(-1, 2)
 
 
 def follow_files(selected: Sequence[Selected], entries: Array, ledger: Ledger) -> FileChanges:

@@ -211,3 +211,5 @@ def _require_timeline(schema: Schema, settings: MergeSettings) -> None:
             f"{setting} needs a timeline of single steps, and these recordings ({schema}) have none: "
             "remove the setting."
         )
+    if schema.window > 1 and settings.stack > 1:
+        raise SettingsError(f"Each row of these recordings is a stack of {schema.window} frames already: remove stack.")

@@ -22,6 +22,7 @@ from playmill.model.names import (
     HAS_TARGET,
     INDEX,
     LABEL,
+    MISSING,
     MOTION,
     NEXT_SAMPLE_ID,
     NO_CLASS,
@@ -129,7 +130,10 @@ class _SampleMaker:
         self.seen = SeenRows([session.rows for session in self._sessions])
         self.tasks: dict[str, int] = {}
         self._tasks_of = [
-            [self.tasks.setdefault(text or task_in(path), len(self.tasks)) for text in session.tasks or ("",)]
+            [
+                self.tasks.setdefault(text or task_in(path, session.conventions.own_folders), len(self.tasks))
+                for text in session.tasks or ("",)
+            ]
             for path, _, session in selected
         ]
 
@@ -137,7 +141,7 @@ class _SampleMaker:
         """Consecutive recordings whose rows are of one type."""
         sizes = (self.seen.starts[:-1] // _BATCH_ROWS).tolist()
         keys = [
-            (size, each.has_reward, each.has_time, bool(each.tasks))
+            (size, each.has_reward, each.has_time, bool(each.tasks), each.has_gaps)
             for size, each in zip(sizes, self._sessions, strict=True)
         ]
         bounds = starts_of([len(list(batch)) for _, batch in groupby(keys)]).tolist()
@@ -155,7 +159,7 @@ class _SampleMaker:
         to_drop = {kind: faults == n for n, kind in enumerate(stretches.KINDS, 1) if kind in self._settings.drop}
         if repeated is not None:
             to_drop["repeats"] = repeated[self.seen.starts[batch.start] : self.seen.starts[batch.stop]]
-        dropped = reduce(np.logical_or, to_drop.values(), np.zeros(len(faults), bool))
+        dropped = reduce(np.logical_or, to_drop.values(), rows.get(MISSING, np.zeros(len(faults), bool)))
         pairs = self._pairs(rows, batch)
         kept, runs = pairs, rows[EPISODE_ROW]
         if dropped.any():
@@ -181,7 +185,7 @@ class _SampleMaker:
 
     def _pairs(self, rows: Columns, batch: range) -> Pairs:
         is_next = np.array([self._audited[source].timing == "previous" for source in batch])
-        pairs = pair(rows[HAS_TARGET], rows[EPISODE_ROW], is_next[rows[SOURCE] - batch.start])
+        pairs = pair(rows, rows[EPISODE_ROW], is_next[rows[SOURCE] - batch.start])
         if LABEL not in rows or self._settings.keeps_rows_without_class:
             return pairs
         has_class = rows[LABEL][pairs.acted] != NO_CLASS

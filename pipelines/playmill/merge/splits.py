@@ -11,7 +11,7 @@ import numpy as np
 
 from playmill.captures.paths import pinned_split
 from playmill.config.settings import SplitSettings
-from playmill.merge.kinship import follow_files, kinship_of
+from playmill.merge.kinship import continuations, follow_files, kinship_of
 from playmill.merge.ledger import Ledger
 from playmill.merge.samples import Gathered
 from playmill.merge.split_warnings import copy_warnings, move_warnings, near_copy_warnings, untraced_warnings
@@ -20,7 +20,7 @@ from playmill.sessions.selection import Selected
 from playmill.tables.columns import Array, Columns, mask_at, take
 from playmill.tables.hashing import draw_each
 
-_FEWEST_TO_SPLIT = 3
+FEWEST_TO_SPLIT = 3
 
 
 class Assignment(NamedTuple):
@@ -50,7 +50,9 @@ def assign_splits(
     deal, everyone, has_steps = ledger.deal(settings), np.arange(len(ledger.ids)), gathered.steps.lengths > 0
     files = follow_files(selected, entries, ledger)
     ledger.carry_over(files.renamed)
-    kin = kinship_of(ledger, deal, mask_at(len(everyone), entries[has_steps]), threads)
+    kin = kinship_of(
+        ledger, deal, mask_at(len(everyone), entries[has_steps]), entries[continuations(selected)], threads
+    )
 
     pins = np.where(has_steps, np.array([pinned_split(each.path) for each in selected])[episodes[SOURCE]], UNPLACED)
     pinned, remembered = kin.highest(entries, pins), kin.highest(everyone, deal.splits)
@@ -91,7 +93,7 @@ def _groups(
     tasks = first[TASK] if settings.by else np.zeros(len(found), int)
     order = np.argsort(tasks, kind="stable")
     for group in np.split(order, np.flatnonzero(np.diff(tasks[order])) + 1):
-        if len(group) >= _FEWEST_TO_SPLIT:
+        if len(group) >= FEWEST_TO_SPLIT:
             yield found[group], sizes[group], ranks[group]
 
 

@@ -2,8 +2,9 @@
 
 import difflib
 import errno
+import json
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
@@ -25,6 +26,18 @@ class RecordingError(PlaymillError):
 
     def __str__(self) -> str:
         return printable(super().__str__())
+
+
+class DoubtError(RecordingError):
+    """A recording could be read in more than one way. `lines` are the settings that would settle it."""
+
+    def __init__(self, cause: str, arrays: Mapping[str, object]) -> None:
+        self.lines = tuple(f"arrays.{name} = {json.dumps(value, ensure_ascii=False)}" for name, value in arrays.items())
+        super().__init__(f"{cause} If this is right, add it to playmill.toml:{inline(self.lines)}")
+
+
+class MissingPackageError(PlaymillError):
+    """A format needs a package that is not installed, which says nothing about the recording."""
 
 
 class LimitError(RecordingError):
@@ -50,10 +63,10 @@ class MismatchError(PlaymillError):
 class BrokenFileError(RecordingError):
     """A file's bytes are incomplete or damaged, as they are while a recorder is still writing."""
 
-    _other_remedy = "delete it"
+    _other_remedy = "add it to exclude"
 
-    def __init__(self, cause: str) -> None:
-        super().__init__(f"{cause}. Copy it again from its source, or {self._other_remedy}.")
+    def __init__(self, cause: str, other_remedy: str | None = None) -> None:
+        super().__init__(f"{cause}. Copy it again from its source, or {other_remedy or self._other_remedy}.")
         self.cause = cause
 
 
@@ -66,6 +79,16 @@ def printable(text: str) -> str:
     return "".join(
         each if each.isprintable() or unicodedata.category(each) == "Zs" else ascii(each)[1:-1] for each in text
     )
+
+
+def inline(lines: Sequence[str]) -> str:
+    """Lines of settings, at the end of a message that has to be one line."""
+    return "".join(f" `{printable(line)}`" for line in lines)
+
+
+def listed(names: Iterable[object], most: int = 12) -> str:
+    texts = list(map(str, names))
+    return ", ".join(texts[:most]) + (f" and {len(texts) - most:,} more" if len(texts) > most else "")
 
 
 def sentence(error: PlaymillError | OSError) -> str:

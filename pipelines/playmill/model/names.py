@@ -17,6 +17,8 @@ TASK = "task"
 # What a session adds to a recording's rows.
 EPISODE = "episode"
 HAS_TARGET = "has_target"
+MISSING = "missing"
+"""A row with no observation: padding, or one whose picture was lost. It is a gap in its episode."""
 STEP_HASH = "step_hash"
 MOTION = "motion"
 

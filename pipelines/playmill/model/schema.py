@@ -6,6 +6,7 @@ from typing import Any, Literal
 import numpy as np
 import pydantic
 
+from playmill.model.errors import listed
 from playmill.model.names import ACTION, BRANCHES, FRAMES, LABEL
 from playmill.model.records import Record
 
@@ -33,6 +34,14 @@ class Stream(Tensor):
 
     kind: StreamKind
     """Depth is an image whose values are measurements, which no default may round or rescale."""
+    names: tuple[str, ...] = ()
+    """Of a target's controls, where the recording or the settings give them."""
+    to_255: bool = False
+    """An image of floats that are pixels from 0 to 255, which `unit` brings to 0 to 1."""
+
+    @pydantic.model_serializer(mode="wrap")
+    def _without_unused_additions(self, serialize: pydantic.SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {key: value for key, value in serialize(self).items() if value or key not in ("names", "to_255")}
 
     @pydantic.model_validator(mode="before")
     @classmethod
@@ -51,7 +60,8 @@ class Stream(Tensor):
         return Tensor(name=self.name, shape=self.shape, dtype=self.dtype)
 
     def __str__(self) -> str:
-        return super().__str__() + " of depth" * (self.kind == "depth")
+        names = f" ({listed(self.names)})" if self.names else ""
+        return super().__str__() + " of depth" * (self.kind == "depth") + " from 0 to 255" * self.to_255 + names
 
 
 class Sensor(Record):
@@ -94,6 +104,15 @@ class Schema(Record):
     def main_input(self) -> Stream:
         """The first image, or else the first input: what the audits look at, and what `recipe` is first for."""
         return (self.images or self.inputs)[0]
+
+    @property
+    def controls(self) -> dict[str, list[str]]:
+        """The name of each control of `action` and `branches`. One that the recordings do not name is `action_0`."""
+        return {
+            each.name: list(each.names) or [f"{each.name}_{number}" for number in range(each.shape[0])]
+            for each in self.targets
+            if each.name in (ACTION, BRANCHES)
+        }
 
     def input(self, name: str) -> Stream | None:
         return next((stream for stream in self.inputs if stream.name == name), None)

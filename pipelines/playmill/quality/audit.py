@@ -38,7 +38,7 @@ class Audit:
 
     def findings(self) -> list[Finding]:
         recordings, timeline = self.recordings, self.timeline
-        lagging = [finding for each in recordings for finding in lag_findings(each, timeline=timeline)]
+        lagging = list(lag_findings(recordings, timeline=timeline))
         looks = list(look_findings(recordings))
         # Late actions or a turned picture would also make the controls seem to mean something else.
         explained = {finding.recording for finding in lagging + looks}

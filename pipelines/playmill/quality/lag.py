@@ -1,6 +1,6 @@
 """Finds the shift at which the actions best explain the change in the observations."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -67,17 +67,22 @@ def action_lag(recording: Audited) -> int | None:
     return best_lag(recording.profile.explained_by_shift, int(recording.timing == "previous"))
 
 
-def lag_findings(recording: Audited, *, timeline: bool) -> Iterator[Finding]:
-    if not (late := action_lag(recording)):
-        return
+def lag_findings(recordings: Sequence[Audited], *, timeline: bool) -> Iterator[Finding]:
+    """`action_timing` moves every recording, so it is advised only where that would put none of them wrong."""
+    lags = [(each, late) for each in recordings if (late := action_lag(each)) is not None]
+    shifts = {late + (each.timing == "previous") for each, late in lags}
+    is_common = timeline and shifts in ({0}, {1})
+    return (_finding(each, late, is_common=is_common) for each, late in lags if late)
+
+
+def _finding(recording: Audited, late: int, *, is_common: bool) -> Finding:
     expected = int(recording.timing == "previous")
     now, best = (recording.profile.explained_by_shift[SHIFTS.index(expected + shift)] for shift in (0, late))
     evidence = (
         f"the actions are {in_words(late)}: shifted by that, "
         f"what is seen explains {best:.0%} of them, against {max(now, 0):.0%} as they are."
     )
-    if timeline and expected + late in (0, 1):
+    if is_common:
         timing = "previous" if late > 0 else "same"
-        yield recording.finding("action_lag", evidence, f"Set action_timing={timing}.", f'action_timing = "{timing}"')
-    else:
-        yield recording.finding("action_lag", evidence, REMEDY)
+        return recording.finding("action_lag", evidence, f"Set action_timing={timing}.", f'action_timing = "{timing}"')
+    return recording.finding("action_lag", evidence, REMEDY)

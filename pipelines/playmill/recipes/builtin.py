@@ -131,3 +131,5 @@ RECIPES = {
         channels_last=True,
     ),
 }
+UNIT_OF_FLOATS = ImageRecipe(lambda x, _: x.astype(np.float64) / 255, takes_floats=True)
+"""`unit`, for pixels that were saved as floats from 0 to 255."""

@@ -12,7 +12,7 @@ from playmill.model.names import OBS
 from playmill.model.schema import Schema, Stream, Tensor
 from playmill.normalize.program import Box
 from playmill.recipes import own
-from playmill.recipes.builtin import RECIPES, ImageRecipe
+from playmill.recipes.builtin import RECIPES, UNIT_OF_FLOATS, ImageRecipe
 from playmill.recipes.function import Function, Functions, function_transform, probe_of, same_probe
 from playmill.recipes.record import RecipeRecord, Statistics
 from playmill.recipes.transforms import StoredFrames, Transform, cast, image_transform
@@ -69,7 +69,8 @@ def _for_frames(
     if record.name not in RECIPES:
         raise _misfit(record, _PENDULUM_NEEDS, frames.tensor)
     _require_fit(record, RECIPES[record.name], frames.tensor)
-    transform = image_transform(RECIPES[record.name], frames, dtype)
+    is_unscaled = record.name == "unit" and isinstance(frames.tensor, Stream) and frames.tensor.to_255
+    transform = image_transform(UNIT_OF_FLOATS if is_unscaled else RECIPES[record.name], frames, dtype)
     return replace(transform, shape=(1, *transform.shape)) if record.name == "identity" else transform
 
 

@@ -36,7 +36,9 @@ def serving_session(store: Store, name: str, settings: ReadSettings, *, can_be_r
     if not isinstance(session, Session) or _INDEX not in session.checksums or (session.damage and not settings.salvage):
         return None
     reader = readers().get(session.format)
-    return session if not can_be_read or (reader and reader.revision == _REVISIONS.get(reader.name)) else None
+    is_read_alike = reader and reader.revision == _REVISIONS.get(reader.name)
+    is_read_alike = is_read_alike and reader and not any(getattr(settings, each) for each in reader.settings_used)
+    return session if is_read_alike or not can_be_read else None
 
 
 def upgrade_sessions(store: Store, sessions: Sequence[Session], workers: Workers, progress: Progress) -> list[Session]:

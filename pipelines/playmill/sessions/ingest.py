@@ -17,10 +17,10 @@ from typing import NamedTuple
 from playmill.captures.inventory import Fingerprint
 from playmill.captures.scan import Capture
 from playmill.config.stages import ReadSettings
-from playmill.model.errors import DISK_FULL, PlaymillError
+from playmill.model.errors import DISK_FULL, MissingPackageError, PlaymillError
 from playmill.model.records import content_name
 from playmill.runtime.progress import Advance
-from playmill.sessions.reading import MissingPackageError, identify, read, source_of
+from playmill.sessions.reading import identify, read, source_of
 from playmill.sessions.session import SUMMARY, Refusal, Session, SessionNames, find_session, has_session
 from playmill.storage.store import Store, put_in_place
 

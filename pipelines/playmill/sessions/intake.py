@@ -13,14 +13,14 @@ from playmill.captures.scan import Capture
 from playmill.config.stages import ReadSettings
 from playmill.formats.reader import Source
 from playmill.formats.registry import reader_for, wanted_names
-from playmill.model.errors import PlaymillError
+from playmill.model.errors import MissingPackageError, PlaymillError
 from playmill.runtime.progress import Progress
 from playmill.runtime.threads import results_of
 from playmill.runtime.workers import Workers
 from playmill.sessions.archive import Archive
 from playmill.sessions.format_1 import serving_session
 from playmill.sessions.ingest import STILL_WRITING, Attempt, Postponed, Stored, read_recording
-from playmill.sessions.reading import MissingPackageError, identify, source_of
+from playmill.sessions.reading import identify, source_of
 from playmill.sessions.session import Refusal, Session, SessionNames, has_session
 
 NOT_READ = Postponed("it has not been read yet. `playmill run` takes it.")
@@ -151,6 +151,8 @@ def _require_room(sessions: Sessions, captures: Sequence[Capture]) -> None:
 
 def _session_bytes(source: Source) -> int:
     with suppress(Exception):  # Reading it will say what is wrong.
+        if source.part and source.part.session_bytes:
+            return source.part.session_bytes
         if reader := reader_for(source):
             inflated = 0 if source.is_cut else sum(member.size for member in source.members.values())
             return int((inflated or source.size) * reader.kept_share)

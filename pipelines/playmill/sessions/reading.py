@@ -11,13 +11,22 @@ from typing import get_args
 import numpy as np
 
 from playmill.captures.inventory import Fingerprint
-from playmill.captures.scan import Capture
+from playmill.captures.scan import Capture, Stamp
 from playmill.config.settings import Timing
 from playmill.config.stages import ReadSettings
 from playmill.formats.reader import Reader, Recording, Source
 from playmill.formats.registry import explain, reader_for
-from playmill.model.errors import BrokenFileError, CutShortError, LimitError, PlaymillError, RecordingError, printable
-from playmill.model.names import EPISODE, FRAMES, MOTION, REWARD, TIME
+from playmill.model.errors import (
+    BrokenFileError,
+    CutShortError,
+    DoubtError,
+    LimitError,
+    MissingPackageError,
+    PlaymillError,
+    RecordingError,
+    printable,
+)
+from playmill.model.names import EPISODE, FRAMES, MISSING, MOTION, REWARD, TIME
 from playmill.model.records import content_name
 from playmill.runtime.progress import Advance
 from playmill.sessions.motion import motion
@@ -33,10 +42,6 @@ _CUT_NOTE = "it was cut short. {:,} rows are kept, without any member that came 
 _FAULTS_OF_THE_FILE = (None, errno.EINVAL, errno.ESPIPE, errno.EOVERFLOW, errno.EILSEQ, errno.EBADMSG, errno.EISDIR)
 
 
-class MissingPackageError(PlaymillError):
-    """A format needs a package that is not installed, which says nothing about the recording."""
-
-
 class _MissingFileError(BrokenFileError):
     def __init__(self, file: Path) -> None:
         RecordingError.__init__(
@@ -46,21 +51,31 @@ class _MissingFileError(BrokenFileError):
 
 
 def source_of(capture: Capture, settings: ReadSettings) -> Source:
-    return Source(capture.location, settings, [capture.location / name for name in capture.parts], capture.beside)
+    parts = [capture.location / name for name in capture.parts]
+    return Source(capture.location, settings, parts, capture.beside, capture.found_by, capture.part)
 
 
 def identify(source: Source) -> Fingerprint:
-    if source.is_folder:  # The names hold the labels.
-        content = content_name([(os.fsencode(file.name).hex(), file_hash(file)) for file in source.files])
-    elif source.beside:  # Without the main file's stem, so that renaming them all changes nothing.
-        names = [os.fsencode(file.name.replace(source.path.stem, "", 1)).hex() for file in source.beside]
-        content = content_name(names, list(map(file_hash, [source.path, *source.beside])))
+    if source.parts:  # The names hold the labels.
+        content = content_name([(os.fsencode(file.name).hex(), file_hash(file)) for file in source.parts])
+    elif source.part:
+        content = _content_of_part(source)
     else:
-        content = file_hash(source.path)
+        content = content_name(*source.hashes()) if source.beside else file_hash(source.path)
     with suppress(RecordingError), _blaming_the_file(source):  # `read` meets it again, and records it.
         if reader := reader_for(source):
             return Fingerprint(content, reader.name)
     return Fingerprint(content, None)
+
+
+def _content_of_part(source: Source) -> str:
+    reader = reader_for(source)
+    assert reader
+    assert reader.content
+    with suppress(RecordingError), _blaming_the_file(source):
+        return content_name(reader.content(source))
+    # It will be refused, for as long as its files stay as they are.
+    return content_name(source.part, Stamp.of(source.path, (), source.beside, source.part))
 
 
 def read(
@@ -91,6 +106,7 @@ def read(
             kept=sink.kept,
             checksums={},
             has_reward=REWARD in rows,
+            has_gaps=MISSING in rows,
             has_time=TIME in rows,
             tasks=recording.tasks,
             tallies={timing: tally(rows, timing) for timing in get_args(Timing)},
@@ -130,6 +146,7 @@ def _refusal(error: RecordingError, name: str, settings: ReadSettings) -> Refusa
         broken=isinstance(error, BrokenFileError),
         cut=isinstance(error, CutShortError) and not settings.salvage,
         limit=(error.limit, getattr(settings.limits, error.limit)) if isinstance(error, LimitError) else None,
+        lines=error.lines if isinstance(error, DoubtError) else (),
         missing_file=str(error.file) if isinstance(error, _MissingFileError) else None,
     )
 
@@ -174,7 +191,7 @@ def _blaming_the_file(source: Source, scratch: Path | None = None) -> Iterator[N
             raise MissingPackageError(
                 printable(f"its format needs a package that cannot be imported ({missing}). Install it, and run again.")
             ) from None
-        still_there = (*source.files, *source.beside, scratch or source.path)
+        still_there = (*source.files, scratch or source.path)
         if isinstance(error, FileNotFoundError) and all(map(Path.exists, still_there)):
             # NumPy's text readers give the file's name only in their message.
             name = error.filename or str(error).removesuffix(" not found.")

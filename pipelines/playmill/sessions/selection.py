@@ -4,15 +4,17 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import Literal, NamedTuple
 
+from playmill.captures.folders import suffix_of
+from playmill.captures.inventory import why_passed_over
 from playmill.captures.paths import natural_order, pinned_split
 from playmill.captures.scan import Capture, is_excluded
 from playmill.config.stages import SelectSettings
-from playmill.formats.arrays import ARRAYS
 from playmill.formats.limits import first_past
-from playmill.formats.registry import wanted_names
-from playmill.model.errors import SettingsError
+from playmill.formats.registry import readers, wanted_names
+from playmill.model.errors import SettingsError, listed
 from playmill.model.names import LABEL
 from playmill.model.schema import Schema
 from playmill.runtime.progress import Progress
@@ -41,6 +43,8 @@ class Verdict(NamedTuple):
     warnings: tuple[str, ...] = ()
     session: Session | None = None
     """Present for every file that could be read, whatever its status."""
+    lines: tuple[str, ...] = ()
+    """The settings that `reason` ends with."""
 
     def overruled(self, status: Status, reason: str) -> "Verdict":
         return self._replace(status=status, samples=0, reason=reason, warnings=())
@@ -113,10 +117,48 @@ def select(sessions: Sessions, settings: SelectSettings, current: Schema | None)
             f"Most recordings ({votes.total() - votes[schema]} of {votes.total()}) do not have the "
             f"dataset's schema. To build from those like {example.path}, set schema_from to that path."
         )
-    named = sessions.settings.arrays.model_dump(exclude_defaults=True)
-    if named and all(each.session.format != ARRAYS.name for each in selected):
-        warnings.append(f"arrays.{next(iter(named))} has no effect, since no valid recording is an NPZ of step arrays.")
-    return Selection([_held_to(schema, each) for each in verdicts] if len(votes) > 1 else verdicts, schema, warnings)
+    verdicts = [_held_to(schema, each) for each in verdicts] if len(votes) > 1 else verdicts
+    verdicts, bystanders = _sparing_bystanders(verdicts, sessions.inventory.captures)
+    return Selection(verdicts, schema, warnings + bystanders + _left_unused(sessions, _selected(verdicts), schema))
+
+
+def _sparing_bystanders(verdicts: list[Verdict], captures: Sequence[Capture]) -> tuple[list[Verdict], list[str]]:
+    """A table or a video that lies beside recordings of another kind, and cannot join them, fails no `--strict`."""
+    suffixes = wanted_names().suffixes
+    found = {each.path for each in captures if each.found_by and each.location.suffix.lower() not in suffixes}
+    if not found or any(each.samples and each.path in found for each in verdicts):
+        return verdicts, []
+    spared = {each.path for each in verdicts if each.status == "rejected" and each.path in found}
+    warning = f"Passed over {listed(sorted(spared, key=natural_order), 3)}, which cannot join the dataset. `playmill inspect` on one says why."
+    return [each._replace(status="excluded") if each.path in spared else each for each in verdicts], [warning] * bool(
+        spared
+    )
+
+
+def _left_unused(sessions: Sessions, selected: Sequence[Selected], schema: Schema) -> list[str]:
+    """A warning each for settings that no reader took, members that none read, and halves of recordings."""
+    settings, warnings = sessions.settings, []
+    formats = {each.session.format for each in selected}
+    named = settings.arrays.model_dump(exclude_defaults=True)
+    if named and not any("arrays" in readers()[name].settings_used for name in formats & readers().keys()):
+        warnings.append(
+            f"arrays.{next(iter(named))} has no effect, since no valid recording has named arrays or columns."
+        )
+    if settings.channel_order not in (None, schema.channel_order):
+        warnings.append("channel_order has no effect, since no valid recording has frames that were saved as arrays.")
+    if not settings.arrays.observations and (
+        unread := dict.fromkeys(chain(*{each.session.conventions.unread: 0 for each in selected}))
+    ):
+        warnings.append(f"Left unread: {listed(unread)}. To choose what is read, set arrays.observations.")
+    if sessions.inventory.strays and (
+        tables := [each for each in sessions.inventory.captures if each.found_by in ("table", "video")]
+    ):
+        used = {suffix_of(file) for each in tables for file in (each.path, *(file for _, file in each.beside[:1]))}
+        if formats & {"table", "video"} and (
+            strays := [path for path in sessions.inventory.strays if suffix_of(path) in used]
+        ):
+            warnings.append(why_passed_over(strays))
+    return warnings
 
 
 def _judge_capture(sessions: Sessions, capture: Capture, settings: SelectSettings) -> Verdict:
@@ -136,7 +178,7 @@ def judge(path: str, day: str, outcome: Outcome, settings: SelectSettings) -> Ve
     if isinstance(outcome, Postponed):
         return Verdict(path, day, "waiting", reason=outcome.reason)
     if isinstance(outcome, Refusal):
-        return Verdict(path, day, "rejected", reason=outcome.reason)
+        return Verdict(path, day, "rejected", reason=outcome.reason, lines=outcome.lines)
     if reason := _why_unusable(outcome, settings):
         return Verdict(path, day, "rejected", reason=reason, session=outcome)
 
@@ -149,7 +191,7 @@ def judge(path: str, day: str, outcome: Outcome, settings: SelectSettings) -> Ve
         warnings.append(f"dropped {tally.without_class} of {total} rows, whose keys match no class.")
     if outcome.conventions.timing_doubt and settings.action_timing is None:
         warnings.append(outcome.conventions.timing_doubt)
-    return Verdict(path, day, "valid", samples, warnings=tuple(warnings), session=outcome)
+    return Verdict(path, day, "valid", samples, warnings=(*warnings, *outcome.conventions.doubts), session=outcome)
 
 
 def count_statuses(verdicts: list[Verdict]) -> str:
@@ -163,7 +205,7 @@ def _why_unusable(session: Session, settings: SelectSettings) -> str | None:
         return past
     if not tally.samples:
         cause = "keys that match a class" if tally.without_class else "an action taken on seeing it"
-        return f"none of its {session.rows} rows has {cause}. Delete it, or add it to exclude."
+        return f"none of its {session.rows} rows has {cause}. Add it to exclude."
     needed = settings.min_classes or session.conventions.min_classes
     if all(target.name != LABEL for target in schema.targets) or len(tally.classes) >= needed:
         return None
@@ -230,9 +272,14 @@ def _schema_of(path: str, verdicts: list[Verdict], votes: Counter[Schema]) -> Sc
 def _held_to(schema: Schema, verdict: Verdict) -> Verdict:
     if not verdict.samples or not verdict.session or verdict.session.sample_schema == schema:
         return verdict
+    own = verdict.session.sample_schema
+    differs_in_actions = (
+        verdict.session.conventions.actions and own.inputs == schema.inputs and own.sensors == schema.sensors
+    )
+    same = "If their actions are the same, say what they are in arrays.action_kind, arrays.actions or arrays.action_names. "
     return verdict.overruled(
         "rejected",
-        f"it holds {verdict.session.sample_schema}, but the dataset holds {schema}. "
+        f"it holds {own}, but the dataset holds {schema}. {same if differs_in_actions and own.targets != schema.targets else ''}"
         "Give it a capture folder and store of its own, or set schema_from to its path.",
     )
 

@@ -24,6 +24,7 @@ from playmill.model.names import (
     FRAMES,
     HAS_TARGET,
     LABEL,
+    MISSING,
     MOTION,
     NO_CLASS,
     REWARD,
@@ -68,15 +69,16 @@ class Tally:
     classes: dict[int, int]
 
 
-def pair(has_target: Array, episodes: Array, action_is_next: Array | bool) -> Pairs:
+def pair(rows: Columns, episodes: Array, action_is_next: Array | bool) -> Pairs:
     """`action_is_next` is the timing `previous`, for every row or for each."""
-    next_has_target = np.append(has_target[1:] & (episodes[1:] == episodes[:-1]), False)
+    has_target = rows[HAS_TARGET]
+    next_has_target = np.append(has_target[1:] & (episodes[1:] == episodes[:-1]), False) & ~rows.get(MISSING, np.False_)
     observed = np.flatnonzero(np.where(action_is_next, next_has_target, has_target))
     return Pairs(observed, observed + np.broadcast_to(action_is_next, has_target.shape)[observed])
 
 
 def tally(rows: Columns, timing: Timing) -> Tally:
-    acted = pair(rows[HAS_TARGET], rows[EPISODE], timing == "previous").acted
+    acted = pair(rows, rows[EPISODE], timing == "previous").acted
     labels, counts = np.unique(rows[LABEL][acted] if LABEL in rows else [], return_counts=True)
     classes = dict(zip(labels.tolist(), counts.tolist(), strict=True))
     without_class = classes.pop(NO_CLASS, 0)
@@ -115,6 +117,7 @@ class Session(Record):
     has_reward: bool
     tallies: dict[Timing, Tally]
     layout: int = 1
+    has_gaps: bool = False
     has_time: bool = False
     tasks: tuple[str, ...] = ()
     """The texts that the recording holds."""
@@ -126,7 +129,7 @@ class Session(Record):
 
     @property
     def row_type(self) -> np.dtype[np.void]:
-        return _row_type(self.sample_schema, self.has_reward, self.has_time, bool(self.tasks))
+        return _row_type(self.sample_schema, self.has_reward, self.has_time, bool(self.tasks), self.has_gaps)
 
 
 class Refusal(Record):
@@ -141,6 +144,8 @@ class Refusal(Record):
     limit: tuple[str, float] | None = None
     """The limit that it was past, as that then was."""
     missing_file: str | None = None
+    lines: tuple[str, ...] = ()
+    """The settings that `reason` ends with."""
 
     def stands(self, settings: ReadSettings) -> bool:
         """Whether reading the recording again would end the same way. Format 1 did not record enough to tell."""
@@ -157,8 +162,8 @@ class SessionNames:
 
     def __init__(self, settings: ReadSettings) -> None:
         self._settings, plain = settings, settings.model_dump(mode="json")
-        self._read_by = {
-            name: [(name, reader.revision, [plain[used] for used in reader.settings_used])]
+        self._read_by = {  # A setting that is unset is left out, so that a new one renames no session.
+            name: [(name, reader.revision, [plain[used] for used in reader.settings_used if plain[used]])]
             for name, reader in readers().items()
         }
         # Format 1 put both settings in every name. Such a session is preferred, since shards are named after it.
@@ -246,13 +251,14 @@ def _step_hashes(rows: Columns, schema: Schema, hashes: Columns) -> Array:
 
 
 @lru_cache(16)
-def _row_type(schema: Schema, has_reward: bool, has_time: bool, has_task: bool) -> np.dtype[np.void]:
+def _row_type(schema: Schema, has_reward: bool, has_time: bool, has_task: bool, has_gaps: bool) -> np.dtype[np.void]:
     optional = {
         (TERMINATED, "?"): schema.timeline,
         (REWARD, "<f4"): has_reward,
         (TIME, "<f8"): has_time,
         (TASK, "<i4"): has_task,
         (MOTION, "<f8"): schema.window > 1,
+        (MISSING, "?"): has_gaps,
     }
     return np.dtype(
         [

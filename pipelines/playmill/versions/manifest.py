@@ -78,6 +78,8 @@ class Manifest(Record):
     findings: StoredFile
     episodes: StoredFile | None = None
     """None in format 1."""
+    controls: dict[str, list[str]] = {}
+    """The name of each entry of `action` and of `branches`."""
 
     @property
     def merge_settings(self) -> MergeSettings:

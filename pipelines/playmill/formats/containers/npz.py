@@ -18,15 +18,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib import format as npy
 
-from playmill.formats import zips
+from playmill.formats.containers import zips
+from playmill.formats.containers.member import BLOCK_BYTES, Member, unreadable
+from playmill.formats.containers.zips import open_member
 from playmill.formats.limits import Limits
-from playmill.formats.zips import open_member
 from playmill.model.errors import BrokenFileError, CutShortError, LimitError, RecordingError
 from playmill.tables.columns import Array
 from playmill.tables.npy import PARSING_HEADER
 
 MOST_AXES = 32
-_BLOCK_BYTES = 1 << 20
 _FORTRAN_BLOCK_BYTES = 32 << 20  # Each block is a pass over the whole array, so take few.
 
 # NumPy reads these headers correctly, and its advice to save the file again is not for our users.
@@ -34,7 +34,7 @@ warnings.filterwarnings("ignore", "Reading `.npy` or `.npz` file required additi
 
 
 @dataclass(frozen=True)
-class Member:
+class NpyArray:
     name: str
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
@@ -70,44 +70,33 @@ class Member:
                 raise
             drain(stream)
 
-    def require_numbers(self) -> None:
-        if self.dtype.kind not in "biuf" or not self.shape:
-            raise RecordingError(f"{self} is not an array of numbers with a row a step. Save it as one.")
-        self.limits.require("rows", self.rows, "an array in it has {} rows")
-        if 0 in self.shape:
-            raise RecordingError(f"{self} is empty. Delete the file, or add it to exclude.")
+    def member(self, scratch: Path | None = None) -> Member:
+        """Not of an array of objects, which has to be unpickled first."""
+        if self.dtype.kind not in "biufUS":
+            return unreadable(self.name, self.shape, self.limits)
+        member = Member(self.name, self.shape, self.dtype, self.limits, partial(self._blocks, scratch))
+        if len(self.shape) < 2 or self.fortran_order:
+            return member
+        flat = replace(self, shape=(self.shape[0] * self.shape[1], *self.shape[2:]))
+        return replace(member, load_flat=partial(flat._blocks, scratch))
 
-    def blocks(self, scratch: Path | None = None) -> Iterator[Array]:
-        """Runs of whole rows, C-contiguous and in this machine's byte order."""
-        self.require_numbers()
-        row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
+    def _blocks(self, scratch: Path | None) -> Iterator[Array]:
+        whole = self if self.shape else replace(self, shape=(1,))
+        row_bytes = math.prod(whole.shape[1:]) * self.dtype.itemsize
         self.limits.require("frame_mb", row_bytes, "one row of an array in it takes {}")
-        if self.rows * row_bytes > self.size:
+        if self.dtype.kind in "US":
+            self.limits.require("column_mb", whole.rows * row_bytes, "its text takes {}")
+        if whole.rows * row_bytes > self.size:
             raise BrokenFileError(f"{self} is cut short")
+        if not row_bytes:  # Empty text.
+            yield np.full(self.shape or 1, "")
+            return
         with self.data() as stream:
             transposed = self.fortran_order and len(self.shape) > 1
-            read = partial(self._fortran_blocks, scratch) if transposed else self._c_blocks
-            for block in read(stream, row_bytes):
-                yield np.ascontiguousarray(block, self.dtype.newbyteorder("="))
-
-    def texts(self) -> list[str]:
-        """Every entry of an array of text."""
-        self.limits.require("column_mb", size := math.prod(self.shape) * self.dtype.itemsize, "its text takes {}")
-        with self.data() as stream:
-            if len(data := stream.read(size)) < size:
-                raise BrokenFileError(f"{self} is cut short")
-        texts = np.frombuffer(data, self.dtype).tolist() if size else [""]
-        return [each.decode(errors="replace") if isinstance(each, bytes) else each for each in texts]
-
-    def read(self) -> Array:
-        """The whole array: for those with a few numbers a row."""
-        self.require_numbers()
-        widened = max(4, self.dtype.itemsize) if self.dtype.kind == "f" else 8  # As float32 or int64.
-        self.limits.require("column_mb", math.prod(self.shape) * widened, "an array beside its observations takes {}")
-        return np.concatenate(list(self.blocks()))
+            yield from (partial(self._fortran_blocks, scratch) if transposed else whole._c_blocks)(stream, row_bytes)
 
     def _c_blocks(self, stream: io.BufferedReader, row_bytes: int) -> Iterator[Array]:
-        step = max(1, _BLOCK_BYTES // row_bytes)
+        step = max(1, BLOCK_BYTES // row_bytes)
         for start in range(0, self.rows, step):
             wanted = min(step, self.rows - start) * row_bytes
             data = stream.read(wanted)
@@ -118,7 +107,7 @@ class Member:
     def _fortran_blocks(self, scratch: Path | None, stream: io.BufferedReader, row_bytes: int) -> Iterator[Array]:
         """Every row is spread over the whole array, so it goes to disk first."""
         with tempfile.TemporaryFile(dir=scratch) as spill:
-            shutil.copyfileobj(stream, spill, _BLOCK_BYTES)
+            shutil.copyfileobj(stream, spill, BLOCK_BYTES)
             stored_rows = self.stored_rows or self.rows
             if spill.tell() < stored_rows * row_bytes:
                 raise BrokenFileError(f"{self} is cut short")
@@ -130,7 +119,7 @@ class Member:
 
 def drain(stream: io.BufferedReader) -> int:
     """Reads to the end, and says how many bytes that was."""
-    return sum(map(len, iter(partial(stream.read, _BLOCK_BYTES), b"")))
+    return sum(map(len, iter(partial(stream.read, BLOCK_BYTES), b"")))
 
 
 def read_header(stream: io.BufferedReader, name: str) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
@@ -150,7 +139,7 @@ def read_header(stream: io.BufferedReader, name: str) -> tuple[tuple[int, ...], 
 
 
 class Contents(NamedTuple):
-    members: dict[str, Member]
+    members: dict[str, NpyArray]
     cut: bool = False
     """Its end is missing, and the members are what came before."""
 
@@ -172,7 +161,7 @@ def list_members(path: Path, head: bytes, limits: Limits, salvage: bool) -> Cont
     return Contents(_members(path, entries, limits, salvage))
 
 
-def _members(path: Path, entries: list[zipfile.ZipInfo], limits: Limits, salvage: bool) -> dict[str, Member]:
+def _members(path: Path, entries: list[zipfile.ZipInfo], limits: Limits, salvage: bool) -> dict[str, NpyArray]:
     limits.require("file_gb", sum(entry.file_size for entry in entries), "it inflates to {}")
     found = [
         _member(
@@ -190,17 +179,17 @@ def _members(path: Path, entries: list[zipfile.ZipInfo], limits: Limits, salvage
 
 def _member(
     path: Path, name: str, size: int, open_file: Callable[[], io.BufferedReader], limits: Limits, salvage: bool
-) -> Member | None:
+) -> NpyArray | None:
     with open_file() as stream:
         if not stream.peek(len(npy.MAGIC_PREFIX)).startswith(npy.MAGIC_PREFIX):
             drain(stream)  # Only its CRC tells another kind of file from a damaged array.
             return None
         shape, fortran_order, dtype = read_header(stream, name)
     limits.require("file_gb", math.prod(shape) * dtype.itemsize, "an array in it claims {}")
-    return Member(name, shape, dtype, fortran_order, size, open_file, limits, path.stat().st_size, may_be_cut=salvage)
+    return NpyArray(name, shape, dtype, fortran_order, size, open_file, limits, path.stat().st_size, may_be_cut=salvage)
 
 
-def _before_the_cut(path: Path, limits: Limits, salvage: bool) -> dict[str, Member]:
+def _before_the_cut(path: Path, limits: Limits, salvage: bool) -> dict[str, NpyArray]:
     entries = zips.walk(path, limits)
     last = [entries.pop()] if entries and isinstance(entries[-1], zips.CutEntry) else []
     members = _members(path, entries, limits, salvage)
@@ -212,7 +201,7 @@ def _before_the_cut(path: Path, limits: Limits, salvage: bool) -> dict[str, Memb
     return members
 
 
-def _with_cut_member(whole: dict[str, Member], cut: Member) -> dict[str, Member]:
+def _with_cut_member(whole: dict[str, NpyArray], cut: NpyArray) -> dict[str, NpyArray]:
     """The members of its length keep as many rows as it does. With no whole row, it is left out."""
     if cut.dtype.kind == "O":
         return whole | {cut.name: replace(cut, size=sys.maxsize)}

@@ -1,0 +1,153 @@
+"""Tells the user what became of the recordings, with one message for each cause."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import islice
+from typing import Any
+
+from playmill.config.settings import Settings
+from playmill.model.errors import counted, inline
+from playmill.model.names import FRAMES
+from playmill.sessions.intake import NOT_READ
+from playmill.sessions.selection import Verdict
+from playmill.sessions.session import Session
+from playmill_cli.output import Output
+
+_MOST_WARNINGS = 20
+_VARYING = re.compile(r"[0-9][0-9,.]*")
+
+
+def report_reasons(verdicts: Iterable[Verdict], output: Output) -> None:
+    # A run that stops early would bury its cause under a line for each file that it did not reach.
+    told = [each for each in verdicts if each.reason not in (None, NOT_READ.reason) and each.status != "excluded"]
+    for alike in _by_cause((each, f"{each.status} {each.reason}") for each in told):
+        first = alike[0][0]
+        reason = (first.reason or "").removesuffix(inline(first.lines))
+        output.note(f"{_paths(alike)}: {reason}", "red" if first.status == "rejected" else "yellow")
+        for line in first.lines:
+            output.note(f"  {line}", "bold")
+
+
+def report_warnings(verdicts: Iterable[Verdict], output: Output) -> None:
+    # A finding is about its own rows, so only the reader's warnings are alike whatever their numbers.
+    causes = _by_cause(
+        ((each, text) for each in verdicts for text in each.warnings), keeps=re.compile(r"rows [0-9]+ to")
+    )
+    for alike in islice(causes, _MOST_WARNINGS):
+        output.note(f"Warning: {_paths(alike)}: {alike[0][1]}", "yellow")
+    if len(causes) > _MOST_WARNINGS:
+        output.note(f"And {len(causes) - _MOST_WARNINGS:,} more warnings, which `playmill status` lists.", "yellow")
+
+
+def _by_cause(
+    messages: Iterable[tuple[Verdict, str]], keeps: re.Pattern[str] | None = None
+) -> list[list[tuple[Verdict, str]]]:
+    """Messages that differ only in their numbers, or in their recording's own name, have one cause."""
+    causes = defaultdict(list)
+    for verdict, text in messages:
+        stem = verdict.path.rpartition("/")[2].partition(".")[0]
+        general = re.sub(rf"\b{re.escape(stem)}(?=\.\w)", "", text)
+        causes[text if keeps and keeps.match(text) else _VARYING.sub("", general)].append((verdict, text))
+    return list(causes.values())
+
+
+def _paths(alike: Sequence[tuple[Verdict, str]]) -> str:
+    return alike[0][0].path + (f" (and {len(alike) - 1:,} more)" if len(alike) > 1 else "")
+
+
+def facts_of(sessions: Sequence[Session], settings: Settings) -> dict[str, Any]:
+    """Of recordings that were read alike."""
+    first = sessions[0]
+    schema, conventions, timing = first.sample_schema, first.conventions, first.timing(settings.action_timing)
+    tallies, classes = [each.tallies[timing] for each in sessions], defaultdict[str, int](int)
+    for label, count in sorted(each for tally in tallies for each in tally.classes.items()):
+        classes[schema.class_name(label)] += count
+    evidence = dict(conventions.evidence)
+    if schema.timeline and (settings.action_timing or not evidence):
+        evidence["timing"] = f"{timing}, as the {'settings say' if settings.action_timing else 'format has it'}"
+    return {
+        "format": first.format,
+        "holds": str(schema),
+        "streams": _streams(first),
+        "rows": sum(each.rows for each in sessions),
+        "episodes": sum(tally.episodes for tally in tallies),
+        "distinct_frames": sum(each.kept.get(FRAMES, 0) for each in sessions),
+        "action_timing": timing,
+        "classes": dict(classes),
+        "tasks": list(dict.fromkeys(task for each in sessions for task in each.tasks)),
+        "evidence": evidence,
+        "unread": list(conventions.unread),
+    }
+
+
+def show_facts(facts: dict[str, Any], output: Output) -> None:
+    streams = [
+        (each["role"], f"{each['stream']}{' from ' * bool(each['from'])}{', '.join(each['from'])}")
+        for each in facts["streams"]
+    ]
+    shown = {
+        name: facts.get(name)
+        for name in ("rows", "episodes", "distinct_frames", "classes", "tasks", "action_lag", "preview")
+    }
+    if "action_lag" in facts:
+        shown["action_lag"] = "cannot tell" if facts["action_lag"] is None else facts["action_lag"] or "none"
+    why = [("why" * (not number), f"{topic}: {text}") for number, (topic, text) in enumerate(facts["evidence"].items())]
+    rest = [(name.replace("_", " "), _as_text(value)) for name, value in shown.items() if value]
+    unread = [("left unread", _as_text(facts["unread"]))] if facts["unread"] else []
+    whole = [] if facts["evidence"].keys() - {"timing"} else [("holds", facts["holds"])]
+    output.table([("format", facts["format"]), *(whole or streams), *rest, *why, *unread])
+
+
+def report_kinds(verdicts: Sequence[Verdict], settings: Settings, output: Output) -> list[dict[str, Any]]:
+    """What was understood, once for each way in which recordings were read."""
+    kinds = defaultdict(list)
+    for verdict in verdicts:
+        if session := verdict.session:
+            kinds[session.format, session.sample_schema, str(session.conventions.evidence)].append((verdict, session))
+    found = []
+    for alike in kinds.values():
+        facts = facts_of([session for _, session in alike], settings)
+        samples = counted(sum(verdict.samples for verdict, _ in alike), "sample")
+        output.say(f"{_paths([(verdict, '') for verdict, _ in alike])}: {samples}.", "bold")
+        show_facts(facts, output)
+        found.append(facts | {"paths": [verdict.path for verdict, _ in alike]})
+    return found
+
+
+def _streams(session: Session) -> list[dict[str, Any]]:
+    schema, conventions = session.sample_schema, session.conventions
+
+    def sources(name: str) -> list[str]:
+        members = [
+            member
+            for member, sensor in zip(conventions.observations, schema.sensors, strict=False)
+            if sensor.input == name
+        ]
+        return members or list(conventions.observations)
+
+    stacked, order = f"{schema.window} × " * (schema.window > 1), " (BGR)" * (schema.channel_order == "bgr")
+    classes = f" ({', '.join(schema.class_names)})" * bool(schema.class_names)
+    inputs = [
+        (each, "observation", f"{stacked}{each}{order * (each.shape[2:] == (3,))}", sources(each.name))
+        for each in schema.inputs
+    ]
+    targets = [(each, "action", f"{each}{classes}", list(conventions.actions)) for each in schema.targets]
+    return [
+        {
+            "name": each.name,
+            "role": role,
+            "kind": each.kind,
+            "shape": each.shape,
+            "dtype": each.dtype,
+            "stream": text,
+            "from": members,
+        }
+        for each, role, text, members in inputs + targets
+    ]
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{key}: {count}" for key, count in value.items())
+    return ", ".join(value) if isinstance(value, list) else f"{value:,}" if isinstance(value, int) else str(value)

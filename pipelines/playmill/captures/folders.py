@@ -1,0 +1,164 @@
+"""The capture folder as the formats see it while they look for their recordings. No path leads out of it."""
+
+import os
+import posixpath
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+from pathlib import Path, PureWindowsPath
+from typing import NamedTuple
+
+from playmill.captures.paths import natural_order
+
+_SYSTEM_FOLDERS = {"__MACOSX", "$RECYCLE.BIN", "System Volume Information", "lost+found"}
+_DEEPEST_SEARCH = 3
+
+NamedFiles = tuple[tuple[str, str], ...]
+"""Each file's location, after the name by which its format asks for it."""
+
+
+class Part(NamedTuple):
+    """An episode or a drive of a larger dataset, which is a recording of its own so that adding one reads only that."""
+
+    key: int
+    facts: str
+    """What the dataset's index says of it. While this and its files stay the same, so does the part."""
+    session_bytes: int = 0
+    """An estimate, where the size of its files would mislead."""
+
+
+class Found(NamedTuple):
+    """A recording that a format has found."""
+
+    name: str
+    """Its path under the folder. Empty where it is the folder."""
+    location: Path
+    beside: NamedFiles = ()
+    part: Part | None = None
+    covers: tuple[str, ...] = ()
+    """Further files and folders that belong to it, and so are no other recording."""
+
+
+class Folder:
+    """Lists itself when it is first asked, and only once."""
+
+    def __init__(
+        self,
+        location: Path,
+        list_entries: Callable[["Folder"], list[os.DirEntry[str]]],
+        prefix: str = "",
+        parent: "Folder | None" = None,
+    ) -> None:
+        self.location, self.prefix, self.parent, self._list_entries = location, prefix, parent, list_entries
+
+    @cached_property
+    def _every_entry(self) -> list[os.DirEntry[str]]:
+        return self._list_entries(self)
+
+    @cached_property
+    def entries(self) -> list[os.DirEntry[str]]:
+        # Safari keeps an unfinished download, under its final name, in a folder that ends in .download.
+        return [
+            entry
+            for entry in self._every_entry
+            if not (entry.name.startswith(".") or entry.name.endswith(".download") or entry.name in _SYSTEM_FOLDERS)
+        ]
+
+    @cached_property
+    def files(self) -> dict[str, str]:
+        """Each one's location, by name."""
+        return {entry.name: entry.path for entry in self.entries if _is(entry.is_file)}
+
+    @cached_property
+    def folders(self) -> dict[str, "Folder"]:
+        return {
+            entry.name: Folder(Path(entry), self._list_entries, f"{self.prefix}{shown(entry.name)}/", self)
+            for entry in self.entries
+            if _is(entry.is_dir)
+        }
+
+    @cached_property
+    def by_suffix(self) -> dict[str, list[str]]:
+        names = defaultdict(list)
+        for name in self.files:
+            names[suffix_of(name)].append(name)
+        return dict(names)
+
+    def has_hidden(self, name: str) -> bool:
+        return len(self._every_entry) > len(self.entries) and any(entry.name == name for entry in self._every_entry)
+
+    def with_suffix(self, suffixes: Iterable[str]) -> list[str]:
+        return sorted((name for suffix in suffixes for name in self.by_suffix.get(suffix, ())), key=natural_order)
+
+    def folder(self, path: str) -> "Folder | None":
+        found: Folder | None = self
+        for name in filter(None, path.split("/")):
+            found = found and (found.parent if name == ".." else found if name == "." else found.folders.get(name))
+        return found
+
+    def file(self, path: str) -> str | None:
+        above, _, name = path.rpartition("/")
+        return folder.files.get(name) if (folder := self.folder(above)) else None
+
+    def below(self, depth: int = _DEEPEST_SEARCH) -> Iterator["Folder"]:
+        """Itself, and the folders under it."""
+        yield self
+        for name in sorted(self.folders, key=natural_order) if depth else ():
+            yield from self.folders[name].below(depth - 1)
+
+    def siblings(self) -> list["Folder"]:
+        return [each for each in self.parent.below(1) if each not in (self, self.parent)] if self.parent else []
+
+
+def _is(question: Callable[[], bool]) -> bool:
+    try:
+        return question()
+    except OSError:  # A link that leads back to itself.
+        return False
+
+
+def shown(name: str) -> str:
+    return os.fsencode(name).decode(errors="backslashreplace")
+
+
+def suffix_of(name: str) -> str:
+    return name[name.rfind(".") :].lower() if "." in name else ""
+
+
+def find_named(folder: Folder, log: str, written: Iterable[str]) -> NamedFiles:
+    """The files that a log in the folder names by another machine's paths. Those that are not found are left out.
+
+    Names that share a folder in the log share one here, so that a lost picture is never taken from another run.
+    """
+    by_folder: defaultdict[str, dict[str, str]] = defaultdict(dict)
+    for text in written:
+        above, _, name = text.replace("\\", "/").rpartition("/")
+        by_folder[above][text] = name
+    found: list[tuple[str, str]] = []
+    for above, names in by_folder.items():
+        if home := _home_of(folder, PureWindowsPath(log).stem, above, set(names.values()), is_only=len(by_folder) == 1):
+            found += [(text, home.files[name]) for text, name in names.items() if name in home.files]
+    return tuple(found)
+
+
+def _home_of(folder: Folder, stem: str, written: str, names: set[str], *, is_only: bool) -> Folder | None:
+    def holds(each: Folder | None) -> bool:
+        return each is not None and not names.isdisjoint(each.files)
+
+    parts = [each for each in posixpath.normpath(written).split("/") if each not in ("", ".")]
+    endings = ["/".join(parts[start:]) for start in range(len(parts))]
+    candidates = [*map(folder.folder, endings), folder]
+    above = folder.parent
+    while above:
+        candidates += map(above.folder, endings)
+        above = above.parent
+    if exact := next(filter(holds, candidates), None):
+        return exact
+    # The folder was renamed, or the log gives none.
+    near = [each for each in folder.below() if holds(each)]
+    named = [each for sibling in folder.siblings() for each in sibling.below(1) if each.location.name == stem]
+    named = [each for each in (*near, *named) if each.location.name in (stem, *parts[-1:]) and holds(each)]
+    near = near or [
+        each for each in folder.siblings() if holds(each) and not each.by_suffix.keys() & folder.by_suffix.keys()
+    ]
+    return named[0] if len(named) == 1 else near[0] if len(near) == 1 and is_only else None

@@ -1,0 +1,75 @@
+"""The datasets of an HDF5 file, through h5py. Only what the file itself holds is read."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from playmill.formats.containers.member import BYTES, Member, Members, as_text, of_texts, sliced, unreadable
+from playmill.formats.limits import Limits
+from playmill.model.errors import BrokenFileError, RecordingError, first_line
+
+MAGIC = b"\x89HDF"
+_BYTES_A_DATASET = 2000
+
+
+@contextmanager
+def open_hdf5(path: Path, limits: Limits) -> Iterator[Members]:
+    import h5py
+
+    members: Members = {}
+
+    def add(name: str | bytes, item: Any) -> None:
+        if isinstance(item, h5py.Dataset):
+            members[as_text(name)] = _member(file, name, item, limits)
+            limits.require("column_mb", len(members) * _BYTES_A_DATASET, "the list of its datasets takes {}")
+
+    with _faults_of_the_file():
+        file = h5py.File(path, "r")
+    with file:
+        with _faults_of_the_file():
+            file.visititems(add)  # It follows no soft or external link.
+            attributes = {name: np.asarray(file.attrs[name]) for name in file.attrs if name not in members}
+        for name, value in attributes.items():
+            if value.dtype.kind in "USO" and value.ndim < 2:
+                members[name] = of_texts(name, list(map(as_text, value.ravel().tolist())), limits)
+        yield members
+
+
+def _member(file: Any, key: str | bytes, dataset: Any, limits: Limits) -> Member:
+    import h5py
+
+    name, shape, dtype = as_text(key), dataset.shape or (), dataset.dtype
+    if dataset.is_virtual or dataset.external:
+        fault = RecordingError(f"{name} lies in another file, and links are not followed. Save it in this one.")
+        return unreadable(name, shape, limits, fault)
+    if h5py.check_vlen_dtype(dtype) in (str, bytes, np.uint8):
+        dtype = BYTES
+    if dtype.kind not in "biufS" or dataset.shape is None:
+        return unreadable(name, shape, limits)
+    return sliced(name, shape, dtype, limits, partial(_take, file, key), dataset.chunks)
+
+
+def _take(file: Any, key: str | bytes, index: Any) -> Any:
+    """It opens the dataset each time, since each open one keeps a cache, and a file may have thousands."""
+    with _faults_of_the_file():
+        block = file[key][index]
+    if isinstance(block, np.ndarray) and block.dtype == object:
+        return np.array([bytes(each) for each in block.ravel()], object).reshape(block.shape)
+    return block
+
+
+@contextmanager
+def _faults_of_the_file() -> Iterator[None]:
+    try:
+        yield
+    except (OSError, RuntimeError, KeyError) as error:
+        if getattr(error, "errno", None):  # Such as the lock of a recorder that has it open.
+            raise
+        if re.search(r"plugin|filter.*not registered", str(error)):
+            raise RecordingError("it is compressed with a filter that h5py lacks. Save it with gzip or lzf.") from None
+        raise BrokenFileError(f"it is no whole HDF5 file ({first_line(error)})") from None

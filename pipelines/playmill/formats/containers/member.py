@@ -1,0 +1,196 @@
+"""A named array, whatever holds it, that is read a block at a time."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
+from typing import Any, Literal
+
+import numpy as np
+
+from playmill.formats.limits import Limits
+from playmill.model.errors import RecordingError
+from playmill.tables.columns import Array
+
+BLOCK_BYTES = 1 << 20
+TEXT, BYTES, OTHER = np.dtype("U"), np.dtype("S"), np.dtype("O")
+_LARGEST_BAND_BYTES = 16 << 20
+
+Load = Callable[[], Iterable[Array]]
+
+
+@dataclass(frozen=True, eq=False)
+class Member:
+    name: str
+    """With `/` between the levels of a nested container."""
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    limits: Limits
+    load: Load
+    """Gives runs of whole rows. A scalar is one row, and text and bytes may come as objects."""
+    load_flat: Load | None = None
+    """The same with the first two axes as one, where the container can do that without holding a whole row."""
+    lengths: Array | None = None
+    """The rows of each episode, where the container keeps episodes apart."""
+    blank: Array | None = None
+    """The rows that hold no value, and read as zeros. For pictures it is complete only once they have been read."""
+    is_sparse: bool = False
+    """Its blank rows left the name out, as a log does with a key that is not pressed."""
+    origin: Literal["array", "encoded", "file"] = "array"
+    """Of an image: pixels as recorded, compressed bytes in the container, or a picture or video file."""
+    to_255: bool = False
+    """Its floats are pixels from 0 to 255."""
+    doubt: str | None = None
+    """A warning, for a recording that uses it."""
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.shape} {'text' if self.is_text else self.dtype.name}"
+
+    @property
+    def rows(self) -> int:
+        return self.shape[0] if self.shape else 0
+
+    @property
+    def is_text(self) -> bool:
+        return self.dtype.kind in "US"
+
+    @property
+    def is_numeric(self) -> bool:
+        return self.dtype.kind in "biuf" and bool(self.shape)
+
+    def require_numbers(self) -> None:
+        if self.dtype == OTHER:
+            self.load()  # It may know a better reason.
+        if not self.is_numeric:
+            raise RecordingError(f"{self} is not an array of numbers with a row a step. Save it as one.")
+        self.limits.require("rows", self.rows, "an array in it has {} rows")
+        if 0 in self.shape:
+            raise RecordingError(f"{self} is empty. Add the file to exclude.")
+
+    def blocks(self) -> Iterator[Array]:
+        """Runs of whole rows, C-contiguous and in this machine's byte order."""
+        self.require_numbers()
+        self.limits.require("frame_mb", _row_bytes(self.shape, self.dtype), "one row of an array in it takes {}")
+        return (np.ascontiguousarray(block, self.dtype.newbyteorder("=")) for block in self.load() if len(block))
+
+    def read(self) -> Array:
+        """The whole array: for those with a few numbers a row."""
+        self.require_numbers()
+        widened = max(4, self.dtype.itemsize) if self.dtype.kind == "f" else 8  # As float32 or int64.
+        self.limits.require("column_mb", math.prod(self.shape) * widened, "an array beside its observations takes {}")
+        return np.concatenate(list(self.blocks()))
+
+    def entries(self) -> Iterator[Any]:
+        """Each text or string of bytes, in C order."""
+        self.limits.require("rows", math.prod(self.shape), "an array in it has {} entries")
+        return (entry for block in self.load() for entry in block.ravel().tolist())
+
+    def texts(self) -> list[str]:
+        return [as_text(entry) for entry in self.entries()]
+
+    def flattened(self) -> "Member":
+        """With its first two axes as one."""
+        step = self.shape[2:]
+
+        def load() -> Iterator[Array]:
+            self.limits.require("frame_mb", _row_bytes(self.shape, self.dtype), "one row of an array in it takes {}")
+            return (block.reshape(-1, *step) for block in self.load())
+
+        blank = None if self.blank is None else self.blank.repeat(self.shape[1])
+        shape = (self.shape[0] * self.shape[1], *step)
+        return replace(self, shape=shape, load=self.load_flat or load, load_flat=None, lengths=None, blank=blank)
+
+    def mapped(self, change: Callable[[Array], Array], step: tuple[int, ...], dtype: np.dtype[Any]) -> "Member":
+        """With each block changed into rows of that shape and type."""
+        shape = (self.rows, *step)
+        return replace(self, shape=shape, dtype=dtype, load=lambda: map(change, self.blocks()), load_flat=None)
+
+    def reshaped(self, step: tuple[int, ...]) -> "Member":
+        return self.mapped(lambda block: block.reshape(-1, *step), step, self.dtype)
+
+
+Members = dict[str, Member]
+
+
+def as_text(entry: object) -> str:
+    return entry.decode(errors="replace") if isinstance(entry, bytes) else str(entry or "")
+
+
+def in_memory(name: str, array: Array, limits: Limits, blank: Array | None = None) -> Member:
+    return replace(sliced(name, array.shape, array.dtype, limits, array.__getitem__), blank=blank)
+
+
+def of_texts(name: str, texts: Sequence[str], limits: Limits) -> Member:
+    return Member(name, (len(texts),), TEXT, limits, lambda: [np.array(texts, object)])
+
+
+def unreadable(name: str, shape: tuple[int, ...], limits: Limits, fault: RecordingError | None = None) -> Member:
+    """It is no fault of the recording's until a role needs it."""
+
+    def load() -> list[Array]:
+        if fault:
+            raise fault
+        return []
+
+    return Member(name, shape, OTHER, limits, load)
+
+
+def sliced(
+    name: str,
+    shape: tuple[int, ...],
+    dtype: np.dtype[Any],
+    limits: Limits,
+    take: Callable[[Any], Any],
+    chunks: Sequence[int] | None = None,
+) -> Member:
+    """Of an array that can be indexed. Blocks follow its `chunks`, so that few are decompressed twice."""
+
+    def blocks(axis: int) -> Iterator[Array]:
+        limits.require("file_gb", math.prod(shape) * dtype.itemsize, "an array in it claims {}")
+        if not shape:
+            yield np.asarray(take(()), object if dtype.kind in "US" else dtype).reshape(1)
+            return
+        row_bytes = _row_bytes(shape[axis:], dtype) or BLOCK_BYTES // 64  # Text has no fixed size.
+        step = max(1, BLOCK_BYTES // row_bytes)
+        if chunks:
+            limits.require("column_mb", math.prod(chunks) * dtype.itemsize, "one chunk of an array in it takes {}")
+            band = -(-step // chunks[axis]) * chunks[axis]
+            step = max(step, min(band, _LARGEST_BAND_BYTES // row_bytes))
+        for outer in np.ndindex(shape[:axis]):
+            for start in range(0, shape[axis], step):
+                yield np.asarray(take((*outer, slice(start, start + step))))
+
+    is_large = len(shape) > 1 and _row_bytes(shape, dtype) > BLOCK_BYTES
+    return Member(name, shape, dtype, limits, partial(blocks, 0), partial(blocks, 1) if is_large else None)
+
+
+def joined(name: str, episodes: Sequence[Member]) -> Member:
+    """Episodes end to end. A scalar counts as an episode of one row."""
+    first, limits = episodes[0], episodes[0].limits
+    filled = [each for each in episodes if each.rows or not each.shape] or [first]
+    for each in filled:
+        if each.dtype == OTHER:
+            return replace(each, name=name)
+        if each.shape[1:] != filled[0].shape[1:] or each.is_text != filled[0].is_text:
+            fault = RecordingError(f"{name} changes from {filled[0]} to {each} between episodes. Record it again.")
+            return unreadable(name, (len(episodes),), limits, fault)
+    rows = [each.rows if each.shape else 1 for each in episodes]
+    blank = None
+    if any(each.blank is not None for each in episodes):
+        parts = zip(episodes, rows, strict=True)
+        blank = np.concatenate([np.zeros(count, bool) if each.blank is None else each.blank for each, count in parts])
+    return Member(
+        name,
+        (sum(rows), *filled[0].shape[1:]),
+        filled[0].dtype if filled[0].is_text else np.result_type(*{each.dtype for each in filled}),
+        limits,
+        lambda: chain.from_iterable(each.load() for each in filled),
+        lengths=np.array(rows),
+        blank=blank,
+        is_sparse=any(each.is_sparse for each in episodes),
+    )
+
+
+def _row_bytes(shape: tuple[int, ...], dtype: np.dtype[Any]) -> int:
+    return math.prod(shape[1:]) * dtype.itemsize

@@ -1,0 +1,259 @@
+"""Plain data from a pickle or from JSON, as named arrays: dicts of lists, lists of dicts, and lists of tuples."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from playmill.formats.containers.member import (
+    BLOCK_BYTES,
+    BYTES,
+    TEXT,
+    Member,
+    Members,
+    in_memory,
+    joined,
+    sliced,
+    unreadable,
+)
+from playmill.formats.containers.pickles import Fields, Spilled, SpilledArray
+from playmill.formats.limits import Limits
+from playmill.model.errors import RecordingError
+
+_ARRAYS = (np.ndarray, SpilledArray)
+_TEXTS = (str, bytes, Spilled)
+_LEFT_OUT = object()
+_LONGEST_RECORD = 7
+_DEEPEST = 12
+
+
+def members_of(data: object, limits: Limits, name: str = "", *, is_whole: bool = True) -> Members:
+    """Where `data` is the whole recording, its tuples are (observation, action, …) and are named so."""
+    members: Members = {}
+    for member in _Flattener(limits).of_value(data, name, is_whole, 0):
+        members[member.name] = member
+    return members
+
+
+class _Flattener:
+    def __init__(self, limits: Limits) -> None:
+        self._limits, self._visited = limits, 0
+
+    def of_value(self, value: Any, name: str, is_whole: bool, depth: int) -> Iterator[Member]:
+        self._visit(32, depth)
+        if isinstance(value, dict):
+            for key, each in value.items():
+                yield from self.of_value(each, _below(name, key), is_whole and len(value) == 1, depth + 1)
+        elif is_whole and _is_record(value, is_whole):
+            for field, each in zip(_field_names([value]), value, strict=True):
+                yield from self.of_value(each, _below(name, field), False, depth + 1)
+        elif isinstance(value, list):
+            yield from self._of_rows(value, name or "data", name, is_whole, depth)
+        elif isinstance(value, SpilledArray):
+            yield _of_spilled(value, name, self._limits)
+        elif isinstance(value, np.ndarray):
+            yield in_memory(name, value, self._limits)
+        else:
+            yield replace(self._column([value], name), shape=(), blank=None)
+
+    def _of_rows(self, rows: list[Any], name: str, parent: str, is_whole: bool, depth: int) -> Iterator[Member]:
+        """`parent` is what the names of a row's parts start with."""
+        self._visit(len(rows), depth)
+        present = [row for row in rows if row is not None and row is not _LEFT_OUT]
+        first: Any = next((row for row in present if not isinstance(row, list) or row), None)
+        if isinstance(first, dict) and all(isinstance(row, dict) for row in present):
+            keys = list(dict.fromkeys(chain.from_iterable(present)))
+            self._limits.require("members", len(keys), "its rows have {} different keys")
+            # Which key is pressed first differs from file to file.
+            keys = keys if all(len(row) == len(keys) for row in present) else _sparse_last(keys, present)
+            for key in keys:
+                column = [row.get(key, _LEFT_OUT) if isinstance(row, dict) else row for row in rows]
+                below = _below(parent, key)
+                yield from self._of_rows(column, below, below, is_whole and len(keys) == 1, depth + 1)
+        elif _is_record(first, is_whole) and all(isinstance(row, list) and len(row) == len(first) for row in present):
+            for position, field in enumerate(_field_names(present) if is_whole else range(len(first))):
+                column = [row[position] if isinstance(row, list) else row for row in rows]
+                yield from self._of_rows(column, _below(parent, field), _below(parent, field), False, depth + 1)
+        elif _are_episodes(rows, first, is_whole):
+            lengths = np.array([_length(row) for row in rows])
+            if all(isinstance(row, list) for row in rows):
+                self._visit(int(lengths.sum()), depth)
+                steps = self._of_rows(list(chain.from_iterable(rows)), name, parent, is_whole, depth + 1)
+                yield from (_in_episodes(member, lengths) for member in steps)
+            else:
+                yield joined(name, [next(self.of_value(row, name, False, depth + 1)) for row in rows])
+        else:
+            yield self._column(rows, name)
+
+    def _column(self, rows: list[Any], name: str) -> Member:
+        """Rows of one shape."""
+        limits, blank = self._limits, np.array([row is None or row is _LEFT_OUT for row in rows], bool)
+        present = [row for row, is_blank in zip(rows, blank.tolist(), strict=True) if not is_blank]
+        facts: dict[str, Any] = {"blank": blank if blank.any() else None}
+        facts["is_sparse"] = blank.any() and all(row is not None for row in rows)
+        if present and all(map(_is_list_of_text, present)) and any(present):  # The names of the keys that are held.
+            present, rows = [""], ["+".join(row) if isinstance(row, list) else "" for row in rows]
+        if present and all(isinstance(row, _TEXTS) for row in present):
+            is_text = isinstance(present[0], str) or getattr(present[0], "is_text", False)
+            return Member(name, (len(rows),), TEXT if is_text else BYTES, limits, lambda: _entries(rows), **facts)
+        shape = _shape(present[0]) if present else ()
+        if shape is None or any(_shape(row) != shape for row in present):
+            return _of_no_shape(rows, name, limits)
+        filler = np.zeros((), bool)  # The one type that changes no other.
+        if present and all(isinstance(row, _ARRAYS) for row in present):
+            dtypes = {row.dtype for row in present}
+            if len({dtype.kind in "US" for dtype in dtypes}) > 1:
+                return unreadable(name, (len(rows),), limits)
+            dtype, blanks = np.result_type(*dtypes), blank.tolist()
+
+            def take(index: tuple[Any, ...]) -> Any:
+                if len(index) > 1:
+                    return (
+                        np.broadcast_to(filler, shape)[index[1]]
+                        if blanks[index[0]]
+                        else _part(rows[index[0]], index[1])
+                    )
+                chosen = zip(rows[index[0]], blanks[index[0]], strict=True)
+                return np.array([np.zeros(shape, dtype) if is_blank else row for row, is_blank in chosen], dtype)
+
+            return replace(sliced(name, (len(rows), *shape), dtype, limits, take), **facts)
+        self._visit(len(rows) * math.prod(shape) // 4, 0)
+        try:
+            found = np.array(present, None if present else bool)
+        except (ValueError, TypeError, OverflowError):
+            return unreadable(name, (len(rows),), limits)
+        if found.dtype.kind not in "biufU":
+            return unreadable(name, (len(rows),), limits)
+        column = np.zeros((len(rows), *found.shape[1:]), found.dtype)
+        column[~blank] = found
+        return replace(in_memory(name, column, limits), **facts)
+
+    def _visit(self, values: int, depth: int) -> None:
+        """A pickle can refer to one list many times over, or to itself."""
+        self._visited += values
+        self._limits.require("column_mb", self._visited * 16, "its lists take {}")
+        if depth > _DEEPEST:
+            raise RecordingError(f"its data is nested over {_DEEPEST} deep. Save a dict of arrays.")
+
+
+def _below(parent: str, key: object) -> str:
+    name = key.decode(errors="replace") if isinstance(key, bytes) else str(key)
+    return f"{parent}/{name}" if parent else name
+
+
+def _sparse_last(keys: list[Any], rows: list[dict[Any, Any]]) -> list[Any]:
+    everywhere = set(keys).intersection(*rows)
+    return [key for key in keys if key in everywhere] + sorted(set(keys) - everywhere, key=str)
+
+
+def _length(value: Any) -> int:
+    return len(value) if isinstance(value, list) else value.shape[0]
+
+
+def _shape(value: Any) -> tuple[int, ...] | None:
+    """Going by first entries. None for what no array could hold."""
+    shape: tuple[int, ...] = ()
+    while isinstance(value, list) and len(shape) < _DEEPEST:
+        shape, value = (*shape, len(value)), value[0] if value else 0
+    if isinstance(value, _ARRAYS):
+        return (*shape, *value.shape)
+    return shape if isinstance(value, int | float | str) else None
+
+
+def _is_list_of_text(value: object) -> bool:
+    return (
+        isinstance(value, list) and len(value) <= _LONGEST_RECORD * 2 and all(isinstance(each, str) for each in value)
+    )
+
+
+def _is_record(value: Any, is_whole: bool) -> bool:
+    """Whether its few entries are different things, and not steps or episodes of one thing."""
+    if not (isinstance(value, list) and 2 <= len(value) <= _LONGEST_RECORD):
+        return False
+    shapes = [_shape(each) for each in value if each is not None]
+    if None in shapes:  # Some are dicts, or hold them.
+        return len({type(each) for each in value if each is not None}) > 1 or isinstance(value, Fields)
+    if any(isinstance(each, list) and each and _is_record(each[0], is_whole) for each in value):
+        return False
+    if is_whole:
+        return not all(_is_record(each, is_whole) for each in value) and (
+            isinstance(value, Fields) or len(set(shapes)) > 1
+        )
+    return len({(len(shape), shape[1:]) for shape in shapes if shape is not None}) > 1
+
+
+def _are_episodes(rows: list[Any], first: Any, is_whole: bool) -> bool:
+    """Lists of steps that have parts, or sequences of different lengths."""
+    if not all(isinstance(row, list) or (isinstance(row, _ARRAYS) and row.shape) for row in rows) or first is None:
+        return False
+    if isinstance(first, list) and (isinstance(first[0], dict) or _is_record(first[0], is_whole)):
+        return all(isinstance(row, list) for row in rows)
+    return len(set(map(_length, rows))) > 1 and not all(map(_is_list_of_text, rows))
+
+
+def _in_episodes(member: Member, lengths: Any) -> Member:
+    if member.lengths is None:
+        return replace(member, lengths=lengths)
+    fault = RecordingError(f"the steps of {member.name} have different lengths. Save each in one shape.")
+    return unreadable(member.name, member.shape, member.limits, fault)
+
+
+def _field_names(records: Sequence[list[Any]]) -> list[str]:
+    """The usual orders start (observation, action), and go on with a reward, the next observation and flags."""
+    first, second = records[0], records[min(1, len(records) - 1)]
+    names, flags = ["observation"], [position for position, each in enumerate(first) if isinstance(each, bool)]
+    ends = iter(["terminated", "truncated"] if len([each for each in flags if each > 1]) > 1 else ["done"])
+    for position, value in enumerate(first[1:], 1):
+        is_alike = _shape(value) == _shape(first[0]) and (_shape(value) != () or value == second[0])
+        if (
+            is_alike
+            and len(first) > 2
+            and "next_observation" not in names
+            and (position > 1 or _equal(value, second[0]))
+        ):
+            names.append("next_observation")
+        elif "action" not in names:
+            names.append("action")
+        elif position in flags or ("reward" in names and value in (0, 1) if _shape(value) == () else False):
+            names.append(next(ends, str(position)))
+        elif "reward" not in names and len(_shape(value) or ()) < max(1, len(_shape(first[0]) or ())):
+            names.append("reward")
+        else:
+            names.append(str(position))
+    return names
+
+
+def _equal(one: Any, other: Any) -> bool:
+    return one is other or (
+        _shape(one) is not None and math.prod(_shape(one) or ()) < BLOCK_BYTES and np.array_equal(one, other)
+    )
+
+
+def _of_no_shape(rows: list[Any], name: str, limits: Limits) -> Member:
+    shapes = [(row, _shape(each)) for row, each in enumerate(rows) if each is not None and each is not _LEFT_OUT]
+    row, shape = next(((row, shape) for row, shape in shapes if shape != shapes[0][1]), (0, None))
+    fault = RecordingError(f"{name} changes from shape {shapes[0][1]} to {shape} at row {row}. Save each in one shape.")
+    return unreadable(name, (len(rows),), limits, fault if shape is not None and shapes[0][1] is not None else None)
+
+
+def _entries(rows: list[Any]) -> Iterator[Any]:
+    for start in range(0, len(rows), 64):
+        found = [row.value() if isinstance(row, Spilled) else row for row in rows[start : start + 64]]
+        yield np.array([each if isinstance(each, str | bytes) else "" for each in found], object)
+
+
+def _part(array: Any, rows: slice) -> Any:
+    return array.rows(rows.start, rows.stop) if isinstance(array, SpilledArray) else array[rows]
+
+
+def _of_spilled(array: SpilledArray, name: str, limits: Limits) -> Member:
+    def take(index: tuple[Any, ...]) -> Any:
+        if len(index) == 1:
+            return _part(array, index[0])
+        first = index[0] * array.shape[1]
+        return array.rows(first + index[1].start, first + min(index[1].stop, array.shape[1]), axes=2)
+
+    return sliced(name, array.shape, array.dtype, limits, take)

@@ -1,0 +1,130 @@
+"""Compressed pictures, decoded by Pillow: one at a time, or as an image member."""
+
+import io
+import struct
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from playmill.formats.containers.member import BLOCK_BYTES, BYTES, Member, as_text
+from playmill.formats.limits import Limits
+from playmill.model.errors import BrokenFileError, RecordingError
+from playmill.tables.columns import Array
+
+PICTURE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp")
+_MAGIC = {b"\xff\xd8\xff": "JPEG", b"\x89PNG": "PNG", b"BM": "BMP", b"RIFF": "WEBP"}
+_SHORTEST_PICTURE = 64
+_ROWS_TO_JUDGE_BY = 20
+
+
+def is_picture_name(text: str) -> bool:
+    return text.rstrip().lower().endswith(PICTURE_SUFFIXES)
+
+
+def decode(data: bytes, kind: str, limits: Limits, *, keeps_grey: bool = False) -> Array:
+    """(H, W, 3) RGB, or (H, W) for a grey picture that is kept so. Only the decoder for `kind` sees the bytes."""
+    # Few folders have pictures, and every command imports the readers.
+    from PIL import BmpImagePlugin, JpegImagePlugin, PngImagePlugin, WebPImagePlugin
+
+    opener: Callable[[io.BytesIO], Any] = {
+        "JPEG": JpegImagePlugin.JpegImageFile,
+        "PNG": PngImagePlugin.PngImageFile,
+        "BMP": BmpImagePlugin.BmpImageFile,
+        "WEBP": WebPImagePlugin.WebPImageFile,
+    }[kind]
+    try:
+        with opener(io.BytesIO(data)) as picture:
+            limits.require("frame_mb", picture.height * picture.width * 3, "a picture in it takes {}")
+            is_kept = picture.mode == "RGB" or (keeps_grey and picture.mode in ("L", "I;16"))
+            return np.asarray(picture if is_kept else picture.convert("RGB"))
+    except (OSError, SyntaxError, ValueError, EOFError, struct.error):
+        raise BrokenFileError(f"it holds no whole {kind} where one belongs") from None
+
+
+def names_pictures(member: Member) -> bool:
+    return member.is_text and any(is_picture_name(as_text(each[-16:])) for each in _first_entries(member))
+
+
+def holds_pictures(member: Member) -> bool:
+    """As strings of bytes, or as rows of uint8 that are padded to one length."""
+    is_padded = member.dtype == np.uint8 and len(member.shape) == 2 and member.shape[1] >= _SHORTEST_PICTURE
+    if not (is_padded or member.dtype.kind == "S"):
+        return False
+    return any(isinstance(each, bytes) and _kind_of(each) in ("JPEG", "PNG") for each in _first_entries(member))
+
+
+def encoded_pictures(member: Member) -> Member:
+    return replace(_decoded(member, lambda: (("", each) for each in _entries(member))), origin="encoded")
+
+
+def as_bytes(member: Member) -> Member:
+    """Padded rows as strings, which episodes with other paddings can be joined with."""
+    if member.is_text:
+        return member
+    return member.mapped(lambda block: np.array([row.tobytes() for row in block], object), (), BYTES)
+
+
+def named_pictures(member: Member, files: Mapping[str, Path]) -> Member:
+    """`files` has those that were found, by the text that names them."""
+
+    def contents() -> Iterator[tuple[str, bytes]]:
+        for name in map(str.strip, member.texts()):
+            if file := files.get(name):
+                member.limits.require("frame_mb", file.stat().st_size, "a picture in it takes {}")
+            yield name, file.read_bytes() if file else b""
+
+    return replace(_decoded(member, contents), origin="file")
+
+
+def _entries(member: Member) -> Iterator[bytes]:
+    return (each or b"" for each in as_bytes(member).entries())
+
+
+def _first_entries(member: Member) -> list[bytes]:
+    return list(islice(_entries(member), _ROWS_TO_JUDGE_BY)) if member.rows and 0 not in member.shape else []
+
+
+def _kind_of(data: bytes) -> str | None:
+    return next((kind for magic, kind in _MAGIC.items() if data.startswith(magic)), None)
+
+
+def _decoded(member: Member, contents: Callable[[], Iterator[tuple[str, bytes]]]) -> Member:
+    """A picture that is missing or damaged makes its row blank. The one before stands in, which costs no disk."""
+
+    def pictures() -> Iterator[tuple[str, Array | None]]:
+        for name, data in contents():
+            try:
+                kind = _kind_of(data) if isinstance(data, bytes) else None
+                yield name, decode(data, kind, member.limits, keeps_grey=True) if kind else None
+            except BrokenFileError:
+                yield name, None
+
+    first = next((picture for _, picture in pictures() if picture is not None), None)
+    if first is None:
+        example = next((f", such as {name}," for name, _ in contents() if name), "")
+        cause = f"the pictures of {member.name}{example} are all missing or damaged"
+        raise BrokenFileError(cause, "leave that stream out of arrays.observations")
+    blank = np.zeros(member.rows, bool)
+
+    def load() -> Iterator[Array]:
+        block, last = [], first
+        for row, (name, picture) in enumerate(pictures()):
+            blank[row] = picture is None
+            last = last if picture is None else picture
+            if (last.shape, last.dtype) != (first.shape, first.dtype):
+                raise RecordingError(
+                    f"the pictures of {member.name} change from {first.shape} to {last.shape} at "
+                    f"{name or f'row {row}'}. Record at one size."
+                )
+            block.append(last)
+            if len(block) * last.nbytes >= BLOCK_BYTES or row == member.rows - 1:
+                yield np.stack(block)
+                block = []
+
+    return Member(
+        member.name, (member.rows, *first.shape), first.dtype, member.limits, load, None, member.lengths, blank
+    )

@@ -1,0 +1,129 @@
+"""A video's frames, through PyAV. Their number and times come from the packets, never from the header."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from fractions import Fraction
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import xxhash
+
+from playmill.formats.containers.lfs import refuse_lfs_pointer
+from playmill.formats.containers.member import BLOCK_BYTES, Member
+from playmill.formats.limits import Limits
+from playmill.model.errors import BrokenFileError, RecordingError, first_line
+from playmill.tables.columns import Array
+
+VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi")
+# A playlist under a video's name could otherwise make FFmpeg open any file or address.
+_ONLY_THIS_FILE = {"format_whitelist": "mov,matroska,avi", "protocol_whitelist": "file"}
+
+
+class _Packet(NamedTuple):
+    time: int
+    is_key: bool
+    digest: int
+
+
+class Clip:
+    """The frames of a video that are shown from `start` up to `stop`, in seconds, or else all of them."""
+
+    def __init__(self, path: Path, limits: Limits, start: float | None = None, stop: float | None = None) -> None:
+        self._path, self._limits, self._start = path, limits, start
+        with self._opened() as (container, stream):
+            tick, self._shape = Fraction(stream.time_base), (stream.codec_context.height, stream.codec_context.width, 3)
+            limits.require("frame_mb", self._shape[0] * self._shape[1] * 3, "a frame of its video takes {}")
+            self.promised: int = stream.frames
+            """As the header says. Good only as a sign that the file was cut."""
+            self._first = -np.inf if start is None else float(start / tick)
+            self._end = np.inf if stop is None else float(stop / tick)
+            packets = list(self._packets(container, stream))
+        self._ticks = sorted(each.time for each in packets if self._first <= each.time < self._end)
+        self.times: Array = np.array(self._ticks, np.float64) * float(tick)
+        """Of each frame, in the order shown."""
+        keys = [at for at, each in enumerate(packets) if each.is_key and each.time <= self._first]
+        needed = [each.digest for each in packets[keys[-1] if keys else 0 :] if each.time < self._end]
+        self.digest = xxhash.xxh3_128_hexdigest(np.array(needed, np.uint64).tobytes())
+        """The same after the clip has been copied into a longer video."""
+
+    def member(self, name: str, chosen: Array | None = None) -> Member:
+        """`chosen` has the position of a frame for each row, in rising order. By default a row is a frame."""
+        repeats = np.ones(len(self.times), int) if chosen is None else np.bincount(chosen, minlength=len(self.times))
+        shape = (int(repeats.sum()), *self._shape)
+        return Member(name, shape, np.dtype(np.uint8), self._limits, lambda: self._blocks(repeats), origin="file")
+
+    def _blocks(self, repeats: Array) -> Iterator[Array]:
+        from av.video.reformatter import VideoReformatter
+
+        converter, block, count = VideoReformatter(), [], 0  # One converter, since setting one up is slow.
+        with self._opened() as (container, stream):
+            stream.thread_type = "AUTO"
+            for count, (frame, wanted) in enumerate(
+                zip(self._frames(container, stream), repeats.tolist(), strict=False), 1
+            ):
+                if frame.is_corrupt:
+                    raise BrokenFileError(f"frame {count - 1} of {self._path.name} is damaged")
+                if (frame.height, frame.width, 3) != self._shape:
+                    raise RecordingError(f"{self._path.name} changes size at frame {count - 1}. Record at one size.")
+                block += [converter.reformat(frame, format="rgb24").to_ndarray()] * wanted if wanted else []
+                if block and len(block) * block[0].nbytes >= BLOCK_BYTES:
+                    yield block[0][None] if len(block) == 1 else np.stack(block)
+                    block = []
+        if count < len(repeats):
+            raise BrokenFileError(f"only {count:,} of the {len(repeats):,} frames of {self._path.name} can be decoded")
+        if block:
+            yield np.stack(block)
+
+    def _frames(self, container: Any, stream: Any) -> Iterator[Any]:
+        if self._start is None:  # By order alone, since AVI keeps no times for reordered frames.
+            yield from container.decode(stream)
+            return
+        self._seek(container, stream)
+        shown = (frame for frame in container.decode(stream) if frame.pts >= self._first)
+        for tick, frame in zip(self._ticks, shown, strict=False):
+            if frame.pts != tick:
+                return
+            yield frame
+
+    def _packets(self, container: Any, stream: Any) -> Iterator[_Packet]:
+        self._seek(container, stream)
+        for count, packet in enumerate(container.demux(stream)):
+            self._limits.require("rows", count, "its video has {} frames or more")
+            if packet.is_corrupt:
+                raise BrokenFileError(f"{self._path.name} is cut short or damaged, after {count:,} frames")
+            if packet.dts is not None and packet.dts >= self._end:  # Nothing is shown before it is decoded.
+                return
+            if packet.size and not packet.is_discard:
+                time = next((each for each in (packet.pts, packet.dts) if each is not None), count)
+                yield _Packet(time, packet.is_keyframe, xxhash.xxh3_64_intdigest(packet))
+
+    def _seek(self, container: Any, stream: Any) -> None:
+        """To a key frame that is shown no later than the clip's first. FFmpeg may go by when it is decoded."""
+        if self._start is None:
+            return
+        target, back = max(0, int(self._first)), int(1 / stream.time_base)
+        while True:
+            container.seek(target, stream=stream)
+            landed = next(container.demux(stream)).pts
+            if target <= 0 or (landed is not None and landed <= self._first):
+                container.seek(target, stream=stream)
+                return
+            target, back = max(0, target - back), back * 2
+
+    @contextmanager
+    def _opened(self) -> Iterator[tuple[Any, Any]]:
+        import av
+
+        name = self._path.name
+        refuse_lfs_pointer(self._path)
+        try:
+            with av.open(
+                f"file:{self._path}", container_options=_ONLY_THIS_FILE, metadata_errors="replace"
+            ) as container:
+                if not container.streams.video or container.streams.video[0].codec_context is None:
+                    raise RecordingError(f"{name} holds no video that FFmpeg can decode. Convert it to H.264.")
+                yield container, container.streams.video[0]
+        except av.FFmpegError as error:
+            cause = error.strerror or first_line(error)
+            raise BrokenFileError(f"{name} is cut short, damaged or no video ({cause})") from None

@@ -1,0 +1,288 @@
+"""The logs of three driving recorders: the Udacity simulator, Donkeycar and TensorKart.
+
+The first two append every drive to one log. Each drive is a recording of its own, so that a new one costs only itself.
+"""
+
+import calendar
+import datetime
+import json
+import os
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from playmill.captures.folders import Folder, Found, Part, find_named
+from playmill.captures.scan import Stamp
+from playmill.config.settings import ArraySettings, LimitSettings
+from playmill.config.stages import ScanSettings
+from playmill.formats.containers.logs import parse_csv, parse_json, read_text
+from playmill.formats.containers.nested import members_of
+from playmill.formats.containers.pictures import is_picture_name
+from playmill.formats.layout.episodes import time_gaps
+from playmill.formats.layout.reading import REVISION, SETTINGS_USED, Known, read_steps
+from playmill.formats.limits import Limits
+from playmill.formats.reader import Reader, Recording, Sink, Source
+from playmill.model.errors import BrokenFileError, RecordingError
+from playmill.model.records import content_name
+
+Row = dict[str, Any]
+
+_UDACITY_COLUMNS = ("center", "left", "right", "steering", "throttle", "brake", "speed")
+_UDACITY_PICTURE = re.compile(r"center_(20[0-9]{2}(?:_[0-9]{2}){5})_([0-9]{3})\.")
+_TUB_RECORD = re.compile(r"record_([0-9]{1,12})\.json")
+_TUB_CAMERA, _TUB_CONTROLS = "cam/image_array", ("user/angle", "user/throttle")
+_KART_CONTROLS = ("x", "y", "a", "b", "rb")
+_KART_ROW = re.compile(r'\s*"?([^\n]*img_[0-9]+\.png|[0-9]+)"?\s*[,;\t]')
+
+
+class Drive(NamedTuple):
+    rows: list[Row]
+    known: Known
+
+
+@dataclass(frozen=True)
+class _Logs:
+    """How one recorder's logs are found and parsed."""
+
+    find: Callable[[Folder], Iterator[Found]]
+    """Each log, with the other files that `parse` opens as `beside`."""
+    files: Callable[[Path], list[str]]
+    parse: Callable[[Path, Limits], list[Drive]]
+
+
+def _find_drives(logs: _Logs, folder: Folder, settings: ScanSettings) -> Iterator[Found]:
+    for log in logs.find(folder):
+        try:
+            drives = _drives(logs, log.location, settings.limits)
+        except Exception:  # Reading it meets the same fault, and reports it.
+            yield log._replace(
+                name=log.location.name, beside=tuple((Path(each).name, each) for each in logs.files(log.location))
+            )
+            continue
+        for number, (digest, drive) in enumerate(drives):
+            pictures = (
+                each for row in drive.rows for each in row.values() if isinstance(each, str) and is_picture_name(each)
+            )
+            name = f"{log.name}/drive-{number}".lstrip("/") if drive.known.whole_episodes else log.name
+            found = log._replace(
+                name=name, beside=find_named(folder, log.location.name, pictures), part=Part(number, digest)
+            )
+            yield found._replace(covers=(*log.covers, *logs.files(log.location))) if not number else found
+
+
+def _drives(logs: _Logs, log: Path, limits: LimitSettings) -> list[tuple[str, Drive]]:
+    """Each with a hash of its rows."""
+    return _parsed(logs, log, Stamp.of(log, beside=tuple(("", each) for each in logs.files(log))), limits)
+
+
+@lru_cache(8)
+def _parsed(logs: _Logs, log: Path, _: Stamp, limits: LimitSettings) -> list[tuple[str, Drive]]:
+    if not (drives := logs.parse(log, Limits(limits))):
+        raise BrokenFileError("it holds no rows")
+    return [(content_name(repr(drive)), drive) for drive in drives]
+
+
+def _drive_of(logs: _Logs, source: Source) -> tuple[str, Drive]:
+    drives = _drives(logs, source.path, source.settings.limits)
+    if source.part is None or source.part.key >= len(drives):
+        raise BrokenFileError("it changed while it was being read")
+    return drives[source.part.key]
+
+
+def _read(logs: _Logs, source: Source, sink: Sink) -> Recording:
+    rows, known = _drive_of(logs, source)[1]
+    return read_steps(members_of(rows, source.limits), source, sink, known)
+
+
+def _split(rows: list[Row], times: list[float] | None, breaks: list[bool], known: Known) -> list[Drive]:
+    """At each gap in time, and after each row that `breaks` marks. Only the last drive has the log's damage."""
+    ends = np.array(breaks, bool)
+    if times:
+        ends |= time_gaps(np.array(times))
+        rows = [row | {"time": time} for row, time in zip(rows, times, strict=True)]
+    bounds = sorted({0, len(rows), *(np.flatnonzero(ends) + 1).tolist()})
+    return [
+        Drive(rows[start:stop], replace(known, damage=known.damage if stop == len(rows) else None))
+        for start, stop in pairwise(bounds)
+    ]
+
+
+def _csv_rows(log: Path, limits: Limits, columns: tuple[str, ...], recorder: str) -> tuple[list[Row], str | None]:
+    """By position, since people add headers of their own. An index that pandas put first is left out."""
+    table, damage = parse_csv(read_text(log, limits), limits)
+    has_index = table.num_columns == len(columns) + 1 and table.column(0).type == "int64"
+    if table.num_columns - has_index != len(columns):
+        raise RecordingError(
+            f"its rows have {table.num_columns} fields, and {recorder} writes {len(columns)}: {', '.join(columns)}. "
+            "If some are decimal commas, save it with semicolons. If it is another kind of log, rename it."
+        )
+    header = [name.lower() for name in table.column_names]
+    order = (
+        [header.index(name) for name in columns] if set(columns) <= set(header) else range(has_index, table.num_columns)
+    )
+    return table.select(list(order)).rename_columns(columns).to_pylist(), damage
+
+
+def _starts_with(file: str, pattern: Callable[[str], object]) -> bool:
+    with suppress(OSError):
+        return bool(pattern(read_text(Path(file), Limits(LimitSettings()), 2000)))
+    return False
+
+
+def _find_udacity(folder: Folder) -> Iterator[Found]:
+    for name in folder.with_suffix([".csv"]):
+        has_cameras = re.compile(r"center.*left.*right.*\.jpg", re.DOTALL).search
+        if _starts_with(
+            folder.files[name], has_cameras if name.lower().startswith("driving_log") else _UDACITY_PICTURE.search
+        ):
+            yield Found(name, folder.location / name)
+
+
+def _parse_udacity(log: Path, limits: Limits) -> list[Drive]:
+    rows, damage = _csv_rows(log, limits, _UDACITY_COLUMNS, "the Udacity simulator")
+    cameras = [name for name in _UDACITY_COLUMNS[:3] if any(row[name] for row in rows)]
+    stamps = [_UDACITY_PICTURE.search(str(row["center"])) for row in rows]
+    times = [calendar.timegm(tuple(map(int, each[1].split("_")))) + int(each[2]) / 1000 for each in stamps if each]
+    arrays = ArraySettings(observations=(*cameras, "speed"), actions=_UDACITY_COLUMNS[3:6], action_kind="continuous")
+    for row in rows:  # Whether a column is whole depends on the other drives.
+        row.update({name: float(row[name]) for name in _UDACITY_COLUMNS[3:] if isinstance(row[name], int)})
+    known = Known("the Udacity simulator", arrays, whole_episodes=True, own_folders=2, damage=damage)
+    return _split(rows, times if len(times) == len(rows) else None, [False] * len(rows), known)
+
+
+def _find_tubs(folder: Folder) -> Iterator[Found]:
+    for name in ("manifest.json", "meta.json"):
+        if name in folder.files and _starts_with(
+            folder.files[name], re.compile(r'"(cam/image_array|user/angle)"').search
+        ):
+            others = [folder.files[each] for each in folder.with_suffix([".catalog_manifest"])]
+            yield Found("", folder.location / name, covers=(*others, str(folder.location / "images")))
+            return
+
+
+def _tub_files(index: Path) -> list[str]:
+    is_record = _TUB_RECORD.fullmatch if index.name == "meta.json" else re.compile(r".*\.catalog").fullmatch
+    return sorted(entry.path for entry in os.scandir(index.parent) if is_record(entry.name))
+
+
+def _parse_tub(index: Path, limits: Limits) -> list[Drive]:
+    numbered, deleted, damage = (_first_tub if index.name == "meta.json" else _second_tub)(index, limits)
+    numbers = sorted(numbered.keys() - deleted)
+    limits.require("rows", len(numbers), "it has {} rows")
+    rows = [numbered[number] for number in numbers]
+    keys = list(zip(numbers, (row.get("_session_id") for row in rows), strict=True))
+    breaks = [(number + 1, session) != after for (number, session), after in pairwise([*keys, None])]  # type: ignore[misc]
+    times = list(map(_tub_seconds, rows))
+    rows = [
+        {name: value for name, value in row.items() if name not in ("timestamp", "milliseconds") and name[:1] != "_"}
+        for row in rows
+    ]
+    arrays = ArraySettings(observations=(_TUB_CAMERA,), actions=_TUB_CONTROLS, action_kind="continuous")
+    known = Known("Donkeycar", arrays, whole_episodes=True, own_folders=1, damage=damage)
+    drives = _split(rows, None if None in times else [each for each in times if each is not None], breaks, known)
+    doubt = "the autopilot drove some of it, and user/angle and user/throttle are not what the car did there."
+    return [
+        Drive(each.rows, replace(each.known, doubts=(doubt,)))
+        if any(row.get("user/mode") not in (None, "user") for row in each.rows)
+        else each
+        for each in drives
+    ]
+
+
+def _first_tub(meta: Path, limits: Limits) -> tuple[dict[int, Row], set[int], str | None]:
+    rows, lost = {}, []
+    for file in map(Path, _tub_files(meta)):
+        try:
+            rows[int(file.stem.partition("_")[2])] = dict(json.loads(read_text(file, limits)))
+        except (ValueError, TypeError, RecursionError):  # The car lost power as it was writing.
+            lost.append(file.name)
+    excluded = _objects(read_text(meta, limits), meta)[0].get("exclude") or ()
+    damage = (
+        f"the tub has {len(lost):,} empty or damaged records, such as {lost[0]}, which are left out." if lost else None
+    )
+    return rows, {number for number in excluded if isinstance(number, int)}, damage
+
+
+def _second_tub(manifest: Path, limits: Limits) -> tuple[dict[int, Row], set[int], str | None]:
+    """Each row's own `_index` counts, since a catalog's `start_index` can be wrong."""
+    catalogs = next((each for each in _objects(read_text(manifest, limits), manifest) if "paths" in each), {})
+    paths, deleted = catalogs.get("paths"), catalogs.get("deleted_indexes", [])
+    if not (isinstance(paths, list) and isinstance(deleted, list)):
+        raise BrokenFileError("its last line, which lists the catalogs, is missing")
+    present, rows, damage = {Path(each).name: Path(each) for each in _tub_files(manifest)}, {}, None
+    for name in (str(each).replace("\\", "/").rpartition("/")[2] for each in paths):
+        if name not in present:
+            raise BrokenFileError(f"its catalog {name} is missing")
+        lines, cut = parse_json(read_text(present[name], limits), is_lines=True)
+        damage = damage or (cut and f"{name}: {cut}")
+        for row in lines:
+            if not (isinstance(row, dict) and isinstance(row.get("_index"), int)):
+                raise BrokenFileError(f"{name} has a line that is no record")
+            rows[row["_index"]] = row
+    return rows, {number for number in deleted if isinstance(number, int)}, damage
+
+
+def _objects(text: str, file: Path) -> list[Row]:
+    content = parse_json(text, is_lines=file.name == "manifest.json").content
+    return [each for each in (content if isinstance(content, list) else [content]) if isinstance(each, dict)] or [{}]
+
+
+def _tub_seconds(row: Row) -> float | None:
+    with suppress(ValueError, TypeError, OverflowError):
+        if (ticks := row.get("_timestamp_ms", row.get("milliseconds"))) is not None:
+            return float(ticks) / 1000
+        with suppress(ValueError):
+            seconds = float(row.get("timestamp"))  # type: ignore[arg-type]
+            return seconds / 1000 if seconds > 1e11 else seconds
+        moment = datetime.datetime.fromisoformat(row["timestamp"])
+        return moment.replace(tzinfo=moment.tzinfo or datetime.UTC).timestamp()
+    return None
+
+
+def _find_karts(folder: Folder) -> Iterator[Found]:
+    for name in (each for each in ("data.csv", "joystick.csv") if each in folder.files):
+
+        def is_kart(head: str, name: str = name) -> bool:
+            line = next((each for each in head.split("\n")[:3] if _KART_ROW.match(each)), "")
+            is_named = "img_" in line or (name == "joystick.csv" and ".png" in folder.by_suffix)
+            return (
+                is_named
+                and line == head.lstrip().partition("\n")[0]
+                and (line.count(";") or line.count(",")) == len(_KART_CONTROLS)
+            )
+
+        if _starts_with(folder.files[name], is_kart):
+            yield Found(name, folder.location / name)
+
+
+def _parse_kart(log: Path, limits: Limits) -> list[Drive]:
+    rows, damage = _csv_rows(log, limits, ("picture", *_KART_CONTROLS), "TensorKart")
+    for row in (each for each in rows if isinstance(each["picture"], int)):
+        row["picture"] = f"img_{row['picture']}.png"
+    arrays = ArraySettings(observations=("picture",), actions=_KART_CONTROLS, action_kind="continuous")
+    return [Drive(rows, Known("TensorKart", arrays, own_folders=1, damage=damage))]
+
+
+def _reader(name: str, accepts: str, logs: _Logs, kept_share: float) -> Reader:
+    return Reader(
+        name,
+        REVISION,
+        accepts,
+        read=lambda source, sink: _read(logs, source, sink),
+        find=lambda folder, settings: _find_drives(logs, folder, settings),
+        content=lambda source: [_drive_of(logs, source)[0], source.hashes()],
+        kept_share=kept_share,
+        settings_used=SETTINGS_USED,
+    )
+
+
+UDACITY = _reader("udacity", "Udacity simulator logs", _Logs(_find_udacity, lambda _: [], _parse_udacity), 10)
+DONKEYCAR = _reader("donkeycar", "Donkeycar tubs", _Logs(_find_tubs, _tub_files, _parse_tub), 10)
+TENSORKART = _reader("tensorkart", "TensorKart samples", _Logs(_find_karts, lambda _: [], _parse_kart), 3)

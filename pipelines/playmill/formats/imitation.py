@@ -1,0 +1,47 @@
+"""The Hugging Face Arrow folders that imitation saves, with a row an episode."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from playmill.captures.folders import Folder, Found
+from playmill.config.settings import LimitSettings
+from playmill.config.stages import ScanSettings
+from playmill.formats.containers.lfs import refuse_lfs_pointer
+from playmill.formats.containers.logs import read_text
+from playmill.formats.layout.reading import REVISION, SETTINGS_USED, Known, read_steps
+from playmill.formats.limits import Limits
+from playmill.formats.reader import Reader, Recording, Sink, Source
+from playmill.model.errors import BrokenFileError
+
+_INFO = "dataset_info.json"
+
+
+def _find(folder: Folder, _: ScanSettings) -> Iterator[Found]:
+    # The library keeps the results of `map` beside the data, as cache-*.arrow.
+    shards = [name for name in folder.with_suffix([".arrow"]) if not name.startswith("cache-")]
+    with suppress(OSError):
+        if (
+            shards
+            and _INFO in folder.files
+            and '"acts"' in read_text(Path(folder.files[_INFO]), Limits(LimitSettings()), 1 << 20)
+        ):
+            yield Found("", folder.location, tuple((name, folder.files[name]) for name in shards))
+
+
+def _read(source: Source, sink: Sink) -> Recording:
+    from playmill.formats.containers.arrow import ipc_members
+
+    files = list(source.named.values())
+    for file in files:
+        refuse_lfs_pointer(file)
+    promised = files[0].stem.rpartition("-of-")[2]  # As in data-00000-of-00002.arrow.
+    if promised.isdecimal() and int(promised) != len(files):
+        raise BrokenFileError(f"it has {len(files)} of its {int(promised)} Arrow files")
+    members = ipc_members(files, source.limits, has_episode_rows=True)
+    return read_steps(members, source, sink, Known("imitation", whole_episodes=True))
+
+
+IMITATION = Reader(
+    "imitation", REVISION, "imitation's Arrow folders", read=_read, find=_find, settings_used=SETTINGS_USED
+)

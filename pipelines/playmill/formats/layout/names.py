@@ -1,0 +1,103 @@
+"""The names that people give to each role, and how a member's name is matched against them."""
+
+import re
+from collections.abc import Iterable
+from functools import lru_cache
+
+OBSERVATIONS = ("observation", "obs", "ob", "obs_old")
+TRAINING_INPUTS = ("x", "train", "x_train", "train_x", "input")
+"""Of a matrix only, since a column named x is a position."""
+IMAGES = ("image", "img", "frame", "screen", "pixel", "rgb", "camera", "screenshot", "video")
+STATES = ("state", "game_variable", "variable", "agent_pos", "proprio")
+ACTIONS = ("action", "act", "ac")
+LABELS = ("label", "train_label", "y_train", "train_y", "y")
+BUTTONS = ("button", "key", "control")
+AMOUNTS = ("steering", "steering_angle", "steer", "angle", "throttle", "gas", "brake")
+"""Columns of a driving log. They are continuous even in a file where each happens to be whole."""
+
+OTHER_ROLES = {
+    "rewards": ("reward", "rew", "next/reward"),
+    "terminals": ("terminal", "is_terminal", "terminated", "termination", "next/terminated"),
+    "timeouts": ("timeout", "truncated", "truncation", "next/truncated"),
+    "dones": ("done", "is_done", "next/done"),
+    "discounts": ("discount",),
+    "lasts": ("episode_terminal", "is_last"),
+    "episode_starts": ("episode_start", "is_first", "first"),
+    "resets": ("reset",),
+    "episode_ends": ("episode_end",),
+    "episode_lengths": ("episode_length", "traj_length", "ep_len", "length"),
+    "cuts": ("indice",),
+    "episode_ids": ("episode_id", "episode", "episode_index", "episode_idx", "ep_id", "ep", "traj_id", "trajectory_id"),
+    "counters": ("step", "timestep", "step_index", "frame_index"),
+    "masks": ("existence_mask", "valid_mask", "mask", "valid"),
+    "next_observations": ("obs_new", "next_observation", "next_obs", "obs_next", "next_state", "new_obs", "new_state"),
+    "time": ("timestamp", "time", "timestamp_ms", "_timestamp_ms", "time_ms"),
+    "task": ("task", "language_instruction"),
+    "action_names": ("action_name", "button_name", "action_meaning", "key_name", "class_name"),
+    "step_ids": ("stepid",),
+}
+BOOKKEEPING = ("info", "index", "_index", "task_index", "episode_return", "ep_ret", "column_0", "metadata")
+"""Not worth a word when they are left unread."""
+
+RELEASED_OBSERVATIONS = ("observations", "obs", "obs_old", "image")
+RELEASED_ACTIONS = ("actions", "acts", "act", "acs", "action")
+"""An NPZ with these names gives the tensors that it always did: no further stream, and no label from one-hot rows."""
+
+_WRAPPERS = re.compile(r"^((data|meta|steps|arr_0)[/.])+", re.IGNORECASE)
+_NUMBERED = re.compile(r"(.+?)(?:[_ ]?[0-9]+|\[[0-9]+\])")
+_OF_ANOTHER_STEP = {"next", "prev", "previous", "last", "new", "old", "initial", "init", "final", "goal", "target"}
+_OF_ANOTHER_STEP |= {"num", "n", "max", "min", "mean", "std", "total", "valid", "legal", "terminal", "random"}
+_STREAM_PREFIX = re.compile(r"^((data|obs|observations?|images)[/.])+", re.IGNORECASE)
+
+
+@lru_cache(1 << 12)
+def _parts(name: str) -> tuple[str, ...]:
+    return tuple(re.split(r"[/.]", _WRAPPERS.sub("", name).lower().strip().replace(" ", "_")))
+
+
+def is_called(name: str, words: Iterable[str]) -> bool:
+    """In any letter case, and singular or plural."""
+    return _is_one_of("/".join(_parts(name)), words)
+
+
+def is_under(name: str, words: Iterable[str]) -> bool:
+    """Called so, or a part of something that is: `obs/image`, `action.x`."""
+    return _is_one_of(_parts(name)[0], words)
+
+
+def family_of(name: str) -> str | None:
+    """`obs` for the column `obs_3` or `obs[3]`."""
+    return found[1] if (found := _NUMBERED.fullmatch(name)) else None
+
+
+def has_prefix(name: str, words: Iterable[str]) -> bool:
+    """As `expert_actions` does. `next_obs` and `num_actions` are other things."""
+    prefix, _, rest = _parts(name)[0].partition("_")
+    return prefix not in _OF_ANOTHER_STEP and _is_one_of(rest, words)
+
+
+def has_suffix(name: str, words: Iterable[str]) -> bool:
+    """As the columns `action_steer` and `obs_3` do."""
+    first = _parts(name)[0]
+    return _is_one_of(first.partition("_")[0], words) or _is_one_of(family_of(first) or "", words)
+
+
+def top_of(name: str) -> str:
+    return _parts(name)[0]
+
+
+def is_meant_by(name: str, given: str) -> bool:
+    """Whether a name in the settings covers this member: as a path to it, to its parent, or to its family."""
+    return any(
+        each == given or each.startswith((f"{given}/", f"{given}.")) or family_of(each) == given
+        for each in (name, _WRAPPERS.sub("", name))
+    )
+
+
+def stream_name(name: str) -> str:
+    """`wrist` for `observation.images.wrist`."""
+    return _STREAM_PREFIX.sub("", name)
+
+
+def _is_one_of(word: str, words: Iterable[str]) -> bool:
+    return word in words or word.removesuffix("s") in words

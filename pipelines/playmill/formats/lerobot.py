@@ -1,0 +1,308 @@
+"""LeRobot datasets, v2.0 to v3. Each episode is a recording, named by its own rows and video packets."""
+
+import json
+import math
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import xxhash
+
+from playmill.captures.folders import Folder, Found, Part
+from playmill.captures.scan import Stamp
+from playmill.config.settings import ArraySettings, LimitSettings
+from playmill.config.stages import ScanSettings
+from playmill.formats.containers.lfs import LFS_POINTER, refuse_lfs_pointer
+from playmill.formats.containers.logs import parse_json, read_text
+from playmill.formats.containers.member import Members, of_texts
+from playmill.formats.containers.video import Clip
+from playmill.formats.layout import names
+from playmill.formats.layout.reading import REVISION, SETTINGS_USED, Known, read_steps
+from playmill.formats.limits import Limits
+from playmill.formats.reader import Reader, Recording, Sink, Source
+from playmill.model.errors import BrokenFileError, RecordingError, first_line
+from playmill.model.records import Record, content_name
+from playmill.tables.columns import Array
+
+_INFO, _DATA, _STATE = "meta/info.json", "data", "observation.state"
+_EPISODE_FILE = re.compile(r"episode_([0-9]{1,9})\.parquet")
+_FIELD = re.compile(r"\{(\w+)(?::0?([0-9]{1,2})d)?\}")
+_NUMBERING = ("index", "episode_index", "task_index")
+
+
+class _Facts(Record):
+    """What the dataset's metadata says of one episode."""
+
+    fps: float
+    length: int | None
+    cameras: list[str]
+    videos: dict[str, tuple[float, float] | None]
+    """By camera, the seconds of a shared video that are this episode's."""
+    expected: dict[str, str]
+    """The path of each file that it needs, under the dataset."""
+    action_names: list[str]
+    tasks: str
+    """A hash of the dataset's tasks."""
+
+
+class _Episode(NamedTuple):
+    members: Members
+    clips: dict[str, Clip]
+    facts: _Facts
+
+
+def _find(folder: Folder, settings: ScanSettings) -> Iterator[Found]:
+    info = folder.file(_INFO) if "meta" in folder.folders else None
+    if not info or not _is_lerobot(Path(info)):
+        return
+    covers = tuple(str(folder.location / name) for name in ("meta", "data", "videos", "images"))
+    limits, found, faulty = Limits(settings.limits), [], Path(info)
+    try:
+        described, tasks = _info(Path(info), limits), content_name(_tasks(Path(info).parent, settings.limits))
+        for index in _indexes(folder) or [""]:
+            try:
+                entries = _entries(folder, index, limits)
+                found += [_found(folder, described, entry, tasks)._replace(covers=covers) for entry in entries]
+            except Exception:  # As while it is being recorded. The episodes of the other files are whole.
+                found.append(_faulty(folder, Path(index or info), covers))
+    except Exception:  # Reading it meets the same fault, and reports it.
+        found = []
+    yield from found or [_faulty(folder, faulty, covers)]
+
+
+def _faulty(folder: Folder, file: Path, covers: tuple[str, ...]) -> Found:
+    """It is young for as long as any of the dataset's tables is."""
+    tables = [each for name in ("meta", "data") if name in folder.folders for each in folder.folders[name].below()]
+    beside = tuple((name, path) for each in tables for name, path in sorted(each.files.items()))
+    return Found(file.relative_to(folder.location).as_posix(), file, beside, covers=covers)
+
+
+def _is_lerobot(info: Path) -> bool:
+    with suppress(OSError):
+        head = read_text(info, Limits(LimitSettings()), 1 << 16)
+        return "codebase_version" in head or head.startswith(LFS_POINTER)
+    return False
+
+
+def _info(file: Path, limits: Limits) -> dict[str, Any]:
+    refuse_lfs_pointer(file)
+    content = parse_json(read_text(file, limits)).content
+    info: dict[str, Any] = content[0] if isinstance(content, list) else content
+    if not re.match(r"v?[23]\.", version := str(info.get("codebase_version"))):
+        raise RecordingError(f"it is a LeRobot dataset of {version}, and v2 and v3 are read. Convert it with LeRobot.")
+    if not (isinstance(info.get("features"), dict) and isinstance(info.get("fps"), int | float) and info["fps"] > 0):
+        raise BrokenFileError(f"{_INFO} lacks its features or its fps")
+    return info
+
+
+def _indexes(folder: Folder) -> list[str]:
+    """The files that list the episodes."""
+    tables = folder.folder("meta/episodes")
+    found = [each.files[name] for each in (tables.below() if tables else ()) for name in each.with_suffix([".parquet"])]
+    return found or list(filter(None, [folder.file("meta/episodes.jsonl")]))
+
+
+def _entries(folder: Folder, index: str, limits: Limits) -> list[dict[str, Any]]:
+    """In v2 a table that the list lacks is an episode too."""
+    listed = _rows(Path(index), limits) if index else []
+    known, data = {entry["episode_index"] for entry in listed}, folder.folder(_DATA)
+    stems = [_EPISODE_FILE.fullmatch(name) for each in (data.below() if data else ()) for name in each.files]
+    return listed + [{"episode_index": number} for number in sorted({int(each[1]) for each in stems if each} - known)]
+
+
+def _rows(file: Path, limits: Limits) -> list[dict[str, Any]]:
+    refuse_lfs_pointer(file)
+    if file.suffix == ".jsonl":
+        return list(parse_json(read_text(file, limits), is_lines=True).content)
+    from playmill.formats.containers.arrow import read_parquet
+
+    return list(read_parquet(file, limits, lambda name: not name.startswith("stats/")).to_pylist())
+
+
+def _found(folder: Folder, info: dict[str, Any], entry: dict[str, Any], tasks: str) -> Found:
+    number, features = int(entry["episode_index"]), info["features"]
+    cameras = {name: each for name, each in features.items() if each.get("dtype") in ("video", "image")}
+    videos = [name for name, each in cameras.items() if each["dtype"] == "video"]
+
+    def path(template: object, prefix: str, camera: str = "") -> str:
+        """Never `str.format`, which would let the file read attributes."""
+        fields = {"episode_index": number, "episode_chunk": number // int(info.get("chunks_size") or 1000)}
+        fields |= {
+            name: entry.get(f"{prefix}/{name}", fields["episode_chunk"]) for name in ("chunk_index", "file_index")
+        }
+        return _FIELD.sub(lambda each: str(fields.get(each[1], camera)).zfill(int(each[2] or 0)), str(template))
+
+    expected = {_DATA: path(info.get("data_path"), _DATA)}
+    expected |= {name: path(info.get("video_path"), f"videos/{name}", name) for name in videos}
+    spans = {name: [entry.get(f"videos/{name}/{end}_timestamp") for end in ("from", "to")] for name in videos}
+    facts = _Facts(
+        fps=info["fps"],
+        length=entry.get("length"),
+        cameras=list(cameras),
+        videos={name: None if None in span else span for name, span in spans.items()},  # type: ignore[misc]
+        expected=expected,
+        action_names=_flat_names(features.get("action", {}).get("names")),
+        tasks=tasks,
+    )
+    files = {name: _locate(folder, each, name, number) for name, each in expected.items()}
+    pixels = sum(math.prod(each.get("shape") or [0]) for each in cameras.values())
+    part = Part(number, facts.model_dump_json(), int(pixels * (facts.length or 0)))
+    return Found(
+        f"episode-{number}", folder.location / _INFO, tuple((name, file) for name, file in files.items() if file), part
+    )
+
+
+def _locate(folder: Folder, expected: str, key: str, number: int) -> str | None:
+    """Where the template is out of date, a v2 file is still known by its name."""
+    if ".." not in expected.split("/") and (file := folder.file(expected)):
+        return file
+    top, name = (
+        folder.folder(_DATA if key == _DATA else "videos"),
+        f"episode_{number:06d}.{'parquet' if key == _DATA else 'mp4'}",
+    )
+    found = [
+        each.files[name]
+        for each in (top.below() if top else ())
+        if name in each.files and (key == _DATA or f"/{key}/" in each.prefix)
+    ]
+    return found[0] if len(found) == 1 else None
+
+
+def _flat_names(given: object) -> list[str]:
+    """They come as a list, a list in a list, or `{"motors": [...]}`."""
+    if isinstance(given, dict):
+        return (
+            [str(key) for key in given]
+            if all(isinstance(each, int) for each in given.values())
+            else _flat_names(list(given.values()))
+        )
+    return (
+        [name for each in given for name in _flat_names(each)]
+        if isinstance(given, list)
+        else [given]
+        if isinstance(given, str)
+        else []
+    )
+
+
+def _tasks(meta: Path, limits: LimitSettings) -> dict[int, str]:
+    file = next((each for each in (meta / "tasks.parquet", meta / "tasks.jsonl") if each.is_file()), None)
+    return _tasks_in(file, Stamp.of(file), limits) if file else {}
+
+
+@lru_cache(8)
+def _tasks_in(file: Path, _: Stamp, limits: LimitSettings) -> dict[int, str]:
+    """v3 keeps the text as the index of a pandas frame, whose column has had several names."""
+    rows = _rows(file, Limits(limits))
+    return {row["task_index"]: next((each for each in row.values() if isinstance(each, str)), "") for row in rows}
+
+
+def _episode(source: Source) -> _Episode:
+    from playmill.formats.containers.arrow import read_parquet, table_members
+
+    if source.part is None:
+        raise _fault_of_the_dataset(source)
+    facts, limits, number = _Facts.model_validate_json(source.part.facts), source.limits, source.part.key
+    chosen = source.settings.arrays.observations
+    videos = {name: span for name, span in facts.videos.items() if not chosen or name in chosen}
+    for name in (each for each in (_DATA, *videos) if each not in source.named):
+        kind = "table" if name == _DATA else "video"
+        raise BrokenFileError(f"its {kind} {facts.expected[name]} is missing")
+    refuse_lfs_pointer(file := source.named[_DATA])
+    table = read_parquet(file, limits, where=None if _EPISODE_FILE.fullmatch(file.name) else ("episode_index", number))
+    if not len(table) or facts.length not in (None, len(table)):
+        raise BrokenFileError(
+            f"{file.name} has {len(table):,} rows of it, and meta/episodes says {facts.length or 0:,}"
+        )
+    members = table_members(table, limits)
+    if "task_index" in members and (tasks := _tasks(source.path.parent, source.settings.limits)):
+        members["task"] = of_texts(
+            "task", [tasks.get(each, "") for each in members["task_index"].read().ravel().tolist()], limits
+        )
+    if facts.action_names:
+        members["action_names"] = of_texts("action_names", facts.action_names, limits)
+    half = 0.5 / facts.fps
+    clips = {
+        name: Clip(source.named[name], limits, *(each - half for each in span or ())) for name, span in videos.items()
+    }
+    return _Episode({name: each for name, each in members.items() if name not in _NUMBERING}, clips, facts)
+
+
+def _fault_of_the_dataset(source: Source) -> RecordingError:
+    try:
+        (_info if source.path.name == "info.json" else _rows)(source.path, source.limits)
+        _tasks(source.path.parent, source.settings.limits)
+    except (KeyError, TypeError, AttributeError, IndexError) as error:
+        return BrokenFileError(f"its metadata is not as LeRobot writes it ({first_line(error)})")
+    return BrokenFileError("its metadata lists no whole episode")
+
+
+def _content(source: Source) -> object:
+    members, clips, facts = _episode(source)
+    digest = xxhash.xxh3_128()
+    for member in members.values():
+        piece: Any
+        for piece in (
+            member.entries()
+            if member.is_text
+            else member.blocks()
+            if member.is_numeric and 0 not in member.shape
+            else ()
+        ):
+            digest.update(json.dumps(piece).encode() if piece is None or isinstance(piece, str) else piece)
+    return [
+        list(map(str, members.values())),
+        digest.hexdigest(),
+        facts.cameras,
+        {name: clip.digest for name, clip in clips.items()},
+    ]
+
+
+def _read(source: Source, sink: Sink) -> Recording:
+    members, clips, facts = _episode(source)
+    rows = max(each.rows for name, each in members.items() if name != "action_names")
+    times = members["timestamp"].read().ravel() if "timestamp" in members else np.arange(rows) / facts.fps
+    doubts = []
+    for name, clip in clips.items():
+        if len(clip.times) != rows:
+            doubts.append(f"the video of {name} has more frames than it has rows, so they pair by their timestamps.")
+        members[name] = clip.member(name, None if len(clip.times) == rows else _frames_at(times, clip, name, facts))
+    vectors = (
+        [_STATE]
+        if _STATE in members
+        else [each for each in members if each.startswith("observation") and each not in facts.cameras]
+    )
+    actions = ["action"] if "action" in members else [each for each in members if names.is_under(each, names.ACTIONS)]
+    cameras = [name for name in facts.cameras if name in members or name in facts.videos]
+    arrays = ArraySettings(
+        observations=(*cameras, *(each for each in vectors if members[each].is_numeric)), actions=tuple(actions)
+    )
+    known = Known("LeRobot", arrays, whole_episodes=True, own_folders=1)
+    return read_steps(members, source, sink, replace(known, doubts=tuple(doubts)))
+
+
+def _frames_at(times: Array, clip: Clip, camera: str, facts: _Facts) -> Array:
+    """As LeRobot does it, each row takes the frame at its timestamp."""
+    span = facts.videos[camera]
+    wanted, half = times + (span[0] if span else 0), 0.5 / facts.fps
+    chosen = np.searchsorted(clip.times, wanted - half)
+    if (
+        len(clip.times) < len(times)
+        or chosen.max() >= len(clip.times)
+        or (clip.times[chosen] > wanted + half).any()
+        or (np.diff(chosen) < 1).any()
+    ):
+        raise BrokenFileError(
+            f"its video {facts.expected[camera]} has {len(clip.times):,} frames for its {len(times):,} rows"
+        )
+    return chosen
+
+
+LEROBOT = Reader(
+    "lerobot", REVISION, "LeRobot datasets", read=_read, find=_find, content=_content, settings_used=SETTINGS_USED
+)

@@ -1,0 +1,97 @@
+"""Minari datasets, in HDF5, Arrow or Parquet. Each episode has one more observation than actions."""
+
+import json
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from playmill.captures.folders import Folder, Found
+from playmill.captures.paths import natural_order
+from playmill.config.settings import LimitSettings
+from playmill.config.stages import ScanSettings
+from playmill.formats.containers.hdf5 import open_hdf5
+from playmill.formats.containers.lfs import refuse_lfs_pointer
+from playmill.formats.containers.logs import read_text
+from playmill.formats.containers.member import Member, Members, in_memory
+from playmill.formats.layout.reading import REVISION, SETTINGS_USED, Known, read_steps
+from playmill.formats.limits import Limits
+from playmill.formats.reader import Reader, Recording, Sink, Source
+from playmill.model.errors import BrokenFileError, first_line
+
+_METADATA, _HDF5 = "metadata.json", "main_data.hdf5"
+_SPACES = {"observations": "observation_space", "actions": "action_space"}
+
+
+def _find(folder: Folder, _: ScanSettings) -> Iterator[Found]:
+    if _METADATA not in folder.files:
+        return
+    episodes = sorted((name for name in folder.folders if name.isdecimal()), key=natural_order)
+    files = [
+        (f"{name}/{each}", folder.folders[name].files[each])
+        for name in episodes
+        for each in folder.folders[name].with_suffix([".arrow", ".parquet"])
+    ]
+    files += [(_HDF5, folder.files[_HDF5])] if _HDF5 in folder.files else []
+    with suppress(OSError):
+        if files and "total_episodes" in read_text(Path(folder.files[_METADATA]), Limits(LimitSettings()), 1 << 24):
+            yield Found("", folder.location, ((_METADATA, folder.files[_METADATA]), *files))
+
+
+def _read(source: Source, sink: Sink) -> Recording:
+    files = dict(source.named)
+    for file in files.values():
+        refuse_lfs_pointer(file)
+    try:
+        metadata = json.loads(read_text(files.pop(_METADATA), source.limits))
+        shapes = dict(
+            each
+            for name, key in _SPACES.items()
+            if key in metadata
+            for each in _shapes(name, json.loads(metadata[key]))
+        )
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        raise BrokenFileError(f"its {_METADATA} is damaged ({first_line(error)})") from None
+    # Its files lie in `data`, under the dataset's own folder.
+    known = Known("Minari", whole_episodes=True, own_folders=1)
+    if _HDF5 in files:
+        with open_hdf5(files[_HDF5], source.limits) as members:
+            return read_steps(members, source, sink, known)
+    members = {
+        f"{name}/{member.name}": replace(member, name=f"{name}/{member.name}")
+        for name, file in files.items()
+        for member in _episode(file, shapes, source.limits).values()
+    }
+    if len(files) != metadata.get("total_episodes"):
+        known = replace(
+            known, damage=f"it has {len(files):,} episodes, and its metadata says {metadata.get('total_episodes')}."
+        )
+    return read_steps(members, source, sink, known)
+
+
+def _shapes(name: str, space: dict[str, Any]) -> Iterator[tuple[str, tuple[int, ...]]]:
+    parts = space.get("subspaces", {})
+    for key, part in parts.items() if isinstance(parts, dict) else enumerate(parts):
+        yield from _shapes(f"{name}/{key}", part)
+    if "shape" in space:
+        yield name, tuple(map(int, space["shape"]))
+
+
+def _episode(file: Path, shapes: dict[str, tuple[int, ...]], limits: Limits) -> Members:
+    """A table has each box flat, and a last row whose action, reward and flags are padding."""
+    from playmill.formats.containers import arrow
+
+    def restored(member: Member) -> Member:
+        shape = shapes.get(member.name, ())
+        if len(shape) > 1 and member.is_numeric and member.shape[1:] == (math.prod(shape),):
+            member = member.reshaped(shape)
+        is_padded = member.is_numeric and not member.name.startswith("observations")
+        return in_memory(member.name, member.read()[:-1], limits) if is_padded else member
+
+    members = arrow.parquet_members(file, limits) if file.suffix == ".parquet" else arrow.ipc_members([file], limits)
+    return {name: restored(member) for name, member in members.items() if not name.startswith("infos")}
+
+
+MINARI = Reader("minari", REVISION, "Minari datasets", read=_read, find=_find, settings_used=SETTINGS_USED)

@@ -1,0 +1,79 @@
+"""Reads recordings outside any store, to say what they hold before anything is built."""
+
+from collections.abc import Sequence
+from itertools import chain, zip_longest
+from pathlib import Path
+
+from playmill.captures.inventory import no_recording
+from playmill.captures.paths import natural_order
+from playmill.captures.scan import Capture, Stamp, scan
+from playmill.config.settings import Settings
+from playmill.config.stages import ReadSettings, ScanSettings, SelectSettings
+from playmill.formats.registry import wanted_names
+from playmill.model.errors import MissingPackageError, SettingsError
+from playmill.runtime.progress import Advance, Progress
+from playmill.runtime.threads import run_tasks
+from playmill.sessions.ingest import Postponed
+from playmill.sessions.intake import Outcome
+from playmill.sessions.reading import examine, source_of
+from playmill.sessions.selection import Verdict, judge
+
+_DEEPEST_FILE_OF_A_DATASET = 4
+
+
+def recordings_at(path: Path, settings: Settings) -> list[Capture]:
+    """Those in a folder, those that a file belongs to, or the one that `status` shows under that path."""
+    wanted, captures = wanted_names(), ScanSettings.of(settings)
+    if not path.exists() and settings.captures.is_dir():
+        listed = scan(captures, wanted, 0).captures if not (settings.captures / path).exists() else []
+        if shown := [each for each in listed if each.path == path.as_posix()]:
+            return shown
+        path = settings.captures / path
+    if not path.exists():
+        raise SettingsError(f"{path} does not exist: give the path of a recording, or of a folder of them.")
+    path = path.absolute()
+    if path.is_dir():
+        unfiltered = captures.model_copy(update={"captures": path, "include": (), "exclude": ()})
+        listing = scan(captures if path.resolve() == settings.captures.resolve() else unfiltered, wanted, 0)
+        if not listing.captures:
+            raise no_recording(str(path), listing, wanted)
+        return sorted(listing.captures, key=lambda each: natural_order(each.path))
+    for folder in path.parents[:_DEEPEST_FILE_OF_A_DATASET]:
+        # The folder above is in reach too, since a log's video or pictures may lie in one beside its own.
+        around = captures.model_copy(update={"captures": folder.parent, "include": (), "exclude": ()})
+        listed = scan(around, wanted, 0, only_in=folder.name).captures
+        if found := [
+            each for each in listed if each.location == path or any(file == str(path) for _, file in each.beside)
+        ]:
+            return found
+    return [Capture(path.name, path, Stamp.of(path), excluded=False)]
+
+
+def a_few_of(captures: Sequence[Capture], most: int) -> list[Capture]:
+    """From as many kinds and folders as possible."""
+    kinds: dict[tuple[str | None, str], dict[Path, list[Capture]]] = {}
+    for each in (each for each in captures if not each.excluded):
+        kinds.setdefault((each.found_by, each.location.suffix.lower()), {}).setdefault(each.location.parent, []).append(
+            each
+        )
+    in_turn = [[each for each in chain(*zip_longest(*folders.values())) if each] for folders in kinds.values()]
+    return [each for each in chain(*zip_longest(*in_turn)) if each][:most]
+
+
+def look_at(
+    capture: Capture, settings: Settings, advance: Advance, folder: Path | None = None, *, keeps_images: bool = False
+) -> Outcome:
+    try:
+        return examine(source_of(capture, ReadSettings.of(settings)), advance, folder, keeps_images=keeps_images)
+    except MissingPackageError as error:
+        return Postponed(str(error))
+
+
+def survey(captures: Sequence[Capture], settings: Settings, progress: Progress) -> list[Verdict]:
+    """Each on its own, so that a folder of several kinds shows them all."""
+    taken, judging = [each for each in captures if not each.excluded], SelectSettings.of(settings)
+    with progress.task("Reading", sum(each.stamp.size for each in taken)) as advance:
+        outcomes = run_tasks(
+            lambda capture, report: look_at(capture, settings, report), taken, settings.worker_count, advance
+        )
+    return [judge(capture.path, "", outcome, judging) for capture, outcome in zip(taken, outcomes, strict=True)]
