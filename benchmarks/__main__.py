@@ -4,7 +4,7 @@ import argparse
 import json
 from pathlib import Path
 
-from benchmarks import building, cluster, formats, kernel, loading, merging, scaling
+from benchmarks import building, cluster, formats, kernel, loading, merging, scaling, video
 from benchmarks.bench import Bench
 
 SECTIONS = {
@@ -12,6 +12,7 @@ SECTIONS = {
     "load": loading.run,
     "kernel": kernel.run,
     "formats": formats.run,
+    "video": video.run,
     "scale": scaling.tenfold,
     "append": scaling.append,
     "year": scaling.year,

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import playmill
+from playmill.captures.paths import natural_order
 from playmill.versions.manifest import read_manifest
 
 
@@ -47,7 +48,8 @@ def columns(project):
         version = project.build(split={"dev": 0, "test": 0}, **settings)
         data = playmill.open_dataset(version, "train")
         assert len(data) == sum(read_manifest(version).samples.values())
-        order = data.labels.sort_values(["recording", "index"]).index.to_numpy()
+        places = list(zip(map(natural_order, data.labels["recording"]), data.labels["index"], strict=True))
+        order = np.array(sorted(range(len(places)), key=places.__getitem__))
         found = {name: np.asarray(column) for name, column in data.labels.items()} | data[:]
         return {name: column[order] for name, column in found.items()}
 

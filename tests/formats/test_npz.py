@@ -101,8 +101,8 @@ BAD_FILES = {
     "a zip of recordings": (zip_bytes({"b.npz": GOOD}), "a zip with no NumPy array", "Unpack it"),
     "bzip2": (npz_bytes(STEPS, ZIP_BZIP2), "a way that NumPy does not write", "np.savez_compressed"),
     "a picture": (b"GIF89a", "no known format (it starts b'GIF89a')", "T.E.D.D. NPZ files"),
-    "other arrays": (npz_bytes({"x": np.ones((4, 2))}), "no known layout: x (4, 2) float64", "observations and"),
-    "no rows": (npz_bytes({"arr_0": np.array([])}), "it holds no rows", "Delete it"),
+    "other arrays": (npz_bytes({"x": np.ones((4, 2))}), "no known layout: x (4, 2) float64", "X.npy and y.npy"),
+    "no rows": (npz_bytes({"arr_0": np.array([])}), "it holds no rows", "Add it to exclude"),
 }
 
 

@@ -5,6 +5,7 @@ import pytest
 from PIL import Image
 from typer.testing import CliRunner
 
+from formats.writers import picture, write
 from playmill_cli.main import app
 from support import reference
 
@@ -96,3 +97,8 @@ def test_inspect_takes_a_folder(project, save, monkeypatch):
     assert (answer["status"], answer["format"]) == ("valid", "tedd-jpeg")
     assert answer["classes"] == {"A": 1, "AW": 1, "DS": 1}
     assert not project.store.exists()
+
+
+def test_the_converters_names_give_only_the_last_label(project):
+    write(project.captures / "K12%-1_-1_-1_-1_3.jpeg", picture(np.zeros((6, 40, 3), np.uint8), "JPEG"))
+    assert [sample["label"] for sample in project.samples(min_classes=1)] == [3]

@@ -114,7 +114,7 @@ def test_a_crashed_recording_waits_while_young_and_then_keeps_its_whole_records(
 FINE = record(sensor([1], "speed"), sensor([0], "rays"), continuous=[0])
 FAULTS = {
     "cut short after 4 of its 5 steps": demo(NINE, counting(5))[:-30],
-    "ends before its first step": demo(NINE, [], crashed=True),
+    "ends before its first step": demo(NINE, counting(1), crashed=True)[:-30],
     "the record before byte": demo(NINE, [*counting(2), b"\xff\xff\xff", *counting(2)]),
     "the sensor rays holds a NaN at step 2": demo(
         brain(1), [FINE, FINE, record(sensor([1], "speed"), sensor([np.nan], "rays"), continuous=[0])]
@@ -138,3 +138,9 @@ FAULTS = {
 def test_a_fault_is_named_with_its_place(save, rejection, reason):
     save(FAULTS[reason])
     assert reason in rejection()
+
+
+def test_a_demo_with_a_brain_and_no_steps_is_whole_and_empty(project):
+    (project.captures / "a.demo").write_bytes(demo(brain(1), []))
+    verdict = project.verdicts(**{"watch.settle_seconds": 60})["a.demo"]
+    assert (verdict.status, verdict.reason.startswith("it is whole, and holds no steps")) == ("rejected", True)

@@ -72,7 +72,7 @@ def test_hide_map_box_zeroes_that_box_in_every_step_of_the_samples_marked_hidden
     record_steps(project, images)
     samples = project.samples(hide_map_prob=0.5, hide_map_box=[2, 5, 1, 4], stack=2)
     assert {sample["map_hidden"] for sample in samples} == {True, False}
-    padded = np.concatenate([np.zeros_like(images[:1]), images]) / (255 if recorded is np.uint8 else 1)
+    padded = np.concatenate([np.zeros_like(images[:1]), images]).astype(float) / 255
     for sample in samples:
         expected = padded[sample["index"] : sample["index"] + 2].astype(np.float16)
         if sample["map_hidden"]:

@@ -27,8 +27,9 @@ from playmill.formats.containers.pickles import read_data
 from playmill.formats.containers.pictures import PICTURE_SUFFIXES, names_pictures
 from playmill.formats.containers.zarr import GROUP_FILES, open_zarr, root_in_zip
 from playmill.formats.layout import names
+from playmill.formats.layout.joining import join_members
 from playmill.formats.layout.reading import REVISION, SETTINGS_USED, Known, read_steps
-from playmill.formats.layout.roles import find_roles, has_a_role, with_groups_joined
+from playmill.formats.layout.roles import find_roles, has_a_role
 from playmill.formats.reader import Reader, Recording, Sink, Source, head_of
 from playmill.model.errors import BrokenFileError, RecordingError, first_line
 
@@ -132,13 +133,13 @@ def _find_npy_files(folder: Folder, settings: ScanSettings) -> Iterator[Found]:
 @lru_cache(1 << 16)
 def _role_in(stem: str, settings: ArraySettings) -> tuple[str, tuple[str, ...]] | None:
     """The longest run of its words that names a role, and the other words."""
-    words = _WORD.findall(stem)
+    words = [word for word in _WORD.findall(stem) if word.lower() != "expert"]
     if stem in (*settings.observations, *settings.actions):
         return stem, ()
     for length in range(min(3, len(words)), 0, -1):
         runs = [(start, "_".join(words[start : start + length])) for start in range(len(words) - length + 1)]
         # In `train_obs` and `ep_1_obs`, the first word says which recording it is.
-        for start, run in sorted(runs[::-1], key=lambda each: each[1].lower() in ("train", "ep", "episode")):
+        for start, run in sorted(runs, key=lambda each: (each[1].lower() in ("train", "ep", "episode"), -each[0])):
             if has_a_role(run, settings, exactly=True):
                 return run, (*words[:start], *words[start + length :])
     return None
@@ -167,9 +168,7 @@ def _find_with_pictures(
 def _pictures_named(open_members: Open, file: Path, _: Stamp, settings: ReadSettings) -> tuple[str, ...]:
     source = Source(file, settings)
     with suppress(Exception), open_members(source, None) as members:  # Reading it meets the same fault, and reports it.
-        roles = find_roles(
-            with_groups_joined(members, settings.arrays), settings.arrays, is_npz=len(source.members) > 1
-        )
+        roles = find_roles(join_members(members, settings.arrays), settings.arrays, is_npz=len(source.members) > 1)
         return tuple(text.strip() for each in filter(names_pictures, roles.observations) for text in each.texts())
     return ()
 

@@ -1,7 +1,7 @@
 """Turns a recording's named observations into its inputs: each image a stream, and the vectors joined into `obs`."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -44,15 +44,6 @@ def store_observations(blocks: Iterable[Columns], sink: Sink) -> Inputs:
         streams[member.input] = stream.model_copy(update={"shape": (*stream.shape[:-1], offset + stream.shape[-1])})
     columns = {name: np.concatenate(parts)[:, None] for name, parts in slots.items()}
     return Inputs(tuple(streams.values()), columns, tuple(sensors) if len(sensors) > 1 else ())
-
-
-def in_step(members: Mapping[str, Iterator[Array]]) -> Iterator[Columns]:
-    """Blocks with the same steps of every member, from members whose own blocks have different lengths."""
-    waiting = {name: next(blocks, None) for name, blocks in members.items()}
-    while ready := {name: block for name, block in waiting.items() if block is not None}:
-        steps = min(map(len, ready.values()))
-        yield {name: block[:steps] for name, block in ready.items()}
-        waiting = {name: b[steps:] if len(b) > steps else next(members[name], None) for name, b in ready.items()}
 
 
 class _Member:

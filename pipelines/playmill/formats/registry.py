@@ -104,8 +104,8 @@ def _explain_arrays(source: Source) -> RecordingError:
     if all(member.shape[:1] == (0,) for member in members):
         return RecordingError("it holds no rows, as when a recorder is stopped just after saving. Add it to exclude.")
     return RecordingError(
-        f"its one array is in no known layout: {listed(each.member() for each in members)}. If it is half of a recording, "
-        "name the files alike but for their roles, as in X.npy and y.npy, or ep1_obs.npy and ep1_actions.npy."
+        f"its one array is in no known layout: {listed(each.member() for each in members)}. If it is half of a "
+        "recording, name the files alike but for their roles: X.npy and y.npy, or ep1_obs.npy and ep1_actions.npy."
     )
 
 

@@ -20,8 +20,9 @@ from playmill.formats.containers.nested import members_of
 from playmill.formats.containers.pictures import PICTURE_SUFFIXES, names_pictures
 from playmill.formats.containers.video import VIDEO_SUFFIXES, Clip
 from playmill.formats.layout import names
+from playmill.formats.layout.joining import join_members
 from playmill.formats.layout.reading import REVISION, SETTINGS_USED, Known, read_steps, unit_of_time
-from playmill.formats.layout.roles import find_roles, has_actions, has_observations, with_groups_joined
+from playmill.formats.layout.roles import find_roles, has_actions, has_observations
 from playmill.formats.limits import Limits
 from playmill.formats.reader import Reader, Recording, Sink, Source
 from playmill.model.errors import BrokenFileError, DoubtError, RecordingError
@@ -130,7 +131,7 @@ def _glance_at(file: Path, _: Stamp, settings: ArraySettings, bounds: LimitSetti
         return _Glance()
     needs_all = shows_pictures or is_whole or suffix_of(file.name) == ".json"
     try:
-        members = with_groups_joined(
+        members = join_members(
             table_of(file, limits, None if needs_all else head.rpartition("\n")[0] or None)[0], settings
         )
         acts = has_actions(members, settings)
@@ -183,7 +184,8 @@ def _with_video(members: Members, name: str, file: Path, source: Source, known: 
         roles.others[role].name: "first" for role in ("rewards", "episode_starts") if role in roles.others
     }
     by_frame = {key: _resampled(each, held[shown], once.get(key)) for key, each in members.items() if each.rows == rows}
-    by_frame[time.name] = in_memory("seconds", clip.times[shown] - clip.times[0], source.limits)
+    since_start = clip.times[shown] - clip.times[0]
+    by_frame[time.name] = in_memory(time.name, since_start * (unit_of_time(time, since_start) or 1), source.limits)
     return {name: clip.member(name, shown)} | members | by_frame, known
 
 

@@ -114,7 +114,10 @@ def _read(source: Source, sink: Sink) -> Recording:
 
 
 def _first_record(messages: Messages, brain: Any, promised: int) -> Any:
-    is_at_the_end = messages.file.tell() == messages.size
+    # Closing a demo leaves a copy of its metadata, with no length, after the last record.
+    is_at_the_end = messages.file.peek(1)[:1] in (b"", bytes([_VERSION_FIELD]))
+    if is_at_the_end and not (promised or brain.old_stack):
+        raise RecordingError("it is whole, and holds no steps, as when an agent makes no decision. Add it to exclude.")
     try:
         first = next(_records(messages), None)
     except BrokenFileError:
@@ -125,8 +128,6 @@ def _first_record(messages: Messages, brain: Any, promised: int) -> Any:
         raise RecordingError(
             "it has the layout that ML-Agents wrote before November 2019. Record it again with a later ML-Agents."
         )
-    if is_at_the_end and not promised:
-        raise RecordingError("it is whole, and holds no steps, as when an agent makes no decision. Add it to exclude.")
     if first is None:
         raise BrokenFileError("it ends before its first step")
     return first

@@ -29,6 +29,7 @@ from playmill.storage.store import Store
 Status = Literal["valid", "rejected", "duplicate", "excluded", "waiting"]
 
 _ARCHIVED = "it has left the folder, and keep_missing holds it in the store."
+_SAME_ACTIONS = "If the actions are the same, say what they are in arrays.action_kind or arrays.action_names. "
 _NOWHERE = "it is a link that leads nowhere. Bring back what it points to, or delete it."
 _UNPLUGGED = "{} leads nowhere or is empty, as when its disk is unplugged. Bring it back, or delete it for good."
 
@@ -129,7 +130,8 @@ def _sparing_bystanders(verdicts: list[Verdict], captures: Sequence[Capture]) ->
     if not found or any(each.samples and each.path in found for each in verdicts):
         return verdicts, []
     spared = {each.path for each in verdicts if each.status == "rejected" and each.path in found}
-    warning = f"Passed over {listed(sorted(spared, key=natural_order), 3)}, which cannot join the dataset. `playmill inspect` on one says why."
+    paths = listed(sorted(spared, key=natural_order), 3)
+    warning = f"Passed over {paths}, which cannot join the dataset. `playmill inspect` on one says why."
     return [each._replace(status="excluded") if each.path in spared else each for each in verdicts], [warning] * bool(
         spared
     )
@@ -273,13 +275,10 @@ def _held_to(schema: Schema, verdict: Verdict) -> Verdict:
     if not verdict.samples or not verdict.session or verdict.session.sample_schema == schema:
         return verdict
     own = verdict.session.sample_schema
-    differs_in_actions = (
-        verdict.session.conventions.actions and own.inputs == schema.inputs and own.sensors == schema.sensors
-    )
-    same = "If their actions are the same, say what they are in arrays.action_kind, arrays.actions or arrays.action_names. "
+    remedy = _SAME_ACTIONS if verdict.session.conventions.actions and own.targets != schema.targets else ""
     return verdict.overruled(
         "rejected",
-        f"it holds {own}, but the dataset holds {schema}. {same if differs_in_actions and own.targets != schema.targets else ''}"
+        f"it holds {own}, but the dataset holds {schema}. {remedy if own.inputs == schema.inputs else ''}"
         "Give it a capture folder and store of its own, or set schema_from to its path.",
     )
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -22,22 +23,31 @@ def open_hdf5(path: Path, limits: Limits) -> Iterator[Members]:
     import h5py
 
     members: Members = {}
+    links: list[str] = []
 
     def add(name: str | bytes, item: Any) -> None:
         if isinstance(item, h5py.Dataset):
             members[as_text(name)] = _member(file, name, item, limits)
             limits.require("column_mb", len(members) * _BYTES_A_DATASET, "the list of its datasets takes {}")
 
+    def add_link(name: str | bytes, link: Any) -> None:
+        if isinstance(link, h5py.ExternalLink | h5py.SoftLink):
+            links.append(as_text(name))
+
     with _faults_of_the_file():
         file = h5py.File(path, "r")
     with file:
         with _faults_of_the_file():
             file.visititems(add)  # It follows no soft or external link.
+            file.visititems_links(add_link)
             attributes = {name: np.asarray(file.attrs[name]) for name in file.attrs if name not in members}
         for name, value in attributes.items():
             if value.dtype.kind in "USO" and value.ndim < 2:
                 members[name] = of_texts(name, list(map(as_text, value.ravel().tolist())), limits)
-        yield members
+        if links:  # One may stand for a whole episode.
+            doubt = f"it has links, such as {links[0]}, and links are not followed. What they lead to is left out."
+            members = {name: replace(member, doubt=doubt) for name, member in members.items()}
+        yield members | {name: _elsewhere(name, (), limits) for name in links}
 
 
 def _member(file: Any, key: str | bytes, dataset: Any, limits: Limits) -> Member:
@@ -45,13 +55,17 @@ def _member(file: Any, key: str | bytes, dataset: Any, limits: Limits) -> Member
 
     name, shape, dtype = as_text(key), dataset.shape or (), dataset.dtype
     if dataset.is_virtual or dataset.external:
-        fault = RecordingError(f"{name} lies in another file, and links are not followed. Save it in this one.")
-        return unreadable(name, shape, limits, fault)
+        return _elsewhere(name, shape, limits)
     if h5py.check_vlen_dtype(dtype) in (str, bytes, np.uint8):
         dtype = BYTES
     if dtype.kind not in "biufS" or dataset.shape is None:
         return unreadable(name, shape, limits)
     return sliced(name, shape, dtype, limits, partial(_take, file, key), dataset.chunks)
+
+
+def _elsewhere(name: str, shape: tuple[int, ...], limits: Limits) -> Member:
+    fault = RecordingError(f"{name} lies elsewhere, and links are not followed. Save the data itself under that name.")
+    return unreadable(name, shape, limits, fault)
 
 
 def _take(file: Any, key: str | bytes, index: Any) -> Any:

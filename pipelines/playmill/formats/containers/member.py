@@ -1,7 +1,7 @@
 """A named array, whatever holds it, that is read a block at a time."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
@@ -11,7 +11,7 @@ import numpy as np
 
 from playmill.formats.limits import Limits
 from playmill.model.errors import RecordingError
-from playmill.tables.columns import Array
+from playmill.tables.columns import Array, Columns
 
 BLOCK_BYTES = 1 << 20
 TEXT, BYTES, OTHER = np.dtype("U"), np.dtype("S"), np.dtype("O")
@@ -186,10 +186,22 @@ def joined(name: str, episodes: Sequence[Member]) -> Member:
         filled[0].dtype if filled[0].is_text else np.result_type(*{each.dtype for each in filled}),
         limits,
         lambda: chain.from_iterable(each.load() for each in filled),
-        lengths=np.array(rows),
+        lengths=np.concatenate(
+            [[count] if each.lengths is None else each.lengths for each, count in zip(episodes, rows, strict=True)]
+        ),
+        doubt=first.doubt,
         blank=blank,
         is_sparse=any(each.is_sparse for each in episodes),
     )
+
+
+def in_step(members: Mapping[str, Iterator[Array]]) -> Iterator[Columns]:
+    """Blocks with the same steps of every member, from members whose own blocks have different lengths."""
+    waiting = {name: next(blocks, None) for name, blocks in members.items()}
+    while ready := {name: block for name, block in waiting.items() if block is not None}:
+        steps = min(map(len, ready.values()))
+        yield {name: block[:steps] for name, block in ready.items()}
+        waiting = {name: b[steps:] if len(b) > steps else next(members[name], None) for name, b in ready.items()}
 
 
 def _row_bytes(shape: tuple[int, ...], dtype: np.dtype[Any]) -> int:

@@ -25,8 +25,8 @@ def is_picture_name(text: str) -> bool:
     return text.rstrip().lower().endswith(PICTURE_SUFFIXES)
 
 
-def decode(data: bytes, kind: str, limits: Limits, *, keeps_grey: bool = False) -> Array:
-    """(H, W, 3) RGB, or (H, W) for a grey picture that is kept so. Only the decoder for `kind` sees the bytes."""
+def decode(data: bytes, kind: str, limits: Limits, *, keeps_mode: bool = False) -> Array:
+    """(H, W, 3) RGB, unless it keeps a mode of grey or RGBA. Only the decoder for `kind` sees the bytes."""
     # Few folders have pictures, and every command imports the readers.
     from PIL import BmpImagePlugin, JpegImagePlugin, PngImagePlugin, WebPImagePlugin
 
@@ -39,7 +39,7 @@ def decode(data: bytes, kind: str, limits: Limits, *, keeps_grey: bool = False) 
     try:
         with opener(io.BytesIO(data)) as picture:
             limits.require("frame_mb", picture.height * picture.width * 3, "a picture in it takes {}")
-            is_kept = picture.mode == "RGB" or (keeps_grey and picture.mode in ("L", "I;16"))
+            is_kept = picture.mode == "RGB" or (keeps_mode and picture.mode in ("L", "I;16", "RGBA"))
             return np.asarray(picture if is_kept else picture.convert("RGB"))
     except (OSError, SyntaxError, ValueError, EOFError, struct.error):
         raise BrokenFileError(f"it holds no whole {kind} where one belongs") from None
@@ -99,7 +99,7 @@ def _decoded(member: Member, contents: Callable[[], Iterator[tuple[str, bytes]]]
         for name, data in contents():
             try:
                 kind = _kind_of(data) if isinstance(data, bytes) else None
-                yield name, decode(data, kind, member.limits, keeps_grey=True) if kind else None
+                yield name, decode(data, kind, member.limits, keeps_mode=True) if kind else None
             except BrokenFileError:
                 yield name, None
 
@@ -108,13 +108,15 @@ def _decoded(member: Member, contents: Callable[[], Iterator[tuple[str, bytes]]]
         example = next((f", such as {name}," for name, _ in contents() if name), "")
         cause = f"the pictures of {member.name}{example} are all missing or damaged"
         raise BrokenFileError(cause, "leave that stream out of arrays.observations")
-    blank = np.zeros(member.rows, bool)
+    # An even alpha channel says nothing. Any other may be data: stable-baselines saves a stack of four frames so.
+    channels = slice(None if first.shape[2:] == (4,) and first[..., 3].min() < first[..., 3].max() else 3)
+    blank, first = np.zeros(member.rows, bool), first[..., channels] if first.ndim == 3 else first
 
     def load() -> Iterator[Array]:
         block, last = [], first
         for row, (name, picture) in enumerate(pictures()):
             blank[row] = picture is None
-            last = last if picture is None else picture
+            last = last if picture is None else picture[..., channels] if picture.ndim == 3 else picture
             if (last.shape, last.dtype) != (first.shape, first.dtype):
                 raise RecordingError(
                     f"the pictures of {member.name} change from {first.shape} to {last.shape} at "

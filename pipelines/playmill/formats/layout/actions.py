@@ -74,9 +74,6 @@ def read_controls(steps: Steps, settings: ArraySettings) -> Controls:
         if (is_absent & ~lacks_all).any() and member.blank is not None:
             raise _no_action(member.name, int((is_absent & ~lacks_all).argmax()))
         columns[member.name] = np.where(lacks_all[:, None], columns[member.name].dtype.type(0), columns[member.name])
-    families = {names.family_of(name) for name in columns}
-    if len(columns) > 1 and len(families) == 1 and None not in families and len(roles.actions[0].shape) == 1:
-        columns = {str(families.pop()): np.hstack(list(columns.values()))}  # `action_0` and so on are one array.
     return Controls(columns, lacks_all, given)
 
 

@@ -212,7 +212,8 @@ def _breaks(steps: Steps, settings: ArraySettings, notes: Notes) -> dict[str, Ar
     if (after := roles.others.get("next_observations")) is None:
         return {}
     is_trusted = bool(settings.next_observations) or after.name == "obs_new"
-    before = next((each for each in roles.observations if each.shape == after.shape), None)
+    alike = [each for each in roles.observations if each.shape == after.shape]
+    before = max(alike, key=lambda each: each.name.rpartition("/")[2] in after.name, default=None)
     if before is None or not after.is_numeric or after.rows != steps.count:
         if is_trusted:
             raise unequal(after, roles.observations[0])

@@ -27,7 +27,8 @@ def as_frames(
         flat = [each for each in members if each.shape[1:] == (math.prod(shape),)]
         if not flat and not any(len(each.shape) > 2 for each in members):
             raise RecordingError(
-                f"arrays.image_shape={list(shape)} needs rows of {math.prod(shape):,} values, and it has {listed(members)}."
+                f"arrays.image_shape={list(shape)} needs rows of {math.prod(shape):,} values, "
+                f"and it has {listed(members)}."
             )
         members = [each.reshaped(shape) if each in flat else each for each in members]
     for member in members:

@@ -44,7 +44,6 @@ RELEASED_ACTIONS = ("actions", "acts", "act", "acs", "action")
 """An NPZ with these names gives the tensors that it always did: no further stream, and no label from one-hot rows."""
 
 _WRAPPERS = re.compile(r"^((data|meta|steps|arr_0)[/.])+", re.IGNORECASE)
-_NUMBERED = re.compile(r"(.+?)(?:[_ ]?[0-9]+|\[[0-9]+\])")
 _OF_ANOTHER_STEP = {"next", "prev", "previous", "last", "new", "old", "initial", "init", "final", "goal", "target"}
 _OF_ANOTHER_STEP |= {"num", "n", "max", "min", "mean", "std", "total", "valid", "legal", "terminal", "random"}
 _STREAM_PREFIX = re.compile(r"^((data|obs|observations?|images)[/.])+", re.IGNORECASE)
@@ -65,11 +64,6 @@ def is_under(name: str, words: Iterable[str]) -> bool:
     return _is_one_of(_parts(name)[0], words)
 
 
-def family_of(name: str) -> str | None:
-    """`obs` for the column `obs_3` or `obs[3]`."""
-    return found[1] if (found := _NUMBERED.fullmatch(name)) else None
-
-
 def has_prefix(name: str, words: Iterable[str]) -> bool:
     """As `expert_actions` does. `next_obs` and `num_actions` are other things."""
     prefix, _, rest = _parts(name)[0].partition("_")
@@ -77,9 +71,8 @@ def has_prefix(name: str, words: Iterable[str]) -> bool:
 
 
 def has_suffix(name: str, words: Iterable[str]) -> bool:
-    """As the columns `action_steer` and `obs_3` do."""
-    first = _parts(name)[0]
-    return _is_one_of(first.partition("_")[0], words) or _is_one_of(family_of(first) or "", words)
+    """As the column `action_steer` does."""
+    return _is_one_of(_parts(name)[0].partition("_")[0], words)
 
 
 def top_of(name: str) -> str:
@@ -87,11 +80,8 @@ def top_of(name: str) -> str:
 
 
 def is_meant_by(name: str, given: str) -> bool:
-    """Whether a name in the settings covers this member: as a path to it, to its parent, or to its family."""
-    return any(
-        each == given or each.startswith((f"{given}/", f"{given}.")) or family_of(each) == given
-        for each in (name, _WRAPPERS.sub("", name))
-    )
+    """Whether a name in the settings covers this member: as a path to it, or to something that it is a part of."""
+    return any(each == given or each.startswith((f"{given}/", f"{given}.")) for each in (name, _WRAPPERS.sub("", name)))
 
 
 def stream_name(name: str) -> str:

@@ -8,14 +8,15 @@ import numpy as np
 
 from playmill.config.settings import ArraySettings
 from playmill.formats import values
-from playmill.formats.containers.member import Member, Members
+from playmill.formats.containers.member import Member, Members, in_step
 from playmill.formats.layout import images, names
 from playmill.formats.layout.actions import Alignment, Controls, align, as_targets, has_dreamer_flags, read_controls
 from playmill.formats.layout.axes import Flattened, flatten
 from playmill.formats.layout.episodes import Episodes, Steps, find_episodes, unequal
+from playmill.formats.layout.joining import join_members
 from playmill.formats.layout.notes import Notes
-from playmill.formats.layout.roles import Roles, find_roles, with_groups_joined
-from playmill.formats.observations import Inputs, in_step, store_observations
+from playmill.formats.layout.roles import Roles, find_roles
+from playmill.formats.observations import Inputs, store_observations
 from playmill.formats.reader import Conventions, Recording, Sink, Source
 from playmill.model.errors import RecordingError, listed, printable
 from playmill.model.names import EPISODE, HAS_TARGET, MISSING, REWARD, TASK, TERMINATED, TIME
@@ -55,7 +56,7 @@ class Known:
 
 def read_steps(members: Members, source: Source, sink: Sink, known: Known) -> Recording:
     settings, notes = known.under(source.settings.arrays), Notes(doubts=list(known.doubts))
-    found = find_roles(with_groups_joined(members, settings), settings, is_npz=known.is_npz)
+    found = find_roles(join_members(members, settings), settings, is_npz=known.is_npz)
     _note_roles(found, source.settings.arrays, known, notes)
     flat = flatten(found, settings.axes, notes)
     observations = images.as_frames(flat.roles.observations, settings, source.named, notes)
@@ -115,7 +116,10 @@ def read_steps(members: Members, source: Source, sink: Sink, known: Known) -> Re
         actions=tuple(printable(each.name) for each in found.actions),
         evidence={printable(topic): printable(text) for topic, text in notes.evidence.items()},
         doubts=tuple(
-            map(printable, [*notes.doubts, *(each.doubt for each in (*observations, *found.actions) if each.doubt)])
+            map(
+                printable,
+                dict.fromkeys([*notes.doubts, *(each.doubt for each in (*observations, *found.actions) if each.doubt)]),
+            )
         ),
         unread=tuple(printable(each.name) for each in found.unread if each.rows >= found.actions[0].rows),
         own_folders=known.own_folders,
@@ -256,12 +260,12 @@ def _for_each_row(times: Array, rows: Columns) -> Array:
 def _tasks(steps: Steps, settings: ArraySettings, episodes: Episodes) -> tuple[tuple[str, ...], Columns]:
     """One text, one for each episode, or one for each step. Any other member of that name is something else."""
     member = steps.flat.roles.others.get("task")
-    if member and member.is_text and len(member.shape) < 2 and member.rows in (0, 1, steps.count, episodes.ends.sum()):
-        if texts := member.texts():
-            tasks, numbers = values.as_tasks(texts, len(texts))
-            if len(texts) == steps.count:
-                return tasks, {TASK: steps.flat.in_order(numbers)}
-            return tasks, {TASK: numbers[(np.cumsum(episodes.ends) - episodes.ends) % len(texts)]}
+    counts = (0, 1, steps.count, episodes.ends.sum())
+    if member and member.is_text and len(member.shape) < 2 and member.rows in counts and (texts := member.texts()):
+        tasks, numbers = values.as_tasks(texts, len(texts))
+        if len(texts) == steps.count:
+            return tasks, {TASK: steps.flat.in_order(numbers)}
+        return tasks, {TASK: numbers[(np.cumsum(episodes.ends) - episodes.ends) % len(texts)]}
     if member and settings.task:
         raise RecordingError(
             f"{member} is not one text, or one for each step, which arrays.task needs. Name another member."

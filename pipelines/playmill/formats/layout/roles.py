@@ -1,13 +1,11 @@
 """Which members hold the observations, the actions and the rest. The settings say, or the format, or the names."""
 
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
-from playmill.captures.paths import natural_order
 from playmill.config.settings import ArraySettings
-from playmill.formats.containers.member import Member, Members, joined, unreadable
-from playmill.formats.containers.pictures import as_bytes, holds_pictures, names_pictures
+from playmill.formats.containers.member import Member, Members
+from playmill.formats.containers.pictures import holds_pictures, names_pictures
 from playmill.formats.layout import names
 from playmill.model.errors import DoubtError, RecordingError, listed, suggestion
 
@@ -54,13 +52,14 @@ def find_roles(members: Members, settings: ArraySettings, *, is_npz: bool = Fals
         for member in (each for each in free if has_a_role(each.name, settings) and not each.is_text):
             member.require_numbers()  # It has the name, so its own fault is the cause.
         raise _unknown_layout(members, free, observations, actions)
-    unread = [each for each in free if each not in observations and not names.is_under(each.name, names.BOOKKEEPING)]
+    ignored = (*names.BOOKKEEPING, *names.OTHER_ROLES["next_observations"])
+    unread = [each for each in free if each not in observations and not names.is_under(each.name, ignored)]
     return Roles(observations, actions, others, is_released, unread)
 
 
 def has_a_role(name: str, settings: ArraySettings, *, exactly: bool = False) -> bool:
     """Going by a top-level name alone, to tell whether a member is worth unpickling."""
-    given = [each for value in _members_named(settings).values() for each in value]
+    given = [each for value in named_in(settings).values() for each in value]
     words = [*names.OBSERVATIONS, *names.TRAINING_INPUTS, *names.IMAGES, *names.STATES, *names.ACTIONS, *names.LABELS]
     words += [*names.BUTTONS, *(word for each in names.OTHER_ROLES.values() for word in each)]
     return (
@@ -86,53 +85,14 @@ def is_image(member: Member) -> bool:
     return len(member.shape) > 2 or names_pictures(member) or holds_pictures(member)
 
 
-def with_groups_joined(members: Members, settings: ArraySettings) -> Members:
-    """Where each group is an episode, as `data/demo_0/actions` is, its members lose the group's name and are joined."""
-    groups = sorted({group for name in members if (group := _group_of_actions(name, settings))}, key=natural_order)
-    if not groups or has_actions(members, settings) or any(not _group_has_more(members, group) for group in groups[:1]):
-        return members
-    depths, known = {group.count("/") + 1 for group in groups}, set(groups)
-    inside: defaultdict[str, Members] = defaultdict(dict)
-    outside: Members = {}
-    for name, member in members.items():
-        prefixes = ("/".join(name.split("/")[:depth]) for depth in depths)
-        if group := next((each for each in prefixes if each in known), None):
-            inside[name[len(group) + 1 :]][group] = member
-        else:
-            outside[name] = member
-    for name, by_group in inside.items():
-        if lacking := [group for group in groups if group not in by_group]:
-            fault = RecordingError(f"{lacking[0]} has no {name}, as other episodes do. Save each episode whole.")
-            outside[name] = unreadable(name, (len(by_group),), next(iter(by_group.values())).limits, fault)
-        else:
-            episodes = [by_group[group] for group in groups]
-            outside[name] = joined(name, list(map(as_bytes, episodes)) if holds_pictures(episodes[0]) else episodes)
-    return outside
-
-
-def _group_of_actions(name: str, settings: ArraySettings) -> str | None:
-    parts = name.split("/")
-    for depth in range(1, len(parts)):
-        rest = "/".join(parts[depth:])
-        if any(names.is_meant_by(rest, given) for given in settings.actions) or (
-            not settings.actions and names.is_under(parts[depth], (*names.ACTIONS, *names.LABELS[:1], *names.BUTTONS))
-        ):
-            return "/".join(parts[:depth])
-    return None
-
-
-def _group_has_more(members: Members, group: str) -> bool:
-    return sum(name.startswith(f"{group}/") for name in members) > 1
-
-
-def _members_named(settings: ArraySettings) -> dict[str, tuple[str, ...]]:
+def named_in(settings: ArraySettings) -> dict[str, tuple[str, ...]]:
     given = {role: getattr(settings, role, None) for role in ("observations", "actions", *names.OTHER_ROLES)}
     return {role: (value,) if isinstance(value, str) else value for role, value in given.items() if value}
 
 
 def _named(members: Members, settings: ArraySettings, role: str) -> list[Member]:
     found: list[Member] = []
-    wanted = _members_named(settings).get(role, ())
+    wanted = named_in(settings).get(role, ())
     for given in wanted:
         meant = [members[given]] if given in members else [m for n, m in members.items() if names.is_meant_by(n, given)]
         sparse = next((members[each] for each in wanted if each in members and members[each].is_sparse), None)
@@ -153,7 +113,7 @@ def _never_pressed(name: str, like: Member) -> Member:
 
 
 def _other_roles(members: Members, settings: ArraySettings) -> dict[str, Member]:
-    given = _members_named(settings)
+    given = named_in(settings)
     if not (len(settings.action_names) == 1 and settings.action_names[0] in members):
         given.pop("action_names", None)  # They are the names themselves.
     taken = {name for each in given.values() for name in each}
@@ -164,6 +124,8 @@ def _other_roles(members: Members, settings: ArraySettings) -> dict[str, Member]
         elif not (role in ("dones", "discounts") and settings.terminals):
             free = [member for name, member in members.items() if name not in taken]
             called = [each for word in words for each in free if names.is_called(each.name, [word])]
+            if not called and role == "next_observations":
+                called = [each for each in free if names.is_under(each.name, words)]
             if not called and role in ("rewards", "dones", "terminals"):
                 called = [each for each in free if names.has_prefix(each.name, words) and "episode" not in each.name]
                 called = [each for each in called if "ep_" not in each.name] if len(called) == 1 else []
@@ -176,13 +138,9 @@ def _candidates(members: list[Member]) -> list[list[Member]]:
     """For the actions, likeliest first."""
     members = [each for each in members if each.shape]
     columns = [each for each in members if len(each.shape) == 1 and each.is_numeric]
-    has_inputs = any(len(each.shape) > 1 and names.is_under(each.name, names.TRAINING_INPUTS) for each in members)
-    has_images = any(
-        len(each.shape) > 2 and names.is_under(each.name, (*names.OBSERVATIONS, *names.IMAGES)) for each in members
-    )
     is_position = any(names.is_called(each.name, ["x"]) for each in columns)
     has_matrix = any(len(each.shape) > 1 for each in members)
-    labels = names.LABELS if (has_inputs or has_images or has_matrix) and not is_position else names.LABELS[:-1]
+    labels = names.LABELS if has_matrix and not is_position else names.LABELS[:-1]
     amounts = [each for each in columns if names.is_called(each.name, names.AMOUNTS)]
     return [
         [each for each in members if names.is_under(each.name, names.ACTIONS)],
@@ -258,7 +216,8 @@ def _unknown_layout(
     lacking = " or the ".join(
         role for role, found in {"observations": observations, "actions": actions}.items() if not found
     )
-    cause = f"its arrays are in no known layout: {listed(members.values()) or 'there are none'}. No name says which hold the {lacking}."
+    held = listed(members.values()) or "there are none"
+    cause = f"its arrays are in no known layout: {held}. No name says which hold the {lacking}."
     if not (seen and done):
         return RecordingError(
             f"{cause} A recording needs observations and actions: if this is none, add it to exclude."

@@ -1,0 +1,108 @@
+"""Joins what a container keeps apart: a group for each episode, and a column for each entry of a vector."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from playmill.captures.paths import natural_order
+from playmill.config.settings import ArraySettings
+from playmill.formats.containers.member import Member, Members, in_step, joined, unreadable
+from playmill.formats.containers.pictures import as_bytes, holds_pictures
+from playmill.formats.layout import names
+from playmill.formats.layout.roles import has_actions, named_in
+from playmill.model.errors import RecordingError
+from playmill.tables.columns import Array
+
+_NUMBERED_COLUMN = re.compile(r"(.*?[^\W\d_])(?:[_ .]?([0-9]{1,6})|\[([0-9]{1,6})\])")
+_DIGITS = re.compile(r"[0-9]+")
+
+
+def join_members(members: Members, settings: ArraySettings) -> Members:
+    return _with_columns_joined(_with_groups_joined(members, settings), settings)
+
+
+def _with_groups_joined(members: Members, settings: ArraySettings) -> Members:
+    """Where each group is an episode, as `data/demo_0` is, its members lose the group's name."""
+    acting = {group for name in members if (group := _group_of_actions(name, settings))}
+    if not acting or has_actions(members, settings):
+        return members
+    # A group that is named like the others is an episode too, even if it lacks its actions.
+    depths, patterns = sorted({group.count("/") + 1 for group in acting}), {_DIGITS.sub("0", group) for group in acting}
+    inside: defaultdict[str, Members] = defaultdict(dict)
+    outside: Members = {}
+    for name, member in members.items():
+        prefixes = ("/".join(name.split("/")[:depth]) for depth in depths if depth <= name.count("/"))
+        if group := next((each for each in prefixes if _DIGITS.sub("0", each) in patterns), None):
+            inside[name[len(group) + 1 :]][group] = member
+        else:
+            outside[name] = member
+    if len(inside) < 2:
+        return members
+    groups = sorted({group for by_group in inside.values() for group in by_group}, key=natural_order)
+    return outside | {name: _of_every_group(name, by_group, groups) for name, by_group in inside.items()}
+
+
+def _group_of_actions(name: str, settings: ArraySettings) -> str | None:
+    parts = name.split("/")
+    for depth in range(1, len(parts)):
+        if any(names.is_meant_by("/".join(parts[depth:]), given) for given in settings.actions) or (
+            not settings.actions and names.is_under(parts[depth], (*names.ACTIONS, *names.LABELS[:1], *names.BUTTONS))
+        ):
+            return "/".join(parts[:depth])
+    return None
+
+
+def _of_every_group(name: str, by_group: Members, groups: list[str]) -> Member:
+    first = next(iter(by_group.values()))
+    if lacking := [group for group in groups if group not in by_group]:
+        fault = RecordingError(f"{lacking[0]} has no {name}, as other episodes do. Save each episode whole.")
+        return unreadable(name, (len(by_group),), first.limits, fault)
+    if len(groups) == 1:
+        return replace(first, name=name)
+    episodes = [by_group[group] for group in groups]
+    return joined(name, list(map(as_bytes, episodes)) if holds_pictures(first) else episodes)
+
+
+def _with_columns_joined(members: Members, settings: ArraySettings) -> Members:
+    """`obs_0`, `obs_1` and so on become `obs`, unless the settings name one of them."""
+    families: defaultdict[str, dict[int, Member]] = defaultdict(dict)
+    for name, member in members.items():
+        if (
+            len(member.shape) == 1
+            and member.is_numeric
+            and not member.is_sparse
+            and (found := _NUMBERED_COLUMN.fullmatch(name))
+        ):
+            families[found[1]][int(found[2] or found[3])] = member
+    given = {name for each in named_in(settings).values() for name in each}
+    renamed: Members = {}
+    for family, by_number in families.items():
+        columns = [by_number[number] for number in sorted(by_number)]
+        is_one_table = len({each.rows for each in columns}) == 1 and family not in (*members, "column")
+        if is_one_table and min(by_number) <= 1 and given.isdisjoint(each.name for each in columns):
+            renamed |= dict.fromkeys((each.name for each in columns), _side_by_side(family, columns))
+    return {member.name: member for member in (renamed.get(name, each) for name, each in members.items())}
+
+
+def _side_by_side(name: str, columns: list[Member]) -> Member:
+    first, blanks = (
+        columns[0],
+        np.array([np.zeros(each.rows, bool) if each.blank is None else each.blank for each in columns]),
+    )
+    if (partly := blanks.any(axis=0) & ~blanks.all(axis=0)).any():
+        step = int(partly.argmax())
+        fault = RecordingError(
+            f"{columns[blanks[:, step].argmax()].name} holds no value at step {step}. Mend what produced it."
+        )
+        return unreadable(name, (first.rows, len(columns)), first.limits, fault)
+
+    def load() -> Iterator[Array]:
+        return (
+            np.column_stack(list(block.values())) for block in in_step({each.name: each.blocks() for each in columns})
+        )
+
+    dtype = np.result_type(*{each.dtype for each in columns})
+    return Member(name, (first.rows, len(columns)), dtype, first.limits, load, None, first.lengths, first.blank)
