@@ -1,5 +1,7 @@
 """Reading video beside bare PyAV, and the memory that a longer video or HDF5 file takes."""
 
+import os
+import shutil
 import sys
 import time
 from pathlib import Path
@@ -11,18 +13,27 @@ import numpy as np
 from benchmarks.bench import ROUNDS, Bench, module, playmill
 from benchmarks.measure import measure
 
-SIZES = {"480×640": (480, 640, 600), "120×160": (120, 160, 6000)}
+SIZES = {"made 480×640": (480, 640, 600), "made 120×160": (120, 160, 6000)}
+PUBLIC_DATA = Path(os.environ.get("PLAYMILL_TEST_DATA", "../shared/data"))
+PUBLIC = {"dashcam": "wild/dashcam/*.mp4", "robot": "wild/lerobot-v2/videos/*/*/*.mp4"}
+PUBLIC_FRAMES = 221
 
 
 def run(bench: Bench) -> None:
-    for name, (height, width, count) in SIZES.items():
-        folder = _video(bench.folder / f"video-{height}", height, width, count)
-        rounds = [[_seconds(bench, how, folder) for how in ("bare", "session")] for _ in range(ROUNDS + 2)]
-        bare, ours = (
-            bench.tell(f"{name}, {how}", [count / each for each in seconds], "frames/s")
-            for how, seconds in zip(("bare PyAV", "into a session"), zip(*rounds, strict=True), strict=True)
+    videos = {name: _video(bench.folder / f"video-{size[0]}", *size) for name, size in SIZES.items()}
+    for name, pattern in PUBLIC.items():
+        for file in PUBLIC_DATA.glob(pattern):
+            (folder := bench.fresh(f"video-{file.stem}")).mkdir()
+            shutil.copyfile(file, folder / "play.mp4")
+            videos[name] = _with_log(folder, PUBLIC_FRAMES)
+    for name, folder in videos.items():
+        count = (folder / "play.csv").read_text().count("\n") - 1
+        rounds = [[count / _seconds(bench, how, folder) for how in CONTENDERS] for _ in range(ROUNDS + 2)]
+        bare, _, _, ours = (
+            bench.tell(f"{name}, {how}", speeds, "frames/s")
+            for how, speeds in zip(CONTENDERS, zip(*rounds, strict=True), strict=True)
         )
-        bench.target(f"{name}: playmill / bare PyAV", ours / bare, least=0.7)
+        bench.target(f"{name}: playmill / PyAV", ours / bare, least=0.7)
     for kind, make in {"video": _video, "HDF5": _hdf5}.items():
         peaks = []
         for count in (2000, 20_000):
@@ -63,7 +74,11 @@ def _video(folder: Path, height: int, width: int, count: int) -> Path:
             for scene in _scenes(height, width, count):
                 container.mux(stream.encode(av.VideoFrame.from_ndarray(scene, format="rgb24")))
             container.mux(stream.encode())
-        (folder / "play.csv").write_text("action\n" + "".join(f"{step // 9 % 4}\n" for step in range(count)))
+    return _with_log(folder, count)
+
+
+def _with_log(folder: Path, count: int) -> Path:
+    (folder / "play.csv").write_text("action\n" + "".join(f"{step // 9 % 4}\n" for step in range(count)))
     return folder
 
 
@@ -87,12 +102,30 @@ def _bare(folder: Path, _: Path) -> None:
             frame.to_ndarray(format="rgb24")
 
 
+def _tuned(folder: Path, _: Path) -> None:
+    """With the converter set up as playmill has it."""
+    converter = av.video.reformatter.VideoReformatter()
+    with av.open(str(folder / "play.mp4")) as container:
+        container.streams.video[0].thread_type = "AUTO"
+        for frame in container.decode(video=0):
+            converter.reformat(frame, format="rgb24", threads=1).to_ndarray()
+
+
+def _into_a_file(folder: Path, out: Path) -> None:
+    with av.open(str(folder / "play.mp4")) as container, (out / "frames").open("wb") as file:
+        container.streams.video[0].thread_type = "AUTO"
+        for frame in container.decode(video=0):
+            file.write(np.ascontiguousarray(frame.to_ndarray(format="rgb24")))
+
+
 def _session(folder: Path, out: Path) -> None:
     """All that a run does with a new recording: hashing, decoding, finding repeats, thumbnails and writing."""
     settings = Settings(captures=folder)
     (capture,) = recordings_at(folder, settings)
     assert isinstance(look_at(capture, settings, lambda _: None, out, keeps_images=True), Session)
 
+
+CONTENDERS = {"PyAV": _bare, "tuned PyAV": _tuned, "PyAV into a file": _into_a_file, "playmill": _session}
 
 if __name__ == "__main__":
     import pandas  # noqa: F401  pyarrow imports it on first use, as a run has by then.
@@ -105,5 +138,5 @@ if __name__ == "__main__":
 
     how, folder, out = sys.argv[1], *map(Path, sys.argv[2:])
     started = time.perf_counter()
-    {"bare": _bare, "session": _session}[how](folder, out)
+    CONTENDERS[how](folder, out)
     (out / "seconds").write_text(str(time.perf_counter() - started))

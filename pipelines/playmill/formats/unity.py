@@ -85,7 +85,12 @@ def _read(source: Source, sink: Sink) -> Recording:
         file.seek(_BRAIN_AT)
         if (brain := messages.read("Brain")) is None:
             raise BrokenFileError("it ends before its first step")
-        first = _first_record(messages, brain, promised)
+        # Closing a demo leaves a copy of its metadata after the last record.
+        if not promised and file.peek(_BRAIN_AT + 1)[: _BRAIN_AT + 1] in source.head[:_BRAIN_AT]:
+            raise RecordingError(
+                "it is whole, and holds no steps, as when an agent makes no decision. Add it to exclude."
+            )
+        first = _first_record(messages, brain)
         joiner, steps = SensorJoiner(first.info.observations, sink, limits), _Steps(brain, limits)
         sink.expected_bytes = joiner.step_bytes * (promised or messages.size // first.ByteSize())
         # Stray bytes follow the last record, so the count decides where to stop.
@@ -113,11 +118,7 @@ def _read(source: Source, sink: Sink) -> Recording:
     )
 
 
-def _first_record(messages: Messages, brain: Any, promised: int) -> Any:
-    # Closing a demo leaves a copy of its metadata, with no length, after the last record.
-    is_at_the_end = messages.file.peek(1)[:1] in (b"", bytes([_VERSION_FIELD]))
-    if is_at_the_end and not (promised or brain.old_stack):
-        raise RecordingError("it is whole, and holds no steps, as when an agent makes no decision. Add it to exclude.")
+def _first_record(messages: Messages, brain: Any) -> Any:
     try:
         first = next(_records(messages), None)
     except BrokenFileError:

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
+from itertools import count, takewhile
 from typing import TypeVar
 
 from playmill.runtime.progress import Advance
@@ -51,6 +52,11 @@ def made_ahead(make: Callable[[Item], Result], items: Iterable[Item], threads: i
             if len(coming) > ahead:
                 yield coming.popleft().result()
         yield from (future.result() for future in coming)
+
+
+def read_ahead(items: Iterator[Item]) -> Iterator[Item]:
+    """The same items, with the next being made in another thread while the caller uses one. None may be None."""
+    return takewhile(lambda item: item is not None, made_ahead(lambda _: next(items, None), count(), 1))  # type: ignore[arg-type]
 
 
 def results_of(futures: Sequence[Future[Result]], on_result: Callable[[Result], None] = lambda _: None) -> list[Result]:

@@ -1,10 +1,12 @@
 """A video's frames, through PyAV. Their number and times come from the packets, never from the header."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from fractions import Fraction
+from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import xxhash
@@ -13,17 +15,13 @@ from playmill.formats.containers.lfs import refuse_lfs_pointer
 from playmill.formats.containers.member import BLOCK_BYTES, Member
 from playmill.formats.limits import Limits
 from playmill.model.errors import BrokenFileError, RecordingError, first_line
+from playmill.runtime.threads import read_ahead
 from playmill.tables.columns import Array
 
 VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi")
 # A playlist under a video's name could otherwise make FFmpeg open any file or address.
 _ONLY_THIS_FILE = {"format_whitelist": "mov,matroska,avi", "protocol_whitelist": "file"}
-
-
-class _Packet(NamedTuple):
-    time: int
-    is_key: bool
-    digest: int
+_PACKET = np.dtype([("tick", np.int64), ("is_key", bool), ("digest", np.uint64)])
 
 
 class Clip:
@@ -38,42 +36,44 @@ class Clip:
             """As the header says. Good only as a sign that the file was cut."""
             self._first = -np.inf if start is None else float(start / tick)
             self._end = np.inf if stop is None else float(stop / tick)
-            packets = list(self._packets(container, stream))
-        self._ticks = sorted(each.time for each in packets if self._first <= each.time < self._end)
-        self.times: Array = np.array(self._ticks, np.float64) * float(tick)
+            packets = np.fromiter(self._packets(container, stream), _PACKET)
+        ticks = packets["tick"]
+        self._ticks = np.sort(ticks[(self._first <= ticks) & (ticks < self._end)])
+        self.times: Array = self._ticks * float(tick)
         """Of each frame, in the order shown."""
-        keys = [at for at, each in enumerate(packets) if each.is_key and each.time <= self._first]
-        needed = [each.digest for each in packets[keys[-1] if keys else 0 :] if each.time < self._end]
-        self.digest = xxhash.xxh3_128_hexdigest(np.array(needed, np.uint64).tobytes())
+        needed = packets[np.flatnonzero(packets["is_key"] & (ticks <= self._first)).max(initial=0) :]
+        self.digest = xxhash.xxh3_128_hexdigest(needed["digest"][needed["tick"] < self._end].tobytes())
         """The same after the clip has been copied into a longer video."""
 
     def member(self, name: str, chosen: Array | None = None) -> Member:
         """`chosen` has the position of a frame for each row, in rising order. By default a row is a frame."""
         repeats = np.ones(len(self.times), int) if chosen is None else np.bincount(chosen, minlength=len(self.times))
         shape = (int(repeats.sum()), *self._shape)
-        return Member(name, shape, np.dtype(np.uint8), self._limits, lambda: self._blocks(repeats), origin="file")
+        return Member(
+            name, shape, np.dtype(np.uint8), self._limits, lambda: read_ahead(self._blocks(repeats)), origin="file"
+        )
 
     def _blocks(self, repeats: Array) -> Iterator[Array]:
+        pixels = self._pixels(repeats)
+        while block := list(islice(pixels, max(1, BLOCK_BYTES // math.prod(self._shape)))):
+            yield block[0][None] if len(block) == 1 else np.stack(block)
+
+    def _pixels(self, repeats: Array) -> Iterator[Array]:
         from av.video.reformatter import VideoReformatter
 
-        converter, block, count = VideoReformatter(), [], 0  # One converter, since setting one up is slow.
+        converter, name, count = VideoReformatter(), self._path.name, 0
         with self._opened() as (container, stream):
             stream.thread_type = "AUTO"
-            for count, (frame, wanted) in enumerate(
-                zip(self._frames(container, stream), repeats.tolist(), strict=False), 1
-            ):
+            for frame, wanted in zip(self._frames(container, stream), repeats.tolist(), strict=False):
                 if frame.is_corrupt:
-                    raise BrokenFileError(f"frame {count - 1} of {self._path.name} is damaged")
+                    raise BrokenFileError(f"frame {count} of {name} is damaged")
                 if (frame.height, frame.width, 3) != self._shape:
-                    raise RecordingError(f"{self._path.name} changes size at frame {count - 1}. Record at one size.")
-                block += [converter.reformat(frame, format="rgb24").to_ndarray()] * wanted if wanted else []
-                if block and len(block) * block[0].nbytes >= BLOCK_BYTES:
-                    yield block[0][None] if len(block) == 1 else np.stack(block)
-                    block = []
+                    raise RecordingError(f"{name} changes size at frame {count}. Record at one size.")
+                if wanted:  # The converter's own threads cost more than they save.
+                    yield from [converter.reformat(frame, format="rgb24", threads=1).to_ndarray()] * wanted
+                count += 1
         if count < len(repeats):
-            raise BrokenFileError(f"only {count:,} of the {len(repeats):,} frames of {self._path.name} can be decoded")
-        if block:
-            yield np.stack(block)
+            raise BrokenFileError(f"only {count:,} of the {len(repeats):,} frames of {name} can be decoded")
 
     def _frames(self, container: Any, stream: Any) -> Iterator[Any]:
         if self._start is None:  # By order alone, since AVI keeps no times for reordered frames.
@@ -81,12 +81,12 @@ class Clip:
             return
         self._seek(container, stream)
         shown = (frame for frame in container.decode(stream) if frame.pts >= self._first)
-        for tick, frame in zip(self._ticks, shown, strict=False):
+        for tick, frame in zip(self._ticks.tolist(), shown, strict=False):
             if frame.pts != tick:
                 return
             yield frame
 
-    def _packets(self, container: Any, stream: Any) -> Iterator[_Packet]:
+    def _packets(self, container: Any, stream: Any) -> Iterator[tuple[int, bool, int]]:
         self._seek(container, stream)
         for count, packet in enumerate(container.demux(stream)):
             self._limits.require("rows", count, "its video has {} frames or more")
@@ -95,8 +95,8 @@ class Clip:
             if packet.dts is not None and packet.dts >= self._end:  # Nothing is shown before it is decoded.
                 return
             if packet.size and not packet.is_discard:
-                time = next((each for each in (packet.pts, packet.dts) if each is not None), count)
-                yield _Packet(time, packet.is_keyframe, xxhash.xxh3_64_intdigest(packet))
+                tick = next((each for each in (packet.pts, packet.dts) if each is not None), count)
+                yield tick, packet.is_keyframe, xxhash.xxh3_64_intdigest(packet)
 
     def _seek(self, container: Any, stream: Any) -> None:
         """To a key frame that is shown no later than the clip's first. FFmpeg may go by when it is decoded."""
