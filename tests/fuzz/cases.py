@@ -1,5 +1,6 @@
 """For each parser, a function from a random source to mutated files, by name."""
 
+import gzip
 import io
 import os
 import pickle
@@ -113,4 +114,90 @@ def _jpeg_names(draw):
     return files | {pattern.format(7, 3): _strip()} if draw.random() < 0.8 else files
 
 
-PARSERS = {"pickle": _pickle, "zip": _zip, "zip-salvage": _cut_zip, "demo": _demo, "jpeg-names": _jpeg_names}
+_STEPS = [
+    {"obs": {"image": _SEEN[n], "speed": [0.5, n]}, "action": n % 3, "done": n == 2, "task": "a"} for n in range(4)
+]
+_PLAIN_DATA = [
+    _STEPS,
+    [_STEPS[:3], _STEPS[2:]],
+    {"obs": np.ones((4, 100)), "acts": [0, 1, 2, 1], "rews": np.ones(4), "task": np.array(["é"])},
+    {"obs": [np.ones((3, 40)), np.ones((2, 40))], "acs": [np.ones(2), np.ones(1)]},
+    [(_SEEN[n], [0, 1], 1.0, _SEEN[n + 1], False) for n in range(3)],
+    {"frames": [_strip()] * 3, "keys": [{"w": True}, {}, {"a": 1}]},
+]
+_PLAIN_PICKLES = [
+    mutations.instructions(pickle.dumps(each, protocol)) for each in _PLAIN_DATA for protocol in (0, 2, 4, 5)
+]
+_LOG_TOKENS = (
+    *',;\t "\n\r.-e#[]{}:\0\ufeff\\/',
+    ", ",
+    "nan",
+    "null",
+    "1e999",
+    "9" * 30,
+    "-1",
+    "true",
+    "..",
+    "a.jpg",
+    "[1, 2]",
+    "{}",
+)
+_CAMERAS = ", ".join(["C:\\IMG\\center_2020_06_08_04_44_1{0}_714.jpg", "a.jpg", "a.jpg"])
+_RECORD = (
+    '{{"_index": {0}, "_timestamp_ms": {0}00, "cam/image_array": "a.jpg", "user/angle": 0.5, "user/throttle": 1}}\n'
+)
+
+
+def _rows(pattern, header=""):
+    return header + "".join(pattern.format(row) for row in range(4))
+
+
+_TABLES_OF_TEXT = [
+    {"a.csv": _rows("{0},0.5,{0},1.5,False,0.{0}\n", "obs_0,obs_1,action,reward,done,time\n")},
+    {"a.csv": _rows('a.jpg;0,5;"[1, {0}]";1;2020-01-01 00:00:0{0}\r\n', "image;steering;state;episode;timestamp\r\n")},
+    {"a.jsonl": _rows('{{"frame": "x/a.jpg", "keys": {{"w": true, "k{0}": 1}}, "step": {0}, "task": "a"}}\n')},
+    {"a.json": '{"obs": [[1, 2], [3, 4], [5, 6]], "actions": [0, 1], "episode_ends": [2], "action_names": ["a", "b"]}'},
+]
+_DRIVING_LOGS = [
+    {"driving_log.csv": _rows(_CAMERAS + ", 0,5, 1, 0, 30,19\n")},
+    {"data.csv": _rows("samples/a/img_0.png,0.5,0,1,0,{0}\n")},
+    {
+        "manifest.json": '["cam/image_array"]\n[]\n{}\n{}\n{"paths": ["a.catalog"], "deleted_indexes": [1]}\n',
+        "a.catalog": _rows(_RECORD),
+    },
+    {
+        "meta.json": '{"inputs": ["cam/image_array"], "exclude": [2]}',
+        **{f"record_{n}.json": _RECORD.format(n) for n in range(3)},
+    },
+]
+
+
+def _plain_pickle(draw):
+    mutate = partial(mutations.of_list, new=partial(mutations.instruction, draw))
+    content = b"".join(_repeatedly(draw, mutate, draw.choice(_PLAIN_PICKLES)))
+    return (
+        {"a.pkl": content}
+        if draw.random() < 0.9
+        else {"a.pkl.gz": mutations.of_bytes(draw, gzip.compress(content, mtime=0))}
+    )
+
+
+def _log(logs, draw):
+    files = dict(draw.choice(logs))
+    name = draw.choice(list(files))
+    tokens = re.findall(r"[\w./]+|[^\w]", files[name])
+    files[name] = "".join(_repeatedly(draw, partial(mutations.of_list, new=lambda _: draw.choice(_LOG_TOKENS)), tokens))
+    pictures = ["a.jpg", "img_0.png", *(f"center_2020_06_08_04_44_1{row}_714.jpg" for row in range(4))]
+    return {name: text.encode() for name, text in files.items()} | dict.fromkeys(pictures, _strip())
+
+
+PARSERS = {
+    "plain-pickle": _plain_pickle,
+    "table": partial(_log, _TABLES_OF_TEXT),
+    "driving": partial(_log, _DRIVING_LOGS),
+    "pickle": _pickle,
+    "zip": _zip,
+    "zip-salvage": _cut_zip,
+    "demo": _demo,
+    "jpeg-names": _jpeg_names,
+}

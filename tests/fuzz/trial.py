@@ -4,12 +4,13 @@ import random
 import shutil
 
 from fuzz.cases import PARSERS
+from playmill.captures.scan import scan
 from playmill.config.settings import Settings
-from playmill.formats.reader import Source
-from playmill.formats.tedd_jpeg import PICTURE_NAMES
+from playmill.config.stages import ScanSettings
+from playmill.formats.registry import wanted_names
 from playmill.quality.profile import PROFILE_JSON
 from playmill.quality.profiling import profile_of
-from playmill.sessions.reading import identify, read
+from playmill.sessions.reading import identify, read, source_of
 from playmill.sessions.session import Session
 
 
@@ -23,14 +24,15 @@ def is_valid(parser, seed, folder):
     for name, content in files.items():
         (captures / name).write_bytes(content)
     settings = Settings(salvage=parser == "zip-salvage" or (parser != "zip" and draw.random() < 0.5))
-    if parser != "jpeg-names":
-        source = Source(captures / next(iter(files)), settings)
-    elif parts := [captures / name for name in files if PICTURE_NAMES.loose.fullmatch(name)]:
-        source = Source(captures, settings, parts)
-    else:
-        return False
+    found = scan(ScanSettings.of(settings).model_copy(update={"captures": captures}), wanted_names(), 0).captures
+    return any([_is_valid(source_of(capture, settings), session) for capture in found])  # noqa: C419  Each is a trial.
+
+
+def _is_valid(source, session):
     outcome = read(source, identify(source), session, lambda _: None)
     outcome.model_dump_json()  # The store must be able to keep it.
     if isinstance(outcome, Session):
         PROFILE_JSON.validate_json(PROFILE_JSON.dump_json(profile_of(outcome, session)))
+    for file in session.iterdir():
+        file.unlink()
     return isinstance(outcome, Session)
