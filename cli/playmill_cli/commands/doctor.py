@@ -15,7 +15,7 @@ from playmill.model.errors import PlaymillError
 from playmill.normalize.backend import look_for_gpu
 from playmill_cli.output import Output
 
-_EXTRAS = {"cuda12": "cupy-cuda12x", "cuda13": "cupy-cuda13x", "dask": "distributed", "torch": "torch"}
+_EXTRAS = {"cuda12": "cupy-cuda12x", "cuda13": "cupy-cuda13x", "dask": "distributed", "torch": "torch", "zarr": "zarr"}
 _QUERY = ["nvidia-smi", "--query-gpu=name,driver_version,compute_cap,memory.total", "--format=csv,noheader"]
 
 

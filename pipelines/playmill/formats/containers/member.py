@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from playmill.formats.limits import Limits
-from playmill.model.errors import RecordingError
+from playmill.model.errors import BrokenFileError, RecordingError
 from playmill.tables.columns import Array, Columns
 
 BLOCK_BYTES = 1 << 20
@@ -84,7 +84,12 @@ class Member:
     def entries(self) -> Iterator[Any]:
         """Each text or string of bytes, in C order."""
         self.limits.require("rows", math.prod(self.shape), "an array in it has {} entries")
-        return (entry for block in self.load() for entry in block.ravel().tolist())
+        for block in self.load():
+            try:
+                entries = block.ravel().tolist()
+            except SystemError:  # NumPy's answer to a number that is no character.
+                raise BrokenFileError(f"the text of {self.name} is damaged") from None
+            yield from entries
 
     def texts(self) -> list[str]:
         return [as_text(entry) for entry in self.entries()]

@@ -21,7 +21,7 @@ from playmill.formats.containers.member import (
 )
 from playmill.formats.containers.pickles import Fields, Spilled, SpilledArray
 from playmill.formats.limits import Limits
-from playmill.model.errors import RecordingError
+from playmill.model.errors import RecordingError, printable
 
 _ARRAYS = (np.ndarray, SpilledArray)
 _TEXTS = (str, bytes, Spilled)
@@ -140,7 +140,7 @@ class _Flattener:
 
 
 def _below(parent: str, key: object) -> str:
-    name = key.decode(errors="replace") if isinstance(key, bytes) else str(key)
+    name = printable(key.decode(errors="replace") if isinstance(key, bytes) else str(key))
     return f"{parent}/{name}" if parent else name
 
 

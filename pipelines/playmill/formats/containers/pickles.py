@@ -22,7 +22,7 @@ from playmill.tables.columns import Array
 
 Keep = Callable[[Array], object]
 
-_DAMAGE = (ValueError, TypeError, IndexError, KeyError, AttributeError, OverflowError)
+_DAMAGE = (ValueError, TypeError, IndexError, KeyError, AttributeError, OverflowError, SystemError)
 _NUMPY_CORE = re.compile(r"^numpy\._?core\.")
 _TYPE_CODE = re.compile(r"[biufO][0-9]{1,2}|[US][0-9]{1,7}")
 _LONG_PAYLOAD = 64
