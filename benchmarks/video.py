@@ -1,5 +1,6 @@
 """Reading video beside bare PyAV, and the memory that a longer video or HDF5 file takes."""
 
+import importlib
 import os
 import shutil
 import sys
@@ -12,6 +13,9 @@ import numpy as np
 
 from benchmarks.bench import ROUNDS, Bench, module, playmill
 from benchmarks.measure import measure
+from playmill.config.settings import Settings
+from playmill.sessions.session import Session
+from playmill.sessions.survey import look_at, recordings_at
 
 SIZES = {"made 480×640": (480, 640, 600), "made 120×160": (120, 160, 6000)}
 PUBLIC_DATA = Path(os.environ.get("PLAYMILL_TEST_DATA", "../shared/data"))
@@ -128,14 +132,8 @@ def _session(folder: Path, out: Path) -> None:
 CONTENDERS = {"PyAV": _bare, "tuned PyAV": _tuned, "PyAV into a file": _into_a_file, "playmill": _session}
 
 if __name__ == "__main__":
-    import pandas  # noqa: F401  pyarrow imports it on first use, as a run has by then.
-    import pyarrow.csv  # noqa: F401
-
-    import playmill.formats.containers.arrow  # noqa: F401
-    from playmill.config.settings import Settings
-    from playmill.sessions.session import Session
-    from playmill.sessions.survey import look_at, recordings_at
-
+    for name in ("pandas", "pyarrow.csv", "playmill.formats.containers.arrow"):  # A run has these by then.
+        importlib.import_module(name)
     how, folder, out = sys.argv[1], *map(Path, sys.argv[2:])
     started = time.perf_counter()
     CONTENDERS[how](folder, out)

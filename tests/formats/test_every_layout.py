@@ -143,7 +143,7 @@ NESTED = {
     "a dict of episodes": lambda e: dict(enumerate(e)),
     "episodes of dicts": lambda e: list(map(rows_of, steps(e))),
     "tuples": lambda e: [row for each in e for row in transitions(each)],
-    "episodes of tuples": lambda e: {"demos": [[row[:3] for row in transitions(each)] for each in e]},
+    "episodes of tuples": lambda e: {"demos": [[(*row[:3], False) for row in transitions(each)] for each in e]},
 }
 
 

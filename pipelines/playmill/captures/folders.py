@@ -2,16 +2,18 @@
 
 import os
 import posixpath
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import NamedTuple
 
 from playmill.captures.paths import natural_order
 
 _SYSTEM_FOLDERS = {"__MACOSX", "$RECYCLE.BIN", "System Volume Information", "lost+found"}
 _DEEPEST_SEARCH = 3
+_DIGITS = re.compile(r"[0-9]+")
 
 NamedFiles = tuple[tuple[str, str], ...]
 """Each file's location, after the name by which its format asks for it."""
@@ -50,6 +52,7 @@ class Folder:
         parent: "Folder | None" = None,
     ) -> None:
         self.location, self.prefix, self.parent, self._list_entries = location, prefix, parent, list_entries
+        self._folders_with: dict[object, list[Folder]] = {}
 
     @cached_property
     def _every_entry(self) -> list[os.DirEntry[str]]:
@@ -106,6 +109,13 @@ class Folder:
         for name in sorted(self.folders, key=natural_order) if depth else ():
             yield from self.folders[name].below(depth - 1)
 
+    def folders_with(self, suffixes: tuple[str, ...], without: tuple[str, ...]) -> list["Folder"]:
+        """It keeps the answer, since each of thousands of folders may ask about its siblings."""
+        if (key := (suffixes, without)) not in self._folders_with:
+            held = ((each, each.by_suffix.keys()) for each in self.below(1) if each is not self)
+            self._folders_with[key] = [each for each, kinds in held if kinds & suffixes and not kinds & without]
+        return self._folders_with[key]
+
     def siblings(self) -> list["Folder"]:
         return [each for each in self.parent.below(1) if each not in (self, self.parent)] if self.parent else []
 
@@ -136,29 +146,33 @@ def find_named(folder: Folder, log: str, written: Iterable[str]) -> NamedFiles:
         by_folder[above][text] = name
     found: list[tuple[str, str]] = []
     for above, names in by_folder.items():
-        if home := _home_of(folder, PureWindowsPath(log).stem, above, set(names.values()), is_only=len(by_folder) == 1):
+        if home := _home_of(folder, log, above, set(names.values()), is_only=len(by_folder) == 1):
             found += [(text, home.files[name]) for text, name in names.items() if name in home.files]
     return tuple(found)
 
 
-def _home_of(folder: Folder, stem: str, written: str, names: set[str], *, is_only: bool) -> Folder | None:
+def _home_of(folder: Folder, log: str, written: str, names: set[str], *, is_only: bool) -> Folder | None:
+    """By the last folders of the written path, from the log's folder upwards. Failing that, by a search nearby."""
+
     def holds(each: Folder | None) -> bool:
         return each is not None and not names.isdisjoint(each.files)
 
     parts = [each for each in posixpath.normpath(written).split("/") if each not in ("", ".")]
     endings = ["/".join(parts[start:]) for start in range(len(parts))]
-    candidates = [*map(folder.folder, endings), folder]
-    above = folder.parent
+    candidates, above = [*map(folder.folder, endings), folder], folder.parent
     while above:
         candidates += map(above.folder, endings)
         above = above.parent
     if exact := next(filter(holds, candidates), None):
         return exact
-    # The folder was renamed, or the log gives none.
-    near = [each for each in folder.below() if holds(each)]
-    named = [each for sibling in folder.siblings() for each in sibling.below(1) if each.location.name == stem]
-    named = [each for each in (*near, *named) if each.location.name in (stem, *parts[-1:]) and holds(each)]
-    near = near or [
-        each for each in folder.siblings() if holds(each) and not each.by_suffix.keys() & folder.by_suffix.keys()
-    ]
-    return named[0] if len(named) == 1 else near[0] if len(near) == 1 and is_only else None
+
+    stem, below = log.rpartition(".")[0], list(filter(holds, folder.below()))
+    cousins = [each for sibling in folder.siblings() for each in sibling.below(1) if each.location.name == stem]
+    named = [each for each in (*below, *filter(holds, cousins)) if each.location.name in (stem, *parts[-1:])]
+    if len(named) == 1:
+        return named[0]
+    # The folder was renamed, or the log gives none. With other logs about, or as `run1` for `run2`, it is another's.
+    near = below or [each for each in folder.siblings() if holds(each) and suffix_of(log) not in each.by_suffix]
+    if len(near) != 1 or not is_only or len(folder.by_suffix.get(suffix_of(log), ())) > 1:
+        return None
+    return None if parts and _DIGITS.sub("", parts[-1]) == _DIGITS.sub("", near[0].location.name) else near[0]

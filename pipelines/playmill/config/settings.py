@@ -15,6 +15,7 @@ from playmill.model.records import Record
 from playmill.model.schema import ChannelOrder
 
 Timing = Literal["same", "previous"]
+ActionKind = Literal["label", "buttons", "continuous"]
 RECIPE_NAMES = (
     *("tedd", "tedd-legacy", "unit", "pong", "breakout", "snake", "pendulum"),
     *("centered", "grey-centered", "identity", "unity-rgb", "unity-grey"),
@@ -129,7 +130,7 @@ class ArraySettings(Section):
         examples=[["screen", "depth", "variables"]],
     )
     actions: Members = Field(default=(), description="The member with the actions, or a list.", examples=["buttons"])
-    action_kind: Literal["label", "buttons", "continuous"] | None = Field(
+    action_kind: ActionKind | None = Field(
         default=None,
         description="label (one-hot rows too), buttons or continuous. Default: by the values.",
         examples=["buttons"],

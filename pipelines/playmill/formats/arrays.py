@@ -114,33 +114,31 @@ def _is_pickle(source: Source) -> bool:
 
 def _find_npy_files(folder: Folder, settings: ScanSettings) -> Iterator[Found]:
     """`X.npy` with `y.npy`, or `ep1_obs.npy` with `ep1_actions.npy`: names that differ only in their roles."""
+    roles = {name: found for name in folder.with_suffix([".npy"]) if (found := _role_in(name[:-4], settings.arrays))}
+    # `expert_actions.npy` goes with `obs.npy`, unless the expert has observations too.
+    shared = {name: (role, tuple(word for word in rest if word != "expert")) for name, (role, rest) in roles.items()}
     groups: defaultdict[tuple[str, ...], dict[str, str]] = defaultdict(dict)
-    for name in folder.with_suffix([".npy"]):
-        if found := _role_in(name[:-4], settings.arrays):
-            groups[found[1]].setdefault(found[0], name)
-    seen = (*names.OBSERVATIONS, *names.TRAINING_INPUTS, *names.IMAGES, *names.STATES)
-    done = (*names.ACTIONS, *names.LABELS, *names.BUTTONS)
+    for name, (role, rest) in (shared if len(set(shared.values())) == len(shared) else roles).items():
+        groups[rest][role if role not in groups[rest] else name] = name
+    given = settings.arrays
     for group in groups.values():
-        main = [
-            name for role, name in group.items() if role in settings.arrays.observations or names.is_called(role, seen)
-        ]
-        if main and any(role in settings.arrays.actions or names.is_called(role, done) for role in group):
-            yield Found(
-                main[0], folder.location / main[0], tuple((role, folder.files[name]) for role, name in group.items())
-            )
+        seen = [name for role, name in group.items() if role in given.observations or names.is_called(role, names.SEEN)]
+        if seen and any(role in given.actions or names.is_called(role, names.TAKEN) for role in group):
+            files = tuple((role, folder.files[name]) for role, name in group.items())
+            yield Found(seen[0], folder.location / seen[0], files)
 
 
 @lru_cache(1 << 16)
 def _role_in(stem: str, settings: ArraySettings) -> tuple[str, tuple[str, ...]] | None:
     """The longest run of its words that names a role, and the other words."""
-    words = [word for word in _WORD.findall(stem) if word.lower() != "expert"]
+    words = _WORD.findall(stem)
     if stem in (*settings.observations, *settings.actions):
         return stem, ()
     for length in range(min(3, len(words)), 0, -1):
         runs = [(start, "_".join(words[start : start + length])) for start in range(len(words) - length + 1)]
         # In `train_obs` and `ep_1_obs`, the first word says which recording it is.
         for start, run in sorted(runs, key=lambda each: (each[1].lower() in ("train", "ep", "episode"), -each[0])):
-            if has_a_role(run, settings, exactly=True):
+            if has_a_role(run, settings, exactly=True) and not run.startswith("expert"):
                 return run, (*words[:start], *words[start + length :])
     return None
 
@@ -151,10 +149,8 @@ def _find_with_pictures(
     """Opening every file would slow each look at the folder, so only those that are small beside many pictures are."""
     if not (files := folder.with_suffix(suffixes)):
         return
-    near = [
-        *folder.below(2),
-        *(each for each in folder.siblings() if folder.parent and len(folder.parent.folders) < 10),
-    ]
+    is_one_of_few = folder.parent is not None and len(folder.parent.folders) < 10
+    near = [*folder.below(2), *(folder.siblings() if is_one_of_few else ())]
     pictures = sum(len(each.by_suffix.get(suffix, ())) for each in near for suffix in PICTURE_SUFFIXES)
     for name in files if pictures > len(files) else ():
         with suppress(OSError):
@@ -177,6 +173,20 @@ def _find_pickles(folder: Folder, settings: ScanSettings) -> Iterator[Found]:
     yield from _find_with_pictures(_open_pickle, _PICKLE_SUFFIXES, folder, settings)
     for name in filter(_GZIPPED_PICKLE.fullmatch, folder.with_suffix([".gz", ".gzip"])):
         yield Found(name, folder.location / name)
+    yield from _starting_with(_PICKLE_START, ".p", folder)
+
+
+def _find_hdf5(folder: Folder, settings: ScanSettings) -> Iterator[Found]:
+    yield from _find_with_pictures(_open_hdf5, _HDF5_SUFFIXES, folder, settings)
+    yield from _starting_with(re.compile(hdf5.MAGIC), ".hdf", folder)
+
+
+def _starting_with(start: re.Pattern[bytes], suffix: str, folder: Folder) -> Iterator[Found]:
+    """For a suffix that other kinds of file have too."""
+    for name in folder.with_suffix([suffix]):
+        with suppress(OSError):
+            if start.match(head_of(folder.location / name)):
+                yield Found(name, folder.location / name)
 
 
 def _find_zarr(folder: Folder, _: ScanSettings) -> Iterator[Found]:
@@ -221,6 +231,6 @@ HDF5 = _reader(
     _open_hdf5,
     recognises=lambda source: source.head.startswith(hdf5.MAGIC),
     suffixes=_HDF5_SUFFIXES,
-    find=partial(_find_with_pictures, _open_hdf5, _HDF5_SUFFIXES),
+    find=_find_hdf5,
 )
 ZARR = _reader("zarr", "Zarr stores", _open_zarr, find=_find_zarr)

@@ -8,11 +8,11 @@ import datetime
 import json
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,10 +22,10 @@ from playmill.captures.folders import Folder, Found, Part, find_named
 from playmill.captures.scan import Stamp
 from playmill.config.settings import ArraySettings, LimitSettings
 from playmill.config.stages import ScanSettings
-from playmill.formats.containers.logs import parse_csv, parse_json, read_text
+from playmill.formats.containers.logs import parse_csv, parse_json, parse_json_lines, read_text, start_of
 from playmill.formats.containers.nested import members_of
 from playmill.formats.containers.pictures import is_picture_name
-from playmill.formats.layout.episodes import time_gaps
+from playmill.formats.layout.clock import time_gaps
 from playmill.formats.layout.reading import REVISION, SETTINGS_USED, Known, read_steps
 from playmill.formats.limits import Limits
 from playmill.formats.reader import Reader, Recording, Sink, Source
@@ -115,33 +115,31 @@ def _split(rows: list[Row], times: list[float] | None, breaks: list[bool], known
 
 
 def _csv_rows(log: Path, limits: Limits, columns: tuple[str, ...], recorder: str) -> tuple[list[Row], str | None]:
-    """By position, since people add headers of their own. An index that pandas put first is left out."""
+    """By position, unless a header has the usual names. An index that pandas put first is left out."""
     table, damage = parse_csv(read_text(log, limits), limits)
+    header = [name.lower() for name in table.column_names]
     has_index = table.num_columns == len(columns) + 1 and table.column(0).type == "int64"
-    if table.num_columns - has_index != len(columns):
+    if set(columns) <= set(header):
+        order: Sequence[int] = [header.index(name) for name in columns]
+    elif len(order := range(has_index, table.num_columns)) != len(columns):
         raise RecordingError(
             f"its rows have {table.num_columns} fields, and {recorder} writes {len(columns)}: {', '.join(columns)}. "
-            "If some are decimal commas, save it with semicolons. If it is another kind of log, rename it."
+            "If some are decimal commas, save it with semicolons. Otherwise give it a header with those names."
         )
-    header = [name.lower() for name in table.column_names]
-    order = (
-        [header.index(name) for name in columns] if set(columns) <= set(header) else range(has_index, table.num_columns)
-    )
     return table.select(list(order)).rename_columns(columns).to_pylist(), damage
 
 
 def _starts_with(file: str, pattern: Callable[[str], object]) -> bool:
     with suppress(OSError):
-        return bool(pattern(read_text(Path(file), Limits(LimitSettings()), 2000)))
+        return bool(pattern(start_of(file, 2000)))
     return False
 
 
 def _find_udacity(folder: Folder) -> Iterator[Found]:
     for name in folder.with_suffix([".csv"]):
-        has_cameras = re.compile(r"center.*left.*right.*\.jpg", re.DOTALL).search
-        if _starts_with(
-            folder.files[name], has_cameras if name.lower().startswith("driving_log") else _UDACITY_PICTURE.search
-        ):
+        is_usual = name.lower().startswith("driving_log")
+        cameras = r"(?s)center.*left.*right.*\.jpg" if is_usual else r"center_20[0-9_]+\.jpg.*left_20.*right_20"
+        if _starts_with(folder.files[name], re.compile(cameras).search):
             yield Found(name, folder.location / name)
 
 
@@ -149,12 +147,17 @@ def _parse_udacity(log: Path, limits: Limits) -> list[Drive]:
     rows, damage = _csv_rows(log, limits, _UDACITY_COLUMNS, "the Udacity simulator")
     cameras = [name for name in _UDACITY_COLUMNS[:3] if any(row[name] for row in rows)]
     stamps = [_UDACITY_PICTURE.search(str(row["center"])) for row in rows]
-    times = [calendar.timegm(tuple(map(int, each[1].split("_")))) + int(each[2]) / 1000 for each in stamps if each]
+    known_times = [
+        each and calendar.timegm(tuple(map(int, each[1].split("_")))) + int(each[2]) / 1000 for each in stamps
+    ]
+    # A picture that was renamed has the time of the one before.
+    first = next(filter(None, known_times), 0)
+    times = list(accumulate(known_times, lambda before, time: time or before, initial=first))[1:]
     arrays = ArraySettings(observations=(*cameras, "speed"), actions=_UDACITY_COLUMNS[3:6], action_kind="continuous")
     for row in rows:  # Whether a column is whole depends on the other drives.
         row.update({name: float(row[name]) for name in _UDACITY_COLUMNS[3:] if isinstance(row[name], int)})
     known = Known("the Udacity simulator", arrays, whole_episodes=True, own_folders=2, damage=damage)
-    return _split(rows, times if len(times) == len(rows) else None, [False] * len(rows), known)
+    return _split(rows, times if first else None, [False] * len(rows), known)
 
 
 def _find_tubs(folder: Folder) -> Iterator[Found]:
@@ -220,7 +223,7 @@ def _second_tub(manifest: Path, limits: Limits) -> tuple[dict[int, Row], set[int
     for name in (str(each).replace("\\", "/").rpartition("/")[2] for each in paths):
         if name not in present:
             raise BrokenFileError(f"its catalog {name} is missing")
-        lines, cut = parse_json(read_text(present[name], limits), is_lines=True)
+        lines, cut = parse_json_lines(read_text(present[name], limits))
         damage = damage or (cut and f"{name}: {cut}")
         for row in lines:
             if not (isinstance(row, dict) and isinstance(row.get("_index"), int)):
@@ -230,7 +233,7 @@ def _second_tub(manifest: Path, limits: Limits) -> tuple[dict[int, Row], set[int
 
 
 def _objects(text: str, file: Path) -> list[Row]:
-    content = parse_json(text, is_lines=file.name == "manifest.json").content
+    content = (parse_json_lines if file.name == "manifest.json" else parse_json)(text).content
     return [each for each in (content if isinstance(content, list) else [content]) if isinstance(each, dict)] or [{}]
 
 

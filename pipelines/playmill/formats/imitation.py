@@ -2,15 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
 
 from playmill.captures.folders import Folder, Found
-from playmill.config.settings import LimitSettings
 from playmill.config.stages import ScanSettings
 from playmill.formats.containers.lfs import refuse_lfs_pointer
-from playmill.formats.containers.logs import read_text
+from playmill.formats.containers.logs import start_of
 from playmill.formats.layout.reading import REVISION, SETTINGS_USED, Known, read_steps
-from playmill.formats.limits import Limits
 from playmill.formats.reader import Reader, Recording, Sink, Source
 from playmill.model.errors import BrokenFileError
 
@@ -21,11 +18,7 @@ def _find(folder: Folder, _: ScanSettings) -> Iterator[Found]:
     # The library keeps the results of `map` beside the data, as cache-*.arrow.
     shards = [name for name in folder.with_suffix([".arrow"]) if not name.startswith("cache-")]
     with suppress(OSError):
-        if (
-            shards
-            and _INFO in folder.files
-            and '"acts"' in read_text(Path(folder.files[_INFO]), Limits(LimitSettings()), 1 << 20)
-        ):
+        if shards and _INFO in folder.files and '"acts"' in start_of(folder.files[_INFO], 1 << 20):
             yield Found("", folder.location, tuple((name, folder.files[name]) for name in shards))
 
 

@@ -1,6 +1,5 @@
 """LeRobot datasets, v2.0 to v3. Each episode is a recording, named by its own rows and video packets."""
 
-import json
 import math
 import re
 from collections.abc import Iterator
@@ -18,8 +17,8 @@ from playmill.captures.scan import Stamp
 from playmill.config.settings import ArraySettings, LimitSettings
 from playmill.config.stages import ScanSettings
 from playmill.formats.containers.lfs import LFS_POINTER, refuse_lfs_pointer
-from playmill.formats.containers.logs import parse_json, read_text
-from playmill.formats.containers.member import Members, of_texts
+from playmill.formats.containers.logs import parse_json, parse_json_lines, read_text, start_of
+from playmill.formats.containers.member import Members, of_texts, unreadable
 from playmill.formats.containers.video import Clip
 from playmill.formats.layout import names
 from playmill.formats.layout.reading import REVISION, SETTINGS_USED, Known, read_steps
@@ -61,7 +60,7 @@ def _find(folder: Folder, settings: ScanSettings) -> Iterator[Found]:
     if not info or not _is_lerobot(Path(info)):
         return
     covers = tuple(str(folder.location / name) for name in ("meta", "data", "videos", "images"))
-    limits, found, faulty = Limits(settings.limits), [], Path(info)
+    limits, found = Limits(settings.limits), []
     try:
         described, tasks = _info(Path(info), limits), content_name(_tasks(Path(info).parent, settings.limits))
         for index in _indexes(folder) or [""]:
@@ -70,9 +69,16 @@ def _find(folder: Folder, settings: ScanSettings) -> Iterator[Found]:
                 found += [_found(folder, described, entry, tasks)._replace(covers=covers) for entry in entries]
             except Exception:  # As while it is being recorded. The episodes of the other files are whole.
                 found.append(_faulty(folder, Path(index or info), covers))
+        # In v3 nothing else would show that a file of the index is lost.
+        if (
+            all(each.part for each in found)
+            and folder.folder("meta/episodes")
+            and len(found) < described.get("total_episodes", 0)
+        ):
+            found.append(_faulty(folder, Path(info), covers))
     except Exception:  # Reading it meets the same fault, and reports it.
         found = []
-    yield from found or [_faulty(folder, faulty, covers)]
+    yield from found or [_faulty(folder, Path(info), covers)]
 
 
 def _faulty(folder: Folder, file: Path, covers: tuple[str, ...]) -> Found:
@@ -84,15 +90,14 @@ def _faulty(folder: Folder, file: Path, covers: tuple[str, ...]) -> Found:
 
 def _is_lerobot(info: Path) -> bool:
     with suppress(OSError):
-        head = read_text(info, Limits(LimitSettings()), 1 << 16)
+        head = start_of(info, 1 << 16)
         return "codebase_version" in head or head.startswith(LFS_POINTER)
     return False
 
 
 def _info(file: Path, limits: Limits) -> dict[str, Any]:
     refuse_lfs_pointer(file)
-    content = parse_json(read_text(file, limits)).content
-    info: dict[str, Any] = content[0] if isinstance(content, list) else content
+    info = dict(parse_json(read_text(file, limits)).content)
     if not re.match(r"v?[23]\.", version := str(info.get("codebase_version"))):
         raise RecordingError(f"it is a LeRobot dataset of {version}, and v2 and v3 are read. Convert it with LeRobot.")
     if not (isinstance(info.get("features"), dict) and isinstance(info.get("fps"), int | float) and info["fps"] > 0):
@@ -118,7 +123,7 @@ def _entries(folder: Folder, index: str, limits: Limits) -> list[dict[str, Any]]
 def _rows(file: Path, limits: Limits) -> list[dict[str, Any]]:
     refuse_lfs_pointer(file)
     if file.suffix == ".jsonl":
-        return list(parse_json(read_text(file, limits), is_lines=True).content)
+        return list(parse_json_lines(read_text(file, limits)).content)
     from playmill.formats.containers.arrow import read_parquet
 
     return list(read_parquet(file, limits, lambda name: not name.startswith("stats/")).to_pylist())
@@ -209,7 +214,11 @@ def _episode(source: Source) -> _Episode:
         raise _fault_of_the_dataset(source)
     facts, limits, number = _Facts.model_validate_json(source.part.facts), source.limits, source.part.key
     chosen = source.settings.arrays.observations
-    videos = {name: span for name, span in facts.videos.items() if not chosen or name in chosen}
+    videos = {
+        name: span
+        for name, span in facts.videos.items()
+        if not chosen or any(names.is_meant_by(name, each) for each in chosen)
+    }
     for name in (each for each in (_DATA, *videos) if each not in source.named):
         kind = "table" if name == _DATA else "video"
         raise BrokenFileError(f"its {kind} {facts.expected[name]} is missing")
@@ -237,24 +246,19 @@ def _fault_of_the_dataset(source: Source) -> RecordingError:
     try:
         (_info if source.path.name == "info.json" else _rows)(source.path, source.limits)
         _tasks(source.path.parent, source.settings.limits)
-    except (KeyError, TypeError, AttributeError, IndexError) as error:
+    except (ValueError, KeyError, TypeError, AttributeError, IndexError) as error:
         return BrokenFileError(f"its metadata is not as LeRobot writes it ({first_line(error)})")
-    return BrokenFileError("its metadata lists no whole episode")
+    return BrokenFileError("meta/episodes lacks some or all of its episodes")
 
 
 def _content(source: Source) -> object:
     members, clips, facts = _episode(source)
     digest = xxhash.xxh3_128()
     for member in members.values():
-        piece: Any
-        for piece in (
-            member.entries()
-            if member.is_text
-            else member.blocks()
-            if member.is_numeric and 0 not in member.shape
-            else ()
-        ):
-            digest.update(json.dumps(piece).encode() if piece is None or isinstance(piece, str) else piece)
+        for entry in member.entries() if member.is_text else ():
+            digest.update(xxhash.xxh3_64_digest(entry.encode() if isinstance(entry, str) else entry or b""))
+        for block in member.blocks() if member.is_numeric and 0 not in member.shape else ():
+            digest.update(block.data)
     return [
         list(map(str, members.values())),
         digest.hexdigest(),
@@ -272,6 +276,9 @@ def _read(source: Source, sink: Sink) -> Recording:
         if len(clip.times) != rows:
             doubts.append(f"the video of {name} has more frames than it has rows, so they pair by their timestamps.")
         members[name] = clip.member(name, None if len(clip.times) == rows else _frames_at(times, clip, name, facts))
+    members |= {
+        name: unreadable(name, (), source.limits) for name in facts.videos if name not in clips
+    }  # To choose from.
     vectors = (
         [_STATE]
         if _STATE in members

@@ -10,11 +10,10 @@ from typing import Any
 
 from playmill.captures.folders import Folder, Found
 from playmill.captures.paths import natural_order
-from playmill.config.settings import LimitSettings
 from playmill.config.stages import ScanSettings
 from playmill.formats.containers.hdf5 import open_hdf5
 from playmill.formats.containers.lfs import refuse_lfs_pointer
-from playmill.formats.containers.logs import read_text
+from playmill.formats.containers.logs import read_text, start_of
 from playmill.formats.containers.member import Member, Members, in_memory
 from playmill.formats.layout.reading import REVISION, SETTINGS_USED, Known, read_steps
 from playmill.formats.limits import Limits
@@ -36,7 +35,7 @@ def _find(folder: Folder, _: ScanSettings) -> Iterator[Found]:
     ]
     files += [(_HDF5, folder.files[_HDF5])] if _HDF5 in folder.files else []
     with suppress(OSError):
-        if files and "total_episodes" in read_text(Path(folder.files[_METADATA]), Limits(LimitSettings()), 1 << 24):
+        if files and "total_episodes" in start_of(folder.files[_METADATA], 1 << 24):
             yield Found("", folder.location, ((_METADATA, folder.files[_METADATA]), *files))
 
 

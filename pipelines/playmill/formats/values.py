@@ -76,9 +76,11 @@ def unordered_rows(columns: Columns) -> Columns:
 
 def timeline_rows(terminated: Array, ends: Array) -> Columns:
     """An episode ends after each step where either is true."""
-    ends = ends | terminated
-    episodes: Array = (np.cumsum(ends) - ends).astype(np.int32)
-    return {EPISODE: episodes, HAS_TARGET: np.ones(len(ends), bool), TERMINATED: terminated}
+    return {EPISODE: episode_numbers(ends | terminated), HAS_TARGET: np.ones(len(ends), bool), TERMINATED: terminated}
+
+
+def episode_numbers(ends: Array) -> Array:
+    return np.asarray(np.cumsum(ends) - ends, np.int32)
 
 
 def ends_before(starts: Array) -> Array:

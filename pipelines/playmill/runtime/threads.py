@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from itertools import count, takewhile
+from itertools import count
 from typing import TypeVar
 
 from playmill.runtime.progress import Advance
@@ -56,7 +56,10 @@ def made_ahead(make: Callable[[Item], Result], items: Iterable[Item], threads: i
 
 def read_ahead(items: Iterator[Item]) -> Iterator[Item]:
     """The same items, with the next being made in another thread while the caller uses one. None may be None."""
-    return takewhile(lambda item: item is not None, made_ahead(lambda _: next(items, None), count(), 1))  # type: ignore[arg-type]
+    for item in made_ahead(lambda _: next(items, None), count(), 1):
+        if item is None:
+            return
+        yield item
 
 
 def results_of(futures: Sequence[Future[Result]], on_result: Callable[[Result], None] = lambda _: None) -> list[Result]:

@@ -1,10 +1,9 @@
 """The verdict on each recording: on its own, and then beside the others, since a dataset has one schema."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain
 from typing import Literal, NamedTuple
 
 from playmill.captures.folders import suffix_of
@@ -14,6 +13,7 @@ from playmill.captures.scan import Capture, is_excluded
 from playmill.config.stages import SelectSettings
 from playmill.formats.limits import first_past
 from playmill.formats.registry import readers, wanted_names
+from playmill.formats.tables import TABLE, VIDEO
 from playmill.model.errors import SettingsError, listed
 from playmill.model.names import LABEL
 from playmill.model.schema import Schema
@@ -29,7 +29,8 @@ from playmill.storage.store import Store
 Status = Literal["valid", "rejected", "duplicate", "excluded", "waiting"]
 
 _ARCHIVED = "it has left the folder, and keep_missing holds it in the store."
-_SAME_ACTIONS = "If the actions are the same, say what they are in arrays.action_kind or arrays.action_names. "
+_SAME_ACTIONS = "If the actions are the same, say what they are in arrays.actions or arrays.action_kind. "
+_TABLES = {TABLE.name, VIDEO.name}
 _NOWHERE = "it is a link that leads nowhere. Bring back what it points to, or delete it."
 _UNPLUGGED = "{} leads nowhere or is empty, as when its disk is unplugged. Bring it back, or delete it for good."
 
@@ -110,7 +111,9 @@ def select(sessions: Sessions, settings: SelectSettings, current: Schema | None)
     if not (votes := Counter(each.session.sample_schema for each in selected)):
         return Selection(verdicts, None, warnings)
     named_schema = _schema_of(settings.schema_from, verdicts, votes) if settings.schema_from else None
-    schema = named_schema or next((each for each in votes if each == current), votes.most_common(1)[0][0])
+    # A table of results may look like a recording, and must not displace those that are nothing else.
+    voters = Counter(each.session.sample_schema for each in selected if each.session.format not in _TABLES) or votes
+    schema = named_schema or next((each for each in votes if each == current), voters.most_common(1)[0][0])
     if 2 * votes[schema] < votes.total() and not settings.schema_from:
         other = next(each for each, _ in votes.most_common() if each != schema)
         example = next(each for each in selected if each.session.sample_schema == other)
@@ -120,47 +123,57 @@ def select(sessions: Sessions, settings: SelectSettings, current: Schema | None)
         )
     verdicts = [_held_to(schema, each) for each in verdicts] if len(votes) > 1 else verdicts
     verdicts, bystanders = _sparing_bystanders(verdicts, sessions.inventory.captures)
-    return Selection(verdicts, schema, warnings + bystanders + _left_unused(sessions, _selected(verdicts), schema))
-
-
-def _sparing_bystanders(verdicts: list[Verdict], captures: Sequence[Capture]) -> tuple[list[Verdict], list[str]]:
-    """A table or a video that lies beside recordings of another kind, and cannot join them, fails no `--strict`."""
-    suffixes = wanted_names().suffixes
-    found = {each.path for each in captures if each.found_by and each.location.suffix.lower() not in suffixes}
-    if not found or any(each.samples and each.path in found for each in verdicts):
-        return verdicts, []
-    spared = {each.path for each in verdicts if each.status == "rejected" and each.path in found}
-    paths = listed(sorted(spared, key=natural_order), 3)
-    warning = f"Passed over {paths}, which cannot join the dataset. `playmill inspect` on one says why."
-    return [each._replace(status="excluded") if each.path in spared else each for each in verdicts], [warning] * bool(
-        spared
+    selected = _selected(verdicts)
+    return Selection(
+        verdicts,
+        schema,
+        [*warnings, *bystanders, *_left_unused(sessions, selected, schema), *_mixed_timings(selected, settings)],
     )
 
 
-def _left_unused(sessions: Sessions, selected: Sequence[Selected], schema: Schema) -> list[str]:
+def _sparing_bystanders(verdicts: list[Verdict], captures: Sequence[Capture]) -> tuple[list[Verdict], list[str]]:
+    """A table or a dataset that lies beside recordings of another kind, and cannot join them, fails no `--strict`."""
+    suffixes = wanted_names().suffixes
+    found = {each.path for each in captures if each.found_by and each.location.suffix.lower() not in suffixes}
+    spared = [each for each in verdicts if each.status == "rejected" and each.path in found]
+    if not spared or any(each.samples and each.path in found for each in verdicts):
+        return verdicts, []
+    warning = f"Passed over {listed((each.path for each in spared), 3)}. Of the first: {spared[0].reason}"
+    paths = {each.path for each in spared}
+    return [each._replace(status="excluded") if each.path in paths else each for each in verdicts], [warning]
+
+
+def _left_unused(sessions: Sessions, selected: Sequence[Selected], schema: Schema) -> Iterator[str]:
     """A warning each for settings that no reader took, members that none read, and halves of recordings."""
-    settings, warnings = sessions.settings, []
-    formats = {each.session.format for each in selected}
+    settings, inventory, formats = sessions.settings, sessions.inventory, {each.session.format for each in selected}
     named = settings.arrays.model_dump(exclude_defaults=True)
     if named and not any("arrays" in readers()[name].settings_used for name in formats & readers().keys()):
-        warnings.append(
-            f"arrays.{next(iter(named))} has no effect, since no valid recording has named arrays or columns."
-        )
+        yield f"arrays.{next(iter(named))} has no effect, since no valid recording has named arrays or columns."
     if settings.channel_order not in (None, schema.channel_order):
-        warnings.append("channel_order has no effect, since no valid recording has frames that were saved as arrays.")
-    if not settings.arrays.observations and (
-        unread := dict.fromkeys(chain(*{each.session.conventions.unread: 0 for each in selected}))
-    ):
-        warnings.append(f"Left unread: {listed(unread)}. To choose what is read, set arrays.observations.")
-    if sessions.inventory.strays and (
-        tables := [each for each in sessions.inventory.captures if each.found_by in ("table", "video")]
-    ):
+        yield "channel_order has no effect, since no valid recording has frames that were saved as arrays."
+    unread = dict.fromkeys(name for each in selected for name in each.session.conventions.unread)
+    if unread and not settings.arrays.observations:
+        yield f"Left unread: {listed(unread)}. Give those that matter a role in [arrays], and set arrays.observations."
+    if formats & _TABLES:
+        tables = [each for each in inventory.captures if each.found_by in _TABLES]
         used = {suffix_of(file) for each in tables for file in (each.path, *(file for _, file in each.beside[:1]))}
-        if formats & {"table", "video"} and (
-            strays := [path for path in sessions.inventory.strays if suffix_of(path) in used]
-        ):
-            warnings.append(why_passed_over(strays))
-    return warnings
+        if strays := [path for path in inventory.strays if suffix_of(path) in used]:
+            yield why_passed_over(strays)
+
+
+def _mixed_timings(selected: Sequence[Selected], settings: SelectSettings) -> Iterator[str]:
+    """Each file's timing is read from its own rows, and one recorder has only one."""
+    by_recorder: defaultdict[object, dict[str, str]] = defaultdict(dict)
+    for path, _, session in (
+        each for each in selected if each.session.conventions.actions and not settings.action_timing
+    ):
+        conventions = session.conventions
+        by_recorder[session.format, conventions.observations, conventions.actions].setdefault(conventions.timing, path)
+    for paths in (each for each in by_recorder.values() if len(each) > 1):
+        yield (
+            f"{paths['previous']} starts with dummy actions and {paths['same']} does not, so their labels are paired "
+            "differently. If one recorder made both, set action_timing."
+        )
 
 
 def _judge_capture(sessions: Sessions, capture: Capture, settings: SelectSettings) -> Verdict:

@@ -1,5 +1,6 @@
 """The datasets of an HDF5 file, through h5py. Only what the file itself holds is read."""
 
+import math
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -60,7 +61,14 @@ def _member(file: Any, key: str | bytes, dataset: Any, limits: Limits) -> Member
         dtype = BYTES
     if dtype.kind not in "biufS" or dataset.shape is None:
         return unreadable(name, shape, limits)
-    return sliced(name, shape, dtype, limits, partial(_take, file, key), dataset.chunks)
+    member = sliced(name, shape, dtype, limits, partial(_take, file, key), dataset.chunks)
+    chunks = math.prod(-(-size // chunk) for size, chunk in zip(shape, dataset.chunks or shape, strict=True) if chunk)
+    written = dataset.id.get_num_chunks() if dataset.chunks else int(dataset.id.get_storage_size() > 0)
+    if 0 not in shape and written < chunks:
+        return replace(
+            member, doubt=f"part of {name} was never written, and reads as zeros. Resize it to the steps played."
+        )
+    return member
 
 
 def _elsewhere(name: str, shape: tuple[int, ...], limits: Limits) -> Member:

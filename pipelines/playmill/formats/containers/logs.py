@@ -5,18 +5,20 @@ import json
 import re
 from collections import Counter
 from contextlib import suppress
+from itertools import dropwhile, takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from playmill.formats.containers.member import NUMBER
 from playmill.formats.containers.pictures import is_picture_name
 from playmill.formats.limits import Limits
 from playmill.model.errors import BrokenFileError, RecordingError, first_line
 
 _LINES_TO_JUDGE_BY = 200
-_NUMBER = re.compile(r'\s*"?\s*[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[-+]?[0-9]+)?\s*"?\s*', re.IGNORECASE)
 _QUOTED = re.compile(r'"[^"]*"')
 _DECIMAL_COMMA = re.compile(r"(?<=[0-9]),(?=[0-9])")
-_BLANK_LINE = re.compile(r'[\s,;"]*|#.*|sep=.')
+_BLANK_LINE = re.compile(r'[\s,;"]*|sep=.')
+_COMMENT = re.compile(r"#(?![A-Z/0]+[!?,;\t])")  # Not a spreadsheet's #N/A or #REF!.
 _COMMAS_AND_SPACES = ", "
 _CUT_LINE = "its last line is cut short, and is left out."
 
@@ -27,20 +29,28 @@ class Log(NamedTuple):
     damage: str | None = None
 
 
-def read_text(path: Path, limits: Limits, most: int = -1) -> str:
-    """Only file names are ever outside ASCII, and those are looked for by their last part."""
-    if most < 0:
-        limits.require("column_mb", path.stat().st_size, "its log takes {}")
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
-        return file.read(most)
+def read_text(path: Path, limits: Limits) -> str:
+    limits.require("column_mb", path.stat().st_size, "its log takes {}")
+    return start_of(path, -1)
 
 
-def parse_json(text: str, *, is_lines: bool = False) -> Log:
-    """One value, or one a line. A recorder that was stopped may have left half of the last line."""
-    with suppress(ValueError, RecursionError):
-        if not isinstance(whole := json.loads("" if is_lines else text), dict) or "\n" in text.strip():
-            return Log(whole)
-        return Log(whole if any(isinstance(each, list) and len(each) > 1 for each in whole.values()) else [whole])
+def start_of(path: Path | str, characters: int) -> str:
+    """Only the folders in a picture's path are ever outside ASCII, and it is found without them."""
+    with Path(path).open(encoding="utf-8-sig", errors="replace") as file:
+        return file.read(characters)
+
+
+def parse_json(text: str) -> Log:
+    """One value, or one a line."""
+    try:
+        whole = json.loads(text)
+    except (ValueError, RecursionError):
+        return parse_json_lines(text)
+    return Log(whole)
+
+
+def parse_json_lines(text: str) -> Log:
+    """A recorder that was stopped may have left half of the last line."""
     rows, lines = [], text.split("\n")
     for number, line in enumerate(lines, 1):
         try:
@@ -59,14 +69,9 @@ def parse_csv(text: str, limits: Limits) -> Log:
     import pyarrow as pa
     from pyarrow import csv
 
-    numbered = [(number, line) for number, line in enumerate(text.split("\n"), 1) if not _BLANK_LINE.fullmatch(line)]
-    if not numbered:
-        raise BrokenFileError("it holds no rows")
-    delimiter = _delimiter([line for _, line in numbered[:_LINES_TO_JUDGE_BY]], [line for _, line in numbered])
-    if delimiter == _COMMAS_AND_SPACES:
-        numbered, delimiter = [(number, _DECIMAL_COMMA.sub(".", line)) for number, line in numbered], ","
-    header = numbered[0][1] if _is_header(numbered[0][1], delimiter) else None
-    numbered = [each for each in numbered if each[1] != header]  # Logs that were joined repeat it.
+    if "\0" in text[:8] and text.strip("\0"):
+        raise RecordingError("it is not UTF-8 text. Save it as CSV UTF-8.")
+    header, numbered, delimiter = _lines_of(text)
     widths = [_width(line, delimiter) for _, line in numbered]
     width, damage = _width(header, delimiter) if header else Counter(widths).most_common(1)[0][0], None
     if len(widths) > 1 and widths[-1] < width and not text.endswith("\n"):
@@ -76,8 +81,6 @@ def parse_csv(text: str, limits: Limits) -> Log:
         raise RecordingError(f"line {numbered[odd][0]} has {widths[odd]} fields, where others have {width}. {remedy}.")
     limits.require("members", width, "it has {} columns")
     limits.require("rows", len(numbered), "it has {} rows")
-    if not numbered:
-        raise BrokenFileError("it holds no rows")
 
     places = [f"column_{number}" for number in range(width)]
     try:
@@ -96,7 +99,55 @@ def parse_csv(text: str, limits: Limits) -> Log:
     )
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise RecordingError(f"it has two columns named {repeated[0]}. Rename one.")
-    return Log(pa.table([_typed(column[bool(header) :]) for column in table.columns], names), damage)
+    cells = {name: column[bool(header) :] for name, column in zip(names, table.columns, strict=True)}
+    _refuse_thousands(cells, delimiter)
+    columns = {name: _typed(column) for name, column in cells.items()}
+    if width > 1 and names[-1] == places[-1] and columns[names[-1]].null_count == len(numbered):
+        columns.popitem()  # Each line ends in a separator.
+    return Log(pa.table(columns), damage)
+
+
+def _lines_of(text: str) -> tuple[str | None, list[tuple[int, str]], str]:
+    """The header, each row after its line's number, and the separator."""
+    lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if not _BLANK_LINE.fullmatch(line)]
+    comments = [line.lstrip("# ") for _, line in takewhile(lambda each: _COMMENT.match(each[1]), lines)]
+    if not (lines := [each for each in lines if not _COMMENT.match(each[1])]):
+        raise BrokenFileError("it holds no rows")
+    delimiter = _delimiter([line for _, line in lines[:_LINES_TO_JUDGE_BY]], [line for _, line in lines])
+    if delimiter == _COMMAS_AND_SPACES:
+        lines, delimiter = [(number, _DECIMAL_COMMA.sub(".", line)) for number, line in lines], ","
+    if _width(lines[len(lines) // 2][1], delimiter) > 1:  # A title has one field, or else only separators after it.
+        lines = list(dropwhile(lambda each: _is_title(each[1], delimiter), lines)) or lines
+    first = lines[0][1]
+    # NumPy's savetxt writes its header as a comment.
+    candidates = [first, *(each for each in comments[-1:] if _width(each, delimiter) == _width(first, delimiter))]
+    header = next((each for each in candidates if _is_header(each, delimiter)), None)
+    if not (lines := [each for each in lines if each[1] != header]):  # Logs that were joined repeat it.
+        raise BrokenFileError("it holds no rows")
+    return header, lines, delimiter
+
+
+def _is_title(line: str, delimiter: str) -> bool:
+    return _width(line.rstrip(delimiter), delimiter) == 1 and _is_header(line, delimiter)
+
+
+def _refuse_thousands(cells: dict[str, Any], delimiter: str) -> None:
+    """1.005 beside 995 is a thousand and five where the decimal mark is a comma, and nothing says which it is."""
+    import pyarrow.compute as pc
+
+    def has(column: Any, pattern: str) -> int:
+        return int(pc.sum(pc.match_substring_regex(column, rf"^\s*[-+]?{pattern}\s*$")).as_py() or 0)
+
+    for mark, other in (".,", ",."):
+        is_foreign = delimiter == ";" if mark == "." else delimiter == ","
+        if not (is_foreign or any(has(column, rf"[0-9]+[{other}][0-9]+") for column in cells.values())):
+            continue
+        for name, column in cells.items():
+            grouped = has(column, rf"[1-9][0-9]{{0,2}}([{mark}][0-9]{{3}})+")
+            if grouped and grouped == has(column, rf"[0-9]*([{mark}][0-9]+)+") and has(column, "[0-9]{3}"):
+                raise RecordingError(
+                    f"{name} has numbers such as 1{mark}005 beside 995. Save it with no thousands mark."
+                )
 
 
 def _delimiter(first_lines: list[str], lines: list[str]) -> str:
@@ -119,7 +170,7 @@ def _width(line: str, delimiter: str) -> int:
 def _is_header(line: str, delimiter: str) -> bool:
     fields = [field.strip(' "') for field in line.split(delimiter)]
     is_from_pandas = fields == ["", *map(str, range(len(fields) - 1))]  # Of a frame whose columns had no names.
-    return is_from_pandas or not any(_NUMBER.fullmatch(field) or is_picture_name(field) for field in fields)
+    return is_from_pandas or not any(NUMBER.fullmatch(field) or is_picture_name(field) for field in fields)
 
 
 def _typed(texts: Any) -> Any:

@@ -1,10 +1,11 @@
 """A named array, whatever holds it, that is read a block at a time."""
 
 import math
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 from typing import Any, Literal
 
 import numpy as np
@@ -15,6 +16,8 @@ from playmill.tables.columns import Array, Columns
 
 BLOCK_BYTES = 1 << 20
 TEXT, BYTES, OTHER = np.dtype("U"), np.dtype("S"), np.dtype("O")
+NUMBER = re.compile(r'\s*"?\s*[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[-+]?[0-9]+)?\s*"?\s*', re.IGNORECASE)
+_ENTRIES_TO_JUDGE_BY = 50
 _LARGEST_BAND_BYTES = 16 << 20
 
 Load = Callable[[], Iterable[Array]]
@@ -41,6 +44,8 @@ class Member:
     """Of an image: pixels as recorded, compressed bytes in the container, or a picture or video file."""
     to_255: bool = False
     """Its floats are pixels from 0 to 255."""
+    tuple_fields: tuple[str, ...] = ()
+    """Where it is one field of a tuple, the names that the fields were given for their positions."""
     doubt: str | None = None
     """A warning, for a recording that uses it."""
 
@@ -59,9 +64,21 @@ class Member:
     def is_numeric(self) -> bool:
         return self.dtype.kind in "biuf" and bool(self.shape)
 
+    def is_meant_as_numbers(self) -> bool:
+        """One `n/a` turns a column into text, which must not pass for a column of notes."""
+        if not self.is_text:
+            return self.is_numeric
+        first = [as_text(each[:40] if each else "") for each in islice(self.entries(), _ENTRIES_TO_JUDGE_BY)]
+        return 2 * sum(bool(NUMBER.fullmatch(text)) for text in first) > len(first)
+
     def require_numbers(self) -> None:
         if self.dtype == OTHER:
             self.load()  # It may know a better reason.
+        if self.is_text and self.is_meant_as_numbers():
+            texts = self.texts()
+            if (row := next((row for row, text in enumerate(texts) if not NUMBER.fullmatch(text)), None)) is None:
+                raise RecordingError(f"{self.name} holds its numbers as text. Save them as numbers.")
+            raise RecordingError(f"{self.name} holds {texts[row][:30]!r} among its numbers, in entry {row}. Mend that.")
         if not self.is_numeric:
             raise RecordingError(f"{self} is not an array of numbers with a row a step. Save it as one.")
         self.limits.require("rows", self.rows, "an array in it has {} rows")
@@ -120,6 +137,10 @@ Members = dict[str, Member]
 
 def as_text(entry: object) -> str:
     return entry.decode(errors="replace") if isinstance(entry, bytes) else str(entry or "")
+
+
+def no_value(name: str, step: int, *, is_nan: bool = False) -> RecordingError:
+    return RecordingError(f"{name} holds {'a NaN' if is_nan else 'no value'} at step {step}. Mend what produced it.")
 
 
 def in_memory(name: str, array: Array, limits: Limits, blank: Array | None = None) -> Member:
@@ -194,7 +215,8 @@ def joined(name: str, episodes: Sequence[Member]) -> Member:
         lengths=np.concatenate(
             [[count] if each.lengths is None else each.lengths for each, count in zip(episodes, rows, strict=True)]
         ),
-        doubt=first.doubt,
+        tuple_fields=first.tuple_fields,
+        doubt=next((each.doubt for each in episodes if each.doubt), None),
         blank=blank,
         is_sparse=any(each.is_sparse for each in episodes),
     )

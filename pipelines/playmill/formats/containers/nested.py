@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
@@ -27,15 +28,13 @@ _ARRAYS = (np.ndarray, SpilledArray)
 _TEXTS = (str, bytes, Spilled)
 _LEFT_OUT = object()
 _LONGEST_RECORD = 7
+_RECORDS_TO_JUDGE_BY = 50
 _DEEPEST = 12
 
 
 def members_of(data: object, limits: Limits, name: str = "", *, is_whole: bool = True) -> Members:
     """Where `data` is the whole recording, its tuples are (observation, action, …) and are named so."""
-    members: Members = {}
-    for member in _Flattener(limits).of_value(data, name, is_whole, 0):
-        members[member.name] = member
-    return members
+    return {member.name: member for member in _Flattener(limits).of_value(data, name, is_whole, 0)}
 
 
 class _Flattener:
@@ -44,7 +43,9 @@ class _Flattener:
 
     def of_value(self, value: Any, name: str, is_whole: bool, depth: int) -> Iterator[Member]:
         self._visit(32, depth)
-        if isinstance(value, dict):
+        if _is_column_by_row(value):
+            yield from self._of_rows(list(value.values()), name, name, False, depth)
+        elif isinstance(value, dict):
             for key, each in value.items():
                 yield from self.of_value(each, _below(name, key), is_whole and len(value) == 1, depth + 1)
         elif is_whole and _is_record(value, is_whole):
@@ -74,9 +75,11 @@ class _Flattener:
                 below = _below(parent, key)
                 yield from self._of_rows(column, below, below, is_whole and len(keys) == 1, depth + 1)
         elif _is_record(first, is_whole) and all(isinstance(row, list) and len(row) == len(first) for row in present):
-            for position, field in enumerate(_field_names(present) if is_whole else range(len(first))):
+            fields = tuple(_field_names(present)) if is_whole else ()
+            for position, field in enumerate(fields or range(len(first))):
                 column = [row[position] if isinstance(row, list) else row for row in rows]
-                yield from self._of_rows(column, _below(parent, field), _below(parent, field), False, depth + 1)
+                parts = self._of_rows(column, _below(parent, field), _below(parent, field), False, depth + 1)
+                yield from (replace(each, tuple_fields=fields) for each in parts)
         elif _are_episodes(rows, first, is_whole):
             lengths = np.array([_length(row) for row in rows])
             if all(isinstance(row, list) for row in rows):
@@ -144,6 +147,13 @@ def _below(parent: str, key: object) -> str:
     return f"{parent}/{name}" if parent else name
 
 
+def _is_column_by_row(value: object) -> bool:
+    """As pandas writes a column into JSON: {"0": …, "1": …}."""
+    if not isinstance(value, dict) or len(value) < 2:
+        return False
+    return all(isinstance(key, str) and key.isdecimal() and not isinstance(each, dict) for key, each in value.items())
+
+
 def _sparse_last(keys: list[Any], rows: list[dict[Any, Any]]) -> list[Any]:
     everywhere = set(keys).intersection(*rows)
     return [key for key in keys if key in everywhere] + sorted(set(keys) - everywhere, key=str)
@@ -203,33 +213,47 @@ def _in_episodes(member: Member, lengths: Any) -> Member:
 
 def _field_names(records: Sequence[list[Any]]) -> list[str]:
     """The usual orders start (observation, action), and go on with a reward, the next observation and flags."""
-    first, second = records[0], records[min(1, len(records) - 1)]
-    names, flags = ["observation"], [position for position, each in enumerate(first) if isinstance(each, bool)]
-    ends = iter(["terminated", "truncated"] if len([each for each in flags if each > 1]) > 1 else ["done"])
+    first, names = records[0], ["observation"]
+    after = _next_observation_at(records[:_RECORDS_TO_JUDGE_BY])
+    flags = sum(isinstance(each, bool) for each in first[2:])
+    ends = iter(["terminated", "truncated"] if flags > 1 else ["done"])
     for position, value in enumerate(first[1:], 1):
-        is_alike = _shape(value) == _shape(first[0]) and (_shape(value) != () or value == second[0])
-        if (
-            is_alike
-            and len(first) > 2
-            and "next_observation" not in names
-            and (position > 1 or _equal(value, second[0]))
-        ):
+        is_number = _shape(value) == () and not isinstance(value, str)
+        is_flag = (
+            "reward" in names
+            and is_number
+            and all(each[position] in (0, 1) for each in records if _shape(each[position]) == ())
+        )
+        if position == after:
             names.append("next_observation")
         elif "action" not in names:
             names.append("action")
-        elif position in flags or ("reward" in names and value in (0, 1) if _shape(value) == () else False):
+        elif isinstance(value, bool) or is_flag:
             names.append(next(ends, str(position)))
-        elif "reward" not in names and len(_shape(value) or ()) < max(1, len(_shape(first[0]) or ())):
+        elif "reward" not in names and (is_number or (len(records) == 1 and len(_shape(value) or ()) == 1)):
             names.append("reward")
         else:
             names.append(str(position))
     return names
 
 
+def _next_observation_at(records: Sequence[list[Any]]) -> int | None:
+    """The field that most often holds what the next record starts with, or else one with the observation's shape."""
+    first = records[0]
+    alike = [at for at in range(1, len(first)) if len(first) > 2 and _shape(first[at]) == _shape(first[0])]
+    matches = {at: sum(_equal(each[at], after[0]) for each, after in pairwise(records)) for at in reversed(alike)}
+    best = max(matches, key=matches.__getitem__, default=None)
+    if best is not None and 2 * matches[best] >= len(records):
+        return best
+    return next((at for at in alike if at > 1 and (_shape(first[0]) != () or (at == 3 and len(first) > 4))), None)
+
+
 def _equal(one: Any, other: Any) -> bool:
-    return one is other or (
-        _shape(one) is not None and math.prod(_shape(one) or ()) < BLOCK_BYTES and np.array_equal(one, other)
-    )
+    shape = _shape(one)
+    is_comparable = shape is not None and shape == _shape(other) and math.prod(shape) < BLOCK_BYTES
+    with suppress(ValueError, TypeError):  # Lists that are ragged further in.
+        return one is other or (is_comparable and np.array_equal(one, other))
+    return False
 
 
 def _of_no_shape(rows: list[Any], name: str, limits: Limits) -> Member:

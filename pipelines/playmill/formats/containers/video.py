@@ -42,7 +42,8 @@ class Clip:
         self.times: Array = self._ticks * float(tick)
         """Of each frame, in the order shown."""
         needed = packets[np.flatnonzero(packets["is_key"] & (ticks <= self._first)).max(initial=0) :]
-        self.digest = xxhash.xxh3_128_hexdigest(needed["digest"][needed["tick"] < self._end].tobytes())
+        digests = needed["digest"][needed["tick"] < self._end]
+        self.digest = f"{xxhash.xxh3_128_hexdigest(digests.tobytes())} {len(self._ticks)}"
         """The same after the clip has been copied into a longer video."""
 
     def member(self, name: str, chosen: Array | None = None) -> Member:

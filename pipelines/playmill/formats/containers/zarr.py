@@ -1,5 +1,6 @@
 """The arrays of a Zarr folder or zip, through the optional zarr package."""
 
+import os
 import warnings
 import zipfile
 import zlib
@@ -32,6 +33,10 @@ def open_zarr(path: Path, limits: Limits) -> Iterator[Members]:
         import zarr
     except ImportError:
         raise MissingPackageError("it is a Zarr store, which needs `pip install 'playmill[zarr]'`.") from None
+    if link := next(
+        (each for above, folders, _ in os.walk(path) for each in folders if Path(above, each).is_symlink()), None
+    ):
+        raise RecordingError(f"{link} is a link, and links are not followed. Save the data itself under that name.")
     with _faults_of_the_file():
         if path.is_dir():
             store, root = zarr.storage.LocalStore(path, read_only=True), ""

@@ -1,6 +1,5 @@
 """Where episodes end, and which of those ends the game made. Every sign in the recording counts."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,13 +8,29 @@ import numpy as np
 from playmill.config.settings import ArraySettings
 from playmill.formats import values
 from playmill.formats.containers.member import Member
-from playmill.formats.layout.axes import EPISODES, Flattened
+from playmill.formats.layout import names
+from playmill.formats.layout.axes import EPISODES, STEPS, Flattened
+from playmill.formats.layout.clock import time_gaps
 from playmill.formats.layout.notes import Notes
 from playmill.model.errors import DoubtError, RecordingError
 from playmill.tables.columns import Array, mask_at
 from playmill.tables.hashing import row_hashes
 
-_GAP_SECONDS, _GAP_STEPS = 1, 5
+Signs = dict[str, Array]
+"""By role, the steps after which an episode ends."""
+
+_CONTAINER = "container"
+_IN_WORDS = {
+    "episode_ends": "the totals in {}",
+    "cuts": "the totals in {}",
+    "episode_lengths": "the lengths in {}",
+    "episode_ids": "the ids in {}",
+    "players": "the ids in {}",
+    "counters": "the count in {}",
+    "next_observations": "the breaks in {}",
+    "time": "the gaps in {}",
+}
+_STEPS_OF_A_HELD_GOAL = 3
 
 
 @dataclass(frozen=True)
@@ -26,13 +41,21 @@ class Steps:
     count: int
     like: Member
 
+    @property
+    def others(self) -> dict[str, Member]:
+        return self.flat.roles.others
+
     def fits(self, member: Member) -> bool:
         return member.shape in ((self.count,), (self.count, 1))
 
     def column(self, member: Member) -> Array:
         if not self.fits(member):
             raise unequal(member, self.like)
-        return self.flat.in_order(np.array(member.texts()) if member.is_text else member.read().ravel())
+        return self.flat.in_order(member.read().ravel())
+
+    def after(self, totals: Array) -> Array:
+        """The last step of each episode, from the running totals of their lengths."""
+        return mask_at(self.count, totals[totals > 0] - 1)
 
 
 class Episodes(NamedTuple):
@@ -46,6 +69,10 @@ class Episodes(NamedTuple):
     def firsts(self) -> Array:
         return np.append(True, self.ends[:-1])
 
+    @property
+    def numbers(self) -> Array:
+        return values.episode_numbers(self.ends)
+
 
 def unequal(member: Member, other: Member) -> RecordingError:
     return RecordingError(f"{member} does not match {other}. Save one entry for each step.")
@@ -55,170 +82,175 @@ def find_episodes(
     steps: Steps, settings: ArraySettings, times: Array | None, is_idle: Array, notes: Notes, *, are_whole: bool
 ) -> Episodes:
     """`are_whole` where the format says that each entry of the container is one episode, whatever the flags say."""
-    others, kept_apart = steps.flat.roles.others, _kept_apart(steps)
-    last = mask_at(steps.count, np.array([steps.count - 1]))
-    signs = _totals(steps, settings) | _ids(steps, settings) | kept_apart
-    if named := settings.episode_ends or settings.episode_ids:
-        signs = {why: ends for why, ends in signs.items() if why.endswith(named)} or signs
-    bounds = _any(signs, last)
-    terminated, flagged = _flags(steps, bounds, notes)
-    padding = _padding(steps, bounds, _any(flagged, last & False), is_idle)
-    if not (named or are_whole):
-        timeouts = flagged.get(f"the flag {others['timeouts'].name}") if "timeouts" in others else None
-        has_other_ends = bool(signs) or (timeouts is not None and bool(timeouts.any()))
-        flagged = {
-            why: _once(ends & ~padding, bounds, has_other_ends) if ends is not timeouts else ends
-            for why, ends in flagged.items()
-        }
-        signs |= flagged | _starts(steps, settings) | _breaks(steps, settings, notes)
-        signs |= {} if times is None else {"gaps in time": time_gaps(times)}
-    ends = _any({why: each & ~np.append(padding[1:], False) & ~padding for why, each in signs.items()}, last) | bounds
-    used = [why for why, each in signs.items() if each[:-1].any() or why != "gaps in time"]
-    notes.evidence["episodes"] = (
-        f"from {', '.join(used)}" if used else "the whole recording is one, since nothing ends any"
-    )
-    if padding.any():
-        notes.evidence["episodes"] += ", without their padding"
-    last_steps = (ends | np.append(padding[1:], False)) & ~padding
-    return Episodes(ends, terminated & last_steps, padding)
+    signs = _totals(steps) | _ids(steps, settings) | _kept_apart(steps)
+    deciding = {role: signs[role] for role in ("episode_ends", "episode_ids") if getattr(settings, role)}
+    signs = deciding or signs
+    bounds = _any(signs, steps) | steps.after(np.array([steps.count]))
+    flags = _flags(steps, bounds)
+    padding = _padding(steps, _any(flags, steps), is_idle)
+    if not (deciding or are_whole):
+        signs |= _ending_flags(flags, bounds, padding, notes, has_bounds=bool(signs))
+        signs |= _starts(steps) | _resets(steps, notes) | _counters(steps) | _breaks(steps, settings, notes)
+        signs |= {"time": gaps} if times is not None and (gaps := time_gaps(times)).any() else {}
+    before_padding = np.append(padding[1:], False)
+    ends = (_any(signs, steps) & ~before_padding & ~padding) | bounds
+    notes.evidence["episodes"] = _in_words(signs, steps) + ", without their padding" * bool(padding.any())
+    return Episodes(ends, _terminated(flags, steps) & (ends | before_padding) & ~padding, padding)
 
 
-def time_gaps(times: Array) -> Array:
-    """The steps after which the recorder paused, or its clock started again."""
-    steps = np.diff(times)
-    forward = steps[steps > 0]
-    if not len(forward) or (steps < 0).mean() > 0.4:  # It is a duration or a countdown, and no clock.
-        return np.zeros(len(times), bool)
-    usual = np.quantile(forward, 0.5, method="lower")
-    return np.append((steps > max(_GAP_SECONDS, _GAP_STEPS * usual)) | (steps <= -usual * 0.99), False)
+def _in_words(signs: Signs, steps: Steps) -> str:
+    container = "an entry or a group for each" if steps.flat.axes == STEPS else "the leading axes"
+    used = [
+        container if role == _CONTAINER else _IN_WORDS.get(role, "the flag {}").format(steps.others[role].name)
+        for role in signs
+    ]
+    return f"from {', '.join(used)}" if used else "the whole recording is one, since nothing ends any"
 
 
-def _any(signs: dict[str, Array], start: Array) -> Array:
-    return np.asarray(np.logical_or.reduce([start, *signs.values()]))
+def _any(signs: Signs, steps: Steps) -> Array:
+    return np.asarray(np.logical_or.reduce([np.zeros(steps.count, bool), *signs.values()]))
 
 
-def _after(totals: Array, count: int) -> Array:
-    return mask_at(count, totals[totals > 0] - 1)
-
-
-def _kept_apart(steps: Steps) -> dict[str, Array]:
+def _kept_apart(steps: Steps) -> Signs:
     lengths = steps.flat.roles.actions[0].lengths
-    if lengths is None:
-        return {}
-    why = "an entry or a group for each" if steps.flat.axes == "steps" else "the leading axes"
-    return {why: _after(np.cumsum(lengths), steps.count)}
+    return {} if lengths is None else {_CONTAINER: steps.after(np.cumsum(lengths))}
 
 
-def _totals(steps: Steps, settings: ArraySettings) -> dict[str, Array]:
+def _totals(steps: Steps) -> Signs:
     """Running totals, or lengths, with an entry an episode."""
-    others, count, found = steps.flat.roles.others, steps.count, {}
-    if member := others.get("episode_ends"):
-        totals = member.read().ravel().astype(np.int64)
-        if len(totals) == count and totals.max() <= 1:
-            return {f"the flag {member.name}": steps.column(member) != 0}
-        totals += totals[-1] == count - 1  # They are the last rows, and not the totals.
-        if totals[-1] != count or (np.diff(totals, prepend=0) < 0).any():
+    found, roles = {}, steps.flat.roles
+    if member := steps.others.get("episode_ends"):
+        found["episode_ends"] = _running_totals(member, steps)
+    if (cuts := steps.others.get("cuts")) and roles.actions[0].name == "acts":  # As imitation saves them.
+        totals = np.append(cuts.read().ravel() if cuts.rows else [], steps.count).astype(np.int64)
+        if np.diff(totals, prepend=0).min() < 1 or roles.observations[0].rows != steps.count + len(totals):
             raise RecordingError(
-                f"{member.name} ends at {totals[-1]:,} and must rise to {count:,}, the rows of {steps.like.name}. "
-                "Save it after the last episode."
+                f"{cuts} does not cut {roles.actions[0]} into episodes that each have one more row of "
+                f"{roles.observations[0]}. Save it again with imitation."
             )
-        found[f"the totals in {member.name}"] = _after(totals, count)
-    cuts, done, seen = others.get("cuts"), steps.flat.roles.actions[0], steps.flat.roles.observations[0]
-    if cuts and done.name == "acts":  # As imitation saves them.
-        totals = np.append(cuts.read().ravel() if cuts.rows else [], count).astype(np.int64)
-        if np.diff(totals, prepend=0).min() < 1 or seen.rows != count + len(totals):
-            raise RecordingError(
-                f"{cuts} does not cut {done} into episodes that each have one more row of {seen}. "
-                "Save it again with imitation."
-            )
-        found[f"the totals in {cuts.name}"] = _after(totals, count)
-    lengths = others.get("episode_lengths")
+        found["cuts"] = steps.after(totals)
+    lengths = steps.others.get("episode_lengths")
     if lengths and lengths.is_numeric and len(lengths.shape) == 1 and lengths.rows:
         sizes = lengths.read().astype(np.int64)
-        if sizes.sum() == count and sizes.min() >= 0:
-            found[f"the lengths in {lengths.name}"] = _after(np.cumsum(sizes), count)
+        if sizes.sum() == steps.count and sizes.min() >= 0:
+            found["episode_lengths"] = steps.after(np.cumsum(sizes))
     return found
 
 
-def _ids(steps: Steps, settings: ArraySettings) -> dict[str, Array]:
-    member = steps.flat.roles.others.get("episode_ids")
-    if not member or not (settings.episode_ids or (steps.fits(member) and (member.is_numeric or member.is_text))):
-        return {}
-    ids = steps.column(member)
-    changes = np.append(ids[1:] != ids[:-1], False)
-    if changes.sum() > max(len(ids) / 2, 2 * len(np.unique(ids))):
+def _running_totals(member: Member, steps: Steps) -> Array:
+    totals = member.read().ravel().astype(np.int64)
+    if len(totals) == steps.count and totals.max() <= 1:  # It is a flag, despite its name.
+        return np.asarray(steps.column(member) != 0)
+    totals += totals[-1] == steps.count - 1  # They are the last rows, and not the totals.
+    if totals[-1] != steps.count or (np.diff(totals, prepend=0) < 0).any():
         raise RecordingError(
-            f"the episodes in {member.name} take turns, as those of several environments do. Sort the rows by episode."
+            f"{member.name} ends at {totals[-1]:,} and must rise to {steps.count:,}, the rows of {steps.like.name}. "
+            "Save it after the last episode."
         )
-    return {f"the ids in {member.name}": changes}
+    return steps.after(totals)
 
 
-def _flags(steps: Steps, bounds: Array, notes: Notes) -> tuple[Array, dict[str, Array]]:
-    """The steps at which the game says that it ended, and by flag those after which an episode may end."""
-    flags: dict[str, Array] = {}
-    others = steps.flat.roles.others
-    for role in ("terminals", "discounts", "dones", "timeouts", "lasts"):
-        if (member := others.get(role)) is None or not member.shape:
+def _ids(steps: Steps, settings: ArraySettings) -> Signs:
+    found: Signs = {}
+    for role in (each for each in ("episode_ids", "players") if each in steps.others):
+        member, is_named = steps.others[role], role == "episode_ids" and settings.episode_ids
+        if not (is_named or (steps.fits(member) and (member.is_numeric or member.is_text))):
             continue
-        if not steps.fits(member) and member.shape == (bounds.sum(),):  # One for each episode.
-            flags[role] = mask_at(steps.count, np.flatnonzero(bounds)[member.read() != 0])
-            continue
-        member.require_numbers()
-        column = np.nan_to_num(steps.column(member), nan=role == "discounts")
-        flags[role] = column == 0 if role == "discounts" else column != 0
-    none = np.zeros(steps.count, bool)
-    if "discounts" in flags:  # Crafter's first row is all zeros.
-        was_ended = _any({role: each for role, each in flags.items() if role != "discounts"}, bounds)
-        flags["discounts"] &= ~np.append(True, was_ended[:-1])
-    # "Done" covers both kinds of end.
-    said = next((role for role in ("terminals", "discounts") if role in flags), None)
-    terminated = flags[said] if said else flags.get("dones", none) & ~flags.get("timeouts", none)
-    return terminated, {f"the flag {others[role].name}": each for role, each in flags.items()}
-
-
-def _once(flags: Array, bounds: Array, has_other_ends: bool) -> Array:
-    """A flag that stays on while a goal is held ends nothing, or failing any other sign ends where it goes off."""
-    stays_on = flags & np.append(flags[1:], False) & ~bounds
-    if flags.all() or stays_on.sum() * 3 < flags.sum() or not stays_on.any():
-        return flags
-    return flags & bounds if has_other_ends else flags & ~stays_on
-
-
-def _starts(steps: Steps, settings: ArraySettings) -> dict[str, Array]:
-    others, found = steps.flat.roles.others, {}
-    if member := others.get("episode_starts"):
-        member.require_numbers()
-        rows = member.read().ravel()
-        are_rows = not steps.fits(member) and rows.dtype.kind in "iu" and (np.diff(rows, prepend=-1) > 0).all()
-        starts = mask_at(steps.count, rows) if are_rows and rows[-1] < steps.count else steps.column(member) != 0
-        found[f"the flag {member.name}"] = values.ends_before(starts)
-    elif (member := others.get("resets")) and member.is_numeric and steps.fits(member):
-        resets = steps.column(member) != 0
-        if resets.any() and resets[0] == resets[-1] and not others.keys() & {"terminals", "dones", "timeouts", "lasts"}:
-            cause = f"{member.name} could mark each episode's first step, or its last (arrays.timeouts)."
-            raise DoubtError(cause, {"episode_starts": member.name})
-        if resets[0] != resets[-1]:
-            found[f"the flag {member.name}"] = values.ends_before(resets) if resets[0] else resets
-    if (member := others.get("counters")) and member.dtype.kind in "iu" and steps.fits(member):
-        counts = steps.column(member).astype(np.int64)
-        if (np.diff(counts) == 1).mean(dtype=float) > 0.5 if len(counts) > 1 else False:
-            found[f"the count in {member.name}"] = np.append((counts[1:] < counts[:-1]) & (counts[1:] <= 1), False)
+        is_text = member.is_text and steps.fits(member)
+        ids = steps.flat.in_order(np.array(member.texts())) if is_text else steps.column(member)
+        found[role] = np.append(ids[1:] != ids[:-1], False)
+        if found[role].sum() > max(len(ids) / 2, 2 * len(np.unique(ids))):
+            raise RecordingError(
+                f"the ids in {member.name} take turns, as those of several environments do. Sort the rows by them."
+            )
     return found
 
 
-def _breaks(steps: Steps, settings: ArraySettings, notes: Notes) -> dict[str, Array]:
-    """The steps whose result is not what the next step saw."""
-    roles = steps.flat.roles
-    if (after := roles.others.get("next_observations")) is None:
+def _flags(steps: Steps, bounds: Array) -> Signs:
+    """Each as it was recorded, but true at an end."""
+    flags = {}
+    for role, member in steps.flat.roles.end_flags.items():
+        is_inverted = role == "discounts" or names.is_called(member.name, ["not_done"])
+        if not steps.fits(member) and member.shape == (bounds.sum(),):  # One for each episode.
+            flags[role] = mask_at(steps.count, np.flatnonzero(bounds)[(member.read() != 0) != is_inverted])
+        elif member.shape:
+            flags[role] = (np.nan_to_num(steps.column(member), nan=is_inverted) != 0) != is_inverted
+    if "discounts" in flags:  # Crafter's first row is all zeros.
+        has_ended = bounds | _any({role: each for role, each in flags.items() if role != "discounts"}, steps)
+        flags["discounts"] &= ~np.append(True, has_ended[:-1])
+    return flags
+
+
+def _terminated(flags: Signs, steps: Steps) -> Array:
+    """`done` covers both kinds of end, so it counts only where nothing else says."""
+    none = np.zeros(steps.count, bool)
+    return flags.get("terminals", flags.get("discounts", flags.get("dones", none) & ~flags.get("timeouts", none)))
+
+
+def _ending_flags(flags: Signs, bounds: Array, padding: Array, notes: Notes, *, has_bounds: bool) -> Signs:
+    """A flag that stays on while a goal is held ends nothing, or failing any other sign ends where it goes off."""
+    signs, has_timeouts = {}, "timeouts" in flags and flags["timeouts"].any()
+    for role, recorded in flags.items():
+        signs[role] = raised = recorded & ~padding
+        stays_on = raised & np.append(raised[1:], False) & ~bounds
+        runs = raised & ~stays_on
+        # Two flags in a row may be an episode of one step, unless the container says where episodes end.
+        is_long = raised.sum() >= _STEPS_OF_A_HELD_GOAL * runs.sum() or has_bounds or not runs[:-1].any()
+        if role != "timeouts" and stays_on.any() and is_long and not raised.all():
+            signs[role] = raised & bounds if has_bounds or has_timeouts else runs
+            notes.evidence["held flag"] = "an end flag stays on for several steps, and does not end an episode at each"
+    return signs
+
+
+def _starts(steps: Steps) -> Signs:
+    if not (member := steps.others.get("episode_starts")):
         return {}
-    is_trusted = bool(settings.next_observations) or after.name == "obs_new"
-    alike = [each for each in roles.observations if each.shape == after.shape]
+    rows = member.read().ravel()
+    are_rows = not steps.fits(member) and rows.dtype.kind in "iu" and (np.diff(rows, prepend=-1) > 0).all()
+    starts = mask_at(steps.count, rows) if are_rows and rows[-1] < steps.count else steps.column(member) != 0
+    return {"episode_starts": values.ends_before(starts)}
+
+
+def _resets(steps: Steps, notes: Notes) -> Signs:
+    """Some recorders set `reset` on an episode's first step, and others on its last."""
+    member, roles = steps.others.get("resets"), steps.flat.roles
+    if not (member and member.is_numeric and steps.fits(member)) or "episode_starts" in steps.others:
+        return {}
+    resets = steps.column(member) != 0
+    if resets[0] != resets[-1]:
+        return {"resets": values.ends_before(resets) if resets[0] else resets}
+    if resets.any() and not roles.end_flags:
+        cause = f"{member.name} could mark each episode's first step, or its last (arrays.timeouts)."
+        if not roles.is_released:
+            raise DoubtError(cause, {"episode_starts": member.name})
+        notes.doubts.append(f"{cause} It ends none until that or arrays.episode_starts names it.")
+    return {}
+
+
+def _counters(steps: Steps) -> Signs:
+    member = steps.others.get("counters")
+    if not (member and member.dtype.kind in "iu" and steps.fits(member)):
+        return {}
+    counts = steps.column(member).astype(np.int64)
+    counts_steps = 2 * (np.diff(counts) == 1).sum() >= len(counts)
+    return {"counters": np.append((counts[1:] < counts[:-1]) & (counts[1:] <= 1), False)} if counts_steps else {}
+
+
+def _breaks(steps: Steps, settings: ArraySettings, notes: Notes) -> Signs:
+    """The steps whose result is not what the next step saw."""
+    if (after := steps.others.get("next_observations")) is None:
+        return {}
+    observations, is_trusted = (
+        steps.flat.roles.observations,
+        bool(settings.next_observations) or after.name == "obs_new",
+    )
+    alike = [each for each in observations if each.shape == after.shape]
     before = max(alike, key=lambda each: each.name.rpartition("/")[2] in after.name, default=None)
     if before is None or not after.is_numeric or after.rows != steps.count:
         if is_trusted:
-            raise unequal(after, roles.observations[0])
+            raise unequal(after, observations[0])
         return {}
-    seen, results = (_row_hashes(each, before, steps.flat.in_order) for each in (before, after))
+    seen, results = (steps.flat.in_order(_row_hashes(each, before)) for each in (before, after))
     breaks = np.append(results[:-1] != seen[1:], False)
     if breaks.mean() > 0.5 and not is_trusted:
         notes.doubts.append(
@@ -226,27 +258,25 @@ def _breaks(steps: Steps, settings: ArraySettings, notes: Notes) -> dict[str, Ar
             f'no episode. If the rows are not in order, set arrays.next_observations="{after.name}".'
         )
         return {}
-    return {f"the breaks in {after.name}": breaks}
+    return {"next_observations": breaks}
 
 
-def _row_hashes(member: Member, like: Member, in_order: Callable[[Array], Array]) -> Array:
-    dtype = min(like.dtype, np.dtype(np.float32)) if like.dtype.kind == "f" else like.dtype.newbyteorder("=")
+def _row_hashes(member: Member, like: Member) -> Array:
+    dtype = min(like.dtype, np.dtype(np.float32)) if like.dtype.kind == "f" else like.dtype
     with np.errstate(all="ignore"):  # A value that does not fit differs, which is all that is asked.
-        return in_order(np.concatenate([row_hashes(block.astype(dtype.name, copy=False)) for block in member.blocks()]))
+        return np.concatenate([row_hashes(block.astype(dtype.name, copy=False)) for block in member.blocks()])
 
 
-def _padding(steps: Steps, bounds: Array, flags: Array, is_idle: Array) -> Array:
+def _padding(steps: Steps, flags: Array, is_idle: Array) -> Array:
     """What fills up episodes that were saved at one length. `is_idle` are the steps whose action is zero or NaN."""
-    others = steps.flat.roles.others
-    if steps.flat.axes != EPISODES:
+    lengths = steps.flat.roles.actions[0].lengths
+    if steps.flat.axes != EPISODES or lengths is None:
         return np.zeros(steps.count, bool)
-    shape = (int(bounds.sum()), -1)
-    if (mask := others.get("masks")) and steps.fits(mask):
+    if (mask := steps.others.get("masks")) and steps.fits(mask):
         return np.asarray(steps.column(mask) == 0)
-    width = steps.count // shape[0]
-    if (lengths := others.get("episode_lengths")) and lengths.shape == shape[:1]:
-        return np.asarray((np.arange(width) >= lengths.read()[:, None]).ravel())
-    by_episode = flags.reshape(shape)
+    if (played := steps.others.get("episode_lengths")) and played.shape == lengths.shape:
+        return np.asarray((np.arange(lengths[0]) >= played.read()[:, None]).ravel())
+    by_episode = flags.reshape(len(lengths), -1)
     after_the_end = np.cumsum(by_episode, axis=1) - by_episode > 0
-    is_filler = (by_episode | is_idle.reshape(shape))[after_the_end].all()
+    is_filler = (by_episode | is_idle.reshape(by_episode.shape))[after_the_end].all()
     return np.asarray((after_the_end & is_filler).ravel())

@@ -1,22 +1,38 @@
-"""Turns each way of saving an image into plain frames: flat rows, pictures, floats that are pixels, and stacks."""
+"""Stores the observations, with each way of saving an image as plain frames: flat rows, pictures and stacks."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from playmill.config.settings import ArraySettings
-from playmill.formats.containers.member import Member
+from playmill.formats.containers.member import Member, in_step, no_value
 from playmill.formats.containers.pictures import encoded_pictures, holds_pictures, named_pictures, names_pictures
+from playmill.formats.layout import names
+from playmill.formats.layout.axes import Flattened
 from playmill.formats.layout.notes import Notes
+from playmill.formats.observations import Inputs, store_observations
+from playmill.formats.reader import Sink
 from playmill.formats.values import LARGEST_PIXEL
 from playmill.model.errors import RecordingError, listed
+from playmill.model.schema import ChannelOrder
+from playmill.tables.columns import Array
 
 _BRIGHTER_THAN_A_COUNT = 32
 _LONGEST_STATE = 4096
 _STACKED_AXES = 5
+
+
+class Stored(NamedTuple):
+    inputs: Inputs
+    window: int
+    """How many frames each row holds. Above 1 the recorder has stacked them already."""
+    order: ChannelOrder
+    lost: Array
+    """The rows whose picture is missing or damaged."""
 
 
 def as_frames(
@@ -39,8 +55,27 @@ def as_frames(
     return [_as_pixels(each, each is first, notes) for each in members]
 
 
-def window_of(observations: list[Member]) -> int:
-    """How many frames each row holds. Above 1 the recorder has stacked them already."""
+def store(flat: Flattened, padding: Array, sink: Sink, order: ChannelOrder | None) -> Stored:
+    observations = flat.roles.observations
+    window, streams = _window_of(observations), [names.stream_name(each.name) for each in observations]
+    streams = streams if len(set(streams)) == len(streams) else [each.name for each in observations]
+    images = [each for each in observations if len(each.shape) > 2]
+    is_bgr = order == "bgr" and any(each.origin != "file" for each in images)
+    sink.expected_bytes = sum(
+        math.prod(each.shape) * (each.dtype.itemsize if each in images else 4) for each in observations
+    )
+    members = (_as_bgr(each) if is_bgr else each for each in observations)
+    members = (each.flattened() if len(each.shape) == _STACKED_AXES else each for each in members)
+    blocks = {name: _zeroed(each.blocks(), padding.repeat(window)) for name, each in zip(streams, members, strict=True)}
+    inputs = store_observations(in_step(blocks), sink)
+    are_pixels = (each.to_255 for each in images)
+    described = (each.model_copy(update={"to_255": each.is_image and next(are_pixels)}) for each in inputs.streams)
+    slots = {name: flat.in_order(column.reshape(-1, window)) for name, column in inputs.slots.items()}
+    lost = flat.in_order(_lost_rows(observations)) & ~padding
+    return Stored(Inputs(tuple(described), slots, inputs.sensors), window, "bgr" if is_bgr else "rgb", lost)
+
+
+def _window_of(observations: list[Member]) -> int:
     windows = {each.shape[1] if len(each.shape) == _STACKED_AXES else 1 for each in observations}
     if len(windows) > 1:
         raise RecordingError(
@@ -50,15 +85,32 @@ def window_of(observations: list[Member]) -> int:
     return windows.pop()
 
 
-def unstacked(member: Member) -> Member:
-    return member.flattened() if len(member.shape) == _STACKED_AXES else member
-
-
-def as_bgr(member: Member) -> Member:
+def _as_bgr(member: Member) -> Member:
     """A decoded file is RGB. It is stored as the arrays beside it are, since a recording has one order."""
     if member.origin != "file" or member.shape[3:] != (3,):
         return member
     return member.mapped(lambda block: block[..., ::-1], member.shape[1:], member.dtype)
+
+
+def _zeroed(blocks: Iterator[Array], padding: Array) -> Iterator[Array]:
+    """Padding may be NaN."""
+    start = 0
+    for block in blocks:
+        if (is_padding := padding[start : start + len(block)]).any():
+            block = block.copy()
+            block[is_padding] = 0
+        start += len(block)
+        yield block
+
+
+def _lost_rows(observations: list[Member]) -> Array:
+    lost = np.zeros(observations[0].rows, bool)
+    for member in observations:
+        if member.blank is not None and member.blank.any():
+            if member.origin == "array":
+                raise no_value(member.name, int(member.blank.argmax()))
+            lost |= member.blank
+    return lost
 
 
 def _decoded(member: Member, files: Mapping[str, Path]) -> Member:

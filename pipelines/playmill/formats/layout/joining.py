@@ -9,7 +9,7 @@ import numpy as np
 
 from playmill.captures.paths import natural_order
 from playmill.config.settings import ArraySettings
-from playmill.formats.containers.member import Member, Members, in_step, joined, unreadable
+from playmill.formats.containers.member import Member, Members, in_step, joined, no_value, unreadable
 from playmill.formats.containers.pictures import as_bytes, holds_pictures
 from playmill.formats.layout import names
 from playmill.formats.layout.roles import has_actions, named_in
@@ -21,7 +21,28 @@ _DIGITS = re.compile(r"[0-9]+")
 
 
 def join_members(members: Members, settings: ArraySettings) -> Members:
-    return _with_columns_joined(_with_groups_joined(members, settings), settings)
+    return _with_columns_joined(_with_groups_joined(_in_groups(members), settings), settings)
+
+
+def _in_groups(members: Members) -> Members:
+    """`obs_0` with `actions_0`, `obs_1` with `actions_1` and so on are episodes, as groups are."""
+    numbered = {
+        name: (found[1], found[2] or found[3]) for name in members if (found := _NUMBERED_COLUMN.fullmatch(name))
+    }
+    seen = {
+        number
+        for name, (family, number) in numbered.items()
+        if names.is_called(family, names.SEEN) and len(members[name].shape) > 1
+    }
+    if len(seen) < 2 or seen != {
+        number for family, number in numbered.values() if names.is_called(family, names.TAKEN)
+    }:
+        return members
+    renamed = (
+        replace(each, name="{1}/{0}".format(*numbered[name])) if name in numbered else each
+        for name, each in members.items()
+    )
+    return {member.name: member for member in renamed}
 
 
 def _with_groups_joined(members: Members, settings: ArraySettings) -> Members:
@@ -48,9 +69,8 @@ def _with_groups_joined(members: Members, settings: ArraySettings) -> Members:
 def _group_of_actions(name: str, settings: ArraySettings) -> str | None:
     parts = name.split("/")
     for depth in range(1, len(parts)):
-        if any(names.is_meant_by("/".join(parts[depth:]), given) for given in settings.actions) or (
-            not settings.actions and names.is_under(parts[depth], (*names.ACTIONS, *names.LABELS[:1], *names.BUTTONS))
-        ):
+        is_named = any(names.is_meant_by("/".join(parts[depth:]), given) for given in settings.actions)
+        if is_named or names.is_under(parts[depth], (*names.ACTIONS, "label", *names.BUTTONS)):
             return "/".join(parts[:depth])
     return None
 
@@ -70,12 +90,8 @@ def _with_columns_joined(members: Members, settings: ArraySettings) -> Members:
     """`obs_0`, `obs_1` and so on become `obs`, unless the settings name one of them."""
     families: defaultdict[str, dict[int, Member]] = defaultdict(dict)
     for name, member in members.items():
-        if (
-            len(member.shape) == 1
-            and member.is_numeric
-            and not member.is_sparse
-            and (found := _NUMBERED_COLUMN.fullmatch(name))
-        ):
+        found = _NUMBERED_COLUMN.fullmatch(name)
+        if found and len(member.shape) == 1 and not member.is_sparse and member.is_meant_as_numbers():
             families[found[1]][int(found[2] or found[3])] = member
     given = {name for each in named_in(settings).values() for name in each}
     renamed: Members = {}
@@ -88,15 +104,14 @@ def _with_columns_joined(members: Members, settings: ArraySettings) -> Members:
 
 
 def _side_by_side(name: str, columns: list[Member]) -> Member:
-    first, blanks = (
-        columns[0],
-        np.array([np.zeros(each.rows, bool) if each.blank is None else each.blank for each in columns]),
-    )
-    if (partly := blanks.any(axis=0) & ~blanks.all(axis=0)).any():
-        step = int(partly.argmax())
-        fault = RecordingError(
-            f"{columns[blanks[:, step].argmax()].name} holds no value at step {step}. Mend what produced it."
-        )
+    first = columns[0]
+    blanks = np.array([np.zeros(each.rows, bool) if each.blank is None else each.blank for each in columns])
+    try:
+        for column in columns:
+            column.require_numbers()
+        if (partly := blanks.any(axis=0) & ~blanks.all(axis=0)).any():
+            raise no_value(columns[blanks[:, partly.argmax()].argmax()].name, int(partly.argmax()))
+    except RecordingError as fault:
         return unreadable(name, (first.rows, len(columns)), first.limits, fault)
 
     def load() -> Iterator[Array]:

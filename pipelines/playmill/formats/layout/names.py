@@ -10,16 +10,20 @@ TRAINING_INPUTS = ("x", "train", "x_train", "train_x", "input")
 IMAGES = ("image", "img", "frame", "screen", "pixel", "rgb", "camera", "screenshot", "video")
 STATES = ("state", "game_variable", "variable", "agent_pos", "proprio")
 ACTIONS = ("action", "act", "ac")
-LABELS = ("label", "train_label", "y_train", "train_y", "y")
+LABELS = ("label", "train_label", "y_train", "train_y")
+"""So is `y`, beside a matrix."""
 BUTTONS = ("button", "key", "control")
-AMOUNTS = ("steering", "steering_angle", "steer", "angle", "throttle", "gas", "brake")
+AMOUNTS = ("steering", "steering_angle", "steer", "angle", "throttle", "gas", "brake", "handbrake")
 """Columns of a driving log. They are continuous even in a file where each happens to be whole."""
+SEEN = (*OBSERVATIONS, *TRAINING_INPUTS, *IMAGES, *STATES)
+TAKEN = (*ACTIONS, *LABELS, "y", *BUTTONS)
 
+END_FLAGS = ("terminals", "discounts", "dones", "timeouts", "lasts")
 OTHER_ROLES = {
-    "rewards": ("reward", "rew", "next/reward"),
-    "terminals": ("terminal", "is_terminal", "terminated", "termination", "next/terminated"),
+    "rewards": ("reward", "rew", "next/reward", "expert_reward", "expert_rew"),
+    "terminals": ("terminal", "is_terminal", "terminated", "termination", "next/terminated", "game_over"),
     "timeouts": ("timeout", "truncated", "truncation", "next/truncated"),
-    "dones": ("done", "is_done", "next/done"),
+    "dones": ("done", "is_done", "next/done", "expert_done", "dones_float", "not_done"),
     "discounts": ("discount",),
     "lasts": ("episode_terminal", "is_last"),
     "episode_starts": ("episode_start", "is_first", "first"),
@@ -27,7 +31,18 @@ OTHER_ROLES = {
     "episode_ends": ("episode_end",),
     "episode_lengths": ("episode_length", "traj_length", "ep_len", "length"),
     "cuts": ("indice",),
-    "episode_ids": ("episode_id", "episode", "episode_index", "episode_idx", "ep_id", "ep", "traj_id", "trajectory_id"),
+    "episode_ids": (
+        "episode_id",
+        "episode",
+        "episode_index",
+        "episode_idx",
+        "episode_number",
+        "ep_id",
+        "ep",
+        "traj_id",
+        "trajectory_id",
+    ),
+    "players": ("env_id", "env_index", "agent_id", "player_id"),
     "counters": ("step", "timestep", "step_index", "frame_index"),
     "masks": ("existence_mask", "valid_mask", "mask", "valid"),
     "next_observations": ("obs_new", "next_observation", "next_obs", "obs_next", "next_state", "new_obs", "new_state"),
@@ -64,13 +79,13 @@ def is_under(name: str, words: Iterable[str]) -> bool:
     return _is_one_of(_parts(name)[0], words)
 
 
-def has_prefix(name: str, words: Iterable[str]) -> bool:
+def ends_in(name: str, words: Iterable[str]) -> bool:
     """As `expert_actions` does. `next_obs` and `num_actions` are other things."""
     prefix, _, rest = _parts(name)[0].partition("_")
     return prefix not in _OF_ANOTHER_STEP and _is_one_of(rest, words)
 
 
-def has_suffix(name: str, words: Iterable[str]) -> bool:
+def starts_with(name: str, words: Iterable[str]) -> bool:
     """As the column `action_steer` does."""
     return _is_one_of(_parts(name)[0].partition("_")[0], words)
 
@@ -81,7 +96,10 @@ def top_of(name: str) -> str:
 
 def is_meant_by(name: str, given: str) -> bool:
     """Whether a name in the settings covers this member: as a path to it, or to something that it is a part of."""
-    return any(each == given or each.startswith((f"{given}/", f"{given}.")) for each in (name, _WRAPPERS.sub("", name)))
+    return any(
+        each == given or each.startswith((f"{given}/", f"{given}."))
+        for each in (name, _WRAPPERS.sub("", name), stream_name(name))
+    )
 
 
 def stream_name(name: str) -> str:

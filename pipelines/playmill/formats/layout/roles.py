@@ -1,7 +1,7 @@
 """Which members hold the observations, the actions and the rest. The settings say, or the format, or the names."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from playmill.config.settings import ArraySettings
 from playmill.formats.containers.member import Member, Members
@@ -18,9 +18,13 @@ class Roles:
     actions: list[Member]
     others: dict[str, Member]
     """By the keys of `names.OTHER_ROLES`."""
-    is_released: bool = False
+    is_released: bool
     """See `names.RELEASED_OBSERVATIONS`."""
-    unread: list[Member] = field(default_factory=list)
+    unread: list[Member]
+
+    @property
+    def end_flags(self) -> dict[str, Member]:
+        return {role: self.others[role] for role in names.END_FLAGS if role in self.others}
 
     def changed(self, change: Callable[[Member], Member]) -> "Roles":
         return replace(
@@ -34,45 +38,38 @@ class Roles:
 def find_roles(members: Members, settings: ArraySettings, *, is_npz: bool = False) -> Roles:
     """A name in the settings is the only one tried: falling back to another would read the wrong data in silence."""
     others = _other_roles(members, settings)
+    actions, observations = _named(members, settings, "actions"), _named(members, settings, "observations")
+    released_actions = actions or _first_of(members, names.RELEASED_ACTIONS)
+    released_observations = observations or _first_of(members, names.RELEASED_OBSERVATIONS)
+    is_released = is_npz and all(each and each[0].is_numeric for each in (released_actions, released_observations))
+    if is_released:
+        actions, observations = released_actions, released_observations
     free = [member for member in members.values() if member not in others.values()]
-    released = [
-        [members[name] for name in given or usual if name in members][: len(given) or 1] if is_npz else []
-        for given, usual in (
-            (settings.observations, names.RELEASED_OBSERVATIONS),
-            (settings.actions, names.RELEASED_ACTIONS),
-        )
-    ]
-    is_released = all(released) and all(member.is_numeric for each in released for member in each)
-    actions = _named(members, settings, "actions") or (released[1] if is_released else _actions_among(free))
+    actions = actions or _actions_among(free)
     free = [member for member in free if member not in actions]
-    observations = _named(members, settings, "observations") or (
-        released[0] if is_released else _observations_among(free)
-    )
+    observations = observations or _observations_among(free)
     if not (observations and actions):
         for member in (each for each in free if has_a_role(each.name, settings) and not each.is_text):
             member.require_numbers()  # It has the name, so its own fault is the cause.
         raise _unknown_layout(members, free, observations, actions)
-    ignored = (*names.BOOKKEEPING, *names.OTHER_ROLES["next_observations"])
-    unread = [each for each in free if each not in observations and not names.is_under(each.name, ignored)]
+    unread = [each for each in free if each not in observations and each.rows > 1 and not _is_bookkeeping(each)]
     return Roles(observations, actions, others, is_released, unread)
 
 
 def has_a_role(name: str, settings: ArraySettings, *, exactly: bool = False) -> bool:
-    """Going by a top-level name alone, to tell whether a member is worth unpickling."""
-    given = [each for value in named_in(settings).values() for each in value]
-    words = [*names.OBSERVATIONS, *names.TRAINING_INPUTS, *names.IMAGES, *names.STATES, *names.ACTIONS, *names.LABELS]
-    words += [*names.BUTTONS, *(word for each in names.OTHER_ROLES.values() for word in each)]
+    """Going by a top-level name alone, as when a member would have to be unpickled to see more."""
+    words = (*names.SEEN, *names.TAKEN, *(word for each in names.OTHER_ROLES.values() for word in each))
     return (
         names.is_under(name, words)
-        or (not exactly and names.has_prefix(name, words))
-        or any(names.is_meant_by(each, name) for each in given)
+        or (not exactly and names.ends_in(name, words))
+        or any(names.is_meant_by(given, name) for each in named_in(settings).values() for given in each)
     )
 
 
 def has_actions(members: Members, settings: ArraySettings) -> bool:
     if settings.actions:
         return any(names.is_meant_by(name, given) for name in members for given in settings.actions)
-    return any(_candidates(list(members.values())))
+    return bool(_likeliest_actions(list(members.values())))
 
 
 def has_observations(members: Members, settings: ArraySettings) -> bool:
@@ -86,24 +83,29 @@ def is_image(member: Member) -> bool:
 
 
 def named_in(settings: ArraySettings) -> dict[str, tuple[str, ...]]:
+    """By role, the members that the settings name."""
     given = {role: getattr(settings, role, None) for role in ("observations", "actions", *names.OTHER_ROLES)}
     return {role: (value,) if isinstance(value, str) else value for role, value in given.items() if value}
+
+
+def _first_of(members: Members, usual: Sequence[str]) -> list[Member]:
+    return [members[name] for name in usual if name in members][:1]
 
 
 def _named(members: Members, settings: ArraySettings, role: str) -> list[Member]:
     found: list[Member] = []
     wanted = named_in(settings).get(role, ())
+    sparse = [members[name] for name in wanted if role == "actions" and name in members and members[name].is_sparse]
     for given in wanted:
-        meant = [members[given]] if given in members else [m for n, m in members.items() if names.is_meant_by(n, given)]
-        sparse = next((members[each] for each in wanted if each in members and members[each].is_sparse), None)
-        if not meant and sparse and role == "actions":
-            meant = [_never_pressed(given, sparse)]
-        if not meant:
+        meant = _first_of(members, [given]) or [
+            each for each in members.values() if names.is_meant_by(each.name, given)
+        ]
+        if not (meant or sparse):
             raise RecordingError(
                 f"it has no member {given}, which arrays.{role} names. "
                 f"{suggestion(given, members)}Choose from {listed(members, 40)}."
             )
-        found += meant
+        found += meant or [_never_pressed(given, sparse[0])]
     return found
 
 
@@ -117,109 +119,102 @@ def _other_roles(members: Members, settings: ArraySettings) -> dict[str, Member]
     if not (len(settings.action_names) == 1 and settings.action_names[0] in members):
         given.pop("action_names", None)  # They are the names themselves.
     taken = {name for each in given.values() for name in each}
-    found = {}
+    free, found = [member for name, member in members.items() if name not in taken], {}
     for role, words in names.OTHER_ROLES.items():
+        matches = names.is_under if role == "next_observations" else names.is_called
+        called = [each for word in words for each in free if matches(each.name, [word])]
         if role in given:
             found[role] = _named(members, settings, role)[0]
-        elif not (role in ("dones", "discounts") and settings.terminals):
-            free = [member for name, member in members.items() if name not in taken]
-            called = [each for word in words for each in free if names.is_called(each.name, [word])]
-            if not called and role == "next_observations":
-                called = [each for each in free if names.is_under(each.name, words)]
-            if not called and role in ("rewards", "dones", "terminals"):
-                called = [each for each in free if names.has_prefix(each.name, words) and "episode" not in each.name]
-                called = [each for each in called if "ep_" not in each.name] if len(called) == 1 else []
-            if called and (role != "masks" or len(called[0].shape) == 2):
-                found[role] = called[0]
+        elif role in ("dones", "discounts") and settings.terminals:
+            continue
+        elif called and (role != "masks" or len(called[0].shape) == 2):
+            found[role] = called[0]
     return found
 
 
-def _candidates(members: list[Member]) -> list[list[Member]]:
-    """For the actions, likeliest first."""
-    members = [each for each in members if each.shape]
-    columns = [each for each in members if len(each.shape) == 1 and each.is_numeric]
-    is_position = any(names.is_called(each.name, ["x"]) for each in columns)
-    has_matrix = any(len(each.shape) > 1 for each in members)
-    labels = names.LABELS if has_matrix and not is_position else names.LABELS[:-1]
-    amounts = [each for each in columns if names.is_called(each.name, names.AMOUNTS)]
-    return [
-        [each for each in members if names.is_under(each.name, names.ACTIONS)],
-        [each for each in columns if names.has_suffix(each.name, names.ACTIONS)],
-        [each for each in members if names.has_prefix(each.name, names.ACTIONS)],
-        [each for each in members if names.is_under(each.name, labels) or names.has_prefix(each.name, labels[:1])],
-        [each for each in members if names.is_under(each.name, names.BUTTONS)],
-        amounts if any(not names.is_called(each.name, ["angle"]) for each in amounts) else [],
-    ]
-
-
 def _actions_among(members: list[Member]) -> list[Member]:
-    tiers = _candidates(members)
-    found = next((tier for tier in tiers if tier), [])
-    tops = list(dict.fromkeys(names.top_of(each.name) for each in found))
-    if len(tops) > 1 and found is not tiers[1] and found is not tiers[-1]:
+    found = _likeliest_actions(members)
+    are_columns = all(
+        names.starts_with(each.name, names.ACTIONS) or names.is_called(each.name, names.AMOUNTS) for each in found
+    )
+    if len({names.top_of(each.name) for each in found}) > 1 and not are_columns:
         raise DoubtError(f"the actions could be in any of {listed(found)}.", {"actions": found[0].name})
     return found
 
 
+def _likeliest_actions(members: list[Member]) -> list[Member]:
+    members = [each for each in members if each.shape]
+    columns = [each for each in members if len(each.shape) == 1 and each.is_meant_as_numbers()]
+    is_position = any(names.is_called(each.name, ["x"]) for each in columns)
+    may_be_y = any(len(each.shape) > 1 for each in members) and not is_position
+    labels = (*names.LABELS, "y") if may_be_y else names.LABELS
+    amounts = [each for word in names.AMOUNTS for each in columns if names.is_called(each.name, [word])]
+    is_driving = any(not names.is_called(each.name, ["angle"]) for each in amounts)
+    return (
+        [each for each in members if names.is_under(each.name, names.ACTIONS)]
+        or [each for each in columns if names.starts_with(each.name, names.ACTIONS)]
+        or [each for each in members if names.ends_in(each.name, names.ACTIONS)]
+        or [each for each in members if names.is_under(each.name, labels) or names.ends_in(each.name, ["label"])]
+        or [each for each in members if names.is_under(each.name, names.BUTTONS)]
+        or (amounts if is_driving else [])
+    )
+
+
 def _observations_among(members: list[Member]) -> list[Member]:
-    """Every image with a usual name, and every column of pictures, beside the observation or else the state."""
+    """Every image with a usual name, and every column of pictures, and then the observation or else the state."""
+    members = [each for each in members if each.shape]
 
-    def called(words: Sequence[str], fits: Callable[[Member], bool] = lambda _: True) -> list[Member]:
-        fitting = [each for each in members if each.shape]
-        found = [each for each in fitting if names.is_under(each.name, words)]
-        found = found or [e for e in fitting if len(e.shape) == 1 and e.is_numeric and names.has_suffix(e.name, words)]
-        return list(filter(fits, found or [each for each in fitting if names.has_prefix(each.name, words)]))
+    def called(words: Sequence[str]) -> list[Member]:
+        found = (
+            [each for each in members if names.is_under(each.name, words)]
+            or [each for each in members if len(each.shape) == 1 and names.starts_with(each.name, words)]
+            or [each for each in members if names.ends_in(each.name, words)]
+        )
+        return [each for each in found if not each.is_text or is_image(each) or each.is_meant_as_numbers()]
 
-    def is_usable(member: Member) -> bool:
-        return not member.is_text or is_image(member)
-
-    whole = called(names.OBSERVATIONS, is_usable) or [
-        each
-        for each in members
-        if names.is_called(each.name, names.TRAINING_INPUTS) and (len(each.shape) > 1 or each.lengths is not None)
+    matrices = [each for each in members if len(each.shape) > 1 or each.lengths is not None]
+    whole = called(names.OBSERVATIONS) or [
+        each for each in matrices if names.is_called(each.name, names.TRAINING_INPUTS)
     ]
     if len({names.top_of(each.name) for each in whole if len(each.shape) > 1}) > 1:
         raise DoubtError(f"the observations could be in any of {listed(whole)}.", {"observations": whole[0].name})
-    images = [
-        each
-        for each in members
-        if each.origin == "file"
-        or (each.is_text and is_image(each))
-        or (
-            _has_image_name(each.name) and (len(each.shape) > 1 or not (each.is_numeric or each.is_text)) and each.shape
-        )
-    ]
-    found = list(dict.fromkeys([*images, *(whole or called(names.STATES, is_usable))]))
-    found = found or [each for each in members if names.is_under(each.name, ["depth"]) and len(each.shape) > 2]
-    in_order = [each for each in members if each in found]
-    return sorted(in_order, key=lambda each: "depth" in each.name.lower())
+    chosen = {*filter(_is_usual_image, members), *(whole or called(names.STATES))}
+    chosen = chosen or {each for each in members if names.is_under(each.name, ["depth"]) and len(each.shape) > 2}
+    in_order = [each for each in members if each in chosen]
+    return sorted(in_order, key=lambda each: (not is_image(each), "depth" in each.name.lower()))
 
 
-def _has_image_name(name: str) -> bool:
-    return names.is_under(name, names.IMAGES) or names.has_prefix(name, names.IMAGES)
+def _is_usual_image(member: Member) -> bool:
+    if member.origin == "file" or member.is_text:
+        return is_image(member)
+    is_a_count = member.is_numeric and len(member.shape) == 1  # As a column named `frame` is.
+    return not is_a_count and (names.is_under(member.name, names.IMAGES) or names.ends_in(member.name, names.IMAGES))
+
+
+def _is_bookkeeping(member: Member) -> bool:
+    is_frame_number = len(member.shape) == 1 and names.is_called(member.name, ["frame"])
+    return is_frame_number or names.is_under(member.name, (*names.BOOKKEEPING, *names.OTHER_ROLES["next_observations"]))
 
 
 def _unknown_layout(
     members: Members, free: list[Member], observations: list[Member], actions: list[Member]
 ) -> RecordingError:
-    """Suggests by shape: images, or else the widest array, are observed, and the narrowest is done."""
-    usable = [each for each in free if each not in observations and each.rows and (each.is_numeric or is_image(each))]
+    """Suggests by shape: images, or else the widest arrays, are observed, and the narrowest are done."""
+    usable = [each for each in free if each not in observations and (each.is_numeric or is_image(each))]
     longest = max((each.rows for each in (*usable, *observations, *actions)), default=0)
-    usable = sorted((each for each in usable if each.rows * 2 > longest), key=lambda each: each.shape[1:] or (0,))
-    seen = observations or [each for each in usable if is_image(each)] or usable[-1:]
-    rest = [
-        each
-        for each in usable
-        if each not in seen and not is_image(each) and not names.is_under(each.name, names.BOOKKEEPING)
-    ]
+    usable = [each for each in usable if each.rows * 2 > longest and not _is_bookkeeping(each)]
+    usable.sort(key=lambda each: each.shape[1:])
+    widest = [each for each in usable if each.shape == usable[-1].shape]
+    if not actions and len(widest) == len(usable):  # Plain columns, of which the last is most often the action.
+        widest = widest[:-1]
+    seen = observations or list(filter(is_image, usable)) or widest
+    rest = [each for each in usable if each not in seen and not is_image(each)]
     done = actions or [each for each in rest if each.shape == rest[0].shape][:_MOST_CONTROLS]
-    lacking = " or the ".join(
-        role for role, found in {"observations": observations, "actions": actions}.items() if not found
-    )
+    lacking = [role for role, found in {"observations": observations, "actions": actions}.items() if not found]
     held = listed(members.values()) or "there are none"
-    cause = f"its arrays are in no known layout: {held}. No name says which hold the {lacking}."
+    cause = f"its arrays are in no known layout: {held}. No name says which hold the {' or the '.join(lacking)}."
     if not (seen and done):
         return RecordingError(
-            f"{cause} A recording needs observations and actions: if this is none, add it to exclude."
+            f"{cause} A recording needs both observations and actions: if this is none, add it to exclude."
         )
     return DoubtError(cause, {"observations": [each.name for each in seen], "actions": [each.name for each in done]})

@@ -1,0 +1,147 @@
+"""Which observation each action answers, going by where the dummy actions are.
+
+Players do idle, so an action of zeros is a dummy only where something else says so.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from playmill.config.settings import Timing
+from playmill.formats.containers.member import no_value
+from playmill.formats.layout import names
+from playmill.formats.layout.actions import Controls
+from playmill.formats.layout.episodes import Episodes, Steps
+from playmill.tables.columns import Array
+
+_ZEROS_FIRST = (
+    "it starts with an action and a reward of zero, as dummies are. If row t holds the action that led to frame t, "
+    "set action_timing=previous, or same to keep this pairing."
+)
+
+
+class Alignment(NamedTuple):
+    timing: Timing
+    why: str
+    dummies: Array
+    """The rows that hold an observation and no action."""
+    rewards_come_late: bool = False
+    """A row's reward is for the action of the row before."""
+    doubt: str | None = None
+
+
+class _Evidence(NamedTuple):
+    """Each array has a value for each step."""
+
+    steps: Steps
+    controls: Controls
+    rewards: Array | None
+    firsts: Array
+    lasts: Array
+    zero: Array
+    absent: Array
+
+    def is_unpaid(self, rows: Array) -> bool:
+        return self.rewards is None or not np.nan_to_num(self.rewards[rows]).any()
+
+    @property
+    def is_one_hot(self) -> bool:
+        """But for the rows of zeros."""
+        hot = self.controls.is_one_hot
+        return bool(hot.any() and (hot | self.controls.is_zero).all())
+
+    @property
+    def has_rare_zeros(self) -> bool:
+        """A label of 0 is as likely as any other."""
+        return self.is_one_hot or any(column.dtype.kind == "f" for column in self.controls.columns.values())
+
+    def is_zero_only(self, rows: Array) -> bool:
+        return self.has_rare_zeros and bool((self.zero == rows).all() and not rows.all())
+
+
+def align(
+    controls: Controls, steps: Steps, episodes: Episodes, rewards: Array | None, settled: str | None
+) -> Alignment:
+    """`settled` says why the timing is `same`, where the layout or the format already shows that."""
+    real = ~episodes.padding
+    firsts, lasts = episodes.firsts, episodes.ends & real
+    absent = (controls.absent | _minus_ones(controls, firsts, lasts)) & real
+    seen = _Evidence(steps, controls, rewards, firsts, lasts, controls.is_zero & real, absent)
+    if settled:
+        found = Alignment("same", settled, controls.absent & lasts)
+    else:
+        found = _by_absent_actions(seen) or _by_dreamer_flags(seen) or _by_zeros(seen)
+    member = steps.flat.roles.actions[0]
+    if (stray := controls.absent & real & ~found.dummies).any() and not member.is_sparse:
+        raise no_value(member.name, int(stray.argmax()), is_nan=member.blank is None)
+    return found
+
+
+def dreamer_flags(steps: Steps) -> tuple[Array, Array] | None:
+    """`is_first` and `is_last`, where it has both."""
+    first, last = (steps.others.get(role) for role in ("episode_starts", "lasts"))
+    if first and last and names.is_called(last.name, ["is_last"]) and steps.fits(first) and steps.fits(last):
+        return steps.column(first) != 0, steps.column(last) != 0
+    return None
+
+
+def _by_absent_actions(seen: _Evidence) -> Alignment | None:
+    if not seen.absent.any():
+        return None
+    if (seen.absent == seen.firsts).all():
+        return Alignment("previous", "since each episode's first row has no action", seen.absent)
+    if not (seen.absent & ~seen.lasts).any():
+        are_late = seen.rewards is not None and bool(np.isnan(seen.rewards[seen.firsts]).all())
+        return Alignment("same", "since an episode's last row has no action", seen.absent, are_late)
+    return None
+
+
+def _by_dreamer_flags(seen: _Evidence) -> Alignment | None:
+    """DreamerV2, RLDS and people's own recorders have these flags too."""
+    if not (flags := dreamer_flags(seen.steps)):
+        return None
+    (is_first, is_last), others = flags, seen.steps.others
+    ends_blank = seen.zero[is_last].all()
+    holds_an_episode = is_first.any() and is_last.any()
+    has_v3_names = "discounts" not in others and "terminals" in others and others["terminals"].name == "is_terminal"
+    if "step_ids" in others or (has_v3_names and (not holds_an_episode or (ends_blank and seen.is_unpaid(is_first)))):
+        why = "as DreamerV3 saves them, with each reward a row late"
+        return Alignment("same", why, is_last | seen.lasts, rewards_come_late=True)
+    if (
+        ends_blank
+        and is_last.any()
+        and not seen.zero[is_first].all()
+        and (seen.has_rare_zeros or "discounts" in others)
+    ):
+        return Alignment("same", "since the rows marked is_last have no action", is_last)
+    return None
+
+
+def _by_zeros(seen: _Evidence) -> Alignment:
+    steps, none, doubt = seen.steps, np.zeros(seen.steps.count, bool), None
+    is_zero_first = bool(seen.zero[seen.firsts].all()) and seen.is_unpaid(seen.firsts)
+    dummies = seen.firsts if seen.is_one_hot else none
+    if (discount := steps.others.get("discounts")) and (is_zero_first or seen.is_zero_only(seen.firsts)):
+        is_crafters = steps.fits(discount) and not steps.column(discount)[seen.firsts].any()
+        is_dreamers = dreamer_flags(steps) or steps.flat.roles.observations[0].name == "image"
+        is_nowhere_else = seen.zero.sum() == seen.firsts.sum() > 1
+        if seen.has_rare_zeros or is_crafters or is_dreamers or is_nowhere_else:
+            why = "since each episode starts with a dummy action and reward, as in DreamerV2, Crafter and ExORL"
+            return Alignment("previous", why, dummies)
+        doubt = _ZEROS_FIRST
+    if is_zero_first and seen.is_zero_only(seen.firsts):
+        if seen.firsts.sum() > 1:
+            return Alignment("previous", "since only each episode's first row has an action of zeros", dummies)
+        has_several_controls = sum(column.shape[1] for column in seen.controls.columns.values()) > 1
+        doubt = _ZEROS_FIRST if has_several_controls and (seen.is_one_hot or seen.rewards is not None) else doubt
+    if seen.is_zero_only(seen.lasts) and seen.lasts.sum() > 1:
+        return Alignment("same", "since only each episode's last row has an action of zeros", seen.zero)
+    return Alignment("same", "since no row holds a dummy action", none, doubt=doubt)
+
+
+def _minus_ones(controls: Controls, firsts: Array, lasts: Array) -> Array:
+    """The dummy of a label, where it is on the first row of each of several episodes or the last, and on no other."""
+    column, *others = controls.columns.values()
+    is_label = not others and column.shape[1] == 1 and column.dtype.kind == "i"
+    marked = (column[:, 0] == -1) & is_label
+    return np.asarray(marked & (marked.sum() > 1 and ((marked == firsts).all() or (marked == lasts).all())))
