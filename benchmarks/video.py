@@ -1,6 +1,5 @@
 """Reading video beside bare PyAV, and the memory that a longer video or HDF5 file takes."""
 
-import importlib
 import os
 import shutil
 import sys
@@ -50,7 +49,7 @@ def run(bench: Bench) -> None:
 
 
 def _seconds(bench: Bench, how: str, folder: Path) -> float:
-    """In a process of its own, which times itself so that imports are left out."""
+    """In a process of its own, which times its second reading."""
     (out := bench.fresh("out")).mkdir()
     measure(module("video", how, folder, out))
     return float((out / "seconds").read_text())
@@ -132,9 +131,10 @@ def _session(folder: Path, out: Path) -> None:
 CONTENDERS = {"PyAV": _bare, "tuned PyAV": _tuned, "PyAV into a file": _into_a_file, "playmill": _session}
 
 if __name__ == "__main__":
-    for name in ("pandas", "pyarrow.csv", "playmill.formats.containers.arrow"):  # A run has these by then.
-        importlib.import_module(name)
     how, folder, out = sys.argv[1], *map(Path, sys.argv[2:])
+    (first := out / "first").mkdir()
+    CONTENDERS[how](folder, first)  # For imports and other costs that a process pays once.
+    shutil.rmtree(first)
     started = time.perf_counter()
     CONTENDERS[how](folder, out)
     (out / "seconds").write_text(str(time.perf_counter() - started))

@@ -166,6 +166,7 @@ def test_one_bad_cell_is_named_and_removes_no_column_or_row(project, rejection, 
 @pytest.mark.parametrize(
     ("content", "reason"),
     [
+        ('obs_0,obs_1,action\n"1,250.5",1,0\n"1,251.5",2,1\n', "obs_0 holds '1,250.5' among its numbers"),
         ("state;action\n995;0,5\n1.005;1\n", "no thousands mark"),
         ("state,action\n1,2\n3,4\n".encode("utf-16"), "Save it as CSV UTF-8"),
     ],

@@ -91,7 +91,8 @@ class Folder:
         return len(self._every_entry) > len(self.entries) and any(entry.name == name for entry in self._every_entry)
 
     def with_suffix(self, suffixes: Iterable[str]) -> list[str]:
-        return sorted((name for suffix in suffixes for name in self.by_suffix.get(suffix, ())), key=natural_order)
+        names = [name for suffix in suffixes for name in self.by_suffix.get(suffix, ())]
+        return sorted(names, key=natural_order) if len(names) > 1 else names
 
     def folder(self, path: str) -> "Folder | None":
         found: Folder | None = self

@@ -145,6 +145,8 @@ def no_recording(folder: str, listing: Listing, wanted: Wanted) -> EmptyFolderEr
 
 def why_passed_over(strays: Sequence[str]) -> str:
     return (
-        f"Passed over {listed(sorted(strays, key=natural_order), 3)}: a video needs a table of actions with its stem, "
-        "and a table needs a video, pictures or columns of observations. `playmill inspect` on one says what it lacks."
+        f"Passed over {listed(sorted(strays, key=natural_order), 3)}: "
+        "a video needs a table of actions, and only one, "
+        "with its stem, and a table needs a video, pictures or columns of observations. "
+        "`playmill inspect` on one says what it lacks."
     )

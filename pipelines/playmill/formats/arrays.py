@@ -147,7 +147,7 @@ def _find_with_pictures(
     open_members: Open, suffixes: tuple[str, ...], folder: Folder, settings: ScanSettings
 ) -> Iterator[Found]:
     """Opening every file would slow each look at the folder, so only those that are small beside many pictures are."""
-    if not (files := folder.with_suffix(suffixes)):
+    if not (files := [name for suffix in suffixes for name in folder.by_suffix.get(suffix, ())]):
         return
     is_one_of_few = folder.parent is not None and len(folder.parent.folders) < 10
     near = [*folder.below(2), *(folder.siblings() if is_one_of_few else ())]

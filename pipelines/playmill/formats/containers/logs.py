@@ -77,7 +77,11 @@ def parse_csv(text: str, limits: Limits) -> Log:
     if len(widths) > 1 and widths[-1] < width and not text.endswith("\n"):
         numbered, widths, damage = numbered[:-1], widths[:-1], _CUT_LINE
     if (odd := next((position for position, each in enumerate(widths) if each != width), None)) is not None:
-        remedy = "If those are decimal commas, save it with semicolons" if delimiter == "," else "Mend that line"
+        remedy = (
+            "If those are decimal commas, save it with semicolons"
+            if delimiter == "," and widths[odd] > 1
+            else "Mend that line"
+        )
         raise RecordingError(f"line {numbered[odd][0]} has {widths[odd]} fields, where others have {width}. {remedy}.")
     limits.require("members", width, "it has {} columns")
     limits.require("rows", len(numbered), "it has {} rows")

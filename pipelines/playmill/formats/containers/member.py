@@ -17,6 +17,7 @@ from playmill.tables.columns import Array, Columns
 BLOCK_BYTES = 1 << 20
 TEXT, BYTES, OTHER = np.dtype("U"), np.dtype("S"), np.dtype("O")
 NUMBER = re.compile(r'\s*"?\s*[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[-+]?[0-9]+)?\s*"?\s*', re.IGNORECASE)
+_DIGITS_AND_MARKS = re.compile(r"\W*\d[\W\d]*")  # As in 1,250.5 or (0.25).
 _ENTRIES_TO_JUDGE_BY = 50
 _LARGEST_BAND_BYTES = 16 << 20
 
@@ -69,7 +70,7 @@ class Member:
         if not self.is_text:
             return self.is_numeric
         first = [as_text(each[:40] if each else "") for each in islice(self.entries(), _ENTRIES_TO_JUDGE_BY)]
-        return 2 * sum(bool(NUMBER.fullmatch(text)) for text in first) > len(first)
+        return 2 * sum(bool(NUMBER.fullmatch(text) or _DIGITS_AND_MARKS.fullmatch(text)) for text in first) > len(first)
 
     def require_numbers(self) -> None:
         if self.dtype == OTHER:
