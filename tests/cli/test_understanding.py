@@ -4,6 +4,7 @@ import json
 import tomllib
 
 import numpy as np
+import pytest
 
 import playmill
 from formats.writers import write, write_lerobot, write_tub
@@ -33,7 +34,7 @@ def test_init_and_run_give_the_screen_the_variables_named_controls_and_both_task
     assert "left unread" in cli("init").stdout
     written = tomllib.loads((project.folder / "playmill.toml").read_text())
     assert written == {
-        "arrays": {"observations": ["screen", "game_variables"], "actions": ["action"]},
+        "arrays": {"observations": ["screen", "game_variables"], "actions": ["action"], "action_kind": "continuous"},
         "split": {"by": "task"},
     }
     data = playmill.open_dataset(cli("run", "--json", "--set", "device=cpu").answer["dataset"], "test")
@@ -43,6 +44,16 @@ def test_init_and_run_give_the_screen_the_variables_named_controls_and_both_task
         {"defend", "gather"},
     )
     assert json.loads((data.path / "manifest.json").read_text())["controls"] == {"action": BUTTONS}
+
+
+@pytest.mark.parametrize(
+    "name", ["autorccar", "xy-pair", "robosuite", "pusht-zarr", "lerobot-v3", "minari-hdf5", "udacity"]
+)
+def test_what_init_writes_changes_no_reading(cli, public_data, name):
+    before = cli("inspect", public_data / "wild" / name, "--json").answer
+    assert cli("init", "--captures", public_data / "wild" / name).exit_code == 0
+    after = cli("inspect", public_data / "wild" / name, "--json").answer
+    assert (after["streams"], after["samples"]) == (before["streams"], before["samples"])
 
 
 def test_inspect_gives_each_stream_its_role_and_the_evidence(project, cli):

@@ -1,17 +1,18 @@
 import json
 import textwrap
-from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import reduce
 from operator import getitem
 from pathlib import Path
 from typing import Any
 
 from playmill.captures.paths import task_in
+from playmill.captures.scan import Capture
 from playmill.config.settings import Settings, function_in, setting_fields
 from playmill.config.source import FILE_NAME, FOLDERS, dotted, locate_function, refuse_overlap, validate
 from playmill.merge.splits import FEWEST_TO_SPLIT
 from playmill.model.errors import EmptyFolderError, SettingsError, counted
+from playmill.sessions.session import Session
 from playmill.sessions.survey import a_few_of, recordings_at, survey
 from playmill_cli.output import Output
 from playmill_cli.verdicts import report_kinds, report_reasons, report_warnings
@@ -63,21 +64,33 @@ def _fitting(settings: Settings, output: Output) -> dict[str, Any]:
     report_kinds(verdicts, settings, output)
     report_reasons(verdicts, output)
     report_warnings(verdicts, output)
-    sessions = {each.path: each.session for each in verdicts if each.session}
-    if not sessions:
+    if not (sessions := [each.session for each in verdicts if each.session]):
         return {}
-    fitting: dict[str, Any] = {}
-    # Names hold later recordings to these, but would refuse those of another kind.
-    is_one_kind = len({(each.found_by, each.location.suffix) for each in captures if not each.excluded}) == 1
-    taken = {(each.conventions.observations, each.conventions.actions) for each in sessions.values()}
-    if is_one_kind and len(sessions) == len(verdicts) and len(taken) == 1 and all(members := taken.pop()):
-        fitting = {"arrays.observations": list(members[0]), "arrays.actions": list(members[1])}
-    own_folders = next(iter(sessions.values())).conventions.own_folders
-    tasks = Counter(task for each in sessions.values() for task in each.tasks if task)
-    tasks = tasks or Counter(task_in(each.path, own_folders) for each in captures if not each.excluded)
-    # A task is split within itself, so folders of one or two episodes each would leave nothing held out.
-    episodes = len(captures) * sum(each.episodes for each in sessions.values()) / len(sessions)
-    return fitting | ({"split.by": "task"} if len(tasks) > 1 and episodes / len(tasks) >= FEWEST_TO_SPLIT else {})
+    taken = [each for each in captures if not each.excluded]
+    # Names would refuse recordings of another kind.
+    is_one_kind = len({(each.found_by, each.location.suffix) for each in taken}) == 1 and len(sessions) == len(verdicts)
+    return (_members(sessions) if is_one_kind else {}) | ({"split.by": "task"} if _has_tasks(sessions, taken) else {})
+
+
+def _members(sessions: Sequence[Session]) -> dict[str, Any]:
+    """What the rules took by name, so that every later recording is read alike or refused."""
+    readings = {
+        (each.conventions.observations, each.conventions.actions, each.sample_schema.targets) for each in sessions
+    }
+    if len(readings) > 1 or not all(each.conventions.are_by_name for each in sessions):
+        return {}
+    observations, actions, (target, *others) = readings.pop()
+    kind = {} if others else {"arrays.action_kind": target.kind}
+    return {"arrays.observations": list(observations), "arrays.actions": list(actions), **kind}
+
+
+def _has_tasks(sessions: Sequence[Session], captures: Sequence[Capture]) -> bool:
+    """A task is split within itself, so tasks of one or two episodes each would leave nothing held out."""
+    own_folders = sessions[0].conventions.own_folders
+    tasks = {task for each in sessions for task in each.tasks if task}
+    tasks = tasks or {task_in(each.path, own_folders) for each in captures}
+    episodes = len(captures) * sum(each.episodes for each in sessions) / len(sessions)
+    return len(tasks) > 1 and episodes / len(tasks) >= FEWEST_TO_SPLIT
 
 
 def _seen_from(folder: Path, path: Path) -> str:

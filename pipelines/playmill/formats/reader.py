@@ -107,6 +107,8 @@ class Conventions(Record):
     observations: tuple[str, ...] = ()
     actions: tuple[str, ...] = ()
     """The members that were taken for each, where the layout rules chose them."""
+    are_by_name: bool = False
+    """Their names alone said so, and not the format, the settings or their place in a tuple."""
     evidence: dict[str, str] = {}
     """By topic, what was understood and why."""
     doubts: tuple[str, ...] = ()

@@ -12,3 +12,4 @@ class Notes:
     doubts: list[str] = field(default_factory=list)
     """Warnings, each with the setting that settles it."""
     timing_doubt: str | None = None
+    are_by_name: bool = False

@@ -79,6 +79,8 @@ def read_steps(members: Members, source: Source, sink: Sink, known: Known) -> Re
     is_dreamer = alignment.timing == "previous" or alignment.rewards_come_late
     may_be_label = is_dreamer or not (roles.is_released or known.whole_episodes)
     targets = choose_targets(controls, rows[HAS_TARGET], settings, notes, may_be_label=may_be_label)
+    if settings.action_kind != source.settings.arrays.action_kind:
+        notes.evidence["action kind"] = f"{settings.action_kind}, as {known.format} saves it"
     tasks, task_column = read_tasks(steps, settings, episodes)
     rows |= targets.columns | task_column
     rows = with_last_observations(rows, episodes, steps) if has_last_observations else rows
@@ -106,6 +108,7 @@ def read_steps(members: Members, source: Source, sink: Sink, known: Known) -> Re
 
 def _note_roles(roles: Roles, given: ArraySettings, known: Known, notes: Notes) -> None:
     fields = roles.actions[0].tuple_fields
+    notes.are_by_name = not (known.format or fields or (given.observations and given.actions))
     unnamed = f"as {known.format} saves them" if known.format else "by position in a tuple" if fields else "by name"
     for role, members in {"observations": roles.observations, "actions": roles.actions}.items():
         why = "as the settings say" if getattr(given, role) else unnamed
@@ -162,6 +165,7 @@ def _conventions(steps: Steps, alignment: Alignment, notes: Notes) -> Convention
         timing_doubt=notes.timing_doubt or alignment.doubt,
         observations=tuple(printable(each.name) for each in roles.observations),
         actions=tuple(printable(each.name) for each in roles.actions),
+        are_by_name=notes.are_by_name,
         evidence={printable(topic): printable(text) for topic, text in notes.evidence.items()},
         doubts=tuple(dict.fromkeys(map(printable, doubts))),
         unread=tuple(printable(each.name) for each in roles.unread),
