@@ -73,6 +73,7 @@ def main() -> None:
     for recipe, scene, shrink in [("pong", pong(), 2), ("breakout", breakout(), 2), ("snake", snake(), 1)]:
         save(f"{recipe}-scene", scene, shrink)
         save(recipe, build(scene, recipe=recipe))
+    save("atari", build(breakout(), recipe="atari"))
 
 
 if __name__ == "__main__":

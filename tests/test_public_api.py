@@ -10,11 +10,21 @@ from support.tools import require_package
 
 PUBLIC = {
     "playmill": """
+        Augment(shift=0, brightness=0, contrast=0, saturation=0, flip=0, negate=None, swap=None)
+        Augment.brightness
+        Augment.contrast
+        Augment.flip
+        Augment.negate
+        Augment.saturation
+        Augment.shift
+        Augment.swap
         Dataset.__getitem__(index)
         Dataset.__len__()
-        Dataset.batches(size, *, seed=0, epoch=0, rank=0, world_size=1, start=0, balance=False, hide_map_prob=0, \
-device='cpu', workers=None)
+        Dataset.batches(size, *, seed=0, epoch=0, rank=0, world_size=1, start=0, balance=False, weights=None, \
+hide_map_prob=0, augment=None, device='cpu', workers=None)
         Dataset.class_names
+        Dataset.controls
+        Dataset.episodes
         Dataset.labels
         Dataset.path
         Dataset.split
@@ -22,7 +32,9 @@ device='cpu', workers=None)
         Evaluation.accuracy
         Evaluation.commonest_share
         Evaluation.confusion
+        Evaluation.controls
         Evaluation.copycat
+        Evaluation.copycat_mse
         Evaluation.mse
         Evaluation.recall
         Evaluation.samples
@@ -35,16 +47,20 @@ device='cpu', workers=None)
         Format.revision
         Format.suffixes
         PlaymillError < Exception
-        Preprocessor.from_dataset(path, *, version=None, recipe=None, channel_order=None, flip_vertical=None)
+        Preprocessor.action(prediction)
+        Preprocessor.from_dataset(path, *, version=None, recipe=None, windows=None, pad='repeat', channel_order=None, \
+flip_vertical=None)
+        Preprocessor.masks
         Preprocessor.push(observation, *, out=None)
         Preprocessor.reset()
         RecordingError < PlaymillError
         evaluate(predict, data, *, batch_size=64)
         motion(a, b, /)
-        open_dataset(path, split='train', *, version=None, recipe=None)
+        open_dataset(path, split='train', *, version=None, recipe=None, windows=None, pad='repeat')
     """,
     "playmill.torch": """
-        IterableDataset(data, *, batch_size=None, seed=0, rank=None, world_size=None, balance=False, hide_map_prob=0)
+        IterableDataset(data, *, batch_size=None, seed=0, rank=None, world_size=None, balance=False, weights=None, \
+hide_map_prob=0, augment=None)
         IterableDataset.__iter__()
         IterableDataset.__len__()
         IterableDataset.set_epoch(epoch, *, start=0)
@@ -98,7 +114,8 @@ def describe(name, thing, data):
         return [f"{name} < {thing.__base__.__name__}"]
     if name in FROM_A_FACTORY:
         return [f"{name}.{member}" for member in members(FROM_A_FACTORY[name](data))]
-    instance = thing(name="a", suffixes=(".a",), recognises=bool, read=list) if name == "Format" else thing(data)
+    keywords = {"Augment": {}, "Format": {"name": "a", "suffixes": (".a",), "recognises": bool, "read": list}}
+    instance = thing(**keywords[name]) if name in keywords else thing(data)
     return [name + arguments(thing), *(f"{name}.{member}" for member in members(instance))]
 
 

@@ -129,7 +129,7 @@ def test_a_flag_needs_no_quotes_whatever_its_type(flag, key, value):
         ("zzz=1", "`playmill init` writes a file that lists them."),
         ("seed", "--set takes key=value"),
         ("seed=one", 'seed cannot be "one": it should be a valid integer'),
-        ("dtype=int8", "it should be 'float16', 'float32' or 'float64'"),
+        ("dtype=int8", "it should be 'float16', 'float32', 'float64' or 'uint8'"),
         ("recipe=ted", "did you mean tedd?"),
         ("recipe.maen=1", "Did you mean 'recipe.mean'?"),
         ("recipe.crop=top", 'recipe.crop cannot be "top": give [top, bottom, left, right]'),

@@ -11,7 +11,7 @@ from playmill.model.errors import counted, inline
 from playmill.model.names import FRAMES
 from playmill.sessions.intake import NOT_READ
 from playmill.sessions.selection import Verdict
-from playmill.sessions.session import Session
+from playmill.sessions.session import Session, Tally
 from playmill_cli.output import Output
 
 _MOST_WARNINGS = 20
@@ -72,6 +72,7 @@ def facts_of(sessions: Sequence[Session], settings: Settings) -> dict[str, Any]:
         "streams": _streams(first),
         "rows": sum(each.rows for each in sessions),
         "episodes": sum(tally.episodes for tally in tallies),
+        "returns": _returns(tallies),
         "distinct_frames": sum(each.kept.get(FRAMES, 0) for each in sessions),
         "action_timing": timing,
         "classes": dict(classes),
@@ -81,6 +82,17 @@ def facts_of(sessions: Sequence[Session], settings: Settings) -> dict[str, Any]:
     }
 
 
+def _returns(tallies: Sequence[Tally]) -> dict[str, float] | None:
+    if not (rewarded := [(*each.returns, each.episodes) for each in tallies if each.returns]):
+        return None
+    lowest, totals, highest, episodes = zip(*rewarded, strict=True)
+    return {"mean": sum(totals) / sum(episodes), "min": min(lowest), "max": max(highest)}
+
+
+def returns_as_text(returns: dict[str, float]) -> str:
+    return "{mean:,.6g} on average, from {min:,.6g} to {max:,.6g}".format(**returns)
+
+
 def show_facts(facts: dict[str, Any], output: Output) -> None:
     streams = [
         (each["role"], f"{each['stream']}{' from ' * bool(each['from'])}{', '.join(each['from'])}")
@@ -88,8 +100,9 @@ def show_facts(facts: dict[str, Any], output: Output) -> None:
     ]
     shown = {
         name: facts.get(name)
-        for name in ("rows", "episodes", "distinct_frames", "classes", "tasks", "action_lag", "preview")
+        for name in ("rows", "episodes", "returns", "distinct_frames", "classes", "tasks", "action_lag", "preview")
     }
+    shown["returns"] = facts["returns"] and returns_as_text(facts["returns"])
     if "action_lag" in facts:
         shown["action_lag"] = "cannot tell" if facts["action_lag"] is None else facts["action_lag"] or "none"
     why = [("why" * (not number), f"{topic}: {text}") for number, (topic, text) in enumerate(facts["evidence"].items())]

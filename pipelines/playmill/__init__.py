@@ -11,12 +11,14 @@ from playmill.model.errors import PlaymillError, RecordingError
 
 if TYPE_CHECKING:
     from playmill.formats.plugin import Format
+    from playmill.loading.augment import Augment
     from playmill.loading.dataset import Dataset, open_dataset
     from playmill.loading.evaluation import Evaluation, evaluate
     from playmill.loading.preprocessor import Preprocessor
     from playmill.sessions.motion import motion
 
 __all__ = [
+    "Augment",
     "Dataset",
     "Evaluation",
     "Format",
@@ -30,6 +32,7 @@ __all__ = [
 
 # Imported on first use, so that `playmill --help` and the kernels' tests need none of the dependencies.
 _HOMES = {
+    "Augment": "loading.augment",
     "Dataset": "loading.dataset",
     "Evaluation": "loading.evaluation",
     "Format": "formats.plugin",

@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch.utils import data as torch_data
 
+from playmill.loading.augment import Augment
 from playmill.loading.dataset import Dataset, read_epoch, require_batch_size
 from playmill.loading.epoch import Epoch
 
@@ -57,7 +59,9 @@ class IterableDataset(torch_data.IterableDataset[Tensors]):
         rank: int | None = None,
         world_size: int | None = None,
         balance: bool = False,
+        weights: ArrayLike | None = None,
         hide_map_prob: float = 0,
+        augment: Augment | None = None,
     ) -> None:
         if batch_size is not None:
             require_batch_size(batch_size)
@@ -69,7 +73,9 @@ class IterableDataset(torch_data.IterableDataset[Tensors]):
             rank=rank if rank is not None else group.get_rank() if joined else 0,
             world_size=world_size if world_size is not None else group.get_world_size() if joined else 1,
             balance=balance,
+            weights=weights,
             hide_map_prob=hide_map_prob,
+            augment=augment,
         )
         # Shared, so that workers that persist from one epoch to the next see it change.
         self._epoch_and_start = torch.zeros(2, dtype=torch.int64).share_memory_()

@@ -106,3 +106,18 @@ def test_a_folder_with_no_recording_says_what_it_holds_and_advises_no_deleting(p
     said = cli("run").stderr
     assert "holds no recording, only 2 .jpg files, 1 .csv file" in said
     assert "delete" not in said.lower()
+
+
+def test_inspect_and_status_give_the_returns(project, cli):
+    for number, (path, rewards) in enumerate(
+        {"maze/a.npz": [1, 2], "maze/b.npz": [4, 5], "race/c.npz": [-3, 0]}.items()
+    ):
+        project.record_arrays(path, observations=np.full((2, 3), number), actions=np.arange(2), rewards=rewards)
+    assert cli("inspect", "captures", "--json").answer["returns"] == {"mean": 3, "min": -3, "max": 9}
+    assert "6 on average, from 3 to 9" in cli("inspect", "captures/maze").stdout
+    project.build()
+    assert cli("status", "--json").answer["tasks"] == [
+        {"task": "maze", "episodes": 2, "samples": 4, "returns": {"mean": 6, "min": 3, "max": 9}},
+        {"task": "race", "episodes": 1, "samples": 2, "returns": {"mean": -3, "min": -3, "max": -3}},
+    ]
+    assert "return 6 on average, from 3 to 9" in cli("status").stdout

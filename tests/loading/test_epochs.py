@@ -1,7 +1,10 @@
 """Which samples an epoch has, and in what order."""
 
 import math
+import multiprocessing
 import pickle
+import sys
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -9,6 +12,7 @@ import pytest
 import playmill
 from loading.made import assert_same_batch, ids, joined, numbered_steps
 from playmill.loading.epoch import Epoch
+from playmill.merge.weights import ClassWeights
 
 
 @pytest.mark.parametrize("seed", range(25))
@@ -42,7 +46,8 @@ def test_a_run_resumes_exactly_on_another_number_of_ranks(steps, balance):
 
 def test_the_order_is_the_same_on_every_machine_and_release():
     assert Epoch(seed=1, epoch=2).order(np.arange(10), None).tolist() == [9, 6, 8, 2, 4, 5, 7, 0, 1, 3]
-    assert Epoch(seed=1, epoch=2).order(np.arange(10), np.arange(10) // 8).tolist() == [9, 4, 3, 0, 9, 7, 4, 9, 6, 1]
+    balanced = ClassWeights([labels := np.arange(10) // 8]).of(labels)
+    assert Epoch(seed=1, epoch=2).order(np.arange(10), balanced).tolist() == [9, 4, 3, 0, 9, 7, 4, 9, 6, 1]
 
 
 def test_seed_and_epoch_decide_the_order_but_size_and_workers_do_not(steps):
@@ -115,3 +120,52 @@ def test_what_a_dataset_cannot_do_is_refused(project, call, message):
     project.record_arrays("a.npz", **numbered_steps([[0.5], [1.5]]))
     with pytest.raises(playmill.PlaymillError, match=message):
         playmill.open_dataset(project.build()).batches(8, **call)
+
+
+def test_weights_set_each_samples_chance(steps):
+    weights = steps.labels.label.map({0: 0, 1: 1, 3: 9})
+    labels = np.concatenate([joined(steps.batches(64, epoch=epoch, weights=weights))["label"] for epoch in range(20)])
+    assert np.bincount(labels) / 2000 == pytest.approx([0, 15 / 60, 0, 45 / 60], abs=0.03)
+    assert 0 not in labels
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"weights": [1, 2]}, "100 numbers"),
+        ({"weights": {"maze": 2}}, "100 numbers"),
+        ({"weights": np.full(100, np.nan)}, "lacks one of its keys"),
+        ({"weights": np.arange(100) - 1}, "row 0 has -1"),
+        ({"weights": np.zeros(100)}, "nothing to draw"),
+        ({"weights": np.ones(100), "balance": True}, "multiply"),
+    ],
+)
+def test_wrong_weights_are_refused(steps, options, message):
+    with pytest.raises(ValueError, match=message):
+        steps.batches(8, **options)
+
+
+def test_a_second_loop_over_one_epoch_is_an_error(steps):
+    epoch = steps.batches(30)
+    assert len(ids(epoch)) == 100
+    with pytest.raises(playmill.PlaymillError, match="for each pass"):
+        ids(epoch)
+
+
+@pytest.mark.parametrize("count", [1, 2, 3])
+def test_an_epoch_can_be_taken_a_few_batches_at_a_time(steps, count):
+    epoch, taken = steps.batches(30), []
+    while part := list(islice(epoch, count)):
+        taken += part
+    assert ids(taken) == ids(steps.batches(30))
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no fork")
+def test_a_started_epoch_goes_on_in_a_forked_child_and_in_its_parent(steps):
+    epoch, rest = steps.batches(10), ids(steps.batches(10))[10:]
+    next(epoch)
+    child = multiprocessing.get_context("fork").Process(target=lambda: sys.exit(ids(epoch) != rest), daemon=True)
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0
+    assert ids(epoch) == rest

@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 
@@ -55,3 +57,15 @@ def test_branches_are_right_only_where_all_are(project):
 def test_a_prediction_that_cannot_be_scored_is_refused(steps, guess, message):
     with pytest.raises(ValueError, match=message):
         playmill.evaluate(lambda _: guess, steps, batch_size=100)
+
+
+def test_many_classes_take_no_square_of_memory(project):
+    data = built(project, [0, 29_999, 5])
+    tracemalloc.start()
+    try:
+        result = playmill.evaluate(lambda batch: np.minimum(batch["label"], 7), data)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert result.recall == {"0": 1, "5": 1, "29999": 0}
+    assert peak < 100e6

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import playmill
+from loading.made import numbered_steps
 from support.project import Project
 
 
@@ -140,3 +141,13 @@ def test_a_file_that_is_missing_or_cut_short_is_named(data, tmp_path, file, read
         path.write_bytes(content[:kept_bytes])
     with pytest.raises(playmill.PlaymillError, match=f"{path.name} is missing or cut short"):
         read(playmill.open_dataset(tmp_path / "copy"))
+
+
+def test_episodes_are_those_of_the_split_or_the_subset_with_their_returns(project):
+    for number, path in enumerate(["train/maze/a.npz", "train/maze/b.npz", "train/race/c.npz", "dev/maze/d.npz"]):
+        project.record_arrays(path, **numbered_steps([number] * 3), rewards=np.full(3, number))
+    data = playmill.open_dataset(project.build())
+    assert data.episodes[["task", "return"]].values.tolist() == [["maze", 0], ["maze", 3], ["race", 6]]
+    best = data.subset(data.labels.episode_id.isin(data.episodes.query("`return` > 2").episode_id))
+    assert best.episodes.recording.tolist() == ["train/maze/b.npz", "train/race/c.npz"]
+    assert sorted(best[:]["label"]) == [1, 1, 1, 2, 2, 2]

@@ -74,7 +74,8 @@ def test_a_move_is_announced_by_the_build_that_makes_it_and_then_only_by_status(
     more = {"split": {"dev": 0.4, "test": 0.2}}
     assert "2 episodes left train for dev" in build(project, **more)[1]
     assert "left" not in build(project, shard_mb=1, **more)[1]
-    (told,) = cli("status", "--json", "--set", "split.dev=0.4", "--set", "split.test=0.2").answer["warnings"]
+    warnings = cli("status", "--json", "--set", "split.dev=0.4", "--set", "split.test=0.2").answer["warnings"]
+    (told,) = (each for each in warnings if "unread" not in each)
     assert told.startswith("2 episodes left train for dev")
 
 

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from playmill.normalize.changes import changes_of
 from playmill.normalize.picks import BLANK, ArrayFrames, Picks
-from playmill.normalize.program import NO_BOX, Box, Line, Program
+from playmill.normalize.program import NO_BOX, Box, Line, Pairs, Program
 from support import reference
 
 DTYPES = ("float16", "float32", "float64")
@@ -36,9 +37,10 @@ TEDD = Formula(reference.tedd, (2, 1, 0), lambda _: (1 / 255 / _STD, -_MEAN / _S
 TEDD_LEGACY = Formula(reference.tedd_legacy, line=_legacy_line)
 UNIT = Formula(reference.unit, line=lambda _: (1 / 255, 0))
 UNIT_WITHOUT_ALPHA = Formula(lambda frame, dtype: reference.unit(frame[..., :3], dtype), (0, 1, 2), UNIT.line)
+PIXELS = Formula(lambda frame, dtype: frame.transpose(2, 0, 1).astype(dtype), line=lambda _: (1, 0))
 PONG = Formula(_pong, (0,))
 # Unequal weights, so that the order of the channels matters.
-LUMA = Formula(lambda bgr, dtype: ((bgr @ np.array([1, 5, 2])) / 2040).astype(dtype)[None], (2, 1, 0))
+LUMA = Formula(lambda bgr, dtype: ((bgr @ np.array([3, 5, 2])) / 2550).astype(dtype)[None], (2, 1, 0))
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,10 @@ class Case:
     hide_box: Box = NO_BOX
     masks: tuple[Box, ...] = ()
     channels_last: bool = False
+    resize: tuple[int, int] | None = None
+    red: int | None = None
+    augment: dict = field(default_factory=dict)
+    """The most of each change, by its name in `Augment`."""
     count: int = 23
     """A prime, so that the last chunk is part-filled."""
     blank_share: float = 0.2
@@ -66,8 +72,8 @@ class Case:
         every_value = np.arange(256, dtype=np.uint8)[None, :, None].repeat(depth, axis=2)
         line, table, pairs = self.formula.line, self.formula.plain(every_value, self.dtype)[:, 0], None
         if self.formula is LUMA:
-            table = (np.arange(2041) / 2040).astype(self.dtype)[None]
-            pairs = np.add.outer(2 * np.arange(256), 5 * np.arange(256)).astype(np.int32)
+            table = (np.arange(2551) / 2550).astype(self.dtype)[None]
+            pairs = Pairs(np.add.outer(2 * np.arange(256), 5 * np.arange(256)).astype(np.int32), 3)
         return Program(
             frame_shape=self.frame_shape,
             rows=range(height)[self.rows],
@@ -79,6 +85,8 @@ class Case:
             masks=self.masks,
             pairs=pairs,
             channels_last=self.channels_last,
+            resize=self.resize,
+            red=self.red,
         )
 
     def picks(self, seed=0):
@@ -89,10 +97,23 @@ class Case:
         stores = random.permutation(turn % len(frames)).astype(np.int32)
         slots = random.integers(np.take(_FRAMES_A_STORE, stores)).astype(np.int32)
         slots[random.permutation(turn < self.blank_share * self.count)] = BLANK
-        return Picks(lambda store: ArrayFrames(frames[store]), stores, slots, hidden=random.permutation(turn % 2 == 1))
+        hidden = random.permutation(turn % 2 == 1)
+        return Picks(lambda store: ArrayFrames(frames[store]), stores, slots, hidden, self._changes(random))
+
+    def _changes(self, random):
+        if not self.augment:
+            return None
+        shift, flip = self.augment.get("shift", 0), self.augment.get("flip", 0)
+        down, right = random.integers(-shift, shift + 1, (2, self.count))
+        factors = (
+            1 + self.augment.get(name, 0) * random.uniform(-1, 1, self.count)
+            for name in ("brightness", "contrast", "saturation")
+        )
+        return changes_of(down, right, random.random(self.count) < flip, *factors)
 
 
 _BOX = Box(top=4, bottom=11, left=7, right=20)
+_EVERY_CHANGE = {"shift": 3, "flip": 0.5, "brightness": 0.4, "contrast": 0.4, "saturation": 0.8}
 
 FULL_SIZE = Case("full-size", frame_shape=(270, 480, 3), hide_box=Box(215, 270, 0, 80), count=7)
 CASES = [
@@ -128,6 +149,26 @@ CASES = [
     Case("channels-last", hide_box=_BOX, channels_last=True),
     Case("four-channels-last", UNIT, "float32", frame_shape=(13, 29, 4), columns=np.s_[::2], channels_last=True),
     Case("mixed-last", LUMA, columns=np.s_[3::2], masks=(_BOX,), channels_last=True),
+    Case("bytes", PIXELS, "uint8", hide_box=_BOX),
+    Case("shrunk", resize=(7, 11), hide_box=_BOX),
+    Case("halved", PIXELS, "uint8", frame_shape=(18, 38, 3), resize=(9, 19)),
+    Case("a-third", PIXELS, "uint8", frame_shape=(18, 39, 3), resize=(6, 13)),
+    Case("to-one-pixel", resize=(1, 1)),
+    Case("to-the-same-size", resize=(19, 37), hide_box=_BOX),
+    Case("enlarged", resize=(45, 74), hide_box=_BOX),
+    Case("taller-and-narrower", dtype="float64", resize=(23, 8), channels_last=True),
+    Case("only-narrower", resize=(19, 20)),
+    Case("past-float32", PIXELS, "uint8", frame_shape=(211, 317, 3), resize=(84, 84), count=5),
+    Case("at-the-end-of-float32", PIXELS, "uint8", frame_shape=(127, 129, 3), resize=(100, 100), count=5),
+    *(Case(f"resized-{n}-channels", UNIT, frame_shape=(13, 29, n), resize=(5, 12)) for n in (1, 2, 4, 5, 9)),
+    Case("resized-crop", LUMA, rows=np.s_[17:2:-1], columns=np.s_[3::2], masks=(_BOX,), resize=(6, 10)),
+    *(Case(name, red=2, augment={name: most}, hide_box=_BOX) for name, most in _EVERY_CHANGE.items()),
+    Case("shifted-out-of-sight", augment={"shift": 50, "flip": 0.5}),
+    Case("strongest-colours", PIXELS, "uint8", red=0, augment={"brightness": 1, "contrast": 1, "saturation": 1}),
+    Case("every-change", red=2, resize=(12, 17), masks=(_BOX,), augment=_EVERY_CHANGE),
+    Case("every-change-mixed", LUMA, red=2, columns=np.s_[::2], augment=_EVERY_CHANGE),
+    Case("every-change-with-alpha", UNIT_WITHOUT_ALPHA, frame_shape=(13, 29, 4), red=0, augment=_EVERY_CHANGE),
+    Case("every-change-without-colours", UNIT, frame_shape=(17, 33, 1), resize=(8, 9), augment=_EVERY_CHANGE),
     Case("all-blank", blank_share=1),
     Case("one-pick", count=1, blank_share=0),
 ]

@@ -3,10 +3,20 @@
 import numpy as np
 
 from playmill.normalize.picks import BLANK
+from support import reference
 
 
 def expected(case, picks):
     return np.stack([_observation(case, picks, position) for position in range(len(picks))])
+
+
+def _changed(pixels, red, down, right, mirrored, gain, luma_gain, offset):
+    pixels = reference.shifted(pixels[:, ::-1] if mirrored else pixels, down, right)
+    if red is not None:
+        colours = pixels[..., :3].astype(np.int64)
+        luma = (colours @ [77, 150, 29][:: -1 if red else 1] + 128) // 256
+        pixels[..., :3] = np.clip((colours * gain + luma[..., None] * luma_gain + offset) // 4096, 0, 255)
+    return pixels
 
 
 def _observation(case, picks, position):
@@ -18,5 +28,10 @@ def _observation(case, picks, position):
         frame[top:bottom, left:right] = 0
     for top, bottom, left, right in case.masks:
         frame[top:bottom, left:right] = 0
-    result = case.formula.plain(frame[case.rows, case.columns], case.dtype)
+    pixels = frame[case.rows, case.columns]
+    if case.resize:
+        pixels = reference.resized(pixels, case.resize)
+    if picks.changes is not None and picks.slots[position] != BLANK:
+        pixels = _changed(pixels, case.red, *picks.changes[position].tolist())
+    result = case.formula.plain(pixels, case.dtype)
     return result.transpose(1, 2, 0) if case.channels_last else result

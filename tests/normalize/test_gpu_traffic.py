@@ -29,7 +29,7 @@ def test_each_distinct_frame_of_a_chunk_goes_up_once_as_uint8(lazy_card):
 def test_blanks_send_no_pixels(lazy_card):
     case = Case("blanks", blank_share=1)
     collect(open_gpu(lazy_card.gpu, case.program()), case.picks())
-    assert sum(array.nbytes for array in lazy_card.uploads) == case.count * 8  # Two int32 a pick.
+    assert sum(array.nbytes for array in lazy_card.uploads) == case.count * 32  # Eight int32 a pick.
 
 
 def test_the_next_chunk_is_on_the_card_while_the_caller_holds_this_one(lazy_card):

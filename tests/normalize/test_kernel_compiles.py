@@ -2,13 +2,14 @@
 
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from normalize.cases import DTYPES, Case
 from normalize.tools import require_cupy
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("dtype", [*DTYPES, "uint8"])
 @pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])
 def test_nvrtc_compiles_the_kernel_without_warnings(architecture, dtype):
     require_cupy()
@@ -16,7 +17,7 @@ def test_nvrtc_compiles_the_kernel_without_warnings(architecture, dtype):
 
     from playmill.normalize import gpu
 
-    options = gpu.compiler_options(Case("compiled", dtype=dtype).program().word)
+    options = gpu.compiler_options(np.dtype(dtype))
     program = nvrtc.createProgram(gpu.KERNEL_SOURCE, "kernel.cu", (), ())
     try:
         nvrtc.compileProgram(program, [*options, "-std=c++17", f"-arch={architecture}"])

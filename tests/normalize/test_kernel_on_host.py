@@ -12,7 +12,13 @@ from playmill.normalize.picks import BLANK
 from support.reference import assert_same_bits
 
 SOURCE = resources.files("playmill.normalize").joinpath("kernel.cu").read_text(encoding="utf-8")
-WORDS = {"float16": "unsigned short", "float32": "unsigned int", "float64": "unsigned long long"}
+WORDS = {
+    "uint8": "unsigned char",
+    "float16": "unsigned short",
+    "float32": "unsigned int",
+    "float64": "unsigned long long",
+}
+UNWRITTEN = 77
 THREADS = 96  # Not the number that gpu.py takes: the kernel must suit any.
 
 
@@ -21,20 +27,21 @@ def test_fills_its_part_of_a_larger_buffer_with_the_right_bits(host_compiler, ca
     program, picks = case.program(), case.picks()
     stores = [picks.frames_of(store).frames for store in range(picks.recordings.max() + 1)]
     starts = np.cumsum([0, *map(len, stores)])
-    frame = np.where(picks.slots == BLANK, BLANK, starts[picks.recordings] + picks.slots)
-    out = np.full((len(picks) + 1, *program.shape), np.nan, case.dtype)
+    rows = picks.for_kernel()
+    rows[:, 0] = np.where(picks.slots == BLANK, BLANK, starts[picks.recordings] + picks.slots)
+    out = np.full((len(picks) + 1, *program.shape), UNWRITTEN, case.dtype)
 
     kernel = host_compiler.kernel(SOURCE, "normalize", (f"-DWORD={WORDS[case.dtype]}",))
     kernel(
-        (math.ceil(len(program.rows) * len(program.columns) / THREADS), len(picks)),
+        (math.ceil(math.prod(program.area) / THREADS), len(picks)),
         (THREADS,),
         [
             np.concatenate(stores),
-            np.stack([frame, picks.hidden], axis=1).astype(np.int32),
+            rows,
             *program.constants(),
             out,
         ],
     )
 
     assert_same_bits(out[:-1], expected(case, picks))
-    assert np.isnan(out[-1]).all()
+    assert (out[-1] == UNWRITTEN).all()

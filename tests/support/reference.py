@@ -86,6 +86,7 @@ _BEFORE_THE_CAST = {
     "identity": lambda image: image[None],
     "unity-rgb": lambda rgba: np.float32(rgba[..., :3]) / 255,
     "unity-grey": unity_grey,
+    "atari": lambda rgb: (resized(rgb, (84, 84)) @ [299, 587, 114] / 255_000)[None],
 }
 _FROM_BGR = {"tedd": tedd, "tedd-legacy": tedd_legacy}
 IMAGE_RECIPES = (*_FROM_BGR, *_BEFORE_THE_CAST)
@@ -101,3 +102,23 @@ def assert_same_bits(found, expected):
     assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
     word = f"u{found.dtype.itemsize}"
     np.testing.assert_array_equal(np.ascontiguousarray(found).view(word), np.ascontiguousarray(expected).view(word))
+
+
+def area_sums(image, size):
+    """With each pixel cut into equal parts, so that every new pixel is a whole number of them."""
+    (height, width), (new_height, new_width) = image.shape[:2], size
+    rows = image.astype(np.result_type(image, np.int64)).repeat(new_height, 0)
+    rows = rows.reshape(new_height, height, width, -1).sum(axis=1)
+    return rows.repeat(new_width, 1).reshape(new_height, new_width, width, -1).sum(axis=2)
+
+
+def resized(frame, size):
+    """The mean over each new pixel's area, rounded half up."""
+    parts = frame.shape[0] * frame.shape[1]
+    return ((2 * area_sums(frame, size) + parts) // (2 * parts)).astype(np.uint8)
+
+
+def shifted(image, down, right):
+    (height, width), most = image.shape[:2], max(abs(down), abs(right))
+    padded = np.pad(image, ((most, most), (most, most), (0, 0)), mode="edge")
+    return padded[most - down : most - down + height, most - right : most - right + width]

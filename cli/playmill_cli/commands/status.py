@@ -2,17 +2,22 @@ import json
 import stat
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 from rich.filesize import decimal
 
 from playmill.config.settings import Settings
 from playmill.config.source import dotted
-from playmill.model.errors import PlaymillError, SettingsError
+from playmill.model.errors import PlaymillError, SettingsError, counted
+from playmill.model.names import RETURN, STEPS, TASK
 from playmill.pipeline import Pipeline, WorkLeft
 from playmill.sessions.selection import Selection, count_statuses
+from playmill.tables.columns import read_columns, take
 from playmill.versions.manifest import Version, device_of, versions
 from playmill.versions.tags import read_tags
 from playmill_cli.output import Output
+from playmill_cli.verdicts import returns_as_text
 
 
 def status(settings: Settings, output: Output) -> None:
@@ -34,7 +39,7 @@ def status(settings: Settings, output: Output) -> None:
         "datasets": _bytes_in(store.datasets),
         "total": _bytes_in(store.root),
     }
-    latest, tags = store.latest(), read_tags(store)
+    latest, tags, tasks = store.latest(), read_tags(store), _tasks(pipeline.latest())
     tags_of = {folder: [name for name, version in tags.items() if version == folder.name] for folder in published}
 
     output.answer(
@@ -47,6 +52,7 @@ def status(settings: Settings, output: Output) -> None:
                 {"day": day, "recordings": len(some), "samples": sum(each.samples for each in some)}
                 for day, some in days.items()
             ],
+            "tasks": tasks,
             "recordings": [verdict.as_json() for verdict in verdicts],
             "versions": [
                 {
@@ -82,12 +88,38 @@ def status(settings: Settings, output: Output) -> None:
         )
         for folder, manifest in published.items()
     )
+    if any(each["task"] or each["returns"] for each in tasks):
+        output.say("Episodes in LATEST", "bold")
+        output.table(
+            (
+                each["task"] or "(no task)",
+                f"{counted(each['episodes'], 'episode')}, {counted(each['samples'], 'sample')}",
+                f"return {returns_as_text(each['returns'])}" if each["returns"] else "",
+            )
+            for each in tasks
+        )
     output.say("Disk: " + ", ".join(f"{decimal(size)} {part}" for part, size in disk.items()), "bold")
     for warning in warnings:
         output.note(f"Warning: {warning}", "yellow")
     if work.build != "nothing" and (overrides := _other_overrides(pipeline)):
         output.say(f"The last build ran with {overrides}. The verdicts above go by the settings without that.")
     output.say(_what_is_left(work, pipeline.latest()))
+
+
+def _tasks(latest: Version | None) -> list[dict[str, Any]]:
+    """Empty for format 1, and for a damaged table of episodes, which is for `verify` to name."""
+    if not (latest and latest.manifest.episodes):
+        return []
+    try:
+        episodes = read_columns(latest.folder / latest.manifest.episodes.file)
+    except (OSError, ValueError):
+        return []
+    tasks = []
+    for task in sorted(set(episodes[TASK])):
+        own = take(episodes, np.flatnonzero(episodes[TASK] == task))
+        returns = {name: getattr(own[RETURN], name)() for name in ("mean", "min", "max")} if RETURN in own else None
+        tasks.append({"task": task, "episodes": len(own[STEPS]), "samples": int(own[STEPS].sum()), "returns": returns})
+    return tasks
 
 
 def _other_overrides(pipeline: Pipeline) -> str:

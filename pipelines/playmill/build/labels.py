@@ -60,7 +60,7 @@ COLUMNS = {
     INDEX: Column("The recording's row that holds the sample's newest observation.", _MERGED, (INDEX,)),
     LABEL: Column("The class of the action.", _SESSIONS, (LABEL,)),
     LABEL_NAME: Column("The name of that class.", _SESSIONS, (LABEL,)),
-    ACTION: Column("The continuous part of the action.", _SESSIONS, (ACTION,)),
+    ACTION: Column("The continuous part of the action, in its own units.", _SESSIONS, (ACTION,)),
     BRANCHES: Column("The discrete part of the action, a choice for each branch.", _SESSIONS, (BRANCHES,)),
     REWARD: Column("The reward that followed the action.", _SESSIONS, (REWARD,)),
     TERMINATED: Column("The game ended the episode after this action.", _SESSIONS, (TERMINATED,)),

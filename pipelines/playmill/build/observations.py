@@ -7,10 +7,11 @@ import numpy as np
 
 from playmill.merge.merged_set import MergedSet
 from playmill.model.errors import SettingsError
-from playmill.model.names import SESSION, SOURCE
+from playmill.model.names import ACTION, SESSION, SOURCE
 from playmill.model.records import content_name
 from playmill.model.schema import Schema, Stream
 from playmill.normalize.picks import Picks
+from playmill.recipes.actions import measure_actions
 from playmill.recipes.record import RecipeRecord
 from playmill.recipes.statistics import measure
 from playmill.runtime.progress import Progress
@@ -50,7 +51,8 @@ class Observations:
 
 
 def with_statistics(store: Store, record: RecipeRecord, merged: MergedSet, progress: Progress) -> RecipeRecord:
-    if record.statistics or not any(each.measures_train for each in (record, *record.others.values())):
+    is_measured = record.action_scale or any(each.measures_train for each in (record, *record.others.values()))
+    if record.statistics or not is_measured:
         return record
     kept = merged.folder / f"recipe-{content_name(record)}.json"
     if not kept.exists():
@@ -60,7 +62,9 @@ def with_statistics(store: Store, record: RecipeRecord, merged: MergedSet, progr
 
 def _measured(store: Store, record: RecipeRecord, merged: MergedSet, progress: Progress) -> RecipeRecord:
     if not merged.summary.samples["train"]:
-        raise SettingsError('The recipe\'s "train" statistics need a train split, and it is empty: give numbers.')
+        needs = "action_scale needs" if record.action_scale else 'The recipe\'s "train" statistics need'
+        remedy = "record more episodes" if record.action_scale else "give numbers"
+        raise SettingsError(f"{needs} a train split, and it is empty: {remedy}.")
     schema, train, statistics = merged.summary.sample_schema, take(merged.samples, merged.rows_of("train")), {}
     for tensor in (each for each in schema.inputs if record.of(each, schema).measures_train):
         # Only each sample's own row counts, so that `stack` and its padding change nothing.
@@ -69,4 +73,6 @@ def _measured(store: Store, record: RecipeRecord, merged: MergedSet, progress: P
         )
         with progress.task(f"Measuring {tensor.name}", len(picks)) as advance:
             statistics[tensor.name] = measure(record.of(tensor, schema), schema, tensor, picks, counts, advance)
+    if record.action_scale:
+        statistics[ACTION] = measure_actions(train[ACTION], record.action_scale)
     return record.model_copy(update={"statistics": statistics})

@@ -131,7 +131,7 @@ class Plan:
         if of_last_observations:
             table, stored, folder = (
                 self.merged.last_observations,
-                without_targets(stored, self.schema),
+                self.schema.without_targets(stored),
                 "last_observations",
             )
         # The box is left out here: it changes only the samples whose map is hidden.
@@ -185,9 +185,3 @@ def stored_tensors(tensors: list[Tensor], schema: Schema, storage: str) -> list[
             Tensor(name=MAP_HIDDEN, shape=(), dtype="bool"),
         ]
     )
-
-
-def without_targets(tensors: list[Tensor], schema: Schema) -> list[Tensor]:
-    """What a last observation holds."""
-    targets = {REWARD, *(stream.name for stream in schema.targets)}
-    return [each for each in tensors if each.name not in targets]

@@ -136,7 +136,8 @@ def _assemble(folder: Path, plan: Plan, shards: ShardSet, threads: int) -> None:
     }
     # `recipe` stands for keeps_rows_without_class, which is no setting of the user's.
     settings = summary.settings.model_dump(mode="json", exclude={"keeps_rows_without_class"})
-    settings |= plan.settings.model_dump() | plan.publish_settings.model_dump() | {"recipe": plan.chosen.record.name}
+    settings |= plan.settings.model_dump() | plan.publish_settings.model_dump()
+    settings |= {"recipe": plan.chosen.record.name, "action_scale": plan.chosen.record.action_scale or "none"}
     manifest = Manifest(
         format=FORMAT,
         version=plan.version,
@@ -146,6 +147,7 @@ def _assemble(folder: Path, plan: Plan, shards: ShardSet, threads: int) -> None:
         recipe=plan.measured.record,
         sample_schema=summary.sample_schema,
         controls=summary.sample_schema.controls,
+        members=summary.members,
         tensors=plan.tensors,
         stored_tensors=plan.stored_tensors,
         frame_files=_link_frames(folder, plan) if plan.links_frames else [],

@@ -15,9 +15,10 @@ import xxhash
 from playmill.build.devices import ChosenBackend
 from playmill.build.layout import samples_at
 from playmill.build.observations import Observations
-from playmill.build.plan import PlannedShard, without_targets
+from playmill.build.plan import PlannedShard
 from playmill.config.stages import DeviceSettings, ShardSettings
 from playmill.model.names import (
+    ACTION,
     FRAME_FILE,
     MAP_HIDDEN,
     SAMPLE_ID,
@@ -28,6 +29,7 @@ from playmill.model.names import (
 )
 from playmill.model.schema import Schema, Stream, Tensor
 from playmill.normalize.program import Program
+from playmill.recipes.actions import scaled
 from playmill.recipes.choose import ChosenRecipe
 from playmill.recipes.resolve import Recipe
 from playmill.runtime.progress import Advance
@@ -73,7 +75,7 @@ class ShardWriter:
             backends = self._tools.backends.values()
         table, tensors = self.samples, self.stored_tensors
         if planned.of_last_observations:
-            table, tensors = self.last_observations, without_targets(tensors, self.schema)
+            table, tensors = self.last_observations, self.schema.without_targets(tensors)
         names = {
             SAMPLE_ID,
             SPLIT,
@@ -112,6 +114,8 @@ class ShardWriter:
         for name in (tensor.name for tensor in tensors):
             if stream := self.schema.input(name):
                 yield from self._normalised(stream, samples)
+            elif name == ACTION:
+                yield scaled(samples[ACTION], self.recipe.record)
             elif name == FRAME_FILE:
                 yield self.sources[SESSION_ID][samples[SOURCE]]
             else:

@@ -9,7 +9,7 @@ import numpy as np
 from playmill.config.settings import usable_cores
 from playmill.model.errors import first_line
 from playmill.model.names import FRAMES
-from playmill.model.schema import Tensor
+from playmill.model.schema import Stream
 from playmill.normalize.backend import Backend
 from playmill.normalize.cpu import CpuBackend
 from playmill.normalize.picks import Picks
@@ -36,7 +36,7 @@ class Trial(NamedTuple):
 def try_recipes(gpu_memory_bytes: int | None) -> Iterator[Trial]:
     """With None, only the CPU is tried."""
     for name, recipe in RECIPES.items():
-        frames = Tensor(name=FRAMES, shape=(*(recipe.size or _SIZE), 3), dtype="uint8")
+        frames = Stream(name=FRAMES, kind="image", shape=(*(recipe.size or _SIZE), 3), dtype="uint8")
         stored = StoredFrames(frames, bgr=True, upside_down=False, hide_box=_HIDDEN)
         hows = [image_transform(recipe, stored, np.dtype(dtype)).how for dtype in _DTYPES]
         programs = [how for how in hows if isinstance(how, Program)]

@@ -16,8 +16,9 @@ from playmill.model.schema import ChannelOrder
 
 Timing = Literal["same", "previous"]
 ActionKind = Literal["label", "buttons", "continuous"]
+ActionScale = Literal["standard", "range", "quantile"]
 RECIPE_NAMES = (
-    *("tedd", "tedd-legacy", "unit", "pong", "breakout", "snake", "pendulum"),
+    *("tedd", "tedd-legacy", "unit", "atari", "pong", "breakout", "snake", "pendulum"),
     *("centered", "grey-centered", "identity", "unity-rgb", "unity-grey"),
 )
 _FUNCTION = re.compile(r"(.+):([^\W\d]\w*)")  # A file or module, and a function in it.
@@ -95,6 +96,8 @@ Box = Annotated[
     pydantic.AfterValidator(_not_empty),
     _explained("give [top, bottom, left, right] with top < bottom and left < right"),
 ]
+_LONGEST_SIDE = 8192
+_Side = Annotated[int, Field(ge=1, le=_LONGEST_SIDE)]
 TimeZone = Annotated[str, pydantic.AfterValidator(_known_timezone)]
 
 
@@ -177,7 +180,7 @@ class ArraySettings(Section):
 
 
 class OwnRecipe(Section):
-    """`(x * scale - mean) / std`, after the mask, the crop, the stride and the choice of channels."""
+    """`(x * scale - mean) / std`, after the mask, the crop, the stride, resizing and the choice of channels."""
 
     mask: Annotated[Box | tuple[Box, ...], _explained("give [top, bottom, left, right], or a list of such boxes")] = (
         Field(default=(), description="Boxes to set to zero, before the crop.", examples=[[0, 20, 0, 160]])
@@ -189,6 +192,9 @@ class OwnRecipe(Section):
         pydantic.PositiveInt | tuple[pydantic.PositiveInt, pydantic.PositiveInt],
         _explained("give a whole number from 1, or [rows, columns]"),
     ] = Field(default=1, description="Keep every nth row and column.", examples=[2])
+    resize: Annotated[
+        tuple[_Side, _Side] | None, _explained(f"give [height, width], each from 1 to {_LONGEST_SIDE}")
+    ] = Field(default=None, description="The size to resize to by area, as [height, width].", examples=[[84, 84]])
     channels: Annotated[
         Annotated[str, Field(pattern="^([rgb]+|grey)$")]
         | Annotated[tuple[pydantic.NonNegativeInt, ...], Field(min_length=1)]
@@ -286,8 +292,14 @@ class Settings(Section):
         examples=["bgr"],
     )
     flip_vertical: bool = Field(default=False, description="Turn images upside down before the recipe.")
-    dtype: Literal["float16", "float32", "float64"] = Field(
-        default="float16", description="The type of normalised images. Vectors are float32."
+    dtype: Literal["float16", "float32", "float64", "uint8"] = Field(
+        default="float16",
+        description="The type of normalised images. uint8 keeps pixels from 0 to 255. Vectors are float32.",
+    )
+    action_scale: Literal["none", ActionScale] = Field(
+        default="none",
+        description="Scales continuous controls by the train split: to a mean of 0 and a std of 1, or with their range "
+        "or their 1% and 99% quantiles at -1 and 1.",
     )
     storage: Literal["normalized", "raw"] = Field(
         default="normalized",

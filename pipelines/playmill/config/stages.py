@@ -69,6 +69,7 @@ class MergeSettings(StageSettings):
 
 
 class RecipeSettings(StageSettings):
+    action_scale: str
     dtype: str
     flip_vertical: bool
     hide_map_box: tuple[int, ...] | None

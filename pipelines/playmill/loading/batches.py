@@ -1,29 +1,25 @@
 """Reads batches ahead on threads."""
 
 import math
+import os
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol, Self
 
 import numpy as np
 
-from playmill.loading.samples import SampleReader
+from playmill.loading.samples import Request, SampleReader
+from playmill.model.errors import PlaymillError
 from playmill.model.names import SAMPLE_ID
-from playmill.tables.columns import Array, take
+from playmill.tables.columns import take
 from playmill.versions.tensor_file import sample_bytes
 
 Batch = dict[str, Any]
 
 _AHEAD = 2
 _PIECE_BYTES = 60 << 20  # Large, since the Python around each piece holds the GIL.
-
-
-class Request(NamedTuple):
-    positions: Array
-    ids: Array
-    hidden: Array
 
 
 class Maker(Protocol):
@@ -36,33 +32,49 @@ class HostMaker:
         """Without a size, every batch gets new memory."""
         self._reader = reader
         self._pools = reader.pools(size) if size else None
-        self._piece = math.ceil(_PIECE_BYTES / sample_bytes(reader.manifest.tensors))
+        self._piece = math.ceil(_PIECE_BYTES / sample_bytes(reader.tensors))
 
     def __call__(self, request: Request) -> tuple[Batch, list[Callable[[], None]]]:
         count = len(request.ids)
         batch = {
             each.name: self._pools[each.name].take(count) if self._pools else np.empty((count, *each.shape), each.dtype)
-            for each in self._reader.manifest.tensors
+            for each in self._reader.tensors
         }
         pieces = [slice(start, start + self._piece) for start in range(0, len(request.ids), self._piece)]
         return batch | {SAMPLE_ID: request.ids}, [
-            partial(self._reader.fill, request.positions[piece], request.hidden[piece], take(batch, piece))
-            for piece in pieces
+            partial(self._reader.fill, request.part(piece), take(batch, piece)) for piece in pieces
         ]
 
 
 class Batches(Iterator[Batch]):
     """One pass over an epoch. Its length is the number of batches in all."""
 
-    def __init__(self, requests: Iterable[Request], count: int, make: Maker, workers: int) -> None:
-        self._count = count
-        self._batches = _read_ahead(requests, make, workers)
+    def __init__(self, starts: Sequence[int], request: Callable[[int], Request], make: Maker, workers: int) -> None:
+        self._given = 0
+        self._starts, self._request, self._make, self._workers = starts, request, make, workers
+        self._has_ended = self._is_taken_in_parts = False
+        self._process = 0
 
     def __len__(self) -> int:
-        return self._count
+        return len(self._starts)
+
+    def __iter__(self) -> Self:
+        # A caller who takes a few at a time, with `islice`, has to come back once more to learn that none are left.
+        if self._has_ended and not self._is_taken_in_parts:
+            raise PlaymillError("These batches have all been read: call data.batches(size, epoch=…) for each pass.")
+        self._is_taken_in_parts = self._given > 0 and not self._has_ended
+        return self
 
     def __next__(self) -> Batch:
-        return next(self._batches)
+        if self._process != os.getpid():  # At the start, and in a forked child, which has none of the threads.
+            requests = map(self._request, self._starts[self._given :])
+            self._batches, self._process = _read_ahead(requests, self._make, self._workers), os.getpid()
+        batch = next(self._batches, None)
+        if batch is None:
+            self._has_ended = True
+            raise StopIteration
+        self._given += 1
+        return batch
 
 
 def _read_ahead(requests: Iterable[Request], make: Maker, workers: int) -> Generator[Batch, None, None]:

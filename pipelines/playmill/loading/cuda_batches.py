@@ -5,8 +5,8 @@ from collections.abc import Callable
 import cupy
 import numpy as np
 
-from playmill.loading.batches import Batch, HostMaker, Request
-from playmill.loading.samples import SampleReader
+from playmill.loading.batches import Batch, HostMaker
+from playmill.loading.samples import Request, SampleReader
 from playmill.model.errors import PlaymillError, first_line
 from playmill.model.names import SAMPLE_ID
 from playmill.normalize.gpu import open_proven
@@ -20,7 +20,7 @@ class CudaMaker:
         self._reader = reader
         self._on_host = HostMaker(reader, size)
         self._device = cupy.cuda.runtime.getDevice()  # The choice of card belongs to a thread.
-        hows = {name: each.transform.how for name, each in reader.normalizers.items()} if reader.is_raw else {}
+        hows = {name: each.transform.how for name, each in reader.raw_images.items()}
         programs = {name: how for name, how in hows.items() if isinstance(how, Program)}
         try:
             self._backends = {
@@ -47,8 +47,8 @@ class CudaMaker:
         return batch, [fill]
 
     def _fill_from_raw(self, request: Request, on_host: Batch, on_device: Batch) -> None:
-        for name, picks in self._reader.fill_all_but_images(request.positions, request.hidden, on_host).items():
-            normalizer = self._reader.normalizers[name]
+        for name, picks in self._reader.fill_all_but_raw_images(request, on_host).items():
+            normalizer = self._reader.raw_images[name]
             if name in self._backends:
                 shape = (len(request.ids), -1, *normalizer.transform.shape)
                 on_device[name] = self._backends[name].on_device(picks).reshape(shape)
@@ -57,6 +57,6 @@ class CudaMaker:
 
     def _for_the_host(self, request: Request) -> Batch:
         """Room for every tensor that no kernel makes on the card."""
-        others = [tensor for tensor in self._reader.manifest.tensors if tensor.name not in self._backends]
+        others = [tensor for tensor in self._reader.tensors if tensor.name not in self._backends]
         empty = {each.name: np.empty((len(request.ids), *each.shape), each.dtype) for each in others}
         return empty | {SAMPLE_ID: request.ids}

@@ -10,15 +10,19 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from playmill.config.settings import usable_cores
-from playmill.loading.batches import Batches, HostMaker, Maker, Request
+from playmill.loading.augment import Augment, Augmenter
+from playmill.loading.batches import Batches, HostMaker, Maker
 from playmill.loading.epoch import Epoch
-from playmill.loading.samples import SampleReader
-from playmill.loading.shard_reader import reading
+from playmill.loading.samples import Request, SampleReader
+from playmill.loading.timeline import read_episodes, read_frame, read_table
+from playmill.loading.windows import Offsets, Pad, Windows
+from playmill.merge.weights import ClassWeights
 from playmill.model.errors import PlaymillError, SettingsError
-from playmill.model.names import LABEL, SAMPLE_ID
+from playmill.model.names import ACTION, EPISODE, LABEL, RECORDING, SAMPLE_ID
 from playmill.normalize.backend import why_no_gpu
+from playmill.recipes.actions import is_button
 from playmill.recipes.function import Functions
-from playmill.tables.columns import Array, read_columns
+from playmill.tables.columns import Array
 from playmill.versions.manifest import read_manifest
 from playmill.versions.retention import hold_open
 from playmill.versions.tags import find_version
@@ -30,22 +34,40 @@ _MOST_DEFAULT_WORKERS = 8
 
 
 def open_dataset(
-    path: str | os.PathLike[str], split: str = "train", *, version: str | None = None, recipe: Functions | None = None
+    path: str | os.PathLike[str],
+    split: str = "train",
+    *,
+    version: str | None = None,
+    recipe: Functions | None = None,
+    windows: Offsets | None = None,
+    pad: Pad = "repeat",
 ) -> "Dataset":
-    """Open a split of a store's current version, or of a version folder.
+    """Open a split of a store's current version, or of a version folder. No build removes it while it is open.
 
-    `version` is a tag or a version's name in a store. While the result is kept, no build removes its version.
-    `recipe` is needed only for raw storage with a Python recipe, which a version names but never imports.
-    Where inputs have different functions, it is a dict by input.
+    Args:
+        version: A tag or a version's name in a store.
+        recipe: A Python recipe's function, which a version names but never imports, or a dict of them by input.
+            Needed only for raw storage, and for `pad="zeros"`.
+        windows: By tensor, "terminated" or "truncated", the steps to give, as offsets from the sample's own.
+        pad: What a window has outside its episode: the nearest step, or "zeros". `<name>_is_pad` says where.
     """
-    return Dataset(find_version(path, version), split, recipe, rows=None)
+    return Dataset(find_version(path, version), split, recipe, windows, pad)
 
 
 class Dataset:
     """Samples, each a dict of NumPy arrays. Get one from `open_dataset`."""
 
-    def __init__(self, version: Path, split: str, recipe: Functions | None, rows: Array | None) -> None:
-        """Internal. `rows` are those of a subset."""
+    def __init__(
+        self,
+        version: Path,
+        split: str,
+        recipe: Functions | None,
+        windows: Offsets | None,
+        pad: Pad,
+        rows: Array | None = None,
+        reader: SampleReader | None = None,
+    ) -> None:
+        """Internal. A subset has `rows`, and shares its whole's reader, so that many hold no more files than one."""
         self._lock = hold_open(version)
         manifest = self._manifest = read_manifest(version)
         if split not in manifest.splits:
@@ -57,16 +79,16 @@ class Dataset:
             )
         self.path = version
         self.split = split
-        self._recipe, self._rows = recipe, rows
-        self._labels_file = version / manifest.splits[split].labels.file
-        self._reader = SampleReader(version, manifest, split, recipe)
+        self._rows = rows
+        self._reader = reader or SampleReader(version, manifest, split, recipe, Windows.checked(windows, pad, manifest))
+        self._opened_with = version, split, recipe, self._reader.windows.offsets, pad
 
     def __repr__(self) -> str:
-        tensors = ", ".join(map(str, self._manifest.tensors))
+        tensors = ", ".join(map(str, self._reader.tensors))
         return f"<playmill.Dataset {self.path.name} {self.split}: {len(self)} samples of {tensors}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Dataset, (self.path, self.split, self._recipe, self._rows)
+        return Dataset, (*self._opened_with, self._rows)
 
     def __len__(self) -> int:
         return self._manifest.splits[self.split].samples if self._rows is None else len(self._rows)
@@ -83,11 +105,24 @@ class Dataset:
     @cached_property
     def labels(self) -> "pd.DataFrame":
         """The label table: row i describes `self[i]`."""
-        import pandas as pd
-
-        with reading(self._labels_file):
-            table = pd.read_parquet(self._labels_file)
+        table = read_frame(self.path, self._manifest.splits[self.split].labels)
         return table if self._rows is None else table.iloc[self._rows].reset_index(drop=True)
+
+    @cached_property
+    def episodes(self) -> "pd.DataFrame":
+        """A row for each episode that has a sample here. In a subset too, its `steps` and `return` are the whole's."""
+        table = read_episodes(self.path, self._manifest, self.split)
+        return table if self._rows is None else table.merge(self.labels[[RECORDING, EPISODE]].drop_duplicates())
+
+    @cached_property
+    def controls(self) -> dict[str, dict[str, str]]:
+        """For `action` and `branches`, each control's name and its kind: "button", "continuous" or "choice"."""
+        tables, kinds = [split.labels for split in self._manifest.splits.values() if split.samples], {}
+        for target, names in self._manifest.sample_schema.controls.items():
+            values = np.concatenate([read_table(self.path, table, [target])[target] for table in tables])
+            otherwise = "continuous" if target == ACTION else "choice"
+            kinds[target] = {name: "button" if is_button(values[:, at]) else otherwise for at, name in enumerate(names)}
+        return kinds
 
     @property
     def class_names(self) -> tuple[str, ...]:
@@ -107,9 +142,7 @@ class Dataset:
             )
         if not chosen.any():
             raise PlaymillError("The mask is false for every sample, so the subset would be empty.")
-        part = Dataset(self.path, self.split, self._recipe, self._in_split(np.flatnonzero(chosen)))
-        part._reader = self._reader  # So that many subsets hold no more files open than one.
-        return part
+        return Dataset(*self._opened_with, self._in_split(np.flatnonzero(chosen)), self._reader)
 
     def batches(
         self,
@@ -121,7 +154,9 @@ class Dataset:
         world_size: int = 1,
         start: int = 0,
         balance: bool = False,
+        weights: ArrayLike | None = None,
         hide_map_prob: float = 0,
+        augment: Augment | None = None,
         device: Literal["cpu", "cuda"] = "cpu",
         workers: int | None = None,
     ) -> Batches:
@@ -129,11 +164,13 @@ class Dataset:
 
         Args:
             size: Samples in a batch, on each rank. The last batch may be smaller.
-            seed: With `epoch`, decides the order and the hidden maps.
+            seed: With `epoch`, decides the order, the hidden maps and the augmentation.
             rank: With `world_size`, this process's share. Fewer than `world_size` samples are dropped.
             start: How many samples all the ranks together have already had in this epoch.
             balance: Draw as many samples, with replacement, so that every class is as likely.
+            weights: Draw in the same way, by a number for each row of `labels`.
             hide_map_prob: The chance that a sample's minimap is hidden in this epoch.
+            augment: How to vary the images of a raw version.
             device: "cuda" gives CuPy arrays.
             workers: Reading threads. Default: the usable cores, up to 8.
         """
@@ -144,13 +181,16 @@ class Dataset:
             world_size=world_size,
             start=start,
             balance=balance,
+            weights=weights,
             hide_map_prob=hide_map_prob,
+            augment=augment,
         )
         return read_epoch(self, size, chosen, device=device, workers=workers)
 
-    def _request(self, positions: Array, epoch: Epoch) -> Request:
+    def _request(self, positions: Array, epoch: Epoch, augmenter: Augmenter | None = None) -> Request:
         ids = self._ids[positions]
-        return Request(self._in_split(positions), ids, epoch.hidden(ids))
+        augmented = augmenter.draw(ids, epoch.key) if augmenter else None
+        return Request(self._in_split(positions), ids, epoch.hidden(ids), augmented)
 
     def _in_split(self, positions: Array) -> Array:
         return positions if self._rows is None else self._rows[positions]
@@ -160,9 +200,10 @@ class Dataset:
         return self._column(SAMPLE_ID)
 
     def _column(self, name: str) -> Array:
-        with reading(self._labels_file):
-            column = read_columns(self._labels_file, [name])[name]
-        return column if self._rows is None else column[self._rows]
+        return self._of_split(name) if self._rows is None else self._of_split(name)[self._rows]
+
+    def _of_split(self, name: str) -> Array:
+        return read_table(self.path, self._manifest.splits[self.split].labels, [name])[name]
 
     def _positions(self, index: int | slice | Sequence[int] | Array) -> Array:
         if isinstance(index, slice):
@@ -193,15 +234,40 @@ def read_epoch(
     require_batch_size(size)
     if workers is not None and workers < 1:
         raise ValueError(f"workers must be at least 1, not {workers}.")
-    if epoch.balance and not data.class_names:
-        raise PlaymillError("balance=True needs a label for each sample, and this dataset has none.")
+    reader, augmenter = data._reader, None
     if epoch.hide_map_prob:
-        data._reader.require_hiding()
-    order = epoch.order(data._ids, data._column(LABEL) if epoch.balance else None)
-    starts = range(0, len(order), size)[share]
-    requests = (data._request(order[start : start + size], epoch) for start in starts)
+        reader.prepare_hiding()
+    if epoch.augment is not None:
+        images = {name: each.transform for name, each in reader.raw_images.items()}
+        augmenter = Augmenter(epoch.augment, reader.manifest, images, data.class_names)
+    order = epoch.order(data._ids, _weights(data, epoch))
     workers = workers or min(usable_cores(), _MOST_DEFAULT_WORKERS)
-    return Batches(requests, len(starts), _maker(data._reader, min(size, len(data)), device, workers), workers)
+    return Batches(
+        range(0, len(order), size)[share],
+        lambda start: data._request(order[start : start + size], epoch, augmenter),
+        _maker(reader, min(size, len(data)), device, workers),
+        workers,
+    )
+
+
+def _weights(data: Dataset, epoch: Epoch) -> Array | None:
+    if epoch.balance:
+        if not data.class_names:
+            raise PlaymillError("balance=True needs a label for each sample, and this dataset has none.")
+        return ClassWeights([labels := data._column(LABEL)]).of(labels)
+    if epoch.weights is None:
+        return None
+    weights = np.asarray(epoch.weights)
+    if weights.shape != (len(data),) or weights.dtype.kind not in "biuf":
+        raise ValueError(
+            f"weights takes {len(data)} numbers, one for each row of labels, not {weights.shape} {weights.dtype}."
+        )
+    if (wrong := ~(np.isfinite(weights) & (weights >= 0))).any():
+        cause = ", as from a mapping that lacks one of its keys" * bool(np.isnan(weights[wrong.argmax()]))
+        raise ValueError(f"weights must be 0 or more, and row {wrong.argmax()} has {weights[wrong.argmax()]}{cause}.")
+    if not weights.any():
+        raise ValueError("Every weight is 0, so there is nothing to draw.")
+    return np.asarray(weights / np.float64(weights.max()))
 
 
 def require_batch_size(size: int) -> None:

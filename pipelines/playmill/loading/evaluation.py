@@ -1,15 +1,33 @@
 """Scores a model on a split, beside what guessing would score."""
 
+import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from playmill.loading.dataset import Dataset
-from playmill.model.names import ACTION, BRANCHES, EPISODE, INDEX, LABEL, RECORDING
-from playmill.quality.balance import steps_and_repeats
+from playmill.loading.observation import as_array
+from playmill.model.names import ACTION, BRANCHES, LABEL, SAMPLE_ID
+from playmill.recipes.actions import unscaled
 from playmill.tables.columns import Array
+
+_PRESSED = 0.5
+
+
+class _Steps(NamedTuple):
+    """A row for each step of a target that is not padding, in its own units."""
+
+    truth: Array
+    guess: Array
+    copied: Array
+    """The newest that came before both this step and its sample, where `can_copy`."""
+    can_copy: Array
+
+    def control(self, place: int) -> "_Steps":
+        return _Steps(self.truth[:, place], self.guess[:, place], self.copied[:, place], self.can_copy)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -18,79 +36,138 @@ class Evaluation:
 
     samples: int
     accuracy: float | None = None
-    """With several branches, the share of samples in which all are right."""
+    """With several branches, the share of steps in which all are right."""
     commonest_share: float | None = None
     """The accuracy of always giving the commonest answer."""
     copycat: float | None = None
-    """The accuracy of repeating the last label, over the samples that have one before them."""
+    """The accuracy of repeating the last answer, over the steps that have one before them."""
     recall: dict[str, float] | None = None
     """By class name, for the classes that the data has."""
-    confusion: Array | None = field(default=None, repr=False)
-    """Counts, with a row for each true label and a column for each predicted one."""
     mse: float | None = None
+    copycat_mse: float | None = None
+    controls: dict[str, dict[str, float | None]] | None = None
+    """By name. A continuous control has its errors, and any other its accuracy, each beside the copycat's."""
+    _labels: tuple[Array, Array, int] | None = field(default=None, repr=False)
+
+    @cached_property
+    def confusion(self) -> Array | None:
+        """Counts, with a row for each true label and a column for each predicted one. Made only if asked for."""
+        if not self._labels:
+            return None
+        truth, guess, classes = self._labels
+        counts = np.zeros((max(classes, int(guess.max()) + 1),) * 2, np.int64)
+        np.add.at(counts, (truth, guess), 1)
+        return counts
 
 
 def evaluate(predict: Callable[[dict[str, Any]], Any], data: Dataset, *, batch_size: int = 64) -> Evaluation:
-    """Score `predict`, which takes a batch as `data.batches` gives it.
+    """Score `predict`, which takes a batch as `data.batches` gives it, and returns a target as the batch has it.
 
-    It returns a label or a row of scores for each sample, or the continuous actions. Where a dataset has several
-    kinds of target, it returns a dict of any of "label", "action" and "branches".
+    For a label it may return a row of scores. Where a dataset has several kinds of target, it returns a dict of any
+    of "label", "action" and "branches". Padded steps are left out, and `action_scale` is undone.
     """
-    pairs: dict[str, list[tuple[Array, Array]]] = {}
+    guesses: dict[str, list[tuple[Array, Array]]] = {}
     for batch in data.batches(batch_size):
-        truths = {name: batch[name].copy() for name in (LABEL, ACTION, BRANCHES) if name in batch}
-        for name, guess in _named(predict(batch), truths).items():
-            pairs.setdefault(name, []).append((truths[name], _fitted(name, guess, truths[name])))
-    result = Evaluation(samples=len(data))
-    for name, parts in pairs.items():
-        truth, guess = map(np.concatenate, zip(*parts, strict=True))
+        ids, shapes = (
+            batch[SAMPLE_ID].copy(),
+            {name: batch[name].shape for name in (LABEL, ACTION, BRANCHES) if name in batch},
+        )
+        for name, guess in _named(predict(batch), list(shapes)).items():
+            guesses.setdefault(name, []).append((ids, _fitted(name, guess, shapes[name])))
+    scores: dict[str, Any] = {}
+    for name, parts in guesses.items():
+        steps = _steps_of(data, name, *map(np.concatenate, zip(*parts, strict=True)))
         if name == ACTION:
-            result = replace(result, mse=float(((truth.astype(np.float64) - guess) ** 2).mean()))
-            continue
-        right = (truth == guess).reshape(len(truth), -1).all(axis=1)
-        commonest = np.unique(truth, axis=0, return_counts=True)[1].max()
-        result = replace(result, accuracy=float(right.mean()), commonest_share=float(commonest / len(truth)))
+            scores |= {score: value for score, value in _errors(steps).items() if score.endswith("mse")}
+        else:
+            scores |= _accuracies(steps)
         if name == LABEL:
-            result = _with_classes(result, truth, guess.astype(np.int64), data.class_names)
-            result = replace(result, copycat=_copycat(data))
-    return result
+            scores |= {"recall": _recall(steps, data.class_names)}
+            scores |= {"_labels": (steps.truth, steps.guess.astype(np.int64), len(data.class_names))}
+            continue
+        for place, (control, kind) in enumerate(data.controls[name].items()):
+            scores.setdefault("controls", {})[control] = _scores_of(steps.control(place), kind)
+    return Evaluation(samples=len(data), **scores)
 
 
-def _copycat(data: Dataset) -> float | None:
-    table = data.labels.sort_values([RECORDING, INDEX])
-    episodes = table.groupby([RECORDING, EPISODE]).ngroup().to_numpy()
-    steps, repeats = steps_and_repeats(table[LABEL].to_numpy(), episodes, table[INDEX].to_numpy())
-    return float(repeats.sum() / steps.sum()) if steps.any() else None
+def _steps_of(data: Dataset, target: str, ids: Array, guesses: Array) -> _Steps:
+    reader, truths = data._reader, data._of_split(target)
+    by_id = np.argsort(data._ids)
+    positions = data._in_split(by_id[np.searchsorted(data._ids, ids, sorter=by_id)])
+    offsets = reader.windows.offsets.get(target, (0,))
+    steps, is_pad = reader.timeline.reach(positions, offsets)
+    if is_pad.all():
+        raise ValueError(f"Every step of {target} is padding, so there is nothing to score: shorten its window.")
+    earlier, has_none = reader.timeline.reach(positions, [min(offset, 0) - 1 for offset in offsets])
+    guesses = guesses.reshape(*steps.shape, *truths.shape[1:])[~is_pad]
+    guesses = unscaled(guesses, reader.manifest.recipe) if target == ACTION else guesses
+    return _Steps(truths[steps[~is_pad]], guesses, truths[earlier[~is_pad]], ~has_none[~is_pad])
 
 
-def _named(prediction: Any, truths: Mapping[str, Array]) -> Mapping[str, Any]:
-    if not truths:
+def _scores_of(control: _Steps, kind: str) -> dict[str, float | None]:
+    if kind == "continuous":
+        return _errors(control)
+    if np.isnan(control.guess).any():
+        raise ValueError("predict gave a NaN for a button.")
+    is_in_action = control.truth.dtype.kind == "f"
+    return _accuracies(control._replace(guess=control.guess >= _PRESSED) if is_in_action else control)
+
+
+def _accuracies(steps: _Steps) -> dict[str, float | None]:
+    def are_right(answers: Array) -> Array:
+        return np.asarray((answers == steps.truth).reshape(len(answers), -1).all(axis=1))
+
+    commonest = np.unique(steps.truth, axis=0, return_counts=True)[1].max()
+    return {
+        "accuracy": _mean(are_right(steps.guess)),
+        "commonest_share": float(commonest / len(steps.truth)),
+        "copycat": _mean(are_right(steps.copied)[steps.can_copy]),
+    }
+
+
+def _errors(steps: _Steps) -> dict[str, float | None]:
+    own, copycats = steps.guess - steps.truth, (steps.copied.astype(np.float64) - steps.truth)[steps.can_copy]
+    return {
+        "mae": _mean(abs(own)),
+        "mse": _mean(own**2),
+        "copycat_mae": _mean(abs(copycats)),
+        "copycat_mse": _mean(copycats**2),
+    }
+
+
+def _recall(steps: _Steps, names: tuple[str, ...]) -> dict[str, float]:
+    labels, which, counts = np.unique(steps.truth, return_inverse=True, return_counts=True)
+    shares = np.bincount(which, steps.guess == steps.truth) / counts
+    return {names[label]: share for label, share in zip(labels.tolist(), shares.tolist(), strict=True)}
+
+
+def _mean(values: Array) -> float | None:
+    return float(values.mean()) if values.size else None
+
+
+def _named(prediction: Any, targets: list[str]) -> Mapping[str, Any]:
+    if not targets:
         raise ValueError("evaluate needs a dataset with label, action or branches.")
-    named = prediction if isinstance(prediction, Mapping) else dict.fromkeys(list(truths)[:1], prediction)
-    if not named or not named.keys() <= truths.keys() or (named is not prediction and len(truths) > 1):
-        raise ValueError(f"predict must return a dict with some of the keys {', '.join(truths)}.")
+    named = prediction if isinstance(prediction, Mapping) else {targets[0]: prediction}
+    if not named or not named.keys() <= set(targets) or (named is not prediction and len(targets) > 1):
+        raise ValueError(f"predict must return a dict with some of the keys {', '.join(targets)}.")
     return named
 
 
-def _fitted(name: str, guess: Any, truth: Array) -> Array:
-    values = np.array(guess.tolist() if hasattr(guess, "tolist") else guess)  # Also for tensors on a GPU.
+def _fitted(name: str, guess: Any, shape: tuple[int, ...]) -> Array:
+    values = as_array(guess)
     if values.dtype.kind not in "biuf":
         raise ValueError(f"predict gave {values.dtype} for {name}. Return numbers, such as positions in class_names.")
     if name != ACTION and np.isnan(values).any():  # argmax would take a NaN for the best score.
         raise ValueError(f"predict gave a NaN for {name}.")
-    if name == LABEL and values.ndim == 2 and values.shape[1] > 1:
-        values = values.argmax(axis=1)
-    if values.size != truth.size or values.shape[:1] != truth.shape[:1]:
-        raise ValueError(f"predict gave shape {values.shape} for {name}, which has shape {truth.shape}.")
+    if name == LABEL and values.shape[:-1] == shape and values.shape[-1] > 1:
+        values = values.argmax(axis=-1)
+    # Axes of one may differ, and each sample may be flat. Other shapes of the same size are in another order.
+    is_alike = values.shape[:1] == shape[:1] and values.squeeze().shape == tuple(each for each in shape if each != 1)
+    if not (is_alike or values.shape == (shape[0], math.prod(shape[1:]))):
+        raise ValueError(f"predict gave shape {values.shape} for {name}, which has shape {shape}.")
     if name != ACTION and not ((values >= 0) & np.isfinite(values) & (values == np.floor(values.astype(float)))).all():
         raise ValueError(
             f"predict gave a {name} that is not a whole number from 0. Return choices, or a row of scores."
         )
-    return values.reshape(truth.shape)
-
-
-def _with_classes(result: Evaluation, truth: Array, guess: Array, names: tuple[str, ...]) -> Evaluation:
-    size = max(len(names), int(guess.max()) + 1)
-    confusion = np.bincount(truth * size + guess, minlength=size * size).reshape(size, size)
-    recall = {names[label]: float(row[label] / row.sum()) for label, row in enumerate(confusion) if row.any()}
-    return replace(result, confusion=confusion, recall=recall)
+    return values.reshape(shape).copy()

@@ -1,10 +1,11 @@
 """Turns what a game gives into one observation of each input, as the recordings held it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
+from playmill.formats.layout.names import stream_name
 from playmill.model.errors import PlaymillError
 from playmill.model.names import OBS
 from playmill.model.schema import Schema, Sensor
@@ -15,11 +16,17 @@ class ObservationError(PlaymillError, ValueError):
     pass
 
 
-def as_inputs(observation: Any, schema: Schema, *, from_unity: bool) -> Columns:
+def as_array(values: Any) -> Array:
+    """Also from a tensor that is on a GPU, or has a gradient."""
+    return np.asarray(values if isinstance(values, np.ndarray) or not hasattr(values, "tolist") else values.tolist())
+
+
+def as_inputs(observation: Any, schema: Schema, members: Mapping[str, str | None], *, from_unity: bool) -> Columns:
+    """`members` are the manifest's."""
     whole = [Sensor(name=each.name, input=each.name, offset=0, shape=each.shape) for each in schema.inputs]
     sensors = [sensor for sensor in schema.sensors if 0 not in sensor.shape] or whole
     if isinstance(observation, Mapping):
-        given = observation
+        given = _by_sensor(observation, members, {each.name for each in (*whole, *schema.sensors)})
     elif _is_one_for_each_sensor(observation, schema):
         given = {sensor.name: values for sensor, values in zip(schema.sensors, observation, strict=True)}
     elif len(whole) == 1:
@@ -43,6 +50,20 @@ def as_inputs(observation: Any, schema: Schema, *, from_unity: bool) -> Columns:
     return inputs
 
 
+def _by_sensor(observation: Mapping[str, Any], members: Mapping[str, str | None], known: set[str]) -> dict[str, Any]:
+    """Without the members that were left unread. `image` and `obs/image` are one name, as are nested dicts."""
+    unread_first = sorted(members.items(), key=lambda each: each[1] is not None)
+    sensors = {stream_name(member): sensor for member, sensor in unread_first}
+    sensors |= {name: name for name in known} | dict(members)
+    given = {sensors.get(name, sensors.get(stream_name(name), name)): value for name, value in _leaves(observation)}
+    return {sensor: value for sensor, value in given.items() if sensor is not None}
+
+
+def _leaves(nested: Mapping[str, Any], path: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in nested.items():
+        yield from _leaves(value, f"{path}{name}/") if isinstance(value, Mapping) else [(f"{path}{name}", value)]
+
+
 def _is_one_for_each_sensor(observation: Any, schema: Schema) -> bool:
     """A list of plain numbers is one vector, already joined."""
     is_list = isinstance(observation, list | tuple)
@@ -62,8 +83,8 @@ def _shaped(reading: Any, sensor: Sensor) -> Array:
     if values.shape == shape:
         return values
     if _is_camera(sensor):
-        if (*values.shape, 1) == shape:
-            return values[..., None]
+        if shape[2] == 1 and values.shape in (shape[:2], (shape[0] * shape[1],)):
+            return values.reshape(shape)
         if values.shape == (shape[2], *shape[:2]):
             return values.transpose(1, 2, 0)
     elif values.size == np.prod(shape) and min(values.ndim, len(shape)) <= 1:

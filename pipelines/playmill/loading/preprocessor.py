@@ -1,15 +1,19 @@
-"""A version's recipe, statistics and stacking, applied one step at a time."""
+"""A version's recipe, statistics and windows, applied one step at a time."""
 
 import os
-from collections.abc import Mapping
+from collections import deque
+from collections.abc import Mapping, Sequence
 from typing import Any, Self, get_args
 
 import numpy as np
 
 from playmill.formats.unity import UNITY
-from playmill.loading.observation import as_inputs
-from playmill.model.errors import PlaymillError
+from playmill.loading.observation import as_array, as_inputs
+from playmill.loading.windows import Offsets, Pad, Windows
+from playmill.model.errors import PlaymillError, listed
+from playmill.model.names import ACTION, is_pad_of
 from playmill.model.schema import ChannelOrder, Schema
+from playmill.recipes.actions import unscaled
 from playmill.recipes.function import Functions
 from playmill.recipes.resolve import Recipe, restore_recipe
 from playmill.recipes.transforms import Normalizer
@@ -21,14 +25,17 @@ from playmill.versions.tags import find_version
 class Preprocessor:
     """Turns one agent's observations into its model's input. Get one from `from_dataset`."""
 
-    def __init__(self, schema: Schema, recipe: Recipe, shapes: Mapping[str, tuple[int, ...]], from_unity: bool) -> None:
+    def __init__(self, manifest: Manifest, schema: Schema, recipe: Recipe, windows: Windows) -> None:
         """Internal."""
-        self._schema, self._shapes, self._from_unity = schema, shapes, from_unity
-        self._normalizers = {each.name: Normalizer(each, recipe.transforms[each.name]) for each in schema.inputs}
-        self._steps = next(iter(shapes.values()))[0] if schema.stack_axis else 1
-        # A single step never shows a blank, which a Python recipe need then not be able to take.
-        self._blanks = {name: [each.blank()] if self._steps > 1 else [] for name, each in self._normalizers.items()}
-        self.reset()
+        self._schema, self._record, self._members = schema, recipe.record, manifest.members
+        self._from_unity = any(source.format == UNITY.name for source in manifest.sources)
+        self._shapes = {each.name: each.shape for each in windows.tensors(manifest) if schema.input(each.name)}
+        self._histories = {}
+        for stream in schema.inputs:
+            normalizer, offsets = Normalizer(stream, recipe.transforms[stream.name]), windows.offsets.get(stream.name)
+            stack = range(1 - self._shapes[stream.name][0] if schema.stack_axis else 0, 1)
+            self._histories[stream.name] = _History(normalizer, offsets or stack, windows.pad if offsets else "zeros")
+        self._windowed = [name for name in windows.offsets if name in self._histories]
 
     @classmethod
     def from_dataset(
@@ -37,6 +44,8 @@ class Preprocessor:
         *,
         version: str | None = None,
         recipe: Functions | None = None,
+        windows: Offsets | None = None,
+        pad: Pad = "repeat",
         channel_order: ChannelOrder | None = None,
         flip_vertical: bool | None = None,
     ) -> Self:
@@ -45,6 +54,7 @@ class Preprocessor:
         Args:
             version: A tag or a version's name in a store.
             recipe: The function, if the version was built with a Python recipe, or a dict of them by input.
+            windows: With `pad`, as in `open_dataset`. Only those of inputs have any effect.
             channel_order: "rgb" or "bgr", of the frames that you push. Default: the recorder's.
             flip_vertical: Whether those frames are upside down. Default: as the recorder's were.
         """
@@ -55,31 +65,48 @@ class Preprocessor:
             flipped = {"flip_vertical": flip_vertical}
             others = {name: each.model_copy(update=flipped) for name, each in record.others.items()}
             record = record.model_copy(update=flipped | {"others": others})
-        shapes = {tensor.name: tensor.shape for tensor in manifest.tensors if schema.input(tensor.name)}
-        from_unity = any(source.format == UNITY.name for source in manifest.sources)
-        return cls(schema, restore_recipe(record, schema, manifest.tensors, recipe, schema.inputs), shapes, from_unity)
+        restored = restore_recipe(record, schema, manifest.tensors, recipe, schema.inputs)
+        return cls(manifest, schema, restored, Windows.checked(windows, pad, manifest))
 
     def reset(self) -> None:
         """Start an episode."""
-        self._earlier = {name: blank * (self._steps - 1) for name, blank in self._blanks.items()}
+        for history in self._histories.values():
+            history.steps.clear()
 
     def push(self, observation: Any, *, out: Array | Mapping[str, Array] | None = None) -> Any:
         """Take the newest observation, and return the model's input: one sample, with no batch axis.
 
-        The observation is an array, a dict by sensor name, or a list in the sensors' order. The result is an array,
-        or a dict where the dataset has several inputs. `out` takes the same form, and is written in place of new
-        memory. After an error, nothing has been pushed.
+        The observation is an array, a dict by the recorder's names, or a list in their order. The result is an
+        array, or a dict where the dataset has several inputs. `out` takes the same form, and is written in place of
+        new memory. After an error, nothing has been pushed.
         """
-        inputs, targets = as_inputs(observation, self._schema, from_unity=self._from_unity), self._targets(out)
-        newest = {name: self._normalizers[name].one(values) for name, values in inputs.items()}
+        inputs = as_inputs(observation, self._schema, self._members, from_unity=self._from_unity)
+        targets = self._targets(out)
+        newest = {name: self._histories[name].normalizer.one(values) for name, values in inputs.items()}
         for name, target in targets.items():
-            steps = [*self._earlier[name], newest[name]]
-            np.stack(steps, out=target if self._schema.stack_axis else target[None])
-            self._earlier[name] = steps[1:]
-        return targets if len(targets) > 1 else target
+            self._histories[name].steps.append(newest[name])
+            np.stack(self._histories[name].window(), out=target if self._schema.stack_axis else target[None])
+        return targets | self.masks if len(targets) > 1 else target
+
+    @property
+    def masks(self) -> dict[str, Array]:
+        """`<name>_is_pad` for each input with a window, as of the last push. A result that is a dict has them too."""
+        return {is_pad_of(name): self._histories[name].is_pad() for name in self._windowed}
+
+    def action(self, prediction: Any) -> Array:
+        """A model's `action` in the controls' own units: `action_scale` undone, along the last axis."""
+        if ACTION not in self._schema.controls:
+            raise PlaymillError("This dataset has no continuous action, and its labels and branches are never scaled.")
+        values, controls = as_array(prediction), self._schema.controls[ACTION]
+        if values.dtype.kind not in "biuf" or values.shape[-1:] != (len(controls),):
+            raise ValueError(
+                f"action takes a number for each of {listed(controls)} on the last axis, "
+                f"not {values.shape} {values.dtype}."
+            )
+        return unscaled(values, self._record).astype(np.float32)
 
     def _targets(self, out: Array | Mapping[str, Array] | None) -> dict[str, Array]:
-        types = {name: each.transform.dtype for name, each in self._normalizers.items()}
+        types = {name: each.normalizer.transform.dtype for name, each in self._histories.items()}
         if out is None:
             return {name: np.empty(self._shapes[name], dtype) for name, dtype in types.items()}
         given = out if isinstance(out, Mapping) else dict.fromkeys(list(types)[:1], out)
@@ -88,6 +115,28 @@ class Preprocessor:
             if not (isinstance(target, np.ndarray) and target.flags.writeable and (target.shape, target.dtype) == form):
                 raise ValueError(f"out needs a writable NumPy array of shape {form[0]} and type {dtype} for {name}.")
         return {name: given[name] for name in types}
+
+
+class _History:
+    """One input's newest steps, normalised, as far back as its window reaches."""
+
+    def __init__(self, normalizer: Normalizer, offsets: Sequence[int], pad: Pad) -> None:
+        if max(offsets) > 0:
+            raise ValueError(
+                f"The window of {normalizer.tensor.name} has the offset {max(offsets)}, "
+                "and a playing agent has not seen that step yet: give offsets up to 0."
+            )
+        self.normalizer, self._offsets = normalizer, offsets
+        self.steps: deque[Array] = deque(maxlen=1 - min(offsets))
+        # A single step never shows a blank, which a Python recipe need then not be able to take.
+        self._blank = normalizer.blank() if pad == "zeros" and min(offsets) else None
+
+    def window(self) -> list[Array]:
+        before = self.steps[0] if self._blank is None else self._blank
+        return [self.steps[offset - 1] if -offset < len(self.steps) else before for offset in self._offsets]
+
+    def is_pad(self) -> Array:
+        return np.less_equal(self._offsets, -len(self.steps))
 
 
 def _order(manifest: Manifest, given: ChannelOrder | None) -> ChannelOrder:

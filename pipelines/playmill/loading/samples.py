@@ -1,106 +1,128 @@
 """Fills a batch from a version, whichever its storage."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
+from playmill.loading.augment import Augmented
 from playmill.loading.buffers import BufferPool
-from playmill.loading.shard_reader import ShardReader, reading, shared_maps
+from playmill.loading.raw_frames import RawFrames
+from playmill.loading.shard_reader import ShardReader
+from playmill.loading.timeline import Timeline, read_table
+from playmill.loading.windows import ENDINGS, Windows
 from playmill.model.errors import PlaymillError
-from playmill.model.names import FRAME_FILE, FRAMES, MAP_HIDDEN, frame_numbers_of
+from playmill.model.names import FRAMES, is_pad_of
 from playmill.model.schema import Stream
-from playmill.normalize.picks import FrameStore, Picks
+from playmill.normalize.picks import BLANK, Picks
 from playmill.recipes.function import Functions
 from playmill.recipes.resolve import restore_recipe
 from playmill.recipes.transforms import Normalizer
-from playmill.storage import page_cache
-from playmill.storage.frames import frames_in
 from playmill.tables.columns import Array, Columns
 from playmill.versions.manifest import Manifest
 
-_SOON_CACHED_BYTES = 4 << 30
+
+class Request(NamedTuple):
+    positions: Array
+    """In the split."""
+    ids: Array
+    hidden: Array
+    augmented: Augmented | None
+
+    def part(self, part: slice) -> "Request":
+        augmented = self.augmented.part(part) if self.augmented else None
+        return Request(self.positions[part], self.ids[part], self.hidden[part], augmented)
 
 
 class SampleReader:
-    def __init__(self, version: Path, manifest: Manifest, split: str, functions: Functions | None) -> None:
-        self.manifest, self._functions = manifest, functions
-        self._shards = ShardReader(version, manifest.splits[split].shards, manifest.stored_tensors)
-        self.is_raw = bool(manifest.frame_files)
-        images = manifest.sample_schema.images
-        self._images = images if self.is_raw else images[:1]  # Otherwise a recipe only serves to hide the map.
-        self._frame_files = [_FrameFiles(version, manifest, image) for image in images if self.is_raw]
+    """All that `fill` needs is made beforehand, so that a fault is told at once and its threads take no lock."""
+
+    def __init__(
+        self, version: Path, manifest: Manifest, split: str, functions: Functions | None, windows: Windows
+    ) -> None:
+        self.manifest, self.windows, self.tensors = manifest, windows, windows.tensors(manifest)
+        self._version, self._split, self._functions = version, split, functions
+        schema, stored = manifest.sample_schema, manifest.splits[split]
+        self._shards = ShardReader(version, stored, manifest)
+        self.raw_images = self._normalizers(schema.images if manifest.frame_files else ())
+        """Those that are normalised as they are read."""
+        self._raw_frames = RawFrames(version, manifest, self._shards) if self.raw_images else None
+        self._as_stored = [
+            each.name for each in manifest.tensors if each.name not in {*windows.offsets, *self.raw_images}
+        ]
         self._pools: tuple[int, dict[str, BufferPool]] = 0, {}
-        if self.is_raw:
-            _ = self.normalizers  # A missing function is told on opening, and Numba loads on one thread.
+        self._hidden_map: tuple[tuple[slice, ...], Array] | None = None
+
+        zeroed = [name for name in windows.offsets if windows.pad == "zeros" and name not in self.raw_images]
+        inputs = self._normalizers([each for each in schema.inputs if each.name in zeroed])
+        self._blanks = {name: inputs[name].blank() if name in inputs else 0 for name in zeroed}
+        endings = [name for name in ENDINGS if name in windows.offsets]
+        self._endings = read_table(version, stored.labels, endings) if endings else {}
+        if windows.offsets:
+            _ = self.timeline
 
     @cached_property
-    def normalizers(self) -> dict[str, Normalizer]:
-        manifest = self.manifest
-        recipe = restore_recipe(
-            manifest.recipe, manifest.sample_schema, manifest.tensors, self._functions, self._images
-        )
-        return {image.name: Normalizer(image, recipe.transforms[image.name]) for image in self._images}
+    def timeline(self) -> Timeline:
+        return Timeline(self._version, self.manifest, self._split)
 
     def pools(self, size: int) -> dict[str, BufferPool]:
         """Kept from one epoch to the next."""
         if size != self._pools[0]:
-            self._pools = size, {tensor.name: BufferPool(tensor, size) for tensor in self.manifest.tensors}
+            self._pools = size, {tensor.name: BufferPool(tensor, size) for tensor in self.tensors}
         return self._pools[1]
 
-    def require_hiding(self) -> None:
-        if not self.manifest.recipe.hide_map_box:
+    def prepare_hiding(self) -> None:
+        record = self.manifest.recipe
+        if not record.hide_map_box:
             raise PlaymillError("hide_map_prob needs the minimap's box: build the dataset with hide_map_box set.")
-        if self.manifest.recipe.source_hash and not self.is_raw:
-            raise PlaymillError("The map cannot be found again after a Python recipe: build with storage=raw.")
-        _ = self.normalizers
-
-    def fill(self, positions: Array, hidden: Array, out: Columns) -> None:
-        if self.is_raw:
-            for name, picks in self.fill_all_but_images(positions, hidden, out).items():
-                self.normalizers[name].fill(picks, out[name])
+        if self.raw_images or self._hidden_map:
             return
-        self._shards.read(positions, out)
-        for place in np.flatnonzero(hidden).tolist():
-            part = self.normalizers[FRAMES].transform.hidden_part
-            out[FRAMES][place][part] = self._blank[part]
+        frames = None if record.source_hash else self._normalizers(self.manifest.sample_schema.images[:1])[FRAMES]
+        if not (frames and (part := frames.transform.hidden_part)):
+            cause = "resizing" if frames else "a Python recipe"
+            raise PlaymillError(f"The map cannot be found again after {cause}: build with storage=raw.")
+        self._hidden_map = part, frames.blank()[part]
 
-    def fill_all_but_images(self, positions: Array, hidden: Array, out: Columns) -> dict[str, Picks]:
-        """Under raw storage. The picks say which frames of each image the samples show."""
-        stored = {
-            each.name: out[each.name] if each.name in out else np.empty((len(positions), *each.shape), each.dtype)
-            for each in self.manifest.stored_tensors
-        }
-        self._shards.read(positions, stored)
-        return {files.image.name: files.picks(stored, stored[MAP_HIDDEN] | hidden) for files in self._frame_files}
+    def fill(self, request: Request, out: Columns) -> None:
+        for name, picks in self.fill_all_but_raw_images(request, out).items():
+            self.raw_images[name].fill(picks, out[name])
 
-    @cached_property
-    def _blank(self) -> Array:
-        return self.normalizers[FRAMES].blank()
+    def fill_all_but_raw_images(self, request: Request, out: Columns) -> dict[str, Picks]:
+        """The picks say which frames of each raw image the samples show."""
+        self._shards.read(request.positions, {name: out[name] for name in self._as_stored})
+        reached = {}
+        for name, offsets in self.windows.offsets.items():
+            is_input = bool(self.manifest.sample_schema.input(name))
+            reached[name], out[is_pad_of(name)][:] = self.timeline.reach(request.positions, offsets, is_input=is_input)
+            if name in self._endings:
+                out[name][:] = self._endings[name][reached[name]]
+            elif name not in self.raw_images:
+                self._shards.read(reached[name].ravel(), {name: out[name].reshape(-1, *out[name].shape[2:])})
+        if request.augmented and request.augmented.mirror:
+            request.augmented.mirror.change_targets(out, request.augmented.is_mirrored)
+        for name, blank in self._blanks.items():
+            out[name][out[is_pad_of(name)]] = blank
+        if self._hidden_map:
+            part, blank = self._hidden_map
+            for place in np.flatnonzero(request.hidden).tolist():
+                out[FRAMES][place][part] = blank
+        return {name: self._picks(name, request, reached.get(name), out) for name in self.raw_images}
 
+    def _picks(self, image: str, request: Request, window: Array | None, out: Columns) -> Picks:
+        assert self._raw_frames
+        if window is None:
+            stack = next(each.shape[0] for each in self.tensors if each.name == image)
+            return self._raw_frames.picks(image, request.positions[:, None], stack, request.hidden, request.augmented)
+        picks = self._raw_frames.picks(image, window, 1, request.hidden, request.augmented)
+        if self.windows.pad == "zeros":
+            picks.slots[out[is_pad_of(image)].ravel()] = BLANK
+        return picks
 
-class _FrameFiles:
-    """A raw version's frame stores of one image."""
-
-    def __init__(self, version: Path, manifest: Manifest, image: Stream) -> None:
-        self.image = image
-        self._files = sorted(
-            (each for each in manifest.frame_files if each.tensor == image.name), key=lambda each: each.id
-        )
-        self._ids = np.array([file.id for file in self._files], np.int64)
-        self._paths = [version / file.file for file in self._files]
-        self._asks_ahead = sum(file.bytes for file in manifest.frame_files) > _SOON_CACHED_BYTES
-        self._mapped = shared_maps()
-
-    def picks(self, stored: Columns, hidden: Array) -> Picks:
-        slots = stored[frame_numbers_of(self.image.name)]
-        files, steps = np.searchsorted(self._ids, stored[FRAME_FILE]).astype(np.int32), slots.shape[1]
-        if self._asks_ahead:
-            for number, own in zip(files.tolist(), slots, strict=True):
-                with reading(self._paths[number]):
-                    page_cache.ask_ahead(self._paths[number], own, self.image.bytes)
-        return Picks(self._open, files.repeat(steps), slots.ravel(), hidden.repeat(steps))
-
-    def _open(self, number: int) -> FrameStore:
-        with reading(self._paths[number]):
-            return frames_in(self._mapped(self._paths[number], self._files[number].bytes), self.image)
+    def _normalizers(self, inputs: Sequence[Stream]) -> dict[str, Normalizer]:
+        if not inputs:
+            return {}
+        manifest = self.manifest
+        recipe = restore_recipe(manifest.recipe, manifest.sample_schema, manifest.tensors, self._functions, inputs)
+        return {each.name: Normalizer(each, recipe.transforms[each.name]) for each in inputs}

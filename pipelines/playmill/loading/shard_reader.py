@@ -9,10 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from playmill.model.errors import PlaymillError
-from playmill.model.schema import Tensor
 from playmill.storage.frames import map_file, most_maps
 from playmill.tables.columns import Array, Columns
-from playmill.versions.manifest import Shard
+from playmill.versions.manifest import Manifest, Split
 from playmill.versions.tensor_file import offsets
 
 _LARGE_SAMPLE_BYTES = 128 << 10
@@ -31,19 +30,23 @@ def reading(path: Path) -> Iterator[None]:
 
 
 class ShardReader:
-    def __init__(self, version: Path, shards: list[Shard], tensors: list[Tensor]) -> None:
-        self._shards = shards
+    """A split's last observations are numbered on from its last sample."""
+
+    def __init__(self, version: Path, split: Split, manifest: Manifest) -> None:
+        shards = self._shards = [*split.shards, *split.last_observations]
+        held = [manifest.stored_tensors, manifest.sample_schema.without_targets(manifest.stored_tensors)]
         self._starts = np.cumsum([0, *(shard.samples for shard in shards)])
-        self._offsets = cache(lambda number: offsets(tensors, shards[number].samples, shards[number].bytes))
+        self._offsets = cache(lambda n: offsets(held[n >= len(split.shards)], shards[n].samples, shards[n].bytes))
+        self._row_bytes = {each.name: each.bytes for each in manifest.stored_tensors}
         self._mapped = shared_maps()
         self._paths = [version / shard.file for shard in shards]
         # A map is the quicker while it is cached, but holds its file open and reads a cold one page by page.
         self._uses_maps = len(shards) <= most_maps() // 2
 
     def read(self, positions: Array, out: Columns) -> None:
-        """Fill each C-contiguous array of `out` with its tensor's rows."""
+        """Fill each C-contiguous array of `out` with its tensor's rows. A shorter row takes the newest steps."""
         shards = np.searchsorted(self._starts, positions, side="right") - 1
-        for number in np.unique(shards).tolist():
+        for number in np.unique(shards).tolist() if out else []:
             places = np.flatnonzero(shards == number)
             rows = positions[places] - self._starts[number]
             with reading(self._paths[number]):
@@ -53,7 +56,8 @@ class ShardReader:
         shard = self._shards[number]
         content = self._mapped(self._paths[number], shard.bytes)
         for name, column in out.items():
-            stored = np.ndarray((shard.samples, *column.shape[1:]), column.dtype, content, self._offsets(number)[name])
+            start, strides = self._start(number, name, column), (self._row_bytes[name], *column.strides[1:])
+            stored = np.ndarray((shard.samples, *column.shape[1:]), column.dtype, content, start, strides)
             if column[0].nbytes < _LARGE_SAMPLE_BYTES:
                 column[places] = stored[rows]
                 continue
@@ -65,9 +69,12 @@ class ShardReader:
             for name, column in out.items():
                 for row, place in zip(rows.tolist(), places.tolist(), strict=True):
                     target = column[place : place + 1]
-                    file.seek(self._offsets(number)[name] + row * target.nbytes)
+                    file.seek(self._start(number, name, column) + row * self._row_bytes[name])
                     if file.readinto(target.data) < target.nbytes:
                         raise EOFError
+
+    def _start(self, number: int, name: str, column: Array) -> int:
+        return int(self._offsets(number)[name] + self._row_bytes[name] - column[0].nbytes)
 
 
 def shared_maps() -> Maps:

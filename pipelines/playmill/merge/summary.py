@@ -76,6 +76,8 @@ class MergeSummary(Record):
     """By split, the accuracy of repeating the last action."""
     findings: list[Finding] = []
     """Worst first, without those that `drop` has dealt with."""
+    members: dict[str, str | None] = {}
+    """As in the manifest."""
 
 
 def summarise(
@@ -103,6 +105,7 @@ def summarise(
         settings=settings,
         sample_schema=schema,
         tasks=gathered.tasks,
+        members=_members(selected, schema),
         sources=sources,
         samples=counts,
         classes=class_counts(gathered.samples, sample_splits, schema) if LABEL in gathered.samples else {},
@@ -141,6 +144,16 @@ def _sources(
         )
         for (path, day, session), count, by_split, rank in zip(selected, samples, numbers, precedence, strict=True)
     ]
+
+
+def _members(selected: Sequence[Selected], schema: Schema) -> dict[str, str | None]:
+    """Recordings with one observation may each have their own name for it."""
+    readings = dict.fromkeys(
+        (each.session.conventions.observations, each.session.conventions.unread) for each in selected
+    )
+    became = [each.name for each in schema.sensors or schema.inputs]
+    read = {member: name for members, _ in readings for member, name in zip(members, became, strict=False)}
+    return read | {member: None for _, unread in readings for member in unread if member not in read}
 
 
 def _task_warnings(

@@ -79,6 +79,10 @@ def frame_numbers_of(image: str) -> str:
     return FRAME_NUMBERS + image.removeprefix(FRAMES)
 
 
+def is_pad_of(tensor: str) -> str:
+    return f"{tensor}_is_pad"
+
+
 def as_file_name(name: str) -> str:
     """A tensor is named after a recorder's member, which may hold a slash or a colon."""
     return quote(name, safe="")

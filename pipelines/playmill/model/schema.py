@@ -7,7 +7,7 @@ import numpy as np
 import pydantic
 
 from playmill.model.errors import listed
-from playmill.model.names import ACTION, BRANCHES, FRAMES, LABEL
+from playmill.model.names import ACTION, BRANCHES, FRAMES, LABEL, REWARD
 from playmill.model.records import Record
 
 ChannelOrder = Literal["rgb", "bgr"]
@@ -116,6 +116,11 @@ class Schema(Record):
 
     def input(self, name: str) -> Stream | None:
         return next((stream for stream in self.inputs if stream.name == name), None)
+
+    def without_targets(self, tensors: list[Tensor]) -> list[Tensor]:
+        """Those that a last observation holds."""
+        targets = {REWARD, *(stream.name for stream in self.targets)}
+        return [each for each in tensors if each.name not in targets]
 
     def __hash__(self) -> int:
         """Cheaper than one of every field, which counts where each of 20,000 recordings is looked up by it."""

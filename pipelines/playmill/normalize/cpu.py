@@ -8,9 +8,11 @@ from numpy.typing import NDArray
 
 from playmill.normalize import cpu_kernel
 from playmill.normalize.picks import Picks
-from playmill.normalize.program import Program
+from playmill.normalize.program import Program, area_weights
 
 _CHUNK_BYTES = 2 << 20  # Small enough to be still in the cache when it is hashed and written.
+_FLOAT32_DIVIDES_EXACTLY = 1 << 14
+"""Below this, a quotient of up to 256 is off by less than its distance from any whole number."""
 
 
 class CpuBackend:
@@ -22,6 +24,15 @@ class CpuBackend:
         wider = np.float32 if program.dtype.itemsize == 2 else np.float64
         self._line = np.array(program.line or np.zeros((2, len(program.channels))), wider)
         self.method = self._fastest_exact_method() if program.line else cpu_kernel.TABLE
+        first_rows, down = area_weights(len(program.rows), program.area[0])
+        first_columns, across = area_weights(len(program.columns), program.area[1])
+        divisor = int(down[0].sum() * across[0].sum())
+        self._exact = np.float32 if divisor < _FLOAT32_DIVIDES_EXACTLY else np.float64
+        self._resizing = (
+            *(first_rows, down.astype(self._exact)),
+            *(first_columns * program.frame_shape[2], across.astype(self._exact)),
+            np.array([divisor // 2 + 0.5, 1 / divisor], self._exact),
+        )
 
     def stream(self, picks: Picks) -> Generator[NDArray[Any], None, None]:
         size = max(1, _CHUNK_BYTES // self._program.bytes_out)
@@ -32,25 +43,25 @@ class CpuBackend:
     def fill(self, picks: Picks, out: NDArray[Any]) -> NDArray[Any]:
         """Normalise into `out`, which is C-contiguous."""
         words = out.view(self._program.word).reshape(len(out), -1)
-        planes = np.empty((self._program.frame_shape[2], len(self._program.columns)), np.uint8)
-        mapped = np.empty((len(self._table), len(self._program.columns)), self._program.word)
+        rows, scratch = picks.for_kernel(), self._scratch()
         for store, positions in picks.by_recording():
-            stored, rows = store.locate(picks.slots[positions])
+            stored, rows[positions, 0] = store.locate(picks.slots[positions])
             frames = stored.reshape(len(stored), self._program.bytes_in)
             frames.flags.writeable = False  # Numba would compile again for a writable array.
             cpu_kernel.normalize(
-                frames,
-                rows,
-                picks.hidden[positions],
-                positions,
-                *self._constants,
-                self.method,
-                self._line,
-                planes,
-                mapped,
-                words,
+                frames, rows, positions, *self._constants, self.method, self._line, *self._resizing, *scratch, words
             )
         return out
+
+    def _scratch(self) -> tuple[NDArray[Any], ...]:
+        depth, width, taps = self._program.frame_shape[2], self._program.area[1], self._resizing[3].shape[1]
+        room = (max(len(self._program.columns), width) + taps) * depth + cpu_kernel.LANES
+        return (
+            np.empty(room, np.uint8),
+            np.zeros(room, self._exact),
+            np.empty((2, depth, width), np.uint8),
+            np.empty((len(self._table), width), self._program.word),
+        )
 
     def _fastest_exact_method(self) -> int:
         """Vector arithmetic is taken only where it reproduces every entry of the table."""

@@ -8,9 +8,12 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import njit
+from numba import njit, types
+from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
+
+from playmill.normalize.changes import FRACTION_BITS, LUMA, UNCHANGED
 
 Array = NDArray[Any]
 
@@ -19,6 +22,11 @@ LINE = 1
 LINE_ROUNDED_TWICE = 2
 """The product is rounded to the output type before the sum, as in a formula run in that type."""
 
+LANES = 4
+"""The channels of a pixel that are resized at once."""
+
+_SAME_COLOURS = UNCHANGED[3:]
+_FUSABLE = ("contract",)
 _FLOATS = {16: ir.HalfType(), 32: ir.FloatType(), 64: ir.DoubleType()}
 
 
@@ -30,10 +38,12 @@ def _can_narrow(context: Any, bits: int) -> bool:
 
 @intrinsic
 def _to_word(_: Any, value: Any, words: Any) -> Any:
-    """The bits of `value`, rounded to the float that is as wide as an element of `words`."""
+    """The bits of `value`, rounded to the float that is as wide as an element of `words`, or else as a byte."""
     bits = words.dtype.bitwidth
 
     def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        if bits == 8:
+            return builder.trunc(builder.fptosi(arguments[0], ir.IntType(32)), ir.IntType(8))
         if not _can_narrow(context, bits):
             return ir.Constant(ir.IntType(bits), 0)  # Fails `reproduces_table`, so the table is used.
         return builder.bitcast(builder.fptrunc(arguments[0], _FLOATS[bits]), ir.IntType(bits))
@@ -47,11 +57,132 @@ def _rounded(_: Any, value: Any, words: Any) -> Any:
     bits = words.dtype.bitwidth
 
     def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        if not _can_narrow(context, bits):
+        if bits == 8 or not _can_narrow(context, bits):
             return arguments[0]
         return builder.fpext(builder.fptrunc(arguments[0], _FLOATS[bits]), arguments[0].type)
 
     return value(value, words), emit
+
+
+@intrinsic
+def _write_mean(_: Any, values: Any, step: Any, weights: Any, taps: Any, bias: Any, scale: Any, out: Any) -> Any:
+    """`out[i] = (bias + sum(weights[k] * values[k * step + i])) * scale` for each i of the lanes, as one vector.
+
+    Numba vectorises only along a loop, and the pixels along a resized row lie at uneven distances.
+    """
+    signature = types.void(values, types.intp, weights, types.intp, bias, scale, out)
+
+    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> None:
+        values, weights, out = (
+            context.make_array(signature.args[at])(context, builder, arguments[at]).data for at in (0, 2, 6)
+        )
+        step, taps, bias, scale = (arguments[at] for at in (1, 3, 4, 5))
+        floats, whole, pixel = (ir.VectorType(each, LANES) for each in (bias.type, ir.IntType(32), ir.IntType(8)))
+
+        def in_every_lane(value: Any) -> Any:
+            in_first = builder.insert_element(floats(ir.Undefined), value, whole.element(0))
+            return builder.shuffle_vector(in_first, in_first, whole([0] * LANES))
+
+        total = cgutils.alloca_once_value(builder, in_every_lane(bias))
+        with cgutils.for_range(builder, taps) as tap:
+            place = builder.gep(values, [builder.mul(tap.index, step)])
+            channels = builder.load(builder.bitcast(place, floats.as_pointer()), align=1)
+            weight = in_every_lane(builder.load(builder.gep(weights, [tap.index])))
+            weighted = builder.fmul(channels, weight, flags=_FUSABLE)
+            builder.store(builder.fadd(builder.load(total), weighted, flags=_FUSABLE), total)
+        mean = builder.fptosi(builder.fmul(builder.load(total), in_every_lane(scale)), whole)
+        builder.store(builder.trunc(mean, pixel), builder.bitcast(out, pixel.as_pointer()), align=1)
+
+    return signature, emit
+
+
+@njit(inline="always")
+def _kept_row(frame: Array, pick: Array, y: int, geometry: Array, boxes: Array, scratch: Array) -> Array:
+    """The pixels that the crop and the stride keep, masked. They are copied only if they have to be."""
+    _, source_width, depth, first_row, row_step, _, first_column, column_step, width = geometry[:9]
+    start, row = ((first_row + y * row_step) * source_width + first_column) * depth, scratch[: width * depth]
+    if pick[0] < 0:
+        row[:] = 0
+        return row
+    first_box, is_masked = 0 if pick[1] else 1, False
+    for box in range(first_box, len(boxes)):
+        is_masked |= boxes[box, 0] <= y < boxes[box, 1]
+    if column_step != 1:
+        for channel in range(depth):
+            for x in range(width):
+                row[np.uintp(x * depth + channel)] = frame[np.uintp(start + x * column_step * depth + channel)]
+    elif is_masked:
+        _copy(frame[start:], row)
+    else:
+        return frame[start : start + len(row)]
+    for box in range(first_box, len(boxes)):
+        if boxes[box, 0] <= y < boxes[box, 1]:
+            row[boxes[box, 2] * depth : boxes[box, 3] * depth] = 0
+    return row
+
+
+@njit(inline="always")
+def _copy(values: Array, out: Array) -> None:
+    for x in range(len(out)):
+        out[x] = values[x]
+
+
+@njit(inline="always")
+def _add_row(row: Array, weight: float, is_first: bool, totals: Array) -> None:
+    if is_first:
+        for x in range(len(row)):
+            totals[x] = np.float32(row[x]) * weight
+    else:
+        for x in range(len(row)):
+            totals[x] += np.float32(row[x]) * weight
+
+
+@njit(inline="always")
+def _resize_row(totals: Array, depth: int, firsts: Array, weights: Array, division: Array, out: Array) -> None:
+    """The floats hold whole numbers, so that nothing is rounded before the division."""
+    taps, bias, scale = weights.shape[1], division[0], division[1]
+    # Spare lanes spill into the next pixel, so its first channels are written last.
+    for lane in range((depth - 1) // LANES * LANES, -1, -LANES):
+        for x in range(len(firsts)):
+            values, pixel = totals[np.uintp(firsts[x] + lane) :], out[np.uintp(x * depth + lane) :]
+            if taps == 2:  # A count that the compiler can see is unrolled.
+                _write_mean(values, depth, weights[x], 2, bias, scale, pixel)
+            elif taps == 3:
+                _write_mean(values, depth, weights[x], 3, bias, scale, pixel)
+            else:
+                _write_mean(values, depth, weights[x], taps, bias, scale, pixel)
+
+
+@njit(inline="always")
+def _move(planes: Array, right: int, is_mirrored: bool, out: Array) -> None:
+    width = planes.shape[1]
+    start, stop = min(max(right, 0), width), max(min(width + right, width), 0)
+    for channel in range(len(planes)):
+        source, target = planes[channel], out[channel]
+        target[:start] = source[width - 1 if is_mirrored else 0]
+        target[stop:] = source[0 if is_mirrored else width - 1]
+        inner = target[start:stop]
+        if is_mirrored:
+            last = width - 1 - start + right
+            for x in range(len(inner)):
+                inner[x] = source[np.uintp(last - x)]
+        else:
+            _copy(source[start - right :], inner)
+
+
+@njit(inline="always")
+def _recolour(red: Array, green: Array, blue: Array, gain: int, luma_gain: int, offset: int) -> None:
+    for x in range(len(red)):
+        luma = np.int32((LUMA[0] * red[x] + LUMA[1] * green[x] + LUMA[2] * blue[x] + 128) >> 8)
+        base = np.int32(luma * luma_gain + offset)
+        red[x] = _as_byte(np.int32(red[x] * gain + base))
+        green[x] = _as_byte(np.int32(green[x] * gain + base))
+        blue[x] = _as_byte(np.int32(blue[x] * gain + base))
+
+
+@njit(inline="always")
+def _as_byte(fixed_point: int) -> Any:
+    return np.uint8(min(max(np.int32(fixed_point >> FRACTION_BITS), np.int32(0)), np.int32(255)))
 
 
 @njit(inline="always")
@@ -68,21 +199,20 @@ def _map_values(method: int, values: Array, table: Array, slope: float, intercep
 
 
 @njit(inline="always")
-def _split_channels(pixels: Array, step: int, planes: Array) -> None:
+def _split_channels(pixels: Array, planes: Array) -> None:
     depth, width = planes.shape
     # Strides that the compiler can see become vector shuffles.
-    if depth == 3 and step == 1:
+    if depth == 3:
         for x in range(width):
             planes[0, x] = pixels[3 * x]
             planes[1, x] = pixels[3 * x + 1]
             planes[2, x] = pixels[3 * x + 2]
-    elif depth == 1 and step == 1:
-        for x in range(width):
-            planes[0, x] = pixels[x]
+    elif depth == 1:
+        _copy(pixels, planes[0])
     else:
         for channel in range(depth):
             for x in range(width):
-                planes[channel, x] = pixels[np.uintp(x * step * depth + channel)]
+                planes[channel, x] = pixels[np.uintp(x * depth + channel)]
 
 
 @njit(inline="always")
@@ -100,18 +230,17 @@ def _join_channels(planes: Array, pixels: Array) -> None:
 
 
 @njit(inline="always")
-def _mix(planes: Array, channels: Array, pairs: Array, table: Array, out: Array) -> None:
+def _mix(planes: Array, channels: Array, pairs: Array, third_step: int, table: Array, out: Array) -> None:
     first, second, third = planes[channels[0]], planes[channels[1]], planes[channels[2]]
     for x in range(len(out)):
-        out[x] = table[np.uintp(pairs[np.uintp(first[x]) * np.uintp(256) + second[x]]) + third[x]]
+        out[x] = table[np.uintp(pairs[np.uintp(first[x]) * np.uintp(256) + second[x]] + third[x] * third_step)]
 
 
 # Without Numba's runtime, a view of a row costs no atomic reference count. Narrow frames gain most.
 @njit(nogil=True, cache=True, _nrt=False)
 def normalize(
     frames: Array,
-    slots: Array,
-    hidden: Array,
+    picks: Array,
     positions: Array,
     geometry: Array,
     boxes: Array,
@@ -120,29 +249,47 @@ def normalize(
     table: Array,
     method: int,
     line: Array,
-    planes: Array,
+    first_rows: Array,
+    row_weights: Array,
+    first_columns: Array,
+    column_weights: Array,
+    division: Array,
+    pixels: Array,
+    totals: Array,
+    two_rows: Array,
     mapped: Array,
     out: Array,
 ) -> None:
-    """Write `frames[slots[i]]`, normalised, to `out[positions[i]]`. Both hold one flat frame a row.
+    """Write the frame of `picks[i]`, normalised, to `out[i]`, for each i in `positions`. A frame is one flat row.
 
-    `planes` and `mapped` are scratch space for one row with its channels apart, before and after the table.
+    Four arrays are scratch space for a row: `pixels` as recorded, `totals` over the rows that are resized into it,
+    and with its channels apart, `two_rows` before the table and `mapped` after it.
     """
-    _, source_width, depth, first_row, row_step, height, first_column, column_step, width = geometry[:9]
-    _, mixes, channels_last = geometry[9:12]
-    for pick in range(len(slots)):
-        frame, target = frames[max(slots[pick], 0)], out[positions[pick]]
+    depth, kept_height, kept_width = geometry[2], geometry[5], geometry[8]
+    height, width, _, third_step, channels_last, red = geometry[9:15]
+    for position in positions:
+        pick, target = picks[position], out[position]
+        frame = frames[max(pick[0], 0)]
+        down, right, is_mirrored, gain, luma_gain, offset = pick[2:8]
+        recolours = red >= 0 and pick[0] >= 0 and (gain, luma_gain, offset) != _SAME_COLOURS
         for y in range(height):
-            start = ((first_row + y * row_step) * source_width + first_column) * depth
-            if slots[pick] < 0:
-                planes[:] = 0
+            shown, planes = min(max(y - down, 0), height - 1), two_rows[0]
+            if height == kept_height and width == kept_width:
+                _split_channels(_kept_row(frame, pick, shown, geometry, boxes, pixels), planes)
             else:
-                _split_channels(frame[start:], column_step, planes)
-            for box in range(0 if hidden[pick] else 1, len(boxes)):
-                if boxes[box, 0] <= y < boxes[box, 1]:
-                    planes[:, boxes[box, 2] : boxes[box, 3]] = 0
-            if mixes:
-                _mix(planes, channels, pairs, table[0], target[y * width : (y + 1) * width])
+                for tap in range(row_weights.shape[1]):
+                    if row_weights[shown, tap]:
+                        row = _kept_row(frame, pick, first_rows[shown] + tap, geometry, boxes, pixels)
+                        _add_row(row, row_weights[shown, tap], tap == 0, totals)
+                _resize_row(totals, depth, first_columns, column_weights, division, pixels)
+                _split_channels(pixels, planes)
+            if right or is_mirrored:
+                _move(planes, right, is_mirrored, two_rows[1])
+                planes = two_rows[1]
+            if recolours:
+                _recolour(planes[red], planes[1], planes[2 - red], gain, luma_gain, offset)
+            if third_step:
+                _mix(planes, channels, pairs, third_step, table[0], target[y * width : (y + 1) * width])
                 continue
             for plane in range(len(channels)):
                 at = (plane * height + y) * width

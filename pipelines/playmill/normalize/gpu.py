@@ -18,7 +18,7 @@ import cupyx
 import numpy as np
 from numpy.typing import NDArray
 
-from playmill.normalize.picks import BLANK, Picks
+from playmill.normalize.picks import BLANK, PICK_FIELDS, Picks
 from playmill.normalize.probe import require_same_bits
 from playmill.normalize.program import Program
 
@@ -29,7 +29,7 @@ ERRORS: tuple[type[BaseException], ...] = (
     cupy.cuda.driver.CUDADriverError,
 )
 """What a card can raise once its kernel has been compiled."""
-_WORDS = {2: "unsigned short", 4: "unsigned int", 8: "unsigned long long"}
+_WORDS = {1: "unsigned char", 2: "unsigned short", 4: "unsigned int", 8: "unsigned long long"}
 _THREADS_A_BLOCK = 256
 _MOST_BLOCK_ROWS = 65535  # CUDA's limit on a grid's second axis.
 _MOST_CALLERS = 4
@@ -135,7 +135,7 @@ class GpuBackend:
 
 class _Kernel:
     def __init__(self, program: Program) -> None:
-        self._blocks = math.ceil(len(program.rows) * len(program.columns) / _THREADS_A_BLOCK)
+        self._blocks = math.ceil(math.prod(program.area) / _THREADS_A_BLOCK)
         self._function = cupy.RawKernel(KERNEL_SOURCE, "normalize", options=compiler_options(program.word))
         self._function.compile()
         self._constants = [cupy.asarray(array) for array in program.constants()]
@@ -151,7 +151,7 @@ class _Lane:
         self._kernel, self._device = kernel, cupy.cuda.runtime.getDevice()
         self._stream = cupy.cuda.Stream(non_blocking=True)
         self._frames, self._device_frames = _buffer_pair((size, *program.frame_shape), np.uint8)
-        self._picks, self._device_picks = _buffer_pair((size, 2), np.int32)
+        self._picks, self._device_picks = _buffer_pair((size, PICK_FIELDS), np.int32)
         self._out, self._device_out = _buffer_pair((size, *program.shape), program.dtype)
         self._count = 0
 
@@ -176,8 +176,7 @@ class _Lane:
     def _stage(self, picks: Picks) -> int:
         """Copy each distinct frame into pinned memory once, and say how many there are."""
         staged = 0
-        self._picks[: len(picks), 0] = BLANK
-        self._picks[: len(picks), 1] = picks.hidden
+        self._picks[: len(picks)] = picks.for_kernel()
         for store, positions in picks.by_recording():
             positions = positions[picks.slots[positions] != BLANK]
             slots, which = np.unique(picks.slots[positions], return_inverse=True)
@@ -196,4 +195,4 @@ def _constant_bytes(program: Program) -> int:
 
 
 def _frame_bytes(program: Program) -> int:
-    return program.bytes_in + program.bytes_out + 2 * np.dtype(np.int32).itemsize
+    return program.bytes_in + program.bytes_out + PICK_FIELDS * np.dtype(np.int32).itemsize

@@ -9,7 +9,10 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from playmill.normalize.changes import UNCHANGED
+
 _BLOCK_BYTES = 4 << 20
+PICK_FIELDS = 2 + len(UNCHANGED)
 BLANK = -1
 """The slot of an observation of raw zeros, which is what comes before an episode's start."""
 
@@ -58,6 +61,8 @@ class Picks:
     recordings: NDArray[np.int32]
     slots: NDArray[np.int32]
     hidden: NDArray[np.bool_]
+    changes: NDArray[np.int32] | None = None
+    """A row for each, as `playmill.normalize.changes` lays it out."""
 
     def __len__(self) -> int:
         return len(self.slots)
@@ -66,7 +71,18 @@ class Picks:
         return (self.part(slice(start, start + size)) for start in range(0, len(self), size))
 
     def part(self, part: slice) -> "Picks":
-        return Picks(self.frames_of, self.recordings[part], self.slots[part], self.hidden[part])
+        changes = None if self.changes is None else self.changes[part]
+        return Picks(self.frames_of, self.recordings[part], self.slots[part], self.hidden[part], changes)
+
+    def for_kernel(self) -> NDArray[np.int32]:
+        """A row for each, in the order of `Pick` in kernel.cu. Its frame is its slot."""
+        rows = np.empty((len(self), PICK_FIELDS), np.int32)
+        rows[:, 0], rows[:, 1], rows[:, 2:] = (
+            self.slots,
+            self.hidden,
+            UNCHANGED if self.changes is None else self.changes,
+        )
+        return rows
 
     def by_recording(self) -> Iterator[tuple[FrameStore, NDArray[np.intp]]]:
         """Each frame store, opened once, with the positions that it fills."""

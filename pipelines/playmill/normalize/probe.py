@@ -1,11 +1,13 @@
 """A few frames that a GPU must normalise to the CPU's bits, before it is trusted with a recipe."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from playmill.normalize.changes import changes_of
 from playmill.normalize.cpu import CpuBackend
 from playmill.normalize.picks import BLANK, ArrayFrames, Picks
 from playmill.normalize.program import Program
@@ -26,7 +28,9 @@ def probe_picks(program: Program, repeats: int = 1) -> Picks:
 
 
 def require_same_bits(program: Program, normalize: Callable[[Picks], NDArray[Any]]) -> None:
-    picks = probe_picks(program)
+    turn = np.arange(len(_SLOTS))
+    changes = changes_of(turn, -turn, turn % 3 == 1, 1 + turn / 8, 1 - turn / 9, 1 + turn / 4)
+    picks = replace(probe_picks(program), changes=changes)
     expected = CpuBackend(program).fill(picks, np.empty((len(picks), *program.shape), program.dtype))
     if wrong := np.count_nonzero(normalize(picks).view(program.word) != expected.view(program.word)):
         raise DifferentBitsError(f"{wrong:,} of {expected.size:,} values in a probe differ from the CPU's")

@@ -27,17 +27,24 @@ class Line(NamedTuple):
     intercept: NDArray[np.float64]
 
 
+class Pairs(NamedTuple):
+    """Makes one index of three channels: `of_first_two[first, second] + third * third_step`."""
+
+    of_first_two: NDArray[np.int32]
+    third_step: int = 1
+
+
 @dataclass(frozen=True, eq=False)
 class Program:
-    """`out[c, y, x] = table[c, frame[rows[y], columns[x], channels[c]]]`, after masking.
+    """`out[c, y, x] = table[c, pixels[y, x, channels[c]]]`, or with `pairs` one entry for three channels.
 
-    With `pairs`, three channels make one: `out[0, y, x] = table[0, pairs[first, second] + third]`.
-    The kernels copy table entries and do no arithmetic on them, which is why every device agrees.
+    The pixels are `frame[rows][:, columns]` after masking, resized by area, and then changed as their pick says.
+    All that is exact arithmetic on whole numbers, and the table's entries are only copied, so every device agrees.
     """
 
     frame_shape: tuple[int, int, int]
     rows: range
-    """The source row of each output row. A crop, a stride and a flip are all ranges."""
+    """The source rows that are kept. A crop, a stride and a flip are all ranges."""
     columns: range
     channels: tuple[int, ...]
     table: NDArray[Any]
@@ -47,13 +54,20 @@ class Program:
     """Source pixels that count as zero in a frame that is picked as hidden."""
     masks: tuple[Box, ...] = ()
     """Source pixels that always count as zero."""
-    pairs: NDArray[np.int32] | None = None
+    pairs: Pairs | None = None
     channels_last: bool = False
+    resize: tuple[int, int] | None = None
+    """Each pixel is then the mean over its area, rounded half up."""
+    red: int | None = None
+    """0 or 2, where `channels` are all among three colours, which a pick may then change."""
+
+    @property
+    def area(self) -> tuple[int, int]:
+        return self.resize or (len(self.rows), len(self.columns))
 
     @property
     def shape(self) -> tuple[int, ...]:
-        area = len(self.rows), len(self.columns)
-        return (*area, len(self.table)) if self.channels_last else (len(self.table), *area)
+        return (*self.area, len(self.table)) if self.channels_last else (len(self.table), *self.area)
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -79,7 +93,9 @@ class Program:
                 *self.frame_shape,
                 *(self.rows.start, self.rows.step, len(self.rows)),
                 *(self.columns.start, self.columns.step, len(self.columns)),
-                *(len(self.table), self.pairs is not None, self.channels_last),
+                *self.area,
+                *(len(self.table), self.pairs.third_step if self.pairs else 0, self.channels_last),
+                -1 if self.red is None else self.red,
                 1 + len(self.masks),
             ],
             np.int32,
@@ -89,14 +105,28 @@ class Program:
         """What both kernels take beside the frames and the picks. The first box is for hidden frames only."""
         return [
             self.geometry(),
-            np.array([self.in_output(box) for box in (self.hide_box, *self.masks)], np.int32),
+            np.array([self._among_kept(box) for box in (self.hide_box, *self.masks)], np.int32),
             np.array(self.channels, np.int32),
-            np.zeros(1, np.int32) if self.pairs is None else self.pairs.ravel(),
+            self.pairs.of_first_two.ravel() if self.pairs else np.zeros(1, np.int32),
             np.ascontiguousarray(self.table).view(self.word),
         ]
 
-    def in_output(self, box: Box) -> Box:
+    def _among_kept(self, box: Box) -> Box:
         return Box(*span(self.rows, box.top, box.bottom), *span(self.columns, box.left, box.right))
+
+
+def area_weights(length: int, resized: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """For each pixel of a resized axis: the first that it covers, and how much of that and of each after it.
+
+    The weights are whole numbers, with the same sum in every row.
+    """
+    divisor = math.gcd(length, resized)
+    new_size, old_size = length // divisor, resized // divisor
+    starts = np.arange(resized)[:, None] * new_size
+    firsts = starts // old_size
+    taps = ((starts + new_size - 1) // old_size - firsts).max() + 1
+    edges = np.clip((firsts + np.arange(taps + 1)) * old_size, starts, starts + new_size)
+    return firsts[:, 0], np.diff(edges)
 
 
 def span(sources: range, start: int, stop: int) -> tuple[int, int]:

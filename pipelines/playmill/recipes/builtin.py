@@ -1,12 +1,13 @@
 """A recipe for images as data, and those that come with playmill. Each is its plain formula, which becomes a table."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from playmill.normalize.program import Box
+from playmill.model.schema import Stream
+from playmill.normalize.program import Box, Pairs
 from playmill.tables.columns import Array
 
 RED, GREEN, BLUE = RGB = range(3)
@@ -14,18 +15,19 @@ Formula = Callable[[Array, np.dtype[Any]], Array]
 IMAGENET_MEAN = np.array([0.485, 0.456, 0.406])
 IMAGENET_STD = np.array([0.229, 0.224, 0.225])
 ATARI_SIZE = (210, 160)
+EVERY_BYTE = np.arange(256, dtype=np.uint8)
 _PONG_BACKGROUND = (0, 109, 144)
 
 
 @dataclass(frozen=True)
 class ImageRecipe:
-    """Masks, a crop, a stride and a choice of channels, in that order, and then a formula."""
+    """Masks, a crop, a stride, resizing and a choice of channels, in that order, and then a formula."""
 
     formula: Formula
     """From values with the chosen channels on the last axis, to results for the output type."""
     channels: tuple[int, ...] | None = None
     """Of an RGB frame. None takes every channel of any frame."""
-    mix: "Mix | None" = None
+    mix: "Mix | WeightedSum | None" = None
     line: Callable[[np.dtype[Any]], tuple[Array | float, Array | float]] | None = None
     """The formula on uint8 as a slope and an intercept, which lets the CPU use vector instructions."""
     takes_floats: bool = False
@@ -36,7 +38,20 @@ class ImageRecipe:
     masks: tuple[Box, ...] = ()
     crop: Box | None = None
     stride: tuple[int, int] = (1, 1)
+    resize: tuple[int, int] | None = None
     channels_last: bool = False
+    matches_colours: bool = False
+    """It looks for exact values, which a change of brightness would hide."""
+
+    def as_pixels(self) -> "ImageRecipe":
+        """With its geometry and its channels, and no value map."""
+        if not self.mix:
+            return replace(self, formula=lambda x, _: np.floor(x + 0.5), line=lambda _: (1, 0), matches_colours=False)
+        grey = self.mix if isinstance(self.mix, WeightedSum) else SUM
+        whole = sum(grey.weights)
+        return replace(
+            self, formula=lambda total, _: (2 * total + whole) // (2 * whole), mix=grey, matches_colours=False
+        )
 
 
 @dataclass(frozen=True)
@@ -48,6 +63,32 @@ class Mix:
 
     def __call__(self, pixels: Array) -> Array:
         return self.with_third(self.first_two(pixels[..., 0], pixels[..., 1]), pixels[..., 2])[..., None]
+
+    def as_tables(self) -> tuple[Pairs, Array]:
+        """For uint8: an index for any three channels, and the result at each index."""
+        partial, which = np.unique(self.first_two(EVERY_BYTE[:, None], EVERY_BYTE), return_inverse=True)
+        return Pairs((which * 256).astype(np.int32)), self.with_third(partial[:, None], EVERY_BYTE).reshape(-1, 1)
+
+
+@dataclass(frozen=True)
+class WeightedSum:
+    """A mix with whole weights, whose sum is its own index."""
+
+    weights: tuple[int, int, int]
+
+    def __call__(self, pixels: Array) -> Array:
+        red, green, blue = (pixels[..., [at]].astype(np.float64) * weight for at, weight in enumerate(self.weights))
+        return np.asarray(red + green + blue)
+
+    def as_tables(self) -> tuple[Pairs, Array]:
+        (red, green, blue), values = self.weights, EVERY_BYTE.astype(np.int32)
+        return Pairs(np.add.outer(red * values, green * values), blue), np.arange(255.0 * sum(self.weights) + 1)[
+            :, None
+        ]
+
+
+SUM = WeightedSum((1, 1, 1))
+_LUMA = WeightedSum((299, 587, 114))
 
 
 def _legacy_shift(dtype: np.dtype[Any]) -> Array:
@@ -84,6 +125,7 @@ RECIPES = {
     "unit": ImageRecipe(
         lambda x, _: x / 255 if x.dtype == np.uint8 else x, line=lambda _: (1 / 255, 0), takes_floats=True
     ),
+    "atari": ImageRecipe(lambda total, _: total / 255_000, tuple(RGB), _LUMA, depths=(1, 3), resize=(84, 84)),
     "pong": ImageRecipe(
         lambda x, _: ~np.isin(x, _PONG_BACKGROUND),
         (RED,),
@@ -91,6 +133,7 @@ RECIPES = {
         depths=(3,),
         crop=Box(35, 195, 0, 160),
         stride=(2, 2),
+        matches_colours=True,
     ),
     "breakout": ImageRecipe(
         _unchanged,
@@ -106,6 +149,7 @@ RECIPES = {
         tuple(RGB),
         Mix(_snake_red_and_green, lambda so_far, blue: np.where(blue == 255, 0.33, so_far)),
         depths=(3,),
+        matches_colours=True,
     ),
     "centered": ImageRecipe(_centered, line=lambda _: (6 / 255, -3), takes_floats=True),
     "grey-centered": ImageRecipe(
@@ -131,5 +175,12 @@ RECIPES = {
         channels_last=True,
     ),
 }
-UNIT_OF_FLOATS = ImageRecipe(lambda x, _: x.astype(np.float64) / 255, takes_floats=True)
-"""`unit`, for pixels that were saved as floats from 0 to 255."""
+
+
+def recipe_named(name: str, frames: Stream) -> ImageRecipe:
+    """Two have another form for frames that are already a part of the way."""
+    if name == "unit" and frames.to_255:
+        return ImageRecipe(lambda x, _: x.astype(np.float64) / 255, takes_floats=True)
+    if name == "atari" and frames.shape[2] == 1:
+        return replace(RECIPES["unit"], takes_floats=False, resize=RECIPES[name].resize)
+    return RECIPES[name]

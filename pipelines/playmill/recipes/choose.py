@@ -9,10 +9,10 @@ import numpy as np
 from playmill.config.settings import OwnRecipe, function_in
 from playmill.config.stages import RecipeSettings
 from playmill.model.errors import PlaymillError, SettingsError, suggestion
-from playmill.model.names import OBS
+from playmill.model.names import ACTION, OBS
 from playmill.model.schema import Schema, Stream, Tensor
 from playmill.normalize.program import Box
-from playmill.recipes.builtin import ATARI_SIZE
+from playmill.recipes.builtin import ATARI_SIZE, RECIPES
 from playmill.recipes.function import Function, LoadedFunction, load_function, probe_of, same_probe
 from playmill.recipes.own import box_within
 from playmill.recipes.record import OWN, RecipeRecord, beside_images
@@ -59,7 +59,9 @@ def choose_recipe(schema: Schema, settings: RecipeSettings) -> ChosenRecipe:
     others = {name: record for name, record in records.items() if record != beside_images(main.own)}
     box = _hide_box(schema.main_input, settings) if schema.images else None
     functions = {name: function for name, choice in choices.items() if (function := function_in(choice))}
-    return ChosenRecipe(main.model_copy(update={"hide_map_box": box, "others": others}), functions)
+    action_scale = settings.action_scale if settings.action_scale != "none" and ACTION in schema.controls else None
+    shared = {"hide_map_box": box, "others": others, "action_scale": action_scale}
+    return ChosenRecipe(main.model_copy(update=shared), functions)
 
 
 def recorded_recipe(
@@ -85,9 +87,15 @@ def _choice_for(stream: Stream, schema: Schema, settings: RecipeSettings) -> str
         return recipe if stream is main else beside_images(own).own
     if stream.kind == "depth" and len(schema.images) > 1:
         # `recipe` is for the pictures. Depth only follows their geometry, so that its pixels stay in line with theirs.
-        fits = own and stream.shape[:2] == main.shape[:2]
-        return OwnRecipe(mask=own.mask, crop=own.crop, stride=own.stride) if own and fits else "unit"
+        geometry = _geometry_of(recipe)
+        return geometry if geometry and stream.shape[:2] == main.shape[:2] else "unit"
     return recipe or schema.default_recipe or "unit"
+
+
+def _geometry_of(recipe: str | OwnRecipe | None) -> OwnRecipe | None:
+    if isinstance(recipe, OwnRecipe):
+        return OwnRecipe(mask=recipe.mask, crop=recipe.crop, stride=recipe.stride, resize=recipe.resize)
+    return OwnRecipe(resize=size) if recipe in RECIPES and (size := RECIPES[recipe].resize) else None
 
 
 def _record(choice: str | OwnRecipe | None, stream: Stream, settings: RecipeSettings) -> RecipeRecord:
@@ -121,9 +129,21 @@ def _is_recorded(record: RecipeRecord, loaded: LoadedFunction, stream: Stream) -
 
 
 def recipe_hints(schema: Schema, settings: RecipeSettings) -> list[str]:
-    if settings.recipe is None and not settings.recipes and schema.main_input.shape == (*ATARI_SIZE, 3):
-        return ["These look like Atari frames: recipe=pong and recipe=breakout crop and shrink them for those games."]
-    return []
+    owns = [_choice_for(each, schema, settings) for each in schema.images if each.kind != "depth"]
+    hints = {
+        "These look like Atari frames: recipe=atari shrinks them to 84×84 in grey, and recipe=pong and "
+        "recipe=breakout crop them for those games.": (
+            settings.recipe is None and not settings.recipes and schema.main_input.shape == (*ATARI_SIZE, 3)
+        ),
+        "dtype=uint8 keeps pixels as they are, so the recipe's scale, mean and std are not applied to them.": (
+            settings.dtype == "uint8"
+            and any(isinstance(own, OwnRecipe) and (own.scale, own.mean, own.std) != (None, 0, 1) for own in owns)
+        ),
+        "action_scale changes nothing, since these recordings have no continuous action.": (
+            settings.action_scale != "none" and ACTION not in schema.controls
+        ),
+    }
+    return [hint for hint, applies in hints.items() if applies]
 
 
 def _hide_box(frames: Tensor, settings: RecipeSettings) -> Box | None:

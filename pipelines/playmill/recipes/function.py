@@ -21,7 +21,7 @@ from playmill.model.schema import Tensor
 from playmill.recipes.transforms import StoredFrames, Transform, cast
 from playmill.storage.store import file_hash
 from playmill.tables.columns import Array
-from playmill.tables.hashing import draw
+from playmill.tables.hashing import uniform
 
 Function = Callable[[Array], ArrayLike]
 Functions = Function | Mapping[str, Function]
@@ -107,7 +107,7 @@ def _noise(stream: Tensor, top: float) -> Array:
 
 
 def _uniform(count: int, seed: int | str) -> Array:
-    return np.asarray((draw(np.arange(count), "probe", seed) >> np.uint64(11)) / 2**53)
+    return uniform(np.arange(count), "probe", seed)
 
 
 def function_transform(

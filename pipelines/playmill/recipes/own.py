@@ -9,11 +9,9 @@ from playmill.config.settings import OwnRecipe
 from playmill.model.errors import SettingsError
 from playmill.model.schema import Tensor
 from playmill.normalize.program import Box
-from playmill.recipes.builtin import RGB, ImageRecipe, Mix
+from playmill.recipes.builtin import RGB, SUM, ImageRecipe
 from playmill.recipes.record import Statistics
 from playmill.tables.columns import Array
-
-_SUM = Mix(lambda red, green: red.astype(np.float64) + green, np.add)
 
 
 @dataclass(frozen=True)
@@ -61,12 +59,13 @@ def for_images(own: OwnRecipe, frames: Tensor, measured: Statistics | None) -> I
     return ImageRecipe(
         (lambda total, _: numbers(total / 3)) if grey else numbers,
         channels,
-        mix=_SUM if grey else None,
+        mix=SUM if grey else None,
         line=None if grey else numbers.line,
         takes_floats=True,
         masks=tuple(box_within(frames, "recipe.mask", mask) for mask in masks),
         crop=box_within(frames, "recipe.crop", own.crop) if own.crop else None,
         stride=own.stride if isinstance(own.stride, tuple) else (own.stride, own.stride),
+        resize=own.resize,
     )
 
 

@@ -4,16 +4,16 @@ from typing import Any
 
 import pydantic
 
-from playmill.config.settings import OwnRecipe
+from playmill.config.settings import ActionScale, OwnRecipe
 from playmill.model.records import Record
 from playmill.model.schema import Schema, Stream
 
 OWN = "own"
-_ADDED_IN_FORMAT_2 = ("helpers_hash", "probe", "others")
+_ADDED_IN_FORMAT_2 = ("helpers_hash", "probe", "others", "action_scale", "resize")
 
 
 class Statistics(Record):
-    """Of the train split, after `scale`, for each channel or each entry of a vector."""
+    """Of the train split: what to subtract and divide by, for each channel, entry of a vector or control."""
 
     mean: tuple[float, ...]
     std: tuple[float, ...]
@@ -31,18 +31,20 @@ class RecipeRecord(Record):
     source_hash: str | None = None
     """Of a function's file."""
     statistics: dict[str, Statistics] = {}
-    """By input."""
+    """By input, and for `action`."""
     helpers_hash: str | None = None
     """Of the modules that a function's file imports from its own folder."""
     probe: tuple[float, ...] = ()
     """A digest of what a function makes of fixed noise."""
     others: dict[str, "RecipeRecord"] = {}
     """By input, for each further image, and for vectors with a recipe of their own."""
+    action_scale: ActionScale | None = None
 
     @pydantic.model_serializer(mode="wrap")
     def _without_unused_additions(self, serialize: pydantic.SerializerFunctionWrapHandler) -> dict[str, Any]:
         """Shards are named after this record, so one that format 1 could hold has to be written as it wrote it."""
-        return {key: value for key, value in serialize(self).items() if value or key not in _ADDED_IN_FORMAT_2}
+        fields = _in_use(serialize(self))
+        return fields | {"own": _in_use(fields["own"])} if fields.get("own") else fields
 
     def of(self, stream: Stream, schema: Schema) -> "RecipeRecord":
         if stream.name == schema.main_input.name:
@@ -56,6 +58,10 @@ class RecipeRecord(Record):
     @property
     def measures_train(self) -> bool:
         return self.own is not None and "train" in (self.own.mean, self.own.std)
+
+
+def _in_use(fields: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in fields.items() if value or key not in _ADDED_IN_FORMAT_2}
 
 
 def beside_images(own: OwnRecipe | None) -> RecipeRecord:

@@ -12,7 +12,7 @@ from playmill.model.names import OBS
 from playmill.model.schema import Schema, Stream, Tensor
 from playmill.normalize.program import Box
 from playmill.recipes import own
-from playmill.recipes.builtin import RECIPES, UNIT_OF_FLOATS, ImageRecipe
+from playmill.recipes.builtin import RECIPES, ImageRecipe, recipe_named
 from playmill.recipes.function import Function, Functions, function_transform, probe_of, same_probe
 from playmill.recipes.record import RecipeRecord, Statistics
 from playmill.recipes.transforms import StoredFrames, Transform, cast, image_transform
@@ -65,12 +65,16 @@ def _for_frames(
     if function:
         return function_transform(function, frames.tensor, frames, dtype)
     if record.own:
-        return image_transform(own.for_images(record.own, frames.tensor, measured), frames, dtype)
-    if record.name not in RECIPES:
+        recipe = own.for_images(record.own, frames.tensor, measured)
+    elif record.name in RECIPES:
+        _require_fit(record, recipe := recipe_named(record.name, frames.tensor), frames.tensor)
+    else:
         raise _misfit(record, _PENDULUM_NEEDS, frames.tensor)
-    _require_fit(record, RECIPES[record.name], frames.tensor)
-    is_unscaled = record.name == "unit" and isinstance(frames.tensor, Stream) and frames.tensor.to_255
-    transform = image_transform(UNIT_OF_FLOATS if is_unscaled else RECIPES[record.name], frames, dtype)
+    if dtype == np.uint8 and not (frames.tensor.dtype == "uint8" or frames.tensor.to_255):
+        raise SettingsError(
+            f"dtype=uint8 needs pixels from 0 to 255, and the recordings hold {frames.tensor}: set a float."
+        )
+    transform = image_transform(recipe.as_pixels() if dtype == np.uint8 else recipe, frames, dtype)
     return replace(transform, shape=(1, *transform.shape)) if record.name == "identity" else transform
 
 
@@ -95,8 +99,8 @@ def _for_vectors(
     if function:
         return function_transform(function, vectors, None, _FLOAT32)
     if record.own:
-        if record.own.mask or record.own.crop or record.own.stride != 1 or record.own.channels:
-            raise _misfit(record, "images for its mask, crop, stride and channels", vectors)
+        if record.own.mask or record.own.crop or record.own.stride != 1 or record.own.resize or record.own.channels:
+            raise _misfit(record, "images for its mask, crop, stride, resize and channels", vectors)
         numbers = own.arithmetic(record.own, vectors, vectors.shape[0], measured)
         return Transform(vectors.shape, _FLOAT32, lambda block, _: cast(numbers(block), _FLOAT32))
     if record.name is None:

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from playmill.model.errors import SettingsError
-from playmill.model.schema import Tensor
+from playmill.model.schema import Stream, Tensor
+from playmill.normalize.changes import move
 from playmill.normalize.picks import ArrayFrames, Picks
-from playmill.normalize.program import NO_BOX, Box, Line, Program, span
-from playmill.recipes.builtin import ImageRecipe
+from playmill.normalize.program import NO_BOX, Box, Line, Program, area_weights, span
+from playmill.recipes.builtin import EVERY_BYTE, RGB, ImageRecipe
 from playmill.tables.columns import Array
 
 
@@ -21,14 +22,21 @@ class Transform:
     how: Program | Callable[[Array, Array], Array]
     """A function takes a block, which it may change, and the mask of those to hide."""
     hidden_part: tuple[Any, ...] | None = None
-    """An index of the results that hiding the map changes, where that is known."""
+    """An index of the results that hiding the map changes, where it changes each of them wholly."""
+    area_axes: tuple[int, int] | None = None
+    """Of the rows and the columns, where a result is known to be an image."""
+
+    @property
+    def has_colours(self) -> bool:
+        """Those that augmentation can change."""
+        return isinstance(self.how, Program) and self.how.red is not None
 
 
 @dataclass(frozen=True)
 class StoredFrames:
     """How the stored frames differ from the upright RGB ones that recipes are written for."""
 
-    tensor: Tensor
+    tensor: Stream
     bgr: bool
     upside_down: bool
     hide_box: Box = NO_BOX
@@ -51,24 +59,47 @@ def image_transform(recipe: ImageRecipe, frames: StoredFrames, dtype: np.dtype[A
     channels = recipe.channels or tuple(range(depth))
     box = frames.hide_box
     in_box = slice(*span(range(height)[rows], *box[:2])), slice(*span(range(width)[columns], *box[2:]))
-    hidden_part = (..., *in_box, slice(None)) if recipe.channels_last else (..., *in_box)
+    hidden_part = None if recipe.resize else (..., *in_box, slice(None)) if recipe.channels_last else (..., *in_box)
+    area_axes = (-3, -2) if recipe.channels_last else (-2, -1)
     if frames.tensor.dtype == "uint8":
         program = _program(recipe, frames, dtype, rows, columns, channels)
-        return Transform(program.shape, dtype, program, hidden_part)
+        return Transform(program.shape, dtype, program, hidden_part, area_axes)
 
     def apply(block: Array, hidden: Array) -> Array:
         upright = frames.upright(block, hidden)
         for mask in recipe.masks:
             upright[:, mask.top : mask.bottom, mask.left : mask.right] = 0
         chosen = upright[:, rows, columns][..., channels]
+        if recipe.resize:
+            chosen = (_nearest if frames.tensor.kind == "depth" else _by_area)(chosen, recipe.resize)
         result = recipe.formula(recipe.mix(chosen) if recipe.mix else chosen, dtype)
         return cast(result if recipe.channels_last else result.transpose(0, 3, 1, 2), dtype)
 
-    area, planes = (len(range(height)[rows]), len(range(width)[columns])), 1 if recipe.mix else len(channels)
-    return Transform((*area, planes) if recipe.channels_last else (planes, *area), dtype, apply, hidden_part)
+    area = recipe.resize or (len(range(height)[rows]), len(range(width)[columns]))
+    planes = 1 if recipe.mix else len(channels)
+    return Transform((*area, planes) if recipe.channels_last else (planes, *area), dtype, apply, hidden_part, area_axes)
+
+
+def _by_area(images: Array, size: tuple[int, int]) -> Array:
+    """Not by a product of matrices, whose order of summing depends on the machine."""
+    for axis, length in enumerate(size, 1):
+        firsts, weights = area_weights(images.shape[axis], length)
+        along = np.moveaxis(images, axis, -1).astype(np.float64)
+        total = sum(along.take(firsts + tap, -1, mode="clip") * each for tap, each in enumerate(weights.T))
+        images = np.moveaxis(total / weights[0].sum(), -1, axis)
+    return images
+
+
+def _nearest(images: Array, size: tuple[int, int]) -> Array:
+    """A mean of depths across an edge, or with the zero of a hole, would be a surface that is not there."""
+    for axis, length in enumerate(size, 1):
+        images = images.take((2 * np.arange(length) + 1) * images.shape[axis] // (2 * length), axis)
+    return images
 
 
 def cast(values: Array, dtype: np.dtype[Any]) -> Array:
+    if dtype == np.uint8 and not ((values >= 0) & (values <= 255) & (values % 1 == 0)).all():
+        raise SettingsError("dtype=uint8 needs the recipe to give whole numbers from 0 to 255: set a float.")
     try:
         with np.errstate(over="raise"):
             return np.ascontiguousarray(values, dtype)
@@ -86,13 +117,9 @@ def _program(
     channels: tuple[int, ...],
 ) -> Program:
     height, width, depth = frames.tensor.shape
-    every_value, pairs = np.arange(256, dtype=np.uint8), None
-    if recipe.mix:
-        partial, which = np.unique(recipe.mix.first_two(every_value[:, None], every_value), return_inverse=True)
-        inputs = recipe.mix.with_third(partial[:, None], every_value).reshape(-1, 1)
-        pairs = (which * 256).astype(np.int32)
-    else:
-        inputs = every_value[:, None].repeat(len(channels), axis=1)
+    pairs, inputs = recipe.mix.as_tables() if recipe.mix else (None, EVERY_BYTE[:, None].repeat(len(channels), axis=1))
+    # Four channels are colours and alpha only if the recipe leaves the last out. They may be a stack of grey frames.
+    has_colours = depth in (3, 4) and max(channels) < len(RGB) and not recipe.matches_colours
     return Program(
         frame_shape=(height, width, depth),
         rows=range(height)[:: -1 if frames.upside_down else 1][rows],
@@ -104,6 +131,8 @@ def _program(
         masks=tuple(map(frames.stored_box, recipe.masks)),
         pairs=pairs,
         channels_last=recipe.channels_last,
+        resize=recipe.resize,
+        red=(2 if frames.bgr else 0) if has_colours else None,
     )
 
 
@@ -125,6 +154,8 @@ class Normalizer:
         for block, hidden in picks.blocks(self.tensor.shape, self.tensor.dtype):
             rows[start : start + len(block)] = how(block, hidden)
             start += len(block)
+        if picks.changes is not None and self.transform.area_axes:
+            move(np.moveaxis(rows, self.transform.area_axes, (-2, -1)), picks.changes)
 
     def one(self, observation: Array) -> Array:
         stored = np.ascontiguousarray(observation, self.tensor.dtype)[None]

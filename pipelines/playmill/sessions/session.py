@@ -67,6 +67,8 @@ class Tally:
     episodes: int
     """Those with a sample."""
     classes: dict[int, int]
+    returns: tuple[float, float, float] | None = None
+    """The lowest, the sum and the highest of its episodes', where it has rewards."""
 
 
 def pair(rows: Columns, episodes: Array, action_is_next: Array | bool) -> Pairs:
@@ -82,8 +84,10 @@ def tally(rows: Columns, timing: Timing) -> Tally:
     labels, counts = np.unique(rows[LABEL][acted] if LABEL in rows else [], return_counts=True)
     classes = dict(zip(labels.tolist(), counts.tolist(), strict=True))
     without_class = classes.pop(NO_CLASS, 0)
-    episodes = len(np.unique(rows[EPISODE][acted]))
-    return Tally(samples=len(acted) - without_class, without_class=without_class, episodes=episodes, classes=classes)
+    episodes, which = np.unique(rows[EPISODE][acted], return_inverse=True)
+    returns = np.bincount(which, rows[REWARD][acted]).tolist() if REWARD in rows else []
+    span = (min(returns), sum(returns), max(returns)) if returns else None
+    return Tally(len(acted) - without_class, without_class, len(episodes), classes, span)
 
 
 def _shared(kind: type[Record]) -> tuple[pydantic.PlainValidator, pydantic.PlainSerializer]:

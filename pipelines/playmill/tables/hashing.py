@@ -39,7 +39,10 @@ def draw_each(values: Array, purpose: str, seeds: Sequence[int | str], which: Ar
     return scramble(scramble(values.astype(np.uint64)) ^ keys[which])
 
 
+def uniform(values: Array, purpose: str, seed: int | str) -> Array:
+    """A number from 0 up to 1 for each value."""
+    return np.asarray((draw(values, purpose, seed) >> np.uint64(11)) / 2**53)
+
+
 def hidden_maps(ids: Array, probability: float, seed: int | str) -> Array:
-    if not probability:
-        return np.zeros(len(ids), bool)
-    return np.asarray((draw(ids, "hide", seed) >> np.uint64(11)) < probability * 2**53)
+    return uniform(ids, "hide", seed) < probability if probability else np.zeros(len(ids), bool)

@@ -19,7 +19,7 @@ from playmill.formats.tedd import CONVENTIONS, TEDD, WINDOW
 from playmill.formats.tedd_classes import labels_of_keys
 from playmill.model.errors import PlaymillError, RecordingError
 from playmill.model.names import FRAMES, LABEL, NO_CLASS
-from playmill.model.schema import Tensor
+from playmill.model.schema import Stream
 from playmill.normalize.backend import why_no_gpu
 from playmill.normalize.picks import ArrayFrames, Picks
 from playmill.normalize.program import Box, Program
@@ -182,7 +182,7 @@ def _pixels(frame: Array) -> Array:
 
 def _normalized(picks: Picks, shape: tuple[int, ...], dtype: np.dtype[Any], where: DeviceSettings) -> Array:
     minimap = Box(215, shape[0], 0, 80)  # Whatever the size, as in the original.
-    frames = StoredFrames(Tensor(name=FRAMES, shape=shape, dtype="uint8"), True, False, minimap)
+    frames = StoredFrames(Stream(name=FRAMES, kind="image", shape=shape, dtype="uint8"), True, False, minimap)
     program = image_transform(RECIPES["tedd-legacy"], frames, dtype).how
     assert isinstance(program, Program)
     out, backend = np.empty((len(picks), *program.shape), dtype), ChosenBackend(program, where, usable_cores())

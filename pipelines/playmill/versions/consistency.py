@@ -8,7 +8,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import safetensors
 
-from playmill.model.names import ROW, SHARD
+from playmill.model.names import ACTION, ROW, SHARD
+from playmill.recipes.actions import scaled
 from playmill.tables.columns import to_numpy
 from playmill.versions.manifest import Manifest, Shard, Split, read_manifest
 from playmill.versions.tensor_file import TYPE_CODES
@@ -44,6 +45,7 @@ def _rows_by_shard(labels: pq.ParquetFile, split: Split, manifest: Manifest) -> 
 
 def _problems(version: Path, manifest: Manifest, shard: Shard, labels: pa.Table) -> Iterator[str]:
     rows = {name: to_numpy(labels[name]) for name in labels.column_names if name != SHARD}
+    rows |= {ACTION: scaled(rows[ACTION], manifest.recipe)} if ACTION in rows else {}
     if labels[SHARD].unique().to_pylist() != [shard.file] or (rows[ROW] != np.arange(shard.samples)).any():
         yield "its label rows are out of order"
     try:

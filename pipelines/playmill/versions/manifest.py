@@ -80,6 +80,8 @@ class Manifest(Record):
     """None in format 1."""
     controls: dict[str, list[str]] = {}
     """The name of each entry of `action` and of `branches`."""
+    members: dict[str, str | None] = {}
+    """By the recorder's name for it, the sensor or the lone input that a member became. None if it was left unread."""
 
     @property
     def merge_settings(self) -> MergeSettings:

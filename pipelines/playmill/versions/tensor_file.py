@@ -10,7 +10,15 @@ import numpy as np
 
 from playmill.model.schema import Tensor
 
-TYPE_CODES = {"float16": "F16", "float32": "F32", "float64": "F64", "int64": "I64", "int32": "I32", "bool": "BOOL"}
+TYPE_CODES = {
+    "float16": "F16",
+    "float32": "F32",
+    "float64": "F64",
+    "int64": "I64",
+    "int32": "I32",
+    "uint8": "U8",
+    "bool": "BOOL",
+}
 _LENGTH_BYTES = 8
 _ALIGNMENT = 64
 

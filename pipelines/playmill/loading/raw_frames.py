@@ -1,0 +1,60 @@
+"""Finds the recorded frames that a raw version's samples show."""
+
+from pathlib import Path
+
+import numpy as np
+
+from playmill.loading.augment import Augmented
+from playmill.loading.shard_reader import ShardReader, reading, shared_maps
+from playmill.model.names import FRAME_FILE, MAP_HIDDEN, frame_numbers_of
+from playmill.normalize.picks import FrameStore, Picks
+from playmill.storage import page_cache
+from playmill.storage.frames import frames_in
+from playmill.tables.columns import Array, Columns
+from playmill.versions.manifest import Manifest
+
+_SOON_CACHED_BYTES = 4 << 30
+
+
+class RawFrames:
+    """Every image has a file for each recording. They are numbered image by image, and then by their ids."""
+
+    def __init__(self, version: Path, manifest: Manifest, shards: ShardReader) -> None:
+        self._shards, self._images = shards, {image.name: image for image in manifest.sample_schema.images}
+        self._files = sorted(manifest.frame_files, key=lambda each: (each.tensor, each.id))
+        self._ids = np.array([each.id for each in self._files[: len(self._files) // len(self._images)]], np.int64)
+        self._firsts = {name: place * len(self._ids) for place, name in enumerate(sorted(self._images))}
+        self._paths = [version / file.file for file in self._files]
+        self._asks_ahead = sum(file.bytes for file in self._files) > _SOON_CACHED_BYTES
+        self._mapped = shared_maps()
+
+    def picks(self, image: str, positions: Array, stack: int, hidden: Array, augmented: Augmented | None) -> Picks:
+        """The newest `stack` frames at each of `positions`, which like the last two has a row for each sample."""
+        partner = augmented.mirror.partners[image] if augmented and augmented.mirror else image
+        stored: Columns = {
+            frame_numbers_of(name): np.empty((positions.size, stack), np.int32) for name in (image, partner)
+        }
+        stored |= {FRAME_FILE: np.empty(positions.size, np.int64), MAP_HIDDEN: np.empty(positions.size, bool)}
+        self._shards.read(positions.ravel(), stored)
+        slots, files = stored[frame_numbers_of(image)], np.searchsorted(self._ids, stored[FRAME_FILE])
+        files += self._firsts[image]
+        if augmented and partner != image:
+            swapped = augmented.is_mirrored.repeat(positions.shape[1])
+            slots[swapped] = stored[frame_numbers_of(partner)][swapped]
+            files[swapped] += self._firsts[partner] - self._firsts[image]
+        if self._asks_ahead:
+            for number, own in zip(files.tolist(), slots, strict=True):
+                with reading(self._paths[number]):
+                    page_cache.ask_ahead(self._paths[number], own, self._images[image].bytes)
+        return Picks(
+            self._open,
+            files.astype(np.int32).repeat(stack),
+            slots.ravel(),
+            (stored[MAP_HIDDEN] | hidden.repeat(positions.shape[1])).repeat(stack),
+            augmented.changes.repeat(positions.shape[1] * stack, axis=0) if augmented else None,
+        )
+
+    def _open(self, number: int) -> FrameStore:
+        file = self._files[number]
+        with reading(self._paths[number]):
+            return frames_in(self._mapped(self._paths[number], file.bytes), self._images[file.tensor])

@@ -1,0 +1,100 @@
+"""A split's episodes, and its samples in the order of play."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from playmill.loading.shard_reader import reading
+from playmill.model.names import (
+    DAY,
+    EPISODE,
+    EPISODE_ROW,
+    INDEX,
+    LAST_OBSERVATION,
+    POSITION,
+    RECORDING,
+    RETURN,
+    REWARD,
+    SPLIT,
+    STEPS,
+    TERMINATED,
+)
+from playmill.tables.columns import Array, Columns, read_columns
+from playmill.versions.manifest import Manifest, StoredFile
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_NONE = -1
+
+
+class Reached(NamedTuple):
+    """Each has a row for a sample and a column for an offset."""
+
+    positions: Array
+    """Of samples in the split. Its last observations are numbered on from its last sample."""
+    is_pad: Array
+
+
+class Timeline:
+    """A stretch is a run of consecutive steps: an episode, or a part of one between gaps."""
+
+    def __init__(self, version: Path, manifest: Manifest, split: str) -> None:
+        stored, episodes = manifest.splits[split], manifest.episodes
+        if stored.timeline and episodes:
+            steps = read_table(version, stored.timeline, [EPISODE_ROW, INDEX, POSITION])
+            lasts = read_table(version, episodes, [LAST_OBSERVATION])[LAST_OBSERVATION]
+        else:
+            steps = _steps_of_format_1(read_table(version, stored.labels, [RECORDING, EPISODE, INDEX]))
+            lasts = np.full(steps[EPISODE_ROW][-1] + 1, _NONE)
+        self._positions = steps[POSITION].astype(np.min_scalar_type(-stored.samples))
+        self._places = np.empty_like(self._positions)
+        self._places[self._positions] = np.arange(stored.samples)
+
+        ends_episode = np.diff(steps[EPISODE_ROW], append=_NONE) != 0
+        self._stops = 1 + np.flatnonzero(ends_episode | (np.diff(steps[INDEX], append=0) != 1))
+        self._starts = np.append(0, self._stops[:-1])
+        own_lasts = lasts[steps[EPISODE_ROW][self._stops - 1]]
+        self._lasts = np.where(ends_episode[self._stops - 1] & (own_lasts != _NONE), stored.samples + own_lasts, _NONE)
+
+    def reach(self, positions: Array, offsets: Sequence[int], *, is_input: bool = False) -> Reached:
+        """The steps at those offsets, or else the nearest in the stretch. Inputs go on to its last observation."""
+        places = self._places[positions, None].astype(np.int64)
+        stretches = np.searchsorted(self._stops, places, side="right")
+        stops, lasts = self._stops[stretches], self._lasts[stretches]
+        wanted = places + offsets
+        nearest = np.clip(wanted, self._starts[stretches], stops - 1 + ((lasts != _NONE) & is_input))
+        found = np.where(nearest == stops, lasts, self._positions[np.minimum(nearest, stops - 1)])
+        return Reached(found, nearest != wanted)
+
+
+def read_table(version: Path, table: StoredFile, names: Sequence[str]) -> Columns:
+    with reading(version / table.file):
+        return read_columns(version / table.file, names)
+
+
+def read_frame(version: Path, table: StoredFile) -> "pd.DataFrame":
+    import pandas as pd
+
+    with reading(version / table.file):
+        return pd.read_parquet(version / table.file)
+
+
+def read_episodes(version: Path, manifest: Manifest, split: str) -> "pd.DataFrame":
+    """Format 1 kept no such table, so it gets the columns that its labels can give."""
+    if manifest.episodes:
+        table = read_frame(version, manifest.episodes)
+        return table[table[SPLIT] == split].reset_index(drop=True)
+    labels = read_frame(version, manifest.splits[split].labels)
+    totals = {STEPS: (INDEX, "size"), RETURN: (REWARD, "sum"), TERMINATED: (TERMINATED, "any")}
+    episodes = labels.groupby([SPLIT, RECORDING, EPISODE, DAY], as_index=False)
+    return episodes.agg(**{name: total for name, total in totals.items() if total[0] in labels})
+
+
+def _steps_of_format_1(labels: Columns) -> Columns:
+    recordings = np.unique(labels[RECORDING], return_inverse=True)[1]
+    order = np.lexsort((labels[INDEX], recordings))
+    is_first = (np.diff(recordings[order], prepend=_NONE) != 0) | (np.diff(labels[EPISODE][order], prepend=_NONE) != 0)
+    return {EPISODE_ROW: np.cumsum(is_first) - 1, INDEX: labels[INDEX][order], POSITION: order}
