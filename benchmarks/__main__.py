@@ -4,13 +4,14 @@ import argparse
 import json
 from pathlib import Path
 
-from benchmarks import building, cluster, formats, kernel, loading, merging, scaling, video
+from benchmarks import building, cluster, formats, kernel, loading, merging, resizing, scaling, video
 from benchmarks.bench import Bench
 
 SECTIONS = {
     "build": building.run,
     "load": loading.run,
     "kernel": kernel.run,
+    "resize": resizing.run,
     "formats": formats.run,
     "video": video.run,
     "scale": scaling.tenfold,

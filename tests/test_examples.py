@@ -1,9 +1,12 @@
 """The programs in examples/ learn, when they are run as their docstrings say."""
 
 import re
+import shutil
+import site
 import subprocess
 import sys
 import sysconfig
+import venv
 from pathlib import Path
 
 import pytest
@@ -32,3 +35,33 @@ def test_a_cloned_policy_balances_the_pole(repository, public_data, tmp_path):
     recording = public_data / "stable-baselines/expert_cartpole.npz"
     figures = run(sys.executable, repository / "examples/clone_cartpole.py", recording, folder=tmp_path)
     assert figures["mean return"] >= 450
+
+
+def test_a_briefly_trained_clone_shoots_monsters_in_doom(repository, tmp_path):
+    require_package("torch")
+    require_package("vizdoom")
+    brief = ["--record=12", "--epochs=6", "--play=3"]
+    figures = run(sys.executable, repository / "examples/play_doom.py", *brief, folder=tmp_path)
+    assert figures["scripted return"] >= 18
+    assert figures["mean return"] >= 5
+
+
+def test_the_manuals_offline_rl_learns_the_experts_actions(repository, public_data, project):
+    """d3rlpy pins an older Gymnasium, so it gets an environment of its own, on top of this one."""
+    require_package("torch")
+    venv.create(own := project.folder / "env", with_pip=True)
+    ours = f"import site; site.addsitedir({site.getsitepackages()[0]!r})"
+    (next(own.glob("lib/*/site-packages")) / "ours.pth").write_text(ours, encoding="utf-8")
+    subprocess.run([own / "bin/pip", "install", "--quiet", "d3rlpy==2.8.1"], check=True)
+    shutil.copy(public_data / "stable-baselines/expert_cartpole.npz", project.captures)
+    project.build()
+    page = (repository / "docs/training.md").read_text(encoding="utf-8")
+    (example,) = re.findall(r"```python\n(import d3rlpy.*?)```", page, re.DOTALL)
+    score = """
+dev = playmill.open_dataset("store", "dev")
+result = playmill.evaluate(lambda batch: cql.predict(batch["obs"][:, 0]), dev)
+print(f"updates: {cql.grad_step}\\naccuracy: {result.accuracy}\\ncommonest: {result.commonest_share}")
+"""
+    figures = run(own / "bin/python", "-c", example + score, folder=project.folder)
+    assert figures["updates"] > 100
+    assert figures["accuracy"] >= figures["commonest"] + 0.1
