@@ -30,6 +30,7 @@ def main() -> None:
     parser.add_argument("--peers", type=Path, default=Path(".venv-peers/bin/python"), help="the peers' Python")
     arguments = parser.parse_args()
     bench = Bench(arguments.folder.absolute(), arguments.peers.absolute())
+    bench.folder.mkdir(parents=True, exist_ok=True)
     for name in arguments.sections or SECTIONS:
         print(f"\n{name}", flush=True)
         SECTIONS[name](bench)

@@ -65,33 +65,39 @@ def _rounded(_: Any, value: Any, words: Any) -> Any:
 
 
 @intrinsic
-def _write_mean(_: Any, values: Any, step: Any, weights: Any, taps: Any, bias: Any, scale: Any, out: Any) -> Any:
-    """`out[i] = (bias + sum(weights[k] * values[k * step + i])) * scale` for each i of the lanes, as one vector.
+def _write_means(_: Any, totals: Any, depth: Any, firsts: Any, weights: Any, taps: Any, division: Any, out: Any) -> Any:
+    """`out[x * depth + i] = (bias + sum(weights[x, k] * totals[firsts[x] + k * depth + i])) * scale`, for each lane i.
 
-    Numba vectorises only along a loop, and the pixels along a resized row lie at uneven distances.
+    A pixel is one vector. Numba vectorises only along a loop, and these pixels lie at uneven distances.
     """
-    signature = types.void(values, types.intp, weights, types.intp, bias, scale, out)
+    signature = types.void(totals, types.intp, firsts, weights, types.intp, division, out)
 
     def emit(context: Any, builder: Any, _: Any, arguments: Any) -> None:
-        values, weights, out = (
-            context.make_array(signature.args[at])(context, builder, arguments[at]).data for at in (0, 2, 6)
+        totals, firsts, weights, division, out = (
+            context.make_array(signature.args[at])(context, builder, arguments[at]) for at in (0, 2, 3, 5, 6)
         )
-        step, taps, bias, scale = (arguments[at] for at in (1, 3, 4, 5))
-        floats, whole, pixel = (ir.VectorType(each, LANES) for each in (bias.type, ir.IntType(32), ir.IntType(8)))
+        depth, taps, exact = arguments[1], arguments[4], context.get_value_type(signature.args[0].dtype)
+        floats, whole, pixel = (ir.VectorType(each, LANES) for each in (exact, ir.IntType(32), ir.IntType(8)))
 
-        def in_every_lane(value: Any) -> Any:
-            in_first = builder.insert_element(floats(ir.Undefined), value, whole.element(0))
+        def place(array: Any, row: Any, step: Any, start: Any) -> Any:
+            return builder.gep(array.data, [builder.add(builder.mul(row, step), start)])
+
+        def in_every_lane(pointer: Any) -> Any:
+            in_first = builder.insert_element(floats(ir.Undefined), builder.load(pointer), whole.element(0))
             return builder.shuffle_vector(in_first, in_first, whole([0] * LANES))
 
-        total = cgutils.alloca_once_value(builder, in_every_lane(bias))
-        with cgutils.for_range(builder, taps) as tap:
-            place = builder.gep(values, [builder.mul(tap.index, step)])
-            channels = builder.load(builder.bitcast(place, floats.as_pointer()), align=1)
-            weight = in_every_lane(builder.load(builder.gep(weights, [tap.index])))
-            weighted = builder.fmul(channels, weight, flags=_FUSABLE)
-            builder.store(builder.fadd(builder.load(total), weighted, flags=_FUSABLE), total)
-        mean = builder.fptosi(builder.fmul(builder.load(total), in_every_lane(scale)), whole)
-        builder.store(builder.trunc(mean, pixel), builder.bitcast(out, pixel.as_pointer()), align=1)
+        bias, scale = (in_every_lane(cgutils.gep(builder, division.data, at)) for at in (0, 1))
+        total = cgutils.alloca_once(builder, floats)
+        with cgutils.for_range(builder, firsts.nitems) as x:
+            first = builder.load(builder.gep(firsts.data, [x.index]))
+            builder.store(bias, total)
+            with cgutils.for_range(builder, taps) as tap:
+                channels = builder.bitcast(place(totals, tap.index, depth, first), floats.as_pointer())
+                weight = in_every_lane(place(weights, x.index, taps, tap.index))
+                weighted = builder.fmul(builder.load(channels, align=1), weight, flags=_FUSABLE)
+                builder.store(builder.fadd(builder.load(total), weighted, flags=_FUSABLE), total)
+            mean = builder.trunc(builder.fptosi(builder.fmul(builder.load(total), scale), whole), pixel)
+            builder.store(mean, builder.bitcast(place(out, x.index, depth, depth.type(0)), pixel.as_pointer()), align=1)
 
     return signature, emit
 
@@ -140,17 +146,15 @@ def _add_row(row: Array, weight: float, is_first: bool, totals: Array) -> None:
 @njit(inline="always")
 def _resize_row(totals: Array, depth: int, firsts: Array, weights: Array, division: Array, out: Array) -> None:
     """The floats hold whole numbers, so that nothing is rounded before the division."""
-    taps, bias, scale = weights.shape[1], division[0], division[1]
+    taps = weights.shape[1]
     # Spare lanes spill into the next pixel, so its first channels are written last.
     for lane in range((depth - 1) // LANES * LANES, -1, -LANES):
-        for x in range(len(firsts)):
-            values, pixel = totals[np.uintp(firsts[x] + lane) :], out[np.uintp(x * depth + lane) :]
-            if taps == 2:  # A count that the compiler can see is unrolled.
-                _write_mean(values, depth, weights[x], 2, bias, scale, pixel)
-            elif taps == 3:
-                _write_mean(values, depth, weights[x], 3, bias, scale, pixel)
-            else:
-                _write_mean(values, depth, weights[x], taps, bias, scale, pixel)
+        if taps == 2:  # A count that the compiler can see is unrolled.
+            _write_means(totals[lane:], depth, firsts, weights, 2, division, out[lane:])
+        elif taps == 3:
+            _write_means(totals[lane:], depth, firsts, weights, 3, division, out[lane:])
+        else:
+            _write_means(totals[lane:], depth, firsts, weights, taps, division, out[lane:])
 
 
 @njit(inline="always")
