@@ -1,11 +1,12 @@
 """Record a scripted player in Doom, build a dataset, clone the player, and let the clone play.
 
-Needs `pip install vizdoom torch`. It takes about six minutes on two cores.
+Needs `pip install vizdoom torch`. It takes about three minutes on two cores, and 4 GB of disk.
 
 python examples/play_doom.py
 """
 
 import argparse
+import contextlib
 import subprocess
 import sysconfig
 import tempfile
@@ -24,12 +25,12 @@ import playmill
 PLAYMILL = Path(sysconfig.get_path("scripts"), "playmill")
 BUTTONS = ["ATTACK", "TURN_LEFT_RIGHT_DELTA"]
 MONSTERS, TICS, CENTRE = {"MarineChainsawVzd", "MarineChainsaw", "Demon"}, 2, 80
-WINDOWS = {"frames": [0]}
+WINDOWS = {"frames": [-2, 0]}
 SETTINGS = """
 storage = "raw"
 dtype = "float32"
 action_scale = "range"
-arrays.observations = "screen"
+drop = ["frozen"]  # Out of ammunition, the player stands and holds fire.
 recipe = { crop = [40, 80, 0, 160], resize = [20, 160], mean = "train", std = "train" }
 """
 
@@ -86,36 +87,30 @@ def train(data: playmill.Dataset, epochs: int) -> nn.Module:
     return model.eval()
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--record", type=int, default=60, help="episodes to record")
-    parser.add_argument("--epochs", type=int, default=20, help="to train for")
-    parser.add_argument("--play", type=int, default=20, help="episodes for the clone to play")
-    args = parser.parse_args()
+def main(record: int, epochs: int, games: int) -> None:
+    game = start(seed=1)
+    Path("captures").mkdir()
+    for number in range(record):
+        np.savez(f"captures/{number}.npz", **play(game, scripted), button_names=BUTTONS)
+    Path("playmill.toml").write_text(SETTINGS, encoding="utf-8")
+    subprocess.run([PLAYMILL, "run"], check=True)
 
-    with tempfile.TemporaryDirectory() as folder:
-        captures, store, game = Path(folder, "captures"), Path(folder, "store"), start(seed=1)
-        captures.mkdir()
-        for number in range(args.record):
-            np.savez(captures / f"{number}.npz", **play(game, scripted), button_names=BUTTONS)
-        Path(folder, "playmill.toml").write_text(SETTINGS, encoding="utf-8")
-        subprocess.run([PLAYMILL, "run"], cwd=folder, check=True)
+    data, dev = (playmill.open_dataset("store", split, windows=WINDOWS) for split in ("train", "dev"))
+    print(f"scripted return: {data.episodes.recorded_return.mean():.1f}")
+    started, model = time.monotonic(), train(data, epochs)
+    print(f"seconds of training: {time.monotonic() - started:.0f}")
+    scores = playmill.evaluate(lambda batch: model(torch.from_numpy(batch["frames"])), dev).controls
+    print(f"accuracy of ATTACK: {scores['ATTACK']['accuracy']:.3f}")
+    print(f"error of turning, in degrees: {scores['TURN_LEFT_RIGHT_DELTA']['mae']:.2f}")
 
-        data, dev = (playmill.open_dataset(store, split, windows=WINDOWS) for split in ("train", "dev"))
-        print(f"scripted return: {data.episodes['return'].mean():.1f}")
-        started, model = time.monotonic(), train(data, args.epochs)
-        print(f"seconds of training: {time.monotonic() - started:.0f}")
-        live = playmill.Preprocessor.from_dataset(store, windows=WINDOWS)
-        scores = playmill.evaluate(lambda batch: model(torch.from_numpy(batch["frames"])), dev).controls
-        print(f"ATTACK accuracy: {scores['ATTACK']['accuracy']:.3f}")
-        print(f"turn error in degrees: {scores['TURN_LEFT_RIGHT_DELTA']['mae']:.2f}")
+    live, returns = playmill.Preprocessor.from_dataset("store", windows=WINDOWS), []
 
     def clone(state: vizdoom.GameState) -> list[float]:
-        attack, turn = live.action(model(torch.from_numpy(live.push({"screen": state.screen_buffer}))[None])[0])
+        frames = live.push({"screen": state.screen_buffer})
+        attack, turn = live.action(model(torch.from_numpy(frames)[None])[0])
         return [attack > 0.5, turn]
 
-    returns = []
-    for _ in range(args.play):
+    for _ in range(games):
         live.reset()
         returns.append(sum(play(game, clone)["reward"]))
     game.close()
@@ -123,4 +118,9 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--record", type=int, default=60, help="episodes to record")
+    parser.add_argument("--epochs", type=int, default=15)
+    parser.add_argument("--games", type=int, default=20, help="episodes for the clone to play")
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, contextlib.chdir(folder):
+        main(**vars(parser.parse_args()))

@@ -40,7 +40,7 @@ def test_a_cloned_policy_balances_the_pole(repository, public_data, tmp_path):
 def test_a_briefly_trained_clone_shoots_monsters_in_doom(repository, tmp_path):
     require_package("torch")
     require_package("vizdoom")
-    brief = ["--record=12", "--epochs=6", "--play=3"]
+    brief = ["--record=12", "--epochs=6", "--games=3"]
     figures = run(sys.executable, repository / "examples/play_doom.py", *brief, folder=tmp_path)
     assert figures["scripted return"] >= 18
     assert figures["mean return"] >= 5
