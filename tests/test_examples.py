@@ -43,7 +43,7 @@ def test_a_briefly_trained_clone_shoots_monsters_in_doom(repository, tmp_path):
     brief = ["--record=12", "--epochs=6", "--games=3"]
     figures = run(sys.executable, repository / "examples/play_doom.py", *brief, folder=tmp_path)
     assert figures["scripted return"] >= 18
-    assert figures["mean return"] >= 5
+    assert figures["mean return"] >= 0.5 * figures["scripted return"]
 
 
 def test_the_manuals_offline_rl_learns_the_experts_actions(repository, public_data, project):

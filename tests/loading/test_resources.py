@@ -1,10 +1,11 @@
 """The memory, threads and files that an epoch holds."""
 
 import json
+import multiprocessing
 import subprocess
 import sys
 import threading
-import tracemalloc
+import weakref
 
 import numpy as np
 import psutil
@@ -12,7 +13,7 @@ import pytest
 
 import playmill
 from loading.made import assert_same_batch, joined, numbered_steps
-from playmill.loading import batches
+from playmill.loading import batches, buffers
 from support.project import Project
 from support.tools import require_package
 
@@ -64,15 +65,23 @@ def test_batches_that_the_caller_drops_are_used_again(wide):
     assert len(set(map(id, memories))) <= len(memories) / 2
 
 
-def test_an_epoch_holds_only_a_few_batches(wide):
-    tracemalloc.start()
-    try:
-        count = sum(1 for _ in wide.batches(4, workers=2))
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-    assert count == 30
-    assert peak < 10 * (4 * WIDTH * 4)
+def test_epochs_hold_only_a_few_batches_and_give_back_the_rest(wide, monkeypatch):
+    held, new_pages = weakref.WeakSet(), buffers._pages
+    monkeypatch.setattr(buffers, "_pages", lambda size: held.add(pages := new_pages(size)) or pages)
+    data = playmill.open_dataset(wide.path)
+    counts = [len(held) for size in (4, 5, 4, 5) for _ in data.batches(size, workers=2)]
+    assert 3 <= max(counts) < 10
+    assert len(list(data.batches(5))) == 24
+    assert len(held) < 10
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no fork")
+def test_a_forked_child_never_writes_to_its_parents_batch(wide):
+    batch = next(wide.batches(4))
+    child = multiprocessing.get_context("fork").Process(target=lambda: batch["obs"].fill(-1))
+    child.start()
+    child.join(60)
+    assert (child.exitcode, batch["obs"].min()) == (0, batch["label"].min())
 
 
 @pytest.mark.parametrize("storage", ["normalized", "raw"])

@@ -3,9 +3,10 @@
 New memory costs a page fault for each page, which takes as long as filling it.
 """
 
-import math
+import mmap
 import weakref
 from collections import deque
+from contextlib import suppress
 
 import numpy as np
 
@@ -27,12 +28,21 @@ class _Lease:
 class BufferPool:
     def __init__(self, tensor: Tensor, samples: int) -> None:
         self._shape, self._dtype = (samples, *tensor.shape), np.dtype(tensor.dtype)
+        self._bytes = samples * tensor.bytes
         self._idle: deque[Array] = deque(maxlen=_MOST_IDLE)
 
     def take(self, samples: int) -> Array:
-        if math.prod(self._shape) * self._dtype.itemsize < _WORTH_KEEPING_BYTES:
+        if self._bytes < _WORTH_KEEPING_BYTES:
             return np.empty((samples, *self._shape[1:]), self._dtype)
-        memory = self._idle.pop() if self._idle else np.empty(self._shape, self._dtype)
+        memory = self._idle.pop() if self._idle else np.ndarray(self._shape, self._dtype, _pages(self._bytes))
         lease = _Lease(memory)
         weakref.finalize(lease, self._idle.append, memory)
         return np.asarray(lease)[:samples]
+
+
+def _pages(size: int) -> mmap.mmap:
+    """Straight from the system, which gets them back. The heap would keep a dropped batch, and grow over the epochs."""
+    pages = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)  # Private, so that a forked child writes to its own.
+    with suppress(AttributeError, OSError):  # Only Linux has these, and NumPy asks for them too.
+        pages.madvise(mmap.MADV_HUGEPAGE)
+    return pages
