@@ -30,7 +30,7 @@ class CpuBackend:
         self._exact = np.float32 if divisor < _FLOAT32_DIVIDES_EXACTLY else np.float64
         self._resizing = (
             *(first_rows, down.astype(self._exact)),
-            *(first_columns * program.frame_shape[2], across.astype(self._exact)),
+            *(first_columns * program.columns.step * program.frame_shape[2], across.astype(self._exact)),
             np.array([divisor // 2 + 0.5, 1 / divisor], self._exact),
         )
 
@@ -55,7 +55,7 @@ class CpuBackend:
 
     def _scratch(self) -> tuple[NDArray[Any], ...]:
         depth, width, taps = self._program.frame_shape[2], self._program.area[1], self._resizing[3].shape[1]
-        room = (max(len(self._program.columns), width) + taps) * depth + cpu_kernel.LANES
+        room = (max(len(self._program.columns), width) + taps) * self._program.columns.step * depth + cpu_kernel.LANES
         return (
             np.empty(room, np.uint8),
             np.zeros(room, self._exact),

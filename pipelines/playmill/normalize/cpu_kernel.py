@@ -65,18 +65,20 @@ def _rounded(_: Any, value: Any, words: Any) -> Any:
 
 
 @intrinsic
-def _write_means(_: Any, totals: Any, depth: Any, firsts: Any, weights: Any, taps: Any, division: Any, out: Any) -> Any:
-    """`out[x * depth + i] = (bias + sum(weights[x, k] * totals[firsts[x] + k * depth + i])) * scale`, for each lane i.
+def _write_means(_: Any, totals: Any, steps: Any, firsts: Any, weights: Any, taps: Any, division: Any, out: Any) -> Any:
+    """`out[x * depth + i] = (bias + sum(weights[x, k] * totals[firsts[x] + k * step + i])) * scale`, for each lane i.
 
+    `steps` is `(step, depth)`, and `division` is `(bias, scale)`.
     A pixel is one vector. Numba vectorises only along a loop, and these pixels lie at uneven distances.
     """
-    signature = types.void(totals, types.intp, firsts, weights, types.intp, division, out)
+    signature = types.void(totals, types.UniTuple(types.intp, 2), firsts, weights, types.intp, division, out)
 
     def emit(context: Any, builder: Any, _: Any, arguments: Any) -> None:
         totals, firsts, weights, division, out = (
             context.make_array(signature.args[at])(context, builder, arguments[at]) for at in (0, 2, 3, 5, 6)
         )
-        depth, taps, exact = arguments[1], arguments[4], context.get_value_type(signature.args[0].dtype)
+        (step, depth), taps = cgutils.unpack_tuple(builder, arguments[1]), arguments[4]
+        exact = context.get_value_type(signature.args[0].dtype)
         floats, whole, pixel = (ir.VectorType(each, LANES) for each in (exact, ir.IntType(32), ir.IntType(8)))
 
         def place(array: Any, row: Any, step: Any, start: Any) -> Any:
@@ -92,7 +94,7 @@ def _write_means(_: Any, totals: Any, depth: Any, firsts: Any, weights: Any, tap
             first = builder.load(builder.gep(firsts.data, [x.index]))
             builder.store(bias, total)
             with cgutils.for_range(builder, taps) as tap:
-                channels = builder.bitcast(place(totals, tap.index, depth, first), floats.as_pointer())
+                channels = builder.bitcast(place(totals, tap.index, step, first), floats.as_pointer())
                 weight = in_every_lane(place(weights, x.index, taps, tap.index))
                 weighted = builder.fmul(builder.load(channels, align=1), weight, flags=_FUSABLE)
                 builder.store(builder.fadd(builder.load(total), weighted, flags=_FUSABLE), total)
@@ -103,27 +105,21 @@ def _write_means(_: Any, totals: Any, depth: Any, firsts: Any, weights: Any, tap
 
 
 @njit(inline="always")
-def _kept_row(frame: Array, pick: Array, y: int, geometry: Array, boxes: Array, scratch: Array) -> Array:
-    """The pixels that the crop and the stride keep, masked. They are copied only if they have to be."""
-    _, source_width, depth, first_row, row_step, _, first_column, column_step, width = geometry[:9]
-    start, row = ((first_row + y * row_step) * source_width + first_column) * depth, scratch[: width * depth]
-    if pick[0] < 0:
+def _masked(pixels: Array, y: int, step: int, boxes: Array, is_blank: bool, scratch: Array) -> Array:
+    """The kept row `y`, whose kept pixels lie `step` apart. It is copied only if it has to be."""
+    is_masked = False
+    for box in range(len(boxes)):
+        is_masked |= boxes[box, 0] <= y < boxes[box, 1]
+    if not (is_blank or is_masked):
+        return pixels
+    row = scratch[: len(pixels)]
+    if is_blank:
         row[:] = 0
         return row
-    first_box, is_masked = 0 if pick[1] else 1, False
-    for box in range(first_box, len(boxes)):
-        is_masked |= boxes[box, 0] <= y < boxes[box, 1]
-    if column_step != 1:
-        for channel in range(depth):
-            for x in range(width):
-                row[np.uintp(x * depth + channel)] = frame[np.uintp(start + x * column_step * depth + channel)]
-    elif is_masked:
-        _copy(frame[start:], row)
-    else:
-        return frame[start : start + len(row)]
-    for box in range(first_box, len(boxes)):
+    _copy(pixels, row)
+    for box in range(len(boxes)):
         if boxes[box, 0] <= y < boxes[box, 1]:
-            row[boxes[box, 2] * depth : boxes[box, 3] * depth] = 0
+            row[boxes[box, 2] * step : boxes[box, 3] * step] = 0
     return row
 
 
@@ -144,17 +140,19 @@ def _add_row(row: Array, weight: float, is_first: bool, totals: Array) -> None:
 
 
 @njit(inline="always")
-def _resize_row(totals: Array, depth: int, firsts: Array, weights: Array, division: Array, out: Array) -> None:
+def _resize_row(
+    totals: Array, steps: tuple[int, int], firsts: Array, weights: Array, division: Array, out: Array
+) -> None:
     """The floats hold whole numbers, so that nothing is rounded before the division."""
-    taps = weights.shape[1]
+    taps, depth = weights.shape[1], steps[1]
     # Spare lanes spill into the next pixel, so its first channels are written last.
     for lane in range((depth - 1) // LANES * LANES, -1, -LANES):
         if taps == 2:  # A count that the compiler can see is unrolled.
-            _write_means(totals[lane:], depth, firsts, weights, 2, division, out[lane:])
+            _write_means(totals[lane:], steps, firsts, weights, 2, division, out[lane:])
         elif taps == 3:
-            _write_means(totals[lane:], depth, firsts, weights, 3, division, out[lane:])
+            _write_means(totals[lane:], steps, firsts, weights, 3, division, out[lane:])
         else:
-            _write_means(totals[lane:], depth, firsts, weights, taps, division, out[lane:])
+            _write_means(totals[lane:], steps, firsts, weights, taps, division, out[lane:])
 
 
 @njit(inline="always")
@@ -203,20 +201,20 @@ def _map_values(method: int, values: Array, table: Array, slope: float, intercep
 
 
 @njit(inline="always")
-def _split_channels(pixels: Array, planes: Array) -> None:
+def _split_channels(pixels: Array, step: int, planes: Array) -> None:
     depth, width = planes.shape
     # Strides that the compiler can see become vector shuffles.
-    if depth == 3:
+    if depth == step == 3:
         for x in range(width):
             planes[0, x] = pixels[3 * x]
             planes[1, x] = pixels[3 * x + 1]
             planes[2, x] = pixels[3 * x + 2]
-    elif depth == 1:
+    elif depth == step == 1:
         _copy(pixels, planes[0])
     else:
         for channel in range(depth):
             for x in range(width):
-                planes[channel, x] = pixels[np.uintp(x * depth + channel)]
+                planes[channel, x] = pixels[np.uintp(x * step + channel)]
 
 
 @njit(inline="always")
@@ -269,24 +267,32 @@ def normalize(
     Four arrays are scratch space for a row: `pixels` as recorded, `totals` over the rows that are resized into it,
     and with its channels apart, `two_rows` before the table and `mapped` after it.
     """
-    depth, kept_height, kept_width = geometry[2], geometry[5], geometry[8]
+    _, source_width, depth, first_row, row_step, kept_height, first_column, column_step, kept_width = geometry[:9]
     height, width, _, third_step, channels_last, red = geometry[9:15]
+    first, row_bytes = (first_row * source_width + first_column) * depth, row_step * source_width * depth
+    step = column_step * depth
+    span = (kept_width - 1) * step + depth
     for position in positions:
         pick, target = picks[position], out[position]
-        frame = frames[max(pick[0], 0)]
+        frame, is_blank, masks = frames[max(pick[0], 0)], pick[0] < 0, boxes[0 if pick[1] else 1 :]
         down, right, is_mirrored, gain, luma_gain, offset = pick[2:8]
-        recolours = red >= 0 and pick[0] >= 0 and (gain, luma_gain, offset) != _SAME_COLOURS
+        recolours = red >= 0 and not is_blank and (gain, luma_gain, offset) != _SAME_COLOURS
         for y in range(height):
             shown, planes = min(max(y - down, 0), height - 1), two_rows[0]
             if height == kept_height and width == kept_width:
-                _split_channels(_kept_row(frame, pick, shown, geometry, boxes, pixels), planes)
+                start = first + shown * row_bytes
+                _split_channels(
+                    _masked(frame[start : start + span], shown, step, masks, is_blank, pixels), step, planes
+                )
             else:
                 for tap in range(row_weights.shape[1]):
                     if row_weights[shown, tap]:
-                        row = _kept_row(frame, pick, first_rows[shown] + tap, geometry, boxes, pixels)
+                        kept = first_rows[shown] + tap
+                        start = first + kept * row_bytes
+                        row = _masked(frame[start : start + span], kept, step, masks, is_blank, pixels)
                         _add_row(row, row_weights[shown, tap], tap == 0, totals)
-                _resize_row(totals, depth, first_columns, column_weights, division, pixels)
-                _split_channels(pixels, planes)
+                _resize_row(totals, (step, depth), first_columns, column_weights, division, pixels)
+                _split_channels(pixels, depth, planes)
             if right or is_mirrored:
                 _move(planes, right, is_mirrored, two_rows[1])
                 planes = two_rows[1]

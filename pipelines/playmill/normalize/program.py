@@ -46,6 +46,7 @@ class Program:
     rows: range
     """The source rows that are kept. A crop, a stride and a flip are all ranges."""
     columns: range
+    """From left to right. A mirror is a pick's."""
     channels: tuple[int, ...]
     table: NDArray[Any]
     """A row for each output channel, in the output type."""

@@ -55,7 +55,8 @@ class StoredFrames:
 def image_transform(recipe: ImageRecipe, frames: StoredFrames, dtype: np.dtype[Any]) -> Transform:
     height, width, depth = frames.tensor.shape
     top, bottom, left, right = recipe.crop or (0, height, 0, width)
-    rows, columns = slice(top, bottom, recipe.stride[0]), slice(left, right, recipe.stride[1])
+    rows = slice(top, bottom, min(recipe.stride[0], height))
+    columns = slice(left, right, min(recipe.stride[1], width))
     channels = recipe.channels or tuple(range(depth))
     box = frames.hide_box
     in_box = slice(*span(range(height)[rows], *box[:2])), slice(*span(range(width)[columns], *box[2:]))
