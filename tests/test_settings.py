@@ -136,7 +136,7 @@ def test_a_flag_needs_no_quotes_whatever_its_type(flag, key, value):
         ("recipe.crop=[0,4.5,0,4]", "recipe.crop cannot be [0, 4.5, 0, 4]: give [top, bottom, left, right]"),
         ("recipe.mask=[[0,1,0,1],[2,1,0,1]]", "give [top, bottom, left, right], or a list of such boxes"),
         ("recipe.stride=0", 'recipe.stride cannot be "0": give a whole number from 1, or [rows, columns]'),
-        ("recipe.channels=gray", 'give letters such as "bgr", "grey", or a list of channel numbers'),
+        ("recipe.channels=gray", 'give letters such as "bgr", "grey", "luma", or a list of channel numbers'),
         ("recipe.channels=[]", "recipe.channels cannot be []"),
         ("recipe.scale=1/0", 'or a fraction such as "1/255"'),
         ("recipe.scale=0", "give a number other than 0"),
@@ -228,3 +228,9 @@ def test_a_cluster_without_dask_names_the_extra(project, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     with pytest.raises(SettingsError, match=r'pip install "\.\[dask\]"'):
         project.build(cluster={"address": "127.0.0.1:8786"})
+
+
+def test_a_flag_takes_a_table(tmp_path):
+    flags = dict([parse_flag('recipe={resize=[84, 96], mean="train"}')])
+    recipe = SettingsSource(tmp_path, flags=flags).load().recipe
+    assert (recipe.resize, recipe.mean) == ((84, 96), "train")

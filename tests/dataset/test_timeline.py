@@ -274,7 +274,8 @@ def test_drop_says_when_it_takes_out_an_ending_or_changes_a_return(project):
     assert ending.startswith("drop took out the ending of 1 episode, such as episode 2 of a.npz.")
     recorded, lost = (sum(row / 4 + 1 for row in rows) for rows in (range(40, 80), range(50, 75)))
     assert returns.startswith(
-        f"drop changed the return of 2 episodes, such as episode 1 of a.npz, from {recorded:g} to {recorded - lost:g}."
+        "Dropped rows changed the return of 2 episodes, such as episode 1 of a.npz, "
+        f"from {recorded:g} to {recorded - lost:g}."
     )
 
 

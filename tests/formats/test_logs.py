@@ -3,9 +3,13 @@
 import numpy as np
 import pytest
 
+import playmill
+from cli import conftest as commands
 from formats.writers import json_lines, numbered, numbers_in, picture, udacity_rows, write, write_tub, write_udacity
 from playmill.formats.containers import pictures
 from playmill.pipeline import Pipeline
+
+cli = commands.cli
 
 HEADER = ["center", "left", "right", "steering", "throttle", "brake", "speed"]
 
@@ -183,3 +187,14 @@ def test_a_stray_file_beside_recordings_is_no_rejection(project, name):
     with Pipeline.writing(project.settings()) as pipeline:
         assert {each.status for each in pipeline.selection.verdicts} <= {"valid", "excluded"}
         assert [each.path for each in pipeline.selection.recordings] == ["a.npz"]
+
+
+@pytest.mark.parametrize("timing", ["same", "previous"])
+def test_the_recorded_return_has_the_reward_of_a_row_whose_picture_is_lost(project, cli, timing):
+    for number in (0, 1, 2, 4, 5):
+        write(project.captures / f"{number}.png", picture(numbered([number])[0]))
+    rows = "".join(f"{number}.png,{number % 2},{10**number * bool(number)}\n" for number in range(6))
+    write(project.captures / "log.csv", "image,action,reward\n" + rows)
+    (episode,) = playmill.open_dataset(project.build(action_timing=timing)).episodes.to_dict("records")
+    assert (episode["recorded_return"], episode["return"]) == (111_110, 110_110 if timing == "same" else 100_110)
+    assert cli("inspect", "captures", "--json", f"--set=action_timing={timing}").answer["returns"]["max"] == 111_110

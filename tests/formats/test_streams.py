@@ -268,7 +268,7 @@ def test_the_input_frames_mask_is_told_from_the_mask_of_frames(game, columns):
     usual = by_default(game)
     assert_holds(found("identity"), usual | {"frames.mask": np.float16(game["mask"][:, None])})
     assert_holds(found({"scale": 1}), usual | {"frames.mask": np.float16(planes(game["mask"]))})
-    usual["frames"][..., :2, :3] = 0
+    usual["frames"][..., :2, :3] = usual["frames.depth"][..., :2, :3] = 0
     assert_holds(found([0, 2, 0, 3]), usual)
 
 
@@ -435,3 +435,16 @@ def test_naming_members_warns_until_a_recording_has_members(project, cli):
     assert len(warnings()) == 1
     project.record_arrays("a.npz", observations=play()["screen"], expert=play()["weapon"])
     assert warnings() == []
+
+
+@every_storage
+def test_the_longest_name_that_files_can_take_is_kept_whole_and_a_longer_one_rejects_its_recording(project, storage):
+    longest = "é" * 32 + "a"  # With "frames." in front, 200 characters once quoted.
+    for name in (longest, longest + "a"):
+        images = {"screen": np.full((1, 5, 6, 3), 1, np.uint8), name: np.full((1, 5, 6, 3), 2, np.uint8)}
+        project.record_arrays(f"{len(name)}.npz", **{f"obs/{k}": v for k, v in images.items()}, actions=np.arange(1))
+    (sample,) = project.samples(dtype="uint8", storage=storage)
+    assert sorted(sample[name].max() for name in ("frames", f"frames.{longest}")) == [1, 2]
+    with Pipeline.writing(project.settings()) as pipeline:
+        (rejected,) = [each for each in pipeline.selection.verdicts if each.status == "rejected"]
+    assert "is too long for the files" in rejected.reason

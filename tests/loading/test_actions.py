@@ -90,13 +90,24 @@ def test_each_control_is_scored_in_its_own_units_beside_the_copycat_without_padd
         rel=1e-4,
     )
     fires = truth[:, 1].mean()
-    assert result.controls["fire"] == pytest.approx(
+    assert {
+        name: result.controls["fire"][name] for name in ("accuracy", "commonest_share", "copycat")
+    } == pytest.approx(
         {"accuracy": fires, "commonest_share": max(fires, 1 - fires), "copycat": (missed[:, 1] == 0).mean()}
     )
     assert result.mse == pytest.approx((std**2 + ((truth[:, 1] - 0.8) ** 2).mean()) / 4, rel=1e-4)
     assert (result.copycat_mse, result.copycat) == (pytest.approx((missed**2).mean()), None)
     with pytest.raises(ValueError, match="gave shape"):
         playmill.evaluate(lambda batch: batch["action"].transpose(0, 2, 1), data)
+
+
+def test_a_pedal_is_continuous_whatever_its_values_and_a_nan_presses_no_button(project):
+    project.record_arrays("a.npz", **numbered_steps(np.float32([[0, 0], [1, 1]])))
+    data = playmill.open_dataset(project.build(action_scale="range", arrays={"action_names": ["brake", "horn"]}))
+    assert data.controls == {"action": {"brake": "continuous", "horn": "button"}}
+    assert in_order(data)["action"].tolist() == [[-1, 0], [1, 1]]
+    result = playmill.evaluate(lambda batch: batch["action"] * np.nan, data)
+    assert (np.isnan(result.mse), result.controls["horn"]["accuracy"]) == (True, 0)
 
 
 def test_a_sequence_of_labels_is_scored_step_by_step(project):

@@ -137,6 +137,17 @@ def test_branches_and_unnamed_classes_are_swapped(project):
     assert_same_bits(found["branches"], plain["branches"][:, ::-1])
 
 
+def test_a_branchs_choices_are_swapped_every_epoch_even_if_given_by_an_iterator(project):
+    frames, turns = np.random.default_rng(0).integers(0, 256, (6, 4, 5, 3), np.uint8), np.arange(6) % 3 - 1
+    project.record_arrays("a.npz", observations=frames, actions=np.stack([turns, turns], axis=1))
+    data = playmill.open_dataset(project.build(storage="raw", arrays={"action_names": ["turn", "walk"]}))
+    augment = Augment(flip=1, swap=zip(["turn=-1"], ["turn=1"], strict=True))
+    for _ in range(2):
+        plain, found = before_and_after(data, augment)
+        assert_same_bits(found["branches"], plain["branches"] * [-1, 1])
+    assert playmill.evaluate(lambda batch: batch["branches"], data).accuracy == 1
+
+
 def test_a_samples_draw_hangs_only_on_the_seed_the_epoch_and_its_id(cockpit):
     def by_id(data, size=16, **options):
         batch = joined(data.batches(size, augment=EVERYTHING, **options))
@@ -164,6 +175,8 @@ def test_a_samples_draw_hangs_only_on_the_seed_the_epoch_and_its_id(cockpit):
         ({"negate": ["turn"]}, "need flip"),
         ({"flip": 0.5, "negate": "turn"}, "list of names"),
         ({"flip": 0.5, "negate": ["trun"]}, "Did you mean turn"),
+        ({"flip": 0.5, "negate": ["fire"]}, "not among the continuous controls"),
+        ({"flip": 0.5, "swap": [("turn", "fire")]}, "only one is a button"),
         ({"flip": 0.5, "swap": ("AW", "DW")}, "list of pairs"),
         ({"flip": 0.5, "swap": [("fire", "depth")]}, "not two names of one kind"),
         ({"flip": 0.5, "swap": [("frames", "depth")]}, "recorded alike"),
@@ -182,7 +195,7 @@ def test_a_wrong_augment_says_how_to_mend_it(cockpit, arguments, message):
         ((4, 5, 3), {"storage": "normalized"}, "storage=raw"),
         ((4, 5, 1), {}, "needs uint8 colour frames"),
         ((6, 5, 4), {}, "needs uint8 colour frames"),
-        ((4, 5, 3), {"recipe": "snake"}, "matches no exact colours"),
+        ((4, 5, 3), {"recipe": "snake"}, "would hide the exact colours"),
     ],
 )
 def test_what_cannot_be_done_is_never_skipped_in_silence(project, shape, settings, message):

@@ -155,9 +155,23 @@ def test_a_second_loop_over_one_epoch_is_an_error(steps):
 @pytest.mark.parametrize("count", [1, 2, 3])
 def test_an_epoch_can_be_taken_a_few_batches_at_a_time(steps, count):
     epoch, taken = steps.batches(30), []
-    while part := list(islice(epoch, count)):
-        taken += part
+    with pytest.warns(UserWarning, match="for each pass"):  # noqa: PT031  It is the last round that warns.
+        while part := list(islice(epoch, count)):
+            taken += part
     assert ids(taken) == ids(steps.batches(30))
+
+
+def test_a_second_loop_after_a_peek_is_not_silent_either(steps):
+    next(epoch := steps.batches(30))
+    assert len(list(epoch)) == 3
+    with pytest.warns(UserWarning, match="for each pass"):
+        assert not list(epoch)
+
+
+def test_a_sorted_column_of_labels_goes_by_its_index(steps):
+    labels = steps.labels.sort_values("index")
+    assert set(steps.subset(labels.label == 3)[:]["label"]) == {3}
+    assert set(joined(steps.batches(64, weights=labels.label == 1))["label"]) == {1}
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows has no fork")

@@ -1,3 +1,4 @@
+import dataclasses
 import tracemalloc
 
 import numpy as np
@@ -57,6 +58,17 @@ def test_branches_are_right_only_where_all_are(project):
 def test_a_prediction_that_cannot_be_scored_is_refused(steps, guess, message):
     with pytest.raises(ValueError, match=message):
         playmill.evaluate(lambda _: guess, steps, batch_size=100)
+
+
+def test_the_copycat_of_a_subset_copies_only_from_it_and_every_score_is_a_field(steps):
+    result = playmill.evaluate(lambda batch: batch["label"], steps.subset(steps.labels["index"].between(80, 95)))
+    assert result.copycat == 14 / 15
+    assert dataclasses.asdict(result)["confusion"].trace() == vars(result)["confusion"].trace() == 16
+
+
+def test_a_large_confusion_is_made_when_it_is_read(project):
+    result = playmill.evaluate(lambda batch: batch["label"] % 2, built(project, [0, 2001, 1]))
+    assert np.argwhere(result.confusion).tolist() == [[0, 0], [1, 1], [2001, 1]]
 
 
 def test_many_classes_take_no_square_of_memory(project):

@@ -149,6 +149,64 @@ def test_a_format_1_version_has_them_and_its_episodes(project, repository):
     assert data.episodes[["steps", "terminated"]].values.tolist() == [[3, True]] * (len(data) // 3)
 
 
+def test_a_map_that_the_settings_hide_is_hidden_in_all_of_a_samples_window(project):
+    frames = np.random.default_rng(0).integers(1, 256, (40, 6, 8, 3), np.uint8)
+    project.record_arrays("a.npz", observations=frames, actions=np.arange(40))
+    settings, windows = {"hide_map_prob": 0.5, "hide_map_box": [3, 6, 0, 3]}, {"frames": [-2, -1, 0]}
+    data = playmill.open_dataset(project.build(storage="raw", **settings), windows=windows)
+    is_shown = data[:]["frames"][..., 3:, :3].any(axis=(2, 3, 4))
+    assert 0 < data.labels.map_hidden.sum() < 40
+    assert (is_shown != data.labels.map_hidden.to_numpy()[:, None]).all()
+    with pytest.raises(playmill.PlaymillError, match="would show it in the others"):
+        playmill.open_dataset(project.build(**settings), windows=windows)
+
+
+def next_states(version):
+    """Of the first number in each step's state, with None for padding."""
+    batch = playmill.open_dataset(version, windows={"obs": [0, 1]})[:]
+    pairs = zip(batch["obs"][..., 0].tolist(), batch["obs_is_pad"][:, 1], strict=True)
+    return {state: None if is_pad else after for (state, after), is_pad in pairs}
+
+
+@pytest.mark.parametrize(
+    ("results", "expected"),
+    [
+        ([1, 100, 3, 200, 5, 300], [1, 100, 3, 200, 5, 300]),
+        ([1, np.nan, 3, 200, 5, np.inf], [1, None, 3, 200, 5, None]),
+        ([1, 2, 3, 4, 5, 6], [1, None, 3, None, 5, None]),  # The environment reset itself.
+    ],
+)
+@pytest.mark.parametrize("stack", [1, 2])
+def test_next_observations_give_each_episodes_last_and_renumber_no_row(project, results, expected, stack):
+    arrays = {"observations": np.float32(range(6))[:, None], "next_observations": np.float64(results)[:, None]}
+    project.record_arrays("train/a.npz", **arrays, actions=np.arange(6), timeouts=np.arange(6) % 2)
+    version = project.build(stack=stack)
+    assert next_states(version) == dict(enumerate(expected))
+    assert sorted(playmill.open_dataset(version).labels["index"]) == list(range(6))
+
+
+def test_next_observations_of_several_streams_and_environments(project):
+    state = np.float32([[0, 10], [1, 11], [2, 12], [3, 13]])[..., None]
+    ends = np.array([[0, 0], [0, 1], [1, 0], [0, 0]], bool)
+    after = state + np.where(ends, 100, 1)[..., None]
+    arrays = {}
+    for name, values in {"obs": state, "next_obs": after}.items():
+        arrays |= {f"{name}/state": values, f"{name}/image": np.uint8(values[..., None, None] + np.zeros((5, 6, 3)))}
+    project.record_arrays("train/a.npz", **arrays, actions=np.ones((4, 2), int), dones=ends)
+    version = project.build(storage="raw", dtype="uint8", arrays={"axes": "steps,envs"})
+    assert next_states(version) == dict(zip(state.ravel().tolist(), after.ravel().tolist(), strict=True))
+    batch = playmill.open_dataset(version, windows={"obs": [1], "frames": [1]})[:]
+    assert (batch["frames"].reshape(8, -1) == batch["obs"][:, 0]).all()
+
+
+def test_live_use_takes_flat_frames_as_they_were_recorded(project):
+    flat = np.random.default_rng(0).integers(0, 256, (1, 12 * 16 * 3), np.uint8)
+    project.record_arrays("a.npz", screen=flat, actions=np.arange(1))
+    version = project.build(arrays={"image_shape": [12, 16, 3]})
+    found = playmill.Preprocessor.from_dataset(version).push({"screen": flat[0]})
+    assert_same_bits(found, playmill.open_dataset(version)[0]["frames"])
+
+
 def test_recordings_with_no_timeline_are_refused(drives):
     with pytest.raises(playmill.PlaymillError, match=r"Windows need a timeline.*leave out windows="):
         playmill.open_dataset(drives[0]["raw"].path, windows={"label": [0, 1]})

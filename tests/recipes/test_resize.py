@@ -8,6 +8,7 @@ from playmill.model.errors import SettingsError
 from playmill.normalize.cpu import CpuBackend
 from playmill.normalize.picks import ArrayFrames, Picks
 from playmill.normalize.program import Program
+from playmill.pipeline import Pipeline
 from recipes.steps import built, pixels, record
 from support import atari, reference
 from support.reference import assert_same_bits
@@ -67,6 +68,37 @@ def test_atari_is_within_a_level_of_the_luma_of_real_frames(project):
     luma = np.tensordot(exact_means(screens, (84, 84)), [0.299, 0.587, 0.114], (1, 0))
     assert abs(built(project, recipe="atari", dtype="float64")[:, 0, 0] * 255 - luma).max() <= 0.5 + 1e-9
     assert abs(built(project, recipe="atari", dtype="uint8")[:, 0, 0] - luma).max() <= 1
+
+
+def test_luma_in_a_table_is_ataris_and_has_exact_statistics(project):
+    frames = record(project, pixels(2, 90, 100, 3))
+    recipe = {"resize": [84, 84], "channels": "luma"}
+    assert_same_bits(built(project, recipe=recipe), built(project, recipe="atari"))
+    luma = np.array([reference.resized(frame, (84, 84)) @ [0.299, 0.587, 0.114] for frame in frames])
+    found = built(project, recipe=recipe | {"mean": "train", "std": "train"}, dtype="float64")
+    np.testing.assert_allclose(found[:, 0, 0], (luma - luma.mean()) / luma.std(), atol=1e-10)
+
+
+@pytest.mark.parametrize(
+    ("settings", "hint"),
+    [
+        (
+            {"recipe": {"resize": [3, 4], "scale": 1}, "recipes": {"frames.depth": {"scale": 2}}},
+            "frames.depth has a recipe",
+        ),
+        ({"recipe": {"resize": [3, 4]}}, "frames holds floats from 0 to 255"),
+        ({"recipe": {"mean": 0.5}, "dtype": "uint8"}, "are not applied"),
+        ({"recipes": {"frames": {"resize": [3, 4], "scale": 1}}}, ""),
+    ],
+)
+def test_a_recipe_that_does_less_than_it_seems_to_is_told(project, settings, hint):
+    seen = {"screen": np.float32(pixels(2, 6, 8, 3)), "depth": np.full((2, 6, 8), 900, np.uint16)}
+    project.record_arrays("a.npz", **seen, actions=np.arange(2))
+    chosen = project.settings(arrays={"observations": list(seen)}, split={"dev": 0, "test": 0}, **settings)
+    with Pipeline.writing(chosen) as pipeline:
+        sample = playmill.open_dataset(pipeline.publish())[0]
+        assert [hint in each for each in pipeline.selection_with_warnings().warnings] == [True] * bool(hint)
+    assert (sample["frames"].shape[2:] == sample["frames.depth"].shape[2:]) == ("depth" not in hint)
 
 
 def test_atari_takes_frames_that_are_grey_already(project):

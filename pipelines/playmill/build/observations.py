@@ -74,5 +74,5 @@ def _measured(store: Store, record: RecipeRecord, merged: MergedSet, progress: P
         with progress.task(f"Measuring {tensor.name}", len(picks)) as advance:
             statistics[tensor.name] = measure(record.of(tensor, schema), schema, tensor, picks, counts, advance)
     if record.action_scale:
-        statistics[ACTION] = measure_actions(train[ACTION], record.action_scale)
+        statistics[ACTION] = measure_actions(schema.controls[ACTION], train[ACTION], record.action_scale)
     return record.model_copy(update={"statistics": statistics})

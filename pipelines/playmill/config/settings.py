@@ -196,11 +196,15 @@ class OwnRecipe(Section):
         tuple[_Side, _Side] | None, _explained(f"give [height, width], each from 1 to {_LONGEST_SIDE}")
     ] = Field(default=None, description="The size to resize to by area, as [height, width].", examples=[[84, 84]])
     channels: Annotated[
-        Annotated[str, Field(pattern="^([rgb]+|grey)$")]
+        Annotated[str, Field(pattern="^([rgb]+|grey|luma)$")]
         | Annotated[tuple[pydantic.NonNegativeInt, ...], Field(min_length=1)]
         | None,
-        _explained('give letters such as "bgr", "grey", or a list of channel numbers'),
-    ] = Field(default=None, description='Letters of "rgb", "grey", or channel numbers. Default: all.', examples=["rgb"])
+        _explained('give letters such as "bgr", "grey", "luma", or a list of channel numbers'),
+    ] = Field(
+        default=None,
+        description='Letters of "rgb", "grey", "luma", or channel numbers. Default: all.',
+        examples=["rgb"],
+    )
     scale: Annotated[
         float | Annotated[str, pydantic.AfterValidator(_fraction)] | None,
         pydantic.AfterValidator(_not_zero),

@@ -103,11 +103,11 @@ class SettingsSource:
 
 
 def parse_flag(flag: str) -> tuple[str, Any]:
-    """Read `key=value`. A list is TOML; anything else stays text until the model converts it."""
+    """Read `key=value`. A list or a table is TOML; anything else stays text until the model converts it."""
     key, equals, value = (part.strip() for part in flag.partition("="))
     if not equals:
         raise SettingsError(f"--set takes key=value, as in --set seed=1, but got {flag!r}.")
-    if value.startswith(("[", '"', "'")):
+    if value.startswith(("[", "{", '"', "'")):
         try:
             return key, tomllib.loads(f"value = {value}")["value"]
         except tomllib.TOMLDecodeError:

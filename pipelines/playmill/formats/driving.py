@@ -289,3 +289,6 @@ def _reader(name: str, accepts: str, logs: _Logs, kept_share: float) -> Reader:
 UDACITY = _reader("udacity", "Udacity simulator logs", _Logs(_find_udacity, lambda _: [], _parse_udacity), 10)
 DONKEYCAR = _reader("donkeycar", "Donkeycar tubs", _Logs(_find_tubs, _tub_files, _parse_tub), 10)
 TENSORKART = _reader("tensorkart", "TensorKart samples", _Logs(_find_karts, lambda _: [], _parse_kart), 3)
+STEERING = {UDACITY.name: _UDACITY_COLUMNS[3], DONKEYCAR.name: _TUB_CONTROLS[0], TENSORKART.name: _KART_CONTROLS[0]}
+"""By format, the control whose sign a mirror changes."""
+SIDE_CAMERAS = _UDACITY_COLUMNS[1:3]

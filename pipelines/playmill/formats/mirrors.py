@@ -3,17 +3,15 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from playmill.formats.driving import SIDE_CAMERAS, STEERING
 from playmill.formats.tedd_classes import CLASS_NAMES
 from playmill.model.names import ACTION
 from playmill.model.schema import Schema
 
-_STEERING = {"udacity": "steering", "donkeycar": "user/angle", "tensorkart": "x"}
-_CAMERAS = ("left", "right")
-
 
 class Mirrored(NamedTuple):
     negate: tuple[str, ...] = ()
-    swap: tuple[tuple[str, str], ...] = ()
+    swap: tuple[tuple[str, ...], ...] = ()
 
 
 def known_mirror(formats: Iterable[str], schema: Schema) -> Mirrored | None:
@@ -21,6 +19,6 @@ def known_mirror(formats: Iterable[str], schema: Schema) -> Mirrored | None:
     controls = schema.controls.get(ACTION, [])
     if schema.class_names == CLASS_NAMES:  # A controller's first axis steers.
         return Mirrored(tuple(controls[:1]), (("A", "D"), ("AW", "DW"), ("AS", "DS")))
-    steering = tuple({_STEERING[each] for each in formats if _STEERING.get(each) in controls})
-    sides = [each for each in schema.sensors if each.name in _CAMERAS]
-    return Mirrored(steering, (_CAMERAS,) if sides else ()) if steering and len(sides) != 1 else None
+    steering = tuple({STEERING[each] for each in formats if STEERING.get(each) in controls})
+    sides = [each for each in schema.sensors if each.name in SIDE_CAMERAS]
+    return Mirrored(steering, (SIDE_CAMERAS,) if sides else ()) if steering and len(sides) != 1 else None

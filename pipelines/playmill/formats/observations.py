@@ -9,7 +9,7 @@ import numpy as np
 from playmill.formats import values
 from playmill.formats.reader import Sink
 from playmill.model.errors import RecordingError
-from playmill.model.names import FRAMES, OBS, other_image
+from playmill.model.names import FRAMES, LONGEST_FILE_NAME, OBS, as_file_name, other_image
 from playmill.model.schema import Sensor, Stream, describe
 from playmill.tables.columns import Array, Columns
 
@@ -57,6 +57,10 @@ class _Member:
             )
         self.name, self.is_image = name, first_block.ndim > 2
         self.input = OBS if not self.is_image else FRAMES if is_first_image else other_image(name)
+        if len(as_file_name(self.input)) > LONGEST_FILE_NAME:
+            raise RecordingError(
+                f"the name {name[:40]}… is too long for the files that would hold its images. Give it a shorter one."
+            )
         self._steps, self._first = 0, first_block[:0].copy()
         self._may_be_depth = (
             self.is_image

@@ -2,6 +2,7 @@
 
 import math
 import os
+import warnings
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -50,19 +51,21 @@ class Batches(Iterator[Batch]):
     """One pass over an epoch. Its length is the number of batches in all."""
 
     def __init__(self, starts: Sequence[int], request: Callable[[int], Request], make: Maker, workers: int) -> None:
-        self._given = 0
+        self._given = self._loop_began_at = 0
         self._starts, self._request, self._make, self._workers = starts, request, make, workers
-        self._has_ended = self._is_taken_in_parts = False
+        self._has_ended = False
         self._process = 0
 
     def __len__(self) -> int:
         return len(self._starts)
 
     def __iter__(self) -> Self:
-        # A caller who takes a few at a time, with `islice`, has to come back once more to learn that none are left.
-        if self._has_ended and not self._is_taken_in_parts:
-            raise PlaymillError("These batches have all been read: call data.batches(size, epoch=…) for each pass.")
-        self._is_taken_in_parts = self._given > 0 and not self._has_ended
+        advice = "These batches have all been read: call data.batches(size, epoch=…) for each pass."
+        if self._has_ended and not self._loop_began_at:
+            raise PlaymillError(advice)
+        if 0 < len(self) == self._given:  # No error, since a caller who takes a few at a time has to ask once more.
+            warnings.warn(advice, stacklevel=2)
+        self._loop_began_at = self._given
         return self
 
     def __next__(self) -> Batch:

@@ -13,14 +13,16 @@ from playmill.config.settings import usable_cores
 from playmill.loading.augment import Augment, Augmenter
 from playmill.loading.batches import Batches, HostMaker, Maker
 from playmill.loading.epoch import Epoch
+from playmill.loading.mirror import Mirror
 from playmill.loading.samples import Request, SampleReader
-from playmill.loading.timeline import read_episodes, read_frame, read_table
+from playmill.loading.shard_reader import read_frame, read_table
+from playmill.loading.timeline import read_episodes
 from playmill.loading.windows import Offsets, Pad, Windows
 from playmill.merge.weights import ClassWeights
 from playmill.model.errors import PlaymillError, SettingsError
-from playmill.model.names import ACTION, EPISODE, LABEL, RECORDING, SAMPLE_ID
+from playmill.model.names import EPISODE, LABEL, RECORDING, SAMPLE_ID
 from playmill.normalize.backend import why_no_gpu
-from playmill.recipes.actions import is_button
+from playmill.recipes.actions import ControlRange, range_of
 from playmill.recipes.function import Functions
 from playmill.tables.columns import Array
 from playmill.versions.manifest import read_manifest
@@ -114,15 +116,19 @@ class Dataset:
         table = read_episodes(self.path, self._manifest, self.split)
         return table if self._rows is None else table.merge(self.labels[[RECORDING, EPISODE]].drop_duplicates())
 
-    @cached_property
+    @property
     def controls(self) -> dict[str, dict[str, str]]:
         """For `action` and `branches`, each control's name and its kind: "button", "continuous" or "choice"."""
-        tables, kinds = [split.labels for split in self._manifest.splits.values() if split.samples], {}
+        return {target: {name: each.kind for name, each in own.items()} for target, own in self._ranges.items()}
+
+    @cached_property
+    def _ranges(self) -> dict[str, dict[str, ControlRange]]:
+        """Over all the splits, so that each has the same kinds."""
+        tables, ranges = [split.labels for split in self._manifest.splits.values() if split.samples], {}
         for target, names in self._manifest.sample_schema.controls.items():
             values = np.concatenate([read_table(self.path, table, [target])[target] for table in tables])
-            otherwise = "continuous" if target == ACTION else "choice"
-            kinds[target] = {name: "button" if is_button(values[:, at]) else otherwise for at, name in enumerate(names)}
-        return kinds
+            ranges[target] = {name: range_of(name, control) for name, control in zip(names, values.T, strict=True)}
+        return ranges
 
     @property
     def class_names(self) -> tuple[str, ...]:
@@ -135,7 +141,7 @@ class Dataset:
 
     def subset(self, mask: ArrayLike) -> "Dataset":
         """The samples where a mask over `labels` is true, as in `data.subset(data.labels.motion > 1000)`."""
-        chosen = np.asarray(mask)
+        chosen = _by_row(mask)
         if chosen.dtype != bool or chosen.shape != (len(self),):
             raise ValueError(
                 f"subset takes {len(self)} booleans, one for each row of labels, not {chosen.shape} {chosen.dtype}."
@@ -237,9 +243,14 @@ def read_epoch(
     reader, augmenter = data._reader, None
     if epoch.hide_map_prob:
         reader.prepare_hiding()
-    if epoch.augment is not None:
+    if (augment := epoch.augment) is not None:
         images = {name: each.transform for name, each in reader.raw_images.items()}
-        augmenter = Augmenter(epoch.augment, reader.manifest, images, data.class_names)
+        augmenter = Augmenter(
+            augment,
+            reader.manifest,
+            images,
+            lambda: Mirror(augment.negate, augment.swap, reader.manifest, data.class_names, data._ranges),
+        )
     order = epoch.order(data._ids, _weights(data, epoch))
     workers = workers or min(usable_cores(), _MOST_DEFAULT_WORKERS)
     return Batches(
@@ -250,6 +261,12 @@ def read_epoch(
     )
 
 
+def _by_row(values: Any) -> Array:
+    """A column of `labels` that has been sorted goes by its index, as it would in pandas."""
+    is_reordered = hasattr(values, "sort_index") and np.array_equal(np.sort(values.index), np.arange(len(values)))
+    return np.asarray(values.sort_index() if is_reordered else values)
+
+
 def _weights(data: Dataset, epoch: Epoch) -> Array | None:
     if epoch.balance:
         if not data.class_names:
@@ -257,7 +274,7 @@ def _weights(data: Dataset, epoch: Epoch) -> Array | None:
         return ClassWeights([labels := data._column(LABEL)]).of(labels)
     if epoch.weights is None:
         return None
-    weights = np.asarray(epoch.weights)
+    weights = _by_row(epoch.weights)
     if weights.shape != (len(data),) or weights.dtype.kind not in "biuf":
         raise ValueError(
             f"weights takes {len(data)} numbers, one for each row of labels, not {weights.shape} {weights.dtype}."

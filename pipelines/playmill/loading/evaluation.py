@@ -2,19 +2,20 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from playmill.loading.dataset import Dataset
-from playmill.loading.observation import as_array
+from playmill.loading.preprocessor import as_array
 from playmill.model.names import ACTION, BRANCHES, LABEL, SAMPLE_ID
 from playmill.recipes.actions import unscaled
-from playmill.tables.columns import Array
+from playmill.tables.columns import Array, mask_at
 
 _PRESSED = 0.5
+_MANY_CLASSES = 2000  # Their confusion takes 32 MB.
 
 
 class _Steps(NamedTuple):
@@ -30,7 +31,19 @@ class _Steps(NamedTuple):
         return _Steps(self.truth[:, place], self.guess[:, place], self.copied[:, place], self.can_copy)
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+class _OnFirstUse:
+    """The field `confusion`, which may be given as the function that makes it."""
+
+    def __get__(self, result: object, _: type) -> Any:
+        if result is not None and callable(make := vars(result)["confusion"]):
+            vars(result)["confusion"] = make()
+        return result and vars(result)["confusion"]
+
+    def __set__(self, result: object, value: object) -> None:
+        vars(result)["confusion"] = value
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Evaluation:
     """What `evaluate` returns. A score that does not apply is None."""
 
@@ -46,18 +59,13 @@ class Evaluation:
     mse: float | None = None
     copycat_mse: float | None = None
     controls: dict[str, dict[str, float | None]] | None = None
-    """By name. A continuous control has its errors, and any other its accuracy, each beside the copycat's."""
-    _labels: tuple[Array, Array, int] | None = field(default=None, repr=False)
+    """By name. Errors for a control in `action`, and accuracy for a button or a choice, each beside the copycat's."""
+    confusion: Any = _OnFirstUse()
+    """Counts, with a row for each true label and a column for each predicted one."""
 
-    @cached_property
-    def confusion(self) -> Array | None:
-        """Counts, with a row for each true label and a column for each predicted one. Made only if asked for."""
-        if not self._labels:
-            return None
-        truth, guess, classes = self._labels
-        counts = np.zeros((max(classes, int(guess.max()) + 1),) * 2, np.int64)
-        np.add.at(counts, (truth, guess), 1)
-        return counts
+    def __repr__(self) -> str:
+        scores = (f"{name}={value!r}" for name, value in vars(self).items() if name != "confusion")
+        return f"Evaluation({', '.join(scores)})"
 
 
 def evaluate(predict: Callable[[dict[str, Any]], Any], data: Dataset, *, batch_size: int = 64) -> Evaluation:
@@ -67,13 +75,14 @@ def evaluate(predict: Callable[[dict[str, Any]], Any], data: Dataset, *, batch_s
     of "label", "action" and "branches". Padded steps are left out, and `action_scale` is undone.
     """
     guesses: dict[str, list[tuple[Array, Array]]] = {}
+    windows = data._reader.windows.offsets
     for batch in data.batches(batch_size):
         ids, shapes = (
             batch[SAMPLE_ID].copy(),
             {name: batch[name].shape for name in (LABEL, ACTION, BRANCHES) if name in batch},
         )
         for name, guess in _named(predict(batch), list(shapes)).items():
-            guesses.setdefault(name, []).append((ids, _fitted(name, guess, shapes[name])))
+            guesses.setdefault(name, []).append((ids, _fitted(name, guess, shapes[name], is_window=name in windows)))
     scores: dict[str, Any] = {}
     for name, parts in guesses.items():
         steps = _steps_of(data, name, *map(np.concatenate, zip(*parts, strict=True)))
@@ -83,7 +92,8 @@ def evaluate(predict: Callable[[dict[str, Any]], Any], data: Dataset, *, batch_s
             scores |= _accuracies(steps)
         if name == LABEL:
             scores |= {"recall": _recall(steps, data.class_names)}
-            scores |= {"_labels": (steps.truth, steps.guess.astype(np.int64), len(data.class_names))}
+            confusion = partial(_confusion, steps, classes := max(len(data.class_names), int(steps.guess.max()) + 1))
+            scores |= {"confusion": confusion if classes > _MANY_CLASSES else confusion()}
             continue
         for place, (control, kind) in enumerate(data.controls[name].items()):
             scores.setdefault("controls", {})[control] = _scores_of(steps.control(place), kind)
@@ -99,18 +109,17 @@ def _steps_of(data: Dataset, target: str, ids: Array, guesses: Array) -> _Steps:
     if is_pad.all():
         raise ValueError(f"Every step of {target} is padding, so there is nothing to score: shorten its window.")
     earlier, has_none = reader.timeline.reach(positions, [min(offset, 0) - 1 for offset in offsets])
+    can_copy = ~has_none & mask_at(len(truths), positions)[earlier]
     guesses = guesses.reshape(*steps.shape, *truths.shape[1:])[~is_pad]
     guesses = unscaled(guesses, reader.manifest.recipe) if target == ACTION else guesses
-    return _Steps(truths[steps[~is_pad]], guesses, truths[earlier[~is_pad]], ~has_none[~is_pad])
+    return _Steps(truths[steps[~is_pad]], guesses, truths[earlier[~is_pad]], can_copy[~is_pad])
 
 
 def _scores_of(control: _Steps, kind: str) -> dict[str, float | None]:
-    if kind == "continuous":
-        return _errors(control)
-    if np.isnan(control.guess).any():
-        raise ValueError("predict gave a NaN for a button.")
-    is_in_action = control.truth.dtype.kind == "f"
-    return _accuracies(control._replace(guess=control.guess >= _PRESSED) if is_in_action else control)
+    if control.truth.dtype.kind != "f":
+        return _accuracies(control)
+    pressed = np.where(np.isnan(control.guess), np.nan, control.guess >= _PRESSED)
+    return _errors(control) | (_accuracies(control._replace(guess=pressed)) if kind == "button" else {})
 
 
 def _accuracies(steps: _Steps) -> dict[str, float | None]:
@@ -141,6 +150,12 @@ def _recall(steps: _Steps, names: tuple[str, ...]) -> dict[str, float]:
     return {names[label]: share for label, share in zip(labels.tolist(), shares.tolist(), strict=True)}
 
 
+def _confusion(steps: _Steps, classes: int) -> Array:
+    counts = np.zeros((classes, classes), np.int64)
+    np.add.at(counts, (steps.truth, steps.guess.astype(np.int64)), 1)
+    return counts
+
+
 def _mean(values: Array) -> float | None:
     return float(values.mean()) if values.size else None
 
@@ -154,7 +169,7 @@ def _named(prediction: Any, targets: list[str]) -> Mapping[str, Any]:
     return named
 
 
-def _fitted(name: str, guess: Any, shape: tuple[int, ...]) -> Array:
+def _fitted(name: str, guess: Any, shape: tuple[int, ...], *, is_window: bool) -> Array:
     values = as_array(guess)
     if values.dtype.kind not in "biuf":
         raise ValueError(f"predict gave {values.dtype} for {name}. Return numbers, such as positions in class_names.")
@@ -162,12 +177,12 @@ def _fitted(name: str, guess: Any, shape: tuple[int, ...]) -> Array:
         raise ValueError(f"predict gave a NaN for {name}.")
     if name == LABEL and values.shape[:-1] == shape and values.shape[-1] > 1:
         values = values.argmax(axis=-1)
-    # Axes of one may differ, and each sample may be flat. Other shapes of the same size are in another order.
-    is_alike = values.shape[:1] == shape[:1] and values.squeeze().shape == tuple(each for each in shape if each != 1)
-    if not (is_alike or values.shape == (shape[0], math.prod(shape[1:]))):
+    # A window may be flat, or differ in axes of one. Any other shape of its size has the steps in another order.
+    is_in_order = values.ndim <= 2 or values.squeeze().shape == tuple(each for each in shape if each != 1)
+    if values.shape[:1] != shape[:1] or values.size != math.prod(shape) or (is_window and not is_in_order):
         raise ValueError(f"predict gave shape {values.shape} for {name}, which has shape {shape}.")
-    if name != ACTION and not ((values >= 0) & np.isfinite(values) & (values == np.floor(values.astype(float)))).all():
-        raise ValueError(
-            f"predict gave a {name} that is not a whole number from 0. Return choices, or a row of scores."
-        )
+    is_whole = np.isfinite(values) & (values == np.floor(values.astype(float))) & ((values >= 0) | (name == BRANCHES))
+    if name != ACTION and not is_whole.all():
+        remedy = "Return each branch's choice" if name == BRANCHES else "Return classes from 0, or a row of scores"
+        raise ValueError(f"predict gave something other than a whole number for {name}. {remedy}.")
     return values.reshape(shape).copy()

@@ -16,11 +16,6 @@ class ObservationError(PlaymillError, ValueError):
     pass
 
 
-def as_array(values: Any) -> Array:
-    """Also from a tensor that is on a GPU, or has a gradient."""
-    return np.asarray(values if isinstance(values, np.ndarray) or not hasattr(values, "tolist") else values.tolist())
-
-
 def as_inputs(observation: Any, schema: Schema, members: Mapping[str, str | None], *, from_unity: bool) -> Columns:
     """`members` are the manifest's."""
     whole = [Sensor(name=each.name, input=each.name, offset=0, shape=each.shape) for each in schema.inputs]
@@ -83,7 +78,7 @@ def _shaped(reading: Any, sensor: Sensor) -> Array:
     if values.shape == shape:
         return values
     if _is_camera(sensor):
-        if shape[2] == 1 and values.shape in (shape[:2], (shape[0] * shape[1],)):
+        if shape == (*values.shape, 1) or values.shape == (np.prod(shape),):
             return values.reshape(shape)
         if values.shape == (shape[2], *shape[:2]):
             return values.transpose(1, 2, 0)

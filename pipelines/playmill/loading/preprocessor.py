@@ -8,7 +8,7 @@ from typing import Any, Self, get_args
 import numpy as np
 
 from playmill.formats.unity import UNITY
-from playmill.loading.observation import as_array, as_inputs
+from playmill.loading.observation import as_inputs
 from playmill.loading.windows import Offsets, Pad, Windows
 from playmill.model.errors import PlaymillError, listed
 from playmill.model.names import ACTION, is_pad_of
@@ -137,6 +137,17 @@ class _History:
 
     def is_pad(self) -> Array:
         return np.less_equal(self._offsets, -len(self.steps))
+
+
+def as_array(prediction: Any) -> Array:
+    """Also from a tensor that is on a GPU, or has a gradient."""
+    is_tensor = hasattr(prediction, "tolist") and not isinstance(prediction, np.ndarray)
+    try:
+        return np.asarray(prediction.tolist() if is_tensor else prediction)
+    except ValueError:
+        raise ValueError(
+            "The prediction is not one array. If the model returns its state too, leave that out."
+        ) from None
 
 
 def _order(manifest: Manifest, given: ChannelOrder | None) -> ChannelOrder:

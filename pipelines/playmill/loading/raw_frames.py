@@ -6,7 +6,7 @@ import numpy as np
 
 from playmill.loading.augment import Augmented
 from playmill.loading.shard_reader import ShardReader, reading, shared_maps
-from playmill.model.names import FRAME_FILE, MAP_HIDDEN, frame_numbers_of
+from playmill.model.names import FRAME_FILE, frame_numbers_of
 from playmill.normalize.picks import FrameStore, Picks
 from playmill.storage import page_cache
 from playmill.storage.frames import frames_in
@@ -34,7 +34,7 @@ class RawFrames:
         stored: Columns = {
             frame_numbers_of(name): np.empty((positions.size, stack), np.int32) for name in (image, partner)
         }
-        stored |= {FRAME_FILE: np.empty(positions.size, np.int64), MAP_HIDDEN: np.empty(positions.size, bool)}
+        stored[FRAME_FILE] = np.empty(positions.size, np.int64)
         self._shards.read(positions.ravel(), stored)
         slots, files = stored[frame_numbers_of(image)], np.searchsorted(self._ids, stored[FRAME_FILE])
         files += self._firsts[image]
@@ -50,7 +50,7 @@ class RawFrames:
             self._open,
             files.astype(np.int32).repeat(stack),
             slots.ravel(),
-            (stored[MAP_HIDDEN] | hidden.repeat(positions.shape[1])).repeat(stack),
+            hidden.repeat(positions.shape[1] * stack),
             augmented.changes.repeat(positions.shape[1] * stack, axis=0) if augmented else None,
         )
 

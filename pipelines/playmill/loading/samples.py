@@ -10,11 +10,11 @@ import numpy as np
 from playmill.loading.augment import Augmented
 from playmill.loading.buffers import BufferPool
 from playmill.loading.raw_frames import RawFrames
-from playmill.loading.shard_reader import ShardReader
-from playmill.loading.timeline import Timeline, read_table
+from playmill.loading.shard_reader import ShardReader, read_table
+from playmill.loading.timeline import Timeline
 from playmill.loading.windows import ENDINGS, Windows
 from playmill.model.errors import PlaymillError
-from playmill.model.names import FRAMES, is_pad_of
+from playmill.model.names import FRAMES, MAP_HIDDEN, SPLITS, TRAIN, is_pad_of
 from playmill.model.schema import Stream
 from playmill.normalize.picks import BLANK, Picks
 from playmill.recipes.function import Functions
@@ -55,6 +55,12 @@ class SampleReader:
         self._pools: tuple[int, dict[str, BufferPool]] = 0, {}
         self._hidden_map: tuple[tuple[slice, ...], Array] | None = None
 
+        hides_some = split == SPLITS[TRAIN] and 0 < manifest.shard_settings.hide_map_prob < 1
+        if FRAMES in windows.offsets and hides_some and not self.raw_images:
+            raise PlaymillError(
+                "This version hides the map in only some steps, so a window of frames would show it in the others: "
+                "build with storage=raw, or with hide_map_prob=0 and pass that to batches."
+            )
         zeroed = [name for name in windows.offsets if windows.pad == "zeros" and name not in self.raw_images]
         inputs = self._normalizers([each for each in schema.inputs if each.name in zeroed])
         self._blanks = {name: inputs[name].blank() if name in inputs else 0 for name in zeroed}
@@ -112,10 +118,12 @@ class SampleReader:
 
     def _picks(self, image: str, request: Request, window: Array | None, out: Columns) -> Picks:
         assert self._raw_frames
+        self._shards.read(request.positions, {MAP_HIDDEN: (hidden := np.empty(len(request.ids), bool))})
+        hidden |= request.hidden
         if window is None:
             stack = next(each.shape[0] for each in self.tensors if each.name == image)
-            return self._raw_frames.picks(image, request.positions[:, None], stack, request.hidden, request.augmented)
-        picks = self._raw_frames.picks(image, window, 1, request.hidden, request.augmented)
+            return self._raw_frames.picks(image, request.positions[:, None], stack, hidden, request.augmented)
+        picks = self._raw_frames.picks(image, window, 1, hidden, request.augmented)
         if self.windows.pad == "zeros":
             picks.slots[out[is_pad_of(image)].ravel()] = BLANK
         return picks

@@ -1,18 +1,23 @@
-"""Reads any rows of a split's shards, from any thread, with few files open."""
+"""Reads a version's files: its tables, and any rows of its shards, from any thread and with few files open."""
 
+import errno
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, lru_cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from playmill.model.errors import PlaymillError
 from playmill.storage.frames import map_file, most_maps
-from playmill.tables.columns import Array, Columns
-from playmill.versions.manifest import Manifest, Split
+from playmill.tables.columns import Array, Columns, read_columns
+from playmill.versions.manifest import Manifest, Split, StoredFile
 from playmill.versions.tensor_file import offsets
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _LARGE_SAMPLE_BYTES = 128 << 10
 Maps = Callable[[Path, int], Array]
@@ -25,8 +30,24 @@ def reading(path: Path) -> Iterator[None]:
     """Names the file if it turns out to be missing or cut short."""
     try:
         yield
-    except (FileNotFoundError, ValueError, EOFError):
-        raise PlaymillError(f"{path} is missing or cut short: copy the version again, or run playmill again.") from None
+    except (OSError, ValueError, EOFError) as error:
+        if getattr(error, "errno", None) not in (None, errno.ENOENT):  # Parquet's own errors have no number.
+            raise
+        raise PlaymillError(
+            f"{path} is missing or cut short: copy the version again, or run `playmill verify --repair`."
+        ) from None
+
+
+def read_table(version: Path, table: StoredFile, names: Sequence[str]) -> Columns:
+    with reading(version / table.file):
+        return read_columns(version / table.file, names)
+
+
+def read_frame(version: Path, table: StoredFile) -> "pd.DataFrame":
+    import pandas as pd
+
+    with reading(version / table.file):
+        return pd.read_parquet(version / table.file)
 
 
 class ShardReader:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from playmill.loading.shard_reader import reading
+from playmill.loading.shard_reader import read_frame, read_table
 from playmill.model.names import (
     DAY,
     EPISODE,
@@ -21,8 +21,8 @@ from playmill.model.names import (
     STEPS,
     TERMINATED,
 )
-from playmill.tables.columns import Array, Columns, read_columns
-from playmill.versions.manifest import Manifest, StoredFile
+from playmill.tables.columns import Array, Columns
+from playmill.versions.manifest import Manifest
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -53,6 +53,7 @@ class Timeline:
         self._places = np.empty_like(self._positions)
         self._places[self._positions] = np.arange(stored.samples)
 
+        # Not by the column `follows`: that is never true for T.E.D.D.'s rows, which have a copycat all the same.
         ends_episode = np.diff(steps[EPISODE_ROW], append=_NONE) != 0
         self._stops = 1 + np.flatnonzero(ends_episode | (np.diff(steps[INDEX], append=0) != 1))
         self._starts = np.append(0, self._stops[:-1])
@@ -68,18 +69,6 @@ class Timeline:
         nearest = np.clip(wanted, self._starts[stretches], stops - 1 + ((lasts != _NONE) & is_input))
         found = np.where(nearest == stops, lasts, self._positions[np.minimum(nearest, stops - 1)])
         return Reached(found, nearest != wanted)
-
-
-def read_table(version: Path, table: StoredFile, names: Sequence[str]) -> Columns:
-    with reading(version / table.file):
-        return read_columns(version / table.file, names)
-
-
-def read_frame(version: Path, table: StoredFile) -> "pd.DataFrame":
-    import pandas as pd
-
-    with reading(version / table.file):
-        return pd.read_parquet(version / table.file)
 
 
 def read_episodes(version: Path, manifest: Manifest, split: str) -> "pd.DataFrame":

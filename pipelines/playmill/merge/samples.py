@@ -38,6 +38,7 @@ from playmill.model.names import (
     TERMINATED,
     TIME,
     TRUNCATED,
+    result_of,
 )
 from playmill.normalize.picks import BLANK
 from playmill.quality import stretches
@@ -45,9 +46,9 @@ from playmill.quality.audit import Audit
 from playmill.quality.repeats import Repeats, SeenRows
 from playmill.runtime.threads import made_ahead
 from playmill.sessions.selection import Selected
-from playmill.sessions.session import Pairs, pair, read_rows
+from playmill.sessions.session import Pairs, pair, played_rows, read_rows
 from playmill.storage.store import Store
-from playmill.tables.columns import Array, Columns, numbered, starts_of
+from playmill.tables.columns import Array, Columns, numbered, starts_of, take
 from playmill.tables.hashing import draw_each
 from playmill.tables.npy import ColumnFiles, ColumnWriter
 
@@ -141,7 +142,7 @@ class _SampleMaker:
         """Consecutive recordings whose rows are of one type."""
         sizes = (self.seen.starts[:-1] // _BATCH_ROWS).tolist()
         keys = [
-            (size, each.has_reward, each.has_time, bool(each.tasks), each.has_gaps)
+            (size, each.has_reward, each.has_time, bool(each.tasks), each.has_gaps, each.has_results)
             for size, each in zip(sizes, self._sessions, strict=True)
         ]
         bounds = starts_of([len(list(batch)) for _, batch in groupby(keys)]).tolist()
@@ -167,11 +168,10 @@ class _SampleMaker:
             runs = runs + np.cumsum(np.append(False, dropped[:-1]))  # A stack starts afresh after a gap.
 
         finals = pairs.observed[np.diff(rows[EPISODE_ROW][pairs.observed], append=-1) != 0]
-        lasts = finals[finals + 1 < len(runs)] + 1
-        lasts = lasts[(runs[lasts] == runs[lasts - 1]) & ~dropped[lasts] & self._schema.timeline]
+        lasts = self._last_observations(rows, batch, runs, finals[~dropped[finals]], dropped)
         episodes = self._episodes(rows, batch, pairs, kept, finals[dropped[finals]])
         counts = {kind: int(mask[pairs.observed].sum()) for kind, mask in to_drop.items()}
-        part = _Part(self._observations(rows, batch, runs, lasts), episodes, EpisodeSteps.of(rows), counts)
+        part = _Part(lasts, episodes, EpisodeSteps.of(rows), counts)
         samples = self._observations(rows, batch, runs, kept.observed) | self._outcomes(rows, kept)
         return samples | (_transitions(samples) if self._schema.timeline else {}), part
 
@@ -200,6 +200,23 @@ class _SampleMaker:
             EPISODE_ROW: rows[EPISODE_ROW][newest],
             INDEX: index.astype(np.int32),
         } | {each.name: _stacked(rows[each.name], runs, newest, self._settings.stack) for each in self._schema.inputs}
+
+    def _last_observations(self, rows: Columns, batch: range, runs: Array, finals: Array, dropped: Array) -> Columns:
+        """Each is the row after its episode's final sample, or else what that sample's row has as its result."""
+        after = finals[finals + 1 < len(runs)] + 1
+        after = after[(runs[after] == runs[after - 1]) & ~dropped[after] & self._schema.timeline]
+        in_rows, results = (
+            self._observations(rows, batch, runs, after),
+            rows.get(result_of(self._schema.main_input.name)),
+        )
+        if results is None:
+            return in_rows
+        finals = finals[results[finals] != BLANK]
+        beside = self._observations(rows, batch, runs, finals)
+        for name in (each.name for each in self._schema.inputs):
+            beside[name] = np.column_stack([beside[name][:, 1:], rows[result_of(name)][finals]])
+        both = _joined([in_rows, beside])
+        return take(both, np.argsort(both[EPISODE_ROW]))
 
     def _outcomes(self, rows: Columns, kept: Pairs) -> Columns:
         observed, acted = kept
@@ -238,7 +255,9 @@ class _SampleMaker:
         columns[DROPPED] = (columns[STEPS] if kept is pairs else total(pairs.observed)) - columns[STEPS]
         if self._with_reward:
             columns[RETURN] = total(kept.acted, REWARD).astype(np.float64)
-            columns[RECORDED_RETURN] = columns[RETURN] if kept is pairs else total(pairs.acted, REWARD)
+            columns[RECORDED_RETURN] = (
+                columns[RETURN] if kept is pairs else total(played_rows(rows, pairs.acted), REWARD)
+            )
         return columns
 
 

@@ -182,7 +182,7 @@ def _drop_warnings(selected: Sequence[Selected], episodes: Columns) -> Iterator[
     if RETURN in episodes and (changed := remains & (episodes[RETURN] != episodes[RECORDED_RETURN])).any():
         row = int(changed.argmax())
         yield (
-            f"drop changed the return of {counted(int(changed.sum()), 'episode')}, such as "
+            f"Dropped rows changed the return of {counted(int(changed.sum()), 'episode')}, such as "
             f"{name_episode(selected, episodes, row)}, from {episodes[RECORDED_RETURN][row]:g} to "
             f"{episodes[RETURN][row]:g}. episodes.parquet has both, as recorded_return and return."
         )

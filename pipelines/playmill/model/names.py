@@ -69,6 +69,8 @@ NO_CLASS = -1
 """The label of a row whose keys match no class."""
 NO_SAMPLE = -1
 """Not a null, which would make pandas turn the ids into floats and round them."""
+LONGEST_FILE_NAME = 200
+"""Of the 255 bytes that file systems allow, with room for what a store puts around a tensor's name."""
 
 
 def other_image(member: str) -> str:
@@ -77,6 +79,11 @@ def other_image(member: str) -> str:
 
 def frame_numbers_of(image: str) -> str:
     return FRAME_NUMBERS + image.removeprefix(FRAMES)
+
+
+def result_of(input_name: str) -> str:
+    """A session's column with the slot of the last observation that a row's action led to, where it has no row."""
+    return f"result of {input_name}"
 
 
 def is_pad_of(tensor: str) -> str:

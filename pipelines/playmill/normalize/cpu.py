@@ -27,6 +27,7 @@ class CpuBackend:
         first_rows, down = area_weights(len(program.rows), program.area[0])
         first_columns, across = area_weights(len(program.columns), program.area[1])
         divisor = int(down[0].sum() * across[0].sum())
+        self._taps = across.shape[1]
         self._exact = np.float32 if divisor < _FLOAT32_DIVIDES_EXACTLY else np.float64
         self._resizing = (
             *(first_rows, down.astype(self._exact)),
@@ -54,7 +55,7 @@ class CpuBackend:
         return out
 
     def _scratch(self) -> tuple[NDArray[Any], ...]:
-        depth, width, taps = self._program.frame_shape[2], self._program.area[1], self._resizing[3].shape[1]
+        depth, width, taps = self._program.frame_shape[2], self._program.area[1], self._taps
         room = (max(len(self._program.columns), width) + taps) * self._program.columns.step * depth + cpu_kernel.LANES
         return (
             np.empty(room, np.uint8),

@@ -317,7 +317,7 @@ def sums(values: Array) -> Array:
         total = squares = np.uint64(0)
         for value in values[row]:
             total += np.uint64(value)
-            squares += np.uint64(np.uint32(value) * np.uint32(value))
+            squares += np.uint64(value) * np.uint64(value)
         totals[row, 0], totals[row, 1] = total, squares
     return totals
 

@@ -1,8 +1,12 @@
-"""Which of the controls in `action` are buttons, and how `action_scale` scales the others."""
+"""The kind of each control, and how `action_scale` scales the continuous ones."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from playmill.config.settings import ActionScale
+from playmill.formats.layout import names
 from playmill.model.names import ACTION
 from playmill.recipes.record import RecipeRecord, Statistics
 from playmill.recipes.transforms import cast
@@ -11,18 +15,28 @@ from playmill.tables.columns import Array
 _QUANTILES = (0.01, 0.99)
 
 
-def is_button(control: Array) -> bool:
-    """Recorders save buttons as floats, in one array with their sticks, so only the values can tell."""
-    return bool(((control == 0) | (control == 1)).all())
+class ControlRange(NamedTuple):
+    kind: Literal["button", "continuous", "choice"]
+    lowest: float
+    highest: float
 
 
-def measure_actions(train: Array, how: ActionScale) -> Statistics:
-    centres, spreads = zip(*(_centre_and_spread(control, how) for control in train.T), strict=True)
+def range_of(name: str, control: Array) -> ControlRange:
+    """Recorders save buttons as floats, in one array with their sticks, so but for a few names only values can tell."""
+    is_float, ends = control.dtype.kind == "f", (float(control.min()), float(control.max()))
+    if ((control == 0) | (control == 1)).all() and not (is_float and names.is_called(name, names.AMOUNTS)):
+        return ControlRange("button", *ends)
+    return ControlRange("continuous" if is_float else "choice", *ends)
+
+
+def measure_actions(controls: Sequence[str], train: Array, how: ActionScale) -> Statistics:
+    each = (_centre_and_spread(name, control, how) for name, control in zip(controls, train.T, strict=True))
+    centres, spreads = zip(*each, strict=True)
     return Statistics(mean=centres, std=spreads)
 
 
-def _centre_and_spread(control: Array, how: ActionScale) -> tuple[float, float]:
-    if is_button(control):
+def _centre_and_spread(name: str, control: Array, how: ActionScale) -> tuple[float, float]:
+    if range_of(name, control).kind == "button":
         return 0, 1
     values = np.sort(control).astype(np.float64)  # So that no sum depends on the shuffle.
     if values[0] == values[-1]:

@@ -88,7 +88,7 @@ class WeightedSum:
 
 
 SUM = WeightedSum((1, 1, 1))
-_LUMA = WeightedSum((299, 587, 114))
+LUMA = WeightedSum((299, 587, 114))
 
 
 def _legacy_shift(dtype: np.dtype[Any]) -> Array:
@@ -125,7 +125,7 @@ RECIPES = {
     "unit": ImageRecipe(
         lambda x, _: x / 255 if x.dtype == np.uint8 else x, line=lambda _: (1 / 255, 0), takes_floats=True
     ),
-    "atari": ImageRecipe(lambda total, _: total / 255_000, tuple(RGB), _LUMA, depths=(1, 3), resize=(84, 84)),
+    "atari": ImageRecipe(lambda total, _: total / 255_000, tuple(RGB), LUMA, depths=(1, 3), resize=(84, 84)),
     "pong": ImageRecipe(
         lambda x, _: ~np.isin(x, _PONG_BACKGROUND),
         (RED,),

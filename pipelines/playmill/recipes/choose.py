@@ -8,7 +8,7 @@ import numpy as np
 
 from playmill.config.settings import OwnRecipe, function_in
 from playmill.config.stages import RecipeSettings
-from playmill.model.errors import PlaymillError, SettingsError, suggestion
+from playmill.model.errors import PlaymillError, SettingsError, listed, suggestion
 from playmill.model.names import ACTION, OBS
 from playmill.model.schema import Schema, Stream, Tensor
 from playmill.normalize.program import Box
@@ -87,7 +87,7 @@ def _choice_for(stream: Stream, schema: Schema, settings: RecipeSettings) -> str
         return recipe if stream is main else beside_images(own).own
     if stream.kind == "depth" and len(schema.images) > 1:
         # `recipe` is for the pictures. Depth only follows their geometry, so that its pixels stay in line with theirs.
-        geometry = _geometry_of(recipe)
+        geometry = _geometry_of(settings.recipes.get(main.name, recipe))
         return geometry if geometry and stream.shape[:2] == main.shape[:2] else "unit"
     return recipe or schema.default_recipe or "unit"
 
@@ -129,15 +129,30 @@ def _is_recorded(record: RecipeRecord, loaded: LoadedFunction, stream: Stream) -
 
 
 def recipe_hints(schema: Schema, settings: RecipeSettings) -> list[str]:
-    owns = [_choice_for(each, schema, settings) for each in schema.images if each.kind != "depth"]
+    choices = {each: _choice_for(each, schema, settings) for each in schema.images}
+    tables = {each: own for each, own in choices.items() if isinstance(own, OwnRecipe) and each.kind != "depth"}
+    mapped = [each for each, own in tables.items() if (own.scale, own.mean, own.std) != (None, 0, 1)]
+    unscaled = [each.name for each in tables if each.to_255 and each not in mapped]
+    main, whole = schema.main_input, (None, OwnRecipe())
+    left_whole = [
+        each.name
+        for each, choice in choices.items()
+        if each.name in settings.recipes and each.shape[:2] == main.shape[:2] and _geometry_of(choice) in whole
+    ]
     hints = {
         "These look like Atari frames: recipe=atari shrinks them to 84×84 in grey, and recipe=pong and "
         "recipe=breakout crop them for those games.": (
             settings.recipe is None and not settings.recipes and schema.main_input.shape == (*ATARI_SIZE, 3)
         ),
         "dtype=uint8 keeps pixels as they are, so the recipe's scale, mean and std are not applied to them.": (
-            settings.dtype == "uint8"
-            and any(isinstance(own, OwnRecipe) and (own.scale, own.mean, own.std) != (None, 0, 1) for own in owns)
+            settings.dtype == "uint8" and bool(mapped)
+        ),
+        f'{listed(unscaled)} holds floats from 0 to 255, which your recipe keeps so: set recipe.scale="1/255", or 1.': (
+            settings.dtype != "uint8" and bool(unscaled)
+        ),
+        f"{listed(left_whole)} has a recipe of its own, and so not the mask, crop, stride or resize of {main.name}: "
+        "repeat those under recipes if its pixels should stay in line.": (
+            bool(left_whole) and _geometry_of(choices.get(main)) not in whole
         ),
         "action_scale changes nothing, since these recordings have no continuous action.": (
             settings.action_scale != "none" and ACTION not in schema.controls

@@ -9,9 +9,11 @@ from playmill.config.settings import OwnRecipe
 from playmill.model.errors import SettingsError
 from playmill.model.schema import Tensor
 from playmill.normalize.program import Box
-from playmill.recipes.builtin import RGB, SUM, ImageRecipe
+from playmill.recipes.builtin import LUMA, RGB, SUM, ImageRecipe, WeightedSum
 from playmill.recipes.record import Statistics
 from playmill.tables.columns import Array
+
+_GREYS: dict[object, WeightedSum] = {"grey": SUM, "luma": LUMA}
 
 
 @dataclass(frozen=True)
@@ -53,13 +55,13 @@ def arithmetic(own: OwnRecipe, tensor: Tensor, width: int, measured: Statistics 
 
 def for_images(own: OwnRecipe, frames: Tensor, measured: Statistics | None) -> ImageRecipe:
     channels = _channels(own, frames)
-    grey = own.channels == "grey"
+    grey = _GREYS.get(own.channels)
     numbers = arithmetic(own, frames, 1 if grey else len(channels), measured)
     masks = own.mask if not own.mask or isinstance(own.mask[0], tuple) else (own.mask,)
     return ImageRecipe(
-        (lambda total, _: numbers(total / 3)) if grey else numbers,
+        (lambda total, _: numbers(total / sum(grey.weights))) if grey else numbers,
         channels,
-        mix=SUM if grey else None,
+        mix=grey,
         line=None if grey else numbers.line,
         takes_floats=True,
         masks=tuple(box_within(frames, "recipe.mask", mask) for mask in masks),
@@ -87,7 +89,7 @@ def _channels(own: OwnRecipe, frames: Tensor) -> tuple[int, ...]:
     if isinstance(own.channels, tuple):
         channels, needed = own.channels, max(own.channels) + 1
     else:
-        channels, needed = tuple(RGB if own.channels == "grey" else map("rgb".index, own.channels)), len(RGB)
+        channels, needed = tuple(RGB if own.channels in _GREYS else map("rgb".index, own.channels)), len(RGB)
     if depth < needed:
         raise SettingsError(
             f"recipe.channels needs H×W×{needed} images, but the recordings hold {frames}: "

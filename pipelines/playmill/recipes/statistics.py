@@ -11,6 +11,7 @@ from playmill.model.schema import Schema, Stream, Tensor
 from playmill.normalize.picks import Picks
 from playmill.normalize.program import Program
 from playmill.recipes import own
+from playmill.recipes.builtin import WeightedSum
 from playmill.recipes.record import RecipeRecord, Statistics
 from playmill.recipes.resolve import stored_frames
 from playmill.recipes.transforms import image_transform
@@ -27,11 +28,10 @@ def measure(
     times, over = own.scale_of(chosen, tensor)
     if tensor.is_image:
         recipe = replace(own.for_images(chosen, tensor, None), formula=lambda x, _: x, line=None)
-        whole = tensor.dtype == "uint8"
-        how = image_transform(
-            recipe, stored_frames(record, tensor, schema), np.dtype(np.uint16 if whole else float)
-        ).how
-        over *= 3 if recipe.mix else 1  # Grey is measured as the sum of its channels, which is a whole number.
+        # Grey is measured as the weighted sum of its channels, which is a whole number.
+        parts = sum(recipe.mix.weights) if isinstance(recipe.mix, WeightedSum) else 1
+        dtype = np.min_scalar_type(255 * parts) if tensor.dtype == "uint8" else np.dtype(float)
+        how, over = image_transform(recipe, stored_frames(record, tensor, schema), dtype).how, over * parts
         if isinstance(how, Program):
             means, variances = _of_whole_numbers(how, picks, counts, advance)
         else:
@@ -63,7 +63,7 @@ def _of_whole_numbers(
     totals, start = np.zeros(2 * channels, object), 0
     for chunk in CpuBackend(program).stream(picks):
         by_frame = sums(chunk.reshape(-1, pixels)).reshape(len(chunk), -1)
-        totals += (counts[start : start + len(chunk)].astype(np.uint64) @ by_frame).astype(object)
+        totals += counts[start : start + len(chunk)].astype(object) @ by_frame.astype(object)
         start += len(chunk)
         advance(len(chunk))
     values = int(counts.sum()) * pixels

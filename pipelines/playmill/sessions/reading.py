@@ -26,7 +26,7 @@ from playmill.model.errors import (
     RecordingError,
     printable,
 )
-from playmill.model.names import EPISODE, FRAMES, MISSING, MOTION, REWARD, TIME
+from playmill.model.names import EPISODE, FRAMES, MISSING, MOTION, REWARD, TIME, result_of
 from playmill.model.records import content_name
 from playmill.runtime.progress import Advance
 from playmill.sessions.motion import motion
@@ -107,6 +107,7 @@ def read(
             checksums={},
             has_reward=REWARD in rows,
             has_gaps=MISSING in rows,
+            has_results=result_of(recording.schema.main_input.name) in rows,
             has_time=TIME in rows,
             tasks=recording.tasks,
             tallies={timing: tally(rows, timing) for timing in get_args(Timing)},

@@ -32,6 +32,7 @@ from playmill.model.names import (
     TASK,
     TERMINATED,
     TIME,
+    result_of,
 )
 from playmill.model.records import Record, content_name
 from playmill.model.schema import Schema
@@ -79,13 +80,20 @@ def pair(rows: Columns, episodes: Array, action_is_next: Array | bool) -> Pairs:
     return Pairs(observed, observed + np.broadcast_to(action_is_next, has_target.shape)[observed])
 
 
+def played_rows(rows: Columns, acted: Array) -> Array:
+    """Those whose rewards make the recorded return: the samples' actions, and any that went with a lost picture."""
+    if MISSING not in rows:
+        return acted
+    return np.union1d(acted, np.flatnonzero(rows[MISSING] | np.append(False, rows[MISSING][:-1]) & rows[HAS_TARGET]))
+
+
 def tally(rows: Columns, timing: Timing) -> Tally:
     acted = pair(rows, rows[EPISODE], timing == "previous").acted
     labels, counts = np.unique(rows[LABEL][acted] if LABEL in rows else [], return_counts=True)
     classes = dict(zip(labels.tolist(), counts.tolist(), strict=True))
     without_class = classes.pop(NO_CLASS, 0)
-    episodes, which = np.unique(rows[EPISODE][acted], return_inverse=True)
-    returns = np.bincount(which, rows[REWARD][acted]).tolist() if REWARD in rows else []
+    episodes, played = np.unique(rows[EPISODE][acted]), played_rows(rows, acted)
+    returns = np.bincount(rows[EPISODE][played], rows[REWARD][played])[episodes].tolist() if REWARD in rows else []
     span = (min(returns), sum(returns), max(returns)) if returns else None
     return Tally(len(acted) - without_class, without_class, len(episodes), classes, span)
 
@@ -122,6 +130,7 @@ class Session(Record):
     tallies: dict[Timing, Tally]
     layout: int = 1
     has_gaps: bool = False
+    has_results: bool = False
     has_time: bool = False
     tasks: tuple[str, ...] = ()
     """The texts that the recording holds."""
@@ -133,7 +142,9 @@ class Session(Record):
 
     @property
     def row_type(self) -> np.dtype[np.void]:
-        return _row_type(self.sample_schema, self.has_reward, self.has_time, bool(self.tasks), self.has_gaps)
+        return _row_type(
+            self.sample_schema, self.has_reward, self.has_time, bool(self.tasks), self.has_gaps, self.has_results
+        )
 
 
 class Refusal(Record):
@@ -255,7 +266,9 @@ def _step_hashes(rows: Columns, schema: Schema, hashes: Columns) -> Array:
 
 
 @lru_cache(16)
-def _row_type(schema: Schema, has_reward: bool, has_time: bool, has_task: bool, has_gaps: bool) -> np.dtype[np.void]:
+def _row_type(
+    schema: Schema, has_reward: bool, has_time: bool, has_task: bool, has_gaps: bool, has_results: bool
+) -> np.dtype[np.void]:
     optional = {
         (TERMINATED, "?"): schema.timeline,
         (REWARD, "<f4"): has_reward,
@@ -263,6 +276,7 @@ def _row_type(schema: Schema, has_reward: bool, has_time: bool, has_task: bool, 
         (TASK, "<i4"): has_task,
         (MOTION, "<f8"): schema.window > 1,
         (MISSING, "?"): has_gaps,
+        **{(result_of(stream.name), "<i4"): has_results for stream in schema.inputs},
     }
     return np.dtype(
         [

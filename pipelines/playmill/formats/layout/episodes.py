@@ -138,7 +138,8 @@ def _totals(steps: Steps) -> Signs:
 
 
 def _running_totals(member: Member, steps: Steps) -> Array:
-    totals = member.read().ravel().astype(np.int64)
+    with np.errstate(invalid="ignore"):  # A NaN becomes a total that is refused below.
+        totals = member.read().ravel().astype(np.int64)
     if len(totals) == steps.count and totals.max() <= 1:  # It is a flag, despite its name.
         return np.asarray(steps.column(member) != 0)
     totals += totals[-1] == steps.count - 1  # They are the last rows, and not the totals.
@@ -250,7 +251,7 @@ def _breaks(steps: Steps, settings: ArraySettings, notes: Notes) -> Signs:
         if is_trusted:
             raise unequal(after, observations[0])
         return {}
-    seen, results = (steps.flat.in_order(_row_hashes(each, before)) for each in (before, after))
+    seen, results = (steps.flat.in_order(hashes_like(each, before)) for each in (before, after))
     breaks = np.append(results[:-1] != seen[1:], False)
     if breaks.mean() > 0.5 and not is_trusted:
         notes.doubts.append(
@@ -261,7 +262,7 @@ def _breaks(steps: Steps, settings: ArraySettings, notes: Notes) -> Signs:
     return {"next_observations": breaks}
 
 
-def _row_hashes(member: Member, like: Member) -> Array:
+def hashes_like(member: Member, like: Member) -> Array:
     dtype = min(like.dtype, np.dtype(np.float32)) if like.dtype.kind == "f" else like.dtype
     with np.errstate(all="ignore"):  # A value that does not fit differs, which is all that is asked.
         return np.concatenate([row_hashes(block.astype(dtype.name, copy=False)) for block in member.blocks()])

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,11 +15,14 @@ from playmill.formats.containers.pictures import encoded_pictures, holds_picture
 from playmill.formats.layout import names
 from playmill.formats.layout.axes import Flattened
 from playmill.formats.layout.notes import Notes
+from playmill.formats.layout.results import Results
 from playmill.formats.observations import Inputs, store_observations
 from playmill.formats.reader import Sink
 from playmill.formats.values import LARGEST_PIXEL
 from playmill.model.errors import RecordingError, listed
+from playmill.model.names import result_of
 from playmill.model.schema import ChannelOrder
+from playmill.normalize.picks import BLANK
 from playmill.tables.columns import Array
 
 _BRIGHTER_THAN_A_COUNT = 32
@@ -55,7 +59,7 @@ def as_frames(
     return [_as_pixels(each, each is first, notes) for each in members]
 
 
-def store(flat: Flattened, padding: Array, sink: Sink, order: ChannelOrder | None) -> Stored:
+def store(flat: Flattened, padding: Array, sink: Sink, order: ChannelOrder | None, results: Results | None) -> Stored:
     observations = flat.roles.observations
     window, streams = _window_of(observations), [names.stream_name(each.name) for each in observations]
     streams = streams if len(set(streams)) == len(streams) else [each.name for each in observations]
@@ -67,10 +71,18 @@ def store(flat: Flattened, padding: Array, sink: Sink, order: ChannelOrder | Non
     members = (_as_bgr(each) if is_bgr else each for each in observations)
     members = (each.flattened() if len(each.shape) == _STACKED_AXES else each for each in members)
     blocks = {name: _zeroed(each.blocks(), padding.repeat(window)) for name, each in zip(streams, members, strict=True)}
+    if results:  # They follow the last row, so that no row's number changes.
+        blocks = {name: chain(blocks[name], results.blocks(at, observations[at])) for at, name in enumerate(streams)}
     inputs = store_observations(in_step(blocks), sink)
     are_pixels = (each.to_255 for each in images)
     described = (each.model_copy(update={"to_255": each.is_image and next(are_pixels)}) for each in inputs.streams)
-    slots = {name: flat.in_order(column.reshape(-1, window)) for name, column in inputs.slots.items()}
+    slots = {}
+    for name, column in inputs.slots.items():
+        slots[name] = flat.in_order(column[: len(padding) * window].reshape(-1, window))
+        if results:
+            after = np.full(len(padding), BLANK, np.int32)
+            after[results.rows] = column[len(padding) :, 0]
+            slots[result_of(name)] = flat.in_order(after)
     lost = flat.in_order(_lost_rows(observations)) & ~padding
     return Stored(Inputs(tuple(described), slots, inputs.sensors), window, "bgr" if is_bgr else "rgb", lost)
 

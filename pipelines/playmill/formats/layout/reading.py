@@ -12,6 +12,7 @@ from playmill.formats.layout.axes import Flattened, flatten
 from playmill.formats.layout.episodes import Episodes, Steps, find_episodes, unequal
 from playmill.formats.layout.joining import join_members
 from playmill.formats.layout.notes import Notes
+from playmill.formats.layout.results import find_results
 from playmill.formats.layout.roles import Roles, find_roles
 from playmill.formats.layout.rows import (
     outcomes,
@@ -86,8 +87,11 @@ def read_steps(members: Members, source: Source, sink: Sink, known: Known) -> Re
     rows = with_last_observations(rows, episodes, steps) if has_last_observations else rows
     rows |= {} if times is None else {TIME: time_of_each_row(times, rows[EPISODE])}
 
-    padding = rows.pop(MISSING)
-    stored = images.store(steps.flat, padding, sink, source.settings.channel_order)
+    padding, acts_to_the_end = rows.pop(MISSING), alignment.timing == "same" and not has_last_observations
+    results = find_results(steps.flat, episodes) if acts_to_the_end else None
+    if results:
+        notes.evidence["last observations"] = listed(each.name for each in results.members)
+    stored = images.store(steps.flat, padding, sink, source.settings.channel_order, results)
     rows |= stored.inputs.slots | {HAS_TARGET: rows[HAS_TARGET] & ~stored.lost}
     rows |= {MISSING: missing} if (missing := padding | stored.lost).any() else {}
     schema = Schema(

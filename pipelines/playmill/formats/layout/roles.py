@@ -21,6 +21,8 @@ class Roles:
     is_released: bool
     """See `names.RELEASED_OBSERVATIONS`."""
     unread: list[Member]
+    results: list[Member]
+    """Every part of the next observations."""
 
     @property
     def end_flags(self) -> dict[str, Member]:
@@ -32,6 +34,7 @@ class Roles:
             observations=list(map(change, self.observations)),
             actions=list(map(change, self.actions)),
             others={role: change(member) for role, member in self.others.items()},
+            results=list(map(change, self.results)),
         )
 
 
@@ -53,7 +56,11 @@ def find_roles(members: Members, settings: ArraySettings, *, is_npz: bool = Fals
             member.require_numbers()  # It has the name, so its own fault is the cause.
         raise _unknown_layout(members, free, observations, actions)
     unread = [each for each in free if each not in observations and each.rows > 1 and not _is_bookkeeping(each)]
-    return Roles(observations, actions, others, is_released, unread)
+    after = others.get("next_observations")
+    results = [each for each in members.values() if after and names.top_of(each.name) == names.top_of(after.name)]
+    return Roles(
+        observations, actions, others, is_released, unread, [each for each in results if each not in observations]
+    )
 
 
 def has_a_role(name: str, settings: ArraySettings, *, exactly: bool = False) -> bool:

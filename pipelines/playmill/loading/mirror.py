@@ -1,0 +1,109 @@
+"""What a mirror image does to a sample's targets and cameras."""
+
+from collections.abc import Mapping, Sequence
+from itertools import chain
+
+import numpy as np
+
+from playmill.formats.mirrors import Mirrored, known_mirror
+from playmill.model.errors import PlaymillError, listed, suggestion
+from playmill.model.names import ACTION, BRANCHES, LABEL
+from playmill.model.schema import Schema
+from playmill.recipes.actions import ControlRange, scaled, unscaled
+from playmill.tables.columns import Array, Columns
+from playmill.versions.manifest import Manifest
+
+_IMAGES = "images"
+_MOST_CHOICES = 1000
+Places = Mapping[str, Mapping[str, int]]
+"""For each kind of name that can be swapped, the position of each."""
+
+
+class Mirror:
+    def __init__(
+        self,
+        negate: Sequence[str] | None,
+        swap: Sequence[Sequence[str]] | None,
+        manifest: Manifest,
+        class_names: Sequence[str],
+        ranges: Mapping[str, Mapping[str, ControlRange]],
+    ) -> None:
+        schema, self._record = manifest.sample_schema, manifest.recipe
+        known = known_mirror({source.format for source in manifest.sources}, schema)
+        if not known and negate is None and swap is None:
+            raise PlaymillError(
+                f"flip needs to know what a mirror changes among {listed(chain(class_names, *ranges.values()))}: "
+                'give negate=["name"] or swap=[("left", "right")], or swap=[] if it changes nothing.'
+            )
+        pairs, known = [(str(one), str(other)) for one, other in swap or ()], known or Mirrored()
+        controls, self._branches = ranges.get(ACTION, {}), ranges.get(BRANCHES, {})
+        _require_kinds(negate or (), pairs, controls)
+        self._signs = np.array([-1 if name in (*(negate or ()), *known.negate) else 1 for name in controls])
+        self._orders = _orders([*pairs, *known.swap], _places(schema, class_names, self._branches))
+        partners = {one: schema.images[at] for one, at in zip(schema.images, self._orders[_IMAGES], strict=True)}
+        for one, other in partners.items():
+            if (one.shape, one.dtype) != (other.shape, other.dtype):
+                raise ValueError(f"swap needs images that were recorded alike, and not {one} and {other}.")
+        self.partners = {one.name: other.name for one, other in partners.items()}
+        """By image, the one whose frames it shows in a mirrored sample."""
+
+    def change_targets(self, batch: Columns, which: Array) -> None:
+        if LABEL in batch:
+            batch[LABEL][which] = self._orders[LABEL][batch[LABEL][which]]
+        if BRANCHES in batch:
+            choices = batch[BRANCHES][which]
+            for place, (name, branch) in enumerate(self._branches.items()):
+                if (order := self._orders.get(_choices_of(name))) is not None:
+                    choices[..., place] = order[choices[..., place] - int(branch.lowest)] + int(branch.lowest)
+            batch[BRANCHES][which] = choices[..., self._orders[BRANCHES]]
+        if ACTION in batch:
+            order, before = self._orders[ACTION], batch[ACTION][which]
+            # Adding zero keeps a control at rest from becoming -0.
+            after = scaled(unscaled(before, self._record)[..., order] * self._signs + 0.0, self._record)
+            batch[ACTION][which] = np.where((order == np.arange(len(order))) & (self._signs == 1), before, after)
+
+
+def _places(schema: Schema, class_names: Sequence[str], branches: Mapping[str, ControlRange]) -> Places:
+    names = schema.controls | ({LABEL: list(class_names)} if class_names else {})
+    for name, (_, lowest, highest) in branches.items():
+        if highest - lowest < _MOST_CHOICES:
+            names[_choices_of(name)] = [f"{name}={choice}" for choice in range(int(lowest), int(highest) + 1)]
+    members = {each.input: each.name for each in schema.sensors}
+    images = {
+        name: at for at, each in enumerate(schema.images) for name in (each.name, members.get(each.name, each.name))
+    }
+    return {kind: {name: at for at, name in enumerate(each)} for kind, each in names.items()} | {_IMAGES: images}
+
+
+def _choices_of(branch: str) -> str:
+    return f"choices of {branch}"
+
+
+def _orders(pairs: Sequence[tuple[str, ...]], places: Places) -> dict[str, Array]:
+    """For each kind of name, what comes to each place. A pair such as left and right may be of several kinds."""
+    orders = {kind: np.arange(max(each.values(), default=-1) + 1) for kind, each in places.items()}
+    for pair in pairs:
+        if not (kinds := [kind for kind, each in places.items() if each.keys() >= set(pair)]):
+            choices = "; ".join(f"{kind}: {listed(each)}" for kind, each in places.items())
+            raise ValueError(f"swap has {pair}, which are not two names of one kind. Choose from {choices}.")
+        for kind in kinds:
+            both = [places[kind][name] for name in pair]
+            if set(orders[kind][both]) != set(both):
+                raise ValueError(f"swap has {pair}, and one of them is in another pair too.")
+            orders[kind][both] = both[::-1]
+    return orders
+
+
+def _require_kinds(
+    negated: Sequence[str], pairs: Sequence[tuple[str, str]], controls: Mapping[str, ControlRange]
+) -> None:
+    """A control that was never used may be of either kind."""
+    kinds = {name: each.kind for name, each in controls.items() if each.lowest or each.highest}
+    continuous = [name for name in controls if kinds.get(name) != "button"]
+    for name in (each for each in negated if each not in continuous):
+        raise ValueError(
+            f"negate has {name!r}, which is not among the continuous controls ({listed(continuous) or 'none'}). "
+            f'{suggestion(str(name), continuous)}Buttons and classes take swap, as do choices: ("turn=1", "turn=2").'
+        )
+    for pair in (each for each in pairs if len({kinds[name] for name in each if name in kinds}) > 1):
+        raise ValueError(f"swap has {pair}, of which only one is a button.")
