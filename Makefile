@@ -7,7 +7,7 @@ CUDA = $(shell nvidia-smi 2>/dev/null | sed -nE 's/.*CUDA (UMD )?Version: *([0-9
 OLD_CARD = $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null | grep -E '^([0-6]\.|7\.[0-4])')
 GPU_EXTRA = $(shell if [ 0$(CUDA) -ge 13 ] && [ -z "$(OLD_CARD)" ]; then echo ,cuda13; elif [ 0$(CUDA) -ge 12 ]; then echo ,cuda12; fi)
 
-.PHONY: setup demo test test-graph test-ui test-install test-crashes test-cluster stress fuzz test-examples lint bench bench-gpu
+.PHONY: setup demo test test-slow test-graph test-ui test-install test-crashes test-cluster stress fuzz test-examples lint bench bench-gpu
 
 setup: .venv/installed
 
@@ -26,6 +26,9 @@ demo: setup
 
 test: setup
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4
+
+test-slow: setup
+	$(BIN)/pytest -m slow --numprocesses 2
 
 test-graph: setup
 	$(BIN)/pytest -m graph --numprocesses 2

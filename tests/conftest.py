@@ -1,5 +1,6 @@
 """The kernels' tests also run where only NumPy, Numba and CuPy are installed, so imports here are lazy."""
 
+import json
 import os
 from pathlib import Path
 
@@ -20,6 +21,25 @@ def project(tmp_path):
     from support.project import Project
 
     return Project(tmp_path)
+
+
+@pytest.fixture
+def cli(project, monkeypatch):
+    """Runs a command in the project's folder. With `--json`, the result has the parsed `answer`."""
+    from typer.testing import CliRunner
+
+    from playmill_cli.main import app
+
+    monkeypatch.chdir(project.folder)
+
+    def invoke(*arguments):
+        result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+        assert "Traceback" not in result.output
+        assert "fault of its own" not in result.output
+        result.answer = json.loads(result.stdout) if "--json" in arguments else None
+        return result
+
+    return invoke
 
 
 @pytest.fixture(scope="session")

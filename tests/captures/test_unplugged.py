@@ -9,13 +9,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from cli import conftest as commands
 from sessions import conftest as reading
 from support.project import read_samples
 from support.recordings import save_rows, tedd_rows
 from upkeep.tools import published
 
-cli, before_reading, reads = commands.cli, reading.before_reading, reading.reads
+before_reading, reads = reading.before_reading, reading.reads
 
 needs_links = pytest.mark.skipif(os.name == "nt", reason="making a link needs a privilege on Windows")
 

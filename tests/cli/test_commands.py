@@ -3,6 +3,8 @@ import socket
 import subprocess
 import sys
 
+import pytest
+
 import playmill
 from playmill.config.settings import OwnRecipe, setting_fields
 from playmill.config.source import SettingsSource
@@ -66,6 +68,7 @@ def test_trace_leads_back_to_the_row(cli, project):
     assert cli("trace", 1).exit_code == 1
 
 
+@pytest.mark.slow
 def test_the_demo_builds_three_days_with_one_bad_file(cli):
     answer = cli("demo", "--no-ui", "--json").answer
     assert sorted(each["status"] for each in answer["recordings"]) == ["rejected", *["valid"] * 9]

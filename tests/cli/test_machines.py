@@ -76,6 +76,7 @@ def test_doctor_compares_the_gpu_with_the_cpu(cli, driver, host_compiler, monkey
     assert "RTX 3080, 10240 MiB, compute capability 8.6, driver 580.65" in result.stdout
 
 
+@pytest.mark.slow
 def test_a_code_page_that_lacks_a_character_stops_nothing(project):
     project.record("Łódź.npz", seed=0)
     windows = os.environ | {"PYTHONIOENCODING": "cp1251"}

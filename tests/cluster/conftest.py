@@ -1,7 +1,6 @@
 import pytest
 
 from assets.conftest import deployment, new_instance  # noqa: F401
-from cli.conftest import cli  # noqa: F401
 from cluster.tools import Cluster
 from support.servers import wait_for
 

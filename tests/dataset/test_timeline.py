@@ -10,7 +10,6 @@ import pytest
 from safetensors.numpy import load_file
 
 import playmill
-from cli.conftest import cli  # noqa: F401
 from playmill.pipeline import Pipeline
 from support import reference
 from upkeep.tools import contents, flip_a_byte
@@ -291,7 +290,7 @@ def test_drop_is_silent_about_a_gap_that_held_no_reward_and_no_ending(project):
 
 
 @pytest.mark.parametrize(("harm", "storage"), [(flip_a_byte, "normalized"), (Path.unlink, "raw")])
-def test_repair_brings_back_the_episodes_the_timeline_and_the_last_observations(project, cli, harm, storage):  # noqa: F811
+def test_repair_brings_back_the_episodes_the_timeline_and_the_last_observations(project, cli, harm, storage):
     (project.folder / "playmill.toml").write_text('device = "cpu"\nwatch.settle_seconds = 0\n')
     settings = SMALL | {
         "storage": storage,

@@ -67,6 +67,7 @@ def test_a_reader_that_runs_out_of_memory_is_tried_once_more_and_then_reported(p
     assert tries() == 2
 
 
+@pytest.mark.slow
 def test_after_a_reader_crashes_a_run_the_next_tries_it_apart_and_reports_it(project, install):
     tries = install(ABORT)
     assert signalled(project.store, ["run", *flags(project.captures, project.store)]).returncode == -signal.SIGABRT

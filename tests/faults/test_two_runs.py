@@ -2,10 +2,13 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from faults.running import flags
 from playmill.pipeline import Pipeline
 
 
+@pytest.mark.slow
 def test_a_second_run_says_what_it_waits_for_and_then_uses_its_work(recorded):
     command = [sys.executable, "-m", "playmill_cli", "run", *flags(recorded.captures, recorded.store)]
     with Pipeline.writing(recorded.settings(), doing="the sensor's build") as first:

@@ -28,6 +28,7 @@ def test_nothing_is_published_or_deleted_by_run_or_gc(recorded, empty):
 
 
 @pytest.mark.parametrize("empty", [False, True])
+@pytest.mark.slow
 def test_nothing_is_published_or_deleted_when_it_goes_in_the_middle_of_a_run(recorded, monkeypatch, empty):
     recorded.build()
     before, read = kept(recorded), ingest.read

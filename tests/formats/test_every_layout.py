@@ -226,7 +226,13 @@ PAIRS = [
 ]
 
 
-@pytest.mark.parametrize(("layout", "container"), PAIRS)
+def marks(layout, container):
+    """Diagonals of the matrix, so that the quick tests have each layout and each container."""
+    row, column = [*FLAT, *UNEVEN, *EQUAL, *NESTED].index(layout), [*ARRAYS, *TABLES, *PICKLES].index(container)
+    return () if (row + column) % 5 == 0 else pytest.mark.slow
+
+
+@pytest.mark.parametrize(("layout", "container"), [pytest.param(*pair, marks=marks(*pair)) for pair in PAIRS])
 def test_every_layout_in_every_container_gives_the_episodes_back(project, columns, layout, container):
     episodes = play(PAIRS.index((layout, container)), equal=layout in EQUAL)
     (ARRAYS | TABLES | PICKLES)[container](project.captures, (FLAT | UNEVEN | EQUAL | NESTED)[layout](episodes))

@@ -86,6 +86,7 @@ print(json.dumps(reasons))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the memory cap needs Linux")
+@pytest.mark.slow
 def test_small_files_with_huge_claims_are_refused_within_2_gb(project):
     files = claims()
     for name, (content, _) in files.items():

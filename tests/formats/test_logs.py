@@ -4,12 +4,9 @@ import numpy as np
 import pytest
 
 import playmill
-from cli import conftest as commands
 from formats.writers import json_lines, numbered, numbers_in, picture, udacity_rows, write, write_tub, write_udacity
 from playmill.formats.containers import pictures
 from playmill.pipeline import Pipeline
-
-cli = commands.cli
 
 HEADER = ["center", "left", "right", "steering", "throttle", "brake", "speed"]
 

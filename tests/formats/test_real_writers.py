@@ -193,6 +193,7 @@ def test_without_its_package_zarr_waits_with_the_install_line(project, monkeypat
     assert (verdict.status, "pip install 'playmill[zarr]'" in verdict.reason) == ("waiting", True)
 
 
+@pytest.mark.slow
 def test_a_pickle_of_100_000_short_rows_is_within_the_limits(project):
     rows = [([step % 7, 0.5, 1.0], step % 3, 1.0, False) for step in range(100_000)]
     write(project.captures / "a.pkl.gz", gzip.compress(pickle.dumps(rows), 1))

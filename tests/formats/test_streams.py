@@ -14,7 +14,6 @@ import pytest
 from PIL import Image
 
 import playmill
-from cli import conftest as commands
 from loading.made import joined
 from normalize.fake_card import FakeCard
 from playmill.config.source import SettingsSource, parse_flag
@@ -22,8 +21,6 @@ from playmill.model.errors import SettingsError
 from playmill.pipeline import Pipeline
 from support import reference
 from support.reference import assert_same_bits
-
-cli = commands.cli
 
 STEPS, SECOND_EPISODE = 10, 4
 ARRAYS = {

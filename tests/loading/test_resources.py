@@ -126,6 +126,7 @@ def many_recordings(project):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows has no ulimit")
 @pytest.mark.parametrize("build", [many_shards, many_recordings])
+@pytest.mark.slow
 def test_an_epoch_needs_few_open_files_and_no_right_to_write(project, build):
     version, pattern, count = build(project)
     assert len(list(version.glob(pattern))) == count

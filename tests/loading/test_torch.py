@@ -17,6 +17,7 @@ def pt():
     return SimpleNamespace(Loader=loader, Map=MapDataset, Iterable=IterableDataset, group=torch.distributed)
 
 
+@pytest.mark.slow
 def test_the_map_dataset_gives_every_sample_through_a_spawned_worker(pt, drives):
     both, _ = drives
     dataset = pt.Map(both["raw"])
@@ -25,6 +26,7 @@ def test_the_map_dataset_gives_every_sample_through_a_spawned_worker(pt, drives)
     assert_same_batch({name: tensor.numpy() for name, tensor in dataset[3].items()}, both["normalized"][3])
 
 
+@pytest.mark.slow
 def test_spawned_workers_that_persist_give_the_batches_of_each_epoch_in_order(pt, steps):
     share = {"seed": 5, "rank": 1, "world_size": 3, "balance": True}
     dataset = pt.Iterable(steps, batch_size=4, **share)

@@ -3,13 +3,10 @@
 import numpy as np
 import pytest
 
-from cli import conftest as commands
 from playmill.model.errors import PlaymillError
 from playmill.pipeline import Pipeline
 from support.project import read_samples
 from upkeep.tools import contents, flip_a_byte
-
-cli = commands.cli
 
 SHARES = {"split": {"dev": 0.2, "test": 0.2}}
 

@@ -1,7 +1,5 @@
 import pytest
 
-from cli.conftest import cli  # noqa: F401
-
 
 @pytest.fixture
 def recorded(project):

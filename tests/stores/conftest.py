@@ -1,1 +1,0 @@
-from cli.conftest import cli  # noqa: F401
