@@ -47,18 +47,19 @@ def test_recordings_that_will_not_fit_are_refused_before_any_is_read(project, di
 
 
 def test_shards_that_will_not_fit_are_refused_with_ways_out_that_do(project, disk):
-    project.build(seed=1, shard_mb=2)
+    shard_mb = 8.7  # Twenty samples. A smaller shard may survive a shuffle by chance, and need no room.
+    project.build(seed=1, shard_mb=shard_mb)
     project.record("train/2020-04-03/1.npz", 1, **LARGE)
-    current = project.build(shard_mb=2)
+    current = project.build(shard_mb=shard_mb)
     project.record("train/2020-04-03/2.npz", 2, **LARGE)
     disk.leave(14 * MB)
     before = contents(project.store / "datasets")
-    line = refusal(run(project, shard_mb=2))
-    assert line.startswith("The build needs 23.5 MB, ")
+    line = refusal(run(project, shard_mb=shard_mb))
+    assert line.startswith("The build needs 27.0 MB, ")
     for way in ("storage=raw needs 1.1 MB", "mode=append needs 9.7 MB", "`playmill gc --all` frees 8.7 MB"):
         assert way in line
     assert contents(project.store / "datasets") == before
-    assert project.build(mode="append", shard_mb=2) != current
+    assert project.build(mode="append", shard_mb=shard_mb) != current
 
 
 def test_old_versions_make_room_but_never_the_current_a_tagged_or_an_open_one(project, disk):
