@@ -90,11 +90,9 @@ def test_each_control_is_scored_in_its_own_units_beside_the_copycat_without_padd
         rel=1e-4,
     )
     fires = truth[:, 1].mean()
-    assert {
-        name: result.controls["fire"][name] for name in ("accuracy", "commonest_share", "copycat")
-    } == pytest.approx(
-        {"accuracy": fires, "commonest_share": max(fires, 1 - fires), "copycat": (missed[:, 1] == 0).mean()}
-    )
+    button = {"accuracy": fires, "commonest_share": max(fires, 1 - fires), "copycat": (missed[:, 1] == 0).mean()}
+    assert result.controls["fire"].keys() == {*button, "mae", "mse", "copycat_mae", "copycat_mse"}
+    assert {name: result.controls["fire"][name] for name in button} == pytest.approx(button)
     assert result.mse == pytest.approx((std**2 + ((truth[:, 1] - 0.8) ** 2).mean()) / 4, rel=1e-4)
     assert (result.copycat_mse, result.copycat) == (pytest.approx((missed**2).mean()), None)
     with pytest.raises(ValueError, match="gave shape"):

@@ -97,7 +97,10 @@ class SampleReader:
 
     def fill_all_but_raw_images(self, request: Request, out: Columns) -> dict[str, Picks]:
         """The picks say which frames of each raw image the samples show."""
-        self._shards.read(request.positions, {name: out[name] for name in self._as_stored})
+        stored = {name: out[name] for name in self._as_stored}
+        if self.raw_images:
+            stored[MAP_HIDDEN] = np.empty(len(request.ids), bool)
+        self._shards.read(request.positions, stored)
         reached = {}
         for name, offsets in self.windows.offsets.items():
             is_input = bool(self.manifest.sample_schema.input(name))
@@ -114,12 +117,11 @@ class SampleReader:
             part, blank = self._hidden_map
             for place in np.flatnonzero(request.hidden).tolist():
                 out[FRAMES][place][part] = blank
-        return {name: self._picks(name, request, reached.get(name), out) for name in self.raw_images}
+        hidden = request.hidden | stored.get(MAP_HIDDEN, False)
+        return {name: self._picks(name, request, hidden, reached.get(name), out) for name in self.raw_images}
 
-    def _picks(self, image: str, request: Request, window: Array | None, out: Columns) -> Picks:
+    def _picks(self, image: str, request: Request, hidden: Array, window: Array | None, out: Columns) -> Picks:
         assert self._raw_frames
-        self._shards.read(request.positions, {MAP_HIDDEN: (hidden := np.empty(len(request.ids), bool))})
-        hidden |= request.hidden
         if window is None:
             stack = next(each.shape[0] for each in self.tensors if each.name == image)
             return self._raw_frames.picks(image, request.positions[:, None], stack, hidden, request.augmented)

@@ -141,10 +141,7 @@ class _SampleMaker:
     def batches(self) -> Iterator[range]:
         """Consecutive recordings whose rows are of one type."""
         sizes = (self.seen.starts[:-1] // _BATCH_ROWS).tolist()
-        keys = [
-            (size, each.has_reward, each.has_time, bool(each.tasks), each.has_gaps, each.has_results)
-            for size, each in zip(sizes, self._sessions, strict=True)
-        ]
+        keys = [(size, each.optional_columns) for size, each in zip(sizes, self._sessions, strict=True)]
         bounds = starts_of([len(list(batch)) for _, batch in groupby(keys)]).tolist()
         return (range(start, stop) for start, stop in pairwise(bounds))
 

@@ -48,7 +48,7 @@ class ImageRecipe:
         if not self.mix:
             return replace(self, formula=lambda x, _: np.floor(x + 0.5), line=lambda _: (1, 0), matches_colours=False)
         grey = self.mix if isinstance(self.mix, WeightedSum) else SUM
-        whole = sum(grey.weights)
+        whole = grey.total
         return replace(
             self, formula=lambda total, _: (2 * total + whole) // (2 * whole), mix=grey, matches_colours=False
         )
@@ -76,15 +76,17 @@ class WeightedSum:
 
     weights: tuple[int, int, int]
 
+    @property
+    def total(self) -> int:
+        return sum(self.weights)
+
     def __call__(self, pixels: Array) -> Array:
         red, green, blue = (pixels[..., [at]].astype(np.float64) * weight for at, weight in enumerate(self.weights))
         return np.asarray(red + green + blue)
 
     def as_tables(self) -> tuple[Pairs, Array]:
         (red, green, blue), values = self.weights, EVERY_BYTE.astype(np.int32)
-        return Pairs(np.add.outer(red * values, green * values), blue), np.arange(255.0 * sum(self.weights) + 1)[
-            :, None
-        ]
+        return Pairs(np.add.outer(red * values, green * values), blue), np.arange(255.0 * self.total + 1)[:, None]
 
 
 SUM = WeightedSum((1, 1, 1))

@@ -59,7 +59,7 @@ def for_images(own: OwnRecipe, frames: Tensor, measured: Statistics | None) -> I
     numbers = arithmetic(own, frames, 1 if grey else len(channels), measured)
     masks = own.mask if not own.mask or isinstance(own.mask[0], tuple) else (own.mask,)
     return ImageRecipe(
-        (lambda total, _: numbers(total / sum(grey.weights))) if grey else numbers,
+        (lambda total, _: numbers(total / grey.total)) if grey else numbers,
         channels,
         mix=grey,
         line=None if grey else numbers.line,

@@ -29,7 +29,7 @@ def measure(
     if tensor.is_image:
         recipe = replace(own.for_images(chosen, tensor, None), formula=lambda x, _: x, line=None)
         # Grey is measured as the weighted sum of its channels, which is a whole number.
-        parts = sum(recipe.mix.weights) if isinstance(recipe.mix, WeightedSum) else 1
+        parts = recipe.mix.total if isinstance(recipe.mix, WeightedSum) else 1
         dtype = np.min_scalar_type(255 * parts) if tensor.dtype == "uint8" else np.dtype(float)
         how, over = image_transform(recipe, stored_frames(record, tensor, schema), dtype).how, over * parts
         if isinstance(how, Program):

@@ -141,10 +141,13 @@ class Session(Record):
         return (action_timing or self.conventions.timing) if self.sample_schema.timeline else "same"
 
     @property
+    def optional_columns(self) -> tuple[bool, bool, bool, bool, bool]:
+        """Sessions of one schema that agree in these have one row type."""
+        return self.has_reward, self.has_time, bool(self.tasks), self.has_gaps, self.has_results
+
+    @property
     def row_type(self) -> np.dtype[np.void]:
-        return _row_type(
-            self.sample_schema, self.has_reward, self.has_time, bool(self.tasks), self.has_gaps, self.has_results
-        )
+        return _row_type(self.sample_schema, *self.optional_columns)
 
 
 class Refusal(Record):

@@ -1,6 +1,6 @@
 """Where episodes end, and which of those ends the game made. Every sign in the recording counts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -40,6 +40,7 @@ class Steps:
     flat: Flattened
     count: int
     like: Member
+    _hashes: dict[tuple[str, str], Array] = field(default_factory=dict, init=False)
 
     @property
     def others(self) -> dict[str, Member]:
@@ -52,6 +53,15 @@ class Steps:
         if not self.fits(member):
             raise unequal(member, self.like)
         return self.flat.in_order(member.read().ravel())
+
+    def hashes(self, member: Member, seen: Member) -> Array:
+        """Of each row, in the type of the observation `seen`. They are kept, since they take a whole read."""
+        dtype = min(seen.dtype, np.dtype(np.float32)) if seen.dtype.kind == "f" else seen.dtype
+        if (key := (member.name, dtype.name)) not in self._hashes:
+            with np.errstate(all="ignore"):  # A value that does not fit differs, which is all that is asked.
+                hashes = [row_hashes(block.astype(dtype.name, copy=False)) for block in member.blocks()]
+            self._hashes[key] = self.flat.in_order(np.concatenate(hashes))
+        return self._hashes[key]
 
     def after(self, totals: Array) -> Array:
         """The last step of each episode, from the running totals of their lengths."""
@@ -251,7 +261,7 @@ def _breaks(steps: Steps, settings: ArraySettings, notes: Notes) -> Signs:
         if is_trusted:
             raise unequal(after, observations[0])
         return {}
-    seen, results = (steps.flat.in_order(hashes_like(each, before)) for each in (before, after))
+    seen, results = steps.hashes(before, before), steps.hashes(after, before)
     breaks = np.append(results[:-1] != seen[1:], False)
     if breaks.mean() > 0.5 and not is_trusted:
         notes.doubts.append(
@@ -260,12 +270,6 @@ def _breaks(steps: Steps, settings: ArraySettings, notes: Notes) -> Signs:
         )
         return {}
     return {"next_observations": breaks}
-
-
-def hashes_like(member: Member, like: Member) -> Array:
-    dtype = min(like.dtype, np.dtype(np.float32)) if like.dtype.kind == "f" else like.dtype
-    with np.errstate(all="ignore"):  # A value that does not fit differs, which is all that is asked.
-        return np.concatenate([row_hashes(block.astype(dtype.name, copy=False)) for block in member.blocks()])
 
 
 def _padding(steps: Steps, flags: Array, is_idle: Array) -> Array:

@@ -88,7 +88,7 @@ def read_steps(members: Members, source: Source, sink: Sink, known: Known) -> Re
     rows |= {} if times is None else {TIME: time_of_each_row(times, rows[EPISODE])}
 
     padding, acts_to_the_end = rows.pop(MISSING), alignment.timing == "same" and not has_last_observations
-    results = find_results(steps.flat, episodes) if acts_to_the_end else None
+    results = find_results(steps, episodes) if acts_to_the_end else None
     if results:
         notes.evidence["last observations"] = listed(each.name for each in results.members)
     stored = images.store(steps.flat, padding, sink, source.settings.channel_order, results)

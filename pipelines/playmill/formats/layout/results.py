@@ -7,7 +7,7 @@ import numpy as np
 
 from playmill.formats.containers.member import Member
 from playmill.formats.layout.axes import Flattened
-from playmill.formats.layout.episodes import Episodes, hashes_like
+from playmill.formats.layout.episodes import Episodes, Steps
 from playmill.tables.columns import Array, mask_at
 
 
@@ -25,20 +25,21 @@ class Results(NamedTuple):
             start += len(block)
 
 
-def find_results(flat: Flattened, episodes: Episodes) -> Results | None:
+def find_results(steps: Steps, episodes: Episodes) -> Results | None:
     """Only where each observation has a member that, within episodes, holds what the next step saw."""
+    flat = steps.flat
     members = [_result_of(each, flat) for each in flat.roles.observations]
     if not all(members) or episodes.padding.any():
         return None
     found, ends = list(filter(None, members)), episodes.ends
-    are_next, are_whole = np.ones(len(ends) - 1, bool), np.ones(len(ends), bool)
+    are_next = np.ones(len(ends) - 1, bool)
     for seen, after in zip(flat.roles.observations, found, strict=True):
-        are_next &= flat.in_order(hashes_like(after, seen))[:-1] == flat.in_order(hashes_like(seen, seen))[1:]
-        are_whole &= flat.in_order(_are_whole(after))
+        are_next &= steps.hashes(after, seen)[:-1] == steps.hashes(seen, seen)[1:]
     # A vectorised environment that resets itself saves the next episode's first observation in their place.
     are_resets = are_next[ends[:-1]]
     if not are_next[~ends[:-1]].all() or (len(are_resets) and are_resets.all()):
         return None
+    are_whole = flat.in_order(np.logical_and.reduce([_are_whole(each) for each in found]))
     kept = ends & are_whole & ~np.append(are_next, False)
     return Results(found, mask_at(len(ends), flat.in_order(np.arange(len(ends)))[kept])) if kept.any() else None
 
@@ -54,5 +55,7 @@ def _result_of(seen: Member, flat: Flattened) -> Member | None:
 
 def _are_whole(member: Member) -> Array:
     """Recorders put None or NaN after the end of a game."""
-    are_finite = [np.isfinite(block).reshape(len(block), -1).all(axis=1) for block in member.blocks()]
-    return np.asarray(np.concatenate(are_finite) & (True if member.blank is None else ~member.blank))
+    are_whole = np.ones(member.rows, bool) if member.blank is None else ~member.blank
+    if member.dtype.kind == "f":
+        are_whole &= np.concatenate([np.isfinite(each).reshape(len(each), -1).all(axis=1) for each in member.blocks()])
+    return are_whole
