@@ -1,4 +1,5 @@
 PYTHON ?= python3
+LEROBOT_PYTHON ?= python3.12
 BIN := .venv/bin
 
 # CuPy has a wheel for each CUDA version. The driver's banner gives the newest that it runs.
@@ -65,7 +66,12 @@ lint: .venv/torch
 	.venv-peers/bin/pip install --quiet --requirement $<
 	touch $@
 
-bench: setup .venv-peers/installed
+.venv-lerobot/installed: benchmarks/lerobot.txt
+	$(LEROBOT_PYTHON) -m venv .venv-lerobot
+	.venv-lerobot/bin/pip install --quiet --requirement $<
+	touch $@
+
+bench: setup .venv-peers/installed $(if $(filter doom,$(or $(SECTIONS),doom)),.venv-lerobot/installed)
 	$(BIN)/python -m benchmarks $(SECTIONS)
 
 # It needs no install, so that it runs on a bare GPU machine.

@@ -4,10 +4,11 @@ import argparse
 import json
 from pathlib import Path
 
-from benchmarks import building, cluster, formats, kernel, loading, merging, resizing, scaling, video
+from benchmarks import building, cluster, doom, formats, kernel, loading, merging, resizing, scaling, video
 from benchmarks.bench import Bench
 
 SECTIONS = {
+    "doom": doom.run,
     "build": building.run,
     "load": loading.run,
     "kernel": kernel.run,
@@ -28,8 +29,9 @@ def main() -> None:
     parser.add_argument("sections", nargs="*", help=f"any of {', '.join(SECTIONS)}; default: all")
     parser.add_argument("--folder", type=Path, default=Path(".bench"), help="needs 45 GB")
     parser.add_argument("--peers", type=Path, default=Path(".venv-peers/bin/python"), help="the peers' Python")
+    parser.add_argument("--lerobot", type=Path, default=Path(".venv-lerobot/bin/python"), help="LeRobot's Python")
     arguments = parser.parse_args()
-    bench = Bench(arguments.folder.absolute(), arguments.peers.absolute())
+    bench = Bench(arguments.folder.absolute(), arguments.peers.absolute(), arguments.lerobot.absolute())
     bench.folder.mkdir(parents=True, exist_ok=True)
     for name in arguments.sections or SECTIONS:
         print(f"\n{name}", flush=True)

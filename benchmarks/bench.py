@@ -19,6 +19,7 @@ Command = list[object]
 class Bench:
     folder: Path
     peers_python: Path
+    lerobot_python: Path
     results: dict[str, float] = field(default_factory=dict)
 
     def fresh(self, name: str) -> Path:
@@ -52,6 +53,12 @@ def playmill(command: str, captures: Path, store: Path, **settings: object) -> C
 
 def module(name: str, *arguments: object) -> Command:
     return [sys.executable, "-m", f"benchmarks.{name}", *arguments]
+
+
+def megabytes(folder: Path) -> float:
+    """A file with several links counts once."""
+    statuses = (path.stat() for path in folder.rglob("*") if path.is_file())
+    return sum({status.st_ino: status.st_size for status in statuses}.values()) / 1e6
 
 
 def evict(*folders: Path) -> None:

@@ -1,7 +1,9 @@
 """The recordings that the benchmarks run on. Each folder is made once and kept."""
 
+import contextlib
 import datetime
 import itertools
+import tempfile
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -15,6 +17,11 @@ from playmill_cli.sample_recordings import drive, save_recording
 def driving(folder: Path, days: int = 2, files: int = 2, rows: int = 500, shrink: int = 1) -> Path:
     """The defaults are the standard work: 2,000 samples in 2.8 GB."""
     return _made(folder, partial(_record_day, files, rows, shrink), days)
+
+
+def doom(folder: Path) -> Path:
+    """The Doom work: 20 episodes and 10,924 steps of two scenarios, in 94 MB."""
+    return _made(folder, _play_doom, 4)
 
 
 def cartpole(folder: Path, steps: int) -> Path:
@@ -60,6 +67,14 @@ def _record_vectors(steps: int, folder: Path, seed: int) -> None:
         rewards=np.ones(steps),
         episode_starts=np.arange(steps) % 25 == 0,
     )
+
+
+def _play_doom(folder: Path, number: int) -> None:
+    from benchmarks.doom_play import record
+
+    scenario = "defend_the_center" if number < 3 else "health_gathering"
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):  # The game writes its settings there.
+        record(folder / f"2026-12-{21 + min(number, 2)}" / scenario, scenario, seed=number + 1)
 
 
 def _play_pong(steps: int, folder: Path, seed: int) -> None:

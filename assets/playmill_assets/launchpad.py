@@ -37,4 +37,8 @@ def _config_type(name: str, json_schema: dict[str, Any]) -> Any:
         return dg.Any
     if kind == "string" and (values := choices[0].get("enum")):
         return dg.Enum(name, [dg.EnumValue(value) for value in values])
-    return [_config_type(name, choices[0]["items"])] if kind == "array" else _CONFIG_TYPES[kind]
+    return (
+        [_config_type(name, choices[0].get("items") or choices[0]["prefixItems"][0])]
+        if kind == "array"
+        else _CONFIG_TYPES[kind]
+    )

@@ -10,9 +10,9 @@ from playmill.versions.manifest import read_manifest
 
 
 def open_with_recipe(version: Path, split: str, settings: Settings) -> Dataset:
-    """A raw version with a Python recipe gets its functions from the settings."""
+    """A raw or compact version with a Python recipe gets its functions from the settings."""
     manifest = read_manifest(version)
-    schema = manifest.sample_schema
+    schema = manifest.stored_schema
     images = schema.images if manifest.frame_files else ()
     chosen = recorded_recipe(manifest.recipe, schema, images, RecipeSettings.of(settings))
     return open_dataset(version, split, recipe=chosen.load_functions(images, schema) or None)

@@ -13,9 +13,10 @@ from typing import Literal, NamedTuple
 
 from playmill.build.cluster import open_workers
 from playmill.build.devices import require_local_device
+from playmill.build.frames import bytes_for, compact_hints, conversions_for, convert_sessions
 from playmill.build.plan import Plan, can_append_to
 from playmill.build.publish import publish_version
-from playmill.build.room import bytes_to_write
+from playmill.build.room import bytes_to_write, make_room
 from playmill.build.shards import ShardSet, clear_published, make_shards
 from playmill.captures.inventory import Inventory, take_inventory
 from playmill.captures.scan import Capture
@@ -45,8 +46,10 @@ from playmill.recipes.choose import ChosenRecipe, choose_recipe, recipe_hints
 from playmill.recipes.function import load_function
 from playmill.runtime.progress import SILENT, Progress
 from playmill.runtime.workers import LocalPool, Workers
+from playmill.sessions.conversion import Conversion
 from playmill.sessions.intake import Sessions, read_recordings, reading_ahead
 from playmill.sessions.selection import Selection, count_statuses, select, upgraded
+from playmill.storage.frames import as_stored
 from playmill.storage.store import Store, read_json
 from playmill.versions.manifest import Version, is_whole, read_manifest, versions
 from playmill.versions.retention import prune
@@ -138,7 +141,7 @@ class Pipeline:
                 f"No recording in {settings.captures} is valid ({count_statuses(selection.verdicts)}), "
                 "so nothing was published."
             )
-        self._recipe_for(selection.schema).fit(selection.schema)  # A misfit is told before any work.
+        self._require_fit(selection.schema)
         if not self.merged_so_far():
             selected = upgraded(self.store, selection.recordings, self.workers, self._progress)
             audited = audit(self.store, selected, AuditSettings.of(settings), self.workers, self._progress)
@@ -157,7 +160,13 @@ class Pipeline:
 
     @cached_property
     def plan(self) -> Plan:
-        return self._plan_of(self.merged)
+        """Made only once the sessions have their frames in its form, since the recipe's statistics are of those."""
+        plan = self._plan_of(self.merged)
+        if conversions := self._conversions():
+            twins = [file for each in conversions for file, _ in each.twins.values()]
+            make_room(plan, bytes_for(self.store, conversions, self.settings.worker_count).at_most, twins)
+            convert_sessions(plan, conversions, self.workers)
+        return plan
 
     @cached_property
     def shards(self) -> ShardSet:
@@ -241,7 +250,8 @@ class Pipeline:
         selection = self.selection_so_far()
         if not (merged := self.merged_so_far()):
             return selection
-        hints = recipe_hints(merged.summary.sample_schema, RecipeSettings.of(self.settings))
+        hints = recipe_hints(self._as_stored(merged.summary.sample_schema), RecipeSettings.of(self.settings))
+        hints += compact_hints(merged.summary.sample_schema, self.settings)
         findings = [(finding.recording, str(finding)) for finding in merged.summary.findings]
         moves = merged.summary.moves if self._has_new_splits or with_old_moves else []
         return selection.with_warnings([*findings, *((None, each) for each in moves + merged.summary.warnings + hints)])
@@ -257,8 +267,9 @@ class Pipeline:
         if selection.schema is None:
             return 0
         chosen, base = self._recipe_for(selection.schema), self._append_base(selection.schema)
-        merging, storage = MergeSettings.of(self.settings), self.settings.storage
-        return bytes_to_write(selection.recordings, chosen, base.manifest if base else None, merging, storage)
+        merging, sharding = MergeSettings.of(self.settings), ShardSettings.of(self.settings)
+        shards = bytes_to_write(selection.recordings, chosen, base.manifest if base else None, merging, sharding)
+        return shards + bytes_for(self.store, self._conversions(), self.settings.worker_count).written
 
     def _read(self, captures: list[Capture], description: str) -> dict[Capture, float]:
         assert self._is_writer, "this stage, and each after it, needs Pipeline.writing"
@@ -270,7 +281,25 @@ class Pipeline:
         return LastBuild(folder=self.inventory.name, settings=self.settings_name(), turn=turn, origin=origin)
 
     def _recipe_for(self, schema: Schema) -> ChosenRecipe:
-        return choose_recipe(schema, RecipeSettings.of(self.settings))
+        return choose_recipe(self._as_stored(schema), RecipeSettings.of(self.settings))
+
+    def _as_stored(self, schema: Schema) -> Schema:
+        return as_stored(schema, ShardSettings.of(self.settings))
+
+    def _require_fit(self, schema: Schema) -> None:
+        """A misfit is told before any work."""
+        try:
+            self._recipe_for(schema).fit(self._as_stored(schema))
+        except SettingsError as error:
+            if self._as_stored(schema) == schema:
+                raise
+            raise SettingsError(f"{error} That size is compact.size's, which comes before the recipe.") from None
+
+    def _conversions(self) -> list[Conversion]:
+        selected = self.selection_so_far().recordings
+        readable = {capture.path for capture in self.inventory.captures if not capture.unreachable}
+        only_copies = {each.path for each in selected} - readable
+        return conversions_for(self.store, selected, ShardSettings.of(self.settings), only_copies)
 
     def _plan_of(self, merged: MergedSet) -> Plan:
         schema, settings = merged.summary.sample_schema, self.settings

@@ -1,10 +1,10 @@
 """Reaches the observations behind a merged set's samples."""
 
 from functools import lru_cache, partial
-from pathlib import Path
 
 import numpy as np
 
+from playmill.config.stages import Encoding
 from playmill.merge.merged_set import MergedSet
 from playmill.model.errors import SettingsError
 from playmill.model.names import ACTION, SESSION, SOURCE
@@ -16,18 +16,19 @@ from playmill.recipes.record import RecipeRecord
 from playmill.recipes.statistics import measure
 from playmill.runtime.progress import Progress
 from playmill.storage import page_cache
-from playmill.storage.frames import frames_file_name, most_maps, open_frames
+from playmill.storage.frames import PLAIN, as_stored, ask_ahead, find_frames, forms_for, most_maps, open_frames
 from playmill.storage.store import Store
 from playmill.tables.columns import Array, Columns, take
 from playmill.tables.npy import ColumnFiles
 
 
 class Observations:
-    def __init__(self, store: Store, sources: ColumnFiles, schema: Schema) -> None:
-        sessions, streams = sources[SESSION].tolist(), {stream.name: stream for stream in schema.inputs}
+    def __init__(self, store: Store, sources: ColumnFiles, recorded: Schema, encoding: Encoding) -> None:
+        sessions, streams = sources[SESSION].tolist(), {stream.name: stream for stream in recorded.inputs}
+        forms = {each.name: forms_for(each, encoding) if each.is_image else (PLAIN,) for each in recorded.inputs}
 
         def file_of(name: str, source: int) -> str:
-            return f"{store.sessions}/{sessions[source]}/{frames_file_name(name)}"
+            return find_frames(f"{store.sessions}/{sessions[source]}", name, forms[name])
 
         self._file_of = file_of
         self._open = lru_cache(most_maps() // 2)(lambda name, source: open_frames(file_of(name, source), streams[name]))
@@ -36,9 +37,7 @@ class Observations:
         """Every step of every sample. The disk starts on them at once."""
         slots, steps = samples[stream.name], samples[stream.name].shape[1]
         for source in np.unique(samples[SOURCE]).tolist() if page_cache.is_worth_asking(stream.bytes) else []:
-            page_cache.ask_ahead(
-                Path(self._file_of(stream.name, source)), slots[samples[SOURCE] == source], stream.bytes
-            )
+            ask_ahead(self._file_of(stream.name, source), stream, slots[samples[SOURCE] == source])
         return Picks(
             partial(self._open, stream.name), samples[SOURCE].repeat(steps), slots.ravel(), hidden.repeat(steps)
         )
@@ -50,27 +49,30 @@ class Observations:
         return Picks(partial(self._open, stream.name), recordings, slots, np.zeros(len(keys), bool)), counts
 
 
-def with_statistics(store: Store, record: RecipeRecord, merged: MergedSet, progress: Progress) -> RecipeRecord:
+def with_statistics(
+    store: Store, record: RecipeRecord, merged: MergedSet, encoding: Encoding, progress: Progress
+) -> RecipeRecord:
     is_measured = record.action_scale or any(each.measures_train for each in (record, *record.others.values()))
     if record.statistics or not is_measured:
         return record
-    kept = merged.folder / f"recipe-{content_name(record)}.json"
+    kept = merged.folder / f"recipe-{content_name(record, encoding.compact)}.json"
     if not kept.exists():
-        store.write_text(kept, _measured(store, record, merged, progress).model_dump_json())
+        store.write_text(kept, _measured(store, record, merged, encoding, progress).model_dump_json())
     return RecipeRecord.model_validate_json(kept.read_bytes())
 
 
-def _measured(store: Store, record: RecipeRecord, merged: MergedSet, progress: Progress) -> RecipeRecord:
+def _measured(
+    store: Store, record: RecipeRecord, merged: MergedSet, encoding: Encoding, progress: Progress
+) -> RecipeRecord:
     if not merged.summary.samples["train"]:
         needs = "action_scale needs" if record.action_scale else 'The recipe\'s "train" statistics need'
         remedy = "record more episodes" if record.action_scale else "give numbers"
         raise SettingsError(f"{needs} a train split, and it is empty: {remedy}.")
-    schema, train, statistics = merged.summary.sample_schema, take(merged.samples, merged.rows_of("train")), {}
+    recorded, train, statistics = merged.summary.sample_schema, take(merged.samples, merged.rows_of("train")), {}
+    schema, observations = as_stored(recorded, encoding), Observations(store, merged.sources, recorded, encoding)
     for tensor in (each for each in schema.inputs if record.of(each, schema).measures_train):
         # Only each sample's own row counts, so that `stack` and its padding change nothing.
-        picks, counts = Observations(store, merged.sources, schema).distinct(
-            tensor, train[SOURCE], train[tensor.name][:, -schema.window :]
-        )
+        picks, counts = observations.distinct(tensor, train[SOURCE], train[tensor.name][:, -schema.window :])
         with progress.task(f"Measuring {tensor.name}", len(picks)) as advance:
             statistics[tensor.name] = measure(record.of(tensor, schema), schema, tensor, picks, counts, advance)
     if record.action_scale:

@@ -28,6 +28,7 @@ from playmill.model.schema import Schema, Tensor
 from playmill.recipes.choose import ChosenRecipe
 from playmill.recipes.resolve import Recipe
 from playmill.runtime.progress import Progress
+from playmill.storage.frames import as_stored
 from playmill.storage.store import Store
 from playmill.tables.columns import Rows
 from playmill.versions.manifest import FORMAT, Manifest, Version
@@ -61,16 +62,18 @@ class Plan:
     """The version whose shards and statistics are kept."""
     progress: Progress
 
-    @property
+    @cached_property
     def schema(self) -> Schema:
-        return self.merged.summary.sample_schema
+        """As the store keeps the recordings, which is what the recipe gets."""
+        return as_stored(self.merged.summary.sample_schema, self.settings)
 
     @cached_property
     def measured(self) -> ChosenRecipe:
         """The chosen recipe, with the statistics of the train split or of the base."""
         if self.base:
             return replace(self.chosen, record=self.base.manifest.recipe)
-        return replace(self.chosen, record=with_statistics(self.store, self.chosen.record, self.merged, self.progress))
+        record = with_statistics(self.store, self.chosen.record, self.merged, self.settings, self.progress)
+        return replace(self.chosen, record=record)
 
     @cached_property
     def recipe(self) -> Recipe:
@@ -171,7 +174,7 @@ def tensors_of(schema: Schema, recipe: Recipe, stack: int, *, with_reward: bool)
 def stored_tensors(tensors: list[Tensor], schema: Schema, storage: str) -> list[Tensor]:
     """One sample, as its shard holds it."""
     images = {stream.name for stream in schema.images}
-    if storage != "raw" or not images:
+    if storage == "normalized" or not images:
         return tensors
     return in_file_order(
         [

@@ -8,18 +8,17 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from playmill.build.frames import link_frames
 from playmill.build.labels import write_labels
 from playmill.build.plan import Plan
 from playmill.build.shards import ShardSet
 from playmill.build.timeline import episode_table, write_timeline
 from playmill.merge.ledger import commit_ledger
 from playmill.model.errors import MismatchError
-from playmill.model.names import FRAMES, SESSION_ID, SPLITS
+from playmill.model.names import SPLITS
 from playmill.quality.finding import Finding
 from playmill.runtime.progress import Advance
 from playmill.runtime.threads import run_tasks
-from playmill.sessions.session import Session, find_session
-from playmill.storage.frames import frames_file
 from playmill.storage.store import file_hash, link_or_copy, put_in_place
 from playmill.tables.columns import write_in_pieces
 from playmill.versions.consistency import mismatches
@@ -27,7 +26,6 @@ from playmill.versions.manifest import (
     CARD,
     FORMAT,
     MANIFEST,
-    FrameFile,
     Manifest,
     Split,
     StoredFile,
@@ -136,7 +134,7 @@ def _assemble(folder: Path, plan: Plan, shards: ShardSet, threads: int) -> None:
     }
     # `recipe` stands for keeps_rows_without_class, which is no setting of the user's.
     settings = summary.settings.model_dump(mode="json", exclude={"keeps_rows_without_class"})
-    settings |= plan.settings.model_dump() | plan.publish_settings.model_dump()
+    settings |= plan.settings.model_dump(mode="json") | plan.publish_settings.model_dump()
     settings |= {"recipe": plan.chosen.record.name, "action_scale": plan.chosen.record.action_scale or "none"}
     manifest = Manifest(
         format=FORMAT,
@@ -150,7 +148,7 @@ def _assemble(folder: Path, plan: Plan, shards: ShardSet, threads: int) -> None:
         members=summary.members,
         tensors=plan.tensors,
         stored_tensors=plan.stored_tensors,
-        frame_files=_link_frames(folder, plan) if plan.links_frames else [],
+        frame_files=link_frames(folder, plan) if plan.links_frames else [],
         sources=summary.sources,
         dropped=summary.dropped,
         splits=splits,
@@ -161,30 +159,17 @@ def _assemble(folder: Path, plan: Plan, shards: ShardSet, threads: int) -> None:
     (folder / CARD).write_bytes(dataset_card(manifest).encode())
 
 
-def _link_frames(folder: Path, plan: Plan) -> list[FrameFile]:
-    (folder / "frames").mkdir()
-    files = []
-    for source, number in zip(plan.merged.summary.sources, plan.merged.sources[SESSION_ID].tolist(), strict=True):
-        session = find_session(plan.store, source.session)
-        assert isinstance(session, Session)
-        for image in plan.schema.images:
-            stored = frames_file(plan.store.sessions / source.session, image.name)
-            file = f"frames/{source.session}{stored.name.removeprefix(FRAMES)}"
-            link_or_copy(stored, folder / file)
-            size, checksum = session.kept[image.name] * image.bytes, session.checksums[stored.name]
-            files.append(FrameFile(file=file, bytes=size, xxh3_128=checksum, id=number, tensor=image.name))
-    return files
-
-
 def dataset_card(manifest: Manifest) -> str:
     filled = {name: split for name, split in manifest.splits.items() if split.samples}
+    compact = manifest.shard_settings.compact
+    loss = f" They are not the recorded pixels, but kept with {compact}." if compact.is_lossy else ""
     return _CARD.format(
         data_files="\n".join(f"  - split: {name}\n    path: {split.labels.file}" for name, split in filled.items()),
         version=manifest.version,
         recordings=len(manifest.sources),
         samples=", ".join(f"{split.samples:,} {name}" for name, split in filled.items()),
         tensors="\n".join(f"| `{each.name}` | {list(each.shape)} | {each.dtype} |" for each in manifest.tensors),
-        storage=_RAW if manifest.frame_files else _NORMALIZED,
+        storage=_RAW + loss if manifest.frame_files else _NORMALIZED,
     )
 
 

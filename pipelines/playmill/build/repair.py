@@ -3,18 +3,19 @@
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, product
 from pathlib import Path
 
 import numpy as np
 
+from playmill.build.frames import file_in_version
 from playmill.build.plan import Plan
 from playmill.build.publish import EPISODES, FINDINGS, write_tables
 from playmill.build.shards import write_shards
 from playmill.captures.inventory import Fingerprint, take_inventory
 from playmill.captures.scan import Capture
 from playmill.config.settings import Settings
-from playmill.config.stages import AuditSettings, DeviceSettings, ReadSettings, RecipeSettings, ScanSettings
+from playmill.config.stages import AuditSettings, DeviceSettings, Encoding, ReadSettings, RecipeSettings, ScanSettings
 from playmill.formats.registry import wanted_names
 from playmill.merge.merged_set import merge_into, session_ids
 from playmill.merge.splits import Assignment
@@ -26,10 +27,12 @@ from playmill.quality.audit import audit
 from playmill.recipes.choose import recorded_recipe
 from playmill.runtime.progress import Progress
 from playmill.runtime.workers import LocalPool
+from playmill.sessions.conversion import write_form
 from playmill.sessions.intake import Sessions, read_recordings
 from playmill.sessions.reading import identify, source_of
 from playmill.sessions.selection import Selected, upgraded
-from playmill.sessions.session import Session, find_session, has_session
+from playmill.sessions.session import Session, find_session
+from playmill.storage.frames import forms_for
 from playmill.storage.store import Store, file_hash, link_or_copy, put_in_place
 from playmill.tables.npy import save_columns
 from playmill.versions.manifest import MANIFEST, Manifest, Version, versions
@@ -75,7 +78,8 @@ class Repair:
         sources = [
             source for folder, each in versions(store).items() if self._is_damaged(folder) for source in each.sources
         ]
-        contents = {each.content for each in sources if each.session in names or not has_session(store, each.session)}
+        reading = ReadSettings.of(self._settings)
+        contents = {each.content for each in sources if each.session in names or not self._sound_session(each, reading)}
         if not (names or contents):
             return
         try:
@@ -84,7 +88,7 @@ class Repair:
         except PlaymillError as error:
             self._progress.note(str(error))
             return
-        sessions = Sessions(inventory, ReadSettings.of(self._settings))
+        sessions = Sessions(inventory, reading)
         captures = []
         for capture, own_names in _recordings_of(sessions, names, contents):
             captures.append(capture)
@@ -102,7 +106,9 @@ class Repair:
 
     def _mend_version(self, version: Version) -> None:
         self._copy_from_twins()
-        if not (files := {each.file for each in version.manifest.files if version.folder / each.file in self._damaged}):
+        self._mend_frames(version)
+        others = {each.file for each in version.manifest.files} - {each.file for each in version.manifest.frame_files}
+        if not (files := {file for file in others if version.folder / file in self._damaged}):
             return
         threads, format_number = self._settings.worker_count, version.manifest.format
         with self._store.staging() as folder:
@@ -119,11 +125,26 @@ class Repair:
                     self._replace(version.folder / written.shard.file, written.location)
                 self._store.discard(self._store.unpublished_shards)
 
+    def _mend_frames(self, version: Version) -> None:
+        """Their sessions may have another form by now."""
+        manifest, encoding = version.manifest, version.manifest.shard_settings
+        for source, image in product(manifest.sources, manifest.sample_schema.images if manifest.frame_files else ()):
+            form = forms_for(image, encoding)[0]
+            if (path := version.folder / file_in_version(source.session, form.file_name(image.name))) in self._damaged:
+                session = self._session(source, Encoding())
+                with self._store.staging() as folder:
+                    write_form(
+                        self._store.sessions / session.name, session, image, form, folder / "made", lambda _: None
+                    )
+                    self._replace(path, folder / "made")
+
     def _plan_again(self, manifest: Manifest, folder: Path) -> Plan:
         """From the version's own recordings, settings and splits, whatever those are now."""
-        schema, merging = manifest.sample_schema, manifest.merge_settings
+        schema, merging, encoding = manifest.stored_schema, manifest.merge_settings, manifest.shard_settings
         chosen = recorded_recipe(manifest.recipe, schema, schema.inputs, RecipeSettings.of(self._settings))
-        selected = [Selected(source.path, source.day, self._session(source)) for source in manifest.sources]
+        # The shards of a version that links its frames are made without any pixel.
+        needed = None if manifest.frame_files else encoding
+        selected = [Selected(source.path, source.day, self._session(source, needed)) for source in manifest.sources]
         selected = upgraded(self._store, selected, self._workers, self._progress)
         splits = [np.full(each.session.episodes, UNPLACED, np.int8) for each in selected]
         for source, placed in zip(manifest.sources, splits, strict=True):
@@ -136,20 +157,25 @@ class Repair:
         recorded, threads = Assignment(np.concatenate(splits), [], []), self._settings.worker_count
         merged = merge_into(folder, self._store, selected, audited, merging, precedence, lambda _: recorded, threads)
         save_columns(merged.sources, {SESSION_ID: session_ids(source.session for source in manifest.sources)})
-        return Plan(
-            self._store, merged, chosen, manifest.shard_settings, manifest.publish_settings, None, self._progress
-        )
+        return Plan(self._store, merged, chosen, encoding, manifest.publish_settings, None, self._progress)
 
-    def _session(self, source: SourceRecording) -> Session:
-        damaged = self._is_damaged(self._store.sessions / source.session)
-        session = (None if damaged else find_session(self._store, source.session)) or self._read_again.get(
-            source.content
-        )
-        if not isinstance(session, Session) or max(chain([0], *source.episodes.values())) >= session.episodes:
+    def _session(self, source: SourceRecording, encoding: Encoding | None) -> Session:
+        session = self._sound_session(source, None) or self._read_again.get(source.content)
+        if (
+            not session
+            or (encoding and not session.can_give(encoding))
+            or max(chain([0], *source.episodes.values())) >= session.episodes
+        ):
             raise PlaymillError(
                 f"It needs {source.path} as it then was: bring it back, with the settings that read it."
             )
         return session
+
+    def _sound_session(self, source: SourceRecording, encoding: Encoding | None) -> Session | None:
+        if self._is_damaged(self._store.sessions / source.session):
+            return None
+        session = find_session(self._store, source.session)
+        return session if isinstance(session, Session) and (not encoding or session.can_give(encoding)) else None
 
     def _ordered_like(self, version: Version) -> Version | None:
         """A full version's order follows from the seed. An appended one's is in its label tables, or its base's."""

@@ -1,32 +1,37 @@
 """Works out the disk that a build needs, and makes room for it or refuses it with the settings that would fit."""
 
 import shutil
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from rich.filesize import decimal
 
+from playmill.build.frames import bytes_for, conversions_for
 from playmill.build.plan import Plan, can_append_to, stored_tensors, tensors_of
 from playmill.captures.paths import pinned_split
-from playmill.config.stages import MergeSettings
+from playmill.config.settings import usable_cores
+from playmill.config.stages import Encoding, MergeSettings
 from playmill.model.errors import PlaymillError
 from playmill.model.names import SPLITS
 from playmill.recipes.choose import ChosenRecipe
 from playmill.sessions.selection import Selected
+from playmill.sessions.session import Session, find_session
+from playmill.storage.frames import as_stored
 from playmill.versions import retention
 from playmill.versions.manifest import Manifest, Version, versions
 from playmill.versions.tensor_file import sample_bytes
 
 _LABEL_ROW_BYTES = 72
 _SPARE_BYTES = 1 << 20
+_BY_SIZE = ("normalized", "raw", "compact")
 
 
-def make_room(plan: Plan, samples: int, reused: Collection[Path]) -> None:
-    """Old versions go, oldest first, but only if that is enough. Those with `reused` shards are spared."""
+def make_room(plan: Plan, new_bytes: int, reused: Collection[Path]) -> None:
+    """Old versions go, oldest first, but only if that is enough. Those with `reused` files are spared."""
     store, total = plan.store, sum(plan.merged.summary.samples.values())
     overhead = total * _LABEL_ROW_BYTES + _SPARE_BYTES
-    needed, free = samples * sample_bytes(plan.stored_tensors) + overhead, shutil.disk_usage(store.root).free
+    needed, free = new_bytes + overhead, shutil.disk_usage(store.root).free
     if needed <= free:
         return
     needed_versions = {path.parent.parent for path in reused}
@@ -42,31 +47,45 @@ def make_room(plan: Plan, samples: int, reused: Collection[Path]) -> None:
 
 
 def _ways_out(plan: Plan, total: int, overhead: int, old: list[Path]) -> list[str]:
-    ways = []
-    raw = stored_tensors(plan.tensors, plan.schema, "raw")
-    if raw != plan.stored_tensors:
-        ways.append(f"storage=raw needs {decimal(total * sample_bytes(raw) + overhead)}")
-    latest = versions(plan.store).get(plan.store.latest() or Path())
+    ways = list(_smaller_storages(plan, total, overhead))
+    latest, summary = versions(plan.store).get(plan.store.latest() or Path()), plan.merged.summary
     if (
         latest
         and not plan.base
-        and can_append_to(latest, plan.schema, plan.chosen, plan.merged.summary.settings, plan.settings)
+        and can_append_to(latest, summary.sample_schema, plan.chosen, summary.settings, plan.settings)
     ):
         appended = replace(plan, base=Version(plan.store.datasets / latest.version, latest))
         kept = {shard.name for shard in latest.all_shards}
         samples = sum(len(shard) for shard in appended.shards if shard.name not in kept)
-        if samples < total:
+        if samples < total and not plan.links_frames:
             ways.append(f"mode=append needs {decimal(samples * sample_bytes(plan.stored_tensors) + overhead)}")
     if freed := retention.bytes_freed_by(old):
         ways.append(f"`playmill gc --all` frees {decimal(freed)} of old versions")
     return [*ways, f"{'or ' if ways else ''}free some space, or move the store"]
 
 
+def _smaller_storages(plan: Plan, total: int, overhead: int) -> Iterator[str]:
+    """Each with what it adds to the disk: its shards, and the sessions' frames in its own form."""
+    if not plan.schema.images:
+        return
+    found = [(each, find_session(plan.store, each.session)) for each in plan.merged.summary.sources]
+    selected = [Selected(each.path, each.day, session) for each, session in found if isinstance(session, Session)]
+    shards = total * sample_bytes(stored_tensors(plan.tensors, plan.schema, "raw")) + overhead
+    for storage in _BY_SIZE[_BY_SIZE.index(plan.settings.storage) + 1 :]:
+        conversions = conversions_for(plan.store, selected, Encoding(storage=storage))
+        yield f"storage={storage} needs {decimal(shards + bytes_for(plan.store, conversions, usable_cores()).at_most)}"
+
+
 def bytes_to_write(
-    selected: Sequence[Selected], chosen: ChosenRecipe, base: Manifest | None, merging: MergeSettings, storage: str
+    selected: Sequence[Selected],
+    chosen: ChosenRecipe,
+    base: Manifest | None,
+    merging: MergeSettings,
+    encoding: Encoding,
 ) -> int:
-    """From the sessions' counts alone. `base` is a version that can be appended to."""
-    schema, with_reward = selected[0].session.sample_schema, all(each.session.has_reward for each in selected)
+    """Of shards, from the sessions' counts alone. `base` is a version that can be appended to."""
+    schema = as_stored(selected[0].session.sample_schema, encoding)
+    with_reward = all(each.session.has_reward for each in selected)
     tensors = tensors_of(schema, chosen.fit(schema), merging.stack, with_reward=with_reward)
     pins = {each.session.name: pinned_split(each.path) for each in selected}
     tallies = [each.session.tallies[each.session.timing(merging.action_timing)] for each in selected]
@@ -80,4 +99,4 @@ def bytes_to_write(
         # At worst, every sample that has gone was in a shard of its own, and that is written again.
         rewritten = sum(sorted(shard_samples, reverse=True)[: sum(shard_samples) - kept])
         count -= max(0, kept - rewritten)
-    return count * sample_bytes(stored_tensors(tensors, schema, storage))
+    return count * sample_bytes(stored_tensors(tensors, schema, encoding.storage))

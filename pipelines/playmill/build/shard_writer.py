@@ -34,6 +34,7 @@ from playmill.recipes.choose import ChosenRecipe
 from playmill.recipes.resolve import Recipe
 from playmill.runtime.progress import Advance
 from playmill.storage import page_cache
+from playmill.storage.frames import as_stored
 from playmill.storage.store import Store, put_in_place
 from playmill.tables.columns import Array, Columns
 from playmill.tables.npy import ColumnFiles
@@ -63,7 +64,7 @@ class ShardWriter:
     samples: ColumnFiles
     last_observations: ColumnFiles
     sources: ColumnFiles
-    schema: Schema
+    recorded: Schema
     recipe: ChosenRecipe
     stored_tensors: list[Tensor]
     settings: ShardSettings
@@ -101,13 +102,17 @@ class ShardWriter:
         return LocatedShard(shard, location, next((backend.warning for backend in backends if backend.warning), None))
 
     @cached_property
+    def schema(self) -> Schema:
+        return as_stored(self.recorded, self.settings)
+
+    @cached_property
     def _tools(self) -> _Tools:
         recipe = self.recipe.fit(self.schema)
         programs = programs_of(recipe, self.stored_tensors)
         backends = {
             name: ChosenBackend(program, self.device, self.callers, len(programs)) for name, program in programs.items()
         }
-        return _Tools(recipe, Observations(self.store, self.sources, self.schema), backends)
+        return _Tools(recipe, Observations(self.store, self.sources, self.recorded, self.settings), backends)
 
     def _chunks(self, tensors: list[Tensor], samples: Columns) -> Generator[Array, None, None]:
         images = {frame_numbers_of(stream.name): stream.name for stream in self.schema.images}

@@ -37,9 +37,8 @@ def make_shards(plan: Plan, workers: Workers, device: DeviceSettings) -> ShardSe
     written = []
     if missing:
         _clear_unwanted(store, plan)
-        make_room(
-            plan, sum(map(len, missing)), [known[each.name].location for each in plan.shards if each.name in known]
-        )
+        reused = [known[each.name].location for each in plan.shards if each.name in known]
+        make_room(plan, sum(map(len, missing)) * tensor_file.sample_bytes(plan.stored_tensors), reused)
         written = write_shards(plan, missing, workers, device)
     known |= {file.shard.name: file for file in written}
     files = [
@@ -62,7 +61,7 @@ def write_shards(
         samples=plan.merged.samples,
         last_observations=plan.merged.last_observations,
         sources=plan.merged.sources,
-        schema=plan.schema,
+        recorded=plan.merged.summary.sample_schema,
         recipe=plan.measured,
         stored_tensors=plan.stored_tensors,
         settings=plan.settings,

@@ -98,6 +98,7 @@ Box = Annotated[
 ]
 _LONGEST_SIDE = 8192
 _Side = Annotated[int, Field(ge=1, le=_LONGEST_SIDE)]
+_Size = Annotated[tuple[_Side, _Side] | None, _explained(f"give [height, width], each from 1 to {_LONGEST_SIDE}")]
 TimeZone = Annotated[str, pydantic.AfterValidator(_known_timezone)]
 
 
@@ -192,9 +193,9 @@ class OwnRecipe(Section):
         pydantic.PositiveInt | tuple[pydantic.PositiveInt, pydantic.PositiveInt],
         _explained("give a whole number from 1, or [rows, columns]"),
     ] = Field(default=1, description="Keep every nth row and column.", examples=[2])
-    resize: Annotated[
-        tuple[_Side, _Side] | None, _explained(f"give [height, width], each from 1 to {_LONGEST_SIDE}")
-    ] = Field(default=None, description="The size to resize to by area, as [height, width].", examples=[[84, 84]])
+    resize: _Size = Field(
+        default=None, description="The size to resize to by area, as [height, width].", examples=[[84, 84]]
+    )
     channels: Annotated[
         Annotated[str, Field(pattern="^([rgb]+|grey|luma)$")]
         | Annotated[tuple[pydantic.NonNegativeInt, ...], Field(min_length=1)]
@@ -227,6 +228,30 @@ RecipeChoice = Annotated[
     Annotated[str, pydantic.AfterValidator(_known_recipe), pydantic.Tag("")] | Annotated[OwnRecipe, pydantic.Tag(" ")],
     pydantic.Discriminator(lambda value: " " if isinstance(value, dict | OwnRecipe) else ""),
 ]
+
+
+class CompactSettings(Section):
+    quality: int | None = Field(
+        default=None,
+        ge=1,
+        le=100,
+        description="With storage=compact, keep pictures as JPEG of this quality. Default: lossless.",
+        examples=[90],
+    )
+    size: _Size = Field(
+        default=None,
+        description="With storage=compact, shrink images to this [height, width] before they are kept, and so before "
+        "the recipe. Default: as recorded.",
+        examples=[[135, 240]],
+    )
+
+    @property
+    def is_lossy(self) -> bool:
+        return bool(self.quality or self.size)
+
+    def __str__(self) -> str:
+        losses = self.model_dump(mode="json", exclude_none=True)
+        return " and ".join(f"compact.{name}={value}" for name, value in losses.items())
 
 
 class LimitSettings(Section):
@@ -305,9 +330,10 @@ class Settings(Section):
         description="Scales continuous controls by the train split: to a mean of 0 and a std of 1, or with their range "
         "or their 1% and 99% quantiles at -1 and 1.",
     )
-    storage: Literal["normalized", "raw"] = Field(
+    storage: Literal["normalized", "raw", "compact"] = Field(
         default="normalized",
-        description="raw links the distinct frames and normalises them as they are read, so it takes no more disk.",
+        description="raw links the distinct frames and normalises them as they are read, so it takes no more disk. "
+        "compact does the same with each frame compressed.",
     )
     hide_map_prob: float = Field(
         default=0, ge=0, le=1, description="The chance that a train sample has its minimap set to zero."
@@ -364,6 +390,7 @@ class Settings(Section):
         default=None, ge=1, description="Files or shards worked on at once. Default: the usable cores.", examples=[4]
     )
     arrays: ArraySettings = ArraySettings()
+    compact: CompactSettings = CompactSettings()
     limits: LimitSettings = LimitSettings()
     split: SplitSettings = SplitSettings()
     cluster: ClusterSettings = ClusterSettings()

@@ -7,8 +7,11 @@ reads cannot be missing from the name.
 from pathlib import Path
 from typing import Self
 
+import pydantic
+
 from playmill.config.settings import (
     ArraySettings,
+    CompactSettings,
     LimitSettings,
     OwnRecipe,
     Settings,
@@ -26,6 +29,18 @@ class StageSettings(Record):
         return cls.model_validate(settings, from_attributes=True)
 
 
+class Encoding(Record):
+    """How the store keeps images. It is in no session's name, so a change moves no sample and no split."""
+
+    storage: str = "raw"
+    compact: CompactSettings = CompactSettings()
+
+    @pydantic.field_validator("compact")
+    @classmethod
+    def _only_with_its_storage(cls, compact: CompactSettings, known: pydantic.ValidationInfo) -> CompactSettings:
+        return compact if known.data["storage"] == "compact" else CompactSettings()
+
+
 class ScanSettings(StageSettings):
     arrays: ArraySettings
     """A table is a recording if it has the columns that these name."""
@@ -40,7 +55,7 @@ class ScanSettings(StageSettings):
         return ReadSettings(arrays=self.arrays, channel_order=None, limits=self.limits, salvage=False)
 
 
-class ReadSettings(StageSettings):
+class ReadSettings(StageSettings, Encoding):
     arrays: ArraySettings
     channel_order: ChannelOrder | None
     limits: LimitSettings
@@ -82,11 +97,10 @@ class RecipeSettings(StageSettings):
         return sorted({function for each in (self.recipe, *self.recipes.values()) if (function := function_in(each))})
 
 
-class ShardSettings(StageSettings):
+class ShardSettings(StageSettings, Encoding):
     hide_map_prob: float
     seed: int
     shard_mb: float
-    storage: str
 
 
 class PublishSettings(StageSettings):

@@ -1,7 +1,8 @@
 """Turns a recording's named observations into its inputs: each image a stream, and the vectors joined into `obs`."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from playmill.formats.reader import Sink
 from playmill.model.errors import RecordingError
 from playmill.model.names import FRAMES, LONGEST_FILE_NAME, OBS, as_file_name, other_image
 from playmill.model.schema import Sensor, Stream, describe
+from playmill.storage.codecs import Original
 from playmill.tables.columns import Array, Columns
 
 
@@ -21,18 +23,26 @@ class Inputs(NamedTuple):
     """Empty where there is one member, whose name then does not matter."""
 
 
-def store_observations(blocks: Iterable[Columns], sink: Sink) -> Inputs:
-    """Each block has the same steps of every member. Of the images, the first member's become `frames`."""
+def store_observations(
+    blocks: Iterable[Columns], sink: Sink, jpegs: Mapping[str, Iterator[bytes]] | None = None
+) -> Inputs:
+    """Each block has the same steps of every member. Of the images, the first member's become `frames`.
+
+    `jpegs` has each step's bytes, for the members that were decoded from such.
+    """
     members: dict[str, _Member] = {}
     slots: defaultdict[str, list[Array]] = defaultdict(list)
     for block in blocks:
         for name in (name for name in block if name not in members):
             members[name] = _Member(name, block[name], is_first_image=not any(m.is_image for m in members.values()))
-        parts = defaultdict(list)
+        parts, originals = defaultdict(list), {}
         for name, member in members.items():
             parts[member.input].append(member.take(block[name]))
+            if jpegs and name in jpegs:
+                originals[member.input] = map(Original, islice(jpegs[name], len(block[name])))
         for name, (first, *others) in parts.items():
-            slots[name].append(sink.add(name, np.hstack([first, *others]) if others else first, is_image=name != OBS))
+            joined = np.hstack([first, *others]) if others else first
+            slots[name].append(sink.add(name, joined, is_image=name != OBS, originals=originals.get(name)))
     if not members:
         raise RecordingError("it holds no steps. Add it to exclude.")
     streams: dict[str, Stream] = {}

@@ -23,6 +23,8 @@ def _recognises(source: Source) -> bool:
 
 def _read(source: Source, sink: Sink) -> Recording:
     (member,) = source.members.values()
+    # Its grabber converts to RGB, and its recorder then swaps the channels again.
+    sink.expect_images(order := source.settings.channel_order or "bgr")
     table, settings = read_frame_table(member, sink), source.settings
     kind, names, pressed = settings.arrays.action_kind, settings.arrays.action_names, table.keys.sum(axis=1)
     positions, width = table.keys.argmax(axis=1), table.keys.shape[1]
@@ -40,8 +42,7 @@ def _read(source: Source, sink: Sink) -> Recording:
     else:
         targets = {LABEL: np.select([pressed == 1, pressed == 0], [positions, width if kind else NO_CLASS], NO_CLASS)}
         class_names = (*(names or map(str, range(width))), *["none"] * bool(kind))
-    # Its grabber converts to RGB, and its recorder then swaps the channels again.
-    order = (settings.channel_order or "bgr") if table.frame.shape[2] == 3 else "rgb"
+    order = order if table.frame.shape[2] == 3 else "rgb"
     schema = Schema(
         inputs=(table.frame,),
         targets=tuple(

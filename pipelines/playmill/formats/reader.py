@@ -1,6 +1,6 @@
 """What a reader is given, and what it gives back."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +14,7 @@ from playmill.formats.containers.npz import Contents, NpyArray, list_members
 from playmill.formats.limits import Limits
 from playmill.model.records import Record
 from playmill.model.schema import ChannelOrder, Schema
+from playmill.storage.codecs import Original
 from playmill.storage.store import file_hash
 from playmill.tables.columns import Array, Columns
 
@@ -87,10 +88,15 @@ class Sink(Protocol):
     expected_bytes: int
     """Of all the blocks to come, for the progress bar. It starts as the inflated size of the file."""
 
-    def add(self, name: str, block: Array, *, is_image: bool = False) -> Array:
-        """Keep a block of one input's observations, and return the slot of each."""
+    def expect_images(self, order: ChannelOrder, window: int = 1) -> None:
+        """Before the first block, where the schema's `channel_order` or `window` will not be the usual."""
 
-    def add_frame(self, frame: Array) -> int:
+    def add(
+        self, name: str, block: Array, *, is_image: bool = False, originals: Iterable[Original] | None = None
+    ) -> Array:
+        """Keep a block of one input's observations, and return the slot of each. Pictures may have an original each."""
+
+    def add_frame(self, frame: Array, original: Original | None = None) -> int:
         """The same for one of `frames`, which is kept once however small it is, since windows repeat it."""
 
 

@@ -30,6 +30,8 @@ def _recognises(source: Source) -> bool:
 
 def _read(source: Source, sink: Sink) -> Recording:
     (member,) = source.members.values()
+    order = {"channel_order": source.settings.channel_order or CONVENTIONS.channel_order}
+    sink.expect_images(order["channel_order"], WINDOW)
     table = read_frame_table(member, sink)
     if table.frame.shape[2] != 3 or table.keys.shape[1] != len(KEYS):
         raise RecordingError(
@@ -37,7 +39,6 @@ def _read(source: Source, sink: Sink) -> Recording:
             "three channels and the keys [A, D, W, S]. Check what the recorder saves."
         )
     rows = values.unordered_rows({FRAMES: table.slots, LABEL: labels_of_keys(table.keys)})
-    order = {"channel_order": source.settings.channel_order or CONVENTIONS.channel_order}
     schema, conventions = schema_of(table.frame).model_copy(update=order), CONVENTIONS.model_copy(update=order)
     return Recording(schema, rows, conventions, table.damage, salvaged=bool(table.damage))
 

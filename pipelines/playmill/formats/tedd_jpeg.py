@@ -15,6 +15,7 @@ from playmill.formats.tedd_classes import CLASS_STICKS, labels_of_sticks
 from playmill.model.errors import BrokenFileError, RecordingError, printable
 from playmill.model.names import ACTION, FRAMES, HAS_TARGET, LABEL
 from playmill.model.schema import Stream, describe
+from playmill.storage.codecs import Original
 from playmill.tables.columns import Array
 
 _PART = re.compile(r"([KC]?)([0-9]+)[_%](.*)\.jpe?g", re.IGNORECASE | re.ASCII)
@@ -40,9 +41,10 @@ def _read(source: Source, sink: Sink) -> Recording:
     usable = np.zeros(len(pictures), bool)
     frame: Stream | None = None
     faults = []
+    sink.expect_images("bgr", tedd.WINDOW)
     for row, picture in enumerate(pictures):
         try:
-            frames = _frames(picture, source.limits)
+            jpeg, frames = _frames(picture, source.limits)
         except BrokenFileError as error:
             faults.append(printable(f"{picture.location.name}: {error.cause}"))
             continue
@@ -53,7 +55,7 @@ def _read(source: Source, sink: Sink) -> Recording:
                 f"the frames change from {frame} to {found} at {picture.location.name}. Give each size a folder."
             )
         sink.expected_bytes = frames.nbytes * len(pictures)
-        slots[row], usable[row] = [sink.add_frame(each) for each in frames], True
+        slots[row], usable[row] = [sink.add_frame(each, Original(jpeg, at)) for at, each in enumerate(frames)], True
     if frame is None:
         raise BrokenFileError(f"none of its pictures is a T.E.D.D. sample ({faults[0]})")
 
@@ -82,17 +84,17 @@ def _parse_name(location: Path) -> _Picture:
     return _Picture(int(name[2]), location, device == "C", stick)
 
 
-def _frames(picture: _Picture, limits: Limits) -> Array:
+def _frames(picture: _Picture, limits: Limits) -> tuple[bytes, Array]:
     if picture.stick is None:
         raise BrokenFileError("its name does not give the controls")
     limits.require("frame_mb", picture.location.stat().st_size, "a picture in it takes {}")
-    strip = decode(picture.location.read_bytes(), "JPEG", limits)
+    strip = decode(jpeg := picture.location.read_bytes(), "JPEG", limits)
     height, width, _ = strip.shape
     if width % tedd.WINDOW:
         raise BrokenFileError(f"its width, {width}, is not that of {tedd.WINDOW} frames")
     # Stored as BGR, so that these can share a dataset with the NPZ recordings.
     frames = strip.reshape(height, tedd.WINDOW, -1, 3).swapaxes(0, 1)
-    return np.stack([frames[..., channel] for channel in (2, 1, 0)], axis=-1)
+    return jpeg, np.stack([frames[..., channel] for channel in (2, 1, 0)], axis=-1)
 
 
 PICTURE_NAMES = PartNames(_PART, lambda name: _parse_name(Path(name)).stick is not None)

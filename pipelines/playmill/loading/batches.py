@@ -33,7 +33,7 @@ class HostMaker:
         """Without a size, every batch gets new memory."""
         self._reader = reader
         self._pools = reader.pools(size) if size else None
-        self._piece = math.ceil(_PIECE_BYTES / sample_bytes(reader.tensors))
+        self._piece = math.ceil(_PIECE_BYTES / max(sample_bytes(reader.tensors), reader.decoded_bytes))
 
     def __call__(self, request: Request) -> tuple[Batch, list[Callable[[], None]]]:
         count = len(request.ids)
@@ -97,7 +97,8 @@ def _read_ahead(requests: Iterable[Request], make: Maker, workers: int) -> Gener
     try:
         for request in requests:
             start(request)
-            if len(started) > _AHEAD:
+            # Further where that is what it takes to give every thread a job.
+            if len(started) > _AHEAD and sum(len(futures) for _, futures in started) > workers:
                 yield finish()
         while started:
             yield finish()

@@ -14,7 +14,7 @@ from playmill.model.schema import Tensor
 from playmill.tables.columns import Array
 
 _WORTH_KEEPING_BYTES = 1 << 20
-_MOST_IDLE = 4  # As many as an epoch has in use at once.
+_MOST_IDLE = 10  # As many as an epoch of eight threads has in use at once.
 
 
 class _Lease:

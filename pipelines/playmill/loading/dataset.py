@@ -49,7 +49,7 @@ def open_dataset(
     Args:
         version: A tag or a version's name in a store.
         recipe: A Python recipe's function, which a version names but never imports, or a dict of them by input.
-            Needed only for raw storage, and for `pad="zeros"`.
+            Needed only for raw and compact storage, and for `pad="zeros"`.
         windows: By tensor, "terminated" or "truncated", the steps to give, as offsets from the sample's own.
         pad: What a window has outside its episode: the nearest step, or "zeros". `<name>_is_pad` says where.
     """
@@ -176,7 +176,7 @@ class Dataset:
             balance: Draw as many samples, with replacement, so that every class is as likely.
             weights: Draw in the same way, by a number for each row of `labels`.
             hide_map_prob: The chance that a sample's minimap is hidden in this epoch.
-            augment: How to vary the images of a raw version.
+            augment: How to vary the images of a raw or compact version.
             device: "cuda" gives CuPy arrays.
             workers: Reading threads. Default: the usable cores, up to 8.
         """

@@ -17,6 +17,7 @@ from playmill.recipes.actions import unscaled
 from playmill.recipes.function import Functions
 from playmill.recipes.resolve import Recipe, restore_recipe
 from playmill.recipes.transforms import Normalizer
+from playmill.storage.frames import as_stored, forms_for, shrunk
 from playmill.tables.columns import Array
 from playmill.versions.manifest import Manifest, read_manifest
 from playmill.versions.tags import find_version
@@ -31,7 +32,8 @@ class Preprocessor:
         self._from_unity = any(source.format == UNITY.name for source in manifest.sources)
         self._shapes = {each.name: each.shape for each in windows.tensors(manifest) if schema.input(each.name)}
         self._histories = {}
-        for stream in schema.inputs:
+        self._sizes = {each: forms_for(each, manifest.shard_settings)[0].size for each in schema.images}
+        for stream in as_stored(schema, manifest.shard_settings).inputs:
             normalizer, offsets = Normalizer(stream, recipe.transforms[stream.name]), windows.offsets.get(stream.name)
             stack = range(1 - self._shapes[stream.name][0] if schema.stack_axis else 0, 1)
             self._histories[stream.name] = _History(normalizer, offsets or stack, windows.pad if offsets else "zeros")
@@ -65,7 +67,8 @@ class Preprocessor:
             flipped = {"flip_vertical": flip_vertical}
             others = {name: each.model_copy(update=flipped) for name, each in record.others.items()}
             record = record.model_copy(update=flipped | {"others": others})
-        restored = restore_recipe(record, schema, manifest.tensors, recipe, schema.inputs)
+        stored = as_stored(schema, manifest.shard_settings)
+        restored = restore_recipe(record, stored, manifest.tensors, recipe, stored.inputs)
         return cls(manifest, schema, restored, Windows.checked(windows, pad, manifest))
 
     def reset(self) -> None:
@@ -81,6 +84,7 @@ class Preprocessor:
         new memory. After an error, nothing has been pushed.
         """
         inputs = as_inputs(observation, self._schema, self._members, from_unity=self._from_unity)
+        inputs |= {each.name: shrunk(inputs[each.name][None], each, size)[0] for each, size in self._sizes.items()}
         targets = self._targets(out)
         newest = {name: self._histories[name].normalizer.one(values) for name, values in inputs.items()}
         for name, target in targets.items():

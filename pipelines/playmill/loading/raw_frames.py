@@ -1,4 +1,4 @@
-"""Finds the recorded frames that a raw version's samples show."""
+"""Finds the recorded frames that the samples of a raw or compact version show."""
 
 from pathlib import Path
 
@@ -7,9 +7,9 @@ import numpy as np
 from playmill.loading.augment import Augmented
 from playmill.loading.shard_reader import ShardReader, reading, shared_maps
 from playmill.model.names import FRAME_FILE, frame_numbers_of
-from playmill.normalize.picks import FrameStore, Picks
-from playmill.storage import page_cache
-from playmill.storage.frames import frames_in
+from playmill.normalize.picks import BLANK, FrameStore, Picks
+from playmill.storage.frames import ask_ahead, is_pack, plain_frames
+from playmill.storage.packs import Pack, decoding_together
 from playmill.tables.columns import Array, Columns
 from playmill.versions.manifest import Manifest
 
@@ -20,16 +20,19 @@ class RawFrames:
     """Every image has a file for each recording. They are numbered image by image, and then by their ids."""
 
     def __init__(self, version: Path, manifest: Manifest, shards: ShardReader) -> None:
-        self._shards, self._images = shards, {image.name: image for image in manifest.sample_schema.images}
+        self._shards, self._images = shards, {image.name: image for image in manifest.stored_schema.images}
         self._files = sorted(manifest.frame_files, key=lambda each: (each.tensor, each.id))
         self._ids = np.array([each.id for each in self._files[: len(self._files) // len(self._images)]], np.int64)
         self._firsts = {name: place * len(self._ids) for place, name in enumerate(sorted(self._images))}
         self._paths = [version / file.file for file in self._files]
         self._asks_ahead = sum(file.bytes for file in self._files) > _SOON_CACHED_BYTES
         self._mapped = shared_maps()
+        self.are_packed = is_pack(self._paths[0])
 
-    def picks(self, image: str, positions: Array, stack: int, hidden: Array, augmented: Augmented | None) -> Picks:
-        """The newest `stack` frames at each of `positions`, which like the last two has a row for each sample."""
+    def picks(
+        self, image: str, positions: Array, stack: int, hidden: Array, augmented: Augmented | None, blank: Array | None
+    ) -> Picks:
+        """The newest `stack` frames at each of `positions`, which like the last three has a row for each sample."""
         partner = augmented.mirror.partners[image] if augmented and augmented.mirror else image
         stored: Columns = {
             frame_numbers_of(name): np.empty((positions.size, stack), np.int32) for name in (image, partner)
@@ -42,19 +45,27 @@ class RawFrames:
             swapped = augmented.is_mirrored.repeat(positions.shape[1])
             slots[swapped] = stored[frame_numbers_of(partner)][swapped]
             files[swapped] += self._firsts[partner] - self._firsts[image]
-        if self._asks_ahead:
-            for number, own in zip(files.tolist(), slots, strict=True):
-                with reading(self._paths[number]):
-                    page_cache.ask_ahead(self._paths[number], own, self._images[image].bytes)
-        return Picks(
+        if blank is not None:
+            slots[blank.ravel()] = BLANK
+        for number in np.unique(files).tolist() if self._asks_ahead else []:
+            with reading(self._paths[number]):
+                ask_ahead(self._paths[number], self._images[image], slots[files == number])
+        picks = Picks(
             self._open,
             files.astype(np.int32).repeat(stack),
             slots.ravel(),
             hidden.repeat(positions.shape[1] * stack),
             augmented.changes.repeat(positions.shape[1] * stack, axis=0) if augmented else None,
         )
+        stream = self._images[image]
+        return decoding_together(picks, self._pack, stream.shape, stream.dtype) if self.are_packed else picks
 
     def _open(self, number: int) -> FrameStore:
-        file = self._files[number]
+        return plain_frames(self._content(number), self._images[self._files[number].tensor])
+
+    def _pack(self, number: int) -> Pack:
+        return Pack(self._content(number), self._paths[number])
+
+    def _content(self, number: int) -> Array:
         with reading(self._paths[number]):
-            return frames_in(self._mapped(self._paths[number], file.bytes), self._images[file.tensor])
+            return self._mapped(self._paths[number], self._files[number].bytes)

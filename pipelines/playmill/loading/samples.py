@@ -16,7 +16,7 @@ from playmill.loading.windows import ENDINGS, Windows
 from playmill.model.errors import PlaymillError
 from playmill.model.names import FRAMES, MAP_HIDDEN, SPLITS, TRAIN, is_pad_of
 from playmill.model.schema import Stream
-from playmill.normalize.picks import BLANK, Picks
+from playmill.normalize.picks import Picks
 from playmill.recipes.function import Functions
 from playmill.recipes.resolve import restore_recipe
 from playmill.recipes.transforms import Normalizer
@@ -44,7 +44,7 @@ class SampleReader:
     ) -> None:
         self.manifest, self.windows, self.tensors = manifest, windows, windows.tensors(manifest)
         self._version, self._split, self._functions = version, split, functions
-        schema, stored = manifest.sample_schema, manifest.splits[split]
+        schema, stored = manifest.stored_schema, manifest.splits[split]
         self._shards = ShardReader(version, stored, manifest)
         self.raw_images = self._normalizers(schema.images if manifest.frame_files else ())
         """Those that are normalised as they are read."""
@@ -59,7 +59,7 @@ class SampleReader:
         if FRAMES in windows.offsets and hides_some and not self.raw_images:
             raise PlaymillError(
                 "This version hides the map in only some steps, so a window of frames would show it in the others: "
-                "build with storage=raw, or with hide_map_prob=0 and pass that to batches."
+                "build with storage=raw or compact, or with hide_map_prob=0 and pass that to batches."
             )
         zeroed = [name for name in windows.offsets if windows.pad == "zeros" and name not in self.raw_images]
         inputs = self._normalizers([each for each in schema.inputs if each.name in zeroed])
@@ -68,6 +68,17 @@ class SampleReader:
         self._endings = read_table(version, stored.labels, endings) if endings else {}
         if windows.offsets:
             _ = self.timeline
+
+    @property
+    def decoded_bytes(self) -> int:
+        """Of the frames that are decoded for one sample."""
+        if not (self._raw_frames and self._raw_frames.are_packed):
+            return 0
+        return sum(
+            each.shape[0] * self.raw_images[each.name].tensor.bytes
+            for each in self.tensors
+            if each.name in self.raw_images
+        )
 
     @cached_property
     def timeline(self) -> Timeline:
@@ -85,10 +96,10 @@ class SampleReader:
             raise PlaymillError("hide_map_prob needs the minimap's box: build the dataset with hide_map_box set.")
         if self.raw_images or self._hidden_map:
             return
-        frames = None if record.source_hash else self._normalizers(self.manifest.sample_schema.images[:1])[FRAMES]
+        frames = None if record.source_hash else self._normalizers(self.manifest.stored_schema.images[:1])[FRAMES]
         if not (frames and (part := frames.transform.hidden_part)):
             cause = "resizing" if frames else "a Python recipe"
-            raise PlaymillError(f"The map cannot be found again after {cause}: build with storage=raw.")
+            raise PlaymillError(f"The map cannot be found again after {cause}: build with storage=raw or compact.")
         self._hidden_map = part, frames.blank()[part]
 
     def fill(self, request: Request, out: Columns) -> None:
@@ -124,15 +135,13 @@ class SampleReader:
         assert self._raw_frames
         if window is None:
             stack = next(each.shape[0] for each in self.tensors if each.name == image)
-            return self._raw_frames.picks(image, request.positions[:, None], stack, hidden, request.augmented)
-        picks = self._raw_frames.picks(image, window, 1, hidden, request.augmented)
-        if self.windows.pad == "zeros":
-            picks.slots[out[is_pad_of(image)].ravel()] = BLANK
-        return picks
+            return self._raw_frames.picks(image, request.positions[:, None], stack, hidden, request.augmented, None)
+        blank = out[is_pad_of(image)] if self.windows.pad == "zeros" else None
+        return self._raw_frames.picks(image, window, 1, hidden, request.augmented, blank)
 
     def _normalizers(self, inputs: Sequence[Stream]) -> dict[str, Normalizer]:
         if not inputs:
             return {}
         manifest = self.manifest
-        recipe = restore_recipe(manifest.recipe, manifest.sample_schema, manifest.tensors, self._functions, inputs)
+        recipe = restore_recipe(manifest.recipe, manifest.stored_schema, manifest.tensors, self._functions, inputs)
         return {each.name: Normalizer(each, recipe.transforms[each.name]) for each in inputs}

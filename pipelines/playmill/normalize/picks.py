@@ -64,6 +64,12 @@ class Picks:
     changes: NDArray[np.int32] | None = None
     """A row for each, as `playmill.normalize.changes` lays it out."""
 
+    @classmethod
+    def of(cls, frames: NDArray[Any]) -> "Picks":
+        """Each of these, which are C-contiguous, in order."""
+        slots = np.arange(len(frames), dtype=np.int32)
+        return cls(lambda _: ArrayFrames(frames), np.zeros_like(slots), slots, np.zeros(len(slots), bool))
+
     def __len__(self) -> int:
         return len(self.slots)
 

@@ -1,6 +1,5 @@
 """A session as the audits see it: the thumbnails of its first image, or else the numbers of its first input."""
 
-import math
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +7,7 @@ import numpy as np
 from playmill.model.schema import Stream
 from playmill.sessions.session import read_frame_hashes
 from playmill.sessions.thumbnails import read_thumbnails
-from playmill.storage.frames import frames_file, open_frames, read_frames
+from playmill.storage.frames import PLAIN, in_blocks
 from playmill.tables.columns import Array, Columns
 from playmill.tables.hashing import row_hashes
 
@@ -24,10 +23,8 @@ class View:
         if self.is_image:
             self._small, self._hashes = read_thumbnails(folder, stream), read_frame_hashes(folder)
         else:
-            store = open_frames(frames_file(folder, stream.name), stream)
-            step = max(1, _BLOCK_NUMBERS // math.prod(stream.shape))
-            slots = np.split(np.arange(len(store)), range(step, len(store), step))
-            parts = [(_entries(block), row_hashes(block)) for block in (read_frames(store, s, stream) for s in slots)]
+            blocks = in_blocks(folder / PLAIN.file_name(stream.name), stream)
+            parts = [(_entries(block), row_hashes(block)) for block in blocks]
             self._small, self._hashes = map(np.concatenate, zip(*parts, strict=True))
         self._block_rows = _BLOCK_NUMBERS // self._small[0].size
         some = self._small[:: max(1, len(self._small) // 10_000)]

@@ -9,8 +9,9 @@ import numpy as np
 from playmill.model.errors import SettingsError
 from playmill.model.schema import Stream, Tensor
 from playmill.normalize.changes import move
-from playmill.normalize.picks import ArrayFrames, Picks
-from playmill.normalize.program import NO_BOX, Box, Line, Program, area_weights, span
+from playmill.normalize.picks import Picks
+from playmill.normalize.program import NO_BOX, Box, Line, Program, span
+from playmill.normalize.resizing import by_area, by_nearest
 from playmill.recipes.builtin import EVERY_BYTE, RGB, ImageRecipe
 from playmill.tables.columns import Array
 
@@ -72,30 +73,13 @@ def image_transform(recipe: ImageRecipe, frames: StoredFrames, dtype: np.dtype[A
             upright[:, mask.top : mask.bottom, mask.left : mask.right] = 0
         chosen = upright[:, rows, columns][..., channels]
         if recipe.resize:
-            chosen = (_nearest if frames.tensor.kind == "depth" else _by_area)(chosen, recipe.resize)
+            chosen = (by_nearest if frames.tensor.kind == "depth" else by_area)(chosen, recipe.resize)
         result = recipe.formula(recipe.mix(chosen) if recipe.mix else chosen, dtype)
         return cast(result if recipe.channels_last else result.transpose(0, 3, 1, 2), dtype)
 
     area = recipe.resize or (len(range(height)[rows]), len(range(width)[columns]))
     planes = 1 if recipe.mix else len(channels)
     return Transform((*area, planes) if recipe.channels_last else (planes, *area), dtype, apply, hidden_part, area_axes)
-
-
-def _by_area(images: Array, size: tuple[int, int]) -> Array:
-    """Not by a product of matrices, whose order of summing depends on the machine."""
-    for axis, length in enumerate(size, 1):
-        firsts, weights = area_weights(images.shape[axis], length)
-        along = np.moveaxis(images, axis, -1).astype(np.float64)
-        total = sum(along.take(firsts + tap, -1, mode="clip") * each for tap, each in enumerate(weights.T))
-        images = np.moveaxis(total / weights[0].sum(), -1, axis)
-    return images
-
-
-def _nearest(images: Array, size: tuple[int, int]) -> Array:
-    """A mean of depths across an edge, or with the zero of a hole, would be a surface that is not there."""
-    for axis, length in enumerate(size, 1):
-        images = images.take((2 * np.arange(length) + 1) * images.shape[axis] // (2 * length), axis)
-    return images
 
 
 def cast(values: Array, dtype: np.dtype[Any]) -> Array:
@@ -159,11 +143,8 @@ class Normalizer:
             move(np.moveaxis(rows, self.transform.area_axes, (-2, -1)), picks.changes)
 
     def one(self, observation: Array) -> Array:
-        stored = np.ascontiguousarray(observation, self.tensor.dtype)[None]
         out = np.empty(self.transform.shape, self.transform.dtype)
-        self.fill(
-            Picks(lambda _: ArrayFrames(stored), np.zeros(1, np.int32), np.zeros(1, np.int32), np.zeros(1, bool)), out
-        )
+        self.fill(Picks.of(np.ascontiguousarray(observation, self.tensor.dtype)[None]), out)
         return out
 
     def blank(self) -> Array:

@@ -5,13 +5,14 @@ from pathlib import Path
 import numpy as np
 
 from playmill.config.settings import Settings
+from playmill.config.stages import Encoding, ReadSettings
 from playmill.formats.tedd_classes import CLASS_NAMES, KEYS
 from playmill.model.names import HAS_TARGET, LABEL, NO_CLASS
 from playmill.model.schema import Stream
 from playmill.review import drawing
 from playmill.review.drawing import Picture
 from playmill.sessions.session import Session, read_rows
-from playmill.storage.frames import frames_file, open_frames, read_frames
+from playmill.storage.frames import EXACT, forms_for, is_file_of, open_frames, read_frames
 from playmill.tables.columns import Array
 
 _MOST_PLOTTED_ROWS = 2000
@@ -24,13 +25,14 @@ class Footage:
         self.has_frames = bool(self.schema.images)
         self._index = read_rows([session], [folder])
         shown = self.schema.images or [self.schema.main_input]
-        self._stores = {each.name: open_frames(frames_file(folder, each.name), each) for each in shown}
+        encoding = ReadSettings.of(settings)
+        self._stores = {each.name: open_frames(_best_file(session, folder, each, encoding), each) for each in shown}
         self._upside_down = settings.flip_vertical
         self._action_ahead = int(session.timing(settings.action_timing) == "previous")
 
     def observations(self, stream: Stream, rows: slice) -> Array:
         """Each row's newest, as it is stored."""
-        return read_frames(self._stores[stream.name], self._index[stream.name][rows, -1], stream)
+        return read_frames(self._stores[stream.name], self._index[stream.name][rows, -1])
 
     def image(self, stream: Stream, row: int, width: int) -> Picture:
         pixels = self.observations(stream, slice(row, row + 1))[0, :: -1 if self._upside_down else 1]
@@ -74,3 +76,12 @@ class Footage:
         return [
             self.labelled(row, width) for row in np.unique(np.linspace(start, stop - 1, count).astype(int)).tolist()
         ]
+
+
+def _best_file(session: Session, folder: Path, stream: Stream, encoding: Encoding) -> Path:
+    """What a build would take, or else what there is. A build may have converted the session since it was listed."""
+    forms = (*forms_for(stream, encoding), *EXACT) if stream.is_image else EXACT
+    names = [form.file_name(stream.name) for form in forms] + [
+        n for n in session.checksums if is_file_of(n, stream.name)
+    ]
+    return next((folder / name for name in names if (folder / name).exists()), folder / names[-1])

@@ -15,15 +15,14 @@ from playmill.model.schema import Stream
 from playmill.runtime.progress import Advance, Progress
 from playmill.runtime.threads import results_of
 from playmill.runtime.workers import Workers
-from playmill.sessions.session import LAYOUT, SUMMARY, THUMBNAILS, Session, find_session, write_rows
+from playmill.sessions.session import LAYOUT, SUMMARY, THUMBNAILS, Session, damaged_session, find_session, write_rows
 from playmill.sessions.thumbnails import thumbnails
-from playmill.storage.frames import frames_file, open_frames, read_frames
+from playmill.storage.frames import PLAIN, in_blocks
 from playmill.storage.store import Store, file_hash, put_in_place
 from playmill.tables.columns import Array, read_columns
 from playmill.tables.hashing import row_hashes
 
 _INDEX = "index.parquet"
-_BLOCK_BYTES = 4 << 20
 _REVISIONS = {"tedd": 1, "tedd-jpeg": 2, "pygta5": 1, "alphacats": 1, "ml-agents": 2}
 """Those of its readers that took no setting."""
 
@@ -38,7 +37,7 @@ def serving_session(store: Store, name: str, settings: ReadSettings, *, can_be_r
     reader = readers().get(session.format)
     is_read_alike = reader and reader.revision == _REVISIONS.get(reader.name)
     is_read_alike = is_read_alike and reader and not any(getattr(settings, each) for each in reader.settings_used)
-    return session if is_read_alike or not can_be_read else None
+    return session if (is_read_alike and session.can_give(settings)) or not can_be_read else None
 
 
 def upgrade_sessions(store: Store, sessions: Sequence[Session], workers: Workers, progress: Progress) -> list[Session]:
@@ -59,7 +58,7 @@ def upgrade_session(store: Store, session: Session, advance: Advance) -> Session
         return session
     folder = store.sessions / session.name
     if file_hash(folder / _INDEX) != session.checksums[_INDEX]:
-        raise PlaymillError(f"The session {folder} is damaged: run `playmill verify --repair`.")
+        raise damaged_session(folder)
     with store.staging() as staged:
         hashes = {stream.name: _digest(folder, stream, staged, advance) for stream in session.sample_schema.inputs}
         checksums = write_rows(staged, session, read_columns(folder / _INDEX), hashes)
@@ -74,11 +73,9 @@ def upgrade_session(store: Store, session: Session, advance: Advance) -> Session
 
 def _digest(folder: Path, stream: Stream, staged: Path, advance: Advance) -> Array:
     """The hash of each slot. The first image's thumbnails go into `staged`."""
-    frames, hashes = open_frames(frames_file(folder, stream.name), stream), []
-    step = max(1, _BLOCK_BYTES // stream.bytes)
-    for start in range(0, len(frames), step):
+    hashes = []
+    for block in in_blocks(folder / PLAIN.file_name(stream.name), stream):
         advance(0)  # This is how a task hears that it should stop.
-        block = read_frames(frames, np.arange(start, min(start + step, len(frames))), stream)
         hashes.append(row_hashes(block))
         if stream.name == FRAMES:
             with (staged / THUMBNAILS).open("ab") as file:

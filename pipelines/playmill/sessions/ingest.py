@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from playmill.captures.inventory import Fingerprint
 from playmill.captures.scan import Capture
-from playmill.config.stages import ReadSettings
+from playmill.config.stages import Encoding, ReadSettings
 from playmill.model.errors import DISK_FULL, MissingPackageError, PlaymillError
 from playmill.model.records import content_name
 from playmill.runtime.progress import Advance
@@ -78,10 +78,10 @@ def ingest(store: Store, settings: ReadSettings, capture: Capture, advance: Adva
             advance(capture.stamp.size)
             return STILL_WRITING if _is_unfinished(capture, known) else Stored(fingerprint, known.name)
         with store.staging() as folder:
-            outcome = read(source, fingerprint, folder, advance)
+            outcome = read(source, fingerprint, folder, advance, settings)
             if _is_unfinished(capture, outcome):
                 return STILL_WRITING
-            _keep(store, outcome, folder)
+            _keep(store, outcome, folder, settings)
         return Stored(fingerprint, outcome.name)
     except MissingPackageError as error:
         return Postponed(str(error))
@@ -96,16 +96,16 @@ def _is_unfinished(capture: Capture, outcome: Session | Refusal) -> bool:
     return (broken and capture.young) or capture.has_changed()
 
 
-def _keep(store: Store, outcome: Session | Refusal, folder: Path) -> None:
+def _keep(store: Store, outcome: Session | Refusal, folder: Path, encoding: Encoding) -> None:
     if isinstance(outcome, Refusal):
         for unfinished in folder.iterdir():
             unfinished.unlink()
     (folder / SUMMARY).write_bytes(outcome.model_dump_json().encode())
     destination = store.sessions / outcome.name
-    # What is in the way is a session that lost its summary, or a refusal that no longer stands.
+    # What is in the way has lost its summary, has too little of the pixels, or is a refusal that no longer stands.
     if (
         destination.exists()
-        and not isinstance(found := find_session(store, outcome.name), Session)
+        and not (isinstance(found := find_session(store, outcome.name), Session) and found.can_give(encoding))
         and found != outcome
     ):
         with suppress(FileNotFoundError):  # A copy of the file is clearing it too.

@@ -1,26 +1,23 @@
 """The second stage: gives each recording of an inventory its session, reading only those that have none."""
 
-import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
-
-from rich.filesize import decimal
 
 from playmill.captures.inventory import Inventory, take_inventory
 from playmill.captures.scan import Capture
 from playmill.config.stages import ReadSettings
-from playmill.formats.reader import Source
-from playmill.formats.registry import reader_for, wanted_names
-from playmill.model.errors import MissingPackageError, PlaymillError
+from playmill.formats.registry import wanted_names
+from playmill.model.errors import PlaymillError
 from playmill.runtime.progress import Progress
 from playmill.runtime.threads import results_of
 from playmill.runtime.workers import Workers
 from playmill.sessions.archive import Archive
 from playmill.sessions.format_1 import serving_session
 from playmill.sessions.ingest import STILL_WRITING, Attempt, Postponed, Stored, read_recording
-from playmill.sessions.reading import identify, source_of
+from playmill.sessions.reading import source_of
+from playmill.sessions.room import require_room
 from playmill.sessions.session import Refusal, Session, SessionNames, has_session
 
 NOT_READ = Postponed("it has not been read yet. `playmill run` takes it.")
@@ -118,7 +115,7 @@ def reading_ahead(
         yield
         return
     new.sort(key=lambda capture: -capture.stamp.size)  # So that no large file starts last.
-    _require_room(sessions, new)
+    require_room(sessions.store, sessions.names, [source_of(capture, sessions.settings) for capture in new])
     with (
         progress.task(description, sum(capture.stamp.size for capture in new)) as advance,
         workers.start(partial(read_recording, sessions.store, sessions.settings), new, advance) as futures,
@@ -129,34 +126,6 @@ def reading_ahead(
         finally:
             for capture in new:
                 sessions.being_read.pop(capture.path, None)
-
-
-def _require_room(sessions: Sessions, captures: Sequence[Capture]) -> None:
-    def has_session_already(source: Source) -> bool:
-        with suppress(OSError, MissingPackageError):
-            return sessions.names.look_up(sessions.store, identify(source), source.path) is not None
-        return False
-
-    sources, root = [source_of(capture, sessions.settings) for capture in captures], sessions.store.root
-    needed, free = sum(map(_session_bytes, sources)), shutil.disk_usage(root).free
-    if needed > free:  # Only hashing tells which files were merely moved or touched, and need no room.
-        needed = sum(_session_bytes(source) for source in sources if not has_session_already(source))
-    if needed > free:
-        raise PlaymillError(
-            f"Reading the new recordings ({len(captures):,}) needs about {decimal(needed)}, and the disk of "
-            f"{root} has {decimal(free)}: free some with `playmill gc --all`, move the store, "
-            "or take fewer days with include."
-        )
-
-
-def _session_bytes(source: Source) -> int:
-    with suppress(Exception):  # Reading it will say what is wrong.
-        if source.part and source.part.session_bytes:
-            return source.part.session_bytes
-        if reader := reader_for(source):
-            inflated = 0 if source.is_cut else sum(member.size for member in source.members.values())
-            return int((inflated or source.size) * reader.kept_share)
-    return 0
 
 
 def _require_sound_worker(sessions: Sessions, capture: Capture, attempt: Attempt) -> None:

@@ -13,7 +13,7 @@ import numpy as np
 from playmill.captures.inventory import Fingerprint
 from playmill.captures.scan import Capture, Stamp
 from playmill.config.settings import Timing
-from playmill.config.stages import ReadSettings
+from playmill.config.stages import Encoding, ReadSettings
 from playmill.formats.reader import Reader, Recording, Source
 from playmill.formats.registry import explain, reader_for
 from playmill.model.errors import (
@@ -32,11 +32,11 @@ from playmill.runtime.progress import Advance
 from playmill.sessions.motion import motion
 from playmill.sessions.session import LAYOUT, Refusal, Session, SessionNames, tally, write_rows
 from playmill.sessions.sink import SessionSink
-from playmill.storage.frames import frames_file, open_frames
+from playmill.storage.frames import EXACT, LOSSLESS, find_frames, open_frames
 from playmill.storage.store import file_hash
 from playmill.tables.columns import Array
 
-_ROWS_FOR_A_MAP = 128  # Dask counts mapped pages against a worker's memory limit.
+_BYTES_FOR_A_MAP = 8 << 20  # A pack's are decoded, and Dask counts mapped pages against a worker's memory limit.
 _CUT_NOTE = "it was cut short. {:,} rows are kept, without any member that came after the cut."
 # Parsers raise OSError for bad bytes too: with no number, or from a seek to where a damaged offset points.
 _FAULTS_OF_THE_FILE = (None, errno.EINVAL, errno.ESPIPE, errno.EOVERFLOW, errno.EILSEQ, errno.EBADMSG, errno.EISDIR)
@@ -79,15 +79,19 @@ def _content_of_part(source: Source) -> str:
 
 
 def read(
-    source: Source, fingerprint: Fingerprint, folder: Path | None, advance: Advance, *, keeps_images: bool = True
+    source: Source, fingerprint: Fingerprint, folder: Path | None, advance: Advance, encoding: Encoding | None
 ) -> Session | Refusal:
-    """Writes the session's files, but for its summary, into `folder` if there is one. `advance` counts bytes."""
+    """Writes the session's files, but for its summary, into `folder` if there is one. `advance` counts bytes.
+
+    Without an encoding, the images are left out.
+    """
     names = SessionNames(source.settings)
     with _in_bytes(source.size, advance) as on_share:
-        sink = SessionSink(folder, on_share, source.limits, keeps_images=keeps_images)
+        sink = SessionSink(folder, on_share, source.limits, encoding)
         try:
             with _blaming_the_file(source, folder), sink:
-                reader, recording = _read_with_its_reader(source, sink)
+                reader, recording = read_with_its_reader(source, sink)
+                sink.finish()
         except RecordingError as error:
             if isinstance(error, _MissingFileError):
                 return _refusal(error, names.at_place(fingerprint, source.path), source.settings)
@@ -104,6 +108,7 @@ def read(
             rows=len(rows[EPISODE]),
             episodes=int(rows[EPISODE][-1]) + 1,
             kept=sink.kept,
+            from_jpeg=tuple(sink.from_jpeg),
             checksums={},
             has_reward=REWARD in rows,
             has_gaps=MISSING in rows,
@@ -115,9 +120,13 @@ def read(
         )
         if folder is None:
             return session
-        if recording.schema.window > 1 and keeps_images:
+        checksums = sink.checksums()
+        if recording.schema.window > 1 and encoding:
             rows = rows | {MOTION: _motions(recording, folder, on_share)}
-        checksums = sink.checksums() | write_rows(folder, session, rows, sink.hashes())
+            if not sink.forms[FRAMES][0].is_exact:
+                del checksums[LOSSLESS.file_name(FRAMES)]
+                (folder / LOSSLESS.file_name(FRAMES)).unlink()
+        checksums |= write_rows(folder, session, rows, sink.hashes())
         return session.model_copy(update={"checksums": checksums})
 
 
@@ -125,10 +134,10 @@ def examine(
     source: Source, advance: Advance, folder: Path | None = None, *, keeps_images: bool = True
 ) -> Session | Refusal:
     """Reads a recording as a build would, outside any store."""
-    return read(source, identify(source), folder, advance, keeps_images=keeps_images)
+    return read(source, identify(source), folder, advance, Encoding(storage="raw") if folder and keeps_images else None)
 
 
-def _read_with_its_reader(source: Source, sink: SessionSink) -> tuple[Reader, Recording]:
+def read_with_its_reader(source: Source, sink: SessionSink) -> tuple[Reader, Recording]:
     if (reader := reader_for(source)) is None:
         raise explain(source)
     if reader.beside:
@@ -154,11 +163,10 @@ def _refusal(error: RecordingError, name: str, settings: ReadSettings) -> Refusa
 
 def _motions(recording: Recording, folder: Path, on_share: Callable[[float], None]) -> Array:
     """Where a row has several frames, how far its last is from its first."""
-    motions = []
-    for start in range(0, len(windows := recording.rows[FRAMES]), _ROWS_FOR_A_MAP):
+    motions, file, image = [], find_frames(folder, FRAMES, EXACT), recording.schema.main_input
+    for start in range(0, len(windows := recording.rows[FRAMES]), step := max(1, _BYTES_FOR_A_MAP // image.bytes)):
         on_share(1)  # This is how a task hears that it should stop.
-        store = open_frames(frames_file(folder, FRAMES), recording.schema.main_input)
-        frames, ends = store.locate(windows[start : start + _ROWS_FOR_A_MAP, [0, -1]])
+        frames, ends = open_frames(file, image).locate(windows[start : start + step, [0, -1]])
         motions += [motion(frames[first], frames[last]) for first, last in ends.tolist()]
     return np.array(motions)
 

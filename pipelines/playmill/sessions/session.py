@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain
@@ -15,7 +15,7 @@ import xxhash
 
 from playmill.captures.inventory import Fingerprint
 from playmill.config.settings import Timing
-from playmill.config.stages import ReadSettings
+from playmill.config.stages import Encoding, ReadSettings
 from playmill.formats.reader import Conventions
 from playmill.formats.registry import readers
 from playmill.model.errors import PlaymillError
@@ -35,7 +35,8 @@ from playmill.model.names import (
     result_of,
 )
 from playmill.model.records import Record, content_name
-from playmill.model.schema import Schema
+from playmill.model.schema import Schema, Tensor
+from playmill.storage.frames import EXACT, Form, forms_for
 from playmill.storage.store import Store, file_hash, read_file
 from playmill.tables.columns import Array, Columns
 from playmill.tables.hashing import row_hashes, scramble
@@ -136,6 +137,17 @@ class Session(Record):
     """The texts that the recording holds."""
     peaks: dict[str, float] = pydantic.Field(default_factory=dict)
     """The most that reading it asked of each of the limits."""
+    from_jpeg: tuple[str, ...] = ()
+    """The images whose lossless pack has the recorder's own bytes."""
+
+    def file_in(self, image: Tensor, forms: Iterable[Form]) -> str | None:
+        """The name of the image's file in the first of these forms that the session has."""
+        return next((name for form in forms if (name := form.file_name(image.name)) in self.checksums), None)
+
+    def can_give(self, encoding: Encoding) -> bool:
+        """Whether it has each image as these settings want it, or exact, from which any form can be made."""
+        images = self.sample_schema.images
+        return all(self.file_in(each, EXACT) or self.file_in(each, forms_for(each, encoding)) for each in images)
 
     def timing(self, action_timing: Timing | None) -> Timing:
         return (action_timing or self.conventions.timing) if self.sample_schema.timeline else "same"
@@ -207,7 +219,9 @@ class SessionNames:
 
     def _if_standing(self, store: Store, name: str) -> Session | Refusal | None:
         found = find_session(store, name)
-        return None if isinstance(found, Refusal) and not found.stands(self._settings) else found
+        if isinstance(found, Refusal):
+            return found if found.stands(self._settings) else None
+        return found if found and found.can_give(self._settings) else None
 
     def _name(self, fingerprint: Fingerprint, ending: tuple[object, ...]) -> str:
         # A file that no reader took gets another chance when any of them changes.
@@ -226,9 +240,11 @@ def find_session(store: Store, name: str) -> Session | Refusal | None:
     except FileNotFoundError:
         return None
     except pydantic.ValidationError:
-        raise PlaymillError(
-            f"The session {store.sessions / name} is damaged: run `playmill verify --repair`."
-        ) from None
+        raise damaged_session(store.sessions / name) from None
+
+
+def damaged_session(folder: Path | str) -> PlaymillError:
+    return PlaymillError(f"The session {folder} is damaged: run `playmill verify --repair`.")
 
 
 def read_rows(sessions: Sequence[Session], folders: Sequence[Path | str]) -> Columns:
@@ -236,7 +252,7 @@ def read_rows(sessions: Sequence[Session], folders: Sequence[Path | str]) -> Col
     contents = [read_file(f"{folder}/{ROWS}") for folder in folders]
     for session, folder, content in zip(sessions, folders, contents, strict=True):
         if (checksum := session.checksums.get(ROWS)) and checksum != xxhash.xxh3_128_hexdigest(content):
-            raise PlaymillError(f"The session {folder} is damaged: run `playmill verify --repair`.")
+            raise damaged_session(folder)
     table = np.frombuffer(b"".join(contents), sessions[0].row_type)
     return {name: np.ascontiguousarray(table[name]) for name in table.dtype.names or ()}
 

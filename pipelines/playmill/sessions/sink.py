@@ -1,60 +1,84 @@
 """Takes a recording's observations as they are read, and keeps each distinct image once."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 import xxhash
 
 from playmill.config.settings import LimitSettings
+from playmill.config.stages import Encoding
 from playmill.formats.limits import Limits
 from playmill.model.names import FRAMES
-from playmill.model.schema import Stream
+from playmill.model.schema import ChannelOrder, Stream, Tensor
 from playmill.sessions.session import THUMBNAILS
 from playmill.sessions.thumbnails import thumbnails
-from playmill.storage.frames import frames_file
+from playmill.storage.codecs import Original
+from playmill.storage.frames import EXACT, LOSSLESS, PLAIN, Form, FrameWriter, Write, forms_for
+from playmill.storage.packing import packed_share
+from playmill.storage.store import HashedFile
 from playmill.tables.columns import Array, Columns
 from playmill.tables.hashing import row_hashes
 
 _SMALL_FRAME_BYTES = 2048
+_WORTH_PACKING_SHARE = 0.5
+_FRAMES_TO_JUDGE_BY = 8
+_BYTES_TO_TRY = 32 << 20
 
 
 class SessionSink(ExitStack):
-    """Writes frame stores and thumbnails into `folder`, or only counts where there is none."""
+    """Writes frame stores and thumbnails into `folder`, or only counts where there is none.
+
+    Without an encoding it keeps no image. Hashes and thumbnails are of the pixels as recorded, whatever is kept.
+    """
 
     def __init__(
-        self, folder: Path | None, on_share: Callable[[float], None], limits: Limits, *, keeps_images: bool = True
+        self, folder: Path | None, on_share: Callable[[float], None], limits: Limits, encoding: Encoding | None
     ) -> None:
         super().__init__()
-        self.scratch, self.keeps_images = folder, keeps_images
+        self.scratch = folder
         self.kept: Counter[str] = Counter()
         self.expected_bytes = 1
+        self.from_jpeg: list[str] = []
+        """The images whose lossless pack has the recorder's own bytes."""
+        self.forms: dict[str, list[Form]] = {}
+        """Of each input's files. The first is the one that the settings want."""
         self._seen_bytes = 0
-        self._on_share, self._limits = on_share, limits
-        self._files: dict[Path, tuple[BinaryIO, xxhash.xxh3_128]] = {}
+        self._on_share, self._limits, self._encoding = on_share, limits, encoding
+        self._is_bgr = self._has_windows = False
+        self._files: dict[str, HashedFile] = {}
+        self._writers: dict[str, list[FrameWriter]] = {}
         self._hashes: defaultdict[str, list[Array]] = defaultdict(list)
         self._slots_by_digest: defaultdict[str, dict[bytes, int]] = defaultdict(dict)
 
-    def add(self, name: str, block: Array, *, is_image: bool = False) -> Array:
-        block = self._counted(block)
+    def expect_images(self, order: ChannelOrder, window: int = 1) -> None:
+        self._is_bgr, self._has_windows = order == "bgr", window > 1
+
+    def add(
+        self, name: str, block: Array, *, is_image: bool = False, originals: Iterable[Original] | None = None
+    ) -> Array:
+        block, wanted = self._counted(block), list(originals) if originals and self._encoding else []
         # Looking up small observations one by one would cost more than keeping their repeats.
         if is_image and block[0].nbytes >= _SMALL_FRAME_BYTES:
-            return self._add_distinct(name, block)
-        self._keep(name, block, is_image=is_image)
+            return self._add_distinct(name, block, wanted)
+        self._keep(name, block, wanted, is_image=is_image)
         return np.arange(self.kept[name] - len(block), self.kept[name], dtype=np.int32)
 
-    def add_frame(self, frame: Array) -> int:
-        return int(self._add_distinct(FRAMES, self._counted(frame[None]))[0])
+    def add_frame(self, frame: Array, original: Original | None = None) -> int:
+        return int(self._add_distinct(FRAMES, self._counted(frame[None]), [original] if original else [])[0])
+
+    def finish(self) -> None:
+        for writer in (writer for writers in self._writers.values() for writer in writers):
+            writer.finish()
 
     def hashes(self) -> Columns:
         """Of each slot of each input."""
         return {name: np.concatenate(parts) for name, parts in self._hashes.items()}
 
     def checksums(self) -> dict[str, str]:
-        return {path.name: checksum.hexdigest() for path, (_, checksum) in self._files.items()}
+        return {name: file.checksum for name, file in self._files.items()}
 
     def _counted(self, block: Array) -> Array:
         self._seen_bytes += block.nbytes
@@ -62,41 +86,90 @@ class SessionSink(ExitStack):
         self._on_share(self._seen_bytes / self.expected_bytes)
         return np.ascontiguousarray(block)
 
-    def _add_distinct(self, name: str, block: Array) -> Array:
+    def _add_distinct(self, name: str, block: Array, originals: Sequence[Original]) -> Array:
         known, first = self._slots_by_digest[name], self.kept[name]
         slots = np.array([known.setdefault(xxhash.xxh3_128_digest(each.data), len(known)) for each in block], np.int32)
-        if len(known) > first:
+        if len(known) - first == len(block):
+            self._keep(name, block, originals, is_image=True)
+        elif len(known) > first:
             distinct, positions = np.unique(slots, return_index=True)
-            are_all_new = len(known) - first == len(block)
-            self._keep(name, block if are_all_new else block[positions[distinct >= first]], is_image=True)
+            new = positions[distinct >= first]
+            self._keep(name, block[new], originals and [originals[at] for at in new], is_image=True)
         return slots
 
-    def _keep(self, name: str, block: Array, *, is_image: bool) -> None:
+    def _keep(self, name: str, block: Array, originals: Sequence[Original], *, is_image: bool) -> None:
         self.kept[name] += len(block)
         self._hashes[name].append(row_hashes(block))
         if self.scratch and name == FRAMES:
-            self._append(self.scratch / THUMBNAILS, thumbnails(block))
-        if self.scratch and (self.keeps_images or not is_image):
-            self._append(frames_file(self.scratch, name), block)
+            self._writing_to(THUMBNAILS)(np.ascontiguousarray(thumbnails(block)).data)
+        if name not in self._writers:
+            stream = Tensor(name=name, shape=block.shape[1:], dtype=block.dtype.name)
+            self.forms[name] = self._forms_of(stream, block, is_jpeg=bool(originals)) if is_image else [PLAIN]
+            self._writers[name] = [
+                FrameWriter(self._writing_to(form.file_name(name)), stream, form, is_bgr=self._is_bgr)
+                for form in self.forms[name]
+            ]
+        for writer in self._writers[name]:
+            writer.add(block, originals)
 
-    def _append(self, path: Path, block: Array) -> None:
-        if path not in self._files:
-            self._files[path] = self.enter_context(path.open("wb")), xxhash.xxh3_128()
-        file, checksum = self._files[path]
-        file.write(content := np.ascontiguousarray(block).data)
-        checksum.update(content)
+    def _forms_of(self, image: Tensor, first_block: Array, *, is_jpeg: bool) -> list[Form]:
+        if self._encoding is None:
+            return []
+        form, *_ = forms = forms_for(image, self._encoding)
+        if forms == EXACT and (is_jpeg or _is_worth_packing(first_block)):
+            form = LOSSLESS
+        if not form.is_exact:  # A window's motion is measured on exact pixels, which `read` then removes.
+            return [form, LOSSLESS] if self._has_windows and image.name == FRAMES else [form]
+        if is_jpeg:
+            self.from_jpeg.append(image.name)
+        # Those bytes are kept beside raw frames too, since only reading the recording again would bring them back.
+        return [form, LOSSLESS] if is_jpeg and form == PLAIN else [form]
+
+    def _writing_to(self, name: str) -> Write:
+        if self.scratch is None:
+            return lambda _: None
+        if name not in self._files:
+            self._files[name] = HashedFile(self.enter_context((self.scratch / name).open("wb")))
+        return self._files[name].write
+
+
+def _is_worth_packing(block: Array) -> bool:
+    return block[0].nbytes >= _SMALL_FRAME_BYTES and packed_share(block[:_FRAMES_TO_JUDGE_BY]) <= _WORTH_PACKING_SHARE
+
+
+class TrialSink(SessionSink):
+    """Counts the bytes that the start of a recording would take, and then stops its reader with an EOFError."""
+
+    def __init__(self, limits: Limits, encoding: Encoding) -> None:
+        super().__init__(None, lambda _: None, limits, encoding)
+        self.plain_bytes = self.written_bytes = 0
+
+    def expect_images(self, order: ChannelOrder, window: int = 1) -> None:
+        super().expect_images(order)  # What is written only to measure motion does not stay.
+
+    def _keep(self, name: str, block: Array, originals: Sequence[Original], *, is_image: bool) -> None:
+        super()._keep(name, block, originals, is_image=is_image)
+        self.plain_bytes += block.nbytes
+        if self.plain_bytes >= _BYTES_TO_TRY:
+            raise EOFError
+
+    def _writing_to(self, name: str) -> Write:
+        def count(content: bytes | memoryview) -> None:
+            self.written_bytes += memoryview(content).nbytes
+
+        return count
 
 
 class MemorySink(SessionSink):
     """Keeps the observations in memory."""
 
     def __init__(self) -> None:
-        super().__init__(None, lambda _: None, Limits(LimitSettings()))
+        super().__init__(None, lambda _: None, Limits(LimitSettings()), None)
         self._bytes: defaultdict[str, bytearray] = defaultdict(bytearray)
 
     def stored(self, stream: Stream) -> Array:
         return np.frombuffer(self._bytes[stream.name], stream.dtype).reshape(-1, *stream.shape)
 
-    def _keep(self, name: str, block: Array, *, is_image: bool) -> None:
+    def _keep(self, name: str, block: Array, originals: Sequence[Original], *, is_image: bool) -> None:
         self.kept[name] += len(block)
         self._bytes[name] += block.data

@@ -1,12 +1,9 @@
 """Hints to the kernel about what is worth keeping in memory. Where it takes none, they do nothing."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import IO, Any
-
-import numpy as np
-
-from playmill.tables.columns import Array
 
 _LARGE_ROW_BYTES = 64 << 10
 
@@ -21,9 +18,8 @@ def is_worth_asking(row_bytes: int) -> bool:
     return hasattr(os, "posix_fadvise") and row_bytes >= _LARGE_ROW_BYTES
 
 
-def ask_ahead(path: Path, rows: Array, row_bytes: int) -> None:
-    """Have whole rows read, in order and side by side, where a map would fault them in a few pages at a time."""
-    if is_worth_asking(row_bytes):
-        with path.open("rb", buffering=0) as file:
-            for row in np.unique(rows[rows >= 0]).tolist():
-                os.posix_fadvise(file.fileno(), row * row_bytes, row_bytes, os.POSIX_FADV_WILLNEED)
+def ask_ahead(path: Path, ranges: Iterable[tuple[int, int]]) -> None:
+    """Have each start and size read, side by side, where a map would fault them in a few pages at a time."""
+    with path.open("rb", buffering=0) as file:
+        for start, size in ranges:
+            os.posix_fadvise(file.fileno(), start, size, os.POSIX_FADV_WILLNEED)

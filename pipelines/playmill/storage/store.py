@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, BinaryIO, TypeVar, cast
 
 import filelock
 import pydantic
@@ -168,6 +168,21 @@ def link_or_copy(source: Path, destination: Path) -> None:
 def file_hash(path: Path) -> str:
     with path.open("rb") as file:
         return str(hashlib.file_digest(file, cast(Any, xxhash.xxh3_128)).hexdigest())
+
+
+class HashedFile:
+    """Takes a file's checksum as it is written."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file, self._hash = file, xxhash.xxh3_128()
+
+    @property
+    def checksum(self) -> str:
+        return self._hash.hexdigest()
+
+    def write(self, content: bytes | memoryview) -> None:
+        self._file.write(content)
+        self._hash.update(content)
 
 
 def _sync(path: Path) -> None:

@@ -17,6 +17,7 @@ from playmill.model.names import FRAMES
 from playmill.model.records import Record
 from playmill.model.schema import Schema, Tensor
 from playmill.recipes.record import RecipeRecord
+from playmill.storage.frames import as_stored
 from playmill.storage.store import Store, read_json
 
 FORMAT = 2
@@ -38,7 +39,7 @@ class Shard(StoredFile):
 
 
 class FrameFile(StoredFile):
-    """A recording's distinct frames of one image, as they were recorded, end to end."""
+    """A recording's distinct frames of one image, plain or as a pack."""
 
     id: int
     tensor: str = FRAMES
@@ -71,7 +72,7 @@ class Manifest(Record):
     stored_tensors: list[Tensor]
     """The same as a shard holds it, in the file's order."""
     frame_files: list[FrameFile]
-    """Empty unless the storage is raw."""
+    """Empty where the storage is normalized."""
     sources: list[SourceRecording]
     dropped: dict[str, int]
     splits: dict[str, Split]
@@ -91,6 +92,11 @@ class Manifest(Record):
     @property
     def shard_settings(self) -> ShardSettings:
         return ShardSettings.model_validate(self.settings)
+
+    @property
+    def stored_schema(self) -> Schema:
+        """With the images at the size that the version holds, and that its recipe takes."""
+        return as_stored(self.sample_schema, self.shard_settings)
 
     @property
     def publish_settings(self) -> PublishSettings:

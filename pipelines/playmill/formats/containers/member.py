@@ -43,6 +43,8 @@ class Member:
     """Its blank rows left the name out, as a log does with a key that is not pressed."""
     origin: Literal["array", "encoded", "file"] = "array"
     """Of an image: pixels as recorded, compressed bytes in the container, or a picture or video file."""
+    jpegs: Callable[[], Iterator[bytes]] | None = None
+    """Where its pictures came as JPEG, gives the bytes of each row's."""
     to_255: bool = False
     """Its floats are pixels from 0 to 255."""
     tuple_fields: tuple[str, ...] = ()

@@ -127,6 +127,9 @@ def _decoded(member: Member, contents: Callable[[], Iterator[tuple[str, bytes]]]
                 yield np.stack(block)
                 block = []
 
-    return Member(
-        member.name, (member.rows, *first.shape), first.dtype, member.limits, load, None, member.lengths, blank
-    )
+    def jpegs() -> Iterator[bytes]:
+        return (data.rstrip(b"\0") if isinstance(data, bytes) else b"" for _, data in contents())
+
+    shape, is_jpeg = (member.rows, *first.shape), next(filter(None, map(_kind_of, jpegs()))) == "JPEG"
+    decoded = Member(member.name, shape, first.dtype, member.limits, load, None, member.lengths, blank)
+    return replace(decoded, jpegs=jpegs if is_jpeg else None)

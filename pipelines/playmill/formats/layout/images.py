@@ -73,7 +73,9 @@ def store(flat: Flattened, padding: Array, sink: Sink, order: ChannelOrder | Non
     blocks = {name: _zeroed(each.blocks(), padding.repeat(window)) for name, each in zip(streams, members, strict=True)}
     if results:  # They follow the last row, so that no row's number changes.
         blocks = {name: chain(blocks[name], results.blocks(at, observations[at])) for at, name in enumerate(streams)}
-    inputs = store_observations(in_step(blocks), sink)
+    sink.expect_images("bgr" if is_bgr else "rgb", window)
+    jpegs = {name: each.jpegs() for name, each in zip(streams, observations, strict=True) if each.jpegs}
+    inputs = store_observations(in_step(blocks), sink, jpegs)
     are_pixels = (each.to_255 for each in images)
     described = (each.model_copy(update={"to_255": each.is_image and next(are_pixels)}) for each in inputs.streams)
     slots = {}

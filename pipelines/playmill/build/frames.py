@@ -1,0 +1,109 @@
+"""The frames behind a version: brings its sessions' into the wanted form, and links those that it holds."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from playmill.build.plan import Plan
+from playmill.config.settings import OwnRecipe, Settings
+from playmill.config.stages import Encoding, ShardSettings
+from playmill.model.names import FRAMES, SESSION_ID
+from playmill.model.schema import Schema
+from playmill.runtime.threads import results_of
+from playmill.runtime.workers import Workers
+from playmill.sessions.conversion import Conversion, SizeEstimate, convert, plan_conversion
+from playmill.sessions.selection import Selected
+from playmill.sessions.session import Session, damaged_session, find_session
+from playmill.storage.frames import forms_for, open_frames
+from playmill.storage.store import Store, link_or_copy
+from playmill.versions.manifest import FrameFile, versions
+
+
+class Cost(NamedTuple):
+    written: int
+    at_most: int
+    """The room that is taken at any time, since each conversion frees the old files that no version links."""
+
+
+def conversions_for(
+    store: Store, selected: Sequence[Selected], encoding: Encoding, only_copies: Collection[str] = ()
+) -> list[Conversion]:
+    """`only_copies` are the paths of the recordings that cannot be read again."""
+    planned = (plan_conversion(each, path, encoding, is_only_copy=path in only_copies) for path, _, each in selected)
+    if not (conversions := list(filter(None, planned))):
+        return []
+    published = {
+        file.file: (folder / file.file, file.xxh3_128)
+        for folder, manifest in versions(store).items()
+        for file in manifest.frame_files
+    }
+
+    def with_twins(conversion: Conversion) -> Conversion:
+        names = [form.file_name(image.name) for image, form in conversion.missing]
+        twins = {name: published.get(file_in_version(conversion.session.name, name)) for name in names}
+        return replace(conversion, twins={name: twin for name, twin in twins.items() if twin})
+
+    return list(map(with_twins, conversions))
+
+
+def bytes_for(store: Store, conversions: Sequence[Conversion], at_once: int) -> Cost:
+    estimate, written, freed = SizeEstimate(store), [], 0
+    for each in conversions:
+        to_make = [(image, form) for image, form in each.missing if form.file_name(image.name) not in each.twins]
+        written.append(estimate.of(each.session, to_make))
+        old = [file.stat() for name in each.surplus if (file := store.sessions / each.session.name / name).exists()]
+        freed += sum(status.st_size for status in old if status.st_nlink == 1)
+    total, in_flight = sum(written), sum(sorted(written)[-at_once:])
+    return Cost(total, min(total, max(0, total - freed) + in_flight))
+
+
+def convert_sessions(plan: Plan, conversions: Sequence[Conversion], workers: Workers) -> None:
+    with (
+        plan.progress.task(f"Converting frames ({plan.settings.storage})", sum(c.work for c in conversions)) as advance,
+        workers.start(partial(convert, plan.store), conversions, advance) as futures,
+    ):
+        results_of(futures)
+
+
+def link_frames(folder: Path, plan: Plan) -> list[FrameFile]:
+    (folder / "frames").mkdir()
+    files, summary = [], plan.merged.summary
+    forms = {image: forms_for(image, plan.settings)[0] for image in summary.sample_schema.images}
+    for source, number in zip(summary.sources, plan.merged.sources[SESSION_ID].tolist(), strict=True):
+        session = find_session(plan.store, source.session)
+        assert isinstance(session, Session)
+        for image, form in forms.items():
+            stored = plan.store.sessions / source.session / form.file_name(image.name)
+            size = stored.stat().st_size
+            count = len(open_frames(stored, image)) if form.is_pack else size / image.bytes
+            if count != session.kept[image.name]:
+                raise damaged_session(stored.parent)
+            link_or_copy(stored, folder / (file := file_in_version(source.session, stored.name)))
+            checksum = session.checksums[stored.name]
+            files.append(FrameFile(file=file, bytes=size, xxh3_128=checksum, id=number, tensor=image.name))
+    return files
+
+
+def compact_hints(recorded: Schema, settings: Settings) -> list[str]:
+    compact, encoding = settings.compact, ShardSettings.of(settings)
+    if compact != encoding.compact:
+        return [f"{compact} has no effect without storage=compact."]
+    forms = [forms_for(image, encoding)[0] for image in recorded.images]
+    is_shrunk = any(form.size for form in forms)
+    tables = [each for each in (settings.recipe, *settings.recipes.values()) if isinstance(each, OwnRecipe)]
+    hints = {
+        "compact.quality has no effect, since only uint8 pictures in colour or grey can be JPEG.": (
+            compact.quality and not any(form.quality for form in forms)
+        ),
+        "compact.size has no effect, since no image is larger than that.": compact.size and not is_shrunk,
+        "compact.size comes before the recipe, so its crop and mask, and hide_map_box, count the smaller pixels.": (
+            is_shrunk and (settings.hide_map_box or any(each.crop or each.mask for each in tables))
+        ),
+    }
+    return [hint for hint, applies in hints.items() if applies]
+
+
+def file_in_version(session: str, file_name: str) -> str:
+    return f"frames/{session}{file_name.removeprefix(FRAMES)}"

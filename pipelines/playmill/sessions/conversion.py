@@ -1,0 +1,130 @@
+"""Brings a session's images into the form that the settings want, from its exact pixels and with no recording."""
+
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from playmill.config.stages import Encoding
+from playmill.model.errors import PlaymillError
+from playmill.model.schema import Stream
+from playmill.runtime.progress import Advance
+from playmill.sessions.session import SUMMARY, Session, damaged_session, find_session
+from playmill.storage.frames import (
+    EXACT,
+    LOSSLESS,
+    Form,
+    FrameWriter,
+    forms_for,
+    in_blocks,
+    is_file_of,
+    open_frames,
+    read_frames,
+    shrunk,
+)
+from playmill.storage.packing import packed_share
+from playmill.storage.store import HashedFile, Store, file_hash, link_or_copy, put_in_place
+
+_FRAMES_TO_ESTIMATE_BY = 8
+
+
+@dataclass(frozen=True)
+class Conversion:
+    session: Session
+    missing: list[tuple[Stream, Form]]
+    surplus: list[str]
+    """Files that the session then lets go."""
+    twins: Mapping[str, tuple[Path, str]]
+    """By name, missing files that a version still has, each with its checksum."""
+
+    @property
+    def work(self) -> int:
+        """In bytes of pixels."""
+        return sum(self.session.kept[image.name] * image.bytes for image, _ in self.missing)
+
+
+def plan_conversion(session: Session, path: str, encoding: Encoding, *, is_only_copy: bool) -> Conversion | None:
+    """None if there is nothing to do. Exact pixels that no recording could bring back are never given up."""
+    if not session.can_give(encoding):
+        raise PlaymillError(
+            f"{path} has left the folder, and the store has it only with the loss that [compact] then asked for: "
+            "set those settings again, bring it back, or add it to exclude."
+        )
+    missing, surplus = [], []
+    for image in session.sample_schema.images:
+        forms = forms_for(image, encoding)
+        wanted = [form for form in forms if session.file_in(image, [form])] or [forms[0]]
+        is_precious = image.name in session.from_jpeg if forms[0].is_exact else is_only_copy
+        if is_precious and session.file_in(image, EXACT) and LOSSLESS not in wanted:
+            wanted.append(LOSSLESS)
+        missing += [(image, form) for form in wanted if not session.file_in(image, [form])]
+        names = [form.file_name(image.name) for form in wanted]
+        surplus += [name for name in session.checksums if is_file_of(name, image.name) and name not in names]
+    return Conversion(session, missing, surplus, {}) if missing or surplus else None
+
+
+def convert(store: Store, conversion: Conversion, advance: Advance) -> None:
+    """A task. The summary changes after the new files are in place and before the old ones go."""
+    folder = store.sessions / conversion.session.name
+    if not isinstance(session := find_session(store, folder.name), Session):
+        raise damaged_session(folder)
+    checksums = {name: each for name, each in session.checksums.items() if name not in conversion.surplus}
+    with store.staging() as staged:
+        for image, form in conversion.missing:
+            if (name := form.file_name(image.name)) in checksums:  # A cluster may run a task twice.
+                continue
+            twin, checksum = conversion.twins.get(name, (None, ""))
+            if twin and twin.exists() and file_hash(twin) == checksum:
+                link_or_copy(twin, staged / name)
+                advance(session.kept[image.name] * image.bytes)
+            else:
+                checksum = write_form(folder, session, image, form, staged / name, advance)
+            put_in_place(staged / name, folder / name)
+            checksums[name] = checksum
+    from_jpeg = tuple(name for name in session.from_jpeg if LOSSLESS.file_name(name) in checksums)
+    converted = session.model_copy(update={"checksums": checksums, "from_jpeg": from_jpeg})
+    store.write_text(folder / SUMMARY, converted.model_dump_json())
+    for name in conversion.surplus:
+        with suppress(OSError):  # Windows keeps a file that a trainer has mapped.
+            (folder / name).unlink()
+
+
+def write_form(folder: Path, session: Session, image: Stream, form: Form, file: Path, advance: Advance) -> str:
+    """Returns its checksum. The source's is checked first, or damage would get a new one and pass for sound."""
+    source = session.file_in(image, EXACT)
+    if not (source and (folder / source).exists() and file_hash(folder / source) == session.checksums[source]):
+        raise damaged_session(folder)
+    with file.open("wb") as opened:
+        hashed = HashedFile(opened)
+        writer = FrameWriter(hashed.write, image, form, is_bgr=session.sample_schema.channel_order == "bgr")
+        for block in in_blocks(folder / source, image):
+            writer.add(block)
+            advance(block.nbytes)
+        writer.finish()
+    return hashed.checksum
+
+
+class SizeEstimate:
+    """The bytes of files that have yet to be made, going by a few frames of a few sessions."""
+
+    _SESSIONS_TO_TRY = 4
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._shares: dict[tuple[str, Form], list[float]] = {}
+
+    def of(self, session: Session, missing: Collection[tuple[Stream, Form]]) -> int:
+        return sum(int(session.kept[i.name] * i.bytes * self._share(session, i, form)) for i, form in missing)
+
+    def _share(self, session: Session, image: Stream, form: Form) -> float:
+        if not form.is_pack:
+            return 1
+        shares = self._shares.setdefault((image.name, form), [])
+        if len(shares) < self._SESSIONS_TO_TRY and (source := session.file_in(image, EXACT)):
+            store = open_frames(self._store.sessions / session.name / source, image)
+            frames = read_frames(store, np.linspace(0, len(store) - 1, _FRAMES_TO_ESTIMATE_BY).astype(int))
+            kept = shrunk(frames, image, form.size)
+            shares.append(packed_share(kept, form.quality) * kept.nbytes / frames.nbytes)
+        return sum(shares) / len(shares) if shares else 0

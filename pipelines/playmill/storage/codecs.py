@@ -1,0 +1,69 @@
+"""The codecs of a packed frame. Their libraries give up the GIL, and are imported only by commands that need them."""
+
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+PLAIN, ROWS, PALETTE = range(3)
+"""The codecs that end in zstd, after the filter of that name."""
+JPEG, JPEG_BGR = range(3, 5)
+"""The second is decoded with its channels reversed."""
+COLOURS = 256
+PALETTE_BYTES = 3 * COLOURS
+
+_ZSTD_LEVEL = 1  # Level 3 takes half as long again, and saves a twentieth.
+_MOST_STRIPS = 16
+
+
+class Original(NamedTuple):
+    """The JPEG that a frame may have been decoded from, and how many frames stand to the left of it there."""
+
+    jpeg: bytes
+    tile: int = 0
+
+
+def compress(content: NDArray[Any]) -> bytes:
+    import pyarrow as pa
+
+    return bytes(pa.Codec("zstd", _ZSTD_LEVEL).compress(content, asbytes=True))
+
+
+def decompress(content: NDArray[Any], size: int) -> NDArray[Any]:
+    """Any number of zstd frames end to end, in one call. Raises OSError unless they hold `size` bytes."""
+    import pyarrow as pa
+
+    return np.frombuffer(pa.Codec("zstd").decompress(content, size), np.uint8)
+
+
+def to_jpeg(frame: NDArray[Any], codec: int, quality: int) -> bytes:
+    import simplejpeg
+
+    space = _colour_space(frame.shape[2], codec)
+    return bytes(simplejpeg.encode_jpeg(frame, quality, space, "Gray" if space == "GRAY" else "420", fastdct=False))
+
+
+def from_jpeg(jpeg: bytes, codec: int, tile: int, out: NDArray[Any]) -> None:
+    """One of the frames that stand side by side in a picture. Raises ValueError if it has no such frame."""
+    import simplejpeg
+
+    (height, width, depth), size = out.shape, simplejpeg.decode_jpeg_header(jpeg)[:2]
+    if size == (height, width) and not tile:
+        simplejpeg.decode_jpeg(jpeg, _colour_space(depth, codec), buffer=out)
+    elif size[0] == height and size[1] >= (tile + 1) * width:
+        out[:] = _strip(jpeg, _colour_space(depth, codec))[:, tile * width : (tile + 1) * width]
+    else:
+        raise ValueError(size)
+
+
+@lru_cache(_MOST_STRIPS)
+def _strip(jpeg: bytes, space: str) -> NDArray[Any]:
+    """Kept, since its frames are asked for one after another."""
+    import simplejpeg
+
+    return np.asarray(simplejpeg.decode_jpeg(jpeg, space))
+
+
+def _colour_space(depth: int, codec: int) -> str:
+    return "GRAY" if depth == 1 else "BGR" if codec == JPEG_BGR else "RGB"

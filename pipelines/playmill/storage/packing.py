@@ -1,0 +1,109 @@
+"""Writes a pack, with whichever codec suits each stretch of its frames."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from playmill.storage import codecs
+from playmill.storage.codecs import JPEG, JPEG_BGR, PALETTE, PALETTE_BYTES, PLAIN, ROWS, Original
+from playmill.storage.packs import ENTRY, MAGIC, TRAILER
+
+_SLOTS_FOR_A_TRIAL = 64
+_GROWTH_FOR_A_TRIAL = 2  # As when a game starts after a black screen.
+_START_OF_SCAN = b"\xff\xda"
+
+
+class _Encoded(NamedTuple):
+    content: bytes
+    codec: int
+    tile: int = 0
+    head: int = 0
+    """How many bytes before `content` were left out, because the pack starts with them."""
+
+
+class PackWriter:
+    """The bytes depend only on the frames and their originals, and not on how those were cut into blocks."""
+
+    def __init__(self, write: Callable[[bytes], object], quality: int | None = None, *, is_bgr: bool = False) -> None:
+        self._write, self._quality = write, quality
+        self._jpeg_codecs = (JPEG_BGR, JPEG) if is_bgr else (JPEG, JPEG_BGR)
+        self._entries, self._head = bytearray(), b""
+        self._count = self._start = self._end = 0
+        self._size: tuple[int, ...] = (0, 0)
+        self._tried = self._last = _Encoded(b"", PLAIN)
+
+    def add(self, frame: NDArray[Any], original: Original | None = None) -> None:
+        """`frame` is (H, W, C) and C-contiguous."""
+        if self._quality and not self._count:
+            # A JPEG's tables can be a third of a small frame, and every frame has the same.
+            self._head = codecs.to_jpeg(frame, self._jpeg_codecs[0], self._quality).partition(_START_OF_SCAN)[0]
+            self._append(self._head)
+        encoded = (original and self._as_recorded(frame, original)) or self._in_chosen_codec(frame)
+        if encoded.content != self._last.content:  # The frames of a strip share its bytes.
+            self._append(encoded.content)
+        entry = self._start, len(encoded.content), encoded.head, encoded.codec, encoded.tile
+        self._entries += np.array(entry, ENTRY).tobytes()
+        self._last, self._count, self._size = encoded, self._count + 1, frame.shape[:2]
+
+    def finish(self) -> None:
+        self._write(bytes(self._entries) + TRAILER.pack(self._count, *self._size, MAGIC))
+
+    def _append(self, content: bytes) -> None:
+        self._write(content)
+        self._start, self._end = self._end, self._end + len(content)
+
+    def _as_recorded(self, frame: NDArray[Any], original: Original) -> _Encoded | None:
+        """Only if reading the pack would give this very frame, which another decoder made."""
+        decoded = np.empty_like(frame)
+        for codec in self._jpeg_codecs:
+            with suppress(ValueError):
+                codecs.from_jpeg(original.jpeg, codec, original.tile, decoded)
+                if np.array_equal(decoded, frame):
+                    self._jpeg_codecs = (codec, JPEG + JPEG_BGR - codec)
+                    return _Encoded(original.jpeg, codec, original.tile)
+        return None
+
+    def _in_chosen_codec(self, frame: NDArray[Any]) -> _Encoded:
+        """Now and then every codec is tried, and the smallest goes on. So JPEG is not used where exact is smaller."""
+        encoded = self._encode(frame, self._tried.codec) if self._count % _SLOTS_FOR_A_TRIAL else None
+        if encoded and len(encoded.content) <= _GROWTH_FOR_A_TRIAL * len(self._tried.content):
+            return encoded
+        trials = [self._encode(frame, codec) for codec in (PLAIN, PALETTE, ROWS, self._jpeg_codecs[0])]
+        self._tried = min(filter(None, trials), key=lambda each: len(each.content))
+        return self._tried
+
+    def _encode(self, frame: NDArray[Any], codec: int) -> _Encoded | None:
+        if codec < JPEG:
+            filtered = _filtered(frame.view(np.uint8), codec)
+            return None if filtered is None else _Encoded(codecs.compress(filtered), codec)
+        if not self._quality:
+            return None
+        jpeg = codecs.to_jpeg(frame, codec, self._quality)
+        own = jpeg.removeprefix(self._head)
+        return _Encoded(own, codec, head=len(jpeg) - len(own))
+
+
+def _filtered(frame: NDArray[Any], codec: int) -> NDArray[Any] | None:
+    from playmill.storage import filters  # Numba takes half a second to import.
+
+    height, width, depth = frame.shape
+    frame.flags.writeable = False  # Numba would compile again for a writable array.
+    if codec == PLAIN:
+        return frame.ravel()
+    if codec == ROWS:
+        filters.to_rows(frame, out := np.empty(frame.size, np.uint8))
+        return out
+    out = np.empty(PALETTE_BYTES + height * width, np.uint8)
+    return out if depth == 3 and filters.to_palette(frame, out) else None
+
+
+def packed_share(frames: NDArray[Any], quality: int | None = None) -> float:
+    """The bytes of a pack for each byte of these frames."""
+    written: list[bytes] = []
+    writer = PackWriter(written.append, quality)
+    for frame in frames:
+        writer.add(frame)
+    return (sum(map(len, written)) + len(frames) * ENTRY.itemsize) / frames.nbytes

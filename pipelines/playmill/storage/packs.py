@@ -1,0 +1,129 @@
+"""Reads packs: compressed frames end to end, then an entry for each slot, then a trailer.
+
+Frames from any number of packs are decoded together, so that the Python between the codecs' calls stays small.
+"""
+
+import math
+import struct
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from playmill.model.errors import PlaymillError
+from playmill.normalize.picks import BLANK, Picks
+from playmill.storage import codecs
+from playmill.storage.codecs import JPEG, PALETTE, PALETTE_BYTES
+
+Array = NDArray[Any]
+
+MAGIC = b"playmill-pack-1\n"
+TRAILER = struct.Struct("<QII16s")
+"""The number of slots, the frames' height and width, and the magic."""
+ENTRY = np.dtype([("start", "<u8"), ("size", "<u4"), ("head", "<u2"), ("codec", "u1"), ("tile", "u1")])
+"""`head` bytes from the pack's start go before the frame's own."""
+
+_GROUP_BYTES = 16 << 20
+
+
+class Pack:
+    def __init__(self, content: Array, file: Path | str) -> None:
+        """`file` is for messages."""
+        self.content, self.file = content, file
+        end = len(content) - TRAILER.size
+        count, height, width, magic = TRAILER.unpack_from(content.data, end) if end >= 0 else (0, 0, 0, b"")
+        if magic != MAGIC or count * ENTRY.itemsize > end:
+            raise self.damaged()
+        self.size: tuple[int, int] = height, width
+        self.entries = content[end - count * ENTRY.itemsize : end].view(ENTRY)
+
+    def damaged(self) -> PlaymillError:
+        return PlaymillError(f"{self.file} is damaged: copy it again, or run `playmill verify --repair`.")
+
+
+@dataclass(frozen=True)
+class PackedFrames:
+    """A frame store whose slot i is the slot `slots[i]` of `pack_of(packs[i])`."""
+
+    pack_of: Callable[[int], Pack]
+    packs: Array
+    slots: Array
+    shape: tuple[int, ...]
+    dtype: str
+
+    @classmethod
+    def of(cls, pack: Pack, channels: int, dtype: str) -> Self:
+        slots = np.arange(len(pack.entries))
+        return cls(lambda _: pack, np.broadcast_to(0, len(slots)), slots, (*pack.size, channels), dtype)
+
+    def __len__(self) -> int:
+        return len(self.slots)
+
+    def locate(self, slots: Array) -> tuple[Array, Array]:
+        distinct = np.unique(slots[slots != BLANK])
+        frames = np.empty((max(1, len(distinct)), *self.shape), self.dtype)  # A blank pick still names a row.
+        self.read(distinct, frames[: len(distinct)])
+        return frames, np.where(slots == BLANK, BLANK, np.searchsorted(distinct, slots))
+
+    def read(self, slots: Array, out: Array) -> None:
+        step = max(1, _GROUP_BYTES // (math.prod(self.shape) * out.itemsize))
+        for start in range(0, len(slots), step):
+            self._read_group(slots[start : start + step], out[start : start + step])
+
+    def _read_group(self, wanted: Array, out: Array) -> None:
+        packs = self.packs[wanted]
+        runs = [slice(*run) for run in pairwise([0, *(np.flatnonzero(np.diff(packs)) + 1).tolist(), len(packs)])]
+        try:
+            self._decode([(int(packs[run.start]), run) for run in runs], self.slots[wanted], out)
+        except (ValueError, IndexError, OSError) as error:
+            if getattr(error, "errno", None):  # A fault of the machine. The codecs' errors have no number.
+                raise
+            if len(runs) == 1:
+                raise self.pack_of(int(packs[0])).damaged() from None
+            for run in runs:  # To learn which is at fault.
+                self._read_group(wanted[run], out[run])
+
+    def _decode(self, runs: list[tuple[int, slice]], slots: Array, out: Array) -> None:
+        from playmill.storage import filters  # Numba takes half a second to import.
+
+        entries = np.concatenate([self._entries(number, slots[run]) for number, run in runs])
+        starts, sizes, heads, kinds = (entries[name].astype(np.int64) for name in ("start", "size", "head", "codec"))
+        # The zstd frames go first, end to end.
+        order, zstd_count = np.argsort(kinds >= JPEG, kind="stable"), np.count_nonzero(kinds < JPEG)
+        edges, places = np.append(0, np.cumsum((heads + sizes)[order])), np.empty_like(starts)
+        places[order] = edges[:-1]
+        content = np.empty(edges[-1], np.uint8)
+        for number, run in runs:
+            filters.gather(self.pack_of(number).content, starts[run], sizes[run], heads[run], places[run], content)
+
+        if zstd_count:
+            pixels, rows = out.view(np.uint8), order[:zstd_count]
+            if pixels.shape[3] != 3 and PALETTE in kinds:
+                raise ValueError(PALETTE)
+            filtered = np.where(kinds[rows] == PALETTE, PALETTE_BYTES + math.prod(self.shape[:2]), pixels[0].size)
+            plain = codecs.decompress(content[: edges[zstd_count]], int(filtered.sum()))
+            filters.undo(plain, filtered, kinds[rows], rows, pixels)
+        for row, (start, stop) in zip(order[zstd_count:].tolist(), pairwise(edges[zstd_count:].tolist()), strict=True):
+            codecs.from_jpeg(content[start:stop].tobytes(), kinds[row], int(entries["tile"][row]), out[row])
+
+    def _entries(self, number: int, slots: Array) -> Array:
+        """Checked, since the kernels check nothing."""
+        pack = self.pack_of(number)
+        entries, room = pack.entries[slots], len(pack.content)
+        is_outside = any(max(start + size, head) > room for start, size, head, _, _ in entries.tolist())
+        if is_outside or pack.size != self.shape[:2]:
+            raise pack.damaged()
+        return entries
+
+
+def decoding_together(picks: Picks, pack_of: Callable[[int], Pack], shape: tuple[int, ...], dtype: str) -> Picks:
+    """The same picks, whose recordings are packs, from one frame store that holds each of their frames once."""
+    keys = picks.recordings.astype(np.int64) << 32 | picks.slots
+    distinct = np.unique(keys[picks.slots != BLANK])
+    frames = PackedFrames(pack_of, distinct >> 32, distinct & 0xFFFFFFFF, shape, dtype)
+    slots = np.where(picks.slots == BLANK, BLANK, np.searchsorted(distinct, keys)).astype(np.int32)
+    return Picks(lambda _: frames, np.zeros_like(slots), slots, picks.hidden, picks.changes)
