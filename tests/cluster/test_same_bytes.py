@@ -31,7 +31,7 @@ def write_halve(project):
         (folder / "halve.py").write_text("def halve(frame): return frame / 2")
 
 
-@pytest.mark.parametrize("storage", ["normalized", "raw"])
+@pytest.mark.parametrize("storage", ["normalized", "raw", "compact"])
 def test_several_streams_and_their_last_observations_are_the_same(project, pair, storage):
     write_halve(project)
     for seed in range(4):
@@ -39,6 +39,16 @@ def test_several_streams_and_their_last_observations_are_the_same(project, pair,
     settings = STREAMS | {"storage": storage, "recipes": {"frames.depth": "halve.py:halve"}, "shard_mb": 0.001}
     version = project.build(**pair.settings, **settings)
     assert all(split.last_observations for split in read_manifest(version).splits.values())
+    assert_same_as_a_local_build(project, version, **settings)
+
+
+def test_frames_are_converted_on_the_workers(project, pair):
+    record_days(project)
+    project.build(storage="raw")
+    settings = {"storage": "compact", "compact": {"quality": 80, "size": [3, 4]}}
+    with pair.counting_tasks() as ran:
+        version = project.build(**pair.settings, **settings)
+    assert ran.keys() == {"convert"}
     assert_same_as_a_local_build(project, version, **settings)
 
 

@@ -21,6 +21,7 @@ PHASES = {
     "playmill_assets.instance": "history",
     "playmill.build.publish": "publish",
     "playmill.pipeline.tidy": "publish",
+    "playmill.sessions.conversion": "convert",
     "playmill.build.shards": "shards",
     "playmill.build.shard_writer": "shards",
     "playmill.merge.merged_set": "merge",

@@ -56,7 +56,12 @@ def test_shards_that_will_not_fit_are_refused_with_ways_out_that_do(project, dis
     before = contents(project.store / "datasets")
     line = refusal(run(project, shard_mb=shard_mb))
     assert line.startswith("The build needs 27.0 MB, ")
-    for way in ("storage=raw needs 1.1 MB", "mode=append needs 9.7 MB", "`playmill gc --all` frees 8.7 MB"):
+    for way in (
+        "storage=raw needs 1.1 MB",
+        "storage=compact needs 3.1 MB",
+        "mode=append needs 9.7 MB",
+        "`playmill gc --all` frees 8.7 MB",
+    ):
         assert way in line
     assert contents(project.store / "datasets") == before
     assert project.build(mode="append", shard_mb=shard_mb) != current

@@ -31,7 +31,7 @@ TARGETS = [
     ("append", "publish"),
     ("append", "bookkeeping"),
     ("gc", "gc"),
-    ("gc", "gc"),
+    ("convert", "convert"),
 ]
 SMALL_SHARDS = {"shard_mb": 0.006}
 
@@ -61,6 +61,11 @@ def append(project):
     return Scene(project, ["run"], {"mode": "append", "keep": 1})
 
 
+def convert(project):
+    assert invoke("run", *flags(project.captures, project.store, storage="raw", **SMALL_SHARDS)).exit_code == 0
+    return Scene(project, ["run"], {"storage": "compact"})
+
+
 def gc(project):
     project.build(**SMALL_SHARDS)
     project.build(storage="raw")
@@ -78,7 +83,10 @@ def undisturbed(tmp_path_factory):
         project = Project(tmp_path_factory.mktemp(name))
         for seed in range(3):
             project.record(f"2020-04-03/{seed}.npz", seed)
-        scene, store = {"first": first, "append": append, "gc": gc}[name](project), project.folder / "clean"
+        scene, store = (
+            {"first": first, "append": append, "convert": convert, "gc": gc}[name](project),
+            project.folder / "clean",
+        )
         result = signalled(store, scene.copy_to(store))
         assert result.returncode == 0, result.stderr
         return scene, json.loads(result.stdout.splitlines()[-1]), state_of(store), contents(project.captures)

@@ -6,7 +6,7 @@ import shutil
 from fuzz.cases import PARSERS
 from playmill.captures.scan import scan
 from playmill.config.settings import Settings
-from playmill.config.stages import ScanSettings
+from playmill.config.stages import Encoding, ScanSettings
 from playmill.formats.registry import wanted_names
 from playmill.quality.profile import PROFILE_JSON
 from playmill.quality.profiling import profile_of
@@ -29,7 +29,7 @@ def is_valid(parser, seed, folder):
 
 
 def _is_valid(source, session):
-    outcome = read(source, identify(source), session, lambda _: None)
+    outcome = read(source, identify(source), session, lambda _: None, Encoding(storage="compact"))
     outcome.model_dump_json()  # The store must be able to keep it.
     if isinstance(outcome, Session):
         PROFILE_JSON.validate_json(PROFILE_JSON.dump_json(profile_of(outcome, session)))

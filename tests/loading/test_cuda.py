@@ -58,11 +58,12 @@ def test_without_a_gpu_the_error_says_what_is_missing(steps, monkeypatch):
 
 
 @pytest.mark.usefixtures("card")
-def test_windows_resizing_and_augmentation_have_the_hosts_bits(project):
+@pytest.mark.parametrize("storage", ["raw", "compact"])
+def test_windows_resizing_and_augmentation_have_the_hosts_bits(project, storage):
     random = np.random.default_rng(0)
     seen = {"screen": random.integers(0, 256, (9, 13, 17, 3), np.uint8), "depth": random.random((9, 13, 17))}
     project.record_arrays("a.npz", **seen, actions=random.random((9, 1)))
-    version = project.build(storage="raw", recipe={"resize": [6, 7]}, arrays={"observations": list(seen)})
+    version = project.build(storage=storage, recipe={"resize": [6, 7]}, arrays={"observations": list(seen)})
     data = playmill.open_dataset(version, windows={"frames": [-2, 0], "action": range(3)}, pad="zeros")
     augment = playmill.Augment(2, 0.3, 0.3, 0.3, flip=0.5, negate=["action_0"])
     found = downloaded(data.batches(4, augment=augment, device="cuda"))

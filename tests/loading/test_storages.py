@@ -1,4 +1,4 @@
-"""Raw storage gives the bits of normalized storage."""
+"""Raw and lossless compact storage give the bits of normalized storage."""
 
 import json
 import runpy
@@ -46,17 +46,17 @@ CASES = {
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_both_storages_give_the_same_bits_whether_mapped_or_read(project, monkeypatch, case):
+def test_every_storage_gives_the_same_bits_whether_mapped_or_read(project, monkeypatch, case):
     record, settings = CASES[case]
     record(project)
     settings = settings | {"hide_map_prob": 0.4, "hide_map_box": BOX, "shard_mb": 0.004}
-    normalized, raw = (project.build(storage=storage, **settings) for storage in ("normalized", "raw"))
+    normalized, *others = (project.build(storage=storage, **settings) for storage in ("normalized", "raw", "compact"))
     shards = [load_file(file) for file in sorted(normalized.glob("shards/train-*"))]
     assert ("obs" in shards[0]) == (case == "beside vectors")
     epochs = []
     for most_mapped in (128, 1):
         monkeypatch.setattr("playmill.storage.frames._MOST_MAPS", most_mapped)
-        for data in map(playmill.open_dataset, (normalized, raw)):
+        for data in map(playmill.open_dataset, (normalized, *others)):
             assert 0 < data.labels.map_hidden.mean() < 1
             assert_same_batch(data[:], joined(shards) | {"sample_id": data.labels.sample_id.to_numpy()})
             epochs.append(joined(data.batches(5, hide_map_prob=0.5)))

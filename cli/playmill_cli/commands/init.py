@@ -6,10 +6,13 @@ from operator import getitem
 from pathlib import Path
 from typing import Any
 
+from rich.filesize import decimal
+
 from playmill.captures.paths import task_in
 from playmill.captures.scan import Capture
 from playmill.config.settings import Settings, function_in, setting_fields
 from playmill.config.source import FILE_NAME, FOLDERS, dotted, locate_function, refuse_overlap, validate
+from playmill.formats.containers.video import VIDEO_SUFFIXES
 from playmill.merge.splits import FEWEST_TO_SPLIT
 from playmill.model.errors import EmptyFolderError, SettingsError, counted
 from playmill.sessions.session import Session
@@ -18,6 +21,7 @@ from playmill_cli.output import Output
 from playmill_cli.verdicts import report_kinds, report_reasons, report_warnings
 
 _RECORDINGS_READ = 6
+_LARGE_BYTES = 5 * 10**9
 _HEADING = """\
 # Settings for playmill. Remove the # before a line to change it.
 # Paths are relative to this file. Put Windows paths in single quotes: captures = 'D:\\recordings'
@@ -69,7 +73,25 @@ def _fitting(settings: Settings, output: Output) -> dict[str, Any]:
     taken = [each for each in captures if not each.excluded]
     # Names would refuse recordings of another kind.
     is_one_kind = len({(each.found_by, each.location.suffix) for each in taken}) == 1 and len(sessions) == len(verdicts)
-    return (_members(sessions) if is_one_kind else {}) | ({"split.by": "task"} if _has_tasks(sessions, taken) else {})
+    fitting = _members(sessions) if is_one_kind else {}
+    if _has_tasks(sessions, taken):
+        fitting["split.by"] = "task"
+    frames = _frame_bytes({each.path: each.session for each in verdicts if each.session}, taken)
+    if frames >= _LARGE_BYTES or (frames and any(map(_has_video, taken))):
+        fitting["storage"] = "compact"
+        output.say(f"Uncompressed, their frames would take about {decimal(frames)}. storage=compact loses nothing.")
+    return fitting
+
+
+def _frame_bytes(read: Mapping[str, Session], captures: Sequence[Capture]) -> int:
+    """Of all the captures, going by those that were read."""
+    pixels = sum(each.kept[image.name] * image.bytes for each in read.values() for image in each.sample_schema.images)
+    share = sum(each.stamp.size for each in captures if each.path in read) / sum(each.stamp.size for each in captures)
+    return int(pixels / share)
+
+
+def _has_video(capture: Capture) -> bool:
+    return any(name.lower().endswith(VIDEO_SUFFIXES) for name in (capture.path, *(file for _, file in capture.beside)))
 
 
 def _members(sessions: Sequence[Session]) -> dict[str, Any]:

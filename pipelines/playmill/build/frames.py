@@ -62,7 +62,7 @@ def bytes_for(store: Store, conversions: Sequence[Conversion], at_once: int) -> 
 def convert_sessions(plan: Plan, conversions: Sequence[Conversion], workers: Workers) -> None:
     with (
         plan.progress.task(f"Converting frames ({plan.settings.storage})", sum(c.work for c in conversions)) as advance,
-        workers.start(partial(convert, plan.store), conversions, advance) as futures,
+        workers.start(partial(convert, plan.store, plan.settings), conversions, advance) as futures,
     ):
         results_of(futures)
 

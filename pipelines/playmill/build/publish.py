@@ -161,15 +161,15 @@ def _assemble(folder: Path, plan: Plan, shards: ShardSet, threads: int) -> None:
 
 def dataset_card(manifest: Manifest) -> str:
     filled = {name: split for name, split in manifest.splits.items() if split.samples}
-    compact = manifest.shard_settings.compact
-    loss = f" They are not the recorded pixels, but kept with {compact}." if compact.is_lossy else ""
+    loss = manifest.shard_settings.loss
+    linked = _RAW + (f" They are not the recorded pixels, but were kept with {loss}." if loss else "")
     return _CARD.format(
         data_files="\n".join(f"  - split: {name}\n    path: {split.labels.file}" for name, split in filled.items()),
         version=manifest.version,
         recordings=len(manifest.sources),
         samples=", ".join(f"{split.samples:,} {name}" for name, split in filled.items()),
         tensors="\n".join(f"| `{each.name}` | {list(each.shape)} | {each.dtype} |" for each in manifest.tensors),
-        storage=_RAW + loss if manifest.frame_files else _NORMALIZED,
+        storage=linked if manifest.frame_files else _NORMALIZED,
     )
 
 

@@ -14,7 +14,7 @@ from playmill.build.publish import EPISODES, FINDINGS, write_tables
 from playmill.build.shards import write_shards
 from playmill.captures.inventory import Fingerprint, take_inventory
 from playmill.captures.scan import Capture
-from playmill.config.settings import Settings
+from playmill.config.settings import CompactSettings, Settings
 from playmill.config.stages import AuditSettings, DeviceSettings, Encoding, ReadSettings, RecipeSettings, ScanSettings
 from playmill.formats.registry import wanted_names
 from playmill.merge.merged_set import merge_into, session_ids
@@ -75,11 +75,16 @@ class Repair:
     def _mend_sessions(self) -> None:
         store = self._store
         names = {path.parent.name for path in self._damaged if path.parent.parent == store.sessions}
-        sources = [
-            source for folder, each in versions(store).items() if self._is_damaged(folder) for source in each.sources
-        ]
+        damaged = [(each, each.shard_settings) for folder, each in versions(store).items() if self._is_damaged(folder)]
+        contents = {
+            source.content
+            for manifest, encoding in damaged
+            for source in manifest.sources
+            if not self._sound_session(source, encoding)
+        }
         reading = ReadSettings.of(self._settings)
-        contents = {each.content for each in sources if each.session in names or not self._sound_session(each, reading)}
+        if any(encoding.loss != reading.loss for _, encoding in damaged):  # Exact pixels can give every form.
+            reading = reading.model_copy(update={"compact": CompactSettings()})
         if not (names or contents):
             return
         try:

@@ -245,10 +245,6 @@ class CompactSettings(Section):
         examples=[[135, 240]],
     )
 
-    @property
-    def is_lossy(self) -> bool:
-        return bool(self.quality or self.size)
-
     def __str__(self) -> str:
         losses = self.model_dump(mode="json", exclude_none=True)
         return " and ".join(f"compact.{name}={value}" for name, value in losses.items())

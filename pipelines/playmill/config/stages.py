@@ -40,6 +40,10 @@ class Encoding(Record):
     def _only_with_its_storage(cls, compact: CompactSettings, known: pydantic.ValidationInfo) -> CompactSettings:
         return compact if known.data["storage"] == "compact" else CompactSettings()
 
+    @property
+    def loss(self) -> CompactSettings | None:
+        return self.compact if self.compact.quality or self.compact.size else None
+
 
 class ScanSettings(StageSettings):
     arrays: ArraySettings

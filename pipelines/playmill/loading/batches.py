@@ -29,10 +29,10 @@ class Maker(Protocol):
 
 
 class HostMaker:
-    def __init__(self, reader: SampleReader, size: int | None) -> None:
+    def __init__(self, reader: SampleReader, size: int | None, workers: int = 1) -> None:
         """Without a size, every batch gets new memory."""
         self._reader = reader
-        self._pools = reader.pools(size) if size else None
+        self._pools = reader.pools(size, max(_AHEAD, workers) + 2) if size else None  # With the caller's last two.
         self._piece = math.ceil(_PIECE_BYTES / max(sample_bytes(reader.tensors), reader.decoded_bytes))
 
     def __call__(self, request: Request) -> tuple[Batch, list[Callable[[], None]]]:

@@ -14,7 +14,6 @@ from playmill.model.schema import Tensor
 from playmill.tables.columns import Array
 
 _WORTH_KEEPING_BYTES = 1 << 20
-_MOST_IDLE = 10  # As many as an epoch of eight threads has in use at once.
 
 
 class _Lease:
@@ -26,10 +25,10 @@ class _Lease:
 
 
 class BufferPool:
-    def __init__(self, tensor: Tensor, samples: int) -> None:
+    def __init__(self, tensor: Tensor, samples: int, most_idle: int) -> None:
         self._shape, self._dtype = (samples, *tensor.shape), np.dtype(tensor.dtype)
         self._bytes = samples * tensor.bytes
-        self._idle: deque[Array] = deque(maxlen=_MOST_IDLE)
+        self._idle: deque[Array] = deque(maxlen=most_idle)
 
     def take(self, samples: int) -> Array:
         if self._bytes < _WORTH_KEEPING_BYTES:

@@ -1,4 +1,4 @@
-"""Batches of CuPy arrays. Under raw storage the frames go up as uint8, and are normalised on the card."""
+"""Batches of CuPy arrays. Under raw and compact storage the frames go up as uint8, and are normalised on the card."""
 
 from collections.abc import Callable
 
@@ -18,7 +18,7 @@ _STAGING_BYTES = 256 << 20
 class CudaMaker:
     def __init__(self, reader: SampleReader, size: int, workers: int) -> None:
         self._reader = reader
-        self._on_host = HostMaker(reader, size)
+        self._on_host = HostMaker(reader, size, workers)
         self._device = cupy.cuda.runtime.getDevice()  # The choice of card belongs to a thread.
         hows = {name: each.transform.how for name, each in reader.raw_images.items()}
         programs = {name: how for name, how in hows.items() if isinstance(how, Program)}

@@ -294,7 +294,7 @@ def require_batch_size(size: int) -> None:
 
 def _maker(reader: SampleReader, size: int, device: str, workers: int) -> Maker:
     if device == "cpu":
-        return HostMaker(reader, size)
+        return HostMaker(reader, size, workers)
     if device != "cuda":
         raise ValueError(f'device must be "cpu" or "cuda", not {device!r}. CuPy\'s current device picks the card.')
     if missing := why_no_gpu():

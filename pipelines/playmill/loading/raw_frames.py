@@ -1,5 +1,7 @@
 """Finds the recorded frames that the samples of a raw or compact version show."""
 
+from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +9,7 @@ import numpy as np
 from playmill.loading.augment import Augmented
 from playmill.loading.shard_reader import ShardReader, reading, shared_maps
 from playmill.model.names import FRAME_FILE, frame_numbers_of
+from playmill.model.schema import Stream
 from playmill.normalize.picks import BLANK, FrameStore, Picks
 from playmill.storage.frames import ask_ahead, is_pack, plain_frames
 from playmill.storage.packs import Pack, decoding_together
@@ -26,7 +29,7 @@ class RawFrames:
         self._firsts = {name: place * len(self._ids) for place, name in enumerate(sorted(self._images))}
         self._paths = [version / file.file for file in self._files]
         self._asks_ahead = sum(file.bytes for file in self._files) > _SOON_CACHED_BYTES
-        self._mapped = shared_maps()
+        self._mapped, self._as_plain = shared_maps(), {name: _as_plain(each) for name, each in self._images.items()}
         self.are_packed = is_pack(self._paths[0])
 
     def picks(
@@ -61,11 +64,14 @@ class RawFrames:
         return decoding_together(picks, self._pack, stream.shape, stream.dtype) if self.are_packed else picks
 
     def _open(self, number: int) -> FrameStore:
-        return plain_frames(self._content(number), self._images[self._files[number].tensor])
+        file = self._files[number]
+        return self._mapped(self._paths[number], file.bytes, self._as_plain[file.tensor])
 
     def _pack(self, number: int) -> Pack:
-        return Pack(self._content(number), self._paths[number])
+        return self._mapped(self._paths[number], self._files[number].bytes, Pack)
 
-    def _content(self, number: int) -> Array:
-        with reading(self._paths[number]):
-            return self._mapped(self._paths[number], self._files[number].bytes)
+
+@cache
+def _as_plain(image: Stream) -> Callable[[Array, Path], FrameStore]:
+    """One function for each shape, so that the datasets of a version share their maps."""
+    return lambda content, _: plain_frames(content, image)

@@ -52,7 +52,7 @@ class SampleReader:
         self._as_stored = [
             each.name for each in manifest.tensors if each.name not in {*windows.offsets, *self.raw_images}
         ]
-        self._pools: tuple[int, dict[str, BufferPool]] = 0, {}
+        self._pools: tuple[tuple[int, int], dict[str, BufferPool]] = (0, 0), {}
         self._hidden_map: tuple[tuple[slice, ...], Array] | None = None
 
         hides_some = split == SPLITS[TRAIN] and 0 < manifest.shard_settings.hide_map_prob < 1
@@ -84,10 +84,10 @@ class SampleReader:
     def timeline(self) -> Timeline:
         return Timeline(self._version, self.manifest, self._split)
 
-    def pools(self, size: int) -> dict[str, BufferPool]:
-        """Kept from one epoch to the next."""
-        if size != self._pools[0]:
-            self._pools = size, {tensor.name: BufferPool(tensor, size) for tensor in self.tensors}
+    def pools(self, size: int, in_use: int) -> dict[str, BufferPool]:
+        """For that many batches at once. They are kept from one epoch to the next."""
+        if (size, in_use) != self._pools[0]:
+            self._pools = (size, in_use), {tensor.name: BufferPool(tensor, size, in_use) for tensor in self.tensors}
         return self._pools[1]
 
     def prepare_hiding(self) -> None:

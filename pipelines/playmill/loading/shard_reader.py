@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol, TypeVar, cast
 
 import numpy as np
 
@@ -20,7 +20,13 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _LARGE_SAMPLE_BYTES = 128 << 10
-Maps = Callable[[Path, int], Array]
+Opened = TypeVar("Opened")
+
+
+class Maps(Protocol):
+    def __call__(self, path: Path, size: int, parse: Callable[[Array, Path], Opened]) -> Opened:
+        """What `parse` makes of the bytes of a file, which has that size if it is whole."""
+
 
 _in_use: weakref.WeakValueDictionary[None, Maps] = weakref.WeakValueDictionary()
 
@@ -67,7 +73,7 @@ class ShardReader:
     def read(self, positions: Array, out: Columns) -> None:
         """Fill each C-contiguous array of `out` with its tensor's rows. A shorter row takes the newest steps."""
         shards = np.searchsorted(self._starts, positions, side="right") - 1
-        for number in np.unique(shards).tolist() if out else []:
+        for number in sorted(set(shards.tolist())) if out else []:
             places = np.flatnonzero(shards == number)
             rows = positions[places] - self._starts[number]
             with reading(self._paths[number]):
@@ -75,7 +81,7 @@ class ShardReader:
 
     def _copy(self, number: int, rows: Array, places: Array, out: Columns) -> None:
         shard = self._shards[number]
-        content = self._mapped(self._paths[number], shard.bytes)
+        content = self._mapped(self._paths[number], shard.bytes, _as_bytes)
         for name, column in out.items():
             start, strides = self._start(number, name, column), (self._row_bytes[name], *column.strides[1:])
             stored = np.ndarray((shard.samples, *column.shape[1:]), column.dtype, content, start, strides)
@@ -99,5 +105,14 @@ class ShardReader:
 
 
 def shared_maps() -> Maps:
-    """From a path and its right size to its bytes. The files close when the last holder of this goes."""
-    return _in_use.setdefault(None, lru_cache(most_maps())(map_file))
+    """The files close when the last holder of this goes."""
+    return _in_use.setdefault(None, cast(Maps, lru_cache(most_maps())(_open)))
+
+
+def _open(path: Path, size: int, parse: Callable[[Array, Path], Opened]) -> Opened:
+    with reading(path):
+        return parse(map_file(path, size), path)
+
+
+def _as_bytes(content: Array, _: Path) -> Array:
+    return content

@@ -11,6 +11,7 @@ from playmill.normalize.picks import Picks
 from playmill.normalize.program import Program, area_weights
 
 _CHUNK_BYTES = 2 << 20  # Small enough to be still in the cache when it is hashed and written.
+_LONGEST_ROW = 2048  # In pixels. A short row is mostly the start and end of loops, and a longer one would leave L1.
 _FLOAT32_DIVIDES_EXACTLY = 1 << 14
 """Below this, a quotient of up to 256 is off by less than its distance from any whole number."""
 
@@ -23,7 +24,7 @@ class CpuBackend:
         # One size wider than the output, so that the line nearly always gives the table's bits.
         wider = np.float32 if program.dtype.itemsize == 2 else np.float64
         self._line = np.array(program.line or np.zeros((2, len(program.channels))), wider)
-        self.method = self._fastest_exact_method() if program.line else cpu_kernel.TABLE
+        self.method = self._fastest_exact_method()
         first_rows, down = area_weights(len(program.rows), program.area[0])
         first_columns, across = area_weights(len(program.columns), program.area[1])
         divisor = int(down[0].sum() * across[0].sum())
@@ -34,6 +35,8 @@ class CpuBackend:
             *(first_columns * program.columns.step * program.frame_shape[2], across.astype(self._exact)),
             np.array([divisor // 2 + 0.5, 1 / divisor], self._exact),
         )
+        joined = program.with_rows_joined(_LONGEST_ROW)
+        self._with_long_rows = CpuBackend(joined) if joined else None
 
     def stream(self, picks: Picks) -> Generator[NDArray[Any], None, None]:
         size = max(1, _CHUNK_BYTES // self._program.bytes_out)
@@ -43,10 +46,13 @@ class CpuBackend:
 
     def fill(self, picks: Picks, out: NDArray[Any]) -> NDArray[Any]:
         """Normalise into `out`, which is C-contiguous."""
+        if self._with_long_rows and picks.changes is None and not picks.hidden.any():
+            return self._with_long_rows.fill(picks, out)
         words = out.view(self._program.word).reshape(len(out), -1)
         rows, scratch = picks.for_kernel(), self._scratch()
+        slots = rows[:, 0]
         for store, positions in picks.by_recording():
-            stored, rows[positions, 0] = store.locate(picks.slots[positions])
+            stored, slots[positions] = store.locate(slots[positions])
             frames = stored.reshape(len(stored), self._program.bytes_in)
             frames.flags.writeable = False  # Numba would compile again for a writable array.
             cpu_kernel.normalize(
@@ -66,7 +72,7 @@ class CpuBackend:
 
     def _fastest_exact_method(self) -> int:
         """Vector arithmetic is taken only where it reproduces every entry of the table."""
-        for method in (cpu_kernel.LINE, cpu_kernel.LINE_ROUNDED_TWICE):
+        for method in (cpu_kernel.COPY, cpu_kernel.LINE, cpu_kernel.LINE_ROUNDED_TWICE):
             if cpu_kernel.reproduces_table(method, self._table, self._line):
                 return method
         return cpu_kernel.TABLE

@@ -21,6 +21,7 @@ TABLE = 0
 LINE = 1
 LINE_ROUNDED_TWICE = 2
 """The product is rounded to the output type before the sum, as in a formula run in that type."""
+COPY = 3
 
 LANES = 4
 """The channels of a pixel that are resized at once."""
@@ -189,7 +190,9 @@ def _as_byte(fixed_point: int) -> Any:
 
 @njit(inline="always")
 def _map_values(method: int, values: Array, table: Array, slope: float, intercept: float, out: Array) -> None:
-    if method == LINE:
+    if method == COPY:
+        _copy(values, out)
+    elif method == LINE:
         for x in range(len(out)):
             out[x] = _to_word(np.float32(values[x]) * slope + intercept, out)
     elif method == LINE_ROUNDED_TWICE:

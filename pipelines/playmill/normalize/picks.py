@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any, Protocol
 
 import numpy as np
@@ -15,6 +14,12 @@ _BLOCK_BYTES = 4 << 20
 PICK_FIELDS = 2 + len(UNCHANGED)
 BLANK = -1
 """The slot of an observation of raw zeros, which is what comes before an episode's start."""
+
+
+def runs_of(numbers: NDArray[Any]) -> list[tuple[int, slice]]:
+    """Each stretch of equal numbers: the number, and where it is."""
+    starts = [0, *(np.flatnonzero(numbers[1:] != numbers[:-1]) + 1).tolist()] if len(numbers) else []
+    return list(zip(numbers[starts].tolist(), map(slice, starts, [*starts[1:], len(numbers)]), strict=True))
 
 
 class FrameStore(Protocol):
@@ -93,9 +98,8 @@ class Picks:
     def by_recording(self) -> Iterator[tuple[FrameStore, NDArray[np.intp]]]:
         """Each frame store, opened once, with the positions that it fills."""
         order = np.argsort(self.recordings, kind="stable")
-        recordings, starts = np.unique(self.recordings[order], return_index=True)
-        for recording, (start, stop) in zip(recordings.tolist(), pairwise([*starts.tolist(), len(order)]), strict=True):
-            yield self.frames_of(recording), order[start:stop]
+        for recording, run in runs_of(self.recordings[order]):
+            yield self.frames_of(recording), order[run]
 
     def gather(self, out: NDArray[Any]) -> NDArray[Any]:
         """Copy the observations into `out`, unchanged."""

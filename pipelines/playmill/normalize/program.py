@@ -1,7 +1,7 @@
 """A recipe for uint8 frames, as the data that the kernels run."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -86,6 +86,19 @@ class Program:
     @property
     def bytes_out(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
+
+    def with_rows_joined(self, longest: int) -> "Program | None":
+        """One that takes several whole rows as one, and gives the same bytes for picks that hide and change nothing."""
+        height, width, depth = self.frame_shape
+        if self.resize or self.masks or self.columns != range(width) or self.rows.step != 1:
+            return None
+        common = math.gcd(height, self.rows.start, self.rows.stop)
+        count = max((each for each in range(2, longest // width + 1) if common % each == 0), default=None)
+        if count is None:
+            return None
+        rows = range(self.rows.start // count, self.rows.stop // count)
+        shape = (height // count, width * count, depth)
+        return replace(self, frame_shape=shape, rows=rows, columns=range(shape[1]), hide_box=NO_BOX)
 
     def geometry(self) -> NDArray[np.int32]:
         """The numbers that both kernels read, in the order of `Geometry` in kernel.cu."""

@@ -49,8 +49,8 @@ def plan_conversion(session: Session, path: str, encoding: Encoding, *, is_only_
     """None if there is nothing to do. Exact pixels that no recording could bring back are never given up."""
     if not session.can_give(encoding):
         raise PlaymillError(
-            f"{path} has left the folder, and the store has it only with the loss that [compact] then asked for: "
-            "set those settings again, bring it back, or add it to exclude."
+            f"{path} has left the folder, and the store has it only as storage=compact kept it with {session.loss}: "
+            "set that again, bring it back, or add it to exclude."
         )
     missing, surplus = [], []
     for image in session.sample_schema.images:
@@ -62,10 +62,10 @@ def plan_conversion(session: Session, path: str, encoding: Encoding, *, is_only_
         missing += [(image, form) for form in wanted if not session.file_in(image, [form])]
         names = [form.file_name(image.name) for form in wanted]
         surplus += [name for name in session.checksums if is_file_of(name, image.name) and name not in names]
-    return Conversion(session, missing, surplus, {}) if missing or surplus else None
+    return Conversion(session, missing, surplus, {}) if missing or surplus or session.leftovers else None
 
 
-def convert(store: Store, conversion: Conversion, advance: Advance) -> None:
+def convert(store: Store, encoding: Encoding, conversion: Conversion, advance: Advance) -> None:
     """A task. The summary changes after the new files are in place and before the old ones go."""
     folder = store.sessions / conversion.session.name
     if not isinstance(session := find_session(store, folder.name), Session):
@@ -84,11 +84,15 @@ def convert(store: Store, conversion: Conversion, advance: Advance) -> None:
             put_in_place(staged / name, folder / name)
             checksums[name] = checksum
     from_jpeg = tuple(name for name in session.from_jpeg if LOSSLESS.file_name(name) in checksums)
-    converted = session.model_copy(update={"checksums": checksums, "from_jpeg": from_jpeg})
+    leftovers = tuple(sorted({*session.leftovers, *conversion.surplus} - checksums.keys()))
+    changed = {"checksums": checksums, "from_jpeg": from_jpeg, "loss": encoding.loss, "leftovers": leftovers}
+    converted = session.model_copy(update=changed)
     store.write_text(folder / SUMMARY, converted.model_dump_json())
-    for name in conversion.surplus:
-        with suppress(OSError):  # Windows keeps a file that a trainer has mapped.
-            (folder / name).unlink()
+    with suppress(PermissionError):  # Windows keeps a file that a trainer has mapped. The next build tries again.
+        for name in leftovers:
+            (folder / name).unlink(missing_ok=True)
+        if leftovers:
+            store.write_text(folder / SUMMARY, converted.model_copy(update={"leftovers": ()}).model_dump_json())
 
 
 def write_form(folder: Path, session: Session, image: Stream, form: Form, file: Path, advance: Advance) -> str:

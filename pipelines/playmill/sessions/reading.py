@@ -108,6 +108,7 @@ def read(
             rows=len(rows[EPISODE]),
             episodes=int(rows[EPISODE][-1]) + 1,
             kept=sink.kept,
+            loss=encoding.loss if encoding else None,
             from_jpeg=tuple(sink.from_jpeg),
             checksums={},
             has_reward=REWARD in rows,

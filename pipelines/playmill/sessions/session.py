@@ -14,7 +14,7 @@ import pydantic
 import xxhash
 
 from playmill.captures.inventory import Fingerprint
-from playmill.config.settings import Timing
+from playmill.config.settings import CompactSettings, Timing
 from playmill.config.stages import Encoding, ReadSettings
 from playmill.formats.reader import Conventions
 from playmill.formats.registry import readers
@@ -139,6 +139,10 @@ class Session(Record):
     """The most that reading it asked of each of the limits."""
     from_jpeg: tuple[str, ...] = ()
     """The images whose lossless pack has the recorder's own bytes."""
+    loss: CompactSettings | None = None
+    """The settings that its lossy packs were made with."""
+    leftovers: tuple[str, ...] = ()
+    """Files that a conversion has given up, and has yet to delete."""
 
     def file_in(self, image: Tensor, forms: Iterable[Form]) -> str | None:
         """The name of the image's file in the first of these forms that the session has."""

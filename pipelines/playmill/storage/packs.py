@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from playmill.model.errors import PlaymillError
-from playmill.normalize.picks import BLANK, Picks
+from playmill.normalize.picks import BLANK, Picks, runs_of
 from playmill.storage import codecs
 from playmill.storage.codecs import JPEG, PALETTE, PALETTE_BYTES
 
@@ -75,22 +75,23 @@ class PackedFrames:
             self._read_group(slots[start : start + step], out[start : start + step])
 
     def _read_group(self, wanted: Array, out: Array) -> None:
-        packs = self.packs[wanted]
-        runs = [slice(*run) for run in pairwise([0, *(np.flatnonzero(np.diff(packs)) + 1).tolist(), len(packs)])]
+        runs = runs_of(self.packs[wanted])
         try:
-            self._decode([(int(packs[run.start]), run) for run in runs], self.slots[wanted], out)
+            self._decode(runs, self.slots[wanted], out)
         except (ValueError, IndexError, OSError) as error:
             if getattr(error, "errno", None):  # A fault of the machine. The codecs' errors have no number.
                 raise
             if len(runs) == 1:
-                raise self.pack_of(int(packs[0])).damaged() from None
-            for run in runs:  # To learn which is at fault.
+                raise self.pack_of(runs[0][0]).damaged() from None
+            for _, run in runs:  # To learn which is at fault.
                 self._read_group(wanted[run], out[run])
 
     def _decode(self, runs: list[tuple[int, slice]], slots: Array, out: Array) -> None:
         from playmill.storage import filters  # Numba takes half a second to import.
 
-        entries = np.concatenate([self._entries(number, slots[run]) for number, run in runs])
+        entries = np.empty(len(slots), ENTRY)
+        for number, run in runs:
+            entries[run] = self._entries(number, slots[run])
         starts, sizes, heads, kinds = (entries[name].astype(np.int64) for name in ("start", "size", "head", "codec"))
         # The zstd frames go first, end to end.
         order, zstd_count = np.argsort(kinds >= JPEG, kind="stable"), np.count_nonzero(kinds < JPEG)

@@ -1,0 +1,146 @@
+import cv2
+import numpy as np
+import pandas as pd
+import pytest
+
+import playmill
+from compact.pictures import filmed
+from compact.playing import PIXELS, compact, frame_files, in_order, record
+from formats.writers import write, write_video
+from loading.made import assert_same_batch, joined
+from playmill.model.errors import SettingsError
+from playmill.pipeline import Pipeline
+from playmill.versions.manifest import read_manifest
+from support.project import Project
+from support.recordings import save_rows
+from support.reference import KEYS
+
+SEVERAL = {"arrays": {"observations": ["screen", "depth", "objects", "state"]}, "dtype": "float32"}
+
+
+def record_several(project):
+    random = np.random.default_rng(0)
+    seen = {
+        "screen": filmed(0),
+        "depth": random.integers(0, 1 << 16, (6, 40, 56), np.uint16),
+        "objects": filmed(1)[..., 0],
+        "state": random.random((6, 2), np.float32),
+    }
+    project.record_arrays("a.npz", **seen, actions=np.arange(6))
+    return seen
+
+
+def test_a_size_shrinks_by_area_and_never_enlarges(project):
+    frames = record(project)
+    for size, (height, width) in [([13, 21], (13, 21)), ([20, 500], (20, 56))]:
+        wanted = [cv2.resize(each, (width, height), interpolation=cv2.INTER_AREA) for each in np.float32(frames)]
+        assert np.abs(in_order(project.build(**compact(size=size))) - wanted).max() <= 0.501
+
+
+def test_depth_and_object_numbers_are_never_blurred_or_averaged(project):
+    seen = record_several(project)
+    for loss, kept in [({"quality": 30}, np.s_[:]), ({"quality": 30, "size": [20, 28]}, np.s_[:, 1::2, 1::2])]:
+        version = project.build(**compact(**loss) | SEVERAL)
+        assert np.array_equal(in_order(version, "frames.depth")[..., 0], seen["depth"][kept])
+        assert np.array_equal(np.rint(255 * in_order(version, "frames.objects")[..., 0]), seen["objects"][kept])
+
+
+def test_a_playing_agent_gets_the_bits_of_the_shrunk_samples_from_frames_of_full_size(project):
+    seen, windows = record_several(project), {"frames": [-2, 0]}
+    recipe = {"crop": [2, 12, 0, 20], "mean": "train", "std": "train"}
+    version = project.build(**compact(size=[13, 21]) | SEVERAL, recipe=recipe, flip_vertical=True)
+    data = playmill.open_dataset(version, windows=windows)
+    live = playmill.Preprocessor.from_dataset(version, windows=windows)
+    for position, row in data.labels["index"].sort_values().items():
+        pushed = live.push({name: steps[row] for name, steps in seen.items()})
+        assert pushed["frames"].shape == (2, 3, 10, 20)
+        assert_same_batch(pushed, {name: data[position][name] for name in pushed})
+
+
+def test_train_statistics_are_of_the_frames_that_the_model_gets(project):
+    record(project)
+    for loss in ({}, {"quality": 5}, {"size": [3, 4]}):
+        settings = compact(**loss) | {"dtype": "float64", "recipe": {"mean": "train", "std": "train"}}
+        frames = in_order(project.build(**settings))
+        assert frames.mean(axis=(0, 1, 2)) == pytest.approx(0, abs=1e-9)
+        assert frames.std(axis=(0, 1, 2)) == pytest.approx(1)
+
+
+def test_splits_leaks_motion_and_findings_are_those_of_the_recorded_pixels(project):
+    frames = filmed(0, 170)
+    frames[60:130] = frames[60]
+    for number, start in enumerate([0, 24, 48, 140]):
+        stop = start + {48: 90}.get(start, 24)
+        rows = [[*frames[at : at + 5].copy(), np.array(KEYS[at // 3 % 4])] for at in range(start, stop)]
+        save_rows(project.captures / f"{['train', 'test'][number % 2]}/{number}.npz", rows)
+    exact = project.build(storage="raw")
+    lossy = Project(project.folder / "b")
+    version = lossy.build(captures=str(project.captures), storage="compact", compact={"quality": 1, "size": [2, 2]})
+    assert read_manifest(exact).dropped["shared_frame"]
+    assert len(pd.read_parquet(exact / "findings.parquet"))
+    for table in exact.rglob("*.parquet"):
+        assert table.read_bytes() == (version / table.relative_to(exact)).read_bytes()
+    assert len(frame_files(lossy)) == 1
+
+
+def test_bgr_frames_are_coded_as_the_colours_that_they_are(project):
+    record(project, make=lambda seed: filmed(seed)[..., ::-1])
+    record(as_rgb := Project(project.folder / "b"))
+    wanted = in_order(as_rgb.build(**compact(quality=50)))
+    assert np.array_equal(in_order(project.build(**compact(quality=50), channel_order="bgr")), wanted)
+
+
+def test_windows_padding_and_augmentation_have_raws_bits(project):
+    record(project)
+    augment, epochs = playmill.Augment(2, 0.3, 0.3, 0.3), []
+    for storage in ("raw", "compact"):
+        version = project.build(storage=storage, recipe={"resize": [9, 11]})
+        data = playmill.open_dataset(version, windows={"frames": [-9, -1, 0]}, pad="zeros")
+        only_blank = playmill.open_dataset(version, windows={"frames": [-9]}, pad="zeros")
+        epochs.append(joined(data.batches(5, augment=augment, workers=5)) | {"blank": only_blank[:]["frames"]})
+    assert_same_batch(*epochs)
+
+
+@pytest.mark.parametrize(
+    ("settings", "warning"),
+    [
+        (PIXELS | {"compact": {"quality": 9}}, "compact.quality=9 has no effect without storage=compact"),
+        (compact(size=[40, 99]), "compact.size has no effect"),
+        (compact(size=[20, 20]) | {"recipe": {"crop": [0, 9, 0, 9]}}, "count the smaller pixels"),
+        (compact(quality=9, size=[20, 20]), None),
+    ],
+)
+def test_a_setting_that_may_surprise_gets_a_warning(project, settings, warning):
+    record(project)
+    project.build(**settings)
+    told = [
+        each for each in Pipeline(project.settings(**settings)).selection_with_warnings().warnings if "compact" in each
+    ]
+    assert [warning in each for each in told] == [True] * bool(warning)
+
+
+def test_a_crop_that_fits_only_the_recorded_size_names_the_setting(project):
+    record(project)
+    with pytest.raises(SettingsError, match=r"20×28.*compact\.size"):
+        project.build(**compact(size=[20, 28]), recipe={"crop": [0, 40, 0, 56]})
+
+
+def test_the_commands_draw_from_lossy_sessions(project, cli):
+    record(project)
+    write(project.folder / "playmill.toml", 'storage = "compact"\ncompact = { quality = 50, size = [20, 28] }\n')
+    sample = playmill.open_dataset(project.build(**compact(quality=50, size=[20, 28])))[0]["sample_id"]
+    assert cli("trace", sample, "--preview", "a.png").exit_code == cli("report").exit_code == 0
+    assert (project.folder / "a.png").exists()
+
+
+@pytest.mark.parametrize("kind", ["video", "large", "small"])
+def test_init_proposes_compact_for_video_and_for_large_collections(project, cli, monkeypatch, kind):
+    if kind == "video":
+        write_video(project.captures / "play.mp4", filmed(0))
+        write(project.captures / "play.csv", "action\n" + "0\n1\n" * 3)
+    else:
+        frames = record(project, range(12))
+        monkeypatch.setattr(
+            "playmill_cli.commands.init._LARGE_BYTES", frames.nbytes * (0.9 if kind == "large" else 1.1)
+        )
+    assert cli("init", "--json").answer["fitted"].get("storage") == (None if kind == "small" else "compact")
