@@ -10,6 +10,7 @@ from benchmarks.bench import Bench
 SECTIONS = {
     "doom": doom.run,
     "build": building.run,
+    "files": building.further_files,
     "load": loading.run,
     "kernel": kernel.run,
     "resize": resizing.run,

@@ -11,6 +11,7 @@ import numpy as np
 import playmill
 from benchmarks import bench as tools
 from benchmarks import workloads
+from benchmarks.building import LINKED
 from benchmarks.measure import measure
 from playmill.config.settings import usable_cores
 
@@ -22,8 +23,8 @@ ALL_TRAIN = {"split.dev": 0, "split.test": 0}
 def run(bench: tools.Bench) -> None:
     captures, store = workloads.driving(bench.folder / "standard"), bench.fresh("out")
     versions = {}
-    for storage in ("normalized", "raw"):
-        measure(tools.playmill("run", captures, store, storage=storage, **ALL_TRAIN))
+    for storage, settings in ({"normalized": {}} | LINKED).items():
+        measure(tools.playmill("run", captures, store, **settings, **ALL_TRAIN))
         versions[storage] = playmill.open_dataset(store).path
     rates: dict[str, list[float]] = defaultdict(list)
     for storage, version in versions.items():
@@ -45,7 +46,7 @@ def run(bench: tools.Bench) -> None:
         rates[f"epoch, {peer}"] = _peer_epochs(bench, peer, captures)
 
     rate = {name: bench.tell(name, values, "samples/s") for name, values in rates.items()}
-    for storage in versions:
+    for storage in ("normalized", "raw"):
         ours = rate[f"epoch, {storage}"]
         bench.target(f"{storage} / fastest peer", ours / max(rate[f"epoch, {peer}"] for peer in PEERS), least=5)
         bench.target(f"{storage} / bare copy", ours / rate["bare copy"], least=0.6)

@@ -27,7 +27,7 @@ def tenfold(bench: Bench) -> None:
     net = [f"{(each - start_up) / (base - start_up):.1f}" for each in (long, many)]
     print(f"  Without the start-up, those are {' and '.join(net)}")
     _, least, *more = (bench.results[f"{name}: MB"] for name in works)
-    bench.target("memory at ten times the samples / at one", max(more) / least, most=1.2)
+    bench.target("memory at ten times the samples / at one", max(more) / least, most=1.1)
 
 
 def append(bench: Bench) -> None:

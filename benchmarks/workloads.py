@@ -3,7 +3,9 @@
 import contextlib
 import datetime
 import itertools
+import shutil
 import tempfile
+import zipfile
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -17,6 +19,15 @@ from playmill_cli.sample_recordings import drive, save_recording
 def driving(folder: Path, days: int = 2, files: int = 2, rows: int = 500, shrink: int = 1) -> Path:
     """The defaults are the standard work: 2,000 samples in 2.8 GB."""
     return _made(folder, partial(_record_day, files, rows, shrink), days)
+
+
+def repeated(folder: Path, captures: Path, times: int) -> Path:
+    """Copies that differ in their zip's comment, so that each is read. Drawing as many would take ten minutes."""
+    for file, number in itertools.product(captures.rglob("*.npz"), range(times)):
+        (day := folder / file.parent.name).mkdir(parents=True, exist_ok=True)
+        with zipfile.ZipFile(shutil.copyfile(file, day / f"{file.stem}-{number}.npz"), "a") as copy:
+            copy.comment = str(number).encode()
+    return folder
 
 
 def doom(folder: Path) -> Path:

@@ -1,5 +1,6 @@
 """Object arrays in which each row is some frames and then a vector of keys."""
 
+import sys
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -65,7 +66,7 @@ def starts_with_a_frame(member: NpyArray) -> bool:
 
 
 def read_frame_table(member: NpyArray, sink: Sink) -> FrameTable:
-    listed = 0
+    listed, frames = 0, dict[_Frame, _Frame]()
 
     def keep(array: Array) -> object:
         nonlocal listed
@@ -75,7 +76,8 @@ def read_frame_table(member: NpyArray, sink: Sink) -> FrameTable:
             return array.tolist()
         usable = array.dtype == np.uint8 and array.ndim <= 3 and array.size
         slot = sink.add_frame(np.atleast_3d(array)) if usable else -1
-        return _Frame(array.shape, array.dtype.name, slot)
+        frame = _Frame(array.shape, sys.intern(array.dtype.name), slot)
+        return frames.setdefault(frame, frame)  # Neighbouring rows share most of theirs.
 
     (cells, cut), width = read_cells(member, keep), member.shape[1]
     if not cut and len(cells) != member.rows * width:

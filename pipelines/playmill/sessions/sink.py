@@ -50,7 +50,7 @@ class SessionSink(ExitStack):
         self._is_bgr = self._has_windows = False
         self._files: dict[str, HashedFile] = {}
         self._writers: dict[str, list[FrameWriter]] = {}
-        self._hashes: defaultdict[str, list[Array]] = defaultdict(list)
+        self._hashes: defaultdict[str, bytearray] = defaultdict(bytearray)
         self._slots_by_digest: defaultdict[str, dict[bytes, int]] = defaultdict(dict)
 
     def expect_images(self, order: ChannelOrder, window: int = 1) -> None:
@@ -75,7 +75,7 @@ class SessionSink(ExitStack):
 
     def hashes(self) -> Columns:
         """Of each slot of each input."""
-        return {name: np.concatenate(parts) for name, parts in self._hashes.items()}
+        return {name: np.frombuffer(hashes, np.uint64) for name, hashes in self._hashes.items()}
 
     def checksums(self) -> dict[str, str]:
         return {name: file.checksum for name, file in self._files.items()}
@@ -99,7 +99,7 @@ class SessionSink(ExitStack):
 
     def _keep(self, name: str, block: Array, originals: Sequence[Original], *, is_image: bool) -> None:
         self.kept[name] += len(block)
-        self._hashes[name].append(row_hashes(block))
+        self._hashes[name] += row_hashes(block).data
         if self.scratch and name == FRAMES:
             self._writing_to(THUMBNAILS)(np.ascontiguousarray(thumbnails(block)).data)
         if name not in self._writers:

@@ -29,7 +29,7 @@ def thumbnails(frames: Array) -> Array:
     kept = sums.reshape(count, rows, width, depth)[:, :, left : left + columns * wide, :_MOST_CHANNELS]
     blocks = kept.reshape(count, rows, columns, wide, -1).astype(np.float32)
     means = np.einsum("nrcwd->nrcd", blocks) / (tall * wide * (255 if whole else 1))
-    return np.asarray(np.clip(np.nan_to_num(means), -_LARGEST, _LARGEST), np.float16)
+    return np.asarray(means if whole else np.clip(np.nan_to_num(means), -_LARGEST, _LARGEST), np.float16)
 
 
 def read_thumbnails(folder: Path, image: Stream) -> Array:

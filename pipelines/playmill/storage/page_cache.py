@@ -14,6 +14,12 @@ def release(file: IO[Any]) -> None:
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
+def start_writing(file: IO[Any], start: int, stop: int) -> None:
+    """For bytes that were only just written. They stay cached, since Linux drops no page that is unsaved."""
+    if hasattr(os, "posix_fadvise"):
+        os.posix_fadvise(file.fileno(), start, stop - start, os.POSIX_FADV_DONTNEED)
+
+
 def is_worth_asking(row_bytes: int) -> bool:
     return hasattr(os, "posix_fadvise") and row_bytes >= _LARGE_ROW_BYTES
 

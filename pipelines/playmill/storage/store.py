@@ -17,10 +17,12 @@ import pydantic
 import xxhash
 
 from playmill.model.errors import PlaymillError
+from playmill.storage import page_cache
 
 _WINDOWS_PATIENCE_SECONDS = (0.02, 0.1, 0.5, 1)
 _WRITER = "writer"
 _SMALL_FILE_BYTES = 1 << 16
+_WRITE_OUT_EVERY_BYTES = 16 << 20
 Shape = TypeVar("Shape")
 
 
@@ -171,18 +173,22 @@ def file_hash(path: Path) -> str:
 
 
 class HashedFile:
-    """Takes a file's checksum as it is written."""
+    """Takes a file's checksum as it is written, and keeps the disk at work, so that syncing it later is quick."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._file, self._hash = file, xxhash.xxh3_128()
+        self._written = self._started = 0
 
     @property
     def checksum(self) -> str:
         return self._hash.hexdigest()
 
     def write(self, content: bytes | memoryview) -> None:
-        self._file.write(content)
+        self._written += self._file.write(content)
         self._hash.update(content)
+        if self._written - self._started >= _WRITE_OUT_EVERY_BYTES:
+            page_cache.start_writing(self._file, self._started, self._written)
+            self._started = self._written
 
 
 def _sync(path: Path) -> None:

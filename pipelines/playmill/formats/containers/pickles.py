@@ -50,7 +50,8 @@ class Items(list[Any]):
 class Fields(Items):
     """A tuple."""
 
-    __slots__ = ()
+    __slots__ = ("memo_key",)
+    memo_key: int
 
 
 class _Dict(dict[Any, Any]):
@@ -142,9 +143,10 @@ class _Unfinished:
 
 @dataclass(slots=True)
 class _Payload:
-    """Long bytes or text, where nothing is spilled. The memo keeps this, but the data only until an array takes it."""
+    """Long bytes or text, where nothing is spilled. It has its data only until an array takes that."""
 
     data: Any
+    memo_key: int | None = None
 
 
 @dataclass(slots=True)
@@ -160,7 +162,7 @@ class _Machine:
         self._first_list: Items | None = None
         self.last_cells: tuple[object, Items] | None = None
         """The last array of objects to be built, and its cells in C order."""
-        self._held_bytes = self._deepest = self._values = self._instructions = self._most_spare = 0
+        self._held_bytes = self._deepest = self._values = self._instructions = self._most_spare = self._memoized = 0
         self._stack: list[Any] = []
         self._marks: list[int] = []
         self._memo: dict[int, object] = {}
@@ -168,6 +170,7 @@ class _Machine:
     def run(self, stream: io.BufferedReader) -> object:
         stack, memo, bounded = self._stack, self._memo, _Bounded(stream, self._limits)
         memo.clear()
+        self._memoized = 0
         while (opcode := _OPCODES[stream.read(1)]).name != "STOP":
             if opcode.name in _LENGTH_BYTES:
                 stack.append(self._read_payload(opcode.name, stream))
@@ -190,8 +193,9 @@ class _Machine:
     def _step(self, instruction: str, argument: Any, stack: list[Any], memo: dict[int, object]) -> None:
         match instruction:
             case "MEMOIZE" | "BINPUT" | "LONG_BINPUT" | "PUT":
-                memo[key := len(memo) if argument is None else argument] = stack[-1]
-                if type(stack[-1]) is _Unfinished:
+                memo[key := self._memoized if argument is None else argument] = stack[-1]
+                self._memoized += 1
+                if type(stack[-1]) in (_Unfinished, Fields, _Payload):
                     stack[-1].memo_key = key
             case "BINGET" | "LONG_BINGET" | "GET":
                 stack.append(memo[argument])
@@ -227,9 +231,11 @@ class _Machine:
                 if len(arguments) > _MOST_ARGUMENTS:
                     raise ValueError(len(arguments))
                 stack.append(name.meaning(*arguments))
+                self._forget(arguments)
             case "BUILD":
                 target, state = self._pop_from(len(stack) - 2)
                 stack.append(self._build(target.dtype, state))
+                self._forget(state)
                 if target.memo_key is not None:
                     memo[target.memo_key] = stack[-1]
             case "PROTO" | "FRAME":
@@ -238,6 +244,12 @@ class _Machine:
                 raise _refusal(f"names {argument.replace(' ', '.')}")
             case _:
                 raise _refusal(f"uses the instruction {instruction}")
+
+    def _forget(self, arguments: list[Any]) -> None:
+        """A pickler makes these tuples for one call, and never refers to them again. They are most of a memo."""
+        for each in (arguments, *arguments):
+            if type(each) in (Fields, _Payload):
+                self._memo.pop(getattr(each, "memo_key", -1), None)
 
     def _fill(self, container: Any, items: list[Any]) -> Any:
         """Nesting needs no MARK, so its depth is counted here too."""
