@@ -31,7 +31,8 @@ def responses(
     columns = np.stack(list(keys.values()), axis=1).astype(np.float64)
     actions = columns[steps[:, None] + shifts]
     # A lost life or a new level changes everything at once, and would drown the rest.
-    features = _standard(_standard(_features(view, steps, schema.timeline)).clip(-_OUTLIER, _OUTLIER))
+    features = np.concatenate([_features(view, steps[block], schema.timeline) for block in view.blocks(len(steps))])
+    features = _standard(_standard(features).clip(-_OUTLIER, _OUTLIER))
     correlations = dict(zip(keys, _correlations(features, columns, steps), strict=False))
     if not (explained := lag.explained_by_shift(features, actions)):
         return [], [], correlations

@@ -51,8 +51,11 @@ class View:
         return change, contrast if self.is_image and self._small[0, ..., 0].size > 1 else None
 
     def distance(self, rows: Array, others: Array) -> Array:
-        blocks = [slice(start, start + self._block_rows) for start in range(0, len(rows) or 1, self._block_rows)]
-        return np.concatenate([_largest(self.seen(rows[block]) - self.seen(others[block])) for block in blocks])
+        return np.concatenate([_largest(self.seen(rows[at]) - self.seen(others[at])) for at in self.blocks(len(rows))])
+
+    def blocks(self, count: int) -> list[slice]:
+        """Of that many rows, each small enough to be seen at once."""
+        return [slice(start, start + self._block_rows) for start in range(0, count or 1, self._block_rows)]
 
     def same_as_before(self) -> Array:
         hashes = self._hashes[self._slots]
