@@ -12,6 +12,7 @@ _BARS = {
     "floor": "The floor",
     "first build": "playmill",
     "first build, raw": "playmill, storage=raw",
+    "first build, compact": "playmill, storage=compact",
 }
 _LEFT, _LONGEST, _ROW = 170, 470, 28
 

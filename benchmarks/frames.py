@@ -1,10 +1,11 @@
 """Frames and a program for the kernels' benchmarks, which need only NumPy, Numba and CuPy."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from playmill.normalize.changes import changes_of
 from playmill.normalize.picks import ArrayFrames, Picks
 from playmill.normalize.program import Line, Program
 
@@ -26,6 +27,20 @@ def shuffled_windows(samples: int, distinct: int = 1000) -> tuple[np.ndarray, Pi
     frames = random.integers(0, 256, (distinct, *SHAPE), np.uint8)
     slots = (random.integers(0, distinct - WINDOW, (samples, 1)) + np.arange(WINDOW)).astype(np.int32).ravel()
     return frames, Picks(lambda _: ArrayFrames(frames), np.zeros_like(slots), slots, np.zeros(len(slots), bool))
+
+
+def filmed(count: int) -> Iterator[np.ndarray]:
+    """Smooth frames with grain, as from a camera."""
+    random, (y, x) = np.random.default_rng(0), np.indices(SHAPE[:2])
+    for phase in random.uniform(0, 6, count):
+        light = 120 + 90 * np.sin(x / 19 + y / 31 + phase) + random.integers(0, 4, x.shape)
+        yield (light[..., None] * [1, 0.9, 0.8]).astype(np.uint8)
+
+
+def every_augmentation(count: int) -> np.ndarray:
+    random = np.random.default_rng(0)
+    shifts, factors = random.integers(-4, 5, (2, count)), random.uniform(0.8, 1.2, (3, count))
+    return changes_of(*shifts, random.random(count) < 0.5, *factors)
 
 
 def interleaved_rates(jobs: dict[str, tuple[int, Callable[[], object]]], rounds: int = 5) -> dict[str, list[float]]:

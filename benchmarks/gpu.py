@@ -6,13 +6,19 @@ import sys
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from benchmarks.frames import MEAN, SHAPE, STD, TEDD, WINDOW, interleaved_rates, shuffled_windows
+from benchmarks.frames import MEAN, SHAPE, STD, TEDD, WINDOW, every_augmentation, filmed, interleaved_rates, shuffled_windows
 from playmill.normalize.backend import Backend, why_no_gpu
 from playmill.normalize.cpu import CpuBackend
 from playmill.normalize.picks import Picks
+from playmill.normalize.program import Program
+from playmill.storage import codecs
+from playmill.storage.packing import PackWriter
+from playmill.storage.packs import Pack, decoding_together
 
 _SHARD_SAMPLES, _SLOW_SAMPLES = 64, 64
 _CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -29,10 +35,10 @@ def main(samples: int = 2048, rounds: int = 5) -> None:
     gpu, cpu = GpuBackend(TEDD, 512_000_000, _CORES), CpuBackend(TEDD)
     mean, std = cupy.asarray(MEAN), cupy.asarray(STD)
 
-    def on_every_core(work: Callable[[Picks], object]) -> Callable[[], None]:
+    def on_every_core(work: Callable[[Picks], object], source: Callable = _unchanged) -> Callable[[], None]:
         def job() -> None:
             with ThreadPoolExecutor(_CORES) as pool:
-                deque(pool.map(lambda shard: work(shard) is None, picks.chunks(_SHARD_SAMPLES * WINDOW)), 0)
+                deque(pool.map(lambda shard: work(source(shard)) is None, picks.chunks(_SHARD_SAMPLES * WINDOW)), 0)
 
         return job
 
@@ -52,11 +58,56 @@ def main(samples: int = 2048, rounds: int = 5) -> None:
         f"our CPU path, {_CORES} cores": (samples, streamed(cpu)),
     }
     print(cupy.cuda.runtime.getDeviceProperties(0)["name"].decode())
+    medians = _tell(jobs, rounds)
+    print(f"  Of the copy (target 70%): {medians[0] / medians[1]:.0%} to host, {medians[2] / medians[3]:.0%} to device")
+
+    print("Batches for training: to the device, and on the CPU")
+    for name, (program, source) in training_works(picks).items():
+        gpu, cpu = GpuBackend(program, 512_000_000, _CORES), CpuBackend(program)
+        works = {f"{name}, GPU": gpu.on_device, f"{name}, CPU": partial(_into_new_memory, cpu, program)}
+        _tell({title: (samples, on_every_core(work, source)) for title, work in works.items()}, rounds)
+
+
+def training_works(picks: Picks, distinct: int = 1000) -> dict[str, tuple[Program, Callable[[Picks], Picks]]]:
+    """Each has a program, and what gives a batch's picks their changes or their compressed frames."""
+    from benchmarks import system_zstd
+
+    codecs.compress, codecs.decompress = system_zstd.compress, system_zstd.decompress
+    writer = PackWriter((parts := []).append)
+    for frame in filmed(distinct):
+        writer.add(frame)
+    writer.finish()
+    pack, small = Pack(np.frombuffer(b"".join(parts), np.uint8), "pack"), replace(TEDD, resize=(96, 160), red=2)
+    changes = every_augmentation(len(picks))
+
+    def augmented(batch: Picks) -> Picks:
+        return replace(batch, changes=changes[: len(batch)])
+
+    def compact(batch: Picks) -> Picks:
+        return decoding_together(batch, lambda _: pack, SHAPE, "uint8")
+
+    return {
+        "96×160": (small, _unchanged),
+        "96×160, augmented": (small, augmented),
+        "from compact": (TEDD, compact),
+        "all three": (small, lambda batch: compact(augmented(batch))),
+    }
+
+
+def _unchanged(batch: Picks) -> Picks:
+    return batch
+
+
+def _into_new_memory(backend: Backend, program: Program, picks: Picks) -> None:
+    backend.fill(picks, np.empty((len(picks), *program.shape), program.dtype))
+
+
+def _tell(jobs: dict[str, tuple[int, Callable[[], object]]], rounds: int) -> list[float]:
     medians = []
     for name, rates in interleaved_rates(jobs, rounds).items():
         medians.append(statistics.median(rates))
         print(f"  {name:<28}{medians[-1]:,.0f} samples/s ({min(rates):,.0f} to {max(rates):,.0f})")
-    print(f"  Of the copy (target 70%): {medians[0] / medians[1]:.0%} to host, {medians[2] / medians[3]:.0%} to device")
+    return medians
 
 
 def _pinned_copy(samples: int, *, download: bool) -> Callable[[], None]:

@@ -6,8 +6,7 @@ import cv2
 import numpy as np
 
 from benchmarks.bench import Bench
-from benchmarks.frames import TEDD, interleaved_rates
-from playmill.normalize.changes import changes_of
+from benchmarks.frames import TEDD, every_augmentation, interleaved_rates
 from playmill.normalize.cpu import CpuBackend
 from playmill.normalize.picks import ArrayFrames, Picks
 
@@ -33,8 +32,7 @@ def _rates(recorded: tuple[int, int], size: tuple[int, int]) -> dict[str, list[f
     count = _STORED_BYTES // int(np.prod(shape))
     frames, slots = random.integers(0, 256, (count, *shape), np.uint8), random.permutation(count).astype(np.int32)
     picks = Picks(lambda _: ArrayFrames(frames), np.zeros_like(slots), slots, np.zeros(count, bool))
-    shifts, factors = random.integers(-4, 5, (2, count)), random.uniform(0.8, 1.2, (3, count))
-    changed = replace(picks, changes=changes_of(*shifts, random.random(count) < 0.5, *factors))
+    changed = replace(picks, changes=every_augmentation(count))
     program = replace(TEDD, frame_shape=shape, rows=range(shape[0]), columns=range(shape[1]), resize=size, red=2)
     backend, out, small = CpuBackend(program), np.ones((_BATCH, 3, *size), np.float16), np.empty((*size, 3), np.uint8)
     tables, words = TEDD.table.view(np.uint16), out.view(np.uint16)
