@@ -11,7 +11,17 @@ from functools import partial
 
 import numpy as np
 
-from benchmarks.frames import MEAN, SHAPE, STD, TEDD, WINDOW, every_augmentation, filmed, interleaved_rates, shuffled_windows
+from benchmarks.frames import (
+    MEAN,
+    SHAPE,
+    STD,
+    TEDD,
+    WINDOW,
+    every_augmentation,
+    filmed,
+    interleaved_rates,
+    shuffled_windows,
+)
 from playmill.normalize.backend import Backend, why_no_gpu
 from playmill.normalize.cpu import CpuBackend
 from playmill.normalize.picks import Picks

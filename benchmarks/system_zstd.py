@@ -1,4 +1,4 @@
-"""zstd from the system's own library, for a GPU machine that has no PyArrow. The calls are the ones that Arrow makes."""
+"""zstd from the system's own library, for a GPU machine that has no PyArrow. Arrow makes the same calls."""
 
 import ctypes
 import ctypes.util

@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple
 
 from playmill.build.cluster import open_workers
 from playmill.build.devices import require_local_device
-from playmill.build.frames import bytes_for, compact_hints, conversions_for, convert_sessions
+from playmill.build.frames import bytes_for, compact_hints, conversions_for, convert_sessions, require_exact_colours
 from playmill.build.plan import Plan, can_append_to
 from playmill.build.publish import publish_version
 from playmill.build.room import bytes_to_write, make_room
@@ -49,7 +49,7 @@ from playmill.runtime.workers import LocalPool, Workers
 from playmill.sessions.conversion import Conversion
 from playmill.sessions.intake import Sessions, read_recordings, reading_ahead
 from playmill.sessions.selection import Selection, count_statuses, select, upgraded
-from playmill.storage.frames import as_stored
+from playmill.storage.forms import as_stored
 from playmill.storage.store import Store, read_json
 from playmill.versions.manifest import Version, is_whole, read_manifest, versions
 from playmill.versions.retention import prune
@@ -289,11 +289,12 @@ class Pipeline:
     def _require_fit(self, schema: Schema) -> None:
         """A misfit is told before any work."""
         try:
-            self._recipe_for(schema).fit(self._as_stored(schema))
+            (chosen := self._recipe_for(schema)).fit(self._as_stored(schema))
         except SettingsError as error:
             if self._as_stored(schema) == schema:
                 raise
             raise SettingsError(f"{error} That size is compact.size's, which comes before the recipe.") from None
+        require_exact_colours(schema, chosen.record, ShardSettings.of(self.settings))
 
     def _conversions(self) -> list[Conversion]:
         selected = self.selection_so_far().recordings

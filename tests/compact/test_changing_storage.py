@@ -1,5 +1,7 @@
 import json
+import os
 import shutil
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,6 +12,7 @@ from compact.pictures import as_jpeg, filmed, from_jpeg, paletted
 from compact.playing import PIXELS, compact, frame_files, in_order, record
 from formats.writers import write
 from playmill.pipeline import Pipeline
+from playmill.sessions.conversion import convert
 from playmill.versions.manifest import read_manifest
 from support.project import Project
 from upkeep.tools import flip_a_byte
@@ -68,6 +71,78 @@ def test_a_recording_that_is_left_only_with_a_loss_never_passes_for_exact(projec
     with pytest.raises(playmill.PlaymillError, match=r"0\.npz has left the folder.*compact.quality=20"):
         project.build(**RAW, keep_missing=True)
     assert len(in_order(project.build(**compact(quality=20), keep_missing=True))) == 12
+
+
+def test_an_old_versions_exact_frames_serve_a_recording_that_is_otherwise_left_with_a_loss(project):
+    frames = record(project)
+    project.build(**RAW, keep_missing=True)
+    project.build(**compact(quality=20), keep_missing=True)
+    (project.captures / "0.npz").unlink()
+    assert np.array_equal(in_order(project.build(**RAW, keep_missing=True, seed=1)), frames)
+
+
+@pytest.mark.skipif(os.name == "nt", reason="making a link needs a privilege on Windows")
+def test_an_unplugged_disk_that_is_kept_only_with_a_loss_stops_the_build_and_drops_no_sample(project):
+    record(project)
+    (disk := project.folder / "disk").mkdir()
+    (project.captures / "0.npz").rename(disk / "0.npz")
+    (project.captures / "linked").symlink_to(disk)
+    project.build(**compact(quality=20))
+    disk.rename(project.folder / "away")
+    with pytest.raises(playmill.PlaymillError, match=r"linked/0\.npz .*out of reach"):
+        project.build(**compact(quality=30))
+    assert len(in_order(project.build(**compact(quality=20), seed=1))) == 12
+
+
+def test_a_sound_file_does_not_go_in_favour_of_a_damaged_one(project):
+    record_jpegs(project)
+    project.build(**RAW)
+    flip_a_byte(next(project.store.glob("sessions/*/frames.pack")))
+    with pytest.raises(playmill.PlaymillError, match="is damaged"):
+        project.build(**compact())
+    assert frame_files(project) == {"frames.bin", "frames.pack"}
+
+
+def test_an_only_copys_lossy_pack_is_repaired_from_its_exact_one(project, cli):
+    record(project, [0])
+    project.build(**RAW, keep_missing=True)
+    (project.captures / "0.npz").unlink()
+    file = next(project.build(**compact(quality=20), keep_missing=True).glob("frames/*"))
+    sound = file.read_bytes()
+    flip_a_byte(file)
+    assert (cli("verify", "--repair").exit_code, file.read_bytes()) == (0, sound)
+
+
+def test_repairing_a_table_reads_no_recording_for_its_pixels(project, cli, reads):
+    record(project)
+    flip_a_byte(project.build(**compact(quality=20)) / "episodes.parquet")
+    project.build(**compact(quality=30))
+    reads.reset_mock()
+    assert (cli("verify", "--repair").exit_code, reads.call_count) == (0, 0)
+
+
+def test_a_file_that_could_not_be_deleted_goes_with_gc(project, cli, monkeypatch):
+    def refuse(path, **options):
+        if path.name == "frames.bin":
+            raise PermissionError(path)
+        unlink(path, **options)
+
+    record(project)
+    project.build(**RAW)
+    unlink = Path.unlink
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "unlink", refuse)
+        project.build(**compact())
+    assert frame_files(project) == {"frames.bin", "frames.pack"}
+    assert cli("gc", "--all", "--json").answer["bytes"] > 12 * 40 * 56 * 3
+    assert (frame_files(project), cli("verify").exit_code) == ({"frames.pack"}, 0)
+
+
+def test_a_conversion_may_run_twice(project, monkeypatch):
+    frames = record(project)
+    project.build(**RAW)
+    monkeypatch.setattr("playmill.build.frames.convert", lambda *given: [convert(*given) for _ in range(2)])
+    assert np.array_equal(in_order(project.build(**compact())), frames)
 
 
 def test_damage_is_not_converted_into_a_file_with_a_sound_checksum(project, cli):
@@ -199,7 +274,7 @@ def test_unpacking_that_will_not_fit_is_refused_before_it_starts(project, monkey
     assert Pipeline(project.settings(**RAW)).bytes_to_write() > frames.nbytes
     leave_free(monkeypatch, frames.nbytes)
     with pytest.raises(playmill.PlaymillError, match=r"The build needs 5\.4 MB.* storage=compact needs 1\.0 MB"):
-        project.build(**RAW, workers=2)
+        project.build(**RAW, workers=2, recipe={"mean": "train"})
     assert frame_files(project) == {"frames.pack"}
 
 

@@ -1,3 +1,5 @@
+from functools import partial
+
 import cv2
 import numpy as np
 import pandas as pd
@@ -123,6 +125,29 @@ def test_a_crop_that_fits_only_the_recorded_size_names_the_setting(project):
     record(project)
     with pytest.raises(SettingsError, match=r"20×28.*compact\.size"):
         project.build(**compact(size=[20, 28]), recipe={"crop": [0, 40, 0, 56]})
+
+
+def test_a_recipe_that_looks_for_exact_colours_refuses_a_loss(project):
+    record(project)
+    with pytest.raises(SettingsError, match=r"snake looks for exact colours, which compact\.quality=90"):
+        project.build(storage="compact", compact={"quality": 90}, recipe="snake")
+
+
+def test_frames_that_are_pushed_upside_down_are_shrunk_as_the_recordings_were(project):
+    seen, version = record_several(project), project.build(**compact(size=[20, 28]) | SEVERAL)
+    first = {name: steps[0] for name, steps in seen.items()}
+    turned = {name: each[::-1] if each.ndim > 1 else each for name, each in first.items()}
+    live = partial(playmill.Preprocessor.from_dataset, version)
+    assert_same_batch(live(flip_vertical=True).push(turned), live().push(first))
+
+
+def test_a_mirror_swaps_packed_cameras_as_it_does_plain_ones(project):
+    project.record_arrays("a.npz", left=filmed(0), right=filmed(1), actions=np.arange(6))
+    augment, epochs = playmill.Augment(flip=0.5, swap=[("left", "right")]), []
+    for storage in ("raw", "compact"):
+        version = project.build(storage=storage, arrays={"observations": ["left", "right"]})
+        epochs.append(joined(playmill.open_dataset(version).batches(6, augment=augment)))
+    assert_same_batch(*epochs)
 
 
 def test_the_commands_draw_from_lossy_sessions(project, cli):

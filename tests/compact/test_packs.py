@@ -120,6 +120,13 @@ def test_damage_gives_frames_or_the_files_name_and_never_a_crash(quality):
     assert refused > 80
 
 
+def test_zstd_frames_of_another_size_are_refused():
+    content = np.frombuffer(codecs.compress(np.zeros(100, np.uint8)), np.uint8)
+    for size in (99, 101):
+        with pytest.raises(OSError, match="ZSTD"):
+            codecs.decompress(content, size)
+
+
 def test_of_several_packs_the_damaged_one_is_named():
     frames = filmed(0)
     contents = {"sound": pack(frames), "rotten": b"\0" + pack(frames)[1:]}

@@ -51,3 +51,13 @@ def test_frames_leave_memory_as_they_arrive(tmp_path, make):
     peak_while_reading(tmp_path / "imports", make(15))
     small, large = (peak_while_reading(tmp_path / str(frames), make(frames)) for frames in (40, 200))
     assert large - small < 16 * np.prod(FRAME)  # A tenth of the frames that were added.
+
+
+@pytest.mark.parametrize("protocol", [2, 4, 5])
+def test_a_pickles_memo_keeps_little_for_each_row(tmp_path, protocol):
+    def make(rows):
+        return zip_bytes({"arr_0.npy": pickled_npy(object_table(tedd_rows(0, rows)), protocol)})
+
+    peak_while_reading(tmp_path / "imports", make(5))
+    small, large = (peak_while_reading(tmp_path / str(rows), make(rows)) for rows in (100, 400))
+    assert (large - small) / 300 < 3500  # A memo that keeps every tuple takes over 8,000.

@@ -14,12 +14,12 @@ from compact.playing import compact
 from formats.writers import write
 from support.project import Project
 
-SHAPE = (32, 48)
+SHAPE = (40, 56)
 
 
 def drawn():
-    """Each makes the next take more than twice the room, and so gets a codec of its own."""
-    return np.concatenate([make(0, 2, SHAPE) for make in (tiled, filmed)]), paletted(0, 2, SHAPE)
+    """A recording for each lossless codec."""
+    return filmed(0, 2, SHAPE), paletted(0, 2, SHAPE), tiled(0, 2, SHAPE)
 
 
 def make(folder: Path, out: Path) -> None:
@@ -30,7 +30,7 @@ def make(folder: Path, out: Path) -> None:
         write(strips.captures / f"drive/{number}_{number}.jpeg", as_jpeg(np.hstack(filmed(number, 5, (8, 16)))))
     shutil.rmtree(out, ignore_errors=True)
     shutil.copytree(arrays.build(**compact()), out / "lossless")
-    shutil.copytree(arrays.build(**compact(quality=90, size=[16, 24])), out / "lossy")
+    shutil.copytree(arrays.build(**compact(quality=90, size=[20, 28])), out / "lossy")
     shutil.copytree(strips.build(**compact()), out / "strips")
     shutil.copytree(strips.captures, out / "captures")
 

@@ -45,6 +45,12 @@ def test_its_versions_open_with_the_right_values(project, version, raw):
     assert_holds_the_four_recordings(read_samples(folder))
 
 
+def test_it_becomes_compact_with_its_archived_samples(project):
+    version = project.build(keep_missing=True, storage="compact")
+    assert {file.suffix for file in version.glob("frames/*")} == {".pack"}
+    assert_holds_the_four_recordings(read_samples(version))
+
+
 def test_it_verifies_and_has_no_garbage(cli):
     assert cli("verify").exit_code == 0
     assert cli("gc", "--all", "--json").answer["bytes"] == 0

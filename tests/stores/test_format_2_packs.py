@@ -24,8 +24,8 @@ def test_the_lossy_version_has_what_the_manuals_reader_finds_and_that_is_near_th
     found = in_order(FOLDER / "lossy")
     stored = np.concatenate([unpacked(file.read_bytes()) for file in FOLDER.glob("lossy/frames/*")])
     assert sorted(map(bytes, found)) == sorted(map(bytes, stored))
-    halved = drawn()[0].reshape(4, 16, 2, 24, 2, 3).mean(axis=(2, 4))
-    assert np.abs(found[:4] - halved).mean() < 3
+    halved = drawn()[0].reshape(2, 20, 2, 28, 2, 3).mean(axis=(2, 4))
+    assert np.abs(found[:2] - halved).mean() < 3
 
 
 def test_the_strips_have_their_jpegs_pixels():

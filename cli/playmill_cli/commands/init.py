@@ -79,7 +79,7 @@ def _fitting(settings: Settings, output: Output) -> dict[str, Any]:
     frames = _frame_bytes({each.path: each.session for each in verdicts if each.session}, taken)
     if frames >= _LARGE_BYTES or (frames and any(map(_has_video, taken))):
         fitting["storage"] = "compact"
-        output.say(f"Uncompressed, their frames would take about {decimal(frames)}. storage=compact loses nothing.")
+        output.say(f"Uncompressed, their frames would take about {decimal(frames)}.")
     return fitting
 
 

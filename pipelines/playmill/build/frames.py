@@ -9,14 +9,18 @@ from typing import NamedTuple
 from playmill.build.plan import Plan
 from playmill.config.settings import OwnRecipe, Settings
 from playmill.config.stages import Encoding, ShardSettings
+from playmill.model.errors import PlaymillError, SettingsError
 from playmill.model.names import FRAMES, SESSION_ID
 from playmill.model.schema import Schema
+from playmill.recipes.builtin import RECIPES
+from playmill.recipes.record import RecipeRecord
 from playmill.runtime.threads import results_of
 from playmill.runtime.workers import Workers
 from playmill.sessions.conversion import Conversion, SizeEstimate, convert, plan_conversion
 from playmill.sessions.selection import Selected
 from playmill.sessions.session import Session, damaged_session, find_session
-from playmill.storage.frames import forms_for, open_frames
+from playmill.storage.forms import EXACT, forms_for
+from playmill.storage.frames import open_frames
 from playmill.storage.store import Store, link_or_copy
 from playmill.versions.manifest import FrameFile, versions
 
@@ -31,8 +35,8 @@ def conversions_for(
     store: Store, selected: Sequence[Selected], encoding: Encoding, only_copies: Collection[str] = ()
 ) -> list[Conversion]:
     """`only_copies` are the paths of the recordings that cannot be read again."""
-    planned = (plan_conversion(each, path, encoding, is_only_copy=path in only_copies) for path, _, each in selected)
-    if not (conversions := list(filter(None, planned))):
+    planned = {path: plan_conversion(each, encoding, is_only_copy=path in only_copies) for path, _, each in selected}
+    if not any(planned.values()):
         return []
     published = {
         file.file: (folder / file.file, file.xxh3_128)
@@ -40,19 +44,24 @@ def conversions_for(
         for file in manifest.frame_files
     }
 
-    def with_twins(conversion: Conversion) -> Conversion:
+    def with_twins(path: str, conversion: Conversion) -> Conversion:
         names = [form.file_name(image.name) for image, form in conversion.missing]
         twins = {name: published.get(file_in_version(conversion.session.name, name)) for name in names}
-        return replace(conversion, twins={name: twin for name, twin in twins.items() if twin})
+        conversion = replace(conversion, twins={name: twin for name, twin in twins.items() if twin})
+        if not all(conversion.session.file_in(image, EXACT) for image, _ in conversion.to_make):
+            raise PlaymillError(
+                f"{path} has left the folder or is out of reach, and its session was kept with "
+                f"{conversion.session.loss}: bring it back, or build with the storage of a version that holds it."
+            )
+        return conversion
 
-    return list(map(with_twins, conversions))
+    return [with_twins(path, conversion) for path, conversion in planned.items() if conversion]
 
 
 def bytes_for(store: Store, conversions: Sequence[Conversion], at_once: int) -> Cost:
     estimate, written, freed = SizeEstimate(store), [], 0
     for each in conversions:
-        to_make = [(image, form) for image, form in each.missing if form.file_name(image.name) not in each.twins]
-        written.append(estimate.of(each.session, to_make))
+        written.append(estimate.of(each.session, each.to_make))
         old = [file.stat() for name in each.surplus if (file := store.sessions / each.session.name / name).exists()]
         freed += sum(status.st_size for status in old if status.st_nlink == 1)
     total, in_flight = sum(written), sum(sorted(written)[-at_once:])
@@ -84,6 +93,15 @@ def link_frames(folder: Path, plan: Plan) -> list[FrameFile]:
             checksum = session.checksums[stored.name]
             files.append(FrameFile(file=file, bytes=size, xxh3_128=checksum, id=number, tensor=image.name))
     return files
+
+
+def require_exact_colours(recorded: Schema, record: RecipeRecord, encoding: Encoding) -> None:
+    for image in recorded.images:
+        name = record.of(image, recorded).name
+        if name in RECIPES and RECIPES[name].matches_colours and not forms_for(image, encoding)[0].is_exact:
+            raise SettingsError(
+                f"The recipe {name} looks for exact colours, which {encoding.loss} would change: remove that."
+            )
 
 
 def compact_hints(recorded: Schema, settings: Settings) -> list[str]:

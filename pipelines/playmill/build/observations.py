@@ -16,7 +16,8 @@ from playmill.recipes.record import RecipeRecord
 from playmill.recipes.statistics import measure
 from playmill.runtime.progress import Progress
 from playmill.storage import page_cache
-from playmill.storage.frames import PLAIN, as_stored, ask_ahead, find_frames, forms_for, most_maps, open_frames
+from playmill.storage.forms import PLAIN, as_stored, forms_for
+from playmill.storage.frames import ask_ahead, find_frames, most_maps, open_frames
 from playmill.storage.store import Store
 from playmill.tables.columns import Array, Columns, take
 from playmill.tables.npy import ColumnFiles

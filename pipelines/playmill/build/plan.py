@@ -28,7 +28,7 @@ from playmill.model.schema import Schema, Tensor
 from playmill.recipes.choose import ChosenRecipe
 from playmill.recipes.resolve import Recipe
 from playmill.runtime.progress import Progress
-from playmill.storage.frames import as_stored
+from playmill.storage.forms import as_stored
 from playmill.storage.store import Store
 from playmill.tables.columns import Rows
 from playmill.versions.manifest import FORMAT, Manifest, Version
@@ -95,7 +95,8 @@ class Plan:
     @cached_property
     def tensors(self) -> list[Tensor]:
         stack, with_reward = self.merged.summary.settings.stack, REWARD in self.merged.samples
-        return tensors_of(self.schema, self.recipe, stack, with_reward=with_reward)
+        # Statistics change no shape, and measuring them needs frames that may yet have to be converted.
+        return tensors_of(self.schema, self.chosen.fit(self.schema), stack, with_reward=with_reward)
 
     @cached_property
     def stored_tensors(self) -> list[Tensor]:

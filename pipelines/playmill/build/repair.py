@@ -23,6 +23,7 @@ from playmill.merge.summary import SourceRecording
 from playmill.model.errors import MissingPackageError, PlaymillError
 from playmill.model.names import SESSION_ID, SPLITS, UNPLACED
 from playmill.model.records import content_name
+from playmill.model.schema import Stream
 from playmill.quality.audit import audit
 from playmill.recipes.choose import recorded_recipe
 from playmill.runtime.progress import Progress
@@ -32,10 +33,10 @@ from playmill.sessions.intake import Sessions, read_recordings
 from playmill.sessions.reading import identify, source_of
 from playmill.sessions.selection import Selected, upgraded
 from playmill.sessions.session import Session, find_session
-from playmill.storage.frames import forms_for
+from playmill.storage.forms import EXACT, LOSSLESS, PLAIN, Form, forms_for
 from playmill.storage.store import Store, file_hash, link_or_copy, put_in_place
 from playmill.tables.npy import save_columns
-from playmill.versions.manifest import MANIFEST, Manifest, Version, versions
+from playmill.versions.manifest import MANIFEST, Version, versions
 from playmill.versions.verify import Verified
 
 
@@ -52,6 +53,7 @@ class Repair:
 
     def run(self) -> None:
         self._copy_from_twins()
+        self._make_from_exact_siblings()
         self._mend_sessions()
         for folder, manifest in reversed(versions(self._store).items()):  # A base is mended before its appends.
             try:
@@ -72,18 +74,30 @@ class Repair:
             if twin := self._sound.get(self._checksums.get(path, "")):
                 self._replace(path, twin)
 
+    def _make_from_exact_siblings(self) -> None:
+        """A session that is a recording's only copy may have an image in two forms. Its own JPEGs cannot be made."""
+        for path in sorted(each for each in self._damaged if each.parent.parent == self._store.sessions):
+            if path not in self._checksums or not isinstance(
+                session := find_session(self._store, path.parent.name), Session
+            ):
+                continue
+            sound = {name: each for name, each in session.checksums.items() if path.parent / name not in self._damaged}
+            session = session.model_copy(update={"checksums": sound})
+            lossy = Encoding(storage="compact", compact=session.loss or CompactSettings())
+            for image in (each for each in session.sample_schema.images if session.file_in(each, EXACT)):
+                for form in {PLAIN, *forms_for(image, lossy)} - {LOSSLESS}:
+                    if form.file_name(image.name) == path.name:
+                        self._make_frames(path, session, image, form)
+        self._copy_from_twins()
+
     def _mend_sessions(self) -> None:
         store = self._store
         names = {path.parent.name for path in self._damaged if path.parent.parent == store.sessions}
-        damaged = [(each, each.shard_settings) for folder, each in versions(store).items() if self._is_damaged(folder)]
-        contents = {
-            source.content
-            for manifest, encoding in damaged
-            for source in manifest.sources
-            if not self._sound_session(source, encoding)
-        }
+        damaged = [Version(*each) for each in versions(store).items() if self._is_damaged(each[0])]
+        needs = [need for version in damaged for need in self._needs_of(version)]
+        contents = {source.content for source, encoding in needs if not self._sound_session(source, encoding)}
         reading = ReadSettings.of(self._settings)
-        if any(encoding.loss != reading.loss for _, encoding in damaged):  # Exact pixels can give every form.
+        if any(encoding and encoding.loss != reading.loss for _, encoding in needs):  # Exact pixels give every form.
             reading = reading.model_copy(update={"compact": CompactSettings()})
         if not (names or contents):
             return
@@ -109,6 +123,13 @@ class Repair:
                 checksum: store.sessions / session.name / name for name, checksum in session.checksums.items()
             }
 
+    def _needs_of(self, version: Version) -> list[tuple[SourceRecording, Encoding | None]]:
+        """Each recording, with the encoding of its pixels if the damage calls for those, and not only for its rows."""
+        manifest, encoding = version.manifest, version.manifest.shard_settings
+        hit = {path.name.partition(".")[0] for path in self._damaged if path.parent == version.folder / "frames"}
+        of_all = not manifest.frame_files and any(version.folder / s.file in self._damaged for s in manifest.all_shards)
+        return [(source, encoding if of_all or source.session in hit else None) for source in manifest.sources]
+
     def _mend_version(self, version: Version) -> None:
         self._copy_from_twins()
         self._mend_frames(version)
@@ -117,7 +138,7 @@ class Repair:
             return
         threads, format_number = self._settings.worker_count, version.manifest.format
         with self._store.staging() as folder:
-            plan = self._plan_again(version.manifest, folder)
+            plan = self._plan_again(version, folder)
             self._replace_tables(
                 version, folder, write_tables(folder, plan, threads, format_number, files & {FINDINGS, EPISODES})
             )
@@ -136,20 +157,19 @@ class Repair:
         for source, image in product(manifest.sources, manifest.sample_schema.images if manifest.frame_files else ()):
             form = forms_for(image, encoding)[0]
             if (path := version.folder / file_in_version(source.session, form.file_name(image.name))) in self._damaged:
-                session = self._session(source, Encoding())
-                with self._store.staging() as folder:
-                    write_form(
-                        self._store.sessions / session.name, session, image, form, folder / "made", lambda _: None
-                    )
-                    self._replace(path, folder / "made")
+                self._make_frames(path, self._session(source, Encoding()), image, form)
 
-    def _plan_again(self, manifest: Manifest, folder: Path) -> Plan:
+    def _make_frames(self, path: Path, session: Session, image: Stream, form: Form) -> None:
+        with self._store.staging() as folder:
+            write_form(self._store.sessions / session.name, session, image, form, folder / path.name, lambda _: None)
+            self._replace(path, folder / path.name)
+
+    def _plan_again(self, version: Version, folder: Path) -> Plan:
         """From the version's own recordings, settings and splits, whatever those are now."""
+        manifest = version.manifest
         schema, merging, encoding = manifest.stored_schema, manifest.merge_settings, manifest.shard_settings
         chosen = recorded_recipe(manifest.recipe, schema, schema.inputs, RecipeSettings.of(self._settings))
-        # The shards of a version that links its frames are made without any pixel.
-        needed = None if manifest.frame_files else encoding
-        selected = [Selected(source.path, source.day, self._session(source, needed)) for source in manifest.sources]
+        selected = [Selected(each.path, each.day, self._session(each, need)) for each, need in self._needs_of(version)]
         selected = upgraded(self._store, selected, self._workers, self._progress)
         splits = [np.full(each.session.episodes, UNPLACED, np.int8) for each in selected]
         for source, placed in zip(manifest.sources, splits, strict=True):

@@ -17,7 +17,7 @@ from playmill.model.names import SPLITS
 from playmill.recipes.choose import ChosenRecipe
 from playmill.sessions.selection import Selected
 from playmill.sessions.session import Session, find_session
-from playmill.storage.frames import as_stored
+from playmill.storage.forms import as_stored
 from playmill.versions import retention
 from playmill.versions.manifest import Manifest, Version, versions
 from playmill.versions.tensor_file import sample_bytes
@@ -69,7 +69,10 @@ def _smaller_storages(plan: Plan, total: int, overhead: int) -> Iterator[str]:
     if not plan.schema.images:
         return
     found = [(each, find_session(plan.store, each.session)) for each in plan.merged.summary.sources]
-    selected = [Selected(each.path, each.day, session) for each, session in found if isinstance(session, Session)]
+    exact = [
+        (each, session) for each, session in found if isinstance(session, Session) and session.can_give(Encoding())
+    ]
+    selected = [Selected(each.path, each.day, session) for each, session in exact]
     shards = total * sample_bytes(stored_tensors(plan.tensors, plan.schema, "raw")) + overhead
     for storage in _BY_SIZE[_BY_SIZE.index(plan.settings.storage) + 1 :]:
         conversions = conversions_for(plan.store, selected, Encoding(storage=storage))

@@ -34,7 +34,7 @@ from playmill.recipes.choose import ChosenRecipe
 from playmill.recipes.resolve import Recipe
 from playmill.runtime.progress import Advance
 from playmill.storage import page_cache
-from playmill.storage.frames import as_stored
+from playmill.storage.forms import as_stored
 from playmill.storage.store import Store, put_in_place
 from playmill.tables.columns import Array, Columns
 from playmill.tables.npy import ColumnFiles

@@ -30,7 +30,7 @@ class StageSettings(Record):
 
 
 class Encoding(Record):
-    """How the store keeps images. It is in no session's name, so a change moves no sample and no split."""
+    """How the store keeps images. It is in no session's name, so a change converts sessions and renames none."""
 
     storage: str = "raw"
     compact: CompactSettings = CompactSettings()

@@ -24,6 +24,9 @@ _PIECE_BYTES = 60 << 20  # Large, since the Python around each piece holds the G
 
 
 class Maker(Protocol):
+    jobs_ahead: int
+    """Batches are started beyond the usual few until they have more jobs than this."""
+
     def __call__(self, request: Request) -> tuple[Batch, list[Callable[[], None]]]:
         """A batch, and the jobs that fill it, which can run side by side."""
 
@@ -31,7 +34,7 @@ class Maker(Protocol):
 class HostMaker:
     def __init__(self, reader: SampleReader, size: int | None, workers: int = 1) -> None:
         """Without a size, every batch gets new memory."""
-        self._reader = reader
+        self._reader, self.jobs_ahead = reader, workers  # So that every thread has one.
         self._pools = reader.pools(size, max(_AHEAD, workers) + 2) if size else None  # With the caller's last two.
         self._piece = math.ceil(_PIECE_BYTES / max(sample_bytes(reader.tensors), reader.decoded_bytes))
 
@@ -97,8 +100,7 @@ def _read_ahead(requests: Iterable[Request], make: Maker, workers: int) -> Gener
     try:
         for request in requests:
             start(request)
-            # Further where that is what it takes to give every thread a job.
-            if len(started) > _AHEAD and sum(len(futures) for _, futures in started) > workers:
+            if len(started) > _AHEAD and sum(len(futures) for _, futures in started) > make.jobs_ahead:
                 yield finish()
         while started:
             yield finish()

@@ -16,9 +16,11 @@ _STAGING_BYTES = 256 << 20
 
 
 class CudaMaker:
+    jobs_ahead = 0  # A job is a whole batch, and the model needs the card's memory.
+
     def __init__(self, reader: SampleReader, size: int, workers: int) -> None:
         self._reader = reader
-        self._on_host = HostMaker(reader, size, workers)
+        self._on_host = HostMaker(reader, size)
         self._device = cupy.cuda.runtime.getDevice()  # The choice of card belongs to a thread.
         hows = {name: each.transform.how for name, each in reader.raw_images.items()}
         programs = {name: how for name, how in hows.items() if isinstance(how, Program)}

@@ -17,7 +17,7 @@ from playmill.recipes.actions import unscaled
 from playmill.recipes.function import Functions
 from playmill.recipes.resolve import Recipe, restore_recipe
 from playmill.recipes.transforms import Normalizer
-from playmill.storage.frames import as_stored, forms_for, shrunk
+from playmill.storage.forms import as_stored, forms_for, shrunk
 from playmill.tables.columns import Array
 from playmill.versions.manifest import Manifest, read_manifest
 from playmill.versions.tags import find_version
@@ -33,6 +33,7 @@ class Preprocessor:
         self._shapes = {each.name: each.shape for each in windows.tensors(manifest) if schema.input(each.name)}
         self._histories = {}
         self._sizes = {each: forms_for(each, manifest.shard_settings)[0].size for each in schema.images}
+        self._turn = 1 if recipe.record.flip_vertical == manifest.recipe.flip_vertical else -1
         for stream in as_stored(schema, manifest.shard_settings).inputs:
             normalizer, offsets = Normalizer(stream, recipe.transforms[stream.name]), windows.offsets.get(stream.name)
             stack = range(1 - self._shapes[stream.name][0] if schema.stack_axis else 0, 1)
@@ -84,7 +85,8 @@ class Preprocessor:
         new memory. After an error, nothing has been pushed.
         """
         inputs = as_inputs(observation, self._schema, self._members, from_unity=self._from_unity)
-        inputs |= {each.name: shrunk(inputs[each.name][None], each, size)[0] for each, size in self._sizes.items()}
+        for image, size in self._sizes.items():  # As the recordings lay, since the nearest pixel depends on that.
+            inputs[image.name] = shrunk(inputs[image.name][None, :: self._turn], image, size)[0, :: self._turn]
         targets = self._targets(out)
         newest = {name: self._histories[name].normalizer.one(values) for name, values in inputs.items()}
         for name, target in targets.items():

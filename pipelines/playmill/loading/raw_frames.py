@@ -11,7 +11,8 @@ from playmill.loading.shard_reader import ShardReader, reading, shared_maps
 from playmill.model.names import FRAME_FILE, frame_numbers_of
 from playmill.model.schema import Stream
 from playmill.normalize.picks import BLANK, FrameStore, Picks
-from playmill.storage.frames import ask_ahead, is_pack, plain_frames
+from playmill.storage.forms import is_pack
+from playmill.storage.frames import ask_ahead, plain_frames
 from playmill.storage.packs import Pack, decoding_together
 from playmill.tables.columns import Array, Columns
 from playmill.versions.manifest import Manifest

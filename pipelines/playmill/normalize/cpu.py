@@ -11,6 +11,7 @@ from playmill.normalize.picks import Picks
 from playmill.normalize.program import Program, area_weights
 
 _CHUNK_BYTES = 2 << 20  # Small enough to be still in the cache when it is hashed and written.
+_CHUNK_BYTES_IN = 32 << 20  # Packed frames are decoded a chunk at a time, and may be far larger than their results.
 _LONGEST_ROW = 2048  # In pixels. A short row is mostly the start and end of loops, and a longer one would leave L1.
 _FLOAT32_DIVIDES_EXACTLY = 1 << 14
 """Below this, a quotient of up to 256 is off by less than its distance from any whole number."""
@@ -39,7 +40,7 @@ class CpuBackend:
         self._with_long_rows = CpuBackend(joined) if joined else None
 
     def stream(self, picks: Picks) -> Generator[NDArray[Any], None, None]:
-        size = max(1, _CHUNK_BYTES // self._program.bytes_out)
+        size = max(1, min(_CHUNK_BYTES // self._program.bytes_out, _CHUNK_BYTES_IN // self._program.bytes_in))
         buffer = np.empty((size, *self._program.shape), self._program.dtype)
         for chunk in picks.chunks(size):
             yield self.fill(chunk, buffer[: len(chunk)])

@@ -7,7 +7,8 @@ import numpy as np
 from playmill.model.schema import Stream
 from playmill.sessions.session import read_frame_hashes
 from playmill.sessions.thumbnails import read_thumbnails
-from playmill.storage.frames import PLAIN, in_blocks
+from playmill.storage.forms import PLAIN
+from playmill.storage.frames import in_blocks
 from playmill.tables.columns import Array, Columns
 from playmill.tables.hashing import row_hashes
 

@@ -12,7 +12,8 @@ from playmill.model.schema import Stream
 from playmill.review import drawing
 from playmill.review.drawing import Picture
 from playmill.sessions.session import Session, read_rows
-from playmill.storage.frames import EXACT, forms_for, is_file_of, open_frames, read_frames
+from playmill.storage.forms import EXACT, forms_for, is_file_of
+from playmill.storage.frames import open_frames, read_frames
 from playmill.tables.columns import Array
 
 _MOST_PLOTTED_ROWS = 2000

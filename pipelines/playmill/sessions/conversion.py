@@ -8,22 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from playmill.config.stages import Encoding
-from playmill.model.errors import PlaymillError
 from playmill.model.schema import Stream
 from playmill.runtime.progress import Advance
 from playmill.sessions.session import SUMMARY, Session, damaged_session, find_session
-from playmill.storage.frames import (
-    EXACT,
-    LOSSLESS,
-    Form,
-    FrameWriter,
-    forms_for,
-    in_blocks,
-    is_file_of,
-    open_frames,
-    read_frames,
-    shrunk,
-)
+from playmill.storage.forms import EXACT, LOSSLESS, Form, forms_for, is_file_of, shrunk, with_spare
+from playmill.storage.frames import FrameWriter, in_blocks, open_frames, read_frames
 from playmill.storage.packing import packed_share
 from playmill.storage.store import HashedFile, Store, file_hash, link_or_copy, put_in_place
 
@@ -40,27 +29,26 @@ class Conversion:
     """By name, missing files that a version still has, each with its checksum."""
 
     @property
+    def to_make(self) -> list[tuple[Stream, Form]]:
+        """Those of the missing files that no version has."""
+        return [(image, form) for image, form in self.missing if form.file_name(image.name) not in self.twins]
+
+    @property
     def work(self) -> int:
         """In bytes of pixels."""
         return sum(self.session.kept[image.name] * image.bytes for image, _ in self.missing)
 
 
-def plan_conversion(session: Session, path: str, encoding: Encoding, *, is_only_copy: bool) -> Conversion | None:
+def plan_conversion(session: Session, encoding: Encoding, *, is_only_copy: bool) -> Conversion | None:
     """None if there is nothing to do. Exact pixels that no recording could bring back are never given up."""
-    if not session.can_give(encoding):
-        raise PlaymillError(
-            f"{path} has left the folder, and the store has it only as storage=compact kept it with {session.loss}: "
-            "set that again, bring it back, or add it to exclude."
-        )
     missing, surplus = [], []
     for image in session.sample_schema.images:
         forms = forms_for(image, encoding)
-        wanted = [form for form in forms if session.file_in(image, [form])] or [forms[0]]
-        is_precious = image.name in session.from_jpeg if forms[0].is_exact else is_only_copy
-        if is_precious and session.file_in(image, EXACT) and LOSSLESS not in wanted:
-            wanted.append(LOSSLESS)
-        missing += [(image, form) for form in wanted if not session.file_in(image, [form])]
-        names = [form.file_name(image.name) for form in wanted]
+        form = next((each for each in forms if session.file_in(image, [each])), forms[0])
+        needs_exact = is_only_copy and bool(session.file_in(image, EXACT))
+        wanted = with_spare(form, is_jpeg=image.name in session.from_jpeg, needs_exact=needs_exact)
+        missing += [(image, each) for each in wanted if not session.file_in(image, [each])]
+        names = [each.file_name(image.name) for each in wanted]
         surplus += [name for name in session.checksums if is_file_of(name, image.name) and name not in names]
     return Conversion(session, missing, surplus, {}) if missing or surplus or session.leftovers else None
 
@@ -71,6 +59,10 @@ def convert(store: Store, encoding: Encoding, conversion: Conversion, advance: A
     if not isinstance(session := find_session(store, folder.name), Session):
         raise damaged_session(folder)
     checksums = {name: each for name, each in session.checksums.items() if name not in conversion.surplus}
+    for image in session.sample_schema.images:  # What stays must be sound before anything beside it goes.
+        if any(is_file_of(name, image.name) for name in conversion.surplus):
+            for name in (name for name in checksums if is_file_of(name, image.name)):
+                _require_sound(folder, session, name)
     with store.staging() as staged:
         for image, form in conversion.missing:
             if (name := form.file_name(image.name)) in checksums:  # A cluster may run a task twice.
@@ -97,9 +89,8 @@ def convert(store: Store, encoding: Encoding, conversion: Conversion, advance: A
 
 def write_form(folder: Path, session: Session, image: Stream, form: Form, file: Path, advance: Advance) -> str:
     """Returns its checksum. The source's is checked first, or damage would get a new one and pass for sound."""
-    source = session.file_in(image, EXACT)
-    if not (source and (folder / source).exists() and file_hash(folder / source) == session.checksums[source]):
-        raise damaged_session(folder)
+    source = session.file_in(image, EXACT) or LOSSLESS.file_name(image.name)
+    _require_sound(folder, session, source)
     with file.open("wb") as opened:
         hashed = HashedFile(opened)
         writer = FrameWriter(hashed.write, image, form, is_bgr=session.sample_schema.channel_order == "bgr")
@@ -108,6 +99,11 @@ def write_form(folder: Path, session: Session, image: Stream, form: Form, file: 
             advance(block.nbytes)
         writer.finish()
     return hashed.checksum
+
+
+def _require_sound(folder: Path, session: Session, name: str) -> None:
+    if not ((folder / name).exists() and file_hash(folder / name) == session.checksums.get(name)):
+        raise damaged_session(folder)
 
 
 class SizeEstimate:
@@ -127,8 +123,8 @@ class SizeEstimate:
             return 1
         shares = self._shares.setdefault((image.name, form), [])
         if len(shares) < self._SESSIONS_TO_TRY and (source := session.file_in(image, EXACT)):
-            store = open_frames(self._store.sessions / session.name / source, image)
-            frames = read_frames(store, np.linspace(0, len(store) - 1, _FRAMES_TO_ESTIMATE_BY).astype(int))
+            stored = open_frames(self._store.sessions / session.name / source, image)
+            frames = read_frames(stored, np.linspace(0, len(stored) - 1, _FRAMES_TO_ESTIMATE_BY).astype(int))
             kept = shrunk(frames, image, form.size)
             shares.append(packed_share(kept, form.quality) * kept.nbytes / frames.nbytes)
         return sum(shares) / len(shares) if shares else 0

@@ -10,7 +10,8 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -54,20 +55,28 @@ def read_recording(store: Store, settings: ReadSettings, capture: Capture, advan
 
 
 def guarded_ingest(store: Store, settings: ReadSettings, capture: Capture, advance: Advance) -> Stored | Postponed:
-    marker = store.being_read / content_name(capture.path, capture.stamp)
-    if not marker.exists():
-        marker.parent.mkdir(exist_ok=True)
-        marker.touch()
-        with suppress(MemoryError):
-            try:
-                return ingest(store, settings, capture, advance)
-            finally:
-                marker.unlink(missing_ok=True)  # A cluster may run this task twice at once.
+    if not (marker := marker_of(store, capture)).exists():
+        with suppress(MemoryError), marked(marker):
+            return ingest(store, settings, capture, advance)
         marker.touch()
     result = _in_a_process(store, settings, capture, advance)
     if result != _DIED:
         marker.unlink(missing_ok=True)
     return result
+
+
+def marker_of(store: Store, capture: Capture) -> Path:
+    return store.being_read / content_name(capture.path, capture.stamp)
+
+
+@contextmanager
+def marked(marker: Path) -> Iterator[None]:
+    marker.parent.mkdir(exist_ok=True)
+    marker.touch()
+    try:
+        yield
+    finally:
+        marker.unlink(missing_ok=True)  # A cluster may run a task twice at once.
 
 
 def ingest(store: Store, settings: ReadSettings, capture: Capture, advance: Advance) -> Stored | Postponed:

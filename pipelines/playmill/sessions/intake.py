@@ -16,7 +16,6 @@ from playmill.runtime.workers import Workers
 from playmill.sessions.archive import Archive
 from playmill.sessions.format_1 import serving_session
 from playmill.sessions.ingest import STILL_WRITING, Attempt, Postponed, Stored, read_recording
-from playmill.sessions.reading import source_of
 from playmill.sessions.room import require_room
 from playmill.sessions.session import Refusal, Session, SessionNames, has_session
 
@@ -74,7 +73,7 @@ class Sessions:
     def _look_up(self, capture: Capture) -> Session | Refusal | None:
         if (known := self.inventory.known(capture)) is None:
             return None
-        found = self.names.look_up(self.store, known.fingerprint, capture.location)
+        found = self.names.look_up(self.store, known.fingerprint, capture.location, can_be_read=not capture.unreachable)
         if found and found.name == known.session:
             return found
         return serving_session(self.store, known.session, self.settings, can_be_read=not capture.unreachable) or found
@@ -115,7 +114,7 @@ def reading_ahead(
         yield
         return
     new.sort(key=lambda capture: -capture.stamp.size)  # So that no large file starts last.
-    require_room(sessions.store, sessions.names, [source_of(capture, sessions.settings) for capture in new])
+    require_room(sessions.store, sessions.names, new, sessions.settings)
     with (
         progress.task(description, sum(capture.stamp.size for capture in new)) as advance,
         workers.start(partial(read_recording, sessions.store, sessions.settings), new, advance) as futures,

@@ -32,7 +32,8 @@ from playmill.runtime.progress import Advance
 from playmill.sessions.motion import motion
 from playmill.sessions.session import LAYOUT, Refusal, Session, SessionNames, tally, write_rows
 from playmill.sessions.sink import SessionSink
-from playmill.storage.frames import EXACT, LOSSLESS, find_frames, open_frames
+from playmill.storage.forms import EXACT
+from playmill.storage.frames import find_frames, open_frames
 from playmill.storage.store import file_hash
 from playmill.tables.columns import Array
 
@@ -121,13 +122,10 @@ def read(
         )
         if folder is None:
             return session
-        checksums = sink.checksums()
         if recording.schema.window > 1 and encoding:
             rows = rows | {MOTION: _motions(recording, folder, on_share)}
-            if not sink.forms[FRAMES][0].is_exact:
-                del checksums[LOSSLESS.file_name(FRAMES)]
-                (folder / LOSSLESS.file_name(FRAMES)).unlink()
-        checksums |= write_rows(folder, session, rows, sink.hashes())
+            sink.drop_exact_spare()
+        checksums = sink.checksums() | write_rows(folder, session, rows, sink.hashes())
         return session.model_copy(update={"checksums": checksums})
 
 

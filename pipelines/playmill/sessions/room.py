@@ -1,17 +1,20 @@
 """Refuses to read recordings whose sessions would not fit on the disk."""
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 
 from rich.filesize import decimal
 
+from playmill.captures.scan import Capture
 from playmill.config.settings import CompactSettings
-from playmill.config.stages import Encoding
+from playmill.config.stages import Encoding, ReadSettings
 from playmill.formats.reader import Source
 from playmill.formats.registry import reader_for
 from playmill.model.errors import MissingPackageError, PlaymillError
-from playmill.sessions.reading import identify, read_with_its_reader
+from playmill.sessions.ingest import marked, marker_of
+from playmill.sessions.reading import identify, read_with_its_reader, source_of
 from playmill.sessions.session import SessionNames
 from playmill.sessions.sink import TrialSink
 from playmill.storage.store import Store
@@ -24,7 +27,7 @@ _SMALLER = {
 }
 
 
-def require_room(store: Store, names: SessionNames, sources: Sequence[Source]) -> None:
+def require_room(store: Store, names: SessionNames, captures: Sequence[Capture], settings: ReadSettings) -> None:
     """Each step of the estimate costs more than the one before, and is taken only if that did not fit."""
 
     def has_session_already(source: Source) -> bool:
@@ -32,14 +35,15 @@ def require_room(store: Store, names: SessionNames, sources: Sequence[Source]) -
             return names.look_up(store, identify(source), source.path) is not None
         return False
 
-    free = shutil.disk_usage(store.root).free
-    if sum(map(plain_bytes, sources)) <= free:
+    free, sources = shutil.disk_usage(store.root).free, {each: source_of(each, settings) for each in captures}
+    if sum(map(_plain_bytes, sources.values())) <= free:
         return
     # Only hashing tells which files were merely moved or touched, and need no room.
-    new = [source for source in sources if not has_session_already(source)]
-    if sum(map(plain_bytes, new)) <= free or (needed := session_bytes(new, new[0].settings)) <= free:
+    new = {marker_of(store, each): source for each, source in sources.items() if not has_session_already(source)}
+    plain = sum(map(_plain_bytes, new.values()))
+    if plain <= free or (needed := int(plain * _kept_share(new, settings))) <= free:
         return
-    sizes = {setting: session_bytes(new, encoding) for setting, encoding in _SMALLER.items()}
+    sizes = {setting: int(plain * _kept_share(new, encoding)) for setting, encoding in _SMALLER.items()}
     ways = [f"{name} needs about {decimal(size)}; " for name, size in sizes.items() if size < _WORTH_OFFERING * needed]
     raise PlaymillError(
         f"Reading the new recordings ({len(sources):,}) needs about {decimal(needed)}, and the disk of "
@@ -48,14 +52,21 @@ def require_room(store: Store, names: SessionNames, sources: Sequence[Source]) -
     )
 
 
-def session_bytes(sources: Sequence[Source], encoding: Encoding) -> int:
-    """Going by how the starts of a few of them pack."""
-    tried = sources[:: -(-len(sources) // _RECORDINGS_TO_TRY)]
-    plain, written = map(sum, zip(*(_trial(source, encoding) for source in tried), strict=True))
-    return int(sum(map(plain_bytes, sources)) * (written / plain if plain else 1))
+def _kept_share(by_marker: Mapping[Path, Source], encoding: Encoding) -> float:
+    """The bytes that are kept for each plain one, from a trial on the starts of a few recordings.
+
+    A marked file has killed its reader before, and a trial that dies marks its file in the same way.
+    """
+    safe, plain, written = [marker for marker in by_marker if not marker.exists()], 0, 0
+    for marker in safe[:: 1 + len(safe) // _RECORDINGS_TO_TRY]:
+        sink = TrialSink(by_marker[marker].limits, encoding)
+        with suppress(Exception), marked(marker):  # The sink has had enough, or reading it will say what is wrong.
+            read_with_its_reader(by_marker[marker], sink)
+        plain, written = plain + sink.plain_bytes, written + sink.written_bytes
+    return written / plain if plain else 1
 
 
-def plain_bytes(source: Source) -> int:
+def _plain_bytes(source: Source) -> int:
     """Roughly, of its session with no compression."""
     with suppress(Exception):  # Reading it will say what is wrong.
         if source.part and source.part.session_bytes:
@@ -64,10 +75,3 @@ def plain_bytes(source: Source) -> int:
             inflated = 0 if source.is_cut else sum(member.size for member in source.members.values())
             return int((inflated or source.size) * reader.kept_share)
     return 0
-
-
-def _trial(source: Source, encoding: Encoding) -> tuple[int, int]:
-    sink = TrialSink(source.limits, encoding)
-    with suppress(Exception):  # The sink has had enough, or else reading it will say what is wrong.
-        read_with_its_reader(source, sink)
-    return sink.plain_bytes, sink.written_bytes

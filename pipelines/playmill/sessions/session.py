@@ -36,7 +36,7 @@ from playmill.model.names import (
 )
 from playmill.model.records import Record, content_name
 from playmill.model.schema import Schema, Tensor
-from playmill.storage.frames import EXACT, Form, forms_for
+from playmill.storage.forms import EXACT, Form, forms_for
 from playmill.storage.store import Store, file_hash, read_file
 from playmill.tables.columns import Array, Columns
 from playmill.tables.hashing import row_hashes, scramble
@@ -215,17 +215,19 @@ class SessionNames:
         """For a refusal that is about what lies beside the recording, and so says nothing of a copy elsewhere."""
         return self._name(fingerprint, (os.fsencode(location).hex(),))
 
-    def look_up(self, store: Store, fingerprint: Fingerprint, location: Path) -> Session | Refusal | None:
+    def look_up(
+        self, store: Store, fingerprint: Fingerprint, location: Path, *, can_be_read: bool = True
+    ) -> Session | Refusal | None:
+        """A session with too little of the pixels counts only where reading the recording again is impossible."""
         for name in self.to_look_for(fingerprint):
-            if found := self._if_standing(store, name):
+            found = self._if_standing(store, name)
+            if found and (isinstance(found, Refusal) or not can_be_read or found.can_give(self._settings)):
                 return found
         return self._if_standing(store, self.at_place(fingerprint, location))
 
     def _if_standing(self, store: Store, name: str) -> Session | Refusal | None:
         found = find_session(store, name)
-        if isinstance(found, Refusal):
-            return found if found.stands(self._settings) else None
-        return found if found and found.can_give(self._settings) else None
+        return None if isinstance(found, Refusal) and not found.stands(self._settings) else found
 
     def _name(self, fingerprint: Fingerprint, ending: tuple[object, ...]) -> str:
         # A file that no reader took gets another chance when any of them changes.

@@ -16,7 +16,8 @@ from playmill.model.schema import ChannelOrder, Stream, Tensor
 from playmill.sessions.session import THUMBNAILS
 from playmill.sessions.thumbnails import thumbnails
 from playmill.storage.codecs import Original
-from playmill.storage.frames import EXACT, LOSSLESS, PLAIN, Form, FrameWriter, Write, forms_for
+from playmill.storage.forms import EXACT, LOSSLESS, PLAIN, Form, forms_for, with_spare
+from playmill.storage.frames import FrameWriter, Write
 from playmill.storage.packing import packed_share
 from playmill.storage.store import HashedFile
 from playmill.tables.columns import Array, Columns
@@ -43,7 +44,7 @@ class SessionSink(ExitStack):
         self.expected_bytes = 1
         self.from_jpeg: list[str] = []
         """The images whose lossless pack has the recorder's own bytes."""
-        self.forms: dict[str, list[Form]] = {}
+        self._forms: dict[str, list[Form]] = {}
         """Of each input's files. The first is the one that the settings want."""
         self._seen_bytes = 0
         self._on_share, self._limits, self._encoding = on_share, limits, encoding
@@ -72,6 +73,12 @@ class SessionSink(ExitStack):
     def finish(self) -> None:
         for writer in (writer for writers in self._writers.values() for writer in writers):
             writer.finish()
+
+    def drop_exact_spare(self) -> None:
+        """Lossy windows keep exact frames too, but only until their motion has been measured."""
+        if self.scratch and not self._forms[FRAMES][0].is_exact:
+            del self._files[name := LOSSLESS.file_name(FRAMES)]
+            (self.scratch / name).unlink()
 
     def hashes(self) -> Columns:
         """Of each slot of each input."""
@@ -104,10 +111,10 @@ class SessionSink(ExitStack):
             self._writing_to(THUMBNAILS)(np.ascontiguousarray(thumbnails(block)).data)
         if name not in self._writers:
             stream = Tensor(name=name, shape=block.shape[1:], dtype=block.dtype.name)
-            self.forms[name] = self._forms_of(stream, block, is_jpeg=bool(originals)) if is_image else [PLAIN]
+            self._forms[name] = self._forms_of(stream, block, is_jpeg=bool(originals)) if is_image else [PLAIN]
             self._writers[name] = [
                 FrameWriter(self._writing_to(form.file_name(name)), stream, form, is_bgr=self._is_bgr)
-                for form in self.forms[name]
+                for form in self._forms[name]
             ]
         for writer in self._writers[name]:
             writer.add(block, originals)
@@ -118,12 +125,9 @@ class SessionSink(ExitStack):
         form, *_ = forms = forms_for(image, self._encoding)
         if forms == EXACT and (is_jpeg or _is_worth_packing(first_block)):
             form = LOSSLESS
-        if not form.is_exact:  # A window's motion is measured on exact pixels, which `read` then removes.
-            return [form, LOSSLESS] if self._has_windows and image.name == FRAMES else [form]
-        if is_jpeg:
+        if is_jpeg and form.is_exact:
             self.from_jpeg.append(image.name)
-        # Those bytes are kept beside raw frames too, since only reading the recording again would bring them back.
-        return [form, LOSSLESS] if is_jpeg and form == PLAIN else [form]
+        return with_spare(form, is_jpeg=is_jpeg, needs_exact=self._has_windows and image.name == FRAMES)
 
     def _writing_to(self, name: str) -> Write:
         if self.scratch is None:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-PLAIN, ROWS, PALETTE = range(3)
+UNFILTERED, DIFFERENCES, PALETTE = range(3)
 """The codecs that end in zstd, after the filter of that name."""
 JPEG, JPEG_BGR = range(3, 5)
 """The second is decoded with its channels reversed."""

@@ -12,7 +12,7 @@ from numba import njit, types
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from playmill.storage.codecs import COLOURS, PALETTE, PALETTE_BYTES, ROWS
+from playmill.storage.codecs import COLOURS, DIFFERENCES, PALETTE, PALETTE_BYTES
 
 Array = NDArray[Any]
 
@@ -31,7 +31,7 @@ def _store_word(_: Any, out: Any, place: Any, word: Any) -> Any:
 
 
 @njit(nogil=True, cache=True)
-def to_rows(frame: Array, out: Array) -> None:
+def to_differences(frame: Array, out: Array) -> None:
     """Planes, each row less the one above. Of three colours, the outer two are less the middle one first."""
     height, width, depth = frame.shape
     planes = out.reshape(depth, height, width)
@@ -55,7 +55,7 @@ def to_rows(frame: Array, out: Array) -> None:
 
 
 @njit(inline="always")
-def _from_rows(planes: Array, frame: Array, sums: Array) -> None:
+def _from_differences(planes: Array, frame: Array, sums: Array) -> None:
     depth, height, width = planes.shape
     sums[:] = 0
     for y in range(height):
@@ -126,8 +126,8 @@ def undo(filtered: Array, sizes: Array, codecs: Array, places: Array, out: Array
         start += sizes[number]
         if codecs[number] == PALETTE:
             _from_palette(own, frame, words)
-        elif codecs[number] == ROWS:
-            _from_rows(own.reshape(depth, height, width), frame, sums)
+        elif codecs[number] == DIFFERENCES:
+            _from_differences(own.reshape(depth, height, width), frame, sums)
         else:
             _copy(own, frame)
 

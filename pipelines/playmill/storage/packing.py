@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from playmill.storage import codecs
-from playmill.storage.codecs import JPEG, JPEG_BGR, PALETTE, PALETTE_BYTES, PLAIN, ROWS, Original
+from playmill.storage.codecs import DIFFERENCES, JPEG, JPEG_BGR, PALETTE, PALETTE_BYTES, UNFILTERED, Original
 from playmill.storage.packs import ENTRY, MAGIC, TRAILER
 
 _SLOTS_FOR_A_TRIAL = 64
@@ -33,7 +33,7 @@ class PackWriter:
         self._entries, self._head = bytearray(), b""
         self._count = self._start = self._end = 0
         self._size: tuple[int, ...] = (0, 0)
-        self._tried = self._last = _Encoded(b"", PLAIN)
+        self._tried = self._last = _Encoded(b"", UNFILTERED)
 
     def add(self, frame: NDArray[Any], original: Original | None = None) -> None:
         """`frame` is (H, W, C) and C-contiguous."""
@@ -71,7 +71,7 @@ class PackWriter:
         encoded = self._encode(frame, self._tried.codec) if self._count % _SLOTS_FOR_A_TRIAL else None
         if encoded and len(encoded.content) <= _GROWTH_FOR_A_TRIAL * len(self._tried.content):
             return encoded
-        trials = [self._encode(frame, codec) for codec in (PLAIN, PALETTE, ROWS, self._jpeg_codecs[0])]
+        trials = [self._encode(frame, codec) for codec in (UNFILTERED, PALETTE, DIFFERENCES, self._jpeg_codecs[0])]
         self._tried = min(filter(None, trials), key=lambda each: len(each.content))
         return self._tried
 
@@ -91,10 +91,10 @@ def _filtered(frame: NDArray[Any], codec: int) -> NDArray[Any] | None:
 
     height, width, depth = frame.shape
     frame.flags.writeable = False  # Numba would compile again for a writable array.
-    if codec == PLAIN:
+    if codec == UNFILTERED:
         return frame.ravel()
-    if codec == ROWS:
-        filters.to_rows(frame, out := np.empty(frame.size, np.uint8))
+    if codec == DIFFERENCES:
+        filters.to_differences(frame, out := np.empty(frame.size, np.uint8))
         return out
     out = np.empty(PALETTE_BYTES + height * width, np.uint8)
     return out if depth == 3 and filters.to_palette(frame, out) else None

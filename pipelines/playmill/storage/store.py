@@ -117,7 +117,7 @@ class Store:
         return None if self.was_interrupted() else turn
 
     def discard(self, folder: Path) -> None:
-        """Remove a folder so that it is never seen half there."""
+        """Remove a folder so that it is never seen half there. A file goes when the writer's turn ends."""
         shutil.rmtree(self.set_aside(folder), ignore_errors=True)
 
     def set_aside(self, folder: Path) -> Path:

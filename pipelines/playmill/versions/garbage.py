@@ -1,5 +1,6 @@
 """What `gc` removes. Only folders with playmill's own names and contents are ever listed."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -7,7 +8,9 @@ from playmill.model.errors import PlaymillError
 from playmill.sessions.archive import Archive
 from playmill.sessions.ingest import Postponed
 from playmill.sessions.intake import Sessions
-from playmill.sessions.session import SUMMARY
+from playmill.sessions.session import SUMMARY, Session, find_session
+from playmill.storage.forms import is_file_of
+from playmill.storage.store import Store
 from playmill.versions import retention
 from playmill.versions.manifest import versions
 from playmill.versions.verify import named_folders
@@ -35,7 +38,11 @@ def find_garbage(sessions: Sessions, keep: int | None) -> Garbage:
         )
     old = retention.expired(store, keep) if keep else retention.removable(store)
     leftovers = [folder for folder in (store.unpublished_shards, store.root / _FORMAT_1_INVENTORIES) if folder.exists()]
-    return Garbage(old, _unneeded_sessions(sessions, old), leftovers)
+    unneeded = _unneeded_sessions(sessions, old)
+    leftovers += [
+        file for each in sorted(set(named_folders(store.sessions)) - set(unneeded)) for file in _unlisted(store, each)
+    ]
+    return Garbage(old, unneeded, leftovers)
 
 
 def collect(sessions: Sessions, garbage: Garbage) -> Garbage:
@@ -43,7 +50,7 @@ def collect(sessions: Sessions, garbage: Garbage) -> Garbage:
     store = sessions.store
     removed = [folder for folder in garbage.versions if retention.remove(store, folder)]
     unneeded = _unneeded_sessions(sessions, [])
-    for folder in unneeded + garbage.leftovers:
+    for folder in garbage.leftovers + unneeded:
         store.discard(folder)
     archive = Archive.load(store)
     wanted = archive.without(sessions.inventory.settings.exclude).by_content
@@ -51,6 +58,16 @@ def collect(sessions: Sessions, garbage: Garbage) -> Garbage:
     if wanted | left != archive.by_content:
         Archive(by_content=wanted | left).save(store)
     return Garbage(removed, unneeded, garbage.leftovers)
+
+
+def _unlisted(store: Store, folder: Path) -> list[Path]:
+    """Frames that a conversion made before it was killed, or gave up and could not delete."""
+    with suppress(PlaymillError):  # `verify` tells of a damaged session.
+        if isinstance(session := find_session(store, folder.name), Session):
+            images = [image.name for image in session.sample_schema.images]
+            files = (file for file in folder.iterdir() if file.name not in session.checksums)
+            return [file for file in files if any(is_file_of(file.name, image) for image in images)]
+    return []
 
 
 def _unneeded_sessions(sessions: Sessions, going: list[Path]) -> list[Path]:

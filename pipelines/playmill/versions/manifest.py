@@ -17,7 +17,7 @@ from playmill.model.names import FRAMES
 from playmill.model.records import Record
 from playmill.model.schema import Schema, Tensor
 from playmill.recipes.record import RecipeRecord
-from playmill.storage.frames import as_stored
+from playmill.storage.forms import as_stored
 from playmill.storage.store import Store, read_json
 
 FORMAT = 2

@@ -85,6 +85,6 @@ def remove(store: Store, version: Path) -> bool:
 
 def bytes_freed_by(folders: Iterable[Path]) -> int:
     """A file that is also linked from elsewhere frees nothing."""
-    statuses = [path.lstat() for folder in folders for path in folder.rglob("*") if path.is_file()]
+    statuses = [path.lstat() for folder in folders for path in (folder, *folder.rglob("*")) if path.is_file()]
     links = Counter(status.st_ino for status in statuses)
     return sum({each.st_ino: each.st_size for each in statuses if links[each.st_ino] >= each.st_nlink}.values())
