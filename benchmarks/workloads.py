@@ -17,7 +17,7 @@ from playmill_cli.sample_recordings import drive, save_recording
 
 
 def driving(folder: Path, days: int = 2, files: int = 2, rows: int = 500, shrink: int = 1) -> Path:
-    """The defaults are the standard work: 2,000 samples in 2.8 GB."""
+    """The defaults are the standard work: 2,000 samples in 3 GB."""
     return _made(folder, partial(_record_day, files, rows, shrink), days)
 
 

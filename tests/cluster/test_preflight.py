@@ -142,7 +142,7 @@ def test_shards_go_to_the_workers_that_offer_a_gpu_if_there_is_work_for_one(proj
     ):
         with empty.counting_tasks() as ran:
             project.build(**empty.settings, **no_gpu_work)
-        assert ran == {"write_shard": {"plain", "card"}}
+        assert (ran.keys(), ran["write_shard"]) == ({"check_sessions", "write_shard"}, {"plain", "card"})
 
 
 def test_without_a_gpu_worker_auto_takes_the_cpus(project, empty):

@@ -60,6 +60,7 @@ def test_the_command_gives_a_local_builds_bytes_and_both_workers_share_each_stag
         answer = cli("run", "--json", "--set=watch.settle_seconds=0", *flags).answer
     assert Counter(each["status"] for each in answer["recordings"]) == {"valid": 6, "rejected": 1}
     assert ran.pop("write_profiles")
+    assert ran.pop("check_sessions")
     assert ran == {"read_recording": {"a", "b"}, "write_shard": {"a", "b"}}
     assert_same_as_a_local_build(project, Path(answer["dataset"]), **SMALL_SHARDS)
 

@@ -145,6 +145,24 @@ def test_a_conversion_may_run_twice(project, monkeypatch):
     assert np.array_equal(in_order(project.build(**compact())), frames)
 
 
+@pytest.mark.parametrize(
+    ("make", "file", "settings"),
+    [
+        (paletted, "frames.pack", PIXELS),
+        (lambda seed: noise(seed), "frames.bin", PIXELS),
+        (lambda seed: noise(seed)[:, 0, 0].astype(np.float32), "obs.bin", {"storage": "raw"}),
+        (filmed, "frames.pack", {"storage": "compact", "recipe": {"mean": "train"}}),
+    ],
+)
+def test_no_shard_or_statistic_is_made_from_a_damaged_session(project, cli, make, file, settings):
+    record(project, make=make)
+    before = project.build(**settings)
+    flip_a_byte(next(project.store.glob(f"sessions/*/{file}")))
+    with pytest.raises(playmill.PlaymillError, match="is damaged: run `playmill verify --repair`"):
+        project.build(**settings, seed=1)
+    assert playmill.open_dataset(project.store).path == before
+
+
 def test_damage_is_not_converted_into_a_file_with_a_sound_checksum(project, cli):
     frames = record(project)
     project.build(**RAW)

@@ -150,6 +150,15 @@ def test_a_mirror_swaps_packed_cameras_as_it_does_plain_ones(project):
     assert_same_batch(*epochs)
 
 
+def test_a_flag_turns_a_files_loss_off_and_a_wrong_quality_gets_the_range(project):
+    write(project.folder / "playmill.toml", 'storage = "compact"\ncompact = { quality = 50, size = [20, 28] }\n')
+    assert str(project.settings(**{"compact.quality": ""}).compact) == "compact.size=[20, 28]"
+    assert str(project.settings(**{"compact.size": ""}).compact) == "compact.quality=50"
+    for wrong in (0, 0.9, 101, "high"):
+        with pytest.raises(SettingsError, match="from 1 to 100"):
+            project.settings(**{"compact.quality": wrong})
+
+
 def test_the_commands_draw_from_lossy_sessions(project, cli):
     record(project)
     write(project.folder / "playmill.toml", 'storage = "compact"\ncompact = { quality = 50, size = [20, 28] }\n')

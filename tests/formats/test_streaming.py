@@ -53,6 +53,7 @@ def test_frames_leave_memory_as_they_arrive(tmp_path, make):
     assert large - small < 16 * np.prod(FRAME)  # A tenth of the frames that were added.
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("protocol", [2, 4, 5])
 def test_a_pickles_memo_keeps_little_for_each_row(tmp_path, protocol):
     def make(rows):

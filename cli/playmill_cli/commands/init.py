@@ -79,7 +79,10 @@ def _fitting(settings: Settings, output: Output) -> dict[str, Any]:
     frames = _frame_bytes({each.path: each.session for each in verdicts if each.session}, taken)
     if frames >= _LARGE_BYTES or (frames and any(map(_has_video, taken))):
         fitting["storage"] = "compact"
-        output.say(f"Uncompressed, their frames would take about {decimal(frames)}.")
+        output.say(
+            f"Uncompressed, their frames would take about {decimal(frames)}. Lossless, they may still take far more "
+            "than a video does: compact.quality and compact.size trade exactness for room."
+        )
     return fitting
 
 

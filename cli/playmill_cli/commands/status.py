@@ -14,7 +14,7 @@ from playmill.model.names import RETURN, STEPS, TASK
 from playmill.pipeline import Pipeline, WorkLeft
 from playmill.sessions.selection import Selection, count_statuses
 from playmill.tables.columns import read_columns, take
-from playmill.versions.manifest import Version, device_of, versions
+from playmill.versions.manifest import Manifest, Version, device_of, versions
 from playmill.versions.tags import read_tags
 from playmill_cli.output import Output
 from playmill_cli.verdicts import returns_as_text
@@ -82,7 +82,7 @@ def status(settings: Settings, output: Output) -> None:
             f"{manifest.created.astimezone():%Y-%m-%d %H:%M}",
             f"{sum(manifest.samples.values()):,} samples",
             f"{manifest.recipe.name or 'no recipe'}, {manifest.recipe.dtype}, seed {manifest.settings['seed']}",
-            " ".join([manifest.settings["storage"], *(f"-{kind}" for kind in manifest.settings["drop"])]),
+            " ".join([_storage_of(manifest), *(f"-{kind}" for kind in manifest.settings["drop"])]),
             decimal(manifest.bytes),
             ", ".join(["LATEST"] * (folder == latest) + tags_of[folder]),
         )
@@ -155,3 +155,8 @@ def _bytes_in(folder: Path) -> int:
             if stat.S_ISREG((found := path.stat()).st_mode):
                 sizes[found.st_ino] = found.st_size
     return sum(sizes.values())
+
+
+def _storage_of(manifest: Manifest) -> str:
+    stored = manifest.shard_settings
+    return f"{stored.storage}, lossy" if stored.loss else stored.storage

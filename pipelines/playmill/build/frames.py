@@ -51,7 +51,7 @@ def conversions_for(
         if not all(conversion.session.file_in(image, EXACT) for image, _ in conversion.to_make):
             raise PlaymillError(
                 f"{path} has left the folder or is out of reach, and its session was kept with "
-                f"{conversion.session.loss}: bring it back, or build with the storage of a version that holds it."
+                f"{conversion.session.loss}: set that again, bring it back, or add it to exclude."
             )
         return conversion
 

@@ -1,5 +1,6 @@
 """Reaches the observations behind a merged set's samples."""
 
+from collections.abc import Collection, Sequence
 from functools import lru_cache, partial
 
 import numpy as np
@@ -14,9 +15,10 @@ from playmill.normalize.picks import Picks
 from playmill.recipes.actions import measure_actions
 from playmill.recipes.record import RecipeRecord
 from playmill.recipes.statistics import measure
-from playmill.runtime.progress import Progress
+from playmill.runtime.progress import Advance, Progress
+from playmill.sessions.session import Session, damaged_session, find_session, require_sound
 from playmill.storage import page_cache
-from playmill.storage.forms import PLAIN, as_stored, forms_for
+from playmill.storage.forms import PLAIN, as_stored, forms_for, is_file_of
 from playmill.storage.frames import ask_ahead, find_frames, most_maps, open_frames
 from playmill.storage.store import Store
 from playmill.tables.columns import Array, Columns, take
@@ -50,6 +52,16 @@ class Observations:
         return Picks(partial(self._open, stream.name), recordings, slots, np.zeros(len(keys), bool)), counts
 
 
+def check_sessions(store: Store, streams: Collection[str], sessions: Sequence[str], advance: Advance) -> None:
+    """A task, which holds those sessions' files of those inputs to their checksums."""
+    for name in sessions:
+        if not isinstance(session := find_session(store, name), Session):
+            raise damaged_session(store.sessions / name)
+        for file in (file for file in session.checksums if any(is_file_of(file, each) for each in streams)):
+            require_sound(f"{store.sessions}/{name}", session, file)
+        advance(1)
+
+
 def with_statistics(
     store: Store, record: RecipeRecord, merged: MergedSet, encoding: Encoding, progress: Progress
 ) -> RecipeRecord:
@@ -74,6 +86,8 @@ def _measured(
     for tensor in (each for each in schema.inputs if record.of(each, schema).measures_train):
         # Only each sample's own row counts, so that `stack` and its padding change nothing.
         picks, counts = observations.distinct(tensor, train[SOURCE], train[tensor.name][:, -schema.window :])
+        sessions = merged.sources[SESSION][np.unique(picks.recordings)].tolist()
+        check_sessions(store, [tensor.name], sessions, lambda _: None)
         with progress.task(f"Measuring {tensor.name}", len(picks)) as advance:
             statistics[tensor.name] = measure(record.of(tensor, schema), schema, tensor, picks, counts, advance)
     if record.action_scale:

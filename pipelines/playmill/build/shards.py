@@ -2,20 +2,26 @@
 
 import time
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 
+import numpy as np
+
+from playmill.build.observations import check_sessions
 from playmill.build.plan import Plan, PlannedShard
 from playmill.build.room import make_room
 from playmill.build.shard_writer import LocatedShard, ShardWriter, programs_of
 from playmill.config.stages import DeviceSettings
+from playmill.model.names import SESSION, SOURCE
 from playmill.runtime.threads import results_of
 from playmill.runtime.workers import LocalPool, Workers
 from playmill.storage.store import Store, file_hash
+from playmill.tables.columns import take
 from playmill.versions import tensor_file
 from playmill.versions.manifest import Manifest, Shard, versions
 
 _WORTH_THREADS_BYTES = 8 << 10
 """Of shards, for each recording."""
+_MOST_CHECKING_TASKS = 256
 
 
 @dataclass(frozen=True)
@@ -54,6 +60,7 @@ def write_shards(
     total = sum(map(len, shards)) * tensor_file.sample_bytes(plan.stored_tensors)
     if not workers.are_remote and total < _WORTH_THREADS_BYTES * len(plan.merged.summary.sources):
         workers = LocalPool(1)  # The work is then opening files, and threads would only contend for the GIL.
+    _check_sources(plan, shards, workers)
     has_kernel = bool(programs_of(plan.recipe, plan.stored_tensors))
     on_gpu = has_kernel and (device.device == "cuda" or (device.device == "auto" and workers.has_gpu()))
     writer = ShardWriter(
@@ -74,6 +81,24 @@ def write_shards(
         workers.start(writer.write_shard, shards, advance, on_gpu=on_gpu) as futures,
     ):
         return results_of(futures, lambda file: warn_once(file.warning) if file.warning else None)
+
+
+def _check_sources(plan: Plan, shards: list[PlannedShard], workers: Workers) -> None:
+    """The frame stores that these shards copy from. Those that a version only links keep their own checksums."""
+    if not (copied := [each.name for each in plan.stored_tensors if plan.schema.input(each.name)]):
+        return
+    merged = plan.merged
+    is_used = np.zeros(len(merged.summary.sources), bool)
+    for shard in shards:
+        table = merged.last_observations if shard.of_last_observations else merged.samples
+        is_used[take({SOURCE: table[SOURCE]}, shard.rows)[SOURCE]] = True
+    names = merged.sources[SESSION][is_used].tolist()
+    groups = [names[start::_MOST_CHECKING_TASKS] for start in range(min(len(names), _MOST_CHECKING_TASKS))]
+    with (
+        plan.progress.task("Checking sessions", len(names)) as advance,
+        workers.start(partial(check_sessions, plan.store, copied), groups, advance) as futures,
+    ):
+        results_of(futures)
 
 
 def clear_published(store: Store, published: Manifest) -> None:

@@ -96,6 +96,7 @@ Box = Annotated[
     pydantic.AfterValidator(_not_empty),
     _explained("give [top, bottom, left, right] with top < bottom and left < right"),
 ]
+_EMPTY_UNSETS = pydantic.BeforeValidator(lambda value: None if value == "" else value)
 _LONGEST_SIDE = 8192
 _Side = Annotated[int, Field(ge=1, le=_LONGEST_SIDE)]
 _Size = Annotated[tuple[_Side, _Side] | None, _explained(f"give [height, width], each from 1 to {_LONGEST_SIDE}")]
@@ -231,14 +232,14 @@ RecipeChoice = Annotated[
 
 
 class CompactSettings(Section):
-    quality: int | None = Field(
+    quality: Annotated[
+        Annotated[int, Field(ge=1, le=100)] | None, _EMPTY_UNSETS, _explained("give a whole number from 1 to 100")
+    ] = Field(
         default=None,
-        ge=1,
-        le=100,
         description="With storage=compact, keep pictures as JPEG of this quality. Default: lossless.",
         examples=[90],
     )
-    size: _Size = Field(
+    size: Annotated[_Size, _EMPTY_UNSETS] = Field(
         default=None,
         description="With storage=compact, shrink images to this [height, width] before they are kept, and so before "
         "the recipe. Default: as recorded.",

@@ -10,7 +10,7 @@ import numpy as np
 from playmill.config.stages import Encoding
 from playmill.model.schema import Stream
 from playmill.runtime.progress import Advance
-from playmill.sessions.session import SUMMARY, Session, damaged_session, find_session
+from playmill.sessions.session import SUMMARY, Session, damaged_session, find_session, require_sound
 from playmill.storage.forms import EXACT, LOSSLESS, Form, forms_for, is_file_of, shrunk, with_spare
 from playmill.storage.frames import FrameWriter, in_blocks, open_frames, read_frames
 from playmill.storage.packing import packed_share
@@ -62,7 +62,7 @@ def convert(store: Store, encoding: Encoding, conversion: Conversion, advance: A
     for image in session.sample_schema.images:  # What stays must be sound before anything beside it goes.
         if any(is_file_of(name, image.name) for name in conversion.surplus):
             for name in (name for name in checksums if is_file_of(name, image.name)):
-                _require_sound(folder, session, name)
+                require_sound(folder, session, name)
     with store.staging() as staged:
         for image, form in conversion.missing:
             if (name := form.file_name(image.name)) in checksums:  # A cluster may run a task twice.
@@ -88,9 +88,9 @@ def convert(store: Store, encoding: Encoding, conversion: Conversion, advance: A
 
 
 def write_form(folder: Path, session: Session, image: Stream, form: Form, file: Path, advance: Advance) -> str:
-    """Returns its checksum. The source's is checked first, or damage would get a new one and pass for sound."""
+    """From the session's exact frames. Returns the file's checksum."""
     source = session.file_in(image, EXACT) or LOSSLESS.file_name(image.name)
-    _require_sound(folder, session, source)
+    require_sound(folder, session, source)
     with file.open("wb") as opened:
         hashed = HashedFile(opened)
         writer = FrameWriter(hashed.write, image, form, is_bgr=session.sample_schema.channel_order == "bgr")
@@ -99,11 +99,6 @@ def write_form(folder: Path, session: Session, image: Stream, form: Form, file: 
             advance(block.nbytes)
         writer.finish()
     return hashed.checksum
-
-
-def _require_sound(folder: Path, session: Session, name: str) -> None:
-    if not ((folder / name).exists() and file_hash(folder / name) == session.checksums.get(name)):
-        raise damaged_session(folder)
 
 
 class SizeEstimate:

@@ -19,7 +19,7 @@ from playmill.sessions.ingest import STILL_WRITING, Attempt, Postponed, Stored, 
 from playmill.sessions.room import require_room
 from playmill.sessions.session import Refusal, Session, SessionNames, has_session
 
-NOT_READ = Postponed("it has not been read yet. `playmill run` takes it.")
+NOT_READ = Postponed("it has not been read yet with these settings. `playmill run` takes it.")
 
 Outcome = Session | Refusal | Postponed
 

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain
@@ -247,6 +248,14 @@ def find_session(store: Store, name: str) -> Session | Refusal | None:
         return None
     except pydantic.ValidationError:
         raise damaged_session(store.sessions / name) from None
+
+
+def require_sound(folder: Path | str, session: Session, name: str) -> None:
+    """Before anything is made from that file, since the result would get a checksum of its own and pass for sound."""
+    with suppress(FileNotFoundError):
+        if file_hash(Path(folder, name)) == session.checksums.get(name):
+            return
+    raise damaged_session(folder)
 
 
 def damaged_session(folder: Path | str) -> PlaymillError:
