@@ -3,6 +3,7 @@ import sys
 
 import numpy as np
 import pandas as pd
+import pytest
 from benchmarks import baseline, frames, gpu, made_up_sessions, merging
 
 from normalize.fake_card import FakeCard
@@ -30,6 +31,7 @@ def test_the_gpu_benchmarks_works_give_the_cpus_bits_on_a_simulated_card(host_co
             reference.assert_same_bits(found, [reference.tedd(list(frames.filmed(6))[slot]) for slot in picks.slots])
 
 
+@pytest.mark.slow
 def test_the_gpu_benchmark_needs_no_install(repository):
     absent = "import sys; sys.modules.update(dict.fromkeys(['pydantic', 'pyarrow', 'simplejpeg', 'xxhash', 'pandas']))"
     work = "from benchmarks import frames, gpu; gpu.training_works(frames.shuffled_windows(1, 6)[1], 6)"

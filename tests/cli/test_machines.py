@@ -86,6 +86,7 @@ def test_a_code_page_that_lacks_a_character_stops_nothing(project):
 
 
 @pytest.mark.parametrize("name", ["my%20store", pytest.param("why?", marks=posix_only)])
+@pytest.mark.slow
 def test_a_store_may_have_a_name_that_a_url_could_not(project, cli, name):
     project.record("a.npz", seed=0)
     assert cli("run", "--store", name).exit_code == 0

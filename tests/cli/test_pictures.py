@@ -72,6 +72,7 @@ def test_trace_draws_the_samples_own_steps(cli, project):
 @pytest.mark.parametrize(
     "name", ["ml-agents/ExpertGridWorld.demo", "ml-agents/RevLeft.demo", "alphacats/batch_00000000.npz"]
 )
+@pytest.mark.slow
 def test_every_kind_of_input_can_be_drawn(cli, project, public_data, name):
     (project.captures / (public_data / name).name).write_bytes((public_data / name).read_bytes())
     sample_id = playmill.open_dataset(cli("run", "--json").answer["dataset"])[0]["sample_id"]

@@ -39,6 +39,7 @@ def test_bad_files_are_named_and_the_rest_built(cli, public_data):
     assert cli("run", "--captures", public_data / "tedd-2020", "--strict").exit_code == 1
 
 
+@pytest.mark.slow
 def test_runs_are_recorded_for_the_ui_and_only_new_work_starts_one(cli, project):
     project.record("2020-04-03/a.npz", seed=0)
     assert "LATEST now names" in cli("run").stdout
@@ -96,6 +97,7 @@ def test_cuda_without_a_gpu_says_what_is_missing(cli, project):
     assert "CuPy" in result.stderr
 
 
+@pytest.mark.slow
 def test_file_names_are_not_markup(cli, project):
     project.record("a.npz", seed=0)
     shutil.copy(project.captures / "a.npz", project.captures / "z [red]\x1b[2J.npz")

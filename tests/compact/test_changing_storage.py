@@ -31,6 +31,7 @@ def test_raw_and_lossless_go_both_ways_with_no_recording_read_and_one_copy_kept(
 
 @pytest.mark.parametrize("loss", [{}, {"quality": 70}, {"quality": 70, "size": [20, 30]}])
 @pytest.mark.parametrize("order", ["rgb", "bgr"])
+@pytest.mark.slow
 def test_converting_gives_the_bytes_of_reading_afresh(project, reads, loss, order):
     record(project)
     project.build(**RAW, channel_order=order)
@@ -175,6 +176,7 @@ def test_damage_is_not_converted_into_a_file_with_a_sound_checksum(project, cli)
 
 @pytest.mark.parametrize("since", [None, RAW, PIXELS], ids=str)
 @pytest.mark.parametrize("loss", [{}, {"quality": 70, "size": [20, 30]}], ids=str)
+@pytest.mark.slow
 def test_verify_finds_a_damaged_pack_and_repairs_it_whatever_was_built_since(project, cli, loss, since):
     record(project)
     file = min(project.build(**compact(**loss)).glob("frames/*"))

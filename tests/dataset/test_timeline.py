@@ -156,6 +156,7 @@ def assert_keeps_the_order_of_play(project, version, shift=0, stack=1):
         (record_imitation, None, 3),
     ],
 )
+@pytest.mark.slow
 def test_full_and_appended_versions_keep_the_order_of_play(project, record, timing, stack, storage):
     settings = SMALL | {"storage": storage, "stack": stack} | ({"action_timing": timing} if timing else {})
     shift = int(timing == "previous")
@@ -290,6 +291,7 @@ def test_drop_is_silent_about_a_gap_that_held_no_reward_and_no_ending(project):
 
 
 @pytest.mark.parametrize(("harm", "storage"), [(flip_a_byte, "normalized"), (Path.unlink, "raw")])
+@pytest.mark.slow
 def test_repair_brings_back_the_episodes_the_timeline_and_the_last_observations(project, cli, harm, storage):
     (project.folder / "playmill.toml").write_text('device = "cpu"\nwatch.settle_seconds = 0\n')
     settings = SMALL | {

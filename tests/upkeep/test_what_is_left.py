@@ -62,6 +62,7 @@ def foretold_and_done(project, cli, *flags):
     return status["next_build"], "append" if before and before <= shards(Path(after)) else "reshuffle"
 
 
+@pytest.mark.slow
 def test_status_foretells_a_full_run(recorded, cli):
     assert cli("status", "--json").answer["next_build"] == "reshuffle"
     recorded.build()
@@ -69,6 +70,7 @@ def test_status_foretells_a_full_run(recorded, cli):
     assert foretold_and_done(recorded, cli) == ("reshuffle", "reshuffle")
 
 
+@pytest.mark.slow
 def test_status_foretells_an_append_and_the_full_run_that_reshuffles_it(recorded, cli):
     recorded.build()
     recorded.record("2020-04-03/4.npz", 4)
