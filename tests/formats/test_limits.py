@@ -80,7 +80,7 @@ from playmill.config.settings import Settings
 reasons = {}
 for path in Path(sys.argv[1]).iterdir():
     source = Source(path, Settings(), list(path.iterdir()) if path.is_dir() else ())
-    reasons[path.name] = read(source, identify(source), None, lambda _: None).reason
+    reasons[path.name] = read(source, identify(source), None, lambda _: None, None).reason
 print(json.dumps(reasons))
 """
 
