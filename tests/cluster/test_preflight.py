@@ -136,13 +136,13 @@ def test_shards_go_to_the_workers_that_offer_a_gpu_if_there_is_work_for_one(proj
     assert notes[1] == f"Warning: {cuda} Its CPU does that work."
     assert_same_as_a_local_build(project, version, **SMALL_SHARDS)
 
-    for no_gpu_work in (
-        {"device": "cpu", "seed": 1, **SMALL_SHARDS},
-        {"device": "auto", "storage": "raw", "shard_mb": 1e-4},
+    for no_gpu_work, tasks in (
+        ({"device": "cpu", "seed": 1, **SMALL_SHARDS}, {"check_sessions", "write_shard"}),
+        ({"device": "auto", "storage": "raw", "shard_mb": 1e-4}, {"write_shard"}),  # Its frames are only linked.
     ):
         with empty.counting_tasks() as ran:
             project.build(**empty.settings, **no_gpu_work)
-        assert (ran.keys(), ran["write_shard"]) == ({"check_sessions", "write_shard"}, {"plain", "card"})
+        assert (ran.keys(), ran["write_shard"]) == (tasks, {"plain", "card"})
 
 
 def test_without_a_gpu_worker_auto_takes_the_cpus(project, empty):

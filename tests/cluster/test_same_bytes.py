@@ -101,7 +101,7 @@ def test_tasks_carry_no_pixels(project, pair, monkeypatch):
 
     monkeypatch.setattr(distributed.Client, "map", measured_map)
     project.build(**pair.settings)
-    assert len(sizes) == 3 + 3 + 3  # Recordings, their audits, and shards.
+    assert len(sizes) == 3 + 3 + 3 + 3  # Recordings, their audits, their checks, and shards.
     assert max(sizes) < 120 * 160 * 3 / 4
 
 
@@ -117,7 +117,7 @@ def test_every_task_may_run_twice_at_once(project, pair, monkeypatch):
 
     monkeypatch.setattr(distributed.Client, "map", map_twice)
     version = project.build(**pair.settings, **SMALL_SHARDS)
-    assert len(twins) == 6 + 6 + len(read_manifest(version).shards)
+    assert len(twins) == 6 + 6 + 6 + len(read_manifest(version).shards)
     assert_same_as_a_local_build(project, version, **SMALL_SHARDS)
 
 
