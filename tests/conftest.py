@@ -1,6 +1,7 @@
 """The kernels' tests also run where only NumPy, Numba and CuPy are installed, so imports here are lazy."""
 
 import json
+import math
 import os
 from pathlib import Path
 
@@ -14,6 +15,12 @@ def _own_environment(monkeypatch):
     for name in ("PLAYMILL_CONFIG", "PLAYMILL_DEBUG", "PLAYMILL_SETTINGS_SOURCE", "DAGSTER_HOME"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("DAGSTER_DISABLE_TELEMETRY", "1")
+
+
+@pytest.fixture(autouse=True)
+def _no_progress_lines(monkeypatch):
+    """They come by the clock, so a slow machine would add them to the notes that tests compare."""
+    monkeypatch.setattr("playmill.runtime.progress._SECONDS_BETWEEN_LINES", math.inf)
 
 
 @pytest.fixture

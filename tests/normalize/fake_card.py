@@ -11,9 +11,9 @@ import sys
 import threading
 from functools import partial
 from types import SimpleNamespace
-from unittest import mock
 
 import numpy as np
+import pytest
 
 _POOL_UNIT = 512
 _MOST_GRID_ROWS, _MOST_THREADS = 65535, 1024
@@ -92,7 +92,10 @@ class FakeCard:
     def _load(self, name):
         spec = importlib.util.find_spec(name)
         module = importlib.util.module_from_spec(spec)
-        with mock.patch.dict(sys.modules, self._modules):
+        # Not mock.patch.dict, which would also forget every library that the module is the first to import.
+        with pytest.MonkeyPatch.context() as patch:
+            for fake_name, fake in self._modules.items():
+                patch.setitem(sys.modules, fake_name, fake)
             spec.loader.exec_module(module)
         return module
 

@@ -9,6 +9,8 @@ from typing import Protocol
 
 Advance = Callable[[int], None]
 
+_SECONDS_BETWEEN_LINES = 5.0
+
 
 class Progress(Protocol):
     def task(self, description: str, total: int) -> AbstractContextManager[Advance]:
@@ -20,9 +22,8 @@ class Progress(Protocol):
 class LoggedProgress:
     """Progress as an occasional line of text, for logs. Short work writes nothing."""
 
-    def __init__(self, log: Callable[[str], object], every_seconds: float = 5) -> None:
+    def __init__(self, log: Callable[[str], object]) -> None:
         self._log = log
-        self._every_seconds = every_seconds
 
     def note(self, message: str) -> None:
         self._log(message)
@@ -38,7 +39,7 @@ class LoggedProgress:
             with lock:
                 done += amount
                 now = time.monotonic()
-                if 0 < done < total and now - logged >= self._every_seconds:
+                if 0 < done < total and now - logged >= _SECONDS_BETWEEN_LINES:
                     logged = now
                     left = datetime.timedelta(seconds=round((now - started) * (total - done) / done))
                     self._log(f"{description}: {done / total:.0%}, {left} left")
