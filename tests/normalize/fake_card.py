@@ -65,8 +65,8 @@ class FakeCard:
 
     def install(self, monkeypatch, *users):
         """Be CuPy for the rest of a test. `users` name more modules that import it at their top."""
-        for name, module in (self._modules | {"playmill.normalize.gpu": self.gpu}).items():
-            monkeypatch.setitem(sys.modules, name, module)
+        self._replace_cupy(monkeypatch)
+        monkeypatch.setitem(sys.modules, "playmill.normalize.gpu", self.gpu)
         for name in users:
             monkeypatch.setitem(sys.modules, name, self._load(name))
 
@@ -89,13 +89,16 @@ class FakeCard:
         cupy.get_default_memory_pool = lambda: SimpleNamespace(free_all_blocks=self._free_all_blocks)
         return {"cupy": cupy, "cupyx": SimpleNamespace(empty_pinned=self._empty_pinned)}
 
+    def _replace_cupy(self, monkeypatch):
+        for name, module in self._modules.items():
+            monkeypatch.setitem(sys.modules, name, module)
+
     def _load(self, name):
         spec = importlib.util.find_spec(name)
         module = importlib.util.module_from_spec(spec)
         # Not mock.patch.dict, which would also forget every library that the module is the first to import.
         with pytest.MonkeyPatch.context() as patch:
-            for fake_name, fake in self._modules.items():
-                patch.setitem(sys.modules, fake_name, fake)
+            self._replace_cupy(patch)
             spec.loader.exec_module(module)
         return module
 
