@@ -14,6 +14,7 @@ from playmill.build.plan import Plan
 from playmill.build.publish import write_tables
 from playmill.config.settings import Settings
 from playmill.config.stages import AuditSettings, MergeSettings, PublishSettings, RecipeSettings, ShardSettings
+from playmill.edits.placed import Edits
 from playmill.merge.merged_set import merge
 from playmill.quality.audit import audit
 from playmill.recipes.choose import choose_recipe
@@ -58,7 +59,7 @@ def merge_and_label(settings: Settings, sessions: int) -> dict[str, float]:
     with store.writing(print):
         selected, threads = list(made_up_sessions.selected(store, sessions)), settings.worker_count
         audited = audit(store, selected, AuditSettings.of(settings), LocalPool(threads), SILENT)
-        merged = merge(store, selected, audited, MergeSettings.of(settings), threads)
+        merged = merge(store, selected, audited, MergeSettings.of(settings), Edits(), threads)
         merged_at = time.perf_counter()
         chosen = choose_recipe(merged.summary.sample_schema, RecipeSettings.of(settings))
         plan = Plan(store, merged, chosen, ShardSettings.of(settings), PublishSettings.of(settings), None, SILENT)

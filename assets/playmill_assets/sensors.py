@@ -162,7 +162,7 @@ def _build_request(pipeline: Pipeline, work: WorkLeft, cursor: Cursor) -> list[d
 
 def _note_changes(pipeline: Pipeline, cursor: Cursor) -> None:
     captures, settings = pipeline.inventory.captures, pipeline.settings_name()
-    if (folder := _state(captures)) != cursor.folder:
+    if (folder := content_name(_state(captures), pipeline.edits)) != cursor.folder:  # Edits come in bursts too.
         # At the first look, old files need not be waited for.
         newest = max((max(each.stamp.modified_ns, each.stamp.changed_ns) for each in captures), default=0) / 1e9
         cursor.changed_at = time.time() if cursor.folder else min(newest, time.time())

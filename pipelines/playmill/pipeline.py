@@ -4,7 +4,7 @@ Each stage is a function of the artefact before it and of its own settings. A `P
 folder: asking it for an artefact finds that by name, or else makes it and whatever it needs.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cached_property
 from itertools import chain
@@ -34,11 +34,14 @@ from playmill.config.stages import (
     ShardSettings,
     StageSettings,
 )
+from playmill.edits.file import Edit, read_edits
+from playmill.edits.placed import Edits
+from playmill.edits.placing import Earlier, Placer
 from playmill.formats.registry import wanted_names
 from playmill.merge.format_1 import Published
 from playmill.merge.ledger import ledger_name
 from playmill.merge.merged_set import MergedSet, find_merged, merge
-from playmill.model.errors import DamagedVersionError, PlaymillError, SettingsError
+from playmill.model.errors import DamagedVersionError, NoSamplesError, SettingsError, counted
 from playmill.model.records import Record, content_name
 from playmill.model.schema import Schema
 from playmill.quality.audit import audit
@@ -48,7 +51,8 @@ from playmill.runtime.progress import SILENT, Progress
 from playmill.runtime.workers import LocalPool, Workers
 from playmill.sessions.conversion import Conversion
 from playmill.sessions.intake import Sessions, read_recordings, reading_ahead
-from playmill.sessions.selection import Selection, count_statuses, select, upgraded
+from playmill.sessions.selection import Selected, Selection, count_statuses, select, upgraded
+from playmill.sessions.session import LAYOUT
 from playmill.storage.forms import as_stored
 from playmill.storage.store import Store, read_json
 from playmill.versions.manifest import Version, is_whole, read_manifest, versions
@@ -85,6 +89,7 @@ class Pipeline:
         self._looked_after, self._is_writer = self.store.last_turn(), False
         self._selection: Selection | None = None
         self._merged: MergedSet | None = None
+        self._edits: tuple[Edits, list[str]] | None = None
         self._has_new_splits = False
         self.origin = Origin()
 
@@ -129,6 +134,10 @@ class Pipeline:
         return Sessions(self.inventory, ReadSettings.of(self.settings))
 
     @cached_property
+    def edits(self) -> list[Edit]:
+        return read_edits(self.settings.edits)
+
+    @cached_property
     def selection(self) -> Selection:
         self._read(self.inventory.captures, "Reading recordings")
         return self.selection_so_far()
@@ -137,7 +146,7 @@ class Pipeline:
     def merged(self) -> MergedSet:
         selection, settings = self.selection, self.settings
         if selection.schema is None:
-            raise PlaymillError(
+            raise NoSamplesError(
                 f"No recording in {settings.captures} is valid ({count_statuses(selection.verdicts)}), "
                 "so nothing was published."
             )
@@ -150,6 +159,7 @@ class Pipeline:
                 selected,
                 audited,
                 MergeSettings.of(settings),
+                self._placed_edits(selected),
                 settings.worker_count,
                 self._published,
             )
@@ -232,6 +242,11 @@ class Pipeline:
             return Version(folder, read_manifest(folder)) if (folder := self.store.latest()) else None
         return None
 
+    def earlier(self) -> Earlier:
+        if not (latest := self.latest()):
+            return Earlier()
+        return Earlier(latest.manifest.edits, [source.content for source in latest.manifest.sources])
+
     def selection_so_far(self) -> Selection:
         if self._selection is None:
             current = latest.manifest.sample_schema if (latest := self.latest()) else None
@@ -240,9 +255,12 @@ class Pipeline:
 
     def merged_so_far(self) -> MergedSet | None:
         """The merged set of `selection_so_far`, if it has been made."""
-        self._merged = self._merged or find_merged(
-            self.store, self.selection_so_far().recordings, MergeSettings.of(self.settings)
-        )
+        selected = self.selection_so_far().recordings
+        # Edits are placed by the hashes of steps, which a session of format 1 gets only with its first merge.
+        if not self._merged and not (self.edits and any(each.session.layout < LAYOUT for each in selected)):
+            self._merged = find_merged(
+                self.store, selected, MergeSettings.of(self.settings), self._placed_edits(selected)
+            )
         return self._merged
 
     def selection_with_warnings(self, *, with_old_moves: bool = False) -> Selection:
@@ -252,6 +270,7 @@ class Pipeline:
             return selection
         hints = recipe_hints(self._as_stored(merged.summary.sample_schema), RecipeSettings.of(self.settings))
         hints += compact_hints(merged.summary.sample_schema, self.settings)
+        hints += self._edits[1] if self._edits else []
         findings = [(finding.recording, str(finding)) for finding in merged.summary.findings]
         moves = merged.summary.moves if self._has_new_splits or with_old_moves else []
         return selection.with_warnings([*findings, *((None, each) for each in moves + merged.summary.warnings + hints)])
@@ -260,7 +279,7 @@ class Pipeline:
         """Changes with whatever the user can edit to get another dataset from the same recordings."""
         stages = [stage.of(self.settings) for stage in StageSettings.__subclasses__()]
         functions = map(load_function, RecipeSettings.of(self.settings).functions)
-        return content_name(stages, [(each.source_hash, each.helpers_hash) for each in functions])
+        return content_name(stages, [(each.source_hash, each.helpers_hash) for each in functions], *self.edits)
 
     def bytes_to_write(self) -> int:
         selection = self.selection_so_far()
@@ -274,8 +293,21 @@ class Pipeline:
     def _read(self, captures: list[Capture], description: str) -> dict[Capture, float]:
         assert self._is_writer, "this stage, and each after it, needs Pipeline.writing"
         if self.sessions.unread(captures):
-            self._selection = self._merged = None
+            self._selection = self._merged = self._edits = None
         return read_recordings(self.sessions, captures, self.workers, self._progress, description)
+
+    def _placed_edits(self, selected: Sequence[Selected]) -> Edits:
+        """Placed once, with their warnings, since publishing changes what the last version knows of them."""
+        if self._edits is None:
+            earlier, file = self.earlier(), self.settings.edits
+            placer = Placer(self.store, selected if self.edits else (), earlier)
+            placed = placer.place(self.edits)
+            warnings = list(placer.news(placed, self.selection_so_far().verdicts, file))
+            if not file.exists() and (earlier.edits or file.name != Settings().edits.name):
+                last = f", though the last version had {counted(len(earlier.edits), 'edit')}" * bool(earlier.edits)
+                warnings.append(f"Nothing is cut, since there is no file {file}{last}.")
+            self._edits = Edits(placed), warnings
+        return self._edits[0]
 
     def _this_build(self, turn: str | None, origin: Origin) -> LastBuild:
         return LastBuild(folder=self.inventory.name, settings=self.settings_name(), turn=turn, origin=origin)

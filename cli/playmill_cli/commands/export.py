@@ -2,10 +2,10 @@ from pathlib import Path
 
 from playmill.config.settings import Settings
 from playmill.exports.export import export, require_exportable
+from playmill.loading.opening import open_with_recipe
 from playmill.versions.tags import find_version
 from playmill.versions.verify import require_sound
 from playmill_cli.destinations import destination
-from playmill_cli.opening import open_with_recipe
 from playmill_cli.output import Output
 
 

@@ -33,12 +33,12 @@ def init(folder: Path, file: Path | None, chosen: Mapping[str, Any], output: Out
     if file.exists():
         raise SettingsError(f"{file} already exists: edit it, or delete it first.")
     # A flag's path is relative to the current folder, and the file's to the file.
-    folders = {name: Path(chosen[name]).expanduser().resolve() for name in FOLDERS if name in chosen}
+    given = {name: Path(chosen[name]).expanduser().resolve() for name in (*FOLDERS, "edits") if name in chosen}
     here = file.parent.resolve()
-    paths = {name: _seen_from(here, path) for name, path in folders.items()}
+    paths = {name: _seen_from(here, path) for name, path in given.items()}
     for key in (key for key in chosen if key.startswith("recipe") and function_in(chosen[key])):
         paths[key] = _seen_from(here, Path(locate_function(chosen[key], Path.cwd())))
-    captures, store = (folders.get(name, here / name) for name in FOLDERS)
+    captures, store = (given.get(name, here / name) for name in FOLDERS)
     if here.is_relative_to(captures):
         raise SettingsError(f"{here} is inside the captures, where playmill never writes: give init another folder.")
     refuse_overlap(captures, store)

@@ -151,6 +151,7 @@ def _assemble(folder: Path, plan: Plan, shards: ShardSet, threads: int) -> None:
         frame_files=link_frames(folder, plan) if plan.links_frames else [],
         sources=summary.sources,
         dropped=summary.dropped,
+        edits=summary.edits,
         splits=splits,
         findings=tables[FINDINGS],
         episodes=tables[EPISODES],

@@ -16,6 +16,7 @@ from playmill.captures.inventory import Fingerprint, take_inventory
 from playmill.captures.scan import Capture
 from playmill.config.settings import CompactSettings, Settings
 from playmill.config.stages import AuditSettings, DeviceSettings, Encoding, ReadSettings, RecipeSettings, ScanSettings
+from playmill.edits.placed import Edits
 from playmill.formats.registry import wanted_names
 from playmill.merge.merged_set import merge_into, session_ids
 from playmill.merge.splits import Assignment
@@ -180,7 +181,17 @@ class Repair:
         )
         precedence = [source.precedence for source in manifest.sources]
         recorded, threads = Assignment(np.concatenate(splits), [], []), self._settings.worker_count
-        merged = merge_into(folder, self._store, selected, audited, merging, precedence, lambda _: recorded, threads)
+        merged = merge_into(
+            folder,
+            self._store,
+            selected,
+            audited,
+            merging,
+            Edits(manifest.edits),
+            precedence,
+            lambda _: recorded,
+            threads,
+        )
         save_columns(merged.sources, {SESSION_ID: session_ids(source.session for source in manifest.sources)})
         return Plan(self._store, merged, chosen, encoding, manifest.publish_settings, None, self._progress)
 

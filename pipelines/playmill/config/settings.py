@@ -366,6 +366,9 @@ class Settings(Section):
         description="Kinds of rows to take out, as the audits find them.",
         examples=[["frozen", "black", "idle", "repeats"]],
     )
+    edits: Path = Field(
+        default=Path("edits.toml"), description="The file of your cuts, dismissed findings and notes, if there is one."
+    )
     schema_from: str | None = Field(
         default=None,
         description="A recording whose shapes the dataset takes. Default: the commonest.",

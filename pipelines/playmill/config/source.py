@@ -23,7 +23,7 @@ _SOURCE_VARIABLE = "PLAYMILL_SETTINGS_SOURCE"
 FOLDERS = ("captures", "store")
 _FOR_AN_INPUT = "recipes."
 _WINDOWS_PATH_LINE = re.compile(
-    r"""^[ \t]* (?:captures|store|include|exclude|schema_from|recipe|recipes\.[^=\n]*) \s*=
+    r"""^[ \t]* (?:captures|store|edits|recording|include|exclude|schema_from|recipe|recipes\.[^=\n]*) \s*=
         [^'\#\n]*? " (?:[^"\\\n]|\\\\)* \\(?![\\"]|u[0-9a-fA-F]{4})  # In double quotes, a backslash that stands alone.
         [^"\n]*" [^\#\n]*""",
     re.MULTILINE | re.VERBOSE,
@@ -76,7 +76,8 @@ class SettingsSource:
         folders = {name: _absolute(getattr(settings, name), base_of(name)) for name in FOLDERS}
         refuse_overlap(**folders)
         recipes = {name: located(_FOR_AN_INPUT + name, recipe) for name, recipe in settings.recipes.items()}
-        return settings.model_copy(update=folders | {"recipe": located("recipe", settings.recipe), "recipes": recipes})
+        files = {"edits": _absolute(settings.edits, base_of("edits")), "recipe": located("recipe", settings.recipe)}
+        return settings.model_copy(update=folders | files | {"recipes": recipes})
 
     def nightly(self) -> NightlySettings:
         """That section alone, whatever is wrong with the others."""
@@ -99,7 +100,7 @@ class SettingsSource:
         return self.file or self.working_folder / FILE_NAME
 
     def _in_file(self) -> dict[str, Any]:
-        return dotted(_read(self._file)) if self.file or self._file.exists() else {}
+        return dotted(read_toml(self._file)) if self.file or self._file.exists() else {}
 
 
 def parse_flag(flag: str) -> tuple[str, Any]:
@@ -115,11 +116,11 @@ def parse_flag(flag: str) -> tuple[str, Any]:
     return key, value
 
 
-def _read(file: Path) -> dict[str, Any]:
+def read_toml(file: Path) -> dict[str, Any]:
     try:
         text = file.read_text(encoding="utf-8-sig")
     except OSError as error:
-        raise SettingsError(f"The settings file {file} cannot be read: {error.strerror}.") from None
+        raise SettingsError(f"{file} cannot be read: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise SettingsError(f"{file} is not UTF-8 text. Save it again as UTF-8.") from None
     # "D:\recordings\new" is valid TOML for a path with two line breaks in it, so look before parsing.

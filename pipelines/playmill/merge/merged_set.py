@@ -10,14 +10,15 @@ import xxhash
 
 from playmill.captures.paths import pinned_split
 from playmill.config.stages import MergeSettings
+from playmill.edits.placed import Edits
 from playmill.merge.format_1 import Published, inherit_splits
 from playmill.merge.leaks import leaking_samples
 from playmill.merge.ledger import Ledger, ledger_name
 from playmill.merge.samples import Gathered, gather
 from playmill.merge.shuffle import write_shuffled
 from playmill.merge.splits import Assignment, assign_splits
-from playmill.merge.summary import MergeSummary, summarise
-from playmill.model.errors import PlaymillError, SettingsError
+from playmill.merge.summary import MergeSummary, summarise, with_findings
+from playmill.model.errors import NoSamplesError, SettingsError
 from playmill.model.names import (
     DROPPED,
     EPISODE_ID,
@@ -30,6 +31,7 @@ from playmill.model.names import (
     SPLITS,
     STEPS,
     TRAIN,
+    UNCUT_STEPS,
     UNPLACED,
 )
 from playmill.model.records import content_name
@@ -42,7 +44,7 @@ from playmill.tables.columns import Array, mask_at, starts_of, take
 from playmill.tables.npy import ColumnFiles, save_columns
 from playmill.tables.sorting import sort_hashes
 
-_LAYOUT_REVISION = 2
+_LAYOUT_REVISION = 3
 _SUMMARY = "summary.json"
 _LEDGER_BEFORE = "ledger-before"
 
@@ -82,9 +84,9 @@ class MergedSet:
         return range(start, start + self.summary.samples[split])
 
 
-def find_merged(store: Store, selected: Sequence[Selected], settings: MergeSettings) -> MergedSet | None:
+def find_merged(store: Store, selected: Sequence[Selected], settings: MergeSettings, edits: Edits) -> MergedSet | None:
     """One that was made from these recordings and from the ledger as it is, or whose publishing made it so."""
-    folder = _folder(store, selected, settings)
+    folder = _folder(store, selected, settings, edits)
     try:
         merged = MergedSet(folder, MergeSummary.model_validate_json((folder / _SUMMARY).read_bytes()))
         fitting = ((folder / _LEDGER_BEFORE).read_text(encoding="utf-8"), ledger_name(merged.ledger_changes))
@@ -98,6 +100,7 @@ def merge(
     selected: Sequence[Selected],
     audit: Audit,
     settings: MergeSettings,
+    edits: Edits,
     threads: int,
     published: Callable[[], Sequence[Published]] = tuple,
 ) -> MergedSet:
@@ -114,11 +117,11 @@ def merge(
             return assignment
 
         precedence = _repeat_precedence(selected, ledger)
-        summary = merge_into(staged, store, selected, audit, settings, precedence, assign, threads).summary
+        summary = merge_into(staged, store, selected, audit, settings, edits, precedence, assign, threads).summary
         (staged / _LEDGER_BEFORE).write_text(ledger_name(store.splits), encoding="utf-8")
         if store.merged.exists():  # Quick to make again, so only the latest is kept.
             store.discard(store.merged)
-        put_in_place(staged, destination := _folder(store, selected, settings))
+        put_in_place(staged, destination := _folder(store, selected, settings, edits))
     return MergedSet(destination, summary)
 
 
@@ -128,20 +131,22 @@ def merge_into(
     selected: Sequence[Selected],
     audit: Audit,
     settings: MergeSettings,
+    edits: Edits,
     precedence: Sequence[int],
     assign: Callable[[Gathered], Assignment],
     threads: int,
 ) -> MergedSet:
     """With the splits that `assign` gives, which for a repair are those that the version recorded."""
     with store.staging() as scratch, ThreadPoolExecutor(1) as aside:
-        gathered = gather(store, selected, audit, settings, precedence, scratch, threads)
+        gathered = gather(store, selected, audit, settings, edits, precedence, scratch, threads)
         episodes = gathered.episodes
         if not episodes[STEPS].any():
-            raise PlaymillError(f"drop={list(settings.drop)} takes out every sample, so nothing was published.")
+            cause = "The cuts take" if episodes[UNCUT_STEPS].any() else f"drop={list(settings.drop)} takes"
+            raise NoSamplesError(f"{cause} out every sample, so nothing was published.")
         assignment = assign(gathered)
         episodes[EPISODE_ID], episodes[SPLIT] = gathered.steps.ids, assignment.splits
         sample_splits = _without_shared_frames(store, selected, gathered, threads)
-        merged = MergedSet(folder, summarise(selected, gathered, sample_splits, settings, assignment))
+        merged = MergedSet(folder, summarise(selected, gathered, sample_splits, settings, edits, assignment))
         # The audits' comparisons run beside the shuffle, which seldom holds the GIL.
         comparing = aside.submit(
             lambda: audit.findings() + gathered.repeats.findings(audit.recordings, episodes[SPLIT])
@@ -155,8 +160,7 @@ def merge_into(
     save_columns(merged.episodes, episodes)
     names, first_rows = [each.session.name for each in selected], starts_of([each.session.rows for each in selected])
     save_columns(merged.sources, {SESSION: np.array(names), SESSION_ID: session_ids(names), FIRST_ROW: first_rows})
-    reported = worst_first(each for each in found if each.kind not in settings.drop)
-    summary = merged.summary.model_copy(update={"findings": reported})
+    summary = with_findings(merged.summary, worst_first(found), edits)
     (folder / _SUMMARY).write_bytes(summary.model_dump_json().encode())
     return MergedSet(folder, summary)
 
@@ -199,9 +203,9 @@ def _without_shared_frames(store: Store, selected: Sequence[Selected], gathered:
     return splits
 
 
-def _folder(store: Store, selected: Sequence[Selected], settings: MergeSettings) -> Path:
+def _folder(store: Store, selected: Sequence[Selected], settings: MergeSettings, edits: Edits) -> Path:
     sources = [(path, day, session.name) for path, day, session in selected]
-    return store.merged / content_name(_LAYOUT_REVISION, AUDIT_REVISION, sources, settings)
+    return store.merged / content_name(_LAYOUT_REVISION, AUDIT_REVISION, sources, settings, edits.placed)
 
 
 def _require_timeline(schema: Schema, settings: MergeSettings) -> None:

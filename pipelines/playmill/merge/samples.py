@@ -13,6 +13,8 @@ import numpy as np
 
 from playmill.captures.paths import task_in
 from playmill.config.stages import MergeSettings
+from playmill.edits.file import Decision
+from playmill.edits.placed import Edits
 from playmill.merge.episodes import EpisodeSteps
 from playmill.model.names import (
     DROPPED,
@@ -38,6 +40,7 @@ from playmill.model.names import (
     TERMINATED,
     TIME,
     TRUNCATED,
+    UNCUT_STEPS,
     result_of,
 )
 from playmill.normalize.picks import BLANK
@@ -49,7 +52,7 @@ from playmill.sessions.selection import Selected
 from playmill.sessions.session import Pairs, pair, played_rows, read_rows
 from playmill.storage.store import Store
 from playmill.tables.columns import Array, Columns, numbered, starts_of, take
-from playmill.tables.hashing import draw_each
+from playmill.tables.hashing import draw_each, scramble
 from playmill.tables.npy import ColumnFiles, ColumnWriter
 
 LOST_ENDING = "lost_ending"
@@ -82,12 +85,13 @@ def gather(
     selected: Sequence[Selected],
     audit: Audit,
     settings: MergeSettings,
+    edits: Edits,
     precedence: Sequence[int],
     scratch: Path,
     threads: int,
 ) -> Gathered:
     """The samples go to `scratch`. Of rows that repeat, `drop` keeps those in the recording of highest `precedence`."""
-    maker, samples = _SampleMaker(store, selected, audit, settings), ColumnFiles(scratch)
+    maker, samples = _SampleMaker(store, selected, audit, settings, edits), ColumnFiles(scratch)
 
     # With few rows to a session the work is opening files, and threads would only contend for the GIL.
     makers = threads if maker.seen.starts[-1] >= _WORTH_THREADS_ROWS * len(selected) else 1
@@ -104,6 +108,7 @@ def gather(
     repeats = Repeats(maker.seen, precedence, threads, timeline=audit.timeline)
     if "repeats" in settings.drop and repeats.mask.any():  # Only now are they known.
         parts = write_samples(repeats.mask)
+    causes = [*settings.drop, *["cut"] * edits.has_cuts]
     return Gathered(
         samples,
         _joined([part.last_observations for part in parts]),
@@ -111,7 +116,7 @@ def gather(
         EpisodeSteps.joined([part.steps for part in parts]),
         list(maker.tasks),
         repeats,
-        {kind: sum(part.dropped.get(kind, 0) for part in parts) for kind in settings.drop},
+        {kind: sum(part.dropped.get(kind, 0) for part in parts) for kind in causes},
     )
 
 
@@ -121,8 +126,10 @@ def sample_ids(contents: Sequence[str], recordings: Array, rows: Array) -> Array
 
 
 class _SampleMaker:
-    def __init__(self, store: Store, selected: Sequence[Selected], audit: Audit, settings: MergeSettings) -> None:
-        self._store, self._audited, self._settings = store, audit.recordings, settings
+    def __init__(
+        self, store: Store, selected: Sequence[Selected], audit: Audit, settings: MergeSettings, edits: Edits
+    ) -> None:
+        self._store, self._audited, self._settings, self._edits = store, audit.recordings, settings, edits
         self._sessions = [each.session for each in selected]
         self._schema = self._sessions[0].sample_schema
         self._with_reward = all(session.has_reward for session in self._sessions)
@@ -151,13 +158,15 @@ class _SampleMaker:
         recordings, rows[INDEX] = numbered([session.rows for session in sessions])
         rows[SOURCE] = recordings + np.int32(batch.start)
         rows[EPISODE_ROW] = rows[EPISODE] + self._first_episodes[rows[SOURCE]]
-        faults = self._faults(batch, len(recordings))
-        self.seen.add(batch.start, rows[STEP_HASH], rows[EPISODE_ROW], rows[HAS_TARGET] & (faults == 0))
+        faults, cut = self._faults(batch, len(recordings)), self._edited(batch, "cut")
+        self._note_seen(rows, batch, faults, cut)
 
-        to_drop = {kind: faults == n for n, kind in enumerate(stretches.KINDS, 1) if kind in self._settings.drop}
+        found = {kind: faults == n for n, kind in enumerate(stretches.KINDS, 1) if kind in self._settings.drop}
         if repeated is not None:
-            to_drop["repeats"] = repeated[self.seen.starts[batch.start] : self.seen.starts[batch.stop]]
+            found["repeats"] = repeated[self.seen.starts[batch.start] : self.seen.starts[batch.stop]]
+        to_drop = {kind: mask & ~self._edited(batch, "dismiss", kind) for kind, mask in found.items()}
         dropped = reduce(np.logical_or, to_drop.values(), rows.get(MISSING, np.zeros(len(faults), bool)))
+        to_drop["cut"], dropped = cut & ~dropped, cut | dropped
         pairs = self._pairs(rows, batch)
         kept, runs = pairs, rows[EPISODE_ROW]
         if dropped.any():
@@ -166,7 +175,7 @@ class _SampleMaker:
 
         finals = pairs.observed[np.diff(rows[EPISODE_ROW][pairs.observed], append=-1) != 0]
         lasts = self._last_observations(rows, batch, runs, finals[~dropped[finals]], dropped)
-        episodes = self._episodes(rows, batch, pairs, kept, finals[dropped[finals]])
+        episodes = self._episodes(rows, batch, pairs, kept, finals[dropped[finals]], to_drop["cut"])
         counts = {kind: int(mask[pairs.observed].sum()) for kind, mask in to_drop.items()}
         part = _Part(lasts, episodes, EpisodeSteps.of(rows), counts)
         samples = self._observations(rows, batch, runs, kept.observed) | self._outcomes(rows, kept)
@@ -179,6 +188,22 @@ class _SampleMaker:
                 offset = self.seen.starts[source] - self.seen.starts[batch.start]
                 faults[offset + start : offset + stop] = stretches.KINDS.index(kind) + 1
         return faults
+
+    def _edited(self, batch: range, decision: Decision, kind: str | None = None) -> Array:
+        starts = self.seen.starts[batch.start : batch.stop + 1] - self.seen.starts[batch.start]
+        mask = np.zeros(starts[-1], bool)
+        for source, offset in zip(batch, starts.tolist(), strict=False):
+            for start, stop in self._edits.ranges(decision, self._audited[source].path, kind):
+                mask[offset + start : offset + stop] = True
+        return mask
+
+    def _note_seen(self, rows: Columns, batch: range, faults: Array, cut: Array) -> None:
+        """A cut row gets a hash of its own. As the original of a repeat, it would have `drop` take the only copy."""
+        hashes = rows[STEP_HASH]
+        if cut.any():
+            places = np.arange(len(cut), dtype=np.uint64) + np.uint64(self.seen.starts[batch.start])
+            hashes = np.where(cut, scramble(places), hashes)
+        self.seen.add(batch.start, hashes, rows[EPISODE_ROW], rows[HAS_TARGET] & (faults == 0))
 
     def _pairs(self, rows: Columns, batch: range) -> Pairs:
         is_next = np.array([self._audited[source].timing == "previous" for source in batch])
@@ -230,7 +255,9 @@ class _SampleMaker:
             columns[TERMINATED] = rows[TERMINATED][acted]
         return columns
 
-    def _episodes(self, rows: Columns, batch: range, pairs: Pairs, kept: Pairs, lost_endings: Array) -> Columns:
+    def _episodes(
+        self, rows: Columns, batch: range, pairs: Pairs, kept: Pairs, lost_endings: Array, cut: Array
+    ) -> Columns:
         numbers = rows[EPISODE_ROW] - rows[EPISODE_ROW][0]
         firsts = np.flatnonzero(np.diff(numbers, prepend=-1))
 
@@ -250,6 +277,7 @@ class _SampleMaker:
             LOST_ENDING: total(lost_endings) > 0,
         }
         columns[DROPPED] = (columns[STEPS] if kept is pairs else total(pairs.observed)) - columns[STEPS]
+        columns[UNCUT_STEPS] = columns[STEPS] + (total(pairs.observed[cut[pairs.observed]]) if cut.any() else 0)
         if self._with_reward:
             columns[RETURN] = total(kept.acted, REWARD).astype(np.float64)
             columns[RECORDED_RETURN] = (

@@ -15,7 +15,7 @@ from playmill.merge.kinship import continuations, follow_files, kinship_of
 from playmill.merge.ledger import Ledger
 from playmill.merge.samples import Gathered
 from playmill.merge.split_warnings import copy_warnings, move_warnings, near_copy_warnings, untraced_warnings
-from playmill.model.names import DEV, EPISODE, SOURCE, SPLITS, STEPS, TASK, TEST, TRAIN, UNPLACED
+from playmill.model.names import DEV, EPISODE, SOURCE, SPLITS, STEPS, TASK, TEST, TRAIN, UNCUT_STEPS, UNPLACED
 from playmill.sessions.selection import Selected
 from playmill.tables.columns import Array, Columns, mask_at, take
 from playmill.tables.hashing import draw_each
@@ -84,10 +84,13 @@ def assign_splits(
 def _groups(
     selected: Sequence[Selected], episodes: Columns, family: Array, settings: SplitSettings
 ) -> Iterator[tuple[Array, Array, Array]]:
-    """The families that are dealt among themselves, with their samples and ranks. `family` has each episode's."""
-    rows = np.flatnonzero(episodes[STEPS])
+    """The families that are dealt among themselves, with their samples and ranks. `family` has each episode's.
+
+    Cut samples count, so that a cut changes no episode's split, even before the first build.
+    """
+    rows = np.flatnonzero(episodes[UNCUT_STEPS])
     found, firsts, which = np.unique(family[rows], return_index=True, return_inverse=True)
-    sizes, first = np.bincount(which, episodes[STEPS][rows]).astype(np.int64), take(episodes, rows[firsts])
+    sizes, first = np.bincount(which, episodes[UNCUT_STEPS][rows]).astype(np.int64), take(episodes, rows[firsts])
     seeds = [f"{settings.seed}:{each.session.content}" for each in selected]
     ranks = draw_each(first[EPISODE], "split", seeds, first[SOURCE])
     tasks = first[TASK] if settings.by else np.zeros(len(found), int)

@@ -4,11 +4,13 @@ import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
 from playmill.config.settings import Timing
 from playmill.config.stages import MergeSettings
+from playmill.edits.placed import Edits, PlacedEdit
 from playmill.merge.samples import LOST_ENDING, Gathered
 from playmill.merge.split_warnings import name_episode
 from playmill.merge.splits import Assignment, shares
@@ -26,6 +28,7 @@ from playmill.model.names import (
     SPLITS,
     STEPS,
     TASK,
+    UNCUT_STEPS,
 )
 from playmill.model.records import Record, content_name
 from playmill.model.schema import ChannelOrder, Schema
@@ -75,7 +78,10 @@ class MergeSummary(Record):
     copycat: dict[str, float | None] = {}
     """By split, the accuracy of repeating the last action."""
     findings: list[Finding] = []
-    """Worst first, without those that `drop` has dealt with."""
+    """Worst first."""
+    settled: list[Finding] = []
+    """The findings that `drop` or an edit has dealt with, which are not among the others."""
+    edits: list[PlacedEdit] = []
     members: dict[str, str | None] = {}
     """As in the manifest."""
 
@@ -85,6 +91,7 @@ def summarise(
     gathered: Gathered,
     sample_splits: Array,
     settings: MergeSettings,
+    edits: Edits,
     assignment: Assignment,
 ) -> MergeSummary:
     """Without the findings. `gathered.episodes` has its splits by now."""
@@ -94,14 +101,15 @@ def summarise(
     tallies = [each.session.tallies[source.action_timing] for each, source in zip(selected, sources, strict=True)]
     warnings = [
         *assignment.warnings,
-        *_empty_split_warnings(counts, sources, settings),
+        *_empty_split_warnings(counts, sources, episodes, settings),
         *_task_warnings(episodes, gathered.tasks, counts, settings),
-        *(_drop_warnings(selected, episodes) if schema.timeline else ()),
+        *(_drop_warnings(selected, episodes, settings, edits) if schema.timeline else ()),
     ]
     if len({each.session.has_reward for each in selected}) > 1:
         warnings.append("Only some recordings have rewards, so the dataset has none. Exclude the others to keep them.")
     return MergeSummary(
-        name=content_name(sources, settings, AUDIT_REVISION),
+        name=content_name(sources, settings, AUDIT_REVISION, *edits.placed),
+        edits=edits.placed,
         settings=settings,
         sample_schema=schema,
         tasks=gathered.tasks,
@@ -117,6 +125,21 @@ def summarise(
         warnings=warnings,
         moves=assignment.moves,
         copycat=copycat_scores(gathered.samples, sample_splits) if LABEL in gathered.samples else {},
+    )
+
+
+def with_findings(summary: MergeSummary, found: Sequence[Finding], edits: Edits) -> MergeSummary:
+    is_settled = [each.kind in summary.settings.drop or bool(edits.settles(each)) for each in found]
+    idle = [
+        f"The {edit} matches nothing, since there is no such finding. Remove it from the edits."
+        for edit in edits.idle_dismissals(found)
+    ]
+    return summary.model_copy(
+        update={
+            "findings": [each for each, settled in zip(found, is_settled, strict=True) if not settled],
+            "settled": list(compress(found, is_settled)),
+            "warnings": summary.warnings + idle,
+        }
     )
 
 
@@ -172,11 +195,14 @@ def _task_warnings(
             )
 
 
-def _drop_warnings(selected: Sequence[Selected], episodes: Columns) -> Iterator[str]:
+def _drop_warnings(
+    selected: Sequence[Selected], episodes: Columns, settings: MergeSettings, edits: Edits
+) -> Iterator[str]:
     remains = episodes[STEPS] > 0
+    cause = "drop" if not edits.has_cuts else "drop or a cut" if settings.drop else "A cut"
     if (cut := remains & episodes[LOST_ENDING]).any():
         yield (
-            f"drop took out the ending of {counted(int(cut.sum()), 'episode')}, such as "
+            f"{cause} took out the ending of {counted(int(cut.sum()), 'episode')}, such as "
             f"{name_episode(selected, episodes, int(cut.argmax()))}. What is left counts as truncated, not terminated."
         )
     if RETURN in episodes and (changed := remains & (episodes[RETURN] != episodes[RECORDED_RETURN])).any():
@@ -188,10 +214,14 @@ def _drop_warnings(selected: Sequence[Selected], episodes: Columns) -> Iterator[
         )
 
 
-def _empty_split_warnings(counts: dict[str, int], sources: list[SourceRecording], settings: MergeSettings) -> list[str]:
+def _empty_split_warnings(
+    counts: dict[str, int], sources: list[SourceRecording], episodes: Columns, settings: MergeSettings
+) -> list[str]:
     def cause(split: str) -> str:
         if any(split in source.episodes for source in sources):
             return "Each of its samples shares a frame with another split, and was dropped"
+        if ((episodes[STEPS] == 0) & (episodes[UNCUT_STEPS] > 0)).any():
+            return "No episode moves to take the place of one that is cut"
         return "Splits take whole episodes, from three up, and keep copies together"
 
     return [

@@ -21,6 +21,10 @@ class EmptyFolderError(PlaymillError):
     """The capture folder holds no recording yet."""
 
 
+class NoSamplesError(PlaymillError):
+    """The recordings were read, and leave nothing to publish."""
+
+
 class RecordingError(PlaymillError):
     """One recording cannot be used. The message leaves out its path, which the caller adds."""
 

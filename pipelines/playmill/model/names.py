@@ -49,6 +49,8 @@ FOLLOWS = "follows"
 # Only in a merged set.
 SOURCE = "source"
 """A recording's position among those that were merged."""
+UNCUT_STEPS = "uncut_steps"
+"""The samples that an episode would have without the user's cuts."""
 EPISODE_ROW = "episode_row"
 """An episode's position among those of all the recordings."""
 FIRST_ROW = "first_row"

@@ -49,6 +49,7 @@ class Store:
         self.readers = root / ".playmill-readers"
         self._staging = root / ".playmill-staging"
         self._turn = root / "turn.lock"
+        self.edits_lock = root / "edits.lock"
         self._writer_lock = root / "writer.lock"
 
     def latest(self) -> Path | None:

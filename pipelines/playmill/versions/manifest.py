@@ -11,6 +11,7 @@ import xxhash
 
 from playmill.config.settings import keeps_rows_without_class
 from playmill.config.stages import MergeSettings, PublishSettings, ShardSettings
+from playmill.edits.placed import PlacedEdit
 from playmill.merge.summary import SourceRecording
 from playmill.model.errors import DamagedVersionError, PlaymillError
 from playmill.model.names import FRAMES
@@ -83,6 +84,7 @@ class Manifest(Record):
     """The name of each entry of `action` and of `branches`."""
     members: dict[str, str | None] = {}
     """By the recorder's name for it, the sensor or the lone input that a member became. None if it was left unread."""
+    edits: list[PlacedEdit] = []
 
     @property
     def merge_settings(self) -> MergeSettings:

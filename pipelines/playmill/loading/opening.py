@@ -1,4 +1,4 @@
-"""Opens a version for the commands that read its samples."""
+"""Opens a version for the commands and the page that read its samples."""
 
 from pathlib import Path
 

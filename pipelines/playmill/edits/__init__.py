@@ -1,0 +1,1 @@
+"""The decisions that people make about recordings: cuts, dismissed findings and notes."""
