@@ -56,8 +56,8 @@ def check_findings(findings: Sequence[Finding]) -> dg.AssetCheckResult:
         check_name=RECORDINGS_LOOK_RIGHT.name,
         passed=not findings,
         severity=dg.AssetCheckSeverity.WARN,
-        description=f"{counted(len(findings), 'finding')}." + " `playmill report` shows the frames." * bool(findings),
-        metadata={"findings": metadata.findings_table(findings)} if findings else {},
+        description=f"{counted(len(findings), 'finding')}." + " The review page plays them." * bool(findings),
+        metadata={"findings": metadata.findings_table(findings)} | metadata.review_link("findings") if findings else {},
     )
 
 

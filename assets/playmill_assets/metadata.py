@@ -15,6 +15,7 @@ from playmill.build.shards import ShardSet
 from playmill.captures.scan import Capture
 from playmill.merge.merged_set import MergedSet
 from playmill.quality.finding import Finding
+from playmill.review.address import review_url
 from playmill.review.drawing import Picture, data_url
 from playmill.runtime.workers import Workers
 from playmill.sessions.selection import Selection, Verdict
@@ -56,6 +57,8 @@ def of_merged_set(merged: MergedSet, selection: Selection) -> Metadata:
         **({"class shares": _class_shares(summary.classes)} if summary.classes else {}),
         **{f"copycat accuracy, {split}": round(share, 3) for split, share in summary.copycat.items() if share},
         "findings": len(summary.findings),
+        "edits": len(summary.edits),
+        **review_link("episodes"),
         "schema": str(summary.sample_schema),
         **_status_counts(selection.verdicts),
         "verdicts": verdict_table(selection.verdicts),
@@ -86,6 +89,7 @@ def of_version(folder: Path) -> Metadata:
     }
     return {
         "dataset": dg.MetadataValue.path(folder),
+        **review_link("dataset"),
         "size": decimal(manifest.bytes),
         "bytes": manifest.bytes,
         "device": device_of(manifest.shards),
@@ -95,6 +99,10 @@ def of_version(folder: Path) -> Metadata:
         "dagster/column_schema": dg.TableSchema(columns),
         "dagster/column_lineage": dg.TableColumnLineage(lineage),
     }
+
+
+def review_link(tab: str) -> Metadata:
+    return {"review page": dg.MetadataValue.url(f"{review_url()}#{tab}")}
 
 
 def of_workers(workers: Workers) -> Metadata:

@@ -192,6 +192,43 @@ def trace(
 
 
 @app.command()
+def review(
+    port: Annotated[
+        int | None,
+        typer.Option(min=1, max=65535, metavar="N", help="On 127.0.0.1. Default: 3100, or any that is free."),
+    ] = None,
+    browser: Annotated[bool, typer.Option(help="Open the page in a browser.")] = True,
+    captures: Captures = None,
+    store: StoreFolder = None,
+    config: Config = None,
+    flags: Set = None,
+    as_json: Json = False,
+) -> None:
+    """Watch episodes in a browser, cut their bad parts, and dismiss findings."""
+    from playmill_cli.commands.review import serve_review
+
+    with Output(as_json) as output:
+        serve_review(_source(captures, store, config, flags), port, output, browser=browser)
+
+
+@app.command()
+def diff(
+    before: Annotated[str, typer.Argument(metavar="A", help="A tag, a version's name, or its folder.")],
+    after: Annotated[str, typer.Argument(metavar="B", help="Default: the current version.")] = "LATEST",
+    captures: Captures = None,
+    store: StoreFolder = None,
+    config: Config = None,
+    flags: Set = None,
+    as_json: Json = False,
+) -> None:
+    """Show what differs between two versions."""
+    from playmill_cli.commands.diff import show_diff
+
+    with Output(as_json) as output:
+        show_diff(before, after, _source(captures, store, config, flags).load(), output)
+
+
+@app.command()
 def report(
     out: Annotated[Path, typer.Option(metavar="FILE", help="Where to write it.")] = Path("playmill-report.html"),
     captures: Captures = None,
@@ -200,8 +237,8 @@ def report(
     flags: Set = None,
     as_json: Json = False,
 ) -> None:
-    """Write the findings, days, recordings and splits as one HTML file."""
-    from playmill_cli.commands.report import write_report
+    """Write the findings, episodes, days and splits as one HTML file, to share."""
+    from playmill_cli.commands.review import write_report
 
     with Output(as_json) as output:
         write_report(out, _source(captures, store, config, flags).load(), output)

@@ -89,7 +89,8 @@ class Pipeline:
         self._looked_after, self._is_writer = self.store.last_turn(), False
         self._selection: Selection | None = None
         self._merged: MergedSet | None = None
-        self._edits: tuple[Edits, list[str]] | None = None
+        self._edits: Edits | None = None
+        self.edit_warnings: list[str] = []
         self._has_new_splits = False
         self.origin = Origin()
 
@@ -152,16 +153,8 @@ class Pipeline:
             )
         self._require_fit(selection.schema)
         if not self.merged_so_far():
-            selected = upgraded(self.store, selection.recordings, self.workers, self._progress)
-            audited = audit(self.store, selected, AuditSettings.of(settings), self.workers, self._progress)
-            self._merged = merge(
-                self.store,
-                selected,
-                audited,
-                MergeSettings.of(settings),
-                self._placed_edits(selected),
-                settings.worker_count,
-                self._published,
+            self._merged = self._merge(
+                self.store, upgraded(self.store, selection.recordings, self.workers, self._progress)
             )
         assert self._merged
         latest = self.latest()
@@ -263,6 +256,14 @@ class Pipeline:
             )
         return self._merged
 
+    def merged_aside(self, scratch: Path) -> MergedSet:
+        """The merged set that a build would make of what has been read, while another run has the store."""
+        selected = self.selection_so_far().recordings
+        if not selected or any(each.session.layout < LAYOUT for each in selected):
+            raise NoSamplesError("Another run is reading the recordings. Look again when it has done.")
+        self._merged = self._merge(self.store.merging_in(scratch), selected)
+        return self._merged
+
     def selection_with_warnings(self, *, with_old_moves: bool = False) -> Selection:
         """With the audits' findings, and what the merge and the recipe have to say. A move is news only once."""
         selection = self.selection_so_far()
@@ -270,7 +271,7 @@ class Pipeline:
             return selection
         hints = recipe_hints(self._as_stored(merged.summary.sample_schema), RecipeSettings.of(self.settings))
         hints += compact_hints(merged.summary.sample_schema, self.settings)
-        hints += self._edits[1] if self._edits else []
+        hints += self.edit_warnings
         findings = [(finding.recording, str(finding)) for finding in merged.summary.findings]
         moves = merged.summary.moves if self._has_new_splits or with_old_moves else []
         return selection.with_warnings([*findings, *((None, each) for each in moves + merged.summary.warnings + hints)])
@@ -296,6 +297,13 @@ class Pipeline:
             self._selection = self._merged = self._edits = None
         return read_recordings(self.sessions, captures, self.workers, self._progress, description)
 
+    def _merge(self, store: Store, selected: Sequence[Selected]) -> MergedSet:
+        settings, edits = self.settings, self._placed_edits(selected)
+        audited = audit(store, selected, AuditSettings.of(settings), self.workers, self._progress)
+        return merge(
+            store, selected, audited, MergeSettings.of(settings), edits, settings.worker_count, self._published
+        )
+
     def _placed_edits(self, selected: Sequence[Selected]) -> Edits:
         """Placed once, with their warnings, since publishing changes what the last version knows of them."""
         if self._edits is None:
@@ -306,8 +314,8 @@ class Pipeline:
             if not file.exists() and (earlier.edits or file.name != Settings().edits.name):
                 last = f", though the last version had {counted(len(earlier.edits), 'edit')}" * bool(earlier.edits)
                 warnings.append(f"Nothing is cut, since there is no file {file}{last}.")
-            self._edits = Edits(placed), warnings
-        return self._edits[0]
+            self._edits, self.edit_warnings = Edits(placed), warnings
+        return self._edits
 
     def _this_build(self, turn: str | None, origin: Origin) -> LastBuild:
         return LastBuild(folder=self.inventory.name, settings=self.settings_name(), turn=turn, origin=origin)

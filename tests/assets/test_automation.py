@@ -50,6 +50,15 @@ def test_the_sensor_ingests_only_changed_days_and_then_builds(deployment, projec
     assert deployment.instance.get_dynamic_partitions("recording_day") == ["2020-04-04"]
 
 
+def test_an_edit_makes_the_sensor_build_once_the_edits_have_paused(deployment, project):
+    project.record("2020-04-03/a.npz", seed=0)
+    deployment.settle()
+    (project.folder / "edits.toml").write_text('[[cut]]\nrecording = "2020-04-03/a.npz"\nrows = [1, 3]')
+    assert "Building in" in deployment.tick(**{"watch.build_after_seconds": 600}).skip_message
+    assert asked(deployment.settle()) == ["build"]
+    assert sorted(playmill.open_dataset(project.store).labels["index"]) == [0, 3, 4, 5]
+
+
 def test_a_folder_that_returns_to_an_earlier_state_gets_new_run_keys(deployment, project):
     project.record("2020-04-03/a.npz", seed=0)
     first = deployment.settle()

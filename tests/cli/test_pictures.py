@@ -13,7 +13,7 @@ from support.reference import KEYS
 SHAPE = (27, 48, 3)
 
 
-def report_content(cli):
+def report_answers(cli):
     page = Path(cli("report", "--json").answer["report"]).read_text(encoding="utf-8")
     return json.loads(re.search(r'application/json">(.*?)</script>', page)[1])
 
@@ -81,7 +81,8 @@ def test_every_kind_of_input_can_be_drawn(cli, project, public_data, name):
     for file in ("a.gif", "a.png"):
         with Image.open(project.folder / file) as picture:
             assert np.asarray(picture.convert("L")).std() > 5
-    assert len(set(report_content(cli)["recordings"][0]["actions"])) > 1
+    strips = [answer for question, answer in report_answers(cli).items() if question.startswith("strip")]
+    assert any(strip["classes"] or len(strip["tracks"]) > 1 for strip in strips)
 
 
 def test_a_finding_in_vectors_gets_a_plot_and_the_report_builds_nothing(cli, project):
@@ -89,19 +90,34 @@ def test_a_finding_in_vectors_gets_a_plot_and_the_report_builds_nothing(cli, pro
     observations[50:90] = observations[50]
     project.record_arrays("a.npz", observations=observations, actions=np.arange(200) % 2)
 
-    (finding,) = report_content(cli)["findings"]
+    answers = report_answers(cli)
+    (finding,), (card,) = answers["overview"]["findings"], (answers[each] for each in answers if "kind=" in each)
 
     assert (finding["kind"], finding["start"], finding["stop"]) == ("frozen", 50, 90)
-    assert [picture["caption"] for picture in finding["pictures"]] == ["observations, rows 30 to 109"]
+    assert (card["stills"], card["timeline"]["start"], card["timeline"]["stop"]) == ([], 30, 110)
+    assert [track["name"] for track in card["timeline"]["tracks"]][1:] == [f"observations[{n}]" for n in range(3)]
     assert not (project.store / "datasets").exists()
 
 
 def test_pictures_stop_at_their_budget_and_findings_do_not(cli, project, monkeypatch):
-    monkeypatch.setattr("playmill.review.report._PICTURE_BYTES", 1)
+    monkeypatch.setattr("playmill.review.report._CARD_BYTES", 1)
     for seed, length in enumerate((22, 28)):
         rows = tedd_rows(seed, 60, SHAPE)
         save_rows(
             project.captures / f"{seed}.npz", [[*rows[min(n, 60 - length)][:5], row[5]] for n, row in enumerate(rows)]
         )
-    findings = [each for each in report_content(cli)["findings"] if each["kind"] == "frozen"]
-    assert [(each["recording"], bool(each["pictures"])) for each in findings] == [("1.npz", True), ("0.npz", False)]
+    answers = report_answers(cli)
+    assert [each["recording"] for each in answers["overview"]["findings"] if each["kind"] == "frozen"] == [
+        "1.npz",
+        "0.npz",
+    ]
+    assert [question.partition("&")[2] for question in answers if "kind=" in question] == [
+        "start=32&stop=60&kind=frozen"
+    ]
+
+
+def test_there_is_a_report_when_every_file_is_rejected(cli, project):
+    project.record_arrays("a.npz", nothing=np.arange(3))
+    assert cli("report").exit_code == 1
+    (recording,) = report_answers(cli)["overview"]["recordings"]
+    assert (recording["path"], recording["status"]) == ("a.npz", "rejected")

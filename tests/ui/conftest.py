@@ -1,21 +1,45 @@
 import shutil
+from contextlib import contextmanager
 
 import pytest
 
-ONLY_LOOPBACK = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+# Neither browser can look up a name, so neither reaches beyond this machine.
+BROWSERS = {
+    "chromium": ("chromium", {"args": ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]}),
+    "firefox": ("firefox-esr", {"channel": "moz-firefox", "firefox_user_prefs": {"network.dns.disabled": True}}),
+}
 
 
-@pytest.fixture
-def page():
-    """A page in Debian's Chromium. Asking for anything beyond this machine fails the test."""
+@contextmanager
+def page_in(name):
+    """A page in one of Debian's browsers. Asking for anything beyond this machine fails the test."""
     from playwright.sync_api import sync_playwright
 
-    requested = []
+    (program, options), requested = BROWSERS[name], []
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=[ONLY_LOOPBACK])
-        page = browser.new_page(viewport={"width": 1600, "height": 900})
+        browser = playwright[name].launch(executable_path=shutil.which(program) or program, **options)
+        page = browser.new_context(viewport={"width": 1600, "height": 900}).new_page()
         page.set_default_timeout(90_000)
         page.on("request", lambda request: requested.append(request.url))
         yield page
         browser.close()
     assert [url for url in requested if not url.startswith(("http://127.0.0.1:", "file:", "data:", "blob:"))] == []
+
+
+@pytest.fixture
+def page():
+    with page_in("chromium") as page:
+        yield page
+
+
+@pytest.fixture(params=BROWSERS)
+def our_page(request):
+    """For playmill's own page, in each browser. An error in its script fails the test."""
+    from playwright.sync_api import expect
+
+    expect.set_options(timeout=30_000)
+    errors = []
+    with page_in(request.param) as page:
+        page.on("pageerror", errors.append)
+        yield page
+    assert errors == []

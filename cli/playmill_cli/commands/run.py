@@ -1,3 +1,4 @@
+from collections import Counter
 from contextlib import ExitStack
 from typing import Any
 
@@ -6,9 +7,10 @@ from rich.filesize import decimal
 from playmill.build.devices import require_local_device
 from playmill.config.source import Origin, SettingsSource
 from playmill.config.stages import DeviceSettings
-from playmill.model.errors import PlaymillError
+from playmill.model.errors import PlaymillError, counted
 from playmill.model.names import SPLITS
 from playmill.pipeline import Pipeline
+from playmill.review.address import review_url
 from playmill.sessions.selection import Selection, count_statuses
 from playmill.versions.manifest import Manifest, Version, device_of
 from playmill_cli.output import Output
@@ -46,7 +48,8 @@ def run(source: SettingsSource, output: Output, *, strict: bool) -> None:
             ("samples", ", ".join(f"{count:,} {split}" for split, count in manifest.samples.items())),
             *([("dropped", _describe_dropped(manifest.dropped))] if any(manifest.dropped.values()) else []),
             *([("to beat", _describe_guessing(manifest))] if manifest.splits["train"].classes else []),
-            *([("findings", f"{len(findings):,}, which `playmill report` shows")] if findings else []),
+            *([("edits", _describe_edits(manifest))] if manifest.edits else []),
+            ("findings", f"{len(findings):,}. Watch and cut with `playmill review`, at {review_url()}"),
             ("tensors", ", ".join(map(str, manifest.tensors))),
             (
                 "shards",
@@ -102,6 +105,11 @@ def _describe_guessing(manifest: Manifest) -> str:
     name, split = next((name, manifest.splits[name]) for name in ("dev", "train", "test") if manifest.samples[name])
     copycat = "" if split.copycat is None else f", and {split.copycat:.0%} by repeating the last action"
     return f"{max(split.classes.values()) / split.samples:.0%} on {name} by giving the commonest class{copycat}"
+
+
+def _describe_edits(manifest: Manifest) -> str:
+    counts = Counter(edit.decision.replace("dismiss", "dismissal") for edit in manifest.edits)
+    return ", ".join(counted(count, decision) for decision, count in counts.items())
 
 
 def _describe_dropped(dropped: dict[str, int]) -> str:

@@ -181,17 +181,8 @@ class Repair:
         )
         precedence = [source.precedence for source in manifest.sources]
         recorded, threads = Assignment(np.concatenate(splits), [], []), self._settings.worker_count
-        merged = merge_into(
-            folder,
-            self._store,
-            selected,
-            audited,
-            merging,
-            Edits(manifest.edits),
-            precedence,
-            lambda _: recorded,
-            threads,
-        )
+        store, edits = self._store, Edits(manifest.edits)
+        merged = merge_into(folder, store, selected, audited, merging, edits, precedence, lambda _: recorded, threads)
         save_columns(merged.sources, {SESSION_ID: session_ids(source.session for source in manifest.sources)})
         return Plan(self._store, merged, chosen, encoding, manifest.publish_settings, None, self._progress)
 

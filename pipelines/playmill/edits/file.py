@@ -60,9 +60,8 @@ class Edit(Record):
         return self
 
     def __str__(self) -> str:
-        part = (
-            f"rows {list(self.rows)} of " if self.rows else f"episode {self.episode} of " * (self.episode is not None)
-        )
+        episode = "" if self.episode is None else f"episode {self.episode} of "
+        part = f"rows {list(self.rows)} of " if self.rows else episode
         what = {"cut": "cut of ", "dismiss": f"dismissal of {self.kind} in ", "note": "note on "}[self.decision]
         return what + part + (self.recording or "the splits")
 
@@ -71,24 +70,27 @@ def read_edits(file: Path) -> list[Edit]:
     return _edits_in(read_toml(file), file) if file.exists() else []
 
 
-def add_edit(edit: Edit, settings: Settings) -> None:
+def add_edit(edit: Edit, settings: Settings) -> bool:
+    """Whether it was new."""
     with _locked(settings) as (text, edits):
         if edit in edits:
-            return
+            return False
         fields = edit.model_dump(exclude={"decision"}, exclude_none=True)
         lines = [f"[[{edit.decision}]]", *(f"{key} = {_as_toml(value)}" for key, value in fields.items()), ""]
         newline = "\r\n" if "\r\n" in text else "\n"
         before = text.rstrip("\r\n") + 2 * newline if text.strip() else ""
         _save_first_right([before + newline.join(lines)], [*edits, edit], settings)
+        return True
 
 
-def remove_edit(edit: Edit, settings: Settings) -> None:
-    """The comments around it stay."""
+def remove_edit(edit: Edit, settings: Settings) -> bool:
+    """Whether it was there. The comments around it stay."""
     with _locked(settings) as (text, edits):
         if edit not in edits:
-            return
+            return False
         edits.remove(edit)
         _save_first_right(_without(edit, text, settings.edits), edits, settings)
+        return True
 
 
 def _without(edit: Edit, text: str, file: Path) -> Iterator[str]:

@@ -5,7 +5,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import lru_cache, partial
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -60,6 +60,9 @@ class Earlier(NamedTuple):
     contents: Collection[str] = ()
 
 
+_NO_VERSION = Earlier()
+
+
 class _Match(NamedTuple):
     recording: Selected
     start: int
@@ -67,7 +70,7 @@ class _Match(NamedTuple):
 
 
 class Placer:
-    def __init__(self, store: Store, selected: Sequence[Selected], earlier: Earlier) -> None:
+    def __init__(self, store: Store, selected: Sequence[Selected], earlier: Earlier = _NO_VERSION) -> None:
         self._store, self._selected = store, selected
         self._by_path = {_plain(each.path): each for each in selected}
         self._by_file = {each.session.content[:_DIGITS]: each for each in selected}
@@ -125,7 +128,7 @@ class Placer:
         rows, count = self._rows_of(recording.path), recording.session.rows
         if edit.rows:
             stop = min(start + edit.rows[1] - edit.rows[0], count)
-        elif edit.episode is None and start == 0:
+        elif edit.episode is None and start == 0 and _name(recording.path) == _name(_path_of(edit)):
             stop = count
         else:  # Also for a whole recording that has become a part of another.
             start, stop = _episodes_around(rows, start, min(stop, count))
@@ -150,8 +153,8 @@ class Placer:
                         matches[edit].append(_Match(recording, start, stop))
 
         def unlikeliness(edit: Edit, match: _Match) -> tuple[bool, bool, int]:
-            now, then = PurePosixPath(_plain(match.recording.path)), PurePosixPath(_path_of(edit))
-            return now != then, now.name != then.name, abs(match.start - anchors[edit].start)
+            now, then = _plain(match.recording.path), _path_of(edit)
+            return now != then, _name(now) != _name(then), abs(match.start - anchors[edit].start)
 
         return {edit: min(matches[edit], key=partial(unlikeliness, edit), default=None) for edit in anchors}
 
@@ -203,6 +206,10 @@ def _path_of(edit: Edit) -> str:
 def _plain(path: str) -> str:
     """Windows writes backslashes, and macOS spells an accent in two characters where an editor has one."""
     return unicodedata.normalize("NFC", path).replace("\\", "/")
+
+
+def _name(path: str) -> str:
+    return _plain(path).rpartition("/")[2]
 
 
 def _ends_alike(one: str, other: str) -> bool:

@@ -4,6 +4,7 @@ import base64
 import io
 from collections.abc import Mapping, Sequence
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -13,60 +14,108 @@ from playmill.tables.columns import Array
 
 Picture = Image.Image
 
-_GAP = 4
-_PAPER, _INK = (255, 255, 255), (30, 33, 45)
-_COLOURS = ((79, 67, 221), (230, 143, 36), (33, 161, 121), (208, 66, 102), (45, 156, 219), (130, 130, 140))
+_GAP, _LINE = 4, 15
+_PAPER, _INK, _SOFT, _LANE = (255, 255, 255), (30, 33, 45), (101, 106, 126), (243, 244, 248)
+_COLOURS = ((79, 67, 221), (230, 143, 36), (33, 161, 121))
+_LANE_HEIGHT, _NAME_WIDTH, _SCALE_WIDTH = 30, 150, 56
 
 
-def of_pixels(pixels: Array, width: int, *, stretch: bool = False) -> Picture:
+class Line(NamedTuple):
+    """The least and the greatest value at each place along a plot. NaN leaves a gap."""
+
+    name: str
+    low: Array
+    high: Array
+
+
+def of_pixels(pixels: Array, *, stretch: bool = False) -> Picture:
     """From (H, W, C). With `stretch`, or floats outside 0 to 1, the least value is black and the greatest white."""
     shown = pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., :1].repeat(3, axis=2)
     if stretch or shown.dtype != np.uint8:
-        values = shown.astype(np.float64)
+        values = np.nan_to_num(shown.astype(np.float64), posinf=0, neginf=0)
         low, high = values.min(), values.max()
         if stretch or low < 0 or high > 1:
             values = (values - low) / (high - low or 1)
         shown = np.rint(values * 255).astype(np.uint8)
-    picture = Image.fromarray(np.ascontiguousarray(shown))
+    return Image.fromarray(np.ascontiguousarray(shown))
+
+
+def fitted(picture: Picture, width: int) -> Picture:
     height = min(max(round(width * picture.height / picture.width), width // 4), 2 * width)
     return picture.resize((width, height), Image.Resampling.NEAREST if width > picture.width else Image.Resampling.BOX)
 
 
-def of_tensor(values: Array, width: int) -> Picture:
-    """What a recipe made of one observation, whatever its axes."""
+def of_tensor(values: Array, name: str, width: int | None = None) -> Picture:
+    """What a recipe made of one observation, whatever its axes. Without a width, a picture keeps its own size."""
     squeezed = np.squeeze(values)
     if squeezed.ndim not in (2, 3):
-        return plot(values.reshape(-1, 1), width)
-    return of_pixels(channels_last(squeezed[None])[0], width, stretch=True)
+        return of_vector(values, name, max(width or 0, 3 * _NAME_WIDTH))
+    picture = of_pixels(channels_last(squeezed[None])[0], stretch=True)
+    return fitted(picture, width) if width else picture
 
 
-def plot(series: Array, width: int, marked: tuple[int, int] | None = None, height: int | None = None) -> Picture:
-    """A line for each of the first columns, each on its own scale, with some rows shaded."""
-    height, scale = height or width // 3, 2
-    picture = Image.new("RGB", (width * scale, height * scale), (246, 247, 250))
-    pen, step = ImageDraw.Draw(picture), picture.width / max(len(series) - 1, 1)
-    if marked:
-        pen.rectangle(
-            (marked[0] * step, 0, max(marked[1] - 1, marked[0]) * step + scale, picture.height), (255, 226, 190)
-        )
-    rows = np.unique(np.linspace(0, len(series) - 1, picture.width).astype(int))
-    for line, colour in zip(series[rows].astype(np.float64).T, _COLOURS, strict=False):
-        heights = (0.92 - 0.84 * (line - line.min()) / (np.ptp(line) or 1)) * picture.height
-        pen.line(list(zip((rows * step).tolist(), heights.tolist(), strict=True)), colour, scale)
-    return picture.reduce(scale)
+def of_vector(values: Array, name: str, width: int) -> Picture:
+    flat = values.reshape(-1).astype(np.float64)
+    return plot([Line(name, flat, flat)], range(len(flat)), "entry", width, lane_height=4 * _LANE_HEIGHT)
 
 
-def captioned(picture: Picture, text: str, size: int = 12) -> Picture:
-    ImageDraw.Draw(picture, "RGBA").rectangle((0, 0, picture.width, size + 6), (0, 0, 0, 170))
-    ImageDraw.Draw(picture).text((4, 2), text, _PAPER, _font(size))
+def plot(
+    lines: Sequence[Line],
+    places: range,
+    axis: str,
+    width: int,
+    marked: int | None = None,
+    lane_height: int = _LANE_HEIGHT,
+) -> Picture:
+    """A lane for each line, with its name on the left and its scale on the right, over one axis."""
+    left, right, bottom = _NAME_WIDTH, width - _SCALE_WIDTH, len(lines) * lane_height
+    picture = Image.new("RGB", (width, bottom + _LINE + _GAP), _PAPER)
+    pen = ImageDraw.Draw(picture)
+    for number, (name, low, high) in enumerate(lines):
+        top, end = number * lane_height + 2, (number + 1) * lane_height - 2
+        pen.rectangle((left, top, right, end), _LANE)
+        pen.text((left - _GAP, (top + end) / 2), _in_ascii(name)[-24:], _INK, _font(10), "rm")
+        if not np.isfinite(low).any():
+            continue
+        least, most = np.nanmin(low), np.nanmax(high)
+        pen.text((right + _GAP, top), f"{most:.3g}", _SOFT, _font(10), "lt")
+        pen.text((right + _GAP, end), f"{least:.3g}", _SOFT, _font(10), "ls")
+        xs = np.linspace(left, right, len(low) + 1)
+        tops, ends = (end - 1 - (end - top - 2) * (each - least) / (most - least or 1) for each in (high, low))
+        # Each place reaches to the one before it, which joins them into a line.
+        joined = np.fmin(tops, np.append(np.nan, ends[:-1])), np.fmax(ends, np.append(np.nan, tops[:-1]))
+        for at in np.flatnonzero(np.isfinite(tops)).tolist():
+            pen.line((xs[at], joined[0][at], xs[at], joined[1][at]), _COLOURS[0])
+            pen.rectangle((xs[at], tops[at], xs[at + 1], ends[at]), _COLOURS[0])
+    if marked is not None:
+        x = left + (right - left) * (marked - places.start + 0.5) / len(places)
+        pen.line((x, 0, x, bottom), _COLOURS[1], 2)
+    for x, text, anchor in ((left, places[0], "lt"), ((left + right) / 2, axis, "mt"), (right, places[-1], "rt")):
+        pen.text((x, bottom + _GAP), str(text), _SOFT, _font(10), anchor)
     return picture
+
+
+def captioned(picture: Picture, text: str) -> Picture:
+    """The text goes under it, on as many lines as it needs."""
+    lines = [""]
+    for word in _in_ascii(text).split(" "):
+        if lines[-1] and _font(11).getlength(f"{lines[-1]} {word}") > picture.width - _GAP:
+            lines.append("")
+        lines[-1] = f"{lines[-1]} {word}".strip()
+    framed = padded(picture, picture.height + _LINE * len(lines) + 2)
+    for number, line in enumerate(lines):
+        ImageDraw.Draw(framed).text((2, picture.height + 2 + _LINE * number), line, _INK, _font(11))
+    return framed
+
+
+def padded(picture: Picture, height: int) -> Picture:
+    taller = Image.new("RGB", (picture.width, height), _PAPER)
+    taller.paste(picture)
+    return taller
 
 
 def heading(text: str, width: int) -> Picture:
-    picture = Image.new("RGB", (width, 18), _PAPER)
-    # The built-in font has little beyond ASCII.
-    ImageDraw.Draw(picture).text((0, 4), ascii(text)[1:-1][-110:], _INK, _font(12))
-    return picture
+    return captioned(Image.new("RGB", (width, 2), _PAPER), text)
 
 
 def with_keys(picture: Picture, down: Mapping[str, bool]) -> Picture:
@@ -113,10 +162,15 @@ def bars(shares: Mapping[str, Mapping[str, float]]) -> Picture:
 
 def data_url(picture: Picture, kind: str = "jpeg") -> str:
     encoded = io.BytesIO()
-    picture.save(encoded, kind, quality=80)
+    picture.save(encoded, kind, quality=85, compress_level=1)
     return f"data:image/{kind};base64,{base64.b64encode(encoded.getvalue()).decode()}"
 
 
 @cache
 def _font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
     return ImageFont.load_default(size)
+
+
+def _in_ascii(text: str) -> str:
+    """The built-in font has little else."""
+    return text.encode("ascii", "backslashreplace").decode()

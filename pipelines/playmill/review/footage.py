@@ -1,82 +1,175 @@
-"""One recording, to look at."""
+"""One recording, to look at: its pictures, and each of its numbers by name."""
 
+import math
+from collections.abc import Callable, Iterator
+from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from playmill.config.settings import Settings
 from playmill.config.stages import Encoding, ReadSettings
-from playmill.formats.tedd_classes import CLASS_NAMES, KEYS
-from playmill.model.names import HAS_TARGET, LABEL, NO_CLASS
+from playmill.formats.tedd_classes import CLASS_KEYS, CLASS_NAMES, KEYS
+from playmill.model.errors import listed
+from playmill.model.names import EPISODE, LABEL, MISSING, NO_CLASS, REWARD, TIME
 from playmill.model.schema import Stream
+from playmill.quality.view import View
 from playmill.review import drawing
 from playmill.review.drawing import Picture
-from playmill.sessions.session import Session, read_rows
+from playmill.sessions.session import Session, pair, read_rows
 from playmill.storage.forms import EXACT, forms_for, is_file_of
 from playmill.storage.frames import open_frames, read_frames
 from playmill.tables.columns import Array
 
-_MOST_PLOTTED_ROWS = 2000
-_MOST_NUMBERS_SHOWN = 3
+NO_ACTION = -2
+"""The label of a row on which nothing was done, such as a last observation."""
+MOST_VARIABLES = 256
+
+
+class Numbers(NamedTuple):
+    """Some named columns of a recording."""
+
+    group: str
+    names: list[str]
+    read: Callable[[slice], Array]
+    """A column for each name, with NaN in the rows that have no value."""
+    row_bytes: int = 0
+    """What reading takes, where that is more than it gives."""
 
 
 class Footage:
+    """A row's action is the one that was taken on seeing it, whatever the recorder's timing."""
+
     def __init__(self, session: Session, folder: Path, settings: Settings) -> None:
         self.schema, self.rows = session.sample_schema, session.rows
-        self.has_frames = bool(self.schema.images)
+        self._folder, self._members = folder, session.conventions.observations
         self._index = read_rows([session], [folder])
-        shown = self.schema.images or [self.schema.main_input]
         encoding = ReadSettings.of(settings)
-        self._stores = {each.name: open_frames(_best_file(session, folder, each, encoding), each) for each in shown}
+        self._stores = {
+            each.name: open_frames(_best_file(session, folder, each, encoding), each) for each in self.schema.inputs
+        }
         self._upside_down = settings.flip_vertical
-        self._action_ahead = int(session.timing(settings.action_timing) == "previous")
+        pairs = pair(self._index, self._index[EPISODE], session.timing(settings.action_timing) == "previous")
+        self._acted = np.full(self.rows, -1)
+        self._acted[pairs.observed] = pairs.acted
+        self._missing = self._index.get(MISSING, np.zeros(self.rows, bool))
 
     def observations(self, stream: Stream, rows: slice) -> Array:
         """Each row's newest, as it is stored."""
         return read_frames(self._stores[stream.name], self._index[stream.name][rows, -1])
 
-    def image(self, stream: Stream, row: int, width: int) -> Picture:
+    def image(self, stream: Stream, row: int) -> Picture:
         pixels = self.observations(stream, slice(row, row + 1))[0, :: -1 if self._upside_down else 1]
-        return drawing.of_pixels(pixels[..., ::-1] if self.schema.channel_order == "bgr" else pixels, width)
+        if self._missing[row]:
+            pixels = np.zeros_like(pixels)
+        in_rgb = pixels[..., ::-1] if self.schema.channel_order == "bgr" else pixels
+        return drawing.of_pixels(in_rgb, stretch=stream.kind == "depth")
 
     def frame(self, row: int, width: int) -> Picture:
         """Every image of the row, the first on top."""
-        return drawing.grid([[self.image(stream, row, width)] for stream in self.schema.images])
+        return drawing.grid([[drawing.fitted(self.image(stream, row), width)] for stream in self.schema.images])
 
-    def labelled(self, row: int, width: int, prefix: str = "") -> Picture:
-        return drawing.captioned(self.frame(row, width), f"{prefix}{row}: {self.action(row)}")
+    def name_of(self, stream: Stream) -> str:
+        """The recorder's own, where it had one."""
+        members = dict(
+            zip((each.name for each in self.schema.sensors or self.schema.inputs), self._members, strict=False)
+        )
+        parts = [each.name for each in self.schema.sensors if each.input == stream.name] or [stream.name]
+        return members.get(parts[0], parts[0]) if len(parts) == 1 else stream.name
 
-    def with_keys(self, row: int, width: int) -> Picture:
-        picture = self.labelled(row, width)
-        if self.schema.class_names != CLASS_NAMES or (name := self.action(row)) not in CLASS_NAMES:
-            return picture
-        return drawing.with_keys(picture, {key: key in name for key in KEYS})
+    def labels(self, rows: slice) -> Array | None:
+        if LABEL not in self._index:
+            return None
+        return np.where(self._acted[rows] >= 0, self._index[LABEL][self._acted[rows]], NO_ACTION)
 
-    def plot(self, start: int, stop: int, width: int, marked: tuple[int, int] | None = None) -> Picture:
-        """The first numbers of the observations, from `start` to `stop`."""
-        step = -(-(stop - start) // _MOST_PLOTTED_ROWS)
-        series = self.observations(self.schema.main_input, slice(start, stop, step))
-        shaded = ((marked[0] - start) // step, (marked[1] - start) // step) if marked else None
-        return drawing.plot(series.reshape(len(series), -1), width, shaded, width // 5)
+    def class_name(self, label: int) -> str:
+        return {NO_ACTION: "no action", NO_CLASS: "no class"}.get(label) or self.schema.class_name(label)
+
+    @cached_property
+    def controls(self) -> list[Numbers]:
+        if self.schema.class_names == CLASS_NAMES:
+            return [Numbers("controls", list(KEYS), self._keys)]
+        return [
+            Numbers("controls", self.schema.controls.get(name) or _numbered(name, shape), self._of_action(name))
+            for name, shape in ((each.name, each.shape) for each in self.schema.targets if each.name != LABEL)
+        ]
+
+    @cached_property
+    def motion(self) -> Numbers:
+        change = View(self._index, self.schema.main_input, self._folder).change_and_contrast()[0]
+        return Numbers("measured", ["motion"], self._between_steps(change))
+
+    @cached_property
+    def variables(self) -> list[Numbers]:
+        return [self._entries(stream) for stream in self.schema.inputs if not stream.is_image]
+
+    @property
+    def undrawn_variables(self) -> int:
+        sizes = (math.prod(each.shape) for each in self.schema.inputs if not each.is_image)
+        return sum(max(size - MOST_VARIABLES, 0) for size in sizes)
+
+    def numbers(self) -> Iterator[Numbers]:
+        yield from self.controls
+        if REWARD in self._index:
+            yield Numbers("reward", [REWARD], self._of_action(REWARD))
+        yield self.motion
+        if TIME in self._index:
+            yield Numbers(
+                "measured", ["ms since last step"], self._between_steps((1000 * self._seconds_since).round(3))
+            )
+        yield from self.variables
+
+    def steps_a_second(self) -> float | None:
+        steps = self._seconds_since[self._seconds_since > 0] if TIME in self._index else np.zeros(0)
+        return 1 / float(np.median(steps)) if len(steps) else None
 
     def action(self, row: int) -> str:
-        """What was done on seeing the row."""
-        acted = row + self._action_ahead
-        if acted >= self.rows or not self._index[HAS_TARGET][acted]:
-            return "no action"
-        if LABEL in self._index:
-            label = int(self._index[LABEL][acted])
-            return "no class" if label == NO_CLASS else self.schema.class_name(label)
-        numbers = np.concatenate([self._index[each.name][acted].ravel() for each in self.schema.targets])
-        return " ".join(f"{number:.2g}" for number in numbers[:_MOST_NUMBERS_SHOWN])
+        """In words. Controls at 0 are left out, so that the few in use stand out among many."""
+        rows = slice(row, row + 1)
+        if (labels := self.labels(rows)) is not None or self._acted[row] < 0:
+            return self.class_name(NO_ACTION if labels is None else int(labels[0]))
+        values = {
+            name: value for each in self.controls for name, value in zip(each.names, each.read(rows)[0], strict=True)
+        }
+        return listed(f"{name}={value:.3g}" for name, value in values.items() if value) or "every control at 0"
 
-    def strip(self, start: int, stop: int, count: int, width: int) -> list[Picture]:
-        """Frames spread evenly over the rows, or one plot as wide as they would be."""
-        if not self.has_frames:
-            return [drawing.captioned(self.plot(start, stop, count * width), f"rows {start} to {stop - 1}")]
-        return [
-            self.labelled(row, width) for row in np.unique(np.linspace(start, stop - 1, count).astype(int)).tolist()
-        ]
+    def _of_action(self, column: str) -> Callable[[slice], Array]:
+        def read(rows: slice) -> Array:
+            acted = self._acted[rows]
+            return np.where(acted[:, None] >= 0, self._index[column][acted].reshape(len(acted), -1), np.nan)
+
+        return read
+
+    def _keys(self, rows: slice) -> Array:
+        labels = np.asarray(self.labels(rows))
+        return np.where(labels[:, None] >= 0, CLASS_KEYS[labels], np.nan)
+
+    @cached_property
+    def _seconds_since(self) -> Array:
+        return np.diff(self._index[TIME], prepend=np.nan)
+
+    def _between_steps(self, values: Array) -> Callable[[slice], Array]:
+        """An episode's first row has no step before it."""
+        within = np.where(np.diff(self._index[EPISODE], prepend=-1) == 0, values, np.nan)
+        return lambda rows: within[rows, None]
+
+    def _entries(self, stream: Stream) -> Numbers:
+        parts = [(each.name, each.shape) for each in self.schema.sensors if each.input == stream.name]
+        if len(stream.shape) > 1 or len(parts) < 2:
+            parts = [(self.name_of(stream), stream.shape)]
+        names = [name for part in parts for name in _numbered(*part)]
+
+        def read(rows: slice) -> Array:
+            seen = self.observations(stream, rows)
+            return np.where(self._missing[rows, None], np.nan, seen.reshape(len(seen), -1)[:, :MOST_VARIABLES])
+
+        return Numbers("variables", names[:MOST_VARIABLES], read, stream.bytes)
+
+
+def _numbered(name: str, shape: tuple[int, ...]) -> list[str]:
+    size = math.prod(shape)
+    return [name] if size == 1 else [f"{name}[{number}]" for number in range(size)]
 
 
 def _best_file(session: Session, folder: Path, stream: Stream, encoding: Encoding) -> Path:

@@ -3,14 +3,18 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import numpy as np
+
 from playmill.build.plan import Plan
 from playmill.config.settings import Settings
+from playmill.formats.tedd_classes import CLASS_NAMES, KEYS
 from playmill.model.names import INDEX, SOURCE
 from playmill.model.schema import Stream
 from playmill.recipes.transforms import Normalizer
 from playmill.review import drawing
 from playmill.review.drawing import Picture
 from playmill.review.footage import Footage
+from playmill.review.tracks import bin_edges, tracks_of
 from playmill.sessions.selection import Verdict
 from playmill.sessions.session import LAYOUT, Session, find_session
 from playmill.storage.store import Store
@@ -21,7 +25,8 @@ _MOST_CLASSES = 20
 MOST_FRAMES = 300
 _GIF_WIDTH, _STEP_WIDTH = 480, 240
 _FRAME_MILLISECONDS = 100
-_MOST_STEPS = 8
+MOST_STEPS = 8
+_MOST_LANES, _PLOT_BINS = 8, 270
 
 
 def contact_sheet(verdicts: Sequence[Verdict], store: Store, settings: Settings) -> Picture | None:
@@ -29,27 +34,30 @@ def contact_sheet(verdicts: Sequence[Verdict], store: Store, settings: Settings)
     readable = [
         (verdict.path, verdict.session) for verdict in verdicts if verdict.session and verdict.session.layout == LAYOUT
     ]
-    rows = []
+    rows, width = [], _FRAMES_EACH * _TILE_WIDTH
     for path, session in readable[:: -(-len(readable) // _MOST_RECORDINGS) or 1]:
-        strip = Footage(session, store.sessions / session.name, settings).strip(
-            0, session.rows, _FRAMES_EACH, _TILE_WIDTH
-        )
-        rows += [[drawing.heading(path, _FRAMES_EACH * _TILE_WIDTH)], strip]
+        footage = Footage(session, store.sessions / session.name, settings)
+        if footage.schema.images:
+            shown = np.unique(np.linspace(0, session.rows - 1, _FRAMES_EACH).astype(int)).tolist()
+            strip = [_with_action(footage, row, footage.frame(row, _TILE_WIDTH)) for row in shown]
+        else:
+            strip = [drawing.plot(_lines(footage, range(session.rows)), range(session.rows), "row", width)]
+        rows += [[drawing.heading(path, width)], strip]
     return drawing.grid(rows) if rows else None
 
 
 def class_chart(classes: Mapping[str, Mapping[str, int]]) -> Picture | None:
-    """Percentages of each split, for the commonest classes."""
+    """Percentages of each split, for the commonest classes and for the others together."""
     if not classes:
         return None
     commonest = sorted(classes["train"], key=lambda name: -classes["train"][name])[:_MOST_CLASSES]
-    return drawing.bars(
-        {
-            split: {name: count / sum(counts.values()) for name, count in counts.items() if name in commonest}
-            for split, counts in classes.items()
-            if any(counts.values())
-        }
-    )
+    shares = {}
+    for split, counts in classes.items():
+        if total := sum(counts.values()):
+            shares[split] = {name: count / total for name, count in counts.items() if name in commonest}
+            if len(counts) > len(commonest):
+                shares[split]["others"] = max(0, 1 - sum(shares[split].values()))
+    return drawing.bars(shares)
 
 
 def before_and_after(plan: Plan, settings: Settings) -> Picture | None:
@@ -64,22 +72,25 @@ def before_and_after(plan: Plan, settings: Settings) -> Picture | None:
         (stored,) = footage.observations(image, slice(row, row + 1))
         result = Normalizer(image, plan.recipe.transforms[image.name]).one(stored)
         after = f"after: {'x'.join(map(str, result.shape))}, from {result.min():.3g} to {result.max():.3g}"
-        before = drawing.captioned(footage.image(image, row, width), f"{image.name}, before")
-        rows.append([before, drawing.captioned(drawing.of_tensor(result, width), after)])
+        before = drawing.captioned(drawing.fitted(footage.image(image, row), width), f"{image.name}, before")
+        rows.append([before, drawing.captioned(drawing.of_tensor(result, image.name, width), after)])
     return drawing.grid(rows)
 
 
 def save_stretch(footage: Footage, rows: range, file: Path) -> None:
     """A long stretch is played faster."""
+    lines = [] if footage.schema.images else _lines(footage, rows)
 
-    def shown(row: int) -> drawing.Picture:
-        if footage.has_frames:
-            return footage.with_keys(row, _GIF_WIDTH)
-        return drawing.captioned(
-            footage.plot(rows.start, rows.stop, _GIF_WIDTH, (row, row + 1)), f"{row}: {footage.action(row)}"
-        )
+    def shown(row: int) -> Picture:
+        if lines:
+            return drawing.plot(lines, rows, "row", _GIF_WIDTH, row)
+        frame, name = footage.frame(row, _GIF_WIDTH), footage.action(row)
+        has_keys = footage.schema.class_names == CLASS_NAMES and name in CLASS_NAMES
+        return drawing.with_keys(frame, {key: key in name for key in KEYS}) if has_keys else frame
 
-    first, *rest = map(shown, rows[:: -(-len(rows) // MOST_FRAMES)])
+    frames = [_with_action(footage, row, shown(row)) for row in rows[:: -(-len(rows) // MOST_FRAMES)]]
+    height = max(each.height for each in frames)
+    first, *rest = (drawing.padded(each, height) for each in frames)
     first.save(file, "gif", save_all=True, append_images=rest, duration=_FRAME_MILLISECONDS, loop=0)
 
 
@@ -89,10 +100,23 @@ def save_sample(inputs: Mapping[Stream, Array], title: str, file: Path) -> None:
     for stream, values in inputs.items():
         name = stream.name
         if stream.is_image:
-            steps = list(enumerate(values))[-_MOST_STEPS:]
+            steps = list(enumerate(values))[-MOST_STEPS:]
             rows.append(
-                [drawing.captioned(drawing.of_tensor(step, _STEP_WIDTH), f"{name}[{at}]") for at, step in steps]
+                [drawing.captioned(drawing.of_tensor(step, name, _STEP_WIDTH), f"{name}[{at}]") for at, step in steps]
             )
         else:
-            rows.append([drawing.captioned(drawing.plot(values.reshape(-1, 1), 3 * _STEP_WIDTH, height=120), name)])
+            rows.append([drawing.of_vector(values, name, 3 * _STEP_WIDTH)])
     drawing.grid(rows).save(file, "png")
+
+
+def _with_action(footage: Footage, row: int, picture: Picture) -> Picture:
+    return drawing.captioned(picture, f"{row}: {footage.action(row)}")
+
+
+def _lines(footage: Footage, rows: range) -> list[drawing.Line]:
+    """The first controls and variables. The review page has room for them all."""
+    edges, lines = bin_edges(rows, _PLOT_BINS), []
+    for numbers in (footage.controls, footage.variables):
+        tracks = list(tracks_of(numbers, edges))[:_MOST_LANES]
+        lines += [drawing.Line(each.name, each.low, each.high) for each in tracks]
+    return lines

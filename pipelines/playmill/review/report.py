@@ -1,145 +1,85 @@
-"""One HTML file that shows a dataset and what is wrong with it. Pictures are rationed so that it stays small."""
+"""The page as one HTML file. The report is that page with its answers inside, rationed so that it stays small."""
 
 import base64
 import hashlib
-import json
-from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from importlib import resources
 from string import Template
 from typing import Any
 
-import numpy as np
+import pydantic_core
 
-from playmill.config.settings import Settings
-from playmill.merge.merged_set import MergedSet
-from playmill.quality.audit import find_profile
-from playmill.quality.finding import Finding
-from playmill.review import drawing
-from playmill.review.footage import Footage
-from playmill.runtime.progress import Advance
-from playmill.sessions.selection import Selection, Verdict
-from playmill.sessions.session import Session
-from playmill.storage.store import Store
+from playmill.edits.placed import Edits
+from playmill.review.overview import Overview
+from playmill.review.views import Views
+from playmill.runtime.progress import Progress
 
-_PICTURE_BYTES = 8_000_000
-_MOST_ILLUSTRATED, _MOST_FINDINGS, _MOST_CLASSES = 300, 10_000, 40
-_TILE_WIDTH = 168
+_SCRIPTS = ("dom", "project", "timeline", "episodes", "findings", "dataset", "player", "watch", "main")
+_CARD_BYTES, _STRIP_BYTES = 8_000_000, 4_000_000
 
 
-def report_page(content: Mapping[str, Any]) -> str:
-    """The content reaches the page only as JSON, which the script shows as text."""
-    page, style, script = (
-        resources.files("playmill.review").joinpath(f"report.{kind}").read_text(encoding="utf-8")
-        for kind in ("html", "css", "js")
-    )
-    return Template(page).substitute(
-        style=style,
+def page(answers: Mapping[str, Any] | None = None) -> str:
+    """Without answers it asks the server. They reach it only as JSON, which the script shows as text."""
+    script = '"use strict";\n' + "\n".join(_read(f"{name}.js") for name in _SCRIPTS)
+    return Template(_read("page.html")).substitute(
+        name="report" if answers else "review",
+        connect="'none'" if answers else "'self'",
+        style=_read("page.css"),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        content=json.dumps(content, separators=(",", ":")).replace("<", "\\u003c"),
+        answers=as_json(answers).decode().replace("<", "\\u003c"),
     )
 
 
-def report_content(
-    store: Store, settings: Settings, selection: Selection, merged: MergedSet, advance: Advance
-) -> dict[str, Any]:
-    """`advance` hears of each recording."""
-    summary = merged.summary
-    splits = {source.path: list(source.episodes) for source in summary.sources}
-    names = sorted(summary.classes.get("train", {}), key=lambda name: -summary.classes["train"][name])[:_MOST_CLASSES]
-    recordings = []
-    for verdict in selection.verdicts:
-        recordings.append(verdict.as_json() | {"splits": splits.get(verdict.path, [])} | _timelines(store, verdict))
-        advance(1)
-    return {
-        "captures": settings.captures.name,
-        "schema": str(summary.sample_schema),
-        "classNames": [name for name in summary.classes.get("train", {}) if name in names],
-        "labelNames": summary.sample_schema.class_names,
-        "splits": [
-            {"name": name, "samples": count, "classes": summary.classes.get(name), "copycat": summary.copycat.get(name)}
-            for name, count in summary.samples.items()
-        ],
-        "dropped": summary.dropped,
-        "warnings": selection.warnings + summary.moves + summary.warnings,
-        "findingCount": len(summary.findings),
-        "findings": _findings(store, settings, selection, summary.findings[:_MOST_FINDINGS]),
-        "days": _days(selection.verdicts, settings, set(names)),
-        "recordings": recordings,
-    }
+def as_json(answer: object) -> bytes:
+    return pydantic_core.to_json(answer, inf_nan_mode="null")
 
 
-def _findings(
-    store: Store, settings: Settings, selection: Selection, findings: Sequence[Finding]
-) -> list[dict[str, Any]]:
-    sessions = {path: session for path, _, session in selection.recordings}
-    shown, spent = [], 0
-    for number, finding in enumerate(findings):
-        session, pictures = sessions.get(finding.recording or ""), []
-        if session and number < _MOST_ILLUSTRATED and spent < _PICTURE_BYTES:
-            footage = Footage(session, store.sessions / session.name, settings)
-            pictures = _illustrated(footage, finding)
-            if finding.kind in ("swapped_channels", "upside_down", "darker", "brighter"):
-                pictures += _usual_frame(store, settings, sessions, findings)
-            spent += sum(len(picture["url"]) for picture in pictures)
-        shown.append(finding.model_dump() | {"pictures": pictures})
-    return shown
-
-
-def _illustrated(footage: Footage, finding: Finding) -> list[dict[str, Any]]:
-    """The rows themselves, between what came before and after."""
-    start, stop, margin = finding.start, finding.stop, max(10, (finding.stop - finding.start) // 2)
-    if not footage.has_frames:
-        first, end = max(0, start - margin), min(footage.rows, stop + margin)
-        picture = footage.plot(first, end, 5 * _TILE_WIDTH, (start, stop) if finding.rows < footage.rows else None)
-        return [{"url": drawing.data_url(picture, "png"), "caption": f"observations, rows {first} to {end - 1}"}]
-    rows = [(row, True) for row in np.unique(np.linspace(start, stop - 1, 3).astype(int)).tolist()]
-    rows = [(start - 1, False)] * (start > 0) + rows + [(stop, False)] * (stop < footage.rows)
-    return [
-        {
-            "url": drawing.data_url(footage.frame(row, _TILE_WIDTH)),
-            "caption": f"row {row} · {footage.action(row)}",
-            "inside": inside,
-        }
-        for row, inside in rows
-    ]
-
-
-def _usual_frame(
-    store: Store, settings: Settings, sessions: dict[str, Session], findings: Sequence[Finding]
-) -> list[dict[str, Any]]:
-    suspects = {finding.recording for finding in findings}
-    session = next((session for path, session in sessions.items() if path not in suspects), None)
-    if session is None:
-        return []
-    picture = Footage(session, store.sessions / session.name, settings).frame(session.rows // 2, _TILE_WIDTH)
-    return [{"url": drawing.data_url(picture), "caption": "another recording", "inside": False}]
-
-
-def _timelines(store: Store, verdict: Verdict) -> dict[str, Any]:
-    if not (verdict.session and (profile := find_profile(store, verdict.session.name))):
-        return {}
-    return {"rows": profile.rows, "motion": profile.motion_timeline, "actions": profile.action_timeline}
-
-
-def _days(verdicts: Sequence[Verdict], settings: Settings, names: set[str]) -> list[dict[str, Any]]:
-    by_day = defaultdict(list)
-    for verdict in verdicts:
-        by_day[verdict.day].append(verdict)
-    days = []
-    for day, some in sorted(by_day.items()):
-        classes = Counter[str]()
-        for session in (each.session for each in some if each.samples and each.session):
-            counts = session.tallies[session.timing(settings.action_timing)].classes
-            classes.update({session.sample_schema.class_name(label): count for label, count in counts.items()})
-        days.append(
-            {
-                "day": day,
-                "recordings": len(some),
-                "rejected": sum(each.status == "rejected" for each in some),
-                "samples": sum(each.samples for each in some),
-                "classes": {name: count for name, count in classes.items() if name in names},
-            }
+def report(overview: Overview, progress: Progress) -> str:
+    """The worst findings get pictures first, and the episodes with findings their timelines."""
+    views, content, edits = (
+        Views(overview),
+        overview.as_json(),
+        Edits(overview.summary.edits if overview.summary else ()),
+    )
+    recordings = content["recordings"]
+    sessions = {each["path"]: each["session"] for each in recordings}
+    cards, strips = {}, {}
+    for finding in (each for each in overview.findings if each.recording):
+        session, rows = sessions[finding.recording], range(finding.start, finding.stop)
+        cards[f"{_question('card', session, rows)}&kind={finding.kind}"] = partial(
+            views.card, session, rows, finding.kind
         )
-    return days
+    suspects = {finding.recording for finding in overview.findings}
+    for episode in sorted(overview.episodes, key=lambda each: recordings[each["recording"]]["path"] not in suspects):
+        if session := recordings[episode["recording"]]["session"]:
+            rows = range(episode["start"], episode["stop"])
+            strips[_question("strip", session, rows)] = partial(views.strip, session, rows)
+    answers = {"overview": content, "edits": overview.decisions(edits, overview.edit_warnings)}
+    with progress.task("Drawing", _CARD_BYTES + _STRIP_BYTES) as advance:
+        answers |= _within(_CARD_BYTES, cards.items(), advance) | _within(_STRIP_BYTES, strips.items(), advance)
+    return page(answers)
+
+
+def _question(view: str, session: str, rows: range) -> str:
+    """As the script asks it."""
+    return f"{view}?session={session}&start={rows.start}&stop={rows.stop}"
+
+
+def _within(
+    budget: int, questions: Iterable[tuple[str, Callable[[], Any]]], advance: Callable[[int], None]
+) -> dict[str, Any]:
+    answers = {}
+    for question, answer in questions:
+        if budget <= 0:
+            break
+        answers[question] = answer()
+        advance(size := min(budget, len(as_json(answers[question]))))
+        budget -= size
+    advance(budget)
+    return answers
+
+
+def _read(name: str) -> str:
+    return resources.files("playmill.review").joinpath("page", name).read_text(encoding="utf-8")

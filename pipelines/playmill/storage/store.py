@@ -1,5 +1,6 @@
 """The store's layout, and the one way that anything gets into it: staged, synced, then renamed."""
 
+import copy
 import hashlib
 import io
 import os
@@ -51,6 +52,12 @@ class Store:
         self._turn = root / "turn.lock"
         self.edits_lock = root / "edits.lock"
         self._writer_lock = root / "writer.lock"
+
+    def merging_in(self, scratch: Path) -> "Store":
+        """The same store, for a merge that is only to be looked at, and needs no writer's turn."""
+        other = copy.copy(self)
+        other.merged, other._staging = scratch / "merged", scratch / "staging"
+        return other
 
     def latest(self) -> Path | None:
         """The folder of the current version."""

@@ -1,0 +1,42 @@
+import signal
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from playmill.config.settings import Settings
+from playmill.config.source import SettingsSource
+from playmill.model.errors import PlaymillError, counted
+from playmill.review.overview import Overview
+from playmill.review.report import report
+from playmill_cli.browser import open_browser
+from playmill_cli.destinations import destination
+from playmill_cli.output import Output
+
+
+def serve_review(source: SettingsSource, port: int | None, output: Output, *, browser: bool) -> None:
+    from playmill.review.reviewing import Reviewing
+    from playmill.review.server import listen, serving
+
+    with listen(port) as listener:
+        reviewing = Reviewing(source, output)
+        edits = reviewing.look_again().overview.settings.edits
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        with serving(reviewing, listener) as url, suppress(KeyboardInterrupt):
+            output.say(f"The review page is at {url}", "bold")
+            output.answer({"url": url})
+            output.note(f"Decisions go to {edits}. Ctrl-C stops.")
+            if browser:
+                open_browser(url)
+            while True:
+                time.sleep(1)
+
+
+def write_report(out: Path, settings: Settings, output: Output) -> None:
+    out, overview = destination(out, settings, ".html", ".htm"), Overview.take(settings, output, "`playmill report`")
+    out.write_bytes(report(overview, output).encode())
+    findings = [finding.model_dump() for finding in overview.summary.findings] if overview.summary else []
+    if overview.problem:
+        output.on_error = {"report": str(out), "findings": findings}
+        raise PlaymillError(f"{overview.problem} {out} has each recording's verdict.")
+    output.answer({"report": str(out), "findings": findings})
+    output.say(f"Wrote {out}, with {counted(len(findings), 'finding')}.")

@@ -1,0 +1,160 @@
+"""One look at a project: its recordings, episodes, findings and totals, as the next build would have them."""
+
+import tempfile
+import uuid
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from playmill.config.settings import Settings
+from playmill.edits.placed import Edits
+from playmill.merge.merged_set import MergedSet
+from playmill.model.errors import NoSamplesError
+from playmill.model.names import EPISODE, FIRST_ROW, LABEL, RECORDED_RETURN, SOURCE, SPLIT, SPLITS, STEPS, TASK
+from playmill.pipeline import Pipeline
+from playmill.quality.audit import worst_first
+from playmill.runtime.progress import Progress
+from playmill.sessions.selection import Verdict
+from playmill.sessions.session import LAYOUT
+from playmill.tables.columns import pieces
+
+
+class Overview:
+    """All of it is in memory, since a build may replace the merged set at any time."""
+
+    def __init__(self, pipeline: Pipeline, merged: MergedSet | None, problem: str | None = None) -> None:
+        self.settings, self.store = pipeline.settings, pipeline.store
+        self.selection = selection = pipeline.selection_so_far()
+        self.summary = summary = merged.summary if merged else None
+        self.edit_warnings, self.problem = pipeline.edit_warnings, problem
+        """Why there is no dataset to show."""
+        self.findings = worst_first([*summary.findings, *summary.settled]) if summary else []
+        self.readable = {
+            each.session.name: each
+            for each in sorted(selection.verdicts, key=lambda each: each.samples)
+            if each.session and (each.session.layout == LAYOUT or each.samples)
+        }
+        """By session. Of several copies, the one that is used."""
+        self._name = uuid.uuid4().hex
+        self._samples = {source.path: source.samples for source in summary.sources} if summary else {}
+        self.episodes = _episodes(selection.verdicts, merged)
+        self._day_classes = _day_classes(merged) if merged and summary and summary.classes else {}
+
+    @classmethod
+    def take(cls, settings: Settings, progress: Progress, doing: str) -> Self:
+        """Reads and audits what is new, and builds nothing. Beside a run, it shows what has been read so far."""
+        pipeline = Pipeline(settings)
+        try:
+            with suppress(FileNotFoundError):  # A run has just replaced it.
+                if not pipeline.selection_so_far().has_waiting and (merged := pipeline.merged_so_far()):
+                    return cls(pipeline, merged)
+            if pipeline.store.has_writer():
+                with tempfile.TemporaryDirectory(prefix="playmill-") as scratch:
+                    return cls(pipeline, pipeline.merged_aside(Path(scratch)))
+            with Pipeline.writing(settings, progress, doing=doing) as pipeline:
+                return cls(pipeline, pipeline.merged)
+        except NoSamplesError as error:
+            return cls(pipeline, None, str(error).replace(", so nothing was published", ""))
+
+    def as_json(self) -> dict[str, Any]:
+        selection, summary = self.selection, self.summary
+        schema, counts = selection.schema, summary.classes.get("train", {}) if summary else {}
+        names = schema.class_names if schema else ()
+        return {
+            "captures": self.settings.captures.name,
+            "schema": str(schema or ""),
+            "problem": self.problem,
+            "classes": [(names.index(name) if names else int(name), name) for name in counts],
+            "splits": [
+                {"name": name, "samples": n, "classes": summary.classes.get(name), "copycat": summary.copycat.get(name)}
+                for name, n in summary.samples.items()
+            ]
+            if summary
+            else [],
+            "dropped": summary.dropped if summary else {},
+            "warnings": selection.warnings + (summary.moves + summary.warnings if summary else []),
+            "days": [self._day(day, verdicts) for day, verdicts in selection.by_day.items()],
+            "recordings": [self._recording(verdict) for verdict in selection.verdicts],
+            "episodes": self.episodes,
+            "findings": [finding.model_dump() for finding in self.findings],
+        }
+
+    def decisions(self, edits: Edits, warnings: Sequence[str] = ()) -> dict[str, Any]:
+        """What these edits, which may be newer than this look, make of its findings."""
+        idle = set(edits.idle_dismissals(self.findings))
+        return {
+            "look": self._name,
+            "file": self.settings.edits.name,
+            "edits": [
+                {
+                    "edit": edit.as_written.model_dump(exclude_none=True),
+                    "found": edit.found and edit.found.model_dump(),
+                    "matches": edit not in idle and bool(edit.found or not edit.recording),
+                }
+                for edit in edits.placed
+            ],
+            "settled": [
+                edits.settles(each) or ("dropped" if each.kind in self.settings.drop else None)
+                for each in self.findings
+            ],
+            "warnings": list(warnings),
+        }
+
+    def _recording(self, verdict: Verdict) -> dict[str, Any]:
+        session = verdict.session and verdict.session.name
+        shown = {
+            "samples": self._samples.get(verdict.path, 0),
+            "session": session if session in self.readable else None,
+        }
+        return verdict.as_json() | shown
+
+    def _day(self, day: str, verdicts: Sequence[Verdict]) -> dict[str, Any]:
+        return {
+            "day": day,
+            "recordings": len(verdicts),
+            "rejected": sum(each.status == "rejected" for each in verdicts),
+            "samples": sum(self._samples.get(each.path, 0) for each in verdicts),
+            "classes": self._day_classes.get(day, {}),
+        }
+
+
+def _episodes(verdicts: Sequence[Verdict], merged: MergedSet | None) -> list[dict[str, Any]]:
+    """A recording that is not in the dataset counts as one, so that the list has every file."""
+    by_path = defaultdict(list)
+    if merged:
+        table, summary, first_rows = dict(merged.episodes), merged.summary, merged.sources[FIRST_ROW]
+        offsets = first_rows[table[SOURCE]]
+        columns = {
+            "episode": table[EPISODE].tolist(),
+            "start": (table[FIRST_ROW] - offsets).tolist(),
+            "stop": (np.append(table[FIRST_ROW][1:], first_rows[-1]) - offsets).tolist(),
+            "task": [summary.tasks[task] for task in table[TASK].tolist()],
+            "split": [SPLITS[split] if split >= 0 else "" for split in table[SPLIT].tolist()],
+            "samples": table[STEPS].tolist(),
+            **({"return": table[RECORDED_RETURN].tolist()} if RECORDED_RETURN in table else {}),
+        }
+        for source, *values in zip(table[SOURCE].tolist(), *columns.values(), strict=True):
+            by_path[summary.sources[source].path].append(dict(zip(columns, values, strict=True)))
+    episodes = []
+    for number, verdict in enumerate(verdicts):
+        whole = {"start": 0, "stop": verdict.session.rows if verdict.session else 0, "samples": 0}
+        episodes += [{"recording": number} | each for each in by_path.get(verdict.path, [whole])]
+    return episodes
+
+
+def _day_classes(merged: MergedSet) -> dict[str, dict[str, int]]:
+    """Of the samples that the label tables would have."""
+    summary, labels, sources = merged.summary, merged.samples[LABEL], merged.samples[SOURCE]
+    days, day_numbers = np.unique([source.day for source in summary.sources], return_inverse=True)
+    counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for piece in pieces(len(labels)):
+        classes, which = np.unique(labels[piece], return_inverse=True)
+        pairs, times = np.unique(day_numbers[sources[piece]] * len(classes) + which, return_counts=True)
+        for pair, count in zip(pairs.tolist(), times.tolist(), strict=True):
+            day, label = divmod(pair, len(classes))
+            counts[str(days[day])][summary.sample_schema.class_name(int(classes[label]))] += count
+    return {day: dict(each) for day, each in counts.items()}

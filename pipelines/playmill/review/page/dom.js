@@ -1,0 +1,96 @@
+// Elements, numbers in words, and tables.
+
+const byId = (id) => document.getElementById(id);
+const count = (number) => number.toLocaleString("en");
+const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+const percent = (share) => (share == null ? "" : `${(100 * share).toFixed(1)}%`);
+const sum = (numbers) => numbers.reduce((total, number) => total + number, 0);
+const clamp = (number, low, high) => Math.min(Math.max(number, low), high);
+const inWords = (name) => name.replaceAll("_", " ");
+const rowsInWords = (start, stop) => `rows ${count(start)} to ${count(stop - 1)}`;
+const collator = new Intl.Collator("en", { numeric: true });
+
+function short(number) {
+  if (number == null) return "";
+  const size = Math.abs(number);
+  if (size && (size >= 1e7 || size < 1e-3)) return number.toExponential(1);
+  return size >= 1000 ? count(Math.round(number)) : String(Number(number.toPrecision(4)));
+}
+
+// Strings become text nodes, so nothing in a file's name or a note is ever markup.
+function element(tag, properties, ...children) {
+  const made = Object.assign(document.createElement(tag), properties);
+  fill(made, ...children);
+  return made;
+}
+
+function fill(target, ...children) {
+  target.replaceChildren();
+  for (const child of children.flat()) if (child) target.append(child);
+}
+
+const button = (text, onclick, properties) => element("button", { type: "button", onclick, ...properties }, text);
+const chip = (text, tone = text) => element("span", { className: `chip ${tone}` }, inWords(text));
+const soft = (...children) => element("p", { className: "soft" }, ...children);
+const notice = (text, tone) => element("p", { className: `notice ${tone}` }, text);
+
+let messageTimer;
+function say(text, tone = "") {
+  Object.assign(byId("message"), { textContent: text, className: tone, hidden: false });
+  clearTimeout(messageTimer);
+  messageTimer = setTimeout(() => (byId("message").hidden = true), tone ? 10000 : 3000);
+}
+
+// Draws a page of items at a time, which is what keeps thousands of them quick.
+function pager(target, draw, pageSize) {
+  let items = [];
+  const more = button("", showMore, { className: "more" });
+  function showMore() {
+    const shown = target.childElementCount;
+    target.append(...items.slice(shown, shown + pageSize).map(draw));
+    more.textContent = `Show more (${count(items.length - target.childElementCount)} left)`;
+    more.hidden = items.length === target.childElementCount;
+  }
+  function show(wanted) {
+    items = wanted;
+    target.replaceChildren();
+    showMore();
+  }
+  return { more, show };
+}
+
+// `order` is a column's name, with a minus before it for the reverse. Rows with no value come last either way.
+function sorted(rows, columns, order) {
+  const column = columns.find(({ name, value }) => value && name === order?.replace(/^-/, ""));
+  if (!column) return rows;
+  const sign = order.startsWith("-") ? -1 : 1;
+  const compare = (a, b) => (typeof a === "number" ? a - b : a === b ? 0 : collator.compare(a, b));
+  return rows.map((row) => [column.value(row), row])
+    .sort(([a], [b]) => (a == null || b == null ? (a == null) - (b == null) : sign * compare(a, b)))
+    .map(([, row]) => row);
+}
+
+// A column is {name, value, cell, className}. Those with a value can be sorted.
+function table(columns, allRows, { order = null, onSort = () => {} } = {}) {
+  let rows;
+  const body = element("tbody");
+  const pages = pager(body, (row) => element("tr", {}, columns.map((column) => cellOf(row, column))), 50);
+  const heads = columns.map(({ name, value, className = "" }) =>
+    element("th", { className, scope: "col" }, value ? button(name, () => sortBy(order === name ? `-${name}` : name)) : name));
+  function cellOf(row, { name, cell, value, className = "" }) {
+    const made = element("td", { className }, cell ? cell(row) : className === "number" ? short(value(row)) : value(row));
+    made.dataset.name = name.toLowerCase();
+    return made;
+  }
+  function sortBy(wanted) {
+    onSort((order = wanted));
+    show(rows);
+  }
+  function show(wanted) {
+    rows = wanted;
+    columns.forEach(({ name }, at) => (heads[at].ariaSort = { [name]: "ascending", [`-${name}`]: "descending" }[order] ?? null));
+    pages.show(sorted(rows, columns, order));
+  }
+  show(allRows);
+  return { element: element("div", {}, element("table", {}, element("thead", {}, element("tr", {}, heads)), body), pages.more), show };
+}

@@ -1,0 +1,89 @@
+// Findings and decisions, as cards: in their own tabs, and beside the player.
+
+const sentence = (text) => text.replace(/^(the|it|nothing|class|choice)\b/, (word) => word[0].toUpperCase() + word.slice(1));
+
+// A finding of the whole recording is decided for the whole recording, so that the decision covers it if it grows.
+function scopeOfFinding({ recording, start, stop }) {
+  const isWhole = !recording || (start === 0 && stop === project.overview.byPath.get(recording).episodes.at(-1).stop);
+  return { recording: recording ?? undefined, rows: isWhole ? undefined : [start, stop] };
+}
+
+function findingButtons(finding, takeNote = () => undefined) {
+  if (IS_REPORT || (finding.settled && finding.settled !== "dropped")) return null;
+  const recording = project.overview.byPath.get(finding.recording), scope = scopeOfFinding(finding);
+  const decide = (fields) => change("add", { ...fields, ...scope, note: takeNote() }, recording);
+  const canCut = recording && !finding.settled;
+  return element("div", { className: "row" },
+    canCut && button(scope.rows ? "Cut these rows" : "Cut the recording", () => decide({ decision: "cut" })),
+    button("Dismiss", () => decide({ decision: "dismiss", kind: finding.kind })));
+}
+
+function findingCard(finding, where, details, takeNote) {
+  return element("article", { className: finding.settled ? "" : "finding" },
+    element("h3", { className: "row" }, chip(finding.kind, ""), finding.settled && chip(finding.settled), where),
+    element("p", {}, sentence(finding.evidence)),
+    details,
+    findingButtons(finding, takeNote));
+}
+
+function illustration({ recording, start, stop, kind }) {
+  return whenSeen(async () => {
+    const answer = await ask("card", { session: project.overview.byPath.get(recording).session, start, stop, kind });
+    return answer && [
+      element("div", { className: "stills" }, answer.stills.map(({ url, caption, inside }) =>
+        element("figure", { className: inside ? "inside" : "" }, element("img", { src: url, alt: "" }), element("figcaption", {}, caption)))),
+      new Timeline(answer.timeline).shade([{ start, stop, tone: "finding" }]).element,
+    ];
+  });
+}
+
+function fullFindingCard(finding) {
+  const { recording, start, stop, remedy, setting } = finding;
+  const where = recording && [pathLink(recording, start), element("span", { className: "soft" }, rowsInWords(start, stop))];
+  return findingCard(finding, where, [
+    recording && illustration(finding),
+    element("p", {}, remedy),
+    setting && soft("Or in playmill.toml, joined to any list that it has: ", element("code", {}, setting)),
+  ]);
+}
+
+function findingsView() {
+  const cards = element("div"), pages = pager(cards, fullFindingCard, 20), total = soft();
+  function show() {
+    const { findings } = project.overview, open = findings.filter((finding) => !finding.settled);
+    const settled = findings.filter((finding) => finding.settled), shown = cards.childElementCount;
+    total.textContent = !findings.length ? "The audits found nothing."
+      : `${counted(open.length, "open finding")}, worst first${settled.length ? `, and then ${count(settled.length)} dealt with` : ""}.`;
+    pages.show([...open, ...settled]);
+    while (cards.childElementCount < shown && !pages.more.hidden) pages.more.click();
+  }
+  show();
+  return { onDecisions: show, content: [total, cards, pages.more] };
+}
+
+function editCard({ edit, found, matches }, where) {
+  return element("article", { className: matches ? edit.decision : "warning" },
+    element("h3", { className: "row" },
+      chip(edit.kind ? `dismissed ${edit.kind}` : edit.decision, ""), !matches && chip("matches nothing", ""), where,
+      !IS_REPORT && button("Remove", () => change("remove", edit), { className: "spread" })),
+    found && found.recording !== edit.recording && soft(`Made on ${edit.recording}.`),
+    edit.note && element("p", { className: "path" }, edit.note));
+}
+
+// Its rows as they are now, which may not be the ones that it was made on.
+const placeOf = ({ edit, found }) => scopeOf(found && (edit.rows || edit.episode != null) ? found : edit);
+
+function decisionsView() {
+  const cards = element("div"), notes = element("div");
+  const pages = pager(cards, (each) => editCard(each, [
+    each.edit.recording && pathLink(each.found?.recording ?? each.edit.recording, each.found?.rows[0]),
+    element("span", { className: "soft" }, placeOf(each)),
+  ]), 50);
+  function show() {
+    const { edits, file, warnings } = project.decisions;
+    fill(notes, soft(`${counted(edits.length, "decision")} in ${file}.`), warnings.map((text) => notice(text, "warning")));
+    pages.show(edits.toSorted((a, b) => a.matches - b.matches));
+  }
+  show();
+  return { onDecisions: show, content: [notes, cards, pages.more] };
+}

@@ -1,0 +1,110 @@
+// What the page knows of the project, and how it asks and changes it. A report has its answers inside it.
+
+const ANSWERS = JSON.parse(byId("answers").textContent);
+const IS_REPORT = ANSWERS !== null;
+const project = { overview: null, decisions: null, onDecisions: () => {} };
+const undoable = IS_REPORT ? [] : JSON.parse(sessionStorage.getItem("undo") ?? "[]");
+
+// In a report, a question that found no room gets undefined.
+async function ask(name, parameters, body) {
+  const question = parameters ? `${name}?${new URLSearchParams(parameters)}` : name;
+  if (IS_REPORT) return ANSWERS[question];
+  const request = { method: body ? "POST" : "GET", headers: { "x-playmill": "review" }, body: JSON.stringify(body) };
+  const response = await fetch(`api/${question}`, request).catch(() => {
+    throw new Error("playmill does not answer. Start `playmill review` again.");
+  });
+  const answer = await response.json().catch(() => ({ error: "playmill met a fault of its own: its terminal says where." }));
+  if (!response.ok) throw new Error(answer.error);
+  return answer;
+}
+
+async function load(asking) {
+  const overview = await asking, byPath = new Map(overview.recordings.map((each) => [each.path, each]));
+  for (const recording of overview.recordings) Object.assign(recording, { findings: [], edits: [], episodes: [] });
+  for (const finding of overview.findings) byPath.get(finding.recording)?.findings.push(finding);
+  for (const episode of overview.episodes) (episode.recording = overview.recordings[episode.recording]).episodes.push(episode);
+  const decisions = await ask("edits");
+  project.overview = { ...overview, byPath };
+  takeDecisions(decisions);
+}
+
+function takeDecisions(decisions) {
+  const { recordings, findings, byPath } = project.overview;
+  project.decisions = decisions;
+  for (const recording of recordings) recording.edits = [];
+  for (const each of decisions.edits) byPath.get(each.found?.recording)?.edits.push(each);
+  findings.forEach((finding, at) => (finding.settled = decisions.settled[at]));
+}
+
+// Another tab may have changed the edits, or have looked at the folder again.
+async function refresh(answer) {
+  const decisions = answer ?? (await ask("edits"));
+  if (decisions.look === project.decisions.look) takeDecisions(decisions);
+  else await load(ask("overview"));
+  project.onDecisions();
+}
+
+// Changes wait for one another, so that a quick undo undoes the change before it.
+let changing = Promise.resolve();
+const inTurn = (work) => (changing = changing.catch(() => {}).then(work));
+
+function change(name, edit, recording) {
+  return inTurn(async () => {
+    const answer = await ask(name, null, { edit, session: recording?.session });
+    if (answer.changed) undoable.push([name === "add" ? "remove" : "add", answer.changed]);
+    await afterChange(answer, `${name === "add" ? "Saved" : "Removed"}: ${describe(edit)}.`);
+  });
+}
+
+function undo() {
+  return inTurn(async () => {
+    if (!undoable.length) return;
+    const [name, edit] = undoable.at(-1), answer = await ask(name, null, { edit });
+    undoable.pop();
+    await afterChange(answer, `${name === "add" ? "Restored" : "Undone"}: ${describe(edit)}.`);
+  });
+}
+
+async function afterChange(answer, message) {
+  sessionStorage.setItem("undo", JSON.stringify(undoable));
+  await refresh(answer);
+  say(message);
+}
+
+function scopeOf({ rows, episode, recording }) {
+  return rows ? rowsInWords(...rows) : episode != null ? `episode ${episode}` : recording ? "the whole recording" : "the splits";
+}
+
+function describe(edit) {
+  return `${{ cut: "cut of", note: "note on", dismiss: `dismissal of ${inWords(edit.kind ?? "")} in` }[edit.decision]} ${scopeOf(edit)}`;
+}
+
+const overlaps = (episode, start, stop) => start < episode.stop && episode.start < stop;
+const findingsOf = (episode) => episode.recording.findings.filter(({ start, stop }) => overlaps(episode, start, stop));
+const openFindingsOf = (episode) => findingsOf(episode).filter((finding) => !finding.settled);
+const editsOf = (episode) => episode.recording.edits.filter(({ found }) => overlaps(episode, ...found.rows));
+
+function verdictOf(episode) {
+  const cuts = editsOf(episode).filter(({ edit }) => edit.decision === "cut").map(({ found }) => found.rows);
+  if (!cuts.length) return episode.recording.status;
+  const reached = cuts.sort(([a], [b]) => a - b).reduce((row, [start, stop]) => (start <= row ? Math.max(row, stop) : row), episode.start);
+  return reached >= episode.stop ? "cut" : "partly cut";
+}
+
+// The ranges to shade on an episode's timeline.
+function marksOf(episode) {
+  const findings = findingsOf(episode).filter(({ settled }) => !settled || settled === "dropped");
+  return [
+    ...findings.map(({ start, stop, kind, settled }) => ({ start, stop, tone: settled ?? "finding", title: inWords(kind) })),
+    ...editsOf(episode).filter(({ edit }) => edit.decision !== "dismiss")
+      .map(({ edit, found }) => ({ start: found.rows[0], stop: found.rows[1], tone: edit.decision, title: edit.note ?? "cut" })),
+  ];
+}
+
+const addressOf = (view, parameters) => `#${view}?${new URLSearchParams(parameters)}`;
+
+// A recording's path, which leads to that row of it where the page can play it.
+function pathLink(path, row = 0, text = path) {
+  const canWatch = !IS_REPORT && project.overview.byPath.get(path)?.session;
+  return element(canWatch ? "a" : "span", { className: "path", href: addressOf("watch", { recording: path, row }) }, text);
+}

@@ -1,0 +1,220 @@
+// One episode: its cameras, its timeline, and what can be decided about it.
+
+class Watch {
+  constructor(episode, row) {
+    Object.assign(this, { episode, selection: null, timeline: null });
+    this.player = new Player(episode, () => this.showPosition());
+    this.keys = this.keyTable();
+    this.tracks = element("div", { className: "panel tracks" });
+    this.remarks = element("div", { className: "remarks soft" });
+    this.cards = element("div", { style: "display:contents" });
+    this.verdict = element("span");
+    const screen = element("div", { className: "screen" }, this.player.stage, this.transport(), this.remarks, this.tracks);
+    this.content = [this.heading(), element("div", { className: "watch" }, screen, element("aside", {}, this.decidePanel(), this.cards, this.keyList()))];
+    this.select(null);
+    this.onDecisions();
+    this.zoom(episode);
+    this.player.seek(row);
+  }
+
+  // Each is what it does, its keys, and the action for each key.
+  keyTable() {
+    const { player } = this, faster = (by) => this.setSpeed(SPEEDS[SPEEDS.indexOf(player.speed) + by] ?? player.speed);
+    return [
+      ["Play or pause", { " ": () => player.toggle() }],
+      ["A step, or ten with Shift", { ArrowLeft: (event) => player.step(event.shiftKey ? -10 : -1), ArrowRight: (event) => player.step(event.shiftKey ? 10 : 1) }],
+      ["First or last row", { Home: () => player.step(-Infinity), End: () => player.step(Infinity) }],
+      ["Slower or faster", { ArrowDown: () => faster(-1), ArrowUp: () => faster(1) }],
+      ["Select from or to here", { i: () => this.selectFrom(player.row), o: () => this.selectTo(player.row) }],
+      ["Select nothing", { Escape: () => this.select(null) }],
+      ["Cut the selection", { x: () => this.selection && this.decide("cut") }],
+      ["Zoom to it, or back", { z: () => this.toggleZoom() }],
+      ["As the model gets it", { m: () => this.modelSwitch.click() }],
+      ["Previous or next episode", { p: () => this.goBy(-1), n: () => this.goBy(1) }],
+      ["Undo", { u: undo }],
+    ];
+  }
+
+  keyList() {
+    const names = { " ": "Space", ArrowLeft: "←", ArrowRight: "→", ArrowUp: "↑", ArrowDown: "↓", Escape: "Esc" };
+    return element("details", { className: "panel" }, element("summary", { className: "soft" }, "Keys"),
+      element("dl", { className: "keys" }, this.keys.flatMap(([text, keys]) => [
+        element("dt", {}, Object.keys(keys).flatMap((key) => [element("kbd", {}, names[key] ?? key), " "])), element("dd", {}, text)])));
+  }
+
+  onKey(event) {
+    const key = event.key.length === 1 ? event.key.toLowerCase() : event.key;
+    const action = this.keys.find(([, keys]) => Object.hasOwn(keys, key))?.[1][key];
+    if (!action) return;
+    event.preventDefault();
+    action(event);
+  }
+
+  onLeave() {
+    this.player.isPlaying = false;
+  }
+
+  heading() {
+    const { episode } = this, { recording } = episode;
+    const facts = [recording.day, episode.task, episode.split, counted(lengthOf(episode), "row"), episode.return != null && `return ${short(episode.return)}`];
+    return element("div", { className: "row" },
+      element("h3", { className: "path" }, nameOf(episode)), this.verdict,
+      element("span", { className: "soft" }, facts.filter(Boolean).join(" · ")),
+      button("Previous", () => this.goBy(-1), { className: "spread" }), button("Next", () => this.goBy(1)));
+  }
+
+  // An episode that a decision has just taken off the list keeps its place in it.
+  goBy(places) {
+    const isThis = (each) => each.recording.path === this.episode.recording.path && each.start === this.episode.start;
+    const list = [Watch.list ?? [], project.overview.episodes].find((some) => some.some(isThis)).filter((each) => each.recording.session);
+    const next = list[list.findIndex(isThis) + places];
+    if (next) location.hash = addressOf("watch", { recording: next.recording.path, row: next.start });
+    else say(`This is the ${places > 0 ? "last" : "first"} episode of the list.`);
+  }
+
+  transport() {
+    const { player, episode } = this;
+    this.playButton = button("Play", () => player.toggle(), { className: "main" });
+    this.slider = element("input", { type: "range", min: episode.start, max: episode.stop - 1, ariaLabel: "Row", oninput: () => player.seek(this.slider.valueAsNumber) });
+    this.position = element("output", { className: "position", ariaLive: "off" });
+    this.speeds = element("select", { ariaLabel: "Speed", oninput: () => (this.setSpeed(Number(this.speeds.value)), this.speeds.blur()) },
+      SPEEDS.map((speed) => new Option(`${speed}×`, speed, false, speed === 1)));
+    this.modelSwitch = element("input", { type: "checkbox", role: "switch", onchange: () => this.showAsModel(this.modelSwitch.checked) });
+    return element("div", { className: "row transport" },
+      this.playButton, button("‹", () => player.step(-1), { ariaLabel: "A step back" }), button("›", () => player.step(1), { ariaLabel: "A step on" }),
+      this.slider, this.position, this.speeds, element("label", {}, this.modelSwitch, "As the model gets it"));
+  }
+
+  setSpeed(speed) {
+    this.speeds.value = this.player.speed = speed;
+  }
+
+  async showAsModel(asModel) {
+    try {
+      await this.player.showAsModel(asModel);
+    } catch (error) {
+      if (asModel) await this.player.showAsModel((this.modelSwitch.checked = false));
+      throw error;
+    }
+  }
+
+  showPosition() {
+    const { row, shown, isPlaying } = this.player;
+    this.playButton.textContent = isPlaying ? "Pause" : "Play";
+    this.slider.value = row;
+    if (!shown) return;
+    this.position.textContent = `row ${count(shown.row)} of ${count(this.episode.stop - 1)}`;
+    fill(this.remarks, (shown.remarks ?? []).map((text) => element("div", {}, text)));
+    this.timeline?.showStep(shown);
+  }
+
+  async zoom({ start, stop }) {
+    const asking = (this.zooming = ask("tracks", { session: this.episode.recording.session, start, stop })), answer = await asking;
+    if (asking !== this.zooming) return;
+    this.player.rate = answer.rate ?? USUAL_RATE;
+    this.timeline = new Timeline(answer);
+    this.listenToDrags(this.timeline);
+    fill(this.tracks, this.timeline.element, answer.undrawn > 0 && soft(`${count(answer.undrawn)} more variables are not drawn.`));
+    this.select(this.selection);
+    this.showPosition();
+  }
+
+  get zoomsIn() {
+    const { selection, timeline } = this;
+    return selection && !(timeline?.start === selection.start && timeline?.stop === selection.stop);
+  }
+
+  toggleZoom() {
+    return this.zoom(this.zoomsIn ? this.selection : this.episode);
+  }
+
+  // Dragging scrubs, and with Shift it selects too.
+  listenToDrags(timeline) {
+    const { over } = timeline;
+    over.onpointerdown = (down) => {
+      if (down.button) return;
+      const first = timeline.rowAt(down.clientX);
+      over.setPointerCapture(down.pointerId);
+      over.onpointermove = ({ clientX }) => {
+        const row = timeline.rowAt(clientX);
+        if (down.shiftKey) this.select({ start: Math.min(first, row), stop: Math.max(first, row) + 1 });
+        this.player.seek(row);
+      };
+      over.onpointermove(down);
+    };
+    over.onpointerup = over.onpointercancel = () => (over.onpointermove = null);
+  }
+
+  decidePanel() {
+    const { episode, player } = this;
+    const rowField = (ariaLabel, select) => {
+      const field = element("input", { type: "number", min: episode.start, max: episode.stop - 1, ariaLabel });
+      field.onchange = () => (field.value ? select(clamp(Math.round(field.valueAsNumber), episode.start, episode.stop - 1)) : this.select(null));
+      return field;
+    };
+    this.from = rowField("First row", (row) => this.selectFrom(row));
+    this.to = rowField("Last row", (row) => this.selectTo(row));
+    this.note = element("input", { type: "text", placeholder: "Note: why, or what you saw", ariaLabel: "Note", oninput: () => this.select(this.selection) });
+    this.cutButton = button("Cut rows", () => this.decide("cut"), { className: "main" });
+    this.episodeButton = button("Cut episode", () => this.decide("cut", null));
+    this.noteButton = button("Add note", () => this.decide("note"));
+    this.zoomButton = button("Zoom", () => this.toggleZoom(), { className: "spread" });
+    const canDecide = episode.recording.status === "valid" || episode.recording.samples > 0;
+    return element("div", { className: "panel decide" },
+      element("div", { className: "row" }, button("From here", () => this.selectFrom(player.row), { className: "end" }), this.from, this.zoomButton),
+      element("div", { className: "row" }, button("To here", () => this.selectTo(player.row), { className: "end" }), this.to, button("Clear", () => this.select(null), { className: "spread" })),
+      canDecide ? [this.note, element("div", { className: "row" }, this.cutButton, this.episodeButton, this.noteButton)] : soft(sentence(remarksOf(episode))));
+  }
+
+  selectFrom(start) {
+    this.select({ start, stop: this.selection?.stop > start ? this.selection.stop : this.episode.stop });
+  }
+
+  selectTo(last) {
+    this.select({ start: this.selection?.start <= last ? this.selection.start : this.episode.start, stop: last + 1 });
+  }
+
+  select(selection) {
+    this.selection = selection;
+    this.from.value = selection?.start ?? "";
+    this.to.value = selection ? selection.stop - 1 : "";
+    this.cutButton.disabled = !selection;
+    this.episodeButton.disabled = verdictOf(this.episode) === "cut";
+    this.noteButton.disabled = !this.note.value.trim();
+    const isZoomed = this.timeline && lengthOf(this.timeline) < lengthOf(this.episode);
+    Object.assign(this.zoomButton, { textContent: isZoomed && !this.zoomsIn ? "Zoom out" : "Zoom", disabled: !isZoomed && !this.zoomsIn });
+    this.timeline?.shade([...marksOf(this.episode), ...(selection ? [{ ...selection, tone: "selected" }] : [])]);
+  }
+
+  async decide(decision, selection = this.selection) {
+    const { recording, episode } = this.episode;
+    const scope = selection ? { rows: [selection.start, selection.stop] } : { episode };
+    await change("add", { decision, recording: recording.path, ...scope, note: this.note.value.trim() || undefined }, recording);
+    this.note.value = "";
+    this.select(null);
+  }
+
+  onDecisions() {
+    const { recording, start } = this.episode, now = project.overview.byPath.get(recording.path);
+    const episode = (this.episode = (now?.session === recording.session && now.episodes.find((each) => each.start === start)) || this.episode);
+    const rowsLink = (text, start, stop) => element("a", { href: location.hash, onclick: (event) => {
+      event.preventDefault();
+      this.select({ start: Math.max(start, episode.start), stop: Math.min(stop, episode.stop) });
+      this.player.step(start - this.player.row);
+    } }, text);
+    const takeNote = () => this.note.value.trim() || undefined;
+    fill(this.verdict, verdictOf(episode) !== "valid" && chip(verdictOf(episode)));
+    fill(this.cards,
+      findingsOf(episode).filter(({ settled }) => !settled || settled === "dropped").map((finding) =>
+        findingCard(finding, rowsLink(rowsInWords(finding.start, finding.stop), finding.start, finding.stop), null, takeNote)),
+      editsOf(episode).map((each) => editCard(each, rowsLink(placeOf(each), ...each.found.rows))));
+    this.select(this.selection);
+  }
+}
+
+function watchView(parameters, cameFrom) {
+  const recording = project.overview.byPath.get(parameters.get("recording")), row = Math.floor(Number(parameters.get("row"))) || 0;
+  if (IS_REPORT || !recording?.session) return { content: [notice("There is no such recording to play.", "warning")] };
+  if (cameFrom !== "watch") Watch.list = listedEpisodes();
+  return new Watch(recording.episodes.find((episode) => row < episode.stop) ?? recording.episodes.at(-1), row);
+}

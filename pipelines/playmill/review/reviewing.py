@@ -1,0 +1,130 @@
+"""What the review page can ask and change. It works from one look at the project, until it asks for another."""
+
+import threading
+from collections.abc import Mapping
+from typing import Annotated, Any, NamedTuple, TypeVar
+
+import pydantic
+
+from playmill.config.source import SettingsSource
+from playmill.edits.file import add_edit, edit_of, read_edits, remove_edit
+from playmill.edits.placed import Edits
+from playmill.edits.placing import Placer
+from playmill.model.errors import PlaymillError, SettingsError
+from playmill.model.records import Record
+from playmill.pipeline import Pipeline
+from playmill.review.model_view import ModelView
+from playmill.review.overview import Overview
+from playmill.review.views import Views
+from playmill.runtime.progress import Progress
+
+_MOST_STEPS_AT_ONCE = 64
+Given = TypeVar("Given", bound=Record)
+
+
+class _Stretch(Record):
+    session: str
+    start: Annotated[int, pydantic.Field(ge=0)]
+    stop: int
+    every: Annotated[int, pydantic.Field(ge=1)] = 1
+    kind: str = ""
+
+
+class _Change(Record):
+    edit: dict[str, Any]
+    session: str | None = None
+    """Of the recording that the page showed, for an edit that has no `content` yet."""
+
+
+class _Look(NamedTuple):
+    overview: Overview
+    views: Views
+
+
+class Reviewing:
+    def __init__(self, source: SettingsSource, progress: Progress) -> None:
+        self._source, self._progress = source, progress
+        self._looking, self._opening = threading.RLock(), threading.Lock()
+        self._look: _Look | None = None
+        self._model_view: ModelView | None = None
+
+    def look_again(self) -> _Look:
+        with self._looking:
+            overview = Overview.take(self._source.load(), self._progress, "`playmill review`")
+            self._look = _Look(overview, Views(overview))
+            return self._look
+
+    def answer(self, name: str, given: Mapping[str, Any]) -> object:
+        overview, views = self._current()
+        if name in ("overview", "edits"):
+            return overview.as_json() if name == "overview" else self._decisions(overview)
+        asked = _checked(_Stretch, dict(given))
+        session = views.session(asked.session)
+        if not (rows := range(asked.start, min(asked.stop, session.rows))):
+            raise SettingsError(f"That recording has the rows 0 to {session.rows - 1}.")
+        match name:
+            case "strip":
+                return views.strip(session.name, rows)
+            case "card":
+                return views.card(session.name, rows, asked.kind)
+            case "tracks":
+                return views.tracks(session.name, rows)
+            case "steps":
+                return views.steps(session.name, rows[:: asked.every][:_MOST_STEPS_AT_ONCE])
+            case "samples":
+                rows = rows[:: asked.every][:_MOST_STEPS_AT_ONCE]
+                as_given = self._model(overview).steps(session.content, rows)
+                return [step | each for step, each in zip(views.steps(session.name, rows), as_given, strict=True)]
+        raise SettingsError(f"There is no question {name!r}.")
+
+    def change(self, name: str, given: Mapping[str, Any]) -> object:
+        """Each change is of one edit, in the file as it then is, so that no page undoes another's."""
+        if name == "look":
+            return self.look_again().overview.as_json()
+        overview, asked = self._current().overview, _checked(_Change, given)
+        edit = edit_of(asked.edit, "That edit cannot be made")
+        if name == "remove":
+            changed = remove_edit(edit, overview.settings)
+        elif name == "add":
+            if asked.session:
+                shown = [each for each in overview.selection.recordings if each.session.name == asked.session]
+                if not (marked := Placer(overview.store, shown).marked(edit)):
+                    raise PlaymillError("Those rows are not in the dataset as it now is: load this page again.")
+                edit = marked
+            changed = add_edit(edit, overview.settings)
+        else:
+            raise SettingsError(f"There is no change {name!r}.")
+        return self._decisions(overview) | {"changed": edit.model_dump(exclude_none=True) if changed else None}
+
+    def _current(self) -> _Look:
+        if self._look:
+            return self._look
+        with self._looking:
+            return self._look or self.look_again()
+
+    def _decisions(self, overview: Overview) -> dict[str, Any]:
+        settings, selection = overview.settings, overview.selection
+        edits, earlier = read_edits(settings.edits), Pipeline(settings).earlier()
+        placer = Placer(overview.store, selection.recordings, earlier)
+        placed = placer.place(edits)
+        unbuilt = len(set(edits) ^ {each.as_written for each in earlier.edits})
+        warnings = list(placer.news(placed, selection.verdicts, settings.edits))
+        return overview.decisions(Edits(placed), warnings) | {"unbuilt": unbuilt}
+
+    def _model(self, overview: Overview) -> ModelView:
+        if not (version := overview.store.latest()):
+            raise PlaymillError("There is no version to take the model's samples from yet: run `playmill run`.")
+        with self._opening:
+            if not self._model_view or self._model_view.version != version:
+                self._model_view = ModelView(version, overview.settings)
+            return self._model_view
+
+
+def _checked(shape: type[Given], given: object) -> Given:
+    try:
+        return shape.model_validate(given)
+    except pydantic.ValidationError as error:
+        first = error.errors()[0]
+        raise SettingsError(
+            f"The request's {'.'.join(map(str, first['loc'])) or 'body'} is wrong: {first['msg']}."
+        ) from None

@@ -1,0 +1,127 @@
+"""What differs between two versions."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import pyarrow.parquet as pq
+
+from playmill.config.source import dotted
+from playmill.model.names import EPISODE, EPISODE_ID, RECORDING, SPLIT, STEPS
+from playmill.versions.manifest import Manifest, Version
+
+
+class _Episode(NamedTuple):
+    recording: str
+    episode: int
+    split: str
+    steps: int
+    content: str
+    """Of its recording."""
+    id: int | None
+    """Format 1 has none."""
+
+    def as_json(self) -> dict[str, Any]:
+        return {RECORDING: self.recording, EPISODE: self.episode, SPLIT: self.split, STEPS: self.steps}
+
+
+def diff(before: Version, after: Version) -> dict[str, Any]:
+    """A pair is always [before, after]."""
+    one, other = before.manifest, after.manifest
+    return {
+        "versions": [one.version, other.version],
+        "recordings": _recordings(one, other),
+        "episodes": _episodes(_episodes_of(before), _episodes_of(after)),
+        "splits": _differing(one.samples, other.samples),
+        "settings": _differing(_settings(one), _settings(other)),
+        "edits": {"added": _edits_only_in(other, one), "removed": _edits_only_in(one, other)},
+        "class_shares": _differing(_class_shares(one), _class_shares(other), missing=0.0),
+    }
+
+
+def _differing(one: Mapping[str, Any], other: Mapping[str, Any], missing: object = None) -> dict[str, list[Any]]:
+    pairs = {key: [one.get(key, missing), other.get(key, missing)] for key in {**one, **other}}
+    return {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}
+
+
+def _recordings(before: Manifest, after: Manifest) -> dict[str, list[Any]]:
+    """One is known by its content, and failing that by its path."""
+    old, new = ({source.content: source.path for source in each.sources} for each in (before, after))
+    gone, come = (
+        {path: None for key, path in own.items() if key not in other} for own, other in ((old, new), (new, old))
+    )
+    return {
+        "added": [path for path in come if path not in gone],
+        "removed": [path for path in gone if path not in come],
+        "changed": [path for path in come if path in gone],
+        "moved": [[old[content], path] for content, path in new.items() if old.get(content, path) != path],
+    }
+
+
+def _episodes(before: list[_Episode], after: list[_Episode]) -> dict[str, list[Any]]:
+    """One is known by its place in an unchanged file, then by its steps, and then by its place at the same path."""
+    pairs = []
+    for fields in (("content", "episode"), ("id",), ("recording", "episode")):
+        waiting, unmatched = defaultdict(list), []
+        for episode in before:
+            waiting[tuple(getattr(episode, name) for name in fields)].append(episode)
+        for episode in after:
+            if None not in (key := tuple(getattr(episode, name) for name in fields)) and waiting[key]:
+                pairs.append((waiting[key].pop(0), episode))
+            else:
+                unmatched.append(episode)
+        before, after = sorted(each for some in waiting.values() for each in some), unmatched
+
+    def where(differ: Iterable[bool]) -> list[list[dict[str, Any]]]:
+        return [[old.as_json(), new.as_json()] for (old, new), wanted in zip(pairs, differ, strict=True) if wanted]
+
+    return {
+        "added": [each.as_json() for each in after],
+        "removed": [each.as_json() for each in before],
+        "changed": where(old.steps != new.steps or _has_other_steps(old, new) for old, new in pairs),
+        "moved": where(old.split != new.split for old, new in pairs),
+    }
+
+
+def _has_other_steps(old: _Episode, new: _Episode) -> bool:
+    return old.content != new.content if None in (old.id, new.id) else old.id != new.id
+
+
+def _episodes_of(version: Version) -> list[_Episode]:
+    folder, manifest = version
+    contents = {source.path: source.content for source in manifest.sources}
+    if manifest.episodes:
+        rows = pq.read_table(folder / manifest.episodes.file).to_pylist()
+    else:
+        rows = []
+        for split in manifest.splits.values():
+            labels = pq.read_table(folder / split.labels.file, columns=[RECORDING, EPISODE, SPLIT])
+            counts = labels.group_by(labels.column_names).aggregate([([], "count_all")])
+            rows += counts.rename_columns({"count_all": STEPS}).to_pylist()
+    return [
+        _Episode(row[RECORDING], row[EPISODE], row[SPLIT], row[STEPS], contents[row[RECORDING]], row.get(EPISODE_ID))
+        for row in rows
+    ]
+
+
+def _settings(manifest: Manifest) -> dict[str, Any]:
+    """With what the recipe's name and the reading of the recordings stand for, which the settings alone do not say."""
+    shards = manifest.shard_settings.model_dump(mode="json")
+    merging = manifest.merge_settings.model_dump(mode="json", exclude={"keeps_rows_without_class"})
+    recipe = manifest.recipe.model_dump(mode="json", exclude={"name", "dtype", "statistics", "probe", "action_scale"})
+    return dotted({"action_scale": "none", **manifest.settings, **shards, **merging}) | {
+        **{f"recipe.{key.removeprefix('own.')}": value for key, value in dotted(recipe).items()},
+        "schema": str(manifest.sample_schema),
+    }
+
+
+def _edits_only_in(manifest: Manifest, other: Manifest) -> list[dict[str, Any]]:
+    theirs = {edit.as_written for edit in other.edits}
+    written = (edit.as_written for edit in manifest.edits)
+    return [edit.model_dump(mode="json", exclude={"content"}) for edit in written if edit not in theirs]
+
+
+def _class_shares(manifest: Manifest) -> dict[str, float]:
+    """Over all the splits."""
+    counts = sum((Counter(split.classes) for split in manifest.splits.values()), Counter[str]())
+    return {name: count / counts.total() for name, count in counts.items()}

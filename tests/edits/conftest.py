@@ -1,0 +1,32 @@
+import pytest
+
+from playmill.edits.file import Edit, add_edit
+from playmill.edits.placing import Placer
+from playmill.pipeline import Pipeline
+
+
+@pytest.fixture
+def warnings(project):
+    """Builds, and returns the version and what the run would say of the edits."""
+
+    def build(**settings):
+        with Pipeline.writing(project.settings(**settings)) as pipeline:
+            version = pipeline.publish()
+            said = pipeline.selection_with_warnings().warnings
+        return version, [
+            each for each in said if "matches nothing" in each or "applies to" in each or "no file" in each
+        ]
+
+    return build
+
+
+@pytest.fixture
+def decide(project):
+    """Adds an edit as the review page does."""
+
+    def decide(recording, decision="cut", **fields):
+        with Pipeline.writing(project.settings()) as pipeline:
+            placer = Placer(pipeline.store, pipeline.selection.recordings)
+        add_edit(placer.marked(Edit(decision=decision, recording=recording, **fields)), pipeline.settings)
+
+    return decide

@@ -1,0 +1,80 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from playmill.edits.file import read_edits
+from playmill.pipeline import Pipeline
+from support.editing import play, rows_of
+
+CUT = {"edit": {"decision": "cut", "recording": "a.npz"}}
+
+
+@pytest.fixture(autouse=True)
+def _recording(project):
+    project.record_arrays("a.npz", **play(0))
+
+
+def test_another_site_can_neither_read_nor_change(project, review):
+    page, origin = review(), {"Origin": "http://other.invalid"}
+    rebound = {"Host": "other.invalid", "x-playmill": "review"}
+    for path, body in (("api/overview", None), ("api/add", CUT)):
+        assert page.request(path, body, origin | {"Content-Type": "text/plain"})[0] == 403
+        assert page.request(path, body, rebound)[0] == 400
+    asking = origin | {"Access-Control-Request-Method": "POST", "Access-Control-Request-Headers": "x-playmill"}
+    status, headers, _ = page.request("api/add", None, asking, "OPTIONS")
+    assert (status, headers["Access-Control-Allow-Origin"]) == (405, None)
+    assert not (project.folder / "edits.toml").exists()
+    assert page.request("", headers={})[1]["Content-Security-Policy"] == "frame-ancestors 'none'"
+    assert page.request("api/add", CUT)[0] == 200
+
+
+def test_edits_made_at_once_through_two_servers_are_all_kept(project, review):
+    pages = review(), review()
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda row: pages[row % 2].add("a.npz", rows=[row, row + 1]), range(12)))
+    assert sorted(edit.rows[0] for edit in read_edits(project.folder / "edits.toml")) == list(range(12))
+
+
+def test_it_opens_and_cuts_while_a_build_has_the_store(project, review):
+    with Pipeline.writing(project.settings()) as building:
+        assert building.selection.recordings
+        assert building.edits == []
+        page = review()
+        assert [each["samples"] for each in page.ask("overview")["episodes"]] == [60]
+        assert page.add("a.npz", rows=[0, 10])["unbuilt"] == 1
+        assert not building.store.merged.exists()
+        assert len(rows_of(building.publish(), "a.npz")) == 60
+    assert rows_of(project.build(), "a.npz") == list(range(10, 60))
+    assert page.ask("edits")["unbuilt"] == 0
+
+
+def test_a_cut_is_of_the_steps_that_the_page_showed(project, review):
+    page = review()
+    old = page.session("a.npz")
+    project.record_arrays("a.npz", **play(1))
+    page.ask("look", {})
+    assert "load this page again" in page.ask("add", CUT | {"session": old})["error"]
+
+
+def test_a_project_with_every_sample_cut_can_still_be_opened_to_undo_it(review):
+    edit = review().add("a.npz")["changed"]
+    page = review()
+    assert page.ask("overview")["problem"] == "The cuts take out every sample."
+    assert page.ask("remove", {"edit": edit})["edits"] == []
+    assert page.ask("look", {})["problem"] is None
+
+
+@pytest.mark.parametrize(
+    ("name", "body", "query"),
+    [
+        ("steps", None, {"start": 60, "stop": 70}),
+        ("steps", None, {"start": "x", "stop": 7}),
+        ("other", None, {"start": 0, "stop": 7}),
+        ("samples", None, {"start": 0, "stop": 7}),
+        ("add", {"edit": {"decision": "cut", "recording": "a.npz", "rows": [3, 1]}}, {}),
+        ("add", [], {}),
+    ],
+)
+def test_a_wrong_request_gets_a_sentence(review, name, body, query):
+    page = review()
+    assert page.ask(name, body, session=page.session("a.npz"), **query)["error"].endswith(".")

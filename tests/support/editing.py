@@ -1,0 +1,73 @@
+"""Recordings whose every step differs, edits to them, and what a version keeps."""
+
+import json
+import urllib.error
+import urllib.parse
+import urllib.request
+
+import numpy as np
+import pyarrow.parquet as pq
+
+from playmill.versions.manifest import read_manifest
+
+
+def play(seed, lengths=(60,)):
+    random, count = np.random.default_rng(seed), sum(lengths)
+    return {
+        "observations": random.normal(size=(count, 3)).astype(np.float32),
+        "actions": random.permutation(count) % 2,
+        "rewards": np.ones(count),
+        "episode_starts": np.isin(np.arange(count), np.cumsum([0, *lengths])),
+    }
+
+
+def joined(*plays):
+    return {name: np.concatenate([each[name] for each in plays]) for name in plays[0]}
+
+
+def part(arrays, rows):
+    return {name: column[rows] for name, column in arrays.items()}
+
+
+def table(decision="cut", **fields):
+    return f"[[{decision}]]\n" + "".join(f"{key} = {json.dumps(value)}\n" for key, value in fields.items())
+
+
+def write_edits(project, *tables):
+    (project.folder / "edits.toml").write_text("\n".join(tables), encoding="utf-8")
+
+
+def labels_of(version):
+    files = [version / split.labels.file for split in read_manifest(version).splits.values()]
+    return [row for file in files for row in pq.read_table(file).to_pylist()]
+
+
+def rows_of(version, recording):
+    return sorted(row["index"] for row in labels_of(version) if row["recording"] == recording)
+
+
+class Client:
+    """Asks a review server on 127.0.0.1 what the page would."""
+
+    def __init__(self, url):
+        self.url, self._opener = url, urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+    def request(self, path, body=None, headers=None, method=None):
+        sent = {"x-playmill": "review"} if headers is None else headers
+        data = None if body is None else json.dumps(body).encode()
+        try:
+            with self._opener.open(urllib.request.Request(self.url + path, data, sent, method=method)) as response:
+                return response.status, response.headers, response.read()
+        except urllib.error.HTTPError as error:
+            with error:
+                return error.status, error.headers, error.read()
+
+    def ask(self, name, body=None, **query):
+        return json.loads(self.request(f"api/{name}?{urllib.parse.urlencode(query)}", body)[2])
+
+    def session(self, path):
+        return next(each["session"] for each in self.ask("overview")["recordings"] if each["path"] == path)
+
+    def add(self, recording, decision="cut", **fields):
+        edit = {"decision": decision, "recording": recording, **fields}
+        return self.ask("add", {"edit": edit, "session": self.session(recording)})

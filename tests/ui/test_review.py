@@ -1,0 +1,203 @@
+import http.server
+import sys
+import threading
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+from playwright.sync_api import expect
+
+from playmill.edits.file import read_edits
+from support.editing import play, rows_of
+from support.servers import free_port, serving
+
+pytestmark = pytest.mark.ui
+
+SETTINGS = """
+device = "cpu"
+arrays = { observations = ["front", "rear", "health"], action_names = ["fire", "turn"] }
+"""
+FROZEN = slice(60, 90)
+CORNERS = "canvases => canvases.map(canvas => canvas.getContext('2d').getImageData(0, 0, 1, 1).data[0])"
+
+
+@pytest.fixture
+def recorded(project):
+    """In each camera, the first pixel tells the row."""
+    (project.folder / "playmill.toml").write_text(SETTINGS)
+    for seed in range(2):
+        random, rows = np.random.default_rng(seed), np.arange(120)
+        front, rear = random.integers(0, 256, (2, 120, 12, 16, 3), np.uint8)
+        front[:, 0, 0], rear[:, 0, 0] = rows[:, None], 255 - rows[:, None]
+        if seed:
+            front[FROZEN] = front[FROZEN.start]
+        action = np.stack([random.permutation(120) % 2, random.normal(size=120).round(2)], axis=1)
+        arrays = {"front": front, "rear": rear, "health": 1000.0 - rows, "action": action, "timestamp": rows / 60}
+        project.record_arrays(f"2020-04-03/{seed}.npz", **arrays)
+
+
+@contextmanager
+def reviewing(project, port):
+    command = [sys.executable, "-m", "playmill_cli", "review", "--no-browser", "--port", port]
+    with serving(command, port, cwd=project.folder):
+        yield f"http://127.0.0.1:{port}/"
+
+
+def expect_row(page, row):
+    expect(page.locator(".position")).to_have_text(f"row {row} of 119")
+    assert page.locator(".stage canvas").evaluate_all(CORNERS) == [row, 255 - row]
+    expect(page.locator(".track[title=health] output")).to_have_text(f"{1000 - row:,}")
+
+
+def press(page, name):
+    page.get_by_role("button", name=name, exact=True).click()
+
+
+def x_of(page, row):
+    box = page.locator(".tracks .over").bounding_box()
+    return box["x"] + box["width"] * (row + 0.5) / 120, box["y"] + 50
+
+
+@pytest.mark.usefixtures("recorded")
+def test_watching_keeps_the_cameras_and_the_timeline_in_step(project, our_page):
+    page = our_page
+    project.build(recipes={"frames": {"crop": [0, 6, 0, 8]}})
+    with reviewing(project, free_port()) as url:
+        page.goto(url)
+        page.get_by_role("link", name="0.npz").click()
+        expect_row(page, 0)
+        expect(page.locator(".track .name span")).to_have_text(
+            ["row", "fire", "turn", "motion", "ms since last step", "health"]
+        )
+        for key, row in (("ArrowRight", 1), ("Shift+ArrowRight", 11), ("ArrowLeft", 10), ("End", 119), ("Home", 0)):
+            page.keyboard.press(key)
+            expect_row(page, row)
+        page.mouse.click(*x_of(page, 77))
+        expect_row(page, 77)
+
+        page.keyboard.press("ArrowUp")
+        expect(page.get_by_label("Speed")).to_have_value("2")
+        page.keyboard.press("Space")
+        expect_row(page, 119)
+        page.get_by_label("Speed").select_option("0.1")
+        press(page, "Play")
+        expect(page.locator(".position")).not_to_have_text("row 119 of 119")
+        press(page, "Pause")
+        expect_row(page, int(page.get_by_label("Row", exact=True).input_value()))
+
+        page.keyboard.press("m")
+        expect(page.locator(".remarks")).to_contain_text("frames 1×3×6×8 float16")
+        assert page.locator(".stage canvas").first.evaluate("canvas => [canvas.height, canvas.width]") == [6, 8]
+        page.keyboard.press("n")
+        expect(page.locator("main h3").first).to_have_text("2020-04-03/1.npz")
+        expect(page.locator(".over .finding")).to_have_count(1)
+
+
+@pytest.mark.usefixtures("recorded")
+def test_decisions_outlast_a_restart_and_the_next_version_lacks_exactly_the_cut_rows(project, our_page):
+    page, port, note = our_page, free_port(), '<img src=x onerror="throw 1">  ünïcode'
+    captures = {file: file.read_bytes() for file in project.captures.rglob("*.npz")}
+    with reviewing(project, port) as url:
+        page.goto(url)
+        page.get_by_role("link", name="1.npz").click()
+        expect_row(page, 0)
+        page.keyboard.down("Shift")
+        page.mouse.move(*x_of(page, 10))
+        page.mouse.down()
+        page.mouse.move(*x_of(page, 24), steps=3)
+        page.mouse.up()
+        page.keyboard.up("Shift")
+        page.get_by_label("Note").fill(note)
+        press(page, "Cut rows")
+        expect(page.locator("article.cut p")).to_have_text(note)
+        for key in ("End", "Shift+ArrowLeft", "i", "ArrowRight", "o", "x"):
+            page.keyboard.press(key)
+        expect(page.locator(".over .cut")).to_have_count(2)
+        press(page, "Dismiss")
+        expect(page.get_by_role("link", name="Findings 0")).to_be_visible()
+        press(page, "Cut episode")
+        expect(page.get_by_role("link", name="Decisions 4")).to_be_visible()
+
+    with reviewing(project, port):
+        page.reload()
+        expect(page.locator(".over .cut")).to_have_count(3)
+        press(page, "Undo")
+        expect(page.locator(".over .cut")).to_have_count(2)
+        version = project.build()
+        assert rows_of(version, "2020-04-03/1.npz") == [*range(10), *range(25, 109), *range(111, 120)]
+        assert rows_of(version, "2020-04-03/0.npz") == list(range(120))
+
+        page.get_by_role("link", name="Decisions 3").click()
+        page.locator("article.dismiss").get_by_role("button", name="Remove").click()
+        expect(page.get_by_role("link", name="Findings 1")).to_be_visible()
+        page.keyboard.press("Control+z")
+        expect(page.get_by_role("link", name="Findings 0")).to_be_visible()
+    assert [edit.note for edit in read_edits(project.folder / "edits.toml")] == [note, None, None]
+    assert {file: file.read_bytes() for file in project.captures.rglob("*") if file.is_file()} == captures
+
+
+@pytest.mark.usefixtures("recorded")
+def test_two_tabs_lose_no_edit_and_another_site_makes_none(project, our_page):
+    class Blank(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_error(404)
+
+    one, other = our_page, our_page.context.new_page()
+    with reviewing(project, free_port()) as url, http.server.ThreadingHTTPServer(("127.0.0.1", 0), Blank) as site:
+        for number, page in enumerate((one, other)):
+            page.goto(f"{url}#watch?recording=2020-04-03/{number}.npz")
+            expect_row(page, 0)
+        for number, page in enumerate((one, other), 1):
+            page.bring_to_front()
+            page.get_by_label("Note").fill(f"tab {number}")
+            press(page, "Add note")
+            expect(page.get_by_role("link", name=f"Decisions {number}")).to_be_visible()
+
+        threading.Thread(target=site.serve_forever, daemon=True).start()
+        other.goto(f"http://127.0.0.1:{site.server_port}/")
+        outcomes = other.evaluate(
+            """async (url) => {
+              const body = JSON.stringify({ edit: { decision: "cut", recording: "2020-04-03/0.npz" } });
+              const tries = [["overview", {}], ["add", { method: "POST", body }]].flatMap(([name, request]) =>
+                [{}, { mode: "no-cors" }].map((mode) => fetch(`${url}api/${name}`, { ...request, ...mode, headers: { "x-playmill": "review" } })));
+              return Promise.all(tries.map((each) => each.then((response) => response.text(), () => "")));
+            }""",
+            url,
+        )
+        site.shutdown()
+    assert outcomes == [""] * 4
+    assert [edit.note for edit in read_edits(project.folder / "edits.toml")] == ["tab 1", "tab 2"]
+
+
+def test_the_list_filters_and_sorts_20000_episodes_and_back_restores_it(project, our_page):
+    page, lengths = our_page, [2 + number % 7 for number in range(10_000)]
+    for seed, task in enumerate(("maze", "race")):
+        project.record_arrays(f"2020-04-0{seed + 1}/{task}/a.npz", **play(seed, lengths))
+    with reviewing(project, free_port()) as url:
+        page.goto(url)
+        expect(page.get_by_text("20,000 of 20,000 episodes")).to_be_visible()
+        page.get_by_label("task").select_option("race")
+        page.get_by_label("least return").fill("4")
+        page.get_by_label("most length").fill("6")
+        total = f"{sum(4 <= length <= 6 for length in lengths):,} of 20,000 episodes"
+        for _ in range(2):
+            press(page, "Length")
+        page.locator("tbody a").first.click()
+        expect(page.locator("main h3").first).to_have_text("2020-04-02/race/a.npz · episode 4")
+        press(page, "Next")
+        expect(page.locator("main h3").first).to_have_text("2020-04-02/race/a.npz · episode 11")
+        page.evaluate("history.go(-2)")
+        expect(page.get_by_text(total)).to_be_visible()
+        expect(page.get_by_label("task")).to_have_value("race")
+        expect(page.locator("td[data-name=length]")).to_have_text(["6"] * 50)
+
+
+@pytest.mark.usefixtures("recorded")
+def test_no_view_scrolls_sideways(project, our_page):
+    with reviewing(project, free_port()) as url:
+        for view in ("episodes", "findings", "watch?recording=2020-04-03/1.npz", "dataset"):
+            our_page.goto(f"{url}#{view}")
+            our_page.locator(".totals" if view == "dataset" else ".timeline").first.wait_for()
+            for width in (360, 700, 1000):
+                our_page.set_viewport_size({"width": width, "height": 900})
+                assert our_page.evaluate("document.documentElement.scrollWidth") <= width
