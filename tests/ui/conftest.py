@@ -40,6 +40,6 @@ def our_page(request):
     expect.set_options(timeout=30_000)
     errors = []
     with page_in(request.param) as page:
-        page.on("pageerror", errors.append)
+        page.on("pageerror", lambda error: errors.append(error))
         yield page
     assert errors == []

@@ -158,8 +158,11 @@ def test_two_tabs_lose_no_edit_and_another_site_makes_none(project, our_page):
         outcomes = other.evaluate(
             """async (url) => {
               const body = JSON.stringify({ edit: { decision: "cut", recording: "2020-04-03/0.npz" } });
-              const tries = [["overview", {}], ["add", { method: "POST", body }]].flatMap(([name, request]) =>
-                [{}, { mode: "no-cors" }].map((mode) => fetch(`${url}api/${name}`, { ...request, ...mode, headers: { "x-playmill": "review" } })));
+              const headers = { "x-playmill": "review" };
+              const tries = ["cors", "no-cors"].flatMap((mode) => [
+                fetch(`${url}api/overview`, { mode, headers }),
+                fetch(`${url}api/add`, { mode, headers, method: "POST", body }),
+              ]);
               return Promise.all(tries.map((each) => each.then((response) => response.text(), () => "")));
             }""",
             url,
