@@ -1,112 +1,109 @@
-"""Clean recordings: drawn driving, Atari games, and the public files."""
+"""The games that the thresholds were tuned on, and those that were held out until the thresholds were final."""
 
-import itertools
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+import pickle
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
+from typing import NamedTuple
 
-import ale_py
 import numpy as np
-from ale_py import roms
 
+from benchmarks.audits import players
+from benchmarks.audits.play import ROWS, Game, Play
+from playmill.captures.scan import scan
 from playmill.config.settings import Settings, Timing
-from playmill.config.stages import ReadSettings
-from playmill.formats.reader import Source
-from playmill.formats.registry import reader_for
-from playmill.model.names import EPISODE, HAS_TARGET
+from playmill.config.stages import ReadSettings, ScanSettings
+from playmill.formats.registry import reader_for, wanted_names
+from playmill.model.names import EPISODE, HAS_TARGET, TIME
+from playmill.sessions.reading import source_of
 from playmill.sessions.sink import MemorySink
-from playmill.tables.columns import Array
-from playmill_cli.sample_recordings import drive, save_recording
 
-_RECORDINGS, _ROWS, _MOST_CUT_ROWS = 6, 300, 2000
-_ATARI = ("pong", "breakout", "boxing")
-_CARTPOLE = ("stable-baselines/expert_cartpole", "imitation/cartpole_final", "imitation/CartPole-v1_PPO2_300")
+_MOST_PIECES, _MOST_PIECE_ROWS = 6, 2000
+_OF_A_SECOND_TASK = 4
+_RECORDED_LATE = ("carracing", "xy-pair")  # Each row has the action that led to it.
 
 
-@dataclass
-class Play:
-    seen: Array
-    """A frame or a vector a row, or five frames in driving."""
-    actions: Array
-    starts: Array
-
-    def rows(self, rows: slice = slice(None)) -> "Play":
-        return Play(self.seen[rows].copy(), self.actions[rows].copy(), self.starts[rows].copy())
-
-    def save(self, path: Path) -> None:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        if self.seen.ndim == 5:
-            save_recording(path, [[*frames, keys] for frames, keys in zip(self.seen, self.actions, strict=True)])
-        else:
-            np.savez(path, obs=self.seen, actions=self.actions, episode_starts=self.starts)
+class Games(NamedTuple):
+    made: dict[Callable[[str, int], Game], str]
+    mixtures: str
+    real: str
+    """Under the folder of public recordings."""
 
 
-@dataclass
-class Game:
-    name: str
-    plays: list[Play]
-    timing: Timing = "same"
-    mirror: list[int] = field(default_factory=lambda: [1, 0])
-    """For each class, the one with left and right exchanged."""
-    files: list[Path] = field(default_factory=list)
-    """The untouched public files behind `plays`."""
+TUNED_ON = Games(
+    {
+        players.driving: "driving",
+        players.atari: "pong breakout boxing seaquest ms_pacman enduro space_invaders frostbite",
+        players.doom: "defend_the_center health_gathering health_gathering_supreme deadly_corridor basic",
+    },
+    "health_gathering+defend_the_center deadly_corridor+health_gathering_supreme seaquest+boxing",
+    "carracing stable-baselines/expert_cartpole.npz imitation/cartpole_final.npz imitation/CartPole-v1_PPO2_300.npz "
+    "ml-agents/Expert3DBall.demo ml-agents/ExpertBasic.demo ml-agents/ExpertGridWorld.demo ml-agents/RevLeft.demo "
+    "ml-agents/test.demo ml-agents/testdcvis.demo ml-agents/testhybridvis.demo "
+    "wild/udacity wild/donkeycar wild/xy-pair wild/minari-arrow wild/minari-hdf5 wild/lerobot-v3",
+)
+HELD_OUT = Games(
+    {
+        players.atari: "qbert riverraid asterix demon_attack bank_heist kung_fu_master",
+        players.doom: "defend_the_line my_way_home take_cover deathmatch predict_position",
+    },
+    "my_way_home+defend_the_line take_cover+deathmatch riverraid+bank_heist",
+    "wild/mario wild/robosuite wild/d3rlpy-hdf5 wild/pusht-zarr wild/tensorkart wild/lerobot-v2 wild/autorccar",
+)
 
 
-def made_games(seed: int) -> Iterator[Game]:
-    seeds = range(seed * _RECORDINGS, (seed + 1) * _RECORDINGS)
-    yield Game("driving", [_driven(each) for each in seeds])
-    ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
-    for name in _ATARI:
-        console = ale_py.ALEInterface()
-        console.setInt("random_seed", seed)
-        console.setInt("frame_skip", 4)
-        console.loadROM(str(roms.get_rom_path(name)))
-        names = [button.name for button in console.getMinimalActionSet()]
-        mirrored = [
-            each.replace("LEFT", "RIGHT") if "LEFT" in each else each.replace("RIGHT", "LEFT") for each in names
-        ]
-        yield Game(name, [_played(console, each) for each in seeds], mirror=list(map(names.index, mirrored)))
+def made_games(games: Games, seed: int, cache: Path) -> Iterator[Game]:
+    """In a mixture, the faults go to the task that has fewer recordings."""
+    makers = {name: maker for maker, names in games.made.items() for name in names.split()}
+
+    def made(name: str) -> Game:
+        if not (file := cache / f"{name}-{seed}.pickle").exists():
+            file.write_bytes(pickle.dumps(makers[name](name, seed)))
+        game: Game = pickle.loads(file.read_bytes())
+        return game
+
+    yield from map(made, makers)
+    for name in games.mixtures.split():
+        fewer, more = map(made, name.split("+"))
+        yield replace(fewer, name=name, plays=fewer.plays[:_OF_A_SECOND_TASK], others=more.plays)
 
 
-def real_games(folder: Path) -> Iterator[Game]:
-    rollouts = sorted(folder.glob("carracing/*.npz"))
-    yield Game("CarRacing", [_read(file)[0] for file in rollouts], "previous", files=rollouts)
-    demos = [file for file in sorted(folder.glob("ml-agents/*.demo")) if "legacy" not in file.name]
-    for file in (*(folder / f"{name}.npz" for name in _CARTPOLE), *demos):
-        play, timing = _read(file)
-        count = min(len(play.seen) // _ROWS, _RECORDINGS) or 1
-        rows = min(len(play.seen) // count, _MOST_CUT_ROWS)
-        yield Game(file.stem, [play.rows(slice(n * rows, (n + 1) * rows)) for n in range(count)], timing, files=[file])
+def real_games(games: Games, folder: Path) -> Iterator[Game]:
+    for source in (folder / name for name in games.real.split()):
+        plays, timings = zip(*_read(source), strict=True)
+        timing: Timing = "previous" if source.name in _RECORDED_LATE else timings[0]
+        yield Game(source.stem, _pieces(plays[0]) if len(plays) == 1 else list(plays), timing, source=source)
 
 
-def _driven(seed: int) -> Play:
-    rows = list(itertools.islice(drive(seed, shrink=12), _ROWS))
-    return Play(np.array([row[:-1] for row in rows]), np.array([row[-1] for row in rows]), np.zeros(_ROWS, bool))
+def captures_of(source: Path) -> dict[str, object]:
+    """The settings that read this file or folder alone."""
+    return {"captures": source} if source.is_dir() else {"captures": source.parent, "include": [source.name]}
 
 
-def _played(console: ale_py.ALEInterface, seed: int) -> Play:
-    """The player holds each action for two to six steps. The screen is halved."""
-    rng, buttons = np.random.default_rng(seed), console.getMinimalActionSet()
-    actions = np.repeat(rng.integers(len(buttons), size=_ROWS), rng.integers(2, 7, _ROWS))[:_ROWS]
-    screens, starts = [], np.zeros(_ROWS, bool)
-    for row, action in enumerate(actions):
-        if row == 0 or console.game_over():
-            console.reset_game()
-            starts[row] = True
-        screens.append(console.getScreenRGB()[::2, ::2])
-        console.act(buttons[action])
-    return Play(np.stack(screens), actions, starts)
+def _pieces(play: Play) -> list[Play]:
+    """Its episodes where it has a few long ones, or else equal parts."""
+    total = len(play.seen)
+    bounds = [*np.flatnonzero(play.starts).tolist(), total]
+    if 1 < len(bounds) - 1 <= _MOST_PIECES and np.diff(bounds).min() >= ROWS / 3:
+        return [play.rows(slice(*ends)) for ends in pairwise(bounds)]
+    count = min(total // ROWS, _MOST_PIECES) or 1
+    rows = min(total // count, _MOST_PIECE_ROWS)
+    return [play.rows(slice(n * rows, (n + 1) * rows)) for n in range(count)]
 
 
-def _read(file: Path) -> tuple[Play, Timing]:
-    """The first input and the first target, so that every format can be changed and saved as arrays."""
-    source = Source(file, ReadSettings.of(Settings()))
-    reader = reader_for(source)
-    assert reader, file
-    with MemorySink() as sink:
-        recording = reader.read(source, sink)
-        rows, tensor = recording.rows, recording.schema.inputs[0]
-        seen = sink.stored(tensor)[rows[tensor.name][:, 0]]
-    kept = rows[HAS_TARGET]
-    starts = np.diff(rows[EPISODE][kept], prepend=-1) != 0
-    return Play(seen[kept], rows[recording.schema.targets[0].name][kept], starts), recording.conventions.timing
+def _read(path: Path) -> Iterator[tuple[Play, Timing]]:
+    """The main input and the first target, so that every format can be changed and saved as arrays."""
+    settings = Settings.model_validate(captures_of(path))
+    for capture in scan(ScanSettings.of(settings), wanted_names(), 0).captures:
+        source = source_of(capture, ReadSettings.of(settings))
+        if capture.excluded or not (reader := reader_for(source)):
+            continue
+        with MemorySink() as sink:
+            recording = reader.read(source, sink)
+            rows, stream = recording.rows, recording.schema.main_input
+            seen = sink.stored(stream)[rows[stream.name][:, -1]]
+        kept, actions = rows[HAS_TARGET], rows[recording.schema.targets[0].name]
+        starts = np.diff(rows[EPISODE][kept], prepend=-1) != 0
+        play = Play(seen[kept], actions[kept], starts, rows[TIME][kept] if TIME in rows else None)
+        yield play, recording.conventions.timing

@@ -1,6 +1,6 @@
 """Puts clean and faulty recordings through playmill's readers and merge."""
 
-import shutil
+import itertools
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,13 +8,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.audits.faults import FAULTS
-from benchmarks.audits.games import Game
+from benchmarks.audits.faults import FAULTS, Planted
+from benchmarks.audits.games import captures_of
+from benchmarks.audits.play import Game
 from playmill.config.source import SettingsSource
 from playmill.pipeline import Pipeline
 from playmill.quality.finding import Finding
 
 CLEAN = "clean, warned"
+BYSTANDER = "beside a fault"
+"""A recording that is quiet among clean ones. It is flagged if another's fault gets it a warning."""
 
 
 class Trial(NamedTuple):
@@ -22,45 +25,50 @@ class Trial(NamedTuple):
     fault: str
     flagged: bool
     told: list[str]
+    mild: bool = False
 
 
 def untouched_trials(game: Game) -> Iterator[Trial]:
     """The public files as they are."""
+    assert game.source
     with tempfile.TemporaryDirectory() as folder:
-        for file in game.files:
-            (captures := Path(folder, "captures")).mkdir(exist_ok=True)
-            shutil.copyfile(file, captures / file.name)
-        if game.files:
-            yield from _clean(game, Path(folder))
+        yield from _clean(game, _findings(game, Path(folder), captures_of(game.source)))
 
 
 def trials(game: Game, seed: int, *, with_clean: bool) -> Iterator[Trial]:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         captures = folder / "captures"
-        for number, play in enumerate(game.plays):
+        for number, play in enumerate(game.plays + game.others):
             play.save(captures / f"usual/{number}.npz")
+        clean = _findings(game, folder, {})
         if with_clean:
-            yield from _clean(game, folder)
-        for position, (fault, plant) in enumerate(FAULTS.items()):
-            if planted := plant(game, np.random.default_rng([seed, position, *game.name.encode()])):
-                paths = [f"{planted.folder}/{number}-{position}.npz" for number in planted.changed]
-                for path, play in zip(paths, planted.changed.values(), strict=True):
-                    play.save(captures / path)
-                found = _findings(game, folder, [f"usual/{number}.npz" for number in planted.changed])
-                flagged = all(any(map(planted.is_found_by, found[path])) for path in paths)
-                yield Trial(game.name, fault, flagged, [planted.words, *map(str, found[paths[0]])])
-                for path in paths:
-                    (captures / path).unlink()
+            yield from _clean(game, clean)
+        for position, (fault, mild, planted) in enumerate(plantings(game, seed)):
+            paths = [f"{planted.folder}/{number}-{position}.npz" for number in planted.changed]
+            for path, play in zip(paths, planted.changed.values(), strict=True):
+                play.save(captures / path)
+            found = _findings(game, folder, {"exclude": [f"usual/{number}.npz" for number in planted.changed]})
+            flagged = all(any(map(planted.is_found_by, found[path])) for path in paths)
+            yield Trial(game.name, fault, flagged, [planted.words, *map(str, found[paths[0]])], mild)
+            for path in (path for path in found if path in clean and not clean[path]):
+                yield Trial(game.name, BYSTANDER, bool(found[path]), [f"({fault})", *map(str, found[path])])
+            for path in paths:
+                (captures / path).unlink()
 
 
-def _clean(game: Game, folder: Path) -> Iterator[Trial]:
-    for found in _findings(game, folder, []).values():
-        yield Trial(game.name, CLEAN, bool(found), list(map(str, found)))
+def plantings(game: Game, seed: int) -> Iterator[tuple[str, bool, Planted]]:
+    for position, (mild, fault) in enumerate(itertools.product((False, True), FAULTS)):
+        if planted := FAULTS[fault](game, np.random.default_rng([seed, position, *game.name.encode()]), mild):
+            yield fault, mild, planted
 
 
-def _findings(game: Game, folder: Path, exclude: list[str]) -> dict[str, list[Finding]]:
-    flags = {"device": "cpu", "workers": 1, "watch.settle_seconds": 0, "action_timing": game.timing, "exclude": exclude}
+def _clean(game: Game, findings: dict[str, list[Finding]]) -> Iterator[Trial]:
+    return (Trial(game.name, CLEAN, bool(found), list(map(str, found))) for found in findings.values())
+
+
+def _findings(game: Game, folder: Path, settings: dict[str, object]) -> dict[str, list[Finding]]:
+    flags = {"device": "cpu", "workers": 1, "watch.settle_seconds": 0, "action_timing": game.timing} | settings
     with Pipeline.writing(SettingsSource(folder, flags=flags).load()) as pipeline:
         summary = pipeline.merged.summary
         if refused := [each for each in pipeline.selection.verdicts if each.status not in ("valid", "excluded")]:

@@ -6,15 +6,20 @@ from functools import partial
 from itertools import chain
 from pathlib import Path
 
+import numpy as np
 import pydantic
 
+from playmill.captures.paths import task_in
+from playmill.config.settings import Timing
 from playmill.config.stages import AuditSettings
-from playmill.quality.cross_correlation import CrossCorrelations
+from playmill.quality.cross_correlation import Lagged, Remapped, compare
 from playmill.quality.finding import Audited, Finding
 from playmill.quality.keys import key_findings
-from playmill.quality.labels import label_findings
-from playmill.quality.lag import lag_findings
-from playmill.quality.looks import look_findings
+from playmill.quality.labels import meaning_finding, numbering_findings, span_findings, with_whole_folders
+from playmill.quality.lag import advising, lag_findings, timing_that_fits
+from playmill.quality.looks import brightness_findings, reversal_findings
+from playmill.quality.pace import dropped_frame_findings, rate_findings
+from playmill.quality.peers import among_peers, scenes
 from playmill.quality.profile import PROFILE_JSON, Profile
 from playmill.quality.profiling import profile_of
 from playmill.quality.stretches import stretch_findings
@@ -25,7 +30,7 @@ from playmill.sessions.selection import Selected
 from playmill.sessions.session import Session
 from playmill.storage.store import Store, read_file
 
-AUDIT_REVISION = 1
+AUDIT_REVISION = 2
 """Raise it when a profile or a finding would come out differently. No recording is read again."""
 
 _SESSIONS_A_TASK = 16
@@ -36,24 +41,46 @@ class Audit:
     recordings: list[Audited]
     timeline: bool
 
+    @np.errstate(all="ignore")  # Recordings may hold any finite number.
     def findings(self) -> list[Finding]:
-        recordings, timeline = self.recordings, self.timeline
-        lagging = list(lag_findings(recordings, timeline=timeline))
-        looks = list(look_findings(recordings))
-        # Late actions or a turned picture would also make the controls seem to mean something else.
-        explained = {finding.recording for finding in lagging + looks}
-        rest = [each for each in recordings if each.path not in explained]
-        correlations = CrossCorrelations(rest)
-        labels = list(label_findings(rest, correlations))
-        relabelled = {finding.recording for finding in labels}
-        lagging += [each for each in correlations.lag_findings() if each.recording not in relabelled]
-        return [
-            *(finding for each in recordings for finding in stretch_findings(each)),
-            *key_findings(recordings),
-            *lagging,
-            *looks,
-            *labels,
-        ]
+        grouped = scenes(self.recordings)
+        found = [finding for scene in grouped for finding in _findings_of(scene)]
+        if self.timeline and _has_lag(found) and (timing := self._timing_to_advise(grouped)):
+            found = [advising(each, timing) if each.kind == "action_lag" else each for each in found]
+        return with_whole_folders(found, self.recordings)
+
+    def _timing_to_advise(self, grouped: list[list[Audited]]) -> Timing | None:
+        """The setting moves every recording, so it is tried first, and must leave none out of step."""
+        timing = timing_that_fits(self.recordings)
+        if not timing or all(each.timing == timing for each in self.recordings):
+            return None
+        moved = ([each._replace(timing=timing) for each in scene] for scene in grouped)
+        return None if any(_has_lag(_findings_of(scene)) for scene in moved) else timing
+
+
+def _has_lag(findings: list[Finding]) -> bool:
+    return any(finding.kind == "action_lag" for finding in findings)
+
+
+def _findings_of(scene: Sequence[Audited]) -> list[Finding]:
+    recorder = [*reversal_findings(scene), *rate_findings(scene), *numbering_findings(scene)]
+    # Each of those faults would also make the controls seem late, or seem to mean something else.
+    explained = {finding.recording for finding in recorder}
+    rest = [each for each in scene if each.path not in explained]
+    unlike = list(compare(rest))
+    lagging = list(lag_findings(rest, [each for each in unlike if isinstance(each, Lagged)]))
+    explained |= {finding.recording for finding in lagging}
+    remapped = [each for each in unlike if isinstance(each, Remapped) and each.recording.path not in explained]
+    return [
+        *among_peers(scene, stretch_findings),
+        *among_peers(scene, key_findings),
+        *dropped_frame_findings(scene),
+        *lagging,
+        *recorder,
+        *among_peers(scene, brightness_findings),
+        *among_peers(scene, span_findings),
+        *map(meaning_finding, remapped),
+    ]
 
 
 def audit(
@@ -69,11 +96,16 @@ def audit(
         ):
             profiles |= dict(zip((session.name for session in new), chain(*results_of(futures)), strict=True))
     audited = [
-        Audited(path, profile, session.timing(settings.action_timing))
+        Audited(path, profile, session.timing(settings.action_timing), _task_of(path, session))
         for path, _, session in selected
         if (profile := profiles[session.name])
     ]
     return Audit(audited, selected[0].session.sample_schema.timeline)
+
+
+def _task_of(path: str, session: Session) -> str:
+    """A recording that holds several tasks is compared with those that hold the same."""
+    return "\n".join(sorted(filter(None, session.tasks))) or task_in(path, session.conventions.own_folders)
 
 
 def write_profiles(store: Store, sessions: Sequence[Session], advance: Advance) -> list[Profile]:

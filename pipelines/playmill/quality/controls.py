@@ -1,5 +1,7 @@
 """A recording's actions, as a column for each thing that a player can press or move."""
 
+from itertools import islice
+
 import numpy as np
 
 from playmill.formats.tedd_classes import CLASS_KEYS, CLASS_NAMES, KEYS
@@ -8,7 +10,7 @@ from playmill.model.schema import Schema
 from playmill.tables.columns import Array, Columns
 
 THE_LABEL = "the label"
-_MOST_CHOICES = 32
+_MOST_CHOICES, _MOST_OF_A_BRANCH = 32, 8
 
 
 def keys_of(rows: Columns, schema: Schema) -> Columns:
@@ -20,14 +22,22 @@ def keys_of(rows: Columns, schema: Schema) -> Columns:
     if LABEL in rows:
         for label in range(min(int(rows[LABEL].max()) + 1, _MOST_CHOICES)):
             columns[f"class {schema.class_name(label)}"] = rows[LABEL] == label
-    for branch, choices in enumerate(rows[BRANCHES].T[:4] if BRANCHES in rows else []):
-        for choice in range(min(int(choices.max()) + 1, _MOST_CHOICES // 4)):
-            columns[f"choice {choice} of branch {branch}"] = choices == choice
-    return columns | amounts_of(rows)
+    return columns | _choices_of(rows, schema) | amounts_of(rows, schema)
 
 
-def amounts_of(rows: Columns) -> Columns:
-    return {f"control {n}": column for n, column in enumerate(rows[ACTION].T[:_MOST_CHOICES] if ACTION in rows else [])}
+def amounts_of(rows: Columns, schema: Schema) -> Columns:
+    return dict(zip(schema.controls[ACTION][:_MOST_CHOICES], rows[ACTION].T, strict=False)) if ACTION in rows else {}
+
+
+def _choices_of(rows: Columns, schema: Schema) -> Columns:
+    """Choice 0 is a branch at rest. A button has one other, and goes by the branch's name."""
+    columns = {}
+    for branch, name in enumerate(schema.controls.get(BRANCHES, [])[:_MOST_CHOICES]):
+        choices = rows[BRANCHES][:, branch]
+        is_button = not schema.branch_sizes or schema.branch_sizes[branch] == 2
+        for choice in range(1, min(int(choices.max()) + 1, _MOST_OF_A_BRANCH)):
+            columns[name if is_button and choice == 1 else f"choice {choice} of {name}"] = choices == choice
+    return dict(islice(columns.items(), _MOST_CHOICES))
 
 
 def no_key(rows: Columns, count: int) -> Array:

@@ -1,107 +1,146 @@
-"""When and how the controls show in what is seen, compared between recordings so that a game's own delay cancels."""
+"""When and how the controls show in what is seen, compared between recordings so that a game's own delay cancels.
 
-from collections import defaultdict
+The other recordings give a matched filter, and a recording's score is that filter's output, in units of its noise.
+A score counts only where the others, each scored without itself, show that the filter works.
+"""
+
 from collections.abc import Iterator, Sequence
+from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 
-from playmill.quality.finding import Audited, Finding
-from playmill.quality.lag import REMEDY, in_words
+from playmill.quality.finding import Audited
+from playmill.quality.peers import FEWEST_TO_COMPARE
 from playmill.quality.profile import unpacked
 from playmill.tables.columns import Array
 
 SHIFTS = range(-6, 6)
 """Of the action's row from the observation's. Most are earlier, since an effect can take a few steps to show."""
 _LAGS = np.arange(-3, 4)
-_ALIGNED = np.array([np.eye(len(SHIFTS) - 2, k=-lag) for lag in _LAGS.tolist()])
+_NOW = 3
+_ALIGNED = np.array([np.eye(len(SHIFTS) - 2, k=-lag, dtype=np.float32) for lag in _LAGS.tolist()])
 """For each lag, which of a recording's shifts lies beside which of the others'."""
-_CANDIDATES, _STRONGEST = 64, 8
-_RECORDINGS_AT_ONCE = 256
-_ALIKE = 0.5
-_AGREE_ON_TIMING, _AGREE_ON_DIRECTION = 0.5, 0.3  # Chance gives a shift far more easily than a reversal.
-_CLEARLY_BETTER = 0.1
+_FOLDS, _MOST_SAMPLED, _RECORDINGS_AT_ONCE = 6, 96, 256
+_STANDARD_ERRORS = 2.5
+_MOST = 0.3  # The quantile of the others' scores that must be clear, so that a few can have the same fault.
+_CLEAR, _CLEARLY_BETTER, _CLEARLY_REVERSED = 2, 2, 3
+_AS_STRONG, _GONE = 0.4, 0.25  # Of the others' median score.
 
 
-class CrossCorrelations:
-    def __init__(self, recordings: Sequence[Audited]) -> None:
-        self._seen = [each for each in recordings if each.profile.correlations]
-        self._numbers = {each.path: number for number, each in enumerate(self._seen)}
-        having = defaultdict(list)
-        for number, each in enumerate(self._seen):
-            for name in each.profile.correlations:
-                having[name].append(number)
-        onsets = {name: _onsets([self._seen[number] for number in some], name) for name, some in having.items()}
-        # Squared before the sum, so that reversed controls do not cancel the rest.
-        energies = {name: np.einsum("rsf,rsf->f", each, each, dtype=np.int64) for name, each in onsets.items()}
-        cells = [(-energy, name, n) for name, row in energies.items() for n, energy in enumerate(row.tolist())]
-        cells = sorted(cells)[:_CANDIDATES]
-        self._controls = [name for _, name, _ in cells]
-        self._onsets = np.zeros((len(self._seen), len(SHIFTS) - 2, len(cells)), np.int16)
-        for column, (_, name, feature) in enumerate(cells):
-            self._onsets[having[name], :, column] = onsets[name][..., feature]
-        self._halves = np.stack([self._onsets[half::2].sum(axis=0, dtype=np.float64) for half in (0, 1)])
-
-    def lag_findings(self) -> Iterator[Finding]:
-        """It cannot tell which side has the right timing, so it offers no `action_timing`."""
-        for first in range(0, len(self._seen), _RECORDINGS_AT_ONCE) if len(self._seen) > 2 else ():
-            own = self._onsets[first : first + _RECORDINGS_AT_ONCE].astype(np.float64)
-            likenesses = _likeness(own, self._halves.sum(axis=0) - own)
-            bests, nows = abs(likenesses).argmax(axis=1), likenesses[:, _LAGS == 0][:, 0]
-            highest = likenesses[np.arange(len(own)), bests]
-            for n in np.flatnonzero(highest > np.maximum(_ALIKE, nows + _CLEARLY_BETTER)).tolist():
-                recording = self._seen[first + n]
-                if (sides := self._sides([recording])) and _agreement(sides[1]) > _AGREE_ON_TIMING:
-                    evidence = (
-                        f"the actions are {in_words(int(_LAGS[bests[n]]))} beside the other recordings': shifted by "
-                        f"that, their effects are {highest[n]:.0%} alike, against {max(nows[n], 0):.0%} as they are."
-                    )
-                    yield recording.finding("action_lag", evidence, REMEDY)
-
-    def reversed_control(self, group: Sequence[Audited]) -> str | None:
-        """The control that most clearly does the opposite in this group, if the controls do so as a whole."""
-        if not (sides := self._sides(group)):
-            return None
-        own, halves = sides
-        likeness = _likeness(own, halves.sum(axis=0))
-        best = abs(likeness).argmax()
-        if _LAGS[best] == 0 and likeness[best] < -_ALIKE and _agreement(halves) > _AGREE_ON_DIRECTION:
-            return self._controls[int((own * halves.sum(axis=0)).sum(axis=0).argmin())]
-        return None
-
-    def _sides(self, group: Sequence[Audited]) -> tuple[Array, Array] | None:
-        """The sum of the group, and those of two halves of the rest."""
-        numbers = [self._numbers[each.path] for each in group if each.path in self._numbers]
-        if not numbers or 2 * len(numbers) >= len(self._numbers):
-            return None
-        halves = self._halves.copy()
-        for number in numbers:
-            halves[number % 2] -= self._onsets[number]
-        return self._onsets[numbers].sum(axis=0, dtype=np.float64), halves
+class Lagged(NamedTuple):
+    recording: Audited
+    late: int
 
 
-def _onsets(recordings: Sequence[Audited], name: str) -> Array:
-    """The steps between one shift and the next, which stay sharp however long keys are held."""
-    percents = unpacked([each.profile.correlations[name] for each in recordings])
-    onsets = np.diff(percents.reshape(len(recordings), len(SHIFTS), -1).astype(np.int16), axis=1)
-    is_previous = np.array([each.timing == "previous" for each in recordings])
-    return np.where(is_previous[:, None, None], onsets[:, 1:], onsets[:, :-1])
+class Remapped(NamedTuple):
+    recording: Audited
+    control: str
+    acts_as: str | None
+    """None where it does the opposite."""
 
 
-def _likeness(own: Array, usual: Array) -> Array:
-    """The cosine at each lag, over the pairs of a control and a feature that are strongest in `usual`.
+def compare(scene: Sequence[Audited]) -> Iterator[Lagged | Remapped]:
+    """The recordings whose controls show at another time, or in another way, than the rest's."""
+    seen = [each for each in scene if each.profile.correlations]
+    if len(seen) < FEWEST_TO_COMPARE:
+        return
+    sampled = seen[:: -(-len(seen) // _MOST_SAMPLED)]
+    controls = list(dict.fromkeys(chain.from_iterable(each.profile.correlations for each in sampled)))
+    sample = _Sample(_onsets(sampled, controls), seen[0].profile.sideways_features)
+    folds = {each.path: fold for each, fold in zip(sampled, sample.folds.tolist(), strict=True)}
+    for fold in sorted(set(folds.values())):
+        standard = _Standard(sample, fold)
+        judged = [each for each in seen if folds.get(each.path, 0) == fold]
+        for first in range(0, len(judged), _RECORDINGS_AT_ONCE):
+            some = judged[first : first + _RECORDINGS_AT_ONCE]
+            yield from standard.judge(some, _onsets(some, controls), controls)
 
-    Both are (shifts, pairs), with any axes before those.
+
+def _onsets(recordings: Sequence[Audited], controls: list[str]) -> Array:
+    """The steps from one shift to the next, which stay sharp however long keys are held.
+
+    It is (recordings, controls, shifts, features), with zeros for a class that a recording never has.
     """
-    energy = (usual**2).sum(axis=-2)
-    floor = np.sort(energy)[..., :-_STRONGEST].max(axis=-1, initial=0, keepdims=True)
-    weights = np.sqrt(np.maximum(energy - floor, 0))[..., None, :]
-    products = np.tensordot((own * weights) @ usual.swapaxes(-1, -2), _ALIGNED, ([-2, -1], [1, 2]))
-    own_sizes = (own**2 * weights).sum(axis=-1) @ _ALIGNED.sum(axis=2).T
-    usual_sizes = (usual**2 * weights).sum(axis=-1) @ _ALIGNED.sum(axis=1).T
-    return np.asarray(products / (np.sqrt(own_sizes * usual_sizes) + 1e-9))
+    any_one = next(iter(recordings[0].profile.correlations.values()))
+    blank = "".join(each if each == "=" else "A" for each in any_one)  # Zeros, in base 64.
+    percents = unpacked([each.profile.correlations.get(name, blank) for each in recordings for name in controls])
+    onsets = np.diff(percents.reshape(len(recordings), len(controls), len(SHIFTS), -1).astype(np.int16), axis=2)
+    is_previous = np.array([each.timing == "previous" for each in recordings])[:, None, None, None]
+    return np.where(is_previous, onsets[:, :, 1:], onsets[:, :, :-1]).astype(np.float32)
 
 
-def _agreement(halves: Array) -> float:
-    """Recordings that are not like each other are no standard for another."""
-    likeness = _likeness(halves[0], halves[1]) + _likeness(halves[1], halves[0])
-    return float(likeness.max() / 2) if _LAGS[likeness.argmax()] == 0 else 0
+class _Filter:
+    """Its parts are each control alone, then all the controls in sideways motion, then everything."""
+
+    def __init__(self, weights: Array, noise: Array, sideways: int) -> None:
+        self._weights = weights / noise
+        is_sideways = np.arange(weights.shape[-1]) < sideways
+        shifted = np.einsum("lst,ctf->clsf", _ALIGNED, self._weights, optimize=True)
+        self._shifted = np.concatenate([shifted, shifted * is_sideways], axis=1).reshape(
+            len(weights), len(_LAGS) * 2, -1
+        )
+        energy = (weights**2).sum(axis=1)
+        self._sizes = np.sqrt([*energy.sum(axis=1), energy[:, is_sideways].sum(), energy.sum()]) + 1e-9
+
+    def scores(self, onsets: Array) -> Array:
+        """(recordings, parts, lags)."""
+        flat = onsets.reshape(*onsets.shape[:2], -1).swapaxes(0, 1)
+        whole, sideways = np.split(flat @ self._shifted.swapaxes(1, 2), 2, axis=2)
+        parts = np.concatenate([whole, [sideways.sum(axis=0), whole.sum(axis=0)]])
+        return np.asarray(parts.swapaxes(0, 1) / self._sizes[:, None])
+
+    def crossed(self, onsets: Array) -> Array:
+        """Each control of one recording, scored as if it were each control."""
+        return np.asarray(np.tensordot(onsets, self._weights, ([1, 2], [1, 2])) / self._sizes[:-2])
+
+
+class _Sample:
+    def __init__(self, onsets: Array, sideways: int) -> None:
+        self.onsets, self._sideways = onsets, sideways
+        self.folds = np.arange(len(onsets)) % _FOLDS
+        # From neighbours' differences, and by the median, so that a faulty recording does not pass for noise.
+        halves = ((onsets - np.roll(onsets, 1, axis=0)) ** 2).mean(axis=2, keepdims=True) / 2
+        variance = np.quantile(halves, 0.5 if len(onsets) > 2 * FEWEST_TO_COMPARE else 0.35, axis=0)
+        # Half of it is pooled, since a few recordings give only a rough idea of each feature's own.
+        self._noise = np.sqrt(variance + variance.mean() + 1).astype(np.float32)
+        self._sums = np.array([onsets[self.folds == fold].sum(axis=0) for fold in range(_FOLDS)])
+
+    def filter_without(self, *folds: int) -> _Filter:
+        count = int((~np.isin(self.folds, folds)).sum())
+        mean = np.delete(self._sums, folds, axis=0).sum(axis=0) / count / self._noise
+        weights = np.sign(mean) * np.maximum(abs(mean) - _STANDARD_ERRORS / count**0.5, 0)
+        return _Filter(weights, self._noise, self._sideways)
+
+
+class _Standard:
+    """What the recordings outside one fold agree on."""
+
+    def __init__(self, sample: _Sample, fold: int) -> None:
+        self._filter = sample.filter_without(fold)
+        others = sorted(set(sample.folds.tolist()) - {fold})
+        scores = np.concatenate(
+            [sample.filter_without(fold, other).scores(sample.onsets[sample.folds == other]) for other in others]
+        )
+        self._usual = np.median(scores[..., _NOW], axis=0)
+        self._is_clear = np.quantile(scores[..., _NOW], _MOST, axis=0) > _CLEAR
+        margins = scores[:, -1, _NOW] - np.delete(scores[:, -1], _NOW, axis=1).max(axis=1)
+        self._is_timed = self._is_clear[-1] and np.quantile(margins, _MOST) > 0
+
+    def judge(self, recordings: Sequence[Audited], onsets: Array, controls: list[str]) -> Iterator[Lagged | Remapped]:
+        scores = self._filter.scores(onsets)
+        now, best = scores[..., _NOW], scores.max(axis=2)
+        strong = _AS_STRONG * self._usual
+        # A shift leaves a negative score too, but a larger positive one beside it.
+        is_reversed = self._is_clear & (-now > np.maximum(best, np.maximum(strong, _CLEARLY_REVERSED)))
+        is_gone = (self._is_clear & (now < _GONE * self._usual))[:, :-2]
+        is_lagged = self._is_timed & (best[:, -1] > np.maximum(strong[-1], now[:, -1].clip(min=0) + _CLEARLY_BETTER))
+        for n in np.flatnonzero(is_reversed.any(axis=1) | is_lagged | (is_gone.sum(axis=1) > 1)).tolist():
+            if is_lagged[n] and best[n, -1] > -now[n].min():
+                yield Lagged(recordings[n], int(_LAGS[scores[n, -1].argmax()]))
+                continue
+            acts_as = (self._filter.crossed(onsets[n]) > 2 * strong[:-2]) & is_gone[n]
+            if len(exchanged := np.argwhere(acts_as & acts_as.T)):
+                yield Remapped(recordings[n], controls[exchanged[0, 0]], controls[exchanged[0, 1]])
+            elif is_reversed[n].any():
+                yield Remapped(recordings[n], controls[int(now[n, :-2].argmin())], None)

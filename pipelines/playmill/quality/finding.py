@@ -10,8 +10,10 @@ from playmill.quality.profile import Profile
 
 Kind = Literal[
     "frozen", "black", "idle", "dead_key", "stuck_key", "action_lag", "swapped_channels", "upside_down", "darker",
-    "brighter", "label_range", "label_meaning", "repeats", "missing_class",
+    "brighter", "label_range", "label_meaning", "repeats", "missing_class", "dropped_frames", "other_rate",
 ]  # fmt: skip
+
+CUT = "Cut these rows in `playmill review`"
 
 
 class Finding(Record):
@@ -37,6 +39,7 @@ class Audited(NamedTuple):
     path: str
     profile: Profile
     timing: Timing
+    task: str = ""
 
     def finding(
         self, kind: Kind, evidence: str, remedy: str, setting: str | None = None, rows: tuple[int, int] | None = None

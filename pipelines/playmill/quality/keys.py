@@ -6,11 +6,11 @@ from itertools import chain
 
 import numpy as np
 
-from playmill.quality.finding import Audited, Finding
+from playmill.quality.finding import CUT, Audited, Finding
 from playmill.quality.profile import Longest
 from playmill.quality.runs import SHORTEST_STRETCH
 
-_FAR_LONGER = 2.8
+_FAR_LONGER = 3
 _FEWEST_PRESSES = 10
 _NEVER = (0, 0, 0, 0)
 
@@ -54,5 +54,5 @@ def _finding(recording: Audited, name: str, run: Longest, usual: int, held: bool
     start, stop, *_ = run
     state, unseen = ("held", "keys being released") if held else ("not used", "the keys")
     evidence = f"{name} is {state} for {stop - start} rows, and elsewhere for about {usual} at most."
-    remedy = f"Check that the recorder still sees {unseen}, and exclude this recording if not."
+    remedy = f"{CUT}, and check that the recorder still sees {unseen}."
     return recording.finding("stuck_key" if held else "dead_key", evidence, remedy, rows=(start, stop))

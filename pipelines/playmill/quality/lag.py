@@ -1,15 +1,18 @@
 """Finds the shift at which the actions best explain the change in the observations."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from playmill.config.settings import Timing
+from playmill.quality.cross_correlation import Lagged
 from playmill.quality.finding import Audited, Finding
 from playmill.tables.columns import Array
 
 SHIFTS = range(-3, 5)
 """Of the action's row from the observation's, as recorded: 0 is `same`, and 1 is `previous`."""
-REMEDY = "Mend the recorder's timing, and exclude this recording."
+_REMEDY = "Mend the recorder's timing, and exclude this recording."
 MOST_ROWS = 3000
 FEWEST_ROWS = 60
 _RIDGE = 0.01
@@ -17,6 +20,7 @@ _FOLD_ROWS = 15
 
 _LEAST_EXPLAINED = 0.4
 _CLEARLY_BETTER = 0.1
+_BEYOND_DOUBT, _NEXT_TO_NOTHING = 0.6, 0.25
 
 
 def explained_by_shift(features: Array, actions: Array) -> list[float]:
@@ -54,7 +58,7 @@ def best_lag(explained: list[float], expected: int) -> int | None:
     return best if best == 0 or by_lag[best] - by_lag[0] >= _CLEARLY_BETTER else None
 
 
-def in_words(late: int) -> str:
+def _in_words(late: int) -> str:
     return f"{abs(late)} step{'s' * (abs(late) > 1)} {'late' if late > 0 else 'early'}"
 
 
@@ -67,22 +71,55 @@ def action_lag(recording: Audited) -> int | None:
     return best_lag(recording.profile.explained_by_shift, int(recording.timing == "previous"))
 
 
-def lag_findings(recordings: Sequence[Audited], *, timeline: bool) -> Iterator[Finding]:
-    """`action_timing` moves every recording, so it is advised only where that would put none of them wrong."""
-    lags = [(each, late) for each in recordings if (late := action_lag(each)) is not None]
-    shifts = {late + (each.timing == "previous") for each, late in lags}
-    is_common = timeline and shifts in ({0}, {1})
-    return (_finding(each, late, is_common=is_common) for each, late in lags if late)
+def lag_findings(scene: Sequence[Audited], unlike_the_rest: Sequence[Lagged]) -> Iterator[Finding]:
+    """From each recording's own fit, and else from the cross-correlations."""
+    lags = {each.path: late for each in scene if (late := action_lag(each)) is not None}
+    usual = next((late for late, count in Counter(lags.values()).items() if 2 * count > len(scene)), None)
+    relative = {each.path: late for each, late in unlike_the_rest}
+    told = set()
+    for each in scene:
+        if (late := lags.get(each.path)) and _is_trusted(each, late, usual, relative.get(each.path)):
+            told.add(each.path)
+            now, best = _explained(each, late)
+            evidence = (
+                f"the actions are {_in_words(late)}: shifted by that, "
+                f"what is seen explains {best:.0%} of them, against {max(now, 0):.0%} as they are."
+            )
+            yield each.finding("action_lag", evidence, _REMEDY)
+    # Where most are late, one that is unlike them may be the one that is right.
+    for each, late in unlike_the_rest if 2 * len(told) <= len(scene) else ():
+        if each.path not in told:
+            evidence = f"the actions are {_in_words(late)} beside the other recordings', by when their effects show."
+            yield each.finding("action_lag", evidence, _REMEDY)
 
 
-def _finding(recording: Audited, late: int, *, is_common: bool) -> Finding:
-    expected = int(recording.timing == "previous")
-    now, best = (recording.profile.explained_by_shift[SHIFTS.index(expected + shift)] for shift in (0, late))
-    evidence = (
-        f"the actions are {in_words(late)}: shifted by that, "
-        f"what is seen explains {best:.0%} of them, against {max(now, 0):.0%} as they are."
+def _is_trusted(recording: Audited, late: int, usual: int | None, relative: int | None) -> bool:
+    """`usual` is the lag that most of its scene have, and `relative` is its own beside theirs."""
+    now, best = _explained(recording, late)
+    if relative is not None and not usual:
+        return late == relative
+    if usual is None and best < _BEYOND_DOUBT:
+        return False
+    # A game or a robot that is slow to answer makes all its actions seem early.
+    may_be_the_game = late < 0 and usual in (None, late) and (late, recording.timing) != (-1, "previous")
+    return not may_be_the_game or now < _NEXT_TO_NOTHING * best
+
+
+def _explained(recording: Audited, late: int) -> tuple[float, float]:
+    """As the actions are, and shifted."""
+    now = SHIFTS.index(int(recording.timing == "previous"))
+    return recording.profile.explained_by_shift[now], recording.profile.explained_by_shift[now + late]
+
+
+def timing_that_fits(recordings: Sequence[Audited]) -> Timing | None:
+    """The one that most recordings show by their own fit. One that cannot tell is no vote for it."""
+    shifts = Counter(
+        late + (each.timing == "previous") for each in recordings if (late := action_lag(each)) is not None
     )
-    if is_common:
-        timing = "previous" if late > 0 else "same"
-        return recording.finding("action_lag", evidence, f"Set action_timing={timing}.", f'action_timing = "{timing}"')
-    return recording.finding("action_lag", evidence, REMEDY)
+    return "same" if 2 * shifts[0] > len(recordings) else "previous" if 2 * shifts[1] > len(recordings) else None
+
+
+def advising(finding: Finding, timing: Timing) -> Finding:
+    return finding.model_copy(
+        update={"remedy": f"Set action_timing={timing}.", "setting": f'action_timing = "{timing}"'}
+    )

@@ -5,40 +5,49 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from playmill.quality.finding import Audited, Finding
-from playmill.quality.profile import unpacked
+from playmill.quality.peers import FEWEST_TO_COMPARE, far_from_the_rest, log_brightness, looks_of
 from playmill.tables.columns import Array
 
-FEWEST_TO_COMPARE = 3
 _CLOSE = 0.6
 _VISIBLE = 0.001
-_FAR_BRIGHTER = 1.25
-_DEVIATIONS = 6
+_FAR_BRIGHTER, _SPREADS = np.log(1.2), 4
 
 
-def look_findings(recordings: Sequence[Audited]) -> Iterator[Finding]:
-    seen = [each for each in recordings if each.profile.look]
-    if len(seen) < FEWEST_TO_COMPARE:
+def reversal_findings(scene: Sequence[Audited]) -> Iterator[Finding]:
+    if not (seen := _with_pictures(scene)):
         return
-    looks = unpacked([each.profile.look or "" for each in seen], np.float32).astype(np.float64)
-    looks = looks.reshape(len(seen), *seen[0].profile.look_shape)
+    looks = looks_of(seen)
     grey = looks.mean(axis=3)
     turned = _reversed(grey - grey[:, ::-1])
     swapped = _reversed(looks[..., 0] - looks[..., -1]) & (looks.shape[3] == 3)
-    brightness = np.log(np.maximum(grey.mean(axis=(1, 2)), 1e-4))
-    gains = brightness - np.median(brightness)
-    far = max(np.log(_FAR_BRIGHTER), _DEVIATIONS * float(np.median(abs(gains))))
-    for number in np.flatnonzero(turned | swapped | (abs(gains) > far)).tolist():
-        recording, gain = seen[number], gains[number]
+    for number in np.flatnonzero(turned | swapped).tolist():
         if turned[number]:
             evidence = "it looks like the other recordings only upside down."
-            yield recording.finding("upside_down", evidence, "Exclude it, or build it apart with flip_vertical=true.")
-        elif swapped[number]:
-            evidence = "it looks like the other recordings only with red and blue swapped."
-            yield recording.finding("swapped_channels", evidence, "Mend the recorder's channel order, and exclude it.")
+            yield seen[number].finding(
+                "upside_down", evidence, "Exclude it, or build it apart with flip_vertical=true."
+            )
         else:
-            evidence = f"it is {np.exp(gain):.2g} times as bright as the other recordings."
-            remedy = "Check the game's brightness and HDR, and exclude it unless you meant this."
-            yield recording.finding("brighter" if gain > 0 else "darker", evidence, remedy)
+            evidence = "it looks like the other recordings only with red and blue swapped."
+            yield seen[number].finding(
+                "swapped_channels", evidence, "Mend the recorder's channel order, and exclude it."
+            )
+
+
+def brightness_findings(peers: Sequence[Audited]) -> Iterator[Finding]:
+    if not (seen := _with_pictures(peers)):
+        return
+    brightness = log_brightness(looks_of(seen))
+    gains = np.exp(brightness - np.median(brightness))
+    for number in np.flatnonzero(far_from_the_rest(brightness, _FAR_BRIGHTER, _SPREADS)).tolist():
+        evidence = f"it is {gains[number]:.2g} times as bright as the other recordings."
+        remedy = "Check the game's brightness and HDR, and exclude it unless you meant this."
+        yield seen[number].finding("brighter" if gains[number] > 1 else "darker", evidence, remedy)
+
+
+def _with_pictures(recordings: Sequence[Audited]) -> list[Audited]:
+    """None where there are too few to compare."""
+    seen = [each for each in recordings if each.profile.is_image and each.profile.look]
+    return seen if len(seen) >= FEWEST_TO_COMPARE else []
 
 
 def _reversed(parts: Array) -> Array:

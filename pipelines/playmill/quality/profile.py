@@ -16,25 +16,32 @@ Stretch = tuple[str, int, int]
 Longest = tuple[int, int, int, int]
 """Of the runs in which a key is down, or is up: the longest's start and stop, the next's length, and their count."""
 
+Loss = tuple[int, int, int]
+"""The start and stop of some rows, and how many frames are missing between them."""
+
 
 @dataclass(slots=True)
 class Profile:
     rows: int
+    is_image: bool
     stretches: list[Stretch]
     held: dict[str, Longest]
     released: dict[str, Longest]
+    shares: dict[str, float]
+    """Of the rows, in which each key is down."""
     explained_by_shift: list[float]
     look: str | None
-    """The mean picture, very small, as it is stored. Packed float32."""
+    """The mean picture, very small, as it is stored, or else the entries' means and deviations. Packed float32."""
     look_shape: tuple[int, ...]
-    effects: list[dict[str, str]]
-    """Each control's correlation with each feature of what is seen, for a shift of 0 and of 1. Packed percents."""
     correlations: dict[str, str]
-    """The same for each of `cross_correlation.SHIFTS`."""
+    """Each control's, with each feature of what is seen, at each of `cross_correlation.SHIFTS`. Packed percents."""
+    sideways_features: int
+    """How many of the first features a mirror would negate. Of a vector, any might be."""
     ranges: dict[str, tuple[float, float]]
-    motion_timeline: str
-    action_timeline: str
-    """For the report, a character for each level."""
+    label_step: int
+    """The greatest common divisor of the labels."""
+    step_seconds: float | None
+    losses: list[Loss]
 
 
 PROFILE_JSON = pydantic.TypeAdapter(Profile)

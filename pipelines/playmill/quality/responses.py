@@ -1,5 +1,7 @@
 """How what is seen answers to the controls."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from playmill.model.names import EPISODE
@@ -11,37 +13,35 @@ from playmill.tables.columns import Array, Columns
 
 _SEARCHED_ROWS = 10 * lag.MOST_ROWS
 _OUTLIER = 3
+_BACKGROUND_ROWS = 100
 
 
-def responses(
-    rows: Columns, schema: Schema, view: View, sound: Array
-) -> tuple[list[float], list[dict[str, str]], dict[str, str]]:
-    """What the actions explain at each shift, and the effect and the cross-correlation of each control."""
+class Responses(NamedTuple):
+    explained_by_shift: list[float]
+    correlations: dict[str, str]
+    sideways_features: int
+
+
+def responses(rows: Columns, schema: Schema, view: View, sound: Array) -> Responses:
     episodes, shifts = rows[EPISODE][:_SEARCHED_ROWS], np.array(lag.SHIFTS)
     steps = np.arange(-shifts[0], len(episodes) - shifts[-1])
     around = steps[:, None] + shifts
     steps = steps[((episodes[around] == episodes[steps, None]) & sound[around]).all(axis=1)][: lag.MOST_ROWS]
     if not len(steps):
-        return [], [], {}
+        return Responses([], {}, 0)
     keys = controls.keys_of(
         {each.name: rows[each.name][: steps[-1] + shifts[-1] + 1] for each in schema.targets}, schema
     )
     if not keys:
-        return [], [], {}
+        return Responses([], {}, 0)
     columns = np.stack(list(keys.values()), axis=1).astype(np.float64)
     actions = columns[steps[:, None] + shifts]
+    background = np.median(view.seen(steps[:: -(-len(steps) // _BACKGROUND_ROWS)]), axis=0)
+    blocks = [_features(view, steps[block], background, schema.timeline) for block in view.blocks(len(steps))]
     # A lost life or a new level changes everything at once, and would drown the rest.
-    features = np.concatenate([_features(view, steps[block], schema.timeline) for block in view.blocks(len(steps))])
-    features = _standard(_standard(features).clip(-_OUTLIER, _OUTLIER))
+    features = _standard(_standard(np.concatenate([np.hstack(each) for each in blocks])).clip(-_OUTLIER, _OUTLIER))
     correlations = dict(zip(keys, _correlations(features, columns, steps), strict=False))
-    if not (explained := lag.explained_by_shift(features, actions)):
-        return [], [], correlations
-    effects = (100 * _standard(actions[:, lag.SHIFTS.index(shift)]).T @ features / len(steps) for shift in (0, 1))
-    return (
-        explained,
-        [dict(zip(keys, map(packed_percents, each), strict=True)) for each in effects],
-        correlations,
-    )
+    return Responses(lag.explained_by_shift(features, actions), correlations, blocks[0][0].shape[1])
 
 
 def _correlations(features: Array, columns: Array, steps: Array) -> list[str]:
@@ -53,24 +53,25 @@ def _correlations(features: Array, columns: Array, steps: Array) -> list[str]:
     return [packed_percents(each) for each in percents.swapaxes(0, 1)]
 
 
-def _features(view: View, steps: Array, timeline: bool) -> Array:
-    """What follows each row's action. A window has no next step, so its newest frame stands in."""
+def _features(view: View, steps: Array, background: Array, timeline: bool) -> list[Array]:
+    """What follows each row's action, with sideways motion first. A window's newest frame stands in for a next step."""
+    now = view.seen(steps)
+    change = view.seen(steps + 1) - now if timeline else now
     if not view.is_image:
-        return view.seen(steps + 1) - view.seen(steps) if timeline else view.seen(steps)
-    now = _grey(view.seen(steps))
-    change = _grey(view.seen(steps + 1)) - now if timeline else now
-    parts = []
+        return [change]
+    # Without the background, the edges that are left are those of what moves.
+    foreground, grey = now + change / 2 - background, np.einsum("nrcd->nrc", change)
+    sizes = np.einsum("nrcd->nrc", abs(change))
+    motions, amounts = [], []
     # Sums along each row and column of the thumbnail, so that a paddle counts the same wherever it is.
-    for axis in (1, 2):
+    for axis, kept in ((2, "nr"), (1, "nc")):
         places = np.linspace(-1, 1, now.shape[axis], dtype=np.float32)
-        parts.append((change * np.expand_dims(places, 2 - axis)).sum(axis=axis))
-        slope = np.gradient(now + change / 2, axis=axis) if timeline and len(places) > 1 else 1
-        parts.append((change * slope).sum(axis=axis))
-    return np.hstack(parts)
-
-
-def _grey(thumbnails: Array) -> Array:
-    return np.asarray(np.einsum("nrcd->nrc", thumbnails))
+        lines = [(grey * np.expand_dims(places, 2 - axis)).sum(axis=axis)]
+        if timeline and len(places) > 1:
+            lines.append(np.einsum(f"nrcd,nrcd->{kept}", change, np.gradient(foreground, axis=axis)))
+        motions.append(np.hstack([*lines, *(each.sum(axis=1, keepdims=True) for each in lines)]))
+        amounts.append(np.add.reduceat(sizes.sum(axis=axis), np.arange(0, now.shape[3 - axis], 2), axis=1))
+    return motions + amounts
 
 
 def _standard(columns: Array) -> Array:

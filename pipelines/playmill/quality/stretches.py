@@ -1,25 +1,23 @@
 """Frozen, black and idle stretches."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import cast
 
 import numpy as np
 
-from playmill.quality.finding import Audited, Finding, Kind
+from playmill.quality.finding import CUT, Audited, Finding, Kind
+from playmill.quality.peers import FEWEST_TO_COMPARE
 from playmill.quality.runs import SHORTEST_STRETCH, long_runs, runs_of, spread
-from playmill.quality.view import View
+from playmill.quality.view import INVISIBLE, View
 from playmill.tables.columns import Array
 
 KINDS = ("frozen", "black", "idle")
 """A row's fault is its kind's position here, from 1."""
 
-_WORDS = {
-    "frozen": (
-        "the picture stays the same for {} rows, though keys are pressed.",
-        "If the capture froze, keep the game in front",
-    ),
-    "black": ("the picture is blank for {} rows.", "Capture the game in a window, not in exclusive full screen"),
-    "idle": ("nothing moves and no key is pressed for {} rows.", "Pause the recorder when you pause"),
+_EVIDENCE = {
+    "frozen": "the {seen} stays the same for {rows} rows, though the controls are used.",
+    "black": "the {seen} is blank for {rows} rows.",
+    "idle": "nothing moves and no key is pressed for {rows} rows.",
 }
 _SAME_PICTURE = 0.1
 _NO_MOTION = 0.2
@@ -28,6 +26,9 @@ _BLANK = 0.05
 _FLAT = 4 / 255
 _OFTEN_STILL = 0.15
 _FAR_LONGER = 5
+_UNSTEADY = 2.5
+_SAME_LENGTH = 0.1
+_LONGEST_PAUSE = 0.4  # Of a recording. Files of one size that are blank throughout are no pause.
 _ANSWER_ROWS = 3  # A game may take this long to show a key.
 
 
@@ -40,8 +41,8 @@ def faults(view: View, change: Array | None, contrast: Array | None, at_rest: Ar
     if change is not None:
         moving = change[(change > 0) & ~black]
         usual = float(np.percentile(moving, 90)) if len(moving) else 0
-        idle = _still(view, change, _NO_MOTION * usual, at_rest & ~black)
-        frozen = _still(view, change, _SAME_PICTURE * usual, ~black)
+        idle = _still(view, change, _NO_MOTION * usual, at_rest & ~black, forgives_small_motion=True)
+        frozen = _still(view, change, _SAME_PICTURE * usual, ~black, forgives_small_motion=False)
         fault[idle] = 3
         longest_wait = _longest_wait(change <= _SAME_PICTURE * usual, ~(frozen | idle | black))
         for start, stop in zip(*runs_of(frozen), strict=True):
@@ -68,20 +69,51 @@ def _one_action(actions: list[Array], at_rest: Array, rows: slice) -> bool:
     return len(pressed[0]) > 0 and all((column == column[0]).all() for column in pressed)
 
 
-def _still(view: View, change: Array, limit: float, allowed: Array) -> Array:
+def _still(view: View, change: Array, limit: float, allowed: Array, *, forgives_small_motion: bool) -> Array:
     """Noise does not add up over a stretch, and slow motion does."""
     steps = SHORTEST_STRETCH - 1
     # Where a thumbnail shows no motion at all, only the observation itself can tell.
     calm = (change <= limit if limit else view.same_as_before())[1:] & allowed[1:] & allowed[:-1]
     counts = np.append(0, np.cumsum(calm, dtype=np.int32))
     firsts = np.flatnonzero(counts[steps:] - counts[:-steps] == steps)
-    return spread(firsts[view.distance(firsts, firsts + steps) <= limit], len(change))
+    firsts = firsts[view.distance(firsts, firsts + steps) <= limit]
+    if view.is_image and not forgives_small_motion:
+        firsts = firsts[view.is_only_grain(firsts, firsts + steps) & _is_steady(change, firsts, steps)]
+    return spread(firsts, len(change))
 
 
-def stretch_findings(recording: Audited) -> Iterator[Finding]:
-    for kind, start, stop in recording.profile.stretches:
-        evidence, advice = _WORDS[kind]
-        remedy = f'{advice}, and add "{kind}" to drop to take these rows out.'
-        yield recording.finding(
-            cast(Kind, kind), evidence.format(stop - start), remedy, f'drop = ["{kind}"]', (start, stop)
-        )
+def _is_steady(change: Array, firsts: Array, steps: int) -> Array:
+    """Grain changes every row about as much. A player who aims, or a figure that walks, moves by fits and starts."""
+    least, most = change[firsts + 1], change[firsts + 1]
+    for step in range(2, steps + 1):
+        least, most = np.minimum(least, change[firsts + step]), np.maximum(most, change[firsts + step])
+    return np.asarray(most <= np.maximum(_UNSTEADY * least, INVISIBLE))
+
+
+def stretch_findings(peers: Sequence[Audited]) -> Iterator[Finding]:
+    """A stretch that most recordings have, and for as long, is the game's own: an opening tune, or a lost life."""
+    for kind in KINDS:
+        found = [
+            (number, start, stop)
+            for number, each in enumerate(peers)
+            for its_kind, start, stop in each.profile.stretches
+            if its_kind == kind
+        ]
+        owners, starts, stops = np.array(found, np.int64).reshape(-1, 3).T
+        lengths = stops - starts
+        is_pause = lengths < _LONGEST_PAUSE * np.array([peers[number].profile.rows for number, _, _ in found])
+        having = {
+            length: np.count_nonzero(np.bincount(owners[is_pause & (abs(lengths - length) <= _SAME_LENGTH * length)]))
+            for length in set(lengths.tolist())
+        }
+        for number, start, stop in found:
+            if having[stop - start] < max(FEWEST_TO_COMPARE, len(peers) / 2):
+                yield _finding(peers[number], kind, start, stop)
+
+
+def _finding(recording: Audited, kind: str, start: int, stop: int) -> Finding:
+    seen = "picture" if recording.profile.is_image else "observation"
+    evidence = _EVIDENCE[kind].format(seen=seen, rows=stop - start)
+    return recording.finding(
+        cast(Kind, kind), evidence, f'{CUT}, or add "{kind}" to drop.', f'drop = ["{kind}"]', (start, stop)
+    )

@@ -16,6 +16,8 @@ _BLOCK_NUMBERS = 1 << 17
 _MOST_ENTRIES = 64
 _LOOK_ROWS = 200
 _LOOK_COLUMNS = 4
+_ABOVE_GRAIN = 8
+INVISIBLE = 0.25 / 255
 
 
 class View:
@@ -54,6 +56,15 @@ class View:
     def distance(self, rows: Array, others: Array) -> Array:
         return np.concatenate([_largest(self.seen(rows[at]) - self.seen(others[at])) for at in self.blocks(len(rows))])
 
+    def is_only_grain(self, rows: Array, others: Array) -> Array:
+        """Whether each pair of pictures differs about as much everywhere. Something that moves stands out."""
+        answers = []
+        for at in self.blocks(len(rows)):
+            sizes = abs(self.seen(rows[at]) - self.seen(others[at])).reshape(-1, self._small[0].size)
+            grain = np.quantile(sizes, 0.75, axis=1, method="lower")
+            answers.append(sizes.max(axis=1) <= np.maximum(_ABOVE_GRAIN * grain, INVISIBLE))
+        return np.concatenate(answers)
+
     def blocks(self, count: int) -> list[slice]:
         """Of that many rows, each small enough to be seen at once."""
         return [slice(start, start + self._block_rows) for start in range(0, count or 1, self._block_rows)]
@@ -64,9 +75,12 @@ class View:
 
     def look(self, sound: Array) -> Array | None:
         rows = np.flatnonzero(sound)
-        if not (self.is_image and len(rows)):
+        if not len(rows):
             return None
-        mean = self.seen(rows[:: -(-len(rows) // _LOOK_ROWS)]).mean(axis=0, dtype=np.float64)
+        some = self._small[self._slots[rows[:: -(-len(rows) // _LOOK_ROWS)]]].astype(np.float64)
+        mean = some.mean(axis=0)
+        if not self.is_image:
+            return np.nan_to_num(np.stack([mean, some.std(axis=0)]).astype(np.float32))
         bands = np.array_split(mean, min(_LOOK_COLUMNS, mean.shape[1]), axis=1)
         return np.stack([band.mean(axis=1) for band in bands], axis=1).round(4)
 

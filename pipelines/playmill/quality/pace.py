@@ -1,0 +1,87 @@
+"""What the recorded time shows: frames that were dropped, and a rate unlike the rest's."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from playmill.quality.finding import CUT, Audited, Finding
+from playmill.quality.peers import FEWEST_TO_COMPARE, far_from_the_rest
+from playmill.quality.profile import Loss
+from playmill.quality.runs import SHORTEST_STRETCH
+from playmill.tables.columns import Array
+
+_FEWEST_STEPS = 10
+_MOSTLY_FORWARD = 0.9
+_LATE, _JITTERS = 1.6, 2
+_CATCH_UP_ROWS = 3
+_FEWEST_LOST = 3
+_DENSE, _OFTEN = 0.15, 0.02  # The share of a stretch's frames that are lost, and of a recording's.
+_MOST_STRETCHES = 5
+_FAR_MORE = 2
+_OTHER_RATE, _SPREADS = np.log(1.1), 4
+
+
+def pace_of(times: Array, episodes: Array) -> tuple[float | None, list[Loss]]:
+    """The usual seconds from one row to the next, and where frames were lost. A coarse clock shows neither."""
+    steps = np.diff(times)
+    rows = np.flatnonzero((np.diff(episodes) == 0) & np.isfinite(steps))
+    # An episode's last observation may have been given the time of its last action.
+    rows = rows[(steps[rows] != 0) | (np.diff(episodes, append=-1)[rows + 1] == 0)]
+    steps = steps[rows]
+    if len(steps) < _FEWEST_STEPS or (steps > 0).mean() < _MOSTLY_FORWARD:
+        return None, []
+    # A lost frame only makes a step longer, so the short steps show how much the clock jitters.
+    short, usual = np.quantile(steps, [0.05, 0.4], method="lower")
+    is_late = steps > _LATE * usual + _JITTERS * (usual - short)
+    if not 0 < (usual := steps[~is_late].mean()) < np.inf:
+        return None, []
+    late = np.flatnonzero(is_late)
+    # A frame that was only stamped late is followed by short steps, which make up for it.
+    early = np.append(0, np.cumsum(np.where(steps < usual / 2, 1 - steps / usual, 0)))
+    made_up = early[np.minimum(late + 1 + _CATCH_UP_ROWS, len(steps))] - early[late + 1]
+    lost = np.nan_to_num(np.rint(steps[late] / usual - 1 - made_up), posinf=0).clip(0, 1 << 31).astype(np.int64)
+    return float(usual), _losses(rows[late[lost > 0]], lost[lost > 0], len(times))
+
+
+def _losses(rows: Array, lost: Array, count: int) -> list[Loss]:
+    """Frames were lost after `rows`. A few dense stretches are told one by one, and a steady trickle as a whole."""
+    if not len(rows):
+        return []
+    firsts = np.flatnonzero(np.diff(rows, prepend=-np.inf) > SHORTEST_STRETCH)
+    starts, stops = rows[firsts], np.maximum.reduceat(rows, firsts) + 2
+    totals = np.add.reduceat(lost, firsts)
+    is_dense = (totals >= _FEWEST_LOST) & _is_dense(stops - starts, totals)
+    if is_dense.sum() > _MOST_STRETCHES or totals[~is_dense].sum() >= max(_FEWEST_LOST, _OFTEN * count):
+        return [(int(starts[0]), int(stops[-1]), int(totals.sum()))]
+    return [(start, stop, total) for start, stop, total in np.transpose([starts, stops, totals])[is_dense].tolist()]
+
+
+def _is_dense(rows: Array | int, lost: Array | int) -> Array:
+    return np.asarray(lost >= _DENSE * (rows + lost))
+
+
+def dropped_frame_findings(scene: Sequence[Audited]) -> Iterator[Finding]:
+    """A trickle that most recordings have is the recorder's way, and only a far worse one is told."""
+    timed = [each for each in scene if each.profile.step_seconds]
+    shares = [sum(lost for _, _, lost in each.profile.losses) / each.profile.rows for each in timed]
+    usual = np.median(shares) if len(timed) >= FEWEST_TO_COMPARE else 0
+    for recording, share in zip(timed, shares, strict=True):
+        for start, stop, lost in recording.profile.losses:
+            evidence = f"about {lost} frames are missing, by the recorded time, at {_rate(recording):.3g} a second."
+            if _is_dense(stop - start, lost):
+                yield recording.finding("dropped_frames", evidence, f"{CUT}.", rows=(start, stop))
+            elif share > _FAR_MORE * usual:
+                remedy = f"{CUT} if timing matters, and record at a rate that the machine can keep."
+                yield recording.finding("dropped_frames", evidence, remedy, rows=(start, stop))
+
+
+def rate_findings(scene: Sequence[Audited]) -> Iterator[Finding]:
+    timed = [each for each in scene if each.profile.step_seconds]
+    rates = np.array(list(map(_rate, timed)))
+    for number in np.flatnonzero(far_from_the_rest(np.log(rates), _OTHER_RATE, _SPREADS)).tolist() if timed else ():
+        evidence = f"it has {rates[number]:.3g} steps a second, and the other recordings have {np.median(rates):.3g}."
+        yield timed[number].finding("other_rate", evidence, "Record at one rate, and exclude it.")
+
+
+def _rate(recording: Audited) -> float:
+    return 1 / (recording.profile.step_seconds or np.inf)
