@@ -28,6 +28,8 @@ def test_the_demo_runs_from_a_fresh_install(package, repository, tmp_path):
 
     assert all(json.loads(printed)["samples"].values())
     assert list(tmp_path.glob("env/lib/*/site-packages/playmill/normalize/kernel.cu"))
+    subprocess.run([tmp_path / "env/bin/playmill", "report"], check=True, cwd=tmp_path / "playmill-demo")
+    assert "class Timeline" in (tmp_path / "playmill-demo/playmill-report.html").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize(

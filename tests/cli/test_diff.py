@@ -64,4 +64,6 @@ def test_a_store_of_format_1_takes_a_cut_and_differs_by_that_alone(cli, project,
     assert found["settings"] == {}
     ((old, new),) = found["episodes"].pop("changed")
     assert (new["recording"], new["episode"], old["steps"] - new["steps"]) == (row["recording"], row["episode"], 1)
+    # Release 1 let copies in this store leak, and they now join their originals' split.
+    assert {episode["episode"] for episode, _ in found["episodes"].pop("moved")} <= {*range(5), *range(15, 20)}
     assert not any(found["episodes"].values())

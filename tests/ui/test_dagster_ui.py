@@ -125,6 +125,8 @@ def test_an_override_from_the_launchpad_stays(project, page):
         assert shown(instance, "merged_set")["train samples"] == shown(instance, "label_tables")["train samples"] == 6
         page.goto(f"{url}/assets/merged_set")
         page.get_by_text("excluded recordings").first.wait_for()
+        page.goto(page.get_by_role("row", name="review page").get_by_role("link").first.get_attribute("href"))
+        page.get_by_role("link", name="a.npz").first.wait_for()
 
 
 def test_materialize_builds_a_dataset_and_a_dropped_file_makes_the_next(project, page):

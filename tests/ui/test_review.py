@@ -184,7 +184,7 @@ def test_the_list_filters_and_sorts_20000_episodes_and_back_restores_it(project,
         page.get_by_label("most length").fill("6")
         total = f"{sum(4 <= length <= 6 for length in lengths):,} of 20,000 episodes"
         for _ in range(2):
-            press(page, "Length")
+            page.get_by_role("button", name="Length").click()
         page.locator("tbody a").first.click()
         expect(page.locator("main h3").first).to_have_text("2020-04-02/race/a.npz · episode 4")
         press(page, "Next")

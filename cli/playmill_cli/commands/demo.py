@@ -34,8 +34,8 @@ def prepare(folder: Path, output: Output) -> Path:
 
 def suggest_next_steps(folder: Path, output: Output) -> None:
     output.note(
-        f"The rejected file and the frozen capture are there on purpose. While the UI runs, copy {folder / _SPARE} "
-        f"into {folder / 'captures'} and a new version appears. "
+        f"A rejected file and a frozen capture are there on purpose: watch and cut the second on the review page. "
+        f"While the UI runs, copy {folder / _SPARE} into {folder / 'captures'} and a new version appears. "
         f"Other commands find the demo if you run them in {folder}."
     )
 
