@@ -1,4 +1,4 @@
-"""The games that the thresholds were tuned on, and those that were held out until the thresholds were final."""
+"""The games that the thresholds were tuned on, and those that they were not."""
 
 import pickle
 from collections.abc import Callable, Iterator
@@ -25,13 +25,16 @@ _RECORDED_LATE = ("carracing", "xy-pair")  # Each row has the action that led to
 
 
 class Games(NamedTuple):
+    title: str
     made: dict[Callable[[str, int], Game], str]
     mixtures: str
+    """Pairs of made games whose recordings share one folder."""
     real: str
     """Under the folder of public recordings."""
 
 
 TUNED_ON = Games(
+    "Tuned on",
     {
         players.driving: "driving",
         players.atari: "pong breakout boxing seaquest ms_pacman enduro space_invaders frostbite",
@@ -43,7 +46,8 @@ TUNED_ON = Games(
     "ml-agents/test.demo ml-agents/testdcvis.demo ml-agents/testhybridvis.demo "
     "wild/udacity wild/donkeycar wild/xy-pair wild/minari-arrow wild/minari-hdf5 wild/lerobot-v3",
 )
-HELD_OUT = Games(
+VALIDATION = Games(
+    "Validation",
     {
         players.atari: "qbert riverraid asterix demon_attack bank_heist kung_fu_master",
         players.doom: "defend_the_line my_way_home take_cover deathmatch predict_position",
@@ -51,6 +55,14 @@ HELD_OUT = Games(
     "my_way_home+defend_the_line take_cover+deathmatch riverraid+bank_heist",
     "wild/mario wild/robosuite wild/d3rlpy-hdf5 wild/pusht-zarr wild/tensorkart wild/lerobot-v2 wild/autorccar",
 )
+"""Set aside for testing, but at hand while the thresholds were tuned, so they may have had a part in them."""
+HELD_OUT = Games(
+    "Held out",
+    {players.atari: "assault beam_rider krull road_runner name_this_game time_pilot"},
+    "assault+time_pilot",
+    "",
+)
+"""First played after the thresholds were final. A game that leads to a change in the audits moves to TUNED_ON."""
 
 
 def made_games(games: Games, seed: int, cache: Path) -> Iterator[Game]:

@@ -16,7 +16,7 @@ from playmill.quality.cross_correlation import Lagged, Remapped, compare
 from playmill.quality.finding import Audited, Finding
 from playmill.quality.keys import key_findings
 from playmill.quality.labels import meaning_finding, numbering_findings, span_findings, with_whole_folders
-from playmill.quality.lag import advising, lag_findings, timing_that_fits
+from playmill.quality.lag import lag_findings, timing_that_fits, with_timing_advice
 from playmill.quality.looks import brightness_findings, reversal_findings
 from playmill.quality.pace import dropped_frame_findings, rate_findings
 from playmill.quality.peers import among_peers, scenes
@@ -46,7 +46,7 @@ class Audit:
         grouped = scenes(self.recordings)
         found = [finding for scene in grouped for finding in _findings_of(scene)]
         if self.timeline and _has_lag(found) and (timing := self._timing_to_advise(grouped)):
-            found = [advising(each, timing) if each.kind == "action_lag" else each for each in found]
+            found = [with_timing_advice(each, timing) if each.kind == "action_lag" else each for each in found]
         return with_whole_folders(found, self.recordings)
 
     def _timing_to_advise(self, grouped: list[list[Audited]]) -> Timing | None:
@@ -63,9 +63,9 @@ def _has_lag(findings: list[Finding]) -> bool:
 
 
 def _findings_of(scene: Sequence[Audited]) -> list[Finding]:
-    recorder = [*reversal_findings(scene), *rate_findings(scene), *numbering_findings(scene)]
+    recorder_faults = [*reversal_findings(scene), *rate_findings(scene), *numbering_findings(scene)]
     # Each of those faults would also make the controls seem late, or seem to mean something else.
-    explained = {finding.recording for finding in recorder}
+    explained = {finding.recording for finding in recorder_faults}
     rest = [each for each in scene if each.path not in explained]
     unlike = list(compare(rest))
     lagging = list(lag_findings(rest, [each for each in unlike if isinstance(each, Lagged)]))
@@ -76,7 +76,7 @@ def _findings_of(scene: Sequence[Audited]) -> list[Finding]:
         *among_peers(scene, key_findings),
         *dropped_frame_findings(scene),
         *lagging,
-        *recorder,
+        *recorder_faults,
         *among_peers(scene, brightness_findings),
         *among_peers(scene, span_findings),
         *map(meaning_finding, remapped),

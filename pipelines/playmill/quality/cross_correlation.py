@@ -18,13 +18,14 @@ from playmill.tables.columns import Array
 SHIFTS = range(-6, 6)
 """Of the action's row from the observation's. Most are earlier, since an effect can take a few steps to show."""
 _LAGS = np.arange(-3, 4)
-_NOW = 3
+_NO_LAG = 3  # Its position in _LAGS.
 _ALIGNED = np.array([np.eye(len(SHIFTS) - 2, k=-lag, dtype=np.float32) for lag in _LAGS.tolist()])
 """For each lag, which of a recording's shifts lies beside which of the others'."""
 _FOLDS, _MOST_SAMPLED, _RECORDINGS_AT_ONCE = 6, 96, 256
-_STANDARD_ERRORS = 2.5
-_MOST = 0.3  # The quantile of the others' scores that must be clear, so that a few can have the same fault.
-_CLEAR, _CLEARLY_BETTER, _CLEARLY_REVERSED = 2, 2, 3
+_EACH_CONTROL, _ALL_CONTROLS = slice(-2), -1  # Among the parts of a _MatchedFilter.
+_STANDARD_ERRORS = 2.5  # A weight is shrunk by this many, so that chance correlations count for nothing.
+_LOW_QUANTILE = 0.3  # The others' scores must be clear from here up, so that a few of them can have the same fault.
+_CLEAR, _CLEARLY_BETTER, _CLEARLY_REVERSED = 2, 2, 3  # In units of a score's noise.
 _AS_STRONG, _GONE = 0.4, 0.25  # Of the others' median score.
 
 
@@ -37,7 +38,7 @@ class Remapped(NamedTuple):
     recording: Audited
     control: str
     acts_as: str | None
-    """None where it does the opposite."""
+    """The control whose effect it has, or None where it has the opposite of its own."""
 
 
 def compare(scene: Sequence[Audited]) -> Iterator[Lagged | Remapped]:
@@ -50,15 +51,15 @@ def compare(scene: Sequence[Audited]) -> Iterator[Lagged | Remapped]:
     sample = _Sample(_onsets(sampled, controls), seen[0].profile.sideways_features)
     folds = {each.path: fold for each, fold in zip(sampled, sample.folds.tolist(), strict=True)}
     for fold in sorted(set(folds.values())):
-        standard = _Standard(sample, fold)
+        consensus = _Consensus(sample, fold)
         judged = [each for each in seen if folds.get(each.path, 0) == fold]
         for first in range(0, len(judged), _RECORDINGS_AT_ONCE):
             some = judged[first : first + _RECORDINGS_AT_ONCE]
-            yield from standard.judge(some, _onsets(some, controls), controls)
+            yield from consensus.judge(some, _onsets(some, controls), controls)
 
 
 def _onsets(recordings: Sequence[Audited], controls: list[str]) -> Array:
-    """The steps from one shift to the next, which stay sharp however long keys are held.
+    """How each cross-correlation changes from one shift to the next, which stays sharp however long keys are held.
 
     It is (recordings, controls, shifts, features), with zeros for a class that a recording never has.
     """
@@ -70,8 +71,8 @@ def _onsets(recordings: Sequence[Audited], controls: list[str]) -> Array:
     return np.where(is_previous, onsets[:, :, 1:], onsets[:, :, :-1]).astype(np.float32)
 
 
-class _Filter:
-    """Its parts are each control alone, then all the controls in sideways motion, then everything."""
+class _MatchedFilter:
+    """Scores a recording in parts: each control alone, then all of them on sideways motion only, then all of them."""
 
     def __init__(self, weights: Array, noise: Array, sideways: int) -> None:
         self._weights = weights / noise
@@ -92,10 +93,12 @@ class _Filter:
 
     def crossed(self, onsets: Array) -> Array:
         """Each control of one recording, scored as if it were each control."""
-        return np.asarray(np.tensordot(onsets, self._weights, ([1, 2], [1, 2])) / self._sizes[:-2])
+        return np.asarray(np.tensordot(onsets, self._weights, ([1, 2], [1, 2])) / self._sizes[_EACH_CONTROL])
 
 
 class _Sample:
+    """Some recordings of a scene, in folds, so that none is scored by a filter that it helped to make."""
+
     def __init__(self, onsets: Array, sideways: int) -> None:
         self.onsets, self._sideways = onsets, sideways
         self.folds = np.arange(len(onsets)) % _FOLDS
@@ -106,14 +109,14 @@ class _Sample:
         self._noise = np.sqrt(variance + variance.mean() + 1).astype(np.float32)
         self._sums = np.array([onsets[self.folds == fold].sum(axis=0) for fold in range(_FOLDS)])
 
-    def filter_without(self, *folds: int) -> _Filter:
+    def filter_without(self, *folds: int) -> _MatchedFilter:
         count = int((~np.isin(self.folds, folds)).sum())
         mean = np.delete(self._sums, folds, axis=0).sum(axis=0) / count / self._noise
         weights = np.sign(mean) * np.maximum(abs(mean) - _STANDARD_ERRORS / count**0.5, 0)
-        return _Filter(weights, self._noise, self._sideways)
+        return _MatchedFilter(weights, self._noise, self._sideways)
 
 
-class _Standard:
+class _Consensus:
     """What the recordings outside one fold agree on."""
 
     def __init__(self, sample: _Sample, fold: int) -> None:
@@ -122,25 +125,27 @@ class _Standard:
         scores = np.concatenate(
             [sample.filter_without(fold, other).scores(sample.onsets[sample.folds == other]) for other in others]
         )
-        self._usual = np.median(scores[..., _NOW], axis=0)
-        self._is_clear = np.quantile(scores[..., _NOW], _MOST, axis=0) > _CLEAR
-        margins = scores[:, -1, _NOW] - np.delete(scores[:, -1], _NOW, axis=1).max(axis=1)
-        self._is_timed = self._is_clear[-1] and np.quantile(margins, _MOST) > 0
+        self._usual = np.median(scores[..., _NO_LAG], axis=0)
+        self._is_clear = np.quantile(scores[..., _NO_LAG], _LOW_QUANTILE, axis=0) > _CLEAR
+        by_lag = scores[:, _ALL_CONTROLS]
+        margins = by_lag[:, _NO_LAG] - np.delete(by_lag, _NO_LAG, axis=1).max(axis=1)
+        self._shows_timing = self._is_clear[_ALL_CONTROLS] and np.quantile(margins, _LOW_QUANTILE) > 0
 
     def judge(self, recordings: Sequence[Audited], onsets: Array, controls: list[str]) -> Iterator[Lagged | Remapped]:
         scores = self._filter.scores(onsets)
-        now, best = scores[..., _NOW], scores.max(axis=2)
+        now, best = scores[..., _NO_LAG], scores.max(axis=2)
         strong = _AS_STRONG * self._usual
         # A shift leaves a negative score too, but a larger positive one beside it.
         is_reversed = self._is_clear & (-now > np.maximum(best, np.maximum(strong, _CLEARLY_REVERSED)))
-        is_gone = (self._is_clear & (now < _GONE * self._usual))[:, :-2]
-        is_lagged = self._is_timed & (best[:, -1] > np.maximum(strong[-1], now[:, -1].clip(min=0) + _CLEARLY_BETTER))
+        is_gone = (self._is_clear & (now < _GONE * self._usual))[:, _EACH_CONTROL]
+        to_beat = np.maximum(strong[_ALL_CONTROLS], now[:, _ALL_CONTROLS].clip(min=0) + _CLEARLY_BETTER)
+        is_lagged = self._shows_timing & (best[:, _ALL_CONTROLS] > to_beat)
         for n in np.flatnonzero(is_reversed.any(axis=1) | is_lagged | (is_gone.sum(axis=1) > 1)).tolist():
-            if is_lagged[n] and best[n, -1] > -now[n].min():
-                yield Lagged(recordings[n], int(_LAGS[scores[n, -1].argmax()]))
+            if is_lagged[n] and best[n, _ALL_CONTROLS] > -now[n].min():
+                yield Lagged(recordings[n], int(_LAGS[scores[n, _ALL_CONTROLS].argmax()]))
                 continue
-            acts_as = (self._filter.crossed(onsets[n]) > 2 * strong[:-2]) & is_gone[n]
+            acts_as = (self._filter.crossed(onsets[n]) > 2 * strong[_EACH_CONTROL]) & is_gone[n]
             if len(exchanged := np.argwhere(acts_as & acts_as.T)):
                 yield Remapped(recordings[n], controls[exchanged[0, 0]], controls[exchanged[0, 1]])
             elif is_reversed[n].any():
-                yield Remapped(recordings[n], controls[int(now[n, :-2].argmin())], None)
+                yield Remapped(recordings[n], controls[int(now[n, _EACH_CONTROL].argmin())], None)

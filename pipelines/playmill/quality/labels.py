@@ -15,6 +15,7 @@ from playmill.tables.columns import Array
 _FEWEST_ROWS = 60
 _PAST_THE_STOPS, _FAR_WIDER, _SPREADS = np.log(1.2), np.log(1.7), 4
 _OFTEN_AT_REST = 0.95
+_KINDS = ("label_range", "label_meaning")
 _REMEDY = "Give it the same controls as the rest, or exclude it."
 
 
@@ -59,7 +60,7 @@ def span_findings(peers: Sequence[Audited]) -> Iterator[Finding]:
 
 def with_whole_folders(findings: list[Finding], recordings: Sequence[Audited]) -> list[Finding]:
     """Where every recording under a folder has other labels, one setting excludes the folder."""
-    paths = {each.recording for each in findings if each.kind in ("label_range", "label_meaning")}
+    paths = {each.recording for each in findings if each.kind in _KINDS}
     if not paths:
         return findings
     folders = Counter(each.path.rpartition("/")[0] for each in recordings)
@@ -68,7 +69,7 @@ def with_whole_folders(findings: list[Finding], recordings: Sequence[Audited]) -
     whole = {folder for folder, count in faulty.items() if count == folders[folder] and folder not in above_others}
     return [
         each.model_copy(update={"setting": excluding(folder)})
-        if each.remedy == _REMEDY and (folder := (each.recording or "").rpartition("/")[0]) in whole
+        if each.kind in _KINDS and (folder := (each.recording or "").rpartition("/")[0]) in whole
         else each
         for each in findings
     ]

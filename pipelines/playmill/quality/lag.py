@@ -72,7 +72,7 @@ def action_lag(recording: Audited) -> int | None:
 
 
 def lag_findings(scene: Sequence[Audited], unlike_the_rest: Sequence[Lagged]) -> Iterator[Finding]:
-    """From each recording's own fit, and else from the cross-correlations."""
+    """A recording's own fit comes first. Where that cannot tell, its cross-correlations beside the others' may."""
     lags = {each.path: late for each in scene if (late := action_lag(each)) is not None}
     usual = next((late for late, count in Counter(lags.values()).items() if 2 * count > len(scene)), None)
     relative = {each.path: late for each, late in unlike_the_rest}
@@ -106,20 +106,20 @@ def _is_trusted(recording: Audited, late: int, usual: int | None, relative: int 
 
 
 def _explained(recording: Audited, late: int) -> tuple[float, float]:
-    """As the actions are, and shifted."""
+    """The share of the actions that is explained as they are, and after shifting them by `late`."""
     now = SHIFTS.index(int(recording.timing == "previous"))
     return recording.profile.explained_by_shift[now], recording.profile.explained_by_shift[now + late]
 
 
 def timing_that_fits(recordings: Sequence[Audited]) -> Timing | None:
-    """The one that most recordings show by their own fit. One that cannot tell is no vote for it."""
+    """The timing that more than half of all the recordings show by their own fit, if there is one."""
     shifts = Counter(
         late + (each.timing == "previous") for each in recordings if (late := action_lag(each)) is not None
     )
     return "same" if 2 * shifts[0] > len(recordings) else "previous" if 2 * shifts[1] > len(recordings) else None
 
 
-def advising(finding: Finding, timing: Timing) -> Finding:
+def with_timing_advice(finding: Finding, timing: Timing) -> Finding:
     return finding.model_copy(
         update={"remedy": f"Set action_timing={timing}.", "setting": f'action_timing = "{timing}"'}
     )

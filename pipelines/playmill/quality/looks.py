@@ -45,7 +45,7 @@ def brightness_findings(peers: Sequence[Audited]) -> Iterator[Finding]:
 
 
 def _with_pictures(recordings: Sequence[Audited]) -> list[Audited]:
-    """None where there are too few to compare."""
+    """The recordings that have a mean picture, or an empty list if they are too few to compare."""
     seen = [each for each in recordings if each.profile.is_image and each.profile.look]
     return seen if len(seen) >= FEWEST_TO_COMPARE else []
 

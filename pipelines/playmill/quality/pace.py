@@ -12,7 +12,7 @@ from playmill.tables.columns import Array
 
 _FEWEST_STEPS = 10
 _MOSTLY_FORWARD = 0.9
-_LATE, _JITTERS = 1.6, 2
+_LATE, _JITTERS = 1.6, 2  # A step is late past this many usual steps, plus this many times the clock's jitter.
 _CATCH_UP_ROWS = 3
 _FEWEST_LOST = 3
 _DENSE, _OFTEN = 0.15, 0.02  # The share of a stretch's frames that are lost, and of a recording's.

@@ -26,7 +26,7 @@ _ALONE = -1
 
 
 def scenes(recordings: Sequence[Audited]) -> list[list[Audited]]:
-    """Recordings that are like no other are left together by task."""
+    """The recordings grouped by scene. Those that are like no other are grouped by task."""
     seen = [each for each in recordings if each.profile.look]
     numbers = dict(zip((each.path for each in seen), _scene_numbers(seen).tolist(), strict=True)) if seen else {}
     groups: defaultdict[int | str, list[Audited]] = defaultdict(list)
@@ -64,7 +64,10 @@ def log_brightness(looks: Array) -> Array:
 
 
 def _scene_numbers(recordings: Sequence[Audited]) -> Array:
-    """Each exemplar takes in the recordings like it, and two that share one are joined. No pair of others is met."""
+    """Clusters the recordings around a few exemplars, so that the work grows only in step with their number.
+
+    Each exemplar takes in the recordings like it, and two exemplars that share a recording are joined.
+    """
     traits = _Traits(recordings)
     numbers = np.full(len(recordings), _ALONE)
     nearness: dict[int, Array] = {}
@@ -103,7 +106,7 @@ class _Traits:
         self._squares = np.einsum("np,np->n", self._flat, self._flat)
         shares = [each.profile.shares for each in recordings]
         keys = dict.fromkeys(chain.from_iterable(shares))
-        # By the root, never using a key is far from using it now and then.
+        # The square root puts never using a key far from using it now and then.
         self._play = np.sqrt([[each.get(key, 0) for each in shares] for key in keys]).reshape(-1, len(looks))
 
     def distances(self, number: int) -> tuple[Array, Array]:

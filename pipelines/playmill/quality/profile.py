@@ -28,7 +28,7 @@ class Profile:
     held: dict[str, Longest]
     released: dict[str, Longest]
     shares: dict[str, float]
-    """Of the rows, in which each key is down."""
+    """For each key, the share of the rows in which it is down."""
     explained_by_shift: list[float]
     look: str | None
     """The mean picture, very small, as it is stored, or else the entries' means and deviations. Packed float32."""
@@ -41,6 +41,7 @@ class Profile:
     label_step: int
     """The greatest common divisor of the labels."""
     step_seconds: float | None
+    """The usual time from one row to the next, or None without a clock fine enough to tell."""
     losses: list[Loss]
 
 

@@ -15,7 +15,7 @@ from playmill.quality.view import View
 from playmill.sessions.session import Session, read_rows
 from playmill.tables.columns import Array, Columns
 
-_WAITING = 0.3  # Of the mean change.
+_WAITING = 0.3  # Under this share of the mean change, the player is taken to be waiting.
 
 
 @np.errstate(all="ignore")  # Recordings may hold any finite number.

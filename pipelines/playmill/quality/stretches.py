@@ -13,14 +13,14 @@ from playmill.tables.columns import Array
 
 KINDS = ("frozen", "black", "idle")
 """A row's fault is its kind's position here, from 1."""
+_FROZEN, _BLACK, _IDLE = 1, 2, 3
 
 _EVIDENCE = {
     "frozen": "the {seen} stays the same for {rows} rows, though the controls are used.",
     "black": "the {seen} is blank for {rows} rows.",
     "idle": "nothing moves and no key is pressed for {rows} rows.",
 }
-_SAME_PICTURE = 0.1
-_NO_MOTION = 0.2
+_SAME_PICTURE, _NO_MOTION = 0.1, 0.2  # Of the usual change from one row to the next.
 _MOSTLY = 0.9
 _BLANK = 0.05
 _FLAT = 4 / 255
@@ -43,15 +43,15 @@ def faults(view: View, change: Array | None, contrast: Array | None, at_rest: Ar
         usual = float(np.percentile(moving, 90)) if len(moving) else 0
         idle = _still(view, change, _NO_MOTION * usual, at_rest & ~black, forgives_small_motion=True)
         frozen = _still(view, change, _SAME_PICTURE * usual, ~black, forgives_small_motion=False)
-        fault[idle] = 3
+        fault[idle] = _IDLE
         longest_wait = _longest_wait(change <= _SAME_PICTURE * usual, ~(frozen | idle | black))
         for start, stop in zip(*runs_of(frozen), strict=True):
             if stop - start <= longest_wait and _one_action(actions, at_rest, slice(start, stop - _ANSWER_ROWS)):
                 continue
             # With keys pressed and no answer, it is the capture that stood still, and not the player.
-            fault[start:stop] = 3 if at_rest[start:stop].mean() > _MOSTLY else 1
-        fault[(fault == 3) & ~long_runs(fault == 3)] = 0
-    fault[black] = 2
+            fault[start:stop] = _IDLE if at_rest[start:stop].mean() > _MOSTLY else _FROZEN
+        fault[(fault == _IDLE) & ~long_runs(fault == _IDLE)] = 0
+    fault[black] = _BLACK
     return fault
 
 
@@ -70,7 +70,7 @@ def _one_action(actions: list[Array], at_rest: Array, rows: slice) -> bool:
 
 
 def _still(view: View, change: Array, limit: float, allowed: Array, *, forgives_small_motion: bool) -> Array:
-    """Noise does not add up over a stretch, and slow motion does."""
+    """The rows of stretches that stay within `limit`, both row by row and end to end, since slow motion adds up."""
     steps = SHORTEST_STRETCH - 1
     # Where a thumbnail shows no motion at all, only the observation itself can tell.
     calm = (change <= limit if limit else view.same_as_before())[1:] & allowed[1:] & allowed[:-1]
