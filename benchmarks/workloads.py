@@ -55,7 +55,7 @@ def short_episode(folder: Path, number: int) -> None:
 
 def _made(folder: Path, record: Callable[[Path, int], None], parts: int) -> Path:
     if not folder.exists():
-        unfinished = folder.with_suffix(".unfinished")
+        unfinished = folder.absolute().with_suffix(".unfinished")
         unfinished.mkdir(parents=True, exist_ok=True)
         with ProcessPoolExecutor() as pool:
             list(pool.map(partial(record, unfinished), range(parts)))

@@ -114,7 +114,7 @@ def run(
     store: StoreFolder = None,
     config: Config = None,
     flags: Set = None,
-    strict: Annotated[bool, typer.Option("--strict", help="Exit 1 if a recording was rejected.")] = False,
+    strict: Annotated[bool, typer.Option("--strict", help="Exit 1 on a rejected file or a lost cut.")] = False,
     as_json: Json = False,
 ) -> None:
     """Bring the dataset up to date."""

@@ -238,7 +238,7 @@ class Pipeline:
     def earlier(self) -> Earlier:
         if not (latest := self.latest()):
             return Earlier()
-        return Earlier(latest.manifest.edits, [source.content for source in latest.manifest.sources])
+        return Earlier(latest.manifest.edits, {each.content: each.session for each in latest.manifest.sources})
 
     def selection_so_far(self) -> Selection:
         if self._selection is None:
@@ -311,7 +311,7 @@ class Pipeline:
             placer = Placer(self.store, selected if self.edits else (), earlier)
             placed = placer.place(self.edits)
             warnings = list(placer.news(placed, self.selection_so_far().verdicts, file))
-            if not file.exists() and (earlier.edits or file.name != Settings().edits.name):
+            if not file.exists() and (earlier.edits or file.name != Settings().edits.name or not file.parent.exists()):
                 last = f", though the last version had {counted(len(earlier.edits), 'edit')}" * bool(earlier.edits)
                 warnings.append(f"Nothing is cut, since there is no file {file}{last}.")
             self._edits, self.edit_warnings = Edits(placed), warnings
@@ -353,9 +353,8 @@ class Pipeline:
         latest, settings = self.latest(), self.settings
         if settings.mode != "append" or latest is None:
             return None
-        fits = can_append_to(
-            latest.manifest, schema, self._recipe_for(schema), MergeSettings.of(settings), ShardSettings.of(settings)
-        )
+        merging, sharding = MergeSettings.of(settings), ShardSettings.of(settings)
+        fits = can_append_to(latest.manifest, schema, self._recipe_for(schema), merging, sharding, self.edits)
         return latest if fits and is_whole(latest.folder) else None
 
     def _published(self) -> list[Published]:

@@ -3,7 +3,7 @@ import shutil
 import numpy as np
 import pytest
 
-from support.editing import joined, labels_of, play, table, write_edits
+from support.editing import joined, labels_of, part, play, table, write_edits
 
 
 def test_diff_tells_each_kind_of_change(cli, project):
@@ -67,3 +67,15 @@ def test_a_store_of_format_1_takes_a_cut_and_differs_by_that_alone(cli, project,
     # Release 1 let copies in this store leak, and they now join their originals' split.
     assert {episode["episode"] for episode, _ in found["episodes"].pop("moved")} <= {*range(5), *range(15, 20)}
     assert not any(found["episodes"].values())
+
+
+def test_a_trim_that_numbers_the_episodes_afresh_is_no_move(cli, project):
+    project.record_arrays("a.npz", **(whole := play(0, (20,) * 10)))
+    before = project.build(split={"dev": 0.3, "test": 0.3})
+    old = {row["episode"]: row["split"] for row in labels_of(before)}
+    first = next(number for number in range(1, 10) if old[number] != old[0])
+    project.record_arrays("a.npz", **part(whole, slice(20 * first + 5, None)))
+    project.build(split={"dev": 0.3, "test": 0.3})
+    episodes = cli("diff", before, "--json").answer["episodes"]
+    assert [(was["episode"], now["episode"], now["steps"]) for was, now in episodes["changed"]] == [(first, 0, 15)]
+    assert (episodes["moved"], [each["episode"] for each in episodes["removed"]]) == ([], list(range(first)))

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from playmill.edits.file import Edit, add_edit
@@ -13,9 +15,7 @@ def warnings(project):
         with Pipeline.writing(project.settings(**settings)) as pipeline:
             version = pipeline.publish()
             said = pipeline.selection_with_warnings().warnings
-        return version, [
-            each for each in said if "matches nothing" in each or "applies to" in each or "no file" in each
-        ]
+        return version, [each for each in said if re.search(" (cut|dismissal|note on)[ ,]", each)]
 
     return build
 

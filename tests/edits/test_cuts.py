@@ -132,3 +132,35 @@ def test_an_edits_file_that_is_gone_is_reported(project, warnings):
     project.build()
     (project.folder / "edits.toml").unlink()
     assert "though the last version had 1 edit" in warnings()[1][0]
+
+
+def test_an_append_keeps_no_statistics_of_rows_that_are_now_cut(project):
+    actions = np.random.default_rng(0).normal(size=(60, 1))
+    actions[10:20] = 500
+    project.record_arrays("a.npz", **play(0) | {"actions": actions})
+    project.build(action_scale="range")
+    write_edits(project, table(recording="a.npz", rows=[10, 20]))
+    scaled = [each["action"] for each in read_samples(project.build(action_scale="range", mode="append"))]
+    assert (np.min(scaled), np.max(scaled)) == pytest.approx((-1, 1))
+
+
+def test_cutting_the_original_of_a_repeat_moves_no_split_in_a_new_store(project):
+    for number in range(10):
+        project.record_arrays(f"{number}.npz", **play(number, (40 + 7 * number if number else 300,)))
+    project.record_arrays("copy.npz", **joined(play(0, (300,)), play(99, (30,))))
+    before = splits(project.build(drop=["repeats"]))
+    shutil.rmtree(project.store)
+    write_edits(project, table(recording="0.npz"))
+    assert splits(project.build(drop=["repeats"])) == before
+
+
+def test_an_edits_file_in_a_mistyped_folder_is_told(project, warnings):
+    project.record_arrays("a.npz", **play(0))
+    assert "there is no file" in warnings(edits="tpyo/edits.toml")[1][0]
+
+
+@pytest.mark.slow
+def test_a_cut_that_matches_nothing_fails_a_strict_run(project, cli):
+    project.record_arrays("a.npz", **play(0))
+    write_edits(project, table(recording="b.npz"))
+    assert (cli("run", "--strict").exit_code, cli("run").exit_code) == (1, 0)

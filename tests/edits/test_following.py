@@ -98,10 +98,12 @@ def test_a_cut_of_a_copy_does_not_pass_to_the_original_when_the_copy_is_deleted(
     assert "now applies to a.npz" in warning
 
 
-def test_a_cut_outlasts_another_reading_of_its_file(project, cut):
+def test_a_cut_outlasts_another_reading_of_its_file(project, cut, warnings):
     project.record_arrays("a.npz", **FIRST, speed=FIRST["observations"][:, 0])
     cut("a.npz", rows=(0, 100))
-    assert rows_of(project.build(arrays={"observations": ["observations", "speed"]}), "a.npz") == list(range(100, 120))
+    version, (warning,) = warnings(arrays={"observations": ["observations", "speed"]})
+    assert rows_of(version, "a.npz") == list(range(100, 120))
+    assert "read in another way" in warning
 
 
 @pytest.mark.parametrize(("old", "new", "path"), [("[5, 10]", "[20, 25]", "a.npz"), ("a.npz", "b.npz", "b.npz")])
@@ -136,3 +138,67 @@ def test_a_path_as_windows_and_macos_spell_it_is_found(project):
     project.record_arrays("day/e\u0301.npz", **FIRST)
     (project.folder / "edits.toml").write_bytes("\ufeff[[cut]]\r\nrecording = '.\\day\\é.npz'\r\nepisode = 1".encode())
     assert rows_of(project.build(), "day/e\u0301.npz") == list(range(40))
+
+
+def test_a_cut_stays_with_a_file_that_grows_and_not_with_its_backup(project, cut, warnings):
+    project.record_arrays("a.npz", **FIRST)
+    cut("a.npz", rows=(50, 60))
+    shutil.copy(project.captures / "a.npz", project.captures / "backup.npz")
+    project.record_arrays("a.npz", **joined(FIRST, MORE))
+    version, said = warnings()
+    assert rows_of(version, "a.npz") == [*range(50), *range(60, 150)]
+    assert any(each.startswith("backup.npz holds the same steps") for each in said)
+
+
+def test_a_new_copy_of_cut_steps_is_told_once(project, decide, warnings):
+    project.record_arrays("a.npz", **FIRST)
+    decide("a.npz", rows=(50, 60))
+    project.build()
+    project.record_arrays("b.npz", **joined(FIRST, MORE))
+    told = [any(each.startswith("b.npz holds the same steps") for each in warnings()[1]) for _ in range(2)]
+    assert told == [True, False]
+
+
+def test_a_short_cut_at_an_end_does_not_land_on_steps_that_recur_by_chance(project, cut, warnings):
+    def record(seed):
+        steps = np.random.default_rng(seed).integers(0, 2, (400, 2))
+        project.record_arrays(
+            "a.npz", obs=np.float32(steps[:, :1]), actions=steps[:, 1], done=np.arange(400) % 40 == 39
+        )
+
+    record(0)
+    cut("a.npz", rows=(38, 40))
+    record(1)
+    assert len(rows_of(warnings()[0], "a.npz")) == 400
+
+
+@pytest.mark.parametrize(("path", "kept"), [("a.npz", []), ("all.npz", list(range(30)))])
+def test_a_recording_that_is_cut_whole_gains_steps_before_it(project, cut, path, kept):
+    unmarked = {name: joined(MORE, FIRST)[name] for name in ("observations", "actions")}
+    project.record_arrays("other.npz", **play(2))
+    project.record_arrays("a.npz", **part(unmarked, slice(30, None)))
+    cut("a.npz")
+    (project.captures / "a.npz").unlink()
+    project.record_arrays(path, **unmarked)
+    assert rows_of(project.build(), path) == kept
+
+
+@pytest.mark.parametrize("left", [np.r_[55:120], np.r_[:55], np.r_[:70], np.r_[:53, 54:120]])
+def test_what_is_left_of_a_cut_stays_cut(project, decide, left):
+    project.record_arrays("a.npz", **FIRST)
+    decide("a.npz", rows=(50, 60))
+    project.build()
+    project.record_arrays("a.npz", **part(FIRST, left))
+    for _ in range(2):
+        assert left[rows_of(project.build(), "a.npz")].tolist() == [row for row in left if not 50 <= row < 60]
+
+
+def test_a_hand_written_cut_that_has_moved_is_told_until_it_is_written_again(project, warnings):
+    project.record_arrays("a.npz", **FIRST)
+    write_edits(project, table(recording="a.npz", rows=[50, 60]))
+    project.build()
+    project.record_arrays("a.npz", **part(FIRST, slice(25, None)))
+    for _ in range(2):
+        assert "now applies to a.npz, rows [25, 35]. Write that" in warnings()[1][0]
+    write_edits(project, table(recording="a.npz", rows=[25, 35]))
+    assert warnings()[1] == []

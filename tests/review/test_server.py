@@ -4,7 +4,7 @@ import pytest
 
 from playmill.edits.file import read_edits
 from playmill.pipeline import Pipeline
-from support.editing import play, rows_of
+from support.editing import play, rows_of, table, write_edits
 
 CUT = {"edit": {"decision": "cut", "recording": "a.npz"}}
 
@@ -78,3 +78,13 @@ def test_a_project_with_every_sample_cut_can_still_be_opened_to_undo_it(review):
 def test_a_wrong_request_gets_a_sentence(review, name, body, query):
     page = review()
     assert page.ask(name, body, session=page.session("a.npz"), **query)["error"].endswith(".")
+
+
+def test_it_catches_up_after_a_run(project, review):
+    page = review()
+    page.ask("overview")
+    project.record_arrays("b.npz", **play(1))
+    write_edits(project, table(recording="b.npz", rows=[1, 5]))
+    project.build()
+    assert page.ask("edits")["warnings"] == []
+    assert [each["samples"] for each in page.ask("overview")["episodes"]] == [60, 56]

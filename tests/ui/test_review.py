@@ -110,8 +110,14 @@ def test_decisions_outlast_a_restart_and_the_next_version_lacks_exactly_the_cut_
         page.get_by_label("Note").fill(note)
         press(page, "Cut rows")
         expect(page.locator("article.cut p")).to_have_text(note)
-        for key in ("End", "Shift+ArrowLeft", "i", "ArrowRight", "o", "x"):
+        for name, row in (("First row", "30"), ("Last row", "40")):
+            page.get_by_label(name).click()
+            page.keyboard.type(row)
+        press(page, "Cut rows")
+        expect(page.get_by_role("link", name="rows 30 to 40")).to_be_visible()
+        for key in ("u", "End", "Shift+ArrowLeft", "i", "ArrowRight", "o", "x"):
             page.keyboard.press(key)
+        expect(page.get_by_role("link", name="rows 109 to 110")).to_be_visible()
         expect(page.locator(".over .cut")).to_have_count(2)
         press(page, "Dismiss")
         expect(page.get_by_role("link", name="Findings 0")).to_be_visible()

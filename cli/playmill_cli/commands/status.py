@@ -144,7 +144,8 @@ def _what_is_left(work: WorkLeft, latest: Version | None) -> str:
     if work.recordings_changed:
         return f"LATEST does not match these recordings: {next_run}"
     was_appended = latest.manifest.version != latest.manifest.content
-    return f"LATEST has these recordings, but was {'appended to' if was_appended else 'built otherwise'}: {next_run}"
+    cause = "appended to" if was_appended else "built with other settings or edits"
+    return f"LATEST has these recordings, but was {cause}: {next_run}"
 
 
 def _bytes_in(folder: Path) -> int:

@@ -1,6 +1,6 @@
 """Cuts a merged set into shards and names them, before any is written."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -11,6 +11,7 @@ import xxhash
 from playmill.build.layout import Layout, cut, cut_after, samples_at
 from playmill.build.observations import with_statistics
 from playmill.config.stages import MergeSettings, PublishSettings, ShardSettings
+from playmill.edits.file import Edit
 from playmill.merge.merged_set import MergedSet
 from playmill.model.names import (
     FRAME_FILE,
@@ -154,9 +155,17 @@ class Plan:
 
 
 def can_append_to(
-    base: Manifest, schema: Schema, chosen: ChosenRecipe, merging: MergeSettings, sharding: ShardSettings
+    base: Manifest,
+    schema: Schema,
+    chosen: ChosenRecipe,
+    merging: MergeSettings,
+    sharding: ShardSettings,
+    edits: Sequence[Edit],
 ) -> bool:
-    """Whether the base's shards are what these settings make."""
+    """Whether the base's shards are what these settings make, and its statistics hold nothing that is now cut."""
+    new_cuts = {each for each in edits if each.decision == "cut"} - {each.as_written for each in base.edits}
+    if new_cuts and base.recipe != base.recipe.without_statistics():
+        return False
     theirs = base.sample_schema, base.recipe.without_statistics(), base.merge_settings, base.shard_settings
     return theirs == (schema, chosen.record, merging, sharding)
 

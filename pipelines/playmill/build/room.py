@@ -49,10 +49,11 @@ def make_room(plan: Plan, new_bytes: int, reused: Collection[Path]) -> None:
 def _ways_out(plan: Plan, total: int, overhead: int, old: list[Path]) -> list[str]:
     ways = list(_smaller_storages(plan, total, overhead))
     latest, summary = versions(plan.store).get(plan.store.latest() or Path()), plan.merged.summary
+    edits = [each.as_written for each in summary.edits]
     if (
         latest
         and not plan.base
-        and can_append_to(latest, summary.sample_schema, plan.chosen, summary.settings, plan.settings)
+        and can_append_to(latest, summary.sample_schema, plan.chosen, summary.settings, plan.settings, edits)
     ):
         appended = replace(plan, base=Version(plan.store.datasets / latest.version, latest))
         kept = {shard.name for shard in latest.all_shards}

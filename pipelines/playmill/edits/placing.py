@@ -1,63 +1,31 @@
 """Finds the rows that each edit is about, in recordings that may have moved, grown or been trimmed since."""
 
-import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
-import xxhash
 
+from playmill.edits.anchors import DIGITS, Anchor, episodes_around, shortened, what_is_left
 from playmill.edits.file import Edit
 from playmill.edits.placed import Place, PlacedEdit
-from playmill.model.names import EPISODE, HAS_TARGET, STEP_HASH
+from playmill.model.names import EPISODE, STEP_HASH
 from playmill.model.records import content_name
 from playmill.sessions.selection import Selected, Verdict
-from playmill.sessions.session import read_rows
+from playmill.sessions.session import LAYOUT, Session, find_session, read_rows
 from playmill.storage.store import Store
-from playmill.tables.columns import Array, Columns
-
-_DIGITS = 12
-_ANCHOR = re.compile(r"([0-9a-f]{12})\.([0-9]{1,12})\.([0-9]{1,12})\.([0-9a-f]{12})\.([0-9a-f]{12})")
-_ROWS_AFTER = 32
-"""An anchor takes in some steps after a range, since a deterministic game opens alike in every episode."""
-
-
-class Anchor(NamedTuple):
-    """Knows a run of steps again: by its file while that is unchanged, and otherwise by the steps themselves."""
-
-    file: str
-    start: int
-    length: int
-    first_step: str
-    steps: str
-
-    @classmethod
-    def of(cls, recording: Selected, rows: Columns, start: int, stop: int) -> Self:
-        end = min(stop + _ROWS_AFTER, _episodes_around(rows, start, stop)[1])
-        # A last observation gains an action, and so another hash, when its file grows.
-        end = start + 1 + int(np.flatnonzero(rows[HAS_TARGET][start:end]).max(initial=0))
-        hashes = rows[STEP_HASH][start:end]
-        first = f"{_shortened(hashes[:1])[0]:012x}"
-        return cls(recording.session.content[:_DIGITS], start, len(hashes), first, _digest(hashes))
-
-    @classmethod
-    def parse(cls, text: str | None) -> Self | None:
-        found = _ANCHOR.fullmatch(text or "")
-        return cls(found[1], int(found[2]), int(found[3]), found[4], found[5]) if found else None
-
-    def __str__(self) -> str:
-        return ".".join(map(str, self))
+from playmill.tables.columns import Columns
 
 
 class Earlier(NamedTuple):
     """What the current version knows."""
 
     edits: Sequence[PlacedEdit] = ()
-    contents: Collection[str] = ()
+    sessions: Mapping[str, str] = {}
+    """By the content of each recording."""
 
 
 _NO_VERSION = Earlier()
@@ -73,20 +41,23 @@ class Placer:
     def __init__(self, store: Store, selected: Sequence[Selected], earlier: Earlier = _NO_VERSION) -> None:
         self._store, self._selected = store, selected
         self._by_path = {_plain(each.path): each for each in selected}
-        self._by_file = {each.session.content[:_DIGITS]: each for each in selected}
-        self._known_files = {content[:_DIGITS] for content in earlier.contents}
+        self._by_file = {_file_of(each): each for each in selected}
+        self._known_files = {content[:DIGITS]: session for content, session in earlier.sessions.items()}
         self._known = {_identity(each): each for each in earlier.edits}
+        self._copies: dict[tuple[object, ...], str] = {}
+        """By edit, a new recording that holds its steps too."""
         self._rows_of = lru_cache(1)(self._read_rows)
 
     def place(self, edits: Sequence[Edit]) -> list[PlacedEdit]:
         """Each edit lands in one place at most, so that cutting a copy spares its original."""
         anchors = {edit: anchor for edit in edits if (anchor := self._anchor(edit))}
-        by_steps = self._search({edit: each for edit, each in anchors.items() if each.file not in self._by_file})
-        placed = []
+        matches, placed = self._search(anchors), []
         for edit in edits:
             if anchor := anchors.get(edit):
-                same_file = self._by_file.get(anchor.file)
-                match = _Match(same_file, anchor.start, anchor.start + anchor.length) if same_file else by_steps[edit]
+                match = min(matches[edit], key=partial(self._unlikeliness, edit, anchor), default=None)
+                if match and (others := {each.recording.path for each in matches[edit]} - {match.recording.path}):
+                    self._copies[_identity(edit)] = min(others)
+                match = match or self._remains(edit, anchor)
             else:
                 match = self._as_written(edit)
             placed.append(self._placed(edit, match, anchor))
@@ -98,20 +69,44 @@ class Placer:
         return edit.model_copy(update={"content": f"{anchor}.{_seal(edit)}"}) if anchor else None
 
     def news(self, placed: Sequence[PlacedEdit], verdicts: Sequence[Verdict], file: Path) -> Iterator[str]:
-        """A warning for each edit that matches nothing, or has just followed its steps into another recording."""
+        """A warning for each edit that matches nothing, and for each whose steps have just moved or been copied."""
         for edit in (each for each in placed if each.recording):
-            before = self._anchor(edit)
+            before, now = self._anchor(edit), Anchor.parse(edit.anchor)
             if not edit.found:
                 yield f"The {edit} in {file.name} matches nothing, since {self._why_lost(edit, verdicts)}"
-            elif before and before.file not in self._by_file and _plain(edit.found.recording) != _path_of(edit):
-                yield f"The {edit} now applies to {edit.found.recording}, which holds the same steps."
+            elif before and now:
+                path, (start, stop) = edit.found.recording, edit.found.rows
+                moved = f"The {edit} now applies to {path}, rows [{start}, {stop}]"
+                as_written = self._placed(edit.as_written, self._as_written(edit), None).found
+                if not _mark_of(edit) and as_written != edit.found:
+                    yield f"{moved}. Write that in {file.name}, since a new store would not know it."
+                elif before.file != now.file and not self._stayed(edit, before, edit.found):
+                    yield f"{moved}, where its steps have gone."
+                elif before.file == now.file and before.steps != now.steps:
+                    yield f"The {edit} was made when that file was read in another way: check that its rows are right."
+            if edit.decision == "cut" and (copy := self._copies.get(_identity(edit))):
+                yield f"{copy} holds the same steps as the {edit}, and keeps them unless you cut them there too."
 
     def _anchor(self, edit: Edit) -> Anchor | None:
         """The last version's is the freshest, and is all that an edit written by hand has."""
         if (known := self._known.get(_identity(edit))) and known.anchor:
             return Anchor.parse(known.anchor)
-        text, _, seal = (edit.content or "").rpartition(".")
-        return Anchor.parse(text) if seal == _seal(edit) else None
+        return _mark_of(edit)
+
+    def _stayed(self, edit: Edit, before: Anchor, found: Place) -> bool:
+        """It may have grown."""
+        start, stop = found.rows
+        return (_plain(found.recording), start) == (self._last_path(edit), before.start) and stop >= before.stop
+
+    def _last_path(self, edit: Edit) -> str:
+        known = self._known.get(_identity(edit))
+        return _plain(known.found.recording) if known and known.found else _path_of(edit)
+
+    def _unlikeliness(self, edit: Edit, anchor: Anchor, match: _Match) -> tuple[bool, bool, bool, int]:
+        """The path comes before the file's content, or an edit would leave a file that grew for its backup."""
+        now, then = _plain(match.recording.path), self._last_path(edit)
+        is_other_file = _file_of(match.recording) != anchor.file
+        return now != then, is_other_file, _name(now) != _name(then), abs(match.start - anchor.start)
 
     def _as_written(self, edit: Edit) -> _Match | None:
         if not (recording := self._by_path.get(_path_of(edit))):
@@ -126,43 +121,60 @@ class Placer:
             return PlacedEdit(**dict(edit), found=None, anchor=str(last_anchor) if last_anchor else None)
         recording, start, stop = match
         rows, count = self._rows_of(recording.path), recording.session.rows
-        if edit.rows:
-            stop = min(start + edit.rows[1] - edit.rows[0], count)
-        elif edit.episode is None and start == 0 and _name(recording.path) == _name(_path_of(edit)):
-            stop = count
-        else:  # Also for a whole recording that has become a part of another.
-            start, stop = _episodes_around(rows, start, min(stop, count))
+        stop = min(stop, count)
+        if not edit.rows and edit.episode is None and self._is_its_recording(edit, match):
+            start, stop = 0, count
+        elif not edit.rows and (episodes := episodes_around(rows, start, stop))[0] == start:  # It may have grown.
+            start, stop = episodes
         found = Place(recording=recording.path, rows=(start, stop))
-        return PlacedEdit(**dict(edit), found=found, anchor=str(Anchor.of(recording, rows, start, stop)))
+        return PlacedEdit(**dict(edit), found=found, anchor=str(Anchor.of(_file_of(recording), rows, start, stop)))
 
-    def _search(self, anchors: Mapping[Edit, Anchor]) -> dict[Edit, _Match | None]:
+    @staticmethod
+    def _is_its_recording(edit: Edit, match: _Match) -> bool:
+        """And not another, of which it has become a part."""
+        now, written = _plain(match.recording.path), _path_of(edit)
+        return now == written or (match.start == 0 and _name(now) == _name(written))
+
+    def _search(self, anchors: Mapping[Edit, Anchor]) -> defaultdict[Edit, list[_Match]]:
         """A recording that the last version had beside an edit's own is not where that edit's steps have gone."""
-        by_first_step = defaultdict(list)
+        by_first_step, matches, moved = defaultdict(list), defaultdict(list), set()
         for edit, anchor in anchors.items():
             by_first_step[int(anchor.first_step, 16)].append(edit)
-        unknown = {e for e, a in anchors.items() if a.file not in self._known_files and _identity(e) not in self._known}
-        first_steps, matches = np.array(list(by_first_step), np.uint64), defaultdict(list)
-        for recording in self._selected if anchors else ():
-            if (is_old := recording.session.content[:_DIGITS] in self._known_files) and not unknown:
+            if same_file := self._by_file.get(anchor.file):
+                matches[edit].append(_Match(same_file, anchor.start, anchor.stop))
+            if not same_file or _plain(same_file.path) != self._last_path(edit):
+                moved.add(edit)
+        unknown = {e for e in moved if anchors[e].file not in self._known_files and _identity(e) not in self._known}
+        first_steps = np.array(list(by_first_step), np.uint64)
+        # With no version, every recording is new, and the page would read them all for each decision.
+        for recording in self._selected if moved or (anchors and self._known_files) else ():
+            if (is_old := _file_of(recording) in self._known_files) and not unknown:
                 continue
             hashes = self._rows_of(recording.path)[STEP_HASH]
-            short = _shortened(hashes)
-            for start in np.flatnonzero(np.isin(short, first_steps)).tolist():
-                for edit in (each for each in by_first_step[int(short[start])] if each in unknown or not is_old):
-                    if _digest(hashes[start : (stop := start + anchors[edit].length)]) == anchors[edit].steps:
-                        matches[edit].append(_Match(recording, start, stop))
+            short = shortened(hashes)
+            for first in np.flatnonzero(np.isin(short, first_steps)).tolist():
+                for edit in (each for each in by_first_step[int(short[first])] if each in unknown or not is_old):
+                    if found := anchors[edit].range_from(first, hashes):
+                        matches[edit].append(_Match(recording, *found))
+        return matches
 
-        def unlikeliness(edit: Edit, match: _Match) -> tuple[bool, bool, int]:
-            now, then = _plain(match.recording.path), _path_of(edit)
-            return now != then, _name(now) != _name(then), abs(match.start - anchors[edit].start)
-
-        return {edit: min(matches[edit], key=partial(unlikeliness, edit), default=None) for edit in anchors}
+    def _remains(self, edit: Edit, anchor: Anchor) -> _Match | None:
+        """In the file that took its own file's place, which needs the session that the last version had of that."""
+        recording, name = self._by_path.get(self._last_path(edit)), self._known_files.get(anchor.file)
+        session = find_session(self._store, name) if name else None
+        if not (recording and isinstance(session, Session) and session.layout == LAYOUT):
+            return None
+        old, new = read_rows([session], [self._store.sessions / session.name]), self._rows_of(recording.path)
+        found = what_is_left(old[STEP_HASH], new[STEP_HASH], anchor.start, anchor.stop)
+        return _Match(recording, *found) if found else None
 
     def _why_lost(self, edit: PlacedEdit, verdicts: Sequence[Verdict]) -> str:
         path = _path_of(edit)
         if recording := self._by_path.get(path):
             if edit.anchor:
-                return "that recording no longer has those steps. Remove it, or make it again in `playmill review`."
+                return (
+                    "that recording has changed, and the steps cannot be found in it. Look at it in `playmill review`."
+                )
             return f"that recording has {_size(recording, edit)}."
         if verdict := next((each for each in verdicts if _plain(each.path) == path), None):
             return f"that recording is {verdict.status.replace('dup', 'a dup')}: {verdict.reason}"
@@ -176,9 +188,8 @@ class Placer:
         return read_rows([session], [self._store.sessions / session.name])
 
 
-def _episodes_around(rows: Columns, start: int, stop: int) -> tuple[int, int]:
-    first, end = np.searchsorted(rows[EPISODE], [rows[EPISODE][start], rows[EPISODE][stop - 1] + 1]).tolist()
-    return first, end
+def _file_of(recording: Selected) -> str:
+    return recording.session.content[:DIGITS]
 
 
 def _identity(edit: Edit) -> tuple[object, ...]:
@@ -186,17 +197,14 @@ def _identity(edit: Edit) -> tuple[object, ...]:
     return edit.decision, edit.recording, edit.rows, edit.episode, edit.kind, edit.content
 
 
+def _mark_of(edit: Edit) -> Anchor | None:
+    text, _, seal = (edit.content or "").rpartition(".")
+    return Anchor.parse(text) if seal == _seal(edit) else None
+
+
 def _seal(edit: Edit) -> str:
     """Someone who changes an edit's recording or rows means those, and no longer the steps in its `content`."""
     return content_name(edit.recording, edit.rows, edit.episode)[:4]
-
-
-def _shortened(hashes: Array) -> Array:
-    return hashes >> np.uint64(64 - 4 * _DIGITS)
-
-
-def _digest(hashes: Array) -> str:
-    return xxhash.xxh3_64_hexdigest(hashes.data)[:_DIGITS]
 
 
 def _path_of(edit: Edit) -> str:

@@ -73,6 +73,13 @@ class Gathered(NamedTuple):
     """Samples, by kind."""
 
 
+class _Repeated(NamedTuple):
+    """Masks of all the rows. Cutting an original makes its copy no repeat, and the splits must not notice."""
+
+    now: Array
+    before_cuts: Array
+
+
 class _Part(NamedTuple):
     last_observations: Columns
     episodes: Columns
@@ -96,7 +103,7 @@ def gather(
     # With few rows to a session the work is opening files, and threads would only contend for the GIL.
     makers = threads if maker.seen.starts[-1] >= _WORTH_THREADS_ROWS * len(selected) else 1
 
-    def write_samples(repeated: Array | None) -> list[_Part]:
+    def write_samples(repeated: _Repeated | None) -> list[_Part]:
         parts = []
         with ColumnWriter(samples) as writer:
             for columns, part in made_ahead(partial(maker.make, repeated), maker.batches(), makers):
@@ -105,9 +112,12 @@ def gather(
         return parts
 
     parts = write_samples(repeated=None)
-    repeats = Repeats(maker.seen, precedence, threads, timeline=audit.timeline)
-    if "repeats" in settings.drop and repeats.mask.any():  # Only now are they known.
-        parts = write_samples(repeats.mask)
+    repeats = before_cuts = Repeats(maker.seen, precedence, threads, timeline=audit.timeline)
+    if edits.has_cuts and before_cuts.mask.any():
+        maker.make_cut_rows_unique()
+        repeats = Repeats(maker.seen, precedence, threads, timeline=audit.timeline)
+    if "repeats" in settings.drop and before_cuts.mask.any():  # Only now are they known.
+        parts = write_samples(_Repeated(repeats.mask, before_cuts.mask))
     causes = [*settings.drop, *["cut"] * edits.has_cuts]
     return Gathered(
         samples,
@@ -152,20 +162,17 @@ class _SampleMaker:
         bounds = starts_of([len(list(batch)) for _, batch in groupby(keys)]).tolist()
         return (range(start, stop) for start, stop in pairwise(bounds))
 
-    def make(self, repeated: Array | None, batch: range) -> tuple[Columns, _Part]:
+    def make(self, repeated: _Repeated | None, batch: range) -> tuple[Columns, _Part]:
         sessions = self._sessions[batch.start : batch.stop]
         rows = read_rows(sessions, [f"{self._store.sessions}/{each.name}" for each in sessions])
         recordings, rows[INDEX] = numbered([session.rows for session in sessions])
         rows[SOURCE] = recordings + np.int32(batch.start)
         rows[EPISODE_ROW] = rows[EPISODE] + self._first_episodes[rows[SOURCE]]
         faults, cut = self._faults(batch, len(recordings)), self._edited(batch, "cut")
-        self._note_seen(rows, batch, faults, cut)
+        self.seen.add(batch.start, rows[STEP_HASH], rows[EPISODE_ROW], rows[HAS_TARGET] & (faults == 0))
 
-        found = {kind: faults == n for n, kind in enumerate(stretches.KINDS, 1) if kind in self._settings.drop}
-        if repeated is not None:
-            found["repeats"] = repeated[self.seen.starts[batch.start] : self.seen.starts[batch.stop]]
-        to_drop = {kind: mask & ~self._edited(batch, "dismiss", kind) for kind, mask in found.items()}
-        dropped = reduce(np.logical_or, to_drop.values(), rows.get(MISSING, np.zeros(len(faults), bool)))
+        to_drop, dropped = self._to_drop(rows, batch, faults, repeated.now if repeated else None)
+        uncut_dropped = self._to_drop(rows, batch, faults, repeated.before_cuts)[1] if repeated else dropped
         to_drop["cut"], dropped = cut & ~dropped, cut | dropped
         pairs = self._pairs(rows, batch)
         kept, runs = pairs, rows[EPISODE_ROW]
@@ -175,11 +182,24 @@ class _SampleMaker:
 
         finals = pairs.observed[np.diff(rows[EPISODE_ROW][pairs.observed], append=-1) != 0]
         lasts = self._last_observations(rows, batch, runs, finals[~dropped[finals]], dropped)
-        episodes = self._episodes(rows, batch, pairs, kept, finals[dropped[finals]], to_drop["cut"])
+        episodes = self._episodes(rows, batch, pairs, kept, finals[dropped[finals]], uncut_dropped)
         counts = {kind: int(mask[pairs.observed].sum()) for kind, mask in to_drop.items()}
         part = _Part(lasts, episodes, EpisodeSteps.of(rows), counts)
         samples = self._observations(rows, batch, runs, kept.observed) | self._outcomes(rows, kept)
         return samples | (_transitions(samples) if self._schema.timeline else {}), part
+
+    def make_cut_rows_unique(self) -> None:
+        """As the original of a repeat, a cut row would have `drop` take the only copy."""
+        places = np.flatnonzero(self._edited(range(len(self._sessions)), "cut"))
+        self.seen.hashes[places] = scramble(places.astype(np.uint64))
+
+    def _to_drop(self, rows: Columns, batch: range, faults: Array, repeated: Array | None) -> tuple[Columns, Array]:
+        """The rows that `drop` takes, by kind, and all that are lost before any cut."""
+        found = {kind: faults == n for n, kind in enumerate(stretches.KINDS, 1) if kind in self._settings.drop}
+        if repeated is not None:
+            found["repeats"] = repeated[self.seen.starts[batch.start] : self.seen.starts[batch.stop]]
+        to_drop = {kind: mask & ~self._edited(batch, "dismiss", kind) for kind, mask in found.items()}
+        return to_drop, reduce(np.logical_or, to_drop.values(), rows.get(MISSING, np.zeros(len(faults), bool)))
 
     def _faults(self, batch: range, count: int) -> Array:
         faults = np.zeros(count, np.uint8)
@@ -196,14 +216,6 @@ class _SampleMaker:
             for start, stop in self._edits.ranges(decision, self._audited[source].path, kind):
                 mask[offset + start : offset + stop] = True
         return mask
-
-    def _note_seen(self, rows: Columns, batch: range, faults: Array, cut: Array) -> None:
-        """A cut row gets a hash of its own. As the original of a repeat, it would have `drop` take the only copy."""
-        hashes = rows[STEP_HASH]
-        if cut.any():
-            places = np.arange(len(cut), dtype=np.uint64) + np.uint64(self.seen.starts[batch.start])
-            hashes = np.where(cut, scramble(places), hashes)
-        self.seen.add(batch.start, hashes, rows[EPISODE_ROW], rows[HAS_TARGET] & (faults == 0))
 
     def _pairs(self, rows: Columns, batch: range) -> Pairs:
         is_next = np.array([self._audited[source].timing == "previous" for source in batch])
@@ -256,7 +268,7 @@ class _SampleMaker:
         return columns
 
     def _episodes(
-        self, rows: Columns, batch: range, pairs: Pairs, kept: Pairs, lost_endings: Array, cut: Array
+        self, rows: Columns, batch: range, pairs: Pairs, kept: Pairs, lost_endings: Array, uncut_dropped: Array
     ) -> Columns:
         numbers = rows[EPISODE_ROW] - rows[EPISODE_ROW][0]
         firsts = np.flatnonzero(np.diff(numbers, prepend=-1))
@@ -277,7 +289,9 @@ class _SampleMaker:
             LOST_ENDING: total(lost_endings) > 0,
         }
         columns[DROPPED] = (columns[STEPS] if kept is pairs else total(pairs.observed)) - columns[STEPS]
-        columns[UNCUT_STEPS] = columns[STEPS] + (total(pairs.observed[cut[pairs.observed]]) if cut.any() else 0)
+        columns[UNCUT_STEPS] = (
+            total(pairs.observed[~uncut_dropped[pairs.observed]]) if self._edits.has_cuts else columns[STEPS]
+        )
         if self._with_reward:
             columns[RETURN] = total(kept.acted, REWARD).astype(np.float64)
             columns[RECORDED_RETURN] = (

@@ -131,7 +131,7 @@ def summarise(
 def with_findings(summary: MergeSummary, found: Sequence[Finding], edits: Edits) -> MergeSummary:
     is_settled = [each.kind in summary.settings.drop or bool(edits.settles(each)) for each in found]
     idle = [
-        f"The {edit} matches nothing, since there is no such finding. Remove it from the edits."
+        f"The {edit} matches nothing, since there is no such finding. Remove it, or mend its kind."
         for edit in edits.idle_dismissals(found)
     ]
     return summary.model_copy(

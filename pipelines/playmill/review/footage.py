@@ -53,7 +53,7 @@ class Footage:
         pairs = pair(self._index, self._index[EPISODE], session.timing(settings.action_timing) == "previous")
         self._acted = np.full(self.rows, -1)
         self._acted[pairs.observed] = pairs.acted
-        self._missing = self._index.get(MISSING, np.zeros(self.rows, bool))
+        self.missing = self._index.get(MISSING, np.zeros(self.rows, bool))
 
     def observations(self, stream: Stream, rows: slice) -> Array:
         """Each row's newest, as it is stored."""
@@ -61,7 +61,7 @@ class Footage:
 
     def image(self, stream: Stream, row: int) -> Picture:
         pixels = self.observations(stream, slice(row, row + 1))[0, :: -1 if self._upside_down else 1]
-        if self._missing[row]:
+        if self.missing[row]:
             pixels = np.zeros_like(pixels)
         in_rgb = pixels[..., ::-1] if self.schema.channel_order == "bgr" else pixels
         return drawing.of_pixels(in_rgb, stretch=stream.kind == "depth")
@@ -162,7 +162,7 @@ class Footage:
 
         def read(rows: slice) -> Array:
             seen = self.observations(stream, rows)
-            return np.where(self._missing[rows, None], np.nan, seen.reshape(len(seen), -1)[:, :MOST_VARIABLES])
+            return np.where(self.missing[rows, None], np.nan, seen.reshape(len(seen), -1)[:, :MOST_VARIABLES])
 
         return Numbers("variables", names[:MOST_VARIABLES], read, stream.bytes)
 

@@ -1,4 +1,4 @@
-"""What the review page can ask and change. It works from one look at the project, until it asks for another."""
+"""What the review page can ask and change. It works from one look at the project, until a run changes the store."""
 
 import threading
 from collections.abc import Mapping
@@ -39,6 +39,7 @@ class _Change(Record):
 class _Look(NamedTuple):
     overview: Overview
     views: Views
+    turn: str | None
 
 
 class Reviewing:
@@ -51,13 +52,13 @@ class Reviewing:
     def look_again(self) -> _Look:
         with self._looking:
             overview = Overview.take(self._source.load(), self._progress, "`playmill review`")
-            self._look = _Look(overview, Views(overview))
+            self._look = _Look(overview, Views(overview), overview.store.last_turn())
             return self._look
 
     def answer(self, name: str, given: Mapping[str, Any]) -> object:
-        overview, views = self._current()
         if name in ("overview", "edits"):
-            return overview.as_json() if name == "overview" else self._decisions(overview)
+            return self._fresh().as_json() if name == "overview" else self._decisions()
+        overview, views, _ = self._current()
         asked = _checked(_Stretch, dict(given))
         session = views.session(asked.session)
         if not (rows := range(asked.start, min(asked.stop, session.rows))):
@@ -94,7 +95,7 @@ class Reviewing:
             changed = add_edit(edit, overview.settings)
         else:
             raise SettingsError(f"There is no change {name!r}.")
-        return self._decisions(overview) | {"changed": edit.model_dump(exclude_none=True) if changed else None}
+        return self._decisions() | {"changed": edit.model_dump(exclude_none=True) if changed else None}
 
     def _current(self) -> _Look:
         if self._look:
@@ -102,7 +103,14 @@ class Reviewing:
         with self._looking:
             return self._look or self.look_again()
 
-    def _decisions(self, overview: Overview) -> dict[str, Any]:
+    def _fresh(self) -> Overview:
+        """A run may have added recordings that the edits name, or removed sessions. One at work is not waited for."""
+        with self._looking:
+            look = self._current()
+            return (look if look.overview.store.last_turn() in (look.turn, None) else self.look_again()).overview
+
+    def _decisions(self) -> dict[str, Any]:
+        overview = self._fresh()
         settings, selection = overview.settings, overview.selection
         edits, earlier = read_edits(settings.edits), Pipeline(settings).earlier()
         placer = Placer(overview.store, selection.recordings, earlier)

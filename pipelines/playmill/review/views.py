@@ -66,6 +66,8 @@ class Views:
             {
                 "row": row,
                 "pictures": [camera(footage.image(each, row), footage.name_of(each)) for each in footage.schema.images],
+                "remarks": ["The picture is missing or damaged, so this row is no sample."]
+                * bool(footage.missing[row]),
                 "class": None if labels is None else footage.class_name(int(labels[number])),
                 "values": [each if np.isfinite(each) else None for each in values[number].tolist()],
             }

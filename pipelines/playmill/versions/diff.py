@@ -59,9 +59,12 @@ def _recordings(before: Manifest, after: Manifest) -> dict[str, list[Any]]:
 
 
 def _episodes(before: list[_Episode], after: list[_Episode]) -> dict[str, list[Any]]:
-    """One is known by its place in an unchanged file, then by its steps, and then by its place at the same path."""
+    """One is known by its place in an unchanged file, then by its steps, and then by its path and its split.
+
+    Its place at the same path is not enough, since trimming a file numbers its episodes afresh.
+    """
     pairs = []
-    for fields in (("content", "episode"), ("id",), ("recording", "episode")):
+    for fields in (("content", "episode"), ("id",), ("recording", "split", "episode"), ("recording", "split")):
         waiting, unmatched = defaultdict(list), []
         for episode in before:
             waiting[tuple(getattr(episode, name) for name in fields)].append(episode)

@@ -12,7 +12,8 @@ function findingButtons(finding, takeNote = () => undefined) {
   if (IS_REPORT || (finding.settled && finding.settled !== "dropped")) return null;
   const recording = project.overview.byPath.get(finding.recording), scope = scopeOfFinding(finding);
   const decide = (fields) => change("add", { ...fields, ...scope, note: takeNote() }, recording);
-  const canCut = recording && !finding.settled;
+  // Repeats can lie far apart, with good rows between them.
+  const canCut = recording && !finding.settled && finding.rows >= finding.stop - finding.start;
   return element("div", { className: "row" },
     canCut && button(scope.rows ? "Cut these rows" : "Cut the recording", () => decide({ decision: "cut" })),
     button("Dismiss", () => decide({ decision: "dismiss", kind: finding.kind })));
@@ -42,7 +43,7 @@ function fullFindingCard(finding) {
   const where = recording && [pathLink(recording, start), element("span", { className: "soft" }, rowsInWords(start, stop))];
   return findingCard(finding, where, [
     recording && illustration(finding),
-    element("p", {}, remedy),
+    element("p", {}, remedy.replace(" in `playmill review`", "")),
     setting && soft("Or in playmill.toml, joined to any list that it has: ", element("code", {}, setting)),
   ]);
 }

@@ -41,6 +41,7 @@ function onKey(event) {
   const { target, key } = event;
   if (target.matches?.("select, input:not([type=range], [type=checkbox])")) return key === "Escape" && target.blur();
   if (event.ctrlKey || event.metaKey) return key === "z" && !event.shiftKey && undo();
+  if (key === "u" && viewName !== "watch") return undo();
   // Space presses a control that the keyboard is on. One that was only clicked gives it up.
   if (!event.altKey && !(key === " " && target.matches?.("button, summary, [type=checkbox]"))) view.onKey?.(event);
 }

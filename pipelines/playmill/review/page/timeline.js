@@ -83,7 +83,7 @@ class Timeline {
   ticks() {
     const rough = Math.max(1, (this.stop - this.start) / 6), power = 10 ** Math.floor(Math.log10(rough));
     const step = power * [1, 2, 5, 10].find((times) => times * power >= rough), ticks = [];
-    for (let row = Math.ceil(this.start / step) * step; row < this.stop; row += step) {
+    for (let row = Math.ceil(this.start / step) * step; row < this.stop - step / 2; row += step) {
       ticks.push(element("span", { style: `left:${this.share(row)}` }, count(row)));
     }
     return element("div", { className: "ticks" }, ticks);

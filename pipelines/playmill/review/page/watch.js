@@ -176,8 +176,10 @@ class Watch {
 
   select(selection) {
     this.selection = selection;
-    this.from.value = selection?.start ?? "";
-    this.to.value = selection ? selection.stop - 1 : "";
+    // The episode's own end is only a hint, or typing into that box would add digits to it.
+    const show = (field, row, end) => Object.assign(field, { value: selection && row !== end ? row : "", placeholder: selection ? end : "" });
+    show(this.from, selection?.start, this.episode.start);
+    show(this.to, selection?.stop - 1, this.episode.stop - 1);
     this.cutButton.disabled = !selection;
     this.episodeButton.disabled = verdictOf(this.episode) === "cut";
     this.noteButton.disabled = !this.note.value.trim();
