@@ -8,13 +8,13 @@ CUDA = $(shell nvidia-smi 2>/dev/null | sed -nE 's/.*CUDA (UMD )?Version: *([0-9
 OLD_CARD = $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null | grep -E '^([0-6]\.|7\.[0-4])')
 GPU_EXTRA = $(shell if [ 0$(CUDA) -ge 13 ] && [ -z "$(OLD_CARD)" ]; then echo ,cuda13; elif [ 0$(CUDA) -ge 12 ]; then echo ,cuda12; fi)
 
-.PHONY: setup demo test test-slow test-graph test-ui test-install test-crashes test-cluster stress fuzz test-examples lint bench bench-gpu
+.PHONY: setup demo test test-slow test-graph test-ui test-install test-crashes test-cluster test-s3 test-lerobot stress fuzz test-examples lint bench bench-gpu
 
 setup: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev,dask,zarr$(GPU_EXTRA)]"
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev,dask,s3,zarr$(GPU_EXTRA)]"
 	touch $@
 
 # Too large for every user to wait for.
@@ -45,6 +45,12 @@ test-crashes: setup
 
 test-cluster: setup
 	$(BIN)/pytest -m cluster --numprocesses 2 --dist loadfile
+
+test-s3: setup
+	$(BIN)/pytest -m s3
+
+test-lerobot: setup .venv-lerobot/installed
+	PLAYMILL_LEROBOT_PYTHON=$(CURDIR)/.venv-lerobot/bin/python $(BIN)/pytest -m lerobot
 
 stress: setup
 	PLAYMILL_KILLS=200 $(BIN)/pytest -m crashes --numprocesses 2

@@ -69,3 +69,14 @@ def host_compiler(tmp_path_factory):
     from normalize.tools import require_compiler
 
     return HostCompiler(require_compiler(), tmp_path_factory.mktemp("kernels"))
+
+
+@pytest.fixture(scope="session")
+def doom_work(tmp_path_factory, worker_id):
+    """Recorded once for all the processes of a run, since that takes a minute."""
+    import filelock
+    from benchmarks.workloads import doom
+
+    folder = tmp_path_factory.getbasetemp() if worker_id == "master" else tmp_path_factory.getbasetemp().parent
+    with filelock.FileLock(folder / "doom.lock"):
+        return doom(folder / "doom")

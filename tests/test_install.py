@@ -44,7 +44,7 @@ def test_the_demo_runs_from_a_fresh_install(package, repository, tmp_path):
     ],
 )
 def test_the_pins_agree_with_the_published_wheels(repository, platform, gpu_extra):
-    extras = [f"--extra={extra}" for extra in ("dev", "dask", "torch", gpu_extra) if extra]
+    extras = [f"--extra={extra}" for extra in ("dev", "dask", "s3", "torch", gpu_extra) if extra]
     command = [sys.executable, "-m", "uv", "pip", "compile", "pyproject.toml", "--constraint=constraints.txt", *extras]
     options = ["--native-tls", "--only-binary=torch", f"--python-platform={platform}"]
     environment = os.environ | {"MACOSX_DEPLOYMENT_TARGET": "14.0"}  # The oldest that PyTorch is built for.

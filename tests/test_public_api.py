@@ -53,10 +53,17 @@ flip_vertical=None)
         Preprocessor.masks
         Preprocessor.push(observation, *, out=None)
         Preprocessor.reset()
+        Recorder(captures, *, task='', action_names=())
+        Recorder.add(observation, action, *, reward=None, time=None)
+        Recorder.close()
+        Recorder.end_episode(final_observation=None, *, terminated=False)
         RecordingError < PlaymillError
         evaluate(predict, data, *, batch_size=64)
         motion(a, b, /)
         open_dataset(path, split='train', *, version=None, recipe=None, windows=None, pad='repeat')
+    """,
+    "playmill.gymnasium": """
+        RecordEpisodes(env, captures, *, task=None, action_names=(), fps=None)
     """,
     "playmill.torch": """
         IterableDataset(data, *, batch_size=None, seed=0, rank=None, world_size=None, balance=False, weights=None, \
@@ -108,13 +115,14 @@ def members(instance):
 
 
 def describe(name, thing, data):
-    if not inspect.isclass(thing):
+    if not inspect.isclass(thing) or name == "RecordEpisodes":  # Its members are Gymnasium's.
         return [name + arguments(thing)]
     if issubclass(thing, Exception):
         return [f"{name} < {thing.__base__.__name__}"]
     if name in FROM_A_FACTORY:
         return [f"{name}.{member}" for member in members(FROM_A_FACTORY[name](data))]
     keywords = {"Augment": {}, "Format": {"name": "a", "suffixes": (".a",), "recognises": bool, "read": list}}
+    keywords["Recorder"] = {"captures": data.path.parents[2] / "captures"}
     instance = thing(**keywords[name]) if name in keywords else thing(data)
     return [name + arguments(thing), *(f"{name}.{member}" for member in members(instance))]
 

@@ -32,6 +32,7 @@ Config = Annotated[
 Set = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A setting. Repeat for more.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Port = Annotated[int, typer.Option(min=1, max=65535, metavar="N", help="The port of the UI, on 127.0.0.1.")]
+VersionName = Annotated[str | None, typer.Option(metavar="NAME", help="A tag or a version. Default: the current one.")]
 Browser = Annotated[bool, typer.Option(help="Open the UI in a browser.")]
 
 
@@ -204,7 +205,7 @@ def review(
     flags: Set = None,
     as_json: Json = False,
 ) -> None:
-    """Watch episodes in a browser, cut their bad parts, and dismiss findings."""
+    """Watch episodes in a browser, and cut their bad parts."""
     from playmill_cli.commands.review import serve_review
 
     with Output(as_json) as output:
@@ -237,7 +238,7 @@ def report(
     flags: Set = None,
     as_json: Json = False,
 ) -> None:
-    """Write the findings, episodes, days and splits as one HTML file, to share."""
+    """Write the findings and episodes as one HTML file, to share."""
     from playmill_cli.commands.review import write_report
 
     with Output(as_json) as output:
@@ -246,21 +247,44 @@ def report(
 
 @app.command()
 def export(
-    layout: Annotated[str, typer.Argument(metavar="FORMAT", help="webdataset or alphacats.")],
+    layout: Annotated[str, typer.Argument(metavar="FORMAT", help="lerobot, minari, webdataset or alphacats.")],
     out: Annotated[Path, typer.Argument(metavar="OUT", help="A new or empty folder.")],
     split: Annotated[str, typer.Option(metavar="NAME", help="train, dev or test.")] = "train",
     samples_per_file: Annotated[int | None, typer.Option(min=1, metavar="N", help="Default: by format.")] = None,
+    fps: Annotated[
+        int | None, typer.Option(min=1, max=1000, metavar="N", help="For lerobot. Default: as timed.")
+    ] = None,
+    version: VersionName = None,
     captures: Captures = None,
     store: StoreFolder = None,
     config: Config = None,
     flags: Set = None,
     as_json: Json = False,
 ) -> None:
-    """Write a split of the current version in another tool's layout."""
-    from playmill_cli.commands.export import export_split
+    """Write a split in another tool's layout."""
+    from playmill.exports.export import Export
+    from playmill_cli.commands.sharing import export_split
 
     with Output(as_json) as output:
-        export_split(layout, out, split, samples_per_file, _source(captures, store, config, flags).load(), output)
+        settings = _source(captures, store, config, flags).load()
+        export_split(Export(layout, out, split, samples_per_file, fps), version, settings, output)
+
+
+@app.command()
+def push(
+    url: Annotated[str, typer.Argument(metavar="URL", help="Such as s3://bucket/name.")],
+    version: VersionName = None,
+    captures: Captures = None,
+    store: StoreFolder = None,
+    config: Config = None,
+    flags: Set = None,
+    as_json: Json = False,
+) -> None:
+    """Copy a version to an object store, for open_dataset(URL)."""
+    from playmill_cli.commands.sharing import push_version
+
+    with Output(as_json) as output:
+        push_version(url, version, _source(captures, store, config, flags).load(), output)
 
 
 @app.command()

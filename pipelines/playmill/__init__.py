@@ -1,6 +1,6 @@
 """Turn gameplay recordings into a training set.
 
-The names in `__all__`, here and in `playmill.torch` and `playmill.tedd`, are the public Python API.
+The names in `__all__`, here and in `playmill.gymnasium`, `.torch` and `.tedd`, are the public Python API.
 "What is public" in docs/commands.md says how much of each is promised. Every other module is internal.
 """
 
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from playmill.loading.dataset import Dataset, open_dataset
     from playmill.loading.evaluation import Evaluation, evaluate
     from playmill.loading.preprocessor import Preprocessor
+    from playmill.recording.recorder import Recorder
     from playmill.sessions.motion import motion
 
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "Format",
     "PlaymillError",
     "Preprocessor",
+    "Recorder",
     "RecordingError",
     "evaluate",
     "motion",
@@ -37,6 +39,7 @@ _HOMES = {
     "Evaluation": "loading.evaluation",
     "Format": "formats.plugin",
     "Preprocessor": "loading.preprocessor",
+    "Recorder": "recording.recorder",
     "evaluate": "loading.evaluation",
     "motion": "sessions.motion",
     "open_dataset": "loading.dataset",

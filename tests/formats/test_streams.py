@@ -354,9 +354,10 @@ def test_trace_draws_every_image(project, cli):
 @pytest.mark.usefixtures("coloured")
 def test_the_report_shows_every_image_of_a_finding(cli):
     page = Path(cli("report", "--json").answer["report"]).read_text(encoding="utf-8")
-    findings = json.loads(re.search(r'application/json">(.*?)</script>', page)[1])["findings"]
+    answers = json.loads(re.search(r'application/json">(.*?)</script>', page)[1])
+    findings, (card,) = answers["overview"]["findings"], [answers[each] for each in answers if each.startswith("card")]
     assert [(each["kind"], each["start"], each["stop"]) for each in findings] == [("frozen", 30, 70)]
-    assert_shows_red_above_green(io.BytesIO(base64.b64decode(findings[0]["pictures"][0]["url"].partition(",")[2])))
+    assert_shows_red_above_green(io.BytesIO(base64.b64decode(card["stills"][0]["url"].partition(",")[2])))
 
 
 def exported(project, cli):

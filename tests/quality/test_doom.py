@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from benchmarks.workloads import doom
 
 from playmill.pipeline import Pipeline
 from support.project import Project
@@ -26,9 +25,8 @@ def with_the_turn_negated(file):
     return arrays
 
 
-def test_only_true_faults_are_told_in_folders_or_flat_and_a_negated_turn_is_named(tmp_path):
-    """One test, since recording the play takes most of its time."""
-    played = doom(tmp_path / "played")
+def test_only_true_faults_are_told_in_folders_or_flat_and_a_negated_turn_is_named(tmp_path, doom_work):
+    played = doom_work
     for layout, separator in (("folders", "/"), ("flat", " ")):
         project = Project(tmp_path / layout)
         for file in played.rglob("*.npz"):

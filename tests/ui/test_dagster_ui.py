@@ -1,3 +1,4 @@
+import itertools
 import os
 import re
 import sys
@@ -5,10 +6,13 @@ import time
 from contextlib import contextmanager
 
 import dagster as dg
+import gymnasium
 import pytest
 
 import playmill
+from playmill.gymnasium import RecordEpisodes
 from playmill.storage.store import Store
+from playmill.versions.manifest import read_manifest
 from playmill_assets.instance import open_instance
 from support.graph import FLOW, shown
 from support.recordings import save_rows, tedd_rows
@@ -107,6 +111,18 @@ def test_the_checks_name_each_kind_of_rejection_and_the_terminal_each_failure(pr
         (project.folder / "playmill.toml").write_text(f"{EAGER}\nstack = 2")
         wait_for(lambda: re.search("The run .* failed: .*stack", terminal.read_text()))
         assert terminal.read_text().count("float8") == 1
+
+
+def test_a_game_recorded_with_the_wrapper_becomes_a_version_with_no_other_step(project):
+    with watching(project):
+        env, steps = RecordEpisodes(gymnasium.make("CartPole-v1"), project.captures), 0
+        for seed in range(3):
+            env.reset(seed=seed)
+            steps += next(count for count in itertools.count(1) if env.step(seed % 2)[2])
+        store = Store(project.store)
+        wait_for(lambda: store.latest() and sum(read_manifest(store.latest()).samples.values()) == steps)
+        assert set(playmill.open_dataset(project.store).labels.task) == {"CartPole-v1"}
+        env.close()
 
 
 def test_an_override_from_the_launchpad_stays(project, page):

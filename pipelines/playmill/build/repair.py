@@ -18,9 +18,9 @@ from playmill.config.settings import CompactSettings, Settings
 from playmill.config.stages import AuditSettings, DeviceSettings, Encoding, ReadSettings, RecipeSettings, ScanSettings
 from playmill.edits.placed import Edits
 from playmill.formats.registry import wanted_names
-from playmill.merge.merged_set import merge_into, session_ids
+from playmill.merge.merged_set import merge_into
 from playmill.merge.splits import Assignment
-from playmill.merge.summary import SourceRecording
+from playmill.merge.summary import SourceRecording, session_ids
 from playmill.model.errors import MissingPackageError, PlaymillError
 from playmill.model.names import SESSION_ID, SPLITS, UNPLACED
 from playmill.model.records import content_name

@@ -2,33 +2,67 @@
 
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
+from playmill.config.settings import Settings
 from playmill.exports.alphacats import write_alphacats
+from playmill.exports.episodes import Episodes, require_episodes
 from playmill.exports.webdataset import write_webdataset
-from playmill.loading.dataset import Dataset
+from playmill.loading.opening import open_with_recipe
 from playmill.model.errors import SettingsError
-from playmill.runtime.progress import Progress
+from playmill.runtime.progress import Advance, Progress
 from playmill.storage.store import put_in_place
+from playmill.versions.manifest import read_manifest, require_split
+from playmill.versions.retention import hold_open
+from playmill.versions.verify import require_sound
 
-_WRITERS = {"alphacats": write_alphacats, "webdataset": write_webdataset}
-
-
-def require_exportable(layout: str, out: Path) -> None:
-    if layout not in _WRITERS:
-        raise SettingsError(f"There is no export format {layout!r}: choose from {', '.join(_WRITERS)}.")
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise SettingsError(f"{out} is not an empty folder: give the export a new one.")
+_OF_SAMPLES = {"alphacats": write_alphacats, "webdataset": write_webdataset}
+_OF_EPISODES = ("lerobot", "minari")
 
 
-def export(data: Dataset, layout: str, out: Path, samples_a_file: int | None, progress: Progress) -> list[Path]:
-    require_exportable(layout, out)
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".playmill-", dir=out.parent) as staging:
-        staged = Path(staging) / "export"
-        staged.mkdir()
-        with progress.task("Exporting", len(data)) as advance:
-            _WRITERS[layout](data, staged, samples_a_file, advance)
-        if out.exists():
-            out.rmdir()
-        put_in_place(staged, out)
-    return sorted(out.iterdir())
+class Export(NamedTuple):
+    layout: str
+    out: Path
+    split: str
+    samples_a_file: int | None = None
+    fps: int | None = None
+
+    def require_possible(self) -> None:
+        if self.layout not in (layouts := sorted([*_OF_SAMPLES, *_OF_EPISODES])):
+            raise SettingsError(f"There is no export format {self.layout!r}: choose from {', '.join(layouts)}.")
+        if self.fps and self.layout != "lerobot":
+            raise SettingsError("Only lerobot has a frame rate: leave out --fps.")
+        if self.samples_a_file and self.layout == "minari":
+            raise SettingsError("A Minari dataset is one file: leave out --samples-per-file.")
+        if self.out.exists() and (not self.out.is_dir() or any(self.out.iterdir())):
+            raise SettingsError(f"{self.out} is not an empty folder: give the export a new one.")
+
+    def write(self, version: Path, settings: Settings, progress: Progress) -> list[str]:
+        """Returns what it had to make up or leave out."""
+        _held, manifest = hold_open(version), read_manifest(version)
+        samples = require_split(version, manifest, self.split).samples
+        if self.layout in _OF_EPISODES:
+            require_episodes(manifest)
+        require_sound(version, self.split, settings.worker_count, progress)
+        self.out.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".playmill-", dir=self.out.parent) as staging:
+            (staged := Path(staging) / "export").mkdir()
+            with progress.task("Exporting", samples) as advance:
+                notes = self._fill(staged, version, settings, advance)
+            if self.out.exists():
+                self.out.rmdir()
+            put_in_place(staged, self.out)
+        return notes
+
+    def _fill(self, folder: Path, version: Path, settings: Settings, advance: Advance) -> list[str]:
+        """PyAV and h5py are imported only by the export that needs them."""
+        if self.layout == "lerobot":
+            from playmill.exports.lerobot import write_lerobot
+
+            return write_lerobot(Episodes(version, self.split), folder, self.samples_a_file, self.fps, advance)
+        if self.layout == "minari":
+            from playmill.exports.minari import write_minari
+
+            return write_minari(Episodes(version, self.split), folder, self.out.name, advance)
+        _OF_SAMPLES[self.layout](open_with_recipe(version, self.split, settings), folder, self.samples_a_file, advance)
+        return []

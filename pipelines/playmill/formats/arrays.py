@@ -32,6 +32,7 @@ from playmill.formats.layout.reading import REVISION, SETTINGS_USED, Known, read
 from playmill.formats.layout.roles import find_roles, has_a_role
 from playmill.formats.reader import Reader, Recording, Sink, Source, head_of
 from playmill.model.errors import BrokenFileError, RecordingError, first_line
+from playmill.model.names import RECORDED_BY
 
 _PICKLE_SUFFIXES, _HDF5_SUFFIXES = (".pkl", ".pickle"), (".h5", ".hdf5")
 _GZIPPED_PICKLE = re.compile(r".*\.(pkl|pickle)\.(gz|gzip)", re.IGNORECASE)
@@ -39,6 +40,8 @@ _GZIP_MAGIC = b"\x1f\x8b"
 _PICKLE_START = re.compile(rb"\x80[\x02-\x05]|\([dl]p[0-9]|[}\]]q|c(numpy|collections|copy_reg)")
 _WORD = re.compile(r"[^\W\d_]+|[0-9]+")
 _BYTES_FOR_A_NAMED_PICTURE = 16_000
+_RECORDED = Known("playmill.Recorder", ArraySettings(axes="steps"), whole_episodes=True)
+"""Nothing in its files is guessed: a pause ends no episode, and one key at a time is no class."""
 
 Open = Callable[[Source, Path | None], AbstractContextManager[Members]]
 
@@ -103,7 +106,8 @@ def _open_zarr(source: Source, _: Path | None) -> AbstractContextManager[Members
 
 def _read(open_members: Open, source: Source, sink: Sink) -> Recording:
     with open_members(source, sink.scratch) as members:
-        return read_steps(members, source, sink, Known(is_npz=len(source.members) > 1))
+        known = _RECORDED if RECORDED_BY in members else Known(is_npz=len(source.members) > 1)
+        return read_steps(members, source, sink, known)
 
 
 def _is_pickle(source: Source) -> bool:

@@ -14,7 +14,7 @@ import xxhash
 
 from playmill.captures.folders import Folder, Found, Part
 from playmill.captures.scan import Stamp
-from playmill.config.settings import ArraySettings, LimitSettings
+from playmill.config.settings import ActionKind, ArraySettings, LimitSettings
 from playmill.config.stages import ScanSettings
 from playmill.formats.containers.lfs import LFS_POINTER, refuse_lfs_pointer
 from playmill.formats.containers.logs import parse_json, parse_json_lines, read_text, start_of
@@ -45,6 +45,8 @@ class _Facts(Record):
     expected: dict[str, str]
     """The path of each file that it needs, under the dataset."""
     action_names: list[str]
+    action_kind: ActionKind | None = None
+    """Only playmill's own export says it."""
     tasks: str
     """A hash of the dataset's tasks."""
 
@@ -152,6 +154,7 @@ def _found(folder: Folder, info: dict[str, Any], entry: dict[str, Any], tasks: s
         videos={name: None if None in span else span for name, span in spans.items()},  # type: ignore[misc]
         expected=expected,
         action_names=_flat_names(features.get("action", {}).get("names")),
+        action_kind=features.get("action", {}).get("kind"),
         tasks=tasks,
     )
     files = {name: _locate(folder, each, name, number) for name, each in expected.items()}
@@ -287,7 +290,9 @@ def _read(source: Source, sink: Sink) -> Recording:
     actions = ["action"] if "action" in members else [each for each in members if names.is_under(each, names.ACTIONS)]
     cameras = [name for name in facts.cameras if name in members or name in facts.videos]
     arrays = ArraySettings(
-        observations=(*cameras, *(each for each in vectors if members[each].is_numeric)), actions=tuple(actions)
+        observations=(*cameras, *(each for each in vectors if members[each].is_numeric)),
+        actions=tuple(actions),
+        action_kind=facts.action_kind,
     )
     known = Known("LeRobot", arrays, whole_episodes=True, own_folders=1)
     return read_steps(members, source, sink, replace(known, doubts=tuple(doubts)))

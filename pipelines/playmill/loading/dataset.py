@@ -15,19 +15,19 @@ from playmill.loading.batches import Batches, HostMaker, Maker
 from playmill.loading.epoch import Epoch
 from playmill.loading.mirror import Mirror
 from playmill.loading.samples import Request, SampleReader
-from playmill.loading.shard_reader import read_frame, read_table
+from playmill.loading.shard_reader import read_every_split, read_frame, read_table
 from playmill.loading.timeline import read_episodes
 from playmill.loading.windows import Offsets, Pad, Windows
 from playmill.merge.weights import ClassWeights
-from playmill.model.errors import PlaymillError, SettingsError
+from playmill.model.errors import PlaymillError
 from playmill.model.names import EPISODE, LABEL, RECORDING, SAMPLE_ID
 from playmill.normalize.backend import why_no_gpu
 from playmill.recipes.actions import ControlRange, range_of
 from playmill.recipes.function import Functions
 from playmill.tables.columns import Array
-from playmill.versions.manifest import read_manifest
+from playmill.versions.manifest import read_manifest, require_split
+from playmill.versions.remote import find_or_fetch
 from playmill.versions.retention import hold_open
-from playmill.versions.tags import find_version
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -44,7 +44,9 @@ def open_dataset(
     windows: Offsets | None = None,
     pad: Pad = "repeat",
 ) -> "Dataset":
-    """Open a split of a store's current version, or of a version folder. No build removes it while it is open.
+    """Open a split of a store's current version, of a version folder, or of a URL that one was pushed to.
+
+    No build removes it while it is open. A URL's files are fetched into a cache first.
 
     Args:
         version: A tag or a version's name in a store.
@@ -53,7 +55,7 @@ def open_dataset(
         windows: By tensor, "terminated" or "truncated", the steps to give, as offsets from the sample's own.
         pad: What a window has outside its episode: the nearest step, or "zeros". `<name>_is_pad` says where.
     """
-    return Dataset(find_version(path, version), split, recipe, windows, pad)
+    return Dataset(find_or_fetch(path, version, split), split, recipe, windows, pad)
 
 
 class Dataset:
@@ -72,13 +74,7 @@ class Dataset:
         """Internal. A subset has `rows`, and shares its whole's reader, so that many hold no more files than one."""
         self._lock = hold_open(version)
         manifest = self._manifest = read_manifest(version)
-        if split not in manifest.splits:
-            raise SettingsError(f"There is no split {split!r}: choose from {', '.join(manifest.splits)}.")
-        if not manifest.splits[split].samples:
-            raise PlaymillError(
-                f"The {split} split of {version} is empty: record more episodes, "
-                f"or put a recording in a folder named {split}."
-            )
+        require_split(version, manifest, split)
         self.path = version
         self.split = split
         self._rows = rows
@@ -124,20 +120,16 @@ class Dataset:
     @cached_property
     def _ranges(self) -> dict[str, dict[str, ControlRange]]:
         """Over all the splits, so that each has the same kinds."""
-        tables, ranges = [split.labels for split in self._manifest.splits.values() if split.samples], {}
+        ranges = {}
         for target, names in self._manifest.sample_schema.controls.items():
-            values = np.concatenate([read_table(self.path, table, [target])[target] for table in tables])
+            values = read_every_split(self.path, self._manifest, target)
             ranges[target] = {name: range_of(name, control) for name, control in zip(names, values.T, strict=True)}
         return ranges
 
     @property
     def class_names(self) -> tuple[str, ...]:
         """The name of each label from 0, over all the splits. Empty where there are no labels."""
-        schema = self._manifest.sample_schema
-        seen = [name for split in self._manifest.splits.values() for name in split.classes]
-        if schema.class_names or not seen:
-            return schema.class_names
-        return tuple(map(str, range(max([*schema.branch_sizes, *(int(name) + 1 for name in seen)]))))
+        return self._manifest.class_names
 
     def subset(self, mask: ArrayLike) -> "Dataset":
         """The samples where a mask over `labels` is true, as in `data.subset(data.labels.motion > 1000)`."""

@@ -20,7 +20,7 @@ from playmill.recipes.transforms import Normalizer
 from playmill.storage.forms import as_stored, forms_for, shrunk
 from playmill.tables.columns import Array
 from playmill.versions.manifest import Manifest, read_manifest
-from playmill.versions.tags import find_version
+from playmill.versions.remote import find_or_fetch
 
 
 class Preprocessor:
@@ -52,7 +52,7 @@ class Preprocessor:
         channel_order: ChannelOrder | None = None,
         flip_vertical: bool | None = None,
     ) -> Self:
-        """For a store's current version, or a version folder, of which only `manifest.json` is needed.
+        """For a store's current version, a URL or a version folder, of which only `manifest.json` is needed.
 
         Args:
             version: A tag or a version's name in a store.
@@ -61,7 +61,7 @@ class Preprocessor:
             channel_order: "rgb" or "bgr", of the frames that you push. Default: the recorder's.
             flip_vertical: Whether those frames are upside down. Default: as the recorder's were.
         """
-        manifest = read_manifest(find_version(path, version))
+        manifest = read_manifest(find_or_fetch(path, version, None))
         schema = manifest.sample_schema.model_copy(update={"channel_order": _order(manifest, channel_order)})
         record = manifest.recipe
         if flip_vertical is not None:

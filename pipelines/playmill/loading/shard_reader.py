@@ -49,6 +49,11 @@ def read_table(version: Path, table: StoredFile, names: Sequence[str]) -> Column
         return read_columns(version / table.file, names)
 
 
+def read_every_split(version: Path, manifest: Manifest, column: str) -> Array:
+    tables = [split.labels for split in manifest.splits.values() if split.samples]
+    return np.concatenate([read_table(version, table, [column])[column] for table in tables])
+
+
 def read_frame(version: Path, table: StoredFile) -> "pd.DataFrame":
     import pandas as pd
 

@@ -60,6 +60,11 @@ class Timeline:
         own_lasts = lasts[steps[EPISODE_ROW][self._stops - 1]]
         self._lasts = np.where(ends_episode[self._stops - 1] & (own_lasts != _NONE), stored.samples + own_lasts, _NONE)
 
+    def stretches(self) -> list[tuple[Array, int | None]]:
+        """The positions of each one's samples, and of its last observation if it has one."""
+        lasts = (None if last == _NONE else last for last in self._lasts.tolist())
+        return list(zip(np.split(self._positions.astype(np.int64), self._starts[1:]), lasts, strict=True))
+
     def reach(self, positions: Array, offsets: Sequence[int], *, is_input: bool = False) -> Reached:
         """The steps at those offsets, or else the nearest in the stretch. Inputs go on to its last observation."""
         places = self._places[positions, None].astype(np.int64)

@@ -1,12 +1,11 @@
 """The third stage: every sample of every selected recording, split and shuffled, as an index."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import xxhash
 
 from playmill.captures.paths import pinned_split
 from playmill.config.stages import MergeSettings
@@ -17,7 +16,7 @@ from playmill.merge.ledger import Ledger, ledger_name
 from playmill.merge.samples import Gathered, gather
 from playmill.merge.shuffle import write_shuffled
 from playmill.merge.splits import Assignment, assign_splits
-from playmill.merge.summary import MergeSummary, summarise, with_findings
+from playmill.merge.summary import MergeSummary, session_ids, summarise, with_findings
 from playmill.model.errors import NoSamplesError, SettingsError
 from playmill.model.names import (
     DROPPED,
@@ -169,10 +168,6 @@ def _repeat_precedence(selected: Sequence[Selected], ledger: Ledger) -> list[int
     """Held-out rows must not be dropped for a copy that is then trained on. So pins go first, and then the oldest."""
     ages = {content: age for age, content in enumerate(reversed(ledger.by_content), 1)}
     return [max(pinned_split(path), TRAIN) * (len(ages) + 1) + ages.get(each.content, 0) for path, _, each in selected]
-
-
-def session_ids(names: Iterable[str]) -> Array:
-    return np.array([xxhash.xxh3_64_intdigest(name.encode()) >> 1 for name in names], np.int64)
 
 
 def overlaps(store: Store, merged: MergedSet, threads: int) -> dict[str, int]:

@@ -2,11 +2,12 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import compress
 
 import numpy as np
+import xxhash
 
 from playmill.config.settings import Timing
 from playmill.config.stages import MergeSettings
@@ -84,6 +85,10 @@ class MergeSummary(Record):
     edits: list[PlacedEdit] = []
     members: dict[str, str | None] = {}
     """As in the manifest."""
+
+
+def session_ids(names: Iterable[str]) -> Array:
+    return np.array([xxhash.xxh3_64_intdigest(name.encode()) >> 1 for name in names], np.int64)
 
 
 def summarise(

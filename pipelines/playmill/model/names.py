@@ -14,6 +14,9 @@ TERMINATED = "terminated"
 TIME = "time"
 TASK = "task"
 
+RECORDED_BY = "recorded_by"
+"""The member by which the files of `playmill.Recorder` are known."""
+
 # What a session adds to a recording's rows.
 EPISODE = "episode"
 HAS_TARGET = "has_target"

@@ -28,6 +28,9 @@ class Arithmetic:
     def __call__(self, x: Array, _: object = None) -> Array:
         return np.asarray((x.astype(np.float64) * self.times / self.over - self.mean) / self.std)
 
+    def undo(self, y: Array) -> Array:
+        return np.asarray((y * self.std + self.mean) * self.over / self.times, y.dtype)
+
     def line(self, _: object) -> tuple[Array, Array]:
         return self.times / self.over / self.std, -self.mean / self.std
 

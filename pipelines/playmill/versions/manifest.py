@@ -12,8 +12,8 @@ import xxhash
 from playmill.config.settings import keeps_rows_without_class
 from playmill.config.stages import MergeSettings, PublishSettings, ShardSettings
 from playmill.edits.placed import PlacedEdit
-from playmill.merge.summary import SourceRecording
-from playmill.model.errors import DamagedVersionError, PlaymillError
+from playmill.merge.summary import SourceRecording, session_ids
+from playmill.model.errors import DamagedVersionError, PlaymillError, SettingsError
 from playmill.model.names import FRAMES
 from playmill.model.records import Record
 from playmill.model.schema import Schema, Tensor
@@ -130,6 +130,21 @@ class Manifest(Record):
     def bytes(self) -> int:
         return sum(file.bytes for file in self.files)
 
+    def files_of(self, split: str) -> list[StoredFile]:
+        """All that reading it needs. That takes in every split's labels, which give the range of each control."""
+        own = self.splits[split]
+        ids = set(session_ids(each.session for each in self.sources if each.episodes.get(split)).tolist())
+        tables = [self.episodes, own.timeline, *(each.labels for each in self.splits.values())]
+        frames = [each for each in self.frame_files if each.id in ids]
+        return [*own.shards, *own.last_observations, *frames, *filter(None, tables)]
+
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        schema, seen = self.sample_schema, [name for split in self.splits.values() for name in split.classes]
+        if schema.class_names or not seen:
+            return schema.class_names
+        return tuple(map(str, range(max([*schema.branch_sizes, *(int(name) + 1 for name in seen)]))))
+
 
 class Version(NamedTuple):
     folder: Path
@@ -137,6 +152,17 @@ class Version(NamedTuple):
 
 
 _parsed: dict[bytes, Version] = {}
+
+
+def require_split(version: Path, manifest: Manifest, split: str) -> Split:
+    if split not in manifest.splits:
+        raise SettingsError(f"There is no split {split!r}: choose from {', '.join(manifest.splits)}.")
+    if not manifest.splits[split].samples:
+        raise PlaymillError(
+            f"The {split} split of {version} is empty: record more episodes, "
+            f"or put a recording in a folder named {split}."
+        )
+    return manifest.splits[split]
 
 
 def device_of(shards: list[Shard]) -> str:

@@ -9,7 +9,7 @@ from playmill.model.errors import PlaymillError, SettingsError
 from playmill.storage.store import Store, read_json
 from playmill.versions.manifest import MANIFEST
 
-_TAG = re.compile(r"\w[\w.+-]{0,99}")
+TAG = re.compile(r"\w[\w.+-]{0,99}")
 _VERSION = re.compile(r"[0-9a-f]{6,20}")
 
 
@@ -18,7 +18,7 @@ def read_tags(store: Store) -> dict[str, str]:
 
 
 def set_tag(store: Store, name: str, version: Path) -> None:
-    if not _TAG.fullmatch(name) or name.upper() == "LATEST":
+    if not TAG.fullmatch(name) or name.upper() == "LATEST":
         raise SettingsError(f"{name!r} cannot be a tag: use letters, digits, and . _ + or -, and not LATEST.")
     tags = read_tags(store)
     if tags.setdefault(name, version.name) != version.name:

@@ -1,6 +1,7 @@
 """Reads every file of every version and session, and compares it with its checksum."""
 
 import re
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from playmill.runtime.threads import run_tasks
 from playmill.sessions.archive import Archive
 from playmill.sessions.session import SUMMARY, Session, find_session
 from playmill.storage.store import Store, read_json
-from playmill.versions.manifest import MANIFEST, read_manifest, versions
+from playmill.versions.manifest import MANIFEST, StoredFile, read_manifest, versions
 from playmill.versions.tags import read_tags
 
 CONTENT_NAME = re.compile(r"[0-9a-f]{20}")
@@ -49,13 +50,14 @@ def verify(store: Store, workers: int, progress: Progress) -> Verified:
 
 def require_sound(version: Path, split: str, workers: int, progress: Progress) -> None:
     """For an export, which has no checksums that could show the damage later."""
-    manifest = read_manifest(version)
-    files = [*manifest.splits[split].shards, *manifest.frame_files, manifest.splits[split].labels]
+    files = read_manifest(version).files_of(split)
     with progress.task("Checking", sum(file.bytes for file in files)) as advance:
-        found = run_tasks(_checksum, [version / file.file for file in files], workers, advance)
-    for file, checksum in zip(files, found, strict=True):
-        if checksum != file.xxh3_128:
-            raise PlaymillError(f"{version / file.file} is damaged: run `playmill verify --repair` first.")
+        run_tasks(partial(require_checksum, version), files, workers, advance)
+
+
+def require_checksum(version: Path, file: StoredFile, advance: Advance) -> None:
+    if _checksum(version / file.file, advance) != file.xxh3_128:
+        raise PlaymillError(f"{version / file.file} is damaged: run `playmill verify --repair` first.")
 
 
 def _checksums(store: Store) -> tuple[dict[Path, str], list[Path]]:

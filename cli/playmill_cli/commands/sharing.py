@@ -1,0 +1,36 @@
+"""The commands that take a version out of the store."""
+
+from rich.filesize import decimal
+
+from playmill.config.settings import Settings
+from playmill.exports.export import Export
+from playmill.model.errors import counted
+from playmill.storage.object_store import ObjectStore
+from playmill.storage.store import Store
+from playmill.versions.manifest import read_manifest
+from playmill.versions.remote import push
+from playmill.versions.tags import find_version, read_tags
+from playmill_cli.destinations import destination
+from playmill_cli.output import Output
+
+
+def export_split(export: Export, name: str | None, settings: Settings, output: Output) -> None:
+    export = export._replace(out=destination(export.out, settings))
+    export.require_possible()
+    notes = export.write(version := find_version(settings.store, name), settings, output)
+    for note in notes:
+        output.note(note, "yellow")
+    samples, files = read_manifest(version).samples[export.split], list(map(str, sorted(export.out.iterdir())))
+    output.answer({"dataset": str(version), "split": export.split, "samples": samples, "files": files, "notes": notes})
+    output.say(f"Wrote the {samples:,} {export.split} samples of {version.name} to {export.out}")
+
+
+def push_version(url: str, name: str | None, settings: Settings, output: Output) -> None:
+    remote, version = ObjectStore(url), find_version(settings.store, name)
+    if remote.folder:
+        destination(remote.folder, settings)
+    tags = [tag for tag, tagged in read_tags(Store(settings.store)).items() if tagged == version.name]
+    sent = push(version, tags, remote, output)
+    size = sum(file.bytes for file in sent)
+    output.answer({"dataset": str(version), "url": str(remote), "sent": len(sent), "bytes": size})
+    output.say(f"{remote} has {version.name} as LATEST. Sent {counted(len(sent), 'file')}, {decimal(size)}.")

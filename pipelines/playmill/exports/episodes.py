@@ -1,0 +1,132 @@
+"""A split as whole episodes in the order of play, with the observations as they were recorded."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from playmill.loading.raw_frames import RawFrames
+from playmill.loading.shard_reader import ShardReader, read_every_split, read_frame, read_table
+from playmill.loading.timeline import Timeline
+from playmill.model.errors import SettingsError
+from playmill.model.names import (
+    EPISODE,
+    OBS,
+    RECORDING,
+    REWARD,
+    TASK,
+    TERMINATED,
+    TIME,
+)
+from playmill.model.schema import Stream
+from playmill.recipes.own import arithmetic
+from playmill.recipes.resolve import stored_frames
+from playmill.tables.columns import Array, Columns
+from playmill.versions.manifest import Manifest, read_manifest
+
+_BLOCK_BYTES = 8 << 20
+
+
+class Episode(NamedTuple):
+    """Consecutive steps. A gap, such as a cut leaves, starts another."""
+
+    positions: Array
+    """Of its samples in the split."""
+    last: int | None
+    """The position of its last observation, where one was recorded."""
+    task: str
+    terminated: bool
+    columns: Columns
+    """Its targets, and any rewards and times."""
+
+
+class Episodes:
+    def __init__(self, version: Path, split: str) -> None:
+        self.manifest = manifest = read_manifest(version)
+        self.schema, self.split, self._version = manifest.stored_schema, split, version
+        stored = manifest.splits[split]
+        self.samples, self.class_names = stored.samples, manifest.class_names
+        self._shards = ShardReader(version, stored, manifest)
+        self._frames = RawFrames(version, manifest, self._shards) if self.schema.images else None
+        self._stretches = Timeline(version, manifest, split).stretches()
+        labels = read_frame(version, stored.labels)
+        self._tasks = labels[TASK].to_numpy() if TASK in labels else np.full(self.samples, "")
+        self._terminated = labels[TERMINATED].to_numpy()
+        self._recorded_episodes = len(labels.drop_duplicates([RECORDING, EPISODE]))
+        self.columns = read_table(version, stored.labels, [each.name for each in self.schema.targets])
+        self.columns |= {name: labels[name].to_numpy() for name in (REWARD, TIME) if name in labels}
+        self.are_all_timed = TIME in labels and not labels[TIME].isna().any()
+
+    def __len__(self) -> int:
+        return len(self._stretches)
+
+    def __iter__(self) -> Iterator[Episode]:
+        for positions, last in self._stretches:
+            columns = {name: column[positions] for name, column in self.columns.items()}
+            yield Episode(
+                positions, last, str(self._tasks[positions[0]]), bool(self._terminated[positions[-1]]), columns
+            )
+
+    @property
+    def with_last_observation(self) -> int:
+        return sum(last is not None for _, last in self._stretches)
+
+    def range_of(self, target: str) -> tuple[Array, Array]:
+        """Over all the splits, so that the export of each has the same spaces."""
+        values = read_every_split(self._version, self.manifest, target)
+        return values.min(axis=0), values.max(axis=0)
+
+    def name_of(self, stream: Stream) -> str:
+        """The recorder's, where the version knows it."""
+        return next((each.name for each in self.schema.sensors if each.input == stream.name), stream.name)
+
+    def pixels(self, image: Stream, positions: Array) -> Iterator[Array]:
+        """Blocks of (n, H, W, C), upright and RGB."""
+        assert self._frames
+        stored = stored_frames(self.manifest.recipe.of(image, self.schema), image, self.schema)
+        size = max(1, _BLOCK_BYTES // image.bytes)
+        for part in (positions[start : start + size] for start in range(0, len(positions), size)):
+            hidden = np.zeros(len(part), bool)
+            picks = self._frames.picks(image.name, part[:, None], 1, hidden, None, None)
+            yield np.ascontiguousarray(
+                stored.upright(picks.gather(np.empty((len(part), *image.shape), image.dtype)), hidden)
+            )
+
+    def vectors(self, positions: Array) -> Array:
+        """Shards hold them after their recipe, whose arithmetic is undone here."""
+        stream = self.schema.input(OBS)
+        assert stream
+        self._shards.read(positions, {OBS: (values := np.empty((len(positions), *stream.shape), np.float32))})
+        if own := self.manifest.recipe.of(stream, self.schema).own:
+            return arithmetic(own, stream, stream.shape[0], self.manifest.recipe.statistics.get(OBS)).undo(values)
+        return values
+
+    def notes(self) -> Iterator[str]:
+        """How these differ from the recordings."""
+        schema, recipe, sharding = self.schema, self.manifest.recipe, self.manifest.shard_settings
+        if more := len(self) - self._recorded_episodes:
+            yield f"Cut or dropped rows leave gaps, and each starts a new episode: that makes {more:,} more."
+        if schema.window > 1:
+            yield f"Each recorded row is a stack of {schema.window} frames, of which the export has the newest."
+        if schema.images and sharding.storage == "compact" and (sharding.compact.quality or sharding.compact.size):
+            yield "The pixels are as compact.quality and compact.size left them, and not as recorded."
+        if any(recipe.of(image, schema).flip_vertical for image in schema.images):
+            yield "The pictures are turned upright, as flip_vertical says."
+        if (vectors := schema.input(OBS)) and recipe.of(vectors, schema).own:
+            yield "The vectors are worked back from their recipe, so they match the recorded ones only to rounding."
+
+
+def require_episodes(manifest: Manifest) -> None:
+    schema = manifest.stored_schema
+    if not schema.timeline:
+        raise SettingsError("These recordings have no timeline of single steps, so no episodes: export as webdataset.")
+    if schema.images and not manifest.frame_files:
+        raise SettingsError(
+            "This version holds normalised tensors, and not the recorded pixels: "
+            "run `playmill run --set storage=compact`, and export again."
+        )
+    if (vectors := schema.input(OBS)) and manifest.recipe.of(vectors, schema).source_hash:
+        raise SettingsError(
+            "This version has its vectors only after a Python recipe: build without it, and export again."
+        )

@@ -1,0 +1,63 @@
+"""The statistics by which LeRobot's policies normalise, for each episode and for all."""
+
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from playmill.tables.columns import Array
+
+_QUANTILES = {"q01": 0.01, "q10": 0.1, "q50": 0.5, "q90": 0.9, "q99": 0.99}
+_MOST_ROWS_FOR_QUANTILES = 1 << 18
+_LEVELS = np.arange(256) / 255
+
+
+class PixelStatistics:
+    """Exact, for each colour, from 0 to 1."""
+
+    def __init__(self) -> None:
+        self._counts, self._frames = np.zeros((3, len(_LEVELS)), np.int64), 0
+
+    def add(self, frames: Array) -> None:
+        self._counts += np.reshape(Image.fromarray(frames.reshape(-1, *frames.shape[2:])).histogram(), (3, -1))
+        self._frames += len(frames)
+
+    def join(self, other: "PixelStatistics") -> None:
+        self._counts += other._counts
+        self._frames += other._frames
+
+    def as_json(self) -> dict[str, Any]:
+        shares = self._counts / self._counts.sum(axis=1, keepdims=True)
+        mean, is_used = shares @ _LEVELS, self._counts > 0
+        found = {
+            "min": _LEVELS[is_used.argmax(axis=1)],
+            "max": _LEVELS[::-1][is_used[:, ::-1].argmax(axis=1)],
+            "mean": mean,
+            "std": np.sqrt((shares * (_LEVELS - mean[:, None]) ** 2).sum(axis=1)),
+        } | {name: _LEVELS[(shares.cumsum(axis=1) >= share).argmax(axis=1)] for name, share in _QUANTILES.items()}
+        return {name: values.reshape(3, 1, 1).tolist() for name, values in found.items()} | {"count": [self._frames]}
+
+
+class RowStatistics:
+    """Exact, but that the quantiles of a long column come from a seeded sample of it."""
+
+    def __init__(self, total_rows: int) -> None:
+        self._share, self._random = _MOST_ROWS_FOR_QUANTILES / total_rows, np.random.default_rng(0)
+        self._sample: list[Array] = []
+        self._count = 0
+        self._mean = self._squares = np.zeros(1)
+        self._min, self._max = np.full(1, np.inf), np.full(1, -np.inf)
+
+    def add(self, rows: Array) -> None:
+        rows = rows.reshape(len(rows), -1).astype(np.float64)
+        before, self._count, shift = self._count, self._count + len(rows), rows.mean(axis=0) - self._mean
+        self._squares = self._squares + len(rows) * (rows.var(axis=0) + shift**2 * before / self._count)
+        self._mean = self._mean + shift * len(rows) / self._count
+        self._min, self._max = np.minimum(self._min, rows.min(axis=0)), np.maximum(self._max, rows.max(axis=0))
+        self._sample.append(rows if self._share >= 1 else rows[self._random.random(len(rows)) < self._share])
+
+    def as_json(self) -> dict[str, Any]:
+        found = {"min": self._min, "max": self._max, "mean": self._mean, "std": np.sqrt(self._squares / self._count)}
+        quantiles = np.quantile(np.concatenate(self._sample), list(_QUANTILES.values()), axis=0)
+        found |= dict(zip(_QUANTILES, quantiles, strict=True))
+        return {name: values.tolist() for name, values in found.items()} | {"count": [self._count]}

@@ -1,0 +1,85 @@
+"""Records a Gymnasium environment as it is played."""
+
+import os
+from collections.abc import Sequence
+from copy import deepcopy
+from typing import Any, SupportsFloat
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+from playmill.recording.recorder import Recorder
+
+__all__ = ["RecordEpisodes"]
+
+
+class RecordEpisodes(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Writes each episode under `captures`, with the observations and the actions that pass through it.
+
+    Args:
+        task: By default, the environment's id.
+        action_names: By default, the environment's `get_action_meanings()`.
+        fps: Steps in a second of the game's time. By default its `render_fps`, and failing that the clock decides.
+    """
+
+    def __init__(
+        self,
+        env: gymnasium.Env[Any, Any],
+        captures: str | os.PathLike[str],
+        *,
+        task: str | None = None,
+        action_names: Sequence[str] = (),
+        fps: float | None = None,
+    ) -> None:
+        super().__init__(env)
+        task = (env.spec.id if env.spec else "") if task is None else task
+        self._recorder = Recorder(captures, task=task, action_names=action_names or _meanings(env))
+        self._fps = fps or env.metadata.get("render_fps")
+        self._seen: Any = None
+        """What the next action answers. None between episodes."""
+        self._steps = 0
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        self._end_episode(terminated=False)
+        observation, info = self.env.reset(seed=seed, options=options)
+        self._seen = deepcopy(observation)
+        return observation, info
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        taken = _typed(action, self.action_space)
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        seen, self._seen = self._seen, deepcopy(observation)  # A game may draw each frame over the last.
+        if seen is not None:  # Otherwise this step only reset a game that resets itself.
+            time = self._steps / self._fps if self._fps else None
+            self._recorder.add(seen, taken, reward=float(reward), time=time)
+            self._steps += 1
+        if terminated or truncated:
+            self._end_episode(terminated=terminated)
+        return observation, reward, terminated, truncated, info
+
+    def close(self) -> None:
+        try:
+            self._end_episode(terminated=False)
+        finally:
+            self._recorder.close()
+            self.env.close()
+
+    def _end_episode(self, *, terminated: bool) -> None:
+        seen, self._seen, self._steps = self._seen, None, 0
+        self._recorder.end_episode(seen, terminated=terminated)
+
+
+def _meanings(env: gymnasium.Env[Any, Any]) -> Sequence[str]:
+    """A wrapper that changes the actions makes the game's own names wrong."""
+    names: Sequence[str] = getattr(env.unwrapped, "get_action_meanings", tuple)()
+    return names if env.action_space is env.unwrapped.action_space and len(set(names)) == len(names) else ()
+
+
+def _typed(action: Any, space: spaces.Space[Any]) -> Any:
+    """A copy in the space's type, so that `[0, 1]` for a Box is amounts and not buttons."""
+    if isinstance(space, spaces.Dict):
+        return {name: _typed(action[name], part) for name, part in space.spaces.items()}
+    if isinstance(space, spaces.Tuple):
+        return {number: _typed(action[number], part) for number, part in enumerate(space.spaces)}
+    return np.array(action, np.float32 if isinstance(space, spaces.Box) else space.dtype)

@@ -1,0 +1,1 @@
+"""Records play as files that playmill reads with no settings."""

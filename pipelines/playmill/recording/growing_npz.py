@@ -1,0 +1,95 @@
+"""An NPZ whose arrays grow a row at a time, in constant memory.
+
+`zipfile` writes one member at a time, and an NPY starts with its length. So each array is deflated into a temporary
+file as it grows, and finishing only puts the headers around those bytes.
+"""
+
+import io
+import shutil
+import struct
+import tempfile
+import zipfile
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+from typing import IO
+
+from isal import isal_zlib
+from numpy.lib import format as npy
+
+from playmill.storage.store import put_in_place
+from playmill.tables.columns import Array
+
+_ZIP64_VERSION, _UTF8_NAMES, _FIRST_DAY, _SEE_ZIP64 = 45, 1 << 11, 0x21, 0xFFFFFFFF
+
+
+class _GrowingArray:
+    def __init__(self, like: Array, folder: Path) -> None:
+        self._shape, self._dtype = like.shape[1:], like.dtype
+        self._rows = self._bytes = self._crc = 0
+        self._deflater = isal_zlib.compressobj(1, wbits=-isal_zlib.MAX_WBITS)
+        self.deflated = tempfile.TemporaryFile(prefix=".", dir=folder)  # noqa: SIM115
+
+    def append(self, rows: Array) -> None:
+        content = rows.tobytes()
+        self.deflated.write(self._deflater.compress(content))
+        self._rows, self._bytes = self._rows + len(rows), self._bytes + len(content)
+        self._crc = isal_zlib.crc32(content, self._crc)
+
+    def write(self, name: bytes, out: IO[bytes]) -> bytes:
+        """As a member of a zip. Returns its entry for the zip's directory."""
+        described = {"descr": npy.dtype_to_descr(self._dtype), "fortran_order": False}
+        npy.write_array_header_1_0(buffer := io.BytesIO(), described | {"shape": (self._rows, *self._shape)})
+        header = buffer.getvalue()
+        # A deflate stream can start with a block of plain bytes.
+        first_block = struct.pack("<BHH", 0, len(header), len(header) ^ 0xFFFF) + header
+        self.deflated.write(self._deflater.flush())
+        crc = isal_zlib.crc32_combine(isal_zlib.crc32(header), self._crc, self._bytes)
+        sizes, start = (len(header) + self._bytes, len(first_block) + self.deflated.tell()), out.tell()
+        fields = _ZIP64_VERSION, _UTF8_NAMES, zipfile.ZIP_DEFLATED, 0, _FIRST_DAY, crc, _SEE_ZIP64, _SEE_ZIP64
+        common = struct.pack("<5H3LH", *fields, len(name))
+        out.write(b"PK\3\4" + common + struct.pack("<H", 20) + name + struct.pack("<2H2Q", 1, 16, *sizes) + first_block)
+        self.deflated.seek(0)
+        shutil.copyfileobj(self.deflated, out)
+        entry = struct.pack("<H", _ZIP64_VERSION) + common + struct.pack("<4H2L", 28, 0, 0, 0, 0, _SEE_ZIP64)
+        return b"PK\1\2" + entry + name + struct.pack("<2H3Q", 1, 24, *sizes, start)
+
+
+class GrowingNpz:
+    """Until it is finished it has no name, or on Windows only hidden ones, so a crash leaves nothing that is read."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._arrays: dict[str, _GrowingArray] = {}
+
+    def append(self, rows: dict[str, Array]) -> None:
+        for name, values in rows.items():
+            if name not in self._arrays:
+                self.path.parent.mkdir(parents=True, exist_ok=True)
+                self._arrays[name] = _GrowingArray(values, self.path.parent)
+            self._arrays[name].append(values)
+
+    def finish(self, leave_out: Collection[str] = ()) -> None:
+        staged = self.path.with_name(f".{self.path.stem}.unfinished")
+        kept = {name: each for name, each in self._arrays.items() if name not in leave_out}
+        try:
+            with staged.open("xb") as out:
+                directory = b"".join(each.write(f"{name}.npy".encode(), out) for name, each in kept.items())
+                out.write(directory + _end_of_zip(len(kept), out.tell(), len(directory)))
+            put_in_place(staged, self.path)
+        finally:
+            staged.unlink(missing_ok=True)
+
+    def close(self) -> None:
+        for array in self._arrays.values():
+            with suppress(OSError):  # On a full disk, closing tries once more to write.
+                array.deflated.close()
+
+
+def _end_of_zip(members: int, start: int, size: int) -> bytes:
+    """`start` and `size` are its directory's."""
+    return (
+        struct.pack("<4sQ2H2L4Q", b"PK\6\6", 44, _ZIP64_VERSION, _ZIP64_VERSION, 0, 0, members, members, size, start)
+        + struct.pack("<4sLQL", b"PK\6\7", 0, start + size, 1)
+        + struct.pack("<4s4H2LH", b"PK\5\6", 0, 0, members, members, size, min(start, _SEE_ZIP64), 0)
+    )

@@ -1,0 +1,161 @@
+import datetime
+import errno
+import subprocess
+import sys
+import threading
+import zipfile
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import playmill
+from playmill.recording import growing_npz, recorder
+
+
+@pytest.fixture(autouse=True)
+def _small_blocks(monkeypatch):
+    monkeypatch.setattr(recorder, "_BLOCK_STEPS", 4)
+
+
+def in_order(data):
+    return data[np.lexsort((data.labels["index"], data.labels.recording))]
+
+
+def test_an_episode_is_a_plain_npz_and_needs_no_settings(project):
+    random, canvas = np.random.default_rng(0), np.zeros((6, 8, 3), np.uint8)
+    screens, states = random.integers(0, 256, (11, 6, 8, 3), np.uint8), random.normal(size=(11, 2))
+    actions, day = random.normal(size=(10, 2)), datetime.date.today()
+    with playmill.Recorder(project.captures, task="test", action_names=["steer", "gas"]) as game:
+        for step in range(10):
+            canvas[:] = screens[step]
+            game.add(
+                {"state": states[step], "screen": canvas}, actions[step], reward=step, time=step * 0.1 + 9 * (step > 5)
+            )
+        file = game.end_episode({"screen": screens[10], "state": states[10]}, terminated=True)
+
+    assert [each for each in project.captures.rglob("*") if each.is_file()] == [file]
+    assert file.parent.name in (str(day), str(datetime.date.today()))
+    assert zipfile.ZipFile(file).testzip() is None
+    with np.load(file) as saved:
+        np.testing.assert_array_equal(saved["observations/screen"], screens)
+        np.testing.assert_array_equal(saved["actions"], actions)
+    (verdict,) = project.verdicts().values()
+    assert (verdict.status, list(verdict.warnings)) == ("valid", [])
+    data = playmill.open_dataset(project.build(), windows={"obs": [0, 1]})
+    batch = in_order(data)
+    np.testing.assert_array_equal(batch["obs"][:, 1], np.float32(states[1:]))
+    np.testing.assert_array_equal(batch["action"], np.float32(actions))
+    np.testing.assert_allclose(batch["frames"][:, 0], screens[:10].transpose(0, 3, 1, 2) / 255, atol=1e-3)
+    assert data.episodes[["task", "steps", "return", "terminated"]].to_numpy().tolist() == [["test", 10, 45, True]]
+    assert (list(data.controls["action"]), data.labels.time.max()) == (["steer", "gas"], 9.9)
+    live = playmill.Preprocessor.from_dataset(data.path).push({"state": states[0], "screen": screens[0]})
+    np.testing.assert_array_equal(live["frames"].ravel(), batch["frames"][0].ravel())
+
+
+@pytest.mark.parametrize(
+    ("action", "target", "names"),
+    [
+        (lambda step: step % 3, "label", None),
+        (lambda step: np.arange(4) == step % 4, "branches", ["branches_0", "branches_1", "branches_2", "branches_3"]),
+        (lambda step: [0.5 * (step > 0)] * 4, "action", ["action_0", "action_1", "action_2", "action_3"]),
+        (lambda step: {"aim": (0.0, step / 2), "fire": step > 4}, "action", ["aim_0", "aim_1"]),
+    ],
+)
+def test_nothing_is_guessed_from_the_values(project, action, target, names):
+    """Elsewhere these would pass for one-hot rows, a dummy first action, or episodes of four steps."""
+    with playmill.Recorder(project.captures) as game:
+        for step in range(9):
+            game.add(np.full((4, 5), step, np.float32), action(step), time=step + 100 * (step > 3))
+    data = playmill.open_dataset(project.build())
+    expected = [each["aim"] if isinstance(each, dict) else each for each in map(action, range(9))]
+    np.testing.assert_array_equal(in_order(data)[target], expected)
+    assert (list(data.controls.get(target, [])) or None, len(data.episodes)) == (names, 1)
+    assert ("reward" in data.labels, data.labels.terminated.any()) == (False, False)
+
+
+@pytest.mark.parametrize(
+    ("observation", "action", "cause"),
+    [
+        ([0, 1, 2], [0, 1], "shape"),
+        ({"other": [0, 1]}, [0, 1], "each needs observations"),
+        ([0, np.nan], [0, 1], "NaN"),
+        ([0, 1], [0.5, 1], "one type from the start"),
+        ("text", [0, 1], "must hold numbers"),
+        ([0, 1], None, "must hold numbers"),
+    ],
+)
+def test_a_refused_step_says_why_and_no_episode_runs_across_it(project, observation, action, cause):
+    with playmill.Recorder(project.captures) as game:
+        game.add([0, 0], [0, 1])
+        with pytest.raises(ValueError, match=cause):
+            game.add(observation, action)
+        game.add([0.5, 2], [1, 1])
+    assert sorted(np.load(file)["observations"].tolist() for file in project.captures.rglob("*.npz")) == [
+        [[0, 0]],
+        [[0.5, 2]],
+    ]
+
+
+@pytest.mark.parametrize(("action", "cause"), [(2, "no class 2"), (-1, "cannot be -1"), ([0.0] * 3, "3 controls")])
+def test_an_action_that_its_names_do_not_fit_is_refused_before_the_play(project, action, cause):
+    with playmill.Recorder(project.captures, action_names=["a", "b"]) as game, pytest.raises(ValueError, match=cause):
+        game.add([0], action)
+
+
+def test_several_recorders_share_a_folder(project):
+    def play(number):
+        with playmill.Recorder(project.captures) as game:
+            for episode in range(5):
+                game.add([number, episode], 0)
+                game.end_episode()
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(play, range(4)))
+    seen = sorted(tuple(each["obs"][0]) for each in project.samples())
+    assert seen == [(number, episode) for number in range(4) for episode in range(5)]
+
+
+def test_the_game_goes_on_beside_the_writer_and_waits_only_when_it_is_far_behind(project, monkeypatch):
+    append, may_write, added = growing_npz.GrowingNpz.append, threading.Event(), []
+    monkeypatch.setattr(growing_npz.GrowingNpz, "append", lambda *given: may_write.wait() and append(*given))
+    monkeypatch.setattr(recorder, "_MOST_WAITING_BYTES", 40_000)
+    result = recorder.Future.result
+    monkeypatch.setattr(
+        recorder.Future, "result", lambda it: (may_write.is_set() or added.append(step), may_write.set(), result(it))
+    )
+    with playmill.Recorder(project.captures) as game:
+        for step in range(100):
+            game.add(np.full((10, 100), step, np.uint8), 0)
+        file = game.end_episode()
+    assert added == [39]
+    assert np.load(file)["observations"][:, 0, 0].tolist() == list(range(100))
+
+
+def test_a_full_disk_costs_the_episode_and_says_so(project, monkeypatch):
+    def fail(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with playmill.Recorder(project.captures) as game:
+        with monkeypatch.context() as patch:
+            patch.setattr(growing_npz.shutil, "copyfileobj", fail)
+            game.add([0], 0)
+            with pytest.raises(playmill.PlaymillError, match="No space left"):
+                game.end_episode()
+        game.add([1], 0)
+    assert [np.load(file)["observations"].tolist() for file in project.captures.glob("*/*")] == [[[1]]]
+
+
+@pytest.mark.parametrize(("ending", "steps"), [("os._exit(9)", [3000]), ("raise KeyboardInterrupt", [2500, 3000])])
+def test_a_crash_loses_at_most_the_episode_in_progress(project, ending, steps):
+    script = f"""
+import os, playmill
+game = playmill.Recorder("captures")
+for step in range(5500):
+    game.add([step], 0)
+    if step == 2999:
+        game.end_episode()
+{ending}
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=project.folder, capture_output=True)
+    assert sorted(len(np.load(file)["actions"]) for file in project.captures.glob("*/*")) == steps

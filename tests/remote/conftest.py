@@ -1,0 +1,113 @@
+"""Each test runs against a folder, and under `make test-s3` against SeaweedFS on 127.0.0.1."""
+
+import json
+import os
+import shutil
+import subprocess
+import uuid
+from contextlib import suppress
+
+import pytest
+
+from support.servers import free_port, listening, wait_for
+from support.tools import missing
+
+KEY, SECRET = "playmillkey", "playmill-secret-0123"
+
+
+class S3Server:
+    def __init__(self, folder):
+        self._folder, self._process = folder, None
+        names = [
+            f"{service}port{kind}" for service in ("master.", "volume.", "filer.", "s3.") for kind in ("", ".grpc")
+        ]
+        self._ports = {name: free_port() for name in names}
+        self.url = f"http://127.0.0.1:{self._ports['s3.port']}"
+        user = {"name": "tests", "credentials": [{"accessKey": KEY, "secretKey": SECRET}], "actions": ["Admin"]}
+        (folder / "users.json").write_text(json.dumps({"identities": [user]}))
+
+    def files(self):
+        import s3fs
+
+        return s3fs.S3FileSystem(
+            key=KEY, secret=SECRET, endpoint_url=self.url, skip_instance_cache=True, use_listings_cache=False
+        )
+
+    def start(self):
+        if self._process:
+            return
+        if not (program := shutil.which("weed")):
+            missing("SeaweedFS's weed is not on the path")
+        options = {"ip": "127.0.0.1", "ip.bind": "127.0.0.1", "dir": ".", "s3.config": "users.json", **self._ports}
+        options |= {
+            "master.telemetry": "false",
+            "master.volumeSizeLimitMB": 64,
+            "volume.max": 100,
+            "s3.port.iceberg": 0,
+        }
+        with (self._folder / "log").open("a") as log:
+            command = [program, "server", "-s3", *(f"-{name}={value}" for name, value in options.items())]
+            self._process = subprocess.Popen(command, cwd=self._folder, stdout=log, stderr=log)
+        wait_for(self._is_ready)
+
+    def _is_ready(self):
+        assert self._process.poll() is None, (self._folder / "log").read_text()
+        with suppress(Exception):
+            if listening(self._ports["s3.port"]):
+                (files := self.files()).makedirs("bucket", exist_ok=True)
+                files.pipe_file("bucket/probe", b"probe")
+                return files.cat_file("bucket/probe") == b"probe"
+        return False
+
+    def stop(self):
+        if process := self._process:
+            self._process = None
+            process.kill()
+            process.wait()
+
+
+class InS3:
+    def __init__(self, server):
+        server.start()
+        self.url, self.files = f"s3://bucket/{uuid.uuid4().hex}", server.files()
+        self.stop, self.start = server.stop, server.start
+
+
+class InAFolder:
+    def __init__(self, folder, monkeypatch):
+        import fsspec
+
+        self.url, self.files, self._monkeypatch = folder.as_uri(), fsspec.filesystem("file"), monkeypatch
+
+    def stop(self):
+        def refuse(*_, **__):
+            raise ConnectionError(SECRET)
+
+        self._working = {name: getattr(type(self.files), name) for name in ("cat_file", "get_file", "put_file", "ls")}
+        for name in self._working:
+            self._monkeypatch.setattr(type(self.files), name, refuse)
+
+    def start(self):
+        for name, method in self._working.items():
+            self._monkeypatch.setattr(type(self.files), name, method)
+
+
+@pytest.fixture(scope="session")
+def s3_server(tmp_path_factory):
+    server = S3Server(tmp_path_factory.mktemp("s3"))
+    yield server
+    server.stop()
+
+
+@pytest.fixture(params=["folder", pytest.param("s3", marks=pytest.mark.s3)])
+def remote(request, tmp_path, monkeypatch):
+    for name in [each for each in os.environ if each.startswith(("AWS_", "FSSPEC_"))]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("PLAYMILL_CACHE", str(tmp_path / "cache"))
+    if request.param == "folder":
+        return InAFolder(tmp_path / "remote", monkeypatch)
+    server = request.getfixturevalue("s3_server")
+    settings = {"ACCESS_KEY_ID": KEY, "SECRET_ACCESS_KEY": SECRET, "ENDPOINT_URL": server.url, "MAX_ATTEMPTS": "1"}
+    for name, value in (settings | {"EC2_METADATA_DISABLED": "true"}).items():
+        monkeypatch.setenv(f"AWS_{name}", value)
+    return InS3(server)
