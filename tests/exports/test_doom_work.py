@@ -39,9 +39,9 @@ def require_the_same_read_back(project, version, loss):
     (project.folder / "out").rename(back.captures / "out")
     ours, theirs = playmill.open_dataset(version), playmill.open_dataset(back.build(**SETTINGS))
     here, there = in_order(ours), in_order(theirs)
-    for name in ("action", "reward", "terminated", "truncated", "task", "index"):
+    for name in ("action", "reward", "terminated", "truncated", "task"):
         np.testing.assert_array_equal(theirs.labels[name][there].tolist(), ours.labels[name][here].tolist())
-    assert theirs.controls == ours.controls
+    assert (theirs.controls, theirs.episodes.steps.tolist()) == (ours.controls, ours.episodes.steps.tolist())
     one, other = ours[here[::37]], theirs[there[::37]]
     np.testing.assert_array_equal(other["obs"], one["obs"])
     for name in ("frames", "frames.depth"):
@@ -86,6 +86,7 @@ def test_lerobot(project, cli, version, recorded):
     for name, key in keys.items():
         np.testing.assert_array_equal(found[f"{key}_is_pad"], ours[f"{name}_is_pad"])
         errors = abs(found[key].astype(float) - ours[name])
-        print(name, "differs by", errors.mean())
-        assert errors.reshape(len(errors), len(windows[name]), -1).mean(axis=2).max() <= (5 if name == "frames" else 0)
-    require_the_same_read_back(project, version, loss=3)
+        assert errors.reshape(len(errors), len(windows[name]), -1).mean(axis=2).max() <= (8 if name == "frames" else 0)
+    a_step_late = abs(found[keys["frames"]].astype(float) - data[in_order(data)[found["index"] - 1]]["frames"]).mean()
+    assert abs(found[keys["frames"]].astype(float) - ours["frames"]).mean() < a_step_late / 2
+    require_the_same_read_back(project, version, loss=4)

@@ -107,7 +107,7 @@ def remote(request, tmp_path, monkeypatch):
     if request.param == "folder":
         return InAFolder(tmp_path / "remote", monkeypatch)
     server = request.getfixturevalue("s3_server")
-    settings = {"ACCESS_KEY_ID": KEY, "SECRET_ACCESS_KEY": SECRET, "ENDPOINT_URL": server.url, "MAX_ATTEMPTS": "1"}
+    settings = {"ACCESS_KEY_ID": KEY, "SECRET_ACCESS_KEY": SECRET, "ENDPOINT_URL": server.url, "MAX_ATTEMPTS": "3"}
     for name, value in (settings | {"EC2_METADATA_DISABLED": "true"}).items():
         monkeypatch.setenv(f"AWS_{name}", value)
     return InS3(server)

@@ -87,17 +87,16 @@ class ObjectStore:
         """Only the kind of a library's error is passed on, since its text may quote a key or a signed URL."""
         try:
             yield self._opened[0], f"{self._opened[1]}/{name}"
-            return
         except PlaymillError:
             raise
         except Exception as error:
-            kind, is_full = type(error).__name__, getattr(error, "errno", None) in DISK_FULL
-            is_refusal = isinstance(error, PermissionError) or "Credentials" in kind
-        remedy = (
-            "free some space"
-            if is_full
-            else "check your credentials"
-            if is_refusal
-            else "check the URL and the network"
-        )
-        raise UnreachableError(f"{self} failed at {name} ({kind}): {remedy}, and try again to go on from here.")
+            raise UnreachableError(
+                f"{self} failed at {name} ({type(error).__name__}): {_remedy(error)}, and try again to go on from here."
+            ) from None
+
+
+def _remedy(error: Exception) -> str:
+    if getattr(error, "errno", None) in DISK_FULL:
+        return "free some space"
+    is_refusal = isinstance(error, PermissionError) or "Credentials" in type(error).__name__
+    return "check your credentials" if is_refusal else "check the URL and the network"
