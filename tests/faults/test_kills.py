@@ -13,9 +13,11 @@ import dagster as dg
 import pytest
 
 from faults.running import contents, flags, invoke, posix_only, signalled
+from formats.writers import write_tub
 from playmill.sessions import ingest
 from playmill.storage.store import Store, file_hash
 from playmill.versions.manifest import read_manifest
+from support.editing import table, write_edits
 from support.project import Project
 
 pytestmark = [pytest.mark.crashes, posix_only]
@@ -32,6 +34,9 @@ TARGETS = [
     ("append", "bookkeeping"),
     ("gc", "gc"),
     ("convert", "convert"),
+    ("edited", "ingest"),
+    ("edited", "merge"),
+    ("edited", "publish"),
 ]
 SMALL_SHARDS = {"shard_mb": 0.006}
 
@@ -66,6 +71,17 @@ def convert(project):
     return Scene(project, ["run"], {"storage": "compact"})
 
 
+def edited(project):
+    """A folder format in compact storage, which gains a drive and a cut."""
+    settings = {"storage": "compact", "edits": project.folder / "edits.toml"}
+    shutil.rmtree(project.captures)
+    write_tub(project.captures / "2020-04-03/tub", [6, 5, 7])
+    assert invoke("run", *flags(project.captures, project.store, **SMALL_SHARDS, **settings)).exit_code == 0
+    write_tub(project.captures / "2020-04-04/tub", [9])
+    write_edits(project, table(recording="2020-04-03/tub/drive-1", rows=[1, 3]))
+    return Scene(project, ["run", "--strict"], settings)
+
+
 def gc(project):
     project.build(**SMALL_SHARDS)
     project.build(storage="raw")
@@ -84,7 +100,7 @@ def undisturbed(tmp_path_factory):
         for seed in range(3):
             project.record(f"2020-04-03/{seed}.npz", seed)
         scene, store = (
-            {"first": first, "append": append, "convert": convert, "gc": gc}[name](project),
+            {"first": first, "append": append, "convert": convert, "edited": edited, "gc": gc}[name](project),
             project.folder / "clean",
         )
         result = signalled(store, scene.copy_to(store))

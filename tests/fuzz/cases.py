@@ -191,7 +191,31 @@ def _log(logs, draw):
     return {name: text.encode() for name, text in files.items()} | dict.fromkeys(pictures, _strip())
 
 
+_EDITS = """# mine
+[[cut]]
+recording = "a.npz"
+rows = [1, 3]
+content = "0123456789ab.0123456789ab.0123456789ab.0.4.1.3.0000"
+
+[[dismiss]]
+recording = "a.npz"
+kind = "frozen"  # seen
+
+[[note]]
+recording = "a.npz"
+episode = 1
+note = "[[cut]]"
+"""
+
+
+def _edits(draw):
+    known = re.findall(r'"[^"]*"|\w+|[^\w]', _EDITS)
+    tokens = _repeatedly(draw, partial(mutations.of_list, new=lambda _: draw.choice((*known, *_LOG_TOKENS))), known)
+    return {"edits.toml": "".join(tokens).encode(), "a.npz": zip_bytes(_ARCHIVES[0], ZIP_STORED)}
+
+
 PARSERS = {
+    "edits": _edits,
     "plain-pickle": _plain_pickle,
     "table": partial(_log, _TABLES_OF_TEXT),
     "driving": partial(_log, _DRIVING_LOGS),

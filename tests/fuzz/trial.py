@@ -7,7 +7,10 @@ from fuzz.cases import PARSERS
 from playmill.captures.scan import scan
 from playmill.config.settings import Settings
 from playmill.config.stages import Encoding, ScanSettings
+from playmill.edits.file import Edit, add_edit, read_edits, remove_edit
 from playmill.formats.registry import wanted_names
+from playmill.model.errors import PlaymillError
+from playmill.pipeline import Pipeline
 from playmill.quality.profile import PROFILE_JSON
 from playmill.quality.profiling import profile_of
 from playmill.sessions.reading import identify, read, source_of
@@ -23,9 +26,27 @@ def is_valid(parser, seed, folder):
     files = PARSERS[parser](draw)
     for name, content in files.items():
         (captures / name).write_bytes(content)
+    if parser == "edits":
+        return _edits_apply(captures)
     settings = Settings(salvage=parser == "zip-salvage" or (parser != "zip" and draw.random() < 0.5))
     found = scan(ScanSettings.of(settings).model_copy(update={"captures": captures}), wanted_names(), 0).captures
     return any([_is_valid(source_of(capture, settings), session) for capture in found])  # noqa: C419  Each is a trial.
+
+
+def _edits_apply(captures):
+    """They are placed, the rows are merged, and then the page adds an edit and takes it out."""
+    file, mine = captures.parent / "edits.toml", Edit(decision="cut", recording="b.npz")
+    shutil.copy(captures / file.name, file)
+    settings = Settings(captures=captures, store=captures.parent / "store", edits=file, workers=1)
+    try:
+        with Pipeline.writing(settings) as pipeline:
+            pipeline.merged.summary.model_dump_json()
+        assert add_edit(mine, settings)
+        assert remove_edit(mine, settings)
+    except PlaymillError:
+        return False
+    assert read_edits(file) == pipeline.edits
+    return True
 
 
 def _is_valid(source, session):

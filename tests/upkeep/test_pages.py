@@ -1,5 +1,7 @@
 import re
+import shlex
 
+import pytest
 import typer
 
 from playmill.config.settings import setting_fields
@@ -18,3 +20,31 @@ def test_the_commands_page_names_every_command_and_flag(repository):
         assert f"`playmill {name}" in page
         for spellings in ([*each.opts, *each.secondary_opts] for each in command.params):
             assert not spellings[0].startswith("--") or any(flag in page for flag in spellings), spellings
+
+
+def anchors_of(page):
+    headings = re.findall(r"(?m)^#+ (.*)", page.read_text(encoding="utf-8"))
+    return [re.sub(r"[^\w-]", "", each.lower().replace(" ", "-")) for each in headings]
+
+
+def test_every_link_leads_to_a_file_and_a_heading(repository):
+    broken = []
+    for page in [repository / "README.md", *repository.glob("docs/*.md")]:
+        for link in re.findall(r"\]\((?!https?:)(.+?)\)", page.read_text(encoding="utf-8")):
+            name, _, anchor = link.partition("#")
+            file = page.parent / name if name else page
+            if not file.exists() or (anchor and anchor not in anchors_of(file)):
+                broken.append(f"{page.name}: {link}")
+    assert broken == []
+
+
+@pytest.mark.slow
+def test_the_tutorial_runs_as_it_stands(repository, cli):
+    blocks = re.findall(r"(?s)```(\w+)\n(.*?)```", (repository / "docs/tutorial.md").read_text(encoding="utf-8"))
+    names = {}
+    for language, code in blocks:
+        if language == "python":
+            exec(code, names)
+        for line in code.splitlines() if language == "sh" else ():
+            assert cli(*shlex.split(line, comments=True)[1:]).exit_code == 0
+    assert names["score"].accuracy > 0.8 > names["score"].copycat
