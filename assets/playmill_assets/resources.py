@@ -1,4 +1,7 @@
-"""The resource through which every step of a run sees the same settings and the same files."""
+"""The resource through which every step of a run sees the same settings and the same files.
+
+It holds the store's lock, in place of Dagster's concurrency pools, which `playmill run` would bypass.
+"""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager

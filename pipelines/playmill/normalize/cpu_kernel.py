@@ -1,6 +1,7 @@
 # mypy: disable-error-code="untyped-decorator"
 """The fused pass, compiled by Numba. It works a row at a time, so that its scratch space stays in L1.
 
+It resizes down, then across: whole rows are summed in vectors, and then each pixel's channels are one vector.
 Outputs are unsigned words that hold the bits of floats, because Numba has no float16.
 """
 

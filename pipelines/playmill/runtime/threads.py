@@ -1,4 +1,7 @@
-"""Work on this machine's threads. Inflating, hashing, the kernels, NumPy and writing all release the GIL."""
+"""Work on this machine's threads. Inflating, hashing, the kernels, NumPy and writing all release the GIL.
+
+A thread also costs nothing to start, which matters when each day is a run.
+"""
 
 import threading
 from collections import deque

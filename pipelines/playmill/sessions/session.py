@@ -45,6 +45,7 @@ from playmill.tables.hashing import row_hashes, scramble
 LAYOUT = 2
 SUMMARY = "session.json"
 ROWS = "rows.bin"
+"""It has no header. Opening a Parquet file costs more than the rest of a short recording's share of a build."""
 THUMBNAILS = "thumbnails.bin"
 FRAME_HASHES = "frame_hashes.bin"
 """64 bits for each slot of the first image, to find the frames that two sessions share."""
@@ -193,7 +194,10 @@ class Refusal(Record):
 
 
 class SessionNames:
-    """`salvage` and the limits are in no name of a whole recording's session, since they change nothing in it."""
+    """`salvage` and the limits are in no name of a whole recording's session, since they change nothing in it.
+
+    Nor is the storage: merged sets and shards are named after sessions, so a session changes its frames' form in place.
+    """
 
     def __init__(self, settings: ReadSettings) -> None:
         self._settings, plain = settings, settings.model_dump(mode="json")

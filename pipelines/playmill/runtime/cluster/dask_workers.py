@@ -1,4 +1,7 @@
-"""Runs tasks on a cluster that has passed its checks. Dask schedules them, and runs a lost one again."""
+"""Runs tasks on a cluster that has passed its checks. Dask schedules them, and runs a lost one again.
+
+This is a plain client, because Dagster's Dask executor spreads steps, and here a step is thousands of tasks.
+"""
 
 import asyncio
 import pickle
