@@ -47,6 +47,7 @@ class IterableDataset(torch_data.IterableDataset[Tensors]):
     """The epochs of `Dataset.batches`, which explains the arguments. Call `set_epoch` before each.
 
     With `batch_size` it yields whole batches, for `DataLoader(..., batch_size=None)`. Without, it yields samples.
+    Batches keep their order with any number of workers. The order of single samples depends on that number.
     `rank` and `world_size` default to those of `torch.distributed`.
     """
 

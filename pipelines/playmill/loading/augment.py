@@ -21,7 +21,10 @@ _LONGEST_SHIFT = 1 << 16
 
 @dataclass(frozen=True)
 class Augment:
-    """For `batches` on raw storage. One draw from the seed, the epoch and a sample's id serves all its frames.
+    """For `batches` on raw or compact storage. One draw from the seed, the epoch and an id serves a whole sample.
+
+    Colour changes touch uint8 colour frames alone, and are rounded once. Masked pixels change as black ones do, and
+    frames of zeros that pad stay zeros.
 
     Args:
         shift: Up to this many output pixels along each axis, with the edge repeated.
@@ -29,7 +32,7 @@ class Augment:
         contrast: The same, about mid-grey.
         saturation: The same, about each pixel's luma.
         flip: The chance of a mirror image, from left to right.
-        negate: The continuous controls whose sign a mirror changes.
+        negate: The continuous controls whose sign a mirror changes, in their own units.
         swap: Pairs of classes, controls or images that a mirror exchanges, or of a branch's choices, as in
             `("turn=1", "turn=2")`. Both add to what the format knows.
     """

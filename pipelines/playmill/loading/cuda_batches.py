@@ -1,4 +1,7 @@
-"""Batches of CuPy arrays. Under raw and compact storage the frames go up as uint8, and are normalised on the card."""
+"""Batches of CuPy arrays. Under raw and compact storage the frames go up as uint8, and are normalised on the card.
+
+Float images and Python recipes are normalised on the CPU first.
+"""
 
 from collections.abc import Callable
 

@@ -158,15 +158,18 @@ class Dataset:
         device: Literal["cpu", "cuda"] = "cpu",
         workers: int | None = None,
     ) -> Batches:
-        """One shuffled epoch, read ahead on threads. A batch that you keep is never overwritten.
+        """One shuffled epoch, read ahead on threads. A batch that you keep, or a view of it, is never overwritten.
+
+        The result is one pass, which in a forked child goes on from where it stood.
 
         Args:
             size: Samples in a batch, on each rank. The last batch may be smaller.
             seed: With `epoch`, decides the order, the hidden maps and the augmentation.
             rank: With `world_size`, this process's share. Fewer than `world_size` samples are dropped.
             start: How many samples all the ranks together have already had in this epoch.
-            balance: Draw as many samples, with replacement, so that every class is as likely.
-            weights: Draw in the same way, by a number for each row of `labels`.
+            balance: Draw as many samples, with replacement, so that every class is as likely. A subset goes by its
+                own counts.
+            weights: Draw in the same way, by a number for each row of `labels`. A sorted column goes by its index.
             hide_map_prob: The chance that a sample's minimap is hidden in this epoch.
             augment: How to vary the images of a raw or compact version.
             device: "cuda" gives CuPy arrays.

@@ -61,7 +61,10 @@ class Evaluation:
     controls: dict[str, dict[str, float | None]] | None = None
     """By name. Errors for a control in `action`, and accuracy for a button or a choice, each beside the copycat's."""
     confusion: Any = _OnFirstUse()
-    """Counts, with a row for each true label and a column for each predicted one."""
+    """Counts, with a row for each true label and a column for each predicted one, as in `class_names`.
+
+    Above 2,000 classes it is made when first read.
+    """
 
     def __repr__(self) -> str:
         scores = (f"{name}={value!r}" for name, value in vars(self).items() if name != "confusion")

@@ -83,6 +83,9 @@ class Preprocessor:
         The observation is an array, a dict by the recorder's names, or a list in their order. The result is an
         array, or a dict where the dataset has several inputs. `out` takes the same form, and is written in place of
         new memory. After an error, nothing has been pushed.
+
+        A dict may leave out a sensor of size 0, or hold `frames` and `obs` already joined. A stack is filled with raw
+        zeros, through the recipe, before an episode's start.
         """
         inputs = as_inputs(observation, self._schema, self._members, from_unity=self._from_unity)
         for image, size in self._sizes.items():  # As the recordings lay, since the nearest pixel depends on that.
