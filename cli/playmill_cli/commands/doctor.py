@@ -15,7 +15,14 @@ from playmill.model.errors import PlaymillError
 from playmill.normalize.backend import look_for_gpu
 from playmill_cli.output import Output
 
-_EXTRAS = {"cuda12": "cupy-cuda12x", "cuda13": "cupy-cuda13x", "dask": "distributed", "torch": "torch", "zarr": "zarr"}
+_EXTRAS = {
+    "cuda12": "cupy-cuda12x",
+    "cuda13": "cupy-cuda13x",
+    "dask": "distributed",
+    "s3": "s3fs",
+    "torch": "torch",
+    "zarr": "zarr",
+}
 _QUERY = ["nvidia-smi", "--query-gpu=name,driver_version,compute_cap,memory.total", "--format=csv,noheader"]
 
 
