@@ -40,6 +40,7 @@ def measure(
     else:
         means, variances = _of_floats(_blocks(tensor, picks, advance), counts)
     scale = Fraction(times) / Fraction(over)
+    # The population's deviation about the measured mean, even where the recipe's `mean` is a number.
     return Statistics(
         mean=tuple(float(mean * scale) for mean in means),
         std=tuple(math.sqrt(variance * scale**2) for variance in variances),

@@ -26,7 +26,7 @@ from playmill.model.errors import BrokenFileError, CutShortError, LimitError, Re
 from playmill.tables.columns import Array
 from playmill.tables.npy import PARSING_HEADER
 
-MOST_AXES = 32
+MOST_AXES = 32  # A header with more counts as damaged, as does one past NumPy's own limit of 10,000 bytes.
 _FORTRAN_BLOCK_BYTES = 32 << 20  # Each block is a pass over the whole array, so take few.
 
 # NumPy reads these headers correctly, and its advice to save the file again is not for our users.

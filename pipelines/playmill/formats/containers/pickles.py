@@ -27,10 +27,11 @@ _NUMPY_CORE = re.compile(r"^numpy\._?core\.")
 _TYPE_CODE = re.compile(r"[biufO][0-9]{1,2}|[US][0-9]{1,7}")
 _LONG_PAYLOAD = 64
 _SPILLED_PAYLOAD = 256
+# What data earns, in instructions. Only those beyond it count towards limits.pickle_length.
 _INSTRUCTIONS_AN_ARRAY = 200
 _ARRAY_BYTES_AN_INSTRUCTION = 16
 _INSTRUCTIONS_A_VALUE = 4
-_BYTES_A_VALUE = 48
+_BYTES_A_VALUE = 48  # What each small value counts towards limits.column_mb.
 _MOST_ARGUMENTS = 5
 _OPCODES = {opcode.code.encode("latin1"): opcode for opcode in pickletools.opcodes}
 _NUMBERS = {"BININT", "BININT1", "BININT2", "BINFLOAT", "FLOAT", "LONG1", "INT", "LONG"}

@@ -104,6 +104,7 @@ def _by_dreamer_flags(seen: _Evidence) -> Alignment | None:
     ends_blank = seen.zero[is_last].all()
     holds_an_episode = is_first.any() and is_last.any()
     has_v3_names = "discounts" not in others and "terminals" in others and others["terminals"].name == "is_terminal"
+    # DreamerV3 is known by `stepid`, or by `is_terminal` with no `discount` and no action on `is_last`.
     if "step_ids" in others or (has_v3_names and (not holds_an_episode or (ends_blank and seen.is_unpaid(is_first)))):
         why = "as DreamerV3 saves them, with each reward a row late"
         return Alignment("same", why, is_last | seen.lasts, rewards_come_late=True)
