@@ -21,7 +21,8 @@ from playmill.recipes.choose import choose_recipe
 from playmill.runtime.interpreter import tune_interpreter
 from playmill.runtime.progress import SILENT
 from playmill.runtime.workers import LocalPool
-from playmill.storage.store import Store, put_in_place
+from playmill.storage.files import put_in_place
+from playmill.storage.store import Store
 
 SESSIONS, ROWS = 10_000, 5_000
 

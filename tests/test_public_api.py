@@ -54,7 +54,7 @@ flip_vertical=None)
         Preprocessor.push(observation, *, out=None)
         Preprocessor.reset()
         Recorder(captures, *, task='', action_names=())
-        Recorder.add(observation, action, *, reward=None, time=None)
+        Recorder.add(observation, action, *, reward=0, time=None)
         Recorder.close()
         Recorder.end_episode(final_observation=None, *, terminated=False)
         RecordingError < PlaymillError

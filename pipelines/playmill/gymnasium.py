@@ -8,13 +8,14 @@ from typing import Any, SupportsFloat
 import gymnasium
 import numpy as np
 from gymnasium import spaces
+from gymnasium.utils import RecordConstructorArgs
 
 from playmill.recording.recorder import Recorder
 
 __all__ = ["RecordEpisodes"]
 
 
-class RecordEpisodes(gymnasium.Wrapper[Any, Any, Any, Any]):
+class RecordEpisodes(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
     """Writes each episode under `captures`, with the observations and the actions that pass through it.
 
     Args:
@@ -32,7 +33,10 @@ class RecordEpisodes(gymnasium.Wrapper[Any, Any, Any, Any]):
         action_names: Sequence[str] = (),
         fps: float | None = None,
     ) -> None:
-        super().__init__(env)
+        RecordConstructorArgs.__init__(
+            self, captures=os.fspath(captures), task=task, action_names=action_names, fps=fps
+        )
+        gymnasium.Wrapper.__init__(self, env)
         task = (env.spec.id if env.spec else "") if task is None else task
         self._recorder = Recorder(captures, task=task, action_names=action_names or _meanings(env))
         self._fps = fps or env.metadata.get("render_fps")
@@ -47,7 +51,8 @@ class RecordEpisodes(gymnasium.Wrapper[Any, Any, Any, Any]):
         return observation, info
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
-        taken = _typed(action, self.action_space)
+        space = self.action_space
+        taken = _typed(action, space) - space.start if isinstance(space, spaces.Discrete) else _typed(action, space)
         observation, reward, terminated, truncated, info = self.env.step(action)
         seen, self._seen = self._seen, deepcopy(observation)  # A game may draw each frame over the last.
         if seen is not None:  # Otherwise this step only reset a game that resets itself.
@@ -71,7 +76,9 @@ class RecordEpisodes(gymnasium.Wrapper[Any, Any, Any, Any]):
 
 
 def _meanings(env: gymnasium.Env[Any, Any]) -> Sequence[str]:
-    """A wrapper that changes the actions makes the game's own names wrong."""
+    """Classes count from 0, so other numbers become names. A wrapper of the actions makes the game's names wrong."""
+    if isinstance(space := env.action_space, spaces.Discrete) and space.start:
+        return [str(space.start + number) for number in range(space.n)]
     names: Sequence[str] = getattr(env.unwrapped, "get_action_meanings", tuple)()
     return names if env.action_space is env.unwrapped.action_space and len(set(names)) == len(names) else ()
 
@@ -82,4 +89,6 @@ def _typed(action: Any, space: spaces.Space[Any]) -> Any:
         return {name: _typed(action[name], part) for name, part in space.spaces.items()}
     if isinstance(space, spaces.Tuple):
         return {number: _typed(action[number], part) for number, part in enumerate(space.spaces)}
+    if isinstance(space, spaces.MultiBinary):
+        return np.array(action, bool)
     return np.array(action, np.float32 if isinstance(space, spaces.Box) else space.dtype)

@@ -53,8 +53,9 @@ from playmill.sessions.conversion import Conversion
 from playmill.sessions.intake import Sessions, read_recordings, reading_ahead
 from playmill.sessions.selection import Selected, Selection, count_statuses, select, upgraded
 from playmill.sessions.session import LAYOUT
+from playmill.storage.files import read_json
 from playmill.storage.forms import as_stored
-from playmill.storage.store import Store, read_json
+from playmill.storage.store import Store
 from playmill.versions.manifest import Version, is_whole, read_manifest, versions
 from playmill.versions.retention import prune
 

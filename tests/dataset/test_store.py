@@ -5,7 +5,8 @@ from contextlib import suppress
 
 import pytest
 
-from playmill.storage.store import Store, put_in_place
+from playmill.storage.files import put_in_place
+from playmill.storage.store import Store
 
 
 def test_a_second_writer_says_that_it_waits_and_goes_on_after_the_first(tmp_path):

@@ -9,7 +9,7 @@ import psutil
 import pytest
 from typer.testing import CliRunner
 
-from playmill.storage.store import file_hash
+from playmill.storage.files import file_hash
 from playmill_cli.main import app
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="Windows has no process groups to signal")

@@ -15,7 +15,8 @@ import pytest
 from faults.running import contents, flags, invoke, posix_only, signalled
 from formats.writers import write_tub
 from playmill.sessions import ingest
-from playmill.storage.store import Store, file_hash
+from playmill.storage.files import file_hash
+from playmill.storage.store import Store
 from playmill.versions.manifest import read_manifest
 from support.editing import table, write_edits
 from support.project import Project

@@ -47,6 +47,14 @@ def test_the_step_that_only_resets_a_game_is_not_recorded(project):
     assert [len(np.load(file)["actions"]) for file in project.captures.rglob("*.npz")] == [3, 3, 3]
 
 
+def test_actions_that_do_not_count_from_0_keep_their_numbers_as_names(project):
+    space = gymnasium.spaces.Discrete(2, start=-1)
+    env = gymnasium.wrappers.TransformAction(gymnasium.make("CartPole-v1"), lambda action: action + 1, space)
+    played = play(gymnasium.make(RecordEpisodes(env, project.captures).spec), 9)
+    labels = playmill.open_dataset(project.build(split=ALL_TRAIN)).labels
+    assert sorted(labels.label_name) == sorted(str(step[1]) for step in played)
+
+
 @pytest.mark.slow
 def test_atari_gives_its_pixels_and_the_names_of_its_actions(project):
     import ale_py

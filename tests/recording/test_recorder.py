@@ -71,7 +71,35 @@ def test_nothing_is_guessed_from_the_values(project, action, target, names):
     expected = [each["aim"] if isinstance(each, dict) else each for each in map(action, range(9))]
     np.testing.assert_array_equal(in_order(data)[target], expected)
     assert (list(data.controls.get(target, [])) or None, len(data.episodes)) == (names, 1)
-    assert ("reward" in data.labels, data.labels.terminated.any()) == (False, False)
+    assert not data.labels.terminated.any()
+
+
+def test_each_control_of_a_dict_keeps_its_name(project):
+    action = {"x1": 1.0, "y1": 2.0, "mouse2": True, "x2": 3.0, "mouse1": False}
+    with playmill.Recorder(project.captures) as game:
+        game.add([0], action)
+    data = playmill.open_dataset(project.build())
+    assert {name: data[0][target][n] for target, own in data.controls.items() for n, name in enumerate(own)} == action
+
+
+def test_an_episode_with_no_press_and_no_reward_joins_the_others(project):
+    with playmill.Recorder(project.captures, action_names=["flap"]) as game:
+        game.add([0], False)
+        game.end_episode()
+        game.add([1], True, reward=5)
+    assert sorted((each["branches"].tolist(), each["reward"]) for each in project.samples()) == [([0], 0), ([1], 5)]
+
+
+def test_ctrl_c_while_an_episode_is_being_finished_does_not_lose_it(project, monkeypatch):
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    with playmill.Recorder(project.captures) as game:
+        game.add([0], 0)
+        monkeypatch.setattr(recorder.Future, "result", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            game.end_episode()
+    assert len(list(project.captures.rglob("*.npz"))) == 1
 
 
 @pytest.mark.parametrize(
@@ -121,14 +149,18 @@ def test_the_game_goes_on_beside_the_writer_and_waits_only_when_it_is_far_behind
     monkeypatch.setattr(growing_npz.GrowingNpz, "append", lambda *given: may_write.wait() and append(*given))
     monkeypatch.setattr(recorder, "_MOST_WAITING_BYTES", 40_000)
     result = recorder.Future.result
-    monkeypatch.setattr(
-        recorder.Future, "result", lambda it: (may_write.is_set() or added.append(step), may_write.set(), result(it))
-    )
+
+    def wait(future):
+        added.append(step)
+        may_write.set()
+        return result(future)
+
+    monkeypatch.setattr(recorder.Future, "result", wait)
     with playmill.Recorder(project.captures) as game:
         for step in range(100):
             game.add(np.full((10, 100), step, np.uint8), 0)
         file = game.end_episode()
-    assert added == [39]
+    assert added[0] == 39
     assert np.load(file)["observations"][:, 0, 0].tolist() == list(range(100))
 
 

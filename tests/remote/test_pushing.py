@@ -5,11 +5,10 @@ import sys
 
 import numpy as np
 import pytest
-import xxhash
 
 import playmill
 from playmill.storage.object_store import ObjectStore
-from playmill.versions import remote as remote_module
+from playmill.versions import cache, push
 from playmill.versions.manifest import read_manifest
 from upkeep.tools import flip_a_byte
 
@@ -31,7 +30,8 @@ def version(project):
 
 @pytest.fixture
 def one_at_a_time(monkeypatch):
-    monkeypatch.setattr(remote_module, "_AT_ONCE", 1)
+    for module in (push, cache):
+        monkeypatch.setattr(module, "TRANSFERS_AT_ONCE", 1)
 
 
 def spy(monkeypatch, method, on_call=lambda names: None):
@@ -129,6 +129,37 @@ def test_a_damaged_object_is_named_and_never_trained_on(cli, version, remote, da
     assert epoch(remote.url) == epoch(version)
 
 
+@pytest.mark.parametrize("remote", ["folder"], indirect=True)
+def test_a_cached_file_that_was_written_to_is_fetched_again(cli, version, remote):
+    cli("push", remote.url)
+    flip_a_byte(playmill.open_dataset(remote.url).path / "shards/train-00000.safetensors")
+    assert epoch(remote.url) == epoch(version)
+
+
+@pytest.mark.parametrize("remote", ["folder"], indirect=True)
+def test_offline_a_split_opens_as_it_last_came_whole(project, cli, version, remote):
+    cli("push", remote.url)
+    epoch(remote.url)
+    record(project, "train/e.npz", 9)
+    project.build(storage="compact")
+    cli("push", remote.url)
+    playmill.open_dataset(remote.url, "test")
+    playmill.Preprocessor.from_dataset(remote.url)
+    remote.stop()
+    with pytest.warns(UserWarning, match=version.name):
+        assert epoch(remote.url) == epoch(version)
+
+
+@pytest.mark.parametrize(
+    "url", ["a://me:{}@b/c", "a://b/c?user=me@d.e&token={}", "a://me:x?{}@b", "cache::a://me:{}@b", "a://b?sig={}"]
+)
+def test_a_urls_secret_is_in_no_message(url):
+    assert SECRET not in str(ObjectStore(url.format(SECRET)))
+    with pytest.raises(playmill.PlaymillError, match="knows no") as raised:
+        playmill.open_dataset(url.format(SECRET))
+    assert SECRET not in str(raised.value)
+
+
 def test_damage_in_the_store_is_not_pushed(cli, version, remote):
     flip_a_byte(version / "labels/train.parquet")
     assert "verify --repair" in cli("push", remote.url).stderr
@@ -157,17 +188,17 @@ for batch in playmill.open_dataset(sys.argv[1]).batches(8, rank=int(sys.argv[2])
 
 @pytest.mark.parametrize("remote", [pytest.param("s3", marks=pytest.mark.s3)], indirect=True)
 def test_no_credential_is_shown_or_stored(project, cli, version, remote):
-    def push(url, **environment):
+    def run(url, **environment):
         command = [sys.executable, "-m", "playmill_cli", "push", url, "--json"]
         return subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
 
     refused = [
-        push(remote.url, AWS_SECRET_ACCESS_KEY=f"{SECRET}-wrong", PLAYMILL_DEBUG="1"),
-        push(remote.url.replace("://", f"://me:{SECRET}@") + f"?token={SECRET}", PLAYMILL_DEBUG="1"),
+        run(remote.url, AWS_SECRET_ACCESS_KEY=f"{SECRET}-wrong", PLAYMILL_DEBUG="1"),
+        run(remote.url.replace("://", f"://me:{SECRET}@") + f"?token={SECRET}", PLAYMILL_DEBUG="1"),
     ]
     assert [each.returncode for each in refused] == [1, 1]
     assert "check your credentials" in refused[0].stderr
-    said = "".join(each.stdout + each.stderr for each in [*refused, push(remote.url)])
+    said = "".join(each.stdout + each.stderr for each in [*refused, run(remote.url)])
     epoch(remote.url)
     stored = b"".join(file.read_bytes() + bytes(file) for file in project.folder.rglob("*") if file.is_file())
     assert SECRET.encode() not in said.encode() + stored
@@ -179,9 +210,7 @@ def test_a_manifest_cannot_put_a_file_outside_the_cache(cli, version, remote, fi
     cli("push", remote.url)
     content = (version / "manifest.json").read_bytes().replace(b'"labels/train.parquet"', json.dumps(file).encode())
     remote.files.pipe_file(f"{remote.url}/versions/{version.name}/manifest.json", content)
-    remote.files.pipe_file(
-        f"{remote.url}/versions/{version.name}/manifest.xxh3_128", xxhash.xxh3_128_hexdigest(content).encode()
-    )
+    remote.files.pipe_file(f"{remote.url}/{push.voucher_of(version.name, content)}", b"")
     with pytest.raises(playmill.PlaymillError, match="outside its version"):
         playmill.open_dataset(remote.url)
 

@@ -8,7 +8,7 @@ from playmill.model.errors import counted
 from playmill.storage.object_store import ObjectStore
 from playmill.storage.store import Store
 from playmill.versions.manifest import read_manifest
-from playmill.versions.remote import push
+from playmill.versions.push import push
 from playmill.versions.tags import find_version, read_tags
 from playmill_cli.destinations import destination
 from playmill_cli.output import Output

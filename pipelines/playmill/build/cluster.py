@@ -18,7 +18,8 @@ from playmill.recipes.function import source_file
 from playmill.runtime.cluster.needs import ANSWER_FILE, RUN_AS_OWNER, other_playmill, running_playmill
 from playmill.runtime.progress import Progress
 from playmill.runtime.workers import LocalPool, Workers
-from playmill.storage.store import Store, file_hash
+from playmill.storage.files import file_hash
+from playmill.storage.store import Store
 
 _MOUNT = "mount the shared folder there, at the same path"
 

@@ -19,9 +19,10 @@ from playmill.runtime.workers import Workers
 from playmill.sessions.conversion import Conversion, SizeEstimate, convert, plan_conversion
 from playmill.sessions.selection import Selected
 from playmill.sessions.session import Session, damaged_session, find_session
+from playmill.storage.files import link_or_copy
 from playmill.storage.forms import EXACT, forms_for
 from playmill.storage.frames import open_frames
-from playmill.storage.store import Store, link_or_copy
+from playmill.storage.store import Store
 from playmill.versions.manifest import FrameFile, versions
 
 

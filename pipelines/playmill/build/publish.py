@@ -19,7 +19,7 @@ from playmill.model.names import SPLITS
 from playmill.quality.finding import Finding
 from playmill.runtime.progress import Advance
 from playmill.runtime.threads import run_tasks
-from playmill.storage.store import file_hash, link_or_copy, put_in_place
+from playmill.storage.files import file_hash, link_or_copy, put_in_place
 from playmill.tables.columns import write_in_pieces
 from playmill.versions.consistency import mismatches
 from playmill.versions.manifest import (

@@ -34,8 +34,9 @@ from playmill.sessions.intake import Sessions, read_recordings
 from playmill.sessions.reading import identify, source_of
 from playmill.sessions.selection import Selected, upgraded
 from playmill.sessions.session import Session, find_session
+from playmill.storage.files import file_hash, link_or_copy, put_in_place
 from playmill.storage.forms import EXACT, LOSSLESS, PLAIN, Form, forms_for
-from playmill.storage.store import Store, file_hash, link_or_copy, put_in_place
+from playmill.storage.store import Store
 from playmill.tables.npy import save_columns
 from playmill.versions.manifest import MANIFEST, Version, versions
 from playmill.versions.verify import Verified

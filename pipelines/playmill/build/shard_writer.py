@@ -34,8 +34,9 @@ from playmill.recipes.choose import ChosenRecipe
 from playmill.recipes.resolve import Recipe
 from playmill.runtime.progress import Advance
 from playmill.storage import page_cache
+from playmill.storage.files import put_in_place
 from playmill.storage.forms import as_stored
-from playmill.storage.store import Store, put_in_place
+from playmill.storage.store import Store
 from playmill.tables.columns import Array, Columns
 from playmill.tables.npy import ColumnFiles
 from playmill.versions import tensor_file

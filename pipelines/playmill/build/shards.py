@@ -14,7 +14,8 @@ from playmill.config.stages import DeviceSettings
 from playmill.model.names import SESSION, SOURCE
 from playmill.runtime.threads import results_of
 from playmill.runtime.workers import LocalPool, Workers
-from playmill.storage.store import Store, file_hash
+from playmill.storage.files import file_hash
+from playmill.storage.store import Store
 from playmill.tables.columns import take
 from playmill.versions import tensor_file
 from playmill.versions.manifest import Manifest, Shard, versions

@@ -12,7 +12,8 @@ from playmill.captures.scan import Capture, Listing, Stamp, Wanted, is_excluded,
 from playmill.config.stages import ScanSettings
 from playmill.model.errors import EmptyFolderError, counted, listed, printable
 from playmill.model.records import content_name
-from playmill.storage.store import Store, read_json
+from playmill.storage.files import read_json
+from playmill.storage.store import Store
 
 
 class Fingerprint(NamedTuple):

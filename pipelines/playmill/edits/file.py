@@ -17,7 +17,8 @@ from playmill.config.settings import Settings
 from playmill.config.source import read_toml
 from playmill.model.errors import SettingsError, suggestion
 from playmill.model.records import Record
-from playmill.storage.store import Store, put_in_place
+from playmill.storage.files import put_in_place
+from playmill.storage.store import Store
 
 Decision = Literal["cut", "dismiss", "note"]
 _Number = Annotated[int, pydantic.Field(strict=True, ge=0)]

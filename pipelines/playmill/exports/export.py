@@ -11,7 +11,7 @@ from playmill.exports.webdataset import write_webdataset
 from playmill.loading.opening import open_with_recipe
 from playmill.model.errors import SettingsError
 from playmill.runtime.progress import Advance, Progress
-from playmill.storage.store import put_in_place
+from playmill.storage.files import put_in_place
 from playmill.versions.manifest import read_manifest, require_split
 from playmill.versions.retention import hold_open
 from playmill.versions.verify import require_sound

@@ -227,11 +227,11 @@ class _Writer:
             }
         if name != "action":
             return feature
-        # `kind` is ours. LeRobot passes over it, and it gives classes and buttons back to playmill as they were.
+        # LeRobot passes over `playmill_kind`, which gives classes and buttons back to playmill as they were.
         if LABEL in self._episodes.columns:
-            return feature | {"names": self._episodes.class_names, "kind": "label"}
+            return feature | {"names": self._episodes.class_names, "playmill_kind": "label"}
         names = [name for target in (ACTION, BRANCHES) for name in schema.controls.get(target, [])]
-        return feature | {"names": names, "kind": "continuous" if ACTION in schema.controls else "buttons"}
+        return feature | {"names": names, "playmill_kind": "continuous" if ACTION in schema.controls else "buttons"}
 
     def _path(self, template: str, **fields: object) -> Path:
         (path := self._folder / template.format(**fields)).parent.mkdir(parents=True, exist_ok=True)

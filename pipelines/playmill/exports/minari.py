@@ -24,7 +24,7 @@ def write_minari(episodes: Episodes, folder: Path, name: str, advance: Advance) 
     schema, notes = episodes.schema, list(_notes(episodes))
     with h5py.File(data / "main_data.hdf5", "w", track_order=True) as file:
         controls = [name for target in (ACTION, BRANCHES) for name in schema.controls.get(target, [])]
-        is_named = any(each.names for each in schema.targets)
+        is_named = len(schema.targets) > 1 or any(each.names for each in schema.targets)
         if names := controls if is_named else schema.class_names:
             file.attrs["action_names"] = list(names)
         for number, episode in enumerate(episodes):

@@ -40,8 +40,6 @@ _GZIP_MAGIC = b"\x1f\x8b"
 _PICKLE_START = re.compile(rb"\x80[\x02-\x05]|\([dl]p[0-9]|[}\]]q|c(numpy|collections|copy_reg)")
 _WORD = re.compile(r"[^\W\d_]+|[0-9]+")
 _BYTES_FOR_A_NAMED_PICTURE = 16_000
-_RECORDED = Known("playmill.Recorder", ArraySettings(axes="steps"), whole_episodes=True)
-"""Nothing in its files is guessed: a pause ends no episode, and one key at a time is no class."""
 
 Open = Callable[[Source, Path | None], AbstractContextManager[Members]]
 
@@ -106,8 +104,15 @@ def _open_zarr(source: Source, _: Path | None) -> AbstractContextManager[Members
 
 def _read(open_members: Open, source: Source, sink: Sink) -> Recording:
     with open_members(source, sink.scratch) as members:
-        known = _RECORDED if RECORDED_BY in members else Known(is_npz=len(source.members) > 1)
+        known = _as_recorded(members) if RECORDED_BY in members else Known(is_npz=len(source.members) > 1)
         return read_steps(members, source, sink, known)
+
+
+def _as_recorded(members: Members) -> Known:
+    """Nothing in the files of `Recorder` is guessed: a pause ends no episode, and one key at a time is no class."""
+    are_buttons = all(each.dtype == bool for each in members.values() if names.is_under(each.name, names.ACTIONS))
+    arrays = ArraySettings(axes="steps", action_kind="buttons" if are_buttons else None)
+    return Known("playmill.Recorder", arrays, whole_episodes=True)
 
 
 def _is_pickle(source: Source) -> bool:

@@ -154,7 +154,7 @@ def _found(folder: Folder, info: dict[str, Any], entry: dict[str, Any], tasks: s
         videos={name: None if None in span else span for name, span in spans.items()},  # type: ignore[misc]
         expected=expected,
         action_names=_flat_names(features.get("action", {}).get("names")),
-        action_kind=features.get("action", {}).get("kind"),
+        action_kind=features.get("action", {}).get("playmill_kind"),
         tasks=tasks,
     )
     files = {name: _locate(folder, each, name, number) for name, each in expected.items()}

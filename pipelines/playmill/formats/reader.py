@@ -15,7 +15,7 @@ from playmill.formats.limits import Limits
 from playmill.model.records import Record
 from playmill.model.schema import ChannelOrder, Schema
 from playmill.storage.codecs import Original
-from playmill.storage.store import file_hash
+from playmill.storage.files import file_hash
 from playmill.tables.columns import Array, Columns
 
 

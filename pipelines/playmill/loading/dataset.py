@@ -25,8 +25,8 @@ from playmill.normalize.backend import why_no_gpu
 from playmill.recipes.actions import ControlRange, range_of
 from playmill.recipes.function import Functions
 from playmill.tables.columns import Array
+from playmill.versions.cache import find_or_fetch
 from playmill.versions.manifest import read_manifest, require_split
-from playmill.versions.remote import find_or_fetch
 from playmill.versions.retention import hold_open
 
 if TYPE_CHECKING:

@@ -19,8 +19,8 @@ from playmill.recipes.resolve import Recipe, restore_recipe
 from playmill.recipes.transforms import Normalizer
 from playmill.storage.forms import as_stored, forms_for, shrunk
 from playmill.tables.columns import Array
+from playmill.versions.cache import find_or_fetch
 from playmill.versions.manifest import Manifest, read_manifest
-from playmill.versions.remote import find_or_fetch
 
 
 class Preprocessor:

@@ -17,7 +17,8 @@ from playmill.model.names import DEV, EPISODE, EPISODE_ROW, SPLITS, TEST, TRAIN,
 from playmill.model.records import Record, content_name
 from playmill.sessions.format_1 import upgrade_session
 from playmill.sessions.session import Session, find_session, read_rows
-from playmill.storage.store import Store, read_json
+from playmill.storage.files import read_json
+from playmill.storage.store import Store
 from playmill.tables.columns import starts_of
 from playmill.tables.hashing import draw
 

@@ -15,8 +15,9 @@ from playmill.config.settings import SplitSettings
 from playmill.merge.episodes import EpisodeSteps
 from playmill.model.errors import PlaymillError
 from playmill.model.names import UNPLACED
+from playmill.storage.files import file_hash, link_or_copy, put_in_place, read_json
 from playmill.storage.frames import map_file
-from playmill.storage.store import Store, file_hash, link_or_copy, put_in_place, read_json
+from playmill.storage.store import Store
 from playmill.tables.columns import Array
 
 LEDGER = "ledger.json"

@@ -38,7 +38,8 @@ from playmill.model.schema import Schema
 from playmill.quality.audit import AUDIT_REVISION, Audit, worst_first
 from playmill.quality.balance import missing_classes
 from playmill.sessions.selection import Selected
-from playmill.storage.store import Store, put_in_place
+from playmill.storage.files import put_in_place
+from playmill.storage.store import Store
 from playmill.tables.columns import Array, mask_at, starts_of, take
 from playmill.tables.npy import ColumnFiles, save_columns
 from playmill.tables.sorting import sort_hashes

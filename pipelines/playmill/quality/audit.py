@@ -28,7 +28,8 @@ from playmill.runtime.threads import results_of
 from playmill.runtime.workers import Workers
 from playmill.sessions.selection import Selected
 from playmill.sessions.session import Session
-from playmill.storage.store import Store, read_file
+from playmill.storage.files import read_file
+from playmill.storage.store import Store
 
 AUDIT_REVISION = 2
 """Raise it when a profile or a finding would come out differently. No recording is read again."""

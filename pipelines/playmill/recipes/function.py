@@ -19,7 +19,7 @@ from playmill.model.errors import SettingsError
 from playmill.model.records import content_name
 from playmill.model.schema import Tensor
 from playmill.recipes.transforms import StoredFrames, Transform, cast
-from playmill.storage.store import file_hash
+from playmill.storage.files import file_hash
 from playmill.tables.columns import Array
 from playmill.tables.hashing import uniform
 

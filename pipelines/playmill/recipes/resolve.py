@@ -16,7 +16,7 @@ from playmill.recipes.builtin import RECIPES, ImageRecipe, recipe_named
 from playmill.recipes.function import Function, Functions, function_transform, probe_of, same_probe
 from playmill.recipes.record import RecipeRecord, Statistics
 from playmill.recipes.transforms import StoredFrames, Transform, cast, image_transform
-from playmill.storage.store import file_hash
+from playmill.storage.files import file_hash
 
 _FLOAT32 = np.dtype(np.float32)
 # `pendulum` is the one built-in recipe that is not for images, so any name outside RECIPES is that.

@@ -9,7 +9,6 @@ import shutil
 import struct
 import tempfile
 import zipfile
-from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 from typing import IO
@@ -17,7 +16,7 @@ from typing import IO
 from isal import isal_zlib
 from numpy.lib import format as npy
 
-from playmill.storage.store import put_in_place
+from playmill.storage.files import put_in_place
 from playmill.tables.columns import Array
 
 _ZIP64_VERSION, _UTF8_NAMES, _FIRST_DAY, _SEE_ZIP64 = 45, 1 << 11, 0x21, 0xFFFFFFFF
@@ -69,13 +68,12 @@ class GrowingNpz:
                 self._arrays[name] = _GrowingArray(values, self.path.parent)
             self._arrays[name].append(values)
 
-    def finish(self, leave_out: Collection[str] = ()) -> None:
+    def finish(self) -> None:
         staged = self.path.with_name(f".{self.path.stem}.unfinished")
-        kept = {name: each for name, each in self._arrays.items() if name not in leave_out}
         try:
             with staged.open("xb") as out:
-                directory = b"".join(each.write(f"{name}.npy".encode(), out) for name, each in kept.items())
-                out.write(directory + _end_of_zip(len(kept), out.tell(), len(directory)))
+                directory = b"".join(each.write(f"{name}.npy".encode(), out) for name, each in self._arrays.items())
+                out.write(directory + _end_of_zip(len(self._arrays), out.tell(), len(directory)))
             put_in_place(staged, self.path)
         finally:
             staged.unlink(missing_ok=True)

@@ -41,7 +41,6 @@ class Recorder:
         self._task, self._action_names = str(task), [str(name) for name in action_names]
         self._observations, self._actions = _Parts(_OBSERVATIONS), _Parts(_ACTIONS)
         self._episode: _Episode | None = None
-        self._has_rewards = False
         self._writer: ThreadPoolExecutor | None = ThreadPoolExecutor(1, thread_name_prefix="playmill-recorder")
         atexit.register(self.close)
 
@@ -51,7 +50,7 @@ class Recorder:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def add(self, observation: Any, action: Any, *, reward: float | None = None, time: float | None = None) -> None:
+    def add(self, observation: Any, action: Any, *, reward: float = 0, time: float | None = None) -> None:
         """One step: what was seen, what was then done, and what that earned. Each is copied, so it can be reused.
 
         Args:
@@ -66,9 +65,9 @@ class Recorder:
         with self._ending_if_refused():
             self._require_names_for(actions := self._actions.copies(action))
             step = self._observations.copies(observation) | actions
-            step["rewards"] = _number(0 if reward is None else reward, "reward")
+            step["rewards"] = _number(reward, "reward")
             step["timestamp"] = _number(now - episode.started if time is None else time, "time")
-        self._episode, self._has_rewards = episode, self._has_rewards or reward is not None
+        self._episode = episode
         with self._writing(episode):
             episode.add(step)
 
@@ -89,7 +88,7 @@ class Recorder:
         rows = {name: values[None] for name, values in last.items()} | {n: np.array(t) for n, t in texts.items() if t}
         self._episode = None
         with self._writing(episode):
-            return episode.finish(rows, terminated=bool(terminated), with_rewards=self._has_rewards)
+            return episode.finish(rows, terminated=bool(terminated))
 
     def close(self) -> None:
         """Saves the episode in progress. A `with` block does this however it ends, and so does Python's exit."""
@@ -130,12 +129,12 @@ class Recorder:
         """Reading the file would find these faults, but only after the play."""
         (first, *_), names = actions.values(), self._action_names
         controls = sum(values.size for values in actions.values())
-        if controls > 1 or first.dtype.kind == "f":
+        if not _is_class(actions):
             if names and len(names) != controls:
                 raise ValueError(f"action_names has {len(names)} names, and the action has {controls} controls.")
         elif first.item() < 0:
             raise ValueError(f"A lone whole number is a class, which cannot be {first.item()}: give amounts as floats.")
-        elif names and first.dtype.kind != "b" and first.item() >= len(names):
+        elif names and first.item() >= len(names):
             raise ValueError(f"action_names has {len(names)} names, so there is no class {first.item()}.")
 
 
@@ -159,7 +158,7 @@ class _Parts:
 
     def control_names(self) -> list[str]:
         """A dict's keys, unless its one number is a class."""
-        if self._role in self._first or sum(each.size for each in self._first.values()) == 1:
+        if self._role in self._first or _is_class(self._first):
             return []
         return [
             name.partition("/")[2] + f"_{number}" * (values.size > 1)
@@ -178,11 +177,17 @@ class _Parts:
         if values.dtype.kind not in "biuf" or not values.size:
             raise ValueError(f"{name} must hold numbers, and is {given!r:.60}: leave it out, or give text as the task.")
         if self._role == _ACTIONS:
-            yield name, values.ravel() if values.ndim else values
+            # As plain columns, parts such as x1 and x2 would be joined when read, and so leave their order.
+            yield name, values if name == _ACTIONS and not values.ndim else values.ravel()
         elif values.ndim < 2 and values.dtype.kind != "f":  # A position may start at 0 and go on to 0.5.
             yield name, np.atleast_1d(values.astype(np.float64))
         else:
             yield name, np.atleast_1d(values)
+
+
+def _is_class(actions: Columns) -> bool:
+    first, *others = actions.values()
+    return not others and first.size == 1 and first.dtype.kind in "iu"
 
 
 def _copy_like(like: Array, values: Array, name: str) -> Array:
@@ -223,14 +228,21 @@ class _Episode:
                 self._waiting[0].result()
                 self._waiting.popleft()
 
-    def finish(self, more: Columns, *, terminated: bool, with_rewards: bool) -> Path:
-        """The caller waits for the file in any case, and at Python's exit the writer takes no more work."""
+    def finish(self, more: Columns, *, terminated: bool) -> Path:
+        """On the writer's thread, which goes on if Ctrl-C stops the wait."""
+        try:
+            finishing = self._writer.submit(self._finish, more, terminated)
+        except RuntimeError:  # At Python's exit it takes no more work.
+            return self._finish(more, terminated)
+        return finishing.result()
+
+    def _finish(self, more: Columns, terminated: bool) -> Path:
         for future in self._waiting:
             future.result()
         self._write(self._block)
         is_last = np.arange(self._steps) == self._steps - 1
         self._file.append(more | {"terminated": is_last & terminated, "truncated": is_last & (not terminated)})
-        self._file.finish(leave_out=() if with_rewards else ("rewards",))
+        self._file.finish()
         self._file.close()
         return self._file.path
 

@@ -7,7 +7,8 @@ from playmill.captures.paths import matches, pinned_split
 from playmill.model.errors import PlaymillError
 from playmill.model.records import Record
 from playmill.sessions.session import Refusal, Session, SessionNames, find_session
-from playmill.storage.store import Store, read_json
+from playmill.storage.files import read_json
+from playmill.storage.store import Store
 
 _LOST = Refusal(
     reason="it left the folder, and its session is gone or damaged. Bring it back, or add it to exclude.", broken=False

@@ -11,10 +11,11 @@ from playmill.config.stages import Encoding
 from playmill.model.schema import Stream
 from playmill.runtime.progress import Advance
 from playmill.sessions.session import SUMMARY, Session, damaged_session, find_session, require_sound
+from playmill.storage.files import HashedFile, file_hash, link_or_copy, put_in_place
 from playmill.storage.forms import EXACT, LOSSLESS, Form, forms_for, is_file_of, shrunk, with_spare
 from playmill.storage.frames import FrameWriter, in_blocks, open_frames, read_frames
 from playmill.storage.packing import packed_share
-from playmill.storage.store import HashedFile, Store, file_hash, link_or_copy, put_in_place
+from playmill.storage.store import Store
 
 _FRAMES_TO_ESTIMATE_BY = 8
 

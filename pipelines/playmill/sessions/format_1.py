@@ -17,9 +17,10 @@ from playmill.runtime.threads import results_of
 from playmill.runtime.workers import Workers
 from playmill.sessions.session import LAYOUT, SUMMARY, THUMBNAILS, Session, damaged_session, find_session, write_rows
 from playmill.sessions.thumbnails import thumbnails
+from playmill.storage.files import file_hash, put_in_place
 from playmill.storage.forms import PLAIN
 from playmill.storage.frames import in_blocks
-from playmill.storage.store import Store, file_hash, put_in_place
+from playmill.storage.store import Store
 from playmill.tables.columns import Array, read_columns
 from playmill.tables.hashing import row_hashes
 

@@ -23,7 +23,8 @@ from playmill.model.records import content_name
 from playmill.runtime.progress import Advance
 from playmill.sessions.reading import identify, read, source_of
 from playmill.sessions.session import SUMMARY, Refusal, Session, SessionNames, find_session, has_session
-from playmill.storage.store import Store, put_in_place
+from playmill.storage.files import put_in_place
+from playmill.storage.store import Store
 
 
 class Stored(NamedTuple):

@@ -32,9 +32,9 @@ from playmill.runtime.progress import Advance
 from playmill.sessions.motion import motion
 from playmill.sessions.session import LAYOUT, Refusal, Session, SessionNames, tally, write_rows
 from playmill.sessions.sink import SessionSink
+from playmill.storage.files import file_hash
 from playmill.storage.forms import EXACT
 from playmill.storage.frames import find_frames, open_frames
-from playmill.storage.store import file_hash
 from playmill.tables.columns import Array
 
 _BYTES_FOR_A_MAP = 8 << 20  # A pack's are decoded, and Dask counts mapped pages against a worker's memory limit.

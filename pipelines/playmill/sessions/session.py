@@ -37,8 +37,9 @@ from playmill.model.names import (
 )
 from playmill.model.records import Record, content_name
 from playmill.model.schema import Schema, Tensor
+from playmill.storage.files import file_hash, read_file
 from playmill.storage.forms import EXACT, Form, forms_for
-from playmill.storage.store import Store, file_hash, read_file
+from playmill.storage.store import Store
 from playmill.tables.columns import Array, Columns
 from playmill.tables.hashing import row_hashes, scramble
 

@@ -16,10 +16,10 @@ from playmill.model.schema import ChannelOrder, Stream, Tensor
 from playmill.sessions.session import THUMBNAILS
 from playmill.sessions.thumbnails import thumbnails
 from playmill.storage.codecs import Original
+from playmill.storage.files import HashedFile
 from playmill.storage.forms import EXACT, LOSSLESS, PLAIN, Form, forms_for, with_spare
 from playmill.storage.frames import FrameWriter, Write
 from playmill.storage.packing import packed_share
-from playmill.storage.store import HashedFile
 from playmill.tables.columns import Array, Columns
 from playmill.tables.hashing import row_hashes
 

@@ -1,5 +1,6 @@
 """A folder at a URL, through fsspec. No credential gets out of here, in a name or in an error."""
 
+import hashlib
 import re
 import uuid
 from collections.abc import Iterator
@@ -10,8 +11,8 @@ from typing import Any
 
 from playmill.model.errors import DISK_FULL, MissingPackageError, PlaymillError, SettingsError
 
-_URL = re.compile(r"[a-zA-Z][\w+.-]+://")
-_CREDENTIALS = re.compile(r"(?<=://).*@|\?.*", re.DOTALL)
+_CREDENTIALS = re.compile(r"(?<=://)(.*\?.*@.*|.*@)|\?.*", re.DOTALL)
+"""Where a ? comes before an @, either may be part of a secret, so all of it goes."""
 
 
 class UnreachableError(PlaymillError):
@@ -19,7 +20,7 @@ class UnreachableError(PlaymillError):
 
 
 def is_url(place: object) -> bool:
-    return isinstance(place, str) and bool(_URL.match(place))
+    return isinstance(place, str) and "://" in place
 
 
 class ObjectStore:
@@ -29,7 +30,12 @@ class ObjectStore:
         self._url, self._protocol = url, url.partition(":")[0]
 
     def __str__(self) -> str:
-        return (self._url if self.folder else _CREDENTIALS.sub("", self._url)).rstrip("/")
+        return self._url.rstrip("/") if self.folder else _CREDENTIALS.sub("", self._url.rstrip("/"))
+
+    @property
+    def fingerprint(self) -> str:
+        """Of the whole URL, since what looks like a user may be an account that tells two apart."""
+        return hashlib.sha256(self._url.rstrip("/").encode()).hexdigest()[:20]
 
     @property
     def folder(self) -> Path | None:

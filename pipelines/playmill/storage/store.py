@@ -1,30 +1,19 @@
 """The store's layout, and the one way that anything gets into it: staged, synced, then renamed."""
 
 import copy
-import hashlib
-import io
 import os
 import shutil
-import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
 from pathlib import Path
-from typing import Any, BinaryIO, TypeVar, cast
 
 import filelock
-import pydantic
-import xxhash
 
-from playmill.model.errors import PlaymillError
-from playmill.storage import page_cache
+from playmill.storage.files import put_in_place
 
-_WINDOWS_PATIENCE_SECONDS = (0.02, 0.1, 0.5, 1)
+LATEST = "LATEST"
 _WRITER = "writer"
-_SMALL_FILE_BYTES = 1 << 16
-_WRITE_OUT_EVERY_BYTES = 16 << 20
-Shape = TypeVar("Shape")
 
 
 class Store:
@@ -32,7 +21,7 @@ class Store:
         self.root = root
         # The user's data.
         self.datasets = root / "datasets"
-        self.latest_pointer = self.datasets / "LATEST"
+        self.latest_pointer = self.datasets / LATEST
         self.splits = root / "splits"
         self.days = root / "days.json"
         self.tags = root / "tags.json"
@@ -152,85 +141,3 @@ class Store:
             staged = folder / destination.name
             staged.write_bytes(text.encode())
             put_in_place(staged, destination)
-
-
-def put_in_place(staged: Path, destination: Path) -> None:
-    """Make a file or folder appear whole at `destination`, even if the power fails."""
-    for path in [*staged.rglob("*"), staged]:
-        _sync(path)
-    destination.parent.mkdir(parents=True, exist_ok=True)
-    for patience in _WINDOWS_PATIENCE_SECONDS if os.name == "nt" else ():
-        with suppress(PermissionError):  # Windows refuses while another process, such as the sensor, reads the file.
-            staged.replace(destination)
-            return
-        time.sleep(patience)
-    staged.replace(destination)
-    _sync(destination.parent)
-
-
-def link_or_copy(source: Path, destination: Path) -> None:
-    try:
-        destination.hardlink_to(source)
-    except OSError:  # exFAT and some network drives have no hard links.
-        shutil.copyfile(source, destination)
-
-
-def file_hash(path: Path) -> str:
-    with path.open("rb") as file:
-        return str(hashlib.file_digest(file, cast(Any, xxhash.xxh3_128)).hexdigest())
-
-
-class HashedFile:
-    """Takes a file's checksum as it is written, and keeps the disk at work, so that syncing it later is quick."""
-
-    def __init__(self, file: BinaryIO) -> None:
-        self._file, self._hash = file, xxhash.xxh3_128()
-        self._written = self._started = 0
-
-    @property
-    def checksum(self) -> str:
-        return self._hash.hexdigest()
-
-    def write(self, content: bytes | memoryview) -> None:
-        self._written += self._file.write(content)
-        self._hash.update(content)
-        if self._written - self._started >= _WRITE_OUT_EVERY_BYTES:
-            page_cache.start_writing(self._file, self._started, self._written)
-            self._started = self._written
-
-
-def _sync(path: Path) -> None:
-    windows = os.name == "nt"
-    if windows and path.is_dir():
-        return
-    descriptor = os.open(path, os.O_RDWR if windows else os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
-def read_json(path: Path, shape: type[Shape]) -> Shape:
-    """Empty if there is no such file. A damaged one is never taken for an empty one, which would forget it all."""
-    try:
-        return cast(Shape, _parser(cast(Any, shape)).validate_json(path.read_bytes() if path.exists() else b"{}"))
-    except pydantic.ValidationError:
-        raise PlaymillError(f"{path} is damaged: bring back a copy, or delete it to forget what it held.") from None
-
-
-@cache
-def _parser(shape: Any) -> pydantic.TypeAdapter[Any]:
-    return pydantic.TypeAdapter(shape)
-
-
-def read_file(path: Path | str) -> bytes:
-    """For thousands of small files, where a `Path`, a buffer and the calls for its size would take most of the time."""
-    descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
-    try:
-        content = os.read(descriptor, _SMALL_FILE_BYTES)
-        if len(content) < _SMALL_FILE_BYTES:
-            return content
-        os.lseek(descriptor, 0, os.SEEK_SET)
-        return io.FileIO(descriptor, closefd=False).readall()
-    finally:
-        os.close(descriptor)

@@ -18,8 +18,9 @@ from playmill.model.names import FRAMES
 from playmill.model.records import Record
 from playmill.model.schema import Schema, Tensor
 from playmill.recipes.record import RecipeRecord
+from playmill.storage.files import read_json
 from playmill.storage.forms import as_stored
-from playmill.storage.store import Store, read_json
+from playmill.storage.store import Store
 
 FORMAT = 2
 MANIFEST = "manifest.json"

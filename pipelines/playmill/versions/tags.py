@@ -6,7 +6,8 @@ import re
 from pathlib import Path
 
 from playmill.model.errors import PlaymillError, SettingsError
-from playmill.storage.store import Store, read_json
+from playmill.storage.files import read_json
+from playmill.storage.store import LATEST, Store
 from playmill.versions.manifest import MANIFEST
 
 TAG = re.compile(r"\w[\w.+-]{0,99}")
@@ -18,7 +19,7 @@ def read_tags(store: Store) -> dict[str, str]:
 
 
 def set_tag(store: Store, name: str, version: Path) -> None:
-    if not TAG.fullmatch(name) or name.upper() == "LATEST":
+    if not TAG.fullmatch(name) or name.upper() == LATEST:
         raise SettingsError(f"{name!r} cannot be a tag: use letters, digits, and . _ + or -, and not LATEST.")
     tags = read_tags(store)
     if tags.setdefault(name, version.name) != version.name:
@@ -37,7 +38,7 @@ def find_version(path: str | os.PathLike[str], version: str | None = None) -> Pa
     """A version folder as it is, or in a store a tag, a version's name or its start, or else the current one."""
     folder = Path(path).expanduser().absolute()
     store = Store(folder)
-    if version not in (None, "LATEST"):
+    if version not in (None, LATEST):
         name = read_tags(store).get(version, version)
         found = list(store.datasets.glob(name.ljust(20, "?"))) if _VERSION.fullmatch(name) else []
         if len(found) != 1:

@@ -13,7 +13,8 @@ from playmill.runtime.progress import Advance, Progress
 from playmill.runtime.threads import run_tasks
 from playmill.sessions.archive import Archive
 from playmill.sessions.session import SUMMARY, Session, find_session
-from playmill.storage.store import Store, read_json
+from playmill.storage.files import read_json
+from playmill.storage.store import Store
 from playmill.versions.manifest import MANIFEST, StoredFile, read_manifest, versions
 from playmill.versions.tags import read_tags
 

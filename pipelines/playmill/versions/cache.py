@@ -1,0 +1,132 @@
+"""Fetches a pushed version into a folder of this machine, where it opens as any other does."""
+
+import os
+import re
+import warnings
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import filelock
+
+from playmill.model.errors import PlaymillError, SettingsError
+from playmill.model.names import SPLITS
+from playmill.runtime.progress import Advance
+from playmill.runtime.threads import run_tasks
+from playmill.storage.files import file_hash, link_or_copy, put_in_place
+from playmill.storage.object_store import ObjectStore, UnreachableError, is_url
+from playmill.storage.store import LATEST
+from playmill.versions.manifest import MANIFEST, StoredFile, read_manifest, require_split
+from playmill.versions.push import TRANSFERS_AT_ONCE, object_of, voucher_of
+from playmill.versions.tags import TAG, find_version
+from playmill.versions.verify import CONTENT_NAME
+
+_CHECKSUM, _FILE_OF_A_VERSION = re.compile(r"[0-9a-f]{32}"), re.compile(r"(\w+/)?\w[^\\:/]*")
+_CHECKED = 10**9
+"""The modification time that a file gets once it has matched its checksum. Any writing changes that."""
+
+
+def find_or_fetch(place: str | os.PathLike[str], version: str | None, split: str | None) -> Path:
+    """A version's folder. From a URL, it has what that split needs, or with no split only the manifest."""
+    return _Cache(ObjectStore(str(place))).fetch(version, split) if is_url(place) else find_version(place, version)
+
+
+class _Cache:
+    def __init__(self, remote: ObjectStore) -> None:
+        usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "playmill")
+        root = Path(os.environ.get("PLAYMILL_CACHE") or usual).expanduser().absolute()
+        self._remote, self._root = remote, root / remote.fingerprint
+        self._lock = filelock.FileLock(self._root / "fetching.lock")
+
+    def fetch(self, version: str | None, split: str | None) -> Path:
+        pointer = _pointer_to(version)
+        name = self._follow(pointer, split) if pointer else str(version)
+        folder = self._root / "versions" / name
+        if not (folder / MANIFEST).exists():
+            self._keep(self._manifest(name), folder / MANIFEST)
+        if split is not None:
+            require_split(folder, manifest := read_manifest(folder), split)
+            self._fetch_files(folder, manifest.files_of(split))
+        # Only now, and for this split alone, so that work offline goes on with the last version that came whole.
+        if pointer and self._last_opened(pointer, [split]) != name:
+            self._keep(name.encode(), self._note_of(pointer, split))
+        return folder
+
+    def _follow(self, pointer: str, split: str | None) -> str:
+        try:
+            found = self._remote.read(pointer)
+        except UnreachableError as error:
+            if not (name := self._last_opened(pointer, [split] if split else [*SPLITS, None])):
+                raise
+            warnings.warn(f"Opening {name} from the cache, which may be old. {error}", stacklevel=5)
+            return name
+        if found is None:
+            raise PlaymillError(f"{self._remote} has no {pointer}: `playmill push` it, or give a version's whole name.")
+        if not CONTENT_NAME.fullmatch(name := found.decode(errors="replace").strip()):
+            raise PlaymillError(f"{self._remote}/{pointer} is damaged: delete it there, and push the version again.")
+        return name
+
+    def _note_of(self, pointer: str, split: str | None) -> Path:
+        return self._root / "opened" / (split if split in SPLITS else "manifest") / pointer
+
+    def _last_opened(self, pointer: str, splits: Sequence[str | None]) -> str | None:
+        notes = (self._note_of(pointer, split) for split in splits)
+        return next((note.read_text(encoding="utf-8") for note in notes if note.exists()), None)
+
+    def _manifest(self, name: str) -> bytes:
+        if (content := self._remote.read(f"versions/{name}/{MANIFEST}")) is None:
+            raise PlaymillError(f"{self._remote} has no version {name}: `playmill push` it.")
+        if self._remote.read(voucher_of(name, content)) is None:
+            raise PlaymillError(f"{self._remote}/versions/{name}/{MANIFEST} is damaged: push that version again.")
+        return content
+
+    def _keep(self, content: bytes, destination: Path) -> None:
+        with self._lock:
+            (staged := self._root / "staged.txt").write_bytes(content)
+            put_in_place(staged, destination)
+
+    def _fetch_files(self, version: Path, files: Sequence[StoredFile]) -> None:
+        """Of the processes that open it at once, the first fetches, and the others find that done."""
+        if not all(_FILE_OF_A_VERSION.fullmatch(each.file) and _CHECKSUM.fullmatch(each.xxh3_128) for each in files):
+            raise PlaymillError(f"The manifest of {version.name} at {self._remote} names files outside its version.")
+        if not (missing := [each for each in files if not _is_sound(version / each.file, each)]):
+            return
+        with self._lock:
+            (self._root / "objects").mkdir(exist_ok=True)
+            distinct = list({each.xxh3_128: each for each in missing}.values())
+            run_tasks(self._download, distinct, TRANSFERS_AT_ONCE, lambda _: None)
+            for file in (each for each in missing if not _is_sound(version / each.file, each)):
+                (staged := self._root / "staged").unlink(missing_ok=True)
+                link_or_copy(self._root / object_of(file), staged)
+                put_in_place(staged, version / file.file)
+
+    def _download(self, file: StoredFile, _: Advance) -> None:
+        if _is_sound(kept := self._root / object_of(file), file):
+            return
+        named = f"{self._remote}/{object_of(file)}, which is {file.file},"
+        if not self._remote.download(object_of(file), staged := kept.with_suffix(".unfinished")):
+            raise PlaymillError(f"{named} is missing: push the version again.")
+        if not _is_sound(staged, file):
+            staged.unlink()
+            raise PlaymillError(f"{named} is damaged: delete it there, and push the version again.")
+        put_in_place(staged, kept)
+
+
+def _pointer_to(version: str | None) -> str | None:
+    if version in (None, LATEST):
+        return LATEST
+    if not TAG.fullmatch(version):
+        raise SettingsError(f"{version!r} is neither a tag nor a version's name.")
+    return None if CONTENT_NAME.fullmatch(version) else f"tags/{version}"
+
+
+def _is_sound(path: Path, file: StoredFile) -> bool:
+    """It is read only if it has been written since it last was."""
+    if not path.is_file() or (status := path.stat()).st_size != file.bytes:
+        return False
+    if status.st_mtime != _CHECKED:
+        if file_hash(path) != file.xxh3_128:
+            return False
+        with suppress(OSError):  # A read-only cache is checked each time.
+            os.utime(path, (status.st_atime, _CHECKED))
+    return True
