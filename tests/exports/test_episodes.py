@@ -122,6 +122,31 @@ def test_lerobots_statistics_are_those_of_the_recordings(project, cli):
         np.testing.assert_allclose(np.ravel(found[key]["q90"]), np.quantile(np.vstack(parts), 0.9, axis=0), atol=0.005)
 
 
+def test_minari_read_back_keeps_the_order_of_the_parts_and_knows_what_was_made_up(project, cli):
+    with playmill.Recorder(project.captures) as game:
+        for number, last in enumerate([None, {"z": 7, "a": 8}, None]):
+            game.add({"z": number, "a": 5}, 0)
+            game.end_episode(last)
+    project.build(split=ALL_TRAIN)
+    cli("export", "minari", "out")
+    batch = playmill.open_dataset(read_back(project), windows={"obs": [0, 1]})[:]
+    assert sorted(zip(batch["obs"][:, 1].tolist(), batch["obs_is_pad"][:, 1].tolist(), strict=True)) == [
+        ([0, 5], True),
+        ([2, 5], True),
+        ([7, 8], False),
+    ]
+
+
+def test_a_colour_that_never_changes_has_a_std_that_is_safe_to_divide_by(project, cli):
+    project.record_arrays("a.npz", obs=np.zeros((4, 16, 16, 3), np.uint8), actions=np.arange(4) % 2)
+    project.build(storage="raw")
+    cli("export", "lerobot", "out")
+    assert (
+        np.min(json.loads((project.folder / "out/meta/stats.json").read_text())["observation.images.frames"]["std"])
+        > 0.01
+    )
+
+
 def test_frames_come_out_upright_and_rgb_and_depth_exact(project, cli):
     random = np.random.default_rng(0)
     screen, depth = random.integers(0, 256, (5, 6, 8, 3), np.uint8), random.integers(0, 9999, (5, 6, 8, 1), np.uint16)

@@ -125,7 +125,9 @@ def test_a_refused_step_says_why_and_no_episode_runs_across_it(project, observat
     ]
 
 
-@pytest.mark.parametrize(("action", "cause"), [(2, "no class 2"), (-1, "cannot be -1"), ([0.0] * 3, "3 controls")])
+@pytest.mark.parametrize(
+    ("action", "cause"), [(2, "no class 2"), (-1, "cannot be -1"), (1 << 30, "from 0"), ([0.0] * 3, "3 controls")]
+)
 def test_an_action_that_its_names_do_not_fit_is_refused_before_the_play(project, action, cause):
     with playmill.Recorder(project.captures, action_names=["a", "b"]) as game, pytest.raises(ValueError, match=cause):
         game.add([0], action)
@@ -191,3 +193,11 @@ for step in range(5500):
 """
     subprocess.run([sys.executable, "-c", script], cwd=project.folder, capture_output=True)
     assert sorted(len(np.load(file)["actions"]) for file in project.captures.glob("*/*")) == steps
+
+
+def test_classes_that_are_named_in_another_order_are_shown_in_the_rejection(project):
+    for names in ("ab", "ab", "ba"):
+        with playmill.Recorder(project.captures, action_names=list(names)) as game:
+            game.add([0], 0)
+    (reason,) = (each.reason for each in project.verdicts().values() if each.status == "rejected")
+    assert ("(b, a)" in reason, "(a, b)" in reason) == (True, True)

@@ -10,6 +10,7 @@ import h5py
 import numpy as np
 
 from playmill.exports.episodes import Episode, Episodes
+from playmill.formats.minari import MADE_UP
 from playmill.model.names import ACTION, BRANCHES, LABEL, OBS, REWARD, TIME
 from playmill.model.schema import Sensor, Stream
 from playmill.runtime.progress import Advance
@@ -54,7 +55,7 @@ def _notes(episodes: Episodes) -> Iterator[str]:
     if lacking := len(episodes) - episodes.with_last_observation:
         yield (
             f"{lacking:,} of the {len(episodes):,} episodes have no recorded last observation, which Minari needs. "
-            "They repeat the one before, and have made_up_last_observation in their metadata."
+            f"They repeat the one before, and have {MADE_UP} in their metadata."
         )
     if REWARD not in episodes.columns:
         yield "Not every recording has rewards, so all rewards are 0."
@@ -79,10 +80,10 @@ def _write_episode(group: h5py.Group, episodes: Episodes, episode: Episode, numb
     group["rewards"] = rewards = episode.columns.get(REWARD, np.zeros(steps)).astype(np.float64)
     is_last = np.arange(steps) == steps - 1
     group["terminations"], group["truncations"] = is_last & episode.terminated, is_last & (not episode.terminated)
-    group.attrs.update(id=number, total_steps=steps, task=episode.task, made_up_last_observation=episode.last is None)
+    group.attrs.update(id=number, total_steps=steps, task=episode.task, **{MADE_UP: episode.last is None})
     group.attrs.update({f"rewards_{each}": getattr(rewards, each)() for each in ("sum", "mean", "std", "min", "max")})
-    # Minari passes over these two, and playmill reads them.
-    group["task"] = [episode.task]
+    # Minari passes over these, and playmill reads them.
+    group["task"], group[MADE_UP] = [episode.task], [episode.last is None]
     if episodes.are_all_timed:
         group["timestamp"] = episode.columns[TIME]
 

@@ -10,10 +10,12 @@ from playmill.tables.columns import Array
 _QUANTILES = {"q01": 0.01, "q10": 0.1, "q50": 0.5, "q90": 0.9, "q99": 0.99}
 _MOST_ROWS_FOR_QUANTILES = 1 << 18
 _LEVELS = np.arange(256) / 255
+_LEAST_PIXEL_STD = 0.05
+"""A colour that the game never changes gets noise from the video, which dividing by 0 would blow up."""
 
 
 class PixelStatistics:
-    """Exact, for each colour, from 0 to 1."""
+    """Of every recorded pixel, for each colour, from 0 to 1."""
 
     def __init__(self) -> None:
         self._counts, self._frames = np.zeros((3, len(_LEVELS)), np.int64), 0
@@ -33,7 +35,7 @@ class PixelStatistics:
             "min": _LEVELS[is_used.argmax(axis=1)],
             "max": _LEVELS[::-1][is_used[:, ::-1].argmax(axis=1)],
             "mean": mean,
-            "std": np.sqrt((shares * (_LEVELS - mean[:, None]) ** 2).sum(axis=1)),
+            "std": np.sqrt((shares * (_LEVELS - mean[:, None]) ** 2).sum(axis=1)).clip(_LEAST_PIXEL_STD),
         } | {name: _LEVELS[(shares.cumsum(axis=1) >= share).argmax(axis=1)] for name, share in _QUANTILES.items()}
         return {name: values.reshape(3, 1, 1).tolist() for name, values in found.items()} | {"count": [self._frames]}
 

@@ -8,6 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from playmill.captures.folders import Folder, Found
 from playmill.captures.paths import natural_order
 from playmill.config.stages import ScanSettings
@@ -19,7 +21,11 @@ from playmill.formats.layout.reading import REVISION, SETTINGS_USED, Known, read
 from playmill.formats.limits import Limits
 from playmill.formats.reader import Reader, Recording, Sink, Source
 from playmill.model.errors import BrokenFileError, first_line
+from playmill.model.names import EPISODE, MISSING
+from playmill.tables.columns import mask_at
 
+MADE_UP = "made_up_last_observation"
+"""How playmill's own export marks an episode whose last observation only repeats the one before."""
 _METADATA, _HDF5 = "metadata.json", "main_data.hdf5"
 _SPACES = {"observations": "observation_space", "actions": "action_space"}
 
@@ -57,7 +63,7 @@ def _read(source: Source, sink: Sink) -> Recording:
     known = Known("Minari", whole_episodes=True, own_folders=1)
     if _HDF5 in files:
         with open_hdf5(files[_HDF5], source.limits) as members:
-            return read_steps(members, source, sink, known)
+            return _read_hdf5(members, list(shapes), source, sink, known)
     members = {
         f"{name}/{member.name}": replace(member, name=f"{name}/{member.name}")
         for name, file in files.items()
@@ -70,12 +76,25 @@ def _read(source: Source, sink: Sink) -> Recording:
     return read_steps(members, source, sink, known)
 
 
+def _read_hdf5(members: Members, parts: list[str], source: Source, sink: Sink, known: Known) -> Recording:
+    """HDF5 lists a Dict's parts by name, and their space has them in order."""
+    places = {part: number for number, part in enumerate(parts)}
+    marks = sorted((name for name in members if name.endswith(f"/{MADE_UP}")), key=natural_order)
+    in_order = sorted(members.keys() - marks, key=lambda name: (places.get(name.partition("/")[2], len(parts)), name))
+    recording = read_steps({name: members[name] for name in in_order}, source, sink, known)
+    rows = recording.rows
+    if len(marks) == len(lasts := np.flatnonzero(np.diff(rows[EPISODE], append=-1))):
+        made_up = lasts[[members[name].read().any() for name in marks]]
+        rows[MISSING] = mask_at(len(rows[EPISODE]), made_up) | rows.get(MISSING, False)
+    return recording
+
+
 def _shapes(name: str, space: dict[str, Any]) -> Iterator[tuple[str, tuple[int, ...]]]:
     parts = space.get("subspaces", {})
     for key, part in parts.items() if isinstance(parts, dict) else enumerate(parts):
         yield from _shapes(f"{name}/{key}", part)
-    if "shape" in space:
-        yield name, tuple(map(int, space["shape"]))
+    if not parts:
+        yield name, tuple(map(int, space.get("shape", ())))
 
 
 def _episode(file: Path, shapes: dict[str, tuple[int, ...]], limits: Limits) -> Members:

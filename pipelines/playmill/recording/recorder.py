@@ -23,6 +23,8 @@ from playmill.tables.columns import Array, Columns
 _OBSERVATIONS, _ACTIONS = "observations", "actions"
 _BLOCK_BYTES, _BLOCK_STEPS = 1 << 20, 1024
 _MOST_WAITING_BYTES = 64 << 20
+_MOST_CLASSES = 1 << 16
+"""A larger number is a key's code, and every number below it would be a class too."""
 
 
 class Recorder:
@@ -132,8 +134,11 @@ class Recorder:
         if not _is_class(actions):
             if names and len(names) != controls:
                 raise ValueError(f"action_names has {len(names)} names, and the action has {controls} controls.")
-        elif first.item() < 0:
-            raise ValueError(f"A lone whole number is a class, which cannot be {first.item()}: give amounts as floats.")
+        elif not 0 <= first.item() < _MOST_CLASSES:
+            raise ValueError(
+                f"A lone whole number is a class, which cannot be {first.item()}: "
+                "number the classes from 0, and give amounts as floats."
+            )
         elif names and first.item() >= len(names):
             raise ValueError(f"action_names has {len(names)} names, so there is no class {first.item()}.")
 

@@ -289,9 +289,10 @@ def _held_to(schema: Schema, verdict: Verdict) -> Verdict:
         return verdict
     own = verdict.session.sample_schema
     remedy = _SAME_ACTIONS if verdict.session.conventions.actions and own.targets != schema.targets else ""
+    its, theirs = (f"{each}{f' ({listed(each.class_names)})' * (str(own) == str(schema))}" for each in (own, schema))
     return verdict.overruled(
         "rejected",
-        f"it holds {own}, but the dataset holds {schema}. {remedy if own.inputs == schema.inputs else ''}"
+        f"it holds {its}, but the dataset holds {theirs}. {remedy if own.inputs == schema.inputs else ''}"
         "Give it a capture folder and store of its own, or set schema_from to its path.",
     )
 

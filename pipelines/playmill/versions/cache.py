@@ -54,14 +54,13 @@ class _Cache:
 
     def _follow(self, pointer: str, split: str | None) -> str:
         try:
-            found = self._remote.read(pointer)
+            if (found := self._remote.read(pointer)) is None:  # As on a shared drive that is not mounted.
+                raise UnreachableError(f"{self._remote} has no {pointer}: push it, or give a version's whole name.")
         except UnreachableError as error:
             if not (name := self._last_opened(pointer, [split] if split else [*SPLITS, None])):
                 raise
             warnings.warn(f"Opening {name} from the cache, which may be old. {error}", stacklevel=5)
             return name
-        if found is None:
-            raise PlaymillError(f"{self._remote} has no {pointer}: `playmill push` it, or give a version's whole name.")
         if not CONTENT_NAME.fullmatch(name := found.decode(errors="replace").strip()):
             raise PlaymillError(f"{self._remote}/{pointer} is damaged: delete it there, and push the version again.")
         return name
