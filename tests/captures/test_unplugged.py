@@ -153,6 +153,7 @@ def unmatched(cli, command, *flags):
     return [each.partition(", which")[0] for each in answer["warnings"] if "matches no recording" in each]
 
 
+@pytest.mark.slow
 def test_a_glob_that_matches_nothing_warns_in_every_run_and_in_status(cli):
     flags = ['include=["a.npz", "2020-*"]', "exclude=A.npz"]
     for command in ("status", "run", "run", "status"):  # The second run has nothing to do.

@@ -48,7 +48,7 @@ def driver(tmp_path_factory, monkeypatch):
 def test_setup_installs_the_cupy_that_suits_the_driver_and_the_card(repository, driver, banner, capabilities, extra):
     driver(banner, capabilities)
     steps = subprocess.check_output(["make", "--dry-run", "--always-make", "setup"], cwd=repository, text=True)
-    assert f'".[dev,dask,zarr{extra}]"' in steps
+    assert f'".[dev,dask,s3,zarr{extra}]"' in steps
 
 
 def test_doctor_needs_no_project_and_no_gpu(project, cli, monkeypatch):
@@ -62,6 +62,7 @@ def test_doctor_needs_no_project_and_no_gpu(project, cli, monkeypatch):
     assert result.answer["disk"]["hard_links"]
 
 
+@pytest.mark.slow
 @posix_only
 @pytest.mark.parametrize("flips_a_bit", [False, True])
 def test_doctor_compares_the_gpu_with_the_cpu(cli, driver, host_compiler, monkeypatch, flips_a_bit):

@@ -50,6 +50,7 @@ def test_runs_are_recorded_for_the_ui_and_only_new_work_starts_one(cli, project)
     assert runs(project) == ["2020-04-03", "build", "2020-04-04", "build", "build"]
 
 
+@pytest.mark.slow
 def test_with_no_valid_recording_nothing_is_published(cli, project):
     project.record("a.npz", seed=0)
     before = cli("run", "--json").answer["dataset"]

@@ -46,6 +46,7 @@ def test_init_and_run_give_the_screen_the_variables_named_controls_and_both_task
     assert json.loads((data.path / "manifest.json").read_text())["controls"] == {"action": BUTTONS}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["autorccar", "xy-pair", "robosuite", "pusht-zarr", "lerobot-v3", "minari-hdf5", "udacity"]
 )

@@ -34,6 +34,7 @@ def export(project, monkeypatch):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("storage", ["normalized", "raw"])
 def test_webdataset_reads_every_sample_once_and_shuffled(project, export, storage):
     rows = project.record("a.npz", 0, count=11)

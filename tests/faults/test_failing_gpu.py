@@ -59,12 +59,14 @@ def test_under_auto_a_card_that_fails_part_way_hands_over_with_one_warning(recor
     ]
 
 
+@pytest.mark.slow
 def test_under_cuda_a_card_that_fails_gives_one_sentence(recorded, card):
     fail_part_way(recorded, card)
     assert "set device=auto" in refusal(run(recorded, device="cuda", **SMALL_CHUNKS))
     assert not (recorded.store / "datasets").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "cause"),
     [

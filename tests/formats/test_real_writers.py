@@ -80,6 +80,7 @@ def test_crafter(project, columns):
     assert (set(found["episode"]), found["terminated"].any()) == ({0}, False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seen", [STATES, FRAMES], ids=["vectors", "images"])
 def test_imitations_arrow_folder(project, columns, seen):
     import datasets
@@ -139,6 +140,7 @@ def test_hdf5_leads_to_no_other_file(project, rejection, link):
     assert "links are not followed" in rejection()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("shape", "limit"), [((10**9, 1), "rows"), ((9, 10**5, 10**4), "frame_mb"), ((10**7, 999, 999), "file_gb")]
 )

@@ -84,6 +84,7 @@ def assert_first_rows(kept, count, **originals):
         np.testing.assert_array_equal(kept[name], np.array(original)[:count], strict=True)
 
 
+@pytest.mark.slow
 @every_zip
 @every_compression
 @pytest.mark.parametrize("protocol", [2, 4])
@@ -94,6 +95,7 @@ def test_a_cut_tedd_file_keeps_exactly_its_whole_rows(salvaged, compression, wri
         assert_first_rows(salvaged(cut), (ends <= left).sum(), frames=frames, label=labels)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("protocol", [2, 3, 4, 5])
 @pytest.mark.parametrize("spell", [np.array, list, tuple], ids=["array", "numpy scalars", "tuple"])
 def test_no_cut_through_the_keys_makes_a_wrong_row(salvaged, protocol, spell):

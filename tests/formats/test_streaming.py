@@ -39,6 +39,7 @@ def peak_while_reading(folder, content):
         tracemalloc.stop()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "make",
     [

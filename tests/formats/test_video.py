@@ -137,7 +137,7 @@ def test_a_new_lerobot_episode_is_all_that_is_decoded_and_moves_no_other(project
     write_lerobot(project.captures / "robot", LENGTHS, version, storage)
     before, decoded, blocks = placed(), [], Clip._blocks
     monkeypatch.setattr(Clip, "_blocks", lambda clip, repeats: decoded.append(len(repeats)) or blocks(clip, repeats))
-    write_lerobot(project.captures / "robot", [*LENGTHS, 23], version, storage)
+    write_lerobot(project.captures / "robot", [*LENGTHS, 23], version, storage, kept=len(LENGTHS))
     after = placed()
     assert (before <= after, len(after - before), decoded) == (True, 23, [23])
 

@@ -28,6 +28,7 @@ WILD = {
 TERMINATED = {"d3rlpy-hdf5": [], "minari-hdf5": [1], "minari-arrow": [0, 1, 2, 3, 4]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", WILD)
 def test_a_published_recording_gives_its_reading_with_no_setting(project, public_data, name):
     samples, episodes, shape, mean, target, total = WILD[name]

@@ -79,8 +79,11 @@ def _table(path, table, **options):
     pq.write_table(table, path, **options)
 
 
-def write_lerobot(root, lengths, version="v3.0", storage="one encoding", **encoding):
-    """Step n of the whole dataset shows n, and has the state [n, 0] and the action [n, −n]."""
+def write_lerobot(root, lengths, version="v3.0", storage="one encoding", kept=0, **encoding):
+    """Step n of the whole dataset shows n, and has the state [n, 0] and the action [n, −n].
+
+    The first `kept` episodes keep the videos that they have, since x264 may not give the same bytes twice.
+    """
     is_third, starts = version == "v3.0", np.cumsum([0, *lengths]).tolist()
     steps = [np.arange(start, start + length) for start, length in zip(starts, lengths, strict=False)]
     features = {
@@ -113,7 +116,7 @@ def write_lerobot(root, lengths, version="v3.0", storage="one encoding", **encod
         write(root / "meta/episodes.jsonl", json_lines(entries))
         for number, own in enumerate(steps):
             _table(root / f"data/chunk-000/episode_{number:06d}.parquet", tables[number])
-            if storage != "pictures":
+            if storage != "pictures" and number >= kept:
                 write_video(root / f"videos/chunk-000/{CAMERA}/episode_{number:06d}.mp4", numbered(own), **encoding)
         return
     pd.DataFrame({"task_index": [0, 1]}, index=tasks).to_parquet(root / "meta/tasks.parquet")
@@ -128,7 +131,7 @@ def write_lerobot(root, lengths, version="v3.0", storage="one encoding", **encod
         write_video(video, numbered(range(starts[-1])), **encoding)
     if storage == "appended":
         parts = [root.parent / f".{number}.mp4" for number in range(len(steps))]
-        for part, own in zip(parts, steps, strict=True):
+        for part, own in zip(parts[kept:], steps[kept:], strict=True):
             write_video(part, numbered(own), **encoding)
         concatenate(parts, video)
 

@@ -8,6 +8,7 @@ from fuzz.cases import PARSERS
 from fuzz.trial import is_valid
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("parser", PARSERS)
 def test_some_mutated_files_are_read_and_the_rest_are_rejected(tmp_path, monkeypatch, parser):
     monkeypatch.setenv("PLAYMILL_DEBUG", "1")

@@ -51,6 +51,7 @@ def as_tensor(obs):
     return torch.from_dlpack(obs)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("keep", [lambda obs: obs, lambda obs: obs[:, :, 5:9].view(), as_tensor])
 def test_what_the_caller_keeps_is_never_overwritten(wide, keep):
     kept = [(batch["label"], keep(batch["obs"])) for number, batch in enumerate(wide.batches(4)) if number % 3 == 0]

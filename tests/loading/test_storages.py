@@ -45,6 +45,7 @@ CASES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
 def test_every_storage_gives_the_same_bits_whether_mapped_or_read(project, monkeypatch, case):
     record, settings = CASES[case]

@@ -98,6 +98,7 @@ def test_any_windows_equal_numpy_indexing_of_the_samples_own_episode(played, see
         assert_same_batch(data[:], wanted)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("storage", ["normalized", "raw"])
 def test_zeros_give_what_stack_gives_through_the_recipe(project, storage):
     record(project, with_last=False)

@@ -105,6 +105,7 @@ SAVED_AGAIN = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", SAVED_AGAIN)
 def test_episodes_keep_their_splits_however_they_are_saved_again(project, first, how):
     remove(project, "a.npz")
@@ -348,6 +349,7 @@ def test_a_task_that_dev_or_test_lacks_gets_a_warning_whose_advice_works(project
     assert (found["maze"], found["race"], found["duel"]) == ([24, 3, 3], [8, 1, 1], [1, 1, 1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("pattern", "harm"),
     [

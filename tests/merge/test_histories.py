@@ -166,6 +166,7 @@ def announced_moves(warnings):
     return {(each[2], each[3]): int(each[1]) for each in found if each}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(8))
 def test_no_history_puts_a_play_in_two_splits_or_moves_one_without_a_cause_and_a_warning(project, seed):
     folder, last_splits, last_shares, last_content = Folder(project.captures, seed), {}, None, None

@@ -24,6 +24,7 @@ def overlapping_windows(project, seed):
     save_rows(project.captures / f"2020-04-03/{seed}.npz", tedd_rows(0, count=100)[seed * 20 :][:20])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("record", "settings", "dropped"),
     [(steps, {"drop": "repeats", "stack": 2}, "repeats"), (overlapping_windows, {"storage": "raw"}, "shared_frame")],

@@ -9,6 +9,7 @@ from normalize.cases import DTYPES, Case
 from normalize.tools import require_cupy
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [*DTYPES, "uint8"])
 @pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])
 def test_nvrtc_compiles_the_kernel_without_warnings(architecture, dtype):

@@ -37,6 +37,7 @@ def test_rgb_frames_and_blank_ones_equal_the_formula_in_every_type(project, reci
         assert_same_bits(built(project, recipe=recipe, dtype=dtype, stack=2), expected(recipe, in_pairs(frames), dtype))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recipe", IMAGE_RECIPES)
 def test_upside_down_bgr_frames_are_turned_and_then_hidden_before_the_formula(project, recipe):
     rgb = pixels(3, 5, *size(recipe), 3)

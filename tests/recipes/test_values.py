@@ -18,6 +18,7 @@ def record_steps(project, observations, **others):
     project.record_arrays("steps.npz", observations=observations, actions=np.arange(len(observations)), **others)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("recipe", FORMULAS)
 def test_full_size_samples_equal_the_reference_with_and_without_the_map(project, recipe, dtype):

@@ -9,6 +9,7 @@ from support import reference
 from support.project import read_samples
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_each_run_holds_exactly_the_valid_samples_and_no_episode_changes_split(project, seed):
     chance, numbers, keep_missing = random.Random(seed), itertools.count(), seed == 2

@@ -69,6 +69,7 @@ def test_nothing_goes_when_the_capture_folder_is_missing_or_empty(recorded, cli,
     assert contents(recorded.store) == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("file", ["tags.json", "archive.json", "datasets/LATEST", "datasets/{new}/manifest.json"])
 def test_no_version_goes_when_what_protects_one_is_damaged(recorded, cli, old, file):
     (new,) = published(recorded) - {old}

@@ -40,6 +40,7 @@ def test_a_sound_store_passes_and_a_damaged_file_is_named(recorded, cli):
     assert [line.split() for line in result.stdout.splitlines()[:-1]] == [["damaged", str(version / SHARD)]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("harm", [flip_a_byte, Path.unlink])
 @pytest.mark.parametrize(
     "settings",

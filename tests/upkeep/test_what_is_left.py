@@ -80,6 +80,7 @@ def test_status_foretells_an_append_and_the_full_run_that_reshuffles_it(recorded
     assert foretold_and_done(recorded, cli) == ("nothing", "nothing")
 
 
+@pytest.mark.slow
 def test_status_foretells_that_an_append_with_another_seed_reshuffles(recorded, cli):
     recorded.build()
     assert foretold_and_done(recorded, cli, "mode=append", "seed=1") == ("reshuffle", "reshuffle")
@@ -96,6 +97,7 @@ def test_a_version_dated_in_the_future_does_not_outlive_newer_ones(recorded, his
     assert published(recorded) == {second, third}
 
 
+@pytest.mark.slow
 @needs_fork
 @pytest.mark.parametrize("holder", ["child", "parent"])
 def test_a_forked_version_stays_until_the_last_process_that_has_it_open_has_gone(recorded, holder):
@@ -114,6 +116,7 @@ def test_a_forked_version_stays_until_the_last_process_that_has_it_open_has_gone
     assert published(recorded) == {second}
 
 
+@pytest.mark.slow
 def test_a_run_with_a_new_file_lists_each_folder_once_and_parses_each_manifest_once(recorded, cli, monkeypatch):
     # Each set of settings keeps its own versions, so a sweep leaves many.
     first = recorded.build()
