@@ -1,4 +1,5 @@
 import os
+import pickle
 import subprocess
 import sys
 
@@ -26,3 +27,11 @@ def test_a_crash_fails_the_run_and_its_input_is_saved(tmp_path, repository):
     )
     assert (run.returncode, "TypeError" in run.stderr, " 0 valid" in run.stdout) == (1, True, True)
     assert len(list(tmp_path.glob("playmill-fuzz-*/demo-0-*/a.demo"))) == 1
+
+
+def test_a_record_that_holds_itself_is_rejected(project, monkeypatch):
+    monkeypatch.setenv("PLAYMILL_DEBUG", "1")
+    record = [1]
+    record.append([record])
+    (project.captures / "a.pkl").write_bytes(pickle.dumps(record))
+    assert "nested over 12 deep" in project.verdicts()["a.pkl"].reason

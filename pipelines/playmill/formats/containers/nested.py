@@ -138,8 +138,12 @@ class _Flattener:
         """A pickle can refer to one list many times over, or to itself."""
         self._visited += values
         self._limits.require("column_mb", self._visited * 16, "its lists take {}")
-        if depth > _DEEPEST:
-            raise RecordingError(f"its data is nested over {_DEEPEST} deep. Save a dict of arrays.")
+        _require_shallow(depth)
+
+
+def _require_shallow(depth: int) -> None:
+    if depth > _DEEPEST:
+        raise RecordingError(f"its data is nested over {_DEEPEST} deep. Save a dict of arrays.")
 
 
 def _below(parent: str, key: object) -> str:
@@ -179,17 +183,18 @@ def _is_list_of_text(value: object) -> bool:
     )
 
 
-def _is_record(value: Any, is_whole: bool) -> bool:
+def _is_record(value: Any, is_whole: bool, depth: int = 0) -> bool:
     """Whether its few entries are different things, and not steps or episodes of one thing."""
     if not (isinstance(value, list) and 2 <= len(value) <= _LONGEST_RECORD):
         return False
+    _require_shallow(depth)
     shapes = [_shape(each) for each in value if each is not None]
     if None in shapes:  # Some are dicts, or hold them.
         return len({type(each) for each in value if each is not None}) > 1 or isinstance(value, Fields)
-    if any(isinstance(each, list) and each and _is_record(each[0], is_whole) for each in value):
+    if any(isinstance(each, list) and each and _is_record(each[0], is_whole, depth + 1) for each in value):
         return False
     if is_whole:
-        return not all(_is_record(each, is_whole) for each in value) and (
+        return not all(_is_record(each, is_whole, depth + 1) for each in value) and (
             isinstance(value, Fields) or len(set(shapes)) > 1
         )
     return len({(len(shape), shape[1:]) for shape in shapes if shape is not None}) > 1
