@@ -65,7 +65,7 @@ class Placer:
 
     def marked(self, edit: Edit) -> Edit | None:
         """With the `content` that lets it follow its steps in any store. None if it names no rows."""
-        anchor = self._placed(edit, self._as_written(edit), None).anchor
+        anchor = self._placed_as_written(edit).anchor
         return edit.model_copy(update={"content": f"{anchor}.{_seal(edit)}"}) if anchor else None
 
     def news(self, placed: Sequence[PlacedEdit], verdicts: Sequence[Verdict], file: Path) -> Iterator[str]:
@@ -77,8 +77,7 @@ class Placer:
             elif before and now:
                 path, (start, stop) = edit.found.recording, edit.found.rows
                 moved = f"The {edit} now applies to {path}, rows [{start}, {stop}]"
-                as_written = self._placed(edit.as_written, self._as_written(edit), None).found
-                if not _mark_of(edit) and as_written != edit.found:
+                if not _mark_of(edit) and self._placed_as_written(edit.as_written).found != edit.found:
                     yield f"{moved}. Write that in {file.name}, since a new store would not know it."
                 elif before.file != now.file and not self._stayed(edit, before, edit.found):
                     yield f"{moved}, where its steps have gone."
@@ -115,6 +114,9 @@ class Placer:
             return _Match(recording, *(edit.rows or (0, recording.session.rows)))
         episodes = self._rows_of(recording.path)[EPISODE]
         return _Match(recording, *np.searchsorted(episodes, [edit.episode, edit.episode + 1]).tolist())
+
+    def _placed_as_written(self, edit: Edit) -> PlacedEdit:
+        return self._placed(edit, self._as_written(edit), None)
 
     def _placed(self, edit: Edit, match: _Match | None, last_anchor: Anchor | None) -> PlacedEdit:
         if not match or match.start >= match.recording.session.rows:

@@ -11,6 +11,8 @@ from playmill.loading.shard_reader import ShardReader, read_every_split, read_fr
 from playmill.loading.timeline import Timeline
 from playmill.model.errors import SettingsError
 from playmill.model.names import (
+    ACTION,
+    BRANCHES,
     EPISODE,
     OBS,
     RECORDING,
@@ -18,14 +20,13 @@ from playmill.model.names import (
     TASK,
     TERMINATED,
     TIME,
+    TRUNCATED,
 )
 from playmill.model.schema import Stream
 from playmill.recipes.own import arithmetic
 from playmill.recipes.resolve import stored_frames
 from playmill.tables.columns import Array, Columns
 from playmill.versions.manifest import Manifest, read_manifest
-
-_BLOCK_BYTES = 8 << 20
 
 
 class Episode(NamedTuple):
@@ -36,9 +37,8 @@ class Episode(NamedTuple):
     last: int | None
     """The position of its last observation, where one was recorded."""
     task: str
-    terminated: bool
     columns: Columns
-    """Its targets, and any rewards and times."""
+    """Its targets and ends, and any rewards and times."""
 
 
 class Episodes:
@@ -52,10 +52,11 @@ class Episodes:
         self._stretches = Timeline(version, manifest, split).stretches()
         labels = read_frame(version, stored.labels)
         self._tasks = labels[TASK].to_numpy() if TASK in labels else np.full(self.samples, "")
-        self._terminated = labels[TERMINATED].to_numpy()
         self._recorded_episodes = len(labels.drop_duplicates([RECORDING, EPISODE]))
         self.columns = read_table(version, stored.labels, [each.name for each in self.schema.targets])
-        self.columns |= {name: labels[name].to_numpy() for name in (REWARD, TIME) if name in labels}
+        self.columns |= {
+            name: labels[name].to_numpy() for name in (TERMINATED, TRUNCATED, REWARD, TIME) if name in labels
+        }
         self.are_all_timed = TIME in labels and not labels[TIME].isna().any()
 
     def __len__(self) -> int:
@@ -64,13 +65,20 @@ class Episodes:
     def __iter__(self) -> Iterator[Episode]:
         for positions, last in self._stretches:
             columns = {name: column[positions] for name, column in self.columns.items()}
-            yield Episode(
-                positions, last, str(self._tasks[positions[0]]), bool(self._terminated[positions[-1]]), columns
-            )
+            yield Episode(positions, last, str(self._tasks[positions[0]]), columns)
 
     @property
     def with_last_observation(self) -> int:
         return sum(last is not None for _, last in self._stretches)
+
+    @property
+    def origin(self) -> str:
+        return f"The {self.split} split of playmill's version {self.manifest.version}."
+
+    @property
+    def control_names(self) -> list[str]:
+        """Those of `action`, and then those of `branches`."""
+        return [name for target in (ACTION, BRANCHES) for name in self.schema.controls.get(target, [])]
 
     def range_of(self, target: str) -> tuple[Array, Array]:
         """Over all the splits, so that the export of each has the same spaces."""
@@ -85,13 +93,9 @@ class Episodes:
         """Blocks of (n, H, W, C), upright and RGB."""
         assert self._frames
         stored = stored_frames(self.manifest.recipe.of(image, self.schema), image, self.schema)
-        size = max(1, _BLOCK_BYTES // image.bytes)
-        for part in (positions[start : start + size] for start in range(0, len(positions), size)):
-            hidden = np.zeros(len(part), bool)
-            picks = self._frames.picks(image.name, part[:, None], 1, hidden, None, None)
-            yield np.ascontiguousarray(
-                stored.upright(picks.gather(np.empty((len(part), *image.shape), image.dtype)), hidden)
-            )
+        picks = self._frames.picks(image.name, positions[:, None], 1, np.zeros(len(positions), bool), None, None)
+        for block, hidden in picks.blocks(image.shape, image.dtype):
+            yield np.ascontiguousarray(stored.upright(block, hidden))
 
     def vectors(self, positions: Array) -> Array:
         """Shards hold them after their recipe, whose arithmetic is undone here."""

@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 from playmill.exports.episodes import Episode, Episodes
 from playmill.exports.statistics import PixelStatistics, RowStatistics
 from playmill.model.errors import SettingsError, listed
-from playmill.model.names import ACTION, BRANCHES, LABEL, OBS, REWARD, TIME, as_file_name
+from playmill.model.names import ACTION, BRANCHES, LABEL, OBS, REWARD, TERMINATED, TIME, TRUNCATED, as_file_name
 from playmill.model.schema import Stream
 from playmill.runtime.progress import Advance
 from playmill.tables.columns import Array, Columns
@@ -41,11 +41,7 @@ def write_lerobot(
         writer.write_file(number, some, advance)
     writer.write_metadata()
     notes = [*episodes.notes(), *rate_notes, *_notes(episodes, writer.cameras.values())]
-    lines = [
-        f"The {episodes.split} split of playmill's version {episodes.manifest.version}.",
-        "",
-        *(f"- {n}" for n in notes),
-    ]
+    lines = [episodes.origin, "", *(f"- {note}" for note in notes)]
     (folder / "README.md").write_text("\n".join(lines) + "\n", encoding="utf-8")
     return notes
 
@@ -166,14 +162,13 @@ class _Writer:
             columns["action"] = np.hstack(
                 [recorded[name] for name in (ACTION, BRANCHES) if name in recorded], dtype="f4"
             )
-        is_last = steps == steps[-1]
         return (
             columns
             | ({"next.reward": recorded[REWARD]} if REWARD in recorded else {})
             | {
-                "next.done": is_last,
-                "next.terminated": is_last & episode.terminated,
-                "next.truncated": is_last & (not episode.terminated),
+                "next.done": recorded[TERMINATED] | recorded[TRUNCATED],
+                "next.terminated": recorded[TERMINATED],
+                "next.truncated": recorded[TRUNCATED],
                 "timestamp": (steps / self._fps).astype(np.float32),
                 "frame_index": steps,
                 "episode_index": np.full(len(steps), self._written_episodes),
@@ -230,8 +225,8 @@ class _Writer:
         # LeRobot passes over `playmill_kind`, which gives classes and buttons back to playmill as they were.
         if LABEL in self._episodes.columns:
             return feature | {"names": self._episodes.class_names, "playmill_kind": "label"}
-        names = [name for target in (ACTION, BRANCHES) for name in schema.controls.get(target, [])]
-        return feature | {"names": names, "playmill_kind": "continuous" if ACTION in schema.controls else "buttons"}
+        kind = "continuous" if ACTION in schema.controls else "buttons"
+        return feature | {"names": self._episodes.control_names, "playmill_kind": kind}
 
     def _path(self, template: str, **fields: object) -> Path:
         (path := self._folder / template.format(**fields)).parent.mkdir(parents=True, exist_ok=True)

@@ -11,7 +11,7 @@ import numpy as np
 
 from playmill.exports.episodes import Episode, Episodes
 from playmill.formats.minari import MADE_UP
-from playmill.model.names import ACTION, BRANCHES, LABEL, OBS, REWARD, TIME
+from playmill.model.names import ACTION, LABEL, OBS, REWARD, TERMINATED, TIME, TRUNCATED
 from playmill.model.schema import Sensor, Stream
 from playmill.runtime.progress import Advance
 from playmill.tables.columns import Array
@@ -22,16 +22,16 @@ _MINARI_VERSION = "0.6.0"
 
 def write_minari(episodes: Episodes, folder: Path, name: str, advance: Advance) -> list[str]:
     (data := folder / "data").mkdir()
-    schema, notes = episodes.schema, list(_notes(episodes))
+    schema, sensors, notes = episodes.schema, _sensors(episodes), list(_notes(episodes))
     with h5py.File(data / "main_data.hdf5", "w", track_order=True) as file:
-        controls = [name for target in (ACTION, BRANCHES) for name in schema.controls.get(target, [])]
         is_named = len(schema.targets) > 1 or any(each.names for each in schema.targets)
-        if names := controls if is_named else schema.class_names:
+        if names := episodes.control_names if is_named else schema.class_names:
             file.attrs["action_names"] = list(names)
         for number, episode in enumerate(episodes):
-            _write_episode(file.create_group(f"episode_{number}", track_order=True), episodes, episode, number)
+            group = file.create_group(f"episode_{number}", track_order=True)
+            _write_episode(group, episodes, sensors, episode, number)
             advance(len(episode.positions))
-    observations = {_key(each): _observation_space(episodes, each) for each in _sensors(episodes)}
+    observations = {_key(each): _observation_space(episodes, each) for each in sensors}
     metadata = {
         "total_episodes": len(episodes),
         "total_steps": episodes.samples,
@@ -40,9 +40,7 @@ def write_minari(episodes: Episodes, folder: Path, name: str, advance: Advance) 
         "dataset_id": _dataset_id(name),
         "minari_version": _MINARI_VERSION,
         "dataset_size": round((data / "main_data.hdf5").stat().st_size / 1e6, 1),
-        "description": " ".join(
-            [f"The {episodes.split} split of playmill's version {episodes.manifest.version}.", *notes]
-        ),
+        "description": " ".join([episodes.origin, *notes]),
         "observation_space": json.dumps(_joined(observations)),
         "action_space": json.dumps(_joined({each.name: _action_space(episodes, each) for each in schema.targets})),
     }
@@ -63,8 +61,8 @@ def _notes(episodes: Episodes) -> Iterator[str]:
         yield "The action space is as wide as the actions that were recorded, which may be narrower than the game's."
 
 
-def _write_episode(group: h5py.Group, episodes: Episodes, episode: Episode, number: int) -> None:
-    steps, schema, sensors = len(episode.positions), episodes.schema, _sensors(episodes)
+def _write_episode(group: h5py.Group, episodes: Episodes, sensors: list[Sensor], episode: Episode, number: int) -> None:
+    steps, schema = len(episode.positions), episodes.schema
     seen = np.append(episode.positions, episode.positions[-1] if episode.last is None else episode.last)
     vectors = episodes.vectors(seen) if schema.input(OBS) else np.empty(0)
     for sensor, (parent, name) in zip(sensors, _places(group, "observations", list(map(_key, sensors))), strict=True):
@@ -78,8 +76,7 @@ def _write_episode(group: h5py.Group, episodes: Episodes, episode: Episode, numb
         parent[name] = episode.columns[target]
 
     group["rewards"] = rewards = episode.columns.get(REWARD, np.zeros(steps)).astype(np.float64)
-    is_last = np.arange(steps) == steps - 1
-    group["terminations"], group["truncations"] = is_last & episode.terminated, is_last & (not episode.terminated)
+    group["terminations"], group["truncations"] = episode.columns[TERMINATED], episode.columns[TRUNCATED]
     group.attrs.update(id=number, total_steps=steps, task=episode.task, **{MADE_UP: episode.last is None})
     group.attrs.update({f"rewards_{each}": getattr(rewards, each)() for each in ("sum", "mean", "std", "min", "max")})
     # Minari passes over these, and playmill reads them.
@@ -135,11 +132,11 @@ def _observation_space(episodes: Episodes, sensor: Sensor) -> Space:
 
 
 def _action_space(episodes: Episodes, target: Stream) -> Space:
+    if target.name == LABEL:
+        return {"type": "Discrete", "dtype": "int64", "start": 0, "n": len(episodes.class_names)}
     low, high = episodes.range_of(target.name)
     if target.name == ACTION:
         return _box(low, high)
-    if target.name == LABEL:
-        return {"type": "Discrete", "dtype": "int64", "start": 0, "n": len(episodes.class_names)}
     start, stop = np.minimum(low, 0), np.maximum(episodes.schema.branch_sizes or 2, high + 1)
     return {"type": "MultiDiscrete", "dtype": "int64", "nvec": (stop - start).tolist(), "start": start.tolist()}
 
