@@ -39,6 +39,7 @@ def test_the_defaults_are_the_documented_ones(tmp_path):
         "split": {"dev": 0.1, "test": 0.1, "seed": 0, "by": None},
         "watch": {"settle_seconds": 5, "build_after_seconds": 300, "max_build_gb": 20},
         "nightly": {"cron": "0 2 * * *", "timezone": None},
+        "ui": {"url": None, "review_url": None},
     }
     assert load().model_dump(include=set(documented)) == documented
 
@@ -153,6 +154,8 @@ def test_a_flag_needs_no_quotes_whatever_its_type(flag, key, value):
         ("split.dev=0.9", "split.dev and split.test must add up to less than 1"),
         ("hide_map_box=[5,2,0,3]", "top < bottom"),
         ("hide_map_box=[1,2]", "give [top, bottom, left, right]"),
+        ("ui.url=example.com", "give an address such as"),
+        ("ui.review_url=https://example.com/review?tab=1", "give an address such as"),
         ("nightly.timezone=Mars/Base", "such as Europe/Madrid"),
         ("store=captures", "is inside the captures"),
         ("store=other/../captures/store", "is inside the captures"),

@@ -196,7 +196,7 @@ def trace(
 def review(
     port: Annotated[
         int | None,
-        typer.Option(min=1, max=65535, metavar="N", help="On 127.0.0.1. Default: 3100, or any that is free."),
+        typer.Option(min=1, max=65535, metavar="N", help="On 127.0.0.1. Default: 3100, or the next that is free."),
     ] = None,
     browser: Annotated[bool, typer.Option(help="Open the page in a browser.")] = True,
     captures: Captures = None,

@@ -5,6 +5,7 @@ import pytest
 
 from playmill.review.reviewing import Reviewing
 from playmill.review.server import serving
+from playmill.review.tokens import link_to
 from playmill.runtime.progress import SILENT
 from support.editing import Client
 
@@ -16,6 +17,8 @@ def review(project):
 
         def start(**settings):
             listener = servers.enter_context(socket.create_server(("127.0.0.1", 0)))
-            return Client(servers.enter_context(serving(Reviewing(project.source(**settings), SILENT), listener)))
+            source = project.source(**settings)
+            url = servers.enter_context(serving(Reviewing(source, SILENT), listener, source.load()))
+            return Client(link_to(url, source.load().store))
 
         yield start

@@ -5,6 +5,7 @@ import pytest
 from playmill.edits.file import read_edits
 from playmill.pipeline import Pipeline
 from support.editing import play, rows_of, table, write_edits
+from support.servers import free_port
 
 CUT = {"edit": {"decision": "cut", "recording": "a.npz"}}
 
@@ -14,18 +15,57 @@ def _recording(project):
     project.record_arrays("a.npz", **play(0))
 
 
-def test_another_site_can_neither_read_nor_change(project, review):
-    page, origin = review(), {"Origin": "http://other.invalid"}
-    rebound = {"Host": "other.invalid", "x-playmill": "review"}
-    for path, body in (("api/overview", None), ("api/add", CUT)):
-        assert page.request(path, body, origin | {"Content-Type": "text/plain"})[0] == 403
-        assert page.request(path, body, rebound)[0] == 400
-    asking = origin | {"Access-Control-Request-Method": "POST", "Access-Control-Request-Headers": "x-playmill"}
-    status, headers, _ = page.request("api/add", None, asking, "OPTIONS")
-    assert (status, headers["Access-Control-Allow-Origin"]) == (405, None)
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"Origin": "http://other.invalid"},
+        {"Origin": "http://127.0.0.1:1"},
+        {"Origin": "null"},
+        {"Host": "other.invalid"},
+        {"Host": "127.0.0.1.other.invalid:3100", "Origin": "http://127.0.0.1.other.invalid:3100"},
+        {"Sec-Fetch-Site": "same-site", "Sec-Fetch-Dest": "image"},
+        {"Sec-Fetch-Site": "cross-site", "Sec-Fetch-Dest": "iframe"},
+        {"Cookie": ""},
+        {"Cookie": "", "Authorization": "Bearer "},
+        {"Cookie": "", "Authorization": "Bearer é"},
+    ],
+    ids=str,
+)
+def test_another_site_or_user_can_neither_read_nor_change(project, review, headers):
+    page = review()
+    for path, body in (("", None), ("?token=wrong", None), ("api/overview", None), ("api/add", CUT)):
+        status, answered, _ = page.request(path, body, headers)
+        assert (status, answered["Access-Control-Allow-Origin"], answered["Set-Cookie"]) == (403, None, None)
     assert not (project.folder / "edits.toml").exists()
-    assert page.request("", headers={})[1]["Content-Security-Policy"] == "frame-ancestors 'none'"
-    assert page.request("api/add", CUT)[0] == 200
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1:8000", "localhost:8000", "[::1]:8000"])
+def test_a_tunnel_to_another_local_port_needs_no_setting(review, host):
+    page = review()
+    token = {"Cookie": "", "Authorization": f"Bearer {page.link.partition('token=')[2]}"}
+    assert page.request("api/add", CUT, token | {"Host": host, "Origin": f"http://{host}"})[0] == 200
+    assert page.request("")[1]["Content-Security-Policy"] == "frame-ancestors 'none'"
+
+
+def test_a_token_opens_one_project_until_the_users_secret_is_deleted(project, review, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(project.folder / "state"))
+
+    def token(**settings):
+        return review(**settings).link.partition("token=")[2]
+
+    first, secret = token(), project.folder / "state/playmill/secret"
+    assert first == token() != token(store=str(project.folder / "other"))
+    assert secret.stat().st_mode & 0o077 == secret.parent.stat().st_mode & 0o077 == 0
+    secret.unlink()
+    second = token()
+    secret.write_bytes(b"")
+    assert len({first, second, token()}) == 3
+
+
+def test_a_home_that_cannot_keep_the_secret_gets_a_remedy(project, cli, monkeypatch):
+    (project.folder / "file").touch()
+    monkeypatch.setenv("XDG_STATE_HOME", str(project.folder / "file"))
+    assert "set XDG_STATE_HOME" in cli("review", "--no-browser", "--port", free_port()).stderr
 
 
 def test_edits_made_at_once_through_two_servers_are_all_kept(project, review):

@@ -49,11 +49,13 @@ def rows_of(version, recording):
 class Client:
     """Asks a review server on 127.0.0.1 what the page would."""
 
-    def __init__(self, url):
-        self.url, self._opener = url, urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    def __init__(self, link):
+        handlers = urllib.request.ProxyHandler({}), urllib.request.HTTPCookieProcessor()
+        self.link, self.url, self._opener = link, link.partition("?")[0], urllib.request.build_opener(*handlers)
+        self._opener.open(link).close()
 
     def request(self, path, body=None, headers=None, method=None):
-        sent = {"x-playmill": "review"} if headers is None else headers
+        sent = headers or {}
         data = None if body is None else json.dumps(body).encode()
         try:
             with self._opener.open(urllib.request.Request(self.url + path, data, sent, method=method)) as response:

@@ -1,12 +1,18 @@
 """Processes that a test starts on 127.0.0.1, and waits for."""
 
+import re
 import signal
 import socket
 import subprocess
+import tempfile
 import time
 from contextlib import contextmanager
+from pathlib import Path
 
 import psutil
+
+USERS_BROWSERS = []
+"""Playwright contexts that open the first link of each playmill server, as its user would."""
 
 
 def free_port():
@@ -32,18 +38,39 @@ def heed_ctrl_c():
     signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
+def sign_in(browser, link):
+    page = browser.new_page()
+    page.goto(link, wait_until="commit")
+    page.close()
+
+
 @contextmanager
-def serving(command, port, **options):
-    """Run a server until the block ends, and check that Ctrl-C leaves none of its processes."""
-    server = psutil.Popen(
-        [str(part) for part in command],
-        stdin=subprocess.DEVNULL,
-        preexec_fn=heed_ctrl_c,
-        **options,
-    )
-    try:
-        wait_for(lambda: listening(port) or server.poll() is not None)
+def serving(command, port, *, signing_in=True, **options):
+    """Run a server until the block ends, and check that Ctrl-C leaves none of its processes.
+
+    A playmill command's `links` are those that it printed.
+    """
+    with (
+        tempfile.NamedTemporaryFile() as printed,
+        _running([str(part) for part in command], stdout=printed, **options) as server,
+    ):
+
+        def is_ready():
+            server.links = re.findall(r'(?: is at |"(?:url|review)": ")([^\s"]+)', Path(printed.name).read_text())
+            return listening(port) and len(server.links) >= links_printed
+
+        links_printed = ("playmill_cli" in command) * (1 if "review" in command else 2)
+        wait_for(lambda: is_ready() or server.poll() is not None)
         assert server.poll() is None, "the server stopped"
+        for browser in USERS_BROWSERS if signing_in and server.links else []:
+            sign_in(browser, server.links[0])
+        yield server
+
+
+@contextmanager
+def _running(command, **options):
+    server = psutil.Popen(command, stdin=subprocess.DEVNULL, preexec_fn=heed_ctrl_c, **options)
+    try:
         yield server
     finally:
         family = [server, *server.children(recursive=True)] if server.poll() is None else []

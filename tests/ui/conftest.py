@@ -3,6 +3,8 @@ from contextlib import contextmanager
 
 import pytest
 
+from support.servers import USERS_BROWSERS
+
 # Neither browser can look up a name, so neither reaches beyond this machine.
 BROWSERS = {
     "chromium": ("chromium", {"args": ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]}),
@@ -21,7 +23,11 @@ def page_in(name):
         page = browser.new_context(viewport={"width": 1600, "height": 900}).new_page()
         page.set_default_timeout(90_000)
         page.on("request", lambda request: requested.append(request.url))
-        yield page
+        USERS_BROWSERS.append(page.context)
+        try:
+            yield page
+        finally:
+            USERS_BROWSERS.remove(page.context)
         browser.close()
     assert [url for url in requested if not url.startswith(("http://127.0.0.1:", "file:", "data:", "blob:"))] == []
 

@@ -8,6 +8,7 @@ from playmill.config.source import SettingsSource
 from playmill.model.errors import PlaymillError, counted
 from playmill.review.overview import Overview
 from playmill.review.report import report
+from playmill.review.tokens import link_to
 from playmill_cli.browser import open_browser
 from playmill_cli.destinations import destination
 from playmill_cli.output import Output
@@ -15,18 +16,19 @@ from playmill_cli.output import Output
 
 def serve_review(source: SettingsSource, port: int | None, output: Output, *, browser: bool) -> None:
     from playmill.review.reviewing import Reviewing
-    from playmill.review.server import listen, serving
+    from playmill.review.server import listen, listen_on_usual_port, serving
 
-    with listen(port) as listener:
+    with listen(port) if port else listen_on_usual_port() as listener:
         reviewing = Reviewing(source, output)
-        edits = reviewing.look_again().overview.settings.edits
+        settings = reviewing.look_again().overview.settings
         signal.signal(signal.SIGTERM, signal.default_int_handler)
-        with serving(reviewing, listener) as url, suppress(KeyboardInterrupt):
-            output.say(f"The review page is at {url}", "bold")
-            output.answer({"url": url})
-            output.note(f"Decisions go to {edits}. Ctrl-C stops.")
+        with serving(reviewing, listener, settings) as url, suppress(KeyboardInterrupt):
+            link = link_to(url, settings.store)
+            output.say(f"The review page is at {link}", "bold")
+            output.answer({"url": link})
+            output.note(f"Decisions go to {settings.edits}. Ctrl-C stops.")
             if browser:
-                open_browser(url)
+                open_browser(link)
             while True:
                 time.sleep(1)
 

@@ -4,7 +4,8 @@ from functools import partial
 from playmill.config.source import SettingsSource
 from playmill.review.address import URL_VARIABLE
 from playmill.review.reviewing import Reviewing
-from playmill.review.server import listen, serving
+from playmill.review.server import listen_on_usual_port, serving
+from playmill.review.tokens import link_to
 from playmill.runtime.progress import SILENT
 from playmill_cli.browser import open_browser
 from playmill_cli.output import Output
@@ -14,17 +15,21 @@ def serve_ui(source: SettingsSource, port: int, output: Output, *, browser: bool
     """The review page is served too, so that the links to it in Dagster lead somewhere."""
 
     def announce(url: str) -> None:
-        output.say(f"The UI is at {url}", "bold")
-        output.say(f"The review page is at {review_url}")
-        output.answer({"url": url, "review": review_url})
-        output.note(f"Watching {captures}. Ctrl-C stops.")
+        link, review_link = link_to(url, settings.store), link_to(review_url, settings.store)
+        output.say(f"The UI is at {link}", "bold")
+        output.say(f"The review page is at {review_link}")
+        output.answer({"url": link, "review": review_link})
+        output.note(f"Watching {settings.captures}. Ctrl-C stops.")
         if browser:
-            open_browser(url)
+            open_browser(link)
 
-    captures = source.load().captures
+    settings = source.load()
     output.note("Starting Dagster…")
     from playmill_assets.server import serve
 
-    with listen(None, avoid=port) as listener, serving(Reviewing(source, SILENT), listener) as review_url:
+    with (
+        listen_on_usual_port(avoid=port) as listener,
+        serving(Reviewing(source, SILENT), listener, settings) as review_url,
+    ):
         os.environ[URL_VARIABLE] = review_url
         serve(source, port, announce, partial(output.note, style="red"))

@@ -78,6 +78,14 @@ def _scheduler_address(text: str) -> str:
     return text
 
 
+def _page_address(text: str) -> str:
+    """Spells the address as a browser does, so that it can be compared with a request's origin."""
+    url = str(pydantic.TypeAdapter(pydantic.HttpUrl).validate_python(text)).rstrip("/") + "/"
+    if not re.fullmatch(r"https?://[^/@]+/([\w.~-]+/)*", url):
+        raise ValueError(text)
+    return url
+
+
 def _fraction(text: str) -> str:
     if not re.fullmatch(r"[0-9]{1,9}/[1-9][0-9]{0,8}", text):
         raise ValueError(text)
@@ -100,6 +108,11 @@ _EMPTY_UNSETS = pydantic.BeforeValidator(lambda value: None if value == "" else 
 _LONGEST_SIDE = 8192
 _Side = Annotated[int, Field(ge=1, le=_LONGEST_SIDE)]
 _Size = Annotated[tuple[_Side, _Side] | None, _explained(f"give [height, width], each from 1 to {_LONGEST_SIDE}")]
+_PageAddress = Annotated[
+    Annotated[str, pydantic.AfterValidator(_page_address)] | None,
+    _EMPTY_UNSETS,
+    _explained('give an address such as "https://example.com/playmill"'),
+]
 TimeZone = Annotated[str, pydantic.AfterValidator(_known_timezone)]
 
 
@@ -294,6 +307,19 @@ class NightlySettings(Section):
     )
 
 
+class UiSettings(Section):
+    url: _PageAddress = Field(
+        default=None,
+        description="The address at which you open Dagster's UI, behind a proxy. Default: its port on 127.0.0.1.",
+        examples=["https://example.com/playmill"],
+    )
+    review_url: _PageAddress = Field(
+        default=None,
+        description="The address at which you open the review page, behind a proxy. Default: its port on 127.0.0.1.",
+        examples=["https://example.com/review"],
+    )
+
+
 class Settings(Section):
     captures: Path = Field(default=Path("captures"), description="The folder of recordings. It is only ever read.")
     store: Path = Field(default=Path("store"), description="Where playmill keeps its work and the datasets.")
@@ -396,6 +422,7 @@ class Settings(Section):
     cluster: ClusterSettings = ClusterSettings()
     watch: WatchSettings = WatchSettings()
     nightly: NightlySettings = NightlySettings()
+    ui: UiSettings = UiSettings()
 
     @property
     def keeps_rows_without_class(self) -> bool:
