@@ -34,7 +34,7 @@ from playmill.config.stages import (
     ShardSettings,
     StageSettings,
 )
-from playmill.edits.file import Edit, read_edits
+from playmill.edits.file import Edit, read_edits, without_notes
 from playmill.edits.placed import Edits
 from playmill.edits.placing import Earlier, Placer
 from playmill.formats.registry import wanted_names
@@ -137,7 +137,8 @@ class Pipeline:
 
     @cached_property
     def edits(self) -> list[Edit]:
-        return read_edits(self.settings.edits)
+        """The edits that shape a version, so changing a note starts no build."""
+        return without_notes(read_edits(self.settings.edits))
 
     @cached_property
     def selection(self) -> Selection:

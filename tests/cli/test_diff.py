@@ -35,13 +35,13 @@ def test_diff_tells_each_kind_of_change(cli, project):
     assert [(old["split"], new["split"]) for old, new in episodes["moved"]] == [("train", "test")]
     assert found["splits"] == {"train": [100, 96], "test": [0, 20]}
     assert found["settings"] == {"stack": [1, 2]}
-    assert [(each["rows"], each["note"]) for each in found["edits"]["added"]] == [([0, 4], "slow start")]
+    assert [each["rows"] for each in found["edits"]["added"]] == [[0, 4]]
     shares = [np.mean([row["label"] for row in labels_of(version)]) for version in (before, after)]
     assert found["class_shares"]["1"] == pytest.approx(shares)
 
     text = cli("diff", before).stdout
     assert "test/pinned.npz, episode 0: train -> test" in text
-    assert "cut of rows [0, 4] of cut.npz: slow start" in text
+    assert "cut of rows [0, 4] of cut.npz" in text
     assert "They have the same" in cli("diff", "LATEST").stdout
     assert cli("diff", "nowhere").exit_code == 2
 

@@ -1,4 +1,6 @@
 import re
+import shutil
+from pathlib import Path
 
 import pytest
 
@@ -30,3 +32,10 @@ def decide(project):
         add_edit(placer.marked(Edit(decision=decision, recording=recording, **fields)), pipeline.settings)
 
     return decide
+
+
+@pytest.fixture
+def release_2(project):
+    """Fills the project with what `make_release_2.py` made, and returns its version."""
+    shutil.copytree(Path(__file__).parent / "release-2", project.folder, dirs_exist_ok=True)
+    return Pipeline(project.settings()).store.latest()

@@ -32,7 +32,7 @@ def test_a_version_lacks_exactly_the_cut_rows_and_its_manifest_lists_the_cut(pro
     manifest = json.loads((version / "manifest.json").read_bytes())
     assert manifest["dropped"]["cut"] == len(gone)
     (listed,) = manifest["edits"]
-    assert (listed["note"], listed["found"]) == ("why", {"recording": "a.npz", "rows": [gone.start, gone.stop]})
+    assert listed["found"] == {"recording": "a.npz", "rows": [gone.start, gone.stop]}
 
 
 @pytest.mark.parametrize("mode", ["full", "append"])
@@ -70,11 +70,11 @@ def test_a_cut_moves_no_split(project, built_before, by):
 def test_each_decision_makes_a_new_version_and_undoing_it_gives_the_old_one(project):
     project.record_arrays("a.npz", **play(0))
     first = project.build()
-    write_edits(project, table("note", recording="a.npz", note="good"))
+    write_edits(project, table("dismiss", recording="a.npz", kind="frozen"))
     assert Pipeline(project.settings()).work_left().build != "nothing"
-    noted = project.build()
-    assert noted != first
-    assert read_manifest(noted).shards == read_manifest(first).shards
+    decided = project.build()
+    assert decided != first
+    assert read_manifest(decided).shards == read_manifest(first).shards
     assert Pipeline(project.settings()).work_left().build == "nothing"
     write_edits(project, "# none")
     assert project.build() == first

@@ -44,11 +44,7 @@ def _sections(found: dict[str, Any]) -> dict[str, Iterator[tuple[str, str]]]:
         "Episodes": _episodes(found["episodes"]),
         "Samples": ((split, f"{old:,} -> {new:,}") for split, (old, new) in found["splits"].items()),
         "Settings": ((key, " -> ".join(map(_as_text, pair))) for key, pair in found["settings"].items()),
-        "Edits": (
-            (change, f"{Edit(**each)}{': ' + each['note'] if each['note'] else ''}")
-            for change, some in found["edits"].items()
-            for each in some
-        ),
+        "Edits": ((change, str(Edit(**each))) for change, some in found["edits"].items() for each in some),
         "Class shares": ((name, f"{old:.2%} -> {new:.2%}") for name, (old, new) in shares),
     }
 

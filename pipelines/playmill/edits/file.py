@@ -5,10 +5,10 @@ import re
 import shutil
 import tomllib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
 import filelock
 import pydantic
@@ -65,6 +65,14 @@ class Edit(Record):
         part = f"rows {list(self.rows)} of " if self.rows else episode
         what = {"cut": "cut of ", "dismiss": f"dismissal of {self.kind} in ", "note": "note on "}[self.decision]
         return what + part + (self.recording or "the splits")
+
+
+_AnyEdit = TypeVar("_AnyEdit", bound=Edit)
+
+
+def without_notes(edits: Iterable[_AnyEdit]) -> list[_AnyEdit]:
+    """Returns the cuts and dismissals without their text. Notes are private, so no version may hold one."""
+    return [edit.model_copy(update={"note": None}) for edit in edits if edit.decision != "note"]
 
 
 def read_edits(file: Path) -> list[Edit]:

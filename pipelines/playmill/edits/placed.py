@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from playmill.edits.file import Decision, Edit
+from playmill.edits.file import Decision, Edit, without_notes
 from playmill.model.records import Record
 from playmill.quality.finding import Finding
 from playmill.quality.runs import SHORTEST_STRETCH
@@ -31,7 +31,8 @@ class PlacedEdit(Edit):
 
 class Edits:
     def __init__(self, placed: Sequence[PlacedEdit] = ()) -> None:
-        self.placed = list(placed)
+        self.placed = without_notes(placed)
+        """What a version is made from, and what its manifest lists."""
         self._ranges: defaultdict[tuple[Decision, str | None, str | None], list[tuple[int, int]]] = defaultdict(list)
         for edit in placed:
             if edit.found:

@@ -11,7 +11,9 @@ from typing import Any, Self
 import numpy as np
 
 from playmill.config.settings import Settings
+from playmill.edits.file import read_edits, without_notes
 from playmill.edits.placed import Edits
+from playmill.edits.placing import Placer
 from playmill.merge.merged_set import MergedSet
 from playmill.model.errors import NoSamplesError
 from playmill.model.names import EPISODE, FIRST_ROW, LABEL, RECORDED_RETURN, SOURCE, SPLIT, SPLITS, STEPS, TASK
@@ -30,7 +32,7 @@ class Overview:
         self.settings, self.store = pipeline.settings, pipeline.store
         self.selection = selection = pipeline.selection_so_far()
         self.summary = summary = merged.summary if merged else None
-        self.edit_warnings, self.problem = pipeline.edit_warnings, problem
+        self.problem = problem
         """Why there is no dataset to show."""
         self.findings = worst_first([*summary.findings, *summary.settled]) if summary else []
         self.readable = {
@@ -83,9 +85,14 @@ class Overview:
             "findings": [finding.model_dump() for finding in self.findings],
         }
 
-    def decisions(self, edits: Edits, warnings: Sequence[str] = ()) -> dict[str, Any]:
-        """What these edits, which may be newer than this look, make of its findings."""
-        idle = set(edits.idle_dismissals(self.findings))
+    def decisions(self) -> dict[str, Any]:
+        """Places the edits as their file now has them, notes too, and says what they make of this look's findings."""
+        written, earlier = read_edits(self.settings.edits), Pipeline(self.settings).earlier()
+        # A session of format 1 has no hashes of its steps until its first merge.
+        placer = Placer(self.store, [e for e in self.selection.recordings if e.session.layout == LAYOUT], earlier)
+        placed = placer.place(written)
+        edits, built = Edits(placed), {each.as_written for each in without_notes(earlier.edits)}
+        idle = {each.as_written for each in edits.idle_dismissals(self.findings)}
         return {
             "look": self._name,
             "file": self.settings.edits.name,
@@ -93,15 +100,17 @@ class Overview:
                 {
                     "edit": edit.as_written.model_dump(exclude_none=True),
                     "found": edit.found and edit.found.model_dump(),
-                    "matches": edit not in idle and bool(edit.found or not edit.recording),
+                    "matches": edit.as_written.model_copy(update={"note": None}) not in idle
+                    and bool(edit.found or not edit.recording),
                 }
-                for edit in edits.placed
+                for edit in placed
             ],
             "settled": [
                 edits.settles(each) or ("dropped" if each.kind in self.settings.drop else None)
                 for each in self.findings
             ],
-            "warnings": list(warnings),
+            "warnings": list(placer.news(placed, self.selection.verdicts, self.settings.edits)),
+            "unbuilt": len(set(without_notes(written)) ^ built),
         }
 
     def _recording(self, verdict: Verdict) -> dict[str, Any]:

@@ -10,7 +10,6 @@ from typing import Any
 
 import pydantic_core
 
-from playmill.edits.placed import Edits
 from playmill.review.overview import Overview
 from playmill.review.views import Views
 from playmill.runtime.progress import Progress
@@ -38,11 +37,7 @@ def as_json(answer: object) -> bytes:
 
 def report(overview: Overview, progress: Progress) -> str:
     """The worst findings get pictures first, and the episodes with findings their timelines."""
-    views, content, edits = (
-        Views(overview),
-        overview.as_json(),
-        Edits(overview.summary.edits if overview.summary else ()),
-    )
+    views, content = Views(overview), overview.as_json()
     recordings = content["recordings"]
     sessions = {each["path"]: each["session"] for each in recordings}
     cards, strips = {}, {}
@@ -56,7 +51,7 @@ def report(overview: Overview, progress: Progress) -> str:
         if session := recordings[episode["recording"]]["session"]:
             rows = range(episode["start"], episode["stop"])
             strips[_question("strip", session, rows)] = partial(views.strip, session, rows)
-    answers = {"overview": content, "edits": overview.decisions(edits, overview.edit_warnings)}
+    answers = {"overview": content, "edits": overview.decisions()}
     with progress.task("Drawing", _CARD_BYTES + _STRIP_BYTES) as advance:
         answers |= _within(_CARD_BYTES, cards.items(), advance) | _within(_STRIP_BYTES, strips.items(), advance)
     return page(answers)

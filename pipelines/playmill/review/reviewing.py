@@ -7,12 +7,10 @@ from typing import Annotated, Any, NamedTuple, TypeVar
 import pydantic
 
 from playmill.config.source import SettingsSource
-from playmill.edits.file import add_edit, edit_of, read_edits, remove_edit
-from playmill.edits.placed import Edits
+from playmill.edits.file import add_edit, edit_of, remove_edit
 from playmill.edits.placing import Placer
 from playmill.model.errors import PlaymillError, SettingsError
 from playmill.model.records import Record
-from playmill.pipeline import Pipeline
 from playmill.review.model_view import ModelView
 from playmill.review.overview import Overview
 from playmill.review.views import Views
@@ -57,7 +55,7 @@ class Reviewing:
 
     def answer(self, name: str, given: Mapping[str, Any]) -> object:
         if name in ("overview", "edits"):
-            return self._fresh().as_json() if name == "overview" else self._decisions()
+            return self._fresh().as_json() if name == "overview" else self._fresh().decisions()
         overview, views, _ = self._current()
         asked = _checked(_Stretch, dict(given))
         session = views.session(asked.session)
@@ -95,7 +93,7 @@ class Reviewing:
             changed = add_edit(edit, overview.settings)
         else:
             raise SettingsError(f"There is no change {name!r}.")
-        return self._decisions() | {"changed": edit.model_dump(exclude_none=True) if changed else None}
+        return self._fresh().decisions() | {"changed": edit.model_dump(exclude_none=True) if changed else None}
 
     def _current(self) -> _Look:
         if self._look:
@@ -108,16 +106,6 @@ class Reviewing:
         with self._looking:
             look = self._current()
             return (look if look.overview.store.last_turn() in (look.turn, None) else self.look_again()).overview
-
-    def _decisions(self) -> dict[str, Any]:
-        overview = self._fresh()
-        settings, selection = overview.settings, overview.selection
-        edits, earlier = read_edits(settings.edits), Pipeline(settings).earlier()
-        placer = Placer(overview.store, selection.recordings, earlier)
-        placed = placer.place(edits)
-        unbuilt = len(set(edits) ^ {each.as_written for each in earlier.edits})
-        warnings = list(placer.news(placed, selection.verdicts, settings.edits))
-        return overview.decisions(Edits(placed), warnings) | {"unbuilt": unbuilt}
 
     def _model(self, overview: Overview) -> ModelView:
         if not (version := overview.store.latest()):

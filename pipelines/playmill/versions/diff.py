@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import pyarrow.parquet as pq
 
 from playmill.config.source import dotted
+from playmill.edits.file import without_notes
 from playmill.model.names import EPISODE, EPISODE_ID, RECORDING, SPLIT, STEPS
 from playmill.versions.manifest import Manifest, Version
 
@@ -119,8 +120,9 @@ def _settings(manifest: Manifest) -> dict[str, Any]:
 
 
 def _edits_only_in(manifest: Manifest, other: Manifest) -> list[dict[str, Any]]:
-    theirs = {edit.as_written for edit in other.edits}
-    written = (edit.as_written for edit in manifest.edits)
+    """Notes are no difference: only the manifests of release 2 hold any."""
+    theirs = {edit.as_written for edit in without_notes(other.edits)}
+    written = dict.fromkeys(edit.as_written for edit in without_notes(manifest.edits))
     return [edit.model_dump(mode="json", exclude={"content"}) for edit in written if edit not in theirs]
 
 
