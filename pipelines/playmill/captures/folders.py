@@ -27,6 +27,8 @@ class Part(NamedTuple):
     """What the dataset's index says of it. While this and its files stay the same, so does the part."""
     session_bytes: int = 0
     """An estimate, where the size of its files would mislead."""
+    split: str = ""
+    """The name of the split that the dataset puts it in. It is no fact, since a change needs no new reading."""
 
 
 class Found(NamedTuple):

@@ -90,7 +90,8 @@ class Inventory:
     def name(self) -> str:
         """Changes with the folder, but not with `include` or `exclude`, which change the stamp of a folder of parts."""
         files = [(each.path, None if each.parts else each.stamp, each.unreachable) for each in self.captures]
-        return content_name(files, sorted(self._listing.seen))
+        splits = [(each.path, each.part.split) for each in self.captures if each.part and each.part.split]
+        return content_name(files, sorted(self._listing.seen), *splits)
 
     def unmatched_globs(self, archived: Iterable[str]) -> list[str]:
         """A warning for each, since a slip in one takes or leaves the wrong recordings."""

@@ -14,7 +14,7 @@ _MAY_END_A_DATE = re.compile(r"^[0-9]{2}|(?:19|20)[0-9]{2}[-_.]?[01][0-9]")
 _TIME_DIGITS = (0, 4, 6)  # 20200403, 202004031230 or 20200403123059.
 _NUMBER = re.compile(r"([0-9]+)")
 _DATE_FOLDERS = re.compile(r"/(?:19|20)[0-9]{2}/[01][0-9]/[0-3][0-9]/")
-_PINS = {"train": TRAIN, "dev": DEV, "val": DEV, "valid": DEV, "validation": DEV, "test": TEST}
+SPLIT_NAMES = {"train": TRAIN, "dev": DEV, "val": DEV, "valid": DEV, "validation": DEV, "test": TEST}
 
 
 @lru_cache(1 << 16)
@@ -36,7 +36,14 @@ def day_in(path: str) -> str | None:
 def pinned_split(path: str) -> int:
     """The split of the nearest folder that is named for one, or `UNPLACED`."""
     folders = path.lower().split("/")  # A recording can be a folder itself.
-    return next((_PINS[folder] for folder in reversed(folders) if folder in _PINS), UNPLACED)
+    return next((SPLIT_NAMES[folder] for folder in reversed(folders) if folder in SPLIT_NAMES), UNPLACED)
+
+
+@lru_cache(1 << 8)
+def split_in_name(name: str) -> int:
+    """The split that a file means by a name such as `valid`, `expert_train` or `test-unseen`, or `UNPLACED`."""
+    meanings = SPLIT_NAMES | {"training": TRAIN, "eval": DEV, "evaluation": DEV, "testing": TEST}
+    return max(meanings.get(word, UNPLACED) for word in re.split("[^a-z]+", name.lower()))
 
 
 def task_in(path: str, own_folders: int = 0) -> str:
@@ -47,7 +54,8 @@ def task_in(path: str, own_folders: int = 0) -> str:
 @lru_cache(1 << 12)
 def _task_of_folder(folder: str) -> str:
     names = _DATE_FOLDERS.sub("/", f"/{folder}/").split("/")
-    return next((name for name in reversed(names) if name and name.lower() not in _PINS and not _is_date(name)), "")
+    tasks = (name for name in reversed(names) if name and name.lower() not in SPLIT_NAMES and not _is_date(name))
+    return next(tasks, "")
 
 
 def _is_date(name: str) -> bool:

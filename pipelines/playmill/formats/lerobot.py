@@ -2,6 +2,7 @@
 
 import math
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -13,6 +14,7 @@ import numpy as np
 import xxhash
 
 from playmill.captures.folders import Folder, Found, Part
+from playmill.captures.paths import split_in_name
 from playmill.captures.scan import Stamp
 from playmill.config.settings import ActionKind, ArraySettings, LimitSettings
 from playmill.config.stages import ScanSettings
@@ -25,12 +27,14 @@ from playmill.formats.layout.reading import REVISION, SETTINGS_USED, Known, read
 from playmill.formats.limits import Limits
 from playmill.formats.reader import Reader, Recording, Sink, Source
 from playmill.model.errors import BrokenFileError, RecordingError, first_line
+from playmill.model.names import TRAIN, UNPLACED
 from playmill.model.records import Record, content_name
 from playmill.tables.columns import Array
 
 _INFO, _DATA, _STATE = "meta/info.json", "data", "observation.state"
 _EPISODE_FILE = re.compile(r"episode_([0-9]{1,9})\.parquet")
 _FIELD = re.compile(r"\{(\w+)(?::0?([0-9]{1,2})d)?\}")
+_RANGE = re.compile(r"\s*([0-9]{0,18})\s*:\s*([0-9]{0,18})\s*")
 _NUMBERING = ("index", "episode_index", "task_index")
 
 
@@ -104,7 +108,23 @@ def _info(file: Path, limits: Limits) -> dict[str, Any]:
         raise RecordingError(f"it is a LeRobot dataset of {version}, and v2 and v3 are read. Convert it with LeRobot.")
     if not (isinstance(info.get("features"), dict) and isinstance(info.get("fps"), int | float) and info["fps"] > 0):
         raise BrokenFileError(f"{_INFO} lacks its features or its fps")
-    return info
+    return info | {"splits": _splits(info.get("splits") or {})}
+
+
+def _splits(written: dict[str, object]) -> dict[str, range]:
+    """Returns the episodes of each split, the most held out first. LeRobot calls all that it records train."""
+    holds_out = any(split_in_name(name) > TRAIN for name in written)
+    splits = {}
+    for name in sorted(written, key=split_in_name, reverse=True):
+        if ends := _RANGE.fullmatch(str(written[name])):
+            if holds_out or split_in_name(name) == UNPLACED:
+                splits[name] = range(int(ends[1] or 0), int(ends[2] or sys.maxsize))
+        elif split_in_name(name) > TRAIN:
+            raise RecordingError(
+                f"{_INFO} gives the split {name} as {written[name]!r}, so the held-out episodes are not known. "
+                'Give the first episode and the one after the last, as in "80:100".'
+            )
+    return splits
 
 
 def _indexes(folder: Folder) -> list[str]:
@@ -159,7 +179,8 @@ def _found(folder: Folder, info: dict[str, Any], entry: dict[str, Any], tasks: s
     )
     files = {name: _locate(folder, each, name, number) for name, each in expected.items()}
     pixels = sum(math.prod(each.get("shape") or [0]) for each in cameras.values())
-    part = Part(number, facts.model_dump_json(), int(pixels * (facts.length or 0)))
+    split = next((name for name, episodes in info["splits"].items() if number in episodes), "")
+    part = Part(number, facts.model_dump_json(), int(pixels * (facts.length or 0)), split)
     return Found(
         f"episode-{number}", folder.location / _INFO, tuple((name, file) for name, file in files.items() if file), part
     )

@@ -142,6 +142,8 @@ class Recording:
     salvaged: bool = False
     """It could not have been read without `salvage`."""
     tasks: tuple[str, ...] = ()
+    pins: tuple[int, ...] = ()
+    """Where the recording holds episodes out itself, the split of each episode, or `UNPLACED`."""
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 
-from playmill.captures.paths import pinned_split
 from playmill.config.stages import MergeSettings
 from playmill.edits.placed import Edits
 from playmill.merge.format_1 import Published, inherit_splits
@@ -168,7 +167,7 @@ def merge_into(
 def _repeat_precedence(selected: Sequence[Selected], ledger: Ledger) -> list[int]:
     """Held-out rows must not be dropped for a copy that is then trained on. So pins go first, and then the oldest."""
     ages = {content: age for age, content in enumerate(reversed(ledger.by_content), 1)}
-    return [max(pinned_split(path), TRAIN) * (len(ages) + 1) + ages.get(each.content, 0) for path, _, each in selected]
+    return [max(TRAIN, *each.pins) * (len(ages) + 1) + ages.get(each.session.content, 0) for each in selected]
 
 
 def overlaps(store: Store, merged: MergedSet, threads: int) -> dict[str, int]:
@@ -200,7 +199,7 @@ def _without_shared_frames(store: Store, selected: Sequence[Selected], gathered:
 
 
 def _folder(store: Store, selected: Sequence[Selected], settings: MergeSettings, edits: Edits) -> Path:
-    sources = [(path, day, session.name) for path, day, session in selected]
+    sources = [(path, day, session.name, *(session.pins or ())) for path, day, session in selected]
     return store.merged / content_name(_LAYOUT_REVISION, AUDIT_REVISION, sources, settings, edits.placed)
 
 

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from playmill.captures.paths import pinned_split
 from playmill.config.settings import SplitSettings
 from playmill.merge.kinship import continuations, follow_files, kinship_of
 from playmill.merge.ledger import Ledger
@@ -54,7 +53,7 @@ def assign_splits(
         ledger, deal, mask_at(len(everyone), entries[has_steps]), entries[continuations(selected)], threads
     )
 
-    pins = np.where(has_steps, np.array([pinned_split(each.path) for each in selected])[episodes[SOURCE]], UNPLACED)
+    pins = np.where(has_steps, [pin for each in selected for pin in each.pins], UNPLACED)
     pinned, remembered = kin.highest(entries, pins), kin.highest(everyone, deal.splits)
     inherited = kin.highest(entries, np.where(files.replaced >= 0, deal.splits[files.replaced], UNPLACED))
     splits = np.select([pinned >= 0, remembered >= 0], [pinned, remembered], inherited)

@@ -106,7 +106,7 @@ def summarise(
     tallies = [each.session.tallies[source.action_timing] for each, source in zip(selected, sources, strict=True)]
     warnings = [
         *assignment.warnings,
-        *_empty_split_warnings(counts, sources, episodes, settings),
+        *_empty_split_warnings(counts, selected, sources, episodes, settings),
         *_task_warnings(episodes, gathered.tasks, counts, settings),
         *(_drop_warnings(selected, episodes, settings, edits) if schema.timeline else ()),
     ]
@@ -220,13 +220,19 @@ def _drop_warnings(
 
 
 def _empty_split_warnings(
-    counts: dict[str, int], sources: list[SourceRecording], episodes: Columns, settings: MergeSettings
+    counts: dict[str, int],
+    selected: Sequence[Selected],
+    sources: list[SourceRecording],
+    episodes: Columns,
+    settings: MergeSettings,
 ) -> list[str]:
     def cause(split: str) -> str:
         if any(split in source.episodes for source in sources):
             return "Each of its samples shares a frame with another split, and was dropped"
         if ((episodes[STEPS] == 0) & (episodes[UNCUT_STEPS] > 0)).any():
             return "No episode moves to take the place of one that is cut"
+        if all(min(each.pins) >= 0 for each in selected):
+            return "Every episode is pinned, by its folder or by its own file"
         return "Splits take whole episodes, from three up, and keep copies together"
 
     return [

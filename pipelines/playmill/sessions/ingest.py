@@ -91,7 +91,7 @@ def ingest(store: Store, settings: ReadSettings, capture: Capture, advance: Adva
             outcome = read(source, fingerprint, folder, advance, settings)
             if _is_unfinished(capture, outcome):
                 return STILL_WRITING
-            _keep(store, outcome, folder, settings)
+            _keep(store, outcome, folder, capture.location, settings)
         return Stored(fingerprint, outcome.name)
     except MissingPackageError as error:
         return Postponed(str(error))
@@ -106,18 +106,16 @@ def _is_unfinished(capture: Capture, outcome: Session | Refusal) -> bool:
     return (broken and capture.young) or capture.has_changed()
 
 
-def _keep(store: Store, outcome: Session | Refusal, folder: Path, encoding: Encoding) -> None:
+def _keep(store: Store, outcome: Session | Refusal, folder: Path, recording: Path, encoding: Encoding) -> None:
     if isinstance(outcome, Refusal):
         for unfinished in folder.iterdir():
             unfinished.unlink()
     (folder / SUMMARY).write_bytes(outcome.model_dump_json().encode())
     destination = store.sessions / outcome.name
-    # What is in the way has lost its summary, has too little of the pixels, or is a refusal that no longer stands.
-    if (
-        destination.exists()
-        and not (isinstance(found := find_session(store, outcome.name), Session) and found.can_give(encoding))
-        and found != outcome
-    ):
+    # What is in the way has lost its summary, lacks pixels or pins, or is a refusal that no longer stands.
+    is_in_the_way, found = destination.exists(), find_session(store, outcome.name)
+    is_complete = isinstance(found, Session) and found.can_give(encoding) and not found.lacks_pins_of(recording)
+    if is_in_the_way and not is_complete and found != outcome:
         with suppress(FileNotFoundError):  # A copy of the file is clearing it too.
             store.discard(destination)
     try:

@@ -117,6 +117,7 @@ def read(
             has_results=result_of(recording.schema.main_input.name) in rows,
             has_time=TIME in rows,
             tasks=recording.tasks,
+            pins=recording.pins,
             tallies={timing: tally(rows, timing) for timing in get_args(Timing)},
             peaks=source.limits.peaks,
         )

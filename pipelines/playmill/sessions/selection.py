@@ -8,14 +8,14 @@ from typing import Literal, NamedTuple
 
 from playmill.captures.folders import suffix_of
 from playmill.captures.inventory import why_passed_over
-from playmill.captures.paths import natural_order, pinned_split
+from playmill.captures.paths import natural_order, pinned_split, split_in_name
 from playmill.captures.scan import Capture, is_excluded
 from playmill.config.stages import SelectSettings
 from playmill.formats.limits import first_past
 from playmill.formats.registry import readers, wanted_names
 from playmill.formats.tables import TABLE, VIDEO
 from playmill.model.errors import SettingsError, listed
-from playmill.model.names import LABEL
+from playmill.model.names import LABEL, UNPLACED
 from playmill.model.schema import Schema
 from playmill.runtime.progress import Progress
 from playmill.runtime.workers import Workers
@@ -62,6 +62,12 @@ class Selected(NamedTuple):
     path: str
     day: str
     session: Session
+
+    @property
+    def pins(self) -> list[int]:
+        """Each episode's pin, or `UNPLACED`. Of the folder's and the recording's own, the more held out counts."""
+        by_folder = pinned_split(self.path)
+        return [max(by_folder, own) for own in self.session.pins or ()] or [by_folder] * self.session.episodes
 
 
 @dataclass(frozen=True)
@@ -124,6 +130,7 @@ def select(sessions: Sessions, settings: SelectSettings, current: Schema | None)
     verdicts = [_held_to(schema, each) for each in verdicts] if len(votes) > 1 else verdicts
     verdicts, bystanders = _sparing_bystanders(verdicts, sessions.inventory.captures)
     selected = _selected(verdicts)
+    warnings += _unheeded_pins(selected, sessions.inventory.captures)
     return Selection(
         verdicts,
         schema,
@@ -161,6 +168,16 @@ def _left_unused(sessions: Sessions, selected: Sequence[Selected], schema: Schem
             yield why_passed_over(strays)
 
 
+def _unheeded_pins(selected: Sequence[Selected], captures: Sequence[Capture]) -> Iterator[str]:
+    """Warns of folders that a recording's own split overrules, and of own splits whose names mean nothing."""
+    if overruled := [each.path for each in selected if UNPLACED < pinned_split(each.path) < max(each.pins)]:
+        yield f"{listed(overruled, 3)}: its own splits hold episodes out, and that beats the pin of its folder."
+    named = {each.part.split: each.path for each in reversed(captures) if each.part and not each.excluded}
+    for name, path in named.items():
+        if name and split_in_name(name) == UNPLACED:
+            yield f"The split {name!r} of {path} pins nothing. To hold its episodes out, name it dev or test."
+
+
 def _mixed_timings(selected: Sequence[Selected], settings: SelectSettings) -> Iterator[str]:
     """Each file's timing is read from its own rows, and one recorder has only one."""
     by_recorder: defaultdict[object, dict[str, str]] = defaultdict(dict)
@@ -180,7 +197,11 @@ def _judge_capture(sessions: Sessions, capture: Capture, settings: SelectSetting
     path, day = capture.path, sessions.inventory.day(capture)
     if capture.excluded:
         return Verdict(path, day, "excluded", reason="the include or exclude setting leaves it out.")
-    verdict = judge(path, day, sessions.outcome(capture), settings)
+    outcome = sessions.outcome(capture)
+    if capture.part and capture.part.split and isinstance(outcome, Session):
+        # The split is not stored with the session, which stays the same when only the dataset's index changes.
+        outcome = outcome.model_copy(update={"pins": (split_in_name(capture.part.split),) * outcome.episodes})
+    verdict = judge(path, day, outcome, settings)
     if not capture.unreachable or verdict.status == "rejected":
         return verdict
     if not sessions.inventory.fingerprint(capture) and capture.location.suffix.lower() in wanted_names().suffixes:
@@ -264,7 +285,7 @@ def _without_copies(verdicts: list[Verdict]) -> list[Verdict]:
     copies = {}
     counts = Counter(each.session.content for each in verdicts if each.session)
     shared = _selected([each for each in verdicts if each.session and counts[each.session.content] > 1])
-    for path, _, session in sorted(shared, key=lambda each: -pinned_split(each.path)):
+    for path, _, session in sorted(shared, key=lambda each: -max(each.pins)):
         if (original := originals.setdefault(session.content, path)) != path:
             copies[path] = f"it is a copy of {original}, which is used."
     return [each.overruled("duplicate", copies[each.path]) if each.path in copies else each for each in verdicts]

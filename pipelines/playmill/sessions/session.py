@@ -17,6 +17,9 @@ import xxhash
 from playmill.captures.inventory import Fingerprint
 from playmill.config.settings import CompactSettings, Timing
 from playmill.config.stages import Encoding, ReadSettings
+from playmill.formats.arrays import HDF5
+from playmill.formats.containers.hdf5 import has_group
+from playmill.formats.layout.pins import MASKS
 from playmill.formats.reader import Conventions
 from playmill.formats.registry import readers
 from playmill.model.errors import PlaymillError
@@ -138,6 +141,8 @@ class Session(Record):
     has_time: bool = False
     tasks: tuple[str, ...] = ()
     """The texts that the recording holds."""
+    pins: tuple[int, ...] | None = None
+    """The split that the recording itself gives each episode. Releases 1 and 2 did not read it, and left None."""
     peaks: dict[str, float] = pydantic.Field(default_factory=dict)
     """The most that reading it asked of each of the limits."""
     from_jpeg: tuple[str, ...] = ()
@@ -155,6 +160,13 @@ class Session(Record):
         """Whether it has each image as these settings want it, or exact, from which any form can be made."""
         images = self.sample_schema.images
         return all(self.file_in(each, EXACT) or self.file_in(each, forms_for(each, encoding)) for each in images)
+
+    def lacks_pins_of(self, recording: Path) -> bool:
+        """Whether an earlier release read this recording, and passed over the masks that give its splits."""
+        try:
+            return self.pins is None and self.format == HDF5.name and has_group(recording, MASKS)
+        except OSError:  # Reading it again reports the fault.
+            return True
 
     def timing(self, action_timing: Timing | None) -> Timing:
         return (action_timing or self.conventions.timing) if self.sample_schema.timeline else "same"
@@ -224,10 +236,12 @@ class SessionNames:
     def look_up(
         self, store: Store, fingerprint: Fingerprint, location: Path, *, can_be_read: bool = True
     ) -> Session | Refusal | None:
-        """A session with too little of the pixels counts only where reading the recording again is impossible."""
+        """A session that lacks pixels or pins counts only where reading the recording again is impossible."""
         for name in self.to_look_for(fingerprint):
             found = self._if_standing(store, name)
-            if found and (isinstance(found, Refusal) or not can_be_read or found.can_give(self._settings)):
+            if found and (isinstance(found, Refusal) or not can_be_read):
+                return found
+            if isinstance(found, Session) and found.can_give(self._settings) and not found.lacks_pins_of(location):
                 return found
         return self._if_standing(store, self.at_place(fingerprint, location))
 

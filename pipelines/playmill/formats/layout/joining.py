@@ -47,9 +47,22 @@ def _in_groups(members: Members) -> Members:
 
 def _with_groups_joined(members: Members, settings: ArraySettings) -> Members:
     """Where each group is an episode, as `data/demo_0` is, its members lose the group's name."""
+    inside, outside, groups = _by_group(members, settings)
+    if len(inside) < 2:
+        return members
+    return outside | {name: _of_every_group(name, by_group, groups) for name, by_group in inside.items()}
+
+
+def episode_groups(members: Members, settings: ArraySettings) -> list[str]:
+    """The groups that `join_members` lays end to end, in that order."""
+    return _by_group(_in_groups(members), settings)[2]
+
+
+def _by_group(members: Members, settings: ArraySettings) -> tuple[dict[str, Members], Members, list[str]]:
+    """Returns the members in the episodes' groups by name and then by group, the other members, and the groups."""
     acting = {group for name in members if (group := _group_of_actions(name, settings))}
     if not acting or has_actions(members, settings):
-        return members
+        return {}, members, []
     # A group that is named like the others is an episode too, even if it lacks its actions.
     depths, patterns = sorted({group.count("/") + 1 for group in acting}), {_DIGITS.sub("0", group) for group in acting}
     inside: defaultdict[str, Members] = defaultdict(dict)
@@ -60,10 +73,7 @@ def _with_groups_joined(members: Members, settings: ArraySettings) -> Members:
             inside[name[len(group) + 1 :]][group] = member
         else:
             outside[name] = member
-    if len(inside) < 2:
-        return members
-    groups = sorted({group for by_group in inside.values() for group in by_group}, key=natural_order)
-    return outside | {name: _of_every_group(name, by_group, groups) for name, by_group in inside.items()}
+    return inside, outside, sorted({group for by_group in inside.values() for group in by_group}, key=natural_order)
 
 
 def _group_of_actions(name: str, settings: ArraySettings) -> str | None:

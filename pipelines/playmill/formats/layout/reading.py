@@ -12,6 +12,7 @@ from playmill.formats.layout.axes import Flattened, flatten
 from playmill.formats.layout.episodes import Episodes, Steps, find_episodes, unequal
 from playmill.formats.layout.joining import join_members
 from playmill.formats.layout.notes import Notes
+from playmill.formats.layout.pins import is_mask, read_pins
 from playmill.formats.layout.results import find_results
 from playmill.formats.layout.roles import Roles, find_roles
 from playmill.formats.layout.rows import (
@@ -76,6 +77,8 @@ def read_steps(members: Members, source: Source, sink: Sink, known: Known) -> Re
     alignment = align(controls, steps, episodes, rewards, settled)
     notes.evidence["timing"] = f"{alignment.timing}, {alignment.why}"
 
+    pins = read_pins(members, settings, steps, episodes, notes)
+
     rows = outcomes(steps, episodes, alignment, rewards)
     is_dreamer = alignment.timing == "previous" or alignment.rewards_come_late
     may_be_label = is_dreamer or not (roles.is_released or known.whole_episodes)
@@ -107,7 +110,7 @@ def read_steps(members: Members, source: Source, sink: Sink, known: Known) -> Re
         update={"channel_order": stored.order, "own_folders": known.own_folders}
     )
     damage = " ".join(filter(None, [known.damage, _lost_note(stored.lost)])) or None
-    return Recording(schema, rows, conventions, damage, tasks=tasks)
+    return Recording(schema, rows, conventions, damage, tasks=tasks, pins=pins)
 
 
 def _note_roles(roles: Roles, given: ArraySettings, known: Known, notes: Notes) -> None:
@@ -172,7 +175,7 @@ def _conventions(steps: Steps, alignment: Alignment, notes: Notes) -> Convention
         are_by_name=notes.are_by_name,
         evidence={printable(topic): printable(text) for topic, text in notes.evidence.items()},
         doubts=tuple(dict.fromkeys(map(printable, doubts))),
-        unread=tuple(printable(each.name) for each in roles.unread),
+        unread=tuple(printable(each.name) for each in roles.unread if not is_mask(each)),
         open_ends=(not flags[0][0], not flags[1][-1]) if flags else (False, False),
     )
 
