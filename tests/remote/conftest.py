@@ -1,4 +1,4 @@
-"""Each test runs against a folder, and under `make test-s3` against SeaweedFS on 127.0.0.1."""
+"""Each test runs against a folder, and under `make test-s3` against SeaweedFS and an SFTP server on 127.0.0.1."""
 
 import json
 import os
@@ -10,7 +10,7 @@ from contextlib import suppress
 import pytest
 
 from support.servers import free_port, listening, wait_for
-from support.tools import missing
+from support.tools import missing, require_package
 
 KEY, SECRET = "playmillkey", "playmill-secret-0123"
 
@@ -92,6 +92,42 @@ class InAFolder:
             self._monkeypatch.setattr(type(self.files), name, method)
 
 
+class OverSftp:
+    def __init__(self, folder, request, monkeypatch):
+        require_package("paramiko")
+        import fsspec
+
+        from remote.sftp_server import SftpServer
+
+        monkeypatch.setitem(fsspec.config.conf, "sftp", {"allow_agent": False, "look_for_keys": False})
+        self.server = SftpServer(folder, SECRET)
+        request.addfinalizer(self.server.stop)
+        self.url = f"sftp://me:{SECRET}@127.0.0.1:{self.server.port}/pushes/maze"
+        self.stop, self.start = self.server.stop, self.server.start
+
+    @property
+    def files(self):
+        import fsspec
+
+        return fsspec.url_to_fs(self.url, skip_instance_cache=True)[0]
+
+
+class OnTheHub:
+    def __init__(self, request, monkeypatch):
+        require_package("huggingface_hub")
+        import fsspec
+        import huggingface_hub
+        from huggingface_hub.utils._http import default_client_factory
+
+        from remote.hub import ENDPOINT, REPOSITORY, Hub
+
+        self.hub, self.url = Hub(), f"hf://datasets/{REPOSITORY}"
+        monkeypatch.setitem(fsspec.config.conf, "hf", {"endpoint": ENDPOINT, "token": SECRET})
+        huggingface_hub.set_client_factory(self.hub.client)
+        request.addfinalizer(lambda: huggingface_hub.set_client_factory(default_client_factory))
+        request.addfinalizer(huggingface_hub.HfFileSystem.clear_instance_cache)
+
+
 @pytest.fixture(scope="session")
 def s3_server(tmp_path_factory):
     server = S3Server(tmp_path_factory.mktemp("s3"))
@@ -99,13 +135,17 @@ def s3_server(tmp_path_factory):
     server.stop()
 
 
-@pytest.fixture(params=["folder", pytest.param("s3", marks=pytest.mark.s3)])
+@pytest.fixture(params=["folder", *(pytest.param(kind, marks=pytest.mark.s3) for kind in ("s3", "sftp"))])
 def remote(request, tmp_path, monkeypatch):
     for name in [each for each in os.environ if each.startswith(("AWS_", "FSSPEC_"))]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("PLAYMILL_CACHE", str(tmp_path / "cache"))
     if request.param == "folder":
         return InAFolder(tmp_path / "remote", monkeypatch)
+    if request.param == "sftp":
+        return OverSftp(tmp_path / "remote", request, monkeypatch)
+    if request.param == "hub":
+        return OnTheHub(request, monkeypatch)
     server = request.getfixturevalue("s3_server")
     settings = {"ACCESS_KEY_ID": KEY, "SECRET_ACCESS_KEY": SECRET, "ENDPOINT_URL": server.url, "MAX_ATTEMPTS": "3"}
     for name, value in (settings | {"EC2_METADATA_DISABLED": "true"}).items():

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 import playmill
+from playmill.storage import backends
 from playmill.storage.object_store import ObjectStore
-from playmill.versions import cache, push
+from playmill.versions import push
 from playmill.versions.manifest import read_manifest
 from upkeep.tools import flip_a_byte
 
@@ -30,8 +31,9 @@ def version(project):
 
 @pytest.fixture
 def one_at_a_time(monkeypatch):
-    for module in (push, cache):
-        monkeypatch.setattr(module, "TRANSFERS_AT_ONCE", 1)
+    for backend in (backends.Bucket, backends.LocalFolder):
+        monkeypatch.setattr(backend, "reads_at_once", 1)
+        monkeypatch.setattr(backend, "writes_at_once", 1)
 
 
 def spy(monkeypatch, method, on_call=lambda names: None):
@@ -41,7 +43,7 @@ def spy(monkeypatch, method, on_call=lambda names: None):
     def call(self, name, *more):
         on_call(names)
         result = real(self, name, *more)
-        names.append(name)
+        names.extend([name] if isinstance(name, str) else name)
         return result
 
     monkeypatch.setattr(ObjectStore, method, call)
@@ -124,7 +126,7 @@ def test_a_damaged_object_is_named_and_never_trained_on(cli, version, remote, da
     for _ in range(2):
         with pytest.raises(playmill.PlaymillError, match=f"{name}.* is damaged"):
             playmill.open_dataset(remote.url)
-    remote.files.rm_file(path)
+    remote.files.rm(path)
     cli("push", remote.url)
     assert epoch(remote.url) == epoch(version)
 

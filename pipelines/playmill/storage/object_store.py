@@ -2,14 +2,14 @@
 
 import hashlib
 import re
-import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from playmill.model.errors import DISK_FULL, MissingPackageError, PlaymillError, SettingsError
+from playmill.storage.backends import Bucket, backend_for
 
 _CREDENTIALS = re.compile(r"(?<=://)(.*\?.*@.*|.*@)|\?.*", re.DOTALL)
 """Where a ? comes before an @, either may be part of a secret, so all of it goes."""
@@ -42,8 +42,15 @@ class ObjectStore:
         """Where it is, if that is on this machine."""
         return Path(self._opened[1]) if self._protocol in ("file", "local") else None
 
+    @property
+    def backend(self) -> Bucket:
+        """Says how many transfers the store takes at once, and how many files suit one `write`."""
+        with self._asking(""):
+            return self._opened[0]
+
     def read(self, name: str) -> bytes | None:
         with self._asking(name) as (files, path), suppress(FileNotFoundError):
+            files.invalidate_cache()  # Some clients would trust an old listing, and miss what another pusher wrote.
             return bytes(files.cat_file(path))
         return None
 
@@ -55,54 +62,65 @@ class ObjectStore:
         return False
 
     def sizes(self, folder: str) -> dict[str, int]:
+        """Lists a folder, or the top for "". Hidden names are left out, since unfinished files have such."""
         with self._asking(folder) as (files, path), suppress(FileNotFoundError):
             files.invalidate_cache()
-            return {each["name"].rpartition("/")[2]: each["size"] for each in files.ls(path, detail=True)}
+            found = {each["name"].rpartition("/")[2]: each["size"] for each in files.ls(path, detail=True)}
+            return {name: size for name, size in found.items() if name and not name.startswith(".")}
         return {}
 
-    def write(self, name: str, content: bytes | Path) -> None:
-        """It appears whole. Object stores, which are fsspec's async ones, see to that, and have no folders to make."""
-        with self._asking(name) as (files, path):
-            folder = path.rpartition("/")[0]
-            staged = path if files.async_impl else f"{folder}/.{uuid.uuid4().hex}"
-            if staged != path:
-                files.makedirs(folder, exist_ok=True)
-            if isinstance(content, Path):
-                files.put_file(str(content), staged)
-            else:
-                files.pipe_file(staged, content)
-            if staged != path:
-                files.mv(staged, path)
+    def write(self, contents: Mapping[str, bytes | Path]) -> None:
+        """Writes bytes or local files under these names. Each appears whole, and no sooner than those before it."""
+        with self._asking(next(iter(contents))):
+            self.backend.write({self._path_of(name): content for name, content in contents.items()})
+
+    def write_once(self, name: str, content: bytes) -> bytes | None:
+        """Writes an object unless it exists, and returns what it then holds. Of rival writers, the first wins."""
+        if (found := self.read(name)) is not None:
+            return found
+        try:
+            with self._asking(name) as (_, path):
+                self.backend.create(path, content)
+        except UnreachableError:  # Each store has its own error for a name that is taken.
+            if self.read(name) is None:
+                raise
+        return self.read(name)
+
+    def _path_of(self, name: str) -> str:
+        return f"{self._opened[1]}/{name}"
 
     @cached_property
-    def _opened(self) -> tuple[Any, str]:
+    def _opened(self) -> tuple[Bucket, str]:
         import fsspec
 
         if self._protocol not in fsspec.available_protocols():
             raise SettingsError(f"fsspec knows no {self._protocol}:// URLs: give one such as s3://bucket/name.")
         try:
-            fsspec.get_filesystem_class(self._protocol)
+            kind = fsspec.get_filesystem_class(self._protocol)
         except ImportError as error:
             remedy = "pip install 'playmill[s3]'" if self._protocol == "s3" else error
             raise MissingPackageError(f"{self._protocol}:// URLs need another package: {remedy}") from None
-        files, root = fsspec.url_to_fs(self._url)
-        return files, root.rstrip("/")
+        # A client with one connection is never taken from fsspec's cache, where the server may have hung up on it.
+        files, root = fsspec.url_to_fs(self._url, skip_instance_cache=not kind.async_impl)
+        return backend_for(self._protocol, files, root), root.rstrip("/")
 
     @contextmanager
     def _asking(self, name: str) -> Iterator[tuple[Any, str]]:
         """Only the kind of a library's error is passed on, since its text may quote a key or a signed URL."""
         try:
-            yield self._opened[0], f"{self._opened[1]}/{name}"
+            yield self._opened[0].files, self._path_of(name)
         except PlaymillError:
             raise
         except Exception as error:
             raise UnreachableError(
-                f"{self} failed at {name} ({type(error).__name__}): {_remedy(error)}, and try again to go on from here."
+                f"{self} failed at {name or 'its top'} ({type(error).__name__}): {_remedy(error)}, "
+                "and try again to go on from here."
             ) from None
 
 
 def _remedy(error: Exception) -> str:
     if getattr(error, "errno", None) in DISK_FULL:
         return "free some space"
-    is_refusal = isinstance(error, PermissionError) or "Credentials" in type(error).__name__
+    kind = type(error).__name__
+    is_refusal = isinstance(error, PermissionError) or "Credentials" in kind or "Authentication" in kind
     return "check your credentials" if is_refusal else "check the URL and the network"

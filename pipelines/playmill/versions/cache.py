@@ -17,11 +17,12 @@ from playmill.storage.files import file_hash, link_or_copy, put_in_place
 from playmill.storage.object_store import ObjectStore, UnreachableError, is_url
 from playmill.storage.store import LATEST
 from playmill.versions.manifest import MANIFEST, StoredFile, read_manifest, require_split
-from playmill.versions.push import TRANSFERS_AT_ONCE, object_of, voucher_of
+from playmill.versions.places import CHECKSUM
+from playmill.versions.push import object_of, voucher_of
 from playmill.versions.tags import TAG, find_version
 from playmill.versions.verify import CONTENT_NAME
 
-_CHECKSUM, _FILE_OF_A_VERSION = re.compile(r"[0-9a-f]{32}"), re.compile(r"(\w+/)?\w[^\\:/]*")
+_FILE_OF_A_VERSION = re.compile(r"(\w+/)?\w[^\\:/]*")
 _CHECKED = 10**9
 """The modification time that a file gets once it has matched its checksum. Any writing changes that."""
 
@@ -86,14 +87,14 @@ class _Cache:
 
     def _fetch_files(self, version: Path, files: Sequence[StoredFile]) -> None:
         """Of the processes that open it at once, the first fetches, and the others find that done."""
-        if not all(_FILE_OF_A_VERSION.fullmatch(each.file) and _CHECKSUM.fullmatch(each.xxh3_128) for each in files):
+        if not all(_FILE_OF_A_VERSION.fullmatch(each.file) and CHECKSUM.fullmatch(each.xxh3_128) for each in files):
             raise PlaymillError(f"The manifest of {version.name} at {self._remote} names files outside its version.")
         if not (missing := [each for each in files if not _is_sound(version / each.file, each)]):
             return
         with self._lock:
             (self._root / "objects").mkdir(exist_ok=True)
             distinct = list({each.xxh3_128: each for each in missing}.values())
-            run_tasks(self._download, distinct, TRANSFERS_AT_ONCE, lambda _: None)
+            run_tasks(self._download, distinct, self._remote.backend.reads_at_once, lambda _: None)
             for file in (each for each in missing if not _is_sound(version / each.file, each)):
                 (staged := self._root / "staged").unlink(missing_ok=True)
                 link_or_copy(self._root / object_of(file), staged)
