@@ -109,10 +109,13 @@ def _read(open_members: Open, source: Source, sink: Sink) -> Recording:
 
 
 def _as_recorded(members: Members) -> Known:
-    """Nothing in the files of `Recorder` is guessed: a pause ends no episode, and one key at a time is no class."""
+    """Says what a `Recorder` means by its arrays, so that nothing is guessed from one episode's values.
+
+    A pause ends no episode, one key at a time is no class, and a bright frame of floats means what a dark one does.
+    """
     are_buttons = all(each.dtype == bool for each in members.values() if names.is_under(each.name, names.ACTIONS))
     arrays = ArraySettings(axes="steps", action_kind="buttons" if are_buttons else None)
-    return Known("playmill.Recorder", arrays, whole_episodes=True)
+    return Known("playmill.Recorder", arrays, whole_episodes=True, images_by_type=True)
 
 
 def _is_pickle(source: Source) -> bool:
@@ -216,14 +219,15 @@ def _holds_zarr(file: Path, _: Stamp) -> bool:
     return False
 
 
-def _reader(name: str, accepts: str, open_members: Open, **more: object) -> Reader:
-    return Reader(name, REVISION, accepts, read=partial(_read, open_members), settings_used=SETTINGS_USED, **more)  # type: ignore[arg-type]
+def _reader(name: str, accepts: str, open_members: Open, revision: int = REVISION, **more: object) -> Reader:
+    return Reader(name, revision, accepts, read=partial(_read, open_members), settings_used=SETTINGS_USED, **more)  # type: ignore[arg-type]
 
 
 ARRAYS = _reader(
     "arrays",
     "NPZ files",
     _open_numpy,
+    revision=REVISION + 1,  # The Recorder's files, which are all NPZ, have had one change more than the shared rules.
     recognises=lambda source: (
         len(source.members) > 1 or any(each.dtype.kind == "O" for each in source.members.values())
     ),

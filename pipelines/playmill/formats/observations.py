@@ -24,17 +24,19 @@ class Inputs(NamedTuple):
 
 
 def store_observations(
-    blocks: Iterable[Columns], sink: Sink, jpegs: Mapping[str, Iterator[bytes]] | None = None
+    blocks: Iterable[Columns], sink: Sink, jpegs: Mapping[str, Iterator[bytes]] | None = None, *, by_type: bool = False
 ) -> Inputs:
     """Each block has the same steps of every member. Of the images, the first member's become `frames`.
 
-    `jpegs` has each step's bytes, for the members that were decoded from such.
+    `jpegs` has each step's bytes, for the members that were decoded from such. With `by_type`, an image's type and
+    shape alone decide whether it holds measurements.
     """
     members: dict[str, _Member] = {}
     slots: defaultdict[str, list[Array]] = defaultdict(list)
     for block in blocks:
         for name in (name for name in block if name not in members):
-            members[name] = _Member(name, block[name], is_first_image=not any(m.is_image for m in members.values()))
+            is_first_image = not any(member.is_image for member in members.values())
+            members[name] = _Member(name, block[name], is_first_image=is_first_image, by_type=by_type)
         parts, originals = defaultdict(list), {}
         for name, member in members.items():
             parts[member.input].append(member.take(block[name]))
@@ -56,10 +58,17 @@ def store_observations(
     return Inputs(tuple(streams.values()), columns, tuple(sensors) if len(sensors) > 1 else ())
 
 
+def holds_measurements(images: Array) -> bool:
+    """Says by type and shape alone whether images keep their exact values, as a board or a depth map must."""
+    if images.dtype.kind == "f":
+        return bool(values.channels_last(images).shape[3] == 1)
+    return images.dtype.name not in ("uint8", "bool")
+
+
 class _Member:
     """Converts the blocks of one named array."""
 
-    def __init__(self, name: str, first_block: Array, *, is_first_image: bool) -> None:
+    def __init__(self, name: str, first_block: Array, *, is_first_image: bool, by_type: bool) -> None:
         if first_block.ndim > 4:
             raise RecordingError(
                 f"an observation in {name} has shape {first_block.shape[1:]}, which is neither a vector nor an "
@@ -81,6 +90,8 @@ class _Member:
         self._is_depth = self._may_be_depth and (
             "depth" in name.lower() or not is_first_image or bool(first_block.max() > values.LARGEST_PIXEL)
         )
+        if by_type and self.is_image:
+            self._is_depth = holds_measurements(first_block)
         self._stream: Stream | None = None
 
     def take(self, block: Array) -> Array:

@@ -55,11 +55,18 @@ def as_frames(
         member.require_numbers()
         if len(member.shape) == 2 and member.shape[1] > _LONGEST_STATE:
             notes.evidence[member.name] = "a vector. If each row is a flat image, give arrays.image_shape"
+    return members
+
+
+def with_float_pixels_marked(members: list[Member], notes: Notes) -> list[Member]:
+    """Sets `to_255` on the images of floats whose values look like pixels."""
     first = next((each for each in members if len(each.shape) > 2), None)
     return [_as_pixels(each, each is first, notes) for each in members]
 
 
-def store(flat: Flattened, padding: Array, sink: Sink, order: ChannelOrder | None, results: Results | None) -> Stored:
+def store(
+    flat: Flattened, padding: Array, sink: Sink, order: ChannelOrder | None, results: Results | None, by_type: bool
+) -> Stored:
     observations = flat.roles.observations
     window, streams = _window_of(observations), [names.stream_name(each.name) for each in observations]
     streams = streams if len(set(streams)) == len(streams) else [each.name for each in observations]
@@ -75,7 +82,7 @@ def store(flat: Flattened, padding: Array, sink: Sink, order: ChannelOrder | Non
         blocks = {name: chain(blocks[name], results.blocks(at, observations[at])) for at, name in enumerate(streams)}
     sink.expect_images("bgr" if is_bgr else "rgb", window)
     jpegs = {name: each.jpegs() for name, each in zip(streams, observations, strict=True) if each.jpegs}
-    inputs = store_observations(in_step(blocks), sink, jpegs)
+    inputs = store_observations(in_step(blocks), sink, jpegs, by_type=by_type)
     are_pixels = (each.to_255 for each in images)
     described = (each.model_copy(update={"to_255": each.is_image and next(are_pixels)}) for each in inputs.streams)
     slots = {}

@@ -43,6 +43,8 @@ class Known:
     arrays: ArraySettings = field(default_factory=ArraySettings)
     whole_episodes: bool = False
     """Each entry of the container is one episode, with each action beside the observation that it answers."""
+    images_by_type: bool = False
+    """An image's type and shape say what it holds, so that no file is judged by the values that it happens to have."""
     is_npz: bool = False
     own_folders: int = 0
     """How many of the folders above the recording are a part of it, and so are not its task."""
@@ -65,6 +67,7 @@ def read_steps(members: Members, source: Source, sink: Sink, known: Known) -> Re
     _note_roles(roles, source.settings.arrays, known, notes)
     flat = flatten(roles, settings.axes, notes)
     observations = images.as_frames(flat.roles.observations, settings, source.named, notes)
+    observations = observations if known.images_by_type else images.with_float_pixels_marked(observations, notes)
     steps = _steps_of(flat._replace(roles=replace(flat.roles, observations=observations)), notes)
     has_last_observations = observations[0].rows > steps.count
 
@@ -94,7 +97,7 @@ def read_steps(members: Members, source: Source, sink: Sink, known: Known) -> Re
     results = find_results(steps, episodes) if acts_to_the_end else None
     if results:
         notes.evidence["last observations"] = listed(each.name for each in results.members)
-    stored = images.store(steps.flat, padding, sink, source.settings.channel_order, results)
+    stored = images.store(steps.flat, padding, sink, source.settings.channel_order, results, known.images_by_type)
     rows |= stored.inputs.slots | {HAS_TARGET: rows[HAS_TARGET] & ~stored.lost}
     rows |= {MISSING: missing} if (missing := padding | stored.lost).any() else {}
     schema = Schema(
