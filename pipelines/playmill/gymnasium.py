@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.utils import RecordConstructorArgs
 
+from playmill.recording.game_clock import clock_of
 from playmill.recording.recorder import Recorder
 
 __all__ = ["RecordEpisodes"]
@@ -21,7 +22,7 @@ class RecordEpisodes(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArg
     Args:
         task: By default, the environment's id.
         action_names: By default, the environment's `get_action_meanings()`.
-        fps: Steps in a second of the game's time. By default its `render_fps`, and failing that the clock decides.
+        fps: Steps in a second of the game's time. By default the game's own clock or step length gives the times.
     """
 
     def __init__(
@@ -39,10 +40,10 @@ class RecordEpisodes(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArg
         gymnasium.Wrapper.__init__(self, env)
         task = (env.spec.id if env.spec else "") if task is None else task
         self._recorder = Recorder(captures, task=task, action_names=action_names or _meanings(env))
-        self._fps = fps or env.metadata.get("render_fps")
+        self._clock = clock_of(env, fps)
         self._seen: Any = None
         """What the next action answers. None between episodes."""
-        self._steps = 0
+        self._steps, self._started = 0, 0.0
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         self._end_episode(terminated=False)
@@ -53,10 +54,10 @@ class RecordEpisodes(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArg
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         space = self.action_space
         taken = _typed(action, space) - space.start if isinstance(space, spaces.Discrete) else _typed(action, space)
+        time = None if self._seen is None else self._seconds_played()
         observation, reward, terminated, truncated, info = self.env.step(action)
         seen, self._seen = self._seen, deepcopy(observation)  # A game may draw each frame over the last.
         if seen is not None:  # Otherwise this step only reset a game that resets itself.
-            time = self._steps / self._fps if self._fps else None
             self._recorder.add(seen, taken, reward=float(reward), time=time)
             self._steps += 1
         if terminated or truncated:
@@ -69,6 +70,14 @@ class RecordEpisodes(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArg
         finally:
             self._recorder.close()
             self.env.close()
+
+    def _seconds_played(self) -> float | None:
+        """Returns the game's time since the episode's first step, or None to leave the times to the wall clock."""
+        if not self._clock:
+            return None
+        now = self._clock(self._steps)
+        self._started = self._started if self._steps else now
+        return now - self._started
 
     def _end_episode(self, *, terminated: bool) -> None:
         seen, self._seen, self._steps = self._seen, None, 0
