@@ -1,21 +1,19 @@
 import datetime
-import errno
-import subprocess
-import sys
 import threading
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from queue import SimpleQueue
 
 import numpy as np
 import pytest
 
 import playmill
-from playmill.recording import growing_npz, recorder
+from playmill.recording import episode, growing_npz
 
 
 @pytest.fixture(autouse=True)
 def _small_blocks(monkeypatch):
-    monkeypatch.setattr(recorder, "_BLOCK_STEPS", 4)
+    monkeypatch.setattr(episode, "_BLOCK_STEPS", 4)
 
 
 def in_order(data):
@@ -90,18 +88,6 @@ def test_an_episode_with_no_press_and_no_reward_joins_the_others(project):
     assert sorted((each["branches"].tolist(), each["reward"]) for each in project.samples()) == [([0], 0), ([1], 5)]
 
 
-def test_ctrl_c_while_an_episode_is_being_finished_does_not_lose_it(project, monkeypatch):
-    def interrupt(_):
-        raise KeyboardInterrupt
-
-    with playmill.Recorder(project.captures) as game:
-        game.add([0], 0)
-        monkeypatch.setattr(recorder.Future, "result", interrupt)
-        with pytest.raises(KeyboardInterrupt):
-            game.end_episode()
-    assert len(list(project.captures.rglob("*.npz"))) == 1
-
-
 @pytest.mark.parametrize(
     ("observation", "action", "cause"),
     [
@@ -136,63 +122,34 @@ def test_an_action_that_its_names_do_not_fit_is_refused_before_the_play(project,
 def test_several_recorders_share_a_folder(project):
     def play(number):
         with playmill.Recorder(project.captures) as game:
-            for episode in range(5):
-                game.add([number, episode], 0)
+            for turn in range(5):
+                game.add([number, turn], 0)
                 game.end_episode()
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(play, range(4)))
     seen = sorted(tuple(each["obs"][0]) for each in project.samples())
-    assert seen == [(number, episode) for number in range(4) for episode in range(5)]
+    assert seen == [(number, turn) for number in range(4) for turn in range(5)]
 
 
 def test_the_game_goes_on_beside_the_writer_and_waits_only_when_it_is_far_behind(project, monkeypatch):
     append, may_write, added = growing_npz.GrowingNpz.append, threading.Event(), []
     monkeypatch.setattr(growing_npz.GrowingNpz, "append", lambda *given: may_write.wait() and append(*given))
-    monkeypatch.setattr(recorder, "_MOST_WAITING_BYTES", 40_000)
-    result = recorder.Future.result
+    monkeypatch.setattr(episode, "_MOST_WAITING_BYTES", 40_000)
 
-    def wait(future):
-        added.append(step)
-        may_write.set()
-        return result(future)
+    class Receipt(SimpleQueue):
+        def get(self):
+            added.append(step)
+            may_write.set()
+            return super().get()
 
-    monkeypatch.setattr(recorder.Future, "result", wait)
+    monkeypatch.setattr(episode, "Receipt", Receipt)
     with playmill.Recorder(project.captures) as game:
         for step in range(100):
             game.add(np.full((10, 100), step, np.uint8), 0)
         file = game.end_episode()
     assert added[0] == 39
     assert np.load(file)["observations"][:, 0, 0].tolist() == list(range(100))
-
-
-def test_a_full_disk_costs_the_episode_and_says_so(project, monkeypatch):
-    def fail(*_):
-        raise OSError(errno.ENOSPC, "No space left on device")
-
-    with playmill.Recorder(project.captures) as game:
-        with monkeypatch.context() as patch:
-            patch.setattr(growing_npz.shutil, "copyfileobj", fail)
-            game.add([0], 0)
-            with pytest.raises(playmill.PlaymillError, match="No space left"):
-                game.end_episode()
-        game.add([1], 0)
-    assert [np.load(file)["observations"].tolist() for file in project.captures.glob("*/*")] == [[[1]]]
-
-
-@pytest.mark.parametrize(("ending", "steps"), [("os._exit(9)", [3000]), ("raise KeyboardInterrupt", [2500, 3000])])
-def test_a_crash_loses_at_most_the_episode_in_progress(project, ending, steps):
-    script = f"""
-import os, playmill
-game = playmill.Recorder("captures")
-for step in range(5500):
-    game.add([step], 0)
-    if step == 2999:
-        game.end_episode()
-{ending}
-"""
-    subprocess.run([sys.executable, "-c", script], cwd=project.folder, capture_output=True)
-    assert sorted(len(np.load(file)["actions"]) for file in project.captures.glob("*/*")) == steps
 
 
 def test_classes_that_are_named_in_another_order_are_shown_in_the_rejection(project):

@@ -2,10 +2,11 @@
 
 `zipfile` writes one member at a time, and an NPY starts with its length. So each array is deflated into a temporary
 file as it grows, and finishing only puts the headers around those bytes.
+
+No file here has a buffer. A forked child shares the files, and would write its copy of a buffer into them as it exits.
 """
 
 import io
-import shutil
 import struct
 import tempfile
 import zipfile
@@ -20,6 +21,7 @@ from playmill.storage.files import put_in_place
 from playmill.tables.columns import Array
 
 _ZIP64_VERSION, _UTF8_NAMES, _FIRST_DAY, _SEE_ZIP64 = 45, 1 << 11, 0x21, 0xFFFFFFFF
+_COPY_BYTES = 1 << 20
 
 
 class _GrowingArray:
@@ -27,11 +29,11 @@ class _GrowingArray:
         self._shape, self._dtype = like.shape[1:], like.dtype
         self._rows = self._bytes = self._crc = 0
         self._deflater = isal_zlib.compressobj(1, wbits=-isal_zlib.MAX_WBITS)
-        self.deflated = tempfile.TemporaryFile(prefix=".", dir=folder)  # noqa: SIM115
+        self.deflated = tempfile.TemporaryFile(buffering=0, prefix=".", dir=folder)  # noqa: SIM115
 
     def append(self, rows: Array) -> None:
         content = rows.tobytes()
-        self.deflated.write(self._deflater.compress(content))
+        _write_all(self.deflated, self._deflater.compress(content))
         self._rows, self._bytes = self._rows + len(rows), self._bytes + len(content)
         self._crc = isal_zlib.crc32(content, self._crc)
 
@@ -42,14 +44,16 @@ class _GrowingArray:
         header = buffer.getvalue()
         # A deflate stream can start with a block of plain bytes.
         first_block = struct.pack("<BHH", 0, len(header), len(header) ^ 0xFFFF) + header
-        self.deflated.write(self._deflater.flush())
+        _write_all(self.deflated, self._deflater.flush())
         crc = isal_zlib.crc32_combine(isal_zlib.crc32(header), self._crc, self._bytes)
         sizes, start = (len(header) + self._bytes, len(first_block) + self.deflated.tell()), out.tell()
         fields = _ZIP64_VERSION, _UTF8_NAMES, zipfile.ZIP_DEFLATED, 0, _FIRST_DAY, crc, _SEE_ZIP64, _SEE_ZIP64
         common = struct.pack("<5H3LH", *fields, len(name))
-        out.write(b"PK\3\4" + common + struct.pack("<H", 20) + name + struct.pack("<2H2Q", 1, 16, *sizes) + first_block)
+        local_header = b"PK\3\4" + common + struct.pack("<H", 20) + name + struct.pack("<2H2Q", 1, 16, *sizes)
+        _write_all(out, local_header + first_block)
         self.deflated.seek(0)
-        shutil.copyfileobj(self.deflated, out)
+        while block := self.deflated.read(_COPY_BYTES):
+            _write_all(out, block)
         entry = struct.pack("<H", _ZIP64_VERSION) + common + struct.pack("<4H2L", 28, 0, 0, 0, 0, _SEE_ZIP64)
         return b"PK\1\2" + entry + name + struct.pack("<2H3Q", 1, 24, *sizes, start)
 
@@ -71,17 +75,24 @@ class GrowingNpz:
     def finish(self) -> None:
         staged = self.path.with_name(f".{self.path.stem}.unfinished")
         try:
-            with staged.open("xb") as out:
+            with staged.open("xb", buffering=0) as out:
                 directory = b"".join(each.write(f"{name}.npy".encode(), out) for name, each in self._arrays.items())
-                out.write(directory + _end_of_zip(len(self._arrays), out.tell(), len(directory)))
+                _write_all(out, directory + _end_of_zip(len(self._arrays), out.tell(), len(directory)))
             put_in_place(staged, self.path)
         finally:
             staged.unlink(missing_ok=True)
 
     def close(self) -> None:
         for array in self._arrays.values():
-            with suppress(OSError):  # On a full disk, closing tries once more to write.
+            with suppress(OSError):  # A network drive may report a failed write only now.
                 array.deflated.close()
+
+
+def _write_all(file: IO[bytes], content: bytes) -> None:
+    """Writes until nothing is left, since an unbuffered file may take only a part, as when the disk is nearly full."""
+    left = memoryview(content)
+    while left:
+        left = left[file.write(left) :]
 
 
 def _end_of_zip(members: int, start: int, size: int) -> bytes:
