@@ -29,14 +29,15 @@ def make_up(settings: Settings, count: int) -> None:
         store, real = pipeline.store, pipeline.selection.recordings[0].session
         write_profiles(store, [real], lambda _: None)
     source = store.sessions / real.name
-    rows, frames = np.fromfile(source / ROWS, real.row_type), read_frame_hashes(source)
+    rows, frames = np.fromfile(source / ROWS, real.row_type), read_frame_hashes(source, real)
     for number in range(count):
         varied, frame_hashes = rows.copy(), _varied(frames, number)
         varied[STEP_HASH], varied[LABEL] = _varied(rows[STEP_HASH], number), np.roll(rows[LABEL], number)
         if number % _COPY_EVERY == 1:
             varied[STEP_HASH][: real.rows // 5] = _varied(rows[STEP_HASH], number - 1)[: real.rows // 5]
         frame_hashes[-_SHARED_FRAMES:] = _varied(frames[:_SHARED_FRAMES], number + 1)  # A window runs on.
-        checksums = real.checksums | {ROWS: xxhash.xxh3_128_hexdigest(varied.tobytes())}
+        files = {ROWS: varied, FRAME_HASHES: frame_hashes}
+        checksums = real.checksums | {name: xxhash.xxh3_128_hexdigest(each.tobytes()) for name, each in files.items()}
         own = {"name": _name(number), "content": content_name("content", number), "checksums": checksums}
         session = real.model_copy(update=own)
         (folder := store.sessions / session.name).mkdir()

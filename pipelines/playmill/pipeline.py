@@ -41,7 +41,7 @@ from playmill.formats.registry import wanted_names
 from playmill.merge.format_1 import Published
 from playmill.merge.ledger import ledger_name
 from playmill.merge.merged_set import MergedSet, find_merged, merge
-from playmill.model.errors import DamagedVersionError, NoSamplesError, SettingsError, counted
+from playmill.model.errors import DamagedFileError, NoSamplesError, SettingsError, counted
 from playmill.model.records import Record, content_name
 from playmill.model.schema import Schema
 from playmill.quality.audit import audit
@@ -56,7 +56,7 @@ from playmill.sessions.session import LAYOUT
 from playmill.storage.files import read_json
 from playmill.storage.forms import as_stored
 from playmill.storage.store import Store
-from playmill.versions.manifest import Version, is_whole, read_manifest, versions
+from playmill.versions.manifest import Version, is_whole, latest_version, versions
 from playmill.versions.retention import prune
 
 
@@ -154,7 +154,7 @@ class Pipeline:
                 "so nothing was published."
             )
         self._require_fit(selection.schema)
-        if not self.merged_so_far():
+        if not ((found := self.merged_so_far()) and found.is_sound()):
             self._merged = self._merge(
                 self.store, upgraded(self.store, selection.recordings, self.workers, self._progress)
             )
@@ -189,7 +189,7 @@ class Pipeline:
         # A file that is only locked for now is missing from this version, and the older ones still have it.
         for removed in [] if self.selection.has_waiting else prune(self.store, self.settings.keep):
             self._progress.note(f"Removed the version {removed.name}, since keep={self.settings.keep}.")
-        self.store.write_text(self.store.last_build, self._this_build(self.store.turn(), self.origin).model_dump_json())
+        self.store.write_json(self.store.last_build, self._this_build(self.store.turn(), self.origin).model_dump_json())
 
     # Reading a day at a time, as the partitioned assets do.
 
@@ -229,13 +229,12 @@ class Pipeline:
         return WorkLeft(days, "append" if appends else "reshuffle", changed, chores, touched)
 
     def last_build(self) -> LastBuild:
-        return read_json(self.store.last_build, LastBuild)
+        with suppress(DamagedFileError):  # Then everything counts as touched, and the next build writes it again.
+            return read_json(self.store.last_build, LastBuild)
+        return LastBuild()
 
     def latest(self) -> Version | None:
-        """None too if its manifest is damaged, since the next build replaces it."""
-        with suppress(DamagedVersionError):
-            return Version(folder, read_manifest(folder)) if (folder := self.store.latest()) else None
-        return None
+        return latest_version(self.store)
 
     def earlier(self) -> Earlier:
         if not (latest := self.latest()):

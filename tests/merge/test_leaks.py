@@ -55,9 +55,9 @@ def test_a_split_that_loses_every_sample_to_shared_frames_says_so(project, merge
 def test_overlaps_reports_what_is_copied_from_a_train_sample_into_a_test_sample(project, merged, copied, reported):
     for seed in range(3):
         project.record(f"{seed}.npz", seed)
-    samples = merged().samples
+    samples = (made := merged()).samples
     for name in copied:
         column = np.load(samples.file(name))
         column[-1] = column[0]
         np.save(samples.file(name), column)
-    assert {what: count for what, count in overlaps(Store(project.store), merged(), 2).items() if count} == reported
+    assert {what: count for what, count in overlaps(Store(project.store), made, 2).items() if count} == reported

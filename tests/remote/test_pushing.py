@@ -9,6 +9,7 @@ import pytest
 import playmill
 from playmill.storage import backends
 from playmill.storage.object_store import ObjectStore
+from playmill.storage.seals import seal, unseal
 from playmill.versions import push
 from playmill.versions.manifest import read_manifest
 from upkeep.tools import flip_a_byte
@@ -210,7 +211,8 @@ def test_no_credential_is_shown_or_stored(project, cli, version, remote):
 @pytest.mark.parametrize("file", ["../../../../escaped", "/tmp/escaped", "labels/../../escaped", "C:\\escaped"])
 def test_a_manifest_cannot_put_a_file_outside_the_cache(cli, version, remote, file):
     cli("push", remote.url)
-    content = (version / "manifest.json").read_bytes().replace(b'"labels/train.parquet"', json.dumps(file).encode())
+    content = unseal((version / "manifest.json").read_bytes())
+    content = seal(content.replace(b'"labels/train.parquet"', json.dumps(file).encode()))
     remote.files.pipe_file(f"{remote.url}/versions/{version.name}/manifest.json", content)
     remote.files.pipe_file(f"{remote.url}/{push.voucher_of(version.name, content)}", b"")
     with pytest.raises(playmill.PlaymillError, match="outside its version"):

@@ -190,7 +190,7 @@ def test_the_hub_gets_a_few_commits_however_many_files_there_are(project, cli, r
     version = built(project, 0, recordings=12)
     cli("tag", "paper")
     assert cli("push", remote.url, "--json").answer["sent"] > 12
-    assert remote.hub.commits == len(["objects", "manifest", "tag", "LATEST"])
+    assert remote.hub.commits == len(["objects", "block checksums", "manifest", "tag", "LATEST"])
     assert frames_of(remote.url, version="paper") == frames_of(version)
     newer = built(project, 1)
     cli("push", remote.url)

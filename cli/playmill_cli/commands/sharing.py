@@ -1,10 +1,13 @@
 """The commands that take a version out of the store."""
 
+from pathlib import Path
+
 from rich.filesize import decimal
 
 from playmill.config.settings import Settings
+from playmill.edits.file import read_edits
 from playmill.exports.export import Export
-from playmill.model.errors import counted
+from playmill.model.errors import PlaymillError, counted
 from playmill.storage.object_store import ObjectStore
 from playmill.storage.store import Store
 from playmill.versions.manifest import read_manifest
@@ -17,7 +20,7 @@ from playmill_cli.output import Output
 def export_split(export: Export, name: str | None, settings: Settings, output: Output) -> None:
     export = export._replace(out=destination(export.out, settings))
     export.require_possible()
-    notes = export.write(version := find_version(settings.store, name), settings, output)
+    notes = export.write(version := _version_to_share(name, settings, output), settings, output)
     for note in notes:
         output.note(note, "yellow")
     samples, files = read_manifest(version).samples[export.split], list(map(str, sorted(export.out.iterdir())))
@@ -26,7 +29,7 @@ def export_split(export: Export, name: str | None, settings: Settings, output: O
 
 
 def push_version(url: str, name: str | None, settings: Settings, output: Output) -> None:
-    remote, version = ObjectStore(url), find_version(settings.store, name)
+    remote, version = ObjectStore(url), _version_to_share(name, settings, output)
     if remote.folder:
         destination(remote.folder, settings)
     tags = [tag for tag, tagged in read_tags(Store(settings.store)).items() if tagged == version.name]
@@ -34,3 +37,16 @@ def push_version(url: str, name: str | None, settings: Settings, output: Output)
     size = sum(file.bytes for file in sent)
     output.answer({"dataset": str(version), "url": str(remote), "sent": len(sent), "bytes": size})
     output.say(f"{remote} has {version.name} as LATEST. Sent {counted(len(sent), 'file')}, {decimal(size)}.")
+
+
+def _version_to_share(name: str | None, settings: Settings, output: Output) -> Path:
+    """Refuses a version that was built before the user's latest cuts, unless the user asked for it by name."""
+    version = find_version(settings.store, name)
+    built = {(e.recording, e.rows, e.episode) for e in read_manifest(version).edits if e.decision == "cut"}
+    cuts = [edit for edit in read_edits(settings.edits) if edit.decision == "cut"]
+    if newer := [cut for cut in cuts if (cut.recording, cut.rows, cut.episode) not in built]:
+        fact = f"The version {version.name} was built without {counted(len(newer), 'cut')}, such as the {newer[0]}"
+        if name is None:
+            raise PlaymillError(f"{fact}. Run `playmill run` first, or name it with --version to share those rows too.")
+        output.note(f"{fact}, so any of those rows that it has are shared too.", "yellow")
+    return version

@@ -9,11 +9,12 @@ from rich.filesize import decimal
 
 from playmill.config.settings import Settings
 from playmill.config.source import dotted
-from playmill.model.errors import PlaymillError, SettingsError, counted
+from playmill.model.errors import DamagedFileError, PlaymillError, SettingsError, counted
 from playmill.model.names import RETURN, STEPS, TASK
 from playmill.pipeline import Pipeline, WorkLeft
 from playmill.sessions.selection import Selection, count_statuses
 from playmill.tables.columns import read_columns, take
+from playmill.versions.checksums import checked_path
 from playmill.versions.manifest import Manifest, Version, device_of, versions
 from playmill.versions.tags import read_tags
 from playmill_cli.output import Output
@@ -111,8 +112,8 @@ def _tasks(latest: Version | None) -> list[dict[str, Any]]:
     if not (latest and latest.manifest.episodes):
         return []
     try:
-        episodes = read_columns(latest.folder / latest.manifest.episodes.file)
-    except (OSError, ValueError):
+        episodes = read_columns(checked_path(latest.folder, latest.manifest.episodes))
+    except DamagedFileError:
         return []
     tasks = []
     for task in sorted(set(episodes[TASK])):

@@ -1,16 +1,15 @@
-"""The frames behind a version: brings its sessions' into the wanted form, and links those that it holds."""
+"""The frames behind a version: brings its sessions' into the wanted form."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import NamedTuple
 
 from playmill.build.plan import Plan
 from playmill.config.settings import OwnRecipe, Settings
 from playmill.config.stages import Encoding, ShardSettings
 from playmill.model.errors import PlaymillError, SettingsError
-from playmill.model.names import FRAMES, SESSION_ID
+from playmill.model.names import FRAMES
 from playmill.model.schema import Schema
 from playmill.recipes.builtin import RECIPES
 from playmill.recipes.record import RecipeRecord
@@ -18,12 +17,9 @@ from playmill.runtime.threads import results_of
 from playmill.runtime.workers import Workers
 from playmill.sessions.conversion import Conversion, SizeEstimate, convert, plan_conversion
 from playmill.sessions.selection import Selected
-from playmill.sessions.session import Session, damaged_session, find_session
-from playmill.storage.files import link_or_copy
 from playmill.storage.forms import EXACT, forms_for
-from playmill.storage.frames import open_frames
 from playmill.storage.store import Store
-from playmill.versions.manifest import FrameFile, versions
+from playmill.versions.manifest import versions
 
 
 class Cost(NamedTuple):
@@ -75,25 +71,6 @@ def convert_sessions(plan: Plan, conversions: Sequence[Conversion], workers: Wor
         workers.start(partial(convert, plan.store, plan.settings), conversions, advance) as futures,
     ):
         results_of(futures)
-
-
-def link_frames(folder: Path, plan: Plan) -> list[FrameFile]:
-    (folder / "frames").mkdir()
-    files, summary = [], plan.merged.summary
-    forms = {image: forms_for(image, plan.settings)[0] for image in summary.sample_schema.images}
-    for source, number in zip(summary.sources, plan.merged.sources[SESSION_ID].tolist(), strict=True):
-        session = find_session(plan.store, source.session)
-        assert isinstance(session, Session)
-        for image, form in forms.items():
-            stored = plan.store.sessions / source.session / form.file_name(image.name)
-            size = stored.stat().st_size
-            count = len(open_frames(stored, image)) if form.is_pack else size / image.bytes
-            if count != session.kept[image.name]:
-                raise damaged_session(stored.parent)
-            link_or_copy(stored, folder / (file := file_in_version(source.session, stored.name)))
-            checksum = session.checksums[stored.name]
-            files.append(FrameFile(file=file, bytes=size, xxh3_128=checksum, id=number, tensor=image.name))
-    return files
 
 
 def require_exact_colours(recorded: Schema, record: RecipeRecord, encoding: Encoding) -> None:

@@ -11,6 +11,7 @@ from playmill.merge.shuffle import places_of
 from playmill.model.names import MAP_HIDDEN, SAMPLE_ID, SPLIT, TRAIN
 from playmill.tables.columns import Array, Columns, Rows, read_columns, take
 from playmill.tables.hashing import hidden_maps
+from playmill.versions.checksums import checked_path
 from playmill.versions.manifest import Version
 
 
@@ -33,7 +34,7 @@ def cut(rows: Rows, size: int) -> Layout:
 def cut_after(base: Version, merged: MergedSet, split: str, size: int, seed: int) -> Layout:
     """The base's shards, less the samples that have gone, and then the new samples in shards of their own."""
     earlier, rows = base.manifest.splits[split], merged.rows_of(split)
-    earlier_ids = read_columns(base.folder / earlier.labels.file, [SAMPLE_ID])[SAMPLE_ID]
+    earlier_ids = read_columns(checked_path(base.folder, earlier.labels), [SAMPLE_ID])[SAMPLE_ID]
     places = places_of(earlier_ids, merged.samples[SAMPLE_ID][rows.start : rows.stop], seed)
     stays = np.split(places >= 0, np.cumsum([shard.samples for shard in earlier.shards], dtype=np.int64))
     kept, is_new = places[places >= 0], np.ones(len(rows), bool)

@@ -1,6 +1,7 @@
 """Reaches the observations behind a merged set's samples."""
 
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from functools import lru_cache, partial
 
 import numpy as np
@@ -16,10 +17,11 @@ from playmill.recipes.actions import measure_actions
 from playmill.recipes.record import RecipeRecord
 from playmill.recipes.statistics import measure
 from playmill.runtime.progress import Advance, Progress
-from playmill.sessions.session import Session, damaged_session, find_session, require_sound
+from playmill.sessions.session import require_session, require_sound
 from playmill.storage import page_cache
 from playmill.storage.forms import PLAIN, as_stored, forms_for, is_file_of
 from playmill.storage.frames import ask_ahead, find_frames, most_maps, open_frames
+from playmill.storage.seals import unseal
 from playmill.storage.store import Store
 from playmill.tables.columns import Array, Columns, take
 from playmill.tables.npy import ColumnFiles
@@ -55,8 +57,7 @@ class Observations:
 def check_sessions(store: Store, streams: Collection[str], sessions: Sequence[str], advance: Advance) -> None:
     """A task, which holds those sessions' files of those inputs to their checksums."""
     for name in sessions:
-        if not isinstance(session := find_session(store, name), Session):
-            raise damaged_session(store.sessions / name)
+        session = require_session(store, name)
         for file in (file for file in session.checksums if any(is_file_of(file, each) for each in streams)):
             require_sound(f"{store.sessions}/{name}", session, file)
         advance(1)
@@ -69,9 +70,10 @@ def with_statistics(
     if record.statistics or not is_measured:
         return record
     kept = merged.folder / f"recipe-{content_name(record, encoding.compact)}.json"
-    if not kept.exists():
-        store.write_text(kept, _measured(store, record, merged, encoding, progress).model_dump_json())
-    return RecipeRecord.model_validate_json(kept.read_bytes())
+    with suppress(FileNotFoundError, ValueError):  # Damaged statistics are measured again.
+        return RecipeRecord.model_validate_json(unseal(kept.read_bytes(), required=True))
+    store.write_json(kept, measured := _measured(store, record, merged, encoding, progress).model_dump_json())
+    return RecipeRecord.model_validate_json(measured)
 
 
 def _measured(

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from playmill.build.frames import link_frames
 from playmill.build.labels import write_labels
 from playmill.build.plan import Plan
 from playmill.build.shards import ShardSet
 from playmill.build.timeline import episode_table, write_timeline
+from playmill.build.version_frames import place_frames
 from playmill.merge.ledger import commit_ledger
 from playmill.model.errors import MismatchError
 from playmill.model.names import SPLITS
@@ -21,6 +21,7 @@ from playmill.runtime.progress import Advance
 from playmill.runtime.threads import run_tasks
 from playmill.storage.files import file_hash, link_or_copy, put_in_place
 from playmill.tables.columns import write_in_pieces
+from playmill.versions.checksums import with_block_checksums
 from playmill.versions.consistency import mismatches
 from playmill.versions.manifest import (
     CARD,
@@ -33,6 +34,7 @@ from playmill.versions.manifest import (
     make_latest,
     write_manifest,
 )
+from playmill.versions.old_files import seal_old_files
 
 _CARD = """\
 ---
@@ -55,7 +57,7 @@ Made by playmill from {recordings:,} recordings: {samples} samples.
 whose `shard` and `row` say where each sample is. {storage}
 
 `episodes.parquet` lists the episodes, and `timeline/` has their steps in order.
-`manifest.json` has the settings, the recipe, the sources and the checksums.
+`manifest.json` has the settings, the recipe, the sources and the checksums, with finer ones in `checksums.bin`.
 """
 _NORMALIZED = "The shards are safetensors files."
 _RAW = "The shards hold frame numbers, which playmill turns into normalised frames as it reads."
@@ -65,7 +67,7 @@ LABELS, TIMELINE = "labels/{}.parquet", "timeline/{}.parquet"
 
 def publish_version(plan: Plan, shards: ShardSet, threads: int) -> Path:
     store, version = plan.store, plan.store.datasets / plan.version
-    if is_whole(version):
+    if is_whole(version) and not shards.written:
         _require_match(version)
     else:
         with store.staging() as staged:
@@ -76,6 +78,7 @@ def publish_version(plan: Plan, shards: ShardSet, threads: int) -> Path:
             else:
                 put_in_place(staged, version)
     commit_ledger(store, plan.merged.ledger_changes)
+    seal_old_files(store)
     make_latest(store, plan.version)
     return version
 
@@ -119,6 +122,7 @@ def _assemble(folder: Path, plan: Plan, shards: ShardSet, threads: int) -> None:
         (folder / file.shard.file).parent.mkdir(exist_ok=True)
         link_or_copy(file.location, folder / file.shard.file)
         placed[planned.split, planned.of_last_observations].append(file.shard)
+    frames = place_frames(folder, plan, shards, threads) if plan.links_frames else []
     summary, tables = plan.merged.summary, write_tables(folder, plan, threads)
     splits = {
         name: Split(
@@ -148,7 +152,7 @@ def _assemble(folder: Path, plan: Plan, shards: ShardSet, threads: int) -> None:
         members=summary.members,
         tensors=plan.tensors,
         stored_tensors=plan.stored_tensors,
-        frame_files=link_frames(folder, plan) if plan.links_frames else [],
+        frame_files=[file for file, _ in frames],
         sources=summary.sources,
         dropped=summary.dropped,
         edits=summary.edits,
@@ -156,6 +160,9 @@ def _assemble(folder: Path, plan: Plan, shards: ShardSet, threads: int) -> None:
         findings=tables[FINDINGS],
         episodes=tables[EPISODES],
     )
+    blocks = {file.xxh3_128: own for file, own in frames}
+    blocks |= {each.shard.xxh3_128: each.block_checksums for each in shards.files}
+    manifest = with_block_checksums(folder, manifest, blocks)
     write_manifest(folder, manifest)
     (folder / CARD).write_bytes(dataset_card(manifest).encode())
 

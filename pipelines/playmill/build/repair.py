@@ -3,12 +3,11 @@
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from itertools import chain, product
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
-from playmill.build.frames import file_in_version
 from playmill.build.plan import Plan
 from playmill.build.publish import EPISODES, FINDINGS, write_tables
 from playmill.build.shards import write_shards
@@ -38,7 +37,9 @@ from playmill.storage.files import file_hash, link_or_copy, put_in_place
 from playmill.storage.forms import EXACT, LOSSLESS, PLAIN, Form, forms_for
 from playmill.storage.store import Store
 from playmill.tables.npy import save_columns
-from playmill.versions.manifest import MANIFEST, Version, versions
+from playmill.versions.checksums import CHECKSUMS, check_file, with_block_checksums
+from playmill.versions.manifest import MANIFEST, Manifest, Version, versions
+from playmill.versions.served import write_frame_file
 from playmill.versions.verify import Verified
 
 
@@ -54,6 +55,9 @@ class Repair:
         """By content. A newer reader gives a session another name than the one that an old version knows."""
 
     def run(self) -> None:
+        if not self._checksums:  # A damaged record of the store's has hidden the lists of files.
+            self._say_what_is_left()
+            return
         self._copy_from_twins()
         self._make_from_exact_siblings()
         self._mend_sessions()
@@ -62,6 +66,9 @@ class Repair:
                 self._mend_version(Version(folder, manifest))
             except PlaymillError as error:
                 self._progress.note(f"The version {folder.name} cannot be repaired. {error}")
+        self._say_what_is_left()
+
+    def _say_what_is_left(self) -> None:
         for path in sorted(self._damaged):
             if path.name == MANIFEST:
                 self._progress.note(f"The version {path.parent.name} cannot be repaired without its manifest.")
@@ -69,6 +76,8 @@ class Repair:
                 self._progress.note(f"{path} cannot be repaired: bring back the recording that it was read from.")
             elif path.parent == self._store.splits:
                 self._progress.note(f"{path} cannot be repaired: bring back a copy.")
+            elif path in self._store.records:
+                self._progress.note(f"{path} cannot be repaired: bring back a copy, or delete it and lose its data.")
 
     def _copy_from_twins(self) -> None:
         """This needs no recording, and what was linked before is linked again."""
@@ -128,14 +137,28 @@ class Repair:
     def _needs_of(self, version: Version) -> list[tuple[SourceRecording, Encoding | None]]:
         """Each recording, with the encoding of its pixels if the damage calls for those, and not only for its rows."""
         manifest, encoding = version.manifest, version.manifest.shard_settings
-        hit = {path.name.partition(".")[0] for path in self._damaged if path.parent == version.folder / "frames"}
+        sources = _sources_by_id(manifest)
+        hit = {sources[each.id].session for each in manifest.frame_files if version.folder / each.file in self._damaged}
         of_all = not manifest.frame_files and any(version.folder / s.file in self._damaged for s in manifest.all_shards)
         return [(source, encoding if of_all or source.session in hit else None) for source in manifest.sources]
 
     def _mend_version(self, version: Version) -> None:
         self._copy_from_twins()
         self._mend_frames(version)
+        self._mend_tables_and_shards(version)
+        self._mend_block_checksums(version)
+
+    def _mend_block_checksums(self, version: Version) -> None:
+        folder, manifest = version
+        if folder / CHECKSUMS in self._damaged:
+            blocks = {each.xxh3_128: check_file(folder / each.file, each.xxh3_128) for each in manifest.data_files}
+            with self._store.staging() as staged:
+                with_block_checksums(staged, manifest, blocks)
+                self._replace(folder / CHECKSUMS, staged / CHECKSUMS)
+
+    def _mend_tables_and_shards(self, version: Version) -> None:
         others = {each.file for each in version.manifest.files} - {each.file for each in version.manifest.frame_files}
+        others.discard(CHECKSUMS)
         if not (files := {file for file in others if version.folder / file in self._damaged}):
             return
         threads, format_number = self._settings.worker_count, version.manifest.format
@@ -156,10 +179,20 @@ class Repair:
     def _mend_frames(self, version: Version) -> None:
         """Their sessions may have another form by now."""
         manifest, encoding = version.manifest, version.manifest.shard_settings
-        for source, image in product(manifest.sources, manifest.sample_schema.images if manifest.frame_files else ()):
-            form = forms_for(image, encoding)[0]
-            if (path := version.folder / file_in_version(source.session, form.file_name(image.name))) in self._damaged:
-                self._make_frames(path, self._session(source, Encoding()), image, form)
+        sources, stored = _sources_by_id(manifest), {each.name: each for each in manifest.stored_schema.images}
+        images = {each.name: each for each in manifest.sample_schema.images}
+        for file in (each for each in manifest.frame_files if version.folder / each.file in self._damaged):
+            image, session = images[file.tensor], self._session(sources[file.id], encoding)
+            name = (form := forms_for(image, encoding)[0]).file_name(image.name)
+            with self._store.staging() as folder:
+                if name in session.checksums:
+                    made = self._store.sessions / session.name / name
+                else:
+                    made = folder / name
+                    write_form(self._store.sessions / session.name, session, image, form, made, lambda _: None)
+                if file.blank:
+                    write_frame_file(made, folder, file, stored[image.name], None, lambda _: None)
+                self._replace(version.folder / file.file, folder / file.file if file.blank else made)
 
     def _make_frames(self, path: Path, session: Session, image: Stream, form: Form) -> None:
         with self._store.staging() as folder:
@@ -235,6 +268,11 @@ class Repair:
             put_in_place(folder / made.name, path)
         self._damaged.remove(path)
         self._sound[self._checksums[path]] = path
+
+
+def _sources_by_id(manifest: Manifest) -> dict[int, SourceRecording]:
+    ids = session_ids(source.session for source in manifest.sources).tolist()
+    return dict(zip(ids, manifest.sources, strict=True))
 
 
 def _recordings_of(sessions: Sessions, names: set[str], contents: set[str]) -> Iterator[tuple[Capture, set[str]]]:

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import xxhash
 
 from playmill.build.devices import ChosenBackend
 from playmill.build.layout import samples_at
@@ -40,6 +39,7 @@ from playmill.storage.store import Store
 from playmill.tables.columns import Array, Columns
 from playmill.tables.npy import ColumnFiles
 from playmill.versions import tensor_file
+from playmill.versions.checksums import Hasher
 from playmill.versions.manifest import Shard
 
 _OPENING = threading.Lock()
@@ -49,6 +49,7 @@ _RELEASE_EVERY_BYTES = 16 << 20
 class LocatedShard(NamedTuple):
     shard: Shard
     location: Path
+    block_checksums: bytes
     warning: str | None = None
 
 
@@ -89,18 +90,19 @@ class ShardWriter:
         with self.store.staging() as folder:
             with closing(self._chunks(tensors, samples)) as chunks:
                 header = tensor_file.header(tensors, len(planned))
-                size, checksum = _write_file(folder / location.name, header, chunks, advance)
+                hasher = _write_file(folder / location.name, header, chunks, advance)
             put_in_place(folder / location.name, location)
         shard = Shard(
             file=planned.file,
-            bytes=size,
-            xxh3_128=checksum,
+            bytes=hasher.size,
+            xxh3_128=hasher.checksum,
             name=planned.name,
             samples=len(planned),
             device="cuda" if any(backend.device == "cuda" for backend in backends) else "cpu",
         )
-        self.store.write_text(location.with_suffix(".json"), shard.model_dump_json())
-        return LocatedShard(shard, location, next((backend.warning for backend in backends if backend.warning), None))
+        self.store.write_json(location.with_suffix(".json"), shard.model_dump_json())
+        warning = next((backend.warning for backend in backends if backend.warning), None)
+        return LocatedShard(shard, location, hasher.block_checksums, warning)
 
     @cached_property
     def schema(self) -> Schema:
@@ -142,13 +144,14 @@ def programs_of(recipe: Recipe, stored: list[Tensor]) -> dict[str, Program]:
     return {name: transform.how for name, transform in transforms.items() if isinstance(transform.how, Program)}
 
 
-def _write_file(path: Path, header: bytes, chunks: Iterable[Array], advance: Advance) -> tuple[int, str]:
-    """Without pushing the sessions out of the page cache. Returns the size and the checksum."""
-    checksum, released = xxhash.xxh3_128(header), 0
+def _write_file(path: Path, header: bytes, chunks: Iterable[Array], advance: Advance) -> Hasher:
+    """Writes a shard without pushing the sessions out of the page cache, and returns its checksums."""
+    hasher, released = Hasher(), 0
+    hasher.update(header)
     with path.open("wb") as file:
         file.write(header)
         for chunk in chunks:
-            checksum.update(chunk.data)
+            hasher.update(chunk.data)
             file.write(chunk.data)
             advance(chunk.nbytes)
             # The disk then works while the kernel does, and the same few pages are used again and again.
@@ -159,4 +162,4 @@ def _write_file(path: Path, header: bytes, chunks: Iterable[Array], advance: Adv
             file.flush()
             os.fsync(file.fileno())
             page_cache.release(file)
-        return file.tell(), checksum.hexdigest()
+        return hasher

@@ -1,8 +1,10 @@
 """The fourth stage: writes the shards of a plan that do not exist yet."""
 
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
+from pathlib import Path
 
 import numpy as np
 
@@ -10,15 +12,19 @@ from playmill.build.observations import check_sessions
 from playmill.build.plan import Plan, PlannedShard
 from playmill.build.room import make_room
 from playmill.build.shard_writer import LocatedShard, ShardWriter, programs_of
+from playmill.config.settings import usable_cores
 from playmill.config.stages import DeviceSettings
+from playmill.model.errors import DamagedFileError
 from playmill.model.names import SESSION, SOURCE
-from playmill.runtime.threads import results_of
+from playmill.runtime.progress import SILENT, Advance
+from playmill.runtime.threads import results_of, run_tasks
 from playmill.runtime.workers import LocalPool, Workers
-from playmill.storage.files import file_hash
+from playmill.storage.files import read_json
 from playmill.storage.store import Store
 from playmill.tables.columns import take
 from playmill.versions import tensor_file
-from playmill.versions.manifest import Manifest, Shard, versions
+from playmill.versions.checksums import check_file, vouched_for
+from playmill.versions.manifest import Manifest, Shard, latest_version, versions
 
 _WORTH_THREADS_BYTES = 8 << 10
 """Of shards, for each recording."""
@@ -39,7 +45,7 @@ class ShardSet:
 
 def make_shards(plan: Plan, workers: Workers, device: DeviceSettings) -> ShardSet:
     store, started = plan.store, time.perf_counter()
-    known = _existing_shards(store, {shard.name for shard in plan.shards})
+    known = _existing_shards(plan)
     missing = list({planned.name: planned for planned in plan.shards if planned.name not in known}.values())
     written = []
     if missing:
@@ -49,7 +55,7 @@ def make_shards(plan: Plan, workers: Workers, device: DeviceSettings) -> ShardSe
         written = write_shards(plan, missing, workers, device)
     known |= {file.shard.name: file for file in written}
     files = [
-        LocatedShard(known[each.name].shard.model_copy(update={"file": each.file}), known[each.name].location)
+        known[each.name]._replace(shard=known[each.name].shard.model_copy(update={"file": each.file}))
         for each in plan.shards
     ]
     return ShardSet(files, [file.shard for file in written], time.perf_counter() - started)
@@ -117,28 +123,30 @@ def _clear_unwanted(store: Store, plan: Plan) -> None:
             path.unlink()
 
 
-def _existing_shards(store: Store, wanted: set[str]) -> dict[str, LocatedShard]:
-    """A shard lives in its versions only, so that deleting those frees its space."""
-    files = [
-        LocatedShard(Shard.model_validate_json(record.read_bytes()), record.with_suffix(".safetensors"))
-        for record in store.unpublished_shards.glob("*.json")
-    ]
-    latest = store.latest()  # The last to offer a shard is taken, and that should be a version that stays.
-    for folder, manifest in sorted(versions(store).items(), key=lambda each: each[0] != latest)[::-1]:
-        files += [LocatedShard(shard, folder / shard.file) for shard in manifest.all_shards]
+def _existing_shards(plan: Plan) -> dict[str, LocatedShard]:
+    """Finds the plan's shards that need no writing. A shard lives in its versions only, so deleting those frees it."""
+    store, latest, wanted = plan.store, latest_version(plan.store), {shard.name for shard in plan.shards}
+    offers = []
+    for record in store.unpublished_shards.glob("*.json"):
+        with suppress(DamagedFileError):
+            offers.append((read_json(record, Shard), record.with_suffix(".safetensors")))
+    # The last to offer a shard is taken, and that should be a version that stays.
+    for folder, manifest in [*reversed(versions(store).items()), *filter(None, [latest])]:
+        offers += [(shard, folder / shard.file) for shard in manifest.all_shards]
     found = {
-        file.shard.name: file
-        for file in files
-        if file.shard.name in wanted and file.location.exists() and file.location.stat().st_size == file.shard.bytes
+        shard.name: (shard, path)
+        for shard, path in offers
+        if shard.name in wanted and path.exists() and path.stat().st_size == shard.bytes
     }
-    # A shard that the current version lists but lacks was deleted, perhaps for damage that its links share.
-    lost = {
-        each.shard.name
-        for each in files
-        if each.location.parent.parent == latest and found.get(each.shard.name) != each
-    }
-    return {
-        name: file
-        for name, file in found.items()
-        if name not in lost or file_hash(file.location) == file.shard.xxh3_128
-    }
+    vouched = vouched_for(latest)
+
+    def if_sound(offer: tuple[Shard, Path], advance: Advance) -> LocatedShard | None:
+        shard, path = offer
+        with suppress(DamagedFileError):  # It is then written again.
+            return LocatedShard(shard, path, vouched.get(shard.xxh3_128) or check_file(path, shard.xxh3_128, advance))
+        return None
+
+    unread = sum(shard.bytes for shard, _ in found.values() if shard.xxh3_128 not in vouched)
+    with (plan.progress if unread else SILENT).task("Checking shards", unread) as advance:
+        checked = run_tasks(if_sound, list(found.values()), usable_cores(), advance)
+    return {each.shard.name: each for each in checked if each}

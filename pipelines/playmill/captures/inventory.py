@@ -111,8 +111,8 @@ class Inventory:
         for capture, (fingerprint, session) in read.items():
             self._known[capture.path] = Known(capture.stamp, fingerprint, session, capture.mounted)
             self._days.setdefault(fingerprint.content, self.day(capture))
-        self.store.write_text(self.store.days, json.dumps(self._days))
-        self.store.write_text(self.store.fingerprints, json.dumps(self._known))
+        self.store.write_json(self.store.days, json.dumps(self._days))
+        self.store.write_json(self.store.fingerprints, json.dumps(self._known))
 
     def _day_of_undated(self, fingerprint: Fingerprint | None, stamp: Stamp) -> str:
         remembered = self._days.get(fingerprint.content) if fingerprint else None

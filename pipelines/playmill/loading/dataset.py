@@ -236,6 +236,7 @@ def read_epoch(
     if workers is not None and workers < 1:
         raise ValueError(f"workers must be at least 1, not {workers}.")
     reader, augmenter = data._reader, None
+    reader.forget_changed_files()
     if epoch.hide_map_prob:
         reader.prepare_hiding()
     if (augment := epoch.augment) is not None:

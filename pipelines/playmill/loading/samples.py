@@ -90,6 +90,11 @@ class SampleReader:
             self._pools = (size, in_use), {tensor.name: BufferPool(tensor, size, in_use) for tensor in self.tensors}
         return self._pools[1]
 
+    def forget_changed_files(self) -> None:
+        self._shards.checks.forget_changed_files()
+        if self._raw_frames:
+            self._raw_frames.checks.forget_changed_files()
+
     def prepare_hiding(self) -> None:
         record = self.manifest.recipe
         if not record.hide_map_box:

@@ -4,15 +4,17 @@ import errno
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol, TypeVar, cast
 
 import numpy as np
 
-from playmill.model.errors import PlaymillError
+from playmill.loading.checks import Checks
+from playmill.model.errors import MissingFileError
 from playmill.storage.frames import map_file, most_maps
 from playmill.tables.columns import Array, Columns, read_columns
+from playmill.versions.checksums import checked_path
 from playmill.versions.manifest import Manifest, Split, StoredFile
 from playmill.versions.tensor_file import offsets
 
@@ -27,6 +29,9 @@ class Maps(Protocol):
     def __call__(self, path: Path, size: int, parse: Callable[[Array, Path], Opened]) -> Opened:
         """What `parse` makes of the bytes of a file, which has that size if it is whole."""
 
+    def cache_clear(self) -> None:
+        """Lets go of every file, so that one that has been repaired is opened anew."""
+
 
 _in_use: weakref.WeakValueDictionary[None, Maps] = weakref.WeakValueDictionary()
 
@@ -37,16 +42,13 @@ def reading(path: Path) -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError, EOFError) as error:
-        if getattr(error, "errno", None) not in (None, errno.ENOENT):  # Parquet's own errors have no number.
+        if getattr(error, "errno", None) not in (None, errno.ENOENT):
             raise
-        raise PlaymillError(
-            f"{path} is missing or cut short: copy the version again, or run `playmill verify --repair`."
-        ) from None
+        raise MissingFileError(path) from None
 
 
 def read_table(version: Path, table: StoredFile, names: Sequence[str]) -> Columns:
-    with reading(version / table.file):
-        return read_columns(version / table.file, names)
+    return read_columns(checked_path(version, table), names)
 
 
 def read_every_split(version: Path, manifest: Manifest, column: str) -> Array:
@@ -57,8 +59,7 @@ def read_every_split(version: Path, manifest: Manifest, column: str) -> Array:
 def read_frame(version: Path, table: StoredFile) -> "pd.DataFrame":
     import pandas as pd
 
-    with reading(version / table.file):
-        return pd.read_parquet(version / table.file)
+    return pd.read_parquet(checked_path(version, table))
 
 
 class ShardReader:
@@ -74,9 +75,12 @@ class ShardReader:
         self._paths = [version / shard.file for shard in shards]
         # A map is the quicker while it is cached, but holds its file open and reads a cold one page by page.
         self._uses_maps = len(shards) <= most_maps() // 2
+        self.checks = Checks(version, manifest, shards, self._starts[-1], self._mapped.cache_clear)
 
     def read(self, positions: Array, out: Columns) -> None:
         """Fill each C-contiguous array of `out` with its tensor's rows. A shorter row takes the newest steps."""
+        if (unchecked := self.checks.unchecked(positions)) is not None:
+            self._check(unchecked)
         shards = np.searchsorted(self._starts, positions, side="right") - 1
         for number in sorted(set(shards.tolist())) if out else []:
             places = np.flatnonzero(shards == number)
@@ -84,9 +88,28 @@ class ShardReader:
             with reading(self._paths[number]):
                 (self._copy if self._uses_maps else self._read)(number, rows, places, out)
 
+    def _check(self, positions: Array) -> None:
+        """Checks every tensor of those samples."""
+        shards = np.searchsorted(self._starts, positions, side="right") - 1
+        tensor_starts, row_bytes = self._tensor_starts[shards], np.array(list(self._row_bytes.values()))
+        starts = tensor_starts + (positions - self._starts[shards])[:, None] * row_bytes
+        samples, tensors = np.nonzero(tensor_starts)
+        self.checks.require_sound(shards[samples], starts[samples, tensors], row_bytes[tensors], self._content)
+        self.checks.is_checked[positions] = True
+        for number in set(shards.tolist()):  # Small samples share blocks, so most need no check of their own.
+            if self.checks.is_whole_file_sound(number):
+                self.checks.is_checked[self._starts[number] : self._starts[number + 1]] = True
+
+    @cached_property
+    def _tensor_starts(self) -> Array:
+        """Where each tensor starts in each shard. It is 0 for the targets, which last observations lack."""
+        return np.array([[self._offsets(n).get(name, 0) for name in self._row_bytes] for n in range(len(self._shards))])
+
+    def _content(self, number: int) -> Array:
+        return self._mapped(self._paths[number], self._shards[number].bytes, _as_bytes)
+
     def _copy(self, number: int, rows: Array, places: Array, out: Columns) -> None:
-        shard = self._shards[number]
-        content = self._mapped(self._paths[number], shard.bytes, _as_bytes)
+        shard, content = self._shards[number], self._content(number)
         for name, column in out.items():
             start, strides = self._start(number, name, column), (self._row_bytes[name], *column.strides[1:])
             stored = np.ndarray((shard.samples, *column.shape[1:]), column.dtype, content, start, strides)

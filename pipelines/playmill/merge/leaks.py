@@ -2,22 +2,22 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
-from pathlib import Path
 
 import numpy as np
 
 from playmill.model.names import FRAMES, SOURCE, SPLITS, TRAIN
 from playmill.runtime.threads import made_ahead
-from playmill.sessions.session import FRAME_HASHES, read_frame_hashes
+from playmill.sessions.session import Session, read_frame_hashes
+from playmill.storage.store import Store
 from playmill.tables.columns import Array, pieces, starts_of
 from playmill.tables.sorting import perhaps_among, sort_hashes
 
 
 def leaking_samples(
-    samples: Mapping[str, Array], splits: Array, session_folders: Sequence[Path], threads: int
+    samples: Mapping[str, Array], splits: Array, store: Store, sessions: Sequence[Session], threads: int
 ) -> Array:
     """A mask of the dev and test samples that show a frame which another split shows too."""
-    hashes, first_frames = _all_frames(session_folders)
+    hashes, first_frames = _all_frames(store, sessions)
 
     def frames_of(split: int) -> Iterator[tuple[Array, Array]]:
         """The split's samples, a piece at a time, each with the numbers of its frames."""
@@ -46,10 +46,10 @@ def leaking_samples(
     return leaking
 
 
-def _all_frames(session_folders: Sequence[Path]) -> tuple[Array, Array]:
+def _all_frames(store: Store, sessions: Sequence[Session]) -> tuple[Array, Array]:
     """The hashes of every session's frames end to end, and where each session starts."""
-    starts = starts_of([(folder / FRAME_HASHES).stat().st_size // 8 for folder in session_folders])
+    starts = starts_of([session.kept[FRAMES] for session in sessions])
     hashes = np.empty(starts[-1], np.uint64)
-    for folder, (start, stop) in zip(session_folders, pairwise(starts.tolist()), strict=True):
-        hashes[start:stop] = read_frame_hashes(folder)
+    for session, (start, stop) in zip(sessions, pairwise(starts.tolist()), strict=True):
+        hashes[start:stop] = read_frame_hashes(store.sessions / session.name, session)
     return hashes, starts

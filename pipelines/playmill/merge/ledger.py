@@ -17,6 +17,7 @@ from playmill.model.errors import PlaymillError
 from playmill.model.names import UNPLACED
 from playmill.storage.files import file_hash, link_or_copy, put_in_place, read_json
 from playmill.storage.frames import map_file
+from playmill.storage.seals import seal
 from playmill.storage.store import Store
 from playmill.tables.columns import Array
 
@@ -130,7 +131,7 @@ class Ledger(pydantic.BaseModel):
             name = f"steps-{len(self.step_files):05}-{checksum[:8]}.bin"
             (folder / name).write_bytes(hashes.data)
             self.step_files[name] = checksum
-        (folder / LEDGER).write_bytes(self.model_dump_json().encode())
+        (folder / LEDGER).write_bytes(seal(self.model_dump_json()))
 
 
 def ledger_name(folder: Path) -> str:

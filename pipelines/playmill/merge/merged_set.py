@@ -1,7 +1,9 @@
 """The third stage: every sample of every selected recording, split and shuffled, as an index."""
 
+import json
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,7 +18,7 @@ from playmill.merge.samples import Gathered, gather
 from playmill.merge.shuffle import write_shuffled
 from playmill.merge.splits import Assignment, assign_splits
 from playmill.merge.summary import MergeSummary, session_ids, summarise, with_findings
-from playmill.model.errors import NoSamplesError, SettingsError
+from playmill.model.errors import DamagedFileError, NoSamplesError, SettingsError
 from playmill.model.names import (
     DROPPED,
     EPISODE_ID,
@@ -37,14 +39,17 @@ from playmill.model.schema import Schema
 from playmill.quality.audit import AUDIT_REVISION, Audit, worst_first
 from playmill.quality.balance import missing_classes
 from playmill.sessions.selection import Selected
-from playmill.storage.files import put_in_place
+from playmill.sessions.session import require_session
+from playmill.storage.files import file_hash, put_in_place, read_json
+from playmill.storage.seals import seal, unseal
 from playmill.storage.store import Store
 from playmill.tables.columns import Array, mask_at, starts_of, take
 from playmill.tables.npy import ColumnFiles, save_columns
 from playmill.tables.sorting import sort_hashes
 
-_LAYOUT_REVISION = 3
+_LAYOUT_REVISION = 5
 _SUMMARY = "summary.json"
+_CHECKSUMS = "checksums.json"
 _LEDGER_BEFORE = "ledger-before"
 
 
@@ -78,6 +83,13 @@ class MergedSet:
         """What the store is to remember once this is published."""
         return self.folder / "splits"
 
+    def is_sound(self) -> bool:
+        """Reads every column, and says whether all match their checksums. The summary was checked when it was read."""
+        with suppress(FileNotFoundError, DamagedFileError):
+            checksums = read_json(self.folder / _CHECKSUMS, dict[str, str])
+            return bool(checksums) and all(file_hash(self.folder / file) == each for file, each in checksums.items())
+        return False
+
     def rows_of(self, split: str) -> range:
         start = sum(self.summary.samples[earlier] for earlier in SPLITS[: SPLITS.index(split)])
         return range(start, start + self.summary.samples[split])
@@ -87,7 +99,7 @@ def find_merged(store: Store, selected: Sequence[Selected], settings: MergeSetti
     """One that was made from these recordings and from the ledger as it is, or whose publishing made it so."""
     folder = _folder(store, selected, settings, edits)
     try:
-        merged = MergedSet(folder, MergeSummary.model_validate_json((folder / _SUMMARY).read_bytes()))
+        merged = MergedSet(folder, MergeSummary.model_validate_json(unseal((folder / _SUMMARY).read_bytes())))
         fitting = ((folder / _LEDGER_BEFORE).read_text(encoding="utf-8"), ledger_name(merged.ledger_changes))
     except (FileNotFoundError, ValueError):  # A damaged one is made again too.
         return None
@@ -118,6 +130,8 @@ def merge(
         precedence = _repeat_precedence(selected, ledger)
         summary = merge_into(staged, store, selected, audit, settings, edits, precedence, assign, threads).summary
         (staged / _LEDGER_BEFORE).write_text(ledger_name(store.splits), encoding="utf-8")
+        files = [file.relative_to(staged).as_posix() for file in staged.glob("*/*")]
+        (staged / _CHECKSUMS).write_bytes(seal(json.dumps({file: file_hash(staged / file) for file in files})))
         if store.merged.exists():  # Quick to make again, so only the latest is kept.
             store.discard(store.merged)
         put_in_place(staged, destination := _folder(store, selected, settings, edits))
@@ -160,7 +174,7 @@ def merge_into(
     names, first_rows = [each.session.name for each in selected], starts_of([each.session.rows for each in selected])
     save_columns(merged.sources, {SESSION: np.array(names), SESSION_ID: session_ids(names), FIRST_ROW: first_rows})
     summary = with_findings(merged.summary, worst_first(found), edits)
-    (folder / _SUMMARY).write_bytes(summary.model_dump_json().encode())
+    (folder / _SUMMARY).write_bytes(seal(summary.model_dump_json()))
     return MergedSet(folder, summary)
 
 
@@ -180,8 +194,8 @@ def overlaps(store: Store, merged: MergedSet, threads: int) -> dict[str, int]:
         "episodes in two splits": sum(map(len, held)) - len(set().union(*held)),
     }
     if merged.summary.sample_schema.window > 1:
-        folders = [store.sessions / source.session for source in merged.summary.sources]
-        found["samples that share a frame"] = int(leaking_samples(samples, splits, folders, threads).sum())
+        sessions = [require_session(store, source.session) for source in merged.summary.sources]
+        found["samples that share a frame"] = int(leaking_samples(samples, splits, store, sessions, threads).sum())
     return found
 
 
@@ -190,8 +204,7 @@ def _without_shared_frames(store: Store, selected: Sequence[Selected], gathered:
     episodes = gathered.episodes
     splits = episodes[SPLIT].repeat(episodes[STEPS])
     if selected[0].session.sample_schema.window > 1:
-        folders = [store.sessions / each.session.name for each in selected]
-        leaking = leaking_samples(gathered.samples, splits, folders, threads)
+        leaking = leaking_samples(gathered.samples, splits, store, [each.session for each in selected], threads)
         splits[leaking] = UNPLACED
         lost = np.bincount(gathered.samples[EPISODE_ROW][leaking], minlength=len(episodes[STEPS]))
         episodes[STEPS], episodes[DROPPED] = episodes[STEPS] - lost, episodes[DROPPED] + lost

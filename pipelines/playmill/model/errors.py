@@ -52,8 +52,29 @@ class LimitError(RecordingError):
         self.limit = limit
 
 
-class DamagedVersionError(PlaymillError):
+class DamagedFileError(PlaymillError):
+    """A file that playmill stored does not match its checksum."""
+
+    _state = "damaged"
+
+    def __init__(self, path: object, remedy: str = "run `playmill verify --repair`, or copy it again") -> None:
+        super().__init__(path, remedy)
+
+    def __str__(self) -> str:
+        path, remedy = self.args
+        return f"{path} is {self._state}: {remedy}."
+
+
+class MissingFileError(DamagedFileError):
+    """A file that playmill stored has gone, or has lost its end."""
+
+    _state = "missing or cut short"
+
+
+class DamagedVersionError(DamagedFileError):
     """A version's manifest cannot be read."""
+
+    _state = "missing or damaged"
 
 
 class MismatchError(PlaymillError):

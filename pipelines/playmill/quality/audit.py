@@ -7,7 +7,6 @@ from itertools import chain
 from pathlib import Path
 
 import numpy as np
-import pydantic
 
 from playmill.captures.paths import task_in
 from playmill.config.settings import Timing
@@ -29,6 +28,7 @@ from playmill.runtime.workers import Workers
 from playmill.sessions.selection import Selected
 from playmill.sessions.session import Session
 from playmill.storage.files import read_file
+from playmill.storage.seals import seal, unseal
 from playmill.storage.store import Store
 
 AUDIT_REVISION = 2
@@ -110,19 +110,19 @@ def _task_of(path: str, session: Session) -> str:
 
 
 def write_profiles(store: Store, sessions: Sequence[Session], advance: Advance) -> list[Profile]:
-    """A task. A profile is quick to make again, so it has no checksum, and a torn one counts as missing."""
+    """A task. A profile is quick to make again, so a torn or damaged one counts as missing."""
     profiles = []
     for session in sessions:
         profiles.append(profile_of(session, store.sessions / session.name))
-        Path(profile_file(store, session.name)).write_bytes(PROFILE_JSON.dump_json(profiles[-1]))
+        Path(profile_file(store, session.name)).write_bytes(seal(PROFILE_JSON.dump_json(profiles[-1])))
         advance(1)
     return profiles
 
 
 def find_profile(store: Store, session: str) -> Profile | None:
     try:
-        return PROFILE_JSON.validate_json(read_file(profile_file(store, session)))
-    except (FileNotFoundError, pydantic.ValidationError):
+        return PROFILE_JSON.validate_json(unseal(read_file(profile_file(store, session)), required=True))
+    except (FileNotFoundError, ValueError):
         return None
 
 

@@ -21,7 +21,7 @@ _WAITING = 0.3  # Under this share of the mean change, the player is taken to be
 @np.errstate(all="ignore")  # Recordings may hold any finite number.
 def profile_of(session: Session, folder: Path) -> Profile:
     rows, schema = read_rows([session], [folder]), session.sample_schema
-    view = View(rows, schema.main_input, folder)
+    view = View(rows, session, folder)
     has_action = rows[HAS_TARGET] & (rows[LABEL] != NO_CLASS) if LABEL in rows else rows[HAS_TARGET]
     count, acted = len(has_action), np.flatnonzero(has_action)
     # Without an order, rows that are alike say nothing, but a black one is still black.

@@ -4,8 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from playmill.model.schema import Stream
-from playmill.sessions.session import read_frame_hashes
+from playmill.sessions.session import THUMBNAILS, Session, read_frame_hashes, require_sound
 from playmill.sessions.thumbnails import read_thumbnails
 from playmill.storage.forms import PLAIN
 from playmill.storage.frames import in_blocks
@@ -21,10 +20,12 @@ INVISIBLE = 0.25 / 255
 
 
 class View:
-    def __init__(self, rows: Columns, stream: Stream, folder: Path) -> None:
+    def __init__(self, rows: Columns, session: Session, folder: Path) -> None:
+        stream = session.sample_schema.main_input
         self.is_image, self._slots = stream.is_image, rows[stream.name][:, -1]
+        require_sound(folder, session, THUMBNAILS if self.is_image else PLAIN.file_name(stream.name))
         if self.is_image:
-            self._small, self._hashes = read_thumbnails(folder, stream), read_frame_hashes(folder)
+            self._small, self._hashes = read_thumbnails(folder, stream), read_frame_hashes(folder, session)
         else:
             blocks = in_blocks(folder / PLAIN.file_name(stream.name), stream)
             parts = [(_entries(block), row_hashes(block)) for block in blocks]

@@ -43,7 +43,7 @@ class Footage:
 
     def __init__(self, session: Session, folder: Path, settings: Settings) -> None:
         self.schema, self.rows = session.sample_schema, session.rows
-        self._folder, self._members = folder, session.conventions.observations
+        self._session, self._folder, self._members = session, folder, session.conventions.observations
         self._index = read_rows([session], [folder])
         encoding = ReadSettings.of(settings)
         self._stores = {
@@ -97,7 +97,7 @@ class Footage:
 
     @cached_property
     def motion(self) -> Numbers:
-        change = View(self._index, self.schema.main_input, self._folder).change_and_contrast()[0]
+        change = View(self._index, self._session, self._folder).change_and_contrast()[0]
         return Numbers("measured", ["motion"], self._between_steps(change))
 
     @cached_property

@@ -52,7 +52,8 @@ class Overview:
         pipeline = Pipeline(settings)
         try:
             with suppress(FileNotFoundError):  # A run has just replaced it.
-                if not pipeline.selection_so_far().has_waiting and (merged := pipeline.merged_so_far()):
+                merged = None if pipeline.selection_so_far().has_waiting else pipeline.merged_so_far()
+                if merged and merged.is_sound():
                     return cls(pipeline, merged)
             if pipeline.store.has_writer():
                 with tempfile.TemporaryDirectory(prefix="playmill-") as scratch:

@@ -39,7 +39,7 @@ class Archive(Record):
         return read_json(store.archive, cls)
 
     def save(self, store: Store) -> None:
-        store.write_text(store.archive, self.model_dump_json())
+        store.write_json(store.archive, self.model_dump_json())
 
     def following(self, inventory: Inventory, names: SessionNames) -> "Archive":
         """The archive after this scan: adds the recordings that left the folder, and drops those that came back."""

@@ -10,7 +10,7 @@ import numpy as np
 from playmill.config.stages import Encoding
 from playmill.model.schema import Stream
 from playmill.runtime.progress import Advance
-from playmill.sessions.session import SUMMARY, Session, damaged_session, find_session, require_sound
+from playmill.sessions.session import SUMMARY, Session, require_session, require_sound
 from playmill.storage.files import HashedFile, file_hash, link_or_copy, put_in_place
 from playmill.storage.forms import EXACT, LOSSLESS, Form, forms_for, is_file_of, shrunk, with_spare
 from playmill.storage.frames import FrameWriter, in_blocks, open_frames, read_frames
@@ -57,8 +57,7 @@ def plan_conversion(session: Session, encoding: Encoding, *, is_only_copy: bool)
 def convert(store: Store, encoding: Encoding, conversion: Conversion, advance: Advance) -> None:
     """A task. The summary changes after the new files are in place and before the old ones go."""
     folder = store.sessions / conversion.session.name
-    if not isinstance(session := find_session(store, folder.name), Session):
-        raise damaged_session(folder)
+    session = require_session(store, folder.name)
     checksums = {name: each for name, each in session.checksums.items() if name not in conversion.surplus}
     for image in session.sample_schema.images:  # What stays must be sound before anything beside it goes.
         if any(is_file_of(name, image.name) for name in conversion.surplus):
@@ -80,12 +79,12 @@ def convert(store: Store, encoding: Encoding, conversion: Conversion, advance: A
     leftovers = tuple(sorted({*session.leftovers, *conversion.surplus} - checksums.keys()))
     changed = {"checksums": checksums, "from_jpeg": from_jpeg, "loss": encoding.loss, "leftovers": leftovers}
     converted = session.model_copy(update=changed)
-    store.write_text(folder / SUMMARY, converted.model_dump_json())
+    store.write_json(folder / SUMMARY, converted.model_dump_json())
     with suppress(PermissionError):  # Windows keeps a file that a trainer has mapped. The next build tries again.
         for name in leftovers:
             (folder / name).unlink(missing_ok=True)
         if leftovers:
-            store.write_text(folder / SUMMARY, converted.model_copy(update={"leftovers": ()}).model_dump_json())
+            store.write_json(folder / SUMMARY, converted.model_copy(update={"leftovers": ()}).model_dump_json())
 
 
 def write_form(folder: Path, session: Session, image: Stream, form: Form, file: Path, advance: Advance) -> str:

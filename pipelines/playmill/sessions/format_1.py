@@ -15,7 +15,7 @@ from playmill.model.schema import Stream
 from playmill.runtime.progress import Advance, Progress
 from playmill.runtime.threads import results_of
 from playmill.runtime.workers import Workers
-from playmill.sessions.session import LAYOUT, SUMMARY, THUMBNAILS, Session, damaged_session, find_session, write_rows
+from playmill.sessions.session import LAYOUT, SUMMARY, THUMBNAILS, Session, find_session, require_sound, write_rows
 from playmill.sessions.thumbnails import thumbnails
 from playmill.storage.files import file_hash, put_in_place
 from playmill.storage.forms import PLAIN
@@ -59,8 +59,8 @@ def upgrade_session(store: Store, session: Session, advance: Advance) -> Session
     if session.layout == LAYOUT:
         return session
     folder = store.sessions / session.name
-    if file_hash(folder / _INDEX) != session.checksums[_INDEX]:
-        raise damaged_session(folder)
+    for name in session.checksums:
+        require_sound(folder, session, name)
     with store.staging() as staged:
         hashes = {stream.name: _digest(folder, stream, staged, advance) for stream in session.sample_schema.inputs}
         checksums = write_rows(staged, session, read_columns(folder / _INDEX), hashes)
@@ -68,7 +68,7 @@ def upgrade_session(store: Store, session: Session, advance: Advance) -> Session
         for name in checksums:
             put_in_place(staged / name, folder / name)
     added = {"layout": LAYOUT, "checksums": session.checksums | checksums, "peaks": {"rows": float(session.rows)}}
-    store.write_text(folder / SUMMARY, (upgraded := session.model_copy(update=added)).model_dump_json())
+    store.write_json(folder / SUMMARY, (upgraded := session.model_copy(update=added)).model_dump_json())
     advance(1)
     return upgraded
 

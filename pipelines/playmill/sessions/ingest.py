@@ -24,6 +24,7 @@ from playmill.runtime.progress import Advance
 from playmill.sessions.reading import identify, read, source_of
 from playmill.sessions.session import SUMMARY, Refusal, Session, SessionNames, find_session, has_session
 from playmill.storage.files import put_in_place
+from playmill.storage.seals import seal
 from playmill.storage.store import Store
 
 
@@ -110,7 +111,7 @@ def _keep(store: Store, outcome: Session | Refusal, folder: Path, recording: Pat
     if isinstance(outcome, Refusal):
         for unfinished in folder.iterdir():
             unfinished.unlink()
-    (folder / SUMMARY).write_bytes(outcome.model_dump_json().encode())
+    (folder / SUMMARY).write_bytes(seal(outcome.model_dump_json()))
     destination = store.sessions / outcome.name
     # What is in the way has lost its summary, lacks pixels or pins, or is a refusal that no longer stands.
     is_in_the_way, found = destination.exists(), find_session(store, outcome.name)

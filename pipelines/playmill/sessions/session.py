@@ -42,6 +42,7 @@ from playmill.model.records import Record, content_name
 from playmill.model.schema import Schema, Tensor
 from playmill.storage.files import file_hash, read_file
 from playmill.storage.forms import EXACT, Form, forms_for
+from playmill.storage.seals import unseal
 from playmill.storage.store import Store
 from playmill.tables.columns import Array, Columns
 from playmill.tables.hashing import row_hashes, scramble
@@ -261,12 +262,19 @@ def has_session(store: Store, name: str) -> bool:
 
 def find_session(store: Store, name: str) -> Session | Refusal | None:
     try:
-        summary = read_file(f"{store.sessions}/{name}/{SUMMARY}")
+        summary = unseal(read_file(f"{store.sessions}/{name}/{SUMMARY}"))
         return (Session if b'"sample_schema":' in summary else Refusal).model_validate_json(summary)
     except FileNotFoundError:
         return None
-    except pydantic.ValidationError:
+    except ValueError:
         raise damaged_session(store.sessions / name) from None
+
+
+def require_session(store: Store, name: str) -> Session:
+    """Returns a session that a merged set or a version names."""
+    if not isinstance(session := find_session(store, name), Session):
+        raise damaged_session(store.sessions / name)
+    return session
 
 
 def require_sound(folder: Path | str, session: Session, name: str) -> None:
@@ -283,10 +291,7 @@ def damaged_session(folder: Path | str) -> PlaymillError:
 
 def read_rows(sessions: Sequence[Session], folders: Sequence[Path | str]) -> Columns:
     """The rows of sessions of one type, end to end. One read each is what keeps a folder of 20,000 quick."""
-    contents = [read_file(f"{folder}/{ROWS}") for folder in folders]
-    for session, folder, content in zip(sessions, folders, contents, strict=True):
-        if (checksum := session.checksums.get(ROWS)) and checksum != xxhash.xxh3_128_hexdigest(content):
-            raise damaged_session(folder)
+    contents = [_read_checked(folder, session, ROWS) for session, folder in zip(sessions, folders, strict=True)]
     table = np.frombuffer(b"".join(contents), sessions[0].row_type)
     return {name: np.ascontiguousarray(table[name]) for name in table.dtype.names or ()}
 
@@ -303,8 +308,16 @@ def write_rows(folder: Path, session: Session, rows: Columns, hashes: Columns) -
     return {name: file_hash(folder / name) for name in files}
 
 
-def read_frame_hashes(folder: Path) -> Array:
-    return np.frombuffer(read_file(folder / FRAME_HASHES), np.uint64)
+def read_frame_hashes(folder: Path, session: Session) -> Array:
+    return np.frombuffer(_read_checked(folder, session, FRAME_HASHES), np.uint64)
+
+
+def _read_checked(folder: Path | str, session: Session, name: str) -> bytes:
+    with suppress(FileNotFoundError):
+        content = read_file(f"{folder}/{name}")
+        if session.checksums.get(name) in (None, xxhash.xxh3_128_hexdigest(content)):
+            return content
+    raise damaged_session(folder)
 
 
 def _step_hashes(rows: Columns, schema: Schema, hashes: Columns) -> Array:

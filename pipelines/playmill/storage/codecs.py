@@ -57,6 +57,12 @@ def from_jpeg(jpeg: bytes, codec: int, tile: int, out: NDArray[Any]) -> None:
         raise ValueError(size)
 
 
+def jpeg_width(jpeg: bytes) -> int:
+    import simplejpeg
+
+    return int(simplejpeg.decode_jpeg_header(jpeg)[1])
+
+
 @lru_cache(_MOST_STRIPS)
 def _strip(jpeg: bytes, space: str) -> NDArray[Any]:
     """Kept, since its frames are asked for one after another."""

@@ -13,8 +13,9 @@ from typing import Any, BinaryIO, TypeVar, cast
 import pydantic
 import xxhash
 
-from playmill.model.errors import PlaymillError
+from playmill.model.errors import DamagedFileError
 from playmill.storage import page_cache
+from playmill.storage.seals import unseal
 
 _WINDOWS_PATIENCE_SECONDS = (0.02, 0.1, 0.5, 1)
 _SMALL_FILE_BYTES = 1 << 16
@@ -81,9 +82,10 @@ def _sync(path: Path) -> None:
 def read_json(path: Path, shape: type[Shape]) -> Shape:
     """Empty if there is no such file. A damaged one is never taken for an empty one, which would forget it all."""
     try:
-        return cast(Shape, _parser(cast(Any, shape)).validate_json(path.read_bytes() if path.exists() else b"{}"))
-    except pydantic.ValidationError:
-        raise PlaymillError(f"{path} is damaged: bring back a copy, or delete it to forget what it held.") from None
+        content = unseal(path.read_bytes()) if path.exists() else b"{}"
+        return cast(Shape, _parser(cast(Any, shape)).validate_json(content))
+    except ValueError:
+        raise DamagedFileError(path, "bring back a copy, or delete it to forget what it held") from None
 
 
 @cache

@@ -51,7 +51,7 @@ def open_frames(file: Path | str, stream: Tensor) -> FrameStore:
     return plain_frames(map_file(file), stream)
 
 
-def plain_frames(content: Array, stream: Tensor) -> FrameStore:
+def plain_frames(content: Array, stream: Tensor) -> ArrayFrames:
     return ArrayFrames(content.view(stream.dtype).reshape(-1, *stream.shape))
 
 

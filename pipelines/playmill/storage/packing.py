@@ -33,20 +33,27 @@ class PackWriter:
         self._entries, self._head = bytearray(), b""
         self._count = self._start = self._end = 0
         self._size: tuple[int, ...] = (0, 0)
-        self._tried = self._last = _Encoded(b"", UNFILTERED)
+        self._tried, self._last_content = _Encoded(b"", UNFILTERED), b""
 
     def add(self, frame: NDArray[Any], original: Original | None = None) -> None:
         """`frame` is (H, W, C) and C-contiguous."""
         if self._quality and not self._count:
             # A JPEG's tables can be a third of a small frame, and every frame has the same.
-            self._head = codecs.to_jpeg(frame, self._jpeg_codecs[0], self._quality).partition(_START_OF_SCAN)[0]
-            self._append(self._head)
+            self.start_with(codecs.to_jpeg(frame, self._jpeg_codecs[0], self._quality).partition(_START_OF_SCAN)[0])
         encoded = (original and self._as_recorded(frame, original)) or self._in_chosen_codec(frame)
-        if encoded.content != self._last.content:  # The frames of a strip share its bytes.
-            self._append(encoded.content)
-        entry = self._start, len(encoded.content), encoded.head, encoded.codec, encoded.tile
-        self._entries += np.array(entry, ENTRY).tobytes()
-        self._last, self._count, self._size = encoded, self._count + 1, frame.shape[:2]
+        self.add_encoded(*encoded, frame.shape[:2])
+
+    def start_with(self, head: bytes) -> None:
+        """Writes the bytes that the pack's JPEGs have in common, before the first frame."""
+        self._head = head
+        self._append(head)
+
+    def add_encoded(self, content: bytes, codec: int, tile: int, head: int, size: tuple[int, ...]) -> None:
+        """Adds a frame of that height and width which is compressed already."""
+        if content != self._last_content:  # The frames of a strip share its bytes.
+            self._append(content)
+        self._entries += np.array((self._start, len(content), head, codec, tile), ENTRY).tobytes()
+        self._last_content, self._count, self._size = content, self._count + 1, size
 
     def finish(self) -> None:
         self._write(bytes(self._entries) + TRAILER.pack(self._count, *self._size, MAGIC))

@@ -14,7 +14,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from playmill.model.errors import PlaymillError
+from playmill.model.errors import DamagedFileError
 from playmill.normalize.picks import BLANK, Picks, runs_of
 from playmill.storage import codecs
 from playmill.storage.codecs import JPEG, PALETTE, PALETTE_BYTES
@@ -41,8 +41,13 @@ class Pack:
         self.size: tuple[int, int] = height, width
         self.entries = content[end - count * ENTRY.itemsize : end].view(ENTRY)
 
-    def damaged(self) -> PlaymillError:
-        return PlaymillError(f"{self.file} is damaged: copy it again, or run `playmill verify --repair`.")
+    @property
+    def index_start(self) -> int:
+        """Where the entries and the trailer begin."""
+        return len(self.content) - TRAILER.size - self.entries.nbytes
+
+    def damaged(self) -> DamagedFileError:
+        return DamagedFileError(self.file)
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from pathlib import Path
 import filelock
 
 from playmill.storage.files import put_in_place
+from playmill.storage.seals import seal
 
 LATEST = "LATEST"
 _WRITER = "writer"
@@ -27,6 +28,7 @@ class Store:
         self.tags = root / "tags.json"
         self.archive = root / "archive.json"
         self.history = root / "history.json"
+        self.old_manifests = root / "old-manifests.json"
         self.dagster = root / "dagster"
         # Made again from the recordings when missing.
         self.fingerprints = root / "fingerprints.json"
@@ -42,6 +44,11 @@ class Store:
         self.edits_lock = root / "edits.lock"
         self._writer_lock = root / "writer.lock"
 
+    @property
+    def records(self) -> list[Path]:
+        """The JSON files at the top of the store that decide what a build makes."""
+        return [self.days, self.tags, self.archive, self.history, self.old_manifests, self.fingerprints]
+
     def merging_in(self, scratch: Path) -> "Store":
         """The same store, for a merge that is only to be looked at, and needs no writer's turn."""
         other = copy.copy(self)
@@ -52,7 +59,7 @@ class Store:
         """The folder of the current version."""
         if not self.latest_pointer.exists():
             return None
-        return self.datasets / self.latest_pointer.read_text(encoding="utf-8").strip()
+        return self.datasets / self.latest_pointer.read_text(encoding="utf-8", errors="replace").strip()
 
     @contextmanager
     def writing(
@@ -105,7 +112,7 @@ class Store:
     def turn(self) -> str | None:
         """Names the turn of the writer at work, or else of the last one."""
         with suppress(OSError):
-            return self._turn.read_text(encoding="utf-8") or None
+            return self._turn.read_text(encoding="utf-8", errors="replace") or None
         return None
 
     def last_turn(self) -> str | None:
@@ -136,8 +143,12 @@ class Store:
         finally:
             shutil.rmtree(folder, ignore_errors=True)
 
-    def write_text(self, destination: Path, text: str) -> None:
+    def write_json(self, destination: Path, json_object: str | bytes) -> None:
+        """Writes a JSON object with its own checksum, which `read_json` checks."""
+        self.write_file(destination, seal(json_object))
+
+    def write_file(self, destination: Path, content: bytes) -> None:
         with self.staging() as folder:
             staged = folder / destination.name
-            staged.write_bytes(text.encode())
+            staged.write_bytes(content)
             put_in_place(staged, destination)

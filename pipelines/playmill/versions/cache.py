@@ -15,6 +15,7 @@ from playmill.runtime.progress import Advance
 from playmill.runtime.threads import run_tasks
 from playmill.storage.files import file_hash, link_or_copy, put_in_place
 from playmill.storage.object_store import ObjectStore, UnreachableError, is_url
+from playmill.storage.seals import is_sealed, seal
 from playmill.storage.store import LATEST
 from playmill.versions.manifest import MANIFEST, StoredFile, read_manifest, require_split
 from playmill.versions.places import CHECKSUM
@@ -78,7 +79,7 @@ class _Cache:
             raise PlaymillError(f"{self._remote} has no version {name}: `playmill push` it.")
         if self._remote.read(voucher_of(name, content)) is None:
             raise PlaymillError(f"{self._remote}/versions/{name}/{MANIFEST} is damaged: push that version again.")
-        return content
+        return content if is_sealed(content) else seal(content)  # So that the cached copy is checked too.
 
     def _keep(self, content: bytes, destination: Path) -> None:
         with self._lock:

@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 from playmill.config.source import dotted
 from playmill.edits.file import without_notes
 from playmill.model.names import EPISODE, EPISODE_ID, RECORDING, SPLIT, STEPS
+from playmill.versions.checksums import checked_path
 from playmill.versions.manifest import Manifest, Version
 
 
@@ -95,11 +96,11 @@ def _episodes_of(version: Version) -> list[_Episode]:
     folder, manifest = version
     contents = {source.path: source.content for source in manifest.sources}
     if manifest.episodes:
-        rows = pq.read_table(folder / manifest.episodes.file).to_pylist()
+        rows = pq.read_table(checked_path(folder, manifest.episodes)).to_pylist()
     else:
         rows = []
         for split in manifest.splits.values():
-            labels = pq.read_table(folder / split.labels.file, columns=[RECORDING, EPISODE, SPLIT])
+            labels = pq.read_table(checked_path(folder, split.labels), columns=[RECORDING, EPISODE, SPLIT])
             counts = labels.group_by(labels.column_names).aggregate([([], "count_all")])
             rows += counts.rename_columns({"count_all": STEPS}).to_pylist()
     return [

@@ -20,11 +20,13 @@ from playmill.model.schema import Schema, Tensor
 from playmill.recipes.record import RecipeRecord
 from playmill.storage.files import read_json
 from playmill.storage.forms import as_stored
+from playmill.storage.seals import is_sealed, seal, unseal
 from playmill.storage.store import Store
 
-FORMAT = 2
+FORMAT = 3
 MANIFEST = "manifest.json"
 CARD = "README.md"
+FIRST_SEALED_FORMAT = 3
 
 
 class StoredFile(Record):
@@ -45,6 +47,8 @@ class FrameFile(StoredFile):
 
     id: int
     tensor: str = FRAMES
+    blank: tuple[tuple[int, int], ...] = ()
+    """The start and stop of each run of frames that the version does not serve, which are stored as zeros."""
 
 
 class Split(Record):
@@ -86,6 +90,8 @@ class Manifest(Record):
     members: dict[str, str | None] = {}
     """By the recorder's name for it, the sensor or the lone input that a member became. None if it was left unread."""
     edits: list[PlacedEdit] = []
+    block_checksums: StoredFile | None = None
+    """None in formats 1 and 2."""
 
     @property
     def merge_settings(self) -> MergeSettings:
@@ -119,13 +125,18 @@ class Manifest(Record):
         return {name: split.samples for name, split in self.splits.items()}
 
     @property
+    def data_files(self) -> list[StoredFile]:
+        """The shards and the frames, which are read a part at a time."""
+        return [*self.all_shards, *self.frame_files]
+
+    @property
     def files(self) -> list[StoredFile]:
         tables = [
             self.findings,
             self.episodes,
             *(t for each in self.splits.values() for t in (each.labels, each.timeline)),
         ]
-        return [*self.all_shards, *self.frame_files, *filter(None, tables)]
+        return [*self.data_files, *filter(None, [*tables, self.block_checksums])]
 
     @property
     def bytes(self) -> int:
@@ -135,7 +146,7 @@ class Manifest(Record):
         """All that reading it needs. That takes in every split's labels, which give the range of each control."""
         own = self.splits[split]
         ids = set(session_ids(each.session for each in self.sources if each.episodes.get(split)).tolist())
-        tables = [self.episodes, own.timeline, *(each.labels for each in self.splits.values())]
+        tables = [self.block_checksums, self.episodes, own.timeline, *(each.labels for each in self.splits.values())]
         frames = [each for each in self.frame_files if each.id in ids]
         return [*own.shards, *own.last_observations, *frames, *filter(None, tables)]
 
@@ -178,12 +189,20 @@ def read_manifest(version: Path) -> Manifest:
             manifest = known.manifest
         else:
             manifest = _parse(version, content)
+        if manifest.format < FIRST_SEALED_FORMAT:
+            _require_as_first_seen(version, key)
     except (OSError, ValueError):
-        raise DamagedVersionError(
-            f"{version / MANIFEST} is missing or damaged: copy it again, or run playmill again."
-        ) from None
+        remedy = "copy it again, or run `playmill verify --repair` to see what can be done"
+        raise DamagedVersionError(version / MANIFEST, remedy) from None
     _remember(key, Version(version, manifest))
     return manifest
+
+
+def _require_as_first_seen(version: Path, digest: bytes) -> None:
+    """A manifest of format 1 or 2 has no seal, so its store notes its checksum: see `seal_old_files`."""
+    noted = read_json(Store(version.parent.parent).old_manifests, dict[str, str])
+    if noted.get(version.name) not in (None, digest.hex()):
+        raise ValueError("the manifest has changed")
 
 
 def _remember(key: bytes, version: Version) -> None:
@@ -193,18 +212,22 @@ def _remember(key: bytes, version: Version) -> None:
     _parsed[key] = version
 
 
+def manifest_bytes(manifest: Manifest) -> bytes:
+    return seal(manifest.model_dump_json(indent=1, by_alias=True))
+
+
 def write_manifest(version: Path, manifest: Manifest) -> None:
-    (version / MANIFEST).write_bytes(content := manifest.model_dump_json(indent=1, by_alias=True).encode())
+    (version / MANIFEST).write_bytes(content := manifest_bytes(manifest))
     _remember(xxhash.xxh3_128_digest(content), Version(version, manifest))
 
 
 def _parse(version: Path, content: bytes) -> Manifest:
-    manifest = None
+    manifest, plain = None, unseal(content)
     with suppress(pydantic.ValidationError):
-        manifest = Manifest.model_validate_json(content)
-    if (found := (manifest or _FormatOnly.model_validate_json(content)).format) > FORMAT:
+        manifest = Manifest.model_validate_json(plain)
+    if (found := (manifest or _FormatOnly.model_validate_json(plain)).format) > FORMAT:
         raise PlaymillError(f"{version} has format {found}, which is newer: upgrade playmill.")
-    if manifest is None:
+    if manifest is None or (found >= FIRST_SEALED_FORMAT and not is_sealed(content)):
         raise ValueError(found)
     return manifest
 
@@ -236,11 +259,18 @@ def versions(store: Store) -> dict[Path, Manifest]:
     return {folder: found[folder] for folder in sorted(found, key=recency, reverse=True)}
 
 
+def latest_version(store: Store) -> Version | None:
+    """Returns None too if its manifest is damaged, since the next build replaces it."""
+    with suppress(DamagedVersionError):
+        return Version(folder, read_manifest(folder)) if (folder := store.latest()) else None
+    return None
+
+
 def make_latest(store: Store, version: str) -> None:
     turns = {
         name: turn
         for name, turn in read_json(store.history, dict[str, int]).items()
         if (store.datasets / name).exists()
     }
-    store.write_text(store.history, json.dumps(turns | {version: 1 + max(turns.values(), default=0)}))
-    store.write_text(store.latest_pointer, f"{version}\n")
+    store.write_json(store.history, json.dumps(turns | {version: 1 + max(turns.values(), default=0)}))
+    store.write_file(store.latest_pointer, f"{version}\n".encode())

@@ -5,45 +5,74 @@ versions/<name>/manifest.json    beside an object named after its checksum
 tags/<tag>, LATEST               each holds a version's name
 """
 
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 import xxhash
 
+from playmill.config.settings import usable_cores
 from playmill.runtime.progress import Advance, Progress
 from playmill.runtime.threads import run_tasks
 from playmill.storage.object_store import ObjectStore
 from playmill.storage.store import LATEST
-from playmill.versions.manifest import MANIFEST, StoredFile, read_manifest
+from playmill.versions.manifest import MANIFEST, FrameFile, Manifest, StoredFile, Version, manifest_bytes, read_manifest
 from playmill.versions.places import require_place_for_pushes
 from playmill.versions.retention import hold_open
+from playmill.versions.shareable import Shareable
 from playmill.versions.verify import require_checksum
+
+_File = TypeVar("_File", bound=StoredFile)
 
 
 def push(version: Path, tags: Sequence[str], remote: ObjectStore, progress: Progress) -> list[StoredFile]:
     """Returns the files that it had to send. Nothing names a file before that is there."""
-    _held, manifest = hold_open(version), read_manifest(version)
+    _held, shared = hold_open(version), Shareable(Version(version, read_manifest(version)))
     require_place_for_pushes(remote)
-    there = remote.sizes("objects")
-    missing = list({each.xxh3_128: each for each in manifest.files if there.get(each.xxh3_128) != each.bytes}.values())
+    there, sent = remote.sizes("objects"), []
 
-    def send(files: Sequence[StoredFile], advance: Advance) -> None:
+    def missing(files: Iterable[StoredFile]) -> list[StoredFile]:
+        return list({each.xxh3_128: each for each in files if there.get(each.xxh3_128) != each.bytes}.values())
+
+    def send(files: Iterable[StoredFile], folder: Path) -> None:
+        if files := missing(files):
+            remote.write({object_of(file): folder / file.file for file in files})
+            sent.extend(files)
+
+    def send_stored(files: Sequence[StoredFile], advance: Advance) -> None:
         for file in files:
             require_checksum(version, file, lambda _: advance(0))
-        remote.write({object_of(file): version / file.file for file in files})
+        send(files, version)
         advance(sum(file.bytes for file in files))
 
-    step = remote.backend.files_per_write
-    groups = [missing[start : start + step] for start in range(0, len(missing), step)]
-    with progress.task("Sending", sum(each.bytes for each in missing)) as advance:
-        run_tasks(send, groups, remote.backend.writes_at_once, advance)
-    content, name = (version / MANIFEST).read_bytes(), manifest.version.encode()
+    def send_copies(files: Sequence[FrameFile], advance: Advance) -> None:
+        with tempfile.TemporaryDirectory(prefix="playmill-") as scratch:
+            send([shared.copy(file, Path(scratch), advance) for file in files], Path(scratch))
+
+    stored, step, threads = missing(shared.as_stored), remote.backend.files_per_write, remote.backend.writes_at_once
+    with progress.task("Sending", sum(each.bytes for each in [*stored, *shared.to_copy])) as advance:
+        run_tasks(send_stored, _in_groups(stored, step), threads, advance)
+        run_tasks(send_copies, _in_groups(shared.to_copy, step), min(threads, usable_cores()), advance)
+    with tempfile.TemporaryDirectory(prefix="playmill-") as scratch:
+        manifest = shared.manifest(Path(scratch))
+        send(filter(None, [manifest.block_checksums]), Path(scratch))
+    _announce(manifest, tags, remote, progress)
+    return sent
+
+
+def _in_groups(files: Sequence[_File], size: int) -> list[Sequence[_File]]:
+    return [files[start : start + size] for start in range(0, len(files), size)]
+
+
+def _announce(manifest: Manifest, tags: Sequence[str], remote: ObjectStore, progress: Progress) -> None:
+    """Writes the manifest, the tags and LATEST, in that order."""
+    content, name = manifest_bytes(manifest), manifest.version.encode()
     remote.write({voucher_of(manifest.version, content): name, f"versions/{manifest.version}/{MANIFEST}": content})
     for tag in tags:
         if remote.write_once(f"tags/{tag}", name) != name:
             progress.note(f"The tag {tag} names another version there, and stays so: a tag never moves.")
     remote.write({LATEST: name})
-    return missing
 
 
 def object_of(file: StoredFile) -> str:

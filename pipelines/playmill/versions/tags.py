@@ -24,14 +24,14 @@ def set_tag(store: Store, name: str, version: Path) -> None:
     tags = read_tags(store)
     if tags.setdefault(name, version.name) != version.name:
         raise SettingsError(f"The tag {name} already keeps {tags[name]}: choose another, or first give --delete.")
-    store.write_text(store.tags, json.dumps(tags, indent=1))
+    store.write_json(store.tags, json.dumps(tags, indent=1))
 
 
 def delete_tag(store: Store, name: str) -> None:
     tags = read_tags(store)
     if tags.pop(name, None) is None:
         raise SettingsError(f"There is no tag {name!r}: `playmill status` lists them.")
-    store.write_text(store.tags, json.dumps(tags, indent=1))
+    store.write_json(store.tags, json.dumps(tags, indent=1))
 
 
 def find_version(path: str | os.PathLike[str], version: str | None = None) -> Path:

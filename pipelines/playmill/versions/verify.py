@@ -1,6 +1,7 @@
 """Reads every file of every version and session, and compares it with its checksum."""
 
 import re
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -8,7 +9,7 @@ from typing import NamedTuple
 import xxhash
 
 from playmill.merge.ledger import LEDGER, Ledger
-from playmill.model.errors import PlaymillError
+from playmill.model.errors import DamagedFileError, PlaymillError
 from playmill.runtime.progress import Advance, Progress
 from playmill.runtime.threads import run_tasks
 from playmill.sessions.archive import Archive
@@ -58,15 +59,34 @@ def require_sound(version: Path, split: str, workers: int, progress: Progress) -
 
 def require_checksum(version: Path, file: StoredFile, advance: Advance) -> None:
     if _checksum(version / file.file, advance) != file.xxh3_128:
-        raise PlaymillError(f"{version / file.file} is damaged: run `playmill verify --repair` first.")
+        raise DamagedFileError(version / file.file)
 
 
 def _checksums(store: Store) -> tuple[dict[Path, str], list[Path]]:
     """What each file should hash to, and the lists of checksums that cannot be read."""
+    if records := [file for file in [*store.records, *store.splits.glob("*.json")] if not _is_sound_json(file)]:
+        with suppress(DamagedFileError):  # The rest can be listed unless the damaged file is needed for that.
+            expected, unreadable = _listed_files(store)
+            return expected, list({*records, *unreadable})
+        return {}, records
+    return _listed_files(store)
+
+
+def _is_sound_json(file: Path) -> bool:
+    try:
+        read_json(file, dict[str, object])
+    except DamagedFileError:
+        return False
+    return True
+
+
+def _listed_files(store: Store) -> tuple[dict[Path, str], list[Path]]:
     published, latest = versions(store), store.latest()
     expected = {folder / file.file: file.xxh3_128 for folder, manifest in published.items() for file in manifest.files}
     promised = {latest, *named_folders(store.datasets), *(store.datasets / name for name in read_tags(store).values())}
     unreadable = [folder / MANIFEST for folder in promised - published.keys() if folder]
+    if latest and not CONTENT_NAME.fullmatch(latest.name) and latest not in published:
+        unreadable[unreadable.index(latest / MANIFEST)] = store.latest_pointer
     for folder in named_folders(store.sessions):
         try:
             session = find_session(store, folder.name)

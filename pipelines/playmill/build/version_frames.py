@@ -1,0 +1,125 @@
+"""Gives a raw or compact version its frames: only those that it serves, so that a cut frame never leaves the store.
+
+A recording whose frames are all served shares its session's file by a hard link. Any other gets a copy with zeros in
+place of the rest, and one that serves nothing gets no file.
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from playmill.build.frames import file_in_version
+from playmill.build.plan import Plan
+from playmill.build.room import make_room
+from playmill.build.shards import ShardSet
+from playmill.model.names import FRAMES, SESSION_ID
+from playmill.model.records import content_name
+from playmill.runtime.progress import Advance
+from playmill.runtime.threads import run_tasks
+from playmill.sessions.session import Session, damaged_session, read_frame_hashes, require_session
+from playmill.storage.files import link_or_copy
+from playmill.storage.forms import forms_for
+from playmill.tables.columns import Array
+from playmill.versions.checksums import check_file, vouched_for
+from playmill.versions.manifest import FrameFile, latest_version
+from playmill.versions.served import served_frames, unserved_ranges, write_frame_file
+
+
+class _Original(NamedTuple):
+    """A session's file of frames, and its entry in the version. Until it is copied, that has its checksum."""
+
+    session: Session
+    path: Path
+    file: FrameFile
+
+
+def place_frames(folder: Path, plan: Plan, shards: ShardSet, threads: int) -> list[tuple[FrameFile, bytes]]:
+    """Fills `frames/` in a staged version. Returns each file, with its block checksums."""
+    (folder / "frames").mkdir()
+    wanted, latest = _wanted_files(plan, shards), latest_version(plan.store)
+    vouched, placed = vouched_for(latest), {}
+    if latest:
+        earlier = {each.file: each for each in latest.manifest.frame_files if each.xxh3_128 in vouched}
+        for _, path, file in wanted:
+            if file.blank and (copy := earlier.get(file.file)):
+                link_or_copy(latest.folder / copy.file, folder / copy.file)
+                placed[file.file] = copy, vouched[copy.xxh3_128]
+            elif not file.blank and file.xxh3_128 in vouched:
+                link_or_copy(path, folder / file.file)
+                placed[file.file] = file, vouched[file.xxh3_128]
+    new = [each for each in wanted if each.file.file not in placed]
+    placed |= {file.file: (file, blocks) for file, blocks in _check_and_place(folder, plan, new, threads)}
+    return [placed[each.file.file] for each in wanted]
+
+
+def _wanted_files(plan: Plan, shards: ShardSet) -> list[_Original]:
+    originals = _originals(plan)
+    counts = [each.session.kept[each.file.tensor] for each in originals]
+    located = [(each.shard, each.location) for each in shards.files]
+    served = served_frames(located, [each.file for each in originals], counts)
+    kept = _with_shared_frames(originals, served) if plan.merged.summary.dropped["shared_frame"] else served
+    return [
+        original._replace(file=_blanked(original, unserved_ranges(is_kept)))
+        for original, is_served, is_kept in zip(originals, served, kept, strict=True)
+        if is_served.any()
+    ]
+
+
+def _originals(plan: Plan) -> list[_Original]:
+    originals, summary = [], plan.merged.summary
+    names = {each.name: forms_for(each, plan.settings)[0].file_name(each.name) for each in summary.sample_schema.images}
+    for source, number in zip(summary.sources, plan.merged.sources[SESSION_ID].tolist(), strict=True):
+        session = require_session(plan.store, source.session)
+        for image, name in names.items():
+            path, listed = plan.store.sessions / session.name / name, file_in_version(session.name, name)
+            if not path.exists():
+                raise damaged_session(path.parent)
+            size, checksum = path.stat().st_size, session.checksums[name]
+            file = FrameFile(file=listed, bytes=size, xxh3_128=checksum, id=number, tensor=image)
+            originals.append(_Original(session, path, file))
+    return originals
+
+
+def _with_shared_frames(originals: Sequence[_Original], served: Sequence[Array]) -> list[Array]:
+    """Also keeps the frames whose pixels another recording serves.
+
+    T.E.D.D.'s files overlap by a few frames, which would otherwise make a copy of every dev and test file.
+    """
+    numbers = [number for number, each in enumerate(originals) if each.file.tensor == FRAMES]
+    hashes = {n: read_frame_hashes(originals[n].path.parent, originals[n].session) for n in numbers}
+    unserved = np.concatenate([hashes[number][~served[number]] for number in numbers])
+    all_served = np.concatenate([hashes[number][served[number]] for number in numbers])
+    shared = unserved[np.isin(unserved, all_served)]
+    return [
+        mask | np.isin(hashes[number], shared) if number in hashes and not mask.all() else mask
+        for number, mask in enumerate(served)
+    ]
+
+
+def _blanked(original: _Original, blank: tuple[tuple[int, int], ...]) -> FrameFile:
+    """A copy is named after its content, so that no build takes it for the session's own file."""
+    if not blank:
+        return original.file
+    stem = f"{original.session.name}-{content_name(original.file.xxh3_128, blank)}"
+    return original.file.model_copy(update={"file": file_in_version(stem, original.path.name), "blank": blank})
+
+
+def _check_and_place(
+    folder: Path, plan: Plan, originals: Sequence[_Original], threads: int
+) -> list[tuple[FrameFile, bytes]]:
+    images = {each.name: each for each in plan.schema.images}
+
+    def place(original: _Original, advance: Advance) -> tuple[FrameFile, bytes]:
+        _, path, file = original
+        block_checksums = check_file(path, file.xxh3_128, advance)
+        if file.blank:
+            return write_frame_file(path, folder, file, images[file.tensor], None, advance)
+        link_or_copy(path, folder / file.file)
+        return file, block_checksums
+
+    if copied_bytes := sum(each.file.bytes for each in originals if each.file.blank):
+        make_room(plan, copied_bytes, ())
+    with plan.progress.task("Checking frames", sum(each.file.bytes for each in originals)) as advance:
+        return run_tasks(place, originals, threads, advance)

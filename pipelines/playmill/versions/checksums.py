@@ -1,0 +1,104 @@
+"""Holds a version's files to their checksums.
+
+The manifest has a checksum for each whole file. Shards and frames are large and are read at random, so
+`checksums.bin` also has one for each of their blocks, and a reader checks only the blocks that it needs.
+"""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import xxhash
+
+from playmill.model.errors import DamagedFileError, MissingFileError
+from playmill.runtime.progress import Advance
+from playmill.storage.files import file_hash
+from playmill.versions.manifest import Manifest, StoredFile, Version
+
+CHECKSUMS = "checksums.bin"
+BLOCK_BYTES = 256 << 10
+DIGEST_BYTES = 16
+_READ_BYTES = 1 << 20
+
+
+class Hasher:
+    """Takes the checksums of a file and of each of its blocks, from pieces of any size."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self._whole, self._block, self._digests = xxhash.xxh3_128(), xxhash.xxh3_128(), bytearray()
+
+    @property
+    def checksum(self) -> str:
+        return self._whole.hexdigest()
+
+    @property
+    def block_checksums(self) -> bytes:
+        return bytes(self._digests) + (self._block.digest() if self.size % BLOCK_BYTES else b"")
+
+    def update(self, piece: bytes | memoryview) -> None:
+        rest = np.frombuffer(piece, np.uint8).data
+        while part := rest[: BLOCK_BYTES - self.size % BLOCK_BYTES]:
+            self._whole.update(part)
+            self._block.update(part)
+            self.size, rest = self.size + len(part), rest[len(part) :]
+            if not self.size % BLOCK_BYTES:
+                self._digests += self._block.digest()
+                self._block.reset()
+
+
+def check_file(path: Path, checksum: str, advance: Advance = lambda _: None) -> bytes:
+    """Reads a whole file, and returns the checksums of its blocks. Raises unless the file has that `checksum`."""
+    hasher = Hasher()
+    try:
+        with path.open("rb", buffering=0) as file:
+            while piece := file.read(_READ_BYTES):
+                hasher.update(piece)
+                advance(len(piece))
+    except FileNotFoundError:
+        raise MissingFileError(path) from None
+    if hasher.checksum != checksum:
+        raise DamagedFileError(path)
+    return hasher.block_checksums
+
+
+def checked_path(version: Path, file: StoredFile) -> Path:
+    """Returns the path of a version's file, once the whole file has matched its checksum."""
+    path = version / file.file
+    if not path.is_file() or path.stat().st_size < file.bytes:
+        raise MissingFileError(path)
+    if file_hash(path) != file.xxh3_128:
+        raise DamagedFileError(path)
+    return path
+
+
+def read_block_checksums(version: Path, manifest: Manifest) -> dict[str, bytes]:
+    """Maps each shard's and frame file's checksum to those of its blocks. Empty for formats 1 and 2."""
+    if not manifest.block_checksums:
+        return {}
+    content, by_checksum, start = checked_path(version, manifest.block_checksums).read_bytes(), {}, 0
+    for file in manifest.data_files:
+        stop = start + -(-file.bytes // BLOCK_BYTES) * DIGEST_BYTES
+        by_checksum[file.xxh3_128], start = content[start:stop], stop
+    return by_checksum
+
+
+def vouched_for(latest: Version | None) -> dict[str, bytes]:
+    """Returns the block checksums of the files that the current version has, which a build links without reading.
+
+    Damage in one of those is carried along with its checksum, and so is found when it is read. A file that the version
+    lists but lacks may have been deleted for damage that its other links share, so it is not among them.
+    """
+    with suppress(DamagedFileError):
+        if latest and (by_checksum := read_block_checksums(*latest)):
+            present = (each for each in latest.manifest.data_files if (latest.folder / each.file).exists())
+            return {each.xxh3_128: by_checksum[each.xxh3_128] for each in present}
+    return {}
+
+
+def with_block_checksums(folder: Path, manifest: Manifest, by_checksum: Mapping[str, bytes]) -> Manifest:
+    """Writes `checksums.bin` in `folder`, and returns the manifest that lists it."""
+    (folder / CHECKSUMS).write_bytes(content := b"".join(by_checksum[file.xxh3_128] for file in manifest.data_files))
+    listed = StoredFile(file=CHECKSUMS, bytes=len(content), xxh3_128=xxhash.xxh3_128_hexdigest(content))
+    return manifest.model_copy(update={"block_checksums": listed})

@@ -1,0 +1,255 @@
+"""A flipped bit in any stored file gives the right data or a clear error, and never other data."""
+
+import json
+import os
+import random
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import playmill
+from support.editing import table, write_edits
+from support.project import Project
+from support.streams import STREAMS
+
+STORAGES = {
+    "normalized": "",
+    "raw": 'storage = "raw"\n',
+    "compact": 'storage = "compact"\n',
+    "lossy": 'storage = "compact"\ncompact.quality = 80\n',
+}
+SETTINGS = 'device = "cpu"\nwatch.settle_seconds = 0\nkeep_missing = true\nrecipe = {mean = "train", std = "train"}\n'
+SPLITS = ("train", "dev", "test")
+
+
+def play(seed, steps=12, size=(24, 32)):
+    random = np.random.default_rng(seed)
+    ramp = np.add.outer(np.arange(size[0]), np.arange(size[1]))[..., None]
+    frames = ramp + random.integers(0, 150, (steps + 1, 1, 1, 3)) + random.integers(0, 9, (steps + 1, *size, 3))
+    return {"observations": frames.astype(np.uint8), "actions": random.integers(0, 3, steps)}
+
+
+def flip(path, bit):
+    """In place, so that every hard link suffers, and with the file's time kept, as a failing disk would."""
+    before = path.stat()
+    with path.open("r+b") as file:
+        file.seek(bit // 8)
+        byte = file.read(1)[0]
+        file.seek(bit // 8)
+        file.write(bytes([byte ^ 1 << bit % 8]))
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+def flip_digit_after(path, text):
+    """A flip that leaves the file valid JSON."""
+    content = path.read_bytes()
+    flip(path, 8 * re.compile(rb"\d").search(content, content.index(text)).start())
+
+
+def trained_on(place, splits=SPLITS, **options):
+    """Everything that a reader gets, in a form that compares with ==."""
+    found = []
+    for split in splits:
+        data = playmill.open_dataset(place, split, **options)
+        found += [{name: values.tobytes() for name, values in batch.items()} for batch in data.batches(16)]
+        found += [data.labels.to_json(), data.episodes.to_json(), data.class_names]
+    return found
+
+
+def trained_with_windows(place):
+    return trained_on(place, windows={"frames": [-1, 0, 1]})
+
+
+def kind_of(path, store):
+    """The same for two files that differ only in which version, session, split or shard they belong to."""
+    return re.sub(r"[0-9a-f]{8,}|train|dev|test|\d+", "*", path.relative_to(store).as_posix())
+
+
+@pytest.fixture
+def built(project, request):
+    """A store with a cut, a tag and an archived recording."""
+    (project.folder / "playmill.toml").write_text(SETTINGS + STORAGES[getattr(request, "param", "normalized")])
+    for seed in range(5):
+        project.record_arrays(f"{seed}.npz", **play(seed))
+    write_edits(project, table(recording="1.npz", rows=[3, 6]))
+    project.build()
+    (project.captures / "4.npz").unlink()
+    project.build()
+    return project
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("built", ["normalized", "raw", "lossy"], indirect=True)
+def test_a_flip_in_any_kind_of_file_gives_the_right_data_or_a_clear_error(built, cli, tmp_path_factory, monkeypatch):
+    scratch, store = tmp_path_factory.mktemp("scratch"), built.store
+    assert cli("tag", "paper").exit_code == 0
+    shutil.copytree(built.folder, scratch / "sound")
+
+    def command(*arguments):
+        if (result := cli(*arguments)).exit_code:
+            raise playmill.PlaymillError(" ".join(result.stderr.split()))
+
+    def export():
+        command("export", "webdataset", scratch / "out", "--version", "paper")
+        return [file.read_bytes() for file in sorted((scratch / "out").iterdir())]
+
+    def push():
+        command("push", f"file://{scratch}/pushed")
+        return trained_on(f"file://{scratch}/pushed", ["train"])
+
+    def build_from_the_cached_merge():
+        return trained_with_windows(built.build(dtype="float32"))
+
+    def build_with_one_more():
+        built.record_arrays("2020-01-01/new.npz", **play(9))
+        return trained_on(built.build(mode="append", drop=["frozen"]))
+
+    def outcomes():
+        for use in (
+            lambda: trained_with_windows(store),
+            export,
+            push,
+            build_from_the_cached_merge,
+            build_with_one_more,
+        ):
+            try:
+                yield use()
+            except playmill.PlaymillError as error:
+                yield error
+
+    def restore():
+        for name in ("out", "pushed", "cache"):
+            shutil.rmtree(scratch / name, ignore_errors=True)
+        for each in built.folder.iterdir():
+            shutil.rmtree(each) if each.is_dir() else each.unlink()
+        shutil.copytree(scratch / "sound", built.folder, dirs_exist_ok=True)
+
+    monkeypatch.setenv("PLAYMILL_CACHE", str(scratch / "cache"))
+    files = sorted(path for path in store.rglob("*") if path.is_file() and path.stat().st_size)
+    chance, right, refused = random.Random(0), list(outcomes()), set()
+    assert not any(isinstance(each, Exception) for each in right)
+    chance.shuffle(files)
+    for kind, file in {kind_of(path, store): path for path in files}.items():
+        restore()
+        flip(file, chance.randrange(8 * file.stat().st_size))
+        for found, expected in zip(outcomes(), right, strict=True):
+            if isinstance(found, Exception):
+                refused.add(kind)
+                assert re.search("damaged|holds no dataset", str(found)), (file, found)
+            else:
+                assert found == expected, file
+    assert {"datasets/*/manifest.json", "splits/ledger.json", "tags.json", "sessions/*/session.json"} <= refused
+
+
+@pytest.mark.parametrize("built", STORAGES, indirect=True)
+def test_training_serves_no_flipped_bit(built):
+    version, chance = playmill.open_dataset(built.store).path, random.Random(1)
+    right, files = trained_with_windows(version), sorted([*version.glob("*/*.safetensors"), *version.glob("frames/*")])
+    for file in files:
+        flip(file, bit := chance.randrange(8 * file.stat().st_size))
+        with pytest.raises(playmill.PlaymillError, match=rf"{re.escape(file.name)} .*verify --repair"):
+            trained_with_windows(version)
+        flip(file, bit)
+    assert trained_with_windows(version) == right
+
+
+@pytest.mark.parametrize("folder", ["format-1/store/datasets", "format-2/store/datasets", "format-2-packs"])
+def test_training_on_an_old_version_serves_no_flipped_bit(folder, tmp_path):
+    shutil.copytree(Path(__file__).parent.parent / "stores" / folder, tmp_path, dirs_exist_ok=True)
+    chance = random.Random(2)
+    for version in sorted(each.parent for each in tmp_path.glob("*/manifest.json")):
+        manifest = json.loads((version / "manifest.json").read_bytes())
+        splits = [name for name, split in manifest["splits"].items() if split["samples"]]
+        for file in sorted([*version.glob("shards/*"), *version.glob("frames/*"), version / "labels/train.parquet"]):
+            flip(file, bit := chance.randrange(8 * file.stat().st_size))
+            with pytest.raises(playmill.PlaymillError, match=rf"{re.escape(file.name)} .*verify --repair"):
+                trained_on(version, splits)
+            flip(file, bit)
+
+
+@pytest.fixture(scope="module", params=["normalized", "raw", "compact"])
+def large(request, tmp_path_factory):
+    """A version whose one file of pixels has many blocks, and that file."""
+    project, random = Project(tmp_path_factory.mktemp("large")), np.random.default_rng(0)
+    frames = random.integers(0, 256, (24, 200, 200, 3), np.uint8)
+    project.record_arrays("a.npz", observations=frames, actions=np.arange(24) % 2)
+    version = project.build(storage=request.param, dtype="uint8")
+    return version, max((file for file in version.glob("*/*")), key=lambda file: file.stat().st_size), frames
+
+
+def test_only_the_samples_near_the_damage_are_refused_so_nothing_else_was_read(large):
+    version, file, frames = large
+    for bit in random.Random(3).sample(range(8 * file.stat().st_size // 10, 8 * file.stat().st_size * 8 // 10), 6):
+        flip(file, bit)
+        data, refused = playmill.open_dataset(version), 0
+        for position, row in enumerate(data.labels["index"]):
+            try:
+                assert np.array_equal(data[position]["frames"][0].transpose(1, 2, 0), frames[row])
+            except playmill.PlaymillError:
+                refused += 1
+        flip(file, bit)
+        assert 1 <= refused <= 4
+
+
+def test_a_file_that_is_overwritten_between_epochs_is_checked_again_and_can_be_put_back(large):
+    version, file, _ = large
+    data, sound = playmill.open_dataset(version), file.read_bytes()
+    right = [batch["frames"].tobytes() for batch in data.batches(8)]
+    flip(file, 4 * len(sound))
+    os.utime(file, (1, 1))
+    with pytest.raises(playmill.PlaymillError, match=re.escape(file.name)):
+        list(data.batches(8))
+    file.unlink()
+    file.write_bytes(sound)
+    assert [batch["frames"].tobytes() for batch in data.batches(8)] == right
+
+
+def test_a_flipped_label_in_the_merge_cache_is_not_published(built):
+    right = playmill.open_dataset(built.store).labels.label.tolist()
+    (labels,) = built.store.glob(".playmill-merged/*/samples/label.npy")
+    flip(labels, 8 * 128)  # The first label, after NumPy's header.
+    assert playmill.open_dataset(built.build(dtype="float32")).labels.label.tolist() == right
+
+
+@pytest.mark.parametrize(
+    ("name", "after"),
+    [
+        ("splits/ledger.json", b'"splits":'),
+        ("days.json", b"-"),
+        ("history.json", b'": '),
+        ("archive.json", b'"day"'),
+        ("fingerprints.json", b".npz"),
+    ],
+)
+def test_verify_names_a_record_that_is_still_valid_json(built, cli, name, after):
+    flip_digit_after(built.store / name, after)
+    found = cli("verify", "--json")
+    assert (found.exit_code, found.answer["damaged"]) == (1, [str(built.store / name)])
+    with pytest.raises(playmill.PlaymillError, match=re.escape(Path(name).name)):
+        built.build(seed=1)
+
+
+@pytest.mark.parametrize("rewrite", [bytes, lambda content: json.dumps(json.loads(content), indent=2).encode()])
+def test_a_changed_mean_in_a_manifest_is_neither_exported_nor_pushed(built, cli, rewrite):
+    manifest = playmill.open_dataset(built.store).path / "manifest.json"
+    flip_digit_after(manifest, b'"statistics"')
+    manifest.write_bytes(rewrite(manifest.read_bytes()))
+    for command in (["export", "webdataset", "out"], ["push", f"file://{built.folder}/out"], ["verify"]):
+        result = cli(*command)
+        assert (result.exit_code, "manifest.json" in result.output) == (1, True)
+    assert not (built.folder / "out").exists()
+
+
+@pytest.mark.parametrize(
+    "name", ["tags.json", "datasets/2005a4561371a8d9422c/manifest.json", "sessions/*/session.json"]
+)
+def test_the_first_build_on_an_old_store_protects_its_records_too(project, cli, name):
+    shutil.copytree(Path(__file__).parent.parent / "stores/format-2", project.folder, dirs_exist_ok=True)
+    (file,) = project.store.glob(name)
+    project.build(keep_missing=True, **STREAMS)
+    assert cli("verify").exit_code == 0
+    flip_digit_after(file, b'"first"' if name == "tags.json" else b'"content"')
+    assert str(file) in cli("verify", "--json").answer["damaged"]

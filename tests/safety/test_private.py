@@ -1,0 +1,171 @@
+"""What the user cut or masked is in no version's folder and in no push."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import playmill
+from compact.pictures import SHAPE, as_jpeg, filmed, from_jpeg, unpacked
+from formats.writers import write
+from support.editing import table, write_edits
+from support.project import read_samples
+from support.recordings import save_rows, tedd_rows
+from upkeep.tools import contents, flip_a_byte
+
+STORAGES = {
+    "raw": {"storage": "raw"},
+    "compact": {"storage": "compact"},
+    "lossy": {"storage": "compact", "compact": {"quality": 90}},
+}
+PIXELS = {"dtype": "uint8", "split": {"dev": 0, "test": 0}}
+every_storage = pytest.mark.parametrize("storage", STORAGES.values(), ids=STORAGES)
+
+
+def frames_in(file, shape=SHAPE):
+    """Reads a file of frames as the manual describes it. A pushed file has no suffix to go by."""
+    content = file.read_bytes()
+    if content.endswith(b"playmill-pack-1\n"):
+        return unpacked(content)
+    return np.frombuffer(content, np.uint8).reshape(-1, *shape, 3)
+
+
+def held_by(version):
+    """The frames in a version's folder that are not all zeros."""
+    return {frame.tobytes() for file in version.glob("frames/*") for frame in frames_in(file) if frame.any()}
+
+
+def pushed_frames(place):
+    (manifest,) = place.glob("versions/*/manifest.json")
+    listed = json.loads(manifest.read_bytes())["frame_files"]
+    return np.concatenate([frames_in(place / "objects" / each["xxh3_128"]) for each in listed])
+
+
+def served_by(version):
+    return {frame.transpose(1, 2, 0).tobytes() for sample in read_samples(version) for frame in sample["frames"]}
+
+
+@pytest.fixture
+def recorded(project, monkeypatch):
+    monkeypatch.setenv("PLAYMILL_CACHE", str(project.folder / "cache"))
+    for seed in range(3):
+        project.record_arrays(f"{seed}.npz", observations=filmed(seed, 12), actions=np.arange(12) % 3)
+    write_edits(project, table(recording="0.npz", rows=[4, 8], note="my mail"), table(recording="1.npz"))
+    return project
+
+
+def push(cli, project, *arguments):
+    result = cli("push", f"file://{project.folder}/pushed", *arguments)
+    assert result.exit_code == 0, result.output
+    return playmill.open_dataset(f"file://{project.folder}/pushed").path
+
+
+@every_storage
+@pytest.mark.parametrize("stack", [1, 3])
+def test_a_version_and_its_push_hold_exactly_the_frames_that_it_serves(recorded, cli, storage, stack):
+    version = recorded.build(stack=stack, **PIXELS, **storage)
+    served = served_by(version) - {bytes(filmed(0)[0].size)}
+    assert len(served) == 8 + 12
+    assert held_by(version) == served
+    assert served_by(push(cli, recorded)) == served_by(version)
+    assert {frame.tobytes() for frame in pushed_frames(recorded.folder / "pushed") if frame.any()} == served
+    assert len(list(version.glob("frames/*"))) == 2
+
+
+@every_storage
+def test_a_cut_changes_no_other_frame_and_can_be_undone(recorded, storage):
+    def frames(version):
+        return {(each["recording"], each["index"]): each["frames"].tobytes() for each in read_samples(version)}
+
+    with_cuts = frames(recorded.build(**PIXELS, **storage))
+    write_edits(recorded)
+    recorded.build(**PIXELS)  # The session then has to get its frames back, and must not take the cut version's.
+    whole = frames(recorded.build(**PIXELS, **storage))
+    assert with_cuts.items() < whole.items()
+    assert all(any(frame) for frame in whole.values())
+
+
+def test_a_cut_after_the_first_build_reaches_an_appended_version(recorded):
+    recorded.build(storage="raw", **PIXELS)
+    write_edits(recorded, table(recording="2.npz", rows=[0, 5]))
+    version = recorded.build(storage="raw", mode="append", **PIXELS)
+    assert held_by(version) == {each.tobytes() for each in [*filmed(0, 12), *filmed(1, 12), *filmed(2, 12)[5:]]}
+
+
+def test_versions_share_their_frames_whether_cut_or_not(recorded):
+    old, new = (recorded.build(storage="compact", seed=seed, **PIXELS) for seed in (0, 1))
+    assert [file.samefile(old / "frames" / file.name) for file in new.glob("frames/*")] == [True, True]
+
+
+def test_the_frames_that_tedds_files_have_in_common_cost_no_copy(project):
+    rows = tedd_rows(0, 30)
+    for name, start in (("dev", 0), ("train", 10), ("test", 20)):
+        save_rows(project.captures / name / "a.npz", rows[start : start + 10])
+    version = project.build(storage="raw")
+    assert json.loads((version / "manifest.json").read_bytes())["dropped"]["shared_frame"]
+    assert [file.stat().st_nlink for file in version.glob("frames/*")] == [2, 2, 2]
+
+
+def test_a_jpeg_of_several_frames_brings_along_none_that_is_cut(project):
+    """Each file has five frames side by side. The second row repeats two frames of the first, which is cut."""
+    frames = filmed(0, 8, (16, 32))
+    strips = [as_jpeg(np.hstack(frames[start : start + 5]), subsampling=0) for start in (0, 3)]
+    for number, strip in enumerate(strips):
+        write(project.captures / f"drive/{number}_{number}.jpeg", strip)
+    write_edits(project, table(recording="drive", rows=[0, 1]))
+    version = project.build(storage="compact", min_classes=1, **PIXELS)
+    (sample,), (pack,) = read_samples(version), version.glob("frames/*")
+    assert np.array_equal(np.hstack(sample["frames"].transpose(0, 2, 3, 1)), from_jpeg(strips[1]))
+    assert strips[0] not in pack.read_bytes()
+
+
+@every_storage
+@pytest.mark.parametrize("flip_vertical", [False, True])
+def test_a_push_has_no_masked_pixel_and_serves_the_same_bits(recorded, cli, storage, flip_vertical):
+    version = recorded.build(recipe={"mask": [[0, 10, 5, 30]]}, flip_vertical=flip_vertical, **PIXELS, **storage)
+    before = contents(recorded.store / "datasets")
+    assert served_by(push(cli, recorded)) == served_by(version)
+    frames = pushed_frames(recorded.folder / "pushed")[:, :: -1 if flip_vertical else 1]
+    assert not frames[:, :10, 5:30].any()
+    assert frames[:, 10:].any()
+    assert contents(recorded.store / "datasets") == before
+    assert cli("push", f"file://{recorded.folder}/pushed", "--json").answer["sent"] == 0
+
+
+@every_storage
+def test_the_frames_of_a_cut_recording_can_be_repaired(recorded, cli, storage):
+    version = recorded.build(**PIXELS, **storage)
+    recorded.build(**PIXELS)
+    before = contents(version)
+    for file in [*version.glob("frames/*"), version / "checksums.bin"]:
+        flip_a_byte(file)
+    assert cli("verify", "--repair").exit_code == 0
+    assert contents(version) == before
+
+
+@pytest.mark.parametrize("name", STORAGES)
+def test_a_push_of_a_release_2_version_has_no_cut_frame_and_no_note(project, cli, monkeypatch, name):
+    monkeypatch.setenv("PLAYMILL_CACHE", str(project.folder / "cache"))
+    shutil.copytree(Path(__file__).parent.parent / "stores/format-2-cuts", project.store)
+    old = playmill.open_dataset(project.store, version=name).path
+    assert len(held_by(old)) > len(served_by(old))
+    assert b"my mail" in (old / "manifest.json").read_bytes()
+
+    assert served_by(push(cli, project, "--version", name)) == served_by(old)
+    assert {frame.tobytes() for frame in pushed_frames(project.folder / "pushed") if frame.any()} == served_by(old)
+    (manifest,) = (project.folder / "pushed").glob("versions/*/manifest.json")
+    assert b"my mail" not in manifest.read_bytes()
+    assert len(list((project.folder / "pushed/objects").iterdir())) < len(list(old.rglob("*.*"))) - 2
+
+
+@pytest.mark.parametrize("command", [("push", "file://{}"), ("export", "webdataset", "{}")])
+def test_a_cut_that_has_not_been_built_yet_stops_the_sharing(recorded, cli, command):
+    version, out = recorded.build(**PIXELS), recorded.folder / "out"
+    write_edits(recorded, table(recording="2.npz", rows=[0, 5]))
+    command = [each.format(out) for each in command]
+    refused = cli(*command)
+    assert (refused.exit_code, "2.npz" in refused.stderr, out.exists()) == (1, True, False)
+    named = cli(*command, "--version", version.name)
+    assert (named.exit_code, "2.npz" in named.stderr) == (0, True)
