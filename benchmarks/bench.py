@@ -47,6 +47,7 @@ class Bench:
 
 
 def playmill(command: str, captures: Path, store: Path, **settings: object) -> Command:
+    settings = {"edits": store / "edits.toml"} | settings  # So that a fresh store starts without a splits file too.
     flags = [f"--set={key}={value}" for key, value in settings.items()]
     return [sys.executable, "-m", "playmill_cli", command, "--captures", captures, "--store", store, *flags]
 

@@ -60,7 +60,7 @@ def merge_and_label(settings: Settings, sessions: int) -> dict[str, float]:
     with store.writing(print):
         selected, threads = list(made_up_sessions.selected(store, sessions)), settings.worker_count
         audited = audit(store, selected, AuditSettings.of(settings), LocalPool(threads), SILENT)
-        merged = merge(store, selected, audited, MergeSettings.of(settings), Edits(), threads)
+        merged = merge(store, selected, audited, MergeSettings.of(settings), Edits(), {}, threads)
         merged_at = time.perf_counter()
         chosen = choose_recipe(merged.summary.sample_schema, RecipeSettings.of(settings))
         plan = Plan(store, merged, chosen, ShardSettings.of(settings), PublishSettings.of(settings), None, SILENT)

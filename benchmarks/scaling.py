@@ -92,6 +92,7 @@ def _ticks(captures: Path, store: Path) -> dict[str, list[float]]:
     from playmill_assets.project import build_defs
 
     flags = {"captures": captures, "store": store, "min_classes": 1, "watch.settle_seconds": 0}
+    flags["edits"] = store / "edits.toml"
     defs, seconds = build_defs(SettingsSource.here(flags=flags)), defaultdict(list)
     sensor, old = defs.resolve_sensor_def("capture_folder"), next(captures.glob("*/*.npz"))
 

@@ -24,6 +24,15 @@ def _no_progress_lines(monkeypatch):
     monkeypatch.setattr("playmill.runtime.progress._SECONDS_BETWEEN_LINES", math.inf)
 
 
+@pytest.fixture(autouse=True)
+def _no_splits_in_the_repository():
+    """A build with no settings file writes the splits into its working folder, where later builds would follow them."""
+    file = REPOSITORY / "playmill-splits.txt"
+    before = file.exists() and file.stat().st_mtime_ns
+    yield
+    assert (file.exists() and file.stat().st_mtime_ns) == before, "run the command in the project's folder"
+
+
 @pytest.fixture
 def project(tmp_path):
     from support.project import Project

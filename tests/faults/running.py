@@ -16,7 +16,8 @@ posix_only = pytest.mark.skipif(sys.platform == "win32", reason="Windows has no 
 
 
 def flags(captures, store, **settings):
-    settings = {"device": "cpu", "watch.settle_seconds": 0} | settings
+    """The edits' folder is the project's, which gets the splits file, wherever the command runs."""
+    settings = {"device": "cpu", "watch.settle_seconds": 0, "edits": store.parent / "edits.toml"} | settings
     return [f"--captures={captures}", f"--store={store}", *(f"--set={key}={value}" for key, value in settings.items())]
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from playmill.model.errors import PlaymillError
 from playmill.pipeline import Pipeline
-from support.project import read_samples
+from support.project import ANOTHER_PROJECT, read_samples
 from support.recordings import save_rows, tedd_rows
 
 FORTY = range(40)
@@ -275,7 +275,7 @@ def test_other_observations_of_the_same_files_keep_the_splits(project):
     # Dealt in two goes, the splits are not those that a fresh deal would give.
     save(project, "b.npz", plays(FORTY[20:]), other=other[300:])
     before = build(project, place_of)
-    assert build(project, place_of, store="fresh") != before
+    assert build(project, place_of, **ANOTHER_PROJECT) != before
     for observations in ("other", ["observations", "other"]):
         assert build(project, place_of, arrays={"observations": observations}) == before
 

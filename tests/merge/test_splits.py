@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from playmill.versions.manifest import read_manifest
-from support.project import read_samples
+from support.project import ANOTHER_PROJECT, read_samples
 
 
 def record_episodes(project, path, lengths, seed=0):
@@ -117,7 +117,7 @@ def test_episodes_stay_where_they_were_while_the_store_grows_towards_its_shares(
         assert known.items() < found.items()
         known = found
     assert Counter(known.values()) == {"train": 80, "dev": 10, "test": 10}
-    assert places(project, store="fresh") != known
+    assert places(project, **ANOTHER_PROJECT) != known
 
 
 def test_episodes_stay_where_they_were_as_their_file_moves_changes_shrinks_and_grows(project):
@@ -129,7 +129,7 @@ def test_episodes_stay_where_they_were_as_their_file_moves_changes_shrinks_and_g
 
     move(project, "a.npz", "b.npz")
     record_episodes(project, "other.npz", [2] * 40, seed=1)
-    assert by_episode("b.npz") == first != by_episode("b.npz", store="fresh")
+    assert by_episode("b.npz") == first != by_episode("b.npz", **ANOTHER_PROJECT)
 
     record_episodes(project, "b.npz", [3] * 5, seed=2)
     assert by_episode("b.npz") == first[:5]

@@ -6,6 +6,9 @@ from playmill.pipeline import Pipeline
 from playmill.versions.manifest import read_manifest
 from support.recordings import save_arrays, save_rows, tedd_rows
 
+ANOTHER_PROJECT = {"store": "another", "edits": "another/edits.toml"}
+"""Settings for a store that does not share the project's splits file."""
+
 
 class Project:
     def __init__(self, folder):

@@ -16,10 +16,10 @@ from playmill.model.names import EPISODE_ROW, HAS_TARGET, STEP_HASH
 from playmill.tables.columns import Array, Columns, mask_at, numbered, starts_of
 from playmill.tables.sorting import perhaps_among
 
-_FEW = 3
+FEW = 3
 """A stretch that more different episodes than this share belongs to the game, and identifies none of them."""
 
-_MOST_OCCURRENCES = 256  # A commoner step would pair every episode with every other.
+MOST_OCCURRENCES = 256  # A commoner step would pair every episode with every other.
 _RARE_OCCURRENCES = 16
 _LONG_OVERLAP = 20
 _SPOT_CHECKS = 8
@@ -76,7 +76,7 @@ def find_relatives(steps: EpisodeSteps, threads: int) -> Relatives:
     places = places[np.argsort(hashes[places])]
     found_at, found_to = (np.searchsorted(hashes[places], hashes[probes], side) for side in ("left", "right"))
     occurrences = found_to - found_at
-    telling = np.flatnonzero((occurrences > 1) & (occurrences <= _MOST_OCCURRENCES))
+    telling = np.flatnonzero((occurrences > 1) & (occurrences <= MOST_OCCURRENCES))
 
     overlaps, hits = [np.zeros((0, 4), np.int64)], [np.zeros((0, 2), np.int64)]
     for some in np.split(telling, range(_PROBES_AT_ONCE, len(telling), _PROBES_AT_ONCE)):
@@ -142,14 +142,14 @@ def same_play(relatives: Relatives, splits: Array, present: Array, in_latest: Ar
     count, (inner, outer) = len(splits), relatives.nested.T
     is_outermost = ~mask_at(count, inner)
     ends, starts = (_branches(pairs, is_outermost) for pairs in (relatives.chained, relatives.chained[:, ::-1]))
-    chained = relatives.chained[(ends[relatives.chained[:, 0]] <= _FEW) & (starts[relatives.chained[:, 1]] <= _FEW)]
+    chained = relatives.chained[(ends[relatives.chained[:, 0]] <= FEW) & (starts[relatives.chained[:, 1]] <= FEW)]
 
     # How many different plays hold each episode. Where both of a pair lie in the same ones, nothing is in doubt.
     holders = np.stack([inner, families(count, chained)[outer]], axis=1)[is_outermost[outer]]
     plays = np.bincount(np.unique(holders, axis=0)[:, 0], minlength=count) + is_outermost
     is_certain = plays[inner] == plays[outer]
     # An episode that has a split may have grown in a few ways, and keeps those together.
-    has_grown = (splits[inner] >= 0) & (plays[inner] <= _FEW) & ((splits[outer] < 0) | (splits[outer] == splits[inner]))
+    has_grown = (splits[inner] >= 0) & (plays[inner] <= FEW) & ((splits[outer] < 0) | (splits[outer] == splits[inner]))
     # A new one that fits several was most likely trimmed from one that has just gone, or else from the most held out.
     by_likelihood = np.lexsort((present[outer], splits[outer], (in_latest & ~present)[outer], splits[outer] >= 0))[::-1]
     likeliest = mask_at(len(inner), by_likelihood[np.unique(inner[by_likelihood], return_index=True)[1]])

@@ -37,6 +37,14 @@ class Deal(pydantic.BaseModel):
     splits: _Numbers
     first_splits: _Numbers
     """Where each began, which is where it goes back to when a share is changed and then changed back."""
+    tasks: dict[str, list[int]] = {}
+    """The entries that each task had in the last build, if that was split by task."""
+
+    def note_tasks(self, tasks: dict[str, list[int]]) -> bool:
+        """Records the entries of each task, and returns whether any entry has come to it from another task."""
+        before, self.tasks = self.tasks, tasks
+        known = {entry for entries in before.values() for entry in entries}
+        return any(known.intersection(entries).difference(before.get(task, ())) for task, entries in tasks.items())
 
 
 class Ledger(pydantic.BaseModel):

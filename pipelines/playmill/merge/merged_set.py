@@ -9,14 +9,17 @@ from pathlib import Path
 
 import numpy as np
 
+from playmill.config.settings import Settings
 from playmill.config.stages import MergeSettings
 from playmill.edits.placed import Edits
 from playmill.merge.format_1 import Published, inherit_splits
 from playmill.merge.leaks import leaking_samples
 from playmill.merge.ledger import Ledger, ledger_name
 from playmill.merge.samples import Gathered, gather
+from playmill.merge.shared_splits import FileUpdate
 from playmill.merge.shuffle import write_shuffled
 from playmill.merge.splits import Assignment, assign_splits
+from playmill.merge.splits_file import FILE_NAME, Line, Lines, write_splits
 from playmill.merge.summary import MergeSummary, session_ids, summarise, with_findings
 from playmill.model.errors import DamagedFileError, NoSamplesError, SettingsError
 from playmill.model.names import (
@@ -51,6 +54,7 @@ _LAYOUT_REVISION = 5
 _SUMMARY = "summary.json"
 _CHECKSUMS = "checksums.json"
 _LEDGER_BEFORE = "ledger-before"
+_FILE_UPDATE, _FILE_WRITTEN = "splits-file-update.json", "splits-file-written"
 
 
 @dataclass(frozen=True)
@@ -90,20 +94,48 @@ class MergedSet:
             return bool(checksums) and all(file_hash(self.folder / file) == each for file, each in checksums.items())
         return False
 
+    @property
+    def file_update(self) -> FileUpdate:
+        """What the project's splits file is to gain once this is published."""
+        return FileUpdate.model_validate_json(unseal((self.folder / _FILE_UPDATE).read_bytes()))
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether the project's splits file has been given that update."""
+        return (self.folder / _FILE_WRITTEN).exists()
+
     def rows_of(self, split: str) -> range:
         start = sum(self.summary.samples[earlier] for earlier in SPLITS[: SPLITS.index(split)])
         return range(start, start + self.summary.samples[split])
 
 
-def find_merged(store: Store, selected: Sequence[Selected], settings: MergeSettings, edits: Edits) -> MergedSet | None:
-    """One that was made from these recordings and from the ledger as it is, or whose publishing made it so."""
+def find_merged(
+    store: Store, selected: Sequence[Selected], settings: MergeSettings, edits: Edits, lines: Lines
+) -> MergedSet | None:
+    """Finds one that was made from these recordings, this ledger and these lines, or whose publishing made them so."""
     folder = _folder(store, selected, settings, edits)
     try:
         merged = MergedSet(folder, MergeSummary.model_validate_json(unseal((folder / _SUMMARY).read_bytes())))
         fitting = ((folder / _LEDGER_BEFORE).read_text(encoding="utf-8"), ledger_name(merged.ledger_changes))
+        fits_lines = merged.file_update.fits(lines, was_written=merged.is_shared)
     except (FileNotFoundError, ValueError):  # A damaged one is made again too.
         return None
-    return merged if ledger_name(store.splits) in fitting else None
+    return merged if fits_lines and ledger_name(store.splits) in fitting else None
+
+
+def share_splits(merged: MergedSet, settings: Settings, tell: Callable[[str], None]) -> None:
+    """Brings the project's splits file up to date with a published set. The version is sound even if that fails."""
+    if merged.is_shared:
+        return
+    try:
+        write_splits(settings, [(Line.parse(line), replaced) for line, replaced in merged.file_update.changes])
+    except OSError as error:
+        tell(
+            f"Warning: {settings.edits.parent / FILE_NAME} cannot be written ({error.strerror}), so another store "
+            "may train on what this one holds out. Set edits to a file in a folder that playmill may write to."
+        )
+    else:
+        (merged.folder / _FILE_WRITTEN).touch()
 
 
 def merge(
@@ -112,6 +144,7 @@ def merge(
     audit: Audit,
     settings: MergeSettings,
     edits: Edits,
+    lines: Lines,
     threads: int,
     published: Callable[[], Sequence[Published]] = tuple,
 ) -> MergedSet:
@@ -123,7 +156,8 @@ def merge(
     with store.staging() as staged:
 
         def assign(gathered: Gathered) -> Assignment:
-            assignment = assign_splits(selected, gathered, ledger, settings.split, threads)
+            assignment, update = assign_splits(selected, gathered, ledger, lines, settings.split, threads)
+            (staged / _FILE_UPDATE).write_bytes(seal(update.model_dump_json()))
             ledger.write_changes(staged / "splits")
             return assignment
 

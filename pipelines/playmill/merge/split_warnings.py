@@ -7,19 +7,24 @@ import numpy as np
 
 from playmill.merge.kinship import FileChanges, Kinship
 from playmill.merge.ledger import Ledger
+from playmill.merge.splits_file import FILE_NAME
 from playmill.model.errors import counted
 from playmill.model.names import DEV, EPISODE, SOURCE, SPLITS, STEPS, TEST, TRAIN
 from playmill.sessions.selection import Selected
 from playmill.tables.columns import Array, Columns, mask_at
 
 
-def move_warnings(ledger: Ledger, kin: Kinship, in_version: Array, now: Array) -> Iterator[str]:
-    """For entries that an earlier version had, themselves or as a relative that has gone, in another split."""
+def move_warnings(ledger: Ledger, kin: Kinship, in_version: Array, now: Array, elsewhere: Array) -> Iterator[str]:
+    """For entries that an earlier version had, themselves or as a relative that has gone, in another split.
+
+    `elsewhere` has the split that another store gave each entry that is new to this one.
+    """
     own, other = np.concatenate([kin.links, kin.links[:, ::-1]]).T
     is_news = mask_at(len(now), ledger.in_latest)[other] | (ledger.published[own] < 0)
     takes_over = in_version[own] & ~in_version[other] & is_news
     entries = np.append(np.flatnonzero(in_version), own[takes_over])
-    before = np.append(ledger.published[in_version], ledger.published[other[takes_over]])
+    last = np.where(ledger.published >= 0, ledger.published, elsewhere)
+    before = np.append(last[in_version], ledger.published[other[takes_over]])
     for source, target in itertools.permutations((TEST, DEV, TRAIN), 2):
         if moved := len(np.unique(entries[(before == source) & (now[entries] == target)])):
             effect = (
@@ -28,6 +33,12 @@ def move_warnings(ledger: Ledger, kin: Kinship, in_version: Array, now: Array) -
                 else f"Scores on {SPLITS[source]} no longer compare with those of earlier versions."
             )
             yield f"{counted(moved, 'episode')} left {SPLITS[source]} for {SPLITS[target]}. {effect}"
+
+
+def file_warnings(follows_file: Array, before: Array, now: Array) -> Iterator[str]:
+    """Names the cause of moves that nothing in the captures or the settings explains."""
+    if moved := int((follows_file & (before >= 0) & (before != now)).sum()):
+        yield f"{counted(moved, 'episode')} moved to agree with {FILE_NAME}, which another store has written."
 
 
 def untraced_warnings(ledger: Ledger, kin: Kinship, entries: Array, files: FileChanges) -> Iterator[str]:

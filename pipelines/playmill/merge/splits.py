@@ -1,9 +1,10 @@
 """Gives each episode a split. A family, which is the copies and the parts of one play, always shares one.
 
-A family takes, in this order: its pin; the split that the ledger has for it; the split of the episode whose place it
-took in a file that changed; the split that is furthest below its share.
+A family takes, in this order: its pin; its split in the project's splits file; the split that the ledger has for it;
+the split of the episode whose place it took in a file that changed; the split that is furthest below its share.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -12,8 +13,17 @@ import numpy as np
 from playmill.config.settings import SplitSettings
 from playmill.merge.kinship import continuations, follow_files, kinship_of
 from playmill.merge.ledger import Ledger
+from playmill.merge.memory import Memory
 from playmill.merge.samples import Gathered
-from playmill.merge.split_warnings import copy_warnings, move_warnings, near_copy_warnings, untraced_warnings
+from playmill.merge.shared_splits import FileUpdate, SharedSplits
+from playmill.merge.split_warnings import (
+    copy_warnings,
+    file_warnings,
+    move_warnings,
+    near_copy_warnings,
+    untraced_warnings,
+)
+from playmill.merge.splits_file import Lines
 from playmill.model.names import DEV, EPISODE, SOURCE, SPLITS, STEPS, TASK, TEST, TRAIN, UNCUT_STEPS, UNPLACED
 from playmill.sessions.selection import Selected
 from playmill.tables.columns import Array, Columns, mask_at, take
@@ -39,34 +49,50 @@ class _Families(NamedTuple):
     ranks: Array
     """Their seeded order."""
     pinned: Array
+    dealt_with: Array
+    """The position, in `Memory.settings`, of the settings that gave each its split."""
 
 
 def assign_splits(
-    selected: Sequence[Selected], gathered: Gathered, ledger: Ledger, settings: SplitSettings, threads: int
-) -> Assignment:
+    selected: Sequence[Selected],
+    gathered: Gathered,
+    ledger: Ledger,
+    lines: Lines,
+    settings: SplitSettings,
+    threads: int,
+) -> tuple[Assignment, FileUpdate]:
     """Also brings `ledger` up to date, in memory. An episode is a row of `gathered`, and its copies share an entry."""
     episodes, entries = gathered.episodes, ledger.enrol(gathered.steps)
     deal, everyone, has_steps = ledger.deal(settings), np.arange(len(ledger.ids)), gathered.steps.lengths > 0
-    files = follow_files(selected, entries, ledger)
+    files, in_store = follow_files(selected, entries, ledger), deal.splits.copy()
     ledger.carry_over(files.renamed)
+    shared = SharedSplits(lines, ledger, settings)
+    memory = Memory(shared, deal, settings, in_store)
     kin = kinship_of(
         ledger, deal, mask_at(len(everyone), entries[has_steps]), entries[continuations(selected)], threads
     )
+    memory.follow_file(kin, relatives := shared.relatives(kin.family, threads))
 
     pins = np.where(has_steps, [pin for each in selected for pin in each.pins], UNPLACED)
     pinned, remembered = kin.highest(entries, pins), kin.highest(everyone, deal.splits)
     inherited = kin.highest(entries, np.where(files.replaced >= 0, deal.splits[files.replaced], UNPLACED))
-    splits = np.select([pinned >= 0, remembered >= 0], [pinned, remembered], inherited)
-    first_splits = kin.highest(everyone, deal.first_splits)
+    known, dealt_with = memory.recall(kin, relatives, inherited)
+    splits, first_splits = np.where(pinned >= 0, pinned, known), kin.highest(everyone, deal.first_splits)
 
+    were_resorted = deal.note_tasks(_entries_by_task(gathered, entries) if settings.by else {})
     for dealt, sizes, ranks in _groups(selected, episodes, kin.family[entries], settings):
-        group = _Families(splits[dealt], first_splits[dealt], sizes, ranks, pinned[dealt] >= 0)
-        splits[dealt] = _deal(group, settings, deal.settings)
+        group = _Families(splits[dealt], first_splits[dealt], sizes, ranks, pinned[dealt] >= 0, dealt_with[dealt])
+        splits[dealt] = _deal(group, settings, memory.settings, were_resorted=were_resorted)
     splits = splits[kin.family]
 
     # A family that was too alone to be dealt goes to train for now, and is not held to that.
     in_version, published = mask_at(len(everyone), entries[episodes[STEPS] > 0]), np.maximum(splits, TRAIN)
-    moves = [*move_warnings(ledger, kin, in_version, published), *untraced_warnings(ledger, kin, entries, files)]
+    moves = [
+        *move_warnings(ledger, kin, in_version, published, np.where(in_store < 0, memory.in_file, UNPLACED)),
+        *untraced_warnings(ledger, kin, entries, files),
+    ]
+    if deal.settings == settings:
+        moves += file_warnings(in_version & (pinned < 0) & (published == memory.in_file), ledger.published, published)
     warnings = [
         *near_copy_warnings(selected, episodes, entries, kin, np.where(in_version, published, ledger.published)),
         *copy_warnings(selected, episodes, entries, (pins >= 0) & (pins != pinned[entries])),
@@ -77,7 +103,16 @@ def assign_splits(
     ledger.record(
         settings, np.where(follows, splits, UNPLACED), first_splits, np.where(in_version, published, UNPLACED)
     )
-    return Assignment(np.where(episodes[STEPS] > 0, published[entries], UNPLACED).astype(np.int8), warnings, moves)
+    update = shared.update(deal.splits, in_store, np.where(follows, pinned, UNPLACED), relatives, kin.present)
+    of_episodes = np.where(episodes[STEPS] > 0, published[entries], UNPLACED).astype(np.int8)
+    return Assignment(of_episodes, warnings, moves), update
+
+
+def _entries_by_task(gathered: Gathered, entries: Array) -> dict[str, list[int]]:
+    by_task = defaultdict(list)
+    for task, entry in zip(gathered.episodes[TASK].tolist(), entries.tolist(), strict=True):
+        by_task[gathered.tasks[task]].append(entry)
+    return dict(by_task)
 
 
 def _groups(
@@ -103,20 +138,31 @@ def shares(settings: SplitSettings) -> tuple[float, ...]:
     return 1 - settings.dev - settings.test, settings.dev, settings.test
 
 
-def _deal(group: _Families, settings: SplitSettings, before: SplitSettings) -> Array:
+def _deal(group: _Families, settings: SplitSettings, earlier: Sequence[SplitSettings], *, were_resorted: bool) -> Array:
+    """Places the new families, and moves some of those that were dealt with other settings, which `earlier` lists."""
     splits, due = group.splits, [share * int(group.sizes.sum()) for share in shares(settings)]
     was_placed = splits >= 0
     _place_new(group, due)
     # Files that were sorted into tasks after they were dealt can leave a task without a split.
-    lacks_a_split = any(samples and split not in splits for split, samples in enumerate(due))
-    regrouped = bool(settings.by) and (not before.by or lacks_a_split)
-    change = np.subtract(shares(settings), shares(before))
+    lacks_a_split = were_resorted and any(samples and split not in splits for split, samples in enumerate(due))
+    for number in np.unique(group.dealt_with[was_placed & ~group.pinned]).tolist():
+        before, may_move = earlier[number], ~group.pinned & ((group.dealt_with == number) | ~was_placed)
+        change = np.subtract(shares(settings), shares(before))
+        regrouped = bool(settings.by) and (not before.by or lacks_a_split)
+        _follow_shares(group, due, change, was_placed, may_move, regrouped=regrouped)
+    return splits
+
+
+def _follow_shares(
+    group: _Families, due: list[float], change: Array, was_placed: Array, may_move: Array, *, regrouped: bool
+) -> None:
+    splits = group.splits
 
     def move(source: int, target: int, samples: float, *first: Array, at_least_one: bool = False) -> None:
         """As few as come nearest to that many samples: those of the first masks first, and then in seeded order."""
         order = np.lexsort((group.ranks, *(~mask for mask in reversed(first))))
         spare = np.count_nonzero(splits == source) - bool(due[source])  # A split with a share is never emptied.
-        for family in order[((splits == source) & ~group.pinned)[order]].tolist():
+        for family in order[((splits == source) & may_move)[order]].tolist():
             if spare and (group.sizes[family] < 2 * samples or at_least_one):
                 splits[family], samples, spare, at_least_one = target, samples - group.sizes[family], spare - 1, False
 
@@ -126,7 +172,6 @@ def _deal(group: _Families, settings: SplitSettings, before: SplitSettings) -> A
     for split in (each for each in (TEST, DEV) if change[each] > 0 or regrouped):
         short, is_empty = due[split] - group.sizes[splits == split].sum(), bool(due[split]) and split not in splits
         move(TRAIN, split, short, group.first_splits == split, were_held_out, ~was_placed, at_least_one=is_empty)
-    return splits
 
 
 def _place_new(group: _Families, due: list[float]) -> None:
