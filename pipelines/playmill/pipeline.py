@@ -40,7 +40,8 @@ from playmill.edits.placing import Earlier, Placer
 from playmill.formats.registry import wanted_names
 from playmill.merge.format_1 import Published
 from playmill.merge.ledger import ledger_name
-from playmill.merge.merged_set import MergedSet, find_merged, merge
+from playmill.merge.merged_set import MergedSet, find_merged, merge, share_splits
+from playmill.merge.splits_file import name_of, read_splits
 from playmill.model.errors import DamagedFileError, NoSamplesError, SettingsError, counted
 from playmill.model.records import Record, content_name
 from playmill.model.schema import Schema
@@ -184,6 +185,8 @@ class Pipeline:
 
     def tidy(self) -> None:
         """What follows publishing. A run that died in between has left it to the next."""
+        if merged := self.merged_so_far():
+            share_splits(merged, self.settings, self._progress.note)
         if latest := self.latest():
             clear_published(self.store, latest.manifest)
         # A file that is only locked for now is missing from this version, and the older ones still have it.
@@ -222,7 +225,7 @@ class Pipeline:
         if latest and not changed and (merged := self.merged_so_far()):
             is_remembered = ledger_name(merged.ledger_changes) == ledger_name(self.store.splits)
             if is_remembered and self._plan_of(merged).version == latest.folder.name and is_whole(latest.folder):
-                return WorkLeft(days, "nothing", changed, chores, touched)
+                return WorkLeft(days, "nothing", changed, chores, touched or not merged.is_shared)
         appends = None
         with suppress(SettingsError):  # The recipe may be for streams that have not been read yet.
             appends = latest and self._append_base(latest.manifest.sample_schema)
@@ -253,7 +256,11 @@ class Pipeline:
         # Edits are placed by the hashes of steps, which a session of format 1 gets only with its first merge.
         if not self._merged and not (self.edits and any(each.session.layout < LAYOUT for each in selected)):
             self._merged = find_merged(
-                self.store, selected, MergeSettings.of(self.settings), self._placed_edits(selected)
+                self.store,
+                selected,
+                MergeSettings.of(self.settings),
+                self._placed_edits(selected),
+                read_splits(self.settings),
             )
         return self._merged
 
@@ -281,7 +288,8 @@ class Pipeline:
         """Changes with whatever the user can edit to get another dataset from the same recordings."""
         stages = [stage.of(self.settings) for stage in StageSettings.__subclasses__()]
         functions = map(load_function, RecipeSettings.of(self.settings).functions)
-        return content_name(stages, [(each.source_hash, each.helpers_hash) for each in functions], *self.edits)
+        splits = [name_of(lines)] if (lines := read_splits(self.settings)) else []
+        return content_name(stages, [(each.source_hash, each.helpers_hash) for each in functions], *self.edits, *splits)
 
     def bytes_to_write(self) -> int:
         selection = self.selection_so_far()
@@ -301,9 +309,8 @@ class Pipeline:
     def _merge(self, store: Store, selected: Sequence[Selected]) -> MergedSet:
         settings, edits = self.settings, self._placed_edits(selected)
         audited = audit(store, selected, AuditSettings.of(settings), self.workers, self._progress)
-        return merge(
-            store, selected, audited, MergeSettings.of(settings), edits, settings.worker_count, self._published
-        )
+        merging, lines = MergeSettings.of(settings), read_splits(settings)
+        return merge(store, selected, audited, merging, edits, lines, settings.worker_count, self._published)
 
     def _placed_edits(self, selected: Sequence[Selected]) -> Edits:
         """Placed once, with their warnings, since publishing changes what the last version knows of them."""
