@@ -12,6 +12,7 @@ from torch.utils import data as torch_data
 from playmill.loading.augment import Augment
 from playmill.loading.dataset import Dataset, read_epoch, require_batch_size
 from playmill.loading.epoch import Epoch
+from playmill.loading.torch_passes import Passes, Place
 
 __all__ = ["IterableDataset", "MapDataset"]
 
@@ -44,11 +45,11 @@ class MapDataset(torch_data.Dataset[Tensors]):
 
 
 class IterableDataset(torch_data.IterableDataset[Tensors]):
-    """The epochs of `Dataset.batches`, which explains the arguments. Call `set_epoch` before each.
+    """The epochs of `Dataset.batches`, which explains the arguments. Each pass is the next, unless `set_epoch` says.
 
     With `batch_size` it yields whole batches, for `DataLoader(..., batch_size=None)`. Without, it yields samples.
     Batches keep their order with any number of workers. The order of single samples depends on that number.
-    `rank` and `world_size` default to those of `torch.distributed`.
+    `rank` and `world_size` default to those of `torch.distributed` when a pass begins.
     """
 
     def __init__(
@@ -66,38 +67,45 @@ class IterableDataset(torch_data.IterableDataset[Tensors]):
     ) -> None:
         if batch_size is not None:
             require_batch_size(batch_size)
-        group = torch.distributed
-        joined = group.is_available() and group.is_initialized()
-        self._data, self._batch_size = data, batch_size
-        self._order = Epoch(
-            seed=seed,
-            rank=rank if rank is not None else group.get_rank() if joined else 0,
-            world_size=world_size if world_size is not None else group.get_world_size() if joined else 1,
-            balance=balance,
-            weights=weights,
-            hide_map_prob=hide_map_prob,
-            augment=augment,
-        )
-        # Shared, so that workers that persist from one epoch to the next see it change.
-        self._epoch_and_start = torch.zeros(2, dtype=torch.int64).share_memory_()
+        self._data, self._batch_size, self._rank, self._world_size = data, batch_size, rank, world_size
+        self._order = Epoch(seed=seed, balance=balance, weights=weights, hide_map_prob=hide_map_prob, augment=augment)
+        self._passes = Passes()
+        if rank is not None and world_size is not None:  # A pair that does not fit raises now.
+            self._order_at(self._passes.place())
 
     def set_epoch(self, epoch: int, *, start: int = 0) -> None:
-        """`start` counts the samples that all the ranks together have already had in this epoch."""
-        self._epoch_and_start[:] = torch.tensor([epoch, start])
+        """Makes every pass this epoch, until the next call.
+
+        `start` counts the samples that all the ranks together have already had in this epoch.
+        """
+        self._passes.set_epoch(epoch, start)
 
     def __len__(self) -> int:
-        samples = (len(self._data) - int(self._epoch_and_start[1])) // self._order.world_size
+        order = self._order_at(self._passes.place())
+        samples = (len(self._data) - order.start) // order.world_size
         return -(-samples // (self._batch_size or 1))
 
     def __iter__(self) -> Iterator[Tensors]:
-        epoch, start = self._epoch_and_start.tolist()
+        # Not a generator, so that a pass counts from `iter(loader)` with any number of workers.
+        return self._read(self._passes.begin())
+
+    def _read(self, place: Place) -> Iterator[Tensors]:
         worker = torch_data.get_worker_info()
         batches = read_epoch(
             self._data,
             self._batch_size or _SAMPLES_READ_TOGETHER,
-            replace(self._order, epoch=epoch, start=start),
+            self._order_at(place),
             workers=1 if worker else None,
             share=slice(worker.id, None, worker.num_workers) if worker else slice(None),
         )
         for batch in map(_as_tensors, batches):
             yield from [batch] if self._batch_size else _one_by_one(batch)
+
+    def _order_at(self, place: Place) -> Epoch:
+        return replace(
+            self._order,
+            epoch=place.epoch,
+            start=place.start,
+            rank=place.rank if self._rank is None else self._rank,
+            world_size=place.world_size if self._world_size is None else self._world_size,
+        )
