@@ -68,3 +68,40 @@ def test_windows_resizing_and_augmentation_have_the_hosts_bits(project, storage)
     augment = playmill.Augment(2, 0.3, 0.3, 0.3, flip=0.5, negate=["action_0"])
     found = downloaded(data.batches(4, augment=augment, device="cuda"))
     assert_same_batch(found, joined(data.batches(4, augment=augment)))
+
+
+def train_without_waiting(card, batches):
+    """Queues a read of each batch on the default stream, as a model does, and drops the batch. Returns what is read."""
+    seen = []
+    for batch in batches:
+        memory = {name: values.memory for name, values in batch.items()}
+        card.current_stream().enqueue(lambda read=memory: seen.append({name: read[name].copy() for name in read}))
+    return seen
+
+
+@pytest.mark.parametrize("card", ["lazy"], indirect=True)
+@pytest.mark.parametrize("storage", ["normalized", "raw"])
+def test_batches_neither_wait_for_the_models_kernels_nor_overwrite_what_those_have_yet_to_read(drives, card, storage):
+    data = drives[0][storage]
+    seen = train_without_waiting(card, data.batches(2, device="cuda", workers=1))
+    assert not seen
+    card.current_stream().synchronize()
+    assert_same_batch(joined(seen), joined(data.batches(2)))
+
+
+@pytest.mark.parametrize("card", ["lazy"], indirect=True)
+def test_a_loader_that_is_far_ahead_of_the_model_waits_and_uses_its_memory_again(drives, card):
+    card.card_memory._MOST_HELD_BYTES = 0
+    data = drives[0]["normalized"]
+    seen = train_without_waiting(card, data.batches(1, device="cuda", workers=1))
+    card.current_stream().synchronize()
+    assert_same_batch(joined(seen), joined(data.batches(1)))
+    every_array = sum(-(-values.nbytes // 512) * 512 for batch in seen for values in batch.values())
+    assert card.allocated_bytes < every_array / 3
+
+
+@pytest.mark.parametrize("card", ["lazy"], indirect=True)
+def test_a_host_that_can_pin_little_memory_gets_smaller_chunks(drives, card):
+    card.most_pinned_bytes = 100_000
+    data = drives[0]["raw"]
+    assert_same_batch(downloaded(data.batches(7, device="cuda")), joined(data.batches(7)))

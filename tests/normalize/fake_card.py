@@ -2,13 +2,16 @@
 
 A card does queued work at some moment between the call and the next `synchronize`. A lazy one here takes
 the last moment, which exposes a result read too early. An eager one takes the first, which exposes a
-buffer used again too early.
+buffer used again too early. As in CuPy's pool, a dropped array's memory goes at once to the next array of
+its size on the same stream.
 """
 
 import importlib.util
 import math
 import sys
 import threading
+import weakref
+from collections import defaultdict
 from functools import partial
 from types import SimpleNamespace
 
@@ -19,6 +22,7 @@ _POOL_UNIT = 512
 _MOST_GRID_ROWS, _MOST_THREADS = 65535, 1024
 _UNWRITTEN = 0xFF  # NaN as a float, and -1 as an index.
 _GUARD_BYTES = 4096
+_MEMORY_ALLOCATION, _LAUNCH_FAILURE = 2, 719
 
 
 class OutOfMemoryError(MemoryError):
@@ -26,7 +30,9 @@ class OutOfMemoryError(MemoryError):
 
 
 class CUDARuntimeError(RuntimeError):
-    pass
+    def __init__(self, message, status=_LAUNCH_FAILURE):
+        super().__init__(message)
+        self.status = status
 
 
 class FakeCard:
@@ -38,21 +44,25 @@ class FakeCard:
         self.launches = 0
         self.free_bytes = math.inf
         """What the game has left."""
+        self.pinned_bytes, self.most_pinned_bytes = 0, math.inf
         self.fails_after_launches = math.inf
         self.compile_error = None
         self.flips_a_bit = False
         self.compute_capability = "90"
         self.devices_used = set()
         self._streams, self._guards, self._pinned = [], [], []
+        self._free_blocks = defaultdict(list)
         self._default_stream = self._new_stream(non_blocking=True)
         self.thread = _ThreadState(self._default_stream)
         self._modules = self._cupy_modules()
+        self.card_memory = self._load("playmill.normalize.card_memory")
+        self._modules["playmill.normalize.card_memory"] = self.card_memory
         self.gpu = self._load("playmill.normalize.gpu")
         """A private copy of playmill.normalize.gpu that runs on this card."""
 
     @property
     def busy(self):
-        return any(stream.pending for stream in self._streams)
+        return any(work.func is not _Event.reach for stream in self._streams for work in stream.pending)
 
     def current_stream(self):
         return self.thread.streams[-1]
@@ -74,9 +84,11 @@ class FakeCard:
         return _Device(self, self.thread.device if number is None else number)
 
     def _cupy_modules(self):
+        stream_class = partial(self._new_stream)
+        stream_class.null = self._default_stream
         cuda = SimpleNamespace(
             Device=self.device,
-            Stream=self._new_stream,
+            Stream=stream_class,
             get_current_stream=self.current_stream,
             runtime=SimpleNamespace(
                 getDevice=lambda: self.thread.device, getDeviceCount=lambda: 2, CUDARuntimeError=CUDARuntimeError
@@ -87,6 +99,7 @@ class FakeCard:
         )
         cupy = SimpleNamespace(cuda=cuda, empty=self._empty, asarray=self._asarray, RawKernel=partial(_RawKernel, self))
         cupy.get_default_memory_pool = lambda: SimpleNamespace(free_all_blocks=self._free_all_blocks)
+        cupy.get_default_pinned_memory_pool = lambda: SimpleNamespace(free_all_blocks=self._free_pinned_blocks)
         return {"cupy": cupy, "cupyx": SimpleNamespace(empty_pinned=self._empty_pinned)}
 
     def _replace_cupy(self, monkeypatch):
@@ -109,15 +122,26 @@ class FakeCard:
 
     def _empty(self, shape, dtype=float):
         size = math.prod(shape) * np.dtype(dtype).itemsize
+        free = self._free_blocks[self.thread.device, self.current_stream(), size]
+        block = free.pop() if free else self._new_block(size)
+        array = _DeviceArray(self, block.view(dtype).reshape(shape), self.thread.device)
+        weakref.finalize(array.data, free.append, block)
+        return array
+
+    def _new_block(self, size):
         if self.allocated_bytes + size > self.free_bytes:
             raise OutOfMemoryError(f"Out of memory allocating {size:,} bytes.")
         self.allocated_bytes += math.ceil(size / _POOL_UNIT) * _POOL_UNIT
         memory = np.full(size + 2 * _GUARD_BYTES, _UNWRITTEN, np.uint8)
         self._guards += [memory[:_GUARD_BYTES], memory[-_GUARD_BYTES:]]
-        return _DeviceArray(self, memory[_GUARD_BYTES:-_GUARD_BYTES].view(dtype).reshape(shape), self.thread.device)
+        return memory[_GUARD_BYTES:-_GUARD_BYTES]
 
     def _free_all_blocks(self):
         self.allocated_bytes = 0
+        self._free_blocks.clear()
+
+    def _free_pinned_blocks(self):
+        self.pinned_bytes = 0
 
     def _asarray(self, a, *, blocking=False):
         assert a.flags.c_contiguous, "CuPy would keep the order of the axes in memory"
@@ -128,7 +152,11 @@ class FakeCard:
         return array
 
     def _empty_pinned(self, shape, dtype=float):
-        self._pinned.append(array := np.empty(shape, dtype))
+        array = np.empty(shape, dtype)
+        if self.pinned_bytes + array.nbytes > self.most_pinned_bytes:
+            raise CUDARuntimeError("cudaErrorMemoryAllocation: out of memory", _MEMORY_ALLOCATION)
+        self.pinned_bytes += array.nbytes
+        self._pinned.append(array)
         array.view(np.uint8).fill(_UNWRITTEN)
         return array
 
@@ -168,25 +196,45 @@ class _Stream:
         if not self._card.lazy:
             self.synchronize()
 
-    def synchronize(self):
+    def record(self):
+        self.enqueue(_Event.reach, event := _Event(self))
+        return event
+
+    def synchronize(self, until=None):
         with self._running:
-            while self.pending:
+            while self.pending and not (until and until.done):
                 self.pending.pop(0)()
 
 
+class _Event:
+    def __init__(self, stream):
+        self._stream, self.done = stream, False
+
+    def reach(self):
+        self.done = True
+
+    def synchronize(self):
+        self._stream.synchronize(until=self)
+
+
+class _MemoryPointer:
+    """The block goes back to the pool when this is dropped."""
+
+
 class _DeviceArray:
-    def __init__(self, card, memory, device):
+    def __init__(self, card, memory, device, base=None):
         self._card, self.memory, self.device = card, memory, SimpleNamespace(id=device)
+        self.base, self.data, self.nbytes = base, _MemoryPointer() if base is None else base.data, memory.nbytes
 
     def __len__(self):
         return len(self.memory)
 
     def __getitem__(self, part):
         assert isinstance(part, slice), "other indexing would allocate"
-        return _DeviceArray(self._card, self.memory[part], self.device.id)
+        return _DeviceArray(self._card, self.memory[part], self.device.id, base=self)
 
     def reshape(self, shape):
-        return _DeviceArray(self._card, self.memory.reshape(shape), self.device.id)
+        return _DeviceArray(self._card, self.memory.reshape(shape), self.device.id, base=self)
 
     def set(self, arr, stream=None):
         self._check_partner(arr)

@@ -23,11 +23,3 @@ def test_each_result_is_whole_on_return_and_outlives_later_calls(gpu, case):
     assert_same_bits(collect(backend, case.picks(2)), expected(case, case.picks(2)))
     assert_same_bits(first.get(), expected(case, case.picks(0)))
     assert_same_bits(second.get(), expected(case, case.picks(1)))
-
-
-def test_work_that_the_caller_queued_ends_before_the_new_array_is_written(lazy_card):
-    case, launches_before_it = Case("queued"), []
-    backend = open_gpu(lazy_card.gpu, case.program())
-    lazy_card.current_stream().enqueue(lambda: launches_before_it.append(lazy_card.launches))
-    backend.on_device(case.picks())
-    assert launches_before_it == [0]

@@ -12,6 +12,7 @@ from playmill.loading.batches import Batch, HostMaker
 from playmill.loading.samples import Request, SampleReader
 from playmill.model.errors import PlaymillError, first_line
 from playmill.model.names import SAMPLE_ID
+from playmill.normalize.card_memory import upload
 from playmill.normalize.gpu import open_proven
 from playmill.normalize.program import Program
 
@@ -47,7 +48,7 @@ class CudaMaker:
                     job()
                 if self._backends:
                     self._fill_from_raw(request, on_host, batch)
-                batch.update({name: cupy.asarray(column, blocking=True) for name, column in on_host.items()})
+                batch.update({name: upload(column) for name, column in on_host.items()})
 
         return batch, [fill]
 

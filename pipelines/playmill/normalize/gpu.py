@@ -9,7 +9,7 @@ import copy
 import math
 import queue
 from collections.abc import Generator, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from importlib import resources
 from typing import Any
 
@@ -18,6 +18,7 @@ import cupyx
 import numpy as np
 from numpy.typing import NDArray
 
+from playmill.normalize.card_memory import empty_on_card
 from playmill.normalize.picks import BLANK, PICK_FIELDS, Picks
 from playmill.normalize.probe import require_same_bits
 from playmill.normalize.program import Program
@@ -29,6 +30,8 @@ ERRORS: tuple[type[BaseException], ...] = (
     cupy.cuda.driver.CUDADriverError,
 )
 """What a card can raise once its kernel has been compiled."""
+OUT_OF_MEMORY_STATUS = 2
+"""CUDA's `cudaErrorMemoryAllocation`, for which CuPy has no name in Python."""
 _WORDS = {1: "unsigned char", 2: "unsigned short", 4: "unsigned int", 8: "unsigned long long"}
 _THREADS_A_BLOCK = 256
 _MOST_BLOCK_ROWS = 65535  # CUDA's limit on a grid's second axis.
@@ -61,12 +64,18 @@ def open_proven(program: Program, memory_bytes: int, callers: int, *, on_device:
 
 
 def open_within(program: Program, memory_bytes: int, callers: int) -> "GpuBackend":
-    """With smaller chunks where the game has left less memory than that."""
+    """Opens a back end, with smaller chunks where the card is short of memory or the host cannot pin enough."""
     least = least_memory(program)
     while memory_bytes > least:
-        with suppress(cupy.cuda.memory.OutOfMemoryError):
+        try:
             return GpuBackend(program, memory_bytes, callers)
+        except cupy.cuda.memory.OutOfMemoryError:
+            pass
+        except cupy.cuda.runtime.CUDARuntimeError as error:  # CuPy passes a failure to pin on as CUDA reports it.
+            if error.status != OUT_OF_MEMORY_STATUS:
+                raise
         cupy.get_default_memory_pool().free_all_blocks()
+        cupy.get_default_pinned_memory_pool().free_all_blocks()
         memory_bytes //= 2
     return GpuBackend(program, least, callers)
 
@@ -108,9 +117,7 @@ class GpuBackend:
 
     def on_device(self, picks: Picks) -> Any:
         """The normalised observations as a new CuPy array. Only uint8 crosses the bus."""
-        out = cupy.empty((len(picks), *self._program.shape), self._program.dtype)
-        # CuPy may have given us the memory of a batch that the caller's kernels are still reading.
-        cupy.cuda.get_current_stream().synchronize()
+        out = empty_on_card((len(picks), *self._program.shape), self._program.dtype)
         with self._lanes() as lanes:
             for number, chunk in enumerate(picks.chunks(self.chunk_frames)):
                 lane, start = lanes[number % _LANES_A_CALLER], number * self.chunk_frames
