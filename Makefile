@@ -8,7 +8,7 @@ CUDA = $(shell nvidia-smi 2>/dev/null | sed -nE 's/.*CUDA (UMD )?Version: *([0-9
 OLD_CARD = $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null | grep -E '^([0-6]\.|7\.[0-4])')
 GPU_EXTRA = $(shell if [ 0$(CUDA) -ge 13 ] && [ -z "$(OLD_CARD)" ]; then echo ,cuda13; elif [ 0$(CUDA) -ge 12 ]; then echo ,cuda12; fi)
 
-.PHONY: setup demo test test-slow test-graph test-ui test-install test-crashes test-cluster test-s3 test-lerobot stress fuzz test-examples lint bench bench-gpu
+.PHONY: setup demo test test-lowest test-slow test-graph test-ui test-install test-crashes test-cluster test-s3 test-lerobot stress fuzz test-examples lint bench bench-gpu
 
 setup: .venv/installed
 
@@ -27,6 +27,21 @@ demo: setup
 
 test: setup
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4
+
+# The oldest release of each dependency that pyproject.toml allows, and the newest that fits of everything else.
+.venv-lowest/installed: .venv/installed
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-lowest
+	$(BIN)/uv pip compile --quiet --python .venv-lowest --resolution lowest-direct --no-deps pyproject.toml \
+		--extra dask --extra s3 --extra zarr --output-file .venv-lowest/lowest.txt
+	$(BIN)/uv pip install --quiet --python .venv-lowest --constraint .venv-lowest/lowest.txt --editable ".[dev,dask,s3,zarr]"
+	touch $@
+
+# PyTorch and CuPy are too large to install twice, so their tests skip. Minari's own Arrow writer needs a newer PyArrow,
+# and a Parquet file can be repaired to the byte only by the PyArrow that wrote it.
+NEED_THE_PINNED_PYARROW := (test_minari and (arrow or parquet)) or (test_format_1 and repaired)
+
+test-lowest: .venv-lowest/installed
+	PLAYMILL_REQUIRE_TOOLS= .venv-lowest/bin/pytest --numprocesses auto --maxprocesses 4 -k "not ($(NEED_THE_PINNED_PYARROW))"
 
 test-slow: setup
 	$(BIN)/pytest -m slow --numprocesses 2
