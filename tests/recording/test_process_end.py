@@ -136,9 +136,12 @@ def test_a_signal_to_stop_saves_every_episode_and_still_ends_the_process(project
 
 
 @posix
-@pytest.mark.parametrize("name", ["SIGTERM", "SIGINT"])
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGINT", "SIGUSR1"])
 def test_no_step_is_lost_at_whichever_line_of_the_recorder_a_signal_arrives(project, name):
-    """A child is forked for each line that runs in the second step and in `end_episode`, and is signalled there."""
+    """A child is forked for each line that runs in the second step and in `end_episode`, and is signalled there.
+
+    SIGUSR1 has a handler of the program's own, which closes the recorder and returns.
+    """
     result = run(
         project,
         f"""
@@ -146,24 +149,26 @@ def test_no_step_is_lost_at_whichever_line_of_the_recorder_a_signal_arrives(proj
         signal.signal(signal.SIGINT, signal.default_int_handler)
         playmill.Recorder, np.random.default_rng
         def signalled_at(line):
-            lines = itertools.count()
+            lines, was_signalled = itertools.count(), []
             def trace(frame, event, _):
                 if event == "line" and frame.f_code.co_filename.endswith(("recorder.py", "episode.py")):
                     if next(lines) == line:
+                        was_signalled.append(True)
                         signal.raise_signal(signal.{name})
                 return trace
             signal.alarm(20)
             try:
                 with playmill.Recorder("captures") as game:
+                    signal.signal(signal.SIGUSR1, lambda *_: game.close())
                     play(game, line, [0])
                     sys.settrace(trace)
                     play(game, line, [1])
-                    os.write(1, b"%d " % line)
+                    os.write(1, b"%d " % line if not was_signalled else b"")
                     game.end_episode()
                     sys.settrace(None)
-            except KeyboardInterrupt:
-                os._exit(1)
-            os._exit(0)
+            except (KeyboardInterrupt, ValueError):
+                pass
+            os._exit(len(was_signalled))
         for line in itertools.count():
             status = os.waitstatus_to_exitcode(os.waitpid(os.fork() or signalled_at(line), 0)[1])
             if not status:
@@ -172,9 +177,9 @@ def test_no_step_is_lost_at_whichever_line_of_the_recorder_a_signal_arrives(proj
         """,
     )
     assert (result.returncode, result.stderr) == (0, "")
-    took_both, saved = list(map(int, result.stdout.split())), episodes(project)
-    assert [line for line, _ in saved] == list(range(took_both[-1] + 1))
-    assert [saved[line][1] for line in took_both] == [2] * len(took_both)
+    took_both, saved = list(map(int, result.stdout.split())), dict(episodes(project))
+    assert list(saved) == list(range(took_both[-1] + 1))
+    assert [saved[line] for line in took_both] == [2] * len(took_both)
     assert len(took_both) > 10
 
 

@@ -18,7 +18,7 @@ Receipt = SimpleQueue[None]
 """Its `get` waits until a job is done."""
 
 
-class Writer:
+class _Writer:
     """Runs jobs in order on a thread of its own.
 
     A `ThreadPoolExecutor` would not do. It takes no work once the main thread has ended, and a signal handler can
@@ -27,15 +27,19 @@ class Writer:
 
     def __init__(self) -> None:
         self._jobs: SimpleQueue[tuple[Callable[[], None], Receipt] | None] = SimpleQueue()
+        self._is_stopped = False
         Thread(target=self._work, name="playmill-recorder", daemon=True).start()
 
     def submit(self, job: Callable[[], None]) -> Receipt:
-        """Queues a job, which must not raise."""
+        """Queues a job, which must not raise. After `stop`, it is skipped."""
         receipt = Receipt()
         self._jobs.put((job, receipt))
+        if self._is_stopped:  # Asked last, since a signal handler may stop the writer at any line above.
+            receipt.put(None)
         return receipt
 
     def stop(self) -> None:
+        self._is_stopped = True
         self._jobs.put(None)
 
     def _work(self) -> None:
@@ -51,9 +55,9 @@ class Episode:
     takes steps out of the queue and touches the file.
     """
 
-    def __init__(self, path: Path, writer: Writer, started: float) -> None:
+    def __init__(self, path: Path, started: float) -> None:
         self.path, self.started = path, started
-        self._file, self._writer = GrowingNpz(path), writer
+        self._file, self._writer = GrowingNpz(path), _Writer()
         self._unwritten: deque[Columns] = deque()
         self._receipts: deque[Receipt] = deque()
         self._added = self._written = 0
@@ -80,6 +84,7 @@ class Episode:
         """Waits until the file is whole, or raises what stopped the writer. Only the first call's arguments count."""
         self._ending = self._ending or (last_rows, terminated)
         self._submit(self._save).get()
+        self._writer.stop()
         if self._failure:
             raise self._failure
         return self.path

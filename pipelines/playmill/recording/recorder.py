@@ -15,7 +15,7 @@ import numpy as np
 from playmill.model.errors import PlaymillError
 from playmill.model.names import RECORDED_BY
 from playmill.recording import process_end
-from playmill.recording.episode import Episode, Writer
+from playmill.recording.episode import Episode
 from playmill.recording.steps import StepLayout
 from playmill.tables.columns import Columns
 
@@ -41,7 +41,6 @@ class Recorder:
     def _start_afresh(self) -> None:
         """Sets up what belongs to one process. A forked child calls this again, to let go of its parent's episode."""
         self._lock = threading.RLock()  # Reentrant, since a signal handler may interrupt the thread that holds it.
-        self._writer: Writer | None = None
         self._episode: Episode | None = None
 
     def __enter__(self) -> Self:
@@ -64,14 +63,15 @@ class Recorder:
                 raise ValueError("This recorder is closed.")
             if self._episode and self._episode.has_ended:  # The disk failed, or Ctrl-C stopped the wait for its file.
                 self.end_episode()
+            episode = self._episode
             if time is None:
-                time = now - self._episode.started if self._episode else 0
+                time = now - episode.started if episode else 0
             try:
                 step = self._layout.copy_step(observation, action, reward, time)
             except ValueError:  # What came before is saved, and what comes after must not seem to follow it.
                 self.end_episode()
                 raise
-            episode = self._episode or self._new_episode(now)
+            episode = episode or self._new_episode(now)
             episode.add(step)
             self._episode = episode
 
@@ -101,16 +101,13 @@ class Recorder:
             finally:
                 if not self._episode:  # After Ctrl-C it is still being saved, and Python's exit must wait for that.
                     process_end.release(self)
-                    if self._writer:
-                        self._writer.stop()
 
     def _new_episode(self, started: float) -> Episode:
         process_end.watch(self)  # This may be a forked child, which has yet to arrange for its own end.
-        self._writer = self._writer or Writer()
         # Letters keep recorders apart, where digits could be taken for a date.
         now, letters = datetime.datetime.now(), "".join(secrets.choice(string.ascii_lowercase) for _ in range(8))
         name = f"{now:%H-%M-%S}-{now.microsecond // 1000:03}-{letters}.npz"
-        return Episode(self._captures / f"{now:%Y-%m-%d}" / name, self._writer, started)
+        return Episode(self._captures / f"{now:%Y-%m-%d}" / name, started)
 
     def _save(self, episode: Episode, last_observation: Columns, terminated: bool) -> Path:
         # With its name in it, an episode that was played twice alike is not taken for a copy of one file.
