@@ -38,7 +38,7 @@ test: setup
 
 # PyTorch and CuPy are too large to install twice, so their tests skip. Minari's own Arrow writer needs a newer PyArrow,
 # and a Parquet file can be repaired to the byte only by the PyArrow that wrote it.
-NEED_THE_PINNED_PYARROW := (test_minari and (arrow or parquet)) or (test_format_1 and repaired)
+NEED_THE_PINNED_PYARROW := (test_minari and (arrow or parquet)) or (repaired and (test_format_1 or release_2))
 
 test-lowest: .venv-lowest/installed
 	PLAYMILL_REQUIRE_TOOLS= .venv-lowest/bin/pytest --numprocesses auto --maxprocesses 4 -k "not ($(NEED_THE_PINNED_PYARROW))"

@@ -16,6 +16,8 @@ import multiprocessing, os, signal, sys, threading
 import numpy as np
 import playmill
 
+signal.signal(signal.SIGTERM, signal.SIG_DFL)  # The test runner may have passed it down as ignored.
+
 def play(game, player, steps):
     for step in steps:
         game.add(np.append([player, step], np.random.default_rng([player, step]).random(30)), 0)
