@@ -19,7 +19,7 @@ from playmill_cli.output import Output
 
 def export_split(export: Export, name: str | None, settings: Settings, output: Output) -> None:
     export = export._replace(out=destination(export.out, settings))
-    export.require_possible()
+    export.prepare()
     notes = export.write(version := _version_to_share(name, settings, output), settings, output)
     for note in notes:
         output.note(note, "yellow")

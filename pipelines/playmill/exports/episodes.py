@@ -1,15 +1,16 @@
-"""A split as whole episodes in the order of play, with the observations as they were recorded."""
+"""A split as whole episodes in the order of play, with the observations as they were recorded, but for masks."""
 
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow.parquet as pq
 
 from playmill.loading.raw_frames import RawFrames
-from playmill.loading.shard_reader import ShardReader, read_every_split, read_frame, read_table
+from playmill.loading.shard_reader import ShardReader, read_every_split, read_table
 from playmill.loading.timeline import Timeline
-from playmill.model.errors import SettingsError
+from playmill.model.errors import SettingsError, listed
 from playmill.model.names import (
     ACTION,
     BRANCHES,
@@ -27,6 +28,9 @@ from playmill.recipes.own import arithmetic
 from playmill.recipes.resolve import stored_frames
 from playmill.tables.columns import Array, Columns
 from playmill.versions.manifest import Manifest, read_manifest
+from playmill.versions.masks import masked_pixels
+
+_BLOCK_VALUES, _BLOCK_STEPS = 1 << 20, 1 << 14
 
 
 class Episode(NamedTuple):
@@ -41,6 +45,12 @@ class Episode(NamedTuple):
     """Its targets and ends, and any rewards and times."""
 
 
+def blocks_of(steps: int, width: int) -> Iterator[slice]:
+    """Cuts that many steps of `width` numbers into blocks, so that memory does not grow with an episode's length."""
+    size = int(np.clip(_BLOCK_VALUES // max(width, 1), 1, _BLOCK_STEPS))
+    return (slice(start, min(start + size, steps)) for start in range(0, steps, size))
+
+
 class Episodes:
     def __init__(self, version: Path, split: str) -> None:
         self.manifest = manifest = read_manifest(version)
@@ -50,22 +60,25 @@ class Episodes:
         self._shards = ShardReader(version, stored, manifest)
         self._frames = RawFrames(version, manifest, self._shards) if self.schema.images else None
         self._stretches = Timeline(version, manifest, split).stretches()
-        labels = read_frame(version, stored.labels)
-        self._tasks = labels[TASK].to_numpy() if TASK in labels else np.full(self.samples, "")
-        self._recorded_episodes = len(labels.drop_duplicates([RECORDING, EPISODE]))
-        self.columns = read_table(version, stored.labels, [each.name for each in self.schema.targets])
-        self.columns |= {
-            name: labels[name].to_numpy() for name in (TERMINATED, TRUNCATED, REWARD, TIME) if name in labels
-        }
-        self.are_all_timed = TIME in labels and not labels[TIME].isna().any()
+        self._masks = masked_pixels(manifest)
+        with pq.ParquetFile(version / stored.labels.file, read_dictionary=[RECORDING, TASK]) as labels:
+            held = labels.schema_arrow.names
+            # Text is made only for each episode's first step, since for all steps it would outweigh their numbers.
+            described = labels.read([name for name in (RECORDING, EPISODE, TASK) if name in held], use_threads=False)
+        firsts = described.take([positions[0] for positions, _ in self._stretches]).to_pydict()
+        self._tasks = firsts.get(TASK, [""] * len(self))
+        self._recorded_episodes = len(set(zip(firsts[RECORDING], firsts[EPISODE], strict=True)))
+        wanted = [*(each.name for each in self.schema.targets), TERMINATED, TRUNCATED, REWARD, TIME]
+        self.columns = read_table(version, stored.labels, [name for name in wanted if name in held])
+        self.are_all_timed = TIME in held and not np.isnan(self.columns[TIME]).any()
 
     def __len__(self) -> int:
         return len(self._stretches)
 
     def __iter__(self) -> Iterator[Episode]:
-        for positions, last in self._stretches:
+        for (positions, last), task in zip(self._stretches, self._tasks, strict=True):
             columns = {name: column[positions] for name, column in self.columns.items()}
-            yield Episode(positions, last, str(self._tasks[positions[0]]), columns)
+            yield Episode(positions, last, task, columns)
 
     @property
     def with_last_observation(self) -> int:
@@ -90,12 +103,20 @@ class Episodes:
         return next((each.name for each in self.schema.sensors if each.input == stream.name), stream.name)
 
     def pixels(self, image: Stream, positions: Array) -> Iterator[Array]:
-        """Blocks of (n, H, W, C), upright and RGB."""
+        """Blocks of (n, H, W, C), upright and RGB, with zeros under the recipe's mask."""
         assert self._frames
         stored = stored_frames(self.manifest.recipe.of(image, self.schema), image, self.schema)
-        picks = self._frames.picks(image.name, positions[:, None], 1, np.zeros(len(positions), bool), None, None)
-        for block, hidden in picks.blocks(image.shape, image.dtype):
-            yield np.ascontiguousarray(stored.upright(block, hidden))
+        for part in (positions[each] for each in blocks_of(len(positions), 1)):
+            picks = self._frames.picks(image.name, part[:, None], 1, np.zeros(len(part), bool), None, None)
+            for block, hidden in picks.blocks(image.shape, image.dtype):
+                if image.name in self._masks:
+                    block[:, self._masks[image.name]] = 0
+                yield np.ascontiguousarray(stored.upright(block, hidden))
+
+    @property
+    def vector_width(self) -> int:
+        """The numbers in one step's vectors, or 0 if there are none."""
+        return stream.shape[0] if (stream := self.schema.input(OBS)) else 0
 
     def vectors(self, positions: Array) -> Array:
         """Shards hold them after their recipe, whose arithmetic is undone here."""
@@ -115,6 +136,8 @@ class Episodes:
             yield f"Each recorded row is a stack of {schema.window} frames, of which the export has the newest."
         if schema.images and sharding.storage == "compact" and (sharding.compact.quality or sharding.compact.size):
             yield "The pixels are as compact.quality and compact.size left them, and not as recorded."
+        if masked := [self.name_of(image) for image in schema.images if image.name in self._masks]:
+            yield f"The pixels of {listed(masked)} under the recipe's mask are set to zero."
         if any(recipe.of(image, schema).flip_vertical for image in schema.images):
             yield "The pictures are turned upright, as flip_vertical says."
         if (vectors := schema.input(OBS)) and recipe.of(vectors, schema).own:

@@ -1,15 +1,16 @@
 """An export appears whole, and only where it overwrites nothing."""
 
-import tempfile
+import errno
 from pathlib import Path
 from typing import NamedTuple
 
 from playmill.config.settings import Settings
 from playmill.exports.alphacats import write_alphacats
 from playmill.exports.episodes import Episodes, require_episodes
+from playmill.exports.staging import clear_abandoned, staging_in
 from playmill.exports.webdataset import write_webdataset
 from playmill.loading.opening import open_with_recipe
-from playmill.model.errors import SettingsError
+from playmill.model.errors import DISK_FULL, PlaymillError, SettingsError
 from playmill.runtime.progress import Advance, Progress
 from playmill.storage.files import put_in_place
 from playmill.versions.manifest import read_manifest, require_split
@@ -27,13 +28,16 @@ class Export(NamedTuple):
     samples_a_file: int | None = None
     fps: int | None = None
 
-    def require_possible(self) -> None:
+    def prepare(self) -> None:
+        """Clears away what killed exports left here, and raises if the options or the folder do not suit."""
         if self.layout not in (layouts := sorted([*_OF_SAMPLES, *_OF_EPISODES])):
             raise SettingsError(f"There is no export format {self.layout!r}: choose from {', '.join(layouts)}.")
         if self.fps and self.layout != "lerobot":
             raise SettingsError("Only lerobot has a frame rate: leave out --fps.")
         if self.samples_a_file and self.layout == "minari":
             raise SettingsError("A Minari dataset is one file: leave out --samples-per-file.")
+        for folder in (self.out.parent, self.out):
+            clear_abandoned(folder)
         if self.out.exists() and (not self.out.is_dir() or any(self.out.iterdir())):
             raise SettingsError(f"{self.out} is not an empty folder: give the export a new one.")
 
@@ -45,14 +49,24 @@ class Export(NamedTuple):
             require_episodes(manifest)
         require_sound(version, self.split, settings.worker_count, progress)
         self.out.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".playmill-", dir=self.out.parent) as staging:
-            (staged := Path(staging) / "export").mkdir()
-            with progress.task("Exporting", samples) as advance:
-                notes = self._fill(staged, version, settings, advance)
-            if self.out.exists():
-                self.out.rmdir()
-            put_in_place(staged, self.out)
+        try:
+            with staging_in(self.out.parent) as staged:
+                with progress.task("Exporting", samples) as advance:
+                    notes = self._fill(staged, version, settings, advance)
+                if self.out.exists():
+                    self.out.rmdir()
+                put_in_place(staged, self.out)
+        except OSError as error:
+            if error.errno not in DISK_FULL:
+                raise
+            raise PlaymillError(f"Nothing was exported to {self.out}. {self._lack_of_room(error)}") from None
         return notes
+
+    def _lack_of_room(self, error: OSError) -> str:
+        if error.errno != errno.EFBIG:
+            return "Its disk is full: free some space, or export to another disk."
+        smaller = "" if self.layout == "minari" else ", or give a smaller --samples-per-file"
+        return f"A file grew larger than its disk or `ulimit -f` allows: raise the limit, use another disk{smaller}."
 
     def _fill(self, folder: Path, version: Path, settings: Settings, advance: Advance) -> list[str]:
         """PyAV and h5py are imported only by the export that needs them."""

@@ -1,9 +1,9 @@
-"""A LeRobot dataset of v3.0. Each few episodes make a table, a video for each camera, and a file of the index."""
+"""A LeRobot dataset of v3.0. Each few episodes make a table, a file of the index, and videos for each camera."""
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from playmill.exports.episodes import Episode, Episodes
+from playmill.exports.episodes import Episode, Episodes, blocks_of
 from playmill.exports.statistics import PixelStatistics, RowStatistics
 from playmill.model.errors import SettingsError, listed
 from playmill.model.names import ACTION, BRANCHES, LABEL, OBS, REWARD, TERMINATED, TIME, TRUNCATED, as_file_name
@@ -27,7 +27,13 @@ _DATA_PATH, _VIDEO_PATH = f"data/{_FILE}.parquet", f"videos/{{video_key}}/{_FILE
 _STATE = "observation.state"
 _FILES_A_CHUNK = 1000
 _SECONDS_A_FILE = 600
-"""LeRobot finds a frame by its time in float32, to within 0.1 ms, which fails in a long video."""
+"""No video is longer, whatever the size of the tables, unless it is of one episode.
+
+LeRobot adds a step's float32 time to its episode's start in the video, and wants a frame within 0.1 ms of the sum. Past
+1,024 s, rounding alone breaks that. An episode that starts its video adds zero, and so may be of any length.
+"""
+_VALUES_A_ROW_GROUP = 1 << 19
+_SPLIT_NAMES = {"dev": "val"}
 _MADE_UP_FPS = 30
 _KEYFRAME_EVERY, _CRF = 2, 18
 
@@ -108,32 +114,36 @@ class _Writer:
         self._features: dict[str, dict[str, Any]] = {}
         self._pixel_statistics = {key: PixelStatistics() for key in self.cameras}
         self._row_statistics: dict[str, RowStatistics] = defaultdict(lambda: RowStatistics(episodes.samples))
-        self._written_episodes = self._written_steps = 0
+        self._written_episodes = self._written_steps = self._written_videos = 0
 
     def write_file(self, number: int, episodes: list[Episode], advance: Advance) -> None:
-        place = dict(zip(("chunk_index", "file_index"), divmod(number, _FILES_A_CHUNK), strict=True))
-        tables, entries = [], []
+        place = _place(number)
+        with (
+            _Table(self._path(_DATA_PATH, **place), _joined_steps) as steps,
+            _Table(self._path(f"meta/episodes/{_FILE}.parquet", **place), pa.Table.from_pylist) as index,
+        ):
+            for some in _in_files(episodes, _SECONDS_A_FILE * self._fps):
+                with self._next_videos() as (videos, video_place):
+                    for episode in some:
+                        entry = self._entry(episode, place) | self._tabulated(episode, steps, advance)
+                        for key, video in videos.items():
+                            entry |= self._filmed(episode, key, video, video_place, advance)
+                        index.add(entry)
+                        self._written_episodes += 1
+                        self._written_steps += len(episode.positions)
+
+    @contextmanager
+    def _next_videos(self) -> Iterator[tuple[dict[str, "_Video"], dict[str, int]]]:
+        place, videos = _place(self._written_videos), {}
+        self._written_videos += 1
         with ExitStack() as stack:
-            videos = {
-                key: stack.enter_context(_Video(self._path(_VIDEO_PATH, video_key=key, **place), image, self._fps))
-                for key, image in self.cameras.items()
-            }
-            for episode in episodes:
-                tables.append(columns := self._columns(episode))
-                entries.append(self._entry(episode, place) | self._measured(columns))
-                for key, video in videos.items():
-                    entries[-1] |= self._filmed(episode, key, video, place, advance)
-                self._written_episodes += 1
-                self._written_steps += len(episode.positions)
-                advance(0 if videos else len(episode.positions))
-        columns = {name: np.concatenate([each[name] for each in tables]) for name in tables[0]}
-        self._features = {name: self._feature(name, column) for name, column in columns.items()}
-        pq.write_table(
-            pa.table({name: _as_arrow(each) for name, each in columns.items()}), self._path(_DATA_PATH, **place)
-        )
-        pq.write_table(pa.Table.from_pylist(entries), self._path(f"meta/episodes/{_FILE}.parquet", **place))
+            for key, image in self.cameras.items():
+                path = self._path(_VIDEO_PATH, video_key=key, **place)
+                videos[key] = stack.enter_context(_Video(path, image, self._fps))
+            yield videos, place
 
     def write_metadata(self) -> None:
+        split = self._episodes.split
         info = {
             "codebase_version": "v3.0",
             "robot_type": None,
@@ -142,7 +152,7 @@ class _Writer:
             "total_frames": self._written_steps,
             "total_tasks": len(self._tasks),
             "chunks_size": _FILES_A_CHUNK,
-            "splits": {self._episodes.split: f"0:{self._written_episodes}"},
+            "splits": {_SPLIT_NAMES.get(split, split): f"0:{self._written_episodes}"},
             "data_path": _DATA_PATH,
             "video_path": _VIDEO_PATH if self.cameras else None,
             "features": {key: _video_feature(image, self._fps) for key, image in self.cameras.items()} | self._features,
@@ -153,9 +163,9 @@ class _Writer:
         tasks = pd.DataFrame({"task_index": list(self._tasks.values())}, pd.Index(list(self._tasks), name="task"))
         tasks.to_parquet(self._path("meta/tasks.parquet"))
 
-    def _columns(self, episode: Episode) -> Columns:
-        steps, recorded = np.arange(len(episode.positions)), episode.columns
-        columns = {_STATE: self._episodes.vectors(episode.positions)} if self._episodes.schema.input(OBS) else {}
+    def _columns(self, episode: Episode, part: slice) -> Columns:
+        steps, recorded = np.arange(part.start, part.stop), {name: each[part] for name, each in episode.columns.items()}
+        columns = {_STATE: self._episodes.vectors(episode.positions[part])} if self._episodes.vector_width else {}
         if LABEL in recorded:
             columns["action"] = (recorded[LABEL][:, None] == np.arange(len(self._episodes.class_names))).astype("f4")
         else:
@@ -188,13 +198,18 @@ class _Writer:
             **_under("meta/episodes", place),
         }
 
-    def _measured(self, columns: Columns) -> dict[str, Any]:
-        found: dict[str, Any] = {}
-        for name, column in columns.items():
-            (own := RowStatistics(len(column))).add(column)
-            self._row_statistics[name].add(column)
-            found |= _under(f"stats/{name}", own.as_json())
-        return found
+    def _tabulated(self, episode: Episode, table: "_Table", advance: Advance) -> dict[str, Any]:
+        """Adds the episode's steps to the table, a block at a time, and returns their statistics."""
+        steps, episodes = len(episode.positions), self._episodes
+        own: dict[str, RowStatistics] = defaultdict(lambda: RowStatistics(steps))
+        for part in blocks_of(steps, episodes.vector_width + len(episodes.class_names or episodes.control_names)):
+            table.add(columns := self._columns(episode, part))
+            self._features = self._features or {name: self._feature(name, each) for name, each in columns.items()}
+            for name, column in columns.items():
+                own[name].add(column)
+                self._row_statistics[name].add(column)
+            advance(0 if self.cameras else part.stop - part.start)
+        return {key: value for name in own for key, value in _under(f"stats/{name}", own[name].as_json()).items()}
 
     def _filmed(
         self, episode: Episode, key: str, video: "_Video", place: dict[str, int], advance: Advance
@@ -233,6 +248,38 @@ class _Writer:
         return path
 
 
+class _Table:
+    """A Parquet file that is written a row group at a time. `join` makes one of the parts that were added."""
+
+    def __init__(self, path: Path, join: Callable[[list[dict[str, Any]]], pa.Table]) -> None:
+        self._path, self._join, self._values = path, join, 0
+        self._parts: list[dict[str, Any]] = []
+        self._writer: pq.ParquetWriter | None = None
+        self._closing = ExitStack()
+
+    def __enter__(self) -> "_Table":
+        return self
+
+    def __exit__(self, error: object, *_: object) -> None:
+        with self._closing:
+            if self._parts and not error:
+                self._flush()
+
+    def add(self, part: dict[str, Any]) -> None:
+        self._parts.append(part)
+        self._values += sum(map(np.size, part.values()))
+        if self._values >= _VALUES_A_ROW_GROUP:
+            self._flush()
+
+    def _flush(self) -> None:
+        table, self._parts, self._values = self._join(self._parts), [], 0
+        if self._writer is None:
+            # With a Python file, a failed write keeps its error number, and leaves nothing open.
+            file = self._closing.enter_context(self._path.open("wb"))
+            self._writer = self._closing.enter_context(pq.ParquetWriter(file, table.schema))
+        self._writer.write_table(table)
+
+
 class _Video:
     def __init__(self, path: Path, image: Stream, fps: int) -> None:
         self._container, self._fps, self._frames = av.open(path, "w"), fps, 0
@@ -243,9 +290,10 @@ class _Video:
     def __enter__(self) -> "_Video":
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, error: object, *_: object) -> None:
         with self._container:
-            self._container.mux(self._stream.encode())
+            if not error:  # FFmpeg crashes the process if it is given another packet after a write has failed.
+                self._container.mux(self._stream.encode())
 
     @property
     def seconds(self) -> float:
@@ -256,6 +304,14 @@ class _Video:
             frame = av.VideoFrame.from_ndarray(pixels, "rgb24")
             frame.pts, frame.time_base, self._frames = self._frames, Fraction(1, self._fps), self._frames + 1
             self._container.mux(self._stream.encode(frame))
+
+
+def _place(number: int) -> dict[str, int]:
+    return dict(zip(("chunk_index", "file_index"), divmod(number, _FILES_A_CHUNK), strict=True))
+
+
+def _joined_steps(blocks: list[Columns]) -> pa.Table:
+    return pa.table({name: _as_arrow(np.concatenate([each[name] for each in blocks])) for name in blocks[0]})
 
 
 def _pixel_format(image: Stream) -> str:

@@ -9,7 +9,8 @@ from typing import Any
 import h5py
 import numpy as np
 
-from playmill.exports.episodes import Episode, Episodes
+from playmill.exports.episodes import Episode, Episodes, blocks_of
+from playmill.exports.hdf5_output import write_hdf5
 from playmill.formats.minari import MADE_UP
 from playmill.model.names import ACTION, LABEL, OBS, REWARD, TERMINATED, TIME, TRUNCATED
 from playmill.model.schema import Sensor, Stream
@@ -23,14 +24,17 @@ _MINARI_VERSION = "0.6.0"
 def write_minari(episodes: Episodes, folder: Path, name: str, advance: Advance) -> list[str]:
     (data := folder / "data").mkdir()
     schema, sensors, notes = episodes.schema, _sensors(episodes), list(_notes(episodes))
-    with h5py.File(data / "main_data.hdf5", "w", track_order=True) as file:
+
+    def fill(file: h5py.File, report: Advance) -> None:
         is_named = len(schema.targets) > 1 or any(each.names for each in schema.targets)
         if names := episodes.control_names if is_named else schema.class_names:
             file.attrs["action_names"] = list(names)
         for number, episode in enumerate(episodes):
             group = file.create_group(f"episode_{number}", track_order=True)
-            _write_episode(group, episodes, sensors, episode, number)
-            advance(len(episode.positions))
+            _write_episode(group, episodes, sensors, episode, number, report)
+            report(len(episode.positions))
+
+    write_hdf5(data / "main_data.hdf5", fill, advance)
     observations = {_key(each): _observation_space(episodes, each) for each in sensors}
     metadata = {
         "total_episodes": len(episodes),
@@ -61,16 +65,23 @@ def _notes(episodes: Episodes) -> Iterator[str]:
         yield "The action space is as wide as the actions that were recorded, which may be narrower than the game's."
 
 
-def _write_episode(group: h5py.Group, episodes: Episodes, sensors: list[Sensor], episode: Episode, number: int) -> None:
+def _write_episode(
+    group: h5py.Group, episodes: Episodes, sensors: list[Sensor], episode: Episode, number: int, report: Advance
+) -> None:
     steps, schema = len(episode.positions), episodes.schema
     seen = np.append(episode.positions, episode.positions[-1] if episode.last is None else episode.last)
-    vectors = episodes.vectors(seen) if schema.input(OBS) else np.empty(0)
+    vectors = []
     for sensor, (parent, name) in zip(sensors, _places(group, "observations", list(map(_key, sensors))), strict=True):
         if sensor.input == OBS:
-            parent[name] = vectors[:, sensor.offset : sensor.offset + sensor.shape[0]]
+            vectors.append((sensor, parent.create_dataset(name, (len(seen), *sensor.shape), np.float32)))
         else:
             image = next(each for each in schema.images if each.name == sensor.input)
-            _write_pixels(parent, name, image, episodes.pixels(image, seen), len(seen))
+            _write_pixels(parent, name, image, episodes.pixels(image, seen), len(seen), report)
+    for part in blocks_of(len(seen), episodes.vector_width) if vectors else ():
+        block = episodes.vectors(seen[part])
+        for sensor, stored in vectors:
+            stored[part] = block[:, sensor.offset : sensor.offset + sensor.shape[0]]
+        report(0)
     targets = [each.name for each in schema.targets]
     for target, (parent, name) in zip(targets, _places(group, "actions", targets), strict=True):
         parent[name] = episode.columns[target]
@@ -85,12 +96,15 @@ def _write_episode(group: h5py.Group, episodes: Episodes, sensors: list[Sensor],
         group["timestamp"] = episode.columns[TIME]
 
 
-def _write_pixels(group: h5py.Group, name: str, image: Stream, blocks: Iterator[Array], count: int) -> None:
+def _write_pixels(
+    group: h5py.Group, name: str, image: Stream, blocks: Iterator[Array], count: int, report: Advance
+) -> None:
     shape, start = (count, *image.shape), 0
     stored = group.create_dataset(name, shape, image.dtype, chunks=(1, *image.shape), compression=1)
     for block in blocks:
         stored[start : start + len(block)] = block
         start += len(block)
+        report(0)
 
 
 def _places(group: h5py.Group, role: str, names: list[str]) -> list[tuple[h5py.Group, str]]:

@@ -8,14 +8,14 @@ from PIL import Image
 from playmill.tables.columns import Array
 
 _QUANTILES = {"q01": 0.01, "q10": 0.1, "q50": 0.5, "q90": 0.9, "q99": 0.99}
-_MOST_ROWS_FOR_QUANTILES = 1 << 18
+_MOST_ROWS_FOR_QUANTILES, _LEAST_ROWS_FOR_QUANTILES, _MOST_VALUES_FOR_QUANTILES = 1 << 18, 1 << 8, 1 << 21
 _LEVELS = np.arange(256) / 255
 _LEAST_PIXEL_STD = 0.05
 """A colour that the game never changes gets noise from the video, which dividing by 0 would blow up."""
 
 
 class PixelStatistics:
-    """Of every recorded pixel, for each colour, from 0 to 1."""
+    """Of every exported pixel, for each colour, from 0 to 1."""
 
     def __init__(self) -> None:
         self._counts, self._frames = np.zeros((3, len(_LEVELS)), np.int64), 0
@@ -41,10 +41,10 @@ class PixelStatistics:
 
 
 class RowStatistics:
-    """Exact, but that the quantiles of a long column come from a seeded sample of it."""
+    """Exact, but that the quantiles of a long or wide column come from a seeded sample of it."""
 
     def __init__(self, total_rows: int) -> None:
-        self._share, self._random = _MOST_ROWS_FOR_QUANTILES / total_rows, np.random.default_rng(0)
+        self._total_rows, self._random = total_rows, np.random.default_rng(0)
         self._sample: list[Array] = []
         self._count = 0
         self._mean = self._squares = np.zeros(1)
@@ -56,10 +56,13 @@ class RowStatistics:
         self._squares = self._squares + len(rows) * (rows.var(axis=0) + shift**2 * before / self._count)
         self._mean = self._mean + shift * len(rows) / self._count
         self._min, self._max = np.minimum(self._min, rows.min(axis=0)), np.maximum(self._max, rows.max(axis=0))
-        self._sample.append(rows if self._share >= 1 else rows[self._random.random(len(rows)) < self._share])
+        wanted = _MOST_VALUES_FOR_QUANTILES // rows.shape[1]
+        share = min(max(wanted, _LEAST_ROWS_FOR_QUANTILES), _MOST_ROWS_FOR_QUANTILES) / self._total_rows
+        if len(kept := rows if share >= 1 else rows[self._random.random(len(rows)) < share]):
+            self._sample.append(kept)
 
     def as_json(self) -> dict[str, Any]:
         found = {"min": self._min, "max": self._max, "mean": self._mean, "std": np.sqrt(self._squares / self._count)}
-        quantiles = np.quantile(np.concatenate(self._sample), list(_QUANTILES.values()), axis=0)
+        quantiles = np.quantile(np.concatenate(self._sample), list(_QUANTILES.values()), axis=0, overwrite_input=True)
         found |= dict(zip(_QUANTILES, quantiles, strict=True))
         return {name: values.tolist() for name, values in found.items()} | {"count": [self._count]}
