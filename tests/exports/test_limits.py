@@ -20,6 +20,8 @@ from support.project import Project
 
 ALL_TRAIN = {"dev": 0, "test": 0}
 LAYOUTS = ["minari", "lerobot", "webdataset"]
+LONG_PLAY, SLOW_FPS = [2000, 2000, 5001, 1, 4300, 5], 7
+"""Half an hour in few steps. Sevenths of a second round badly in float32, and two episodes exceed ten minutes."""
 posix = pytest.mark.skipif(sys.platform == "win32", reason="it needs POSIX's limits and signals")
 
 # A limit on the size of files fails a write just as a full disk does. The first export compiles what the others need.
@@ -142,10 +144,9 @@ def test_a_long_episode_is_never_held_whole(project, cli, layout):
 
 @pytest.mark.slow
 def test_lerobot_can_find_every_frame_however_large_the_files_may_be(project, cli):
-    """The search is LeRobot 0.6's, in its float32. At 3 steps a second, these episodes last over an hour."""
-    lengths = [701] * 10 + [4000, 1, 5]
-    play(project, lengths)
-    assert cli("export", "lerobot", "out", "--samples-per-file", 100_000, "--fps", 3).exit_code == 0
+    """The search is LeRobot 0.6's, in its float32."""
+    play(project, LONG_PLAY)
+    assert cli("export", "lerobot", "out", "--samples-per-file", 100_000, "--fps", SLOW_FPS).exit_code == 0
     out, key = project.folder / "out", "observation.images.screen"
     (table,) = out.glob("data/*/*")
     times = pq.read_table(table)["timestamp"].to_numpy()
@@ -154,22 +155,22 @@ def test_lerobot_can_find_every_frame_however_large_the_files_may_be(project, cl
             shown = np.float32(sorted(float(each.pts * each.time_base) for each in video.demux() if each.size))
         own = times[episode["dataset_from_index"] : episode["dataset_to_index"]]
         wanted = episode[f"videos/{key}/from_timestamp"] + own.astype(float)
-        assert abs(np.float32(wanted) - shown[np.round(wanted * 3).astype(int)]).max() < 1e-4
+        assert abs(np.float32(wanted) - shown[np.round(wanted * SLOW_FPS).astype(int)]).max() < 1e-4
 
     back = Project(project.folder / "back")
     out.rename(back.captures / "out")
-    assert sorted(playmill.open_dataset(back.build(split=ALL_TRAIN, storage="raw")).episodes.steps) == sorted(lengths)
+    assert sorted(playmill.open_dataset(back.build(split=ALL_TRAIN, storage="raw")).episodes.steps) == sorted(LONG_PLAY)
 
 
 @pytest.mark.lerobot
-def test_the_real_lerobot_reads_every_step_of_hours_of_play_in_one_table(project, cli):
-    lengths, key = [701] * 10 + [4000, 1, 4001, 5], "observation.images.frames"
-    shades = np.random.default_rng(0).integers(0, 16, sum(lengths)) * 16
-    for number, own in enumerate(np.split(shades, np.cumsum(lengths)[:-1])):
+def test_the_real_lerobot_reads_every_step_of_long_play_in_one_table(project, cli):
+    key = "observation.images.frames"
+    shades = np.random.default_rng(0).integers(0, 16, sum(LONG_PLAY)) * 16
+    for number, own in enumerate(np.split(shades, np.cumsum(LONG_PLAY)[:-1])):
         screen = np.uint8(own[:, None, None, None] + np.zeros((16, 16, 3)))
         project.record_arrays(f"dev/{number:02}.npz", screen=screen, actions=np.column_stack([own, own / 7 + number]))
     project.build(storage="raw", action_timing="same")
-    options = "--split", "dev", "--samples-per-file", 100_000, "--fps", 3
+    options = "--split", "dev", "--samples-per-file", 100_000, "--fps", SLOW_FPS
     assert cli("export", "lerobot", "out", *options).exit_code == 0
     script = Path(__file__).with_name("open_with_lerobot.py")
     offline = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "HF_HOME": str(project.folder / "hf")}
