@@ -194,6 +194,7 @@ def test_a_mount_point_with_nothing_mounted_is_not_a_folder_that_was_emptied(pro
         project.record("disk/b.npz", 1)
         project.build()
         known = json.loads((project.store / "fingerprints.json").read_bytes())
+        del known["#checksum"]
         # As format 1 wrote it, with no word of the disk.
         (project.store / "fingerprints.json").write_text(json.dumps({path: each[:3] for path, each in known.items()}))
         project.build()

@@ -5,6 +5,7 @@ import os
 import random
 import re
 import shutil
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -144,30 +145,31 @@ def test_a_flip_in_any_kind_of_file_gives_the_right_data_or_a_clear_error(built,
     assert {"datasets/*/manifest.json", "splits/ledger.json", "tags.json", "sessions/*/session.json"} <= refused
 
 
+def assert_each_flip_is_named(version, files, train, scratch):
+    """Each flip gets a copy of the version, since a dataset that is still open would go on serving the sound bytes."""
+    chance = random.Random(1)
+    assert files
+    for number, file in enumerate(sorted(files)):
+        copy = shutil.copytree(version, scratch / f"{version.name}-{number}")
+        flip(copy / file.relative_to(version), chance.randrange(8 * file.stat().st_size))
+        with pytest.raises(playmill.PlaymillError, match=rf"{re.escape(file.name)} .*verify --repair"):
+            train(copy)
+
+
 @pytest.mark.parametrize("built", STORAGES, indirect=True)
 def test_training_serves_no_flipped_bit(built):
-    version, chance = playmill.open_dataset(built.store).path, random.Random(1)
-    right, files = trained_with_windows(version), sorted([*version.glob("*/*.safetensors"), *version.glob("frames/*")])
-    for file in files:
-        flip(file, bit := chance.randrange(8 * file.stat().st_size))
-        with pytest.raises(playmill.PlaymillError, match=rf"{re.escape(file.name)} .*verify --repair"):
-            trained_with_windows(version)
-        flip(file, bit)
-    assert trained_with_windows(version) == right
+    version = playmill.open_dataset(built.store).path
+    files = [*version.glob("*/*"), version / "checksums.bin", version / "episodes.parquet"]
+    assert_each_flip_is_named(version, files, trained_with_windows, built.folder)
 
 
 @pytest.mark.parametrize("folder", ["format-1/store/datasets", "format-2/store/datasets", "format-2-packs"])
 def test_training_on_an_old_version_serves_no_flipped_bit(folder, tmp_path):
-    shutil.copytree(Path(__file__).parent.parent / "stores" / folder, tmp_path, dirs_exist_ok=True)
-    chance = random.Random(2)
-    for version in sorted(each.parent for each in tmp_path.glob("*/manifest.json")):
-        manifest = json.loads((version / "manifest.json").read_bytes())
-        splits = [name for name, split in manifest["splits"].items() if split["samples"]]
-        for file in sorted([*version.glob("shards/*"), *version.glob("frames/*"), version / "labels/train.parquet"]):
-            flip(file, bit := chance.randrange(8 * file.stat().st_size))
-            with pytest.raises(playmill.PlaymillError, match=rf"{re.escape(file.name)} .*verify --repair"):
-                trained_on(version, splits)
-            flip(file, bit)
+    for manifest in sorted((Path(__file__).parent.parent / "stores" / folder).glob("*/manifest.json")):
+        splits = [name for name, split in json.loads(manifest.read_bytes())["splits"].items() if split["samples"]]
+        version = manifest.parent
+        files = [*version.glob("shards/*"), *version.glob("frames/*"), version / "labels/train.parquet"]
+        assert_each_flip_is_named(version, files, partial(trained_on, splits=splits), tmp_path)
 
 
 @pytest.fixture(scope="module", params=["normalized", "raw", "compact"])

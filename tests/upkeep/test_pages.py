@@ -29,7 +29,7 @@ def anchors_of(page):
 
 def test_every_link_leads_to_a_file_and_a_heading(repository):
     broken = []
-    for page in [repository / "README.md", *repository.glob("docs/*.md")]:
+    for page in [*repository.glob("*.md"), *repository.glob("docs/*.md")]:
         for link in re.findall(r"\]\((?!https?:)(.+?)\)", page.read_text(encoding="utf-8")):
             name, _, anchor = link.partition("#")
             file = page.parent / name if name else page
