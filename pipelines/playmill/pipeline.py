@@ -35,8 +35,9 @@ from playmill.config.stages import (
     StageSettings,
 )
 from playmill.edits.file import Edit, read_edits, without_notes
+from playmill.edits.news import news_of
 from playmill.edits.placed import Edits
-from playmill.edits.placing import Earlier, Placer
+from playmill.edits.placing import Earlier, Placement, Placer
 from playmill.formats.registry import wanted_names
 from playmill.merge.format_1 import Published
 from playmill.merge.ledger import ledger_name
@@ -91,8 +92,8 @@ class Pipeline:
         self._looked_after, self._is_writer = self.store.last_turn(), False
         self._selection: Selection | None = None
         self._merged: MergedSet | None = None
-        self._edits: Edits | None = None
-        self.edit_warnings: list[str] = []
+        self._placement: Placement | None = None
+        self._edit_warnings: list[str] = []
         self._has_new_splits = False
         self.origin = Origin()
 
@@ -139,7 +140,11 @@ class Pipeline:
     @cached_property
     def edits(self) -> list[Edit]:
         """The edits that shape a version, so changing a note starts no build."""
-        return without_notes(read_edits(self.settings.edits))
+        return without_notes(self._edits_and_notes)
+
+    @cached_property
+    def _edits_and_notes(self) -> list[Edit]:
+        return read_edits(self.settings.edits)
 
     @cached_property
     def selection(self) -> Selection:
@@ -189,6 +194,7 @@ class Pipeline:
             share_splits(merged, self.settings, self._progress.note)
         if latest := self.latest():
             clear_published(self.store, latest.manifest)
+        self._place(self.selection.recordings).remember()
         # A file that is only locked for now is missing from this version, and the older ones still have it.
         for removed in [] if self.selection.has_waiting else prune(self.store, self.settings.keep):
             self._progress.note(f"Removed the version {removed.name}, since keep={self.settings.keep}.")
@@ -242,7 +248,9 @@ class Pipeline:
     def earlier(self) -> Earlier:
         if not (latest := self.latest()):
             return Earlier()
-        return Earlier(latest.manifest.edits, {each.content: each.session for each in latest.manifest.sources})
+        return Earlier(
+            latest.manifest.edits, {each.path: (each.content, each.session) for each in latest.manifest.sources}
+        )
 
     def selection_so_far(self) -> Selection:
         if self._selection is None:
@@ -254,7 +262,7 @@ class Pipeline:
         """The merged set of `selection_so_far`, if it has been made."""
         selected = self.selection_so_far().recordings
         # Edits are placed by the hashes of steps, which a session of format 1 gets only with its first merge.
-        if not self._merged and not (self.edits and any(each.session.layout < LAYOUT for each in selected)):
+        if not self._merged and not (self._edits_and_notes and any(each.session.layout < LAYOUT for each in selected)):
             self._merged = find_merged(
                 self.store,
                 selected,
@@ -279,7 +287,7 @@ class Pipeline:
             return selection
         hints = recipe_hints(self._as_stored(merged.summary.sample_schema), RecipeSettings.of(self.settings))
         hints += compact_hints(merged.summary.sample_schema, self.settings)
-        hints += self.edit_warnings
+        hints += self._edit_warnings
         findings = [(finding.recording, str(finding)) for finding in merged.summary.findings]
         moves = merged.summary.moves if self._has_new_splits or with_old_moves else []
         return selection.with_warnings([*findings, *((None, each) for each in moves + merged.summary.warnings + hints)])
@@ -303,7 +311,7 @@ class Pipeline:
     def _read(self, captures: list[Capture], description: str) -> dict[Capture, float]:
         assert self._is_writer, "this stage, and each after it, needs Pipeline.writing"
         if self.sessions.unread(captures):
-            self._selection = self._merged = self._edits = None
+            self._selection = self._merged = self._placement = None
         return read_recordings(self.sessions, captures, self.workers, self._progress, description)
 
     def _merge(self, store: Store, selected: Sequence[Selected]) -> MergedSet:
@@ -313,17 +321,22 @@ class Pipeline:
         return merge(store, selected, audited, merging, edits, lines, settings.worker_count, self._published)
 
     def _placed_edits(self, selected: Sequence[Selected]) -> Edits:
-        """Placed once, with their warnings, since publishing changes what the last version knows of them."""
-        if self._edits is None:
+        return Edits(self._place(selected).placed)
+
+    def _place(self, selected: Sequence[Selected]) -> Placement:
+        """Places the edits once, with their warnings, since publishing changes what the store remembers of them."""
+        if self._placement is None:
             earlier, file = self.earlier(), self.settings.edits
-            placer = Placer(self.store, selected if self.edits else (), earlier)
-            placed = placer.place(self.edits)
-            warnings = list(placer.news(placed, self.selection_so_far().verdicts, file))
+            placement = Placer(self.store, selected if self._edits_and_notes else ()).place(
+                self._edits_and_notes, earlier
+            )
+            warnings = list(news_of(placement, self.selection_so_far().verdicts, file))
             if not file.exists() and (earlier.edits or file.name != Settings().edits.name or not file.parent.exists()):
-                last = f", though the last version had {counted(len(earlier.edits), 'edit')}" * bool(earlier.edits)
+                count = len({each.as_written for each in earlier.edits})
+                last = f", though the last version had {counted(count, 'edit')}" * bool(count)
                 warnings.append(f"Nothing is cut, since there is no file {file}{last}.")
-            self._edits, self.edit_warnings = Edits(placed), warnings
-        return self._edits
+            self._placement, self._edit_warnings = placement, warnings
+        return self._placement
 
     def _this_build(self, turn: str | None, origin: Origin) -> LastBuild:
         return LastBuild(folder=self.inventory.name, settings=self.settings_name(), turn=turn, origin=origin)

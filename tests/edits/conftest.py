@@ -7,6 +7,7 @@ import pytest
 from playmill.edits.file import Edit, add_edit
 from playmill.edits.placing import Placer
 from playmill.pipeline import Pipeline
+from support.editing import table, write_edits
 
 
 @pytest.fixture
@@ -32,6 +33,20 @@ def decide(project):
         add_edit(placer.marked(Edit(decision=decision, recording=recording, **fields)), pipeline.settings)
 
     return decide
+
+
+@pytest.fixture(params=["by hand", "on the page", "on the page, for another store"])
+def cut(request, project, decide):
+    def cut(recording, **scope):
+        if request.param == "by hand":
+            write_edits(project, table(recording=recording, **scope))
+            project.build()
+        else:
+            decide(recording, **scope)
+            if "another" in request.param:
+                shutil.rmtree(project.store)
+
+    return cut
 
 
 @pytest.fixture

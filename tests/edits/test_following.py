@@ -17,20 +17,6 @@ CHANGES = {
 }
 
 
-@pytest.fixture(params=["by hand", "on the page", "on the page, for another store"])
-def cut(request, project, decide):
-    def cut(recording, **scope):
-        if request.param == "by hand":
-            write_edits(project, table(recording=recording, **scope))
-            project.build()
-        else:
-            decide(recording, **scope)
-            if "another" in request.param:
-                shutil.rmtree(project.store)
-
-    return cut
-
-
 @pytest.mark.parametrize("change", CHANGES)
 def test_a_cut_follows_its_steps(project, cut, change):
     project.record_arrays("a.npz", **FIRST)
@@ -92,10 +78,10 @@ def test_a_cut_of_a_copy_does_not_pass_to_the_original_when_the_copy_is_deleted(
     assert len(rows_of(version, "a.npz")) == 150
     assert "matches nothing" in warning
 
-    shutil.rmtree(project.store)  # A new store cannot know, so it says what it does.
+    shutil.rmtree(project.store)
     version, (warning,) = warnings()
-    assert rows_of(version, "a.npz") == list(range(30, 150))
-    assert "now applies to a.npz" in warning
+    assert len(rows_of(version, "a.npz")) == 150
+    assert "matches nothing" in warning
 
 
 def test_a_cut_outlasts_another_reading_of_its_file(project, cut, warnings):

@@ -4,15 +4,19 @@ import itertools
 import random
 import re
 from collections import Counter, defaultdict
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 import pytest
 
 import playmill
+from playmill.edits.file import Edit, add_edit
+from playmill.edits.placing import Placer
 from playmill.merge.episodes import EpisodeSteps, find_relatives
 from playmill.pipeline import Pipeline
 from playmill.versions.manifest import read_manifest
+from support.editing import labels_of, table
 from support.recordings import save_arrays
 
 SPLITS = ("train", "dev", "test")
@@ -198,6 +202,224 @@ def test_no_history_puts_a_play_in_two_splits_or_moves_one_without_a_cause_and_a
         for move, plays in Counter(moved.values()).items():
             assert plays <= announced[move] <= sum(moved.get(piece.play) == move for piece in folder.pieces())
         last_splits, last_shares, last_content = last_splits | splits, folder.shares, content
+
+
+OPENING = 12
+
+
+@dataclass(eq=False)
+class Take:
+    """An episode of a game with a fixed opening. It carries what the user cut of it wherever it goes."""
+
+    play: int
+    start: int
+    stop: int
+    cut: set = field(default_factory=set)
+    is_cut_whole: bool = False
+
+
+@dataclass(eq=False)
+class File:
+    serial: int
+    """It is stored as the rewards, which are no part of a step, so that no two files have the same bytes."""
+    takes: list
+    is_cut_whole: bool = False
+
+    def rows(self):
+        return [(take, step) for take in self.takes for step in range(take.start, take.stop)]
+
+
+class CutFolder:
+    """Recordings that a user cuts, copies and changes.
+
+    Content cannot decide three cases, so they are left out. Between two builds a play meets one change at most, since
+    copying an episode and deleting it is just like moving it. No two aborted episodes are equal. And only an aborted
+    episode or a short copy ends within the opening, and neither of those grows.
+    """
+
+    def __init__(self, project, seed):
+        self.project, self.random, self.numbers = project, random.Random(seed), itertools.count()
+        self.files, self.deleted, self.removed, self.written, self.tables = {}, {}, [], {}, set()
+        self.short_lengths = self.random.sample(range(3, OPENING), OPENING - 3)
+        self.files["kept.npz"] = self.new_file([self.new_take(), self.new_take()])
+        for _ in range(3):
+            self.record(None, None)
+
+    def new_path(self):
+        return f"{self.random.choice('abc')}{next(self.numbers)}.npz"
+
+    def new_file(self, takes):
+        return File(next(self.numbers), takes)
+
+    def new_take(self, *, may_abort=False):
+        is_aborted = may_abort and self.short_lengths and self.random.random() < 0.3
+        return Take(next(self.numbers), 0, self.short_lengths.pop() if is_aborted else self.random.randint(45, 70))
+
+    def paths(self):
+        return sorted(self.files.keys() - {"kept.npz"})
+
+    def change(self, count):
+        touched, done = set(), []
+        for _ in range(count):
+            if not self.paths():
+                self.record(None, None)
+            path, change = self.random.choice(self.paths()), self.random.choice(self.CHANGES)
+            if touched.isdisjoint(plays := {take.play for take in self.files[path].takes}):
+                before = self._contents()
+                change(self, path, self.files[path], *[touched] * (change in self.WITH_OTHERS))
+                touched |= plays | {take.play for _, takes in before ^ self._contents() for take in takes}
+                done.append(f"{change.__name__} {path}")
+        return done
+
+    def _contents(self):
+        return {(path, tuple(file.takes)) for path, file in self.files.items()}
+
+    def record(self, path, file):
+        takes = [self.new_take(may_abort=True) for _ in range(self.random.randint(1, 3))]
+        self.files[self.new_path()] = self.new_file(takes)
+
+    def record_over(self, path, file):
+        self.files[path] = self.new_file([self.new_take()])
+
+    def add_episode(self, path, file):
+        file.takes.insert(self.random.randint(0, len(file.takes)), self.new_take())
+
+    def replace_episode(self, path, file):
+        if len(file.takes) > 1:
+            file.takes[self.random.randrange(len(file.takes))] = self.new_take()
+
+    def remove_episode(self, path, file):
+        if len(file.takes) > 1:
+            self.removed.append((file, file.takes.pop(self.random.randrange(len(file.takes)))))
+
+    def move_ends(self, path, file):
+        """Trims or restores either end, or both, and keeps the steps 25 to 35."""
+        for take in (each for each in file.takes if each.stop >= 35 and self.random.random() < 0.7):
+            take.start = self.random.choice([take.start, 0, self.random.randint(0, 25)])
+            take.stop = self.random.choice([take.stop, self.random.randint(35, 80)])
+
+    def reorder(self, path, file):
+        self.random.shuffle(file.takes)
+
+    def split(self, path, file):
+        if len(file.takes) > 1:
+            at = self.random.randrange(1, len(file.takes))
+            file.takes, self.files[self.new_path()] = file.takes[:at], self.new_file(file.takes[at:])
+
+    def copy(self, path, file):
+        self.files[self.new_path()] = self.new_file([Take(each.play, each.start, each.stop) for each in file.takes])
+
+    def copy_a_start(self, path, file):
+        take = self.random.choice(file.takes)
+        if take.start == 0 and take.stop >= 35:
+            stop = self.short_lengths.pop() if self.short_lengths and self.random.random() < 0.3 else 35
+            self.files[self.new_path()] = self.new_file([Take(take.play, 0, stop)])
+
+    def rename(self, path, file):
+        self.files[self.new_path()] = self.files.pop(path)
+
+    def delete(self, path, file):
+        self.deleted[path] = self.files.pop(path)
+
+    def join(self, path, file, touched):
+        other, plays = self.random.choice(self.paths()), touched | {take.play for take in file.takes}
+        if plays.isdisjoint(take.play for take in self.files[other].takes):
+            file.takes += self.files.pop(other).takes
+
+    def bring_back(self, path, file, touched):
+        for back in [each for each, gone in self.deleted.items() if touched.isdisjoint(t.play for t in gone.takes)][:1]:
+            self.files[back] = self.deleted.pop(back)
+
+    def put_back(self, path, file, touched):
+        for entry in [each for each in self.removed if each[0] is file and each[1].play not in touched][:1]:
+            self.removed.remove(entry)
+            file.takes.append(entry[1])
+
+    WITH_OTHERS = (join, bring_back, put_back)
+    CHANGES = (
+        *(record, record_over, add_episode, replace_episode, remove_episode, move_ends, move_ends, move_ends),
+        *(reorder, split, copy, copy_a_start, copy_a_start, rename, delete, delete, *WITH_OTHERS),
+    )
+
+    def cut(self, placer=None):
+        """Cuts some rows, an episode or a recording: on the page if there is a placer, or else by hand."""
+        if not self.paths():
+            return
+        file = self.files[path := self.random.choice(self.paths())]
+        rows, number = file.rows(), self.random.randrange(len(file.takes))
+        start = self.random.randrange(len(rows))
+        stop = min(start + self.random.randint(1, 60), len(rows))
+        scope = self.random.choice([{"rows": (start, stop)}] * 4 + [{"episode": number}] * 3 + [{}])
+        if (text := table(recording=path, **scope)) in self.tables:  # It would be the same edit, and not a new one.
+            return
+        self.tables.add(text)
+        self._forget_absent_copies({take.play for take in file.takes})
+        print("on the page" if placer else "by hand", path, scope)
+        edit = Edit(decision="cut", recording=path, **scope)
+        add_edit(placer.marked(edit) if placer else edit, self.project.settings())
+        for take, step in rows[start:stop] if "rows" in scope else ():
+            take.cut.add(step)
+        file.takes[number].is_cut_whole |= "episode" in scope
+        file.is_cut_whole |= not scope
+        self._spread_whole_cuts()
+
+    def _forget_absent_copies(self, plays):
+        """A copy that no build saw beside the cut is, on its return, just like the cut episode on its own return."""
+        self.deleted = {
+            path: file for path, file in self.deleted.items() if plays.isdisjoint(t.play for t in file.takes)
+        }
+        self.removed = [(file, take) for file, take in self.removed if take.play not in plays]
+
+    def _spread_whole_cuts(self):
+        for take in (take for file in self.files.values() if file.is_cut_whole for take in file.takes):
+            take.is_cut_whole = True
+
+    def write(self):
+        self._spread_whole_cuts()
+        wanted = {
+            path: (file.serial, tuple((each.play, each.start, each.stop) for each in file.takes))
+            for path, file in self.files.items()
+        }
+        for path in self.written.keys() - wanted.keys():
+            (self.project.captures / path).unlink()
+        for path, (serial, _) in wanted.items() - self.written.items():
+            rows = self.files[path].rows()
+            self.project.record_arrays(
+                path,
+                observations=np.float32([(take.play if step >= OPENING else -1, step) for take, step in rows]),
+                actions=np.array([(step + 1) % 3 for _, step in rows]),
+                rewards=np.full(len(rows), float(serial)),
+                terminals=np.array([step == take.stop - 1 for take, step in rows]),
+            )
+        self.written = wanted
+
+    def uncut_rows(self):
+        return {
+            (path, index)
+            for path, file in self.files.items()
+            for index, (take, step) in enumerate(file.rows())
+            if not take.is_cut_whole and step not in take.cut
+        }
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(6))
+def test_no_history_serves_a_cut_row_or_loses_another(project, seed):
+    folder = CutFolder(project, seed)
+    for build in range(BUILDS + 4):
+        changes = folder.change(folder.random.randint(1, 4))
+        folder.write()
+        if folder.random.random() < 0.5:
+            folder.cut()
+        print(build, changes, folder.written)  # Shown only if the test fails.
+        settings = project.settings(mode=folder.random.choice(["full", "append"]), workers=1)
+        with Pipeline.writing(settings) as pipeline:
+            served = {(row["recording"], row["index"]) for row in labels_of(pipeline.publish())}
+        assert sorted(served - folder.uncut_rows()) == [], "cut rows are served"
+        assert sorted(folder.uncut_rows() - served) == [], "other rows are lost"
+        assert Pipeline(settings).work_left().build == "nothing"
+        if folder.random.random() < 0.5:
+            folder.cut(Placer(pipeline.store, pipeline.selection.recordings))
 
 
 def relatives_by_brute_force(episodes):

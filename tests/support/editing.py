@@ -21,6 +21,12 @@ def play(seed, lengths=(60,)):
     }
 
 
+def game(seed, length, opening=40):
+    """One episode of a game whose first steps are always the same, actions too."""
+    own, fixed = play(1000 + seed, (length + opening,)), play(999, (opening,))
+    return part(joined(fixed, part(own, slice(opening, None))), slice(length))
+
+
 def joined(*plays):
     return {name: np.concatenate([each[name] for each in plays]) for name in plays[0]}
 

@@ -110,7 +110,8 @@ def _describe_guessing(manifest: Manifest) -> str:
 
 
 def _describe_edits(manifest: Manifest) -> str:
-    counts = Counter(edit.decision.replace("dismiss", "dismissal") for edit in manifest.edits)
+    written = dict.fromkeys(edit.as_written for edit in manifest.edits)
+    counts = Counter(edit.decision.replace("dismiss", "dismissal") for edit in written)
     return ", ".join(counted(count, decision) for decision, count in counts.items())
 
 

@@ -1,85 +1,135 @@
-"""Knows a range of steps again in a file that has changed, by the hashes of the steps."""
+"""The short mark by which a store that has never seen an edit finds its steps, though their file has changed."""
 
 import re
+from collections import defaultdict
+from collections.abc import Collection
 from typing import NamedTuple, Self
 
 import numpy as np
 import xxhash
 
-from playmill.model.names import EPISODE, HAS_TARGET, STEP_HASH
-from playmill.tables.columns import Array, Columns
+from playmill.edits.file import Edit
+from playmill.edits.overlaps import TELLING_START
+from playmill.edits.recordings import DIGITS, Recordings, Stretch, file_name, file_of, plain
+from playmill.model.records import content_name
+from playmill.sessions.selection import Selected
+from playmill.tables.columns import Array
 
-DIGITS = 12
-_AS_TEXT = re.compile(r"\.".join([r"([0-9a-f]{12})"] * 3 + [r"([0-9]{1,12})"] * 4))
+_AS_TEXT = re.compile(r"\.".join([r"([0-9a-f]{12})"] * 3 + [r"([0-9]{1,12})"] * 4) + r"(\.copied)?")
 _ROWS_BESIDE = 32
-_FEWEST_LANDMARKS = 8
 
 
 class Anchor(NamedTuple):
-    """Its steps go on after the range, since a deterministic game opens alike in every episode. Where the episode ends
-    too soon for that, they start before it, since a few steps can recur by chance."""
+    """A digest of some steps around a range of rows.
+
+    The steps go on past the range, and past the game's fixed opening. Where the episode ends too soon for that, they
+    start before the range, since a few steps can recur by chance.
+    """
 
     file: str
     first_step: str
-    steps: str
+    digest: str
     lead: int
     """How many of its steps come before the range."""
     length: int
     start: int
     stop: int
+    is_copied: bool = False
+    """Whether another recording held the same steps, which the edit therefore spared."""
 
     @classmethod
-    def of(cls, file: str, rows: Columns, start: int, stop: int) -> Self:
-        first, end = episodes_around(rows, start, stop)
-        end = min(stop + _ROWS_BESIDE, end)
-        # A last observation gains an action, and so another hash, when its file grows.
-        end = start + 1 + int(np.flatnonzero(rows[HAS_TARGET][start:end]).max(initial=0))
-        first = min(start, max(first, end - _ROWS_BESIDE))
-        hashes = rows[STEP_HASH][first:end]
-        return cls(file, f"{shortened(hashes[:1])[0]:012x}", _digest(hashes), start - first, len(hashes), start, stop)
+    def of(cls, stretch: Stretch, recordings: Recordings) -> Self:
+        (recording, start, stop), episodes = stretch, recordings.episodes_under(stretch)
+        last = episodes[-1]
+        end = max(stop, last.start + recordings.opening_of(last.steps)) + _ROWS_BESIDE
+        end = max(min(end, last.start + len(last.steps)), start + 1)
+        first = min(start, max(episodes[0].start, end - _ROWS_BESIDE))
+        hashes = recordings.hashes_of(recording)[first:end]
+        first_step = f"{_shortened(hashes[:1])[0]:012x}"
+        anchor = cls(file_of(recording), first_step, _digest(hashes), start - first, len(hashes), start, stop)
+        places = find_anchors([anchor], recordings)[anchor]
+        return anchor._replace(is_copied=any(each.recording.path != recording.path for each in places))
 
     @classmethod
     def parse(cls, text: str | None) -> Self | None:
         found = _AS_TEXT.fullmatch(text or "")
-        return cls._make([*found.groups()[:3], *map(int, found.groups()[3:])]) if found else None
+        return cls._make([*found.groups()[:3], *map(int, found.groups()[3:7]), bool(found[8])]) if found else None
+
+    @classmethod
+    def in_edit(cls, edit: Edit) -> Self | None:
+        text, _, seal = (edit.content or "").rpartition(".")
+        return cls.parse(text) if seal == _seal(edit) else None
 
     def __str__(self) -> str:
-        return ".".join(map(str, self))
+        return ".".join(map(str, self[:-1])) + ".copied" * self.is_copied
 
-    def range_from(self, first: int, hashes: Array) -> tuple[int, int] | None:
-        """Its range among those steps, if its own begin at `first`."""
-        is_here = _digest(hashes[first : first + self.length]) == self.steps
-        return (first + self.lead, first + self.lead + self.stop - self.start) if is_here else None
+    def put_in(self, edit: Edit) -> Edit:
+        return edit.model_copy(update={"content": f"{self}.{_seal(edit)}"})
+
+    def is_unmoved_in(self, hashes: Array) -> bool:
+        return _digest(hashes[self.start - self.lead :][: self.length]) == self.digest
+
+    def choose(self, places: Collection[Stretch], path: str, recordings: Recordings) -> Stretch | None:
+        """Picks the anchor's rows among the places that hold its steps. `path` is the recording that its edit names.
+
+        That recording comes before a renamed file, or an edit would leave a grown file for its backup.
+        """
+        fitting = [each for each in places if self._is_more_than_an_opening(each, path, recordings)]
+        own, same_file = recordings.by_path.get(path), recordings.by_file.get(self.file)
+        if own is not same_file and (at_home := [each for each in fitting if each.recording is own]):
+            return min(at_home, key=lambda each: abs(each.start - self.start))
+        if same_file:
+            return Stretch(same_file, self.start, self.stop)
+        if own and self._is_cut_short_in(own, recordings):
+            return Stretch(own, self.start, self.stop)
+        return min(
+            [] if self.is_copied else fitting,
+            key=lambda each: (file_name(each.recording.path) != file_name(path), abs(each.start - self.start)),
+            default=None,
+        )
+
+    def _is_more_than_an_opening(self, place: Stretch, path: str, recordings: Recordings) -> bool:
+        first = place.start - self.lead
+        episode, *later = recordings.episodes_under(Stretch(place.recording, first, first + self.length))
+        reach = first + self.length - episode.start
+        if later or self.length == len(episode.steps):
+            return True
+        is_only_a_start = reach == self.length < TELLING_START and plain(place.recording.path) != path
+        return not is_only_a_start and reach > recordings.opening_of(episode.steps)
+
+    def _is_cut_short_in(self, recording: Selected, recordings: Recordings) -> bool:
+        """Whether the steps begin where they did, and the file ends before they do."""
+        first, hashes = self.start - self.lead, recordings.hashes_of(recording)
+        is_short = self.start < len(hashes) <= first + self.length
+        return is_short and int(_shortened(hashes[first : first + 1])[0]) == int(self.first_step, 16)
 
 
-def what_is_left(old: Array, new: Array, start: int, stop: int) -> tuple[int, int] | None:
-    """Of a range of `old` steps, some of which were trimmed or altered. Each end goes with the nearest landmark
-    outside it, which is a step that both have once, and that is followed by another such."""
-    (old_steps, old_rows), (new_steps, new_rows) = _lone_steps(old), _lone_steps(new)
-    _, in_old, in_new = np.intersect1d(old_steps, new_steps, assume_unique=True, return_indices=True)
-    order = np.argsort(old_rows[in_old])
-    before, after = old_rows[in_old[order]], new_rows[in_new[order]]
-    is_landmark = (np.diff(before) == 1) & (np.diff(after) == 1)
-    if is_landmark.sum() < _FEWEST_LANDMARKS:
-        return None
-    landmarks, shifts = before[:-1][is_landmark], (after - before)[:-1][is_landmark]
-    nearest = np.clip(np.searchsorted(landmarks, [start, stop]) - [1, 0], 0, len(landmarks) - 1)
-    first, end = np.clip(shifts[nearest] + [start, stop], 0, len(new)).tolist()
-    return (first, end) if first < end and np.isin(new[first:end], old[start:stop]).mean() > 0.5 else None
+def find_anchors(anchors: Collection[Anchor], recordings: Recordings) -> defaultdict[Anchor, list[Stretch]]:
+    """Returns the rows of each anchor in every place that holds its steps, from one pass over the recordings."""
+    wanted: defaultdict[int, dict[int, dict[str, list[Anchor]]]] = defaultdict(dict)
+    for anchor in anchors:
+        wanted[int(anchor.first_step, 16)].setdefault(anchor.length, {}).setdefault(anchor.digest, []).append(anchor)
+    first_steps, found = np.array(sorted(wanted), np.uint64), defaultdict(list)
+    for recording in recordings.selected if anchors else ():
+        hashes = recordings.hashes_of(recording)
+        short = _shortened(hashes)
+        for first in np.flatnonzero(
+            first_steps.take(np.searchsorted(first_steps, short), mode="clip") == short
+        ).tolist():
+            for length, by_digest in wanted[int(short[first])].items():
+                for anchor in by_digest.get(_digest(hashes[first : first + length]), ()):
+                    start = first + anchor.lead
+                    found[anchor].append(Stretch(recording, start, start + anchor.stop - anchor.start))
+    return found
 
 
-def episodes_around(rows: Columns, start: int, stop: int) -> tuple[int, int]:
-    first, end = np.searchsorted(rows[EPISODE], [rows[EPISODE][start], rows[EPISODE][stop - 1] + 1]).tolist()
-    return first, end
+def _seal(edit: Edit) -> str:
+    """Someone who changes an edit's recording or rows means those, and no longer the steps in its `content`."""
+    return content_name(edit.recording, edit.rows, edit.episode)[:4]
 
 
-def shortened(hashes: Array) -> Array:
+def _shortened(hashes: Array) -> Array:
     return hashes >> np.uint64(64 - 4 * DIGITS)
-
-
-def _lone_steps(hashes: Array) -> tuple[Array, Array]:
-    steps, rows, counts = np.unique(hashes, return_index=True, return_counts=True)
-    return steps[counts == 1], rows[counts == 1]
 
 
 def _digest(hashes: Array) -> str:

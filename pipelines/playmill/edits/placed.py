@@ -1,16 +1,14 @@
 """Edits whose rows have been found, as a manifest lists them, and what they do to rows and findings."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Literal
 
-import numpy as np
-
 from playmill.edits.file import Decision, Edit, without_notes
+from playmill.edits.ranges import Range, count_within, joined
 from playmill.model.records import Record
 from playmill.quality.finding import Finding
 from playmill.quality.runs import SHORTEST_STRETCH
-from playmill.tables.columns import Array
 
 
 class Place(Record):
@@ -19,10 +17,12 @@ class Place(Record):
 
 
 class PlacedEdit(Edit):
+    """An edit with one stretch that it covers. An edit whose steps have come apart is listed once for each stretch."""
+
     found: Place | None
     """Where its steps are now. None if it matches nothing."""
     anchor: str | None
-    """Its steps as they were last found, for the next build to look for."""
+    """The steps to look for, while the store has never found them."""
 
     @property
     def as_written(self) -> Edit:
@@ -33,47 +33,41 @@ class Edits:
     def __init__(self, placed: Sequence[PlacedEdit] = ()) -> None:
         self.placed = without_notes(placed)
         """What a version is made from, and what its manifest lists."""
-        self._ranges: defaultdict[tuple[Decision, str | None, str | None], list[tuple[int, int]]] = defaultdict(list)
-        for edit in placed:
+        ranges: defaultdict[tuple[Decision, str | None, str | None], list[Range]] = defaultdict(list)
+        for edit in self.placed:
             if edit.found:
-                self._ranges[edit.decision, edit.kind, edit.found.recording].append(edit.found.rows)
+                ranges[edit.decision, edit.kind, edit.found.recording].append(edit.found.rows)
             elif not edit.recording:
-                self._ranges[edit.decision, edit.kind, None].append((0, 0))
+                ranges[edit.decision, edit.kind, None].append((0, 0))
+        self._ranges = {key: joined(some) for key, some in ranges.items()}
 
     @property
     def has_cuts(self) -> bool:
         return any(edit.decision == "cut" and edit.found for edit in self.placed)
 
-    def ranges(self, decision: Decision, recording: str | None, kind: str | None = None) -> list[tuple[int, int]]:
+    def ranges(self, decision: Decision, recording: str | None, kind: str | None = None) -> list[Range]:
         return self._ranges.get((decision, kind, recording), [])
 
-    def cut_rows(self, recording: str, start: int, stop: int) -> Array:
-        """A mask of the rows from `start` to `stop`."""
-        mask = np.zeros(stop - start, bool)
-        for first, end in self.ranges("cut", recording):
-            mask[max(first - start, 0) : max(end - start, 0)] = True
-        return mask
-
     def settles(self, finding: Finding) -> Literal["cut", "dismissed"] | None:
-        """A cut by eye may miss a few rows at the edges."""
-        if any(_dismisses(rows, finding) for rows in self.ranges("dismiss", finding.recording, finding.kind)):
+        """Says what has dealt with a finding. A cut by eye may miss a few rows at the edges."""
+        rows, length = (finding.start, finding.stop), finding.stop - finding.start
+        dismissed = self.ranges("dismiss", finding.recording, finding.kind)
+        if dismissed and (not finding.recording or count_within(dismissed, rows)):
             return "dismissed"
-        if finding.recording and self.ranges("cut", finding.recording):
-            cut = self.cut_rows(finding.recording, finding.start, finding.stop)
-            if (~cut).sum() <= min(SHORTEST_STRETCH - 1, len(cut) // 10):
-                return "cut"
-        return None
+        cut = count_within(self.ranges("cut", finding.recording), rows)
+        return "cut" if cut and length - cut <= min(SHORTEST_STRETCH - 1, length // 10) else None
 
-    def idle_dismissals(self, findings: Sequence[Finding]) -> Iterator[PlacedEdit]:
-        """Those whose recording is there, but has no such finding."""
-        alike: defaultdict[tuple[str | None, str | None], list[Finding]] = defaultdict(list)
+    def idle_dismissals(self, findings: Sequence[Finding]) -> list[Edit]:
+        """Returns the dismissals whose recording is there, but has no such finding."""
+        found: defaultdict[tuple[str | None, str | None], list[Range]] = defaultdict(list)
         for finding in findings:
-            alike[finding.kind, finding.recording].append(finding)
-        for edit in (each for each in self.placed if each.kind and (each.found or not each.recording)):
-            recording, rows = (edit.found.recording, edit.found.rows) if edit.found else (None, (0, 0))
-            if not any(_dismisses(rows, each) for each in alike[edit.kind, recording]):
-                yield edit
-
-
-def _dismisses(rows: tuple[int, int], finding: Finding) -> bool:
-    return not finding.recording or (rows[0] < finding.stop and finding.start < rows[1])
+            found[finding.kind, finding.recording].append((finding.start, finding.stop))
+        rows = {key: joined(some) for key, some in found.items()}
+        is_used: defaultdict[Edit, bool] = defaultdict(bool)
+        for edit in self.placed:
+            if edit.kind and edit.found:
+                touched = count_within(rows.get((edit.kind, edit.found.recording), []), edit.found.rows)
+                is_used[edit.as_written] |= touched > 0
+            elif edit.kind and not edit.recording:
+                is_used[edit.as_written] = (edit.kind, None) in rows
+        return [edit for edit, used in is_used.items() if not used]

@@ -1,232 +1,252 @@
-"""Finds the rows that each edit is about, in recordings that may have moved, grown or been trimmed since."""
+"""Finds the rows that each edit is about, in recordings that may have moved, grown or been trimmed since.
 
-import unicodedata
+An edit is aimed once, at the steps that it was made on. From then on `tracks` follows their episodes. Whatever that
+finds, an edit also covers its rows as written whenever its recording is again the file that it was made on.
+"""
+
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from functools import lru_cache, partial
-from pathlib import Path
+from functools import cached_property
 from typing import NamedTuple
 
-import numpy as np
-
-from playmill.edits.anchors import DIGITS, Anchor, episodes_around, shortened, what_is_left
+from playmill.edits.anchors import Anchor, find_anchors
 from playmill.edits.file import Edit
+from playmill.edits.memory import Aim, Memory
 from playmill.edits.placed import Place, PlacedEdit
-from playmill.model.names import EPISODE, STEP_HASH
+from playmill.edits.recordings import DIGITS, Recordings, Stretch, file_name, file_of, plain
+from playmill.edits.tracks import Track, Tracks, follow
 from playmill.model.records import content_name
-from playmill.sessions.selection import Selected, Verdict
-from playmill.sessions.session import LAYOUT, Session, find_session, read_rows
+from playmill.sessions.selection import Selected
+from playmill.sessions.session import LAYOUT, Session, find_session
 from playmill.storage.store import Store
-from playmill.tables.columns import Columns
 
 
 class Earlier(NamedTuple):
-    """What the current version knows."""
+    """The edits and the recordings of the current version."""
 
     edits: Sequence[PlacedEdit] = ()
-    sessions: Mapping[str, str] = {}
-    """By the content of each recording."""
-
-
-_NO_VERSION = Earlier()
-
-
-class _Match(NamedTuple):
-    recording: Selected
-    start: int
-    stop: int
+    sources: Mapping[str, tuple[str, str]] = {}
+    """By path, the content of each recording and the name of its session."""
 
 
 class Placer:
-    def __init__(self, store: Store, selected: Sequence[Selected], earlier: Earlier = _NO_VERSION) -> None:
-        self._store, self._selected = store, selected
-        self._by_path = {_plain(each.path): each for each in selected}
-        self._by_file = {_file_of(each): each for each in selected}
-        self._known_files = {content[:DIGITS]: session for content, session in earlier.sessions.items()}
-        self._known = {_identity(each): each for each in earlier.edits}
-        self._copies: dict[tuple[object, ...], str] = {}
-        """By edit, a new recording that holds its steps too."""
-        self._rows_of = lru_cache(1)(self._read_rows)
+    """Marks and places edits in one selection of recordings, which it reads only once."""
 
-    def place(self, edits: Sequence[Edit]) -> list[PlacedEdit]:
-        """Each edit lands in one place at most, so that cutting a copy spares its original."""
-        anchors = {edit: anchor for edit in edits if (anchor := self._anchor(edit))}
-        matches, placed = self._search(anchors), []
-        for edit in edits:
-            if anchor := anchors.get(edit):
-                match = min(matches[edit], key=partial(self._unlikeliness, edit, anchor), default=None)
-                if match and (others := {each.recording.path for each in matches[edit]} - {match.recording.path}):
-                    self._copies[_identity(edit)] = min(others)
-                match = match or self._remains(edit, anchor)
-            else:
-                match = self._as_written(edit)
-            placed.append(self._placed(edit, match, anchor))
-        return placed
+    def __init__(self, store: Store, selected: Sequence[Selected]) -> None:
+        self._store, self._recordings = store, Recordings(store, selected)
 
     def marked(self, edit: Edit) -> Edit | None:
-        """With the `content` that lets it follow its steps in any store. None if it names no rows."""
-        anchor = self._placed_as_written(edit).anchor
-        return edit.model_copy(update={"content": f"{anchor}.{_seal(edit)}"}) if anchor else None
+        """Returns the edit with the `content` that lets any store find its steps, or None if it names no rows."""
+        stretch = rows_as_written(edit, self._recordings)
+        return Anchor.of(stretch, self._recordings).put_in(edit) if stretch else None
 
-    def news(self, placed: Sequence[PlacedEdit], verdicts: Sequence[Verdict], file: Path) -> Iterator[str]:
-        """A warning for each edit that matches nothing, and for each whose steps have just moved or been copied."""
-        for edit in (each for each in placed if each.recording):
-            before, now = self._anchor(edit), Anchor.parse(edit.anchor)
-            if not edit.found:
-                yield f"The {edit} in {file.name} matches nothing, since {self._why_lost(edit, verdicts)}"
-            elif before and now:
-                path, (start, stop) = edit.found.recording, edit.found.rows
-                moved = f"The {edit} now applies to {path}, rows [{start}, {stop}]"
-                if not _mark_of(edit) and self._placed_as_written(edit.as_written).found != edit.found:
-                    yield f"{moved}. Write that in {file.name}, since a new store would not know it."
-                elif before.file != now.file and not self._stayed(edit, before, edit.found):
-                    yield f"{moved}, where its steps have gone."
-                elif before.file == now.file and before.steps != now.steps:
-                    yield f"The {edit} was made when that file was read in another way: check that its rows are right."
-            if edit.decision == "cut" and (copy := self._copies.get(_identity(edit))):
-                yield f"{copy} holds the same steps as the {edit}, and keeps them unless you cut them there too."
+    def place(self, edits: Sequence[Edit], earlier: Earlier) -> "Placement":
+        return Placement(self._store, self._recordings, edits, earlier)
 
-    def _anchor(self, edit: Edit) -> Anchor | None:
-        """The last version's is the freshest, and is all that an edit written by hand has."""
-        if (known := self._known.get(_identity(edit))) and known.anchor:
-            return Anchor.parse(known.anchor)
-        return _mark_of(edit)
 
-    def _stayed(self, edit: Edit, before: Anchor, found: Place) -> bool:
-        """It may have grown."""
-        start, stop = found.rows
-        return (_plain(found.recording), start) == (self._last_path(edit), before.start) and stop >= before.stop
+class Placement:
+    """Where some edits lie in the recordings. Working that out writes nothing."""
 
-    def _last_path(self, edit: Edit) -> str:
-        known = self._known.get(_identity(edit))
-        return _plain(known.found.recording) if known and known.found else _path_of(edit)
+    def __init__(self, store: Store, recordings: Recordings, edits: Sequence[Edit], earlier: Earlier) -> None:
+        self.recordings, self.edits, self._store, self._earlier = recordings, list(dict.fromkeys(edits)), store, earlier
+        self._named = {name_of(edit): edit for edit in self.edits if edit.recording}
+        self._growing = {name for name, edit in self._named.items() if not edit.rows}
+        self.published: defaultdict[str, list[PlacedEdit]] = defaultdict(list)
+        """By name, the edits as the current version has them."""
+        for each in earlier.edits:
+            self.published[name_of(each)].append(each)
+        self.read_otherwise: set[str] = set()
+        """The names of the edits whose file is unchanged, but now gives other steps."""
 
-    def _unlikeliness(self, edit: Edit, anchor: Anchor, match: _Match) -> tuple[bool, bool, bool, int]:
-        """The path comes before the file's content, or an edit would leave a file that grew for its backup."""
-        now, then = _plain(match.recording.path), self._last_path(edit)
-        is_other_file = _file_of(match.recording) != anchor.file
-        return now != then, is_other_file, _name(now) != _name(then), abs(match.start - anchor.start)
+        memory = Memory.load(store) if self._named else Memory()
+        self.aims = {name: aim for name, aim in memory.aims.items() if name in self._named}
+        self._last_seen = memory.recordings
+        for track in memory.tracks:
+            track.ranges = {name: ranges for name, ranges in track.ranges.items() if name in self.aims}
+        self._tracks = self._followed(memory.tracks if self.aims else [])
+        self._aim_new_edits()
+        found = self._tracks.stretches()
+        for name in self.aims:
+            self._cover_as_written(name, found[name])
+        self.found = self._tracks.stretches()
+        """By name, the rows that each edit covers."""
 
-    def _as_written(self, edit: Edit) -> _Match | None:
-        if not (recording := self._by_path.get(_path_of(edit))):
-            return None
-        if edit.episode is None:
-            return _Match(recording, *(edit.rows or (0, recording.session.rows)))
-        episodes = self._rows_of(recording.path)[EPISODE]
-        return _Match(recording, *np.searchsorted(episodes, [edit.episode, edit.episode + 1]).tolist())
+    @cached_property
+    def placed(self) -> list[PlacedEdit]:
+        """Each edit once for every stretch that it covers, and once if it covers none."""
+        placed = []
+        for edit in self.edits:
+            name = name_of(edit)
+            places = [Place(recording=path, rows=(start, stop)) for (path, *_), start, stop in self.found[name]]
+            anchor = None if name in self.aims or not edit.recording else self.anchor_of(name)
+            placed += [PlacedEdit(**dict(edit), found=each, anchor=anchor and str(anchor)) for each in places or [None]]
+        return placed
 
-    def _placed_as_written(self, edit: Edit) -> PlacedEdit:
-        return self._placed(edit, self._as_written(edit), None)
+    def new_copies(self) -> Iterator[tuple[str, str]]:
+        """Yields the name of each edit whose steps a new or changed file holds too, with that file's path."""
+        if self._last_seen != self.recordings.name:
+            known = {(path, content) for path, (content, _) in self._earlier.sources.items()}
+            yield from (
+                (name, each.path) for name, each in self._lookalikes if (each.path, each.session.content) not in known
+            )
 
-    def _placed(self, edit: Edit, match: _Match | None, last_anchor: Anchor | None) -> PlacedEdit:
-        if not match or match.start >= match.recording.session.rows:
-            return PlacedEdit(**dict(edit), found=None, anchor=str(last_anchor) if last_anchor else None)
-        recording, start, stop = match
-        rows, count = self._rows_of(recording.path), recording.session.rows
-        stop = min(stop, count)
-        if not edit.rows and edit.episode is None and self._is_its_recording(edit, match):
-            start, stop = 0, count
-        elif not edit.rows and (episodes := episodes_around(rows, start, stop))[0] == start:  # It may have grown.
-            start, stop = episodes
-        found = Place(recording=recording.path, rows=(start, stop))
-        return PlacedEdit(**dict(edit), found=found, anchor=str(Anchor.of(_file_of(recording), rows, start, stop)))
+    def remember(self) -> None:
+        """Saves what the next placement goes on from. The caller must be the store's writer."""
+        _ = self._lookalikes
+        Memory(recordings=self.recordings.name, aims=self.aims, tracks=self._tracks.all).save(self._store)
 
-    @staticmethod
-    def _is_its_recording(edit: Edit, match: _Match) -> bool:
-        """And not another, of which it has become a part."""
-        now, written = _plain(match.recording.path), _path_of(edit)
-        return now == written or (match.start == 0 and _name(now) == _name(written))
+    def anchor_of(self, name: str) -> Anchor | None:
+        """Returns the page's mark, or else the one that release 2 made for an edit that was written by hand."""
+        remembered = next((each.anchor for each in self.published[name]), None)
+        return Anchor.in_edit(self._named[name]) or Anchor.parse(remembered)
 
-    def _search(self, anchors: Mapping[Edit, Anchor]) -> defaultdict[Edit, list[_Match]]:
-        """A recording that the last version had beside an edit's own is not where that edit's steps have gone."""
-        by_first_step, matches, moved = defaultdict(list), defaultdict(list), set()
-        for edit, anchor in anchors.items():
-            by_first_step[int(anchor.first_step, 16)].append(edit)
-            if same_file := self._by_file.get(anchor.file):
-                matches[edit].append(_Match(same_file, anchor.start, anchor.stop))
-            if not same_file or _plain(same_file.path) != self._last_path(edit):
-                moved.add(edit)
-        unknown = {e for e in moved if anchors[e].file not in self._known_files and _identity(e) not in self._known}
-        first_steps = np.array(list(by_first_step), np.uint64)
-        # With no version, every recording is new, and the page would read them all for each decision.
-        for recording in self._selected if moved or (anchors and self._known_files) else ():
-            if (is_old := _file_of(recording) in self._known_files) and not unknown:
+    @cached_property
+    def _lookalikes(self) -> list[tuple[str, Selected]]:
+        return [(name, episode.recording) for name, episode in self._tracks.note_lookalikes()]
+
+    @cached_property
+    def _past(self) -> Recordings:
+        """The recordings of the current version, as far as the store still has their steps."""
+        now = {each.session.name: each.session for each in self.recordings.selected}
+        sessions = {
+            path: now.get(name) or find_session(self._store, name) for path, (_, name) in self._earlier.sources.items()
+        }
+        selected = [
+            Selected(path, "", each)
+            for path, each in sessions.items()
+            if isinstance(each, Session) and each.layout >= LAYOUT
+        ]
+        past = Recordings(self._store, selected)
+        return self.recordings if past.name == self.recordings.name else past
+
+    def _followed(self, remembered: list[Track]) -> Tracks:
+        """Follows the remembered tracks, and the edits that were made on a file that has since changed."""
+        aimed = {name: self._rows_in_past(name) for name in self._named if name not in self.aims}
+        then = self._past if any(aimed.values()) else self.recordings
+        tracks = Tracks(then, remembered) if then.name == self._last_seen else self._follow(remembered, then)
+        for name, stretches in aimed.items():
+            for stretch in stretches:
+                self._aim(tracks, name, stretch)
+        if then is self.recordings:
+            return tracks
+        tracks.note_lookalikes()
+        return self._follow(tracks.all, self.recordings)
+
+    def _follow(self, tracks: list[Track], recordings: Recordings) -> Tracks:
+        """In an unchanged file that is read in another way, the steps are all new, and edits keep their rows."""
+        kept, rows = [], []
+        for track in tracks:
+            same_file = recordings.by_file.get(track.file) if track.is_present else None
+            if same_file and same_file.session.name != track.session:
+                rows += [(name, Stretch(same_file, start, stop)) for name, start, stop in track.rows()]
+                now = recordings.episodes_under(Stretch(same_file, track.start, track.stop))
+                if [each.ids[1] for each in now] != [track.ids[1]]:
+                    self.read_otherwise |= track.ranges.keys()
+                    continue
+            kept.append(track)
+        followed = follow(kept, recordings, self._growing)
+        for name, stretch in rows:
+            followed.cover(name, stretch)
+        return followed
+
+    def _rows_in_past(self, name: str) -> list[Stretch]:
+        """Returns the rows that the current version gave an edit, or those that it marks in that version's files."""
+        if places := [each.found for each in self.published[name] if each.found]:
+            recordings = [self._past.by_path.get(plain(each.recording)) for each in places]
+            return [Stretch(one, *each.rows) for one, each in zip(recordings, places, strict=True) if one]
+        anchor = Anchor.in_edit(self._named[name])
+        if anchor and anchor.file in self._past_files and (recording := self._past.by_file.get(anchor.file)):
+            return [Stretch(recording, anchor.start, anchor.stop)]
+        return []
+
+    @cached_property
+    def _past_files(self) -> set[str]:
+        return {content[:DIGITS] for content, _ in self._earlier.sources.values()}
+
+    def _aim_new_edits(self) -> None:
+        """Aims each edit that has no aim yet by its anchor, or as written if it has none."""
+        recordings = self.recordings
+        anchors = {name: self.anchor_of(name) for name in self._named if name not in self.aims}
+        sought = {
+            name: anchor for name, anchor in anchors.items() if anchor and not self._is_at_its_path(name, anchor.file)
+        }
+        # Where the current version found nothing for an edit, it has spared every place that held the edit's steps.
+        lost = {anchor for name, anchor in sought.items() if any(not each.found for each in self.published[name])}
+        spared = {*find_anchors(lost, self._past)} if lost else set()
+        places = find_anchors({*sought.values()}, recordings)
+        for name, anchor in anchors.items():
+            edit = self._named[name]
+            if not anchor:
+                stretch = rows_as_written(edit, recordings)
+            elif name in sought and anchor in spared:
                 continue
-            hashes = self._rows_of(recording.path)[STEP_HASH]
-            short = shortened(hashes)
-            for first in np.flatnonzero(np.isin(short, first_steps)).tolist():
-                for edit in (each for each in by_first_step[int(short[first])] if each in unknown or not is_old):
-                    if found := anchors[edit].range_from(first, hashes):
-                        matches[edit].append(_Match(recording, *found))
-        return matches
+            else:
+                stretch = anchor.choose(places[anchor], path_of(edit), recordings)
+            if stretch:
+                self._aim(self._tracks, name, stretch)
+                if anchor and file_of(stretch.recording) == anchor.file:
+                    is_alike = anchor.is_unmoved_in(recordings.hashes_of(stretch.recording))
+                    self.read_otherwise |= set() if is_alike else {name}
 
-    def _remains(self, edit: Edit, anchor: Anchor) -> _Match | None:
-        """In the file that took its own file's place, which needs the session that the last version had of that."""
-        recording, name = self._by_path.get(self._last_path(edit)), self._known_files.get(anchor.file)
-        session = find_session(self._store, name) if name else None
-        if not (recording and isinstance(session, Session) and session.layout == LAYOUT):
-            return None
-        old, new = read_rows([session], [self._store.sessions / session.name]), self._rows_of(recording.path)
-        found = what_is_left(old[STEP_HASH], new[STEP_HASH], anchor.start, anchor.stop)
-        return _Match(recording, *found) if found else None
+    def _aim(self, tracks: Tracks, name: str, stretch: Stretch) -> None:
+        edit, (recording, start, stop) = self._named[name], stretch
+        episodes = tracks.recordings.episodes_under(stretch)
+        if not edit.rows and episodes and episodes[0].start == start:  # It may have grown since it was marked.
+            stop = episodes[-1].stop
+        tracks.cover(name, Stretch(recording, start, stop))
+        whole = (path_of(edit), file_of(recording)) if not edit.rows and edit.episode is None else None
+        self.aims[name] = Aim(file=file_of(recording), start=start, stop=min(stop, recording.session.rows), whole=whole)
 
-    def _why_lost(self, edit: PlacedEdit, verdicts: Sequence[Verdict]) -> str:
-        path = _path_of(edit)
-        if recording := self._by_path.get(path):
-            if edit.anchor:
-                return (
-                    "that recording has changed, and the steps cannot be found in it. Look at it in `playmill review`."
-                )
-            return f"that recording has {_size(recording, edit)}."
-        if verdict := next((each for each in verdicts if _plain(each.path) == path), None):
-            return f"that recording is {verdict.status.replace('dup', 'a dup')}: {verdict.reason}"
-        alike = (each.path for each in verdicts if _ends_alike(_plain(each.path), path))
-        if not edit.anchor and (meant := next(alike, None)):
-            return f"there is no such recording. Did you mean {meant}?"
-        return "there is no such recording. Remove it if that has gone for good."
+    def _cover_as_written(self, name: str, found: list[Stretch]) -> None:
+        """Adds the rows that an edit names and its tracks may lack, since the edit beats what builds remember."""
+        edit, aim = self._named[name], self.aims[name]
+        for origin in (Anchor.in_edit(edit), aim):
+            if origin and self._is_at_its_path(name, origin.file):
+                self._tracks.cover(name, Stretch(self.recordings.by_path[path_of(edit)], origin.start, origin.stop))
+        if edit.rows and aim.stop - aim.start < edit.rows[1] - edit.rows[0]:
+            # It was aimed while its file was short. It takes its other rows once those that it has are in their place.
+            first, end = edit.rows
+            for recording, start, stop in found:
+                if first <= start and stop <= end and (start == first or stop == end):
+                    self._aim(self._tracks, name, Stretch(recording, first, end))
+        if aim.whole and (own := _whole_recording(*aim.whole, found)):
+            self._tracks.cover(name, Stretch(own, 0, own.session.rows))
+            self.aims[name] = aim.model_copy(update={"whole": (plain(own.path), file_of(own))})
 
-    def _read_rows(self, path: str) -> Columns:
-        session = self._by_path[_plain(path)].session
-        return read_rows([session], [self._store.sessions / session.name])
-
-
-def _file_of(recording: Selected) -> str:
-    return recording.session.content[:DIGITS]
+    def _is_at_its_path(self, name: str, file: str) -> bool:
+        recording = self.recordings.by_path.get(path_of(self._named[name]))
+        return recording is not None and file_of(recording) == file
 
 
-def _identity(edit: Edit) -> tuple[object, ...]:
-    """It stays the same edit when its note is changed."""
-    return edit.decision, edit.recording, edit.rows, edit.episode, edit.kind, edit.content
+def name_of(edit: Edit) -> str:
+    """Names an edit by all but its note, so that it stays the same edit when that is changed."""
+    return content_name(edit.decision, edit.recording, edit.rows, edit.episode, edit.kind, edit.content)
 
 
-def _mark_of(edit: Edit) -> Anchor | None:
-    text, _, seal = (edit.content or "").rpartition(".")
-    return Anchor.parse(text) if seal == _seal(edit) else None
+def path_of(edit: Edit) -> str:
+    return plain(edit.recording or "").removeprefix("./").rstrip("/")
 
 
-def _seal(edit: Edit) -> str:
-    """Someone who changes an edit's recording or rows means those, and no longer the steps in its `content`."""
-    return content_name(edit.recording, edit.rows, edit.episode)[:4]
+def rows_as_written(edit: Edit, recordings: Recordings) -> Stretch | None:
+    if not (recording := recordings.by_path.get(path_of(edit))):
+        return None
+    count = recording.session.rows
+    start, stop = edit.rows or (0, count)
+    if edit.episode is not None:
+        episodes = recordings.episodes_of(recording)
+        number = bisect_left(episodes, edit.episode, key=lambda each: each.number)
+        named = [each for each in episodes[number : number + 1] if each.number == edit.episode]
+        start, stop = (named[0].start, named[0].stop) if named else (count, count)
+    return Stretch(recording, start, min(stop, count)) if start < count else None
 
 
-def _path_of(edit: Edit) -> str:
-    return _plain(edit.recording or "").removeprefix("./").rstrip("/")
-
-
-def _plain(path: str) -> str:
-    """Windows writes backslashes, and macOS spells an accent in two characters where an editor has one."""
-    return unicodedata.normalize("NFC", path).replace("\\", "/")
-
-
-def _name(path: str) -> str:
-    return _plain(path).rpartition("/")[2]
-
-
-def _ends_alike(one: str, other: str) -> bool:
-    shorter, longer = sorted((f"/{one.lower()}", f"/{other.lower()}"), key=len)
-    return longer.endswith(shorter)
-
-
-def _size(recording: Selected, edit: Edit) -> str:
-    session = recording.session
-    return f"only {session.rows:,} rows" if edit.rows else f"only the episodes 0 to {session.episodes - 1}"
+def _whole_recording(path: str, file: str, found: list[Stretch]) -> Selected | None:
+    """Returns the recording that was at `path`, but not another one of which it has only become a part."""
+    at_path = [recording for recording, _, _ in found if plain(recording.path) == path]
+    renamed = [
+        recording
+        for recording, start, _ in found
+        if start == 0 and (file_of(recording) == file or file_name(recording.path) == file_name(path))
+    ]
+    return next(iter(at_path + renamed), None)

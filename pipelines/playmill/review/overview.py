@@ -12,8 +12,9 @@ import numpy as np
 
 from playmill.config.settings import Settings
 from playmill.edits.file import read_edits, without_notes
+from playmill.edits.news import news_of
 from playmill.edits.placed import Edits
-from playmill.edits.placing import Placer
+from playmill.edits.placing import Placer, name_of
 from playmill.merge.merged_set import MergedSet
 from playmill.model.errors import NoSamplesError
 from playmill.model.names import EPISODE, FIRST_ROW, LABEL, RECORDED_RETURN, SOURCE, SPLIT, SPLITS, STEPS, TASK
@@ -41,6 +42,8 @@ class Overview:
             if each.session and (each.session.layout == LAYOUT or each.samples)
         }
         """By session. Of several copies, the one that is used."""
+        # A session of format 1 has no hashes of its steps until its first merge.
+        self.placer = Placer(self.store, [each for each in selection.recordings if each.session.layout >= LAYOUT])
         self._name = uuid.uuid4().hex
         self._samples = {source.path: source.samples for source in summary.sources} if summary else {}
         self.episodes = _episodes(selection.verdicts, merged)
@@ -89,11 +92,9 @@ class Overview:
     def decisions(self) -> dict[str, Any]:
         """Places the edits as their file now has them, notes too, and says what they make of this look's findings."""
         written, earlier = read_edits(self.settings.edits), Pipeline(self.settings).earlier()
-        # A session of format 1 has no hashes of its steps until its first merge.
-        placer = Placer(self.store, [e for e in self.selection.recordings if e.session.layout == LAYOUT], earlier)
-        placed = placer.place(written)
-        edits, built = Edits(placed), {each.as_written for each in without_notes(earlier.edits)}
-        idle = {each.as_written for each in edits.idle_dismissals(self.findings)}
+        placement = self.placer.place(written, earlier)
+        edits, built = Edits(placement.placed), {each.as_written for each in without_notes(earlier.edits)}
+        idle = {name_of(each) for each in edits.idle_dismissals(self.findings)}
         return {
             "look": self._name,
             "file": self.settings.edits.name,
@@ -101,16 +102,15 @@ class Overview:
                 {
                     "edit": edit.as_written.model_dump(exclude_none=True),
                     "found": edit.found and edit.found.model_dump(),
-                    "matches": edit.as_written.model_copy(update={"note": None}) not in idle
-                    and bool(edit.found or not edit.recording),
+                    "matches": name_of(edit) not in idle and bool(edit.found or not edit.recording),
                 }
-                for edit in placed
+                for edit in placement.placed
             ],
             "settled": [
                 edits.settles(each) or ("dropped" if each.kind in self.settings.drop else None)
                 for each in self.findings
             ],
-            "warnings": list(placer.news(placed, self.selection.verdicts, self.settings.edits)),
+            "warnings": list(news_of(placement, self.selection.verdicts, self.settings.edits)),
             "unbuilt": len(set(without_notes(written)) ^ built),
         }
 

@@ -8,7 +8,6 @@ import pydantic
 
 from playmill.config.source import SettingsSource
 from playmill.edits.file import add_edit, edit_of, remove_edit
-from playmill.edits.placing import Placer
 from playmill.model.errors import PlaymillError, SettingsError
 from playmill.model.records import Record
 from playmill.review.model_view import ModelView
@@ -86,8 +85,8 @@ class Reviewing:
             changed = remove_edit(edit, overview.settings)
         elif name == "add":
             if asked.session:
-                shown = [each for each in overview.selection.recordings if each.session.name == asked.session]
-                if not (marked := Placer(overview.store, shown).marked(edit)):
+                shown = {each.path: each.session.name for each in overview.selection.recordings}
+                if shown.get(edit.recording or "") != asked.session or not (marked := overview.placer.marked(edit)):
                     raise PlaymillError("Those rows are not in the dataset as it now is: load this page again.")
                 edit = marked
             changed = add_edit(edit, overview.settings)
