@@ -1,4 +1,5 @@
 import http.server
+import re
 import sys
 import threading
 from contextlib import contextmanager
@@ -8,8 +9,9 @@ import pytest
 from playwright.sync_api import expect
 
 from playmill.edits.file import read_edits
-from support.editing import play, rows_of
-from support.servers import free_port, serving
+from support.editing import play, rows_of, table, write_edits
+from support.project import Project
+from support.servers import free_port, serving, wait_for
 
 pytestmark = pytest.mark.ui
 
@@ -210,3 +212,126 @@ def test_no_view_scrolls_sideways(project, our_page):
             for width in (360, 700, 1000):
                 our_page.set_viewport_size({"width": width, "height": 900})
                 assert our_page.evaluate("document.documentElement.scrollWidth") <= width
+
+
+def edits_of(project):
+    return [(edit.decision, edit.rows, edit.note) for edit in read_edits(project.folder / "edits.toml")]
+
+
+def expect_decisions(page, count):
+    expect(page.get_by_role("link", name=f"Decisions {count}")).to_be_visible()
+
+
+def record_freezes(project):
+    """Three recordings freeze for 30 rows. The others do not, or the audits would take freezing for the game's way."""
+    for seed in range(8):
+        arrays = play(seed, (200,))
+        if seed < 3:
+            arrays["observations"][20:50] = arrays["observations"][20]
+        project.record_arrays(f"{seed}.npz", **arrays)
+
+
+def test_a_double_click_decides_one_card(project, our_page):
+    page = our_page
+    record_freezes(project)
+    with reviewing(project, free_port()) as url:
+        for view, name, count in (
+            ("findings", "Cut these rows", 1),
+            ("findings", "Dismiss", 2),
+            ("decisions", "Remove", 1),
+        ):
+            page.goto(f"{url}#{view}")
+            if view == "findings":
+                page.locator("article .timeline").first.wait_for()
+            page.get_by_role("button", name=name, exact=True).first.click()
+            expect_decisions(page, count)
+            if view == "findings":
+                page.locator("article .timeline").first.wait_for()
+            # The second half of the double click comes once the next card has taken the first one's place.
+            page.get_by_role("button", name=name, exact=True).first.hover()
+            page.mouse.down(click_count=2)
+            page.mouse.up(click_count=2)
+            page.evaluate("changing")
+            assert len(edits_of(project)) == count
+
+
+def test_undo_stays_with_its_project_and_says_when_nothing_changed(project, our_page, tmp_path_factory):
+    page, port, other = our_page, free_port(), Project(tmp_path_factory.mktemp("other"))
+    for each in (project, other):
+        each.record_arrays("a.npz", **play(0))
+    write_edits(project, *(table(recording="a.npz", rows=[row, row + 5]) for row in (0, 10)))
+    with reviewing(project, port) as url:
+        page.goto(f"{url}#decisions")
+        for left in (1, 0):
+            page.get_by_role("button", name="Remove").first.click()
+            expect_decisions(page, left)
+        write_edits(project, table(recording="a.npz", rows=[10, 15]))
+        press(page, "Undo")
+        expect(page.get_by_role("status")).to_contain_text("Nothing changed")
+    with reviewing(other, port):
+        page.keyboard.press("u")  # The page that is still open shows the first project.
+        expect(page.get_by_role("status")).to_contain_text(re.compile("another project|nothing to undo"))
+        page.reload()
+        expect(page.get_by_role("button", name="Undo")).to_be_disabled()
+    assert edits_of(other) == []
+    with reviewing(project, port):
+        page.reload()
+        press(page, "Undo")
+        expect_decisions(page, 2)
+
+
+@pytest.mark.usefixtures("recorded")
+def test_a_selection_lies_between_its_marks_in_either_order(project, our_page):
+    page = our_page
+    with reviewing(project, free_port()) as url:
+        page.goto(f"{url}#watch?recording=2020-04-03/0.npz&row=50")
+        expect_row(page, 50)
+        for key in ("i", "Shift+ArrowLeft", "o", "x"):
+            page.keyboard.press(key)
+        expect_decisions(page, 1)
+        for key in ("Shift+ArrowLeft", "o", "ArrowRight", "i", "x"):
+            page.keyboard.press(key)
+        expect_decisions(page, 2)
+    assert edits_of(project) == [("cut", (40, 51), None), ("cut", (30, 32), None)]
+
+
+@pytest.mark.usefixtures("recorded")
+def test_a_typed_note_is_saved_once_however_it_is_left(project, our_page):
+    page = our_page
+    with reviewing(project, free_port()) as url:
+        page.goto(f"{url}#watch?recording=2020-04-03/0.npz")
+        page.get_by_label("Note").fill("entered")
+        page.keyboard.press("Enter")
+        expect_decisions(page, 1)
+        page.get_by_label("Note").fill("left behind")
+        press(page, "Next")
+        expect_decisions(page, 2)
+        page.get_by_label("Note").fill("a pause")
+        press(page, "Dismiss")
+        expect_decisions(page, 3)
+        press(page, "Cut episode")
+        expect_decisions(page, 4)
+        page.get_by_label("Note").fill("reloaded")
+        page.reload()
+        wait_for(lambda: len(edits_of(project)) == 5, seconds=30)
+    saved = {edit.note: (edit.decision, edit.recording[-5:]) for edit in read_edits(project.folder / "edits.toml")}
+    assert saved == {
+        "entered": ("note", "0.npz"),
+        "left behind": ("note", "0.npz"),
+        "a pause": ("dismiss", "1.npz"),
+        None: ("cut", "1.npz"),
+        "reloaded": ("note", "1.npz"),
+    }
+
+
+def test_dismissing_a_dropped_finding_says_that_its_rows_come_back(project, our_page):
+    page = our_page
+    record_freezes(project)
+    (project.folder / "playmill.toml").write_text('drop = ["frozen"]')
+    with reviewing(project, free_port()) as url:
+        page.goto(f"{url}#findings")
+        expect(page.locator("article").first).to_contain_text("puts its 30 dropped rows back")
+        page.get_by_role("button", name="Dismiss").first.click()
+        expect(page.get_by_role("status")).to_contain_text("back into the dataset")
+    version = project.build()
+    assert [len(rows_of(version, f"{seed}.npz")) for seed in range(3)] == [200, 170, 170]

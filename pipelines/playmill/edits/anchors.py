@@ -46,9 +46,10 @@ class Anchor(NamedTuple):
         first = min(start, max(episodes[0].start, end - _ROWS_BESIDE))
         hashes = recordings.hashes_of(recording)[first:end]
         first_step = f"{_shortened(hashes[:1])[0]:012x}"
-        anchor = cls(file_of(recording), first_step, _digest(hashes), start - first, len(hashes), start, stop)
-        places = find_anchors([anchor], recordings)[anchor]
-        return anchor._replace(is_copied=any(each.recording.path != recording.path for each in places))
+        is_copied = any(
+            _holds(recordings.hashes_of(each), hashes) for each in recordings.selected if each is not recording
+        )
+        return cls(file_of(recording), first_step, _digest(hashes), start - first, len(hashes), start, stop, is_copied)
 
     @classmethod
     def parse(cls, text: str | None) -> Self | None:
@@ -121,6 +122,10 @@ def find_anchors(anchors: Collection[Anchor], recordings: Recordings) -> default
                     start = first + anchor.lead
                     found[anchor].append(Stretch(recording, start, start + anchor.stop - anchor.start))
     return found
+
+
+def _holds(hashes: Array, steps: Array) -> bool:
+    return steps.tobytes() in hashes.tobytes()
 
 
 def _seal(edit: Edit) -> str:

@@ -39,6 +39,6 @@ class Memory(Record):
 
     def save(self, store: Store) -> None:
         if self.aims:
-            store.write_text(store.root / _FILE, self.model_dump_json())
+            store.write_json(store.root / _FILE, self.model_dump_json())
         else:
             (store.root / _FILE).unlink(missing_ok=True)

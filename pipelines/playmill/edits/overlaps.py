@@ -47,14 +47,14 @@ def find_landmarks(olds: Sequence[Array], news: Sequence[Array]) -> Iterator[tup
     for width in _WIDTHS:
         if not (len(sought) and news):
             break
-        keys, owners, positions = _rare_runs([olds[number] for number in sought], width)
+        keys, owners, positions = _rare_runs([olds[number] for number in sought.tolist()], width)
         new_keys, new_owners, new_positions = _rare_runs(news, width, among=keys)
         first, end = (np.searchsorted(new_keys, keys, side) for side in ("left", "right"))
         old, nth = numbered(end - first)
         new = first[old] + nth
         found.append(np.stack([sought[owners[old]], new_owners[new], positions[old], new_positions[new]]))
         placed = np.bincount(owners[end > first], minlength=len(sought))
-        sought = sought[2 * placed < [len(olds[number]) for number in sought]]
+        sought = sought[2 * placed < [len(olds[number]) for number in sought.tolist()]]
     table = np.concatenate(found, axis=1)
     table = table[:, np.lexsort(table[[3, 1, 0]])]
     for pair in np.split(table, np.flatnonzero(np.diff(table[:2], prepend=-1).any(axis=0)), axis=1)[1:]:

@@ -78,7 +78,9 @@ class Placement:
         placed = []
         for edit in self.edits:
             name = name_of(edit)
-            places = [Place(recording=path, rows=(start, stop)) for (path, *_), start, stop in self.found[name]]
+            places: list[Place | None] = [
+                Place(recording=path, rows=(start, stop)) for (path, *_), start, stop in self.found[name]
+            ]
             anchor = None if name in self.aims or not edit.recording else self.anchor_of(name)
             placed += [PlacedEdit(**dict(edit), found=each, anchor=anchor and str(anchor)) for each in places or [None]]
         return placed

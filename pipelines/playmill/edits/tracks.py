@@ -92,7 +92,7 @@ class Tracks:
         for track in self.present.values():
             for edit, start, stop in track.rows():
                 rows[edit, track.path].append((start, stop))
-        found = defaultdict(list)
+        found: defaultdict[str, list[Stretch]] = defaultdict(list)
         for (edit, path), ranges in sorted(rows.items()):
             found[edit] += [Stretch(self.recordings.by_path[path], *each) for each in joined(ranges)]
         return found
@@ -109,9 +109,9 @@ class Tracks:
         recordings, tracked = self.recordings, set(self.present)
         by_id, copies = {each.ids[1]: each for each in edited}, []
         for episode in recordings.episodes:
-            if _place(episode) not in tracked and (track := by_id.get(episode.ids[1])):
+            if _place(episode) not in tracked and (equal := by_id.get(episode.ids[1])):
                 self._track_of(episode)
-                copies += [(edit, episode) for edit, _, _ in track.rows()]
+                copies += [(edit, episode) for edit, _, _ in equal.rows()]
             elif recordings.is_only_a_start(episode.steps):
                 self._track_of(episode)
         for track, episode, overlap in _overlapping(edited, recordings):
@@ -185,7 +185,7 @@ class _Following:
     def _take_equal_episodes(self, *, was_present: bool, at_home: bool) -> None:
         """Tells equal episodes apart by their neighbours in the file, and then by their order."""
         for neighbours in (slice(0, 3), slice(0, 2), slice(1, 3), slice(1, 2)):
-            free: defaultdict[tuple[tuple[int, ...], str | None], list[Episode]] = defaultdict(list)
+            free: defaultdict[tuple[object, str | None], list[Episode]] = defaultdict(list)
             for episode in reversed(self._recordings.episodes):
                 if _place(episode) not in self._found:
                     free[episode.ids[neighbours], episode.recording.path if at_home else ""].append(episode)

@@ -1,5 +1,6 @@
 """One look at a project: its recordings, episodes, findings and totals, as the next build would have them."""
 
+import os
 import tempfile
 import uuid
 from collections import Counter, defaultdict
@@ -18,6 +19,7 @@ from playmill.edits.placing import Placer, name_of
 from playmill.merge.merged_set import MergedSet
 from playmill.model.errors import NoSamplesError
 from playmill.model.names import EPISODE, FIRST_ROW, LABEL, RECORDED_RETURN, SOURCE, SPLIT, SPLITS, STEPS, TASK
+from playmill.model.records import content_name
 from playmill.pipeline import Pipeline
 from playmill.quality.audit import worst_first
 from playmill.runtime.progress import Progress
@@ -44,6 +46,8 @@ class Overview:
         """By session. Of several copies, the one that is used."""
         # A session of format 1 has no hashes of its steps until its first merge.
         self.placer = Placer(self.store, [each for each in selection.recordings if each.session.layout >= LAYOUT])
+        self.project = content_name(os.fsencode(self.settings.edits.resolve()).hex())
+        """Names the edits file, which tells this project from another that is later served at the same address."""
         self._name = uuid.uuid4().hex
         self._samples = {source.path: source.samples for source in summary.sources} if summary else {}
         self.episodes = _episodes(selection.verdicts, merged)
@@ -81,6 +85,7 @@ class Overview:
             ]
             if summary
             else [],
+            "drop": self.settings.drop,
             "dropped": summary.dropped if summary else {},
             "warnings": selection.warnings + (summary.moves + summary.warnings if summary else []),
             "days": [self._day(day, verdicts) for day, verdicts in selection.by_day.items()],
@@ -97,6 +102,7 @@ class Overview:
         idle = {name_of(each) for each in edits.idle_dismissals(self.findings)}
         return {
             "look": self._name,
+            "project": self.project,
             "file": self.settings.edits.name,
             "edits": [
                 {

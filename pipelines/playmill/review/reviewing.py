@@ -31,6 +31,8 @@ class _Change(Record):
     edit: dict[str, Any]
     session: str | None = None
     """Of the recording that the page showed, for an edit that has no `content` yet."""
+    project: str | None = None
+    """The project that the page showed."""
 
 
 class _Look(NamedTuple):
@@ -80,6 +82,10 @@ class Reviewing:
         if name == "look":
             return self.look_again().overview.as_json()
         overview, asked = self._current().overview, _checked(_Change, given)
+        if asked.project not in (None, overview.project):
+            raise PlaymillError(
+                "This address now serves another project, so nothing was changed: load this page again."
+            )
         edit = edit_of(asked.edit, "That edit cannot be made")
         if name == "remove":
             changed = remove_edit(edit, overview.settings)

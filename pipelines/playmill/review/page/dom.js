@@ -30,6 +30,7 @@ function fill(target, ...children) {
 }
 
 const button = (text, onclick, properties) => element("button", { type: "button", onclick, ...properties }, text);
+const decisionButton = (text, onclick, look = "") => button(text, onclick, { className: `decides ${look}` });
 const chip = (text, tone = text) => element("span", { className: `chip ${tone}` }, inWords(text));
 const soft = (...children) => element("p", { className: "soft" }, ...children);
 const notice = (text, tone) => element("p", { className: `notice ${tone}` }, text);

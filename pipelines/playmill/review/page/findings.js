@@ -8,23 +8,24 @@ function scopeOfFinding({ recording, start, stop }) {
   return { recording: recording ?? undefined, rows: isWhole ? undefined : [start, stop] };
 }
 
-function findingButtons(finding, takeNote = () => undefined) {
+function findingButtons(finding, save = (edit, recording) => change("add", edit, recording)) {
   if (IS_REPORT || (finding.settled && finding.settled !== "dropped")) return null;
   const recording = project.overview.byPath.get(finding.recording), scope = scopeOfFinding(finding);
-  const decide = (fields) => change("add", { ...fields, ...scope, note: takeNote() }, recording);
+  const decide = (fields) => save({ ...fields, ...scope }, recording);
   // Repeats can lie far apart, with good rows between them.
   const canCut = recording && !finding.settled && finding.rows >= finding.stop - finding.start;
   return element("div", { className: "row" },
-    canCut && button(scope.rows ? "Cut these rows" : "Cut the recording", () => decide({ decision: "cut" })),
-    button("Dismiss", () => decide({ decision: "dismiss", kind: finding.kind })));
+    canCut && decisionButton(scope.rows ? "Cut these rows" : "Cut the recording", () => decide({ decision: "cut" })),
+    decisionButton("Dismiss", () => decide({ decision: "dismiss", kind: finding.kind })),
+    finding.settled === "dropped" && element("strong", {}, `Dismissing puts its ${counted(finding.rows, "dropped row")} back into the dataset.`));
 }
 
-function findingCard(finding, where, details, takeNote) {
+function findingCard(finding, where, details, save) {
   return element("article", { className: finding.settled ? "" : "finding" },
     element("h3", { className: "row" }, chip(finding.kind, ""), finding.settled && chip(finding.settled), where),
     element("p", {}, sentence(finding.evidence)),
     details,
-    findingButtons(finding, takeNote));
+    findingButtons(finding, save));
 }
 
 function illustration({ recording, start, stop, kind }) {
@@ -66,7 +67,8 @@ function editCard({ edit, found, matches }, where) {
   return element("article", { className: matches ? edit.decision : "warning" },
     element("h3", { className: "row" },
       chip(edit.kind ? `dismissed ${edit.kind}` : edit.decision, ""), !matches && chip("matches nothing", ""), where,
-      !IS_REPORT && button("Remove", () => change("remove", edit), { className: "spread" })),
+      !IS_REPORT && decisionButton("Remove", () => change("remove", edit), "spread")),
+    matches && overridesDrop(edit) && soft("It keeps these rows in the dataset, though the setting drop names their kind."),
     found && found.recording !== edit.recording && soft(`Made on ${edit.recording}.`),
     edit.note && element("p", { className: "path" }, edit.note));
 }

@@ -28,7 +28,7 @@ function showHeader() {
   fill(byId("actions"),
     decisions.warnings.length > 0 && element("a", { href: "#decisions" }, chip(counted(decisions.warnings.length, "warning"), "warning")),
     decisions.unbuilt > 0 && element("span", { className: "soft" }, `${counted(decisions.unbuilt, "change")} for the next build`),
-    button("Undo", undo, { disabled: !undoable.length }),
+    button("Undo", undo, { disabled: !undoList().length }),
     button("Look again", lookAgain, { title: "Reads new recordings, and counts the samples again" }));
 }
 
@@ -53,10 +53,19 @@ async function start() {
   addEventListener("hashchange", () => (showView(), scrollTo(0, 0)));
   if (!IS_REPORT) {
     addEventListener("keydown", onKey);
+    addEventListener("pagehide", () => view.onLeave?.());
+    addEventListener("click", ignoreSecondClick, { capture: true });
     addEventListener("click", ({ detail, target }) => detail && target.closest?.("button, summary, label:has([type=checkbox])") && setTimeout(releaseFocus));
     document.addEventListener("visibilitychange", () => document.hidden || inTurn(() => refresh()));
   }
   showView();
+}
+
+// A decision moves the cards, so the second half of a double click would land on whatever has slid under the pointer.
+let hasJustDecided = false;
+function ignoreSecondClick(event) {
+  if (event.detail <= 1) hasJustDecided = Boolean(event.target.closest?.(".decides"));
+  else if (hasJustDecided || event.target.closest?.(".decides")) (event.preventDefault(), event.stopPropagation());
 }
 
 function releaseFocus() {

@@ -3,13 +3,12 @@
 const ANSWERS = JSON.parse(byId("answers").textContent);
 const IS_REPORT = ANSWERS !== null;
 const project = { overview: null, decisions: null, onDecisions: () => {} };
-const undoable = IS_REPORT ? [] : JSON.parse(sessionStorage.getItem("undo") ?? "[]");
 
 // In a report, a question that found no room gets undefined.
 async function ask(name, parameters, body) {
   const question = parameters ? `${name}?${new URLSearchParams(parameters)}` : name;
   if (IS_REPORT) return ANSWERS[question];
-  const request = { method: body ? "POST" : "GET", headers: { "x-playmill": "review" }, body: JSON.stringify(body) };
+  const request = { method: body ? "POST" : "GET", headers: { "x-playmill": "review" }, body: JSON.stringify(body), keepalive: Boolean(body) };
   const response = await fetch(`api/${question}`, request).catch(() => {
     throw new Error("playmill does not answer. Start `playmill review` again.");
   });
@@ -48,28 +47,40 @@ async function refresh(answer) {
 let changing = Promise.resolve();
 const inTurn = (work) => (changing = changing.catch(() => {}).then(work));
 
+// Each project has its own list, since another may later be served at the same address.
+const undoList = () => JSON.parse(sessionStorage.getItem(`undo ${project.decisions.project}`) ?? "[]");
+
+// The server refuses a change that is meant for another project than its own.
+async function send(name, edit, recording, nextUndoList) {
+  const { project: own } = project.decisions, answer = await ask(name, null, { edit, session: recording?.session, project: own });
+  sessionStorage.setItem(`undo ${own}`, JSON.stringify(nextUndoList(undoList(), answer.changed)));
+  await refresh(answer);
+  return answer.changed;
+}
+
 function change(name, edit, recording) {
   return inTurn(async () => {
-    const answer = await ask(name, null, { edit, session: recording?.session });
-    if (answer.changed) undoable.push([name === "add" ? "remove" : "add", answer.changed]);
-    await afterChange(answer, `${name === "add" ? "Saved" : "Removed"}: ${describe(edit)}.`);
+    const opposite = name === "add" ? "remove" : "add";
+    const changed = await send(name, edit, recording, (list, made) => (made ? [...list, [opposite, made]] : list));
+    sayOutcome(name, edit, changed && (name === "add" ? "Saved" : "Removed"));
   });
 }
 
 function undo() {
   return inTurn(async () => {
-    if (!undoable.length) return;
-    const [name, edit] = undoable.at(-1), answer = await ask(name, null, { edit });
-    undoable.pop();
-    await afterChange(answer, `${name === "add" ? "Restored" : "Undone"}: ${describe(edit)}.`);
+    if (!undoList().length) return say("There is nothing to undo.");
+    const [name, edit] = undoList().at(-1), changed = await send(name, edit, null, (list) => list.slice(0, -1));
+    sayOutcome(name, edit, changed && (name === "add" ? "Restored" : "Undone"));
   });
 }
 
-async function afterChange(answer, message) {
-  sessionStorage.setItem("undo", JSON.stringify(undoable));
-  await refresh(answer);
-  say(message);
+function sayOutcome(name, edit, done) {
+  if (!done) return say(`Nothing changed: the ${describe(edit)} ${name === "add" ? "is already" : "is no longer"} in ${project.decisions.file}.`);
+  const rows = !overridesDrop(edit) ? "" : name === "add" ? " These rows go back into the dataset." : " These rows are dropped again.";
+  say(`${done}: ${describe(edit)}.${rows}`);
 }
+
+const overridesDrop = (edit) => project.overview.drop.includes(edit.kind);
 
 function scopeOf({ rows, episode, recording }) {
   return rows ? rowsInWords(...rows) : episode != null ? `episode ${episode}` : recording ? "the whole recording" : "the splits";

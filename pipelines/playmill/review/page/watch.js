@@ -2,7 +2,7 @@
 
 class Watch {
   constructor(episode, row) {
-    Object.assign(this, { episode, selection: null, timeline: null });
+    Object.assign(this, { episode, marks: [null, null], timeline: null });
     this.player = new Player(episode, () => this.showPosition());
     this.keys = this.keyTable();
     this.tracks = element("div", { className: "panel tracks" });
@@ -27,7 +27,7 @@ class Watch {
       ["Slower or faster", { ArrowDown: () => faster(-1), ArrowUp: () => faster(1) }],
       ["Select from or to here", { i: () => this.selectFrom(player.row), o: () => this.selectTo(player.row) }],
       ["Select nothing", { Escape: () => this.select(null) }],
-      ["Cut the selection", { x: () => this.selection && this.decide("cut") }],
+      ["Cut the selection", { x: () => this.selection && this.cut(this.selection) }],
       ["Zoom to it, or back", { z: () => this.toggleZoom() }],
       ["As the model gets it", { m: () => this.modelSwitch.click() }],
       ["Previous or next episode", { p: () => this.goBy(-1), n: () => this.goBy(1) }],
@@ -52,6 +52,7 @@ class Watch {
 
   onLeave() {
     this.player.isPlaying = false;
+    this.addNote();
   }
 
   heading() {
@@ -115,7 +116,7 @@ class Watch {
     this.timeline = new Timeline(answer);
     this.listenToDrags(this.timeline);
     fill(this.tracks, this.timeline.element, answer.undrawn > 0 && soft(`${count(answer.undrawn)} more variables are not drawn.`));
-    this.select(this.selection);
+    this.showSelection();
     this.showPosition();
   }
 
@@ -149,15 +150,16 @@ class Watch {
     const { episode, player } = this;
     const rowField = (ariaLabel, select) => {
       const field = element("input", { type: "number", min: episode.start, max: episode.stop - 1, ariaLabel });
-      field.onchange = () => (field.value ? select(clamp(Math.round(field.valueAsNumber), episode.start, episode.stop - 1)) : this.select(null));
+      field.onchange = () => select(field.value ? clamp(Math.round(field.valueAsNumber), episode.start, episode.stop - 1) : null);
       return field;
     };
     this.from = rowField("First row", (row) => this.selectFrom(row));
     this.to = rowField("Last row", (row) => this.selectTo(row));
-    this.note = element("input", { type: "text", placeholder: "Note: why, or what you saw", ariaLabel: "Note", oninput: () => this.select(this.selection) });
-    this.cutButton = button("Cut rows", () => this.decide("cut"), { className: "main" });
-    this.episodeButton = button("Cut episode", () => this.decide("cut", null));
-    this.noteButton = button("Add note", () => this.decide("note"));
+    this.note = element("input", { type: "text", placeholder: "Note: why, or what you saw", ariaLabel: "Note", oninput: () => this.showSelection() });
+    this.note.onkeydown = ({ key, isComposing }) => key === "Enter" && !isComposing && (this.note.blur(), this.addNote());
+    this.cutButton = decisionButton("Cut rows", () => this.cut(this.selection), "main");
+    this.episodeButton = decisionButton("Cut episode", () => this.cut(null));
+    this.noteButton = decisionButton("Add note", () => this.addNote());
     this.zoomButton = button("Zoom", () => this.toggleZoom(), { className: "spread" });
     const canDecide = episode.recording.status === "valid" || episode.recording.samples > 0;
     return element("div", { className: "panel decide" },
@@ -166,20 +168,33 @@ class Watch {
       canDecide ? [this.note, element("div", { className: "row" }, this.cutButton, this.episodeButton, this.noteButton)] : soft(sentence(remarksOf(episode))));
   }
 
-  selectFrom(start) {
-    this.select({ start, stop: this.selection?.stop > start ? this.selection.stop : this.episode.stop });
+  // The selection lies between the two marks, whichever comes first. A mark that is not set is the episode's own end.
+  get selection() {
+    const { marks: [from, to], episode } = this, ends = [from ?? episode.start, to ?? episode.stop - 1];
+    return from === null && to === null ? null : { start: Math.min(...ends), stop: Math.max(...ends) + 1 };
   }
 
-  selectTo(last) {
-    this.select({ start: this.selection?.start <= last ? this.selection.start : this.episode.start, stop: last + 1 });
+  selectFrom(row) {
+    this.mark(row, this.marks[1]);
   }
 
-  select(selection) {
-    this.selection = selection;
-    // The episode's own end is only a hint, or typing into that box would add digits to it.
-    const show = (field, row, end) => Object.assign(field, { value: selection && row !== end ? row : "", placeholder: selection ? end : "" });
-    show(this.from, selection?.start, this.episode.start);
-    show(this.to, selection?.stop - 1, this.episode.stop - 1);
+  selectTo(row) {
+    this.mark(this.marks[0], row);
+  }
+
+  select(rows) {
+    this.mark(rows && rows.start, rows && rows.stop - 1);
+  }
+
+  mark(from, to) {
+    this.marks = [from, to];
+    [this.from.value, this.to.value] = [from ?? "", to ?? ""];
+    this.showSelection();
+  }
+
+  showSelection() {
+    const { selection, episode } = this;
+    [this.from.placeholder, this.to.placeholder] = selection ? [episode.start, episode.stop - 1] : ["", ""];
     this.cutButton.disabled = !selection;
     this.episodeButton.disabled = verdictOf(this.episode) === "cut";
     this.noteButton.disabled = !this.note.value.trim();
@@ -188,12 +203,33 @@ class Watch {
     this.timeline?.shade([...marksOf(this.episode), ...(selection ? [{ ...selection, tone: "selected" }] : [])]);
   }
 
-  async decide(decision, selection = this.selection) {
+  editOf(decision, rows) {
     const { recording, episode } = this.episode;
-    const scope = selection ? { rows: [selection.start, selection.stop] } : { episode };
-    await change("add", { decision, recording: recording.path, ...scope, note: this.note.value.trim() || undefined }, recording);
-    this.note.value = "";
+    return { decision, recording: recording.path, ...(rows ? { rows: [rows.start, rows.stop] } : { episode }) };
+  }
+
+  cut(rows) {
+    const edit = this.editOf("cut", rows);
     this.select(null);
+    return this.save(edit);
+  }
+
+  addNote() {
+    return this.note.value.trim() && this.save(this.editOf("note", this.selection));
+  }
+
+  // The typed note goes with this decision and no other. If that cannot be saved, the note is handed back.
+  async save(edit) {
+    const note = this.note.value.trim() || undefined;
+    this.note.value = "";
+    this.showSelection();
+    try {
+      await change("add", { ...edit, note }, this.episode.recording);
+    } catch (error) {
+      this.note.value ||= note ?? "";
+      this.showSelection();
+      throw note ? new Error(`${error.message} This note was not saved: ${note}`) : error;
+    }
   }
 
   onDecisions() {
@@ -204,13 +240,12 @@ class Watch {
       this.select({ start: Math.max(start, episode.start), stop: Math.min(stop, episode.stop) });
       this.player.step(start - this.player.row);
     } }, text);
-    const takeNote = () => this.note.value.trim() || undefined;
     fill(this.verdict, verdictOf(episode) !== "valid" && chip(verdictOf(episode)));
     fill(this.cards,
       findingsOf(episode).filter(({ settled }) => !settled || settled === "dropped").map((finding) =>
-        findingCard(finding, rowsLink(rowsInWords(finding.start, finding.stop), finding.start, finding.stop), null, takeNote)),
+        findingCard(finding, rowsLink(rowsInWords(finding.start, finding.stop), finding.start, finding.stop), null, (edit) => this.save(edit))),
       editsOf(episode).map((each) => editCard(each, rowsLink(placeOf(each), ...each.found.rows))));
-    this.select(this.selection);
+    this.showSelection();
   }
 }
 
