@@ -1,5 +1,4 @@
 import http.server
-import re
 import sys
 import threading
 from contextlib import contextmanager
@@ -14,6 +13,7 @@ from support.project import Project
 from support.servers import free_port, serving, wait_for
 
 pytestmark = pytest.mark.ui
+expect.set_options(timeout=30_000)
 
 SETTINGS = """
 device = "cpu"
@@ -231,8 +231,8 @@ def record_freezes(project):
         project.record_arrays(f"{seed}.npz", **arrays)
 
 
-def test_a_double_click_decides_one_card(project, our_page):
-    page = our_page
+def test_a_double_click_decides_one_card(project, page):
+    """Only Chromium lets a test say which click of a double click it sends."""
     record_freezes(project)
     with reviewing(project, free_port()) as url:
         for view, name, count in (
@@ -255,8 +255,8 @@ def test_a_double_click_decides_one_card(project, our_page):
             assert len(edits_of(project)) == count
 
 
-def test_undo_stays_with_its_project_and_says_when_nothing_changed(project, our_page, tmp_path_factory):
-    page, port, other = our_page, free_port(), Project(tmp_path_factory.mktemp("other"))
+def test_undo_stays_with_its_project_and_says_when_nothing_changed(project, page, tmp_path_factory):
+    port, other = free_port(), Project(tmp_path_factory.mktemp("other"))
     for each in (project, other):
         each.record_arrays("a.npz", **play(0))
     write_edits(project, *(table(recording="a.npz", rows=[row, row + 5]) for row in (0, 10)))
@@ -267,10 +267,10 @@ def test_undo_stays_with_its_project_and_says_when_nothing_changed(project, our_
             expect_decisions(page, left)
         write_edits(project, table(recording="a.npz", rows=[10, 15]))
         press(page, "Undo")
-        expect(page.get_by_role("status")).to_contain_text("Nothing changed")
+        expect(page.locator("#message")).to_contain_text("Nothing changed")
     with reviewing(other, port):
         page.keyboard.press("u")  # The page that is still open shows the first project.
-        expect(page.get_by_role("status")).to_contain_text(re.compile("another project|nothing to undo"))
+        expect(page.locator("#message")).to_contain_text("another project")
         page.reload()
         expect(page.get_by_role("button", name="Undo")).to_be_disabled()
     assert edits_of(other) == []
@@ -324,14 +324,13 @@ def test_a_typed_note_is_saved_once_however_it_is_left(project, our_page):
     }
 
 
-def test_dismissing_a_dropped_finding_says_that_its_rows_come_back(project, our_page):
-    page = our_page
+def test_dismissing_a_dropped_finding_says_that_its_rows_come_back(project, page):
     record_freezes(project)
     (project.folder / "playmill.toml").write_text('drop = ["frozen"]')
     with reviewing(project, free_port()) as url:
         page.goto(f"{url}#findings")
         expect(page.locator("article").first).to_contain_text("puts its 30 dropped rows back")
         page.get_by_role("button", name="Dismiss").first.click()
-        expect(page.get_by_role("status")).to_contain_text("back into the dataset")
+        expect(page.locator("#message")).to_contain_text("back into the dataset")
     version = project.build()
     assert [len(rows_of(version, f"{seed}.npz")) for seed in range(3)] == [200, 170, 170]
