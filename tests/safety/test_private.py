@@ -161,11 +161,19 @@ def test_a_push_of_a_release_2_version_has_no_cut_frame_and_no_note(project, cli
 
 
 @pytest.mark.parametrize("command", [("push", "file://{}"), ("export", "webdataset", "{}")])
-def test_a_cut_that_has_not_been_built_yet_stops_the_sharing(recorded, cli, command):
-    version, out = recorded.build(**PIXELS), recorded.folder / "out"
-    write_edits(recorded, table(recording="2.npz", rows=[0, 5]))
-    command = [each.format(out) for each in command]
-    refused = cli(*command)
-    assert (refused.exit_code, "2.npz" in refused.stderr, out.exists()) == (1, True, False)
-    named = cli(*command, "--version", version.name)
-    assert (named.exit_code, "2.npz" in named.stderr) == (0, True)
+@pytest.mark.parametrize(
+    ("file", "text", "named"),
+    [
+        ("edits.toml", table(recording="2.npz", rows=[0, 5]), "2.npz"),
+        ("playmill.toml", "recipe.mask = [0, 9, 0, 7]", "[0, 9, 0, 7]"),
+    ],
+)
+def test_a_cut_or_mask_that_has_not_been_built_yet_stops_the_sharing(recorded, cli, command, file, text, named):
+    version, out = recorded.build(), recorded.folder / "out"
+    (recorded.folder / file).write_text(text)
+    refused = cli(*(each.format(out) for each in command))
+    assert (refused.exit_code, named in refused.stderr, out.exists()) == (1, True, False)
+    by_name = cli(*(each.format(out) for each in command), "--version", version.name)
+    assert (by_name.exit_code, named in by_name.stderr) == (0, True)
+    recorded.build()
+    assert cli(*(each.format(f"{out}-again") for each in command)).exit_code == 0

@@ -5,13 +5,13 @@ from pathlib import Path
 from rich.filesize import decimal
 
 from playmill.config.settings import Settings
-from playmill.edits.file import read_edits
 from playmill.exports.export import Export
-from playmill.model.errors import PlaymillError, counted
+from playmill.model.errors import PlaymillError, counted, listed
 from playmill.storage.object_store import ObjectStore
 from playmill.storage.store import Store
 from playmill.versions.manifest import read_manifest
 from playmill.versions.push import push
+from playmill.versions.shareable import not_yet_left_out
 from playmill.versions.tags import find_version, read_tags
 from playmill_cli.destinations import destination
 from playmill_cli.output import Output
@@ -40,13 +40,11 @@ def push_version(url: str, name: str | None, settings: Settings, output: Output)
 
 
 def _version_to_share(name: str | None, settings: Settings, output: Output) -> Path:
-    """Refuses a version that was built before the user's latest cuts, unless the user asked for it by name."""
+    """Refuses a version that lacks one of the user's cuts or masks, unless the user asked for it by name."""
     version = find_version(settings.store, name)
-    built = {(e.recording, e.rows, e.episode) for e in read_manifest(version).edits if e.decision == "cut"}
-    cuts = [edit for edit in read_edits(settings.edits) if edit.decision == "cut"]
-    if newer := [cut for cut in cuts if (cut.recording, cut.rows, cut.episode) not in built]:
-        fact = f"The version {version.name} was built without {counted(len(newer), 'cut')}, such as the {newer[0]}"
+    if lacking := not_yet_left_out(read_manifest(version), settings):
+        fact = f"The version {version.name} was built without {listed(lacking, 3)}"
         if name is None:
-            raise PlaymillError(f"{fact}. Run `playmill run` first, or name it with --version to share those rows too.")
-        output.note(f"{fact}, so any of those rows that it has are shared too.", "yellow")
+            raise PlaymillError(f"{fact}. Run `playmill run` first, or name it with --version to share it as it is.")
+        output.note(f"{fact}, and is shared as it is.", "yellow")
     return version

@@ -1,8 +1,10 @@
 """Prepares a version for other people: without notes, masked pixels, or frames that it does not serve."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
-from playmill.edits.file import without_notes
+from playmill.config.settings import OwnRecipe, Settings
+from playmill.edits.file import read_edits, without_notes
 from playmill.runtime.progress import Advance
 from playmill.storage.frames import open_frames
 from playmill.versions.checksums import CHECKSUMS, check_file, checked_path, read_block_checksums, with_block_checksums
@@ -46,6 +48,22 @@ class Shareable:
         frame_files = [self._copies.get(file.file, file) for file in self._manifest.frame_files]
         manifest = self._manifest.model_copy(update={"frame_files": frame_files})
         return with_block_checksums(scratch, manifest, self._block_checksums) if manifest.block_checksums else manifest
+
+
+def not_yet_left_out(manifest: Manifest, settings: Settings) -> list[str]:
+    """Names the user's cuts and masks that a version was built without, and so would give away."""
+    built_cuts = {(each.recording, each.rows, each.episode) for each in manifest.edits if each.decision == "cut"}
+    cuts = (edit for edit in read_edits(settings.edits) if edit.decision == "cut")
+    built_masks = _boxes(each.own for each in (manifest.recipe, *manifest.recipe.others.values()))
+    masks = _boxes((settings.recipe, *settings.recipes.values()))
+    return [
+        *(f"the {cut}" for cut in cuts if (cut.recording, cut.rows, cut.episode) not in built_cuts),
+        *(f"the mask {list(box)}" for box in sorted(masks - built_masks)),
+    ]
+
+
+def _boxes(recipes: Iterable[object]) -> set[tuple[int, ...]]:
+    return {box for recipe in recipes if isinstance(recipe, OwnRecipe) for box in recipe.masks}
 
 
 def _served_files(version: Version) -> list[FrameFile]:
