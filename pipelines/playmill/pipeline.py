@@ -331,10 +331,12 @@ class Pipeline:
                 self._edits_and_notes, earlier
             )
             warnings = list(news_of(placement, self.selection_so_far().verdicts, file))
-            if not file.exists() and (earlier.edits or file.name != Settings().edits.name or not file.parent.exists()):
+            is_mistyped = not file.exists() and (file.name != Settings().edits.name or not file.parent.exists())
+            if is_mistyped or (earlier.edits and not self._edits_and_notes):
                 count = len({each.as_written for each in earlier.edits})
+                cause = f"{file} holds no edit" if file.exists() else f"there is no file {file}"
                 last = f", though the last version had {counted(count, 'edit')}" * bool(count)
-                warnings.append(f"Nothing is cut, since there is no file {file}{last}.")
+                warnings.append(f"Nothing is cut, since {cause}{last}.")
             self._placement, self._edit_warnings = placement, warnings
         return self._placement
 

@@ -134,6 +134,15 @@ def test_an_edits_file_that_is_gone_is_reported(project, warnings):
     assert "though the last version had 1 edit" in warnings()[1][0]
 
 
+def test_an_edits_file_that_was_emptied_is_reported_once(project, warnings):
+    project.record_arrays("a.npz", **play(0))
+    write_edits(project, table(recording="a.npz", rows=[5, 9]))
+    project.build()
+    write_edits(project)
+    assert "holds no edit, though the last version had 1 edit" in warnings()[1][0]
+    assert warnings()[1] == []
+
+
 def test_an_append_keeps_no_statistics_of_rows_that_are_now_cut(project):
     actions = np.random.default_rng(0).normal(size=(60, 1))
     actions[10:20] = 500
