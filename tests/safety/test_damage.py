@@ -222,6 +222,7 @@ def test_a_flipped_label_in_the_merge_cache_is_not_published(built):
         ("splits/ledger.json", b'"splits":'),
         ("days.json", b"-"),
         ("history.json", b'": '),
+        ("edited-steps.json", b'"start"'),
         ("archive.json", b'"day"'),
         ("fingerprints.json", b".npz"),
     ],

@@ -169,6 +169,7 @@ def test_a_push_of_a_release_2_version_has_no_cut_frame_and_no_note(project, cli
     ],
 )
 def test_a_cut_or_mask_that_has_not_been_built_yet_stops_the_sharing(recorded, cli, command, file, text, named):
+    recorded.record_arrays("train/3.npz", observations=filmed(3), actions=np.arange(6) % 3)
     version, out = recorded.build(), recorded.folder / "out"
     (recorded.folder / file).write_text(text)
     refused = cli(*(each.format(out) for each in command))

@@ -9,8 +9,6 @@ from playmill.model.records import Record
 from playmill.storage.files import read_json
 from playmill.storage.store import Store
 
-_FILE = "edited-steps.json"
-
 
 class Aim(Record):
     """What an edit was made on."""
@@ -35,10 +33,10 @@ class Memory(Record):
 
     @classmethod
     def load(cls, store: Store) -> Self:
-        return read_json(store.root / _FILE, cls)
+        return read_json(store.edited_steps, cls)
 
     def save(self, store: Store) -> None:
         if self.aims:
-            store.write_json(store.root / _FILE, self.model_dump_json())
+            store.write_json(store.edited_steps, self.model_dump_json())
         else:
-            (store.root / _FILE).unlink(missing_ok=True)
+            store.edited_steps.unlink(missing_ok=True)

@@ -28,6 +28,7 @@ class Store:
         self.tags = root / "tags.json"
         self.archive = root / "archive.json"
         self.history = root / "history.json"
+        self.edited_steps = root / "edited-steps.json"
         self.old_manifests = root / "old-manifests.json"
         self.dagster = root / "dagster"
         # Made again from the recordings when missing.
@@ -47,7 +48,15 @@ class Store:
     @property
     def records(self) -> list[Path]:
         """The JSON files at the top of the store that decide what a build makes."""
-        return [self.days, self.tags, self.archive, self.history, self.old_manifests, self.fingerprints]
+        return [
+            self.days,
+            self.tags,
+            self.archive,
+            self.history,
+            self.edited_steps,
+            self.old_manifests,
+            self.fingerprints,
+        ]
 
     def merging_in(self, scratch: Path) -> "Store":
         """The same store, for a merge that is only to be looked at, and needs no writer's turn."""
