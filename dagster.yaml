@@ -13,6 +13,10 @@ run_coordinator:
   config:
     max_concurrent_runs: 1
     dequeue_interval_seconds: 1
+# Dagster's own launcher needs a code server, whose port has no login.
+run_launcher:
+  module: playmill_assets.internals
+  class: ProcessLauncher
 # Steps write to the event log. Capturing their stdout would start two more processes a run.
 compute_logs:
   module: dagster._core.storage.noop_compute_log_manager

@@ -68,9 +68,9 @@ def merged_set(context: dg.AssetExecutionContext, pipeline: dg.ResourceParam[Tur
             context.log.warning(warning)
         yield dg.MaterializeResult(
             data_version=dg.DataVersion(lineage.merged_version(stages)),
-            metadata=metadata.of_merged_set(merged, stages.selection)
+            metadata=metadata.of_merged_set(merged, stages.selection, stages.settings.ui)
             | metadata.picture("class shares, %", chart, "png"),
-            check_results=[checks.check_splits(stages), checks.check_findings(merged.summary.findings)],
+            check_results=[checks.check_splits(stages), checks.check_findings(stages)],
         )
 
 
@@ -107,6 +107,6 @@ def label_tables(context: dg.AssetExecutionContext, pipeline: dg.ResourceParam[T
         context.log.info(f"LATEST now names {folder}.")
         yield dg.MaterializeResult(
             data_version=dg.DataVersion(lineage.dataset_version(stages, folder.name)),
-            metadata=metadata.of_version(folder),
+            metadata=metadata.of_version(folder, stages.settings.ui),
             check_results=[checks.check_shards([])],
         )

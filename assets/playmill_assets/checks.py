@@ -7,7 +7,6 @@ import dagster as dg
 from playmill.merge.merged_set import overlaps
 from playmill.model.errors import counted
 from playmill.pipeline import Pipeline
-from playmill.quality.finding import Finding
 from playmill_assets import metadata
 from playmill_assets.failures import Turn, explained
 from playmill_assets.lineage import SHARDS_CHECK, VALIDATED
@@ -51,13 +50,14 @@ def check_splits(pipeline: Pipeline) -> dg.AssetCheckResult:
     return dg.AssetCheckResult(check_name=SPLITS_ARE_DISJOINT.name, passed=not any(found.values()), metadata=found)
 
 
-def check_findings(findings: Sequence[Finding]) -> dg.AssetCheckResult:
+def check_findings(pipeline: Pipeline) -> dg.AssetCheckResult:
+    findings, link = pipeline.merged.summary.findings, metadata.review_link(pipeline.settings.ui, "findings")
     return dg.AssetCheckResult(
         check_name=RECORDINGS_LOOK_RIGHT.name,
         passed=not findings,
         severity=dg.AssetCheckSeverity.WARN,
         description=f"{counted(len(findings), 'finding')}." + " The review page plays them." * bool(findings),
-        metadata={"findings": metadata.findings_table(findings)} | metadata.review_link("findings") if findings else {},
+        metadata={"findings": metadata.findings_table(findings)} | link if findings else {},
     )
 
 

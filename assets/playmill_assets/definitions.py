@@ -1,8 +1,14 @@
-"""The code location that `workspace.yaml` names."""
+"""The code location, which `playmill ui` loads and `workspace.yaml` names."""
+
+import dagster as dg
 
 from playmill.config.source import SettingsSource
 from playmill.runtime.interpreter import tune_interpreter
 from playmill_assets.project import build_defs
 
 tune_interpreter()
-defs = build_defs(SettingsSource.from_environment())
+
+
+@dg.definitions
+def defs() -> dg.Definitions:
+    return build_defs(SettingsSource.from_environment())

@@ -16,8 +16,7 @@ from playmill.storage.store import Store
 from playmill_assets.history import silence_failed_writes
 from playmill_assets.jobs import Jobs
 from playmill_assets.runs import fail_dead_runs
-
-WORKSPACE = "workspace.yaml"
+from playmill_assets.termination import TerminationWatch
 
 
 def open_instance(store: Store) -> dg.DagsterInstance:
@@ -36,8 +35,8 @@ def open_jobs(pipeline: Pipeline) -> Iterator[Jobs]:
     """For a command, which tells each failure once, in a sentence of its own."""
     silence_failed_writes()
     try:
-        with open_instance(pipeline.store) as instance:
-            yield Jobs(instance, pipeline)
+        with open_instance(pipeline.store) as instance, TerminationWatch(instance) as watch:
+            yield Jobs(instance, pipeline, watch)
     except DBAPIError as error:
         raise PlaymillError(
             f"Dagster's history in {pipeline.store.dagster} cannot be written ({error.orig}): "
@@ -57,7 +56,6 @@ def _create(home: Path) -> None:
 
 
 def _configure(home: Path) -> None:
-    for name in ("dagster.yaml", WORKSPACE):
-        wanted, path = resources.files("playmill_assets").joinpath(name).read_bytes(), home / name
-        if not path.exists() or path.read_bytes() != wanted:
-            path.write_bytes(wanted)
+    wanted, path = resources.files("playmill_assets").joinpath("dagster.yaml").read_bytes(), home / "dagster.yaml"
+    if not path.exists() or path.read_bytes() != wanted:
+        path.write_bytes(wanted)

@@ -13,7 +13,8 @@ from playmill_assets.checks import recordings_are_valid
 from playmill_assets.launchpad import config_fields, run_config
 from playmill_assets.lineage import BUILD_ASSETS, DAY_ASSETS, RAW, VALIDATED, days_behind, is_build_behind
 from playmill_assets.partitions import set_days
-from playmill_assets.runs import JOB_TAG, UPSTREAM_TAG, process_tags
+from playmill_assets.runs import JOB_TAG, UPSTREAM_TAG, needs_a_day, process_tags
+from playmill_assets.termination import TerminationWatch
 
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 
@@ -53,8 +54,10 @@ def job_defs(pipeline: dg.ResourceDefinition) -> dg.Definitions:
 class Jobs:
     """Runs that share one writer's pipeline."""
 
-    def __init__(self, instance: dg.DagsterInstance, pipeline: Pipeline, upstream_of: str | None = None) -> None:
-        self._instance, self._pipeline = instance, pipeline
+    def __init__(
+        self, instance: dg.DagsterInstance, pipeline: Pipeline, watch: TerminationWatch, upstream_of: str | None = None
+    ) -> None:
+        self._instance, self._pipeline, self._watch = instance, pipeline, watch
         self._tags = {UPSTREAM_TAG: upstream_of} if upstream_of else {}
         self._defs = job_defs(dg.ResourceDefinition(lambda _: lambda: pipeline, config_fields()))
 
@@ -76,6 +79,8 @@ class Jobs:
 
     def make_upstream(self, steps: Collection[str], day: str | None) -> None:
         """Makes what a run of these steps consumes and does not make itself, with its checks."""
+        if not day and needs_a_day(steps):
+            raise PlaymillError("This run has no day: pick one as its partition, or materialise label_tables alone.")
         if positions := [number for number, key in enumerate(BUILD_ASSETS) if key.to_user_string() in steps]:
             if positions != list(range(positions[0], positions[-1] + 1)):
                 raise PlaymillError("tensor_shards lies between the selected assets: select it too, or only the last.")
@@ -98,10 +103,12 @@ class Jobs:
         tags = self._tags | process_tags(self._instance, run_id)
         config = _QUIET | run_config(self._pipeline.origin.overrides)  # Only recorded, for a re-execution.
         try:
-            job.execute_in_process(config, self._instance, partition_key=day, run_id=run_id, tags=tags)
+            with self._watch.watching(run_id):
+                job.execute_in_process(config, self._instance, partition_key=day, run_id=run_id, tags=tags)
         except dg.DagsterExecutionInterruptedError:
             raise KeyboardInterrupt from None
         except DagsterAssetCheckFailedError as error:
             raise PlaymillError(f"{error} `playmill ui` shows why.") from None
         except dg.Failure as failure:
             raise failure.__cause__ or PlaymillError(f"{failure.description} `playmill ui` shows why.") from None
+        self._watch.raise_if_terminated(run_id)

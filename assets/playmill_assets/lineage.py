@@ -11,10 +11,17 @@ from dagster._core.storage.asset_check_execution_record import AssetCheckExecuti
 from playmill.model.records import content_name
 from playmill.pipeline import Pipeline, WorkLeft
 from playmill.sessions.selection import Verdict
+from playmill_assets.partitions import recording_days
 
 DAY_ASSETS = RAW, VALIDATED = [dg.AssetKey(name) for name in ("raw_recordings", "validated_sessions")]
 BUILD_ASSETS = [dg.AssetKey(name) for name in ("merged_set", "tensor_shards", "label_tables")]
 SHARDS_CHECK = dg.AssetCheckKey(BUILD_ASSETS[-1], "shards_match_labels")
+_CHECKS = [
+    dg.AssetCheckKey(VALIDATED, "recordings_are_valid"),
+    dg.AssetCheckKey(BUILD_ASSETS[0], "splits_are_disjoint"),
+    dg.AssetCheckKey(BUILD_ASSETS[0], "recordings_look_right"),
+    SHARDS_CHECK,
+]
 _VERSION_TAG = "dagster/data_version"
 
 
@@ -30,7 +37,8 @@ def verdicts_version(verdicts: Sequence[Verdict]) -> str:
 
 def merged_version(pipeline: Pipeline) -> str:
     merged = pipeline.merged_so_far()
-    return content_name(verdicts_version(pipeline.selection_so_far().verdicts), merged and merged.summary.name)
+    verdicts = verdicts_version(pipeline.selection_so_far().verdicts)
+    return content_name(verdicts, merged and merged.summary.name, pipeline.settings.ui.review_url)
 
 
 def dataset_version(pipeline: Pipeline, version: str) -> str:
@@ -39,19 +47,25 @@ def dataset_version(pipeline: Pipeline, version: str) -> str:
 
 
 def days_behind(instance: dg.DagsterInstance, pipeline: Pipeline, work: WorkLeft) -> list[str]:
-    """Those with an unread recording, and those whose verdicts are no longer the ones shown."""
+    """Lists the days to ingest: those with an unread recording, and those that the graph shows wrongly."""
     shown = instance.event_log_storage.get_latest_tags_by_partition(
         VALIDATED, dg.DagsterEventType.ASSET_MATERIALIZATION, [_VERSION_TAG]
     )
-    return [
+    by_day = pipeline.selection_so_far().by_day
+    days = list(by_day)
+    failed = _days_shown_failed(instance, days)
+    behind = [
         day
-        for day, verdicts in pipeline.selection_so_far().by_day.items()
-        if day in work.days or shown.get(day, {}).get(_VERSION_TAG) != verdicts_version(verdicts)
+        for day, verdicts in by_day.items()
+        if day in work.days or day in failed or shown.get(day, {}).get(_VERSION_TAG) != verdicts_version(verdicts)
     ]
+    # An asset's page shows its last run, and Dagster cannot forget one day. Ingesting any other day replaces it.
+    is_page_wrong = any(_shown_day(instance, key) not in days or _is_shown_failed(instance, key) for key in DAY_ASSETS)
+    return behind or (days[-1:] if is_page_wrong else [])
 
 
 def is_build_behind(instance: dg.DagsterInstance, pipeline: Pipeline, work: WorkLeft) -> bool:
-    """Whether the dataset is out of date, the graph shows another, or its shards were last found to be wrong."""
+    """Tells whether the dataset is out of date or has wrong shards, or the graph shows another or a failed run."""
     if work.build != "nothing" or not (latest := pipeline.store.latest()):
         return True
     # The latest record may be of a check that a killed run only planned.
@@ -60,8 +74,38 @@ def is_build_behind(instance: dg.DagsterInstance, pipeline: Pipeline, work: Work
     )
     if any(check.status == CheckStatus.FAILED for check in finished):
         return True
+    if any(_is_shown_failed(instance, key) for key in BUILD_ASSETS) or _has_check_of_failed_run(instance):
+        return True
     published = dataset_version(pipeline, latest.name)
     return [_shown_version(instance, key) for key in BUILD_ASSETS] != [merged_version(pipeline), published, published]
+
+
+def _days_shown_failed(instance: dg.DagsterInstance, days: Sequence[str]) -> set[str]:
+    statuses = [instance.get_status_by_partition(key, days, recording_days) or {} for key in DAY_ASSETS]
+    return {day for each in statuses for day, status in each.items() if status == dg.AssetPartitionStatus.FAILED}
+
+
+def _is_shown_failed(instance: dg.DagsterInstance, key: dg.AssetKey) -> bool:
+    """Tells whether the last run that was to make the asset failed without making it."""
+    for record in instance.get_asset_records([key]):
+        made, planned = record.asset_entry.last_materialization, record.asset_entry.last_run_id
+        return planned != (made and made.run_id) and _has_failed(instance, planned)
+    return False
+
+
+def _has_check_of_failed_run(instance: dg.DagsterInstance) -> bool:
+    """The UI shows a check as failed if its run failed before it, though it never looked at the data."""
+    latest = instance.event_log_storage.get_latest_asset_check_execution_by_key(_CHECKS).values()
+    return any(check.status == CheckStatus.PLANNED and _has_failed(instance, check.run_id) for check in latest)
+
+
+def _has_failed(instance: dg.DagsterInstance, run_id: str | None) -> bool:
+    return bool(run_id and (run := instance.get_run_by_id(run_id)) and run.status == dg.DagsterRunStatus.FAILURE)
+
+
+def _shown_day(instance: dg.DagsterInstance, key: dg.AssetKey) -> str | None:
+    event = instance.get_latest_materialization_event(key)
+    return event.asset_materialization.partition if event and event.asset_materialization else None
 
 
 def _shown_version(instance: dg.DagsterInstance, key: dg.AssetKey) -> str | None:

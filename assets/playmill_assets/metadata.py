@@ -13,6 +13,7 @@ from playmill.build.labels import COLUMNS
 from playmill.build.plan import Plan
 from playmill.build.shards import ShardSet
 from playmill.captures.scan import Capture
+from playmill.config.settings import UiSettings
 from playmill.merge.merged_set import MergedSet
 from playmill.quality.finding import Finding
 from playmill.review.address import review_url
@@ -49,7 +50,7 @@ def of_sessions(verdicts: Sequence[Verdict], read: Mapping[Capture, float]) -> M
     }
 
 
-def of_merged_set(merged: MergedSet, selection: Selection) -> Metadata:
+def of_merged_set(merged: MergedSet, selection: Selection, ui: UiSettings) -> Metadata:
     summary = merged.summary
     return {
         "dagster/row_count": sum(summary.samples.values()),
@@ -58,7 +59,7 @@ def of_merged_set(merged: MergedSet, selection: Selection) -> Metadata:
         **{f"copycat accuracy, {split}": round(share, 3) for split, share in summary.copycat.items() if share},
         "findings": len(summary.findings),
         "edits": len(summary.edits),
-        **review_link("episodes"),
+        **review_link(ui, "episodes"),
         "schema": str(summary.sample_schema),
         **_status_counts(selection.verdicts),
         "verdicts": verdict_table(selection.verdicts),
@@ -79,7 +80,7 @@ def of_shards(shards: ShardSet, plan: Plan) -> Metadata:
     }
 
 
-def of_version(folder: Path) -> Metadata:
+def of_version(folder: Path, ui: UiSettings) -> Metadata:
     manifest = read_manifest(folder)
     fields = pq.read_schema(folder / manifest.splits["train"].labels.file)
     columns = [dg.TableColumn(each.name, str(each.type), COLUMNS[each.name].meaning) for each in fields]
@@ -89,7 +90,7 @@ def of_version(folder: Path) -> Metadata:
     }
     return {
         "dataset": dg.MetadataValue.path(folder),
-        **review_link("dataset"),
+        **review_link(ui, "dataset"),
         "size": decimal(manifest.bytes),
         "bytes": manifest.bytes,
         "device": device_of(manifest.shards),
@@ -101,8 +102,8 @@ def of_version(folder: Path) -> Metadata:
     }
 
 
-def review_link(tab: str) -> Metadata:
-    return {"review page": dg.MetadataValue.url(f"{review_url()}#{tab}")}
+def review_link(ui: UiSettings, tab: str) -> Metadata:
+    return {"review page": dg.MetadataValue.url(f"{ui.review_url or review_url()}#{tab}")}
 
 
 def of_workers(workers: Workers) -> Metadata:

@@ -17,8 +17,10 @@ from playmill.runtime.progress import LoggedProgress
 from playmill_assets.failures import Turn
 from playmill_assets.jobs import Jobs
 from playmill_assets.launchpad import config_fields
+from playmill_assets.partitions import DAY_TAG
 from playmill_assets.priority import lower_priority
-from playmill_assets.runs import claim_run
+from playmill_assets.runs import claim_run, steps_of
+from playmill_assets.termination import TerminationWatch
 
 
 def pipeline_resource(source: SettingsSource) -> dg.ResourceDefinition:
@@ -44,7 +46,6 @@ def _take_turn(source: SettingsSource, context: dg.InitResourceContext) -> Itera
     assert instance
     assert context.log
     assert run
-    assert run.execution_plan_snapshot_id
     claim_run(instance, run.run_id)
     by_sensor = "dagster/sensor_name" in run.tags
     if by_sensor or "dagster/schedule_name" in run.tags:
@@ -52,10 +53,13 @@ def _take_turn(source: SettingsSource, context: dg.InitResourceContext) -> Itera
     doing = f"{'the sensor' if by_sensor else 'Dagster'}'s {run.job_name} run {run.run_id[:8]}"
     settings, progress = source.load(context.resource_config), LoggedProgress(context.log.info)
     origin = source.origin(settings, context.resource_config)
-    with Pipeline.writing(settings, progress, leave_young=by_sensor, doing=doing, origin=origin) as pipeline:
+    with (
+        TerminationWatch(instance) as watch,
+        watch.watching(run.run_id),
+        Pipeline.writing(settings, progress, leave_young=by_sensor, doing=doing, origin=origin) as pipeline,
+    ):
         # Before any step, since Dagster notes the versions of a step's inputs as it starts.
-        steps = instance.get_execution_plan_snapshot(run.execution_plan_snapshot_id).step_keys_to_execute
-        Jobs(instance, pipeline, upstream_of=run.run_id).make_upstream(steps, run.tags.get("dagster/partition"))
+        Jobs(instance, pipeline, watch, run.run_id).make_upstream(steps_of(instance, run), run.tags.get(DAY_TAG))
         yield pipeline
 
 

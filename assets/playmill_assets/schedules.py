@@ -26,10 +26,7 @@ def nightly_schedule(source: SettingsSource) -> dg.ScheduleDefinition:
             return dg.RunRequest()
         return dg.SkipReason("The dataset is current.")
 
-    # Definitions that failed to load would take the sensor with them, and it is the sensor that says what is wrong.
-    nightly = NightlySettings()
-    with suppress(SettingsError):
-        nightly = checked_cron(source.nightly())
+    nightly = nightly_settings(source)
     return dg.ScheduleDefinition(
         name="nightly",
         job=build,
@@ -39,6 +36,13 @@ def nightly_schedule(source: SettingsSource) -> dg.ScheduleDefinition:
         default_status=dg.DefaultScheduleStatus.RUNNING,
         description="Brings the dataset up to date, reading whatever the sensor has not.",
     )
+
+
+def nightly_settings(source: SettingsSource) -> NightlySettings:
+    """Falls back to the defaults if the settings are wrong, so that the sensor still loads and says what is wrong."""
+    with suppress(SettingsError):
+        return checked_cron(source.nightly())
+    return NightlySettings()
 
 
 def checked_cron(nightly: NightlySettings) -> NightlySettings:

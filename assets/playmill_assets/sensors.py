@@ -18,7 +18,7 @@ from playmill_assets.jobs import build, ingest
 from playmill_assets.launchpad import run_config
 from playmill_assets.lineage import days_behind, is_build_behind
 from playmill_assets.partitions import set_days
-from playmill_assets.runs import fail_dead_runs, has_unfinished_runs, our_runs
+from playmill_assets.runs import fail_dead_runs, has_unfinished_runs, was_last_terminated
 from playmill_assets.schedules import checked_cron
 
 _MOST_TRIES = 3
@@ -93,13 +93,13 @@ def _tick(instance: dg.DagsterInstance, source: SettingsSource, cursor: Cursor) 
     _note_changes(pipeline, cursor)
     if has_unfinished_runs(instance) or pipeline.store.has_writer():
         return _Skip("Waiting for the runs in progress.")
-    if our_runs(
-        instance, dg.DagsterRunStatus.CANCELED, since=max(cursor.wanted_since, time.time() - _TRY_AGAIN_SECONDS)
-    ):
-        return _Skip("A run was terminated. The next is within an hour, or when something changes.")
+    if was_last_terminated(instance, since=max(cursor.wanted_since, time.time() - _TRY_AGAIN_SECONDS)):
+        return _Skip("A run was terminated. The next is within an hour, or when you start one or change something.")
+    # A run with wrong settings fails before it takes the store, and changes only the graph.
+    failures = instance.get_runs_count(dg.RunsFilter(statuses=[dg.DagsterRunStatus.FAILURE]))
     latest = pipeline.store.latest()
     seen = content_name(
-        cursor.wanted, pipeline.inventory.name, pipeline.store.turn(), latest, latest and latest.exists()
+        cursor.wanted, pipeline.inventory.name, pipeline.store.turn(), latest, latest and latest.exists(), failures
     )
     if seen in cursor.rest:
         return _Skip(cursor.rest[seen], lasting=True)

@@ -1,12 +1,10 @@
-"""Starts Dagster's web server and daemon on a store."""
+"""Starts the process that serves Dagster for a store, and stops it and its runs."""
 
 import os
 import signal
-import socket
 import subprocess
 import sys
 import time
-import urllib.request
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -14,15 +12,15 @@ import filelock
 import psutil
 
 from playmill.config.source import SettingsSource
-from playmill.model.errors import PlaymillError, SettingsError
+from playmill.model.errors import PlaymillError
 from playmill.pipeline import Pipeline
+from playmill.review.hosting import listen
 from playmill.storage.store import Store
-from playmill_assets.instance import WORKSPACE, open_instance
+from playmill_assets.instance import open_instance
 from playmill_assets.partitions import set_days
 from playmill_assets.schedules import checked_cron
 from playmill_assets.watch import FailureWatch
 
-_HOST = "127.0.0.1"
 _SHUTDOWN_SECONDS = 30
 _DYING_SECONDS = 5
 
@@ -33,7 +31,7 @@ def serve(
     """Serve until Ctrl-C. `on_ready` gets the address of the lineage graph, and `on_failure` a line for each."""
     pipeline = Pipeline(source.load())
     checked_cron(pipeline.settings.nightly)
-    _require_free(port)
+    listen(port).close()  # Says early if the port is taken.
     try:
         with (
             open_instance(pipeline.store) as instance,
@@ -55,19 +53,18 @@ def _run_server(
     log = store.dagster / "ui.log"
     with log.open("wb") as output:
         server = psutil.Popen(
-            [sys.executable, "-m", "dagster", "dev", "-w", WORKSPACE, "-h", _HOST, "-p", str(port)],
+            [sys.executable, "-m", "playmill_assets.host", str(port)],
             cwd=store.dagster,  # No module or .env file of the user's is picked up here.
             env=os.environ | source.to_environment() | {"DAGSTER_HOME": str(store.dagster)},
             stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=subprocess.STDOUT,
+            stdout=subprocess.PIPE,
+            stderr=output,
         )
     family: set[psutil.Process] = set()
     try:
-        while _is_running(server, family) and not _answers(port):
-            time.sleep(0.3)
-        if server.poll() is None:
-            on_ready(f"http://{_HOST}:{port}/asset-groups")
+        with server.stdout:
+            if url := server.stdout.readline().decode().strip():
+                on_ready(f"{url}asset-groups")
         while _is_running(server, family):
             failures.tell_news()
             time.sleep(1)
@@ -77,7 +74,7 @@ def _run_server(
             server.send_signal(signal.SIGINT)
         psutil.wait_procs([server], _SHUTDOWN_SECONDS)
     finally:
-        # Left alone, Dagster's daemon and runs outlive the server. Killing a run loses nothing that it has finished.
+        # Left alone, the runs outlive the server. Killing a run loses nothing that it has finished.
         for process in (server, *family):
             with suppress(psutil.NoSuchProcess):
                 process.kill()
@@ -90,18 +87,3 @@ def _is_running(server: psutil.Popen, family: set[psutil.Process]) -> bool:
     with suppress(psutil.NoSuchProcess):
         family.update(server.children(recursive=True))
     return server.poll() is None
-
-
-def _require_free(port: int) -> None:
-    with socket.socket() as probe:
-        if probe.connect_ex((_HOST, port)) == 0:
-            raise SettingsError(f"Port {port} is in use: choose another with --port.")
-
-
-def _answers(port: int) -> bool:
-    without_proxy = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    try:
-        with without_proxy.open(f"http://{_HOST}:{port}/server_info", timeout=5):
-            return True
-    except OSError:
-        return False

@@ -161,8 +161,8 @@ def test_a_changed_label_in_a_shard_fails_its_check(deployment, project):
     assert (Store(project.store).latest(), last_record(deployment.instance, "label_tables")) == (current, None)
 
 
-@pytest.mark.parametrize("name", ["dagster.yaml", "workspace.yaml"])
-def test_plain_dagster_dev_gets_the_same_files_as_playmill_ui(repository, name):
+def test_plain_dagster_dev_gets_the_same_instance_as_playmill_ui(repository):
+    name = "dagster.yaml"
     assert (repository / name).read_text() == resources.files("playmill_assets").joinpath(name).read_text()
 
 

@@ -109,16 +109,20 @@ def test_any_edited_setting_gives_new_tries(deployment, project):
     assert asked(deployment.settle()) == ["2020-04-03", "build"]
 
 
-@pytest.mark.parametrize("change", ["a file", "a setting", "an hour"])
+@pytest.mark.parametrize("change", ["a file", "a setting", "an hour", "a run"])
 def test_a_terminated_run_is_not_started_again_until_something_changes(deployment, project, monkeypatch, change):
     project.record("2020-04-03/a.npz", seed=0)
     project.record("2020-04-04/c.npz", seed=2)
     assert asked(deployment.tick().run_requests) == ["2020-04-03", "2020-04-04"]
+    queued = create_run_for_test(deployment.instance, tags=ingest.run_tags)
+    time.sleep(1)  # Dagster keeps a run's creation to the second.
     deployment.instance.report_run_canceled(create_run_for_test(deployment.instance, tags=ingest.run_tags))
-    assert deployment.run("ingest", "2020-04-04").success
+    deployment.instance.report_run_failed(queued)
     assert "was terminated" in deployment.tick().skip_message
     if change == "a file":
         project.record("2020-04-03/b.npz", seed=1)
+    elif change == "a run":
+        assert deployment.run("ingest", "2020-04-03").success
     elif change == "an hour":
         monkeypatch.setattr(time, "time", lambda now=time.time: now() + 3601)
     assert deployment.tick(seed=int(change == "a setting")).run_requests

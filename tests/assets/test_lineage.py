@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import time
 from pathlib import Path
 
 import numpy as np
@@ -176,6 +177,22 @@ def test_a_failed_check_of_the_shards_fails_each_run_until_they_are_repaired(dep
     assert invoke("verify", "--repair", *given).exit_code == 0
     deployment.settle()
     assert_graph_agrees(deployment)
+
+
+@pytest.mark.parametrize("way", ["sensor", "schedule"])
+def test_a_wrong_override_leaves_no_failure_on_the_graph(deployment, project, way):
+    WAYS[way](deployment)
+    version = Store(project.store).latest()
+    for job, day, only in (("build", None, None), ("build", None, ["tensor_shards"]), ("ingest", SECOND, None)):
+        assert deployment.settle() == []
+        failed = deployment.run(job, day, {"split": {"dev": 2.0}}, only=only)
+        assert not failed.success
+        failed_at = time.time()
+        WAYS[way](deployment)
+        assert_graph_agrees(deployment)
+        for asset in only or (FLOW[:2] if day else FLOW[2:]):
+            assert last_record(deployment.instance, asset, day).timestamp > failed_at
+    assert Store(project.store).latest() == version
 
 
 def test_a_recording_that_leaves_under_keep_missing_shows_as_archived(deployment, project):

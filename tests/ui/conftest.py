@@ -39,6 +39,12 @@ def page():
 
 
 @pytest.fixture(params=BROWSERS)
+def any_page(request):
+    with page_in(request.param) as page:
+        yield page
+
+
+@pytest.fixture(params=BROWSERS)
 def our_page(request):
     """For playmill's own page, in each browser. An error in its script fails the test."""
     from playwright.sync_api import expect

@@ -1,9 +1,11 @@
 import itertools
 import os
 import re
+import shutil
+import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import dagster as dg
 import gymnasium
@@ -14,7 +16,7 @@ from playmill.gymnasium import RecordEpisodes
 from playmill.storage.store import Store
 from playmill.versions.manifest import read_manifest
 from playmill_assets.instance import open_instance
-from support.graph import FLOW, shown
+from support.graph import FLOW, last_check, shown
 from support.recordings import save_rows, tedd_rows
 from support.servers import free_port, listening, serving, wait_for
 
@@ -31,10 +33,11 @@ def assert_graph_shows_the_flow(page, port):
 
 
 @contextmanager
-def watching(project, settings=""):
-    """`playmill ui` with a sensor that builds at once. Its terminal is the file `terminal` in the project."""
+def watching(project, settings="", build_after=0):
+    """`playmill ui` with a sensor that builds at once by default. Its terminal is the project's file `terminal`."""
     port = free_port()
-    (project.folder / "playmill.toml").write_text(f"{EAGER}\n{settings}")
+    watch = f"watch = {{ settle_seconds = 0, build_after_seconds = {build_after} }}"
+    (project.folder / "playmill.toml").write_text(f"{watch}\n{settings}")
     command = [sys.executable, "-m", "playmill_cli", "ui", "--no-browser", "--port", port]
     with (
         (project.folder / "terminal").open("w") as terminal,
@@ -60,25 +63,43 @@ def finished(instance, **filters):
     return wait_for(lambda: next((run for run in instance.get_runs(dg.RunsFilter(**filters)) if run.is_finished), None))
 
 
-def test_finished_and_terminated_runs_can_be_re_executed_beside_the_sensor(project, page):
-    project.record("2020-04-03/a.npz", seed=0)
+def slow_recipe(project):
+    """Writes `slow.py`. While the first of these files exists, a build that uses it waits, and makes the second."""
     hold, held = project.folder / "hold", project.folder / "held"
     hold.touch()
     (project.folder / "slow.py").write_text(
         "import pathlib, threading, time\n"
         "def f(frame):\n"
-        f"    if threading.current_thread().name.startswith('playmill') and pathlib.Path({str(hold)!r}).exists():\n"
+        f"    while threading.current_thread().name.startswith('playmill') and pathlib.Path({str(hold)!r}).exists():\n"
         f"        pathlib.Path({str(held)!r}).touch()\n"
-        "        time.sleep(1)\n"
+        "        time.sleep(0.1)\n"
         "    return frame"
     )
+    return hold, held
+
+
+def terminate(page, url, instance, run_id):
+    page.goto(f"{url}/runs/{run_id}")
+    page.get_by_role("button", name="Terminate").click()
+    page.get_by_role("button", name="Terminate 1 run").click()
+    wait_for(lambda: instance.get_run_by_id(run_id).status != dg.DagsterRunStatus.STARTED)
+
+
+def launch(page, config):
+    """Launches a run from the Launchpad of the page's Materialize button."""
+    page.get_by_role("button", name="Materialize").first.click(modifiers=["Shift"])
+    editor = page.get_by_role("dialog").locator(".CodeMirror").first
+    editor.evaluate("(e, text) => e.CodeMirror.setValue(text)", f"resources: {{pipeline: {{config: {config}}}}}")
+    page.get_by_role("dialog").get_by_role("button", name="Materialize").click()
+
+
+def test_finished_and_terminated_runs_can_be_re_executed_beside_the_sensor(project, page):
+    project.record("2020-04-03/a.npz", seed=0)
+    hold, held = slow_recipe(project)
     with watching(project, 'recipe = "slow.py:f"') as (url, instance):
         wait_for(held.exists)
         (build,) = instance.get_runs(dg.RunsFilter(job_name="build"))
-        page.goto(f"{url}/runs/{build.run_id}")
-        page.get_by_role("button", name="Terminate").click()
-        page.get_by_role("button", name="Terminate 1 run").click()
-        wait_for(lambda: instance.get_run_by_id(build.run_id).status != dg.DagsterRunStatus.STARTED)
+        terminate(page, url, instance, build.run_id)
         hold.unlink()
         assert finished(instance, job_name="build").status == dg.DagsterRunStatus.CANCELED
 
@@ -87,6 +108,110 @@ def test_finished_and_terminated_runs_can_be_re_executed_beside_the_sensor(proje
             page.get_by_role("button", name=re.compile("^Re-execute all")).click()
             assert finished(instance, tags={"dagster/parent_run_id": parent.run_id}).is_success
         assert len(playmill.open_dataset(project.store)) == 6
+
+
+def started(instance, **filters):
+    wanted = dg.RunsFilter(statuses=[dg.DagsterRunStatus.STARTED], **filters)
+    return wait_for(lambda: instance.get_runs(wanted))[0]
+
+
+def test_a_build_follows_once_the_sensors_terminated_ingest_is_re_executed(project, page):
+    with watching(project) as (url, instance), ExitStack() as writer:
+        project.record("2020-04-03/a.npz", seed=0)
+        # The store is taken between the sensor's request and the run's start, so that the run waits.
+        (ingest,) = wait_for(instance.get_runs)
+        writer.enter_context(Store(project.store).writing(on_wait=None))
+        started(instance)
+        terminate(page, url, instance, ingest.run_id)
+        assert finished(instance, job_name="ingest").status == dg.DagsterRunStatus.CANCELED
+        writer.close()
+        wait_for_rest(instance, saying="was terminated")
+
+        page.goto(f"{url}/runs/{ingest.run_id}")
+        page.get_by_role("button", name=re.compile("^Re-execute all")).click()
+        assert len(playmill.open_dataset(wait_for(Store(project.store).latest, seconds=90))) == 6
+
+
+@pytest.mark.parametrize("terminated", ["inner", "outer", "command"])
+def test_terminating_any_run_of_a_build_stops_it_all(project, page, terminated):
+    project.record("2020-04-03/a.npz", seed=0)
+    hold, held = slow_recipe(project)
+    with watching(project, 'recipe = "slow.py:f"', build_after=3600) as (url, instance):
+        wait_for_rest(instance, saying="Building in")
+        if terminated == "command":
+            command = subprocess.Popen([sys.executable, "-m", "playmill_cli", "run"], cwd=project.folder)
+        else:
+            page.goto(f"{url}/assets/label_tables")
+            page.get_by_role("button", name="Materialize").first.click()
+            page.get_by_role("button", name="Confirm").click()
+        try:
+            wait_for(held.exists)
+            runs = instance.get_runs(dg.RunsFilter(statuses=[dg.DagsterRunStatus.STARTED]))  # The newest is first.
+            terminate(page, url, instance, runs[-1 if terminated == "outer" else 0].run_id)
+            time.sleep(2)  # A run looks for its termination twice a second.
+        finally:
+            hold.unlink()
+        assert {finished(instance, run_ids=[run.run_id]).status for run in runs} == {dg.DagsterRunStatus.CANCELED}
+        assert terminated != "command" or command.wait(60) == 130
+        assert Store(project.store).latest() is None
+
+
+def test_the_sensor_clears_the_marks_of_a_wrong_launchpad_value(project, page):
+    project.record("2020-04-03/a.npz", seed=0)
+    with watching(project) as (url, instance):
+        wait_for_rest(instance)
+        version = Store(project.store).latest()
+        page.goto(f"{url}/assets/merged_set")
+        launch(page, "{split: {dev: 2}}")
+        finished(instance, statuses=[dg.DagsterRunStatus.FAILURE])
+        wait_for_rest(instance)
+        page.goto(f"{url}/assets/merged_set?view=checks")
+        page.get_by_text("splits_are_disjoint").first.click()
+        page.get_by_text("Looks for a sample").first.wait_for()
+        page.get_by_text(re.compile("^(Passed|Succeeded)$")).first.wait_for()
+        assert last_check(instance, "splits_are_disjoint").passed
+        assert Store(project.store).latest() == version
+
+
+def test_the_lineage_pages_launchpad_needs_no_day(project, page):
+    for seed, day in enumerate(["2020-04-03", "2020-04-04"]):
+        project.record(f"{day}/{seed}.npz", seed)
+    with watching(project) as (url, instance):
+        wait_for_rest(instance)
+        page.goto(f"{url}/asset-groups")
+        launch(page, "{dtype: float32}")
+        page.get_by_role("button", name="Confirm").click()
+        assert finished(instance, job_name="__ASSET_JOB").is_success
+        assert read_manifest(Store(project.store).latest()).settings["dtype"] == "float32"
+        assert set(playmill.open_dataset(project.store).labels["day"]) == {"2020-04-03", "2020-04-04"}
+
+
+def test_a_removed_day_leaves_the_first_two_assets_pages(project, page):
+    for seed, day in enumerate(["2020-04-03", "2020-04-04"]):
+        project.record(f"{day}/{seed}.npz", seed)
+    with watching(project) as (url, instance):
+        wait_for_rest(instance)
+        shutil.rmtree(project.captures / "2020-04-04")
+        wait_for_rest(instance)
+        for asset in FLOW[:2]:
+            page.goto(f"{url}/assets/{asset}")
+            page.get_by_text(".npz").first.wait_for()
+            assert set(re.findall(r"2020-04-0\d", page.locator("body").inner_text())) == {"2020-04-03"}
+
+
+def test_an_edited_schedule_needs_no_restart_and_reloading_keeps_the_graph(project, page):
+    project.record("2020-04-03/a.npz", seed=0)
+    with watching(project, build_after=3600) as (url, _):
+        page.goto(f"{url}/automation")
+        page.get_by_text("02:00 AM").first.wait_for()
+        with (project.folder / "playmill.toml").open("a") as settings:
+            settings.write('nightly.cron = "45 4 * * *"')
+        page.goto(f"{url}/asset-groups")
+        with page.expect_response(re.compile("ReloadWorkspace")):
+            page.get_by_role("button", name="Reload definitions").click()
+        assert_graph_shows_the_flow(page, url.rpartition(":")[2])
+        page.goto(f"{url}/automation")
+        page.get_by_text("04:45 AM").first.wait_for()
 
 
 def test_the_checks_name_each_kind_of_rejection_and_the_terminal_each_failure(project, page):
@@ -131,10 +256,7 @@ def test_an_override_from_the_launchpad_stays(project, page):
     with watching(project) as (url, instance):
         wait_for_rest(instance)
         page.goto(f"{url}/assets/label_tables")
-        page.get_by_role("button", name="Materialize").first.click(modifiers=["Shift"])
-        editor = page.locator(".CodeMirror").first
-        editor.evaluate("e => e.CodeMirror.setValue('resources: {pipeline: {config: {exclude: [b.npz]}}}')")
-        page.get_by_role("dialog").get_by_role("button", name="Materialize").click()
+        launch(page, "{exclude: [b.npz]}")
         wait_for_rest(instance, saying="built with other settings")
         wait_for_rest(instance, saying="built with other settings")
         assert set(playmill.open_dataset(project.store).labels.recording) == {"train/2020-04-03/a.npz"}

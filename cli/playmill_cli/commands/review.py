@@ -15,8 +15,9 @@ from playmill_cli.output import Output
 
 
 def serve_review(source: SettingsSource, port: int | None, output: Output, *, browser: bool) -> None:
+    from playmill.review.hosting import listen
     from playmill.review.reviewing import Reviewing
-    from playmill.review.server import listen, listen_on_usual_port, serving
+    from playmill.review.server import listen_on_usual_port, serving
 
     with listen(port) if port else listen_on_usual_port() as listener:
         reviewing = Reviewing(source, output)

@@ -1,13 +1,11 @@
 """Serves the review page on 127.0.0.1."""
 
 import socket
-import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
 import pydantic_core
-import uvicorn
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
@@ -16,11 +14,10 @@ from starlette.routing import Mount, Route
 
 from playmill.config.settings import Settings
 from playmill.model.errors import PlaymillError, SettingsError, sentence
-from playmill.review.address import DEFAULT_PORT, HOST, path_prefix, url_of
-from playmill.review.guard import Guard
+from playmill.review.address import DEFAULT_PORT, path_prefix, url_of
+from playmill.review.hosting import hosting, listen
 from playmill.review.report import as_json, page
 from playmill.review.reviewing import Reviewing
-from playmill.review.tokens import token_for
 
 _PORTS_TRIED = 20
 _HEADERS = {"x-content-type-options": "nosniff", "cache-control": "no-store"}
@@ -54,13 +51,6 @@ def _json(answer: object, status: int = 200) -> Response:
     return Response(as_json(answer), status, _HEADERS, "application/json")
 
 
-def listen(port: int) -> socket.socket:
-    try:
-        return socket.create_server((HOST, port))
-    except OSError as error:
-        raise SettingsError(f"Port {port} is in use or forbidden: choose another with --port.") from error
-
-
 def listen_on_usual_port(avoid: int | None = None) -> socket.socket:
     """Listens on the review page's usual port, or else on the next that is free, so that a restart keeps its links."""
     for port in range(DEFAULT_PORT, DEFAULT_PORT + _PORTS_TRIED):
@@ -74,12 +64,5 @@ def listen_on_usual_port(avoid: int | None = None) -> socket.socket:
 def serving(reviewing: Reviewing, listener: socket.socket, settings: Settings) -> Iterator[str]:
     """Serves the review page on a thread until the block ends, and yields the page's address."""
     url = settings.ui.review_url or url_of(listener.getsockname()[1])
-    app = Guard(review_app(reviewing, path_prefix(url)), token_for(settings.store), url)
-    server = uvicorn.Server(uvicorn.Config(app, log_config=None, log_level="error", ws="none", lifespan="off"))
-    thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
-    thread.start()
-    try:
+    with hosting(review_app(reviewing, path_prefix(url)), listener, url, settings.store):
         yield url
-    finally:
-        server.should_exit = server.force_exit = True
-        thread.join(timeout=5)

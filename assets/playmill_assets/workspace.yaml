@@ -1,4 +1,0 @@
-load_from:
-  - python_module:
-      module_name: playmill_assets.definitions
-      location_name: playmill
