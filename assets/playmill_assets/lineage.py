@@ -52,16 +52,29 @@ def days_behind(instance: dg.DagsterInstance, pipeline: Pipeline, work: WorkLeft
         VALIDATED, dg.DagsterEventType.ASSET_MATERIALIZATION, [_VERSION_TAG]
     )
     by_day = pipeline.selection_so_far().by_day
-    days = list(by_day)
-    failed = _days_shown_failed(instance, days)
     behind = [
         day
         for day, verdicts in by_day.items()
-        if day in work.days or day in failed or shown.get(day, {}).get(_VERSION_TAG) != verdicts_version(verdicts)
+        if day in work.days or shown.get(day, {}).get(_VERSION_TAG) != verdicts_version(verdicts)
     ]
+    return behind or _days_that_mend_the_pages(instance, list(by_day))
+
+
+def _days_that_mend_the_pages(instance: dg.DagsterInstance, days: list[str]) -> list[str]:
+    """Lists the days to ingest again, so that the first two assets show neither a failed run nor a removed day."""
+    has_failures = count_failed_runs(instance) > 0
+    if has_failures and (failed := _days_shown_failed(instance, days)):
+        return sorted(failed)
     # An asset's page shows its last run, and Dagster cannot forget one day. Ingesting any other day replaces it.
-    is_page_wrong = any(_shown_day(instance, key) not in days or _is_shown_failed(instance, key) for key in DAY_ASSETS)
-    return behind or (days[-1:] if is_page_wrong else [])
+    for key in DAY_ASSETS:
+        if _shown_day(instance, key) not in days or (has_failures and _is_shown_failed(instance, key)):
+            return days[-1:]
+    return []
+
+
+def count_failed_runs(instance: dg.DagsterInstance) -> int:
+    """Counting is far cheaper than looking for the marks that a failed run leaves, and most histories have none."""
+    return instance.get_runs_count(dg.RunsFilter(statuses=[dg.DagsterRunStatus.FAILURE]))
 
 
 def is_build_behind(instance: dg.DagsterInstance, pipeline: Pipeline, work: WorkLeft) -> bool:
@@ -74,7 +87,9 @@ def is_build_behind(instance: dg.DagsterInstance, pipeline: Pipeline, work: Work
     )
     if any(check.status == CheckStatus.FAILED for check in finished):
         return True
-    if any(_is_shown_failed(instance, key) for key in BUILD_ASSETS) or _has_check_of_failed_run(instance):
+    if count_failed_runs(instance) and (
+        any(_is_shown_failed(instance, key) for key in BUILD_ASSETS) or _has_check_of_failed_run(instance)
+    ):
         return True
     published = dataset_version(pipeline, latest.name)
     return [_shown_version(instance, key) for key in BUILD_ASSETS] != [merged_version(pipeline), published, published]

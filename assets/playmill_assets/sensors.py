@@ -16,7 +16,7 @@ from playmill.pipeline import Pipeline, WorkLeft
 from playmill_assets.failures import explained
 from playmill_assets.jobs import build, ingest
 from playmill_assets.launchpad import run_config
-from playmill_assets.lineage import days_behind, is_build_behind
+from playmill_assets.lineage import count_failed_runs, days_behind, is_build_behind
 from playmill_assets.partitions import set_days
 from playmill_assets.runs import fail_dead_runs, has_unfinished_runs, was_last_terminated
 from playmill_assets.schedules import checked_cron
@@ -96,7 +96,7 @@ def _tick(instance: dg.DagsterInstance, source: SettingsSource, cursor: Cursor) 
     if was_last_terminated(instance, since=max(cursor.wanted_since, time.time() - _TRY_AGAIN_SECONDS)):
         return _Skip("A run was terminated. The next is within an hour, or when you start one or change something.")
     # A run with wrong settings fails before it takes the store, and changes only the graph.
-    failures = instance.get_runs_count(dg.RunsFilter(statuses=[dg.DagsterRunStatus.FAILURE]))
+    failures = count_failed_runs(instance)
     latest = pipeline.store.latest()
     seen = content_name(
         cursor.wanted, pipeline.inventory.name, pipeline.store.turn(), latest, latest and latest.exists(), failures

@@ -55,6 +55,7 @@ def assert_graph_agrees(deployment, **settings):
 
     assert status["current"]
     assert deployment.days() == [each["day"] for each in status["days"]]
+    assert {last_record(instance, asset).partition_key for asset in FLOW[:2]} <= set(deployment.days())
     for each in status["days"]:
         files, sessions = (shown(instance, asset, each["day"]) for asset in FLOW[:2])
         assert (files["recordings"], sessions["samples"]) == (each["recordings"], each["samples"])
