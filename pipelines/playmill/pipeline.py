@@ -16,7 +16,7 @@ from playmill.build.devices import require_local_device
 from playmill.build.frames import bytes_for, compact_hints, conversions_for, convert_sessions, require_exact_colours
 from playmill.build.plan import Plan, can_append_to
 from playmill.build.publish import publish_version
-from playmill.build.room import bytes_to_write, make_room
+from playmill.build.room import bytes_to_copy, bytes_to_write, make_room
 from playmill.build.shards import ShardSet, clear_published, make_shards
 from playmill.captures.inventory import Inventory, take_inventory
 from playmill.captures.scan import Capture
@@ -281,7 +281,10 @@ class Pipeline:
         return self._merged
 
     def selection_with_warnings(self, *, with_old_moves: bool = False) -> Selection:
-        """With the audits' findings, and what the merge and the recipe have to say. A move is news only once."""
+        """Returns the selection with the audits' findings, and the warnings of the merge and the recipe.
+
+        Split changes are reported only in the build that makes them, unless `with_old_moves` asks for them.
+        """
         selection = self.selection_so_far()
         if not (merged := self.merged_so_far()):
             return selection
@@ -306,7 +309,8 @@ class Pipeline:
         chosen, base = self._recipe_for(selection.schema), self._append_base(selection.schema)
         merging, sharding = MergeSettings.of(self.settings), ShardSettings.of(self.settings)
         shards = bytes_to_write(selection.recordings, chosen, base.manifest if base else None, merging, sharding)
-        return shards + bytes_for(self.store, self._conversions(), self.settings.worker_count).written
+        copies = bytes_to_copy(self.store, selection.recordings, self.edits, merging, sharding)
+        return shards + copies + bytes_for(self.store, self._conversions(), self.settings.worker_count).written
 
     def _read(self, captures: list[Capture], description: str) -> dict[Capture, float]:
         assert self._is_writer, "this stage, and each after it, needs Pipeline.writing"
@@ -350,7 +354,7 @@ class Pipeline:
         return as_stored(schema, ShardSettings.of(self.settings))
 
     def _require_fit(self, schema: Schema) -> None:
-        """A misfit is told before any work."""
+        """Raises early if the recipe does not fit the schema."""
         try:
             (chosen := self._recipe_for(schema)).fit(self._as_stored(schema))
         except SettingsError as error:

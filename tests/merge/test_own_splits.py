@@ -99,12 +99,12 @@ def test_of_a_folders_pin_and_a_files_own_the_more_held_out_wins(project, folder
     assert ("beats the pin of its folder" in warnings_of(project)) == (folder == "train")
 
 
-def test_a_store_from_before_masks_were_read_reads_only_the_files_that_have_them(project, monkeypatch):
+def test_a_store_from_before_masks_were_read_reads_its_hdf5_files_again(project, monkeypatch):
     write_robomimic(project.captures / "masked.hdf5", train=all_but(2), valid=[2])
     write_robomimic(project.captures / "plain.hdf5", first=100)
     with monkeypatch.context() as earlier_release:
         earlier_release.setattr("playmill.formats.layout.reading.read_pins", lambda *_: None)
-        earlier_release.setattr("playmill.sessions.session.Session.lacks_pins_of", lambda *_: False)
+        earlier_release.setattr("playmill.sessions.session.Session.lacks_pins", False)
         assert held_out(project) == [[], []]
     before = {file: file.stat().st_ino for file in project.store.glob("sessions/*/rows.bin")}
     for number, file in enumerate(before):
@@ -112,7 +112,7 @@ def test_a_store_from_before_masks_were_read_reads_only_the_files_that_have_them
 
     assert "1 episode left train for dev" in warnings_of(project, split={"dev": 0, "test": 0})
     assert held_out(project) == [[2], []]
-    assert sum(file.stat().st_ino != inode for file, inode in before.items()) == 1
+    assert sum(file.stat().st_ino != inode for file, inode in before.items()) == 2
     assert Pipeline(project.settings(split={"dev": 0, "test": 0})).work_left().build == "nothing"
 
 

@@ -256,3 +256,12 @@ def test_the_first_build_on_an_old_store_protects_its_records_too(project, cli, 
     assert cli("verify").exit_code == 0
     flip_digit_after(file, b'"first"' if name == "tags.json" else b'"content"')
     assert str(file) in cli("verify", "--json").answer["damaged"]
+
+
+@pytest.mark.parametrize("bit", [0, 7, 8 * 20 + 6])
+def test_a_flipped_pointer_to_the_current_version_is_named_and_repaired(built, cli, bit):
+    pointer, version = built.store / "datasets/LATEST", playmill.open_dataset(built.store).path
+    flip(pointer, bit)
+    assert cli("verify", "--json").answer["damaged"] == [str(pointer)]
+    assert cli("verify", "--repair").exit_code == 0
+    assert playmill.open_dataset(built.store).path == version

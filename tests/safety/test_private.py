@@ -10,6 +10,7 @@ import pytest
 import playmill
 from compact.pictures import SHAPE, as_jpeg, filmed, from_jpeg, unpacked
 from formats.writers import write
+from playmill.pipeline import Pipeline
 from support.editing import table, write_edits
 from support.project import read_samples
 from support.recordings import save_rows, tedd_rows
@@ -165,7 +166,7 @@ def test_a_push_of_a_release_2_version_has_no_cut_frame_and_no_note(project, cli
     ("file", "text", "named"),
     [
         ("edits.toml", table(recording="2.npz", rows=[0, 5]), "2.npz"),
-        ("playmill.toml", "recipe.mask = [0, 9, 0, 7]", "[0, 9, 0, 7]"),
+        ("playmill.toml", "recipe.mask = [0, 9, 0, 7]", "mask of frames"),
     ],
 )
 def test_a_cut_or_mask_that_has_not_been_built_yet_stops_the_sharing(recorded, cli, command, file, text, named):
@@ -178,3 +179,32 @@ def test_a_cut_or_mask_that_has_not_been_built_yet_stops_the_sharing(recorded, c
     assert (by_name.exit_code, named in by_name.stderr) == (0, True)
     recorded.build()
     assert cli(*(each.format(f"{out}-again") for each in command)).exit_code == 0
+
+
+@pytest.mark.parametrize(("path", "code"), [("elsewhere/2.npz", 1), ("deleted.npz", 0)])
+def test_a_cut_that_missed_its_recording_stops_a_push(recorded, cli, path, code):
+    write_edits(recorded, table(recording=path, rows=[0, 5]))
+    recorded.build(**PIXELS)
+    assert cli("push", f"file://{recorded.folder}/pushed").exit_code == code
+
+
+def test_each_camera_is_held_to_its_own_mask(project, cli):
+    cameras = {"observations/left": filmed(0), "observations/right": filmed(1)}
+    project.record_arrays("a.npz", actions=np.arange(6) % 3, **cameras)
+    settings, first = project.folder / "playmill.toml", 'storage = "raw"\nrecipe.mask = [0, 9, 0, 7]\n'
+    settings.write_text(first + "recipes.frames.right.scale = 1\n")
+    data = playmill.open_dataset(project.build())
+    with pytest.raises(ValueError, match="mask"):
+        data.batches(2, augment=playmill.Augment(flip=1, swap=[("frames", "frames.right")]))
+    assert cli("push", f"file://{project.folder}/pushed").exit_code == 0
+    settings.write_text(first + "recipes.frames.right.mask = [0, 9, 0, 7]\n")
+    refused = cli("push", f"file://{project.folder}/pushed")
+    assert (refused.exit_code, "mask of frames.right" in refused.stderr) == (1, True)
+
+
+def test_the_size_of_the_next_build_counts_the_copies_that_a_cut_needs(recorded):
+    recorded.build(storage="raw", **PIXELS)
+    before = Pipeline(recorded.settings(storage="raw", **PIXELS)).bytes_to_write()
+    with (recorded.folder / "edits.toml").open("a") as edits:
+        edits.write(table(recording="2.npz", rows=[0, 1]))
+    assert Pipeline(recorded.settings(storage="raw", **PIXELS)).bytes_to_write() - before == filmed(2, 12).nbytes

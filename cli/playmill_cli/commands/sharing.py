@@ -43,8 +43,8 @@ def _version_to_share(name: str | None, settings: Settings, output: Output) -> P
     """Refuses a version that lacks one of the user's cuts or masks, unless the user asked for it by name."""
     version = find_version(settings.store, name)
     if lacking := not_yet_left_out(read_manifest(version), settings):
-        fact = f"The version {version.name} was built without {listed(lacking, 3)}"
+        fact = f"The version {version.name} does not apply {listed(lacking, 3)}"
         if name is None:
-            raise PlaymillError(f"{fact}. Run `playmill run` first, or name it with --version to share it as it is.")
+            raise PlaymillError(f"{fact}. Run `playmill run` and heed its warnings, or share it anyway with --version.")
         output.note(f"{fact}, and is shared as it is.", "yellow")
     return version

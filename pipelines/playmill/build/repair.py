@@ -38,7 +38,7 @@ from playmill.storage.forms import EXACT, LOSSLESS, PLAIN, Form, forms_for
 from playmill.storage.store import Store
 from playmill.tables.npy import save_columns
 from playmill.versions.checksums import CHECKSUMS, check_file, with_block_checksums
-from playmill.versions.manifest import MANIFEST, Manifest, Version, versions
+from playmill.versions.manifest import MANIFEST, Manifest, Version, last_published, make_latest, versions
 from playmill.versions.served import write_frame_file
 from playmill.versions.verify import Verified
 
@@ -58,6 +58,9 @@ class Repair:
         if not self._checksums:  # A damaged record of the store's has hidden the lists of files.
             self._say_what_is_left()
             return
+        if self._store.latest_pointer in self._damaged and (last := last_published(self._store)):
+            make_latest(self._store, last.name)
+            self._damaged.remove(self._store.latest_pointer)
         self._copy_from_twins()
         self._make_from_exact_siblings()
         self._mend_sessions()

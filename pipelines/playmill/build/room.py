@@ -12,14 +12,16 @@ from playmill.build.plan import Plan, can_append_to, stored_tensors, tensors_of
 from playmill.captures.paths import pinned_split
 from playmill.config.settings import usable_cores
 from playmill.config.stages import Encoding, MergeSettings
+from playmill.edits.file import Edit
 from playmill.model.errors import PlaymillError
 from playmill.model.names import SPLITS
 from playmill.recipes.choose import ChosenRecipe
 from playmill.sessions.selection import Selected
 from playmill.sessions.session import Session, find_session
-from playmill.storage.forms import as_stored
+from playmill.storage.forms import EXACT, as_stored, forms_for
+from playmill.storage.store import Store
 from playmill.versions import retention
-from playmill.versions.manifest import Manifest, Version, versions
+from playmill.versions.manifest import FORMAT, Manifest, Version, latest_version, versions
 from playmill.versions.tensor_file import sample_bytes
 
 _LABEL_ROW_BYTES = 72
@@ -104,3 +106,27 @@ def bytes_to_write(
         rewritten = sum(sorted(shard_samples, reverse=True)[: sum(shard_samples) - kept])
         count -= max(0, kept - rewritten)
     return count * sample_bytes(stored_tensors(tensors, schema, encoding.storage))
+
+
+def bytes_to_copy(
+    store: Store, selected: Sequence[Selected], edits: Sequence[Edit], merging: MergeSettings, encoding: Encoding
+) -> int:
+    """Returns the size of the frame files that a raw or compact build may copy, to leave some of their frames out."""
+    if encoding.storage == "normalized":
+        return 0
+    cuts, latest = {edit for edit in edits if edit.decision == "cut"}, latest_version(store)
+    settled = set()
+    if latest and latest.manifest.format == FORMAT and latest.manifest.merge_settings == merging:
+        changed = {cut.recording for cut in cuts ^ {e.as_written for e in latest.manifest.edits if e.decision == "cut"}}
+        is_same_form = latest.manifest.shard_settings.storage == encoding.storage
+        settled = {each.session for each in latest.manifest.sources if is_same_form and each.path not in changed}
+    with_cuts = {cut.recording for cut in cuts}
+    files = [
+        store.sessions / session.name / name
+        for path, _, session in selected
+        if session.name not in settled
+        and (merging.drop or path in with_cuts or session.tallies[session.timing(merging.action_timing)].without_class)
+        for image in session.sample_schema.images
+        if (name := session.file_in(image, (*forms_for(image, encoding), *EXACT)))
+    ]
+    return sum(file.stat().st_size for file in files if file.exists())

@@ -6,7 +6,7 @@ import re
 import zoneinfo
 from fractions import Fraction
 from pathlib import Path
-from typing import Annotated, Literal, Self, cast
+from typing import Annotated, Literal, Self
 
 import pydantic
 from pydantic import Field
@@ -236,11 +236,6 @@ class OwnRecipe(Section):
         pydantic.PositiveFloat | tuple[pydantic.PositiveFloat, ...] | Literal["train"],
         _explained('give a number above 0, one for each channel, or "train"'),
     ] = Field(default=1.0, description='What to divide by, or "train".', examples=["train"])
-
-    @property
-    def masks(self) -> tuple[Box, ...]:
-        """`mask` as a list of boxes, also where it was given as one box."""
-        return cast(tuple[Box, ...], self.mask if not self.mask or isinstance(self.mask[0], tuple) else (self.mask,))
 
 
 RecipeChoice = Annotated[

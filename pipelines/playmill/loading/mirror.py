@@ -12,6 +12,7 @@ from playmill.model.schema import Schema
 from playmill.recipes.actions import ControlRange, scaled, unscaled
 from playmill.tables.columns import Array, Columns
 from playmill.versions.manifest import Manifest
+from playmill.versions.masks import masked_pixels
 
 _IMAGES = "images"
 _MOST_CHOICES = 1000
@@ -41,9 +42,12 @@ class Mirror:
         self._signs = np.array([-1 if name in (*(negate or ()), *known.negate) else 1 for name in controls])
         self._orders = _orders([*pairs, *known.swap], _places(schema, class_names, self._branches))
         partners = {one: schema.images[at] for one, at in zip(schema.images, self._orders[_IMAGES], strict=True)}
+        masks = masked_pixels(manifest)
         for one, other in partners.items():
             if (one.shape, one.dtype) != (other.shape, other.dtype):
                 raise ValueError(f"swap needs images that were recorded alike, and not {one} and {other}.")
+            if not np.array_equal(masks.get(one.name, False), masks.get(other.name, False)):
+                raise ValueError(f"swap would show what a mask hides: give {one.name} and {other.name} the same mask.")
         self.partners = {one.name: other.name for one, other in partners.items()}
         """By image, the one whose frames it shows in a mirrored sample."""
 

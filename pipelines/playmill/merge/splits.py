@@ -85,7 +85,7 @@ def assign_splits(
         splits[dealt] = _deal(group, settings, memory.settings, were_resorted=were_resorted)
     splits = splits[kin.family]
 
-    # A family that was too alone to be dealt goes to train for now, and is not held to that.
+    # With fewer than three families, all go to train for now, and are dealt once there are more.
     in_version, published = mask_at(len(everyone), entries[episodes[STEPS] > 0]), np.maximum(splits, TRAIN)
     moves = [
         *move_warnings(ledger, kin, in_version, published, np.where(in_store < 0, memory.in_file, UNPLACED)),

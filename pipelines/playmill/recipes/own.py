@@ -60,13 +60,14 @@ def for_images(own: OwnRecipe, frames: Tensor, measured: Statistics | None) -> I
     channels = _channels(own, frames)
     grey = _GREYS.get(own.channels)
     numbers = arithmetic(own, frames, 1 if grey else len(channels), measured)
+    masks = own.mask if not own.mask or isinstance(own.mask[0], tuple) else (own.mask,)
     return ImageRecipe(
         (lambda total, _: numbers(total / grey.total)) if grey else numbers,
         channels,
         mix=grey,
         line=None if grey else numbers.line,
         takes_floats=True,
-        masks=tuple(box_within(frames, "recipe.mask", mask) for mask in own.masks),
+        masks=tuple(box_within(frames, "recipe.mask", mask) for mask in masks),
         crop=box_within(frames, "recipe.crop", own.crop) if own.crop else None,
         stride=own.stride if isinstance(own.stride, tuple) else (own.stride, own.stride),
         resize=own.resize,

@@ -92,7 +92,7 @@ def ingest(store: Store, settings: ReadSettings, capture: Capture, advance: Adva
             outcome = read(source, fingerprint, folder, advance, settings)
             if _is_unfinished(capture, outcome):
                 return STILL_WRITING
-            _keep(store, outcome, folder, capture.location, settings)
+            _keep(store, outcome, folder, settings)
         return Stored(fingerprint, outcome.name)
     except MissingPackageError as error:
         return Postponed(str(error))
@@ -107,7 +107,7 @@ def _is_unfinished(capture: Capture, outcome: Session | Refusal) -> bool:
     return (broken and capture.young) or capture.has_changed()
 
 
-def _keep(store: Store, outcome: Session | Refusal, folder: Path, recording: Path, encoding: Encoding) -> None:
+def _keep(store: Store, outcome: Session | Refusal, folder: Path, encoding: Encoding) -> None:
     if isinstance(outcome, Refusal):
         for unfinished in folder.iterdir():
             unfinished.unlink()
@@ -115,7 +115,7 @@ def _keep(store: Store, outcome: Session | Refusal, folder: Path, recording: Pat
     destination = store.sessions / outcome.name
     # What is in the way has lost its summary, lacks pixels or pins, or is a refusal that no longer stands.
     is_in_the_way, found = destination.exists(), find_session(store, outcome.name)
-    is_complete = isinstance(found, Session) and found.can_give(encoding) and not found.lacks_pins_of(recording)
+    is_complete = isinstance(found, Session) and found.can_give(encoding) and not found.lacks_pins
     if is_in_the_way and not is_complete and found != outcome:
         with suppress(FileNotFoundError):  # A copy of the file is clearing it too.
             store.discard(destination)

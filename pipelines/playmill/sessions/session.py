@@ -18,8 +18,6 @@ from playmill.captures.inventory import Fingerprint
 from playmill.config.settings import CompactSettings, Timing
 from playmill.config.stages import Encoding, ReadSettings
 from playmill.formats.arrays import HDF5
-from playmill.formats.containers.hdf5 import has_group
-from playmill.formats.layout.pins import MASKS
 from playmill.formats.reader import Conventions
 from playmill.formats.registry import readers
 from playmill.model.errors import PlaymillError
@@ -162,12 +160,10 @@ class Session(Record):
         images = self.sample_schema.images
         return all(self.file_in(each, EXACT) or self.file_in(each, forms_for(each, encoding)) for each in images)
 
-    def lacks_pins_of(self, recording: Path) -> bool:
-        """Whether an earlier release read this recording, and passed over the masks that give its splits."""
-        try:
-            return self.pins is None and self.format == HDF5.name and has_group(recording, MASKS)
-        except OSError:  # Reading it again reports the fault.
-            return True
+    @property
+    def lacks_pins(self) -> bool:
+        """Whether store format 2 read this HDF5 file, and so passed over any masks that give its splits."""
+        return self.pins is None and self.format == HDF5.name
 
     def timing(self, action_timing: Timing | None) -> Timing:
         return (action_timing or self.conventions.timing) if self.sample_schema.timeline else "same"
@@ -242,7 +238,7 @@ class SessionNames:
             found = self._if_standing(store, name)
             if found and (isinstance(found, Refusal) or not can_be_read):
                 return found
-            if isinstance(found, Session) and found.can_give(self._settings) and not found.lacks_pins_of(location):
+            if isinstance(found, Session) and found.can_give(self._settings) and not found.lacks_pins:
                 return found
         return self._if_standing(store, self.at_place(fingerprint, location))
 

@@ -266,6 +266,12 @@ def latest_version(store: Store) -> Version | None:
     return None
 
 
+def last_published(store: Store) -> Path | None:
+    """Returns the version that LATEST should name, going by the store's history."""
+    turns = read_json(store.history, dict[str, int])
+    return store.datasets / max(turns, key=turns.__getitem__) if turns else None
+
+
 def make_latest(store: Store, version: str) -> None:
     turns = {
         name: turn

@@ -17,11 +17,11 @@ from playmill.runtime.progress import Advance, Progress
 from playmill.runtime.threads import run_tasks
 from playmill.storage.object_store import ObjectStore
 from playmill.storage.store import LATEST
+from playmill.versions.checksums import check_file
 from playmill.versions.manifest import MANIFEST, FrameFile, Manifest, StoredFile, Version, manifest_bytes, read_manifest
 from playmill.versions.places import require_place_for_pushes
 from playmill.versions.retention import hold_open
 from playmill.versions.shareable import Shareable
-from playmill.versions.verify import require_checksum
 
 _File = TypeVar("_File", bound=StoredFile)
 
@@ -42,7 +42,7 @@ def push(version: Path, tags: Sequence[str], remote: ObjectStore, progress: Prog
 
     def send_stored(files: Sequence[StoredFile], advance: Advance) -> None:
         for file in files:
-            require_checksum(version, file, lambda _: advance(0))
+            check_file(version / file.file, file.xxh3_128, lambda _: advance(0))
         send(files, version)
         advance(sum(file.bytes for file in files))
 

@@ -1,10 +1,12 @@
 """Prepares a version for other people: without notes, masked pixels, or frames that it does not serve."""
 
-from collections.abc import Iterable
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 from playmill.config.settings import OwnRecipe, Settings
+from playmill.config.stages import RecipeSettings
 from playmill.edits.file import read_edits, without_notes
+from playmill.model.errors import SettingsError
+from playmill.recipes.choose import choose_recipe
 from playmill.runtime.progress import Advance
 from playmill.storage.frames import open_frames
 from playmill.versions.checksums import CHECKSUMS, check_file, checked_path, read_block_checksums, with_block_checksums
@@ -51,19 +53,34 @@ class Shareable:
 
 
 def not_yet_left_out(manifest: Manifest, settings: Settings) -> list[str]:
-    """Names the user's cuts and masks that a version was built without, and so would give away."""
-    built_cuts = {(each.recording, each.rows, each.episode) for each in manifest.edits if each.decision == "cut"}
+    """Names the user's cuts and masks that a version does not apply, so that it may give away what they cover.
+
+    A cut that matched nothing counts if the version has a recording of that file name. Otherwise that has gone.
+    """
+    names = {_file_name(source.path) for source in manifest.sources}
+    built = [edit for edit in manifest.edits if edit.decision == "cut"]
+    applied = {(e.recording, e.rows, e.episode) for e in built if e.found or _file_name(e.recording or "") not in names}
     cuts = (edit for edit in read_edits(settings.edits) if edit.decision == "cut")
-    built_masks = _boxes(each.own for each in (manifest.recipe, *manifest.recipe.others.values()))
-    masks = _boxes((settings.recipe, *settings.recipes.values()))
     return [
-        *(f"the {cut}" for cut in cuts if (cut.recording, cut.rows, cut.episode) not in built_cuts),
-        *(f"the mask {list(box)}" for box in sorted(masks - built_masks)),
+        *(f"the {cut}" for cut in cuts if (cut.recording, cut.rows, cut.episode) not in applied),
+        *(f"the mask of {image}" for image in _images_masked_since(manifest, settings)),
     ]
 
 
-def _boxes(recipes: Iterable[object]) -> set[tuple[int, ...]]:
-    return {box for recipe in recipes if isinstance(recipe, OwnRecipe) for box in recipe.masks}
+def _file_name(path: str) -> str:
+    return PureWindowsPath(path).name.casefold()  # This class takes both kinds of slash.
+
+
+def _images_masked_since(manifest: Manifest, settings: Settings) -> list[str]:
+    """Returns the images in which the settings mask a pixel that the version's own recipe does not."""
+    if not any(isinstance(each, OwnRecipe) and each.mask for each in (settings.recipe, *settings.recipes.values())):
+        return []
+    try:
+        recipe = choose_recipe(manifest.stored_schema, RecipeSettings.of(settings)).record
+        wanted, built = masked_pixels(manifest.model_copy(update={"recipe": recipe})), masked_pixels(manifest)
+    except SettingsError:  # The settings are for other images than this version has.
+        return [image.name for image in manifest.stored_schema.images]
+    return [image for image, mask in wanted.items() if image not in built or (mask & ~built[image]).any()]
 
 
 def _served_files(version: Version) -> list[FrameFile]:

@@ -2,7 +2,6 @@
 
 import re
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,7 +15,8 @@ from playmill.sessions.archive import Archive
 from playmill.sessions.session import SUMMARY, Session, find_session
 from playmill.storage.files import read_json
 from playmill.storage.store import Store
-from playmill.versions.manifest import MANIFEST, StoredFile, read_manifest, versions
+from playmill.versions.checksums import check_file
+from playmill.versions.manifest import MANIFEST, last_published, read_manifest, versions
 from playmill.versions.tags import read_tags
 
 CONTENT_NAME = re.compile(r"[0-9a-f]{20}")
@@ -51,15 +51,10 @@ def verify(store: Store, workers: int, progress: Progress) -> Verified:
 
 
 def require_sound(version: Path, split: str, workers: int, progress: Progress) -> None:
-    """For an export, which has no checksums that could show the damage later."""
+    """Checks all that a split needs before an export, whose files have no checksums to show the damage later."""
     files = read_manifest(version).files_of(split)
     with progress.task("Checking", sum(file.bytes for file in files)) as advance:
-        run_tasks(partial(require_checksum, version), files, workers, advance)
-
-
-def require_checksum(version: Path, file: StoredFile, advance: Advance) -> None:
-    if _checksum(version / file.file, advance) != file.xxh3_128:
-        raise DamagedFileError(version / file.file)
+        run_tasks(lambda file, report: check_file(version / file.file, file.xxh3_128, report), files, workers, advance)
 
 
 def _checksums(store: Store) -> tuple[dict[Path, str], list[Path]]:
@@ -85,7 +80,7 @@ def _listed_files(store: Store) -> tuple[dict[Path, str], list[Path]]:
     expected = {folder / file.file: file.xxh3_128 for folder, manifest in published.items() for file in manifest.files}
     promised = {latest, *named_folders(store.datasets), *(store.datasets / name for name in read_tags(store).values())}
     unreadable = [folder / MANIFEST for folder in promised - published.keys() if folder]
-    if latest and not CONTENT_NAME.fullmatch(latest.name) and latest not in published:
+    if latest and not latest.exists() and (last := last_published(store)) and last != latest and last in published:
         unreadable[unreadable.index(latest / MANIFEST)] = store.latest_pointer
     for folder in named_folders(store.sessions):
         try:

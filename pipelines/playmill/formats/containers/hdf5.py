@@ -51,14 +51,6 @@ def open_hdf5(path: Path, limits: Limits) -> Iterator[Members]:
         yield members | {name: _elsewhere(name, (), limits) for name in links}
 
 
-def has_group(path: Path, name: str) -> bool:
-    """Looks at the top of the file, without listing its datasets."""
-    import h5py
-
-    with h5py.File(path, "r") as file:
-        return file.get(name, getclass=True, getlink=True) is h5py.HardLink and isinstance(file[name], h5py.Group)
-
-
 def _member(file: Any, key: str | bytes, dataset: Any, limits: Limits) -> Member:
     import h5py
 
