@@ -38,12 +38,6 @@ def heed_ctrl_c():
     signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
-def sign_in(browser, link):
-    page = browser.new_page()
-    page.goto(link, wait_until="commit")
-    page.close()
-
-
 @contextmanager
 def serving(command, port, *, signing_in=True, **options):
     """Run a server until the block ends, and check that Ctrl-C leaves none of its processes.
@@ -63,7 +57,7 @@ def serving(command, port, *, signing_in=True, **options):
         wait_for(lambda: is_ready() or server.poll() is not None)
         assert server.poll() is None, "the server stopped"
         for browser in USERS_BROWSERS if signing_in and server.links else []:
-            sign_in(browser, server.links[0])
+            browser.request.get(server.links[0], max_redirects=0)  # This shares the browser's cookies.
         yield server
 
 
