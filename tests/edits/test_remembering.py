@@ -7,6 +7,8 @@ import shutil
 import numpy as np
 import pytest
 
+from playmill.edits.file import Edit
+from playmill.edits.placing import Placer
 from playmill.pipeline import Pipeline
 from support.editing import game, joined, part, play, rows_of, table, write_edits
 
@@ -139,3 +141,23 @@ def test_placing_reads_no_file_again_for_each_cut_and_its_work_is_linear(project
     (few_calls, few_reads), (calls, reads) = (work_of_status(project, cuts, trimmed) for cuts in (50, 200))
     assert 0 < reads == few_reads
     assert calls < 4.5 * few_calls
+
+
+def work_of_lost_page_cuts(project, count):
+    """Counts the function calls that a new store makes to look for cuts whose episodes all open alike, and are gone."""
+    shutil.rmtree(project.store, ignore_errors=True)
+    project.record_arrays("kept.npz", **joined(*(game(n, 50) for n in range(count))))
+    project.record_arrays("gone.npz", **joined(*(game(count + n, 50 + n) for n in range(count))))
+    with Pipeline.writing(project.settings()) as pipeline:
+        placer = Placer(pipeline.store, pipeline.selection.recordings)
+    cuts = [placer.marked(Edit(decision="cut", recording="gone.npz", episode=n)) for n in range(count)]
+    write_edits(project, *(table(**each.model_dump(exclude_none=True)) for each in cuts))
+    (project.captures / "gone.npz").unlink()
+    with cProfile.Profile() as profile:
+        Pipeline(project.settings()).merged_so_far()
+    return pstats.Stats(profile).total_calls
+
+
+def test_looking_for_lost_cuts_is_linear_in_a_game_with_a_fixed_opening(project):
+    few, many = (work_of_lost_page_cuts(project, count) for count in (50, 200))
+    assert many < 4.5 * few

@@ -216,6 +216,12 @@ class Take:
     stop: int
     cut: set = field(default_factory=set)
     is_cut_whole: bool = False
+    may_be_cut: set = field(default_factory=set)
+    """The steps that a hand-written cut may as well have been written for."""
+    altered: frozenset = frozenset()
+
+    def copy(self, stop):
+        return Take(self.play, self.start, stop, altered=self.altered)
 
 
 @dataclass(eq=False)
@@ -232,14 +238,16 @@ class File:
 class CutFolder:
     """Recordings that a user cuts, copies and changes.
 
-    Content cannot decide three cases, so they are left out. Between two builds a play meets one change at most, since
+    Content cannot decide four cases, so they are left out. Between two builds a play meets one change at most, since
     copying an episode and deleting it is just like moving it. No two aborted episodes are equal. And only an aborted
-    episode or a short copy ends within the opening, and neither of those grows.
+    episode or a short copy ends within the opening, and neither of those grows. Only a play that was never copied is
+    altered, since two copies that part ways are just like two games with a longer opening.
     """
 
     def __init__(self, project, seed):
         self.project, self.random, self.numbers = project, random.Random(seed), itertools.count()
         self.files, self.deleted, self.removed, self.written, self.tables = {}, {}, [], {}, set()
+        self.copied, self.built, self.in_doubt = set(), {}, []
         self.short_lengths = self.random.sample(range(3, OPENING), OPENING - 3)
         self.files["kept.npz"] = self.new_file([self.new_take(), self.new_take()])
         for _ in range(3):
@@ -298,6 +306,20 @@ class CutFolder:
             take.start = self.random.choice([take.start, 0, self.random.randint(0, 25)])
             take.stop = self.random.choice([take.stop, self.random.randint(35, 80)])
 
+    def alter_a_step(self, path, file):
+        for take in self._alterable(file):
+            take.altered ^= {self.random.choice([take.stop - 1, self.random.randrange(36, take.stop)])}
+
+    def rewrite_the_tail(self, path, file):
+        """Leaves the first cut step as it is, since a cut whose own steps have all changed is rightly lost."""
+        for take in self._alterable(file):
+            first_cut = min((step for step in take.cut if step >= take.start), default=0)
+            if first_cut < take.stop - 1 and not take.altered:
+                take.altered = frozenset(range(self.random.randrange(max(36, first_cut + 1), take.stop), take.stop))
+
+    def _alterable(self, file):
+        return [each for each in file.takes if each.stop >= 45 and each.start == 0 and each.play not in self.copied]
+
     def reorder(self, path, file):
         self.random.shuffle(file.takes)
 
@@ -307,13 +329,15 @@ class CutFolder:
             file.takes, self.files[self.new_path()] = file.takes[:at], self.new_file(file.takes[at:])
 
     def copy(self, path, file):
-        self.files[self.new_path()] = self.new_file([Take(each.play, each.start, each.stop) for each in file.takes])
+        self.files[self.new_path()] = self.new_file([each.copy(each.stop) for each in file.takes])
+        self.copied |= {each.play for each in file.takes}
 
     def copy_a_start(self, path, file):
         take = self.random.choice(file.takes)
         if take.start == 0 and take.stop >= 35:
             stop = self.short_lengths.pop() if self.short_lengths and self.random.random() < 0.3 else 35
-            self.files[self.new_path()] = self.new_file([Take(take.play, 0, stop)])
+            self.files[self.new_path()] = self.new_file([take.copy(stop)])
+            self.copied.add(take.play)
 
     def rename(self, path, file):
         self.files[self.new_path()] = self.files.pop(path)
@@ -339,6 +363,7 @@ class CutFolder:
     CHANGES = (
         *(record, record_over, add_episode, replace_episode, remove_episode, move_ends, move_ends, move_ends),
         *(reorder, split, copy, copy_a_start, copy_a_start, rename, delete, delete, *WITH_OTHERS),
+        *(alter_a_step, alter_a_step, rewrite_the_tail, rewrite_the_tail),
     )
 
     def cut(self, placer=None):
@@ -357,6 +382,8 @@ class CutFolder:
         print("on the page" if placer else "by hand", path, scope)
         edit = Edit(decision="cut", recording=path, **scope)
         add_edit(placer.marked(edit) if placer else edit, self.project.settings())
+        if not placer and self.built.get(path) != self.written[path]:
+            self.in_doubt.append((path, scope, self.built.get(path), len(rows)))
         for take, step in rows[start:stop] if "rows" in scope else ():
             take.cut.add(step)
         file.takes[number].is_cut_whole |= "episode" in scope
@@ -377,7 +404,7 @@ class CutFolder:
     def write(self):
         self._spread_whole_cuts()
         wanted = {
-            path: (file.serial, tuple((each.play, each.start, each.stop) for each in file.takes))
+            path: (file.serial, tuple((each.play, each.start, each.stop, each.altered) for each in file.takes))
             for path, file in self.files.items()
         }
         for path in self.written.keys() - wanted.keys():
@@ -387,11 +414,30 @@ class CutFolder:
             self.project.record_arrays(
                 path,
                 observations=np.float32([(take.play if step >= OPENING else -1, step) for take, step in rows]),
-                actions=np.array([(step + 1) % 3 for _, step in rows]),
+                actions=np.array([(step + 1 + (step in take.altered)) % 3 for take, step in rows]),
                 rewards=np.full(len(rows), float(serial)),
                 terminals=np.array([step == take.stop - 1 for take, step in rows]),
             )
-        self.written = wanted
+        self.built, self.written = self.written, wanted
+        self._take_doubtful_cuts_as_written()
+
+    def _take_doubtful_cuts_as_written(self):
+        """A hand-written cut of a file that no build had seen may be about the file before, or about a longer one."""
+        for path, scope, earlier, count in (each for each in self.in_doubt if each[0] in self.files):
+            file = self.files[path]
+            if self.written[path] == earlier or len(file.rows()) > count:
+                for take, step in file.rows()[slice(*scope["rows"])] if "rows" in scope else ():
+                    take.may_be_cut.add(step)
+                for take in file.takes[scope["episode"] :][:1] if "episode" in scope else ():
+                    take.may_be_cut.update(range(100))
+
+    def doubtful_rows(self):
+        return {
+            (path, index)
+            for path, file in self.files.items()
+            for index, (take, step) in enumerate(file.rows())
+            if step in take.may_be_cut
+        }
 
     def uncut_rows(self):
         return {
@@ -416,7 +462,7 @@ def test_no_history_serves_a_cut_row_or_loses_another(project, seed):
         with Pipeline.writing(settings) as pipeline:
             served = {(row["recording"], row["index"]) for row in labels_of(pipeline.publish())}
         assert sorted(served - folder.uncut_rows()) == [], "cut rows are served"
-        assert sorted(folder.uncut_rows() - served) == [], "other rows are lost"
+        assert sorted(folder.uncut_rows() - folder.doubtful_rows() - served) == [], "other rows are lost"
         assert Pipeline(settings).work_left().build == "nothing"
         if folder.random.random() < 0.5:
             folder.cut(Placer(pipeline.store, pipeline.selection.recordings))

@@ -35,6 +35,13 @@ def part(arrays, rows):
     return {name: column[rows] for name, column in arrays.items()}
 
 
+def altered(arrays, rows):
+    """The same recording with other actions in these rows."""
+    actions = arrays["actions"].copy()
+    actions[rows] = 1 - actions[rows]
+    return arrays | {"actions": actions}
+
+
 def table(decision="cut", **fields):
     return f"[[{decision}]]\n" + "".join(f"{key} = {json.dumps(value)}\n" for key, value in fields.items())
 

@@ -20,7 +20,12 @@ def news_of(placement: Placement, verdicts: Sequence[Verdict], file: Path) -> It
         places = " and ".join(f"{recording.path}, rows [{start}, {stop}]" for recording, start, stop in found[:3])
         moved = f"The {edit} now applies to {places}{' and more' * (len(found) > 3)}"
         anchor = Anchor.in_edit(edit)
-        if not anchor and found != [rows_as_written(edit, placement.recordings)]:
+        if placement.is_partly_lost(edit):
+            yield (
+                f"The {edit} in {file.name} has lost some of its rows, since that recording has other steps there now. "
+                f"It applies only to {places}. Remove it in `playmill review`, and cut what should go."
+            )
+        elif not anchor and found != [rows_as_written(edit, placement.recordings)]:
             yield f"{moved}. Write that in {file.name}, since a new store would not know it."
         elif anchor and _has_moved(edit, anchor, found, placement):
             yield f"{moved}, where its steps have gone."
@@ -40,8 +45,8 @@ def _has_moved(edit: Edit, anchor: Anchor, found: list[Stretch], placement: Plac
 
 def _why_lost(edit: Edit, placement: Placement, verdicts: dict[str, Verdict]) -> str:
     path, name = path_of(edit), name_of(edit)
-    has_matched = name in placement.aims or placement.anchor_of(name)
-    if recording := placement.recordings.by_path.get(path):
+    has_matched = name in placement.first_places or placement.anchor_of(name)
+    if recording := placement.recordings.used_for(path):
         if has_matched:
             return "that recording has changed, and the steps cannot be found in it. Look at it in `playmill review`."
         session = recording.session

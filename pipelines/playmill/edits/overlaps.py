@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from playmill.edits.ranges import Range
 from playmill.edits.recordings import LONGEST_OPENING
 from playmill.tables.columns import Array, mask_at, numbered, starts_of
 from playmill.tables.hashing import scramble
@@ -81,22 +82,46 @@ def lay_beside(old: Array, new: Array, landmarks: Landmarks) -> Overlap:
     return Overlap(int(rows[0]), sources, agreed, np.setdiff1d(sources[~agrees], agreed), reach)
 
 
-def is_same_play(overlap: Overlap, lengths: tuple[int, int], openings: tuple[int, int], *, at_home: bool) -> bool:
+def is_same_play(overlap: Overlap, lengths: tuple[int, int], openings: tuple[int, int], *, in_own_file: bool) -> bool:
     """Judges an overlap by the lengths and the fixed openings of the old steps and the new.
 
-    `at_home` says that the new episode is in the old one's recording, where less evidence will do.
+    `in_own_file` says that the new episode is in the old one's recording, where less evidence will do.
     """
     agreed, differing = overlap.agreed, overlap.differing
     if len(agreed) >= LONGEST_OPENING:
         return True
     if len(differing):  # Episodes that open alike part ways for good, while an altered one agrees again.
-        return at_home and bool((agreed > differing[0]).sum() >= max(len(differing), _FEWEST_STEPS))
+        return in_own_file and bool((agreed > differing[0]).sum() >= max(len(differing), _FEWEST_STEPS))
     if len(agreed) == max(lengths):
         return True
     if agreed[-1] < openings[0] or overlap.reach <= openings[1]:
         return False
-    is_only_a_start = overlap.first == agreed[0] == 0 and not at_home
+    is_only_a_start = overlap.first == agreed[0] == 0 and not in_own_file
     return len(agreed) >= (TELLING_START if is_only_a_start else min(_FEWEST_STEPS, *lengths))
+
+
+def keeps_edited_steps(
+    overlap: Overlap, lengths: tuple[int, int], openings: tuple[int, int], edited: Sequence[Range]
+) -> bool:
+    """Whether an episode that differs from the old steps still has a telling run of them, where they were edited.
+
+    A run is telling if it goes on past the game's opening for longer than chance would have it. Such an episode may
+    have been rewritten in part, or be another play. Steps cannot decide, and to serve a cut row is the worse error.
+    """
+    starts_alike = overlap.first == overlap.sources[0] == 0
+    needed = min(_FEWEST_STEPS, (max(lengths) + 1) // 2) if starts_alike else TELLING_START
+    if len(overlap.agreed) < needed or overlap.reach < openings[1] + needed:
+        return False
+    runs = [(first, end) for first, end in runs_of(overlap.agreed) if end - max(first, openings[0]) >= needed]
+    if not edited or len(overlap.differing) < _FEWEST_STEPS:
+        return bool(runs)
+    return any(start < end and first < stop for first, end in runs for start, stop in edited)
+
+
+def runs_of(positions: Array) -> list[Range]:
+    """Returns sorted positions, of which there is at least one, as ranges."""
+    runs = np.split(positions, np.flatnonzero(np.diff(positions) > 1) + 1)
+    return [(int(run[0]), int(run[-1]) + 1) for run in runs]
 
 
 def _rare_runs(episodes: Sequence[Array], width: int, among: Array | None = None) -> tuple[Array, Array, Array]:

@@ -1,23 +1,31 @@
 """Finds the rows that each edit is about, in recordings that may have moved, grown or been trimmed since.
 
-An edit is aimed once, at the steps that it was made on. From then on `tracks` follows their episodes. Whatever that
-finds, an edit also covers its rows as written whenever its recording is again the file that it was made on.
+An edit is placed in three stages:
+
+1. A new edit gets its *first place*, which the store keeps. The review page gives its edits an *anchor*, a digest of
+   their steps (see `anchors`), and that is looked for. A hand-written edit is taken *as written*: by its path and rows.
+2. From then on, `tracks` follows the episodes of that place from each build to the next.
+3. Whatever that finds, the edit also covers its rows as written whenever its recording is a file that it may have been
+   written for. So no state that a build happened to see can make a cut miss those rows.
+
+An edit's *name* is a digest of its fields, and a *file* is named by a digest of its bytes.
 """
 
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
 from playmill.edits.anchors import Anchor, find_anchors
 from playmill.edits.file import Edit
-from playmill.edits.memory import Aim, Memory
+from playmill.edits.memory import EditedSteps, FirstPlace
 from playmill.edits.placed import Place, PlacedEdit
 from playmill.edits.recordings import DIGITS, Recordings, Stretch, file_name, file_of, plain
 from playmill.edits.tracks import Track, Tracks, follow
 from playmill.model.records import content_name
-from playmill.sessions.selection import Selected
+from playmill.sessions.selection import Selected, Verdict
 from playmill.sessions.session import LAYOUT, Session, find_session
 from playmill.storage.store import Store
 
@@ -33,8 +41,9 @@ class Earlier(NamedTuple):
 class Placer:
     """Marks and places edits in one selection of recordings, which it reads only once."""
 
-    def __init__(self, store: Store, selected: Sequence[Selected]) -> None:
-        self._store, self._recordings = store, Recordings(store, selected)
+    def __init__(self, store: Store, selected: Sequence[Selected], verdicts: Sequence[Verdict] = ()) -> None:
+        """`verdicts` tell which files are duplicates, since an edit of one applies to the equal file that is used."""
+        self._store, self._recordings = store, Recordings(store, selected, verdicts)
 
     def marked(self, edit: Edit) -> Edit | None:
         """Returns the edit with the `content` that lets any store find its steps, or None if it names no rows."""
@@ -59,53 +68,72 @@ class Placement:
         self.read_otherwise: set[str] = set()
         """The names of the edits whose file is unchanged, but now gives other steps."""
 
-        memory = Memory.load(store) if self._named else Memory()
-        self.aims = {name: aim for name, aim in memory.aims.items() if name in self._named}
+        self._copies: list[tuple[str, Selected]] | None = None
+
+        memory = EditedSteps.load(store) if self._named else EditedSteps()
+        self.first_places = {name: place for name, place in memory.first_places.items() if name in self._named}
         self._last_seen = memory.recordings
         for track in memory.tracks:
-            track.ranges = {name: ranges for name, ranges in track.ranges.items() if name in self.aims}
-        self._tracks = self._followed(memory.tracks if self.aims else [])
-        self._aim_new_edits()
+            track.ranges = {name: ranges for name, ranges in track.ranges.items() if name in self.first_places}
+        self._tracks = self._followed(memory.tracks if self.first_places else [])
+        self._follow_former_duplicates(memory.tracks)
+        self._place_new_edits()
         found = self._tracks.stretches()
-        for name in self.aims:
+        for name in self.first_places:
             self._cover_as_written(name, found[name])
         self.found = self._tracks.stretches()
         """By name, the rows that each edit covers."""
+        with_absent_tracks = {name for track in self._tracks.absent for name in track.ranges}
+        for name, first in self.first_places.items():
+            duplicate = recordings.duplicates.get(path_of(self._named[name]))
+            self._update(name, duplicate=duplicate, is_partly_lost=first.is_partly_lost and name in with_absent_tracks)
 
     @cached_property
     def placed(self) -> list[PlacedEdit]:
-        """Each edit once for every stretch that it covers, and once if it covers none."""
+        """Each edit once for every stretch that it covers, and once more without a place if it has lost any."""
         placed = []
         for edit in self.edits:
             name = name_of(edit)
             places: list[Place | None] = [
                 Place(recording=path, rows=(start, stop)) for (path, *_), start, stop in self.found[name]
             ]
-            anchor = None if name in self.aims or not edit.recording else self.anchor_of(name)
+            places += [None] * self.is_partly_lost(edit)
+            anchor = None if name in self.first_places or not edit.recording else self.anchor_of(name)
             placed += [PlacedEdit(**dict(edit), found=each, anchor=anchor and str(anchor)) for each in places or [None]]
         return placed
+
+    def is_partly_lost(self, edit: Edit) -> bool:
+        """Whether a cut still covers some rows, while other steps have taken the place of the rest."""
+        first = self.first_places.get(name := name_of(edit))
+        return bool(edit.decision == "cut" and first and first.is_partly_lost and not first.whole and self.found[name])
 
     def new_copies(self) -> Iterator[tuple[str, str]]:
         """Yields the name of each edit whose steps a new or changed file holds too, with that file's path."""
         if self._last_seen != self.recordings.name:
             known = {(path, content) for path, (content, _) in self._earlier.sources.items()}
             yield from (
-                (name, each.path) for name, each in self._lookalikes if (each.path, each.session.content) not in known
+                (name, each.path)
+                for name, each in self._track_lookalikes()
+                if (each.path, each.session.content) not in known
             )
 
     def remember(self) -> None:
         """Saves what the next placement goes on from. The caller must be the store's writer."""
-        _ = self._lookalikes
-        Memory(recordings=self.recordings.name, aims=self.aims, tracks=self._tracks.all).save(self._store)
+        self._track_lookalikes()
+        EditedSteps(recordings=self.recordings.name, first_places=self.first_places, tracks=self._tracks.all).save(
+            self._store
+        )
 
     def anchor_of(self, name: str) -> Anchor | None:
         """Returns the page's mark, or else the one that release 2 made for an edit that was written by hand."""
         remembered = next((each.anchor for each in self.published[name]), None)
         return Anchor.in_edit(self._named[name]) or Anchor.parse(remembered)
 
-    @cached_property
-    def _lookalikes(self) -> list[tuple[str, Selected]]:
-        return [(name, episode.recording) for name, episode in self._tracks.note_lookalikes()]
+    def _track_lookalikes(self) -> list[tuple[str, Selected]]:
+        """Gives each new lookalike a track, once. Returns the names of the edits that have new copies, with where."""
+        if self._copies is None:
+            self._copies = [(name, episode.recording) for name, episode in self._tracks.track_lookalikes()]
+        return self._copies
 
     @cached_property
     def _past(self) -> Recordings:
@@ -124,15 +152,15 @@ class Placement:
 
     def _followed(self, remembered: list[Track]) -> Tracks:
         """Follows the remembered tracks, and the edits that were made on a file that has since changed."""
-        aimed = {name: self._rows_in_past(name) for name in self._named if name not in self.aims}
-        then = self._past if any(aimed.values()) else self.recordings
+        in_past = {name: self._rows_in_past(name) for name in self._named if name not in self.first_places}
+        then = self._past if any(in_past.values()) else self.recordings
         tracks = Tracks(then, remembered) if then.name == self._last_seen else self._follow(remembered, then)
-        for name, stretches in aimed.items():
+        for name, stretches in in_past.items():
             for stretch in stretches:
-                self._aim(tracks, name, stretch)
+                self._place_first(tracks, name, stretch)
         if then is self.recordings:
             return tracks
-        tracks.note_lookalikes()
+        tracks.track_lookalikes()
         return self._follow(tracks.all, self.recordings)
 
     def _follow(self, tracks: list[Track], recordings: Recordings) -> Tracks:
@@ -150,7 +178,28 @@ class Placement:
         followed = follow(kept, recordings, self._growing)
         for name, stretch in rows:
             followed.cover(name, stretch)
+        for name in followed.overwritten:
+            self._update(name, is_partly_lost=True)
         return followed
+
+    def _follow_former_duplicates(self, remembered: list[Track]) -> None:
+        """Finds an edit's steps in the file that it names, if that was a duplicate and has changed since."""
+        changed = {
+            name: (path, first.duplicate)
+            for name, first in self.first_places.items()
+            if first.duplicate and (path := path_of(self._named[name])) in self.recordings.by_path
+        }
+        for path, file in set(changed.values()):
+            tracks = [
+                replace(
+                    each, path=path, ranges={n: r for n, r in each.ranges.items() if changed.get(n) == (path, file)}
+                )
+                for each in remembered
+                if each.is_present and each.file == file
+            ]
+            for name, stretches in follow(tracks, self.recordings, self._growing).stretches().items():
+                for stretch in (each for each in stretches if plain(each.recording.path) == path):
+                    self._tracks.cover(name, stretch)
 
     def _rows_in_past(self, name: str) -> list[Stretch]:
         """Returns the rows that the current version gave an edit, or those that it marks in that version's files."""
@@ -166,58 +215,89 @@ class Placement:
     def _past_files(self) -> set[str]:
         return {content[:DIGITS] for content, _ in self._earlier.sources.values()}
 
-    def _aim_new_edits(self) -> None:
-        """Aims each edit that has no aim yet by its anchor, or as written if it has none."""
+    @cached_property
+    def _past_files_by_path(self) -> dict[str, str]:
+        return {plain(path): content[:DIGITS] for path, (content, _) in self._earlier.sources.items()}
+
+    def _place_new_edits(self) -> None:
+        """Gives each edit that lacks one its first place: by its anchor, or as written if it has none."""
         recordings = self.recordings
-        anchors = {name: self.anchor_of(name) for name in self._named if name not in self.aims}
+        anchors = {name: self.anchor_of(name) for name in self._named if name not in self.first_places}
         sought = {
             name: anchor for name, anchor in anchors.items() if anchor and not self._is_at_its_path(name, anchor.file)
         }
-        # Where the current version found nothing for an edit, it has spared every place that held the edit's steps.
+        # Where the current version found nothing for an edit, any steps like the edit's were only lookalikes.
         lost = {anchor for name, anchor in sought.items() if any(not each.found for each in self.published[name])}
-        spared = {*find_anchors(lost, self._past)} if lost else set()
+        with_lookalikes = {*find_anchors(lost, self._past)} if lost else set()
         places = find_anchors({*sought.values()}, recordings)
         for name, anchor in anchors.items():
             edit = self._named[name]
             if not anchor:
                 stretch = rows_as_written(edit, recordings)
-            elif name in sought and anchor in spared:
+            elif name in sought and anchor in with_lookalikes:
                 continue
             else:
                 stretch = anchor.choose(places[anchor], path_of(edit), recordings)
             if stretch:
-                self._aim(self._tracks, name, stretch)
-                if anchor and file_of(stretch.recording) == anchor.file:
+                self._place_first(self._tracks, name, stretch)
+                if not anchor:
+                    self._note_unbuilt_file(name, stretch.recording)
+                elif file_of(stretch.recording) == anchor.file:
                     is_alike = anchor.is_unmoved_in(recordings.hashes_of(stretch.recording))
                     self.read_otherwise |= set() if is_alike else {name}
 
-    def _aim(self, tracks: Tracks, name: str, stretch: Stretch) -> None:
+    def _note_unbuilt_file(self, name: str, recording: Selected) -> None:
+        """A hand-written edit does not say what it was written for, which is in doubt if its file is new or changed."""
+        earlier = self._past_files_by_path.get(path_of(self._named[name]))
+        if file_of(recording) != earlier:
+            self._update(name, earlier_file=earlier, file_rows=recording.session.rows)
+
+    def _update(self, name: str, **fields: object) -> None:
+        self.first_places[name] = self.first_places[name].model_copy(update=fields)
+
+    def _place_first(self, tracks: Tracks, name: str, stretch: Stretch) -> None:
         edit, (recording, start, stop) = self._named[name], stretch
         episodes = tracks.recordings.episodes_under(stretch)
         if not edit.rows and episodes and episodes[0].start == start:  # It may have grown since it was marked.
             stop = episodes[-1].stop
         tracks.cover(name, Stretch(recording, start, stop))
         whole = (path_of(edit), file_of(recording)) if not edit.rows and edit.episode is None else None
-        self.aims[name] = Aim(file=file_of(recording), start=start, stop=min(stop, recording.session.rows), whole=whole)
+        place = FirstPlace(file=file_of(recording), start=start, stop=min(stop, recording.session.rows), whole=whole)
+        self.first_places.setdefault(name, place)
+        self._update(name, **place.model_dump(exclude_unset=True))
 
     def _cover_as_written(self, name: str, found: list[Stretch]) -> None:
         """Adds the rows that an edit names and its tracks may lack, since the edit beats what builds remember."""
-        edit, aim = self._named[name], self.aims[name]
-        for origin in (Anchor.in_edit(edit), aim):
-            if origin and self._is_at_its_path(name, origin.file):
-                self._tracks.cover(name, Stretch(self.recordings.by_path[path_of(edit)], origin.start, origin.stop))
-        if edit.rows and aim.stop - aim.start < edit.rows[1] - edit.rows[0]:
-            # It was aimed while its file was short. It takes its other rows once those that it has are in their place.
-            first, end = edit.rows
+        edit, first = self._named[name], self.first_places[name]
+        own = self.recordings.used_for(path_of(edit))
+        for stretch in self._rows_written_for(name, own, found) if own else ():
+            self._tracks.cover(name, stretch)
+            self._update(name, is_partly_lost=False)
+        if edit.rows and first.stop - first.start < edit.rows[1] - edit.rows[0]:
+            # Its file was short at first. It takes its other rows once those that it has are in their place.
             for recording, start, stop in found:
-                if first <= start and stop <= end and (start == first or stop == end):
-                    self._aim(self._tracks, name, Stretch(recording, first, end))
-        if aim.whole and (own := _whole_recording(*aim.whole, found)):
-            self._tracks.cover(name, Stretch(own, 0, own.session.rows))
-            self.aims[name] = aim.model_copy(update={"whole": (plain(own.path), file_of(own))})
+                if edit.rows[0] <= start and stop <= edit.rows[1] and (start == edit.rows[0] or stop == edit.rows[1]):
+                    self._place_first(self._tracks, name, Stretch(recording, *edit.rows))
+        if first.whole:
+            named = [each.recording for each in found if each.recording is own]
+            for recording in filter(None, [*named[:1], _whole_recording(*first.whole, found)]):
+                self._tracks.cover(name, Stretch(recording, 0, recording.session.rows))
+                self._update(name, whole=(plain(recording.path), file_of(recording)))
+
+    def _rows_written_for(self, name: str, recording: Selected, found: list[Stretch]) -> Iterator[Stretch]:
+        """Yields an edit's rows in the recording that it names, if that is a file that it may have been written for."""
+        edit, first = self._named[name], self.first_places[name]
+        for place in (Anchor.in_edit(edit), first):
+            if place and place.file == file_of(recording):
+                yield Stretch(recording, place.start, place.stop)
+        gained = recording.session.rows - (first.file_rows or recording.session.rows)
+        has_start_back = gained > 0 and any(each[:2] == (recording, first.start + gained) for each in found)
+        is_written_for = has_start_back or first.earlier_file == file_of(recording)
+        if is_written_for and (stretch := rows_as_written(edit, self.recordings)):
+            yield stretch
 
     def _is_at_its_path(self, name: str, file: str) -> bool:
-        recording = self.recordings.by_path.get(path_of(self._named[name]))
+        recording = self.recordings.used_for(path_of(self._named[name]))
         return recording is not None and file_of(recording) == file
 
 
@@ -231,7 +311,7 @@ def path_of(edit: Edit) -> str:
 
 
 def rows_as_written(edit: Edit, recordings: Recordings) -> Stretch | None:
-    if not (recording := recordings.by_path.get(path_of(edit))):
+    if not (recording := recordings.used_for(path_of(edit))):
         return None
     count = recording.session.rows
     start, stop = edit.rows or (0, count)

@@ -12,7 +12,7 @@ import xxhash
 
 from playmill.model.names import EPISODE, HAS_TARGET, STEP_HASH
 from playmill.model.records import content_name
-from playmill.sessions.selection import Selected
+from playmill.sessions.selection import Selected, Verdict
 from playmill.sessions.session import read_rows
 from playmill.storage.store import Store
 from playmill.tables.columns import Array
@@ -40,8 +40,14 @@ class Episode(NamedTuple):
 
 
 class Recordings:
-    def __init__(self, store: Store, selected: Sequence[Selected]) -> None:
+    def __init__(self, store: Store, selected: Sequence[Selected], verdicts: Sequence[Verdict] = ()) -> None:
         self._store, self.selected = store, selected
+        self.duplicates = {
+            plain(each.path): each.session.content[:DIGITS]
+            for each in verdicts
+            if each.status == "duplicate" and each.session
+        }
+        """By path, the content of each file that is not used because an equal file is."""
         self._rows: dict[str, tuple[Array, list[Episode]]] = {}
 
     @cached_property
@@ -60,6 +66,14 @@ class Recordings:
     def episodes(self) -> list[Episode]:
         return [episode for each in self.selected for episode in self.episodes_of(each)]
 
+    def used_for(self, path: str) -> Selected | None:
+        """Returns the recording at a path, or the equal one that is used instead of it."""
+        return self.by_path.get(path) or self.by_file.get(self.duplicates.get(path, ""))
+
+    def occurrences_of(self, hashes: Array) -> Array:
+        """Counts the rows of all the recordings that have each of these hashes."""
+        return np.searchsorted(self._sorted_hashes, hashes, "right") - np.searchsorted(self._sorted_hashes, hashes)
+
     def hashes_of(self, recording: Selected) -> Array:
         return self._read(recording)[0]
 
@@ -77,10 +91,21 @@ class Recordings:
         nearest = [np.frombuffer(each, np.uint64) for each in self._plays[max(place - 2, 0) : place + 2]]
         return sorted([0, 0, *(_shared_start(steps, each) for each in nearest)])[-2]
 
+    def opening_apart_from(self, steps: Array, other: Array) -> int:
+        """Counts the first of `steps` that a third play shares: one that parts ways with them, and with `other`."""
+        place = bisect_left(self._plays, steps[:LONGEST_OPENING].tobytes())
+        nearest = [np.frombuffer(each, np.uint64) for each in self._plays[max(place - 3, 0) : place + 3]]
+        thirds = [each for each in nearest if _part_ways(each, steps) and _part_ways(each, other)]
+        return max((_shared_start(steps, each) for each in thirds), default=0)
+
     def is_only_a_start(self, steps: Array) -> bool:
         """Whether a longer episode starts with these steps, as it does with those of an aborted one."""
         place = bisect_right(self._plays, start := steps.tobytes())
         return any(each.startswith(start) for each in self._plays[place : place + 1])
+
+    @cached_property
+    def _sorted_hashes(self) -> Array:
+        return np.sort(np.concatenate([self.hashes_of(each) for each in self.selected]))
 
     @cached_property
     def _plays(self) -> list[bytes]:
@@ -115,6 +140,10 @@ def plain(path: str) -> str:
 
 def file_name(path: str) -> str:
     return plain(path).rpartition("/")[2]
+
+
+def _part_ways(one: Array, other: Array) -> bool:
+    return _shared_start(one, other) < min(len(one), len(other))
 
 
 def _shared_start(one: Array, other: Array) -> int:

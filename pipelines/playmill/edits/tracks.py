@@ -1,8 +1,13 @@
 """Follows the episodes that have edits from one state of the recordings to the next.
 
-A track is an episode with every step that it has ever had, so an edit survives a trim and returns with its rows. The
-episodes that resemble an edited one get tracks too. An episode goes to the one track that it fits best, which is why an
-edit never passes to an episode that it has spared.
+A *track* is what the store remembers of one episode: every step that it has ever had, and the ranges of them that each
+edit covers. So an edit survives a trim, and covers its rows again when they return. A track is *present* while some
+episode is taken to be it, and *absent* otherwise. Its *own file* is the recording that it was last seen in, even if
+that has been renamed or changed. Less evidence is needed to find it there than elsewhere.
+
+A *lookalike* is an episode without the edit that could be taken for an edited one, such as a copy. It gets a track too.
+Each episode goes to the one track that fits it best, so a lookalike keeps its own track when the edited episode is
+deleted, and the edit does not pass to it.
 """
 
 from collections import defaultdict
@@ -13,7 +18,15 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from playmill.edits.overlaps import SAME_START, Overlap, find_landmarks, is_same_play, lay_beside
+from playmill.edits.overlaps import (
+    SAME_START,
+    Overlap,
+    find_landmarks,
+    is_same_play,
+    keeps_edited_steps,
+    lay_beside,
+    runs_of,
+)
 from playmill.edits.ranges import Range, joined
 from playmill.edits.recordings import Episode, Recordings, Stretch, file_name, file_of, plain
 from playmill.tables.columns import Array
@@ -37,6 +50,7 @@ class Track:
     opening: int = 0
     """How many of its first steps are known to be the game's fixed opening."""
     has_copy: bool = False
+    """Whether a lookalike has held all its steps."""
     is_present: bool = True
 
     @classmethod
@@ -74,6 +88,8 @@ class Tracks:
         self.recordings = recordings
         self.present = {(each.path, each.start): each for each in tracks if each.is_present}
         self.absent = [each for each in tracks if not each.is_present]
+        self.overwritten: set[str] = set()
+        """The names of the edits that have just lost an episode, in whose place their file now has unknown steps."""
 
     @property
     def all(self) -> list[Track]:
@@ -97,7 +113,7 @@ class Tracks:
             found[edit] += [Stretch(self.recordings.by_path[path], *each) for each in joined(ranges)]
         return found
 
-    def note_lookalikes(self) -> list[tuple[str, Episode]]:
+    def track_lookalikes(self) -> list[tuple[str, Episode]]:
         """Starts a track for each episode that could be taken for an edited one.
 
         Returns the name of each edit whose steps one of these episodes holds too, with that episode.
@@ -116,11 +132,11 @@ class Tracks:
                 self._track_of(episode)
         for track, episode, overlap in _overlapping(edited, recordings):
             is_itself = self.present.get(_place(episode)) is track
-            if not is_itself and _fits(track, episode, overlap, recordings, at_home=True):
+            if not is_itself and _fits(track, episode, overlap, recordings, in_own_file=True):
                 track.has_copy |= len(overlap.agreed) == len(track.steps)
                 if _place(episode) not in tracked:
                     self._track_of(episode).opening = recordings.opening_of(episode.steps)
-                    copies += [(edit, episode) for edit in _carried(track, overlap.sources)]
+                    copies += [(edit, episode) for edit in _carried(track, overlap.agreed)]
         return copies
 
     def _track_of(self, episode: Episode) -> Track:
@@ -139,6 +155,7 @@ class _Following:
         self._recordings, self._growing = recordings, growing
         self._files = {each.file for each in tracks if each.is_present}
         self._ids = {each.ids[1] for each in tracks if each.is_present}
+        self._before = [each for each in tracks if each.is_present]
         self._found: dict[tuple[str, int], Track] = {}
         self._waiting: dict[Track, None] = {}
         for track in sorted(tracks, key=lambda each: (not each.is_present, each.path, each.start)):
@@ -152,46 +169,72 @@ class _Following:
     def result(self) -> Tracks:
         """Gives each episode to the track with the best claim.
 
-        A track that was there last time comes before one that had gone, its own recording before any other, and equal
+        A track that was there last time comes before one that had gone, its own file before any other, and equal
         steps before an overlap.
         """
         if self._waiting:
             pairs = self._fitting_pairs()
-            for was_present, at_home in product((True, False), repeat=2):
-                self._take_equal_episodes(was_present=was_present, at_home=at_home)
+            for was_present, in_own_file in product((True, False), repeat=2):
+                self._take_equal_episodes(was_present=was_present, in_own_file=in_own_file)
                 for pair in pairs:
-                    is_turn = (pair.track.is_present, self._is_home(pair.track, pair.episode)) == (was_present, at_home)
+                    is_turn = (pair.track.is_present, self._is_in_own_file(pair.track, pair.episode)) == (
+                        was_present,
+                        in_own_file,
+                    )
                     if is_turn and pair.track in self._waiting and _place(pair.episode) not in self._found:
                         self._take(pair)
             self._take_pieces(pairs)
         absent = [replace(each, is_present=False) for each in self._waiting]
-        return Tracks(self._recordings, [*self._found.values(), *absent])
+        tracks = Tracks(self._recordings, [*self._found.values(), *absent])
+        tracks.overwritten = {edit for track in self._overwritten() for edit in track.ranges}
+        return tracks
 
-    def _home_of(self, track: Track) -> str | None:
-        """Returns the path of the track's recording: its old path, unless another known file has taken that name."""
+    def _overwritten(self) -> Iterator[Track]:
+        """Yields each track that has just gone and left an unknown episode in its place, which a trim does not.
+
+        That place is beside a neighbour that was found. Where no track of the file was found, it is the old rows.
+        """
+        known = {each for track in self._before for each in track.ids}
+        ending = {(pair.track.path, pair.track.stop): pair.episode for pair in self._taken if pair.track.is_present}
+        starting = {(pair.track.path, pair.track.start): pair.episode for pair in self._taken if pair.track.is_present}
+        followed_paths = {path for path, _ in starting}
+        for track in (each for each in self._waiting if each.is_present):
+            rows = []
+            if before := ending.get((track.path, track.start)):
+                rows.append((before.recording, before.stop))
+            if after := starting.get((track.path, track.stop)):
+                rows.append((after.recording, after.start - 1))
+            if track.path not in followed_paths and (own := self._own_file_of(track)):
+                rows.append((self._recordings.by_path[plain(own)], track.start))
+            there = [each for one, row in rows for each in self._recordings.episodes_under(Stretch(one, row, row + 1))]
+            if any(_place(each) not in self._found and each.ids[1] not in known for each in there):
+                yield track
+
+    def _own_file_of(self, track: Track) -> str | None:
+        """Returns the path of the track's own file: its old path, unless another known file has taken that name."""
         at_path, renamed = self._recordings.by_path.get(track.path), self._recordings.by_file.get(track.file)
-        home = at_path if at_path and (not renamed or file_of(at_path) not in self._files) else renamed
-        return home.path if home else None
+        own = at_path if at_path and (not renamed or file_of(at_path) not in self._files) else renamed
+        return own.path if own else None
 
-    def _is_home(self, track: Track, episode: Episode) -> bool:
-        return self._home_of(track) == episode.recording.path
+    def _is_in_own_file(self, track: Track, episode: Episode) -> bool:
+        return self._own_file_of(track) == episode.recording.path
 
     def _may_be_a_copy(self, track: Track, episode: Episode) -> bool:
-        """Whether an episode that fits the track may as well be a new copy of one that the track's edits spared."""
+        """Whether an episode that fits the track may as well be a new copy of one of the track's lookalikes."""
         if track.is_present:
             return episode.ids[1] in self._ids and episode.ids[1] != track.ids[1]
         return episode.ids[1] in self._ids or track.has_copy
 
-    def _take_equal_episodes(self, *, was_present: bool, at_home: bool) -> None:
+    def _take_equal_episodes(self, *, was_present: bool, in_own_file: bool) -> None:
         """Tells equal episodes apart by their neighbours in the file, and then by their order."""
         for neighbours in (slice(0, 3), slice(0, 2), slice(1, 3), slice(1, 2)):
             free: defaultdict[tuple[object, str | None], list[Episode]] = defaultdict(list)
             for episode in reversed(self._recordings.episodes):
                 if _place(episode) not in self._found:
-                    free[episode.ids[neighbours], episode.recording.path if at_home else ""].append(episode)
+                    free[episode.ids[neighbours], episode.recording.path if in_own_file else ""].append(episode)
             for track in [each for each in self._waiting if each.is_present == was_present]:
-                equal = free.get((track.ids[neighbours], self._home_of(track) if at_home else ""))
-                if equal and (at_home or not self._may_be_a_copy(track, equal[-1])):
+                equal = free.get((track.ids[neighbours], self._own_file_of(track) if in_own_file else ""))
+                if equal and (in_own_file or not self._may_be_a_copy(track, equal[-1])):
                     episode = equal.pop()
                     sources = track.lead + np.arange(len(episode.steps))
                     self._take(_Pair(track, episode, Overlap(0, sources, sources, sources[:0], len(sources))))
@@ -200,9 +243,9 @@ class _Following:
         """Returns the overlaps that are the same play, the likeliest first."""
         tracks, pairs = list(self._waiting), []
         for track, episode, overlap in _overlapping(tracks, self._recordings):
-            at_home = self._is_home(track, episode)
-            if (at_home or not self._may_be_a_copy(track, episode)) and _fits(
-                track, episode, overlap, self._recordings, at_home=at_home
+            in_own_file = self._is_in_own_file(track, episode)
+            if (in_own_file or not self._may_be_a_copy(track, episode)) and _fits(
+                track, episode, overlap, self._recordings, in_own_file=in_own_file
             ):
                 pairs.append(_Pair(track, episode, overlap))
 
@@ -238,12 +281,12 @@ class _Following:
                 self._take(pair)
 
     def _take(self, pair: _Pair) -> None:
-        """Moves the track's edits to the episode. The first episode of a track inherits the steps that it lacks."""
+        """Moves the track's edits to the episode. The first that is found also keeps the steps that it has lost."""
         track, episode, overlap = pair
         old, first, sources = track.steps, overlap.first, overlap.sources
-        is_heir = track in self._waiting and _place(episode) not in self._found
-        before = old[: sources.min() if is_heir and first == 0 else 0]
-        after = old[sources.max() + 1 if is_heir and first + len(sources) == len(episode.steps) else len(old) :]
+        is_first_found = track in self._waiting and _place(episode) not in self._found
+        before = old[: sources.min() if is_first_found and first == 0 else 0]
+        after = old[sources.max() + 1 if is_first_found and first + len(sources) == len(episode.steps) else len(old) :]
         if _place(episode) not in self._found:
             self._found[_place(episode)] = replace(
                 Track.of(episode),
@@ -258,7 +301,7 @@ class _Following:
         offset = new.lead + first - len(before)
         for edit, ranges in _carried(track, sources).items():
             new.cover(edit, [(start + offset, stop + offset) for start, stop in ranges])
-        if is_heir and (first == 0 or self._is_home(track, episode)):
+        if is_first_found and (first == 0 or self._is_in_own_file(track, episode)):
             covered = (edit for edit, start, stop in track.rows() if (start, stop) == (track.start, track.stop))
             for edit in (each for each in covered if each in self._growing):
                 new.cover(edit, [(new.lead, new.lead + rows)])
@@ -283,12 +326,23 @@ def _overlapping(tracks: list[Track], recordings: Recordings) -> Iterator[_Pair]
         yield _Pair(tracks[old], episodes[new], lay_beside(tracks[old].steps, episodes[new].steps, marks))
 
 
-def _fits(track: Track, episode: Episode, overlap: Overlap, recordings: Recordings, *, at_home: bool) -> bool:
+def _fits(track: Track, episode: Episode, overlap: Overlap, recordings: Recordings, *, in_own_file: bool) -> bool:
+    """Whether the episode may be the track's. `in_own_file` says that it lies in the track's own file."""
     is_in_place = track.is_present and _place(episode) == (track.path, track.start)
     if is_in_place and episode.stop == episode.recording.session.rows and len(overlap.agreed) == len(episode.steps):
         return True  # Its file was cut short, perhaps to within the game's opening.
-    openings = max(track.opening, recordings.opening_of(track.steps)), recordings.opening_of(episode.steps)
-    return is_same_play(overlap, (len(track.steps), len(episode.steps)), openings, at_home=at_home)
+    old, new = track.steps, episode.steps
+    lengths, openings = (
+        (len(old), len(new)),
+        (max(track.opening, recordings.opening_of(old)), recordings.opening_of(new)),
+    )
+    if is_same_play(overlap, lengths, openings, in_own_file=in_own_file):
+        return True
+    if not (in_own_file and len(overlap.differing)):
+        return False
+    # A backup of the old steps parts ways with the new ones too, and is no sign of a fixed opening.
+    openings = max(track.opening, recordings.opening_apart_from(old, new)), recordings.opening_apart_from(new, old)
+    return keeps_edited_steps(overlap, lengths, openings, [each for some in track.ranges.values() for each in some])
 
 
 def _carried(track: Track, sources: Array) -> dict[str, list[Range]]:
@@ -298,6 +352,5 @@ def _carried(track: Track, sources: Array) -> dict[str, list[Range]]:
     for edit, ranges in track.ranges.items():
         places = np.sort(np.concatenate([order[first:end] for first, end in np.searchsorted(ascending, ranges)]))
         if len(places):
-            runs = np.split(places, np.flatnonzero(np.diff(places) > 1) + 1)
-            carried[edit] = [(int(run[0]), int(run[-1]) + 1) for run in runs]
+            carried[edit] = runs_of(places)
     return carried
