@@ -166,6 +166,7 @@ def test_a_push_of_a_release_2_version_has_no_cut_frame_and_no_note(project, cli
     ("file", "text", "named"),
     [
         ("edits.toml", table(recording="2.npz", rows=[0, 5]), "2.npz"),
+        ("playmill.toml", 'exclude = ["2.npz"]', "2.npz"),
         ("playmill.toml", "recipe.mask = [0, 9, 0, 7]", "mask of frames"),
     ],
 )
@@ -208,3 +209,12 @@ def test_the_size_of_the_next_build_counts_the_copies_that_a_cut_needs(recorded)
     with (recorded.folder / "edits.toml").open("a") as edits:
         edits.write(table(recording="2.npz", rows=[0, 1]))
     assert Pipeline(recorded.settings(storage="raw", **PIXELS)).bytes_to_write() - before == filmed(2, 12).nbytes
+
+
+def test_a_push_says_that_an_earlier_one_still_has_the_cut_rows(recorded, cli):
+    told = []
+    for rows in ([0, 5], [0, 9]):
+        write_edits(recorded, table(recording="2.npz", rows=rows))
+        recorded.build(**PIXELS)
+        told.append("earlier versions" in cli("push", f"file://{recorded.folder}/pushed").stderr)
+    assert told == [False, True]

@@ -166,10 +166,9 @@ def test_two_tabs_lose_no_edit_and_another_site_makes_none(project, our_page):
         outcomes = other.evaluate(
             """async (url) => {
               const body = JSON.stringify({ edit: { decision: "cut", recording: "2020-04-03/0.npz" } });
-              const headers = { "x-playmill": "review" };
               const tries = ["cors", "no-cors"].flatMap((mode) => [
-                fetch(`${url}api/overview`, { mode, headers }),
-                fetch(`${url}api/add`, { mode, headers, method: "POST", body }),
+                fetch(`${url}api/overview`, { mode, credentials: "include" }),
+                fetch(`${url}api/add`, { mode, credentials: "include", method: "POST", body }),
               ]);
               return Promise.all(tries.map((each) => each.then((response) => response.text(), () => "")));
             }""",

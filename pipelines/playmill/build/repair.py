@@ -80,7 +80,7 @@ class Repair:
             elif path.parent == self._store.splits:
                 self._progress.note(f"{path} cannot be repaired: bring back a copy.")
             elif path in self._store.records:
-                self._progress.note(f"{path} cannot be repaired: bring back a copy, or delete it and lose its data.")
+                self._progress.note(f"{path} cannot be repaired: bring back a copy, or delete it to forget it.")
 
     def _copy_from_twins(self) -> None:
         """This needs no recording, and what was linked before is linked again."""

@@ -73,6 +73,8 @@ def _announce(manifest: Manifest, tags: Sequence[str], remote: ObjectStore, prog
         if remote.write_once(f"tags/{tag}", name) != name:
             progress.note(f"The tag {tag} names another version there, and stays so: a tag never moves.")
     remote.write({LATEST: name})
+    if any(edit.decision == "cut" for edit in manifest.edits) and remote.sizes("versions").keys() - {manifest.version}:
+        progress.note(f"{remote} still has earlier versions, with any rows that you have cut since they were built.")
 
 
 def object_of(file: StoredFile) -> str:

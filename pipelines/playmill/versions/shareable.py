@@ -2,6 +2,7 @@
 
 from pathlib import Path, PureWindowsPath
 
+from playmill.captures.paths import matches
 from playmill.config.settings import OwnRecipe, Settings
 from playmill.config.stages import RecipeSettings
 from playmill.edits.file import read_edits, without_notes
@@ -53,7 +54,7 @@ class Shareable:
 
 
 def not_yet_left_out(manifest: Manifest, settings: Settings) -> list[str]:
-    """Names the user's cuts and masks that a version does not apply, so that it may give away what they cover.
+    """Names the user's cuts, exclusions and masks that a version does not apply, so that it may give away what they cover.
 
     A cut that matched nothing counts if the version has a recording of that file name. Otherwise that has gone.
     """
@@ -63,6 +64,7 @@ def not_yet_left_out(manifest: Manifest, settings: Settings) -> list[str]:
     cuts = (edit for edit in read_edits(settings.edits) if edit.decision == "cut")
     return [
         *(f"the {cut}" for cut in cuts if (cut.recording, cut.rows, cut.episode) not in applied),
+        *(f"the exclusion of {each.path}" for each in manifest.sources if matches(each.path, settings.exclude)),
         *(f"the mask of {image}" for image in _images_masked_since(manifest, settings)),
     ]
 

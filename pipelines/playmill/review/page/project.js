@@ -8,7 +8,7 @@ const project = { overview: null, decisions: null, onDecisions: () => {} };
 async function ask(name, parameters, body) {
   const question = parameters ? `${name}?${new URLSearchParams(parameters)}` : name;
   if (IS_REPORT) return ANSWERS[question];
-  const request = { method: body ? "POST" : "GET", headers: { "x-playmill": "review" }, body: JSON.stringify(body), keepalive: Boolean(body) };
+  const request = { method: body ? "POST" : "GET", body: JSON.stringify(body), keepalive: Boolean(body) };
   const response = await fetch(`api/${question}`, request).catch(() => {
     throw new Error("playmill does not answer. Start `playmill review` again.");
   });
