@@ -35,7 +35,7 @@ from playmill.config.stages import (
     StageSettings,
 )
 from playmill.edits.file import Edit, read_edits, without_notes
-from playmill.edits.news import news_of
+from playmill.edits.news import missing_edits, news_of
 from playmill.edits.placed import Edits
 from playmill.edits.placing import Earlier, Placement, Placer
 from playmill.formats.registry import wanted_names
@@ -43,7 +43,7 @@ from playmill.merge.format_1 import Published
 from playmill.merge.ledger import ledger_name
 from playmill.merge.merged_set import MergedSet, find_merged, merge, share_splits
 from playmill.merge.splits_file import name_of, read_splits
-from playmill.model.errors import DamagedFileError, NoSamplesError, SettingsError, counted
+from playmill.model.errors import DamagedFileError, NoSamplesError, SettingsError
 from playmill.model.records import Record, content_name
 from playmill.model.schema import Schema
 from playmill.quality.audit import audit
@@ -331,16 +331,10 @@ class Pipeline:
         """Places the edits once, with their warnings, since publishing changes what the store remembers of them."""
         if self._placement is None:
             earlier, file = self.earlier(), self.settings.edits
-            placement = Placer(self.store, selected if self._edits_and_notes else ()).place(
-                self._edits_and_notes, earlier
-            )
-            warnings = list(news_of(placement, self.selection_so_far().verdicts, file))
-            is_mistyped = not file.exists() and (file.name != Settings().edits.name or not file.parent.exists())
-            if is_mistyped or (earlier.edits and not self._edits_and_notes):
-                count = len({each.as_written for each in earlier.edits})
-                cause = f"{file} holds no edit" if file.exists() else f"there is no file {file}"
-                last = f", though the last version had {counted(count, 'edit')}" * bool(count)
-                warnings.append(f"Nothing is cut, since {cause}{last}.")
+            verdicts = self.selection_so_far().verdicts
+            placer = Placer(self.store, selected if self._edits_and_notes else (), verdicts)
+            placement = placer.place(self._edits_and_notes, earlier)
+            warnings = [*news_of(placement, verdicts, file), *missing_edits(placement, earlier, file)]
             self._placement, self._edit_warnings = placement, warnings
         return self._placement
 

@@ -67,5 +67,6 @@ def assert_same_as_a_local_build(project, version, **settings):
     ours, theirs = contents(version), contents(local)
     assert len(ours) > 8
     assert (version.name, ours | {"manifest.json": None}) == (local.name, theirs | {"manifest.json": None})
-    manifests = [json.loads((each / "manifest.json").read_text()) | {"created": None} for each in (version, local)]
+    dated = {"created": None, "#checksum": None}
+    manifests = [json.loads((each / "manifest.json").read_text()) | dated for each in (version, local)]
     assert manifests[0] == manifests[1]

@@ -182,11 +182,29 @@ def test_a_cut_or_mask_that_has_not_been_built_yet_stops_the_sharing(recorded, c
     assert cli(*(each.format(f"{out}-again") for each in command)).exit_code == 0
 
 
-@pytest.mark.parametrize(("path", "code"), [("elsewhere/2.npz", 1), ("deleted.npz", 0)])
-def test_a_cut_that_missed_its_recording_stops_a_push(recorded, cli, path, code):
-    write_edits(recorded, table(recording=path, rows=[0, 5]))
+@pytest.mark.parametrize("new_path", ["elsewhere/2.npz", "renamed.npz"])
+def test_a_cut_that_missed_its_recording_stops_a_push(recorded, cli, new_path):
+    write_edits(recorded, table(recording="2.npz", rows=[0, 5]))
+    (recorded.captures / "elsewhere").mkdir()
+    (recorded.captures / "2.npz").rename(recorded.captures / new_path)
+    recorded.build()
+    assert cli("push", f"file://{recorded.folder}/pushed").exit_code == 1
+    assert ("Did you mean elsewhere/2.npz?" in cli("status").output) == (new_path == "elsewhere/2.npz")
+
+
+def test_the_cut_of_a_recording_that_was_then_deleted_stops_no_push(recorded, cli):
     recorded.build(**PIXELS)
-    assert cli("push", f"file://{recorded.folder}/pushed").exit_code == code
+    (recorded.captures / "0.npz").unlink()
+    recorded.build(**PIXELS)
+    assert cli("push", f"file://{recorded.folder}/pushed").exit_code == 0
+
+
+def test_a_build_says_which_cuts_the_edits_file_has_lost(recorded):
+    recorded.build(**PIXELS)
+    write_edits(recorded, table(recording="1.npz"))
+    with Pipeline.writing(recorded.settings(**PIXELS)) as pipeline:
+        pipeline.publish()
+        assert "no longer has the cut of rows [4, 8]" in str(pipeline.selection_with_warnings().warnings)
 
 
 def test_each_camera_is_held_to_its_own_mask(project, cli):

@@ -34,13 +34,14 @@ def verify_store(settings: Settings, output: Output, *, mend: bool) -> None:
     output.answer({"files": files, "damaged": _names(found.damaged), "repaired": _names(repaired)})
     output.table([*(("repaired", path) for path in repaired), *(("damaged", path) for path in found.damaged)])
     if found.damaged:
-        output.say(f"{len(found.damaged):,} of {files:,} files are damaged or missing.", "bold red")
+        lines = [f"{len(found.damaged):,} of {files:,} files are damaged or missing."]
         if not found.checksums:
-            output.say("The other files can be checked only once those are sound.")
+            lines.append("The other files can be checked only once those are sound.")
         if not mend:
-            output.say("Add --repair to make them again.")
+            lines.append("Add --repair to make them again.")
         elif any(path.is_relative_to(store.datasets) for path in found.damaged):
-            output.say(_LAST_RESORT)
+            lines.append(_LAST_RESORT)
+        output.say(" ".join(lines), "bold red")
         raise typer.Exit(1)
     output.say(f"All {files:,} files match their checksums.", "bold")
 

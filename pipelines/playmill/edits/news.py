@@ -3,10 +3,13 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from playmill.config.settings import Settings
 from playmill.edits.anchors import Anchor
 from playmill.edits.file import Edit
-from playmill.edits.placing import Placement, name_of, path_of, rows_as_written
-from playmill.edits.recordings import Stretch, plain
+from playmill.edits.placed import Edits
+from playmill.edits.placing import Earlier, Placement, name_of, path_of, rows_as_written
+from playmill.edits.recordings import Stretch, file_name, plain
+from playmill.model.errors import counted, listed
 from playmill.sessions.selection import Verdict
 
 
@@ -28,11 +31,32 @@ def news_of(placement: Placement, verdicts: Sequence[Verdict], file: Path) -> It
         elif not anchor and found != [rows_as_written(edit, placement.recordings)]:
             yield f"{moved}. Write that in {file.name}, since a new store would not know it."
         elif anchor and _has_moved(edit, anchor, found, placement):
-            yield f"{moved}, where its steps have gone."
+            yield f"{moved}, since its steps have moved there."
         elif name in placement.read_otherwise:
             yield f"The {edit} was made when that file was read in another way: check that its rows are right."
         if edit.decision == "cut" and name in copies:
             yield f"{copies[name]} holds the same steps as the {edit}, and keeps them unless you cut them there too."
+
+
+def missing_edits(placement: Placement, earlier: Earlier, file: Path) -> Iterator[str]:
+    """Warns of a file that is mistyped or has lost edits, as after a bad merge, since cut rows then come back."""
+    is_mistyped = not file.exists() and (file.name != Settings().edits.name or not file.parent.exists())
+    if is_mistyped or (earlier.edits and not placement.edits):
+        count = len({each.as_written for each in earlier.edits})
+        cause = f"{file} holds no edit" if file.exists() else f"there is no file {file}"
+        last = f", though the last version had {counted(count, 'edit')}" * bool(count)
+        yield f"Nothing is cut, since {cause}{last}."
+        return
+    names, now = {name_of(edit) for edit in placement.edits}, Edits(placement.placed)
+    back = {
+        f"the {edit}"
+        for edit in earlier.edits
+        if edit.decision == "cut" and name_of(edit) not in names and (place := edit.found)
+        if plain(place.recording) in placement.recordings.by_path
+        if not now.cut_rows(place.recording, *place.rows).all()
+    }
+    if back:
+        yield f"{file.name} no longer has {listed(sorted(back), 3)}, so rows that the last version cut are back."
 
 
 def _has_moved(edit: Edit, anchor: Anchor, found: list[Stretch], placement: Placement) -> bool:
@@ -54,10 +78,12 @@ def _why_lost(edit: Edit, placement: Placement, verdicts: dict[str, Verdict]) ->
         return f"that recording has only {size}."
     if verdict := verdicts.get(path):
         return f"that recording is {verdict.status.replace('dup', 'a dup')}: {verdict.reason}"
-    alike = (each.path for other, each in verdicts.items() if _ends_alike(other, path))
-    if not has_matched and (meant := next(alike, None)):
+    if has_matched:
+        return "there is no such recording. Remove it if that has gone for good."
+    alike = [each.path for other, each in verdicts.items() if _ends_alike(other, file_name(path))]
+    if meant := max(alike, key=lambda other: _ends_alike(plain(other), path), default=None):
         return f"there is no such recording. Did you mean {meant}?"
-    return "there is no such recording. Remove it if that has gone for good."
+    return "there is no such recording. If it was renamed, give its new path. Remove it if that has gone for good."
 
 
 def _ends_alike(one: str, other: str) -> bool:

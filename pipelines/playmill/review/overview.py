@@ -45,7 +45,8 @@ class Overview:
         }
         """By session. Of several copies, the one that is used."""
         # A session of format 1 has no hashes of its steps until its first merge.
-        self.placer = Placer(self.store, [each for each in selection.recordings if each.session.layout >= LAYOUT])
+        hashed = [each for each in selection.recordings if each.session.layout >= LAYOUT]
+        self.placer = Placer(self.store, hashed, selection.verdicts)
         self.project = content_name(os.fsencode(self.settings.edits.resolve()).hex())
         """Names the edits file, which tells this project from another that is later served at the same address."""
         self._name = uuid.uuid4().hex

@@ -1,15 +1,19 @@
 """Prepares a version for other people: without notes, masked pixels, or frames that it does not serve."""
 
+from collections.abc import Iterator
 from pathlib import Path, PureWindowsPath
 
 from playmill.captures.paths import matches
 from playmill.config.settings import OwnRecipe, Settings
 from playmill.config.stages import RecipeSettings
-from playmill.edits.file import read_edits, without_notes
+from playmill.edits.file import Edit, read_edits, without_notes
+from playmill.edits.memory import EditedSteps
+from playmill.edits.placing import name_of
 from playmill.model.errors import SettingsError
 from playmill.recipes.choose import choose_recipe
 from playmill.runtime.progress import Advance
 from playmill.storage.frames import open_frames
+from playmill.storage.store import Store
 from playmill.versions.checksums import CHECKSUMS, check_file, checked_path, read_block_checksums, with_block_checksums
 from playmill.versions.manifest import FrameFile, Manifest, StoredFile, Version
 from playmill.versions.masks import masked_pixels
@@ -54,19 +58,26 @@ class Shareable:
 
 
 def not_yet_left_out(manifest: Manifest, settings: Settings) -> list[str]:
-    """Names the user's cuts, exclusions and masks that a version does not apply, so that it may give away what they cover.
-
-    A cut that matched nothing counts if the version has a recording of that file name. Otherwise that has gone.
-    """
-    names = {_file_name(source.path) for source in manifest.sources}
-    built = [edit for edit in manifest.edits if edit.decision == "cut"]
-    applied = {(e.recording, e.rows, e.episode) for e in built if e.found or _file_name(e.recording or "") not in names}
-    cuts = (edit for edit in read_edits(settings.edits) if edit.decision == "cut")
+    """Names the user's cuts, exclusions and masks that a version does not apply."""
     return [
-        *(f"the {cut}" for cut in cuts if (cut.recording, cut.rows, cut.episode) not in applied),
+        *(f"the {cut}" for cut in _cuts_not_applied(manifest, settings)),
         *(f"the exclusion of {each.path}" for each in manifest.sources if matches(each.path, settings.exclude)),
         *(f"the mask of {image}" for image in _images_masked_since(manifest, settings)),
     ]
+
+
+def _cuts_not_applied(manifest: Manifest, settings: Settings) -> Iterator[Edit]:
+    """Yields the cuts that came after the version, and those that missed rows which it may still have.
+
+    A cut that matched nothing is harmless only if its steps are known, and they and their file have both gone.
+    """
+    built, lost = {name_of(each) for each in manifest.edits}, {name_of(e) for e in manifest.edits if not e.found}
+    once_found = EditedSteps.load(Store(settings.store)).first_places if lost else {}
+    file_names = {_file_name(source.path) for source in manifest.sources}
+    for cut in (edit for edit in read_edits(settings.edits) if edit.decision == "cut"):
+        has_gone = (cut.content or name_of(cut) in once_found) and _file_name(cut.recording or "") not in file_names
+        if name_of(cut) not in built or (name_of(cut) in lost and not has_gone):
+            yield cut
 
 
 def _file_name(path: str) -> str:
