@@ -53,6 +53,8 @@ class Scene(NamedTuple):
         """Returns the command's arguments for the copy."""
         if self.project.store.exists():
             shutil.copytree(self.project.store, store, ignore=shutil.ignore_patterns("*.held"))
+            if store.parent != self.project.folder:
+                shutil.copy(self.project.folder / "playmill-splits.txt", store.parent)
         return [*self.command, *flags(self.project.captures, store, **SMALL_SHARDS, **self.settings)]
 
 

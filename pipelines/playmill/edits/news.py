@@ -8,6 +8,7 @@ from playmill.edits.anchors import Anchor
 from playmill.edits.file import Edit
 from playmill.edits.placed import Edits
 from playmill.edits.placing import Earlier, Placement, name_of, path_of, rows_as_written
+from playmill.edits.ranges import count_within
 from playmill.edits.recordings import Stretch, file_name, plain
 from playmill.model.errors import counted, listed
 from playmill.sessions.selection import Verdict
@@ -53,7 +54,7 @@ def missing_edits(placement: Placement, earlier: Earlier, file: Path) -> Iterato
         for edit in earlier.edits
         if edit.decision == "cut" and name_of(edit) not in names and (place := edit.found)
         if plain(place.recording) in placement.recordings.by_path
-        if not now.cut_rows(place.recording, *place.rows).all()
+        if count_within(now.ranges("cut", place.recording), place.rows) < len(range(*place.rows))
     }
     if back:
         yield f"{file.name} no longer has {listed(sorted(back), 3)}, so rows that the last version cut are back."
