@@ -7,7 +7,7 @@ from fuzz.cases import PARSERS
 from playmill.captures.scan import scan
 from playmill.config.settings import Settings
 from playmill.config.stages import Encoding, ScanSettings
-from playmill.edits.file import Edit, add_edit, read_edits, remove_edit
+from playmill.edits.file import Edit, add_edit, read_edits, remove_edit, without_notes
 from playmill.formats.registry import wanted_names
 from playmill.model.errors import PlaymillError
 from playmill.pipeline import Pipeline
@@ -45,7 +45,7 @@ def _edits_apply(captures):
         assert remove_edit(mine, settings)
     except PlaymillError:
         return False
-    assert read_edits(file) == pipeline.edits
+    assert without_notes(read_edits(file)) == pipeline.edits
     return True
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from playmill.storage.seals import seal, unseal
 from playmill.versions import manifest
 from upkeep.tools import published
 
@@ -37,11 +38,14 @@ def grown(project, seed, **settings):
     return project.build(**settings)
 
 
+def rewrite(file, **fields):
+    file.write_bytes(seal(json.dumps(json.loads(unseal(file.read_bytes())) | fields)))
+
+
 def as_if_built_with(version, seed):
     """The name of a copy whose manifest gives another seed, which is quicker than building it."""
     file = shutil.copytree(version, version.with_name(f"{seed:020x}")) / "manifest.json"
-    fields = json.loads(file.read_text())
-    file.write_text(json.dumps(fields | {"version": file.parent.name, "settings": fields["settings"] | {"seed": seed}}))
+    rewrite(file, version=file.parent.name, settings=json.loads(file.read_text())["settings"] | {"seed": seed})
     return file.parent.name
 
 
@@ -89,7 +93,7 @@ def test_status_foretells_that_an_append_with_another_seed_reshuffles(recorded, 
 @pytest.mark.parametrize("history", ["kept", "absent"])
 def test_a_version_dated_in_the_future_does_not_outlive_newer_ones(recorded, history):
     file = recorded.build() / "manifest.json"
-    file.write_text(json.dumps(json.loads(file.read_text()) | {"created": "2999-01-01T00:00:00Z"}))
+    rewrite(file, created="2999-01-01T00:00:00Z")
     second = grown(recorded, 4)
     if history == "absent":  # As in a store of format 1.
         (recorded.store / "history.json").unlink()

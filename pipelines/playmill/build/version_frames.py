@@ -50,6 +50,7 @@ def place_frames(folder: Path, plan: Plan, shards: ShardSet, threads: int) -> li
                 link_or_copy(path, folder / file.file)
                 placed[file.file] = file, vouched[file.xxh3_128]
     new = [each for each in wanted if each.file.file not in placed]
+    new.sort(key=lambda each: not each.file.blank)  # Copies take longest, so the other files are checked meanwhile.
     placed |= {file.file: (file, blocks) for file, blocks in _check_and_place(folder, plan, new, threads)}
     return [placed[each.file.file] for each in wanted]
 
