@@ -39,8 +39,8 @@ class Hasher:
 
     def update(self, piece: bytes | memoryview) -> None:
         rest = np.frombuffer(piece, np.uint8).data
+        self._whole.update(rest)
         while part := rest[: BLOCK_BYTES - self.size % BLOCK_BYTES]:
-            self._whole.update(part)
             self._block.update(part)
             self.size, rest = self.size + len(part), rest[len(part) :]
             if not self.size % BLOCK_BYTES:
