@@ -1,16 +1,19 @@
 import base64
 import io
+import json
 import re
 from importlib import resources
 
 import dagster as dg
 import numpy as np
-import pandas as pd
 import pytest
 from PIL import Image
 
 import playmill
+from playmill.build import shard_writer
 from playmill.config.settings import setting_fields
+from playmill.storage.files import file_hash
+from playmill.storage.seals import seal
 from playmill.storage.store import Store
 from support.graph import FLOW, last_check, last_record, rows
 from support.recordings import save_rows, tedd_rows
@@ -138,6 +141,9 @@ def test_overlapping_splits_fail_their_check_and_stop_the_build(deployment, proj
     deployment.run("build", only=["merged_set"])
     (splits,) = Store(project.store).merged.glob("*/samples/split.npy")
     np.save(splits, np.roll(np.load(splits), 1))
+    # As a faulty merge would have written it. A file that misses its checksum is simply made again.
+    checksums = splits.parent.parent / "checksums.json"
+    checksums.write_bytes(seal(json.dumps({"samples/split.npy": file_hash(splits)})))
 
     assert not deployment.run("build", only=only).success
 
@@ -146,13 +152,14 @@ def test_overlapping_splits_fail_their_check_and_stop_the_build(deployment, proj
 
 
 @pytest.mark.usefixtures("three_files")
-def test_a_changed_label_in_a_shard_fails_its_check(deployment, project):
-    version = project.build()
-    shard = version / "shards/train-00000.safetensors"
-    labels = pd.read_parquet(version / "labels/train.parquet")["label"].to_numpy()
-    shard.write_bytes(shard.read_bytes().replace(labels.tobytes(), (labels + 1).tobytes()))
+def test_a_wrong_label_in_a_shard_fails_its_check(deployment, project, monkeypatch):
+    current, samples_at = project.build(seed=1), shard_writer.samples_at
 
-    current = project.build(seed=1)
+    def with_wrong_labels(*arguments):
+        samples = samples_at(*arguments)
+        return samples | {"label": samples["label"] + 1}
+
+    monkeypatch.setattr(shard_writer, "samples_at", with_wrong_labels)
 
     check = checks(deployment.run("build"))["shards_match_labels"]
 

@@ -265,3 +265,11 @@ def test_a_flipped_pointer_to_the_current_version_is_named_and_repaired(built, c
     assert cli("verify", "--json").answer["damaged"] == [str(pointer)]
     assert cli("verify", "--repair").exit_code == 0
     assert playmill.open_dataset(built.store).path == version
+
+
+def test_a_damaged_shard_of_an_older_version_is_written_again_when_a_build_returns_to_it(built):
+    version, right = playmill.open_dataset(built.store).path, trained_on(built.store)
+    built.build(seed=1)
+    flip(version / "shards/train-00000.safetensors", 8 * 1000)
+    assert built.build() == version
+    assert trained_on(version) == right
