@@ -172,10 +172,11 @@ def test_damage_in_the_store_is_not_pushed(cli, version, remote):
 @pytest.mark.parametrize("remote", [pytest.param("s3", marks=pytest.mark.s3)], indirect=True)
 def test_ranks_that_start_together_fetch_each_file_once(project, cli, version, remote):
     script = """
-import sys, playmill
+import os, sys, playmill
 from playmill.storage.object_store import ObjectStore
 download = ObjectStore.download
-ObjectStore.download = lambda self, name, to: print(name, flush=True) or download(self, name, to)
+# One write for each line, since several threads download at once.
+ObjectStore.download = lambda self, name, to: os.write(1, f"{name}\\n".encode()) and download(self, name, to)
 for batch in playmill.open_dataset(sys.argv[1]).batches(8, rank=int(sys.argv[2]), world_size=3):
     print(*batch["sample_id"], sep="\\n")
 """
