@@ -9,6 +9,7 @@ import safetensors
 from playmill.model.names import FRAME_FILE, frame_numbers_of
 from playmill.model.schema import Tensor
 from playmill.normalize.picks import BLANK
+from playmill.quality.runs import runs_of
 from playmill.runtime.progress import Advance
 from playmill.storage.blanking import write_blanked
 from playmill.tables.columns import Array, starts_of
@@ -48,8 +49,8 @@ def unserved_ranges(is_served: Array) -> tuple[tuple[int, int], ...]:
     """Returns the start and stop of each run of frames that are not served."""
     if is_served.all():
         return ()
-    edges = np.flatnonzero(np.diff(is_served, prepend=True, append=True)).tolist()
-    return tuple(zip(edges[::2], edges[1::2], strict=True))
+    starts, stops = runs_of(~is_served)
+    return tuple(zip(starts.tolist(), stops.tolist(), strict=True))
 
 
 def write_frame_file(

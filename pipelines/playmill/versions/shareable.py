@@ -1,14 +1,15 @@
 """Prepares a version for other people: without notes, masked pixels, or frames that it does not serve."""
 
 from collections.abc import Iterator
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 
 from playmill.captures.paths import matches
 from playmill.config.settings import OwnRecipe, Settings
 from playmill.config.stages import RecipeSettings
 from playmill.edits.file import Edit, read_edits, without_notes
 from playmill.edits.memory import EditedSteps
-from playmill.edits.placing import name_of
+from playmill.edits.placing import name_of, path_of
+from playmill.edits.recordings import file_name
 from playmill.model.errors import SettingsError
 from playmill.recipes.choose import choose_recipe
 from playmill.runtime.progress import Advance
@@ -73,15 +74,12 @@ def _cuts_not_applied(manifest: Manifest, settings: Settings) -> Iterator[Edit]:
     """
     built, lost = {name_of(each) for each in manifest.edits}, {name_of(e) for e in manifest.edits if not e.found}
     once_found = EditedSteps.load(Store(settings.store)).first_places if lost else {}
-    file_names = {_file_name(source.path) for source in manifest.sources}
+    file_names = {file_name(source.path).casefold() for source in manifest.sources}
     for cut in (edit for edit in read_edits(settings.edits) if edit.decision == "cut"):
-        has_gone = (cut.content or name_of(cut) in once_found) and _file_name(cut.recording or "") not in file_names
-        if name_of(cut) not in built or (name_of(cut) in lost and not has_gone):
+        name = name_of(cut)
+        has_gone = (cut.content or name in once_found) and file_name(path_of(cut)).casefold() not in file_names
+        if name not in built or (name in lost and not has_gone):
             yield cut
-
-
-def _file_name(path: str) -> str:
-    return PureWindowsPath(path).name.casefold()  # This class takes both kinds of slash.
 
 
 def _images_masked_since(manifest: Manifest, settings: Settings) -> list[str]:
