@@ -268,7 +268,8 @@ def test_a_flipped_pointer_to_the_current_version_is_named_and_repaired(built, c
 
 
 def test_a_damaged_shard_of_an_older_version_is_written_again_when_a_build_returns_to_it(built):
-    version, right = playmill.open_dataset(built.store).path, trained_on(built.store)
+    still_open = playmill.open_dataset(built.store)  # It keeps the damaged file mapped after that has been replaced.
+    version, right = still_open.path, trained_on(built.store)
     built.build(seed=1)
     flip(version / "shards/train-00000.safetensors", 8 * 1000)
     assert built.build() == version

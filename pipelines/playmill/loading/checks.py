@@ -36,12 +36,20 @@ class Checks:
         self._is_sound = _shared_zeros(self._first_blocks[-1], bool)
         self._stamps = _shared_zeros(len(files), np.int64)
         self.is_checked = _shared_zeros(samples, bool)
-        """The reader sets this for a sample once it has passed all the sample's bytes to `require_sound`."""
+        """Whether all of each sample's bytes have matched their checksums."""
 
-    def unchecked(self, positions: Array) -> Array | None:
-        """Returns those of the samples that have yet to be checked, or None if there are none."""
+    def check_samples(self, positions: Array, check: Callable[[Array], None]) -> None:
+        """Calls `check` on the samples that have yet to be checked. It must pass all their bytes to `require_sound`."""
         is_checked = self.is_checked[positions]
-        return None if is_checked.all() else positions[~is_checked]
+        if is_checked.all():
+            return
+        unchecked = positions[~is_checked]
+        try:
+            check(unchecked)
+        except DamagedFileError:
+            # Datasets share their open files, so these bytes may be from before a repair. Now the files are read anew.
+            check(unchecked)
+        self.is_checked[unchecked] = True
 
     def require_sound(self, files: Array, starts: Array, sizes: Array, content_of: Callable[[int], Array]) -> None:
         """Checks some ranges of bytes, each in the file of that number. `content_of` gives the bytes to be served."""

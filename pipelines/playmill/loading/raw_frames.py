@@ -40,8 +40,7 @@ class RawFrames:
         self, image: str, positions: Array, stack: int, hidden: Array, augmented: Augmented | None, blank: Array | None
     ) -> Picks:
         """The newest `stack` frames at each of `positions`, which like the last three has a row for each sample."""
-        if (unchecked := self.checks.unchecked(positions)) is not None:
-            self._check(unchecked)
+        self.checks.check_samples(positions, self._check)
         partner = augmented.mirror.partners[image] if augmented and augmented.mirror else image
         stored: Columns = {
             frame_numbers_of(name): np.empty((positions.size, stack), np.int32) for name in (image, partner)
@@ -85,7 +84,6 @@ class RawFrames:
                 self._check_packed(files, slots)
             else:
                 self.checks.require_sound(files, slots * image.bytes, np.full(len(slots), image.bytes), self._content)
-        self.checks.is_checked[positions] = True
 
     def _check_packed(self, files: Array, slots: Array) -> None:
         """A pack's entries are checked first, since they say where its frames are."""

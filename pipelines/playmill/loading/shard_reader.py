@@ -79,8 +79,7 @@ class ShardReader:
 
     def read(self, positions: Array, out: Columns) -> None:
         """Fill each C-contiguous array of `out` with its tensor's rows. A shorter row takes the newest steps."""
-        if (unchecked := self.checks.unchecked(positions)) is not None:
-            self._check(unchecked)
+        self.checks.check_samples(positions, self._check)
         shards = np.searchsorted(self._starts, positions, side="right") - 1
         for number in sorted(set(shards.tolist())) if out else []:
             places = np.flatnonzero(shards == number)
@@ -95,7 +94,6 @@ class ShardReader:
         starts = tensor_starts + (positions - self._starts[shards])[:, None] * row_bytes
         samples, tensors = np.nonzero(tensor_starts)
         self.checks.require_sound(shards[samples], starts[samples, tensors], row_bytes[tensors], self._content)
-        self.checks.is_checked[positions] = True
         for number in set(shards.tolist()):  # Small samples share blocks, so most need no check of their own.
             if self.checks.is_whole_file_sound(number):
                 self.checks.is_checked[self._starts[number] : self._starts[number + 1]] = True
