@@ -10,12 +10,12 @@ from pathlib import Path
 
 from benchmarks import made_up_sessions, workloads
 from benchmarks.bench import ONE_BLAS_THREAD, ROUNDS, Bench, module, warm
-from playmill.build.plan import Plan
-from playmill.build.publish import write_tables
 from playmill.config.settings import Settings
 from playmill.config.stages import AuditSettings, MergeSettings, PublishSettings, RecipeSettings, ShardSettings
 from playmill.edits.placed import Edits
 from playmill.merge.merged_set import merge
+from playmill.publishing.plan import Plan
+from playmill.publishing.publish import write_tables
 from playmill.quality.audit import audit
 from playmill.recipes.choose import choose_recipe
 from playmill.runtime.interpreter import tune_interpreter

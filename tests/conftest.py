@@ -18,6 +18,14 @@ def _own_environment(monkeypatch, tmp_path_factory):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.getbasetemp() / "state"))
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _no_waiting_for_the_disk():
+    """Syncing matters only if the power fails. tests/faults/test_syncing.py checks that builds ask for it."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", lambda descriptor: None)
+        yield
+
+
 @pytest.fixture(autouse=True)
 def _no_progress_lines(monkeypatch):
     """They come by the clock, so a slow machine would add them to the notes that tests compare."""

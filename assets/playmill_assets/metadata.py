@@ -9,12 +9,12 @@ import dagster as dg
 import pyarrow.parquet as pq
 from rich.filesize import decimal
 
-from playmill.build.labels import COLUMNS
-from playmill.build.plan import Plan
-from playmill.build.shards import ShardSet
 from playmill.captures.scan import Capture
 from playmill.config.settings import UiSettings
 from playmill.merge.merged_set import MergedSet
+from playmill.publishing.labels import COLUMNS
+from playmill.publishing.plan import Plan
+from playmill.publishing.shards import ShardSet
 from playmill.quality.finding import Finding
 from playmill.review.address import review_url
 from playmill.review.drawing import Picture, data_url

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import dagster as dg
 import pydantic
 
-from playmill.build.cluster import require_cluster
 from playmill.captures.scan import Capture
 from playmill.config.source import SettingsSource
 from playmill.model.errors import EmptyFolderError, PlaymillError
 from playmill.model.records import content_name
 from playmill.pipeline import Pipeline, WorkLeft
+from playmill.publishing.cluster import require_cluster
 from playmill_assets.failures import explained
 from playmill_assets.jobs import build, ingest
 from playmill_assets.launchpad import run_config

@@ -11,13 +11,6 @@ from itertools import chain
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from playmill.build.cluster import open_workers
-from playmill.build.devices import require_local_device
-from playmill.build.frames import bytes_for, compact_hints, conversions_for, convert_sessions, require_exact_colours
-from playmill.build.plan import Plan, can_append_to
-from playmill.build.publish import publish_version
-from playmill.build.room import bytes_to_copy, bytes_to_write, make_room
-from playmill.build.shards import ShardSet, clear_published, make_shards
 from playmill.captures.inventory import Inventory, take_inventory
 from playmill.captures.scan import Capture
 from playmill.config.settings import Settings
@@ -46,6 +39,19 @@ from playmill.merge.splits_file import name_of, read_splits
 from playmill.model.errors import DamagedFileError, NoSamplesError, SettingsError
 from playmill.model.records import Record, content_name
 from playmill.model.schema import Schema
+from playmill.publishing.cluster import open_workers
+from playmill.publishing.devices import require_local_device
+from playmill.publishing.frames import (
+    bytes_for,
+    compact_hints,
+    conversions_for,
+    convert_sessions,
+    require_exact_colours,
+)
+from playmill.publishing.plan import Plan, can_append_to
+from playmill.publishing.publish import publish_version
+from playmill.publishing.room import bytes_to_copy, bytes_to_write, make_room
+from playmill.publishing.shards import ShardSet, clear_published, make_shards
 from playmill.quality.audit import audit
 from playmill.recipes.choose import ChosenRecipe, choose_recipe, recipe_hints
 from playmill.recipes.function import load_function

@@ -10,8 +10,8 @@ import pytest
 from PIL import Image
 
 import playmill
-from playmill.build import shard_writer
 from playmill.config.settings import setting_fields
+from playmill.publishing import shard_writer
 from playmill.storage.files import file_hash
 from playmill.storage.seals import seal
 from playmill.storage.store import Store

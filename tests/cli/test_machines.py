@@ -67,7 +67,7 @@ def test_doctor_needs_no_project_and_no_gpu(project, cli, monkeypatch):
 @pytest.mark.parametrize("flips_a_bit", [False, True])
 def test_doctor_compares_the_gpu_with_the_cpu(cli, driver, host_compiler, monkeypatch, flips_a_bit):
     driver("", "NVIDIA GeForce RTX 3080, 580.65, 8.6, 10240 MiB")
-    monkeypatch.setattr("playmill.build.trial.RECIPES", {name: RECIPES[name] for name in ("pong", "snake")})
+    monkeypatch.setattr("playmill.publishing.trial.RECIPES", {name: RECIPES[name] for name in ("pong", "snake")})
     card = FakeCard(host_compiler)
     card.install(monkeypatch)
     card.flips_a_bit = flips_a_bit

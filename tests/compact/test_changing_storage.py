@@ -142,7 +142,7 @@ def test_a_file_that_could_not_be_deleted_goes_with_gc(project, cli, monkeypatch
 def test_a_conversion_may_run_twice(project, monkeypatch):
     frames = record(project)
     project.build(**RAW)
-    monkeypatch.setattr("playmill.build.frames.convert", lambda *given: [convert(*given) for _ in range(2)])
+    monkeypatch.setattr("playmill.publishing.frames.convert", lambda *given: [convert(*given) for _ in range(2)])
     assert np.array_equal(in_order(project.build(**compact())), frames)
 
 

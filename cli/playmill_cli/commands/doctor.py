@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from rich.filesize import decimal
 
-from playmill.build.trial import Trial, try_recipes
 from playmill.config.settings import Settings, usable_cores
 from playmill.model.errors import PlaymillError
 from playmill.normalize.backend import look_for_gpu
+from playmill.publishing.trial import Trial, try_recipes
 from playmill_cli.output import Output
 
 _EXTRAS = {

@@ -4,12 +4,12 @@ from typing import Any
 
 from rich.filesize import decimal
 
-from playmill.build.devices import require_local_device
 from playmill.config.source import Origin, SettingsSource
 from playmill.config.stages import DeviceSettings
 from playmill.model.errors import PlaymillError, counted
 from playmill.model.names import SPLITS
 from playmill.pipeline import Pipeline
+from playmill.publishing.devices import require_local_device
 from playmill.review.address import review_url
 from playmill.sessions.selection import Selection, count_statuses
 from playmill.versions.manifest import Manifest, Version, device_of

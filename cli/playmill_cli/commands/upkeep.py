@@ -4,12 +4,12 @@ from pathlib import Path
 import typer
 from rich.filesize import decimal
 
-from playmill.build.devices import require_device
-from playmill.build.repair import Repair
 from playmill.config.settings import Settings
 from playmill.config.stages import DeviceSettings
 from playmill.model.errors import SettingsError
 from playmill.pipeline import Pipeline
+from playmill.publishing.devices import require_device
+from playmill.publishing.repair import Repair
 from playmill.storage.store import Store
 from playmill.versions.garbage import collect, find_garbage
 from playmill.versions.manifest import versions

@@ -26,7 +26,14 @@ class NoSamplesError(PlaymillError):
 
 
 class RecordingError(PlaymillError):
-    """One recording cannot be used. The message leaves out its path, which the caller adds."""
+    """One recording cannot be used. The message leaves out its path, which the caller adds.
+
+    `code` names the kind of fault for programs: docs/rejections.md lists the codes.
+    """
+
+    def __init__(self, message: str = "", code: str = "unreadable") -> None:
+        super().__init__(message)
+        self.code = code
 
     def __str__(self) -> str:
         return printable(super().__str__())

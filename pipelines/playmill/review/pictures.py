@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from playmill.build.plan import Plan
 from playmill.config.settings import Settings
 from playmill.formats.tedd_classes import CLASS_NAMES, KEYS
 from playmill.model.names import INDEX, SOURCE
 from playmill.model.schema import Stream
+from playmill.publishing.plan import Plan
 from playmill.recipes.transforms import Normalizer
 from playmill.review import drawing
 from playmill.review.drawing import Picture

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from playmill.build.devices import ChosenBackend
 from playmill.captures.paths import natural_order
 from playmill.config.settings import Settings, usable_cores
 from playmill.config.stages import DeviceSettings, ReadSettings
@@ -23,6 +22,7 @@ from playmill.model.schema import Stream
 from playmill.normalize.backend import why_no_gpu
 from playmill.normalize.picks import ArrayFrames, Picks
 from playmill.normalize.program import Box, Program
+from playmill.publishing.devices import ChosenBackend
 from playmill.recipes.builtin import RECIPES
 from playmill.recipes.transforms import StoredFrames, image_transform
 from playmill.runtime.threads import run_tasks

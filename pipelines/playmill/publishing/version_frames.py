@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from playmill.build.frames import file_in_version
-from playmill.build.plan import Plan
-from playmill.build.room import make_room
-from playmill.build.shards import ShardSet
 from playmill.model.names import FRAMES, SESSION_ID
 from playmill.model.records import content_name
+from playmill.publishing.frames import file_in_version
+from playmill.publishing.plan import Plan
+from playmill.publishing.room import make_room
+from playmill.publishing.shards import ShardSet
 from playmill.runtime.progress import Advance
 from playmill.runtime.threads import run_tasks
 from playmill.sessions.session import Session, damaged_session, read_frame_hashes, require_session

@@ -6,8 +6,6 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from playmill.build.layout import samples_at
-from playmill.build.plan import Plan
 from playmill.merge.weights import ClassWeights
 from playmill.model.names import (
     ACTION,
@@ -36,6 +34,8 @@ from playmill.model.names import (
     TRUNCATED,
     WEIGHT,
 )
+from playmill.publishing.layout import samples_at
+from playmill.publishing.plan import Plan
 from playmill.runtime.progress import Advance
 from playmill.runtime.threads import made_ahead
 from playmill.tables.columns import Text, pieces, to_arrow, write_in_pieces

@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from playmill.build.plan import Plan
 from playmill.model.names import (
     DAY,
     DROPPED,
@@ -28,6 +27,7 @@ from playmill.model.names import (
     TASK,
     TERMINATED,
 )
+from playmill.publishing.plan import Plan
 from playmill.runtime.progress import Advance
 from playmill.tables.columns import Text, numbered, pieces, take, write_in_pieces
 

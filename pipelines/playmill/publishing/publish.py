@@ -8,14 +8,14 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from playmill.build.labels import write_labels
-from playmill.build.plan import Plan
-from playmill.build.shards import ShardSet
-from playmill.build.timeline import episode_table, write_timeline
-from playmill.build.version_frames import place_frames
 from playmill.merge.ledger import commit_ledger
 from playmill.model.errors import MismatchError
 from playmill.model.names import SPLITS
+from playmill.publishing.labels import write_labels
+from playmill.publishing.plan import Plan
+from playmill.publishing.shards import ShardSet
+from playmill.publishing.timeline import episode_table, write_timeline
+from playmill.publishing.version_frames import place_frames
 from playmill.quality.finding import Finding
 from playmill.runtime.progress import Advance
 from playmill.runtime.threads import run_tasks

@@ -8,8 +8,6 @@ from itertools import pairwise
 import numpy as np
 import xxhash
 
-from playmill.build.layout import Layout, cut, cut_after, samples_at
-from playmill.build.observations import with_statistics
 from playmill.config.stages import MergeSettings, PublishSettings, ShardSettings
 from playmill.edits.file import Edit
 from playmill.merge.merged_set import MergedSet
@@ -26,6 +24,8 @@ from playmill.model.names import (
 )
 from playmill.model.records import content_name
 from playmill.model.schema import Schema, Tensor
+from playmill.publishing.layout import Layout, cut, cut_after, samples_at
+from playmill.publishing.observations import with_statistics
 from playmill.recipes.choose import ChosenRecipe
 from playmill.recipes.resolve import Recipe
 from playmill.runtime.progress import Progress

@@ -5,12 +5,12 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from playmill.build.plan import Plan
 from playmill.config.settings import OwnRecipe, Settings
 from playmill.config.stages import Encoding, ShardSettings
 from playmill.model.errors import PlaymillError, SettingsError
 from playmill.model.names import FRAMES
 from playmill.model.schema import Schema
+from playmill.publishing.plan import Plan
 from playmill.recipes.builtin import RECIPES
 from playmill.recipes.record import RecipeRecord
 from playmill.runtime.threads import results_of

@@ -7,14 +7,14 @@ from pathlib import Path
 
 from rich.filesize import decimal
 
-from playmill.build.frames import bytes_for, conversions_for
-from playmill.build.plan import Plan, can_append_to, stored_tensors, tensors_of
 from playmill.captures.paths import pinned_split
 from playmill.config.settings import usable_cores
 from playmill.config.stages import Encoding, MergeSettings
 from playmill.edits.file import Edit
 from playmill.model.errors import PlaymillError
 from playmill.model.names import SPLITS
+from playmill.publishing.frames import bytes_for, conversions_for
+from playmill.publishing.plan import Plan, can_append_to, stored_tensors, tensors_of
 from playmill.recipes.choose import ChosenRecipe
 from playmill.sessions.selection import Selected
 from playmill.sessions.session import Session, find_session

@@ -8,9 +8,6 @@ from pathlib import Path
 
 import numpy as np
 
-from playmill.build.plan import Plan
-from playmill.build.publish import EPISODES, FINDINGS, write_tables
-from playmill.build.shards import write_shards
 from playmill.captures.inventory import Fingerprint, take_inventory
 from playmill.captures.scan import Capture
 from playmill.config.settings import CompactSettings, Settings
@@ -24,6 +21,9 @@ from playmill.model.errors import MissingPackageError, PlaymillError
 from playmill.model.names import SESSION_ID, SPLITS, UNPLACED
 from playmill.model.records import content_name
 from playmill.model.schema import Stream
+from playmill.publishing.plan import Plan
+from playmill.publishing.publish import EPISODES, FINDINGS, write_tables
+from playmill.publishing.shards import write_shards
 from playmill.quality.audit import audit
 from playmill.recipes.choose import recorded_recipe
 from playmill.runtime.progress import Progress

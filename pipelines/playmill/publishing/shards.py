@@ -8,14 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
-from playmill.build.observations import check_sessions
-from playmill.build.plan import Plan, PlannedShard
-from playmill.build.room import make_room
-from playmill.build.shard_writer import LocatedShard, ShardWriter, programs_of
 from playmill.config.settings import usable_cores
 from playmill.config.stages import DeviceSettings
 from playmill.model.errors import DamagedFileError
 from playmill.model.names import SESSION, SOURCE
+from playmill.publishing.observations import check_sessions
+from playmill.publishing.plan import Plan, PlannedShard
+from playmill.publishing.room import make_room
+from playmill.publishing.shard_writer import LocatedShard, ShardWriter, programs_of
 from playmill.runtime.progress import SILENT, Advance
 from playmill.runtime.threads import results_of, run_tasks
 from playmill.runtime.workers import LocalPool, Workers

@@ -11,10 +11,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from playmill.build.devices import ChosenBackend
-from playmill.build.layout import samples_at
-from playmill.build.observations import Observations
-from playmill.build.plan import PlannedShard
 from playmill.config.stages import DeviceSettings, ShardSettings
 from playmill.model.names import (
     ACTION,
@@ -28,6 +24,10 @@ from playmill.model.names import (
 )
 from playmill.model.schema import Schema, Stream, Tensor
 from playmill.normalize.program import Program
+from playmill.publishing.devices import ChosenBackend
+from playmill.publishing.layout import samples_at
+from playmill.publishing.observations import Observations
+from playmill.publishing.plan import PlannedShard
 from playmill.recipes.actions import scaled
 from playmill.recipes.choose import ChosenRecipe
 from playmill.recipes.resolve import Recipe
