@@ -245,3 +245,33 @@ def test_every_layout_in_every_container_gives_the_episodes_back(project, column
     np.testing.assert_array_equal(found["reward"].ravel(), expected["reward"], strict=True)
     assert found["episode"].tolist() == np.repeat([0, 1, 2], lengths(episodes)).tolist()
     assert (found["terminated"] | found["truncated"]).tolist() == lasts(episodes).tolist()
+
+
+def vectors_with_an_image(dtype):
+    episodes = flat(steps(play(1, equal=False)))
+    return {
+        "obs": episodes["state"],
+        "image": episodes["screen"],
+        "actions": np.eye(4, dtype=dtype)[episodes["action"]],
+    }
+
+
+@pytest.mark.parametrize("container", [*ARRAYS, "npy files", "parquet"])
+def test_the_container_does_not_decide_which_arrays_are_read_or_what_an_action_is(project, columns, container):
+    arrays = vectors_with_an_image(np.float32)
+    (ARRAYS | TABLES)[container](project.captures, arrays)
+    found = columns(dtype="float64")
+    assert found.keys() & {"frames", "obs", "label", "action", "branches"} == {"frames", "obs", "label"}
+    np.testing.assert_array_equal(found["frames"][:, 0], arrays["image"].transpose(0, 3, 1, 2) / 255, strict=True)
+    np.testing.assert_array_equal(found["obs"][:, 0], arrays["obs"], strict=True)
+    assert found["label"].tolist() == arrays["actions"].argmax(axis=1).tolist()
+
+
+@pytest.mark.parametrize(
+    ("dtype", "kind", "target"), [(np.float32, "continuous", "action"), (np.int64, "buttons", "branches")]
+)
+def test_the_settings_can_leave_the_image_out_and_keep_one_hot_rows(project, columns, dtype, kind, target):
+    project.record_arrays("a.npz", **(arrays := vectors_with_an_image(dtype)))
+    found = columns(arrays={"observations": "obs", "action_kind": kind})
+    assert found.keys() & {"frames", "obs", "label", "action", "branches"} == {"obs", target}
+    np.testing.assert_array_equal(found[target], arrays["actions"], strict=True)

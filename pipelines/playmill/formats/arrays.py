@@ -104,7 +104,7 @@ def _open_zarr(source: Source, _: Path | None) -> AbstractContextManager[Members
 
 def _read(open_members: Open, source: Source, sink: Sink) -> Recording:
     with open_members(source, sink.scratch) as members:
-        known = _as_recorded(members) if RECORDED_BY in members else Known(is_npz=len(source.members) > 1)
+        known = _as_recorded(members) if RECORDED_BY in members else Known()
         return read_steps(members, source, sink, known)
 
 
@@ -176,7 +176,7 @@ def _find_with_pictures(
 def _pictures_named(open_members: Open, file: Path, _: Stamp, settings: ReadSettings) -> tuple[str, ...]:
     source = Source(file, settings)
     with suppress(Exception), open_members(source, None) as members:  # Reading it meets the same fault, and reports it.
-        roles = find_roles(join_members(members, settings.arrays), settings.arrays, is_npz=len(source.members) > 1)
+        roles = find_roles(join_members(members, settings.arrays), settings.arrays)
         return tuple(text.strip() for each in filter(names_pictures, roles.observations) for text in each.texts())
     return ()
 
@@ -227,7 +227,7 @@ ARRAYS = _reader(
     "arrays",
     "NPZ files",
     _open_numpy,
-    revision=REVISION + 1,  # The Recorder's files, which are all NPZ, have had one change more than the shared rules.
+    revision=REVISION + 2,
     recognises=lambda source: (
         len(source.members) > 1 or any(each.dtype.kind == "O" for each in source.members.values())
     ),
@@ -242,6 +242,7 @@ HDF5 = _reader(
     "hdf5",
     "HDF5 files",
     _open_hdf5,
+    revision=REVISION + 1,
     recognises=lambda source: source.head.startswith(hdf5.MAGIC),
     suffixes=_HDF5_SUFFIXES,
     find=_find_hdf5,

@@ -86,7 +86,20 @@ def _drives(logs: _Logs, log: Path, limits: LimitSettings) -> list[tuple[str, Dr
 def _parsed(logs: _Logs, log: Path, _: Stamp, limits: LimitSettings) -> list[tuple[str, Drive]]:
     if not (drives := logs.parse(log, Limits(limits))):
         raise BrokenFileError("it holds no rows")
-    return [(content_name(repr(drive)), drive) for drive in drives]
+    return [(_content_of(drive), drive) for drive in drives]
+
+
+def _content_of(drive: Drive) -> str:
+    """Hashes a drive's rows. Sample ids come from this hash, so the text that is hashed must never change."""
+    rows, known = drive
+    return content_name(
+        f"Drive(rows={rows!r}, known=Known(format={known.format!r}, arrays=ArraySettings("
+        f"observations={known.arrays.observations!r}, actions={known.arrays.actions!r}, action_kind='continuous', "
+        "action_names=(), rewards=None, terminals=None, timeouts=None, episode_starts=None, episode_ends=None, "
+        "episode_ids=None, next_observations=None, time=None, task=None, axes=None, image_shape=None), "
+        f"whole_episodes={known.whole_episodes}, images_by_type=False, is_npz=False, own_folders={known.own_folders}, "
+        f"damage={known.damage!r}, doubts={known.doubts!r}))"
+    )
 
 
 def _drive_of(logs: _Logs, source: Source) -> tuple[str, Drive]:

@@ -106,8 +106,6 @@ def choose_targets(
 def _kind_by_name(roles: Roles, columns: Columns) -> ActionKind | None:
     """So that it does not hang on the values that one file happens to have."""
     member, column = roles.actions[0], next(iter(columns.values()))
-    if roles.is_released:
-        return None
     if all(names.is_called(name, names.AMOUNTS) for name in columns):
         return "continuous"
     is_whole = all(each.dtype.kind != "f" for each in columns.values())

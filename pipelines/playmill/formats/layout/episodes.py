@@ -100,7 +100,7 @@ def find_episodes(
     padding = _padding(steps, _any(flags, steps), is_idle)
     if not (deciding or are_whole):
         signs |= _ending_flags(flags, bounds, padding, notes, has_bounds=bool(signs))
-        signs |= _starts(steps) | _resets(steps, notes) | _counters(steps) | _breaks(steps, settings, notes)
+        signs |= _starts(steps) | _resets(steps) | _counters(steps) | _breaks(steps, settings, notes)
         signs |= {"time": gaps} if times is not None and (gaps := time_gaps(times)).any() else {}
     before_padding = np.append(padding[1:], False)
     ends = (_any(signs, steps) & ~before_padding & ~padding) | bounds
@@ -222,7 +222,7 @@ def _starts(steps: Steps) -> Signs:
     return {"episode_starts": values.ends_before(starts)}
 
 
-def _resets(steps: Steps, notes: Notes) -> Signs:
+def _resets(steps: Steps) -> Signs:
     """Some recorders set `reset` on an episode's first step, and others on its last."""
     member, roles = steps.others.get("resets"), steps.flat.roles
     if not (member and member.is_numeric and steps.fits(member)) or "episode_starts" in steps.others:
@@ -232,9 +232,7 @@ def _resets(steps: Steps, notes: Notes) -> Signs:
         return {"resets": values.ends_before(resets) if resets[0] else resets}
     if resets.any() and not roles.end_flags:
         cause = f"{member.name} could mark each episode's first step, or its last (arrays.timeouts)."
-        if not roles.is_released:
-            raise DoubtError(cause, {"episode_starts": member.name})
-        notes.doubts.append(f"{cause} It ends none until that or arrays.episode_starts names it.")
+        raise DoubtError(cause, {"episode_starts": member.name})
     return {}
 
 

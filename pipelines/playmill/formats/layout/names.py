@@ -54,10 +54,6 @@ OTHER_ROLES = {
 BOOKKEEPING = ("info", "index", "_index", "task_index", "episode_return", "ep_ret", "column_0", "metadata")
 """Not worth a word when they are left unread."""
 
-RELEASED_OBSERVATIONS = ("observations", "obs", "obs_old", "image")
-RELEASED_ACTIONS = ("actions", "acts", "act", "acs", "action")
-"""An NPZ with these names gives the tensors that it always did: no further stream, and no label from one-hot rows."""
-
 _WRAPPERS = re.compile(r"^((data|meta|steps|arr_0)[/.])+", re.IGNORECASE)
 _OF_ANOTHER_STEP = {"next", "prev", "previous", "last", "new", "old", "initial", "init", "final", "goal", "target"}
 _OF_ANOTHER_STEP |= {"num", "n", "max", "min", "mean", "std", "total", "valid", "legal", "terminal", "random"}

@@ -45,7 +45,6 @@ class Known:
     """Each entry of the container is one episode, with each action beside the observation that it answers."""
     images_by_type: bool = False
     """An image's type and shape say what it holds, so that no file is judged by the values that it happens to have."""
-    is_npz: bool = False
     own_folders: int = 0
     """How many of the folders above the recording are a part of it, and so are not its task."""
     damage: str | None = None
@@ -63,7 +62,7 @@ class Known:
 
 def read_steps(members: Members, source: Source, sink: Sink, known: Known) -> Recording:
     settings, notes = known.under(source.settings.arrays), Notes(doubts=list(known.doubts))
-    roles = find_roles(join_members(members, settings), settings, is_npz=known.is_npz)
+    roles = find_roles(join_members(members, settings), settings)
     _note_roles(roles, source.settings.arrays, known, notes)
     flat = flatten(roles, settings.axes, notes)
     observations = images.as_frames(flat.roles.observations, settings, source.named, notes)
@@ -84,7 +83,7 @@ def read_steps(members: Members, source: Source, sink: Sink, known: Known) -> Re
 
     rows = outcomes(steps, episodes, alignment, rewards)
     is_dreamer = alignment.timing == "previous" or alignment.rewards_come_late
-    may_be_label = is_dreamer or not (roles.is_released or known.whole_episodes)
+    may_be_label = is_dreamer or not known.whole_episodes
     targets = choose_targets(controls, rows[HAS_TARGET], settings, notes, may_be_label=may_be_label)
     if settings.action_kind != source.settings.arrays.action_kind:
         notes.evidence["action kind"] = f"{settings.action_kind}, as {known.format} saves it"

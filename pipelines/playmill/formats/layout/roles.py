@@ -18,8 +18,6 @@ class Roles:
     actions: list[Member]
     others: dict[str, Member]
     """By the keys of `names.OTHER_ROLES`."""
-    is_released: bool
-    """See `names.RELEASED_OBSERVATIONS`."""
     unread: list[Member]
     results: list[Member]
     """Every part of the next observations."""
@@ -38,15 +36,10 @@ class Roles:
         )
 
 
-def find_roles(members: Members, settings: ArraySettings, *, is_npz: bool = False) -> Roles:
+def find_roles(members: Members, settings: ArraySettings) -> Roles:
     """A name in the settings is the only one tried: falling back to another would read the wrong data in silence."""
     others = _other_roles(members, settings)
     actions, observations = _named(members, settings, "actions"), _named(members, settings, "observations")
-    released_actions = actions or _first_of(members, names.RELEASED_ACTIONS)
-    released_observations = observations or _first_of(members, names.RELEASED_OBSERVATIONS)
-    is_released = is_npz and all(each and each[0].is_numeric for each in (released_actions, released_observations))
-    if is_released:
-        actions, observations = released_actions, released_observations
     free = [member for member in members.values() if member not in others.values()]
     actions = actions or _actions_among(free)
     free = [member for member in free if member not in actions]
@@ -58,9 +51,7 @@ def find_roles(members: Members, settings: ArraySettings, *, is_npz: bool = Fals
     unread = [each for each in free if each not in observations and each.rows > 1 and not _is_bookkeeping(each)]
     after = others.get("next_observations")
     results = [each for each in members.values() if after and names.top_of(each.name) == names.top_of(after.name)]
-    return Roles(
-        observations, actions, others, is_released, unread, [each for each in results if each not in observations]
-    )
+    return Roles(observations, actions, others, unread, [each for each in results if each not in observations])
 
 
 def has_a_role(name: str, settings: ArraySettings, *, exactly: bool = False) -> bool:
@@ -95,18 +86,13 @@ def named_in(settings: ArraySettings) -> dict[str, tuple[str, ...]]:
     return {role: (value,) if isinstance(value, str) else value for role, value in given.items() if value}
 
 
-def _first_of(members: Members, usual: Sequence[str]) -> list[Member]:
-    return [members[name] for name in usual if name in members][:1]
-
-
 def _named(members: Members, settings: ArraySettings, role: str) -> list[Member]:
     found: list[Member] = []
     wanted = named_in(settings).get(role, ())
     sparse = [members[name] for name in wanted if role == "actions" and name in members and members[name].is_sparse]
     for given in wanted:
-        meant = _first_of(members, [given]) or [
-            each for each in members.values() if names.is_meant_by(each.name, given)
-        ]
+        inside = (each for each in members.values() if names.is_meant_by(each.name, given))
+        meant = [members[given]] if given in members else list(inside)
         if not (meant or sparse):
             raise RecordingError(
                 f"it has no member {given}, which arrays.{role} names. "
