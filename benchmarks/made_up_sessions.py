@@ -10,7 +10,8 @@ import xxhash
 from playmill.config.settings import Settings
 from playmill.model.names import LABEL, STEP_HASH
 from playmill.model.records import content_name
-from playmill.pipeline import Pipeline
+from playmill.pipeline import stages
+from playmill.pipeline.turn import take_turn
 from playmill.quality.audit import profile_file, write_profiles
 from playmill.sessions.selection import Selected
 from playmill.sessions.session import FRAME_HASHES, ROWS, SUMMARY, Session, find_session, read_frame_hashes
@@ -25,8 +26,9 @@ _SHARED_FRAMES = 4
 
 def make_up(settings: Settings, count: int) -> None:
     """From the first recording in the captures. One in a hundred repeats a fifth of the one before."""
-    with Pipeline.writing(settings) as pipeline:
-        store, real = pipeline.store, pipeline.selection.recordings[0].session
+    with take_turn(settings) as turn:
+        snapshot = stages.read_recordings(turn, turn.look())
+        store, real = snapshot.store, snapshot.selection.recordings[0].session
         write_profiles(store, [real], lambda _: None)
     source = store.sessions / real.name
     rows, frames = np.fromfile(source / ROWS, real.row_type), read_frame_hashes(source, real)

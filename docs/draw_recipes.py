@@ -8,7 +8,8 @@ from PIL import Image
 
 import playmill
 from playmill.config.source import SettingsSource
-from playmill.pipeline import Pipeline
+from playmill.pipeline import stages
+from playmill.pipeline.turn import take_turn
 from playmill.tables.columns import Array
 from playmill_cli.sample_recordings import drive
 
@@ -51,8 +52,10 @@ def build(frame: Array, **settings: object) -> Array:
         chosen = SettingsSource(Path(folder), flags={"device": "cpu", **settings}).load()
         chosen.captures.mkdir()
         np.savez(chosen.captures / "scene.npz", observations=[frame, frame], actions=[0, 1])
-        with Pipeline.writing(chosen) as pipeline:
-            return np.float64(playmill.open_dataset(pipeline.publish(), "train")[0]["frames"]).squeeze()
+        with take_turn(chosen) as turn:
+            return np.float64(
+                playmill.open_dataset(stages.build(turn, turn.look()).version, "train")[0]["frames"]
+            ).squeeze()
 
 
 def save(name: str, values: Array, shrink: int = 1) -> None:

@@ -8,11 +8,14 @@ import dagster as dg
 
 from playmill.model.errors import MismatchError
 from playmill.model.records import content_name
+from playmill.pipeline import stages
+from playmill.pipeline.warnings import with_warnings
 from playmill.review import pictures
 from playmill_assets import checks, lineage, metadata
-from playmill_assets.failures import Turn, explained
+from playmill_assets.failures import explained
 from playmill_assets.partitions import recording_days
 from playmill_assets.runs import queued_days
+from playmill_assets.state import OpenRun
 
 _GROUP, _CODE_VERSION = "playmill", version("playmill")
 Results = Iterator[dg.MaterializeResult[None] | dg.AssetCheckResult]
@@ -20,9 +23,11 @@ Results = Iterator[dg.MaterializeResult[None] | dg.AssetCheckResult]
 
 @dg.asset(partitions_def=recording_days, kinds={"file"}, group_name=_GROUP, code_version=_CODE_VERSION)
 @explained()
-def raw_recordings(context: dg.AssetExecutionContext, pipeline: dg.ResourceParam[Turn]) -> dg.MaterializeResult[None]:
+def raw_recordings(
+    context: dg.AssetExecutionContext, pipeline: dg.ResourceParam[OpenRun]
+) -> dg.MaterializeResult[None]:
     """The day's files in the capture folder, which playmill only ever reads."""
-    captures = pipeline().inventory.by_day().get(context.partition_key, [])
+    captures = pipeline().snapshot.inventory.by_day.get(context.partition_key, [])
     name = content_name([(capture.path, capture.stamp) for capture in captures])
     return dg.MaterializeResult(data_version=dg.DataVersion(name), metadata=metadata.of_inventory(captures))
 
@@ -32,21 +37,25 @@ def raw_recordings(context: dg.AssetExecutionContext, pipeline: dg.ResourceParam
 )
 @explained()
 def validated_sessions(
-    context: dg.AssetExecutionContext, pipeline: dg.ResourceParam[Turn]
+    context: dg.AssetExecutionContext, pipeline: dg.ResourceParam[OpenRun]
 ) -> dg.MaterializeResult[None]:
     """Each recording read once and judged, with every distinct frame kept once."""
-    stages, day = pipeline(), context.partition_key
+    run, day = pipeline(), context.partition_key
     # Runs take turns, and one small day would leave most of a cluster idle.
-    read = stages.read_day(day, queued_days(context.instance) if stages.settings.cluster.address else ())
-    verdicts = stages.selection_so_far().by_day.get(day, [])
+    days = {day, *(queued_days(context.instance) if run.turn.settings.cluster.address else ())}
+    captures = [capture for each in sorted(days) for capture in run.snapshot.inventory.by_day.get(each, [])]
+    run.snapshot = stages.read_recordings(run.turn, run.snapshot, captures)
+    seconds = run.snapshot.sessions.read_seconds
+    read = {each: seconds[each] for each in captures if each in seconds}
+    verdicts = run.snapshot.selection.by_day.get(day, [])
     for verdict in verdicts:
         if verdict.status == "rejected":
             context.log.warning(f"{verdict.path}: {verdict.reason}")
-    sheet = partial(pictures.contact_sheet, verdicts, stages.store, stages.settings)
+    sheet = partial(pictures.contact_sheet, verdicts, run.snapshot.store, run.turn.settings)
     return dg.MaterializeResult(
         data_version=dg.DataVersion(lineage.verdicts_version(verdicts)),
         metadata=metadata.of_sessions(verdicts, read)
-        | metadata.of_workers(stages.workers)
+        | metadata.of_workers(run.turn.workers)
         | metadata.picture("contact sheet", sheet),
     )
 
@@ -58,32 +67,34 @@ def validated_sessions(
     group_name=_GROUP,
     code_version=_CODE_VERSION,
 )
-def merged_set(context: dg.AssetExecutionContext, pipeline: dg.ResourceParam[Turn]) -> Results:
+def merged_set(context: dg.AssetExecutionContext, pipeline: dg.ResourceParam[OpenRun]) -> Results:
     """Every valid sample of every day, split by episode and shuffled."""
     with explained():
-        stages = pipeline()
-        merged = stages.merged
+        run = pipeline()
+        run.merged, run.findings = merged, findings = stages.merge_and_audit(run.turn, run.snapshot)
         chart = partial(pictures.class_chart, merged.summary.classes)
-        for warning in stages.selection_with_warnings().warnings:
-            context.log.warning(warning)
+        for warning in with_warnings(run.snapshot, merged, findings).warnings:
+            context.log.warning(warning.text)
         yield dg.MaterializeResult(
-            data_version=dg.DataVersion(lineage.merged_version(stages)),
-            metadata=metadata.of_merged_set(merged, stages.selection, stages.settings.ui)
+            data_version=dg.DataVersion(lineage.merged_version(run.snapshot, merged)),
+            metadata=metadata.of_merged_set(merged, findings, run.snapshot.selection, run.turn.settings.ui)
             | metadata.picture("class shares, %", chart, "png"),
-            check_results=[checks.check_splits(stages), checks.check_findings(stages)],
+            check_results=[checks.check_splits(run), checks.check_findings(run)],
         )
 
 
 @dg.asset(deps=[merged_set], kinds={"safetensors"}, group_name=_GROUP, code_version=_CODE_VERSION)
 @explained()
-def tensor_shards(pipeline: dg.ResourceParam[Turn]) -> dg.MaterializeResult[None]:
+def tensor_shards(pipeline: dg.ResourceParam[OpenRun]) -> dg.MaterializeResult[None]:
     """The samples' frames, gathered and normalised in one pass, on the GPU if there is one."""
-    stages = pipeline()
-    shards, sample = stages.shards, partial(pictures.before_and_after, stages.plan, stages.settings)
+    run = pipeline()
+    run.plan = stages.plan_version(run.turn, run.snapshot, run.merged)
+    run.shards = shards = stages.write_shards(run.turn, run.plan)
+    sample = partial(pictures.before_and_after, run.plan, run.turn.settings)
     return dg.MaterializeResult(
-        data_version=dg.DataVersion(lineage.dataset_version(stages, stages.plan.version)),
-        metadata=metadata.of_shards(shards, stages.plan)
-        | metadata.of_workers(stages.workers)
+        data_version=dg.DataVersion(lineage.dataset_version(run.snapshot, run.merged, run.plan.version)),
+        metadata=metadata.of_shards(shards, run.plan)
+        | metadata.of_workers(run.turn.workers)
         | metadata.picture("a sample", sample),
     )
 
@@ -95,18 +106,19 @@ def tensor_shards(pipeline: dg.ResourceParam[Turn]) -> dg.MaterializeResult[None
     group_name=_GROUP,
     code_version=_CODE_VERSION,
 )
-def label_tables(context: dg.AssetExecutionContext, pipeline: dg.ResourceParam[Turn]) -> Results:
+def label_tables(context: dg.AssetExecutionContext, pipeline: dg.ResourceParam[OpenRun]) -> Results:
     """A row for each sample, in shard order. Writing them publishes the version."""
     with explained():
-        stages = pipeline()
+        run = pipeline()
         try:
-            folder = stages.publish()
+            folder = stages.publish(run.turn, run.plan, run.findings, run.shards)
         except MismatchError as error:
             yield checks.check_shards(error.mismatches)
             raise
+        stages.tidy(run.turn, run.snapshot, run.merged, run.origin)
         context.log.info(f"LATEST now names {folder}.")
         yield dg.MaterializeResult(
-            data_version=dg.DataVersion(lineage.dataset_version(stages, folder.name)),
-            metadata=metadata.of_version(folder, stages.settings.ui),
+            data_version=dg.DataVersion(lineage.dataset_version(run.snapshot, run.merged, folder.name)),
+            metadata=metadata.of_version(folder, run.turn.settings.ui),
             check_results=[checks.check_shards([])],
         )

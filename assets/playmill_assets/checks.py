@@ -6,10 +6,10 @@ import dagster as dg
 
 from playmill.merge.merged_set import overlaps
 from playmill.model.errors import counted
-from playmill.pipeline import Pipeline
 from playmill_assets import metadata
-from playmill_assets.failures import Turn, explained
+from playmill_assets.failures import explained
 from playmill_assets.lineage import SHARDS_CHECK, VALIDATED
+from playmill_assets.state import OpenRun, RunState
 
 SPLITS_ARE_DISJOINT = dg.AssetCheckSpec(
     "splits_are_disjoint",
@@ -32,9 +32,9 @@ SHARDS_MATCH_LABELS = dg.AssetCheckSpec(
 
 @dg.asset_check(asset=VALIDATED)
 @explained()
-def recordings_are_valid(pipeline: dg.ResourceParam[Turn]) -> dg.AssetCheckResult:
+def recordings_are_valid(pipeline: dg.ResourceParam[OpenRun]) -> dg.AssetCheckResult:
     """Looks for rejected recordings, over all days. The others are still built."""
-    verdicts = pipeline().selection_so_far().verdicts
+    verdicts = pipeline().snapshot.selection.verdicts
     rejected = [verdict for verdict in verdicts if verdict.status == "rejected"]
     first = f" {rejected[0].path}: {rejected[0].reason}" if rejected else ""
     return dg.AssetCheckResult(
@@ -45,13 +45,13 @@ def recordings_are_valid(pipeline: dg.ResourceParam[Turn]) -> dg.AssetCheckResul
     )
 
 
-def check_splits(pipeline: Pipeline) -> dg.AssetCheckResult:
-    found = overlaps(pipeline.store, pipeline.merged, pipeline.settings.worker_count)
+def check_splits(run: RunState) -> dg.AssetCheckResult:
+    found = overlaps(run.snapshot.store, run.merged, run.turn.settings.worker_count)
     return dg.AssetCheckResult(check_name=SPLITS_ARE_DISJOINT.name, passed=not any(found.values()), metadata=found)
 
 
-def check_findings(pipeline: Pipeline) -> dg.AssetCheckResult:
-    findings, link = pipeline.merged.summary.findings, metadata.review_link(pipeline.settings.ui, "findings")
+def check_findings(run: RunState) -> dg.AssetCheckResult:
+    findings, link = run.findings.open, metadata.review_link(run.turn.settings.ui, "findings")
     return dg.AssetCheckResult(
         check_name=RECORDINGS_LOOK_RIGHT.name,
         passed=not findings,

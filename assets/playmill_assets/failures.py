@@ -1,15 +1,11 @@
 """Makes the message of an error that the user can mend the headline of the failed step."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 import dagster as dg
 
 from playmill.model.errors import PlaymillError, sentence
-from playmill.pipeline import Pipeline
-
-Turn = Callable[[], Pipeline]
-"""Gives a run's pipeline, or raises what kept the run from starting. Raised by the resource, that would be buried."""
 
 
 @contextmanager

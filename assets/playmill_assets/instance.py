@@ -11,11 +11,11 @@ import filelock
 from sqlalchemy.exc import DBAPIError
 
 from playmill.model.errors import PlaymillError
-from playmill.pipeline import Pipeline
 from playmill.storage.store import Store
 from playmill_assets.history import silence_failed_writes
 from playmill_assets.jobs import Jobs
 from playmill_assets.runs import fail_dead_runs
+from playmill_assets.state import RunState
 from playmill_assets.termination import TerminationWatch
 
 
@@ -31,15 +31,15 @@ def open_instance(store: Store) -> dg.DagsterInstance:
 
 
 @contextmanager
-def open_jobs(pipeline: Pipeline) -> Iterator[Jobs]:
+def open_jobs(run: RunState) -> Iterator[Jobs]:
     """For a command, which tells each failure once, in a sentence of its own."""
     silence_failed_writes()
     try:
-        with open_instance(pipeline.store) as instance, TerminationWatch(instance) as watch:
-            yield Jobs(instance, pipeline, watch)
+        with open_instance(run.snapshot.store) as instance, TerminationWatch(instance) as watch:
+            yield Jobs(instance, run, watch)
     except DBAPIError as error:
         raise PlaymillError(
-            f"Dagster's history in {pipeline.store.dagster} cannot be written ({error.orig}): "
+            f"Dagster's history in {run.snapshot.store.dagster} cannot be written ({error.orig}): "
             "free some space, allow writing, or delete that folder."
         ) from None
 

@@ -7,13 +7,15 @@ import dagster as dg
 from dagster._core.errors import DagsterAssetCheckFailedError
 
 from playmill.model.errors import PlaymillError
-from playmill.pipeline import Pipeline
+from playmill.pipeline import stages
+from playmill.pipeline.staleness import work_left
 from playmill_assets import assets
 from playmill_assets.checks import recordings_are_valid
 from playmill_assets.launchpad import config_fields, run_config
 from playmill_assets.lineage import BUILD_ASSETS, DAY_ASSETS, RAW, VALIDATED, days_behind, is_build_behind
 from playmill_assets.partitions import set_days
 from playmill_assets.runs import JOB_TAG, UPSTREAM_TAG, needs_a_day, process_tags
+from playmill_assets.state import RunState
 from playmill_assets.termination import TerminationWatch
 
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
@@ -55,27 +57,27 @@ class Jobs:
     """Runs that share one writer's pipeline."""
 
     def __init__(
-        self, instance: dg.DagsterInstance, pipeline: Pipeline, watch: TerminationWatch, upstream_of: str | None = None
+        self, instance: dg.DagsterInstance, run: RunState, watch: TerminationWatch, upstream_of: str | None = None
     ) -> None:
-        self._instance, self._pipeline, self._watch = instance, pipeline, watch
+        self._instance, self._run, self._watch = instance, run, watch
         self._tags = {UPSTREAM_TAG: upstream_of} if upstream_of else {}
-        self._defs = job_defs(dg.ResourceDefinition(lambda _: lambda: pipeline, config_fields()))
+        self._defs = job_defs(dg.ResourceDefinition(lambda _: lambda: run, config_fields()))
 
     def ingest_days_behind(self) -> None:
-        # Reading one day can change another: an undated file may belong there, or a verdict there may be overruled.
-        with self._pipeline.reading_ahead():
-            while days := days_behind(self._instance, self._pipeline, self._pipeline.work_left()):
-                set_days(self._instance, self._pipeline.selection_so_far().by_day)
-                for day in days:
-                    self._execute(self._job(ingest.name), day)
-        set_days(self._instance, self._pipeline.selection_so_far().by_day)
+        run = self._run
+        run.snapshot = stages.read_recordings(run.turn, run.snapshot)
+        set_days(self._instance, run.snapshot.selection.by_day)
+        for _ in range(2):  # The second round mends the assets' pages.
+            for day in days_behind(self._instance, run.snapshot, work_left(run.snapshot)):
+                self._execute(self._job(ingest.name), day)
 
     def build_if_behind(self) -> None:
-        _ = self._pipeline.selection  # Notes the recordings that have left, even if no day was behind.
-        if is_build_behind(self._instance, self._pipeline, self._pipeline.work_left()):
+        run = self._run
+        if is_build_behind(self._instance, run.snapshot, work_left(run.snapshot)):
             self._execute(self._job(build.name))
         else:
-            self._pipeline.tidy()
+            run.merged, run.findings = stages.merge_and_audit(run.turn, run.snapshot)
+            stages.tidy(run.turn, run.snapshot, run.merged, run.origin)
 
     def make_upstream(self, steps: Collection[str], day: str | None) -> None:
         """Makes what a run of these steps consumes and does not make itself, with its checks."""
@@ -101,7 +103,7 @@ class Jobs:
     def _execute(self, job: dg.JobDefinition, day: str | None = None) -> None:
         run_id = str(uuid.uuid4())
         tags = self._tags | process_tags(self._instance, run_id)
-        config = _QUIET | run_config(self._pipeline.origin.overrides)  # Only recorded, for a re-execution.
+        config = _QUIET | run_config(self._run.origin.overrides)  # Only recorded, for a re-execution.
         try:
             with self._watch.watching(run_id):
                 job.execute_in_process(config, self._instance, partition_key=day, run_id=run_id, tags=tags)

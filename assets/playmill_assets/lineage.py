@@ -8,8 +8,10 @@ from collections.abc import Sequence
 import dagster as dg
 from dagster._core.storage.asset_check_execution_record import AssetCheckExecutionRecordStatus as CheckStatus
 
+from playmill.merge.merged_set import MergedSet
 from playmill.model.records import content_name
-from playmill.pipeline import Pipeline, WorkLeft
+from playmill.pipeline.snapshot import Snapshot
+from playmill.pipeline.staleness import WorkLeft
 from playmill.sessions.selection import Verdict
 from playmill_assets.partitions import recording_days
 
@@ -30,28 +32,27 @@ def verdicts_version(verdicts: Sequence[Verdict]) -> str:
     return content_name(
         [
             (path, status, samples, None if status == "waiting" else reason, warnings, session and session.name)
-            for path, _, status, samples, reason, warnings, session, _ in verdicts
+            for path, _, status, samples, _, reason, warnings, session, _ in verdicts
         ]
     )
 
 
-def merged_version(pipeline: Pipeline) -> str:
-    merged = pipeline.merged_so_far()
-    verdicts = verdicts_version(pipeline.selection_so_far().verdicts)
-    return content_name(verdicts, merged and merged.summary.name, pipeline.settings.ui.review_url)
+def merged_version(snapshot: Snapshot, merged: MergedSet | None) -> str:
+    verdicts = verdicts_version(snapshot.selection.verdicts)
+    return content_name(verdicts, merged and merged.summary.name, snapshot.settings.ui.review_url)
 
 
-def dataset_version(pipeline: Pipeline, version: str) -> str:
+def dataset_version(snapshot: Snapshot, merged: MergedSet | None, version: str) -> str:
     """For the shards and the label tables. It starts with the name of the dataset's version, to be read in the UI."""
-    return f"{version}-{merged_version(pipeline)[:8]}"
+    return f"{version}-{merged_version(snapshot, merged)[:8]}"
 
 
-def days_behind(instance: dg.DagsterInstance, pipeline: Pipeline, work: WorkLeft) -> list[str]:
+def days_behind(instance: dg.DagsterInstance, snapshot: Snapshot, work: WorkLeft) -> list[str]:
     """Lists the days to ingest: those with an unread recording, and those that the graph shows wrongly."""
     shown = instance.event_log_storage.get_latest_tags_by_partition(
         VALIDATED, dg.DagsterEventType.ASSET_MATERIALIZATION, [_VERSION_TAG]
     )
-    by_day = pipeline.selection_so_far().by_day
+    by_day = snapshot.selection.by_day
     behind = [
         day
         for day, verdicts in by_day.items()
@@ -77,9 +78,9 @@ def count_failed_runs(instance: dg.DagsterInstance) -> int:
     return instance.get_runs_count(dg.RunsFilter(statuses=[dg.DagsterRunStatus.FAILURE]))
 
 
-def is_build_behind(instance: dg.DagsterInstance, pipeline: Pipeline, work: WorkLeft) -> bool:
+def is_build_behind(instance: dg.DagsterInstance, snapshot: Snapshot, work: WorkLeft) -> bool:
     """Tells whether the dataset is out of date or has wrong shards, or the graph shows another or a failed run."""
-    if work.build != "nothing" or not (latest := pipeline.store.latest()):
+    if work.build != "nothing" or not (latest := snapshot.store.latest()):
         return True
     # The latest record may be of a check that a killed run only planned.
     finished = instance.event_log_storage.get_asset_check_execution_history(
@@ -91,8 +92,12 @@ def is_build_behind(instance: dg.DagsterInstance, pipeline: Pipeline, work: Work
         any(_is_shown_failed(instance, key) for key in BUILD_ASSETS) or _has_check_of_failed_run(instance)
     ):
         return True
-    published = dataset_version(pipeline, latest.name)
-    return [_shown_version(instance, key) for key in BUILD_ASSETS] != [merged_version(pipeline), published, published]
+    published = dataset_version(snapshot, snapshot.merged, latest.name)
+    return [_shown_version(instance, key) for key in BUILD_ASSETS] != [
+        merged_version(snapshot, snapshot.merged),
+        published,
+        published,
+    ]
 
 
 def _days_shown_failed(instance: dg.DagsterInstance, days: Sequence[str]) -> set[str]:

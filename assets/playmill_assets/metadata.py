@@ -11,6 +11,7 @@ from rich.filesize import decimal
 
 from playmill.captures.scan import Capture
 from playmill.config.settings import UiSettings
+from playmill.merge.findings import Findings
 from playmill.merge.merged_set import MergedSet
 from playmill.publishing.labels import COLUMNS
 from playmill.publishing.plan import Plan
@@ -50,14 +51,14 @@ def of_sessions(verdicts: Sequence[Verdict], read: Mapping[Capture, float]) -> M
     }
 
 
-def of_merged_set(merged: MergedSet, selection: Selection, ui: UiSettings) -> Metadata:
+def of_merged_set(merged: MergedSet, findings: Findings, selection: Selection, ui: UiSettings) -> Metadata:
     summary = merged.summary
     return {
         "dagster/row_count": sum(summary.samples.values()),
         **{f"{split} samples": count for split, count in summary.samples.items()},
         **({"class shares": _class_shares(summary.classes)} if summary.classes else {}),
         **{f"copycat accuracy, {split}": round(share, 3) for split, share in summary.copycat.items() if share},
-        "findings": len(summary.findings),
+        "findings": len(findings.open),
         "edits": len(summary.edits),
         **review_link(ui, "episodes"),
         "schema": str(summary.sample_schema),
@@ -118,7 +119,7 @@ def verdict_table(verdicts: Sequence[Verdict]) -> dg.TableMetadataValue:
                 "recording": verdict.path,
                 "status": verdict.status,
                 "samples": verdict.samples,
-                "why": verdict.reason or " ".join(verdict.warnings),
+                "why": verdict.reason or " ".join(map(str, verdict.warnings)),
             }
             for verdict in problems_first
         ]

@@ -5,6 +5,7 @@ It holds the store's lock, in place of Dagster's concurrency pools, which `playm
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import NoReturn
 
@@ -12,14 +13,14 @@ import dagster as dg
 
 from playmill.config.source import SettingsSource
 from playmill.model.errors import PlaymillError
-from playmill.pipeline import Pipeline
+from playmill.pipeline.turn import take_turn
 from playmill.runtime.progress import LoggedProgress
-from playmill_assets.failures import Turn
 from playmill_assets.jobs import Jobs
 from playmill_assets.launchpad import config_fields
 from playmill_assets.partitions import DAY_TAG
 from playmill_assets.priority import lower_priority
 from playmill_assets.runs import claim_run, steps_of
+from playmill_assets.state import OpenRun, RunState
 from playmill_assets.termination import TerminationWatch
 
 
@@ -28,7 +29,7 @@ def pipeline_resource(source: SettingsSource) -> dg.ResourceDefinition:
         config_schema=config_fields(),
         description="Whatever is set here beats the flags and playmill.toml, for this run.",
     )
-    def pipeline(context: dg.InitResourceContext) -> Iterator[Turn]:
+    def pipeline(context: dg.InitResourceContext) -> Iterator[OpenRun]:
         with ExitStack() as held:
             try:
                 opened = held.enter_context(_take_turn(source, context))
@@ -41,7 +42,7 @@ def pipeline_resource(source: SettingsSource) -> dg.ResourceDefinition:
 
 
 @contextmanager
-def _take_turn(source: SettingsSource, context: dg.InitResourceContext) -> Iterator[Pipeline]:
+def _take_turn(source: SettingsSource, context: dg.InitResourceContext) -> Iterator[RunState]:
     instance, run = context.instance, context.run
     assert instance
     assert context.log
@@ -56,11 +57,15 @@ def _take_turn(source: SettingsSource, context: dg.InitResourceContext) -> Itera
     with (
         TerminationWatch(instance) as watch,
         watch.watching(run.run_id),
-        Pipeline.writing(settings, progress, leave_young=by_sensor, doing=doing, origin=origin) as pipeline,
+        take_turn(settings, progress, doing) as turn,
     ):
+        snapshot = turn.look()
+        if by_sensor:
+            snapshot = replace(snapshot, sessions=snapshot.sessions.without_young())
+        state = RunState(turn, snapshot, origin)
         # Before any step, since Dagster notes the versions of a step's inputs as it starts.
-        Jobs(instance, pipeline, watch, run.run_id).make_upstream(steps_of(instance, run), run.tags.get(DAY_TAG))
-        yield pipeline
+        Jobs(instance, state, watch, run.run_id).make_upstream(steps_of(instance, run), run.tags.get(DAY_TAG))
+        yield state
 
 
 def _raise(error: Exception) -> NoReturn:

@@ -8,7 +8,8 @@ import tzlocal
 from playmill.config.settings import NightlySettings
 from playmill.config.source import SettingsSource
 from playmill.model.errors import EmptyFolderError, SettingsError
-from playmill.pipeline import Pipeline
+from playmill.pipeline.snapshot import Snapshot
+from playmill.pipeline.staleness import work_left
 from playmill_assets.failures import explained
 from playmill_assets.jobs import build
 from playmill_assets.lineage import days_behind, is_build_behind
@@ -17,12 +18,11 @@ from playmill_assets.lineage import days_behind, is_build_behind
 def nightly_schedule(source: SettingsSource) -> dg.ScheduleDefinition:
     @explained()
     def unless_current(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
-        pipeline = Pipeline(source.load())
         try:
-            work = pipeline.work_left()
+            work = work_left(snapshot := Snapshot.take(source.load()))
         except EmptyFolderError as error:
             return dg.SkipReason(str(error))
-        if days_behind(context.instance, pipeline, work) or is_build_behind(context.instance, pipeline, work):
+        if days_behind(context.instance, snapshot, work) or is_build_behind(context.instance, snapshot, work):
             return dg.RunRequest()
         return dg.SkipReason("The dataset is current.")
 

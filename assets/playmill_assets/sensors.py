@@ -11,8 +11,11 @@ from playmill.captures.scan import Capture
 from playmill.config.source import SettingsSource
 from playmill.model.errors import EmptyFolderError, PlaymillError
 from playmill.model.records import content_name
-from playmill.pipeline import Pipeline, WorkLeft
-from playmill.publishing.cluster import require_cluster
+from playmill.pipeline.cluster import require_cluster
+from playmill.pipeline.estimate import bytes_of_next_build
+from playmill.pipeline.snapshot import Snapshot
+from playmill.pipeline.stages import note_departures
+from playmill.pipeline.staleness import WorkLeft, last_build, settings_name, work_left
 from playmill_assets.failures import explained
 from playmill_assets.jobs import build, ingest
 from playmill_assets.launchpad import run_config
@@ -88,62 +91,62 @@ def capture_sensor(source: SettingsSource) -> dg.SensorDefinition:
 
 def _tick(instance: dg.DagsterInstance, source: SettingsSource, cursor: Cursor) -> list[dg.RunRequest] | _Skip:
     """The runs to start, or why there are none."""
-    pipeline = Pipeline(source.load(_APPEND))
-    checked_cron(pipeline.settings.nightly)
-    _note_changes(pipeline, cursor)
-    if has_unfinished_runs(instance) or pipeline.store.has_writer():
+    snapshot = Snapshot.take(source.load(_APPEND))
+    checked_cron(snapshot.settings.nightly)
+    _note_changes(snapshot, cursor)
+    if has_unfinished_runs(instance) or snapshot.store.has_writer():
         return _Skip("Waiting for the runs in progress.")
     if was_last_terminated(instance, since=max(cursor.wanted_since, time.time() - _TRY_AGAIN_SECONDS)):
         return _Skip("A run was terminated. The next is within an hour, or when you start one or change something.")
     # A run with wrong settings fails before it takes the store, and changes only the graph.
     failures = count_failed_runs(instance)
-    latest = pipeline.store.latest()
+    latest = snapshot.store.latest()
     seen = content_name(
-        cursor.wanted, pipeline.inventory.name, pipeline.store.turn(), latest, latest and latest.exists(), failures
+        cursor.wanted, snapshot.inventory.name, snapshot.store.turn(), latest, latest and latest.exists(), failures
     )
     if seen in cursor.rest:
         return _Skip(cursor.rest[seen], lasting=True)
-    if overrides := _standing_overrides(source, pipeline):
-        pipeline = Pipeline(source.load(overrides | _APPEND))
-    outcome = _next_step(instance, pipeline, cursor, _OVERRIDDEN if overrides else _CURRENT)
+    if overrides := _standing_overrides(source, snapshot):
+        snapshot = Snapshot.take(source.load(overrides | _APPEND))
+    outcome = _next_step(instance, snapshot, cursor, _OVERRIDDEN if overrides else _CURRENT)
     cursor.rest = {seen: outcome.reason} if isinstance(outcome, _Skip) and outcome.lasting else {}
     if isinstance(outcome, _Skip):
         return outcome
-    require_cluster(pipeline.settings)  # A failed tick keeps its old cursor, so an outage uses up no tries.
+    require_cluster(snapshot.settings)  # A failed tick keeps its old cursor, so an outage uses up no tries.
     return [request.with_replaced_attrs(run_config=run_config(overrides | _APPEND)) for request in outcome]
 
 
-def _standing_overrides(source: SettingsSource, pipeline: Pipeline) -> dict[str, Any]:
+def _standing_overrides(source: SettingsSource, snapshot: Snapshot) -> dict[str, Any]:
     """Those of the last build, for as long as nothing else that it went by has changed."""
-    built, latest = pipeline.last_build(), pipeline.store.latest()
-    is_untouched = (built.folder, built.origin.file) == (pipeline.inventory.name, source.file_content)
-    if not (is_untouched and latest and latest.exists()) or built.settings == pipeline.settings_name():
+    built, latest = last_build(snapshot.store), snapshot.store.latest()
+    is_untouched = (built.folder, built.origin.file) == (snapshot.inventory.name, source.file_content)
+    if not (is_untouched and latest and latest.exists()) or built.settings == settings_name(snapshot):
         return {}
     with suppress(PlaymillError):  # They may name a recipe that has gone.
-        if Pipeline(source.load(built.origin.overrides)).settings_name() == built.settings:
+        if settings_name(Snapshot.take(source.load(built.origin.overrides))) == built.settings:
             return built.origin.overrides
     return {}
 
 
 def _next_step(
-    instance: dg.DagsterInstance, pipeline: Pipeline, cursor: Cursor, when_current: str
+    instance: dg.DagsterInstance, snapshot: Snapshot, cursor: Cursor, when_current: str
 ) -> list[dg.RunRequest] | _Skip:
-    work = pipeline.work_left()
-    set_days(instance, pipeline.selection_so_far().by_day)
-    if requests := _ingest_requests(pipeline, days_behind(instance, pipeline, work), cursor):
+    work = work_left(snapshot)
+    set_days(instance, snapshot.selection.by_day)
+    if requests := _ingest_requests(snapshot, days_behind(instance, snapshot, work), cursor):
         return requests
-    if writing := [capture.path for capture in pipeline.inventory.captures if capture.young]:
+    if writing := [capture.path for capture in snapshot.inventory.captures if capture.young]:
         return _Skip(f"Waiting for {writing[0]}, which may still be being written.")
     if work.chores:
-        pipeline.note_departures()
-    if not is_build_behind(instance, pipeline, work):
+        note_departures(snapshot.settings)
+    if not is_build_behind(instance, snapshot, work):
         cursor.build.state = ""
         return _Skip(when_current, lasting=True)
-    return _build_request(pipeline, work, cursor)
+    return _build_request(snapshot, work, cursor)
 
 
-def _build_request(pipeline: Pipeline, work: WorkLeft, cursor: Cursor) -> list[dg.RunRequest] | _Skip:
-    request, watch = cursor.build, pipeline.settings.watch
+def _build_request(snapshot: Snapshot, work: WorkLeft, cursor: Cursor) -> list[dg.RunRequest] | _Skip:
+    request, watch = cursor.build, snapshot.settings.watch
     if (tries := request.tries_for(cursor.wanted)) >= _MOST_TRIES:
         return _Skip(
             f"{_MOST_TRIES} builds failed or left a file waiting, and their runs say why. The next is within an hour."
@@ -151,7 +154,7 @@ def _build_request(pipeline: Pipeline, work: WorkLeft, cursor: Cursor) -> list[d
     if work.build != "nothing":  # Otherwise it only brings the graph up to date, which is not worth waiting for.
         if (wait := (request.at if tries else cursor.changed_at) + watch.build_after_seconds - time.time()) > 0:
             return _Skip(f"Building in {wait:.0f} s, if nothing more arrives.")
-        if (gigabytes := pipeline.bytes_to_write() / 1e9) > watch.max_build_gb:
+        if (gigabytes := bytes_of_next_build(snapshot) / 1e9) > watch.max_build_gb:
             return _Skip(
                 f"The build would write {gigabytes:,.1f} GB, more than watch.max_build_gb ({watch.max_build_gb:g}), "
                 "so it waits for the nightly schedule. Materialize label_tables to build now.",
@@ -160,25 +163,25 @@ def _build_request(pipeline: Pipeline, work: WorkLeft, cursor: Cursor) -> list[d
     return [dg.RunRequest(run_key=f"build:{request.make(cursor.wanted)}", job_name=build.name)]
 
 
-def _note_changes(pipeline: Pipeline, cursor: Cursor) -> None:
-    captures, settings = pipeline.inventory.captures, pipeline.settings_name()
-    if (folder := content_name(_state(captures), pipeline.edits)) != cursor.folder:  # Edits come in bursts too.
+def _note_changes(snapshot: Snapshot, cursor: Cursor) -> None:
+    captures, settings = snapshot.inventory.captures, settings_name(snapshot)
+    if (folder := content_name(_state(captures), snapshot.edits)) != cursor.folder:  # Edits come in bursts too.
         # At the first look, old files need not be waited for.
         newest = max((max(each.stamp.modified_ns, each.stamp.changed_ns) for each in captures), default=0) / 1e9
         cursor.changed_at = time.time() if cursor.folder else min(newest, time.time())
     cursor.folder = folder
-    if (wanted := content_name(folder, pipeline.settings, settings)) != cursor.wanted:
+    if (wanted := content_name(folder, snapshot.settings, settings)) != cursor.wanted:
         cursor.wanted, cursor.wanted_since = wanted, time.time()
 
 
-def _ingest_requests(pipeline: Pipeline, behind: list[str], cursor: Cursor) -> list[dg.RunRequest]:
+def _ingest_requests(snapshot: Snapshot, behind: list[str], cursor: Cursor) -> list[dg.RunRequest]:
     for day in cursor.days.keys() - behind:
         cursor.days[day].state = ""
     requests = []
     for day in behind:
-        captures = pipeline.inventory.by_day().get(day, [])
+        captures = snapshot.inventory.by_day.get(day, [])
         settled = [capture for capture in captures if not capture.young]
-        state, request = content_name(_state(settled), pipeline.settings), cursor.days.setdefault(day, Request())
+        state, request = content_name(_state(settled), snapshot.settings), cursor.days.setdefault(day, Request())
         # A day stays behind while it has a young file, which is no reason to try it again.
         if request.tries_for(state) < (_MOST_TRIES if settled == captures else bool(settled)):
             run_key = f"{day}:{request.make(state)}"

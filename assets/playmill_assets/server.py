@@ -13,7 +13,7 @@ import psutil
 
 from playmill.config.source import SettingsSource
 from playmill.model.errors import PlaymillError
-from playmill.pipeline import Pipeline
+from playmill.pipeline.snapshot import Snapshot
 from playmill.review.hosting import listen
 from playmill.storage.store import Store
 from playmill_assets.instance import open_instance
@@ -29,19 +29,20 @@ def serve(
     source: SettingsSource, port: int, on_ready: Callable[[str], None], on_failure: Callable[[str], None]
 ) -> None:
     """Serve until Ctrl-C. `on_ready` gets the address of the lineage graph, and `on_failure` a line for each."""
-    pipeline = Pipeline(source.load())
-    checked_cron(pipeline.settings.nightly)
+    settings = source.load()
+    store = Store(settings.store)
+    checked_cron(settings.nightly)
     listen(port).close()  # Says early if the port is taken.
     try:
         with (
-            open_instance(pipeline.store) as instance,
-            filelock.FileLock(pipeline.store.dagster / "ui.lock", timeout=0),
+            open_instance(store) as instance,
+            filelock.FileLock(store.dagster / "ui.lock", timeout=0),
         ):
             with suppress(PlaymillError):  # The sensor says what is wrong, and waits for it to be mended.
-                set_days(instance, pipeline.selection_so_far().by_day)
-            _run_server(source, pipeline.store, port, on_ready, FailureWatch(instance, on_failure))
+                set_days(instance, Snapshot.take(settings).selection.by_day)
+            _run_server(source, store, port, on_ready, FailureWatch(instance, on_failure))
     except filelock.Timeout:
-        raise PlaymillError(f"Another `playmill ui` is serving {pipeline.store.root}: use or stop it.") from None
+        raise PlaymillError(f"Another `playmill ui` is serving {store.root}: use or stop it.") from None
 
 
 def _run_server(

@@ -12,7 +12,8 @@ from benchmarks.audits.faults import FAULTS, Planted
 from benchmarks.audits.games import captures_of
 from benchmarks.audits.play import Game
 from playmill.config.source import SettingsSource
-from playmill.pipeline import Pipeline
+from playmill.pipeline import stages
+from playmill.pipeline.turn import take_turn
 from playmill.quality.finding import Finding
 
 CLEAN = "clean, warned"
@@ -69,10 +70,11 @@ def _clean(game: Game, findings: dict[str, list[Finding]]) -> Iterator[Trial]:
 
 def _findings(game: Game, folder: Path, settings: dict[str, object]) -> dict[str, list[Finding]]:
     flags = {"device": "cpu", "workers": 1, "watch.settle_seconds": 0, "action_timing": game.timing} | settings
-    with Pipeline.writing(SettingsSource(folder, flags=flags).load()) as pipeline:
-        summary = pipeline.merged.summary
-        if refused := [each for each in pipeline.selection.verdicts if each.status not in ("valid", "excluded")]:
+    with take_turn(SettingsSource(folder, flags=flags).load()) as turn:
+        snapshot = stages.read_recordings(turn, turn.look())
+        merged, findings = stages.merge_and_audit(turn, snapshot)
+        if refused := [each for each in snapshot.selection.verdicts if each.status not in ("valid", "excluded")]:
             raise RuntimeError(f"{game.name}: {refused[0].path}: {refused[0].reason}")
     return {
-        each.path: [found for found in summary.findings if found.recording == each.path] for each in summary.sources
+        each.path: [found for found in findings.open if found.recording == each.path] for each in merged.summary.sources
     }

@@ -3,25 +3,27 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import islice
-from typing import Any
+from typing import Any, get_args
 
 from playmill.config.settings import Settings
 from playmill.model.errors import counted, inline
+from playmill.model.messages import Message
 from playmill.model.names import FRAMES
+from playmill.quality.finding import Kind
 from playmill.sessions.intake import NOT_READ
 from playmill.sessions.selection import Verdict
 from playmill.sessions.session import Session, Tally
 from playmill_cli.output import Output
 
 _MOST_WARNINGS = 20
-_VARYING = re.compile(r"[0-9][0-9,.]*")
+_NUMBERS = re.compile(r"[0-9][0-9,.]*")
 
 
 def report_reasons(verdicts: Iterable[Verdict], output: Output) -> None:
+    """Says why recordings are not valid, in one line for each cause."""
     # A run that stops early would bury its cause under a line for each file that it did not reach.
-    told = [each for each in verdicts if each.reason not in (None, NOT_READ.reason) and each.status != "excluded"]
-    for alike in _by_cause((each, f"{each.status} {each.reason}") for each in told):
+    told = [each for each in verdicts if each.code not in (None, NOT_READ.code) and each.status != "excluded"]
+    for alike in _by_cause((each, Message(each.code or "", each.reason or "")) for each in told):
         first = alike[0][0]
         reason = (first.reason or "").removesuffix(inline(first.lines))
         output.note(f"{_paths(alike)}: {reason}", "red" if first.status == "rejected" else "yellow")
@@ -30,29 +32,27 @@ def report_reasons(verdicts: Iterable[Verdict], output: Output) -> None:
 
 
 def report_warnings(verdicts: Iterable[Verdict], output: Output) -> None:
-    # A finding is about its own rows, so only the reader's warnings are alike whatever their numbers.
-    causes = _by_cause(
-        ((each, text) for each in verdicts for text in each.warnings), keeps=re.compile(r"rows [0-9]+ to")
-    )
-    for alike in islice(causes, _MOST_WARNINGS):
+    causes = _by_cause((each, warning) for each in verdicts for warning in each.warnings)
+    for alike in causes[:_MOST_WARNINGS]:
         output.note(f"Warning: {_paths(alike)}: {alike[0][1]}", "yellow")
     if len(causes) > _MOST_WARNINGS:
         output.note(f"And {len(causes) - _MOST_WARNINGS:,} more warnings, which `playmill status` lists.", "yellow")
 
 
-def _by_cause(
-    messages: Iterable[tuple[Verdict, str]], keeps: re.Pattern[str] | None = None
-) -> list[list[tuple[Verdict, str]]]:
-    """Messages that differ only in their numbers, or in their recording's own name, have one cause."""
+def _by_cause(messages: Iterable[tuple[Verdict, Message]]) -> list[list[tuple[Verdict, Message]]]:
+    """Groups the messages that differ only in their numbers, or in their recording's own name.
+
+    The numbers of a finding are the rows to look at, so findings are grouped only if their texts are equal.
+    """
     causes = defaultdict(list)
-    for verdict, text in messages:
+    for verdict, message in messages:
         stem = verdict.path.rpartition("/")[2].partition(".")[0]
-        general = re.sub(rf"\b{re.escape(stem)}(?=\.\w)", "", text)
-        causes[text if keeps and keeps.match(text) else _VARYING.sub("", general)].append((verdict, text))
+        general = _NUMBERS.sub("", re.sub(rf"\b{re.escape(stem)}(?=\.\w)", "", message.text))
+        causes[message.code, message.text if message.code in get_args(Kind) else general].append((verdict, message))
     return list(causes.values())
 
 
-def _paths(alike: Sequence[tuple[Verdict, str]]) -> str:
+def _paths(alike: Sequence[tuple[Verdict, object]]) -> str:
     return alike[0][0].path + (f" (and {len(alike) - 1:,} more)" if len(alike) > 1 else "")
 
 
@@ -122,7 +122,7 @@ def report_kinds(verdicts: Sequence[Verdict], settings: Settings, output: Output
     for alike in kinds.values():
         facts = facts_of([session for _, session in alike], settings)
         samples = counted(sum(verdict.samples for verdict, _ in alike), "sample")
-        output.say(f"{_paths([(verdict, '') for verdict, _ in alike])}: {samples}.", "bold")
+        output.say(f"{_paths(alike)}: {samples}.", "bold")
         show_facts(facts, output)
         found.append(facts | {"paths": [verdict.path for verdict, _ in alike]})
     return found

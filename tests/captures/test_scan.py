@@ -4,7 +4,6 @@ import sys
 import pytest
 
 from playmill.model.errors import PlaymillError
-from playmill.pipeline import Pipeline
 
 needs_links = pytest.mark.skipif(os.name == "nt", reason="making a link needs a privilege on Windows")
 
@@ -84,7 +83,7 @@ def test_a_link_that_leads_nowhere_is_listed_with_a_reason(project, name, target
     (project.captures / name).symlink_to(target)
     (project.captures / "notes.txt").symlink_to(target)
     assert len(project.samples()) == 6
-    verdicts = {verdict.path: verdict for verdict in Pipeline(project.settings()).selection_so_far().verdicts}
+    verdicts = {verdict.path: verdict for verdict in project.look().selection.verdicts}
     assert verdicts.keys() == {"a.npz", name}
     assert verdicts[name].status == ("rejected" if name == "b.npz" else "waiting")
     assert "leads nowhere" in verdicts[name].reason
@@ -93,11 +92,10 @@ def test_a_link_that_leads_nowhere_is_listed_with_a_reason(project, name, target
 @needs_links
 def test_a_dangling_link_needs_no_run_until_its_file_is_back(project):
     (project.captures / "20200403.npz").symlink_to(project.folder / "b.npz")
-    with Pipeline.writing(project.settings()) as pipeline:
-        pipeline.read_day("2020-04-03")
-    assert Pipeline(project.settings()).work_left().days == []
+    project.read()
+    assert project.work_left().days == []
     project.record("../b.npz", seed=0)
-    assert Pipeline(project.settings()).work_left().days == ["2020-04-03"]
+    assert project.work_left().days == ["2020-04-03"]
     assert len(project.samples()) == 6
 
 

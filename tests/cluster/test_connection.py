@@ -10,7 +10,8 @@ import pytest
 
 from cluster.tools import Cluster, record_days, refusal
 from playmill.model.errors import PlaymillError
-from playmill.pipeline import Pipeline
+from playmill.pipeline import stages
+from playmill.pipeline.turn import take_turn
 from support.servers import free_port, wait_for
 
 pytestmark = pytest.mark.cluster
@@ -30,8 +31,8 @@ def connected(project):
     with Cluster(project.folder / "dask") as cluster:
         cluster.add_workers("a")
         cluster.client.close()
-        with Pipeline.writing(project.settings(**cluster.settings)) as pipeline:
-            yield cluster, pipeline
+        with take_turn(project.settings(**cluster.settings)) as turn:
+            yield cluster, turn
 
 
 def nothing_listens(project):
@@ -49,10 +50,10 @@ def the_scheduler_freezes(project):
 
 
 def the_scheduler_dies(project):
-    with connected(project) as (cluster, pipeline):
+    with connected(project) as (cluster, turn):
         cluster.kill("scheduler")
         with pytest.raises(PlaymillError, match="its scheduler has gone"):
-            pipeline.publish()
+            stages.build(turn, turn.look())
 
 
 @pytest.fixture

@@ -9,9 +9,11 @@ import pytest
 import playmill
 from cluster.tools import SMALL_SHARDS, assert_same_as_a_local_build, record_days, refusal
 from playmill.model.errors import PlaymillError, SettingsError
-from playmill.pipeline import Pipeline
+from playmill.pipeline import stages
+from playmill.pipeline.turn import take_turn
 from playmill.runtime.cluster.needs import ANSWER_FILE
 from playmill.runtime.progress import LoggedProgress
+from support.project import run_stages
 from support.servers import free_port
 
 pytestmark = pytest.mark.cluster
@@ -63,11 +65,11 @@ def test_workers_with_another_playmill_or_none_are_named_and_a_sound_one_is_not(
 
 def test_a_worker_that_joins_later_is_checked_too(project, empty):
     empty.add_workers("sound")
-    with Pipeline.writing(project.settings(**empty.settings)) as pipeline:
+    with take_turn(project.settings(**empty.settings)) as turn:
         empty.kill("sound")
         empty.add_workers("late", **with_playmill(project.folder / "edited", another_revision))
         with pytest.raises(PlaymillError, match="The Dask worker late has playmill"):
-            pipeline.publish()
+            stages.build(turn, turn.look())
     assert not (project.store / "sessions").exists()
 
 
@@ -130,8 +132,8 @@ def test_shards_go_to_the_workers_that_offer_a_gpu_if_there_is_work_for_one(proj
     assert cuda.startswith("The Dask worker card was started with --resources GPU, but CuPy")
 
     notes, settings = [], project.settings(**empty.settings, **SMALL_SHARDS, device="auto")
-    with empty.counting_tasks() as ran, Pipeline.writing(settings, LoggedProgress(notes.append)) as pipeline:
-        version = pipeline.publish()
+    with empty.counting_tasks() as ran:
+        version = run_stages(settings, LoggedProgress(notes.append)).version
     assert (ran["read_recording"], ran["write_shard"]) == ({"plain", "card"}, {"card"})
     assert notes[1] == f"Warning: {cuda} Its CPU does that work."
     assert_same_as_a_local_build(project, version, **SMALL_SHARDS)

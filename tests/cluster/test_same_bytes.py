@@ -15,10 +15,10 @@ import pytest
 from assets.test_assets import metadata
 from cluster.tools import SMALL_SHARDS, Cluster, assert_same_as_a_local_build, record_days
 from playmill.model.errors import SettingsError
-from playmill.pipeline import Pipeline
 from playmill.runtime.cluster.remote import PROGRESS_TOPIC
 from playmill.versions.manifest import read_manifest
 from playmill_assets.runs import JOB_TAG
+from support.project import run_stages
 from support.streams import STREAMS, record_streams
 
 pytestmark = pytest.mark.cluster
@@ -134,8 +134,7 @@ class Bars:
 
 def test_the_bars_move_within_a_task_and_end_at_their_totals(project, pair):
     project.record("a.npz", seed=0, count=20, shape=(120, 160, 3))
-    with Pipeline.writing(project.settings(**pair.settings), bars := Bars()) as pipeline:
-        pipeline.publish()
+    run_stages(project.settings(**pair.settings), bars := Bars())
     assert {name: sum(steps) for name, steps in bars.steps.items()} == bars.totals
     assert len(bars.steps["Reading recordings"]) > 1
     assert len(bars.steps["Writing shards (cpu)"]) > 1

@@ -7,7 +7,7 @@ from benchmarks.loopback_cluster import LoopbackCluster
 
 from faults.running import contents
 from playmill.model.errors import PlaymillError
-from playmill.pipeline import Pipeline
+from playmill.pipeline.turn import take_turn
 from support.project import Project
 
 SMALL_SHARDS = {"shard_mb": 0.004}
@@ -56,7 +56,7 @@ def record_days(project, days=3, files=2):
 
 
 def refusal(settings, kind=PlaymillError):
-    with pytest.raises(kind) as raised, Pipeline.writing(settings):
+    with pytest.raises(kind) as raised, take_turn(settings):
         pass
     assert not (settings.store / "sessions").exists()
     return str(raised.value)

@@ -11,7 +11,7 @@ import playmill
 from compact.pictures import as_jpeg, filmed, from_jpeg, paletted
 from compact.playing import PIXELS, compact, frame_files, in_order, record
 from formats.writers import write
-from playmill.pipeline import Pipeline
+from playmill.pipeline.estimate import bytes_of_next_build
 from playmill.sessions.conversion import convert
 from playmill.versions.manifest import read_manifest
 from support.project import Project
@@ -46,8 +46,8 @@ def test_after_a_loss_the_recordings_are_read_again_for_anything_else(project, r
     record(project)
     lossy = project.build(**compact(quality=20))
     before = in_order(lossy)
-    assert Pipeline(project.settings(**compact(quality=20))).work_left().build == "nothing"
-    assert Pipeline(project.settings(**wanted)).work_left().days
+    assert project.work_left(**compact(quality=20)).build == "nothing"
+    assert project.work_left(**wanted).days
     found = in_order(project.build(**wanted))
     assert reads.call_count == 4
     assert np.array_equal(
@@ -291,7 +291,7 @@ def test_recordings_that_fit_only_when_compact_are_refused_with_that_size_and_th
 def test_unpacking_that_will_not_fit_is_refused_before_it_starts(project, monkeypatch):
     frames = record(project, make=large)
     project.build(**compact())
-    assert Pipeline(project.settings(**RAW)).bytes_to_write() > frames.nbytes
+    assert bytes_of_next_build(project.look(**RAW)) > frames.nbytes
     leave_free(monkeypatch, frames.nbytes)
     with pytest.raises(playmill.PlaymillError, match=r"The build needs 5\.4 MB.* storage=compact needs 1\.0 MB"):
         project.build(**RAW, workers=2, recipe={"mean": "train"})

@@ -11,9 +11,8 @@ from compact.playing import PIXELS, compact, frame_files, in_order, record
 from formats.writers import write, write_video
 from loading.made import assert_same_batch, joined
 from playmill.model.errors import SettingsError
-from playmill.pipeline import Pipeline
 from playmill.versions.manifest import read_manifest
-from support.project import Project
+from support.project import Project, texts
 from support.recordings import save_rows
 from support.reference import KEYS
 
@@ -115,9 +114,7 @@ def test_windows_padding_and_augmentation_have_raws_bits(project):
 def test_a_setting_that_may_surprise_gets_a_warning(project, settings, warning):
     record(project)
     project.build(**settings)
-    told = [
-        each for each in Pipeline(project.settings(**settings)).selection_with_warnings().warnings if "compact" in each
-    ]
+    told = [each for each in texts(project.build_and_warn(**settings)[1]) if "compact" in each]
     assert [warning in each for each in told] == [True] * bool(warning)
 
 

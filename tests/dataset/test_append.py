@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from playmill.pipeline import Pipeline
+from playmill.pipeline.estimate import bytes_of_next_build
 from playmill.versions.manifest import read_manifest
 from support import reference
 from support.project import read_samples
@@ -49,7 +49,7 @@ def test_only_the_shards_that_lost_a_sample_are_written_again(project):
     gone = next(each["recording"] for each in before if each["split"] == "train")
     untouched = {each["shard"] for each in before} - {each["shard"] for each in before if each["recording"] == gone}
     (project.captures / gone).unlink()
-    estimate = Pipeline(project.settings(mode="append", **SMALL_SHARDS)).bytes_to_write()
+    estimate = bytes_of_next_build(project.look(mode="append", **SMALL_SHARDS))
 
     appended = project.build(mode="append", **SMALL_SHARDS)
 
@@ -92,4 +92,4 @@ def test_the_estimate_sees_an_append_that_rewrites_everything(project, change):
     else:
         project.record_arrays("train/b.npz", **steps)
     project.verdicts()
-    assert Pipeline(project.settings(mode="append")).bytes_to_write() >= 10 * (4 * 4 + 8)
+    assert bytes_of_next_build(project.look(mode="append")) >= 10 * (4 * 4 + 8)

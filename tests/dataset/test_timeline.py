@@ -10,8 +10,8 @@ import pytest
 from safetensors.numpy import load_file
 
 import playmill
-from playmill.pipeline import Pipeline
 from support import reference
+from support.project import run_stages, selection_of, texts
 from upkeep.tools import contents, flip_a_byte
 
 SPLITS = ("train", "dev", "test")
@@ -262,9 +262,8 @@ def test_the_time_is_that_of_the_newest_observation_where_one_was_recorded(proje
 
 
 def warnings_of(project, **settings):
-    with Pipeline.writing(project.settings(**settings)) as pipeline:
-        pipeline.publish()
-        return pipeline.selection_with_warnings().warnings
+    built = run_stages(project.settings(**settings))
+    return texts(selection_of(built).warnings)
 
 
 def test_drop_says_when_it_takes_out_an_ending_or_changes_a_return(project):

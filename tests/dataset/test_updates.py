@@ -6,10 +6,9 @@ from pathlib import Path
 import pytest
 
 from playmill.model.errors import PlaymillError
-from playmill.pipeline import Pipeline
 from playmill.sessions import ingest
 from support import reference
-from support.project import read_samples
+from support.project import read_samples, run_stages
 
 
 @pytest.fixture
@@ -135,12 +134,10 @@ def test_deleted_sessions_are_made_again_when_they_are_needed(recorded):
 
 
 def test_shards_written_before_a_run_stopped_are_taken_up_by_the_next(recorded):
-    with Pipeline.writing(recorded.settings()) as stopped:
-        assert len(stopped.shards.written) == 3
+    assert len(recorded.write_shards().written) == 3
     assert not (recorded.store / "datasets").exists()
-    with Pipeline.writing(recorded.settings()) as resumed:
-        version = resumed.publish()
-        assert resumed.shards.written == []
+    *_, shards, version = run_stages(recorded.settings())
+    assert shards.written == []
     assert set(recorded.store.rglob("*.safetensors")) == set(version.glob("shards/*"))
 
 

@@ -6,8 +6,8 @@ import pytest
 
 from playmill.edits.file import Edit, add_edit
 from playmill.edits.placing import Placer
-from playmill.pipeline import Pipeline
 from support.editing import table, write_edits
+from support.project import run_stages, selection_of, texts
 
 
 @pytest.fixture
@@ -15,9 +15,9 @@ def warnings(project):
     """Builds, and returns the version and what the run would say of the edits."""
 
     def build(**settings):
-        with Pipeline.writing(project.settings(**settings)) as pipeline:
-            version = pipeline.publish()
-            said = pipeline.selection_with_warnings().warnings
+        built = run_stages(project.settings(**settings))
+        version = built.version
+        said = texts(selection_of(built).warnings)
         return version, [each for each in said if re.search(" (cut|dismissal|note on)[ ,]", each)]
 
     return build
@@ -28,9 +28,9 @@ def decide(project):
     """Adds an edit as the review page does."""
 
     def decide(recording, decision="cut", **fields):
-        with Pipeline.writing(project.settings()) as pipeline:
-            placer = Placer(pipeline.store, pipeline.selection.recordings)
-        add_edit(placer.marked(Edit(decision=decision, recording=recording, **fields)), pipeline.settings)
+        snapshot = project.read()
+        placer = Placer(snapshot.store, snapshot.selection.recordings)
+        add_edit(placer.marked(Edit(decision=decision, recording=recording, **fields)), snapshot.settings)
 
     return decide
 
@@ -53,4 +53,4 @@ def cut(request, project, decide):
 def release_2(project):
     """Fills the project with what `make_release_2.py` made, and returns its version."""
     shutil.copytree(Path(__file__).parent / "release-2", project.folder, dirs_exist_ok=True)
-    return Pipeline(project.settings()).store.latest()
+    return project.look().store.latest()

@@ -6,7 +6,6 @@ import pyarrow.parquet as pq
 import pytest
 
 import playmill
-from playmill.pipeline import Pipeline
 from playmill.versions.manifest import read_manifest
 from support.editing import joined, labels_of, play, rows_of, table, write_edits
 from support.project import read_samples
@@ -71,11 +70,11 @@ def test_each_decision_makes_a_new_version_and_undoing_it_gives_the_old_one(proj
     project.record_arrays("a.npz", **play(0))
     first = project.build()
     write_edits(project, table("dismiss", recording="a.npz", kind="frozen"))
-    assert Pipeline(project.settings()).work_left().build != "nothing"
+    assert project.work_left().build != "nothing"
     decided = project.build()
     assert decided != first
     assert read_manifest(decided).shards == read_manifest(first).shards
-    assert Pipeline(project.settings()).work_left().build == "nothing"
+    assert project.work_left().build == "nothing"
     write_edits(project, "# none")
     assert project.build() == first
 

@@ -5,7 +5,6 @@ import shutil
 import numpy as np
 import pytest
 
-from playmill.pipeline import Pipeline
 from support.editing import joined, part, play, rows_of, table, write_edits
 
 FIRST, MORE = play(0, (40, 80)), play(1, (30,))
@@ -26,7 +25,7 @@ def test_a_cut_follows_its_steps(project, cut, change):
     project.record_arrays(path, **arrays)
     kept = [row for row in range(len(arrays["actions"])) if not 50 <= row - shift < 60]
     assert rows_of(project.build(), path) == kept
-    assert Pipeline(project.settings()).work_left().build == "nothing"
+    assert project.work_left().build == "nothing"
 
 
 def test_files_that_swap_names_keep_their_own_cuts(project, cut):

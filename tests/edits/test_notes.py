@@ -2,7 +2,6 @@
 
 import pytest
 
-from playmill.pipeline import Pipeline
 from playmill.review.reviewing import Reviewing
 from playmill.runtime.progress import SILENT
 from playmill.versions.manifest import read_manifest
@@ -35,7 +34,7 @@ def test_no_file_of_a_version_holds_a_note_and_the_page_shows_them(project, note
 
 def test_changing_only_notes_makes_no_new_version(project, noted):
     write_notes(project, "other words")
-    assert Pipeline(project.settings()).work_left().build == "nothing"
+    assert project.work_left().build == "nothing"
     assert project.build() == noted
 
 

@@ -9,7 +9,6 @@ import pytest
 
 from playmill.edits.file import Edit
 from playmill.edits.placing import Placer
-from playmill.pipeline import Pipeline
 from support.editing import game, joined, part, play, rows_of, table, write_edits
 
 LONG, ABORTED = play(0, (220,)), game(0, 10)
@@ -131,7 +130,7 @@ def work_of_status(project, cuts, trimmed):
         project.record_arrays("0.npz", **part(plays["0.npz"], slice(15, None)))
         project.verdicts()
     with cProfile.Profile() as profile:
-        Pipeline(project.settings()).merged_so_far()
+        _ = project.look().merged
     stats = pstats.Stats(profile)
     return stats.total_calls, sum(calls for (*_, name), (calls, *_) in stats.stats.items() if name == "read_rows")
 
@@ -148,13 +147,13 @@ def work_of_lost_page_cuts(project, count):
     shutil.rmtree(project.store, ignore_errors=True)
     project.record_arrays("kept.npz", **joined(*(game(n, 50) for n in range(count))))
     project.record_arrays("gone.npz", **joined(*(game(count + n, 50 + n) for n in range(count))))
-    with Pipeline.writing(project.settings()) as pipeline:
-        placer = Placer(pipeline.store, pipeline.selection.recordings)
+    snapshot = project.read()
+    placer = Placer(snapshot.store, snapshot.selection.recordings)
     cuts = [placer.marked(Edit(decision="cut", recording="gone.npz", episode=n)) for n in range(count)]
     write_edits(project, *(table(**each.model_dump(exclude_none=True)) for each in cuts))
     (project.captures / "gone.npz").unlink()
     with cProfile.Profile() as profile:
-        Pipeline(project.settings()).merged_so_far()
+        _ = project.look().merged
     return pstats.Stats(profile).total_calls
 
 

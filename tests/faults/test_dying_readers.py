@@ -8,9 +8,8 @@ import pytest
 
 from faults.running import flags, posix_only, signalled
 from playmill.formats.registry import readers
-from playmill.pipeline import Pipeline
 from playmill.storage.store import Store
-from support.project import read_samples
+from support.project import read_samples, run_stages
 
 PLUGIN = """
 import os, pathlib, resource
@@ -54,9 +53,9 @@ def install(project, monkeypatch):
 
 
 def assert_reported_and_the_rest_built(project):
-    with Pipeline.writing(project.settings()) as pipeline:
-        assert {sample["recording"] for sample in read_samples(pipeline.publish())} == {"good.csv"}
-    bad, _ = pipeline.selection.verdicts
+    built = run_stages(project.settings())
+    assert {sample["recording"] for sample in read_samples(built.version)} == {"good.csv"}
+    bad, _ = built.snapshot.selection.verdicts
     assert bad.path == "bad.csv"
     assert "died twice" in bad.reason
 

@@ -6,10 +6,9 @@ import playmill
 from faults.running import contents, refusal, run
 from normalize.fake_card import FakeCard
 from playmill.model.errors import PlaymillError
-from playmill.pipeline import Pipeline
 from playmill.runtime.progress import LoggedProgress
 from playmill.versions.manifest import device_of, read_manifest
-from support.project import Project
+from support.project import Project, run_stages
 
 SMALL_CHUNKS = {"gpu_memory_mb": 0.03, "workers": 1}
 
@@ -24,8 +23,8 @@ def card(host_compiler, monkeypatch):
 def build_as_the_cpu_would(project, **settings):
     """Checks the bytes, and returns the device and the notes."""
     notes = []
-    with Pipeline.writing(project.settings(**settings), LoggedProgress(notes.append)) as pipeline:
-        version = pipeline.publish()
+    built = run_stages(project.settings(**settings), LoggedProgress(notes.append))
+    version = built.version
     on_cpu = Project(project.folder / "other").build(captures=str(project.captures))
     assert contents(version / "shards") == contents(on_cpu / "shards")
     return device_of(read_manifest(version).shards), notes

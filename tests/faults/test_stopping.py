@@ -22,7 +22,7 @@ def test_a_run_that_died_just_after_moving_latest_is_tidied_by_the_next(recorded
     old, store = recorded.build(), Store(recorded.store)
     recorded.record("2020-04-03/3.npz", seed=3)
     with monkeypatch.context() as patch:
-        patch.setattr("playmill.pipeline.Pipeline.tidy", lambda _: None)
+        patch.setattr("playmill.pipeline.stages.tidy", lambda *_: None)
         recorded.build(keep=1)
     assert old.exists()
     assert run(recorded, keep=1).exit_code == 0

@@ -9,7 +9,6 @@ import pytest
 import zarr
 
 from formats.writers import json_lines, numbered, numbers_in, picture, write, write_lerobot, write_udacity, write_video
-from playmill.pipeline import Pipeline
 
 RANDOM = np.random.default_rng(0)
 SEEN, MOVES = RANDOM.normal(size=(2, 12, 3)).astype(np.float32)
@@ -18,14 +17,14 @@ THIRDS = np.arange(12) % 4 == 3
 
 
 def said(project, **settings):
-    with Pipeline.writing(project.settings(**settings)) as pipeline:
-        selection = pipeline.selection
-        return " ".join(
-            [
-                *selection.warnings,
-                *(text for each in selection.verdicts for text in (each.reason or "", *each.warnings)),
-            ]
-        )
+    snapshot = project.read(**settings)
+    selection = snapshot.selection
+    return " ".join(
+        [
+            *map(str, selection.warnings),
+            *(str(text) for each in selection.verdicts for text in (each.reason or "", *each.warnings)),
+        ]
+    )
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,6 @@ import pytest
 import playmill
 from formats.writers import json_lines, numbered, numbers_in, picture, udacity_rows, write, write_tub, write_udacity
 from playmill.formats.containers import pictures
-from playmill.pipeline import Pipeline
 
 HEADER = ["center", "left", "right", "steering", "throttle", "brake", "speed"]
 
@@ -181,9 +180,9 @@ def test_a_stray_file_beside_recordings_is_no_rejection(project, name):
     project.record_arrays("a.npz", observations=np.eye(3), actions=np.arange(3))
     write(project.captures / name, STRAYS[name])
     write(project.captures / "losses.csv", "epoch,loss\n1,0.5\n2,0.25\n")
-    with Pipeline.writing(project.settings()) as pipeline:
-        assert {each.status for each in pipeline.selection.verdicts} <= {"valid", "excluded"}
-        assert [each.path for each in pipeline.selection.recordings] == ["a.npz"]
+    snapshot = project.read()
+    assert {each.status for each in snapshot.selection.verdicts} <= {"valid", "excluded"}
+    assert [each.path for each in snapshot.selection.recordings] == ["a.npz"]
 
 
 @pytest.mark.parametrize("timing", ["same", "previous"])

@@ -18,8 +18,8 @@ from loading.made import joined
 from normalize.fake_card import FakeCard
 from playmill.config.source import SettingsSource, parse_flag
 from playmill.model.errors import SettingsError
-from playmill.pipeline import Pipeline
 from support import reference
+from support.project import run_stages
 from support.reference import assert_same_bits
 
 STEPS, SECOND_EPISODE = 10, 4
@@ -91,8 +91,8 @@ def assert_holds(found, expected):
 
 
 def built_from(source):
-    with Pipeline.writing(source.load({"device": "cpu", "watch.settle_seconds": 0})) as pipeline:
-        return in_order(playmill.open_dataset(pipeline.publish()))
+    built = run_stages(source.load({"device": "cpu", "watch.settle_seconds": 0}))
+    return in_order(playmill.open_dataset(built.version))
 
 
 @pytest.mark.parametrize(("storage", "stack"), [("normalized", 3), ("raw", 3), ("raw", 1)])
@@ -443,6 +443,6 @@ def test_the_longest_name_that_files_can_take_is_kept_whole_and_a_longer_one_rej
         project.record_arrays(f"{len(name)}.npz", **{f"obs/{k}": v for k, v in images.items()}, actions=np.arange(1))
     (sample,) = project.samples(dtype="uint8", storage=storage)
     assert sorted(sample[name].max() for name in ("frames", f"frames.{longest}")) == [1, 2]
-    with Pipeline.writing(project.settings()) as pipeline:
-        (rejected,) = [each for each in pipeline.selection.verdicts if each.status == "rejected"]
+    snapshot = project.read()
+    (rejected,) = [each for each in snapshot.selection.verdicts if each.status == "rejected"]
     assert "is too long for the files" in rejected.reason

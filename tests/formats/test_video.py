@@ -52,11 +52,10 @@ def test_a_log_whose_video_is_lost_takes_no_other_runs_and_is_named(project):
     write_video(project.captures / "one/a.mp4", numbered(range(5)))
     for run in ("one", "two"):
         write(project.captures / run / "a.csv", log(5))
-    from playmill.pipeline import Pipeline
 
-    with Pipeline.writing(project.settings()) as pipeline:
-        assert [each.path for each in pipeline.selection.verdicts] == ["one/a.csv"]
-        assert "Passed over two/a.csv: a video needs" in pipeline.selection.warnings[0]
+    snapshot = project.read()
+    assert [each.path for each in snapshot.selection.verdicts] == ["one/a.csv"]
+    assert "Passed over two/a.csv: a video needs" in snapshot.selection.warnings[0].text
 
 
 def test_with_another_count_a_row_holds_until_the_next_once_time_is_named(project, columns, rejection):

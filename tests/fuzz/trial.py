@@ -10,7 +10,8 @@ from playmill.config.stages import Encoding, ScanSettings
 from playmill.edits.file import Edit, add_edit, read_edits, remove_edit, without_notes
 from playmill.formats.registry import wanted_names
 from playmill.model.errors import PlaymillError
-from playmill.pipeline import Pipeline
+from playmill.pipeline import stages
+from playmill.pipeline.turn import take_turn
 from playmill.quality.profile import PROFILE_JSON
 from playmill.quality.profiling import profile_of
 from playmill.sessions.reading import identify, read, source_of
@@ -39,13 +40,14 @@ def _edits_apply(captures):
     shutil.copy(captures / file.name, file)
     settings = Settings(captures=captures, store=captures.parent / "store", edits=file, workers=1)
     try:
-        with Pipeline.writing(settings) as pipeline:
-            pipeline.merged.summary.model_dump_json()
+        with take_turn(settings) as turn:
+            snapshot = stages.read_recordings(turn, turn.look())
+            stages.merge_and_audit(turn, snapshot)
         assert add_edit(mine, settings)
         assert remove_edit(mine, settings)
     except PlaymillError:
         return False
-    assert without_notes(read_edits(file)) == pipeline.edits
+    assert without_notes(read_edits(file)) == snapshot.edits
     return True
 
 

@@ -5,7 +5,7 @@ import pytest
 
 import playmill
 from loading.made import numbered_steps
-from playmill.pipeline import Pipeline
+from support.project import run_stages, selection_of, texts
 from support.reference import assert_same_bits
 
 NAMES = {"arrays": {"action_names": ["turn", "fire", "rare", "stuck"]}}
@@ -61,9 +61,9 @@ def test_an_append_keeps_the_scale_and_another_scale_is_never_appended(project, 
 
 def test_a_scale_with_nothing_to_scale_is_told(project):
     project.record_arrays("a.npz", **numbered_steps([0, 1]))
-    with Pipeline.writing(project.settings(action_scale="range")) as pipeline:
-        live = playmill.Preprocessor.from_dataset(pipeline.publish())
-        assert any("action_scale changes nothing" in each for each in pipeline.selection_with_warnings().warnings)
+    built = run_stages(project.settings(action_scale="range"))
+    live = playmill.Preprocessor.from_dataset(built.version)
+    assert any("action_scale changes nothing" in each for each in texts(selection_of(built).warnings))
     with pytest.raises(playmill.PlaymillError, match="no continuous action"):
         live.action([0.5])
 

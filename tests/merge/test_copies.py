@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 
 from playmill.model.errors import PlaymillError
-from playmill.pipeline import Pipeline
-from support.project import ANOTHER_PROJECT, read_samples
+from support.project import ANOTHER_PROJECT, read_samples, run_stages, selection_of, texts
 from support.recordings import save_rows, tedd_rows
 
 FORTY = range(40)
@@ -36,8 +35,8 @@ def remove(project, path):
 
 
 def publish(project, **settings):
-    with Pipeline.writing(project.settings(workers=1, **settings)) as pipeline:
-        return read_samples(pipeline.publish()), pipeline.selection_with_warnings().warnings
+    built = run_stages(project.settings(workers=1, **settings))
+    return read_samples(built.version), texts(selection_of(built).warnings)
 
 
 def one_split_each(samples, key):

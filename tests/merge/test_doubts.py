@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 from playmill.model.errors import PlaymillError
-from playmill.pipeline import Pipeline
-from support.project import read_samples
+from support.project import read_samples, run_stages, selection_of, texts
 from upkeep.tools import contents, flip_a_byte
 
 SHARES = {"split": {"dev": 0.2, "test": 0.2}}
@@ -19,9 +18,9 @@ def play(number, rows=range(30)):
 
 def build(project, **settings):
     """The split of each recording, and the build's warnings."""
-    with Pipeline.writing(project.settings(**SHARES | settings)) as pipeline:
-        splits = {each["recording"]: each["split"] for each in read_samples(pipeline.publish())}
-        return splits, " ".join(pipeline.selection_with_warnings().warnings)
+    built = run_stages(project.settings(**SHARES | settings))
+    splits = {each["recording"]: each["split"] for each in read_samples(built.version)}
+    return splits, " ".join(texts(selection_of(built).warnings))
 
 
 @pytest.fixture

@@ -14,9 +14,11 @@ import playmill
 from playmill.edits.file import Edit, add_edit
 from playmill.edits.placing import Placer
 from playmill.merge.episodes import EpisodeSteps, find_relatives
-from playmill.pipeline import Pipeline
+from playmill.pipeline.snapshot import Snapshot
+from playmill.pipeline.staleness import work_left
 from playmill.versions.manifest import read_manifest
 from support.editing import labels_of, table
+from support.project import run_stages, selection_of, texts
 from support.recordings import save_arrays
 
 SPLITS = ("train", "dev", "test")
@@ -178,9 +180,9 @@ def test_no_history_puts_a_play_in_two_splits_or_moves_one_without_a_cause_and_a
         changes = [folder.change() for _ in range(folder.random.randint(1, 5))]
         folder.write()
         mode = folder.random.choice(["full", "append"])
-        with Pipeline.writing(project.settings(split=folder.shares, mode=mode, workers=1)) as pipeline:
-            version = pipeline.publish()
-            announced = announced_moves(pipeline.selection_with_warnings().warnings)
+        built = run_stages(project.settings(split=folder.shares, mode=mode, workers=1))
+        version = built.version
+        announced = announced_moves(texts(selection_of(built).warnings))
         print(build, mode, changes, folder.shares, folder.files, announced)  # Shown only if the test fails.
 
         found, held = steps_by_split(version), defaultdict(set)
@@ -459,13 +461,13 @@ def test_no_history_serves_a_cut_row_or_loses_another(project, seed):
             folder.cut()
         print(build, changes, folder.written)  # Shown only if the test fails.
         settings = project.settings(mode=folder.random.choice(["full", "append"]), workers=1)
-        with Pipeline.writing(settings) as pipeline:
-            served = {(row["recording"], row["index"]) for row in labels_of(pipeline.publish())}
+        built = run_stages(settings)
+        served = {(row["recording"], row["index"]) for row in labels_of(built.version)}
         assert sorted(served - folder.uncut_rows()) == [], "cut rows are served"
         assert sorted(folder.uncut_rows() - folder.doubtful_rows() - served) == [], "other rows are lost"
-        assert Pipeline(settings).work_left().build == "nothing"
+        assert work_left(Snapshot.take(settings)).build == "nothing"
         if folder.random.random() < 0.5:
-            folder.cut(Placer(pipeline.store, pipeline.selection.recordings))
+            folder.cut(Placer(built.snapshot.store, built.snapshot.selection.recordings))
 
 
 def relatives_by_brute_force(episodes):

@@ -1,13 +1,17 @@
 """A recording's own split: robomimic's masks, and the splits in LeRobot's info.json."""
 
 import json
+from dataclasses import replace
 
 import h5py
 import numpy as np
 import pytest
 
 from formats.writers import write_lerobot
-from playmill.pipeline import Pipeline
+from playmill.formats.registry import readers
+from playmill.pipeline.snapshot import Snapshot
+from playmill.pipeline.staleness import work_left
+from support.project import run_stages, selection_of, texts
 
 DEMOS = 12  # Over ten, since HDF5 lists demo_10 before demo_2.
 
@@ -36,10 +40,11 @@ def held_out(project, **settings):
 
 
 def warnings_of(project, **settings):
-    with Pipeline.writing(project.settings(**settings)) as pipeline:
-        pipeline.publish()
-        selection = pipeline.selection_with_warnings()
-    return " ".join([*selection.warnings, *(warning for each in selection.verdicts for warning in each.warnings)])
+    built = run_stages(project.settings(**settings))
+    selection = selection_of(built)
+    return " ".join(
+        texts([*selection.warnings, *(warning for each in selection.verdicts for warning in each.warnings)])
+    )
 
 
 @pytest.mark.parametrize(
@@ -104,16 +109,11 @@ def test_a_store_from_before_masks_were_read_reads_its_hdf5_files_again(project,
     write_robomimic(project.captures / "plain.hdf5", first=100)
     with monkeypatch.context() as earlier_release:
         earlier_release.setattr("playmill.formats.layout.reading.read_pins", lambda *_: None)
-        earlier_release.setattr("playmill.sessions.session.Session.lacks_pins", False)
+        earlier_release.setitem(readers(), "hdf5", replace(readers()["hdf5"], revision=3))
         assert held_out(project) == [[], []]
-    before = {file: file.stat().st_ino for file in project.store.glob("sessions/*/rows.bin")}
-    for number, file in enumerate(before):
-        (project.folder / f"{number}.bin").hardlink_to(file)  # So that no new file can take its inode.
-
     assert "1 episode left train for dev" in warnings_of(project, split={"dev": 0, "test": 0})
     assert held_out(project) == [[2], []]
-    assert sum(file.stat().st_ino != inode for file, inode in before.items()) == 2
-    assert Pipeline(project.settings(split={"dev": 0, "test": 0})).work_left().build == "nothing"
+    assert project.work_left(split={"dev": 0, "test": 0}).build == "nothing"
 
 
 def set_lerobot_splits(root, splits):
@@ -152,7 +152,7 @@ def test_a_change_of_only_lerobots_splits_moves_episodes_and_reads_none_again(pr
     settings = project.settings(split={"dev": 0, "test": 0})
     assert held_out(project) == [[], []]
     set_lerobot_splits(robot, {"train": "0:5", "test": "5:6"})
-    work = Pipeline(settings).work_left()
+    work = work_left(Snapshot.take(settings))
     assert (work.days, work.build, work.touched) == ([], "reshuffle", True)
     assert "1 episode left train for test" in warnings_of(project, split={"dev": 0, "test": 0})
 

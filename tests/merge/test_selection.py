@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from playmill.model.errors import SettingsError
-from playmill.pipeline import Pipeline
+from support.project import texts
 
 SMALL, LARGE = (6, 8, 3), (7, 9, 3)
 
@@ -21,7 +21,7 @@ def used(project, **settings):
 
 
 def warnings(project, **settings):
-    return Pipeline(project.settings(**settings)).selection_so_far().warnings
+    return texts(project.look(**settings).selection.warnings)
 
 
 @pytest.mark.parametrize(

@@ -11,8 +11,10 @@ import numpy as np
 import pytest
 
 from playmill.model.errors import PlaymillError
-from playmill.pipeline import Pipeline
-from support.project import ANOTHER_PROJECT, Project, read_samples
+from playmill.pipeline import stages
+from playmill.pipeline.snapshot import Snapshot
+from playmill.pipeline.staleness import settings_name
+from support.project import ANOTHER_PROJECT, Project, read_samples, run_stages, selection_of, texts
 
 FILE = "playmill-splits.txt"
 STEPS = 60
@@ -28,16 +30,16 @@ def record(project, path, plays, steps=range(STEPS), opening=0):
 
 def build(project, **settings):
     """Returns the split of each play, and keeps the build's warnings in `project.warnings`."""
-    with Pipeline.writing(project.settings(**{"split": SHARES, "workers": 1} | settings)) as pipeline:
-        version = pipeline.publish()
-        project.warnings = " ".join(pipeline.selection_with_warnings().warnings)
+    built = run_stages(project.settings(**{"split": SHARES, "workers": 1} | settings))
+    version = built.version
+    project.warnings = " ".join(texts(selection_of(built).warnings))
     found = {(int(each["obs"][0, 0]), each["split"]) for each in read_samples(version) if each["obs"][0, 0] >= 0}
     assert len(found) == len(dict(found))
     return dict(found)
 
 
 def work_left(project, **settings):
-    return Pipeline(project.settings(**{"split": SHARES, "workers": 1} | settings)).work_left()
+    return project.work_left(**{"split": SHARES, "workers": 1} | settings)
 
 
 def pull(source, destination):
@@ -258,10 +260,15 @@ def test_a_build_that_does_not_publish_writes_nothing(project, merged):
 def test_a_file_that_is_pulled_during_a_build_loses_no_line_and_is_then_followed(project, colleague, dealt):
     (colleague.folder / FILE).unlink()
     record(colleague, "all.npz", range(5, 25))
-    with Pipeline.writing(colleague.settings(split=SHARES, workers=1)) as pipeline:
-        assert pipeline.shards
+
+    def pull_and_publish(*artefacts):
         pull(project, colleague)
-        pipeline.publish()
+        return publish(*artefacts)
+
+    with pytest.MonkeyPatch.context() as patch:
+        publish = stages.publish
+        patch.setattr(stages, "publish", pull_and_publish)
+        colleague.build(split=SHARES, workers=1)
     assert set((project.folder / FILE).read_text().splitlines()) < set(
         (colleague.folder / FILE).read_text().splitlines()
     )
@@ -343,7 +350,7 @@ def test_a_conflict_is_refused_and_keeping_both_sides_mends_it(project, colleagu
 
 def test_a_flipped_bit_is_an_error_that_names_the_file_or_changes_nothing(project, dealt):
     file, settings = project.folder / FILE, project.settings(split=SHARES, workers=1)
-    sound, name, refused = file.read_bytes(), Pipeline(settings).settings_name(), 0
+    sound, name, refused = file.read_bytes(), settings_name(Snapshot.take(settings)), 0
     header, first, *_ = sound.splitlines(keepends=True)
     around_line_breaks = [len(header) - 1, len(header), len(header + first) - 1, len(header + first), len(sound) - 1]
     bits = [8 * byte + bit for byte in around_line_breaks for bit in range(8)]
@@ -352,7 +359,7 @@ def test_a_flipped_bit_is_an_error_that_names_the_file_or_changes_nothing(projec
         damaged[bit // 8] ^= 1 << bit % 8
         file.write_bytes(damaged)
         try:
-            assert Pipeline(settings).settings_name() == name
+            assert settings_name(Snapshot.take(settings)) == name
         except PlaymillError as error:
             refused += FILE in str(error)
     assert refused > 200

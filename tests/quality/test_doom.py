@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-from playmill.pipeline import Pipeline
 from support.project import Project
 
 pytestmark = pytest.mark.slow
@@ -15,8 +14,7 @@ NEGATED = ["2026-12-21/defend_the_center/ep_003.npz", "2026-12-23/health_gatheri
 
 
 def findings_of(project):
-    with Pipeline.writing(project.settings(arrays=ARRAYS)) as pipeline:
-        return pipeline.merged.summary.findings
+    return project.merge(arrays=ARRAYS)[1].open
 
 
 def with_the_turn_negated(file):

@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 
-from playmill.pipeline import Pipeline
 from playmill.quality.audit import Audit, find_profile
 from playmill.quality.finding import Audited
 
@@ -12,10 +11,9 @@ def test_the_odd_ones_are_found_among_20000_recordings(project, build, plays):
     plays["day/3.npz"]["obs"] //= 2
     plays["day/4.npz"]["actions"] = -plays["day/4.npz"]["actions"] % 3
     build(plays)
-    with Pipeline.writing(project.settings()) as pipeline:
-        *clean, dark, mirrored = (
-            find_profile(pipeline.store, each.session.name) for each in pipeline.selection.recordings
-        )
+    project.merge()
+    snapshot = project.look()
+    *clean, dark, mirrored = (find_profile(snapshot.store, each.session.name) for each in snapshot.selection.recordings)
     profiles = [clean[number] for number in np.random.default_rng(0).integers(len(clean), size=20_000)]
     profiles[7001], profiles[19_999] = dark, mirrored
     found = Audit([Audited(f"{n}.npz", each, "same") for n, each in enumerate(profiles)], timeline=True).findings()

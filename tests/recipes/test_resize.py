@@ -8,9 +8,9 @@ from playmill.model.errors import SettingsError
 from playmill.normalize.cpu import CpuBackend
 from playmill.normalize.picks import ArrayFrames, Picks
 from playmill.normalize.program import Program
-from playmill.pipeline import Pipeline
 from recipes.steps import built, pixels, record
 from support import atari, reference
+from support.project import run_stages, selection_of, texts
 from support.reference import assert_same_bits
 
 
@@ -95,9 +95,9 @@ def test_a_recipe_that_does_less_than_it_seems_to_is_told(project, settings, hin
     seen = {"screen": np.float32(pixels(2, 6, 8, 3)), "depth": np.full((2, 6, 8), 900, np.uint16)}
     project.record_arrays("a.npz", **seen, actions=np.arange(2))
     chosen = project.settings(arrays={"observations": list(seen)}, split={"dev": 0, "test": 0}, **settings)
-    with Pipeline.writing(chosen) as pipeline:
-        sample = playmill.open_dataset(pipeline.publish())[0]
-        assert [hint in each for each in pipeline.selection_with_warnings().warnings] == [True] * bool(hint)
+    built = run_stages(chosen)
+    sample = playmill.open_dataset(built.version)[0]
+    assert [hint in each for each in texts(selection_of(built).warnings)] == [True] * bool(hint)
     assert (sample["frames"].shape[2:] == sample["frames.depth"].shape[2:]) == ("depth" not in hint)
 
 

@@ -3,7 +3,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from playmill.edits.file import read_edits
-from playmill.pipeline import Pipeline
+from playmill.pipeline import stages
+from playmill.pipeline.turn import take_turn
 from support.editing import play, rows_of, table, write_edits
 from support.servers import free_port
 
@@ -76,14 +77,15 @@ def test_edits_made_at_once_through_two_servers_are_all_kept(project, review):
 
 
 def test_it_opens_and_cuts_while_a_build_has_the_store(project, review):
-    with Pipeline.writing(project.settings()) as building:
+    with take_turn(project.settings()) as turn:
+        building = stages.read_recordings(turn, turn.look())
         assert building.selection.recordings
         assert building.edits == []
         page = review()
         assert [each["samples"] for each in page.ask("overview")["episodes"]] == [60]
         assert page.add("a.npz", rows=[0, 10])["unbuilt"] == 1
         assert not building.store.merged.exists()
-        assert len(rows_of(building.publish(), "a.npz")) == 60
+        assert len(rows_of(stages.build(turn, building).version, "a.npz")) == 60
     assert rows_of(project.build(), "a.npz") == list(range(10, 60))
     assert page.ask("edits")["unbuilt"] == 0
 

@@ -10,9 +10,9 @@ import pytest
 import playmill
 from compact.pictures import SHAPE, as_jpeg, filmed, from_jpeg, unpacked
 from formats.writers import write
-from playmill.pipeline import Pipeline
+from playmill.pipeline.estimate import bytes_of_next_build
 from support.editing import table, write_edits
-from support.project import read_samples
+from support.project import read_samples, run_stages, selection_of, texts
 from support.recordings import save_rows, tedd_rows
 from upkeep.tools import contents, flip_a_byte
 
@@ -202,9 +202,8 @@ def test_the_cut_of_a_recording_that_was_then_deleted_stops_no_push(recorded, cl
 def test_a_build_says_which_cuts_the_edits_file_has_lost(recorded):
     recorded.build(**PIXELS)
     write_edits(recorded, table(recording="1.npz"))
-    with Pipeline.writing(recorded.settings(**PIXELS)) as pipeline:
-        pipeline.publish()
-        assert "no longer has the cut of rows [4, 8]" in str(pipeline.selection_with_warnings().warnings)
+    built = run_stages(recorded.settings(**PIXELS))
+    assert "no longer has the cut of rows [4, 8]" in str(texts(selection_of(built).warnings))
 
 
 def test_each_camera_is_held_to_its_own_mask(project, cli):
@@ -223,10 +222,10 @@ def test_each_camera_is_held_to_its_own_mask(project, cli):
 
 def test_the_size_of_the_next_build_counts_the_copies_that_a_cut_needs(recorded):
     recorded.build(storage="raw", **PIXELS)
-    before = Pipeline(recorded.settings(storage="raw", **PIXELS)).bytes_to_write()
+    before = bytes_of_next_build(recorded.look(storage="raw", **PIXELS))
     with (recorded.folder / "edits.toml").open("a") as edits:
         edits.write(table(recording="2.npz", rows=[0, 1]))
-    assert Pipeline(recorded.settings(storage="raw", **PIXELS)).bytes_to_write() - before == filmed(2, 12).nbytes
+    assert bytes_of_next_build(recorded.look(storage="raw", **PIXELS)) - before == filmed(2, 12).nbytes
 
 
 def test_a_push_says_that_an_earlier_one_still_has_the_cut_rows(recorded, cli):

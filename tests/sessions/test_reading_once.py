@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from playmill.formats.registry import readers
-from playmill.pipeline import Pipeline
+from playmill.pipeline import stages
+from playmill.pipeline.turn import take_turn
 from support import reference
 from support.recordings import save_rows, tedd_rows
 
@@ -113,14 +114,15 @@ def test_a_rejected_file_leaves_no_frames_in_the_store(project):
 
 def test_only_a_day_whose_files_changed_is_left_to_read(project, reads):
     def stale(**settings):
-        return Pipeline(project.settings(**settings)).work_left().days
+        return project.work_left(**settings).days
 
     for seed, path in enumerate(["2020-04-03/a.npz", "2020-04-04/b.npz", "2020-04-04/c.npz"]):
         project.record(path, seed)
-    with Pipeline.writing(project.settings()) as pipeline:
-        pipeline.read_day("2020-04-03")
+    with take_turn(project.settings()) as turn:
+        snapshot = turn.look()
+        snapshot = stages.read_recordings(turn, snapshot, snapshot.inventory.by_day["2020-04-03"])
         assert (reads, stale()) == (["a.npz"], ["2020-04-04"])
-        pipeline.read_day("2020-04-04")
+        stages.read_recordings(turn, snapshot, snapshot.inventory.by_day["2020-04-04"])
     assert stale() == stale(seed=1) == stale(min_classes=1) == []
     project.record("2020-04-04/c.npz", seed=3)
     assert (stale(), stale(exclude=["c.npz"])) == (["2020-04-04"], [])

@@ -1,11 +1,13 @@
 """Files that the recorder may still be writing."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from playmill.pipeline import Pipeline
+from playmill.pipeline import stages
+from playmill.pipeline.turn import take_turn
 
 YOUNG = {"watch.settle_seconds": 3600}
 
@@ -47,8 +49,10 @@ def test_the_sensors_runs_leave_even_a_whole_young_file_alone(project, reads):
     project.record("old.npz", seed=0)
     os.utime(project.captures / "old.npz", (1e9, 1e9))
     project.record("young.npz", seed=1)
-    with Pipeline.writing(project.settings(**YOUNG), leave_young=True) as pipeline:
-        assert [verdict.status for verdict in pipeline.selection.verdicts] == ["valid", "waiting"]
+    with take_turn(project.settings(**YOUNG)) as turn:
+        snapshot = turn.look()
+        snapshot = stages.read_recordings(turn, replace(snapshot, sessions=snapshot.sessions.without_young()))
+        assert [verdict.status for verdict in snapshot.selection.verdicts] == ["valid", "waiting"]
     assert reads == ["old.npz"]
 
 

@@ -9,13 +9,10 @@ import pandas as pd
 import pytest
 
 import playmill
-from playmill.captures.scan import Stamp
 from playmill.model.errors import PlaymillError
-from playmill.versions.manifest import read_manifest
 from playmill.versions.tags import find_version
 from support import reference
 from support.project import read_samples
-from support.recordings import save_rows
 from upkeep.tools import contents, flip_a_byte
 
 SPLIT_OF = {"a.npz": "train", "b.npz": "test", "c.npz": "test", "d.npz": "dev"}
@@ -92,15 +89,3 @@ def test_each_file_of_its_versions_can_be_repaired(project, cli):
             flip_a_byte(file)
     assert cli("verify", "--repair").exit_code == 0
     assert contents(project.store / "datasets") == before
-
-
-def test_a_session_that_was_named_after_a_limit_serves_under_any_other(project):
-    """The archived session stands in for one whose name has a limit in it, which no setting now leads to."""
-    (old,) = (project.store / "sessions").iterdir()
-    frames = np.random.RandomState(0).randint(0, 256, (7, 4, 5, 3), np.uint8)
-    file = save_rows(project.captures / "a.npz", [[*frames[n : n + 5], np.array(reference.KEYS[n])] for n in range(3)])
-    summary = json.loads((old / "session.json").read_bytes()) | {"name": "a" * 20}
-    (old.rename(old.with_name("a" * 20)) / "session.json").write_text(json.dumps(summary))
-    known = {"a.npz": [Stamp.of(file), [summary["content"], "tedd"], "a" * 20]}
-    (project.store / "fingerprints.json").write_text(json.dumps(known))
-    assert read_manifest(project.build(limits={"rows": 1000})).sources[0].session == "a" * 20

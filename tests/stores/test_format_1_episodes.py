@@ -9,9 +9,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from playmill.pipeline import Pipeline
 from playmill.versions.tags import find_version
-from support.project import read_samples
+from support.project import read_samples, run_stages, selection_of, texts
 from upkeep.tools import contents, flip_a_byte
 
 SHARES = {"split": {"dev": 0.2, "test": 0.2}}
@@ -47,8 +46,8 @@ def test_only_the_episodes_that_leaked_move_and_the_build_says_so(project, relea
     ids = {each["sample_id"] for each in read_samples(find_version(project.store))}
     if not has_sessions:
         shutil.rmtree(project.store / "sessions")
-    with Pipeline.writing(project.settings(**SHARES)) as pipeline:
-        version, warnings = pipeline.publish(), pipeline.selection_with_warnings().warnings
+    built = run_stages(project.settings(**SHARES))
+    version, warnings = built.version, texts(selection_of(built).warnings)
     assert splits_by_episode(version) == most_held_out(released)
     assert {each["sample_id"] for each in read_samples(version)} == ids
     assert any("left train for" in warning for warning in warnings)

@@ -2,7 +2,12 @@
 
 import playmill
 from playmill.config.source import SettingsSource
-from playmill.pipeline import Pipeline
+from playmill.pipeline import stages
+from playmill.pipeline.snapshot import Snapshot
+from playmill.pipeline.staleness import work_left
+from playmill.pipeline.turn import take_turn
+from playmill.pipeline.warnings import with_warnings
+from playmill.runtime.progress import SILENT
 from playmill.versions.manifest import read_manifest
 from support.recordings import save_arrays, save_rows, tedd_rows
 
@@ -33,17 +38,61 @@ class Project:
     def settings(self, **settings):
         return self.source(**settings).load()
 
+    def look(self, **settings):
+        return Snapshot.take(self.settings(**settings))
+
+    def read(self, **settings):
+        """Read the new recordings, and return the snapshot that has them."""
+        with take_turn(self.settings(**settings)) as turn:
+            return stages.read_recordings(turn, turn.look())
+
     def verdicts(self, **settings):
-        with Pipeline.writing(self.settings(**settings)) as pipeline:
-            return {verdict.path: verdict for verdict in pipeline.selection.verdicts}
+        return {verdict.path: verdict for verdict in self.read(**settings).selection.verdicts}
+
+    def merge(self, **settings):
+        """Return the merged set and the findings, and publish nothing."""
+        with take_turn(self.settings(**settings)) as turn:
+            return stages.merge_and_audit(turn, stages.read_recordings(turn, turn.look()))
+
+    def write_shards(self, **settings):
+        """Run every stage but publishing."""
+        with take_turn(self.settings(**settings)) as turn:
+            snapshot = stages.read_recordings(turn, turn.look())
+            merged, _ = stages.merge_and_audit(turn, snapshot)
+            return stages.write_shards(turn, stages.plan_version(turn, snapshot, merged))
 
     def build(self, **settings):
         """Publish a version, and return its folder."""
-        with Pipeline.writing(self.settings(**settings)) as pipeline:
-            return pipeline.publish()
+        return run_stages(self.settings(**settings)).version
+
+    def build_and_warn(self, **settings):
+        """Publish a version, and return its folder and the dataset's warnings."""
+        built = run_stages(self.settings(**settings))
+        return built.version, selection_of(built).warnings
+
+    def work_left(self, **settings):
+        return work_left(self.look(**settings))
 
     def samples(self, **settings):
         return read_samples(self.build(**settings))
+
+
+def run_stages(settings, progress=SILENT):
+    with take_turn(settings, progress) as turn:
+        return stages.build(turn, turn.look())
+
+
+def selection_of(built):
+    """The verdicts and warnings that a run reports."""
+    return with_warnings(built.snapshot, built.merged, built.findings)
+
+
+def codes(messages):
+    return [each.code for each in messages]
+
+
+def texts(messages):
+    return [each.text for each in messages]
 
 
 def read_samples(version):

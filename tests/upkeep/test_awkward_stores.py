@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 import playmill
-from playmill.pipeline import Pipeline
+from playmill.pipeline.snapshot import Snapshot
 from playmill.runtime.progress import SILENT
 from playmill.sessions import ingest
 from playmill.sessions.ingest import Postponed
@@ -30,7 +30,7 @@ def test_a_session_that_lost_its_summary_is_read_again(project, version):
 
 def test_no_version_goes_while_a_file_is_only_locked(project, version, monkeypatch):
     (project.captures / "test/b.npz").touch()
-    monkeypatch.setattr(ingest, "ingest", lambda *_: Postponed("it is locked."))
+    monkeypatch.setattr(ingest, "ingest", lambda *_: Postponed("cannot_open", "it is locked."))
     assert project.build(keep=1) != version
     assert version.exists()
 
@@ -81,7 +81,7 @@ def test_a_version_that_goes_during_verify_is_not_damage(project, version, monke
 def test_a_folder_of_many_files_can_be_tried_in_a_process_of_its_own(project):
     settings = project.settings()
     names = tuple(f"{number}_3.jpeg" for number in range(20_000))
-    gone = Pipeline(settings).inventory.captures[0]._replace(location=project.captures / "gone", parts=names)
+    gone = Snapshot.take(settings).inventory.captures[0]._replace(location=project.captures / "gone", parts=names)
     assert "cannot be opened" in ingest._in_a_process(Store(project.store), settings, gone, lambda _: None).reason
 
 

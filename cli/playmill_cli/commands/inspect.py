@@ -9,6 +9,7 @@ from playmill.captures.scan import Capture
 from playmill.config.settings import Settings
 from playmill.config.stages import SelectSettings
 from playmill.model.errors import SettingsError, inline
+from playmill.model.messages import Message
 from playmill.quality.audit import Audit, worst_first
 from playmill.quality.finding import Audited, Finding
 from playmill.quality.lag import action_lag
@@ -52,7 +53,9 @@ def _inspect_one(
                 capture.location.name, profile_of(outcome, folder), outcome.timing(settings.action_timing)
             )
             findings = worst_first(Audit([audited], outcome.sample_schema.timeline).findings())
-            verdict = verdict._replace(warnings=(*verdict.warnings, *map(str, findings)))
+            verdict = verdict._replace(
+                warnings=(*verdict.warnings, *(Message(each.kind, str(each)) for each in findings))
+            )
             facts = facts_of([outcome], settings) | {"action_lag": action_lag(audited)}
             if preview:
                 _save_preview(outcome, folder, _stretch(rows, findings, outcome.rows), preview, settings)

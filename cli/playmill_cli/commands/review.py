@@ -37,7 +37,7 @@ def serve_review(source: SettingsSource, port: int | None, output: Output, *, br
 def write_report(out: Path, settings: Settings, output: Output) -> None:
     out, overview = destination(out, settings, ".html", ".htm"), Overview.take(settings, output, "`playmill report`")
     out.write_bytes(report(overview, output).encode())
-    findings = [finding.model_dump() for finding in overview.summary.findings] if overview.summary else []
+    findings = [finding.model_dump() for finding in overview.open_findings]
     if overview.problem:
         output.on_error = {"report": str(out), "findings": findings}
         raise PlaymillError(f"{overview.problem} {out} has each recording's verdict.")

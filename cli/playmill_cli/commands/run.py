@@ -1,5 +1,4 @@
 from collections import Counter
-from contextlib import ExitStack
 from typing import Any
 
 from rich.filesize import decimal
@@ -7,12 +6,18 @@ from rich.filesize import decimal
 from playmill.config.source import Origin, SettingsSource
 from playmill.config.stages import DeviceSettings
 from playmill.model.errors import PlaymillError, counted
+from playmill.model.messages import warnings_as_json
 from playmill.model.names import SPLITS
-from playmill.pipeline import Pipeline
+from playmill.pipeline.snapshot import Snapshot
+from playmill.pipeline.stages import reading_recordings
+from playmill.pipeline.staleness import work_left
+from playmill.pipeline.turn import take_turn
+from playmill.pipeline.warnings import with_warnings
 from playmill.publishing.devices import require_local_device
 from playmill.review.address import review_url
 from playmill.sessions.selection import Selection, count_statuses
-from playmill.versions.manifest import Manifest, Version, device_of
+from playmill.versions.manifest import Manifest, Version, device_of, latest_version
+from playmill_assets.state import RunState
 from playmill_cli.output import Output
 from playmill_cli.verdicts import report_reasons, report_warnings
 
@@ -22,25 +27,27 @@ NO_DATASET: dict[str, Any] = {
     "samples": dict.fromkeys(SPLITS, 0),
     "recordings": [],
     "dropped": {},
-    "warnings": [],
+    **warnings_as_json([]),
 }
 
 
 def run(source: SettingsSource, output: Output, *, strict: bool) -> None:
     settings = source.load()
     require_local_device(DeviceSettings.of(settings))
-    pipeline = Pipeline(settings)
-    before, work = pipeline.store.latest(), pipeline.work_left()
-    latest = pipeline.latest()
+    snapshot = Snapshot.take(settings)
+    before, work = snapshot.store.latest(), work_left(snapshot)
+    latest, merged, found = snapshot.latest, snapshot.merged, snapshot.findings
     if work.days or work.chores or work.touched or work.build != "nothing":
-        pipeline, latest = _update(pipeline, source.origin(settings, source.flags), output)
-    merged, selection = pipeline.merged_so_far(), pipeline.selection_with_warnings()
+        state, latest = _update(snapshot, source.origin(settings, source.flags), output)
+        snapshot, merged, found = state.snapshot, state.merged, state.findings
     assert latest
     assert merged
+    assert found
+    selection = with_warnings(snapshot, merged, found)
     _report_recordings(selection, output)
     _report_warnings(selection, output)
 
-    (version, manifest), findings, verdicts = latest, merged.summary.findings, selection.verdicts
+    (version, manifest), findings, verdicts = latest, found.open, selection.verdicts
     output.say(f"{'Nothing new. LATEST still names' if version == before else 'LATEST now names'} {version}", "bold")
     output.table(
         [
@@ -70,30 +77,32 @@ def run(source: SettingsSource, output: Output, *, strict: bool) -> None:
             "samples": manifest.samples,
             "recordings": [verdict.as_json() for verdict in verdicts],
             "dropped": manifest.dropped,
-            "warnings": selection.warnings,
+            **warnings_as_json(selection.warnings),
             "error": None,
         }
     )
 
 
-def _update(looked: Pipeline, origin: Origin, output: Output) -> tuple[Pipeline, Version | None]:
-    with Pipeline.writing(looked.settings, output, looked=looked, origin=origin) as pipeline, ExitStack() as opened:
+def _update(looked: Snapshot, origin: Origin, output: Output) -> tuple[RunState, Version | None]:
+    with take_turn(looked.settings, output) as turn:
+        state = RunState(turn, turn.look(looked), origin)
         try:
-            with pipeline.reading_ahead():
+            with reading_recordings(turn, state.snapshot) as finish_reading:
                 from playmill_assets.instance import open_jobs  # This takes longer than a run with nothing new.
 
-                jobs = opened.enter_context(open_jobs(pipeline))
+                state.snapshot = finish_reading()
+            with open_jobs(state) as jobs:
                 jobs.ingest_days_behind()
-            jobs.build_if_behind()
+                jobs.build_if_behind()
         except PlaymillError:
-            _report_recordings(selection := pipeline.selection_so_far(), output)
-            _report_warnings(selection, output)
+            _report_recordings(state.snapshot.selection, output)
+            _report_warnings(state.snapshot.selection, output)
             raise
-        return pipeline, pipeline.latest()  # Once the lock is given up, another run may move it.
+        return state, latest_version(state.snapshot.store)  # Once the lock is given up, another run may move it.
 
 
 def _report_warnings(selection: Selection, output: Output) -> None:
-    output.on_error["warnings"] = selection.warnings
+    output.on_error |= warnings_as_json(selection.warnings)
     for warning in selection.warnings:
         output.note(f"Warning: {warning}", "yellow")
 

@@ -10,22 +10,29 @@ from rich.filesize import decimal
 from playmill.config.settings import Settings
 from playmill.config.source import dotted
 from playmill.model.errors import DamagedFileError, PlaymillError, SettingsError, counted
+from playmill.model.messages import warnings_as_json
 from playmill.model.names import RETURN, STEPS, TASK
-from playmill.pipeline import Pipeline, WorkLeft
+from playmill.pipeline.snapshot import Snapshot
+from playmill.pipeline.staleness import WorkLeft, last_build, work_left
+from playmill.pipeline.warnings import with_warnings
 from playmill.sessions.selection import Selection, count_statuses
-from playmill.tables.columns import read_columns, take
-from playmill.versions.checksums import checked_path
-from playmill.versions.manifest import Manifest, Version, device_of, versions
+from playmill.storage.store import Store
+from playmill.tables.columns import take
+from playmill.versions.manifest import Manifest, Version, device_of, latest_version, versions
+from playmill.versions.tables import read_episodes
 from playmill.versions.tags import read_tags
 from playmill_cli.output import Output
 from playmill_cli.verdicts import returns_as_text
 
 
 def status(settings: Settings, output: Output) -> None:
-    pipeline = Pipeline(settings)
-    store, published = pipeline.store, versions(pipeline.store)
+    store = Store(settings.store)
+    published, current = versions(store), latest_version(store)
     try:
-        selection, work = pipeline.selection_with_warnings(with_old_moves=True), pipeline.work_left()
+        snapshot = Snapshot.take(settings)
+        selection, work = snapshot.selection, work_left(snapshot)
+        if snapshot.merged and snapshot.findings:
+            selection = with_warnings(snapshot, snapshot.merged, snapshot.findings, with_old_moves=True)
     except SettingsError:
         raise
     except PlaymillError as error:
@@ -40,7 +47,7 @@ def status(settings: Settings, output: Output) -> None:
         "datasets": _bytes_in(store.datasets),
         "total": _bytes_in(store.root),
     }
-    latest, tags, tasks = store.latest(), read_tags(store), _tasks(pipeline.latest())
+    latest, tags, tasks = store.latest(), read_tags(store), _tasks(current)
     tags_of = {folder: [name for name, version in tags.items() if version == folder.name] for folder in published}
 
     output.answer(
@@ -48,7 +55,7 @@ def status(settings: Settings, output: Output) -> None:
             "dataset": str(latest) if latest else None,
             "current": work.build == "nothing",
             "next_build": work.build,
-            "warnings": warnings,
+            **warnings_as_json(warnings),
             "days": [
                 {"day": day, "recordings": len(some), "samples": sum(each.samples for each in some)}
                 for day, some in days.items()
@@ -73,7 +80,11 @@ def status(settings: Settings, output: Output) -> None:
     for day, some in days.items():
         output.say(f"{day}: {sum(each.samples for each in some):,} samples; {count_statuses(some)}", "bold")
         output.table(
-            (each.path, each.status, each.reason or " Warning: ".join([f"{each.samples:,} samples.", *each.warnings]))
+            (
+                each.path,
+                each.status,
+                each.reason or " Warning: ".join([f"{each.samples:,} samples.", *map(str, each.warnings)]),
+            )
             for each in some
         )
     output.say(f"Versions in {store.datasets}" if published else "No version yet", "bold")
@@ -102,19 +113,20 @@ def status(settings: Settings, output: Output) -> None:
     output.say("Disk: " + ", ".join(f"{decimal(size)} {part}" for part, size in disk.items()), "bold")
     for warning in warnings:
         output.note(f"Warning: {warning}", "yellow")
-    if work.build != "nothing" and (overrides := _other_overrides(pipeline)):
+    if work.build != "nothing" and (overrides := _other_overrides(settings)):
         output.say(f"The last build ran with {overrides}. The verdicts above go by the settings without that.")
-    output.say(_what_is_left(work, pipeline.latest()))
+    output.say(_what_is_left(work, current))
 
 
 def _tasks(latest: Version | None) -> list[dict[str, Any]]:
-    """Empty for format 1, and for a damaged table of episodes, which is for `verify` to name."""
-    if not (latest and latest.manifest.episodes):
-        return []
+    """Sums up the current version's episodes by task. Empty if it records no tasks, or if its table is damaged."""
     try:
-        episodes = read_columns(checked_path(latest.folder, latest.manifest.episodes))
+        table = read_episodes(latest) if latest else None
     except DamagedFileError:
         return []
+    if table is None or TASK not in table.column_names:
+        return []
+    episodes = {name: table[name].to_numpy() for name in (TASK, STEPS, RETURN) if name in table.column_names}
     tasks = []
     for task in sorted(set(episodes[TASK])):
         own = take(episodes, np.flatnonzero(episodes[TASK] == task))
@@ -123,10 +135,10 @@ def _tasks(latest: Version | None) -> list[dict[str, Any]]:
     return tasks
 
 
-def _other_overrides(pipeline: Pipeline) -> str:
+def _other_overrides(settings: Settings) -> str:
     """What the Launchpad or a flag gave the last build, and this command was not given."""
-    now = dotted(pipeline.settings.model_dump(mode="json"))
-    then = dotted(pipeline.last_build().origin.overrides)
+    now = dotted(settings.model_dump(mode="json"))
+    then = dotted(last_build(Store(settings.store)).origin.overrides)
     return ", ".join(
         f"{key}={json.dumps(value, ensure_ascii=False)}"
         for key, value in then.items()

@@ -7,9 +7,9 @@ from rich.filesize import decimal
 from playmill.config.settings import Settings
 from playmill.config.stages import DeviceSettings
 from playmill.model.errors import SettingsError
-from playmill.pipeline import Pipeline
+from playmill.pipeline.repair import Repair
+from playmill.pipeline.snapshot import Snapshot
 from playmill.publishing.devices import require_device
-from playmill.publishing.repair import Repair
 from playmill.storage.store import Store
 from playmill.versions.garbage import collect, find_garbage
 from playmill.versions.manifest import versions
@@ -63,7 +63,7 @@ def tag_version(name: str, version: str | None, settings: Settings, output: Outp
 def collect_garbage(settings: Settings, output: Output, *, dry_run: bool, every_old_version: bool) -> None:
     store = _existing_store(settings)
     with nullcontext() if dry_run else store.writing(output.note, "`playmill gc`"):
-        sessions = Pipeline(settings).sessions
+        sessions = Snapshot.take(settings).sessions
         garbage = find_garbage(sessions, None if every_old_version else settings.keep)
         size = garbage.bytes
         if not dry_run:

@@ -1,9 +1,10 @@
-"""The first stage: the recordings in the capture folder, with what the store knows of each one's content and day."""
+"""Lists the recordings in the capture folder, with what the store remembers of each one's content and day."""
 
 import datetime
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from playmill.captures.paths import day_in, matches, natural_order
 from playmill.captures.scan import Capture, Listing, Stamp, Wanted, is_excluded, scan
 from playmill.config.stages import ScanSettings
 from playmill.model.errors import EmptyFolderError, counted, listed, printable
+from playmill.model.messages import Message
 from playmill.model.records import content_name
 from playmill.storage.files import read_json
 from playmill.storage.store import Store
@@ -22,118 +24,125 @@ class Fingerprint(NamedTuple):
     format: str | None
 
 
-class Known(NamedTuple):
-    """A recording as it was last read."""
+class LastRead(NamedTuple):
+    """What the store remembers of a recording from the last time that it was read."""
 
     stamp: Stamp
     fingerprint: Fingerprint
     session: str
-    """Once the file has gone, other settings or another release could not work this name out."""
+    """The name of its session or refusal. Once the file has gone, other settings could not work that name out."""
     mounted: bool = False
 
 
+@dataclass(frozen=True)
 class Inventory:
-    def __init__(self, store: Store, settings: ScanSettings, listing: Listing) -> None:
-        self.store, self.settings, self._listing = store, settings, listing
-        self._days = read_json(store.days, dict[str, str])
-        known = read_json(store.fingerprints, dict[str, Known])
-        captures = [*listing.captures, *self._out_of_reach(known)]
-        self.captures = sorted(captures, key=lambda capture: natural_order(capture.path))
-        present = {capture.path for capture in captures}
-        self.departed = {path: each for path, each in known.items() if path not in present}
-        """Recordings that were read, and have gone since."""
-        self._known = {path: each for path, each in known.items() if path in present}
-        self._by_day: dict[str, list[Capture]] = {}
-        # Format 1 did not note which recordings are on another disk, and a folder can be moved to one.
-        remounted = {
-            path: self._known[path]._replace(mounted=capture.mounted)
-            for capture in listing.captures
-            if (path := capture.path) in self._known and self._known[path].mounted != capture.mounted
-        }
-        self._known |= remounted
-        self.has_news = bool(self.departed or remounted)
-        """Whether `learn` has something to record, even with nothing read."""
+    store: Store
+    settings: ScanSettings
+    listing: Listing
+    captures: list[Capture]
+    """The recordings in the folder, and those that are only out of reach, sorted by path."""
+    last_reads: Mapping[str, LastRead]
+    """By path, for those of the captures that have ever been read."""
+    departed: Mapping[str, LastRead]
+    """The same for the recordings that have gone since."""
+    days: Mapping[str, str]
+    """By content, the day on which each recording was first filed."""
+    has_news: bool
+    """Whether `record` has something to write, even if nothing is read."""
 
-    @property
-    def strays(self) -> list[str]:
-        return self._listing.strays
+    def last_read(self, capture: Capture) -> LastRead | None:
+        """Returns None if the recording has never been read, or has changed since."""
+        last = self.last_reads.get(capture.path)
+        return last if last and last.stamp == capture.stamp else None
 
-    def known(self, capture: Capture) -> Known | None:
-        """None until the recording has been read as it now is."""
-        known = self._known.get(capture.path)
-        return known if known and known.stamp == capture.stamp else None
-
-    def absent(self) -> dict[str, Known]:
-        """The recordings that have gone, and those that are out of reach and so may have."""
-        unreachable = {each.path: known for each in self.captures if each.unreachable and (known := self.known(each))}
-        return self.departed | unreachable
+    def absent(self) -> dict[str, LastRead]:
+        """Returns the recordings that have gone, and those that are out of reach and so may have gone."""
+        unreachable = (each for each in self.captures if each.unreachable)
+        return {**self.departed, **{each.path: last for each in unreachable if (last := self.last_read(each))}}
 
     def fingerprint(self, capture: Capture) -> Fingerprint | None:
-        return known.fingerprint if (known := self.known(capture)) else None
+        return last.fingerprint if (last := self.last_read(capture)) else None
 
     def day(self, capture: Capture) -> str:
-        """An undated recording that has not been read yet may still turn out to belong to an earlier day."""
-        return day_in(capture.path) or self._day_of_undated(self.fingerprint(capture), capture.stamp)
+        """Returns the recording's day. An undated one may turn out, once it is read, to belong to an earlier day."""
+        return self.day_of(capture.path, self.fingerprint(capture), capture.stamp)
 
-    def day_of_absent(self, path: str, known: Known) -> str:
-        return day_in(path) or self._day_of_undated(known.fingerprint, known.stamp)
+    def day_of(self, path: str, fingerprint: Fingerprint | None, stamp: Stamp) -> str:
+        """Returns the date in the path, or else the day that this content was given before, or else the file's date."""
+        day = day_in(path) or (self.days.get(fingerprint.content) if fingerprint else None)
+        return day or datetime.date.fromtimestamp(stamp.modified_ns / 1e9).isoformat()
 
+    @cached_property
     def by_day(self) -> dict[str, list[Capture]]:
-        if not self._by_day:
-            days = defaultdict(list)
-            for capture in self.captures:
-                days[self.day(capture)].append(capture)
-            self._by_day = dict(sorted(days.items()))
-        return self._by_day
+        days = defaultdict(list)
+        for capture in self.captures:
+            days[self.day(capture)].append(capture)
+        return dict(sorted(days.items()))
 
     @cached_property
     def name(self) -> str:
-        """Changes with the folder, but not with `include` or `exclude`, which change the stamp of a folder of parts."""
+        """A hash of the folder's listing, which does not depend on `include` or `exclude`."""
+        # Those settings can change the stamp of a folder of pictures, so its files count by their names alone.
         files = [(each.path, None if each.parts else each.stamp, each.unreachable) for each in self.captures]
         splits = [(each.path, each.part.split) for each in self.captures if each.part and each.part.split]
-        return content_name(files, sorted(self._listing.seen), *splits)
+        return content_name(files, sorted(self.listing.seen), *splits)
 
-    def unmatched_globs(self, archived: Iterable[str]) -> list[str]:
-        """A warning for each, since a slip in one takes or leaves the wrong recordings."""
-        listed = [*self.captures, *(gap.capture for gap in self._listing.gaps)]
-        paths = [*(capture.path for capture in listed), *self._listing.seen, *archived]
+    def unmatched_globs(self, archived: Iterable[str]) -> list[Message]:
+        """Warns of each glob that matches no path, since a typo in one takes or leaves the wrong recordings."""
+        listed = [*self.captures, *(gap.capture for gap in self.listing.gaps)]
+        paths = [*(capture.path for capture in listed), *self.listing.seen, *archived]
         return [
-            f"{setting} has {json.dumps(glob, ensure_ascii=False)}, which matches no recording. "
-            "Give a path under the captures as `playmill status` shows it, in the same letter case."
+            Message(
+                "glob_matches_nothing",
+                f"{setting} has {json.dumps(glob, ensure_ascii=False)}, which matches no recording. "
+                "Give a path under the captures as `playmill status` shows it, in the same letter case.",
+            )
             for setting, globs in {"include": self.settings.include, "exclude": self.settings.exclude}.items()
             for glob in globs
             if not any(matches(path, [glob]) for path in paths)
         ]
 
-    def learn(self, read: Mapping[Capture, tuple[Fingerprint, str]]) -> None:
-        """Records each one's fingerprint and session, and forgets the recordings that have gone."""
-        self._by_day, self.departed, self.has_news = {}, {}, False
-        for capture, (fingerprint, session) in read.items():
-            self._known[capture.path] = Known(capture.stamp, fingerprint, session, capture.mounted)
-            self._days.setdefault(fingerprint.content, self.day(capture))
-        self.store.write_json(self.store.days, json.dumps(self._days))
-        self.store.write_json(self.store.fingerprints, json.dumps(self._known))
-
-    def _day_of_undated(self, fingerprint: Fingerprint | None, stamp: Stamp) -> str:
-        remembered = self._days.get(fingerprint.content) if fingerprint else None
-        return remembered or datetime.date.fromtimestamp(stamp.modified_ns / 1e9).isoformat()
-
-    def _out_of_reach(self, known: Mapping[str, Known]) -> Iterator[Capture]:
-        """The recordings that were in each gap, as they then were, or else the gap itself."""
-        for place, kind, could_be_recordings in self._listing.gaps:
-            behind = [
-                Capture(path, place.location, each.stamp, is_excluded(path, self.settings), unreachable=True)
-                for path, each in known.items()
-                if f"{path}/".startswith(f"{place.path}/") and (each.mounted or kind != "empty folder")
-            ]
-            yield from behind or [place] * could_be_recordings
+    def record(self, read: Mapping[Capture, LastRead]) -> "Inventory":
+        """Writes what was read to the store, forgets the recordings that have gone, and returns the new inventory."""
+        last_reads, days = dict(self.last_reads), dict(self.days)
+        for capture, last in read.items():
+            last_reads[capture.path] = last
+            days.setdefault(last.fingerprint.content, self.day_of(capture.path, last.fingerprint, capture.stamp))
+        self.store.write_json(self.store.days, json.dumps(days))
+        self.store.write_json(self.store.fingerprints, json.dumps(last_reads))
+        return replace(self, last_reads=last_reads, departed={}, days=days, has_news=False)
 
 
 def take_inventory(store: Store, settings: ScanSettings, wanted: Wanted, settle_seconds: float) -> Inventory:
-    inventory = Inventory(store, settings, listing := scan(settings, wanted, settle_seconds))
-    if not (inventory.captures or (settings.keep_missing and store.fingerprints.exists())):
+    listing, remembered = scan(settings, wanted, settle_seconds), read_json(store.fingerprints, dict[str, LastRead])
+    captures = [*listing.captures, *_behind_gaps(listing, remembered, settings)]
+    if not (captures or (settings.keep_missing and store.fingerprints.exists())):
         raise no_recording(f"The capture folder {settings.captures}", listing, wanted)
-    return inventory
+    captures.sort(key=lambda capture: natural_order(capture.path))
+    present = {capture.path for capture in captures}
+    departed = {path: each for path, each in remembered.items() if path not in present}
+    moved_to_another_disk = {
+        each.path: last._replace(mounted=each.mounted)
+        for each in listing.captures
+        if (last := remembered.get(each.path)) and last.mounted != each.mounted
+    }
+    last_reads = {path: each for path, each in remembered.items() if path in present} | moved_to_another_disk
+    days, has_news = read_json(store.days, dict[str, str]), bool(departed or moved_to_another_disk)
+    return Inventory(store, settings, listing, captures, last_reads, departed, days, has_news)
+
+
+def _behind_gaps(listing: Listing, remembered: Mapping[str, LastRead], settings: ScanSettings) -> Iterator[Capture]:
+    """Yields the recordings that were last seen in each unreachable place, or else the place itself."""
+    for place, kind, could_be_recordings in listing.gaps:
+        behind = [
+            Capture(path, place.location, each.stamp, is_excluded(path, settings), unreachable=True)
+            for path, each in remembered.items()
+            if f"{path}/".startswith(f"{place.path}/") and (each.mounted or kind != "empty folder")
+        ]
+        if behind:
+            yield from behind
+        elif could_be_recordings:
+            yield place
 
 
 def no_recording(folder: str, listing: Listing, wanted: Wanted) -> EmptyFolderError:

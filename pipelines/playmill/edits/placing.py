@@ -26,7 +26,7 @@ from playmill.edits.recordings import DIGITS, Recordings, Stretch, file_name, fi
 from playmill.edits.tracks import Track, Tracks, follow
 from playmill.model.records import content_name
 from playmill.sessions.selection import Selected, Verdict
-from playmill.sessions.session import LAYOUT, Session, find_session
+from playmill.sessions.session import Session, find_session
 from playmill.storage.store import Store
 
 
@@ -142,11 +142,7 @@ class Placement:
         sessions = {
             path: now.get(name) or find_session(self._store, name) for path, (_, name) in self._earlier.sources.items()
         }
-        selected = [
-            Selected(path, "", each)
-            for path, each in sessions.items()
-            if isinstance(each, Session) and each.layout >= LAYOUT
-        ]
+        selected = [Selected(path, "", each) for path, each in sessions.items() if isinstance(each, Session)]
         past = Recordings(self._store, selected)
         return self.recordings if past.name == self.recordings.name else past
 

@@ -16,18 +16,18 @@ from playmill.loading.epoch import Epoch
 from playmill.loading.mirror import Mirror
 from playmill.loading.samples import Request, SampleReader
 from playmill.loading.shard_reader import read_every_split, read_frame, read_table
-from playmill.loading.timeline import read_episodes
 from playmill.loading.windows import Offsets, Pad, Windows
 from playmill.merge.weights import ClassWeights
 from playmill.model.errors import PlaymillError
-from playmill.model.names import EPISODE, LABEL, RECORDING, SAMPLE_ID
+from playmill.model.names import EPISODE, LABEL, RECORDING, SAMPLE_ID, SPLIT
 from playmill.normalize.backend import why_no_gpu
 from playmill.recipes.actions import ControlRange, range_of
 from playmill.recipes.function import Functions
 from playmill.tables.columns import Array
 from playmill.versions.cache import find_or_fetch
-from playmill.versions.manifest import read_manifest, require_split
+from playmill.versions.manifest import Version, read_manifest, require_split
 from playmill.versions.retention import hold_open
+from playmill.versions.tables import read_episodes
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -109,7 +109,8 @@ class Dataset:
     @cached_property
     def episodes(self) -> "pd.DataFrame":
         """A row for each episode that has a sample here. In a subset too, its `steps` and `return` are the whole's."""
-        table = read_episodes(self.path, self._manifest, self.split)
+        table: pd.DataFrame = read_episodes(Version(self.path, self._manifest)).to_pandas()
+        table = table[table[SPLIT] == self.split].reset_index(drop=True)
         return table if self._rows is None else table.merge(self.labels[[RECORDING, EPISODE]].drop_duplicates())
 
     @property

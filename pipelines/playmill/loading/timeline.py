@@ -2,30 +2,18 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from playmill.loading.shard_reader import read_frame, read_table
 from playmill.model.names import (
-    DAY,
-    EPISODE,
     EPISODE_ROW,
     INDEX,
-    LAST_OBSERVATION,
     POSITION,
-    RECORDING,
-    RETURN,
-    REWARD,
-    SPLIT,
-    STEPS,
-    TERMINATED,
 )
-from playmill.tables.columns import Array, Columns
-from playmill.versions.manifest import Manifest
-
-if TYPE_CHECKING:
-    import pandas as pd
+from playmill.tables.columns import Array
+from playmill.versions.manifest import Manifest, Version
+from playmill.versions.tables import read_timeline
 
 _NONE = -1
 
@@ -42,13 +30,8 @@ class Timeline:
     """A stretch is a run of consecutive steps: an episode, or a part of one between gaps."""
 
     def __init__(self, version: Path, manifest: Manifest, split: str) -> None:
-        stored, episodes = manifest.splits[split], manifest.episodes
-        if stored.timeline and episodes:
-            steps = read_table(version, stored.timeline, [EPISODE_ROW, INDEX, POSITION])
-            lasts = read_table(version, episodes, [LAST_OBSERVATION])[LAST_OBSERVATION]
-        else:
-            steps = _steps_of_format_1(read_table(version, stored.labels, [RECORDING, EPISODE, INDEX]))
-            lasts = np.full(steps[EPISODE_ROW][-1] + 1, _NONE)
+        stored = manifest.splits[split]
+        steps, lasts = read_timeline(Version(version, manifest), split)
         self._positions = steps[POSITION].astype(np.min_scalar_type(-stored.samples))
         self._places = np.empty_like(self._positions)
         self._places[self._positions] = np.arange(stored.samples)
@@ -74,21 +57,3 @@ class Timeline:
         nearest = np.clip(wanted, self._starts[stretches], stops - 1 + ((lasts != _NONE) & is_input))
         found = np.where(nearest == stops, lasts, self._positions[np.minimum(nearest, stops - 1)])
         return Reached(found, nearest != wanted)
-
-
-def read_episodes(version: Path, manifest: Manifest, split: str) -> "pd.DataFrame":
-    """Format 1 kept no such table, so it gets the columns that its labels can give."""
-    if manifest.episodes:
-        table = read_frame(version, manifest.episodes)
-        return table[table[SPLIT] == split].reset_index(drop=True)
-    labels = read_frame(version, manifest.splits[split].labels)
-    totals = {STEPS: (INDEX, "size"), RETURN: (REWARD, "sum"), TERMINATED: (TERMINATED, "any")}
-    episodes = labels.groupby([SPLIT, RECORDING, EPISODE, DAY], as_index=False)
-    return episodes.agg(**{name: total for name, total in totals.items() if total[0] in labels})
-
-
-def _steps_of_format_1(labels: Columns) -> Columns:
-    recordings = np.unique(labels[RECORDING], return_inverse=True)[1]
-    order = np.lexsort((labels[INDEX], recordings))
-    is_first = (np.diff(recordings[order], prepend=_NONE) != 0) | (np.diff(labels[EPISODE][order], prepend=_NONE) != 0)
-    return {EPISODE_ROW: np.cumsum(is_first) - 1, INDEX: labels[INDEX][order], POSITION: order}

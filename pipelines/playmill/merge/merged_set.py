@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +11,6 @@ import numpy as np
 from playmill.config.settings import Settings
 from playmill.config.stages import MergeSettings
 from playmill.edits.placed import Edits
-from playmill.merge.format_1 import Published, inherit_splits
 from playmill.merge.leaks import leaking_samples
 from playmill.merge.ledger import Ledger, ledger_name
 from playmill.merge.samples import Gathered, gather
@@ -20,7 +18,7 @@ from playmill.merge.shared_splits import FileUpdate
 from playmill.merge.shuffle import write_shuffled
 from playmill.merge.splits import Assignment, assign_splits
 from playmill.merge.splits_file import FILE_NAME, Line, Lines, write_splits
-from playmill.merge.summary import MergeSummary, session_ids, summarise, with_findings
+from playmill.merge.summary import MergeSummary, session_ids, summarise
 from playmill.model.errors import DamagedFileError, NoSamplesError, SettingsError
 from playmill.model.names import (
     DROPPED,
@@ -39,8 +37,7 @@ from playmill.model.names import (
 )
 from playmill.model.records import content_name
 from playmill.model.schema import Schema
-from playmill.quality.audit import AUDIT_REVISION, Audit, worst_first
-from playmill.quality.balance import missing_classes
+from playmill.quality.audit import AUDIT_REVISION, Audit
 from playmill.sessions.selection import Selected
 from playmill.sessions.session import require_session
 from playmill.storage.files import file_hash, put_in_place, read_json
@@ -50,7 +47,7 @@ from playmill.tables.columns import Array, mask_at, starts_of, take
 from playmill.tables.npy import ColumnFiles, save_columns
 from playmill.tables.sorting import sort_hashes
 
-_LAYOUT_REVISION = 5
+_LAYOUT_REVISION = 6
 _SUMMARY = "summary.json"
 _CHECKSUMS = "checksums.json"
 _LEDGER_BEFORE = "ledger-before"
@@ -146,13 +143,9 @@ def merge(
     edits: Edits,
     lines: Lines,
     threads: int,
-    published: Callable[[], Sequence[Published]] = tuple,
 ) -> MergedSet:
-    """`published` is asked only where the ledger has to start from the store's versions."""
     _require_timeline(selected[0].session.sample_schema, settings)
     ledger = Ledger.load(store)
-    if settings.split.seed not in ledger.deals:
-        inherit_splits(store, ledger, settings.split, published())
     with store.staging() as staged:
 
         def assign(gathered: Gathered) -> Assignment:
@@ -184,7 +177,7 @@ def merge_into(
     threads: int,
 ) -> MergedSet:
     """With the splits that `assign` gives, which for a repair are those that the version recorded."""
-    with store.staging() as scratch, ThreadPoolExecutor(1) as aside:
+    with store.staging() as scratch:
         gathered = gather(store, selected, audit, settings, edits, precedence, scratch, threads)
         episodes = gathered.episodes
         if not episodes[STEPS].any():
@@ -193,13 +186,10 @@ def merge_into(
         assignment = assign(gathered)
         episodes[EPISODE_ID], episodes[SPLIT] = gathered.steps.ids, assignment.splits
         sample_splits = _without_shared_frames(store, selected, gathered, threads)
-        merged = MergedSet(folder, summarise(selected, gathered, sample_splits, settings, edits, assignment))
-        # The audits' comparisons run beside the shuffle, which seldom holds the GIL.
-        comparing = aside.submit(
-            lambda: audit.findings() + gathered.repeats.findings(audit.recordings, episodes[SPLIT])
-        )
+        summary = summarise(selected, gathered, sample_splits, settings, edits, assignment)
+        repeats = gathered.repeats.findings(audit.recordings, episodes[SPLIT])
+        merged = MergedSet(folder, summary.model_copy(update={"repeats": repeats}))
         write_shuffled(gathered.samples, sample_splits, merged.samples, settings.seed, threads)
-        found = [*comparing.result(), *missing_classes(merged.summary.classes)]
 
     last_splits = episodes[SPLIT][gathered.last_observations[EPISODE_ROW]]
     last_observations = gathered.last_observations | {SPLIT: last_splits}
@@ -207,9 +197,8 @@ def merge_into(
     save_columns(merged.episodes, episodes)
     names, first_rows = [each.session.name for each in selected], starts_of([each.session.rows for each in selected])
     save_columns(merged.sources, {SESSION: np.array(names), SESSION_ID: session_ids(names), FIRST_ROW: first_rows})
-    summary = with_findings(merged.summary, worst_first(found), edits)
-    (folder / _SUMMARY).write_bytes(seal(summary.model_dump_json()))
-    return MergedSet(folder, summary)
+    (folder / _SUMMARY).write_bytes(seal(merged.summary.model_dump_json()))
+    return merged
 
 
 def _repeat_precedence(selected: Sequence[Selected], ledger: Ledger) -> list[int]:
@@ -246,7 +235,7 @@ def _without_shared_frames(store: Store, selected: Sequence[Selected], gathered:
 
 
 def _folder(store: Store, selected: Sequence[Selected], settings: MergeSettings, edits: Edits) -> Path:
-    sources = [(path, day, session.name, *(session.pins or ())) for path, day, session in selected]
+    sources = [(path, day, session.name, *session.pins) for path, day, session in selected]
     return store.merged / content_name(_LAYOUT_REVISION, AUDIT_REVISION, sources, settings, edits.placed)
 
 

@@ -4,7 +4,6 @@ import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import compress
 
 import numpy as np
 import xxhash
@@ -78,10 +77,8 @@ class MergeSummary(Record):
     """Warnings that compare the splits with those of the version before."""
     copycat: dict[str, float | None] = {}
     """By split, the accuracy of repeating the last action."""
-    findings: list[Finding] = []
-    """Worst first."""
-    settled: list[Finding] = []
-    """The findings that `drop` or an edit has dealt with, which are not among the others."""
+    repeats: list[Finding] = []
+    """A finding for each recording that repeats rows of another, or of itself."""
     edits: list[PlacedEdit] = []
     members: dict[str, str | None] = {}
     """As in the manifest."""
@@ -130,21 +127,6 @@ def summarise(
         warnings=warnings,
         moves=assignment.moves,
         copycat=copycat_scores(gathered.samples, sample_splits) if LABEL in gathered.samples else {},
-    )
-
-
-def with_findings(summary: MergeSummary, found: Sequence[Finding], edits: Edits) -> MergeSummary:
-    is_settled = [each.kind in summary.settings.drop or bool(edits.settles(each)) for each in found]
-    idle = [
-        f"The {edit} matches nothing, since there is no such finding. Remove it, or mend its kind."
-        for edit in edits.idle_dismissals(found)
-    ]
-    return summary.model_copy(
-        update={
-            "findings": [each for each, settled in zip(found, is_settled, strict=True) if not settled],
-            "settled": list(compress(found, is_settled)),
-            "warnings": summary.warnings + idle,
-        }
     )
 
 

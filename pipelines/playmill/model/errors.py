@@ -42,9 +42,9 @@ class RecordingError(PlaymillError):
 class DoubtError(RecordingError):
     """A recording could be read in more than one way. `lines` are the settings that would settle it."""
 
-    def __init__(self, cause: str, arrays: Mapping[str, object]) -> None:
+    def __init__(self, cause: str, arrays: Mapping[str, object], code: str = "ambiguous") -> None:
         self.lines = tuple(f"arrays.{name} = {json.dumps(value, ensure_ascii=False)}" for name, value in arrays.items())
-        super().__init__(f"{cause} If this is right, add it to playmill.toml:{inline(self.lines)}")
+        super().__init__(f"{cause} If this is right, add it to playmill.toml:{inline(self.lines)}", code)
 
 
 class MissingPackageError(PlaymillError):
@@ -55,7 +55,7 @@ class LimitError(RecordingError):
     """A recording is larger in some way than the settings allow."""
 
     def __init__(self, message: str, limit: str) -> None:
-        super().__init__(message)
+        super().__init__(message, "past_limit")
         self.limit = limit
 
 
@@ -95,15 +95,16 @@ class MismatchError(PlaymillError):
 class BrokenFileError(RecordingError):
     """A file's bytes are incomplete or damaged, as they are while a recorder is still writing."""
 
-    _other_remedy = "add it to exclude"
-
-    def __init__(self, cause: str, other_remedy: str | None = None) -> None:
-        super().__init__(f"{cause}. Copy it again from its source, or {other_remedy or self._other_remedy}.")
+    def __init__(self, cause: str, other_remedy: str | None = None, code: str = "damaged") -> None:
+        super().__init__(f"{cause}. Copy it again from its source, or {other_remedy or 'add it to exclude'}.", code)
         self.cause = cause
 
 
 class CutShortError(BrokenFileError):
-    _other_remedy = "try salvage=true to keep its whole rows"
+    """A file ends too early. `salvage` may be able to read the rows before the cut."""
+
+    def __init__(self, cause: str, other_remedy: str | None = None) -> None:
+        super().__init__(cause, other_remedy or "try salvage=true to keep its whole rows", "cut_short")
 
 
 def printable(text: str) -> str:

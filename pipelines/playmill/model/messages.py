@@ -1,5 +1,6 @@
 """The shape of every warning, and of every reason why a recording is not used."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import pydantic
@@ -23,3 +24,8 @@ class Message:
     def _from_bare_text(cls, stored: object) -> object:
         """Gives a general code to a warning that was stored as text alone."""
         return {"code": "stored_warning", "text": stored} if isinstance(stored, str) else stored
+
+
+def warnings_as_json(warnings: Sequence[Message]) -> dict[str, list[str]]:
+    """Returns the two keys under which a command's JSON gives warnings: their texts, and their codes in that order."""
+    return {"warnings": [each.text for each in warnings], "warning_codes": [each.code for each in warnings]}

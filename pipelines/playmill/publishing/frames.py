@@ -1,8 +1,7 @@
 """The frames behind a version: brings its sessions' into the wanted form."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 from playmill.config.settings import OwnRecipe, Settings
@@ -10,14 +9,11 @@ from playmill.config.stages import Encoding, ShardSettings
 from playmill.model.errors import PlaymillError, SettingsError
 from playmill.model.names import FRAMES
 from playmill.model.schema import Schema
-from playmill.publishing.plan import Plan
 from playmill.recipes.builtin import RECIPES
-from playmill.recipes.record import RecipeRecord
-from playmill.runtime.threads import results_of
-from playmill.runtime.workers import Workers
-from playmill.sessions.conversion import Conversion, SizeEstimate, convert, plan_conversion
+from playmill.recipes.choose import ChosenRecipe
+from playmill.sessions.conversion import Conversion, SizeEstimate, plan_conversion
 from playmill.sessions.selection import Selected
-from playmill.storage.forms import EXACT, forms_for
+from playmill.storage.forms import EXACT, as_stored, forms_for
 from playmill.storage.store import Store
 from playmill.versions.manifest import versions
 
@@ -65,17 +61,18 @@ def bytes_for(store: Store, conversions: Sequence[Conversion], at_once: int) -> 
     return Cost(total, min(total, max(0, total - freed) + in_flight))
 
 
-def convert_sessions(plan: Plan, conversions: Sequence[Conversion], workers: Workers) -> None:
-    with (
-        plan.progress.task(f"Converting frames ({plan.settings.storage})", sum(c.work for c in conversions)) as advance,
-        workers.start(partial(convert, plan.store, plan.settings), conversions, advance) as futures,
-    ):
-        results_of(futures)
-
-
-def require_exact_colours(recorded: Schema, record: RecipeRecord, encoding: Encoding) -> None:
+def require_fit(recorded: Schema, recipe_for: Callable[[Schema], ChosenRecipe], encoding: Encoding) -> None:
+    """Raises early if the recipe does not fit the schema, or needs colours that the storage would change."""
+    stored = as_stored(recorded, encoding)
+    try:
+        chosen = recipe_for(recorded)
+        chosen.fit(stored)
+    except SettingsError as error:
+        if stored == recorded:
+            raise
+        raise SettingsError(f"{error} That size is compact.size's, which comes before the recipe.") from None
     for image in recorded.images:
-        name = record.of(image, recorded).name
+        name = chosen.record.of(image, recorded).name
         if name in RECIPES and RECIPES[name].matches_colours and not forms_for(image, encoding)[0].is_exact:
             raise SettingsError(
                 f"The recipe {name} looks for exact colours, which {encoding.loss} would change: remove that."

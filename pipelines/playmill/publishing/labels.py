@@ -1,5 +1,6 @@
 """The label tables: a row for each sample, in shard order."""
 
+from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
@@ -73,19 +74,18 @@ COLUMNS = {
     TASK: Column("The text that the recording holds, or else its folder.", _FILES, ("path",)),
     TIME: Column("When the newest observation was seen, in seconds.", _SESSIONS, (TIME,)),
 }
-_ADDED_IN_FORMAT_2 = (EPISODE_ID, TASK, TIME)
 _COPIED = (SAMPLE_ID, LABEL, ACTION, BRANCHES, REWARD, TERMINATED, TRUNCATED, NEXT_SAMPLE_ID, MOTION, TIME)
 
 
-def write_labels(plan: Plan, split: str, format_number: int, path: Path, advance: Advance) -> None:
-    """A repair asks for the format of the version that it mends."""
+def write_labels(plan: Plan, split: str, without: Collection[str], path: Path, advance: Advance) -> None:
+    """Writes one split's label table, `without` some of its usual columns."""
     merged, layout, schema = plan.merged, plan.layouts[split], plan.schema
     files = [shard.file for shard in plan.shards if shard.split == split and not shard.of_last_observations]
     days = Text([source.day for source in merged.summary.sources])
     paths = Text([source.path for source in merged.summary.sources])
     episodes = dict(merged.episodes)
     tasks, numbers = Text(merged.summary.tasks), episodes[EPISODE].astype(np.int64)
-    names = [name for name in COLUMNS if format_number > 1 or name not in _ADDED_IN_FORMAT_2]
+    names = [name for name in COLUMNS if name not in without]
     shard_starts, rows = np.cumsum([0, *layout.sizes]), merged.rows_of(split)
     labels = (merged.samples[LABEL][rows.start :][piece] for piece in pieces(len(rows)))
     weights = ClassWeights(labels) if LABEL in merged.samples else None

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from playmill.merge.findings import Findings
 from playmill.merge.ledger import commit_ledger
 from playmill.model.errors import MismatchError
 from playmill.model.names import SPLITS
@@ -34,7 +35,6 @@ from playmill.versions.manifest import (
     make_latest,
     write_manifest,
 )
-from playmill.versions.old_files import seal_old_files
 
 _CARD = """\
 ---
@@ -65,20 +65,19 @@ FINDINGS, EPISODES = "findings.parquet", "episodes.parquet"
 LABELS, TIMELINE = "labels/{}.parquet", "timeline/{}.parquet"
 
 
-def publish_version(plan: Plan, shards: ShardSet, threads: int) -> Path:
+def publish_version(plan: Plan, findings: Findings, shards: ShardSet, threads: int) -> Path:
     store, version = plan.store, plan.store.datasets / plan.version
     if is_whole(version) and not shards.written:
         _require_match(version)
     else:
         with store.staging() as staged:
-            _assemble(staged, plan, shards, threads)
+            _assemble(staged, plan, findings, shards, threads)
             _require_match(staged)
             if version.exists():
                 _mend(version, staged)
             else:
                 put_in_place(staged, version)
     commit_ledger(store, plan.merged.ledger_changes)
-    seal_old_files(store)
     make_latest(store, plan.version)
     return version
 
@@ -95,15 +94,20 @@ def _mend(version: Path, staged: Path) -> None:
 
 
 def write_tables(
-    folder: Path, plan: Plan, threads: int, format_number: int = FORMAT, only: Collection[str] | None = None
+    folder: Path,
+    plan: Plan,
+    findings: Findings,
+    threads: int,
+    without: Collection[str] = (),
+    only: Collection[str] | None = None,
 ) -> dict[str, StoredFile]:
-    """Every Parquet file of the version, by its name. A repair asks for `only` some, in that version's format."""
+    """Writes the version's Parquet files. A repair asks for `only` some, `without` the columns that they lacked."""
     writers: dict[str, Callable[[Path, Advance], None]] = {}
     for split in SPLITS:
-        writers[LABELS.format(split)] = partial(write_labels, plan, split, format_number)
+        writers[LABELS.format(split)] = partial(write_labels, plan, split, without)
         writers[TIMELINE.format(split)] = partial(write_timeline, plan, split)
     writers[EPISODES] = lambda path, _: write_in_pieces([episode_table(plan)], path)
-    writers[FINDINGS] = lambda path, _: write_in_pieces([findings_table(plan.merged.summary.findings)], path)
+    writers[FINDINGS] = lambda path, _: write_in_pieces([findings_table(findings.open)], path)
 
     def write(file: str, advance: Advance) -> StoredFile:
         (folder / file).parent.mkdir(exist_ok=True)
@@ -116,14 +120,14 @@ def write_tables(
         return dict(zip(files, run_tasks(write, files, threads, advance), strict=True))
 
 
-def _assemble(folder: Path, plan: Plan, shards: ShardSet, threads: int) -> None:
+def _assemble(folder: Path, plan: Plan, findings: Findings, shards: ShardSet, threads: int) -> None:
     placed = defaultdict(list)
     for file, planned in zip(shards.files, plan.shards, strict=True):
         (folder / file.shard.file).parent.mkdir(exist_ok=True)
         link_or_copy(file.location, folder / file.shard.file)
         placed[planned.split, planned.of_last_observations].append(file.shard)
     frames = place_frames(folder, plan, shards, threads) if plan.links_frames else []
-    summary, tables = plan.merged.summary, write_tables(folder, plan, threads)
+    summary, tables = plan.merged.summary, write_tables(folder, plan, findings, threads)
     splits = {
         name: Split(
             samples=summary.samples[name],

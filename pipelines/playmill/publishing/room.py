@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from rich.filesize import decimal
@@ -16,17 +17,35 @@ from playmill.model.names import SPLITS
 from playmill.publishing.frames import bytes_for, conversions_for
 from playmill.publishing.plan import Plan, can_append_to, stored_tensors, tensors_of
 from playmill.recipes.choose import ChosenRecipe
+from playmill.runtime.threads import results_of
+from playmill.runtime.workers import Workers
+from playmill.sessions.conversion import convert
 from playmill.sessions.selection import Selected
 from playmill.sessions.session import Session, find_session
 from playmill.storage.forms import EXACT, as_stored, forms_for
 from playmill.storage.store import Store
 from playmill.versions import retention
-from playmill.versions.manifest import FORMAT, Manifest, Version, latest_version, versions
+from playmill.versions.manifest import Manifest, Version, latest_version, versions
 from playmill.versions.tensor_file import sample_bytes
 
 _LABEL_ROW_BYTES = 72
 _SPARE_BYTES = 1 << 20
 _BY_SIZE = ("normalized", "raw", "compact")
+
+
+def prepare_frames(
+    plan: Plan, selected: Sequence[Selected], only_copies: Collection[str], workers: Workers, at_once: int
+) -> None:
+    """Gives each session its frames in the form that the plan wants."""
+    if not (conversions := conversions_for(plan.store, selected, plan.settings, only_copies)):
+        return
+    twins = [file for each in conversions for file, _ in each.twins.values()]
+    make_room(plan, bytes_for(plan.store, conversions, at_once).at_most, twins)
+    with (
+        plan.progress.task(f"Converting frames ({plan.settings.storage})", sum(c.work for c in conversions)) as advance,
+        workers.start(partial(convert, plan.store, plan.settings), conversions, advance) as futures,
+    ):
+        results_of(futures)
 
 
 def make_room(plan: Plan, new_bytes: int, reused: Collection[Path]) -> None:
@@ -116,7 +135,7 @@ def bytes_to_copy(
         return 0
     cuts, latest = {edit for edit in edits if edit.decision == "cut"}, latest_version(store)
     settled = set()
-    if latest and latest.manifest.format == FORMAT and latest.manifest.merge_settings == merging:
+    if latest and latest.manifest.block_checksums and latest.manifest.merge_settings == merging:
         changed = {cut.recording for cut in cuts ^ {e.as_written for e in latest.manifest.edits if e.decision == "cut"}}
         is_same_form = latest.manifest.shard_settings.storage == encoding.storage
         settled = {each.session for each in latest.manifest.sources if is_same_form and each.path not in changed}

@@ -16,37 +16,47 @@ from playmill.edits.file import read_edits, without_notes
 from playmill.edits.news import news_of
 from playmill.edits.placed import Edits
 from playmill.edits.placing import Placer, name_of
+from playmill.merge.findings import Findings
 from playmill.merge.merged_set import MergedSet
 from playmill.model.errors import NoSamplesError
 from playmill.model.names import EPISODE, FIRST_ROW, LABEL, RECORDED_RETURN, SOURCE, SPLIT, SPLITS, STEPS, TASK
 from playmill.model.records import content_name
-from playmill.pipeline import Pipeline
+from playmill.old_stores.upgrade import is_upgraded
+from playmill.pipeline.snapshot import Snapshot, earlier_edits
+from playmill.pipeline.stages import merge_and_audit, merge_aside, read_recordings
+from playmill.pipeline.turn import take_turn
 from playmill.quality.audit import worst_first
 from playmill.runtime.progress import Progress
 from playmill.sessions.selection import Verdict
-from playmill.sessions.session import LAYOUT
 from playmill.tables.columns import pieces
+from playmill.versions.manifest import latest_version
 
 
 class Overview:
     """All of it is in memory, since a build may replace the merged set at any time."""
 
-    def __init__(self, pipeline: Pipeline, merged: MergedSet | None, problem: str | None = None) -> None:
-        self.settings, self.store = pipeline.settings, pipeline.store
-        self.selection = selection = pipeline.selection_so_far()
+    def __init__(
+        self, snapshot: Snapshot, merged: MergedSet | None, findings: Findings | None, problem: str | None = None
+    ) -> None:
+        self.settings, self.store = snapshot.settings, snapshot.store
+        self.selection = selection = snapshot.selection
         self.summary = summary = merged.summary if merged else None
         self.problem = problem
         """Why there is no dataset to show."""
-        self.findings = worst_first([*summary.findings, *summary.settled]) if summary else []
+        self.open_findings = findings.open if findings else []
+        self.findings = worst_first([*findings.open, *findings.settled]) if findings else []
+        self._warnings = [
+            *selection.warnings,
+            *(summary.moves + summary.warnings if summary else []),
+            *(findings.warnings if findings else []),
+        ]
         self.readable = {
             each.session.name: each
             for each in sorted(selection.verdicts, key=lambda each: each.samples)
-            if each.session and (each.session.layout == LAYOUT or each.samples)
+            if each.session
         }
-        """By session. Of several copies, the one that is used."""
-        # A session of format 1 has no hashes of its steps until its first merge.
-        hashed = [each for each in selection.recordings if each.session.layout >= LAYOUT]
-        self.placer = Placer(self.store, hashed, selection.verdicts)
+        """The verdict on each recording that can be played, by its session. Of copies, the one that is used."""
+        self.placer = Placer(self.store, selection.recordings, selection.verdicts)
         self.project = content_name(os.fsencode(self.settings.edits.resolve()).hex())
         """Names the edits file, which tells this project from another that is later served at the same address."""
         self._name = uuid.uuid4().hex
@@ -57,19 +67,20 @@ class Overview:
     @classmethod
     def take(cls, settings: Settings, progress: Progress, doing: str) -> Self:
         """Reads and audits what is new, and builds nothing. Beside a run, it shows what has been read so far."""
-        pipeline = Pipeline(settings)
+        snapshot = Snapshot.take(settings)
         try:
-            with suppress(FileNotFoundError):  # A run has just replaced it.
-                merged = None if pipeline.selection_so_far().has_waiting else pipeline.merged_so_far()
-                if merged and merged.is_sound():
-                    return cls(pipeline, merged)
-            if pipeline.store.has_writer():
+            with suppress(FileNotFoundError):  # A run has just replaced the merged set.
+                merged = None if snapshot.selection.has_waiting else snapshot.merged
+                if merged and merged.is_sound() and snapshot.findings:
+                    return cls(snapshot, merged, snapshot.findings)
+            if snapshot.store.has_writer() and is_upgraded(snapshot.store):
                 with tempfile.TemporaryDirectory(prefix="playmill-") as scratch:
-                    return cls(pipeline, pipeline.merged_aside(Path(scratch)))
-            with Pipeline.writing(settings, progress, doing=doing) as pipeline:
-                return cls(pipeline, pipeline.merged)
+                    return cls(snapshot, *merge_aside(snapshot, Path(scratch)))
+            with take_turn(settings, progress, doing) as turn:
+                snapshot = read_recordings(turn, turn.look(snapshot))
+                return cls(snapshot, *merge_and_audit(turn, snapshot))
         except NoSamplesError as error:
-            return cls(pipeline, None, str(error).replace(", so nothing was published", ""))
+            return cls(snapshot, None, None, str(error).replace(", so nothing was published", ""))
 
     def as_json(self) -> dict[str, Any]:
         selection, summary = self.selection, self.summary
@@ -88,7 +99,7 @@ class Overview:
             else [],
             "drop": self.settings.drop,
             "dropped": summary.dropped if summary else {},
-            "warnings": selection.warnings + (summary.moves + summary.warnings if summary else []),
+            "warnings": list(map(str, self._warnings)),
             "days": [self._day(day, verdicts) for day, verdicts in selection.by_day.items()],
             "recordings": [self._recording(verdict) for verdict in selection.verdicts],
             "episodes": self.episodes,
@@ -97,7 +108,7 @@ class Overview:
 
     def decisions(self) -> dict[str, Any]:
         """Places the edits as their file now has them, notes too, and says what they make of this look's findings."""
-        written, earlier = read_edits(self.settings.edits), Pipeline(self.settings).earlier()
+        written, earlier = read_edits(self.settings.edits), earlier_edits(latest_version(self.store))
         placement = self.placer.place(written, earlier)
         edits, built = Edits(placement.placed), {each.as_written for each in without_notes(earlier.edits)}
         idle = {name_of(each) for each in edits.idle_dismissals(self.findings)}
@@ -117,7 +128,7 @@ class Overview:
                 edits.settles(each) or ("dropped" if each.kind in self.settings.drop else None)
                 for each in self.findings
             ],
-            "warnings": list(news_of(placement, self.selection.verdicts, self.settings.edits)),
+            "warnings": list(map(str, news_of(placement, self.selection.verdicts, self.settings.edits))),
             "unbuilt": len(set(without_notes(written)) ^ built),
         }
 

@@ -16,7 +16,7 @@ from playmill.review.drawing import Picture
 from playmill.review.footage import Footage
 from playmill.review.tracks import bin_edges, tracks_of
 from playmill.sessions.selection import Verdict
-from playmill.sessions.session import LAYOUT, Session, find_session
+from playmill.sessions.session import Session, find_session
 from playmill.storage.store import Store
 from playmill.tables.columns import Array
 
@@ -31,9 +31,7 @@ _MOST_LANES, _PLOT_BINS = 8, 270
 
 def contact_sheet(verdicts: Sequence[Verdict], store: Store, settings: Settings) -> Picture | None:
     """A row for each of a few recordings, spread over the day."""
-    readable = [
-        (verdict.path, verdict.session) for verdict in verdicts if verdict.session and verdict.session.layout == LAYOUT
-    ]
+    readable = [(verdict.path, verdict.session) for verdict in verdicts if verdict.session]
     rows, width = [], _FRAMES_EACH * _TILE_WIDTH
     for path, session in readable[:: -(-len(readable) // _MOST_RECORDINGS) or 1]:
         footage = Footage(session, store.sessions / session.name, settings)

@@ -1,4 +1,4 @@
-"""Recordings that have left the capture folder, and that `keep_missing` keeps. Their sessions are the user's data."""
+"""Lists the recordings that `keep_missing` keeps after they leave the folder. Their sessions are the only copies."""
 
 from collections.abc import Collection
 
@@ -11,7 +11,9 @@ from playmill.storage.files import read_json
 from playmill.storage.store import Store
 
 _LOST = Refusal(
-    reason="it left the folder, and its session is gone or damaged. Bring it back, or add it to exclude.", broken=False
+    code="archive_lost",
+    reason="it left the folder, and its session is gone or damaged. Bring it back, or add it to exclude.",
+    broken=False,
 )
 
 
@@ -21,7 +23,7 @@ class Archived(Record):
     session: str
 
     def second_path(self, content: str) -> str:
-        """For when its own is taken: a recorder starts its numbers again in a folder that was emptied."""
+        """Returns the path to show if a new file has its name, as when a recorder starts its numbers again."""
         return f"{self.path}~{content[:8]}"
 
     def outcome(self, store: Store) -> Session | Refusal:
@@ -42,22 +44,23 @@ class Archive(Record):
         store.write_json(store.archive, self.model_dump_json())
 
     def following(self, inventory: Inventory, names: SessionNames) -> "Archive":
-        """The archive after this scan: adds the recordings that left the folder, and drops those that came back."""
+        """Returns the archive after this scan: with the recordings that left, and without those that came back."""
         entries, store, absent = dict(self.by_content), inventory.store, inventory.absent()
-        # Later entries win: of several copies the most held out, and of its sessions the one that these settings use.
+        # A later entry replaces an earlier one. So the copy that is kept is the one in the most held-out folder,
+        # and its session is the one that these settings would use.
         for path in sorted(sorted(absent, reverse=True), key=pinned_split):
-            known = absent[path]
-            for session in (known.session, *reversed(names.to_look_for(known.fingerprint))):
-                entry = Archived(path=path, day=inventory.day_of_absent(path, known), session=session)
+            last = absent[path]
+            for session in (last.session, *reversed(names.to_look_for(last.fingerprint))):
+                entry = Archived(path=path, day=inventory.day_of(path, last.fingerprint, last.stamp), session=session)
                 outcome = entry.outcome(store)
                 if isinstance(outcome, Session) or (outcome is _LOST and (store.sessions / session).exists()):
-                    entries[known.fingerprint.content] = entry
+                    entries[last.fingerprint.content] = entry
         reachable = (capture for capture in inventory.captures if not capture.unreachable)
         present = {found.content for found in map(inventory.fingerprint, reachable) if found}
         return Archive(by_content={content: each for content, each in entries.items() if content not in present})
 
     def paths(self) -> list[str]:
-        """Every path under which one may be shown."""
+        """Returns every path under which an archived recording may be shown."""
         return [path for content, each in self.by_content.items() for path in (each.path, each.second_path(content))]
 
     def without(self, exclude: Collection[str]) -> "Archive":

@@ -15,7 +15,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from playmill.captures.inventory import Fingerprint
+from playmill.captures.inventory import LastRead
 from playmill.captures.scan import Capture
 from playmill.config.stages import Encoding, ReadSettings
 from playmill.model.errors import DISK_FULL, MissingPackageError, PlaymillError
@@ -28,26 +28,25 @@ from playmill.storage.seals import seal
 from playmill.storage.store import Store
 
 
-class Stored(NamedTuple):
-    fingerprint: Fingerprint
-    session: str
-    """The name under which its session or its refusal is kept."""
-
-
 class Postponed(NamedTuple):
     """A recording that could not be judged this time. Nothing is remembered of it."""
 
+    code: str
     reason: str
 
 
 class Attempt(NamedTuple):
-    result: Stored | Postponed
+    """The result of one try at reading a recording, with where it ran and how long it took."""
+
+    result: LastRead | Postponed
     seconds: float
     host: str
 
 
-STILL_WRITING = Postponed("it is still being written. The next run takes it.")
-_DIED = Postponed("the process that read it died twice, by a crash or for lack of memory. Add it to exclude.")
+STILL_WRITING = Postponed("still_writing", "it is still being written. The next run takes it.")
+_DIED = Postponed(
+    "reader_died", "the process that read it died twice, by a crash or for lack of memory. Add it to exclude."
+)
 
 
 def read_recording(store: Store, settings: ReadSettings, capture: Capture, advance: Advance) -> Attempt:
@@ -56,7 +55,7 @@ def read_recording(store: Store, settings: ReadSettings, capture: Capture, advan
     return Attempt(result, time.perf_counter() - started, socket.gethostname())
 
 
-def guarded_ingest(store: Store, settings: ReadSettings, capture: Capture, advance: Advance) -> Stored | Postponed:
+def guarded_ingest(store: Store, settings: ReadSettings, capture: Capture, advance: Advance) -> LastRead | Postponed:
     if not (marker := marker_of(store, capture)).exists():
         with suppress(MemoryError), marked(marker):
             return ingest(store, settings, capture, advance)
@@ -81,25 +80,25 @@ def marked(marker: Path) -> Iterator[None]:
         marker.unlink(missing_ok=True)  # A cluster may run a task twice at once.
 
 
-def ingest(store: Store, settings: ReadSettings, capture: Capture, advance: Advance) -> Stored | Postponed:
+def ingest(store: Store, settings: ReadSettings, capture: Capture, advance: Advance) -> LastRead | Postponed:
     source = source_of(capture, settings)
     try:
         fingerprint = identify(source)
-        if known := SessionNames(settings).look_up(store, fingerprint, capture.location):
-            advance(capture.stamp.size)
-            return STILL_WRITING if _is_unfinished(capture, known) else Stored(fingerprint, known.name)
         with store.staging() as folder:
-            outcome = read(source, fingerprint, folder, advance, settings)
+            if found := SessionNames(settings).look_up(store, fingerprint, capture.location):
+                advance(capture.stamp.size)
+            outcome = found or read(source, fingerprint, folder, advance, settings)
             if _is_unfinished(capture, outcome):
                 return STILL_WRITING
-            _keep(store, outcome, folder, settings)
-        return Stored(fingerprint, outcome.name)
+            if not found:
+                _keep(store, outcome, folder, settings)
+        return LastRead(capture.stamp, fingerprint, outcome.name, capture.mounted)
     except MissingPackageError as error:
-        return Postponed(str(error))
+        return Postponed("needs_package", str(error))
     except OSError as error:
         if error.errno in DISK_FULL or Path(os.fsdecode(error.filename or "")).is_relative_to(store.root):
             raise
-        return Postponed(f"it cannot be opened or read ({error.strerror}). The next run tries again.")
+        return Postponed("cannot_open", f"it cannot be opened or read ({error.strerror}). The next run tries again.")
 
 
 def _is_unfinished(capture: Capture, outcome: Session | Refusal) -> bool:
@@ -113,9 +112,9 @@ def _keep(store: Store, outcome: Session | Refusal, folder: Path, encoding: Enco
             unfinished.unlink()
     (folder / SUMMARY).write_bytes(seal(outcome.model_dump_json()))
     destination = store.sessions / outcome.name
-    # What is in the way has lost its summary, lacks pixels or pins, or is a refusal that no longer stands.
+    # What is in the way has lost its summary, lacks pixels, or is a refusal that no longer stands.
     is_in_the_way, found = destination.exists(), find_session(store, outcome.name)
-    is_complete = isinstance(found, Session) and found.can_give(encoding) and not found.lacks_pins
+    is_complete = isinstance(found, Session) and found.can_give(encoding)
     if is_in_the_way and not is_complete and found != outcome:
         with suppress(FileNotFoundError):  # A copy of the file is clearing it too.
             store.discard(destination)
@@ -126,7 +125,7 @@ def _keep(store: Store, outcome: Session | Refusal, folder: Path, encoding: Enco
             raise
 
 
-def _in_a_process(store: Store, settings: ReadSettings, capture: Capture, advance: Advance) -> Stored | Postponed:
+def _in_a_process(store: Store, settings: ReadSettings, capture: Capture, advance: Advance) -> LastRead | Postponed:
     with store.staging() as folder:
         job = folder / "job.pickle"
         job.write_bytes(pickle.dumps((store, settings, capture)))
@@ -138,7 +137,7 @@ def _in_a_process(store: Store, settings: ReadSettings, capture: Capture, advanc
                     advance(0)  # This is how a task hears that it should stop.
             finally:
                 process.kill()
-        result: Stored | Postponed | Exception = _DIED if process.returncode else pickle.loads(job.read_bytes())
+        result: LastRead | Postponed | Exception = _DIED if process.returncode else pickle.loads(job.read_bytes())
     advance(capture.stamp.size)
     if isinstance(result, Exception):
         raise result

@@ -26,11 +26,12 @@ from playmill.model.errors import (
     RecordingError,
     printable,
 )
+from playmill.model.messages import Message
 from playmill.model.names import EPISODE, FRAMES, MISSING, MOTION, REWARD, TIME, result_of
 from playmill.model.records import content_name
 from playmill.runtime.progress import Advance
 from playmill.sessions.motion import motion
-from playmill.sessions.session import LAYOUT, Refusal, Session, SessionNames, tally, write_rows
+from playmill.sessions.session import Refusal, Session, SessionNames, tally, write_rows
 from playmill.sessions.sink import SessionSink
 from playmill.storage.files import file_hash
 from playmill.storage.forms import EXACT
@@ -46,7 +47,7 @@ _FAULTS_OF_THE_FILE = (None, errno.EINVAL, errno.ESPIPE, errno.EOVERFLOW, errno.
 class _MissingFileError(BrokenFileError):
     def __init__(self, file: Path) -> None:
         RecordingError.__init__(
-            self, f"it needs the file {file}, which is missing. Bring that back, or add it to exclude."
+            self, f"it needs the file {file}, which is missing. Bring that back, or add it to exclude.", "missing_file"
         )
         self.file = file
 
@@ -99,13 +100,13 @@ def read(
             return _refusal(error, names.to_write(fingerprint, salvaged=source.settings.salvage), source.settings)
         rows = recording.rows
         session = Session(
-            layout=LAYOUT,
             name=names.to_write(fingerprint, salvaged=recording.salvaged or source.is_cut),
             content=fingerprint.content,
             format=reader.name,
             sample_schema=recording.schema,
             conventions=recording.conventions,
-            damage=recording.damage or (_CUT_NOTE.format(len(rows[EPISODE])) if source.is_cut else None),
+            damage=recording.damage
+            or (Message("salvaged", _CUT_NOTE.format(len(rows[EPISODE]))) if source.is_cut else None),
             rows=len(rows[EPISODE]),
             episodes=int(rows[EPISODE][-1]) + 1,
             kept=sink.kept,
@@ -150,8 +151,8 @@ def read_with_its_reader(source: Source, sink: SessionSink) -> tuple[Reader, Rec
 
 def _refusal(error: RecordingError, name: str, settings: ReadSettings) -> Refusal:
     return Refusal(
-        layout=LAYOUT,
         name=name,
+        code=error.code,
         reason=str(error),
         broken=isinstance(error, BrokenFileError),
         cut=isinstance(error, CutShortError) and not settings.salvage,
@@ -210,5 +211,6 @@ def _blaming_the_file(source: Source, scratch: Path | None = None) -> Iterator[N
             raise
         raise RecordingError(
             f"playmill's reader failed on it ({type(error).__name__}: {error}). Add it to exclude, "
-            "or run `playmill inspect` on it with PLAYMILL_DEBUG=1 to see where."
+            "or run `playmill inspect` on it with PLAYMILL_DEBUG=1 to see where.",
+            "reader_failed",
         ) from None

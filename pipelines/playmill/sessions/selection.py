@@ -1,4 +1,7 @@
-"""The verdict on each recording: on its own, and then beside the others, since a dataset has one schema."""
+"""Decides which recordings go into the dataset.
+
+Each is judged on its own first, and then against the others, since a dataset has one schema and no copies.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,20 +18,17 @@ from playmill.formats.limits import first_past
 from playmill.formats.registry import readers, wanted_names
 from playmill.formats.tables import TABLE, VIDEO
 from playmill.model.errors import SettingsError, listed
+from playmill.model.messages import Message, warnings_as_json
 from playmill.model.names import LABEL, UNPLACED
 from playmill.model.schema import Schema
-from playmill.runtime.progress import Progress
-from playmill.runtime.workers import Workers
 from playmill.sessions.archive import Archive, Archived
-from playmill.sessions.format_1 import upgrade_sessions
 from playmill.sessions.ingest import Postponed
 from playmill.sessions.intake import NOT_READ, Outcome, Sessions
 from playmill.sessions.session import Refusal, Session
-from playmill.storage.store import Store
 
 Status = Literal["valid", "rejected", "duplicate", "excluded", "waiting"]
 
-_ARCHIVED = "it has left the folder, and keep_missing holds it in the store."
+_ARCHIVED = Message("archived", "it has left the folder, and keep_missing holds it in the store.")
 _SAME_ACTIONS = "If the actions are the same, say what they are in arrays.actions or arrays.action_kind. "
 _TABLES = {TABLE.name, VIDEO.name}
 _NOWHERE = "it is a link that leads nowhere. Bring back what it points to, or delete it."
@@ -36,24 +36,28 @@ _UNPLUGGED = "{} leads nowhere or is empty, as when its disk is unplugged. Bring
 
 
 class Verdict(NamedTuple):
+    """What became of one recording, and why."""
+
     path: str
     day: str
     status: Status
     samples: int = 0
-    """Above 0 only if they go into the dataset, as those of a recording on an unplugged disk still do."""
+    """How many samples it gives the dataset. A `waiting` recording on an unplugged disk may still give some."""
+    code: str | None = None
     reason: str | None = None
-    warnings: tuple[str, ...] = ()
+    """Why it is not valid. `code` names the same cause for programs."""
+    warnings: tuple[Message, ...] = ()
     session: Session | None = None
     """Present for every file that could be read, whatever its status."""
     lines: tuple[str, ...] = ()
     """The settings that `reason` ends with."""
 
-    def overruled(self, status: Status, reason: str) -> "Verdict":
-        return self._replace(status=status, samples=0, reason=reason, warnings=())
+    def overruled(self, status: Status, code: str, reason: str) -> "Verdict":
+        return self._replace(status=status, samples=0, code=code, reason=reason, warnings=())
 
     def as_json(self) -> dict[str, object]:
-        names = ("path", "day", "status", "samples", "reason", "warnings")
-        return {name: getattr(self, name) for name in names}
+        names = ("path", "day", "status", "samples", "code", "reason")
+        return {name: getattr(self, name) for name in names} | warnings_as_json(self.warnings)
 
 
 class Selected(NamedTuple):
@@ -65,9 +69,12 @@ class Selected(NamedTuple):
 
     @property
     def pins(self) -> list[int]:
-        """Each episode's pin, or `UNPLACED`. Of the folder's and the recording's own, the more held out counts."""
+        """The split that each episode is pinned to, or `UNPLACED`.
+
+        A folder named for a split pins episodes, and so can the recording itself. The more held-out split wins.
+        """
         by_folder = pinned_split(self.path)
-        return [max(by_folder, own) for own in self.session.pins or ()] or [by_folder] * self.session.episodes
+        return [max(by_folder, own) for own in self.session.pins] or [by_folder] * self.session.episodes
 
 
 @dataclass(frozen=True)
@@ -75,7 +82,8 @@ class Selection:
     verdicts: list[Verdict]
     schema: Schema | None
     """None when no recording is valid."""
-    warnings: list[str]
+    warnings: list[Message]
+    """The warnings about the dataset as a whole."""
 
     @cached_property
     def recordings(self) -> list[Selected]:
@@ -92,8 +100,8 @@ class Selection:
     def has_waiting(self) -> bool:
         return any(verdict.status == "waiting" for verdict in self.verdicts)
 
-    def with_warnings(self, warnings: Iterable[tuple[str | None, str]]) -> "Selection":
-        """Each is for the recording at a path, or else for the dataset."""
+    def with_warnings(self, warnings: Iterable[tuple[str | None, Message]]) -> "Selection":
+        """Adds each warning to the verdict on the recording at its path, or with no path to the dataset's warnings."""
         told = defaultdict(list)
         for path, warning in warnings:
             told[path].append(warning)
@@ -105,14 +113,15 @@ class Selection:
 
 
 def select(sessions: Sessions, settings: SelectSettings, current: Schema | None) -> Selection:
-    """From what has been read so far. `current`, the last version's schema, stays while any recording has it."""
+    """Judges what has been read so far. The dataset keeps its `current` schema while any recording has that."""
     verdicts = [_judge_capture(sessions, capture, settings) for capture in sessions.inventory.captures]
     if archived := _judge_archived(sessions, settings):
         verdicts = sorted(verdicts + archived, key=lambda verdict: natural_order(verdict.path))
     verdicts = _without_copies(verdicts)
     warnings = sessions.inventory.unmatched_globs(sessions.archive.paths())
     if not sessions.inventory.settings.keep_missing and (count := len(_departed(sessions, sessions.archive))):
-        warnings.append(f"This version leaves out the archived recordings ({count:,}): set keep_missing=true.")
+        text = f"This version leaves out the archived recordings ({count:,}): set keep_missing=true."
+        warnings.append(Message("archive_left_out", text))
     selected = _selected(verdicts)
     if not (votes := Counter(each.session.sample_schema for each in selected)):
         return Selection(verdicts, None, warnings)
@@ -123,10 +132,11 @@ def select(sessions: Sessions, settings: SelectSettings, current: Schema | None)
     if 2 * votes[schema] < votes.total() and not settings.schema_from:
         other = next(each for each, _ in votes.most_common() if each != schema)
         example = next(each for each in selected if each.session.sample_schema == other)
-        warnings.append(
+        text = (
             f"Most recordings ({votes.total() - votes[schema]} of {votes.total()}) do not have the "
             f"dataset's schema. To build from those like {example.path}, set schema_from to that path."
         )
+        warnings.append(Message("minority_schema", text))
     verdicts = [_held_to(schema, each) for each in verdicts] if len(votes) > 1 else verdicts
     verdicts, bystanders = _sparing_bystanders(verdicts, sessions.inventory.captures)
     selected = _selected(verdicts)
@@ -138,48 +148,57 @@ def select(sessions: Sessions, settings: SelectSettings, current: Schema | None)
     )
 
 
-def _sparing_bystanders(verdicts: list[Verdict], captures: Sequence[Capture]) -> tuple[list[Verdict], list[str]]:
-    """A table or a dataset that lies beside recordings of another kind, and cannot join them, fails no `--strict`."""
+def _sparing_bystanders(verdicts: list[Verdict], captures: Sequence[Capture]) -> tuple[list[Verdict], list[Message]]:
+    """Marks tables as excluded, and not rejected, if they only happen to lie beside recordings of another kind.
+
+    A stray table of results then does not fail `--strict`.
+    """
     suffixes = wanted_names().suffixes
     found = {each.path for each in captures if each.found_by and each.location.suffix.lower() not in suffixes}
     spared = [each for each in verdicts if each.status == "rejected" and each.path in found]
     if not spared or any(each.samples and each.path in found for each in verdicts):
         return verdicts, []
-    warning = f"Passed over {listed((each.path for each in spared), 3)}. Of the first: {spared[0].reason}"
+    text = f"Passed over {listed((each.path for each in spared), 3)}. The first was refused, since {spared[0].reason}"
+    warning = Message("other_files_passed_over", text)
     paths = {each.path for each in spared}
     return [each._replace(status="excluded") if each.path in paths else each for each in verdicts], [warning]
 
 
-def _left_unused(sessions: Sessions, selected: Sequence[Selected], schema: Schema) -> Iterator[str]:
-    """A warning each for settings that no reader took, members that none read, and halves of recordings."""
+def _left_unused(sessions: Sessions, selected: Sequence[Selected], schema: Schema) -> Iterator[Message]:
+    """Warns of settings that no reader used, arrays that none read, and videos or tables that lack a partner."""
     settings, inventory, formats = sessions.settings, sessions.inventory, {each.session.format for each in selected}
     named = settings.arrays.model_dump(exclude_defaults=True)
     if named and not any("arrays" in readers()[name].settings_used for name in formats & readers().keys()):
-        yield f"arrays.{next(iter(named))} has no effect, since no valid recording has named arrays or columns."
+        text = f"arrays.{next(iter(named))} has no effect, since no valid recording has named arrays or columns."
+        yield Message("setting_has_no_effect", text)
     if settings.channel_order not in (None, schema.channel_order):
-        yield "channel_order has no effect, since no valid recording has frames that were saved as arrays."
+        text = "channel_order has no effect, since no valid recording has frames that were saved as arrays."
+        yield Message("setting_has_no_effect", text)
     unread = dict.fromkeys(name for each in selected for name in each.session.conventions.unread)
     if unread and not settings.arrays.observations:
-        yield f"Left unread: {listed(unread)}. Give those that matter a role in [arrays], and set arrays.observations."
+        text = f"Left unread: {listed(unread)}. Give those that matter a role in [arrays], and set arrays.observations."
+        yield Message("arrays_left_unread", text)
     if formats & _TABLES:
         tables = [each for each in inventory.captures if each.found_by in _TABLES]
         used = {suffix_of(file) for each in tables for file in (each.path, *(file for _, file in each.beside[:1]))}
-        if strays := [path for path in inventory.strays if suffix_of(path) in used]:
-            yield why_passed_over(strays)
+        if strays := [path for path in inventory.listing.strays if suffix_of(path) in used]:
+            yield Message("unpaired_files", why_passed_over(strays))
 
 
-def _unheeded_pins(selected: Sequence[Selected], captures: Sequence[Capture]) -> Iterator[str]:
-    """Warns of folders that a recording's own split overrules, and of own splits whose names mean nothing."""
+def _unheeded_pins(selected: Sequence[Selected], captures: Sequence[Capture]) -> Iterator[Message]:
+    """Warns where a recording's own splits overrule its folder's, or have names that playmill does not know."""
     if overruled := [each.path for each in selected if UNPLACED < pinned_split(each.path) < max(each.pins)]:
-        yield f"{listed(overruled, 3)}: its own splits hold episodes out, and that beats the pin of its folder."
+        text = f"{listed(overruled, 3)}: its own splits hold episodes out, and that beats the pin of its folder."
+        yield Message("folder_pin_overruled", text)
     named = {each.part.split: each.path for each in reversed(captures) if each.part and not each.excluded}
     for name, path in named.items():
         if name and split_in_name(name) == UNPLACED:
-            yield f"The split {name!r} of {path} pins nothing. To hold its episodes out, name it dev or test."
+            text = f"The split {name!r} of {path} pins nothing. To hold its episodes out, name it dev or test."
+            yield Message("unknown_split_name", text)
 
 
-def _mixed_timings(selected: Sequence[Selected], settings: SelectSettings) -> Iterator[str]:
-    """Each file's timing is read from its own rows, and one recorder has only one."""
+def _mixed_timings(selected: Sequence[Selected], settings: SelectSettings) -> Iterator[Message]:
+    """Warns if files that seem to come from one recorder pair their actions with observations in different ways."""
     by_recorder: defaultdict[object, dict[str, str]] = defaultdict(dict)
     for path, _, session in (
         each for each in selected if each.session.conventions.actions and not settings.action_timing
@@ -187,16 +206,17 @@ def _mixed_timings(selected: Sequence[Selected], settings: SelectSettings) -> It
         conventions = session.conventions
         by_recorder[session.format, conventions.observations, conventions.actions].setdefault(conventions.timing, path)
     for paths in (each for each in by_recorder.values() if len(each) > 1):
-        yield (
+        yield Message(
+            "mixed_action_timing",
             f"{paths['previous']} starts with dummy actions and {paths['same']} does not, so their labels are paired "
-            "differently. If one recorder made both, set action_timing."
+            "differently. If one recorder made both, set action_timing.",
         )
 
 
 def _judge_capture(sessions: Sessions, capture: Capture, settings: SelectSettings) -> Verdict:
     path, day = capture.path, sessions.inventory.day(capture)
     if capture.excluded:
-        return Verdict(path, day, "excluded", reason="the include or exclude setting leaves it out.")
+        return Verdict(path, day, "excluded", code="excluded", reason="the include or exclude setting leaves it out.")
     outcome = sessions.outcome(capture)
     if capture.part and capture.part.split and isinstance(outcome, Session):
         # The split is not stored with the session, which stays the same when only the dataset's index changes.
@@ -205,18 +225,19 @@ def _judge_capture(sessions: Sessions, capture: Capture, settings: SelectSetting
     if not capture.unreachable or verdict.status == "rejected":
         return verdict
     if not sessions.inventory.fingerprint(capture) and capture.location.suffix.lower() in wanted_names().suffixes:
-        return verdict.overruled("rejected", _NOWHERE)
+        return verdict.overruled("rejected", "broken_link", _NOWHERE)
     meanwhile = "Its samples stay in the dataset." if verdict.samples else "The dataset lacks it meanwhile."
-    return verdict._replace(status="waiting", reason=f"{_UNPLUGGED.format(capture.location)} {meanwhile}")
+    reason = f"{_UNPLUGGED.format(capture.location)} {meanwhile}"
+    return verdict._replace(status="waiting", code="out_of_reach", reason=reason)
 
 
 def judge(path: str, day: str, outcome: Outcome, settings: SelectSettings) -> Verdict:
     if isinstance(outcome, Postponed):
-        return Verdict(path, day, "waiting", reason=outcome.reason)
+        return Verdict(path, day, "waiting", code=outcome.code, reason=outcome.reason)
     if isinstance(outcome, Refusal):
-        return Verdict(path, day, "rejected", reason=outcome.reason, lines=outcome.lines)
-    if reason := _why_unusable(outcome, settings):
-        return Verdict(path, day, "rejected", reason=reason, session=outcome)
+        return Verdict(path, day, "rejected", code=outcome.code, reason=outcome.reason, lines=outcome.lines)
+    if fault := _why_unusable(outcome, settings):
+        return Verdict(path, day, "rejected", code=fault.code, reason=fault.text, session=outcome)
 
     tally = outcome.tallies[outcome.timing(settings.action_timing)]
     samples, warnings = tally.samples, [outcome.damage] if outcome.damage else []
@@ -224,10 +245,13 @@ def judge(path: str, day: str, outcome: Outcome, settings: SelectSettings) -> Ve
         samples += tally.without_class
     elif tally.without_class:
         total = samples + tally.without_class
-        warnings.append(f"dropped {tally.without_class} of {total} rows, whose keys match no class.")
+        text = f"dropped {tally.without_class} of {total} rows, whose keys match no class."
+        warnings.append(Message("rows_without_class", text))
     if outcome.conventions.timing_doubt and settings.action_timing is None:
         warnings.append(outcome.conventions.timing_doubt)
-    return Verdict(path, day, "valid", samples, warnings=(*warnings, *outcome.conventions.doubts), session=outcome)
+    warnings += outcome.conventions.doubts
+    coded = tuple(each if isinstance(each, Message) else Message("uncoded", each) for each in warnings)
+    return Verdict(path, day, "valid", samples, warnings=coded, session=outcome)
 
 
 def count_statuses(verdicts: list[Verdict]) -> str:
@@ -235,13 +259,13 @@ def count_statuses(verdicts: list[Verdict]) -> str:
     return ", ".join(f"{count:,} {status}" for status, count in counts.most_common())
 
 
-def _why_unusable(session: Session, settings: SelectSettings) -> str | None:
+def _why_unusable(session: Session, settings: SelectSettings) -> Message | None:
     tally, schema = session.tallies[session.timing(settings.action_timing)], session.sample_schema
     if past := first_past(settings.limits, session.peaks):
-        return past
+        return Message("past_limit", past)
     if not tally.samples:
         cause = "keys that match a class" if tally.without_class else "an action taken on seeing it"
-        return f"none of its {session.rows} rows has {cause}. Add it to exclude."
+        return Message("no_samples", f"none of its {session.rows} rows has {cause}. Add it to exclude.")
     needed = settings.min_classes or session.conventions.min_classes
     if all(target.name != LABEL for target in schema.targets) or len(tally.classes) >= needed:
         return None
@@ -251,7 +275,8 @@ def _why_unusable(session: Session, settings: SelectSettings) -> str | None:
         if names == ["none"]
         else f"its {tally.samples} samples have {len(names)} of the {needed} classes needed ({', '.join(names)})"
     )
-    return f"{found}. {session.conventions.few_classes_remedy}, or set min_classes={len(names)}."
+    remedy = f"{session.conventions.few_classes_remedy}, or set min_classes={len(names)}."
+    return Message("too_few_classes", f"{found}. {remedy}")
 
 
 def _judge_archived(sessions: Sessions, settings: SelectSettings) -> list[Verdict]:
@@ -269,7 +294,7 @@ def _judge_archived(sessions: Sessions, settings: SelectSettings) -> list[Verdic
 
 
 def _departed(sessions: Sessions, archive: Archive) -> dict[str, Archived]:
-    """The archive, without the recordings that are only out of reach, which are still listed as waiting."""
+    """Returns the archive without the recordings that are only out of reach, which are still listed as waiting."""
     unreachable = (each for each in sessions.inventory.captures if each.unreachable and archive.by_content)
     listed = {found.content for found in map(sessions.inventory.fingerprint, unreachable) if found}
     return {content: each for content, each in archive.by_content.items() if content not in listed}
@@ -280,7 +305,7 @@ def _selected(verdicts: list[Verdict]) -> list[Selected]:
 
 
 def _without_copies(verdicts: list[Verdict]) -> list[Verdict]:
-    """Of several files with one content, the one pinned to the most held-out split is used, or else the first."""
+    """Marks equal files as duplicates of one: the file that is pinned to the most held-out split, or else the first."""
     originals: dict[str, str] = {}
     copies = {}
     counts = Counter(each.session.content for each in verdicts if each.session)
@@ -288,16 +313,19 @@ def _without_copies(verdicts: list[Verdict]) -> list[Verdict]:
     for path, _, session in sorted(shared, key=lambda each: -max(each.pins)):
         if (original := originals.setdefault(session.content, path)) != path:
             copies[path] = f"it is a copy of {original}, which is used."
-    return [each.overruled("duplicate", copies[each.path]) if each.path in copies else each for each in verdicts]
+    return [
+        each.overruled("duplicate", "duplicate", copies[each.path]) if each.path in copies else each
+        for each in verdicts
+    ]
 
 
 def _schema_of(path: str, verdicts: list[Verdict], votes: Counter[Schema]) -> Schema | None:
-    """None while that recording has yet to be read."""
+    """Returns the schema of the recording that `schema_from` names, or None while that has yet to be read."""
     wanted = path.replace("\\", "/").removeprefix("./")
     for verdict in verdicts:
         if verdict.path == wanted and verdict.session and verdict.session.sample_schema in votes:
             return verdict.session.sample_schema
-        if verdict.path == wanted and verdict.reason == NOT_READ.reason:
+        if verdict.path == wanted and verdict.code == NOT_READ.code:
             return None
     raise SettingsError(
         f"schema_from names {path}, which is not a valid recording under the captures: "
@@ -306,6 +334,7 @@ def _schema_of(path: str, verdicts: list[Verdict], votes: Counter[Schema]) -> Sc
 
 
 def _held_to(schema: Schema, verdict: Verdict) -> Verdict:
+    """Rejects a recording whose schema is not the dataset's."""
     if not verdict.samples or not verdict.session or verdict.session.sample_schema == schema:
         return verdict
     own = verdict.session.sample_schema
@@ -313,11 +342,7 @@ def _held_to(schema: Schema, verdict: Verdict) -> Verdict:
     its, theirs = (f"{each}{f' ({listed(each.class_names)})' * (str(own) == str(schema))}" for each in (own, schema))
     return verdict.overruled(
         "rejected",
+        "other_schema",
         f"it holds {its}, but the dataset holds {theirs}. {remedy if own.inputs == schema.inputs else ''}"
         "Give it a capture folder and store of its own, or set schema_from to its path.",
     )
-
-
-def upgraded(store: Store, selected: Sequence[Selected], workers: Workers, progress: Progress) -> list[Selected]:
-    sessions = upgrade_sessions(store, [each.session for each in selected], workers, progress)
-    return [Selected(path, day, session) for (path, day, _), session in zip(selected, sessions, strict=True)]

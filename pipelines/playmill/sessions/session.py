@@ -17,10 +17,10 @@ import xxhash
 from playmill.captures.inventory import Fingerprint
 from playmill.config.settings import CompactSettings, Timing
 from playmill.config.stages import Encoding, ReadSettings
-from playmill.formats.arrays import HDF5
 from playmill.formats.reader import Conventions
 from playmill.formats.registry import readers
 from playmill.model.errors import PlaymillError
+from playmill.model.messages import Message
 from playmill.model.names import (
     EPISODE,
     FRAMES,
@@ -45,7 +45,6 @@ from playmill.storage.store import Store
 from playmill.tables.columns import Array, Columns
 from playmill.tables.hashing import row_hashes, scramble
 
-LAYOUT = 2
 SUMMARY = "session.json"
 ROWS = "rows.bin"
 """It has no header. Opening a Parquet file costs more than the rest of a short recording's share of a build."""
@@ -111,7 +110,7 @@ def _shared(kind: type[Record]) -> tuple[pydantic.PlainValidator, pydantic.Plain
     def validate(value: object) -> Record:
         if isinstance(value, kind):
             return value
-        return parse(value if isinstance(value, str) else json.dumps(value, separators=(",", ":")))  # As in format 1.
+        return parse(value if isinstance(value, str) else json.dumps(value, separators=(",", ":")))
 
     return pydantic.PlainValidator(validate), pydantic.PlainSerializer(lambda record: record.model_dump_json())
 
@@ -125,7 +124,7 @@ class Session(Record):
     format: str
     sample_schema: Annotated[Schema, *_SCHEMA_AS_TEXT]
     conventions: Annotated[Conventions, *_CONVENTIONS_AS_TEXT]
-    damage: str | None
+    damage: Message | None
     rows: int
     episodes: int
     kept: dict[str, int]
@@ -134,14 +133,13 @@ class Session(Record):
     """Of its other files, by name."""
     has_reward: bool
     tallies: dict[Timing, Tally]
-    layout: int = 1
     has_gaps: bool = False
     has_results: bool = False
     has_time: bool = False
     tasks: tuple[str, ...] = ()
     """The texts that the recording holds."""
-    pins: tuple[int, ...] | None = None
-    """The split that the recording itself gives each episode. Releases 1 and 2 did not read it, and left None."""
+    pins: tuple[int, ...] = ()
+    """The split of each episode, if the recording itself holds some out."""
     peaks: dict[str, float] = pydantic.Field(default_factory=dict)
     """The most that reading it asked of each of the limits."""
     from_jpeg: tuple[str, ...] = ()
@@ -160,11 +158,6 @@ class Session(Record):
         images = self.sample_schema.images
         return all(self.file_in(each, EXACT) or self.file_in(each, forms_for(each, encoding)) for each in images)
 
-    @property
-    def lacks_pins(self) -> bool:
-        """Whether store format 2 read this HDF5 file, and so passed over any masks that give its splits."""
-        return self.pins is None and self.format == HDF5.name
-
     def timing(self, action_timing: Timing | None) -> Timing:
         return (action_timing or self.conventions.timing) if self.sample_schema.timeline else "same"
 
@@ -182,9 +175,9 @@ class Refusal(Record):
     """Kept in place of a session, so that a bad file is read only once too."""
 
     name: str = ""
+    code: str = ""
     reason: str
     broken: bool
-    layout: int = 1
     cut: bool = False
     """`salvage` might read it."""
     limit: tuple[str, float] | None = None
@@ -194,9 +187,9 @@ class Refusal(Record):
     """The settings that `reason` ends with."""
 
     def stands(self, settings: ReadSettings) -> bool:
-        """Whether reading the recording again would end the same way. Format 1 did not record enough to tell."""
+        """Whether reading the recording again would end the same way. A refusal without a code never stands."""
         return not (
-            self.layout < LAYOUT
+            not self.code
             or (self.cut and settings.salvage)
             or (self.limit and getattr(settings.limits, self.limit[0]) != self.limit[1])
             or (self.missing_file and Path(self.missing_file).exists())
@@ -215,16 +208,13 @@ class SessionNames:
             name: [(name, reader.revision, [plain[used] for used in reader.settings_used if plain[used]])]
             for name, reader in readers().items()
         }
-        # Format 1 put both settings in every name. Such a session is preferred, since shards are named after it.
-        as_in_format_1 = (settings.salvage, settings.limits.model_dump(exclude_defaults=True))
-        endings = [as_in_format_1, (settings.salvage, {}), (False, {})]
-        self._endings = [each for number, each in enumerate(endings) if each not in endings[:number]]
 
     def to_write(self, fingerprint: Fingerprint, *, salvaged: bool) -> str:
         return self._name(fingerprint, (salvaged, {}))
 
     def to_look_for(self, fingerprint: Fingerprint) -> list[str]:
-        return [self._name(fingerprint, ending) for ending in self._endings]
+        choices = (True, False) if self._settings.salvage else (False,)
+        return [self.to_write(fingerprint, salvaged=each) for each in choices]
 
     def at_place(self, fingerprint: Fingerprint, location: Path) -> str:
         """For a refusal that is about what lies beside the recording, and so says nothing of a copy elsewhere."""
@@ -233,12 +223,12 @@ class SessionNames:
     def look_up(
         self, store: Store, fingerprint: Fingerprint, location: Path, *, can_be_read: bool = True
     ) -> Session | Refusal | None:
-        """A session that lacks pixels or pins counts only where reading the recording again is impossible."""
+        """A session that lacks pixels counts only where reading the recording again is impossible."""
         for name in self.to_look_for(fingerprint):
             found = self._if_standing(store, name)
             if found and (isinstance(found, Refusal) or not can_be_read):
                 return found
-            if isinstance(found, Session) and found.can_give(self._settings) and not found.lacks_pins:
+            if isinstance(found, Session) and found.can_give(self._settings):
                 return found
         return self._if_standing(store, self.at_place(fingerprint, location))
 

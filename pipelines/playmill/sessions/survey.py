@@ -66,7 +66,7 @@ def look_at(
     try:
         return examine(source_of(capture, ReadSettings.of(settings)), advance, folder, keeps_images=keeps_images)
     except MissingPackageError as error:
-        return Postponed(str(error))
+        return Postponed("needs_package", str(error))
 
 
 def survey(captures: Sequence[Capture], settings: Settings, progress: Progress) -> list[Verdict]:

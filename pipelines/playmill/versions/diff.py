@@ -4,13 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-import pyarrow.parquet as pq
-
 from playmill.config.source import dotted
 from playmill.edits.file import without_notes
 from playmill.model.names import EPISODE, EPISODE_ID, RECORDING, SPLIT, STEPS
-from playmill.versions.checksums import checked_path
 from playmill.versions.manifest import Manifest, Version
+from playmill.versions.tables import read_episodes
 
 
 class _Episode(NamedTuple):
@@ -21,7 +19,7 @@ class _Episode(NamedTuple):
     content: str
     """Of its recording."""
     id: int | None
-    """Format 1 has none."""
+    """None if its version has no episode ids."""
 
     def as_json(self) -> dict[str, Any]:
         return {RECORDING: self.recording, EPISODE: self.episode, SPLIT: self.split, STEPS: self.steps}
@@ -93,16 +91,8 @@ def _has_other_steps(old: _Episode, new: _Episode) -> bool:
 
 
 def _episodes_of(version: Version) -> list[_Episode]:
-    folder, manifest = version
-    contents = {source.path: source.content for source in manifest.sources}
-    if manifest.episodes:
-        rows = pq.read_table(checked_path(folder, manifest.episodes)).to_pylist()
-    else:
-        rows = []
-        for split in manifest.splits.values():
-            labels = pq.read_table(checked_path(folder, split.labels), columns=[RECORDING, EPISODE, SPLIT])
-            counts = labels.group_by(labels.column_names).aggregate([([], "count_all")])
-            rows += counts.rename_columns({"count_all": STEPS}).to_pylist()
+    contents = {source.path: source.content for source in version.manifest.sources}
+    rows = read_episodes(version).to_pylist()
     return [
         _Episode(row[RECORDING], row[EPISODE], row[SPLIT], row[STEPS], contents[row[RECORDING]], row.get(EPISODE_ID))
         for row in rows
@@ -121,7 +111,7 @@ def _settings(manifest: Manifest) -> dict[str, Any]:
 
 
 def _edits_only_in(manifest: Manifest, other: Manifest) -> list[dict[str, Any]]:
-    """Notes are no difference: only the manifests of release 2 hold any."""
+    """Returns the edits that only the first version has. Notes are not compared."""
     theirs = {edit.as_written for edit in without_notes(other.edits)}
     written = dict.fromkeys(edit.as_written for edit in without_notes(manifest.edits))
     return [edit.model_dump(mode="json", exclude={"content"}) for edit in written if edit not in theirs]

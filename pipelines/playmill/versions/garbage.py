@@ -15,8 +15,6 @@ from playmill.versions import retention
 from playmill.versions.manifest import versions
 from playmill.versions.verify import named_folders
 
-_FORMAT_1_INVENTORIES = "inventories"
-
 
 class Garbage(NamedTuple):
     versions: list[Path]
@@ -37,7 +35,7 @@ def find_garbage(sessions: Sessions, keep: int | None) -> Garbage:
             "so nothing was removed."
         )
     old = retention.expired(store, keep) if keep else retention.removable(store)
-    leftovers = [folder for folder in (store.unpublished_shards, store.root / _FORMAT_1_INVENTORIES) if folder.exists()]
+    leftovers = [store.unpublished_shards] if store.unpublished_shards.exists() else []
     unneeded = _unneeded_sessions(sessions, old)
     leftovers += [
         file for each in sorted(set(named_folders(store.sessions)) - set(unneeded)) for file in _unlisted(store, each)

@@ -17,6 +17,7 @@ from playmill.model.errors import DamagedVersionError, PlaymillError, SettingsEr
 from playmill.model.names import FRAMES
 from playmill.model.records import Record
 from playmill.model.schema import Schema, Tensor
+from playmill.old_stores.seals import require_unchanged
 from playmill.recipes.record import RecipeRecord
 from playmill.storage.files import read_json
 from playmill.storage.forms import as_stored
@@ -26,7 +27,6 @@ from playmill.storage.store import Store
 FORMAT = 3
 MANIFEST = "manifest.json"
 CARD = "README.md"
-FIRST_SEALED_FORMAT = 3
 
 
 class StoredFile(Record):
@@ -58,7 +58,7 @@ class Split(Record):
     labels: StoredFile
     shards: list[Shard]
     timeline: StoredFile | None = None
-    """None in format 1."""
+    """An old version may lack this. `versions/tables.py` reads it from any version."""
     last_observations: list[Shard] = []
 
 
@@ -84,14 +84,14 @@ class Manifest(Record):
     splits: dict[str, Split]
     findings: StoredFile
     episodes: StoredFile | None = None
-    """None in format 1."""
+    """An old version may lack this. `versions/tables.py` reads it from any version."""
     controls: dict[str, list[str]] = {}
     """The name of each entry of `action` and of `branches`."""
     members: dict[str, str | None] = {}
     """By the recorder's name for it, the sensor or the lone input that a member became. None if it was left unread."""
     edits: list[PlacedEdit] = []
     block_checksums: StoredFile | None = None
-    """None in formats 1 and 2."""
+    """An old version may lack this, and is then checked a whole file at a time."""
 
     @property
     def merge_settings(self) -> MergeSettings:
@@ -189,20 +189,13 @@ def read_manifest(version: Path) -> Manifest:
             manifest = known.manifest
         else:
             manifest = _parse(version, content)
-        if manifest.format < FIRST_SEALED_FORMAT:
-            _require_as_first_seen(version, key)
+        if not is_sealed(content):
+            require_unchanged(version, manifest.format, key.hex())
     except (OSError, ValueError):
         remedy = "copy it again, or run `playmill verify --repair` to see what can be done"
         raise DamagedVersionError(version / MANIFEST, remedy) from None
     _remember(key, Version(version, manifest))
     return manifest
-
-
-def _require_as_first_seen(version: Path, digest: bytes) -> None:
-    """A manifest of format 1 or 2 has no seal, so its store notes its checksum: see `seal_old_files`."""
-    noted = read_json(Store(version.parent.parent).old_manifests, dict[str, str])
-    if noted.get(version.name) not in (None, digest.hex()):
-        raise ValueError("the manifest has changed")
 
 
 def _remember(key: bytes, version: Version) -> None:
@@ -227,7 +220,7 @@ def _parse(version: Path, content: bytes) -> Manifest:
         manifest = Manifest.model_validate_json(plain)
     if (found := (manifest or _FormatOnly.model_validate_json(plain)).format) > FORMAT:
         raise PlaymillError(f"{version} has format {found}, which is newer: upgrade playmill.")
-    if manifest is None or (found >= FIRST_SEALED_FORMAT and not is_sealed(content)):
+    if manifest is None:
         raise ValueError(found)
     return manifest
 
@@ -253,7 +246,7 @@ def versions(store: Store) -> dict[Path, Manifest]:
     turns = read_json(store.history, dict[str, int])
 
     def recency(folder: Path) -> tuple[int, bool, datetime.datetime]:
-        """Format 1 kept no history, so its versions go by date, and one from the future is the oldest."""
+        """A version that the history lacks goes by its date, and one from the future counts as the oldest."""
         return turns.get(folder.name, 0), found[folder].created <= now, found[folder].created
 
     return {folder: found[folder] for folder in sorted(found, key=recency, reverse=True)}

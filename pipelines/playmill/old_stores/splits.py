@@ -1,33 +1,32 @@
-"""Starts the ledger from what a store held before it had one: format 1's splits by position, and the manifests."""
+"""Starts the ledger of splits from what a store held before it had one.
 
-from collections.abc import Sequence
+Format 1 remembered each episode's split by its position in its file, in one JSON file for each choice of the split
+settings. The current version's manifest says which splits were published.
+"""
+
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from playmill.config.settings import SplitSettings
+from playmill.config.stages import MergeSettings
 from playmill.merge.episodes import EpisodeSteps
-from playmill.merge.ledger import Ledger
+from playmill.merge.ledger import LEDGER, Ledger, commit_ledger
 from playmill.merge.summary import SourceRecording
 from playmill.model.errors import PlaymillError
 from playmill.model.names import DEV, EPISODE, EPISODE_ROW, SPLITS, TEST, TRAIN, UNPLACED
 from playmill.model.records import Record, content_name
-from playmill.sessions.format_1 import upgrade_session
 from playmill.sessions.session import Session, find_session, read_rows
 from playmill.storage.files import read_json
 from playmill.storage.store import Store
 from playmill.tables.columns import starts_of
 from playmill.tables.hashing import draw
 
-
-class Published(NamedTuple):
-    """What one version's manifest says of its splits."""
-
-    settings: SplitSettings
-    sources: Sequence[SourceRecording]
+Published = Sequence[tuple[MergeSettings, Sequence[SourceRecording]]]
+"""The settings and the recordings of each version, the current one first."""
 
 
 class _SplitMemory(Record):
@@ -35,19 +34,30 @@ class _SplitMemory(Record):
     content_by_path: dict[str, str] = {}
 
 
-def inherit_splits(store: Store, ledger: Ledger, settings: SplitSettings, versions: Sequence[Published]) -> None:
-    """For a seed that the ledger has not met. `versions` has the current one first. No old file is changed."""
-    candidates = [settings, *(each.settings for each in versions if each.settings.seed == settings.seed)]
+def inherit_splits(store: Store, settings: SplitSettings, published: Callable[[], Published]) -> None:
+    """Adds to the store's ledger what format 1 remembered for this seed. No old file is changed."""
+    if {file.name for file in store.splits.glob("*.json")} == {LEDGER}:
+        return
+    ledger = Ledger.load(store)
+    if settings.seed not in ledger.deals and _inherit(store, ledger, settings, published()):
+        with store.staging() as staged:
+            ledger.write_changes(staged / "splits")
+            commit_ledger(store, staged / "splits")
+
+
+def _inherit(store: Store, ledger: Ledger, settings: SplitSettings, versions: Published) -> bool:
+    """Returns whether there was anything to add."""
+    candidates = [settings, *(merging.split for merging, _ in versions if merging.split.seed == settings.seed)]
     dealt_with = next((each for each in candidates if _memory_file(store, each).exists()), None)
     memory = read_json(_memory_file(store, dealt_with), _SplitMemory) if dealt_with else _SplitMemory()
-    latest = {each.content: each for each in versions[0].sources} if versions and not len(ledger.ids) else {}
+    latest = {each.content: each for each in versions[0][1]} if versions and not len(ledger.ids) else {}
     counts = {content: 1 + max(chain([0], *each.episodes.values())) for content, each in latest.items()}
     remembered = {content: len(splits) for content, splits in memory.splits_by_content.items()}
     counts = remembered | {content: count for content, count in counts.items() if content not in remembered}
     if not counts:
-        return
+        return False
 
-    sessions = _sessions_by_content(store, [source.session for each in versions for source in each.sources])
+    sessions = _sessions_by_content(store, [source.session for _, sources in versions for source in sources])
     parts = [_episodes_of(store, content, count, sessions.get(content)) for content, count in counts.items()]
     found = np.split(ledger.enrol(EpisodeSteps.joined(parts)), starts_of([len(each.ids) for each in parts])[1:-1])
     entries = dict(zip(counts, found, strict=True))
@@ -72,6 +82,7 @@ def inherit_splits(store: Store, ledger: Ledger, settings: SplitSettings, versio
             ledger.published[entries[content][source.episodes.get(SPLITS[split], [])]] = split
     if latest:
         ledger.in_latest = np.flatnonzero(ledger.published >= 0)
+    return True
 
 
 def _memory_file(store: Store, settings: SplitSettings) -> Path:
@@ -81,21 +92,17 @@ def _memory_file(store: Store, settings: SplitSettings) -> Path:
 def _sessions_by_content(store: Store, preferred: list[str]) -> dict[str, Session]:
     sessions: dict[str, Session] = {}
     for name in dict.fromkeys([*preferred, *sorted(folder.name for folder in store.sessions.glob("*/"))]):
-        with suppress(PlaymillError):  # A damaged one only costs knowing its episodes by their steps.
+        with suppress(PlaymillError):  # The episodes of a damaged session are still known by their positions.
             if isinstance(session := find_session(store, name), Session):
-                first = sessions.setdefault(session.content, session)
-                # A newer reading of the same episodes spares upgrading the old one.
-                if session.layout > first.layout and (session.rows, session.episodes) == (first.rows, first.episodes):
-                    sessions[session.content] = session
+                sessions.setdefault(session.content, session)
     return sessions
 
 
 def _episodes_of(store: Store, content: str, count: int, session: Session | None) -> EpisodeSteps:
-    """At least `count`. Those that no session shows are known by their position alone."""
+    """Returns at least `count` episodes. One that no session shows gets an id from its position, and no steps."""
     known = []
     if session:
         with suppress(FileNotFoundError, PlaymillError):
-            session = upgrade_session(store, session, lambda _: None)
             rows = read_rows([session], [store.sessions / session.name])
             known.append(EpisodeSteps.of(rows | {EPISODE_ROW: rows[EPISODE]}))
     others = np.arange(len(known[0].ids) if known else 0, count)

@@ -14,6 +14,7 @@ from playmill.config.settings import CompactSettings, Settings
 from playmill.config.stages import AuditSettings, DeviceSettings, Encoding, ReadSettings, RecipeSettings, ScanSettings
 from playmill.edits.placed import Edits
 from playmill.formats.registry import wanted_names
+from playmill.merge.findings import Findings, find_faults
 from playmill.merge.merged_set import merge_into
 from playmill.merge.splits import Assignment
 from playmill.merge.summary import SourceRecording, session_ids
@@ -21,6 +22,8 @@ from playmill.model.errors import MissingPackageError, PlaymillError
 from playmill.model.names import SESSION_ID, SPLITS, UNPLACED
 from playmill.model.records import content_name
 from playmill.model.schema import Stream
+from playmill.old_stores.sessions import upgrade_sessions
+from playmill.old_stores.tables import label_columns_lacking
 from playmill.publishing.plan import Plan
 from playmill.publishing.publish import EPISODES, FINDINGS, write_tables
 from playmill.publishing.shards import write_shards
@@ -29,9 +32,9 @@ from playmill.recipes.choose import recorded_recipe
 from playmill.runtime.progress import Progress
 from playmill.runtime.workers import LocalPool
 from playmill.sessions.conversion import write_form
-from playmill.sessions.intake import Sessions, read_recordings
+from playmill.sessions.intake import Sessions, start_reading
 from playmill.sessions.reading import identify, source_of
-from playmill.sessions.selection import Selected, upgraded
+from playmill.sessions.selection import Selected
 from playmill.sessions.session import Session, find_session
 from playmill.storage.files import file_hash, link_or_copy, put_in_place
 from playmill.storage.forms import EXACT, LOSSLESS, PLAIN, Form, forms_for
@@ -64,6 +67,7 @@ class Repair:
         self._copy_from_twins()
         self._make_from_exact_siblings()
         self._mend_sessions()
+        upgrade_sessions(self._store, self._workers, self._progress)
         for folder, manifest in reversed(versions(self._store).items()):  # A base is mended before its appends.
             try:
                 self._mend_version(Version(folder, manifest))
@@ -130,7 +134,8 @@ class Repair:
                 if folder.exists():  # Only now that its recording is known to be here, since it may be an only copy.
                     store.discard(folder)
         if captures:
-            read_recordings(sessions, captures, self._workers, self._progress, "Reading recordings")
+            with start_reading(sessions, captures, self._workers, self._progress) as finish:
+                sessions = finish()
         for session in (each for each in map(sessions.outcome, captures) if isinstance(each, Session)):
             self._read_again[session.content] = session
             self._sound |= {
@@ -164,16 +169,16 @@ class Repair:
         others.discard(CHECKSUMS)
         if not (files := {file for file in others if version.folder / file in self._damaged}):
             return
-        threads, format_number = self._settings.worker_count, version.manifest.format
+        threads, lacking = self._settings.worker_count, label_columns_lacking(version.manifest.format)
         with self._store.staging() as folder:
-            plan = self._plan_again(version, folder)
+            plan, findings = self._plan_again(version, folder)
             self._replace_tables(
-                version, folder, write_tables(folder, plan, threads, format_number, files & {FINDINGS, EPISODES})
+                version, folder, write_tables(folder, plan, findings, threads, lacking, files & {FINDINGS, EPISODES})
             )
             if not (files := files - {FINDINGS, EPISODES}):
                 return
             plan = replace(plan, base=self._ordered_like(version))
-            self._replace_tables(version, folder, write_tables(folder, plan, threads, format_number, files))
+            self._replace_tables(version, folder, write_tables(folder, plan, findings, threads, lacking, files))
             if shards := [shard for shard in plan.shards if shard.file in files]:
                 for written in write_shards(plan, shards, self._workers, DeviceSettings.of(self._settings)):
                     self._replace(version.folder / written.shard.file, written.location)
@@ -202,13 +207,12 @@ class Repair:
             write_form(self._store.sessions / session.name, session, image, form, folder / path.name, lambda _: None)
             self._replace(path, folder / path.name)
 
-    def _plan_again(self, version: Version, folder: Path) -> Plan:
+    def _plan_again(self, version: Version, folder: Path) -> tuple[Plan, Findings]:
         """From the version's own recordings, settings and splits, whatever those are now."""
         manifest = version.manifest
         schema, merging, encoding = manifest.stored_schema, manifest.merge_settings, manifest.shard_settings
         chosen = recorded_recipe(manifest.recipe, schema, schema.inputs, RecipeSettings.of(self._settings))
         selected = [Selected(each.path, each.day, self._session(each, need)) for each, need in self._needs_of(version)]
-        selected = upgraded(self._store, selected, self._workers, self._progress)
         splits = [np.full(each.session.episodes, UNPLACED, np.int8) for each in selected]
         for source, placed in zip(manifest.sources, splits, strict=True):
             for name, episodes in source.episodes.items():
@@ -221,7 +225,8 @@ class Repair:
         store, edits = self._store, Edits(manifest.edits)
         merged = merge_into(folder, store, selected, audited, merging, edits, precedence, lambda _: recorded, threads)
         save_columns(merged.sources, {SESSION_ID: session_ids(source.session for source in manifest.sources)})
-        return Plan(self._store, merged, chosen, encoding, manifest.publish_settings, None, self._progress)
+        plan = Plan(self._store, merged, chosen, encoding, manifest.publish_settings, None, self._progress)
+        return plan, find_faults(merged, audited, edits)
 
     def _session(self, source: SourceRecording, encoding: Encoding | None) -> Session:
         session = self._sound_session(source, None) or self._read_again.get(source.content)

@@ -1,0 +1,51 @@
+"""The findings stage: compares the recordings of a merged set, and lists the faults that the user should look at."""
+
+from playmill.edits.placed import Edits
+from playmill.merge.merged_set import MergedSet
+from playmill.model.messages import Message
+from playmill.model.records import Record
+from playmill.quality.audit import Audit, worst_first
+from playmill.quality.balance import missing_classes
+from playmill.quality.finding import Finding
+from playmill.storage.seals import unseal
+from playmill.storage.store import Store
+
+_FILE = "findings.json"
+
+
+class Findings(Record):
+    open: list[Finding]
+    """The findings that nothing has dealt with yet, worst first."""
+    settled: list[Finding]
+    """The findings that `drop`, a cut or a dismissal has dealt with."""
+    warnings: list[Message]
+    """A warning for each dismissal that matches no finding."""
+
+
+def find_faults(merged: MergedSet, audit: Audit, edits: Edits) -> Findings:
+    summary = merged.summary
+    found = worst_first([*audit.findings(), *summary.repeats, *missing_classes(summary.classes)])
+    is_settled = [each.kind in summary.settings.drop or bool(edits.settles(each)) for each in found]
+    return Findings(
+        open=[each for each, settled in zip(found, is_settled, strict=True) if not settled],
+        settled=[each for each, settled in zip(found, is_settled, strict=True) if settled],
+        warnings=[
+            Message(
+                "dismissal_matches_nothing",
+                f"The {edit} matches nothing, since there is no such finding. Remove it, or mend its kind.",
+            )
+            for edit in edits.idle_dismissals(found)
+        ],
+    )
+
+
+def save_findings(store: Store, merged: MergedSet, findings: Findings) -> None:
+    store.write_json(merged.folder / _FILE, findings.model_dump_json())
+
+
+def load_findings(merged: MergedSet) -> Findings | None:
+    """Returns None if the findings are missing or damaged, and so have to be made again."""
+    try:
+        return Findings.model_validate_json(unseal((merged.folder / _FILE).read_bytes(), required=True))
+    except (FileNotFoundError, ValueError):
+        return None

@@ -1,0 +1,130 @@
+"""Answers questions about a project. Nothing here reads a recording or writes to the store."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+from playmill.captures.inventory import Inventory, take_inventory
+from playmill.config.settings import Settings
+from playmill.config.stages import (
+    MergeSettings,
+    PublishSettings,
+    ReadSettings,
+    RecipeSettings,
+    ScanSettings,
+    SelectSettings,
+    ShardSettings,
+)
+from playmill.edits.file import Edit, read_edits, without_notes
+from playmill.edits.placed import Edits
+from playmill.edits.placing import Earlier, Placement, Placer
+from playmill.formats.registry import wanted_names
+from playmill.merge.findings import Findings, load_findings
+from playmill.merge.merged_set import MergedSet, find_merged
+from playmill.merge.splits_file import read_splits
+from playmill.model.schema import Schema
+from playmill.old_stores.upgrade import is_upgraded
+from playmill.publishing.plan import Plan, can_append_to
+from playmill.recipes.choose import ChosenRecipe, choose_recipe
+from playmill.runtime.progress import SILENT, Progress
+from playmill.sessions.intake import Sessions
+from playmill.sessions.selection import Selection, select
+from playmill.storage.forms import as_stored
+from playmill.storage.store import Store
+from playmill.versions.manifest import Version, is_whole, latest_version
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """One look at the settings, the capture folder and the store.
+
+    Each answer is worked out when it is first asked for, and never changes. To see what a stage has made, use the
+    value that the stage returns, or take a new snapshot.
+    """
+
+    settings: Settings
+    last_turn: str | None
+    """Names the last writer's turn before this look. None if a writer was at work, or had died."""
+    latest: Version | None
+    """The version that was current."""
+    sessions: Sessions
+
+    @classmethod
+    def take(cls, settings: Settings) -> Self:
+        """Lists the capture folder. Raises `EmptyFolderError` if it holds no recording."""
+        store = Store(settings.store)
+        last_turn, latest = store.last_turn(), latest_version(store)
+        inventory = take_inventory(store, ScanSettings.of(settings), wanted_names(), settings.watch.settle_seconds)
+        return cls(settings, last_turn, latest, Sessions(inventory, ReadSettings.of(settings)))
+
+    @property
+    def store(self) -> Store:
+        return self.sessions.store
+
+    @property
+    def inventory(self) -> Inventory:
+        return self.sessions.inventory
+
+    @cached_property
+    def selection(self) -> Selection:
+        """The verdict on each recording. A recording that has not been read yet is `waiting`."""
+        current_schema = self.latest.manifest.sample_schema if self.latest else None
+        return select(self.sessions, SelectSettings.of(self.settings), current_schema)
+
+    @cached_property
+    def edits_and_notes(self) -> list[Edit]:
+        return read_edits(self.settings.edits)
+
+    @property
+    def edits(self) -> list[Edit]:
+        """The edits that shape a version. Notes are left out, so that changing one starts no build."""
+        return without_notes(self.edits_and_notes)
+
+    @cached_property
+    def placement(self) -> Placement:
+        """The rows that each edit covers in the selected recordings."""
+        selected = self.selection.recordings if self.edits_and_notes else ()
+        placer = Placer(self.store, selected, self.selection.verdicts)
+        return placer.place(self.edits_and_notes, earlier_edits(self.latest))
+
+    @cached_property
+    def merged(self) -> MergedSet | None:
+        """The merged set of the selected recordings, if the store already has it."""
+        if not is_upgraded(self.store):
+            return None
+        merging, edits = MergeSettings.of(self.settings), Edits(self.placement.placed)
+        return find_merged(self.store, self.selection.recordings, merging, edits, read_splits(self.settings))
+
+    @cached_property
+    def findings(self) -> Findings | None:
+        """What the audits found in that merged set, if they have run."""
+        return load_findings(self.merged) if self.merged else None
+
+    def recipe_for(self, schema: Schema) -> ChosenRecipe:
+        """Returns the recipe that the settings choose for recordings of this schema."""
+        return choose_recipe(as_stored(schema, ShardSettings.of(self.settings)), RecipeSettings.of(self.settings))
+
+    def append_base(self, schema: Schema) -> Version | None:
+        """Returns the current version if the next build can keep its shards and only add new ones."""
+        latest, settings = self.latest, self.settings
+        if settings.mode != "append" or latest is None:
+            return None
+        merging, sharding = MergeSettings.of(settings), ShardSettings.of(settings)
+        fits = can_append_to(latest.manifest, schema, self.recipe_for(schema), merging, sharding, self.edits)
+        return latest if fits and is_whole(latest.folder) else None
+
+    def plan_of(self, merged: MergedSet, progress: Progress = SILENT) -> Plan:
+        """Returns the plan of the version that these settings make from a merged set."""
+        schema = merged.summary.sample_schema
+        sharding, publishing = ShardSettings.of(self.settings), PublishSettings.of(self.settings)
+        return Plan(
+            self.store, merged, self.recipe_for(schema), sharding, publishing, self.append_base(schema), progress
+        )
+
+
+def earlier_edits(version: Version | None) -> Earlier:
+    """Returns a version's edits and recordings, from which the edits are followed to their new rows."""
+    if not version:
+        return Earlier()
+    manifest = version.manifest
+    return Earlier(manifest.edits, {each.path: (each.content, each.session) for each in manifest.sources})

@@ -1,0 +1,162 @@
+"""The stages of a build, in order. Start reading at `build`.
+
+Each stage is a function that makes one artefact from those before it. An artefact is named by a hash of its inputs
+and settings, and a stage whose artefact is in the store already just returns it. That gives caching and resuming.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from playmill.captures.scan import Capture
+from playmill.config.settings import Settings
+from playmill.config.source import Origin
+from playmill.config.stages import AuditSettings, DeviceSettings, MergeSettings, ShardSettings
+from playmill.edits.placed import Edits
+from playmill.merge.findings import Findings, find_faults, load_findings, save_findings
+from playmill.merge.merged_set import MergedSet, merge, share_splits
+from playmill.merge.splits_file import read_splits
+from playmill.merge.summary import SourceRecording
+from playmill.model.errors import NoSamplesError
+from playmill.old_stores.splits import inherit_splits
+from playmill.pipeline.snapshot import Snapshot
+from playmill.pipeline.staleness import note_build
+from playmill.pipeline.turn import Turn
+from playmill.publishing.frames import require_fit
+from playmill.publishing.plan import Plan
+from playmill.publishing.publish import publish_version
+from playmill.publishing.room import prepare_frames
+from playmill.publishing.shards import ShardSet, clear_published, make_shards
+from playmill.quality.audit import audit
+from playmill.runtime.progress import SILENT
+from playmill.runtime.workers import LocalPool
+from playmill.sessions.intake import start_reading
+from playmill.sessions.selection import count_statuses
+from playmill.storage.store import Store
+from playmill.versions.manifest import latest_version, versions
+from playmill.versions.retention import prune
+
+
+class Built(NamedTuple):
+    """The artefacts of a finished build."""
+
+    snapshot: Snapshot
+    """The project after its recordings were read, and before the version was published."""
+    merged: MergedSet
+    findings: Findings
+    shards: ShardSet
+    version: Path
+
+
+def build(turn: Turn, snapshot: Snapshot) -> Built:
+    """Runs every stage. Dagster's assets call the same functions, one or two in each step."""
+    snapshot = read_recordings(turn, snapshot)
+    merged, findings = merge_and_audit(turn, snapshot)
+    plan = plan_version(turn, snapshot, merged)
+    shards = write_shards(turn, plan)
+    version = publish(turn, plan, findings, shards)
+    tidy(turn, snapshot, merged, Origin())
+    return Built(snapshot, merged, findings, shards, version)
+
+
+def read_recordings(turn: Turn, snapshot: Snapshot, captures: Sequence[Capture] | None = None) -> Snapshot:
+    """Reads each new recording, or each new one of `captures`, into a session. Returns a snapshot that has those."""
+    with reading_recordings(turn, snapshot, captures) as finish:
+        return finish()
+
+
+@contextmanager
+def reading_recordings(
+    turn: Turn, snapshot: Snapshot, captures: Sequence[Capture] | None = None
+) -> Iterator[Callable[[], Snapshot]]:
+    """Does `read_recordings` in the background, and yields a function that waits for its result."""
+    wanted = snapshot.inventory.captures if captures is None else captures
+    with start_reading(snapshot.sessions, wanted, turn.workers, turn.progress) as finish_reading:
+
+        def finish() -> Snapshot:
+            sessions = finish_reading()
+            return snapshot if sessions is snapshot.sessions else replace(snapshot, sessions=sessions)
+
+        yield finish
+
+
+def merge_and_audit(turn: Turn, snapshot: Snapshot) -> tuple[MergedSet, Findings]:
+    """Merges the valid recordings into one split and shuffled set of samples, and then looks for faults in it."""
+    settings, selection, store = snapshot.settings, snapshot.selection, snapshot.store
+    if selection.schema is None:
+        raise NoSamplesError(
+            f"No recording in {settings.captures} is valid ({count_statuses(selection.verdicts)}), "
+            "so nothing was published."
+        )
+    require_fit(selection.schema, snapshot.recipe_for, ShardSettings.of(settings))
+    if snapshot.merged and snapshot.merged.is_sound() and (findings := load_findings(snapshot.merged)):
+        return snapshot.merged, findings
+    inherit_splits(store, settings.split, lambda: _published_splits(store))
+    return _merge_and_audit(store, turn, snapshot)
+
+
+def merge_aside(snapshot: Snapshot, scratch: Path) -> tuple[MergedSet, Findings]:
+    """Does `merge_and_audit` in a scratch folder, for the review page to show while another run has the store."""
+    if not snapshot.selection.recordings:
+        raise NoSamplesError("Another run is reading the recordings. Look again when it has finished.")
+    aside = Turn(snapshot.settings, LocalPool(snapshot.settings.worker_count), SILENT, previous=None)
+    return _merge_and_audit(snapshot.store.merging_in(scratch), aside, snapshot)
+
+
+def _merge_and_audit(store: Store, turn: Turn, snapshot: Snapshot) -> tuple[MergedSet, Findings]:
+    settings, selected, edits = snapshot.settings, snapshot.selection.recordings, Edits(snapshot.placement.placed)
+    profiles = audit(store, selected, AuditSettings.of(settings), turn.workers, turn.progress)
+    merging, shared_splits = MergeSettings.of(settings), read_splits(settings)
+    merged = merge(store, selected, profiles, merging, edits, shared_splits, settings.worker_count)
+    findings = find_faults(merged, profiles, edits)
+    save_findings(store, merged, findings)
+    return merged, findings
+
+
+def plan_version(turn: Turn, snapshot: Snapshot, merged: MergedSet) -> Plan:
+    """Cuts the merged set into shards, and gives each session its frames in the form that `storage` asks for."""
+    plan = snapshot.plan_of(merged, turn.progress)
+    only_copies = snapshot.sessions.out_of_reach(each.path for each in snapshot.selection.recordings)
+    prepare_frames(plan, snapshot.selection.recordings, only_copies, turn.workers, snapshot.settings.worker_count)
+    return plan
+
+
+def write_shards(turn: Turn, plan: Plan) -> ShardSet:
+    """Writes the shards of the plan that no version has yet."""
+    return make_shards(plan, turn.workers, DeviceSettings.of(turn.settings))
+
+
+def publish(turn: Turn, plan: Plan, findings: Findings, shards: ShardSet) -> Path:
+    """Writes the tables and the manifest, makes the version the current one, and returns its folder."""
+    return publish_version(plan, findings, shards, turn.settings.worker_count)
+
+
+def tidy(turn: Turn, snapshot: Snapshot, merged: MergedSet, origin: Origin) -> None:
+    """Does the bookkeeping that follows publishing. If a run dies before this, the next run does it."""
+    settings, store = snapshot.settings, snapshot.store
+    share_splits(merged, settings, turn.progress.note)
+    if latest := latest_version(store):
+        clear_published(store, latest.manifest)
+    snapshot.placement.remember()
+    # A file that is only locked for now is missing from this version, and the older versions still have it.
+    if not snapshot.selection.has_waiting:
+        for removed in prune(store, settings.keep):
+            turn.progress.note(f"Removed the version {removed.name}, since keep={settings.keep}.")
+    note_build(snapshot, origin)
+
+
+def note_departures(settings: Settings) -> None:
+    """Records which recordings have left the folder, before a new file takes the name of one that is to be kept.
+
+    It does nothing while another run has the store, since that run records them itself.
+    """
+    with suppress(TimeoutError), Store(settings.store).writing(on_wait=None):
+        Snapshot.take(settings).sessions.record({})
+
+
+def _published_splits(store: Store) -> list[tuple[MergeSettings, list[SourceRecording]]]:
+    latest = store.latest()
+    current_first = sorted(versions(store).items(), key=lambda version: version[0] != latest)
+    return [(manifest.merge_settings, manifest.sources) for _, manifest in current_first]

@@ -1,0 +1,35 @@
+"""Gathers the warnings of every stage, for the commands and the UI to show."""
+
+from playmill.config.stages import RecipeSettings, ShardSettings
+from playmill.edits.news import missing_edits, news_of
+from playmill.merge.findings import Findings
+from playmill.merge.merged_set import MergedSet
+from playmill.model.messages import Message
+from playmill.pipeline.snapshot import Snapshot, earlier_edits
+from playmill.publishing.frames import compact_hints
+from playmill.recipes.choose import recipe_hints
+from playmill.sessions.selection import Selection
+from playmill.storage.forms import as_stored
+
+
+def with_warnings(
+    snapshot: Snapshot, merged: MergedSet, findings: Findings, *, with_old_moves: bool = False
+) -> Selection:
+    """Returns the snapshot's selection with each recording's findings, and with the warnings of the later stages.
+
+    Split changes are reported only in the build that makes them, unless `with_old_moves` asks for them.
+    """
+    settings, summary, latest = snapshot.settings, merged.summary, snapshot.latest
+    has_new_splits = not latest or latest.manifest.sources != summary.sources
+    of_dataset = [
+        *(summary.moves if has_new_splits or with_old_moves else []),
+        *summary.warnings,
+        *findings.warnings,
+        *recipe_hints(as_stored(summary.sample_schema, ShardSettings.of(settings)), RecipeSettings.of(settings)),
+        *compact_hints(summary.sample_schema, settings),
+        *news_of(snapshot.placement, snapshot.selection.verdicts, settings.edits),
+        *missing_edits(snapshot.placement, earlier_edits(latest), settings.edits),
+    ]
+    of_recordings = [(each.recording, Message(each.kind, str(each))) for each in findings.open]
+    coded = [each if isinstance(each, Message) else Message("uncoded", each) for each in of_dataset]
+    return snapshot.selection.with_warnings([*of_recordings, *((None, each) for each in coded)])
