@@ -12,7 +12,7 @@ from formats.writers import write, write_video
 from loading.made import assert_same_batch, joined
 from playmill.model.errors import SettingsError
 from playmill.versions.manifest import read_manifest
-from support.project import Project, texts
+from support.project import Project
 from support.recordings import save_rows
 from support.reference import KEYS
 
@@ -103,19 +103,17 @@ def test_windows_padding_and_augmentation_have_raws_bits(project):
 
 
 @pytest.mark.parametrize(
-    ("settings", "warning"),
+    ("settings", "wanted"),
     [
-        (PIXELS | {"compact": {"quality": 9}}, "compact.quality=9 has no effect without storage=compact"),
-        (compact(size=[40, 99]), "compact.size has no effect"),
-        (compact(size=[20, 20]) | {"recipe": {"crop": [0, 9, 0, 9]}}, "count the smaller pixels"),
-        (compact(quality=9, size=[20, 20]), None),
+        (PIXELS | {"compact": {"quality": 9}}, ["compact_unused"]),
+        (compact(size=[40, 99]), ["compact_size_unused"]),
+        (compact(size=[20, 20]) | {"recipe": {"crop": [0, 9, 0, 9]}}, ["boxes_count_shrunk_pixels"]),
+        (compact(quality=9, size=[20, 20]), []),
     ],
 )
-def test_a_setting_that_may_surprise_gets_a_warning(project, settings, warning):
+def test_a_setting_that_may_surprise_gets_a_warning(project, settings, wanted):
     record(project)
-    project.build(**settings)
-    told = [each for each in texts(project.build_and_warn(**settings)[1]) if "compact" in each]
-    assert [warning in each for each in told] == [True] * bool(warning)
+    assert [each.code for each in project.build_and_warn(**settings)[1] if "compact" in each.text] == wanted
 
 
 def test_a_crop_that_fits_only_the_recorded_size_names_the_setting(project):

@@ -1,12 +1,13 @@
 """The frames behind a version: brings its sessions' into the wanted form."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from playmill.config.settings import OwnRecipe, Settings
 from playmill.config.stages import Encoding, ShardSettings
 from playmill.model.errors import PlaymillError, SettingsError
+from playmill.model.messages import Message
 from playmill.model.names import FRAMES
 from playmill.model.schema import Schema
 from playmill.recipes.builtin import RECIPES
@@ -79,23 +80,27 @@ def require_fit(recorded: Schema, recipe_for: Callable[[Schema], ChosenRecipe], 
             )
 
 
-def compact_hints(recorded: Schema, settings: Settings) -> list[str]:
+def compact_hints(recorded: Schema, settings: Settings) -> Iterator[Message]:
+    """Yields a warning for each `compact` setting that has no effect, or that changes what another setting means."""
     compact, encoding = settings.compact, ShardSettings.of(settings)
     if compact != encoding.compact:
-        return [f"{compact} has no effect without storage=compact."]
+        yield Message("compact_unused", f"{compact} has no effect without storage=compact.")
+        return
     forms = [forms_for(image, encoding)[0] for image in recorded.images]
+    if compact.quality and not any(form.quality for form in forms):
+        yield Message(
+            "compact_quality_unused",
+            "compact.quality has no effect, since only uint8 pictures in colour or grey can be JPEG.",
+        )
     is_shrunk = any(form.size for form in forms)
+    if compact.size and not is_shrunk:
+        yield Message("compact_size_unused", "compact.size has no effect, since no image is larger than that.")
     tables = [each for each in (settings.recipe, *settings.recipes.values()) if isinstance(each, OwnRecipe)]
-    hints = {
-        "compact.quality has no effect, since only uint8 pictures in colour or grey can be JPEG.": (
-            compact.quality and not any(form.quality for form in forms)
-        ),
-        "compact.size has no effect, since no image is larger than that.": compact.size and not is_shrunk,
-        "compact.size comes before the recipe, so its crop and mask, and hide_map_box, count the smaller pixels.": (
-            is_shrunk and (settings.hide_map_box or any(each.crop or each.mask for each in tables))
-        ),
-    }
-    return [hint for hint, applies in hints.items() if applies]
+    if is_shrunk and (settings.hide_map_box or any(each.crop or each.mask for each in tables)):
+        yield Message(
+            "boxes_count_shrunk_pixels",
+            "compact.size comes before the recipe, so its crop and mask, and hide_map_box, count the smaller pixels.",
+        )
 
 
 def file_in_version(session: str, file_name: str) -> str:

@@ -1,6 +1,6 @@
 """Turns the settings into the record of a recipe."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import PurePath
 
@@ -9,6 +9,7 @@ import numpy as np
 from playmill.config.settings import OwnRecipe, function_in
 from playmill.config.stages import RecipeSettings
 from playmill.model.errors import PlaymillError, SettingsError, listed, suggestion
+from playmill.model.messages import Message
 from playmill.model.names import ACTION, OBS
 from playmill.model.schema import Schema, Stream, Tensor
 from playmill.normalize.program import Box
@@ -128,37 +129,47 @@ def _is_recorded(record: RecipeRecord, loaded: LoadedFunction, stream: Stream) -
     )
 
 
-def recipe_hints(schema: Schema, settings: RecipeSettings) -> list[str]:
+def recipe_hints(schema: Schema, settings: RecipeSettings) -> Iterator[Message]:
+    """Yields a warning for each recipe setting that has no effect, or another effect than the user may expect."""
+    main, whole = schema.main_input, (None, OwnRecipe())
+    if settings.recipe is None and not settings.recipes and main.shape == (*ATARI_SIZE, 3):
+        yield Message(
+            "atari_frames",
+            "These look like Atari frames: recipe=atari shrinks them to 84×84 in grey, and recipe=pong and "
+            "recipe=breakout crop them for those games.",
+        )
+
     choices = {each: _choice_for(each, schema, settings) for each in schema.images}
     tables = {each: own for each, own in choices.items() if isinstance(own, OwnRecipe) and each.kind != "depth"}
     mapped = [each for each, own in tables.items() if (own.scale, own.mean, own.std) != (None, 0, 1)]
     unscaled = [each.name for each in tables if each.to_255 and each not in mapped]
-    main, whole = schema.main_input, (None, OwnRecipe())
+    if settings.dtype == "uint8" and mapped:
+        yield Message(
+            "values_not_mapped",
+            "dtype=uint8 keeps pixels as they are, so the recipe's scale, mean and std are not applied to them.",
+        )
+    if settings.dtype != "uint8" and unscaled:
+        yield Message(
+            "floats_not_scaled",
+            f"{listed(unscaled)} holds floats from 0 to 255, and your recipe leaves them in that range: "
+            'set recipe.scale="1/255", or 1.',
+        )
+
     left_whole = [
         each.name
         for each, choice in choices.items()
         if each.name in settings.recipes and each.shape[:2] == main.shape[:2] and _geometry_of(choice) in whole
     ]
-    hints = {
-        "These look like Atari frames: recipe=atari shrinks them to 84×84 in grey, and recipe=pong and "
-        "recipe=breakout crop them for those games.": (
-            settings.recipe is None and not settings.recipes and schema.main_input.shape == (*ATARI_SIZE, 3)
-        ),
-        "dtype=uint8 keeps pixels as they are, so the recipe's scale, mean and std are not applied to them.": (
-            settings.dtype == "uint8" and bool(mapped)
-        ),
-        f'{listed(unscaled)} holds floats from 0 to 255, which your recipe keeps so: set recipe.scale="1/255", or 1.': (
-            settings.dtype != "uint8" and bool(unscaled)
-        ),
-        f"{listed(left_whole)} has a recipe of its own, and so not the mask, crop, stride or resize of {main.name}: "
-        "repeat those under recipes if its pixels should stay in line.": (
-            bool(left_whole) and _geometry_of(choices.get(main)) not in whole
-        ),
-        "action_scale changes nothing, since these recordings have no continuous action.": (
-            settings.action_scale != "none" and ACTION not in schema.controls
-        ),
-    }
-    return [hint for hint, applies in hints.items() if applies]
+    if left_whole and _geometry_of(choices.get(main)) not in whole:
+        yield Message(
+            "images_out_of_line",
+            f"{listed(left_whole)} has a recipe of its own, and so not the mask, crop, stride or resize of "
+            f"{main.name}: repeat those under recipes if its pixels should stay in line.",
+        )
+    if settings.action_scale != "none" and ACTION not in schema.controls:
+        yield Message(
+            "action_scale_unused", "action_scale changes nothing, since these recordings have no continuous action."
+        )
 
 
 def _hide_box(frames: Tensor, settings: RecipeSettings) -> Box | None:
