@@ -1,6 +1,9 @@
 PYTHON ?= python3
 LEROBOT_PYTHON ?= python3.12
 BIN := .venv/bin
+PIP_INSTALL := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt
+# Python then compiles only the modules that are used, once each.
+unexport PYTHONDONTWRITEBYTECODE
 
 # CuPy has a wheel for each CUDA version. The driver's banner gives the newest that it runs.
 CUDA = $(shell nvidia-smi 2>/dev/null | sed -nE 's/.*CUDA (UMD )?Version: *([0-9]+).*/\2/p' | head -n 1)
@@ -14,12 +17,12 @@ setup: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev,dask,s3,zarr$(GPU_EXTRA)]"
+	$(PIP_INSTALL) --editable ".[dev,dask,s3,zarr$(GPU_EXTRA)]"
 	touch $@
 
 # Too large for every user to wait for.
 .venv/torch: .venv/installed
-	$(BIN)/pip install --quiet --constraint constraints.txt torch
+	$(PIP_INSTALL) torch
 	touch $@
 
 demo: setup
@@ -53,7 +56,7 @@ test-ui: setup
 	$(BIN)/pytest -m ui
 
 test-install: setup
-	$(BIN)/pytest -m install
+	$(BIN)/pytest -m install --numprocesses 2
 
 test-crashes: setup
 	$(BIN)/pytest -m crashes --numprocesses 2

@@ -7,7 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from playmill.runtime.interpreter import tune_interpreter
+
 REPOSITORY = Path(__file__).parent.parent
+tune_interpreter()  # As the command does.
 
 
 @pytest.fixture(autouse=True)

@@ -21,7 +21,14 @@ def git_url(repository, _):
 @pytest.mark.parametrize("package", [wheel, git_url])
 def test_the_demo_runs_from_a_fresh_install(package, repository, tmp_path):
     venv.create(tmp_path / "env", with_pip=True)
-    pip = [tmp_path / "env/bin/pip", "install", "--quiet", "--constraint", repository / "constraints.txt"]
+    pip = [
+        tmp_path / "env/bin/pip",
+        "install",
+        "--quiet",
+        "--no-compile",
+        "--constraint",
+        repository / "constraints.txt",
+    ]
     subprocess.run([*pip, package(repository, tmp_path)], check=True, cwd=tmp_path)
 
     printed = subprocess.check_output([tmp_path / "env/bin/playmill", "demo", "--no-ui", "--json"], cwd=tmp_path)

@@ -1,4 +1,4 @@
-"""Where a command may write what the user asked for."""
+"""Checks the path at which the user asks a command to write a file."""
 
 from pathlib import Path
 
@@ -7,7 +7,7 @@ from playmill.model.errors import SettingsError
 
 
 def destination(path: Path, settings: Settings, *suffixes: str) -> Path:
-    """Asking for the right extension keeps a slip from overwriting a recording."""
+    """Returns the path, with its folder made. It must end in one of `suffixes`, so a typo overwrites no recording."""
     path = path.expanduser().resolve()
     if path.is_relative_to(settings.captures):
         raise SettingsError(f"{path} is inside the captures, where playmill never writes: choose another place.")

@@ -8,7 +8,10 @@ _AGAIN_AFTER_SECONDS = 0.05
 
 
 def repeat_lost_interrupts() -> None:
-    """Python drops one that lands in a finaliser or a weak reference's callback, and Dagster's start has many."""
+    """Raises a KeyboardInterrupt again if Python has swallowed it.
+
+    Python ignores any exception in a finaliser or a weak reference's callback, and Dagster runs many as it starts.
+    """
 
     def report(lost: "sys.UnraisableHookArgs") -> None:
         if lost.exc_type is KeyboardInterrupt:

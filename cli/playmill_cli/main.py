@@ -1,8 +1,10 @@
-"""The commands and their flags."""
+"""Declares the commands and their flags. Each imports its work only when it runs, so that `--help` stays quick."""
 
 import gc
 import io
 import sys
+from collections.abc import Callable, Mapping
+from inspect import Signature, signature
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,7 +12,7 @@ import typer
 
 from playmill.runtime.interpreter import tune_interpreter
 from playmill_cli.interrupts import repeat_lost_interrupts
-from playmill_cli.output import Output
+from playmill_cli.output import NO_DATASET, Output
 
 if TYPE_CHECKING:
     from playmill.config.source import SettingsSource
@@ -85,7 +87,7 @@ def demo(
     from playmill_cli.commands import demo, run
     from playmill_cli.commands.ui import serve_ui
 
-    with Output(as_json, on_error=run.NO_DATASET) as output:
+    with Output(as_json, on_error=NO_DATASET) as output:
         source = _source(None, store, demo.prepare(folder, output), flags)
         run.run(source, output, strict=False)
         demo.suggest_next_steps(folder, output)
@@ -109,144 +111,136 @@ def init(
         init(folder, config, _source(captures, store, None, flags).flags, output)
 
 
-@app.command()
+def project_command(name: str, on_error: Mapping[str, object] | None = None) -> Callable[[Callable[..., None]], None]:
+    """Registers a command that works on a project, and gives it the flags that all such commands share.
+
+    The decorated function takes the project's settings and the output, and then its own arguments and flags.
+    `on_error` has the keys that its JSON keeps when it fails.
+    """
+
+    def register(function: Callable[..., None]) -> None:
+        def command(
+            *,
+            captures: Captures = None,
+            store: StoreFolder = None,
+            config: Config = None,
+            flags: Set = None,
+            as_json: Json = False,
+            **own_arguments: object,
+        ) -> None:
+            with Output(as_json, on_error=on_error) as output:
+                function(_source(captures, store, config, flags), output, **own_arguments)
+
+        # Typer reads a command's flags from its signature and its annotations.
+        own, shared = list(signature(function).parameters.values()), list(signature(command).parameters.values())
+        parameters = [*own[2:], *shared[:-1]]
+        vars(command)["__signature__"] = Signature(parameters)
+        command.__annotations__ = {each.name: each.annotation for each in parameters}
+        app.command(name, help=function.__doc__)(command)
+
+    return register
+
+
+@project_command("run", NO_DATASET)
 def run(
-    captures: Captures = None,
-    store: StoreFolder = None,
-    config: Config = None,
-    flags: Set = None,
+    source: "SettingsSource",
+    output: Output,
     strict: Annotated[bool, typer.Option("--strict", help="Exit 1 on a rejected file or a lost cut.")] = False,
-    as_json: Json = False,
 ) -> None:
     """Bring the dataset up to date."""
     from playmill_cli.commands import run
 
-    with Output(as_json, on_error=run.NO_DATASET) as output:
-        run.run(_source(captures, store, config, flags), output, strict=strict)
+    run.run(source, output, strict=strict)
 
 
-@app.command()
-def ui(
-    port: Port = 3000,
-    browser: Browser = True,
-    captures: Captures = None,
-    store: StoreFolder = None,
-    config: Config = None,
-    flags: Set = None,
-    as_json: Json = False,
-) -> None:
+@project_command("ui")
+def ui(source: "SettingsSource", output: Output, port: Port = 3000, browser: Browser = True) -> None:
     """Start the Dagster UI, the sensor and the nightly schedule."""
     from playmill_cli.commands.ui import serve_ui
 
-    with Output(as_json) as output:
-        serve_ui(_source(captures, store, config, flags), port, output, browser=browser)
+    serve_ui(source, port, output, browser=browser)
 
 
-@app.command()
-def status(
-    captures: Captures = None,
-    store: StoreFolder = None,
-    config: Config = None,
-    flags: Set = None,
-    as_json: Json = False,
-) -> None:
+@project_command("status")
+def status(source: "SettingsSource", output: Output) -> None:
     """Show the days, recordings, verdicts, versions and disk used."""
     from playmill_cli.commands.status import status
 
-    with Output(as_json) as output:
-        status(_source(captures, store, config, flags).load(), output)
+    status(source.load(), output)
 
 
-@app.command()
+@project_command("inspect")
 def inspect(
+    source: "SettingsSource",
+    output: Output,
     path: Annotated[Path, typer.Argument(metavar="PATH")],
     preview: Annotated[Path | None, typer.Option(metavar="OUT.gif", help="Play a stretch with its keys.")] = None,
     rows: Annotated[str | None, typer.Option(metavar="A:B", help="Default: the worst finding, else the start.")] = None,
-    captures: Captures = None,
-    store: StoreFolder = None,
-    config: Config = None,
-    flags: Set = None,
-    as_json: Json = False,
 ) -> None:
     """Show how a file or a folder is read, and whether it would pass. Exits 1 if it would not."""
     from playmill_cli.commands.inspect import inspect
 
-    with Output(as_json) as output:
-        inspect(path, preview, rows, _source(captures, store, config, flags).load(), output)
+    inspect(path, preview, rows, source.load(), output)
 
 
-@app.command()
+@project_command("trace")
 def trace(
+    source: "SettingsSource",
+    output: Output,
     sample_id: Annotated[int, typer.Argument(metavar="SAMPLE_ID", min=0, max=2**63 - 1)],
     preview: Annotated[Path | None, typer.Option(metavar="OUT.png", help="Draw the sample.")] = None,
-    captures: Captures = None,
-    store: StoreFolder = None,
-    config: Config = None,
-    flags: Set = None,
-    as_json: Json = False,
 ) -> None:
     """Show the file, row, day, shard and settings behind a sample."""
     from playmill_cli.commands.trace import show_trace
 
-    with Output(as_json) as output:
-        show_trace(sample_id, preview, _source(captures, store, config, flags).load(), output)
+    show_trace(sample_id, preview, source.load(), output)
 
 
-@app.command()
+@project_command("review")
 def review(
+    source: "SettingsSource",
+    output: Output,
     port: Annotated[
         int | None,
         typer.Option(min=1, max=65535, metavar="N", help="On 127.0.0.1. Default: 3100, or the next that is free."),
     ] = None,
     browser: Annotated[bool, typer.Option(help="Open the page in a browser.")] = True,
-    captures: Captures = None,
-    store: StoreFolder = None,
-    config: Config = None,
-    flags: Set = None,
-    as_json: Json = False,
 ) -> None:
     """Watch episodes in a browser, and cut their bad parts."""
     from playmill_cli.commands.review import serve_review
 
-    with Output(as_json) as output:
-        serve_review(_source(captures, store, config, flags), port, output, browser=browser)
+    serve_review(source, port, output, browser=browser)
 
 
-@app.command()
+@project_command("diff")
 def diff(
+    source: "SettingsSource",
+    output: Output,
     before: Annotated[str, typer.Argument(metavar="A", help="A tag, a version's name, or its folder.")],
     after: Annotated[str, typer.Argument(metavar="B", help="Default: the current version.")] = "LATEST",
-    captures: Captures = None,
-    store: StoreFolder = None,
-    config: Config = None,
-    flags: Set = None,
-    as_json: Json = False,
 ) -> None:
     """Show what differs between two versions."""
     from playmill_cli.commands.diff import show_diff
 
-    with Output(as_json) as output:
-        show_diff(before, after, _source(captures, store, config, flags).load(), output)
+    show_diff(before, after, source.load(), output)
 
 
-@app.command()
+@project_command("report")
 def report(
+    source: "SettingsSource",
+    output: Output,
     out: Annotated[Path, typer.Option(metavar="FILE", help="Where to write it.")] = Path("playmill-report.html"),
-    captures: Captures = None,
-    store: StoreFolder = None,
-    config: Config = None,
-    flags: Set = None,
-    as_json: Json = False,
 ) -> None:
     """Write the findings and episodes as one HTML file, to share."""
     from playmill_cli.commands.review import write_report
 
-    with Output(as_json) as output:
-        write_report(out, _source(captures, store, config, flags).load(), output)
+    write_report(out, source.load(), output)
 
 
-@app.command()
+@project_command("export")
 def export(
+    source: "SettingsSource",
+    output: Output,
     layout: Annotated[str, typer.Argument(metavar="FORMAT", help="lerobot, minari, webdataset or alphacats.")],
     out: Annotated[Path, typer.Argument(metavar="OUT", help="A new or empty folder.")],
     split: Annotated[str, typer.Option(metavar="NAME", help="train, dev or test.")] = "train",
@@ -255,101 +249,69 @@ def export(
         int | None, typer.Option(min=1, max=1000, metavar="N", help="For lerobot. Default: as timed.")
     ] = None,
     version: VersionName = None,
-    captures: Captures = None,
-    store: StoreFolder = None,
-    config: Config = None,
-    flags: Set = None,
-    as_json: Json = False,
 ) -> None:
     """Write a split in another tool's layout."""
     from playmill.exports.export import Export
     from playmill_cli.commands.sharing import export_split
 
-    with Output(as_json) as output:
-        settings = _source(captures, store, config, flags).load()
-        export_split(Export(layout, out, split, samples_per_file, fps), version, settings, output)
+    export_split(Export(layout, out, split, samples_per_file, fps), version, source.load(), output)
 
 
-@app.command()
+@project_command("push")
 def push(
+    source: "SettingsSource",
+    output: Output,
     url: Annotated[str, typer.Argument(metavar="URL", help="Such as s3://bucket/name.")],
     version: VersionName = None,
-    captures: Captures = None,
-    store: StoreFolder = None,
-    config: Config = None,
-    flags: Set = None,
-    as_json: Json = False,
 ) -> None:
     """Copy a version to an object store, for open_dataset(URL)."""
     from playmill_cli.commands.sharing import push_version
 
-    with Output(as_json) as output:
-        push_version(url, version, _source(captures, store, config, flags).load(), output)
+    push_version(url, version, source.load(), output)
 
 
-@app.command()
+@project_command("verify")
 def verify(
+    source: "SettingsSource",
+    output: Output,
     repair: Annotated[bool, typer.Option("--repair", help="Make damaged files again from the recordings.")] = False,
-    captures: Captures = None,
-    store: StoreFolder = None,
-    config: Config = None,
-    flags: Set = None,
-    as_json: Json = False,
 ) -> None:
     """Check every checksum. Exits 1 with the names of damaged files."""
     from playmill_cli.commands.upkeep import verify_store
 
-    with Output(as_json) as output:
-        verify_store(_source(captures, store, config, flags).load(), output, mend=repair)
+    verify_store(source.load(), output, mend=repair)
 
 
-@app.command()
+@project_command("tag")
 def tag(
+    source: "SettingsSource",
+    output: Output,
     name: Annotated[str, typer.Argument(metavar="NAME")],
     version: Annotated[str | None, typer.Argument(metavar="VERSION", help="Default: the current one.")] = None,
     delete: Annotated[bool, typer.Option("--delete", help="Remove the tag.")] = False,
-    captures: Captures = None,
-    store: StoreFolder = None,
-    config: Config = None,
-    flags: Set = None,
-    as_json: Json = False,
 ) -> None:
     """Keep a version, under a name that open_dataset takes."""
     from playmill_cli.commands.upkeep import tag_version
 
-    with Output(as_json) as output:
-        tag_version(name, version, _source(captures, store, config, flags).load(), output, delete=delete)
+    tag_version(name, version, source.load(), output, delete=delete)
 
 
-@app.command("gc")
+@project_command("gc")
 def free_space(
+    source: "SettingsSource",
+    output: Output,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what would go.")] = False,
     every: Annotated[bool, typer.Option("--all", help="Every version that is not current, tagged or open.")] = False,
-    captures: Captures = None,
-    store: StoreFolder = None,
-    config: Config = None,
-    flags: Set = None,
-    as_json: Json = False,
 ) -> None:
     """Remove old versions, leftovers, and sessions that nothing needs."""
     from playmill_cli.commands.upkeep import collect_garbage
 
-    with Output(as_json) as output:
-        collect_garbage(
-            _source(captures, store, config, flags).load(), output, dry_run=dry_run, every_old_version=every
-        )
+    collect_garbage(source.load(), output, dry_run=dry_run, every_old_version=every)
 
 
-@app.command()
-def doctor(
-    captures: Captures = None,
-    store: StoreFolder = None,
-    config: Config = None,
-    flags: Set = None,
-    as_json: Json = False,
-) -> None:
+@project_command("doctor")
+def doctor(source: "SettingsSource", output: Output) -> None:
     """Check this machine: its GPU, disk and extras."""
     from playmill_cli.commands.doctor import doctor
 
-    with Output(as_json) as output:
-        doctor(_source(captures, store, config, flags).load(), output)
+    doctor(source.load(), output)

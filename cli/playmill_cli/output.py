@@ -15,17 +15,29 @@ from rich.console import Console
 from rich.text import Text
 
 from playmill.model.errors import PlaymillError, SettingsError, printable, sentence
+from playmill.model.names import SPLITS
 from playmill.runtime.progress import Advance, LoggedProgress
+
+NO_DATASET = {
+    "dataset": None,
+    "device": None,
+    "samples": dict.fromkeys(SPLITS, 0),
+    "recordings": [],
+    "dropped": {},
+    "warnings": [],
+    "warning_codes": [],
+}
+"""The JSON of a build that failed before it could say more."""
 
 
 class Output:
-    """As a context manager, turns any error into one sentence and an exit code."""
+    """Prints a command's results. As a context manager, it turns any error into one sentence and an exit code."""
 
     def __init__(self, as_json: bool, on_error: Mapping[str, Any] | None = None, *, quiet: bool = False) -> None:
         self._as_json = as_json
         self._answered = False
         self.on_error = dict(on_error or {})
-        """What the JSON object holds beside `error`."""
+        """The keys that the JSON object has beside `error` if the command fails."""
         self._stdout = Console(soft_wrap=True, quiet=quiet or as_json)
         self._stderr = Console(soft_wrap=True, stderr=True)
 
@@ -44,15 +56,13 @@ class Output:
         elif isinstance(error, PlaymillError | OSError):
             message, code = sentence(error), 2 if isinstance(error, SettingsError) else 1
         else:
-            message, code = (
-                f"playmill met a fault of its own ({error!r}). Set PLAYMILL_DEBUG=1 to see where.",
-                1,
-            )
+            message, code = f"playmill met a fault of its own ({error!r}). Set PLAYMILL_DEBUG=1 to see where.", 1
         self.note(message, "bold red")
         self.answer(self.on_error | {"error": message})
         raise typer.Exit(code)
 
     def answer(self, result: Mapping[str, Any]) -> None:
+        """Prints the command's one JSON object, if `--json` was given."""
         if self._as_json and not self._answered:
             print(json.dumps(result), flush=True)
         self._answered = True
@@ -61,7 +71,7 @@ class Output:
         self._stdout.print(_plain(line, style))
 
     def table(self, rows: Iterable[Sequence[object]]) -> None:
-        """Aligned columns. Nothing is wrapped or cut, so that paths can be copied and searched for."""
+        """Prints aligned columns. Nothing is wrapped or cut, so that paths can be copied and searched for."""
         cells = [[str(cell) for cell in row] for row in rows]
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
         for row in cells:
@@ -87,5 +97,5 @@ class Output:
 
 
 def _plain(line: str, style: str) -> Text:
-    """File names are shown as they are: neither markup nor a terminal's control codes take effect."""
+    """Escapes a line, so that markup or a terminal's control codes in a file name have no effect."""
     return Text(printable(line), style)

@@ -23,7 +23,7 @@ _CLASS_SHARES = [0.16, 0.07, 0.07, 0.40, 0.05, 0.11, 0.015, 0.11, 0.015]
 
 
 def drive(seed: int, shrink: int = 1) -> Iterator[Row]:
-    """Rows of five frames and the keys, without end. `shrink` divides the height and the width."""
+    """Yields rows of five frames and the keys, without end. `shrink` divides the height and the width."""
     rng = np.random.default_rng(seed)
     kept = np.zeros(len(_KEYS))
     distance = itertools.count(0, 0.22)

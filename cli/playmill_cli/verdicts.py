@@ -57,7 +57,7 @@ def _paths(alike: Sequence[tuple[Verdict, object]]) -> str:
 
 
 def facts_of(sessions: Sequence[Session], settings: Settings) -> dict[str, Any]:
-    """Of recordings that were read alike."""
+    """Sums up what some recordings hold and how they were read. They must all have been read in the same way."""
     first = sessions[0]
     schema, conventions, timing = first.sample_schema, first.conventions, first.timing(settings.action_timing)
     tallies, classes = [each.tallies[timing] for each in sessions], defaultdict[str, int](int)
@@ -113,7 +113,7 @@ def show_facts(facts: dict[str, Any], output: Output) -> None:
 
 
 def report_kinds(verdicts: Sequence[Verdict], settings: Settings, output: Output) -> list[dict[str, Any]]:
-    """What was understood, once for each way in which recordings were read."""
+    """Prints and returns the facts of each group of recordings that were read in the same way."""
     kinds = defaultdict(list)
     for verdict in verdicts:
         if session := verdict.session:

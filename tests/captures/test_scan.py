@@ -86,7 +86,7 @@ def test_a_link_that_leads_nowhere_is_listed_with_a_reason(project, name, target
     verdicts = {verdict.path: verdict for verdict in project.look().selection.verdicts}
     assert verdicts.keys() == {"a.npz", name}
     assert verdicts[name].status == ("rejected" if name == "b.npz" else "waiting")
-    assert "leads nowhere" in verdicts[name].reason
+    assert verdicts[name].code == ("broken_link" if name == "b.npz" else "out_of_reach")
 
 
 @needs_links

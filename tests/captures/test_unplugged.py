@@ -69,7 +69,7 @@ def test_an_unplugged_recording_waits_and_comes_back_without_being_read(project,
     disk.unplug()
     verdict = project.verdicts()[disk.recording]
     assert (verdict.status, verdict.samples) == ("waiting", 6)
-    assert f"{disk.link} leads nowhere or is empty" in verdict.reason
+    assert (verdict.code, str(disk.link) in verdict.reason) == ("out_of_reach", True)
     assert project.build() == version
 
     disk.plug_in()
@@ -143,7 +143,7 @@ def test_a_dangling_link_that_was_never_read_is_mentioned(project, link, status)
     disk.unplug()
     verdict = project.verdicts()[link]
     assert (verdict.status, verdict.samples) == (status, 0)
-    assert "leads nowhere" in verdict.reason
+    assert verdict.code == {"waiting": "out_of_reach", "rejected": "broken_link"}[status]
     disk.plug_in()
     assert statuses(project) == {"a.npz": "valid", disk.recording: "valid"}
 

@@ -57,7 +57,7 @@ def assert_reported_and_the_rest_built(project):
     assert {sample["recording"] for sample in read_samples(built.version)} == {"good.csv"}
     bad, _ = built.snapshot.selection.verdicts
     assert bad.path == "bad.csv"
-    assert "died twice" in bad.reason
+    assert bad.code == "reader_died"
 
 
 def test_a_reader_that_runs_out_of_memory_is_tried_once_more_and_then_reported(project, install):

@@ -34,8 +34,8 @@ def test_an_unforeseen_error_rejects_that_file_alone(project, fail_with):
     assert {sample["recording"] for sample in project.samples()} == {"good.npz"}
     verdict = project.verdicts()["odd.npz"]
     assert verdict.status == "rejected"
-    assert "(ZeroDivisionError: division by zero)" in verdict.reason
-    assert "PLAYMILL_DEBUG=1" in verdict.reason
+    assert verdict.code == "reader_failed"
+    assert "ZeroDivisionError: division by zero" in verdict.reason
 
 
 def test_playmill_debug_lets_the_error_through(project, fail_with, monkeypatch):

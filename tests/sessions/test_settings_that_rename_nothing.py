@@ -103,7 +103,8 @@ def test_lowering_a_limit_rejects_without_reading_and_raising_it_undoes_that(pro
     reads.clear()
     verdicts = project.verdicts(limits={limit: TIGHT[limit]})
     assert [verdict.status for verdict in verdicts.values()] == ["valid", "valid", "rejected"]
-    assert f"past limits.{limit}=" in verdicts["large.npz"].reason
+    assert verdicts["large.npz"].code == "past_limit"
+    assert f"limits.{limit}" in verdicts["large.npz"].reason
     assert statuses(project, schema_from="large.npz")["large.npz"] == "valid"
     assert reads == []
 

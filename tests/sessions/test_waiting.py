@@ -19,7 +19,7 @@ def test_a_young_broken_file_waits_and_is_taken_once_whole(project, written):
     whole = path.read_bytes()
     path.write_bytes(whole[:written])
     verdict = project.verdicts(**YOUNG)["a.npz"]
-    assert (verdict.status, verdict.reason) == ("waiting", "it is still being written. The next run takes it.")
+    assert (verdict.status, verdict.code) == ("waiting", "still_writing")
     assert list(project.store.glob("sessions/*")) == []
     path.write_bytes(whole)
     assert project.verdicts(**YOUNG)["a.npz"].samples == 6
@@ -83,5 +83,5 @@ def test_a_file_that_the_recorder_has_locked_waits_for_the_next_run(project, mon
         patch.setattr(Path, "open", locked)
         verdict = project.verdicts()["a.npz"]
     assert verdict.status == "waiting"
-    assert "it cannot be opened or read (Permission denied)" in verdict.reason
+    assert (verdict.code, "Permission denied" in verdict.reason) == ("cannot_open", True)
     assert project.verdicts()["a.npz"].status == "valid"

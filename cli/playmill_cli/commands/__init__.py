@@ -1,1 +1,1 @@
-"""A module for each command, imported only when it runs, so that `--help` stays quick."""
+"""The work behind each command. `main.py` declares their flags."""

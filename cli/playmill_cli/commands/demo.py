@@ -1,3 +1,5 @@
+"""Makes the project of `playmill demo`: three days of drawn driving, with two faults planted in it."""
+
 import itertools
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,12 +17,12 @@ _FILES_A_DAY = 3
 _ROWS = 40
 _FROZEN = slice(10, 32)
 _SHRINK = 2
-_MINIMAP = [108, 135, 0, 40]  # playmill knows its place only in frames of full size.
+_MINIMAP = [108, 135, 0, 40]  # These frames are half of the size for which playmill knows this box.
 _SPARE = "2020-04-06_spare.npz"
 
 
 def prepare(folder: Path, output: Output) -> Path:
-    """Make the demo project unless it is there already, and return its settings file."""
+    """Makes the demo project unless it is there already, and returns its settings file."""
     settings_file = folder / FILE_NAME
     if folder.exists() and any(folder.iterdir()) and not (folder / _MARKER).exists():
         raise SettingsError(f"{folder} holds other files: give the demo a new or empty folder.")

@@ -1,3 +1,5 @@
+"""`playmill init` reads a few recordings, and writes a settings file that suits them."""
+
 import json
 import textwrap
 from collections.abc import Mapping, Sequence
@@ -57,7 +59,7 @@ def init(folder: Path, file: Path | None, chosen: Mapping[str, Any], output: Out
 
 
 def _fitting(settings: Settings, output: Output) -> dict[str, Any]:
-    """Says what a few of the recordings hold, and gives the settings that suit them all."""
+    """Prints what a few of the recordings hold, and returns the settings that suit all of those."""
     try:
         captures = recordings_at(settings.captures, settings)
     except EmptyFolderError as error:
@@ -71,7 +73,7 @@ def _fitting(settings: Settings, output: Output) -> dict[str, Any]:
     if not (sessions := [each.session for each in verdicts if each.session]):
         return {}
     taken = [each for each in captures if not each.excluded]
-    # Names would refuse recordings of another kind.
+    # If the file named the arrays, recordings of another kind would be refused for lacking them.
     is_one_kind = len({(each.found_by, each.location.suffix) for each in taken}) == 1 and len(sessions) == len(verdicts)
     fitting = _members(sessions) if is_one_kind else {}
     if _has_tasks(sessions, taken):
@@ -87,7 +89,7 @@ def _fitting(settings: Settings, output: Output) -> dict[str, Any]:
 
 
 def _frame_bytes(read: Mapping[str, Session], captures: Sequence[Capture]) -> int:
-    """Of all the captures, going by those that were read."""
+    """Estimates the uncompressed size of all the captures' frames, from the few recordings that were read."""
     pixels = sum(each.kept[image.name] * image.bytes for each in read.values() for image in each.sample_schema.images)
     share = sum(each.stamp.size for each in captures if each.path in read) / sum(each.stamp.size for each in captures)
     return int(pixels / share)
@@ -98,7 +100,7 @@ def _has_video(capture: Capture) -> bool:
 
 
 def _members(sessions: Sequence[Session]) -> dict[str, Any]:
-    """What the rules took by name, so that every later recording is read alike or refused."""
+    """Returns settings that name the arrays that were read, so that a later recording is read alike or refused."""
     readings = {
         (each.conventions.observations, each.conventions.actions, each.sample_schema.targets) for each in sessions
     }
@@ -110,7 +112,7 @@ def _members(sessions: Sequence[Session]) -> dict[str, Any]:
 
 
 def _has_tasks(sessions: Sequence[Session], captures: Sequence[Capture]) -> bool:
-    """A task is split within itself, so tasks of one or two episodes each would leave nothing held out."""
+    """Tells whether `split.by = "task"` suits: there are several tasks, each with enough episodes to be split."""
     own_folders = sessions[0].conventions.own_folders
     tasks = {task for each in sessions for task in each.tasks if task}
     tasks = tasks or {task_in(each.path, own_folders) for each in captures}
@@ -123,7 +125,7 @@ def _seen_from(folder: Path, path: Path) -> str:
 
 
 def write_settings(file: Path, chosen: Mapping[str, Any]) -> None:
-    """Every setting with its meaning. Those not chosen are commented out, at their default or an example."""
+    """Writes every setting with its meaning. One that is not chosen is commented out, at its default or an example."""
     settings: Settings = validate(chosen)
     values = settings.model_dump(mode="json") | settings.model_dump(
         mode="json", include={"recipes"}, exclude_unset=True
@@ -139,7 +141,7 @@ def write_settings(file: Path, chosen: Mapping[str, Any]) -> None:
 
 
 def _as_toml(value: object) -> str:
-    """For strings, numbers and lists of them, JSON is TOML."""
+    """Spells a value in TOML. Strings, numbers and lists are spelt as in JSON."""
     if isinstance(value, dict):
         return "{ " + ", ".join(f"{_as_toml(key)} = {_as_toml(each)}" for key, each in value.items()) + " }"
     return json.dumps(value, ensure_ascii=False)

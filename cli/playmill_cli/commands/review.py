@@ -1,3 +1,5 @@
+"""`playmill review` serves the review page, and `playmill report` saves it as one file."""
+
 import signal
 import time
 from contextlib import suppress

@@ -1,3 +1,5 @@
+"""`playmill trace` shows where one sample came from."""
+
 import json
 from pathlib import Path
 from typing import Any

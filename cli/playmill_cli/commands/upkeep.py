@@ -1,3 +1,5 @@
+"""The commands that look after a store: `verify`, `tag` and `gc`."""
+
 from contextlib import nullcontext
 from pathlib import Path
 

@@ -1,1 +1,1 @@
-"""What is in the capture folder. Nothing here writes to it."""
+"""Finds the recordings in the capture folder. Nothing here writes to that folder."""

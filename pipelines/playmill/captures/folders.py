@@ -1,4 +1,4 @@
-"""The capture folder as the formats see it while they look for their recordings. No path leads out of it."""
+"""Lets a format look for its recordings in a cached listing of the capture folder, which no path can lead out of."""
 
 import os
 import posixpath
@@ -16,35 +16,35 @@ _DEEPEST_SEARCH = 3
 _DIGITS = re.compile(r"[0-9]+")
 
 NamedFiles = tuple[tuple[str, str], ...]
-"""Each file's location, after the name by which its format asks for it."""
+"""Pairs of the name by which a format asks for a file, and that file's location."""
 
 
 class Part(NamedTuple):
-    """An episode or a drive of a larger dataset, which is a recording of its own so that adding one reads only that."""
+    """One episode or drive of a larger dataset. Each is a recording of its own, so adding one reads only that one."""
 
     key: int
     facts: str
-    """What the dataset's index says of it. While this and its files stay the same, so does the part."""
+    """What the dataset's index says about the part. It is read again only if this or its files change."""
     session_bytes: int = 0
-    """An estimate, where the size of its files would mislead."""
+    """An estimate of its session's size, for a part that shares its files with others."""
     split: str = ""
-    """The name of the split that the dataset puts it in. It is no fact, since a change needs no new reading."""
+    """The split that the dataset puts it in. This is not among the `facts`, since a change needs no new reading."""
 
 
 class Found(NamedTuple):
     """A recording that a format has found."""
 
     name: str
-    """Its path under the folder. Empty where it is the folder."""
+    """Its path under the folder, or an empty string if the recording is the folder itself."""
     location: Path
     beside: NamedFiles = ()
     part: Part | None = None
     covers: tuple[str, ...] = ()
-    """Further files and folders that belong to it, and so are no other recording."""
+    """Further files and folders that belong to it, and that no other format may take."""
 
 
 class Folder:
-    """Lists itself when it is first asked, and only once."""
+    """A folder under the captures. It is listed when first needed, and only once."""
 
     def __init__(
         self,
@@ -71,7 +71,7 @@ class Folder:
 
     @cached_property
     def files(self) -> dict[str, str]:
-        """Each one's location, by name."""
+        """The location of each file, by its name."""
         return {entry.name: entry.path for entry in self.entries if _is(entry.is_file)}
 
     @cached_property
@@ -107,13 +107,14 @@ class Folder:
         return folder.files.get(name) if (folder := self.folder(above)) else None
 
     def below(self, depth: int = _DEEPEST_SEARCH) -> Iterator["Folder"]:
-        """Itself, and the folders under it."""
+        """Yields this folder, and the folders under it down to that depth."""
         yield self
         for name in sorted(self.folders, key=natural_order) if depth else ():
             yield from self.folders[name].below(depth - 1)
 
     def folders_with(self, suffixes: tuple[str, ...], without: tuple[str, ...]) -> list["Folder"]:
-        """It keeps the answer, since each of thousands of folders may ask about its siblings."""
+        """Returns the subfolders that hold a file with one of `suffixes` and none with one of `without`."""
+        # The answer is kept, since each of thousands of folders may ask about its siblings.
         if (key := (suffixes, without)) not in self._folders_with:
             held = ((each, each.by_suffix.keys()) for each in self.below(1) if each is not self)
             self._folders_with[key] = [each for each, kinds in held if kinds & suffixes and not kinds & without]
@@ -131,6 +132,7 @@ def _is(question: Callable[[], bool]) -> bool:
 
 
 def shown(name: str) -> str:
+    """Returns a file name with any bytes that are not UTF-8 escaped, so that it can be printed and stored."""
     return os.fsencode(name).decode(errors="backslashreplace")
 
 
@@ -139,9 +141,9 @@ def suffix_of(name: str) -> str:
 
 
 def find_named(folder: Folder, log: str, written: Iterable[str]) -> NamedFiles:
-    """The files that a log in the folder names by another machine's paths. Those that are not found are left out.
+    """Finds the files that a log names by paths from another machine, and leaves out those that are missing.
 
-    Names that share a folder in the log share one here, so that a lost picture is never taken from another run.
+    Files that the log puts in one folder must be in one folder here, so a lost picture is never taken from another run.
     """
     by_folder: defaultdict[str, dict[str, str]] = defaultdict(dict)
     for text in written:
@@ -155,7 +157,10 @@ def find_named(folder: Folder, log: str, written: Iterable[str]) -> NamedFiles:
 
 
 def _home_of(folder: Folder, log: str, written: str, names: set[str], *, is_only: bool) -> Folder | None:
-    """By the last folders of the written path, from the log's folder upwards. Failing that, by a search nearby."""
+    """Finds the folder that a log calls `written`, and that holds some of these file names.
+
+    It tries each ending of that path, from the log's folder upwards. If none fits, it searches the folders nearby.
+    """
 
     def holds(each: Folder | None) -> bool:
         return each is not None and not names.isdisjoint(each.files)
@@ -174,7 +179,8 @@ def _home_of(folder: Folder, log: str, written: str, names: set[str], *, is_only
     named = [each for each in (*below, *filter(holds, cousins)) if each.location.name in (stem, *parts[-1:])]
     if len(named) == 1:
         return named[0]
-    # The folder was renamed, or the log gives none. With other logs about, or as `run1` for `run2`, it is another's.
+    # The folder was renamed, or the log names none. A folder nearby may belong to another log, so it is not taken if
+    # there are other logs about, or if its name differs only by a number, as `run1` does from `run2`.
     near = below or [each for each in folder.siblings() if holds(each) and suffix_of(log) not in each.by_suffix]
     if len(near) != 1 or not is_only or len(folder.by_suffix.get(suffix_of(log), ())) > 1:
         return None

@@ -19,6 +19,8 @@ from playmill.storage.store import Store
 
 
 class Fingerprint(NamedTuple):
+    """Identifies a recording wherever it lies: by its bytes, and the format that reads it."""
+
     content: str
     """A hash of the bytes of the recording's files."""
     format: str | None
@@ -157,7 +159,7 @@ def no_recording(folder: str, listing: Listing, wanted: Wanted) -> EmptyFolderEr
 def why_passed_over(strays: Sequence[str]) -> str:
     return (
         f"Passed over {listed(sorted(strays, key=natural_order), 3)}: "
-        "a video needs a table of actions, and only one, "
-        "with its stem, and a table needs a video, pictures or columns of observations. "
+        "a video needs exactly one table of actions with the same name, "
+        "and a table needs a video, pictures or columns of observations. "
         "`playmill inspect` on one says what it lacks."
     )

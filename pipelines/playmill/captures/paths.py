@@ -1,4 +1,4 @@
-"""What a recording's path says: its day, its pinned split, its task, and whether a glob names it."""
+"""Reads from a recording's path its day, its pinned split, its task, and whether a glob names it."""
 
 import datetime
 import re
@@ -19,7 +19,7 @@ SPLIT_NAMES = {"train": TRAIN, "dev": DEV, "val": DEV, "valid": DEV, "validation
 
 @lru_cache(1 << 16)
 def day_in(path: str) -> str | None:
-    """The year-first date nearest the file."""
+    """Returns the last date in the path that has its year first, such as 2020-04-03, or None."""
     folder, _, name = path.rpartition("/")
     if folder and not _MAY_END_A_DATE.search(name):
         return day_in(folder)  # Its files share the answer.
@@ -34,20 +34,20 @@ def day_in(path: str) -> str | None:
 
 @lru_cache(1 << 16)
 def pinned_split(path: str) -> int:
-    """The split of the nearest folder that is named for one, or `UNPLACED`."""
+    """Returns the split that the nearest folder is named for, such as `test`, or `UNPLACED` if there is none."""
     folders = path.lower().split("/")  # A recording can be a folder itself.
     return next((SPLIT_NAMES[folder] for folder in reversed(folders) if folder in SPLIT_NAMES), UNPLACED)
 
 
 @lru_cache(1 << 8)
 def split_in_name(name: str) -> int:
-    """The split that a file means by a name such as `valid`, `expert_train` or `test-unseen`, or `UNPLACED`."""
+    """Returns the split that is meant by a name such as `valid`, `expert_train` or `test-unseen`, or `UNPLACED`."""
     meanings = SPLIT_NAMES | {"training": TRAIN, "eval": DEV, "evaluation": DEV, "testing": TEST}
     return max(meanings.get(word, UNPLACED) for word in re.split("[^a-z]+", name.lower()))
 
 
 def task_in(path: str, own_folders: int = 0) -> str:
-    """The nearest folder that is neither a date, a split, nor one of the recording's own."""
+    """Returns a recording's task: the nearest folder that is not a date, a split or a part of the recording."""
     return _task_of_folder("/".join(path.split("/")[: -1 - own_folders]))
 
 
@@ -59,12 +59,12 @@ def _task_of_folder(folder: str) -> str:
 
 
 def _is_date(name: str) -> bool:
-    """With or without a time of day, but with no word beside it."""
+    """Tells whether a folder's name is only a date, with or without a time of day."""
     return day_in(name) is not None and not re.search(r"[^\W\d_TZ]", name)
 
 
 def matches(path: str, globs: Iterable[str]) -> bool:
-    """Whether a glob names the path or a folder above it. One with no slash names any part of the path."""
+    """Tells whether a glob matches the path or a folder above it. A glob with no slash may match at any depth."""
     parts = path.split("/")
     for glob in globs:
         written = glob.replace("\\", "/").rstrip("/")
@@ -78,7 +78,7 @@ def matches(path: str, globs: Iterable[str]) -> bool:
 
 @lru_cache(1 << 16)
 def natural_order(path: str) -> tuple[list[str | int], str]:
-    """A sort key that puts `training_data10` after `training_data9`."""
+    """Returns a sort key that puts `training_data10` after `training_data9`."""
     pieces: list[Any] = _NUMBER.split(path)
     pieces[1::2] = map(int, pieces[1::2])
     return pieces, path

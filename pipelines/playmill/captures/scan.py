@@ -1,4 +1,4 @@
-"""Lists the capture folder, and groups its files into recordings. A sensor's tick cannot afford to read them."""
+"""Lists the capture folder, and groups its files into recordings. The sensor does this every few seconds."""
 
 import os
 import re
@@ -21,10 +21,10 @@ Find = Callable[[Folder, ScanSettings], Iterable[Found]]
 
 
 class PartNames(NamedTuple):
-    """The names of files that are one recording with the others in their folder."""
+    """Recognises the pictures that together make one recording of their folder, as T.E.D.D.'s JPEGs do."""
 
     loose: re.Pattern[str]
-    """Wider than what is read, so that a misnamed file is reported and not passed over."""
+    """Matches more names than can be read, so that a misnamed file is reported and not passed over."""
     is_proper: Callable[[str], bool]
 
 
@@ -35,15 +35,16 @@ class Wanted(NamedTuple):
     """A file with one of these gets a verdict, whatever it holds."""
     parts: PartNames
     beside: tuple[tuple[tuple[str, ...], Callable[[Path], list[Path]]], ...]
-    """For main files with these suffixes, what gives the other files of the recording."""
+    """Pairs of some suffixes and a function that lists the other files of a recording with such a main file."""
     finders: Mapping[str, Find]
-    """By format, in the order that they are asked of each folder."""
+    """Each format's function that picks its recordings out of a folder, in the order in which they are tried."""
     halves: frozenset[str]
-    """The suffixes of files that may be a recording, or half of one."""
+    """The suffixes of videos and tables, which may need a partner to be a recording."""
     in_words: str
+    """Describes what is looked for, in the message about a folder with no recording."""
 
     def files_beside(self, file: Path) -> NamedFiles:
-        """They are named without the main file's stem, so that renaming them all changes nothing."""
+        """Lists a recording's other files. Their names leave out the main file's stem, so renaming all is no change."""
         for suffixes, find in self.beside:
             if file.suffix.lower() in suffixes:
                 with suppress(Exception):  # Reading the recording meets the same fault, and reports it.
@@ -53,12 +54,13 @@ class Wanted(NamedTuple):
 
 
 class Stamp(NamedTuple):
-    """While this stays the same, so does the recording."""
+    """The size and times of a recording's files. A recording whose stamp is unchanged is not opened again."""
 
     size: int
     modified_ns: int
     changed_ns: int
     names: int = 0
+    """A checksum of the files' names, for a recording that has several."""
 
     @classmethod
     def of(
@@ -83,7 +85,7 @@ class Stamp(NamedTuple):
 
 
 def own_files(location: Path, beside: NamedFiles, part: Part | None) -> list[str]:
-    """A part's main file is its dataset's index, which changes with every other part."""
+    """Lists a recording's files. A part of a dataset leaves out the index, which changes with every other part."""
     others = [file for _, file in beside]
     return others if part or str(location) in others or location.is_dir() else [str(location), *others]
 
@@ -92,20 +94,20 @@ class Capture(NamedTuple):
     """The files of one recording, as they were listed."""
 
     path: str
-    """Under the captures, with `/`."""
+    """Relative to the capture folder, with `/` between folders."""
     location: Path
     stamp: Stamp
     excluded: bool
     young: bool = False
-    """Modified so lately that the recorder may still be writing it."""
+    """Whether it was modified so lately that the recorder may still be writing it."""
     parts: tuple[str, ...] = ()
-    """For a folder, the names of its files."""
+    """The names of its files, if the recording is a folder of pictures."""
     beside: NamedFiles = ()
     """The other files that its format reads."""
     mounted: bool = False
-    """On another disk than the capture folder."""
+    """Whether it is on another disk than the capture folder."""
     unreachable: bool = False
-    """Behind a link that leads nowhere, or on a disk that is unplugged."""
+    """Whether it is behind a link that leads nowhere, or on a disk that is unplugged."""
     found_by: str | None = None
     """The format that picked it out, where its suffix alone does not make it a recording."""
     part: Part | None = None
@@ -120,22 +122,22 @@ class Gap(NamedTuple):
     capture: Capture
     kind: Literal["dangling link", "empty link", "empty folder"]
     could_be_recordings: bool = False
-    """Going by its name, even if the store has never seen any there."""
+    """Whether its name suggests a recording or a folder, even if the store has never seen a recording there."""
 
 
 class Listing(NamedTuple):
     captures: list[Capture]
     gaps: list[Gap]
     seen: list[str]
-    """Paths beyond those of the captures that a glob may name."""
+    """Further paths that `include` or `exclude` may name, though they are not recordings."""
     strays: list[str]
     """The paths of tables and videos that are in no recording."""
     held: Counter[str]
-    """Files of every kind, by suffix."""
+    """How many files have each suffix."""
 
 
 def scan(settings: ScanSettings, wanted: Wanted, settle_seconds: float, only_in: str | None = None) -> Listing:
-    """`only_in` is one folder under the captures, whose subfolders are then left alone."""
+    """Lists the recordings under the captures, or with `only_in` just those directly in that subfolder."""
     _require_folder(settings.captures)
     scanner = _Scanner(settings, wanted, settle_seconds)
     start = scanner.root.folder(only_in or "")
@@ -157,7 +159,7 @@ def scan(settings: ScanSettings, wanted: Wanted, settle_seconds: float, only_in:
 
 
 def first_settled(settings: ScanSettings, wanted: Wanted, settle_seconds: float) -> Capture | None:
-    """Any recording that is not about to change, without listing the rest."""
+    """Returns any one recording that is not still being written, without listing the rest."""
     if not settings.captures.is_dir():
         return None
     scanner = _Scanner(settings, wanted, settle_seconds)
@@ -245,7 +247,7 @@ class _Scanner:
             ) from None
 
     def _note_empty(self, folder: Path, path: str) -> None:
-        """A mount point with nothing mounted is an empty folder on the disk above."""
+        """Notes an empty folder as a gap, since that is what a mount point looks like when its disk is unplugged."""
         with suppress(OSError):
             if folder.is_symlink() or folder.stat().st_dev == self._disk:
                 place = self._out_of_reach(path, folder)

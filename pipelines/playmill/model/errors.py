@@ -10,7 +10,7 @@ DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class PlaymillError(Exception):
-    """Something that the user can mend."""
+    """The base of playmill's errors. Each is about something that the user can put right."""
 
 
 class SettingsError(PlaymillError):
@@ -108,14 +108,14 @@ class CutShortError(BrokenFileError):
 
 
 def printable(text: str) -> str:
-    """Names from a file may hold a terminal's escapes, or halves of characters that JSON cannot."""
+    """Escapes the characters that a terminal would obey or that JSON cannot hold, as names from a file may have."""
     return "".join(
         each if each.isprintable() or unicodedata.category(each) == "Zs" else ascii(each)[1:-1] for each in text
     )
 
 
 def inline(lines: Sequence[str]) -> str:
-    """Lines of settings, at the end of a message that has to be one line."""
+    """Spells lines of a settings file so that they can end a one-line message."""
     return "".join(f" `{printable(line)}`" for line in lines)
 
 
@@ -125,6 +125,7 @@ def listed(names: Iterable[object], most: int = 12) -> str:
 
 
 def sentence(error: PlaymillError | OSError) -> str:
+    """Returns the message to show for an error. The system's commonest errors get a remedy."""
     if isinstance(error, PlaymillError):
         return str(error)
     if error.errno in DISK_FULL:
@@ -139,12 +140,12 @@ def sentence(error: PlaymillError | OSError) -> str:
 
 
 def first_line(error: BaseException) -> str:
-    """Of a library's error, to go in brackets in one of our sentences."""
+    """Returns the first line of a library's error, to quote in one of our messages."""
     return str(error).strip().partition("\n")[0] or type(error).__name__
 
 
 def suggestion(wrong: str, known: Iterable[str]) -> str:
-    """A question that ends in a space, or nothing if no known name is near."""
+    """Returns "Did you mean …? " with the nearest known name, or an empty string if none is near."""
     return "".join(f"Did you mean {each}? " for each in difflib.get_close_matches(wrong, list(known), 1, cutoff=0.7))
 
 

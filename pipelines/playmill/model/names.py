@@ -4,7 +4,7 @@ from urllib.parse import quote
 
 # What a step holds.
 FRAMES = "frames"
-"""The first image. Any other is `frames.<name>`."""
+"""The first image of a step. Any further image is named `frames.<name>`."""
 OBS = "obs"
 LABEL = "label"
 ACTION = "action"
@@ -15,7 +15,7 @@ TIME = "time"
 TASK = "task"
 
 RECORDED_BY = "recorded_by"
-"""The member by which the files of `playmill.Recorder` are known."""
+"""The array that marks a file as written by `playmill.Recorder`."""
 
 # What a session adds to a recording's rows.
 EPISODE = "episode"
@@ -25,7 +25,7 @@ MISSING = "missing"
 STEP_HASH = "step_hash"
 MOTION = "motion"
 
-# Of a sample.
+# The columns of a label table.
 SAMPLE_ID = "sample_id"
 INDEX = "index"
 SPLIT = "split"
@@ -39,7 +39,7 @@ RECORDING = "recording"
 LABEL_NAME = "label_name"
 WEIGHT = "weight"
 
-# Of an episode, and of a step in the timeline.
+# The columns of the table of episodes, and of the timeline.
 EPISODE_ID = "episode_id"
 STEPS = "steps"
 RETURN = "return"
@@ -49,7 +49,7 @@ LAST_OBSERVATION = "last_observation"
 POSITION = "position"
 FOLLOWS = "follows"
 
-# Only in a merged set.
+# Columns that only a merged set has.
 SOURCE = "source"
 """A recording's position among those that were merged."""
 UNCUT_STEPS = "uncut_steps"
@@ -57,7 +57,7 @@ UNCUT_STEPS = "uncut_steps"
 EPISODE_ROW = "episode_row"
 """An episode's position among those of all the recordings."""
 FIRST_ROW = "first_row"
-"""Where a recording or an episode starts, with the rows of all the recordings end to end."""
+"""The row at which a recording or an episode starts, counting through the rows of all the recordings."""
 SESSION = "session"
 SESSION_ID = "session_id"
 
@@ -66,16 +66,17 @@ FRAME_FILE = "frame_file"
 FRAME_NUMBERS = "frame_numbers"
 
 SPLITS = ("train", "dev", "test")
-"""A split's number is its position here. Of two splits, the higher is the more strictly held out."""
+"""A split's number is its position here. A higher number is more strictly held out."""
 TRAIN, DEV, TEST = range(len(SPLITS))
 UNPLACED = -1
+"""Stands in for the split of an episode that has none."""
 
 NO_CLASS = -1
 """The label of a row whose keys match no class."""
 NO_SAMPLE = -1
-"""Not a null, which would make pandas turn the ids into floats and round them."""
+"""The `next_sample_id` where none follows. A null would make pandas turn the ids into floats and round them."""
 LONGEST_FILE_NAME = 200
-"""Of the 255 bytes that file systems allow, with room for what a store puts around a tensor's name."""
+"""The most bytes of a tensor's name in a file name. File systems allow 255, and the store adds some of its own."""
 
 
 def other_image(member: str) -> str:
@@ -87,7 +88,7 @@ def frame_numbers_of(image: str) -> str:
 
 
 def result_of(input_name: str) -> str:
-    """A session's column with the slot of the last observation that a row's action led to, where it has no row."""
+    """Names the column that holds what an episode's last action led to, if that observation has no row of its own."""
     return f"result of {input_name}"
 
 
@@ -96,5 +97,5 @@ def is_pad_of(tensor: str) -> str:
 
 
 def as_file_name(name: str) -> str:
-    """A tensor is named after a recorder's member, which may hold a slash or a colon."""
+    """Escapes a tensor's name for use in a file name, since a recorder's names may hold a slash or a colon."""
     return quote(name, safe="")

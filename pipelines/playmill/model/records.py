@@ -1,4 +1,4 @@
-"""The base of everything kept as JSON, and the content names made from it."""
+"""The base class of everything that is stored as JSON, and the hash that names artefacts after their inputs."""
 
 import pydantic
 import pydantic_core
@@ -10,5 +10,5 @@ class Record(pydantic.BaseModel):
 
 
 def content_name(*parts: object) -> str:
-    """A name that changes exactly when one of the parts does. Parts are records or plain JSON values."""
+    """Returns a short hash of some records or JSON values, to name whatever is made from them."""
     return xxhash.xxh3_128_hexdigest(pydantic_core.to_json(parts))[:20]

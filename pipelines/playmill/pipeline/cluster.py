@@ -1,4 +1,4 @@
-"""Opens a build's workers. What it needs of a cluster's is gathered here, and checked on each of them."""
+"""Opens a build's workers: local threads, or a Dask cluster whose machines are checked first."""
 
 import os
 import uuid

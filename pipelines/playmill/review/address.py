@@ -1,4 +1,4 @@
-"""Where playmill's pages are served, for code that links to them and should not pay for importing a web server."""
+"""Gives the addresses of playmill's pages. Code that only links to them then need not import a web server."""
 
 import os
 from urllib.parse import urlsplit

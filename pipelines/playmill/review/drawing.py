@@ -1,4 +1,4 @@
-"""The few shapes that every picture is made of."""
+"""Draws the frames, plots and captions that the previews and the Dagster UI's pictures are made of."""
 
 import base64
 import io
@@ -29,7 +29,10 @@ class Line(NamedTuple):
 
 
 def of_pixels(pixels: Array, *, stretch: bool = False) -> Picture:
-    """From (H, W, C). With `stretch`, or floats outside 0 to 1, the least value is black and the greatest white."""
+    """Draws (H, W, C) pixels. `stretch` makes the least value black and the greatest white.
+
+    Floats outside 0 to 1 are always stretched.
+    """
     shown = pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., :1].repeat(3, axis=2)
     if stretch or shown.dtype != np.uint8:
         values = np.nan_to_num(shown.astype(np.float64), posinf=0, neginf=0)
@@ -46,7 +49,7 @@ def fitted(picture: Picture, width: int) -> Picture:
 
 
 def of_tensor(values: Array, name: str, width: int | None = None) -> Picture:
-    """What a recipe made of one observation, whatever its axes. Without a width, a picture keeps its own size."""
+    """Draws one observation after its recipe, whatever its axes. Without a width, a picture keeps its own size."""
     squeezed = np.squeeze(values)
     if squeezed.ndim not in (2, 3):
         return of_vector(values, name, max(width or 0, 3 * _NAME_WIDTH))
@@ -67,7 +70,7 @@ def plot(
     marked: int | None = None,
     lane_height: int = _LANE_HEIGHT,
 ) -> Picture:
-    """A lane for each line, with its name on the left and its scale on the right, over one axis."""
+    """Plots each line in a lane of its own, with its name on the left and its scale on the right."""
     left, right, bottom = _NAME_WIDTH, width - _SCALE_WIDTH, len(lines) * lane_height
     picture = Image.new("RGB", (width, bottom + _LINE + _GAP), _PAPER)
     pen = ImageDraw.Draw(picture)
@@ -96,7 +99,7 @@ def plot(
 
 
 def captioned(picture: Picture, text: str) -> Picture:
-    """The text goes under it, on as many lines as it needs."""
+    """Returns the picture with the text under it, on as many lines as the text needs."""
     lines = [""]
     for word in _in_ascii(text).split(" "):
         if lines[-1] and _font(11).getlength(f"{lines[-1]} {word}") > picture.width - _GAP:
@@ -119,7 +122,7 @@ def heading(text: str, width: int) -> Picture:
 
 
 def with_keys(picture: Picture, down: Mapping[str, bool]) -> Picture:
-    """W, A, S and D, as they lie on a keyboard."""
+    """Draws the keys W, A, S and D on the picture, and highlights those that are down."""
     pen, side = ImageDraw.Draw(picture, "RGBA"), max(picture.width // 16, 14)
     for key, (column, row) in {"W": (1, 0), "A": (0, 1), "S": (1, 1), "D": (2, 1)}.items():
         left, top = (picture.width - 3 * side) // 2 + column * side, picture.height - (2 - row) * side - _GAP
@@ -143,7 +146,7 @@ def grid(rows: Sequence[Sequence[Picture]]) -> Picture:
 
 
 def bars(shares: Mapping[str, Mapping[str, float]]) -> Picture:
-    """A group of bars for each class, with a bar for each series."""
+    """Draws a bar chart with a group of bars for each class, and a bar in it for each series."""
     classes = list(next(iter(shares.values())))
     group, tall, top = len(shares) * 16 + 22, 170, 30
     picture = Image.new("RGB", (max(len(classes) * group + 20, 80 * len(shares)), top + tall + 24), _PAPER)
@@ -172,5 +175,5 @@ def _font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
 
 
 def _in_ascii(text: str) -> str:
-    """The built-in font has little else."""
+    """Spells text in ASCII, since Pillow's built-in font has few other characters."""
     return text.encode("ascii", "backslashreplace").decode()

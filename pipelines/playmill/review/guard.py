@@ -1,7 +1,7 @@
 """Keeps other web sites and other users of the machine out of the review page and Dagster's UI.
 
-A user lacks the token, which a browser gets from the printed link and then keeps in a cookie. A site cannot read that
-cookie, but can make the browser send it, so the guard also checks which page made each request.
+Other users lack the token, which a browser gets from the printed link and then keeps in a cookie. Another site cannot
+read that cookie, but can make the browser send it, so the guard also checks which page made each request.
 """
 
 import hashlib
@@ -57,7 +57,7 @@ class Guard:
         return hmac.compare_digest(given.encode(), self._token.encode())
 
     def _is_from_another_site(self, request: HTTPConnection) -> bool:
-        """Another port of 127.0.0.1 is another site too. It may only link to a page, as our two do to each other."""
+        """Tells whether another site made the request. Another port counts as one, and may only link to a page."""
         headers = request.headers
         host = headers.get("host", "")
         # A site can point its own name at 127.0.0.1. The port may be any, for the sake of `ssh -L`.

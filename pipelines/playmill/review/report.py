@@ -1,4 +1,4 @@
-"""The page as one HTML file. The report is that page with its answers inside, rationed so that it stays small."""
+"""Puts the review page together as one HTML file. A report is that page with the server's answers inside it."""
 
 import base64
 import hashlib
@@ -19,7 +19,7 @@ _CARD_BYTES, _STRIP_BYTES = 8_000_000, 4_000_000
 
 
 def page(answers: Mapping[str, Any] | None = None) -> str:
-    """Without answers it asks the server. They reach it only as JSON, which the script shows as text."""
+    """Returns the page's HTML. Given `answers` it needs no server. They are embedded as JSON, and never as markup."""
     script = '"use strict";\n' + "\n".join(_read(f"{name}.js") for name in _SCRIPTS)
     return Template(_read("page.html")).substitute(
         name="report" if answers else "review",
@@ -36,7 +36,7 @@ def as_json(answer: object) -> bytes:
 
 
 def report(overview: Overview, progress: Progress) -> str:
-    """The worst findings get pictures first, and the episodes with findings their timelines."""
+    """Returns a report's HTML. Its size is limited, so the worst findings and their episodes are drawn first."""
     views, content = Views(overview), overview.as_json()
     recordings = content["recordings"]
     sessions = {each["path"]: each["session"] for each in recordings}
@@ -58,7 +58,7 @@ def report(overview: Overview, progress: Progress) -> str:
 
 
 def _question(view: str, session: str, rows: range) -> str:
-    """As the script asks it."""
+    """Spells a request as the page's script does, since the script looks its answer up by that text."""
     return f"{view}?session={session}&start={rows.start}&stop={rows.stop}"
 
 

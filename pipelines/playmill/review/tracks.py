@@ -1,4 +1,4 @@
-"""A stretch of a recording as lines to draw. Where it has more rows than bins, a bin sums up all of its rows."""
+"""Turns some rows of a recording into lines to draw. A long stretch is cut into bins that each sum up many rows."""
 
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
@@ -13,7 +13,7 @@ _BLOCK_BYTES = 16 << 20
 
 
 class Track(NamedTuple):
-    """Each array has a value for each bin, which is NaN where none of its rows has one."""
+    """One control or variable over time. Each array has a value for each bin, or NaN where the rows have none."""
 
     group: str
     name: str
@@ -56,7 +56,7 @@ def _summed_up(numbers: Numbers, edges: Array) -> tuple[Array, Array, Array, Arr
 
 
 def timeline(footage: Footage, rows: range, bins: int, numbers: Iterable[Numbers]) -> dict[str, Any]:
-    """As the page's script draws it."""
+    """Returns the JSON from which the review page draws the timeline of those rows."""
     edges = bin_edges(rows, bins)
     tracks = [
         {"group": track.group, "name": track.name, "button": track.is_button, "span": track.span}
@@ -68,7 +68,7 @@ def timeline(footage: Footage, rows: range, bins: int, numbers: Iterable[Numbers
 
 
 def _classes(footage: Footage, edges: Array) -> dict[str, Any] | None:
-    """Each bin is a list of labels, each with its share of the bin's rows."""
+    """Returns, for each bin, the labels of its rows, each with its share of those rows."""
     if (labels := footage.labels(slice(edges[0], edges[-1]))) is None:
         return None
     bins = []
@@ -81,7 +81,7 @@ def _classes(footage: Footage, edges: Array) -> dict[str, Any] | None:
 
 
 def _as_json(values: Array) -> list[float | None]:
-    """To a thousandth of their spread, which is finer than a track is drawn."""
+    """Rounds values to a thousandth of their spread, which keeps the JSON small and is finer than a screen shows."""
     known = values[np.isfinite(values)]
     digits = 3 - int(np.floor(np.log10(np.ptp(known)))) if len(known) and 0 < np.ptp(known) < np.inf else 12
     return [round(each, digits) if np.isfinite(each) else None for each in values.tolist()]

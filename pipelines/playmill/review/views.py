@@ -1,4 +1,4 @@
-"""What the page asks about a stretch of one recording. The server answers when asked, and the report in advance."""
+"""Answers the review page's requests for pictures and timelines of some rows of one recording."""
 
 from functools import lru_cache
 from typing import Any
@@ -32,13 +32,13 @@ class Views:
         return verdict.session
 
     def strip(self, session: str, rows: range) -> dict[str, Any]:
-        """Small enough for a line of the list."""
+        """Returns a timeline that is small enough for one line of the list of episodes."""
         footage = self._footage(session)
         controls = [] if footage.labels(slice(0)) is not None else _first(footage.controls, _STRIP_CONTROLS)
         return timeline(footage, rows, _STRIP_BINS, [footage.motion, *controls])
 
     def card(self, session: str, rows: range, kind: str) -> dict[str, Any]:
-        """A finding's rows, between what came before and after."""
+        """Returns what the page shows of a finding: its rows, with some of the rows before and after."""
         footage, margin = self._footage(session), max(10, len(rows) // 2)
         around = range(max(0, rows.start - margin), min(footage.rows, rows.stop + margin))
         variables = [] if footage.schema.images else _first(footage.variables, _CARD_VARIABLES)
@@ -58,7 +58,7 @@ class Views:
         return timeline(footage, rows, _WATCH_BINS, footage.numbers()) | facts
 
     def steps(self, session: str, rows: range) -> list[dict[str, Any]]:
-        """Each has all its cameras, so that the page cannot show them out of step, and a value for each track."""
+        """Returns each row's pictures and values together, so that the page cannot play its cameras out of step."""
         footage, chosen = self._footage(session), slice(rows.start, rows.stop, rows.step)
         values = np.hstack([each.read(chosen) for each in footage.numbers()])
         labels = footage.labels(chosen)
@@ -78,7 +78,7 @@ class Views:
         return Footage(self.session(name), self._overview.store.sessions / name, self._overview.settings)
 
     def _usual_footage(self, session: str) -> Footage | None:
-        """The nearest recording with no finding, which is the likeliest to be of the same task."""
+        """Opens the nearest recording with no finding to compare with, since that is likely to have the same task."""
         suspects, recordings = {each.recording for each in self._overview.findings}, self._overview.selection.recordings
         own = next(number for number, each in enumerate(recordings) if each.session.name == session)
         folder = recordings[own].path.rpartition("/")[0]
@@ -91,7 +91,7 @@ class Views:
 
 
 def camera(picture: drawing.Picture, caption: str) -> dict[str, str]:
-    """A small picture is shown enlarged, where JPEG's blocks would pass for the game's."""
+    """Encodes a frame for the page. A small one is sent without loss, since JPEG's blocks show when it is enlarged."""
     picture.thumbnail((_LARGEST_SIDE, _LARGEST_SIDE))
     kind = "png" if picture.width * picture.height <= _LOSSLESS_PIXELS else "jpeg"
     return {"url": drawing.data_url(picture, kind), "caption": caption}

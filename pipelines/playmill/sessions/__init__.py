@@ -1,1 +1,1 @@
-"""A session is a recording, read once: its distinct observations, and an index of its rows."""
+"""Reads each recording once, into a session: a folder with its distinct observations and a table of its rows."""

@@ -1,4 +1,4 @@
-"""The stuck detector."""
+"""Measures how much two frames differ, by which an agent can tell that it is stuck."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ _EXACT_RUN = 256  # This many squares of bytes add up to less than 2**24, so flo
 
 
 def motion(a: Any, b: Any, /) -> float:
-    """The sum of squared differences between two (H, W) or (H, W, C) frames, divided by H × W.
+    """Returns the sum of squared differences between two (H, W) or (H, W, C) frames, divided by H × W.
 
     Takes NumPy or CuPy arrays. T.E.D.D.'s agent calls itself stuck below 1,000.
     """

@@ -22,7 +22,7 @@ _DEEPEST_FILE_OF_A_DATASET = 4
 
 
 def recordings_at(path: Path, settings: Settings) -> list[Capture]:
-    """Those in a folder, those that a file belongs to, or the one that `status` shows under that path."""
+    """Returns the recordings that a user means by a path: a folder, a file, or a path as `status` shows it."""
     wanted, captures = wanted_names(), ScanSettings.of(settings)
     if not path.exists() and settings.captures.is_dir():
         listed = scan(captures, wanted, 0).captures if not (settings.captures / path).exists() else []
@@ -50,7 +50,7 @@ def recordings_at(path: Path, settings: Settings) -> list[Capture]:
 
 
 def a_few_of(captures: Sequence[Capture], most: int) -> list[Capture]:
-    """From as many kinds and folders as possible."""
+    """Picks a sample of the recordings, from as many formats and folders as possible."""
     kinds: dict[tuple[str | None, str], dict[Path, list[Capture]]] = {}
     for each in (each for each in captures if not each.excluded):
         kinds.setdefault((each.found_by, each.location.suffix.lower()), {}).setdefault(each.location.parent, []).append(
@@ -70,7 +70,7 @@ def look_at(
 
 
 def survey(captures: Sequence[Capture], settings: Settings, progress: Progress) -> list[Verdict]:
-    """Each on its own, so that a folder of several kinds shows them all."""
+    """Reads and judges each recording on its own, so that none is rejected for being unlike the others."""
     taken, judging = [each for each in captures if not each.excluded], SelectSettings.of(settings)
     with progress.task("Reading", sum(each.stamp.size for each in taken)) as advance:
         outcomes = run_tasks(

@@ -1,4 +1,4 @@
-"""Files that appear whole, their checksums, and small reads."""
+"""Puts files in place safely, takes their checksums, and reads small ones."""
 
 import hashlib
 import io
@@ -23,9 +23,12 @@ _WRITE_OUT_EVERY_BYTES = 16 << 20
 Shape = TypeVar("Shape")
 
 
-def put_in_place(staged: Path, destination: Path) -> None:
-    """Make a file or folder appear whole at `destination`, even if the power fails."""
-    for path in [*staged.rglob("*"), staged]:
+def put_in_place(staged: Path, destination: Path, *, sync: bool = True) -> None:
+    """Renames a file or folder to `destination`, after syncing it so that it is whole even if the power fails.
+
+    A cache that is checked before each use need not wait for the disk, and passes `sync=False`.
+    """
+    for path in [*staged.rglob("*"), staged] if sync else ():
         _sync(path)
     destination.parent.mkdir(parents=True, exist_ok=True)
     for patience in _WINDOWS_PATIENCE_SECONDS if os.name == "nt" else ():
@@ -34,7 +37,8 @@ def put_in_place(staged: Path, destination: Path) -> None:
             return
         time.sleep(patience)
     staged.replace(destination)
-    _sync(destination.parent)
+    if sync:
+        _sync(destination.parent)
 
 
 def link_or_copy(source: Path, destination: Path) -> None:
@@ -80,7 +84,7 @@ def _sync(path: Path) -> None:
 
 
 def read_json(path: Path, shape: type[Shape]) -> Shape:
-    """Empty if there is no such file. A damaged one is never taken for an empty one, which would forget it all."""
+    """Reads one of the store's JSON files. A missing file counts as empty, but a damaged one raises."""
     try:
         content = unseal(path.read_bytes()) if path.exists() else b"{}"
         return cast(Shape, _parser(cast(Any, shape)).validate_json(content))
@@ -94,7 +98,7 @@ def _parser(shape: Any) -> pydantic.TypeAdapter[Any]:
 
 
 def read_file(path: Path | str) -> bytes:
-    """For thousands of small files, where a `Path`, a buffer and the calls for its size would take most of the time."""
+    """Reads a file with fewer system calls than `Path.read_bytes`, which counts for thousands of small files."""
     descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
     try:
         content = os.read(descriptor, _SMALL_FILE_BYTES)

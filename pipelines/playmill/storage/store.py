@@ -1,4 +1,4 @@
-"""The store's layout, and the one way that anything gets into it: staged, synced, then renamed."""
+"""Names the files of a store, and writes to it safely: each is staged, synced, and then renamed into place."""
 
 import copy
 import os
@@ -59,13 +59,13 @@ class Store:
         ]
 
     def merging_in(self, scratch: Path) -> "Store":
-        """The same store, for a merge that is only to be looked at, and needs no writer's turn."""
+        """Returns a view of this store whose merged set goes to `scratch`, so that merging needs no lock."""
         other = copy.copy(self)
         other.merged, other._staging = scratch / "merged", scratch / "staging"
         return other
 
     def latest(self) -> Path | None:
-        """The folder of the current version."""
+        """Returns the folder of the current version, or None if nothing has been published."""
         if not self.latest_pointer.exists():
             return None
         return self.datasets / self.latest_pointer.read_text(encoding="utf-8", errors="replace").strip()
@@ -74,9 +74,10 @@ class Store:
     def writing(
         self, on_wait: Callable[[str], None] | None, doing: str = "another playmill run"
     ) -> Iterator[str | None]:
-        """Be the store's only writer. Whatever is staged by then was left by a run that died.
+        """Takes the lock that makes this process the store's only writer, and clears up after a run that died.
 
-        Gives what `last_turn` was before. Without `on_wait`, raises TimeoutError in place of waiting.
+        Yields the name of the previous writer's turn. If the store is busy, it tells `on_wait` and waits, or with no
+        `on_wait` raises TimeoutError.
         """
         self.root.mkdir(parents=True, exist_ok=True)
         lock = filelock.FileLock(self._writer_lock)
@@ -101,14 +102,15 @@ class Store:
             lock.release()
 
     def _clear_staging(self) -> None:
-        """A task of a dead run may live on elsewhere for a moment, and must not put a half-deleted folder in place."""
+        """Deletes whatever is staged."""
+        # A dead run's task may live on elsewhere, and must not put a half-deleted folder in place. So rename first.
         for leftover in list(self._staging.glob("*")):
             with suppress(OSError):
                 self.set_aside(leftover)
         shutil.rmtree(self._staging, ignore_errors=True)
 
     def was_interrupted(self) -> bool:
-        """Whether a writer died here. It is also true while one is at work."""
+        """Tells whether the last writer died before it finished. This is also true while a writer is at work."""
         return self._staging.exists()
 
     def has_writer(self) -> bool:
@@ -119,18 +121,18 @@ class Store:
         return True
 
     def turn(self) -> str | None:
-        """Names the turn of the writer at work, or else of the last one."""
+        """Returns the random name of the present writer's turn, or else of the last writer's."""
         with suppress(OSError):
             return self._turn.read_text(encoding="utf-8", errors="replace") or None
         return None
 
     def last_turn(self) -> str | None:
-        """Names the last writer's turn: while it stays the same, so does the store. None if that is not known."""
+        """Returns a name that changes whenever the store may have, or None while a writer is at work or has died."""
         turn = self.turn()
         return None if self.was_interrupted() else turn
 
     def discard(self, folder: Path) -> None:
-        """Remove a folder so that it is never seen half there. A file goes when the writer's turn ends."""
+        """Removes a folder or a file in one step, so that it is never seen half deleted."""
         shutil.rmtree(self.set_aside(folder), ignore_errors=True)
 
     def set_aside(self, folder: Path) -> Path:
@@ -144,7 +146,7 @@ class Store:
 
     @contextmanager
     def staging(self) -> Iterator[Path]:
-        """A new folder on the store's disk, removed afterwards unless it was published."""
+        """Yields a new folder on the store's disk, and removes it afterwards unless it was renamed into place."""
         folder = self._staging / uuid.uuid4().hex
         folder.mkdir(parents=True)
         try:
@@ -157,7 +159,7 @@ class Store:
         self.write_file(destination, seal(json_object))
 
     def write_file(self, destination: Path, content: bytes) -> None:
-        with self.staging() as folder:
-            staged = folder / destination.name
-            staged.write_bytes(content)
-            put_in_place(staged, destination)
+        self._staging.mkdir(parents=True, exist_ok=True)
+        staged = self._staging / uuid.uuid4().hex
+        staged.write_bytes(content)
+        put_in_place(staged, destination)
