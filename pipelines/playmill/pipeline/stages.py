@@ -10,16 +10,20 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from playmill.captures.scan import Capture
 from playmill.config.settings import Settings
 from playmill.config.source import Origin
 from playmill.config.stages import AuditSettings, DeviceSettings, MergeSettings, ShardSettings
 from playmill.edits.placed import Edits
 from playmill.merge.findings import Findings, find_faults, load_findings, save_findings
-from playmill.merge.merged_set import MergedSet, merge, share_splits
+from playmill.merge.merged_set import MergedSet, merge, merge_into, share_splits
+from playmill.merge.splits import Assignment
 from playmill.merge.splits_file import read_splits
-from playmill.merge.summary import SourceRecording
+from playmill.merge.summary import SourceRecording, session_ids
 from playmill.model.errors import NoSamplesError
+from playmill.model.names import SESSION_ID, SPLITS, UNPLACED
 from playmill.old_stores.splits import inherit_splits
 from playmill.pipeline.snapshot import Snapshot
 from playmill.pipeline.staleness import note_build
@@ -30,12 +34,13 @@ from playmill.publishing.publish import publish_version
 from playmill.publishing.room import prepare_frames
 from playmill.publishing.shards import ShardSet, clear_published, make_shards
 from playmill.quality.audit import audit
-from playmill.runtime.progress import SILENT
-from playmill.runtime.workers import LocalPool
+from playmill.runtime.progress import SILENT, Progress
+from playmill.runtime.workers import LocalPool, Workers
 from playmill.sessions.intake import start_reading
-from playmill.sessions.selection import count_statuses
+from playmill.sessions.selection import Selected, count_statuses
 from playmill.storage.store import Store
-from playmill.versions.manifest import latest_version, versions
+from playmill.tables.npy import save_columns
+from playmill.versions.manifest import Manifest, latest_version, versions
 from playmill.versions.retention import prune
 
 
@@ -113,6 +118,33 @@ def _merge_and_audit(store: Store, turn: Turn, snapshot: Snapshot) -> tuple[Merg
     findings = find_faults(merged, profiles, edits)
     save_findings(store, merged, findings)
     return merged, findings
+
+
+def merge_again(
+    folder: Path,
+    store: Store,
+    manifest: Manifest,
+    selected: Sequence[Selected],
+    workers: Workers,
+    progress: Progress,
+    threads: int,
+) -> tuple[MergedSet, Findings]:
+    """Makes a published version's merged set again in `folder`, with the edits and splits that its manifest records.
+
+    `selected` has a session for each of the manifest's sources. The ledger and the splits file play no part.
+    """
+    settings, sources, edits = manifest.merge_settings, manifest.sources, Edits(manifest.edits)
+    splits = [np.full(each.session.episodes, UNPLACED, np.int8) for each in selected]
+    for source, own_splits in zip(sources, splits, strict=True):
+        for name, episodes in source.episodes.items():
+            own_splits[episodes] = SPLITS.index(name)
+    recorded = Assignment(np.concatenate(splits), [], [])
+    precedence = [source.precedence for source in sources]
+    profiles = audit(store, selected, AuditSettings(action_timing=settings.action_timing), workers, progress)
+    merged = merge_into(folder, store, selected, profiles, settings, edits, precedence, lambda _: recorded, threads)
+    # A recording that was read again may have a new session, and the version's shards refer to the old one.
+    save_columns(merged.sources, {SESSION_ID: session_ids(source.session for source in sources)})
+    return merged, find_faults(merged, profiles, edits)
 
 
 def plan_version(turn: Turn, snapshot: Snapshot, merged: MergedSet) -> Plan:
