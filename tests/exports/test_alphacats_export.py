@@ -62,7 +62,7 @@ def test_another_game_is_refused_and_leaves_no_folder(project, export):
     project.build()
     result = export("alphacats", "out")
     assert result.exit_code == 2
-    assert "Only a dataset of alphacats batches" in result.output
+    assert "webdataset" in result.output
     assert {path.name for path in project.folder.iterdir()} == {"captures", "store"}
 
 

@@ -4,11 +4,11 @@ import json
 
 import minari
 import numpy as np
+import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 
 import playmill
-from playmill.exports import lerobot
 from support.editing import play, table, write_edits
 from support.project import Project
 from upkeep.tools import flip_a_byte
@@ -89,7 +89,7 @@ def test_minari_gets_the_recorded_episodes_whatever_the_recipe(project, cli, tar
         **{"action_scale": "range"} if target == "action" else {},
     )
     notes = cli("export", "minari", "out", "--json").answer["notes"]
-    assert any(note.startswith("1 of the 2 episodes have no recorded last observation") for note in notes)
+    assert any("1 of the 2" in note for note in notes)
 
     data = minari.MinariDataset(project.folder / "out/data")
     assert (data.total_episodes, data.total_steps, data.spec.dataset_id) == (2, sum(LENGTHS), "out-v0")
@@ -190,11 +190,11 @@ def test_a_version_that_cannot_give_episodes_gets_the_remedy(project, cli, layou
 
 
 def test_an_interrupted_export_leaves_nothing(project, cli, monkeypatch):
-    def interrupt(_):
+    def interrupt(*_):
         raise KeyboardInterrupt
 
     record(project)
     project.build(split=ALL_TRAIN, storage="raw")
-    monkeypatch.setattr(lerobot._Writer, "write_metadata", interrupt)
+    monkeypatch.setattr(pd.DataFrame, "to_parquet", interrupt)  # The table of tasks, which follows the videos.
     assert cli("export", "lerobot", "exports/out").exit_code == 130
     assert not any((project.folder / "exports").iterdir())

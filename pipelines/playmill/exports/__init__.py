@@ -1,1 +1,1 @@
-"""Writes a split again, in the layout that another tool reads."""
+"""Exports one split of a version in the layout that another tool reads."""

@@ -1,4 +1,4 @@
-"""Shuffled batches as the alphacats trainer reads them: stored zips of flat members with no `.npy` suffix."""
+"""Writes shuffled batches for the alphacats trainer: uncompressed zips of flat arrays, named with no `.npy` suffix."""
 
 import zipfile
 from pathlib import Path
@@ -16,7 +16,7 @@ _NAMES = [tensor.name for tensor in (*SCHEMA.inputs, *SCHEMA.targets)]
 def write_alphacats(data: Dataset, folder: Path, samples_a_file: int | None, advance: Advance) -> None:
     if not data[0].keys() >= set(_NAMES):
         raise SettingsError(
-            f"Only a dataset of alphacats batches can be exported as such, and this has {', '.join(data[0])}."
+            f"This dataset has {', '.join(data[0])}, and not the tensors of alphacats batches: export it as webdataset."
         )
     for number, batch in enumerate(data.batches(samples_a_file or 4096)):
         with zipfile.ZipFile(folder / f"batch_{number:08}.npz", "w") as archive:

@@ -1,4 +1,7 @@
-"""A split as whole episodes in the order of play, with the observations as they were recorded, but for masks."""
+"""Reads a split as episodes in the order of play, for the LeRobot and Minari exports.
+
+Observations come as they were recorded, and not normalised. Of the recipe, only the mask is applied.
+"""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -33,37 +36,40 @@ from playmill.versions.masks import masked_pixels
 _BLOCK_VALUES, _BLOCK_STEPS = 1 << 20, 1 << 14
 
 
-class Episode(NamedTuple):
-    """Consecutive steps. A gap, such as a cut leaves, starts another."""
+class ExportedEpisode(NamedTuple):
+    """A run of consecutive steps. A recorded episode with a gap, such as a cut leaves, is exported as two of these."""
 
     positions: Array
-    """Of its samples in the split."""
+    """The position of each step's sample in the split."""
     last: int | None
-    """The position of its last observation, where one was recorded."""
+    """The position of the observation that followed the last action, if one was recorded."""
     task: str
     columns: Columns
-    """Its targets and ends, and any rewards and times."""
+    """Each step's targets and end flags, and its reward and time where the split has those."""
 
 
 def blocks_of(steps: int, width: int) -> Iterator[slice]:
-    """Cuts that many steps of `width` numbers into blocks, so that memory does not grow with an episode's length."""
+    """Slices an episode's steps, of `width` numbers each, into blocks, so that a long one needs no more memory."""
     size = int(np.clip(_BLOCK_VALUES // max(width, 1), 1, _BLOCK_STEPS))
     return (slice(start, min(start + size, steps)) for start in range(0, steps, size))
 
 
-class Episodes:
+class SplitEpisodes:
+    """Iterates over the episodes of one split, and reads their observations on request."""
+
     def __init__(self, version: Path, split: str) -> None:
+        self._version, self.split = version, split
         self.manifest = manifest = read_manifest(version)
-        self.schema, self.split, self._version = manifest.stored_schema, split, version
+        self.schema, self.class_names = manifest.stored_schema, manifest.class_names
         stored = manifest.splits[split]
-        self.samples, self.class_names = stored.samples, manifest.class_names
+        self.samples = stored.samples
         self._shards = ShardReader(version, stored, manifest)
         self._frames = RawFrames(version, manifest, self._shards) if self.schema.images else None
         self._stretches = Timeline(version, manifest, split).stretches()
         self._masks = masked_pixels(manifest)
         with pq.ParquetFile(version / stored.labels.file, read_dictionary=[RECORDING, TASK]) as labels:
             held = labels.schema_arrow.names
-            # Text is made only for each episode's first step, since for all steps it would outweigh their numbers.
+            # Only each episode's first row becomes Python strings. For every row, those would take too much memory.
             described = labels.read([name for name in (RECORDING, EPISODE, TASK) if name in held], use_threads=False)
         firsts = described.take([positions[0] for positions, _ in self._stretches]).to_pydict()
         self._tasks = firsts.get(TASK, [""] * len(self))
@@ -75,13 +81,14 @@ class Episodes:
     def __len__(self) -> int:
         return len(self._stretches)
 
-    def __iter__(self) -> Iterator[Episode]:
+    def __iter__(self) -> Iterator[ExportedEpisode]:
         for (positions, last), task in zip(self._stretches, self._tasks, strict=True):
             columns = {name: column[positions] for name, column in self.columns.items()}
-            yield Episode(positions, last, task, columns)
+            yield ExportedEpisode(positions, last, task, columns)
 
     @property
     def with_last_observation(self) -> int:
+        """The number of episodes that have an observation after their last action."""
         return sum(last is not None for _, last in self._stretches)
 
     @property
@@ -90,20 +97,20 @@ class Episodes:
 
     @property
     def control_names(self) -> list[str]:
-        """Those of `action`, and then those of `branches`."""
+        """The names of the continuous controls, followed by those of the discrete ones."""
         return [name for target in (ACTION, BRANCHES) for name in self.schema.controls.get(target, [])]
 
     def range_of(self, target: str) -> tuple[Array, Array]:
-        """Over all the splits, so that the export of each has the same spaces."""
+        """Returns each control's least and greatest value in any split, so that all splits get one action space."""
         values = read_every_split(self._version, self.manifest, target)
         return values.min(axis=0), values.max(axis=0)
 
     def name_of(self, stream: Stream) -> str:
-        """The recorder's, where the version knows it."""
+        """Returns the name that the recorder gave an input, or playmill's name for it if that is not known."""
         return next((each.name for each in self.schema.sensors if each.input == stream.name), stream.name)
 
     def pixels(self, image: Stream, positions: Array) -> Iterator[Array]:
-        """Blocks of (n, H, W, C), upright and RGB, with zeros under the recipe's mask."""
+        """Yields these samples' frames in blocks of (n, H, W, C), upright and RGB, with masked pixels set to zero."""
         assert self._frames
         stored = stored_frames(self.manifest.recipe.of(image, self.schema), image, self.schema)
         for part in (positions[each] for each in blocks_of(len(positions), 1)):
@@ -115,39 +122,41 @@ class Episodes:
 
     @property
     def vector_width(self) -> int:
-        """The numbers in one step's vectors, or 0 if there are none."""
+        """The length of one step's vector observation, or 0 if there is none."""
         return stream.shape[0] if (stream := self.schema.input(OBS)) else 0
 
     def vectors(self, positions: Array) -> Array:
-        """Shards hold them after their recipe, whose arithmetic is undone here."""
+        """Returns these samples' vector observations as recorded, by undoing the normalisation that shards hold."""
         stream = self.schema.input(OBS)
         assert stream
-        self._shards.read(positions, {OBS: (values := np.empty((len(positions), *stream.shape), np.float32))})
+        values = np.empty((len(positions), *stream.shape), np.float32)
+        self._shards.read(positions, {OBS: values})
         if own := self.manifest.recipe.of(stream, self.schema).own:
             return arithmetic(own, stream, stream.shape[0], self.manifest.recipe.statistics.get(OBS)).undo(values)
         return values
 
     def notes(self) -> Iterator[str]:
-        """How these differ from the recordings."""
+        """Yields a sentence for each way in which the exported episodes differ from the recordings."""
         schema, recipe, sharding = self.schema, self.manifest.recipe, self.manifest.shard_settings
         if more := len(self) - self._recorded_episodes:
-            yield f"Cut or dropped rows leave gaps, and each starts a new episode: that makes {more:,} more."
+            yield f"Each gap from cut or dropped rows starts a new episode, so there are {more:,} more than recorded."
         if schema.window > 1:
             yield f"Each recorded row is a stack of {schema.window} frames, of which the export has the newest."
         if schema.images and sharding.storage == "compact" and (sharding.compact.quality or sharding.compact.size):
-            yield "The pixels are as compact.quality and compact.size left them, and not as recorded."
+            yield "The pictures differ from the recorded ones, since compact.quality or compact.size is set."
         if masked := [self.name_of(image) for image in schema.images if image.name in self._masks]:
             yield f"The pixels of {listed(masked)} under the recipe's mask are set to zero."
         if any(recipe.of(image, schema).flip_vertical for image in schema.images):
             yield "The pictures are turned upright, as flip_vertical says."
         if (vectors := schema.input(OBS)) and recipe.of(vectors, schema).own:
-            yield "The vectors are worked back from their recipe, so they match the recorded ones only to rounding."
+            yield "The vectors are computed back from normalised values, so they may have rounding errors."
 
 
 def require_episodes(manifest: Manifest) -> None:
+    """Raises unless the version can give episodes with their observations as they were recorded."""
     schema = manifest.stored_schema
     if not schema.timeline:
-        raise SettingsError("These recordings have no timeline of single steps, so no episodes: export as webdataset.")
+        raise SettingsError("These samples are not consecutive steps, so they form no episodes: export as webdataset.")
     if schema.images and not manifest.frame_files:
         raise SettingsError(
             "This version holds normalised tensors, and not the recorded pixels: "
@@ -155,5 +164,5 @@ def require_episodes(manifest: Manifest) -> None:
         )
     if (vectors := schema.input(OBS)) and manifest.recipe.of(vectors, schema).source_hash:
         raise SettingsError(
-            "This version has its vectors only after a Python recipe: build without it, and export again."
+            "A Python recipe changed this version's vectors and cannot be undone: build without it, and export again."
         )

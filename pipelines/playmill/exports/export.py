@@ -1,4 +1,4 @@
-"""An export appears whole, and only where it overwrites nothing."""
+"""Runs an export: checks the options and the version, writes into a hidden folder, and renames that into place."""
 
 import errno
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from playmill.config.settings import Settings
 from playmill.exports.alphacats import write_alphacats
-from playmill.exports.episodes import Episodes, require_episodes
+from playmill.exports.episodes import SplitEpisodes, require_episodes
 from playmill.exports.staging import clear_abandoned, staging_in
 from playmill.exports.webdataset import write_webdataset
 from playmill.loading.opening import open_with_recipe
@@ -22,6 +22,8 @@ _OF_EPISODES = ("lerobot", "minari")
 
 
 class Export(NamedTuple):
+    """The options of one `playmill export`. Call `prepare`, and then `write`."""
+
     layout: str
     out: Path
     split: str
@@ -29,7 +31,7 @@ class Export(NamedTuple):
     fps: int | None = None
 
     def prepare(self) -> None:
-        """Clears away what killed exports left here, and raises if the options or the folder do not suit."""
+        """Raises if an option is wrong or the destination is not empty, after removing what killed exports left."""
         if self.layout not in (layouts := sorted([*_OF_SAMPLES, *_OF_EPISODES])):
             raise SettingsError(f"There is no export format {self.layout!r}: choose from {', '.join(layouts)}.")
         if self.fps and self.layout != "lerobot":
@@ -39,11 +41,12 @@ class Export(NamedTuple):
         for folder in (self.out.parent, self.out):
             clear_abandoned(folder)
         if self.out.exists() and (not self.out.is_dir() or any(self.out.iterdir())):
-            raise SettingsError(f"{self.out} is not an empty folder: give the export a new one.")
+            raise SettingsError(f"{self.out} is not an empty folder: export to a new or empty one.")
 
     def write(self, version: Path, settings: Settings, progress: Progress) -> list[str]:
-        """Returns what it had to make up or leave out."""
-        _held, manifest = hold_open(version), read_manifest(version)
+        """Exports the split whole or not at all. Returns notes on what the layout made it invent or leave out."""
+        _held = hold_open(version)
+        manifest = read_manifest(version)
         samples = require_split(version, manifest, self.split).samples
         if self.layout in _OF_EPISODES:
             require_episodes(manifest)
@@ -69,14 +72,14 @@ class Export(NamedTuple):
         return f"A file grew larger than its disk or `ulimit -f` allows: raise the limit, use another disk{smaller}."
 
     def _fill(self, folder: Path, version: Path, settings: Settings, advance: Advance) -> list[str]:
-        """PyAV and h5py are imported only by the export that needs them."""
+        """Calls the layout's writer. PyAV and h5py are slow to import, so only the layout that needs one does."""
         if self.layout == "lerobot":
             from playmill.exports.lerobot import write_lerobot
 
-            return write_lerobot(Episodes(version, self.split), folder, self.samples_a_file, self.fps, advance)
+            return write_lerobot(SplitEpisodes(version, self.split), folder, self.samples_a_file, self.fps, advance)
         if self.layout == "minari":
             from playmill.exports.minari import write_minari
 
-            return write_minari(Episodes(version, self.split), folder, self.out.name, advance)
+            return write_minari(SplitEpisodes(version, self.split), folder, self.out.name, advance)
         _OF_SAMPLES[self.layout](open_with_recipe(version, self.split, settings), folder, self.samples_a_file, advance)
         return []

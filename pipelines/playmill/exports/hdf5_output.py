@@ -1,7 +1,7 @@
 """Writes an HDF5 file so that a full disk is an ordinary error.
 
-Once one of its writes has failed, the HDF5 library cannot close the file, and crashes the process when it tries. So it
-writes through a Python file that never reports a failure to it, and the error is raised between its calls.
+After a failed write, the HDF5 library crashes the process when it closes the file. So the library is given a Python
+file that hides failures from it, and the error is raised between calls to the library.
 """
 
 import io
@@ -16,7 +16,7 @@ from playmill.runtime.threads import run_tasks
 
 
 def write_hdf5(path: Path, fill: Callable[[h5py.File, Advance], None], advance: Advance) -> None:
-    """Has `fill` write a new file. It must report often, since a failed write is raised by the next report."""
+    """Creates the file and calls `fill` with it. `fill` must report progress often: that raises any failed write."""
 
     def write(_: Path, report: Advance) -> None:
         def checked(amount: int) -> None:
@@ -32,7 +32,7 @@ def write_hdf5(path: Path, fill: Callable[[h5py.File, Advance], None], advance: 
 
 
 class _UnfailingFile(io.FileIO):
-    """After a failure, it keeps what is written in memory, since the library may read that back."""
+    """A file that saves its first error for later. Writes after it stay in memory, since HDF5 may read them back."""
 
     def __init__(self, path: Path) -> None:
         super().__init__(path, "w+")

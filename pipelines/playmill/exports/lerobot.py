@@ -1,4 +1,7 @@
-"""A LeRobot dataset of v3.0. Each few episodes make a table, a file of the index, and videos for each camera."""
+"""Writes a split as a LeRobot v3.0 dataset.
+
+Episodes are written in groups. A group gets a table of its steps, a table of its episodes, and videos for each camera.
+"""
 
 import json
 from collections import defaultdict
@@ -14,7 +17,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from playmill.exports.episodes import Episode, Episodes, blocks_of
+from playmill.exports.episodes import ExportedEpisode, SplitEpisodes, blocks_of
 from playmill.exports.statistics import PixelStatistics, RowStatistics
 from playmill.model.errors import SettingsError, listed
 from playmill.model.names import ACTION, BRANCHES, LABEL, OBS, REWARD, TERMINATED, TIME, TRUNCATED, as_file_name
@@ -27,7 +30,7 @@ _DATA_PATH, _VIDEO_PATH = f"data/{_FILE}.parquet", f"videos/{{video_key}}/{_FILE
 _STATE = "observation.state"
 _FILES_A_CHUNK = 1000
 _SECONDS_A_FILE = 600
-"""No video is longer, whatever the size of the tables, unless it is of one episode.
+"""The longest video that holds several episodes, however large the tables may be.
 
 LeRobot adds a step's float32 time to its episode's start in the video, and wants a frame within 0.1 ms of the sum. Past
 1,024 s, rounding alone breaks that. An episode that starts its video adds zero, and so may be of any length.
@@ -36,24 +39,26 @@ _VALUES_A_ROW_GROUP = 1 << 19
 _SPLIT_NAMES = {"dev": "val"}
 _MADE_UP_FPS = 30
 _KEYFRAME_EVERY, _CRF = 2, 18
+_AddPart = Callable[[dict[str, Any]], None]
 
 
 def write_lerobot(
-    episodes: Episodes, folder: Path, samples_a_file: int | None, fps: int | None, advance: Advance
+    episodes: SplitEpisodes, folder: Path, samples_a_file: int | None, fps: int | None, advance: Advance
 ) -> list[str]:
+    """Writes the dataset into `folder`, and returns notes on how it differs from the recordings."""
     fps, rate_notes = _frame_rate(episodes, fps)
     writer = _Writer(episodes, folder, fps)
     for number, some in enumerate(_in_files(episodes, samples_a_file or _SECONDS_A_FILE * fps)):
         writer.write_file(number, some, advance)
     writer.write_metadata()
-    notes = [*episodes.notes(), *rate_notes, *_notes(episodes, writer.cameras.values())]
+    notes = [*episodes.notes(), *rate_notes, *_notes(episodes, list(writer.cameras.values()))]
     lines = [episodes.origin, "", *(f"- {note}" for note in notes)]
     (folder / "README.md").write_text("\n".join(lines) + "\n", encoding="utf-8")
     return notes
 
 
-def _frame_rate(episodes: Episodes, given: int | None) -> tuple[int, list[str]]:
-    """LeRobot's steps are evenly spaced, at a whole number a second."""
+def _frame_rate(episodes: SplitEpisodes, given: int | None) -> tuple[int, list[str]]:
+    """Chooses the whole number of steps a second that LeRobot needs, with a note if the recorded times differ."""
     if given:
         return given, []
     times = [each.columns[TIME] for each in episodes if TIME in each.columns]
@@ -71,8 +76,8 @@ def _frame_rate(episodes: Episodes, given: int | None) -> tuple[int, list[str]]:
     ]
 
 
-def _notes(episodes: Episodes, cameras: Iterable[Stream]) -> Iterator[str]:
-    schema, cameras = episodes.schema, list(cameras)
+def _notes(episodes: SplitEpisodes, cameras: list[Stream]) -> Iterator[str]:
+    schema = episodes.schema
     if cameras:
         yield f"The videos are H.264 at CRF {_CRF}, which loses some detail."
     if grey := [episodes.name_of(each) for each in cameras if each.shape[2] == 1]:
@@ -84,11 +89,12 @@ def _notes(episodes: Episodes, cameras: Iterable[Stream]) -> Iterator[str]:
     if LABEL in episodes.columns:
         yield "LeRobot's policies take floats, so each class is a one-hot row of action."
     if BRANCHES in episodes.columns:
-        yield f"LeRobot's policies take floats, so {listed(schema.controls[BRANCHES])} are such in action."
+        yield f"LeRobot's policies take floats, so {listed(schema.controls[BRANCHES])} are floats in action."
 
 
-def _in_files(episodes: Iterable[Episode], most_steps: int) -> Iterator[list[Episode]]:
-    some: list[Episode] = []
+def _in_files(episodes: Iterable[ExportedEpisode], most_steps: int) -> Iterator[list[ExportedEpisode]]:
+    """Groups consecutive episodes, up to `most_steps` steps in a group. A longer episode is a group by itself."""
+    some: list[ExportedEpisode] = []
     steps = 0
     for episode in episodes:
         if some and steps + len(episode.positions) > most_steps:
@@ -100,7 +106,9 @@ def _in_files(episodes: Iterable[Episode], most_steps: int) -> Iterator[list[Epi
 
 
 class _Writer:
-    def __init__(self, episodes: Episodes, folder: Path, fps: int) -> None:
+    """Writes the files of one export, and keeps the counts and statistics that its metadata needs at the end."""
+
+    def __init__(self, episodes: SplitEpisodes, folder: Path, fps: int) -> None:
         self._episodes, self._folder, self._fps = episodes, folder, fps
         schema = episodes.schema
         self.cameras = {
@@ -116,31 +124,33 @@ class _Writer:
         self._row_statistics: dict[str, RowStatistics] = defaultdict(lambda: RowStatistics(episodes.samples))
         self._written_episodes = self._written_steps = self._written_videos = 0
 
-    def write_file(self, number: int, episodes: list[Episode], advance: Advance) -> None:
+    def write_file(self, number: int, episodes: list[ExportedEpisode], advance: Advance) -> None:
+        """Writes the two tables and the videos of one group of episodes."""
         place = _place(number)
         with (
-            _Table(self._path(_DATA_PATH, **place), _joined_steps) as steps,
-            _Table(self._path(f"meta/episodes/{_FILE}.parquet", **place), pa.Table.from_pylist) as index,
+            _parquet_file(self._path(_DATA_PATH, **place), _joined_steps) as add_steps,
+            _parquet_file(self._path(f"meta/episodes/{_FILE}.parquet", **place), pa.Table.from_pylist) as add_entry,
         ):
             for some in _in_files(episodes, _SECONDS_A_FILE * self._fps):
-                with self._next_videos() as (videos, video_place):
+                with self._next_videos() as videos:
                     for episode in some:
-                        entry = self._entry(episode, place) | self._tabulated(episode, steps, advance)
+                        entry = self._entry(episode, place) | self._write_steps(episode, add_steps, advance)
                         for key, video in videos.items():
-                            entry |= self._filmed(episode, key, video, video_place, advance)
-                        index.add(entry)
+                            entry |= self._write_frames(episode, key, video, advance)
+                        add_entry(entry)
                         self._written_episodes += 1
                         self._written_steps += len(episode.positions)
 
     @contextmanager
-    def _next_videos(self) -> Iterator[tuple[dict[str, "_Video"], dict[str, int]]]:
-        place, videos = _place(self._written_videos), {}
-        self._written_videos += 1
+    def _next_videos(self) -> Iterator[dict[str, "_Video"]]:
+        """Opens a new video for each camera."""
         with ExitStack() as stack:
+            videos = {}
             for key, image in self.cameras.items():
-                path = self._path(_VIDEO_PATH, video_key=key, **place)
+                path = self._path(_VIDEO_PATH, video_key=key, **_place(self._written_videos))
                 videos[key] = stack.enter_context(_Video(path, image, self._fps))
-            yield videos, place
+            yield videos
+        self._written_videos += 1
 
     def write_metadata(self) -> None:
         split = self._episodes.split
@@ -163,31 +173,30 @@ class _Writer:
         tasks = pd.DataFrame({"task_index": list(self._tasks.values())}, pd.Index(list(self._tasks), name="task"))
         tasks.to_parquet(self._path("meta/tasks.parquet"))
 
-    def _columns(self, episode: Episode, part: slice) -> Columns:
-        steps, recorded = np.arange(part.start, part.stop), {name: each[part] for name, each in episode.columns.items()}
+    def _columns(self, episode: ExportedEpisode, part: slice) -> Columns:
+        """Returns a block of an episode's steps, under LeRobot's column names."""
+        steps = np.arange(part.start, part.stop)
+        recorded = {name: each[part] for name, each in episode.columns.items()}
         columns = {_STATE: self._episodes.vectors(episode.positions[part])} if self._episodes.vector_width else {}
         if LABEL in recorded:
             columns["action"] = (recorded[LABEL][:, None] == np.arange(len(self._episodes.class_names))).astype("f4")
         else:
-            columns["action"] = np.hstack(
-                [recorded[name] for name in (ACTION, BRANCHES) if name in recorded], dtype="f4"
-            )
-        return (
-            columns
-            | ({"next.reward": recorded[REWARD]} if REWARD in recorded else {})
-            | {
-                "next.done": recorded[TERMINATED] | recorded[TRUNCATED],
-                "next.terminated": recorded[TERMINATED],
-                "next.truncated": recorded[TRUNCATED],
-                "timestamp": (steps / self._fps).astype(np.float32),
-                "frame_index": steps,
-                "episode_index": np.full(len(steps), self._written_episodes),
-                "index": self._written_steps + steps,
-                "task_index": np.full(len(steps), self._tasks.setdefault(episode.task, len(self._tasks))),
-            }
-        )
+            controls = [recorded[name] for name in (ACTION, BRANCHES) if name in recorded]
+            columns["action"] = np.hstack(controls, dtype="f4")
+        if REWARD in recorded:
+            columns["next.reward"] = recorded[REWARD]
+        return columns | {
+            "next.done": recorded[TERMINATED] | recorded[TRUNCATED],
+            "next.terminated": recorded[TERMINATED],
+            "next.truncated": recorded[TRUNCATED],
+            "timestamp": (steps / self._fps).astype(np.float32),
+            "frame_index": steps,
+            "episode_index": np.full(len(steps), self._written_episodes),
+            "index": self._written_steps + steps,
+            "task_index": np.full(len(steps), self._tasks.setdefault(episode.task, len(self._tasks))),
+        }
 
-    def _entry(self, episode: Episode, place: dict[str, int]) -> dict[str, Any]:
+    def _entry(self, episode: ExportedEpisode, place: dict[str, int]) -> dict[str, Any]:
         return {
             "episode_index": self._written_episodes,
             "tasks": [episode.task],
@@ -198,12 +207,13 @@ class _Writer:
             **_under("meta/episodes", place),
         }
 
-    def _tabulated(self, episode: Episode, table: "_Table", advance: Advance) -> dict[str, Any]:
+    def _write_steps(self, episode: ExportedEpisode, add: _AddPart, advance: Advance) -> dict[str, Any]:
         """Adds the episode's steps to the table, a block at a time, and returns their statistics."""
         steps, episodes = len(episode.positions), self._episodes
         own: dict[str, RowStatistics] = defaultdict(lambda: RowStatistics(steps))
         for part in blocks_of(steps, episodes.vector_width + len(episodes.class_names or episodes.control_names)):
-            table.add(columns := self._columns(episode, part))
+            columns = self._columns(episode, part)
+            add(columns)
             self._features = self._features or {name: self._feature(name, each) for name, each in columns.items()}
             for name, column in columns.items():
                 own[name].add(column)
@@ -211,81 +221,80 @@ class _Writer:
             advance(0 if self.cameras else part.stop - part.start)
         return {key: value for name in own for key, value in _under(f"stats/{name}", own[name].as_json()).items()}
 
-    def _filmed(
-        self, episode: Episode, key: str, video: "_Video", place: dict[str, int], advance: Advance
-    ) -> dict[str, Any]:
-        start, own, is_first_camera = video.seconds, PixelStatistics(), key == next(iter(self.cameras))
+    def _write_frames(self, episode: ExportedEpisode, key: str, video: "_Video", advance: Advance) -> dict[str, Any]:
+        """Adds one camera's frames of the episode to its video, and returns their place in it and their statistics."""
+        start, own = video.seconds, PixelStatistics()
+        is_first_camera = key == next(iter(self.cameras))
         for block in self._episodes.pixels(self.cameras[key], episode.positions):
             frames = block.astype(np.uint8, copy=False).repeat(3 // block.shape[3], axis=3)
             video.add(frames)
             own.add(frames)
-            advance(len(frames) * is_first_camera)
+            advance(len(frames) if is_first_camera else 0)
         self._pixel_statistics[key].join(own)
-        span = {"from_timestamp": start, "to_timestamp": video.seconds}
-        return _under(f"videos/{key}", place | span) | _under(f"stats/{key}", own.as_json())
+        span = _place(self._written_videos) | {"from_timestamp": start, "to_timestamp": video.seconds}
+        return _under(f"videos/{key}", span) | _under(f"stats/{key}", own.as_json())
 
     def _feature(self, name: str, column: Array) -> dict[str, Any]:
-        feature, schema = (
-            {"dtype": column.dtype.name, "shape": column.shape[1:] or (1,), "names": None},
-            self._episodes.schema,
-        )
+        """Describes a column of the steps' table for `info.json`."""
+        schema = self._episodes.schema
+        feature = {"dtype": column.dtype.name, "shape": column.shape[1:] or (1,), "names": None}
         if name == _STATE:
             sizes = {each.name: int(np.prod(each.shape)) for each in schema.sensors if each.input == OBS}
             sizes = sizes or {OBS: column.shape[1]}
-            return feature | {
-                "names": [each + f"_{n}" * (size > 1) for each, size in sizes.items() for n in range(size)]
-            }
+            names = [f"{each}_{n}" if size > 1 else each for each, size in sizes.items() for n in range(size)]
+            return feature | {"names": names}
         if name != "action":
             return feature
-        # LeRobot passes over `playmill_kind`, which gives classes and buttons back to playmill as they were.
+        # LeRobot ignores `playmill_kind`. playmill uses it to read classes and buttons back from the floats.
         if LABEL in self._episodes.columns:
             return feature | {"names": self._episodes.class_names, "playmill_kind": "label"}
         kind = "continuous" if ACTION in schema.controls else "buttons"
         return feature | {"names": self._episodes.control_names, "playmill_kind": kind}
 
     def _path(self, template: str, **fields: object) -> Path:
-        (path := self._folder / template.format(**fields)).parent.mkdir(parents=True, exist_ok=True)
+        path = self._folder / template.format(**fields)
+        path.parent.mkdir(parents=True, exist_ok=True)
         return path
 
 
-class _Table:
-    """A Parquet file that is written a row group at a time. `join` makes one of the parts that were added."""
+@contextmanager
+def _parquet_file(path: Path, join: Callable[[list[dict[str, Any]]], pa.Table]) -> Iterator[_AddPart]:
+    """Yields a function that adds rows to a new Parquet file. `join` turns the added parts into one row group."""
+    parts: list[dict[str, Any]] = []
+    writer, values = None, 0
 
-    def __init__(self, path: Path, join: Callable[[list[dict[str, Any]]], pa.Table]) -> None:
-        self._path, self._join, self._values = path, join, 0
-        self._parts: list[dict[str, Any]] = []
-        self._writer: pq.ParquetWriter | None = None
-        self._closing = ExitStack()
+    def flush() -> None:
+        nonlocal writer, values
+        table = join(parts)
+        parts.clear()
+        values = 0
+        writer = writer or stack.enter_context(pq.ParquetWriter(file, table.schema))
+        writer.write_table(table)
 
-    def __enter__(self) -> "_Table":
-        return self
+    def add(part: dict[str, Any]) -> None:
+        nonlocal values
+        parts.append(part)
+        values += sum(map(np.size, part.values()))
+        if values >= _VALUES_A_ROW_GROUP:
+            flush()
 
-    def __exit__(self, error: object, *_: object) -> None:
-        with self._closing:
-            if self._parts and not error:
-                self._flush()
-
-    def add(self, part: dict[str, Any]) -> None:
-        self._parts.append(part)
-        self._values += sum(map(np.size, part.values()))
-        if self._values >= _VALUES_A_ROW_GROUP:
-            self._flush()
-
-    def _flush(self) -> None:
-        table, self._parts, self._values = self._join(self._parts), [], 0
-        if self._writer is None:
-            # With a Python file, a failed write keeps its error number, and leaves nothing open.
-            file = self._closing.enter_context(self._path.open("wb"))
-            self._writer = self._closing.enter_context(pq.ParquetWriter(file, table.schema))
-        self._writer.write_table(table)
+    # PyArrow gets a Python file, so that a failed write keeps its error number and leaves nothing open.
+    with path.open("wb") as file, ExitStack() as stack:
+        yield add
+        if parts:
+            flush()
 
 
 class _Video:
+    """Encodes RGB frames into an H.264 file, which is complete when the `with` block ends."""
+
     def __init__(self, path: Path, image: Stream, fps: int) -> None:
-        self._container, self._fps, self._frames = av.open(path, "w"), fps, 0
+        self._container = av.open(path, "w")
+        self._fps, self._frames = fps, 0
         options = {"g": str(_KEYFRAME_EVERY), "crf": str(_CRF), "preset": "veryfast"}
         self._stream = self._container.add_stream("libx264", fps, options)
-        self._stream.height, self._stream.width, self._stream.pix_fmt = *image.shape[:2], _pixel_format(image)
+        self._stream.height, self._stream.width = image.shape[:2]
+        self._stream.pix_fmt = _pixel_format(image)
 
     def __enter__(self) -> "_Video":
         return self
@@ -302,7 +311,8 @@ class _Video:
     def add(self, frames: Array) -> None:
         for pixels in frames:
             frame = av.VideoFrame.from_ndarray(pixels, "rgb24")
-            frame.pts, frame.time_base, self._frames = self._frames, Fraction(1, self._fps), self._frames + 1
+            frame.pts, frame.time_base = self._frames, Fraction(1, self._fps)
+            self._frames += 1
             self._container.mux(self._stream.encode(frame))
 
 
@@ -315,21 +325,15 @@ def _joined_steps(blocks: list[Columns]) -> pa.Table:
 
 
 def _pixel_format(image: Stream) -> str:
-    """Browsers play only the first, which needs even sides."""
+    """Prefers yuv420p, which browsers can play. It needs an even height and width."""
     return "yuv444p" if image.shape[0] % 2 or image.shape[1] % 2 else "yuv420p"
 
 
 def _video_feature(image: Stream, fps: int) -> dict[str, Any]:
     height, width, _ = image.shape
-    video = {
-        "height": height,
-        "width": width,
-        "channels": 3,
-        "fps": fps,
-        "codec": "h264",
-        "pix_fmt": _pixel_format(image),
-    }
-    info = {f"video.{name}": value for name, value in (video | {"g": _KEYFRAME_EVERY, "crf": _CRF}).items()}
+    video = {"height": height, "width": width, "channels": 3, "fps": fps}
+    coding = {"codec": "h264", "pix_fmt": _pixel_format(image), "g": _KEYFRAME_EVERY, "crf": _CRF}
+    info = {f"video.{name}": value for name, value in (video | coding).items()}
     return {
         "dtype": "video",
         "shape": [height, width, 3],
@@ -339,7 +343,7 @@ def _video_feature(image: Stream, fps: int) -> dict[str, Any]:
 
 
 def _as_arrow(column: Array) -> Any:
-    """LeRobot keeps a vector of one number as that number."""
+    """Converts a column to Arrow. Vectors of length one become plain numbers, as LeRobot expects."""
     values = pa.array(column.ravel())
     return values if len(values) == len(column) else pa.FixedSizeListArray.from_arrays(values, column.shape[1])
 

@@ -1,4 +1,4 @@
-"""A Minari dataset in HDF5, as Minari 0.6 lays it out, with pixels that lose nothing."""
+"""Writes a split as a Minari dataset, in the HDF5 layout of Minari 0.6, with lossless pixels."""
 
 import json
 import re
@@ -9,7 +9,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from playmill.exports.episodes import Episode, Episodes, blocks_of
+from playmill.exports.episodes import ExportedEpisode, SplitEpisodes, blocks_of
 from playmill.exports.hdf5_output import write_hdf5
 from playmill.formats.minari import MADE_UP
 from playmill.model.names import ACTION, LABEL, OBS, REWARD, TERMINATED, TIME, TRUNCATED
@@ -21,8 +21,10 @@ Space = dict[str, Any]
 _MINARI_VERSION = "0.6.0"
 
 
-def write_minari(episodes: Episodes, folder: Path, name: str, advance: Advance) -> list[str]:
-    (data := folder / "data").mkdir()
+def write_minari(episodes: SplitEpisodes, folder: Path, name: str, advance: Advance) -> list[str]:
+    """Writes the dataset into `folder`, and returns notes on how it differs from the recordings."""
+    data = folder / "data"
+    data.mkdir()
     schema, sensors, notes = episodes.schema, _sensors(episodes), list(_notes(episodes))
 
     def fill(file: h5py.File, report: Advance) -> None:
@@ -31,7 +33,8 @@ def write_minari(episodes: Episodes, folder: Path, name: str, advance: Advance) 
             file.attrs["action_names"] = list(names)
         for number, episode in enumerate(episodes):
             group = file.create_group(f"episode_{number}", track_order=True)
-            _write_episode(group, episodes, sensors, episode, number, report)
+            _write_observations(group, episodes, sensors, episode, report)
+            _write_steps(group, episodes, episode, number)
             report(len(episode.positions))
 
     write_hdf5(data / "main_data.hdf5", fill, advance)
@@ -52,7 +55,7 @@ def write_minari(episodes: Episodes, folder: Path, name: str, advance: Advance) 
     return notes
 
 
-def _notes(episodes: Episodes) -> Iterator[str]:
+def _notes(episodes: SplitEpisodes) -> Iterator[str]:
     yield from episodes.notes()
     if lacking := len(episodes) - episodes.with_last_observation:
         yield (
@@ -65,24 +68,34 @@ def _notes(episodes: Episodes) -> Iterator[str]:
         yield "The action space is as wide as the actions that were recorded, which may be narrower than the game's."
 
 
-def _write_episode(
-    group: h5py.Group, episodes: Episodes, sensors: list[Sensor], episode: Episode, number: int, report: Advance
+def _write_observations(
+    group: h5py.Group, episodes: SplitEpisodes, sensors: list[Sensor], episode: ExportedEpisode, report: Advance
 ) -> None:
-    steps, schema = len(episode.positions), episodes.schema
+    """Writes one observation more than there are steps. If none was recorded after the last step, its own repeats."""
     seen = np.append(episode.positions, episode.positions[-1] if episode.last is None else episode.last)
     vectors = []
     for sensor, (parent, name) in zip(sensors, _places(group, "observations", list(map(_key, sensors))), strict=True):
         if sensor.input == OBS:
             vectors.append((sensor, parent.create_dataset(name, (len(seen), *sensor.shape), np.float32)))
         else:
-            image = next(each for each in schema.images if each.name == sensor.input)
-            _write_pixels(parent, name, image, episodes.pixels(image, seen), len(seen), report)
+            image = next(each for each in episodes.schema.images if each.name == sensor.input)
+            shape, start = (len(seen), *image.shape), 0
+            stored = parent.create_dataset(name, shape, image.dtype, chunks=(1, *image.shape), compression=1)
+            for block in episodes.pixels(image, seen):
+                stored[start : start + len(block)] = block
+                start += len(block)
+                report(0)
     for part in blocks_of(len(seen), episodes.vector_width) if vectors else ():
         block = episodes.vectors(seen[part])
         for sensor, stored in vectors:
             stored[part] = block[:, sensor.offset : sensor.offset + sensor.shape[0]]
         report(0)
-    targets = [each.name for each in schema.targets]
+
+
+def _write_steps(group: h5py.Group, episodes: SplitEpisodes, episode: ExportedEpisode, number: int) -> None:
+    """Writes an episode's actions, rewards, end flags and metadata."""
+    steps = len(episode.positions)
+    targets = [each.name for each in episodes.schema.targets]
     for target, (parent, name) in zip(targets, _places(group, "actions", targets), strict=True):
         parent[name] = episode.columns[target]
 
@@ -90,25 +103,14 @@ def _write_episode(
     group["terminations"], group["truncations"] = episode.columns[TERMINATED], episode.columns[TRUNCATED]
     group.attrs.update(id=number, total_steps=steps, task=episode.task, **{MADE_UP: episode.last is None})
     group.attrs.update({f"rewards_{each}": getattr(rewards, each)() for each in ("sum", "mean", "std", "min", "max")})
-    # Minari passes over these, and playmill reads them.
+    # Minari ignores these arrays. playmill uses them when it reads the export back.
     group["task"], group[MADE_UP] = [episode.task], [episode.last is None]
     if episodes.are_all_timed:
         group["timestamp"] = episode.columns[TIME]
 
 
-def _write_pixels(
-    group: h5py.Group, name: str, image: Stream, blocks: Iterator[Array], count: int, report: Advance
-) -> None:
-    shape, start = (count, *image.shape), 0
-    stored = group.create_dataset(name, shape, image.dtype, chunks=(1, *image.shape), compression=1)
-    for block in blocks:
-        stored[start : start + len(block)] = block
-        start += len(block)
-        report(0)
-
-
 def _places(group: h5py.Group, role: str, names: list[str]) -> list[tuple[h5py.Group, str]]:
-    """One part is an array, and several are a Dict."""
+    """Returns the group and the name for each part of an observation or action. Several parts share a subgroup."""
     if len(names) == 1:
         return [(group, role)]
     parts = group.create_group(role, track_order=True)
@@ -119,33 +121,30 @@ def _joined(spaces: dict[str, Space]) -> Space:
     return {"type": "Dict", "subspaces": spaces} if len(spaces) > 1 else next(iter(spaces.values()))
 
 
-def _sensors(episodes: Episodes) -> list[Sensor]:
-    """Vectors are parted again as the recorder had them. Cameras that were joined into one image stay so."""
+def _sensors(episodes: SplitEpisodes) -> list[Sensor]:
+    """Lists an observation's parts. The vector is split into its recorded sensors, and each image stays whole."""
     found = []
     for stream in episodes.schema.inputs:
         own = [each for each in episodes.schema.sensors if each.input == stream.name and 0 not in each.shape]
         whole = Sensor(name=episodes.name_of(stream), input=stream.name, offset=0, shape=stream.shape)
-        found += [whole] if stream.is_image or not own else [_flat(each) for each in own]
+        flat = [each.model_copy(update={"shape": (int(np.prod(each.shape)),)}) for each in own]
+        found += flat if flat and not stream.is_image else [whole]
     return found
 
 
-def _flat(sensor: Sensor) -> Sensor:
-    return sensor.model_copy(update={"shape": (int(np.prod(sensor.shape)),)})
-
-
 def _key(sensor: Sensor) -> str:
-    """A slash would start a group."""
+    """Returns a sensor's name without slashes, which HDF5 would read as groups."""
     return sensor.name.replace("/", ".")
 
 
-def _observation_space(episodes: Episodes, sensor: Sensor) -> Space:
+def _observation_space(episodes: SplitEpisodes, sensor: Sensor) -> Space:
     stream = episodes.schema.input(sensor.input)
     assert stream
     low, high = (0, np.iinfo(stream.dtype).max) if np.dtype(stream.dtype).kind == "u" else (-np.inf, np.inf)
     return _box(np.full(sensor.shape, low, stream.dtype), np.full(sensor.shape, high, stream.dtype))
 
 
-def _action_space(episodes: Episodes, target: Stream) -> Space:
+def _action_space(episodes: SplitEpisodes, target: Stream) -> Space:
     if target.name == LABEL:
         return {"type": "Discrete", "dtype": "int64", "start": 0, "n": len(episodes.class_names)}
     low, high = episodes.range_of(target.name)
@@ -160,6 +159,6 @@ def _box(low: Array, high: Array) -> Space:
 
 
 def _dataset_id(name: str) -> str:
-    """Minari needs it to end in a version."""
+    """Turns a folder's name into a Minari dataset id, which must end in a version such as `-v0`."""
     name = re.sub(r"[^-\w]", "_", name)
     return name if re.search(r".-v[0-9]+$", name) else f"{name}-v0"

@@ -1,49 +1,35 @@
-"""The hidden folders in which exports are written, beside their destination.
-
-Each has a lock file, which the system frees however the process ends. That tells a killed export from a running one.
-"""
+"""Gives each export a hidden work folder beside its destination, and removes the folders of killed exports."""
 
 import shutil
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-import filelock
+from playmill.storage import locks
 
-_PREFIX, _LOCK = ".playmill-export-", ".lock"
+_PREFIX, _FILES = ".playmill-export-", "files"
 _SECONDS_TO_START = 60
 
 
 @contextmanager
 def staging_in(parent: Path) -> Iterator[Path]:
     """Yields a new folder, and afterwards removes it unless it was moved away."""
-    folder = parent / f"{_PREFIX}{uuid.uuid4().hex}"
-    lock = folder.with_suffix(_LOCK)
-    try:
-        with filelock.FileLock(lock):
-            folder.mkdir()
-            yield folder
-    finally:
-        _remove(folder)
+    work = parent / f"{_PREFIX}{uuid.uuid4().hex}"
+    with ExitStack() as cleanup:
+        cleanup.callback(shutil.rmtree, work, ignore_errors=True)
+        hold = locks.Hold(work)
+        cleanup.callback(hold.release)
+        (work / _FILES).mkdir()
+        yield work / _FILES
 
 
 def clear_abandoned(parent: Path) -> None:
-    """Removes what killed exports left in a folder."""
-    for lock in list(parent.glob(f"{_PREFIX}*{_LOCK}")):
-        folder = lock.with_suffix("")
-        with suppress(OSError):  # A lock that is held raises one too, as does another user's.
-            # A new lock file with no folder may be that of an export which is just about to lock it.
-            if folder.exists() or time.time() - lock.stat().st_mtime > _SECONDS_TO_START:
-                with filelock.FileLock(lock, timeout=0):
-                    pass
-                _remove(folder)
-
-
-def _remove(folder: Path) -> None:
-    """The lock file goes last, since the next export finds leftovers by it."""
-    shutil.rmtree(folder, ignore_errors=True)
-    if not folder.exists():
-        with suppress(OSError):
-            folder.with_suffix(_LOCK).unlink()
+    """Removes the work folders that no living export holds."""
+    for work in list(parent.glob(f"{_PREFIX}*/")):
+        with suppress(OSError):  # The folder may be another user's.
+            # An export takes its hold just after making the work folder, and before making the folder for its files.
+            has_started = (work / _FILES).exists() or time.time() - work.stat().st_mtime > _SECONDS_TO_START
+            if has_started and not locks.held_names(work):
+                shutil.rmtree(work)

@@ -1,4 +1,4 @@
-"""The statistics by which LeRobot's policies normalise, for each episode and for all."""
+"""Accumulates the statistics that LeRobot's policies normalise with, a block of steps at a time."""
 
 from typing import Any
 
@@ -11,11 +11,11 @@ _QUANTILES = {"q01": 0.01, "q10": 0.1, "q50": 0.5, "q90": 0.9, "q99": 0.99}
 _MOST_ROWS_FOR_QUANTILES, _LEAST_ROWS_FOR_QUANTILES, _MOST_VALUES_FOR_QUANTILES = 1 << 18, 1 << 8, 1 << 21
 _LEVELS = np.arange(256) / 255
 _LEAST_PIXEL_STD = 0.05
-"""A colour that the game never changes gets noise from the video, which dividing by 0 would blow up."""
+"""Video coding adds noise to a colour that never changes, and dividing by a deviation near 0 would amplify it."""
 
 
 class PixelStatistics:
-    """Of every exported pixel, for each colour, from 0 to 1."""
+    """Keeps a histogram for each colour channel, which gives exact statistics on a scale from 0 to 1."""
 
     def __init__(self) -> None:
         self._counts, self._frames = np.zeros((3, len(_LEVELS)), np.int64), 0
@@ -41,7 +41,7 @@ class PixelStatistics:
 
 
 class RowStatistics:
-    """Exact, but that the quantiles of a long or wide column come from a seeded sample of it."""
+    """Measures a column of numbers. A long or wide column's quantiles come from a seeded sample, not all rows."""
 
     def __init__(self, total_rows: int) -> None:
         self._total_rows, self._random = total_rows, np.random.default_rng(0)
@@ -52,7 +52,9 @@ class RowStatistics:
 
     def add(self, rows: Array) -> None:
         rows = rows.reshape(len(rows), -1).astype(np.float64)
-        before, self._count, shift = self._count, self._count + len(rows), rows.mean(axis=0) - self._mean
+        # Chan's formula joins this block's mean and variance to those of the rows before it.
+        before, shift = self._count, rows.mean(axis=0) - self._mean
+        self._count += len(rows)
         self._squares = self._squares + len(rows) * (rows.var(axis=0) + shift**2 * before / self._count)
         self._mean = self._mean + shift * len(rows) / self._count
         self._min, self._max = np.minimum(self._min, rows.min(axis=0)), np.maximum(self._max, rows.max(axis=0))

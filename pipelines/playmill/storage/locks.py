@@ -1,4 +1,7 @@
-"""Lock files that say "a living process is using this". The system frees them however the process ends."""
+"""Marks a folder as in use by a living process, with lock files that the system frees however the process ends.
+
+Open datasets, Dagster's runs and unfinished exports all use this, so that what a killed process left can be cleared.
+"""
 
 import os
 import sys
@@ -12,37 +15,39 @@ import filelock
 
 
 class Hold:
-    """Held for as long as this is kept, here or in a forked child."""
+    """Locks a new file in `folder`, until this object is released or dropped here and in every forked child."""
 
     def __init__(self, folder: Path, prefix: str = "") -> None:
         self.name = f"{prefix}{uuid.uuid4().hex}.held"
         with _gate(folder):
             if sys.platform == "win32":
-                self._lock = filelock.FileLock(folder / self.name, thread_local=False)
-                self._lock.acquire()
+                lock = filelock.FileLock(folder / self.name, thread_local=False)
+                lock.acquire()
+                self.release = weakref.finalize(self, lock.release)
             else:
                 import fcntl
 
-                # filelock would unlock it for parent and child alike. Only closed, it lasts until both have let go.
+                # filelock's release would unlock the file for a forked child too. Closing it affects only this process.
                 descriptor = os.open(folder / self.name, os.O_RDWR | os.O_CREAT, 0o666)
-                weakref.finalize(self, os.close, descriptor)
+                self.release = weakref.finalize(self, os.close, descriptor)
                 fcntl.flock(descriptor, fcntl.LOCK_EX)
 
 
 def held_names(folder: Path) -> set[str]:
+    """Returns the name of each `Hold` that a living process has in the folder."""
     with none_new(folder) as names:
         return names
 
 
 @contextmanager
 def none_new(folder: Path) -> Iterator[set[str]]:
-    """The names that are held, and no more until the block ends. Files that nobody holds are cleared away."""
+    """Yields the names that are held, and makes new holds wait until the block ends. Deletes dead processes' files."""
     with _gate(folder):
         yield {path.name for path in folder.glob("*.held") if _is_held(path)}
 
 
 def _gate(folder: Path) -> filelock.BaseFileLock:
-    """Between being made and being locked, a file would look abandoned."""
+    """Returns the lock that hides a new hold's file until it is locked, since before that it looks abandoned."""
     return filelock.FileLock(folder / "gate.lock")
 
 
