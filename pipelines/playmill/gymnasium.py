@@ -42,7 +42,7 @@ class RecordEpisodes(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArg
         self._recorder = Recorder(captures, task=task, action_names=action_names or _meanings(env))
         self._clock = clock_of(env, fps)
         self._seen: Any = None
-        """What the next action answers. None between episodes."""
+        """The observation on which the next action will be taken, or None between episodes."""
         self._steps, self._started = 0, 0.0
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
@@ -52,12 +52,13 @@ class RecordEpisodes(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArg
         return observation, info
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
-        space = self.action_space
-        taken = _typed(action, space) - space.start if isinstance(space, spaces.Discrete) else _typed(action, space)
+        taken = _typed(action, self.action_space)
+        if isinstance(self.action_space, spaces.Discrete):
+            taken = taken - self.action_space.start
         time = None if self._seen is None else self._seconds_played()
         observation, reward, terminated, truncated, info = self.env.step(action)
         seen, self._seen = self._seen, deepcopy(observation)  # A game may draw each frame over the last.
-        if seen is not None:  # Otherwise this step only reset a game that resets itself.
+        if seen is not None:  # Otherwise this step only reset the game, as `Autoreset` does after an episode.
             self._recorder.add(seen, taken, reward=float(reward), time=time)
             self._steps += 1
         if terminated or truncated:
@@ -76,16 +77,21 @@ class RecordEpisodes(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArg
         if not self._clock:
             return None
         now = self._clock(self._steps)
-        self._started = self._started if self._steps else now
+        if not self._steps:
+            self._started = now
         return now - self._started
 
     def _end_episode(self, *, terminated: bool) -> None:
-        seen, self._seen, self._steps = self._seen, None, 0
+        seen, self._seen = self._seen, None
+        self._steps = 0
         self._recorder.end_episode(seen, terminated=terminated)
 
 
 def _meanings(env: gymnasium.Env[Any, Any]) -> Sequence[str]:
-    """Classes count from 0, so other numbers become names. A wrapper of the actions makes the game's names wrong."""
+    """Returns the game's names for its actions, unless a wrapper has changed the action space.
+
+    Recorded classes count from 0, so a `Discrete` space that starts elsewhere gets its own numbers as names.
+    """
     if isinstance(space := env.action_space, spaces.Discrete) and space.start:
         return [str(space.start + number) for number in range(space.n)]
     names: Sequence[str] = getattr(env.unwrapped, "get_action_meanings", tuple)()
@@ -93,7 +99,7 @@ def _meanings(env: gymnasium.Env[Any, Any]) -> Sequence[str]:
 
 
 def _typed(action: Any, space: spaces.Space[Any]) -> Any:
-    """A copy in the space's type, so that `[0, 1]` for a Box is amounts and not buttons."""
+    """Copies an action in its space's type, so that `[0, 1]` for a `Box` is recorded as floats and not as buttons."""
     if isinstance(space, spaces.Dict):
         return {name: _typed(action[name], part) for name, part in space.spaces.items()}
     if isinstance(space, spaces.Tuple):

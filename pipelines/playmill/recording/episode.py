@@ -1,4 +1,4 @@
-"""Writes one episode's steps to its file, on a thread beside the game's."""
+"""Writes one episode's steps to its file on a background thread, so that the game does not wait for the disk."""
 
 from collections import deque
 from collections.abc import Callable
@@ -15,59 +15,32 @@ _BLOCK_BYTES, _BLOCK_STEPS = 1 << 20, 1024
 _MOST_WAITING_BYTES = 64 << 20
 
 Receipt = SimpleQueue[None]
-"""Its `get` waits until a job is done."""
+"""Lets a caller wait for a job: `get` returns once the job is done."""
 
 
-class _Writer:
-    """Runs jobs in order on a thread of its own.
+class EpisodeWriter:
+    """Queues steps, and has a thread write them in blocks. If the thread falls far behind, `add` waits for it.
 
-    A `ThreadPoolExecutor` would not do. It takes no work once the main thread has ended, and a signal handler can
-    deadlock on the lock of a future. A `SimpleQueue` is safe in a signal handler.
-    """
-
-    def __init__(self) -> None:
-        self._jobs: SimpleQueue[tuple[Callable[[], None], Receipt] | None] = SimpleQueue()
-        self._is_stopped = False
-        Thread(target=self._work, name="playmill-recorder", daemon=True).start()
-
-    def submit(self, job: Callable[[], None]) -> Receipt:
-        """Queues a job, which must not raise. After `stop`, it is skipped."""
-        receipt = Receipt()
-        self._jobs.put((job, receipt))
-        if self._is_stopped:  # Asked last, since a signal handler may stop the writer at any line above.
-            receipt.put(None)
-        return receipt
-
-    def stop(self) -> None:
-        self._is_stopped = True
-        self._jobs.put(None)
-
-    def _work(self) -> None:
-        for job, receipt in iter(self._jobs.get, None):
-            job()
-            receipt.put(None)
-
-
-class Episode:
-    """Hands steps to the writer in blocks. The game waits only if the writer falls far behind, so none is dropped.
-
-    A signal handler may call `finish` in the middle of `add` or of `finish`. That is safe because only the writer
-    takes steps out of the queue and touches the file.
+    A signal handler may call `finish` in the middle of `add` or of `finish`. That is safe because only the thread takes
+    steps out of the queue and touches the file, and because a `SimpleQueue` is reentrant. A `ThreadPoolExecutor` would
+    not do: a handler can deadlock on the lock of a future, and the pool takes no work once the main thread has ended.
     """
 
     def __init__(self, path: Path, started: float) -> None:
         self.path, self.started = path, started
-        self._file, self._writer = GrowingNpz(path), _Writer()
+        self._file = GrowingNpz(path)
+        self._jobs: SimpleQueue[tuple[Callable[[], None], Receipt] | None] = SimpleQueue()
         self._unwritten: deque[Columns] = deque()
         self._receipts: deque[Receipt] = deque()
         self._added = self._written = 0
         self._ending: tuple[Columns, bool] | None = None
-        self._is_saved = False
+        self._is_saved = self._is_stopped = False
         self._failure: Exception | None = None
+        Thread(target=self._work, name="playmill-recorder", daemon=True).start()
 
     @property
     def has_ended(self) -> bool:
-        """Whether it can take no more steps, since it is being saved or is lost."""
+        """Whether the episode can take no more steps, because it is being saved or a write has failed."""
         return bool(self._ending or self._failure)
 
     def add(self, step: Columns) -> None:
@@ -81,24 +54,32 @@ class Episode:
                 self._receipts.popleft().get()
 
     def finish(self, last_rows: Columns, *, terminated: bool) -> Path:
-        """Waits until the file is whole, or raises what stopped the writer. Only the first call's arguments count."""
+        """Completes the file and waits for it, or raises the error of a failed write. A second call only waits."""
         self._ending = self._ending or (last_rows, terminated)
         self._submit(self._save).get()
-        self._writer.stop()
+        self._is_stopped = True
+        self._jobs.put(None)
         if self._failure:
             raise self._failure
         return self.path
 
     def _submit(self, job: Callable[[], None]) -> Receipt:
-        def attempt() -> None:
+        """Queues a job for the thread. Once the thread has been stopped, the job is skipped."""
+        receipt = Receipt()
+        self._jobs.put((job, receipt))
+        if self._is_stopped:  # This is checked last, since a signal handler may stop the thread at any line above.
+            receipt.put(None)
+        return receipt
+
+    def _work(self) -> None:
+        for job, receipt in iter(self._jobs.get, None):
             try:
                 if not (self._failure or self._is_saved):
                     job()
             except Exception as error:  # An episode that lacks some steps is not kept.
                 self._failure = error
                 self._file.close()
-
-        return self._writer.submit(attempt)
+            receipt.put(None)
 
     def _write(self, count: int) -> None:
         if block := [self._unwritten.popleft() for _ in range(count)]:

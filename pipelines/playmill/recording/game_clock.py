@@ -1,4 +1,4 @@
-"""Finds how much of a Gymnasium game's own time has passed. Its `render_fps` is often not the rate of its steps."""
+"""Finds a clock for a Gymnasium game's own time. `render_fps` comes last, since it is often not the rate of steps."""
 
 from collections.abc import Callable
 from numbers import Real
@@ -9,11 +9,11 @@ _ATARI_FRAMES_A_SECOND = 60
 _REPEATS = {"RepeatAction": "num_repeats", "MaxAndSkipObservation": "_skip"}
 
 Clock = Callable[[int], float]
-"""Gives the game's time in seconds, when told how many steps the episode has taken. It need not start at 0."""
+"""Takes the number of steps in the episode so far, and returns the game's time in seconds, from any origin."""
 
 
 def clock_of(env: Any, fps: float | None) -> Clock | None:
-    """Prefers `fps`, then an emulator's own clock, then the length of a step. Returns None if nothing tells."""
+    """Makes a clock from `fps`, else the emulator's clock, else a step's length. Returns None if there is none."""
     game = env.unwrapped
     if fps:
         return lambda steps: steps / fps

@@ -1,4 +1,4 @@
-"""An NPZ whose arrays grow a row at a time, in constant memory.
+"""Writes an NPZ file whose arrays all grow at once, in constant memory.
 
 `zipfile` writes one member at a time, and an NPY starts with its length. So each array is deflated into a temporary
 file as it grows, and finishing only puts the headers around those bytes.
@@ -38,15 +38,17 @@ class _GrowingArray:
         self._crc = isal_zlib.crc32(content, self._crc)
 
     def write(self, name: bytes, out: IO[bytes]) -> bytes:
-        """As a member of a zip. Returns its entry for the zip's directory."""
+        """Writes the array into `out` as a member of a zip, and returns its entry for the zip's central directory."""
         described = {"descr": npy.dtype_to_descr(self._dtype), "fortran_order": False}
-        npy.write_array_header_1_0(buffer := io.BytesIO(), described | {"shape": (self._rows, *self._shape)})
+        buffer = io.BytesIO()
+        npy.write_array_header_1_0(buffer, described | {"shape": (self._rows, *self._shape)})
         header = buffer.getvalue()
-        # A deflate stream can start with a block of plain bytes.
+        # The NPY header goes before the deflated rows as a stored block, which deflate allows.
         first_block = struct.pack("<BHH", 0, len(header), len(header) ^ 0xFFFF) + header
         _write_all(self.deflated, self._deflater.flush())
         crc = isal_zlib.crc32_combine(isal_zlib.crc32(header), self._crc, self._bytes)
-        sizes, start = (len(header) + self._bytes, len(first_block) + self.deflated.tell()), out.tell()
+        sizes = len(header) + self._bytes, len(first_block) + self.deflated.tell()
+        start = out.tell()
         fields = _ZIP64_VERSION, _UTF8_NAMES, zipfile.ZIP_DEFLATED, 0, _FIRST_DAY, crc, _SEE_ZIP64, _SEE_ZIP64
         common = struct.pack("<5H3LH", *fields, len(name))
         local_header = b"PK\3\4" + common + struct.pack("<H", 20) + name + struct.pack("<2H2Q", 1, 16, *sizes)
@@ -59,7 +61,7 @@ class _GrowingArray:
 
 
 class GrowingNpz:
-    """Until it is finished it has no name, or on Windows only hidden ones, so a crash leaves nothing that is read."""
+    """Collects rows in hidden temporary files until `finish`, so a crash leaves no file that a build would read."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -96,7 +98,7 @@ def _write_all(file: IO[bytes], content: bytes) -> None:
 
 
 def _end_of_zip(members: int, start: int, size: int) -> bytes:
-    """`start` and `size` are its directory's."""
+    """Returns the records that end a ZIP64 file, whose central directory has `size` bytes from the offset `start`."""
     return (
         struct.pack("<4sQ2H2L4Q", b"PK\6\6", 44, _ZIP64_VERSION, _ZIP64_VERSION, 0, 0, members, members, size, start)
         + struct.pack("<4sLQL", b"PK\6\7", 0, start + size, 1)

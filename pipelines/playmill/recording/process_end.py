@@ -1,4 +1,4 @@
-"""Saves the episodes in progress however their process ends, and keeps a forked child away from its parent's."""
+"""Saves the episodes in progress when Python exits or is told to stop, and detaches them in a forked child."""
 
 import atexit
 import multiprocessing
@@ -35,18 +35,19 @@ def watch(recorder: OpenRecorder) -> None:
     if _process_with_exit_hooks != os.getpid():
         _process_with_exit_hooks = os.getpid()
         atexit.register(_call_on_each, lambda each: each.close())
-        if multiprocessing.parent_process():  # Up to Python 3.12.3, its forked children skip `atexit`.
+        if multiprocessing.parent_process():  # Up to Python 3.12.3, a forked `Process` skips `atexit`.
             multiprocessing.util.Finalize(None, _close_after_the_last_thread, exitpriority=0)
 
 
 def release(recorder: OpenRecorder) -> None:
+    """Stops watching a closed recorder, and restores the default signal handlers after the last one."""
     _open_recorders.discard(recorder)
     if not _open_recorders:
         _replace_handlers(_save_and_stop, signal.SIG_DFL)
 
 
 def _replace_handlers(old: object, new: Callable[..., None] | signal.Handlers) -> None:
-    """Sets `new` for each stop signal that has `old`, so that a handler of the program's own stays."""
+    """Replaces the handler `old` with `new` for each stop signal. Any other handler is the program's, and stays."""
     for number in _STOP_SIGNALS:
         if signal.getsignal(number) == old:
             with suppress(ValueError):  # Only the main thread may set a handler.
@@ -72,7 +73,7 @@ def _call_on_each(action: Callable[[OpenRecorder], object]) -> None:
 
 
 def _close_after_the_last_thread() -> None:
-    """Starts a thread that closes the recorders last, since a child's finalizers run while its threads still play."""
+    """Closes the recorders once all other threads have ended. A child process runs its finalizers before that."""
 
     def wait_and_close() -> None:
         this = threading.current_thread()
@@ -87,7 +88,7 @@ def _close_after_the_last_thread() -> None:
 
 
 def _hold_signals() -> None:
-    """Holds the signals back over a fork. Python drops one that reaches its handler before the child is ready."""
+    """Blocks the stop signals during a fork, since Python drops a signal that arrives before the child is ready."""
     _forking_thread.mask = signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
 
 

@@ -15,7 +15,7 @@ import numpy as np
 from playmill.model.errors import PlaymillError
 from playmill.model.names import RECORDED_BY
 from playmill.recording import process_end
-from playmill.recording.episode import Episode
+from playmill.recording.episode import EpisodeWriter
 from playmill.recording.steps import StepLayout
 from playmill.tables.columns import Columns
 
@@ -39,9 +39,9 @@ class Recorder:
         process_end.watch(self)
 
     def _start_afresh(self) -> None:
-        """Sets up what belongs to one process. A forked child calls this again, to let go of its parent's episode."""
+        """Makes a new lock, with no episode in progress. A forked child calls this to leave its parent's episode."""
         self._lock = threading.RLock()  # Reentrant, since a signal handler may interrupt the thread that holds it.
-        self._episode: Episode | None = None
+        self._episode: EpisodeWriter | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -50,17 +50,17 @@ class Recorder:
         self.close()
 
     def add(self, observation: Any, action: Any, *, reward: float = 0, time: float | None = None) -> None:
-        """One step: what was seen, what was then done, and what that earned. Each is copied, so it can be reused.
+        """Records one step: what was seen, the action then taken, and its reward. The arrays are copied.
 
         Args:
             observation: An array, or a dict of them.
             action: A whole number for a class, floats for amounts, bools for buttons, or a dict of those.
-            time: In seconds. By default, the clock's since the episode's first step.
+            time: The step's time in seconds. By default, the real time since the episode's first step.
         """
         now = perf_counter()
         with self._lock:
             if self._is_closed:
-                raise ValueError("This recorder is closed.")
+                raise ValueError("This recorder is closed: make a new one to record more.")
             if self._episode and self._episode.has_ended:  # The disk failed, or Ctrl-C stopped the wait for its file.
                 self.end_episode()
             episode = self._episode
@@ -68,7 +68,7 @@ class Recorder:
                 time = now - episode.started if episode else 0
             try:
                 step = self._layout.copy_step(observation, action, reward, time)
-            except ValueError:  # What came before is saved, and what comes after must not seem to follow it.
+            except ValueError:  # The step is refused. End the episode, so that the next step does not hide the gap.
                 self.end_episode()
                 raise
             episode = episode or self._new_episode(now)
@@ -76,11 +76,11 @@ class Recorder:
             self._episode = episode
 
     def end_episode(self, final_observation: Any = None, *, terminated: bool = False) -> Path | None:
-        """Returns the episode's file once that is safe on the disk, or None if it had no step.
+        """Ends the episode, and returns its file once that is safe on the disk. Returns None if there was no step.
 
         Args:
             final_observation: What was seen after the last action.
-            terminated: Whether the game ended it, and not a time limit or the player.
+            terminated: Whether the game ended the episode, and not a time limit or the player.
         """
         with self._lock:
             if not (episode := self._episode):
@@ -99,18 +99,19 @@ class Recorder:
             try:
                 self.end_episode()
             finally:
-                if not self._episode:  # After Ctrl-C it is still being saved, and Python's exit must wait for that.
+                if not self._episode:  # After Ctrl-C the episode is still being saved, and Python's exit must wait.
                     process_end.release(self)
 
-    def _new_episode(self, started: float) -> Episode:
-        process_end.watch(self)  # This may be a forked child, which has yet to arrange for its own end.
-        # Letters keep recorders apart, where digits could be taken for a date.
-        now, letters = datetime.datetime.now(), "".join(secrets.choice(string.ascii_lowercase) for _ in range(8))
+    def _new_episode(self, started: float) -> EpisodeWriter:
+        process_end.watch(self)  # This may be a forked child, which needs exit hooks of its own.
+        # The random part keeps two recorders' files apart. It has no digits, which could be read as a date.
+        letters = "".join(secrets.choice(string.ascii_lowercase) for _ in range(8))
+        now = datetime.datetime.now()
         name = f"{now:%H-%M-%S}-{now.microsecond // 1000:03}-{letters}.npz"
-        return Episode(self._captures / f"{now:%Y-%m-%d}" / name, started)
+        return EpisodeWriter(self._captures / f"{now:%Y-%m-%d}" / name, started)
 
-    def _save(self, episode: Episode, last_observation: Columns, terminated: bool) -> Path:
-        # With its name in it, an episode that was played twice alike is not taken for a copy of one file.
+    def _save(self, episode: EpisodeWriter, last_observation: Columns, terminated: bool) -> Path:
+        # The file holds its own name, so that a build does not take two identical episodes for copies of one file.
         author = f"playmill.Recorder, as {episode.path.name}"
         texts = {"task": [self._task], "action_names": self._layout.action_names, RECORDED_BY: [author]}
         rows = {name: values[None] for name, values in last_observation.items()}
@@ -120,6 +121,6 @@ class Recorder:
         except Exception as error:
             self._episode = None
             cause = getattr(error, "strerror", None) or repr(error)
-            raise PlaymillError(f"This episode is lost, since {self._captures} could not take it: {cause}.") from error
+            raise PlaymillError(f"This episode is lost, since writing to {self._captures} failed: {cause}.") from error
         self._episode = None
         return file

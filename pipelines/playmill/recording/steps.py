@@ -15,13 +15,13 @@ _OBSERVATIONS, _ACTIONS = "observations", "actions"
 _STACK_AXES = 4
 _LONGEST_NAME = 1000
 _MOST_CLASSES = 1 << 16
-"""A larger number is a key's code, and every number below it would be a class too."""
+"""A larger number is probably a key code. It is refused, since every number below it would become a class too."""
 _LARGEST_FLOAT16, _LARGEST_FLOAT32 = (float(np.finfo(dtype).max) for dtype in (np.float16, np.float32))
 _LARGEST_INT64 = np.iinfo(np.int64).max
 
 
 class StepLayout:
-    """Holds a recorder's steps to the names, shapes and types of the first one that was accepted."""
+    """Checks that each step has the same names, shapes and types as the first step that the recorder accepted."""
 
     def __init__(self, action_names: Sequence[str]) -> None:
         self._action_names = [str(name) for name in action_names]
@@ -52,14 +52,16 @@ class StepLayout:
         return _copy_parts(observation, _OBSERVATIONS, self._observations)
 
     def _require_names_for(self, actions: Columns) -> None:
-        (first, *_), names = actions.values(), self._action_names
+        """Raises if the action is not a usable class number, or if `action_names` does not fit it."""
+        names = self._action_names
+        first, *_ = actions.values()
         controls = sum(values.size for values in actions.values())
         if not _is_class(actions):
             if names and len(names) != controls:
                 raise ValueError(f"action_names has {len(names)} names, and the action has {controls} controls.")
         elif not 0 <= first.item() < _MOST_CLASSES:
             raise ValueError(
-                f"A lone whole number is a class, which cannot be {first.item()}: "
+                f"An action of one whole number is a class, which cannot be {first.item()}: "
                 "number the classes from 0, and give amounts as floats."
             )
         elif names and first.item() >= len(names):
@@ -67,7 +69,7 @@ class StepLayout:
 
 
 def _copy_parts(given: Any, role: str, settled: Columns) -> Columns:
-    """Copies each array of an observation or an action. `settled` holds the first step's, and is empty at that step."""
+    """Copies each array of an observation or an action. `settled` has the first step's arrays, once there is one."""
     named = list(_named_arrays(given, role, role))
     parts = dict(named)
     if not settled or len(parts) < len(named):
@@ -89,12 +91,12 @@ def _named_arrays(given: Any, name: str, role: str) -> Iterator[tuple[str, Array
     values = np.asarray(given)
     if values.dtype.kind not in "biuf" or not values.size:
         raise ValueError(f"{name} must hold numbers, and is {given!r:.60}: leave it out, or give text as the task.")
-    # Each array of the file has this machine's byte order, and a long double differs from one machine to the next.
+    # Store native byte order, and long doubles as float64, since their layout differs between machines.
     values = values.astype(np.float64 if values.dtype.char == "g" else values.dtype.newbyteorder("="), copy=False)
     if role == _ACTIONS:
-        # As plain columns, parts such as x1 and x2 would be joined when read, and so leave their order.
+        # Keep an axis on each part. The reader would join plain columns such as x1 and x2, and change their order.
         yield name, values if name == _ACTIONS and not values.ndim else values.ravel()
-    elif values.ndim < 2 and values.dtype.kind != "f":  # A position may start at 0 and go on to 0.5.
+    elif values.ndim < 2 and values.dtype.kind != "f":  # Vectors become floats, since a value may be 0 and later 0.5.
         yield name, np.atleast_1d(values.astype(np.float64))
     else:
         yield name, np.atleast_1d(values)
@@ -113,7 +115,9 @@ def _require_buildable_pictures(observations: Columns) -> None:
     pictures = {name: values for name, values in observations.items() if values.ndim > 1}
     for name, values in pictures.items():
         if values.ndim > _STACK_AXES:
-            raise ValueError(f"{name} has the shape {values.shape}, which is no picture or stack of them: flatten it.")
+            raise ValueError(
+                f"{name} has the shape {values.shape}, which is neither a picture nor a stack: flatten it."
+            )
         if len(as_file_name(other_image(name))) > LONGEST_FILE_NAME:
             raise ValueError(f"{name:.60}… is too long to name the files of its pictures: give it a shorter key.")
     if repeated := _repeated(name.casefold() for name in pictures):
@@ -130,7 +134,7 @@ def _copy_number(value: float, name: str) -> Array:
 
 
 def _copy_like(like: Array, values: Array, name: str) -> Array:
-    """Copies `values` in the type of `like`, which is the same array at the first step."""
+    """Copies `values` in the type of `like`, the first step's array. Raises if that type cannot hold them."""
     if values.shape != like.shape:
         raise ValueError(f"{name} has the shape {values.shape}, and had {like.shape} at the first step.")
     _require_servable(values, name)
@@ -144,12 +148,12 @@ def _copy_like(like: Array, values: Array, name: str) -> Array:
             f"{name} was {like.dtype} at the first step, which cannot hold this step's {values.dtype}: "
             "give one type from the start, such as 0.0 for an amount."
         )
-    _require_servable(copy, name)  # Its new type may be served in less precision, as whole numbers in a picture are.
+    _require_servable(copy, name)  # Check again, since a dataset may serve the new type with a smaller range.
     return copy
 
 
 def _require_servable(values: Array, name: str) -> None:
-    """Raises unless the type that a dataset serves these values in by default can hold them."""
+    """Raises if a value is not finite, or is too large for the type that a dataset would give it by default."""
     if values.dtype.kind == "f":
         largest = float(np.abs(values).max())
         if not np.isfinite(largest):
@@ -167,16 +171,16 @@ def _is_class(actions: Columns) -> bool:
 
 
 def _control_names(actions: Columns) -> list[str]:
-    """Names each control after its key in a dict. A plain array has no keys, and a class is no control."""
+    """Names each control after its key in a dict. Returns no names for a plain array, or for a class."""
     if _ACTIONS in actions or _is_class(actions):
         return []
     return [
-        name.partition("/")[2] + f"_{number}" * (values.size > 1)
+        name.partition("/")[2] + (f"_{number}" if values.size > 1 else "")
         for name, values in actions.items()
         for number in range(values.size)
     ]
 
 
 def _repeated(names: Iterable[str]) -> str:
-    """Lists the names that come more than once, for a message. It is empty if there are none."""
+    """Lists the names that come more than once, as text for a message. The text is empty if there are none."""
     return listed(repr(name) for name, count in Counter(names).items() if count > 1)
