@@ -1,1 +1,1 @@
-"""Where work runs, and how it reports: threads, workers and the cluster."""
+"""Runs tasks on this machine's threads or on a Dask cluster, and reports their progress."""

@@ -1,4 +1,4 @@
-"""Sets Python up for a build, in a process that is playmill's own. Importing playmill never does."""
+"""Tunes Python for a build. Only playmill's own processes call this, so importing playmill changes nothing."""
 
 import gc
 import os
@@ -6,9 +6,9 @@ import sys
 
 
 def tune_interpreter() -> None:
-    # Importing Dagster, or reading 20,000 sessions, makes millions of objects and no garbage to look for.
+    # Collect garbage rarely: importing Dagster or reading 20,000 sessions makes millions of objects that all stay.
     gc.set_threshold(100_000, 50)
-    # The workers give up the GIL for every block. At Python's 5 ms, they would mostly wait to get it back.
+    # Threads release the GIL for each block of data. At Python's default of 5 ms, they would mostly wait to regain it.
     sys.setswitchinterval(1e-4)
     # The workers already use every core, and the audits' small matrices would only make BLAS's threads spin.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

@@ -1,4 +1,4 @@
-"""How long work reports its progress, without knowing who is watching."""
+"""Lets slow work report its progress, without knowing whether a terminal or a log shows it."""
 
 import datetime
 import threading
@@ -8,19 +8,23 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Protocol
 
 Advance = Callable[[int], None]
+"""A callback that work calls with the amount that it has done since its last call, such as rows or bytes."""
 
 _SECONDS_BETWEEN_LINES = 5.0
 
 
 class Progress(Protocol):
-    def task(self, description: str, total: int) -> AbstractContextManager[Advance]:
-        """Follow one piece of work. The callback takes amounts done, from any thread."""
+    """Shows progress and messages to the user. The command draws bars, and Dagster uses `LoggedProgress`."""
 
-    def note(self, message: str) -> None: ...
+    def task(self, description: str, total: int) -> AbstractContextManager[Advance]:
+        """Follows one piece of work, and yields the callback for its `total` units. Any thread may call that."""
+
+    def note(self, message: str) -> None:
+        """Shows one line of text."""
 
 
 class LoggedProgress:
-    """Progress as an occasional line of text, for logs. Short work writes nothing."""
+    """Logs the share done and the time left every few seconds. Work that ends sooner logs nothing."""
 
     def __init__(self, log: Callable[[str], object]) -> None:
         self._log = log

@@ -1,6 +1,7 @@
-"""Work on this machine's threads. Inflating, hashing, the kernels, NumPy and writing all release the GIL.
+"""Runs tasks on this machine's threads.
 
-A thread also costs nothing to start, which matters when each day is a run.
+Threads are enough, since inflating, hashing, the kernels, NumPy and writing all release the GIL. Unlike processes,
+they also start at once, which matters when each day of recordings is a run of its own.
 """
 
 import threading
@@ -16,14 +17,19 @@ from playmill.runtime.progress import Advance
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 Task = Callable[[Item, Advance], Result]
-_MOST_AHEAD = 4  # Each holds its result in memory, and one caller cannot use more.
+"""A function that works on one item, and calls its second argument often to report progress."""
+_MOST_AHEAD = 4  # Each result waits in memory, and one caller cannot keep up with more threads than this.
 
 
 @contextmanager
 def start_tasks(
     task: Task[Item, Result], items: Sequence[Item], threads: int, advance: Advance
 ) -> Iterator[list[Future[Result]]]:
-    """Leaving the block, by an error or Ctrl-C too, stops the tasks at their next report."""
+    """Starts the task for each item, and yields the futures in the order of `items`.
+
+    Leaving the block, also by an error or Ctrl-C, cancels unfinished tasks and waits for them. Python cannot kill a
+    thread, so a running task stops when it next reports progress.
+    """
     stopping = threading.Event()
 
     def report(amount: int) -> None:
@@ -40,13 +46,16 @@ def start_tasks(
 
 
 def run_tasks(task: Task[Item, Result], items: Sequence[Item], threads: int, advance: Advance) -> list[Result]:
-    """The results are in the order of `items`."""
+    """Runs the task for each item, and returns the results in that order. The first error stops the other tasks."""
     with start_tasks(task, items, threads, advance) as futures:
         return results_of(futures)
 
 
 def made_ahead(make: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
-    """In order, with the next few being made while the caller uses one."""
+    """Yields `make(item)` for each item in order, while threads compute the next few results.
+
+    `Executor.map` would start every item at once, and hold all the results in memory.
+    """
     ahead = min(threads, _MOST_AHEAD)
     with ThreadPoolExecutor(ahead, thread_name_prefix="playmill") as pool:
         coming: deque[Future[Result]] = deque()
@@ -58,7 +67,7 @@ def made_ahead(make: Callable[[Item], Result], items: Iterable[Item], threads: i
 
 
 def read_ahead(items: Iterator[Item]) -> Iterator[Item]:
-    """The same items, with the next being made in another thread while the caller uses one. None may be None."""
+    """Yields an iterator's items, while a thread fetches the next. No item may be `None`, which marks the end."""
     for item in made_ahead(lambda _: next(items, None), count(), 1):
         if item is None:
             return
@@ -66,7 +75,10 @@ def read_ahead(items: Iterator[Item]) -> Iterator[Item]:
 
 
 def results_of(futures: Sequence[Future[Result]], on_result: Callable[[Result], None] = lambda _: None) -> list[Result]:
-    """Raises the first error as soon as it happens."""
+    """Waits for the futures and returns their results in order, or raises as soon as any of them fails.
+
+    `on_result` is called with each result soon after it arrives.
+    """
     pending = set(futures)
     while pending:
         # On Windows, Ctrl-C cannot interrupt a wait that has no timeout.

@@ -1,4 +1,4 @@
-"""What a build asks of its workers, and the workers that it has without a cluster."""
+"""Gives the stages one interface for running tasks, on this machine's threads or on a Dask cluster."""
 
 from collections.abc import Sequence
 from concurrent.futures import Future
@@ -12,35 +12,36 @@ from playmill.runtime.threads import Item, Result, Task, start_tasks
 
 
 class Workers(Protocol):
-    """A task may be pickled, and may run twice."""
+    """Runs a stage's tasks. Each task must be picklable and harmless to run twice, since a cluster may do both."""
 
-    @property
-    def callers(self) -> int:
-        """How many threads may call one copy of a task at once."""
+    callers: int
+    """The number of threads that may share one task object, and so its buffers, at the same time."""
+    dashboard: str | None
+    """The URL of the cluster's dashboard, if there is a cluster."""
+    are_remote: bool
+    """Whether tasks run in other processes, which may be on other machines."""
 
-    @property
-    def dashboard(self) -> str | None: ...
-
-    @property
-    def are_remote(self) -> bool: ...
-
-    def has_gpu(self) -> bool: ...
+    def has_gpu(self) -> bool:
+        """Returns whether any worker offers a GPU."""
 
     def start(
         self, task: Task[Item, Result], items: Sequence[Item], advance: Advance, *, on_gpu: bool = False
     ) -> AbstractContextManager[list[Future[Result]]]:
-        """Leaving the block, by an error or Ctrl-C too, stops the tasks at their next report."""
+        """Starts the task for each item, as `start_tasks` does. `on_gpu` asks for workers that have a GPU."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class LocalPool:
+    """Runs tasks on `callers` threads of this process."""
+
     callers: int
-    dashboard = None
-    are_remote = False
+    dashboard: str | None = None
+    are_remote: bool = False
 
     def has_gpu(self) -> bool:
-        """A broken one counts, so that opening it gives a warning."""
-        return not (missing := look_for_gpu()) or missing.is_fault
+        """Counts a broken GPU too, so that the build tries to open it and warns the user."""
+        missing = look_for_gpu()
+        return not missing or missing.is_fault
 
     def start(
         self, task: Task[Item, Result], items: Sequence[Item], advance: Advance, *, on_gpu: bool = False

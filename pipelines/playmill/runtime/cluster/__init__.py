@@ -1,1 +1,1 @@
-"""A Dask cluster as a build's workers. Only this package imports Dask."""
+"""Runs a build's tasks on a Dask cluster. Only this package imports Dask."""

@@ -1,9 +1,9 @@
-"""Connects to the scheduler that the settings name, and checks its cluster."""
+"""Connects to the scheduler that the settings name, and checks its workers before any work starts."""
 
 import logging
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from typing import Any
 
@@ -20,18 +20,13 @@ _DASKS_PREFIX = re.compile(r"^in <.+?>: ")
 _CONNECT_SECONDS = 4
 _CLOSE_SECONDS = 1
 _CHECK_SECONDS = 11
-"""From the start. With a command's own start and end, a failure takes under 15 s."""
+"""The time allowed for connecting and checking together, so that a command which fails does so within 15 s."""
 
 
 @contextmanager
 def connect(settings: Settings, needs: Needs, progress: Progress) -> Iterator[DaskWorkers]:
-    """TLS is set in Dask's own configuration."""
-    address, deadline = settings.cluster.address, time.monotonic() + _CHECK_SECONDS
-    with _open_client(address) as client:
-        try:
-            has_gpu, notes = client.sync(preflight, client, needs, settings, deadline)
-        except OSError as error:
-            raise _unreachable(address, error) from None
+    """Connects and checks the cluster, and yields its workers. TLS is set in Dask's own configuration."""
+    with _checked_client(settings.cluster.address, preflight, needs, settings) as (client, (has_gpu, notes)):
         for note in notes:
             progress.note(note)
         with closing(DaskWorkers(client, needs, progress, has_gpu=has_gpu)) as workers:
@@ -39,20 +34,17 @@ def connect(settings: Settings, needs: Needs, progress: Progress) -> Iterator[Da
 
 
 def require_workers(address: str) -> None:
-    deadline = time.monotonic() + _CHECK_SECONDS
-    with _open_client(address) as client:
-        try:
-            client.sync(some_workers, client, address, deadline)
-        except OSError as error:
-            raise _unreachable(address, error) from None
+    """Raises unless the scheduler answers and has a worker."""
+    with _checked_client(address, some_workers, address):
+        pass
 
 
 class _ImpatientClient(Client):
-    """Starts and closes within seconds, and leaves no thread, whatever the other end does."""
+    """Starts and closes within seconds, and leaves no thread behind, even if the scheduler hangs."""
 
     def start(self, **options: Any) -> None:
         try:
-            # Dask's timeout leaves out its handshake, which a frozen scheduler or a web server's port never ends.
+            # Dask's own timeout does not cover its handshake, which a frozen scheduler or a web server never finishes.
             super().start(**options, callback_timeout=_CONNECT_SECONDS + 1)  # type: ignore[no-untyped-call]
         except BaseException:
             self.close()
@@ -65,12 +57,14 @@ class _ImpatientClient(Client):
             self._loop_runner.stop(timeout)
 
     def __del__(self) -> None:
-        """Dask would close it here, under a lock that it also holds while the next client starts: a deadlock."""
+        """Does nothing. Dask's finaliser takes a lock that is held while another client starts, and can deadlock."""
 
 
 @contextmanager
-def _open_client(address: str) -> Iterator[Client]:
-    for logger in ("distributed", "distributed.client"):  # Each failure is raised too, and is told once.
+def _checked_client(address: str, check: Callable[..., Any], *arguments: Any) -> Iterator[tuple[Client, Any]]:
+    """Connects, and awaits `check(client, *arguments, deadline)`. Yields the client and the check's result."""
+    deadline = time.monotonic() + _CHECK_SECONDS
+    for logger in ("distributed", "distributed.client"):  # Dask would log each failure that it also raises.
         logging.getLogger(logger).setLevel(logging.CRITICAL)
     _require_tls_settings(address)
     try:
@@ -78,23 +72,28 @@ def _open_client(address: str) -> Iterator[Client]:
     except (OSError, ImportError, RuntimeError, TypeError, ValueError) as error:
         raise _unreachable(address, error) from None
     with closing(client):
-        yield client
+        try:
+            result = client.sync(check, client, *arguments, deadline)
+        except OSError as error:
+            raise _unreachable(address, error) from None
+        yield client, result
 
 
 def _require_tls_settings(address: str) -> None:
     security = Security()
     try:
         has_certificate = security.get_connection_args("client")["ssl_context"] is not None
-    except OSError as error:  # It does not name the file.
+    except OSError as error:  # The error does not name the file.
         files = {security.get_tls_config_for_role("client")[name] for name in ("ca_file", "cert", "key")}
-        named = ", ".join(sorted(file for file in files if file and "\n" not in file))  # A key may stand in place.
+        # A setting with a line break holds the key itself in place of its path, and must not be shown.
+        named = ", ".join(sorted(file for file in files if file and "\n" not in file))
         raise SettingsError(f"Dask's TLS settings cannot be loaded ({error}): check {named or 'them'}.") from None
     if address.startswith("tls://") and not has_certificate:
         raise SettingsError(f"{address} needs TLS settings: set distributed.comm.tls in Dask's configuration.")
 
 
 def _unreachable(address: str, error: Exception) -> PlaymillError:
-    last = error.__cause__ or error  # Dask tries until its time is up, which may cut the last try short.
+    last = error.__cause__ or error  # Dask retries until it times out, and chains the last attempt's error.
     cause = "it timed out" if isinstance(last, TimeoutError) else _DASKS_PREFIX.sub("", str(last)).rstrip(".")
     return PlaymillError(
         f"The Dask scheduler {address} cannot be reached ({cause}): check that it is running, "

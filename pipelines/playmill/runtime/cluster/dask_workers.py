@@ -1,16 +1,17 @@
-"""Runs tasks on a cluster that has passed its checks. Dask schedules them, and runs a lost one again.
+"""Runs tasks on a cluster that has passed its checks. Dask schedules them, and reruns those of a worker that dies.
 
-This is a plain client, because Dagster's Dask executor spreads steps, and here a step is thousands of tasks.
+This uses Dask's client directly. Dagster's Dask executor gives a whole asset to one worker, and here one asset is
+thousands of tasks.
 """
 
 import asyncio
 import pickle
 import time
 import uuid
-from collections.abc import Callable, Coroutine, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import distributed
 from dask.utils import funcname
@@ -23,7 +24,6 @@ from playmill.runtime.cluster.remote import PROGRESS_TOPIC, is_running, run_task
 from playmill.runtime.progress import Advance, Progress
 from playmill.runtime.threads import Item, Result, Task
 
-Outcome = TypeVar("Outcome")
 _LOOK_EVERY_SECONDS = 2
 _PATIENCE_SECONDS = 60
 _STOPPING_SECONDS = 10
@@ -32,19 +32,21 @@ GPU = "GPU"
 
 
 class DaskWorkers:
+    """Implements `Workers` on a Dask client."""
+
     callers = 1  # Each run of a task unpickles a copy of its own.
     are_remote = True
 
     def __init__(self, client: distributed.Client, needs: Needs, progress: Progress, *, has_gpu: bool) -> None:
         self._client, self._progress, self._has_gpu = client, progress, has_gpu
         self._needs = pickle.dumps(needs.without_recording())
-        self._loop = client.sync(_running_loop)
+        self._loop = client.loop.asyncio_loop  # type: ignore[union-attr]
         self._followers: dict[str, Callable[[int], None]] = {}
         self.dashboard: str | None = client.dashboard_link
         client.subscribe_topic(PROGRESS_TOPIC, self._hear)
 
     def close(self) -> None:
-        """Or the scheduler would go on addressing every later run's progress to this client too."""
+        """Unsubscribes from progress, or the scheduler would keep sending this client that of every later run."""
         with suppress(distributed.client.ClosedClientError):
             self._client.unsubscribe_topic(PROGRESS_TOPIC)
 
@@ -55,7 +57,7 @@ class DaskWorkers:
     def start(
         self, task: Task[Item, Result], items: Sequence[Item], advance: Advance, *, on_gpu: bool = False
     ) -> Iterator[list[Future[Result]]]:
-        prefix = f"{funcname(task)}-{uuid.uuid4().hex}"  # The dashboard shows the first part.
+        prefix = f"{funcname(task)}-{uuid.uuid4().hex}"  # The dashboard groups tasks by the part before the dash.
         keys = [f"{prefix}-{number}" for number in range(len(items))]
         self._followers |= {key: _follower(advance) for key in keys}
         with self._explained():
@@ -67,8 +69,8 @@ class DaskWorkers:
                 task=pickle.dumps(task),
                 needs=self._needs,
             )
-        futures = [self._in_background(self._result_of(remote)) for remote in remotes]
-        watching = self._in_background(self._give_up_at_a_standstill(remotes, on_gpu=on_gpu))
+        futures = [asyncio.run_coroutine_threadsafe(self._result_of(remote), self._loop) for remote in remotes]
+        watching = asyncio.run_coroutine_threadsafe(self._give_up_at_a_standstill(remotes, on_gpu=on_gpu), self._loop)
         try:
             yield futures
         finally:
@@ -77,15 +79,12 @@ class DaskWorkers:
             for key in keys:
                 del self._followers[key]
 
-    def _in_background(self, work: Coroutine[Any, Any, Outcome]) -> Future[Outcome]:
-        return asyncio.run_coroutine_threadsafe(work, self._loop)
-
     async def _result_of(self, remote: "distributed.Future[tuple[Result, int]]") -> Result:
         result: Result
         with self._explained():
             result, done = await remote
         self._hear((time.time(), (remote.key, done)))
-        remote.release()  # Or Dask would run it again if its worker died.
+        remote.release()  # Otherwise Dask would run the task again if its worker died.
         return result
 
     def _hear(self, event: tuple[float, tuple[Any, int]]) -> None:
@@ -94,27 +93,24 @@ class DaskWorkers:
             follower(done)
 
     async def _give_up_at_a_standstill(self, remotes: list["distributed.Future[Any]"], *, on_gpu: bool) -> None:
-        """Dask would wait for ever, with the store locked."""
+        """Cancels the tasks once no worker has been able to run them for a while. Dask itself would wait for ever."""
         since = None
         while since is None or time.monotonic() - since < _PATIENCE_SECONDS:
             await asyncio.sleep(_LOOK_EVERY_SECONDS)
             if all(remote.done() for remote in remotes):
                 return
-            if not (cause := await self._standstill(on_gpu=on_gpu)):
+            cause = None
+            with suppress(OSError):  # If the scheduler has gone, the client notices and fails the tasks.
+                cause = standstill(await list_workers(self._client), on_gpu=on_gpu)
+            if not cause:
                 since = None
             elif since is None:
                 since = time.monotonic()
                 self._progress.note(f"Waiting {_PATIENCE_SECONDS} s for the cluster: {cause}.")
         await self._client.cancel(remotes, reason=cause)
 
-    async def _standstill(self, *, on_gpu: bool) -> str | None:
-        try:
-            return standstill(await list_workers(self._client), on_gpu=on_gpu)
-        except OSError:  # If the scheduler has gone, the client notices.
-            return None
-
     def _stop(self, remotes: list["distributed.Future[Any]"], prefix: str) -> None:
-        """Waits a while, so that tasks stop writing before the store's lock is given up."""
+        """Cancels tasks, and waits some seconds for them to stop writing before the store's lock is released."""
         with suppress(OSError, distributed.client.ClosedClientError):  # Without a scheduler, the workers close.
             if remotes:
                 self._client.sync(self._cancel_and_wait, remotes, prefix, callback_timeout=_STOPPING_SECONDS)
@@ -126,6 +122,7 @@ class DaskWorkers:
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
+        """Turns Dask's errors about lost workers and cancelled tasks into errors that give a remedy."""
         try:
             yield
         except distributed.KilledWorker as error:
@@ -142,16 +139,12 @@ class DaskWorkers:
             if cause == _SCHEDULER_LOST or self._client.status != "running":  # Dask gives later tasks no reason.
                 cause = "its scheduler has gone, and the workers stop with it"
             raise PlaymillError(
-                f"The Dask cluster dropped the work ({cause}): mend the cluster, and run again to go on from here."
+                f"The Dask cluster dropped the work ({cause}): fix the cluster, and run again to go on from here."
             ) from None
 
 
-async def _running_loop() -> asyncio.AbstractEventLoop:
-    return asyncio.get_running_loop()
-
-
 def _follower(advance: Advance) -> Callable[[int], None]:
-    """Hears how far one task is. A task that starts again does not count twice."""
+    """Turns one task's running totals into calls of `advance`, so that a task which restarts is not counted twice."""
     furthest = 0
 
     def reach(done: int) -> None:
@@ -164,11 +157,13 @@ def _follower(advance: Advance) -> Callable[[int], None]:
 
 
 class Worker(NamedTuple):
+    """The state of one Dask worker, as the scheduler reports it."""
+
     address: str
     name: str
     has_gpu: bool
     is_paused: bool
-    """Dask pauses a worker that nears its memory limit. With no task left to end, it may never go on."""
+    """Dask pauses a worker that nears its memory limit. If no running task frees memory, it never resumes."""
     is_busy: bool
     has_waiting_tasks: bool
 
@@ -189,7 +184,10 @@ async def list_workers(client: Client) -> list[Worker]:
 
 
 def standstill(workers: list[Worker], *, on_gpu: bool) -> str | None:
-    """Why the work cannot go on. Dask moves no task away from a worker that holds only one, even if it is paused."""
+    """Returns the reason why no task can run, or None if one can.
+
+    One paused worker can be enough, since Dask never moves a task away from a worker that holds only one.
+    """
     fitting = [each for each in workers if each.has_gpu or not on_gpu]
     if not fitting:
         return f"there is no worker{' with a GPU' if on_gpu else ''} left"

@@ -1,4 +1,4 @@
-"""What the cluster is told of a run's needs, and which playmill a process runs. This imports no Dask."""
+"""Describes what a build needs of each Dask worker. The build imports this module even where Dask is absent."""
 
 from functools import cache
 from importlib.metadata import version
@@ -14,24 +14,26 @@ _PACKAGE = Path(__file__).parents[2]
 
 
 class Needs(Protocol):
+    """The code and the folders that a worker must share with the build. It is pickled, and checked on the worker."""
+
     @property
     def store(self) -> Path: ...
 
     @property
     def meeting_place(self) -> Path:
-        """A new folder in the store, where each worker leaves `ANSWER_FILE` in a folder of its own."""
+        """A new folder in the store. Each worker writes `ANSWER_FILE` into a subfolder, to prove that it sees it."""
 
     def first_unmet(self, answer: str | None = None) -> str | None:
-        """Run on a worker: what it lacks, and the remedy, as the rest of a sentence."""
+        """Checks this worker. Returns its first fault and the remedy, worded to follow "The Dask worker NAME"."""
 
     def without_recording(self) -> "Needs": ...
 
 
 @cache
 def running_playmill() -> str:
-    """The version, and a hash of the source, since two clones share a version.
+    """Names the playmill that this process runs: its version, and a hash of its source, since clones share a version.
 
-    It is kept from the first call, so that a worker which was not restarted after an upgrade is seen to be old.
+    The first answer is cached, so that a worker which was not restarted after an upgrade still reports its old code.
     """
     digest = xxhash.xxh3_64()
     for file in sorted([*_PACKAGE.rglob("*.py"), *_PACKAGE.rglob("*.cu")]):

@@ -1,4 +1,4 @@
-"""Finds out, before any work, whether a cluster can do it."""
+"""Checks that a Dask cluster has workers, and that each has the build's code and sees the build's folders."""
 
 import asyncio
 import time
@@ -8,7 +8,7 @@ from typing import Any
 from distributed import Client
 
 from playmill.config.settings import Settings
-from playmill.model.errors import PlaymillError, SettingsError
+from playmill.model.errors import PlaymillError, SettingsError, counted, listed
 from playmill.normalize.backend import why_no_gpu
 from playmill.runtime.cluster.dask_workers import GPU, Worker, list_workers
 from playmill.runtime.cluster.needs import ANSWER_FILE, INSTALL, RUN_AS_OWNER, Needs, other_playmill, running_playmill
@@ -19,7 +19,7 @@ _SILENT = "did not answer in time: run again, and if it recurs check its load an
 
 
 async def preflight(client: Client, needs: Needs, settings: Settings, deadline: float) -> tuple[bool, list[str]]:
-    """Whether any worker offers a GPU, and what to tell the user. Raises for whatever would stop the work."""
+    """Raises if the cluster cannot do the build. Otherwise returns whether it offers a GPU, and notes for the user."""
     workers = await some_workers(client, settings.cluster.address, deadline)
     with_gpu = [each for each in workers if each.has_gpu and settings.device != "cpu"]
     if settings.device == "cuda" and not with_gpu:
@@ -36,7 +36,7 @@ async def preflight(client: Client, needs: Needs, settings: Settings, deadline: 
     if lacks and settings.device == "cuda":
         raise SettingsError(_in_words(lacks))
     lacks = {who: what for who, what in lacks.items() if what != _SILENT}  # CuPy may only be slow to load.
-    count = f"{len(workers):,} worker{'s' * (len(workers) > 1)}"
+    count = counted(len(workers), "worker")
     notes = [
         f"Using the Dask cluster {settings.cluster.address}, with {count}. Its dashboard is {client.dashboard_link}"
     ]
@@ -46,7 +46,7 @@ async def preflight(client: Client, needs: Needs, settings: Settings, deadline: 
 
 
 async def some_workers(client: Client, address: str, deadline: float) -> list[Worker]:
-    """A cluster may have been started just before."""
+    """Lists the workers, or raises if there are none. It waits a little, since the cluster may just be starting."""
     until = min(deadline, time.monotonic() + _WAIT_FOR_WORKERS_SECONDS)
     while not (workers := await asyncio.wait_for(list_workers(client), deadline - time.monotonic())):
         if time.monotonic() > until:
@@ -64,7 +64,8 @@ async def _check_scheduler(client: Client) -> str | None:
 
 
 async def _check_worker(client: Client, worker: Worker, needs: Needs, answer: str) -> str | None:
-    # Looking before the worker writes makes NFS remember that the folder is missing, if it is mounted to do so.
+    """Has the worker check itself and write a file, and then checks that this machine can see and remove the file."""
+    # Some NFS mounts cache "no such file". Looking before the worker writes makes that fault show now.
     (needs.meeting_place / answer).exists()
     if unmet := await _ask(client, worker, needs.first_unmet, answer):
         return unmet
@@ -83,12 +84,14 @@ async def _check_gpu(client: Client, worker: Worker) -> str | None:
 
 
 async def _ask(client: Client, worker: Worker, question: Callable[..., str | None], *arguments: Any) -> str | None:
-    """`run` goes past the queue of tasks, which may be full of other people's. A hung mount costs one thread."""
+    """Calls a function on one worker, ahead of any queued tasks. It runs in a thread, in case a mount hangs."""
     answers: dict[str, str | None] = await client.run(asyncio.to_thread, question, *arguments, workers=[worker.address])
     return answers[worker.address]
 
 
 async def _faults(checks: Mapping[str, Awaitable[str | None]], deadline: float) -> dict[str, str]:
+    """Runs the checks at once, and returns the fault of each that failed, by the name of the process checked."""
+
     async def fault(check: Awaitable[str | None]) -> str | None:
         try:
             return await asyncio.wait_for(check, deadline - time.monotonic())
@@ -104,7 +107,7 @@ async def _faults(checks: Mapping[str, Awaitable[str | None]], deadline: float) 
 
 
 def _in_words(faults: Mapping[str, str]) -> str:
-    """The first fault, and who else has one."""
+    """Describes the first fault in a sentence, and names the other processes that have a fault."""
     first, *others = sorted(faults)
-    named = ", ".join(others[:_MOST_NAMED]) + ", …" * (len(others) > _MOST_NAMED)
-    return f"The Dask {first} {faults[first]}." + (f" Also at fault: {named}." if others else "")
+    also = f" Also at fault: {listed(others, _MOST_NAMED)}." if others else ""
+    return f"The Dask {first} {faults[first]}.{also}"

@@ -1,4 +1,7 @@
-"""What runs on a worker. The scheduler imports it too, so the tasks stay pickled until they get here."""
+"""Runs one task on a Dask worker.
+
+Tasks arrive as pickled bytes, so that the scheduler has to import only this module, and none of the code that they use.
+"""
 
 import pickle
 import time
@@ -16,13 +19,14 @@ _running: set[str] = set()
 
 
 def run_task(item: bytes, task: bytes, needs: bytes) -> tuple[Any, int]:
-    """The task's result, and all the progress that it made."""
-    worker, done, reported = get_worker(), 0, 0.0
+    """Checks this worker and runs the task. Returns its result, and the total progress that it reported."""
+    worker = get_worker()
     key = str(worker.get_current_task())
+    done, reported = 0, 0.0
 
     def advance(amount: int) -> None:
         nonlocal done, reported
-        # Dask cannot stop a thread. It marks the task, also when the client that wanted it has died.
+        # Dask cannot stop a thread. It only marks the task as cancelled, which it also does if the client has died.
         if worker.state.tasks[key].state == "cancelled":
             raise CancelledError
         done += amount
@@ -47,6 +51,6 @@ def is_running(prefix: str) -> bool:
 
 @lru_cache(8)
 def _unmet(needs: bytes) -> str | None:
-    """A worker can join after the others were checked."""
+    """Checks this worker once for each build, since it may have joined after the cluster was checked."""
     unmet: str | None = pickle.loads(needs).first_unmet()
     return unmet
