@@ -1,12 +1,13 @@
-"""The one model of the settings, for the file, the flags and Dagster's Launchpad."""
+"""Defines and checks every setting. Users read the descriptions in Dagster's Launchpad and in the file from `init`."""
 
 import difflib
 import os
 import re
 import zoneinfo
+from collections.abc import Callable
 from fractions import Fraction
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import pydantic
 from pydantic import Field
@@ -24,32 +25,15 @@ RECIPE_NAMES = (
 _FUNCTION = re.compile(r"(.+):([^\W\d]\w*)")  # A file or module, and a function in it.
 
 
-def _as_list(value: object) -> object:
-    return [value] if isinstance(value, str) else value
+def _requiring(is_valid: Callable[[Any], object], remedy: str = "") -> pydantic.AfterValidator:
+    """Makes a validator that refuses a value unless `is_valid` accepts it."""
 
+    def validate(value: object) -> object:
+        if not is_valid(value):
+            raise ValueError(remedy)
+        return value
 
-def _without_repeats(names: tuple[str, ...]) -> tuple[str, ...]:
-    if len(set(names)) < len(names):
-        raise ValueError(names)
-    return names
-
-
-def _not_empty(box: tuple[int, ...]) -> tuple[int, ...]:
-    if len(box) != 4 or not (0 <= box[0] < box[1] and 0 <= box[2] < box[3]):
-        raise ValueError(box)
-    return box
-
-
-def _not_zero(scale: float | str | None) -> float | str | None:
-    if scale in (0, "0"):
-        raise ValueError(scale)
-    return scale
-
-
-def _known_timezone(name: str) -> str:
-    if name not in zoneinfo.available_timezones():
-        raise ValueError("give a time zone such as Europe/Madrid")
-    return name
+    return pydantic.AfterValidator(validate)
 
 
 def _known_recipe(name: str) -> str:
@@ -60,7 +44,7 @@ def _known_recipe(name: str) -> str:
 
 
 def _explained(remedy: str) -> pydantic.WrapValidator:
-    """One remedy for a setting with several forms, where pydantic would complain of each."""
+    """Replaces a setting's validation errors with one remedy. pydantic would give an error for each allowed type."""
 
     def validate(value: object, handler: pydantic.ValidatorFunctionWrapHandler) -> object:
         try:
@@ -71,11 +55,9 @@ def _explained(remedy: str) -> pydantic.WrapValidator:
     return pydantic.WrapValidator(validate)
 
 
-def _scheduler_address(text: str) -> str:
+def _is_scheduler_address(text: str) -> bool:
     found = re.fullmatch(r"(?:tcp://|tls://)?[^\s/]+:([0-9]{1,5})", text)
-    if text and not (found and 0 < int(found[1]) < 1 << 16):
-        raise ValueError(text)
-    return text
+    return bool(found and 0 < int(found[1]) < 1 << 16)
 
 
 def _page_address(text: str) -> str:
@@ -92,19 +74,20 @@ def _fraction(text: str) -> str:
     return str(Fraction(text))
 
 
-Globs = Annotated[tuple[str, ...], pydantic.BeforeValidator(_as_list)]
+_ONE_OR_A_LIST = pydantic.BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+_EMPTY_UNSETS = pydantic.BeforeValidator(lambda value: None if value == "" else value)
+Globs = Annotated[tuple[str, ...], _ONE_OR_A_LIST]
 Members = Annotated[
     tuple[str, ...],
-    pydantic.BeforeValidator(_as_list),
-    pydantic.AfterValidator(_without_repeats),
+    _ONE_OR_A_LIST,
+    _requiring(lambda names: len(set(names)) == len(names)),
     _explained("give a name, or a list of different names"),
 ]
 Box = Annotated[
     tuple[int, ...],
-    pydantic.AfterValidator(_not_empty),
+    _requiring(lambda box: len(box) == 4 and 0 <= box[0] < box[1] and 0 <= box[2] < box[3]),
     _explained("give [top, bottom, left, right] with top < bottom and left < right"),
 ]
-_EMPTY_UNSETS = pydantic.BeforeValidator(lambda value: None if value == "" else value)
 _LONGEST_SIDE = 8192
 _Side = Annotated[int, Field(ge=1, le=_LONGEST_SIDE)]
 _Size = Annotated[tuple[_Side, _Side] | None, _explained(f"give [height, width], each from 1 to {_LONGEST_SIDE}")]
@@ -113,7 +96,9 @@ _PageAddress = Annotated[
     _EMPTY_UNSETS,
     _explained('give an address such as "https://example.com/playmill"'),
 ]
-TimeZone = Annotated[str, pydantic.AfterValidator(_known_timezone)]
+_TimeZone = Annotated[
+    str, _requiring(lambda name: name in zoneinfo.available_timezones(), "give a time zone such as Europe/Madrid")
+]
 
 
 def usable_cores() -> int:
@@ -125,11 +110,11 @@ class Section(Record):
 
 
 class SplitSettings(Section):
-    dev: float = Field(default=0.1, ge=0, lt=1, description="The share of samples for dev.")
-    test: float = Field(default=0.1, ge=0, lt=1, description="The share of samples for test.")
+    dev: float = Field(default=0.1, ge=0, lt=1, description="The share of the samples that goes to the dev split.")
+    test: float = Field(default=0.1, ge=0, lt=1, description="The share of the samples that goes to the test split.")
     seed: int = Field(default=0, ge=0, description="Decides which episodes go to which split.")
     by: Annotated[Literal["task"] | None, pydantic.BeforeValidator(lambda value: value or None)] = Field(
-        default=None, description="task gives each task its share of each split. Default: none.", examples=["task"]
+        default=None, description="Set this to task, to give each task its share of each split.", examples=["task"]
     )
 
     @pydantic.model_validator(mode="after")
@@ -140,17 +125,17 @@ class SplitSettings(Section):
 
 
 class ArraySettings(Section):
-    """A member is a named array, a path inside one such as `obs/image`, or a column."""
+    """Says what a recording's members mean. A member is a named array, a path such as `obs/image`, or a column."""
 
     observations: Members = Field(
         default=(),
-        description="The member or column with the observations, or a list of them. Default: by name.",
+        description="The member (array or column) with the observations, or a list of them. Default: found by name.",
         examples=[["screen", "depth", "variables"]],
     )
     actions: Members = Field(default=(), description="The member with the actions, or a list.", examples=["buttons"])
     action_kind: ActionKind | None = Field(
         default=None,
-        description="label (one-hot rows too), buttons or continuous. Default: by the values.",
+        description="What the actions are: label (a class or a one-hot row), buttons or continuous. Default: inferred.",
         examples=["buttons"],
     )
     action_names: Members = Field(
@@ -176,16 +161,19 @@ class ArraySettings(Section):
     )
     next_observations: str | None = Field(
         default=None,
-        description="The member with what each action led to. An episode ends where the next step sees another.",
+        description="The member with the observation after each action. An episode ends where that differs from the "
+        "next step's observation.",
         examples=["after"],
     )
-    time: str | None = Field(default=None, description="The member with each step's seconds.", examples=["clock"])
+    time: str | None = Field(default=None, description="The member with the times, in seconds.", examples=["clock"])
     task: str | None = Field(
-        default=None, description="The member with the task's text. Default: task, else the folder.", examples=["level"]
+        default=None,
+        description="The member with the task's text. Default: the one named task, else the folder's name.",
+        examples=["level"],
     )
     axes: Literal["steps", "episodes,steps", "steps,envs"] | None = Field(
         default=None,
-        description='What the leading axes are: "steps", "episodes,steps" or "steps,envs". Default: by the shapes.',
+        description='What the leading axes are: "steps", "episodes,steps" or "steps,envs". Default: inferred.',
         examples=["steps,envs"],
     )
     image_shape: Annotated[
@@ -195,20 +183,20 @@ class ArraySettings(Section):
 
 
 class OwnRecipe(Section):
-    """`(x * scale - mean) / std`, after the mask, the crop, the stride, resizing and the choice of channels."""
+    """A recipe that the user writes out: mask, crop, stride, resize, pick channels, then `(x * scale - mean) / std`."""
 
     mask: Annotated[Box | tuple[Box, ...], _explained("give [top, bottom, left, right], or a list of such boxes")] = (
         Field(default=(), description="Boxes to set to zero, before the crop.", examples=[[0, 20, 0, 160]])
     )
     crop: Box | None = Field(
-        default=None, description="The part to keep, as [top, bottom, left, right].", examples=[[35, 195, 0, 160]]
+        default=None, description="The box to keep, as [top, bottom, left, right].", examples=[[35, 195, 0, 160]]
     )
     stride: Annotated[
         pydantic.PositiveInt | tuple[pydantic.PositiveInt, pydantic.PositiveInt],
         _explained("give a whole number from 1, or [rows, columns]"),
     ] = Field(default=1, description="Keep every nth row and column.", examples=[2])
     resize: _Size = Field(
-        default=None, description="The size to resize to by area, as [height, width].", examples=[[84, 84]]
+        default=None, description="Resize to this [height, width], averaging by area.", examples=[[84, 84]]
     )
     channels: Annotated[
         Annotated[str, Field(pattern="^([rgb]+|grey|luma)$")]
@@ -217,12 +205,12 @@ class OwnRecipe(Section):
         _explained('give letters such as "bgr", "grey", "luma", or a list of channel numbers'),
     ] = Field(
         default=None,
-        description='Letters of "rgb", "grey", "luma", or channel numbers. Default: all.',
+        description='The channels to keep: letters such as "bgr", "grey", "luma", or a list of numbers. Default: all.',
         examples=["rgb"],
     )
     scale: Annotated[
         float | Annotated[str, pydantic.AfterValidator(_fraction)] | None,
-        pydantic.AfterValidator(_not_zero),
+        _requiring(lambda scale: scale not in (0, "0")),
         _explained('give a number other than 0, or a fraction such as "1/255"'),
     ] = Field(
         default=None,
@@ -235,9 +223,10 @@ class OwnRecipe(Section):
     std: Annotated[
         pydantic.PositiveFloat | tuple[pydantic.PositiveFloat, ...] | Literal["train"],
         _explained('give a number above 0, one for each channel, or "train"'),
-    ] = Field(default=1.0, description='What to divide by, or "train".', examples=["train"])
+    ] = Field(default=1.0, description='What to divide by. "train" measures it on the train split.', examples=["train"])
 
 
+# The tags are blank, so that they do not show in the name of a setting that is wrong.
 RecipeChoice = Annotated[
     Annotated[str, pydantic.AfterValidator(_known_recipe), pydantic.Tag("")] | Annotated[OwnRecipe, pydantic.Tag(" ")],
     pydantic.Discriminator(lambda value: " " if isinstance(value, dict | OwnRecipe) else ""),
@@ -265,22 +254,24 @@ class CompactSettings(Section):
 
 
 class LimitSettings(Section):
-    file_gb: float = Field(default=200, gt=0, description="The most that one recording may hold, once inflated.")
-    frame_mb: float = Field(default=128, gt=0, description="The largest frame, or other observation.")
+    file_gb: float = Field(default=200, gt=0, description="The largest recording, in gigabytes once decompressed.")
+    frame_mb: float = Field(default=128, gt=0, description="The largest frame or other observation, in megabytes.")
     column_mb: float = Field(
-        default=400, gt=0, description="The largest thing held whole: a log, or an array of actions."
+        default=400, gt=0, description="The largest log or array of actions, in megabytes. Each is read whole."
     )
     rows: int = Field(default=20_000_000, ge=1, description="The most rows in one recording.")
     members: int = Field(default=1000, ge=1, description="The most members in one NPZ, or columns in one table.")
     pickle_depth: int = Field(default=64, ge=1, description="The deepest nesting in a pickle.")
     pickle_length: int = Field(
-        default=300_000, ge=1, description="The most instructions in a pickle, beyond those that its data needs."
+        default=300_000, ge=1, description="The most instructions in a pickle, not counting those that its data needs."
     )
 
 
 class ClusterSettings(Section):
     address: Annotated[
-        str, pydantic.AfterValidator(_scheduler_address), _explained('give one such as "tcp://10.0.0.5:8786"')
+        str,
+        _requiring(lambda text: not text or _is_scheduler_address(text)),
+        _explained('give a host and a port, such as "tcp://10.0.0.5:8786"'),
     ] = Field(
         default="",
         description="A Dask scheduler, whose workers read the recordings and write the shards. Default: none.",
@@ -289,20 +280,22 @@ class ClusterSettings(Section):
 
 
 class WatchSettings(Section):
-    settle_seconds: float = Field(default=5, ge=0, description="The sensor leaves a younger file alone.")
+    settle_seconds: float = Field(
+        default=5, ge=0, description="The sensor reads a file only once it is this many seconds old."
+    )
     build_after_seconds: float = Field(
-        default=300, ge=0, description="The sensor builds once nothing has arrived for this long."
+        default=300, ge=0, description="The sensor builds once no recording has arrived for this many seconds."
     )
     max_build_gb: float = Field(
-        default=20, ge=0, description="A build that would write more is left for the nightly schedule."
+        default=20, ge=0, description="A build that would write more gigabytes waits for the nightly schedule."
     )
 
 
 class NightlySettings(Section):
     cron: Annotated[
         str, Field(pattern=r"^(@\w+|\S+( +\S+){4})$"), _explained('give five fields, as in "0 2 * * *"')
-    ] = Field(default="0 2 * * *", description="When the nightly build runs.")
-    timezone: TimeZone | None = Field(
+    ] = Field(default="0 2 * * *", description="When the nightly build runs, as a cron expression.")
+    timezone: _TimeZone | None = Field(
         default=None, description="The schedule's time zone. Default: this machine's.", examples=["Europe/Madrid"]
     )
 
@@ -324,23 +317,23 @@ class Settings(Section):
     captures: Path = Field(default=Path("captures"), description="The folder of recordings. It is only ever read.")
     store: Path = Field(default=Path("store"), description="Where playmill keeps its work and the datasets.")
     include: Globs = Field(
-        default=(), description="Globs under the captures to take. Default: all.", examples=[["2020-04-*"]]
+        default=(), description="Globs for the recordings to use. Default: all.", examples=[["2020-04-*"]]
     )
-    exclude: Globs = Field(default=(), description="Globs under the captures to leave out.", examples=[["old/**"]])
+    exclude: Globs = Field(default=(), description="Globs for the recordings to leave out.", examples=[["old/**"]])
     recipe: RecipeChoice | None = Field(
         default=None,
         description="How observations are normalised: a built-in recipe, or a function as file.py:name. "
-        "Default: by format. To write your own, leave this out and use the recipe.* lines.",
+        "Default: the format's. To write your own, leave this out and use the recipe.* lines.",
         examples=["tedd"],
     )
     recipes: dict[str, RecipeChoice] = Field(
         default={},
-        description="A recipe for one input, where recipe would not suit it.",
+        description="A recipe for each input named here, in place of the recipe setting.",
         examples=[{"frames.depth": "identity"}],
     )
     channel_order: ChannelOrder | None = Field(
         default=None,
-        description="Of colour frames that were saved as arrays. OpenCV recorders save bgr. Default: by format.",
+        description="The colour order of frames saved as arrays: rgb, or bgr as OpenCV has. Default: the format's.",
         examples=["bgr"],
     )
     flip_vertical: bool = Field(default=False, description="Turn images upside down before the recipe.")
@@ -350,13 +343,13 @@ class Settings(Section):
     )
     action_scale: Literal["none", ActionScale] = Field(
         default="none",
-        description="Scales continuous controls by the train split: to a mean of 0 and a std of 1, or with their range "
-        "or their 1% and 99% quantiles at -1 and 1.",
+        description="How to scale continuous controls, by the train split's values: standard gives mean 0 and std 1, "
+        "range maps the extremes to -1 and 1, and quantile maps the 1% and 99% quantiles to -1 and 1.",
     )
     storage: Literal["normalized", "raw", "compact"] = Field(
         default="normalized",
-        description="raw links the distinct frames and normalises them as they are read, so it takes no more disk. "
-        "compact does the same with each frame compressed.",
+        description="normalized stores ready tensors. raw stores each distinct frame once, and normalises it when "
+        "it is read. compact does the same, with each frame compressed.",
     )
     hide_map_prob: float = Field(
         default=0, ge=0, le=1, description="The chance that a train sample has its minimap set to zero."
@@ -366,11 +359,11 @@ class Settings(Section):
         description="The minimap as [top, bottom, left, right]. Needed unless frames are 270×480.",
         examples=[[215, 270, 0, 80]],
     )
-    stack: int = Field(default=1, ge=1, le=1024, description="Steps in a sample, oldest first.")
+    stack: int = Field(default=1, ge=1, le=1024, description="How many steps a sample holds, oldest first.")
     action_timing: Timing | None = Field(
         default=None,
         description="same: a row holds the action taken on seeing its observation. "
-        "previous: the one that led to it. Default: by format.",
+        "previous: it holds the action that led to that observation. Default: inferred for each recording.",
         examples=["previous"],
     )
     min_classes: int | None = Field(
@@ -385,11 +378,11 @@ class Settings(Section):
     )
     drop: Annotated[
         tuple[Literal["frozen", "black", "idle", "repeats"], ...],
-        pydantic.BeforeValidator(_as_list),
+        _ONE_OR_A_LIST,
         pydantic.AfterValidator(lambda kinds: tuple(sorted(set(kinds)))),
     ] = Field(
         default=(),
-        description="Kinds of rows to take out, as the audits find them.",
+        description="Leave out the rows that the audits find to be frozen, black, idle or repeats.",
         examples=[["frozen", "black", "idle", "repeats"]],
     )
     edits: Path = Field(
@@ -397,23 +390,23 @@ class Settings(Section):
     )
     schema_from: str | None = Field(
         default=None,
-        description="A recording whose shapes the dataset takes. Default: the commonest.",
+        description="The recording whose shapes all others must match. Default: the most common shapes.",
         examples=["2020-04-03/training_data0.npz"],
     )
-    seed: int = Field(default=0, ge=0, description="Decides the order of the samples and which maps are hidden.")
+    seed: int = Field(default=0, ge=0, description="Decides the order of the samples and which minimaps are hidden.")
     shard_mb: float = Field(default=256, gt=0, description="The size of a shard, in megabytes.")
     mode: Literal["full", "append"] = Field(
         default="full",
-        description="append links the last version's shards, and writes only what is new or changed. "
-        "The sensor's builds append.",
+        description="full shuffles all samples anew. append reuses the last version's shards, and writes only what is "
+        "new or changed. The sensor's builds append.",
     )
-    keep: int = Field(default=2, ge=1, description="Untagged versions kept for each set of settings.")
+    keep: int = Field(default=2, ge=1, description="How many untagged versions to keep for each set of settings.")
     device: Literal["auto", "cpu", "cuda"] = Field(
         default="auto", description="Where frames are normalised. auto takes the GPU if CuPy sees one."
     )
     gpu_memory_mb: float = Field(default=512, gt=0, description="The most GPU memory that playmill's buffers take.")
     workers: int | None = Field(
-        default=None, ge=1, description="Files or shards worked on at once. Default: the usable cores.", examples=[4]
+        default=None, ge=1, description="How many tasks run at once. Default: the usable cores.", examples=[4]
     )
     arrays: ArraySettings = ArraySettings()
     compact: CompactSettings = CompactSettings()
@@ -434,17 +427,17 @@ class Settings(Section):
 
 
 def keeps_rows_without_class(recipe: object) -> bool:
-    """The program that `tedd-legacy` follows gave such rows label 0."""
+    """Returns whether rows with no class get label 0, as they did in the program that `tedd-legacy` reproduces."""
     return recipe == "tedd-legacy"
 
 
 def function_in(choice: object) -> str | None:
-    """The Python function that a choice of recipe names, if it is one."""
+    """Returns a recipe setting's value if it names a Python function, as `file.py:name` does, and otherwise None."""
     return choice if isinstance(choice, str) and _FUNCTION.fullmatch(choice) else None
 
 
 def setting_fields(section: type[Section] = Settings, prefix: str = "") -> dict[str, pydantic.fields.FieldInfo]:
-    """Every setting by its dotted name."""
+    """Returns the field of every setting by its dotted name, such as `split.dev`."""
     fields: dict[str, pydantic.fields.FieldInfo] = {}
     for name, field in section.model_fields.items():
         if isinstance(field.default, Section):

@@ -1,4 +1,4 @@
-"""Where settings come from: a file, the flags over it, and the Launchpad over both."""
+"""Loads the settings from three layers: the settings file, then the command's flags, then Dagster's Launchpad."""
 
 import difflib
 import json
@@ -31,12 +31,12 @@ _WINDOWS_PATH_LINE = re.compile(
 
 
 class Origin(Record):
-    """Where the settings of one run came from."""
+    """Records where the settings of one run came from."""
 
     file: str = ""
-    """Names what the settings file held."""
+    """A hash of the values in the settings file."""
     overrides: dict[str, Any] = {}
-    """What was given for that run alone, as the Launchpad would take it."""
+    """The settings that were given for that run alone, nested as the Launchpad takes them."""
 
 
 @dataclass(frozen=True)
@@ -49,12 +49,13 @@ class SettingsSource:
 
     @classmethod
     def here(cls, file: Path | None = None, flags: Mapping[str, Any] | None = None) -> Self:
+        """Returns the source for the current folder. `file` defaults to PLAYMILL_CONFIG, and then to playmill.toml."""
         named = file or os.environ.get(_FILE_VARIABLE)
         return cls(Path.cwd(), Path(named).absolute() if named else None, flags or {})
 
     @classmethod
     def from_environment(cls) -> Self:
-        """The source that `playmill ui` handed down, or else the current folder's."""
+        """Returns the source that `playmill ui` passed to this process, or else that of the current folder."""
         if _SOURCE_VARIABLE not in os.environ:
             return cls.here()
         return pydantic.TypeAdapter(cls).validate_json(os.environ[_SOURCE_VARIABLE])
@@ -63,6 +64,7 @@ class SettingsSource:
         return {_SOURCE_VARIABLE: pydantic.TypeAdapter(type(self)).dump_json(self).decode()}
 
     def load(self, overrides: Mapping[str, Any] | None = None) -> Settings:
+        """Reads and checks the settings, with `overrides` on top, and makes their paths absolute."""
         flags, launchpad = dotted(self.flags), dotted(overrides or {})
         settings = validate(_overlaid(_overlaid(self._in_file(), flags), launchpad))
 
@@ -80,19 +82,19 @@ class SettingsSource:
         return settings.model_copy(update=folders | files | {"recipes": recipes})
 
     def nightly(self) -> NightlySettings:
-        """That section alone, whatever is wrong with the others."""
+        """Loads only the `nightly` settings, so that a mistake in another setting does not stop the schedule."""
         values = _overlaid(self._in_file(), dotted(self.flags))
         return validate({key: value for key, value in values.items() if key.startswith("nightly.")}).nightly
 
     def origin(self, settings: Settings, overrides: Mapping[str, Any]) -> Origin:
-        """The values are taken from `settings`, where paths are absolute and a flag's text has its type."""
+        """Records the file and the overrides. Their values come from `settings`, with absolute paths and real types."""
         keys = {key.partition(".")[0] for key in overrides}
         given = settings.model_dump(mode="json", include=keys, exclude_unset=True, exclude_none=True)
         return Origin(file=self.file_content, overrides=given)
 
     @property
     def file_content(self) -> str:
-        """A name that changes with any value in the settings file."""
+        """A hash that changes with any value in the settings file."""
         return content_name(self._in_file())
 
     @property
@@ -104,7 +106,7 @@ class SettingsSource:
 
 
 def parse_flag(flag: str) -> tuple[str, Any]:
-    """Read `key=value`. A list or a table is TOML; anything else stays text until the model converts it."""
+    """Splits `key=value`. A list, a table or quoted text is parsed as TOML, and any other value stays text."""
     key, equals, value = (part.strip() for part in flag.partition("="))
     if not equals:
         raise SettingsError(f"--set takes key=value, as in --set seed=1, but got {flag!r}.")
@@ -134,7 +136,7 @@ def read_toml(file: Path) -> dict[str, Any]:
 
 
 def dotted(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Tables become keys with dots. Quotes, as in the flag `recipes."frames.depth"`, mean nothing more."""
+    """Flattens nested tables into keys such as `split.dev`. Quotes, as in `recipes."frames.depth"`, are dropped."""
     flat: dict[str, Any] = {}
     for key, value in values.items():
         name = prefix + key.replace('"', "")
@@ -143,14 +145,14 @@ def dotted(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def _overlaid(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
-    """A recipe is either named or written out, and the one on top replaces the other."""
+    """Merges two layers of settings. A recipe's name in `over` replaces its steps in `under`, and the reverse."""
     named, written_out = over.keys(), {_recipe_of_step(key, value) for key, value in over.items()}
     kept = {k: value for k, value in under.items() if k not in written_out and _recipe_of_step(k, value) not in named}
     return kept | over
 
 
 def _recipe_of_step(key: str, value: object) -> str | None:
-    """For a key such as `recipe.crop` or `recipes.obs.mean`, the key of its recipe."""
+    """Returns `recipe` for `recipe.crop`, `recipes.obs` for `recipes.obs.mean`, and None for a key that is no step."""
     recipe, _, step = key.rpartition(".")
     # An input may be named like a step, as `frames.mask` is. No step takes a recipe's name as its value.
     of_an_input = recipe.startswith(_FOR_AN_INPUT) and not (value in RECIPE_NAMES or function_in(value))
@@ -158,21 +160,22 @@ def _recipe_of_step(key: str, value: object) -> str | None:
 
 
 def locate_function(function: str, base: Path) -> str:
-    """With its file's absolute path, unless it is in an installed module."""
+    """Makes the file in `file.py:name` absolute. `module:name` becomes a file too, if that module lies in `base`."""
     place, _, name = function.rpartition(":")
     file = _absolute(Path(place if place.endswith(".py") else f"{place.replace('.', '/')}.py"), base)
     return f"{file}:{name}" if place.endswith(".py") or file.is_file() else function
 
 
 def validate(values: Mapping[str, Any]) -> Settings:
-    """Settings from dotted keys, or one sentence on the first that is wrong."""
+    """Makes settings from dotted keys, or raises a one-line error about the first that is wrong."""
     known = setting_fields()
     nested: dict[str, Any] = {}
-    for key, value in sorted(values.items(), reverse=True):  # A wrong `recipes` then replaces its table, and is named.
+    # In reverse order a plain value for `recipes` comes after `recipes.*`, replaces that table, and is reported.
+    for key, value in sorted(values.items(), reverse=True):
         if key not in known and not key.startswith(_FOR_AN_INPUT):
             raise SettingsError(f"There is no setting {key!r}. {_suggest(key, list(known))}")
         if (recipe := _recipe_of_step(key, value)) in values:
-            raise SettingsError(f"{key} is for a recipe of your own, and {recipe} names another: remove one of them.")
+            raise SettingsError(f"{key} defines your own recipe, but {recipe} names another: remove one of them.")
         *sections, name = [*recipe.split(".", 1), key.rpartition(".")[2]] if recipe else key.split(".", 1)
         reduce(lambda table, section: table.setdefault(section, {}), sections, nested)[name] = value
     try:
@@ -204,5 +207,5 @@ def refuse_overlap(captures: Path, store: Path) -> None:
         )
     if captures.is_relative_to(store):
         raise SettingsError(
-            f"The captures {captures} are inside the store {store}, which playmill tidies. Choose another store."
+            f"The captures {captures} are inside the store {store}, where playmill deletes files. Choose another store."
         )
