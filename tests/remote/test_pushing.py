@@ -32,7 +32,7 @@ def version(project):
 
 @pytest.fixture
 def one_at_a_time(monkeypatch):
-    for backend in (backends.Bucket, backends.LocalFolder):
+    for backend in (backends.Backend, backends.LocalFolder):
         monkeypatch.setattr(backend, "reads_at_once", 1)
         monkeypatch.setattr(backend, "writes_at_once", 1)
 

@@ -1,4 +1,4 @@
-"""How each kind of object store makes a file appear whole, and how it creates one without replacing another."""
+"""Writes to each kind of object store so that a file appears whole, and so that a tag never replaces another."""
 
 import errno
 import os
@@ -13,14 +13,14 @@ from typing import Any
 from playmill.model.errors import SettingsError
 
 Contents = Mapping[str, bytes | Path]
-"""For each path in the store, its bytes or the local file that holds them."""
+"""Maps each path in the store to its bytes, or to the local file that holds them."""
 
 _SFTP_PATIENCE_SECONDS = 120
 _MOST_TRIES = 8
 
 
-class Bucket:
-    """S3 and its like, where an object appears whole by itself and there are no folders to make."""
+class Backend:
+    """Writes through an fsspec file system. This base class suits S3 and its like, where objects appear whole."""
 
     reads_at_once = writes_at_once = 8
     files_per_write = 1
@@ -29,11 +29,12 @@ class Bucket:
         self.files = files
 
     def write(self, contents: Contents) -> None:
+        """Writes the files in order, replacing any that exist."""
         for path, content in contents.items():
             self._put(path, content)
 
     def create(self, path: str, content: bytes) -> None:
-        """Writes a file that was not there a moment ago. Raises, or does nothing, if another has come since."""
+        """Writes a new file. If another writer has just created it, this raises or does nothing."""
         try:
             self.files.pipe_file(path, content, mode="create")
         except OSError as error:
@@ -48,8 +49,8 @@ class Bucket:
             self.files.pipe_file(path, content)
 
 
-class FolderTree(Bucket):
-    """A store with real folders, where a file is written under a hidden name and then renamed.
+class FolderTree(Backend):
+    """Writes each file under a hidden name and then renames it, for stores that have real folders.
 
     Clients such as those of SFTP and FTP hold one connection, which hangs if two threads use it.
     """
@@ -64,13 +65,14 @@ class FolderTree(Bucket):
         self._stage(path, content, self._rename_unless_taken)
 
     def _rename_unless_taken(self, staged: str, path: str) -> None:
-        """fsspec has no such call for every protocol, so here a rival can still slip in between the two."""
+        """Checks and then renames, which is not atomic. fsspec has no better call that works for every protocol."""
         if self.files.exists(path):
             raise FileExistsError(path)
         self.files.mv(staged, path)
 
     def _stage(self, path: str, content: bytes | Path, rename: Callable[[str, str], None]) -> None:
-        self._make_folder(folder := path.rpartition("/")[0])
+        folder = path.rpartition("/")[0]
+        self._make_folder(folder)
         staged = f"{folder}/.{uuid.uuid4().hex}"
         try:
             self._put(staged, content)
@@ -82,14 +84,14 @@ class FolderTree(Bucket):
 
     def _make_folder(self, folder: str) -> None:
         for _ in range(_MOST_TRIES - 1):
-            with suppress(OSError):  # Over SFTP it fails if another pusher has just made one of the parents.
+            with suppress(OSError):  # Over SFTP this fails if another pusher has just made one of the parents.
                 self.files.makedirs(folder, exist_ok=True)
                 return
         self.files.makedirs(folder, exist_ok=True)
 
 
 class LocalFolder(FolderTree):
-    reads_at_once = writes_at_once = Bucket.writes_at_once
+    reads_at_once = writes_at_once = Backend.writes_at_once
 
     def _rename_unless_taken(self, staged: str, path: str) -> None:
         try:
@@ -103,16 +105,16 @@ class LocalFolder(FolderTree):
 class SftpFolder(FolderTree):
     def __init__(self, files: Any) -> None:
         super().__init__(files)
-        files.ftp.get_channel().settimeout(_SFTP_PATIENCE_SECONDS)  # A silent server would be waited for for ever.
+        files.ftp.get_channel().settimeout(_SFTP_PATIENCE_SECONDS)  # The default is to wait for ever.
         weakref.finalize(self, files.client.close)
 
     def _rename_unless_taken(self, staged: str, path: str) -> None:
-        """SFTP's own rename refuses a path that is taken. fsspec's `mv` uses an extension that replaces it."""
+        """Uses SFTP's own rename, which refuses a path that exists. fsspec's `mv` would replace the file."""
         self.files.ftp.rename(staged, path)
 
 
-class HubRepository(Bucket):
-    """A Hugging Face repository, where each write is a commit. The Hub limits how often those may come."""
+class HubRepository(Backend):
+    """Writes many files in each commit to a Hugging Face repository, since the Hub limits the rate of commits."""
 
     writes_at_once, files_per_write = 1, 100
 
@@ -122,11 +124,17 @@ class HubRepository(Bucket):
         super().__init__(files)
         self._hub = HfApi(endpoint=files.endpoint, token=files.token)
 
-    def write(self, contents: Contents) -> None:
-        self._commit(contents, parent=None)
+    def write(self, contents: Contents, parent: str | None = None) -> None:
+        from huggingface_hub import CommitOperationAdd
+
+        repository = self._repository_of(next(iter(contents)))
+        additions = [CommitOperationAdd(self._within(path), content) for path, content in contents.items()]
+        self._hub.create_commit(
+            operations=additions, commit_message="playmill push", parent_commit=parent, **repository
+        )
 
     def create(self, path: str, content: bytes) -> None:
-        """The Hub refuses a commit whose parent is no longer the newest, so nothing can follow the check unseen."""
+        """Commits on top of the commit that was seen to lack the file. The Hub refuses that if another came between."""
         from huggingface_hub.errors import HfHubHTTPError
 
         repository = self._repository_of(path)
@@ -135,20 +143,11 @@ class HubRepository(Bucket):
             if self._hub.get_paths_info(paths=self._within(path), **repository):
                 return
             try:
-                self._commit({path: content}, parent=newest)
+                self.write({path: content}, parent=newest)
                 return
             except HfHubHTTPError as error:
                 if error.response.status_code != HTTPStatus.PRECONDITION_FAILED or not tries_left:
                     raise
-
-    def _commit(self, contents: Contents, parent: str | None) -> None:
-        from huggingface_hub import CommitOperationAdd
-
-        repository = self._repository_of(next(iter(contents)))
-        additions = [CommitOperationAdd(self._within(path), content) for path, content in contents.items()]
-        self._hub.create_commit(
-            operations=additions, commit_message="playmill push", parent_commit=parent, **repository
-        )
 
     def _repository_of(self, path: str) -> dict[str, Any]:
         try:
@@ -161,9 +160,9 @@ class HubRepository(Bucket):
         return str(self.files.resolve_path(path).path_in_repo)
 
 
-def backend_for(protocol: str, files: Any, root: str) -> Bucket:
-    """`files` is the fsspec file system of that protocol, and `root` the store's path in it."""
+def backend_for(protocol: str, files: Any, root: str) -> Backend:
+    """Chooses the backend for `files`, the protocol's fsspec file system, in which the store lies at `root`."""
     if protocol == "hf":
-        return Bucket(files) if root.startswith("buckets/") else HubRepository(files)
+        return Backend(files) if root.startswith("buckets/") else HubRepository(files)
     known = {"file": LocalFolder, "local": LocalFolder, "sftp": SftpFolder, "ssh": SftpFolder}
-    return known.get(protocol, Bucket if files.async_impl else FolderTree)(files)
+    return known.get(protocol, Backend if files.async_impl else FolderTree)(files)

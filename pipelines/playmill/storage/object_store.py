@@ -1,4 +1,4 @@
-"""A folder at a URL, through fsspec. No credential gets out of here, in a name or in an error."""
+"""Reads and writes a folder at a URL through fsspec, and keeps credentials out of every name and error message."""
 
 import hashlib
 import re
@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from playmill.model.errors import DISK_FULL, MissingPackageError, PlaymillError, SettingsError
-from playmill.storage.backends import Bucket, backend_for
+from playmill.storage.backends import Backend, backend_for
 
 _CREDENTIALS = re.compile(r"(?<=://)(.*\?.*@.*|.*@)|\?.*", re.DOTALL)
-"""Where a ? comes before an @, either may be part of a secret, so all of it goes."""
+"""Matches a URL's user, password and query. If a ? comes before an @, either may be in a secret, so all is hidden."""
 
 
 class UnreachableError(PlaymillError):
-    """An object store gave no answer, or refused."""
+    """An object store did not answer, or refused a request."""
 
 
 def is_url(place: object) -> bool:
@@ -24,6 +24,8 @@ def is_url(place: object) -> bool:
 
 
 class ObjectStore:
+    """The folder at a URL. Its `str` is the URL without credentials, and it connects only when first used."""
+
     def __init__(self, url: str) -> None:
         if not is_url(url):
             raise SettingsError("Give a URL, such as s3://bucket/name, or file:// and a folder.")
@@ -34,35 +36,36 @@ class ObjectStore:
 
     @property
     def fingerprint(self) -> str:
-        """Of the whole URL, since what looks like a user may be an account that tells two apart."""
+        """A hash of the URL, to name its cache. It covers the user too, since two accounts may have the same paths."""
         return hashlib.sha256(self._url.rstrip("/").encode()).hexdigest()[:20]
 
     @property
     def folder(self) -> Path | None:
-        """Where it is, if that is on this machine."""
+        """The local folder that a file:// URL names, or None for any other URL."""
         return Path(self._opened[1]) if self._protocol in ("file", "local") else None
 
     @property
-    def backend(self) -> Bucket:
-        """Says how many transfers the store takes at once, and how many files suit one `write`."""
+    def backend(self) -> Backend:
+        """The backend, which says how many transfers may run at once, and how many files suit one `write`."""
         with self._asking(""):
             return self._opened[0]
 
     def read(self, name: str) -> bytes | None:
+        """Returns an object's bytes, or None if there is no such object."""
         with self._asking(name) as (files, path), suppress(FileNotFoundError):
             files.invalidate_cache()  # Some clients would trust an old listing, and miss what another pusher wrote.
             return bytes(files.cat_file(path))
         return None
 
     def download(self, name: str, destination: Path) -> bool:
-        """False if there is no such object."""
+        """Copies an object to a local file. Returns False if there is no such object."""
         with self._asking(name) as (files, path), suppress(FileNotFoundError):
             files.get_file(path, str(destination))
             return True
         return False
 
     def sizes(self, folder: str) -> dict[str, int]:
-        """Lists a folder, or the top for "". Hidden names are left out, since unfinished files have such."""
+        """Returns the size of each entry of a folder ("" is the top), except hidden ones, which may be unfinished."""
         with self._asking(folder) as (files, path), suppress(FileNotFoundError):
             files.invalidate_cache()
             found = {each["name"].rpartition("/")[2]: each["size"] for each in files.ls(path, detail=True)}
@@ -75,7 +78,7 @@ class ObjectStore:
             self.backend.write({self._path_of(name): content for name, content in contents.items()})
 
     def write_once(self, name: str, content: bytes) -> bytes | None:
-        """Writes an object unless it exists, and returns what it then holds. Of rival writers, the first wins."""
+        """Writes an object unless it exists, and returns what it then holds. If several write at once, one wins."""
         if (found := self.read(name)) is not None:
             return found
         try:
@@ -90,7 +93,7 @@ class ObjectStore:
         return f"{self._opened[1]}/{name}"
 
     @cached_property
-    def _opened(self) -> tuple[Bucket, str]:
+    def _opened(self) -> tuple[Backend, str]:
         import fsspec
 
         if self._protocol not in fsspec.available_protocols():
@@ -106,14 +109,17 @@ class ObjectStore:
 
     @contextmanager
     def _asking(self, name: str) -> Iterator[tuple[Any, str]]:
-        """Only the kind of a library's error is passed on, since its text may quote a key or a signed URL."""
+        """Yields the file system and an object's path in it, and turns the client's errors into `UnreachableError`.
+
+        Only an error's type is passed on, since its text may quote a key or a signed URL.
+        """
         try:
             yield self._opened[0].files, self._path_of(name)
         except PlaymillError:
             raise
         except Exception as error:
             raise UnreachableError(
-                f"{self} failed at {name or 'its top'} ({type(error).__name__}): {_remedy(error)}, "
+                f"{self} failed at {name or 'its top folder'} ({type(error).__name__}): {_remedy(error)}, "
                 "and try again to go on from here."
             ) from None
 

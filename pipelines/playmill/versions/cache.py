@@ -1,4 +1,4 @@
-"""Fetches a pushed version into a folder of this machine, where it opens as any other does."""
+"""Downloads a pushed version into a local cache, from which it opens like any other version's folder."""
 
 import os
 import re
@@ -25,15 +25,17 @@ from playmill.versions.verify import CONTENT_NAME
 
 _FILE_OF_A_VERSION = re.compile(r"(\w+/)?\w[^\\:/]*")
 _CHECKED = 10**9
-"""The modification time that a file gets once it has matched its checksum. Any writing changes that."""
+"""The modification time that marks a file as having matched its checksum. Any later write replaces the mark."""
 
 
 def find_or_fetch(place: str | os.PathLike[str], version: str | None, split: str | None) -> Path:
-    """A version's folder. From a URL, it has what that split needs, or with no split only the manifest."""
+    """Returns a version's local folder. For a URL, it first downloads the manifest, and the files of any `split`."""
     return _Cache(ObjectStore(str(place))).fetch(version, split) if is_url(place) else find_version(place, version)
 
 
 class _Cache:
+    """The local copy of one URL's pushes, which all the processes on a machine share."""
+
     def __init__(self, remote: ObjectStore) -> None:
         usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "playmill")
         root = Path(os.environ.get("PLAYMILL_CACHE") or usual).expanduser().absolute()
@@ -47,14 +49,16 @@ class _Cache:
         if not (folder / MANIFEST).exists():
             self._keep(self._manifest(name), folder / MANIFEST)
         if split is not None:
-            require_split(folder, manifest := read_manifest(folder), split)
+            manifest = read_manifest(folder)
+            require_split(folder, manifest, split)
             self._fetch_files(folder, manifest.files_of(split))
-        # Only now, and for this split alone, so that work offline goes on with the last version that came whole.
+        # The pointer is noted last, and for this split only, so that offline it leads to a complete download.
         if pointer and self._last_opened(pointer, [split]) != name:
             self._keep(name.encode(), self._note_of(pointer, split))
         return folder
 
     def _follow(self, pointer: str, split: str | None) -> str:
+        """Returns the version that LATEST or a tag names. Offline, it warns and returns the one last opened."""
         try:
             if (found := self._remote.read(pointer)) is None:  # As on a shared drive that is not mounted.
                 raise UnreachableError(f"{self._remote} has no {pointer}: push it, or give a version's whole name.")
@@ -79,7 +83,7 @@ class _Cache:
             raise PlaymillError(f"{self._remote} has no version {name}: `playmill push` it.")
         if self._remote.read(voucher_of(name, content)) is None:
             raise PlaymillError(f"{self._remote}/versions/{name}/{MANIFEST} is damaged: push that version again.")
-        return content if is_sealed(content) else seal(content)  # So that the cached copy is checked too.
+        return content if is_sealed(content) else seal(content)  # The seal lets later reads detect damage.
 
     def _keep(self, content: bytes, destination: Path) -> None:
         with self._lock:
@@ -87,7 +91,7 @@ class _Cache:
             put_in_place(staged, destination)
 
     def _fetch_files(self, version: Path, files: Sequence[StoredFile]) -> None:
-        """Of the processes that open it at once, the first fetches, and the others find that done."""
+        """Downloads the missing or damaged files. A lock makes one process do it while the others wait."""
         if not all(_FILE_OF_A_VERSION.fullmatch(each.file) and CHECKSUM.fullmatch(each.xxh3_128) for each in files):
             raise PlaymillError(f"The manifest of {version.name} at {self._remote} names files outside its version.")
         if not (missing := [each for each in files if not _is_sound(version / each.file, each)]):
@@ -114,6 +118,7 @@ class _Cache:
 
 
 def _pointer_to(version: str | None) -> str | None:
+    """Returns the object that holds the wanted version's name, or None if `version` is that name."""
     if version in (None, LATEST):
         return LATEST
     if not TAG.fullmatch(version):
@@ -122,7 +127,7 @@ def _pointer_to(version: str | None) -> str | None:
 
 
 def _is_sound(path: Path, file: StoredFile) -> bool:
-    """It is read only if it has been written since it last was."""
+    """Checks a cached file's size and checksum. It skips the hashing if the file is unchanged since it last passed."""
     if not path.is_file() or (status := path.stat()).st_size != file.bytes:
         return False
     if status.st_mtime != _CHECKED:

@@ -23,15 +23,16 @@ def require_place_for_pushes(remote: ObjectStore) -> None:
 
 
 def _obstacle(remote: ObjectStore) -> str | None:
+    """Returns the reason why the folder must not take a push, or None if it may."""
     names = remote.sizes("")
     if any(map(CONTENT_NAME.fullmatch, names)) or _is_among_a_stores_versions(remote.folder):
         return "a store keeps its own data there"
-    # This is the reverse of a push's order, so one that is under way is never seen without its objects.
+    # Read in the reverse of a push's order, so that another push in progress is never seen without its objects.
     latest = remote.read(LATEST)
     held = {folder: remote.sizes(folder) for folder in ("tags", "versions", "objects")}
     has_pushes = any(map(CHECKSUM.fullmatch, held["objects"]))
     if latest is not None and not (has_pushes and CONTENT_NAME.fullmatch(latest.decode(errors="replace").strip())):
-        return f"its {LATEST} is no push's, or is damaged and has to be deleted"
+        return f"its {LATEST} was not written by a push, or is damaged and has to be deleted"
     if has_pushes:
         return None
     if _is_a_store(names) or MANIFEST in names:
@@ -45,8 +46,9 @@ def _is_a_store(names: Collection[str]) -> bool:
 
 
 def _is_among_a_stores_versions(folder: Path | None) -> bool:
-    """Finds a local store's `datasets` even while it is empty, and the folders inside it."""
+    """Returns whether a local folder is a store's `datasets`, even an empty one, or lies inside it."""
     if folder is None:
         return False
-    stores = map(Store, (folder := folder.resolve()).parents)
+    folder = folder.resolve()
+    stores = map(Store, folder.parents)
     return any(folder.is_relative_to(each.datasets) and each.fingerprints.exists() for each in stores)

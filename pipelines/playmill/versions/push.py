@@ -1,7 +1,7 @@
-"""Copies a version to an object store, which is laid out so:
+"""Copies a version to an object store, which has this layout:
 
-objects/<checksum>               every file but the manifests, so that versions share what is equal
-versions/<name>/manifest.json    beside an object named after its checksum
+objects/<checksum>               every file but the manifests, so that versions share equal files
+versions/<name>/manifest.json    and beside it a small file that is named after the manifest's checksum
 tags/<tag>, LATEST               each holds a version's name
 """
 
@@ -27,10 +27,12 @@ _File = TypeVar("_File", bound=StoredFile)
 
 
 def push(version: Path, tags: Sequence[str], remote: ObjectStore, progress: Progress) -> list[StoredFile]:
-    """Returns the files that it had to send. Nothing names a file before that is there."""
-    _held, shared = hold_open(version), Shareable(Version(version, read_manifest(version)))
+    """Sends the files that the store lacks, and returns them. The manifest goes last, so no reader sees half a push."""
+    _held = hold_open(version)
+    shared = Shareable(Version(version, read_manifest(version)))
     require_place_for_pushes(remote)
-    there, sent = remote.sizes("objects"), []
+    there = remote.sizes("objects")
+    sent: list[StoredFile] = []
 
     def missing(files: Iterable[StoredFile]) -> list[StoredFile]:
         return list({each.xxh3_128: each for each in files if there.get(each.xxh3_128) != each.bytes}.values())
@@ -50,7 +52,8 @@ def push(version: Path, tags: Sequence[str], remote: ObjectStore, progress: Prog
         with tempfile.TemporaryDirectory(prefix="playmill-") as scratch:
             send([shared.copy(file, Path(scratch), advance) for file in files], Path(scratch))
 
-    stored, step, threads = missing(shared.as_stored), remote.backend.files_per_write, remote.backend.writes_at_once
+    stored = missing(shared.as_stored)
+    step, threads = remote.backend.files_per_write, remote.backend.writes_at_once
     with progress.task("Sending", sum(each.bytes for each in [*stored, *shared.to_copy])) as advance:
         run_tasks(send_stored, _in_groups(stored, step), threads, advance)
         run_tasks(send_copies, _in_groups(shared.to_copy, step), min(threads, usable_cores()), advance)
@@ -71,10 +74,10 @@ def _announce(manifest: Manifest, tags: Sequence[str], remote: ObjectStore, prog
     remote.write({voucher_of(manifest.version, content): name, f"versions/{manifest.version}/{MANIFEST}": content})
     for tag in tags:
         if remote.write_once(f"tags/{tag}", name) != name:
-            progress.note(f"The tag {tag} names another version there, and stays so: a tag never moves.")
+            progress.note(f"The tag {tag} names another version there, and was left as it is: a tag never moves.")
     remote.write({LATEST: name})
     if any(edit.decision == "cut" for edit in manifest.edits) and remote.sizes("versions").keys() - {manifest.version}:
-        progress.note(f"{remote} still has earlier versions, with any rows that you have cut since they were built.")
+        progress.note(f"{remote} still has earlier versions, which hold any rows that you cut after building them.")
 
 
 def object_of(file: StoredFile) -> str:
@@ -82,5 +85,8 @@ def object_of(file: StoredFile) -> str:
 
 
 def voucher_of(version: str, manifest: bytes) -> str:
-    """The checksum is in its name, so a push of the same version from another store leaves the first one's sound."""
+    """Names the object whose presence shows that a manifest is undamaged.
+
+    The checksum is in the name and not in the content, since two stores can push one version with different manifests.
+    """
     return f"versions/{version}/{xxhash.xxh3_128_hexdigest(manifest)}.checksum"

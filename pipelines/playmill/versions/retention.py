@@ -1,4 +1,4 @@
-"""Which versions may go: never the current one, a tagged one, an open one, or one that holds the user's files."""
+"""Removes old versions, but never the current one, a tagged one, an open one, or one that holds the user's files."""
 
 import os
 import weakref
@@ -18,7 +18,7 @@ _held: weakref.WeakValueDictionary[Path, locks.Hold] = weakref.WeakValueDictiona
 
 
 def hold_open(version: Path) -> object:
-    """The version stays for as long as the result is kept. A copy, or a read-only store, needs no lock."""
+    """Protects a version from removal while the caller keeps the result. Does nothing outside a writable store."""
     version = version.resolve()
     store, held = Store(version.parent.parent), _held.get(version)
     if held is None and version.parent == store.datasets and store.latest_pointer.exists():
@@ -28,9 +28,9 @@ def hold_open(version: Path) -> object:
 
 
 def removable(store: Store) -> list[Path]:
-    """Oldest first."""
+    """Lists the versions that may be removed, oldest first."""
     latest, published = store.latest(), _published(store)
-    if latest not in published:  # Any of the others may be the last good one.
+    if latest not in published:  # The current version is lost, so any other may be the last good one.
         return []
     held = locks.held_names(store.readers) if store.readers.exists() else ()
     kept = {*read_tags(store).values(), *(name.partition("-")[0] for name in held)}
@@ -42,20 +42,24 @@ def removable(store: Store) -> list[Path]:
 
 
 def users_files(version: Path, manifest: Manifest) -> list[Path]:
-    """Such as a checkpoint that was saved beside its data."""
+    """Lists the files in a version's folder that playmill did not write, such as a model's checkpoint."""
     own = {os.path.normpath(f"{version}/{file}") for file in (MANIFEST, CARD, *(each.file for each in manifest.files))}
     found = (f"{folder}{os.sep}{name}" for folder, _, names in os.walk(version) for name in set(names) - _NOT_THE_USERS)
     return sorted(Path(file) for file in found if file not in own)
 
 
 def _published(store: Store) -> dict[Path, Manifest]:
-    """Without the copies and links that the user has put among them."""
+    """Returns the store's versions, without any copies or links that the user has put among them."""
     return {path: each for path, each in versions(store).items() if path.name == each.version and not path.is_symlink()}
 
 
 def expired(store: Store, keep: int) -> list[Path]:
-    """Those beyond the newest `keep` untagged versions of their settings. The current one counts as the newest."""
-    latest, tagged, seen, beyond = store.latest(), read_tags(store).values(), Counter[str](), set()
+    """Lists the removable versions beyond the newest `keep` untagged ones of each set of settings.
+
+    The current version counts as the newest.
+    """
+    latest, tagged = store.latest(), read_tags(store).values()
+    seen, beyond = Counter[str](), set()
     for folder, manifest in sorted(_published(store).items(), key=lambda version: version[0] != latest):
         if folder.name not in tagged:
             stages = manifest.merge_settings, manifest.shard_settings, manifest.publish_settings
@@ -67,11 +71,12 @@ def expired(store: Store, keep: int) -> list[Path]:
 
 
 def prune(store: Store, keep: int) -> list[Path]:
+    """Removes the expired versions, and returns their folders."""
     return [folder for folder in expired(store, keep) if remove(store, folder)]
 
 
 def remove(store: Store, version: Path) -> bool:
-    """False if a process has opened it meanwhile."""
+    """Removes a version, unless a process has it open. Returns whether it was removed."""
     with locks.none_new(store.readers) as held:
         if any(name.startswith(f"{version.name}-") for name in held):
             return False
@@ -84,7 +89,7 @@ def remove(store: Store, version: Path) -> bool:
 
 
 def bytes_freed_by(folders: Iterable[Path]) -> int:
-    """A file that is also linked from elsewhere frees nothing."""
+    """Adds up the bytes that removing these folders would free. A file with a hard link elsewhere frees none."""
     statuses = [path.lstat() for folder in folders for path in (folder, *folder.rglob("*")) if path.is_file()]
     links = Counter(status.st_ino for status in statuses)
     return sum({each.st_ino: each.st_size for each in statuses if links[each.st_ino] >= each.st_nlink}.values())

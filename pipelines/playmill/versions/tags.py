@@ -1,4 +1,4 @@
-"""Names for versions. A tagged version is never removed."""
+"""Keeps the user's tags, which name versions and protect them from removal, and finds a version by name."""
 
 import json
 import os
@@ -23,7 +23,7 @@ def set_tag(store: Store, name: str, version: Path) -> None:
         raise SettingsError(f"{name!r} cannot be a tag: use letters, digits, and . _ + or -, and not LATEST.")
     tags = read_tags(store)
     if tags.setdefault(name, version.name) != version.name:
-        raise SettingsError(f"The tag {name} already keeps {tags[name]}: choose another, or first give --delete.")
+        raise SettingsError(f"The tag {name} already names {tags[name]}: choose another, or remove it with --delete.")
     store.write_json(store.tags, json.dumps(tags, indent=1))
 
 
@@ -35,7 +35,10 @@ def delete_tag(store: Store, name: str) -> None:
 
 
 def find_version(path: str | os.PathLike[str], version: str | None = None) -> Path:
-    """A version folder as it is, or in a store a tag, a version's name or its start, or else the current one."""
+    """Returns the folder of a version in the store at `path`, or `path` itself if that is a version's folder.
+
+    `version` is a tag, a version's name, or the start of a name. Without it, the store's current version is taken.
+    """
     folder = Path(path).expanduser().absolute()
     store = Store(folder)
     if version not in (None, LATEST):

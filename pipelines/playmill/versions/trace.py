@@ -12,7 +12,7 @@ from playmill.versions.manifest import versions
 
 
 def trace(store: Store, sample_id: int) -> dict[str, Any]:
-    """The sample's label row, source and settings, from the current version or else the newest that has it."""
+    """Returns a sample's label row, source and settings, from the current version or else the newest that has it."""
     latest = store.latest()
     candidates = versions(store) if 0 <= sample_id < 2**63 else {}  # Arrow cannot compare with a larger number.
     for folder, manifest in sorted(candidates.items(), key=lambda version: version[0] != latest):
