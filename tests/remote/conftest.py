@@ -9,6 +9,7 @@ from contextlib import suppress
 
 import pytest
 
+from remote.relay import Relay
 from support.servers import free_port, listening, wait_for
 from support.tools import missing, require_package
 
@@ -16,13 +17,16 @@ KEY, SECRET = "playmillkey", "playmill-secret-0123"
 
 
 class S3Server:
+    """SeaweedFS takes 15 s to start, so a test that needs an outage stops the relay in front of it."""
+
     def __init__(self, folder):
         self._folder, self._process = folder, None
         names = [
             f"{service}port{kind}" for service in ("master.", "volume.", "filer.", "s3.") for kind in ("", ".grpc")
         ]
         self._ports = {name: free_port() for name in names}
-        self.url = f"http://127.0.0.1:{self._ports['s3.port']}"
+        self.relay = Relay(self._ports["s3.port"])
+        self.url = f"http://127.0.0.1:{self.relay.port}"
         user = {"name": "tests", "credentials": [{"accessKey": KEY, "secretKey": SECRET}], "actions": ["Admin"]}
         (folder / "users.json").write_text(json.dumps({"identities": [user]}))
 
@@ -34,6 +38,7 @@ class S3Server:
         )
 
     def start(self):
+        self.relay.start()
         if self._process:
             return
         if not (program := shutil.which("weed")):
@@ -60,6 +65,7 @@ class S3Server:
         return False
 
     def stop(self):
+        self.relay.stop()
         if process := self._process:
             self._process = None
             process.kill()
@@ -70,7 +76,7 @@ class InS3:
     def __init__(self, server):
         server.start()
         self.url, self.files = f"s3://bucket/{uuid.uuid4().hex}", server.files()
-        self.stop, self.start = server.stop, server.start
+        self.stop, self.start = server.relay.stop, server.relay.start
 
 
 class InAFolder:
