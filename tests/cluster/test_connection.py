@@ -23,7 +23,9 @@ def event_loops():
 
 def assert_unreachable(project, port):
     address = f"127.0.0.1:{port}"
-    assert f"scheduler {address} cannot be reached" in refusal(project.settings(cluster={"address": address}))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("playmill.runtime.cluster.connection._CONNECT_SECONDS", 0.3)
+        assert f"scheduler {address} cannot be reached" in refusal(project.settings(cluster={"address": address}))
 
 
 @contextmanager

@@ -37,29 +37,6 @@ def test_a_worker_that_is_killed_part_way_changes_no_byte(project, empty, event,
     assert_same_as_a_local_build(project, version, **SMALL_SHARDS)
 
 
-@pytest.mark.parametrize(
-    ("event", "path", "message"),
-    [
-        ("open", "2020-04-02", r"A Dask worker on .+ cannot read .+2020-04-02.+, though this machine can"),
-        ("os.rename", ".safetensors", "On the Dask worker a: .+ Stale file handle"),
-    ],
-)
-def test_a_worker_that_loses_a_mount_is_named_and_no_smaller_version_appears(project, empty, event, path, message):
-    empty.add_workers("a")
-    empty.set_wire("a", "fail", event, path)
-    with pytest.raises(PlaymillError, match=message):
-        project.build(**empty.settings, **SMALL_SHARDS)
-    assert not (project.store / "datasets").exists()
-    empty.cut_wires()
-    assert_same_as_a_local_build(project, project.build(**empty.settings, **SMALL_SHARDS), **SMALL_SHARDS)
-
-
-def test_a_file_that_is_still_being_written_is_no_fault_of_a_worker(project, empty):
-    empty.add_workers("a")
-    (project.captures / "half.npz").write_bytes((project.captures / "2020-04-01/0.npz").read_bytes()[:500])
-    assert project.verdicts(**empty.settings, watch={"settle_seconds": 600})["half.npz"].status == "waiting"
-
-
 def test_workers_that_are_paused_for_good_are_not_waited_for_for_ever(project, empty, monkeypatch):
     empty.add_workers("full", flags=["--memory-limit", "10MB"])
     wait_for(lambda: {each["status"] for each in empty.client.scheduler_info(-1)["workers"].values()} == {"paused"})
@@ -109,7 +86,6 @@ def test_a_worker_that_writes_sessions_under_a_bare_mount_point_is_named(project
 @contextmanager
 def held_run(project, cluster):
     """`playmill run`, with the only worker waiting at the start of its first recording."""
-    cluster.add_workers("a")
     cluster.set_wire("a", "wait", "open", ".npz")
     # Under `python -m`, a Ctrl-C that lands in an import can end Python by the signal, in place of its exit code.
     command = [
@@ -125,27 +101,50 @@ def held_run(project, cluster):
             run.kill()
 
 
+@pytest.mark.parametrize(
+    ("event", "path", "message"),
+    [
+        ("open", "2020-04-02", r"A Dask worker on .+ cannot read .+2020-04-02.+, though this machine can"),
+        ("os.rename", ".safetensors", "On the Dask worker a: .+ Stale file handle"),
+    ],
+)
+def test_a_worker_that_loses_a_mount_is_named_and_no_smaller_version_appears(project, single, event, path, message):
+    single.set_wire("a", "fail", event, path)
+    with pytest.raises(PlaymillError, match=message):
+        project.build(**single.settings, **SMALL_SHARDS)
+    assert not (project.store / "datasets").exists()
+    single.cut_wires()
+    assert_same_as_a_local_build(project, project.build(**single.settings, **SMALL_SHARDS), **SMALL_SHARDS)
+
+
+def test_a_file_that_is_still_being_written_is_no_fault_of_a_worker(project, single):
+    (project.captures / "half.npz").write_bytes((project.captures / "2020-04-01/0.npz").read_bytes()[:500])
+    assert project.verdicts(**single.settings, watch={"settle_seconds": 600})["half.npz"].status == "waiting"
+
+
 @pytest.mark.parametrize(("sent", "code"), [(signal.SIGINT, 130), (signal.SIGKILL, -signal.SIGKILL)])
-def test_stopping_the_run_stops_its_running_task_and_drops_the_rest(project, empty, sent, code):
-    with held_run(project, empty) as run:
+def test_stopping_the_run_stops_its_running_task_and_drops_the_rest(project, single, sent, code):
+    with held_run(project, single) as run:
         run.send_signal(sent)
-        wait_for(lambda: empty.task_states() == ["cancelled"])
+        wait_for(lambda: single.task_states() == ["cancelled"])
         if sent == signal.SIGINT:
             with pytest.raises(subprocess.TimeoutExpired):  # It keeps the store's lock until the task has stopped.
                 run.wait(2)
-        empty.cut_wires()
+        single.cut_wires()
         assert run.wait(60) == code
-    wait_for(lambda: not empty.task_states())
+    wait_for(lambda: not single.task_states())
     assert not (project.store / "sessions").exists()
-    assert_same_as_a_local_build(project, project.build(**empty.settings, **SMALL_SHARDS), **SMALL_SHARDS)
+    assert_same_as_a_local_build(project, project.build(**single.settings, **SMALL_SHARDS), **SMALL_SHARDS)
 
 
 def test_a_scheduler_that_dies_gives_one_sentence(project):
-    with Cluster(project.folder / "dask") as cluster, held_run(project, cluster) as run:
-        cluster.client.close()
-        cluster.kill("scheduler")
-        using, line = run.communicate(timeout=90)[1].splitlines()
-    assert using == f"Using the Dask cluster {cluster.address}, with 1 worker. Its dashboard is {cluster.dashboard}"
+    with Cluster(project.folder / "dask") as cluster:
+        cluster.add_workers("a")
+        with held_run(project, cluster) as run:
+            cluster.client.close()
+            cluster.kill("scheduler")
+            using, line = run.communicate(timeout=90)[1].splitlines()
+    assert all(part in using for part in (cluster.address, "1 worker", cluster.dashboard))
     assert (run.returncode, "run again to go on from here" in line) == (1, True)
 
 

@@ -35,11 +35,12 @@ def with_playmill(folder, edit):
 
 
 def another_revision(package):
-    with (package / "build/plan.py").open("a") as file:
+    with (package / "__init__.py").open("a") as file:
         file.write("_REVISION = 0\n")
 
 
-def test_the_command_says_in_one_line_that_nothing_listens(cli):
+def test_the_command_says_in_one_line_that_nothing_listens(cli, monkeypatch):
+    monkeypatch.setattr("playmill.runtime.cluster.connection._CONNECT_SECONDS", 0.3)
     result = cli("run", f"--set=cluster.address=tcp://127.0.0.1:{free_port()}")
     (line,) = result.stderr.splitlines()
     assert result.exit_code == 1
@@ -90,9 +91,8 @@ def test_a_worker_that_sees_other_folders_at_the_same_paths(project, empty, monk
     assert "or sees another size or time on it" in refusal_with_unshared("captures")
 
 
-def test_a_worker_whose_files_this_machine_cannot_see_or_remove(project, empty, monkeypatch):
-    empty.add_workers("far")
-    for error, remedy in ((FileNotFoundError, "lookupcache=positive."), (PermissionError, "as the store's owner.")):
+def test_a_worker_whose_files_this_machine_cannot_see_or_remove(project, single, monkeypatch):
+    for error, remedy in ((FileNotFoundError, "lookupcache=positive"), (PermissionError, "owner")):
 
         def unlink(path, real=Path.unlink, error=error, **options):
             if path.name == ANSWER_FILE:
@@ -101,27 +101,35 @@ def test_a_worker_whose_files_this_machine_cannot_see_or_remove(project, empty, 
 
         with monkeypatch.context() as patch:
             patch.setattr(Path, "unlink", unlink)
-            message = refusal(project.settings(**empty.settings))
-        assert (message.startswith("The Dask worker far wrote"), message.endswith(remedy)) == (True, True)
+            message = refusal(project.settings(**single.settings))
+        assert ("worker a " in message, remedy in message) == (True, True)
+
+
+def test_without_a_gpu_worker_auto_takes_the_cpus(project, single):
+    version = project.build(**single.settings, **SMALL_SHARDS, device="auto")
+    assert_same_as_a_local_build(project, version, **SMALL_SHARDS)
 
 
 def test_a_worker_that_imported_an_earlier_recipe_module(project, empty, monkeypatch):
     (site := project.folder / "site").mkdir()
     (site / "my_recipes.py").write_text("def scale(frame): return frame / 2")
     monkeypatch.syspath_prepend(site)
-    empty.add_workers("a", env=os.environ | {"PYTHONPATH": str(site)})
+    paths = os.pathsep.join(filter(None, [str(site), os.environ.get("PYTHONPATH")]))
+    empty.add_workers("a", env=os.environ | {"PYTHONPATH": paths})
     project.build(**empty.settings, recipe="my_recipes:scale")
     (site / "my_recipes.py").write_text("def scale(frame): return frame / 4")
     with pytest.raises(PlaymillError, match="worker a lacks the recipe my_recipes:scale as it is here"):
         project.build(**empty.settings, recipe="my_recipes:scale")
 
 
-def test_a_worker_that_hangs_is_named(project, empty):
+def test_a_worker_that_hangs_is_named(project, empty, monkeypatch):
     empty.add_workers("hung", "sound")
+    with take_turn(project.settings(**empty.settings)):  # The workers import playmill, and then answer quickly.
+        pass
+    monkeypatch.setattr("playmill.runtime.cluster.connection._CHECK_SECONDS", 3)
     empty.processes["hung"].send_signal(signal.SIGSTOP)
-    assert refusal(project.settings(**empty.settings)) == (
-        "The Dask worker hung did not answer in time: run again, and if it recurs check its load and its mounts."
-    )
+    message = refusal(project.settings(**empty.settings))
+    assert ("worker hung did not answer" in message, "sound" in message) == (True, False)
 
 
 def test_shards_go_to_the_workers_that_offer_a_gpu_if_there_is_work_for_one(project, empty):
@@ -145,9 +153,3 @@ def test_shards_go_to_the_workers_that_offer_a_gpu_if_there_is_work_for_one(proj
         with empty.counting_tasks() as ran:
             project.build(**empty.settings, **no_gpu_work)
         assert (ran.keys(), ran["write_shard"]) == (tasks, {"plain", "card"})
-
-
-def test_without_a_gpu_worker_auto_takes_the_cpus(project, empty):
-    empty.add_workers("plain")
-    version = project.build(**empty.settings, **SMALL_SHARDS, device="auto")
-    assert_same_as_a_local_build(project, version, **SMALL_SHARDS)

@@ -186,7 +186,7 @@ def test_tls_is_set_in_dasks_own_configuration(project):
     certificate, key = (str(project.folder / name) for name in ("dask.pem", "dask.key"))
     request = ["req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=playmill"]
     subprocess.run(["openssl", *request, "-out", certificate, "-keyout", key], check=True, capture_output=True)
-    flags = ["--tls-ca-file", certificate, "--tls-cert", certificate, "--tls-key", key]
+    flags = ["--no-dashboard", "--tls-ca-file", certificate, "--tls-cert", certificate, "--tls-key", key]
     tls = {"ca-file": certificate, "client.cert": certificate, "client.key": key}
     with Cluster(project.folder / "dask", flags, "tls") as cluster:
         with dask.config.set({f"distributed.comm.tls.{name}": file for name, file in tls.items()}):

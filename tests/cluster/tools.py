@@ -9,17 +9,24 @@ from faults.running import contents
 from playmill.model.errors import PlaymillError
 from playmill.pipeline.turn import take_turn
 from support.project import Project
+from support.servers import wait_for
 
 SMALL_SHARDS = {"shard_mb": 0.004}
 
 
 class Cluster(LoopbackCluster):
-    def __init__(self, folder, *arguments):
-        super().__init__(folder, *arguments)
+    def __init__(self, folder, flags=("--no-dashboard",), protocol="tcp"):
+        """Without a dashboard, a process does not have to import Bokeh."""
+        super().__init__(folder, flags, protocol)
         self.folder, self.settings = folder, {"cluster.address": self.address}
 
     def add_workers(self, *names, flags=(), **options):
         super().add_workers(*names, flags=["--preload", Path(__file__).with_name("tripwire.py"), *flags], **options)
+
+    def kill_workers(self):
+        for name in self.processes.keys() - {"scheduler"}:
+            self.kill(name)
+        wait_for(lambda: not self.workers())
 
     def set_wire(self, name, action, event, path):
         """The worker will `die`, `fail`, or `wait` until the wire is cut, when it opens or renames such a path."""
