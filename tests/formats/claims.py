@@ -1,4 +1,4 @@
-"""Small files that ask for a great deal, each with what its refusal must say."""
+"""Small files that ask for a great deal, each with the limit or the part that its refusal must name."""
 
 import io
 import pickle
@@ -62,8 +62,8 @@ def claims():
         "rows.npz": (arrays((10**9, 1)), "limits.rows"),
         "episodes.npz": (arrays((10**5, 10**5, 1), (10**5, 10**5)), "limits.rows"),
         "actions.npz": (arrays((8, 1), (8, 4 * 10**7)), "limits.column_mb"),
-        "header.npy": (b"\x93NUMPY\x02\x00\xff\xff\xff\xff{", "header of arr_0 is damaged"),
-        "nested header.npy": (b"\x93NUMPY\x01\x00\x29\x23" + b"-" * 9000 + b"1", "header of arr_0 is damaged"),
+        "header.npy": (b"\x93NUMPY\x02\x00\xff\xff\xff\xff{", "header"),
+        "nested header.npy": (b"\x93NUMPY\x01\x00\x29\x23" + b"-" * 9000 + b"1", "header"),
         "members.npz": (patched(small, b"PK\5\6", 8, "<HH", 65535, 65535), "limits.members"),
         "table.npy": (object_npy((10**9, 6), b""), "limits.rows"),
         "payload.npz": (program(pickle.BINBYTES8 + struct.pack("<Q", 2**40)), "limits.frame_mb"),

@@ -22,14 +22,27 @@ def ordered(project):
 
 @pytest.fixture
 def rejection(project):
-    """The reason why the only recording is rejected."""
+    """Checks that the only recording is rejected with a code, and returns the reason, which must name the values."""
 
-    def reason(**settings):
+    def reason(code, *values, **settings):
         (verdict,) = project.verdicts(**settings).values()
-        assert (verdict.status, verdict.samples) == ("rejected", 0)
+        assert (verdict.status, verdict.samples, verdict.code) == ("rejected", 0, code), verdict.reason
+        assert [each for each in values if each not in verdict.reason] == [], verdict.reason
         return verdict.reason
 
     return reason
+
+
+@pytest.fixture
+def warned(project):
+    """Reads the recordings, and returns the text of every warning by its code."""
+
+    def by_code(**settings):
+        selection = project.read(**settings).selection
+        of_recordings = [each for verdict in selection.verdicts for each in verdict.warnings]
+        return {each.code: each.text for each in (*selection.warnings, *of_recordings)}
+
+    return by_code
 
 
 @pytest.fixture

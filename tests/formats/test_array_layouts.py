@@ -43,14 +43,17 @@ def test_every_layout_gives_the_same_steps(project, columns, writer):
 
 def test_an_unknown_layout_lists_its_members_and_is_read_once_they_are_named(project, rejection, columns):
     project.record_arrays("a.npz", **OWN)
-    assert "seen (6, 1) float64, did (6,) int64" in rejection()
-    assert '`arrays.observations = ["seen"]` `arrays.actions = ["did"' in rejection()
+    rejection(
+        "unnamed_roles",
+        "seen (6, 1) float64, did (6,) int64",
+        '`arrays.observations = ["seen"]` `arrays.actions = ["did"',
+    )
     assert_two_episodes(columns(arrays=NAMES), [2])
 
 
 def test_a_misspelt_member_is_not_passed_over(project, rejection):
     project.record_arrays("a.npz", **OWN)
-    assert "no member scor, which arrays.rewards names" in rejection(arrays=NAMES | {"rewards": "scor"})
+    rejection("missing_member", "scor,", "arrays.rewards", arrays=NAMES | {"rewards": "scor"})
 
 
 def test_one_imitation_episode_has_no_indices(project, columns):
@@ -61,7 +64,7 @@ def test_one_imitation_episode_has_no_indices(project, columns):
 @pytest.mark.parametrize("indices", [[2, 4], [6], [-1]])
 def test_indices_that_do_not_fit_are_named(project, rejection, indices):
     project.record_arrays("a.npz", **IMITATION | {"indices": indices})
-    assert "does not cut acts (6,)" in rejection()
+    rejection("bad_episode_ends", "indices", "acts (6,)")
 
 
 @pytest.mark.parametrize(

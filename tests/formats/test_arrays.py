@@ -51,7 +51,7 @@ def test_action_timing_pairs_rows_within_an_episode(project, ordered, settings, 
 
 def test_episodes_of_one_step_have_no_sample_when_actions_come_late(project, rejection):
     project.record_arrays("a.npz", **STEPS, terminals=np.ones(7, bool))
-    assert "none of its 7 rows has an action taken on seeing it" in rejection(action_timing="previous")
+    rejection("no_samples", "7 rows", action_timing="previous")
 
 
 def test_spare_actions_are_left_unread(project, ordered):
@@ -64,8 +64,8 @@ def test_spare_actions_give_a_warning_until_action_timing_is_set(project):
     project.record_arrays("spare.npz", observations=VECTORS, actions=np.ones(9))
     project.record_arrays("exact.npz", observations=VECTORS, actions=np.ones(7))
     (warning,) = project.verdicts()["spare.npz"].warnings
-    assert "9 actions for 7 observations" in warning
-    assert "action_timing=previous" in warning
+    assert warning.code == "spare_actions"
+    assert all(each in warning.text for each in ("9 actions", "7 observations", "action_timing=previous"))
     assert project.verdicts()["exact.npz"].warnings == ()
     assert project.verdicts(action_timing="same")["spare.npz"].warnings == ()
 
@@ -114,7 +114,7 @@ def test_one_integer_is_a_label_and_floats_are_continuous(project, ordered, acti
 def test_one_class_is_enough_unless_min_classes_says_otherwise(project, rejection):
     project.record_arrays("a.npz", observations=VECTORS, actions=np.full(7, 4))
     assert project.verdicts()["a.npz"].samples == 7
-    assert "its 7 samples have 1 of the 2 classes needed (4)" in rejection(min_classes=2)
+    rejection("too_few_classes", "7 samples", "1 of the 2", "(4)", min_classes=2)
 
 
 @pytest.mark.parametrize(
@@ -131,32 +131,30 @@ def test_a_value_that_is_not_finite_is_named_with_its_step(project, rejection, m
     values = np.zeros((7, *shape))
     values.reshape(7, -1)[5:, -1] = value
     project.record_arrays("a.npz", **STEPS | {member: values})
-    assert f"{member} holds {called} at step 5" in rejection()
+    rejection("not_finite", member, called, "step 5")
 
 
 @pytest.mark.parametrize(
-    ("member", "values", "reason"),
+    ("member", "values", "fault"),
     [
-        ("actions", np.ones(6), "rewards (7,) float64 does not match actions (6,) float64"),
-        ("rewards", np.ones(8), "rewards (8,) float64 does not match observations (7, 2) float64"),
-        ("terminals", np.ones(6, bool), "terminals (6,) bool does not match observations (7, 2) float64"),
-        ("actions", np.int64([0, 1, 0, -1, 0, 0, 0]), "actions is -1 at step 3, but labels count from 0"),
-        ("actions", np.array(list("WASDWAS")), 'arrays.action_names = ["A", "D", "S", "W"]'),
-        ("actions", np.ones((7, 0)), "actions (7, 0) float64 is empty"),
-        ("observations", np.ones((0, 2)), "observations (0, 2) float64 is empty"),
-        ("observations", np.float64(1), "observations () float64 is not an array of numbers with a row a step"),
-        ("observations", np.array([None, {}, 1, 1, 1, 1, 1]), "observations (7,) object is not an array of numbers"),
-        (
-            "observations",
-            np.ones((7, 2, 4, 6, 8, 3)),
-            "has shape (2, 4, 6, 8, 3), which is neither a vector nor an image",
-        ),
-        ("observations", np.full((7, 6, 8), 256), "whole numbers outside 0 to 255"),
+        ("actions", np.ones(6), ("unequal_lengths", "rewards (7,) float64", "actions (6,) float64")),
+        ("rewards", np.ones(8), ("unequal_lengths", "rewards (8,) float64", "observations (7, 2) float64")),
+        ("terminals", np.ones(6, bool), ("unequal_lengths", "terminals (6,) bool", "observations (7, 2) float64")),
+        ("actions", np.int64([0, 1, 0, -1, 0, 0, 0]), ("negative_label", "actions", "-1", "step 3")),
+        ("actions", np.array(list("WASDWAS")), ("unlisted_actions", 'arrays.action_names = ["A", "D", "S", "W"]')),
+        ("actions", np.ones((7, 0)), ("no_rows", "actions (7, 0) float64")),
+        ("observations", np.ones((0, 2)), ("no_rows", "observations (0, 2) float64")),
+        ("observations", np.float64(1), ("not_numbers", "observations () float64")),
+        ("observations", np.array([None, {}, 1, 1, 1, 1, 1]), ("not_numbers", "observations (7,) object")),
+        ("observations", np.ones((7, 2, 4, 6, 8, 3)), ("too_many_axes", "(2, 4, 6, 8, 3)")),
+        ("observations", np.full((7, 6, 8), 256), ("not_pixels", "observations")),
+        ("reset", at(3), ("ambiguous", 'arrays.episode_starts = "reset"')),
+        ("obs", VECTORS, ("ambiguous", 'arrays.observations = "observations"')),
     ],
 )
-def test_a_member_that_does_not_fit_is_named(project, rejection, member, values, reason):
+def test_a_member_that_does_not_fit_is_named(project, rejection, member, values, fault):
     project.record_arrays("a.npz", **STEPS | {member: values})
-    assert reason in rejection()
+    rejection(*fault)
 
 
 @pytest.mark.parametrize(("saved", "channels"), [((8, 8, 19), 19), ((19, 8, 8), 19), ((5, 5, 8), 8), ((6, 9, 12), 6)])

@@ -46,4 +46,4 @@ def test_members_may_be_named_in_any_script(project, columns):
 
 def test_arrays_of_unequal_length_are_both_named(project, rejection):
     project.record_arrays("a.npz", observations=np.ones((8, 2)), actions=np.ones(6))
-    assert "actions (6,) float64 does not match observations (8, 2) float64. Save one entry" in rejection()
+    rejection("unequal_lengths", "actions (6,) float64", "observations (8, 2) float64")

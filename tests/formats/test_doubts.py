@@ -1,6 +1,7 @@
 """Files that could be taken for something else. Each is read rightly, or says what is in doubt."""
 
 import pickle
+import re
 
 import h5py
 import numpy as np
@@ -16,17 +17,6 @@ LABELS = np.arange(12) % 3
 THIRDS = np.arange(12) % 4 == 3
 
 
-def said(project, **settings):
-    snapshot = project.read(**settings)
-    selection = snapshot.selection
-    return " ".join(
-        [
-            *map(str, selection.warnings),
-            *(str(text) for each in selection.verdicts for text in (each.reason or "", *each.warnings)),
-        ]
-    )
-
-
 @pytest.mark.parametrize(
     "members",
     [
@@ -36,16 +26,17 @@ def said(project, **settings):
     ],
     ids=["label 0", "no key", "no move"],
 )
-def test_a_player_who_idles_on_the_first_frame_shifts_no_label_and_is_asked(project, members):
+def test_a_player_who_idles_on_the_first_frame_shifts_no_label_and_is_asked(project, warned, members):
     project.record_arrays("a.npz", observations=SEEN, **members)
     assert project.verdicts()["a.npz"].samples == 12
-    assert ("set action_timing=previous" in said(project), said(project, action_timing="same")) == (True, "")
+    assert "action_timing=previous" in warned()["zero_first_action"]
+    assert warned(action_timing="same") == {}
 
 
-def test_files_of_one_recorder_that_are_paired_differently_get_a_warning(project):
+def test_files_of_one_recorder_that_are_paired_differently_get_a_warning(project, warned):
     project.record_arrays("a.npz", obs=SEEN, actions=MOVES * ~np.roll(THIRDS, 1)[:, None], dones=THIRDS)
     project.record_arrays("b.npz", obs=SEEN, actions=MOVES, dones=THIRDS)
-    assert "a.npz starts with dummy actions and b.npz does not" in said(project)
+    assert re.search(r"a\.npz.*b\.npz.*action_timing", warned()["mixed_action_timing"])
 
 
 @pytest.mark.parametrize(
@@ -91,9 +82,12 @@ def test_leading_axes_are_told_from_an_images_own(project, columns, seen, taken,
     assert found["frames" if len(shape) > 1 else "obs"].shape == (samples, 1, *shape)
 
 
-def test_planes_that_could_be_short_episodes_get_a_warning(project):
+def test_planes_that_could_be_short_episodes_get_a_warning(project, warned):
     project.record_arrays("a.npz", obs=RANDOM.random((20, 6, 7, 8)), actions=RANDOM.random((20, 6)))
-    assert (project.verdicts()["a.npz"].samples, 'arrays.axes="episodes,steps"' in said(project)) == (20, True)
+    assert (project.verdicts()["a.npz"].samples, 'arrays.axes="episodes,steps"' in warned()["images_or_episodes"]) == (
+        20,
+        True,
+    )
 
 
 def test_a_member_for_each_episode(project, columns):
@@ -103,9 +97,9 @@ def test_a_member_for_each_episode(project, columns):
     assert np.bincount(found["episode"]).tolist() == [5, 7]
 
 
-def test_members_of_another_length_are_named_as_unread(project):
+def test_members_of_another_length_are_named_as_unread(project, warned):
     project.record_arrays("a.npz", x_train=SEEN, y_train=LABELS, x_test=SEEN[:4], y_test=LABELS[:4])
-    assert "Left unread: x_test, y_test" in said(project)
+    assert "x_test, y_test" in warned()["arrays_left_unread"]
 
 
 def test_npy_files_of_two_recordings_do_not_cross(project, columns):
@@ -129,9 +123,9 @@ def test_tuples_of_plain_numbers_find_their_next_state(project, columns):
     assert set(found["episode"]) == {0}
 
 
-def test_tuples_that_nothing_confirms_get_a_warning_whose_advice_works(project, columns):
+def test_tuples_that_nothing_confirms_get_a_warning_whose_advice_works(project, warned, columns):
     write(project.captures / "a.pkl", pickle.dumps([(state, n / 2, n / 4) for n, state in enumerate(SEEN, 1)]))
-    assert "taken as (observation, action, reward)" in said(project)
+    assert "(observation, action, reward)" in warned()["guessed_tuple_order"]
     assert columns(arrays={"actions": ["action", "reward"]})["action"][3].tolist() == [2, 1]
 
 
@@ -159,20 +153,21 @@ def test_one_bad_cell_is_named_and_removes_no_column_or_row(project, rejection, 
     table = TABLE.astype(object)
     table.loc[4, column] = cell
     table.to_csv(project.captures / "a.csv", index=False)
-    assert f"{column} holds '{cell}' among its numbers, in entry 4" in rejection()
+    rejection("bad_cell", column, repr(cell), "entry 4")
 
 
 @pytest.mark.parametrize(
-    ("content", "reason"),
+    ("content", "fault"),
     [
-        ('obs_0,obs_1,action\n"1,250.5",1,0\n"1,251.5",2,1\n', "obs_0 holds '1,250.5' among its numbers"),
-        ("state;action\n995;0,5\n1.005;1\n", "no thousands mark"),
-        ("state,action\n1,2\n3,4\n".encode("utf-16"), "Save it as CSV UTF-8"),
+        ('obs_0,obs_1,action\n"1,250.5",1,0\n"1,251.5",2,1\n', ("bad_cell", "obs_0", "'1,250.5'")),
+        ("state;action\n995;0,5\n1.005;1\n", ("thousands_mark", "state")),
+        ("state,action\n1,2\n3,4\n".encode("utf-16"), ("not_utf8",)),
+        ("state,state,action\n1,2,0\n3,4,1\n", ("repeated_column", "state")),
     ],
 )
-def test_a_spreadsheets_other_habits_are_named(project, rejection, content, reason):
+def test_a_spreadsheets_other_habits_are_named(project, rejection, content, fault):
     write(project.captures / "a.csv", content)
-    assert reason in rejection()
+    rejection(*fault)
 
 
 def test_files_that_each_press_one_key_do_not_share_a_label(project):
@@ -181,7 +176,8 @@ def test_files_that_each_press_one_key_do_not_share_a_label(project):
             project.captures / f"{key}.jsonl",
             json_lines({"state": [n, 1], "keys": {key: 1} if n else {}} for n in range(4)),
         )
-    assert "it holds obs 2 float32 with branches 1 int64 (keys/d), but the dataset" in said(project)
+    verdict = project.verdicts()["d.jsonl"]
+    assert (verdict.code, "branches 1 int64 (keys/d)" in verdict.reason) == ("other_schema", True)
 
 
 def test_a_table_of_results_does_not_displace_the_recordings(project):
@@ -195,7 +191,7 @@ def test_a_log_whose_folder_of_pictures_is_lost_takes_no_other_runs(project, rej
     for number, frame in enumerate(numbered(range(3))):
         write(project.captures / f"run1/{number}.png", picture(frame))
     write(project.captures / "run2.csv", "image,action\n" + "".join(f"run2/{n}.png,{n}\n" for n in range(3)))
-    assert "are all missing" in rejection()
+    rejection("missing_pictures", "run2/0.png")
 
 
 @pytest.mark.parametrize("logs", [("run_human.csv", "run_policy.csv"), ("../bob/run.csv", "run.jsonl")])
@@ -211,14 +207,14 @@ def test_a_video_goes_to_no_log_that_it_may_not_belong_to(project, logs):
 
 
 @pytest.mark.parametrize("unit", [1, 1000])
-def test_frames_during_which_a_steady_log_is_silent_get_no_stale_label(project, columns, unit):
+def test_frames_during_which_a_steady_log_is_silent_get_no_stale_label(project, warned, columns, unit):
     write_video(project.captures / "a.mp4", numbered(range(100)))
     ticks = [*range(40), *range(120, 200)]  # 40 a second, beside 20 frames.
     write(project.captures / "a.csv", "time,action\n" + "".join(f"{tick * unit / 40:g},{tick}\n" for tick in ticks))
     found = columns(arrays={"time": "time"})
     assert numbers_in(found["frames"]) == [*range(21), *range(60, 100)]
     assert (found["label"].tolist(), set(found["episode"])) == ([*range(0, 40, 2), 39, *range(120, 200, 2)], {0, 1})
-    assert "dropped 39 of 100 frames" in said(project, arrays={"time": "time"})
+    assert "39 of 100" in warned(arrays={"time": "time"})["silent_log"]
 
 
 def test_one_renamed_picture_joins_no_drives(project):
@@ -232,24 +228,24 @@ def test_one_renamed_picture_joins_no_drives(project):
 def test_a_lerobot_index_that_lacks_episodes_is_named(project):
     write_lerobot(project.captures, [5, 6])
     pd.read_parquet(index := project.captures / "meta/episodes/chunk-000/file-000.parquet")[:1].to_parquet(index)
-    assert "meta/episodes lacks some or all of its episodes" in project.verdicts()["meta/info.json"].reason
+    assert project.verdicts()["meta/info.json"].code == "missing_part"
 
 
-def test_rows_that_hdf5_only_set_aside_get_a_warning(project):
+def test_rows_that_hdf5_only_set_aside_get_a_warning(project, warned):
     with h5py.File(project.captures / "a.h5", "w") as file:
         file.create_dataset("obs", (100, 3), "f4", chunks=(4, 3))[:12] = SEEN
         file.create_dataset("actions", (100,), "i8")[:12] = LABELS
-    assert "part of obs was never written" in said(project)
+    assert "obs" in warned()["unwritten_rows"]
 
 
 def test_a_group_that_lacks_its_actions_is_not_passed_over(project, rejection):
     with h5py.File(project.captures / "a.h5", "w") as file:
         file["demo_0/obs"], file["demo_0/actions"], file["demo_1/obs"] = SEEN, LABELS, SEEN
-    assert "demo_1 has no actions" in rejection()
+    rejection("incomplete_episode", "demo_1", "actions")
 
 
 def test_a_link_inside_a_zarr_store_is_not_followed(project, rejection):
     group = zarr.open_group(store := project.captures / "a.zarr", mode="w")
     group["obs"], group["action"] = SEEN, MOVES
     (store / "action").symlink_to((store / "action").rename(project.folder / "outside"))
-    assert "action is a link" in rejection()
+    rejection("linked_data", "action")

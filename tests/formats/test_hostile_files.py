@@ -18,20 +18,20 @@ def text(value):
 FILES = {
     "a name that is not printable": (
         program(text("\x1b[2J\ud800") + text("x") + pickle.STACK_GLOBAL),
-        r"names \x1b[2J\ud800.x, which is refused",
+        ("unsafe_pickle", r"\x1b[2J\ud800.x"),
     ),
     "an array with no type": (
         program(b"cnumpy.core.multiarray\nscalar\ncnumpy.core.multiarray\n_reconstruct\n)RC\x0812345678\x86R.."),
-        "its pickle is damaged",
+        ("damaged", "pickle"),
     ),
     "a size that is a bool": (
         zip_bytes({"obs": header((2, True)) + bytes(2), "act": npy_bytes(np.ones(2))}),
-        "the header of obs is damaged",
+        ("damaged", "header", "obs"),
     ),
-    "an empty type": (header((2,), ()), "the header of arr_0 is damaged"),
+    "an empty type": (header((2,), ()), ("damaged", "header", "arr_0")),
     "a negative count of steps": (
         demos.framed(demos.whole(1, 1) + demos.whole(3, -5)).ljust(40, b"\0"),
-        "its count of steps, -5, is damaged",
+        ("damaged", "-5"),
     ),
 }
 
@@ -40,7 +40,7 @@ FILES = {
 def test_a_malformed_file_is_rejected_with_its_cause(project, rejection, kind):
     content, cause = FILES[kind]
     (project.captures / "a.npz").write_bytes(content)
-    assert cause in rejection()
+    rejection(*cause)
 
 
 def test_a_kelvin_sign_is_not_the_k_of_a_keyboard_picture(project):
@@ -49,8 +49,8 @@ def test_a_kelvin_sign_is_not_the_k_of_a_keyboard_picture(project):
     assert [verdict.samples for verdict in project.verdicts(min_classes=1).values()] == [1]
 
 
-def test_a_misnamed_picture_is_reported_in_printable_text(project):
+def test_a_misnamed_picture_is_reported_in_printable_text(project, warned):
     (project.captures / "a").mkdir()
     for name in (b"1_1.jpeg", b"2_\xff\x1b.jpeg"):
         (project.captures / "a" / os.fsdecode(name)).write_bytes(jpeg())
-    assert r"such as 2_\udcff\x1b.jpeg" in project.verdicts(min_classes=1)["a"].warnings[0]
+    assert r"2_\udcff\x1b.jpeg" in warned(min_classes=1)["lost_pictures"]

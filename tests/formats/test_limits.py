@@ -44,7 +44,7 @@ def save(project, name, content):
 def test_a_refusal_names_its_limit_and_raising_that_lets_the_file_in(project, rejection, limit, name):
     save(project, name, FILES[name])
     low = LOW.get(limit, 10)
-    assert f"past limits.{limit}={low}. If you trust the file, raise" in rejection(min_classes=1, limits={limit: low})
+    rejection("past_limit", f"limits.{limit}={low}.", min_classes=1, limits={limit: low})
     (verdict,) = project.verdicts(min_classes=1, limits={limit: low * 1000}).values()
     assert verdict.status == "valid"
 
@@ -80,7 +80,8 @@ from playmill.config.settings import Settings
 reasons = {}
 for path in Path(sys.argv[1]).iterdir():
     source = Source(path, Settings(), list(path.iterdir()) if path.is_dir() else ())
-    reasons[path.name] = read(source, identify(source), None, lambda _: None, None).reason
+    refusal = read(source, identify(source), None, lambda _: None, None)
+    reasons[path.name] = refusal.code, refusal.reason
 print(json.dumps(reasons))
 """
 
@@ -95,4 +96,5 @@ def test_small_files_with_huge_claims_are_refused_within_2_gb(project):
     command = [sys.executable, "-c", UNDER_A_CAP, project.captures]
     reasons = json.loads(subprocess.check_output(command, env=os.environ | {"OPENBLAS_NUM_THREADS": "1"}))
     for name, (_, words) in files.items():
-        assert words in reasons[name.partition("/")[0]], name
+        code, reason = reasons[name.partition("/")[0]]
+        assert (code, words in reason) == ("past_limit" if words.startswith("limits.") else "damaged", True), name

@@ -46,14 +46,14 @@ def test_a_udacity_log_reads_the_same_however_it_was_saved(project, columns, sav
 
 def test_decimal_commas_between_bare_commas_name_the_doubt(project, rejection):
     write(project.captures / "driving_log.csv", lines(udacity_rows(project.captures, [6]), decimal=","))
-    assert "decimal commas" in rejection()
+    rejection("uneven_fields", "semicolons")
 
 
 def test_half_a_last_line_waits_and_then_costs_its_row(project):
     write(project.captures / "driving_log.csv", lines(udacity_rows(project.captures, [6, 3]))[:-60])
     assert [each.status for each in project.verdicts(**{"watch.settle_seconds": 60}).values()] == ["valid", "waiting"]
     whole, cut = project.verdicts().values()
-    assert (whole.warnings, cut.samples, "last line is cut short" in cut.warnings[0]) == ((), 2, True)
+    assert (whole.warnings, cut.samples, cut.warnings[0].code) == ((), 2, "cut_last_line")
 
 
 @pytest.mark.parametrize("version", [1, 2])
@@ -101,6 +101,13 @@ def test_tensorkart_has_five_controls(project, columns, log, first):
     )
 
 
+def test_a_log_that_loses_both_its_last_line_and_a_picture_warns_of_each(project, warned):
+    save_log(project.captures, [f"{n}.png" for n in range(4)])
+    write(log := project.captures / "log.csv", log.read_text() + "/home/a/fra")
+    (project.captures / "frames/1.png").unlink()
+    assert list(warned()) == ["cut_last_line", "lost_pictures"]
+
+
 def save_log(folder, names, where="frames", start=0):
     for name, frame in zip(names, numbered(range(start, start + len(names))), strict=True):
         write(folder / where / name, picture(frame))
@@ -110,12 +117,12 @@ def save_log(folder, names, where="frames", start=0):
 
 
 @pytest.mark.parametrize(("timing", "seen"), [("same", [1, 2, 4, 6, 7]), ("previous", [1, 6])])
-def test_a_missing_or_empty_picture_costs_its_row_and_no_stack_crosses_it(project, columns, timing, seen):
+def test_a_missing_or_empty_picture_costs_its_row_and_no_stack_crosses_it(project, warned, columns, timing, seen):
     save_log(project.captures, [f"{n}.png" for n in range(8)])
     (project.captures / "frames/0.png").unlink()
     write(project.captures / "frames/3.png", b"")
     write(file := project.captures / "frames/5.png", file.read_bytes()[:60])
-    assert "dropped 3 of 8 rows, whose pictures are missing" in project.verdicts()["log.csv"].warnings[0]
+    assert "3 of 8" in warned()["lost_pictures"]
     found = columns(stack=2, action_timing=timing)
     assert (
         numbers_in(found["frames"][:, 1:])
@@ -151,16 +158,16 @@ def test_a_json_row_may_leave_out_the_keys_that_are_not_pressed(project, columns
 def test_keys_in_words_are_read_once_they_are_listed(project, columns, rejection):
     held = [[], ["w"], ["w", "a"]]
     write(project.captures / "a.jsonl", json_lines({"state": [n, 1], "keys": keys} for n, keys in enumerate(held)))
-    assert rejection().endswith('`arrays.action_kind = "buttons"` `arrays.action_names = ["a", "w"]`')
+    assert rejection("unlisted_actions").endswith('`arrays.action_kind = "buttons"` `arrays.action_names = ["a", "w"]`')
     arrays = {"action_kind": "buttons", "action_names": ["w", "a", "s"]}
     assert columns(arrays=arrays)["branches"].tolist() == [[0, 0, 0], [1, 0, 0], [1, 1, 0]]
 
 
 def test_an_empty_cell_is_no_zero(project, rejection):
     write(project.captures / "a.csv", "obs_0,obs_1,action\n1,2,0.5\n3,4,\n5,6,0.25\n")
-    assert "action holds no value at step 1" in rejection()
+    rejection("missing_value", "action", "step 1")
     write(project.captures / "a.csv", "obs_0,obs_1,action\n1,2,0.5\n3,,1\n5,6,0.25\n")
-    assert "obs_1 holds no value at step 1" in rejection()
+    rejection("missing_value", "obs_1", "step 1")
 
 
 STRAYS = {

@@ -7,14 +7,13 @@ def test_the_commoner_game_is_built_and_the_other_is_told_what_to_do(project, co
     project.record_arrays("c.npz", **steps(seed=2))
     assert set(columns()["recording"]) == {"b.npz", "c.npz"}
     reason = project.verdicts()["a.npz"].reason
-    assert all(part in reason for part in ("X_history 58×16", "frames 6×8×3", "store of its own", "schema_from"))
+    assert all(part in reason for part in ("X_history 58×16", "frames 6×8×3", "schema_from"))
     assert set(columns(schema_from="a.npz")["recording"]) == {"a.npz"}
 
 
 def test_another_tools_file_is_told_what_it_is_and_what_is_read(project, rejection):
     (project.captures / "a.demo").write_bytes(b"\x1f\x8b\x08" + bytes(99))
-    assert "this is a gzip archive. playmill reads:" in rejection()
-    assert "Unity ML-Agents .demo files" in rejection()
+    rejection("unknown_format", "gzip", ".demo")
 
 
 def test_content_decides_the_format_whatever_the_extension(project):

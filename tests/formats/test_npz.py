@@ -6,6 +6,7 @@ import pytest
 
 from formats.handmade import npy_bytes, npz_bytes, steps, zip_bytes
 from support import reference
+from support.project import Project
 from support.recordings import object_table, tedd_rows
 
 STEPS = steps()
@@ -20,14 +21,15 @@ def assert_read_as(samples, arrays):
 
 
 @pytest.mark.parametrize("compression", [ZIP_STORED, ZIP_DEFLATED], ids=["stored", "deflated"])
-@pytest.mark.parametrize(
-    "options", [{}, {"descriptors": True}, {"suffix": ""}, {"version": (2, 0)}, {"version": (3, 0)}], ids=str
-)
-def test_every_kind_of_container_gives_the_same_samples(project, ordered, compression, options):
-    content = npz_bytes(STEPS, compression, **options)
-    assert (b"PK\x07\x08" in content) == ("descriptors" in options)
-    (project.captures / "a.npz").write_bytes(content)
-    assert_read_as(ordered(), STEPS)
+def test_every_kind_of_zip_gives_its_samples(project, ordered, compression):
+    kinds = [{}, {"descriptors": True}, {"suffix": ""}, {"version": (2, 0)}, {"version": (3, 0)}]
+    for seed, options in enumerate(kinds):
+        content = npz_bytes(steps(seed=seed), compression, **options)
+        assert (b"PK\x07\x08" in content) == ("descriptors" in options)
+        (project.captures / f"{seed}.npz").write_bytes(content)
+    samples = ordered()
+    for seed in range(len(kinds)):
+        assert_read_as([each for each in samples if each["recording"] == f"{seed}.npz"], steps(seed=seed))
 
 
 def test_a_zip64_directory_is_read(project, ordered, monkeypatch):
@@ -78,41 +80,46 @@ def flipped(content, position):
 LONG = npz_bytes(steps(9000, (1,)) | {"terminals": np.arange(9000) % 100 == 99})
 LONG_TEDD = npz_bytes({"arr_0": object_table(tedd_rows(0, count=30))})
 DEFLATED = npz_bytes(STEPS, ZIP_DEFLATED)
-COPY_AGAIN = "Copy it again from its source"
 BAD_FILES = {
-    "a changed pixel": (flipped(GOOD, 500), "observations.npy fails its CRC check", COPY_AGAIN),
-    "a changed value far in": (flipped(LONG, 9000), "observations.npy fails its CRC check", COPY_AGAIN),
-    "a changed pickle": (LONG_TEDD.replace(b"ndarray", b"ndarrax"), "arr_0.npy fails its CRC check", COPY_AGAIN),
-    "a member hidden by damage": (flipped(LONG, LONG.rindex(b"\x93NUMPY")), "terminals.npy fails its CRC", COPY_AGAIN),
-    "a member renamed by damage": (flipped(LONG, LONG.rindex(b"terminals")), "erminals.npy is damaged", COPY_AGAIN),
-    "a member swallowed by damage": (flipped(LONG, LONG.rindex(b"actions") - 14), "actions.npy is damaged", COPY_AGAIN),
-    "damaged compression": (flipped(DEFLATED, 47), "observations.npy is damaged", COPY_AGAIN),
-    "cut short": (GOOD[: len(GOOD) // 2], "cut short", COPY_AGAIN),
-    "a short member": (
-        zip_bytes({name: npy_bytes(array)[:-1] for name, array in STEPS.items()}),
-        "is cut short",
-        COPY_AGAIN,
-    ),
-    "a damaged header": (npy_bytes(np.ones(3)).replace(b"shape", b"sha(e"), "header of arr_0 is damaged", COPY_AGAIN),
-    "empty": (b"", "the file is empty", COPY_AGAIN),
-    "zeros": (bytes(4096), "starts with zeros", COPY_AGAIN),
-    "a web page": (b"\xef\xbb\xbf\n<!DOCTYPE html><title>Sign in</title>", "a web page", "Download the file itself"),
-    "an LFS pointer": (b"version https://git-lfs.github.com/spec/v1\nsize 9\n", "Git LFS pointer", "git lfs pull"),
-    "a zip of recordings": (zip_bytes({"b.npz": GOOD}), "a zip with no NumPy array", "Unpack it"),
-    "bzip2": (npz_bytes(STEPS, ZIP_BZIP2), "a way that NumPy does not write", "np.savez_compressed"),
-    "a picture": (b"GIF89a", "no known format (it starts b'GIF89a')", "T.E.D.D. NPZ files"),
-    "other arrays": (npz_bytes({"x": np.ones((4, 2))}), "no known layout: x (4, 2) float64", "X.npy and y.npy"),
-    "no rows": (npz_bytes({"arr_0": np.array([])}), "it holds no rows", "Add it to exclude"),
+    "a changed pixel": (flipped(GOOD, 500), "failed_crc", "observations.npy"),
+    "a changed value far in": (flipped(LONG, 9000), "failed_crc", "observations.npy"),
+    "a changed pickle": (LONG_TEDD.replace(b"ndarray", b"ndarrax"), "failed_crc", "arr_0.npy"),
+    "a member hidden by damage": (flipped(LONG, LONG.rindex(b"\x93NUMPY")), "failed_crc", "terminals.npy"),
+    "a member renamed by damage": (flipped(LONG, LONG.rindex(b"terminals")), "damaged", "erminals.npy"),
+    "a member swallowed by damage": (flipped(LONG, LONG.rindex(b"actions") - 14), "damaged", "actions.npy"),
+    "damaged compression": (flipped(DEFLATED, 47), "damaged", "observations.npy"),
+    "cut short": (GOOD[: len(GOOD) // 2], "cut_short", "salvage=true"),
+    "a short member": (zip_bytes({name: npy_bytes(each)[:-1] for name, each in STEPS.items()}), "damaged", "actions"),
+    "a damaged header": (npy_bytes(np.ones(3)).replace(b"shape", b"sha(e"), "damaged", "arr_0"),
+    "empty": (b"", "empty_file", "exclude"),
+    "zeros": (bytes(4096), "empty_file", "zeros"),
+    "a web page": (b"\xef\xbb\xbf\n<!DOCTYPE html><title>Sign in</title>", "web_page", "web page"),
+    "an LFS pointer": (b"version https://git-lfs.github.com/spec/v1\nsize 9\n", "lfs_pointer", "git lfs pull"),
+    "a zip of recordings": (zip_bytes({"b.npz": GOOD}), "zip_of_files", "zip"),
+    "bzip2": (npz_bytes(STEPS, ZIP_BZIP2), "unsupported_compression", "np.savez_compressed"),
+    "a picture": (b"GIF89a", "unknown_format", "b'GIF89a'"),
+    "other arrays": (npz_bytes({"x": np.ones((4, 2))}), "lone_array", "x (4, 2) float64"),
+    "no rows": (npz_bytes({"arr_0": np.array([])}), "no_rows", "exclude"),
 }
 
 
-@pytest.mark.parametrize("kind", BAD_FILES)
-def test_a_bad_file_is_rejected_alone_with_its_cause_and_remedy(project, ordered, kind):
-    content, cause, remedy = BAD_FILES[kind]
-    (project.captures / "bad.npz").write_bytes(content)
+@pytest.fixture(scope="module")
+def among_bad_files(tmp_path_factory):
+    """The verdicts and the samples of one build, of every bad file and one good one."""
+    project = Project(tmp_path_factory.mktemp("bad"))
+    for kind, (content, _, _) in BAD_FILES.items():
+        (project.captures / f"{kind}.npz").write_bytes(content)
     (project.captures / "good.npz").write_bytes(GOOD)
-    verdict = project.verdicts()["bad.npz"]
-    assert verdict.status == "rejected"
-    assert cause in verdict.reason
-    assert remedy in verdict.reason
-    assert_read_as(ordered(), STEPS)
+    return project.verdicts(), project.samples()
+
+
+@pytest.mark.parametrize("kind", BAD_FILES)
+def test_a_bad_file_is_rejected_with_its_cause(among_bad_files, kind):
+    _, code, value = BAD_FILES[kind]
+    verdict = among_bad_files[0][f"{kind}.npz"]
+    assert (verdict.status, verdict.code) == ("rejected", code)
+    assert value in verdict.reason
+
+
+def test_a_good_file_is_built_among_bad_ones(among_bad_files):
+    assert_read_as(sorted(among_bad_files[1], key=lambda sample: sample["index"]), STEPS)

@@ -29,7 +29,7 @@ def test_a_pickle_that_names_a_function_is_refused_by_name_and_not_run(project, 
     table[4, 2] = Canary(canary)
     path.write_bytes(pickled_npy(table, protocol))
 
-    assert f"its pickle names {os.name}.mkdir, which is refused" in rejection()
+    rejection("unsafe_pickle", f"{os.name}.mkdir")
     assert not canary.exists()
     np.load(path, allow_pickle=True)
     assert canary.exists(), "the canary does sing for an ordinary reader"
@@ -40,35 +40,35 @@ def test_a_module_that_a_pickle_names_is_not_imported(project, rejection, tmp_pa
     (tmp_path / "canary_module.py").write_text("Thing = dict\n")
     monkeypatch.syspath_prepend(tmp_path)
     (project.captures / "a.npy").write_bytes(object_npy((1, 6), instruction + b"canary_module\nThing\n."))
-    assert "names canary_module.Thing, which is refused" in rejection()
+    rejection("unsafe_pickle", "canary_module.Thing")
     assert "canary_module" not in sys.modules
 
 
 @pytest.mark.parametrize(
-    ("cell", "reason"),
+    ("cell", "named"),
     [
-        (np.load, "names numpy.load"),
-        ({"W"}, "uses the instruction EMPTY_SET"),
-        (np.array([1j]), "holds values of type c16"),
+        (np.load, "numpy.load"),
+        ({"W"}, "EMPTY_SET"),
+        (np.array([1j]), "c16"),
     ],
 )
-def test_only_what_recorders_write_is_let_through(project, rejection, cell, reason):
+def test_only_what_recorders_write_is_let_through(project, rejection, cell, named):
     table = object_table(tedd_rows(0))
     table[0, 5] = cell
     (project.captures / "a.npy").write_bytes(pickled_npy(table, 4))
-    assert reason in rejection()
+    rejection("unsafe_pickle", named)
 
 
 @pytest.mark.parametrize(
-    ("pickled", "reason"),
+    ("pickled", "fault"),
     [
-        (pickle.dumps(object_table(tedd_rows(0)))[:-100], "its pickle is cut short"),
-        (pickle.BINBYTES8 + (1 << 60).to_bytes(8, "little"), "past limits.frame_mb=128"),
-        (pickle.dumps(object_table(tedd_rows(0, count=5))), "does not hold the array that its header promises"),
-        (pickle.dumps(7), "does not hold the array that its header promises"),
+        (pickle.dumps(object_table(tedd_rows(0)))[:-100], ("cut_short",)),
+        (pickle.BINBYTES8 + (1 << 60).to_bytes(8, "little"), ("past_limit", "limits.frame_mb=128")),
+        (pickle.dumps(object_table(tedd_rows(0, count=5))), ("damaged", "header")),
+        (pickle.dumps(7), ("damaged", "header")),
     ],
     ids=["cut short", "an impossible length", "too few rows", "no array"],
 )
-def test_a_pickle_that_belies_its_header_is_rejected(project, rejection, pickled, reason):
+def test_a_pickle_that_belies_its_header_is_rejected(project, rejection, pickled, fault):
     (project.captures / "a.npy").write_bytes(object_npy((6, 6), pickled))
-    assert reason in rejection()
+    rejection(*fault)

@@ -60,19 +60,20 @@ def test_a_new_revision_reads_the_file_again(install, columns):
 
 
 @pytest.mark.parametrize(
-    ("line", "reason"), [("1,2,up,0,0", "Export the flight again"), ("nan,2,0,0,0", "holds a NaN at step 3")]
+    ("line", "fault"),
+    [("1,2,up,0,0", ("unreadable", "Export the flight again")), ("nan,2,0,0,0", ("not_finite", "step 3"))],
 )
-def test_a_bad_file_is_rejected_by_the_plugin_or_by_playmill(project, install, rejection, line, reason):
+def test_a_bad_file_is_rejected_by_the_plugin_or_by_playmill(project, install, rejection, line, fault):
     install()
     with (project.captures / "a.CSV").open("a") as file:
         file.write(line)
-    assert reason in rejection()
+    rejection(*fault)
 
 
 @pytest.mark.parametrize(("old", "new"), [('"rewards"', '"reward"'), ("table[:, 3]", "table[1:, 3]")])
 def test_a_malformed_block_is_blamed_on_its_reader(install, rejection, old, new):
     install(old, new)
-    assert "the lander reader gave a block of" in rejection()
+    rejection("bad_block", "lander")
 
 
 @pytest.mark.parametrize(
@@ -86,7 +87,7 @@ def test_a_malformed_block_is_blamed_on_its_reader(install, rejection, old, new)
 )
 def test_a_format_that_cannot_be_loaded_stops_the_build(project, install, old, new):
     install(old, new)
-    with pytest.raises(PlaymillError, match="lander_format:LANDER cannot be loaded"):
+    with pytest.raises(PlaymillError, match="lander_format:LANDER"):
         project.build()
 
 

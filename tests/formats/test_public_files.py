@@ -25,7 +25,8 @@ def test_a_car_racing_rollout_warns_of_its_timing(project, copy):
     copy("carracing/rollout_0.npz")
     verdict = project.verdicts()["rollout_0.npz"]
     assert verdict.samples == 301
-    assert "1001 actions for 301 observations" in verdict.warnings[0]
+    assert [each.code for each in verdict.warnings] == ["spare_actions"]
+    assert "1001 actions" in verdict.warnings[0].text
 
 
 def test_tedd_files_from_numpy_1_18_give_nine_samples_and_two_rejections(project, copy, ordered):
@@ -33,8 +34,7 @@ def test_tedd_files_from_numpy_1_18_give_nine_samples_and_two_rejections(project
     valid, no_key, empty = project.verdicts().values()
     assert (valid.status, no_key.status, empty.status) == ("valid", "rejected", "rejected")
     assert valid.session.kept == {"frames": 13}
-    assert "no key was pressed in 6 samples" in no_key.reason
-    assert "holds no rows" in empty.reason
+    assert (no_key.code, "6 samples" in no_key.reason, empty.code) == ("too_few_classes", True, "no_rows")
     samples = ordered()
     assert [sample["label"] for sample in samples] == list(range(9))
     for sample, row in zip(samples, reference.load_rows(good), strict=True):
@@ -43,18 +43,18 @@ def test_tedd_files_from_numpy_1_18_give_nine_samples_and_two_rejections(project
 
 @pytest.mark.filterwarnings("ignore:.*created on Python 2")
 @pytest.mark.parametrize(
-    ("path", "reason"),
+    ("path", "fault"),
     [
-        ("numpy/python3.npy", "no known layout: arr_0 (2,) float64"),
-        ("numpy/win64python2.npy", "no known layout: arr_0 (2,) float64"),
-        ("numpy/py2-np0-objarr.npy", "range, which is refused"),
-        ("numpy/py2-objarr.npy", "range, which is refused"),
-        ("numpy/py2-objarr.npz", "range, which is refused"),
-        ("numpy/py3-objarr.npy", "range, which is refused"),
-        ("numpy/py3-objarr.npz", "range, which is refused"),
-        ("imitation/lfs_pointer.npz", "Run `git lfs pull`"),
+        ("numpy/python3.npy", ("lone_array", "arr_0 (2,) float64")),
+        ("numpy/win64python2.npy", ("lone_array", "arr_0 (2,) float64")),
+        ("numpy/py2-np0-objarr.npy", ("unsafe_pickle", "range")),
+        ("numpy/py2-objarr.npy", ("unsafe_pickle", "range")),
+        ("numpy/py2-objarr.npz", ("unsafe_pickle", "range")),
+        ("numpy/py3-objarr.npy", ("unsafe_pickle", "range")),
+        ("numpy/py3-objarr.npz", ("unsafe_pickle", "range")),
+        ("imitation/lfs_pointer.npz", ("lfs_pointer", "git lfs pull")),
     ],
 )
-def test_files_that_are_not_recordings_say_what_they_are(copy, rejection, path, reason):
+def test_files_that_are_not_recordings_say_what_they_are(copy, rejection, path, fault):
     copy(path)
-    assert reason in rejection()
+    rejection(*fault)

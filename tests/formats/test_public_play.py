@@ -115,7 +115,7 @@ def test_a_real_demo_that_says_0_steps_keeps_its_records_despite_stray_bytes(pro
 
 def test_a_demo_of_2018_is_told_its_age(copy, rejection):
     copy("ml-agents/test_2018_legacy.demo")
-    assert "before November 2019" in rejection()
+    rejection("unsupported_version", "2019")
 
 
 def test_an_alphacats_batch_equals_its_trainers_reading(copy, columns):

@@ -31,7 +31,9 @@ def test_other_lengths_keep_their_position_and_a_row_that_is_not_one_hot_is_drop
     save([[0, 0, 1], [1, 1, 0], [1, 0, 0], [0, 0, 0]])
     assert columns()["label"].tolist() == [2, 0]
     dropped, no_key, several = project.verdicts()["training_data-1.npy"].warnings
-    assert ("dropped 2 of 4 rows" in dropped, '"label"' in no_key, '"buttons"' in several) == (True, True, True)
+    assert (dropped.code, "2 of 4" in dropped.text) == ("rows_without_class", True)
+    assert (no_key.code, '"label"' in no_key.text) == ("rows_with_no_key", True)
+    assert (several.code, '"buttons"' in several.text) == ("rows_with_several_keys", True)
 
 
 def test_a_fork_can_have_a_class_for_no_key_or_several_keys_at_once(save, columns):

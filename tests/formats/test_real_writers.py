@@ -137,7 +137,7 @@ def test_hdf5_leads_to_no_other_file(project, rejection, link):
         else:
             file["other"] = h5py.ExternalLink(outside, "/")
             file["obs"] = h5py.SoftLink("/other/obs") if link == "soft link" else h5py.ExternalLink(outside, "obs")
-    assert "links are not followed" in rejection()
+    rejection("linked_data", "obs")
 
 
 @pytest.mark.slow
@@ -156,7 +156,7 @@ def test_the_limits_cover_what_a_small_file_claims(project, rejection, container
             name, shape=claimed, dtype="u1", chunks=(chunks[0] if len(claimed) == 1 else 9, *chunks[1:])
         )
     del group
-    assert f"past limits.{limit}" in rejection()
+    rejection("past_limit", f"limits.{limit}")
 
 
 def save_zarr(project):
@@ -175,17 +175,19 @@ class Canary:
 
 
 @pytest.mark.parametrize("codec", ["pickle", "base64"])
-def test_a_zarr_codec_that_could_run_code_is_refused_by_name(project, rejection, codec):
+def test_a_zarr_codec_that_could_run_code_is_refused_by_name(project, codec):
     store = save_zarr(project)
     write(meta := store / "action/.zarray", json.dumps(json.loads(meta.read_text()) | {"compressor": {"id": codec}}))
     write(store / "action/0.0", pickle.dumps(Canary(project.folder / "canary")))
-    assert codec in rejection()
+    verdict = project.verdicts()["a.zarr"]
+    assert (verdict.status, codec in verdict.reason) == ("rejected", True)
+    assert verdict.code == "unsafe_codec" or codec == "pickle"  # zarr itself may refuse that one first.
     assert not (project.folder / "canary").exists()
 
 
-def test_a_zarr_chunk_that_a_copy_lost_is_not_read_as_black_in_silence(project):
+def test_a_zarr_chunk_that_a_copy_lost_is_not_read_as_black_in_silence(project, warned):
     (save_zarr(project) / "img/1.0.0.0").unlink()
-    assert "img lacks 1 of its 3 chunks" in project.verdicts()["a.zarr"].warnings[0]
+    assert all(each in warned()["missing_chunks"] for each in ("img", "1 of its 3"))
 
 
 def test_without_its_package_zarr_waits_with_the_install_line(project, monkeypatch):
@@ -226,7 +228,7 @@ def test_the_usual_ways_to_pickle_a_recording(project, columns, content):
 
 def test_a_pickle_that_names_a_class_is_refused_by_that_name(project, rejection):
     write(project.captures / "a.pkl", pickle.dumps([Canary(project.folder / "canary")]))
-    assert "io.open, which is refused" in rejection()
+    rejection("unsafe_pickle", "io.open")
     assert not (project.folder / "canary").exists()
 
 

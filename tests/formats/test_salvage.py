@@ -154,13 +154,13 @@ CUT_FILES = {
 def test_the_rejection_offers_salvage_which_keeps_rows_with_a_warning(project, rejection, name):
     content, samples = CUT_FILES[name]
     (project.captures / name).write_bytes(content)
-    assert "try salvage=true" in rejection()
-    assert "it was cut short" in project.verdicts(salvage=True)[name].warnings[0]
+    rejection("cut_short", "salvage=true")
+    assert project.verdicts(salvage=True)[name].warnings[0].code == "salvaged"
     assert len(project.samples(salvage=True)) == samples
-    assert "try salvage=true" in rejection()
+    rejection("cut_short", "salvage=true")
 
 
 def test_salvage_does_not_excuse_a_bad_crc(project, rejection):
     content = ARRAYS.replace(STEPS["actions"][3].tobytes(), bytes(8))
     (project.captures / "a.npz").write_bytes(content[:-300])
-    assert "actions fails its CRC check" in rejection(salvage=True)
+    rejection("failed_crc", "actions", salvage=True)

@@ -156,7 +156,7 @@ def test_a_missing_side_file_rejects_its_recording_alone_until_it_appears(projec
     assert {sample["recording"] for sample in project.samples()} == {"a.flight"}
     verdict = project.verdicts()["b.flight"]
     assert verdict.status == "rejected"
-    assert f"it needs the file {flights[1]}, which is missing" in verdict.reason
+    assert str(flights[1]) in verdict.reason
     assert sorted(read) == ["a.flight", "b.flight"]
 
     away.rename(flights[1])

@@ -141,16 +141,15 @@ def test_an_image_keeps_its_members_name_whatever_is_in_it(project, columns, sto
 
 
 def test_members_that_are_read_in_blocks_of_different_lengths_stay_in_step(game, columns, monkeypatch):
-    monkeypatch.setattr(
-        "playmill.formats.containers.npz.BLOCK_BYTES", 3 * 6 * 8 * 3
-    )  # 3 screens, 4 depths, or all the rest.
+    # A block then holds 3 screens, 4 depths, or the whole of any other member.
+    monkeypatch.setattr("playmill.formats.containers.npz.BLOCK_BYTES", 3 * 6 * 8 * 3)
     assert_holds(columns(arrays=ARRAYS), by_default(game))
 
 
 @pytest.mark.parametrize("member", ["mask", "health", "fire"])
 def test_a_member_that_is_a_step_short_is_refused_by_name(project, rejection, member):
     project.record_arrays("a.npz", **play() | {member: play()[member][:-1]})
-    assert re.search(f"^{member} .* does not match", rejection(arrays=ARRAYS))
+    assert rejection("unequal_lengths", arrays=ARRAYS).startswith(member)
 
 
 @pytest.mark.parametrize(
@@ -420,14 +419,15 @@ def test_a_named_member_that_the_file_lacks_is_not_replaced_by_a_usual_one(proje
     game = play()
     usual = {"observations": "screen", "actions": "weapon", "rewards": "turn", "terminals": "terminals", "time": "turn"}
     project.record_arrays("a.npz", task=np.array("maze"), **{role: game[name] for role, name in usual.items()})
-    assert f"it has no member absent, which arrays.{next(iter(arrays))} names" in rejection(arrays=arrays)
+    rejection("missing_member", "absent", f"arrays.{next(iter(arrays))}", arrays=arrays)
 
 
 def test_naming_members_warns_until_a_recording_has_members(project, cli):
     def warnings():
         project.build(arrays={"actions": "expert"})
         answer = cli("status", "--set", "arrays.actions=expert", "--json").answer
-        return [each for each in answer["warnings"] if "arrays.actions has no effect" in each]
+        told = zip(answer["warning_codes"], answer["warnings"], strict=True)
+        return [text for code, text in told if code == "setting_has_no_effect" and "arrays.actions" in text]
 
     project.record("a.npz", 0)
     assert len(warnings()) == 1
@@ -445,4 +445,4 @@ def test_the_longest_name_that_files_can_take_is_kept_whole_and_a_longer_one_rej
     assert sorted(sample[name].max() for name in ("frames", f"frames.{longest}")) == [1, 2]
     snapshot = project.read()
     (rejected,) = [each for each in snapshot.selection.verdicts if each.status == "rejected"]
-    assert "is too long for the files" in rejected.reason
+    assert rejected.code == "name_too_long"

@@ -1,3 +1,5 @@
+from itertools import product
+
 import numpy as np
 import pytest
 
@@ -24,41 +26,46 @@ def test_the_nine_key_combinations_have_their_labels_and_names(project, ordered)
     assert found == list(enumerate(["none", "A", "D", "W", "S", "AW", "AS", "DW", "DS"]))
 
 
-@pytest.mark.parametrize(
-    "spell",
-    [
-        pytest.param(lambda keys: keys.tolist(), id="list"),
-        pytest.param(lambda keys: tuple(keys.tolist()), id="tuple"),
-        pytest.param(lambda keys: keys.astype(bool).tolist(), id="bools"),
-        pytest.param(lambda keys: keys.astype(float).tolist(), id="floats"),
-        pytest.param(list, id="numpy scalars"),
-        pytest.param(lambda keys: list(keys.astype(bool)), id="numpy bools"),
-        pytest.param(lambda keys: keys.astype(bool), id="bool array"),
-        pytest.param(lambda keys: keys.astype(np.float32), id="float array"),
-        pytest.param(lambda keys: keys.astype(">i4"), id="big-endian array"),
-        pytest.param(lambda keys: keys.astype(object), id="object array"),
-    ],
-)
-def test_keys_are_read_however_they_are_spelt(project, ordered, spell):
-    rows = [[*row[:5], spell(row[5])] for row in tedd_rows(0, count=9)]
-    save_rows(project.captures / "a.npz", rows)
-    assert_read_as(ordered(), rows)
+def assert_each_read_as(samples, rows_by_file):
+    for name, rows in rows_by_file.items():
+        assert_read_as([sample for sample in samples if sample["recording"] == name], rows)
 
 
-@pytest.mark.parametrize("protocol", [2, 3, 4, 5])
-@pytest.mark.parametrize(
-    "lay_out",
-    [
-        pytest.param(np.ascontiguousarray, id="C"),
-        pytest.param(np.asfortranarray, id="Fortran"),
-        pytest.param(lambda frame: frame.transpose(2, 0, 1).copy().transpose(1, 2, 0), id="planes"),
-        pytest.param(lambda frame: frame[..., ::-1], id="reversed view"),
-    ],
-)
-def test_frames_are_read_in_every_protocol_and_memory_order(project, ordered, protocol, lay_out):
-    rows = [[*map(lay_out, row[:5]), row[5]] for row in tedd_rows(0)]
-    (project.captures / "a.npz").write_bytes(zip_bytes({"arr_0.npy": pickled_npy(object_table(rows), protocol)}))
-    assert_read_as(ordered(), rows)
+SPELLINGS = {
+    "list": lambda keys: keys.tolist(),
+    "tuple": lambda keys: tuple(keys.tolist()),
+    "bools": lambda keys: keys.astype(bool).tolist(),
+    "floats": lambda keys: keys.astype(float).tolist(),
+    "numpy scalars": list,
+    "numpy bools": lambda keys: list(keys.astype(bool)),
+    "bool array": lambda keys: keys.astype(bool),
+    "float array": lambda keys: keys.astype(np.float32),
+    "big-endian array": lambda keys: keys.astype(">i4"),
+    "object array": lambda keys: keys.astype(object),
+}
+MEMORY_ORDERS = {
+    "C": np.ascontiguousarray,
+    "Fortran": np.asfortranarray,
+    "planes": lambda frame: frame.transpose(2, 0, 1).copy().transpose(1, 2, 0),
+    "reversed view": lambda frame: frame[..., ::-1],
+}
+
+
+def test_keys_are_read_however_they_are_spelt(project, ordered):
+    saved = {}
+    for seed, (kind, spell) in enumerate(SPELLINGS.items()):
+        saved[f"{kind}.npz"] = rows = [[*row[:5], spell(row[5])] for row in tedd_rows(seed, count=9)]
+        save_rows(project.captures / f"{kind}.npz", rows)
+    assert_each_read_as(ordered(), saved)
+
+
+def test_frames_are_read_in_every_protocol_and_memory_order(project, ordered):
+    saved = {}
+    for seed, (protocol, order) in enumerate(product([2, 3, 4, 5], MEMORY_ORDERS)):
+        name = f"{order} {protocol}.npz"
+        saved[name] = rows = [[*map(MEMORY_ORDERS[order], row[:5]), row[5]] for row in tedd_rows(seed)]
+        (project.captures / name).write_bytes(zip_bytes({"arr_0.npy": pickled_npy(object_table(rows), protocol)}))
+    assert_each_read_as(ordered(), saved)
 
 
 @pytest.mark.parametrize("protocol", [2, 3, 4, 5])
@@ -86,7 +93,8 @@ def opposite_keys(project):
 
 def test_rows_with_opposite_keys_are_dropped_and_counted(project, ordered, opposite_keys):
     verdict, samples = project.verdicts()["a.npz"], ordered()
-    assert (verdict.samples, verdict.warnings) == (4, ("dropped 2 of 6 rows, whose keys match no class.",))
+    (warning,) = verdict.warnings
+    assert (verdict.samples, warning.code, "2 of 6" in warning.text) == (4, "rows_without_class", True)
     assert [sample["index"] for sample in samples] == [0, 2, 3, 5]
     assert_read_as(samples, [opposite_keys[index] for index in (0, 2, 3, 5)])
 
@@ -99,18 +107,18 @@ def test_the_legacy_recipe_gives_opposite_keys_label_0(project, ordered):
 
 
 @pytest.mark.parametrize(
-    ("keys", "recipe", "reason"),
+    ("keys", "recipe", "fault"),
     [
-        (["0000"] * 3, "tedd", "no key was pressed in 3 samples. Run the recorder as administrator, or set min_cl"),
-        (["1000", "0010", "0010"], "tedd", "its 3 samples have 2 of the 3 classes needed (A, W)"),
-        (["1000", "0010", "1100"], "tedd-legacy", "its 2 samples have 2 of the 3 classes needed (A, W)"),
-        (["1100", "0011", "1111"], "tedd", "none of its 3 rows has keys that match a class"),
+        (["0000"] * 3, "tedd", ("too_few_classes", "3 samples", "administrator", "min_classes=1")),
+        (["1000", "0010", "0010"], "tedd", ("too_few_classes", "3 samples", "2 of the 3", "(A, W)")),
+        (["1000", "0010", "1100"], "tedd-legacy", ("too_few_classes", "2 samples", "2 of the 3", "(A, W)")),
+        (["1100", "0011", "1111"], "tedd", ("no_samples", "3 rows", "keys")),
     ],
 )
-def test_fewer_than_three_classes_reject_a_recording(project, rejection, keys, recipe, reason):
+def test_fewer_than_three_classes_reject_a_recording(project, rejection, keys, recipe, fault):
     rows = [[*row[:5], list(map(int, held))] for row, held in zip(tedd_rows(0, count=3), keys, strict=True)]
     save_rows(project.captures / "a.npz", rows)
-    assert reason in rejection(recipe=recipe)
+    rejection(*fault, recipe=recipe)
 
 
 @pytest.mark.parametrize(
@@ -123,25 +131,25 @@ def test_min_classes_moves_the_bar(project, classes, settings, status):
 
 
 @pytest.mark.parametrize(
-    ("column", "cell", "reason"),
+    ("column", "cell", "fault"),
     [
-        (4, np.zeros((8, 6, 3), np.uint8), "the frames change from 6×8×3 uint8 to 8×6×3 uint8 at row 3. Keep the"),
-        (0, np.zeros((6, 8, 3), np.float32), "row 3 holds 6×8×3 float32 where a uint8 frame belongs"),
-        (2, None, "row 3 holds something else where a uint8 frame belongs"),
-        (5, [1, 0, 0], "row 3 has 3 keys, but row 0 has 4"),
-        (5, [2, 0, 0, 0], "row 3 does not end in a list of keys that are 0 or 1"),
-        (5, [np.nan, 0, 0, 0], "row 3 does not end in a list of keys that are 0 or 1"),
-        (5, "W", "row 3 does not end in a list of keys that are 0 or 1"),
+        (4, np.zeros((8, 6, 3), np.uint8), ("shape_changes", "6×8×3 uint8", "8×6×3 uint8")),
+        (0, np.zeros((6, 8, 3), np.float32), ("bad_frame", "6×8×3 float32")),
+        (2, None, ("bad_frame",)),
+        (5, [1, 0, 0], ("bad_keys", "3 keys", "4")),
+        (5, [2, 0, 0, 0], ("bad_keys", "0 or 1")),
+        (5, [np.nan, 0, 0, 0], ("bad_keys", "0 or 1")),
+        (5, "W", ("bad_keys", "0 or 1")),
     ],
 )
-def test_a_wrong_cell_is_named_with_its_row(project, rejection, column, cell, reason):
+def test_a_wrong_cell_is_named_with_its_row(project, rejection, column, cell, fault):
     rows = tedd_rows(0)
     rows[3][column] = cell
     save_rows(project.captures / "a.npz", rows)
-    assert reason in rejection()
+    rejection(*fault, "row 3")
 
 
 @pytest.mark.parametrize(("shape", "found"), [((6, 8), "6×8×1"), ((6, 8, 4), "6×8×4")])
 def test_frames_need_three_channels(project, rejection, shape, found):
     project.record("a.npz", seed=0, shape=shape)
-    assert f"frames {found} uint8 and 4 keys, but T.E.D.D. records three channels" in rejection()
+    rejection("not_tedd_rows", f"{found} uint8", "4 keys")

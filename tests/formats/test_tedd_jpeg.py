@@ -47,7 +47,7 @@ def test_a_controller_gives_its_last_action_and_the_nearest_label(save, columns)
 
 @pytest.mark.parametrize(
     ("name", "width", "kept", "cause"),
-    [("0_3.jpeg", 40, -20, "no whole JPEG"), ("0_9.jpeg", 40, None, "its name"), ("0_3.jpeg", 41, None, "width, 41")],
+    [("0_3.jpeg", 40, -20, "JPEG"), ("0_9.jpeg", 40, None, "name"), ("0_3.jpeg", 41, None, "41")],
 )
 def test_a_bad_picture_is_dropped_with_a_warning(project, save, columns, name, width, kept, cause):
     expected = save("drive", V3)
@@ -55,8 +55,8 @@ def test_a_bad_picture_is_dropped_with_a_warning(project, save, columns, name, w
     bad = project.captures / "drive" / name
     bad.write_bytes(bad.read_bytes()[:kept])
     (warning,) = project.verdicts()["drive"].warnings
-    assert f"dropped 1 of 4 pictures, such as {name}" in warning
-    assert cause in warning
+    assert warning.code == "lost_pictures"
+    assert all(each in warning.text for each in ("1 of 4", name, cause))
     found = columns()
     assert found["index"].tolist() == [1, 2, 3]
     reference.assert_same_bits(found["frames"], expected)
@@ -65,7 +65,7 @@ def test_a_bad_picture_is_dropped_with_a_warning(project, save, columns, name, w
 def test_two_sizes_in_a_folder_are_both_named(save, rejection):
     save("drive", V3)
     save("drive", ["11_0.jpeg"], 50)
-    assert "from frames 6×8×3 uint8 to frames 6×10×3 uint8 at 11_0.jpeg" in rejection()
+    rejection("shape_changes", "6×8×3", "6×10×3", "11_0.jpeg")
 
 
 def test_a_folder_named_for_a_split_is_pinned_to_it(project, save):

@@ -108,39 +108,41 @@ def test_a_crashed_recording_waits_while_young_and_then_keeps_its_whole_records(
     assert project.verdicts(**{"watch.settle_seconds": 3600})["a.DEMO"].status == "waiting"
     verdict = project.verdicts()["a.DEMO"]
     assert (verdict.status, verdict.samples) == ("valid", 4)
-    assert "5 whole steps are kept" in verdict.warnings[0]
+    assert (verdict.warnings[0].code, " 5 " in verdict.warnings[0].text) == ("unclosed_demo", True)
 
 
 FINE = record(sensor([1], "speed"), sensor([0], "rays"), continuous=[0])
 FAULTS = {
-    "cut short after 4 of its 5 steps": demo(NINE, counting(5))[:-30],
-    "ends before its first step": demo(NINE, counting(1), crashed=True)[:-30],
-    "the record before byte": demo(NINE, [*counting(2), b"\xff\xff\xff", *counting(2)]),
-    "the sensor rays holds a NaN at step 2": demo(
+    ("cut_short", "4 of its 5"): demo(NINE, counting(5))[:-30],
+    ("damaged", "first step"): demo(NINE, counting(1), crashed=True)[:-30],
+    ("damaged", "byte"): demo(NINE, [*counting(2), b"\xff\xff\xff", *counting(2)]),
+    ("not_finite", "rays", "NaN", "step 2"): demo(
         brain(1), [FINE, FINE, record(sensor([1], "speed"), sensor([np.nan], "rays"), continuous=[0])]
     ),
     # Late enough to be in the second block.
-    "the sensor eyes holds an infinity at step 5": demo(
+    ("not_finite", "eyes", "infinity", "step 5"): demo(
         NINE, [record(sensor(np.full((160, 160, 3), value)), discrete=[0]) for value in [0] * 5 + [np.inf]]
     ),
-    "the reward holds an infinity at step 3": demo(NINE, counting(5, reward={3: -np.inf})),
-    "the action holds a NaN at step 1": demo(brain(1), [record(sensor([1]), continuous=[x]) for x in (0, np.nan)]),
-    "the action at step 2 is outside its branches": demo(NINE, counting(4, discrete={2: [9]})),
-    "step 1 has 2 actions, but the agent declares 1": demo(NINE, counting(4, discrete={1: [0, 0]})),
-    "its sensors change from speed 1, rays 1": demo(brain(1), [FINE, record(sensor([1, 2]), continuous=[0])]),
-    "its cameras differ in size": seeing(camera(RGB), camera(RGB[:4])),
-    "holds pictures of another size": seeing(camera(RGB, (7, 8, 3))),
-    "its agent observes nothing": seeing(sensor([])),
+    ("not_finite", "reward", "infinity", "step 3"): demo(NINE, counting(5, reward={3: -np.inf})),
+    ("not_finite", "action", "NaN", "step 1"): demo(
+        brain(1), [record(sensor([1]), continuous=[x]) for x in (0, np.nan)]
+    ),
+    ("bad_action", "step 2", "[9]"): demo(NINE, counting(4, discrete={2: [9]})),
+    ("bad_action", "step 1", "2 actions"): demo(NINE, counting(4, discrete={1: [0, 0]})),
+    ("shape_changes", "speed 1, rays 1", "step 1"): demo(brain(1), [FINE, record(sensor([1, 2]), continuous=[0])]),
+    ("cameras_differ", "6×8×3", "4×8×3"): seeing(camera(RGB), camera(RGB[:4])),
+    ("damaged", "(7, 8, 3)"): seeing(camera(RGB, (7, 8, 3))),
+    ("no_sensors",): seeing(sensor([])),
 }
 
 
-@pytest.mark.parametrize("reason", FAULTS)
-def test_a_fault_is_named_with_its_place(save, rejection, reason):
-    save(FAULTS[reason])
-    assert reason in rejection()
+@pytest.mark.parametrize("fault", FAULTS, ids=" ".join)
+def test_a_fault_is_named_with_its_place(save, rejection, fault):
+    save(FAULTS[fault])
+    rejection(*fault)
 
 
 def test_a_demo_with_a_brain_and_no_steps_is_whole_and_empty(project):
     (project.captures / "a.demo").write_bytes(demo(brain(1), []))
     verdict = project.verdicts(**{"watch.settle_seconds": 60})["a.demo"]
-    assert (verdict.status, verdict.reason.startswith("it is whole, and holds no steps")) == ("rejected", True)
+    assert (verdict.status, verdict.code) == ("rejected", "no_rows")

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from formats.writers import B_FRAMES, CAMERA, json_lines, numbered, numbers_in, write, write_lerobot, write_video
-from playmill.formats.containers.video import Clip
+from playmill.formats.containers.video import VideoSpan
 
 LFS = "version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n"
 CODECS = {
@@ -55,7 +55,8 @@ def test_a_log_whose_video_is_lost_takes_no_other_runs_and_is_named(project):
 
     snapshot = project.read()
     assert [each.path for each in snapshot.selection.verdicts] == ["one/a.csv"]
-    assert "Passed over two/a.csv: a video needs" in snapshot.selection.warnings[0].text
+    (warning,) = snapshot.selection.warnings
+    assert (warning.code, "two/a.csv" in warning.text) == ("unpaired_files", True)
 
 
 def test_with_another_count_a_row_holds_until_the_next_once_time_is_named(project, columns, rejection):
@@ -63,8 +64,7 @@ def test_with_another_count_a_row_holds_until_the_next_once_time_is_named(projec
     times = np.array([UNEVEN[2], UNEVEN[9] + 3, UNEVEN[9] + 5, UNEVEN[30]]) / 1000
     rows = [{"time": time, "action": number, "reward": 2**number} for number, time in enumerate(times.tolist())]
     write(project.captures / "a.jsonl", json_lines(rows))
-    assert "has 40 frames, and the log has 4 rows" in rejection()
-    assert rejection().endswith('`arrays.time = "time"`')
+    assert rejection("pair_by_time", "40 frames", "4 rows").endswith('`arrays.time = "time"`')
     found = columns(arrays={"time": "time"})
     assert numbers_in(found["frames"]) == list(range(2, 40))
     assert found["label"].tolist() == [0] * 8 + [2] * 20 + [3] * 10
@@ -73,16 +73,16 @@ def test_with_another_count_a_row_holds_until_the_next_once_time_is_named(projec
 
 
 @pytest.mark.parametrize(
-    ("spoil", "reason"),
+    ("spoil", "code"),
     [
-        (lambda video: video[: len(video) // 2], "cut short"),
-        (lambda _: LFS.encode(), "a.mp4 is a Git LFS pointer"),
-        (lambda _: b"", "a.mp4 is cut short, damaged or no video"),
-        (lambda _: b"ffconcat version 1.0\nfile other.mov\n", "a.mp4 is cut short, damaged or no video"),
+        (lambda video: video[: len(video) // 2], "damaged"),
+        (lambda _: LFS.encode(), "lfs_pointer"),
+        (lambda _: b"", "damaged"),
+        (lambda _: b"ffconcat version 1.0\nfile other.mov\n", "damaged"),
     ],
 )
 @pytest.mark.parametrize("index_first", [False, True])
-def test_a_video_that_is_not_whole_is_named(project, rejection, spoil, reason, index_first):
+def test_a_video_that_is_not_whole_is_named(project, rejection, spoil, code, index_first):
     frames = np.random.default_rng(0).integers(0, 256, (20, 32, 32, 3), np.uint8)
     write_video(
         video := project.captures / "other.mov",
@@ -91,13 +91,13 @@ def test_a_video_that_is_not_whole_is_named(project, rejection, spoil, reason, i
     )
     write(project.captures / "a.mp4", spoil(video.read_bytes()))
     write(project.captures / "a.csv", log(20))
-    assert reason in rejection()
+    rejection(code, "a.mp4")
 
 
 def test_a_log_of_another_length_is_named(project, rejection):
     write_video(project.captures / "a.mp4", numbered(range(10)))
     write(project.captures / "a.csv", log(9))
-    assert "a.mp4 has 10 frames, and the log has 9 rows" in rejection()
+    rejection("video_length_differs", "a.mp4", "10 frames", "9 rows")
 
 
 LENGTHS = [17, 5, 30, 11]
@@ -134,27 +134,27 @@ def test_a_new_lerobot_episode_is_all_that_is_decoded_and_moves_no_other(project
         return {(each["sample_id"], each["split"]) for each in project.samples()}
 
     write_lerobot(project.captures / "robot", LENGTHS, version, storage)
-    before, decoded, blocks = placed(), [], Clip._blocks
-    monkeypatch.setattr(Clip, "_blocks", lambda clip, repeats: decoded.append(len(repeats)) or blocks(clip, repeats))
+    before, decoded, member = placed(), [], VideoSpan.member
+    monkeypatch.setattr(VideoSpan, "member", lambda span, *rest: decoded.append(len(span.times)) or member(span, *rest))
     write_lerobot(project.captures / "robot", [*LENGTHS, 23], version, storage, kept=len(LENGTHS))
     after = placed()
     assert (before <= after, len(after - before), decoded) == (True, 23, [23])
 
 
 @pytest.mark.parametrize(
-    ("spoil", "reason"),
+    ("spoil", "code", "value"),
     [
-        (lambda video: video.unlink(), f"its video {SHARED_VIDEO} is missing"),
-        (lambda video: video.write_text(LFS), "Git LFS pointer"),
-        (lambda video: write_video(video, numbered(range(15))), "has 15 frames for its 17 rows"),
+        (lambda video: video.unlink(), "missing_part", SHARED_VIDEO),
+        (lambda video: video.write_text(LFS), "lfs_pointer", "file-000.mp4"),
+        (lambda video: write_video(video, numbered(range(15))), "video_length_differs", "15 frames"),
     ],
 )
-def test_a_lerobot_video_that_is_missing_or_short_is_named(project, spoil, reason):
+def test_a_lerobot_video_that_is_missing_or_short_is_named(project, spoil, code, value):
     write_lerobot(project.captures, LENGTHS)
     spoil(project.captures / SHARED_VIDEO)
     verdicts = project.verdicts()
     assert [each.status for each in verdicts.values()] == ["rejected"] * 4
-    assert reason in verdicts["episode-0"].reason
+    assert (verdicts["episode-0"].code, value in verdicts["episode-0"].reason) == (code, True)
 
 
 def test_lerobot_builds_without_its_videos_once_the_settings_leave_them_out(project, columns):
@@ -178,4 +178,4 @@ def test_no_lerobot_template_leads_outside_the_dataset(project, template):
     outside = (project.captures / SHARED_VIDEO).rename(project.folder / "outside.mp4")
     info = project.captures / "meta/info.json"
     write(info, json.dumps(json.loads(info.read_text()) | {"video_path": template or str(outside)}))
-    assert "is missing" in project.verdicts()["episode-0"].reason
+    assert project.verdicts()["episode-0"].code == "missing_part"

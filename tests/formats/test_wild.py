@@ -70,7 +70,7 @@ def test_flat_frames_take_their_shape_from_the_settings(public_data, columns):
 
 
 def test_a_video_with_no_actions_is_no_recording(project, public_data):
-    with pytest.raises(EmptyFolderError, match=r"1 \.mp4 file.*solidWhiteRight\.mp4: a video needs a table"):
+    with pytest.raises(EmptyFolderError, match=r"1 \.mp4 file.*solidWhiteRight\.mp4"):
         project.build(captures=public_data / "wild/dashcam")
 
 
@@ -117,9 +117,9 @@ def test_a_reported_case_gives_its_reading(public_data, columns, name):
     assert first.dtype == (np.float32 if "depth" in name or "frames" not in found else np.float16)
 
 
-def test_two_leading_axes_with_no_sign_of_time_get_a_warning(project, public_data):
-    (verdict,) = project.verdicts(captures=public_data / "cases/sb3-buffer-four-envs/captures").values()
-    assert 'arrays.axes="steps,envs"' in verdict.warnings[0]
+def test_two_leading_axes_with_no_sign_of_time_get_a_warning(public_data, warned):
+    warnings = warned(captures=public_data / "cases/sb3-buffer-four-envs/captures")
+    assert 'arrays.axes="steps,envs"' in warnings["guessed_time_axis"]
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -129,8 +129,8 @@ def test_an_episode_in_three_chunks_has_one_split(project, public_data, seed):
 
 
 def test_a_misspelt_member_is_refused_by_its_right_name(public_data, rejection):
-    reason = rejection(captures=public_data / "cases/misspelt-member/captures", arrays={"observations": "states"})
-    assert "Did you mean state?" in reason
+    captures = public_data / "cases/misspelt-member/captures"
+    rejection("missing_member", "state?", captures=captures, arrays={"observations": "states"})
 
 
 def test_advice_on_one_late_recording_leaves_the_others_as_they_are(project, public_data):

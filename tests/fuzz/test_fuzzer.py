@@ -18,10 +18,14 @@ def test_some_mutated_files_are_read_and_the_rest_are_rejected(tmp_path, monkeyp
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the memory cap needs Linux")
 def test_a_crash_fails_the_run_and_its_input_is_saved(tmp_path, repository):
-    script = "from fuzz.__main__ import main; import playmill.formats.unity as u; u.Messages = None; main()"
+    script = "from fuzz.__main__ import main; import playmill.formats.unity as u; u.ProtobufFile = None; main()"
     run = subprocess.run(
         [sys.executable, "-c", script, "--seconds", "0.2", "demo"],
-        env=os.environ | {"PYTHONPATH": str(repository / "tests"), "TMPDIR": str(tmp_path)},
+        env=os.environ
+        | {
+            "PYTHONPATH": os.pathsep.join(str(repository / each) for each in ("tests", "pipelines")),
+            "TMPDIR": str(tmp_path),
+        },
         capture_output=True,
         text=True,
     )
@@ -34,4 +38,4 @@ def test_a_record_that_holds_itself_is_rejected(project, monkeypatch):
     record = [1]
     record.append([record])
     (project.captures / "a.pkl").write_bytes(pickle.dumps(record))
-    assert "nested over 12 deep" in project.verdicts()["a.pkl"].reason
+    assert project.verdicts()["a.pkl"].code == "nested_too_deep"

@@ -1,1 +1,1 @@
-"""Readers, which turn a file of any format into observations and a table of rows."""
+"""The readers, which turn a recording of any format into observations and a table of rows."""

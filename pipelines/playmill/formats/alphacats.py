@@ -1,4 +1,4 @@
-"""alphacats: an NPZ of flat float32 members, in which every sample stands alone."""
+"""Reads alphacats batches: NPZ files of flat float32 arrays, whose samples are independent of each other."""
 
 import math
 from collections.abc import Iterator
@@ -29,7 +29,9 @@ SCHEMA = Schema(
 
 def _read(source: Source, sink: Sink) -> Recording:
     if missing := sorted((_INPUTS | _TARGETS).keys() - source.members.keys()):
-        raise RecordingError(f"it is an alphacats batch without {', '.join(missing)}. Generate it again.")
+        raise RecordingError(
+            f"it is an alphacats batch without {', '.join(missing)}. Generate it again.", code="bad_batch"
+        )
     policy_bytes = math.prod(source.members[_POLICY].shape) * 4
     source.limits.require("column_mb", policy_bytes, "its policies take {}")
     targets = {name: np.concatenate(list(_blocks(source, name))) for name in _TARGETS}
@@ -44,7 +46,8 @@ def _blocks(source: Source, name: str) -> Iterator[Array]:
     shape = (count, *(_INPUTS | _TARGETS)[name])
     if member.shape not in (shape, (math.prod(shape),)):
         raise RecordingError(
-            f"{member} does not hold {count} samples of shape {shape[1:]}, as {_VALUE} promises. Generate it again."
+            f"{member} does not hold {count} samples of shape {shape[1:]}, as {_VALUE} promises. Generate it again.",
+            code="bad_batch",
         )
     row = 0
     shaped = member if member.shape == shape else replace(member, shape=shape, fortran_order=False)
@@ -57,17 +60,22 @@ def _require_legal(policy: Array, mask: Array) -> None:
     remedy = "Mend the generator, and make the batch again."
     if (masked := np.argwhere((policy != 0) & (mask == 0))).size:
         row, move = masked[0]
-        raise RecordingError(f"row {row} of {_POLICY} gives weight to move {move}, which {_MASK} forbids. {remedy}")
+        raise RecordingError(
+            f"row {row} of {_POLICY} gives weight to move {move}, which {_MASK} forbids. {remedy}",
+            code="illegal_policy",
+        )
     totals = policy.sum(axis=1, dtype=np.float64)
     if (wrong := np.flatnonzero(abs(totals - 1) > _POLICY_TOLERANCE)).size:
-        raise RecordingError(f"row {wrong[0]} of {_POLICY} sums to {totals[wrong[0]]:.4g}, not 1. {remedy}")
+        raise RecordingError(
+            f"row {wrong[0]} of {_POLICY} sums to {totals[wrong[0]]:.4g}, not 1. {remedy}", code="illegal_policy"
+        )
 
 
 ALPHACATS = Reader(
     "alphacats",
-    1,
-    "alphacats batches",
-    lambda source: {"X_history", _POLICY} <= source.members.keys(),
+    revision=1,
+    accepts="alphacats batches",
+    recognises=lambda source: {"X_history", _POLICY} <= source.members.keys(),
     read=_read,
     suffixes=(".npz",),
 )

@@ -1,4 +1,4 @@
-"""Files of named arrays: NPZ, NPY files that belong together, pickles, HDF5 and Zarr."""
+"""The readers for files of named arrays: NPZ, NPY files that belong together, pickles, HDF5 and Zarr."""
 
 import gzip
 import os
@@ -19,7 +19,7 @@ from playmill.captures.scan import Stamp
 from playmill.config.settings import ArraySettings
 from playmill.config.stages import ReadSettings, ScanSettings
 from playmill.formats.containers import hdf5
-from playmill.formats.containers.lfs import refuse_lfs_pointer
+from playmill.formats.containers.logs import refuse_lfs_pointer
 from playmill.formats.containers.member import Members, unreadable
 from playmill.formats.containers.nested import members_of
 from playmill.formats.containers.npz import NpyArray, list_members
@@ -28,9 +28,9 @@ from playmill.formats.containers.pictures import PICTURE_SUFFIXES, names_picture
 from playmill.formats.containers.zarr import GROUP_FILES, open_zarr, root_in_zip
 from playmill.formats.layout import names
 from playmill.formats.layout.joining import join_members
-from playmill.formats.layout.reading import REVISION, SETTINGS_USED, Known, read_steps
+from playmill.formats.layout.reading import REVISION, FormatHints, layout_reader, read_steps
 from playmill.formats.layout.roles import find_roles, has_a_role
-from playmill.formats.reader import Reader, Recording, Sink, Source, head_of
+from playmill.formats.reader import Recording, Sink, Source, head_of
 from playmill.model.errors import BrokenFileError, RecordingError, first_line
 from playmill.model.names import RECORDED_BY
 
@@ -46,7 +46,10 @@ Open = Callable[[Source, Path | None], AbstractContextManager[Members]]
 
 @contextmanager
 def _open_numpy(source: Source, scratch: Path | None) -> Iterator[Members]:
-    """An array of objects is unpickled only if it may have a role: imitation's `infos` can hold anything."""
+    """Opens an NPZ file, or a group of NPY files, as members.
+
+    An array of objects is unpickled only if it may have a role, since imitation's `infos` can hold anything.
+    """
     arrays, settings = source.members, source.settings.arrays
     if source.found_by == NPY_FILES.name:
         arrays = {name: _only_array(name, file, source) for name, file in source.named.items()}
@@ -104,18 +107,17 @@ def _open_zarr(source: Source, _: Path | None) -> AbstractContextManager[Members
 
 def _read(open_members: Open, source: Source, sink: Sink) -> Recording:
     with open_members(source, sink.scratch) as members:
-        known = _as_recorded(members) if RECORDED_BY in members else Known()
-        return read_steps(members, source, sink, known)
+        return read_steps(members, source, sink, _recorder_hints(members) if RECORDED_BY in members else FormatHints())
 
 
-def _as_recorded(members: Members) -> Known:
-    """Says what a `Recorder` means by its arrays, so that nothing is guessed from one episode's values.
+def _recorder_hints(members: Members) -> FormatHints:
+    """Says what `playmill.Recorder` means by its arrays, so that nothing is guessed from one episode's values.
 
-    A pause ends no episode, one key at a time is no class, and a bright frame of floats means what a dark one does.
+    A pause ends no episode, buttons stay buttons even if only one is held at a time, and floats are never pixels.
     """
     are_buttons = all(each.dtype == bool for each in members.values() if names.is_under(each.name, names.ACTIONS))
     arrays = ArraySettings(axes="steps", action_kind="buttons" if are_buttons else None)
-    return Known("playmill.Recorder", arrays, whole_episodes=True, images_by_type=True)
+    return FormatHints("playmill.Recorder", arrays, whole_episodes=True, images_by_type=True)
 
 
 def _is_pickle(source: Source) -> bool:
@@ -125,7 +127,7 @@ def _is_pickle(source: Source) -> bool:
 
 
 def _find_npy_files(folder: Folder, settings: ScanSettings) -> Iterator[Found]:
-    """`X.npy` with `y.npy`, or `ep1_obs.npy` with `ep1_actions.npy`: names that differ only in their roles."""
+    """Finds groups of NPY files whose names differ only in their roles, such as ep1_obs.npy and ep1_actions.npy."""
     roles = {name: found for name in folder.with_suffix([".npy"]) if (found := _role_in(name[:-4], settings.arrays))}
     # `expert_actions.npy` goes with `obs.npy`, unless the expert has observations too.
     shared = {name: (role, tuple(word for word in rest if word != "expert")) for name, (role, rest) in roles.items()}
@@ -142,7 +144,7 @@ def _find_npy_files(folder: Folder, settings: ScanSettings) -> Iterator[Found]:
 
 @lru_cache(1 << 16)
 def _role_in(stem: str, settings: ArraySettings) -> tuple[str, tuple[str, ...]] | None:
-    """The longest run of its words that names a role, and the other words."""
+    """Splits a file's stem into the longest run of words that names a role, and the other words."""
     words = _WORD.findall(stem)
     if stem in (*settings.observations, *settings.actions):
         return stem, ()
@@ -158,7 +160,10 @@ def _role_in(stem: str, settings: ArraySettings) -> tuple[str, tuple[str, ...]] 
 def _find_with_pictures(
     open_members: Open, suffixes: tuple[str, ...], folder: Folder, settings: ScanSettings
 ) -> Iterator[Found]:
-    """Opening every file would slow each look at the folder, so only those that are small beside many pictures are."""
+    """Finds files that hold the names of pictures in place of frames, and gives each its pictures.
+
+    Opening every file would slow each scan of the folder, so only small files that lie near many pictures are opened.
+    """
     if not (files := [name for suffix in suffixes for name in folder.by_suffix.get(suffix, ())]):
         return
     is_one_of_few = folder.parent is not None and len(folder.parent.folders) < 10
@@ -175,9 +180,9 @@ def _find_with_pictures(
 @lru_cache(1 << 12)
 def _pictures_named(open_members: Open, file: Path, _: Stamp, settings: ReadSettings) -> tuple[str, ...]:
     source = Source(file, settings)
-    with suppress(Exception), open_members(source, None) as members:  # Reading it meets the same fault, and reports it.
-        roles = find_roles(join_members(members, settings.arrays), settings.arrays)
-        return tuple(text.strip() for each in filter(names_pictures, roles.observations) for text in each.texts())
+    with suppress(Exception), open_members(source, None) as members:  # The full reading will report any fault.
+        steps = find_roles(join_members(members, settings.arrays), settings.arrays)
+        return tuple(text.strip() for each in filter(names_pictures, steps.observations) for text in each.texts())
     return ()
 
 
@@ -194,7 +199,7 @@ def _find_hdf5(folder: Folder, settings: ScanSettings) -> Iterator[Found]:
 
 
 def _starting_with(start: re.Pattern[bytes], suffix: str, folder: Folder) -> Iterator[Found]:
-    """For a suffix that other kinds of file have too."""
+    """Finds the files that have this suffix and start with this pattern, for a suffix that other formats use too."""
     for name in folder.with_suffix([suffix]):
         with suppress(OSError):
             if start.match(head_of(folder.location / name)):
@@ -219,32 +224,37 @@ def _holds_zarr(file: Path, _: Stamp) -> bool:
     return False
 
 
-def _reader(name: str, accepts: str, open_members: Open, revision: int = REVISION, **more: object) -> Reader:
-    return Reader(name, revision, accepts, read=partial(_read, open_members), settings_used=SETTINGS_USED, **more)  # type: ignore[arg-type]
+def _has_arrays(source: Source) -> bool:
+    return len(source.members) > 1 or any(each.dtype.kind == "O" for each in source.members.values())
 
 
-ARRAYS = _reader(
+ARRAYS = layout_reader(
     "arrays",
-    "NPZ files",
-    _open_numpy,
     revision=REVISION + 2,
-    recognises=lambda source: (
-        len(source.members) > 1 or any(each.dtype.kind == "O" for each in source.members.values())
-    ),
+    accepts="NPZ files",
+    recognises=_has_arrays,
+    read=partial(_read, _open_numpy),
     suffixes=(".npz",),
     find=partial(_find_with_pictures, _open_numpy, (".npz",)),
 )
-NPY_FILES = _reader("npy-files", "X.npy with y.npy", _open_numpy, find=_find_npy_files)
-PICKLE = _reader(
-    "pickle", "pickles", _open_pickle, recognises=_is_pickle, suffixes=_PICKLE_SUFFIXES, find=_find_pickles
+NPY_FILES = layout_reader(
+    "npy-files", accepts="X.npy with y.npy", read=partial(_read, _open_numpy), find=_find_npy_files
 )
-HDF5 = _reader(
+PICKLE = layout_reader(
+    "pickle",
+    accepts="pickles",
+    recognises=_is_pickle,
+    read=partial(_read, _open_pickle),
+    suffixes=_PICKLE_SUFFIXES,
+    find=_find_pickles,
+)
+HDF5 = layout_reader(
     "hdf5",
-    "HDF5 files",
-    _open_hdf5,
     revision=REVISION + 1,
+    accepts="HDF5 files",
     recognises=lambda source: source.head.startswith(hdf5.MAGIC),
+    read=partial(_read, _open_hdf5),
     suffixes=_HDF5_SUFFIXES,
     find=_find_hdf5,
 )
-ZARR = _reader("zarr", "Zarr stores", _open_zarr, find=_find_zarr)
+ZARR = layout_reader("zarr", accepts="Zarr stores", read=partial(_read, _open_zarr), find=_find_zarr)

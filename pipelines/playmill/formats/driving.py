@@ -1,6 +1,6 @@
-"""The logs of three driving recorders: the Udacity simulator, Donkeycar and TensorKart.
+"""Reads the logs of three driving recorders: the Udacity simulator, Donkeycar and TensorKart.
 
-The first two append every drive to one log. Each drive is a recording of its own, so that a new one costs only itself.
+The first two append every drive to one log. Each drive is a recording of its own, so that only new drives are read.
 """
 
 import calendar
@@ -10,8 +10,8 @@ import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import lru_cache
+from dataclasses import dataclass
+from functools import lru_cache, partial
 from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -25,11 +25,13 @@ from playmill.config.stages import ScanSettings
 from playmill.formats.containers.logs import parse_csv, parse_json, parse_json_lines, read_text, start_of
 from playmill.formats.containers.nested import members_of
 from playmill.formats.containers.pictures import is_picture_name
-from playmill.formats.layout.clock import time_gaps
-from playmill.formats.layout.reading import REVISION, SETTINGS_USED, Known, read_steps
+from playmill.formats.layout.reading import FormatHints, layout_reader, read_steps
+from playmill.formats.layout.steps import Notes
 from playmill.formats.limits import Limits
 from playmill.formats.reader import Reader, Recording, Sink, Source
+from playmill.formats.values import time_gaps
 from playmill.model.errors import BrokenFileError, RecordingError
+from playmill.model.messages import Message
 from playmill.model.records import content_name
 
 Row = dict[str, Any]
@@ -38,13 +40,18 @@ _UDACITY_COLUMNS = ("center", "left", "right", "steering", "throttle", "brake", 
 _UDACITY_PICTURE = re.compile(r"center_(20[0-9]{2}(?:_[0-9]{2}){5})_([0-9]{3})\.")
 _TUB_RECORD = re.compile(r"record_([0-9]{1,12})\.json")
 _TUB_CAMERA, _TUB_CONTROLS = "cam/image_array", ("user/angle", "user/throttle")
+_AUTOPILOT = Message(
+    "autopilot", "the autopilot drove some of it, and user/angle and user/throttle are not what the car did there."
+)
 _KART_CONTROLS = ("x", "y", "a", "b", "rb")
 _KART_ROW = re.compile(r'\s*"?([^\n]*img_[0-9]+\.png|[0-9]+)"?\s*[,;\t]')
 
 
-class Drive(NamedTuple):
+class _Drive(NamedTuple):
     rows: list[Row]
-    known: Known
+    hints: FormatHints
+    damage: Message | None = None
+    doubts: tuple[Message, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -52,57 +59,54 @@ class _Logs:
     """How one recorder's logs are found and parsed."""
 
     find: Callable[[Folder], Iterator[Found]]
-    """Each log, with the other files that `parse` opens as `beside`."""
-    files: Callable[[Path], list[str]]
-    parse: Callable[[Path, Limits], list[Drive]]
+    """Finds the logs in a folder."""
+    parse: Callable[[Path, Limits], list[_Drive]]
+    files: Callable[[Path], list[str]] = lambda _: []
+    """Returns the other files that `parse` opens for a log."""
 
 
 def _find_drives(logs: _Logs, folder: Folder, settings: ScanSettings) -> Iterator[Found]:
     for log in logs.find(folder):
         try:
             drives = _drives(logs, log.location, settings.limits)
-        except Exception:  # Reading it meets the same fault, and reports it.
-            yield log._replace(
-                name=log.location.name, beside=tuple((Path(each).name, each) for each in logs.files(log.location))
-            )
+        except Exception:  # The full reading will meet this fault again, and report it.
+            beside = tuple((Path(each).name, each) for each in logs.files(log.location))
+            yield log._replace(name=log.location.name, beside=beside)
             continue
         for number, (digest, drive) in enumerate(drives):
-            pictures = (
-                each for row in drive.rows for each in row.values() if isinstance(each, str) and is_picture_name(each)
-            )
-            name = f"{log.name}/drive-{number}".lstrip("/") if drive.known.whole_episodes else log.name
-            found = log._replace(
-                name=name, beside=find_named(folder, log.location.name, pictures), part=Part(number, digest)
-            )
+            texts = (each for row in drive.rows for each in row.values() if isinstance(each, str))
+            pictures = find_named(folder, log.location.name, filter(is_picture_name, texts))
+            name = f"{log.name}/drive-{number}".lstrip("/") if drive.hints.whole_episodes else log.name
+            found = log._replace(name=name, beside=pictures, part=Part(number, digest))
             yield found._replace(covers=(*log.covers, *logs.files(log.location))) if not number else found
 
 
-def _drives(logs: _Logs, log: Path, limits: LimitSettings) -> list[tuple[str, Drive]]:
-    """Each with a hash of its rows."""
+def _drives(logs: _Logs, log: Path, limits: LimitSettings) -> list[tuple[str, _Drive]]:
+    """Returns each of a log's drives with its hash. The log is parsed again only when one of its files has changed."""
     return _parsed(logs, log, Stamp.of(log, beside=tuple(("", each) for each in logs.files(log))), limits)
 
 
 @lru_cache(8)
-def _parsed(logs: _Logs, log: Path, _: Stamp, limits: LimitSettings) -> list[tuple[str, Drive]]:
+def _parsed(logs: _Logs, log: Path, _: Stamp, limits: LimitSettings) -> list[tuple[str, _Drive]]:
     if not (drives := logs.parse(log, Limits(limits))):
         raise BrokenFileError("it holds no rows")
     return [(_content_of(drive), drive) for drive in drives]
 
 
-def _content_of(drive: Drive) -> str:
-    """Hashes a drive's rows. Sample ids come from this hash, so the text that is hashed must never change."""
-    rows, known = drive
+def _content_of(drive: _Drive) -> str:
+    """Hashes a drive's rows and warnings. Sample ids come from this hash, so the hashed text must never change."""
+    rows, hints, damage, doubts = drive
     return content_name(
-        f"Drive(rows={rows!r}, known=Known(format={known.format!r}, arrays=ArraySettings("
-        f"observations={known.arrays.observations!r}, actions={known.arrays.actions!r}, action_kind='continuous', "
+        f"Drive(rows={rows!r}, known=Known(format={hints.format!r}, arrays=ArraySettings("
+        f"observations={hints.arrays.observations!r}, actions={hints.arrays.actions!r}, action_kind='continuous', "
         "action_names=(), rewards=None, terminals=None, timeouts=None, episode_starts=None, episode_ends=None, "
         "episode_ids=None, next_observations=None, time=None, task=None, axes=None, image_shape=None), "
-        f"whole_episodes={known.whole_episodes}, images_by_type=False, is_npz=False, own_folders={known.own_folders}, "
-        f"damage={known.damage!r}, doubts={known.doubts!r}))"
+        f"whole_episodes={hints.whole_episodes}, images_by_type=False, is_npz=False, own_folders={hints.own_folders}, "
+        f"damage={damage and damage.text!r}, doubts={tuple(each.text for each in doubts)!r}))"
     )
 
 
-def _drive_of(logs: _Logs, source: Source) -> tuple[str, Drive]:
+def _drive_of(logs: _Logs, source: Source) -> tuple[str, _Drive]:
     drives = _drives(logs, source.path, source.settings.limits)
     if source.part is None or source.part.key >= len(drives):
         raise BrokenFileError("it changed while it was being read")
@@ -110,25 +114,29 @@ def _drive_of(logs: _Logs, source: Source) -> tuple[str, Drive]:
 
 
 def _read(logs: _Logs, source: Source, sink: Sink) -> Recording:
-    rows, known = _drive_of(logs, source)[1]
-    return read_steps(members_of(rows, source.limits), source, sink, known)
+    rows, hints, damage, doubts = _drive_of(logs, source)[1]
+    notes = Notes(doubts=list(doubts), damage=[damage] if damage else [])
+    return read_steps(members_of(rows, source.limits), source, sink, hints, notes)
 
 
-def _split(rows: list[Row], times: list[float] | None, breaks: list[bool], known: Known) -> list[Drive]:
-    """At each gap in time, and after each row that `breaks` marks. Only the last drive has the log's damage."""
-    ends = np.array(breaks, bool)
+def _split(log: _Drive, times: list[float] | None, breaks: list[bool]) -> list[_Drive]:
+    """Splits a log into drives, at each gap in time and after each row in `breaks`. The last gets the log's damage."""
+    rows, ends = log.rows, np.array(breaks, bool)
     if times:
         ends |= time_gaps(np.array(times))
         rows = [row | {"time": time} for row, time in zip(rows, times, strict=True)]
     bounds = sorted({0, len(rows), *(np.flatnonzero(ends) + 1).tolist()})
     return [
-        Drive(rows[start:stop], replace(known, damage=known.damage if stop == len(rows) else None))
+        _Drive(rows[start:stop], log.hints, log.damage if stop == len(rows) else None)
         for start, stop in pairwise(bounds)
     ]
 
 
-def _csv_rows(log: Path, limits: Limits, columns: tuple[str, ...], recorder: str) -> tuple[list[Row], str | None]:
-    """By position, unless a header has the usual names. An index that pandas put first is left out."""
+def _csv_rows(log: Path, limits: Limits, columns: tuple[str, ...], recorder: str) -> tuple[list[Row], Message | None]:
+    """Reads a CSV log's rows as dicts of these columns, which are matched by the header or else by position.
+
+    An index column that pandas put first is left out.
+    """
     table, damage = parse_csv(read_text(log, limits), limits)
     header = [name.lower() for name in table.column_names]
     has_index = table.num_columns == len(columns) + 1 and table.column(0).type == "int64"
@@ -137,47 +145,46 @@ def _csv_rows(log: Path, limits: Limits, columns: tuple[str, ...], recorder: str
     elif len(order := range(has_index, table.num_columns)) != len(columns):
         raise RecordingError(
             f"its rows have {table.num_columns} fields, and {recorder} writes {len(columns)}: {', '.join(columns)}. "
-            "If some are decimal commas, save it with semicolons. Otherwise give it a header with those names."
+            "If some are decimal commas, save it with semicolons. Otherwise give it a header with those names.",
+            code="unknown_columns",
         )
     return table.select(list(order)).rename_columns(columns).to_pylist(), damage
 
 
-def _starts_with(file: str, pattern: Callable[[str], object]) -> bool:
+def _first_lines(file: str) -> str:
     with suppress(OSError):
-        return bool(pattern(start_of(file, 2000)))
-    return False
+        return start_of(file, 2000)
+    return ""
 
 
 def _find_udacity(folder: Folder) -> Iterator[Found]:
     for name in folder.with_suffix([".csv"]):
         is_usual = name.lower().startswith("driving_log")
         cameras = r"(?s)center.*left.*right.*\.jpg" if is_usual else r"center_20[0-9_]+\.jpg.*left_20.*right_20"
-        if _starts_with(folder.files[name], re.compile(cameras).search):
+        if re.search(cameras, _first_lines(folder.files[name])):
             yield Found(name, folder.location / name)
 
 
-def _parse_udacity(log: Path, limits: Limits) -> list[Drive]:
+def _parse_udacity(log: Path, limits: Limits) -> list[_Drive]:
     rows, damage = _csv_rows(log, limits, _UDACITY_COLUMNS, "the Udacity simulator")
     cameras = [name for name in _UDACITY_COLUMNS[:3] if any(row[name] for row in rows)]
     stamps = [_UDACITY_PICTURE.search(str(row["center"])) for row in rows]
     known_times = [
         each and calendar.timegm(tuple(map(int, each[1].split("_")))) + int(each[2]) / 1000 for each in stamps
     ]
-    # A picture that was renamed has the time of the one before.
+    # A picture whose name has lost its time gets the time of the picture before.
     first = next(filter(None, known_times), 0)
     times = list(accumulate(known_times, lambda before, time: time or before, initial=first))[1:]
     arrays = ArraySettings(observations=(*cameras, "speed"), actions=_UDACITY_COLUMNS[3:6], action_kind="continuous")
-    for row in rows:  # Whether a column is whole depends on the other drives.
+    for row in rows:  # Otherwise a value's type, and so a drive's hash, would depend on the other drives.
         row.update({name: float(row[name]) for name in _UDACITY_COLUMNS[3:] if isinstance(row[name], int)})
-    known = Known("the Udacity simulator", arrays, whole_episodes=True, own_folders=2, damage=damage)
-    return _split(rows, times if first else None, [False] * len(rows), known)
+    hints = FormatHints("the Udacity simulator", arrays, whole_episodes=True, own_folders=2)
+    return _split(_Drive(rows, hints, damage), times if first else None, [False] * len(rows))
 
 
 def _find_tubs(folder: Folder) -> Iterator[Found]:
     for name in ("manifest.json", "meta.json"):
-        if name in folder.files and _starts_with(
-            folder.files[name], re.compile(r'"(cam/image_array|user/angle)"').search
-        ):
+        if name in folder.files and re.search(r'"(cam/image_array|user/angle)"', _first_lines(folder.files[name])):
             others = [folder.files[each] for each in folder.with_suffix([".catalog_manifest"])]
             yield Found("", folder.location / name, covers=(*others, str(folder.location / "images")))
             return
@@ -188,7 +195,7 @@ def _tub_files(index: Path) -> list[str]:
     return sorted(entry.path for entry in os.scandir(index.parent) if is_record(entry.name))
 
 
-def _parse_tub(index: Path, limits: Limits) -> list[Drive]:
+def _parse_tub(index: Path, limits: Limits) -> list[_Drive]:
     numbered, deleted, damage = (_first_tub if index.name == "meta.json" else _second_tub)(index, limits)
     numbers = sorted(numbered.keys() - deleted)
     limits.require("rows", len(numbers), "it has {} rows")
@@ -201,18 +208,17 @@ def _parse_tub(index: Path, limits: Limits) -> list[Drive]:
         for row in rows
     ]
     arrays = ArraySettings(observations=(_TUB_CAMERA,), actions=_TUB_CONTROLS, action_kind="continuous")
-    known = Known("Donkeycar", arrays, whole_episodes=True, own_folders=1, damage=damage)
-    drives = _split(rows, None if None in times else [each for each in times if each is not None], breaks, known)
-    doubt = "the autopilot drove some of it, and user/angle and user/throttle are not what the car did there."
-    return [
-        Drive(each.rows, replace(each.known, doubts=(doubt,)))
-        if any(row.get("user/mode") not in (None, "user") for row in each.rows)
-        else each
-        for each in drives
-    ]
+    log = _Drive(rows, FormatHints("Donkeycar", arrays, whole_episodes=True, own_folders=1), damage)
+    drives = _split(log, None if None in times else [each for each in times if each is not None], breaks)
+    return [each._replace(doubts=(_AUTOPILOT,)) if any(map(_is_autopilot, each.rows)) else each for each in drives]
 
 
-def _first_tub(meta: Path, limits: Limits) -> tuple[dict[int, Row], set[int], str | None]:
+def _is_autopilot(row: Row) -> bool:
+    return row.get("user/mode") not in (None, "user")
+
+
+def _first_tub(meta: Path, limits: Limits) -> tuple[dict[int, Row], set[int], Message | None]:
+    """Reads a version 1 tub, which has a file a record. Returns rows by number, deleted numbers, and any damage."""
     rows, lost = {}, []
     for file in map(Path, _tub_files(meta)):
         try:
@@ -220,14 +226,15 @@ def _first_tub(meta: Path, limits: Limits) -> tuple[dict[int, Row], set[int], st
         except (ValueError, TypeError, RecursionError):  # The car lost power as it was writing.
             lost.append(file.name)
     excluded = _objects(read_text(meta, limits), meta)[0].get("exclude") or ()
-    damage = (
-        f"the tub has {len(lost):,} empty or damaged records, such as {lost[0]}, which are left out." if lost else None
-    )
+    damage = None
+    if lost:
+        text = f"the tub has {len(lost):,} empty or damaged records, such as {lost[0]}, which are left out."
+        damage = Message("lost_records", text)
     return rows, {number for number in excluded if isinstance(number, int)}, damage
 
 
-def _second_tub(manifest: Path, limits: Limits) -> tuple[dict[int, Row], set[int], str | None]:
-    """Each row's own `_index` counts, since a catalog's `start_index` can be wrong."""
+def _second_tub(manifest: Path, limits: Limits) -> tuple[dict[int, Row], set[int], Message | None]:
+    """Reads a version 2 tub likewise. Rows are numbered by their `_index`, since `start_index` can be wrong."""
     catalogs = next((each for each in _objects(read_text(manifest, limits), manifest) if "paths" in each), {})
     paths, deleted = catalogs.get("paths"), catalogs.get("deleted_indexes", [])
     if not (isinstance(paths, list) and isinstance(deleted, list)):
@@ -235,9 +242,9 @@ def _second_tub(manifest: Path, limits: Limits) -> tuple[dict[int, Row], set[int
     present, rows, damage = {Path(each).name: Path(each) for each in _tub_files(manifest)}, {}, None
     for name in (str(each).replace("\\", "/").rpartition("/")[2] for each in paths):
         if name not in present:
-            raise BrokenFileError(f"its catalog {name} is missing")
+            raise BrokenFileError(f"its catalog {name} is missing", code="missing_part")
         lines, cut = parse_json_lines(read_text(present[name], limits))
-        damage = damage or (cut and f"{name}: {cut}")
+        damage = damage or (cut and Message(cut.code, f"{name}: {cut}"))
         for row in lines:
             if not (isinstance(row, dict) and isinstance(row.get("_index"), int)):
                 raise BrokenFileError(f"{name} has a line that is no record")
@@ -264,44 +271,36 @@ def _tub_seconds(row: Row) -> float | None:
 
 def _find_karts(folder: Folder) -> Iterator[Found]:
     for name in (each for each in ("data.csv", "joystick.csv") if each in folder.files):
-
-        def is_kart(head: str, name: str = name) -> bool:
-            line = next((each for each in head.split("\n")[:3] if _KART_ROW.match(each)), "")
-            is_named = "img_" in line or (name == "joystick.csv" and ".png" in folder.by_suffix)
-            return (
-                is_named
-                and line == head.lstrip().partition("\n")[0]
-                and (line.count(";") or line.count(",")) == len(_KART_CONTROLS)
-            )
-
-        if _starts_with(folder.files[name], is_kart):
+        head = _first_lines(folder.files[name])
+        line = next((each for each in head.split("\n")[:3] if _KART_ROW.match(each)), "")
+        has_pictures = "img_" in line or (name == "joystick.csv" and ".png" in folder.by_suffix)
+        has_no_header = line == head.lstrip().partition("\n")[0]
+        if has_pictures and has_no_header and (line.count(";") or line.count(",")) == len(_KART_CONTROLS):
             yield Found(name, folder.location / name)
 
 
-def _parse_kart(log: Path, limits: Limits) -> list[Drive]:
+def _parse_kart(log: Path, limits: Limits) -> list[_Drive]:
     rows, damage = _csv_rows(log, limits, ("picture", *_KART_CONTROLS), "TensorKart")
     for row in (each for each in rows if isinstance(each["picture"], int)):
         row["picture"] = f"img_{row['picture']}.png"
     arrays = ArraySettings(observations=("picture",), actions=_KART_CONTROLS, action_kind="continuous")
-    return [Drive(rows, Known("TensorKart", arrays, own_folders=1, damage=damage))]
+    return [_Drive(rows, FormatHints("TensorKart", arrays, own_folders=1), damage)]
 
 
 def _reader(name: str, accepts: str, logs: _Logs, kept_share: float) -> Reader:
-    return Reader(
+    return layout_reader(
         name,
-        REVISION,
-        accepts,
-        read=lambda source, sink: _read(logs, source, sink),
-        find=lambda folder, settings: _find_drives(logs, folder, settings),
+        accepts=accepts,
+        read=partial(_read, logs),
+        find=partial(_find_drives, logs),
         content=lambda source: [_drive_of(logs, source)[0], source.hashes()],
         kept_share=kept_share,
-        settings_used=SETTINGS_USED,
     )
 
 
-UDACITY = _reader("udacity", "Udacity simulator logs", _Logs(_find_udacity, lambda _: [], _parse_udacity), 10)
-DONKEYCAR = _reader("donkeycar", "Donkeycar tubs", _Logs(_find_tubs, _tub_files, _parse_tub), 10)
-TENSORKART = _reader("tensorkart", "TensorKart samples", _Logs(_find_karts, lambda _: [], _parse_kart), 3)
+UDACITY = _reader("udacity", "Udacity simulator logs", _Logs(_find_udacity, _parse_udacity), 10)
+DONKEYCAR = _reader("donkeycar", "Donkeycar tubs", _Logs(_find_tubs, _parse_tub, _tub_files), 10)
+TENSORKART = _reader("tensorkart", "TensorKart samples", _Logs(_find_karts, _parse_kart), 3)
 STEERING = {UDACITY.name: _UDACITY_COLUMNS[3], DONKEYCAR.name: _TUB_CONTROLS[0], TENSORKART.name: _KART_CONTROLS[0]}
-"""By format, the control whose sign a mirror changes."""
+"""Each format's steering control, whose sign changes when a frame is mirrored."""
 SIDE_CAMERAS = _UDACITY_COLUMNS[1:3]

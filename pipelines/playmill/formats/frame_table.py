@@ -1,4 +1,4 @@
-"""Object arrays in which each row is some frames and then a vector of keys."""
+"""Reads the NumPy object arrays of T.E.D.D. and pygta5, in which each row is some frames and then a vector of keys."""
 
 import sys
 from dataclasses import dataclass
@@ -10,8 +10,9 @@ from playmill.formats.containers.npz import NpyArray
 from playmill.formats.containers.pickles import read_cells
 from playmill.formats.limits import Limits
 from playmill.formats.reader import Sink, Source
-from playmill.formats.values import cut_note
+from playmill.formats.values import cut_warning
 from playmill.model.errors import BrokenFileError, RecordingError
+from playmill.model.messages import Message
 from playmill.model.names import FRAMES
 from playmill.model.schema import Stream
 from playmill.tables.columns import Array
@@ -25,8 +26,8 @@ class FrameTable:
     frame: Stream
     slots: Array
     keys: Array
-    """Booleans, a row for each row."""
-    damage: str | None
+    """Which keys are held, as booleans of shape (rows, keys)."""
+    damage: Message | None
 
 
 class _Frame(NamedTuple):
@@ -38,20 +39,19 @@ class _Frame(NamedTuple):
         return f"{'×'.join(map(str, self.shape))} {self.dtype}"
 
 
-class _FirstArray(Exception):  # noqa: N818  It is no error.
+class _FirstArray(Exception):  # noqa: N818  It only stops the parser early.
     pass
 
 
-def only_member(source: Source) -> NpyArray | None:
-    return next(iter(source.members.values())) if len(source.members) == 1 else None
-
-
-def is_frame_table(member: NpyArray | None, frames_a_row: int) -> bool:
-    return member is not None and member.dtype.kind == "O" and member.shape[1:] == (frames_a_row + 1,)
+def frame_table_in(source: Source, frames_a_row: int) -> NpyArray | None:
+    """Returns the file's only array, if that holds objects, with a column for each frame and one for the keys."""
+    arrays = list(source.members.values())
+    is_table = len(arrays) == 1 and arrays[0].dtype.kind == "O" and arrays[0].shape[1:] == (frames_a_row + 1,)
+    return arrays[0] if is_table else None
 
 
 def starts_with_a_frame(member: NpyArray) -> bool:
-    """Going by the first array in its pickle."""
+    """Returns whether the first array in the member's pickle is an image, and reads no further than that."""
 
     def stop(array: Array) -> object:
         raise _FirstArray(array.ndim > 1)
@@ -60,12 +60,13 @@ def starts_with_a_frame(member: NpyArray) -> bool:
         read_cells(member, stop)
     except _FirstArray as first:
         return bool(first.args[0])
-    except RecordingError:  # Reading it says so.
+    except RecordingError:  # The full reading will meet this fault again, and report it.
         return True
     return False
 
 
 def read_frame_table(member: NpyArray, sink: Sink) -> FrameTable:
+    """Sends each frame to the sink as the pickle is parsed, and returns the frames' slots and the keys."""
     listed, frames = 0, dict[_Frame, _Frame]()
 
     def keep(array: Array) -> object:
@@ -77,7 +78,7 @@ def read_frame_table(member: NpyArray, sink: Sink) -> FrameTable:
         usable = array.dtype == np.uint8 and array.ndim <= 3 and array.size
         slot = sink.add_frame(np.atleast_3d(array)) if usable else -1
         frame = _Frame(array.shape, sys.intern(array.dtype.name), slot)
-        return frames.setdefault(frame, frame)  # Neighbouring rows share most of theirs.
+        return frames.setdefault(frame, frame)  # Neighbouring rows share most frames, so share the objects too.
 
     (cells, cut), width = read_cells(member, keep), member.shape[1]
     if not cut and len(cells) != member.rows * width:
@@ -91,7 +92,7 @@ def read_frame_table(member: NpyArray, sink: Sink) -> FrameTable:
     slots = [[_frame(cell, first, number).slot for cell in row[:-1]] for number, row in enumerate(rows)]
     keys = _key_table([row[-1] for row in rows], member.limits)
     frame = Stream(name=FRAMES, kind="image", shape=(*first.shape, 1)[:3], dtype="uint8")
-    return FrameTable(frame, np.array(slots, np.int32), keys, cut_note(len(rows), member.rows) if cut else None)
+    return FrameTable(frame, np.array(slots, np.int32), keys, cut_warning(len(rows), member.rows) if cut else None)
 
 
 def _is_whole(row: list[object], first_row: list[object]) -> bool:
@@ -105,12 +106,14 @@ def _frame(cell: object, first: _Frame | None, row: int) -> _Frame:
     if not isinstance(cell, _Frame) or cell.slot < 0:
         found = cell if isinstance(cell, _Frame) else "something else"
         raise RecordingError(
-            f"row {row} holds {found} where a uint8 frame belongs. Check that the recorder saves raw frames."
+            f"row {row} holds {found} where a uint8 frame belongs. Check that the recorder saves raw frames.",
+            code="bad_frame",
         )
     if first and cell.shape != first.shape:
         raise RecordingError(
             f"the frames change from {first} to {cell} at row {row}. "
-            "Keep the game's window at one size while recording."
+            "Keep the game's window at one size while recording.",
+            code="shape_changes",
         )
     return cell
 
@@ -124,7 +127,9 @@ def _key_table(cells: list[object], limits: Limits) -> Array:
         first = first_rows.setdefault(id(cell), row)
         pressed = _keys(cell, row) if first == row else table[first]
         if len(pressed) != width:
-            raise RecordingError(f"row {row} has {len(pressed)} keys, but row 0 has {width}. Record it again.")
+            raise RecordingError(
+                f"row {row} has {len(pressed)} keys, but row 0 has {width}. Mend the recorder.", code="bad_keys"
+            )
         table[row] = pressed
     return table
 
@@ -133,6 +138,6 @@ def _keys(cell: object, row: int) -> list[bool]:
     values = cell if isinstance(cell, list) and len(cell) <= _MOST_KEYS else []
     if not values or not all(isinstance(value, int | float) and value in (0, 1) for value in values):
         raise RecordingError(
-            f"row {row} does not end in a list of keys that are 0 or 1. Check what the recorder saves."
+            f"row {row} does not end in a list of keys that are 0 or 1. Check what the recorder saves.", code="bad_keys"
         )
     return [bool(value) for value in values]

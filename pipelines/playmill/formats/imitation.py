@@ -1,21 +1,20 @@
-"""The Hugging Face Arrow folders that imitation saves, with a row an episode."""
+"""Reads the Hugging Face Arrow folders that the imitation library saves, in which each row is a whole episode."""
 
 from collections.abc import Iterator
 from contextlib import suppress
 
 from playmill.captures.folders import Folder, Found
 from playmill.config.stages import ScanSettings
-from playmill.formats.containers.lfs import refuse_lfs_pointer
-from playmill.formats.containers.logs import start_of
-from playmill.formats.layout.reading import REVISION, SETTINGS_USED, Known, read_steps
-from playmill.formats.reader import Reader, Recording, Sink, Source
+from playmill.formats.containers.logs import refuse_lfs_pointer, start_of
+from playmill.formats.layout.reading import FormatHints, layout_reader, read_steps
+from playmill.formats.reader import Recording, Sink, Source
 from playmill.model.errors import BrokenFileError
 
 _INFO = "dataset_info.json"
 
 
 def _find(folder: Folder, _: ScanSettings) -> Iterator[Found]:
-    # The library keeps the results of `map` beside the data, as cache-*.arrow.
+    # Hugging Face's datasets library keeps the results of `map` beside the data, as cache-*.arrow.
     shards = [name for name in folder.with_suffix([".arrow"]) if not name.startswith("cache-")]
     with suppress(OSError):
         if shards and _INFO in folder.files and '"acts"' in start_of(folder.files[_INFO], 1 << 20):
@@ -30,11 +29,9 @@ def _read(source: Source, sink: Sink) -> Recording:
         refuse_lfs_pointer(file)
     promised = files[0].stem.rpartition("-of-")[2]  # As in data-00000-of-00002.arrow.
     if promised.isdecimal() and int(promised) != len(files):
-        raise BrokenFileError(f"it has {len(files)} of its {int(promised)} Arrow files")
+        raise BrokenFileError(f"it has {len(files)} of its {int(promised)} Arrow files", code="missing_part")
     members = ipc_members(files, source.limits, has_episode_rows=True)
-    return read_steps(members, source, sink, Known("imitation", whole_episodes=True))
+    return read_steps(members, source, sink, FormatHints("imitation", whole_episodes=True))
 
 
-IMITATION = Reader(
-    "imitation", REVISION, "imitation's Arrow folders", read=_read, find=_find, settings_used=SETTINGS_USED
-)
+IMITATION = layout_reader("imitation", accepts="imitation's Arrow folders", read=_read, find=_find)

@@ -1,11 +1,10 @@
-"""LeRobot datasets, v2.0 to v3. Each episode is a recording, named by its own rows and video packets."""
+"""Reads LeRobot datasets, v2.0 to v3. Each episode is a recording, identified by its own rows and video packets."""
 
 import math
 import re
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,15 +17,23 @@ from playmill.captures.paths import split_in_name
 from playmill.captures.scan import Stamp
 from playmill.config.settings import ActionKind, ArraySettings, LimitSettings
 from playmill.config.stages import ScanSettings
-from playmill.formats.containers.lfs import LFS_POINTER, refuse_lfs_pointer
-from playmill.formats.containers.logs import parse_json, parse_json_lines, read_text, start_of
+from playmill.formats.containers.logs import (
+    LFS_POINTER,
+    parse_json,
+    parse_json_lines,
+    read_text,
+    refuse_lfs_pointer,
+    start_of,
+)
 from playmill.formats.containers.member import Members, of_texts, unreadable
-from playmill.formats.containers.video import Clip
+from playmill.formats.containers.video import VideoSpan
 from playmill.formats.layout import names
-from playmill.formats.layout.reading import REVISION, SETTINGS_USED, Known, read_steps
+from playmill.formats.layout.reading import FormatHints, layout_reader, read_steps
+from playmill.formats.layout.steps import Notes
 from playmill.formats.limits import Limits
-from playmill.formats.reader import Reader, Recording, Sink, Source
+from playmill.formats.reader import Recording, Sink, Source
 from playmill.model.errors import BrokenFileError, RecordingError, first_line
+from playmill.model.messages import Message
 from playmill.model.names import TRAIN, UNPLACED
 from playmill.model.records import Record, content_name
 from playmill.tables.columns import Array
@@ -38,27 +45,27 @@ _RANGE = re.compile(r"\s*([0-9]{0,18})\s*:\s*([0-9]{0,18})\s*")
 _NUMBERING = ("index", "episode_index", "task_index")
 
 
-class _Facts(Record):
+class _EpisodeFacts(Record):
     """What the dataset's metadata says of one episode."""
 
     fps: float
     length: int | None
     cameras: list[str]
     videos: dict[str, tuple[float, float] | None]
-    """By camera, the seconds of a shared video that are this episode's."""
+    """The start and end of this episode in each camera's shared video, in seconds, or None if it has its own video."""
     expected: dict[str, str]
-    """The path of each file that it needs, under the dataset."""
+    """The path, inside the dataset, of the episode's table and of each of its videos."""
     action_names: list[str]
     action_kind: ActionKind | None = None
-    """Only playmill's own export says it."""
+    """The kind of action, which only datasets that playmill exported declare."""
     tasks: str
     """A hash of the dataset's tasks."""
 
 
-class _Episode(NamedTuple):
+class _OpenEpisode(NamedTuple):
     members: Members
-    clips: dict[str, Clip]
-    facts: _Facts
+    clips: dict[str, VideoSpan]
+    facts: _EpisodeFacts
 
 
 def _find(folder: Folder, settings: ScanSettings) -> Iterator[Found]:
@@ -73,22 +80,22 @@ def _find(folder: Folder, settings: ScanSettings) -> Iterator[Found]:
             try:
                 entries = _entries(folder, index, limits)
                 found += [_found(folder, described, entry, tasks)._replace(covers=covers) for entry in entries]
-            except Exception:  # As while it is being recorded. The episodes of the other files are whole.
+            except Exception:  # This index may still be being written. The other indexes' episodes are whole.
                 found.append(_faulty(folder, Path(index or info), covers))
-        # In v3 nothing else would show that a file of the index is lost.
-        if (
-            all(each.part for each in found)
-            and folder.folder("meta/episodes")
-            and len(found) < described.get("total_episodes", 0)
-        ):
+        # In v3, only the count of episodes shows that one of the index files is lost.
+        is_sound_v3 = all(each.part for each in found) and folder.folder("meta/episodes")
+        if is_sound_v3 and len(found) < described.get("total_episodes", 0):
             found.append(_faulty(folder, Path(info), covers))
-    except Exception:  # Reading it meets the same fault, and reports it.
+    except Exception:  # The full reading will meet this fault again, and report it.
         found = []
     yield from found or [_faulty(folder, Path(info), covers)]
 
 
 def _faulty(folder: Folder, file: Path, covers: tuple[str, ...]) -> Found:
-    """It is young for as long as any of the dataset's tables is."""
+    """Returns a stand-in recording for metadata that cannot be parsed, so that the fault gets a verdict.
+
+    It includes all of the dataset's tables, so it counts as still being written for as long as any of them changes.
+    """
     tables = [each for name in ("meta", "data") if name in folder.folders for each in folder.folders[name].below()]
     beside = tuple((name, path) for each in tables for name, path in sorted(each.files.items()))
     return Found(file.relative_to(folder.location).as_posix(), file, beside, covers=covers)
@@ -105,14 +112,20 @@ def _info(file: Path, limits: Limits) -> dict[str, Any]:
     refuse_lfs_pointer(file)
     info = dict(parse_json(read_text(file, limits)).content)
     if not re.match(r"v?[23]\.", version := str(info.get("codebase_version"))):
-        raise RecordingError(f"it is a LeRobot dataset of {version}, and v2 and v3 are read. Convert it with LeRobot.")
+        raise RecordingError(
+            f"it is a LeRobot dataset of {version}, and v2 and v3 are read. Convert it with LeRobot.",
+            code="unsupported_version",
+        )
     if not (isinstance(info.get("features"), dict) and isinstance(info.get("fps"), int | float) and info["fps"] > 0):
         raise BrokenFileError(f"{_INFO} lacks its features or its fps")
     return info | {"splits": _splits(info.get("splits") or {})}
 
 
 def _splits(written: dict[str, object]) -> dict[str, range]:
-    """Returns the episodes of each split, the most held out first. LeRobot calls all that it records train."""
+    """Returns the episodes of each split, the most held out first.
+
+    A train split counts only beside a held-out one, since LeRobot calls everything that it records train.
+    """
     holds_out = any(split_in_name(name) > TRAIN for name in written)
     splits = {}
     for name in sorted(written, key=split_in_name, reverse=True):
@@ -122,20 +135,21 @@ def _splits(written: dict[str, object]) -> dict[str, range]:
         elif split_in_name(name) > TRAIN:
             raise RecordingError(
                 f"{_INFO} gives the split {name} as {written[name]!r}, so the held-out episodes are not known. "
-                'Give the first episode and the one after the last, as in "80:100".'
+                'Give the first episode and the one after the last, as in "80:100".',
+                code="bad_split_range",
             )
     return splits
 
 
 def _indexes(folder: Folder) -> list[str]:
-    """The files that list the episodes."""
+    """Returns the files that list the dataset's episodes."""
     tables = folder.folder("meta/episodes")
     found = [each.files[name] for each in (tables.below() if tables else ()) for name in each.with_suffix([".parquet"])]
     return found or list(filter(None, [folder.file("meta/episodes.jsonl")]))
 
 
 def _entries(folder: Folder, index: str, limits: Limits) -> list[dict[str, Any]]:
-    """In v2 a table that the list lacks is an episode too."""
+    """Returns the metadata of each episode in an index. In v2, a table that the index lacks is an episode too."""
     listed = _rows(Path(index), limits) if index else []
     known, data = {entry["episode_index"] for entry in listed}, folder.folder(_DATA)
     stems = [_EPISODE_FILE.fullmatch(name) for each in (data.below() if data else ()) for name in each.files]
@@ -157,7 +171,7 @@ def _found(folder: Folder, info: dict[str, Any], entry: dict[str, Any], tasks: s
     videos = [name for name, each in cameras.items() if each["dtype"] == "video"]
 
     def path(template: object, prefix: str, camera: str = "") -> str:
-        """Never `str.format`, which would let the file read attributes."""
+        """Fills in a path template. `str.format` is avoided, since it would let the file read attributes."""
         fields = {"episode_index": number, "episode_chunk": number // int(info.get("chunks_size") or 1000)}
         fields |= {
             name: entry.get(f"{prefix}/{name}", fields["episode_chunk"]) for name in ("chunk_index", "file_index")
@@ -167,7 +181,7 @@ def _found(folder: Folder, info: dict[str, Any], entry: dict[str, Any], tasks: s
     expected = {_DATA: path(info.get("data_path"), _DATA)}
     expected |= {name: path(info.get("video_path"), f"videos/{name}", name) for name in videos}
     spans = {name: [entry.get(f"videos/{name}/{end}_timestamp") for end in ("from", "to")] for name in videos}
-    facts = _Facts(
+    facts = _EpisodeFacts(
         fps=info["fps"],
         length=entry.get("length"),
         cameras=list(cameras),
@@ -187,13 +201,11 @@ def _found(folder: Folder, info: dict[str, Any], entry: dict[str, Any], tasks: s
 
 
 def _locate(folder: Folder, expected: str, key: str, number: int) -> str | None:
-    """Where the template is out of date, a v2 file is still known by its name."""
+    """Finds an episode's table or video at its expected path, or else by the name that v2 gives it."""
     if ".." not in expected.split("/") and (file := folder.file(expected)):
         return file
-    top, name = (
-        folder.folder(_DATA if key == _DATA else "videos"),
-        f"episode_{number:06d}.{'parquet' if key == _DATA else 'mp4'}",
-    )
+    top = folder.folder(_DATA if key == _DATA else "videos")
+    name = f"episode_{number:06d}.{'parquet' if key == _DATA else 'mp4'}"
     found = [
         each.files[name]
         for each in (top.below() if top else ())
@@ -203,20 +215,14 @@ def _locate(folder: Folder, expected: str, key: str, number: int) -> str | None:
 
 
 def _flat_names(given: object) -> list[str]:
-    """They come as a list, a list in a list, or `{"motors": [...]}`."""
+    """Returns the controls' names as a flat list. They come as a list, a list in a list, or `{"motors": [...]}`."""
     if isinstance(given, dict):
-        return (
-            [str(key) for key in given]
-            if all(isinstance(each, int) for each in given.values())
-            else _flat_names(list(given.values()))
-        )
-    return (
-        [name for each in given for name in _flat_names(each)]
-        if isinstance(given, list)
-        else [given]
-        if isinstance(given, str)
-        else []
-    )
+        if all(isinstance(each, int) for each in given.values()):
+            return list(map(str, given))
+        given = list(given.values())
+    if isinstance(given, list):
+        return [name for each in given for name in _flat_names(each)]
+    return [given] if isinstance(given, str) else []
 
 
 def _tasks(meta: Path, limits: LimitSettings) -> dict[int, str]:
@@ -226,17 +232,17 @@ def _tasks(meta: Path, limits: LimitSettings) -> dict[int, str]:
 
 @lru_cache(8)
 def _tasks_in(file: Path, _: Stamp, limits: LimitSettings) -> dict[int, str]:
-    """v3 keeps the text as the index of a pandas frame, whose column has had several names."""
+    """Returns each task's text by its number. The text is found by type, since its column has had several names."""
     rows = _rows(file, Limits(limits))
     return {row["task_index"]: next((each for each in row.values() if isinstance(each, str)), "") for row in rows}
 
 
-def _episode(source: Source) -> _Episode:
+def _open_episode(source: Source) -> _OpenEpisode:
     from playmill.formats.containers.arrow import read_parquet, table_members
 
     if source.part is None:
         raise _fault_of_the_dataset(source)
-    facts, limits, number = _Facts.model_validate_json(source.part.facts), source.limits, source.part.key
+    facts, limits, number = _EpisodeFacts.model_validate_json(source.part.facts), source.limits, source.part.key
     chosen = source.settings.arrays.observations
     videos = {
         name: span
@@ -245,25 +251,25 @@ def _episode(source: Source) -> _Episode:
     }
     for name in (each for each in (_DATA, *videos) if each not in source.named):
         kind = "table" if name == _DATA else "video"
-        raise BrokenFileError(f"its {kind} {facts.expected[name]} is missing")
+        raise BrokenFileError(f"its {kind} {facts.expected[name]} is missing", code="missing_part")
     refuse_lfs_pointer(file := source.named[_DATA])
     table = read_parquet(file, limits, where=None if _EPISODE_FILE.fullmatch(file.name) else ("episode_index", number))
     if not len(table) or facts.length not in (None, len(table)):
         raise BrokenFileError(
-            f"{file.name} has {len(table):,} rows of it, and meta/episodes says {facts.length or 0:,}"
+            f"{file.name} has {len(table):,} rows of this episode, and meta/episodes says {facts.length or 0:,}"
         )
     members = table_members(table, limits)
     if "task_index" in members and (tasks := _tasks(source.path.parent, source.settings.limits)):
-        members["task"] = of_texts(
-            "task", [tasks.get(each, "") for each in members["task_index"].read().ravel().tolist()], limits
-        )
+        numbers = members["task_index"].read().ravel().tolist()
+        members["task"] = of_texts("task", [tasks.get(each, "") for each in numbers], limits)
     if facts.action_names:
         members["action_names"] = of_texts("action_names", facts.action_names, limits)
     half = 0.5 / facts.fps
     clips = {
-        name: Clip(source.named[name], limits, *(each - half for each in span or ())) for name, span in videos.items()
+        name: VideoSpan(source.named[name], limits, *(each - half for each in span or ()))
+        for name, span in videos.items()
     }
-    return _Episode({name: each for name, each in members.items() if name not in _NUMBERING}, clips, facts)
+    return _OpenEpisode({name: each for name, each in members.items() if name not in _NUMBERING}, clips, facts)
 
 
 def _fault_of_the_dataset(source: Source) -> RecordingError:
@@ -272,42 +278,36 @@ def _fault_of_the_dataset(source: Source) -> RecordingError:
         _tasks(source.path.parent, source.settings.limits)
     except (ValueError, KeyError, TypeError, AttributeError, IndexError) as error:
         return BrokenFileError(f"its metadata is not as LeRobot writes it ({first_line(error)})")
-    return BrokenFileError("meta/episodes lacks some or all of its episodes")
+    return BrokenFileError("meta/episodes lacks some or all of its episodes", code="missing_part")
 
 
 def _content(source: Source) -> object:
-    members, clips, facts = _episode(source)
+    """Returns what identifies an episode: its own rows and video packets, wherever in the dataset they lie."""
+    members, clips, facts = _open_episode(source)
     digest = xxhash.xxh3_128()
     for member in members.values():
         for entry in member.entries() if member.is_text else ():
             digest.update(xxhash.xxh3_64_digest(entry.encode() if isinstance(entry, str) else entry or b""))
         for block in member.blocks() if member.is_numeric and 0 not in member.shape else ():
             digest.update(block.data)
-    return [
-        list(map(str, members.values())),
-        digest.hexdigest(),
-        facts.cameras,
-        {name: clip.digest for name, clip in clips.items()},
-    ]
+    videos = {name: clip.digest for name, clip in clips.items()}
+    return [list(map(str, members.values())), digest.hexdigest(), facts.cameras, videos]
 
 
 def _read(source: Source, sink: Sink) -> Recording:
-    members, clips, facts = _episode(source)
+    members, clips, facts = _open_episode(source)
     rows = max(each.rows for name, each in members.items() if name != "action_names")
     times = members["timestamp"].read().ravel() if "timestamp" in members else np.arange(rows) / facts.fps
-    doubts = []
+    notes = Notes()
     for name, clip in clips.items():
         if len(clip.times) != rows:
-            doubts.append(f"the video of {name} has more frames than it has rows, so they pair by their timestamps.")
+            text = f"the video of {name} has more frames than the table has rows, so they pair by their timestamps."
+            notes.doubts.append(Message("extra_video_frames", text))
         members[name] = clip.member(name, None if len(clip.times) == rows else _frames_at(times, clip, name, facts))
-    members |= {
-        name: unreadable(name, (), source.limits) for name in facts.videos if name not in clips
-    }  # To choose from.
-    vectors = (
-        [_STATE]
-        if _STATE in members
-        else [each for each in members if each.startswith("observation") and each not in facts.cameras]
-    )
+    # Videos that the settings leave out are not opened, but messages still offer their names.
+    members |= {name: unreadable(name, (), source.limits) for name in facts.videos if name not in clips}
+    observed = [each for each in members if each.startswith("observation") and each not in facts.cameras]
+    vectors = [_STATE] if _STATE in members else observed
     actions = ["action"] if "action" in members else [each for each in members if names.is_under(each, names.ACTIONS)]
     cameras = [name for name in facts.cameras if name in members or name in facts.videos]
     arrays = ArraySettings(
@@ -315,27 +315,21 @@ def _read(source: Source, sink: Sink) -> Recording:
         actions=tuple(actions),
         action_kind=facts.action_kind,
     )
-    known = Known("LeRobot", arrays, whole_episodes=True, own_folders=1)
-    return read_steps(members, source, sink, replace(known, doubts=tuple(doubts)))
+    return read_steps(members, source, sink, FormatHints("LeRobot", arrays, whole_episodes=True, own_folders=1), notes)
 
 
-def _frames_at(times: Array, clip: Clip, camera: str, facts: _Facts) -> Array:
-    """As LeRobot does it, each row takes the frame at its timestamp."""
+def _frames_at(times: Array, clip: VideoSpan, camera: str, facts: _EpisodeFacts) -> Array:
+    """Returns the position of the frame that is shown at each row's timestamp, as LeRobot's own loader chooses it."""
     span = facts.videos[camera]
     wanted, half = times + (span[0] if span else 0), 0.5 / facts.fps
     chosen = np.searchsorted(clip.times, wanted - half)
-    if (
-        len(clip.times) < len(times)
-        or chosen.max() >= len(clip.times)
-        or (clip.times[chosen] > wanted + half).any()
-        or (np.diff(chosen) < 1).any()
-    ):
+    has_enough_frames = len(clip.times) >= len(times) and chosen.max() < len(clip.times)
+    if not has_enough_frames or (clip.times[chosen] > wanted + half).any() or (np.diff(chosen) < 1).any():
         raise BrokenFileError(
-            f"its video {facts.expected[camera]} has {len(clip.times):,} frames for its {len(times):,} rows"
+            f"its video {facts.expected[camera]} has {len(clip.times):,} frames for its {len(times):,} rows",
+            code="video_length_differs",
         )
     return chosen
 
 
-LEROBOT = Reader(
-    "lerobot", REVISION, "LeRobot datasets", read=_read, find=_find, content=_content, settings_used=SETTINGS_USED
-)
+LEROBOT = layout_reader("lerobot", accepts="LeRobot datasets", read=_read, find=_find, content=_content)

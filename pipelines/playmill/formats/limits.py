@@ -1,4 +1,4 @@
-"""Holds one recording to the limits on size, and notes how near it came to each."""
+"""Checks one recording against the `limits.*` settings, and remembers how near it came to each."""
 
 from collections.abc import Mapping
 from decimal import Decimal
@@ -16,10 +16,13 @@ class Limits:
     def __init__(self, settings: LimitSettings) -> None:
         self._settings = settings
         self.peaks: dict[str, float] = {}
-        """The most that was asked of each limit, so that a lower setting needs no second reading."""
+        """The largest value checked against each limit, so that a lowered limit can be applied without reading."""
 
     def require(self, limit: str, found: float, what: str) -> None:
-        """`found` is in bytes for a limit on size."""
+        """Rejects the recording if `found`, a count or a size in bytes, is past the limit.
+
+        `what` starts the message, and has `{}` where the amount goes.
+        """
         if found > self.peaks.get(limit, 0):
             if found > getattr(self._settings, limit) * _UNITS[limit][1]:
                 raise LimitError(_too_large(self._settings, limit, found, what), limit)
@@ -27,7 +30,7 @@ class Limits:
 
 
 def first_past(settings: LimitSettings, peaks: Mapping[str, float]) -> str | None:
-    """Why a recording that was read under higher limits is refused under these."""
+    """Returns why these limits refuse a recording that was read under higher ones, or None if they allow it."""
     for limit, peak in peaks.items():
         if peak > getattr(settings, limit) * _UNITS[limit][1]:
             return _too_large(settings, limit, peak, "it needs a limit of {}")
@@ -36,7 +39,7 @@ def first_past(settings: LimitSettings, peaks: Mapping[str, float]) -> str | Non
 
 def _too_large(settings: LimitSettings, limit: str, found: float, what: str) -> str:
     unit, scale = _UNITS[limit]
-    scaled = Decimal(found) / scale  # A claim can be too large for a float.
+    scaled = Decimal(found) / scale  # A size that a file claims can be too large for a float.
     amount = f"{scaled:,.0f}{unit}" if 1000 <= scaled < 10**12 else f"{scaled:.4g}{unit}"
     return (
         f"{what.format(amount)}, which is past limits.{limit}={getattr(settings, limit):.12g}. "

@@ -1,4 +1,4 @@
-"""Minari datasets, in HDF5, Arrow or Parquet. Each episode has one more observation than actions."""
+"""Reads Minari datasets, stored as HDF5, Arrow or Parquet. Each episode has one more observation than actions."""
 
 import json
 import math
@@ -14,20 +14,22 @@ from playmill.captures.folders import Folder, Found
 from playmill.captures.paths import natural_order
 from playmill.config.stages import ScanSettings
 from playmill.formats.containers.hdf5 import open_hdf5
-from playmill.formats.containers.lfs import refuse_lfs_pointer
-from playmill.formats.containers.logs import read_text, start_of
+from playmill.formats.containers.logs import read_text, refuse_lfs_pointer, start_of
 from playmill.formats.containers.member import Member, Members, in_memory
-from playmill.formats.layout.reading import REVISION, SETTINGS_USED, Known, read_steps
+from playmill.formats.layout.reading import FormatHints, layout_reader, read_steps
+from playmill.formats.layout.steps import Notes
 from playmill.formats.limits import Limits
-from playmill.formats.reader import Reader, Recording, Sink, Source
+from playmill.formats.reader import Recording, Sink, Source
 from playmill.model.errors import BrokenFileError, first_line
+from playmill.model.messages import Message
 from playmill.model.names import EPISODE, MISSING
 from playmill.tables.columns import mask_at
 
 MADE_UP = "made_up_last_observation"
-"""How playmill's own export marks an episode whose last observation only repeats the one before."""
+"""The member by which playmill's own export marks an episode whose last observation only repeats the one before."""
 _METADATA, _HDF5 = "metadata.json", "main_data.hdf5"
 _SPACES = {"observations": "observation_space", "actions": "action_space"}
+_HINTS = FormatHints("Minari", whole_episodes=True, own_folders=1)  # The files lie in `data`, inside the dataset.
 
 
 def _find(folder: Folder, _: ScanSettings) -> Iterator[Found]:
@@ -51,37 +53,31 @@ def _read(source: Source, sink: Sink) -> Recording:
         refuse_lfs_pointer(file)
     try:
         metadata = json.loads(read_text(files.pop(_METADATA), source.limits))
-        shapes = dict(
-            each
-            for name, key in _SPACES.items()
-            if key in metadata
-            for each in _shapes(name, json.loads(metadata[key]))
-        )
+        spaces = {name: json.loads(metadata[key]) for name, key in _SPACES.items() if key in metadata}
+        shapes = dict(each for name, space in spaces.items() for each in _shapes(name, space))
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise BrokenFileError(f"its {_METADATA} is damaged ({first_line(error)})") from None
-    # Its files lie in `data`, under the dataset's own folder.
-    known = Known("Minari", whole_episodes=True, own_folders=1)
     if _HDF5 in files:
         with open_hdf5(files[_HDF5], source.limits) as members:
-            return _read_hdf5(members, list(shapes), source, sink, known)
+            return _read_hdf5(members, list(shapes), source, sink)
     members = {
         f"{name}/{member.name}": replace(member, name=f"{name}/{member.name}")
         for name, file in files.items()
         for member in _episode(file, shapes, source.limits).values()
     }
-    if len(files) != metadata.get("total_episodes"):
-        known = replace(
-            known, damage=f"it has {len(files):,} episodes, and its metadata says {metadata.get('total_episodes')}."
-        )
-    return read_steps(members, source, sink, known)
+    notes = Notes()
+    if len(files) != (promised := metadata.get("total_episodes")):
+        text = f"it has {len(files):,} episodes, and its metadata says {promised}."
+        notes.damage.append(Message("wrong_episode_count", text))
+    return read_steps(members, source, sink, _HINTS, notes)
 
 
-def _read_hdf5(members: Members, parts: list[str], source: Source, sink: Sink, known: Known) -> Recording:
-    """HDF5 lists a Dict's parts by name, and their space has them in order."""
+def _read_hdf5(members: Members, parts: list[str], source: Source, sink: Sink) -> Recording:
+    """Reads the HDF5 storage. `parts` gives the order of a Dict space's parts, which HDF5 lists alphabetically."""
     places = {part: number for number, part in enumerate(parts)}
     marks = sorted((name for name in members if name.endswith(f"/{MADE_UP}")), key=natural_order)
     in_order = sorted(members.keys() - marks, key=lambda name: (places.get(name.partition("/")[2], len(parts)), name))
-    recording = read_steps({name: members[name] for name in in_order}, source, sink, known)
+    recording = read_steps({name: members[name] for name in in_order}, source, sink, _HINTS)
     rows = recording.rows
     if len(marks) == len(lasts := np.flatnonzero(np.diff(rows[EPISODE], append=-1))):
         made_up = lasts[[members[name].read().any() for name in marks]]
@@ -98,7 +94,7 @@ def _shapes(name: str, space: dict[str, Any]) -> Iterator[tuple[str, tuple[int, 
 
 
 def _episode(file: Path, shapes: dict[str, tuple[int, ...]], limits: Limits) -> Members:
-    """A table has each box flat, and a last row whose action, reward and flags are padding."""
+    """Opens one episode's table. Restores its flattened arrays, and drops the last row's padded action and reward."""
     from playmill.formats.containers import arrow
 
     def restored(member: Member) -> Member:
@@ -112,4 +108,4 @@ def _episode(file: Path, shapes: dict[str, tuple[int, ...]], limits: Limits) -> 
     return {name: restored(member) for name, member in members.items() if not name.startswith("infos")}
 
 
-MINARI = Reader("minari", REVISION, "Minari datasets", read=_read, find=_find, settings_used=SETTINGS_USED)
+MINARI = layout_reader("minari", accepts="Minari datasets", read=_read, find=_find)

@@ -1,4 +1,4 @@
-"""What a mirror image does to the controls and cameras of the formats that have fixed ones."""
+"""Says which controls to negate or swap when a frame is mirrored, for the formats whose controls are fixed."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -15,7 +15,10 @@ class Mirrored(NamedTuple):
 
 
 def known_mirror(formats: Iterable[str], schema: Schema) -> Mirrored | None:
-    """None too where the settings have renamed the controls, or taken one side's camera without the other's."""
+    """Returns what a mirror does to these formats' controls and cameras, or None if that is not known.
+
+    It is also unknown if the settings have renamed the controls, or taken only one of the two side cameras.
+    """
     controls = schema.controls.get(ACTION, [])
     if schema.class_names == CLASS_NAMES:  # A controller's first axis steers.
         return Mirrored(tuple(controls[:1]), (("A", "D"), ("AW", "DW"), ("AS", "DS")))

@@ -8,35 +8,42 @@ from typing import NamedTuple
 import numpy as np
 
 from playmill.formats import values
+from playmill.formats.containers.member import shape_changes
 from playmill.formats.reader import Sink
 from playmill.model.errors import RecordingError
 from playmill.model.names import FRAMES, LONGEST_FILE_NAME, OBS, as_file_name, other_image
-from playmill.model.schema import Sensor, Stream, describe
+from playmill.model.schema import ChannelOrder, Sensor, Stream, describe
 from playmill.storage.codecs import Original
 from playmill.tables.columns import Array, Columns
 
 
 class Inputs(NamedTuple):
+    """A recording's inputs, once their observations have been stored."""
+
     streams: tuple[Stream, ...]
     slots: Columns
+    """Where each row's observation was stored, by input."""
     sensors: tuple[Sensor, ...]
-    """Empty where there is one member, whose name then does not matter."""
+    """Which part of which input each member became. It is empty if there is only one member."""
+    window: int = 1
+    """How many frames each row holds. It is above 1 if the recorder saved stacks of frames."""
+    order: ChannelOrder = "rgb"
 
 
 def store_observations(
     blocks: Iterable[Columns], sink: Sink, jpegs: Mapping[str, Iterator[bytes]] | None = None, *, by_type: bool = False
 ) -> Inputs:
-    """Each block has the same steps of every member. Of the images, the first member's become `frames`.
+    """Sends blocks of named observations to the sink. The first image becomes the input `frames`.
 
-    `jpegs` has each step's bytes, for the members that were decoded from such. With `by_type`, an image's type and
-    shape alone decide whether it holds measurements.
+    Each block has the same steps of every member. `jpegs` gives each step's original bytes, for members that were
+    decoded from JPEG. If `by_type` is set, an image's type and shape alone decide whether it keeps its exact values.
     """
-    members: dict[str, _Member] = {}
+    members: dict[str, _Converter] = {}
     slots: defaultdict[str, list[Array]] = defaultdict(list)
     for block in blocks:
         for name in (name for name in block if name not in members):
             is_first_image = not any(member.is_image for member in members.values())
-            members[name] = _Member(name, block[name], is_first_image=is_first_image, by_type=by_type)
+            members[name] = _Converter(name, block[name], is_first_image=is_first_image, by_type=by_type)
         parts, originals = defaultdict(list), {}
         for name, member in members.items():
             parts[member.input].append(member.take(block[name]))
@@ -46,7 +53,7 @@ def store_observations(
             joined = np.hstack([first, *others]) if others else first
             slots[name].append(sink.add(name, joined, is_image=name != OBS, originals=originals.get(name)))
     if not members:
-        raise RecordingError("it holds no steps. Add it to exclude.")
+        raise RecordingError("it holds no steps. Add it to exclude.", code="no_rows")
     streams: dict[str, Stream] = {}
     sensors = []
     for member in members.values():
@@ -65,20 +72,22 @@ def holds_measurements(images: Array) -> bool:
     return images.dtype.name not in ("uint8", "bool")
 
 
-class _Member:
-    """Converts the blocks of one named array."""
+class _Converter:
+    """Converts one member's blocks into frames or float32 vectors, and checks that their shape never changes."""
 
     def __init__(self, name: str, first_block: Array, *, is_first_image: bool, by_type: bool) -> None:
         if first_block.ndim > 4:
             raise RecordingError(
                 f"an observation in {name} has shape {first_block.shape[1:]}, which is neither a vector nor an "
-                "image. If its first axes are episodes and steps, set arrays.axes."
+                "image. If its first axes are episodes and steps, set arrays.axes.",
+                code="too_many_axes",
             )
         self.name, self.is_image = name, first_block.ndim > 2
         self.input = OBS if not self.is_image else FRAMES if is_first_image else other_image(name)
         if len(as_file_name(self.input)) > LONGEST_FILE_NAME:
             raise RecordingError(
-                f"the name {name[:40]}… is too long for the files that would hold its images. Give it a shorter one."
+                f"the name {name[:40]}… is too long for the files that would hold its images. Give it a shorter one.",
+                code="name_too_long",
             )
         self._steps, self._first = 0, first_block[:0].copy()
         self._may_be_depth = (
@@ -86,7 +95,7 @@ class _Member:
             and values.channels_last(first_block).shape[3] == 1
             and (first_block.dtype.kind == "f" or first_block.dtype.name == "uint16")
         )
-        # Whole numbers are stored as pixels or as depth from the first block on, so that block has to settle it.
+        # Integer pixels and depth are stored differently, so the first block must decide which of the two this is.
         self._is_depth = self._may_be_depth and (
             "depth" in name.lower() or not is_first_image or bool(first_block.max() > values.LARGEST_PIXEL)
         )
@@ -95,7 +104,7 @@ class _Member:
         self._stream: Stream | None = None
 
     def take(self, block: Array) -> Array:
-        """(n, H, W, C) frames, or (n, D) vectors."""
+        """Returns the next block as (n, H, W, C) frames, or as (n, D) vectors."""
         if block.ndim != self._first.ndim:
             raise self._changed(describe(self.input, self._first), describe(self.input, block))
         if self.is_image:
@@ -124,9 +133,10 @@ class _Member:
         if images.dtype != np.uint8 and not 0 <= images.min() <= images.max() <= values.LARGEST_PIXEL:
             raise RecordingError(
                 f"{self.name} holds whole numbers outside 0 to 255. Save them as floats, "
-                'or if they are depth as uint16 with one channel and "depth" in the name.'
+                'or if they are depth as uint16 with one channel and "depth" in the name.',
+                code="not_pixels",
             )
         return np.ascontiguousarray(images, np.uint8)
 
     def _changed(self, before: Stream, after: Stream) -> RecordingError:
-        return RecordingError(f"{self.name} changes from {before} to {after} at step {self._steps}. Record it again.")
+        return shape_changes(self.name, before, after, f"at step {self._steps}")

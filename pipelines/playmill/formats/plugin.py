@@ -1,4 +1,4 @@
-"""The small, public way for another package to add a format."""
+"""Defines `playmill.Format`, by which another package adds a format, and adapts one into a `Reader`."""
 
 import os
 import re
@@ -30,13 +30,16 @@ Block = Mapping[str, ArrayLike | Mapping[str, ArrayLike]]
 
 @dataclass(frozen=True, kw_only=True)
 class Format:
-    """A format of recordings. Name an instance under the entry point group `playmill.formats`."""
+    """A format of recordings, added by naming an instance under the entry point group `playmill.formats`.
+
+    Example: `Format(name="lander", suffixes=(".csv",), recognises=is_lander, read=read_lander)`.
+    """
 
     name: str
     suffixes: tuple[str, ...]
     """The extensions of the files to look at, with their dot."""
     recognises: Callable[[bytes], bool]
-    """Given the first 512 bytes of a file."""
+    """Says whether a file is of this format, given its first 512 bytes."""
     read: Callable[[Path], Iterable[Block]]
     """Yields blocks of consecutive steps, each with a row a step in `observations` and `actions`.
 
@@ -45,9 +48,9 @@ class Format:
     """
     action_timing: Timing = "same"
     revision: int = 1
-    """Raise it when the same file would be read differently."""
+    """Raise this number when the same file would be read differently, so that it is read again."""
     beside: Callable[[Path], Iterable[Path]] | None = None
-    """Given a file that it recognises, the other files or folders that `read` opens. They are part of the recording."""
+    """Given a main file, returns the other files or folders that `read` opens, which are part of the recording."""
 
     def __post_init__(self) -> None:
         # A wrong suffix would match no file, and the recordings would be passed over in silence.
@@ -61,17 +64,17 @@ def as_reader(plugin: Format) -> Reader:
     suffixes = tuple(suffix.lower() for suffix in plugin.suffixes)
     return Reader(
         plugin.name,
-        plugin.revision,
-        f"{plugin.name} files",
-        lambda source: source.path.suffix.lower() in suffixes and plugin.recognises(source.head),
-        read=lambda source, sink: _read(plugin, source, sink),
+        revision=plugin.revision,
+        accepts=f"{plugin.name} files",
+        recognises=lambda source: source.path.suffix.lower() in suffixes and plugin.recognises(source.head),
+        read=partial(_read, plugin),
         suffixes=suffixes,
         beside=partial(_files_beside, plugin) if plugin.beside else None,
     )
 
 
 def _files_beside(plugin: Format, file: Path) -> list[Path]:
-    """Those that exist. Whether one may be missing is for the format to say when it reads."""
+    """Returns the declared side files that exist. The format's `read` decides whether a missing one matters."""
     if not (plugin.beside and plugin.recognises(head_of(file))):
         return []
     declared = [Path(os.path.normpath(file.parent / each)) for each in plugin.beside(file)]
@@ -112,7 +115,7 @@ def _read(plugin: Format, source: Source, sink: Sink) -> Recording:
 
 
 def _by_entry_and_name(block: Block) -> dict[tuple[str, str], Array]:
-    """Copies, since the reader may reuse its buffers. A lone array is named after its entry."""
+    """Flattens a block into arrays by (entry, name). They are copies, since the format may reuse its buffers."""
     return {
         (entry, name): np.array(column)
         for entry, held in block.items()
@@ -122,15 +125,12 @@ def _by_entry_and_name(block: Block) -> dict[tuple[str, str], Array]:
 
 def _count_steps(plugin: Format, block: dict[tuple[str, str], Array], first_keys: set[tuple[str, str]]) -> int:
     entries, lengths = {entry for entry, _ in block}, {column.shape[:1] for column in block.values()}
-    if (
-        not _REQUIRED <= entries <= _REQUIRED | _OPTIONAL
-        or block.keys() != first_keys
-        or len(lengths) > 1
-        or () in lengths
-    ):
+    has_right_entries = _REQUIRED <= entries <= _REQUIRED | _OPTIONAL and block.keys() == first_keys
+    if not has_right_entries or len(lengths) > 1 or () in lengths:
         found = ", ".join(f"{name} {column.shape}" for (_, name), column in block.items())
         raise RecordingError(
             f"the {plugin.name} reader gave a block of {found}. Every block needs observations and actions, "
-            f"the same choice of {', '.join(sorted(_OPTIONAL))}, and one length."
+            f"the same choice of {', '.join(sorted(_OPTIONAL))}, and one length.",
+            code="bad_block",
         )
     return int(lengths.pop()[0])

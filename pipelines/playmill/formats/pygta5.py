@@ -1,12 +1,13 @@
-"""pygta5: an (n, 2) object array, each row one frame and a one-hot list."""
+"""Reads pygta5's recordings: an (n, 2) object array, in which each row is one frame and a one-hot list of keys."""
 
 import numpy as np
 
 from playmill.formats import values
-from playmill.formats.frame_table import is_frame_table, only_member, read_frame_table, starts_with_a_frame
+from playmill.formats.frame_table import frame_table_in, read_frame_table, starts_with_a_frame
 from playmill.formats.reader import Conventions, Reader, Recording, Sink, Source
 from playmill.formats.tedd_classes import CLASS_NAMES
 from playmill.model.errors import RecordingError
+from playmill.model.messages import Message
 from playmill.model.names import FRAMES, LABEL, NO_CLASS
 from playmill.model.schema import Schema, describe
 
@@ -16,32 +17,33 @@ _SEVERAL_KEYS = 'some rows have several keys at once. arrays.action_kind="button
 
 
 def _recognises(source: Source) -> bool:
-    """Forks that save a vector in place of the frame have plain (observation, action) rows, as other recorders do."""
-    member = only_member(source)
-    return member is not None and is_frame_table(member, 1) and starts_with_a_frame(member)
+    """Passes over forks that save a vector in place of the frame, which the reader of plain arrays takes."""
+    member = frame_table_in(source, 1)
+    return member is not None and starts_with_a_frame(member)
 
 
 def _read(source: Source, sink: Sink) -> Recording:
     (member,) = source.members.values()
-    # Its grabber converts to RGB, and its recorder then swaps the channels again.
-    sink.expect_images(order := source.settings.channel_order or "bgr")
-    table, settings = read_frame_table(member, sink), source.settings
-    kind, names, pressed = settings.arrays.action_kind, settings.arrays.action_names, table.keys.sum(axis=1)
-    positions, width = table.keys.argmax(axis=1), table.keys.shape[1]
+    # pygta5's screen grabber converts to RGB, and its recorder then swaps the channels again.
+    order = source.settings.channel_order or "bgr"
+    sink.expect_images(order)
+    table = read_frame_table(member, sink)
+    kind, names = source.settings.arrays.action_kind, source.settings.arrays.action_names
+    pressed, positions, width = table.keys.sum(axis=1), table.keys.argmax(axis=1), table.keys.shape[1]
     if len(names) not in (0, width):
-        raise RecordingError(f"arrays.action_names gives {len(names)} names, and its rows have {width} keys.")
+        raise RecordingError(
+            f"arrays.action_names gives {len(names)} names, and its rows have {width} keys.", code="wrong_action_names"
+        )
     if kind in ("buttons", "continuous"):
         targets = values.as_targets({"keys": table.keys.astype(bool if kind == "buttons" else float)}, as_label=False)
         class_names: tuple[str, ...] = ()
     elif width == len(_NINE_CLASSES) and not names:
         idle = CLASS_NAMES.index("none") if kind else NO_CLASS
-        targets, class_names = (
-            {LABEL: np.select([pressed == 1, pressed == 0], [_NINE_CLASSES[positions], idle], NO_CLASS)},
-            CLASS_NAMES,
-        )
+        targets = {LABEL: np.select([pressed == 1, pressed == 0], [_NINE_CLASSES[positions], idle], NO_CLASS)}
+        class_names = CLASS_NAMES
     else:
         targets = {LABEL: np.select([pressed == 1, pressed == 0], [positions, width if kind else NO_CLASS], NO_CLASS)}
-        class_names = (*(names or map(str, range(width))), *["none"] * bool(kind))
+        class_names = (*(names or map(str, range(width))), *(["none"] if kind else []))
     order = order if table.frame.shape[2] == 3 else "rgb"
     schema = Schema(
         inputs=(table.frame,),
@@ -53,14 +55,11 @@ def _read(source: Source, sink: Sink) -> Recording:
         channel_order=order,
         class_names=class_names,
     )
-    doubts = [
-        doubt
-        for doubt, applies in {
-            _NO_KEY: not kind and not pressed.all(),
-            _SEVERAL_KEYS: class_names and pressed.max() > 1,
-        }.items()
-        if applies
-    ]
+    doubts = []
+    if not kind and not pressed.all():
+        doubts.append(Message("rows_with_no_key", _NO_KEY))
+    if class_names and pressed.max() > 1:
+        doubts.append(Message("rows_with_several_keys", _SEVERAL_KEYS))
     conventions = Conventions(channel_order=order, doubts=tuple(doubts))
     rows = values.unordered_rows({FRAMES: table.slots} | targets)
     return Recording(schema, rows, conventions, table.damage, salvaged=bool(table.damage))
@@ -68,9 +67,9 @@ def _read(source: Source, sink: Sink) -> Recording:
 
 PYGTA5 = Reader(
     "pygta5",
-    2,
-    "pygta5 NPY files",
-    _recognises,
+    revision=2,
+    accepts="pygta5 NPY files",
+    recognises=_recognises,
     read=_read,
     suffixes=(".npy", ".npz"),
     settings_used=("arrays", "channel_order"),

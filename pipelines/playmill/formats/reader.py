@@ -1,7 +1,7 @@
-"""What a reader is given, and what it gives back."""
+"""The interface of a reader: it gets a `Source` and a `Sink`, and returns a `Recording`."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Protocol
@@ -12,6 +12,7 @@ from playmill.config.settings import Timing
 from playmill.config.stages import ReadSettings
 from playmill.formats.containers.npz import Contents, NpyArray, list_members
 from playmill.formats.limits import Limits
+from playmill.model.messages import Message
 from playmill.model.records import Record
 from playmill.model.schema import ChannelOrder, Schema
 from playmill.storage.codecs import Original
@@ -20,7 +21,12 @@ from playmill.tables.columns import Array, Columns
 
 
 class Source:
-    """The files of one recording: a main file or folder with those `beside` it, or the `parts` in a folder."""
+    """The files of one recording, with the settings and the limits for reading them.
+
+    `path` is the main file or folder, `beside` has the other files that it needs, and `parts` has the pictures of a
+    folder of samples. `found_by` names the reader whose `find` gave it. `part` is set where the recording is one piece
+    of a larger dataset, such as a LeRobot episode.
+    """
 
     def __init__(
         self,
@@ -45,14 +51,13 @@ class Source:
 
     @cached_property
     def size(self) -> int:
-        """On disk, in bytes."""
+        """The bytes that the recording's files take on disk."""
         return sum(file.stat().st_size for file in self.files)
 
     def hashes(self) -> tuple[list[str], list[str]]:
-        """The names of the files beside it, and a hash of each of its files."""
-        return [
-            name.encode(errors="surrogatepass" if self.found_by else "surrogateescape").hex() for name, _ in self.beside
-        ], list(map(file_hash, self.files))
+        """Returns the names of the side files, and a hash of every file. Sample ids depend on both."""
+        errors = "surrogatepass" if self.found_by else "surrogateescape"
+        return [name.encode(errors=errors).hex() for name, _ in self.beside], list(map(file_hash, self.files))
 
     @cached_property
     def head(self) -> bytes:
@@ -65,7 +70,7 @@ class Source:
 
     @property
     def is_cut(self) -> bool:
-        """Whether the members are only those that `salvage` found before the cut in a zip."""
+        """Whether the file is a zip that was cut short, so `members` has only what `salvage` found before the cut."""
         return self._contents.cut
 
     @cached_property
@@ -84,87 +89,97 @@ class Sink(Protocol):
     """Takes observations as they are read, so that a reader never holds more than a block of them."""
 
     scratch: Path | None
-    """A folder for temporary files, or None for the system's."""
+    """The folder for the reader's temporary files, or None to use the system's."""
     expected_bytes: int
-    """Of all the blocks to come, for the progress bar. It starts as the inflated size of the file."""
+    """The total size of the blocks to come, for the progress bar. It starts as the inflated size of the file."""
 
     def expect_images(self, order: ChannelOrder, window: int = 1) -> None:
-        """Before the first block, where the schema's `channel_order` or `window` will not be the usual."""
+        """Announces the images' channel order, and how many frames a row holds. Call it before the first block."""
 
     def add(
         self, name: str, block: Array, *, is_image: bool = False, originals: Iterable[Original] | None = None
     ) -> Array:
-        """Keep a block of one input's observations, and return the slot of each. Pictures may have an original each."""
+        """Stores a block of one input's observations, and returns the slot (the position in the store) of each.
+
+        `originals` has the JPEG that each picture was decoded from, if it came as one.
+        """
 
     def add_frame(self, frame: Array, original: Original | None = None) -> int:
-        """The same for one of `frames`, which is kept once however small it is, since windows repeat it."""
+        """Stores one frame of the input `frames`, and returns its slot. A repeated frame gets its earlier slot."""
 
 
 class Conventions(Record):
-    """How a format is read where the settings do not say, and what to tell its users."""
+    """How a reader understood a recording: its defaults for the settings, its choices, and its warnings."""
 
     timing: Timing = "same"
-    timing_doubt: str | None = None
-    """A warning for as long as `action_timing` is not set."""
+    timing_doubt: Message | None = None
+    """A warning that `timing` may be wrong, which is shown until the user sets `action_timing`."""
     min_classes: int = 1
     few_classes_remedy: str = "Check that the recorder sees the controls"
     channel_order: ChannelOrder = "rgb"
-    """Of the frames as the recorder gives them."""
+    """The order of colour channels in the frames that the recorder gives."""
     observations: tuple[str, ...] = ()
+    """The members that the layout rules took as observations."""
     actions: tuple[str, ...] = ()
-    """The members that were taken for each, where the layout rules chose them."""
+    """The members that the layout rules took as actions."""
     are_by_name: bool = False
-    """Their names alone said so, and not the format, the settings or their place in a tuple."""
+    """True if members got those roles by their names, and not from the format, the settings or a tuple's order."""
     evidence: dict[str, str] = {}
-    """By topic, what was understood and why."""
-    doubts: tuple[str, ...] = ()
+    """What was decided and why, by topic, for `playmill inspect` to show."""
+    doubts: tuple[Message, ...] = ()
     unread: tuple[str, ...] = ()
-    """Members with a row a step that have no role."""
+    """The members that have several rows and got no role."""
     own_folders: int = 0
-    """How many of the folders above the recording are a part of it, and so are not its task."""
+    """How many of the folders above the recording belong to its format, and so do not name its task."""
     open_ends: tuple[bool, bool] = (False, False)
-    """Whether its first episode began in another file, and whether its last goes on in one."""
+    """Whether the first episode began in another file, and whether the last episode continues in another."""
 
 
 @dataclass(frozen=True)
 class Recording:
+    """What a reader returns: everything in a recording except its observations, which went to the sink."""
+
     schema: Schema
     rows: Columns
-    """Every row as recorded: `episode`, `has_target`, each target, and each input's (n, window) slots.
+    """Every row as recorded: `episode`, `has_target`, each target, and each input's (n, window) slots in the sink.
 
-    A timeline adds `terminated`, and `reward` where recorded. Both are on the row of the action that led to them.
-    `missing` marks rows with no observation, if there are any.
-    `time` is in seconds, and `task` is a position in `tasks`.
+    A recording with a timeline adds `terminated`, and `reward` if it has rewards. Both are on the row of the action
+    that led to them. Optional columns are `missing` for rows with no observation, `time` in seconds, and `task` as a
+    position in `tasks`.
     """
     conventions: Conventions
-    damage: str | None = None
-    """What was missing from a recording that could be read in part."""
+    damage: Message | None = None
+    """A warning about what is lost, if the recording could be read only in part."""
     salvaged: bool = False
-    """It could not have been read without `salvage`."""
+    """True if the recording could not have been read without the setting `salvage`."""
     tasks: tuple[str, ...] = ()
     pins: tuple[int, ...] = ()
-    """Where the recording holds episodes out itself, the split of each episode, or `UNPLACED`."""
+    """The split of each episode, or `UNPLACED`, if the recording itself holds episodes out."""
 
 
 @dataclass(frozen=True)
 class Reader:
+    """One format: how to find its recordings, and how to read one."""
+
     name: str
+    _: KW_ONLY
     revision: int
-    """Raise it when the same file would be read differently, and its sessions are made again."""
+    """Raise this number when the same file would be read differently, so that its session is made again."""
     accepts: str
-    """What it reads, for the message about a file that no reader takes."""
+    """The files that it reads, in words, for the message about a file that no reader takes."""
     recognises: Callable[[Source], bool] = lambda _: False
-    """Asked of a file that no format has found."""
-    read: Callable[[Source, Sink], Recording] = field(kw_only=True)
-    """Raises `RecordingError` for a file that cannot be used."""
+    """Says whether a file is of this format. It is asked only about files that no reader's `find` has claimed."""
+    read: Callable[[Source, Sink], Recording]
+    """Reads one recording, or raises `RecordingError` if it cannot be used."""
     suffixes: tuple[str, ...] = ()
-    """Every file with one of these gets a verdict."""
+    """The extensions to look at. Every file that has one of them is either read or rejected."""
     find: Find | None = None
-    """Its recordings in one folder, where a suffix does not tell."""
+    """Lists the format's recordings in one folder, for recordings that a suffix does not identify."""
     content: Callable[[Source], object] | None = None
-    """What names a part of a dataset, whose files it may share with the others."""
+    """Returns the data that identifies a `Source.part`. File hashes would not do, since parts share their files."""
     beside: Callable[[Path], list[Path]] | None = None
-    """The other files that it would read with this one."""
+    """Given a main file, returns the other files that `read` opens."""
     kept_share: float = 1
     """Roughly the bytes of a session for each inflated byte of a file, to estimate the disk that it needs."""
     settings_used: tuple[str, ...] = ()
+    """The settings that change what `read` returns, and so belong in the names of its sessions."""

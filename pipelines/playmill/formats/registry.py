@@ -1,4 +1,4 @@
-"""The readers, which of them takes a file, and what to say of a file that none takes."""
+"""Lists the readers, picks the reader for a file, and explains why no reader takes a file."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -11,7 +11,7 @@ from playmill.captures.scan import Find, Wanted
 from playmill.config.stages import ScanSettings
 from playmill.formats.alphacats import ALPHACATS
 from playmill.formats.arrays import ARRAYS, HDF5, NPY_FILES, PICKLE, ZARR
-from playmill.formats.containers.lfs import LFS_POINTER
+from playmill.formats.containers.logs import LFS_POINTER
 from playmill.formats.containers.video import VIDEO_SUFFIXES
 from playmill.formats.driving import DONKEYCAR, TENSORKART, UDACITY
 from playmill.formats.imitation import IMITATION
@@ -21,12 +21,11 @@ from playmill.formats.plugin import Format, as_reader
 from playmill.formats.pygta5 import PYGTA5
 from playmill.formats.reader import Reader, Source
 from playmill.formats.tables import TABLE, TABLE_SUFFIXES, VIDEO
-from playmill.formats.tedd import TEDD
-from playmill.formats.tedd_jpeg import PICTURE_NAMES, TEDD_JPEG
+from playmill.formats.tedd import PICTURE_NAMES, TEDD, TEDD_JPEG
 from playmill.formats.unity import UNITY
 from playmill.model.errors import BrokenFileError, PlaymillError, RecordingError, listed
 
-# A format that knows its files comes before the container that they are in.
+# The order matters: a named format, such as T.E.D.D., is asked before its container, such as NPZ.
 _BUILT_IN = (
     *(LEROBOT, MINARI, IMITATION, DONKEYCAR, UDACITY, TENSORKART, TEDD_JPEG, TEDD, PYGTA5, ALPHACATS),
     *(ARRAYS, NPY_FILES, HDF5, ZARR, UNITY, PICKLE, VIDEO, TABLE),
@@ -43,7 +42,7 @@ _OTHER_FILES = {
 
 @cache
 def readers() -> dict[str, Reader]:
-    """In the order that they are asked. Other packages come first, since they know their own files best."""
+    """Returns the readers by name, in the order in which they are asked. Other packages' formats come first."""
     built_in = {reader.name: reader for reader in _BUILT_IN}
     added: dict[str, Reader] = {}
     for entry_point in entry_points(group="playmill.formats"):
@@ -55,7 +54,7 @@ def readers() -> dict[str, Reader]:
 def reader_for(source: Source) -> Reader | None:
     if source.found_by:
         return readers()[source.found_by]
-    # A file with no rows is left to `explain`, so that no reader need think of it.
+    # `explain` rejects a file with no rows, so that no reader has to handle one.
     if source.members and all(member.shape[:1] == (0,) for member in source.members.values()):
         return None
     return next((reader for reader in readers().values() if reader.recognises(source)), None)
@@ -66,7 +65,7 @@ def accepted() -> str:
 
 
 def _load(entry_point: EntryPoint, taken: set[str]) -> Reader:
-    """Going on without a format would publish a version that lacks its recordings."""
+    """Loads another package's format, or stops the build, which would otherwise lack that format's recordings."""
     try:
         plugin = entry_point.load()
         if not isinstance(plugin, Format) or plugin.name in taken:
@@ -79,22 +78,25 @@ def _load(entry_point: EntryPoint, taken: set[str]) -> Reader:
 
 
 def explain(source: Source) -> RecordingError:
+    """Returns the rejection for a file that no reader recognises, saying what the file seems to be."""
     if source.members:
         return _explain_arrays(source)
     start = source.head.lstrip(b"\xef\xbb\xbf \t\r\n").lower()
     if not source.head:
-        return BrokenFileError("the file is empty")
+        return BrokenFileError("the file is empty", code="empty_file")
     if not source.head.strip(b"\0"):
-        return BrokenFileError("the file starts with zeros, as an unfinished copy does")
+        return BrokenFileError("the file starts with zeros, as an unfinished copy does", code="empty_file")
     if start.startswith(LFS_POINTER.encode()):
-        return RecordingError("this is a Git LFS pointer, not the recording itself. Run `git lfs pull`.")
+        return RecordingError("this is a Git LFS pointer, not the recording. Run `git lfs pull`.", code="lfs_pointer")
     if start.startswith((b"<!doctype html", b"<html", b"<?xml")):
-        return RecordingError("this is a web page, not a recording. Download the file itself again.")
+        return RecordingError("this is a web page, not a recording. Download the file itself again.", code="web_page")
     if source.head.startswith(b"PK"):
-        return RecordingError("this is a zip with no NumPy array in it. Unpack it into the capture folder.")
+        return RecordingError(
+            "this is a zip with no NumPy array in it. Unpack it into the capture folder.", code="zip_of_files"
+        )
     kinds = [f"this is {kind}" for magic, kind in _OTHER_FILES.items() if source.head.startswith(magic)]
     found = kinds[0] if kinds else f"its content is of no known format (it starts {source.head[:8]!r})"
-    return RecordingError(f"{found}. playmill reads: {accepted()}.")
+    return RecordingError(f"{found}. playmill reads: {accepted()}.", code="unknown_format")
 
 
 def _explain_arrays(source: Source) -> RecordingError:
@@ -102,15 +104,16 @@ def _explain_arrays(source: Source) -> RecordingError:
     if source.is_cut:
         return BrokenFileError(f"it is cut short, and {', '.join(source.members)} alone is no recording")
     if all(member.shape[:1] == (0,) for member in members):
-        return RecordingError("it holds no rows, as when a recorder is stopped just after saving. Add it to exclude.")
+        return RecordingError("it holds no rows, as when a recorder stops early. Add it to exclude.", code="no_rows")
     return RecordingError(
         f"its one array is in no known layout: {listed(each.member() for each in members)}. If it is half of a "
-        "recording, name the files alike but for their roles: X.npy and y.npy, or ep1_obs.npy and ep1_actions.npy."
+        "recording, name the files alike but for their roles: X.npy and y.npy, or ep1_obs.npy and ep1_actions.npy.",
+        code="lone_array",
     )
 
 
 def wanted_names() -> Wanted:
-    """Which files in the capture folder are worth opening, and which belong together."""
+    """Tells the scan of the capture folder which files are worth opening, and which belong together."""
     every = readers().values()
     added = [reader for reader in every if reader not in _BUILT_IN]
     return Wanted(
@@ -128,7 +131,7 @@ def wanted_names() -> Wanted:
 
 
 def _unless_added(find: Find, added: list[Reader], folder: Folder, settings: ScanSettings) -> Iterator[Found]:
-    """Another package's format keeps its files, even those that a built-in one could read."""
+    """Yields what a built-in reader finds, except recordings with a file that another package's format recognises."""
 
     def is_theirs(file: Path) -> bool:
         with suppress(Exception):

@@ -9,7 +9,7 @@ KEYS = "ADWS"
 CLASS_NAMES = ("none", "A", "D", "W", "S", "AW", "AS", "DW", "DS")
 CLASS_KEYS = np.array([[key in name for key in KEYS] for name in CLASS_NAMES])
 CLASS_STICKS = (CLASS_KEYS[:, [1, 2]].astype(np.float32) - CLASS_KEYS[:, [0, 3]]).astype(np.float32)
-"""Each class as (steer, pedal)."""
+"""Where each class would put a controller's stick, as (steer, pedal) from −1 to 1."""
 
 
 def labels_of_keys(keys: Array) -> Array:

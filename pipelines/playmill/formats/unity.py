@@ -1,9 +1,13 @@
-"""Unity ML-Agents demonstrations. A record holds an observation, and the action that led to it."""
+"""Reads Unity ML-Agents `.demo` files, in which each record holds an observation and the action that led to it.
+
+An agent's vector sensors are joined end to end into `obs`, and its cameras along the channel axis into `frames`.
+"""
 
 import array
 import itertools
+import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from typing import Any, BinaryIO
@@ -11,14 +15,18 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from playmill.formats import values
+from playmill.formats.containers.member import BLOCK_BYTES, shape_changes
+from playmill.formats.containers.npz import MOST_AXES
+from playmill.formats.containers.pictures import decode
 from playmill.formats.limits import Limits
 from playmill.formats.reader import Conventions, Reader, Recording, Sink, Source
-from playmill.formats.unity_sensors import SensorJoiner
-from playmill.model.errors import BrokenFileError, CutShortError, RecordingError
-from playmill.model.names import ACTION, BRANCHES, HAS_TARGET, LABEL, REWARD, TERMINATED
-from playmill.model.schema import Schema, describe
-from playmill.tables.columns import Columns
+from playmill.model.errors import BrokenFileError, CutShortError, RecordingError, listed
+from playmill.model.messages import Message
+from playmill.model.names import ACTION, BRANCHES, FRAMES, HAS_TARGET, LABEL, OBS, REWARD, TERMINATED
+from playmill.model.schema import Schema, Sensor, Stream, describe
+from playmill.tables.columns import Array, Columns
 
+_PNG_END = b"\0\0\0\0IEND\xaeB`\x82"
 _BRAIN_AT = 33
 _VERSION_FIELD = 0x08
 _MESSAGES = {
@@ -41,15 +49,15 @@ _MESSAGES = {
 _LONGEST_VARINT = 5
 
 
-class Messages:
-    """A file of messages, each of which follows its length."""
+class ProtobufFile:
+    """A file of protobuf messages, each of which is preceded by its length."""
 
     def __init__(self, file: BinaryIO, limits: Limits) -> None:
         self.file, self._limits = file, limits
         self.size = os.fstat(file.fileno()).st_size
 
     def read(self, kind: str) -> Any:
-        """None if the file ends first."""
+        """Parses the next message as one of `_MESSAGES`, or returns None if the file ends first."""
         length = 0
         for position in range(_LONGEST_VARINT):
             if not (byte := self.file.read(1)):
@@ -77,7 +85,7 @@ def _recognises(source: Source) -> bool:
 def _read(source: Source, sink: Sink) -> Recording:
     limits = source.limits
     with source.path.open("rb") as file:
-        messages = Messages(file, limits)
+        messages = ProtobufFile(file, limits)
         promised = messages.read("Metadata").steps
         if promised < 0:
             raise BrokenFileError(f"its count of steps, {promised:,}, is damaged")
@@ -88,37 +96,49 @@ def _read(source: Source, sink: Sink) -> Recording:
         # Closing a demo leaves a copy of its metadata after the last record.
         if not promised and file.peek(_BRAIN_AT + 1)[: _BRAIN_AT + 1] in source.head[:_BRAIN_AT]:
             raise RecordingError(
-                "it is whole, and holds no steps, as when an agent makes no decision. Add it to exclude."
+                "it is whole, and holds no steps, as when an agent makes no decision. Add it to exclude.",
+                code="no_rows",
             )
         first = _first_record(messages, brain)
-        joiner, steps = SensorJoiner(first.info.observations, sink, limits), _Steps(brain, limits)
-        sink.expected_bytes = joiner.step_bytes * (promised or messages.size // first.ByteSize())
+        first_readings = _readings(first.info.observations, limits)
+        sensors, steps = _lay_out(first.info.observations, first_readings), _StepTable(brain, limits)
+        expected = [(reading.shape, reading.dtype) for reading in first_readings]
+        step_bytes = sum(reading.nbytes for reading in first_readings)
+        sink.expected_bytes = step_bytes * (promised or messages.size // first.ByteSize())
         # Stray bytes follow the last record, so the count decides where to stop.
         rest = itertools.islice(_records(messages), promised - 1) if promised else _whole_records(messages)
-        for record in itertools.chain([first], rest):
-            joiner.add(record.info.observations)
-            steps.add(record)
+
+        def readings() -> Iterator[list[Array]]:
+            for record in itertools.chain([first], rest):
+                found = _readings(record.info.observations, limits)
+                if [(each.shape, each.dtype) for each in found] != expected:
+                    shapes = f"shapes {[each.shape for each in found]}"
+                    raise shape_changes("its list of sensors", listed(sensors), shapes, f"at step {len(steps)}")
+                steps.add(record)
+                yield found
+
+        inputs = _store(sensors, readings(), -(-BLOCK_BYTES // step_bytes), sink)
     if len(steps) < promised and not source.settings.salvage:
         raise CutShortError(f"it is cut short after {len(steps):,} of its {promised:,} steps")
 
-    inputs, targets = joiner.finish(), steps.targets()
+    targets = steps.targets()
     schema = Schema(
         inputs=tuple(inputs),
         targets=tuple(describe(name, column) for name, column in targets.items()),
         timeline=True,
         branch_sizes=steps.branch_sizes,
-        sensors=joiner.sensors,
+        sensors=sensors,
     )
     rows = steps.timeline() | targets | {tensor.name: slots for tensor, slots in inputs.items()}
-    damage = None if promised else f"Unity did not close it, as after a crash. Its {len(steps):,} whole steps are kept."
-    if len(steps) < promised:
-        damage = values.cut_note(len(steps), promised)
-    return Recording(
-        schema, rows, Conventions(timing="same" if steps.are_shifted else "previous"), damage, len(steps) < promised
-    )
+    is_cut = len(steps) < promised
+    damage = values.cut_warning(len(steps), promised) if is_cut else None
+    if not promised:
+        text = f"Unity did not close it, as after a crash. Its {len(steps):,} whole steps are kept."
+        damage = Message("unclosed_demo", text)
+    return Recording(schema, rows, Conventions(timing="same" if steps.are_shifted else "previous"), damage, is_cut)
 
 
-def _first_record(messages: Messages, brain: Any) -> Any:
+def _first_record(messages: ProtobufFile, brain: Any) -> Any:
     try:
         first = next(_records(messages), None)
     except BrokenFileError:
@@ -127,26 +147,27 @@ def _first_record(messages: Messages, brain: Any) -> Any:
         first = None
     if first is None and brain.old_stack:
         raise RecordingError(
-            "it has the layout that ML-Agents wrote before November 2019. Record it again with a later ML-Agents."
+            "it has the layout that ML-Agents wrote before November 2019. Record it again with a later ML-Agents.",
+            code="unsupported_version",
         )
     if first is None:
         raise BrokenFileError("it ends before its first step")
     return first
 
 
-def _records(messages: Messages) -> Iterator[Any]:
+def _records(messages: ProtobufFile) -> Iterator[Any]:
     while (record := messages.read("Record")) is not None and record.info.observations:
         yield record
 
 
-def _whole_records(messages: Messages) -> Iterator[Any]:
-    """A crash can leave anything after the last whole record."""
+def _whole_records(messages: ProtobufFile) -> Iterator[Any]:
+    """Yields records up to the first damaged one, since a crash can leave any bytes after the last whole record."""
     with suppress(BrokenFileError):
         yield from _records(messages)
 
 
-class _Steps:
-    """Everything in the records but the observations."""
+class _StepTable:
+    """Collects each record's action, reward and end flags."""
 
     def __init__(self, brain: Any, limits: Limits) -> None:
         self._limits = limits
@@ -157,7 +178,9 @@ class _Steps:
             self._continuous, self.branch_sizes = (sum(old_sizes), ()) if brain.old_is_continuous else (0, old_sizes)
         self._width = self._continuous + len(self.branch_sizes)
         if self._continuous < 0 or not 0 < self._width < 1 << 16:
-            raise RecordingError("its agent declares no usable actions. Give it some, and record again.")
+            raise RecordingError(
+                "its agent declares no usable actions. Give it some, and record again.", code="no_actions"
+            )
         self._numbers = array.array("d")  # For each step: reward, done, at the step limit, has an action, the action.
 
     def __len__(self) -> int:
@@ -167,7 +190,8 @@ class _Steps:
         info, action = record.info, [*record.action.continuous, *record.action.discrete] or record.action.old
         if action and len(action) != self._width:
             raise RecordingError(
-                f"step {len(self)} has {len(action)} actions, but the agent declares {self._width}. Record it again."
+                f"step {len(self)} has {len(action)} actions, but the agent declares {self._width}. Record it again.",
+                code="bad_action",
             )
         self._numbers.extend((info.reward, info.done, info.step_limit_reached, bool(action)))
         self._numbers.extend(action or array.array("d", [0]) * self._width)
@@ -175,14 +199,14 @@ class _Steps:
 
     @property
     def are_shifted(self) -> bool:
-        """In the files that Unity converted in 2019, each action is already beside what was seen."""
+        """Whether each action is already beside its observation, as in the files that Unity converted in 2019."""
         return not self._numbers[-self._width - 1]
 
     def timeline(self) -> Columns:
         rewards, *flags = self._table[:, :4].T
         done, at_limit, has_action = np.array(flags, bool)
         outcomes = {REWARD: values.as_float32(rewards, "the reward"), TERMINATED: done & ~at_limit}
-        if self.are_shifted:  # Only the actions were moved: what came of one is still in the next record.
+        if self.are_shifted:  # Only the actions were moved: each reward and end is still in the next record.
             outcomes = {name: np.append(column[1:], column.dtype.type(0)) for name, column in outcomes.items()}
             done = values.ends_before(done)
         return values.timeline_rows(outcomes[TERMINATED], done) | outcomes | {HAS_TARGET: has_action}
@@ -193,7 +217,8 @@ class _Steps:
         if (outside := np.flatnonzero(((choices < 0) | (choices >= self.branch_sizes)).any(axis=1))).size:
             raise RecordingError(
                 f"the action at step {outside[0]} is outside its branches of {list(self.branch_sizes)} choices. "
-                "Mend the agent's Heuristic, and record again."
+                "Mend the agent's Heuristic, and record again.",
+                code="bad_action",
             )
         if self._width == len(self.branch_sizes) == 1:
             return {LABEL: choices[:, 0].astype(np.int64)}
@@ -205,11 +230,9 @@ class _Steps:
         return np.frombuffer(self._numbers).reshape(len(self), -1)
 
 
-UNITY = Reader("ml-agents", 2, "Unity ML-Agents .demo files", _recognises, read=_read, suffixes=(".demo",))
-
-
 @cache
 def _classes() -> dict[str, Any]:
+    """Builds the protobuf classes from `_MESSAGES`, so that ML-Agents need not be installed."""
     from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
     field = descriptor_pb2.FieldDescriptorProto
@@ -226,3 +249,102 @@ def _classes() -> dict[str, Any]:
                 type_name=kind if kind in _MESSAGES else None,
             )
     return message_factory.GetMessages([declared], descriptor_pool.DescriptorPool())
+
+
+def _store(sensors: Sequence[Sensor], steps: Iterator[list[Array]], block_size: int, sink: Sink) -> dict[Stream, Array]:
+    """Sends the steps' readings to the sink in blocks, and returns each input with its column of slots."""
+    slots: dict[Stream, list[Array]] = {}
+    stored_steps = 0
+    while pending := list(itertools.islice(steps, block_size)):
+        for name, block in _joined(sensors, pending, stored_steps):
+            slots.setdefault(describe(name, block), []).append(sink.add(name, block, is_image=name == FRAMES))
+        stored_steps += len(pending)
+    return {stream: np.concatenate(parts)[:, None] for stream, parts in slots.items()}
+
+
+def _joined(sensors: Sequence[Sensor], steps: list[list[Array]], first_step: int) -> Iterator[tuple[str, Array]]:
+    """Yields each input's name and its block for these steps. Cameras become floats if any of them is."""
+    blocks: dict[str, list[Array]] = {FRAMES: [], OBS: []}
+    for sensor, readings in zip(sensors, zip(*steps, strict=True), strict=True):
+        if (block := np.stack(readings)).size:
+            blocks[sensor.input].append(values.require_finite(block, f"the sensor {sensor.name}", first_step))
+    for name, parts in blocks.items():
+        if any(part.dtype != np.uint8 for part in parts):
+            parts = [_from_0_to_1(part) if part.dtype == np.uint8 else part for part in parts]
+        if parts:
+            yield name, np.concatenate(parts, axis=-1)
+
+
+def _lay_out(observations: Sequence[Any], readings: list[Array]) -> tuple[Sensor, ...]:
+    """Gives each sensor its place: cameras in the channels of `frames`, and vectors in `obs`."""
+    sensors, offsets = [], {FRAMES: 0, OBS: 0}
+    for number, (observation, reading) in enumerate(zip(observations, readings, strict=True)):
+        name = observation.name.decode(errors="replace") or f"sensor_{number}"
+        joined_into = FRAMES if reading.ndim == 3 else OBS
+        sensors.append(Sensor(name=name, input=joined_into, offset=offsets[joined_into], shape=reading.shape))
+        offsets[joined_into] += reading.shape[-1]
+    cameras = [sensor for sensor in sensors if sensor.input == FRAMES]
+    if len({camera.shape[:2] for camera in cameras}) > 1:
+        raise RecordingError(
+            f"its cameras differ in size ({', '.join(map(str, cameras))}). Give them all one size.",
+            code="cameras_differ",
+        )
+    if not any(offsets.values()):
+        raise RecordingError("its agent observes nothing. Give it a sensor, and record again.", code="no_sensors")
+    return tuple(sensors)
+
+
+def _readings(observations: Sequence[Any], limits: Limits) -> list[Array]:
+    """Decodes one step's observations, after checking that their shapes are within the limits."""
+    if any(len(observation.shape) > MOST_AXES for observation in observations):
+        raise BrokenFileError("the shape of a sensor is damaged")
+    claimed = sum(abs(math.prod(each.shape)) * (1 if each.compression else 4) for each in observations)
+    limits.require("frame_mb", claimed, "its sensors take {} a step")
+    return [_reading(observation, limits) for observation in observations]
+
+
+def _reading(observation: Any, limits: Limits) -> Array:
+    """Decodes one sensor's observation into a vector or an (H, W, C) image."""
+    shape = tuple(observation.shape)
+    if observation.compression:
+        return _camera(observation, shape, limits)
+    floats = np.array(observation.floats.values, np.float32)
+    if floats.size != math.prod(shape) or min(shape, default=0) < 0:
+        raise BrokenFileError(f"a sensor of shape {shape} holds {floats.size} numbers")
+    return values.channels_last(floats.reshape(1, *shape))[0] if len(shape) == 3 and floats.size else floats
+
+
+def _camera(observation: Any, shape: tuple[int, ...], limits: Limits) -> Array:
+    """Decodes a camera's PNG bytes. Unity sends more than three channels as several PNGs end to end."""
+    pictures, size = [], 0
+    for png in filter(None, observation.png.split(_PNG_END)):
+        pictures.append(decode(png + _PNG_END, "PNG", limits))
+        size += pictures[-1].nbytes
+        limits.require("frame_mb", size, "a camera's pictures take {}")
+    sizes = {picture.shape[:2] for picture in pictures}
+    if len(shape) != 3 or sizes not in ({shape[:2]}, {shape[1:]}):
+        raise BrokenFileError(f"a camera of shape {shape} holds pictures of another size")
+    pixels = np.concatenate(pictures, axis=2)
+    depth = shape[2] if sizes == {shape[:2]} else shape[0]
+    mapping = np.array(observation.channel_mapping or ([0, 0, 0] if depth == 1 else range(pixels.shape[2])))
+    if len(mapping) != pixels.shape[2] or not 0 < depth <= len(mapping) or not np.isin(range(depth), mapping).all():
+        raise BrokenFileError(f"a camera of shape {shape} holds pictures with other channels")
+    sources = [np.flatnonzero(mapping == channel) for channel in range(depth)]
+    if all(len(each) == 1 for each in sources):
+        return pixels[..., np.concatenate(sources)]
+    # Unity sends a grey camera in colour, and its trainer takes the mean.
+    return np.stack([_from_0_to_1(pixels[..., each]).mean(axis=2) for each in sources], axis=2)
+
+
+def _from_0_to_1(pixels: Array) -> Array:
+    return pixels / np.float32(255)
+
+
+UNITY = Reader(
+    "ml-agents",
+    revision=2,
+    accepts="Unity ML-Agents .demo files",
+    recognises=_recognises,
+    read=_read,
+    suffixes=(".demo",),
+)

@@ -1,19 +1,24 @@
-"""Turns the arrays that recorders write into the columns that every format shares."""
+"""Converts the arrays that recorders write into the columns that every format shares: actions, times and episodes."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from playmill.model.errors import RecordingError, printable
+from playmill.model.messages import Message
 from playmill.model.names import ACTION, BRANCHES, EPISODE, HAS_TARGET, LABEL, TERMINATED
 from playmill.tables.columns import Array, Columns
 
+GAP_SECONDS, _GAP_STEPS = 1, 5
+# The ticks in a second, by the power of ten of a time that counts from 1970.
+_EPOCH_UNITS = {9: 1.0, 12: 1e3, 15: 1e6, 18: 1e9}
 LARGEST_PIXEL = 255
 MOST_COLOUR_CHANNELS = 4
 
 
 def channels_last(images: Array) -> Array:
-    """From (n, H, W), (n, H, W, C) or (n, C, H, W)."""
+    """Returns images as (n, H, W, C), given (n, H, W), (n, H, W, C) or (n, C, H, W)."""
     if images.ndim == 3:
         return images[..., None]
     _, first, middle, last = images.shape
@@ -27,7 +32,10 @@ def channels_last(images: Array) -> Array:
 
 
 def as_targets(actions: Mapping[str, Array], *, as_label: bool = True) -> Columns:
-    """Joins members in order: floats into `action`, and the others into `branches`. A lone integer is a `label`."""
+    """Joins action members in order: floats into `action`, and the rest into `branches`.
+
+    A lone integer becomes `label` instead, unless `as_label` is false.
+    """
     columns = {member: column.reshape(len(column), -1) for member, column in actions.items()}
     amounts = [as_float32(column, member) for member, column in columns.items() if column.dtype.kind == "f"]
     choices = [column.astype(np.int64) for column in columns.values() if column.dtype.kind != "f"]
@@ -37,7 +45,8 @@ def as_targets(actions: Mapping[str, Array], *, as_label: bool = True) -> Column
     if (labels := targets[BRANCHES][:, 0]).min() < 0:
         raise RecordingError(
             f"{next(iter(actions))} is {labels.min()} at step {labels.argmin()}, but labels count from 0. "
-            "Renumber them, or save them as floats if they are amounts."
+            "Renumber them, or save them as floats if they are amounts.",
+            code="negative_label",
         )
     return {LABEL: labels}
 
@@ -47,7 +56,7 @@ def as_seconds(times: Array, what: str) -> Array:
 
 
 def as_tasks(texts: Sequence[str], steps: int) -> tuple[tuple[str, ...], Array]:
-    """The distinct texts, and each step's position among them. One text stands for every step."""
+    """Returns the distinct texts, and each step's position among them. A single text applies to every step."""
     positions = {text: number for number, text in enumerate(dict.fromkeys(texts))}
     return tuple(map(printable, positions)), np.resize(np.array([positions[text] for text in texts], np.int32), steps)
 
@@ -63,19 +72,20 @@ def require_finite(values: Array, what: str, first_step: int = 0) -> Array:
         place = np.unravel_index(finite.argmin(), values.shape)
         raise RecordingError(
             f"{what} holds {'a NaN' if np.isnan(values[place]) else 'an infinity'} at step "
-            f"{first_step + place[0]}. Mend what produced it, and record again."
+            f"{first_step + place[0]}. Mend what produced it, and record again.",
+            code="not_finite",
         )
     return values
 
 
 def unordered_rows(columns: Columns) -> Columns:
-    """A file with no timeline is one episode."""
+    """Completes the table of rows for a file with no timeline, which counts as one episode."""
     count = len(next(iter(columns.values())))
     return {EPISODE: np.zeros(count, np.int32), HAS_TARGET: np.ones(count, bool)} | columns
 
 
 def timeline_rows(terminated: Array, ends: Array) -> Columns:
-    """An episode ends after each step where either is true."""
+    """Returns the columns that mark episodes. An episode ends after each step where either flag is true."""
     return {EPISODE: episode_numbers(ends | terminated), HAS_TARGET: np.ones(len(ends), bool), TERMINATED: terminated}
 
 
@@ -87,5 +97,30 @@ def ends_before(starts: Array) -> Array:
     return np.append(starts[1:], False)
 
 
-def cut_note(kept: int, promised: int) -> str:
-    return f"it was cut short, and {kept:,} of its {promised:,} rows are kept, with no checksum to vouch for them."
+def cut_warning(kept: int, promised: int) -> Message:
+    text = f"it was cut short, and {kept:,} of its {promised:,} rows are kept, with no checksum to vouch for them."
+    return Message("salvaged", text)
+
+
+def ticks_a_second(name: str, times: Array) -> float | None:
+    """Returns how many units of a time column make a second, if the column's name or size shows that."""
+    return 1e3 if name.lower().endswith("_ms") else _EPOCH_UNITS.get(int(math.log10(max(times[0], 1))))
+
+
+def usual_step(seconds: Array) -> float:
+    """Returns the median time between rows, not counting rows where the clock stood still or went back."""
+    steps = np.diff(seconds)
+    return float(np.quantile(steps[steps > 0], 0.5, method="lower")) if (steps > 0).any() else 0
+
+
+def longest_step(seconds: Array) -> float:
+    """Returns the longest time between two rows that does not count as a pause."""
+    return max(GAP_SECONDS, _GAP_STEPS * usual_step(seconds))
+
+
+def time_gaps(seconds: Array) -> Array:
+    """Returns a mask of the steps after which the recorder paused, or its clock started again."""
+    steps = np.diff(seconds)
+    if (steps < 0).sum() * 1.5 >= (steps > 0).sum():  # These are durations or a countdown, not a clock.
+        return np.zeros(len(seconds), bool)
+    return np.append((steps > longest_step(seconds)) | (steps <= -0.99 * usual_step(seconds)), False)

@@ -1,1 +1,1 @@
-"""Each kind of file as named arrays. What the arrays mean is for `layout` to say."""
+"""Opens each kind of file as named arrays, called members. The package `layout` decides what the arrays mean."""

@@ -1,4 +1,4 @@
-"""The columns of Parquet and Arrow files, through pyarrow. Structs give nested names, and lists give axes."""
+"""Opens the columns of Parquet and Arrow files as members. A struct gives nested names, and a list gives an axis."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -13,19 +13,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from playmill.formats.containers.member import BLOCK_BYTES, BYTES, TEXT, Member, Members, unreadable
+from playmill.formats.containers.member import BLOCK_BYTES, BYTES, TEXT, Member, Members, ragged, unreadable
 from playmill.formats.limits import Limits
 from playmill.model.errors import BrokenFileError, RecordingError, first_line
 from playmill.tables.columns import Array
 
 Chunks = Callable[[], Iterable[Any]]
-"""Gives one column's Arrow arrays, from its start."""
+"""A function that yields one column's Arrow arrays, from the start of the column."""
 
 _SECONDS = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 
 def parquet_members(path: Path, limits: Limits) -> Members:
-    with faults_of_the_file(path), pq.ParquetFile(path) as file:
+    with _faults_of_the_file(path), pq.ParquetFile(path) as file:
         schema, metadata = file.schema_arrow, file.metadata
     rows = _require_within(metadata, limits)
     return {
@@ -38,13 +38,13 @@ def parquet_members(path: Path, limits: Limits) -> Members:
 def read_parquet(
     path: Path, limits: Limits, is_wanted: Callable[[str], bool] = lambda _: True, where: tuple[str, int] | None = None
 ) -> Any:
-    """Into memory: the wanted columns, of the rows in which one column has that value."""
-    with faults_of_the_file(path), pq.ParquetFile(path, buffer_size=BLOCK_BYTES, pre_buffer=False) as file:
+    """Reads the wanted columns into memory. `where` keeps only the rows in which one column has a given value."""
+    with _faults_of_the_file(path), pq.ParquetFile(path, buffer_size=BLOCK_BYTES, pre_buffer=False) as file:
         _require_within(file.metadata, limits)
         columns, groups, batches, size = list(filter(is_wanted, file.schema_arrow.names)), None, [], 0
         if where:
             if where[0] not in columns:
-                raise RecordingError(f"{path.name} has no column {where[0]}. Save it again.")
+                raise RecordingError(f"{path.name} has no column {where[0]}. Save it again.", code="missing_column")
             groups = [each for each in range(file.num_row_groups) if _may_hold(file, each, *where)]
         for batch in file.iter_batches(1024, groups, columns, use_threads=False):
             batches.append(batch.filter(pc.equal(batch.column(where[0]), where[1])) if where else batch)
@@ -59,7 +59,7 @@ def _may_hold(file: Any, group: int, column: str, value: int) -> bool:
 
 
 def _require_within(metadata: Any, limits: Limits) -> int:
-    """Checks what a Parquet file claims, and returns its rows."""
+    """Checks the sizes that a Parquet file claims against the limits, and returns its number of rows."""
     limits.require("rows", metadata.num_rows, "it has {} rows")
     limits.require("members", metadata.num_columns, "it has {} columns")
     groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
@@ -71,7 +71,7 @@ def _require_within(metadata: Any, limits: Limits) -> int:
 
 
 def ipc_members(paths: Sequence[Path], limits: Limits, *, has_episode_rows: bool = False) -> Members:
-    """Of Arrow files or streams, end to end."""
+    """Opens Arrow files or streams as one table. With `has_episode_rows`, each row's lists are an episode's steps."""
     sizes = [(batch.schema, batch.num_rows) for path in paths for batch in _ipc_batches(path, limits, checks=True)]
     rows = sum(count for _, count in sizes)
     limits.require("rows", rows, "it has {} rows")
@@ -87,7 +87,7 @@ def ipc_members(paths: Sequence[Path], limits: Limits, *, has_episode_rows: bool
 
 
 def table_members(table: Any, limits: Limits) -> Members:
-    """Of a table in memory."""
+    """Returns the columns of an Arrow table in memory as members."""
     return {
         member.name: member
         for name, column in zip(table.column_names, table.columns, strict=True)
@@ -96,7 +96,7 @@ def table_members(table: Any, limits: Limits) -> Members:
 
 
 @contextmanager
-def faults_of_the_file(path: Path) -> Iterator[None]:
+def _faults_of_the_file(path: Path) -> Iterator[None]:
     try:
         yield
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError, OSError) as error:
@@ -107,18 +107,18 @@ def faults_of_the_file(path: Path) -> Iterator[None]:
 
 def _parquet_chunks(path: Path, field: Any) -> Iterator[Any]:
     is_flat = pa.types.is_primitive(field.type)
-    with faults_of_the_file(path), pq.ParquetFile(path, buffer_size=BLOCK_BYTES, pre_buffer=False) as file:
+    with _faults_of_the_file(path), pq.ParquetFile(path, buffer_size=BLOCK_BYTES, pre_buffer=False) as file:
         for batch in file.iter_batches(65_536 if is_flat else 64, columns=[field.name], use_threads=False):
             yield batch.column(field.name)
 
 
 def _ipc_batches(path: Path, limits: Limits, *, checks: bool) -> Iterator[Any]:
-    with faults_of_the_file(path), pa.memory_map(str(path)) as file:
+    with _faults_of_the_file(path), pa.memory_map(str(path)) as file:
         is_file = file.read(6) == b"ARROW1"
         file.seek(0)
         reader = pa.ipc.open_file(file) if is_file else pa.ipc.open_stream(file)
         for batch in map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader:
-            batch.validate(full=checks)  # Its offsets are followed with no other check.
+            batch.validate(full=checks)  # Arrow would otherwise follow damaged offsets.
             limits.require("file_gb", batch.nbytes, "it holds {} or more")
             yield batch
 
@@ -131,7 +131,7 @@ def _members(
 
     if isinstance(kind, pa.BaseExtensionType):
         for member in _members(name, kind.storage_type, rows, inside(lambda chunk: chunk.storage), limits):
-            shape = tuple(getattr(kind, "shape", ()))  # Of a tensor.
+            shape = tuple(getattr(kind, "shape", ()))  # Only a tensor type has a shape.
             is_flat = member.is_numeric and member.shape[1:] == (math.prod(shape),)
             yield member.reshaped(shape) if is_flat else member
     elif pa.types.is_dictionary(kind):
@@ -140,10 +140,8 @@ def _members(
         is_picture = {field.name for field in kind} == {"bytes", "path"}  # As Hugging Face saves one.
         for position, field in enumerate(kind):
             if not (is_picture and field.name == "path"):
-                below, part = (
-                    name if is_picture else f"{name}/{field.name}",
-                    partial(pc.struct_field, indices=[position]),
-                )
+                below = name if is_picture else f"{name}/{field.name}"
+                part = partial(pc.struct_field, indices=[position])
                 yield from _members(below, field.type, rows, inside(part), limits, has_episode_rows)
     elif pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
         yield from _of_lists(name, kind, rows, chunks, limits, has_episode_rows)
@@ -152,22 +150,18 @@ def _members(
 
 
 def _of_lists(name: str, kind: Any, rows: int, chunks: Chunks, limits: Limits, are_episodes: bool) -> Iterator[Member]:
-    """Lists of one length are an axis. Those of different lengths are episodes."""
+    """Yields the members of a list column. Lists of one length become an axis, and other lists become episodes."""
 
     def lengths() -> Iterator[Array]:
         return (pc.list_value_length(chunk).fill_null(0).to_numpy() for chunk in chunks() if len(chunk))
 
-    # Not every length at once, since inside an image there is one for each pixel.
+    # Each chunk's lengths are summarised at once, since an image saved as lists has a length for each pixel.
     sizes = [(int(each.min()), int(each.max()), int(each.sum())) for each in lengths()] or [(0, 0, 0)]
-    shortest, longest, total = (
-        min(each[0] for each in sizes),
-        max(each[1] for each in sizes),
-        sum(each[2] for each in sizes),
-    )
+    minima, maxima, sums = zip(*sizes, strict=True)
+    shortest, longest, total = min(minima), max(maxima), sum(sums)
     for inner in _members(name, kind.value_type, total, lambda: (chunk.flatten() for chunk in chunks()), limits):
         if inner.lengths is not None or (inner.blank is not None and not are_episodes):
-            fault = RecordingError(f"the rows of {name} have different lengths, or gaps. Save each in one shape.")
-            yield unreadable(inner.name, (rows,), limits, fault)
+            yield unreadable(inner.name, (rows,), limits, ragged(name))
         elif are_episodes or not total or shortest != longest:
             yield replace(inner, lengths=np.concatenate([np.zeros(0, int), *lengths()]))
         else:
@@ -177,7 +171,7 @@ def _of_lists(name: str, kind: Any, rows: int, chunks: Chunks, limits: Limits, a
 
 def _regrouped(inner: Member, shape: tuple[int, ...]) -> Iterator[Array]:
     step = max(1, BLOCK_BYTES // max(1, math.prod(shape[1:]) * inner.dtype.itemsize))
-    for block in inner.load():  # One for each Arrow array, so it has whole rows.
+    for block in inner.load():  # Each block comes from one Arrow array, so it has whole rows.
         rows = block.reshape(-1, *shape[1:])
         yield from [rows] if len(shape) < 4 else np.split(rows, range(step, len(rows), step))
 

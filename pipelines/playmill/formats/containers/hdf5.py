@@ -1,4 +1,4 @@
-"""The datasets of an HDF5 file, through h5py. Only what the file itself holds is read."""
+"""Opens the datasets of an HDF5 file as members, with h5py. Links and external data are never followed."""
 
 import math
 import re
@@ -14,6 +14,7 @@ import numpy as np
 from playmill.formats.containers.member import BYTES, Member, Members, as_text, of_texts, sliced, unreadable
 from playmill.formats.limits import Limits
 from playmill.model.errors import BrokenFileError, RecordingError, first_line
+from playmill.model.messages import Message
 
 MAGIC = b"\x89HDF"
 _BYTES_A_DATASET = 2000
@@ -39,15 +40,15 @@ def open_hdf5(path: Path, limits: Limits) -> Iterator[Members]:
         file = h5py.File(path, "r")
     with file:
         with _faults_of_the_file():
-            file.visititems(add)  # It follows no soft or external link.
+            file.visititems(add)  # h5py follows no soft or external link here.
             file.visititems_links(add_link)
             attributes = {name: np.asarray(file.attrs[name]) for name in file.attrs if name not in members}
         for name, value in attributes.items():
             if value.dtype.kind in "USO" and value.ndim < 2:
                 members[name] = of_texts(name, list(map(as_text, value.ravel().tolist())), limits)
-        if links:  # One may stand for a whole episode.
+        if links:  # A link may stand for a whole episode, so warn whichever members are used.
             doubt = f"it has links, such as {links[0]}, and links are not followed. What they lead to is left out."
-            members = {name: replace(member, doubt=doubt) for name, member in members.items()}
+            members = {name: replace(member, doubt=Message("skipped_links", doubt)) for name, member in members.items()}
         yield members | {name: _elsewhere(name, (), limits) for name in links}
 
 
@@ -65,19 +66,20 @@ def _member(file: Any, key: str | bytes, dataset: Any, limits: Limits) -> Member
     chunks = math.prod(-(-size // chunk) for size, chunk in zip(shape, dataset.chunks or shape, strict=True) if chunk)
     written = dataset.id.get_num_chunks() if dataset.chunks else int(dataset.id.get_storage_size() > 0)
     if 0 not in shape and written < chunks:
-        return replace(
-            member, doubt=f"part of {name} was never written, and reads as zeros. Resize it to the steps played."
-        )
+        doubt = f"part of {name} was never written, and reads as zeros. Resize it to the steps played."
+        return replace(member, doubt=Message("unwritten_rows", doubt))
     return member
 
 
 def _elsewhere(name: str, shape: tuple[int, ...], limits: Limits) -> Member:
-    fault = RecordingError(f"{name} lies elsewhere, and links are not followed. Save the data itself under that name.")
+    fault = RecordingError(
+        f"{name} lies elsewhere, and links are not followed. Save the data itself under that name.", code="linked_data"
+    )
     return unreadable(name, shape, limits, fault)
 
 
 def _take(file: Any, key: str | bytes, index: Any) -> Any:
-    """It opens the dataset each time, since each open one keeps a cache, and a file may have thousands."""
+    """Reads a slice. It opens the dataset each time, since an open one keeps a cache, and there may be thousands."""
     with _faults_of_the_file():
         block = file[key][index]
     if isinstance(block, np.ndarray) and block.dtype == object:
@@ -90,8 +92,11 @@ def _faults_of_the_file() -> Iterator[None]:
     try:
         yield
     except (OSError, RuntimeError, KeyError) as error:
-        if getattr(error, "errno", None):  # Such as the lock of a recorder that has it open.
+        if getattr(error, "errno", None):  # A fault of the machine, such as a recorder's lock on the file.
             raise
         if re.search(r"plugin|filter.*not registered", str(error)):
-            raise RecordingError("it is compressed with a filter that h5py lacks. Save it with gzip or lzf.") from None
+            raise RecordingError(
+                "it is compressed with a filter that h5py lacks. Save it with gzip or lzf.",
+                code="unsupported_compression",
+            ) from None
         raise BrokenFileError(f"it is no whole HDF5 file ({first_line(error)})") from None

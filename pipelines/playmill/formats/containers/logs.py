@@ -1,4 +1,4 @@
-"""Logs in text, as people save them: CSV in any dialect, JSON Lines and JSON."""
+"""Parses text logs: CSV in any dialect, JSON Lines and JSON. Also recognises the text of a Git LFS pointer."""
 
 import io
 import json
@@ -13,20 +13,22 @@ from playmill.formats.containers.member import NUMBER
 from playmill.formats.containers.pictures import is_picture_name
 from playmill.formats.limits import Limits
 from playmill.model.errors import BrokenFileError, RecordingError, first_line
+from playmill.model.messages import Message
 
+LFS_POINTER = "version https://git-lfs"
 _LINES_TO_JUDGE_BY = 200
 _QUOTED = re.compile(r'"[^"]*"')
 _DECIMAL_COMMA = re.compile(r"(?<=[0-9]),(?=[0-9])")
 _BLANK_LINE = re.compile(r'[\s,;"]*|sep=.')
 _COMMENT = re.compile(r"#(?![A-Z/0]+[!?,;\t])")  # Not a spreadsheet's #N/A or #REF!.
 _COMMAS_AND_SPACES = ", "
-_CUT_LINE = "its last line is cut short, and is left out."
+_CUT_LINE = Message("cut_last_line", "its last line is cut short, and is left out.")
 
 
 class Log(NamedTuple):
     content: Any
-    """An Arrow table from CSV, and plain data from JSON."""
-    damage: str | None = None
+    """The parsed log: an Arrow table if it was CSV, or lists and dicts if it was JSON."""
+    damage: Message | None = None
 
 
 def read_text(path: Path, limits: Limits) -> str:
@@ -35,13 +37,16 @@ def read_text(path: Path, limits: Limits) -> str:
 
 
 def start_of(path: Path | str, characters: int) -> str:
-    """Only the folders in a picture's path are ever outside ASCII, and it is found without them."""
+    """Reads the first characters of a text file, or all of them for −1.
+
+    Bytes that are not UTF-8 are replaced. They mostly occur in the folders of a picture's path, which is found anyway.
+    """
     with Path(path).open(encoding="utf-8-sig", errors="replace") as file:
         return file.read(characters)
 
 
 def parse_json(text: str) -> Log:
-    """One value, or one a line."""
+    """Parses text that holds one JSON value, or else one value on each line."""
     try:
         whole = json.loads(text)
     except (ValueError, RecursionError):
@@ -50,7 +55,7 @@ def parse_json(text: str) -> Log:
 
 
 def parse_json_lines(text: str) -> Log:
-    """A recorder that was stopped may have left half of the last line."""
+    """Parses one JSON value from each line. Half a last line, as a stopped recorder leaves, gives only a warning."""
     rows, lines = [], text.split("\n")
     for number, line in enumerate(lines, 1):
         try:
@@ -65,24 +70,22 @@ def parse_json_lines(text: str) -> Log:
 
 
 def parse_csv(text: str, limits: Limits) -> Log:
-    """Columns without a header are `column_0` and so on."""
+    """Parses CSV text into typed columns. If there is no header, the columns are named `column_0` and so on."""
     import pyarrow as pa
     from pyarrow import csv
 
     if "\0" in text[:8] and text.strip("\0"):
-        raise RecordingError("it is not UTF-8 text. Save it as CSV UTF-8.")
+        raise RecordingError("it is not UTF-8 text. Save it as CSV UTF-8.", code="not_utf8")
     header, numbered, delimiter = _lines_of(text)
     widths = [_width(line, delimiter) for _, line in numbered]
     width, damage = _width(header, delimiter) if header else Counter(widths).most_common(1)[0][0], None
     if len(widths) > 1 and widths[-1] < width and not text.endswith("\n"):
         numbered, widths, damage = numbered[:-1], widths[:-1], _CUT_LINE
     if (odd := next((position for position, each in enumerate(widths) if each != width), None)) is not None:
-        remedy = (
-            "If those are decimal commas, save it with semicolons"
-            if delimiter == "," and widths[odd] > 1
-            else "Mend that line"
-        )
-        raise RecordingError(f"line {numbered[odd][0]} has {widths[odd]} fields, where others have {width}. {remedy}.")
+        may_be_decimals = delimiter == "," and widths[odd] > 1
+        remedy = "If those are decimal commas, save it with semicolons" if may_be_decimals else "Mend that line"
+        cause = f"line {numbered[odd][0]} has {widths[odd]} fields, where others have {width}"
+        raise RecordingError(f"{cause}. {remedy}.", code="uneven_fields")
     limits.require("members", width, "it has {} columns")
     limits.require("rows", len(numbered), "it has {} rows")
 
@@ -95,14 +98,14 @@ def parse_csv(text: str, limits: Limits) -> Log:
             csv.ConvertOptions(column_types=dict.fromkeys(places, pa.string())),
         )
     except pa.ArrowInvalid as error:
-        raise RecordingError(f"it is no table ({first_line(error)}). Mend its quotation marks.") from None
-    names = (
-        [column[0].as_py().strip() or place for column, place in zip(table.columns, places, strict=True)]
-        if header
-        else places
-    )
+        raise RecordingError(
+            f"it is no table ({first_line(error)}). Mend its quotation marks.", code="bad_quotes"
+        ) from None
+    names = places
+    if header:
+        names = [column[0].as_py().strip() or place for column, place in zip(table.columns, places, strict=True)]
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise RecordingError(f"it has two columns named {repeated[0]}. Rename one.")
+        raise RecordingError(f"it has two columns named {repeated[0]}. Rename one.", code="repeated_column")
     cells = {name: column[bool(header) :] for name, column in zip(names, table.columns, strict=True)}
     _refuse_thousands(cells, delimiter)
     columns = {name: _typed(column) for name, column in cells.items()}
@@ -112,7 +115,7 @@ def parse_csv(text: str, limits: Limits) -> Log:
 
 
 def _lines_of(text: str) -> tuple[str | None, list[tuple[int, str]], str]:
-    """The header, each row after its line's number, and the separator."""
+    """Returns the header line if there is one, each data line with its number, and the separator."""
     lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if not _BLANK_LINE.fullmatch(line)]
     comments = [line.lstrip("# ") for _, line in takewhile(lambda each: _COMMENT.match(each[1]), lines)]
     if not (lines := [each for each in lines if not _COMMENT.match(each[1])]):
@@ -126,7 +129,7 @@ def _lines_of(text: str) -> tuple[str | None, list[tuple[int, str]], str]:
     # NumPy's savetxt writes its header as a comment.
     candidates = [first, *(each for each in comments[-1:] if _width(each, delimiter) == _width(first, delimiter))]
     header = next((each for each in candidates if _is_header(each, delimiter)), None)
-    if not (lines := [each for each in lines if each[1] != header]):  # Logs that were joined repeat it.
+    if not (lines := [each for each in lines if each[1] != header]):  # Joined logs repeat the header.
         raise BrokenFileError("it holds no rows")
     return header, lines, delimiter
 
@@ -136,7 +139,7 @@ def _is_title(line: str, delimiter: str) -> bool:
 
 
 def _refuse_thousands(cells: dict[str, Any], delimiter: str) -> None:
-    """1.005 beside 995 is a thousand and five where the decimal mark is a comma, and nothing says which it is."""
+    """Rejects a column with numbers such as 1.005 beside 995, where the mark could be for decimals or thousands."""
     import pyarrow.compute as pc
 
     def has(column: Any, pattern: str) -> int:
@@ -150,7 +153,8 @@ def _refuse_thousands(cells: dict[str, Any], delimiter: str) -> None:
             grouped = has(column, rf"[1-9][0-9]{{0,2}}([{mark}][0-9]{{3}})+")
             if grouped and grouped == has(column, rf"[0-9]*([{mark}][0-9]+)+") and has(column, "[0-9]{3}"):
                 raise RecordingError(
-                    f"{name} has numbers such as 1{mark}005 beside 995. Save it with no thousands mark."
+                    f"{name} has numbers such as 1{mark}005 beside 995. Save it with no thousands mark.",
+                    code="thousands_mark",
                 )
 
 
@@ -158,7 +162,7 @@ def _delimiter(first_lines: list[str], lines: list[str]) -> str:
     for delimiter in "\t;":
         if sum(_width(line, delimiter) > 1 for line in first_lines) * 2 > len(first_lines):
             return delimiter
-    # A comma between digits is a decimal one only where a comma and a space part all the fields.
+    # A comma between digits is a decimal mark only if all the fields are separated by a comma and a space.
     has_header = _is_header(lines[0], ",")
     body = [_QUOTED.sub("", line) for line in lines[has_header:]]
     if not body or any("," in _DECIMAL_COMMA.sub("", line).replace(", ", "") for line in body[:-1] or body):
@@ -173,12 +177,12 @@ def _width(line: str, delimiter: str) -> int:
 
 def _is_header(line: str, delimiter: str) -> bool:
     fields = [field.strip(' "') for field in line.split(delimiter)]
-    is_from_pandas = fields == ["", *map(str, range(len(fields) - 1))]  # Of a frame whose columns had no names.
+    is_from_pandas = fields == ["", *map(str, range(len(fields) - 1))]  # pandas numbers unnamed columns.
     return is_from_pandas or not any(NUMBER.fullmatch(field) or is_picture_name(field) for field in fields)
 
 
 def _typed(texts: Any) -> Any:
-    """The narrowest type that every cell has. An empty cell is a null."""
+    """Casts a column of text to the narrowest type that fits every cell. An empty cell becomes a null."""
     import pyarrow as pa
     import pyarrow.compute as pc
 
@@ -197,3 +201,12 @@ def _typed(texts: Any) -> Any:
             with suppress(pa.ArrowInvalid):
                 return items.cast(pa.list_(kind))
     return texts
+
+
+def refuse_lfs_pointer(file: Path) -> None:
+    """Rejects the small text file that a clone without Git LFS has in place of a large file."""
+    with file.open("rb") as stream:
+        if stream.read(len(LFS_POINTER)) == LFS_POINTER.encode():
+            raise RecordingError(
+                f"{file.name} is a Git LFS pointer, not the file. Run `git lfs pull`.", code="lfs_pointer"
+            )

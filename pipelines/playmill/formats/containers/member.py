@@ -1,4 +1,4 @@
-"""A named array, whatever holds it, that is read a block at a time."""
+"""Defines `Member`, a named array from any kind of file, which is read a block of rows at a time."""
 
 import math
 import re
@@ -12,6 +12,7 @@ import numpy as np
 
 from playmill.formats.limits import Limits
 from playmill.model.errors import BrokenFileError, RecordingError
+from playmill.model.messages import Message
 from playmill.tables.columns import Array, Columns
 
 BLOCK_BYTES = 1 << 20
@@ -27,30 +28,30 @@ Load = Callable[[], Iterable[Array]]
 @dataclass(frozen=True, eq=False)
 class Member:
     name: str
-    """With `/` between the levels of a nested container."""
+    """The array's name, with `/` between the levels of a nested container."""
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     limits: Limits
     load: Load
-    """Gives runs of whole rows. A scalar is one row, and text and bytes may come as objects."""
+    """Yields blocks of whole rows. A scalar comes as one row, and text and bytes may come as objects."""
     load_flat: Load | None = None
-    """The same with the first two axes as one, where the container can do that without holding a whole row."""
+    """Like `load`, but with the first two axes made one, so that a huge row need not be held whole."""
     lengths: Array | None = None
-    """The rows of each episode, where the container keeps episodes apart."""
+    """The number of rows in each episode, if the container keeps episodes apart."""
     blank: Array | None = None
-    """The rows that hold no value, and read as zeros. For pictures it is complete only once they have been read."""
+    """A mask of the rows that hold no value. For pictures, it is complete only after they have been read."""
     is_sparse: bool = False
-    """Its blank rows left the name out, as a log does with a key that is not pressed."""
+    """True if the blank rows left the name out, as a log does with a key that is not pressed."""
     origin: Literal["array", "encoded", "file"] = "array"
-    """Of an image: pixels as recorded, compressed bytes in the container, or a picture or video file."""
+    """Where an image's pixels come from: a plain array, compressed bytes, or a picture or video file."""
     jpegs: Callable[[], Iterator[bytes]] | None = None
-    """Where its pictures came as JPEG, gives the bytes of each row's."""
+    """Yields each row's original bytes, if the member's pictures came as JPEG."""
     to_255: bool = False
-    """Its floats are pixels from 0 to 255."""
+    """True if the member's floats are pixels from 0 to 255."""
     tuple_fields: tuple[str, ...] = ()
-    """Where it is one field of a tuple, the names that the fields were given for their positions."""
-    doubt: str | None = None
-    """A warning, for a recording that uses it."""
+    """The names that playmill gave to a tuple's positions, if this member is one of those positions."""
+    doubt: Message | None = None
+    """A warning, which is shown only if the member is used as an observation or an action."""
 
     def __str__(self) -> str:
         return f"{self.name} {self.shape} {'text' if self.is_text else self.dtype.name}"
@@ -68,7 +69,7 @@ class Member:
         return self.dtype.kind in "biuf" and bool(self.shape)
 
     def is_meant_as_numbers(self) -> bool:
-        """One `n/a` turns a column into text, which must not pass for a column of notes."""
+        """Returns whether the member is numeric, or is text that is mostly numbers, as a column with one `n/a` is."""
         if not self.is_text:
             return self.is_numeric
         first = [as_text(each[:40] if each else "") for each in islice(self.entries(), _ENTRIES_TO_JUDGE_BY)]
@@ -76,38 +77,45 @@ class Member:
 
     def require_numbers(self) -> None:
         if self.dtype == OTHER:
-            self.load()  # It may know a better reason.
+            self.load()  # An unreadable member raises its own, more exact fault.
         if self.is_text and self.is_meant_as_numbers():
             texts = self.texts()
             if (row := next((row for row, text in enumerate(texts) if not NUMBER.fullmatch(text)), None)) is None:
-                raise RecordingError(f"{self.name} holds its numbers as text. Save them as numbers.")
-            raise RecordingError(f"{self.name} holds {texts[row][:30]!r} among its numbers, in entry {row}. Mend that.")
+                raise RecordingError(
+                    f"{self.name} holds its numbers as text. Save them as numbers.", code="not_numbers"
+                )
+            raise RecordingError(
+                f"{self.name} holds {texts[row][:30]!r} among its numbers, in entry {row}. Mend that.",
+                code="bad_cell",
+            )
         if not self.is_numeric:
-            raise RecordingError(f"{self} is not an array of numbers with a row a step. Save it as one.")
+            raise RecordingError(
+                f"{self} is not an array of numbers with a row a step. Save it as one.", code="not_numbers"
+            )
         self.limits.require("rows", self.rows, "an array in it has {} rows")
         if 0 in self.shape:
-            raise RecordingError(f"{self} is empty. Add the file to exclude.")
+            raise RecordingError(f"{self} is empty. Add the file to exclude.", code="no_rows")
 
     def blocks(self) -> Iterator[Array]:
-        """Runs of whole rows, C-contiguous and in this machine's byte order."""
+        """Yields blocks of whole rows, C-contiguous and in this machine's byte order."""
         self.require_numbers()
         self.limits.require("frame_mb", _row_bytes(self.shape, self.dtype), "one row of an array in it takes {}")
         return (np.ascontiguousarray(block, self.dtype.newbyteorder("=")) for block in self.load() if len(block))
 
     def read(self) -> Array:
-        """The whole array: for those with a few numbers a row."""
+        """Reads the whole array into memory. Use it only for members with a few numbers a row."""
         self.require_numbers()
         widened = max(4, self.dtype.itemsize) if self.dtype.kind == "f" else 8  # As float32 or int64.
         self.limits.require("column_mb", math.prod(self.shape) * widened, "an array beside its observations takes {}")
         return np.concatenate(list(self.blocks()))
 
     def entries(self) -> Iterator[Any]:
-        """Each text or string of bytes, in C order."""
+        """Yields each text or string of bytes, in C order."""
         self.limits.require("rows", math.prod(self.shape), "an array in it has {} entries")
         for block in self.load():
             try:
                 entries = block.ravel().tolist()
-            except SystemError:  # NumPy's answer to a number that is no character.
+            except SystemError:  # NumPy raises this for a code point that is not valid Unicode.
                 raise BrokenFileError(f"the text of {self.name} is damaged") from None
             yield from entries
 
@@ -115,7 +123,7 @@ class Member:
         return [as_text(entry) for entry in self.entries()]
 
     def flattened(self) -> "Member":
-        """With its first two axes as one."""
+        """Returns the member with its first two axes made one."""
         step = self.shape[2:]
 
         def load() -> Iterator[Array]:
@@ -127,7 +135,7 @@ class Member:
         return replace(self, shape=shape, load=self.load_flat or load, load_flat=None, lengths=None, blank=blank)
 
     def mapped(self, change: Callable[[Array], Array], step: tuple[int, ...], dtype: np.dtype[Any]) -> "Member":
-        """With each block changed into rows of that shape and type."""
+        """Returns a member whose blocks pass through `change`, which gives rows of shape `step` and type `dtype`."""
         shape = (self.rows, *step)
         return replace(self, shape=shape, dtype=dtype, load=lambda: map(change, self.blocks()), load_flat=None)
 
@@ -143,7 +151,18 @@ def as_text(entry: object) -> str:
 
 
 def no_value(name: str, step: int, *, is_nan: bool = False) -> RecordingError:
-    return RecordingError(f"{name} holds {'a NaN' if is_nan else 'no value'} at step {step}. Mend what produced it.")
+    if is_nan:
+        return RecordingError(f"{name} holds a NaN at step {step}. Mend what produced it.", code="not_finite")
+    return RecordingError(f"{name} holds no value at step {step}. Mend what produced it.", code="missing_value")
+
+
+def shape_changes(name: str, before: object, after: object, where: str) -> RecordingError:
+    cause = f"{name} changes from {before} to {after} {where}"
+    return RecordingError(f"{cause}. Keep one size and type while recording.", code="shape_changes")
+
+
+def ragged(name: str) -> RecordingError:
+    return RecordingError(f"the rows of {name} differ in length, or have gaps. Save each in one shape.", code="ragged")
 
 
 def in_memory(name: str, array: Array, limits: Limits, blank: Array | None = None) -> Member:
@@ -155,7 +174,7 @@ def of_texts(name: str, texts: Sequence[str], limits: Limits) -> Member:
 
 
 def unreadable(name: str, shape: tuple[int, ...], limits: Limits, fault: RecordingError | None = None) -> Member:
-    """It is no fault of the recording's until a role needs it."""
+    """Returns a member that cannot be read. It rejects the recording, with `fault`, only if a role needs it."""
 
     def load() -> list[Array]:
         if fault:
@@ -173,7 +192,7 @@ def sliced(
     take: Callable[[Any], Any],
     chunks: Sequence[int] | None = None,
 ) -> Member:
-    """Of an array that can be indexed. Blocks follow its `chunks`, so that few are decompressed twice."""
+    """Returns a member that reads an array by slices. Blocks follow `chunks`, so that few are decompressed twice."""
 
     def blocks(axis: int) -> Iterator[Array]:
         limits.require("file_gb", math.prod(shape) * dtype.itemsize, "an array in it claims {}")
@@ -195,15 +214,14 @@ def sliced(
 
 
 def joined(name: str, episodes: Sequence[Member]) -> Member:
-    """Episodes end to end. A scalar counts as an episode of one row."""
+    """Joins one member's episodes end to end, and records their lengths. A scalar counts as an episode of one row."""
     first, limits = episodes[0], episodes[0].limits
     filled = [each for each in episodes if each.rows or not each.shape] or [first]
     for each in filled:
         if each.dtype == OTHER:
             return replace(each, name=name)
         if each.shape[1:] != filled[0].shape[1:] or each.is_text != filled[0].is_text:
-            fault = RecordingError(f"{name} changes from {filled[0]} to {each} between episodes. Record it again.")
-            return unreadable(name, (len(episodes),), limits, fault)
+            return unreadable(name, (len(episodes),), limits, shape_changes(name, filled[0], each, "between episodes"))
     rows = [each.rows if each.shape else 1 for each in episodes]
     blank = None
     if any(each.blank is not None for each in episodes):
@@ -226,7 +244,7 @@ def joined(name: str, episodes: Sequence[Member]) -> Member:
 
 
 def in_step(members: Mapping[str, Iterator[Array]]) -> Iterator[Columns]:
-    """Blocks with the same steps of every member, from members whose own blocks have different lengths."""
+    """Regroups several members' blocks, whose lengths differ, into blocks that have the same steps of every member."""
     waiting = {name: next(blocks, None) for name, blocks in members.items()}
     while ready := {name: block for name, block in waiting.items() if block is not None}:
         steps = min(map(len, ready.values()))

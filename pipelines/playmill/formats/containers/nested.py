@@ -1,4 +1,4 @@
-"""Plain data from a pickle or from JSON, as named arrays: dicts of lists, lists of dicts, and lists of tuples."""
+"""Turns plain data from a pickle or JSON into members: dicts of lists, lists of dicts, and lists of tuples."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -17,6 +17,8 @@ from playmill.formats.containers.member import (
     Members,
     in_memory,
     joined,
+    ragged,
+    shape_changes,
     sliced,
     unreadable,
 )
@@ -33,7 +35,7 @@ _DEEPEST = 12
 
 
 def members_of(data: object, limits: Limits, name: str = "", *, is_whole: bool = True) -> Members:
-    """Where `data` is the whole recording, its tuples are (observation, action, …) and are named so."""
+    """Flattens nested data into members. If it `is_whole`, the entire recording, tuples get names for their fields."""
     return {member.name: member for member in _Flattener(limits).of_value(data, name, is_whole, 0)}
 
 
@@ -61,14 +63,14 @@ class _Flattener:
             yield replace(self._column([value], name), shape=(), blank=None)
 
     def _of_rows(self, rows: list[Any], name: str, parent: str, is_whole: bool, depth: int) -> Iterator[Member]:
-        """`parent` is what the names of a row's parts start with."""
+        """Yields the members in a list of rows. If the rows have parts, those are named under `parent`."""
         self._visit(len(rows), depth)
         present = [row for row in rows if row is not None and row is not _LEFT_OUT]
         first: Any = next((row for row in present if not isinstance(row, list) or row), None)
         if isinstance(first, dict) and all(isinstance(row, dict) for row in present):
             keys = list(dict.fromkeys(chain.from_iterable(present)))
             self._limits.require("members", len(keys), "its rows have {} different keys")
-            # Which key is pressed first differs from file to file.
+            # Keys that only some rows have are sorted, since the order in which they appear differs between files.
             keys = keys if all(len(row) == len(keys) for row in present) else _sparse_last(keys, present)
             for key in keys:
                 column = [row.get(key, _LEFT_OUT) if isinstance(row, dict) else row for row in rows]
@@ -92,12 +94,12 @@ class _Flattener:
             yield self._column(rows, name)
 
     def _column(self, rows: list[Any], name: str) -> Member:
-        """Rows of one shape."""
+        """Makes one member of rows that should all have one shape. A row that is None or was left out becomes blank."""
         limits, blank = self._limits, np.array([row is None or row is _LEFT_OUT for row in rows], bool)
         present = [row for row, is_blank in zip(rows, blank.tolist(), strict=True) if not is_blank]
         facts: dict[str, Any] = {"blank": blank if blank.any() else None}
         facts["is_sparse"] = blank.any() and all(row is not None for row in rows)
-        if present and all(map(_is_list_of_text, present)) and any(present):  # The names of the keys that are held.
+        if present and all(map(_is_list_of_text, present)) and any(present):  # Each row lists the keys held.
             present, rows = [""], ["+".join(row) if isinstance(row, list) else "" for row in rows]
         if present and all(isinstance(row, _TEXTS) for row in present):
             is_text = isinstance(present[0], str) or getattr(present[0], "is_text", False)
@@ -105,7 +107,7 @@ class _Flattener:
         shape = _shape(present[0]) if present else ()
         if shape is None or any(_shape(row) != shape for row in present):
             return _of_no_shape(rows, name, limits)
-        filler = np.zeros((), bool)  # The one type that changes no other.
+        filler = np.zeros((), bool)  # A bool can be joined with any numeric type without changing it.
         if present and all(isinstance(row, _ARRAYS) for row in present):
             dtypes = {row.dtype for row in present}
             if len({dtype.kind in "US" for dtype in dtypes}) > 1:
@@ -114,11 +116,8 @@ class _Flattener:
 
             def take(index: tuple[Any, ...]) -> Any:
                 if len(index) > 1:
-                    return (
-                        np.broadcast_to(filler, shape)[index[1]]
-                        if blanks[index[0]]
-                        else _part(rows[index[0]], index[1])
-                    )
+                    row, part = index
+                    return np.broadcast_to(filler, shape)[part] if blanks[row] else _part(rows[row], part)
                 chosen = zip(rows[index[0]], blanks[index[0]], strict=True)
                 return np.array([np.zeros(shape, dtype) if is_blank else row for row, is_blank in chosen], dtype)
 
@@ -135,7 +134,7 @@ class _Flattener:
         return replace(in_memory(name, column, limits), **facts)
 
     def _visit(self, values: int, depth: int) -> None:
-        """A pickle can refer to one list many times over, or to itself."""
+        """Counts the values visited against the limits, since a pickle can refer to one list over and over."""
         self._visited += values
         self._limits.require("column_mb", self._visited * 16, "its lists take {}")
         _require_shallow(depth)
@@ -143,7 +142,7 @@ class _Flattener:
 
 def _require_shallow(depth: int) -> None:
     if depth > _DEEPEST:
-        raise RecordingError(f"its data is nested over {_DEEPEST} deep. Save a dict of arrays.")
+        raise RecordingError(f"its data is nested over {_DEEPEST} deep. Save a dict of arrays.", code="nested_too_deep")
 
 
 def _below(parent: str, key: object) -> str:
@@ -152,7 +151,7 @@ def _below(parent: str, key: object) -> str:
 
 
 def _is_column_by_row(value: object) -> bool:
-    """As pandas writes a column into JSON: {"0": …, "1": …}."""
+    """Returns whether a dict is really a column, which pandas writes into JSON as {"0": …, "1": …}."""
     if not isinstance(value, dict) or len(value) < 2:
         return False
     return all(isinstance(key, str) and key.isdecimal() and not isinstance(each, dict) for key, each in value.items())
@@ -168,7 +167,7 @@ def _length(value: Any) -> int:
 
 
 def _shape(value: Any) -> tuple[int, ...] | None:
-    """Going by first entries. None for what no array could hold."""
+    """Returns the shape that a value would have as an array, judging by first entries, or None if it cannot be one."""
     shape: tuple[int, ...] = ()
     while isinstance(value, list) and len(shape) < _DEEPEST:
         shape, value = (*shape, len(value)), value[0] if value else 0
@@ -184,12 +183,12 @@ def _is_list_of_text(value: object) -> bool:
 
 
 def _is_record(value: Any, is_whole: bool, depth: int = 0) -> bool:
-    """Whether its few entries are different things, and not steps or episodes of one thing."""
+    """Returns whether a short list holds different fields, such as (observation, action), and not a run of steps."""
     if not (isinstance(value, list) and 2 <= len(value) <= _LONGEST_RECORD):
         return False
     _require_shallow(depth)
     shapes = [_shape(each) for each in value if each is not None]
-    if None in shapes:  # Some are dicts, or hold them.
+    if None in shapes:  # Some entries are dicts, or contain dicts.
         return len({type(each) for each in value if each is not None}) > 1 or isinstance(value, Fields)
     if any(isinstance(each, list) and each and _is_record(each[0], is_whole, depth + 1) for each in value):
         return False
@@ -201,7 +200,7 @@ def _is_record(value: Any, is_whole: bool, depth: int = 0) -> bool:
 
 
 def _are_episodes(rows: list[Any], first: Any, is_whole: bool) -> bool:
-    """Lists of steps that have parts, or sequences of different lengths."""
+    """Returns whether each row is an episode: a list of dicts or tuples, or a sequence whose length varies."""
     if not all(isinstance(row, list) or (isinstance(row, _ARRAYS) and row.shape) for row in rows) or first is None:
         return False
     if isinstance(first, list) and (isinstance(first[0], dict) or _is_record(first[0], is_whole)):
@@ -212,12 +211,11 @@ def _are_episodes(rows: list[Any], first: Any, is_whole: bool) -> bool:
 def _in_episodes(member: Member, lengths: Any) -> Member:
     if member.lengths is None:
         return replace(member, lengths=lengths)
-    fault = RecordingError(f"the steps of {member.name} have different lengths. Save each in one shape.")
-    return unreadable(member.name, member.shape, member.limits, fault)
+    return unreadable(member.name, member.shape, member.limits, ragged(member.name))
 
 
 def _field_names(records: Sequence[list[Any]]) -> list[str]:
-    """The usual orders start (observation, action), and go on with a reward, the next observation and flags."""
+    """Guesses the names of tuples' fields from the usual order: observation, action, reward, result and flags."""
     first, names = records[0], ["observation"]
     after = _next_observation_at(records[:_RECORDS_TO_JUDGE_BY])
     flags = sum(isinstance(each, bool) for each in first[2:])
@@ -243,7 +241,10 @@ def _field_names(records: Sequence[list[Any]]) -> list[str]:
 
 
 def _next_observation_at(records: Sequence[list[Any]]) -> int | None:
-    """The field that most often holds what the next record starts with, or else one with the observation's shape."""
+    """Returns the position of the field that holds the next observation, or None.
+
+    That is the field which most often equals the next record's first field, or else a field of the same shape.
+    """
     first = records[0]
     alike = [at for at in range(1, len(first)) if len(first) > 2 and _shape(first[at]) == _shape(first[0])]
     matches = {at: sum(_equal(each[at], after[0]) for each, after in pairwise(records)) for at in reversed(alike)}
@@ -264,7 +265,7 @@ def _equal(one: Any, other: Any) -> bool:
 def _of_no_shape(rows: list[Any], name: str, limits: Limits) -> Member:
     shapes = [(row, _shape(each)) for row, each in enumerate(rows) if each is not None and each is not _LEFT_OUT]
     row, shape = next(((row, shape) for row, shape in shapes if shape != shapes[0][1]), (0, None))
-    fault = RecordingError(f"{name} changes from shape {shapes[0][1]} to {shape} at row {row}. Save each in one shape.")
+    fault = shape_changes(name, f"shape {shapes[0][1]}", shape, f"at row {row}")
     return unreadable(name, (len(rows),), limits, fault if shape is not None and shapes[0][1] is not None else None)
 
 

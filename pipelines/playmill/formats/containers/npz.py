@@ -1,4 +1,4 @@
-"""The arrays of an NPZ or NPY file, each read a block at a time."""
+"""Lists the arrays of an NPZ or NPY file from their headers, and reads each a block at a time."""
 
 import io
 import math
@@ -20,13 +20,12 @@ from numpy.lib import format as npy
 
 from playmill.formats.containers import zips
 from playmill.formats.containers.member import BLOCK_BYTES, Member, unreadable
-from playmill.formats.containers.zips import open_member
 from playmill.formats.limits import Limits
 from playmill.model.errors import BrokenFileError, CutShortError, LimitError, RecordingError
 from playmill.tables.columns import Array
 from playmill.tables.npy import PARSING_HEADER
 
-MOST_AXES = 32  # A header with more counts as damaged, as does one past NumPy's own limit of 10,000 bytes.
+MOST_AXES = 32  # A header that claims more axes than this is treated as damaged.
 _FORTRAN_BLOCK_BYTES = 32 << 20  # Each block is a pass over the whole array, so take few.
 
 # NumPy reads these headers correctly, and its advice to save the file again is not for our users.
@@ -35,20 +34,22 @@ warnings.filterwarnings("ignore", "Reading `.npy` or `.npz` file required additi
 
 @dataclass(frozen=True)
 class NpyArray:
+    """One array of an NPZ or NPY file, of which only the header has been read."""
+
     name: str
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     fortran_order: bool
     size: int
-    """In bytes, once inflated."""
+    """The array's bytes once inflated, with its header."""
     open_file: Callable[[], io.BufferedReader]
     limits: Limits
     file_bytes: int
-    """Of the whole file, on disk."""
+    """The size on disk of the whole file that holds the array."""
     stored_rows: int | None = None
-    """Where only the first rows are wanted."""
+    """The number of rows in the file, if `shape` has been shortened to read only the first rows."""
     may_be_cut: bool = False
-    """A pickle whose whole rows are wanted, wherever it ends."""
+    """True if a pickle that ends early should give its whole rows, instead of an error."""
 
     def __str__(self) -> str:
         return f"{self.name} {self.shape} {'text' if self.dtype.kind in 'US' else self.dtype.name}"
@@ -59,7 +60,7 @@ class NpyArray:
 
     @contextmanager
     def data(self) -> Iterator[io.BufferedReader]:
-        """The bytes after the header. What the caller leaves is read too, which checks the CRC."""
+        """Opens the bytes after the header. Whatever the caller leaves unread is then read, to check the CRC."""
         with self.open_file() as stream:
             read_header(stream, self.name)
             try:
@@ -71,7 +72,7 @@ class NpyArray:
             drain(stream)
 
     def member(self, scratch: Path | None = None) -> Member:
-        """Not of an array of objects, which has to be unpickled first."""
+        """Returns the array as a `Member`. An array of objects comes back unreadable, and must be unpickled."""
         if self.dtype.kind not in "biufUS":
             return unreadable(self.name, self.shape, self.limits)
         member = Member(self.name, self.shape, self.dtype, self.limits, partial(self._blocks, scratch))
@@ -105,7 +106,7 @@ class NpyArray:
             yield np.frombuffer(data, self.dtype).reshape(-1, *self.shape[1:])
 
     def _fortran_blocks(self, scratch: Path | None, stream: io.BufferedReader, row_bytes: int) -> Iterator[Array]:
-        """Every row is spread over the whole array, so it goes to disk first."""
+        """Yields blocks of a Fortran-order array from a temporary file, since each row is spread over all of it."""
         with tempfile.TemporaryFile(dir=scratch) as spill:
             shutil.copyfileobj(stream, spill, BLOCK_BYTES)
             stored_rows = self.stored_rows or self.rows
@@ -118,7 +119,7 @@ class NpyArray:
 
 
 def drain(stream: io.BufferedReader) -> int:
-    """Reads to the end, and says how many bytes that was."""
+    """Reads a stream to its end, and returns the number of bytes read."""
     return sum(map(len, iter(partial(stream.read, BLOCK_BYTES), b"")))
 
 
@@ -132,7 +133,7 @@ def read_header(stream: io.BufferedReader, name: str) -> tuple[tuple[int, ...], 
             shape, fortran_order, dtype = read(stream)
         if len(shape) > MOST_AXES or not all(type(size) is int and 0 <= size <= sys.maxsize for size in shape):
             raise ValueError(shape)
-    # Python's parser gives the last two for a header that is nested too deeply.
+    # Python's parser raises RecursionError or MemoryError for a header that is nested too deeply.
     except (ValueError, TypeError, IndexError, SyntaxError, tokenize.TokenError, RecursionError, MemoryError):
         raise BrokenFileError(f"the header of {name} is damaged") from None
     return shape, fortran_order, dtype
@@ -141,11 +142,11 @@ def read_header(stream: io.BufferedReader, name: str) -> tuple[tuple[int, ...], 
 class Contents(NamedTuple):
     members: dict[str, NpyArray]
     cut: bool = False
-    """Its end is missing, and the members are what came before."""
+    """True if the zip's end is missing, so that `members` has only what came before the cut."""
 
 
 def list_members(path: Path, head: bytes, limits: Limits, salvage: bool) -> Contents:
-    """Reads headers only. The one array of an NPY file is named as `np.savez` would name it."""
+    """Lists a file's arrays from their headers. An NPY file's one array is named `arr_0`, as `np.savez` would do."""
     if head.startswith(npy.MAGIC_PREFIX):
         limits.require("file_gb", path.stat().st_size, "it holds {}")
         member = _member(path, "arr_0", path.stat().st_size, lambda: path.open("rb"), limits, salvage)
@@ -157,24 +158,18 @@ def list_members(path: Path, head: bytes, limits: Limits, salvage: bool) -> Cont
     except CutShortError:
         if not salvage:
             raise
-        return Contents(_before_the_cut(path, limits, salvage), cut=True)
+        return Contents(_before_the_cut(path, limits), cut=True)
     return Contents(_members(path, entries, limits, salvage))
 
 
 def _members(path: Path, entries: list[zipfile.ZipInfo], limits: Limits, salvage: bool) -> dict[str, NpyArray]:
     limits.require("file_gb", sum(entry.file_size for entry in entries), "it inflates to {}")
-    found = [
-        _member(
-            path,
-            entry.filename.removesuffix(".npy"),
-            entry.file_size,
-            partial(open_member, path, entry),
-            limits,
-            salvage,
-        )
-        for entry in entries
-    ]
-    return {member.name: member for member in found if member}
+    members = {}
+    for entry in entries:
+        name = entry.filename.removesuffix(".npy")
+        if member := _member(path, name, entry.file_size, partial(zips.open_member, path, entry), limits, salvage):
+            members[name] = member
+    return members
 
 
 def _member(
@@ -182,19 +177,19 @@ def _member(
 ) -> NpyArray | None:
     with open_file() as stream:
         if not stream.peek(len(npy.MAGIC_PREFIX)).startswith(npy.MAGIC_PREFIX):
-            drain(stream)  # Only its CRC tells another kind of file from a damaged array.
+            drain(stream)  # The CRC check tells a damaged array from a file of another kind.
             return None
         shape, fortran_order, dtype = read_header(stream, name)
     limits.require("file_gb", math.prod(shape) * dtype.itemsize, "an array in it claims {}")
     return NpyArray(name, shape, dtype, fortran_order, size, open_file, limits, path.stat().st_size, may_be_cut=salvage)
 
 
-def _before_the_cut(path: Path, limits: Limits, salvage: bool) -> dict[str, NpyArray]:
+def _before_the_cut(path: Path, limits: Limits) -> dict[str, NpyArray]:
     entries = zips.walk(path, limits)
     last = [entries.pop()] if entries and isinstance(entries[-1], zips.CutEntry) else []
-    members = _members(path, entries, limits, salvage)
+    members = _members(path, entries, limits, salvage=True)
     with suppress(BrokenFileError):  # The cut may have gone through the last member's header.
-        for cut in _members(path, last, limits, salvage).values():
+        for cut in _members(path, last, limits, salvage=True).values():
             members = _with_cut_member(members, cut)
     if not any(member.rows for member in members.values()):
         raise BrokenFileError("it is cut short before its first whole row")
@@ -202,7 +197,10 @@ def _before_the_cut(path: Path, limits: Limits, salvage: bool) -> dict[str, NpyA
 
 
 def _with_cut_member(whole: dict[str, NpyArray], cut: NpyArray) -> dict[str, NpyArray]:
-    """The members of its length keep as many rows as it does. With no whole row, it is left out."""
+    """Adds the member that the cut went through, and shortens the members of its length to its whole rows.
+
+    If the cut member has no whole row, it is left out.
+    """
     if cut.dtype.kind == "O":
         return whole | {cut.name: replace(cut, size=sys.maxsize)}
     with cut.data() as stream:

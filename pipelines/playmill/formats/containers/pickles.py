@@ -27,7 +27,7 @@ _NUMPY_CORE = re.compile(r"^numpy\._?core\.")
 _TYPE_CODE = re.compile(r"[biufO][0-9]{1,2}|[US][0-9]{1,7}")
 _LONG_PAYLOAD = 64
 _SPILLED_PAYLOAD = 256
-# What data earns, in instructions. Only those beyond it count towards limits.pickle_length.
+# Each array or value allows a pickle some instructions. Only those beyond that count towards limits.pickle_length.
 _INSTRUCTIONS_AN_ARRAY = 200
 _ARRAY_BYTES_AN_INSTRUCTION = 16
 _INSTRUCTIONS_A_VALUE = 4
@@ -42,14 +42,14 @@ _SHORT_TUPLES = {"EMPTY_TUPLE": 0, "TUPLE1": 1, "TUPLE2": 2, "TUPLE3": 3}
 
 
 class Items(list[Any]):
-    """A list, which knows how many containers deep it goes."""
+    """A list from a pickle. `depth` counts the levels of containers inside it, for limits.pickle_depth."""
 
     __slots__ = ("depth",)
     depth: int
 
 
 class Fields(Items):
-    """A tuple."""
+    """A tuple from a pickle."""
 
     __slots__ = ("memo_key",)
     memo_key: int
@@ -62,7 +62,7 @@ class _Dict(dict[Any, Any]):
 
 @dataclass(frozen=True, slots=True)
 class Spilled:
-    """Long bytes or text, which wait in a temporary file."""
+    """Long bytes or text from a pickle, which were written to a temporary file to keep them out of memory."""
 
     file: IO[bytes]
     offset: int
@@ -79,14 +79,14 @@ class Spilled:
 
 @dataclass(frozen=True, slots=True)
 class SpilledArray:
-    """In C order."""
+    """A C-order array whose bytes are in a temporary file."""
 
     data: Spilled
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
 
     def rows(self, start: int, stop: int, axes: int = 1) -> Array:
-        """With the first `axes` counted as one."""
+        """Reads the rows from `start` to `stop`, counting the first `axes` axes as one."""
         row_bytes = math.prod(self.shape[axes:]) * self.dtype.itemsize
         data = self.data.read(start * row_bytes, (min(stop, math.prod(self.shape[:axes])) - start) * row_bytes)
         return np.frombuffer(data, self.dtype).reshape(-1, *self.shape[axes:])
@@ -98,11 +98,11 @@ class SpilledArray:
 class Cells(NamedTuple):
     cells: list[object]
     cut: bool
-    """The pickle ended early, and the last few cells are whatever had been read of the next."""
+    """True if the pickle ended early, in which case the last few cells may be pieces of an unfinished one."""
 
 
 def read_cells(array: NpyArray, keep: Keep) -> Cells:
-    """The cells of a pickled object array, in C order.
+    """Reads the cells of a pickled object array, in C order.
 
     Each array of numbers goes to `keep` as soon as it is whole, and what that returns takes its place.
     """
@@ -123,7 +123,7 @@ def read_cells(array: NpyArray, keep: Keep) -> Cells:
 
 
 def read_data(stream: io.BufferedReader, limits: Limits, file_bytes: int, spill: IO[bytes]) -> list[object]:
-    """What each pickle in the stream holds, since a recorder may dump one a step. Long values go to `spill`."""
+    """Returns the value of each pickle in the stream, as a recorder may dump one a step. Long values go to `spill`."""
     machine = _Machine(limits, file_bytes, lambda array: array, spill)
     found: list[object] = []
     try:
@@ -136,7 +136,7 @@ def read_data(stream: io.BufferedReader, limits: Limits, file_bytes: int, spill:
 
 @dataclass(slots=True)
 class _Unfinished:
-    """An array or a type, until the BUILD instruction puts its value in its place, in the memo too."""
+    """Stands for an array or a dtype until the BUILD instruction replaces it, on the stack and in the memo."""
 
     dtype: np.dtype[Any] | None = None
     memo_key: int | None = None
@@ -144,7 +144,7 @@ class _Unfinished:
 
 @dataclass(slots=True)
 class _Payload:
-    """Long bytes or text, where nothing is spilled. It has its data only until an array takes that."""
+    """Long bytes or text held in memory. It gives up its data when an array takes it, so the memo keeps no frame."""
 
     data: Any
     memo_key: int | None = None
@@ -156,10 +156,12 @@ class _Name:
 
 
 class _Machine:
+    """Interprets a pickle's instructions, within the recording's limits."""
+
     def __init__(self, limits: Limits, file_bytes: int, keep: Keep, spill: IO[bytes] | None) -> None:
         self._keep, self._limits, self._file_bytes, self._spill = keep, limits, file_bytes, spill
         self._earned = 0
-        """Instructions that its arrays account for. A small file cannot earn many, however far it inflates."""
+        """How many instructions the arrays so far allow. The file's size on disk caps it, to stop zip bombs."""
         self._first_list: Items | None = None
         self.last_cells: tuple[object, Items] | None = None
         """The last array of objects to be built, and its cells in C order."""
@@ -185,7 +187,7 @@ class _Machine:
         return stack.pop()
 
     def cells_so_far(self) -> list[object]:
-        """The first list is the array's. Cells wait above it until they are added, in batches."""
+        """Returns a cut pickle's cells: those in its first list, and those still on the stack above that list."""
         for position, item in enumerate(self._stack):
             if item is self._first_list and item is not None:
                 return [*item, *self._stack[position + 1 :]]
@@ -247,13 +249,13 @@ class _Machine:
                 raise _refusal(f"uses the instruction {instruction}")
 
     def _forget(self, arguments: list[Any]) -> None:
-        """A pickler makes these tuples for one call, and never refers to them again. They are most of a memo."""
+        """Drops a call's arguments from the memo. Picklers never refer to them again, and they are most of its size."""
         for each in (arguments, *arguments):
             if type(each) in (Fields, _Payload):
                 self._memo.pop(getattr(each, "memo_key", -1), None)
 
     def _fill(self, container: Any, items: list[Any]) -> Any:
-        """Nesting needs no MARK, so its depth is counted here too."""
+        """Adds items to a list, tuple or dict, and checks its depth, since a pickle can nest without using MARK."""
         container.depth = container.depth if container else 1
         if type(container) is _Dict:
             container.update(zip(items[::2], items[1::2], strict=True))
@@ -319,6 +321,7 @@ class _Machine:
         return items
 
     def _look_up(self, name: str) -> _Name:
+        """Returns playmill's own stand-in for a name that the pickle refers to, and refuses any other name."""
         meanings: dict[str, Callable[..., object] | None] = {
             "numpy.ndarray": None,  # Only ever an argument, as are a defaultdict's list and dict.
             "builtins.list": None,
@@ -359,17 +362,14 @@ class _Machine:
         if isinstance(data, Spilled) and data.is_text:
             data = self._encode(data, "latin1")
         if isinstance(data, Spilled) and order == "C" and not axes and dtype.kind != "O":
-            if (
-                not 0 < len(shape) <= MOST_AXES
-                or min(shape) < 0
-                or math.prod(map(int, shape)) * dtype.itemsize != data.size
-            ):
+            is_possible = 0 < len(shape) <= MOST_AXES and min(shape) >= 0
+            if not is_possible or math.prod(map(int, shape)) * dtype.itemsize != data.size:
                 raise ValueError(shape)
             self._earn(data.size)
             return SpilledArray(data, tuple(map(int, shape)), dtype)
         values = self._numbers(data, dtype)
         self._earn(values.nbytes)
-        if self._spill and values.nbytes >= _SPILLED_PAYLOAD:  # It stays in memory.
+        if self._spill and values.nbytes >= _SPILLED_PAYLOAD:  # This large array could not be spilled.
             self._count_values(values.nbytes // _BYTES_A_VALUE)
         return self._keep(values.reshape(shape).transpose(axes) if axes else values.reshape(shape, order=order))
 
@@ -386,14 +386,14 @@ class _Machine:
         return self._numbers(data, dtype).item() if dtype.itemsize else ""
 
     def _encode(self, text: object, encoding: str) -> object:
-        """Protocol 2 has no bytes, and writes them as text."""
+        """Stands in for `_codecs.encode`, by which protocol 2 saves bytes as text."""
         if encoding != "latin1":
             raise ValueError(encoding)
         return self._hold(self._take_bytes(text))
 
 
 class _Bounded:
-    """For the instructions whose argument is a line, or that nobody should write, and may claim any length."""
+    """Wraps the stream for pickletools' argument readers, so that no line or claimed length passes the limits."""
 
     def __init__(self, stream: io.BufferedReader, limits: Limits) -> None:
         self._stream, self._limits = stream, limits
@@ -426,5 +426,6 @@ def _begin_dtype(code: str, *_: object) -> _Unfinished:
 def _refusal(what: str) -> RecordingError:
     return RecordingError(
         f"its pickle {what}, which is refused because a pickle can run code. "
-        "Save the recording with NumPy arrays, dicts, lists, text and numbers only."
+        "Save the recording with NumPy arrays, dicts, lists, text and numbers only.",
+        code="unsafe_pickle",
     )

@@ -1,4 +1,4 @@
-"""Compressed pictures, decoded by Pillow: one at a time, or as an image member."""
+"""Decodes JPEG, PNG, BMP and WebP pictures with Pillow: one at a time, or as a member with a frame in each row."""
 
 import io
 import struct
@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from playmill.formats.containers.member import BLOCK_BYTES, BYTES, Member, as_text
+from playmill.formats.containers.member import BLOCK_BYTES, BYTES, Member, as_text, shape_changes
 from playmill.formats.limits import Limits
-from playmill.model.errors import BrokenFileError, RecordingError
+from playmill.model.errors import BrokenFileError
 from playmill.tables.columns import Array
 
 PICTURE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp")
@@ -26,8 +26,11 @@ def is_picture_name(text: str) -> bool:
 
 
 def decode(data: bytes, kind: str, limits: Limits, *, keeps_mode: bool = False) -> Array:
-    """(H, W, 3) RGB, unless it keeps a mode of grey or RGBA. Only the decoder for `kind` sees the bytes."""
-    # Few folders have pictures, and every command imports the readers.
+    """Decodes a picture to (H, W, 3) RGB, or with `keeps_mode` leaves grey and RGBA as they are.
+
+    Only the decoder for `kind` sees the bytes, so a file cannot reach Pillow's other decoders.
+    """
+    # Pillow is imported late, since every command imports the readers and few folders have pictures.
     from PIL import BmpImagePlugin, JpegImagePlugin, PngImagePlugin, WebPImagePlugin
 
     opener: Callable[[io.BytesIO], Any] = {
@@ -50,7 +53,7 @@ def names_pictures(member: Member) -> bool:
 
 
 def holds_pictures(member: Member) -> bool:
-    """As strings of bytes, or as rows of uint8 that are padded to one length."""
+    """Returns whether the rows are JPEG or PNG files, as strings of bytes or as uint8 padded to one length."""
     is_padded = member.dtype == np.uint8 and len(member.shape) == 2 and member.shape[1] >= _SHORTEST_PICTURE
     if not (is_padded or member.dtype.kind == "S"):
         return False
@@ -62,14 +65,14 @@ def encoded_pictures(member: Member) -> Member:
 
 
 def as_bytes(member: Member) -> Member:
-    """Padded rows as strings, which episodes with other paddings can be joined with."""
+    """Turns padded uint8 rows into strings of bytes, so that episodes padded to different lengths can be joined."""
     if member.is_text:
         return member
     return member.mapped(lambda block: np.array([row.tobytes() for row in block], object), (), BYTES)
 
 
 def named_pictures(member: Member, files: Mapping[str, Path]) -> Member:
-    """`files` has those that were found, by the text that names them."""
+    """Decodes the pictures whose names the member holds. `files` maps each name that was found to its file."""
 
     def contents() -> Iterator[tuple[str, bytes]]:
         for name in map(str.strip, member.texts()):
@@ -93,7 +96,10 @@ def _kind_of(data: bytes) -> str | None:
 
 
 def _decoded(member: Member, contents: Callable[[], Iterator[tuple[str, bytes]]]) -> Member:
-    """A picture that is missing or damaged makes its row blank. The one before stands in, which costs no disk."""
+    """Returns a member of frames, given each picture's name and bytes.
+
+    A missing or damaged picture makes its row blank. That row repeats the frame before, which takes no more disk.
+    """
 
     def pictures() -> Iterator[tuple[str, Array | None]]:
         for name, data in contents():
@@ -107,10 +113,11 @@ def _decoded(member: Member, contents: Callable[[], Iterator[tuple[str, bytes]]]
     if first is None:
         example = next((f", such as {name}," for name, _ in contents() if name), "")
         cause = f"the pictures of {member.name}{example} are all missing or damaged"
-        raise BrokenFileError(cause, "leave that stream out of arrays.observations")
-    # An even alpha channel says nothing. Any other may be data: stable-baselines saves a stack of four frames so.
+        raise BrokenFileError(cause, "leave that stream out of arrays.observations", code="missing_pictures")
+    # A constant alpha channel is dropped. A varying one is data: stable-baselines saves four stacked frames as RGBA.
     channels = slice(None if first.shape[2:] == (4,) and first[..., 3].min() < first[..., 3].max() else 3)
-    blank, first = np.zeros(member.rows, bool), first[..., channels] if first.ndim == 3 else first
+    first = first[..., channels] if first.ndim == 3 else first
+    blank = np.zeros(member.rows, bool)
 
     def load() -> Iterator[Array]:
         block, last = [], first
@@ -118,10 +125,7 @@ def _decoded(member: Member, contents: Callable[[], Iterator[tuple[str, bytes]]]
             blank[row] = picture is None
             last = last if picture is None else picture[..., channels] if picture.ndim == 3 else picture
             if (last.shape, last.dtype) != (first.shape, first.dtype):
-                raise RecordingError(
-                    f"the pictures of {member.name} change from {first.shape} to {last.shape} at "
-                    f"{name or f'row {row}'}. Record at one size."
-                )
+                raise shape_changes(member.name, first.shape, last.shape, f"at {name or f'row {row}'}")
             block.append(last)
             if len(block) * last.nbytes >= BLOCK_BYTES or row == member.rows - 1:
                 yield np.stack(block)

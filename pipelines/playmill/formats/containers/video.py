@@ -1,4 +1,4 @@
-"""A video's frames, through PyAV. Their number and times come from the packets, never from the header."""
+"""Decodes a video's frames with PyAV. Their number and times come from the packets, since headers can be wrong."""
 
 import math
 from collections.abc import Iterator
@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from playmill.formats.containers.lfs import refuse_lfs_pointer
-from playmill.formats.containers.member import BLOCK_BYTES, Member
+from playmill.formats.containers.logs import refuse_lfs_pointer
+from playmill.formats.containers.member import BLOCK_BYTES, Member, shape_changes
 from playmill.formats.limits import Limits
 from playmill.model.errors import BrokenFileError, RecordingError, first_line
 from playmill.runtime.threads import read_ahead
@@ -24,7 +24,7 @@ _ONLY_THIS_FILE = {"format_whitelist": "mov,matroska,avi", "protocol_whitelist":
 _PACKET = np.dtype([("tick", np.int64), ("is_key", bool), ("digest", np.uint64)])
 
 
-class Clip:
+class VideoSpan:
     """The frames of a video that are shown from `start` up to `stop`, in seconds, or else all of them."""
 
     def __init__(self, path: Path, limits: Limits, start: float | None = None, stop: float | None = None) -> None:
@@ -33,21 +33,21 @@ class Clip:
             tick, self._shape = Fraction(stream.time_base), (stream.codec_context.height, stream.codec_context.width, 3)
             limits.require("frame_mb", self._shape[0] * self._shape[1] * 3, "a frame of its video takes {}")
             self.promised: int = stream.frames
-            """As the header says. Good only as a sign that the file was cut."""
+            """The number of frames that the header claims. It serves only as a sign that the file was cut."""
             self._first = -np.inf if start is None else float(start / tick)
             self._end = np.inf if stop is None else float(stop / tick)
             packets = np.fromiter(self._packets(container, stream), _PACKET)
         ticks = packets["tick"]
         self._ticks = np.sort(ticks[(self._first <= ticks) & (ticks < self._end)])
         self.times: Array = self._ticks * float(tick)
-        """Of each frame, in the order shown."""
+        """The time of each frame in seconds, in the order shown."""
         needed = packets[np.flatnonzero(packets["is_key"] & (ticks <= self._first)).max(initial=0) :]
         digests = needed["digest"][needed["tick"] < self._end]
         self.digest = f"{xxhash.xxh3_128_hexdigest(digests.tobytes())} {len(self._ticks)}"
-        """The same after the clip has been copied into a longer video."""
+        """A hash of the span's packets, which stays the same when they are copied into a longer video."""
 
     def member(self, name: str, chosen: Array | None = None) -> Member:
-        """`chosen` has the position of a frame for each row, in rising order. By default a row is a frame."""
+        """Returns the frames as a member. `chosen` gives each row's frame, in rising order, if not one row a frame."""
         repeats = np.ones(len(self.times), int) if chosen is None else np.bincount(chosen, minlength=len(self.times))
         shape = (int(repeats.sum()), *self._shape)
         return Member(
@@ -68,8 +68,8 @@ class Clip:
             for frame, wanted in zip(self._frames(container, stream), repeats.tolist(), strict=False):
                 if frame.is_corrupt:
                     raise BrokenFileError(f"frame {count} of {name} is damaged")
-                if (frame.height, frame.width, 3) != self._shape:
-                    raise RecordingError(f"{name} changes size at frame {count}. Record at one size.")
+                if (shape := (frame.height, frame.width, 3)) != self._shape:
+                    raise shape_changes(name, self._shape, shape, f"at frame {count}")
                 if wanted:  # The converter's own threads cost more than they save.
                     yield from [converter.reformat(frame, format="rgb24", threads=1).to_ndarray()] * wanted
                 count += 1
@@ -77,7 +77,7 @@ class Clip:
             raise BrokenFileError(f"only {count:,} of the {len(repeats):,} frames of {name} can be decoded")
 
     def _frames(self, container: Any, stream: Any) -> Iterator[Any]:
-        if self._start is None:  # By order alone, since AVI keeps no times for reordered frames.
+        if self._start is None:  # Frames are matched by order alone, since AVI keeps no times for reordered frames.
             yield from container.decode(stream)
             return
         self._seek(container, stream)
@@ -93,14 +93,17 @@ class Clip:
             self._limits.require("rows", count, "its video has {} frames or more")
             if packet.is_corrupt:
                 raise BrokenFileError(f"{self._path.name} is cut short or damaged, after {count:,} frames")
-            if packet.dts is not None and packet.dts >= self._end:  # Nothing is shown before it is decoded.
+            if packet.dts is not None and packet.dts >= self._end:  # Later packets are all shown after the end.
                 return
             if packet.size and not packet.is_discard:
                 tick = next((each for each in (packet.pts, packet.dts) if each is not None), count)
                 yield tick, packet.is_keyframe, xxhash.xxh3_64_intdigest(packet)
 
     def _seek(self, container: Any, stream: Any) -> None:
-        """To a key frame that is shown no later than the clip's first. FFmpeg may go by when it is decoded."""
+        """Seeks to a key frame that is shown no later than the span's first frame.
+
+        FFmpeg may seek by decoding time and land too late, so this steps back until it does not.
+        """
         if self._start is None:
             return
         target, back = max(0, int(self._first)), int(1 / stream.time_base)
@@ -123,7 +126,9 @@ class Clip:
                 f"file:{self._path}", container_options=_ONLY_THIS_FILE, metadata_errors="replace"
             ) as container:
                 if not container.streams.video or container.streams.video[0].codec_context is None:
-                    raise RecordingError(f"{name} holds no video that FFmpeg can decode. Convert it to H.264.")
+                    raise RecordingError(
+                        f"{name} holds no video that FFmpeg can decode. Convert it to H.264.", code="unsupported_video"
+                    )
                 yield container, container.streams.video[0]
         except av.FFmpegError as error:
             cause = error.strerror or first_line(error)

@@ -1,4 +1,4 @@
-"""The arrays of a Zarr folder or zip, through the optional zarr package."""
+"""Opens the arrays of a Zarr folder or zip as members, with the optional zarr package."""
 
 import os
 import warnings
@@ -16,9 +16,10 @@ import numpy as np
 from playmill.formats.containers.member import TEXT, Member, Members, sliced, unreadable
 from playmill.formats.limits import Limits
 from playmill.model.errors import BrokenFileError, MissingPackageError, RecordingError, first_line
+from playmill.model.messages import Message
 
 GROUP_FILES = (".zgroup", "zarr.json")
-# Any other may be `pickle`, or come from a package that runs what it reads.
+# Other codecs are refused, since one may be `pickle`, or come from a package that runs what it reads.
 _PLAIN_CODECS = {
     *("blosc", "zlib", "gzip", "zstd", "lz4", "bz2", "lzma", "delta", "shuffle", "crc32", "crc32c", "adler32"),
     *("fletcher32", "bytes", "transpose", "sharding_indexed", "vlen-utf8", "bitround", "quantize", "fixedscaleoffset"),
@@ -33,10 +34,11 @@ def open_zarr(path: Path, limits: Limits) -> Iterator[Members]:
         import zarr
     except ImportError:
         raise MissingPackageError("it is a Zarr store, which needs `pip install 'playmill[zarr]'`.") from None
-    if link := next(
-        (each for above, folders, _ in os.walk(path) for each in folders if Path(above, each).is_symlink()), None
-    ):
-        raise RecordingError(f"{link} is a link, and links are not followed. Save the data itself under that name.")
+    inner_folders = (Path(above, each) for above, folders, _ in os.walk(path) for each in folders)
+    if link := next((each.name for each in inner_folders if each.is_symlink()), None):
+        raise RecordingError(
+            f"{link} is a link, and links are not followed. Save the data itself under that name.", code="linked_data"
+        )
     with _faults_of_the_file():
         if path.is_dir():
             store, root = zarr.storage.LocalStore(path, read_only=True), ""
@@ -51,7 +53,7 @@ def open_zarr(path: Path, limits: Limits) -> Iterator[Members]:
 
 
 def root_in_zip(path: Path) -> str | None:
-    """Where the outermost group is, since people zip a store's folder as often as its content."""
+    """Returns the path of the outermost Zarr group in a zip, which may hold a store's folder or only its contents."""
     with zipfile.ZipFile(path) as archive:
         groups = [name for name in archive.namelist() if name.rpartition("/")[2] in GROUP_FILES]
     return min(groups, key=len).rpartition("/")[0] if groups else None
@@ -62,16 +64,17 @@ def _member(name: str, array: Any, limits: Limits) -> Member:
     if unknown := set(_codec_names(array.metadata.to_dict())) - _PLAIN_CODECS:
         fault = RecordingError(
             f"{name} is encoded with {min(unknown)}, which is refused because a codec can run code. "
-            "Save it with Blosc, zstd or gzip."
+            "Save it with Blosc, zstd or gzip.",
+            code="unsafe_codec",
         )
         return unreadable(name, array.shape, limits, fault)
     if dtype.kind not in "biufUS":
         return unreadable(name, array.shape, limits)
     member = sliced(name, array.shape, dtype, limits, partial(_take, array), array.chunks)
-    # Zarr leaves out a chunk that is all fill, so nothing tells that from one that a copy lost.
+    # Zarr leaves out a chunk that is all fill, so such a chunk looks the same as one that a copy lost.
     if len(array.shape) > 2 and (absent := array.nchunks - array.nchunks_initialized):
         doubt = f"{name} lacks {absent:,} of its {array.nchunks:,} chunks, which read as {array.fill_value}. "
-        return replace(member, doubt=doubt + "Unless those frames are blank, copy it again.")
+        return replace(member, doubt=Message("missing_chunks", doubt + "Unless those frames are blank, copy it again."))
     return member
 
 

@@ -41,7 +41,7 @@ def directory(path: Path, limits: Limits) -> list[zipfile.ZipInfo]:
     with path.open("rb") as file:
         file.seek(max(0, file.seek(0, io.SEEK_END) - _LONGEST_COMMENT - _END.size))
         _, magic, end = file.read().rpartition(b"PK\x05\x06")
-        if magic and len(magic + end) >= _END.size:  # Before `zipfile` makes an object of each.
+        if magic and len(magic + end) >= _END.size:  # Check the count before `zipfile` loads every entry.
             limits.require("members", _END.unpack_from(magic + end)[1], "it has {} members or more")
         try:
             with zipfile.ZipFile(file) as archive:
@@ -53,7 +53,7 @@ def directory(path: Path, limits: Limits) -> list[zipfile.ZipInfo]:
 
 
 def walk(path: Path, limits: Limits) -> list[zipfile.ZipInfo]:
-    """The members before the cut, and the one that it went through."""
+    """Lists the members of a zip that has lost its directory, from their own headers. The last may be a `CutEntry`."""
     entries: list[zipfile.ZipInfo] = []
     size = path.stat().st_size
     with path.open("rb") as file:
@@ -80,7 +80,10 @@ def walk(path: Path, limits: Limits) -> list[zipfile.ZipInfo]:
 
 
 def _find_descriptor(file: io.BufferedReader, descriptor: struct.Struct) -> tuple[int, int, int]:
-    """The CRC and sizes that follow a member written to a pipe, or zeros. A true one gives its own distance."""
+    """Searches for the CRC and sizes that follow a member written to a pipe, and returns zeros if there are none.
+
+    A real descriptor differs from a chance match in that its compressed size equals its distance from the start.
+    """
     start, passed = file.tell(), 0
     while len(block := file.read(_SEARCH_BYTES + descriptor.size)) >= descriptor.size:
         for found in re.finditer(b"PK\x07\x08", block[: len(block) - descriptor.size + 4]):
@@ -96,7 +99,8 @@ def open_member(path: Path, entry: zipfile.ZipInfo) -> io.BufferedReader:
     if entry.flag_bits & 1 or entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
         raise RecordingError(
             f"{entry.filename} is encrypted, or compressed in a way that NumPy does not write. "
-            "Save it again with np.savez_compressed."
+            "Save it again with np.savez_compressed.",
+            code="unsupported_compression",
         )
     if isinstance(entry, CutEntry):
         return io.BufferedReader(_CutStream(path, entry))
@@ -106,12 +110,12 @@ def open_member(path: Path, entry: zipfile.ZipInfo) -> io.BufferedReader:
 
 
 def _is_plausible(entry: zipfile.ZipInfo, zip_size: int) -> bool:
-    """No CRC covers the directory, and damage to it can hide a member such as `terminals`."""
+    """Checks a directory entry for damage, which no CRC would show and which can hide a member such as `terminals`."""
     return (
         0 <= entry.header_offset <= zip_size - entry.compress_size
         and entry.file_size <= entry.compress_size * _BEST_DEFLATE_RATIO
         and (entry.file_size > 0 or entry.CRC == 0)
-        and not entry.comment.startswith(_DIRECTORY_MAGIC)  # It has swallowed the next entry.
+        and not entry.comment.startswith(_DIRECTORY_MAGIC)  # A damaged length can swallow the next entry.
     )
 
 
@@ -147,7 +151,9 @@ class _MemberStream(io.RawIOBase):
         self._crc = isal_zlib.crc32(plain, self._crc)
         self._plain_left -= len(plain)
         if not self._plain_left and self._crc != self._entry.CRC:
-            raise BrokenFileError(f"{self._entry.filename} fails its CRC check, so the file is damaged")
+            raise BrokenFileError(
+                f"{self._entry.filename} fails its CRC check, so the file is damaged", code="failed_crc"
+            )
         return len(plain)
 
     def _inflate(self, inflater: igzip_lib.IgzipDecompressor, wanted: int) -> bytes:
@@ -169,7 +175,7 @@ class _MemberStream(io.RawIOBase):
 
 
 class _CutStream(_MemberStream):
-    """Whatever can be read, and then a plain end."""
+    """Reads a member that was cut short, and ends without an error where its data does."""
 
     def readinto(self, buffer: Any) -> int:
         try:

@@ -1,1 +1,1 @@
-"""The one set of rules that gives named arrays their roles, axes, episodes and timing."""
+"""The rules that give named arrays their roles, axes, episodes and timing. `reading.read_steps` applies them all."""

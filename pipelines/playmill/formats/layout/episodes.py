@@ -1,6 +1,5 @@
-"""Where episodes end, and which of those ends the game made. Every sign in the recording counts."""
+"""Finds where episodes end, from every sign in the recording, and which of those ends were the game's own."""
 
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -9,15 +8,13 @@ from playmill.config.settings import ArraySettings
 from playmill.formats import values
 from playmill.formats.containers.member import Member
 from playmill.formats.layout import names
-from playmill.formats.layout.axes import EPISODES, STEPS, Flattened
-from playmill.formats.layout.clock import time_gaps
-from playmill.formats.layout.notes import Notes
+from playmill.formats.layout.steps import EPISODES, STEPS, Notes, Steps, unequal
 from playmill.model.errors import DoubtError, RecordingError
+from playmill.model.messages import Message
 from playmill.tables.columns import Array, mask_at
-from playmill.tables.hashing import row_hashes
 
 Signs = dict[str, Array]
-"""By role, the steps after which an episode ends."""
+"""A mask of the steps after which an episode ends, for each role that shows ends."""
 
 _CONTAINER = "container"
 _IN_WORDS = {
@@ -33,43 +30,8 @@ _IN_WORDS = {
 _STEPS_OF_A_HELD_GOAL = 3
 
 
-@dataclass(frozen=True)
-class Steps:
-    """Reads the members that have one value for each action."""
-
-    flat: Flattened
-    count: int
-    like: Member
-    _hashes: dict[tuple[str, str], Array] = field(default_factory=dict, init=False)
-
-    @property
-    def others(self) -> dict[str, Member]:
-        return self.flat.roles.others
-
-    def fits(self, member: Member) -> bool:
-        return member.shape in ((self.count,), (self.count, 1))
-
-    def column(self, member: Member) -> Array:
-        if not self.fits(member):
-            raise unequal(member, self.like)
-        return self.flat.in_order(member.read().ravel())
-
-    def hashes(self, member: Member, seen: Member) -> Array:
-        """Of each row, in the type of the observation `seen`. They are kept, since they take a whole read."""
-        dtype = min(seen.dtype, np.dtype(np.float32)) if seen.dtype.kind == "f" else seen.dtype
-        if (key := (member.name, dtype.name)) not in self._hashes:
-            with np.errstate(all="ignore"):  # A value that does not fit differs, which is all that is asked.
-                hashes = [row_hashes(block.astype(dtype.name, copy=False)) for block in member.blocks()]
-            self._hashes[key] = self.flat.in_order(np.concatenate(hashes))
-        return self._hashes[key]
-
-    def after(self, totals: Array) -> Array:
-        """The last step of each episode, from the running totals of their lengths."""
-        return mask_at(self.count, totals[totals > 0] - 1)
-
-
-class Episodes(NamedTuple):
-    """Each has a value for each step."""
+class EpisodeBounds(NamedTuple):
+    """Three masks of the steps: each episode's last, those where the game ended, and those that are only padding."""
 
     ends: Array
     terminated: Array
@@ -84,32 +46,29 @@ class Episodes(NamedTuple):
         return values.episode_numbers(self.ends)
 
 
-def unequal(member: Member, other: Member) -> RecordingError:
-    return RecordingError(f"{member} does not match {other}. Save one entry for each step.")
-
-
 def find_episodes(
     steps: Steps, settings: ArraySettings, times: Array | None, is_idle: Array, notes: Notes, *, are_whole: bool
-) -> Episodes:
-    """`are_whole` where the format says that each entry of the container is one episode, whatever the flags say."""
+) -> EpisodeBounds:
+    """Finds the episodes. If `are_whole`, the container's entries are the episodes, and no flag or pause splits one."""
     signs = _totals(steps) | _ids(steps, settings) | _kept_apart(steps)
     deciding = {role: signs[role] for role in ("episode_ends", "episode_ids") if getattr(settings, role)}
     signs = deciding or signs
-    bounds = _any(signs, steps) | steps.after(np.array([steps.count]))
+    bounds = _any(signs, steps) | steps.ends_at(np.array([steps.count]))
     flags = _flags(steps, bounds)
     padding = _padding(steps, _any(flags, steps), is_idle)
     if not (deciding or are_whole):
         signs |= _ending_flags(flags, bounds, padding, notes, has_bounds=bool(signs))
         signs |= _starts(steps) | _resets(steps) | _counters(steps) | _breaks(steps, settings, notes)
-        signs |= {"time": gaps} if times is not None and (gaps := time_gaps(times)).any() else {}
+        if times is not None and (gaps := values.time_gaps(times)).any():
+            signs["time"] = gaps
     before_padding = np.append(padding[1:], False)
     ends = (_any(signs, steps) & ~before_padding & ~padding) | bounds
-    notes.evidence["episodes"] = _in_words(signs, steps) + ", without their padding" * bool(padding.any())
-    return Episodes(ends, _terminated(flags, steps) & (ends | before_padding) & ~padding, padding)
+    notes.evidence["episodes"] = _in_words(signs, steps) + (", without their padding" if padding.any() else "")
+    return EpisodeBounds(ends, _terminated(flags, steps) & (ends | before_padding) & ~padding, padding)
 
 
 def _in_words(signs: Signs, steps: Steps) -> str:
-    container = "an entry or a group for each" if steps.flat.axes == STEPS else "the leading axes"
+    container = "an entry or a group for each" if steps.axes == STEPS else "the leading axes"
     used = [
         container if role == _CONTAINER else _IN_WORDS.get(role, "the flag {}").format(steps.others[role].name)
         for role in signs
@@ -122,43 +81,45 @@ def _any(signs: Signs, steps: Steps) -> Array:
 
 
 def _kept_apart(steps: Steps) -> Signs:
-    lengths = steps.flat.roles.actions[0].lengths
-    return {} if lengths is None else {_CONTAINER: steps.after(np.cumsum(lengths))}
+    lengths = steps.actions[0].lengths
+    return {} if lengths is None else {_CONTAINER: steps.ends_at(np.cumsum(lengths))}
 
 
 def _totals(steps: Steps) -> Signs:
-    """Running totals, or lengths, with an entry an episode."""
-    found, roles = {}, steps.flat.roles
+    """Finds ends from members that have one entry an episode: running totals of steps, or lengths."""
+    found = {}
     if member := steps.others.get("episode_ends"):
         found["episode_ends"] = _running_totals(member, steps)
-    if (cuts := steps.others.get("cuts")) and roles.actions[0].name == "acts":  # As imitation saves them.
+    if (cuts := steps.others.get("cuts")) and steps.actions[0].name == "acts":  # As imitation saves them.
         totals = np.append(cuts.read().ravel() if cuts.rows else [], steps.count).astype(np.int64)
-        if np.diff(totals, prepend=0).min() < 1 or roles.observations[0].rows != steps.count + len(totals):
+        if np.diff(totals, prepend=0).min() < 1 or steps.observations[0].rows != steps.count + len(totals):
             raise RecordingError(
-                f"{cuts} does not cut {roles.actions[0]} into episodes that each have one more row of "
-                f"{roles.observations[0]}. Save it again with imitation."
+                f"{cuts} does not cut {steps.actions[0]} into episodes that each have one more row of "
+                f"{steps.observations[0]}. Save it again with imitation.",
+                code="bad_episode_ends",
             )
-        found["cuts"] = steps.after(totals)
+        found["cuts"] = steps.ends_at(totals)
     lengths = steps.others.get("episode_lengths")
     if lengths and lengths.is_numeric and len(lengths.shape) == 1 and lengths.rows:
         sizes = lengths.read().astype(np.int64)
         if sizes.sum() == steps.count and sizes.min() >= 0:
-            found["episode_lengths"] = steps.after(np.cumsum(sizes))
+            found["episode_lengths"] = steps.ends_at(np.cumsum(sizes))
     return found
 
 
 def _running_totals(member: Member, steps: Steps) -> Array:
     with np.errstate(invalid="ignore"):  # A NaN becomes a total that is refused below.
         totals = member.read().ravel().astype(np.int64)
-    if len(totals) == steps.count and totals.max() <= 1:  # It is a flag, despite its name.
+    if len(totals) == steps.count and totals.max() <= 1:  # This member holds flags, despite its name.
         return np.asarray(steps.column(member) != 0)
-    totals += totals[-1] == steps.count - 1  # They are the last rows, and not the totals.
+    totals += totals[-1] == steps.count - 1  # Some recorders save each episode's last row, not the total.
     if totals[-1] != steps.count or (np.diff(totals, prepend=0) < 0).any():
         raise RecordingError(
-            f"{member.name} ends at {totals[-1]:,} and must rise to {steps.count:,}, the rows of {steps.like.name}. "
-            "Save it after the last episode."
+            f"{member.name} ends at {totals[-1]:,} and must rise to {steps.count:,}, the rows of "
+            f"{steps.shortest.name}. Save it after the last episode.",
+            code="bad_episode_ends",
         )
-    return steps.after(totals)
+    return steps.ends_at(totals)
 
 
 def _ids(steps: Steps, settings: ArraySettings) -> Signs:
@@ -168,21 +129,22 @@ def _ids(steps: Steps, settings: ArraySettings) -> Signs:
         if not (is_named or (steps.fits(member) and (member.is_numeric or member.is_text))):
             continue
         is_text = member.is_text and steps.fits(member)
-        ids = steps.flat.in_order(np.array(member.texts())) if is_text else steps.column(member)
+        ids = steps.in_order(np.array(member.texts())) if is_text else steps.column(member)
         found[role] = np.append(ids[1:] != ids[:-1], False)
         if found[role].sum() > max(len(ids) / 2, 2 * len(np.unique(ids))):
             raise RecordingError(
-                f"the ids in {member.name} take turns, as those of several environments do. Sort the rows by them."
+                f"the ids in {member.name} take turns, as those of several environments do. Sort the rows by them.",
+                code="interleaved_episodes",
             )
     return found
 
 
 def _flags(steps: Steps, bounds: Array) -> Signs:
-    """Each as it was recorded, but true at an end."""
+    """Reads each end flag as a mask that is true at an end, inverting `discount` and `not_done`."""
     flags = {}
-    for role, member in steps.flat.roles.end_flags.items():
+    for role, member in steps.end_flags.items():
         is_inverted = role == "discounts" or names.is_called(member.name, ["not_done"])
-        if not steps.fits(member) and member.shape == (bounds.sum(),):  # One for each episode.
+        if not steps.fits(member) and member.shape == (bounds.sum(),):  # The member has one flag an episode.
             flags[role] = mask_at(steps.count, np.flatnonzero(bounds)[(member.read() != 0) != is_inverted])
         elif member.shape:
             flags[role] = (np.nan_to_num(steps.column(member), nan=is_inverted) != 0) != is_inverted
@@ -193,13 +155,16 @@ def _flags(steps: Steps, bounds: Array) -> Signs:
 
 
 def _terminated(flags: Signs, steps: Steps) -> Array:
-    """`done` covers both kinds of end, so it counts only where nothing else says."""
+    """Marks the steps where the game ended. `done` is the last resort, since it also covers timeouts."""
     none = np.zeros(steps.count, bool)
     return flags.get("terminals", flags.get("discounts", flags.get("dones", none) & ~flags.get("timeouts", none)))
 
 
 def _ending_flags(flags: Signs, bounds: Array, padding: Array, notes: Notes, *, has_bounds: bool) -> Signs:
-    """A flag that stays on while a goal is held ends nothing, or failing any other sign ends where it goes off."""
+    """Finds ends from the end flags, allowing for a flag that stays on while a goal is held.
+
+    Such a flag ends an episode where it goes off, and only if there are no timeouts and no other boundaries.
+    """
     signs, has_timeouts = {}, "timeouts" in flags and flags["timeouts"].any()
     for role, recorded in flags.items():
         signs[role] = raised = recorded & ~padding
@@ -223,14 +188,14 @@ def _starts(steps: Steps) -> Signs:
 
 
 def _resets(steps: Steps) -> Signs:
-    """Some recorders set `reset` on an episode's first step, and others on its last."""
-    member, roles = steps.others.get("resets"), steps.flat.roles
+    """Finds ends from `reset`, which some recorders set on an episode's first step, and others on its last."""
+    member = steps.others.get("resets")
     if not (member and member.is_numeric and steps.fits(member)) or "episode_starts" in steps.others:
         return {}
     resets = steps.column(member) != 0
     if resets[0] != resets[-1]:
         return {"resets": values.ends_before(resets) if resets[0] else resets}
-    if resets.any() and not roles.end_flags:
+    if resets.any() and not steps.end_flags:
         cause = f"{member.name} could mark each episode's first step, or its last (arrays.timeouts)."
         raise DoubtError(cause, {"episode_starts": member.name})
     return {}
@@ -246,13 +211,11 @@ def _counters(steps: Steps) -> Signs:
 
 
 def _breaks(steps: Steps, settings: ArraySettings, notes: Notes) -> Signs:
-    """The steps whose result is not what the next step saw."""
+    """Finds ends at the steps whose next observation differs from what the following step saw."""
     if (after := steps.others.get("next_observations")) is None:
         return {}
-    observations, is_trusted = (
-        steps.flat.roles.observations,
-        bool(settings.next_observations) or after.name == "obs_new",
-    )
+    observations = steps.observations
+    is_trusted = bool(settings.next_observations) or after.name == "obs_new"  # The latter is early imitation's name.
     alike = [each for each in observations if each.shape == after.shape]
     before = max(alike, key=lambda each: each.name.rpartition("/")[2] in after.name, default=None)
     if before is None or not after.is_numeric or after.rows != steps.count:
@@ -262,18 +225,19 @@ def _breaks(steps: Steps, settings: ArraySettings, notes: Notes) -> Signs:
     seen, results = steps.hashes(before, before), steps.hashes(after, before)
     breaks = np.append(results[:-1] != seen[1:], False)
     if breaks.mean() > 0.5 and not is_trusted:
-        notes.doubts.append(
+        doubt = (
             f"{after.name} is seldom what the next row of {before.name} holds, as in shuffled transitions, so it ends "
             f'no episode. If the rows are not in order, set arrays.next_observations="{after.name}".'
         )
+        notes.doubts.append(Message("shuffled_transitions", doubt))
         return {}
     return {"next_observations": breaks}
 
 
 def _padding(steps: Steps, flags: Array, is_idle: Array) -> Array:
-    """What fills up episodes that were saved at one length. `is_idle` are the steps whose action is zero or NaN."""
-    lengths = steps.flat.roles.actions[0].lengths
-    if steps.flat.axes != EPISODES or lengths is None:
+    """Marks the steps that only fill episodes up to one length. `is_idle` marks actions that are zero or NaN."""
+    lengths = steps.actions[0].lengths
+    if steps.axes != EPISODES or lengths is None:
         return np.zeros(steps.count, bool)
     if (mask := steps.others.get("masks")) and steps.fits(mask):
         return np.asarray(steps.column(mask) == 0)

@@ -1,4 +1,4 @@
-"""Stores the observations, with each way of saving an image as plain frames: flat rows, pictures and stacks."""
+"""Decodes observations that were saved as flat rows, pictures or stacks into frames, and sends them to the sink."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -13,42 +13,51 @@ from playmill.config.settings import ArraySettings
 from playmill.formats.containers.member import Member, in_step, no_value
 from playmill.formats.containers.pictures import encoded_pictures, holds_pictures, named_pictures, names_pictures
 from playmill.formats.layout import names
-from playmill.formats.layout.axes import Flattened
-from playmill.formats.layout.notes import Notes
-from playmill.formats.layout.results import Results
+from playmill.formats.layout.episodes import EpisodeBounds
+from playmill.formats.layout.steps import Notes, Steps
 from playmill.formats.observations import Inputs, store_observations
 from playmill.formats.reader import Sink
 from playmill.formats.values import LARGEST_PIXEL
 from playmill.model.errors import RecordingError, listed
+from playmill.model.messages import Message
 from playmill.model.names import result_of
 from playmill.model.schema import ChannelOrder
 from playmill.normalize.picks import BLANK
-from playmill.tables.columns import Array
+from playmill.tables.columns import Array, mask_at
 
 _BRIGHTER_THAN_A_COUNT = 32
 _LONGEST_STATE = 4096
 _STACKED_AXES = 5
 
 
-class Stored(NamedTuple):
-    inputs: Inputs
-    window: int
-    """How many frames each row holds. Above 1 the recorder has stacked them already."""
-    order: ChannelOrder
-    lost: Array
-    """The rows whose picture is missing or damaged."""
+class Results(NamedTuple):
+    """The observations that episodes' last actions led to, in a recording that saves `next_obs` beside `obs`."""
+
+    members: list[Member]
+    """The member with the next observations, for each member with observations."""
+    rows: Array
+    """A mask, in the file's order, of the last steps whose next observation can be kept."""
+
+    def blocks(self, number: int, like: Member) -> Iterator[Array]:
+        start = 0
+        for block in self.members[number].blocks():
+            if len(chosen := block[self.rows[start : start + len(block)]]):
+                yield chosen.reshape(-1, *like.shape[1:]).astype(like.dtype.name)
+            start += len(block)
 
 
 def as_frames(
     observations: list[Member], settings: ArraySettings, files: Mapping[str, Path], notes: Notes
 ) -> list[Member]:
+    """Decodes the members that hold or name pictures, and reshapes flat rows to `arrays.image_shape`."""
     members = [_decoded(member, files) for member in observations]
     if shape := settings.image_shape:
         flat = [each for each in members if each.shape[1:] == (math.prod(shape),)]
         if not flat and not any(len(each.shape) > 2 for each in members):
             raise RecordingError(
                 f"arrays.image_shape={list(shape)} needs rows of {math.prod(shape):,} values, "
-                f"and it has {listed(members)}."
+                f"and it has {listed(members)}.",
+                code="wrong_image_shape",
             )
         members = [each.reshaped(shape) if each in flat else each for each in members]
     for member in members:
@@ -65,9 +74,10 @@ def with_float_pixels_marked(members: list[Member], notes: Notes) -> list[Member
 
 
 def store(
-    flat: Flattened, padding: Array, sink: Sink, order: ChannelOrder | None, results: Results | None, by_type: bool
-) -> Stored:
-    observations = flat.roles.observations
+    steps: Steps, padding: Array, sink: Sink, order: ChannelOrder | None, results: Results | None, by_type: bool
+) -> Inputs:
+    """Sends the observations to the sink, with zeros in the rows of padding, and returns the recording's inputs."""
+    observations = steps.observations
     window, streams = _window_of(observations), [names.stream_name(each.name) for each in observations]
     streams = streams if len(set(streams)) == len(streams) else [each.name for each in observations]
     images = [each for each in observations if len(each.shape) > 2]
@@ -78,7 +88,7 @@ def store(
     members = (_as_bgr(each) if is_bgr else each for each in observations)
     members = (each.flattened() if len(each.shape) == _STACKED_AXES else each for each in members)
     blocks = {name: _zeroed(each.blocks(), padding.repeat(window)) for name, each in zip(streams, members, strict=True)}
-    if results:  # They follow the last row, so that no row's number changes.
+    if results:  # Last observations are stored after the last row, so that no row's number changes.
         blocks = {name: chain(blocks[name], results.blocks(at, observations[at])) for at, name in enumerate(streams)}
     sink.expect_images("bgr" if is_bgr else "rgb", window)
     jpegs = {name: each.jpegs() for name, each in zip(streams, observations, strict=True) if each.jpegs}
@@ -87,13 +97,12 @@ def store(
     described = (each.model_copy(update={"to_255": each.is_image and next(are_pixels)}) for each in inputs.streams)
     slots = {}
     for name, column in inputs.slots.items():
-        slots[name] = flat.in_order(column[: len(padding) * window].reshape(-1, window))
+        slots[name] = steps.in_order(column[: len(padding) * window].reshape(-1, window))
         if results:
             after = np.full(len(padding), BLANK, np.int32)
             after[results.rows] = column[len(padding) :, 0]
-            slots[result_of(name)] = flat.in_order(after)
-    lost = flat.in_order(_lost_rows(observations)) & ~padding
-    return Stored(Inputs(tuple(described), slots, inputs.sensors), window, "bgr" if is_bgr else "rgb", lost)
+            slots[result_of(name)] = steps.in_order(after)
+    return Inputs(tuple(described), slots, inputs.sensors, window, "bgr" if is_bgr else "rgb")
 
 
 def _window_of(observations: list[Member]) -> int:
@@ -101,20 +110,21 @@ def _window_of(observations: list[Member]) -> int:
     if len(windows) > 1:
         raise RecordingError(
             f"only some of {listed(observations)} are stacked, or not equally. "
-            "Name those of one kind in arrays.observations."
+            "Name those of one kind in arrays.observations.",
+            code="mixed_stacks",
         )
     return windows.pop()
 
 
 def _as_bgr(member: Member) -> Member:
-    """A decoded file is RGB. It is stored as the arrays beside it are, since a recording has one order."""
+    """Turns a picture file's or video's RGB frames into BGR, since all of a recording's images share one order."""
     if member.origin != "file" or member.shape[3:] != (3,):
         return member
     return member.mapped(lambda block: block[..., ::-1], member.shape[1:], member.dtype)
 
 
 def _zeroed(blocks: Iterator[Array], padding: Array) -> Iterator[Array]:
-    """Padding may be NaN."""
+    """Yields the blocks with zeros in the rows of padding, which may hold NaN."""
     start = 0
     for block in blocks:
         if (is_padding := padding[start : start + len(block)]).any():
@@ -124,13 +134,19 @@ def _zeroed(blocks: Iterator[Array], padding: Array) -> Iterator[Array]:
         yield block
 
 
-def _lost_rows(observations: list[Member]) -> Array:
-    lost = np.zeros(observations[0].rows, bool)
-    for member in observations:
+def lost_rows(steps: Steps, padding: Array, notes: Notes) -> Array:
+    """Marks the rows whose picture is missing or damaged. Call it after `store`, since only decoding finds them."""
+    lost = np.zeros(steps.observations[0].rows, bool)
+    for member in steps.observations:
         if member.blank is not None and member.blank.any():
             if member.origin == "array":
                 raise no_value(member.name, int(member.blank.argmax()))
             lost |= member.blank
+    lost = steps.in_order(lost) & ~padding
+    if lost.any():
+        rows = f"{lost.sum():,} of {len(lost):,} rows"
+        text = f"dropped {rows}, whose pictures are missing, empty or damaged, such as row {lost.argmax()}."
+        notes.damage.append(Message("lost_pictures", text))
     return lost
 
 
@@ -143,7 +159,7 @@ def _decoded(member: Member, files: Mapping[str, Path]) -> Member:
 
 
 def _as_pixels(member: Member, is_first_image: bool, notes: Notes) -> Member:
-    """Whole floats up to 255 are pixels. Counts and planes of 0 and 1 stay as they are, and so does depth."""
+    """Marks a float image as pixels if its values are whole, lie from 0 to 255, and are too large to be counts."""
     is_depth = "depth" in member.name.lower() or not (is_first_image or 3 in member.shape[1:])
     if member.dtype.kind != "f" or len(member.shape) < 3 or is_depth:
         return member
@@ -156,8 +172,47 @@ def _as_pixels(member: Member, is_first_image: bool, notes: Notes) -> Member:
             if peak < _BRIGHTER_THAN_A_COUNT:
                 return member
             doubt = f"{member.name} holds fractions between 0 and 255, which are kept as they are. "
-            return replace(member, doubt=doubt + 'If they are pixels, recipe.scale="1/255" brings them to 0 to 1.')
+            doubt += 'If they are pixels, recipe.scale="1/255" brings them to 0 to 1.'
+            return replace(member, doubt=Message("fractional_pixels", doubt))
     if peak < _BRIGHTER_THAN_A_COUNT:
         return member
     notes.evidence[member.name] = "pixels, since its floats are all whole and from 0 to 255"
     return replace(member, to_255=True)
+
+
+def find_results(steps: Steps, episodes: EpisodeBounds, notes: Notes) -> Results | None:
+    """Finds each episode's last observation, if every observation has a member that holds what the next step saw."""
+    members = [_result_of(each, steps) for each in steps.observations]
+    if not all(members) or episodes.padding.any():
+        return None
+    found, ends = list(filter(None, members)), episodes.ends
+    are_next = np.ones(len(ends) - 1, bool)
+    for seen, after in zip(steps.observations, found, strict=True):
+        are_next &= steps.hashes(after, seen)[:-1] == steps.hashes(seen, seen)[1:]
+    # A vectorised environment that resets itself saves the next episode's first observation as the last one.
+    are_resets = are_next[ends[:-1]]
+    if not are_next[~ends[:-1]].all() or (len(are_resets) and are_resets.all()):
+        return None
+    are_whole = steps.in_order(np.logical_and.reduce([_are_whole(each) for each in found]))
+    kept = ends & are_whole & ~np.append(are_next, False)
+    if not kept.any():
+        return None
+    notes.evidence["last observations"] = listed(each.name for each in found)
+    return Results(found, mask_at(len(ends), steps.in_order(np.arange(len(ends)))[kept]))
+
+
+def _result_of(seen: Member, steps: Steps) -> Member | None:
+    """Returns the member that holds an observation's next values, such as `next_obs/image` for `obs/image`."""
+    alike = [each for each in steps.results if each.is_numeric and each.rows == seen.rows]
+    alike = [each for each in alike if np.prod(each.shape) == np.prod(seen.shape)]
+    if len(alike) > 1:
+        alike = [each for each in alike if each.name.partition("/")[2] == seen.name.partition("/")[2]]
+    return alike[0] if alike and seen.origin == "array" and len(seen.shape) <= 4 else None
+
+
+def _are_whole(member: Member) -> Array:
+    """Marks the rows that hold real values, since recorders put None or NaN after the end of a game."""
+    are_whole = np.ones(member.rows, bool) if member.blank is None else ~member.blank
+    if member.dtype.kind == "f":
+        are_whole &= np.concatenate([np.isfinite(each).reshape(len(each), -1).all(axis=1) for each in member.blocks()])
+    return are_whole

@@ -25,7 +25,7 @@ def join_members(members: Members, settings: ArraySettings) -> Members:
 
 
 def _in_groups(members: Members) -> Members:
-    """`obs_0` with `actions_0`, `obs_1` with `actions_1` and so on are episodes, as groups are."""
+    """Renames `obs_0`, `actions_0`, `obs_1` and so on to `0/obs`, `0/actions`, `1/obs`, if the numbers are episodes."""
     numbered = {
         name: (found[1], found[2] or found[3]) for name in members if (found := _NUMBERED_COLUMN.fullmatch(name))
     }
@@ -34,9 +34,8 @@ def _in_groups(members: Members) -> Members:
         for name, (family, number) in numbered.items()
         if names.is_called(family, names.SEEN) and len(members[name].shape) > 1
     }
-    if len(seen) < 2 or seen != {
-        number for family, number in numbered.values() if names.is_called(family, names.TAKEN)
-    }:
+    taken = {number for family, number in numbered.values() if names.is_called(family, names.TAKEN)}
+    if len(seen) < 2 or seen != taken:
         return members
     renamed = (
         replace(each, name="{1}/{0}".format(*numbered[name])) if name in numbered else each
@@ -46,7 +45,7 @@ def _in_groups(members: Members) -> Members:
 
 
 def _with_groups_joined(members: Members, settings: ArraySettings) -> Members:
-    """Where each group is an episode, as `data/demo_0` is, its members lose the group's name."""
+    """Joins groups that are episodes end to end, so `demo_0/obs` and `demo_1/obs` become one member, `obs`."""
     inside, outside, groups = _by_group(members, settings)
     if len(inside) < 2:
         return members
@@ -54,12 +53,12 @@ def _with_groups_joined(members: Members, settings: ArraySettings) -> Members:
 
 
 def episode_groups(members: Members, settings: ArraySettings) -> list[str]:
-    """The groups that `join_members` lays end to end, in that order."""
+    """Returns the names of the groups that are episodes, in the order in which `join_members` joins them."""
     return _by_group(_in_groups(members), settings)[2]
 
 
 def _by_group(members: Members, settings: ArraySettings) -> tuple[dict[str, Members], Members, list[str]]:
-    """Returns the members in the episodes' groups by name and then by group, the other members, and the groups."""
+    """Sorts members into episodes' groups. Returns those inside by name and then group, the rest, and the groups."""
     acting = {group for name in members if (group := _group_of_actions(name, settings))}
     if not acting or has_actions(members, settings):
         return {}, members, []
@@ -88,7 +87,9 @@ def _group_of_actions(name: str, settings: ArraySettings) -> str | None:
 def _of_every_group(name: str, by_group: Members, groups: list[str]) -> Member:
     first = next(iter(by_group.values()))
     if lacking := [group for group in groups if group not in by_group]:
-        fault = RecordingError(f"{lacking[0]} has no {name}, as other episodes do. Save each episode whole.")
+        fault = RecordingError(
+            f"{lacking[0]} has no {name}, as other episodes do. Save each episode whole.", code="incomplete_episode"
+        )
         return unreadable(name, (len(by_group),), first.limits, fault)
     if len(groups) == 1:
         return replace(first, name=name)
@@ -97,7 +98,7 @@ def _of_every_group(name: str, by_group: Members, groups: list[str]) -> Member:
 
 
 def _with_columns_joined(members: Members, settings: ArraySettings) -> Members:
-    """`obs_0`, `obs_1` and so on become `obs`, unless the settings name one of them."""
+    """Joins the columns `obs_0`, `obs_1` and so on into one member, unless the settings name one of them."""
     families: defaultdict[str, dict[int, Member]] = defaultdict(dict)
     for name, member in members.items():
         found = _NUMBERED_COLUMN.fullmatch(name)

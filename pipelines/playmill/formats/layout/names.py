@@ -1,4 +1,4 @@
-"""The names that people give to each role, and how a member's name is matched against them."""
+"""Lists the names that recorders usually give to each role, and matches a member's name against them."""
 
 import re
 from collections.abc import Iterable
@@ -6,15 +6,15 @@ from functools import lru_cache
 
 OBSERVATIONS = ("observation", "obs", "ob", "obs_old")
 TRAINING_INPUTS = ("x", "train", "x_train", "train_x", "input")
-"""Of a matrix only, since a column named x is a position."""
+"""Names that mean observations only on a matrix, since a single column named x is a position."""
 IMAGES = ("image", "img", "frame", "screen", "pixel", "rgb", "camera", "screenshot", "video")
 STATES = ("state", "game_variable", "variable", "agent_pos", "proprio")
 ACTIONS = ("action", "act", "ac")
 LABELS = ("label", "train_label", "y_train", "train_y")
-"""So is `y`, beside a matrix."""
+"""Names of class labels. `y` counts too, but only in a file that also has a matrix."""
 BUTTONS = ("button", "key", "control")
 AMOUNTS = ("steering", "steering_angle", "steer", "angle", "throttle", "gas", "brake", "handbrake")
-"""Columns of a driving log. They are continuous even in a file where each happens to be whole."""
+"""The columns of a driving log. They are continuous even in a file where every value is a whole number."""
 SEEN = (*OBSERVATIONS, *TRAINING_INPUTS, *IMAGES, *STATES)
 TAKEN = (*ACTIONS, *LABELS, "y", *BUTTONS)
 
@@ -52,7 +52,7 @@ OTHER_ROLES = {
     "step_ids": ("stepid",),
 }
 BOOKKEEPING = ("info", "index", "_index", "task_index", "episode_return", "ep_ret", "column_0", "metadata")
-"""Not worth a word when they are left unread."""
+"""Members that get no warning when they are left unread."""
 
 _WRAPPERS = re.compile(r"^((data|meta|steps|arr_0)[/.])+", re.IGNORECASE)
 _OF_ANOTHER_STEP = {"next", "prev", "previous", "last", "new", "old", "initial", "init", "final", "goal", "target"}
@@ -66,23 +66,23 @@ def _parts(name: str) -> tuple[str, ...]:
 
 
 def is_called(name: str, words: Iterable[str]) -> bool:
-    """In any letter case, and singular or plural."""
+    """Returns whether the whole name is one of the words, in any letter case, singular or plural."""
     return _is_one_of("/".join(_parts(name)), words)
 
 
 def is_under(name: str, words: Iterable[str]) -> bool:
-    """Called so, or a part of something that is: `obs/image`, `action.x`."""
+    """Returns whether the name's first level is one of the words, as `obs` is in `obs/image`."""
     return _is_one_of(_parts(name)[0], words)
 
 
 def ends_in(name: str, words: Iterable[str]) -> bool:
-    """As `expert_actions` does. `next_obs` and `num_actions` are other things."""
+    """Returns whether the name is a prefix and one of the words, like `expert_actions` but not `next_obs`."""
     prefix, _, rest = _parts(name)[0].partition("_")
     return prefix not in _OF_ANOTHER_STEP and _is_one_of(rest, words)
 
 
 def starts_with(name: str, words: Iterable[str]) -> bool:
-    """As the column `action_steer` does."""
+    """Returns whether the name has one of the words before its first underscore, like `action_steer`."""
     return _is_one_of(_parts(name)[0].partition("_")[0], words)
 
 
@@ -91,7 +91,7 @@ def top_of(name: str) -> str:
 
 
 def is_meant_by(name: str, given: str) -> bool:
-    """Whether a name in the settings covers this member: as a path to it, or to something that it is a part of."""
+    """Returns whether `given`, a name from the settings, refers to this member or to a group that holds it."""
     return any(
         each == given or each.startswith((f"{given}/", f"{given}."))
         for each in (name, _WRAPPERS.sub("", name), stream_name(name))
@@ -99,7 +99,7 @@ def is_meant_by(name: str, given: str) -> bool:
 
 
 def stream_name(name: str) -> str:
-    """`wrist` for `observation.images.wrist`."""
+    """Strips the usual prefixes from a member's name, so `observation.images.wrist` gives `wrist`."""
     return _STREAM_PREFIX.sub("", name)
 
 

@@ -1,43 +1,21 @@
-"""Which members hold the observations, the actions and the rest. The settings say, or the format, or the names."""
+"""Decides which members hold the observations, the actions and the rest, from the settings or else from their names."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 
 from playmill.config.settings import ArraySettings
 from playmill.formats.containers.member import Member, Members
 from playmill.formats.containers.pictures import holds_pictures, names_pictures
 from playmill.formats.layout import names
+from playmill.formats.layout.steps import Steps
 from playmill.model.errors import DoubtError, RecordingError, listed, suggestion
+from playmill.model.messages import Message
 
 _MOST_CONTROLS = 64
 
 
-@dataclass(frozen=True)
-class Roles:
-    observations: list[Member]
-    actions: list[Member]
-    others: dict[str, Member]
-    """By the keys of `names.OTHER_ROLES`."""
-    unread: list[Member]
-    results: list[Member]
-    """Every part of the next observations."""
-
-    @property
-    def end_flags(self) -> dict[str, Member]:
-        return {role: self.others[role] for role in names.END_FLAGS if role in self.others}
-
-    def changed(self, change: Callable[[Member], Member]) -> "Roles":
-        return replace(
-            self,
-            observations=list(map(change, self.observations)),
-            actions=list(map(change, self.actions)),
-            others={role: change(member) for role, member in self.others.items()},
-            results=list(map(change, self.results)),
-        )
-
-
-def find_roles(members: Members, settings: ArraySettings) -> Roles:
-    """A name in the settings is the only one tried: falling back to another would read the wrong data in silence."""
+def find_roles(members: Members, settings: ArraySettings) -> Steps:
+    """Sorts the members by role. If the settings name a member that is missing, no usual name is tried instead."""
     others = _other_roles(members, settings)
     actions, observations = _named(members, settings, "actions"), _named(members, settings, "observations")
     free = [member for member in members.values() if member not in others.values()]
@@ -46,16 +24,16 @@ def find_roles(members: Members, settings: ArraySettings) -> Roles:
     observations = observations or _observations_among(free)
     if not (observations and actions):
         for member in (each for each in free if has_a_role(each.name, settings) and not each.is_text):
-            member.require_numbers()  # It has the name, so its own fault is the cause.
+            member.require_numbers()  # If a member has the right name but is unusable, report that.
         raise _unknown_layout(members, free, observations, actions)
     unread = [each for each in free if each not in observations and each.rows > 1 and not _is_bookkeeping(each)]
     after = others.get("next_observations")
     results = [each for each in members.values() if after and names.top_of(each.name) == names.top_of(after.name)]
-    return Roles(observations, actions, others, unread, [each for each in results if each not in observations])
+    return Steps(observations, actions, others, [each for each in results if each not in observations], unread)
 
 
 def has_a_role(name: str, settings: ArraySettings, *, exactly: bool = False) -> bool:
-    """Going by a top-level name alone, as when a member would have to be unpickled to see more."""
+    """Returns whether a top-level name suggests any role. With `exactly`, a name such as `expert_obs` does not."""
     words = (*names.SEEN, *names.TAKEN, *(word for each in names.OTHER_ROLES.values() for word in each))
     return (
         names.is_under(name, words)
@@ -81,7 +59,7 @@ def is_image(member: Member) -> bool:
 
 
 def named_in(settings: ArraySettings) -> dict[str, tuple[str, ...]]:
-    """By role, the members that the settings name."""
+    """Returns the names of the members that the settings give for each role."""
     given = {role: getattr(settings, role, None) for role in ("observations", "actions", *names.OTHER_ROLES)}
     return {role: (value,) if isinstance(value, str) else value for role, value in given.items() if value}
 
@@ -96,21 +74,24 @@ def _named(members: Members, settings: ArraySettings, role: str) -> list[Member]
         if not (meant or sparse):
             raise RecordingError(
                 f"it has no member {given}, which arrays.{role} names. "
-                f"{suggestion(given, members)}Choose from {listed(members, 40)}."
+                f"{suggestion(given, members)}Choose from {listed(members, 40)}.",
+                code="missing_member",
             )
         found += meant or [_never_pressed(given, sparse[0])]
     return found
 
 
 def _never_pressed(name: str, like: Member) -> Member:
+    """Returns a member of zeros, for a key that the settings list and that no row of a sparse log mentions."""
     zeros = like.mapped(lambda block: block * like.dtype.type(0), like.shape[1:], like.dtype)
-    return replace(zeros, name=name, doubt=f"no row has {name}, which arrays.actions names, so it is 0 throughout.")
+    doubt = Message("control_never_used", f"no row has {name}, which arrays.actions names, so it is 0 throughout.")
+    return replace(zeros, name=name, doubt=doubt)
 
 
 def _other_roles(members: Members, settings: ArraySettings) -> dict[str, Member]:
     given = named_in(settings)
     if not (len(settings.action_names) == 1 and settings.action_names[0] in members):
-        given.pop("action_names", None)  # They are the names themselves.
+        given.pop("action_names", None)  # The setting lists the controls' names, and not a member.
     taken = {name for each in given.values() for name in each}
     free, found = [member for name, member in members.items() if name not in taken], {}
     for role, words in names.OTHER_ROLES.items():
@@ -154,7 +135,7 @@ def _likeliest_actions(members: list[Member]) -> list[Member]:
 
 
 def _observations_among(members: list[Member]) -> list[Member]:
-    """Every image with a usual name, and every column of pictures, and then the observation or else the state."""
+    """Picks the observations by name: images and columns of pictures first, then `obs` or else `state`."""
     members = [each for each in members if each.shape]
 
     def called(words: Sequence[str]) -> list[Member]:
@@ -180,7 +161,7 @@ def _observations_among(members: list[Member]) -> list[Member]:
 def _is_usual_image(member: Member) -> bool:
     if member.origin == "file" or member.is_text:
         return is_image(member)
-    is_a_count = member.is_numeric and len(member.shape) == 1  # As a column named `frame` is.
+    is_a_count = member.is_numeric and len(member.shape) == 1  # A column named `frame` holds frame numbers.
     return not is_a_count and (names.is_under(member.name, names.IMAGES) or names.ends_in(member.name, names.IMAGES))
 
 
@@ -192,7 +173,10 @@ def _is_bookkeeping(member: Member) -> bool:
 def _unknown_layout(
     members: Members, free: list[Member], observations: list[Member], actions: list[Member]
 ) -> RecordingError:
-    """Suggests by shape: images, or else the widest arrays, are observed, and the narrowest are done."""
+    """Returns the rejection for arrays whose names show no roles, with a guess at the settings from their shapes.
+
+    Images, or else the widest arrays, are suggested as observations, and the narrowest arrays as actions.
+    """
     usable = [each for each in free if each not in observations and (each.is_numeric or is_image(each))]
     longest = max((each.rows for each in (*usable, *observations, *actions)), default=0)
     usable = [each for each in usable if each.rows * 2 > longest and not _is_bookkeeping(each)]
@@ -208,6 +192,8 @@ def _unknown_layout(
     cause = f"its arrays are in no known layout: {held}. No name says which hold the {' or the '.join(lacking)}."
     if not (seen and done):
         return RecordingError(
-            f"{cause} A recording needs both observations and actions: if this is none, add it to exclude."
+            f"{cause} A recording needs both observations and actions: if this file is not one, add it to exclude.",
+            code="unknown_layout",
         )
-    return DoubtError(cause, {"observations": [each.name for each in seen], "actions": [each.name for each in done]})
+    guess = {"observations": [each.name for each in seen], "actions": [each.name for each in done]}
+    return DoubtError(cause, guess, code="unnamed_roles")

@@ -1,6 +1,6 @@
-"""Which observation each action answers, going by where the dummy actions are.
+"""Decides which observation each action answers, from where the recorder put its dummy actions.
 
-Players do idle, so an action of zeros is a dummy only where something else says so.
+A dummy action fills a row on which nothing was done. Players also idle, so zeros are a dummy only with other evidence.
 """
 
 from typing import NamedTuple
@@ -11,12 +11,15 @@ from playmill.config.settings import Timing
 from playmill.formats.containers.member import no_value
 from playmill.formats.layout import names
 from playmill.formats.layout.actions import Controls
-from playmill.formats.layout.episodes import Episodes, Steps
+from playmill.formats.layout.episodes import EpisodeBounds
+from playmill.formats.layout.steps import Steps
+from playmill.model.messages import Message
 from playmill.tables.columns import Array
 
-_ZEROS_FIRST = (
-    "it starts with an action and a reward of zero, as dummies are. If row t holds the action that led to frame t, "
-    "set action_timing=previous, or same to keep this pairing."
+_ZEROS_FIRST = Message(
+    "zero_first_action",
+    "it starts with an action and a reward of zero, which may be dummies. If row t holds the action that led to "
+    "frame t, set action_timing=previous, or same to keep this pairing.",
 )
 
 
@@ -24,14 +27,14 @@ class Alignment(NamedTuple):
     timing: Timing
     why: str
     dummies: Array
-    """The rows that hold an observation and no action."""
+    """A mask of the rows that hold an observation and no real action."""
     rewards_come_late: bool = False
-    """A row's reward is for the action of the row before."""
-    doubt: str | None = None
+    """True if each row's reward is for the action of the row before."""
+    doubt: Message | None = None
 
 
 class _Evidence(NamedTuple):
-    """Each array has a value for each step."""
+    """What the rules judge by. The masks mark episodes' first and last steps, and zero and absent actions."""
 
     steps: Steps
     controls: Controls
@@ -46,13 +49,13 @@ class _Evidence(NamedTuple):
 
     @property
     def is_one_hot(self) -> bool:
-        """But for the rows of zeros."""
+        """Whether every action is one-hot, not counting rows of zeros."""
         hot = self.controls.is_one_hot
         return bool(hot.any() and (hot | self.controls.is_zero).all())
 
     @property
     def has_rare_zeros(self) -> bool:
-        """A label of 0 is as likely as any other."""
+        """Whether an all-zero action is unusual, as it is for floats and one-hot rows, but not for labels."""
         return self.is_one_hot or any(column.dtype.kind == "f" for column in self.controls.columns.values())
 
     def is_zero_only(self, rows: Array) -> bool:
@@ -60,25 +63,33 @@ class _Evidence(NamedTuple):
 
 
 def align(
-    controls: Controls, steps: Steps, episodes: Episodes, rewards: Array | None, settled: str | None
+    controls: Controls, steps: Steps, episodes: EpisodeBounds, rewards: Array | None, paired_by: str | None
 ) -> Alignment:
-    """`settled` says why the timing is `same`, where the layout or the format already shows that."""
+    """Decides the action timing. `paired_by` names the format, if that saves each action beside its observation."""
     real = ~episodes.padding
     firsts, lasts = episodes.firsts, episodes.ends & real
     absent = (controls.absent | _minus_ones(controls, firsts, lasts)) & real
     seen = _Evidence(steps, controls, rewards, firsts, lasts, controls.is_zero & real, absent)
-    if settled:
-        found = Alignment("same", settled, controls.absent & lasts)
+    if steps.has_last_observations:
+        found = Alignment("same", "since each episode has one more observation than actions", controls.absent & lasts)
+    elif paired_by:
+        found = Alignment("same", f"as {paired_by} saves it", controls.absent & lasts)
     else:
         found = _by_absent_actions(seen) or _by_dreamer_flags(seen) or _by_zeros(seen)
-    member = steps.flat.roles.actions[0]
+    member = steps.actions[0]
     if (stray := controls.absent & real & ~found.dummies).any() and not member.is_sparse:
         raise no_value(member.name, int(stray.argmax()), is_nan=member.blank is None)
+    if member.rows > steps.count:
+        doubt = (
+            f"it has {member.rows} actions for {steps.count} observations, as world-models rollouts do. Their row t "
+            "holds the action that led to frame t: set action_timing=previous, or same to keep this pairing."
+        )
+        return found._replace(doubt=Message("spare_actions", doubt))
     return found
 
 
 def dreamer_flags(steps: Steps) -> tuple[Array, Array] | None:
-    """`is_first` and `is_last`, where it has both."""
+    """Returns the masks `is_first` and `is_last`, or None unless the recording has both."""
     first, last = (steps.others.get(role) for role in ("episode_starts", "lasts"))
     if first and last and names.is_called(last.name, ["is_last"]) and steps.fits(first) and steps.fits(last):
         return steps.column(first) != 0, steps.column(last) != 0
@@ -97,7 +108,7 @@ def _by_absent_actions(seen: _Evidence) -> Alignment | None:
 
 
 def _by_dreamer_flags(seen: _Evidence) -> Alignment | None:
-    """DreamerV2, RLDS and people's own recorders have these flags too."""
+    """Decides the timing from `is_first` and `is_last`, which DreamerV3, DreamerV2 and RLDS use differently."""
     if not (flags := dreamer_flags(seen.steps)):
         return None
     (is_first, is_last), others = flags, seen.steps.others
@@ -108,23 +119,20 @@ def _by_dreamer_flags(seen: _Evidence) -> Alignment | None:
     if "step_ids" in others or (has_v3_names and (not holds_an_episode or (ends_blank and seen.is_unpaid(is_first)))):
         why = "as DreamerV3 saves them, with each reward a row late"
         return Alignment("same", why, is_last | seen.lasts, rewards_come_late=True)
-    if (
-        ends_blank
-        and is_last.any()
-        and not seen.zero[is_first].all()
-        and (seen.has_rare_zeros or "discounts" in others)
-    ):
+    are_dummies_last = ends_blank and is_last.any() and not seen.zero[is_first].all()
+    if are_dummies_last and (seen.has_rare_zeros or "discounts" in others):
         return Alignment("same", "since the rows marked is_last have no action", is_last)
     return None
 
 
 def _by_zeros(seen: _Evidence) -> Alignment:
+    """Decides the timing from where the all-zero actions are. It is `same` unless they are clearly dummies."""
     steps, none, doubt = seen.steps, np.zeros(seen.steps.count, bool), None
     is_zero_first = bool(seen.zero[seen.firsts].all()) and seen.is_unpaid(seen.firsts)
     dummies = seen.firsts if seen.is_one_hot else none
     if (discount := steps.others.get("discounts")) and (is_zero_first or seen.is_zero_only(seen.firsts)):
         is_crafters = steps.fits(discount) and not steps.column(discount)[seen.firsts].any()
-        is_dreamers = dreamer_flags(steps) or steps.flat.roles.observations[0].name == "image"
+        is_dreamers = dreamer_flags(steps) or steps.observations[0].name == "image"
         is_nowhere_else = seen.zero.sum() == seen.firsts.sum() > 1
         if seen.has_rare_zeros or is_crafters or is_dreamers or is_nowhere_else:
             why = "since each episode starts with a dummy action and reward, as in DreamerV2, Crafter and ExORL"
@@ -141,7 +149,7 @@ def _by_zeros(seen: _Evidence) -> Alignment:
 
 
 def _minus_ones(controls: Controls, firsts: Array, lasts: Array) -> Array:
-    """The dummy of a label, where it is on the first row of each of several episodes or the last, and on no other."""
+    """Marks labels of −1 as dummies, if they are on exactly the first rows, or the last rows, of several episodes."""
     column, *others = controls.columns.values()
     is_label = not others and column.shape[1] == 1 and column.dtype.kind == "i"
     marked = (column[:, 0] == -1) & is_label
