@@ -90,6 +90,18 @@ def test_planes_that_could_be_short_episodes_get_a_warning(project, warned):
     )
 
 
+@pytest.mark.parametrize(
+    ("members", "code"),
+    [
+        ({"obs": SEEN, "next_obs": MOVES}, "shuffled_transitions"),
+        ({"obs": np.full((12, 6, 8, 3), 99.5)}, "fractional_pixels"),
+    ],
+)
+def test_observations_that_may_mean_something_else_get_a_warning(project, warned, members, code):
+    project.record_arrays("a.npz", actions=LABELS, **members)
+    assert list(warned()) == [code]
+
+
 def test_a_member_for_each_episode(project, columns):
     project.record_arrays("a.npz", obs_0=SEEN[:5], actions_0=LABELS[:5], obs_1=SEEN[5:], actions_1=LABELS[5:])
     found = columns()

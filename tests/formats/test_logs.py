@@ -148,10 +148,11 @@ def test_pictures_that_a_log_names_are_no_tedd_folder(project):
     assert {path: each.samples for path, each in project.verdicts().items()} == {"log.csv": 12}
 
 
-def test_a_json_row_may_leave_out_the_keys_that_are_not_pressed(project, columns):
+def test_a_json_row_may_leave_out_the_keys_that_are_not_pressed(project, columns, warned):
     held = [{}, {"w": True}, {"w": True, "a": True}, {"a": True}]
     write(project.captures / "a.jsonl", json_lines({"state": [n, 1], "keys": keys} for n, keys in enumerate(held)))
     assert columns()["branches"].tolist() == [[0, 0], [0, 1], [1, 1], [1, 0]]
+    assert "keys/s" in warned(arrays={"actions": ["keys/w", "keys/s"]})["control_never_used"]
     assert columns(arrays={"actions": ["keys/w", "keys/s"]})["branches"].tolist() == [[0, 0], [1, 0], [1, 0], [0, 0]]
 
 

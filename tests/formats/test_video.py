@@ -179,3 +179,18 @@ def test_no_lerobot_template_leads_outside_the_dataset(project, template):
     info = project.captures / "meta/info.json"
     write(info, json.dumps(json.loads(info.read_text()) | {"video_path": template or str(outside)}))
     assert project.verdicts()["episode-0"].code == "missing_part"
+
+
+@pytest.mark.parametrize(
+    ("video", "times", "code"),
+    [
+        ("run1.mp4", [1000, 1001.9], "unknown_video_start"),
+        ("run1.mp4", [0, 0.1, 0.2], "log_ends_early"),
+        ("run1.mp4", [0, 1, 3.5], "log_outlasts_video"),
+        ("run2.mp4", [0, 1.9], "video_name_differs"),
+    ],
+)
+def test_a_doubtful_pairing_of_a_video_and_its_log_gets_a_warning(project, warned, video, times, code):
+    write_video(project.captures / video, numbered(range(40)))
+    write(project.captures / "run1.csv", "time,action\n" + "".join(f"{time:.1f},1\n" for time in times))
+    assert list(warned(arrays={"time": "time"})) == [code]
