@@ -67,7 +67,7 @@ def test_another_game_is_refused_and_leaves_no_folder(project, export):
 
 
 @pytest.mark.usefixtures("built")
-def test_a_wrong_call_is_told_before_any_shard_is_read(project, export):
+def test_a_wrong_call_is_refused_before_any_shard_is_read(project, export):
     (shard,) = project.store.glob("datasets/*/shards/*")
     shard.unlink()
     assert "choose from alphacats" in export("csv", "out").output

@@ -62,7 +62,7 @@ def play(project, lengths, width=2, size=(16, 16), **settings):
     for number, steps in enumerate(lengths):
         seen = {"speed": random.standard_normal((steps, width), np.float32)}
         seen |= {"screen": random.integers(0, 256, (steps, *size, 3), np.uint8)} if size else {}
-        project.record_arrays(f"{number:02}.npz", **seen, actions=random.normal(size=(steps, 2)))
+        project.record_arrays(f"{number:02}.npz", compress=False, **seen, actions=random.normal(size=(steps, 2)))
         played.append(seen)
     project.build(split=ALL_TRAIN, storage="raw", arrays={"observations": list(seen)}, **settings)
     return played
@@ -77,7 +77,7 @@ def require_clear_errors_under_limits(project, layout):
     assert len(results) > 10
     for code, said, left in results:
         assert (code, left) == (1, [])
-        assert "A file grew larger than its disk" in said
+        assert "ulimit -f" in said
 
 
 @posix
@@ -119,13 +119,21 @@ def test_the_next_export_clears_what_a_killed_one_left_and_spares_a_running_one(
     assert minari.MinariDataset(project.folder / "exports/running/data").total_steps == 5
 
 
+@pytest.fixture(scope="module")
+def long_episode(tmp_path_factory):
+    """A store with one episode of 160 MB, and what was played. Exports only read the store, so tests share it."""
+    project = Project(tmp_path_factory.mktemp("long"))
+    (played,) = play(project, [40_000], width=1000, size=None, recipe={"mean": "train", "std": "train"})
+    return project.store, played
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("layout", ["minari", "lerobot"])
-def test_a_long_episode_is_never_held_whole(project, cli, layout):
-    (played,) = play(project, [40_000], width=1000, size=None, recipe={"mean": "train", "std": "train"})
+def test_a_long_episode_is_never_held_whole(project, cli, long_episode, layout):
+    store, played = long_episode
     tracemalloc.start()
     try:
-        assert cli("export", layout, "out").exit_code == 0
+        assert cli("export", layout, "out", "--store", store).exit_code == 0
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
