@@ -17,7 +17,7 @@ KEY, SECRET = "playmillkey", "playmill-secret-0123"
 
 
 class S3Server:
-    """SeaweedFS takes 15 s to start, so a test that needs an outage stops the relay in front of it."""
+    """SeaweedFS takes 15 s to restart, so a test that needs an outage stops the relay in front of it."""
 
     def __init__(self, folder):
         self._folder, self._process = folder, None
