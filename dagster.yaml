@@ -1,18 +1,15 @@
 # playmill's Dagster instance. The copy in a store is written again at each start.
 instance_class:
-  module: playmill_assets.history
+  module: playmill_assets.internals
   class: Instance
 telemetry:
   enabled: false
 nux:
   enabled: false
 # A store has one writer, which uses every core and the GPU, so further runs would only wait.
-run_coordinator:
-  module: dagster.core.run_coordinator
-  class: QueuedRunCoordinator
-  config:
-    max_concurrent_runs: 1
-    dequeue_interval_seconds: 1
+run_queue:
+  max_concurrent_runs: 1
+  dequeue_interval_seconds: 1
 # Dagster's own launcher needs a code server, whose port has no login.
 run_launcher:
   module: playmill_assets.internals

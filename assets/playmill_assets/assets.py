@@ -1,124 +1,90 @@
-"""The five assets. Their docstrings are their descriptions in the UI."""
+"""The five assets and their checks. Their docstrings are their descriptions in the UI.
 
-from collections.abc import Iterator
+The checks on a build run inside their assets, so that no selection can leave them out.
+"""
+
+from collections.abc import Callable, Iterator
 from functools import partial
-from importlib.metadata import version
 
 import dagster as dg
 
 from playmill.model.errors import MismatchError
-from playmill.model.records import content_name
-from playmill.pipeline import stages
-from playmill.pipeline.warnings import with_warnings
-from playmill.review import pictures
-from playmill_assets import checks, lineage, metadata
-from playmill_assets.failures import explained
-from playmill_assets.partitions import recording_days
+from playmill_assets import graph, steps
+from playmill_assets.lineage import CODE_VERSION
 from playmill_assets.runs import queued_days
-from playmill_assets.state import OpenRun
+from playmill_assets.steps import Result, RunState, explained
 
-_GROUP, _CODE_VERSION = "playmill", version("playmill")
-Results = Iterator[dg.MaterializeResult[None] | dg.AssetCheckResult]
+OpenRun = Callable[[], RunState]
+"""Returns the run's state, or raises the error that kept the run from starting."""
+
+_asset = partial(dg.asset, group_name="playmill", code_version=CODE_VERSION)
+_SPLITS_ARE_DISJOINT = dg.AssetCheckSpec(
+    "splits_are_disjoint",
+    asset=graph.MERGED,
+    blocking=True,
+    description="Looks for a sample, an episode or a frame that is in two splits. Finding one stops the build.",
+)
+_RECORDINGS_LOOK_RIGHT = dg.AssetCheckSpec(
+    "recordings_look_right",
+    asset=graph.MERGED,
+    description="Looks for frozen, black and idle stretches, dead keys, lag, outliers, repeats and missing classes.",
+)
+_SHARDS_MATCH_LABELS = dg.AssetCheckSpec(
+    "shards_match_labels",
+    asset=graph.LABELS,
+    blocking=True,
+    description="Compares each shard's rows, shapes and targets with its label table, before LATEST moves.",
+)
 
 
-@dg.asset(partitions_def=recording_days, kinds={"file"}, group_name=_GROUP, code_version=_CODE_VERSION)
+@_asset(partitions_def=graph.recording_days, kinds={"file"})
 @explained()
-def raw_recordings(
-    context: dg.AssetExecutionContext, pipeline: dg.ResourceParam[OpenRun]
-) -> dg.MaterializeResult[None]:
+def raw_recordings(context: dg.AssetExecutionContext, pipeline: dg.ResourceParam[OpenRun]) -> Result:
     """The day's files in the capture folder, which playmill only ever reads."""
-    captures = pipeline().snapshot.inventory.by_day.get(context.partition_key, [])
-    name = content_name([(capture.path, capture.stamp) for capture in captures])
-    return dg.MaterializeResult(data_version=dg.DataVersion(name), metadata=metadata.of_inventory(captures))
+    return steps.list_day(pipeline(), context.partition_key)
 
 
-@dg.asset(
-    deps=[raw_recordings], partitions_def=recording_days, kinds={"numpy"}, group_name=_GROUP, code_version=_CODE_VERSION
-)
+@_asset(deps=[raw_recordings], partitions_def=graph.recording_days, kinds={"numpy"})
 @explained()
-def validated_sessions(
-    context: dg.AssetExecutionContext, pipeline: dg.ResourceParam[OpenRun]
-) -> dg.MaterializeResult[None]:
+def validated_sessions(context: dg.AssetExecutionContext, pipeline: dg.ResourceParam[OpenRun]) -> Result:
     """Each recording read once and judged, with every distinct frame kept once."""
-    run, day = pipeline(), context.partition_key
+    run = pipeline()
     # Runs take turns, and one small day would leave most of a cluster idle.
-    days = {day, *(queued_days(context.instance) if run.turn.settings.cluster.address else ())}
-    captures = [capture for each in sorted(days) for capture in run.snapshot.inventory.by_day.get(each, [])]
-    run.snapshot = stages.read_recordings(run.turn, run.snapshot, captures)
-    seconds = run.snapshot.sessions.read_seconds
-    read = {each: seconds[each] for each in captures if each in seconds}
-    verdicts = run.snapshot.selection.by_day.get(day, [])
-    for verdict in verdicts:
-        if verdict.status == "rejected":
-            context.log.warning(f"{verdict.path}: {verdict.reason}")
-    sheet = partial(pictures.contact_sheet, verdicts, run.snapshot.store, run.turn.settings)
-    return dg.MaterializeResult(
-        data_version=dg.DataVersion(lineage.verdicts_version(verdicts)),
-        metadata=metadata.of_sessions(verdicts, read)
-        | metadata.of_workers(run.turn.workers)
-        | metadata.picture("contact sheet", sheet),
-    )
+    other_days = queued_days(context.instance) if run.turn.settings.cluster.address else ()
+    return steps.read_day(run, context.log, context.partition_key, other_days)
 
 
-@dg.asset(
-    deps=[validated_sessions],
-    check_specs=[checks.SPLITS_ARE_DISJOINT, checks.RECORDINGS_LOOK_RIGHT],
-    kinds={"numpy"},
-    group_name=_GROUP,
-    code_version=_CODE_VERSION,
-)
-def merged_set(context: dg.AssetExecutionContext, pipeline: dg.ResourceParam[OpenRun]) -> Results:
+@dg.asset_check(asset=validated_sessions)
+@explained()
+def recordings_are_valid(pipeline: dg.ResourceParam[OpenRun]) -> dg.AssetCheckResult:
+    """Looks for rejected recordings, over all days. The others are still built."""
+    return steps.check_recordings(pipeline())
+
+
+@_asset(deps=[validated_sessions], check_specs=[_SPLITS_ARE_DISJOINT, _RECORDINGS_LOOK_RIGHT], kinds={"numpy"})
+def merged_set(context: dg.AssetExecutionContext, pipeline: dg.ResourceParam[OpenRun]) -> Iterator[Result]:
     """Every valid sample of every day, split by episode and shuffled."""
     with explained():
-        run = pipeline()
-        run.merged, run.findings = merged, findings = stages.merge_and_audit(run.turn, run.snapshot)
-        chart = partial(pictures.class_chart, merged.summary.classes)
-        for warning in with_warnings(run.snapshot, merged, findings).warnings:
-            context.log.warning(warning.text)
-        yield dg.MaterializeResult(
-            data_version=dg.DataVersion(lineage.merged_version(run.snapshot, merged)),
-            metadata=metadata.of_merged_set(merged, findings, run.snapshot.selection, run.turn.settings.ui)
-            | metadata.picture("class shares, %", chart, "png"),
-            check_results=[checks.check_splits(run), checks.check_findings(run)],
-        )
+        result = steps.merge(pipeline(), context.log)
+        yield result
+        steps.require_passed(result)
 
 
-@dg.asset(deps=[merged_set], kinds={"safetensors"}, group_name=_GROUP, code_version=_CODE_VERSION)
+@_asset(deps=[merged_set], kinds={"safetensors"})
 @explained()
-def tensor_shards(pipeline: dg.ResourceParam[OpenRun]) -> dg.MaterializeResult[None]:
+def tensor_shards(pipeline: dg.ResourceParam[OpenRun]) -> Result:
     """The samples' frames, gathered and normalised in one pass, on the GPU if there is one."""
-    run = pipeline()
-    run.plan = stages.plan_version(run.turn, run.snapshot, run.merged)
-    run.shards = shards = stages.write_shards(run.turn, run.plan)
-    sample = partial(pictures.before_and_after, run.plan, run.turn.settings)
-    return dg.MaterializeResult(
-        data_version=dg.DataVersion(lineage.dataset_version(run.snapshot, run.merged, run.plan.version)),
-        metadata=metadata.of_shards(shards, run.plan)
-        | metadata.of_workers(run.turn.workers)
-        | metadata.picture("a sample", sample),
-    )
+    return steps.write_shards(pipeline())
 
 
-@dg.asset(
-    deps=[tensor_shards],
-    check_specs=[checks.SHARDS_MATCH_LABELS],
-    kinds={"parquet"},
-    group_name=_GROUP,
-    code_version=_CODE_VERSION,
-)
-def label_tables(context: dg.AssetExecutionContext, pipeline: dg.ResourceParam[OpenRun]) -> Results:
+@_asset(deps=[tensor_shards], check_specs=[_SHARDS_MATCH_LABELS], kinds={"parquet"})
+def label_tables(
+    context: dg.AssetExecutionContext, pipeline: dg.ResourceParam[OpenRun]
+) -> Iterator[Result | dg.AssetCheckResult]:
     """A row for each sample, in shard order. Writing them publishes the version."""
     with explained():
-        run = pipeline()
         try:
-            folder = stages.publish(run.turn, run.plan, run.findings, run.shards)
+            yield steps.publish(pipeline(), context.log)
         except MismatchError as error:
-            yield checks.check_shards(error.mismatches)
+            yield steps.check_shards(error.mismatches)
             raise
-        stages.tidy(run.turn, run.snapshot, run.merged, run.origin)
-        context.log.info(f"LATEST now names {folder}.")
-        yield dg.MaterializeResult(
-            data_version=dg.DataVersion(lineage.dataset_version(run.snapshot, run.merged, folder.name)),
-            metadata=metadata.of_version(folder, run.turn.settings.ui),
-            check_results=[checks.check_shards([])],
-        )

@@ -14,8 +14,8 @@ import dagster as dg
 from playmill.config.source import SettingsSource
 from playmill.review.address import path_prefix, url_of
 from playmill.review.hosting import hosting, listen
+from playmill_assets.automation import nightly_settings
 from playmill_assets.internals import open_workspace, start_daemons, web_app
-from playmill_assets.schedules import nightly_settings
 
 
 def host(source: SettingsSource, port: int) -> None:
@@ -44,6 +44,6 @@ def host(source: SettingsSource, port: int) -> None:
 
 if __name__ == "__main__":
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
-    logging.getLogger("alembic").setLevel(logging.WARNING)  # It reports every new run's database.
+    logging.getLogger("alembic").setLevel(logging.WARNING)  # Alembic reports every new run's database.
     with suppress(KeyboardInterrupt):
         host(SettingsSource.from_environment(), int(sys.argv[1]))

@@ -1,61 +1,101 @@
-"""The Dagster instance that lives in a store."""
+"""Opens the Dagster instance that lives in a store, and records the builds of `playmill run` there."""
 
+import logging
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+import sys
+import uuid
+from contextlib import nullcontext, redirect_stderr
 from importlib import resources
-from pathlib import Path
+from typing import Any
 
 import dagster as dg
 import filelock
 from sqlalchemy.exc import DBAPIError
 
+from playmill.config.source import Origin
+from playmill.merge.findings import Findings
+from playmill.merge.merged_set import MergedSet
 from playmill.model.errors import PlaymillError
+from playmill.pipeline import stages
+from playmill.pipeline.snapshot import Snapshot
+from playmill.pipeline.staleness import work_left
+from playmill.pipeline.turn import Turn
 from playmill.storage.store import Store
-from playmill_assets.history import silence_failed_writes
-from playmill_assets.jobs import Jobs
-from playmill_assets.runs import fail_dead_runs
-from playmill_assets.state import RunState
-from playmill_assets.termination import TerminationWatch
+from playmill_assets.internals import instance_in
+from playmill_assets.jobs import build, job_defs
+from playmill_assets.launchpad import run_config
+from playmill_assets.lineage import shown_names
+from playmill_assets.runs import fail_dead_runs, process_tags
+from playmill_assets.steps import RunState
+
+_QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 
 
 def open_instance(store: Store) -> dg.DagsterInstance:
-    store.root.mkdir(parents=True, exist_ok=True)
+    """Opens the store's Dagster history, makes it if there is none, and fails the runs whose processes have died."""
+    home = store.dagster
+    config, unfinished = home / "dagster.yaml", home / "being-created"
+    wanted = resources.files("playmill_assets").joinpath(config.name).read_bytes()
+    home.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(store.root / "dagster.lock"):
-        if not store.dagster.exists():
-            _create(store.dagster)
-        _configure(store.dagster)
-    instance = dg.DagsterInstance.from_config(str(store.dagster))
+        # Dagster makes its tables one by one, and cannot go on from half of them.
+        if unfinished.exists():
+            for databases in ("history", "schedules"):
+                shutil.rmtree(home / databases, ignore_errors=True)
+        if not (home / "history").exists():
+            unfinished.touch()
+        if not config.exists() or config.read_bytes() != wanted:
+            config.write_bytes(wanted)
+        instance = instance_in(str(home))
+        unfinished.unlink(missing_ok=True)
     fail_dead_runs(instance)
     return instance
 
 
-@contextmanager
-def open_jobs(run: RunState) -> Iterator[Jobs]:
-    """For a command, which tells each failure once, in a sentence of its own."""
-    silence_failed_writes()
+def build_if_behind(turn: Turn, snapshot: Snapshot, origin: Origin) -> tuple[MergedSet, Findings]:
+    """Runs the job `build` in this process, unless the dataset and the graph are both current.
+
+    The terminal is the command's, so Dagster prints nothing, and each failure is raised as the engine raised it.
+    """
+    store = snapshot.store
+    for noisy in ("sqlalchemy", "dagster"):
+        logging.getLogger(noisy).addHandler(logging.NullHandler())
     try:
-        with open_instance(run.snapshot.store) as instance, TerminationWatch(instance) as watch:
-            yield Jobs(instance, run, watch)
+        with redirect_stderr(_WithoutFailedSql(sys.stderr)), open_instance(store) as instance:
+            work = work_left(snapshot, shown_names(instance))
+            if work.days or work.needs_build:
+                return _run_build(instance, RunState(turn, snapshot, origin))
     except DBAPIError as error:
         raise PlaymillError(
-            f"Dagster's history in {run.snapshot.store.dagster} cannot be written ({error.orig}): "
+            f"Dagster's history in {store.dagster} cannot be written ({error.orig}): "
             "free some space, allow writing, or delete that folder."
         ) from None
+    merged, findings = stages.merge_and_audit(turn, snapshot)
+    stages.tidy(turn, snapshot, merged, origin)
+    return merged, findings
 
 
-def _create(home: Path) -> None:
-    """Dagster makes its tables one by one, and cannot go on from half of them."""
-    staged = home.with_name(".playmill-dagster")
-    shutil.rmtree(staged, ignore_errors=True)
-    staged.mkdir()
-    _configure(staged)
-    with dg.DagsterInstance.from_config(str(staged)) as instance:
-        instance.get_runs_count()  # The storage is made on first use.
-    staged.rename(home)
+def _run_build(instance: dg.DagsterInstance, state: RunState) -> tuple[MergedSet, Findings]:
+    job = job_defs(lambda _: nullcontext(state)).resolve_job_def(build.name)
+    config = _QUIET | run_config(state.origin.overrides)  # The overrides are only recorded, for a re-execution.
+    run_id = str(uuid.uuid4())
+    try:
+        job.execute_in_process(config, instance, run_id=run_id, tags=process_tags(instance, run_id))
+    except dg.DagsterExecutionInterruptedError:
+        raise KeyboardInterrupt from None
+    except dg.Failure as failure:
+        raise failure.__cause__ or PlaymillError(f"{failure.description} `playmill ui` shows why.") from None
+    return state.merged, state.findings
 
 
-def _configure(home: Path) -> None:
-    wanted, path = resources.files("playmill_assets").joinpath("dagster.yaml").read_bytes(), home / "dagster.yaml"
-    if not path.exists() or path.read_bytes() != wanted:
-        path.write_bytes(wanted)
+class _WithoutFailedSql:
+    """Stands in for stderr, and drops the SQL that Dagster prints there when a write to its history fails."""
+
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> Any:
+        return len(text) if text.startswith("Exception while writing logger call") else self._stream.write(text)

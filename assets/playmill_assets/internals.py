@@ -1,66 +1,134 @@
-"""The parts of Dagster's private API that serving it safely takes.
+"""Every use of Dagster's private API, each with its reason. Check this file when Dagster is upgraded.
 
-Dagster's public commands open ports that ask for no login, and through which anyone can run code: the web server's, and
-on Windows the gRPC code server's. So playmill assembles the same parts in one process, which needs no code server:
-
-- `web_app` gives the web server as an application, so that it can be put behind the guard.
-- `open_workspace` loads the definitions in that process, and `start_daemons` runs the sensor, the schedule and the
-  queue there.
-- `ProcessLauncher` starts runs, which Dagster's own launcher leaves to the code server.
+A test keeps the other modules to Dagster's public names and to the public methods of its instance.
 """
 
 import subprocess
 import sys
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, Self
 
 import dagster as dg
+from dagster._core.definitions.asset_checks.asset_check_evaluation import AssetCheckEvaluationTargetMaterializationData
+from dagster._core.instance.ref import InstanceRef
 from dagster._core.launcher import LaunchRunContext, RunLauncher
-from dagster._core.remote_origin import InProcessCodeLocationOrigin
-from dagster._core.types.loadable_target_origin import LoadableTargetOrigin
-from dagster._core.workspace.context import WorkspaceProcessContext
-from dagster._core.workspace.load_target import InProcessWorkspaceLoadTarget
-from dagster._daemon.controller import DagsterDaemonController, create_daemons_from_instance
-from dagster._grpc.types import ExecuteRunArgs
+from dagster._core.storage.event_log.sqlite import sqlite_event_log
+from dagster._core.storage.runs.sqlite import sqlite_run_storage
+from dagster._core.storage.schedules.sqlite import sqlite_schedule_storage
 from dagster._serdes import ConfigurableClass, ConfigurableClassData
-from dagster_webserver.webserver import DagsterWebserver
-from starlette.applications import Starlette
-from starlette.routing import Route
+from sqlalchemy import URL
 
-from playmill_assets.runs import default_to_newest_day
+from playmill_assets.graph import DAY_ASSETS, DAY_TAG, listed_days
 
-
-class Workspace(WorkspaceProcessContext):
-    def reload_workspace(self) -> None:
-        """Serves the UI's "Reload definitions", which would otherwise try to restart a code server."""
-        self.refresh_workspace()
+# A history under any path. Dagster puts a database's path into a URL as it is, where `%20` and `?` mean something
+# else. No setting takes a URL, and the storage classes build theirs in their constructors, so that call is replaced.
 
 
-def open_workspace(instance: dg.DagsterInstance) -> Workspace:
+def _escaped_url(base_dir: str, db_name: str) -> str:
+    return URL.create("sqlite", database=str(Path(base_dir, f"{db_name}.db").absolute())).render_as_string()
+
+
+for _module in (sqlite_event_log, sqlite_run_storage, sqlite_schedule_storage):
+    vars(_module)["create_db_conn_string"] = _escaped_url
+
+
+class Instance(dg.DagsterInstance):
+    """Changes nothing. `dagster.yaml` names this class so that each process imports the replacement above in time."""
+
+    config_defaults = staticmethod(InstanceRef.config_defaults)
+
+    @staticmethod
+    def config_schema() -> dict[str, dg.Field]:
+        return {}
+
+
+# What the instance's public methods cannot do. `DagsterInstance.get` opens only the folder in DAGSTER_HOME, and the
+# others change no run and read no tick.
+instance_in = dg.DagsterInstance.from_config
+tag_run = dg.DagsterInstance.add_run_tags
+fail_run = dg.DagsterInstance.report_run_failed
+
+
+def folder_of(instance: dg.DagsterInstance) -> Path:
+    return Path(instance.root_directory)
+
+
+def steps_of(instance: dg.DagsterInstance, run: dg.DagsterRun) -> Sequence[str]:
+    """Lists the steps that a run will execute. A resource's context does not say which assets were selected."""
+    assert run.execution_plan_snapshot_id
+    return instance.get_execution_plan_snapshot(run.execution_plan_snapshot_id).step_keys_to_execute
+
+
+def tag_by_day(instance: dg.DagsterInstance, asset: str, tag: str) -> dict[str, str]:
+    """Returns a tag of each day's last materialisation. `fetch_materializations` would load every picture as well."""
+    made = dg.DagsterEventType.ASSET_MATERIALIZATION
+    by_day = instance.event_log_storage.get_latest_tags_by_partition(dg.AssetKey(asset), made, [tag])
+    return {day: tags[tag] for day, tags in by_day.items()}
+
+
+def check_target(made: dg.EventLogRecord) -> AssetCheckEvaluationTargetMaterializationData:
+    """Points a check at a materialisation. Without that, the UI hides a check that was made in the same second."""
+    return AssetCheckEvaluationTargetMaterializationData(
+        storage_id=made.storage_id, run_id=made.run_id, timestamp=made.timestamp
+    )
+
+
+def last_ticks(instance: dg.DagsterInstance, since: float) -> Iterator[tuple[str, Any]]:
+    """Yields the name of each sensor and schedule, with the error of its last finished tick or None."""
+    for state in instance.all_instigator_state():
+        ticks = instance.get_ticks(state.instigator_origin_id, state.selector_id, after=since, limit=2)
+        if finished := [tick for tick in ticks if tick.end_timestamp]:
+            yield f"{state.instigator_type.value.lower()} {state.instigator_name}", finished[0].error
+
+
+# Serving safely. Dagster's commands open ports that ask for no login, through which anyone can run code: the web
+# server's, and on Windows the gRPC code server's. So `host.py` puts the same parts together in one process, with no
+# code server. Their imports are local, since they would add a second to every run.
+
+
+def open_workspace(instance: dg.DagsterInstance) -> Any:
+    """Loads the definitions in this process."""
+    from dagster._core.remote_origin import InProcessCodeLocationOrigin
+    from dagster._core.types.loadable_target_origin import LoadableTargetOrigin
+    from dagster._core.workspace.context import WorkspaceProcessContext
+    from dagster._core.workspace.load_target import InProcessWorkspaceLoadTarget
+
+    class Workspace(WorkspaceProcessContext):
+        def reload_workspace(self) -> None:
+            """Serves the UI's "Reload definitions", which would otherwise try to restart a code server."""
+            self.refresh_workspace()
+
     definitions = LoadableTargetOrigin(executable_path=sys.executable, module_name="playmill_assets.definitions")
     origin = InProcessCodeLocationOrigin(definitions, location_name="playmill")
     return Workspace(instance, InProcessWorkspaceLoadTarget(origin), version=dg.__version__)
 
 
-def start_daemons(workspace: Workspace) -> DagsterDaemonController:
+def start_daemons(workspace: Any) -> Any:
+    """Runs the sensor, the schedule and the run queue on threads of this process."""
+    from dagster._daemon.controller import DagsterDaemonController, create_daemons_from_instance
+
     return DagsterDaemonController(workspace, create_daemons_from_instance(workspace.instance))
 
 
-def web_app(workspace: Workspace, prefix: str) -> Starlette:
-    """Returns Dagster's web server, without the routes that would let a mere link run code."""
-    app = DagsterWebserver[Workspace, Any](workspace, prefix).create_asgi_app()
+def web_app(workspace: Any, prefix: str) -> Any:
+    """Returns Dagster's web server as an ASGI application, without the routes that would let a mere link run code."""
+    from dagster_webserver.webserver import DagsterWebserver
+    from starlette.routing import Route
+
+    app = DagsterWebserver[Any, Any](workspace, prefix).create_asgi_app()
     routes = getattr(app.routes[0], "routes") if prefix else app.routes  # noqa: B009
     for route in [each for each in routes if isinstance(each, Route)]:
-        if route.path == "/graphql":  # It runs mutations that come by GET.
+        if route.path == "/graphql":  # Dagster runs mutations that come by GET.
             route.methods = {"POST"}
-        elif route.path.endswith("/notebook"):  # It shows a file's scripts as the UI's own.
+        elif route.path.endswith("/notebook"):  # This route shows a file's scripts as the UI's own.
             routes.remove(route)
     return app
 
 
 class ProcessLauncher(RunLauncher[dg.DagsterInstance], ConfigurableClass):
-    """Starts a process for each run. `dagster.yaml` names this class."""
+    """Starts a process for each run, which Dagster's launcher leaves to the code server. `dagster.yaml` names it."""
 
     def __init__(self, inst_data: ConfigurableClassData | None = None) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
@@ -79,15 +147,20 @@ class ProcessLauncher(RunLauncher[dg.DagsterInstance], ConfigurableClass):
         return cls(inst_data)
 
     def launch_run(self, context: LaunchRunContext) -> None:
+        from dagster._grpc.types import ExecuteRunArgs
+
+        instance, run = self._instance, context.dagster_run
+        # The Launchpad can start a partitioned asset with no day, though Dagster cannot execute such a run.
+        lacks_a_day = DAY_TAG not in run.tags and set(DAY_ASSETS) & set(steps_of(instance, run))
+        if lacks_a_day and (days := listed_days(instance)):
+            tag_run(instance, run.run_id, {DAY_TAG: days[-1]})
         assert context.job_code_origin
-        default_to_newest_day(self._instance, context.dagster_run)
-        run_id = context.dagster_run.run_id
-        arguments = dg.serialize_value(ExecuteRunArgs(context.job_code_origin, run_id, self._instance.get_ref()))
+        arguments = dg.serialize_value(ExecuteRunArgs(context.job_code_origin, run.run_id, instance.get_ref()))
         process = subprocess.Popen([sys.executable, "-m", "dagster", "api", "execute_run", arguments])
-        threading.Thread(target=self._report_crash, args=(process, run_id), daemon=True).start()
+        threading.Thread(target=self._report_crash, args=(process, run.run_id), daemon=True).start()
 
     def terminate(self, run_id: str) -> bool:
-        """Only marks the run. Whichever process has it then stops it: see `termination.py`."""
+        """Only marks the run. Whichever process has the run then stops it: see `runs.stopping_when_terminated`."""
         if not (run := self._instance.get_run_by_id(run_id)) or run.is_finished:
             return False
         self._instance.report_run_canceling(run)
@@ -96,6 +169,4 @@ class ProcessLauncher(RunLauncher[dg.DagsterInstance], ConfigurableClass):
     def _report_crash(self, process: subprocess.Popen[bytes], run_id: str) -> None:
         code = process.wait()
         if (run := self._instance.get_run_by_id(run_id)) and not run.is_finished:
-            self._instance.report_run_failed(
-                run, f"The process of this run ended before the run did, with code {code}."
-            )
+            fail_run(self._instance, run, f"The process of this run ended before the run did, with code {code}.")

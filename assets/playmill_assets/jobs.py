@@ -1,28 +1,36 @@
-"""The two jobs, and running them in this process, recorded in an instance so that the UI shows them."""
+"""The two jobs, and the resource that starts each run: it takes the store's lock, and makes what the run lacks.
 
-import uuid
-from collections.abc import Collection
+Every step of a run sees the same settings and files through that resource. Dagster's concurrency pools could not
+replace the lock, since `playmill run` would bypass them.
+"""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import replace
+from functools import partial
+from logging import Logger
+from typing import NoReturn
 
 import dagster as dg
-from dagster._core.errors import DagsterAssetCheckFailedError
+import psutil
 
+from playmill.config.source import SettingsSource
 from playmill.model.errors import PlaymillError
-from playmill.pipeline import stages
+from playmill.pipeline.stages import read_recordings
 from playmill.pipeline.staleness import work_left
-from playmill_assets import assets
-from playmill_assets.checks import recordings_are_valid
-from playmill_assets.launchpad import config_fields, run_config
-from playmill_assets.lineage import BUILD_ASSETS, DAY_ASSETS, RAW, VALIDATED, days_behind, is_build_behind
-from playmill_assets.partitions import set_days
-from playmill_assets.runs import JOB_TAG, UPSTREAM_TAG, needs_a_day, process_tags
-from playmill_assets.state import RunState
-from playmill_assets.termination import TerminationWatch
-
-_QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+from playmill.pipeline.turn import take_turn
+from playmill.runtime.progress import LoggedProgress
+from playmill_assets import assets, graph, steps
+from playmill_assets.internals import steps_of
+from playmill_assets.launchpad import config_fields
+from playmill_assets.lineage import report_asset, report_check, shown_names
+from playmill_assets.runs import JOB_TAG, claim_run, stopping_when_terminated
+from playmill_assets.steps import RunState
 
 ingest = dg.define_asset_job(
     "ingest",
-    selection=dg.AssetSelection.assets(*DAY_ASSETS),
+    selection=dg.AssetSelection.assets(*graph.DAY_ASSETS),
     description="Reads and judges one day's new recordings.",
     run_tags={JOB_TAG: "ingest"},
 )
@@ -30,22 +38,33 @@ ingest = dg.define_asset_job(
 build = dg.define_asset_job(
     "build",
     # A day whose last file has gone is not ingested again, and that file may have been the rejected one.
-    selection=dg.AssetSelection.assets(*BUILD_ASSETS) | dg.AssetSelection.checks(recordings_are_valid),
+    selection=dg.AssetSelection.assets(*graph.BUILD_ASSETS) | dg.AssetSelection.checks(assets.recordings_are_valid),
     description="Publishes a version from every valid recording, and makes it the current one.",
     run_tags={JOB_TAG: "build"},
 )
 
 
-def job_defs(pipeline: dg.ResourceDefinition) -> dg.Definitions:
+def job_defs(open_state: Callable[[dg.InitResourceContext], AbstractContextManager[RunState]]) -> dg.Definitions:
+    """Returns the assets and the jobs. Each run gets its state, and with it the store's lock, from `open_state`."""
+
+    @dg.resource(config_fields(), description="Whatever is set here beats the flags and playmill.toml, for this run.")
+    def pipeline(context: dg.InitResourceContext) -> Iterator[assets.OpenRun]:
+        instance, run, log = context.instance, context.run, context.log
+        assert instance
+        assert run
+        assert log
+        with stopping_when_terminated(instance, run.run_id), ExitStack() as held:
+            try:
+                state = held.enter_context(open_state(context))
+                _make_upstream(instance, run, state, log)
+            except Exception as error:  # The steps raise it, since Dagster buries an error that a resource raises.
+                yield partial(_raise, error)
+            else:
+                yield lambda: state
+
     return dg.Definitions(
-        assets=[
-            assets.raw_recordings,
-            assets.validated_sessions,
-            assets.merged_set,
-            assets.tensor_shards,
-            assets.label_tables,
-        ],
-        asset_checks=[recordings_are_valid],
+        assets=[getattr(assets, name) for name in graph.ASSETS],
+        asset_checks=[assets.recordings_are_valid],
         jobs=[ingest, build],
         resources={"pipeline": pipeline},
         # A process for each step would cost 3 s, and the engine has workers of its own.
@@ -53,64 +72,66 @@ def job_defs(pipeline: dg.ResourceDefinition) -> dg.Definitions:
     )
 
 
-class Jobs:
-    """Runs that share one writer's pipeline."""
+@contextmanager
+def take_turn_for_run(source: SettingsSource, context: dg.InitResourceContext) -> Iterator[RunState]:
+    """Loads the settings of a run that Dagster has started, and waits for the store's lock."""
+    run = context.run
+    assert context.instance
+    assert context.log
+    assert run
+    claim_run(context.instance, run.run_id)
+    by_sensor = "dagster/sensor_name" in run.tags
+    if by_sensor or "dagster/schedule_name" in run.tags:
+        lower_priority()
+    doing = f"{'the sensor' if by_sensor else 'Dagster'}'s {run.job_name} run {run.run_id[:8]}"
+    settings = source.load(context.resource_config)
+    origin = source.origin(settings, context.resource_config)
+    with take_turn(settings, LoggedProgress(context.log.info), doing) as turn:
+        snapshot = turn.look()
+        if by_sensor:
+            snapshot = replace(snapshot, sessions=snapshot.sessions.without_young())
+        yield RunState(turn, snapshot, origin)
 
-    def __init__(
-        self, instance: dg.DagsterInstance, run: RunState, watch: TerminationWatch, upstream_of: str | None = None
-    ) -> None:
-        self._instance, self._run, self._watch = instance, run, watch
-        self._tags = {UPSTREAM_TAG: upstream_of} if upstream_of else {}
-        self._defs = job_defs(dg.ResourceDefinition(lambda _: lambda: run, config_fields()))
 
-    def ingest_days_behind(self) -> None:
-        run = self._run
-        run.snapshot = stages.read_recordings(run.turn, run.snapshot)
-        set_days(self._instance, run.snapshot.selection.by_day)
-        for _ in range(2):  # The second round mends the assets' pages.
-            for day in days_behind(self._instance, run.snapshot, work_left(run.snapshot)):
-                self._execute(self._job(ingest.name), day)
+def lower_priority() -> None:
+    """Leaves the machine to the game. On Linux, this affects only this thread and those that it starts from now on."""
+    process = psutil.Process()
+    if sys.platform == "win32":
+        process.nice(psutil.BELOW_NORMAL_PRIORITY_CLASS)
+        process.ionice(psutil.IOPRIO_LOW)
+    else:  # On Linux, the disk's priority follows.
+        process.nice(max(process.nice(), 15))
 
-    def build_if_behind(self) -> None:
-        run = self._run
-        if is_build_behind(self._instance, run.snapshot, work_left(run.snapshot)):
-            self._execute(self._job(build.name))
-        else:
-            run.merged, run.findings = stages.merge_and_audit(run.turn, run.snapshot)
-            stages.tidy(run.turn, run.snapshot, run.merged, run.origin)
 
-    def make_upstream(self, steps: Collection[str], day: str | None) -> None:
-        """Makes what a run of these steps consumes and does not make itself, with its checks."""
-        if not day and needs_a_day(steps):
-            raise PlaymillError("This run has no day: pick one as its partition, or materialise label_tables alone.")
-        if positions := [number for number, key in enumerate(BUILD_ASSETS) if key.to_user_string() in steps]:
-            if positions != list(range(positions[0], positions[-1] + 1)):
-                raise PlaymillError("tensor_shards lies between the selected assets: select it too, or only the last.")
-            self.ingest_days_behind()
-            if positions[0] or recordings_are_valid.op.name not in steps:
-                self._execute(self._build_of(BUILD_ASSETS[: positions[0]]))
-        elif VALIDATED.to_user_string() in steps and RAW.to_user_string() not in steps:
-            self._execute(self._job(ingest.name).get_subset(asset_selection={RAW}), day)
+def _make_upstream(instance: dg.DagsterInstance, run: dg.DagsterRun, state: RunState, log: Logger) -> None:
+    """Makes the assets that the run needs and has not selected, and reports them to the graph with their checks.
 
-    def _job(self, name: str) -> dg.JobDefinition:
-        return self._defs.resolve_job_def(name)
+    This comes before any step, since Dagster notes the data versions of a step's inputs as the step starts.
+    """
+    selected, day = set(steps_of(instance, run)), run.tags.get(graph.DAY_TAG)
+    if not day and selected.intersection(graph.DAY_ASSETS):
+        raise PlaymillError("This run has no day: pick one as its partition, or materialise label_tables alone.")
+    if {graph.MERGED, graph.LABELS} <= selected and graph.SHARDS not in selected:
+        raise PlaymillError("tensor_shards lies between the selected assets: select it too, or only the last.")
+    if selected.isdisjoint(graph.BUILD_ASSETS):
+        if day and graph.VALIDATED in selected and graph.RAW not in selected:
+            report_asset(instance, graph.RAW, steps.list_day(state, day), day)
+        return
 
-    def _build_of(self, keys: Collection[dg.AssetKey]) -> dg.JobDefinition:
-        job = self._job(build.name)
-        checks = {key for key in job.asset_layer.asset_graph.asset_check_keys if key.asset_key in (VALIDATED, *keys)}
-        return job.get_subset(asset_selection=set(keys), asset_check_selection=checks)
+    state.snapshot = read_recordings(state.turn, state.snapshot)
+    graph.set_days(instance, state.snapshot.selection.by_day)
+    for day in work_left(state.snapshot, shown_names(instance)).days:
+        report_asset(instance, graph.RAW, steps.list_day(state, day), day)
+        report_asset(instance, graph.VALIDATED, steps.read_day(state, log, day), day)
+    if assets.recordings_are_valid.op.name not in selected:
+        report_check(instance, graph.VALIDATED, steps.check_recordings(state))
+    if graph.MERGED not in selected:
+        merged = steps.merge(state, log)
+        report_asset(instance, graph.MERGED, merged)
+        steps.require_passed(merged)
+        if graph.SHARDS not in selected:
+            report_asset(instance, graph.SHARDS, steps.write_shards(state))
 
-    def _execute(self, job: dg.JobDefinition, day: str | None = None) -> None:
-        run_id = str(uuid.uuid4())
-        tags = self._tags | process_tags(self._instance, run_id)
-        config = _QUIET | run_config(self._run.origin.overrides)  # Only recorded, for a re-execution.
-        try:
-            with self._watch.watching(run_id):
-                job.execute_in_process(config, self._instance, partition_key=day, run_id=run_id, tags=tags)
-        except dg.DagsterExecutionInterruptedError:
-            raise KeyboardInterrupt from None
-        except DagsterAssetCheckFailedError as error:
-            raise PlaymillError(f"{error} `playmill ui` shows why.") from None
-        except dg.Failure as failure:
-            raise failure.__cause__ or PlaymillError(f"{failure.description} `playmill ui` shows why.") from None
-        self._watch.raise_if_terminated(run_id)
+
+def _raise(error: Exception) -> NoReturn:
+    raise error

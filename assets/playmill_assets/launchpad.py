@@ -16,16 +16,16 @@ def run_config(overrides: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def config_fields(section: type[Section] = Settings) -> dict[str, dg.Field]:
-    """The settings model as a config schema. It has no defaults, so the file decides what is not given."""
+    """Turns the settings model into a config schema with no defaults, so that the file decides what is not given."""
     fields = {}
     for name, field in section.model_fields.items():
-        config = (
-            config_fields(type(field.default))
-            if isinstance(field.default, Section)
-            else dg.Any  # A name or a list.
-            if section is ArraySettings and field.default == ()
-            else _config_type(f"{section.__name__}.{name}", TypeAdapter(field.rebuild_annotation()).json_schema())
-        )
+        config: Any
+        if isinstance(field.default, Section):
+            config = config_fields(type(field.default))
+        elif section is ArraySettings and field.default == ():
+            config = dg.Any  # These settings take one name or a list of names.
+        else:
+            config = _config_type(f"{section.__name__}.{name}", TypeAdapter(field.rebuild_annotation()).json_schema())
         fields[name] = dg.Field(config, is_required=False, description=field.description)
     return fields
 
@@ -37,8 +37,6 @@ def _config_type(name: str, json_schema: dict[str, Any]) -> Any:
         return dg.Any
     if kind == "string" and (values := choices[0].get("enum")):
         return dg.Enum(name, [dg.EnumValue(value) for value in values])
-    return (
-        [_config_type(name, choices[0].get("items") or choices[0]["prefixItems"][0])]
-        if kind == "array"
-        else _CONFIG_TYPES[kind]
-    )
+    if kind == "array":
+        return [_config_type(name, choices[0].get("items") or choices[0]["prefixItems"][0])]
+    return _CONFIG_TYPES[kind]

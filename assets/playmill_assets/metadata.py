@@ -160,7 +160,7 @@ def _table(rows: Sequence[Mapping[str, Any]]) -> dg.TableMetadataValue:
 
 
 def picture(name: str, draw: Callable[[], Picture | None], kind: str = "jpeg") -> Metadata:
-    """A picture is never worth a failed step."""
+    """Returns the picture that `draw` makes as metadata, or a note if drawing fails, so that the step does not fail."""
     try:
         drawn = draw()
     except (OSError, ValueError, IndexError) as error:

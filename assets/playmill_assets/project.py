@@ -1,14 +1,14 @@
 """Puts the assets, jobs, sensor and schedule together for one project."""
 
+from functools import partial
+
 import dagster as dg
 
 from playmill.config.source import SettingsSource
-from playmill_assets.jobs import job_defs
-from playmill_assets.resources import pipeline_resource
-from playmill_assets.schedules import nightly_schedule
-from playmill_assets.sensors import capture_sensor
+from playmill_assets.automation import capture_sensor, nightly_schedule
+from playmill_assets.jobs import job_defs, take_turn_for_run
 
 
 def build_defs(source: SettingsSource) -> dg.Definitions:
     automation = dg.Definitions(sensors=[capture_sensor(source)], schedules=[nightly_schedule(source)])
-    return dg.Definitions.merge(job_defs(pipeline_resource(source)), automation)
+    return dg.Definitions.merge(job_defs(partial(take_turn_for_run, source)), automation)

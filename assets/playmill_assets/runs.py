@@ -1,37 +1,49 @@
-"""playmill's runs, in an instance that other projects may share.
+"""Finds playmill's runs in an instance that other projects may share, and ends those that are dead or terminated.
 
-Dagster leaves a run whose process has died started for ever, where it blocks the queue. So a process holds a lock
-file for as long as it lives, and tags its runs with that file's name.
+If a run's process dies, Dagster shows the run as started for ever, and it blocks the queue. So each process holds a
+lock file for as long as it lives, and tags its runs with that file's name.
 """
 
+import _thread
+import os
+import signal
+import threading
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
 
 import dagster as dg
+from sqlalchemy.exc import DBAPIError
 
 from playmill.storage import locks
-from playmill_assets.lineage import BUILD_ASSETS, DAY_ASSETS
-from playmill_assets.partitions import DAY_TAG, listed_days
+from playmill_assets.graph import ASSETS, DAY_TAG
+from playmill_assets.internals import fail_run, folder_of, tag_run
 
 JOB_TAG = "playmill/job"
-UPSTREAM_TAG = "playmill/upstream_of"
-"""On a run that makes what another run needs, with that one's id."""
 
 _PROCESS_TAG = "playmill/process"
 _LONGEST_START_SECONDS = 180
+_POLL_SECONDS = 0.5
 _CANCELED = dg.DagsterRunStatus.CANCELED
 _RUNNING = [dg.DagsterRunStatus.STARTING, dg.DagsterRunStatus.STARTED, dg.DagsterRunStatus.CANCELING]
+
+
+def is_ours(run: dg.DagsterRun) -> bool:
+    """Tells playmill's runs from other projects'. A run that Materialize starts has no tag of ours at first."""
+    keys = {*(run.asset_selection or ()), *(check.asset_key for check in run.asset_check_selection or ())}
+    return bool({JOB_TAG, _PROCESS_TAG} & run.tags.keys() or keys & set(map(dg.AssetKey, ASSETS)))
 
 
 def our_runs(
     instance: dg.DagsterInstance, *statuses: dg.DagsterRunStatus, since: float | None = None
 ) -> list[dg.RunRecord]:
+    """Lists playmill's runs that have one of the statuses, and that last changed after the time `since`."""
     updated_after = None if since is None else datetime.fromtimestamp(since, UTC)
     records = instance.get_run_records(dg.RunsFilter(statuses=statuses or None, updated_after=updated_after))
-    return [record for record in records if _is_ours(record.dagster_run)]
+    return [record for record in records if is_ours(record.dagster_run)]
 
 
 def has_unfinished_runs(instance: dg.DagsterInstance) -> bool:
@@ -39,7 +51,7 @@ def has_unfinished_runs(instance: dg.DagsterInstance) -> bool:
 
 
 def queued_days(instance: dg.DagsterInstance) -> set[str]:
-    """Those whose runs wait for their turn."""
+    """Returns the days whose runs are waiting in the queue."""
     queued = our_runs(instance, dg.DagsterRunStatus.QUEUED)
     return {day for record in queued if (day := record.dagster_run.tags.get(DAY_TAG))}
 
@@ -49,33 +61,18 @@ def was_last_terminated(instance: dg.DagsterInstance, since: float) -> bool:
     if not (terminated := our_runs(instance, _CANCELED, since=since)):
         return False
     at = max(record.update_timestamp for record in terminated)
-    at_second = at.replace(microsecond=0)  # Dagster keeps a run's creation to the second.
+    at_second = at.replace(microsecond=0)  # Dagster keeps a run's creation time only to the second.
     later = our_runs(instance, since=at.timestamp())
     return not any(record.create_timestamp >= at_second and record.dagster_run.status != _CANCELED for record in later)
 
 
-def steps_of(instance: dg.DagsterInstance, run: dg.DagsterRun) -> Sequence[str]:
-    assert run.execution_plan_snapshot_id
-    return instance.get_execution_plan_snapshot(run.execution_plan_snapshot_id).step_keys_to_execute
-
-
-def default_to_newest_day(instance: dg.DagsterInstance, run: dg.DagsterRun) -> None:
-    """Gives a day to a run that needs one. The Launchpad starts a run with none, though Dagster cannot execute it."""
-    if DAY_TAG not in run.tags and needs_a_day(steps_of(instance, run)) and (days := listed_days(instance)):
-        instance.add_run_tags(run.run_id, {DAY_TAG: days[-1]})
-
-
-def needs_a_day(steps: Collection[str]) -> bool:
-    return any(key.to_user_string() in steps for key in DAY_ASSETS)
-
-
 def process_tags(instance: dg.DagsterInstance, run_id: str) -> dict[str, str]:
-    """With the run's id, since a re-execution inherits the tags of a run whose process has ended."""
+    """Returns the tag that ties a run to this process. It holds the run's id, since a re-execution inherits tags."""
     return {_PROCESS_TAG: f"{_process_lock(_lock_folder(instance)).name} {run_id}"}
 
 
 def claim_run(instance: dg.DagsterInstance, run_id: str) -> None:
-    instance.add_run_tags(run_id, process_tags(instance, run_id))
+    tag_run(instance, run_id, process_tags(instance, run_id))
 
 
 def fail_dead_runs(instance: dg.DagsterInstance) -> None:
@@ -88,17 +85,40 @@ def fail_dead_runs(instance: dg.DagsterInstance) -> None:
         else:
             dead = time.time() - record.update_timestamp.timestamp() > _LONGEST_START_SECONDS
         if dead:
-            instance.report_run_failed(record.dagster_run, "The process of this run ended before the run did.")
+            fail_run(instance, record.dagster_run, "The process of this run ended before the run did.")
 
 
-def _is_ours(run: dg.DagsterRun) -> bool:
-    """A run that Materialize starts belongs to no job of ours, and has no tag of ours until it is claimed."""
-    keys = {*(run.asset_selection or ()), *(check.asset_key for check in run.asset_check_selection or ())}
-    return bool({JOB_TAG, _PROCESS_TAG} & run.tags.keys() or keys & {*DAY_ASSETS, *BUILD_ASSETS})
+@contextmanager
+def stopping_when_terminated(instance: dg.DagsterInstance, run_id: str) -> Iterator[None]:
+    """Interrupts this process, as Ctrl-C would, once the UI's Terminate has marked the run in Dagster's history."""
+    ended = threading.Event()
+
+    def watch() -> None:
+        while not ended.wait(_POLL_SECONDS):
+            with suppress(DBAPIError):  # A busy history is asked again.
+                run = instance.get_run_by_id(run_id)
+                if run and run.status in (dg.DagsterRunStatus.CANCELING, _CANCELED):
+                    _interrupt()
+                    return
+
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        watcher.join()
+
+
+def _interrupt() -> None:
+    if os.name == "nt":  # There, `os.kill` would end the process at once.
+        _thread.interrupt_main()
+    else:  # A real signal also wakes a main thread that is waiting for a lock.
+        os.kill(os.getpid(), signal.SIGINT)
 
 
 def _lock_folder(instance: dg.DagsterInstance) -> Path:
-    return Path(instance.root_directory) / "processes"
+    return folder_of(instance) / "processes"
 
 
 @cache

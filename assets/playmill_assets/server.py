@@ -1,4 +1,4 @@
-"""Starts the process that serves Dagster for a store, and stops it and its runs."""
+"""Starts the process that serves Dagster for a store, reports its failures, and stops it and its runs."""
 
 import os
 import signal
@@ -7,32 +7,79 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
+import dagster as dg
 import filelock
 import psutil
+from sqlalchemy.exc import DBAPIError
 
 from playmill.config.source import SettingsSource
 from playmill.model.errors import PlaymillError
 from playmill.pipeline.snapshot import Snapshot
 from playmill.review.hosting import listen
 from playmill.storage.store import Store
+from playmill_assets.automation import checked_cron
+from playmill_assets.graph import set_days
 from playmill_assets.instance import open_instance
-from playmill_assets.partitions import set_days
-from playmill_assets.schedules import checked_cron
-from playmill_assets.watch import FailureWatch
+from playmill_assets.internals import last_ticks
+from playmill_assets.runs import is_ours
 
 _SHUTDOWN_SECONDS = 30
 _DYING_SECONDS = 5
+_FAILURES_AT_ONCE = 100
+
+
+class FailureWatch:
+    """Tells the terminal of failed runs and ticks, which would go unnoticed while nobody has the UI open."""
+
+    def __init__(self, instance: dg.DagsterInstance, tell: Callable[[str], None]) -> None:
+        self._instance, self._tell, self._started = instance, tell, time.time()
+        self._last_told_event: int | None = None
+        self._told_ticks: dict[str, str | None] = {}
+
+    def tell_news(self) -> None:
+        with suppress(DBAPIError):  # A busy history is no reason to stop serving.
+            self._tell_runs()
+            self._tell_ticks()
+
+    def _tell_runs(self) -> None:
+        new = dg.RunStatusChangeRecordsFilter(
+            dg.DagsterEventType.RUN_FAILURE, after_timestamp=self._started, after_storage_id=self._last_told_event
+        )
+        for record in self._instance.fetch_run_status_changes(new, _FAILURES_AT_ONCE, ascending=True).records:
+            if (run := self._instance.get_run_by_id(record.run_id)) and is_ours(run):
+                event = record.event_log_entry.get_dagster_event()
+                of_step = event.job_failure_data.first_step_failure_event
+                error = of_step.step_failure_data.error if of_step else event.job_failure_data.error
+                self._tell(f"The run {run.run_id[:8]} failed: {_first_cause(error) if error else event.message}")
+            self._last_told_event = record.storage_id
+
+    def _tell_ticks(self) -> None:
+        """Reports a failing sensor or schedule once, and again only when the cause changes."""
+        for name, error in last_ticks(self._instance, self._started):
+            cause = _first_cause(error) if error else None
+            if cause and cause != self._told_ticks.get(name):
+                self._tell(f"The {name} failed: {cause}")
+            self._told_ticks[name] = cause
+
+
+def _first_cause(error: Any) -> str:
+    """Returns the first line of the error that Dagster's own errors wrap. playmill's sentences lose the class name."""
+    while error.cause and error.cls_name != dg.Failure.__name__:
+        error = error.cause
+    message: str = error.message.strip().splitlines()[0]
+    return message.partition(": ")[2] if error.cls_name == dg.Failure.__name__ else message
 
 
 def serve(
     source: SettingsSource, port: int, on_ready: Callable[[str], None], on_failure: Callable[[str], None]
 ) -> None:
-    """Serve until Ctrl-C. `on_ready` gets the address of the lineage graph, and `on_failure` a line for each."""
+    """Serves until Ctrl-C. `on_ready` gets the lineage graph's address, and `on_failure` a line for each failure."""
     settings = source.load()
     store = Store(settings.store)
     checked_cron(settings.nightly)
-    listen(port).close()  # Says early if the port is taken.
+    listen(port).close()  # Raises early if the port is taken.
     try:
         with (
             open_instance(store) as instance,
@@ -83,7 +130,7 @@ def _run_server(
 
 
 def _is_running(server: psutil.Popen, family: set[psutil.Process]) -> bool:
-    """Keeps its descendants in `family`, since they cannot be found once it has gone."""
+    """Tells whether the server lives, and notes its descendants in `family`, which cannot be found once it has gone."""
     family -= {process for process in family if not process.is_running()}
     with suppress(psutil.NoSuchProcess):
         family.update(server.children(recursive=True))

@@ -4,8 +4,8 @@ import dagster as dg
 import pytest
 
 from playmill.storage.store import Store
+from playmill_assets.graph import set_days
 from playmill_assets.instance import open_instance
-from playmill_assets.partitions import set_days
 from playmill_assets.project import build_defs
 
 QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
@@ -16,7 +16,7 @@ class Deployment:
 
     def __init__(self, project, instance):
         self.project, self.instance = project, instance
-        self.cursor, self.run_keys = None, set()
+        self.cursor, self.run_keys, self.watching = None, set(), {}
 
     def defs(self, **settings):
         return build_defs(self.project.source(**settings))
@@ -47,7 +47,9 @@ class Deployment:
         return schedule.evaluate_tick(dg.build_schedule_context(self.instance))
 
     def tick(self, **settings):
-        defs = self.defs(**{"watch.build_after_seconds": 0} | settings)
+        if repr(settings) not in self.watching:  # A daemon keeps its sensor from one tick to the next.
+            self.watching[repr(settings)] = self.defs(**{"watch.build_after_seconds": 0} | settings)
+        defs = self.watching[repr(settings)]
         context = dg.build_sensor_context(
             self.instance, self.cursor, definitions=defs, instance_ref=self.instance.get_ref()
         )
@@ -83,7 +85,7 @@ def new_instance(tmp_path_factory):
 
 @pytest.fixture
 def deployment(project, new_instance, monkeypatch):
-    monkeypatch.setattr("playmill_assets.resources.lower_priority", lambda: None)  # It could not be raised again.
+    monkeypatch.setattr("playmill_assets.jobs.lower_priority", lambda: None)  # It could not be raised again.
     shutil.copytree(new_instance, project.store / "dagster")
     with open_instance(Store(project.store)) as instance:
         yield Deployment(project, instance)

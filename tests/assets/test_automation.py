@@ -13,7 +13,7 @@ from playmill.storage.store import Store
 from playmill_assets.instance import open_instance
 from playmill_assets.jobs import ingest
 from playmill_assets.runs import claim_run, process_tags
-from playmill_assets.watch import FailureWatch
+from playmill_assets.server import FailureWatch
 from support.servers import free_port
 
 pytestmark = pytest.mark.graph
@@ -211,7 +211,7 @@ def test_a_large_build_waits_for_the_night_and_says_so(deployment, project):
 
 def test_only_the_sensors_runs_lower_their_priority(deployment, project, monkeypatch):
     lowered = []
-    monkeypatch.setattr("playmill_assets.resources.lower_priority", lambda: lowered.append(True))
+    monkeypatch.setattr("playmill_assets.jobs.lower_priority", lambda: lowered.append(True))
     project.record("2020-04-03/a.npz", seed=0)
     deployment.run("ingest", "2020-04-03")
     assert not lowered
@@ -220,7 +220,7 @@ def test_only_the_sensors_runs_lower_their_priority(deployment, project, monkeyp
 
 def test_a_lowered_priority_reaches_the_workers():
     program = (
-        "import os, threading; from playmill_assets.priority import lower_priority; lower_priority();"
+        "import os, threading; from playmill_assets.jobs import lower_priority; lower_priority();"
         "threading.Thread(target=lambda: print(os.nice(0))).start()"
     )
     assert int(subprocess.check_output([sys.executable, "-c", program])) >= 15

@@ -205,6 +205,20 @@ def test_a_recording_that_leaves_under_keep_missing_shows_as_archived(deployment
     assert "has left the folder" in rows(sessions["verdicts"])[1]["why"]
 
 
+def test_one_asset_takes_one_run_and_what_it_reports_goes_stale_only_with_its_inputs(deployment, project):
+    assert deployment.run("build", only=["label_tables"]).success
+    assert len(deployment.instance.get_runs()) == 1
+    deployment.run("ingest", SECOND, only=["raw_recordings"])
+    deployment.run("ingest", THIRD)
+    assert not unsynced(deployment.instance, deployment.defs())
+
+    project.record(f"{SECOND}/d.npz", seed=5)
+    deployment.run("ingest", SECOND, only=["raw_recordings"])
+    assert unsynced(deployment.instance, deployment.defs()) == {"validated_sessions"}
+    deployment.run("ingest", SECOND)
+    assert unsynced(deployment.instance, deployment.defs()) == {"merged_set"}
+
+
 def test_a_days_sessions_alone_also_show_its_files(deployment):
     assert deployment.run("ingest", SECOND, only=["validated_sessions"]).success
     assert shown(deployment.instance, "raw_recordings", SECOND)["recordings"] == 2

@@ -13,7 +13,7 @@ from support.project import read_samples
 
 def runs(project):
     with open_instance(Store(project.store)) as instance:
-        return [run.tags.get("dagster/partition", run.job_name) for run in reversed(instance.get_runs())]
+        return [run.job_name for run in reversed(instance.get_runs())]
 
 
 def test_real_rollouts_equal_a_plain_numpy_reading(cli, public_data):
@@ -47,7 +47,7 @@ def test_runs_are_recorded_for_the_ui_and_only_new_work_starts_one(cli, project)
     project.record("2020-04-04/b.npz", seed=1)
     cli("run")
     cli("run", "--set", "seed=1")
-    assert runs(project) == ["2020-04-03", "build", "2020-04-04", "build", "build"]
+    assert runs(project) == ["build"] * 3
 
 
 @pytest.mark.slow

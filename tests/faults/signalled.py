@@ -18,7 +18,7 @@ from playmill_cli.main import main
 # The first of these that is anywhere in the call stack names the phase.
 PHASES = {
     "playmill_cli.commands.upkeep": "gc",
-    "playmill_assets.instance": "history",
+    "playmill_assets.instance.open_instance": "history",
     "playmill.publishing.publish": "publish",
     "playmill.pipeline.stages.tidy": "publish",
     "playmill.sessions.conversion": "convert",

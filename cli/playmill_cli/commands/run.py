@@ -1,3 +1,5 @@
+"""`playmill run`: brings the dataset up to date, and prints what it holds."""
+
 from collections import Counter
 from typing import Any
 
@@ -5,6 +7,8 @@ from rich.filesize import decimal
 
 from playmill.config.source import Origin, SettingsSource
 from playmill.config.stages import DeviceSettings
+from playmill.merge.findings import Findings
+from playmill.merge.merged_set import MergedSet
 from playmill.model.errors import PlaymillError, counted
 from playmill.model.messages import warnings_as_json
 from playmill.model.names import SPLITS
@@ -14,10 +18,8 @@ from playmill.pipeline.staleness import work_left
 from playmill.pipeline.turn import take_turn
 from playmill.pipeline.warnings import with_warnings
 from playmill.publishing.devices import require_local_device
-from playmill.review.address import review_url
 from playmill.sessions.selection import Selection, count_statuses
 from playmill.versions.manifest import Manifest, Version, device_of, latest_version
-from playmill_assets.state import RunState
 from playmill_cli.output import Output
 from playmill_cli.verdicts import report_reasons, report_warnings
 
@@ -37,9 +39,8 @@ def run(source: SettingsSource, output: Output, *, strict: bool) -> None:
     snapshot = Snapshot.take(settings)
     before, work = snapshot.store.latest(), work_left(snapshot)
     latest, merged, found = snapshot.latest, snapshot.merged, snapshot.findings
-    if work.days or work.chores or work.touched or work.build != "nothing":
-        state, latest = _update(snapshot, source.origin(settings, source.flags), output)
-        snapshot, merged, found = state.snapshot, state.merged, state.findings
+    if work.needs_build or work.chores:
+        snapshot, latest, merged, found = _build(snapshot, source.origin(settings, source.flags), output)
     assert latest
     assert merged
     assert found
@@ -47,7 +48,8 @@ def run(source: SettingsSource, output: Output, *, strict: bool) -> None:
     _report_recordings(selection, output)
     _report_warnings(selection, output)
 
-    (version, manifest), findings, verdicts = latest, found.open, selection.verdicts
+    version, manifest = latest
+    verdicts = selection.verdicts
     output.say(f"{'Nothing new. LATEST still names' if version == before else 'LATEST now names'} {version}", "bold")
     output.table(
         [
@@ -56,12 +58,9 @@ def run(source: SettingsSource, output: Output, *, strict: bool) -> None:
             *([("dropped", _describe_dropped(manifest.dropped))] if any(manifest.dropped.values()) else []),
             *([("to beat", _describe_guessing(manifest))] if manifest.splits["train"].classes else []),
             *([("edits", _describe_edits(manifest))] if manifest.edits else []),
-            ("findings", f"{len(findings):,}. Watch and cut with `playmill review`, at {review_url()}"),
+            ("findings", f"{len(found.open):,}. Watch and cut with `playmill review`."),
             ("tensors", ", ".join(map(str, manifest.tensors))),
-            (
-                "shards",
-                f"{len(manifest.shards)}, {decimal(manifest.bytes)}, made on {device_of(manifest.shards)}",
-            ),
+            ("shards", f"{len(manifest.shards)}, {decimal(manifest.bytes)}, made on {device_of(manifest.shards)}"),
         ]
     )
     if strict and (rejected := sum(verdict.status == "rejected" for verdict in verdicts)):
@@ -83,22 +82,22 @@ def run(source: SettingsSource, output: Output, *, strict: bool) -> None:
     )
 
 
-def _update(looked: Snapshot, origin: Origin, output: Output) -> tuple[RunState, Version | None]:
-    with take_turn(looked.settings, output) as turn:
-        state = RunState(turn, turn.look(looked), origin)
+def _build(snapshot: Snapshot, origin: Origin, output: Output) -> tuple[Snapshot, Version | None, MergedSet, Findings]:
+    with take_turn(snapshot.settings, output) as turn:
+        snapshot = turn.look(snapshot)
         try:
-            with reading_recordings(turn, state.snapshot) as finish_reading:
-                from playmill_assets.instance import open_jobs  # This takes longer than a run with nothing new.
+            with reading_recordings(turn, snapshot) as finish_reading:
+                # Dagster's import takes longer than a run with nothing new, so it is done here, during the reading.
+                from playmill_assets.instance import build_if_behind
 
-                state.snapshot = finish_reading()
-            with open_jobs(state) as jobs:
-                jobs.ingest_days_behind()
-                jobs.build_if_behind()
+                snapshot = finish_reading()
+            merged, findings = build_if_behind(turn, snapshot, origin)
         except PlaymillError:
-            _report_recordings(state.snapshot.selection, output)
-            _report_warnings(state.snapshot.selection, output)
+            _report_recordings(snapshot.selection, output)
+            _report_warnings(snapshot.selection, output)
             raise
-        return state, latest_version(state.snapshot.store)  # Once the lock is given up, another run may move it.
+        # LATEST is read now, since another run may move it once the lock is given up.
+        return snapshot, latest_version(snapshot.store), merged, findings
 
 
 def _report_warnings(selection: Selection, output: Output) -> None:

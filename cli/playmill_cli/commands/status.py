@@ -1,3 +1,5 @@
+"""`playmill status`: shows the recordings, the versions, the disk used, and what the next run would do."""
+
 import json
 import stat
 from contextlib import suppress
@@ -96,7 +98,7 @@ def status(settings: Settings, output: Output) -> None:
             f"{manifest.recipe.name or 'no recipe'}, {manifest.recipe.dtype}, seed {manifest.settings['seed']}",
             " ".join([_storage_of(manifest), *(f"-{kind}" for kind in manifest.settings["drop"])]),
             decimal(manifest.bytes),
-            ", ".join(["LATEST"] * (folder == latest) + tags_of[folder]),
+            ", ".join(["LATEST", *tags_of[folder]] if folder == latest else tags_of[folder]),
         )
         for folder, manifest in published.items()
     )
@@ -119,7 +121,7 @@ def status(settings: Settings, output: Output) -> None:
 
 
 def _tasks(latest: Version | None) -> list[dict[str, Any]]:
-    """Sums up the current version's episodes by task. Empty if it records no tasks, or if its table is damaged."""
+    """Sums up the current version's episodes by task. Returns none if it has no tasks, or its table is damaged."""
     try:
         table = read_episodes(latest) if latest else None
     except DamagedFileError:
@@ -136,7 +138,7 @@ def _tasks(latest: Version | None) -> list[dict[str, Any]]:
 
 
 def _other_overrides(settings: Settings) -> str:
-    """What the Launchpad or a flag gave the last build, and this command was not given."""
+    """Lists the settings that the Launchpad or a flag gave the last build, and that this command was not given."""
     now = dotted(settings.model_dump(mode="json"))
     then = dotted(last_build(Store(settings.store)).origin.overrides)
     return ", ".join(
@@ -162,7 +164,7 @@ def _what_is_left(work: WorkLeft, latest: Version | None) -> str:
 
 
 def _bytes_in(folder: Path) -> int:
-    """Hard links count once."""
+    """Adds up the sizes of the files under a folder. A file with several hard links counts once."""
     sizes = {}
     for path in folder.rglob("*"):
         with suppress(FileNotFoundError):  # A run may be moving things meanwhile.

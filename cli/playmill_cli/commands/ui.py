@@ -1,3 +1,5 @@
+"""`playmill ui`: serves Dagster's UI and the review page until Ctrl-C."""
+
 import os
 from functools import partial
 
@@ -12,7 +14,7 @@ from playmill_cli.output import Output
 
 
 def serve_ui(source: SettingsSource, port: int, output: Output, *, browser: bool) -> None:
-    """The review page is served too, so that the links to it in Dagster lead somewhere."""
+    """Serves Dagster, and the review page too, so that Dagster's links to that page lead somewhere."""
 
     def announce(url: str) -> None:
         link, review_link = link_to(url, settings.store), link_to(review_url, settings.store)

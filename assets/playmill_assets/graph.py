@@ -1,0 +1,30 @@
+"""The keys of the five assets, and the recording days that partition the first two."""
+
+from collections.abc import Collection, Sequence
+from itertools import takewhile
+
+import dagster as dg
+
+DAY_ASSETS = RAW, VALIDATED = ["raw_recordings", "validated_sessions"]
+BUILD_ASSETS = MERGED, SHARDS, LABELS = ["merged_set", "tensor_shards", "label_tables"]
+ASSETS = [*DAY_ASSETS, *BUILD_ASSETS]
+"""Each asset is made from the one before it. A run's step has the name of its asset."""
+
+DAY_TAG = "dagster/partition"
+_PARTITIONS = "recording_day"
+# Daily partitions would hide today, and would list thousands of days with no recording.
+recording_days = dg.DynamicPartitionsDefinition(name=_PARTITIONS)
+
+
+def listed_days(instance: dg.DagsterInstance) -> Sequence[str]:
+    return instance.get_dynamic_partitions(_PARTITIONS)
+
+
+def set_days(instance: dg.DagsterInstance, days: Collection[str]) -> None:
+    """Makes these days the partitions. Dagster lists them as they were added, so later days are added again."""
+    listed, wanted = listed_days(instance), sorted(days)
+    staying = [day for day in listed if day in days]
+    in_place = {day for day, _ in takewhile(lambda pair: pair[0] == pair[1], zip(staying, wanted, strict=False))}
+    for day in set(listed) - in_place:
+        instance.delete_dynamic_partition(_PARTITIONS, day)
+    instance.add_dynamic_partitions(_PARTITIONS, wanted[len(in_place) :])
