@@ -1,13 +1,14 @@
-import re
 import shutil
 from pathlib import Path
 
 import pytest
 
 from playmill.edits.file import Edit, add_edit
-from playmill.edits.placing import Placer
+from playmill.edits.placing import with_anchor
 from support.editing import table, write_edits
-from support.project import run_stages, selection_of, texts
+
+ABOUT_EDITS = ("cut", "dismissal", "edit", "written_edit")
+"""How the codes of the warnings about edits start."""
 
 
 @pytest.fixture
@@ -15,10 +16,8 @@ def warnings(project):
     """Builds, and returns the version and what the run would say of the edits."""
 
     def build(**settings):
-        built = run_stages(project.settings(**settings))
-        version = built.version
-        said = texts(selection_of(built).warnings)
-        return version, [each for each in said if re.search(" (cut|dismissal|note on)[ ,]", each)]
+        version, said = project.build_and_warn(**settings)
+        return version, [each for each in said if each.code.startswith(ABOUT_EDITS)]
 
     return build
 
@@ -29,8 +28,8 @@ def decide(project):
 
     def decide(recording, decision="cut", **fields):
         snapshot = project.read()
-        placer = Placer(snapshot.store, snapshot.selection.recordings)
-        add_edit(placer.marked(Edit(decision=decision, recording=recording, **fields)), snapshot.settings)
+        edit = Edit(decision=decision, recording=recording, **fields)
+        add_edit(with_anchor(edit, snapshot.hashed_recordings), snapshot.settings)
 
     return decide
 

@@ -5,6 +5,7 @@ import pytest
 
 from playmill.versions.manifest import read_manifest
 from support.editing import altered, game, joined, part, play, rows_of, table, write_edits
+from support.project import codes
 
 LONG, THREE = play(5, (300,)), play(5, (50, 50, 50))
 
@@ -74,7 +75,7 @@ def test_a_cut_that_loses_an_episode_to_other_steps_is_lost_until_they_return(pr
     for _ in range(2):
         version, said = warnings()
         assert (gone(version, 150), lost_cuts(version)) == (list(left), 1)
-        assert any("has lost some of its rows" in each for each in said)
+        assert codes(said) == ["cut_partly_lost"]
     project.record_arrays("a.npz", **joined(THREE, play(1)))
     version = project.build()
     assert (gone(version, 210), lost_cuts(version)) == (list(range(30, 70)), 0)

@@ -6,9 +6,10 @@ import pyarrow.parquet as pq
 import pytest
 
 import playmill
+from playmill.model.errors import NoSamplesError
 from playmill.versions.manifest import read_manifest
 from support.editing import joined, labels_of, play, rows_of, table, write_edits
-from support.project import read_samples
+from support.project import codes, read_samples
 
 
 def kinds(version):
@@ -92,7 +93,8 @@ def test_a_dismissed_finding_is_not_reported_and_drop_spares_its_rows(project, w
     write_edits(project, table(recording="a.npz", rows=[21, 50]), table("dismiss", recording="a.npz", kind="darker"))
     version, (warning,) = warnings()
     assert kinds(version) == ["frozen"]
-    assert "dismissal of darker in a.npz matches nothing" in warning
+    assert warning.code == "dismissal_matches_nothing"
+    assert "darker in a.npz" in warning.text
 
 
 def test_cutting_the_original_of_a_repeat_does_not_lose_the_copy_too(project):
@@ -107,7 +109,7 @@ def test_cutting_the_original_of_a_repeat_does_not_lose_the_copy_too(project):
 def test_cutting_everything_publishes_nothing(project):
     project.record_arrays("a.npz", **play(0))
     write_edits(project, table(recording="a.npz"))
-    with pytest.raises(playmill.PlaymillError, match="cuts take out every sample"):
+    with pytest.raises(NoSamplesError, match="cuts"):
         project.build()
 
 
@@ -126,11 +128,12 @@ def test_a_repair_goes_by_the_versions_own_edits(project, cli):
 def test_an_edits_file_that_is_gone_is_reported(project, warnings):
     project.record_arrays("a.npz", **play(0))
     assert warnings()[1] == []
-    assert "no file" in warnings(edits="edit.toml")[1][0]
+    assert codes(warnings(edits="edit.toml")[1]) == ["edits_file_missing"]
     write_edits(project, table(recording="a.npz", rows=[5, 9]))
     project.build()
     (project.folder / "edits.toml").unlink()
-    assert "though the last version had 1 edit" in warnings()[1][0]
+    (warning,) = warnings()[1]
+    assert (warning.code, "1 edit" in warning.text) == ("edits_file_missing", True)
 
 
 def test_an_edits_file_that_was_emptied_is_reported_once(project, warnings):
@@ -138,8 +141,18 @@ def test_an_edits_file_that_was_emptied_is_reported_once(project, warnings):
     write_edits(project, table(recording="a.npz", rows=[5, 9]))
     project.build()
     write_edits(project)
-    assert "holds no edit, though the last version had 1 edit" in warnings()[1][0]
+    (warning,) = warnings()[1]
+    assert (warning.code, "1 edit" in warning.text) == ("edits_file_empty", True)
     assert warnings()[1] == []
+
+
+def test_a_cut_that_has_left_the_edits_file_is_reported_unless_another_covers_its_rows(project, warnings):
+    project.record_arrays("a.npz", **play(0))
+    write_edits(project, table(recording="a.npz", rows=[5, 9]), table(recording="a.npz", rows=[20, 30]))
+    project.build()
+    write_edits(project, table(recording="a.npz", rows=[15, 35]))
+    (warning,) = warnings()[1]
+    assert (warning.code, "[5, 9]" in warning.text, "[20, 30]" in warning.text) == ("cuts_removed", True, False)
 
 
 def test_an_append_keeps_no_statistics_of_rows_that_are_now_cut(project):
@@ -164,7 +177,7 @@ def test_cutting_the_original_of_a_repeat_moves_no_split_in_a_new_store(project)
 
 def test_an_edits_file_in_a_mistyped_folder_is_told(project, warnings):
     project.record_arrays("a.npz", **play(0))
-    assert "there is no file" in warnings(edits="tpyo/edits.toml")[1][0]
+    assert codes(warnings(edits="tpyo/edits.toml")[1]) == ["edits_file_missing"]
 
 
 @pytest.mark.slow

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from support.editing import joined, part, play, rows_of, table, write_edits
+from support.project import codes
 
 FIRST, MORE = play(0, (40, 80)), play(1, (30,))
 CHANGES = {
@@ -62,7 +63,7 @@ def test_a_cut_of_other_steps_is_reported_and_cuts_nothing(project, cut, warning
     for _ in range(2):
         version, (warning,) = warnings()
         assert len(rows_of(version, "a.npz")) == 30
-        assert "cut of rows [5, 10] of a.npz in edits.toml matches nothing" in warning
+        assert (warning.code, "[5, 10] of a.npz" in warning.text) == ("edit_steps_not_found", True)
     project.record_arrays("back.npz", **FIRST)
     assert len(rows_of(project.build(), "back.npz")) == 115
 
@@ -75,12 +76,12 @@ def test_a_cut_of_a_copy_does_not_pass_to_the_original_when_the_copy_is_deleted(
     (project.captures / "copy.npz").unlink()
     version, (warning,) = warnings()
     assert len(rows_of(version, "a.npz")) == 150
-    assert "matches nothing" in warning
+    assert warning.code == "edit_recording_missing"
 
     shutil.rmtree(project.store)
     version, (warning,) = warnings()
     assert len(rows_of(version, "a.npz")) == 150
-    assert "matches nothing" in warning
+    assert warning.code == "edit_recording_missing"
 
 
 def test_a_cut_outlasts_another_reading_of_its_file(project, cut, warnings):
@@ -88,7 +89,7 @@ def test_a_cut_outlasts_another_reading_of_its_file(project, cut, warnings):
     cut("a.npz", rows=(0, 100))
     version, (warning,) = warnings(arrays={"observations": ["observations", "speed"]})
     assert rows_of(version, "a.npz") == list(range(100, 120))
-    assert "read in another way" in warning
+    assert warning.code == "edit_read_otherwise"
 
 
 @pytest.mark.parametrize(("old", "new", "path"), [("[5, 10]", "[20, 25]", "a.npz"), ("a.npz", "b.npz", "b.npz")])
@@ -104,19 +105,20 @@ def test_changing_an_edit_of_the_page_by_hand_means_what_it_says(project, decide
 
 
 @pytest.mark.parametrize(
-    ("fields", "cause"),
+    ("fields", "code", "named"),
     [
-        ({"recording": "captures/day/a.npz"}, "Did you mean day/a.npz?"),
-        ({"recording": "day/a.npz", "rows": [120, 130]}, "has only 120 rows"),
-        ({"recording": "day/a.npz", "episode": 2}, "only the episodes 0 to 1"),
-        ({"recording": "bad.npz"}, "that recording is rejected"),
+        ({"recording": "captures/day/a.npz"}, "edit_recording_missing", " day/a.npz"),
+        ({"recording": "day/a.npz", "rows": [120, 130]}, "edit_outside_recording", "120 rows"),
+        ({"recording": "day/a.npz", "episode": 2}, "edit_outside_recording", "0 to 1"),
+        ({"recording": "bad.npz"}, "edit_recording_unused", "rejected"),
     ],
 )
-def test_an_edit_that_matches_nothing_says_why(project, warnings, fields, cause):
+def test_an_edit_that_matches_nothing_says_why(project, warnings, fields, code, named):
     project.record_arrays("day/a.npz", **FIRST)
     project.record_arrays("bad.npz", nothing=FIRST["actions"])
     write_edits(project, table(**fields))
-    assert cause in warnings()[1][0]
+    (warning,) = warnings()[1]
+    assert (warning.code, named in warning.text) == (code, True)
 
 
 def test_a_path_as_windows_and_macos_spell_it_is_found(project):
@@ -132,7 +134,7 @@ def test_a_cut_stays_with_a_file_that_grows_and_not_with_its_backup(project, cut
     project.record_arrays("a.npz", **joined(FIRST, MORE))
     version, said = warnings()
     assert rows_of(version, "a.npz") == [*range(50), *range(60, 150)]
-    assert any(each.startswith("backup.npz holds the same steps") for each in said)
+    assert ["backup.npz" in each.text for each in said if each.code == "cut_steps_copied"] == [True]
 
 
 def test_a_new_copy_of_cut_steps_is_told_once(project, decide, warnings):
@@ -140,8 +142,16 @@ def test_a_new_copy_of_cut_steps_is_told_once(project, decide, warnings):
     decide("a.npz", rows=(50, 60))
     project.build()
     project.record_arrays("b.npz", **joined(FIRST, MORE))
-    told = [any(each.startswith("b.npz holds the same steps") for each in warnings()[1]) for _ in range(2)]
-    assert told == [True, False]
+    (warning,) = warnings()[1]
+    assert (warning.code, "b.npz" in warning.text) == ("cut_steps_copied", True)
+    assert warnings()[1] == []
+
+
+def test_a_cut_of_the_page_that_has_moved_is_told_once(project, decide, warnings):
+    project.record_arrays("a.npz", **FIRST)
+    decide("a.npz", rows=(50, 60))
+    project.record_arrays("a.npz", **part(FIRST, slice(25, None)))
+    assert [codes(warnings()[1]) for _ in range(2)] == [["edit_moved"], []]
 
 
 def test_a_short_cut_at_an_end_does_not_land_on_steps_that_recur_by_chance(project, cut, warnings):
@@ -184,6 +194,7 @@ def test_a_hand_written_cut_that_has_moved_is_told_until_it_is_written_again(pro
     project.build()
     project.record_arrays("a.npz", **part(FIRST, slice(25, None)))
     for _ in range(2):
-        assert "now applies to a.npz, rows [25, 35]. Write that" in warnings()[1][0]
+        (warning,) = warnings()[1]
+        assert (warning.code, "a.npz, rows [25, 35]" in warning.text) == ("written_edit_moved", True)
     write_edits(project, table(recording="a.npz", rows=[25, 35]))
     assert warnings()[1] == []

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from playmill.edits.file import Edit
-from playmill.edits.placing import Placer
+from playmill.edits.placing import with_anchor
 from support.editing import game, joined, part, play, rows_of, table, write_edits
 
 LONG, ABORTED = play(0, (220,)), game(0, 10)
@@ -147,9 +147,8 @@ def work_of_lost_page_cuts(project, count):
     shutil.rmtree(project.store, ignore_errors=True)
     project.record_arrays("kept.npz", **joined(*(game(n, 50) for n in range(count))))
     project.record_arrays("gone.npz", **joined(*(game(count + n, 50 + n) for n in range(count))))
-    snapshot = project.read()
-    placer = Placer(snapshot.store, snapshot.selection.recordings)
-    cuts = [placer.marked(Edit(decision="cut", recording="gone.npz", episode=n)) for n in range(count)]
+    recordings = project.read().hashed_recordings
+    cuts = [with_anchor(Edit(decision="cut", recording="gone.npz", episode=n), recordings) for n in range(count)]
     write_edits(project, *(table(**each.model_dump(exclude_none=True)) for each in cuts))
     (project.captures / "gone.npz").unlink()
     with cProfile.Profile() as profile:

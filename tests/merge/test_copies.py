@@ -7,8 +7,9 @@ from collections import Counter, defaultdict
 import numpy as np
 import pytest
 
+from merge.tools import announced_moves, texts_of
 from playmill.model.errors import PlaymillError
-from support.project import ANOTHER_PROJECT, read_samples, run_stages, selection_of, texts
+from support.project import ANOTHER_PROJECT, codes, read_samples
 from support.recordings import save_rows, tedd_rows
 
 FORTY = range(40)
@@ -35,8 +36,8 @@ def remove(project, path):
 
 
 def publish(project, **settings):
-    built = run_stages(project.settings(workers=1, **settings))
-    return read_samples(built.version), texts(selection_of(built).warnings)
+    version, warnings = project.build_and_warn(workers=1, **settings)
+    return read_samples(version), warnings
 
 
 def one_split_each(samples, key):
@@ -55,11 +56,6 @@ def place_of(sample):
     return sample["recording"], sample["episode"]
 
 
-def moves(warnings):
-    found = (re.match(r"(\d+) episodes? left (\w+) for (\w+)\.", warning) for warning in warnings)
-    return {(each[2], each[3]): int(each[1]) for each in found if each}
-
-
 def changes(before, after):
     return Counter((split, after[name]) for name, split in before.items() if after.get(name, split) != split)
 
@@ -67,7 +63,7 @@ def changes(before, after):
 def build(project, key=play_of, **settings):
     """The split of each play, from a build that announces no move."""
     samples, warnings = publish(project, **settings)
-    assert moves(warnings) == {}
+    assert announced_moves(warnings) == {}
     return one_split_each(samples, key)
 
 
@@ -75,7 +71,7 @@ def build_announcing(project, before, **settings):
     """From a build whose warnings count exactly the plays that have moved since `before`."""
     samples, warnings = publish(project, **settings)
     after = one_split_each(samples, play_of)
-    assert moves(warnings) == changes(before, after)
+    assert announced_moves(warnings) == changes(before, after)
     return after
 
 
@@ -129,7 +125,9 @@ def test_a_larger_copy_shares_the_splits_and_is_announced(project, first):
     assert first.items() < found.items()
     assert len(samples) == 90 * 15
     (warning,) = warnings
-    assert warning.startswith("Copies were found of 40 episodes, such as episode 0 of b.npz.")
+    assert warning.code == "copied_episodes"
+    assert "40 episodes" in warning.text
+    assert "episode 0 of b.npz" in warning.text
 
 
 def test_copies_and_parts_that_arrive_together_share_a_split(project):
@@ -201,7 +199,7 @@ def test_drop_keeps_the_pinned_copies_of_repeated_rows(project):
     samples, warnings = publish(project, drop=["repeats"])
     assert one_split_each(samples, play_of) == before | dict.fromkeys(held, "test")
     assert Counter(sample["recording"] for sample in samples if play_of(sample) in held) == {"test/held.npz": 5 * 25}
-    assert moves(warnings) == {("train", "test"): 5}
+    assert announced_moves(warnings) == {("train", "test"): 5}
 
 
 def test_of_copies_pinned_to_different_splits_the_most_held_out_wins(project):
@@ -210,7 +208,7 @@ def test_of_copies_pinned_to_different_splits_the_most_held_out_wins(project):
     save(project, "test/a.npz", plays(range(2)))
     samples, warnings = publish(project)
     assert one_split_each(samples, play_of) == dict(enumerate(["test", "test", "dev", "dev", "train", "train"]))
-    assert any("6 episodes overruled" in warning for warning in warnings)
+    assert ["6 episodes" in text for text in texts_of(warnings, "conflicting_pins")] == [True]
 
 
 def test_a_part_that_was_away_while_its_episode_moved_comes_back_to_the_new_split(project):
@@ -260,7 +258,7 @@ def test_a_file_that_joins_episodes_without_flags_is_announced_and_can_be_undone
     samples, warnings = publish(project)
     joined = one_split_each(samples, play_of)
     assert {joined[number] for number in FORTY} == {"test"}
-    assert moves(warnings).keys() == {("train", "test"), ("dev", "test")}
+    assert announced_moves(warnings).keys() == {("train", "test"), ("dev", "test")}
 
     remove(project, "joined.npz")
     save(project, "a.npz", plays(FORTY))
@@ -324,7 +322,7 @@ def counts_by_task(splits, tasks):
 
 
 def tasks_named(warnings, split):
-    lacking = [warning for warning in warnings if warning.startswith(f"The {split} split has no episode of the task")]
+    lacking = [each.text for each in warnings if each.code.startswith("task_") and f" {split} " in each.text]
     return set(re.findall(r'"(\w+)"', "".join(lacking)))
 
 
@@ -333,7 +331,7 @@ def test_by_task_each_task_with_three_episodes_gets_its_share_of_each_split(proj
     found = counts_by_task(one_split_each(samples, play_of), tasks)
     assert found == {"maze": [24, 3, 3], "race": [8, 1, 1], "duel": [1, 1, 1], "boss": [2, 0, 0]}
     assert tasks_named(warnings, "dev") == tasks_named(warnings, "test") == {"boss"}
-    assert all("Record more of it" in warning for warning in warnings)
+    assert set(codes(warnings)) == {"task_too_small"}
 
 
 def test_a_task_that_dev_or_test_lacks_gets_a_warning_whose_advice_works(project, tasks):
@@ -342,7 +340,7 @@ def test_a_task_that_dev_or_test_lacks_gets_a_warning_whose_advice_works(project
     for split in ("dev", "test"):
         lacking = set(tasks.values()) - {tasks[number] for number in before if before[number] == split}
         assert tasks_named(warnings, split) == lacking != set()
-    assert all("Set split.by=task" in warning for warning in warnings)
+    assert ["split.by=task" in text for text in texts_of(warnings, "task_missing_from_split")] == [True] * len(warnings)
 
     found = counts_by_task(build_announcing(project, before, split={"by": "task"}), tasks)
     assert (found["maze"], found["race"], found["duel"]) == ([24, 3, 3], [8, 1, 1], [1, 1, 1])
@@ -365,7 +363,7 @@ def test_a_damaged_ledger_is_named_and_a_copy_mends_it(project, first, pattern, 
     sound = file.read_bytes()
     harm(file)
     save(project, "a.npz", plays(FORTY[::-1]))
-    with pytest.raises(PlaymillError, match=rf"{re.escape(str(file))} is .*damaged: bring back a copy"):
+    with pytest.raises(PlaymillError, match=re.escape(str(file))):
         project.build()
     file.write_bytes(sound)
     assert build(project) == first

@@ -3,8 +3,11 @@
 import numpy as np
 import pytest
 
+from merge.tools import announced_moves, texts_of
 from playmill.model.errors import PlaymillError
-from support.project import read_samples, run_stages, selection_of, texts
+from playmill.model.messages import Message
+from support.editing import labels_of
+from support.project import codes, read_samples
 from upkeep.tools import contents, flip_a_byte
 
 SHARES = {"split": {"dev": 0.2, "test": 0.2}}
@@ -18,9 +21,8 @@ def play(number, rows=range(30)):
 
 def build(project, **settings):
     """The split of each recording, and the build's warnings."""
-    built = run_stages(project.settings(**SHARES | settings))
-    splits = {each["recording"]: each["split"] for each in read_samples(built.version)}
-    return splits, " ".join(texts(selection_of(built).warnings))
+    version, warnings = project.build_and_warn(**SHARES | settings)
+    return {each["recording"]: each["split"] for each in labels_of(version)}, warnings
 
 
 @pytest.fixture
@@ -35,20 +37,22 @@ def test_files_that_change_just_as_their_streams_do_get_a_warning(project, held_
     for number in range(10):
         (project.captures / f"{number}.npz").unlink()
         project.record_arrays(f"new{number}.npz", compress=False, **play(number))
-    assert "4 episodes of dev and test went as unknown" in build(project, arrays={"observations": "other"})[1]
+    (text,) = texts_of(build(project, arrays={"observations": "other"})[1], "held_out_episodes_replaced")
+    assert "4 episodes" in text
 
 
 def test_an_episode_that_is_only_deleted_or_relabelled_in_place_gets_none(project, held_out):
     project.record_arrays(f"{held_out}.npz", **play(held_out) | {"actions": np.arange(30) % 3 + 1})
     splits, warnings = build(project)
-    assert (splits[f"{held_out}.npz"], "unknown" in warnings) == ("test", False)
+    assert (splits[f"{held_out}.npz"], "held_out_episodes_replaced" in codes(warnings)) == ("test", False)
     (project.captures / f"{held_out}.npz").unlink()
-    assert "unknown" not in build(project)[1]
+    assert "held_out_episodes_replaced" not in codes(build(project)[1])
 
 
 def test_a_train_copy_with_a_stretch_cut_from_its_middle_is_named(project, held_out):
     project.record_arrays("train/cut.npz", **play(held_out, [*range(12), *range(15, 30)]))
-    assert "also in 1 episode of train, such as episode 0 of train/cut.npz" in build(project)[1]
+    (text,) = texts_of(build(project)[1], "held_out_steps_in_train")
+    assert ("1 episode " in text, "episode 0 of train/cut.npz" in text) == (True, True)
 
 
 def test_repeats_are_dropped_from_the_newer_recording_whatever_its_name(project, held_out, cli):
@@ -68,11 +72,10 @@ def test_repeats_are_dropped_from_the_newer_recording_whatever_its_name(project,
 
 def test_a_move_is_announced_by_the_build_that_makes_it_and_then_only_by_status(project, held_out, cli):
     more = {"split": {"dev": 0.4, "test": 0.2}}
-    assert "2 episodes left train for dev" in build(project, **more)[1]
-    assert "left" not in build(project, shard_mb=1, **more)[1]
-    warnings = cli("status", "--json", "--set", "split.dev=0.4", "--set", "split.test=0.2").answer["warnings"]
-    (told,) = (each for each in warnings if "unread" not in each)
-    assert told.startswith("2 episodes left train for dev")
+    assert announced_moves(build(project, **more)[1]) == {("train", "dev"): 2}
+    assert announced_moves(build(project, shard_mb=1, **more)[1]) == {}
+    answer = cli("status", "--json", "--set", "split.dev=0.4", "--set", "split.test=0.2").answer
+    assert announced_moves(map(Message, answer["warning_codes"], answer["warnings"])) == {("train", "dev"): 2}
 
 
 def test_files_that_are_sorted_into_tasks_later_still_give_each_task_each_split(project, held_out):
@@ -82,12 +85,12 @@ def test_files_that_are_sorted_into_tasks_later_still_give_each_task_each_split(
         (project.captures / path).rename(project.captures / "maze" / path)
     splits, warnings = build(project, **by_task)
     assert sorted(split for path, split in splits.items() if path.startswith("maze")) == ["dev", "test", "train"]
-    assert "left train for test" in warnings
+    assert ("train", "test") in announced_moves(warnings)
 
 
 def test_damaged_rows_are_never_published(project, held_out):
     flip_a_byte(next(project.store.glob("sessions/*/rows.bin")))
-    with pytest.raises(PlaymillError, match="is damaged: run `playmill verify --repair`"):
+    with pytest.raises(PlaymillError, match="playmill verify --repair"):
         project.build(seed=1)
 
 

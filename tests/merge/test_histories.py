@@ -2,7 +2,6 @@
 
 import itertools
 import random
-import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -11,14 +10,16 @@ import numpy as np
 import pytest
 
 import playmill
+from merge.tools import announced_moves
 from playmill.edits.file import Edit, add_edit
-from playmill.edits.placing import Placer
-from playmill.merge.episodes import EpisodeSteps, find_relatives
+from playmill.edits.placing import with_anchor
+from playmill.merge.episodes import find_relatives
 from playmill.pipeline.snapshot import Snapshot
 from playmill.pipeline.staleness import work_left
+from playmill.steps.index import StepIndex
 from playmill.versions.manifest import read_manifest
 from support.editing import labels_of, table
-from support.project import run_stages, selection_of, texts
+from support.project import run_stages, selection_of
 from support.recordings import save_arrays
 
 SPLITS = ("train", "dev", "test")
@@ -167,11 +168,6 @@ def steps_by_split(version):
     }
 
 
-def announced_moves(warnings):
-    found = (re.match(r"(\d+) episodes? left (\w+) for (\w+)\.", warning) for warning in warnings)
-    return {(each[2], each[3]): int(each[1]) for each in found if each}
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(8))
 def test_no_history_puts_a_play_in_two_splits_or_moves_one_without_a_cause_and_a_warning(project, seed):
@@ -182,7 +178,7 @@ def test_no_history_puts_a_play_in_two_splits_or_moves_one_without_a_cause_and_a
         mode = folder.random.choice(["full", "append"])
         built = run_stages(project.settings(split=folder.shares, mode=mode, workers=1))
         version = built.version
-        announced = announced_moves(texts(selection_of(built).warnings))
+        announced = announced_moves(selection_of(built).warnings)
         print(build, mode, changes, folder.shares, folder.files, announced)  # Shown only if the test fails.
 
         found, held = steps_by_split(version), defaultdict(set)
@@ -368,8 +364,8 @@ class CutFolder:
         *(alter_a_step, alter_a_step, rewrite_the_tail, rewrite_the_tail),
     )
 
-    def cut(self, placer=None):
-        """Cuts some rows, an episode or a recording: on the page if there is a placer, or else by hand."""
+    def cut(self, recordings=None):
+        """Cuts some rows, an episode or a recording: on the page if it is given the `recordings`, or else by hand."""
         if not self.paths():
             return
         file = self.files[path := self.random.choice(self.paths())]
@@ -381,10 +377,10 @@ class CutFolder:
             return
         self.tables.add(text)
         self._forget_absent_copies({take.play for take in file.takes})
-        print("on the page" if placer else "by hand", path, scope)
+        print("on the page" if recordings else "by hand", path, scope)
         edit = Edit(decision="cut", recording=path, **scope)
-        add_edit(placer.marked(edit) if placer else edit, self.project.settings())
-        if not placer and self.built.get(path) != self.written[path]:
+        add_edit(with_anchor(edit, recordings) if recordings else edit, self.project.settings())
+        if not recordings and self.built.get(path) != self.written[path]:
             self.in_doubt.append((path, scope, self.built.get(path), len(rows)))
         for take, step in rows[start:stop] if "rows" in scope else ():
             take.cut.add(step)
@@ -467,7 +463,7 @@ def test_no_history_serves_a_cut_row_or_loses_another(project, seed):
         assert sorted(folder.uncut_rows() - folder.doubtful_rows() - served) == [], "other rows are lost"
         assert work_left(Snapshot.take(settings)).build == "nothing"
         if folder.random.random() < 0.5:
-            folder.cut(Placer(built.snapshot.store, built.snapshot.selection.recordings))
+            folder.cut(built.snapshot.hashed_recordings)
 
 
 def relatives_by_brute_force(episodes):
@@ -494,9 +490,9 @@ def test_the_relatives_found_are_those_that_trying_every_alignment_finds(states)
         episodes = list(dict.fromkeys(map(tuple, cuts)))
         episodes.insert(draw.randint(0, len(episodes)), ())  # As one with no action is.
         flat = [step for episode in episodes for step in episode]
-        steps = EpisodeSteps(np.array(flat, np.uint64), np.array(list(map(len, episodes))), np.arange(len(episodes)))
+        index = StepIndex.of([np.array(each, np.uint64) for each in episodes])
 
-        nested, chained = (set(map(tuple, each.tolist())) for each in find_relatives(steps, threads=1)[:2])
+        nested, chained = (set(map(tuple, each.tolist())) for each in find_relatives(index)[:2])
 
         expected_nested, expected_chained = relatives_by_brute_force(episodes)
         assert nested == expected_nested

@@ -41,7 +41,7 @@ def test_a_split_that_loses_every_sample_to_shared_frames_says_so(project, merge
     save_rows(project.captures / "train/a.npz", tedd_rows(0))
     save_rows(project.captures / "test/a.npz", tedd_rows(0)[::-1])
     warning = merged(split={"dev": 0}).summary.warnings[-1]
-    assert warning.startswith("The test split is empty. Each of its samples shares a frame with another split")
+    assert (warning.code, "test" in warning.text, "frame" in warning.text) == ("empty_split", True, True)
 
 
 @pytest.mark.parametrize(

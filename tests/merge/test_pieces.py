@@ -44,7 +44,7 @@ def test_a_build_and_an_append_in_small_pieces_equal_those_in_one(tmp_path, monk
 
     whole, _ = built("whole")
     monkeypatch.setattr("playmill.tables.columns._PIECE_ROWS", 7)
-    monkeypatch.setattr("playmill.merge.samples._BATCH_ROWS", 30)
+    monkeypatch.setattr("playmill.merge.rows._BATCH_ROWS", 30)
     in_pieces, row_groups = built("pieces")
     assert row_groups > 5
     assert in_pieces == whole

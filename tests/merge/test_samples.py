@@ -10,7 +10,7 @@ from playmill.merge import samples as sample_making
 from playmill.merge.samples import sample_ids
 from playmill.model.errors import PlaymillError
 from playmill.versions.manifest import read_manifest
-from support.project import read_samples
+from support.project import codes, read_samples
 from support.recordings import save_rows, tedd_rows
 
 PATHS = [f"2020-04-0{day}/training_data{number}.npz" for day in (3, 4) for number in range(3)]
@@ -106,4 +106,4 @@ def test_rewards_that_only_some_recordings_have_are_left_out_with_a_warning(proj
     project.record_arrays("a.npz", observations=steps, actions=steps, rewards=steps)
     project.record_arrays("b.npz", observations=steps, actions=steps)
     assert "reward" not in project.samples()[0]
-    assert "Only some recordings have rewards" in " ".join(merged().summary.warnings)
+    assert "rewards_left_out" in codes(merged().summary.warnings)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from playmill.versions.manifest import read_manifest
-from support.project import ANOTHER_PROJECT, read_samples
+from support.project import ANOTHER_PROJECT, codes, read_samples
 
 
 def record_episodes(project, path, lengths, seed=0):
@@ -77,7 +77,8 @@ def test_below_three_episodes_all_go_to_train_and_are_not_remembered(project):
 def test_an_empty_split_that_has_a_share_gives_a_warning(project, merged, split, named):
     project.record("a.npz", 0)
     warnings = merged(split=split).summary.warnings
-    assert [warning.split(".")[0] for warning in warnings] == [f"The {name} split is empty" for name in named]
+    assert codes(warnings) == ["empty_split"] * len(named)
+    assert all(name in warning.text for name, warning in zip(named, warnings, strict=True))
 
 
 def test_the_nearest_folder_named_for_a_split_pins_a_file_whatever_the_shares(project):

@@ -10,11 +10,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from merge.tools import announced_moves, texts_of
 from playmill.model.errors import PlaymillError
 from playmill.pipeline import stages
 from playmill.pipeline.snapshot import Snapshot
 from playmill.pipeline.staleness import settings_name
-from support.project import ANOTHER_PROJECT, Project, read_samples, run_stages, selection_of, texts
+from support.project import ANOTHER_PROJECT, Project, read_samples
 
 FILE = "playmill-splits.txt"
 STEPS = 60
@@ -30,9 +31,7 @@ def record(project, path, plays, steps=range(STEPS), opening=0):
 
 def build(project, **settings):
     """Returns the split of each play, and keeps the build's warnings in `project.warnings`."""
-    built = run_stages(project.settings(**{"split": SHARES, "workers": 1} | settings))
-    version = built.version
-    project.warnings = " ".join(texts(selection_of(built).warnings))
+    version, project.warnings = project.build_and_warn(**{"split": SHARES, "workers": 1} | settings)
     found = {(int(each["obs"][0, 0]), each["split"]) for each in read_samples(version) if each["obs"][0, 0] >= 0}
     assert len(found) == len(dict(found))
     return dict(found)
@@ -164,10 +163,10 @@ def test_a_store_that_disagrees_follows_a_pulled_file_and_says_so(project, colle
     pull(project, colleague)
     assert work_left(colleague).build == "reshuffle"
     assert build(colleague) == dealt != own
-    assert (
-        f"{sum(own[play] != dealt[play] for play in dealt)} episodes moved to agree with {FILE}" in colleague.warnings
-    )
-    assert "left train for" in colleague.warnings
+    moved = Counter((own[play], dealt[play]) for play in dealt if own[play] != dealt[play])
+    (text,) = texts_of(colleague.warnings, "moved_by_splits_file")
+    assert (f"{moved.total()} episodes" in text, FILE in text) == (True, True)
+    assert announced_moves(colleague.warnings) == moved
     assert work_left(colleague)[1:] == ("nothing", False, False, False)
 
 
@@ -177,7 +176,7 @@ def test_a_pin_beats_the_file_with_a_warning_and_then_travels(project, colleague
     record(colleague, f"{after}/one.npz", [play])
     record(colleague, "others.npz", sorted(dealt.keys() - {play}))
     assert build(colleague) == dealt | {play: after}
-    assert f"1 episode left {before} for {after}" in colleague.warnings
+    assert announced_moves(colleague.warnings) == {(before, after): 1}
     pull(colleague, project)
     assert build(project) == dealt | {play: after}
 
@@ -213,7 +212,7 @@ def test_a_fresh_store_with_a_larger_share_moves_as_few_as_it_must(colleague, de
     record(colleague, "all.npz", range(20))
     theirs = build(colleague, split={"dev": 0.2, "test": 0.3})
     assert [(dealt[play], theirs[play]) for play in dealt if theirs[play] != dealt[play]] == [("train", "test")] * 2
-    assert "2 episodes left train for test" in colleague.warnings
+    assert announced_moves(colleague.warnings) == {("train", "test"): 2}
 
 
 def test_new_episodes_that_a_store_without_shares_saw_first_still_fill_the_projects_shares(project, dealt):

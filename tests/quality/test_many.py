@@ -1,8 +1,9 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from playmill.quality.audit import Audit, find_profile
-from playmill.quality.finding import Audited
 
 
 @pytest.mark.slow
@@ -16,5 +17,5 @@ def test_the_odd_ones_are_found_among_20000_recordings(project, build, plays):
     *clean, dark, mirrored = (find_profile(snapshot.store, each.session.name) for each in snapshot.selection.recordings)
     profiles = [clean[number] for number in np.random.default_rng(0).integers(len(clean), size=20_000)]
     profiles[7001], profiles[19_999] = dark, mirrored
-    found = Audit([Audited(f"{n}.npz", each, "same") for n, each in enumerate(profiles)], timeline=True).findings()
+    found = Audit([replace(each, path=f"{n}.npz") for n, each in enumerate(profiles)], timeline=True).findings()
     assert [(each.kind, each.recording) for each in found] == [("darker", "7001.npz"), ("label_meaning", "19999.npz")]

@@ -9,9 +9,8 @@ from playmill.captures.scan import Capture
 from playmill.config.settings import Settings
 from playmill.config.stages import SelectSettings
 from playmill.model.errors import SettingsError, inline
-from playmill.model.messages import Message
 from playmill.quality.audit import Audit, worst_first
-from playmill.quality.finding import Audited, Finding
+from playmill.quality.finding import Finding
 from playmill.quality.lag import action_lag
 from playmill.quality.profiling import profile_of
 from playmill.sessions.selection import Verdict, count_statuses, judge
@@ -49,14 +48,11 @@ def _inspect_one(
             outcome = look_at(capture, settings, advance, folder, keeps_images=bool(preview))
         verdict, facts = judge(str(shown), "", outcome, SelectSettings.of(settings)), {}
         if isinstance(outcome, Session):
-            audited = Audited(
-                capture.location.name, profile_of(outcome, folder), outcome.timing(settings.action_timing)
-            )
-            findings = worst_first(Audit([audited], outcome.sample_schema.timeline).findings())
-            verdict = verdict._replace(
-                warnings=(*verdict.warnings, *(Message(each.kind, str(each)) for each in findings))
-            )
-            facts = facts_of([outcome], settings) | {"action_lag": action_lag(audited)}
+            profile = profile_of(outcome, folder)
+            profile.path, profile.timing = capture.location.name, outcome.timing(settings.action_timing)
+            findings = worst_first(Audit([profile], outcome.sample_schema.timeline).findings())
+            verdict = verdict._replace(warnings=(*verdict.warnings, *(each.as_message() for each in findings)))
+            facts = facts_of([outcome], settings) | {"action_lag": action_lag(profile)}
             if preview:
                 _save_preview(outcome, folder, _stretch(rows, findings, outcome.rows), preview, settings)
                 facts["preview"] = str(preview)
@@ -94,7 +90,7 @@ def _without_day(verdict: Verdict) -> dict[str, Any]:
 
 
 def _stretch(asked: str | None, findings: list[Finding], count: int) -> range:
-    """By default, from just before the worst finding."""
+    """Returns the rows to preview: those of `--rows`, or else some from just before the worst finding."""
     if not asked:
         first = max(0, findings[0].start - _PREVIEW_LEAD) if findings else 0
         return range(count)[first : first + _PREVIEW_ROWS]

@@ -1,4 +1,7 @@
-"""The short mark by which a store that has never seen an edit finds its steps, though their file has changed."""
+"""Anchors let a store that has never seen an edit find its steps, even though their file has changed.
+
+The review page writes an anchor into each edit that it makes, as the `content` key.
+"""
 
 import re
 from collections import defaultdict
@@ -9,8 +12,8 @@ import numpy as np
 import xxhash
 
 from playmill.edits.file import Edit
-from playmill.edits.overlaps import TELLING_START
 from playmill.edits.recordings import DIGITS, Recordings, Stretch, file_name, file_of, plain
+from playmill.edits.same_play import TELLING_START
 from playmill.model.records import content_name
 from playmill.sessions.selection import Selected
 from playmill.tables.columns import Array
@@ -18,6 +21,7 @@ from playmill.tables.columns import Array
 _DIGEST, _NUMBER = r"([0-9a-f]{12})", r"([0-9]{1,12})"
 _AS_TEXT = re.compile(r"\.".join([_DIGEST] * 3 + [_NUMBER] * 4) + rf"(?:\.{_NUMBER}\.{_DIGEST})?(\.copied)?")
 _ROWS_BESIDE = 32
+_BITS = 4 * DIGITS
 
 
 class Anchor(NamedTuple):
@@ -28,6 +32,7 @@ class Anchor(NamedTuple):
     """
 
     file: str
+    """The hash of the file that the edit was made on."""
     first_step: str
     digest: str
     lead: int
@@ -35,48 +40,61 @@ class Anchor(NamedTuple):
     length: int
     start: int
     stop: int
+    """The range of rows in that file."""
     rare_position: int
     rare_step: str
-    """The first of its rarest steps, which lies past a fixed opening. In a mark of release 2 this is its first step."""
+    """The step by which it is looked up: the first of its rarest ones. The text omits this if it is the first step."""
     is_copied: bool
     """Whether another recording held the same steps. The edit did not apply there, and must not move there."""
 
     @classmethod
     def of(cls, stretch: Stretch, recordings: Recordings) -> Self:
-        (recording, start, stop), episodes = stretch, recordings.episodes_under(stretch)
+        recording, start, stop = stretch
+        episodes = recordings.episodes_under(stretch)
         last = episodes[-1]
-        end = max(stop, last.start + recordings.opening_of(last.steps)) + _ROWS_BESIDE
+        end = max(stop, last.start + recordings.openings.length_in(last.steps)) + _ROWS_BESIDE
         end = max(min(end, last.start + len(last.steps)), start + 1)
         first = min(start, max(episodes[0].start, end - _ROWS_BESIDE))
         hashes = recordings.hashes_of(recording)[first:end]
-        rarest = int(recordings.occurrences_of(hashes).argmin())
-        first_step, rare_step = _as_text(hashes, 0), _as_text(hashes, rarest)
-        is_copied = any(
-            _holds(recordings.hashes_of(each), hashes) for each in recordings.selected if each is not recording
+        rarest = int(recordings.index().locate(hashes).counts.argmin())
+        anchor = cls(
+            file=file_of(recording),
+            first_step=_as_text(hashes[0]),
+            digest=_digest(hashes),
+            lead=start - first,
+            length=len(hashes),
+            start=start,
+            stop=stop,
+            rare_position=rarest,
+            rare_step=_as_text(hashes[rarest]),
+            is_copied=False,
         )
-        rows = start - first, len(hashes), start, stop
-        return cls(file_of(recording), first_step, _digest(hashes), *rows, rarest, rare_step, is_copied)
+        places = find_anchors([anchor], recordings)[anchor]
+        return anchor._replace(is_copied=any(each.recording is not recording for each in places))
 
     @classmethod
     def parse(cls, text: str | None) -> Self | None:
         if not (found := _AS_TEXT.fullmatch(text or "")):
             return None
-        digests, rows = found.groups()[:3], map(int, found.groups()[3:7])
-        return cls._make([*digests, *rows, int(found[8] or 0), found[9] or found[2], bool(found[10])])
+        file, first_step, digest, *rows, rare_position, rare_step, copied = found.groups()
+        rarest = int(rare_position or 0), rare_step or first_step
+        return cls._make([file, first_step, digest, *map(int, rows), *rarest, bool(copied)])
 
     @classmethod
     def in_edit(cls, edit: Edit) -> Self | None:
+        """Returns the anchor in an edit's `content`, unless the edit was changed by hand after it got that."""
         text, _, seal = (edit.content or "").rpartition(".")
         return cls.parse(text) if seal == _seal(edit) else None
 
     def __str__(self) -> str:
         fields = self[:-1] if self.rare_position else self[:-3]
-        return ".".join(map(str, fields)) + ".copied" * self.is_copied
+        return ".".join(map(str, fields)) + (".copied" if self.is_copied else "")
 
     def put_in(self, edit: Edit) -> Edit:
         return edit.model_copy(update={"content": f"{self}.{_seal(edit)}"})
 
     def is_unmoved_in(self, hashes: Array) -> bool:
+        """Says whether a recording with these hashes has the anchor's steps in the same rows."""
         return _digest(hashes[self.start - self.lead :][: self.length]) == self.digest
 
     def choose(self, places: Collection[Stretch], path: str, recordings: Recordings) -> Stretch | None:
@@ -99,61 +117,59 @@ class Anchor(NamedTuple):
         )
 
     def _is_more_than_an_opening(self, place: Stretch, path: str, recordings: Recordings) -> bool:
+        """Says whether the anchor's steps at a place go on past what different episodes may share at their start."""
         first = place.start - self.lead
         episode, *later = recordings.episodes_under(Stretch(place.recording, first, first + self.length))
         reach = first + self.length - episode.start
         if later or self.length == len(episode.steps):
             return True
         is_only_a_start = reach == self.length < TELLING_START and plain(place.recording.path) != path
-        return not is_only_a_start and reach > recordings.opening_of(episode.steps)
+        return not is_only_a_start and reach > recordings.openings.length_in(episode.steps)
 
     def _is_partly_in(self, recording: Selected, recordings: Recordings) -> bool:
-        """Whether the steps begin where they did, in a file that was cut short or had some of them altered."""
+        """Says whether the steps begin where they did, in a file that was cut short or had some of them altered."""
         first, hashes = self.start - self.lead, recordings.hashes_of(recording)
-        if len(hashes) <= self.start or _as_text(hashes, first) != self.first_step:
+        if len(hashes) <= self.start or _as_text(hashes[first]) != self.first_step:
             return False
         is_short, rare = len(hashes) <= first + self.length, first + self.rare_position
         if rare >= len(hashes) - 1:
             return is_short
-        is_unique = recordings.occurrences_of(hashes[rare : rare + 1])[0] == 1
-        return _as_text(hashes, rare) == self.rare_step and bool(is_short or is_unique)
+        if _as_text(hashes[rare]) != self.rare_step:
+            return False
+        return is_short or bool(recordings.index().locate(hashes[rare : rare + 1]).counts[0] == 1)
 
 
 def find_anchors(anchors: Collection[Anchor], recordings: Recordings) -> defaultdict[Anchor, list[Stretch]]:
     """Returns the rows of each anchor in every place that holds its steps, from one pass over the recordings."""
+    found: defaultdict[Anchor, list[Stretch]] = defaultdict(list)
+    if not anchors:
+        return found
+    # Many anchors may share a rare step and a shape. Each place of that step is then digested once for them all.
     wanted: defaultdict[int, dict[tuple[int, int], dict[str, list[Anchor]]]] = defaultdict(dict)
     for anchor in anchors:
         by_digest = wanted[int(anchor.rare_step, 16)].setdefault((anchor.rare_position, anchor.length), {})
         by_digest.setdefault(anchor.digest, []).append(anchor)
-    rare_steps, found = np.array(sorted(wanted), np.uint64), defaultdict(list)
-    for recording in recordings.selected if anchors else ():
-        hashes = recordings.hashes_of(recording)
-        short = _shortened(hashes)
-        for row in np.flatnonzero(rare_steps.take(np.searchsorted(rare_steps, short), mode="clip") == short).tolist():
-            for (position, length), by_digest in wanted[int(short[row])].items():
-                if (first := row - position) < 0:
-                    continue
-                for anchor in by_digest.get(_digest(hashes[first : first + length]), ()):
-                    start = first + anchor.lead
-                    found[anchor].append(Stretch(recording, start, start + anchor.stop - anchor.start))
+    index, shapes = recordings.index(), list(wanted.values())
+    which, places = index.locate(np.array(list(wanted), np.uint64), _BITS).pairs(np.arange(len(wanted)))
+    numbers = index.sequence_at(places)
+    for step, number, row in zip(which, numbers, (places - index.starts[numbers]).tolist(), strict=True):
+        recording = recordings.selected[number]
+        for (position, length), by_digest in shapes[step].items():
+            if (first := row - position) < 0:
+                continue
+            for anchor in by_digest.get(_digest(recordings.hashes_of(recording)[first : first + length]), ()):
+                start = first + anchor.lead
+                found[anchor].append(Stretch(recording, start, start + anchor.stop - anchor.start))
     return found
 
 
-def _holds(hashes: Array, steps: Array) -> bool:
-    return steps.tobytes() in hashes.tobytes()
-
-
 def _seal(edit: Edit) -> str:
-    """Someone who changes an edit's recording or rows means those, and no longer the steps in its `content`."""
+    """Returns a checksum of an edit's recording and rows. Whoever changes those no longer means the anchor's steps."""
     return content_name(edit.recording, edit.rows, edit.episode)[:4]
 
 
-def _shortened(hashes: Array) -> Array:
-    return hashes >> np.uint64(64 - 4 * DIGITS)
-
-
-def _as_text(hashes: Array, row: int) -> str:
-    return f"{_shortened(hashes[row : row + 1])[0]:012x}"
+def _as_text(step: np.uint64) -> str:
+    return f"{step:016x}"[:DIGITS]
 
 
 def _digest(hashes: Array) -> str:

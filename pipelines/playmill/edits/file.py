@@ -1,4 +1,4 @@
-"""The edits file. People write it too, so a change touches only the lines of one edit."""
+"""Reads and changes the edits file. People write it too, so a change touches only the lines of one edit."""
 
 import json
 import re
@@ -38,10 +38,10 @@ class Edit(Record):
     rows: tuple[_Number, _Number] | None = None
     episode: _Number | None = None
     kind: str | None = None
-    """Of the findings to dismiss."""
+    """The kind of the findings to dismiss."""
     note: str | None = None
     content: str | None = None
-    """How the review page marks the steps that it was made on."""
+    """The anchor by which the edit's steps can be found again. The review page writes it."""
 
     @pydantic.field_validator("rows")
     @classmethod
@@ -80,7 +80,7 @@ def read_edits(file: Path) -> list[Edit]:
 
 
 def add_edit(edit: Edit, settings: Settings) -> bool:
-    """Whether it was new."""
+    """Appends an edit to the file, unless the file has it already. Returns whether it was added."""
     with _locked(settings) as (text, edits):
         if edit in edits:
             return False
@@ -93,7 +93,7 @@ def add_edit(edit: Edit, settings: Settings) -> bool:
 
 
 def remove_edit(edit: Edit, settings: Settings) -> bool:
-    """Whether it was there. The comments around it stay."""
+    """Removes an edit from the file, and leaves the comments around it. Returns whether the file had it."""
     with _locked(settings) as (text, edits):
         if edit not in edits:
             return False
@@ -103,16 +103,18 @@ def remove_edit(edit: Edit, settings: Settings) -> bool:
 
 
 def _without(edit: Edit, text: str, file: Path) -> Iterator[str]:
+    """Yields the text without the edit's table, once for each table that reads as that edit."""
     tables = _BEFORE_A_TABLE.split(text)
     for number, table in enumerate(tables):
         if _parsed(table, file) == [edit] and (comments := _ENDING_COMMENTS.search(table + "\n")):
-            before, after = "".join(tables[:number]), (comments[0][:-1] + "".join(tables[number + 1 :])).lstrip("\r\n")
+            before = "".join(tables[:number])
+            after = (comments[0][:-1] + "".join(tables[number + 1 :])).lstrip("\r\n")
             yield before + after if after else re.sub(r"(\r?\n)+\Z", r"\1", before)
 
 
 @contextmanager
 def _locked(settings: Settings) -> Iterator[tuple[str, list[Edit]]]:
-    """The file as it is now, which no other page changes meanwhile."""
+    """Locks the edits file against other review pages, and yields its text and its edits."""
     file = settings.edits
     if file.is_relative_to(settings.captures):
         raise SettingsError(f"{file} is inside the captures, where playmill never writes: set edits to another file.")
@@ -122,8 +124,8 @@ def _locked(settings: Settings) -> Iterator[tuple[str, list[Edit]]]:
         yield file.read_bytes().decode("utf-8-sig") if file.exists() else "", edits
 
 
-def _save_first_right(texts: Iterator[str] | list[str], wanted: list[Edit], settings: Settings) -> None:
-    """Reading the text back is what makes it safe to change TOML by its lines."""
+def _save_first_right(texts: Iterable[str], wanted: list[Edit], settings: Settings) -> None:
+    """Saves the first text that reads back as the wanted edits. That check makes it safe to change TOML by lines."""
     file = settings.edits
     text = next((each for each in texts if Counter(_parsed(each, file)) == Counter(wanted)), None)
     if text is None:
@@ -157,7 +159,7 @@ def _edits_in(document: dict[str, Any], file: Path) -> list[Edit]:
 
 
 def edit_of(fields: Any, place: str) -> Edit:
-    """Or one sentence, which starts with `place`, on what is wrong with it."""
+    """Makes an edit from its fields, or raises an error that starts with `place` and says what is wrong."""
     try:
         return Edit.model_validate(fields)
     except pydantic.ValidationError as error:
@@ -170,5 +172,5 @@ def edit_of(fields: Any, place: str) -> Edit:
 
 
 def _as_toml(value: object) -> str:
-    """JSON's text, numbers and lists are TOML's, but for one character that JSON leaves unescaped."""
+    """Spells a value as TOML. That is JSON's spelling, except that TOML needs the DEL character escaped."""
     return json.dumps(value, ensure_ascii=False).replace("\x7f", r"\u007f")

@@ -1,14 +1,17 @@
-"""Edits whose rows have been found, as a manifest lists them, and what they do to rows and findings."""
+"""Edits whose rows have been found, as a manifest lists them, and what they do to findings."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Literal
 
-from playmill.edits.file import Decision, Edit, without_notes
-from playmill.edits.ranges import Range, count_within, joined
+from playmill.edits.file import Edit, without_notes
+from playmill.edits.ranges import Entry, Ranges
 from playmill.model.records import Record
 from playmill.quality.finding import Finding
 from playmill.quality.runs import SHORTEST_STRETCH
+
+CUT = "cut"
+"""The label of cut rows in a table of ranges."""
 
 
 class Place(Record):
@@ -22,52 +25,47 @@ class PlacedEdit(Edit):
     found: Place | None
     """Where its steps are now. None if it matches nothing."""
     anchor: str | None
-    """The steps to look for, while the store has never found them."""
+    """The steps to look for, as long as the store has never found them."""
 
     @property
     def as_written(self) -> Edit:
         return Edit(**self.model_dump())
 
+    @property
+    def entry(self) -> Entry | None:
+        """The edit as a row of a table of ranges, or None if it matches nothing."""
+        label = dismissal_of(self.kind) if self.kind else self.decision
+        if self.found:
+            return label, self.found.recording, self.found.rows
+        return None if self.recording else (label, None, (0, 0))
+
 
 class Edits:
+    """The cuts and dismissals that a version is made with."""
+
     def __init__(self, placed: Sequence[PlacedEdit] = ()) -> None:
         self.placed = without_notes(placed)
-        """What a version is made from, and what its manifest lists."""
-        ranges: defaultdict[tuple[Decision, str | None, str | None], list[Range]] = defaultdict(list)
-        for edit in self.placed:
-            if edit.found:
-                ranges[edit.decision, edit.kind, edit.found.recording].append(edit.found.rows)
-            elif not edit.recording:
-                ranges[edit.decision, edit.kind, None].append((0, 0))
-        self._ranges = {key: joined(some) for key, some in ranges.items()}
-
-    @property
-    def has_cuts(self) -> bool:
-        return any(edit.decision == "cut" and edit.found for edit in self.placed)
-
-    def ranges(self, decision: Decision, recording: str | None, kind: str | None = None) -> list[Range]:
-        return self._ranges.get((decision, kind, recording), [])
+        self.ranges = Ranges(filter(None, (edit.entry for edit in self.placed)))
+        self.has_cuts = any(edit.decision == CUT and edit.found for edit in self.placed)
 
     def settles(self, finding: Finding) -> Literal["cut", "dismissed"] | None:
-        """Says what has dealt with a finding. A cut by eye may miss a few rows at the edges."""
+        """Says which kind of edit has dealt with a finding. A cut made by eye may miss a few rows at the edges."""
         rows, length = (finding.start, finding.stop), finding.stop - finding.start
-        dismissed = self.ranges("dismiss", finding.recording, finding.kind)
-        if dismissed and (not finding.recording or count_within(dismissed, rows)):
+        if self.ranges.touches(dismissal_of(finding.kind), finding.recording, rows):
             return "dismissed"
-        cut = count_within(self.ranges("cut", finding.recording), rows)
+        cut = self.ranges.count(CUT, finding.recording, rows)
         return "cut" if cut and length - cut <= min(SHORTEST_STRETCH - 1, length // 10) else None
 
     def idle_dismissals(self, findings: Sequence[Finding]) -> list[Edit]:
-        """Returns the dismissals whose recording is there, but has no such finding."""
-        found: defaultdict[tuple[str | None, str | None], list[Range]] = defaultdict(list)
-        for finding in findings:
-            found[finding.kind, finding.recording].append((finding.start, finding.stop))
-        rows = {key: joined(some) for key, some in found.items()}
+        """Returns the dismissals whose rows are there, but have no finding of that kind."""
+        dismissible = Ranges((dismissal_of(each.kind), each.recording, (each.start, each.stop)) for each in findings)
         is_used: defaultdict[Edit, bool] = defaultdict(bool)
         for edit in self.placed:
-            if edit.kind and edit.found:
-                touched = count_within(rows.get((edit.kind, edit.found.recording), []), edit.found.rows)
-                is_used[edit.as_written] |= touched > 0
-            elif edit.kind and not edit.recording:
-                is_used[edit.as_written] = (edit.kind, None) in rows
+            if edit.kind and edit.entry:
+                is_used[edit.as_written] |= dismissible.touches(*edit.entry)
         return [edit for edit, used in is_used.items() if not used]
+
+
+def dismissal_of(kind: str) -> str:
+    """Returns the label, in a table of ranges, of the rows whose findings of this kind are dismissed."""
+    return f"dismissed {kind}"

@@ -1,7 +1,7 @@
-"""Knows an episode by its steps, and finds those that are the same play: grown, trimmed, or both.
+"""Identifies an episode by its steps, and finds the episodes that are the same play: grown, trimmed, or both.
 
-Two episodes are the same play if, laid side by side, they agree wherever both have steps. Those of a deterministic
-game that only open alike part ways while both go on, so they are not.
+Two episodes are the same play if, laid side by side, they agree wherever both have steps. Episodes of a deterministic
+game that only open alike part ways while both go on, so they are not the same play.
 """
 
 from collections import defaultdict
@@ -12,9 +12,8 @@ from typing import NamedTuple
 import numpy as np
 import xxhash
 
-from playmill.model.names import EPISODE_ROW, HAS_TARGET, STEP_HASH
-from playmill.tables.columns import Array, Columns, mask_at, numbered, starts_of
-from playmill.tables.sorting import perhaps_among
+from playmill.steps.index import StepIndex
+from playmill.tables.columns import Array, mask_at
 
 FEW = 3
 """A stretch that more different episodes than this share belongs to the game, and identifies none of them."""
@@ -22,38 +21,35 @@ FEW = 3
 MOST_OCCURRENCES = 256  # A commoner step would pair every episode with every other.
 _RARE_OCCURRENCES = 16
 _LONG_OVERLAP = 20
-_SPOT_CHECKS = 8
 _PROBES_AT_ONCE = 4096
 
 
 class EpisodeSteps(NamedTuple):
+    """Some episodes, as the splits know them."""
+
     hashes: Array
-    """Of each step that has an action, episode after episode."""
+    """The hash of each step that has an action, episode after episode."""
     lengths: Array
     ids: Array
+    """A hash of all of each episode's steps. It is published as `episode_id`."""
 
     @classmethod
-    def of(cls, rows: Columns) -> "EpisodeSteps":
-        """From consecutive rows whose `EPISODE_ROW` counts up."""
-        acted, numbers = rows[HAS_TARGET], rows[EPISODE_ROW] - rows[EPISODE_ROW][0]
-        hashes = rows[STEP_HASH] if acted.all() else rows[STEP_HASH][acted]
-        lengths = np.diff(np.searchsorted(numbers[acted], np.arange(numbers[-1] + 2)))
-        ids = [
-            xxhash.xxh3_64_intdigest(hashes[start:stop].data) >> 1
-            for start, stop in pairwise(starts_of(lengths).tolist())
-        ]
-        return cls(hashes, lengths, np.array(ids, np.int64))
+    def of(cls, hashes: Array, has_action: Array, episode_starts: Array) -> "EpisodeSteps":
+        """Takes a value for each row, and the first row of each episode followed by the number of rows."""
+        without_action = np.flatnonzero(~has_action)
+        starts = episode_starts - np.searchsorted(without_action, episode_starts)
+        hashes = hashes[has_action] if len(without_action) else hashes
+        ids = [xxhash.xxh3_64_intdigest(hashes[start:stop].data) >> 1 for start, stop in pairwise(starts.tolist())]
+        return cls(hashes, np.diff(starts), np.array(ids, np.int64))
 
     @classmethod
     def joined(cls, parts: Sequence["EpisodeSteps"]) -> "EpisodeSteps":
-        return parts[0] if len(parts) == 1 else cls(*map(np.concatenate, zip(*parts, strict=True)))
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
     def chosen(self, mask: Array) -> "EpisodeSteps":
-        return (
-            self
-            if mask.all()
-            else EpisodeSteps(self.hashes[mask.repeat(self.lengths)], self.lengths[mask], self.ids[mask])
-        )
+        if mask.all():
+            return self
+        return EpisodeSteps(self.hashes[mask.repeat(self.lengths)], self.lengths[mask], self.ids[mask])
 
 
 class Relatives(NamedTuple):
@@ -67,40 +63,40 @@ class Relatives(NamedTuple):
     """The second holds the first's last step and its first or middle one, all rare. It may be an edited copy."""
 
 
-def find_relatives(steps: EpisodeSteps, threads: int) -> Relatives:
-    """The episodes all differ. An overlap holds the first or last step of one of the two, so few steps are sought."""
-    hashes, starts = steps.hashes, starts_of(steps.lengths)
-    first, length = starts[:-1][steps.lengths > 0], steps.lengths[steps.lengths > 0]
+def find_relatives(index: StepIndex) -> Relatives:
+    """Finds the pairs that overlap among the episodes of an index, which must all differ.
+
+    An overlap holds the first or the last step of one of the two episodes, so only a few *probe* steps are sought.
+    """
+    lengths = index.lengths
+    first, length = index.starts[:-1][lengths > 0], lengths[lengths > 0]
     probes = np.concatenate([first, first + length // 2, first + length - 1])
-    places = perhaps_among(hashes, hashes[probes], threads)
-    places = places[np.argsort(hashes[places])]
-    found_at, found_to = (np.searchsorted(hashes[places], hashes[probes], side) for side in ("left", "right"))
-    occurrences = found_to - found_at
-    telling = np.flatnonzero((occurrences > 1) & (occurrences <= MOST_OCCURRENCES))
+    hits = index.locate(index.keys[probes])
+    telling = np.flatnonzero((hits.counts > 1) & (hits.counts <= MOST_OCCURRENCES))
 
-    overlaps, hits = [np.zeros((0, 4), np.int64)], [np.zeros((0, 2), np.int64)]
+    candidates, rare_hits = [], []
     for some in np.split(telling, range(_PROBES_AT_ONCE, len(telling), _PROBES_AT_ONCE)):
-        which, nth = numbered(occurrences[some])
-        is_rare = occurrences[some][which] <= _RARE_OCCURRENCES
-        equal_steps = places[found_at[some][which] + nth]
-        overlaps.append(_agreeing(hashes, starts, probes[some][which], equal_steps, is_rare))
-        hits.append(np.stack([probes[some][which], equal_steps], axis=1)[is_rare])
-    here, there, count, is_rare = np.unique(np.concatenate(overlaps), axis=0).T
-    stretches = [(hashes[a : a + n], hashes[b : b + n]) for a, b, n in np.stack([here, there, count], 1).tolist()]
-    agrees = np.array([(one == other).all() for one, other in stretches], bool)
-    moves = np.array([(one != one[0]).any() for one, _ in stretches], bool)
+        which, places = hits.pairs(some)
+        is_rare = hits.counts[which] <= _RARE_OCCURRENCES
+        passed, overlaps = index.overlaps(probes[which], places)
+        candidates.append(np.column_stack([overlaps, is_rare[passed]]))
+        rare_hits.append(np.column_stack([probes[which], places])[is_rare])
+    found = np.unique(np.concatenate(candidates), axis=0)
+    found = found[index.agree(found[:, :3])]
+    here, _, count, is_rare = found.T
 
-    pairs = np.searchsorted(starts, np.stack([here, there], axis=1), side="right") - 1
-    is_whole = steps.lengths[pairs] == count[:, None]
-    nested = np.concatenate([pairs[agrees & is_whole[:, 0]], pairs[agrees & is_whole[:, 1], ::-1]])
+    pairs = index.sequence_at(found[:, :2])
+    is_whole = lengths[pairs] == count[:, None]
+    nested = np.concatenate([pairs[is_whole[:, 0]], pairs[is_whole[:, 1], ::-1]])
     # One step over and over, or a few of a game with few states, can end one episode and start another by chance.
-    is_chain = agrees & moves & ~is_whole.any(axis=1) & ((is_rare > 0) | (count >= _LONG_OVERLAP))
-    chained = np.where((here == starts[pairs[:, 0]])[:, None], pairs[:, ::-1], pairs)[is_chain]
-    return Relatives(np.unique(nested, axis=0), np.unique(chained, axis=0), _alike(starts, np.concatenate(hits)))
+    moves = np.array([(index.keys[a : a + n] != index.keys[a]).any() for a, _, n, _ in found.tolist()], bool)
+    is_chain = moves & ~is_whole.any(axis=1) & ((is_rare > 0) | (count >= _LONG_OVERLAP))
+    chained = np.where((here == index.starts[pairs[:, 0]])[:, None], pairs[:, ::-1], pairs)[is_chain]
+    return Relatives(np.unique(nested, axis=0), np.unique(chained, axis=0), _alike(index, np.concatenate(rare_hits)))
 
 
 def families(count: int, links: Array) -> Array:
-    """For each episode, the lowest one that the links join it to."""
+    """Returns, for each of `count` episodes, the lowest episode that a chain of `links` joins it to."""
     labels = np.arange(count)
     while (labels[links[:, 0]] != labels[links[:, 1]]).any():
         np.minimum.at(labels, labels[links].max(axis=1), labels[links].min(axis=1))
@@ -109,37 +105,22 @@ def families(count: int, links: Array) -> Array:
     return labels
 
 
-def _alike(starts: Array, hits: Array) -> Array:
-    """`hits` pairs the place of each rare probe with that of each step that equals it."""
-    pairs = np.searchsorted(starts, hits, side="right") - 1
-    is_last = hits[:, 0] == starts[pairs[:, 0] + 1] - 1
-    keys = pairs[:, 0] * len(starts) + pairs[:, 1]
-    found = np.stack(np.divmod(np.intersect1d(keys[is_last], keys[~is_last]), len(starts)), axis=1)
+def _alike(index: StepIndex, hits: Array) -> Array:
+    """Returns `Relatives.alike`. Each row of `hits` has the place of a rare probe, and of a step that equals it."""
+    pairs, count = index.sequence_at(hits), len(index.starts)
+    is_last = hits[:, 0] == index.starts[pairs[:, 0] + 1] - 1
+    keys = pairs[:, 0] * count + pairs[:, 1]
+    found = np.stack(np.divmod(np.intersect1d(keys[is_last], keys[~is_last]), count), axis=1)
     return np.asarray(found[found[:, 0] != found[:, 1]])
 
 
-def _agreeing(hashes: Array, starts: Array, here: Array, there: Array, is_rare: Array) -> Array:
-    """Lays two episodes side by side at each pair of equal steps, and keeps the overlaps that pass a few spot checks.
-
-    A row for each: where it starts in one episode and in the other, its length, and `is_rare`.
-    """
-    own, other = (np.searchsorted(starts, each, side="right") - 1 for each in (here, there))
-    before = np.minimum(here - starts[own], there - starts[other])
-    count = before + np.minimum(starts[own + 1] - here, starts[other + 1] - there)
-    found = np.stack([np.minimum(here, there) - before, np.maximum(here, there) - before, count, is_rare], axis=1)
-    found = found[own != other]
-    for check in reversed(range(_SPOT_CHECKS)):
-        offsets = (found[:, 2] - 1) * check // (_SPOT_CHECKS - 1)
-        found = found[hashes[found[:, 0] + offsets] == hashes[found[:, 1] + offsets]]
-    return np.asarray(found)
-
-
 def same_play(relatives: Relatives, splits: Array, present: Array, in_latest: Array) -> Array:
-    """The pairs that are one play. What several different episodes share, such as an opening, does not join those.
+    """Returns the pairs that are one play. A stretch that several plays share, such as an opening, does not join them.
 
     The other arguments have a value for each episode: its split so far, and whether this version and the last have it.
     """
-    count, (inner, outer) = len(splits), relatives.nested.T
+    count = len(splits)
+    inner, outer = relatives.nested.T
     is_outermost = ~mask_at(count, inner)
     ends, starts = (_branches(pairs, is_outermost) for pairs in (relatives.chained, relatives.chained[:, ::-1]))
     chained = relatives.chained[(ends[relatives.chained[:, 0]] <= FEW) & (starts[relatives.chained[:, 1]] <= FEW)]
@@ -158,7 +139,7 @@ def same_play(relatives: Relatives, splits: Array, present: Array, in_latest: Ar
 
 
 def _branches(chained: Array, is_outermost: Array) -> Array:
-    """In how many different ways each episode goes on. Successors that follow one another, as clips do, are one way."""
+    """Counts the different ways in which each episode goes on. Successors that overlap in turn count as one way."""
     successors = defaultdict(set)
     for earlier, later in chained[is_outermost[chained[:, 1]]].tolist():
         successors[earlier].add(later)

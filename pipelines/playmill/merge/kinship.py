@@ -1,4 +1,7 @@
-"""Follows a version's episodes back to the ledger's entries: through their steps, and through their files."""
+"""Relates a build's episodes to those that the ledger has: through their steps, and through their files.
+
+A *family* is all the copies and parts of one play. It always shares one split.
+"""
 
 import re
 from collections.abc import Sequence
@@ -16,46 +19,53 @@ _CHUNK = re.compile(r"-(?P<id>\w{8,})-(?P<next>\w{8,})-[0-9]+\.npz$")
 
 
 class Kinship(NamedTuple):
-    """Each array but `links` has a value for each entry of the ledger."""
+    """How the entries of the ledger are related."""
 
     links: Array
     """The pairs of entries that are one play."""
     family: Array
-    """The lowest entry of its family, which stands for it."""
+    """The lowest entry of each entry's family, which stands for that family."""
     present: Array
+    """Whether this build has each entry."""
     alike: Array
     """The pairs of entries that share several rare steps, whether or not they are one play."""
 
-    def highest(self, entries: Array, splits: Array) -> Array:
-        """The most held-out split that any of those entries gives its family, or `UNPLACED`."""
-        return np.asarray(highest_in(len(self.family), self.family[entries], splits)[self.family])
+    def highest(self, values: Array, entries: Array | slice = slice(None)) -> Array:
+        """Returns the highest value in each entry's family, or -1. For splits, the highest is the most held out.
+
+        There is a value for each of `entries`, which by default are all the entries.
+        """
+        return np.asarray(highest_in(len(self.family), self.family[entries], values)[self.family])
+
+    def any(self, mask: Array) -> Array:
+        """Says, for each entry, whether the mask has any entry of its family."""
+        return np.asarray(mask_at(len(self.family), self.family[mask])[self.family])
 
 
 class FileChanges(NamedTuple):
     replaced: Array
-    """For each episode, the entry whose place it took in a file, or -1."""
+    """The entry whose place each episode took in its file, or -1."""
     renamed: Array
     """Pairs of an old and a new entry for one episode of an unchanged file, which is now read in another way."""
 
 
 def kinship_of(ledger: Ledger, deal: Deal, present: Array, continued: Array, threads: int) -> Kinship:
-    """`continued` are pairs of entries that are one play, though they share no step."""
+    """Groups the entries into families. `continued` has pairs that are one play though they share no step."""
     in_latest = mask_at(len(present), ledger.in_latest)
-    relatives = find_relatives(ledger.steps, threads)
+    relatives = find_relatives(ledger.index(threads))
     links = np.concatenate([same_play(relatives, deal.splits, present, in_latest), continued])
     # An entry that has gone passes its split on to a new relative, but pulls no placed one out of another split.
     is_placed, is_here = deal.splits[links] >= 0, present[links]
     are_together = is_placed.all(axis=1) & (deal.splits[links[:, 0]] == deal.splits[links[:, 1]])
     passes_on = (is_here & ~is_placed).any(axis=1) & is_placed.any(axis=1)
-    return Kinship(
-        links, families(len(present), links[is_here.all(axis=1) | are_together | passes_on]), present, relatives.alike
-    )
+    family = families(len(present), links[is_here.all(axis=1) | are_together | passes_on])
+    return Kinship(links, family, present, relatives.alike)
 
 
 def continuations(selected: Sequence[Selected]) -> Array:
-    """Pairs of episodes of which the second goes on from the first in another file, as in DreamerV3's chunks.
+    """Returns the pairs of episodes whose second continues the first in another file, as in DreamerV3's chunks.
 
-    A chunk is named `time-id-next id-length`. Where one is not, it goes on in the next file of its folder.
+    A chunk's name is `time-id-next id-length`. A chunk with another name continues in the next file of its folder.
     """
     starts = starts_of([each.session.episodes for each in selected]).tolist()
     open_ended = [number for number, each in enumerate(selected) if any(each.session.conventions.open_ends)]
@@ -63,7 +73,8 @@ def continuations(selected: Sequence[Selected]) -> Array:
     by_id = {name["id"]: number for number, name in names.items() if name}
     pairs = []
     for number, after in pairwise([*open_ended, -1]):
-        later = by_id.get(name["next"], -1) if (name := names[number]) else after
+        name = names[number]
+        later = by_id.get(name["next"], -1) if name else after
         folders = {selected[each].path.rpartition("/")[0] for each in (number, later)}
         goes_on = selected[number].session.conventions.open_ends[1] and selected[later].session.conventions.open_ends[0]
         if later >= 0 and goes_on and (name or len(folders) == 1):
@@ -85,5 +96,6 @@ def follow_files(selected: Sequence[Selected], entries: Array, ledger: Ledger) -
             if as_read_before and len(before) == len(own):
                 renamed.append(np.stack([old, own], axis=1))
         # A file that has shrunk keeps the places of the episodes that it lost, in case they come back.
-        ledger.by_content[session.content], ledger.by_path[path] = own, own + ledger.by_path.get(path, [])[len(own) :]
+        ledger.by_path[path] = own + ledger.by_path.get(path, [])[len(own) :]
+        ledger.by_content[session.content] = own
     return FileChanges(replaced, np.concatenate(renamed))

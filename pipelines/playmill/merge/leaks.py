@@ -16,11 +16,11 @@ from playmill.tables.sorting import perhaps_among, sort_hashes
 def leaking_samples(
     samples: Mapping[str, Array], splits: Array, store: Store, sessions: Sequence[Session], threads: int
 ) -> Array:
-    """A mask of the dev and test samples that show a frame which another split shows too."""
+    """Returns a mask of the dev and test samples that show a frame which another split shows too."""
     hashes, first_frames = _all_frames(store, sessions)
 
     def frames_of(split: int) -> Iterator[tuple[Array, Array]]:
-        """The split's samples, a piece at a time, each with the numbers of its frames."""
+        """Yields the rows of the split's samples and the numbers of their frames, a block at a time."""
 
         def look_up(piece: slice) -> tuple[Array, Array]:
             rows = piece.start + np.flatnonzero(splits[piece] == split)
@@ -47,7 +47,7 @@ def leaking_samples(
 
 
 def _all_frames(store: Store, sessions: Sequence[Session]) -> tuple[Array, Array]:
-    """The hashes of every session's frames end to end, and where each session starts."""
+    """Returns the hashes of every session's frames end to end, and where each session starts."""
     starts = starts_of([session.kept[FRAMES] for session in sessions])
     hashes = np.empty(starts[-1], np.uint64)
     for session, (start, stop) in zip(sessions, pairwise(starts.tolist()), strict=True):

@@ -15,11 +15,12 @@ from playmill.config.settings import SplitSettings
 from playmill.merge.episodes import EpisodeSteps
 from playmill.model.errors import PlaymillError
 from playmill.model.names import UNPLACED
+from playmill.steps.index import StepIndex
 from playmill.storage.files import file_hash, link_or_copy, put_in_place, read_json
 from playmill.storage.frames import map_file
 from playmill.storage.seals import seal
 from playmill.storage.store import Store
-from playmill.tables.columns import Array
+from playmill.tables.columns import Array, starts_of
 
 LEDGER = "ledger.json"
 _Numbers = Annotated[
@@ -36,7 +37,7 @@ class Deal(pydantic.BaseModel):
     """The shares and the grouping that these splits were last brought in line with."""
     splits: _Numbers
     first_splits: _Numbers
-    """Where each began, which is where it goes back to when a share is changed and then changed back."""
+    """The split that each entry got first. It goes back there when a share is changed and then changed back."""
     tasks: dict[str, list[int]] = {}
     """The entries that each task had in the last build, if that was split by task."""
 
@@ -48,7 +49,7 @@ class Deal(pydantic.BaseModel):
 
 
 class Ledger(pydantic.BaseModel):
-    """An entry is one distinct episode. Entries are never removed."""
+    """Has an *entry* for each distinct episode, which its copies share. Entries are never removed."""
 
     ids: _Numbers = np.zeros(0, np.int64)
     lengths: _Numbers = np.zeros(0, np.int64)
@@ -59,8 +60,9 @@ class Ledger(pydantic.BaseModel):
     in_latest: _Numbers = np.zeros(0, np.int64)
     """The entries of the last version."""
     deals: dict[int, Deal] = {}
+    """The splits that each `split.seed` has given."""
     by_content: dict[str, list[int]] = {}
-    """The entries of each recording, as it was last read. The recordings are in the order that they came."""
+    """The entries of each file's content, as it was last read. The oldest content comes first."""
     by_path: dict[str, list[int]] = {}
     """The entries that were last at each position of each path."""
     _steps: list[Array] = pydantic.PrivateAttr(default_factory=list)
@@ -86,10 +88,10 @@ class Ledger(pydantic.BaseModel):
             )
         return ledger
 
-    @property
-    def steps(self) -> EpisodeSteps:
+    def index(self, threads: int) -> StepIndex:
+        """Returns an index of the steps, with a sequence for each entry."""
         hashes = self._steps[0] if len(self._steps) == 1 else np.concatenate([np.zeros(0, np.uint64), *self._steps])
-        return EpisodeSteps(hashes, self.lengths, self.ids)
+        return StepIndex(hashes, starts_of(self.lengths), threads)
 
     def deal(self, settings: SplitSettings) -> Deal:
         if settings.seed not in self.deals:
@@ -98,14 +100,15 @@ class Ledger(pydantic.BaseModel):
         return self.deals[settings.seed]
 
     def enrol(self, episodes: EpisodeSteps) -> Array:
-        """The entry of each episode, which is made if it is new."""
+        """Returns the entry of each episode, after adding entries for the new ones."""
         known = len(self.ids)
         _, firsts, which = np.unique(np.append(self.ids, episodes.ids), return_index=True, return_inverse=True)
         is_new = np.zeros(len(episodes.ids), bool)
         is_new[firsts[firsts >= known] - known] = True
         new = episodes.chosen(is_new)
         self.ids, self.lengths = np.append(self.ids, new.ids), np.append(self.lengths, new.lengths)
-        self._steps += [new.hashes] * bool(len(new.hashes))
+        if len(new.hashes):
+            self._steps.append(new.hashes)
         unplaced = np.full(len(new.ids), UNPLACED)
         self.published = np.append(self.published, unplaced)
         for deal in self.deals.values():
@@ -120,7 +123,7 @@ class Ledger(pydantic.BaseModel):
             column[new] = np.where(column[old] >= 0, column[old], column[new])
 
     def record(self, settings: SplitSettings, splits: Array, first_splits: Array, published: Array) -> None:
-        """Each has a value for each entry, which is `UNPLACED` where there is nothing to record."""
+        """Records a build's splits. Each array has a value for each entry, or `UNPLACED` if there is nothing new."""
         deal = self.deal(settings)
         deal.settings, deal.splits = settings, np.where(splits >= 0, splits, deal.splits)
         deal.first_splits = np.select(
@@ -132,7 +135,7 @@ class Ledger(pydantic.BaseModel):
         self.in_latest = np.flatnonzero(published >= 0)
 
     def write_changes(self, folder: Path) -> None:
-        """For `commit_ledger` to put in place, if these splits are ever published."""
+        """Writes the ledger and its new steps to a folder, for `commit_ledger` to put in place at publishing."""
         folder.mkdir()
         for hashes in self._steps[len(self.step_files) :]:
             checksum = xxhash.xxh3_128_hexdigest(hashes.data)
@@ -143,11 +146,12 @@ class Ledger(pydantic.BaseModel):
 
 
 def ledger_name(folder: Path) -> str:
+    """Returns a hash of the ledger in a folder, or "" if there is none."""
     return file_hash(folder / LEDGER) if (folder / LEDGER).exists() else ""
 
 
 def commit_ledger(store: Store, changes: Path) -> None:
-    """The ledger itself goes last, so that it never names a file that is not there."""
+    """Puts written changes into the store. The ledger goes last, so that it never names a file that is not there."""
     if ledger_name(store.splits) == ledger_name(changes):
         return
     with store.staging() as staged:

@@ -8,15 +8,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from playmill.merge.episodes import FEW, MOST_OCCURRENCES, EpisodeSteps
-from playmill.tables.columns import Array, mask_at, numbered, starts_of
-from playmill.tables.sorting import perhaps_among
+from playmill.merge.episodes import FEW, MOST_OCCURRENCES
+from playmill.steps.index import StepIndex
+from playmill.tables.columns import Array, mask_at, starts_of
 
 _MOST_MARKS = 16
 _MARK = np.dtype("<u4")
-_DROPPED_BITS = np.uint64(32)
+_MARK_BITS = 32
+_DROPPED_BITS = np.uint64(64 - _MARK_BITS)
 _ENOUGH_COMMON_MARKS = 4
-_EPISODES_AT_ONCE = 64
+_MARKS_AT_ONCE = 1024
 
 
 class _Marked(NamedTuple):
@@ -28,41 +29,35 @@ class _Marked(NamedTuple):
     """Whether so few different episodes hold that step that it identifies them."""
 
 
-def marks_of(steps: EpisodeSteps, chosen: Array) -> list[bytes]:
-    """Returns the marks of the episodes at those positions. A short episode has one for each step."""
-    lengths, starts = steps.lengths[chosen], starts_of(steps.lengths)[chosen]
+def marks_of(index: StepIndex, chosen: Array) -> list[bytes]:
+    """Returns the marks of the chosen episodes of an index. A short episode has one for each step."""
+    lengths, starts = index.lengths[chosen], index.starts[chosen]
     positions = np.where(lengths[:, None] < _MOST_MARKS, np.arange(_MOST_MARKS), _positions(lengths))
-    values = _shortened(steps.hashes[starts[:, None] + np.minimum(positions, lengths[:, None] - 1)])
+    values = _shortened(index.keys[starts[:, None] + np.minimum(positions, lengths[:, None] - 1)])
     return [row[:length].tobytes() for row, length in zip(values, lengths.tolist(), strict=True)]
 
 
-def find_marked(marks: Sequence[bytes], lengths: Array, steps: EpisodeSteps, family: Array, threads: int) -> Array:
-    """Returns pairs of a marked episode and an episode of `steps` that are the same play, as far as the marks show.
+def find_marked(marks: Sequence[bytes], lengths: Array, index: StepIndex, family: Array) -> Array:
+    """Returns pairs of a marked episode and an episode of the index that are the same play, as far as the marks show.
 
     The two are laid side by side at each step that equals a mark, and every mark that both then cover must agree.
-    `family` has the family of each episode of `steps`.
+    `family` has the family of each episode of the index.
     """
-    positions, starts = _positions(lengths), starts_of(steps.lengths)
+    positions = _positions(lengths)
     columns = np.where(lengths[:, None] < _MOST_MARKS, positions, np.arange(_MOST_MARKS))
     values = np.frombuffer(b"".join(marks), _MARK)[starts_of(np.minimum(lengths, _MOST_MARKS))[:-1, None] + columns]
 
-    places = perhaps_among(steps.hashes, values.ravel().astype(np.uint64) << _DROPPED_BITS, threads)
-    places = places[np.argsort(steps.hashes[places])]
-    found, holders = _shortened(steps.hashes[places]), np.searchsorted(starts, places, side="right") - 1
-    is_rare = (_holder_counts(values, found, family[holders]) <= FEW) & (
-        _holder_counts(values, values.ravel(), np.arange(len(values)).repeat(_MOST_MARKS)) <= FEW
-    )
-    marked = _Marked(positions, values, is_rare)
-    found_at, found_to = (np.searchsorted(found, values, side) for side in ("left", "right"))
-    occurrences = np.where(found_to - found_at <= MOST_OCCURRENCES, found_to - found_at, 0)
+    wanted = values.ravel()
+    hits = index.locate(wanted, _MARK_BITS)
+    here = _holder_counts(values, _shortened(index.keys[hits.places]), family[index.sequence_at(hits.places)])
+    elsewhere = _holder_counts(values, wanted, np.arange(len(values)).repeat(_MOST_MARKS))
+    marked = _Marked(positions, values, (here <= FEW) & (elsewhere <= FEW))
 
-    matches = []
-    for first in range(0, len(values), _EPISODES_AT_ONCE):
-        hits, nth = numbered(occurrences[first : first + _EPISODES_AT_ONCE].ravel())
-        rows, columns = first + hits // _MOST_MARKS, hits % _MOST_MARKS
-        equal = found_at[rows, columns] + nth
-        offsets = places[equal] - positions[rows, columns]
-        matches.append(_agreeing(marked, steps.hashes, starts, rows, holders[equal], offsets))
+    matches, telling = [], np.flatnonzero(hits.counts <= MOST_OCCURRENCES)
+    for some in np.split(telling, range(_MARKS_AT_ONCE, len(telling), _MARKS_AT_ONCE)):
+        which, places = hits.pairs(some)
+        offsets = places - positions.ravel()[which]
+        matches.append(_agreeing(marked, index, which // _MOST_MARKS, index.sequence_at(places), offsets))
     rows, episodes, lies_within = np.unique(np.concatenate(matches), axis=0).T
 
     # A marked episode that many different ones hold or overlap is the game's own, such as an aborted opening.
@@ -73,15 +68,15 @@ def find_marked(marks: Sequence[bytes], lengths: Array, steps: EpisodeSteps, fam
     return np.column_stack([rows, episodes]).compress(~(reaches_beyond & (is_the_games | is_a_part)), axis=0)
 
 
-def _agreeing(marked: _Marked, hashes: Array, starts: Array, rows: Array, episodes: Array, offsets: Array) -> Array:
-    """Tries each marked episode against an episode of `hashes`, with its first step laid at that offset in them.
+def _agreeing(marked: _Marked, index: StepIndex, rows: Array, episodes: Array, offsets: Array) -> Array:
+    """Tries each marked episode against an episode of the index, with its first step laid at the place in `offsets`.
 
     Returns a row for each match: the marked episode, the other one, and whether the other lies within the marked one.
     """
-    first, last = starts[episodes, None], starts[episodes + 1, None] - 1
+    first, last = index.starts[episodes, None], index.starts[episodes + 1, None] - 1
     places, values = offsets[:, None] + marked.positions[rows], marked.values[rows]
     is_covered = (places >= first) & (places <= last)
-    agrees = (~is_covered | (_shortened(hashes[places.clip(first, last)]) == values)).all(axis=1)
+    agrees = (~is_covered | (_shortened(index.keys[places.clip(first, last)]) == values)).all(axis=1)
     lies_within = (places[:, 0] <= first[:, 0]) & (places[:, -1] >= last[:, 0])
 
     # One step, or a few of a game with few states, can be shared by chance.
@@ -101,6 +96,7 @@ def _holder_counts(wanted: Array, values: Array, holders: Array) -> Array:
 
 
 def _positions(lengths: Array) -> Array:
+    """Returns the steps at which episodes of these lengths are marked, from their first to their last."""
     return np.asarray((lengths[:, None] - 1) * np.arange(_MOST_MARKS) // (_MOST_MARKS - 1))
 
 

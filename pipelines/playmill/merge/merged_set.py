@@ -1,4 +1,4 @@
-"""The third stage: every sample of every selected recording, split and shuffled, as an index."""
+"""The merge stage: makes the merged set, which lists every sample of the dataset, split and shuffled."""
 
 import json
 from collections.abc import Callable, Sequence
@@ -25,6 +25,7 @@ from playmill.model.names import (
     EPISODE_ID,
     EPISODE_ROW,
     FIRST_ROW,
+    FOLLOWS,
     SAMPLE_ID,
     SESSION,
     SESSION_ID,
@@ -47,7 +48,7 @@ from playmill.tables.columns import Array, mask_at, starts_of, take
 from playmill.tables.npy import ColumnFiles, save_columns
 from playmill.tables.sorting import sort_hashes
 
-_LAYOUT_REVISION = 6
+_LAYOUT_REVISION = 7
 _SUMMARY = "summary.json"
 _CHECKSUMS = "checksums.json"
 _LEDGER_BEFORE = "ledger-before"
@@ -56,22 +57,24 @@ _FILE_UPDATE, _FILE_WRITTEN = "splits-file-update.json", "splits-file-written"
 
 @dataclass(frozen=True)
 class MergedSet:
+    """A folder of columns on disk. It refers to the sessions' frames, and holds none."""
+
     folder: Path
     summary: MergeSummary
 
     @property
     def samples(self) -> ColumnFiles:
-        """Train, then dev, then test, each shuffled. An input's column holds slots in its source's session."""
+        """The samples of train, dev and test, each shuffled. An input's column has frame numbers in the session."""
         return ColumnFiles(self.folder / "samples")
 
     @property
     def last_observations(self) -> ColumnFiles:
-        """Shaped as samples, without targets. Train, then dev, then test, each in recorded order."""
+        """The observation that ends each episode, as a sample without targets, by split and then in recorded order."""
         return ColumnFiles(self.folder / "last_observations")
 
     @property
     def episodes(self) -> ColumnFiles:
-        """In recorded order, with those that have no sample."""
+        """Every episode in recorded order, including those that have no sample."""
         return ColumnFiles(self.folder / "episodes")
 
     @property
@@ -81,7 +84,7 @@ class MergedSet:
 
     @property
     def ledger_changes(self) -> Path:
-        """What the store is to remember once this is published."""
+        """The folder with the ledger that the store gets when this set is published."""
         return self.folder / "splits"
 
     def is_sound(self) -> bool:
@@ -109,7 +112,10 @@ class MergedSet:
 def find_merged(
     store: Store, selected: Sequence[Selected], settings: MergeSettings, edits: Edits, lines: Lines
 ) -> MergedSet | None:
-    """Finds one that was made from these recordings, this ledger and these lines, or whose publishing made them so."""
+    """Returns the store's merged set, if it was made from these recordings, edits and settings and is still right.
+
+    It is right while the ledger and the splits file are as it found them, or as publishing it left them.
+    """
     folder = _folder(store, selected, settings, edits)
     try:
         merged = MergedSet(folder, MergeSummary.model_validate_json(unseal((folder / _SUMMARY).read_bytes())))
@@ -144,6 +150,7 @@ def merge(
     lines: Lines,
     threads: int,
 ) -> MergedSet:
+    """Makes the merged set in the store. The ledger and the splits file change only when it is published."""
     _require_timeline(selected[0].session.sample_schema, settings)
     ledger = Ledger.load(store)
     with store.staging() as staged:
@@ -176,7 +183,7 @@ def merge_into(
     assign: Callable[[Gathered], Assignment],
     threads: int,
 ) -> MergedSet:
-    """With the splits that `assign` gives, which for a repair are those that the version recorded."""
+    """Makes a merged set in `folder`. `assign` gives the splits: new ones for a build, recorded ones for a repair."""
     with store.staging() as scratch:
         gathered = gather(store, selected, audit, settings, edits, precedence, scratch, threads)
         episodes = gathered.episodes
@@ -186,9 +193,8 @@ def merge_into(
         assignment = assign(gathered)
         episodes[EPISODE_ID], episodes[SPLIT] = gathered.steps.ids, assignment.splits
         sample_splits = _without_shared_frames(store, selected, gathered, threads)
-        summary = summarise(selected, gathered, sample_splits, settings, edits, assignment)
-        repeats = gathered.repeats.findings(audit.recordings, episodes[SPLIT])
-        merged = MergedSet(folder, summary.model_copy(update={"repeats": repeats}))
+        merged = MergedSet(folder, summarise(selected, audit, gathered, sample_splits, settings, edits, assignment))
+        gathered.samples.file(FOLLOWS).unlink()  # It is about neighbours in recorded order.
         write_shuffled(gathered.samples, sample_splits, merged.samples, settings.seed, threads)
 
     last_splits = episodes[SPLIT][gathered.last_observations[EPISODE_ROW]]
@@ -202,7 +208,10 @@ def merge_into(
 
 
 def _repeat_precedence(selected: Sequence[Selected], ledger: Ledger) -> list[int]:
-    """Held-out rows must not be dropped for a copy that is then trained on. So pins go first, and then the oldest."""
+    """Ranks the recordings for keeping the original of a repeat: by their pins, and then the oldest first.
+
+    Otherwise `drop` could take held-out rows for the sake of a copy that is then trained on.
+    """
     ages = {content: age for age, content in enumerate(reversed(ledger.by_content), 1)}
     return [max(TRAIN, *each.pins) * (len(ages) + 1) + ages.get(each.session.content, 0) for each in selected]
 
@@ -223,14 +232,15 @@ def overlaps(store: Store, merged: MergedSet, threads: int) -> dict[str, int]:
 
 
 def _without_shared_frames(store: Store, selected: Sequence[Selected], gathered: Gathered, threads: int) -> Array:
-    """Each sample's split. One that would leak a frame is left with none, and its episode counts it as dropped."""
+    """Returns each sample's split. A sample that would leak a frame gets none, and counts as dropped in its episode."""
     episodes = gathered.episodes
     splits = episodes[SPLIT].repeat(episodes[STEPS])
     if selected[0].session.sample_schema.window > 1:
         leaking = leaking_samples(gathered.samples, splits, store, [each.session for each in selected], threads)
         splits[leaking] = UNPLACED
         lost = np.bincount(gathered.samples[EPISODE_ROW][leaking], minlength=len(episodes[STEPS]))
-        episodes[STEPS], episodes[DROPPED] = episodes[STEPS] - lost, episodes[DROPPED] + lost
+        episodes[STEPS] -= lost
+        episodes[DROPPED] += lost
     return splits
 
 

@@ -1,11 +1,12 @@
-"""Turns the sessions' rows into samples in recorded order: pairs them, drops some, and stacks them.
+"""Turns the recordings' rows into samples, in recorded order.
 
-Many sessions' rows are handled at once, so that the time goes by the rows and not by the files.
+A sample pairs an observation with its action. Rows that are left out break an episode into *segments*, and no stack
+of observations, transition or last observation reaches from one segment into another.
 """
 
-from collections.abc import Iterator, Sequence
-from functools import partial, reduce
-from itertools import chain, groupby, pairwise
+from collections.abc import Sequence
+from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,15 +14,16 @@ import numpy as np
 
 from playmill.captures.paths import task_in
 from playmill.config.stages import MergeSettings
-from playmill.edits.file import Decision
-from playmill.edits.placed import Edits
+from playmill.edits.placed import CUT, Edits
 from playmill.merge.episodes import EpisodeSteps
+from playmill.merge.ranges import BITS, GAP, REPEATS_BEFORE_CUTS, RowRanges, has_any
+from playmill.merge.rows import AllRows, Batch
 from playmill.model.names import (
     DROPPED,
     EPISODE,
     EPISODE_ROW,
     FIRST_ROW,
-    HAS_TARGET,
+    FOLLOWS,
     INDEX,
     LABEL,
     MISSING,
@@ -34,7 +36,6 @@ from playmill.model.names import (
     REWARD,
     SAMPLE_ID,
     SOURCE,
-    STEP_HASH,
     STEPS,
     TASK,
     TERMINATED,
@@ -46,44 +47,40 @@ from playmill.model.names import (
 from playmill.normalize.picks import BLANK
 from playmill.quality import stretches
 from playmill.quality.audit import Audit
-from playmill.quality.repeats import Repeats, SeenRows
-from playmill.runtime.threads import made_ahead
+from playmill.quality.repeats import REPEATS, Repeats
 from playmill.sessions.selection import Selected
-from playmill.sessions.session import Pairs, pair, played_rows, read_rows
+from playmill.sessions.session import Pairs, pair, played_rows
 from playmill.storage.store import Store
-from playmill.tables.columns import Array, Columns, numbered, starts_of, take
-from playmill.tables.hashing import draw_each, scramble
+from playmill.tables.columns import Array, Columns, mask_at, starts_of, take
+from playmill.tables.hashing import draw_each
 from playmill.tables.npy import ColumnFiles, ColumnWriter
 
 LOST_ENDING = "lost_ending"
-_BATCH_ROWS = 1 << 17
-_WORTH_THREADS_ROWS = 1000
+"""The column that says whether an episode's last sample was left out."""
+_SEGMENT = "segment"  # The column that has the first row of each row's segment.
 
 
 class Gathered(NamedTuple):
+    """The samples and the episodes of a merge, before they are split and shuffled."""
+
     samples: ColumnFiles
+    """`FOLLOWS` says whether a sample is the very next step after the sample before it."""
     last_observations: Columns
-    """Shaped as samples, without targets."""
+    """The observation that ends each episode, with the columns of a sample but no targets."""
     episodes: Columns
     """Every episode of every recording, with or without samples."""
     steps: EpisodeSteps
     tasks: list[str]
     repeats: Repeats
     dropped: dict[str, int]
-    """Samples, by kind."""
-
-
-class _Repeated(NamedTuple):
-    """Masks of all the rows. Cutting an original makes its copy no repeat, and the splits must not notice."""
-
-    now: Array
-    before_cuts: Array
+    """How many samples were left out, by cause."""
 
 
 class _Part(NamedTuple):
+    """What one batch adds to `Gathered`, besides its samples."""
+
     last_observations: Columns
     episodes: Columns
-    steps: EpisodeSteps
     dropped: dict[str, int]
 
 
@@ -97,56 +94,53 @@ def gather(
     scratch: Path,
     threads: int,
 ) -> Gathered:
-    """The samples go to `scratch`. Of rows that repeat, `drop` keeps those in the recording of highest `precedence`."""
-    maker, samples = _SampleMaker(store, selected, audit, settings, edits), ColumnFiles(scratch)
+    """Writes the samples to `scratch`. Of rows that repeat, `drop` keeps the one in the recording of top precedence."""
+    rows = AllRows(store, [each.session for each in selected], threads)
+    ranges = RowRanges(audit.recordings, edits, rows.starts)
 
-    # With few rows to a session the work is opening files, and threads would only contend for the GIL.
-    makers = threads if maker.seen.starts[-1] >= _WORTH_THREADS_ROWS * len(selected) else 1
+    @cache
+    def repeats() -> Repeats:
+        index, has_action, episode_starts = rows.steps()
+        is_sound = has_action & ~ranges.mask(*stretches.KINDS)
+        return Repeats(index, episode_starts, is_sound, ranges.mask(CUT), precedence, timeline=audit.timeline)
 
-    def write_samples(repeated: _Repeated | None) -> list[_Part]:
-        parts = []
-        with ColumnWriter(samples) as writer:
-            for columns, part in made_ahead(partial(maker.make, repeated), maker.batches(), makers):
-                writer.append(columns)
-                parts.append(part)
-        return parts
+    # Unless `drop` needs the repeats first, they are sought last, which saves a pass over the recordings.
+    maker = _SampleMaker(
+        selected, settings, ranges.causes(settings.drop, repeats() if REPEATS in settings.drop else None)
+    )
+    samples, parts = ColumnFiles(scratch), []
+    with ColumnWriter(samples) as writer:
+        for columns, part in rows.map(maker.make):
+            writer.append(columns)
+            parts.append(part)
 
-    parts = write_samples(repeated=None)
-    repeats = before_cuts = Repeats(maker.seen, precedence, threads, timeline=audit.timeline)
-    if edits.has_cuts and before_cuts.mask.any():
-        maker.make_cut_rows_unique()
-        repeats = Repeats(maker.seen, precedence, threads, timeline=audit.timeline)
-    if "repeats" in settings.drop and before_cuts.mask.any():  # Only now are they known.
-        parts = write_samples(_Repeated(repeats.mask, before_cuts.mask))
-    causes = [*settings.drop, *["cut"] * edits.has_cuts]
+    index, has_action, episode_starts = rows.steps()
+    counted = [*settings.drop, CUT] if edits.has_cuts else settings.drop
     return Gathered(
-        samples,
-        _joined([part.last_observations for part in parts]),
-        _joined([part.episodes for part in parts]),
-        EpisodeSteps.joined([part.steps for part in parts]),
-        list(maker.tasks),
-        repeats,
-        {kind: sum(part.dropped.get(kind, 0) for part in parts) for kind in causes},
+        samples=samples,
+        last_observations=_joined([part.last_observations for part in parts]),
+        episodes=_joined([part.episodes for part in parts]),
+        tasks=list(maker.tasks),
+        repeats=repeats(),
+        steps=EpisodeSteps.of(index.keys, has_action, episode_starts),
+        dropped={cause: sum(part.dropped[cause] for part in parts) for cause in counted},
     )
 
 
 def sample_ids(contents: Sequence[str], recordings: Array, rows: Array) -> Array:
-    """`recordings` picks the content of each row's file."""
+    """Returns the id of the sample at each row. `recordings` has the position of each row's file in `contents`."""
     return (draw_each(rows, "sample", contents, recordings) >> np.uint64(1)).astype(np.int64)
 
 
 class _SampleMaker:
-    def __init__(
-        self, store: Store, selected: Sequence[Selected], audit: Audit, settings: MergeSettings, edits: Edits
-    ) -> None:
-        self._store, self._audited, self._settings, self._edits = store, audit.recordings, settings, edits
+    def __init__(self, selected: Sequence[Selected], settings: MergeSettings, causes: Array) -> None:
+        self._settings, self._causes = settings, causes
         self._sessions = [each.session for each in selected]
         self._schema = self._sessions[0].sample_schema
         self._with_reward = all(session.has_reward for session in self._sessions)
         self._with_time = any(session.has_time for session in self._sessions)
-        self._first_episodes = starts_of([session.episodes for session in self._sessions]).astype(np.int32)
-        self.seen = SeenRows([session.rows for session in self._sessions])
         self.tasks: dict[str, int] = {}
+        """The number of each task, by its name."""
         self._tasks_of = [
             [
                 self.tasks.setdefault(text or task_in(path, session.conventions.own_folders), len(self.tasks))
@@ -155,104 +149,70 @@ class _SampleMaker:
             for path, _, session in selected
         ]
 
-    def batches(self) -> Iterator[range]:
-        """Consecutive recordings whose rows are of one type."""
-        sizes = (self.seen.starts[:-1] // _BATCH_ROWS).tolist()
-        keys = [(size, each.optional_columns) for size, each in zip(sizes, self._sessions, strict=True)]
-        bounds = starts_of([len(list(batch)) for _, batch in groupby(keys)]).tolist()
-        return (range(start, stop) for start, stop in pairwise(bounds))
+    def make(self, batch: Batch) -> tuple[Columns, _Part]:
+        rows, causes, drop = batch.rows, self._causes[batch.span], self._settings.drop
+        if MISSING in rows:
+            causes = causes | rows[MISSING] * BITS[GAP]
+        is_dropped = has_any(causes, *drop, GAP)
+        is_left_out = is_dropped | has_any(causes, CUT)
+        rows[_SEGMENT] = _segments(batch.episode_starts, is_left_out)
 
-    def make(self, repeated: _Repeated | None, batch: range) -> tuple[Columns, _Part]:
-        sessions = self._sessions[batch.start : batch.stop]
-        rows = read_rows(sessions, [f"{self._store.sessions}/{each.name}" for each in sessions])
-        recordings, rows[INDEX] = numbered([session.rows for session in sessions])
-        rows[SOURCE] = recordings + np.int32(batch.start)
-        rows[EPISODE_ROW] = rows[EPISODE] + self._first_episodes[rows[SOURCE]]
-        faults, cut = self._faults(batch, len(recordings)), self._edited(batch, "cut")
-        self.seen.add(batch.start, rows[STEP_HASH], rows[EPISODE_ROW], rows[HAS_TARGET] & (faults == 0))
-
-        to_drop, dropped = self._to_drop(rows, batch, faults, repeated.now if repeated else None)
-        uncut_dropped = self._to_drop(rows, batch, faults, repeated.before_cuts)[1] if repeated else dropped
-        to_drop["cut"], dropped = cut & ~dropped, cut | dropped
-        pairs = self._pairs(rows, batch)
-        kept, runs = pairs, rows[EPISODE_ROW]
-        if dropped.any():
-            kept = Pairs(*(each[~dropped[pairs.observed]] for each in pairs))
-            runs = runs + np.cumsum(np.append(False, dropped[:-1]))  # A stack starts afresh after a gap.
+        pairs = self._pairs(batch)
+        kept = _where(pairs, ~is_left_out[pairs.observed]) if is_left_out.any() else pairs
+        samples = self._observations(batch, kept.observed) | self._outcomes(rows, kept)
+        samples[FOLLOWS] = _follows(rows[_SEGMENT], kept.observed)
+        if self._schema.timeline:
+            goes_on = np.roll(samples[FOLLOWS], -1)
+            samples[TRUNCATED] = ~goes_on & ~samples[TERMINATED]
+            samples[NEXT_SAMPLE_ID] = np.where(goes_on, np.roll(samples[SAMPLE_ID], -1), NO_SAMPLE)
 
         finals = pairs.observed[np.diff(rows[EPISODE_ROW][pairs.observed], append=-1) != 0]
-        lasts = self._last_observations(rows, batch, runs, finals[~dropped[finals]], dropped)
-        episodes = self._episodes(rows, batch, pairs, kept, finals[dropped[finals]], uncut_dropped)
-        counts = {kind: int(mask[pairs.observed].sum()) for kind, mask in to_drop.items()}
-        part = _Part(lasts, episodes, EpisodeSteps.of(rows), counts)
-        samples = self._observations(rows, batch, runs, kept.observed) | self._outcomes(rows, kept)
-        return samples | (_transitions(samples) if self._schema.timeline else {}), part
+        lasts = self._last_observations(batch, finals[~is_left_out[finals]], is_left_out)
+        episodes = self._episodes(batch, pairs, kept, finals[is_left_out[finals]], causes)
+        masks = {kind: has_any(causes, kind) for kind in drop} | {CUT: is_left_out & ~is_dropped}
+        counts = {cause: int(np.count_nonzero(mask[pairs.observed])) for cause, mask in masks.items()}
+        return samples, _Part(lasts, episodes, counts)
 
-    def make_cut_rows_unique(self) -> None:
-        """As the original of a repeat, a cut row would have `drop` take the only copy."""
-        places = np.flatnonzero(self._edited(range(len(self._sessions)), "cut"))
-        self.seen.hashes[places] = scramble(places.astype(np.uint64))
-
-    def _to_drop(self, rows: Columns, batch: range, faults: Array, repeated: Array | None) -> tuple[Columns, Array]:
-        """The rows that `drop` takes, by kind, and all that are lost before any cut."""
-        found = {kind: faults == n for n, kind in enumerate(stretches.KINDS, 1) if kind in self._settings.drop}
-        if repeated is not None:
-            found["repeats"] = repeated[self.seen.starts[batch.start] : self.seen.starts[batch.stop]]
-        to_drop = {kind: mask & ~self._edited(batch, "dismiss", kind) for kind, mask in found.items()}
-        return to_drop, reduce(np.logical_or, to_drop.values(), rows.get(MISSING, np.zeros(len(faults), bool)))
-
-    def _faults(self, batch: range, count: int) -> Array:
-        faults = np.zeros(count, np.uint8)
-        for source in batch:
-            for kind, start, stop in self._audited[source].profile.stretches:
-                offset = self.seen.starts[source] - self.seen.starts[batch.start]
-                faults[offset + start : offset + stop] = stretches.KINDS.index(kind) + 1
-        return faults
-
-    def _edited(self, batch: range, decision: Decision, kind: str | None = None) -> Array:
-        starts = self.seen.starts[batch.start : batch.stop + 1] - self.seen.starts[batch.start]
-        mask = np.zeros(starts[-1], bool)
-        for source, offset in zip(batch, starts.tolist(), strict=False):
-            for start, stop in self._edits.ranges(decision, self._audited[source].path, kind):
-                mask[offset + start : offset + stop] = True
-        return mask
-
-    def _pairs(self, rows: Columns, batch: range) -> Pairs:
-        is_next = np.array([self._audited[source].timing == "previous" for source in batch])
-        pairs = pair(rows, rows[EPISODE_ROW], is_next[rows[SOURCE] - batch.start])
+    def _pairs(self, batch: Batch) -> Pairs:
+        """Returns the samples that the batch would have if no row were left out."""
+        rows, timing = batch.rows, self._settings.action_timing
+        is_next = np.array([self._sessions[source].timing(timing) == "previous" for source in batch.sources])
+        pairs = pair(rows, rows[EPISODE_ROW], is_next[rows[SOURCE] - batch.sources.start])
         if LABEL not in rows or self._settings.keeps_rows_without_class:
             return pairs
         has_class = rows[LABEL][pairs.acted] != NO_CLASS
-        return pairs if has_class.all() else Pairs(pairs.observed[has_class], pairs.acted[has_class])
+        return pairs if has_class.all() else _where(pairs, has_class)
 
-    def _observations(self, rows: Columns, batch: range, runs: Array, newest: Array) -> Columns:
+    def _observations(self, batch: Batch, newest: Array) -> Columns:
+        """Returns the ids and the inputs of the samples whose newest observations are in these rows."""
+        rows, stack = batch.rows, self._settings.stack
         sources, index = rows[SOURCE][newest], rows[INDEX][newest]
-        contents = [self._sessions[source].content for source in batch]
+        contents = [self._sessions[source].content for source in batch.sources]
         return {
-            SAMPLE_ID: sample_ids(contents, sources - batch.start, index),
+            SAMPLE_ID: sample_ids(contents, sources - batch.sources.start, index),
             SOURCE: sources,
             EPISODE_ROW: rows[EPISODE_ROW][newest],
             INDEX: index.astype(np.int32),
-        } | {each.name: _stacked(rows[each.name], runs, newest, self._settings.stack) for each in self._schema.inputs}
+        } | {each.name: _stacked(rows[each.name], rows[_SEGMENT], newest, stack) for each in self._schema.inputs}
 
-    def _last_observations(self, rows: Columns, batch: range, runs: Array, finals: Array, dropped: Array) -> Columns:
-        """Each is the row after its episode's final sample, or else what that sample's row has as its result."""
-        after = finals[finals + 1 < len(runs)] + 1
-        after = after[(runs[after] == runs[after - 1]) & ~dropped[after] & self._schema.timeline]
-        in_rows, results = (
-            self._observations(rows, batch, runs, after),
-            rows.get(result_of(self._schema.main_input.name)),
-        )
+    def _last_observations(self, batch: Batch, finals: Array, is_left_out: Array) -> Columns:
+        """Returns what each episode's final sample led to: the next row, or a result that is stored beside it."""
+        rows, segments = batch.rows, batch.rows[_SEGMENT]
+        after = finals[finals + 1 < len(segments)] + 1
+        after = after[(segments[after] < after) & ~is_left_out[after] & self._schema.timeline]
+        in_next_rows = self._observations(batch, after)
+        results = rows.get(result_of(self._schema.main_input.name))
         if results is None:
-            return in_rows
+            return in_next_rows
         finals = finals[results[finals] != BLANK]
-        beside = self._observations(rows, batch, runs, finals)
+        beside = self._observations(batch, finals)
         for name in (each.name for each in self._schema.inputs):
             beside[name] = np.column_stack([beside[name][:, 1:], rows[result_of(name)][finals]])
-        both = _joined([in_rows, beside])
+        both = _joined([in_next_rows, beside])
         return take(both, np.argsort(both[EPISODE_ROW]))
 
     def _outcomes(self, rows: Columns, kept: Pairs) -> Columns:
+        """Returns the samples' targets, and the other columns of their label tables."""
         observed, acted = kept
         columns = {stream.name: rows[stream.name].take(acted, axis=0) for stream in self._schema.targets}
         if LABEL in columns:
@@ -267,55 +227,64 @@ class _SampleMaker:
             columns[TERMINATED] = rows[TERMINATED][acted]
         return columns
 
-    def _episodes(
-        self, rows: Columns, batch: range, pairs: Pairs, kept: Pairs, lost_endings: Array, uncut_dropped: Array
-    ) -> Columns:
+    def _episodes(self, batch: Batch, pairs: Pairs, kept: Pairs, lost_endings: Array, causes: Array) -> Columns:
+        """Returns a row of totals for each episode."""
+        rows, firsts = batch.rows, batch.episode_starts
         numbers = rows[EPISODE_ROW] - rows[EPISODE_ROW][0]
-        firsts = np.flatnonzero(np.diff(numbers, prepend=-1))
 
         def total(at: Array, column: str | None = None) -> Array:
             return np.bincount(numbers[at], rows[column][at] if column else None, len(firsts))
 
         sources = rows[SOURCE][firsts]
-        tasks = [self._tasks_of[source] for source in batch]
-        own_task = rows[TASK][firsts] if TASK in rows else 0
+        tasks = [self._tasks_of[source] for source in batch.sources]
+        first_tasks = starts_of([len(each) for each in tasks])[sources - batch.sources.start]
+        steps = uncut_steps = total(kept.observed)
+        if causes.any():
+            stays = ~has_any(causes, *stretches.KINDS, REPEATS_BEFORE_CUTS, GAP)
+            uncut_steps = total(pairs.observed[stays[pairs.observed]])
         columns = {
             SOURCE: sources,
             EPISODE: rows[EPISODE][firsts],
-            FIRST_ROW: firsts + self.seen.starts[batch.start],
-            TASK: np.array(list(chain(*tasks)))[starts_of(list(map(len, tasks)))[sources - batch.start] + own_task],
-            STEPS: total(kept.observed),
+            FIRST_ROW: firsts + batch.span.start,
+            TASK: np.array(list(chain(*tasks)))[first_tasks + (rows[TASK][firsts] if TASK in rows else 0)],
+            STEPS: steps,
+            UNCUT_STEPS: uncut_steps,
+            DROPPED: (steps if kept is pairs else total(pairs.observed)) - steps,
             TERMINATED: total(kept.acted[rows[TERMINATED][kept.acted]] if TERMINATED in rows else firsts[:0]) > 0,
             LOST_ENDING: total(lost_endings) > 0,
         }
-        columns[DROPPED] = (columns[STEPS] if kept is pairs else total(pairs.observed)) - columns[STEPS]
-        columns[UNCUT_STEPS] = (
-            total(pairs.observed[~uncut_dropped[pairs.observed]]) if self._edits.has_cuts else columns[STEPS]
-        )
         if self._with_reward:
-            columns[RETURN] = total(kept.acted, REWARD).astype(np.float64)
-            columns[RECORDED_RETURN] = (
-                columns[RETURN] if kept is pairs else total(played_rows(rows, pairs.acted), REWARD)
-            )
+            returns = columns[RETURN] = total(kept.acted, REWARD).astype(np.float64)
+            columns[RECORDED_RETURN] = returns if kept is pairs else total(played_rows(rows, pairs.acted), REWARD)
         return columns
 
 
-def _transitions(samples: Columns) -> Columns:
-    """A sample has a next one, or else its episode either ended there or was cut off."""
-    goes_on = np.zeros(len(samples[INDEX]), bool)
-    goes_on[:-1] = (np.diff(samples[INDEX]) == 1) & (np.diff(samples[EPISODE_ROW]) == 0)
-    return {
-        TRUNCATED: ~goes_on & ~samples[TERMINATED],
-        NEXT_SAMPLE_ID: np.where(goes_on, np.roll(samples[SAMPLE_ID], -1), NO_SAMPLE),
-    }
+def _segments(episode_starts: Array, is_left_out: Array) -> Array:
+    """Returns the first row of each row's segment. One starts with each episode, and after each row left out."""
+    is_start = mask_at(len(is_left_out), episode_starts)
+    is_start[1:] |= is_left_out[:-1]
+    starts = np.flatnonzero(is_start).astype(np.int32)
+    return starts.repeat(np.diff(starts, append=len(is_start)))
 
 
-def _stacked(slots: Array, episodes: Array, newest: Array, stack: int) -> Array:
+def _follows(segments: Array, observed: Array) -> Array:
+    """Says, for each sample, whether the row before it is a sample of the same segment.
+
+    A row without a class is no sample. Its observation is sound, so it stays in its segment, and stacks include it.
+    """
+    return np.asarray((segments[observed] < observed) & (np.diff(observed, prepend=-2) == 1))
+
+
+def _stacked(slots: Array, segments: Array, newest: Array, stack: int) -> Array:
+    """Returns the slots of the last `stack` observations up to each row. Those before its segment are blank."""
     if stack == 1:
         return slots.take(newest, axis=0)
     steps = newest[:, None] + np.arange(1 - stack, 1)
-    episode_starts = np.searchsorted(episodes, episodes[newest])
-    return np.where(steps >= episode_starts[:, None], slots[np.maximum(steps, 0), 0], BLANK).astype(np.int32)
+    return np.where(steps >= segments[newest, None], slots[np.maximum(steps, 0), 0], BLANK).astype(np.int32)
+
+
+def _where(pairs: Pairs, mask: Array) -> Pairs:
+    return Pairs(pairs.observed[mask], pairs.acted[mask])
 
 
 def _joined(parts: Sequence[Columns]) -> Columns:

@@ -35,7 +35,7 @@ class FileUpdate(Record):
     """The split that the file then gives each episode of the merged set, by its id."""
 
     def fits(self, lines: Lines, *, was_written: bool) -> bool:
-        """Whether merging again with these lines would give the same splits, and nothing more to write."""
+        """Says whether merging again with these lines would give the same splits, and nothing more to write."""
         if name_of(lines) == (self.name_after if was_written else self.name_before):
             return True
         # Other stores add lines of their own, which cannot affect an episode that has a line.
@@ -80,7 +80,7 @@ class SharedSplits:
             by_id[line.episode_id].append(line)
         marked = list(by_id.values())
         marks, lengths = [each[0].marks for each in marked], np.array([each[0].length for each in marked])
-        pairs = find_marked(marks, lengths, self._ledger.steps, family, threads)
+        pairs = find_marked(marks, lengths, self._ledger.index(threads), family)
         by_marks = [(line, entry) for row, entry in pairs.tolist() for line in marked[row]]
         return by_marks + self._with_equal("content_key", self._content_keys)
 
@@ -91,7 +91,7 @@ class SharedSplits:
     def update(
         self, splits: Array, splits_before: Array, pinned: Array, relatives: Matches, present: Array
     ) -> FileUpdate:
-        """Each array has a value for each entry. The splits are the ledger's, after this build and before it."""
+        """Works out what the file must gain. The arrays have each entry's split after this build and before it."""
         changed = {line.key: line for line in self._moved(splits, splits_before, pinned, relatives)}
         changed |= {line.key: line for line in self._missing(splits)}
         after = {**self._lines, **changed}
@@ -104,6 +104,7 @@ class SharedSplits:
         )
 
     def _moved(self, splits: Array, splits_before: Array, pinned: Array, relatives: Matches) -> Iterator[Line]:
+        """Yields the file's lines whose split has to change, with the new split."""
         for line, entry in self._exact:
             # A pin holds under any shares, and other moves only under this build's.
             split = int(splits[entry] if line.label == self._label else pinned[entry])
@@ -117,14 +118,14 @@ class SharedSplits:
                 yield line._replace(split=int(pinned[entry]))
 
     def _missing(self, splits: Array) -> Iterator[Line]:
+        """Yields a new line for each entry that has a split and no line."""
         ids, lengths = self._ledger.ids.tolist(), self._ledger.lengths.tolist()
         placed = np.flatnonzero((splits >= 0) & (self._ledger.lengths > 0)).tolist()
         if not (missing := [entry for entry in placed if (ids[entry], self._label) not in self._lines]):
             return
-        by_content, by_path = (
-            {entry: key for key, entry in keys.items()} for keys in (self._content_keys, self._path_keys)
-        )
-        for entry, marks in zip(missing, marks_of(self._ledger.steps, np.array(missing)), strict=True):
+        by_content = {entry: key for key, entry in self._content_keys.items()}
+        by_path = {entry: key for key, entry in self._path_keys.items()}
+        for entry, marks in zip(missing, marks_of(self._ledger.index(threads=1), np.array(missing)), strict=True):
             keys = by_content.get(entry, _NO_KEY), by_path.get(entry, _NO_KEY)
             yield Line(ids[entry], self._label, int(splits[entry]), lengths[entry], *keys, marks)
 
@@ -140,7 +141,7 @@ class SharedSplits:
         return self._keys(self._ledger.by_path)
 
     def _keys(self, recordings: Mapping[str, Sequence[int]]) -> dict[str, int]:
-        """Returns the entry at each position of each recording, by a hash of the two and of the entry's length."""
+        """Returns the recordings' entries by key. A key is a hash of a recording, a position in it and a length."""
         lengths = self._ledger.lengths.tolist()
         return {
             xxhash.xxh3_64_hexdigest(f"{recording} {position} {lengths[entry]}".encode())[:_KEY_DIGITS]: entry

@@ -1,4 +1,4 @@
-"""The order of a merged set: train, then dev, then test, each by a number drawn from the sample's id."""
+"""Orders a merged set: train, then dev, then test, each by a seeded hash of the sample's id."""
 
 from collections.abc import Iterator
 
@@ -26,7 +26,7 @@ def write_shuffled(recorded: ColumnFiles, splits: Array, shuffled: ColumnFiles, 
 
 
 def places_of(wanted: Array, shuffled_ids: Array, seed: int) -> Array:
-    """Where each wanted id is among those of one split, or -1."""
+    """Returns the position of each wanted id among one split's shuffled ids, or -1 if it is not there."""
     ranks, places = _ranks(shuffled_ids, seed), np.empty(len(wanted), np.int64)
     for piece in pieces(len(wanted)):
         nearest = np.searchsorted(ranks, _ranks(wanted[piece], seed)).clip(max=len(ranks) - 1)
@@ -35,7 +35,7 @@ def places_of(wanted: Array, shuffled_ids: Array, seed: int) -> Array:
 
 
 def _order(recorded: ColumnFiles, splits: Array, seed: int, threads: int) -> list[Array]:
-    """The rows to take, in pieces."""
+    """Returns the shuffled row numbers of the samples that have a split, as a list of blocks."""
     order, clashes, _ = sort_hashes(_ranks(recorded[SAMPLE_ID], seed), threads)
     if len(clashes):
         raise PlaymillError(

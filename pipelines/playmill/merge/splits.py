@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from playmill.config.settings import SplitSettings
+from playmill.merge.earlier_splits import EarlierSplits
 from playmill.merge.kinship import continuations, follow_files, kinship_of
 from playmill.merge.ledger import Ledger
-from playmill.merge.memory import Memory
 from playmill.merge.samples import Gathered
 from playmill.merge.shared_splits import FileUpdate, SharedSplits
 from playmill.merge.split_warnings import (
@@ -24,6 +24,7 @@ from playmill.merge.split_warnings import (
     untraced_warnings,
 )
 from playmill.merge.splits_file import Lines
+from playmill.model.messages import Message
 from playmill.model.names import DEV, EPISODE, SOURCE, SPLITS, STEPS, TASK, TEST, TRAIN, UNCUT_STEPS, UNPLACED
 from playmill.sessions.selection import Selected
 from playmill.tables.columns import Array, Columns, mask_at, take
@@ -34,23 +35,24 @@ FEWEST_TO_SPLIT = 3
 
 class Assignment(NamedTuple):
     splits: Array
-    """For each episode. `UNPLACED` for one with no sample."""
-    warnings: list[str]
-    moves: list[str]
+    """The split of each episode, or `UNPLACED` if it has no sample."""
+    warnings: list[Message]
+    moves: list[Message]
     """Warnings that compare these splits with the last version's."""
 
 
 class _Families(NamedTuple):
-    """Each array has a value for each of some families that have samples."""
+    """A group of families that are dealt among themselves. Each array has a value for each family."""
 
     splits: Array
     first_splits: Array
     sizes: Array
+    """Their numbers of samples."""
     ranks: Array
     """Their seeded order."""
     pinned: Array
     dealt_with: Array
-    """The position, in `Memory.settings`, of the settings that gave each its split."""
+    """The position, in `EarlierSplits.settings`, of the settings that gave each its split."""
 
 
 def assign_splits(
@@ -61,51 +63,58 @@ def assign_splits(
     settings: SplitSettings,
     threads: int,
 ) -> tuple[Assignment, FileUpdate]:
-    """Also brings `ledger` up to date, in memory. An episode is a row of `gathered`, and its copies share an entry."""
-    episodes, entries = gathered.episodes, ledger.enrol(gathered.steps)
-    deal, everyone, has_steps = ledger.deal(settings), np.arange(len(ledger.ids)), gathered.steps.lengths > 0
-    files, in_store = follow_files(selected, entries, ledger), deal.splits.copy()
+    """Splits the gathered episodes, records that in `ledger` in memory, and returns the splits file's update too."""
+    # Find each episode's entry in the ledger, and each entry's family.
+    episodes, has_steps = gathered.episodes, gathered.steps.lengths > 0
+    entries = ledger.enrol(gathered.steps)
+    deal = ledger.deal(settings)
+    in_store = deal.splits.copy()
+    files = follow_files(selected, entries, ledger)
     ledger.carry_over(files.renamed)
     shared = SharedSplits(lines, ledger, settings)
-    memory = Memory(shared, deal, settings, in_store)
-    kin = kinship_of(
-        ledger, deal, mask_at(len(everyone), entries[has_steps]), entries[continuations(selected)], threads
-    )
-    memory.follow_file(kin, relatives := shared.relatives(kin.family, threads))
+    earlier = EarlierSplits(shared, deal, settings, in_store)
+    present = mask_at(len(ledger.ids), entries[has_steps])
+    kin = kinship_of(ledger, deal, present, entries[continuations(selected)], threads)
 
+    # Look up the pins, and the splits that families already have.
+    relatives = shared.relatives(kin.family, threads)
+    earlier.follow_file(kin, relatives)
     pins = np.where(has_steps, [pin for each in selected for pin in each.pins], UNPLACED)
-    pinned, remembered = kin.highest(entries, pins), kin.highest(everyone, deal.splits)
-    inherited = kin.highest(entries, np.where(files.replaced >= 0, deal.splits[files.replaced], UNPLACED))
-    known, dealt_with = memory.recall(kin, relatives, inherited)
-    splits, first_splits = np.where(pinned >= 0, pinned, known), kin.highest(everyone, deal.first_splits)
+    pinned = kin.highest(pins, entries)
+    inherited = kin.highest(np.where(files.replaced >= 0, deal.splits[files.replaced], UNPLACED), entries)
+    known, dealt_with = earlier.recall(kin, relatives, inherited)
+    splits, first_splits = np.where(pinned >= 0, pinned, known), kin.highest(deal.first_splits)
 
+    # Deal the other families. With fewer than three, all go to train for now, and are dealt once there are more.
     were_resorted = deal.note_tasks(_entries_by_task(gathered, entries) if settings.by else {})
     for dealt, sizes, ranks in _groups(selected, episodes, kin.family[entries], settings):
         group = _Families(splits[dealt], first_splits[dealt], sizes, ranks, pinned[dealt] >= 0, dealt_with[dealt])
-        splits[dealt] = _deal(group, settings, memory.settings, were_resorted=were_resorted)
+        splits[dealt] = _deal(group, settings, earlier.settings, were_resorted=were_resorted)
     splits = splits[kin.family]
+    published = np.maximum(splits, TRAIN)
+    in_version = mask_at(len(ledger.ids), entries[episodes[STEPS] > 0])
 
-    # With fewer than three families, all go to train for now, and are dealt once there are more.
-    in_version, published = mask_at(len(everyone), entries[episodes[STEPS] > 0]), np.maximum(splits, TRAIN)
+    # Compare with the last version, while the ledger still describes that.
     moves = [
-        *move_warnings(ledger, kin, in_version, published, np.where(in_store < 0, memory.in_file, UNPLACED)),
+        *move_warnings(ledger, kin, in_version, published, np.where(in_store < 0, earlier.in_file, UNPLACED)),
         *untraced_warnings(ledger, kin, entries, files),
     ]
     if deal.settings == settings:
-        moves += file_warnings(in_version & (pinned < 0) & (published == memory.in_file), ledger.published, published)
+        moves += file_warnings(in_version & (pinned < 0) & (published == earlier.in_file), ledger.published, published)
     warnings = [
         *near_copy_warnings(selected, episodes, entries, kin, np.where(in_version, published, ledger.published)),
         *copy_warnings(selected, episodes, entries, (pins >= 0) & (pins != pinned[entries])),
     ]
+
     # Entries that have gone move with their family, unless one play has joined several splits, which may be undone.
-    is_mixed = kin.highest(everyone, ((deal.splits >= 0) & (deal.splits != remembered)).astype(int)) > 0
-    follows = kin.present | ((kin.highest(everyone, kin.present.astype(int)) > 0) & ~is_mixed)
+    is_mixed = kin.any((deal.splits >= 0) & (deal.splits != kin.highest(deal.splits)))
+    follows = present | (kin.any(present) & ~is_mixed)
     ledger.record(
         settings, np.where(follows, splits, UNPLACED), first_splits, np.where(in_version, published, UNPLACED)
     )
-    update = shared.update(deal.splits, in_store, np.where(follows, pinned, UNPLACED), relatives, kin.present)
-    of_episodes = np.where(episodes[STEPS] > 0, published[entries], UNPLACED).astype(np.int8)
-    return Assignment(of_episodes, warnings, moves), update
+    update = shared.update(deal.splits, in_store, np.where(follows, pinned, UNPLACED), relatives, present)
+    episode_splits = np.where(episodes[STEPS] > 0, published[entries], UNPLACED).astype(np.int8)
+    return Assignment(episode_splits, warnings, moves), update
 
 
 def _entries_by_task(gathered: Gathered, entries: Array) -> dict[str, list[int]]:
@@ -118,13 +127,15 @@ def _entries_by_task(gathered: Gathered, entries: Array) -> dict[str, list[int]]
 def _groups(
     selected: Sequence[Selected], episodes: Columns, family: Array, settings: SplitSettings
 ) -> Iterator[tuple[Array, Array, Array]]:
-    """The families that are dealt among themselves, with their samples and ranks. `family` has each episode's.
+    """Yields each group of families that is dealt among itself, with their numbers of samples and their ranks.
 
-    Cut samples count, so that a cut changes no episode's split, even before the first build.
+    `family` has each episode's family. Cut samples count, so that a cut changes no episode's split, even before the
+    first build.
     """
     rows = np.flatnonzero(episodes[UNCUT_STEPS])
     found, firsts, which = np.unique(family[rows], return_index=True, return_inverse=True)
-    sizes, first = np.bincount(which, episodes[UNCUT_STEPS][rows]).astype(np.int64), take(episodes, rows[firsts])
+    sizes = np.bincount(which, episodes[UNCUT_STEPS][rows]).astype(np.int64)
+    first = take(episodes, rows[firsts])
     seeds = [f"{settings.seed}:{each.session.content}" for each in selected]
     ranks = draw_each(first[EPISODE], "split", seeds, first[SOURCE])
     tasks = first[TASK] if settings.by else np.zeros(len(found), int)
@@ -156,25 +167,31 @@ def _deal(group: _Families, settings: SplitSettings, earlier: Sequence[SplitSett
 def _follow_shares(
     group: _Families, due: list[float], change: Array, was_placed: Array, may_move: Array, *, regrouped: bool
 ) -> None:
+    """Moves families to or from train, for each held-out split whose share has changed. `due` is in samples."""
     splits = group.splits
 
     def move(source: int, target: int, samples: float, *first: Array, at_least_one: bool = False) -> None:
-        """As few as come nearest to that many samples: those of the first masks first, and then in seeded order."""
+        """Moves about that many samples. Families in the `first` masks go first, and the rest in seeded order."""
         order = np.lexsort((group.ranks, *(~mask for mask in reversed(first))))
         spare = np.count_nonzero(splits == source) - bool(due[source])  # A split with a share is never emptied.
         for family in order[((splits == source) & may_move)[order]].tolist():
             if spare and (group.sizes[family] < 2 * samples or at_least_one):
-                splits[family], samples, spare, at_least_one = target, samples - group.sizes[family], spare - 1, False
+                splits[family] = target
+                samples -= group.sizes[family]
+                spare -= 1
+                at_least_one = False
 
     were_held_out = splits > TRAIN
     for split in (each for each in (DEV, TEST) if change[each] < 0 or regrouped):
         move(split, TRAIN, group.sizes[splits == split].sum() - due[split], ~was_placed, group.first_splits != split)
     for split in (each for each in (TEST, DEV) if change[each] > 0 or regrouped):
-        short, is_empty = due[split] - group.sizes[splits == split].sum(), bool(due[split]) and split not in splits
+        short = due[split] - group.sizes[splits == split].sum()
+        is_empty = bool(due[split]) and split not in splits
         move(TRAIN, split, short, group.first_splits == split, were_held_out, ~was_placed, at_least_one=is_empty)
 
 
 def _place_new(group: _Families, due: list[float]) -> None:
+    """Gives each family that has no split, in seeded order, the one that is furthest below the samples it is due."""
     splits, sizes = group.splits, group.sizes.tolist()
     held = [int(group.sizes[splits == split].sum()) for split in range(len(SPLITS))]
     wanted = [split for split, samples in enumerate(due) if samples]

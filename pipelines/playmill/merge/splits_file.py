@@ -1,4 +1,4 @@
-"""The text file beside the edits that carries the splits from one store to another, as through Git.
+"""Reads and writes playmill-splits.txt, which carries the splits from one store to another, as through Git.
 
 Each line stands alone and has its own checksum, so two versions of the file are merged by keeping the lines of both.
 """
@@ -34,7 +34,7 @@ class Line(NamedTuple):
     content_key: str
     """A hash of the content of the episode's recording, and of its position there."""
     path_key: str
-    """The same for the recording's path."""
+    """A hash of the recording's path, and of the episode's position there."""
     marks: bytes
     """Short hashes of a few evenly spaced steps."""
 
@@ -87,7 +87,7 @@ def read_splits(settings: Settings) -> Lines:
 
 
 def write_splits(settings: Settings, changes: Iterable[tuple[Line, int]]) -> None:
-    """Puts each line in the file, unless the file no longer has the split that is given beside it.
+    """Puts new lines in the file. Each comes with the split that it replaces, and is skipped if that has changed.
 
     Git or another store may have changed the file during the build. The next build then follows that change.
     """
@@ -127,7 +127,7 @@ def _read(file: Path) -> tuple[Lines, str]:
 
 @lru_cache(1)
 def _lines_in(text: str, file: Path) -> Lines:
-    """Only the header is passed over, since a comment could be a line whose first character was damaged."""
+    """Parses the file. The header is the only comment allowed, since another could be a damaged line."""
     lines: dict[tuple[int, str], Line] = {}
     for number, written in enumerate(text.splitlines(), 1):
         if written.startswith(_CONFLICT_MARKERS):

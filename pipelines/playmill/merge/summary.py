@@ -1,4 +1,4 @@
-"""What a merged set holds, in numbers: for the manifest, the UI and the command line."""
+"""Counts what a merged set holds, and warns of what it lacks, for the manifest, the UI and the command line."""
 
 import json
 from collections import Counter
@@ -12,14 +12,14 @@ from playmill.config.settings import Timing
 from playmill.config.stages import MergeSettings
 from playmill.edits.placed import Edits, PlacedEdit
 from playmill.merge.samples import LOST_ENDING, Gathered
-from playmill.merge.split_warnings import name_episode
+from playmill.merge.split_warnings import count_and_example
 from playmill.merge.splits import Assignment, shares
-from playmill.model.errors import counted
+from playmill.model.errors import listed
+from playmill.model.messages import Message
 from playmill.model.names import (
     DEV,
     EPISODE,
-    EPISODE_ROW,
-    INDEX,
+    FOLLOWS,
     LABEL,
     RECORDED_RETURN,
     RETURN,
@@ -32,8 +32,7 @@ from playmill.model.names import (
 )
 from playmill.model.records import Record, content_name
 from playmill.model.schema import ChannelOrder, Schema
-from playmill.quality.audit import AUDIT_REVISION
-from playmill.quality.balance import steps_and_repeats
+from playmill.quality.audit import AUDIT_REVISION, Audit
 from playmill.quality.finding import Finding
 from playmill.sessions.selection import Selected
 from playmill.tables.columns import Array, Columns, pieces
@@ -44,7 +43,7 @@ _MOST_TASKS_NAMED = 5
 
 @dataclass(slots=True)
 class SourceRecording:
-    """Not a `Record`, whose overhead would count with 20,000 of them."""
+    """A recording as a manifest lists it. It is not a `Record`, which would be slow with 20,000 of them."""
 
     path: str
     day: str
@@ -53,12 +52,12 @@ class SourceRecording:
     session: str
     action_timing: Timing
     channel_order: ChannelOrder
-    """As the recorder gave the frames."""
+    """The order of the colours as the recorder gave them."""
     samples: int
     episodes: dict[str, list[int]]
-    """By split."""
+    """The numbers of its episodes in each split."""
     precedence: int = 0
-    """Of rows that repeat, the original is in the recording with the highest, or else in the first."""
+    """Decides which of two equal rows is the original: that of the higher precedence, or else the first."""
 
 
 class MergeSummary(Record):
@@ -68,20 +67,20 @@ class MergeSummary(Record):
     tasks: list[str]
     sources: list[SourceRecording]
     samples: dict[str, int]
-    """By split."""
+    """The number of samples in each split."""
     classes: dict[str, dict[str, int]]
     """Samples of each class, by split. Empty where there are no labels."""
     dropped: dict[str, int]
-    warnings: list[str]
-    moves: list[str]
+    warnings: list[Message]
+    moves: list[Message]
     """Warnings that compare the splits with those of the version before."""
     copycat: dict[str, float | None] = {}
-    """By split, the accuracy of repeating the last action."""
+    """The accuracy, in each split, of always repeating the last action."""
     repeats: list[Finding] = []
     """A finding for each recording that repeats rows of another, or of itself."""
     edits: list[PlacedEdit] = []
     members: dict[str, str | None] = {}
-    """As in the manifest."""
+    """The input that each of the recordings' arrays became, or None for an array that was not read."""
 
 
 def session_ids(names: Iterable[str]) -> Array:
@@ -90,13 +89,14 @@ def session_ids(names: Iterable[str]) -> Array:
 
 def summarise(
     selected: Sequence[Selected],
+    audit: Audit,
     gathered: Gathered,
     sample_splits: Array,
     settings: MergeSettings,
     edits: Edits,
     assignment: Assignment,
 ) -> MergeSummary:
-    """Without the findings. `gathered.episodes` has its splits by now."""
+    """Summarises the gathered samples. `gathered.episodes` must have its column of splits by now."""
     episodes, schema = gathered.episodes, selected[0].session.sample_schema
     sources = _sources(selected, episodes, gathered.repeats.precedence, settings)
     counts = {name: int(episodes[STEPS][episodes[SPLIT] == split].sum()) for split, name in enumerate(SPLITS)}
@@ -108,7 +108,8 @@ def summarise(
         *(_drop_warnings(selected, episodes, settings, edits) if schema.timeline else ()),
     ]
     if len({each.session.has_reward for each in selected}) > 1:
-        warnings.append("Only some recordings have rewards, so the dataset has none. Exclude the others to keep them.")
+        text = "Only some recordings have rewards, so the dataset has none. Exclude the others to keep them."
+        warnings.append(Message("rewards_left_out", text))
     return MergeSummary(
         name=content_name(sources, settings, AUDIT_REVISION, *edits.placed),
         edits=edits.placed,
@@ -118,7 +119,7 @@ def summarise(
         members=_members(selected, schema),
         sources=sources,
         samples=counts,
-        classes=class_counts(gathered.samples, sample_splits, schema) if LABEL in gathered.samples else {},
+        classes=_class_counts(gathered.samples, sample_splits, schema) if LABEL in gathered.samples else {},
         dropped={
             "no_class": 0 if settings.keeps_rows_without_class else sum(each.without_class for each in tallies),
             "shared_frame": len(sample_splits) - sum(counts.values()),
@@ -126,7 +127,8 @@ def summarise(
         },
         warnings=warnings,
         moves=assignment.moves,
-        copycat=copycat_scores(gathered.samples, sample_splits) if LABEL in gathered.samples else {},
+        repeats=gathered.repeats.findings(audit.recordings, episodes[SPLIT]),
+        copycat=_copycat_scores(gathered.samples, sample_splits) if LABEL in gathered.samples else {},
     )
 
 
@@ -157,7 +159,7 @@ def _sources(
 
 
 def _members(selected: Sequence[Selected], schema: Schema) -> dict[str, str | None]:
-    """Recordings with one observation may each have their own name for it."""
+    """Returns `MergeSummary.members`. Recordings with one observation may each have their own name for it."""
     readings = dict.fromkeys(
         (each.session.conventions.observations, each.session.conventions.unread) for each in selected
     )
@@ -168,36 +170,39 @@ def _members(selected: Sequence[Selected], schema: Schema) -> dict[str, str | No
 
 def _task_warnings(
     episodes: Columns, tasks: list[str], counts: dict[str, int], settings: MergeSettings
-) -> Iterator[str]:
+) -> Iterator[Message]:
     present = set(episodes[TASK][episodes[STEPS] > 0].tolist())
     for split, name in list(enumerate(SPLITS))[DEV:]:
         held = set(episodes[TASK][(episodes[STEPS] > 0) & (episodes[SPLIT] == split)].tolist())
         if (lacking := sorted(present - held)) and counts[name] and shares(settings.split)[split]:
-            named = ", ".join(json.dumps(tasks[task], ensure_ascii=False) for task in lacking[:_MOST_TASKS_NAMED])
-            more = f" and {len(lacking) - _MOST_TASKS_NAMED:,} more" * (len(lacking) > _MOST_TASKS_NAMED)
+            named = listed((json.dumps(tasks[task], ensure_ascii=False) for task in lacking), _MOST_TASKS_NAMED)
             remedy = "Record more of it" if settings.split.by else "Set split.by=task"
-            yield (
-                f"The {name} split has no episode of the task {named}{more}. "
-                f"{remedy}: a task with three episodes or more then gets its share of each split."
+            yield Message(
+                "task_too_small" if settings.split.by else "task_missing_from_split",
+                f"The {name} split has no episode of the task {named}. "
+                f"{remedy}: a task with three episodes or more then gets its share of each split.",
             )
 
 
 def _drop_warnings(
     selected: Sequence[Selected], episodes: Columns, settings: MergeSettings, edits: Edits
-) -> Iterator[str]:
+) -> Iterator[Message]:
     remains = episodes[STEPS] > 0
     cause = "drop" if not edits.has_cuts else "drop or a cut" if settings.drop else "A cut"
     if (cut := remains & episodes[LOST_ENDING]).any():
-        yield (
-            f"{cause} took out the ending of {counted(int(cut.sum()), 'episode')}, such as "
-            f"{name_episode(selected, episodes, int(cut.argmax()))}. What is left counts as truncated, not terminated."
+        count, example = count_and_example(selected, episodes, cut)
+        yield Message(
+            "episode_ending_left_out",
+            f"{cause} took out the ending of {count}, such as {example}. "
+            "What is left counts as truncated, not terminated.",
         )
     if RETURN in episodes and (changed := remains & (episodes[RETURN] != episodes[RECORDED_RETURN])).any():
-        row = int(changed.argmax())
-        yield (
-            f"Dropped rows changed the return of {counted(int(changed.sum()), 'episode')}, such as "
-            f"{name_episode(selected, episodes, row)}, from {episodes[RECORDED_RETURN][row]:g} to "
-            f"{episodes[RETURN][row]:g}. episodes.parquet has both, as recorded_return and return."
+        count, example = count_and_example(selected, episodes, changed)
+        recorded, now = episodes[RECORDED_RETURN][changed][0], episodes[RETURN][changed][0]
+        yield Message(
+            "episode_return_changed",
+            f"Dropped rows changed the return of {count}, such as {example}, from {recorded:g} to {now:g}. "
+            "episodes.parquet has both, as recorded_return and return.",
         )
 
 
@@ -207,7 +212,7 @@ def _empty_split_warnings(
     sources: list[SourceRecording],
     episodes: Columns,
     settings: MergeSettings,
-) -> list[str]:
+) -> list[Message]:
     def cause(split: str) -> str:
         if any(split in source.episodes for source in sources):
             return "Each of its samples shares a frame with another split, and was dropped"
@@ -218,14 +223,17 @@ def _empty_split_warnings(
         return "Splits take whole episodes, from three up, and keep copies together"
 
     return [
-        f"The {name} split is empty. {cause(name)}: record more, or put a recording in a folder named {name}."
+        Message(
+            "empty_split",
+            f"The {name} split is empty. {cause(name)}: record more, or put a recording in a folder named {name}.",
+        )
         for name, share in zip(SPLITS, shares(settings.split), strict=True)
         if share and not counts[name]
     ]
 
 
-def class_counts(samples: ColumnFiles, splits: Array, schema: Schema) -> dict[str, dict[str, int]]:
-    """Every split lists every class of the dataset."""
+def _class_counts(samples: ColumnFiles, splits: Array, schema: Schema) -> dict[str, dict[str, int]]:
+    """Counts the samples of each class in each split. Every split lists every class of the dataset."""
     counts = {name: Counter[int]() for name in SPLITS}
     for piece in pieces(len(splits)):
         labels = samples[LABEL][piece]
@@ -236,12 +244,13 @@ def class_counts(samples: ColumnFiles, splits: Array, schema: Schema) -> dict[st
     return {name: {schema.class_name(label): found[label] for label in classes} for name, found in counts.items()}
 
 
-def copycat_scores(samples: ColumnFiles, splits: Array) -> dict[str, float | None]:
-    """By split, the accuracy of repeating the last action."""
+def _copycat_scores(samples: ColumnFiles, splits: Array) -> dict[str, float | None]:
+    """Returns the accuracy, in each split, of predicting that each step repeats the label of the step before it."""
     steps, right = np.zeros((2, len(SPLITS)), np.int64)
     for piece in pieces(len(splits)):
         rows = slice(piece.start, piece.stop + 1)
-        follows, repeats = steps_and_repeats(*(samples[name][rows] for name in (LABEL, EPISODE_ROW, INDEX)))
+        labels, follows = samples[LABEL][rows], samples[FOLLOWS][rows][1:]
+        repeats = follows & (labels[1:] == labels[:-1])
         for split in range(len(SPLITS)):
             both_inside = (splits[rows][1:] == split) & (splits[rows][:-1] == split)
             steps[split] += np.count_nonzero(follows & both_inside)

@@ -1,4 +1,4 @@
-"""Weights under which every class is as likely as any other."""
+"""Weights samples so that every class counts as much as any other."""
 
 from collections.abc import Iterable
 
@@ -8,7 +8,7 @@ from playmill.tables.columns import Array
 
 
 class ClassWeights:
-    """Their mean over the labels that were counted is 1."""
+    """A weight for each class, in inverse proportion to its count. The mean over the counted labels is 1."""
 
     def __init__(self, pieces_of_labels: Iterable[Array]) -> None:
         found, times = zip(*(np.unique(each, return_counts=True) for each in pieces_of_labels), strict=True)

@@ -17,7 +17,7 @@ from playmill.merge.episodes import EpisodeSteps
 from playmill.merge.ledger import LEDGER, Ledger, commit_ledger
 from playmill.merge.summary import SourceRecording
 from playmill.model.errors import PlaymillError
-from playmill.model.names import DEV, EPISODE, EPISODE_ROW, SPLITS, TEST, TRAIN, UNPLACED
+from playmill.model.names import DEV, EPISODE, HAS_TARGET, SPLITS, STEP_HASH, TEST, TRAIN, UNPLACED
 from playmill.model.records import Record, content_name
 from playmill.sessions.session import Session, find_session, read_rows
 from playmill.storage.files import read_json
@@ -46,7 +46,7 @@ def inherit_splits(store: Store, settings: SplitSettings, published: Callable[[]
 
 
 def _inherit(store: Store, ledger: Ledger, settings: SplitSettings, versions: Published) -> bool:
-    """Returns whether there was anything to add."""
+    """Adds the old splits to the ledger in memory, and returns whether there were any."""
     candidates = [settings, *(merging.split for merging, _ in versions if merging.split.seed == settings.seed)]
     dealt_with = next((each for each in candidates if _memory_file(store, each).exists()), None)
     memory = read_json(_memory_file(store, dealt_with), _SplitMemory) if dealt_with else _SplitMemory()
@@ -104,7 +104,8 @@ def _episodes_of(store: Store, content: str, count: int, session: Session | None
     if session:
         with suppress(FileNotFoundError, PlaymillError):
             rows = read_rows([session], [store.sessions / session.name])
-            known.append(EpisodeSteps.of(rows | {EPISODE_ROW: rows[EPISODE]}))
+            starts = np.searchsorted(rows[EPISODE], np.arange(session.episodes + 1))
+            known.append(EpisodeSteps.of(rows[STEP_HASH], rows[HAS_TARGET], starts))
     others = np.arange(len(known[0].ids) if known else 0, count)
     ids = (draw(others, "position", content) >> np.uint64(1)).astype(np.int64)
     return EpisodeSteps.joined([*known, EpisodeSteps(np.zeros(0, np.uint64), np.zeros(len(ids), np.int64), ids)])

@@ -1,5 +1,6 @@
 """Answers questions about a project. Nothing here reads a recording or writes to the store."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -16,8 +17,8 @@ from playmill.config.stages import (
     ShardSettings,
 )
 from playmill.edits.file import Edit, read_edits, without_notes
-from playmill.edits.placed import Edits
-from playmill.edits.placing import Earlier, Placement, Placer
+from playmill.edits.placing import Placement
+from playmill.edits.recordings import Recordings
 from playmill.formats.registry import wanted_names
 from playmill.merge.findings import Findings, load_findings
 from playmill.merge.merged_set import MergedSet, find_merged
@@ -81,18 +82,28 @@ class Snapshot:
         return without_notes(self.edits_and_notes)
 
     @cached_property
+    def hashed_recordings(self) -> Recordings:
+        """The selected recordings as step hashes, in which edits are placed."""
+        return Recordings(self.store, self.selection.recordings, self.selection.verdicts)
+
+    @cached_property
     def placement(self) -> Placement:
         """The rows that each edit covers in the selected recordings."""
-        selected = self.selection.recordings if self.edits_and_notes else ()
-        placer = Placer(self.store, selected, self.selection.verdicts)
-        return placer.place(self.edits_and_notes, earlier_edits(self.latest))
+        return self.place(self.edits_and_notes, self.latest)
+
+    def place(self, edits: Sequence[Edit], latest: Version | None) -> Placement:
+        """Places edits, going on from where a version had them. The review page passes newer ones than this look's."""
+        if latest is None:
+            return Placement(self.hashed_recordings, edits, [], {})
+        sources = {each.path: (each.content, each.session) for each in latest.manifest.sources}
+        return Placement(self.hashed_recordings, edits, latest.manifest.edits, sources)
 
     @cached_property
     def merged(self) -> MergedSet | None:
         """The merged set of the selected recordings, if the store already has it."""
         if not is_upgraded(self.store):
             return None
-        merging, edits = MergeSettings.of(self.settings), Edits(self.placement.placed)
+        merging, edits = MergeSettings.of(self.settings), self.placement.edits
         return find_merged(self.store, self.selection.recordings, merging, edits, read_splits(self.settings))
 
     @cached_property
@@ -120,11 +131,3 @@ class Snapshot:
         return Plan(
             self.store, merged, self.recipe_for(schema), sharding, publishing, self.append_base(schema), progress
         )
-
-
-def earlier_edits(version: Version | None) -> Earlier:
-    """Returns a version's edits and recordings, from which the edits are followed to their new rows."""
-    if not version:
-        return Earlier()
-    manifest = version.manifest
-    return Earlier(manifest.edits, {each.path: (each.content, each.session) for each in manifest.sources})

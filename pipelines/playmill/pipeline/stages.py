@@ -111,7 +111,7 @@ def merge_aside(snapshot: Snapshot, scratch: Path) -> tuple[MergedSet, Findings]
 
 
 def _merge_and_audit(store: Store, turn: Turn, snapshot: Snapshot) -> tuple[MergedSet, Findings]:
-    settings, selected, edits = snapshot.settings, snapshot.selection.recordings, Edits(snapshot.placement.placed)
+    settings, selected, edits = snapshot.settings, snapshot.selection.recordings, snapshot.placement.edits
     profiles = audit(store, selected, AuditSettings.of(settings), turn.workers, turn.progress)
     merging, shared_splits = MergeSettings.of(settings), read_splits(settings)
     merged = merge(store, selected, profiles, merging, edits, shared_splits, settings.worker_count)

@@ -1,11 +1,10 @@
 """Gathers the warnings of every stage, for the commands and the UI to show."""
 
 from playmill.config.stages import RecipeSettings, ShardSettings
-from playmill.edits.news import missing_edits, news_of
+from playmill.edits.news import edit_warnings, edits_file_warnings
 from playmill.merge.findings import Findings
 from playmill.merge.merged_set import MergedSet
-from playmill.model.messages import Message
-from playmill.pipeline.snapshot import Snapshot, earlier_edits
+from playmill.pipeline.snapshot import Snapshot
 from playmill.publishing.frames import compact_hints
 from playmill.recipes.choose import recipe_hints
 from playmill.sessions.selection import Selection
@@ -27,9 +26,8 @@ def with_warnings(
         *findings.warnings,
         *recipe_hints(as_stored(summary.sample_schema, ShardSettings.of(settings)), RecipeSettings.of(settings)),
         *compact_hints(summary.sample_schema, settings),
-        *news_of(snapshot.placement, snapshot.selection.verdicts, settings.edits),
-        *missing_edits(snapshot.placement, earlier_edits(latest), settings.edits),
+        *edit_warnings(snapshot.placement, settings.edits),
+        *edits_file_warnings(snapshot.placement, settings.edits),
     ]
-    of_recordings = [(each.recording, Message(each.kind, str(each))) for each in findings.open]
-    coded = [each if isinstance(each, Message) else Message("uncoded", each) for each in of_dataset]
-    return snapshot.selection.with_warnings([*of_recordings, *((None, each) for each in coded)])
+    of_recordings = [(each.recording, each.as_message()) for each in findings.open]
+    return snapshot.selection.with_warnings([*of_recordings, *((None, each) for each in of_dataset)])

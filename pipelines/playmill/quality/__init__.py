@@ -1,1 +1,1 @@
-"""Audits: what is wrong with recordings that load perfectly. Arithmetic only, on what sessions keep."""
+"""The audits find faults in recordings that load perfectly. They work on sessions, and open no capture."""

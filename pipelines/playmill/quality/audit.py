@@ -1,7 +1,7 @@
-"""The audits, as a stage: a profile of each session, and then the findings that come from comparing those."""
+"""Runs the audits: makes a profile of each session, and compares the profiles to find faults."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -12,7 +12,7 @@ from playmill.captures.paths import task_in
 from playmill.config.settings import Timing
 from playmill.config.stages import AuditSettings
 from playmill.quality.cross_correlation import Lagged, Remapped, compare
-from playmill.quality.finding import Audited, Finding
+from playmill.quality.finding import Finding
 from playmill.quality.keys import key_findings
 from playmill.quality.labels import meaning_finding, numbering_findings, span_findings, with_whole_folders
 from playmill.quality.lag import lag_findings, timing_that_fits, with_timing_advice
@@ -39,7 +39,9 @@ _SESSIONS_A_TASK = 16
 
 @dataclass(frozen=True)
 class Audit:
-    recordings: list[Audited]
+    """The profiles of a dataset's recordings, in the dataset's order."""
+
+    recordings: list[Profile]
     timeline: bool
 
     @np.errstate(all="ignore")  # Recordings may hold any finite number.
@@ -50,12 +52,12 @@ class Audit:
             found = [with_timing_advice(each, timing) if each.kind == "action_lag" else each for each in found]
         return with_whole_folders(found, self.recordings)
 
-    def _timing_to_advise(self, grouped: list[list[Audited]]) -> Timing | None:
-        """The setting moves every recording, so it is tried first, and must leave none out of step."""
+    def _timing_to_advise(self, grouped: list[list[Profile]]) -> Timing | None:
+        """Returns the `action_timing` that would leave no recording with a lag, if there is one."""
         timing = timing_that_fits(self.recordings)
         if not timing or all(each.timing == timing for each in self.recordings):
             return None
-        moved = ([each._replace(timing=timing) for each in scene] for scene in grouped)
+        moved = ([replace(each, timing=timing) for each in scene] for scene in grouped)
         return None if any(_has_lag(_findings_of(scene)) for scene in moved) else timing
 
 
@@ -63,7 +65,7 @@ def _has_lag(findings: list[Finding]) -> bool:
     return any(finding.kind == "action_lag" for finding in findings)
 
 
-def _findings_of(scene: Sequence[Audited]) -> list[Finding]:
+def _findings_of(scene: Sequence[Profile]) -> list[Finding]:
     recorder_faults = [*reversal_findings(scene), *rate_findings(scene), *numbering_findings(scene)]
     # Each of those faults would also make the controls seem late, or seem to mean something else.
     explained = {finding.recording for finding in recorder_faults}
@@ -87,30 +89,32 @@ def _findings_of(scene: Sequence[Audited]) -> list[Finding]:
 def audit(
     store: Store, selected: Sequence[Selected], settings: AuditSettings, workers: Workers, progress: Progress
 ) -> Audit:
-    profiles = {each.session.name: find_profile(store, each.session.name) for each in selected}
-    if new := [each for _, _, each in selected if not profiles[each.name]]:
+    """Loads each recording's profile, after making those that the store lacks."""
+    stored = [find_profile(store, each.session.name) for each in selected]
+    made: list[list[Profile]] = []
+    if new := [each.session for each, profile in zip(selected, stored, strict=True) if not profile]:
         size = min(_SESSIONS_A_TASK, -(-len(new) // _SESSIONS_A_TASK))
         batches = [new[start : start + size] for start in range(0, len(new), size)]
         with (
             progress.task("Auditing", len(new)) as advance,
             workers.start(partial(write_profiles, store), batches, advance) as futures,
         ):
-            profiles |= dict(zip((session.name for session in new), chain(*results_of(futures)), strict=True))
-    audited = [
-        Audited(path, profile, session.timing(settings.action_timing), _task_of(path, session))
-        for path, _, session in selected
-        if (profile := profiles[session.name])
-    ]
-    return Audit(audited, selected[0].session.sample_schema.timeline)
+            made = results_of(futures)
+    new_profiles = chain.from_iterable(made)
+    profiles = [profile or next(new_profiles) for profile in stored]
+    for (path, _, session), profile in zip(selected, profiles, strict=True):
+        profile.path, profile.task = path, _task_of(path, session)
+        profile.timing = session.timing(settings.action_timing)
+    return Audit(profiles, selected[0].session.sample_schema.timeline)
 
 
 def _task_of(path: str, session: Session) -> str:
-    """A recording that holds several tasks is compared with those that hold the same."""
+    """Names a recording's task. A recording that holds several is compared with others that hold the same ones."""
     return "\n".join(sorted(filter(None, session.tasks))) or task_in(path, session.conventions.own_folders)
 
 
 def write_profiles(store: Store, sessions: Sequence[Session], advance: Advance) -> list[Profile]:
-    """A task. A profile is quick to make again, so a torn or damaged one counts as missing."""
+    """Makes and stores the sessions' profiles. Workers run this."""
     profiles = []
     for session in sessions:
         profiles.append(profile_of(session, store.sessions / session.name))
@@ -120,6 +124,7 @@ def write_profiles(store: Store, sessions: Sequence[Session], advance: Advance) 
 
 
 def find_profile(store: Store, session: str) -> Profile | None:
+    """Loads a session's profile. It is quick to make again, so a damaged one counts as missing."""
     try:
         return PROFILE_JSON.validate_json(unseal(read_file(profile_file(store, session)), required=True))
     except (FileNotFoundError, ValueError):

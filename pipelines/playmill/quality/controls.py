@@ -1,4 +1,4 @@
-"""A recording's actions, as a column for each thing that a player can press or move."""
+"""Turns a recording's actions into a column for each thing that a player can press or move."""
 
 from itertools import islice
 
@@ -14,7 +14,7 @@ _MOST_CHOICES, _MOST_OF_A_BRANCH = 32, 8
 
 
 def keys_of(rows: Columns, schema: Schema) -> Columns:
-    """A column for each key, choice or continuous control, which is zero where it is not used."""
+    """Returns a column for each key, choice or continuous control, which is zero where that is not used."""
     if schema.class_names == CLASS_NAMES:
         down = CLASS_KEYS[rows[LABEL]]
         return {f"the key {key}": down[:, number] for number, key in enumerate(KEYS)}
@@ -26,11 +26,12 @@ def keys_of(rows: Columns, schema: Schema) -> Columns:
 
 
 def amounts_of(rows: Columns, schema: Schema) -> Columns:
+    """Returns a column for each continuous control."""
     return dict(zip(schema.controls[ACTION][:_MOST_CHOICES], rows[ACTION].T, strict=False)) if ACTION in rows else {}
 
 
 def _choices_of(rows: Columns, schema: Schema) -> Columns:
-    """Choice 0 is a branch at rest. A button has one other, and goes by the branch's name."""
+    """Returns a column for each choice of each branch but choice 0, which is rest. A button has its branch's name."""
     columns = {}
     for branch, name in enumerate(schema.controls.get(BRANCHES, [])[:_MOST_CHOICES]):
         choices = rows[BRANCHES][:, branch]
@@ -41,7 +42,7 @@ def _choices_of(rows: Columns, schema: Schema) -> Columns:
 
 
 def no_key(rows: Columns, count: int) -> Array:
-    """Formats that do not say have 0 for doing nothing."""
+    """Returns a mask of the rows whose actions are all 0, which is taken to mean doing nothing."""
     at_rest = np.ones(count, bool)
     for name in rows.keys() & {LABEL, ACTION, BRANCHES}:
         at_rest &= (rows[name].reshape(count, -1) == 0).all(axis=1)

@@ -1,4 +1,4 @@
-"""When and how the controls show in what is seen, compared between recordings so that a game's own delay cancels.
+"""Compares when and how the controls show in the observations, between recordings, so a game's own delay cancels.
 
 The other recordings give a matched filter, and a recording's score is that filter's output, in units of its noise.
 A score counts only where the others, each scored without itself, show that the filter works.
@@ -10,17 +10,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from playmill.quality.finding import Audited
 from playmill.quality.peers import FEWEST_TO_COMPARE
-from playmill.quality.profile import unpacked
+from playmill.quality.profile import Profile, unpacked
 from playmill.tables.columns import Array
 
 SHIFTS = range(-6, 6)
-"""Of the action's row from the observation's. Most are earlier, since an effect can take a few steps to show."""
+"""Offsets of the action's row from the observation's. Most are negative, since an effect takes some steps to show."""
 _LAGS = np.arange(-3, 4)
 _NO_LAG = 3  # Its position in _LAGS.
 _ALIGNED = np.array([np.eye(len(SHIFTS) - 2, k=-lag, dtype=np.float32) for lag in _LAGS.tolist()])
-"""For each lag, which of a recording's shifts lies beside which of the others'."""
+"""A matrix for each lag, which lines a recording's shifts up with those of the other recordings."""
 _FOLDS, _MOST_SAMPLED, _RECORDINGS_AT_ONCE = 6, 96, 256
 _EACH_CONTROL, _ALL_CONTROLS = slice(-2), -1  # Among the parts of a _MatchedFilter.
 _STANDARD_ERRORS = 2.5  # A weight is shrunk by this many, so that chance correlations count for nothing.
@@ -30,25 +29,25 @@ _AS_STRONG, _GONE = 0.4, 0.25  # Of the others' median score.
 
 
 class Lagged(NamedTuple):
-    recording: Audited
+    recording: Profile
     late: int
 
 
 class Remapped(NamedTuple):
-    recording: Audited
+    recording: Profile
     control: str
     acts_as: str | None
     """The control whose effect it has, or None where it has the opposite of its own."""
 
 
-def compare(scene: Sequence[Audited]) -> Iterator[Lagged | Remapped]:
-    """The recordings whose controls show at another time, or in another way, than the rest's."""
-    seen = [each for each in scene if each.profile.correlations]
+def compare(scene: Sequence[Profile]) -> Iterator[Lagged | Remapped]:
+    """Yields the recordings whose controls show at another time, or in another way, than the rest's."""
+    seen = [each for each in scene if each.correlations]
     if len(seen) < FEWEST_TO_COMPARE:
         return
     sampled = seen[:: -(-len(seen) // _MOST_SAMPLED)]
-    controls = list(dict.fromkeys(chain.from_iterable(each.profile.correlations for each in sampled)))
-    sample = _Sample(_onsets(sampled, controls), seen[0].profile.sideways_features)
+    controls = list(dict.fromkeys(chain.from_iterable(each.correlations for each in sampled)))
+    sample = _Sample(_onsets(sampled, controls), seen[0].sideways_features)
     folds = {each.path: fold for each, fold in zip(sampled, sample.folds.tolist(), strict=True)}
     for fold in sorted(set(folds.values())):
         consensus = _Consensus(sample, fold)
@@ -58,14 +57,14 @@ def compare(scene: Sequence[Audited]) -> Iterator[Lagged | Remapped]:
             yield from consensus.judge(some, _onsets(some, controls), controls)
 
 
-def _onsets(recordings: Sequence[Audited], controls: list[str]) -> Array:
-    """How each cross-correlation changes from one shift to the next, which stays sharp however long keys are held.
+def _onsets(recordings: Sequence[Profile], controls: list[str]) -> Array:
+    """Returns each cross-correlation's change from shift to shift, which stays sharp however long keys are held.
 
-    It is (recordings, controls, shifts, features), with zeros for a class that a recording never has.
+    The shape is (recordings, controls, shifts, features), with zeros for a class that a recording never has.
     """
-    any_one = next(iter(recordings[0].profile.correlations.values()))
+    any_one = next(iter(recordings[0].correlations.values()))
     blank = "".join(each if each == "=" else "A" for each in any_one)  # Zeros, in base 64.
-    percents = unpacked([each.profile.correlations.get(name, blank) for each in recordings for name in controls])
+    percents = unpacked([each.correlations.get(name, blank) for each in recordings for name in controls])
     onsets = np.diff(percents.reshape(len(recordings), len(controls), len(SHIFTS), -1).astype(np.int16), axis=2)
     is_previous = np.array([each.timing == "previous" for each in recordings])[:, None, None, None]
     return np.where(is_previous, onsets[:, :, 1:], onsets[:, :, :-1]).astype(np.float32)
@@ -85,14 +84,14 @@ class _MatchedFilter:
         self._sizes = np.sqrt([*energy.sum(axis=1), energy[:, is_sideways].sum(), energy.sum()]) + 1e-9
 
     def scores(self, onsets: Array) -> Array:
-        """(recordings, parts, lags)."""
+        """Returns scores of the shape (recordings, parts, lags)."""
         flat = onsets.reshape(*onsets.shape[:2], -1).swapaxes(0, 1)
         whole, sideways = np.split(flat @ self._shifted.swapaxes(1, 2), 2, axis=2)
         parts = np.concatenate([whole, [sideways.sum(axis=0), whole.sum(axis=0)]])
         return np.asarray(parts.swapaxes(0, 1) / self._sizes[:, None])
 
     def crossed(self, onsets: Array) -> Array:
-        """Each control of one recording, scored as if it were each control."""
+        """Scores each control of one recording as if it were each of the controls, to find two that are swapped."""
         return np.asarray(np.tensordot(onsets, self._weights, ([1, 2], [1, 2])) / self._sizes[_EACH_CONTROL])
 
 
@@ -117,7 +116,7 @@ class _Sample:
 
 
 class _Consensus:
-    """What the recordings outside one fold agree on."""
+    """Judges the recordings of one fold by what the recordings of the other folds agree on."""
 
     def __init__(self, sample: _Sample, fold: int) -> None:
         self._filter = sample.filter_without(fold)
@@ -131,7 +130,7 @@ class _Consensus:
         margins = by_lag[:, _NO_LAG] - np.delete(by_lag, _NO_LAG, axis=1).max(axis=1)
         self._shows_timing = self._is_clear[_ALL_CONTROLS] and np.quantile(margins, _LOW_QUANTILE) > 0
 
-    def judge(self, recordings: Sequence[Audited], onsets: Array, controls: list[str]) -> Iterator[Lagged | Remapped]:
+    def judge(self, recordings: Sequence[Profile], onsets: Array, controls: list[str]) -> Iterator[Lagged | Remapped]:
         scores = self._filter.scores(onsets)
         now, best = scores[..., _NO_LAG], scores.max(axis=2)
         strong = _AS_STRONG * self._usual

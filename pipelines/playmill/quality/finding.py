@@ -1,63 +1,42 @@
-"""What an audit is given, and what it reports."""
+"""A finding is what an audit reports: a fault in some rows, with its evidence and its remedy."""
 
 import glob
 import json
-from typing import Literal, NamedTuple
+from typing import Literal
 
-from playmill.config.settings import Timing
+from playmill.model.messages import Message
 from playmill.model.records import Record
-from playmill.quality.profile import Profile
 
 Kind = Literal[
     "frozen", "black", "idle", "dead_key", "stuck_key", "action_lag", "swapped_channels", "upside_down", "darker",
     "brighter", "label_range", "label_meaning", "repeats", "missing_class", "dropped_frames", "other_rate",
 ]  # fmt: skip
 
-CUT = "Cut these rows in `playmill review`"
+CUT_THESE_ROWS = "Cut these rows in `playmill review`"
 
 
 class Finding(Record):
     kind: Kind
     recording: str | None
-    """None where it is about a whole split."""
+    """The recording's path, or None for a finding about a whole split."""
     start: int
     stop: int
     """The rows from `start` up to but not including this."""
     evidence: str
     remedy: str
     setting: str | None
-    """What removes it, as a line of playmill.toml."""
+    """A line of playmill.toml that takes the faulty rows out, or mends them."""
     rows: int
-    """How many are affected, which is what makes one finding worse than another."""
+    """How many rows are affected. The more there are, the worse the finding."""
 
     def __str__(self) -> str:
         place = f"rows {self.start} to {self.stop - 1}: " if self.recording else ""
         return f"{place}{self.evidence} {self.remedy}"
 
-
-class Audited(NamedTuple):
-    path: str
-    profile: Profile
-    timing: Timing
-    task: str = ""
-
-    def finding(
-        self, kind: Kind, evidence: str, remedy: str, setting: str | None = None, rows: tuple[int, int] | None = None
-    ) -> Finding:
-        """By default it is about every row, and leaving the recording out removes it."""
-        start, stop = rows or (0, self.profile.rows)
-        return Finding(
-            kind=kind,
-            recording=self.path,
-            start=start,
-            stop=stop,
-            evidence=evidence,
-            remedy=remedy,
-            setting=setting or excluding(self.path),
-            rows=stop - start,
-        )
+    def as_message(self) -> Message:
+        return Message(self.kind, str(self))
 
 
 def excluding(path: str) -> str:
-    """A glob with no slash would also name files of that name in every folder."""
+    """Returns the setting that excludes one path. A pattern with no slash would match that name in every folder."""
     return f"exclude = {json.dumps([glob.escape(path if '/' in path else f'./{path}')], ensure_ascii=False)}"

@@ -1,4 +1,4 @@
-"""Recordings whose labels have another range or meaning."""
+"""Finds recordings whose labels have another range or meaning than those of the rest."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -8,8 +8,9 @@ import numpy as np
 
 from playmill.quality.controls import THE_LABEL
 from playmill.quality.cross_correlation import Remapped
-from playmill.quality.finding import Audited, Finding, excluding
+from playmill.quality.finding import Finding, excluding
 from playmill.quality.peers import FEWEST_TO_COMPARE, far_from_the_rest
+from playmill.quality.profile import Profile
 from playmill.tables.columns import Array
 
 _FEWEST_ROWS = 60
@@ -25,19 +26,19 @@ def meaning_finding(remapped: Remapped) -> Finding:
     return recording.finding("label_meaning", f"{control} does here {elsewhere} elsewhere.", _REMEDY)
 
 
-def numbering_findings(scene: Sequence[Audited]) -> Iterator[Finding]:
-    """Classes that are shifted or spread out. A rare class that a recording lacks, or has, is no sign of anything."""
+def numbering_findings(scene: Sequence[Profile]) -> Iterator[Finding]:
+    """Finds recordings whose class numbers are shifted or spread out. One rare class more or less does not count."""
     having, ends = _ranges(scene).get(THE_LABEL, ([], np.empty((0, 2))))
     if not having:
         return
     usual = np.median(ends, axis=0)
-    is_spread = np.array([each.profile.label_step > 1 for each in having]) & (ends[:, 1] >= 2 * usual[1]) & usual.any()
+    is_spread = np.array([each.label_step > 1 for each in having]) & (ends[:, 1] >= 2 * usual[1]) & usual.any()
     for number in np.flatnonzero(((ends - usual).prod(axis=1) > 0) | is_spread).tolist():
         yield _range_finding(having[number], THE_LABEL, usual)
 
 
-def span_findings(peers: Sequence[Audited]) -> Iterator[Finding]:
-    """One finding for a recording, however many of its continuous controls have another span."""
+def span_findings(peers: Sequence[Profile]) -> Iterator[Finding]:
+    """Finds recordings in which a continuous control has another span. Each recording gets one finding at most."""
     found: dict[str, Finding] = {}
     for name, (having, ends) in _ranges(peers).items():
         if name == THE_LABEL:
@@ -50,7 +51,7 @@ def span_findings(peers: Sequence[Audited]) -> Iterator[Finding]:
         is_far = far_from_the_rest(widths, least, _SPREADS)
         # A player may steer only one way, but then still reaches one stop, and comes back to rest at zero.
         is_narrow = wider < -_FAR_WIDER
-        shares = np.array([each.profile.shares.get(name, 1) for each in having])
+        shares = np.array([each.shares.get(name, 1) for each in having])
         never_rests = (shares == 1) & (np.median(shares) < _OFTEN_AT_REST)
         differs = is_far & (wider > 0) | is_narrow & (never_rests | is_far & ~at_stops.any(axis=1))
         for number in np.flatnonzero(differs).tolist():
@@ -58,8 +59,8 @@ def span_findings(peers: Sequence[Audited]) -> Iterator[Finding]:
     yield from found.values()
 
 
-def with_whole_folders(findings: list[Finding], recordings: Sequence[Audited]) -> list[Finding]:
-    """Where every recording under a folder has other labels, one setting excludes the folder."""
+def with_whole_folders(findings: list[Finding], recordings: Sequence[Profile]) -> list[Finding]:
+    """Changes the findings' setting to exclude a whole folder, where every recording in it has other labels."""
     paths = {each.recording for each in findings if each.kind in _KINDS}
     if not paths:
         return findings
@@ -75,21 +76,21 @@ def with_whole_folders(findings: list[Finding], recordings: Sequence[Audited]) -
     ]
 
 
-def _ranges(recordings: Sequence[Audited]) -> dict[str, tuple[list[Audited], Array]]:
-    """By control, the recordings that move it and their least and greatest values, where there are enough."""
+def _ranges(recordings: Sequence[Profile]) -> dict[str, tuple[list[Profile], Array]]:
+    """Returns, for each control that enough recordings use, those recordings and their least and greatest values."""
     having = defaultdict(list)
     for each in recordings:
-        for name, (low, high) in each.profile.ranges.items():
-            if each.profile.rows >= _FEWEST_ROWS and (low < high or name == THE_LABEL):
+        for name, (low, high) in each.ranges.items():
+            if each.rows >= _FEWEST_ROWS and (low < high or name == THE_LABEL):
                 having[name].append(each)
     return {
-        name: (some, np.array([each.profile.ranges[name] for each in some]))
+        name: (some, np.array([each.ranges[name] for each in some]))
         for name, some in having.items()
         if len(some) >= FEWEST_TO_COMPARE
     }
 
 
-def _range_finding(recording: Audited, name: str, usual: Array) -> Finding:
-    low, high = recording.profile.ranges[name]
+def _range_finding(recording: Profile, name: str, usual: Array) -> Finding:
+    low, high = recording.ranges[name]
     evidence = f"{name} runs from {low:.3g} to {high:.3g} here, and from {usual[0]:.3g} to {usual[1]:.3g} elsewhere."
     return recording.finding("label_range", evidence, _REMEDY)

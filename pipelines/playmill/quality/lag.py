@@ -6,12 +6,14 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from playmill.config.settings import Timing
+from playmill.model.errors import counted
 from playmill.quality.cross_correlation import Lagged
-from playmill.quality.finding import Audited, Finding
+from playmill.quality.finding import Finding
+from playmill.quality.profile import Profile
 from playmill.tables.columns import Array
 
 SHIFTS = range(-3, 5)
-"""Of the action's row from the observation's, as recorded: 0 is `same`, and 1 is `previous`."""
+"""Offsets of the action's row from the observation's, as recorded: 0 is `same`, and 1 is `previous`."""
 _REMEDY = "Mend the recorder's timing, and exclude this recording."
 MOST_ROWS = 3000
 FEWEST_ROWS = 60
@@ -24,9 +26,9 @@ _BEYOND_DOUBT, _NEXT_TO_NOTHING = 0.6, 0.25
 
 
 def explained_by_shift(features: Array, actions: Array) -> list[float]:
-    """For each shift, the share of the actions' variance that a ridge fit explains on rows that it has not seen.
+    """Returns, for each shift, the share of the actions' variance that a ridge fit explains on unseen rows.
 
-    `features` are standardised, and `actions` is (rows, shifts, controls). Empty where there is too little to tell.
+    `features` are standardised, and `actions` is (rows, shifts, controls). With too few rows, the list is empty.
     """
     if len(features) < FEWEST_ROWS or not features.any():
         return []
@@ -46,7 +48,7 @@ def explained_by_shift(features: Array, actions: Array) -> list[float]:
 
 
 def best_lag(explained: list[float], expected: int) -> int | None:
-    """How many steps late the actions are, or None where the data cannot tell."""
+    """Returns how many steps later than `expected` the actions fit best, or None if the data cannot tell."""
     by_lag = {
         shift - expected: share for shift, share in zip(SHIFTS, explained, strict=False) if abs(shift - expected) <= 3
     }
@@ -59,7 +61,7 @@ def best_lag(explained: list[float], expected: int) -> int | None:
 
 
 def _in_words(late: int) -> str:
-    return f"{abs(late)} step{'s' * (abs(late) > 1)} {'late' if late > 0 else 'early'}"
+    return f"{counted(abs(late), 'step')} {'late' if late > 0 else 'early'}"
 
 
 def _ridge(features: Array, targets: Array) -> Array:
@@ -67,19 +69,19 @@ def _ridge(features: Array, targets: Array) -> Array:
     return np.linalg.solve(features.T @ features + penalty, features.T @ targets)
 
 
-def action_lag(recording: Audited) -> int | None:
-    return best_lag(recording.profile.explained_by_shift, int(recording.timing == "previous"))
+def action_lag(recording: Profile) -> int | None:
+    return best_lag(recording.explained_by_shift, int(recording.timing == "previous"))
 
 
-def lag_findings(scene: Sequence[Audited], unlike_the_rest: Sequence[Lagged]) -> Iterator[Finding]:
-    """A recording's own fit comes first. Where that cannot tell, its cross-correlations beside the others' may."""
+def lag_findings(scene: Sequence[Profile], unlike_the_rest: Sequence[Lagged]) -> Iterator[Finding]:
+    """Finds recordings whose actions are late or early: by their own fit, or else by comparison with the others."""
     lags = {each.path: late for each in scene if (late := action_lag(each)) is not None}
     usual = next((late for late, count in Counter(lags.values()).items() if 2 * count > len(scene)), None)
     relative = {each.path: late for each, late in unlike_the_rest}
-    told = set()
+    reported = set()
     for each in scene:
         if (late := lags.get(each.path)) and _is_trusted(each, late, usual, relative.get(each.path)):
-            told.add(each.path)
+            reported.add(each.path)
             now, best = _explained(each, late)
             evidence = (
                 f"the actions are {_in_words(late)}: shifted by that, "
@@ -87,14 +89,17 @@ def lag_findings(scene: Sequence[Audited], unlike_the_rest: Sequence[Lagged]) ->
             )
             yield each.finding("action_lag", evidence, _REMEDY)
     # Where most are late, one that is unlike them may be the one that is right.
-    for each, late in unlike_the_rest if 2 * len(told) <= len(scene) else ():
-        if each.path not in told:
+    for each, late in unlike_the_rest if 2 * len(reported) <= len(scene) else ():
+        if each.path not in reported:
             evidence = f"the actions are {_in_words(late)} beside the other recordings', by when their effects show."
             yield each.finding("action_lag", evidence, _REMEDY)
 
 
-def _is_trusted(recording: Audited, late: int, usual: int | None, relative: int | None) -> bool:
-    """`usual` is the lag that most of its scene have, and `relative` is its own beside theirs."""
+def _is_trusted(recording: Profile, late: int, usual: int | None, relative: int | None) -> bool:
+    """Says whether to report the lag that a recording's own fit shows.
+
+    `usual` is the lag that most recordings of its scene have, and `relative` is its lag compared with theirs.
+    """
     now, best = _explained(recording, late)
     if relative is not None and not usual:
         return late == relative
@@ -105,14 +110,14 @@ def _is_trusted(recording: Audited, late: int, usual: int | None, relative: int 
     return not may_be_the_game or now < _NEXT_TO_NOTHING * best
 
 
-def _explained(recording: Audited, late: int) -> tuple[float, float]:
-    """The share of the actions that is explained as they are, and after shifting them by `late`."""
+def _explained(recording: Profile, late: int) -> tuple[float, float]:
+    """Returns the share of the actions that is explained as they are, and after shifting them by `late`."""
     now = SHIFTS.index(int(recording.timing == "previous"))
-    return recording.profile.explained_by_shift[now], recording.profile.explained_by_shift[now + late]
+    return recording.explained_by_shift[now], recording.explained_by_shift[now + late]
 
 
-def timing_that_fits(recordings: Sequence[Audited]) -> Timing | None:
-    """The timing that more than half of all the recordings show by their own fit, if there is one."""
+def timing_that_fits(recordings: Sequence[Profile]) -> Timing | None:
+    """Returns the timing that more than half of all the recordings show by their own fit, if there is one."""
     shifts = Counter(
         late + (each.timing == "previous") for each in recordings if (late := action_lag(each)) is not None
     )

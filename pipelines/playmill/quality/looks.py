@@ -1,11 +1,12 @@
-"""Recordings that look unlike the rest."""
+"""Finds recordings that look unlike the rest: upside down, with red and blue swapped, darker or brighter."""
 
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from playmill.quality.finding import Audited, Finding
+from playmill.quality.finding import Finding
 from playmill.quality.peers import FEWEST_TO_COMPARE, far_from_the_rest, log_brightness, looks_of
+from playmill.quality.profile import Profile
 from playmill.tables.columns import Array
 
 _CLOSE = 0.6
@@ -13,7 +14,7 @@ _VISIBLE = 0.001
 _FAR_BRIGHTER, _SPREADS = np.log(1.2), 4
 
 
-def reversal_findings(scene: Sequence[Audited]) -> Iterator[Finding]:
+def reversal_findings(scene: Sequence[Profile]) -> Iterator[Finding]:
     if not (seen := _with_pictures(scene)):
         return
     looks = looks_of(seen)
@@ -33,7 +34,7 @@ def reversal_findings(scene: Sequence[Audited]) -> Iterator[Finding]:
             )
 
 
-def brightness_findings(peers: Sequence[Audited]) -> Iterator[Finding]:
+def brightness_findings(peers: Sequence[Profile]) -> Iterator[Finding]:
     if not (seen := _with_pictures(peers)):
         return
     brightness = log_brightness(looks_of(seen))
@@ -44,14 +45,14 @@ def brightness_findings(peers: Sequence[Audited]) -> Iterator[Finding]:
         yield seen[number].finding("brighter" if gains[number] > 1 else "darker", evidence, remedy)
 
 
-def _with_pictures(recordings: Sequence[Audited]) -> list[Audited]:
-    """The recordings that have a mean picture, or an empty list if they are too few to compare."""
-    seen = [each for each in recordings if each.profile.is_image and each.profile.look]
+def _with_pictures(recordings: Sequence[Profile]) -> list[Profile]:
+    """Returns the recordings that have a mean picture, or an empty list if they are too few to compare."""
+    seen = [each for each in recordings if each.is_image and each.look]
     return seen if len(seen) >= FEWEST_TO_COMPARE else []
 
 
 def _reversed(parts: Array) -> Array:
-    """Which recordings have the opposite of a pattern that most share. `parts` is what the fault would negate."""
+    """Says which recordings have the opposite of a pattern that most share. `parts` is what the fault would negate."""
     usual = np.median(parts, axis=0)
     size = _size(usual)
     shared = size > _VISIBLE and np.median(_size(parts - usual)) < _CLOSE * size

@@ -1,12 +1,12 @@
-"""What the recorded time shows: frames that were dropped, and a rate unlike the rest's."""
+"""Finds dropped frames, and step rates unlike those of the rest, from the recorded times."""
 
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from playmill.quality.finding import CUT, Audited, Finding
+from playmill.quality.finding import CUT_THESE_ROWS, Finding
 from playmill.quality.peers import FEWEST_TO_COMPARE, far_from_the_rest
-from playmill.quality.profile import Loss
+from playmill.quality.profile import Loss, Profile
 from playmill.quality.runs import SHORTEST_STRETCH
 from playmill.tables.columns import Array
 
@@ -22,7 +22,7 @@ _OTHER_RATE, _SPREADS = np.log(1.1), 4
 
 
 def pace_of(times: Array, episodes: Array) -> tuple[float | None, list[Loss]]:
-    """The usual seconds from one row to the next, and where frames were lost. A coarse clock shows neither."""
+    """Returns the usual seconds from row to row, and where frames were lost. A coarse clock shows neither."""
     steps = np.diff(times)
     rows = np.flatnonzero((np.diff(episodes) == 0) & np.isfinite(steps))
     # An episode's last observation may have been given the time of its last action.
@@ -33,7 +33,8 @@ def pace_of(times: Array, episodes: Array) -> tuple[float | None, list[Loss]]:
     # A lost frame only makes a step longer, so the short steps show how much the clock jitters.
     short, usual = np.quantile(steps, [0.05, 0.4], method="lower")
     is_late = steps > _LATE * usual + _JITTERS * (usual - short)
-    if not 0 < (usual := steps[~is_late].mean()) < np.inf:
+    usual = steps[~is_late].mean()
+    if not 0 < usual < np.inf:
         return None, []
     late = np.flatnonzero(is_late)
     # A frame that was only stamped late is followed by short steps, which make up for it.
@@ -44,7 +45,7 @@ def pace_of(times: Array, episodes: Array) -> tuple[float | None, list[Loss]]:
 
 
 def _losses(rows: Array, lost: Array, count: int) -> list[Loss]:
-    """Frames were lost after `rows`. A few dense stretches are told one by one, and a steady trickle as a whole."""
+    """Groups the frames `lost` after `rows`. A few dense stretches stay apart, and a steady trickle is one loss."""
     if not len(rows):
         return []
     firsts = np.flatnonzero(np.diff(rows, prepend=-np.inf) > SHORTEST_STRETCH)
@@ -60,28 +61,28 @@ def _is_dense(rows: Array | int, lost: Array | int) -> Array:
     return np.asarray(lost >= _DENSE * (rows + lost))
 
 
-def dropped_frame_findings(scene: Sequence[Audited]) -> Iterator[Finding]:
-    """A trickle that most recordings have is the recorder's way, and only a far worse one is told."""
-    timed = [each for each in scene if each.profile.step_seconds]
-    shares = [sum(lost for _, _, lost in each.profile.losses) / each.profile.rows for each in timed]
+def dropped_frame_findings(scene: Sequence[Profile]) -> Iterator[Finding]:
+    """Reports dense losses of frames. A steady trickle is reported only if it is far worse than most recordings'."""
+    timed = [each for each in scene if each.step_seconds]
+    shares = [sum(lost for _, _, lost in each.losses) / each.rows for each in timed]
     usual = np.median(shares) if len(timed) >= FEWEST_TO_COMPARE else 0
     for recording, share in zip(timed, shares, strict=True):
-        for start, stop, lost in recording.profile.losses:
+        for start, stop, lost in recording.losses:
             evidence = f"about {lost} frames are missing, by the recorded time, at {_rate(recording):.3g} a second."
             if _is_dense(stop - start, lost):
-                yield recording.finding("dropped_frames", evidence, f"{CUT}.", rows=(start, stop))
+                yield recording.finding("dropped_frames", evidence, f"{CUT_THESE_ROWS}.", rows=(start, stop))
             elif share > _FAR_MORE * usual:
-                remedy = f"{CUT} if timing matters, and record at a rate that the machine can keep."
+                remedy = f"{CUT_THESE_ROWS} if timing matters, and record at a rate that the machine can keep."
                 yield recording.finding("dropped_frames", evidence, remedy, rows=(start, stop))
 
 
-def rate_findings(scene: Sequence[Audited]) -> Iterator[Finding]:
-    timed = [each for each in scene if each.profile.step_seconds]
+def rate_findings(scene: Sequence[Profile]) -> Iterator[Finding]:
+    timed = [each for each in scene if each.step_seconds]
     rates = np.array(list(map(_rate, timed)))
     for number in np.flatnonzero(far_from_the_rest(np.log(rates), _OTHER_RATE, _SPREADS)).tolist() if timed else ():
         evidence = f"it has {rates[number]:.3g} steps a second, and the other recordings have {np.median(rates):.3g}."
         yield timed[number].finding("other_rate", evidence, "Record at one rate, and exclude it.")
 
 
-def _rate(recording: Audited) -> float:
-    return 1 / (recording.profile.step_seconds or np.inf)
+def _rate(recording: Profile) -> float:
+    return 1 / (recording.step_seconds or np.inf)

@@ -1,4 +1,4 @@
-"""Which recordings can be compared with which, and what counts as far from the rest.
+"""Decides which recordings can be compared with which, and what counts as far from the rest.
 
 A *scene* is the recordings that show the same place, whatever their tasks. What a recorder does, such as the order
 of its channels, should be the same throughout one. What a player does should be the same only among *peers*, the
@@ -11,8 +11,8 @@ from itertools import chain
 
 import numpy as np
 
-from playmill.quality.finding import Audited, Finding
-from playmill.quality.profile import unpacked
+from playmill.quality.finding import Finding
+from playmill.quality.profile import Profile, unpacked
 from playmill.tables.columns import Array
 from playmill.tables.hashing import scramble
 
@@ -25,19 +25,19 @@ _SAME_PLAY = 0.35
 _ALONE = -1
 
 
-def scenes(recordings: Sequence[Audited]) -> list[list[Audited]]:
-    """The recordings grouped by scene. Those that are like no other are grouped by task."""
-    seen = [each for each in recordings if each.profile.look]
+def scenes(recordings: Sequence[Profile]) -> list[list[Profile]]:
+    """Groups the recordings by scene. Recordings that are like no other are grouped by task."""
+    seen = [each for each in recordings if each.look]
     numbers = dict(zip((each.path for each in seen), _scene_numbers(seen).tolist(), strict=True)) if seen else {}
-    groups: defaultdict[int | str, list[Audited]] = defaultdict(list)
+    groups: defaultdict[int | str, list[Profile]] = defaultdict(list)
     for each in recordings:
         number = numbers.get(each.path, _ALONE)
         groups[each.task if number == _ALONE else number].append(each)
     return list(groups.values())
 
 
-def among_peers(scene: Sequence[Audited], audit: Callable[[Sequence[Audited]], Iterable[Finding]]) -> Iterator[Finding]:
-    """A task with too few recordings, as where each has a folder of its own, is compared with its whole scene."""
+def among_peers(scene: Sequence[Profile], audit: Callable[[Sequence[Profile]], Iterable[Finding]]) -> Iterator[Finding]:
+    """Runs an audit on each task of a scene. A task with too few recordings is compared with the whole scene."""
     tasks = defaultdict(list)
     for each in scene:
         tasks[each.task].append(each)
@@ -48,22 +48,22 @@ def among_peers(scene: Sequence[Audited], audit: Callable[[Sequence[Audited]], I
 
 
 def far_from_the_rest(values: Array, least: float, spreads: float) -> Array:
-    """Which values are over `least` from the median, and that many times as far as two thirds of them lie."""
+    """Marks the values that are over `least` from the median, and over `spreads` times as far as two thirds lie."""
     distances = abs(values - np.median(values))
     spread = np.sort(distances)[(2 * len(values) - 1) // 3]
     return np.asarray((distances > max(least, spreads * spread)) & (len(values) >= FEWEST_TO_COMPARE))
 
 
-def looks_of(recordings: Sequence[Audited]) -> Array:
-    looks = unpacked([each.profile.look or "" for each in recordings], np.float32)
-    return looks.reshape(len(recordings), *recordings[0].profile.look_shape)
+def looks_of(recordings: Sequence[Profile]) -> Array:
+    looks = unpacked([each.look or "" for each in recordings], np.float32)
+    return looks.reshape(len(recordings), *recordings[0].look_shape)
 
 
 def log_brightness(looks: Array) -> Array:
     return np.asarray(np.log(np.maximum(looks.mean(axis=(1, 2, 3), dtype=np.float64), 1e-4)))
 
 
-def _scene_numbers(recordings: Sequence[Audited]) -> Array:
+def _scene_numbers(recordings: Sequence[Profile]) -> Array:
     """Clusters the recordings around a few exemplars, so that the work grows only in step with their number.
 
     Each exemplar takes in the recordings like it, and two exemplars that share a recording are joined.
@@ -92,9 +92,9 @@ def _scene_numbers(recordings: Sequence[Audited]) -> Array:
 
 
 class _Traits:
-    def __init__(self, recordings: Sequence[Audited]) -> None:
+    def __init__(self, recordings: Sequence[Profile]) -> None:
         looks = looks_of(recordings)
-        if recordings[0].profile.is_image:
+        if recordings[0].is_image:
             self._levels = log_brightness(looks)[:, None] / _SAME_BRIGHTNESS
             centred = looks - looks.mean(axis=(1, 2, 3), keepdims=True)
             self._patterns = centred / (centred.std(axis=(1, 2, 3), keepdims=True) + 1e-6)
@@ -104,13 +104,13 @@ class _Traits:
             self._patterns = np.zeros((len(looks), 1, 1, 1), np.float32)
         self._flat = self._patterns.reshape(len(looks), -1)
         self._squares = np.einsum("np,np->n", self._flat, self._flat)
-        shares = [each.profile.shares for each in recordings]
+        shares = [each.shares for each in recordings]
         keys = dict.fromkeys(chain.from_iterable(shares))
         # The square root puts never using a key far from using it now and then.
         self._play = np.sqrt([[each.get(key, 0) for each in shares] for key in keys]).reshape(-1, len(looks))
 
     def distances(self, number: int) -> tuple[Array, Array]:
-        """To every recording: in the pattern of the mean picture, and in habits, where 1 is the limit of alike.
+        """Returns one recording's distances to all: in the mean picture's pattern, and in habits (under 1 is alike).
 
         The pattern leaves out what a fault can change: brightness, which way is up, and the order of the channels.
         Habits differ only if both the brightness and the use of the keys do, since a fault changes just one.

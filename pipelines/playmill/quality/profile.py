@@ -1,20 +1,25 @@
-"""All that the audits keep of one recording. Every build parses thousands, so arrays are packed into text."""
+"""A profile is all that the audits know of one recording. A build parses thousands, so arrays are packed as text."""
 
 import base64
 import binascii
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 import pydantic
 
+from playmill.config.settings import Timing
+from playmill.quality.finding import Finding, Kind, excluding
 from playmill.tables.columns import Array
 
-Stretch = tuple[str, int, int]
+_NOT_STORED = pydantic.Field(exclude=True)
+
+Fault = tuple[str, int, int]
 """A kind of fault, and the start and stop of its rows."""
 
 Longest = tuple[int, int, int, int]
-"""Of the runs in which a key is down, or is up: the longest's start and stop, the next's length, and their count."""
+"""Sums up a key's runs of being down, or up: the longest run's start and stop, the runner-up's length, and a count."""
 
 Loss = tuple[int, int, int]
 """The start and stop of some rows, and how many frames are missing between them."""
@@ -24,25 +29,48 @@ Loss = tuple[int, int, int]
 class Profile:
     rows: int
     is_image: bool
-    stretches: list[Stretch]
+    stretches: list[Fault]
     held: dict[str, Longest]
     released: dict[str, Longest]
     shares: dict[str, float]
-    """For each key, the share of the rows in which it is down."""
+    """The share of the rows in which each key is down."""
     explained_by_shift: list[float]
+    """How much of the actions the observations explain, at each of `lag.SHIFTS`. Empty if that cannot be told."""
     look: str | None
-    """The mean picture, very small, as it is stored, or else the entries' means and deviations. Packed float32."""
+    """A tiny mean picture, or the means and deviations of a vector's entries, as packed float32."""
     look_shape: tuple[int, ...]
     correlations: dict[str, str]
-    """Each control's, with each feature of what is seen, at each of `cross_correlation.SHIFTS`. Packed percents."""
+    """How each control correlates with each feature of what is seen, at `cross_correlation.SHIFTS`, in percent."""
     sideways_features: int
-    """How many of the first features a mirror would negate. Of a vector, any might be."""
+    """How many of those features, from the first, a mirror would negate. For a vector it is all of them."""
     ranges: dict[str, tuple[float, float]]
+    """The least and the greatest value of the label, and of each continuous control."""
     label_step: int
     """The greatest common divisor of the labels."""
     step_seconds: float | None
     """The usual time from one row to the next, or None without a clock fine enough to tell."""
     losses: list[Loss]
+
+    # The fields above depend on the session alone, and are stored with it. `audit` fills in these.
+    path: Annotated[str, _NOT_STORED] = ""
+    timing: Annotated[Timing, _NOT_STORED] = "same"
+    task: Annotated[str, _NOT_STORED] = ""
+
+    def finding(
+        self, kind: Kind, evidence: str, remedy: str, setting: str | None = None, rows: tuple[int, int] | None = None
+    ) -> Finding:
+        """Makes a finding in this recording. By default it is about every row, and its setting excludes the file."""
+        start, stop = rows or (0, self.rows)
+        return Finding(
+            kind=kind,
+            recording=self.path,
+            start=start,
+            stop=stop,
+            evidence=evidence,
+            remedy=remedy,
+            setting=setting or excluding(self.path),
+            rows=stop - start,
+        )
 
 
 PROFILE_JSON = pydantic.TypeAdapter(Profile)
@@ -57,5 +85,5 @@ def packed_percents(percents: Array) -> str:
 
 
 def unpacked(texts: Sequence[str], dtype: type = np.int8) -> Array:
-    """A flat row for each."""
+    """Unpacks texts of equal length into an array with a flat row for each."""
     return np.frombuffer(b"".join(map(binascii.a2b_base64, texts)), dtype).reshape(len(texts), -1)

@@ -59,7 +59,11 @@ def profile_of(session: Session, folder: Path) -> Profile:
 
 
 def _longest(mask: Array, rows: Array, breaks: Array | None = None, change: Array | None = None) -> Longest:
-    """With `change`, a run in which little moves is its own runner-up: the player is waiting, and needs no key."""
+    """Sums up the runs of a mask, whose positions stand for `rows`.
+
+    If `change` shows that little moves in the longest run, the player was only waiting. That run then counts as its
+    own runner-up, so it is never reported.
+    """
     starts, stops = runs_of(mask, breaks)
     if not len(starts):
         return 0, 0, 0, 0
@@ -72,7 +76,7 @@ def _longest(mask: Array, rows: Array, breaks: Array | None = None, change: Arra
 
 
 def _ranges(targets: Columns, schema: Schema) -> dict[str, tuple[float, float]]:
-    """Named classes are the same in every file."""
+    """Returns `Profile.ranges`. Classes that have names are left out, since they are the same in every file."""
     columns = {controls.THE_LABEL: targets[LABEL]} if LABEL in targets and not schema.class_names else {}
     columns |= controls.amounts_of(targets, schema)
     return {name: (column.min().item(), column.max().item()) for name, column in columns.items()}

@@ -1,96 +1,105 @@
-"""Rows that an earlier row, of any recording, already holds."""
+"""Finds the rows that an earlier row, of any recording, already holds."""
 
 from collections.abc import Sequence
+from typing import Final
 
 import numpy as np
 
 from playmill.model.names import UNPLACED
-from playmill.quality.finding import Audited, Finding
-from playmill.quality.runs import SHORTEST_STRETCH, spread, stretch_starts
-from playmill.tables.columns import Array, pieces, starts_of
-from playmill.tables.hashing import scramble
-from playmill.tables.sorting import sort_hashes
+from playmill.quality.finding import Finding
+from playmill.quality.profile import Profile
+from playmill.quality.runs import SHORTEST_STRETCH
+from playmill.steps.index import Copies, StepIndex
+from playmill.tables.columns import Array, mask_at, over_windows, spread, starts_of
 
-
-class SeenRows:
-    """The little that is needed of each recording's rows, end to end."""
-
-    def __init__(self, lengths: Sequence[int]) -> None:
-        self.starts = starts_of(lengths)
-        count = int(self.starts[-1])
-        self.hashes, self.episodes = np.empty(count, np.uint64), np.empty(count, np.int32)
-        self.usable = np.empty(count, bool)
-
-    def add(self, first_recording: int, hashes: Array, episodes: Array, usable: Array) -> None:
-        """The rows of some consecutive recordings. No two recordings share an episode's number."""
-        rows = slice(start := self.starts[first_recording], start + len(hashes))
-        self.hashes[rows], self.episodes[rows], self.usable[rows] = hashes, episodes, usable
+REPEATS: Final = "repeats"
 
 
 class Repeats:
-    """On a timeline only a long run in the same order counts, since a game can well come to the same state twice."""
+    """The repeated rows of all the recordings, which are numbered end to end.
 
-    def __init__(self, seen: SeenRows, precedence: Sequence[int], threads: int, *, timeline: bool) -> None:
-        """The original of a row is in the recording of the highest `precedence`, or else in the first."""
-        self._order = np.argsort(np.negative(precedence), kind="stable")
-        self._starts = starts_of(np.diff(seen.starts)[self._order])
-        hashes, self._episodes, usable = (
-            _rearranged(column, seen.starts, self._order) for column in (seen.hashes, seen.episodes, seen.usable)
-        )
-        self._copies, self._originals = sort_hashes(hashes, threads)[1:]
-        repeated = np.zeros(len(hashes), bool)
-        repeated[self._copies] = True
-        if timeline and len(self._copies):
-            repeated[self._originals] = True
-            episode_starts = np.append(True, self._episodes[1:] != self._episodes[:-1])
-            repeated = _in_repeated_runs(hashes, repeated, episode_starts, threads)
-        self._repeated = repeated & usable
-        self.mask = _rearranged(self._repeated, self._starts, np.argsort(self._order))
-        """Of the rows as they were seen."""
-        mattered = self._repeated.any() and (np.diff(self._order) < 0).any()
-        self.precedence: list[int] = (-np.argsort(self._order)).tolist() if mattered else [0] * len(precedence)
-        """One that gives the same result, and is all zeros where the order of the recordings does."""
+    A game can come to the same state twice, so on a timeline only a long run of rows in the same order is a repeat.
+    """
 
-    def findings(self, recordings: Sequence[Audited], episode_splits: Array) -> list[Finding]:
-        found = {}
-        for place in np.flatnonzero(np.logical_or.reduceat(self._repeated, self._starts[:-1])).tolist():
-            start, stop = self._starts[place : place + 2]
-            rows = np.flatnonzero(self._repeated[start:stop])
-            originals = self._originals[np.searchsorted(self._copies, rows + start)]
-            theirs, own = (episode_splits[self._episodes[each]] for each in (originals, rows + start))
-            crossing = int(((theirs != own) & (own != UNPLACED)).sum())
-            commonest = int(np.bincount(np.searchsorted(self._starts, originals, side="right") - 1).argmax())
-            where = "this recording" if commonest == place else recordings[self._order[commonest]].path
+    def __init__(
+        self,
+        recordings: StepIndex,
+        episode_starts: Array,
+        is_sound: Array,
+        is_cut: Array,
+        precedence: Sequence[int],
+        *,
+        timeline: bool,
+    ) -> None:
+        """Only a row in the mask `is_sound` can be a repeat.
+
+        Of equal rows, the original is in the recording of the highest `precedence`, or else in the first. A cut row
+        is never an original, or `drop` would take the only copy that is left.
+        """
+        self._starts, self._episode_starts = recordings.starts, episode_starts
+        order = np.argsort(np.negative(precedence), kind="stable")
+        self._ranks = np.argsort(order)
+
+        def by_precedence(column: Array) -> Array:
+            if (np.diff(order) > 0).all():
+                return column
+            return np.concatenate([column[self._starts[number] : self._starts[number + 1]] for number in order])
+
+        index = StepIndex(by_precedence(recordings.keys), starts_of(recordings.lengths[order]), recordings.threads)
+        is_sound, is_cut, count = by_precedence(is_sound), by_precedence(is_cut), len(index.keys)
+        copies = index.copies()
+        found, width = copies, 1
+        if timeline and len(copies.places):
+            found, width = index.copied_runs(copies, SHORTEST_STRETCH), SHORTEST_STRETCH
+            is_telling = _telling_runs(index.keys, by_precedence(mask_at(count, episode_starts[:-1])))
+
+        def repeated_places(found: Copies) -> Array:
+            firsts = found.places[is_telling[found.places]] if width > 1 else found.places
+            return np.flatnonzero(spread(firsts, width, count) & is_sound)
+
+        def as_rows(places: Array) -> Array:
+            return np.asarray(places + (self._starts[order] - index.starts[:-1])[index.sequence_at(places)])
+
+        places = repeated_places(found.without(over_windows(is_cut, width, np.logical_or)))
+        self.rows = as_rows(places)
+        """The repeated rows, with their recordings in order of precedence."""
+        self.rows_before_cuts = as_rows(repeated_places(found)) if is_cut.any() else self.rows
+        """The rows that would be repeats if nothing were cut."""
+        copies = copies.without(is_cut)
+        self._originals = as_rows(copies.originals[np.searchsorted(copies.places, places)])
+        self._bounds = np.searchsorted(places, index.starts)
+        mattered = len(places) and (np.diff(order) < 0).any()
+        self.precedence: list[int] = (-self._ranks).tolist() if mattered else [0] * len(precedence)
+        """A precedence that finds the same rows. It is all zeros if the recordings' own order does."""
+
+    def findings(self, recordings: Sequence[Profile], episode_splits: Array) -> list[Finding]:
+        """Returns a finding for each recording that has repeated rows."""
+        findings, order = [], np.argsort(self._ranks)
+        for number in np.flatnonzero(np.diff(self._bounds)[self._ranks]).tolist():
+            part = slice(self._bounds[self._ranks[number]], self._bounds[self._ranks[number] + 1])
+            rows, originals = self.rows[part], self._originals[part]
+            own = episode_splits[np.searchsorted(self._episode_starts, rows, side="right") - 1]
+            theirs = episode_splits[np.searchsorted(self._episode_starts, originals, side="right") - 1]
+            crossing = np.count_nonzero((theirs != own) & (own != UNPLACED))
+            holders = np.searchsorted(self._starts, originals, side="right") - 1
+            commonest = order[np.bincount(self._ranks[holders]).argmax()]
+            where = "this recording" if commonest == number else recordings[commonest].path
             leak = f", and {crossing} of them cross the splits" if crossing else ""
-            which = "earlier ones" if self._order[commonest] <= self._order[place] else "those"
-            finding = recordings[self._order[place]].finding(
-                "repeats",
-                f"{len(rows)} rows repeat {which} of {where}{leak}.",
+            finding = recordings[number].finding(
+                REPEATS,
+                f"{len(rows)} rows repeat {'earlier ones' if commonest <= number else 'those'} of {where}{leak}.",
                 'Add "repeats" to drop to keep only the first of each.',
                 'drop = ["repeats"]',
-                (int(rows[0]), int(rows[-1]) + 1),
+                (int(rows[0] - self._starts[number]), int(rows[-1] - self._starts[number]) + 1),
             )
-            found[self._order[place]] = finding.model_copy(update={"rows": len(rows)})
-        return [found[number] for number in sorted(found)]
+            findings.append(finding.model_copy(update={"rows": len(rows)}))
+        return findings
 
 
-def _rearranged(column: Array, starts: Array, order: Array) -> Array:
-    """With its recordings in that order."""
-    if (np.diff(order) > 0).all():
-        return column
-    return np.concatenate([column[starts[number] : starts[number + 1]] for number in order.tolist()])
+def _telling_runs(hashes: Array, is_episode_start: Array) -> Array:
+    """Says, for each row, whether a copy of the run that starts there would count as a repeat.
 
-
-def _in_repeated_runs(hashes: Array, shared: Array, episode_starts: Array, threads: int) -> Array:
-    """Only a stretch whose rows are all `shared` can be a copy, or have one."""
-    starts = np.flatnonzero(stretch_starts(shared))
-    runs, moves = np.zeros(len(starts), np.uint64), np.zeros(len(starts), bool)
-    for piece in pieces(len(starts)):
-        first = hashes[starts[piece]]
-        for step in range(SHORTEST_STRETCH):
-            row = hashes[starts[piece] + step]
-            runs[piece] = scramble(runs[piece] ^ row)
-            moves[piece] |= row != first
-    copies = sort_hashes(runs, threads).copies
-    firsts = starts[copies[moves[copies]]]  # One row over and over is a game that stands still, and no copy.
-    return spread(firsts[stretch_starts(shared, episode_starts)[firsts]], len(hashes))
+    The run must lie within one episode, and must change. One row over and over is a game that stands still.
+    """
+    is_unbroken = over_windows(~is_episode_start[1:], SHORTEST_STRETCH - 1, np.logical_and)
+    return np.asarray(is_unbroken & over_windows(hashes[1:] != hashes[:-1], SHORTEST_STRETCH - 1, np.logical_or))

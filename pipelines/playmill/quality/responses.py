@@ -1,4 +1,4 @@
-"""How what is seen answers to the controls."""
+"""Measures how a recording's observations respond to its controls, for the audits of lag and of meaning."""
 
 from typing import NamedTuple
 
@@ -54,7 +54,7 @@ def _correlations(features: Array, columns: Array, steps: Array) -> list[str]:
 
 
 def _features(view: View, steps: Array, background: Array, timeline: bool) -> list[Array]:
-    """What follows each row's action, with sideways motion first. A window's newest frame stands in for a next step."""
+    """Returns features of the change after each step, sideways motion first. With no timeline, the frame stands in."""
     now = view.seen(steps)
     change = view.seen(steps + 1) - now if timeline else now
     if not view.is_image:

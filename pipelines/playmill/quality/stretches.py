@@ -1,15 +1,16 @@
-"""Frozen, black and idle stretches."""
+"""Finds stretches of rows that are frozen, black or idle."""
 
 from collections.abc import Iterator, Sequence
 from typing import cast
 
 import numpy as np
 
-from playmill.quality.finding import CUT, Audited, Finding, Kind
+from playmill.quality.finding import CUT_THESE_ROWS, Finding, Kind
 from playmill.quality.peers import FEWEST_TO_COMPARE
-from playmill.quality.runs import SHORTEST_STRETCH, long_runs, runs_of, spread
+from playmill.quality.profile import Profile
+from playmill.quality.runs import SHORTEST_STRETCH, long_runs, runs_of
 from playmill.quality.view import INVISIBLE, View
-from playmill.tables.columns import Array
+from playmill.tables.columns import Array, over_windows, spread
 
 KINDS = ("frozen", "black", "idle")
 """A row's fault is its kind's position here, from 1."""
@@ -33,7 +34,7 @@ _ANSWER_ROWS = 3  # A game may take this long to show a key.
 
 
 def faults(view: View, change: Array | None, contrast: Array | None, at_rest: Array, actions: list[Array]) -> Array:
-    """`change` compares each row's observation with the one before."""
+    """Returns each row's fault as a number from `KINDS`, or 0. `change` compares each row with the one before."""
     fault = np.zeros(len(at_rest), np.uint8)
     black = np.zeros(len(at_rest), bool)
     if contrast is not None:
@@ -56,7 +57,7 @@ def faults(view: View, change: Array | None, contrast: Array | None, at_rest: Ar
 
 
 def _longest_wait(calm: Array, sound: Array) -> int:
-    """How long the game itself may stand still, going by its short pauses. Zero unless it often does."""
+    """Returns how long the game itself may stand still, going by its short pauses, or 0 if it seldom does."""
     if (calm & sound).sum() <= _OFTEN_STILL * sound.sum():
         return 0
     starts, stops = runs_of(calm & sound)
@@ -64,44 +65,41 @@ def _longest_wait(calm: Array, sound: Array) -> int:
 
 
 def _one_action(actions: list[Array], at_rest: Array, rows: slice) -> bool:
-    """One key with no answer can be a paddle against a wall. A frozen capture answers to none."""
+    """Says whether these rows press only one thing, which may do nothing, as with a paddle against a wall."""
     pressed = [column[rows][~at_rest[rows]] for column in actions]
     return len(pressed[0]) > 0 and all((column == column[0]).all() for column in pressed)
 
 
 def _still(view: View, change: Array, limit: float, allowed: Array, *, forgives_small_motion: bool) -> Array:
-    """The rows of stretches that stay within `limit`, both row by row and end to end, since slow motion adds up."""
+    """Marks the stretches that change by at most `limit`, both row by row and end to end, since slow motion adds up."""
     steps = SHORTEST_STRETCH - 1
     # Where a thumbnail shows no motion at all, only the observation itself can tell.
     calm = (change <= limit if limit else view.same_as_before())[1:] & allowed[1:] & allowed[:-1]
-    counts = np.append(0, np.cumsum(calm, dtype=np.int32))
-    firsts = np.flatnonzero(counts[steps:] - counts[:-steps] == steps)
+    firsts = np.flatnonzero(over_windows(calm, steps, np.logical_and))
     firsts = firsts[view.distance(firsts, firsts + steps) <= limit]
     if view.is_image and not forgives_small_motion:
         firsts = firsts[view.is_only_grain(firsts, firsts + steps) & _is_steady(change, firsts, steps)]
-    return spread(firsts, len(change))
+    return spread(firsts, SHORTEST_STRETCH, len(change))
 
 
 def _is_steady(change: Array, firsts: Array, steps: int) -> Array:
-    """Grain changes every row about as much. A player who aims, or a figure that walks, moves by fits and starts."""
-    least, most = change[firsts + 1], change[firsts + 1]
-    for step in range(2, steps + 1):
-        least, most = np.minimum(least, change[firsts + step]), np.maximum(most, change[firsts + step])
+    """Says whether every row of each stretch changes about as much, as with grain. Real motion comes in bursts."""
+    least, most = (over_windows(change[1:], steps, extreme)[firsts] for extreme in (np.minimum, np.maximum))
     return np.asarray(most <= np.maximum(_UNSTEADY * least, INVISIBLE))
 
 
-def stretch_findings(peers: Sequence[Audited]) -> Iterator[Finding]:
-    """A stretch that most recordings have, and for as long, is the game's own: an opening tune, or a lost life."""
+def stretch_findings(peers: Sequence[Profile]) -> Iterator[Finding]:
+    """Reports the stretches, but not one that most recordings have for as long, such as the pause after a lost life."""
     for kind in KINDS:
         found = [
             (number, start, stop)
             for number, each in enumerate(peers)
-            for its_kind, start, stop in each.profile.stretches
+            for its_kind, start, stop in each.stretches
             if its_kind == kind
         ]
         owners, starts, stops = np.array(found, np.int64).reshape(-1, 3).T
         lengths = stops - starts
-        is_pause = lengths < _LONGEST_PAUSE * np.array([peers[number].profile.rows for number, _, _ in found])
+        is_pause = lengths < _LONGEST_PAUSE * np.array([peers[number].rows for number, _, _ in found])
         having = {
             length: np.count_nonzero(np.bincount(owners[is_pause & (abs(lengths - length) <= _SAME_LENGTH * length)]))
             for length in set(lengths.tolist())
@@ -111,9 +109,9 @@ def stretch_findings(peers: Sequence[Audited]) -> Iterator[Finding]:
                 yield _finding(peers[number], kind, start, stop)
 
 
-def _finding(recording: Audited, kind: str, start: int, stop: int) -> Finding:
-    seen = "picture" if recording.profile.is_image else "observation"
+def _finding(recording: Profile, kind: str, start: int, stop: int) -> Finding:
+    seen = "picture" if recording.is_image else "observation"
     evidence = _EVIDENCE[kind].format(seen=seen, rows=stop - start)
     return recording.finding(
-        cast(Kind, kind), evidence, f'{CUT}, or add "{kind}" to drop.', f'drop = ["{kind}"]', (start, stop)
+        cast(Kind, kind), evidence, f'{CUT_THESE_ROWS}, or add "{kind}" to drop.', f'drop = ["{kind}"]', (start, stop)
     )

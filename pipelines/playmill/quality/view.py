@@ -1,4 +1,4 @@
-"""A session as the audits see it: the thumbnails of its first image, or else the numbers of its first input."""
+"""Shows a session to the audits, as thumbnails of its first image, or else as the numbers of its first input."""
 
 from pathlib import Path
 
@@ -36,12 +36,15 @@ class View:
         self._scale = np.where(spread == 0, 1, spread).astype(np.float32)
 
     def seen(self, rows: Array | slice) -> Array:
-        """Each row's newest thumbnail. A vector's entries are in standard deviations."""
+        """Returns each row's newest thumbnail. A vector's entries are in standard deviations."""
         small = self._small.take(self._slots[rows], axis=0).astype(np.float32)
         return small if self.is_image else np.asarray(small / self._scale)
 
     def change_and_contrast(self) -> tuple[Array, Array | None]:
-        """The largest change since the row before, not the mean: a ball that moves is motion, and grain is not."""
+        """Returns each row's change since the row before, and for pictures each row's contrast.
+
+        The change is that of the pixel that changes most, so that a small ball counts as motion and grain does not.
+        """
         count = len(self._slots)
         change, contrast = np.zeros(count, np.float32), np.zeros(count, np.float32)
         for start in range(0, count, self._block_rows):
@@ -58,7 +61,7 @@ class View:
         return np.concatenate([_largest(self.seen(rows[at]) - self.seen(others[at])) for at in self.blocks(len(rows))])
 
     def is_only_grain(self, rows: Array, others: Array) -> Array:
-        """Whether each pair of pictures differs about as much everywhere. Something that moves stands out."""
+        """Says whether each pair of pictures differs about as much everywhere. Something that moves stands out."""
         answers = []
         for at in self.blocks(len(rows)):
             sizes = abs(self.seen(rows[at]) - self.seen(others[at])).reshape(-1, self._small[0].size)
@@ -67,7 +70,7 @@ class View:
         return np.concatenate(answers)
 
     def blocks(self, count: int) -> list[slice]:
-        """Of that many rows, each small enough to be seen at once."""
+        """Cuts `count` rows into slices that are small enough to hold in memory."""
         return [slice(start, start + self._block_rows) for start in range(0, count or 1, self._block_rows)]
 
     def same_as_before(self) -> Array:
@@ -75,6 +78,7 @@ class View:
         return np.append(False, hashes[1:] == hashes[:-1])
 
     def look(self, sound: Array) -> Array | None:
+        """Returns `Profile.look`, from a sample of the rows in the mask `sound`."""
         rows = np.flatnonzero(sound)
         if not len(rows):
             return None
@@ -93,6 +97,6 @@ def _largest(differences: Array) -> Array:
 
 
 def _entries(vectors: Array) -> Array:
-    """Up to 64 of each vector's numbers, evenly spaced."""
+    """Returns up to 64 of each vector's numbers, evenly spaced."""
     flat = vectors.reshape(len(vectors), -1)
     return flat[:, :: -(-flat.shape[1] // _MOST_ENTRIES)].astype(np.float32)

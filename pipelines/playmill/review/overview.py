@@ -1,4 +1,4 @@
-"""One look at a project: its recordings, episodes, findings and totals, as the next build would have them."""
+"""Gathers what the review page lists: recordings, episodes, findings and totals, as the next build would have them."""
 
 import os
 import tempfile
@@ -13,16 +13,15 @@ import numpy as np
 
 from playmill.config.settings import Settings
 from playmill.edits.file import read_edits, without_notes
-from playmill.edits.news import news_of
-from playmill.edits.placed import Edits
-from playmill.edits.placing import Placer, name_of
+from playmill.edits.news import edit_warnings
+from playmill.edits.placing import name_of
 from playmill.merge.findings import Findings
 from playmill.merge.merged_set import MergedSet
 from playmill.model.errors import NoSamplesError
 from playmill.model.names import EPISODE, FIRST_ROW, LABEL, RECORDED_RETURN, SOURCE, SPLIT, SPLITS, STEPS, TASK
 from playmill.model.records import content_name
 from playmill.old_stores.upgrade import is_upgraded
-from playmill.pipeline.snapshot import Snapshot, earlier_edits
+from playmill.pipeline.snapshot import Snapshot
 from playmill.pipeline.stages import merge_and_audit, merge_aside, read_recordings
 from playmill.pipeline.turn import take_turn
 from playmill.quality.audit import worst_first
@@ -33,12 +32,12 @@ from playmill.versions.manifest import latest_version
 
 
 class Overview:
-    """All of it is in memory, since a build may replace the merged set at any time."""
+    """One look at a project. It is all held in memory, since a build may replace the merged set at any time."""
 
     def __init__(
         self, snapshot: Snapshot, merged: MergedSet | None, findings: Findings | None, problem: str | None = None
     ) -> None:
-        self.settings, self.store = snapshot.settings, snapshot.store
+        self.snapshot, self.settings, self.store = snapshot, snapshot.settings, snapshot.store
         self.selection = selection = snapshot.selection
         self.summary = summary = merged.summary if merged else None
         self.problem = problem
@@ -55,8 +54,7 @@ class Overview:
             for each in sorted(selection.verdicts, key=lambda each: each.samples)
             if each.session
         }
-        """The verdict on each recording that can be played, by its session. Of copies, the one that is used."""
-        self.placer = Placer(self.store, selection.recordings, selection.verdicts)
+        """The verdict on each recording that can be played, by its session. Equal files have that of the one in use."""
         self.project = content_name(os.fsencode(self.settings.edits.resolve()).hex())
         """Names the edits file, which tells this project from another that is later served at the same address."""
         self._name = uuid.uuid4().hex
@@ -108,9 +106,9 @@ class Overview:
 
     def decisions(self) -> dict[str, Any]:
         """Places the edits as their file now has them, notes too, and says what they make of this look's findings."""
-        written, earlier = read_edits(self.settings.edits), earlier_edits(latest_version(self.store))
-        placement = self.placer.place(written, earlier)
-        edits, built = Edits(placement.placed), {each.as_written for each in without_notes(earlier.edits)}
+        written = read_edits(self.settings.edits)
+        placement = self.snapshot.place(written, latest_version(self.store))
+        edits, built = placement.edits, {each.as_written for each in without_notes(placement.published)}
         idle = {name_of(each) for each in edits.idle_dismissals(self.findings)}
         return {
             "look": self._name,
@@ -128,7 +126,7 @@ class Overview:
                 edits.settles(each) or ("dropped" if each.kind in self.settings.drop else None)
                 for each in self.findings
             ],
-            "warnings": list(map(str, news_of(placement, self.selection.verdicts, self.settings.edits))),
+            "warnings": list(map(str, edit_warnings(placement, self.settings.edits))),
             "unbuilt": len(set(without_notes(written)) ^ built),
         }
 
@@ -151,10 +149,11 @@ class Overview:
 
 
 def _episodes(verdicts: Sequence[Verdict], merged: MergedSet | None) -> list[dict[str, Any]]:
-    """A recording that is not in the dataset counts as one, so that the list has every file."""
+    """Lists the episodes. A recording that is not in the dataset is listed as one episode, so every file shows."""
     by_path = defaultdict(list)
     if merged:
-        table, summary, first_rows = dict(merged.episodes), merged.summary, merged.sources[FIRST_ROW]
+        table, summary = dict(merged.episodes), merged.summary
+        first_rows = merged.sources[FIRST_ROW]
         offsets = first_rows[table[SOURCE]]
         columns = {
             "episode": table[EPISODE].tolist(),
@@ -175,7 +174,7 @@ def _episodes(verdicts: Sequence[Verdict], merged: MergedSet | None) -> list[dic
 
 
 def _day_classes(merged: MergedSet) -> dict[str, dict[str, int]]:
-    """Of the samples that the label tables would have."""
+    """Counts the samples of each class on each day."""
     summary, labels, sources = merged.summary, merged.samples[LABEL], merged.samples[SOURCE]
     days, day_numbers = np.unique([source.day for source in summary.sources], return_inverse=True)
     counts: defaultdict[str, Counter[str]] = defaultdict(Counter)

@@ -1,4 +1,4 @@
-"""What the review page can ask and change. It works from one look at the project, until a run changes the store."""
+"""Answers the review page's requests, from one look at the project that is kept until a run changes the store."""
 
 import threading
 from collections.abc import Mapping
@@ -8,6 +8,7 @@ import pydantic
 
 from playmill.config.source import SettingsSource
 from playmill.edits.file import add_edit, edit_of, remove_edit
+from playmill.edits.placing import with_anchor
 from playmill.model.errors import PlaymillError, SettingsError
 from playmill.model.records import Record
 from playmill.review.model_view import ModelView
@@ -19,7 +20,7 @@ _MOST_STEPS_AT_ONCE = 64
 Given = TypeVar("Given", bound=Record)
 
 
-class _Stretch(Record):
+class _Question(Record):
     session: str
     start: Annotated[int, pydantic.Field(ge=0)]
     stop: int
@@ -30,7 +31,7 @@ class _Stretch(Record):
 class _Change(Record):
     edit: dict[str, Any]
     session: str | None = None
-    """Of the recording that the page showed, for an edit that has no `content` yet."""
+    """The session of the recording that the page showed. It is given for a new edit, which needs an anchor."""
     project: str | None = None
     """The project that the page showed."""
 
@@ -58,7 +59,7 @@ class Reviewing:
         if name in ("overview", "edits"):
             return self._fresh().as_json() if name == "overview" else self._fresh().decisions()
         overview, views, _ = self._current()
-        asked = _checked(_Stretch, dict(given))
+        asked = _checked(_Question, dict(given))
         session = views.session(asked.session)
         if not (rows := range(asked.start, min(asked.stop, session.rows))):
             raise SettingsError(f"That recording has the rows 0 to {session.rows - 1}.")
@@ -78,7 +79,7 @@ class Reviewing:
         raise SettingsError(f"There is no question {name!r}.")
 
     def change(self, name: str, given: Mapping[str, Any]) -> object:
-        """Each change is of one edit, in the file as it then is, so that no page undoes another's."""
+        """Looks again, or adds or removes one edit. The file is read afresh, so no page undoes another's change."""
         if name == "look":
             return self.look_again().overview.as_json()
         overview, asked = self._current().overview, _checked(_Change, given)
@@ -92,9 +93,11 @@ class Reviewing:
         elif name == "add":
             if asked.session:
                 shown = {each.path: each.session.name for each in overview.selection.recordings}
-                if shown.get(edit.recording or "") != asked.session or not (marked := overview.placer.marked(edit)):
+                is_as_shown = shown.get(edit.recording or "") == asked.session
+                anchored = with_anchor(edit, overview.snapshot.hashed_recordings) if is_as_shown else None
+                if not anchored:
                     raise PlaymillError("Those rows are not in the dataset as it now is: load this page again.")
-                edit = marked
+                edit = anchored
             changed = add_edit(edit, overview.settings)
         else:
             raise SettingsError(f"There is no change {name!r}.")
@@ -107,7 +110,7 @@ class Reviewing:
             return self._look or self.look_again()
 
     def _fresh(self) -> Overview:
-        """A run may have added recordings that the edits name, or removed sessions. One at work is not waited for."""
+        """Returns the overview, after looking again if a run has finished since. It does not wait for a run."""
         with self._looking:
             look = self._current()
             return (look if look.overview.store.last_turn() in (look.turn, None) else self.look_again()).overview

@@ -1,7 +1,7 @@
-"""Tables as named NumPy columns, and their form in Parquet."""
+"""Works on tables that are dicts of NumPy columns, and reads and writes them as Parquet."""
 
 import base64
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ _PIECE_ROWS = 1 << 18
 Array = NDArray[Any]
 Columns = dict[str, Array]
 Rows = range | Array
-"""Row numbers. Consecutive ones take no memory."""
+"""Row numbers. A range stands for consecutive rows, and takes no memory."""
 
 
 def take(columns: Mapping[str, Array], rows: Rows | slice) -> Columns:
@@ -24,12 +24,12 @@ def take(columns: Mapping[str, Array], rows: Rows | slice) -> Columns:
 
 
 def pieces(rows: int) -> Iterator[slice]:
-    """Cuts a table into parts whose temporary arrays stay small. An empty table has one."""
+    """Yields slices of a table that are small enough to work on in memory. An empty table gets one empty slice."""
     return (slice(start, min(start + _PIECE_ROWS, rows)) for start in range(0, max(rows, 1), _PIECE_ROWS))
 
 
 def to_arrow(column: Array) -> pa.Array:
-    """A column with two axes becomes one of fixed-size lists."""
+    """Converts a column to Arrow. A column with two axes becomes a column of fixed-size lists."""
     if column.ndim == 1:
         return pa.array(column)
     return pa.FixedSizeListArray.from_arrays(pa.array(column.ravel()), column.shape[1])
@@ -43,8 +43,12 @@ def to_numpy(column: pa.ChunkedArray) -> Array:
 
 
 def write_in_pieces(tables: Iterable[pa.Table], path: Path, **options: Any) -> None:
-    """Each becomes a row group. Readers get `Text` as plain text. `options` are those of Parquet's writer."""
-    first = next(rest := iter(tables))
+    """Writes a Parquet file with a row group for each table. `options` go to Parquet's writer.
+
+    Readers get a `Text` column as plain strings.
+    """
+    rest = iter(tables)
+    first = next(rest)
     plain = pa.schema(
         each.with_type(pa.string()) if pa.types.is_dictionary(each.type) else each for each in first.schema
     )
@@ -64,12 +68,12 @@ def read_columns(path: Path, names: Sequence[str] | None = None) -> Columns:
 
 
 def starts_of(lengths: Sequence[int] | Array) -> Array:
-    """Where each of these runs starts when they lie end to end, and then where the last one stops."""
+    """Returns where runs of these lengths start when they lie end to end, and then where the last one stops."""
     return np.append(0, np.cumsum(lengths, dtype=np.int64))
 
 
 def numbered(lengths: Sequence[int] | Array) -> tuple[Array, Array]:
-    """For each row of runs that lie end to end: the number of its run, and its own number in that run."""
+    """Lays runs of these lengths end to end, and returns each row's run and its position within that run."""
     starts = starts_of(lengths)
     runs = np.arange(len(lengths), dtype=np.int32).repeat(lengths)
     return runs, np.arange(starts[-1]) - starts[:-1].repeat(lengths)
@@ -81,15 +85,34 @@ def mask_at(count: int, positions: Array) -> Array:
     return mask
 
 
+def over_windows(values: Array, width: int, combine: Callable[[Array, Array], Array]) -> Array:
+    """Reduces each window of `width` consecutive values to one value, in about log2(width) passes.
+
+    The result at position n is for the window that starts there. A value may be combined twice, so a sum would be
+    wrong, while a minimum, a logical and, or a hash is right.
+    """
+    covered = 1
+    while covered < width:
+        step = min(covered, width - covered)
+        values = combine(values[:-step], values[step:])
+        covered += step
+    return values
+
+
+def spread(starts: Array, width: int, count: int) -> Array:
+    """Returns a mask of `count` rows, which is true for `width` rows from each of `starts`."""
+    return over_windows(mask_at(count + width - 1, starts + width - 1), width, np.logical_or)
+
+
 def highest_in(count: int, groups: Array, values: Array) -> Array:
-    """The highest value in each of `count` groups, or -1."""
+    """Returns the highest value in each of `count` groups, or -1 for an empty group."""
     highest = np.full(count, -1)
     np.maximum.at(highest, groups, values)
     return highest
 
 
 class Text:
-    """A column of few texts, which is never spelt out."""
+    """Makes text columns that have few different values, without building a string for each row."""
 
     def __init__(self, choices: Sequence[str]) -> None:
         self._choices = pa.array(choices, pa.string()).dictionary_encode()  # Parquet wants each text once.

@@ -11,7 +11,7 @@ _LONG_ROW_BYTES = 512
 
 
 def scramble(bits: Array) -> Array:
-    """SplitMix64's step, which is one to one."""
+    """Mixes the bits of each number with SplitMix64's step. Different numbers give different results."""
     bits = bits + np.uint64(0x9E3779B97F4A7C15)
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
@@ -19,7 +19,7 @@ def scramble(bits: Array) -> Array:
 
 
 def row_hashes(block: Array) -> Array:
-    """Rows with the same bytes get the same hash. Short rows need no Python loop."""
+    """Returns a 64-bit hash of the bytes of each row. Short rows are hashed together, with no Python loop."""
     rows = np.ascontiguousarray(block).reshape(len(block), -1).view(np.uint8)
     if rows.shape[1] >= _LONG_ROW_BYTES:
         return np.fromiter((xxhash.xxh3_64_intdigest(row.data) for row in rows), np.uint64, len(rows))
@@ -29,18 +29,18 @@ def row_hashes(block: Array) -> Array:
 
 
 def draw(values: Array, purpose: str, seed: int | str) -> Array:
-    """64 evenly spread bits for each value. Different values never get the same."""
+    """Returns a seeded, random-looking 64-bit number for each value. Different values never get the same one."""
     return draw_each(values, purpose, [seed], 0)
 
 
 def draw_each(values: Array, purpose: str, seeds: Sequence[int | str], which: Array | int) -> Array:
-    """As `draw`, where `which` picks a seed for each value."""
+    """Does `draw` with several seeds. `which` has the position in `seeds` of each value's seed."""
     keys = np.array([xxhash.xxh3_64_intdigest(f"{purpose}:{seed}".encode()) for seed in seeds], np.uint64)
     return scramble(scramble(values.astype(np.uint64)) ^ keys[which])
 
 
 def uniform(values: Array, purpose: str, seed: int | str) -> Array:
-    """A number from 0 up to 1 for each value."""
+    """Returns a seeded number from 0 up to 1 for each value."""
     return np.asarray((draw(values, purpose, seed) >> np.uint64(11)) / 2**53)
 
 

@@ -1,4 +1,4 @@
-"""Tables that are too large to hold: a folder with an NPY file for each column."""
+"""Keeps a table that is too large for memory as a folder, with an NPY file for each column."""
 
 import threading
 from collections.abc import Iterator, Mapping
@@ -22,7 +22,7 @@ def map_array(path: Path) -> Array:
 
 
 class ColumnFiles(Mapping[str, Array]):
-    """A column is mapped each time that it is asked for, and leaves memory with its last view."""
+    """A table on disk. Each look-up maps a column's file, and the memory is freed when the array is dropped."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -71,7 +71,7 @@ class _GrowingFile:
         self._rows += len(values)
 
     def write_header(self) -> None:
-        """NumPy pads it so that the number of rows can grow in place."""
+        """Writes the NPY header over the old one. NumPy pads it, so it keeps its size as the rows grow."""
         self._file.seek(0)
         header = {"descr": self._dtype.str, "fortran_order": False, "shape": (self._rows, *self._row_shape)}
         np.lib.format.write_array_header_1_0(self._file, header)

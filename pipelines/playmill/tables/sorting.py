@@ -13,15 +13,19 @@ _CACHED_SIEVE_BYTES = 1 << 19
 
 class Sorted(NamedTuple):
     order: Array
-    """As a stable `argsort` gives it."""
+    """The positions in order of their hashes, as a stable `argsort` gives them."""
     copies: Array
-    """The positions that repeat an earlier one, ascending."""
+    """The positions whose hash an earlier position has too, in ascending order."""
     originals: Array
-    """The first position of each."""
+    """The first position that has the same hash as each of `copies`."""
 
 
 def sort_hashes(hashes: Array, threads: int) -> Sorted:
-    """Sorting values is four times as fast as `argsort`, so each hash gives its low bits to its position."""
+    """Sorts hashes, and finds the equal ones.
+
+    Sorting values is four times as fast as `argsort`, so each hash's low bits are replaced with its position, and those
+    numbers are sorted. The few whose high bits tie are then sorted again by the whole hash.
+    """
     low = np.uint64((1 << len(hashes).bit_length()) - 1)
     keys, near = np.empty(len(hashes), np.uint64), np.zeros(len(hashes) + 1, bool)
 
@@ -35,14 +39,14 @@ def sort_hashes(hashes: Array, threads: int) -> Sorted:
     keys &= low
     order = keys.view(np.int64)
 
-    unsettled = np.flatnonzero(near[1:] | near[:-1])  # Their high bits are a neighbour's too.
+    unsettled = np.flatnonzero(near[1:] | near[:-1])
     positions = order[unsettled]
     order[unsettled] = positions = positions[np.argsort(hashes[positions], kind="stable")]
     return Sorted(order, *_copies(positions, hashes[positions]))
 
 
 def perhaps_among(hashes: Array, wanted: Array, threads: int) -> Array:
-    """The position of every hash that is wanted, and of up to an eighth of the others."""
+    """Returns the position of every wanted hash, and of up to an eighth of the others, from one quick pass."""
     bits = max(8 * len(wanted), min(len(hashes), _CACHED_SIEVE_BYTES), 1).bit_length()
     sieve, shift = np.zeros(1 << bits, bool), np.uint64(64 - bits)
     sieve[(wanted >> shift).view(np.int64)] = True

@@ -1,4 +1,4 @@
-"""What differs between two versions."""
+"""Lists what differs between two versions: recordings, episodes, splits, settings, edits and classes."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
@@ -11,22 +11,22 @@ from playmill.versions.manifest import Manifest, Version
 from playmill.versions.tables import read_episodes
 
 
-class _Episode(NamedTuple):
+class _EpisodeRow(NamedTuple):
     recording: str
     episode: int
     split: str
     steps: int
     content: str
-    """Of its recording."""
+    """The hash of its recording's file."""
     id: int | None
-    """None if its version has no episode ids."""
+    """The hash of its steps, or None if its version has no episode ids."""
 
     def as_json(self) -> dict[str, Any]:
         return {RECORDING: self.recording, EPISODE: self.episode, SPLIT: self.split, STEPS: self.steps}
 
 
 def diff(before: Version, after: Version) -> dict[str, Any]:
-    """A pair is always [before, after]."""
+    """Returns the differences as JSON. Every pair in it is [before, after]."""
     one, other = before.manifest, after.manifest
     return {
         "versions": [one.version, other.version],
@@ -45,11 +45,10 @@ def _differing(one: Mapping[str, Any], other: Mapping[str, Any], missing: object
 
 
 def _recordings(before: Manifest, after: Manifest) -> dict[str, list[Any]]:
-    """One is known by its content, and failing that by its path."""
+    """Matches the two versions' recordings by their content, and failing that by their paths."""
     old, new = ({source.content: source.path for source in each.sources} for each in (before, after))
-    gone, come = (
-        {path: None for key, path in own.items() if key not in other} for own, other in ((old, new), (new, old))
-    )
+    gone = dict.fromkeys(path for content, path in old.items() if content not in new)
+    come = dict.fromkeys(path for content, path in new.items() if content not in old)
     return {
         "added": [path for path in come if path not in gone],
         "removed": [path for path in gone if path not in come],
@@ -58,10 +57,10 @@ def _recordings(before: Manifest, after: Manifest) -> dict[str, list[Any]]:
     }
 
 
-def _episodes(before: list[_Episode], after: list[_Episode]) -> dict[str, list[Any]]:
-    """One is known by its place in an unchanged file, then by its steps, and then by its path and its split.
+def _episodes(before: list[_EpisodeRow], after: list[_EpisodeRow]) -> dict[str, list[Any]]:
+    """Matches episodes by their place in an unchanged file, then by their steps, and then by path and split.
 
-    Its place at the same path is not enough, since trimming a file numbers its episodes afresh.
+    An episode's place at the same path is not enough, since trimming a file numbers its episodes afresh.
     """
     pairs = []
     for fields in (("content", "episode"), ("id",), ("recording", "split", "episode"), ("recording", "split")):
@@ -69,7 +68,8 @@ def _episodes(before: list[_Episode], after: list[_Episode]) -> dict[str, list[A
         for episode in before:
             waiting[tuple(getattr(episode, name) for name in fields)].append(episode)
         for episode in after:
-            if None not in (key := tuple(getattr(episode, name) for name in fields)) and waiting[key]:
+            key = tuple(getattr(episode, name) for name in fields)
+            if None not in key and waiting[key]:
                 pairs.append((waiting[key].pop(0), episode))
             else:
                 unmatched.append(episode)
@@ -86,21 +86,21 @@ def _episodes(before: list[_Episode], after: list[_Episode]) -> dict[str, list[A
     }
 
 
-def _has_other_steps(old: _Episode, new: _Episode) -> bool:
+def _has_other_steps(old: _EpisodeRow, new: _EpisodeRow) -> bool:
     return old.content != new.content if None in (old.id, new.id) else old.id != new.id
 
 
-def _episodes_of(version: Version) -> list[_Episode]:
+def _episodes_of(version: Version) -> list[_EpisodeRow]:
     contents = {source.path: source.content for source in version.manifest.sources}
     rows = read_episodes(version).to_pylist()
     return [
-        _Episode(row[RECORDING], row[EPISODE], row[SPLIT], row[STEPS], contents[row[RECORDING]], row.get(EPISODE_ID))
+        _EpisodeRow(row[RECORDING], row[EPISODE], row[SPLIT], row[STEPS], contents[row[RECORDING]], row.get(EPISODE_ID))
         for row in rows
     ]
 
 
 def _settings(manifest: Manifest) -> dict[str, Any]:
-    """With what the recipe's name and the reading of the recordings stand for, which the settings alone do not say."""
+    """Returns a version's settings by dotted name, with its recipe and schema, which the settings alone do not fix."""
     shards = manifest.shard_settings.model_dump(mode="json")
     merging = manifest.merge_settings.model_dump(mode="json", exclude={"keeps_rows_without_class"})
     recipe = manifest.recipe.model_dump(mode="json", exclude={"name", "dtype", "statistics", "probe", "action_scale"})
@@ -118,6 +118,6 @@ def _edits_only_in(manifest: Manifest, other: Manifest) -> list[dict[str, Any]]:
 
 
 def _class_shares(manifest: Manifest) -> dict[str, float]:
-    """Over all the splits."""
+    """Returns each class's share of the samples of all the splits."""
     counts = sum((Counter(split.classes) for split in manifest.splits.values()), Counter[str]())
     return {name: count / counts.total() for name, count in counts.items()}

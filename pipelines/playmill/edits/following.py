@@ -1,0 +1,182 @@
+"""Finds the episode of each track in recordings that have changed since the track was made.
+
+A track's *own file* is the recording that it was last seen in, even if that has been renamed or changed.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+
+from playmill.edits.memory import Track
+from playmill.edits.ranges import Range
+from playmill.edits.recordings import HashedEpisode, Recordings, Stretch, file_name, file_of, plain
+from playmill.edits.same_play import Candidate, find_candidates, is_same_play
+from playmill.edits.tracks import Tracks
+from playmill.steps.alignment import Alignment
+
+
+class Following:
+    """Gives each episode to the track with the best claim to it, and moves that track's edits there.
+
+    A track whose recording is unchanged keeps its episode. Among the others, a track that was present last time comes
+    before an absent one, its own file before any other file, and equal steps before an overlap.
+    """
+
+    def __init__(self, tracks: Collection[Track], recordings: Recordings, growing: Collection[str]) -> None:
+        """The edits that are named in `growing` grow with their episodes."""
+        self._recordings, self._growing = recordings, growing
+        self._were_present = [each for each in tracks if each.is_present]
+        self._known_files = {each.file for each in self._were_present}
+        self._known_ids = {each.ids[1] for each in self._were_present}
+        self._found: dict[tuple[str, int], Track] = {}
+        self._waiting: dict[Track, None] = {}
+        self._taken: list[Candidate] = []
+        for track in sorted(tracks, key=lambda each: (not each.is_present, each.place)):
+            recording = recordings.by_path.get(track.path)
+            if recording and recording.session.name == track.session and track.place not in self._found:
+                self._found[track.place] = replace(track, is_present=True)
+            else:
+                self._waiting[track] = None
+        if self._waiting:
+            self._find_waiting_tracks()
+        absent = [replace(each, is_present=False) for each in self._waiting]
+        self.tracks = Tracks(recordings, [*self._found.values(), *absent])
+        """The tracks as they lie in the new recordings."""
+
+    def overwritten_edits(self) -> Iterator[str]:
+        """Yields the name of each edit that has just lost an episode, in whose place there is now an unknown one.
+
+        A trim leaves no such episode. The place is beside a neighbour that was found, or else it is the old rows.
+        """
+        known = {each for track in self._were_present for each in track.ids}
+        moved = [each for each in self._taken if each.track.is_present]
+        ending = {(track.path, track.stop): episode for track, episode, _ in moved}
+        starting = {track.place: episode for track, episode, _ in moved}
+        followed_paths = {path for path, _ in starting}
+        for track in (each for each in self._waiting if each.is_present):
+            rows = []
+            if before := ending.get(track.place):
+                rows.append((before.recording, before.stop))
+            if after := starting.get((track.path, track.stop)):
+                rows.append((after.recording, after.start - 1))
+            if track.path not in followed_paths and (own := self._own_path_of(track)):
+                rows.append((self._recordings.by_path[plain(own)], track.start))
+            there = [each for one, row in rows for each in self._recordings.episodes_under(Stretch(one, row, row + 1))]
+            if any(each.place not in self._found and each.ids[1] not in known for each in there):
+                yield from track.ranges
+
+    def _find_waiting_tracks(self) -> None:
+        candidates = sorted(
+            filter(self._fits, find_candidates(list(self._waiting), self._recordings)), key=_unlikeliness
+        )
+        for was_present, in_own_file in product((True, False), repeat=2):
+            self._take_equal_episodes(was_present=was_present, in_own_file=in_own_file)
+            for candidate in candidates:
+                track, episode, _ = candidate
+                is_its_turn = track.is_present == was_present and self._is_in_own_file(track, episode) == in_own_file
+                if is_its_turn and track in self._waiting and episode.place not in self._found:
+                    self._take(candidate)
+        self._take_pieces(candidates)
+
+    def _fits(self, candidate: Candidate) -> bool:
+        in_own_file = self._is_in_own_file(candidate.track, candidate.episode)
+        if not in_own_file and self._may_be_a_copy(candidate.track, candidate.episode):
+            return False
+        return is_same_play(candidate, self._recordings.openings, in_own_file=in_own_file)
+
+    def _own_path_of(self, track: Track) -> str | None:
+        """Returns the path of the track's own file: its old path, unless another known file has taken that name."""
+        at_path, renamed = self._recordings.by_path.get(track.path), self._recordings.by_file.get(track.file)
+        own = at_path if at_path and (not renamed or file_of(at_path) not in self._known_files) else renamed
+        return own.path if own else None
+
+    def _is_in_own_file(self, track: Track, episode: HashedEpisode) -> bool:
+        return self._own_path_of(track) == episode.recording.path
+
+    def _may_be_a_copy(self, track: Track, episode: HashedEpisode) -> bool:
+        """Says whether an episode that fits the track may as well be a new copy of one of the track's lookalikes."""
+        if track.is_present:
+            return episode.ids[1] in self._known_ids and episode.ids[1] != track.ids[1]
+        return episode.ids[1] in self._known_ids or track.has_copy
+
+    def _take_equal_episodes(self, *, was_present: bool, in_own_file: bool) -> None:
+        """Gives tracks the episodes that are unchanged. Equal ones are told apart by their neighbours, or by order."""
+        for neighbours in (slice(0, 3), slice(0, 2), slice(1, 3), slice(1, 2)):
+            free: defaultdict[tuple[object, str | None], list[HashedEpisode]] = defaultdict(list)
+            for episode in reversed(self._recordings.episodes):
+                if episode.place not in self._found:
+                    free[episode.ids[neighbours], episode.recording.path if in_own_file else ""].append(episode)
+            for track in [each for each in self._waiting if each.is_present == was_present]:
+                equal = free.get((track.ids[neighbours], self._own_path_of(track) if in_own_file else ""))
+                if equal and (in_own_file or not self._may_be_a_copy(track, equal[-1])):
+                    episode = equal.pop()
+                    sources = track.lead + np.arange(len(episode.steps))
+                    self._take(Candidate(track, episode, Alignment(0, sources, sources, sources[:0], len(sources))))
+
+    def _take_pieces(self, candidates: list[Candidate]) -> None:
+        """Follows an episode that was split in two, or joined to another. No step and no row is taken twice."""
+        steps_taken: defaultdict[Track, list[Range]] = defaultdict(list)
+        rows_taken: defaultdict[tuple[str, int], list[Range]] = defaultdict(list)
+
+        def claim(candidate: Candidate) -> bool:
+            track, episode, alignment = candidate
+            steps, rows = (alignment.agreed[0], alignment.agreed[-1] + 1), (alignment.first, alignment.reach)
+            if _meets(steps, steps_taken[track]) or _meets(rows, rows_taken[episode.place]):
+                return False
+            steps_taken[track].append(steps)
+            rows_taken[episode.place].append(rows)
+            return True
+
+        changed = {each.episode.place for each in self._taken if claim(each)}
+        for candidate in candidates:
+            place = candidate.episode.place
+            is_unchanged = place in self._found and place not in changed
+            if candidate.track.is_present and not is_unchanged and claim(candidate):
+                changed.add(place)
+                self._take(candidate)
+
+    def _take(self, candidate: Candidate) -> None:
+        """Moves the track's edits to the episode. The first episode that a track finds also keeps its lost steps."""
+        track, episode, (first, sources, *_) = candidate
+        is_first_found = track in self._waiting and episode.place not in self._found
+        before = after = track.steps[:0]
+        if is_first_found and first == 0:
+            before = track.steps[: sources.min()]
+        if is_first_found and first + len(sources) == len(episode.steps):
+            after = track.steps[sources.max() + 1 :]
+        if episode.place not in self._found:
+            self._found[episode.place] = replace(
+                Track.of(episode),
+                hashes=np.concatenate([before, episode.steps, after]).tobytes(),
+                lead=len(before),
+                opening=track.opening,
+                has_copy=track.has_copy,
+            )
+        new = self._found[episode.place]
+        # One more position follows the steps, for the last observation.
+        sources = np.concatenate([np.arange(len(before)), sources, sources.max() + 1 + np.arange(len(after) + 1)])
+        offset = new.lead + first - len(before)
+        for edit, ranges in track.edits_among(sources).items():
+            new.cover(edit, [(start + offset, stop + offset) for start, stop in ranges])
+        if is_first_found and (first == 0 or self._is_in_own_file(track, episode)):
+            for edit, start, stop in track.rows():
+                if edit in self._growing and (start, stop) == (track.start, track.stop):
+                    new.cover(edit, [(new.lead, new.lead + episode.stop - episode.start)])
+        self._waiting.pop(track, None)
+        self._taken.append(candidate)
+
+
+def _unlikeliness(candidate: Candidate) -> tuple[int, bool, int, int]:
+    """Ranks candidates by their neighbours in the file, then its name, how much has changed, and how far they moved."""
+    track, episode, alignment = candidate
+    neighbours = (track.ids[0] == episode.ids[0]) + (track.ids[2] == episode.ids[2])
+    is_renamed = file_name(track.path) != file_name(episode.recording.path)
+    change = track.stop - track.start + len(episode.steps) - 2 * len(alignment.agreed)
+    return -neighbours, is_renamed, abs(change), abs(track.start - episode.start)
+
+
+def _meets(own: Range, others: list[Range]) -> bool:
+    return any(start < own[1] and own[0] < stop for start, stop in others)

@@ -1,0 +1,86 @@
+"""Reads the rows of all the recordings in a merge, and numbers them end to end.
+
+Many recordings are read at once, so that the time depends on the number of rows and not on the number of files.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby, pairwise
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from playmill.model.names import EPISODE, EPISODE_ROW, HAS_TARGET, INDEX, SOURCE, STEP_HASH
+from playmill.runtime.threads import made_ahead
+from playmill.sessions.session import Session, read_rows
+from playmill.steps.index import StepIndex
+from playmill.storage.store import Store
+from playmill.tables.columns import Array, Columns, numbered, starts_of
+
+_BATCH_ROWS = 1 << 17
+_WORTH_THREADS_ROWS = 1000
+Result = TypeVar("Result")
+
+
+class Batch(NamedTuple):
+    """The rows of some consecutive recordings."""
+
+    sources: range
+    """The numbers of the recordings."""
+    span: slice
+    """Where the rows lie among those of all the recordings."""
+    rows: Columns
+    episode_starts: Array
+    """The first row of each episode, counted within the batch."""
+
+
+class RecordedSteps(NamedTuple):
+    """The little that a merge holds in memory about every row."""
+
+    hashes: StepIndex
+    """The hash of each row. Its sequences are the recordings."""
+    has_action: Array
+    episode_starts: Array
+    """The first row of each episode, and then the number of rows."""
+
+
+class AllRows:
+    def __init__(self, store: Store, sessions: Sequence[Session], threads: int) -> None:
+        self._folder, self._sessions = store.sessions, sessions
+        self.starts = starts_of([session.rows for session in sessions])
+        """The first row of each recording, and then the number of rows."""
+        self._first_episodes = starts_of([session.episodes for session in sessions]).astype(np.int32)
+        count = int(self.starts[-1])
+        # With few rows to a session the work is opening files, and threads would only contend for the GIL.
+        self._threads = threads if count >= _WORTH_THREADS_ROWS * len(sessions) else 1
+        index = StepIndex(np.empty(count, np.uint64), self.starts, threads)
+        self._steps = RecordedSteps(index, np.empty(count, bool), np.full(self._first_episodes[-1] + 1, count))
+        self._has_steps = False
+
+    def steps(self) -> RecordedSteps:
+        """Returns the hash of every row. Any pass of `map` notes those, so this reads only if there has been none."""
+        if not self._has_steps:
+            list(self.map(lambda _: None))
+        return self._steps
+
+    def map(self, use: Callable[[Batch], Result]) -> Iterator[Result]:
+        """Reads each batch, and yields what `use` makes of it, in order. A few batches are in memory at a time."""
+        # The recordings of a batch must have the same columns.
+        sizes = (self.starts[:-1] // _BATCH_ROWS).tolist()
+        keys = [(size, session.optional_columns) for size, session in zip(sizes, self._sessions, strict=True)]
+        bounds = starts_of([len(list(group)) for _, group in groupby(keys)]).tolist()
+        yield from made_ahead(lambda ends: use(self._read(range(*ends))), pairwise(bounds), self._threads)
+        self._has_steps = True
+
+    def _read(self, sources: range) -> Batch:
+        sessions = self._sessions[sources.start : sources.stop]
+        rows = read_rows(sessions, [f"{self._folder}/{each.name}" for each in sessions])
+        recordings, rows[INDEX] = numbered([session.rows for session in sessions])
+        rows[SOURCE] = recordings + np.int32(sources.start)
+        rows[EPISODE_ROW] = rows[EPISODE] + self._first_episodes[rows[SOURCE]]
+        episodes = np.arange(self._first_episodes[sources.start], self._first_episodes[sources.stop], dtype=np.int32)
+        span = slice(self.starts[sources.start], self.starts[sources.stop])
+        episode_starts = np.searchsorted(rows[EPISODE_ROW], episodes)
+        self._steps.hashes.keys[span] = rows[STEP_HASH]
+        self._steps.has_action[span] = rows[HAS_TARGET]
+        self._steps.episode_starts[episodes] = span.start + episode_starts
+        return Batch(sources, span, rows, episode_starts)
