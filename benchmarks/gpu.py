@@ -87,14 +87,17 @@ def training_works(picks: Picks, distinct: int = 1000) -> dict[str, tuple[Progra
     for frame in filmed(distinct):
         writer.add(frame)
     writer.finish()
-    pack, small = Pack(np.frombuffer(b"".join(parts), np.uint8), "pack"), replace(TEDD, resize=(96, 160), red=2)
+    pack, small = (
+        Pack(np.frombuffer(b"".join(parts), np.uint8), "pack", 3, "uint8"),
+        replace(TEDD, resize=(96, 160), red=2),
+    )
     changes = every_augmentation(len(picks))
 
     def augmented(batch: Picks) -> Picks:
         return replace(batch, changes=changes[: len(batch)])
 
     def compact(batch: Picks) -> Picks:
-        return decoding_together(batch, lambda _: pack, SHAPE, "uint8")
+        return decoding_together(replace(batch, frames_of=lambda _: pack), SHAPE, "uint8")
 
     return {
         "96×160": (small, _unchanged),

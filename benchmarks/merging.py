@@ -13,6 +13,7 @@ from benchmarks.bench import ONE_BLAS_THREAD, ROUNDS, Bench, module, warm
 from playmill.config.settings import Settings
 from playmill.config.stages import AuditSettings, MergeSettings, PublishSettings, RecipeSettings, ShardSettings
 from playmill.edits.placed import Edits
+from playmill.merge.findings import find_faults
 from playmill.merge.merged_set import merge
 from playmill.publishing.plan import Plan
 from playmill.publishing.publish import write_tables
@@ -61,11 +62,12 @@ def merge_and_label(settings: Settings, sessions: int) -> dict[str, float]:
         selected, threads = list(made_up_sessions.selected(store, sessions)), settings.worker_count
         audited = audit(store, selected, AuditSettings.of(settings), LocalPool(threads), SILENT)
         merged = merge(store, selected, audited, MergeSettings.of(settings), Edits(), {}, threads)
+        findings = find_faults(merged, audited, Edits())
         merged_at = time.perf_counter()
         chosen = choose_recipe(merged.summary.sample_schema, RecipeSettings.of(settings))
         plan = Plan(store, merged, chosen, ShardSettings.of(settings), PublishSettings.of(settings), None, SILENT)
         with store.staging() as folder:
-            write_tables(folder, plan, threads)
+            write_tables(folder, plan, findings, threads)
             put_in_place(folder, store.datasets / plan.version)
     return {
         "samples": sum(merged.summary.samples.values()),

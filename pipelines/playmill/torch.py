@@ -1,4 +1,4 @@
-"""A playmill dataset for PyTorch's `DataLoader`. Both classes work with spawned workers."""
+"""Wraps a playmill dataset for PyTorch's `DataLoader`. Both classes work with spawned workers."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -29,7 +29,7 @@ def _one_by_one(batch: Tensors) -> list[Tensors]:
 
 
 class MapDataset(torch_data.Dataset[Tensors]):
-    """Samples by position, for PyTorch's own samplers."""
+    """Gives samples by position, for PyTorch's own samplers."""
 
     def __init__(self, data: Dataset) -> None:
         self._data = data
@@ -45,8 +45,9 @@ class MapDataset(torch_data.Dataset[Tensors]):
 
 
 class IterableDataset(torch_data.IterableDataset[Tensors]):
-    """The epochs of `Dataset.batches`, which explains the arguments. Each pass is the next, unless `set_epoch` says.
+    """Yields the epochs of `Dataset.batches`, which explains the arguments.
 
+    Each pass is the next epoch, until `set_epoch` is called.
     With `batch_size` it yields whole batches, for `DataLoader(..., batch_size=None)`. Without, it yields samples.
     Batches keep their order with any number of workers. The order of single samples depends on that number.
     `rank` and `world_size` default to those of `torch.distributed` when a pass begins.

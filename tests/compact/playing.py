@@ -23,5 +23,5 @@ def in_order(version, tensor="frames"):
 
 
 def frame_files(project):
-    """The names of those in the sessions."""
-    return {path.name for path in project.store.glob("sessions/*/frames*")}
+    """The names of the sessions' frame files, without the checksum that a converted one has."""
+    return {path.name.partition("@")[0] for path in project.store.glob("sessions/*/frames*")}

@@ -98,7 +98,7 @@ def test_an_unplugged_disk_that_is_kept_only_with_a_loss_stops_the_build_and_dro
 def test_a_sound_file_does_not_go_in_favour_of_a_damaged_one(project):
     record_jpegs(project)
     project.build(**RAW)
-    flip_a_byte(next(project.store.glob("sessions/*/frames.pack")))
+    flip_a_byte(next(project.store.glob("sessions/*/frames.pack*")))
     with pytest.raises(playmill.PlaymillError, match="is damaged"):
         project.build(**compact())
     assert frame_files(project) == {"frames.bin", "frames.pack"}
@@ -122,7 +122,7 @@ def test_repairing_a_table_reads_no_recording_for_its_pixels(project, cli, reads
     assert (cli("verify", "--repair").exit_code, reads.call_count) == (0, 0)
 
 
-def test_a_file_that_could_not_be_deleted_goes_with_gc(project, cli, monkeypatch):
+def test_a_file_that_could_not_be_deleted_goes_with_the_next_build(project, cli, monkeypatch):
     def refuse(path, **options):
         if path.name == "frames.bin":
             raise PermissionError(path)
@@ -135,14 +135,80 @@ def test_a_file_that_could_not_be_deleted_goes_with_gc(project, cli, monkeypatch
         patch.setattr(Path, "unlink", refuse)
         project.build(**compact())
     assert frame_files(project) == {"frames.bin", "frames.pack"}
-    assert cli("gc", "--all", "--json").answer["bytes"] > 12 * 40 * 56 * 3
+    assert cli("verify").exit_code == 0
+    project.build(**compact(), seed=1)
     assert (frame_files(project), cli("verify").exit_code) == ({"frames.pack"}, 0)
+
+
+def test_converting_changes_no_file_of_a_session(project):
+    def identities():
+        files = project.store.glob("sessions/*/*")
+        return {file: (file.stat().st_ino, file.read_bytes()) for file in files if not file.name.startswith("frames.")}
+
+    record(project)
+    project.build(**RAW)
+    before = identities()
+    for settings in (compact(), RAW, compact(quality=50)):
+        project.build(**settings)
+        assert identities() == before
+
+
+@pytest.mark.parametrize("step", range(3))
+def test_a_conversion_that_stops_at_any_step_keeps_the_exact_frames_of_an_only_copy(project, cli, monkeypatch, step):
+    """From plain frames it adds a lossy pack, then a lossless one, and then deletes the plain file."""
+    frames, changes = record(project, [0]), []
+    shutil.rmtree(project.build(**RAW, keep_missing=True) / "frames")
+    (project.captures / "0.npz").unlink()
+
+    def stopping(change):
+        def wrapper(path, *more, **options):
+            if "sessions" in (target := Path(*more or [path])).parts and target.name.startswith("frames."):
+                changes.append(target)
+                if len(changes) > step:
+                    raise KeyboardInterrupt
+            return change(path, *more, **options)
+
+        return wrapper
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "replace", stopping(Path.replace))
+        patch.setattr(Path, "unlink", stopping(Path.unlink))
+        with pytest.raises(KeyboardInterrupt):
+            project.build(**compact(quality=20), keep_missing=True)
+    assert [each for each in cli("verify", "--json").answer["damaged"] if "sessions" in Path(each).parts] == []
+    project.build(**compact(quality=20), keep_missing=True)
+    assert frame_files(project) == {"frames.pack", "frames.pack-q20"}
+    assert np.array_equal(in_order(project.build(**PIXELS, keep_missing=True)), frames)
+
+
+@pytest.mark.parametrize("harm", [flip_a_byte, Path.unlink])
+def test_a_converted_file_of_an_only_copy_is_verified_and_comes_back_from_a_version(project, cli, harm):
+    record(project, [0])
+    project.build(**RAW, keep_missing=True)
+    (published,) = project.build(**compact(), keep_missing=True).glob("frames/*")
+    assert cli("gc", "--all", "--set=storage=compact").exit_code == 0
+    (project.captures / "0.npz").unlink()
+    (file,) = project.store.glob("sessions/*/frames.*")
+    sound = file.read_bytes()
+    published.unlink()
+    published.write_bytes(sound)  # As on a disk with no hard links.
+    harm(file)
+    assert [Path(each).parent for each in cli("verify", "--json").answer["damaged"]] == [file.parent]
+    assert (cli("verify", "--repair").exit_code, file.read_bytes()) == (0, sound)
+
+
+def test_a_recording_whose_session_has_lost_its_frames_is_read_again(project, reads):
+    frames = record(project)
+    project.build(**PIXELS)
+    next(project.store.glob("sessions/*/frames.*")).unlink()
+    assert np.array_equal(in_order(project.build(**PIXELS, seed=1)), frames)
+    assert reads.call_count == 3
 
 
 def test_a_conversion_may_run_twice(project, monkeypatch):
     frames = record(project)
     project.build(**RAW)
-    monkeypatch.setattr("playmill.publishing.frames.convert", lambda *given: [convert(*given) for _ in range(2)])
+    monkeypatch.setattr("playmill.publishing.room.convert", lambda *given: [convert(*given) for _ in range(2)])
     assert np.array_equal(in_order(project.build(**compact())), frames)
 
 
@@ -158,7 +224,7 @@ def test_a_conversion_may_run_twice(project, monkeypatch):
 def test_no_shard_or_statistic_is_made_from_a_damaged_session(project, cli, make, file, settings):
     record(project, make=make)
     before = project.build(**settings)
-    flip_a_byte(next(project.store.glob(f"sessions/*/{file}")))
+    flip_a_byte(next(project.store.glob(f"sessions/*/{file}*")))
     with pytest.raises(playmill.PlaymillError, match="is damaged: run `playmill verify --repair`"):
         project.build(**settings, seed=1)
     assert playmill.open_dataset(project.store).path == before

@@ -12,7 +12,7 @@ from formats.writers import write, write_video
 from loading.made import assert_same_batch, joined
 from playmill.model.errors import SettingsError
 from playmill.versions.manifest import read_manifest
-from support.project import Project
+from support.project import Project, codes
 from support.recordings import save_rows
 from support.reference import KEYS
 
@@ -114,6 +114,11 @@ def test_windows_padding_and_augmentation_have_raws_bits(project):
 def test_a_setting_that_may_surprise_gets_a_warning(project, settings, wanted):
     record(project)
     assert [each.code for each in project.build_and_warn(**settings)[1] if "compact" in each.text] == wanted
+
+
+def test_a_quality_with_no_picture_to_code_gets_a_warning(project):
+    record(project, make=lambda seed: np.float32(filmed(seed)) / 255)
+    assert "compact_quality_unused" in codes(project.build_and_warn(**compact(quality=9) | {"dtype": "float32"})[1])
 
 
 def test_a_crop_that_fits_only_the_recorded_size_names_the_setting(project):

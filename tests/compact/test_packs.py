@@ -10,7 +10,7 @@ from playmill.normalize.picks import BLANK, Picks
 from playmill.storage import codecs
 from playmill.storage.codecs import Original
 from playmill.storage.packing import PackWriter
-from playmill.storage.packs import Pack, PackedFrames, decoding_together
+from playmill.storage.packs import Pack, decoding_together
 from support import reference
 
 
@@ -23,7 +23,7 @@ def pack(frames, quality=None, originals=(), **options):
 
 
 def read(content, like, slots=None):
-    store = PackedFrames.of(Pack(np.frombuffer(content, np.uint8), "a.pack"), like.shape[3], like.dtype.name)
+    store = Pack(np.frombuffer(content, np.uint8), "a.pack", like.shape[3], like.dtype.name)
     slots = np.arange(len(like)) if slots is None else slots
     store.read(slots, out := np.empty((len(slots), *like.shape[1:]), like.dtype))
     return out
@@ -97,10 +97,10 @@ def test_an_original_that_would_not_give_the_frame_is_not_used():
 
 def test_a_batch_decodes_each_of_its_frames_once_and_in_one_call(monkeypatch):
     recorded, calls, decompress = [filmed(0), paletted(1), tiled(2)], [], codecs.decompress
-    packs = [Pack(np.frombuffer(pack(each), np.uint8), "") for each in recorded]
+    packs = [Pack(np.frombuffer(pack(each), np.uint8), "", 3, "uint8") for each in recorded]
     monkeypatch.setattr(codecs, "decompress", lambda content, size: calls.append(size) or decompress(content, size))
     numbers, slots = np.int32([2, 0, 0, 1, 0, 2, 1]), np.int32([5, 1, 1, BLANK, 3, 5, 0])
-    picks = decoding_together(Picks(None, numbers, slots, slots < 0), packs.__getitem__, recorded[0].shape[1:], "uint8")
+    picks = decoding_together(Picks(packs.__getitem__, numbers, slots), recorded[0].shape[1:], "uint8")
     found = picks.gather(np.empty((7, *recorded[0].shape[1:]), np.uint8))
     assert np.array_equal(found, [recorded[n][slot] * (slot != BLANK) for n, slot in zip(numbers, slots, strict=True)])
     assert calls == [3 * recorded[0][0].size + 768 + 40 * 56]
@@ -130,7 +130,7 @@ def test_zstd_frames_of_another_size_are_refused():
 def test_of_several_packs_the_damaged_one_is_named():
     frames = filmed(0)
     contents = {"sound": pack(frames), "rotten": b"\0" + pack(frames)[1:]}
-    packs = [Pack(np.frombuffer(content, np.uint8), name) for name, content in contents.items()]
-    store = PackedFrames(packs.__getitem__, np.array([0, 1]), np.array([0, 0]), frames.shape[1:], "uint8")
+    packs = [Pack(np.frombuffer(content, np.uint8), name, 3, "uint8") for name, content in contents.items()]
+    picks = decoding_together(Picks(packs.__getitem__, np.int32([0, 1]), np.int32([0, 0])), frames.shape[1:], "uint8")
     with pytest.raises(PlaymillError, match=r"^rotten is damaged"):
-        store.locate(np.arange(2))
+        picks.gather(np.empty_like(frames[:2]))

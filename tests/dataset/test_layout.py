@@ -77,7 +77,9 @@ def test_the_manifest_says_how_the_version_was_made_but_not_where(recorded):
     assert manifest["settings"].items() >= {"seed": 7, "dtype": "float32", "recipe": "tedd"}.items()
     assert not manifest["settings"].keys() & {"workers", "device", "watch", "nightly", "captures", "store"}
     assert manifest["recipe"].items() >= {"name": "tedd", "dtype": "float32", "hide_map_box": None}.items()
-    assert manifest["schema"]["inputs"] == [{"name": "frames", "shape": [6, 8, 3], "dtype": "uint8", "kind": "image"}]
+    assert manifest["schema"]["inputs"] == [
+        {"name": "frames", "shape": [6, 8, 3], "dtype": "uint8", "kind": "image", "names": [], "to_255": False}
+    ]
     assert {source["path"]: source["content"] for source in manifest["sources"]} == {
         path.relative_to(recorded.captures).as_posix(): xxhash.xxh3_128_hexdigest(path.read_bytes())
         for path in recorded.captures.glob("*/*")

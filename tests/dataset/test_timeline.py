@@ -11,7 +11,7 @@ from safetensors.numpy import load_file
 
 import playmill
 from support import reference
-from support.project import run_stages, selection_of, texts
+from support.project import run_stages, selection_of
 from upkeep.tools import contents, flip_a_byte
 
 SPLITS = ("train", "dev", "test")
@@ -263,19 +263,18 @@ def test_the_time_is_that_of_the_newest_observation_where_one_was_recorded(proje
 
 def warnings_of(project, **settings):
     built = run_stages(project.settings(**settings))
-    return texts(selection_of(built).warnings)
+    return list(selection_of(built).warnings)
 
 
 def test_drop_says_when_it_takes_out_an_ending_or_changes_a_return(project):
     record_steps(project, "a.npz", [40] * 5, black=[*range(50, 75), *range(98, 120)])
     assert warnings_of(project) == []
     ending, returns = warnings_of(project, drop=["black"])
-    assert ending.startswith("drop took out the ending of 1 episode, such as episode 2 of a.npz.")
+    assert (ending.code, returns.code) == ("episode_ending_left_out", "episode_return_changed")
+    assert all(value in ending.text for value in ("drop", "1 episode", "episode 2 of a.npz"))
     recorded, lost = (sum(row / 4 + 1 for row in rows) for rows in (range(40, 80), range(50, 75)))
-    assert returns.startswith(
-        "Dropped rows changed the return of 2 episodes, such as episode 1 of a.npz, "
-        f"from {recorded:g} to {recorded - lost:g}."
-    )
+    values = "2 episodes", "episode 1 of a.npz", f"{recorded:g} to {recorded - lost:g}"
+    assert all(value in returns.text for value in values)
 
 
 def test_drop_is_silent_about_a_gap_that_held_no_reward_and_no_ending(project):

@@ -5,7 +5,7 @@ import pytest
 
 import playmill
 from loading.made import numbered_steps
-from support.project import run_stages, selection_of, texts
+from support.project import codes, run_stages, selection_of
 from support.reference import assert_same_bits
 
 NAMES = {"arrays": {"action_names": ["turn", "fire", "rare", "stuck"]}}
@@ -63,7 +63,7 @@ def test_a_scale_with_nothing_to_scale_is_told(project):
     project.record_arrays("a.npz", **numbered_steps([0, 1]))
     built = run_stages(project.settings(action_scale="range"))
     live = playmill.Preprocessor.from_dataset(built.version)
-    assert any("action_scale changes nothing" in each for each in texts(selection_of(built).warnings))
+    assert "action_scale_unused" in codes(selection_of(built).warnings)
     with pytest.raises(playmill.PlaymillError, match="no continuous action"):
         live.action([0.5])
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from playmill.model.errors import SettingsError
-from support.project import texts
+from support.project import codes
 
 VECTORS = np.zeros((3, 4))
 COLOUR = np.zeros((3, 6, 8, 3), np.uint8)
@@ -49,8 +49,7 @@ def test_a_recipe_or_mask_that_does_not_fit_is_refused(project, observations, se
 @pytest.mark.parametrize(("height", "recipe", "hinted"), [(210, None, True), (210, "unit", False), (200, None, False)])
 def test_atari_frames_under_the_default_recipe_get_a_hint(project, height, recipe, hinted):
     project.record_arrays("a.npz", observations=np.zeros((3, height, 160, 3), np.uint8), actions=np.arange(3))
-    warnings = texts(project.build_and_warn(recipe=recipe)[1])
-    assert any("recipe=pong and recipe=breakout" in warning for warning in warnings) == hinted
+    assert ("atari_frames" in codes(project.build_and_warn(recipe=recipe)[1])) == hinted
 
 
 @pytest.mark.parametrize(("key", "value"), [("stack", 2), ("action_timing", "previous")])

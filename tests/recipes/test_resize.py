@@ -10,7 +10,7 @@ from playmill.normalize.picks import ArrayFrames, Picks
 from playmill.normalize.program import Program
 from recipes.steps import built, pixels, record
 from support import atari, reference
-from support.project import run_stages, selection_of, texts
+from support.project import codes, run_stages, selection_of
 from support.reference import assert_same_bits
 
 
@@ -80,25 +80,25 @@ def test_luma_in_a_table_is_ataris_and_has_exact_statistics(project):
 
 
 @pytest.mark.parametrize(
-    ("settings", "hint"),
+    ("settings", "hints"),
     [
         (
             {"recipe": {"resize": [3, 4], "scale": 1}, "recipes": {"frames.depth": {"scale": 2}}},
-            "frames.depth has a recipe",
+            ["images_out_of_line"],
         ),
-        ({"recipe": {"resize": [3, 4]}}, "frames holds floats from 0 to 255"),
-        ({"recipe": {"mean": 0.5}, "dtype": "uint8"}, "are not applied"),
-        ({"recipes": {"frames": {"resize": [3, 4], "scale": 1}}}, ""),
+        ({"recipe": {"resize": [3, 4]}}, ["floats_not_scaled"]),
+        ({"recipe": {"mean": 0.5}, "dtype": "uint8"}, ["values_not_mapped"]),
+        ({"recipes": {"frames": {"resize": [3, 4], "scale": 1}}}, []),
     ],
 )
-def test_a_recipe_that_does_less_than_it_seems_to_is_told(project, settings, hint):
+def test_a_recipe_that_does_less_than_it_seems_to_is_told(project, settings, hints):
     seen = {"screen": np.float32(pixels(2, 6, 8, 3)), "depth": np.full((2, 6, 8), 900, np.uint16)}
     project.record_arrays("a.npz", **seen, actions=np.arange(2))
     chosen = project.settings(arrays={"observations": list(seen)}, split={"dev": 0, "test": 0}, **settings)
     built = run_stages(chosen)
     sample = playmill.open_dataset(built.version)[0]
-    assert [hint in each for each in texts(selection_of(built).warnings)] == [True] * bool(hint)
-    assert (sample["frames"].shape[2:] == sample["frames.depth"].shape[2:]) == ("depth" not in hint)
+    assert codes(selection_of(built).warnings) == hints
+    assert (sample["frames"].shape[2:] == sample["frames.depth"].shape[2:]) == ("images_out_of_line" not in hints)
 
 
 def test_atari_takes_frames_that_are_grey_already(project):

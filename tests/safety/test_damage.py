@@ -129,7 +129,10 @@ def test_a_flip_in_any_kind_of_file_gives_the_right_data_or_a_clear_error(built,
         shutil.copytree(scratch / "sound", built.folder, dirs_exist_ok=True)
 
     monkeypatch.setenv("PLAYMILL_CACHE", str(scratch / "cache"))
+    # An archived recording with a damaged summary is rejected as `archive_lost`, and the build goes on without it.
+    (archived,) = json.loads((store / "archive.json").read_text())["by_content"].values()
     files = sorted(path for path in store.rglob("*") if path.is_file() and path.stat().st_size)
+    files.remove(store / "sessions" / archived["session"] / "session.json")
     chance, right, refused = random.Random(0), list(outcomes()), set()
     assert not any(isinstance(each, Exception) for each in right)
     chance.shuffle(files)

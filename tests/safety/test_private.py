@@ -12,7 +12,7 @@ from compact.pictures import SHAPE, as_jpeg, filmed, from_jpeg, unpacked
 from formats.writers import write
 from playmill.pipeline.estimate import bytes_of_next_build
 from support.editing import table, write_edits
-from support.project import read_samples, run_stages, selection_of, texts
+from support.project import read_samples, run_stages, selection_of
 from support.recordings import save_rows, tedd_rows
 from upkeep.tools import contents, flip_a_byte
 
@@ -203,7 +203,8 @@ def test_a_build_says_which_cuts_the_edits_file_has_lost(recorded):
     recorded.build(**PIXELS)
     write_edits(recorded, table(recording="1.npz"))
     built = run_stages(recorded.settings(**PIXELS))
-    assert "no longer has the cut of rows [4, 8]" in str(texts(selection_of(built).warnings))
+    (warning,) = (each for each in selection_of(built).warnings if each.code == "cuts_removed")
+    assert "[4, 8]" in warning.text
 
 
 def test_each_camera_is_held_to_its_own_mask(project, cli):

@@ -72,10 +72,10 @@ def test_a_newer_format_is_refused_with_advice_to_upgrade(project, cli):
     assert json.loads(manifest.read_text()) == {"format": 999}
 
 
-def test_the_next_build_adds_the_timeline_and_writes_no_shard_again(project):
+def test_the_next_build_adds_the_timeline_and_makes_the_same_shards(project):
     old, before = find_version(project.store, "first"), contents(project.store / "datasets")
     new = project.build(keep_missing=True)
-    assert all(shard.samefile(old / "shards" / shard.name) for shard in (new / "shards").iterdir())
+    assert all(shard.read_bytes() == (old / "shards" / shard.name).read_bytes() for shard in new.glob("shards/*"))
     assert pd.read_parquet(new / "episodes.parquet").split.tolist() == list(SPLIT_OF.values())
     assert pd.read_parquet(new / "timeline/test.parquet")["index"].tolist() == [0, 1, 2] * 2
     del before[project.store / "datasets/LATEST"]

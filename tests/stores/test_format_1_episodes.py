@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from playmill.versions.tags import find_version
-from support.project import read_samples, run_stages, selection_of, texts
+from support.project import codes, read_samples, run_stages, selection_of
 from upkeep.tools import contents, flip_a_byte
 
 SHARES = {"split": {"dev": 0.2, "test": 0.2}}
@@ -47,10 +47,10 @@ def test_only_the_episodes_that_leaked_move_and_the_build_says_so(project, relea
     if not has_sessions:
         shutil.rmtree(project.store / "sessions")
     built = run_stages(project.settings(**SHARES))
-    version, warnings = built.version, texts(selection_of(built).warnings)
+    version, warnings = built.version, codes(selection_of(built).warnings)
     assert splits_by_episode(version) == most_held_out(released)
     assert {each["sample_id"] for each in read_samples(version)} == ids
-    assert any("left train for" in warning for warning in warnings)
+    assert "episodes_moved" in warnings
 
 
 def test_episodes_that_are_saved_again_before_its_first_new_build_keep_their_splits(project, released):

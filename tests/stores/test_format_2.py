@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import playmill
+from playmill.versions.manifest import read_manifest
 from support import reference
 from support.project import read_samples
 from support.streams import STEPS, STREAMS, streams
@@ -58,3 +59,19 @@ def test_its_ledger_knows_a_part_of_an_episode_whose_file_and_session_have_gone(
     (project.captures / "maze/b.npz").unlink()
     project.record_arrays("part.npz", **{name: column[1:3] for name, column in streams(1).items()})
     assert [each["split"] for each in project.samples(**STREAMS) if each["recording"] == "part.npz"] == ["test"]
+
+
+def test_frames_that_a_killed_conversion_left_without_a_checksum_are_never_used(project, cli):
+    (session,) = (project.store / "sessions").iterdir()
+    (session / "frames.pack").write_bytes(b"not checked by anything")
+    assert cli("verify").exit_code == 0
+    assert_holds_the_four_recordings(project.samples(keep_missing=True, storage="compact", **STREAMS))
+
+
+def test_it_can_be_appended_to_in_the_order_that_it_had(project):
+    before = playmill.open_dataset(project.store).labels.sample_id.tolist()
+    project.record_arrays("train/e.npz", **streams(9))
+    version = project.build(keep_missing=True, storage="raw", mode="append", **STREAMS)
+    assert read_manifest(version).version != read_manifest(version).content
+    assert playmill.open_dataset(version).labels.sample_id.tolist()[: len(before)] == before
+    assert_holds_the_four_recordings([each for each in read_samples(version) if each["recording"] in SPLIT_OF])

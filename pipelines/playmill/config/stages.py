@@ -1,4 +1,4 @@
-"""The settings of each stage.
+"""Picks out the settings that each stage may read.
 
 A stage is given only its own record, and its result is named by hashing that record. So a setting that a stage
 reads cannot be missing from the name.
@@ -30,7 +30,7 @@ class StageSettings(Record):
 
 
 class Encoding(Record):
-    """How the store keeps images. It is in no session's name, so a change converts sessions and renames none."""
+    """The settings that say how the store keeps images. Changing them converts sessions, and renames none."""
 
     storage: str = "raw"
     compact: CompactSettings = CompactSettings()
@@ -42,12 +42,13 @@ class Encoding(Record):
 
     @property
     def loss(self) -> CompactSettings | None:
+        """The `compact` settings, if they make the stored frames differ from the recorded ones."""
         return self.compact if self.compact.quality or self.compact.size else None
 
 
 class ScanSettings(StageSettings):
     arrays: ArraySettings
-    """A table is a recording if it has the columns that these name."""
+    """Scanning needs these, since a table counts as a recording if it has the columns that they name."""
     captures: Path
     include: tuple[str, ...]
     exclude: tuple[str, ...]
@@ -55,7 +56,7 @@ class ScanSettings(StageSettings):
     limits: LimitSettings
 
     def for_reading(self) -> "ReadSettings":
-        """For a format that has to look into a file to tell which others belong to it."""
+        """Returns settings with which a reader can look into a file, to tell which other files belong to it."""
         return ReadSettings(arrays=self.arrays, channel_order=None, limits=self.limits, salvage=False)
 
 
@@ -108,14 +109,14 @@ class ShardSettings(StageSettings, Encoding):
 
 
 class PublishSettings(StageSettings):
-    """The manifest gives these beside the merge's and the shards'."""
+    """The settings that a manifest records besides those of the merge and of the shards."""
 
     dtype: str
     min_classes: int | None
 
 
 class DeviceSettings(Record):
-    """Not a stage's: these change no byte of the result, so they are in no name."""
+    """The settings that say where shards are made. They change no byte of the result, so they are in no name."""
 
     device: str
     gpu_memory_mb: float

@@ -1,4 +1,4 @@
-"""Seeded changes to a sample's images, and what a mirror then does to its controls."""
+"""Draws the seeded shifts, colour changes and mirroring that `batches` can apply to each sample's images."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -21,7 +21,9 @@ _LONGEST_SHIFT = 1 << 16
 
 @dataclass(frozen=True)
 class Augment:
-    """For `batches` on raw or compact storage. One draw from the seed, the epoch and an id serves a whole sample.
+    """Says how `batches` should vary the images of a raw or compact version, as in `Augment(shift=4, flip=0.5)`.
+
+    All frames of a sample change alike, by a draw from the seed, the epoch and the sample's id.
 
     Colour changes touch uint8 colour frames alone, and are rounded once. Masked pixels change as black ones do, and
     frames of zeros that pad stay zeros.
@@ -63,9 +65,10 @@ class Augment:
 
 
 class Augmented(NamedTuple):
-    """Of some samples."""
+    """The augmentation that was drawn for some samples."""
 
     changes: Array
+    """A row for each sample, as `normalize/changes.py` lays it out."""
     is_mirrored: Array
     mirror: Mirror | None
 
@@ -74,7 +77,7 @@ class Augmented(NamedTuple):
 
 
 class Augmenter:
-    """An `Augment` that has been found to suit a version."""
+    """Checks that an `Augment` suits a version, and then draws the changes for its samples."""
 
     def __init__(
         self, augment: Augment, manifest: Manifest, images: Mapping[str, Transform], mirror: Callable[[], Mirror]
@@ -86,7 +89,7 @@ class Augmenter:
             raise PlaymillError("augment changes images, and this dataset has none.")
         if not images:
             raise PlaymillError("augment works on the recorded frames: build the dataset with storage=raw or compact.")
-        for name in (name for name, each in images.items() if not each.area_axes):
+        if name := next((name for name, each in images.items() if not each.area_axes), None):
             raise PlaymillError(f"augment cannot see into the Python recipe of {name}: write that as a [recipe] table.")
         asked = [name for name in _COLOUR_CHANGES if getattr(augment, name)]
         if asked and not any(each.has_colours for each in images.values()):
@@ -96,7 +99,8 @@ class Augmenter:
                     f"{asked[0]} would hide the exact colours that this recipe looks for: leave it out."
                 )
             raise PlaymillError(f"{asked[0]} needs uint8 colour frames, and this dataset has {listed(streams)}.")
-        self._augment, self._mirror = augment, mirror() if augment.flip else None
+        self._augment = augment
+        self._mirror = mirror() if augment.flip else None
 
     def draw(self, ids: Array, key: str) -> Augmented:
         augment = self._augment

@@ -24,18 +24,21 @@ _PIECE_BYTES = 60 << 20  # Large, since the Python around each piece holds the G
 
 
 class Maker(Protocol):
+    """Makes batches on one device."""
+
     jobs_ahead: int
-    """Batches are started beyond the usual few until they have more jobs than this."""
+    """Reading ahead goes on past the usual few batches until those that are started have more jobs than this."""
 
     def __call__(self, request: Request) -> tuple[Batch, list[Callable[[], None]]]:
-        """A batch, and the jobs that fill it, which can run side by side."""
+        """Returns an empty batch, and the jobs that fill it, which can run side by side."""
 
 
 class HostMaker:
     def __init__(self, reader: SampleReader, size: int | None, workers: int = 1) -> None:
-        """Without a size, every batch gets new memory."""
-        self._reader, self.jobs_ahead = reader, workers  # So that every thread has one.
-        self._pools = reader.pools(size, max(_AHEAD, workers) + 2) if size else None  # With the caller's last two.
+        """`size` is that of the batches whose memory is to be reused. Without it, every batch gets new memory."""
+        self._reader = reader
+        self.jobs_ahead = workers  # Every thread then has a job.
+        self._pools = reader.pools(size, max(_AHEAD, workers) + 2) if size else None  # The caller holds two more.
         self._piece = math.ceil(_PIECE_BYTES / max(sample_bytes(reader.tensors), reader.decoded_bytes))
 
     def __call__(self, request: Request) -> tuple[Batch, list[Callable[[], None]]]:
@@ -66,7 +69,7 @@ class Batches(Iterator[Batch]):
         advice = "These batches have all been read: call data.batches(size, epoch=…) for each pass."
         if self._has_ended and not self._loop_began_at:
             raise PlaymillError(advice)
-        if 0 < len(self) == self._given:  # No error, since a caller who takes a few at a time has to ask once more.
+        if 0 < len(self) == self._given:  # Only a warning: a caller who takes a few at a time has to ask once more.
             warnings.warn(advice, stacklevel=2)
         self._loop_began_at = self._given
         return self

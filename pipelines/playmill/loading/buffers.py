@@ -1,4 +1,4 @@
-"""Memory for batches, used again only once the caller has let go of it.
+"""Reuses the memory of a batch once the caller has let go of it.
 
 New memory costs a page fault for each page, which takes as long as filling it.
 """
@@ -17,7 +17,7 @@ _WORTH_KEEPING_BYTES = 1 << 20
 
 
 class _Lease:
-    """Every view of a batch, and every tensor made from one, keeps this alive."""
+    """Stands for the use of a buffer. Every view of the batch, and every tensor made from one, keeps it alive."""
 
     def __init__(self, memory: Array) -> None:
         self.memory = memory
@@ -25,6 +25,8 @@ class _Lease:
 
 
 class BufferPool:
+    """Hands out arrays for one tensor of a batch, and keeps up to `most_idle` that have come back."""
+
     def __init__(self, tensor: Tensor, samples: int, most_idle: int) -> None:
         self._shape, self._dtype = (samples, *tensor.shape), np.dtype(tensor.dtype)
         self._bytes = samples * tensor.bytes
@@ -40,8 +42,8 @@ class BufferPool:
 
 
 def _pages(size: int) -> mmap.mmap:
-    """Straight from the system, which gets them back. The heap would keep a dropped batch, and grow over the epochs."""
+    """Takes memory straight from the system. The heap would keep a dropped batch, and grow over the epochs."""
     pages = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)  # Private, so that a forked child writes to its own.
-    with suppress(AttributeError, OSError):  # Only Linux has these, and NumPy asks for them too.
+    with suppress(AttributeError, OSError):  # Only Linux has huge pages, and NumPy asks for them too.
         pages.madvise(mmap.MADV_HUGEPAGE)
     return pages

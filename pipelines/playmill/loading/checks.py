@@ -11,19 +11,21 @@ import xxhash
 
 from playmill.model.errors import DamagedFileError
 from playmill.storage import page_cache
+from playmill.storage.frames import ByteRanges
+from playmill.storage.hasher import BLOCK_BYTES, DIGEST_BYTES
 from playmill.tables.columns import Array, numbered, starts_of
-from playmill.versions.checksums import BLOCK_BYTES, DIGEST_BYTES, read_block_checksums
+from playmill.versions.checksums import read_block_checksums
 from playmill.versions.manifest import Manifest, StoredFile
 
 
 class Checks:
-    """Remembers which blocks of some files, and so which samples, have matched their checksums.
+    """Remembers which blocks of a version's files, and so which samples, have matched their checksums.
 
-    Formats 1 and 2 have a checksum only for each whole file, which then counts as one block.
+    In a version with no block checksums, each whole file counts as one block.
     """
 
     def __init__(
-        self, version: Path, manifest: Manifest, files: Sequence[StoredFile], samples: int, reopen: Callable[[], None]
+        self, version: Path, manifest: Manifest, files: Sequence[StoredFile], reopen: Callable[[], None]
     ) -> None:
         """`reopen` makes the reader open its files anew, which it must once one was damaged or has changed."""
         self._reopen = reopen
@@ -35,27 +37,21 @@ class Checks:
         self._first_blocks = starts_of([len(each) // DIGEST_BYTES for each in digests])
         self._is_sound = _shared_zeros(self._first_blocks[-1], bool)
         self._stamps = _shared_zeros(len(files), np.int64)
-        self.is_checked = _shared_zeros(samples, bool)
-        """Whether all of each sample's bytes have matched their checksums."""
+        self._sample_marks: list[Array] = []
+        self.is_file_sound = _shared_zeros(len(files), bool)
+        """Whether every block of each file has matched its checksum."""
 
-    def check_samples(self, positions: Array, check: Callable[[Array], None]) -> None:
-        """Calls `check` on the samples that have yet to be checked. It must pass all their bytes to `require_sound`."""
-        is_checked = self.is_checked[positions]
-        if is_checked.all():
-            return
-        unchecked = positions[~is_checked]
-        try:
-            check(unchecked)
-        except DamagedFileError:
-            # Datasets share their open files, so these bytes may be from before a repair. Now the files are read anew.
-            check(unchecked)
-        self.is_checked[unchecked] = True
+    def new_sample_marks(self, samples: int) -> Array:
+        """Returns an array for `check_samples` to mark the checked samples in. It is cleared when a file changes."""
+        self._sample_marks.append(_shared_zeros(samples, bool))
+        return self._sample_marks[-1]
 
-    def require_sound(self, files: Array, starts: Array, sizes: Array, content_of: Callable[[int], Array]) -> None:
-        """Checks some ranges of bytes, each in the file of that number. `content_of` gives the bytes to be served."""
+    def require_sound(self, ranges: ByteRanges, content_of: Callable[[int], Array]) -> None:
+        """Checks the blocks that hold these ranges. `content_of` gives the very bytes of a file that will be served."""
+        files, starts, sizes = ranges
         firsts = starts // self._block_bytes
-        ranges, steps = numbered((starts + sizes - 1) // self._block_bytes - firsts + 1)
-        blocks = (self._first_blocks[files] + firsts)[ranges] + steps
+        which, steps = numbered((starts + sizes - 1) // self._block_bytes - firsts + 1)
+        blocks = (self._first_blocks[files] + firsts)[which] + steps
         blocks = np.unique(blocks[~self._is_sound[blocks]])
         owners = np.searchsorted(self._first_blocks, blocks, side="right") - 1
         by_file: dict[int, list[int]] = {}
@@ -64,19 +60,20 @@ class Checks:
         for file, own in by_file.items():
             self._check_blocks(file, own, content_of(file))
 
-    def is_whole_file_sound(self, file: int) -> bool:
-        return bool(self._is_sound[self._first_blocks[file] : self._first_blocks[file + 1]].all())
-
     def forget_changed_files(self) -> None:
-        """Has the files that were written to since their first check be checked again."""
+        """Forgets the checks of the files that were written to since, so that they are checked again."""
         opened = np.flatnonzero(self._stamps)
         stamps = zip(opened.tolist(), self._stamps[opened].tolist(), strict=True)
         changed = [file for file, stamp in stamps if stamp != _stamp(self._paths[file])]
         for file in changed:
-            self._is_sound[self._first_blocks[file] : self._first_blocks[file + 1]] = self._stamps[file] = 0
+            self._is_sound[self._blocks_of(file)] = self.is_file_sound[file] = self._stamps[file] = 0
         if changed:
-            self.is_checked[:] = False
+            for marks in self._sample_marks:
+                marks[:] = False
             self._reopen()
+
+    def _blocks_of(self, file: int) -> slice:
+        return slice(self._first_blocks[file], self._first_blocks[file + 1])
 
     def _check_blocks(self, file: int, blocks: list[int], content: Array) -> None:
         path, size = self._paths[file], self._block_bytes
@@ -93,6 +90,22 @@ class Checks:
                 self._reopen()
                 raise DamagedFileError(path)
             self._is_sound[block] = True
+        if self._is_sound[self._blocks_of(file)].all():
+            self.is_file_sound[file] = True
+
+
+def check_samples(marks: Array, positions: Array, check: Callable[[Array], None]) -> None:
+    """Calls `check` on the samples that are not marked yet, and marks them. It must check all of their bytes."""
+    is_checked = marks[positions]
+    if is_checked.all():
+        return
+    unchecked = positions[~is_checked]
+    try:
+        check(unchecked)
+    except DamagedFileError:
+        # Datasets share their open files, so these bytes may be from before a repair. Now the files are read anew.
+        check(unchecked)
+    marks[unchecked] = True
 
 
 def _stamp(path: str) -> int:
@@ -105,5 +118,5 @@ def _stamp(path: str) -> int:
 
 
 def _shared_zeros(count: int, dtype: type) -> Array:
-    """Forked children share this memory, so a DataLoader's new workers do not check everything again each epoch."""
+    """Returns zeros that forked children share, so a DataLoader's new workers do not check everything each epoch."""
     return np.frombuffer(mmap.mmap(-1, max(1, count * np.dtype(dtype).itemsize)), dtype, count)

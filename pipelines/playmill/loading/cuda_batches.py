@@ -1,4 +1,4 @@
-"""Batches of CuPy arrays. Under raw and compact storage the frames go up as uint8, and are normalised on the card.
+"""Makes batches of CuPy arrays. Raw and compact frames are sent as uint8, and are normalised on the card.
 
 Float images and Python recipes are normalised on the CPU first.
 """
@@ -62,7 +62,7 @@ class CudaMaker:
                 normalizer.fill(picks, on_host[name])
 
     def _for_the_host(self, request: Request) -> Batch:
-        """Room for every tensor that no kernel makes on the card."""
+        """Allocates every tensor that no kernel makes on the card."""
         others = [tensor for tensor in self._reader.tensors if tensor.name not in self._backends]
         empty = {each.name: np.empty((len(request.ids), *each.shape), each.dtype) for each in others}
         return empty | {SAMPLE_ID: request.ids}

@@ -23,6 +23,7 @@ from playmill.model.names import EPISODE, LABEL, RECORDING, SAMPLE_ID, SPLIT
 from playmill.normalize.backend import why_no_gpu
 from playmill.recipes.actions import ControlRange, range_of
 from playmill.recipes.function import Functions
+from playmill.recipes.minimap import draw_hidden
 from playmill.tables.columns import Array
 from playmill.versions.cache import find_or_fetch
 from playmill.versions.manifest import Version, read_manifest, require_split
@@ -44,7 +45,7 @@ def open_dataset(
     windows: Offsets | None = None,
     pad: Pad = "repeat",
 ) -> "Dataset":
-    """Open a split of a store's current version, of a version folder, or of a URL that one was pushed to.
+    """Opens a split of a store's current version, of a version folder, or of a URL that one was pushed to.
 
     No build removes it while it is open. A URL's files are fetched into a cache first.
 
@@ -71,7 +72,7 @@ class Dataset:
         rows: Array | None = None,
         reader: SampleReader | None = None,
     ) -> None:
-        """Internal. A subset has `rows`, and shares its whole's reader, so that many hold no more files than one."""
+        """Internal. A subset has `rows`, and shares the whole split's reader, so subsets open no more files."""
         self._lock = hold_open(version)
         manifest = self._manifest = read_manifest(version)
         require_split(version, manifest, split)
@@ -92,7 +93,7 @@ class Dataset:
         return self._manifest.splits[self.split].samples if self._rows is None else len(self._rows)
 
     def __getitem__(self, index: int | slice | Sequence[int] | Array) -> dict[str, Any]:
-        """One sample for an integer. A batch for a slice, a list of positions or a mask."""
+        """Returns one sample for an integer, and a batch for a slice, a list of positions or a mask."""
         positions = self._positions(index)
         request = self._request(positions.ravel(), Epoch())
         batch, jobs = HostMaker(self._reader, None)(request)
@@ -108,19 +109,19 @@ class Dataset:
 
     @cached_property
     def episodes(self) -> "pd.DataFrame":
-        """A row for each episode that has a sample here. In a subset too, its `steps` and `return` are the whole's."""
+        """A row for each episode that has a sample here. `steps` and `return` count the whole episode."""
         table: pd.DataFrame = read_episodes(Version(self.path, self._manifest)).to_pandas()
         table = table[table[SPLIT] == self.split].reset_index(drop=True)
         return table if self._rows is None else table.merge(self.labels[[RECORDING, EPISODE]].drop_duplicates())
 
     @property
     def controls(self) -> dict[str, dict[str, str]]:
-        """For `action` and `branches`, each control's name and its kind: "button", "continuous" or "choice"."""
+        """The controls in `action` and `branches`, each with its kind: "button", "continuous" or "choice"."""
         return {target: {name: each.kind for name, each in own.items()} for target, own in self._ranges.items()}
 
     @cached_property
     def _ranges(self) -> dict[str, dict[str, ControlRange]]:
-        """Over all the splits, so that each has the same kinds."""
+        """Each control's kind and range. All the splits count, so that they agree."""
         ranges = {}
         for target, names in self._manifest.sample_schema.controls.items():
             values = read_every_split(self.path, self._manifest, target)
@@ -133,7 +134,7 @@ class Dataset:
         return self._manifest.class_names
 
     def subset(self, mask: ArrayLike) -> "Dataset":
-        """The samples where a mask over `labels` is true, as in `data.subset(data.labels.motion > 1000)`."""
+        """Returns the samples where a mask over `labels` is true, as in `data.subset(data.labels.motion > 1000)`."""
         chosen = _by_row(mask)
         if chosen.dtype != bool or chosen.shape != (len(self),):
             raise ValueError(
@@ -159,9 +160,10 @@ class Dataset:
         device: Literal["cpu", "cuda"] = "cpu",
         workers: int | None = None,
     ) -> Batches:
-        """One shuffled epoch, read ahead on threads. A batch that you keep, or a view of it, is never overwritten.
+        """Returns one shuffled epoch, read ahead on threads.
 
-        The result is one pass, which in a forked child goes on from where it stood.
+        A batch that you keep, or a view of it, is never overwritten. The result is one pass,
+        which in a forked child goes on from where it stood.
 
         Args:
             size: Samples in a batch, on each rank. The last batch may be smaller.
@@ -192,7 +194,7 @@ class Dataset:
     def _request(self, positions: Array, epoch: Epoch, augmenter: Augmenter | None = None) -> Request:
         ids = self._ids[positions]
         augmented = augmenter.draw(ids, epoch.key) if augmenter else None
-        return Request(self._in_split(positions), ids, epoch.hidden(ids), augmented)
+        return Request(self._in_split(positions), ids, draw_hidden(ids, epoch.hide_map_prob, epoch.key), augmented)
 
     def _in_split(self, positions: Array) -> Array:
         return positions if self._rows is None else self._rows[positions]
@@ -205,6 +207,7 @@ class Dataset:
         return self._of_split(name) if self._rows is None else self._of_split(name)[self._rows]
 
     def _of_split(self, name: str) -> Array:
+        """Reads a column of the whole split's label table, even for a subset."""
         return read_table(self.path, self._manifest.splits[self.split].labels, [name])[name]
 
     def _positions(self, index: int | slice | Sequence[int] | Array) -> Array:
@@ -232,7 +235,7 @@ def read_epoch(
     workers: int | None = None,
     share: slice = slice(None),
 ) -> Batches:
-    """`Dataset.batches`, with what users are not offered: `share` picks the batches of one worker process."""
+    """Does the work of `Dataset.batches`. `share` picks the batches that one of PyTorch's worker processes reads."""
     require_batch_size(size)
     if workers is not None and workers < 1:
         raise ValueError(f"workers must be at least 1, not {workers}.")
@@ -259,7 +262,7 @@ def read_epoch(
 
 
 def _by_row(values: Any) -> Array:
-    """A column of `labels` that has been sorted goes by its index, as it would in pandas."""
+    """Returns values in the order of `labels`. A pandas column that was sorted is put back by its index."""
     is_reordered = hasattr(values, "sort_index") and np.array_equal(np.sort(values.index), np.arange(len(values)))
     return np.asarray(values.sort_index() if is_reordered else values)
 
@@ -277,7 +280,7 @@ def _weights(data: Dataset, epoch: Epoch) -> Array | None:
             f"weights takes {len(data)} numbers, one for each row of labels, not {weights.shape} {weights.dtype}."
         )
     if (wrong := ~(np.isfinite(weights) & (weights >= 0))).any():
-        cause = ", as from a mapping that lacks one of its keys" * bool(np.isnan(weights[wrong.argmax()]))
+        cause = ", as from a mapping that lacks one of its keys" if np.isnan(weights[wrong.argmax()]) else ""
         raise ValueError(f"weights must be 0 or more, and row {wrong.argmax()} has {weights[wrong.argmax()]}{cause}.")
     if not weights.any():
         raise ValueError("Every weight is 0, so there is nothing to draw.")

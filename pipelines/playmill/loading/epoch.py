@@ -1,4 +1,4 @@
-"""The order of an epoch, and each rank's share of it."""
+"""Decides the order of an epoch, and each rank's share of it."""
 
 from dataclasses import dataclass
 
@@ -7,11 +7,13 @@ from numpy.typing import ArrayLike
 
 from playmill.loading.augment import Augment
 from playmill.tables.columns import Array
-from playmill.tables.hashing import draw, hidden_maps, uniform
+from playmill.tables.hashing import draw, uniform
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Epoch:
+    """The arguments of `Dataset.batches` that decide which samples come, in what order and how changed."""
+
     seed: int = 0
     epoch: int = 0
     rank: int = 0
@@ -31,7 +33,7 @@ class Epoch:
             raise ValueError("Give balance or weights. For both, multiply your weights by data.labels.weight.")
 
     def order(self, ids: Array, weights: Array | None) -> Array:
-        """This rank's samples, as positions in `ids`. With weights they are drawn with replacement."""
+        """Returns this rank's samples, as positions in `ids`. With weights they are drawn with replacement."""
         if not 0 <= self.start <= len(ids):
             raise ValueError(f"start counts the samples done, from 0 to {len(ids)}, not {self.start}.")
         if weights is None:
@@ -43,9 +45,7 @@ class Epoch:
         left = everyone[self.start :]
         return left[: len(left) - len(left) % self.world_size][self.rank :: self.world_size]
 
-    def hidden(self, ids: Array) -> Array:
-        return hidden_maps(ids, self.hide_map_prob, self.key)
-
     @property
     def key(self) -> str:
+        """The seed of every random draw in this epoch."""
         return f"{self.seed}:{self.epoch}"

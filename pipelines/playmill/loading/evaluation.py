@@ -15,7 +15,7 @@ from playmill.recipes.actions import unscaled
 from playmill.tables.columns import Array, mask_at
 
 _PRESSED = 0.5
-_MANY_CLASSES = 2000  # Their confusion takes 32 MB.
+_MANY_CLASSES = 2000  # A confusion matrix of this many takes 32 MB.
 
 
 class _Steps(NamedTuple):
@@ -24,7 +24,7 @@ class _Steps(NamedTuple):
     truth: Array
     guess: Array
     copied: Array
-    """The newest that came before both this step and its sample, where `can_copy`."""
+    """The copycat's guess: the newest truth from before both this step and its sample. Valid where `can_copy`."""
     can_copy: Array
 
     def control(self, place: int) -> "_Steps":
@@ -32,7 +32,7 @@ class _Steps(NamedTuple):
 
 
 class _OnFirstUse:
-    """The field `confusion`, which may be given as the function that makes it."""
+    """Lets the field `confusion` be given as a function, which is called when the field is first read."""
 
     def __get__(self, result: object, _: type) -> Any:
         if result is not None and callable(make := vars(result)["confusion"]):
@@ -49,17 +49,17 @@ class Evaluation:
 
     samples: int
     accuracy: float | None = None
-    """With several branches, the share of steps in which all are right."""
+    """The share of right answers. Where there are several branches, all of a step's have to be right."""
     commonest_share: float | None = None
     """The accuracy of always giving the commonest answer."""
     copycat: float | None = None
     """The accuracy of repeating the last answer, over the steps that have one before them."""
     recall: dict[str, float] | None = None
-    """By class name, for the classes that the data has."""
+    """The share of each class's steps that were predicted right, by name, for the classes that the data has."""
     mse: float | None = None
     copycat_mse: float | None = None
     controls: dict[str, dict[str, float | None]] | None = None
-    """By name. Errors for a control in `action`, and accuracy for a button or a choice, each beside the copycat's."""
+    """Each control's scores beside the copycat's: errors if it is in `action`, and accuracy for a button or choice."""
     confusion: Any = _OnFirstUse()
     """Counts, with a row for each true label and a column for each predicted one, as in `class_names`.
 
@@ -72,7 +72,7 @@ class Evaluation:
 
 
 def evaluate(predict: Callable[[dict[str, Any]], Any], data: Dataset, *, batch_size: int = 64) -> Evaluation:
-    """Score `predict`, which takes a batch as `data.batches` gives it, and returns a target as the batch has it.
+    """Scores `predict`, which takes a batch as `data.batches` gives it, and returns a target as the batch has it.
 
     For a label it may return a row of scores. Where a dataset has several kinds of target, it returns a dict of any
     of "label", "action" and "branches". Padded steps are left out, and `action_scale` is undone.
@@ -80,10 +80,8 @@ def evaluate(predict: Callable[[dict[str, Any]], Any], data: Dataset, *, batch_s
     guesses: dict[str, list[tuple[Array, Array]]] = {}
     windows = data._reader.windows.offsets
     for batch in data.batches(batch_size):
-        ids, shapes = (
-            batch[SAMPLE_ID].copy(),
-            {name: batch[name].shape for name in (LABEL, ACTION, BRANCHES) if name in batch},
-        )
+        ids = batch[SAMPLE_ID].copy()
+        shapes = {name: batch[name].shape for name in (LABEL, ACTION, BRANCHES) if name in batch}
         for name, guess in _named(predict(batch), list(shapes)).items():
             guesses.setdefault(name, []).append((ids, _fitted(name, guess, shapes[name], is_window=name in windows)))
     scores: dict[str, Any] = {}
@@ -94,9 +92,10 @@ def evaluate(predict: Callable[[dict[str, Any]], Any], data: Dataset, *, batch_s
         else:
             scores |= _accuracies(steps)
         if name == LABEL:
-            scores |= {"recall": _recall(steps, data.class_names)}
-            confusion = partial(_confusion, steps, classes := max(len(data.class_names), int(steps.guess.max()) + 1))
-            scores |= {"confusion": confusion if classes > _MANY_CLASSES else confusion()}
+            classes = max(len(data.class_names), int(steps.guess.max()) + 1)
+            confusion = partial(_confusion, steps, classes)
+            scores["recall"] = _recall(steps, data.class_names)
+            scores["confusion"] = confusion if classes > _MANY_CLASSES else confusion()
             continue
         for place, (control, kind) in enumerate(data.controls[name].items()):
             scores.setdefault("controls", {})[control] = _scores_of(steps.control(place), kind)
@@ -173,6 +172,7 @@ def _named(prediction: Any, targets: list[str]) -> Mapping[str, Any]:
 
 
 def _fitted(name: str, guess: Any, shape: tuple[int, ...], *, is_window: bool) -> Array:
+    """Checks a prediction of one target, and returns it in that target's shape. Scores become a label."""
     values = as_array(guess)
     if values.dtype.kind not in "biuf":
         raise ValueError(f"predict gave {values.dtype} for {name}. Return numbers, such as positions in class_names.")

@@ -1,4 +1,4 @@
-"""What a mirror image does to a sample's targets and cameras."""
+"""Changes a mirrored sample's targets and cameras to match: left becomes right, and steering changes its sign."""
 
 from collections.abc import Mapping, Sequence
 from itertools import chain
@@ -21,6 +21,8 @@ Places = Mapping[str, Mapping[str, int]]
 
 
 class Mirror:
+    """The swaps and sign changes that the user gave, together with those that the recordings' format knows."""
+
     def __init__(
         self,
         negate: Sequence[str] | None,
@@ -49,9 +51,10 @@ class Mirror:
             if not np.array_equal(masks.get(one.name, False), masks.get(other.name, False)):
                 raise ValueError(f"swap would show what a mask hides: give {one.name} and {other.name} the same mask.")
         self.partners = {one.name: other.name for one, other in partners.items()}
-        """By image, the one whose frames it shows in a mirrored sample."""
+        """Maps each image to the image whose frames it shows in a mirrored sample."""
 
     def change_targets(self, batch: Columns, which: Array) -> None:
+        """Mirrors, in place, the targets of the samples that `which` marks."""
         if LABEL in batch:
             batch[LABEL][which] = self._orders[LABEL][batch[LABEL][which]]
         if BRANCHES in batch:
@@ -84,7 +87,7 @@ def _choices_of(branch: str) -> str:
 
 
 def _orders(pairs: Sequence[tuple[str, ...]], places: Places) -> dict[str, Array]:
-    """For each kind of name, what comes to each place. A pair such as left and right may be of several kinds."""
+    """Returns the permutation that the pairs make of each kind of name. One pair may apply to several kinds."""
     orders = {kind: np.arange(max(each.values(), default=-1) + 1) for kind, each in places.items()}
     for pair in pairs:
         if not (kinds := [kind for kind, each in places.items() if each.keys() >= set(pair)]):
@@ -101,13 +104,15 @@ def _orders(pairs: Sequence[tuple[str, ...]], places: Places) -> dict[str, Array
 def _require_kinds(
     negated: Sequence[str], pairs: Sequence[tuple[str, str]], controls: Mapping[str, ControlRange]
 ) -> None:
-    """A control that was never used may be of either kind."""
+    """Raises if a button is negated, or swapped with a continuous control. An unused control passes as either."""
     kinds = {name: each.kind for name, each in controls.items() if each.lowest or each.highest}
     continuous = [name for name in controls if kinds.get(name) != "button"]
-    for name in (each for each in negated if each not in continuous):
+    if wrong := [name for name in negated if name not in continuous]:
         raise ValueError(
-            f"negate has {name!r}, which is not among the continuous controls ({listed(continuous) or 'none'}). "
-            f'{suggestion(str(name), continuous)}Buttons and classes take swap, as do choices: ("turn=1", "turn=2").'
+            f"negate has {wrong[0]!r}, which is not among the continuous controls ({listed(continuous) or 'none'}). "
+            f"{suggestion(str(wrong[0]), continuous)}Buttons and classes take swap, as do choices: "
+            '("turn=1", "turn=2").'
         )
-    for pair in (each for each in pairs if len({kinds[name] for name in each if name in kinds}) > 1):
-        raise ValueError(f"swap has {pair}, of which only one is a button.")
+    for pair in pairs:
+        if len({kinds[name] for name in pair if name in kinds}) > 1:
+            raise ValueError(f"swap has {pair}, of which only one is a button.")

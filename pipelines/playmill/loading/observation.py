@@ -17,7 +17,7 @@ class ObservationError(PlaymillError, ValueError):
 
 
 def as_inputs(observation: Any, schema: Schema, members: Mapping[str, str | None], *, from_unity: bool) -> Columns:
-    """`members` are the manifest's."""
+    """Returns an array for each input of the schema. `members` is the manifest's map from the recorder's names."""
     whole = [Sensor(name=each.name, input=each.name, offset=0, shape=each.shape) for each in schema.inputs]
     sensors = [sensor for sensor in schema.sensors if 0 not in sensor.shape] or whole
     if isinstance(observation, Mapping):
@@ -46,7 +46,10 @@ def as_inputs(observation: Any, schema: Schema, members: Mapping[str, str | None
 
 
 def _by_sensor(observation: Mapping[str, Any], members: Mapping[str, str | None], known: set[str]) -> dict[str, Any]:
-    """Without the members that were left unread. `image` and `obs/image` are one name, as are nested dicts."""
+    """Renames a dict's entries to the sensors that they became, and drops those that the build did not read.
+
+    `image`, `obs/image` and `{"obs": {"image": …}}` all name the same sensor.
+    """
     unread_first = sorted(members.items(), key=lambda each: each[1] is not None)
     sensors = {stream_name(member): sensor for member, sensor in unread_first}
     sensors |= {name: name for name in known} | dict(members)
@@ -60,7 +63,7 @@ def _leaves(nested: Mapping[str, Any], path: str = "") -> Iterator[tuple[str, An
 
 
 def _is_one_for_each_sensor(observation: Any, schema: Schema) -> bool:
-    """A list of plain numbers is one vector, already joined."""
+    """Tells whether this is a list with an entry for each sensor. A list of plain numbers is one joined vector."""
     is_list = isinstance(observation, list | tuple)
     return is_list and len(observation) == len(schema.sensors) and not all(map(np.isscalar, observation))
 

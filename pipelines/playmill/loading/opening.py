@@ -10,7 +10,7 @@ from playmill.versions.manifest import read_manifest
 
 
 def open_with_recipe(version: Path, split: str, settings: Settings) -> Dataset:
-    """A raw or compact version with a Python recipe gets its functions from the settings."""
+    """Opens a split, and takes from the settings any Python recipe that reading its frames needs."""
     manifest = read_manifest(version)
     schema = manifest.stored_schema
     images = schema.images if manifest.frame_files else ()

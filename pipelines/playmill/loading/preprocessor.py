@@ -1,4 +1,4 @@
-"""A version's recipe, statistics and windows, applied one step at a time."""
+"""Applies a version's recipe, statistics and windows to a playing agent's observations, one step at a time."""
 
 import os
 from collections import deque
@@ -17,7 +17,7 @@ from playmill.recipes.actions import unscaled
 from playmill.recipes.function import Functions
 from playmill.recipes.resolve import Recipe, restore_recipe
 from playmill.recipes.transforms import Normalizer
-from playmill.storage.forms import as_stored, forms_for, shrunk
+from playmill.storage.forms import as_stored, forms_for
 from playmill.tables.columns import Array
 from playmill.versions.cache import find_or_fetch
 from playmill.versions.manifest import Manifest, read_manifest
@@ -32,7 +32,7 @@ class Preprocessor:
         self._from_unity = any(source.format == UNITY.name for source in manifest.sources)
         self._shapes = {each.name: each.shape for each in windows.tensors(manifest) if schema.input(each.name)}
         self._histories = {}
-        self._sizes = {each: forms_for(each, manifest.shard_settings)[0].size for each in schema.images}
+        self._forms = {each: forms_for(each, manifest.shard_settings)[0] for each in schema.images}
         self._turn = 1 if recipe.record.flip_vertical == manifest.recipe.flip_vertical else -1
         for stream in as_stored(schema, manifest.shard_settings).inputs:
             normalizer, offsets = Normalizer(stream, recipe.transforms[stream.name]), windows.offsets.get(stream.name)
@@ -52,7 +52,7 @@ class Preprocessor:
         channel_order: ChannelOrder | None = None,
         flip_vertical: bool | None = None,
     ) -> Self:
-        """For a store's current version, a URL or a version folder, of which only `manifest.json` is needed.
+        """Makes a preprocessor for a store's current version, a URL or a version folder. It reads only the manifest.
 
         Args:
             version: A tag or a version's name in a store.
@@ -73,12 +73,12 @@ class Preprocessor:
         return cls(manifest, schema, restored, Windows.checked(windows, pad, manifest))
 
     def reset(self) -> None:
-        """Start an episode."""
+        """Starts an episode."""
         for history in self._histories.values():
             history.steps.clear()
 
     def push(self, observation: Any, *, out: Array | Mapping[str, Array] | None = None) -> Any:
-        """Take the newest observation, and return the model's input: one sample, with no batch axis.
+        """Takes the newest observation, and returns the model's input: one sample, with no batch axis.
 
         The observation is an array, a dict by the recorder's names, or a list in their order. The result is an
         array, or a dict where the dataset has several inputs. `out` takes the same form, and is written in place of
@@ -88,8 +88,9 @@ class Preprocessor:
         zeros, through the recipe, before an episode's start.
         """
         inputs = as_inputs(observation, self._schema, self._members, from_unity=self._from_unity)
-        for image, size in self._sizes.items():  # As the recordings lay, since the nearest pixel depends on that.
-            inputs[image.name] = shrunk(inputs[image.name][None, :: self._turn], image, size)[0, :: self._turn]
+        for image, form in self._forms.items():
+            # Frames are shrunk the same way up as the recordings were, since the nearest pixel depends on that.
+            inputs[image.name] = form.shrunk(inputs[image.name][None, :: self._turn], image)[0, :: self._turn]
         targets = self._targets(out)
         newest = {name: self._histories[name].normalizer.one(values) for name, values in inputs.items()}
         for name, target in targets.items():
@@ -103,7 +104,7 @@ class Preprocessor:
         return {is_pad_of(name): self._histories[name].is_pad() for name in self._windowed}
 
     def action(self, prediction: Any) -> Array:
-        """A model's `action` in the controls' own units: `action_scale` undone, along the last axis."""
+        """Returns a model's `action` in the controls' own units, by undoing `action_scale` along the last axis."""
         if ACTION not in self._schema.controls:
             raise PlaymillError("This dataset has no continuous action, and its labels and branches are never scaled.")
         values, controls = as_array(prediction), self._schema.controls[ACTION]
@@ -149,7 +150,7 @@ class _History:
 
 
 def as_array(prediction: Any) -> Array:
-    """Also from a tensor that is on a GPU, or has a gradient."""
+    """Converts a model's output to NumPy, even from a tensor that is on a GPU or has a gradient."""
     is_tensor = hasattr(prediction, "tolist") and not isinstance(prediction, np.ndarray)
     try:
         return np.asarray(prediction.tolist() if is_tensor else prediction)

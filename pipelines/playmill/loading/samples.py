@@ -18,6 +18,7 @@ from playmill.model.names import FRAMES, MAP_HIDDEN, SPLITS, TRAIN, is_pad_of
 from playmill.model.schema import Stream
 from playmill.normalize.picks import Picks
 from playmill.recipes.function import Functions
+from playmill.recipes.minimap import NormalizedMap, require_alike_in_windows
 from playmill.recipes.resolve import restore_recipe
 from playmill.recipes.transforms import Normalizer
 from playmill.tables.columns import Array, Columns
@@ -25,8 +26,10 @@ from playmill.versions.manifest import Manifest
 
 
 class Request(NamedTuple):
+    """The samples of one batch, and how each is to be changed."""
+
     positions: Array
-    """In the split."""
+    """Where the samples are in the split."""
     ids: Array
     hidden: Array
     augmented: Augmented | None
@@ -37,7 +40,7 @@ class Request(NamedTuple):
 
 
 class SampleReader:
-    """All that `fill` needs is made beforehand, so that a fault is told at once and its threads take no lock."""
+    """Reads the samples of one split. All is prepared here, so a fault is raised at once and `fill` needs no lock."""
 
     def __init__(
         self, version: Path, manifest: Manifest, split: str, functions: Functions | None, windows: Windows
@@ -47,20 +50,16 @@ class SampleReader:
         schema, stored = manifest.stored_schema, manifest.splits[split]
         self._shards = ShardReader(version, stored, manifest)
         self.raw_images = self._normalizers(schema.images if manifest.frame_files else ())
-        """Those that are normalised as they are read."""
+        """A normaliser for each image that is stored as recorded, and so is normalised as it is read."""
         self._raw_frames = RawFrames(version, manifest, self._shards) if self.raw_images else None
         self._as_stored = [
             each.name for each in manifest.tensors if each.name not in {*windows.offsets, *self.raw_images}
         ]
         self._pools: tuple[tuple[int, int], dict[str, BufferPool]] = (0, 0), {}
-        self._hidden_map: tuple[tuple[slice, ...], Array] | None = None
+        self._map: NormalizedMap | None = None
 
-        hides_some = split == SPLITS[TRAIN] and 0 < manifest.shard_settings.hide_map_prob < 1
-        if FRAMES in windows.offsets and hides_some and not self.raw_images:
-            raise PlaymillError(
-                "This version hides the map in only some steps, so a window of frames would show it in the others: "
-                "build with storage=raw or compact, or with hide_map_prob=0 and pass that to batches."
-            )
+        if FRAMES in windows.offsets and split == SPLITS[TRAIN] and not self.raw_images:
+            require_alike_in_windows(manifest.shard_settings)
         zeroed = [name for name in windows.offsets if windows.pad == "zeros" and name not in self.raw_images]
         inputs = self._normalizers([each for each in schema.inputs if each.name in zeroed])
         self._blanks = {name: inputs[name].blank() if name in inputs else 0 for name in zeroed}
@@ -71,48 +70,39 @@ class SampleReader:
 
     @property
     def decoded_bytes(self) -> int:
-        """Of the frames that are decoded for one sample."""
-        if not (self._raw_frames and self._raw_frames.are_packed):
-            return 0
-        return sum(
-            each.shape[0] * self.raw_images[each.name].tensor.bytes
-            for each in self.tensors
-            if each.name in self.raw_images
-        )
+        """The size of the frames that have to be decompressed for one sample."""
+        forms = self._raw_frames.forms if self._raw_frames else {}
+        compressed = [each for each in self.tensors if each.name in forms and forms[each.name].is_compressed]
+        return sum(each.shape[0] * self.raw_images[each.name].tensor.bytes for each in compressed)
 
     @cached_property
     def timeline(self) -> Timeline:
         return Timeline(self._version, self.manifest, self._split)
 
     def pools(self, size: int, in_use: int) -> dict[str, BufferPool]:
-        """For that many batches at once. They are kept from one epoch to the next."""
+        """Returns each tensor's pool, with memory for `in_use` batches of this size. Later epochs reuse the pools."""
         if (size, in_use) != self._pools[0]:
             self._pools = (size, in_use), {tensor.name: BufferPool(tensor, size, in_use) for tensor in self.tensors}
         return self._pools[1]
 
     def forget_changed_files(self) -> None:
         self._shards.checks.forget_changed_files()
-        if self._raw_frames:
-            self._raw_frames.checks.forget_changed_files()
 
     def prepare_hiding(self) -> None:
+        """Gets ready to hide minimaps as batches are read, or raises if this version does not allow that."""
         record = self.manifest.recipe
         if not record.hide_map_box:
             raise PlaymillError("hide_map_prob needs the minimap's box: build the dataset with hide_map_box set.")
-        if self.raw_images or self._hidden_map:
-            return
-        frames = None if record.source_hash else self._normalizers(self.manifest.stored_schema.images[:1])[FRAMES]
-        if not (frames and (part := frames.transform.hidden_part)):
-            cause = "resizing" if frames else "a Python recipe"
-            raise PlaymillError(f"The map cannot be found again after {cause}: build with storage=raw or compact.")
-        self._hidden_map = part, frames.blank()[part]
+        if not (self.raw_images or self._map):
+            main = self.manifest.stored_schema.images[:1]
+            self._map = NormalizedMap.of(None if record.source_hash else self._normalizers(main)[FRAMES])
 
     def fill(self, request: Request, out: Columns) -> None:
         for name, picks in self.fill_all_but_raw_images(request, out).items():
             self.raw_images[name].fill(picks, out[name])
 
     def fill_all_but_raw_images(self, request: Request, out: Columns) -> dict[str, Picks]:
-        """The picks say which frames of each raw image the samples show."""
+        """Fills every tensor that needs no normalising. Returns the frames that the samples show, by raw image."""
         stored = {name: out[name] for name in self._as_stored}
         if self.raw_images:
             stored[MAP_HIDDEN] = np.empty(len(request.ids), bool)
@@ -129,10 +119,8 @@ class SampleReader:
             request.augmented.mirror.change_targets(out, request.augmented.is_mirrored)
         for name, blank in self._blanks.items():
             out[name][out[is_pad_of(name)]] = blank
-        if self._hidden_map:
-            part, blank = self._hidden_map
-            for place in np.flatnonzero(request.hidden).tolist():
-                out[FRAMES][place][part] = blank
+        if self._map:
+            self._map.hide(out[FRAMES], request.hidden)
         hidden = request.hidden | stored.get(MAP_HIDDEN, False)
         return {name: self._picks(name, request, hidden, reached.get(name), out) for name in self.raw_images}
 

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Protocol, TypeVar, cast
 
 import numpy as np
 
-from playmill.loading.checks import Checks
+from playmill.loading.checks import Checks, check_samples
 from playmill.model.errors import MissingFileError
-from playmill.storage.frames import map_file, most_maps
+from playmill.storage.frames import ByteRanges, map_file, most_maps
 from playmill.tables.columns import Array, Columns, read_columns
 from playmill.versions.checksums import checked_path
 from playmill.versions.manifest import Manifest, Split, StoredFile
@@ -26,8 +26,10 @@ Opened = TypeVar("Opened")
 
 
 class Maps(Protocol):
-    def __call__(self, path: Path, size: int, parse: Callable[[Array, Path], Opened]) -> Opened:
-        """What `parse` makes of the bytes of a file, which has that size if it is whole."""
+    """A cache of open files, which all the datasets of a process share."""
+
+    def __call__(self, path: Path, size: int, opener: Callable[[Path, int], Opened]) -> Opened:
+        """Returns what `opener` makes of a file, which has that size if it is whole."""
 
     def cache_clear(self) -> None:
         """Lets go of every file, so that one that has been repaired is opened anew."""
@@ -38,7 +40,7 @@ _in_use: weakref.WeakValueDictionary[None, Maps] = weakref.WeakValueDictionary()
 
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
-    """Names the file if it turns out to be missing or cut short."""
+    """Raises an error that names the file, if the file turns out to be missing or cut short."""
     try:
         yield
     except (OSError, ValueError, EOFError) as error:
@@ -63,7 +65,7 @@ def read_frame(version: Path, table: StoredFile) -> "pd.DataFrame":
 
 
 class ShardReader:
-    """A split's last observations are numbered on from its last sample."""
+    """Reads rows from the shards of one split. The split's last observations are numbered on from its last sample."""
 
     def __init__(self, version: Path, split: Split, manifest: Manifest) -> None:
         shards = self._shards = [*split.shards, *split.last_observations]
@@ -72,19 +74,25 @@ class ShardReader:
         self._offsets = cache(lambda n: offsets(held[n >= len(split.shards)], shards[n].samples, shards[n].bytes))
         self._row_bytes = {each.name: each.bytes for each in manifest.stored_tensors}
         self._mapped = shared_maps()
-        self._paths = [version / shard.file for shard in shards]
         # A map is the quicker while it is cached, but holds its file open and reads a cold one page by page.
         self._uses_maps = len(shards) <= most_maps() // 2
-        self.checks = Checks(version, manifest, shards, self._starts[-1], self._mapped.cache_clear)
+        self.files: list[StoredFile] = [*shards, *sorted(manifest.frame_files, key=lambda each: (each.tensor, each.id))]
+        """The shards, and then the frame files that they point into. `checks` knows a file by its place here."""
+        self.paths = [version / each.file for each in self.files]
+        self.checks = Checks(version, manifest, self.files, self._mapped.cache_clear)
+        self._is_checked = self.checks.new_sample_marks(len(self))
+
+    def __len__(self) -> int:
+        return int(self._starts[-1])
 
     def read(self, positions: Array, out: Columns) -> None:
-        """Fill each C-contiguous array of `out` with its tensor's rows. A shorter row takes the newest steps."""
-        self.checks.check_samples(positions, self._check)
+        """Fills each C-contiguous array of `out` with its tensor's rows. A shorter row takes the newest steps."""
+        check_samples(self._is_checked, positions, self._check)
         shards = np.searchsorted(self._starts, positions, side="right") - 1
         for number in sorted(set(shards.tolist())) if out else []:
             places = np.flatnonzero(shards == number)
             rows = positions[places] - self._starts[number]
-            with reading(self._paths[number]):
+            with reading(self.paths[number]):
                 (self._copy if self._uses_maps else self._read)(number, rows, places, out)
 
     def _check(self, positions: Array) -> None:
@@ -93,10 +101,11 @@ class ShardReader:
         tensor_starts, row_bytes = self._tensor_starts[shards], np.array(list(self._row_bytes.values()))
         starts = tensor_starts + (positions - self._starts[shards])[:, None] * row_bytes
         samples, tensors = np.nonzero(tensor_starts)
-        self.checks.require_sound(shards[samples], starts[samples, tensors], row_bytes[tensors], self._content)
+        ranges = ByteRanges(shards[samples], starts[samples, tensors], row_bytes[tensors])
+        self.checks.require_sound(ranges, self._content)
         for number in set(shards.tolist()):  # Small samples share blocks, so most need no check of their own.
-            if self.checks.is_whole_file_sound(number):
-                self.checks.is_checked[self._starts[number] : self._starts[number + 1]] = True
+            if self.checks.is_file_sound[number]:
+                self._is_checked[self._starts[number] : self._starts[number + 1]] = True
 
     @cached_property
     def _tensor_starts(self) -> Array:
@@ -104,7 +113,7 @@ class ShardReader:
         return np.array([[self._offsets(n).get(name, 0) for name in self._row_bytes] for n in range(len(self._shards))])
 
     def _content(self, number: int) -> Array:
-        return self._mapped(self._paths[number], self._shards[number].bytes, _as_bytes)
+        return self._mapped(self.paths[number], self._shards[number].bytes, map_file)
 
     def _copy(self, number: int, rows: Array, places: Array, out: Columns) -> None:
         shard, content = self._shards[number], self._content(number)
@@ -118,7 +127,7 @@ class ShardReader:
                 column[place] = stored[row]
 
     def _read(self, number: int, rows: Array, places: Array, out: Columns) -> None:
-        with self._paths[number].open("rb") as file:
+        with self.paths[number].open("rb") as file:
             for name, column in out.items():
                 for row, place in zip(rows.tolist(), places.tolist(), strict=True):
                     target = column[place : place + 1]
@@ -131,14 +140,10 @@ class ShardReader:
 
 
 def shared_maps() -> Maps:
-    """The files close when the last holder of this goes."""
+    """Returns the process's cache of open files. They close when the last reader that holds the cache goes."""
     return _in_use.setdefault(None, cast(Maps, lru_cache(most_maps())(_open)))
 
 
-def _open(path: Path, size: int, parse: Callable[[Array, Path], Opened]) -> Opened:
+def _open(path: Path, size: int, opener: Callable[[Path, int], Opened]) -> Opened:
     with reading(path):
-        return parse(map_file(path, size), path)
-
-
-def _as_bytes(content: Array, _: Path) -> Array:
-    return content
+        return opener(path, size)

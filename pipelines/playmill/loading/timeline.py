@@ -1,4 +1,4 @@
-"""A split's episodes, and its samples in the order of play."""
+"""Finds the samples that come before and after a sample in the order of play."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -6,11 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from playmill.model.names import (
-    EPISODE_ROW,
-    INDEX,
-    POSITION,
-)
+from playmill.model.names import EPISODE_ROW, INDEX, POSITION
 from playmill.tables.columns import Array
 from playmill.versions.manifest import Manifest, Version
 from playmill.versions.tables import read_timeline
@@ -19,15 +15,15 @@ _NONE = -1
 
 
 class Reached(NamedTuple):
-    """Each has a row for a sample and a column for an offset."""
+    """The steps of some samples' windows, with a row for each sample and a column for each offset."""
 
     positions: Array
-    """Of samples in the split. Its last observations are numbered on from its last sample."""
+    """Where each step is in the split, whose last observations are numbered on from its last sample."""
     is_pad: Array
 
 
 class Timeline:
-    """A stretch is a run of consecutive steps: an episode, or a part of one between gaps."""
+    """A split's samples as stretches of consecutive steps. A stretch is an episode, or a part of one between gaps."""
 
     def __init__(self, version: Path, manifest: Manifest, split: str) -> None:
         stored = manifest.splits[split]
@@ -36,7 +32,7 @@ class Timeline:
         self._places = np.empty_like(self._positions)
         self._places[self._positions] = np.arange(stored.samples)
 
-        # Not by the column `follows`: that is never true for T.E.D.D.'s rows, which have a copycat all the same.
+        # The column `follows` would not do: it is false for T.E.D.D.'s rows, whose order `evaluate` still needs.
         ends_episode = np.diff(steps[EPISODE_ROW], append=_NONE) != 0
         self._stops = 1 + np.flatnonzero(ends_episode | (np.diff(steps[INDEX], append=0) != 1))
         self._starts = np.append(0, self._stops[:-1])
@@ -44,12 +40,12 @@ class Timeline:
         self._lasts = np.where(ends_episode[self._stops - 1] & (own_lasts != _NONE), stored.samples + own_lasts, _NONE)
 
     def stretches(self) -> list[tuple[Array, int | None]]:
-        """The positions of each one's samples, and of its last observation if it has one."""
+        """Returns each stretch as the positions of its samples, and that of its last observation if it has one."""
         lasts = (None if last == _NONE else last for last in self._lasts.tolist())
         return list(zip(np.split(self._positions.astype(np.int64), self._starts[1:]), lasts, strict=True))
 
     def reach(self, positions: Array, offsets: Sequence[int], *, is_input: bool = False) -> Reached:
-        """The steps at those offsets, or else the nearest in the stretch. Inputs go on to its last observation."""
+        """Finds the steps at those offsets, or the nearest in the stretch. An input also reaches a last observation."""
         places = self._places[positions, None].astype(np.int64)
         stretches = np.searchsorted(self._stops, places, side="right")
         stops, lasts = self._stops[stretches], self._lasts[stretches]

@@ -38,7 +38,7 @@ class Passes:
         self._shared[_WORLD_SIZE] = 1
         self._owner = 0
         self._launches: Counter[int] = Counter()
-        """By thread, the readers that it has started. One thread starts all the workers of a pass, in their order."""
+        """How many readers each thread has started. One thread starts all the workers of a pass, in their order."""
         self._launching_thread = self._passes_begun_here = 0
         self._refresh()
         _all_passes.add(self)
@@ -73,7 +73,7 @@ class Passes:
         return epoch
 
     def _refresh(self) -> None:
-        """In a training process, writes its rank where its workers can read it."""
+        """Writes a training process's rank where its workers can read it. It does nothing in a worker."""
         if get_worker_info():
             return
         # Ranks that inherit one dataset from their launcher must not share its memory with each other.

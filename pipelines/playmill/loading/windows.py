@@ -1,4 +1,4 @@
-"""The steps around a sample that each of its tensors shows."""
+"""Checks the `windows` argument, which says what steps around a sample each of its tensors should show."""
 
 import operator
 from collections.abc import Iterable, Mapping
@@ -12,7 +12,7 @@ from playmill.versions.manifest import Manifest
 
 Pad = Literal["repeat", "zeros"]
 Offsets = Mapping[str, Iterable[int]]
-"""By tensor, as a user gives them."""
+"""The offsets from a sample's own step, by tensor, as a user gives them."""
 ENDINGS = (TERMINATED, TRUNCATED)
 """Columns of the label table, which a batch has only as windows."""
 _FARTHEST = 1 << 31
@@ -43,7 +43,7 @@ class Windows:
         return cls({name: _whole_numbers(name, offsets) for name, offsets in (given or {}).items()}, pad)
 
     def tensors(self, manifest: Manifest) -> list[Tensor]:
-        """One sample, with these windows and their masks."""
+        """Returns the tensors of one sample, with these windows and their padding masks."""
         endings = [Tensor(name=name, shape=(), dtype="bool") for name in ENDINGS if name in self.offsets]
         tensors = []
         for tensor in (*manifest.tensors, *endings):

@@ -1,4 +1,4 @@
-"""What a step looks like, whatever format it came in."""
+"""Describes the streams that each step of a recording holds, whatever format the recording came in."""
 
 import math
 from typing import Any, Literal
@@ -35,18 +35,14 @@ class Stream(Tensor):
     kind: StreamKind
     """Depth is an image whose values are measurements, which no default may round or rescale."""
     names: tuple[str, ...] = ()
-    """Of a target's controls, where the recording or the settings give them."""
+    """The names of a target's controls, if the recording or the settings give them."""
     to_255: bool = False
-    """An image of floats that are pixels from 0 to 255, which `unit` brings to 0 to 1."""
-
-    @pydantic.model_serializer(mode="wrap")
-    def _without_unused_additions(self, serialize: pydantic.SerializerFunctionWrapHandler) -> dict[str, Any]:
-        return {key: value for key, value in serialize(self).items() if value or key not in ("names", "to_255")}
+    """Whether this is an image of floats from 0 to 255, which the recipe `unit` has to scale to 0 to 1."""
 
     @pydantic.model_validator(mode="before")
     @classmethod
     def _kind_from_name(cls, fields: Any) -> Any:
-        """Format 1 recorded no kinds, since its few names settled them."""
+        """Gives a stream that has no `kind` the one that its name implies."""
         if isinstance(fields, dict) and "kind" not in fields:
             return fields | {"kind": _KINDS_BY_NAME.get(fields.get("name", ""), "vector")}
         return fields
@@ -61,7 +57,9 @@ class Stream(Tensor):
 
     def __str__(self) -> str:
         names = f" ({listed(self.names)})" if self.names else ""
-        return super().__str__() + " of depth" * (self.kind == "depth") + " from 0 to 255" * self.to_255 + names
+        depth = " of depth" if self.kind == "depth" else ""
+        scale = " from 0 to 255" if self.to_255 else ""
+        return f"{super().__str__()}{depth}{scale}{names}"
 
 
 class Sensor(Record):
@@ -70,7 +68,7 @@ class Sensor(Record):
     name: str
     input: str
     offset: int
-    """Along the input's last axis."""
+    """Where this part starts on the input's last axis."""
     shape: tuple[int, ...]
 
     def __str__(self) -> str:
@@ -78,7 +76,7 @@ class Sensor(Record):
 
 
 class Schema(Record):
-    """Recordings can share a dataset only if their schemas are equal."""
+    """The streams of a recording. Recordings can share a dataset only if their schemas are equal."""
 
     inputs: tuple[Stream, ...]
     """One observation of each input. An image is (H, W, C), and `obs` is (D,)."""
@@ -86,9 +84,9 @@ class Schema(Record):
     timeline: bool
     """Whether the rows of an episode are consecutive single steps."""
     window: int = 1
-    """Observations in a row. Above 1, neighbouring rows share most of theirs."""
+    """How many observations one row holds. Above 1, neighbouring rows share most of theirs."""
     channel_order: ChannelOrder = "rgb"
-    """Of the frames as they are stored."""
+    """The order of the colours in the stored frames."""
     class_names: tuple[str, ...] = ()
     branch_sizes: tuple[int, ...] = ()
     sensors: tuple[Sensor, ...] = ()
@@ -118,12 +116,12 @@ class Schema(Record):
         return next((stream for stream in self.inputs if stream.name == name), None)
 
     def without_targets(self, tensors: list[Tensor]) -> list[Tensor]:
-        """Those that a last observation holds."""
+        """Returns the tensors that an episode's last observation has, since no action follows it."""
         targets = {REWARD, *(stream.name for stream in self.targets)}
         return [each for each in tensors if each.name not in targets]
 
     def __hash__(self) -> int:
-        """Cheaper than one of every field, which counts where each of 20,000 recordings is looked up by it."""
+        """Hashes one shape in place of every field, since each of 20,000 recordings is looked up by its schema."""
         return hash(self.inputs[0].shape)
 
     def class_name(self, label: int) -> str:
@@ -141,5 +139,5 @@ class Schema(Record):
 
 
 def describe(name: str, column: Any) -> Stream:
-    """The stream of which `column` has a row a step, with the kind that its name implies."""
+    """Returns the stream for a column that has a row for each step. Its name gives its kind."""
     return Stream.model_validate({"name": name, "shape": column.shape[1:], "dtype": column.dtype.name})

@@ -1,4 +1,4 @@
-"""What a back end does, and whether there is a GPU for one."""
+"""Defines a back end, which runs a program on one device, and finds out whether a GPU can be used."""
 
 import shutil
 from collections.abc import Generator
@@ -14,13 +14,13 @@ _OLDEST_FOR_CUDA_13 = 75
 
 class Backend(Protocol):
     def stream(self, picks: Picks) -> Generator[NDArray[Any], None, None]:
-        """The normalised observations in order, a chunk at a time. Threads may call this side by side.
+        """Yields the normalised observations in order, a chunk at a time. Threads may call this side by side.
 
         Each chunk's memory is used again for a later one.
         """
 
     def fill(self, picks: Picks, out: NDArray[Any]) -> object:
-        """Normalise into `out`, which is C-contiguous."""
+        """Normalises into `out`, which is C-contiguous."""
 
 
 class NoGpu(NamedTuple):
@@ -31,7 +31,7 @@ class NoGpu(NamedTuple):
 
 
 def why_no_gpu() -> str | None:
-    """None where CuPy can use a card."""
+    """Returns what keeps CuPy from using a card, with the remedy, or None if it can use one."""
     return missing.reason if (missing := look_for_gpu()) else None
 
 

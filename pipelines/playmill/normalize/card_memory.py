@@ -1,4 +1,4 @@
-"""Memory on the card for batches, which can be filled while the model's kernels run.
+"""Allocates batches on the card, in memory that can be filled while the model's kernels run.
 
 CuPy's pool keeps each stream's free blocks apart, and gives a block out again as soon as Python drops its array. The
 model's kernels on the default stream may then still have to read it. So batches take their blocks from a stream of
@@ -66,5 +66,5 @@ class _CardMemory:
 
 @cache
 def _memory_of(device: int) -> _CardMemory:
-    """Lasts as long as the process, since the model may still be reading an epoch's last batch as the next begins."""
+    """Returns a card's allocator. It outlives an epoch, since the model may still be reading the last batch."""
     return _CardMemory()

@@ -1,4 +1,4 @@
-"""What augmentation does to one frame, as six whole numbers that both kernels read.
+"""Encodes what augmentation does to one frame as six whole numbers, which both kernels read.
 
 The frame is mirrored, and then moved `down` and `right` with its edge repeated. Each colour then becomes
 `(colour * gain + luma * luma_gain + offset) >> FRACTION_BITS`, kept within 0 to 255. A blank frame stays blank.
@@ -21,7 +21,7 @@ _MID_GREY = 128
 def changes_of(
     down: Array, right: Array, mirrored: Array, brightness: Array, contrast: Array, saturation: Array
 ) -> NDArray[np.int32]:
-    """The last three are factors: about black, about mid-grey and about each pixel's luma."""
+    """Returns a row for each frame. Brightness scales about black, contrast about mid-grey, saturation about luma."""
     one = 1 << FRACTION_BITS
     both_gains, gain = np.rint(brightness * contrast * one), np.rint(brightness * contrast * saturation * one)
     offset = np.rint((_MID_GREY * (1 - contrast) + 0.5) * one)
@@ -29,7 +29,7 @@ def changes_of(
 
 
 def move(images: Array, changes: Array) -> None:
-    """The mirror and the shift in place, for images that no kernel takes. Their last axes are rows and columns."""
+    """Mirrors and shifts, in place, images that no kernel takes. Their last two axes are rows and columns."""
     height, width = images.shape[-2:]
     for image, (down, right, mirrored) in zip(images, changes[:, :3].tolist(), strict=True):
         rows = np.clip(np.arange(height) - down, 0, height - 1)

@@ -1,4 +1,4 @@
-"""The CPU back end."""
+"""Runs a program on the CPU, with the kernel in `cpu_kernel.py`."""
 
 from collections.abc import Generator
 from typing import Any
@@ -14,7 +14,7 @@ _CHUNK_BYTES = 2 << 20  # Small enough to be still in the cache when it is hashe
 _CHUNK_BYTES_IN = 32 << 20  # Packed frames are decoded a chunk at a time, and may be far larger than their results.
 _LONGEST_ROW = 2048  # In pixels. A short row is mostly the start and end of loops, and a longer one would leave L1.
 _FLOAT32_DIVIDES_EXACTLY = 1 << 14
-"""Below this, a quotient of up to 256 is off by less than its distance from any whole number."""
+"""With a divisor below this, float32's error in a mean of bytes is too small to change how it is rounded."""
 
 
 class CpuBackend:
@@ -46,8 +46,8 @@ class CpuBackend:
             yield self.fill(chunk, buffer[: len(chunk)])
 
     def fill(self, picks: Picks, out: NDArray[Any]) -> NDArray[Any]:
-        """Normalise into `out`, which is C-contiguous."""
-        if self._with_long_rows and picks.changes is None and not picks.hidden.any():
+        """Normalises into `out`, which is C-contiguous."""
+        if self._with_long_rows and picks.are_unchanged:
             return self._with_long_rows.fill(picks, out)
         words = out.view(self._program.word).reshape(len(out), -1)
         rows, scratch = picks.for_kernel(), self._scratch()
@@ -72,7 +72,7 @@ class CpuBackend:
         )
 
     def _fastest_exact_method(self) -> int:
-        """Vector arithmetic is taken only where it reproduces every entry of the table."""
+        """Returns the quickest way to map values that gives every entry of the table exactly, or else the look-up."""
         for method in (cpu_kernel.COPY, cpu_kernel.LINE, cpu_kernel.LINE_ROUNDED_TWICE):
             if cpu_kernel.reproduces_table(method, self._table, self._line):
                 return method

@@ -1,5 +1,5 @@
 # mypy: disable-error-code="untyped-decorator"
-"""The fused pass, compiled by Numba. It works a row at a time, so that its scratch space stays in L1.
+"""Normalises frames on the CPU, compiled by Numba. It works a row at a time, so its scratch space stays in L1.
 
 It resizes down, then across: whole rows are summed in vectors, and then each pixel's channels are one vector.
 Outputs are unsigned words that hold the bits of floats, because Numba has no float16.
@@ -33,14 +33,14 @@ _FLOATS = {16: ir.HalfType(), 32: ir.FloatType(), 64: ir.DoubleType()}
 
 
 def _can_narrow(context: Any, bits: int) -> bool:
-    """Without an instruction for float16, LLVM would call a library function that Numba does not link."""
+    """Tells whether the CPU can round to a float of this width. If not, LLVM would call a function that Numba lacks."""
     triple, _, features = context.codegen().magic_tuple()
     return bits != 16 or "+f16c" in features or triple.startswith(("aarch64", "arm64"))
 
 
 @intrinsic
 def _to_word(_: Any, value: Any, words: Any) -> Any:
-    """The bits of `value`, rounded to the float that is as wide as an element of `words`, or else as a byte."""
+    """Returns the bits of `value`, rounded to the float that is as wide as an element of `words`, or else as a byte."""
     bits = words.dtype.bitwidth
 
     def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
@@ -55,7 +55,7 @@ def _to_word(_: Any, value: Any, words: Any) -> Any:
 
 @intrinsic
 def _rounded(_: Any, value: Any, words: Any) -> Any:
-    """`value`, rounded in the same way but still in its own type."""
+    """Rounds `value` as `_to_word` does, but returns it in its own type."""
     bits = words.dtype.bitwidth
 
     def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
@@ -108,7 +108,7 @@ def _write_means(_: Any, totals: Any, steps: Any, firsts: Any, weights: Any, tap
 
 @njit(inline="always")
 def _masked(pixels: Array, y: int, step: int, boxes: Array, is_blank: bool, scratch: Array) -> Array:
-    """The kept row `y`, whose kept pixels lie `step` apart. It is copied only if it has to be."""
+    """Returns the kept row `y`, whose pixels lie `step` apart, with zeros in the boxes. Only then is it copied."""
     is_masked = False
     for box in range(len(boxes)):
         is_masked |= boxes[box, 0] <= y < boxes[box, 1]
@@ -145,7 +145,7 @@ def _add_row(row: Array, weight: float, is_first: bool, totals: Array) -> None:
 def _resize_row(
     totals: Array, steps: tuple[int, int], firsts: Array, weights: Array, division: Array, out: Array
 ) -> None:
-    """The floats hold whole numbers, so that nothing is rounded before the division."""
+    """Resizes one row across. The floats hold whole numbers, so that nothing is rounded before the division."""
     taps, depth = weights.shape[1], steps[1]
     # Spare lanes spill into the next pixel, so its first channels are written last.
     for lane in range((depth - 1) // LANES * LANES, -1, -LANES):
@@ -266,7 +266,7 @@ def normalize(
     mapped: Array,
     out: Array,
 ) -> None:
-    """Write the frame of `picks[i]`, normalised, to `out[i]`, for each i in `positions`. A frame is one flat row.
+    """Writes the frame of `picks[i]`, normalised, to `out[i]`, for each i in `positions`. A frame is one flat row.
 
     Four arrays are scratch space for a row: `pixels` as recorded, `totals` over the rows that are resized into it,
     and with its channels apart, `two_rows` before the table and `mapped` after it.
@@ -315,7 +315,7 @@ def normalize(
 
 @njit(nogil=True, cache=True)
 def sums(values: Array) -> Array:
-    """The sum, and the sum of squares, of each row of whole numbers."""
+    """Returns the sum, and the sum of squares, of each row of whole numbers."""
     totals = np.zeros((len(values), 2), np.uint64)
     for row in range(len(values)):
         total = squares = np.uint64(0)

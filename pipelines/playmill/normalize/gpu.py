@@ -1,4 +1,4 @@
-"""The GPU back end.
+"""Runs a program on the GPU, with the kernel in `kernel.cu`.
 
 A chunk travels down a lane: pinned input, device input, device output, pinned output, all on the lane's
 own CUDA stream. Each caller keeps two lanes going, so that one chunk is on the card while the caller
@@ -47,12 +47,12 @@ def compiler_options(word: np.dtype[Any]) -> tuple[str, ...]:
 
 
 def least_memory(program: Program) -> int:
-    """The bytes that one caller needs to take one frame at a time."""
+    """Returns the bytes that one caller needs to take one frame at a time."""
     return _constant_bytes(program) + _LANES_A_CALLER * (_frame_bytes(program) + 3 * _ALLOCATION_UNIT)
 
 
 def open_proven(program: Program, memory_bytes: int, callers: int, *, on_device: bool = False) -> "GpuBackend":
-    """A back end that has given the CPU's bits on a probe: to the host and, with `on_device`, on the card too."""
+    """Opens a back end, and raises unless it gives the CPU's bits: on the host, and with `on_device` on the card."""
     backend = open_within(program, memory_bytes, callers)
     # The same buffers in small chunks, so that the probe goes down both lanes and uses one of them again.
     probed = copy.copy(backend)
@@ -116,7 +116,7 @@ class GpuBackend:
         return out
 
     def on_device(self, picks: Picks) -> Any:
-        """The normalised observations as a new CuPy array. Only uint8 crosses the bus."""
+        """Returns the normalised observations as a new CuPy array. Only uint8 crosses the bus."""
         out = empty_on_card((len(picks), *self._program.shape), self._program.dtype)
         with self._lanes() as lanes:
             for number, chunk in enumerate(picks.chunks(self.chunk_frames)):
@@ -163,7 +163,7 @@ class _Lane:
         self._count = 0
 
     def start(self, picks: Picks, into: Any = None) -> None:
-        """The result comes back to the host, unless it goes `into` an array on the card."""
+        """Queues a chunk's upload and kernel. The result comes to the host, or goes `into` an array on the card."""
         count = self._count = len(picks)
         distinct = self._stage(picks)
         with cupy.cuda.Device(self._device), self._stream:  # The choice of card belongs to a thread.
@@ -181,7 +181,7 @@ class _Lane:
         return self._out[: self._count]
 
     def _stage(self, picks: Picks) -> int:
-        """Copy each distinct frame into pinned memory once, and say how many there are."""
+        """Copies each distinct frame into pinned memory once, and returns how many there are."""
         staged = 0
         self._picks[: len(picks)] = picks.for_kernel()
         for store, positions in picks.by_recording():

@@ -1,4 +1,4 @@
-"""Which stored observations to take, and in what order."""
+"""Describes which stored observations to take, from which recordings and in what order. Each is called a *pick*."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from playmill.normalize.changes import UNCHANGED
+from playmill.normalize.program import NO_BOX, Box
 
 _BLOCK_BYTES = 4 << 20
 PICK_FIELDS = 2 + len(UNCHANGED)
@@ -16,8 +17,8 @@ BLANK = -1
 """The slot of an observation of raw zeros, which is what comes before an episode's start."""
 
 
-def runs_of(numbers: NDArray[Any]) -> list[tuple[int, slice]]:
-    """Each stretch of equal numbers: the number, and where it is."""
+def equal_stretches(numbers: NDArray[Any]) -> list[tuple[int, slice]]:
+    """Returns each stretch of equal numbers, as the number and the slice that it fills."""
     starts = [0, *(np.flatnonzero(numbers[1:] != numbers[:-1]) + 1).tolist()] if len(numbers) else []
     return list(zip(numbers[starts].tolist(), map(slice, starts, [*starts[1:], len(numbers)]), strict=True))
 
@@ -28,10 +29,10 @@ class FrameStore(Protocol):
     def __len__(self) -> int: ...
 
     def read(self, slots: NDArray[Any], out: NDArray[Any]) -> None:
-        """Copy those observations into `out`. No slot is blank."""
+        """Copies those observations into `out`. No slot is blank."""
 
     def locate(self, slots: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
-        """A C-contiguous array with those observations, and the row of each in it. A blank slot stays blank."""
+        """Returns a C-contiguous array with those observations, and the row of each in it. A blank slot stays blank."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class ArrayFrames:
         return self.frames, slots
 
     def _require_stored(self, slots: NDArray[Any]) -> None:
-        """Neither the kernels nor a clipping `take` would notice."""
+        """Raises for a slot that does not exist, which neither the kernels nor a clipping `take` would notice."""
         if len(slots) and slots.max() >= len(self.frames):
             raise IndexError(f"a frame beyond the {len(self.frames)} that are stored was asked for")
 
@@ -65,51 +66,61 @@ class Picks:
     frames_of: Callable[[int], FrameStore]
     recordings: NDArray[np.int32]
     slots: NDArray[np.int32]
-    hidden: NDArray[np.bool_]
+    hidden: NDArray[np.bool_] | None = None
+    """Marks the observations in which the recipe's `hide_box` counts as zero."""
     changes: NDArray[np.int32] | None = None
-    """A row for each, as `playmill.normalize.changes` lays it out."""
+    """How augmentation changes each observation, in a row that `changes.py` lays out."""
 
     @classmethod
     def of(cls, frames: NDArray[Any]) -> "Picks":
-        """Each of these, which are C-contiguous, in order."""
+        """Picks every row of a C-contiguous array, in order."""
         slots = np.arange(len(frames), dtype=np.int32)
-        return cls(lambda _: ArrayFrames(frames), np.zeros_like(slots), slots, np.zeros(len(slots), bool))
+        return cls(lambda _: ArrayFrames(frames), np.zeros_like(slots), slots)
 
     def __len__(self) -> int:
         return len(self.slots)
+
+    @property
+    def are_unchanged(self) -> bool:
+        return self.changes is None and (self.hidden is None or not self.hidden.any())
 
     def chunks(self, size: int) -> Iterator["Picks"]:
         return (self.part(slice(start, start + size)) for start in range(0, len(self), size))
 
     def part(self, part: slice) -> "Picks":
+        hidden = None if self.hidden is None else self.hidden[part]
         changes = None if self.changes is None else self.changes[part]
-        return Picks(self.frames_of, self.recordings[part], self.slots[part], self.hidden[part], changes)
+        return Picks(self.frames_of, self.recordings[part], self.slots[part], hidden, changes)
 
     def for_kernel(self) -> NDArray[np.int32]:
-        """A row for each, in the order of `Pick` in kernel.cu. Its frame is its slot."""
+        """Returns a row of numbers for each pick, laid out as `Pick` in kernel.cu, with its slot as `frame`."""
         rows = np.empty((len(self), PICK_FIELDS), np.int32)
-        rows[:, 0], rows[:, 1], rows[:, 2:] = (
-            self.slots,
-            self.hidden,
-            UNCHANGED if self.changes is None else self.changes,
-        )
+        rows[:, 0] = self.slots
+        rows[:, 1] = False if self.hidden is None else self.hidden
+        rows[:, 2:] = UNCHANGED if self.changes is None else self.changes
         return rows
 
     def by_recording(self) -> Iterator[tuple[FrameStore, NDArray[np.intp]]]:
-        """Each frame store, opened once, with the positions that it fills."""
+        """Yields each frame store, opened once, with the positions that it fills."""
         order = np.argsort(self.recordings, kind="stable")
-        for recording, run in runs_of(self.recordings[order]):
+        for recording, run in equal_stretches(self.recordings[order]):
             yield self.frames_of(recording), order[run]
 
     def gather(self, out: NDArray[Any]) -> NDArray[Any]:
-        """Copy the observations into `out`, unchanged."""
+        """Copies the observations into `out`, unchanged."""
         for store, positions in self.by_recording():
             frames, rows = store.locate(self.slots[positions])
             out[positions] = frames[rows]
         out[self.slots == BLANK] = 0
         return out
 
-    def blocks(self, shape: tuple[int, ...], dtype: str) -> Iterator[tuple[NDArray[Any], NDArray[np.bool_]]]:
-        """Copies of the observations, a few megabytes at a time, each with its part of `hidden`."""
+    def copies(self, shape: tuple[int, ...], dtype: str, hide_box: Box = NO_BOX) -> Iterator[NDArray[Any]]:
+        """Yields copies of the observations, a few megabytes at a time, with zeros in the box of each hidden one."""
         for chunk in self.chunks(max(1, _BLOCK_BYTES // (math.prod(shape) * np.dtype(dtype).itemsize))):
-            yield chunk.gather(np.empty((len(chunk), *shape), dtype)), chunk.hidden
+            block = chunk.gather(np.empty((len(chunk), *shape), dtype))
+            if hide_box != NO_BOX and chunk.hidden is not None:
+                block[chunk.hidden, hide_box.top : hide_box.bottom, hide_box.left : hide_box.right] = 0
+            yield block
+
+    def blocks(self, shape: tuple[int, ...], dtype: str) -> Iterator[tuple[NDArray[Any], None]]:
+        return ((block, None) for block in self.copies(shape, dtype))

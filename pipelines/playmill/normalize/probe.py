@@ -1,4 +1,4 @@
-"""A few frames that a GPU must normalise to the CPU's bits, before it is trusted with a recipe."""
+"""Tries a GPU on a few frames, which it must normalise to the CPU's bits before it is trusted with a recipe."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -20,7 +20,7 @@ class DifferentBitsError(RuntimeError):
 
 
 def probe_picks(program: Program, repeats: int = 1) -> Picks:
-    """Noise from two recordings, out of order, with frames that are repeated, blank and hidden."""
+    """Picks noise from two recordings, out of order, with frames that are repeated, blank and hidden."""
     frames = np.random.default_rng(0).integers(0, 256, (2, 3, *program.frame_shape), np.uint8)
     slots = np.tile(np.array(_SLOTS, np.int32), repeats)
     position = np.arange(len(slots), dtype=np.int32)

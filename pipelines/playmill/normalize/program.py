@@ -1,4 +1,4 @@
-"""A recipe for uint8 frames, as the data that the kernels run."""
+"""Defines a program: a recipe for uint8 frames, in the form of data that both kernels can run."""
 
 import math
 from dataclasses import dataclass, replace
@@ -46,7 +46,7 @@ class Program:
     rows: range
     """The source rows that are kept. A crop, a stride and a flip are all ranges."""
     columns: range
-    """From left to right. A mirror is a pick's."""
+    """The source columns that are kept, from left to right. Mirroring is one of a pick's changes."""
     channels: tuple[int, ...]
     table: NDArray[Any]
     """A row for each output channel, in the output type."""
@@ -58,9 +58,9 @@ class Program:
     pairs: Pairs | None = None
     channels_last: bool = False
     resize: tuple[int, int] | None = None
-    """Each pixel is then the mean over its area, rounded half up."""
+    """The height and width to resize to. Each new pixel is the mean over its area, rounded half up."""
     red: int | None = None
-    """0 or 2, where `channels` are all among three colours, which a pick may then change."""
+    """The stored channel of red, 0 or 2. None if the frames have no colours that augmentation may change."""
 
     @property
     def area(self) -> tuple[int, int]:
@@ -88,7 +88,7 @@ class Program:
         return math.prod(self.shape) * self.dtype.itemsize
 
     def with_rows_joined(self, longest: int) -> "Program | None":
-        """One that takes several whole rows as one, and gives the same bytes for picks that hide and change nothing."""
+        """Returns a quicker program that takes several rows as one, if there is one. It suits only unchanged picks."""
         height, width, depth = self.frame_shape
         if self.resize or self.masks or self.columns != range(width) or self.rows.step != 1:
             return None
@@ -101,7 +101,7 @@ class Program:
         return replace(self, frame_shape=shape, rows=rows, columns=range(shape[1]), hide_box=NO_BOX)
 
     def geometry(self) -> NDArray[np.int32]:
-        """The numbers that both kernels read, in the order of `Geometry` in kernel.cu."""
+        """Returns the numbers that both kernels read, in the order of `Geometry` in kernel.cu."""
         return np.array(
             [
                 *self.frame_shape,
@@ -116,7 +116,7 @@ class Program:
         )
 
     def constants(self) -> list[NDArray[Any]]:
-        """What both kernels take beside the frames and the picks. The first box is for hidden frames only."""
+        """Returns the kernels' arguments, but for frames and picks. The first box applies only to hidden picks."""
         return [
             self.geometry(),
             np.array([self._among_kept(box) for box in (self.hide_box, *self.masks)], np.int32),
@@ -130,7 +130,7 @@ class Program:
 
 
 def area_weights(length: int, resized: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """For each pixel of a resized axis: the first that it covers, and how much of that and of each after it.
+    """Returns, for each pixel of a resized axis, the first source pixel that it covers and the weights from there on.
 
     The weights are whole numbers, with the same sum in every row.
     """
@@ -144,6 +144,6 @@ def area_weights(length: int, resized: int) -> tuple[NDArray[np.int64], NDArray[
 
 
 def span(sources: range, start: int, stop: int) -> tuple[int, int]:
-    """The positions whose source is from `start` to `stop`."""
+    """Returns the start and stop of the positions in `sources` whose values are from `start` up to `stop`."""
     inside = [position for position, source in enumerate(sources) if start <= source < stop]
     return (inside[0], inside[-1] + 1) if inside else (0, 0)

@@ -12,7 +12,7 @@ from playmill.normalize.program import Program, area_weights
 
 
 def by_area(images: NDArray[Any], size: tuple[int, int]) -> NDArray[Any]:
-    """Bytes are rounded half up, and anything else gives float64."""
+    """Gives each new pixel the mean of the area that it covers. uint8 is rounded half up, and the rest is float64."""
     if images.dtype == np.uint8:
         out = np.empty((len(images), *size, images.shape[3]), np.uint8)
         _kernel(images.shape[1:], size).fill(Picks.of(np.ascontiguousarray(images)), out)
@@ -27,7 +27,7 @@ def by_area(images: NDArray[Any], size: tuple[int, int]) -> NDArray[Any]:
 
 
 def by_nearest(images: NDArray[Any], size: tuple[int, int]) -> NDArray[Any]:
-    """A mean of depths across an edge, or with the zero of a hole, would be a surface that is not there."""
+    """Takes the nearest pixel. That suits depth, where a mean across an edge would be a surface that is not there."""
     for axis, length in enumerate(size, 1):
         images = images.take((2 * np.arange(length) + 1) * images.shape[axis] // (2 * length), axis)
     return images

@@ -1,4 +1,8 @@
-"""Adds to each session of format 1 the files that later formats read: its rows, step hashes and thumbnails."""
+"""Brings the sessions of earlier releases up to date.
+
+Those of format 1 lack files that later formats read: the rows, the frame hashes and the thumbnails. Those of format 2
+may have frames with no checksum, which a conversion left behind when it was killed or could not delete them.
+"""
 
 from contextlib import suppress
 from functools import partial
@@ -12,11 +16,11 @@ from playmill.model.schema import Stream
 from playmill.runtime.progress import Advance, Progress
 from playmill.runtime.threads import results_of
 from playmill.runtime.workers import Workers
+from playmill.sessions.frame_files import frame_files
 from playmill.sessions.session import ROWS, SUMMARY, THUMBNAILS, Session, require_session, require_sound, write_rows
 from playmill.sessions.thumbnails import thumbnails
 from playmill.storage.files import file_hash, put_in_place
 from playmill.storage.forms import PLAIN
-from playmill.storage.frames import in_blocks
 from playmill.storage.store import Store
 from playmill.tables.columns import Array, read_columns
 from playmill.tables.hashing import row_hashes
@@ -25,6 +29,9 @@ _INDEX = "index.parquet"
 
 
 def upgrade_sessions(store: Store, workers: Workers, progress: Progress) -> None:
+    for summary in store.sessions.glob(f"*/{SUMMARY}"):
+        with suppress(PlaymillError):  # It is a refusal, or `verify` names it as damaged.
+            _delete_unlisted_frames(require_session(store, summary.parent.name), summary.parent)
     names = [index.parent.name for index in store.sessions.glob(f"*/{_INDEX}")]
     if names:
         with (
@@ -34,8 +41,16 @@ def upgrade_sessions(store: Store, workers: Workers, progress: Progress) -> None
             results_of(futures)
 
 
+def _delete_unlisted_frames(session: Session, folder: Path) -> None:
+    for image in session.sample_schema.images:
+        files = frame_files(folder, image, session.checksums).values()
+        if any(file.checksum for file in files):
+            for file in (each for each in files if not each.checksum):
+                Path(file.path).unlink()
+
+
 def _upgrade(store: Store, name: str, advance: Advance) -> None:
-    """Only adds files, and replaces the summary last, so a run that dies here loses nothing."""
+    """Adds the files that a session of format 1 lacks. The summary goes last, so a run that dies loses nothing."""
     with suppress(PlaymillError):  # `verify` names a damaged session, and its repair upgrades it.
         session, folder = require_session(store, name), store.sessions / name
         if ROWS not in session.checksums:
@@ -60,7 +75,7 @@ def _add_files(store: Store, session: Session, folder: Path, advance: Advance) -
 def _digest(folder: Path, stream: Stream, staged: Path, advance: Advance) -> Array:
     """Returns the hash of each stored observation, and writes the first image's thumbnails into `staged`."""
     hashes = []
-    for block in in_blocks(folder / PLAIN.file_name(stream.name), stream):
+    for block in PLAIN.blocks(folder / PLAIN.file_name(stream.name), stream):
         advance(0)  # This is how a task hears that it should stop.
         hashes.append(row_hashes(block))
         if stream.name == FRAMES:

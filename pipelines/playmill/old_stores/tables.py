@@ -1,4 +1,4 @@
-"""Works out, from the label tables, the table of episodes and the timeline that a version of format 1 lacks."""
+"""Says what the versions of earlier formats lack, and works out the episodes and the timeline for format 1."""
 
 import numpy as np
 import pyarrow as pa
@@ -25,6 +25,11 @@ from playmill.tables.columns import Columns
 def label_columns_lacking(format_number: int) -> tuple[str, ...]:
     """Returns the columns that a repair must leave out of the label tables of a version of this format."""
     return (EPISODE_ID, TASK, TIME) if format_number == 1 else ()
+
+
+def may_hold_unserved_frames(format_number: int) -> bool:
+    """Tells whether a version of this format links its sessions' frames whole, with those that were cut or dropped."""
+    return format_number < 3
 
 
 def episodes_from_labels(labels: pa.Table) -> pa.Table:

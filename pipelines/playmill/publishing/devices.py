@@ -14,7 +14,7 @@ from playmill.tables.columns import Array
 
 
 def require_local_device(settings: DeviceSettings) -> None:
-    """A cluster's GPUs are checked with the rest of it."""
+    """Raises if this machine does the work and lacks the device. A cluster's GPUs are checked when it is opened."""
     if not settings.on_cluster:
         require_device(settings)
 
@@ -25,7 +25,7 @@ def require_device(settings: DeviceSettings) -> None:
 
 
 class ChosenBackend:
-    """Under `device=auto`, a GPU that fails hands over to the CPU, which goes on with the same bits."""
+    """Runs a program on the chosen device. Under `device=auto`, the CPU takes over from a GPU that fails."""
 
     def __init__(self, program: Program, settings: DeviceSettings, callers: int, sharers: int = 1) -> None:
         """`sharers` back ends, one for each image, divide `gpu_memory_mb` between them."""

@@ -1,65 +1,71 @@
-"""The frames behind a version: brings its sessions' into the wanted form."""
+"""Works out which of the sessions' frames a build has to convert, and checks the storage against the recipe."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import replace
-from typing import NamedTuple
+from functools import cache
 
-from playmill.config.settings import OwnRecipe, Settings
+from playmill.config.settings import CompactSettings, OwnRecipe, Settings
 from playmill.config.stages import Encoding, ShardSettings
 from playmill.model.errors import PlaymillError, SettingsError
 from playmill.model.messages import Message
 from playmill.model.names import FRAMES
-from playmill.model.schema import Schema
+from playmill.model.schema import Schema, Stream
 from playmill.recipes.builtin import RECIPES
 from playmill.recipes.choose import ChosenRecipe
-from playmill.sessions.conversion import Conversion, SizeEstimate, plan_conversion
+from playmill.sessions.conversion import Conversion, FindPublished, plan_conversions
+from playmill.sessions.frame_files import SessionFile, damaged_session, first_of, frame_files
 from playmill.sessions.selection import Selected
+from playmill.sessions.session import Session
 from playmill.storage.forms import EXACT, as_stored, forms_for
+from playmill.storage.frames import Form
 from playmill.storage.store import Store
 from playmill.versions.manifest import versions
-
-
-class Cost(NamedTuple):
-    written: int
-    at_most: int
-    """The room that is taken at any time, since each conversion frees the old files that no version links."""
 
 
 def conversions_for(
     store: Store, selected: Sequence[Selected], encoding: Encoding, only_copies: Collection[str] = ()
 ) -> list[Conversion]:
-    """`only_copies` are the paths of the recordings that cannot be read again."""
-    planned = {path: plan_conversion(each, encoding, is_only_copy=path in only_copies) for path, _, each in selected}
-    if not any(planned.values()):
-        return []
-    published = {
-        file.file: (folder / file.file, file.xxh3_128)
-        for folder, manifest in versions(store).items()
-        for file in manifest.frame_files
-    }
-
-    def with_twins(path: str, conversion: Conversion) -> Conversion:
-        names = [form.file_name(image.name) for image, form in conversion.missing]
-        twins = {name: published.get(file_in_version(conversion.session.name, name)) for name in names}
-        conversion = replace(conversion, twins={name: twin for name, twin in twins.items() if twin})
-        if not all(conversion.session.file_in(image, EXACT) for image, _ in conversion.to_make):
-            raise PlaymillError(
-                f"{path} has left the folder or is out of reach, and its session was kept with "
-                f"{conversion.session.loss}: set that again, bring it back, or add it to exclude."
-            )
-        return conversion
-
-    return [with_twins(path, conversion) for path, conversion in planned.items() if conversion]
+    """Lists what these settings need converted. `only_copies` are the paths of recordings that cannot be read again."""
+    conversions, find_published = [], _finder_of_published(store)
+    for path, _, session in selected:
+        for each in plan_conversions(store, session, encoding, find_published, is_only_copy=path in only_copies):
+            if each.to_make and not first_of(each.held, EXACT):
+                raise _without_exact_frames(store, path, session)
+            conversions.append(each)
+    return conversions
 
 
-def bytes_for(store: Store, conversions: Sequence[Conversion], at_once: int) -> Cost:
-    estimate, written, freed = SizeEstimate(store), [], 0
-    for each in conversions:
-        written.append(estimate.of(each.session, each.to_make))
-        old = [file.stat() for name in each.surplus if (file := store.sessions / each.session.name / name).exists()]
-        freed += sum(status.st_size for status in old if status.st_nlink == 1)
-    total, in_flight = sum(written), sum(sorted(written)[-at_once:])
-    return Cost(total, min(total, max(0, total - freed) + in_flight))
+def _finder_of_published(store: Store) -> FindPublished:
+    @cache
+    def by_name() -> dict[str, SessionFile]:
+        return {
+            file.file: SessionFile(file.form, f"{folder}/{file.file}", file.xxh3_128)
+            for folder, manifest in versions(store).items()
+            for file in manifest.frame_files
+            if not file.blank
+        }
+
+    def find(session: Session, image: Stream, form: Form) -> SessionFile | None:
+        return by_name().get(file_in_version(session.name, form.file_name(image.name)))
+
+    return find
+
+
+def _without_exact_frames(store: Store, path: str, session: Session) -> PlaymillError:
+    """Returns the error for a session that has only lossy frames, with the settings that would use those."""
+    folder, images = store.sessions / session.name, session.sample_schema.images
+    held = {image: frame_files(folder, image, session.checksums) for image in images}
+    if not all(held.values()):
+        return damaged_session(folder)
+    forms = {image: min(files, key=lambda form: form.is_exact) for image, files in held.items()}
+    heights, widths = zip(*(form.size or image.shape[:2] for image, form in forms.items()), strict=True)
+    loss = CompactSettings(
+        quality=next((form.quality for form in forms.values() if form.quality), None),
+        size=(max(heights), max(widths)) if any(form.size for form in forms.values()) else None,
+    )
+    return PlaymillError(
+        f"{path} has left the folder or is out of reach, and its session was kept with {loss}: "
+        "set that again, bring it back, or add it to exclude."
+    )
 
 
 def require_fit(recorded: Schema, recipe_for: Callable[[Schema], ChosenRecipe], encoding: Encoding) -> None:
@@ -104,4 +110,5 @@ def compact_hints(recorded: Schema, settings: Settings) -> Iterator[Message]:
 
 
 def file_in_version(session: str, file_name: str) -> str:
+    """Returns the path in a version of a session's frame file."""
     return f"frames/{session}{file_name.removeprefix(FRAMES)}"

@@ -1,4 +1,4 @@
-"""The label tables: a row for each sample, in shard order."""
+"""Writes the label tables, which have a row for each sample, in the order in which the shards hold them."""
 
 from collections.abc import Collection
 from pathlib import Path
@@ -45,7 +45,7 @@ from playmill.tables.columns import Text, pieces, to_arrow, write_in_pieces
 class Column(NamedTuple):
     meaning: str
     stage: str
-    """Where its values are decided."""
+    """The Dagster asset that decides its values."""
     made_from: tuple[str, ...]
 
 

@@ -1,4 +1,4 @@
-"""Which samples go into which shard."""
+"""Decides which samples go into which shard."""
 
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -8,18 +8,18 @@ import numpy as np
 from playmill.config.stages import ShardSettings
 from playmill.merge.merged_set import MergedSet
 from playmill.merge.shuffle import places_of
-from playmill.model.names import MAP_HIDDEN, SAMPLE_ID, SPLIT, TRAIN
+from playmill.model.names import MAP_HIDDEN, SAMPLE_ID
+from playmill.recipes.minimap import hidden_in_version
 from playmill.tables.columns import Array, Columns, Rows, read_columns, take
-from playmill.tables.hashing import hidden_maps
 from playmill.versions.checksums import checked_path
 from playmill.versions.manifest import Version
 
 
 class Layout(NamedTuple):
-    """Of one split."""
+    """The shards of one split."""
 
     rows: Rows
-    """Of the merged set, in shard order."""
+    """The merged set's rows, in the order in which the shards hold them."""
     sizes: list[int]
 
     def shards(self) -> Iterator[Rows]:
@@ -32,7 +32,7 @@ def cut(rows: Rows, size: int) -> Layout:
 
 
 def cut_after(base: Version, merged: MergedSet, split: str, size: int, seed: int) -> Layout:
-    """The base's shards, less the samples that have gone, and then the new samples in shards of their own."""
+    """Lays out an append: the base's shards without the samples that have gone, and then shards of the new samples."""
     earlier, rows = base.manifest.splits[split], merged.rows_of(split)
     earlier_ids = read_columns(checked_path(base.folder, earlier.labels), [SAMPLE_ID])[SAMPLE_ID]
     places = places_of(earlier_ids, merged.samples[SAMPLE_ID][rows.start : rows.stop], seed)
@@ -45,7 +45,6 @@ def cut_after(base: Version, merged: MergedSet, split: str, size: int, seed: int
 
 
 def samples_at(columns: Mapping[str, Array], rows: Rows, settings: ShardSettings) -> Columns:
-    """Those rows of a merged set, and whose map is hidden."""
+    """Returns those rows of a merged set, with the columns that the shards' settings add."""
     samples = take(columns, rows)
-    drawn = hidden_maps(samples[SAMPLE_ID], settings.hide_map_prob, settings.seed)
-    return samples | {MAP_HIDDEN: drawn & (samples[SPLIT] == TRAIN)}
+    return samples | {MAP_HIDDEN: hidden_in_version(samples, settings)}

@@ -1,7 +1,7 @@
 """Cuts a merged set into shards and names them, before any is written."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 
@@ -25,7 +25,6 @@ from playmill.model.names import (
 from playmill.model.records import content_name
 from playmill.model.schema import Schema, Tensor
 from playmill.publishing.layout import Layout, cut, cut_after, samples_at
-from playmill.publishing.observations import with_statistics
 from playmill.recipes.choose import ChosenRecipe
 from playmill.recipes.resolve import Recipe
 from playmill.runtime.progress import Progress
@@ -44,7 +43,7 @@ class PlannedShard:
     split: str
     file: str
     rows: Rows
-    """Of the merged set's samples, or of its last observations."""
+    """The rows that it holds, among the merged set's samples or else among its last observations."""
     of_last_observations: bool = False
 
     def __len__(self) -> int:
@@ -53,37 +52,31 @@ class PlannedShard:
 
 @dataclass(frozen=True)
 class Plan:
+    """Everything that decides a version. Its properties work out the rest, and write nothing."""
+
     store: Store
     merged: MergedSet
     chosen: ChosenRecipe
-    """The recipe before any statistics, which follow from it and the merged set."""
+    """The recipe. If it uses statistics, `with_statistics` has to add them before `shards` can be named."""
     settings: ShardSettings
     publish_settings: PublishSettings
     base: Version | None
-    """The version whose shards and statistics are kept."""
+    """In an append, the version whose shards and statistics are kept."""
     progress: Progress
 
     @cached_property
     def schema(self) -> Schema:
-        """As the store keeps the recordings, which is what the recipe gets."""
+        """The recordings' schema at the size that the store keeps, which is what the recipe gets."""
         return as_stored(self.merged.summary.sample_schema, self.settings)
 
     @cached_property
-    def measured(self) -> ChosenRecipe:
-        """The chosen recipe, with the statistics of the train split or of the base."""
-        if self.base:
-            return replace(self.chosen, record=self.base.manifest.recipe)
-        record = with_statistics(self.store, self.chosen.record, self.merged, self.settings, self.progress)
-        return replace(self.chosen, record=record)
-
-    @cached_property
     def recipe(self) -> Recipe:
-        return self.measured.fit(self.schema)
+        return self.chosen.fit(self.schema)
 
     @cached_property
     def content(self) -> str:
-        """These decide every shard, table and manifest of a full build. None needs the index to be read."""
-        stages = self.merged.summary.name, self.chosen.record, self.settings, self.publish_settings
+        """Names all that decides a full build. Statistics follow from the rest, so the name is known without them."""
+        stages = self.merged.summary.name, self.chosen.record.without_statistics(), self.settings, self.publish_settings
         return content_name(FORMAT, _REVISION, *stages)
 
     @property
@@ -96,8 +89,7 @@ class Plan:
     @cached_property
     def tensors(self) -> list[Tensor]:
         stack, with_reward = self.merged.summary.settings.stack, REWARD in self.merged.samples
-        # Statistics change no shape, and measuring them needs frames that may yet have to be converted.
-        return tensors_of(self.schema, self.chosen.fit(self.schema), stack, with_reward=with_reward)
+        return tensors_of(self.schema, self.recipe, stack, with_reward=with_reward)
 
     @cached_property
     def stored_tensors(self) -> list[Tensor]:
@@ -119,7 +111,8 @@ class Plan:
 
     @cached_property
     def shards(self) -> list[PlannedShard]:
-        """Those of the samples, and then those of the last observations."""
+        """The shards of the samples, and then those of the episodes' last observations."""
+        assert not self.chosen.record.lacks_statistics
         starts = np.searchsorted(self.merged.last_observations[SPLIT], np.arange(len(SPLITS) + 1)).tolist()
         lasts = {
             split: cut(range(*rows), self._samples_a_shard)
@@ -132,15 +125,11 @@ class Plan:
         return max(1, int(self.settings.shard_mb * 1e6) // sample_bytes(self.stored_tensors))
 
     def _named(self, layouts: Mapping[str, Layout], *, of_last_observations: bool) -> Iterator[PlannedShard]:
-        table, stored, folder = self.merged.samples, self.stored_tensors, "shards"
-        if of_last_observations:
-            table, stored, folder = (
-                self.merged.last_observations,
-                self.schema.without_targets(stored),
-                "last_observations",
-            )
-        # The box is left out here: it changes only the samples whose map is hidden.
-        record = self.measured.record
+        """Names each shard by a hash of all that decides its bytes, so that an equal shard is never written twice."""
+        table = self.merged.last_observations if of_last_observations else self.merged.samples
+        stored = self.schema.without_targets(self.stored_tensors) if of_last_observations else self.stored_tensors
+        folder, record = "last_observations" if of_last_observations else "shards", self.chosen.record
+        # The minimap's box counts only for a shard that hides a map.
         common = content_name(_REVISION, record.model_copy(update={"hide_map_box": None}), stored)
         names, ids = [each.name for each in self.tensors if each.name in table], self.merged.sources[SESSION_ID]
         mapped = {name: table[name] for name in (SAMPLE_ID, SPLIT, SOURCE, *names)}
@@ -162,16 +151,16 @@ def can_append_to(
     sharding: ShardSettings,
     edits: Sequence[Edit],
 ) -> bool:
-    """Whether the base's shards are what these settings make, and its statistics hold nothing that is now cut."""
+    """Tells whether the base's shards are what these settings make, and its statistics hold nothing that is now cut."""
     new_cuts = {each for each in edits if each.decision == "cut"} - {each.as_written for each in base.edits}
     if new_cuts and base.recipe != base.recipe.without_statistics():
         return False
     theirs = base.sample_schema, base.recipe.without_statistics(), base.merge_settings, base.shard_settings
-    return theirs == (schema, chosen.record, merging, sharding)
+    return theirs == (schema, chosen.record.without_statistics(), merging, sharding)
 
 
 def tensors_of(schema: Schema, recipe: Recipe, stack: int, *, with_reward: bool) -> list[Tensor]:
-    """One sample, as its readers get it."""
+    """Returns the tensors of one sample, as its readers get them."""
     steps = (schema.window * stack,) if schema.stack_axis else ()
     inputs = [
         Tensor(name=name, shape=(*steps, *transform.shape), dtype=transform.dtype.name)
@@ -182,7 +171,7 @@ def tensors_of(schema: Schema, recipe: Recipe, stack: int, *, with_reward: bool)
 
 
 def stored_tensors(tensors: list[Tensor], schema: Schema, storage: str) -> list[Tensor]:
-    """One sample, as its shard holds it."""
+    """Returns the tensors of one sample as its shard holds them. Raw and compact shards only point at frames."""
     images = {stream.name for stream in schema.images}
     if storage == "normalized" or not images:
         return tensors

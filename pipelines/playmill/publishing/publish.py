@@ -1,4 +1,4 @@
-"""The last stage: puts a version together, and makes it the current one."""
+"""Puts a version together from its shards, frames and tables, and makes it the current one."""
 
 import datetime
 from collections import defaultdict
@@ -13,6 +13,7 @@ from playmill.merge.ledger import commit_ledger
 from playmill.model.errors import MismatchError
 from playmill.model.names import SPLITS
 from playmill.publishing.labels import write_labels
+from playmill.publishing.observations import with_statistics
 from playmill.publishing.plan import Plan
 from playmill.publishing.shards import ShardSet
 from playmill.publishing.timeline import episode_table, write_timeline
@@ -66,6 +67,8 @@ LABELS, TIMELINE = "labels/{}.parquet", "timeline/{}.parquet"
 
 
 def publish_version(plan: Plan, findings: Findings, shards: ShardSet, threads: int) -> Path:
+    """Publishes the plan's version unless it is there already, makes it the current one, and returns its folder."""
+    plan = with_statistics(plan)
     store, version = plan.store, plan.store.datasets / plan.version
     if is_whole(version) and not shards.written:
         _require_match(version)
@@ -88,7 +91,7 @@ def _require_match(version: Path) -> None:
 
 
 def _mend(version: Path, staged: Path) -> None:
-    """File by file, since the folder may hold a user's files too. The manifest goes last."""
+    """Replaces an incomplete version file by file, since its folder may hold a user's files. The manifest goes last."""
     for file in sorted((path for path in staged.rglob("*") if path.is_file()), key=lambda path: path.name == MANIFEST):
         put_in_place(file, version / file.relative_to(staged))
 
@@ -150,7 +153,7 @@ def _assemble(folder: Path, plan: Plan, findings: Findings, shards: ShardSet, th
         content=plan.content,
         created=datetime.datetime.now(datetime.UTC),
         settings=settings,
-        recipe=plan.measured.record,
+        recipe=plan.chosen.record,
         sample_schema=summary.sample_schema,
         controls=summary.sample_schema.controls,
         members=summary.members,

@@ -1,151 +1,129 @@
 """Works out the disk that a build needs, and makes room for it or refuses it with the settings that would fit."""
 
-import shutil
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from statistics import fmean
 
+import numpy as np
 from rich.filesize import decimal
 
-from playmill.captures.paths import pinned_split
 from playmill.config.settings import usable_cores
-from playmill.config.stages import Encoding, MergeSettings
-from playmill.edits.file import Edit
-from playmill.model.errors import PlaymillError
-from playmill.model.names import SPLITS
-from playmill.publishing.frames import bytes_for, conversions_for
-from playmill.publishing.plan import Plan, can_append_to, stored_tensors, tensors_of
-from playmill.recipes.choose import ChosenRecipe
+from playmill.config.stages import Encoding
+from playmill.publishing.frames import conversions_for
+from playmill.publishing.observations import with_statistics
+from playmill.publishing.plan import Plan, can_append_to, stored_tensors
 from playmill.runtime.threads import results_of
 from playmill.runtime.workers import Workers
-from playmill.sessions.conversion import convert
+from playmill.sessions.conversion import Conversion, convert
+from playmill.sessions.frame_files import first_of
+from playmill.sessions.room import free_bytes, no_room
 from playmill.sessions.selection import Selected
 from playmill.sessions.session import Session, find_session
-from playmill.storage.forms import EXACT, as_stored, forms_for
-from playmill.storage.store import Store
+from playmill.storage.forms import EXACT
+from playmill.storage.frames import Form, read_frames
+from playmill.tables.columns import Array
 from playmill.versions import retention
-from playmill.versions.manifest import Manifest, Version, latest_version, versions
+from playmill.versions.manifest import latest_version
 from playmill.versions.tensor_file import sample_bytes
 
 _LABEL_ROW_BYTES = 72
 _SPARE_BYTES = 1 << 20
 _BY_SIZE = ("normalized", "raw", "compact")
+_SESSIONS_TO_ESTIMATE_BY, _FRAMES_TO_ESTIMATE_BY = 4, 8
 
 
 def prepare_frames(
     plan: Plan, selected: Sequence[Selected], only_copies: Collection[str], workers: Workers, at_once: int
-) -> None:
-    """Gives each session its frames in the form that the plan wants."""
-    if not (conversions := conversions_for(plan.store, selected, plan.settings, only_copies)):
-        return
-    twins = [file for each in conversions for file, _ in each.twins.values()]
-    make_room(plan, bytes_for(plan.store, conversions, at_once).at_most, twins)
-    with (
-        plan.progress.task(f"Converting frames ({plan.settings.storage})", sum(c.work for c in conversions)) as advance,
-        workers.start(partial(convert, plan.store, plan.settings), conversions, advance) as futures,
-    ):
-        results_of(futures)
+) -> Plan:
+    """Gives each session its frames in the form that the plan wants. Returns the plan with their statistics."""
+    if conversions := conversions_for(plan.store, selected, plan.settings, only_copies):
+        published = [Path(file.path) for each in conversions for file in each.published.values()]
+        make_room(plan, _peak_bytes(conversions, at_once), published)
+        work = sum(each.pixel_bytes * len(each.missing) for each in conversions)
+        with (
+            plan.progress.task(f"Converting frames ({plan.settings.storage})", work) as advance,
+            workers.start(partial(convert, plan.store), conversions, advance) as futures,
+        ):
+            results_of(futures)
+    return with_statistics(plan)
 
 
 def make_room(plan: Plan, new_bytes: int, reused: Collection[Path]) -> None:
-    """Old versions go, oldest first, but only if that is enough. Those with `reused` files are spared."""
-    store, total = plan.store, sum(plan.merged.summary.samples.values())
-    overhead = total * _LABEL_ROW_BYTES + _SPARE_BYTES
-    needed, free = new_bytes + overhead, shutil.disk_usage(store.root).free
-    if needed <= free:
+    """Removes old versions, oldest first, until `new_bytes` fit. If they cannot fit, it removes none and raises.
+
+    A version that holds one of the `reused` files is spared.
+    """
+    store, needed = plan.store, new_bytes + _table_bytes(plan)
+    if needed <= free_bytes(store):
         return
-    needed_versions = {path.parent.parent for path in reused}
-    old = [folder for folder in retention.removable(store) if folder not in needed_versions]
-    if needed > free + retention.bytes_freed_by(old):
-        raise PlaymillError(
-            f"The build needs {decimal(needed)}, and the disk of {store.root} has {decimal(free)}: "
-            f"{'; '.join(_ways_out(plan, total, overhead, old))}."
-        )
+    spared = {path.parent.parent for path in reused}
+    old = [folder for folder in retention.removable(store) if folder not in spared]
+    if needed > free_bytes(store) + (freed := retention.bytes_freed_by(old)):
+        ways = [f"{setting} needs {decimal(size + _table_bytes(plan))}" for setting, size in _smaller_builds(plan)]
+        if freed:
+            ways.append(f"`playmill gc --all` frees {decimal(freed)} of old versions")
+        raise no_room(store, f"The build needs {decimal(needed)}", ways, "free some space, or move the store")
     for folder in old:
-        if shutil.disk_usage(store.root).free < needed and retention.remove(store, folder):
+        if free_bytes(store) < needed and retention.remove(store, folder):
             plan.progress.note(f"Removed the version {folder.name} to make room.")
 
 
-def _ways_out(plan: Plan, total: int, overhead: int, old: list[Path]) -> list[str]:
-    ways = list(_smaller_storages(plan, total, overhead))
-    latest, summary = versions(plan.store).get(plan.store.latest() or Path()), plan.merged.summary
-    edits = [each.as_written for each in summary.edits]
-    if (
-        latest
-        and not plan.base
-        and can_append_to(latest, summary.sample_schema, plan.chosen, summary.settings, plan.settings, edits)
-    ):
-        appended = replace(plan, base=Version(plan.store.datasets / latest.version, latest))
-        kept = {shard.name for shard in latest.all_shards}
-        samples = sum(len(shard) for shard in appended.shards if shard.name not in kept)
-        if samples < total and not plan.links_frames:
-            ways.append(f"mode=append needs {decimal(samples * sample_bytes(plan.stored_tensors) + overhead)}")
-    if freed := retention.bytes_freed_by(old):
-        ways.append(f"`playmill gc --all` frees {decimal(freed)} of old versions")
-    return [*ways, f"{'or ' if ways else ''}free some space, or move the store"]
+def bytes_to_convert(conversions: Sequence[Conversion]) -> list[int]:
+    """Estimates what each conversion writes, from a few frames of the first few sessions that need the same form."""
+    trials: defaultdict[tuple[str, Form], list[float]] = defaultdict(list)
+
+    def share(conversion: Conversion, form: Form) -> float:
+        if len(shares := trials[conversion.image.name, form]) < _SESSIONS_TO_ESTIMATE_BY:
+            shares.append(form.estimate(conversion.image, partial(_some_frames, conversion)))
+        return fmean(shares)
+
+    return [int(each.pixel_bytes * sum(share(each, form) for form in each.to_make)) for each in conversions]
 
 
-def _smaller_storages(plan: Plan, total: int, overhead: int) -> Iterator[str]:
-    """Each with what it adds to the disk: its shards, and the sessions' frames in its own form."""
-    if not plan.schema.images:
+def _some_frames(conversion: Conversion) -> Array:
+    exact = first_of(conversion.held, EXACT)
+    assert exact
+    frames = exact.form.open(exact.path, conversion.image)
+    return read_frames(frames, np.linspace(0, len(frames) - 1, _FRAMES_TO_ESTIMATE_BY).astype(int))
+
+
+def _peak_bytes(conversions: Sequence[Conversion], at_once: int) -> int:
+    """Estimates the most disk that conversions take at any time. Each frees the old files that no version links."""
+    written = bytes_to_convert(conversions)
+    surplus = (Path(file.path).stat() for each in conversions for file in each.surplus)
+    freed = sum(status.st_size for status in surplus if status.st_nlink == 1)
+    in_flight = sum(sorted(written)[-at_once:])
+    return min(sum(written), max(0, sum(written) - freed) + in_flight)
+
+
+def _table_bytes(plan: Plan) -> int:
+    return sum(plan.merged.summary.samples.values()) * _LABEL_ROW_BYTES + _SPARE_BYTES
+
+
+def _smaller_builds(plan: Plan) -> Iterator[tuple[str, int]]:
+    """Yields each setting that would make the build smaller, with the size of its shards and converted frames."""
+    store, summary = plan.store, plan.merged.summary
+    samples = sum(summary.samples.values())
+    if plan.schema.images:
+        found = [(each, find_session(store, each.session)) for each in summary.sources]
+        exact = [
+            Selected(each.path, each.day, session)
+            for each, session in found
+            if isinstance(session, Session) and session.can_give(store.sessions / session.name, Encoding())
+        ]
+        shards = samples * sample_bytes(stored_tensors(plan.tensors, plan.schema, "raw"))
+        for storage in _BY_SIZE[_BY_SIZE.index(plan.settings.storage) + 1 :]:
+            conversions = conversions_for(store, exact, Encoding(storage=storage))
+            yield f"storage={storage}", shards + _peak_bytes(conversions, usable_cores())
+
+    latest, edits = latest_version(store), [each.as_written for each in summary.edits]
+    if not latest or plan.base or plan.links_frames:
         return
-    found = [(each, find_session(plan.store, each.session)) for each in plan.merged.summary.sources]
-    exact = [
-        (each, session) for each, session in found if isinstance(session, Session) and session.can_give(Encoding())
-    ]
-    selected = [Selected(each.path, each.day, session) for each, session in exact]
-    shards = total * sample_bytes(stored_tensors(plan.tensors, plan.schema, "raw")) + overhead
-    for storage in _BY_SIZE[_BY_SIZE.index(plan.settings.storage) + 1 :]:
-        conversions = conversions_for(plan.store, selected, Encoding(storage=storage))
-        yield f"storage={storage} needs {decimal(shards + bytes_for(plan.store, conversions, usable_cores()).at_most)}"
-
-
-def bytes_to_write(
-    selected: Sequence[Selected],
-    chosen: ChosenRecipe,
-    base: Manifest | None,
-    merging: MergeSettings,
-    encoding: Encoding,
-) -> int:
-    """Of shards, from the sessions' counts alone. `base` is a version that can be appended to."""
-    schema = as_stored(selected[0].session.sample_schema, encoding)
-    with_reward = all(each.session.has_reward for each in selected)
-    tensors = tensors_of(schema, chosen.fit(schema), merging.stack, with_reward=with_reward)
-    pins = {each.session.name: pinned_split(each.path) for each in selected}
-    tallies = [each.session.tallies[each.session.timing(merging.action_timing)] for each in selected]
-    count = sum(each.samples + each.without_class * merging.keeps_rows_without_class for each in tallies)
-    if base and base.tensors == tensors:
-        stay = [each for each in base.sources if each.session in pins]
-        kept = sum(
-            each.samples for each in stay if (pin := pins[each.session]) < 0 or each.episodes.keys() <= {SPLITS[pin]}
-        )
-        shard_samples = [shard.samples for shard in base.shards]
-        # At worst, every sample that has gone was in a shard of its own, and that is written again.
-        rewritten = sum(sorted(shard_samples, reverse=True)[: sum(shard_samples) - kept])
-        count -= max(0, kept - rewritten)
-    return count * sample_bytes(stored_tensors(tensors, schema, encoding.storage))
-
-
-def bytes_to_copy(
-    store: Store, selected: Sequence[Selected], edits: Sequence[Edit], merging: MergeSettings, encoding: Encoding
-) -> int:
-    """Returns the size of the frame files that a raw or compact build may copy, to leave some of their frames out."""
-    if encoding.storage == "normalized":
-        return 0
-    cuts, latest = {edit for edit in edits if edit.decision == "cut"}, latest_version(store)
-    settled = set()
-    if latest and latest.manifest.block_checksums and latest.manifest.merge_settings == merging:
-        changed = {cut.recording for cut in cuts ^ {e.as_written for e in latest.manifest.edits if e.decision == "cut"}}
-        is_same_form = latest.manifest.shard_settings.storage == encoding.storage
-        settled = {each.session for each in latest.manifest.sources if is_same_form and each.path not in changed}
-    with_cuts = {cut.recording for cut in cuts}
-    files = [
-        store.sessions / session.name / name
-        for path, _, session in selected
-        if session.name not in settled
-        and (merging.drop or path in with_cuts or session.tallies[session.timing(merging.action_timing)].without_class)
-        for image in session.sample_schema.images
-        if (name := session.file_in(image, (*forms_for(image, encoding), *EXACT)))
-    ]
-    return sum(file.stat().st_size for file in files if file.exists())
+    if can_append_to(latest.manifest, summary.sample_schema, plan.chosen, summary.settings, plan.settings, edits):
+        kept = {shard.name for shard in latest.manifest.all_shards}
+        new = sum(len(shard) for shard in with_statistics(replace(plan, base=latest)).shards if shard.name not in kept)
+        if new < samples:
+            yield "mode=append", new * sample_bytes(plan.stored_tensors)

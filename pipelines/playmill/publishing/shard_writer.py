@@ -1,4 +1,4 @@
-"""The task that writes one shard. It holds paths and settings only, so that it can go to another machine."""
+"""Writes one shard, as a task that holds only paths and settings, so that it can go to another machine."""
 
 import os
 import threading
@@ -15,7 +15,6 @@ from playmill.config.stages import DeviceSettings, ShardSettings
 from playmill.model.names import (
     ACTION,
     FRAME_FILE,
-    MAP_HIDDEN,
     SAMPLE_ID,
     SESSION_ID,
     SOURCE,
@@ -35,11 +34,11 @@ from playmill.runtime.progress import Advance
 from playmill.storage import page_cache
 from playmill.storage.files import put_in_place
 from playmill.storage.forms import as_stored
+from playmill.storage.hasher import Hasher
 from playmill.storage.store import Store
 from playmill.tables.columns import Array, Columns
 from playmill.tables.npy import ColumnFiles
 from playmill.versions import tensor_file
-from playmill.versions.checksums import Hasher
 from playmill.versions.manifest import Shard
 
 _OPENING = threading.Lock()
@@ -47,6 +46,8 @@ _RELEASE_EVERY_BYTES = 16 << 20
 
 
 class LocatedShard(NamedTuple):
+    """A finished shard, and the file that has it now: in a version, or among the unpublished shards."""
+
     shard: Shard
     location: Path
     block_checksums: bytes
@@ -57,7 +58,7 @@ class _Tools(NamedTuple):
     recipe: Recipe
     observations: Observations
     backends: dict[str, ChosenBackend]
-    """For each input that a kernel normalises."""
+    """The back end of each input that a kernel normalises."""
 
 
 @dataclass(frozen=True)
@@ -118,6 +119,7 @@ class ShardWriter:
         return _Tools(recipe, Observations(self.store, self.sources, self.recorded, self.settings), backends)
 
     def _chunks(self, tensors: list[Tensor], samples: Columns) -> Generator[Array, None, None]:
+        """Yields the shard's bytes after its header, tensor by tensor."""
         images = {frame_numbers_of(stream.name): stream.name for stream in self.schema.images}
         for name in (tensor.name for tensor in tensors):
             if stream := self.schema.input(name):
@@ -131,30 +133,30 @@ class ShardWriter:
 
     def _normalised(self, stream: Stream, samples: Columns) -> Generator[Array, None, None]:
         recipe, observations, backends = self._tools
-        how, picks = recipe.transforms[stream.name].how, observations.in_order(stream, samples, samples[MAP_HIDDEN])
-        if isinstance(how, Program):
+        picks = observations.in_order(stream, samples)
+        if stream.name in backends:
             yield from backends[stream.name].stream(picks)
         else:
-            yield from (how(block, hidden) for block, hidden in picks.blocks(stream.shape, stream.dtype))
+            yield from recipe.transforms[stream.name].by_function(picks, stream)
 
 
 def programs_of(recipe: Recipe, stored: list[Tensor]) -> dict[str, Program]:
-    """Those that writing these tensors runs on a kernel."""
+    """Returns the kernel programs that writing these tensors runs, by input."""
     transforms = {each.name: recipe.transforms[each.name] for each in stored if each.name in recipe.transforms}
     return {name: transform.how for name, transform in transforms.items() if isinstance(transform.how, Program)}
 
 
 def _write_file(path: Path, header: bytes, chunks: Iterable[Array], advance: Advance) -> Hasher:
     """Writes a shard without pushing the sessions out of the page cache, and returns its checksums."""
-    hasher, released = Hasher(), 0
-    hasher.update(header)
+    hasher, released = Hasher(in_blocks=True), 0
+    hasher.write(header)
     with path.open("wb") as file:
         file.write(header)
         for chunk in chunks:
-            hasher.update(chunk.data)
+            hasher.write(chunk.data)
             file.write(chunk.data)
             advance(chunk.nbytes)
-            # The disk then works while the kernel does, and the same few pages are used again and again.
+            # The disk then writes while the next frames are normalised, and the same few pages are reused.
             if file.tell() - released >= _RELEASE_EVERY_BYTES:
                 page_cache.release(file)
                 released = file.tell()

@@ -1,4 +1,4 @@
-"""The fourth stage: writes the shards of a plan that do not exist yet."""
+"""Writes the shards of a plan that do not exist yet."""
 
 import time
 from contextlib import suppress
@@ -12,7 +12,7 @@ from playmill.config.settings import usable_cores
 from playmill.config.stages import DeviceSettings
 from playmill.model.errors import DamagedFileError
 from playmill.model.names import SESSION, SOURCE
-from playmill.publishing.observations import check_sessions
+from playmill.publishing.observations import check_sessions, with_statistics
 from playmill.publishing.plan import Plan, PlannedShard
 from playmill.publishing.room import make_room
 from playmill.publishing.shard_writer import LocatedShard, ShardWriter, programs_of
@@ -27,16 +27,20 @@ from playmill.versions.checksums import check_file, vouched_for
 from playmill.versions.manifest import Manifest, Shard, latest_version, versions
 
 _WORTH_THREADS_BYTES = 8 << 10
-"""Of shards, for each recording."""
+"""Threads pay only if the shards hold at least this much for each recording."""
 _MOST_CHECKING_TASKS = 256
 
 
 @dataclass(frozen=True)
 class ShardSet:
+    """Every shard of a plan, in the plan's order."""
+
     files: list[LocatedShard]
     written: list[Shard]
-    """Those that had to be made. The rest already existed."""
+    """The shards that had to be made. The rest already existed."""
     seconds: float
+    vouched: dict[str, bytes]
+    """The block checksums of the current version's files, by each file's checksum: see `vouched_for`."""
 
     @property
     def shards(self) -> list[Shard]:
@@ -44,8 +48,11 @@ class ShardSet:
 
 
 def make_shards(plan: Plan, workers: Workers, device: DeviceSettings) -> ShardSet:
+    """Finds each shard of the plan in the store, or else writes it."""
+    plan = with_statistics(plan)
     store, started = plan.store, time.perf_counter()
-    known = _existing_shards(plan)
+    vouched = vouched_for(latest_version(store))
+    known = _existing_shards(plan, vouched)
     missing = list({planned.name: planned for planned in plan.shards if planned.name not in known}.values())
     written = []
     if missing:
@@ -58,7 +65,7 @@ def make_shards(plan: Plan, workers: Workers, device: DeviceSettings) -> ShardSe
         known[each.name]._replace(shard=known[each.name].shard.model_copy(update={"file": each.file}))
         for each in plan.shards
     ]
-    return ShardSet(files, [file.shard for file in written], time.perf_counter() - started)
+    return ShardSet(files, [file.shard for file in written], time.perf_counter() - started, vouched)
 
 
 def write_shards(
@@ -76,7 +83,7 @@ def write_shards(
         last_observations=plan.merged.last_observations,
         sources=plan.merged.sources,
         recorded=plan.merged.summary.sample_schema,
-        recipe=plan.measured,
+        recipe=plan.chosen,
         stored_tensors=plan.stored_tensors,
         settings=plan.settings,
         device=device if on_gpu else device.model_copy(update={"device": "cpu"}),
@@ -91,8 +98,9 @@ def write_shards(
 
 
 def _check_sources(plan: Plan, shards: list[PlannedShard], workers: Workers) -> None:
-    """The frame stores that these shards copy from. Those that a version only links keep their own checksums."""
-    if not (copied := [each.name for each in plan.stored_tensors if plan.schema.input(each.name)]):
+    """Checks the sessions' files that these shards copy from. A file that is only linked keeps its own checksum."""
+    stored = {each.name for each in plan.stored_tensors}
+    if not (copied := [stream for stream in plan.schema.inputs if stream.name in stored]):
         return
     merged = plan.merged
     is_used = np.zeros(len(merged.summary.sources), bool)
@@ -109,21 +117,21 @@ def _check_sources(plan: Plan, shards: list[PlannedShard], workers: Workers) -> 
 
 
 def clear_published(store: Store, published: Manifest) -> None:
-    """Shards that were made for another version stay, since their `label_tables` may be about to run."""
+    """Deletes the unpublished shards, unless all are for another version, which a later run may be about to publish."""
     waiting = {path.stem for path in store.unpublished_shards.glob("*")}
     if store.unpublished_shards.exists() and (not waiting or waiting & {each.name for each in published.all_shards}):
         store.discard(store.unpublished_shards)
 
 
 def _clear_unwanted(store: Store, plan: Plan) -> None:
-    """What a build of something else left unfinished would take this one's room."""
+    """Deletes the unpublished shards that this plan does not need, since they would take its room."""
     wanted = {shard.name for shard in plan.shards}
     for path in store.unpublished_shards.glob("*"):
         if path.stem not in wanted:
             path.unlink()
 
 
-def _existing_shards(plan: Plan) -> dict[str, LocatedShard]:
+def _existing_shards(plan: Plan, vouched: dict[str, bytes]) -> dict[str, LocatedShard]:
     """Finds the plan's shards that need no writing. A shard lives in its versions only, so deleting those frees it."""
     store, latest, wanted = plan.store, latest_version(plan.store), {shard.name for shard in plan.shards}
     offers = []
@@ -138,7 +146,6 @@ def _existing_shards(plan: Plan) -> dict[str, LocatedShard]:
         for shard, path in offers
         if shard.name in wanted and path.exists() and path.stat().st_size == shard.bytes
     }
-    vouched = vouched_for(latest)
 
     def if_sound(offer: tuple[Shard, Path], advance: Advance) -> LocatedShard | None:
         shard, path = offer

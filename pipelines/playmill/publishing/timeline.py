@@ -1,4 +1,4 @@
-"""What a version keeps of the order of play, beside its shuffled shards: its episodes, and their steps."""
+"""Writes the tables that keep the order of play beside a version's shuffled shards: its episodes and its timeline."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -33,7 +33,7 @@ from playmill.tables.columns import Text, numbered, pieces, take, write_in_piece
 
 
 def episode_table(plan: Plan) -> pa.Table:
-    """A row for each episode that has a sample, in recorded order."""
+    """Returns a row for each episode that has a sample, in recorded order."""
     merged, sources = plan.merged, plan.merged.summary.sources
     everything, lasts = dict(merged.episodes), merged.last_observations
     everything[LAST_OBSERVATION] = np.full(len(everything[STEPS]), -1)
@@ -52,7 +52,7 @@ def episode_table(plan: Plan) -> pa.Table:
 
 
 def write_timeline(plan: Plan, split: str, path: Path, advance: Advance) -> None:
-    """A row for each sample of the split, episode after episode and step after step."""
+    """Writes a row for each sample of the split, episode after episode and step after step."""
     # Two of these count up, and the third is a shuffle, which no compressor shrinks.
     encodings = dict.fromkeys((EPISODE_ROW, INDEX, POSITION), "DELTA_BINARY_PACKED")
     write_in_pieces(_steps_in_order(plan, split, advance), path, compression="none", column_encoding=encodings)

@@ -14,13 +14,13 @@ from playmill.normalize.backend import Backend
 from playmill.normalize.cpu import CpuBackend
 from playmill.normalize.picks import Picks
 from playmill.normalize.probe import probe_picks
-from playmill.normalize.program import Box, Program
+from playmill.normalize.program import Program
 from playmill.recipes.builtin import RECIPES
+from playmill.recipes.minimap import TEDD_MINIMAP, TEDD_SIZE
 from playmill.recipes.transforms import StoredFrames, image_transform
 from playmill.runtime.threads import run_tasks
 
 _DTYPES = ("float16", "float32", "float64")
-_SIZE, _HIDDEN = (270, 480), Box(215, 270, 0, 80)
 _TIMED_REPEATS = 20
 
 
@@ -34,10 +34,10 @@ class Trial(NamedTuple):
 
 
 def try_recipes(gpu_memory_bytes: int | None) -> Iterator[Trial]:
-    """With None, only the CPU is tried."""
+    """Times each recipe on the CPU, and on the GPU too unless `gpu_memory_bytes` is None."""
     for name, recipe in RECIPES.items():
-        frames = Stream(name=FRAMES, kind="image", shape=(*(recipe.size or _SIZE), 3), dtype="uint8")
-        stored = StoredFrames(frames, bgr=True, upside_down=False, hide_box=_HIDDEN)
+        frames = Stream(name=FRAMES, kind="image", shape=(*(recipe.size or TEDD_SIZE), 3), dtype="uint8")
+        stored = StoredFrames(frames, bgr=True, upside_down=False, hide_box=TEDD_MINIMAP)
         hows = [image_transform(recipe, stored, np.dtype(dtype)).how for dtype in _DTYPES]
         programs = [how for how in hows if isinstance(how, Program)]
         trial = Trial(name, _speed(CpuBackend(programs[0]), programs[0]))

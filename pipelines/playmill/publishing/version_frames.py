@@ -18,17 +18,18 @@ from playmill.publishing.room import make_room
 from playmill.publishing.shards import ShardSet
 from playmill.runtime.progress import Advance
 from playmill.runtime.threads import run_tasks
-from playmill.sessions.session import Session, damaged_session, read_frame_hashes, require_session
+from playmill.sessions.frame_files import damaged_session, frame_files, require_first_of
+from playmill.sessions.session import Session, read_frame_hashes, require_session
 from playmill.storage.files import link_or_copy
 from playmill.storage.forms import forms_for
 from playmill.tables.columns import Array
-from playmill.versions.checksums import check_file, vouched_for
+from playmill.versions.checksums import check_file
 from playmill.versions.manifest import FrameFile, latest_version
 from playmill.versions.served import served_frames, unserved_ranges, write_frame_file
 
 
 class _Original(NamedTuple):
-    """A session's file of frames, and its entry in the version. Until it is copied, that has its checksum."""
+    """A session's frame file, and its entry in the version. The entry has this file's checksum until a copy is made."""
 
     session: Session
     path: Path
@@ -39,7 +40,7 @@ def place_frames(folder: Path, plan: Plan, shards: ShardSet, threads: int) -> li
     """Fills `frames/` in a staged version. Returns each file, with its block checksums."""
     (folder / "frames").mkdir()
     wanted, latest = _wanted_files(plan, shards), latest_version(plan.store)
-    vouched, placed = vouched_for(latest), {}
+    vouched, placed = shards.vouched, {}
     if latest:
         earlier = {each.file: each for each in latest.manifest.frame_files if each.xxh3_128 in vouched}
         for _, path, file in wanted:
@@ -70,21 +71,23 @@ def _wanted_files(plan: Plan, shards: ShardSet) -> list[_Original]:
 
 def _originals(plan: Plan) -> list[_Original]:
     originals, summary = [], plan.merged.summary
-    names = {each.name: forms_for(each, plan.settings)[0].file_name(each.name) for each in summary.sample_schema.images}
+    forms = {image: forms_for(image, plan.settings) for image in summary.sample_schema.images}
     for source, number in zip(summary.sources, plan.merged.sources[SESSION_ID].tolist(), strict=True):
-        session = require_session(plan.store, source.session)
-        for image, name in names.items():
-            path, listed = plan.store.sessions / session.name / name, file_in_version(session.name, name)
-            if not path.exists():
-                raise damaged_session(path.parent)
-            size, checksum = path.stat().st_size, session.checksums[name]
-            file = FrameFile(file=listed, bytes=size, xxh3_128=checksum, id=number, tensor=image)
-            originals.append(_Original(session, path, file))
+        session, folder = require_session(plan.store, source.session), f"{plan.store.sessions}/{source.session}"
+        for image, wanted in forms.items():
+            form, path, checksum = require_first_of(frame_files(folder, image, session.checksums), wanted, folder)
+            if not checksum:
+                raise damaged_session(folder)
+            listed, location = file_in_version(session.name, form.file_name(image.name)), Path(path)
+            file = FrameFile(
+                file=listed, bytes=location.stat().st_size, xxh3_128=checksum, id=number, tensor=image.name
+            )
+            originals.append(_Original(session, location, file))
     return originals
 
 
 def _with_shared_frames(originals: Sequence[_Original], served: Sequence[Array]) -> list[Array]:
-    """Also keeps the frames whose pixels another recording serves.
+    """Returns the masks of served frames, with those added whose pixels another recording serves.
 
     T.E.D.D.'s files overlap by a few frames, which would otherwise make a copy of every dev and test file.
     """
@@ -100,11 +103,12 @@ def _with_shared_frames(originals: Sequence[_Original], served: Sequence[Array])
 
 
 def _blanked(original: _Original, blank: tuple[tuple[int, int], ...]) -> FrameFile:
-    """A copy is named after its content, so that no build takes it for the session's own file."""
+    """Returns the entry of a copy with these blanks. It has a name of its own, so it cannot pass for the original."""
+    file = original.file
     if not blank:
-        return original.file
-    stem = f"{original.session.name}-{content_name(original.file.xxh3_128, blank)}"
-    return original.file.model_copy(update={"file": file_in_version(stem, original.path.name), "blank": blank})
+        return file
+    stem = f"{original.session.name}-{content_name(file.xxh3_128, blank)}"
+    return file.model_copy(update={"file": file_in_version(stem, file.form.file_name(file.tensor)), "blank": blank})
 
 
 def _check_and_place(

@@ -1,4 +1,4 @@
-"""The kind of each control, and how `action_scale` scales the continuous ones."""
+"""Tells buttons from continuous controls, and scales the continuous ones as `action_scale` asks."""
 
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
@@ -22,7 +22,11 @@ class ControlRange(NamedTuple):
 
 
 def range_of(name: str, control: Array) -> ControlRange:
-    """Recorders save buttons as floats, in one array with their sticks, so but for a few names only values can tell."""
+    """Returns a control's kind and range.
+
+    Recorders save buttons as floats, in one array with their sticks. So a control that is always 0 or 1 counts as a
+    button, unless its name says that it is an amount.
+    """
     is_float, ends = control.dtype.kind == "f", (float(control.min()), float(control.max()))
     if ((control == 0) | (control == 1)).all() and not (is_float and names.is_called(name, names.AMOUNTS)):
         return ControlRange("button", *ends)
@@ -50,13 +54,13 @@ def _centre_and_spread(name: str, control: Array, how: ActionScale) -> tuple[flo
 
 
 def scaled(actions: Array, record: RecipeRecord) -> Array:
-    """From the controls' own units, which are on the last axis."""
+    """Applies `action_scale` to actions in their own units, with the controls on the last axis."""
     if measured := record.statistics.get(ACTION):
         actions = (actions - np.array(measured.mean)) / measured.std
     return cast(actions, np.dtype(np.float32))
 
 
 def unscaled(actions: Array, record: RecipeRecord) -> Array:
-    """Back in the controls' own units, as float64."""
+    """Undoes `action_scale`, and returns float64 in the controls' own units."""
     measured, wide = record.statistics.get(ACTION), actions.astype(np.float64)
     return np.asarray(wide * measured.std + measured.mean) if measured else wide

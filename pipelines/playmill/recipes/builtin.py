@@ -1,4 +1,4 @@
-"""A recipe for images as data, and those that come with playmill. Each is its plain formula, which becomes a table."""
+"""Defines a recipe for images, and the built-in ones. For uint8 frames a recipe's formula becomes a look-up table."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -24,9 +24,9 @@ class ImageRecipe:
     """Masks, a crop, a stride, resizing and a choice of channels, in that order, and then a formula."""
 
     formula: Formula
-    """From values with the chosen channels on the last axis, to results for the output type."""
+    """Takes values with the chosen channels on the last axis, and the output type, and returns the results."""
     channels: tuple[int, ...] | None = None
-    """Of an RGB frame. None takes every channel of any frame."""
+    """The channels to take from an RGB frame. None takes every channel of any frame."""
     mix: "Mix | WeightedSum | None" = None
     line: Callable[[np.dtype[Any]], tuple[Array | float, Array | float]] | None = None
     """The formula on uint8 as a slope and an intercept, which lets the CPU use vector instructions."""
@@ -41,10 +41,10 @@ class ImageRecipe:
     resize: tuple[int, int] | None = None
     channels_last: bool = False
     matches_colours: bool = False
-    """It looks for exact values, which a change of brightness would hide."""
+    """Whether the formula looks for exact values, which JPEG or a change of brightness would hide from it."""
 
     def as_pixels(self) -> "ImageRecipe":
-        """With its geometry and its channels, and no value map."""
+        """Returns the recipe for `dtype=uint8`, which keeps its geometry and its channels but leaves the values."""
         if not self.mix:
             return replace(self, formula=lambda x, _: np.floor(x + 0.5), line=lambda _: (1, 0), matches_colours=False)
         grey = self.mix if isinstance(self.mix, WeightedSum) else SUM
@@ -56,7 +56,7 @@ class ImageRecipe:
 
 @dataclass(frozen=True)
 class Mix:
-    """Three channels made into one before the formula, in two steps so that each can be a table."""
+    """Makes one channel of three before the formula. It takes two steps, so that each can be a look-up table."""
 
     first_two: Callable[[Array, Array], Array]
     with_third: Callable[[Array, Array], Array]
@@ -65,14 +65,14 @@ class Mix:
         return self.with_third(self.first_two(pixels[..., 0], pixels[..., 1]), pixels[..., 2])[..., None]
 
     def as_tables(self) -> tuple[Pairs, Array]:
-        """For uint8: an index for any three channels, and the result at each index."""
+        """Returns the tables for uint8: one that turns three channels into an index, and the result at each index."""
         partial, which = np.unique(self.first_two(EVERY_BYTE[:, None], EVERY_BYTE), return_inverse=True)
         return Pairs((which * 256).astype(np.int32)), self.with_third(partial[:, None], EVERY_BYTE).reshape(-1, 1)
 
 
 @dataclass(frozen=True)
 class WeightedSum:
-    """A mix with whole weights, whose sum is its own index."""
+    """A mix with whole weights. The weighted sum is a whole number, and so serves as the index into the table."""
 
     weights: tuple[int, int, int]
 
@@ -180,7 +180,7 @@ RECIPES = {
 
 
 def recipe_named(name: str, frames: Stream) -> ImageRecipe:
-    """Two have another form for frames that are already a part of the way."""
+    """Returns a built-in recipe, adapted for `unit` to floats from 0 to 255, and for `atari` to grey frames."""
     if name == "unit" and frames.to_255:
         return ImageRecipe(lambda x, _: x.astype(np.float64) / 255, takes_floats=True)
     if name == "atari" and frames.shape[2] == 1:

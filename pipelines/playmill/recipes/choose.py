@@ -1,4 +1,4 @@
-"""Turns the settings into the record of a recipe."""
+"""Chooses a recipe for each input from the settings, and warns of settings that may surprise."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -11,30 +11,27 @@ from playmill.config.stages import RecipeSettings
 from playmill.model.errors import PlaymillError, SettingsError, listed, suggestion
 from playmill.model.messages import Message
 from playmill.model.names import ACTION, OBS
-from playmill.model.schema import Schema, Stream, Tensor
-from playmill.normalize.program import Box
+from playmill.model.schema import Schema, Stream
 from playmill.recipes.builtin import ATARI_SIZE, RECIPES
 from playmill.recipes.function import Function, LoadedFunction, load_function, probe_of, same_probe
-from playmill.recipes.own import box_within
+from playmill.recipes.minimap import minimap_box
 from playmill.recipes.record import OWN, RecipeRecord, beside_images
 from playmill.recipes.resolve import Recipe, resolve_recipe
-
-_MINIMAPS = {(270, 480): Box(215, 270, 0, 80)}
 
 
 @dataclass(frozen=True)
 class ChosenRecipe:
-    """Plain data, so that it can go to another machine."""
+    """A recipe's record, and where to find its Python functions. It is plain data, so it can go to another machine."""
 
     record: RecipeRecord
     functions: dict[str, str]
-    """By input, where each Python function is."""
+    """The `file.py:name` or `module:name` of each Python function, by input."""
 
     def fit(self, schema: Schema) -> Recipe:
         return resolve_recipe(self.record, schema, self.load_functions(schema.inputs, schema))
 
     def load_functions(self, inputs: Iterable[Stream], schema: Schema) -> dict[str, Function]:
-        """Two normalisations must never meet in one version, so each has to be as it was when it was recorded."""
+        """Loads the Python recipes of these inputs. Raises if one has changed, since a version must not mix two."""
         functions = {}
         for stream in (each for each in inputs if each.name in self.functions):
             loaded = load_function(self.functions[stream.name])
@@ -58,7 +55,7 @@ def choose_recipe(schema: Schema, settings: RecipeSettings) -> ChosenRecipe:
     records = {stream.name: _record(choices[stream.name], stream, settings) for stream in schema.inputs}
     main = records.pop(schema.main_input.name)
     others = {name: record for name, record in records.items() if record != beside_images(main.own)}
-    box = _hide_box(schema.main_input, settings) if schema.images else None
+    box = minimap_box(schema.main_input, settings) if schema.images else None
     functions = {name: function for name, choice in choices.items() if (function := function_in(choice))}
     action_scale = settings.action_scale if settings.action_scale != "none" and ACTION in schema.controls else None
     shared = {"hide_map_box": box, "others": others, "action_scale": action_scale}
@@ -68,7 +65,7 @@ def choose_recipe(schema: Schema, settings: RecipeSettings) -> ChosenRecipe:
 def recorded_recipe(
     record: RecipeRecord, schema: Schema, inputs: Iterable[Stream], settings: RecipeSettings
 ) -> ChosenRecipe:
-    """A version's recipe for those inputs. A manifest may be a stranger's, so its functions come from the settings."""
+    """Returns a version's recipe for these inputs. Only the settings may name code: a manifest may be a stranger's."""
     functions = {}
     for stream in inputs:
         if (own := record.of(stream, schema)).source_hash:
@@ -94,6 +91,7 @@ def _choice_for(stream: Stream, schema: Schema, settings: RecipeSettings) -> str
 
 
 def _geometry_of(recipe: str | OwnRecipe | None) -> OwnRecipe | None:
+    """Returns a recipe with only the steps of this one that mask or move pixels."""
     if isinstance(recipe, OwnRecipe):
         return OwnRecipe(mask=recipe.mask, crop=recipe.crop, stride=recipe.stride, resize=recipe.resize)
     return OwnRecipe(resize=size) if recipe in RECIPES and (size := RECIPES[recipe].resize) else None
@@ -121,7 +119,7 @@ def _record(choice: str | OwnRecipe | None, stream: Stream, settings: RecipeSett
 
 
 def _is_recorded(record: RecipeRecord, loaded: LoadedFunction, stream: Stream) -> bool:
-    """Format 1 recorded only the hash of the function's own file."""
+    """Tells whether a function is the one that was recorded, going by as much as the record has."""
     return (
         loaded.source_hash == record.source_hash
         and record.helpers_hash in (None, loaded.helpers_hash)
@@ -170,16 +168,3 @@ def recipe_hints(schema: Schema, settings: RecipeSettings) -> Iterator[Message]:
         yield Message(
             "action_scale_unused", "action_scale changes nothing, since these recordings have no continuous action."
         )
-
-
-def _hide_box(frames: Tensor, settings: RecipeSettings) -> Box | None:
-    """Recorded even when nothing is hidden, so that the loader can hide maps."""
-    height, width, _ = frames.shape
-    if settings.hide_map_box:
-        return box_within(frames, "hide_map_box", settings.hide_map_box)
-    if settings.hide_map_prob and (height, width) not in _MINIMAPS:
-        raise SettingsError(
-            f"hide_map_prob knows the minimap of 270×480 frames only, and these are {height}×{width}: "
-            "set hide_map_box=[top,bottom,left,right]."
-        )
-    return _MINIMAPS.get((height, width))

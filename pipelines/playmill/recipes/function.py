@@ -1,4 +1,4 @@
-"""A recipe that is a Python function of the user's. Only the settings can name one: a manifest never does."""
+"""Loads and applies a recipe that is a user's Python function. Only the settings can name one, never a manifest."""
 
 import importlib
 import importlib.util
@@ -18,6 +18,7 @@ from numpy.typing import ArrayLike
 from playmill.model.errors import SettingsError
 from playmill.model.records import content_name
 from playmill.model.schema import Tensor
+from playmill.normalize.program import NO_BOX
 from playmill.recipes.transforms import StoredFrames, Transform, cast
 from playmill.storage.files import file_hash
 from playmill.tables.columns import Array
@@ -25,7 +26,7 @@ from playmill.tables.hashing import uniform
 
 Function = Callable[[Array], ArrayLike]
 Functions = Function | Mapping[str, Function]
-"""As a user passes them: one, or one for each input."""
+"""What a user may pass as `recipe=`: one function, or one for each input."""
 _NOISE_TOPS: dict[str, tuple[float, ...]] = {"uint8": (256, 16), "uint16": (65536, 4096, 256)}
 _FLOAT_NOISE_TOPS = (1, 1e-2, 1e2, 1e4, 1e8, -1, -1e2, -1e8)
 _DIGEST_LENGTH = 3
@@ -35,7 +36,7 @@ _helpers: set[str] = set()
 
 
 def source_file(reference: str) -> Path:
-    """The file behind `file.py:name` or `package.module:name`."""
+    """Returns the file behind `file.py:name` or `package.module:name`."""
     place = reference.rpartition(":")[0]
     try:
         spec = None if place.endswith(".py") else importlib.util.find_spec(place)
@@ -69,9 +70,10 @@ def load_function(reference: str) -> LoadedFunction:
 
 
 def probe_of(function: Function, stream: Tensor) -> tuple[float, ...]:
-    """A few numbers that change with what the function does, wherever the cause lies: in a package, or a data file.
+    """Returns a few numbers that sum up what the function makes of fixed noise.
 
-    Empty for a function that gives another answer each time.
+    They change when its results do, even if the cause is in a package or a data file. There are none for a function
+    that gives another answer each time.
     """
     tops = _noise_tops(stream)
     first, *digests = (_digest(function, stream, top) for top in (tops[0], *tops))
@@ -79,7 +81,7 @@ def probe_of(function: Function, stream: Tensor) -> tuple[float, ...]:
 
 
 def same_probe(one: tuple[float, ...], other: tuple[float, ...]) -> bool:
-    """Within what another machine's rounding can change."""
+    """Tells whether two probes agree, within what another machine's rounding can change."""
     if len(one) != len(other):
         return False
     ours, theirs = (np.reshape(each, (-1, _DIGEST_LENGTH)) for each in (one, other))
@@ -87,7 +89,7 @@ def same_probe(one: tuple[float, ...], other: tuple[float, ...]) -> bool:
 
 
 def _digest(function: Function, stream: Tensor, top: float) -> list[float]:
-    """Zeros for noise that the function cannot take, which no recording need hold."""
+    """Sums up the function's result for noise up to `top`. Failing gives zeros, since no recording need hold that."""
     with suppress(SettingsError), np.errstate(all="ignore"):
         result = _call(function, _noise(stream, top), stream).astype(np.float64).ravel()
         # Weights that differ from place to place, so that moving or swapping values shows too.
@@ -113,12 +115,12 @@ def _uniform(count: int, seed: int | str) -> Array:
 def function_transform(
     function: Function, tensor: Tensor, frames: StoredFrames | None, dtype: np.dtype[Any]
 ) -> Transform:
-    """The function is tried on one observation of noise, which shows a misfit before any work."""
+    """Wraps a function as a transform. One call on noise gives its shape, and raises early if it does not fit."""
     shape = _call(function, _noise(tensor, _noise_tops(tensor)[0]), tensor).shape
 
-    def apply(block: Array, hidden: Array) -> Array:
+    def apply(block: Array) -> Array:
         out = np.empty((len(block), *shape), dtype)
-        for row, observation in enumerate(frames.upright(block, hidden) if frames else block):
+        for row, observation in enumerate(frames.upright(block) if frames else block):
             result = _call(function, np.ascontiguousarray(observation), tensor)
             if result.shape != shape:
                 raise SettingsError(f"The recipe's function gave shape {shape} and then {result.shape}: mend it.")
@@ -127,7 +129,7 @@ def function_transform(
             out[row] = cast(result, dtype).reshape(shape)
         return out
 
-    return Transform(shape, dtype, apply)
+    return Transform(shape, dtype, apply, frames.stored_box(frames.hide_box) if frames else NO_BOX)
 
 
 def _call(function: Function, observation: Array, tensor: Tensor) -> Array:
@@ -141,7 +143,7 @@ def _call(function: Function, observation: Array, tensor: Tensor) -> Array:
 
 
 def _run(file: Path, source: bytes) -> tuple[types.ModuleType, list[Path]]:
-    """The module, and the files that it imported from its folder. An import would keep it as it once was."""
+    """Runs a file as a new module, which an import would cache. Also returns the files it imported from its folder."""
     module = sys.modules[f"_playmill_recipe_{file.stem}"] = types.ModuleType(f"_playmill_recipe_{file.stem}")
     module.__file__ = str(file)
     with _importing_from(file.parent) as helpers:
@@ -151,7 +153,10 @@ def _run(file: Path, source: bytes) -> tuple[types.ModuleType, list[Path]]:
 
 @contextmanager
 def _importing_from(folder: Path) -> Iterator[list[Path]]:
-    """Afresh each time, since a cluster's worker outlives edits. The list is filled when the block ends."""
+    """Lets the block import from a folder, and yields a list that then gets the imported files.
+
+    The folder's modules are imported afresh each time, since a cluster's worker outlives edits to them.
+    """
     files: list[Path] = []
     with _IMPORTING:
         _forget({name for name in _helpers if (folder / f"{name}.py").exists() or (folder / name).is_dir()})

@@ -1,4 +1,4 @@
-"""The recipe that a user writes in the settings."""
+"""Turns the `[recipe]` table that a user writes in the settings into an image recipe, or arithmetic for vectors."""
 
 from dataclasses import dataclass
 from fractions import Fraction
@@ -36,13 +36,13 @@ class Arithmetic:
 
 
 def scale_of(own: OwnRecipe, tensor: Tensor) -> tuple[float, float]:
-    """A multiplier and a divisor."""
+    """Returns the recipe's scale as a multiplier and a divisor. The default for uint8 is 1/255."""
     scale = own.scale if own.scale is not None else "1/255" if tensor.dtype == "uint8" else 1.0
     return Fraction(scale).as_integer_ratio() if isinstance(scale, str) else (scale, 1)
 
 
 def arithmetic(own: OwnRecipe, tensor: Tensor, width: int, measured: Statistics | None) -> Arithmetic:
-    """Until the train split has been measured, "train" stands for numbers with which nothing overflows."""
+    """Returns the arithmetic for `width` channels or entries. With no statistics yet, "train" gets harmless values."""
     mean = own.mean if own.mean != "train" else measured.mean if measured else 0
     std = own.std if own.std != "train" else measured.std if measured else np.inf
     for name, given in {"mean": mean, "std": std}.items():

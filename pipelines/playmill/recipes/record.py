@@ -1,26 +1,21 @@
-"""A recipe as the manifest gives it: with the schema, all that is needed to apply it again."""
-
-from typing import Any
-
-import pydantic
+"""A recipe as a manifest records it. With the schema, this is all that is needed to apply the recipe again."""
 
 from playmill.config.settings import ActionScale, OwnRecipe
 from playmill.model.records import Record
 from playmill.model.schema import Schema, Stream
 
 OWN = "own"
-_ADDED_IN_FORMAT_2 = ("helpers_hash", "probe", "others", "action_scale", "resize")
 
 
 class Statistics(Record):
-    """Of the train split: what to subtract and divide by, for each channel, entry of a vector or control."""
+    """What to subtract and what to divide by, for each channel, vector entry or control, as measured on train."""
 
     mean: tuple[float, ...]
     std: tuple[float, ...]
 
 
 class RecipeRecord(Record):
-    """The recipe of the main input, which holds those of the others."""
+    """The recipe of the main input. It also holds the other inputs' recipes, and what applies to the whole sample."""
 
     name: str | None
     """A built-in recipe, `own`, or a function as `file.py:name`. None where vectors pass unchanged."""
@@ -29,43 +24,40 @@ class RecipeRecord(Record):
     hide_map_box: tuple[int, ...] | None = None
     own: OwnRecipe | None = None
     source_hash: str | None = None
-    """Of a function's file."""
+    """The hash of the file that defines a Python recipe."""
     statistics: dict[str, Statistics] = {}
-    """By input, and for `action`."""
+    """The train split's statistics, for each input that needs them and for `action`."""
     helpers_hash: str | None = None
-    """Of the modules that a function's file imports from its own folder."""
+    """The hash of the modules that a Python recipe's file imports from its own folder."""
     probe: tuple[float, ...] = ()
     """A digest of what a function makes of fixed noise."""
     others: dict[str, "RecipeRecord"] = {}
-    """By input, for each further image, and for vectors with a recipe of their own."""
+    """The recipe of each further image, and of vectors that have their own, by input."""
     action_scale: ActionScale | None = None
 
-    @pydantic.model_serializer(mode="wrap")
-    def _without_unused_additions(self, serialize: pydantic.SerializerFunctionWrapHandler) -> dict[str, Any]:
-        """Shards are named after this record, so one that format 1 could hold has to be written as it wrote it."""
-        fields = _in_use(serialize(self))
-        return fields | {"own": _in_use(fields["own"])} if fields.get("own") else fields
-
     def of(self, stream: Stream, schema: Schema) -> "RecipeRecord":
+        """Returns the recipe of one input."""
         if stream.name == schema.main_input.name:
             return self
         return self.others.get(stream.name) or beside_images(self.own)
 
     def without_statistics(self) -> "RecipeRecord":
-        """As the settings chose it."""
+        """Returns the recipe as the settings chose it, before anything was measured."""
         return self.model_copy(update={"statistics": {}})
 
     @property
     def measures_train(self) -> bool:
         return self.own is not None and "train" in (self.own.mean, self.own.std)
 
-
-def _in_use(fields: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in fields.items() if value or key not in _ADDED_IN_FORMAT_2}
+    @property
+    def lacks_statistics(self) -> bool:
+        """Whether the train split has to be measured before this recipe can be applied."""
+        needs_them = self.action_scale or any(each.measures_train for each in (self, *self.others.values()))
+        return bool(needs_them) and not self.statistics
 
 
 def beside_images(own: OwnRecipe | None) -> RecipeRecord:
-    """The recipe of vectors, where `own` is the images'. Its numbers suit only those, but "train" carries over."""
+    """Returns the default recipe of vectors that come with images. Of the images' recipe it takes only "train"."""
     measured = {name: "train" for name in ("mean", "std") if own and getattr(own, name) == "train"}
     return RecipeRecord(
         name=OWN if measured else None, dtype="float32", own=OwnRecipe.model_validate(measured) if measured else None

@@ -27,13 +27,13 @@ _PENDULUM_SHAPE, _PENDULUM_NEEDS = (1, 3, 1, 1), "a vector of 3 floats"
 class Recipe:
     record: RecipeRecord
     transforms: dict[str, Transform]
-    """For each input."""
+    """What to do to each input, by its name."""
 
 
 def resolve_recipe(
     record: RecipeRecord, schema: Schema, functions: Mapping[str, Function], inputs: Iterable[Stream] | None = None
 ) -> Recipe:
-    """For every input, or only for those given."""
+    """Fits a recorded recipe to the given inputs, or else to all. Raises a `SettingsError` if it does not fit one."""
     transforms = {}
     for stream in schema.inputs if inputs is None else inputs:
         chosen, function = record.of(stream, schema), functions.get(stream.name)
@@ -53,7 +53,7 @@ def resolve_recipe(
 
 
 def stored_frames(record: RecipeRecord, image: Stream, schema: Schema) -> StoredFrames:
-    """`record` is that image's own."""
+    """Returns how an image's stored frames lie. `record` is that image's own recipe."""
     is_bgr = schema.channel_order == "bgr" and image.shape[2] == 3
     return StoredFrames(image, is_bgr, record.flip_vertical, Box(*record.hide_map_box or ()))
 
@@ -102,7 +102,7 @@ def _for_vectors(
         if record.own.mask or record.own.crop or record.own.stride != 1 or record.own.resize or record.own.channels:
             raise _misfit(record, "images for its mask, crop, stride, resize and channels", vectors)
         numbers = own.arithmetic(record.own, vectors, vectors.shape[0], measured)
-        return Transform(vectors.shape, _FLOAT32, lambda block, _: cast(numbers(block), _FLOAT32))
+        return Transform(vectors.shape, _FLOAT32, lambda block: cast(numbers(block), _FLOAT32))
     if record.name is None:
         return _reshaped(vectors.shape)
     if record.name == "identity":
@@ -115,7 +115,7 @@ def _for_vectors(
 
 
 def _reshaped(shape: tuple[int, ...]) -> Transform:
-    return Transform(shape, _FLOAT32, lambda block, _: block.reshape(len(block), *shape))
+    return Transform(shape, _FLOAT32, lambda block: block.reshape(len(block), *shape))
 
 
 def _misfit(record: RecipeRecord, needs: str, found: Tensor) -> SettingsError:
@@ -128,7 +128,7 @@ def _misfit(record: RecipeRecord, needs: str, found: Tensor) -> SettingsError:
 def restore_recipe(
     record: RecipeRecord, schema: Schema, built: list[Tensor], given: Functions | None, inputs: Sequence[Stream]
 ) -> Recipe:
-    """A version's recipe for those inputs. Its manifest may be a stranger's, so functions come from the caller."""
+    """Fits a version's recipe to these inputs. The caller gives any function, since a manifest may be a stranger's."""
     records = {stream.name: own for stream in inputs if (own := record.of(stream, schema)).source_hash}
     if given and not any(each.source_hash for each in (record, *record.others.values())):
         raise PlaymillError(f"This version's recipe is {record.name}, which is no Python function: leave out recipe=.")
@@ -154,7 +154,10 @@ def restore_recipe(
 
 
 def _doubt(function: Function, record: RecipeRecord, stream: Stream) -> str | None:
+    """Says how a function seems to differ from the recorded one, or returns None if it seems the same."""
     if record.probe:
         return None if same_probe(record.probe, probe_of(function, stream)) else "gives other values than"
-    file = Path(getattr(getattr(function, "__code__", None), "co_filename", ""))  # Format 1 recorded no more.
+    file = Path(
+        getattr(getattr(function, "__code__", None), "co_filename", "")
+    )  # With no probe, only the file can tell.
     return None if file.is_file() and file_hash(file) == record.source_hash else "is not from the same file as"

@@ -1,4 +1,4 @@
-"""The mean and the standard deviation that a recipe takes from the train split, in one pass."""
+"""Measures, in one pass, the mean and the standard deviation that a recipe takes from the train split."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -22,7 +22,7 @@ from playmill.tables.columns import Array
 def measure(
     record: RecipeRecord, schema: Schema, tensor: Stream, picks: Picks, counts: Array, advance: Advance
 ) -> Statistics:
-    """`record` is that input's own. `picks` has each observation once, and `counts` says how often it is shown."""
+    """Measures one input, whose own recipe is `record`. `picks` has each observation once, and `counts` its weight."""
     chosen = record.own
     assert chosen
     times, over = own.scale_of(chosen, tensor)
@@ -35,8 +35,7 @@ def measure(
         if isinstance(how, Program):
             means, variances = _of_whole_numbers(how, picks, counts, advance)
         else:
-            blocks = (how(block, np.zeros(len(block), bool)) for block in _blocks(tensor, picks, advance))
-            means, variances = _of_floats(blocks, counts)
+            means, variances = _of_floats(map(how, _blocks(tensor, picks, advance)), counts)
     else:
         means, variances = _of_floats(_blocks(tensor, picks, advance), counts)
     scale = Fraction(times) / Fraction(over)
@@ -48,7 +47,7 @@ def measure(
 
 
 def _blocks(tensor: Tensor, picks: Picks, advance: Advance) -> Iterator[Array]:
-    for block, _ in picks.blocks(tensor.shape, tensor.dtype):
+    for block in picks.copies(tensor.shape, tensor.dtype):
         yield block
         advance(len(block))
 
@@ -56,7 +55,7 @@ def _blocks(tensor: Tensor, picks: Picks, advance: Advance) -> Iterator[Array]:
 def _of_whole_numbers(
     program: Program, picks: Picks, counts: Array, advance: Advance
 ) -> tuple[list[Fraction], list[Fraction]]:
-    """Sums in Python's integers, so nothing is rounded until the end."""
+    """Returns each channel's exact mean and variance, by summing in Python's integers."""
     from playmill.normalize.cpu import CpuBackend
     from playmill.normalize.cpu_kernel import sums
 
@@ -73,7 +72,7 @@ def _of_whole_numbers(
 
 
 def _of_floats(blocks: Iterable[Array], counts: Array) -> tuple[list[Fraction], list[Fraction]]:
-    """Chan's update in float64, about the first value, so that a constant has no spread at all."""
+    """Returns means and variances by Chan's update. The first value is subtracted, so a constant has no spread."""
     origin, seen, start = None, 0, 0
     mean = spread = np.zeros(1)
     for block in blocks:

@@ -1,6 +1,6 @@
-"""What is done to one input: a program for the kernels, or NumPy on a block at a time."""
+"""Fits a recipe to one input, as a program for the kernels or as a NumPy function, and applies the result."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,19 +18,28 @@ from playmill.tables.columns import Array
 
 @dataclass(frozen=True)
 class Transform:
+    """Turns observations of one input into tensors of this shape and type."""
+
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
-    how: Program | Callable[[Array, Array], Array]
-    """A function takes a block, which it may change, and the mask of those to hide."""
+    how: Program | Callable[[Array], Array]
+    """A program for the kernels, or a function of a block of observations, which it may overwrite."""
+    hide_box: Box = NO_BOX
+    """The stored pixels that are zeroed in a hidden pick, before a function gets them. A program has its own."""
     hidden_part: tuple[Any, ...] | None = None
-    """An index of the results that hiding the map changes, where it changes each of them wholly."""
+    """The index of that box in a result. None if resizing or a Python function has blurred its edges."""
     area_axes: tuple[int, int] | None = None
-    """Of the rows and the columns, where a result is known to be an image."""
+    """The axes of a result's rows and columns, if the result is known to be an image."""
 
     @property
     def has_colours(self) -> bool:
-        """Those that augmentation can change."""
+        """Whether augmentation can change its brightness, contrast and saturation."""
         return isinstance(self.how, Program) and self.how.red is not None
+
+    def by_function(self, picks: Picks, stored: Tensor) -> Iterator[Array]:
+        """Yields the results a block at a time, where `how` is no program."""
+        assert callable(self.how)
+        return map(self.how, picks.copies(stored.shape, stored.dtype, self.hide_box))
 
 
 @dataclass(frozen=True)
@@ -41,14 +50,14 @@ class StoredFrames:
     bgr: bool
     upside_down: bool
     hide_box: Box = NO_BOX
+    """The pixels of the upright frame that a hidden pick loses."""
 
-    def upright(self, block: Array, hidden: Array) -> Array:
+    def upright(self, block: Array, _: None = None) -> Array:
         view = block[:, ::-1] if self.upside_down else block
-        top, bottom, left, right = self.hide_box
-        view[hidden, top:bottom, left:right] = 0
         return view[..., ::-1] if self.bgr else view
 
     def stored_box(self, box: Box) -> Box:
+        """Returns where a box of the upright frame lies in the stored one."""
         height = self.tensor.shape[0]
         return box._replace(top=height - box.bottom, bottom=height - box.top) if self.upside_down else box
 
@@ -65,10 +74,10 @@ def image_transform(recipe: ImageRecipe, frames: StoredFrames, dtype: np.dtype[A
     area_axes = (-3, -2) if recipe.channels_last else (-2, -1)
     if frames.tensor.dtype == "uint8":
         program = _program(recipe, frames, dtype, rows, columns, channels)
-        return Transform(program.shape, dtype, program, hidden_part, area_axes)
+        return Transform(program.shape, dtype, program, NO_BOX, hidden_part, area_axes)
 
-    def apply(block: Array, hidden: Array) -> Array:
-        upright = frames.upright(block, hidden)
+    def apply(block: Array) -> Array:
+        upright = frames.upright(block)
         for mask in recipe.masks:
             upright[:, mask.top : mask.bottom, mask.left : mask.right] = 0
         chosen = upright[:, rows, columns][..., channels]
@@ -79,10 +88,12 @@ def image_transform(recipe: ImageRecipe, frames: StoredFrames, dtype: np.dtype[A
 
     area = recipe.resize or (len(range(height)[rows]), len(range(width)[columns]))
     planes = 1 if recipe.mix else len(channels)
-    return Transform((*area, planes) if recipe.channels_last else (planes, *area), dtype, apply, hidden_part, area_axes)
+    shape = (*area, planes) if recipe.channels_last else (planes, *area)
+    return Transform(shape, dtype, apply, frames.stored_box(box), hidden_part, area_axes)
 
 
 def cast(values: Array, dtype: np.dtype[Any]) -> Array:
+    """Converts a recipe's results to the output type, and raises if they do not fit in it."""
     if dtype == np.uint8 and not ((values >= 0) & (values <= 255) & (values % 1 == 0)).all():
         raise SettingsError("dtype=uint8 needs the recipe to give whole numbers from 0 to 255: set a float.")
     try:
@@ -122,6 +133,8 @@ def _program(
 
 
 class Normalizer:
+    """Applies a transform on the CPU."""
+
     def __init__(self, tensor: Tensor, transform: Transform) -> None:
         self.tensor, self.transform = tensor, transform
         if isinstance(transform.how, Program):
@@ -130,14 +143,14 @@ class Normalizer:
             self._backend = CpuBackend(transform.how)
 
     def fill(self, picks: Picks, out: Array) -> None:
-        """`out` is C-contiguous, with room for one result for each pick."""
+        """Writes the result for each pick into `out`, which is C-contiguous."""
         how, rows = self.transform.how, out.reshape(len(picks), *self.transform.shape)
         if isinstance(how, Program):
             self._backend.fill(picks, rows)
             return
         start = 0
-        for block, hidden in picks.blocks(self.tensor.shape, self.tensor.dtype):
-            rows[start : start + len(block)] = how(block, hidden)
+        for block in self.transform.by_function(picks, self.tensor):
+            rows[start : start + len(block)] = block
             start += len(block)
         if picks.changes is not None and self.transform.area_axes:
             move(np.moveaxis(rows, self.transform.area_axes, (-2, -1)), picks.changes)
@@ -148,5 +161,5 @@ class Normalizer:
         return out
 
     def blank(self) -> Array:
-        """What comes before an episode's start: raw zeros, through the recipe."""
+        """Returns what the recipe makes of raw zeros, which is what comes before an episode's start."""
         return self.one(np.zeros(self.tensor.shape))

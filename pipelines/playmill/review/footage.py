@@ -1,4 +1,4 @@
-"""One recording, to look at: its pictures, and each of its numbers by name."""
+"""Reads one session for display: its pictures, and each of its controls, rewards and variables by name."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -14,12 +14,14 @@ from playmill.formats.tedd_classes import CLASS_KEYS, CLASS_NAMES, KEYS
 from playmill.model.errors import listed
 from playmill.model.names import EPISODE, LABEL, MISSING, NO_CLASS, REWARD, TIME
 from playmill.model.schema import Stream
+from playmill.normalize.picks import FrameStore
 from playmill.quality.view import View
 from playmill.review import drawing
 from playmill.review.drawing import Picture
+from playmill.sessions.frame_files import frame_files, require_first_of
 from playmill.sessions.session import Session, pair, read_rows
-from playmill.storage.forms import EXACT, forms_for, is_file_of
-from playmill.storage.frames import open_frames, read_frames
+from playmill.storage.forms import EXACT, forms_for
+from playmill.storage.frames import read_frames
 from playmill.tables.columns import Array
 
 NO_ACTION = -2
@@ -33,22 +35,20 @@ class Numbers(NamedTuple):
     group: str
     names: list[str]
     read: Callable[[slice], Array]
-    """A column for each name, with NaN in the rows that have no value."""
+    """Reads some rows, with a column for each name and NaN where a row has no value."""
     row_bytes: int = 0
-    """What reading takes, where that is more than it gives."""
+    """The memory that reading one row takes, if that is more than the result."""
 
 
 class Footage:
-    """A row's action is the one that was taken on seeing it, whatever the recorder's timing."""
+    """One session, as it is shown. Each row shows the action that was taken on seeing it, whatever the timing."""
 
     def __init__(self, session: Session, folder: Path, settings: Settings) -> None:
         self.schema, self.rows = session.sample_schema, session.rows
         self._session, self._folder, self._members = session, folder, session.conventions.observations
         self._index = read_rows([session], [folder])
         encoding = ReadSettings.of(settings)
-        self._stores = {
-            each.name: open_frames(_best_file(session, folder, each, encoding), each) for each in self.schema.inputs
-        }
+        self._stores = {each.name: _open_best_form(session, folder, each, encoding) for each in self.schema.inputs}
         self._upside_down = settings.flip_vertical
         pairs = pair(self._index, self._index[EPISODE], session.timing(settings.action_timing) == "previous")
         self._acted = np.full(self.rows, -1)
@@ -56,7 +56,7 @@ class Footage:
         self.missing = self._index.get(MISSING, np.zeros(self.rows, bool))
 
     def observations(self, stream: Stream, rows: slice) -> Array:
-        """Each row's newest, as it is stored."""
+        """Returns the newest observation of each row, as it is stored."""
         return read_frames(self._stores[stream.name], self._index[stream.name][rows, -1])
 
     def image(self, stream: Stream, row: int) -> Picture:
@@ -67,11 +67,11 @@ class Footage:
         return drawing.of_pixels(in_rgb, stretch=stream.kind == "depth")
 
     def frame(self, row: int, width: int) -> Picture:
-        """Every image of the row, the first on top."""
+        """Draws every image of the row, one below the other."""
         return drawing.grid([[drawing.fitted(self.image(stream, row), width)] for stream in self.schema.images])
 
     def name_of(self, stream: Stream) -> str:
-        """The recorder's own, where it had one."""
+        """Returns the recorder's own name for an input, or else playmill's."""
         members = dict(
             zip((each.name for each in self.schema.sensors or self.schema.inputs), self._members, strict=False)
         )
@@ -125,7 +125,7 @@ class Footage:
         return 1 / float(np.median(steps)) if len(steps) else None
 
     def action(self, row: int) -> str:
-        """In words. Controls at 0 are left out, so that the few in use stand out among many."""
+        """Describes a row's action in words. Controls at 0 are left out, so that the few in use stand out."""
         rows = slice(row, row + 1)
         if (labels := self.labels(rows)) is not None or self._acted[row] < 0:
             return self.class_name(NO_ACTION if labels is None else int(labels[0]))
@@ -150,7 +150,7 @@ class Footage:
         return np.diff(self._index[TIME], prepend=np.nan)
 
     def _between_steps(self, values: Array) -> Callable[[slice], Array]:
-        """An episode's first row has no step before it."""
+        """Returns a reader of values that compare a row with the one before. An episode's first row gives NaN."""
         within = np.where(np.diff(self._index[EPISODE], prepend=-1) == 0, values, np.nan)
         return lambda rows: within[rows, None]
 
@@ -172,10 +172,9 @@ def _numbered(name: str, shape: tuple[int, ...]) -> list[str]:
     return [name] if size == 1 else [f"{name}[{number}]" for number in range(size)]
 
 
-def _best_file(session: Session, folder: Path, stream: Stream, encoding: Encoding) -> Path:
-    """What a build would take, or else what there is. A build may have converted the session since it was listed."""
-    forms = (*forms_for(stream, encoding), *EXACT) if stream.is_image else EXACT
-    names = [form.file_name(stream.name) for form in forms] + [
-        n for n in session.checksums if is_file_of(n, stream.name)
-    ]
-    return next((folder / name for name in names if (folder / name).exists()), folder / names[-1])
+def _open_best_form(session: Session, folder: Path, stream: Stream, encoding: Encoding) -> FrameStore:
+    """Opens the form that a build would use, or else an exact one, or else whichever the session has."""
+    held = frame_files(folder, stream, session.checksums)
+    wanted = forms_for(stream, encoding) if stream.is_image else ()
+    file = require_first_of(held, (*wanted, *EXACT, *held), folder)
+    return file.form.open(file.path, stream)

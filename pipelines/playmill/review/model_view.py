@@ -1,4 +1,4 @@
-"""Rows of a recording as the model gets them. They come from the current version, through `open_dataset`."""
+"""Shows rows of a recording as the model gets them. They come from the current version, through `open_dataset`."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -31,7 +31,7 @@ class ModelView:
         self._splits = [_Split(open_with_recipe(version, name, settings)) for name in filled]
 
     def steps(self, content: str, rows: range) -> list[dict[str, Any]]:
-        """`content` names the recording. A row that the version lacks has no pictures."""
+        """Returns pictures and remarks for some rows of the recording that has this content hash."""
         return list(map(self._step, sample_ids([content], np.zeros(len(rows), int), np.array(rows)).tolist()))
 
     def _step(self, sample_id: int) -> dict[str, Any]:
@@ -51,7 +51,7 @@ class ModelView:
     def _targets(self, sample: dict[str, Any]) -> str:
         schema = self._manifest.sample_schema
         if LABEL in sample:
-            named = f" ({schema.class_name(int(sample[LABEL]))})" * bool(schema.class_names)
+            named = f" ({schema.class_name(int(sample[LABEL]))})" if schema.class_names else ""
             return f"label {sample[LABEL]}{named}"
         if not schema.controls:
             return "; ".join(_described(each, sample[each.name]) for each in schema.targets)

@@ -1,4 +1,4 @@
-"""The pictures that the assets show in Dagster, and the previews of the command line."""
+"""Draws the pictures that the assets show in Dagster, and the previews of the command line."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -9,6 +9,7 @@ from playmill.config.settings import Settings
 from playmill.formats.tedd_classes import CLASS_NAMES, KEYS
 from playmill.model.names import INDEX, SOURCE
 from playmill.model.schema import Stream
+from playmill.publishing.observations import with_statistics
 from playmill.publishing.plan import Plan
 from playmill.recipes.transforms import Normalizer
 from playmill.review import drawing
@@ -30,7 +31,7 @@ _MOST_LANES, _PLOT_BINS = 8, 270
 
 
 def contact_sheet(verdicts: Sequence[Verdict], store: Store, settings: Settings) -> Picture | None:
-    """A row for each of a few recordings, spread over the day."""
+    """Draws a strip of frames, or a plot, for each of a few recordings from across the list."""
     readable = [(verdict.path, verdict.session) for verdict in verdicts if verdict.session]
     rows, width = [], _FRAMES_EACH * _TILE_WIDTH
     for path, session in readable[:: -(-len(readable) // _MOST_RECORDINGS) or 1]:
@@ -45,7 +46,7 @@ def contact_sheet(verdicts: Sequence[Verdict], store: Store, settings: Settings)
 
 
 def class_chart(classes: Mapping[str, Mapping[str, int]]) -> Picture | None:
-    """Percentages of each split, for the commonest classes and for the others together."""
+    """Draws each split's shares of the commonest classes, and of all other classes together."""
     if not classes:
         return None
     commonest = sorted(classes["train"], key=lambda name: -classes["train"][name])[:_MOST_CLASSES]
@@ -59,7 +60,8 @@ def class_chart(classes: Mapping[str, Mapping[str, int]]) -> Picture | None:
 
 
 def before_and_after(plan: Plan, settings: Settings) -> Picture | None:
-    """The first sample's newest frame, for each image."""
+    """Draws the first sample's newest frame of each image, before and after the recipe."""
+    plan = with_statistics(plan)
     samples, width = plan.merged.samples, 2 * _TILE_WIDTH
     session = find_session(plan.store, plan.merged.summary.sources[samples[SOURCE][0]].session)
     if not plan.schema.images or not isinstance(session, Session):
@@ -76,7 +78,7 @@ def before_and_after(plan: Plan, settings: Settings) -> Picture | None:
 
 
 def save_stretch(footage: Footage, rows: range, file: Path) -> None:
-    """A long stretch is played faster."""
+    """Saves some rows as a GIF. Of a long stretch, only evenly spaced rows are shown."""
     lines = [] if footage.schema.images else _lines(footage, rows)
 
     def shown(row: int) -> Picture:
@@ -93,7 +95,7 @@ def save_stretch(footage: Footage, rows: range, file: Path) -> None:
 
 
 def save_sample(inputs: Mapping[Stream, Array], title: str, file: Path) -> None:
-    """Each input as the model gets it, oldest step first."""
+    """Saves a PNG of each input as the model gets it, oldest step first."""
     rows = [[drawing.heading(title, 3 * _STEP_WIDTH)]]
     for stream, values in inputs.items():
         name = stream.name
@@ -112,7 +114,7 @@ def _with_action(footage: Footage, row: int, picture: Picture) -> Picture:
 
 
 def _lines(footage: Footage, rows: range) -> list[drawing.Line]:
-    """The first controls and variables. The review page has room for them all."""
+    """Returns a plot line for each of the first few controls and variables. The review page shows them all."""
     edges, lines = bin_edges(rows, _PLOT_BINS), []
     for numbers in (footage.controls, footage.variables):
         tracks = list(tracks_of(numbers, edges))[:_MOST_LANES]

@@ -1,125 +1,123 @@
-"""Brings a session's images into the form that the settings want, from its exact pixels and with no recording."""
+"""Gives a session its images in the form that the settings want, made from its exact frames and with no recording.
 
-from collections.abc import Collection, Mapping
+A conversion adds the missing forms, checks those that stay, and only then deletes the others. The summary is not
+touched, so a kill at any moment leaves a whole session, at worst with a form too many.
+"""
+
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
-
-import numpy as np
+from typing import NamedTuple
 
 from playmill.config.stages import Encoding
 from playmill.model.schema import Stream
 from playmill.runtime.progress import Advance
-from playmill.sessions.session import SUMMARY, Session, require_session, require_sound
-from playmill.storage.files import HashedFile, file_hash, link_or_copy, put_in_place
-from playmill.storage.forms import EXACT, LOSSLESS, Form, forms_for, is_file_of, shrunk, with_spare
-from playmill.storage.frames import FrameWriter, in_blocks, open_frames, read_frames
-from playmill.storage.packing import packed_share
+from playmill.sessions.frame_files import (
+    SessionFile,
+    add_frame_file,
+    first_of,
+    frame_files,
+    require_checksum,
+    require_first_of,
+)
+from playmill.sessions.session import Session
+from playmill.storage.files import file_hash, link_or_copy
+from playmill.storage.forms import EXACT, LOSSLESS, forms_for
+from playmill.storage.frames import Form
+from playmill.storage.hasher import Hasher
 from playmill.storage.store import Store
 
-_FRAMES_TO_ESTIMATE_BY = 8
+FindPublished = Callable[[Session, Stream, Form], SessionFile | None]
 
 
-@dataclass(frozen=True)
-class Conversion:
+class Conversion(NamedTuple):
+    """What has to change in the files of one image of one session."""
+
     session: Session
-    missing: list[tuple[Stream, Form]]
-    surplus: list[str]
-    """Files that the session then lets go."""
-    twins: Mapping[str, tuple[Path, str]]
-    """By name, missing files that a version still has, each with its checksum."""
+    image: Stream
+    held: dict[Form, SessionFile]
+    wanted: list[Form]
+    published: dict[Form, SessionFile]
+    """The missing forms that a version still has. They are linked back, which takes no room and no exact frames."""
 
     @property
-    def to_make(self) -> list[tuple[Stream, Form]]:
-        """Those of the missing files that no version has."""
-        return [(image, form) for image, form in self.missing if form.file_name(image.name) not in self.twins]
+    def missing(self) -> list[Form]:
+        return [form for form in self.wanted if form not in self.held]
 
     @property
-    def work(self) -> int:
-        """In bytes of pixels."""
-        return sum(self.session.kept[image.name] * image.bytes for image, _ in self.missing)
+    def to_make(self) -> list[Form]:
+        return [form for form in self.missing if form not in self.published]
+
+    @property
+    def surplus(self) -> list[SessionFile]:
+        return [file for form, file in self.held.items() if form not in self.wanted]
+
+    @property
+    def pixel_bytes(self) -> int:
+        """The size of the image's frames as they were recorded."""
+        return self.session.kept[self.image.name] * self.image.bytes
 
 
-def plan_conversion(session: Session, encoding: Encoding, *, is_only_copy: bool) -> Conversion | None:
-    """None if there is nothing to do. Exact pixels that no recording could bring back are never given up."""
-    missing, surplus = [], []
+def plan_conversions(
+    store: Store, session: Session, encoding: Encoding, find_published: FindPublished, *, is_only_copy: bool
+) -> list[Conversion]:
+    """Lists the session's images that need converting. `is_only_copy` says that the recording cannot be read again."""
+    conversions = []
     for image in session.sample_schema.images:
-        forms = forms_for(image, encoding)
-        form = next((each for each in forms if session.file_in(image, [each])), forms[0])
-        needs_exact = is_only_copy and bool(session.file_in(image, EXACT))
-        wanted = with_spare(form, is_jpeg=image.name in session.from_jpeg, needs_exact=needs_exact)
-        missing += [(image, each) for each in wanted if not session.file_in(image, [each])]
-        names = [each.file_name(image.name) for each in wanted]
-        surplus += [name for name in session.checksums if is_file_of(name, image.name) and name not in names]
-    return Conversion(session, missing, surplus, {}) if missing or surplus or session.leftovers else None
+        held, forms = (
+            frame_files(f"{store.sessions}/{session.name}", image, session.checksums),
+            forms_for(image, encoding),
+        )
+        form = next((each for each in forms if each in held), forms[0])
+        if form.is_exact:  # The recorder's own JPEGs could come back only by reading the recording again.
+            keeps_pack = LOSSLESS in held and image.name in session.from_jpeg
+        else:  # Exact frames that no recording can bring back are never given up.
+            keeps_pack = is_only_copy and first_of(held, EXACT) is not None
+        wanted = [form, LOSSLESS] if keeps_pack and form != LOSSLESS else [form]
+        if held.keys() != set(wanted):
+            found = {each: find_published(session, image, each) for each in wanted if each not in held}
+            published = {each: file for each, file in found.items() if file}
+            conversions.append(Conversion(session, image, held, wanted, published))
+    return conversions
 
 
-def convert(store: Store, encoding: Encoding, conversion: Conversion, advance: Advance) -> None:
-    """A task. The summary changes after the new files are in place and before the old ones go."""
-    folder = store.sessions / conversion.session.name
-    session = require_session(store, folder.name)
-    checksums = {name: each for name, each in session.checksums.items() if name not in conversion.surplus}
-    for image in session.sample_schema.images:  # What stays must be sound before anything beside it goes.
-        if any(is_file_of(name, image.name) for name in conversion.surplus):
-            for name in (name for name in checksums if is_file_of(name, image.name)):
-                require_sound(folder, session, name)
-    with store.staging() as staged:
-        for image, form in conversion.missing:
-            if (name := form.file_name(image.name)) in checksums:  # A cluster may run a task twice.
-                continue
-            twin, checksum = conversion.twins.get(name, (None, ""))
-            if twin and twin.exists() and file_hash(twin) == checksum:
-                link_or_copy(twin, staged / name)
-                advance(session.kept[image.name] * image.bytes)
+def convert(store: Store, conversion: Conversion, advance: Advance) -> None:
+    """Carries out a conversion, as a task that any worker can run. Running it twice is harmless."""
+    session, image = conversion.session, conversion.image
+    folder = store.sessions / session.name
+    conversion = conversion._replace(held=frame_files(folder, image, session.checksums))
+    for file in conversion.held.values():
+        if conversion.surplus and file.form in conversion.wanted:
+            require_checksum(file.path, file.checksum)
+    for form in conversion.missing:
+        with store.staging() as staging:
+            staged, published = staging / form.file_name(image.name), conversion.published.get(form)
+            if published and published.checksum and _is_sound(published):
+                link_or_copy(Path(published.path), staged)
+                advance(conversion.pixel_bytes)
+                checksum = published.checksum
             else:
-                checksum = write_form(folder, session, image, form, staged / name, advance)
-            put_in_place(staged / name, folder / name)
-            checksums[name] = checksum
-    from_jpeg = tuple(name for name in session.from_jpeg if LOSSLESS.file_name(name) in checksums)
-    leftovers = tuple(sorted({*session.leftovers, *conversion.surplus} - checksums.keys()))
-    changed = {"checksums": checksums, "from_jpeg": from_jpeg, "loss": encoding.loss, "leftovers": leftovers}
-    converted = session.model_copy(update=changed)
-    store.write_json(folder / SUMMARY, converted.model_dump_json())
-    with suppress(PermissionError):  # Windows keeps a file that a trainer has mapped. The next build tries again.
-        for name in leftovers:
-            (folder / name).unlink(missing_ok=True)
-        if leftovers:
-            store.write_json(folder / SUMMARY, converted.model_copy(update={"leftovers": ()}).model_dump_json())
+                checksum = write_form(
+                    session, image, require_first_of(conversion.held, EXACT, folder), form, staged, advance
+                )
+            add_frame_file(staged, folder, image, form, checksum)
+    for file in conversion.surplus:
+        with suppress(PermissionError):  # Windows keeps a file that a trainer has mapped. The next build tries again.
+            Path(file.path).unlink(missing_ok=True)
 
 
-def write_form(folder: Path, session: Session, image: Stream, form: Form, file: Path, advance: Advance) -> str:
-    """From the session's exact frames. Returns the file's checksum."""
-    source = session.file_in(image, EXACT) or LOSSLESS.file_name(image.name)
-    require_sound(folder, session, source)
-    with file.open("wb") as opened:
-        hashed = HashedFile(opened)
-        writer = FrameWriter(hashed.write, image, form, is_bgr=session.sample_schema.channel_order == "bgr")
-        for block in in_blocks(folder / source, image):
-            writer.add(block)
+def write_form(session: Session, image: Stream, exact: SessionFile, form: Form, path: Path, advance: Advance) -> str:
+    """Writes the frames of an exact file to `path` in another form, and returns the new file's checksum."""
+    require_checksum(exact.path, exact.checksum)
+    with path.open("wb") as file:
+        hasher = Hasher(file)
+        writer = form.write(hasher.write, image, is_bgr=session.sample_schema.channel_order == "bgr")
+        for block in exact.form.blocks(exact.path, image):
+            writer.add(block, ())
             advance(block.nbytes)
         writer.finish()
-    return hashed.checksum
+    return hasher.checksum
 
 
-class SizeEstimate:
-    """The bytes of files that have yet to be made, going by a few frames of a few sessions."""
-
-    _SESSIONS_TO_TRY = 4
-
-    def __init__(self, store: Store) -> None:
-        self._store = store
-        self._shares: dict[tuple[str, Form], list[float]] = {}
-
-    def of(self, session: Session, missing: Collection[tuple[Stream, Form]]) -> int:
-        return sum(int(session.kept[i.name] * i.bytes * self._share(session, i, form)) for i, form in missing)
-
-    def _share(self, session: Session, image: Stream, form: Form) -> float:
-        if not form.is_pack:
-            return 1
-        shares = self._shares.setdefault((image.name, form), [])
-        if len(shares) < self._SESSIONS_TO_TRY and (source := session.file_in(image, EXACT)):
-            stored = open_frames(self._store.sessions / session.name / source, image)
-            frames = read_frames(stored, np.linspace(0, len(stored) - 1, _FRAMES_TO_ESTIMATE_BY).astype(int))
-            kept = shrunk(frames, image, form.size)
-            shares.append(packed_share(kept, form.quality) * kept.nbytes / frames.nbytes)
-        return sum(shares) / len(shares) if shares else 0
+def _is_sound(file: SessionFile) -> bool:
+    return Path(file.path).exists() and file_hash(Path(file.path)) == file.checksum

@@ -1,4 +1,4 @@
-"""The task that puts one recording's session in the store, on whichever machine. Running it twice is harmless.
+"""Reads one recording into the store, as a task that any worker can run. Running it twice is harmless.
 
 One file that kills its reader, by a crash or by taking all the memory, must not stop every run. So a marker says that
 a file is being read. If one is still there from a run that died, the file is tried in a process of its own.
@@ -56,6 +56,7 @@ def read_recording(store: Store, settings: ReadSettings, capture: Capture, advan
 
 
 def guarded_ingest(store: Store, settings: ReadSettings, capture: Capture, advance: Advance) -> LastRead | Postponed:
+    """Calls `ingest`, in a process of its own if the recording has killed a reader before or runs out of memory."""
     if not (marker := marker_of(store, capture)).exists():
         with suppress(MemoryError), marked(marker):
             return ingest(store, settings, capture, advance)
@@ -112,16 +113,16 @@ def _keep(store: Store, outcome: Session | Refusal, folder: Path, encoding: Enco
             unfinished.unlink()
     (folder / SUMMARY).write_bytes(seal(outcome.model_dump_json()))
     destination = store.sessions / outcome.name
-    # What is in the way has lost its summary, lacks pixels, or is a refusal that no longer stands.
-    is_in_the_way, found = destination.exists(), find_session(store, outcome.name)
-    is_complete = isinstance(found, Session) and found.can_give(encoding)
-    if is_in_the_way and not is_complete and found != outcome:
-        with suppress(FileNotFoundError):  # A copy of the file is clearing it too.
+    # A folder of that name may have lost its summary, lack the wanted frames, or be a refusal that no longer stands.
+    exists, found = destination.exists(), find_session(store, outcome.name)
+    is_good = found.can_give(destination, encoding) if isinstance(found, Session) else found == outcome
+    if exists and not is_good:
+        with suppress(FileNotFoundError):  # The task for a copy of the recording may be clearing it too.
             store.discard(destination)
     try:
         put_in_place(folder, destination)
     except OSError:
-        if not has_session(store, outcome.name):  # Otherwise a copy of the file got there first.
+        if not has_session(store, outcome.name):  # Otherwise the task for a copy of the recording got there first.
             raise
 
 
@@ -145,7 +146,7 @@ def _in_a_process(store: Store, settings: ReadSettings, capture: Capture, advanc
 
 
 def do_job() -> None:
-    """The whole of that process. The answer takes the job's place."""
+    """Runs in the process that `_in_a_process` starts, and writes the result over the job's file."""
     job = Path(sys.argv[1])
     store, settings, capture = pickle.loads(job.read_bytes())
     try:

@@ -30,15 +30,15 @@ from playmill.model.messages import Message
 from playmill.model.names import EPISODE, FRAMES, MISSING, MOTION, REWARD, TIME, result_of
 from playmill.model.records import content_name
 from playmill.runtime.progress import Advance
+from playmill.sessions.frame_files import frame_files, require_first_of
 from playmill.sessions.motion import motion
 from playmill.sessions.session import Refusal, Session, SessionNames, tally, write_rows
 from playmill.sessions.sink import SessionSink
 from playmill.storage.files import file_hash
 from playmill.storage.forms import EXACT
-from playmill.storage.frames import find_frames, open_frames
 from playmill.tables.columns import Array
 
-_BYTES_FOR_A_MAP = 8 << 20  # A pack's are decoded, and Dask counts mapped pages against a worker's memory limit.
+_BYTES_FOR_A_MAP = 8 << 20  # Decoded frames and mapped pages both count against a Dask worker's memory limit.
 _CUT_NOTE = "it was cut short. {:,} rows are kept, without any member that came after the cut."
 # Parsers raise OSError for bad bytes too: with no number, or from a seek to where a damaged offset points.
 _FAULTS_OF_THE_FILE = (None, errno.EINVAL, errno.ESPIPE, errno.EOVERFLOW, errno.EILSEQ, errno.EBADMSG, errno.EISDIR)
@@ -58,13 +58,14 @@ def source_of(capture: Capture, settings: ReadSettings) -> Source:
 
 
 def identify(source: Source) -> Fingerprint:
-    if source.parts:  # The names hold the labels.
+    """Hashes a recording's files, and finds the reader that takes it."""
+    if source.parts:  # The files' names hold the labels, so they count as content.
         content = content_name([(os.fsencode(file.name).hex(), file_hash(file)) for file in source.parts])
     elif source.part:
         content = _content_of_part(source)
     else:
         content = content_name(*source.hashes()) if source.beside else file_hash(source.path)
-    with suppress(RecordingError), _blaming_the_file(source):  # `read` meets it again, and records it.
+    with suppress(RecordingError), _blaming_the_file(source):  # `read` meets the same error, and records it.
         if reader := reader_for(source):
             return Fingerprint(content, reader.name)
     return Fingerprint(content, None)
@@ -76,7 +77,7 @@ def _content_of_part(source: Source) -> str:
     assert reader.content
     with suppress(RecordingError), _blaming_the_file(source):
         return content_name(reader.content(source))
-    # It will be refused, for as long as its files stay as they are.
+    # The recording will be refused, and that refusal should stand until its files change.
     return content_name(source.part, Stamp.of(source.path, (), source.beside, source.part))
 
 
@@ -110,7 +111,6 @@ def read(
             rows=len(rows[EPISODE]),
             episodes=int(rows[EPISODE][-1]) + 1,
             kept=sink.kept,
-            loss=encoding.loss if encoding else None,
             from_jpeg=tuple(sink.from_jpeg),
             checksums={},
             has_reward=REWARD in rows,
@@ -163,18 +163,22 @@ def _refusal(error: RecordingError, name: str, settings: ReadSettings) -> Refusa
 
 
 def _motions(recording: Recording, folder: Path, on_share: Callable[[float], None]) -> Array:
-    """Where a row has several frames, how far its last is from its first."""
-    motions, file, image = [], find_frames(folder, FRAMES, EXACT), recording.schema.main_input
-    for start in range(0, len(windows := recording.rows[FRAMES]), step := max(1, _BYTES_FOR_A_MAP // image.bytes)):
+    """Measures how far each row's last frame differs from its first, in a recording with several frames to a row."""
+    image, windows, motions = recording.schema.main_input, recording.rows[FRAMES], []
+    file, step = (
+        require_first_of(frame_files(folder, image, {}), EXACT, folder),
+        max(1, _BYTES_FOR_A_MAP // image.bytes),
+    )
+    for start in range(0, len(windows), step):
         on_share(1)  # This is how a task hears that it should stop.
-        frames, ends = open_frames(file, image).locate(windows[start : start + step, [0, -1]])
+        frames, ends = file.form.open(file.path, image).locate(windows[start : start + step, [0, -1]])
         motions += [motion(frames[first], frames[last]) for first, last in ends.tolist()]
     return np.array(motions)
 
 
 @contextmanager
 def _in_bytes(size: int, advance: Advance) -> Iterator[Callable[[float], None]]:
-    """Turns the share that has been read into steps that add up to `size`."""
+    """Yields a function that takes the share read so far, and reports steps that add up to `size` to `advance`."""
     reported = 0
 
     def on_share(share: float) -> None:
@@ -191,7 +195,7 @@ def _in_bytes(size: int, advance: Advance) -> Iterator[Callable[[float], None]]:
 
 @contextmanager
 def _blaming_the_file(source: Source, scratch: Path | None = None) -> Iterator[None]:
-    """Whatever a reader did not foresee costs one recording, not the run. A fault of the machine is let through."""
+    """Turns a reader's unforeseen exception into a rejection of that one recording. A fault of the machine passes."""
     try:
         yield
     except (MemoryError, CancelledError):

@@ -28,14 +28,14 @@ _SMALLER = {
 
 
 def require_room(store: Store, names: SessionNames, captures: Sequence[Capture], settings: ReadSettings) -> None:
-    """Each step of the estimate costs more than the one before, and is taken only if that did not fit."""
+    """Raises if the sessions would not fit. A finer and slower estimate is made only if the rougher one did not fit."""
 
     def has_session_already(source: Source) -> bool:
         with suppress(OSError, MissingPackageError):
             return names.look_up(store, identify(source), source.path) is not None
         return False
 
-    free, sources = shutil.disk_usage(store.root).free, {each: source_of(each, settings) for each in captures}
+    free, sources = free_bytes(store), {each: source_of(each, settings) for each in captures}
     if sum(map(_plain_bytes, sources.values())) <= free:
         return
     # Only hashing tells which files were merely moved or touched, and need no room.
@@ -44,20 +44,31 @@ def require_room(store: Store, names: SessionNames, captures: Sequence[Capture],
     if plain <= free or (needed := int(plain * _kept_share(new, settings))) <= free:
         return
     sizes = {setting: int(plain * _kept_share(new, encoding)) for setting, encoding in _SMALLER.items()}
-    ways = [f"{name} needs about {decimal(size)}; " for name, size in sizes.items() if size < _WORTH_OFFERING * needed]
-    raise PlaymillError(
-        f"Reading the new recordings ({len(sources):,}) needs about {decimal(needed)}, and the disk of "
-        f"{store.root} has {decimal(free)}: {''.join(ways)}{'or ' * bool(ways)}free some with `playmill gc --all`, "
-        "move the store, or take fewer days with include."
+    raise no_room(
+        store,
+        f"Reading the new recordings ({len(sources):,}) needs about {decimal(needed)}",
+        [f"{name} needs about {decimal(size)}" for name, size in sizes.items() if size < _WORTH_OFFERING * needed],
+        "free some with `playmill gc --all`, move the store, or take fewer days with include",
     )
 
 
-def _kept_share(by_marker: Mapping[Path, Source], encoding: Encoding) -> float:
-    """The bytes that are kept for each plain one, from a trial on the starts of a few recordings.
+def free_bytes(store: Store) -> int:
+    return shutil.disk_usage(store.root).free
 
-    A marked file has killed its reader before, and a trial that dies marks its file in the same way.
+
+def no_room(store: Store, need: str, ways_out: Sequence[str], last_resort: str) -> PlaymillError:
+    """Returns the error for any work that would not fit on the store's disk."""
+    ways = "; ".join([*ways_out, f"or {last_resort}"]) if ways_out else last_resort
+    return PlaymillError(f"{need}, and the disk of {store.root} has {decimal(free_bytes(store))}: {ways}.")
+
+
+def _kept_share(by_marker: Mapping[Path, Source], encoding: Encoding) -> float:
+    """Returns the bytes that this encoding stores for each recorded byte, by reading the starts of a few recordings.
+
+    A recording that has killed its reader before is skipped, and a trial that dies leaves the same marker.
     """
-    safe, plain, written = [marker for marker in by_marker if not marker.exists()], 0, 0
+    safe = [marker for marker in by_marker if not marker.exists()]
+    plain = written = 0
     for marker in safe[:: 1 + len(safe) // _RECORDINGS_TO_TRY]:
         sink = TrialSink(by_marker[marker].limits, encoding)
         with suppress(Exception), marked(marker):  # The sink has had enough, or reading it will say what is wrong.
@@ -67,7 +78,7 @@ def _kept_share(by_marker: Mapping[Path, Source], encoding: Encoding) -> float:
 
 
 def _plain_bytes(source: Source) -> int:
-    """Roughly, of its session with no compression."""
+    """Estimates the size of a recording's session with no compression."""
     with suppress(Exception):  # Reading it will say what is wrong.
         if source.part and source.part.session_bytes:
             return source.part.session_bytes

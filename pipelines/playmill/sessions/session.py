@@ -1,8 +1,12 @@
-"""A session on disk: a frame store for each input, a table of rows, thumbnails, and a summary."""
+"""Names, finds and reads sessions. A session is the store's copy of one recording, made by reading it once.
+
+Its folder has a summary, a table of rows, a frame file for each input, and thumbnails. None of these files ever
+changes, though `conversion.py` may add an image's frames in another form, and remove the form that they had.
+"""
 
 import json
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
@@ -15,11 +19,10 @@ import pydantic
 import xxhash
 
 from playmill.captures.inventory import Fingerprint
-from playmill.config.settings import CompactSettings, Timing
+from playmill.config.settings import Timing
 from playmill.config.stages import Encoding, ReadSettings
 from playmill.formats.reader import Conventions
 from playmill.formats.registry import readers
-from playmill.model.errors import PlaymillError
 from playmill.model.messages import Message
 from playmill.model.names import (
     EPISODE,
@@ -37,9 +40,10 @@ from playmill.model.names import (
     result_of,
 )
 from playmill.model.records import Record, content_name
-from playmill.model.schema import Schema, Tensor
+from playmill.model.schema import Schema
+from playmill.sessions.frame_files import damaged_session, first_of, frame_files, require_checksum
 from playmill.storage.files import file_hash, read_file
-from playmill.storage.forms import EXACT, Form, forms_for
+from playmill.storage.forms import EXACT, forms_for
 from playmill.storage.seals import unseal
 from playmill.storage.store import Store
 from playmill.tables.columns import Array, Columns
@@ -47,17 +51,17 @@ from playmill.tables.hashing import row_hashes, scramble
 
 SUMMARY = "session.json"
 ROWS = "rows.bin"
-"""It has no header. Opening a Parquet file costs more than the rest of a short recording's share of a build."""
+"""The rows as NumPy records with no header. Opening a Parquet file would cost more than the rest of a short build."""
 THUMBNAILS = "thumbnails.bin"
 FRAME_HASHES = "frame_hashes.bin"
-"""64 bits for each slot of the first image, to find the frames that two sessions share."""
+"""A 64-bit hash of each slot of the main image, to find the frames that two sessions share."""
 
-_NAME_REVISION = 6  # Shards are named after their sessions, so raising this makes every user write them again.
+_NAME_REVISION = 6  # Raising this makes every user read all recordings again, and write all shards again.
 _MOST_SHARED = 64
 
 
 class Pairs(NamedTuple):
-    """For each sample, the row of its newest observation and the row of its target."""
+    """The two rows that make each sample: that of its newest observation, and that of its target."""
 
     observed: Array
     acted: Array
@@ -65,20 +69,23 @@ class Pairs(NamedTuple):
 
 @dataclass(slots=True)
 class Tally:
-    """Enough to judge a recording without opening its index."""
+    """Counts of a recording's samples, by which it can be judged without reading its rows."""
 
     samples: int
-    """Not counting those with no class."""
+    """The samples that have a class, or that need none."""
     without_class: int
     episodes: int
-    """Those with a sample."""
+    """The episodes that have at least one sample."""
     classes: dict[int, int]
     returns: tuple[float, float, float] | None = None
-    """The lowest, the sum and the highest of its episodes', where it has rewards."""
+    """The lowest, the sum and the highest of the episodes' returns, if the recording has rewards."""
 
 
 def pair(rows: Columns, episodes: Array, action_is_next: Array | bool) -> Pairs:
-    """`action_is_next` is the timing `previous`, for every row or for each."""
+    """Pairs each observation with the action that was taken on seeing it.
+
+    `action_is_next` is true, for all rows or for each, where that action is in the next row: the timing `previous`.
+    """
     has_target = rows[HAS_TARGET]
     next_has_target = np.append(has_target[1:] & (episodes[1:] == episodes[:-1]), False) & ~rows.get(MISSING, np.False_)
     observed = np.flatnonzero(np.where(action_is_next, next_has_target, has_target))
@@ -86,7 +93,7 @@ def pair(rows: Columns, episodes: Array, action_is_next: Array | bool) -> Pairs:
 
 
 def played_rows(rows: Columns, acted: Array) -> Array:
-    """Those whose rewards make the recorded return: the samples' actions, and any that went with a lost picture."""
+    """Returns the rows whose rewards add up to the recorded return: `acted`, and any actions whose picture was lost."""
     if MISSING not in rows:
         return acted
     return np.union1d(acted, np.flatnonzero(rows[MISSING] | np.append(False, rows[MISSING][:-1]) & rows[HAS_TARGET]))
@@ -104,7 +111,7 @@ def tally(rows: Columns, timing: Timing) -> Tally:
 
 
 def _shared(kind: type[Record]) -> tuple[pydantic.PlainValidator, pydantic.PlainSerializer]:
-    """Thousands of sessions have one schema. Kept as text, it is parsed once, and then compared by identity."""
+    """Stores a field as JSON text, so that thousands of sessions with equal text parse it once and share the object."""
     parse = lru_cache(_MOST_SHARED)(kind.model_validate_json)
 
     def validate(value: object) -> Record:
@@ -119,6 +126,8 @@ _SCHEMA_AS_TEXT, _CONVENTIONS_AS_TEXT = _shared(Schema), _shared(Conventions)
 
 
 class Session(Record):
+    """The summary of a session, which is stored as `session.json`."""
+
     name: str
     content: str
     format: str
@@ -130,7 +139,7 @@ class Session(Record):
     kept: dict[str, int]
     """How many observations of each input are stored."""
     checksums: dict[str, str]
-    """Of its other files, by name."""
+    """The checksum of each file that reading the recording wrote, by its name."""
     has_reward: bool
     tallies: dict[Timing, Tally]
     has_gaps: bool = False
@@ -141,22 +150,21 @@ class Session(Record):
     pins: tuple[int, ...] = ()
     """The split of each episode, if the recording itself holds some out."""
     peaks: dict[str, float] = pydantic.Field(default_factory=dict)
-    """The most that reading it asked of each of the limits."""
+    """For each of the `limits` settings, the highest value that reading the recording reached."""
     from_jpeg: tuple[str, ...] = ()
-    """The images whose lossless pack has the recorder's own bytes."""
-    loss: CompactSettings | None = None
-    """The settings that its lossy packs were made with."""
-    leftovers: tuple[str, ...] = ()
-    """Files that a conversion has given up, and has yet to delete."""
+    """The images whose lossless pack, as reading wrote it, has the recorder's own JPEGs."""
 
-    def file_in(self, image: Tensor, forms: Iterable[Form]) -> str | None:
-        """The name of the image's file in the first of these forms that the session has."""
-        return next((name for form in forms if (name := form.file_name(image.name)) in self.checksums), None)
-
-    def can_give(self, encoding: Encoding) -> bool:
-        """Whether it has each image as these settings want it, or exact, from which any form can be made."""
-        images = self.sample_schema.images
-        return all(self.file_in(each, EXACT) or self.file_in(each, forms_for(each, encoding)) for each in images)
+    def can_give(self, folder: Path | str, encoding: Encoding) -> bool:
+        """Tells whether the folder has each image as these settings want it, or exact, which gives any form."""
+        for image in self.sample_schema.images:
+            forms = (*EXACT, *forms_for(image, encoding))
+            as_read = (name for form in forms if (name := form.file_name(image.name)) in self.checksums)
+            # Most sessions are never converted, and asking for one file is quicker than listing the folder.
+            if not any(os.access(f"{folder}/{name}", os.F_OK) for name in as_read) and not first_of(
+                frame_files(folder, image, self.checksums), forms
+            ):
+                return False
+        return True
 
     def timing(self, action_timing: Timing | None) -> Timing:
         return (action_timing or self.conventions.timing) if self.sample_schema.timeline else "same"
@@ -172,22 +180,22 @@ class Session(Record):
 
 
 class Refusal(Record):
-    """Kept in place of a session, so that a bad file is read only once too."""
+    """Records why a recording was rejected. It is stored in place of a session, so a bad file is read only once too."""
 
     name: str = ""
     code: str = ""
     reason: str
     broken: bool
     cut: bool = False
-    """`salvage` might read it."""
+    """Whether the file was cut short, so that `salvage` might read it."""
     limit: tuple[str, float] | None = None
-    """The limit that it was past, as that then was."""
+    """The name of the limit that the recording passed, and its value at the time."""
     missing_file: str | None = None
     lines: tuple[str, ...] = ()
     """The settings that `reason` ends with."""
 
     def stands(self, settings: ReadSettings) -> bool:
-        """Whether reading the recording again would end the same way. A refusal without a code never stands."""
+        """Tells whether reading the recording again would end the same way. A refusal without a code never stands."""
         return not (
             not self.code
             or (self.cut and settings.salvage)
@@ -197,9 +205,10 @@ class Refusal(Record):
 
 
 class SessionNames:
-    """`salvage` and the limits are in no name of a whole recording's session, since they change nothing in it.
+    """Names a session by its recording's content, its reader, and the settings that the reader uses.
 
-    Nor is the storage: merged sets and shards are named after sessions, so a session changes its frames' form in place.
+    The limits are in no name, nor is `salvage` for a whole recording, since they change nothing in the session.
+    The storage is in no name either, so that changing it keeps the merged set, which is named after its sessions.
     """
 
     def __init__(self, settings: ReadSettings) -> None:
@@ -217,18 +226,21 @@ class SessionNames:
         return [self.to_write(fingerprint, salvaged=each) for each in choices]
 
     def at_place(self, fingerprint: Fingerprint, location: Path) -> str:
-        """For a refusal that is about what lies beside the recording, and so says nothing of a copy elsewhere."""
+        """Names a refusal that is about a file beside the recording, and so does not hold for a copy elsewhere."""
         return self._name(fingerprint, (os.fsencode(location).hex(),))
 
     def look_up(
         self, store: Store, fingerprint: Fingerprint, location: Path, *, can_be_read: bool = True
     ) -> Session | Refusal | None:
-        """A session that lacks pixels counts only where reading the recording again is impossible."""
+        """Returns the recording's session or refusal, or None if it has to be read.
+
+        A session that cannot give the wanted frames counts only if the recording cannot be read again.
+        """
         for name in self.to_look_for(fingerprint):
             found = self._if_standing(store, name)
             if found and (isinstance(found, Refusal) or not can_be_read):
                 return found
-            if isinstance(found, Session) and found.can_give(self._settings):
+            if isinstance(found, Session) and found.can_give(f"{store.sessions}/{name}", self._settings):
                 return found
         return self._if_standing(store, self.at_place(fingerprint, location))
 
@@ -264,26 +276,19 @@ def require_session(store: Store, name: str) -> Session:
 
 
 def require_sound(folder: Path | str, session: Session, name: str) -> None:
-    """Before anything is made from that file, since the result would get a checksum of its own and pass for sound."""
-    with suppress(FileNotFoundError):
-        if file_hash(Path(folder, name)) == session.checksums.get(name):
-            return
-    raise damaged_session(folder)
-
-
-def damaged_session(folder: Path | str) -> PlaymillError:
-    return PlaymillError(f"The session {folder} is damaged: run `playmill verify --repair`.")
+    """Raises unless the session's file of that name has the checksum that the summary gives."""
+    require_checksum(f"{folder}/{name}", session.checksums.get(name))
 
 
 def read_rows(sessions: Sequence[Session], folders: Sequence[Path | str]) -> Columns:
-    """The rows of sessions of one type, end to end. One read each is what keeps a folder of 20,000 quick."""
+    """Returns the rows of sessions that have one row type, end to end. Each session costs a single read."""
     contents = [_read_checked(folder, session, ROWS) for session, folder in zip(sessions, folders, strict=True)]
     table = np.frombuffer(b"".join(contents), sessions[0].row_type)
     return {name: np.ascontiguousarray(table[name]) for name in table.dtype.names or ()}
 
 
 def write_rows(folder: Path, session: Session, rows: Columns, hashes: Columns) -> dict[str, str]:
-    """`hashes` has a hash for each slot of each input. Returns the checksums of the files."""
+    """Writes the rows and the frame hashes, and returns their checksums. `hashes` has each slot's, by input."""
     schema, table = session.sample_schema, np.zeros(session.rows, session.row_type)
     for name in rows.keys() & set(table.dtype.names or ()):
         table[name] = rows[name]
@@ -301,13 +306,13 @@ def read_frame_hashes(folder: Path, session: Session) -> Array:
 def _read_checked(folder: Path | str, session: Session, name: str) -> bytes:
     with suppress(FileNotFoundError):
         content = read_file(f"{folder}/{name}")
-        if session.checksums.get(name) in (None, xxhash.xxh3_128_hexdigest(content)):
+        if session.checksums.get(name) == xxhash.xxh3_128_hexdigest(content):
             return content
     raise damaged_session(folder)
 
 
 def _step_hashes(rows: Columns, schema: Schema, hashes: Columns) -> Array:
-    """Of everything that a row shows, and its action. Splits hang on these, so they may never change."""
+    """Hashes each row's observations and targets. Splits are remembered by these hashes, so they may never change."""
     combined = np.zeros(len(rows[EPISODE]), np.uint64)
     for stream in schema.inputs:
         for slots in rows[stream.name].T:

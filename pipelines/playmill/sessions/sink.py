@@ -16,10 +16,9 @@ from playmill.model.schema import ChannelOrder, Stream, Tensor
 from playmill.sessions.session import THUMBNAILS
 from playmill.sessions.thumbnails import thumbnails
 from playmill.storage.codecs import Original
-from playmill.storage.files import HashedFile
-from playmill.storage.forms import EXACT, LOSSLESS, PLAIN, Form, forms_for, with_spare
-from playmill.storage.frames import FrameWriter, Write
-from playmill.storage.packing import packed_share
+from playmill.storage.forms import EXACT, LOSSLESS, PLAIN, forms_for
+from playmill.storage.frames import Form, FrameWriter, Write
+from playmill.storage.hasher import Hasher
 from playmill.tables.columns import Array, Columns
 from playmill.tables.hashing import row_hashes
 
@@ -30,7 +29,7 @@ _BYTES_TO_TRY = 32 << 20
 
 
 class SessionSink(ExitStack):
-    """Writes frame stores and thumbnails into `folder`, or only counts where there is none.
+    """Writes frame files and thumbnails into `folder`, or only counts where there is none.
 
     Without an encoding it keeps no image. Hashes and thumbnails are of the pixels as recorded, whatever is kept.
     """
@@ -45,11 +44,11 @@ class SessionSink(ExitStack):
         self.from_jpeg: list[str] = []
         """The images whose lossless pack has the recorder's own bytes."""
         self._forms: dict[str, list[Form]] = {}
-        """Of each input's files. The first is the one that the settings want."""
+        """The forms that each input is written in. The first is the one that the settings want."""
         self._seen_bytes = 0
         self._on_share, self._limits, self._encoding = on_share, limits, encoding
         self._is_bgr = self._has_windows = False
-        self._files: dict[str, HashedFile] = {}
+        self._files: dict[str, Hasher] = {}
         self._writers: dict[str, list[FrameWriter]] = {}
         self._hashes: defaultdict[str, bytearray] = defaultdict(bytearray)
         self._slots_by_digest: defaultdict[str, dict[bytes, int]] = defaultdict(dict)
@@ -75,13 +74,13 @@ class SessionSink(ExitStack):
             writer.finish()
 
     def drop_exact_spare(self) -> None:
-        """Lossy windows keep exact frames too, but only until their motion has been measured."""
+        """Deletes the exact frames that were written beside lossy ones only so that motion could be measured."""
         if self.scratch and not self._forms[FRAMES][0].is_exact:
             del self._files[name := LOSSLESS.file_name(FRAMES)]
             (self.scratch / name).unlink()
 
     def hashes(self) -> Columns:
-        """Of each slot of each input."""
+        """Returns the hash of each slot, by input."""
         return {name: np.frombuffer(hashes, np.uint64) for name, hashes in self._hashes.items()}
 
     def checksums(self) -> dict[str, str]:
@@ -113,7 +112,7 @@ class SessionSink(ExitStack):
             stream = Tensor(name=name, shape=block.shape[1:], dtype=block.dtype.name)
             self._forms[name] = self._forms_of(stream, block, is_jpeg=bool(originals)) if is_image else [PLAIN]
             self._writers[name] = [
-                FrameWriter(self._writing_to(form.file_name(name)), stream, form, is_bgr=self._is_bgr)
+                form.write(self._writing_to(form.file_name(name)), stream, is_bgr=self._is_bgr)
                 for form in self._forms[name]
             ]
         for writer in self._writers[name]:
@@ -122,23 +121,27 @@ class SessionSink(ExitStack):
     def _forms_of(self, image: Tensor, first_block: Array, *, is_jpeg: bool) -> list[Form]:
         if self._encoding is None:
             return []
-        form, *_ = forms = forms_for(image, self._encoding)
-        if forms == EXACT and (is_jpeg or _is_worth_packing(first_block)):
-            form = LOSSLESS
+        forms = forms_for(image, self._encoding)
+        prefers_pack = forms == EXACT and (is_jpeg or _is_worth_packing(image, first_block))
+        form = LOSSLESS if prefers_pack else forms[0]
         if is_jpeg and form.is_exact:
             self.from_jpeg.append(image.name)
-        return with_spare(form, is_jpeg=is_jpeg, needs_exact=self._has_windows and image.name == FRAMES)
+        # A lossless pack keeps the recorder's JPEGs beside plain frames, and lets motion be measured beside lossy ones.
+        needs_spare = is_jpeg if form.is_exact else self._has_windows and image.name == FRAMES
+        return [form, LOSSLESS] if needs_spare and form != LOSSLESS else [form]
 
     def _writing_to(self, name: str) -> Write:
         if self.scratch is None:
             return lambda _: None
         if name not in self._files:
-            self._files[name] = HashedFile(self.enter_context((self.scratch / name).open("wb")))
+            self._files[name] = Hasher(self.enter_context((self.scratch / name).open("wb")))
         return self._files[name].write
 
 
-def _is_worth_packing(block: Array) -> bool:
-    return block[0].nbytes >= _SMALL_FRAME_BYTES and packed_share(block[:_FRAMES_TO_JUDGE_BY]) <= _WORTH_PACKING_SHARE
+def _is_worth_packing(image: Tensor, block: Array) -> bool:
+    if image.bytes < _SMALL_FRAME_BYTES:
+        return False
+    return LOSSLESS.estimate(image, lambda: block[:_FRAMES_TO_JUDGE_BY]) <= _WORTH_PACKING_SHARE
 
 
 class TrialSink(SessionSink):

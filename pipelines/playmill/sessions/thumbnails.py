@@ -1,4 +1,4 @@
-"""What a session keeps of its first image for the audits, taken while each frame is in the cache."""
+"""Makes and reads the thumbnails of a session's main image. The audits look at these, and never at whole frames."""
 
 from pathlib import Path
 
@@ -15,7 +15,7 @@ _LARGEST = 60_000  # What float16 holds.
 
 
 def thumbnails(frames: Array) -> Array:
-    """Block means of (n, H, W, C) frames, at most 16 by 16. uint8 is brought to 0 to 1."""
+    """Shrinks (n, H, W, C) frames to at most 16 by 16, by the mean of each block. uint8 pixels are scaled to 0 to 1."""
     if frames.shape[1] > SIDE and frames.shape[1] % 2:  # An odd height cannot be centred.
         frames = np.delete(frames, frames.shape[1] // 2, axis=1)
     count, height, width, depth = frames.shape
@@ -33,7 +33,7 @@ def thumbnails(frames: Array) -> Array:
 
 
 def read_thumbnails(folder: Path, image: Stream) -> Array:
-    """One for each slot."""
+    """Returns a thumbnail for each slot of the main image."""
     height, width, depth = image.shape
     shape = min(SIDE, height), min(SIDE, width), min(_MOST_CHANNELS, depth)
     return map_file(folder / THUMBNAILS).view(np.float16).reshape(-1, *shape)

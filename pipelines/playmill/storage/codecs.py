@@ -1,4 +1,4 @@
-"""The codecs of a packed frame. Their libraries give up the GIL, and are imported only by commands that need them."""
+"""Compresses and decompresses the frames of a pack. The libraries release the GIL, and are imported on first use."""
 
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 UNFILTERED, DIFFERENCES, PALETTE = range(3)
-"""The codecs that end in zstd, after the filter of that name."""
+"""These codecs apply the filter of that name from `filters.py`, and then zstd."""
 JPEG, JPEG_BGR = range(3, 5)
-"""The second is decoded with its channels reversed."""
+"""A JPEG_BGR frame is decoded with its channels reversed."""
 COLOURS = 256
 PALETTE_BYTES = 3 * COLOURS
 
@@ -31,7 +31,7 @@ def compress(content: NDArray[Any]) -> bytes:
 
 
 def decompress(content: NDArray[Any], size: int) -> NDArray[Any]:
-    """Any number of zstd frames end to end, in one call. Raises OSError unless they hold `size` bytes."""
+    """Decompresses any number of zstd frames that lie end to end. Raises OSError unless they hold `size` bytes."""
     import pyarrow as pa
 
     return np.frombuffer(pa.Codec("zstd").decompress(content, size), np.uint8)
@@ -45,7 +45,7 @@ def to_jpeg(frame: NDArray[Any], codec: int, quality: int) -> bytes:
 
 
 def from_jpeg(jpeg: bytes, codec: int, tile: int, out: NDArray[Any]) -> None:
-    """One of the frames that stand side by side in a picture. Raises ValueError if it has no such frame."""
+    """Decodes into `out` the frame number `tile` of those side by side in a JPEG. Raises ValueError if it has none."""
     import simplejpeg
 
     (height, width, depth), size = out.shape, simplejpeg.decode_jpeg_header(jpeg)[:2]
@@ -65,7 +65,7 @@ def jpeg_width(jpeg: bytes) -> int:
 
 @lru_cache(_MOST_STRIPS)
 def _strip(jpeg: bytes, space: str) -> NDArray[Any]:
-    """Kept, since its frames are asked for one after another."""
+    """Decodes a JPEG of several frames. The result is cached, since they are asked for one after another."""
     import simplejpeg
 
     return np.asarray(simplejpeg.decode_jpeg(jpeg, space))

@@ -1,5 +1,5 @@
 # mypy: disable-error-code="untyped-decorator"
-"""What is done to a frame's bytes so that zstd finds more in them, and the undoing. Compiled by Numba.
+"""Rearranges a frame's bytes so that zstd compresses them better, and undoes that. Numba compiles these functions.
 
 A frame here is (H, W, D) bytes, where D is the size of a whole pixel. No kernel holds the GIL.
 """
@@ -21,7 +21,7 @@ _BUCKET_BITS = 11
 
 @intrinsic
 def _store_word(_: Any, out: Any, place: Any, word: Any) -> Any:
-    """Four bytes at any place, in one instruction. Numba itself stores only whole, aligned elements."""
+    """Stores four bytes at any offset, in one instruction. Numba itself stores only whole, aligned elements."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         first = builder.gep(context.make_array(signature.args[0])(context, builder, arguments[0]).data, [arguments[1]])
@@ -32,7 +32,7 @@ def _store_word(_: Any, out: Any, place: Any, word: Any) -> Any:
 
 @njit(nogil=True, cache=True)
 def to_differences(frame: Array, out: Array) -> None:
-    """Planes, each row less the one above. Of three colours, the outer two are less the middle one first."""
+    """Splits a frame into planes, and subtracts from each row the one above. Green is first taken from red and blue."""
     height, width, depth = frame.shape
     planes = out.reshape(depth, height, width)
     for y in range(height):
@@ -78,7 +78,7 @@ def _from_differences(planes: Array, frame: Array, sums: Array) -> None:
 
 @njit(nogil=True, cache=True)
 def to_palette(frame: Array, out: Array) -> bool:
-    """The colours in the order met, and then a byte for each pixel. False if there are too many for that."""
+    """Writes the frame's colours, and then a colour number for each pixel. Returns False if it has over 256 colours."""
     pixels, numbers, count = frame.reshape(-1), out[PALETTE_BYTES:], 0
     colours, known = np.full(1 << _BUCKET_BITS, -1, np.int32), np.empty(1 << _BUCKET_BITS, np.uint8)
     out[:PALETTE_BYTES] = 0
@@ -118,7 +118,7 @@ def _copy(values: Array, out: Array) -> None:
 
 @njit(nogil=True, cache=True)
 def undo(filtered: Array, sizes: Array, codecs: Array, places: Array, out: Array) -> None:
-    """`filtered` has frames end to end, each of its size and codec. Each goes to its place in `out`."""
+    """Undoes the filter of each frame that lies in `filtered`, and puts the frame at its place in `out`."""
     _, height, width, depth = out.shape
     sums, words, start = np.empty((depth, width), np.uint8), np.empty(COLOURS, np.uint32), 0
     for number in range(len(places)):
@@ -134,7 +134,7 @@ def undo(filtered: Array, sizes: Array, codecs: Array, places: Array, out: Array
 
 @njit(nogil=True, cache=True)
 def gather(content: Array, starts: Array, sizes: Array, heads: Array, places: Array, out: Array) -> None:
-    """Copies ranges to their places, each after as much of the content's start as its head says.
+    """Copies ranges of `content` to their places in `out`, each preceded by the first `heads[i]` bytes of `content`.
 
     It is a kernel so that a wait for the disk, under a map, holds up no other thread.
     """

@@ -1,62 +1,105 @@
-"""The forms in which a store can keep an image's frames, and which of them the settings want."""
+"""Lists the forms in which frames can be stored, and says which of them the settings want."""
 
-from functools import cache
+import re
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
+from itertools import zip_longest
 from pathlib import Path
-from typing import NamedTuple
+from typing import cast
 
 import numpy as np
 
 from playmill.config.stages import Encoding
-from playmill.model.names import FRAMES, as_file_name
 from playmill.model.schema import Schema, Tensor
-from playmill.normalize.resizing import by_area, by_nearest
+from playmill.normalize.picks import Picks
+from playmill.storage.codecs import Original
+from playmill.storage.frames import (
+    ByteRanges,
+    Form,
+    FrameWriter,
+    OpenFrames,
+    Plain,
+    Write,
+    map_file,
+    may_be_measurements,
+)
+from playmill.storage.packing import PackWriter, copy_kept_entries
+from playmill.storage.packs import ENTRY, Pack, decoding_together
 from playmill.tables.columns import Array
 
-_PLAIN_SUFFIX = ".bin"
+
+class Packed(Form):
+    """Each frame is compressed alone, so any frame can be read without the others. `packs.py` has the layout."""
+
+    kind, is_compressed = "pack", True
+
+    def write(self, write: Write, stream: Tensor, *, is_bgr: bool = False) -> FrameWriter:
+        pack = PackWriter(write, self.quality, is_bgr=is_bgr)
+
+        def add(block: Array, originals: Sequence[Original]) -> None:
+            for frame, original in zip_longest(self.shrunk(block, stream), originals if self.is_exact else ()):
+                pack.add(frame, original)
+
+        return FrameWriter(add, pack.finish)
+
+    def open(self, file: Path | str, stream: Tensor, file_bytes: int | None = None) -> Pack:
+        return Pack(map_file(file, file_bytes), file, stream.shape[2], stream.dtype)
+
+    def estimate(self, stream: Tensor, some_frames: Callable[[], Array]) -> float:
+        written: list[bytes | memoryview] = []
+        self.write(written.append, stream).add(frames := some_frames(), ())
+        return (sum(map(len, written)) + len(frames) * ENTRY.itemsize) / frames.nbytes
+
+    def ranges_of(
+        self, stream: Tensor, files: Array, slots: Array, opened: Callable[[int], OpenFrames]
+    ) -> Iterator[ByteRanges]:
+        for number in set(files.tolist()):
+            pack = cast(Pack, opened(number))
+            yield ByteRanges(*np.array([[number], [pack.index_start], [len(pack.content) - pack.index_start]]))
+            entries = pack.entries[slots[files == number]]
+            starts, sizes = entries["start"].astype(np.int64), entries["size"].astype(np.int64)
+            if head := entries["head"].max():
+                starts, sizes = np.append(starts, 0), np.append(sizes, head)
+            yield ByteRanges(np.full(len(starts), number), starts, sizes)
+
+    def in_one_batch(self, picks: Picks, stream: Tensor) -> Picks:
+        return decoding_together(picks, stream.shape, stream.dtype)
+
+    def blank(self, file: Path, stream: Tensor, is_blank: Array, mask: Array | None, write: Write) -> None:
+        if mask is None:
+            copy_kept_entries(self.open(file, stream), is_blank, write)
+        else:
+            super().blank(file, stream, is_blank, mask, write)
 
 
-class Form(NamedTuple):
-    """Plain frames lie end to end with no header. Those of a pack are compressed, and may be JPEG or smaller."""
-
-    is_pack: bool
-    quality: int | None = None
-    size: tuple[int, int] | None = None
-
-    @property
-    def is_exact(self) -> bool:
-        return not (self.quality or self.size)
-
-    @cache  # noqa: B019  There are only a few forms, and this is asked for each of 20,000 sessions.
-    def file_name(self, stream: str) -> str:
-        loss = (f"-q{self.quality}" if self.quality else "") + ("-{}x{}".format(*self.size) if self.size else "")
-        return as_file_name(stream) + (f".pack{loss}" if self.is_pack else _PLAIN_SUFFIX)
+PLAIN, LOSSLESS = EXACT = Plain(), Packed()
+_BY_KIND: dict[str, Callable[..., Form]] = {each.kind: each for each in (Plain, Packed)}
+_SUFFIX = re.compile(r"([a-z]+)(?:-q([0-9]+))?(?:-([0-9]+)x([0-9]+))?")
 
 
-PLAIN, LOSSLESS = EXACT = Form(is_pack=False), Form(is_pack=True)
+@lru_cache(64)
+def form_with_suffix(suffix: str) -> Form | None:
+    """Returns the form whose file names end in a dot and this suffix, if there is one."""
+    match = _SUFFIX.fullmatch(suffix)
+    if not match or match[1] not in _BY_KIND:
+        return None
+    kind, quality, height, width = match.groups()
+    return _BY_KIND[kind](int(quality) if quality else None, (int(height), int(width)) if height else None)
 
 
 def forms_for(image: Tensor, encoding: Encoding) -> tuple[Form, ...]:
-    """The forms that serve these settings. Only `normalized` has a choice, since its sessions are a cache."""
+    """Returns the forms that serve these settings. Only `normalized` has a choice: its versions link no frames."""
     if encoding.storage != "compact":
         return (PLAIN,) if encoding.storage == "raw" else EXACT
     height, width, channels = image.shape
     most_high, most_wide = encoding.compact.size or (height, width)
     size = min(height, most_high), min(width, most_wide)
-    takes_jpeg = image.dtype == "uint8" and channels in (1, 3) and not _may_be_measurements(image)
-    return (Form(True, encoding.compact.quality if takes_jpeg else None, size if size != (height, width) else None),)
-
-
-def with_spare(form: Form, *, is_jpeg: bool, needs_exact: bool) -> list[Form]:
-    """The forms to keep, where `form` is wanted. A lossless pack stays beside it if that has more.
-
-    Beside plain frames it has the recorder's own JPEGs, which only reading the recording again would bring back.
-    """
-    has_more = is_jpeg if form.is_exact else needs_exact
-    return [form, LOSSLESS] if has_more and form != LOSSLESS else [form]
+    takes_jpeg = image.dtype == "uint8" and channels in (1, 3) and not may_be_measurements(image)
+    return (Packed(encoding.compact.quality if takes_jpeg else None, size if size != (height, width) else None),)
 
 
 def as_stored(schema: Schema, encoding: Encoding) -> Schema:
-    """With its images at the size that the store keeps, which is the size that recipes work on."""
+    """Returns the schema with its images at the size that the store keeps, which is the size that recipes work on."""
     if not encoding.compact.size:
         return schema
     sizes = {each: forms_for(each, encoding)[0].size for each in schema.images}
@@ -65,23 +108,3 @@ def as_stored(schema: Schema, encoding: Encoding) -> Schema:
         for each in schema.inputs
     ]
     return schema.model_copy(update={"inputs": tuple(inputs)})
-
-
-def shrunk(block: Array, image: Tensor, size: tuple[int, int] | None) -> Array:
-    """By area, or by the nearest pixel where the values may be measurements."""
-    if size is None:
-        return block
-    return np.ascontiguousarray((by_nearest if _may_be_measurements(image) else by_area)(block, size), block.dtype)
-
-
-def _may_be_measurements(image: Tensor) -> bool:
-    """Such as depth or object numbers, which no blur or mean may touch. Grey bytes are a picture if they come first."""
-    return image.shape[2] == 1 and (image.dtype != "uint8" or image.name != FRAMES)
-
-
-def is_file_of(file_name: str, stream: str) -> bool:
-    return file_name.rpartition(".")[0] == as_file_name(stream)
-
-
-def is_pack(file: Path | str) -> bool:
-    return not str(file).endswith(_PLAIN_SUFFIX)

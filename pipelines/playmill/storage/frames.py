@@ -1,20 +1,27 @@
-"""Frame stores on disk: writing, opening and mapping a stream's distinct observations, plain or packed."""
+"""Defines what a frame form must do, and the simplest form: plain frames.
+
+A frame file holds the distinct observations of one stream of one recording, each in a numbered *slot*. Its *form* is
+the way in which it stores them. All other code reads and writes frames through a `Form`, so a new way to store them is
+one new subclass, and a line in `forms.py`.
+"""
 
 import mmap
 import os
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from itertools import zip_longest
+from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
+from typing import ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
+from playmill.model.names import FRAMES, as_file_name
 from playmill.model.schema import Tensor
-from playmill.normalize.picks import BLANK, ArrayFrames, FrameStore
+from playmill.normalize.picks import BLANK, ArrayFrames, FrameStore, Picks
+from playmill.normalize.resizing import by_area, by_nearest
 from playmill.storage import page_cache
 from playmill.storage.codecs import Original
-from playmill.storage.forms import Form, is_pack, shrunk
-from playmill.storage.packing import PackWriter
-from playmill.storage.packs import Pack, PackedFrames
 from playmill.tables.columns import Array
 
 _WORTH_MAPPING_BYTES = 64 << 10
@@ -24,35 +31,142 @@ _BLOCK_BYTES = 4 << 20
 Write = Callable[[bytes | memoryview], object]
 
 
-class FrameWriter:
-    """Writes a frame store in one form, from blocks of the observations as they were recorded."""
-
-    def __init__(self, write: Write, stream: Tensor, form: Form, *, is_bgr: bool) -> None:
-        self._write, self._stream, self._form = write, stream, form
-        self._pack = PackWriter(write, form.quality, is_bgr=is_bgr) if form.is_pack else None
-
-    def add(self, block: Array, originals: Sequence[Original] = ()) -> None:
-        if self._pack is None:
-            self._write(block.data)
-            return
-        frames = shrunk(block, self._stream, self._form.size)
-        for frame, original in zip_longest(frames, originals if self._form.is_exact else ()):
-            self._pack.add(frame, original)
-
-    def finish(self) -> None:
-        if self._pack:
-            self._pack.finish()
+class FrameWriter(NamedTuple):
+    add: Callable[[Array, Sequence[Original]], object]
+    """Takes a block of frames as they were recorded, and any JPEGs that they were decoded from."""
+    finish: Callable[[], None] = lambda: None
 
 
-def open_frames(file: Path | str, stream: Tensor) -> FrameStore:
-    """The file closes when the last view of it goes."""
-    if is_pack(file):
-        return PackedFrames.of(Pack(map_file(file), file), stream.shape[2], stream.dtype)
-    return plain_frames(map_file(file), stream)
+class OpenFrames(FrameStore, Protocol):
+    @property
+    def content(self) -> Array:
+        """The file's bytes, from which the frames are served."""
 
 
-def plain_frames(content: Array, stream: Tensor) -> ArrayFrames:
-    return ArrayFrames(content.view(stream.dtype).reshape(-1, *stream.shape))
+class ByteRanges(NamedTuple):
+    """Ranges of bytes, each in the file of that number."""
+
+    files: Array
+    starts: Array
+    sizes: Array
+
+
+@dataclass(frozen=True)
+class Form(ABC):
+    quality: int | None = None
+    """From 1 to 100, if the frames are compressed with loss."""
+    size: tuple[int, int] | None = None
+    """The height and width, if the frames are shrunk."""
+    kind: ClassVar[str]
+    """Starts the suffix of this form's files."""
+    is_compressed: ClassVar[bool]
+
+    @abstractmethod
+    def write(self, write: Write, stream: Tensor, *, is_bgr: bool = False) -> FrameWriter:
+        """Starts a file, whose bytes go to `write`."""
+
+    @abstractmethod
+    def open(self, file: Path | str, stream: Tensor, file_bytes: int | None = None) -> OpenFrames:
+        """Maps a file, which closes when the last view of it goes. Raises ValueError if it is short of `file_bytes`."""
+
+    @abstractmethod
+    def estimate(self, stream: Tensor, some_frames: Callable[[], Array]) -> float:
+        """Returns the bytes that this form takes for each byte of the recorded frames, judging by a few of them."""
+
+    @abstractmethod
+    def ranges_of(
+        self, stream: Tensor, files: Array, slots: Array, opened: Callable[[int], OpenFrames]
+    ) -> Iterator[ByteRanges]:
+        """Yields the bytes that reading each slot of each file needs.
+
+        An index comes before the bytes that it points to, so that the caller can check it before it is believed.
+        """
+
+    def prefetch(self, file: Path | str, stream: Tensor, slots: Array) -> None:
+        """Starts the disk on those frames, if they are large enough for that to pay."""
+        if page_cache.is_worth_asking(stream.bytes) and len(wanted := np.unique(slots[slots != BLANK])):
+            ranges = self.ranges_of(stream, np.zeros_like(wanted), wanted, lambda _: self.open(file, stream))
+            pairs = (zip(each.starts.tolist(), each.sizes.tolist(), strict=True) for each in ranges)
+            page_cache.ask_ahead(Path(file), (pair for each in pairs for pair in each))
+
+    def in_one_batch(self, picks: Picks, stream: Tensor) -> Picks:
+        """Returns the same picks from files of this form, arranged so that reading them all at once is quick."""
+        return picks
+
+    def blank(self, file: Path, stream: Tensor, is_blank: Array, mask: Array | None, write: Write) -> None:
+        """Writes the file again, with zeros in the slots that `is_blank` marks and under the (height, width) `mask`.
+
+        Every frame keeps its slot, so the shards that point into the file stay valid. All other pixels keep their
+        values, so the copy is written without loss.
+        """
+        writer, first = type(self)().write(write, stream), 0
+        for block in self.blocks(file, stream):
+            block[is_blank[first : first + len(block)]] = 0
+            if mask is not None:
+                block[:, mask] = 0
+            writer.add(block, ())
+            first += len(block)
+        writer.finish()
+
+    def blocks(self, file: Path | str, stream: Tensor) -> Iterator[Array]:
+        """Yields every slot in order, a few megabytes at a time."""
+        count, step = len(self.open(file, stream)), max(1, _BLOCK_BYTES // stream.bytes)
+        for start in range(0, count, step):  # Each block has a map of its own, since Dask counts mapped pages.
+            yield read_frames(self.open(file, stream), np.arange(start, min(start + step, count)))
+
+    def shrunk(self, block: Array, image: Tensor) -> Array:
+        """Brings recorded frames to this form's size: by area, or by the nearest pixel if they may be measurements."""
+        if self.size is None:
+            return block
+        resize = by_nearest if may_be_measurements(image) else by_area
+        return np.ascontiguousarray(resize(block, self.size), block.dtype)
+
+    @property
+    def is_exact(self) -> bool:
+        return not (self.quality or self.size)
+
+    @cache  # noqa: B019  There are only a few forms, and this is asked for each of 20,000 sessions.
+    def file_name(self, stream: str) -> str:
+        quality = f"-q{self.quality}" if self.quality else ""
+        size = f"-{self.size[0]}x{self.size[1]}" if self.size else ""
+        return f"{as_file_name(stream)}.{self.kind}{quality}{size}"
+
+
+class Plain(Form):
+    """The recorded bytes, frame after frame, with no header. The kernels read them in place."""
+
+    kind, is_compressed = "bin", False
+
+    def write(self, write: Write, stream: Tensor, *, is_bgr: bool = False) -> FrameWriter:
+        return FrameWriter(lambda block, _: write(block.data))
+
+    def open(self, file: Path | str, stream: Tensor, file_bytes: int | None = None) -> OpenFrames:
+        return _PlainFile(map_file(file, file_bytes).view(stream.dtype).reshape(-1, *stream.shape))
+
+    def estimate(self, stream: Tensor, some_frames: Callable[[], Array]) -> float:
+        return 1
+
+    def ranges_of(
+        self, stream: Tensor, files: Array, slots: Array, opened: Callable[[int], OpenFrames]
+    ) -> Iterator[ByteRanges]:
+        yield ByteRanges(files, slots.astype(np.int64) * stream.bytes, np.full(len(slots), stream.bytes))
+
+
+class _PlainFile(ArrayFrames):
+    @property
+    def content(self) -> Array:
+        return self.frames.reshape(-1).view(np.uint8)
+
+
+in_blocks = Plain().blocks
+
+
+def may_be_measurements(image: Tensor) -> bool:
+    """Tells whether an image may hold depth or object numbers, which blurring or averaging would falsify.
+
+    That is any image with one channel, except that the main image is taken for a grey picture if it is uint8.
+    """
+    return image.shape[2] == 1 and (image.dtype != "uint8" or image.name != FRAMES)
 
 
 def read_frames(store: FrameStore, slots: Array) -> Array:
@@ -60,32 +174,8 @@ def read_frames(store: FrameStore, slots: Array) -> Array:
     return np.asarray(frames[rows])
 
 
-def in_blocks(file: Path, stream: Tensor) -> Iterator[Array]:
-    """Every slot in order, a few megabytes at a time. Each has a map of its own, since Dask counts mapped pages."""
-    count, step = len(open_frames(file, stream)), max(1, _BLOCK_BYTES // stream.bytes)
-    for start in range(0, count, step):
-        yield read_frames(open_frames(file, stream), np.arange(start, min(start + step, count)))
-
-
-def find_frames(folder: Path | str, stream: str, forms: Sequence[Form]) -> str:
-    """The file of the first of these forms that the folder has, or else of the last."""
-    *others, last = (f"{folder}/{form.file_name(stream)}" for form in forms)
-    return next(filter(os.path.exists, others), last)
-
-
-def ask_ahead(file: Path | str, stream: Tensor, slots: Array) -> None:
-    """Starts the disk on those frames, if they are large enough for that to pay."""
-    if page_cache.is_worth_asking(stream.bytes):
-        wanted = np.unique(slots[slots != BLANK])
-        if is_pack(file):
-            ranges = Pack(map_file(file), file).entries[wanted][["start", "size"]].tolist()
-        else:
-            ranges = [(slot * stream.bytes, stream.bytes) for slot in wanted.tolist()]
-        page_cache.ask_ahead(Path(file), ranges)
-
-
 def map_file(file: Path | str, size: int | None = None) -> Array:
-    """Its bytes. Raises ValueError if it has fewer than `size`. A small file is quicker to read than to map."""
+    """Returns a file's bytes, mapped unless the file is small. Raises ValueError if it has fewer than `size`."""
     descriptor = os.open(file, os.O_RDONLY | getattr(os, "O_BINARY", 0))
     try:
         size = size or os.fstat(descriptor).st_size
@@ -97,6 +187,6 @@ def map_file(file: Path | str, size: int | None = None) -> Array:
 
 
 def most_maps() -> int:
-    """How many a cache may hold. Each keeps its file open, and the rest of the process needs files too."""
+    """Returns how many mapped files a cache may hold. Each stays open, and the rest of the process needs files too."""
     allowed = os.sysconf("SC_OPEN_MAX") if hasattr(os, "sysconf") else -1
     return _MOST_MAPS if allowed < 0 else min(_MOST_MAPS, allowed // 8)

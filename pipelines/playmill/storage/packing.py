@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 
 from playmill.storage import codecs
 from playmill.storage.codecs import DIFFERENCES, JPEG, JPEG_BGR, PALETTE, PALETTE_BYTES, UNFILTERED, Original
-from playmill.storage.packs import ENTRY, MAGIC, TRAILER
+from playmill.storage.frames import read_frames
+from playmill.storage.packs import ENTRY, MAGIC, TRAILER, Pack
 
 _SLOTS_FOR_A_TRIAL = 64
-_GROWTH_FOR_A_TRIAL = 2  # As when a game starts after a black screen.
+_GROWTH_FOR_A_TRIAL = 2  # Frames grow this much when, say, a game starts after a black screen.
 _START_OF_SCAN = b"\xff\xda"
 
 
@@ -25,7 +26,7 @@ class _Encoded(NamedTuple):
 
 
 class PackWriter:
-    """The bytes depend only on the frames and their originals, and not on how those were cut into blocks."""
+    """Writes a pack a frame at a time. Its bytes depend only on the frames and their originals."""
 
     def __init__(self, write: Callable[[bytes], object], quality: int | None = None, *, is_bgr: bool = False) -> None:
         self._write, self._quality = write, quality
@@ -36,7 +37,7 @@ class PackWriter:
         self._tried, self._last_content = _Encoded(b"", UNFILTERED), b""
 
     def add(self, frame: NDArray[Any], original: Original | None = None) -> None:
-        """`frame` is (H, W, C) and C-contiguous."""
+        """Compresses and adds a frame, which is (H, W, C) and C-contiguous."""
         if self._quality and not self._count:
             # A JPEG's tables can be a third of a small frame, and every frame has the same.
             self.start_with(codecs.to_jpeg(frame, self._jpeg_codecs[0], self._quality).partition(_START_OF_SCAN)[0])
@@ -63,7 +64,7 @@ class PackWriter:
         self._start, self._end = self._end, self._end + len(content)
 
     def _as_recorded(self, frame: NDArray[Any], original: Original) -> _Encoded | None:
-        """Only if reading the pack would give this very frame, which another decoder made."""
+        """Returns the recorder's own JPEG, unless our decoder makes other pixels of it than the reader's did."""
         decoded = np.empty_like(frame)
         for codec in self._jpeg_codecs:
             with suppress(ValueError):
@@ -74,7 +75,7 @@ class PackWriter:
         return None
 
     def _in_chosen_codec(self, frame: NDArray[Any]) -> _Encoded:
-        """Now and then every codec is tried, and the smallest goes on. So JPEG is not used where exact is smaller."""
+        """Encodes with the codec that won the last trial. A trial takes the smallest, so an exact one can beat JPEG."""
         encoded = self._encode(frame, self._tried.codec) if self._count % _SLOTS_FOR_A_TRIAL else None
         if encoded and len(encoded.content) <= _GROWTH_FOR_A_TRIAL * len(self._tried.content):
             return encoded
@@ -107,10 +108,19 @@ def _filtered(frame: NDArray[Any], codec: int) -> NDArray[Any] | None:
     return out if depth == 3 and filters.to_palette(frame, out) else None
 
 
-def packed_share(frames: NDArray[Any], quality: int | None = None) -> float:
-    """The bytes of a pack for each byte of these frames."""
-    written: list[bytes] = []
-    writer = PackWriter(written.append, quality)
-    for frame in frames:
-        writer.add(frame)
-    return (sum(map(len, written)) + len(frames) * ENTRY.itemsize) / frames.nbytes
+def copy_kept_entries(pack: Pack, is_blank: NDArray[Any], write: Callable[[bytes], object]) -> None:
+    """Writes a pack again with zeros in the blank slots. The other frames keep their compressed bytes."""
+    starts, counts = np.unique(pack.entries["start"][~is_blank], return_counts=True)
+    kept_tiles = dict(zip(starts.tolist(), counts.tolist(), strict=True))
+    writer, zeros = PackWriter(write), np.zeros(pack.shape, pack.dtype)
+    writer.start_with(pack.content[: pack.entries["head"].max(initial=0)].tobytes())
+    for slot, (start, size, head, codec, tile) in enumerate(pack.entries.tolist()):
+        content = pack.content[start : start + size].tobytes()
+        if is_blank[slot]:
+            writer.add(zeros)
+        elif codec >= JPEG and not head and codecs.jpeg_width(content) > kept_tiles[start] * pack.shape[1]:
+            # This JPEG has several frames side by side, and would bring along one that has to be blank.
+            writer.add(read_frames(pack, np.array([slot]))[0])
+        else:
+            writer.add_encoded(content, codec, tile, head, pack.shape[:2])
+    writer.finish()

@@ -1,21 +1,21 @@
-"""Reads packs: compressed frames end to end, then an entry for each slot, then a trailer.
+"""Reads packs. A pack holds compressed frames end to end, then an entry for each slot, then a trailer.
 
-Frames from any number of packs are decoded together, so that the Python between the codecs' calls stays small.
+Frames from any number of packs are decoded together, so that little time goes to Python between the codecs' calls.
 """
 
 import math
 import struct
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from playmill.model.errors import DamagedFileError
-from playmill.normalize.picks import BLANK, Picks, runs_of
+from playmill.normalize.picks import BLANK, Picks, equal_stretches
 from playmill.storage import codecs
 from playmill.storage.codecs import JPEG, PALETTE, PALETTE_BYTES
 
@@ -25,33 +25,39 @@ MAGIC = b"playmill-pack-1\n"
 TRAILER = struct.Struct("<QII16s")
 """The number of slots, the frames' height and width, and the magic."""
 ENTRY = np.dtype([("start", "<u8"), ("size", "<u4"), ("head", "<u2"), ("codec", "u1"), ("tile", "u1")])
-"""`head` bytes from the pack's start go before the frame's own."""
+"""Where a slot's bytes are. The first `head` bytes of the pack, which its JPEGs share, go before them."""
 
 _GROUP_BYTES = 16 << 20
 
 
 class Pack:
-    def __init__(self, content: Array, file: Path | str) -> None:
-        """`file` is for messages."""
-        self.content, self.file = content, file
+    """One open pack. It records its frames' height and width, but not their channels or their type."""
+
+    def __init__(self, content: Array, file: Path | str, channels: int, dtype: str) -> None:
+        self.content, self.file, self.dtype = content, file, dtype
         end = len(content) - TRAILER.size
         count, height, width, magic = TRAILER.unpack_from(content.data, end) if end >= 0 else (0, 0, 0, b"")
         if magic != MAGIC or count * ENTRY.itemsize > end:
-            raise self.damaged()
-        self.size: tuple[int, int] = height, width
-        self.entries = content[end - count * ENTRY.itemsize : end].view(ENTRY)
+            raise DamagedFileError(file)
+        self.shape: tuple[int, ...] = height, width, channels
+        self.index_start: int = end - count * ENTRY.itemsize
+        self.entries = content[self.index_start : end].view(ENTRY)
 
-    @property
-    def index_start(self) -> int:
-        """Where the entries and the trailer begin."""
-        return len(self.content) - TRAILER.size - self.entries.nbytes
+    def __len__(self) -> int:
+        return len(self.entries)
 
-    def damaged(self) -> DamagedFileError:
-        return DamagedFileError(self.file)
+    def locate(self, slots: Array) -> tuple[Array, Array]:
+        return self._frames().locate(slots)
+
+    def read(self, slots: Array, out: Array) -> None:
+        self._frames().read(slots, out)
+
+    def _frames(self) -> "_AcrossPacks":
+        return _AcrossPacks(lambda _: self, np.broadcast_to(0, len(self)), np.arange(len(self)), self.shape, self.dtype)
 
 
 @dataclass(frozen=True)
-class PackedFrames:
+class _AcrossPacks:
     """A frame store whose slot i is the slot `slots[i]` of `pack_of(packs[i])`."""
 
     pack_of: Callable[[int], Pack]
@@ -59,11 +65,6 @@ class PackedFrames:
     slots: Array
     shape: tuple[int, ...]
     dtype: str
-
-    @classmethod
-    def of(cls, pack: Pack, channels: int, dtype: str) -> Self:
-        slots = np.arange(len(pack.entries))
-        return cls(lambda _: pack, np.broadcast_to(0, len(slots)), slots, (*pack.size, channels), dtype)
 
     def __len__(self) -> int:
         return len(self.slots)
@@ -80,15 +81,15 @@ class PackedFrames:
             self._read_group(slots[start : start + step], out[start : start + step])
 
     def _read_group(self, wanted: Array, out: Array) -> None:
-        runs = runs_of(self.packs[wanted])
+        runs = equal_stretches(self.packs[wanted])
         try:
             self._decode(runs, self.slots[wanted], out)
         except (ValueError, IndexError, OSError) as error:
             if getattr(error, "errno", None):  # A fault of the machine. The codecs' errors have no number.
                 raise
             if len(runs) == 1:
-                raise self.pack_of(runs[0][0]).damaged() from None
-            for _, run in runs:  # To learn which is at fault.
+                raise DamagedFileError(self.pack_of(runs[0][0]).file) from None
+            for _, run in runs:  # Decoding one pack at a time shows which is damaged.
                 self._read_group(wanted[run], out[run])
 
     def _decode(self, runs: list[tuple[int, slice]], slots: Array, out: Array) -> None:
@@ -98,7 +99,7 @@ class PackedFrames:
         for number, run in runs:
             entries[run] = self._entries(number, slots[run])
         starts, sizes, heads, kinds = (entries[name].astype(np.int64) for name in ("start", "size", "head", "codec"))
-        # The zstd frames go first, end to end.
+        # The zstd frames are gathered first, end to end, so that one call decompresses them all.
         order, zstd_count = np.argsort(kinds >= JPEG, kind="stable"), np.count_nonzero(kinds < JPEG)
         edges, places = np.append(0, np.cumsum((heads + sizes)[order])), np.empty_like(starts)
         places[order] = edges[:-1]
@@ -117,19 +118,21 @@ class PackedFrames:
             codecs.from_jpeg(content[start:stop].tobytes(), kinds[row], int(entries["tile"][row]), out[row])
 
     def _entries(self, number: int, slots: Array) -> Array:
-        """Checked, since the kernels check nothing."""
+        """Returns the entries of those slots, checked against the pack's size, since the kernels check nothing."""
         pack = self.pack_of(number)
         entries, room = pack.entries[slots], len(pack.content)
         is_outside = any(max(start + size, head) > room for start, size, head, _, _ in entries.tolist())
-        if is_outside or pack.size != self.shape[:2]:
-            raise pack.damaged()
+        if is_outside or pack.shape != self.shape:
+            raise DamagedFileError(pack.file)
         return entries
 
 
-def decoding_together(picks: Picks, pack_of: Callable[[int], Pack], shape: tuple[int, ...], dtype: str) -> Picks:
-    """The same picks, whose recordings are packs, from one frame store that holds each of their frames once."""
+def decoding_together(picks: Picks, shape: tuple[int, ...], dtype: str) -> Picks:
+    """Turns picks from many packs into picks from one frame store, which decodes each distinct frame once."""
     keys = picks.recordings.astype(np.int64) << 32 | picks.slots
     distinct = np.unique(keys[picks.slots != BLANK])
-    frames = PackedFrames(pack_of, distinct >> 32, distinct & 0xFFFFFFFF, shape, dtype)
+    frames = _AcrossPacks(
+        cast(Callable[[int], Pack], picks.frames_of), distinct >> 32, distinct & 0xFFFFFFFF, shape, dtype
+    )
     slots = np.where(picks.slots == BLANK, BLANK, np.searchsorted(distinct, keys)).astype(np.int32)
-    return Picks(lambda _: frames, np.zeros_like(slots), slots, picks.hidden, picks.changes)
+    return replace(picks, frames_of=lambda _: frames, recordings=np.zeros_like(slots), slots=slots)

@@ -1,4 +1,4 @@
-"""T.E.D.D. 1104's `utils`, so that a training script need only change its import.
+"""Stands in for T.E.D.D. 1104's `utils` module, so that a training script need only change its import.
 
 X is (n × 5, 3, H, W) with the values of the `tedd-legacy` recipe, and y is int16.
 """

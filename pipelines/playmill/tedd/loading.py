@@ -21,9 +21,10 @@ from playmill.model.names import FRAMES, LABEL, NO_CLASS
 from playmill.model.schema import Stream
 from playmill.normalize.backend import why_no_gpu
 from playmill.normalize.picks import ArrayFrames, Picks
-from playmill.normalize.program import Box, Program
+from playmill.normalize.program import Program
 from playmill.publishing.devices import ChosenBackend
 from playmill.recipes.builtin import RECIPES
+from playmill.recipes.minimap import TEDD_MINIMAP
 from playmill.recipes.transforms import StoredFrames, image_transform
 from playmill.runtime.threads import run_tasks
 from playmill.sessions.sink import MemorySink
@@ -42,12 +43,12 @@ class _File(NamedTuple):
 
 
 def load_file(path: FilePath, fp: int = 16, hide_map_prob: float = 0.0, *, device: str = "auto") -> tuple[Array, Array]:
-    """A broken file, or one without three classes, logs a warning and gives two empty arrays."""
+    """Returns one file's X and y. A broken file, or one without three classes, logs a warning and gives none."""
     return _load([path], fp, hide_map_prob, np.arange, device)
 
 
 def load_dataset(path: FilePath, fp: int = 16, *, device: str = "auto") -> tuple[Array, Array]:
-    """Every NPZ file in the folder, with `training_data10` after `training_data9`."""
+    """Returns X and y of every NPZ file in the folder, with `training_data10` after `training_data9`."""
     files = [file for file in Path(path).glob("*.[nN][pP][zZ]") if not file.name.startswith(".")]
     frames, labels = _load(sorted(files, key=lambda file: natural_order(file.name)), fp, 0, np.arange, device)
     if not len(labels):
@@ -58,7 +59,7 @@ def load_dataset(path: FilePath, fp: int = 16, *, device: str = "auto") -> tuple
 def load_and_shuffle_datasets(
     paths: Iterable[FilePath], hide_map_prob: float, fp: int = 16, *, device: str = "auto"
 ) -> tuple[Array, Array]:
-    """The samples of all the files, shuffled together by `np.random`."""
+    """Returns the samples of all the files, shuffled together by `np.random`."""
     if isinstance(paths, str | os.PathLike):
         raise TypeError(f"paths is a list of files, not {paths!r}.")
     return _load(list(paths), fp, hide_map_prob, np.random.permutation, device)
@@ -181,7 +182,7 @@ def _pixels(frame: Array) -> Array:
 
 
 def _normalized(picks: Picks, shape: tuple[int, ...], dtype: np.dtype[Any], where: DeviceSettings) -> Array:
-    minimap = Box(215, shape[0], 0, 80)  # Whatever the size, as in the original.
+    minimap = TEDD_MINIMAP._replace(bottom=shape[0])  # The original uses this box in frames of any size.
     frames = StoredFrames(Stream(name=FRAMES, kind="image", shape=shape, dtype="uint8"), True, False, minimap)
     program = image_transform(RECIPES["tedd-legacy"], frames, dtype).how
     assert isinstance(program, Program)
@@ -196,6 +197,6 @@ def _normalized(picks: Picks, shape: tuple[int, ...], dtype: np.dtype[Any], wher
 
 
 def require(condition: bool, message: str) -> None:
-    """The scripts expect an AssertionError, which a plain assert would not give under `python -O`."""
+    """Raises the AssertionError that T.E.D.D.'s scripts expect, even under `python -O`."""
     if not condition:
         raise AssertionError(message)

@@ -21,7 +21,7 @@ def nn_batchs(X: Any, y: Any, n: int = 1, sequence_size: int = 5) -> Iterator[tu
 
 
 def evaluate(model: Any, X: Any, golds: Any, device: Any, batch_size: int) -> float:
-    """The accuracy of `model.predict`. X is a torch tensor."""
+    """Returns the accuracy of `model.predict`. X is a torch tensor."""
     import torch
 
     model.eval()
@@ -34,7 +34,7 @@ def evaluate(model: Any, X: Any, golds: Any, device: Any, batch_size: int) -> fl
 
 
 def mse(image1: Any, image2: Any) -> float:
-    """`playmill.motion`. Unlike the original, it does not wrap around on uint8."""
+    """Returns `playmill.motion` of two images. Unlike the original, it does not wrap around on uint8."""
     return motion(image1, image2)
 
 

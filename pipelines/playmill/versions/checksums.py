@@ -1,4 +1,4 @@
-"""Holds a version's files to their checksums.
+"""Checks a version's files against their checksums.
 
 The manifest has a checksum for each whole file. Shards and frames are large and are read at random, so
 `checksums.bin` also has one for each of their blocks, and a reader checks only the blocks that it needs.
@@ -8,54 +8,21 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-import numpy as np
 import xxhash
 
 from playmill.model.errors import DamagedFileError, MissingFileError
 from playmill.runtime.progress import Advance
 from playmill.storage.files import file_hash
+from playmill.storage.hasher import BLOCK_BYTES, DIGEST_BYTES, hash_file
 from playmill.versions.manifest import Manifest, StoredFile, Version
 
 CHECKSUMS = "checksums.bin"
-BLOCK_BYTES = 256 << 10
-DIGEST_BYTES = 16
-_READ_BYTES = 1 << 20
-
-
-class Hasher:
-    """Takes the checksums of a file and of each of its blocks, from pieces of any size."""
-
-    def __init__(self) -> None:
-        self.size = 0
-        self._whole, self._block, self._digests = xxhash.xxh3_128(), xxhash.xxh3_128(), bytearray()
-
-    @property
-    def checksum(self) -> str:
-        return self._whole.hexdigest()
-
-    @property
-    def block_checksums(self) -> bytes:
-        return bytes(self._digests) + (self._block.digest() if self.size % BLOCK_BYTES else b"")
-
-    def update(self, piece: bytes | memoryview) -> None:
-        rest = np.frombuffer(piece, np.uint8).data
-        self._whole.update(rest)
-        while part := rest[: BLOCK_BYTES - self.size % BLOCK_BYTES]:
-            self._block.update(part)
-            self.size, rest = self.size + len(part), rest[len(part) :]
-            if not self.size % BLOCK_BYTES:
-                self._digests += self._block.digest()
-                self._block.reset()
 
 
 def check_file(path: Path, checksum: str, advance: Advance = lambda _: None) -> bytes:
     """Reads a whole file, and returns the checksums of its blocks. Raises unless the file has that `checksum`."""
-    hasher = Hasher()
     try:
-        with path.open("rb", buffering=0) as file:
-            while piece := file.read(_READ_BYTES):
-                hasher.update(piece)
-                advance(len(piece))
+        hasher = hash_file(path, advance, in_blocks=True)
     except FileNotFoundError:
         raise MissingFileError(path) from None
     if hasher.checksum != checksum:
@@ -74,7 +41,7 @@ def checked_path(version: Path, file: StoredFile) -> Path:
 
 
 def read_block_checksums(version: Path, manifest: Manifest) -> dict[str, bytes]:
-    """Maps each shard's and frame file's checksum to those of its blocks. Empty for formats 1 and 2."""
+    """Maps each shard's and frame file's checksum to those of its blocks. Empty if the version has none."""
     if not manifest.block_checksums:
         return {}
     content, by_checksum, start = checked_path(version, manifest.block_checksums).read_bytes(), {}, 0

@@ -16,6 +16,7 @@ from playmill.versions.tensor_file import TYPE_CODES
 
 
 def mismatches(version: Path) -> list[str]:
+    """Describes each way in which a shard and its label table disagree."""
     manifest, found = read_manifest(version), []
     for split in manifest.splits.values():
         try:
@@ -31,7 +32,7 @@ def mismatches(version: Path) -> list[str]:
 
 
 def _rows_by_shard(labels: pq.ParquetFile, split: Split, manifest: Manifest) -> Iterator[pa.Table]:
-    """With only the columns that shards hold too."""
+    """Yields each shard's rows of the label table, with only the columns that can be compared with the shard."""
     stored = {each.name for each in manifest.stored_tensors}
     names = [SHARD, ROW, *(name for name in labels.schema_arrow.names if name in stored)]
     groups = (labels.read_row_group(number, names) for number in range(labels.num_row_groups))

@@ -1,6 +1,5 @@
-"""What `gc` removes. Only folders with playmill's own names and contents are ever listed."""
+"""Finds and deletes what `gc` removes. Only folders with playmill's own names and contents are ever listed."""
 
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,9 +7,7 @@ from playmill.model.errors import PlaymillError
 from playmill.sessions.archive import Archive
 from playmill.sessions.ingest import Postponed
 from playmill.sessions.intake import Sessions
-from playmill.sessions.session import SUMMARY, Session, find_session
-from playmill.storage.forms import is_file_of
-from playmill.storage.store import Store
+from playmill.sessions.session import SUMMARY
 from playmill.versions import retention
 from playmill.versions.manifest import versions
 from playmill.versions.verify import named_folders
@@ -27,7 +24,7 @@ class Garbage(NamedTuple):
 
 
 def find_garbage(sessions: Sessions, keep: int | None) -> Garbage:
-    """Without `keep`, every version that nothing protects."""
+    """Lists the versions beyond `keep`, or without it all unprotected ones, and the files that nothing then needs."""
     store = sessions.store
     if not sessions.inventory.captures:
         raise PlaymillError(
@@ -36,15 +33,11 @@ def find_garbage(sessions: Sessions, keep: int | None) -> Garbage:
         )
     old = retention.expired(store, keep) if keep else retention.removable(store)
     leftovers = [store.unpublished_shards] if store.unpublished_shards.exists() else []
-    unneeded = _unneeded_sessions(sessions, old)
-    leftovers += [
-        file for each in sorted(set(named_folders(store.sessions)) - set(unneeded)) for file in _unlisted(store, each)
-    ]
-    return Garbage(old, unneeded, leftovers)
+    return Garbage(old, _unneeded_sessions(sessions, old), leftovers)
 
 
 def collect(sessions: Sessions, garbage: Garbage) -> Garbage:
-    """Returns what really went: a version may have been opened since it was listed."""
+    """Deletes the garbage, and returns what really went: a version stays if it was opened after it was listed."""
     store = sessions.store
     removed = [folder for folder in garbage.versions if retention.remove(store, folder)]
     unneeded = _unneeded_sessions(sessions, [])
@@ -58,19 +51,9 @@ def collect(sessions: Sessions, garbage: Garbage) -> Garbage:
     return Garbage(removed, unneeded, garbage.leftovers)
 
 
-def _unlisted(store: Store, folder: Path) -> list[Path]:
-    """Frames that a conversion made before it was killed, or gave up and could not delete."""
-    with suppress(PlaymillError):  # `verify` tells of a damaged session.
-        if isinstance(session := find_session(store, folder.name), Session):
-            images = [image.name for image in session.sample_schema.images]
-            files = (file for file in folder.iterdir() if file.name not in session.checksums)
-            return [file for file in files if any(is_file_of(file.name, image) for image in images)]
-    return []
-
-
 def _unneeded_sessions(sessions: Sessions, going: list[Path]) -> list[Path]:
     store, inventory, published = sessions.store, sessions.inventory, versions(sessions.store)
-    # An unread recording may only have moved, and have a session already. Nothing says what a damaged version needs.
+    # An unread recording may be a moved one that has a session, and a damaged manifest may name any session.
     if sessions.unread(inventory.captures) or set(named_folders(store.datasets)) - published.keys():
         return []
     needed = {

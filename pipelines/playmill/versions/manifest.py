@@ -1,4 +1,4 @@
-"""The manifest, which says what a version holds and how it was made."""
+"""Reads and writes manifests, which say what a version holds and how it was made, and lists a store's versions."""
 
 import datetime
 import json
@@ -20,7 +20,8 @@ from playmill.model.schema import Schema, Tensor
 from playmill.old_stores.seals import require_unchanged
 from playmill.recipes.record import RecipeRecord
 from playmill.storage.files import read_json
-from playmill.storage.forms import as_stored
+from playmill.storage.forms import as_stored, form_with_suffix
+from playmill.storage.frames import Form
 from playmill.storage.seals import is_sealed, seal, unseal
 from playmill.storage.store import Store
 
@@ -31,7 +32,7 @@ CARD = "README.md"
 
 class StoredFile(Record):
     file: str
-    """Relative to the version, with `/`."""
+    """The path from the version's folder, with `/` between its parts."""
     bytes: int
     xxh3_128: str
 
@@ -43,12 +44,21 @@ class Shard(StoredFile):
 
 
 class FrameFile(StoredFile):
-    """A recording's distinct frames of one image, plain or as a pack."""
+    """A recording's distinct frames of one image. The suffix of the file's name gives their form."""
 
     id: int
+    """The number by which shards refer to the recording's session."""
     tensor: str = FRAMES
     blank: tuple[tuple[int, int], ...] = ()
     """The start and stop of each run of frames that the version does not serve, which are stored as zeros."""
+
+    @property
+    def form(self) -> Form:
+        if not (form := form_with_suffix(self.file.rpartition(".")[2])):
+            raise PlaymillError(
+                f"{self.file} holds frames in a form that this release does not know: upgrade playmill."
+            )
+        return form
 
 
 class Split(Record):
@@ -76,7 +86,7 @@ class Manifest(Record):
     tensors: list[Tensor]
     """One sample of each tensor, as readers get it."""
     stored_tensors: list[Tensor]
-    """The same as a shard holds it, in the file's order."""
+    """One sample of each tensor as a shard holds it, in the file's order."""
     frame_files: list[FrameFile]
     """Empty where the storage is normalized."""
     sources: list[SourceRecording]
@@ -88,7 +98,7 @@ class Manifest(Record):
     controls: dict[str, list[str]] = {}
     """The name of each entry of `action` and of `branches`."""
     members: dict[str, str | None] = {}
-    """By the recorder's name for it, the sensor or the lone input that a member became. None if it was left unread."""
+    """Maps the recorder's name for each array to the sensor or input that it became, or to None if it was not read."""
     edits: list[PlacedEdit] = []
     block_checksums: StoredFile | None = None
     """An old version may lack this, and is then checked a whole file at a time."""
@@ -104,7 +114,7 @@ class Manifest(Record):
 
     @property
     def stored_schema(self) -> Schema:
-        """With the images at the size that the version holds, and that its recipe takes."""
+        """The schema with the images at the size that the version holds, and that its recipe takes."""
         return as_stored(self.sample_schema, self.shard_settings)
 
     @property
@@ -113,7 +123,7 @@ class Manifest(Record):
 
     @property
     def all_shards(self) -> list[Shard]:
-        """Those of the last observations too."""
+        """The shards of the samples, and those of the episodes' last observations."""
         return [shard for split in self.splits.values() for shard in (*split.shards, *split.last_observations)]
 
     @property
@@ -143,7 +153,7 @@ class Manifest(Record):
         return sum(file.bytes for file in self.files)
 
     def files_of(self, split: str) -> list[StoredFile]:
-        """All that reading it needs. That takes in every split's labels, which give the range of each control."""
+        """Returns the files that reading a split needs, with every split's labels for the controls' ranges."""
         own = self.splits[split]
         ids = set(session_ids(each.session for each in self.sources if each.episodes.get(split)).tolist())
         tables = [self.block_checksums, self.episodes, own.timeline, *(each.labels for each in self.splits.values())]
@@ -182,7 +192,7 @@ def device_of(shards: list[Shard]) -> str:
 
 
 def read_manifest(version: Path) -> Manifest:
-    """Each is parsed once, however many stages ask. It is known by its bytes, so the answer is never stale."""
+    """Reads a version's manifest. Parsed manifests are cached by the hash of their bytes, so none is ever stale."""
     try:
         content = (version / MANIFEST).read_bytes()
         if known := _parsed.get(key := xxhash.xxh3_128_digest(content)):
@@ -230,7 +240,7 @@ class _FormatOnly(Record):
 
 
 def is_whole(version: Path) -> bool:
-    """Whether every file is there at its right size, which is all that can be seen without reading them."""
+    """Tells whether every file is there at its right size, which is all that can be seen without reading them."""
     try:
         return all((version / each.file).stat().st_size == each.bytes for each in read_manifest(version).files)
     except (DamagedVersionError, FileNotFoundError):
@@ -238,7 +248,7 @@ def is_whole(version: Path) -> bool:
 
 
 def versions(store: Store) -> dict[Path, Manifest]:
-    """Last published first, whatever the clock said. One with a damaged manifest is left out: `verify` names it."""
+    """Returns the store's versions, last published first. Any with a damaged manifest is left for `verify` to name."""
     found, now = {}, datetime.datetime.now(datetime.UTC)
     for path in store.datasets.glob(f"*/{MANIFEST}"):
         with suppress(DamagedVersionError):
@@ -253,7 +263,7 @@ def versions(store: Store) -> dict[Path, Manifest]:
 
 
 def latest_version(store: Store) -> Version | None:
-    """Returns None too if its manifest is damaged, since the next build replaces it."""
+    """Returns the current version. One with a damaged manifest counts as none, since the next build replaces it."""
     with suppress(DamagedVersionError):
         return Version(folder, read_manifest(folder)) if (folder := store.latest()) else None
     return None

@@ -11,9 +11,9 @@ from playmill.model.schema import Tensor
 from playmill.normalize.picks import BLANK
 from playmill.quality.runs import runs_of
 from playmill.runtime.progress import Advance
-from playmill.storage.blanking import write_blanked
+from playmill.storage.hasher import Hasher
 from playmill.tables.columns import Array, starts_of
-from playmill.versions.checksums import Hasher, check_file
+from playmill.versions.checksums import check_file
 from playmill.versions.manifest import FrameFile, Shard
 
 
@@ -38,7 +38,7 @@ def served_frames(
 
 
 def _numbers_by_image(files: Sequence[FrameFile]) -> Mapping[str, tuple[Array, Array]]:
-    """For each image: the ids of its files in ascending order, and where each is in `files`."""
+    """Returns, for each image, the ids of its files in ascending order, and the position of each in `files`."""
     ids, images = np.array([file.id for file in files], np.int64), np.array([file.tensor for file in files])
     order = np.argsort(ids)
     numbers = {image: order[images[order] == image] for image in dict.fromkeys(images.tolist())}
@@ -60,14 +60,16 @@ def write_frame_file(
 
     The caller has checked `source`. Returns the file with its new size and checksum, and its block checksums.
     """
-    hasher = Hasher()
+    is_blank = np.zeros(len(file.form.open(source, image)), bool)
+    for start, stop in file.blank:
+        is_blank[start:stop] = True
     (folder / file.file).parent.mkdir(exist_ok=True)
     with (folder / file.file).open("wb") as opened:
+        hasher = Hasher(opened, in_blocks=True)
 
         def write(piece: bytes | memoryview) -> None:
             advance(0)  # This is how a task hears that it should stop.
-            hasher.update(piece)
-            opened.write(piece)
+            hasher.write(piece)
 
-        write_blanked(source, image, file.blank, mask, write)
+        file.form.blank(source, image, is_blank, mask, write)
     return file.model_copy(update={"bytes": hasher.size, "xxh3_128": hasher.checksum}), hasher.block_checksums

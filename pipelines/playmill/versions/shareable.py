@@ -11,16 +11,14 @@ from playmill.edits.memory import EditedSteps
 from playmill.edits.placing import name_of, path_of
 from playmill.edits.recordings import file_name
 from playmill.model.errors import SettingsError
+from playmill.old_stores.tables import may_hold_unserved_frames
 from playmill.recipes.choose import choose_recipe
 from playmill.runtime.progress import Advance
-from playmill.storage.frames import open_frames
 from playmill.storage.store import Store
 from playmill.versions.checksums import CHECKSUMS, check_file, checked_path, read_block_checksums, with_block_checksums
 from playmill.versions.manifest import FrameFile, Manifest, StoredFile, Version
 from playmill.versions.masks import masked_pixels
 from playmill.versions.served import served_frames, unserved_ranges, write_frame_file
-
-_FIRST_FORMAT_WITH_ONLY_SERVED_FRAMES = 3
 
 
 class Shareable:
@@ -32,10 +30,12 @@ class Shareable:
     def __init__(self, version: Version) -> None:
         self._folder, stored = version
         changed = {"edits": without_notes(stored.edits), "frame_files": _served_files(version)}
-        self._manifest, self._masks = stored.model_copy(update=changed), masked_pixels(stored)
+        self._manifest = stored.model_copy(update=changed)
+        self._masks = masked_pixels(stored)
         self._images = {each.name: each for each in stored.stored_schema.images}
         self._copies: dict[str, FrameFile] = {}
-        self._block_checksums, as_stored = read_block_checksums(*version), set(stored.frame_files)
+        self._block_checksums = read_block_checksums(*version)
+        as_stored = set(stored.frame_files)
         self.to_copy = [f for f in self._manifest.frame_files if f.tensor in self._masks or f not in as_stored]
         """The frame files that hold something private. Pass each to `copy`."""
         left_out = {CHECKSUMS, *(file.file for file in self.to_copy)}
@@ -98,9 +98,9 @@ def _served_files(version: Version) -> list[FrameFile]:
     """Lists the frame files that serve anything, each with the frames that it must have blank."""
     folder, manifest = version
     files, images = manifest.frame_files, {each.name: each for each in manifest.stored_schema.images}
-    if manifest.format >= _FIRST_FORMAT_WITH_ONLY_SERVED_FRAMES or not files:
+    if not (files and may_hold_unserved_frames(manifest.format)):
         return files
-    counts = [len(open_frames(checked_path(folder, each), images[each.tensor])) for each in files]
+    counts = [len(each.form.open(checked_path(folder, each), images[each.tensor])) for each in files]
     served = served_frames([(shard, folder / shard.file) for shard in manifest.all_shards], files, counts)
     return [
         file.model_copy(update={"blank": unserved_ranges(is_served)})

@@ -1,6 +1,6 @@
-"""The safetensors layout: a length, a JSON header, then each tensor's bytes.
+"""Lays out a shard as a safetensors file: a length, a JSON header, then each tensor's bytes.
 
-The library wants whole tensors in memory to write, and copies to read. Shards are streamed both ways.
+The safetensors library needs whole tensors in memory to write, and copies them to read. We stream shards both ways.
 """
 
 import json
@@ -24,7 +24,7 @@ _ALIGNMENT = 64
 
 
 def in_file_order(tensors: Sequence[Tensor]) -> list[Tensor]:
-    """Widest types first, so that every tensor is aligned with no gap, which the format forbids."""
+    """Sorts the widest types first, so that every tensor is aligned with no gap, which the format forbids."""
     return sorted(tensors, key=lambda tensor: (-np.dtype(tensor.dtype).itemsize, tensor.name))
 
 
@@ -49,5 +49,5 @@ def header(tensors: Sequence[Tensor], samples: int) -> bytes:
 
 
 def offsets(tensors: Sequence[Tensor], samples: int, file_bytes: int) -> dict[str, int]:
-    """Where each tensor starts in a file. They fill its end, so the header need not be read."""
+    """Returns where each tensor starts in a file. The tensors fill its end, so the header need not be read."""
     return {tensor.name: file_bytes - samples * sample_bytes(tensors[at:]) for at, tensor in enumerate(tensors)}

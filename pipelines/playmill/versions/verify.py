@@ -5,22 +5,22 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-import xxhash
-
 from playmill.merge.ledger import LEDGER, Ledger
 from playmill.model.errors import DamagedFileError, PlaymillError
+from playmill.model.names import as_file_name
 from playmill.runtime.progress import Advance, Progress
 from playmill.runtime.threads import run_tasks
 from playmill.sessions.archive import Archive
+from playmill.sessions.frame_files import frame_files
 from playmill.sessions.session import SUMMARY, Session, find_session
 from playmill.storage.files import read_json
+from playmill.storage.hasher import hash_file
 from playmill.storage.store import Store
 from playmill.versions.checksums import check_file
 from playmill.versions.manifest import MANIFEST, last_published, read_manifest, versions
 from playmill.versions.tags import read_tags
 
 CONTENT_NAME = re.compile(r"[0-9a-f]{20}")
-_BLOCK_BYTES = 4 << 20
 
 
 class Verified(NamedTuple):
@@ -29,7 +29,7 @@ class Verified(NamedTuple):
 
 
 def named_folders(folder: Path) -> list[Path]:
-    """Those that playmill could have made."""
+    """Returns the subfolders whose names playmill could have made."""
     return sorted(path for path in folder.glob("*") if CONTENT_NAME.fullmatch(path.name) and path.is_dir())
 
 
@@ -58,7 +58,7 @@ def require_sound(version: Path, split: str, workers: int, progress: Progress) -
 
 
 def _checksums(store: Store) -> tuple[dict[Path, str], list[Path]]:
-    """What each file should hash to, and the lists of checksums that cannot be read."""
+    """Returns the checksum that each file should have, and the manifests and other lists that cannot be read."""
     if records := [file for file in [*store.records, *store.splits.glob("*.json")] if not _is_sound_json(file)]:
         with suppress(DamagedFileError):  # The rest can be listed unless the damaged file is needed for that.
             expected, unreadable = _listed_files(store)
@@ -90,7 +90,7 @@ def _listed_files(store: Store) -> tuple[dict[Path, str], list[Path]]:
         if session is None:
             unreadable.append(folder / SUMMARY)
         elif isinstance(session, Session):
-            expected |= {folder / name: checksum for name, checksum in session.checksums.items()}
+            expected |= session_checksums(folder, session)
     try:
         expected |= {
             store.splits / name: checksum
@@ -102,13 +102,23 @@ def _listed_files(store: Store) -> tuple[dict[Path, str], list[Path]]:
     return expected, unreadable + [folder / SUMMARY for folder in archived if not folder.exists()]
 
 
+def session_checksums(folder: Path, session: Session) -> dict[Path, str]:
+    """Returns the checksum of each file that a session should have.
+
+    A conversion may have replaced the form that an image was read into, so that form counts as missing only if the
+    image has no other.
+    """
+    listed = session.checksums
+    found: dict[Path, str] = {}
+    for image in session.sample_schema.images:
+        if held := frame_files(folder, image, session.checksums):
+            found |= {Path(file.path): file.checksum for file in held.values() if file.checksum}
+            listed = {name: each for name, each in listed.items() if Path(name).stem != as_file_name(image.name)}
+    return {folder / name: checksum for name, checksum in listed.items()} | found
+
+
 def _checksum(path: Path, advance: Advance) -> str | None:
-    checksum = xxhash.xxh3_128()
     try:
-        with path.open("rb") as file:
-            while block := file.read(_BLOCK_BYTES):
-                checksum.update(block)
-                advance(len(block))
+        return hash_file(path, advance).checksum
     except OSError:  # A bad sector is damage too.
         return None
-    return checksum.hexdigest()

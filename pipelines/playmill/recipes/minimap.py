@@ -1,0 +1,76 @@
+"""Hides T.E.D.D.'s minimap in a random share of the samples, so that a model cannot learn to rely on it.
+
+The minimap is only a mask that some samples get. Its box goes into the recipe, and a draw from each sample's id sets
+the flag `hidden` of that sample's picks. The kernels and transforms zero the box in flagged frames, and know no more.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from playmill.config.stages import RecipeSettings, ShardSettings
+from playmill.model.errors import PlaymillError, SettingsError
+from playmill.model.names import SAMPLE_ID, SPLIT, TRAIN
+from playmill.model.schema import Tensor
+from playmill.normalize.program import Box
+from playmill.recipes.own import box_within
+from playmill.recipes.transforms import Normalizer
+from playmill.tables.columns import Array, Columns
+from playmill.tables.hashing import uniform
+
+TEDD_SIZE, TEDD_MINIMAP = (270, 480), Box(215, 270, 0, 80)
+
+
+def minimap_box(frames: Tensor, settings: RecipeSettings) -> Box | None:
+    """Returns the box for a recipe's record. It is recorded even if no map is hidden, since the loader may hide it."""
+    height, width, _ = frames.shape
+    if settings.hide_map_box:
+        return box_within(frames, "hide_map_box", settings.hide_map_box)
+    if (height, width) == TEDD_SIZE:
+        return TEDD_MINIMAP
+    if settings.hide_map_prob:
+        raise SettingsError(
+            f"hide_map_prob knows the minimap of 270×480 frames only, and these are {height}×{width}: "
+            "set hide_map_box=[top,bottom,left,right]."
+        )
+    return None
+
+
+def draw_hidden(ids: Array, probability: float, seed: int | str) -> Array:
+    """Returns which of the samples with these ids have their map hidden."""
+    return uniform(ids, "hide", seed) < probability if probability else np.zeros(len(ids), bool)
+
+
+def hidden_in_version(samples: Columns, settings: ShardSettings) -> Array:
+    """Returns the column `map_hidden` for some samples of a merged set. A build hides maps only in train."""
+    return np.asarray(
+        draw_hidden(samples[SAMPLE_ID], settings.hide_map_prob, settings.seed) & (samples[SPLIT] == TRAIN)
+    )
+
+
+def require_alike_in_windows(settings: ShardSettings) -> None:
+    """Raises if a window over normalised train frames would join steps with the map to steps without it."""
+    if 0 < settings.hide_map_prob < 1:
+        raise PlaymillError(
+            "This version hides the map in only some steps, so a window of frames would show it in the others: "
+            "build with storage=raw or compact, or with hide_map_prob=0 and pass that to batches."
+        )
+
+
+class NormalizedMap(NamedTuple):
+    """Hides the map in frames that are normalised already, by pasting in what the recipe makes of zeros."""
+
+    part: tuple[Any, ...]
+    blank: Array
+
+    @classmethod
+    def of(cls, frames: Normalizer | None) -> "NormalizedMap":
+        """`frames` normalises the main image. It is None for a Python recipe."""
+        if not (frames and (part := frames.transform.hidden_part)):
+            cause = "resizing" if frames else "a Python recipe"
+            raise PlaymillError(f"The map cannot be found again after {cause}: build with storage=raw or compact.")
+        return cls(part, frames.blank()[part])
+
+    def hide(self, samples: Array, hidden: Array) -> None:
+        for place in np.flatnonzero(hidden).tolist():
+            samples[place][self.part] = self.blank
