@@ -80,7 +80,7 @@ def test_each_decision_makes_a_new_version_and_undoing_it_gives_the_old_one(proj
     assert project.build() == first
 
 
-def test_a_dismissed_finding_is_not_reported_and_drop_spares_its_rows(project, warnings):
+def test_a_dismissed_finding_is_not_reported_and_drop_spares_its_rows(project, page):
     arrays = play(0, (200,))
     for start in (20, 120):
         arrays["observations"][start : start + 30] = arrays["observations"][start]
@@ -91,8 +91,8 @@ def test_a_dismissed_finding_is_not_reported_and_drop_spares_its_rows(project, w
     assert rows_of(project.build(drop=["frozen"]), "a.npz") == [*range(120), *range(150, 200)]
 
     write_edits(project, table(recording="a.npz", rows=[21, 50]), table("dismiss", recording="a.npz", kind="darker"))
-    version, (warning,) = warnings()
-    assert kinds(version) == ["frozen"]
+    (warning,) = page.build().warnings
+    assert kinds(project.build()) == ["frozen"]
     assert warning.code == "dismissal_matches_nothing"
     assert "darker in a.npz" in warning.text
 
@@ -125,33 +125,33 @@ def test_a_repair_goes_by_the_versions_own_edits(project, cli):
     assert {file: file.read_bytes() for file in files} == files
 
 
-def test_an_edits_file_that_is_gone_is_reported(project, warnings):
+def test_an_edits_file_that_is_gone_is_reported(project, page):
     project.record_arrays("a.npz", **play(0))
-    assert warnings()[1] == []
-    assert codes(warnings(edits="edit.toml")[1]) == ["edits_file_missing"]
+    assert page.build().warnings == []
+    assert codes(page.build(edits="edit.toml").warnings) == ["edits_file_missing"]
     write_edits(project, table(recording="a.npz", rows=[5, 9]))
     project.build()
     (project.folder / "edits.toml").unlink()
-    (warning,) = warnings()[1]
+    (warning,) = page.build().warnings
     assert (warning.code, "1 edit" in warning.text) == ("edits_file_missing", True)
 
 
-def test_an_edits_file_that_was_emptied_is_reported_once(project, warnings):
+def test_an_edits_file_that_was_emptied_is_reported_once(project, page):
     project.record_arrays("a.npz", **play(0))
     write_edits(project, table(recording="a.npz", rows=[5, 9]))
     project.build()
     write_edits(project)
-    (warning,) = warnings()[1]
+    (warning,) = page.build().warnings
     assert (warning.code, "1 edit" in warning.text) == ("edits_file_empty", True)
-    assert warnings()[1] == []
+    assert page.build().warnings == []
 
 
-def test_a_cut_that_has_left_the_edits_file_is_reported_unless_another_covers_its_rows(project, warnings):
+def test_a_cut_that_has_left_the_edits_file_is_reported_unless_another_covers_its_rows(project, page):
     project.record_arrays("a.npz", **play(0))
     write_edits(project, table(recording="a.npz", rows=[5, 9]), table(recording="a.npz", rows=[20, 30]))
     project.build()
     write_edits(project, table(recording="a.npz", rows=[15, 35]))
-    (warning,) = warnings()[1]
+    (warning,) = page.build().warnings
     assert (warning.code, "[5, 9]" in warning.text, "[20, 30]" in warning.text) == ("cuts_removed", True, False)
 
 
@@ -175,9 +175,9 @@ def test_cutting_the_original_of_a_repeat_moves_no_split_in_a_new_store(project)
     assert splits(project.build(drop=["repeats"])) == before
 
 
-def test_an_edits_file_in_a_mistyped_folder_is_told(project, warnings):
+def test_an_edits_file_in_a_mistyped_folder_is_told(project, page):
     project.record_arrays("a.npz", **play(0))
-    assert codes(warnings(edits="tpyo/edits.toml")[1]) == ["edits_file_missing"]
+    assert codes(page.build(edits="tpyo/edits.toml").warnings) == ["edits_file_missing"]
 
 
 @pytest.mark.slow

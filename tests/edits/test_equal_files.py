@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from support.editing import joined, play, rows_of, table, write_edits
+from support.editing import joined, play, table, write_edits
 
 PLAY, UNCUT = play(0, (80,)), [*range(30), *range(40, 80)]
 
@@ -22,32 +22,32 @@ def back_up(project):
 
 @pytest.mark.parametrize("named", ["z.npz", "backup/z.npz"])
 @pytest.mark.parametrize("deleted", ["z.npz", "backup/z.npz"])
-def test_a_cut_of_either_file_applies_to_the_one_that_is_used(project, warnings, named, deleted):
+def test_a_cut_of_either_file_applies_to_the_one_that_is_used(project, page, named, deleted):
     back_up(project)
     write_edits(project, table(recording=named, rows=[30, 40]))
-    version, said = warnings()
-    assert (rows_of(version, "backup/z.npz"), said) == (UNCUT, [])
+    built = page.build()
+    assert (built.rows["backup/z.npz"], built.warnings) == (UNCUT, [])
     (project.captures / deleted).unlink()
-    version = project.build()
-    assert rows_of(version, "z.npz") + rows_of(version, "backup/z.npz") == UNCUT
+    built = page.build()
+    assert built.rows["z.npz"] + built.rows["backup/z.npz"] == UNCUT
 
 
 @pytest.mark.parametrize(("scope", "kept"), [({"rows": (30, 40)}, [*UNCUT, *range(80, 140)]), ({}, [])])
-def test_a_cut_stays_in_a_duplicate_that_then_grows(project, cut, scope, kept):
-    cut("z.npz", **scope)
+def test_a_cut_stays_in_a_duplicate_that_then_grows(project, editor, scope, kept):
+    editor.cut("z.npz", **scope)
     back_up(project)
-    assert rows_of(project.build(), "backup/z.npz") == kept[:70]
+    assert editor.build().rows["backup/z.npz"] == kept[:70]
     project.record_arrays("z.npz", **joined(PLAY, play(2)))
     for _ in range(2):
-        assert rows_of(project.build(), "z.npz") == kept
+        assert editor.build().rows["z.npz"] == kept
 
 
-def test_the_cut_of_a_copy_with_other_bytes_takes_neither_its_original_nor_a_duplicate_of_that(project, cut):
+def test_the_cut_of_a_copy_with_other_bytes_takes_neither_its_original_nor_a_duplicate_of_that(project, editor):
     back_up(project)
     project.record_arrays("copy.npz", **PLAY | {"rewards": 2 * PLAY["rewards"]})
-    cut("copy.npz")
-    assert rows_of(project.build(), "backup/z.npz") == list(range(80))
+    editor.cut("copy.npz")
+    assert editor.build().rows["backup/z.npz"] == list(range(80))
     (project.captures / "copy.npz").unlink()
-    assert rows_of(project.build(), "backup/z.npz") == list(range(80))
+    assert editor.build().rows["backup/z.npz"] == list(range(80))
     (project.captures / "backup/z.npz").unlink()
-    assert rows_of(project.build(), "z.npz") == list(range(80))
+    assert editor.build().rows["z.npz"] == list(range(80))

@@ -14,34 +14,34 @@ from support.editing import game, joined, part, play, rows_of, table, write_edit
 LONG, ABORTED = play(0, (220,)), game(0, 10)
 
 
-def assert_cut(project, arrays, kept, gone, path="a.npz"):
+def assert_cut(project, editor, arrays, kept, gone, path="a.npz"):
     """Records the rows `kept` of the arrays, and checks that the version lacks those in `gone` and no others."""
     project.record_arrays(path, **part(arrays, kept))
-    assert kept[rows_of(project.build(), path)].tolist() == [row for row in kept if row not in gone]
+    assert kept[editor.build().rows[path]].tolist() == [row for row in kept if row not in gone]
 
 
 @pytest.mark.parametrize("lengths", [(220,), (160, 20, 40)])
 @pytest.mark.parametrize("states", [[np.r_[:170]], [np.r_[160:220]], [np.r_[:170], np.r_[:140], np.r_[:190]]])
-def test_a_cut_is_whole_again_when_its_file_is_restored(project, cut, lengths, states):
+def test_a_cut_is_whole_again_when_its_file_is_restored(project, editor, lengths, states):
     arrays = play(0, (*lengths, 30))
     project.record_arrays("a.npz", **part(arrays, slice(220)))
-    cut("a.npz", rows=(150, 200))
-    project.build()
+    editor.cut("a.npz", rows=(150, 200))
+    editor.build()
     for kept in (*states, np.r_[:250], np.r_[:220]):
-        assert_cut(project, arrays, kept, range(150, 200))
+        assert_cut(project, editor, arrays, kept, range(150, 200))
 
 
 @pytest.mark.parametrize("lengths", [(220,), (160, 20, 40)])
-def test_a_cut_that_is_first_built_while_its_file_is_short_takes_its_other_rows_later(project, decide, lengths):
+def test_a_cut_that_is_first_built_while_its_file_is_short_takes_its_other_rows_later(project, page, lengths):
     arrays = play(0, lengths)
     project.record_arrays("a.npz", **arrays)
-    decide("a.npz", rows=(150, 200))
+    page.cut("a.npz", rows=(150, 200))
     on_the_page = (project.folder / "edits.toml").read_text()
     for text in (on_the_page, table(recording="a.npz", rows=[150, 200])):
         shutil.rmtree(project.store)
         write_edits(project, text)
         for stop in (170, 190, 220):
-            assert_cut(project, arrays, np.r_[:stop], range(150, 200))
+            assert_cut(project, page, arrays, np.r_[:stop], range(150, 200))
 
 
 def test_a_cut_that_release_2_remembers_shrunken_is_whole_again(project, release_2):
@@ -52,70 +52,70 @@ def test_a_cut_that_release_2_remembers_shrunken_is_whole_again(project, release
     assert [rows_of(version, path) for path in paths] == [[*range(150), *range(200, 220)]] * 4
 
 
-def test_an_upgrade_keeps_each_cut_where_release_2_had_followed_it(project, release_2):
+def test_an_upgrade_keeps_each_cut_where_release_2_had_followed_it(project, page, release_2):
     version = project.build()
     for path in ("end.npz", "start.npz", "trimmed.npz", "page.npz"):
         assert rows_of(version, path) == rows_of(release_2, path)
-    assert_cut(project, play(1, (220,)), np.r_[:220], range(150, 200), "start.npz")
+    assert_cut(project, page, play(1, (220,)), np.r_[:220], range(150, 200), "start.npz")
 
 
-def test_a_cut_follows_its_steps_into_both_halves_of_a_split_file(project, decide):
+def test_a_cut_follows_its_steps_into_both_halves_of_a_split_file(project, page):
     project.record_arrays("a.npz", **LONG)
-    decide("a.npz", rows=(80, 140))
-    project.build()
+    page.cut("a.npz", rows=(80, 140))
+    page.build()
     project.record_arrays("b.npz", **part(LONG, slice(100, None)) | {"episode_starts": np.arange(120) == 0})
-    assert_cut(project, LONG, np.r_[:100], range(80, 140))
-    assert rows_of(project.build(), "b.npz") == list(range(40, 120))
+    assert_cut(project, page, LONG, np.r_[:100], range(80, 140))
+    assert page.build().rows["b.npz"] == list(range(40, 120))
 
 
-def test_a_cut_follows_a_trim_in_a_game_with_few_states(project, cut):
+def test_a_cut_follows_a_trim_in_a_game_with_few_states(project, editor):
     steps = np.random.default_rng(0).integers(0, 2, (400, 2))
     arrays = {"obs": np.float32(steps[:, :1]), "actions": steps[:, 1]}
     project.record_arrays("a.npz", **arrays)
-    cut("a.npz", rows=(200, 210))
+    editor.cut("a.npz", rows=(200, 210))
     for kept in (np.r_[100:400], np.r_[205:400], np.r_[50:400]):
-        assert_cut(project, arrays, kept, range(200, 210))
+        assert_cut(project, editor, arrays, kept, range(200, 210))
 
 
 @pytest.mark.parametrize("has_other_play", [False, True])
 @pytest.mark.parametrize("scope", [{}, {"episode": 0}, {"rows": (0, 10)}])
-def test_the_cut_of_an_aborted_episode_does_not_pass_to_the_next_good_one(project, cut, scope, has_other_play):
+def test_the_cut_of_an_aborted_episode_does_not_pass_to_the_next_good_one(project, editor, scope, has_other_play):
     project.record_arrays("other.npz", **(game(1, 90) if has_other_play else play(1)))
     project.record_arrays("aborted.npz", **ABORTED)
-    cut("aborted.npz", **scope)
+    editor.cut("aborted.npz", **scope)
     (project.captures / "aborted.npz").unlink()
     project.record_arrays("good.npz", **game(2, 100))
-    assert rows_of(project.build(), "good.npz") == list(range(100))
+    assert editor.build().rows["good.npz"] == list(range(100))
     project.record_arrays("aborted.npz", **game(3, 80))
-    assert rows_of(project.build(), "aborted.npz") == list(range(80))
+    assert editor.build().rows["aborted.npz"] == list(range(80))
 
 
 @pytest.mark.parametrize("first", [ABORTED, game(0, 100)], ids=["aborted", "played on"])
-def test_a_cut_in_an_opening_does_not_pass_to_the_episode_that_takes_its_place(project, cut, first):
+def test_a_cut_in_an_opening_does_not_pass_to_the_episode_that_takes_its_place(project, editor, first):
     project.record_arrays("a.npz", **joined(game(1, 90), first))
-    cut("a.npz", rows=(90, 95))
+    editor.cut("a.npz", rows=(90, 95))
     project.record_arrays("a.npz", **joined(game(1, 90), game(2, 100)))
-    assert rows_of(project.build(), "a.npz") == list(range(190))
+    assert editor.build().rows["a.npz"] == list(range(190))
 
 
 @pytest.mark.parametrize("copied", [slice(60), slice(40), slice(10, 50)])
-def test_the_cut_of_a_deleted_copy_never_takes_its_original(project, cut, copied):
+def test_the_cut_of_a_deleted_copy_never_takes_its_original(project, editor, copied):
     project.record_arrays("a.npz", **joined(play(0), play(1)))
     project.record_arrays("copy.npz", **part(play(0), copied))
-    cut("copy.npz")
+    editor.cut("copy.npz")
     (project.captures / "copy.npz").unlink()
-    assert len(rows_of(project.build(), "a.npz")) == 120
+    assert len(editor.build().rows["a.npz"]) == 120
     (project.captures / "a.npz").unlink()
     project.record_arrays("b.npz", **joined(play(0), play(1), play(2)))
-    assert len(rows_of(project.build(), "b.npz")) == 180
+    assert len(editor.build().rows["b.npz"]) == 180
 
 
-def test_a_cut_does_not_pass_to_an_equal_episode_of_its_own_file(project, decide):
+def test_a_cut_does_not_pass_to_an_equal_episode_of_its_own_file(project, page):
     project.record_arrays("a.npz", **joined(play(0), play(1), play(0)))
-    decide("a.npz", episode=0)
-    project.build()
+    page.cut("a.npz", episode=0)
+    page.build()
     project.record_arrays("a.npz", **joined(play(1), play(0)))
-    assert len(rows_of(project.build(), "a.npz")) == 120
+    assert len(page.build().rows["a.npz"]) == 120
 
 
 def work_of_status(project, cuts, trimmed):

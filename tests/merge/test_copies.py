@@ -7,9 +7,9 @@ from collections import Counter, defaultdict
 import numpy as np
 import pytest
 
-from merge.tools import announced_moves, texts_of
+from merge.tools import announced_moves, copy_project, texts_of
 from playmill.model.errors import PlaymillError
-from support.project import ANOTHER_PROJECT, codes, read_samples
+from support.project import ANOTHER_PROJECT, Project, codes, read_samples
 from support.recordings import save_rows, tedd_rows
 
 FORTY = range(40)
@@ -75,12 +75,20 @@ def build_announcing(project, before, **settings):
     return after
 
 
-@pytest.fixture
-def first(project):
+@pytest.fixture(scope="module")
+def forty_plays(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("forty"))
     save(project, "a.npz", plays(FORTY))
     splits = build(project)
     assert Counter(splits.values()) == SHARES
-    return splits
+    return project, splits
+
+
+@pytest.fixture
+def first(project, forty_plays):
+    """The splits of forty plays, which the project has built from a.npz."""
+    copy_project(forty_plays[0], project)
+    return forty_plays[1]
 
 
 SAVED_AGAIN = {

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from merge.tools import announced_moves, texts_of
+from merge.tools import announced_moves, copy_project, texts_of
 from playmill.model.errors import PlaymillError
 from playmill.model.messages import Message
 from support.editing import labels_of
-from support.project import codes, read_samples
+from support.project import Project, codes, read_samples
 from upkeep.tools import contents, flip_a_byte
 
 SHARES = {"split": {"dev": 0.2, "test": 0.2}}
@@ -25,12 +25,20 @@ def build(project, **settings):
     return {each["recording"]: each["split"] for each in labels_of(version)}, warnings
 
 
-@pytest.fixture
-def held_out(project):
-    """The number of a play in test, of ten that have been built."""
+@pytest.fixture(scope="module")
+def ten_plays(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("ten"))
     for number in range(10):
         project.record_arrays(f"{number}.npz", **play(number))
-    return next(int(path[0]) for path, split in build(project)[0].items() if split == "test")
+    return project, build(project)[0]
+
+
+@pytest.fixture
+def held_out(project, ten_plays):
+    """The number of a play in test, of ten that have been built."""
+    built, splits = ten_plays
+    copy_project(built, project)
+    return next(int(path[0]) for path, split in splits.items() if split == "test")
 
 
 def test_files_that_change_just_as_their_streams_do_get_a_warning(project, held_out):

@@ -9,8 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
-import playmill
-from merge.tools import announced_moves
+from merge.tools import announced_moves, steps_by_split
 from playmill.edits.file import Edit, add_edit
 from playmill.edits.placing import with_anchor
 from playmill.merge.episodes import find_relatives
@@ -158,14 +157,6 @@ class Folder:
             for piece in pieces
             if path.startswith(f"{split}/")
         }
-
-
-def steps_by_split(version):
-    return {
-        split: playmill.open_dataset(version, split)[:]["obs"].reshape(-1, 2).astype(int).tolist()
-        for split, count in read_manifest(version).samples.items()
-        if count
-    }
 
 
 @pytest.mark.slow

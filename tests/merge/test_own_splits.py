@@ -7,11 +7,14 @@ import h5py
 import numpy as np
 import pytest
 
+import playmill
 from formats.writers import write_lerobot
+from merge.tools import announced_moves, texts_of
 from playmill.formats.registry import readers
 from playmill.pipeline.snapshot import Snapshot
 from playmill.pipeline.staleness import work_left
-from support.project import run_stages, selection_of, texts
+from playmill.versions.manifest import read_manifest
+from support.project import codes, run_stages, selection_of
 
 DEMOS = 12  # Over ten, since HDF5 lists demo_10 before demo_2.
 
@@ -35,16 +38,16 @@ def all_but(*numbers):
 
 def held_out(project, **settings):
     """The numbers in dev and in test. Without shares, only a pin puts one there."""
-    samples = project.samples(**{"split": {"dev": 0, "test": 0}} | settings)
-    return [sorted({int(each["obs"][0, 0]) for each in samples if each["split"] == name}) for name in ("dev", "test")]
+    version = project.build(**{"split": {"dev": 0, "test": 0}} | settings)
+    held = [name for name in ("dev", "test") if read_manifest(version).samples[name]]
+    seen = {name: playmill.open_dataset(version, name)[:]["obs"][:, 0, 0].astype(int).tolist() for name in held}
+    return [sorted(set(seen.get(name, ()))) for name in ("dev", "test")]
 
 
 def warnings_of(project, **settings):
     built = run_stages(project.settings(**settings))
     selection = selection_of(built)
-    return " ".join(
-        texts([*selection.warnings, *(warning for each in selection.verdicts for warning in each.warnings)])
-    )
+    return [*selection.warnings, *(warning for each in selection.verdicts for warning in each.warnings)]
 
 
 @pytest.mark.parametrize(
@@ -65,7 +68,8 @@ def test_robomimics_masks_pin_their_demos(project, masks, expected):
 def test_no_share_takes_a_demo_that_the_masks_give_to_train(project):
     write_robomimic(project.captures / "a.hdf5", train=all_but(2), valid=[2])
     assert held_out(project, split={"dev": 0.3, "test": 0.3}) == [[2], []]
-    assert "The test split is empty. Every episode is pinned" in warnings_of(project)
+    (text,) = texts_of(warnings_of(project), "empty_split")
+    assert ("test" in text, "pinned" in text) == (True, True)
 
 
 def test_masks_that_hold_nothing_out_pin_nothing(project):
@@ -74,17 +78,18 @@ def test_masks_that_hold_nothing_out_pin_nothing(project):
 
 
 @pytest.mark.parametrize(
-    ("masks", "expected", "warning"),
+    ("masks", "expected", "code", "named"),
     [
-        ({"train": all_but(), "valid": [2]}, [[2], []], "demo_2 in several splits"),
-        ({"a_train": [0], "a_valid": [1], "b_train": [1], "b_valid": [0]}, [[], []], "demo_1 in several splits"),
-        ({"valid": [2, 99]}, [[2], []], "mask/valid lists demo_99"),
+        ({"train": all_but(), "valid": [2]}, [[2], []], "masks_disagree", "demo_2"),
+        ({"a_train": [0], "a_valid": [1], "b_train": [1], "b_valid": [0]}, [[], []], "masks_disagree", "demo_1"),
+        ({"valid": [2, 99]}, [[2], []], "mask_of_unknown_episode", "demo_99"),
     ],
 )
-def test_masks_that_contradict_each_other_or_the_file_give_a_warning(project, masks, expected, warning):
+def test_masks_that_contradict_each_other_or_the_file_give_a_warning(project, masks, expected, code, named):
     write_robomimic(project.captures / "a.hdf5", **masks)
     assert held_out(project) == expected
-    assert warning in warnings_of(project)
+    (text,) = texts_of(warnings_of(project), code)
+    assert named in text
 
 
 def test_every_episode_of_a_demo_that_its_flags_divide_is_pinned(project):
@@ -101,7 +106,7 @@ def test_every_episode_of_a_demo_that_its_flags_divide_is_pinned(project):
 def test_of_a_folders_pin_and_a_files_own_the_more_held_out_wins(project, folder, expected):
     write_robomimic(project.captures / folder / "a.hdf5", train=all_but(2), valid=[2])
     assert held_out(project) == expected
-    assert ("beats the pin of its folder" in warnings_of(project)) == (folder == "train")
+    assert ("folder_pin_overruled" in codes(warnings_of(project))) == (folder == "train")
 
 
 def test_a_store_from_before_masks_were_read_reads_its_hdf5_files_again(project, monkeypatch):
@@ -111,7 +116,7 @@ def test_a_store_from_before_masks_were_read_reads_its_hdf5_files_again(project,
         earlier_release.setattr("playmill.formats.layout.reading.read_pins", lambda *_: None)
         earlier_release.setitem(readers(), "hdf5", replace(readers()["hdf5"], revision=3))
         assert held_out(project) == [[], []]
-    assert "1 episode left train for dev" in warnings_of(project, split={"dev": 0, "test": 0})
+    assert announced_moves(warnings_of(project, split={"dev": 0, "test": 0})) == {("train", "dev"): 1}
     assert held_out(project) == [[2], []]
     assert project.work_left(split={"dev": 0, "test": 0}).build == "nothing"
 
@@ -154,20 +159,20 @@ def test_a_change_of_only_lerobots_splits_moves_episodes_and_reads_none_again(pr
     set_lerobot_splits(robot, {"train": "0:5", "test": "5:6"})
     work = work_left(Snapshot.take(settings))
     assert (work.days, work.build, work.touched) == ([], "reshuffle", True)
-    assert "1 episode left train for test" in warnings_of(project, split={"dev": 0, "test": 0})
+    assert announced_moves(warnings_of(project, split={"dev": 0, "test": 0})) == {("train", "test"): 1}
 
 
 def test_a_lerobot_split_of_an_unknown_name_gives_a_warning(project, robot):
     set_lerobot_splits(robot, {"train": "0:5", "kitchen": "5:6"})
-    assert "The split 'kitchen' of robot/episode-5" in warnings_of(project)
+    (text,) = texts_of(warnings_of(project), "unknown_split_name")
+    assert ("kitchen" in text, "robot/episode-5" in text) == (True, True)
 
 
 @pytest.mark.parametrize("written", ["80%:", "5", [4, 5]])
 def test_a_held_out_range_that_cannot_be_read_is_not_trained_on(project, robot, written):
     set_lerobot_splits(robot, {"train": "0:4", "test": written})
     (verdict,) = project.verdicts().values()
-    assert verdict.status == "rejected"
-    assert 'as in "80:100"' in verdict.reason
+    assert (verdict.status, verdict.code) == ("rejected", "bad_split_range")
 
 
 def test_of_two_copies_of_a_lerobot_episode_the_held_out_one_counts(project, robot):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from playmill.model.errors import SettingsError
-from support.project import texts
+from support.editing import labels_of
 
 SMALL, LARGE = (6, 8, 3), (7, 9, 3)
 
@@ -17,11 +17,11 @@ def record(project, **shapes):
 
 
 def used(project, **settings):
-    return {sample["recording"].removesuffix(".npz") for sample in project.samples(**settings)}
+    return {sample["recording"].removesuffix(".npz") for sample in labels_of(project.build(**settings))}
 
 
 def warnings(project, **settings):
-    return texts(project.look(**settings).selection.warnings)
+    return project.look(**settings).selection.warnings
 
 
 @pytest.mark.parametrize(
@@ -79,8 +79,8 @@ def test_a_schema_stays_while_any_recording_has_it_with_a_warning_once_it_is_out
     record(project, b=LARGE)
     assert used(project) == {"z"}
     (warning,) = warnings(project)
-    assert "2 of 3" in warning
-    assert "a.npz, set schema_from" in warning
+    assert warning.code == "minority_schema"
+    assert all(named in warning.text for named in ("2 of 3", "a.npz", "schema_from"))
 
     (project.captures / "z.npz").unlink()
     assert used(project) == {"a", "b"}
@@ -99,5 +99,5 @@ def test_schema_from_beats_the_majority_and_the_last_version(project, spelling):
 def test_schema_from_must_name_a_valid_recording(project, path):
     record(project, a=SMALL)
     (project.captures / "broken.npz").write_bytes(b"not a recording")
-    with pytest.raises(SettingsError, match=f"schema_from names {path}, which is not a valid recording"):
+    with pytest.raises(SettingsError, match=f"schema_from .*{path}"):
         project.build(schema_from=path)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from playmill.versions.manifest import read_manifest
+from support.editing import labels_of
 from support.project import ANOTHER_PROJECT, codes, read_samples
 
 
@@ -20,7 +21,7 @@ def record_episodes(project, path, lengths, seed=0):
 def places(project, **settings):
     """The split of each (recording, episode), which must be one."""
     found = {}
-    for sample in project.samples(**settings):
+    for sample in labels_of(project.build(**settings)):
         assert found.setdefault((sample["recording"], sample["episode"]), sample["split"]) == sample["split"]
     return found
 

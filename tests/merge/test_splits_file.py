@@ -10,12 +10,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from merge.tools import announced_moves, texts_of
+from merge.tools import announced_moves, copy_project, steps_by_split, texts_of
 from playmill.model.errors import PlaymillError
 from playmill.pipeline import stages
 from playmill.pipeline.snapshot import Snapshot
 from playmill.pipeline.staleness import settings_name
-from support.project import ANOTHER_PROJECT, Project, read_samples
+from support.project import ANOTHER_PROJECT, Project
 
 FILE = "playmill-splits.txt"
 STEPS = 60
@@ -32,7 +32,7 @@ def record(project, path, plays, steps=range(STEPS), opening=0):
 def build(project, **settings):
     """Returns the split of each play, and keeps the build's warnings in `project.warnings`."""
     version, project.warnings = project.build_and_warn(**{"split": SHARES, "workers": 1} | settings)
-    found = {(int(each["obs"][0, 0]), each["split"]) for each in read_samples(version) if each["obs"][0, 0] >= 0}
+    found = {(play, split) for split, steps in steps_by_split(version).items() for play, _ in steps if play >= 0}
     assert len(found) == len(dict(found))
     return dict(found)
 
@@ -56,13 +56,20 @@ def colleague(tmp_path_factory):
     return Project(tmp_path_factory.mktemp("colleague"))
 
 
-@pytest.fixture
-def dealt(project, colleague):
-    """The splits of twenty plays. They came on two days, so a fresh deal would differ."""
+@pytest.fixture(scope="module")
+def twenty_plays(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("twenty"))
     record(project, "a.npz", range(10))
     build(project)
     record(project, "b.npz", range(10, 20))
-    splits = build(project)
+    return project, build(project)
+
+
+@pytest.fixture
+def dealt(project, colleague, twenty_plays):
+    """The splits of twenty plays. They came on two days, so a fresh deal would differ."""
+    built, splits = twenty_plays
+    copy_project(built, project)
     pull(project, colleague)
     return splits
 
@@ -197,6 +204,7 @@ def test_two_stores_whose_pins_disagree_stop_rewriting_the_file(project):
 @pytest.mark.parametrize("store", ["store", "experiment"])
 @pytest.mark.parametrize("split", [{"dev": 0, "test": 0}, {"dev": 0.2, "test": 0.5}, SHARES | {"seed": 1}])
 def test_a_build_with_other_split_settings_leaves_the_projects_splits_alone(project, colleague, dealt, store, split):
+    project.read()  # The copied files have new stamps, so the store has to see them again.
     other = build(project, store=store, split=split)
     assert other != dealt
     assert Counter(other.values())["test"] == 20 * split["test"]
@@ -224,6 +232,8 @@ def test_new_episodes_that_a_store_without_shares_saw_first_still_fill_the_proje
 
 
 def test_a_deleted_file_is_written_again_by_the_next_build(project, dealt):
+    build(project)
+    assert not work_left(project).touched
     text = (project.folder / FILE).read_text()
     (project.folder / FILE).unlink()
     assert work_left(project).touched

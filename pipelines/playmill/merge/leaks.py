@@ -6,10 +6,9 @@ from itertools import pairwise
 import numpy as np
 
 from playmill.model.names import FRAMES, SOURCE, SPLITS, TRAIN
-from playmill.runtime.threads import made_ahead
 from playmill.sessions.session import Session, read_frame_hashes
 from playmill.storage.store import Store
-from playmill.tables.columns import Array, pieces, starts_of
+from playmill.tables.columns import Array, map_blocks, pieces, starts_of
 from playmill.tables.sorting import perhaps_among, sort_hashes
 
 
@@ -26,7 +25,7 @@ def leaking_samples(
             rows = piece.start + np.flatnonzero(splits[piece] == split)
             return rows, first_frames[samples[SOURCE][rows], None] + samples[FRAMES].take(rows, axis=0)
 
-        return made_ahead(look_up, pieces(len(splits)), threads=1)
+        return map_blocks(look_up, pieces(len(splits)), len(splits), threads=1)
 
     shown_by = np.zeros(len(hashes), np.uint8)  # A bit for each split.
     for split in range(len(SPLITS)):

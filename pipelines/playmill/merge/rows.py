@@ -10,11 +10,10 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from playmill.model.names import EPISODE, EPISODE_ROW, HAS_TARGET, INDEX, SOURCE, STEP_HASH
-from playmill.runtime.threads import made_ahead
 from playmill.sessions.session import Session, read_rows
 from playmill.steps.index import StepIndex
 from playmill.storage.store import Store
-from playmill.tables.columns import Array, Columns, numbered, starts_of
+from playmill.tables.columns import Array, Columns, map_blocks, numbered, starts_of
 
 _BATCH_ROWS = 1 << 17
 _WORTH_THREADS_ROWS = 1000
@@ -68,7 +67,8 @@ class AllRows:
         sizes = (self.starts[:-1] // _BATCH_ROWS).tolist()
         keys = [(size, session.optional_columns) for size, session in zip(sizes, self._sessions, strict=True)]
         bounds = starts_of([len(list(group)) for _, group in groupby(keys)]).tolist()
-        yield from made_ahead(lambda ends: use(self._read(range(*ends))), pairwise(bounds), self._threads)
+        batches = [range(start, stop) for start, stop in pairwise(bounds)]
+        yield from map_blocks(lambda sources: use(self._read(sources)), batches, self.starts[-1], self._threads)
         self._has_steps = True
 
     def _read(self, sources: range) -> Batch:

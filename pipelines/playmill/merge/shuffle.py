@@ -6,8 +6,7 @@ import numpy as np
 
 from playmill.model.errors import PlaymillError
 from playmill.model.names import SAMPLE_ID, SPLIT, SPLITS
-from playmill.runtime.threads import made_ahead
-from playmill.tables.columns import Array, pieces
+from playmill.tables.columns import Array, map_blocks, pieces
 from playmill.tables.hashing import draw
 from playmill.tables.npy import ColumnFiles, ColumnWriter
 from playmill.tables.sorting import sort_hashes
@@ -48,12 +47,12 @@ def _order(recorded: ColumnFiles, splits: Array, seed: int, threads: int) -> lis
         theirs = splits.take(rows)
         return [rows.compress(theirs == split) for split in range(len(SPLITS))]
 
-    parts = list(made_ahead(by_split, pieces(len(order)), threads))
+    parts = list(map_blocks(by_split, pieces(len(order)), len(order), threads))
     return [part[split] for split in range(len(SPLITS)) for part in parts]
 
 
 def _taken(column: Array, order: list[Array], threads: int) -> Iterator[Array]:
-    return made_ahead(lambda rows: column.take(rows, axis=0), order, threads)
+    return map_blocks(lambda rows: column.take(rows, axis=0), order, len(column), threads)
 
 
 def _ranks(ids: Array, seed: int) -> Array:

@@ -4,14 +4,18 @@ import base64
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from playmill.runtime.threads import made_ahead
+
 _PIECE_ROWS = 1 << 18
+Block = TypeVar("Block")
+Result = TypeVar("Result")
 Array = NDArray[Any]
 Columns = dict[str, Array]
 Rows = range | Array
@@ -26,6 +30,11 @@ def take(columns: Mapping[str, Array], rows: Rows | slice) -> Columns:
 def pieces(rows: int) -> Iterator[slice]:
     """Yields slices of a table that are small enough to work on in memory. An empty table gets one empty slice."""
     return (slice(start, min(start + _PIECE_ROWS, rows)) for start in range(0, max(rows, 1), _PIECE_ROWS))
+
+
+def map_blocks(work: Callable[[Block], Result], blocks: Iterable[Block], rows: int, threads: int) -> Iterator[Result]:
+    """Yields the work's result for each block of a table, in order. Threads start only for a table of many `rows`."""
+    return made_ahead(work, blocks, threads) if rows > _PIECE_ROWS else map(work, blocks)
 
 
 def to_arrow(column: Array) -> pa.Array:

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from playmill.runtime.threads import made_ahead, run_tasks
-from playmill.tables.columns import Array, pieces
+from playmill.runtime.threads import run_tasks
+from playmill.tables.columns import Array, map_blocks, pieces
 
 _FEWEST_FOR_A_THREAD = 1 << 16
 _CACHED_SIEVE_BYTES = 1 << 19
@@ -29,10 +29,10 @@ def sort_hashes(hashes: Array, threads: int) -> Sorted:
     low = np.uint64((1 << len(hashes).bit_length()) - 1)
     keys, near = np.empty(len(hashes), np.uint64), np.zeros(len(hashes) + 1, bool)
 
-    def pack(piece: slice, _: object) -> None:
+    def pack(piece: slice) -> None:
         keys[piece] = hashes[piece] & ~low | np.arange(piece.start, piece.stop, dtype=np.uint64)
 
-    run_tasks(pack, list(pieces(len(keys))), threads, lambda _: None)
+    list(map_blocks(pack, pieces(len(keys)), len(keys), threads))
     _sort_in_place(keys, threads)
     for piece in pieces(len(keys[1:])):
         near[1:-1][piece] = keys[1:][piece] ^ keys[:-1][piece] <= low
@@ -50,15 +50,21 @@ def perhaps_among(hashes: Array, wanted: Array, threads: int) -> Array:
     bits = max(8 * len(wanted), min(len(hashes), _CACHED_SIEVE_BYTES), 1).bit_length()
     sieve, shift = np.zeros(1 << bits, bool), np.uint64(64 - bits)
     sieve[(wanted >> shift).view(np.int64)] = True
-    passed = made_ahead(lambda piece: sieve[(hashes[piece] >> shift).view(np.int64)], pieces(len(hashes)), threads)
-    return np.flatnonzero(np.concatenate(list(passed)))
+
+    def sift(piece: slice) -> Array:
+        return sieve[(hashes[piece] >> shift).view(np.int64)]
+
+    return np.flatnonzero(np.concatenate(list(map_blocks(sift, pieces(len(hashes)), len(hashes), threads))))
 
 
 def _sort_in_place(values: Array, threads: int) -> None:
-    parts = max(1, min(threads, len(values) // _FEWEST_FOR_A_THREAD))
-    if cuts := [len(values) * part // parts for part in range(1, parts)]:
+    parts = min(threads, len(values) // _FEWEST_FOR_A_THREAD)
+    if parts > 1:
+        cuts = [len(values) * part // parts for part in range(1, parts)]
         values.partition(cuts)
-    run_tasks(lambda part, _: part.sort(), np.split(values, cuts), parts, lambda _: None)
+        run_tasks(lambda part, _: part.sort(), np.split(values, cuts), parts, lambda _: None)
+    else:
+        values.sort()
 
 
 def _copies(positions: Array, ascending_hashes: Array) -> tuple[Array, Array]:
