@@ -113,7 +113,7 @@ def test_a_store_from_before_masks_were_read_reads_its_hdf5_files_again(project,
     write_robomimic(project.captures / "masked.hdf5", train=all_but(2), valid=[2])
     write_robomimic(project.captures / "plain.hdf5", first=100)
     with monkeypatch.context() as earlier_release:
-        earlier_release.setattr("playmill.formats.layout.reading.read_pins", lambda *_: None)
+        earlier_release.setattr("playmill.formats.layout.reading.read_pins", lambda *_: ())
         earlier_release.setitem(readers(), "hdf5", replace(readers()["hdf5"], revision=3))
         assert held_out(project) == [[], []]
     assert announced_moves(warnings_of(project, split={"dev": 0, "test": 0})) == {("train", "dev"): 1}
