@@ -24,7 +24,7 @@ _PEERS = 3
 class Planted:
     kinds: tuple[str, ...]
     changed: dict[int, Play]
-    """By the recording's number."""
+    """The recordings that have the fault, by their numbers."""
     rows: slice | None = None
     words: str = ""
     """What the evidence must say."""
@@ -52,7 +52,7 @@ def _stretch(kind: str, game: Game, rng: Generator, mild: bool) -> Planted | Non
 
 
 def _key(kind: str, game: Game, rng: Generator, mild: bool) -> Planted | None:
-    """For 3 to 8 times the key's longest clean run, or 1.5 to 3: a pause that players also make is no fault."""
+    """Holds or kills a key for 3 to 8 times its longest clean run, or mildly 1.5 to 3. A shorter pause is no fault."""
     number, play = _one(game, rng)
     stuck, classes, count = kind == "stuck_key", play.actions.ndim == 1, len(play.actions)
     if count < _ROWS_FOR_HABITS:
@@ -74,7 +74,7 @@ def _key(kind: str, game: Game, rng: Generator, mild: bool) -> Planted | None:
         actions[:, key] = rng.choice(play.actions[play.actions[:, key] != 0, key]) if stuck else 0
     if stuck and _is_driving(game):
         actions[:, key ^ 1] = 0  # Opposite keys together have no class.
-    # Of two classes, one dead is the other stuck.
+    # With only two classes, killing one is the same as holding the other.
     is_either = classes and max(each.actions.max() for each in game.plays) == 1
     return Planted(("dead_key", "stuck_key") if is_either else (kind,), {number: play}, rows)
 
@@ -104,7 +104,7 @@ def _look(kind: str, game: Game, rng: Generator, mild: bool) -> Planted | None:
 
 
 def _labels(kind: str, game: Game, rng: Generator, mild: bool) -> Planted | None:
-    """A third of the recordings in a folder of their own, or one among the rest. Four keys have no range."""
+    """Changes the labels of a third of the recordings, in a folder of their own, or mildly of one among the rest."""
     if len(game.plays) < _PEERS or (kind == "label_range" and _is_driving(game)):
         return None
     numbers = rng.choice(len(game.plays), 1 if mild else len(game.plays) // 3, replace=False)
@@ -143,7 +143,7 @@ def _repeat(across: bool, game: Game, rng: Generator, mild: bool) -> Planted | N
 
 
 def _dropped(game: Game, rng: Generator, mild: bool) -> Planted | None:
-    """A third to a half of a stretch's frames. Mildly, 3 to 5 frames together, or 3 to 5% of all."""
+    """Drops a third to a half of a stretch's frames. Mildly, it drops 3 to 5 frames together, or 3 to 5% of all."""
     number, play = _one(game, rng)
     count = len(play.seen)
     if play.times is None or count < 2 * _SHORTEST:
@@ -160,7 +160,7 @@ def _dropped(game: Game, rng: Generator, mild: bool) -> Planted | None:
 
 
 def _rate(game: Game, rng: Generator, mild: bool) -> Planted | None:
-    """Every second or third frame. Mildly, the same frames on a clock that is 1.15 to 1.5 times as fast or slow."""
+    """Keeps every second or third frame. Mildly, it only makes the clock 1.15 to 1.5 times as fast or slow."""
     number, play = _one(game, rng)
     if play.times is None or len(game.plays) < _PEERS:
         return None

@@ -30,7 +30,7 @@ class Games(NamedTuple):
     mixtures: str
     """Pairs of made games whose recordings share one folder."""
     real: str
-    """Under the folder of public recordings."""
+    """Paths of real recordings, under the folder of public recordings."""
 
 
 TUNED_ON = Games(
@@ -55,18 +55,18 @@ VALIDATION = Games(
     "my_way_home+defend_the_line take_cover+deathmatch riverraid+bank_heist",
     "wild/mario wild/robosuite wild/d3rlpy-hdf5 wild/pusht-zarr wild/tensorkart wild/lerobot-v2 wild/autorccar",
 )
-"""Set aside for testing, but at hand while the thresholds were tuned, so they may have had a part in them."""
+"""Games set aside for testing. They were at hand while the thresholds were tuned, and may have influenced those."""
 HELD_OUT = Games(
     "Held out",
     {players.atari: "assault beam_rider krull road_runner name_this_game time_pilot"},
     "assault+time_pilot",
     "",
 )
-"""First played after the thresholds were final. A game that leads to a change in the audits moves to TUNED_ON."""
+"""Games first played after the thresholds were final. A game that leads to a change in the audits moves to TUNED_ON."""
 
 
 def made_games(games: Games, seed: int, cache: Path) -> Iterator[Game]:
-    """In a mixture, the faults go to the task that has fewer recordings."""
+    """Yields each made game, and each mixture of two. There the faults go to the task with fewer recordings."""
     makers = {name: maker for maker, names in games.made.items() for name in names.split()}
 
     def made(name: str) -> Game:
@@ -89,12 +89,12 @@ def real_games(games: Games, folder: Path) -> Iterator[Game]:
 
 
 def captures_of(source: Path) -> dict[str, object]:
-    """The settings that read this file or folder alone."""
+    """Returns the settings that read this file or folder alone."""
     return {"captures": source} if source.is_dir() else {"captures": source.parent, "include": [source.name]}
 
 
 def _pieces(play: Play) -> list[Play]:
-    """Its episodes where it has a few long ones, or else equal parts."""
+    """Cuts a recording into its episodes if it has a few long ones, or else into equal parts."""
     total = len(play.seen)
     bounds = [*np.flatnonzero(play.starts).tolist(), total]
     if 1 < len(bounds) - 1 <= _MOST_PIECES and np.diff(bounds).min() >= ROWS / 3:
@@ -105,7 +105,7 @@ def _pieces(play: Play) -> list[Play]:
 
 
 def _read(path: Path) -> Iterator[tuple[Play, Timing]]:
-    """The main input and the first target, so that every format can be changed and saved as arrays."""
+    """Reads the main input and the first target, so that a recording of any format can be changed as arrays."""
     settings = Settings.model_validate(captures_of(path))
     for capture in scan(ScanSettings.of(settings), wanted_names(), 0).captures:
         source = source_of(capture, ReadSettings.of(settings))

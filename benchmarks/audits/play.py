@@ -15,7 +15,7 @@ ROWS = 300
 @dataclass
 class Play:
     seen: Array
-    """A frame or a vector a row, or five frames in driving."""
+    """A frame or a vector for each row, or five frames in the driving game."""
     actions: Array
     starts: Array
     times: Array | None = None
@@ -39,10 +39,10 @@ class Game:
     plays: list[Play]
     timing: Timing = "same"
     mirror: list[int] = field(default_factory=lambda: [1, 0])
-    """For each class, the one with left and right exchanged."""
+    """The class that each class becomes when left and right are exchanged."""
     turn: int = 0
     """The continuous control that steers."""
     others: list[Play] = field(default_factory=list)
-    """Of another task. They lie in the same folder, and get no fault."""
+    """Recordings of another task. They lie in the same folder, and get no fault."""
     source: Path | None = None
     """The untouched public file or folder behind `plays`."""

@@ -1,4 +1,4 @@
-"""Made play: drawn driving, Atari games and Doom's scenarios."""
+"""Makes recordings of drawn driving, Atari games and Doom's scenarios."""
 
 import contextlib
 import itertools
@@ -62,7 +62,7 @@ def _seeds(seed: int) -> range:
 
 
 def _atari_play(console: ale_py.ALEInterface, liking: Array | None, rng: np.random.Generator) -> Play:
-    """Random keys, the screen halved, and a wall clock that jitters.
+    """Records random keys in an Atari game, with the screen at half size and a wall clock that jitters.
 
     An even player holds any key for two to six steps. One with a `liking` has favourites, and some long presses.
     """
@@ -80,7 +80,7 @@ def _atari_play(console: ale_py.ALEInterface, liking: Array | None, rng: np.rand
 
 
 def _doom_play(game: vizdoom.DoomGame, scenario: str, rng: np.random.Generator) -> Play:
-    """Whole episodes, until there are enough rows. One ends with the ammunition, since play after that is faulty."""
+    """Records whole episodes until there are enough rows. An episode ends when the ammunition runs out."""
     shoots = scenario not in _UNARMED
     rows: list[tuple[Array, Array, bool, float]] = []
     while len(rows) < ROWS:

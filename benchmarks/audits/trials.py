@@ -18,7 +18,7 @@ from playmill.quality.finding import Finding
 
 CLEAN = "clean, warned"
 BYSTANDER = "beside a fault"
-"""A recording that is quiet among clean ones. It is flagged if another's fault gets it a warning."""
+"""The trial of a clean recording. It is flagged if a fault in another recording gets this one a warning."""
 
 
 class Trial(NamedTuple):
@@ -30,7 +30,7 @@ class Trial(NamedTuple):
 
 
 def untouched_trials(game: Game) -> Iterator[Trial]:
-    """The public files as they are."""
+    """Audits the public files as they are, with no planted fault."""
     assert game.source
     with tempfile.TemporaryDirectory() as folder:
         yield from _clean(game, _findings(game, Path(folder), captures_of(game.source)))

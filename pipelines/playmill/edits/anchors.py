@@ -38,6 +38,7 @@ class Anchor(NamedTuple):
     lead: int
     """How many of its steps come before the range."""
     length: int
+    """How many steps the digest is of."""
     start: int
     stop: int
     """The range of rows in that file."""
@@ -100,7 +101,8 @@ class Anchor(NamedTuple):
     def choose(self, places: Collection[Stretch], path: str, recordings: Recordings) -> Stretch | None:
         """Picks the anchor's rows among the places that hold its steps. `path` is the recording that its edit names.
 
-        That recording comes before a renamed file, or an edit would leave a grown file for its backup.
+        The named recording is tried before a renamed file. Otherwise an edit would move from a file that has grown to
+        that file's unchanged backup.
         """
         fitting = [each for each in places if self._is_more_than_an_opening(each, path, recordings)]
         own, same_file = recordings.used_for(path), recordings.by_file.get(self.file)
@@ -131,7 +133,8 @@ class Anchor(NamedTuple):
         first, hashes = self.start - self.lead, recordings.hashes_of(recording)
         if len(hashes) <= self.start or _as_text(hashes[first]) != self.first_step:
             return False
-        is_short, rare = len(hashes) <= first + self.length, first + self.rare_position
+        is_short = len(hashes) <= first + self.length
+        rare = first + self.rare_position
         if rare >= len(hashes) - 1:
             return is_short
         if _as_text(hashes[rare]) != self.rare_step:

@@ -31,7 +31,7 @@ _REMEDIES = {
 
 
 class Edit(Record):
-    """One table of the file. With neither `rows` nor `episode`, it is about the whole recording."""
+    """A cut, a dismissal or a note, as written. It is about the whole recording unless it has `rows` or `episode`."""
 
     decision: Decision
     recording: str | None = None

@@ -64,7 +64,7 @@ class EditState:
 
 
 class Placement:
-    """Where some edits lie in the recordings. Working that out writes nothing."""
+    """Finds where edits lie in the recordings. Only `remember` writes to the store."""
 
     def __init__(
         self,
@@ -102,7 +102,7 @@ class Placement:
 
     @cached_property
     def placed(self) -> list[PlacedEdit]:
-        """Each edit once for every stretch that it covers, and once without a place if it has lost any or all."""
+        """Lists each edit once for each of its stretches, and once without a place if it is lost or partly lost."""
         placed = []
         for edit in self.written:
             places: list[Place | None] = [None]

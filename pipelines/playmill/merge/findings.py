@@ -32,7 +32,7 @@ def find_faults(merged: MergedSet, audit: Audit, edits: Edits) -> Findings:
         warnings=[
             Message(
                 "dismissal_matches_nothing",
-                f"The {edit} matches nothing, since there is no such finding. Remove it, or mend its kind.",
+                f"The {edit} matches nothing, since there is no such finding. Remove it, or correct its kind.",
             )
             for edit in edits.idle_dismissals(found)
         ],

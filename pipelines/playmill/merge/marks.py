@@ -21,7 +21,7 @@ _MARKS_AT_ONCE = 1024
 
 
 class _Marked(NamedTuple):
-    """Each array has a row for each marked episode, and a column for each mark. A short episode repeats some."""
+    """The marks of some episodes, with a row for each episode and a column for each mark. A short one repeats some."""
 
     positions: Array
     values: Array

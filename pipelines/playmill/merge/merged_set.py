@@ -152,7 +152,7 @@ def merge(
 ) -> MergedSet:
     """Makes the merged set in the store. The ledger and the splits file change only when it is published."""
     _require_timeline(selected[0].session.sample_schema, settings)
-    ledger = Ledger.load(store)
+    ledger, destination = Ledger.load(store), _folder(store, selected, settings, edits)
     with store.staging() as staged:
 
         def assign(gathered: Gathered) -> Assignment:
@@ -168,7 +168,7 @@ def merge(
         (staged / _CHECKSUMS).write_bytes(seal(json.dumps({file: file_hash(staged / file) for file in files})))
         if store.merged.exists():  # Quick to make again, so only the latest is kept.
             store.discard(store.merged)
-        put_in_place(staged, destination := _folder(store, selected, settings, edits))
+        put_in_place(staged, destination)
     return MergedSet(destination, summary)
 
 
@@ -185,23 +185,29 @@ def merge_into(
 ) -> MergedSet:
     """Makes a merged set in `folder`. `assign` gives the splits: new ones for a build, recorded ones for a repair."""
     with store.staging() as scratch:
+        # Steps and ranges: make a sample of every row that is not left out.
         gathered = gather(store, selected, audit, settings, edits, precedence, scratch, threads)
         episodes = gathered.episodes
         if not episodes[STEPS].any():
             cause = "The cuts take" if episodes[UNCUT_STEPS].any() else f"drop={list(settings.drop)} takes"
             raise NoSamplesError(f"{cause} out every sample, so nothing was published.")
+
+        # Splits: give each episode one, and its samples the same.
         assignment = assign(gathered)
         episodes[EPISODE_ID], episodes[SPLIT] = gathered.steps.ids, assignment.splits
         sample_splits = _without_shared_frames(store, selected, gathered, threads)
         merged = MergedSet(folder, summarise(selected, audit, gathered, sample_splits, settings, edits, assignment))
-        gathered.samples.file(FOLLOWS).unlink()  # It is about neighbours in recorded order.
+
+        # Order: shuffle every column but the one that is about neighbours in recorded order.
+        gathered.samples.file(FOLLOWS).unlink()
         write_shuffled(gathered.samples, sample_splits, merged.samples, settings.seed, threads)
 
     last_splits = episodes[SPLIT][gathered.last_observations[EPISODE_ROW]]
     last_observations = gathered.last_observations | {SPLIT: last_splits}
     save_columns(merged.last_observations, take(last_observations, np.argsort(last_splits, kind="stable")))
     save_columns(merged.episodes, episodes)
-    names, first_rows = [each.session.name for each in selected], starts_of([each.session.rows for each in selected])
+    names = [each.session.name for each in selected]
+    first_rows = starts_of([each.session.rows for each in selected])
     save_columns(merged.sources, {SESSION: np.array(names), SESSION_ID: session_ids(names), FIRST_ROW: first_rows})
     (folder / _SUMMARY).write_bytes(seal(merged.summary.model_dump_json()))
     return merged
@@ -217,7 +223,7 @@ def _repeat_precedence(selected: Sequence[Selected], ledger: Ledger) -> list[int
 
 
 def overlaps(store: Store, merged: MergedSet, threads: int) -> dict[str, int]:
-    """Checks a merged set as it was written. The counts are all zero when the splits are disjoint."""
+    """Counts the samples, episodes and frames that a written merged set has twice. All should be zero."""
     samples, ids = merged.samples, merged.episodes[EPISODE_ID]
     splits = samples[SPLIT]
     held = [set(ids[mask_at(len(ids), samples[EPISODE_ROW][splits == split])].tolist()) for split in range(len(SPLITS))]

@@ -31,10 +31,10 @@ class Repeats:
         *,
         timeline: bool,
     ) -> None:
-        """Only a row in the mask `is_sound` can be a repeat.
+        """Finds the repeats among the rows in the mask `is_sound`.
 
-        Of equal rows, the original is in the recording of the highest `precedence`, or else in the first. A cut row
-        is never an original, or `drop` would take the only copy that is left.
+        Where rows are equal, the original is in the recording of the highest `precedence`, or else in the first. A
+        cut row is never an original, or `drop` would take the only copy that is left.
         """
         self._starts, self._episode_starts = recordings.starts, episode_starts
         order = np.argsort(np.negative(precedence), kind="stable")
@@ -48,26 +48,26 @@ class Repeats:
         index = StepIndex(by_precedence(recordings.keys), starts_of(recordings.lengths[order]), recordings.threads)
         is_sound, is_cut, count = by_precedence(is_sound), by_precedence(is_cut), len(index.keys)
         copies = index.copies()
-        found, width = copies, 1
         if timeline and len(copies.places):
-            found, width = index.copied_runs(copies, SHORTEST_STRETCH), SHORTEST_STRETCH
-            is_telling = _telling_runs(index.keys, by_precedence(mask_at(count, episode_starts[:-1])))
+            runs, width = index.copied_runs(copies, SHORTEST_STRETCH), SHORTEST_STRETCH
+            may_start = _telling_runs(index.keys, by_precedence(mask_at(count, episode_starts[:-1])))
+        else:
+            runs, width, may_start = copies, 1, is_sound
 
-        def repeated_places(found: Copies) -> Array:
-            firsts = found.places[is_telling[found.places]] if width > 1 else found.places
-            return np.flatnonzero(spread(firsts, width, count) & is_sound)
+        def places_in(copied: Copies) -> Array:
+            return np.flatnonzero(spread(copied.places[may_start[copied.places]], width, count) & is_sound)
 
         def as_rows(places: Array) -> Array:
             return np.asarray(places + (self._starts[order] - index.starts[:-1])[index.sequence_at(places)])
 
-        places = repeated_places(found.without(over_windows(is_cut, width, np.logical_or)))
+        places = places_in(runs.without(over_windows(is_cut, width, np.logical_or)))
         self.rows = as_rows(places)
         """The repeated rows, with their recordings in order of precedence."""
-        self.rows_before_cuts = as_rows(repeated_places(found)) if is_cut.any() else self.rows
+        self.rows_before_cuts = as_rows(places_in(runs)) if is_cut.any() else self.rows
         """The rows that would be repeats if nothing were cut."""
         copies = copies.without(is_cut)
         self._originals = as_rows(copies.originals[np.searchsorted(copies.places, places)])
-        self._bounds = np.searchsorted(places, index.starts)
+        self._bounds = np.searchsorted(places, index.starts)  # Where each recording's part of `rows` starts, by rank.
         mattered = len(places) and (np.diff(order) < 0).any()
         self.precedence: list[int] = (-self._ranks).tolist() if mattered else [0] * len(precedence)
         """A precedence that finds the same rows. It is all zeros if the recordings' own order does."""

@@ -36,7 +36,7 @@ class Copies(NamedTuple):
     """The places that repeat an earlier place."""
 
     places: Array
-    """In ascending order."""
+    """The place of each copy, in ascending order."""
     originals: Array
     """The first place that holds the same as each of `places`."""
 
