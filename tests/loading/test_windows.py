@@ -18,7 +18,9 @@ from support.tools import require_package
 BLACK = 24
 # Steps, and where the picture goes black: in the middle, at the start, or up to the end.
 EPISODES = [(1, None), (2, None), (7, None), (60, 15), (60, 0), (60, 36), (9, None), (5, None), (1, None)]
-SETTINGS = {"arrays": {"observations": ["screen", "state"]}, "drop": "black", "dtype": "float32", "shard_mb": 0.002}
+SETTINGS = {"arrays": {"observations": ["screen", "state"]}, "drop": "black", "dtype": "float32"}
+SHARD_MB = {"normalized": 0.03, "raw": 0.002}
+"""Each storage then has several shards in a split."""
 SPLITS = ("train", "dev", "test")
 NAMES = ("frames", "obs", "action", "reward", "terminated", "truncated")
 
@@ -67,8 +69,8 @@ def played(request, tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("played"))
     episodes = record(project, request.param)
     return episodes, {
-        each: project.build(storage=each[0], stack=each[1], **SETTINGS)
-        for each in product(["normalized", "raw"], [1, 3])
+        (storage, stack): project.build(storage=storage, stack=stack, shard_mb=SHARD_MB[storage], **SETTINGS)
+        for storage, stack in product(["normalized", "raw"], [1, 3])
     }
 
 
@@ -102,7 +104,11 @@ def test_any_windows_equal_numpy_indexing_of_the_samples_own_episode(played, see
 @pytest.mark.parametrize("storage", ["normalized", "raw"])
 def test_zeros_give_what_stack_gives_through_the_recipe(project, storage):
     record(project, with_last=False)
-    settings = SETTINGS | {"storage": storage, "recipe": {"mean": "train", "std": "train"}}
+    settings = SETTINGS | {
+        "storage": storage,
+        "shard_mb": SHARD_MB[storage],
+        "recipe": {"mean": "train", "std": "train"},
+    }
     stacked = playmill.open_dataset(project.build(stack=3, **settings))[:]
     windows = dict.fromkeys(["frames", "obs"], (-2, -1, 0))
     found = playmill.open_dataset(project.build(**settings), windows=windows, pad="zeros")[:]
@@ -213,6 +219,13 @@ def test_recordings_with_no_timeline_are_refused(drives):
         playmill.open_dataset(drives[0]["raw"].path, windows={"label": [0, 1]})
 
 
+@pytest.fixture(scope="module")
+def screen_and_state(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("small"))
+    project.record_arrays("a.npz", screen=np.ones((2, 8, 8, 3), np.uint8), state=np.ones((2, 2)), actions=np.arange(2))
+    return project.build(arrays=SETTINGS["arrays"])
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -223,9 +236,9 @@ def test_recordings_with_no_timeline_are_refused(drives):
         ({"pad": "edge"}, '"repeat" or "zeros"'),
     ],
 )
-def test_a_wrong_window_says_how_to_mend_it(played, arguments, message):
+def test_a_wrong_window_says_how_to_mend_it(screen_and_state, arguments, message):
     with pytest.raises((ValueError, TypeError), match=message):
-        playmill.open_dataset(played[1]["raw", 1], **arguments)
+        playmill.open_dataset(screen_and_state, **arguments)
 
 
 @pytest.mark.parametrize("pad", ["repeat", "zeros"])

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 
@@ -8,8 +9,9 @@ def record(project, path, seed, count):
 
 
 def hidden(project, **settings):
-    samples = project.samples(**{"hide_map_prob": 0.3, "hide_map_box": [0, 1, 0, 1]} | settings)
-    return {(sample["recording"], sample["index"]) for sample in samples if sample["map_hidden"]}
+    version = project.build(**{"hide_map_prob": 0.3, "hide_map_box": [0, 1, 0, 1]} | settings)
+    labels = pd.read_parquet(version / "labels", columns=["recording", "index"], filters=[("map_hidden", "==", True)])
+    return set(zip(labels["recording"], labels["index"], strict=True))
 
 
 @pytest.mark.parametrize("chance", [0.05, 0.3, 0.9])
@@ -27,6 +29,6 @@ def test_the_draw_depends_on_the_seed_and_the_sample_alone(project):
     assert hidden(project, seed=1) != alone
 
     record(project, "a.npz", 1, 100)
-    among_others = hidden(project, dtype="float32", shard_mb=0.002, stack=2)
+    among_others = hidden(project, dtype="float32", shard_mb=0.005, stack=2)
     assert {sample for sample in among_others if sample[0] == "b.npz"} == alone
     assert {index for path, index in among_others if path == "a.npz"} != {index for _, index in alone}

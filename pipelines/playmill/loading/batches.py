@@ -34,8 +34,10 @@ class Maker(Protocol):
 
 
 class HostMaker:
+    """Makes batches of NumPy arrays."""
+
     def __init__(self, reader: SampleReader, size: int | None, workers: int = 1) -> None:
-        """`size` is that of the batches whose memory is to be reused. Without it, every batch gets new memory."""
+        """Reuses the memory of batches of up to `size` samples. Without a size, every batch gets new memory."""
         self._reader = reader
         self.jobs_ahead = workers  # Every thread then has a job.
         self._pools = reader.pools(size, max(_AHEAD, workers) + 2) if size else None  # The caller holds two more.

@@ -1,4 +1,4 @@
-"""One split of a version, as a sequence of samples."""
+"""Opens one split of a version as a sequence of samples, and reads it in shuffled batches."""
 
 import os
 from collections.abc import Sequence

@@ -17,7 +17,7 @@ from playmill.versions.masks import masked_pixels
 _IMAGES = "images"
 _MOST_CHOICES = 1000
 Places = Mapping[str, Mapping[str, int]]
-"""For each kind of name that can be swapped, the position of each."""
+"""Maps each kind of name that can be swapped, such as classes or images, to the position of each name."""
 
 
 class Mirror:

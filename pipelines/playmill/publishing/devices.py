@@ -28,7 +28,7 @@ class ChosenBackend:
     """Runs a program on the chosen device. Under `device=auto`, the CPU takes over from a GPU that fails."""
 
     def __init__(self, program: Program, settings: DeviceSettings, callers: int, sharers: int = 1) -> None:
-        """`sharers` back ends, one for each image, divide `gpu_memory_mb` between them."""
+        """Opens it for `callers` threads. `gpu_memory_mb` is divided among `sharers` back ends, one for each image."""
         self._program, self._settings, self._sharers = program, settings, sharers
         self.warning: str | None = None
         self._handing_over = threading.Lock()

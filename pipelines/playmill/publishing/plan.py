@@ -61,7 +61,7 @@ class Plan:
     settings: ShardSettings
     publish_settings: PublishSettings
     base: Version | None
-    """In an append, the version whose shards and statistics are kept."""
+    """The version to append to, whose shards and statistics are kept. None for a full build."""
     progress: Progress
 
     @cached_property

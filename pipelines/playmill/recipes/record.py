@@ -1,4 +1,4 @@
-"""A recipe as a manifest records it. With the schema, this is all that is needed to apply the recipe again."""
+"""Defines how a manifest records a recipe. The record and the schema are enough to apply the recipe again."""
 
 from playmill.config.settings import ActionScale, OwnRecipe
 from playmill.model.records import Record

@@ -150,7 +150,7 @@ class Session(Record):
     pins: tuple[int, ...] = ()
     """The split of each episode, if the recording itself holds some out."""
     peaks: dict[str, float] = pydantic.Field(default_factory=dict)
-    """For each of the `limits` settings, the highest value that reading the recording reached."""
+    """The highest value that reading the recording reached, for each of the `limits` settings."""
     from_jpeg: tuple[str, ...] = ()
     """The images whose lossless pack, as reading wrote it, has the recorder's own JPEGs."""
 

@@ -54,7 +54,7 @@ class ByteRanges(NamedTuple):
 @dataclass(frozen=True)
 class Form(ABC):
     quality: int | None = None
-    """From 1 to 100, if the frames are compressed with loss."""
+    """The quality from 1 to 100, if the frames are compressed with loss."""
     size: tuple[int, int] | None = None
     """The height and width, if the frames are shrunk."""
     kind: ClassVar[str]

@@ -1,4 +1,4 @@
-"""The helpers that T.E.D.D.'s training and driving scripts call."""
+"""Provides the helpers that T.E.D.D.'s training and driving scripts call."""
 # ruff: noqa: N802, N803  The names are those that the scripts use.
 
 import datetime

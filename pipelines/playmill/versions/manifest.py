@@ -256,7 +256,7 @@ def versions(store: Store) -> dict[Path, Manifest]:
     turns = read_json(store.history, dict[str, int])
 
     def recency(folder: Path) -> tuple[int, bool, datetime.datetime]:
-        """A version that the history lacks goes by its date, and one from the future counts as the oldest."""
+        """Orders by the store's history, and else by date. A date in the future counts as the oldest."""
         return turns.get(folder.name, 0), found[folder].created <= now, found[folder].created
 
     return {folder: found[folder] for folder in sorted(found, key=recency, reverse=True)}
