@@ -7,10 +7,12 @@ import subprocess
 import sys
 import threading
 from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Self
 
 import dagster as dg
+from alembic.script import ScriptDirectory
 from dagster._core.definitions.asset_checks.asset_check_evaluation import AssetCheckEvaluationTargetMaterializationData
 from dagster._core.instance.ref import InstanceRef
 from dagster._core.launcher import LaunchRunContext, RunLauncher
@@ -18,24 +20,31 @@ from dagster._core.storage.event_log.sqlite import sqlite_event_log
 from dagster._core.storage.runs.sqlite import sqlite_run_storage
 from dagster._core.storage.schedules.sqlite import sqlite_schedule_storage
 from dagster._serdes import ConfigurableClass, ConfigurableClassData
-from sqlalchemy import URL
+from sqlalchemy import URL, Engine, Pool, create_engine
 
 from playmill_assets.graph import DAY_ASSETS, DAY_TAG, listed_days
 
-# A history under any path. Dagster puts a database's path into a URL as it is, where `%20` and `?` mean something
-# else. No setting takes a URL, and the storage classes build theirs in their constructors, so that call is replaced.
+# Opening the SQLite history. No setting reaches how Dagster does that, so two of the functions it calls are replaced.
 
 
-def _escaped_url(base_dir: str, db_name: str) -> str:
-    return URL.create("sqlite", database=str(Path(base_dir, f"{db_name}.db").absolute())).render_as_string()
+def _create_engine(url: str, poolclass: type[Pool], connect_args: Mapping[str, float] | None = None) -> Engine:
+    """Escapes the path, which Dagster puts into the URL as it is, though `%20` and `?` mean something else there."""
+    return _engine(url.removeprefix("sqlite:///"), poolclass, **(connect_args or {}))
+
+
+@lru_cache(maxsize=16)  # Dagster asks for a new engine for each query, which would compile each query's SQL again.
+def _engine(path: str, poolclass: type[Pool], **connect_args: float) -> Engine:
+    return create_engine(URL.create("sqlite", database=path), poolclass=poolclass, connect_args=connect_args)
 
 
 for _module in (sqlite_event_log, sqlite_run_storage, sqlite_schedule_storage):
-    vars(_module)["create_db_conn_string"] = _escaped_url
+    vars(_module)["create_engine"] = _create_engine
+# Dagster would load its 90 migration scripts again for each database, and each run has a database of its own.
+ScriptDirectory.from_config = lru_cache(maxsize=3)(ScriptDirectory.from_config)  # type: ignore[method-assign]
 
 
 class Instance(dg.DagsterInstance):
-    """Changes nothing. `dagster.yaml` names this class so that each process imports the replacement above in time."""
+    """Changes nothing. `dagster.yaml` names this class so that each process imports the replacements above in time."""
 
     config_defaults = staticmethod(InstanceRef.config_defaults)
 
