@@ -6,7 +6,7 @@ from playmill.config.source import SettingsSource
 from playmill.runtime.interpreter import tune_interpreter
 from playmill_assets.project import build_defs
 
-tune_interpreter()
+tune_interpreter()  # Under plain `dagster dev`, nothing has done this yet.
 
 
 @dg.definitions

@@ -165,7 +165,8 @@ class ProcessLauncher(RunLauncher[dg.DagsterInstance], ConfigurableClass):
             tag_run(instance, run.run_id, {DAY_TAG: days[-1]})
         assert context.job_code_origin
         arguments = dg.serialize_value(ExecuteRunArgs(context.job_code_origin, run.run_id, instance.get_ref()))
-        process = subprocess.Popen([sys.executable, "-m", "dagster", "api", "execute_run", arguments])
+        command = [sys.executable, "-m", "playmill_assets.tuned", "dagster", "api", "execute_run", arguments]
+        process = subprocess.Popen(command)
         threading.Thread(target=self._report_crash, args=(process, run.run_id), daemon=True).start()
 
     def terminate(self, run_id: str) -> bool:

@@ -101,7 +101,7 @@ def _run_server(
     log = store.dagster / "ui.log"
     with log.open("wb") as output:
         server = psutil.Popen(
-            [sys.executable, "-m", "playmill_assets.host", str(port)],
+            [sys.executable, "-m", "playmill_assets.tuned", "playmill_assets.host", str(port)],
             cwd=store.dagster,  # No module or .env file of the user's is picked up here.
             env=os.environ | source.to_environment() | {"DAGSTER_HOME": str(store.dagster)},
             stdin=subprocess.DEVNULL,

@@ -29,20 +29,20 @@ def wait_for(condition, seconds=180):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "gave up waiting"
-        time.sleep(0.2)
+        time.sleep(0.1)
     return result
 
 
 def heed_ctrl_c():
-    """For `preexec_fn`: a shell ignores SIGINT in background jobs, and their children inherit that."""
+    """Restores Ctrl-C in a child, as its `preexec_fn`. Background jobs ignore SIGINT, and pass that on."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 @contextmanager
 def serving(command, port, *, signing_in=True, **options):
-    """Run a server until the block ends, and check that Ctrl-C leaves none of its processes.
+    """Runs a server until the block ends, and checks that Ctrl-C leaves none of its processes.
 
-    A playmill command's `links` are those that it printed.
+    The server's `links` are the addresses that it printed, if it is a playmill command.
     """
     with (
         tempfile.NamedTemporaryFile() as printed,

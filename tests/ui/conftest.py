@@ -1,5 +1,8 @@
+import os
 import shutil
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from pathlib import Path
 
 import pytest
 
@@ -12,41 +15,58 @@ BROWSERS = {
 }
 
 
-@contextmanager
-def page_in(name):
-    """A page in one of Debian's browsers. Asking for anything beyond this machine fails the test."""
+@pytest.fixture(autouse=True)
+def _hurried_sensor(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).with_name("hurried")), prepend=os.pathsep)
+
+
+@pytest.fixture(scope="module")
+def page_in():
+    """Opens a page in one of Debian's browsers. Asking for anything beyond this machine fails the test.
+
+    A module's tests share the browsers, and each page has cookies and storage of its own.
+    """
     from playwright.sync_api import sync_playwright
 
-    (program, options), requested = BROWSERS[name], []
-    with sync_playwright() as playwright:
-        browser = playwright[name].launch(executable_path=shutil.which(program) or program, **options)
-        page = browser.new_context(viewport={"width": 1600, "height": 900}).new_page()
-        page.set_default_timeout(90_000)
-        page.on("request", lambda request: requested.append(request.url))
-        USERS_BROWSERS.append(page.context)
-        try:
-            yield page
-        finally:
-            USERS_BROWSERS.remove(page.context)
-        browser.close()
-    assert [url for url in requested if not url.startswith(("http://127.0.0.1:", "file:", "data:", "blob:"))] == []
+    @cache
+    def browser(name):
+        program, options = BROWSERS[name]
+        launched = playwright[name].launch(executable_path=shutil.which(program) or program, **options)
+        return browsers.enter_context(launched)
+
+    @contextmanager
+    def open_page(name):
+        requested = []
+        with browser(name).new_context(viewport={"width": 1600, "height": 900}) as context:
+            page = context.new_page()
+            page.set_default_timeout(90_000)
+            page.on("request", lambda request: requested.append(request.url))
+            USERS_BROWSERS.append(context)
+            try:
+                yield page
+            finally:
+                USERS_BROWSERS.remove(context)
+        assert [url for url in requested if not url.startswith(("http://127.0.0.1:", "file:", "data:", "blob:"))] == []
+
+    with sync_playwright() as playwright, ExitStack() as browsers:
+        yield open_page
 
 
 @pytest.fixture
-def page():
+def page(page_in):
     with page_in("chromium") as page:
         yield page
 
 
 @pytest.fixture(params=BROWSERS)
-def any_page(request):
+def any_page(request, page_in):
     with page_in(request.param) as page:
         yield page
 
 
 @pytest.fixture(params=BROWSERS)
-def our_page(request):
-    """For playmill's own page, in each browser. An error in its script fails the test."""
+def our_page(request, page_in):
+    """Opens a page for playmill's own script, in each browser. An error in the script fails the test."""
     from playwright.sync_api import expect
 
     expect.set_options(timeout=30_000)
@@ -54,4 +74,5 @@ def our_page(request):
     with page_in(request.param) as page:
         page.on("pageerror", lambda error: errors.append(error))
         yield page
-    assert errors == []
+    # The tests stop servers and reload while a request may still be under way, which is no fault of the script.
+    assert [error for error in errors if "does not answer" not in error.message] == []

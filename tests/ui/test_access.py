@@ -40,7 +40,8 @@ TRY_EVERY_WAY = """async ([url, query]) => {
 @pytest.fixture(autouse=True)
 def _recording(project):
     project.record("2020-04-03/a.npz", seed=0)
-    (project.folder / "playmill.toml").write_text("watch = { settle_seconds = 0, build_after_seconds = 3600 }")
+    # The sensor waits for the file to settle, and so starts no run of its own.
+    (project.folder / "playmill.toml").write_text("watch.settle_seconds = 3600")
 
 
 def playmill(name, port, *flags):

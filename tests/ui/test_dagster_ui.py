@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 
 import dagster as dg
@@ -12,13 +13,14 @@ import gymnasium
 import pytest
 
 import playmill
+from faults.running import invoke
 from playmill.gymnasium import RecordEpisodes
 from playmill.storage.store import Store
 from playmill.versions.manifest import read_manifest
 from playmill_assets.instance import open_instance
 from support.graph import FLOW, last_check, shown
 from support.recordings import save_rows, tedd_rows
-from support.servers import free_port, listening, serving, wait_for
+from support.servers import free_port, heed_ctrl_c, listening, serving, wait_for
 
 pytestmark = pytest.mark.ui
 
@@ -33,11 +35,17 @@ def assert_graph_shows_the_flow(page, port):
 
 
 @contextmanager
-def watching(project, settings="", build_after=0):
-    """`playmill ui` with a sensor that builds at once by default. Its terminal is the project's file `terminal`."""
+def watching(project, settings="", build_after=0, *, built=False):
+    """Serves `playmill ui`, whose sensor builds at once by default. Its terminal is the project's file `terminal`.
+
+    With `built`, `playmill run` comes first, which is quicker than the sensor's runs.
+    """
     port = free_port()
     watch = f"watch = {{ settle_seconds = 0, build_after_seconds = {build_after} }}"
     (project.folder / "playmill.toml").write_text(f"{watch}\n{settings}")
+    if built:
+        with ThreadPoolExecutor() as thread:  # Dagster needs an event loop, and Playwright's has this thread.
+            assert thread.submit(invoke, "run", "--config", project.folder / "playmill.toml").result().exit_code == 0
     command = [sys.executable, "-m", "playmill_cli", "ui", "--no-browser", "--port", port]
     with (
         (project.folder / "terminal").open("w") as terminal,
@@ -48,7 +56,7 @@ def watching(project, settings="", build_after=0):
 
 
 def wait_for_rest(instance, saying="every valid recording"):
-    """Until a tick that starts from now on has nothing to do."""
+    """Waits until a tick that starts from now on is skipped with these words."""
     started = time.time()
 
     def rests():
@@ -132,34 +140,46 @@ def test_a_build_follows_once_the_sensors_terminated_ingest_is_re_executed(proje
         assert len(playmill.open_dataset(wait_for(Store(project.store).latest, seconds=90))) == 6
 
 
-@pytest.mark.parametrize("terminated", ["inner", "outer", "command"])
-def test_terminating_any_run_of_a_build_stops_it_all(project, page, terminated):
+def test_terminate_stops_a_run_that_makes_what_it_lacks_upstream_and_a_commands_run(project, page):
     project.record("2020-04-03/a.npz", seed=0)
     hold, held = slow_recipe(project)
-    with watching(project, 'recipe = "slow.py:f"', build_after=3600) as (url, instance):
-        wait_for_rest(instance, saying="Building in")
-        if terminated == "command":
-            command = subprocess.Popen([sys.executable, "-m", "playmill_cli", "run"], cwd=project.folder)
-        else:
-            page.goto(f"{url}/assets/label_tables")
-            page.get_by_role("button", name="Materialize").first.click()
-            page.get_by_role("button", name="Confirm").click()
+
+    def terminate_once_held():
         try:
             wait_for(held.exists)
-            runs = instance.get_runs(dg.RunsFilter(statuses=[dg.DagsterRunStatus.STARTED]))  # The newest is first.
-            terminate(page, url, instance, runs[-1 if terminated == "outer" else 0].run_id)
+            (run,) = instance.get_runs(dg.RunsFilter(statuses=[dg.DagsterRunStatus.STARTED]))
+            terminate(page, url, instance, run.run_id)
             time.sleep(2)  # A run looks for its termination twice a second.
         finally:
             hold.unlink()
-        assert {finished(instance, run_ids=[run.run_id]).status for run in runs} == {dg.DagsterRunStatus.CANCELED}
-        assert terminated != "command" or command.wait(60) == 130
+        assert finished(instance, run_ids=[run.run_id]).status == dg.DagsterRunStatus.CANCELED
         assert Store(project.store).latest() is None
+
+    with watching(project, 'recipe = "slow.py:f"', build_after=3600) as (url, instance):
+        wait_for_rest(instance, saying="Building in")
+        page.goto(f"{url}/assets/label_tables")
+        page.get_by_role("button", name="Materialize").first.click()
+        page.get_by_role("button", name="Confirm").click()
+        terminate_once_held()
+
+        held.unlink()
+        hold.touch()
+        run = [
+            sys.executable,
+            "-m",
+            "playmill_cli",
+            "run",
+            "--set",
+            "seed=1",
+        ]  # This needs other shards.
+        command = subprocess.Popen(run, cwd=project.folder, preexec_fn=heed_ctrl_c)
+        terminate_once_held()
+        assert command.wait(60) == 130
 
 
 def test_the_sensor_clears_the_marks_of_a_wrong_launchpad_value(project, page):
     project.record("2020-04-03/a.npz", seed=0)
-    with watching(project) as (url, instance):
-        wait_for_rest(instance)
+    with watching(project, built=True) as (url, instance):
         version = Store(project.store).latest()
         page.goto(f"{url}/assets/merged_set")
         launch(page, "{split: {dev: 2}}")
@@ -173,11 +193,10 @@ def test_the_sensor_clears_the_marks_of_a_wrong_launchpad_value(project, page):
         assert Store(project.store).latest() == version
 
 
-def test_the_lineage_pages_launchpad_needs_no_day(project, page):
+def test_the_lineage_pages_launchpad_needs_no_day_and_a_removed_day_leaves_the_pages(project, page):
     for seed, day in enumerate(["2020-04-03", "2020-04-04"]):
         project.record(f"{day}/{seed}.npz", seed)
-    with watching(project) as (url, instance):
-        wait_for_rest(instance)
+    with watching(project, built=True) as (url, instance):
         page.goto(f"{url}/asset-groups")
         launch(page, "{dtype: float32}")
         page.get_by_role("button", name="Confirm").click()
@@ -185,12 +204,6 @@ def test_the_lineage_pages_launchpad_needs_no_day(project, page):
         assert read_manifest(Store(project.store).latest()).settings["dtype"] == "float32"
         assert set(playmill.open_dataset(project.store).labels["day"]) == {"2020-04-03", "2020-04-04"}
 
-
-def test_a_removed_day_leaves_the_first_two_assets_pages(project, page):
-    for seed, day in enumerate(["2020-04-03", "2020-04-04"]):
-        project.record(f"{day}/{seed}.npz", seed)
-    with watching(project) as (url, instance):
-        wait_for_rest(instance)
         shutil.rmtree(project.captures / "2020-04-04")
         wait_for_rest(instance)
         for asset in FLOW[:2]:
@@ -201,7 +214,7 @@ def test_a_removed_day_leaves_the_first_two_assets_pages(project, page):
 
 def test_an_edited_schedule_needs_no_restart_and_reloading_keeps_the_graph(project, page):
     project.record("2020-04-03/a.npz", seed=0)
-    with watching(project, build_after=3600) as (url, _):
+    with watching(project, built=True) as (url, _):
         page.goto(f"{url}/automation")
         page.get_by_text("02:00 AM").first.wait_for()
         with (project.folder / "playmill.toml").open("a") as settings:
@@ -220,8 +233,7 @@ def test_the_checks_name_each_kind_of_rejection_and_the_terminal_each_failure(pr
     project.record("2020-04-02/small.npz", seed=2, shape=(45, 80, 3))
     save_rows(project.captures / "2020-04-03/deaf.npz", [[*row[:5], [0] * 4] for row in tedd_rows(3)])
     (project.captures / "2020-04-03/cut.npz").write_bytes((project.captures / "2020-04-04/0.npz").read_bytes()[:999])
-    with watching(project) as (url, instance):
-        wait_for_rest(instance)
+    with watching(project, built=True) as (url, _):
         page.goto(f"{url}/assets/validated_sessions?view=checks")
         page.get_by_text("3 of 5 recordings rejected").first.wait_for()
         text = page.locator("body").inner_text()
@@ -253,8 +265,7 @@ def test_a_game_recorded_with_the_wrapper_becomes_a_version_with_no_other_step(p
 def test_an_override_from_the_launchpad_stays(project, page):
     for seed, name in enumerate("ab"):
         project.record(f"train/2020-04-03/{name}.npz", seed)
-    with watching(project) as (url, instance):
-        wait_for_rest(instance)
+    with watching(project, built=True) as (url, instance):
         page.goto(f"{url}/assets/label_tables")
         launch(page, "{exclude: [b.npz]}")
         wait_for_rest(instance, saying="built with other settings")
