@@ -35,7 +35,7 @@ _CURRENT = "The dataset has every valid recording."
 _OVERRIDDEN = "LATEST was built with other settings. It stays until the folder or the settings change."
 
 
-class Request(pydantic.BaseModel):
+class RunsAskedFor(pydantic.BaseModel):
     """Counts the runs that the sensor has asked for, for one day or for the build."""
 
     state: str = ""
@@ -58,8 +58,8 @@ class Request(pydantic.BaseModel):
 class Cursor(pydantic.BaseModel):
     """What the sensor keeps between ticks: how often it has tried each run, and how long things have been quiet."""
 
-    days: dict[str, Request] = {}
-    build: Request = Request()
+    days: dict[str, RunsAskedFor] = {}
+    build: RunsAskedFor = RunsAskedFor()
     folder: str = ""
     """Names the recordings and the edits, which last changed at `changed_at`."""
     changed_at: float = 0
@@ -168,7 +168,10 @@ def _ingest_requests(snapshot: Snapshot, days: list[str], cursor: Cursor) -> lis
     for day in days:
         captures = snapshot.inventory.by_day.get(day, [])
         settled = [capture for capture in captures if not capture.young]
-        state, request = content_name(_files_name(settled), snapshot.settings), cursor.days.setdefault(day, Request())
+        state, request = (
+            content_name(_files_name(settled), snapshot.settings),
+            cursor.days.setdefault(day, RunsAskedFor()),
+        )
         # A day stays behind while one of its files is being written, so its other files then get only one try.
         most_tries = _MOST_TRIES if settled == captures else min(len(settled), 1)
         if request.tries_for(state) < most_tries:

@@ -20,20 +20,20 @@ from dagster._core.storage.event_log.sqlite import sqlite_event_log
 from dagster._core.storage.runs.sqlite import sqlite_run_storage
 from dagster._core.storage.schedules.sqlite import sqlite_schedule_storage
 from dagster._serdes import ConfigurableClass, ConfigurableClassData
-from sqlalchemy import URL, Engine, Pool, create_engine
+from sqlalchemy import URL, Engine, create_engine
 
 from playmill_assets.graph import DAY_ASSETS, DAY_TAG, listed_days
 
 # Opening the SQLite history. No setting reaches how Dagster does that, so two of the functions it calls are replaced.
 
 
-def _create_engine(url: str, poolclass: type[Pool], connect_args: Mapping[str, float] | None = None) -> Engine:
+def _create_engine(url: str, poolclass: Any, connect_args: Mapping[str, float] | None = None) -> Engine:
     """Escapes the path, which Dagster puts into the URL as it is, though `%20` and `?` mean something else there."""
     return _engine(url.removeprefix("sqlite:///"), poolclass, **(connect_args or {}))
 
 
 @lru_cache(maxsize=16)  # Dagster asks for a new engine for each query, which would compile each query's SQL again.
-def _engine(path: str, poolclass: type[Pool], **connect_args: float) -> Engine:
+def _engine(path: str, poolclass: Any, **connect_args: float) -> Engine:
     return create_engine(URL.create("sqlite", database=path), poolclass=poolclass, connect_args=connect_args)
 
 
