@@ -35,15 +35,19 @@ def test_bad_files_are_named_and_the_rest_built(cli, public_data):
     assert result.exit_code == 0
     assert (result.answer["samples"], result.answer["device"]) == ({"train": 9, "dev": 0, "test": 0}, "cpu")
     assert [each["status"] for each in result.answer["recordings"]] == ["valid", "rejected", "rejected"]
-    assert "training_data1.npz: no key was pressed in 6 samples. Run the recorder as administrator" in result.stderr
+    (keyless,) = [each for each in result.answer["recordings"] if each["path"].endswith("training_data1.npz")]
+    assert keyless["code"] == "too_few_classes"
+    assert f"{keyless['path']}: {keyless['reason']}" in result.stderr
+    assert all(part in keyless["reason"] for part in ("6 samples", "administrator"))
     assert cli("run", "--captures", public_data / "tedd-2020", "--strict").exit_code == 1
 
 
 @pytest.mark.slow
 def test_runs_are_recorded_for_the_ui_and_only_new_work_starts_one(cli, project):
     project.record("2020-04-03/a.npz", seed=0)
-    assert "LATEST now names" in cli("run").stdout
-    assert "Nothing new" in cli("run").stdout
+    first, again = cli("run").stdout, cli("run").stdout
+    assert ("Nothing new" in first, "Nothing new" in again) == (False, True)
+    assert "http:" not in first  # An address without its token would not open.
     project.record("2020-04-04/b.npz", seed=1)
     cli("run")
     cli("run", "--set", "seed=1")
@@ -60,7 +64,7 @@ def test_with_no_valid_recording_nothing_is_published(cli, project):
 
     assert (result.exit_code, result.answer["dataset"]) == (1, None)
     assert "nothing was published" in result.answer["error"]
-    assert "web page" in result.answer["recordings"][0]["reason"]
+    assert result.answer["recordings"][0]["code"] == "web_page"
     assert str(Store(project.store).latest()) == before
 
 
