@@ -65,9 +65,9 @@ def merge_and_label(settings: Settings, sessions: int) -> dict[str, float]:
         findings = find_faults(merged, audited, Edits())
         merged_at = time.perf_counter()
         chosen = choose_recipe(merged.summary.sample_schema, RecipeSettings.of(settings))
-        plan = Plan(store, merged, chosen, ShardSettings.of(settings), PublishSettings.of(settings), None, SILENT)
+        plan = Plan(store, merged, chosen, ShardSettings.of(settings), PublishSettings.of(settings), None)
         with store.staging() as folder:
-            write_tables(folder, plan, findings, threads)
+            write_tables(folder, plan, findings, threads, SILENT)
             put_in_place(folder, store.datasets / plan.version)
     return {
         "samples": sum(merged.summary.samples.values()),

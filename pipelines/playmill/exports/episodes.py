@@ -114,11 +114,11 @@ class SplitEpisodes:
         assert self._frames
         stored = stored_frames(self.manifest.recipe.of(image, self.schema), image, self.schema)
         for part in (positions[each] for each in blocks_of(len(positions), 1)):
-            picks = self._frames.picks(image.name, part[:, None], 1, np.zeros(len(part), bool), None, None)
-            for block, hidden in picks.blocks(image.shape, image.dtype):
+            picks = self._frames.picks(image.name, part[:, None], 1)
+            for block in picks.copies(image.shape, image.dtype):
                 if image.name in self._masks:
                     block[:, self._masks[image.name]] = 0
-                yield np.ascontiguousarray(stored.upright(block, hidden))
+                yield np.ascontiguousarray(stored.upright(block))
 
     @property
     def vector_width(self) -> int:

@@ -39,11 +39,11 @@ class RawFrames:
         self._is_checked = shards.checks.new_sample_marks(len(shards))
 
     def picks(
-        self, image: str, positions: Array, stack: int, hidden: Array, augmented: Augmented | None, blank: Array | None
+        self, image: str, positions: Array, stack: int, augmented: Augmented | None = None, blank: Array | None = None
     ) -> Picks:
         """Picks the newest `stack` frames of an image at each of `positions`, which has a row for each sample.
 
-        `hidden` and `augmented` say how each sample is changed, and `blank` marks the positions that give zeros.
+        `augmented` says how each sample is changed, and `blank` marks the positions that give zeros.
         """
         check_samples(self._is_checked, positions, self._check)
         partner = augmented.mirror.partners[image] if augmented and augmented.mirror else image
@@ -55,17 +55,12 @@ class RawFrames:
             files[swapped] += self._firsts[partner] - self._firsts[image]
         if blank is not None:
             slots[blank.ravel()] = BLANK
-        form, stream, frames_a_sample = self.forms[image], self._images[image], positions.shape[1] * stack
+        form, stream = self.forms[image], self._images[image]
         for number in np.unique(files).tolist() if self._asks_ahead else []:
             with reading(path := self._shards.paths[number]):
                 form.prefetch(path, stream, slots[files == number])
-        picks = Picks(
-            self._open_as(image),
-            files.astype(np.int32).repeat(stack),
-            slots.ravel(),
-            hidden.repeat(frames_a_sample),
-            augmented.changes.repeat(frames_a_sample, axis=0) if augmented else None,
-        )
+        changes = augmented.changes.repeat(positions.shape[1] * stack, axis=0) if augmented else None
+        picks = Picks(self._open_as(image), files.astype(np.int32).repeat(stack), slots.ravel(), changes=changes)
         return form.in_one_batch(picks, stream)
 
     def _slots_at(self, positions: Array, stacks: Iterable[tuple[str, int]]) -> tuple[Array, Columns]:

@@ -1,6 +1,7 @@
 """Fills a batch from a version, whichever its storage."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -126,11 +127,13 @@ class SampleReader:
 
     def _picks(self, image: str, request: Request, hidden: Array, window: Array | None, out: Columns) -> Picks:
         assert self._raw_frames
+        steps = next(each.shape[0] for each in self.tensors if each.name == image)
         if window is None:
-            stack = next(each.shape[0] for each in self.tensors if each.name == image)
-            return self._raw_frames.picks(image, request.positions[:, None], stack, hidden, request.augmented, None)
-        blank = out[is_pad_of(image)] if self.windows.pad == "zeros" else None
-        return self._raw_frames.picks(image, window, 1, hidden, request.augmented, blank)
+            picks = self._raw_frames.picks(image, request.positions[:, None], steps, request.augmented)
+        else:
+            blank = out[is_pad_of(image)] if self.windows.pad == "zeros" else None
+            picks = self._raw_frames.picks(image, window, 1, request.augmented, blank)
+        return replace(picks, hidden=hidden.repeat(steps))
 
     def _normalizers(self, inputs: Sequence[Stream]) -> dict[str, Normalizer]:
         if not inputs:

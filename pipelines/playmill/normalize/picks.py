@@ -121,6 +121,3 @@ class Picks:
             if hide_box != NO_BOX and chunk.hidden is not None:
                 block[chunk.hidden, hide_box.top : hide_box.bottom, hide_box.left : hide_box.right] = 0
             yield block
-
-    def blocks(self, shape: tuple[int, ...], dtype: str) -> Iterator[tuple[NDArray[Any], None]]:
-        return ((block, None) for block in self.copies(shape, dtype))

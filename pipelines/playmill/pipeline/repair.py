@@ -190,17 +190,18 @@ class Repair:
         selected = [Selected(each.path, each.day, self._session(each, need)) for each, need in self._needs_of(version)]
         with store.staging() as staged:
             merged, findings = merge_again(staged, store, manifest, selected, self._workers, self._progress, threads)
-            plan = Plan(store, merged, chosen, manifest.shard_settings, manifest.publish_settings, None, self._progress)
+            plan = Plan(store, merged, chosen, manifest.shard_settings, manifest.publish_settings, None)
 
             def mend_tables(plan: Plan, tables: Collection[str]) -> None:
-                for file in write_tables(staged, plan, findings, threads, lacking, tables):
+                for file in write_tables(staged, plan, findings, threads, self._progress, lacking, tables):
                     self._replace(version.folder / file, staged / file)
 
             mend_tables(plan, files & {FINDINGS, EPISODES})  # These two do not need the samples' order.
             if files := files - {FINDINGS, EPISODES}:
                 mend_tables(plan := replace(plan, base=self._ordered_like(version)), files)
                 if shards := [shard for shard in plan.shards if shard.file in files]:
-                    for written in write_shards(plan, shards, self._workers, DeviceSettings.of(self._settings)):
+                    device = DeviceSettings.of(self._settings)
+                    for written in write_shards(plan, shards, self._workers, device, self._progress):
                         self._replace(version.folder / written.shard.file, written.location)
                     store.discard(store.unpublished_shards)
 

@@ -27,7 +27,6 @@ from playmill.model.schema import Schema
 from playmill.old_stores.upgrade import is_upgraded
 from playmill.publishing.plan import Plan, can_append_to
 from playmill.recipes.choose import ChosenRecipe, choose_recipe
-from playmill.runtime.progress import SILENT, Progress
 from playmill.sessions.intake import Sessions
 from playmill.sessions.selection import Selection, select
 from playmill.storage.forms import as_stored
@@ -124,10 +123,8 @@ class Snapshot:
         fits = can_append_to(latest.manifest, schema, self.recipe_for(schema), merging, sharding, self.edits)
         return latest if fits and is_whole(latest.folder) else None
 
-    def plan_of(self, merged: MergedSet, progress: Progress = SILENT) -> Plan:
+    def plan_of(self, merged: MergedSet) -> Plan:
         """Returns the plan of the version that these settings make from a merged set."""
         schema = merged.summary.sample_schema
         sharding, publishing = ShardSettings.of(self.settings), PublishSettings.of(self.settings)
-        return Plan(
-            self.store, merged, self.recipe_for(schema), sharding, publishing, self.append_base(schema), progress
-        )
+        return Plan(self.store, merged, self.recipe_for(schema), sharding, publishing, self.append_base(schema))

@@ -29,6 +29,7 @@ from playmill.pipeline.snapshot import Snapshot
 from playmill.pipeline.staleness import note_build
 from playmill.pipeline.turn import Turn
 from playmill.publishing.frames import require_fit
+from playmill.publishing.observations import with_statistics
 from playmill.publishing.plan import Plan
 from playmill.publishing.publish import publish_version
 from playmill.publishing.room import prepare_frames
@@ -148,21 +149,21 @@ def merge_again(
 
 
 def plan_version(turn: Turn, snapshot: Snapshot, merged: MergedSet) -> Plan:
-    """Cuts the merged set into shards, and gives each session its frames in the form that `storage` asks for."""
-    plan = snapshot.plan_of(merged, turn.progress)
-    only_copies = snapshot.sessions.out_of_reach(each.path for each in snapshot.selection.recordings)
-    prepare_frames(plan, snapshot.selection.recordings, only_copies, turn.workers, snapshot.settings.worker_count)
-    return plan
+    """Gives each session its frames in the form that `storage` asks for, and measures any statistics on them."""
+    plan, selected = snapshot.plan_of(merged), snapshot.selection.recordings
+    only_copies = snapshot.sessions.out_of_reach(each.path for each in selected)
+    prepare_frames(plan, selected, only_copies, turn.workers, turn.settings.worker_count, turn.progress)
+    return with_statistics(plan, turn.progress)
 
 
 def write_shards(turn: Turn, plan: Plan) -> ShardSet:
     """Writes the shards of the plan that no version has yet."""
-    return make_shards(plan, turn.workers, DeviceSettings.of(turn.settings))
+    return make_shards(plan, turn.workers, DeviceSettings.of(turn.settings), turn.progress)
 
 
 def publish(turn: Turn, plan: Plan, findings: Findings, shards: ShardSet) -> Path:
     """Writes the tables and the manifest, makes the version the current one, and returns its folder."""
-    return publish_version(plan, findings, shards, turn.settings.worker_count)
+    return publish_version(plan, findings, shards, turn.settings.worker_count, turn.progress)
 
 
 def tidy(turn: Turn, snapshot: Snapshot, merged: MergedSet, origin: Origin) -> None:

@@ -17,7 +17,7 @@ from playmill.publishing.plan import Plan
 from playmill.recipes.actions import measure_actions
 from playmill.recipes.record import RecipeRecord, Statistics
 from playmill.recipes.statistics import measure
-from playmill.runtime.progress import Advance
+from playmill.runtime.progress import Advance, Progress
 from playmill.sessions.frame_files import SessionFile, frame_files, require_checksum, require_first_of
 from playmill.sessions.session import require_session
 from playmill.storage import page_cache
@@ -73,7 +73,7 @@ def check_sessions(store: Store, inputs: Sequence[Stream], sessions: Sequence[st
         advance(1)
 
 
-def with_statistics(plan: Plan) -> Plan:
+def with_statistics(plan: Plan, progress: Progress) -> Plan:
     """Returns the plan with the statistics that its recipe needs: its base's, or else those of its train split.
 
     Measuring needs the sessions' frames in the plan's form. The result is kept with the merged set.
@@ -82,21 +82,21 @@ def with_statistics(plan: Plan) -> Plan:
     if plan.base:
         record = plan.base.manifest.recipe
     elif record.lacks_statistics:
-        record = _measured_once(plan)
+        record = _measured_once(plan, progress)
     return plan if record == plan.chosen.record else replace(plan, chosen=replace(plan.chosen, record=record))
 
 
-def _measured_once(plan: Plan) -> RecipeRecord:
+def _measured_once(plan: Plan, progress: Progress) -> RecipeRecord:
     record = plan.chosen.record
     kept = plan.merged.folder / f"recipe-{content_name(record, plan.settings.compact)}.json"
     with suppress(FileNotFoundError, ValueError):  # Damaged statistics are measured again.
         return RecipeRecord.model_validate_json(unseal(kept.read_bytes(), required=True))
-    measured = record.model_copy(update={"statistics": _measure_train(plan)}).model_dump_json()
+    measured = record.model_copy(update={"statistics": _measure_train(plan, progress)}).model_dump_json()
     plan.store.write_json(kept, measured)
     return RecipeRecord.model_validate_json(measured)
 
 
-def _measure_train(plan: Plan) -> dict[str, Statistics]:
+def _measure_train(plan: Plan, progress: Progress) -> dict[str, Statistics]:
     store, merged, schema, record = plan.store, plan.merged, plan.schema, plan.chosen.record
     if not merged.summary.samples["train"]:
         needs = "action_scale needs" if record.action_scale else 'The recipe\'s "train" statistics need'
@@ -108,7 +108,7 @@ def _measure_train(plan: Plan) -> dict[str, Statistics]:
         # Only each sample's own row counts, so that `stack` and its padding change nothing.
         picks, counts = observations.distinct(tensor, train[SOURCE], train[tensor.name][:, -schema.window :])
         check_sessions(store, [tensor], merged.sources[SESSION][np.unique(picks.recordings)].tolist(), lambda _: None)
-        with plan.progress.task(f"Measuring {tensor.name}", len(picks)) as advance:
+        with progress.task(f"Measuring {tensor.name}", len(picks)) as advance:
             statistics[tensor.name] = measure(record.of(tensor, schema), schema, tensor, picks, counts, advance)
     if record.action_scale:
         statistics[ACTION] = measure_actions(schema.controls[ACTION], train[ACTION], record.action_scale)

@@ -27,7 +27,6 @@ from playmill.model.schema import Schema, Tensor
 from playmill.publishing.layout import Layout, cut, cut_after, samples_at
 from playmill.recipes.choose import ChosenRecipe
 from playmill.recipes.resolve import Recipe
-from playmill.runtime.progress import Progress
 from playmill.storage.forms import as_stored
 from playmill.storage.store import Store
 from playmill.tables.columns import Rows
@@ -62,7 +61,6 @@ class Plan:
     publish_settings: PublishSettings
     base: Version | None
     """The version to append to, whose shards and statistics are kept. None for a full build."""
-    progress: Progress
 
     @cached_property
     def schema(self) -> Schema:

@@ -13,13 +13,12 @@ from playmill.merge.ledger import commit_ledger
 from playmill.model.errors import MismatchError
 from playmill.model.names import SPLITS
 from playmill.publishing.labels import write_labels
-from playmill.publishing.observations import with_statistics
 from playmill.publishing.plan import Plan
 from playmill.publishing.shards import ShardSet
 from playmill.publishing.timeline import episode_table, write_timeline
 from playmill.publishing.version_frames import place_frames
 from playmill.quality.finding import Finding
-from playmill.runtime.progress import Advance
+from playmill.runtime.progress import Advance, Progress
 from playmill.runtime.threads import run_tasks
 from playmill.storage.files import file_hash, link_or_copy, put_in_place
 from playmill.tables.columns import write_in_pieces
@@ -66,15 +65,14 @@ FINDINGS, EPISODES = "findings.parquet", "episodes.parquet"
 LABELS, TIMELINE = "labels/{}.parquet", "timeline/{}.parquet"
 
 
-def publish_version(plan: Plan, findings: Findings, shards: ShardSet, threads: int) -> Path:
+def publish_version(plan: Plan, findings: Findings, shards: ShardSet, threads: int, progress: Progress) -> Path:
     """Publishes the plan's version unless it is there already, makes it the current one, and returns its folder."""
-    plan = with_statistics(plan)
     store, version = plan.store, plan.store.datasets / plan.version
     if is_whole(version) and not shards.written:
         _require_match(version)
     else:
         with store.staging() as staged:
-            _assemble(staged, plan, findings, shards, threads)
+            _assemble(staged, plan, findings, shards, threads, progress)
             _require_match(staged)
             if version.exists():
                 _mend(version, staged)
@@ -101,6 +99,7 @@ def write_tables(
     plan: Plan,
     findings: Findings,
     threads: int,
+    progress: Progress,
     without: Collection[str] = (),
     only: Collection[str] | None = None,
 ) -> dict[str, StoredFile]:
@@ -119,18 +118,18 @@ def write_tables(
 
     files = [file for file in writers if only is None or file in only]
     _ = plan.shards  # Worked out once, before the threads ask.
-    with plan.progress.task("Writing labels", sum(plan.merged.summary.samples.values())) as advance:
+    with progress.task("Writing labels", sum(plan.merged.summary.samples.values())) as advance:
         return dict(zip(files, run_tasks(write, files, threads, advance), strict=True))
 
 
-def _assemble(folder: Path, plan: Plan, findings: Findings, shards: ShardSet, threads: int) -> None:
+def _assemble(folder: Path, plan: Plan, findings: Findings, shards: ShardSet, threads: int, progress: Progress) -> None:
     placed = defaultdict(list)
     for file, planned in zip(shards.files, plan.shards, strict=True):
         (folder / file.shard.file).parent.mkdir(exist_ok=True)
         link_or_copy(file.location, folder / file.shard.file)
         placed[planned.split, planned.of_last_observations].append(file.shard)
-    frames = place_frames(folder, plan, shards, threads) if plan.links_frames else []
-    summary, tables = plan.merged.summary, write_tables(folder, plan, findings, threads)
+    frames = place_frames(folder, plan, shards, threads, progress) if plan.links_frames else []
+    summary, tables = plan.merged.summary, write_tables(folder, plan, findings, threads, progress)
     splits = {
         name: Split(
             samples=summary.samples[name],

@@ -15,6 +15,7 @@ from playmill.config.stages import Encoding
 from playmill.publishing.frames import conversions_for
 from playmill.publishing.observations import with_statistics
 from playmill.publishing.plan import Plan, can_append_to, stored_tensors
+from playmill.runtime.progress import SILENT, Progress
 from playmill.runtime.threads import results_of
 from playmill.runtime.workers import Workers
 from playmill.sessions.conversion import Conversion, convert
@@ -36,22 +37,27 @@ _SESSIONS_TO_ESTIMATE_BY, _FRAMES_TO_ESTIMATE_BY = 4, 8
 
 
 def prepare_frames(
-    plan: Plan, selected: Sequence[Selected], only_copies: Collection[str], workers: Workers, at_once: int
-) -> Plan:
-    """Gives each session its frames in the form that the plan wants. Returns the plan with their statistics."""
-    if conversions := conversions_for(plan.store, selected, plan.settings, only_copies):
-        published = [Path(file.path) for each in conversions for file in each.published.values()]
-        make_room(plan, _peak_bytes(conversions, at_once), published)
-        work = sum(each.pixel_bytes * len(each.missing) for each in conversions)
-        with (
-            plan.progress.task(f"Converting frames ({plan.settings.storage})", work) as advance,
-            workers.start(partial(convert, plan.store), conversions, advance) as futures,
-        ):
-            results_of(futures)
-    return with_statistics(plan)
+    plan: Plan,
+    selected: Sequence[Selected],
+    only_copies: Collection[str],
+    workers: Workers,
+    at_once: int,
+    progress: Progress,
+) -> None:
+    """Gives each session its frames in the form that the plan wants, after making room for them."""
+    if not (conversions := conversions_for(plan.store, selected, plan.settings, only_copies)):
+        return
+    published = [Path(file.path) for each in conversions for file in each.published.values()]
+    make_room(plan, _peak_bytes(conversions, at_once), published, progress)
+    work = sum(each.pixel_bytes * len(each.missing) for each in conversions)
+    with (
+        progress.task(f"Converting frames ({plan.settings.storage})", work) as advance,
+        workers.start(partial(convert, plan.store), conversions, advance) as futures,
+    ):
+        results_of(futures)
 
 
-def make_room(plan: Plan, new_bytes: int, reused: Collection[Path]) -> None:
+def make_room(plan: Plan, new_bytes: int, reused: Collection[Path], progress: Progress) -> None:
     """Removes old versions, oldest first, until `new_bytes` fit. If they cannot fit, it removes none and raises.
 
     A version that holds one of the `reused` files is spared.
@@ -68,7 +74,7 @@ def make_room(plan: Plan, new_bytes: int, reused: Collection[Path]) -> None:
         raise no_room(store, f"The build needs {decimal(needed)}", ways, "free some space, or move the store")
     for folder in old:
         if free_bytes(store) < needed and retention.remove(store, folder):
-            plan.progress.note(f"Removed the version {folder.name} to make room.")
+            progress.note(f"Removed the version {folder.name} to make room.")
 
 
 def bytes_to_convert(conversions: Sequence[Conversion]) -> list[int]:
@@ -124,6 +130,7 @@ def _smaller_builds(plan: Plan) -> Iterator[tuple[str, int]]:
         return
     if can_append_to(latest.manifest, summary.sample_schema, plan.chosen, summary.settings, plan.settings, edits):
         kept = {shard.name for shard in latest.manifest.all_shards}
-        new = sum(len(shard) for shard in with_statistics(replace(plan, base=latest)).shards if shard.name not in kept)
+        appended = with_statistics(replace(plan, base=latest), SILENT)  # An append measures nothing.
+        new = sum(len(shard) for shard in appended.shards if shard.name not in kept)
         if new < samples:
             yield "mode=append", new * sample_bytes(plan.stored_tensors)

@@ -12,11 +12,11 @@ from playmill.config.settings import usable_cores
 from playmill.config.stages import DeviceSettings
 from playmill.model.errors import DamagedFileError
 from playmill.model.names import SESSION, SOURCE
-from playmill.publishing.observations import check_sessions, with_statistics
+from playmill.publishing.observations import check_sessions
 from playmill.publishing.plan import Plan, PlannedShard
 from playmill.publishing.room import make_room
 from playmill.publishing.shard_writer import LocatedShard, ShardWriter, programs_of
-from playmill.runtime.progress import SILENT, Advance
+from playmill.runtime.progress import SILENT, Advance, Progress
 from playmill.runtime.threads import results_of, run_tasks
 from playmill.runtime.workers import LocalPool, Workers
 from playmill.storage.files import read_json
@@ -47,19 +47,18 @@ class ShardSet:
         return [file.shard for file in self.files]
 
 
-def make_shards(plan: Plan, workers: Workers, device: DeviceSettings) -> ShardSet:
+def make_shards(plan: Plan, workers: Workers, device: DeviceSettings, progress: Progress) -> ShardSet:
     """Finds each shard of the plan in the store, or else writes it."""
-    plan = with_statistics(plan)
     store, started = plan.store, time.perf_counter()
     vouched = vouched_for(latest_version(store))
-    known = _existing_shards(plan, vouched)
+    known = _existing_shards(plan, vouched, progress)
     missing = list({planned.name: planned for planned in plan.shards if planned.name not in known}.values())
     written = []
     if missing:
         _clear_unwanted(store, plan)
         reused = [known[each.name].location for each in plan.shards if each.name in known]
-        make_room(plan, sum(map(len, missing)) * tensor_file.sample_bytes(plan.stored_tensors), reused)
-        written = write_shards(plan, missing, workers, device)
+        make_room(plan, sum(map(len, missing)) * tensor_file.sample_bytes(plan.stored_tensors), reused, progress)
+        written = write_shards(plan, missing, workers, device, progress)
     known |= {file.shard.name: file for file in written}
     files = [
         known[each.name]._replace(shard=known[each.name].shard.model_copy(update={"file": each.file}))
@@ -69,12 +68,12 @@ def make_shards(plan: Plan, workers: Workers, device: DeviceSettings) -> ShardSe
 
 
 def write_shards(
-    plan: Plan, shards: list[PlannedShard], workers: Workers, device: DeviceSettings
+    plan: Plan, shards: list[PlannedShard], workers: Workers, device: DeviceSettings, progress: Progress
 ) -> list[LocatedShard]:
     total = sum(map(len, shards)) * tensor_file.sample_bytes(plan.stored_tensors)
     if not workers.are_remote and total < _WORTH_THREADS_BYTES * len(plan.merged.summary.sources):
         workers = LocalPool(1)  # The work is then opening files, and threads would only contend for the GIL.
-    _check_sources(plan, shards, workers)
+    _check_sources(plan, shards, workers, progress)
     has_kernel = bool(programs_of(plan.recipe, plan.stored_tensors))
     on_gpu = has_kernel and (device.device == "cuda" or (device.device == "auto" and workers.has_gpu()))
     writer = ShardWriter(
@@ -89,15 +88,15 @@ def write_shards(
         device=device if on_gpu else device.model_copy(update={"device": "cpu"}),
         callers=workers.callers,
     )
-    warn_once = cache(plan.progress.note)
+    warn_once = cache(progress.note)
     with (
-        plan.progress.task(f"Writing shards ({'cuda' if on_gpu else 'cpu'})", total) as advance,
+        progress.task(f"Writing shards ({'cuda' if on_gpu else 'cpu'})", total) as advance,
         workers.start(writer.write_shard, shards, advance, on_gpu=on_gpu) as futures,
     ):
         return results_of(futures, lambda file: warn_once(file.warning) if file.warning else None)
 
 
-def _check_sources(plan: Plan, shards: list[PlannedShard], workers: Workers) -> None:
+def _check_sources(plan: Plan, shards: list[PlannedShard], workers: Workers, progress: Progress) -> None:
     """Checks the sessions' files that these shards copy from. A file that is only linked keeps its own checksum."""
     stored = {each.name for each in plan.stored_tensors}
     if not (copied := [stream for stream in plan.schema.inputs if stream.name in stored]):
@@ -110,7 +109,7 @@ def _check_sources(plan: Plan, shards: list[PlannedShard], workers: Workers) -> 
     names = merged.sources[SESSION][is_used].tolist()
     groups = [names[start::_MOST_CHECKING_TASKS] for start in range(min(len(names), _MOST_CHECKING_TASKS))]
     with (
-        plan.progress.task("Checking sessions", len(names)) as advance,
+        progress.task("Checking sessions", len(names)) as advance,
         workers.start(partial(check_sessions, plan.store, copied), groups, advance) as futures,
     ):
         results_of(futures)
@@ -131,7 +130,7 @@ def _clear_unwanted(store: Store, plan: Plan) -> None:
             path.unlink()
 
 
-def _existing_shards(plan: Plan, vouched: dict[str, bytes]) -> dict[str, LocatedShard]:
+def _existing_shards(plan: Plan, vouched: dict[str, bytes], progress: Progress) -> dict[str, LocatedShard]:
     """Finds the plan's shards that need no writing. A shard lives in its versions only, so deleting those frees it."""
     store, latest, wanted = plan.store, latest_version(plan.store), {shard.name for shard in plan.shards}
     offers = []
@@ -154,6 +153,6 @@ def _existing_shards(plan: Plan, vouched: dict[str, bytes]) -> dict[str, Located
         return None
 
     unread = sum(shard.bytes for shard, _ in found.values() if shard.xxh3_128 not in vouched)
-    with (plan.progress if unread else SILENT).task("Checking shards", unread) as advance:
+    with (progress if unread else SILENT).task("Checking shards", unread) as advance:
         checked = run_tasks(if_sound, list(found.values()), usable_cores(), advance)
     return {each.shard.name: each for each in checked if each}

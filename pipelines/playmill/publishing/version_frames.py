@@ -16,7 +16,7 @@ from playmill.publishing.frames import file_in_version
 from playmill.publishing.plan import Plan
 from playmill.publishing.room import make_room
 from playmill.publishing.shards import ShardSet
-from playmill.runtime.progress import Advance
+from playmill.runtime.progress import Advance, Progress
 from playmill.runtime.threads import run_tasks
 from playmill.sessions.frame_files import damaged_session, frame_files, require_first_of
 from playmill.sessions.session import Session, read_frame_hashes, require_session
@@ -36,7 +36,9 @@ class _Original(NamedTuple):
     file: FrameFile
 
 
-def place_frames(folder: Path, plan: Plan, shards: ShardSet, threads: int) -> list[tuple[FrameFile, bytes]]:
+def place_frames(
+    folder: Path, plan: Plan, shards: ShardSet, threads: int, progress: Progress
+) -> list[tuple[FrameFile, bytes]]:
     """Fills `frames/` in a staged version. Returns each file, with its block checksums."""
     (folder / "frames").mkdir()
     wanted, latest = _wanted_files(plan, shards), latest_version(plan.store)
@@ -52,7 +54,7 @@ def place_frames(folder: Path, plan: Plan, shards: ShardSet, threads: int) -> li
                 placed[file.file] = file, vouched[file.xxh3_128]
     new = [each for each in wanted if each.file.file not in placed]
     new.sort(key=lambda each: not each.file.blank)  # Copies take longest, so the other files are checked meanwhile.
-    placed |= {file.file: (file, blocks) for file, blocks in _check_and_place(folder, plan, new, threads)}
+    placed |= {file.file: (file, blocks) for file, blocks in _check_and_place(folder, plan, new, threads, progress)}
     return [placed[each.file.file] for each in wanted]
 
 
@@ -112,7 +114,7 @@ def _blanked(original: _Original, blank: tuple[tuple[int, int], ...]) -> FrameFi
 
 
 def _check_and_place(
-    folder: Path, plan: Plan, originals: Sequence[_Original], threads: int
+    folder: Path, plan: Plan, originals: Sequence[_Original], threads: int, progress: Progress
 ) -> list[tuple[FrameFile, bytes]]:
     images = {each.name: each for each in plan.schema.images}
 
@@ -125,6 +127,6 @@ def _check_and_place(
         return file, block_checksums
 
     if copied_bytes := sum(each.file.bytes for each in originals if each.file.blank):
-        make_room(plan, copied_bytes, ())
-    with plan.progress.task("Checking frames", sum(each.file.bytes for each in originals)) as advance:
+        make_room(plan, copied_bytes, (), progress)
+    with progress.task("Checking frames", sum(each.file.bytes for each in originals)) as advance:
         return run_tasks(place, originals, threads, advance)

@@ -7,7 +7,6 @@ import numpy as np
 from playmill.sessions.session import THUMBNAILS, Session, read_frame_hashes, require_sound
 from playmill.sessions.thumbnails import read_thumbnails
 from playmill.storage.forms import PLAIN
-from playmill.storage.frames import in_blocks
 from playmill.tables.columns import Array, Columns
 from playmill.tables.hashing import row_hashes
 
@@ -27,7 +26,7 @@ class View:
         if self.is_image:
             self._small, self._hashes = read_thumbnails(folder, stream), read_frame_hashes(folder, session)
         else:
-            blocks = in_blocks(folder / PLAIN.file_name(stream.name), stream)
+            blocks = PLAIN.blocks(folder / PLAIN.file_name(stream.name), stream)
             parts = [(_entries(block), row_hashes(block)) for block in blocks]
             self._small, self._hashes = map(np.concatenate, zip(*parts, strict=True))
         self._block_rows = _BLOCK_NUMBERS // self._small[0].size

@@ -52,7 +52,7 @@ class StoredFrames:
     hide_box: Box = NO_BOX
     """The pixels of the upright frame that a hidden pick loses."""
 
-    def upright(self, block: Array, _: None = None) -> Array:
+    def upright(self, block: Array) -> Array:
         view = block[:, ::-1] if self.upside_down else block
         return view[..., ::-1] if self.bgr else view
 

@@ -9,7 +9,6 @@ from playmill.config.settings import Settings
 from playmill.formats.tedd_classes import CLASS_NAMES, KEYS
 from playmill.model.names import INDEX, SOURCE
 from playmill.model.schema import Stream
-from playmill.publishing.observations import with_statistics
 from playmill.publishing.plan import Plan
 from playmill.recipes.transforms import Normalizer
 from playmill.review import drawing
@@ -61,7 +60,6 @@ def class_chart(classes: Mapping[str, Mapping[str, int]]) -> Picture | None:
 
 def before_and_after(plan: Plan, settings: Settings) -> Picture | None:
     """Draws the first sample's newest frame of each image, before and after the recipe."""
-    plan = with_statistics(plan)
     samples, width = plan.merged.samples, 2 * _TILE_WIDTH
     session = find_session(plan.store, plan.merged.summary.sources[samples[SOURCE][0]].session)
     if not plan.schema.images or not isinstance(session, Session):

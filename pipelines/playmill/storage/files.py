@@ -8,18 +8,16 @@ import time
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, BinaryIO, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import pydantic
 import xxhash
 
 from playmill.model.errors import DamagedFileError
-from playmill.storage import page_cache
 from playmill.storage.seals import unseal
 
 _WINDOWS_PATIENCE_SECONDS = (0.02, 0.1, 0.5, 1)
 _SMALL_FILE_BYTES = 1 << 16
-_WRITE_OUT_EVERY_BYTES = 16 << 20
 Shape = TypeVar("Shape")
 
 
@@ -51,25 +49,6 @@ def link_or_copy(source: Path, destination: Path) -> None:
 def file_hash(path: Path) -> str:
     with path.open("rb") as file:
         return str(hashlib.file_digest(file, cast(Any, xxhash.xxh3_128)).hexdigest())
-
-
-class HashedFile:
-    """Takes a file's checksum as it is written, and keeps the disk at work, so that syncing it later is quick."""
-
-    def __init__(self, file: BinaryIO) -> None:
-        self._file, self._hash = file, xxhash.xxh3_128()
-        self._written = self._started = 0
-
-    @property
-    def checksum(self) -> str:
-        return self._hash.hexdigest()
-
-    def write(self, content: bytes | memoryview) -> None:
-        self._written += self._file.write(content)
-        self._hash.update(content)
-        if self._written - self._started >= _WRITE_OUT_EVERY_BYTES:
-            page_cache.start_writing(self._file, self._started, self._written)
-            self._started = self._written
 
 
 def _sync(path: Path) -> None:

@@ -158,9 +158,6 @@ class _PlainFile(ArrayFrames):
         return self.frames.reshape(-1).view(np.uint8)
 
 
-in_blocks = Plain().blocks
-
-
 def may_be_measurements(image: Tensor) -> bool:
     """Tells whether an image may hold depth or object numbers, which blurring or averaging would falsify.
 

@@ -42,7 +42,3 @@ def draw_each(values: Array, purpose: str, seeds: Sequence[int | str], which: Ar
 def uniform(values: Array, purpose: str, seed: int | str) -> Array:
     """Returns a seeded number from 0 up to 1 for each value."""
     return np.asarray((draw(values, purpose, seed) >> np.uint64(11)) / 2**53)
-
-
-def hidden_maps(ids: Array, probability: float, seed: int | str) -> Array:
-    return uniform(ids, "hide", seed) < probability if probability else np.zeros(len(ids), bool)
