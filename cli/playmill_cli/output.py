@@ -18,7 +18,7 @@ from playmill.model.errors import PlaymillError, SettingsError, printable, sente
 from playmill.model.names import SPLITS
 from playmill.runtime.progress import Advance, LoggedProgress
 
-NO_DATASET = {
+NO_DATASET: dict[str, object] = {
     "dataset": None,
     "device": None,
     "samples": dict.fromkeys(SPLITS, 0),

@@ -249,9 +249,7 @@ def judge(path: str, day: str, outcome: Outcome, settings: SelectSettings) -> Ve
         warnings.append(Message("rows_without_class", text))
     if outcome.conventions.timing_doubt and settings.action_timing is None:
         warnings.append(outcome.conventions.timing_doubt)
-    warnings += outcome.conventions.doubts
-    coded = tuple(each if isinstance(each, Message) else Message("uncoded", each) for each in warnings)
-    return Verdict(path, day, "valid", samples, warnings=coded, session=outcome)
+    return Verdict(path, day, "valid", samples, warnings=(*warnings, *outcome.conventions.doubts), session=outcome)
 
 
 def count_statuses(verdicts: list[Verdict]) -> str:
