@@ -53,7 +53,7 @@ test-graph: setup
 	$(BIN)/pytest -m graph --numprocesses 2
 
 test-ui: setup
-	$(BIN)/pytest -m ui
+	$(BIN)/pytest -m ui --numprocesses 3 --dist worksteal
 
 test-install: setup
 	$(BIN)/pytest -m install --numprocesses 2

@@ -12,14 +12,9 @@ import dagster as dg
 import filelock
 from sqlalchemy.exc import DBAPIError
 
-from playmill.config.source import Origin
-from playmill.merge.findings import Findings
-from playmill.merge.merged_set import MergedSet
 from playmill.model.errors import PlaymillError
 from playmill.pipeline import stages
-from playmill.pipeline.snapshot import Snapshot
 from playmill.pipeline.staleness import work_left
-from playmill.pipeline.turn import Turn
 from playmill.storage.store import Store
 from playmill_assets.internals import instance_in
 from playmill_assets.jobs import build, job_defs
@@ -52,30 +47,31 @@ def open_instance(store: Store) -> dg.DagsterInstance:
     return instance
 
 
-def build_if_behind(turn: Turn, snapshot: Snapshot, origin: Origin) -> tuple[MergedSet, Findings]:
+def build_if_behind(state: RunState) -> None:
     """Runs the job `build` in this process, unless the dataset and the graph are both current.
 
     The terminal is the command's, so Dagster prints nothing, and each failure is raised as the engine raised it.
     """
-    store = snapshot.store
+    store = state.snapshot.store
     for noisy in ("sqlalchemy", "dagster"):
         logging.getLogger(noisy).addHandler(logging.NullHandler())
     try:
         with redirect_stderr(_WithoutFailedSql(sys.stderr)), open_instance(store) as instance:
-            work = work_left(snapshot, shown_names(instance))
+            work = work_left(state.snapshot, shown_names(instance))
             if work.days or work.needs_build:
-                return _run_build(instance, RunState(turn, snapshot, origin))
+                _run_build(instance, state)
+                return
     except DBAPIError as error:
         raise PlaymillError(
             f"Dagster's history in {store.dagster} cannot be written ({error.orig}): "
             "free some space, allow writing, or delete that folder."
         ) from None
-    merged, findings = stages.merge_and_audit(turn, snapshot)
-    stages.tidy(turn, snapshot, merged, origin)
-    return merged, findings
+    state.snapshot = stages.read_recordings(state.turn, state.snapshot)  # This only records which have left.
+    state.merged, state.findings = stages.merge_and_audit(state.turn, state.snapshot)
+    stages.tidy(state.turn, state.snapshot, state.merged, state.origin)
 
 
-def _run_build(instance: dg.DagsterInstance, state: RunState) -> tuple[MergedSet, Findings]:
+def _run_build(instance: dg.DagsterInstance, state: RunState) -> None:
     job = job_defs(lambda _: nullcontext(state)).resolve_job_def(build.name)
     config = _QUIET | run_config(state.origin.overrides)  # The overrides are only recorded, for a re-execution.
     run_id = str(uuid.uuid4())
@@ -85,7 +81,6 @@ def _run_build(instance: dg.DagsterInstance, state: RunState) -> tuple[MergedSet
         raise KeyboardInterrupt from None
     except dg.Failure as failure:
         raise failure.__cause__ or PlaymillError(f"{failure.description} `playmill ui` shows why.") from None
-    return state.merged, state.findings
 
 
 class _WithoutFailedSql:

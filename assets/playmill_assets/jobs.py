@@ -118,7 +118,7 @@ def _make_upstream(instance: dg.DagsterInstance, run: dg.DagsterRun, state: RunS
             report_asset(instance, graph.RAW, steps.list_day(state, day), day)
         return
 
-    state.snapshot = read_recordings(state.turn, state.snapshot)
+    state.snapshot = state.finish_reading() if state.finish_reading else read_recordings(state.turn, state.snapshot)
     graph.set_days(instance, state.snapshot.selection.by_day)
     for day in work_left(state.snapshot, shown_names(instance)).days:
         report_asset(instance, graph.RAW, steps.list_day(state, day), day)

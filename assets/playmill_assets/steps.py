@@ -1,6 +1,6 @@
 """What each asset and check does, as plain functions. A step calls them, and so does a run that lacks their assets."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -33,6 +33,8 @@ class RunState:
     turn: Turn
     snapshot: Snapshot
     origin: Origin
+    finish_reading: Callable[[], Snapshot] | None = None
+    """Waits for the recordings, if the command began to read them before the run started."""
     merged: MergedSet = field(init=False)
     findings: Findings = field(init=False)
     merged_name: str = field(init=False)

@@ -92,7 +92,7 @@ class Output:
             progress.TaskProgressColumn(),
             progress.TimeRemainingColumn(elapsed_when_finished=True),
         )
-        with progress.Progress(*columns, console=self._stderr) as bars:
+        with progress.Progress(*columns, console=self._stderr, redirect_stderr=False) as bars:
             yield partial(bars.advance, bars.add_task(description, total=total))
 
 

@@ -1,7 +1,7 @@
 """`playmill run`: brings the dataset up to date, and prints what it holds."""
 
 from collections import Counter
-from typing import Any
+from contextlib import ExitStack
 
 from rich.filesize import decimal
 
@@ -11,7 +11,6 @@ from playmill.merge.findings import Findings
 from playmill.merge.merged_set import MergedSet
 from playmill.model.errors import PlaymillError, counted
 from playmill.model.messages import warnings_as_json
-from playmill.model.names import SPLITS
 from playmill.pipeline.snapshot import Snapshot
 from playmill.pipeline.stages import reading_recordings
 from playmill.pipeline.staleness import work_left
@@ -22,15 +21,6 @@ from playmill.sessions.selection import Selection, count_statuses
 from playmill.versions.manifest import Manifest, Version, device_of, latest_version
 from playmill_cli.output import Output
 from playmill_cli.verdicts import report_reasons, report_warnings
-
-NO_DATASET: dict[str, Any] = {
-    "dataset": None,
-    "device": None,
-    "samples": dict.fromkeys(SPLITS, 0),
-    "recordings": [],
-    "dropped": {},
-    **warnings_as_json([]),
-}
 
 
 def run(source: SettingsSource, output: Output, *, strict: bool) -> None:
@@ -83,21 +73,27 @@ def run(source: SettingsSource, output: Output, *, strict: bool) -> None:
 
 
 def _build(snapshot: Snapshot, origin: Origin, output: Output) -> tuple[Snapshot, Version | None, MergedSet, Findings]:
-    with take_turn(snapshot.settings, output) as turn:
+    with take_turn(snapshot.settings, output) as turn, ExitStack() as reading:
         snapshot = turn.look(snapshot)
-        try:
-            with reading_recordings(turn, snapshot) as finish_reading:
-                # Dagster's import takes longer than a run with nothing new, so it is done here, during the reading.
-                from playmill_assets.instance import build_if_behind
+        wait_for_reading = reading.enter_context(reading_recordings(turn, snapshot))
 
-                snapshot = finish_reading()
-            merged, findings = build_if_behind(turn, snapshot, origin)
+        def finish_reading() -> Snapshot:
+            with reading:  # Leaving this ends the progress bar, and stops the readers if the run was terminated.
+                return wait_for_reading()
+
+        # Dagster's import takes longer than a run with nothing new, so it is done here, during the reading.
+        from playmill_assets.instance import build_if_behind
+        from playmill_assets.steps import RunState
+
+        state = RunState(turn, snapshot, origin, finish_reading)
+        try:
+            build_if_behind(state)
         except PlaymillError:
-            _report_recordings(snapshot.selection, output)
-            _report_warnings(snapshot.selection, output)
+            _report_recordings(state.snapshot.selection, output)
+            _report_warnings(state.snapshot.selection, output)
             raise
         # LATEST is read now, since another run may move it once the lock is given up.
-        return snapshot, latest_version(snapshot.store), merged, findings
+        return state.snapshot, latest_version(snapshot.store), state.merged, state.findings
 
 
 def _report_warnings(selection: Selection, output: Output) -> None:
