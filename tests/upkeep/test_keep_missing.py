@@ -2,9 +2,11 @@ import os
 import shutil
 from dataclasses import replace
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 
+from playmill import PlaymillError
 from playmill.formats.registry import readers
 from playmill.versions.manifest import read_manifest
 from upkeep.tools import places, session_of
@@ -109,3 +111,26 @@ def test_a_lost_session_is_reported_until_its_file_is_back(recorded, cli, build,
     (recorded.folder / "away.npz").rename(recorded.captures / FIRST)
     assert cli("verify", "--repair").exit_code == 0
     assert places(build()) == before
+
+
+@pytest.mark.parametrize("keep_missing", [True, False])
+def test_no_version_goes_while_an_archived_session_is_lost(recorded, cli, build, monkeypatch, keep_missing):
+    holder = build()
+    (recorded.captures / FIRST).unlink()
+    (session_of(recorded, holder, FIRST) / "session.json").write_text("{")
+    assert FIRST not in paths(build(keep_missing=keep_missing))
+    assert holder.exists()
+
+    refused = cli("gc", "--all", "--json")
+    assert (refused.answer["versions"], FIRST in refused.stderr) == ([], True)
+    with monkeypatch.context() as patch:  # Removing that version would make the room.
+        patch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=0 if holder.exists() else 10**12))
+        patch.setattr("playmill.versions.retention.bytes_freed_by", lambda folders: 10**12 * len(folders))
+        with pytest.raises(PlaymillError, match="needs"):
+            build(seed=1)
+
+    assert cli("gc", "--all", "--set", f"exclude={FIRST}", "--json").answer["versions"] == [str(holder)]
+    older = build()
+    recorded.record("new.npz", 9)
+    build()
+    assert not older.exists()

@@ -15,7 +15,7 @@ from playmill.publishing.devices import require_device
 from playmill.storage.store import Store
 from playmill.versions.garbage import collect, find_garbage
 from playmill.versions.manifest import versions
-from playmill.versions.retention import users_files
+from playmill.versions.retention import lost_recordings, users_files
 from playmill.versions.tags import delete_tag, find_version, set_tag
 from playmill.versions.verify import verify
 from playmill_cli.output import Output
@@ -72,6 +72,8 @@ def collect_garbage(settings: Settings, output: Output, *, dry_run: bool, every_
             garbage = collect(sessions, garbage)
     if waiting := sessions.unread(sessions.inventory.captures):
         output.note(f"No session is removed while {waiting[0].path} is waiting: run playmill first, or exclude it.")
+    if lost := lost_recordings(store, sessions.archive.without(settings.exclude)):
+        output.note(f"No version is removed while the archived {lost[0]} is lost: bring it back, or exclude it.")
     for folder, manifest in versions(store).items():
         if files := users_files(folder, manifest):
             output.note(f"The version {folder.name} is never removed while it holds your {files[0].name}.")

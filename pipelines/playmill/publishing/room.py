@@ -18,6 +18,7 @@ from playmill.publishing.plan import Plan, can_append_to, stored_tensors
 from playmill.runtime.progress import SILENT, Progress
 from playmill.runtime.threads import results_of
 from playmill.runtime.workers import Workers
+from playmill.sessions.archive import Archive
 from playmill.sessions.conversion import Conversion, convert
 from playmill.sessions.frame_files import first_of
 from playmill.sessions.room import free_bytes, no_room
@@ -66,7 +67,7 @@ def make_room(plan: Plan, new_bytes: int, reused: Collection[Path], progress: Pr
     if needed <= free_bytes(store):
         return
     spared = {path.parent.parent for path in reused}
-    old = [folder for folder in retention.removable(store) if folder not in spared]
+    old = [folder for folder in retention.removable(store, Archive.load(store)) if folder not in spared]
     if needed > free_bytes(store) + (freed := retention.bytes_freed_by(old)):
         ways = [f"{setting} needs {decimal(size + _table_bytes(plan))}" for setting, size in _smaller_builds(plan)]
         if freed:

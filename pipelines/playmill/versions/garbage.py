@@ -31,7 +31,8 @@ def find_garbage(sessions: Sessions, keep: int | None) -> Garbage:
             f"{sessions.inventory.settings.captures} holds no recording and may be an unplugged drive, "
             "so nothing was removed."
         )
-    old = retention.expired(store, keep) if keep else retention.removable(store)
+    archive = sessions.archive.without(sessions.inventory.settings.exclude)
+    old = retention.expired(store, keep, archive) if keep else retention.removable(store, archive)
     leftovers = [store.unpublished_shards] if store.unpublished_shards.exists() else []
     return Garbage(old, _unneeded_sessions(sessions, old), leftovers)
 

@@ -3,11 +3,13 @@
 import os
 import weakref
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
 
 from playmill.model.records import content_name
+from playmill.sessions.archive import Archive
+from playmill.sessions.session import Session
 from playmill.storage import locks
 from playmill.storage.store import Store
 from playmill.versions.manifest import CARD, MANIFEST, Manifest, versions
@@ -27,10 +29,16 @@ def hold_open(version: Path) -> object:
     return held
 
 
-def removable(store: Store) -> list[Path]:
-    """Lists the versions that may be removed, oldest first."""
+def lost_recordings(store: Store, archive: Archive) -> list[str]:
+    """Returns the paths of the archived recordings whose sessions are gone or damaged."""
+    return [each.path for each in archive.by_content.values() if not isinstance(each.outcome(store), Session)]
+
+
+def removable(store: Store, archive: Archive) -> list[Path]:
+    """Lists the versions that may be removed, oldest first. `archive` has the recordings that the user still wants."""
     latest, published = store.latest(), _published(store)
-    if latest not in published:  # The current version is lost, so any other may be the last good one.
+    # If the current version or an archived recording is lost, any old version may have the last copy of some samples.
+    if latest not in published or lost_recordings(store, archive):
         return []
     held = locks.held_names(store.readers) if store.readers.exists() else ()
     kept = {*read_tags(store).values(), *(name.partition("-")[0] for name in held)}
@@ -53,7 +61,7 @@ def _published(store: Store) -> dict[Path, Manifest]:
     return {path: each for path, each in versions(store).items() if path.name == each.version and not path.is_symlink()}
 
 
-def expired(store: Store, keep: int) -> list[Path]:
+def expired(store: Store, keep: int, archive: Archive) -> list[Path]:
     """Lists the removable versions beyond the newest `keep` untagged ones of each set of settings.
 
     The current version counts as the newest.
@@ -67,12 +75,12 @@ def expired(store: Store, keep: int) -> list[Path]:
             seen[settings] += 1
             if seen[settings] > keep:
                 beyond.add(folder)
-    return [folder for folder in removable(store) if folder in beyond] if beyond else []
+    return [folder for folder in removable(store, archive) if folder in beyond] if beyond else []
 
 
-def prune(store: Store, keep: int) -> list[Path]:
+def prune(store: Store, keep: int, exclude: Collection[str] = ()) -> list[Path]:
     """Removes the expired versions, and returns their folders."""
-    return [folder for folder in expired(store, keep) if remove(store, folder)]
+    return [folder for folder in expired(store, keep, Archive.load(store).without(exclude)) if remove(store, folder)]
 
 
 def remove(store: Store, version: Path) -> bool:
