@@ -8,7 +8,8 @@ import pytest
 
 from formats.handmade import npy_bytes, npz_bytes, pickled_npy, steps, zip_bytes
 from playmill.formats.reader import Source
-from playmill.sessions.reading import examine
+from playmill.sessions.reading import identify
+from playmill.sessions.reading import read as read_recording
 from playmill.sessions.session import Session
 from support.recordings import object_table, tedd_rows
 
@@ -31,7 +32,8 @@ def read(project):
 
     def outcome(content):
         path.write_bytes(content)
-        found = examine(Source(path, settings), lambda _: None)
+        source = Source(path, settings)
+        found = read_recording(source, identify(source), None, lambda _: None, None)
         return found.model_dump(exclude={"name", "content"}) if isinstance(found, Session) else None
 
     return outcome

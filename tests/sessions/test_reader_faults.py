@@ -6,9 +6,8 @@ from dataclasses import replace
 
 import pytest
 
-from playmill.formats.reader import Source
 from playmill.formats.registry import readers
-from playmill.sessions.reading import examine
+from playmill.sessions.survey import look_at, recordings_at
 
 
 @pytest.fixture(params=["recognises", "read"])
@@ -43,8 +42,9 @@ def test_playmill_debug_lets_the_error_through(project, fail_with, monkeypatch):
     monkeypatch.setenv("PLAYMILL_DEBUG", "1")
     with pytest.raises(ZeroDivisionError):
         project.build()
+    (capture,) = recordings_at(project.captures / "odd.npz", project.settings())
     with pytest.raises(ZeroDivisionError):
-        examine(Source(project.captures / "odd.npz", project.settings()), lambda _: None)
+        look_at(capture, project.settings(), lambda _: None)
 
 
 @pytest.mark.parametrize("error", [OSError(errno.ENOSPC, "No space left"), CancelledError()], ids=repr)

@@ -27,9 +27,8 @@ from playmill.formats.containers.pickles import read_data
 from playmill.formats.containers.pictures import PICTURE_SUFFIXES, names_pictures
 from playmill.formats.containers.zarr import GROUP_FILES, open_zarr, root_in_zip
 from playmill.formats.layout import names
-from playmill.formats.layout.joining import join_members
 from playmill.formats.layout.reading import REVISION, FormatHints, layout_reader, read_steps
-from playmill.formats.layout.roles import find_roles, has_a_role
+from playmill.formats.layout.roles import find_roles, has_a_role, join_members
 from playmill.formats.reader import Recording, Sink, Source, head_of
 from playmill.model.errors import BrokenFileError, RecordingError, first_line
 from playmill.model.names import RECORDED_BY
@@ -107,17 +106,14 @@ def _open_zarr(source: Source, _: Path | None) -> AbstractContextManager[Members
 
 def _read(open_members: Open, source: Source, sink: Sink) -> Recording:
     with open_members(source, sink.scratch) as members:
-        return read_steps(members, source, sink, _recorder_hints(members) if RECORDED_BY in members else FormatHints())
-
-
-def _recorder_hints(members: Members) -> FormatHints:
-    """Says what `playmill.Recorder` means by its arrays, so that nothing is guessed from one episode's values.
-
-    A pause ends no episode, buttons stay buttons even if only one is held at a time, and floats are never pixels.
-    """
-    are_buttons = all(each.dtype == bool for each in members.values() if names.is_under(each.name, names.ACTIONS))
-    arrays = ArraySettings(axes="steps", action_kind="buttons" if are_buttons else None)
-    return FormatHints("playmill.Recorder", arrays, whole_episodes=True, images_by_type=True)
+        if RECORDED_BY not in members:
+            return read_steps(members, source, sink, FormatHints())
+        # Nothing in a file from `playmill.Recorder` is guessed from one episode's values. A pause ends no episode,
+        # buttons stay buttons even if only one is held at a time, and floats are never pixels.
+        are_buttons = all(each.dtype == bool for each in members.values() if names.is_under(each.name, names.ACTIONS))
+        arrays = ArraySettings(axes="steps", action_kind="buttons" if are_buttons else None)
+        hints = FormatHints("playmill.Recorder", arrays, whole_episodes=True, images_by_type=True)
+        return read_steps(members, source, sink, hints)
 
 
 def _is_pickle(source: Source) -> bool:

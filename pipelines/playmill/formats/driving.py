@@ -22,7 +22,7 @@ from playmill.captures.folders import Folder, Found, Part, find_named
 from playmill.captures.scan import Stamp
 from playmill.config.settings import ArraySettings, LimitSettings
 from playmill.config.stages import ScanSettings
-from playmill.formats.containers.logs import parse_csv, parse_json, parse_json_lines, read_text, start_of
+from playmill.formats.containers.logs import parse_csv, parse_json, parse_json_lines, peek, read_text
 from playmill.formats.containers.nested import members_of
 from playmill.formats.containers.pictures import is_picture_name
 from playmill.formats.layout.reading import FormatHints, layout_reader, read_steps
@@ -36,6 +36,7 @@ from playmill.model.records import content_name
 
 Row = dict[str, Any]
 
+_HEAD_CHARACTERS = 2000
 _UDACITY_COLUMNS = ("center", "left", "right", "steering", "throttle", "brake", "speed")
 _UDACITY_PICTURE = re.compile(r"center_(20[0-9]{2}(?:_[0-9]{2}){5})_([0-9]{3})\.")
 _TUB_RECORD = re.compile(r"record_([0-9]{1,12})\.json")
@@ -151,17 +152,11 @@ def _csv_rows(log: Path, limits: Limits, columns: tuple[str, ...], recorder: str
     return table.select(list(order)).rename_columns(columns).to_pylist(), damage
 
 
-def _first_lines(file: str) -> str:
-    with suppress(OSError):
-        return start_of(file, 2000)
-    return ""
-
-
 def _find_udacity(folder: Folder) -> Iterator[Found]:
     for name in folder.with_suffix([".csv"]):
         is_usual = name.lower().startswith("driving_log")
         cameras = r"(?s)center.*left.*right.*\.jpg" if is_usual else r"center_20[0-9_]+\.jpg.*left_20.*right_20"
-        if re.search(cameras, _first_lines(folder.files[name])):
+        if re.search(cameras, peek(folder.files[name], _HEAD_CHARACTERS)):
             yield Found(name, folder.location / name)
 
 
@@ -184,7 +179,9 @@ def _parse_udacity(log: Path, limits: Limits) -> list[_Drive]:
 
 def _find_tubs(folder: Folder) -> Iterator[Found]:
     for name in ("manifest.json", "meta.json"):
-        if name in folder.files and re.search(r'"(cam/image_array|user/angle)"', _first_lines(folder.files[name])):
+        if name in folder.files and re.search(
+            r'"(cam/image_array|user/angle)"', peek(folder.files[name], _HEAD_CHARACTERS)
+        ):
             others = [folder.files[each] for each in folder.with_suffix([".catalog_manifest"])]
             yield Found("", folder.location / name, covers=(*others, str(folder.location / "images")))
             return
@@ -271,7 +268,7 @@ def _tub_seconds(row: Row) -> float | None:
 
 def _find_karts(folder: Folder) -> Iterator[Found]:
     for name in (each for each in ("data.csv", "joystick.csv") if each in folder.files):
-        head = _first_lines(folder.files[name])
+        head = peek(folder.files[name], _HEAD_CHARACTERS)
         line = next((each for each in head.split("\n")[:3] if _KART_ROW.match(each)), "")
         has_pictures = "img_" in line or (name == "joystick.csv" and ".png" in folder.by_suffix)
         has_no_header = line == head.lstrip().partition("\n")[0]

@@ -1,11 +1,10 @@
 """Reads the Hugging Face Arrow folders that the imitation library saves, in which each row is a whole episode."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 
 from playmill.captures.folders import Folder, Found
 from playmill.config.stages import ScanSettings
-from playmill.formats.containers.logs import refuse_lfs_pointer, start_of
+from playmill.formats.containers.logs import peek, refuse_lfs_pointer
 from playmill.formats.layout.reading import FormatHints, layout_reader, read_steps
 from playmill.formats.reader import Recording, Sink, Source
 from playmill.model.errors import BrokenFileError
@@ -16,9 +15,8 @@ _INFO = "dataset_info.json"
 def _find(folder: Folder, _: ScanSettings) -> Iterator[Found]:
     # Hugging Face's datasets library keeps the results of `map` beside the data, as cache-*.arrow.
     shards = [name for name in folder.with_suffix([".arrow"]) if not name.startswith("cache-")]
-    with suppress(OSError):
-        if shards and _INFO in folder.files and '"acts"' in start_of(folder.files[_INFO], 1 << 20):
-            yield Found("", folder.location, tuple((name, folder.files[name]) for name in shards))
+    if shards and _INFO in folder.files and '"acts"' in peek(folder.files[_INFO], 1 << 20):
+        yield Found("", folder.location, tuple((name, folder.files[name]) for name in shards))
 
 
 def _read(source: Source, sink: Sink) -> Recording:

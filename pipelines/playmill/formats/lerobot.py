@@ -4,10 +4,9 @@ import math
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import xxhash
@@ -21,9 +20,9 @@ from playmill.formats.containers.logs import (
     LFS_POINTER,
     parse_json,
     parse_json_lines,
+    peek,
     read_text,
     refuse_lfs_pointer,
-    start_of,
 )
 from playmill.formats.containers.member import Members, of_texts, unreadable
 from playmill.formats.containers.video import VideoSpan
@@ -62,15 +61,10 @@ class _EpisodeFacts(Record):
     """A hash of the dataset's tasks."""
 
 
-class _OpenEpisode(NamedTuple):
-    members: Members
-    clips: dict[str, VideoSpan]
-    facts: _EpisodeFacts
-
-
 def _find(folder: Folder, settings: ScanSettings) -> Iterator[Found]:
     info = folder.file(_INFO) if "meta" in folder.folders else None
-    if not info or not _is_lerobot(Path(info)):
+    head = peek(info, 1 << 16) if info else ""
+    if not info or not ("codebase_version" in head or head.startswith(LFS_POINTER)):
         return
     covers = tuple(str(folder.location / name) for name in ("meta", "data", "videos", "images"))
     limits, found = Limits(settings.limits), []
@@ -99,13 +93,6 @@ def _faulty(folder: Folder, file: Path, covers: tuple[str, ...]) -> Found:
     tables = [each for name in ("meta", "data") if name in folder.folders for each in folder.folders[name].below()]
     beside = tuple((name, path) for each in tables for name, path in sorted(each.files.items()))
     return Found(file.relative_to(folder.location).as_posix(), file, beside, covers=covers)
-
-
-def _is_lerobot(info: Path) -> bool:
-    with suppress(OSError):
-        head = start_of(info, 1 << 16)
-        return "codebase_version" in head or head.startswith(LFS_POINTER)
-    return False
 
 
 def _info(file: Path, limits: Limits) -> dict[str, Any]:
@@ -237,7 +224,7 @@ def _tasks_in(file: Path, _: Stamp, limits: LimitSettings) -> dict[int, str]:
     return {row["task_index"]: next((each for each in row.values() if isinstance(each, str)), "") for row in rows}
 
 
-def _open_episode(source: Source) -> _OpenEpisode:
+def _open_episode(source: Source) -> tuple[Members, dict[str, VideoSpan], _EpisodeFacts]:
     from playmill.formats.containers.arrow import read_parquet, table_members
 
     if source.part is None:
@@ -269,7 +256,7 @@ def _open_episode(source: Source) -> _OpenEpisode:
         name: VideoSpan(source.named[name], limits, *(each - half for each in span or ()))
         for name, span in videos.items()
     }
-    return _OpenEpisode({name: each for name, each in members.items() if name not in _NUMBERING}, clips, facts)
+    return {name: each for name, each in members.items() if name not in _NUMBERING}, clips, facts
 
 
 def _fault_of_the_dataset(source: Source) -> RecordingError:

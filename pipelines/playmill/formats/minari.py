@@ -3,7 +3,6 @@
 import json
 import math
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ from playmill.captures.folders import Folder, Found
 from playmill.captures.paths import natural_order
 from playmill.config.stages import ScanSettings
 from playmill.formats.containers.hdf5 import open_hdf5
-from playmill.formats.containers.logs import read_text, refuse_lfs_pointer, start_of
+from playmill.formats.containers.logs import peek, read_text, refuse_lfs_pointer
 from playmill.formats.containers.member import Member, Members, in_memory
 from playmill.formats.layout.reading import FormatHints, layout_reader, read_steps
 from playmill.formats.layout.steps import Notes
@@ -42,9 +41,8 @@ def _find(folder: Folder, _: ScanSettings) -> Iterator[Found]:
         for each in folder.folders[name].with_suffix([".arrow", ".parquet"])
     ]
     files += [(_HDF5, folder.files[_HDF5])] if _HDF5 in folder.files else []
-    with suppress(OSError):
-        if files and "total_episodes" in start_of(folder.files[_METADATA], 1 << 24):
-            yield Found("", folder.location, ((_METADATA, folder.files[_METADATA]), *files))
+    if files and "total_episodes" in peek(folder.files[_METADATA], 1 << 24):
+        yield Found("", folder.location, ((_METADATA, folder.files[_METADATA]), *files))
 
 
 def _read(source: Source, sink: Sink) -> Recording:

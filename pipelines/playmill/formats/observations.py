@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
-from typing import NamedTuple
 
 import numpy as np
 
@@ -12,28 +11,15 @@ from playmill.formats.containers.member import shape_changes
 from playmill.formats.reader import Sink
 from playmill.model.errors import RecordingError
 from playmill.model.names import FRAMES, LONGEST_FILE_NAME, OBS, as_file_name, other_image
-from playmill.model.schema import ChannelOrder, Sensor, Stream, describe
+from playmill.model.schema import Schema, Sensor, Stream, describe
 from playmill.storage.codecs import Original
 from playmill.tables.columns import Array, Columns
 
 
-class Inputs(NamedTuple):
-    """A recording's inputs, once their observations have been stored."""
-
-    streams: tuple[Stream, ...]
-    slots: Columns
-    """Where each row's observation was stored, by input."""
-    sensors: tuple[Sensor, ...]
-    """Which part of which input each member became. It is empty if there is only one member."""
-    window: int = 1
-    """How many frames each row holds. It is above 1 if the recorder saved stacks of frames."""
-    order: ChannelOrder = "rgb"
-
-
 def store_observations(
     blocks: Iterable[Columns], sink: Sink, jpegs: Mapping[str, Iterator[bytes]] | None = None, *, by_type: bool = False
-) -> Inputs:
-    """Sends blocks of named observations to the sink. The first image becomes the input `frames`.
+) -> tuple[Schema, Columns]:
+    """Sends blocks of named observations to the sink. Returns a schema with no targets yet, and each input's slots.
 
     Each block has the same steps of every member. `jpegs` gives each step's original bytes, for members that were
     decoded from JPEG. If `by_type` is set, an image's type and shape alone decide whether it keeps its exact values.
@@ -62,7 +48,8 @@ def store_observations(
         sensors.append(Sensor(name=member.name, input=member.input, offset=offset, shape=stream.shape))
         streams[member.input] = stream.model_copy(update={"shape": (*stream.shape[:-1], offset + stream.shape[-1])})
     columns = {name: np.concatenate(parts)[:, None] for name, parts in slots.items()}
-    return Inputs(tuple(streams.values()), columns, tuple(sensors) if len(sensors) > 1 else ())
+    named = tuple(sensors) if len(sensors) > 1 else ()
+    return Schema(inputs=tuple(streams.values()), targets=(), timeline=True, sensors=named), columns
 
 
 def holds_measurements(images: Array) -> bool:
@@ -89,7 +76,7 @@ class _Converter:
                 f"the name {name[:40]}… is too long for the files that would hold its images. Give it a shorter one.",
                 code="name_too_long",
             )
-        self._steps, self._first = 0, first_block[:0].copy()
+        self._steps, self._axes = 0, first_block.ndim
         self._may_be_depth = (
             self.is_image
             and values.channels_last(first_block).shape[3] == 1
@@ -105,16 +92,16 @@ class _Converter:
 
     def take(self, block: Array) -> Array:
         """Returns the next block as (n, H, W, C) frames, or as (n, D) vectors."""
-        if block.ndim != self._first.ndim:
-            raise self._changed(describe(self.input, self._first), describe(self.input, block))
-        if self.is_image:
+        if block.ndim != self._axes:
+            taken = block  # It cannot be converted, and is rejected below.
+        elif self.is_image:
             taken = self._as_frames(values.channels_last(block))
         else:
             taken = values.as_float32(block.reshape(len(block), -1), self.name, self._steps)
         found = describe(self.input, taken)
         self._stream = self._stream or found
-        if found != self._stream:
-            raise self._changed(self._stream, found)
+        if found != self._stream or block.ndim != self._axes:
+            raise shape_changes(self.name, self._stream, found, f"at step {self._steps}")
         self._steps += len(block)
         return taken
 
@@ -137,6 +124,3 @@ class _Converter:
                 code="not_pixels",
             )
         return np.ascontiguousarray(images, np.uint8)
-
-    def _changed(self, before: Stream, after: Stream) -> RecordingError:
-        return shape_changes(self.name, before, after, f"at step {self._steps}")

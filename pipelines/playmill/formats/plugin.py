@@ -18,7 +18,6 @@ from playmill.formats.observations import store_observations
 from playmill.formats.reader import Conventions, Reader, Recording, Sink, Source, head_of
 from playmill.model.errors import RecordingError
 from playmill.model.names import REWARD, TASK, TIME
-from playmill.model.schema import Schema, describe
 from playmill.tables.columns import Array, Columns
 
 _SUFFIX = re.compile(r"\.[^.]+")
@@ -95,22 +94,21 @@ def _read(plugin: Format, source: Source, sink: Sink) -> Recording:
                 for key in (key for key in arrays if key[0] != "observations"):
                     parts[key].append(arrays[key])
 
-    inputs = store_observations(observations(), sink)
-    steps = len(inputs.slots[inputs.streams[0].name])
+    schema, slots = store_observations(observations(), sink)
+    steps = len(slots[schema.main_input.name])
     columns = {key: np.concatenate(blocks) for key, blocks in parts.items()}
     targets = values.as_targets({name: column for (entry, name), column in columns.items() if entry == "actions"})
     given = {entry: column.reshape(steps) for (entry, _), column in columns.items() if entry != "actions"}
     terminated, truncated = (given.get(name, np.zeros(steps)) != 0 for name in ("terminated", "truncated"))
-    rows = values.timeline_rows(terminated, truncated) | inputs.slots | targets
+    rows = values.timeline_rows(terminated, truncated) | slots | targets
     tasks: tuple[str, ...] = ()
     if "rewards" in given:
         rows[REWARD] = values.as_float32(given["rewards"], "rewards")
     if "time" in given:
-        rows[TIME] = values.as_seconds(given["time"], "time")
+        rows[TIME] = values.require_finite(given["time"].astype(np.float64), "time")
     if "task" in given:
-        tasks, rows[TASK] = values.as_tasks(given["task"].astype(str).tolist(), steps)
-    described = tuple(describe(name, column) for name, column in targets.items())
-    schema = Schema(inputs=inputs.streams, targets=described, timeline=True, sensors=inputs.sensors)
+        tasks, rows[TASK] = values.as_tasks(given["task"].astype(str).tolist())
+    schema = schema.model_copy(update={"targets": values.streams_of(targets)})
     return Recording(schema, rows, Conventions(timing=plugin.action_timing), tasks=tasks)
 
 

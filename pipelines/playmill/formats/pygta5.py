@@ -8,8 +8,8 @@ from playmill.formats.reader import Conventions, Reader, Recording, Sink, Source
 from playmill.formats.tedd_classes import CLASS_NAMES
 from playmill.model.errors import RecordingError
 from playmill.model.messages import Message
-from playmill.model.names import FRAMES, LABEL, NO_CLASS
-from playmill.model.schema import Schema, describe
+from playmill.model.names import ACTION, BRANCHES, FRAMES, LABEL, NO_CLASS
+from playmill.model.schema import Schema
 
 _NINE_CLASSES = np.array([CLASS_NAMES.index(name) for name in ("W", "S", "A", "D", "AW", "DW", "AS", "DS", "none")])
 _NO_KEY = 'some rows have no key. arrays.action_kind="label" makes those a class of their own.'
@@ -47,10 +47,7 @@ def _read(source: Source, sink: Sink) -> Recording:
     order = order if table.frame.shape[2] == 3 else "rgb"
     schema = Schema(
         inputs=(table.frame,),
-        targets=tuple(
-            describe(name, column).model_copy(update={"names": () if class_names else names})
-            for name, column in targets.items()
-        ),
+        targets=values.streams_of(targets, {ACTION: names, BRANCHES: names}),
         timeline=False,  # These files are often balanced and shuffled already.
         channel_order=order,
         class_names=class_names,
@@ -62,7 +59,7 @@ def _read(source: Source, sink: Sink) -> Recording:
         doubts.append(Message("rows_with_several_keys", _SEVERAL_KEYS))
     conventions = Conventions(channel_order=order, doubts=tuple(doubts))
     rows = values.unordered_rows({FRAMES: table.slots} | targets)
-    return Recording(schema, rows, conventions, table.damage, salvaged=bool(table.damage))
+    return Recording(schema, rows, conventions, table.damage)
 
 
 PYGTA5 = Reader(

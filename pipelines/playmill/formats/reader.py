@@ -149,9 +149,7 @@ class Recording:
     """
     conventions: Conventions
     damage: Message | None = None
-    """A warning about what is lost, if the recording could be read only in part."""
-    salvaged: bool = False
-    """True if the recording could not have been read without the setting `salvage`."""
+    """A warning about what is lost, if it was read only in part. The code `salvaged` means that it needed `salvage`."""
     tasks: tuple[str, ...] = ()
     pins: tuple[int, ...] = ()
     """The split of each episode, or `UNPLACED`, if the recording itself holds episodes out."""

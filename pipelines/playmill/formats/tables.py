@@ -24,9 +24,8 @@ from playmill.formats.containers.nested import members_of
 from playmill.formats.containers.pictures import PICTURE_SUFFIXES, names_pictures
 from playmill.formats.containers.video import VIDEO_SUFFIXES, VideoSpan
 from playmill.formats.layout import names
-from playmill.formats.layout.joining import join_members
 from playmill.formats.layout.reading import FormatHints, layout_reader, read_steps
-from playmill.formats.layout.roles import find_roles, has_actions, has_observations
+from playmill.formats.layout.roles import find_roles, has_actions, has_observations, join_members
 from playmill.formats.layout.steps import Notes, Steps
 from playmill.formats.limits import Limits
 from playmill.formats.reader import Recording, Sink, Source

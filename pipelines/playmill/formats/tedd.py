@@ -60,7 +60,7 @@ def _read_table(source: Source, sink: Sink) -> Recording:
         )
     rows = values.unordered_rows({FRAMES: table.slots, LABEL: labels_of_keys(table.keys)})
     schema, conventions = _schema(table.frame).model_copy(update=order), CONVENTIONS.model_copy(update=order)
-    return Recording(schema, rows, conventions, table.damage, salvaged=bool(table.damage))
+    return Recording(schema, rows, conventions, table.damage)
 
 
 TEDD = Reader(

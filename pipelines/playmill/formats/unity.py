@@ -124,35 +124,28 @@ def _read(source: Source, sink: Sink) -> Recording:
     targets = steps.targets()
     schema = Schema(
         inputs=tuple(inputs),
-        targets=tuple(describe(name, column) for name, column in targets.items()),
+        targets=values.streams_of(targets),
         timeline=True,
         branch_sizes=steps.branch_sizes,
         sensors=sensors,
     )
     rows = steps.timeline() | targets | {tensor.name: slots for tensor, slots in inputs.items()}
-    is_cut = len(steps) < promised
-    damage = values.cut_warning(len(steps), promised) if is_cut else None
+    damage = values.cut_warning(len(steps), promised) if len(steps) < promised else None
     if not promised:
         text = f"Unity did not close it, as after a crash. Its {len(steps):,} whole steps are kept."
         damage = Message("unclosed_demo", text)
-    return Recording(schema, rows, Conventions(timing="same" if steps.are_shifted else "previous"), damage, is_cut)
+    return Recording(schema, rows, Conventions(timing="same" if steps.are_shifted else "previous"), damage)
 
 
 def _first_record(messages: ProtobufFile, brain: Any) -> Any:
-    try:
-        first = next(_records(messages), None)
-    except BrokenFileError:
-        if not brain.old_stack:
-            raise
-        first = None
-    if first is None and brain.old_stack:
+    if (first := next((_whole_records if brain.old_stack else _records)(messages), None)) is not None:
+        return first
+    if brain.old_stack:
         raise RecordingError(
             "it has the layout that ML-Agents wrote before November 2019. Record it again with a later ML-Agents.",
             code="unsupported_version",
         )
-    if first is None:
-        raise BrokenFileError("it ends before its first step")
-    return first
+    raise BrokenFileError("it ends before its first step")
 
 
 def _records(messages: ProtobufFile) -> Iterator[Any]:
@@ -252,27 +245,22 @@ def _classes() -> dict[str, Any]:
 
 
 def _store(sensors: Sequence[Sensor], steps: Iterator[list[Array]], block_size: int, sink: Sink) -> dict[Stream, Array]:
-    """Sends the steps' readings to the sink in blocks, and returns each input with its column of slots."""
+    """Joins the sensors' readings into inputs, and sends them to the sink in blocks. Returns each input's slots."""
     slots: dict[Stream, list[Array]] = {}
     stored_steps = 0
     while pending := list(itertools.islice(steps, block_size)):
-        for name, block in _joined(sensors, pending, stored_steps):
-            slots.setdefault(describe(name, block), []).append(sink.add(name, block, is_image=name == FRAMES))
+        blocks: dict[str, list[Array]] = {FRAMES: [], OBS: []}
+        for sensor, readings in zip(sensors, zip(*pending, strict=True), strict=True):
+            if (block := np.stack(readings)).size:
+                blocks[sensor.input].append(values.require_finite(block, f"the sensor {sensor.name}", stored_steps))
+        for name, parts in blocks.items():
+            if any(part.dtype != np.uint8 for part in parts):  # Cameras become floats if any of them is.
+                parts = [_from_0_to_1(part) if part.dtype == np.uint8 else part for part in parts]
+            if parts:
+                block = np.concatenate(parts, axis=-1)
+                slots.setdefault(describe(name, block), []).append(sink.add(name, block, is_image=name == FRAMES))
         stored_steps += len(pending)
     return {stream: np.concatenate(parts)[:, None] for stream, parts in slots.items()}
-
-
-def _joined(sensors: Sequence[Sensor], steps: list[list[Array]], first_step: int) -> Iterator[tuple[str, Array]]:
-    """Yields each input's name and its block for these steps. Cameras become floats if any of them is."""
-    blocks: dict[str, list[Array]] = {FRAMES: [], OBS: []}
-    for sensor, readings in zip(sensors, zip(*steps, strict=True), strict=True):
-        if (block := np.stack(readings)).size:
-            blocks[sensor.input].append(values.require_finite(block, f"the sensor {sensor.name}", first_step))
-    for name, parts in blocks.items():
-        if any(part.dtype != np.uint8 for part in parts):
-            parts = [_from_0_to_1(part) if part.dtype == np.uint8 else part for part in parts]
-        if parts:
-            yield name, np.concatenate(parts, axis=-1)
 
 
 def _lay_out(observations: Sequence[Any], readings: list[Array]) -> tuple[Sensor, ...]:

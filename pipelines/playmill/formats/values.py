@@ -8,6 +8,7 @@ import numpy as np
 from playmill.model.errors import RecordingError, printable
 from playmill.model.messages import Message
 from playmill.model.names import ACTION, BRANCHES, EPISODE, HAS_TARGET, LABEL, TERMINATED
+from playmill.model.schema import Stream, describe
 from playmill.tables.columns import Array, Columns
 
 GAP_SECONDS, _GAP_STEPS = 1, 5
@@ -51,14 +52,15 @@ def as_targets(actions: Mapping[str, Array], *, as_label: bool = True) -> Column
     return {LABEL: labels}
 
 
-def as_seconds(times: Array, what: str) -> Array:
-    return require_finite(times.astype(np.float64), what)
+def streams_of(targets: Columns, names: Mapping[str, tuple[str, ...]] = {}) -> tuple[Stream, ...]:
+    """Describes each column of targets. `names` gives the names of the controls, by target."""
+    return tuple(describe(each, targets[each]).model_copy(update={"names": names.get(each, ())}) for each in targets)
 
 
-def as_tasks(texts: Sequence[str], steps: int) -> tuple[tuple[str, ...], Array]:
-    """Returns the distinct texts, and each step's position among them. A single text applies to every step."""
+def as_tasks(texts: Sequence[str]) -> tuple[tuple[str, ...], Array]:
+    """Returns the distinct texts, and the position of each given text among them."""
     positions = {text: number for number, text in enumerate(dict.fromkeys(texts))}
-    return tuple(map(printable, positions)), np.resize(np.array([positions[text] for text in texts], np.int32), steps)
+    return tuple(map(printable, positions)), np.array([positions[text] for text in texts], np.int32)
 
 
 def as_float32(values: Array, what: str, first_step: int = 0) -> Array:

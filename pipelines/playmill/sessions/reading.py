@@ -59,26 +59,18 @@ def source_of(capture: Capture, settings: ReadSettings) -> Source:
 
 def identify(source: Source) -> Fingerprint:
     """Hashes a recording's files, and finds the reader that takes it."""
-    if source.parts:  # The files' names hold the labels, so they count as content.
+    reader = None
+    with suppress(RecordingError), _blaming_the_file(source):  # `read` meets the same error, and records it.
+        reader = reader_for(source)
+        if source.part and reader and reader.content:
+            return Fingerprint(content_name(reader.content(source)), reader.name)
+    if source.part:  # It will be refused, and that refusal should stand until its files change.
+        content = content_name(source.part, Stamp.of(source.path, (), source.beside, source.part))
+    elif source.parts:  # The files' names hold the labels, so they count as content.
         content = content_name([(os.fsencode(file.name).hex(), file_hash(file)) for file in source.parts])
-    elif source.part:
-        content = _content_of_part(source)
     else:
         content = content_name(*source.hashes()) if source.beside else file_hash(source.path)
-    with suppress(RecordingError), _blaming_the_file(source):  # `read` meets the same error, and records it.
-        if reader := reader_for(source):
-            return Fingerprint(content, reader.name)
-    return Fingerprint(content, None)
-
-
-def _content_of_part(source: Source) -> str:
-    reader = reader_for(source)
-    assert reader
-    assert reader.content
-    with suppress(RecordingError), _blaming_the_file(source):
-        return content_name(reader.content(source))
-    # The recording will be refused, and that refusal should stand until its files change.
-    return content_name(source.part, Stamp.of(source.path, (), source.beside, source.part))
+    return Fingerprint(content, reader.name if reader else None)
 
 
 def read(
@@ -99,15 +91,16 @@ def read(
             if isinstance(error, _MissingFileError):
                 return _refusal(error, names.at_place(fingerprint, source.path), source.settings)
             return _refusal(error, names.to_write(fingerprint, salvaged=source.settings.salvage), source.settings)
-        rows = recording.rows
+        rows, damage = recording.rows, recording.damage
+        if source.is_cut and not damage:
+            damage = Message("salvaged", _CUT_NOTE.format(len(rows[EPISODE])))
         session = Session(
-            name=names.to_write(fingerprint, salvaged=recording.salvaged or source.is_cut),
+            name=names.to_write(fingerprint, salvaged=source.is_cut or bool(damage and damage.code == "salvaged")),
             content=fingerprint.content,
             format=reader.name,
             sample_schema=recording.schema,
             conventions=recording.conventions,
-            damage=recording.damage
-            or (Message("salvaged", _CUT_NOTE.format(len(rows[EPISODE]))) if source.is_cut else None),
+            damage=damage,
             rows=len(rows[EPISODE]),
             episodes=int(rows[EPISODE][-1]) + 1,
             kept=sink.kept,
@@ -129,13 +122,6 @@ def read(
             sink.drop_exact_spare()
         checksums = sink.checksums() | write_rows(folder, session, rows, sink.hashes())
         return session.model_copy(update={"checksums": checksums})
-
-
-def examine(
-    source: Source, advance: Advance, folder: Path | None = None, *, keeps_images: bool = True
-) -> Session | Refusal:
-    """Reads a recording as a build would, outside any store."""
-    return read(source, identify(source), folder, advance, Encoding(storage="raw") if folder and keeps_images else None)
 
 
 def read_with_its_reader(source: Source, sink: SessionSink) -> tuple[Reader, Recording]:
@@ -165,10 +151,8 @@ def _refusal(error: RecordingError, name: str, settings: ReadSettings) -> Refusa
 def _motions(recording: Recording, folder: Path, on_share: Callable[[float], None]) -> Array:
     """Measures how far each row's last frame differs from its first, in a recording with several frames to a row."""
     image, windows, motions = recording.schema.main_input, recording.rows[FRAMES], []
-    file, step = (
-        require_first_of(frame_files(folder, image, {}), EXACT, folder),
-        max(1, _BYTES_FOR_A_MAP // image.bytes),
-    )
+    file = require_first_of(frame_files(folder, image, {}), EXACT, folder)
+    step = max(1, _BYTES_FOR_A_MAP // image.bytes)
     for start in range(0, len(windows), step):
         on_share(1)  # This is how a task hears that it should stop.
         frames, ends = file.form.open(file.path, image).locate(windows[start : start + step, [0, -1]])

@@ -1,5 +1,6 @@
 """Reads recordings outside any store, to say what they hold before anything is built."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from itertools import chain, zip_longest
 from pathlib import Path
@@ -8,14 +9,14 @@ from playmill.captures.inventory import no_recording
 from playmill.captures.paths import natural_order
 from playmill.captures.scan import Capture, Stamp, scan
 from playmill.config.settings import Settings
-from playmill.config.stages import ReadSettings, ScanSettings, SelectSettings
+from playmill.config.stages import Encoding, ReadSettings, ScanSettings, SelectSettings
 from playmill.formats.registry import wanted_names
 from playmill.model.errors import MissingPackageError, SettingsError
 from playmill.runtime.progress import Advance, Progress
 from playmill.runtime.threads import run_tasks
 from playmill.sessions.ingest import Postponed
 from playmill.sessions.intake import Outcome
-from playmill.sessions.reading import examine, source_of
+from playmill.sessions.reading import identify, read, source_of
 from playmill.sessions.selection import Verdict, judge
 
 _DEEPEST_FILE_OF_A_DATASET = 4
@@ -51,11 +52,9 @@ def recordings_at(path: Path, settings: Settings) -> list[Capture]:
 
 def a_few_of(captures: Sequence[Capture], most: int) -> list[Capture]:
     """Picks a sample of the recordings, from as many formats and folders as possible."""
-    kinds: dict[tuple[str | None, str], dict[Path, list[Capture]]] = {}
+    kinds: defaultdict[object, defaultdict[Path, list[Capture]]] = defaultdict(lambda: defaultdict(list))
     for each in (each for each in captures if not each.excluded):
-        kinds.setdefault((each.found_by, each.location.suffix.lower()), {}).setdefault(each.location.parent, []).append(
-            each
-        )
+        kinds[each.found_by, each.location.suffix.lower()][each.location.parent].append(each)
     in_turn = [[each for each in chain(*zip_longest(*folders.values())) if each] for folders in kinds.values()]
     return [each for each in chain(*zip_longest(*in_turn)) if each][:most]
 
@@ -63,8 +62,12 @@ def a_few_of(captures: Sequence[Capture], most: int) -> list[Capture]:
 def look_at(
     capture: Capture, settings: Settings, advance: Advance, folder: Path | None = None, *, keeps_images: bool = False
 ) -> Outcome:
+    """Reads a recording as a build would, outside any store."""
+    source = source_of(capture, ReadSettings.of(settings))
     try:
-        return examine(source_of(capture, ReadSettings.of(settings)), advance, folder, keeps_images=keeps_images)
+        return read(
+            source, identify(source), folder, advance, Encoding(storage="raw") if folder and keeps_images else None
+        )
     except MissingPackageError as error:
         return Postponed("needs_package", str(error))
 

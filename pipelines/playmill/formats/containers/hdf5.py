@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from playmill.formats.containers.member import BYTES, Member, Members, as_text, of_texts, sliced, unreadable
+from playmill.formats.containers.member import BYTES, Member, Members, as_text, linked, of_texts, sliced, unreadable
 from playmill.formats.limits import Limits
 from playmill.model.errors import BrokenFileError, RecordingError, first_line
 from playmill.model.messages import Message
@@ -49,7 +49,7 @@ def open_hdf5(path: Path, limits: Limits) -> Iterator[Members]:
         if links:  # A link may stand for a whole episode, so warn whichever members are used.
             doubt = f"it has links, such as {links[0]}, and links are not followed. What they lead to is left out."
             members = {name: replace(member, doubt=Message("skipped_links", doubt)) for name, member in members.items()}
-        yield members | {name: _elsewhere(name, (), limits) for name in links}
+        yield members | {name: unreadable(name, (), limits, linked(name)) for name in links}
 
 
 def _member(file: Any, key: str | bytes, dataset: Any, limits: Limits) -> Member:
@@ -57,7 +57,7 @@ def _member(file: Any, key: str | bytes, dataset: Any, limits: Limits) -> Member
 
     name, shape, dtype = as_text(key), dataset.shape or (), dataset.dtype
     if dataset.is_virtual or dataset.external:
-        return _elsewhere(name, shape, limits)
+        return unreadable(name, shape, limits, linked(name))
     if h5py.check_vlen_dtype(dtype) in (str, bytes, np.uint8):
         dtype = BYTES
     if dtype.kind not in "biufS" or dataset.shape is None:
@@ -69,13 +69,6 @@ def _member(file: Any, key: str | bytes, dataset: Any, limits: Limits) -> Member
         doubt = f"part of {name} was never written, and reads as zeros. Resize it to the steps played."
         return replace(member, doubt=Message("unwritten_rows", doubt))
     return member
-
-
-def _elsewhere(name: str, shape: tuple[int, ...], limits: Limits) -> Member:
-    fault = RecordingError(
-        f"{name} lies elsewhere, and links are not followed. Save the data itself under that name.", code="linked_data"
-    )
-    return unreadable(name, shape, limits, fault)
 
 
 def _take(file: Any, key: str | bytes, index: Any) -> Any:

@@ -45,13 +45,19 @@ def start_of(path: Path | str, characters: int) -> str:
         return file.read(characters)
 
 
+def peek(path: Path | str, characters: int) -> str:
+    """Reads the start of a text file while a folder is being listed. One that cannot be opened counts as empty."""
+    with suppress(OSError):
+        return start_of(path, characters)
+    return ""
+
+
 def parse_json(text: str) -> Log:
     """Parses text that holds one JSON value, or else one value on each line."""
     try:
-        whole = json.loads(text)
+        return Log(json.loads(text))
     except (ValueError, RecursionError):
         return parse_json_lines(text)
-    return Log(whole)
 
 
 def parse_json_lines(text: str) -> Log:

@@ -165,6 +165,11 @@ def ragged(name: str) -> RecordingError:
     return RecordingError(f"the rows of {name} differ in length, or have gaps. Save each in one shape.", code="ragged")
 
 
+def linked(name: str) -> RecordingError:
+    text = f"{name} is a link to data elsewhere, and links are not followed. Save the data itself under that name."
+    return RecordingError(text, code="linked_data")
+
+
 def in_memory(name: str, array: Array, limits: Limits, blank: Array | None = None) -> Member:
     return replace(sliced(name, array.shape, array.dtype, limits, array.__getitem__), blank=blank)
 

@@ -55,10 +55,8 @@ class _Flattener:
                 yield from self.of_value(each, _below(name, field), False, depth + 1)
         elif isinstance(value, list):
             yield from self._of_rows(value, name or "data", name, is_whole, depth)
-        elif isinstance(value, SpilledArray):
-            yield _of_spilled(value, name, self._limits)
-        elif isinstance(value, np.ndarray):
-            yield in_memory(name, value, self._limits)
+        elif isinstance(value, _ARRAYS):
+            yield sliced(name, value.shape, value.dtype, self._limits, value.__getitem__)
         else:
             yield replace(self._column([value], name), shape=(), blank=None)
 
@@ -86,8 +84,11 @@ class _Flattener:
             lengths = np.array([_length(row) for row in rows])
             if all(isinstance(row, list) for row in rows):
                 self._visit(int(lengths.sum()), depth)
-                steps = self._of_rows(list(chain.from_iterable(rows)), name, parent, is_whole, depth + 1)
-                yield from (_in_episodes(member, lengths) for member in steps)
+                for each in self._of_rows(list(chain.from_iterable(rows)), name, parent, is_whole, depth + 1):
+                    if each.lengths is None:
+                        yield replace(each, lengths=lengths)
+                    else:
+                        yield unreadable(each.name, each.shape, self._limits, ragged(each.name))
             else:
                 yield joined(name, [next(self.of_value(row, name, False, depth + 1)) for row in rows])
         else:
@@ -117,7 +118,7 @@ class _Flattener:
             def take(index: tuple[Any, ...]) -> Any:
                 if len(index) > 1:
                     row, part = index
-                    return np.broadcast_to(filler, shape)[part] if blanks[row] else _part(rows[row], part)
+                    return np.broadcast_to(filler, shape)[part] if blanks[row] else rows[row][(part,)]
                 chosen = zip(rows[index[0]], blanks[index[0]], strict=True)
                 return np.array([np.zeros(shape, dtype) if is_blank else row for row, is_blank in chosen], dtype)
 
@@ -208,12 +209,6 @@ def _are_episodes(rows: list[Any], first: Any, is_whole: bool) -> bool:
     return len(set(map(_length, rows))) > 1 and not all(map(_is_list_of_text, rows))
 
 
-def _in_episodes(member: Member, lengths: Any) -> Member:
-    if member.lengths is None:
-        return replace(member, lengths=lengths)
-    return unreadable(member.name, member.shape, member.limits, ragged(member.name))
-
-
 def _field_names(records: Sequence[list[Any]]) -> list[str]:
     """Guesses the names of tuples' fields from the usual order: observation, action, reward, result and flags."""
     first, names = records[0], ["observation"]
@@ -273,17 +268,3 @@ def _entries(rows: list[Any]) -> Iterator[Any]:
     for start in range(0, len(rows), 64):
         found = [row.value() if isinstance(row, Spilled) else row for row in rows[start : start + 64]]
         yield np.array([each if isinstance(each, str | bytes) else "" for each in found], object)
-
-
-def _part(array: Any, rows: slice) -> Any:
-    return array.rows(rows.start, rows.stop) if isinstance(array, SpilledArray) else array[rows]
-
-
-def _of_spilled(array: SpilledArray, name: str, limits: Limits) -> Member:
-    def take(index: tuple[Any, ...]) -> Any:
-        if len(index) == 1:
-            return _part(array, index[0])
-        first = index[0] * array.shape[1]
-        return array.rows(first + index[1].start, first + min(index[1].stop, array.shape[1]), axes=2)
-
-    return sliced(name, array.shape, array.dtype, limits, take)

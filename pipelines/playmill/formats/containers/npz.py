@@ -82,28 +82,26 @@ class NpyArray:
         return replace(member, load_flat=partial(flat._blocks, scratch))
 
     def _blocks(self, scratch: Path | None) -> Iterator[Array]:
-        whole = self if self.shape else replace(self, shape=(1,))
-        row_bytes = math.prod(whole.shape[1:]) * self.dtype.itemsize
+        rows = self.rows if self.shape else 1
+        row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
         self.limits.require("frame_mb", row_bytes, "one row of an array in it takes {}")
         if self.dtype.kind in "US":
-            self.limits.require("column_mb", whole.rows * row_bytes, "its text takes {}")
-        if whole.rows * row_bytes > self.size:
+            self.limits.require("column_mb", rows * row_bytes, "its text takes {}")
+        if rows * row_bytes > self.size:
             raise BrokenFileError(f"{self} is cut short")
         if not row_bytes:  # Empty text.
             yield np.full(self.shape or 1, "")
             return
         with self.data() as stream:
-            transposed = self.fortran_order and len(self.shape) > 1
-            yield from (partial(self._fortran_blocks, scratch) if transposed else whole._c_blocks)(stream, row_bytes)
-
-    def _c_blocks(self, stream: io.BufferedReader, row_bytes: int) -> Iterator[Array]:
-        step = max(1, BLOCK_BYTES // row_bytes)
-        for start in range(0, self.rows, step):
-            wanted = min(step, self.rows - start) * row_bytes
-            data = stream.read(wanted)
-            if len(data) < wanted:
-                raise BrokenFileError(f"{self} is cut short")
-            yield np.frombuffer(data, self.dtype).reshape(-1, *self.shape[1:])
+            if self.fortran_order and len(self.shape) > 1:
+                yield from self._fortran_blocks(scratch, stream, row_bytes)
+                return
+            step = max(1, BLOCK_BYTES // row_bytes)
+            for start in range(0, rows, step):
+                wanted = min(step, rows - start) * row_bytes
+                if len(data := stream.read(wanted)) < wanted:
+                    raise BrokenFileError(f"{self} is cut short")
+                yield np.frombuffer(data, self.dtype).reshape(-1, *self.shape[1:])
 
     def _fortran_blocks(self, scratch: Path | None, stream: io.BufferedReader, row_bytes: int) -> Iterator[Array]:
         """Yields blocks of a Fortran-order array from a temporary file, since each row is spread over all of it."""

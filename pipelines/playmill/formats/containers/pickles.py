@@ -10,7 +10,7 @@ import pickletools
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
 import numpy as np
 
@@ -85,24 +85,20 @@ class SpilledArray:
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
 
-    def rows(self, start: int, stop: int, axes: int = 1) -> Array:
-        """Reads the rows from `start` to `stop`, counting the first `axes` axes as one."""
-        row_bytes = math.prod(self.shape[axes:]) * self.dtype.itemsize
-        data = self.data.read(start * row_bytes, (min(stop, math.prod(self.shape[:axes])) - start) * row_bytes)
-        return np.frombuffer(data, self.dtype).reshape(-1, *self.shape[axes:])
+    def __getitem__(self, index: tuple[Any, ...]) -> Array:
+        """Reads `[start:stop,]` or `[row, start:stop]`, which are the two kinds of index that `sliced` uses."""
+        *outer, rows = index
+        count, *step = self.shape[len(outer) :]
+        first, row_bytes = rows.start + (outer[0] * count if outer else 0), math.prod(step) * self.dtype.itemsize
+        data = self.data.read(first * row_bytes, (min(rows.stop, count) - rows.start) * row_bytes)
+        return np.frombuffer(data, self.dtype).reshape(-1, *step)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.frombuffer(self.data.read(), self.dtype).reshape(self.shape).astype(dtype or self.dtype, copy=False)
 
 
-class Cells(NamedTuple):
-    cells: list[object]
-    cut: bool
-    """True if the pickle ended early, in which case the last few cells may be pieces of an unfinished one."""
-
-
-def read_cells(array: NpyArray, keep: Keep) -> Cells:
-    """Reads the cells of a pickled object array, in C order.
+def read_cells(array: NpyArray, keep: Keep) -> tuple[list[object], bool]:
+    """Returns a pickled object array's cells in C order, and whether it was cut, so the last few may be fragments.
 
     Each array of numbers goes to `keep` as soon as it is whole, and what that returns takes its place.
     """
@@ -116,10 +112,10 @@ def read_cells(array: NpyArray, keep: Keep) -> Cells:
                 raise BrokenFileError("its pickle is damaged") from None
             if not array.may_be_cut:
                 raise CutShortError("its pickle is cut short") from None
-            return Cells(machine.cells_so_far(), cut=True)
+            return machine.cells_so_far(), True
     if not machine.last_cells or found is not machine.last_cells[0]:
         raise BrokenFileError("its pickle does not hold the array that its header promises")
-    return Cells(machine.last_cells[1], cut=False)
+    return machine.last_cells[1], False
 
 
 def read_data(stream: io.BufferedReader, limits: Limits, file_bytes: int, spill: IO[bytes]) -> list[object]:

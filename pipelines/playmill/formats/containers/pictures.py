@@ -60,10 +60,6 @@ def holds_pictures(member: Member) -> bool:
     return any(isinstance(each, bytes) and _kind_of(each) in ("JPEG", "PNG") for each in _first_entries(member))
 
 
-def encoded_pictures(member: Member) -> Member:
-    return replace(_decoded(member, lambda: (("", each) for each in _entries(member))), origin="encoded")
-
-
 def as_bytes(member: Member) -> Member:
     """Turns padded uint8 rows into strings of bytes, so that episodes padded to different lengths can be joined."""
     if member.is_text:
@@ -71,16 +67,20 @@ def as_bytes(member: Member) -> Member:
     return member.mapped(lambda block: np.array([row.tobytes() for row in block], object), (), BYTES)
 
 
-def named_pictures(member: Member, files: Mapping[str, Path]) -> Member:
-    """Decodes the pictures whose names the member holds. `files` maps each name that was found to its file."""
+def with_pictures_decoded(member: Member, files: Mapping[str, Path]) -> Member:
+    """Turns a member that holds or names pictures into frames. `files` maps each name that was found to its file."""
 
-    def contents() -> Iterator[tuple[str, bytes]]:
+    def named() -> Iterator[tuple[str, bytes]]:
         for name in map(str.strip, member.texts()):
             if file := files.get(name):
                 member.limits.require("frame_mb", file.stat().st_size, "a picture in it takes {}")
             yield name, file.read_bytes() if file else b""
 
-    return replace(_decoded(member, contents), origin="file")
+    if member.origin != "array":
+        return member
+    if holds_pictures(member):
+        return replace(_decoded(member, lambda: (("", each) for each in _entries(member))), origin="encoded")
+    return replace(_decoded(member, named), origin="file") if names_pictures(member) else member
 
 
 def _entries(member: Member) -> Iterator[bytes]:

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from playmill.formats.containers.member import TEXT, Member, Members, sliced, unreadable
+from playmill.formats.containers.member import TEXT, Member, Members, linked, sliced, unreadable
 from playmill.formats.limits import Limits
 from playmill.model.errors import BrokenFileError, MissingPackageError, RecordingError, first_line
 from playmill.model.messages import Message
@@ -36,9 +36,7 @@ def open_zarr(path: Path, limits: Limits) -> Iterator[Members]:
         raise MissingPackageError("it is a Zarr store, which needs `pip install 'playmill[zarr]'`.") from None
     inner_folders = (Path(above, each) for above, folders, _ in os.walk(path) for each in folders)
     if link := next((each.name for each in inner_folders if each.is_symlink()), None):
-        raise RecordingError(
-            f"{link} is a link, and links are not followed. Save the data itself under that name.", code="linked_data"
-        )
+        raise linked(link)
     with _faults_of_the_file():
         if path.is_dir():
             store, root = zarr.storage.LocalStore(path, read_only=True), ""

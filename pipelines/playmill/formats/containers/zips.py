@@ -23,7 +23,6 @@ _DESCRIPTOR, _DESCRIPTOR64 = struct.Struct("<4xIII"), struct.Struct("<4xIQQ")
 _SEARCH_BYTES = 1 << 20
 _SIZES_FOLLOW = 1 << 3
 _UTF8_NAME = 1 << 11
-_LOCAL_HEADER = struct.Struct("<4s22xHH")
 _DIRECTORY_MAGIC = b"PK\x01\x02"
 _READ_BYTES = 256 << 10
 _BEST_DEFLATE_RATIO = 1032
@@ -127,8 +126,8 @@ class _MemberStream(io.RawIOBase):
         self._crc = 0
         self._inflater = igzip_lib.IgzipDecompressor() if entry.compress_type else None
         self._file.seek(entry.header_offset)
-        header = self._file.read(_LOCAL_HEADER.size).ljust(_LOCAL_HEADER.size, b"\0")
-        magic, name_length, extra_length = _LOCAL_HEADER.unpack(header)
+        header = self._file.read(_LOCAL.size).ljust(_LOCAL.size, b"\0")
+        magic, *_, name_length, extra_length = _LOCAL.unpack(header)
         name = decode_name(self._file.read(name_length), entry.flag_bits)
         if magic != b"PK\x03\x04" or name != entry.orig_filename:
             self.close()

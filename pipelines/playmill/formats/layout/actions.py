@@ -1,21 +1,32 @@
-"""Reads a recording's actions, and decides whether they are labels, buttons or amounts, and what they are called."""
+"""Reads a recording's actions, and decides their kind, their names, and which observation each one answers.
+
+The timing comes from the dummy actions, which fill rows on which nothing was done. Players also idle, so zeros count as
+a dummy only with other evidence.
+"""
 
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from playmill.config.settings import ActionKind, ArraySettings
+from playmill.config.settings import ActionKind, ArraySettings, Timing
 from playmill.formats import values
 from playmill.formats.containers.member import Member, no_value
 from playmill.formats.layout import names
+from playmill.formats.layout.episodes import EpisodeBounds
 from playmill.formats.layout.steps import Notes, Steps, unequal
 from playmill.model.errors import DoubtError, RecordingError, listed, printable
+from playmill.model.messages import Message
 from playmill.model.names import ACTION, BRANCHES, LABEL
-from playmill.model.schema import Stream, describe
+from playmill.model.schema import Stream
 from playmill.tables.columns import Array, Columns
 
 _MOST_CLASSES = 256
+_ZEROS_FIRST = Message(
+    "zero_first_action",
+    "it starts with an action and a reward of zero, which may be dummies. If row t holds the action that led to "
+    "frame t, set action_timing=previous, or same to keep this pairing.",
+)
 
 
 @dataclass(frozen=True)
@@ -35,8 +46,15 @@ class Controls:
         return np.asarray(~np.any([column.any(axis=1) for column in self.columns.values()], axis=0))
 
     @property
-    def is_one_hot(self) -> Array:
-        return _is_one_hot(self.columns)
+    def is_one_hot(self) -> bool:
+        """Whether every action is one-hot, not counting rows of zeros."""
+        hot = _is_one_hot(self.columns)
+        return bool(hot.any() and (hot | self.is_zero).all())
+
+    @property
+    def has_rare_zeros(self) -> bool:
+        """Whether an all-zero action is unusual, as it is for floats and one-hot rows, but not for labels."""
+        return self.is_one_hot or any(column.dtype.kind == "f" for column in self.columns.values())
 
 
 class Targets(NamedTuple):
@@ -99,14 +117,10 @@ def choose_targets(
     targets = values.as_targets(columns, as_label=kind != "buttons")
     notes.evidence["action kind"] = f"{' and '.join(targets)}, {why}"
     if LABEL not in targets:
-        by_target = _control_names(columns, controls.given_names, settings)
-        streams = (
-            describe(each, column).model_copy(update={"names": by_target[each]}) for each, column in targets.items()
-        )
-        return Targets(targets, tuple(streams), ())
+        return Targets(targets, values.streams_of(targets, _control_names(columns, controls.given_names, settings)), ())
     given = controls.given_names or (tuple(controls.columns) if len(controls.columns) > 1 else ())
     fits = _names_fit(len(given) == classes if classes else len(given) > targets[LABEL].max(), given, name, settings)
-    return Targets(targets, (describe(LABEL, targets[LABEL]),), given if fits else ())
+    return Targets(targets, values.streams_of(targets), given if fits else ())
 
 
 def _kind_by_name(steps: Steps, columns: Columns) -> ActionKind | None:
@@ -197,3 +211,127 @@ def _as_kind(name: str, column: Array, kind: ActionKind) -> Array:
             code="wrong_action_kind",
         )
     return column.astype(np.int64)
+
+
+class Alignment(NamedTuple):
+    timing: Timing
+    why: str
+    dummies: Array
+    """A mask of the rows that hold an observation and no real action."""
+    rewards_come_late: bool = False
+    """True if each row's reward is for the action of the row before."""
+    doubt: Message | None = None
+
+
+class _Evidence(NamedTuple):
+    """What the rules judge by. The masks mark episodes' first and last steps, and zero and absent actions."""
+
+    steps: Steps
+    controls: Controls
+    rewards: Array | None
+    firsts: Array
+    lasts: Array
+    zero: Array
+    absent: Array
+
+    def is_unpaid(self, rows: Array) -> bool:
+        return self.rewards is None or not np.nan_to_num(self.rewards[rows]).any()
+
+    def is_zero_only(self, rows: Array) -> bool:
+        return self.controls.has_rare_zeros and bool((self.zero == rows).all() and not rows.all())
+
+
+def align(
+    controls: Controls, steps: Steps, episodes: EpisodeBounds, rewards: Array | None, paired_by: str | None
+) -> Alignment:
+    """Decides the action timing. `paired_by` names the format, if that saves each action beside its observation."""
+    real = ~episodes.padding
+    firsts, lasts = episodes.firsts, episodes.ends & real
+    absent = (controls.absent | _minus_ones(controls, firsts, lasts)) & real
+    seen = _Evidence(steps, controls, rewards, firsts, lasts, controls.is_zero & real, absent)
+    if steps.has_last_observations:
+        found = Alignment("same", "since each episode has one more observation than actions", controls.absent & lasts)
+    elif paired_by:
+        found = Alignment("same", f"as {paired_by} saves it", controls.absent & lasts)
+    else:
+        found = _by_absent_actions(seen) or _by_dreamer_flags(seen) or _by_zeros(seen)
+    member = steps.actions[0]
+    if (stray := controls.absent & real & ~found.dummies).any() and not member.is_sparse:
+        raise no_value(member.name, int(stray.argmax()), is_nan=member.blank is None)
+    if member.rows > steps.count:
+        doubt = (
+            f"it has {member.rows} actions for {steps.count} observations, as world-models rollouts do. Their row t "
+            "holds the action that led to frame t: set action_timing=previous, or same to keep this pairing."
+        )
+        return found._replace(doubt=Message("spare_actions", doubt))
+    return found
+
+
+def dreamer_flags(steps: Steps) -> tuple[Array, Array] | None:
+    """Returns the masks `is_first` and `is_last`, or None unless the recording has both."""
+    first, last = (steps.others.get(role) for role in ("episode_starts", "lasts"))
+    if first and last and names.is_called(last.name, ["is_last"]) and steps.fits(first) and steps.fits(last):
+        return steps.column(first) != 0, steps.column(last) != 0
+    return None
+
+
+def _by_absent_actions(seen: _Evidence) -> Alignment | None:
+    if not seen.absent.any():
+        return None
+    if (seen.absent == seen.firsts).all():
+        return Alignment("previous", "since each episode's first row has no action", seen.absent)
+    if not (seen.absent & ~seen.lasts).any():
+        are_late = seen.rewards is not None and bool(np.isnan(seen.rewards[seen.firsts]).all())
+        return Alignment("same", "since an episode's last row has no action", seen.absent, are_late)
+    return None
+
+
+def _by_dreamer_flags(seen: _Evidence) -> Alignment | None:
+    """Decides the timing from `is_first` and `is_last`, which DreamerV3, DreamerV2 and RLDS use differently."""
+    if not (flags := dreamer_flags(seen.steps)):
+        return None
+    (is_first, is_last), others = flags, seen.steps.others
+    ends_blank = seen.zero[is_last].all()
+    holds_an_episode = is_first.any() and is_last.any()
+    has_v3_names = "discounts" not in others and "terminals" in others and others["terminals"].name == "is_terminal"
+    # DreamerV3 is known by `stepid`, or by `is_terminal` with no `discount` and no action on `is_last`.
+    if "step_ids" in others or (has_v3_names and (not holds_an_episode or (ends_blank and seen.is_unpaid(is_first)))):
+        why = "as DreamerV3 saves them, with each reward a row late"
+        return Alignment("same", why, is_last | seen.lasts, rewards_come_late=True)
+    are_dummies_last = ends_blank and is_last.any() and not seen.zero[is_first].all()
+    if are_dummies_last and (seen.controls.has_rare_zeros or "discounts" in others):
+        return Alignment("same", "since the rows marked is_last have no action", is_last)
+    return None
+
+
+def _by_zeros(seen: _Evidence) -> Alignment:
+    """Decides the timing from where the all-zero actions are. It is `same` unless they are clearly dummies."""
+    steps, none, doubt = seen.steps, np.zeros(seen.steps.count, bool), None
+    is_zero_first = bool(seen.zero[seen.firsts].all()) and seen.is_unpaid(seen.firsts)
+    dummies = seen.firsts if seen.controls.is_one_hot else none
+    if (discount := steps.others.get("discounts")) and (is_zero_first or seen.is_zero_only(seen.firsts)):
+        is_crafters = steps.fits(discount) and not steps.column(discount)[seen.firsts].any()
+        is_dreamers = dreamer_flags(steps) or steps.observations[0].name == "image"
+        is_nowhere_else = seen.zero.sum() == seen.firsts.sum() > 1
+        if seen.controls.has_rare_zeros or is_crafters or is_dreamers or is_nowhere_else:
+            why = "since each episode starts with a dummy action and reward, as in DreamerV2, Crafter and ExORL"
+            return Alignment("previous", why, dummies)
+        doubt = _ZEROS_FIRST
+    if is_zero_first and seen.is_zero_only(seen.firsts):
+        if seen.firsts.sum() > 1:
+            return Alignment("previous", "since only each episode's first row has an action of zeros", dummies)
+        has_several_controls = sum(column.shape[1] for column in seen.controls.columns.values()) > 1
+        doubt = (
+            _ZEROS_FIRST if has_several_controls and (seen.controls.is_one_hot or seen.rewards is not None) else doubt
+        )
+    if seen.is_zero_only(seen.lasts) and seen.lasts.sum() > 1:
+        return Alignment("same", "since only each episode's last row has an action of zeros", seen.zero)
+    return Alignment("same", "since no row holds a dummy action", none, doubt=doubt)
+
+
+def _minus_ones(controls: Controls, firsts: Array, lasts: Array) -> Array:
+    """Marks labels of −1 as dummies, if they are on exactly the first rows, or the last rows, of several episodes."""
+    column, *others = controls.columns.values()
+    is_label = not others and column.shape[1] == 1 and column.dtype.kind == "i"
+    marked = (column[:, 0] == -1) & is_label
+    return np.asarray(marked & (marked.sum() > 1 and ((marked == firsts).all() or (marked == lasts).all())))

@@ -11,19 +11,19 @@ import numpy as np
 
 from playmill.config.settings import ArraySettings
 from playmill.formats.containers.member import Member, in_step, no_value
-from playmill.formats.containers.pictures import encoded_pictures, holds_pictures, named_pictures, names_pictures
+from playmill.formats.containers.pictures import with_pictures_decoded
 from playmill.formats.layout import names
 from playmill.formats.layout.episodes import EpisodeBounds
 from playmill.formats.layout.steps import Notes, Steps
-from playmill.formats.observations import Inputs, store_observations
+from playmill.formats.observations import store_observations
 from playmill.formats.reader import Sink
 from playmill.formats.values import LARGEST_PIXEL
 from playmill.model.errors import RecordingError, listed
 from playmill.model.messages import Message
 from playmill.model.names import result_of
-from playmill.model.schema import ChannelOrder
+from playmill.model.schema import ChannelOrder, Schema
 from playmill.normalize.picks import BLANK
-from playmill.tables.columns import Array, mask_at
+from playmill.tables.columns import Array, Columns, mask_at
 
 _BRIGHTER_THAN_A_COUNT = 32
 _LONGEST_STATE = 4096
@@ -47,10 +47,10 @@ class Results(NamedTuple):
 
 
 def as_frames(
-    observations: list[Member], settings: ArraySettings, files: Mapping[str, Path], notes: Notes
+    observations: list[Member], settings: ArraySettings, files: Mapping[str, Path], notes: Notes, *, by_type: bool
 ) -> list[Member]:
-    """Decodes the members that hold or name pictures, and reshapes flat rows to `arrays.image_shape`."""
-    members = [_decoded(member, files) for member in observations]
+    """Decodes pictures, reshapes flat rows to `arrays.image_shape`, and unless `by_type` looks for float pixels."""
+    members = [with_pictures_decoded(member, files) for member in observations]
     if shape := settings.image_shape:
         flat = [each for each in members if each.shape[1:] == (math.prod(shape),)]
         if not flat and not any(len(each.shape) > 2 for each in members):
@@ -64,45 +64,40 @@ def as_frames(
         member.require_numbers()
         if len(member.shape) == 2 and member.shape[1] > _LONGEST_STATE:
             notes.evidence[member.name] = "a vector. If each row is a flat image, give arrays.image_shape"
-    return members
-
-
-def with_float_pixels_marked(members: list[Member], notes: Notes) -> list[Member]:
-    """Sets `to_255` on the images of floats whose values look like pixels."""
     first = next((each for each in members if len(each.shape) > 2), None)
-    return [_as_pixels(each, each is first, notes) for each in members]
+    return members if by_type else [_as_pixels(each, each is first, notes) for each in members]
 
 
 def store(
     steps: Steps, padding: Array, sink: Sink, order: ChannelOrder | None, results: Results | None, by_type: bool
-) -> Inputs:
-    """Sends the observations to the sink, with zeros in the rows of padding, and returns the recording's inputs."""
+) -> tuple[Schema, Columns]:
+    """Sends the observations to the sink, with zeros in the rows of padding. Returns as `store_observations` does."""
     observations = steps.observations
     window, streams = _window_of(observations), [names.stream_name(each.name) for each in observations]
     streams = streams if len(set(streams)) == len(streams) else [each.name for each in observations]
     images = [each for each in observations if len(each.shape) > 2]
-    is_bgr = order == "bgr" and any(each.origin != "file" for each in images)
+    order = "bgr" if order == "bgr" and any(each.origin != "file" for each in images) else "rgb"
     sink.expected_bytes = sum(
         math.prod(each.shape) * (each.dtype.itemsize if each in images else 4) for each in observations
     )
-    members = (_as_bgr(each) if is_bgr else each for each in observations)
+    members = (_as_bgr(each) if order == "bgr" else each for each in observations)
     members = (each.flattened() if len(each.shape) == _STACKED_AXES else each for each in members)
     blocks = {name: _zeroed(each.blocks(), padding.repeat(window)) for name, each in zip(streams, members, strict=True)}
     if results:  # Last observations are stored after the last row, so that no row's number changes.
         blocks = {name: chain(blocks[name], results.blocks(at, observations[at])) for at, name in enumerate(streams)}
-    sink.expect_images("bgr" if is_bgr else "rgb", window)
+    sink.expect_images(order, window)
     jpegs = {name: each.jpegs() for name, each in zip(streams, observations, strict=True) if each.jpegs}
-    inputs = store_observations(in_step(blocks), sink, jpegs, by_type=by_type)
+    schema, stored = store_observations(in_step(blocks), sink, jpegs, by_type=by_type)
     are_pixels = (each.to_255 for each in images)
-    described = (each.model_copy(update={"to_255": each.is_image and next(are_pixels)}) for each in inputs.streams)
+    inputs = tuple(each.model_copy(update={"to_255": each.is_image and next(are_pixels)}) for each in schema.inputs)
     slots = {}
-    for name, column in inputs.slots.items():
+    for name, column in stored.items():
         slots[name] = steps.in_order(column[: len(padding) * window].reshape(-1, window))
         if results:
             after = np.full(len(padding), BLANK, np.int32)
             after[results.rows] = column[len(padding) :, 0]
             slots[result_of(name)] = steps.in_order(after)
-    return Inputs(tuple(described), slots, inputs.sensors, window, "bgr" if is_bgr else "rgb")
+    return schema.model_copy(update={"inputs": inputs, "window": window, "channel_order": order}), slots
 
 
 def _window_of(observations: list[Member]) -> int:
@@ -148,14 +143,6 @@ def lost_rows(steps: Steps, padding: Array, notes: Notes) -> Array:
         text = f"dropped {rows}, whose pictures are missing, empty or damaged, such as row {lost.argmax()}."
         notes.damage.append(Message("lost_pictures", text))
     return lost
-
-
-def _decoded(member: Member, files: Mapping[str, Path]) -> Member:
-    if member.origin != "array":
-        return member
-    if holds_pictures(member):
-        return encoded_pictures(member)
-    return named_pictures(member, files) if names_pictures(member) else member
 
 
 def _as_pixels(member: Member, is_first_image: bool, notes: Notes) -> Member:

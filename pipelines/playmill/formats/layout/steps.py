@@ -1,7 +1,6 @@
 """What the layout rules pass to each other: a recording's members by role, and notes on how they were understood."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -64,16 +63,6 @@ class Steps:
     @property
     def end_flags(self) -> dict[str, Member]:
         return {role: self.others[role] for role in END_FLAGS if role in self.others}
-
-    def changed(self, change: Callable[[Member], Member]) -> "Steps":
-        """Returns a copy in which `change` has been applied to every member that has a role."""
-        return replace(
-            self,
-            observations=list(map(change, self.observations)),
-            actions=list(map(change, self.actions)),
-            others={role: change(member) for role, member in self.others.items()},
-            results=list(map(change, self.results)),
-        )
 
     def fits(self, member: Member) -> bool:
         """Returns whether the member has exactly one value for each step."""
