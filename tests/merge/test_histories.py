@@ -12,7 +12,7 @@ import pytest
 from merge.tools import announced_moves, steps_by_split
 from playmill.edits.file import Edit, add_edit
 from playmill.edits.placing import with_anchor
-from playmill.merge.episodes import find_relatives
+from playmill.merge.kinship import find_relatives
 from playmill.pipeline.snapshot import Snapshot
 from playmill.pipeline.staleness import work_left
 from playmill.steps.index import StepIndex

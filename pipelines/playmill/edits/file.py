@@ -16,7 +16,7 @@ import pydantic
 from playmill.config.settings import Settings
 from playmill.config.source import read_toml
 from playmill.model.errors import SettingsError, suggestion
-from playmill.model.records import Record
+from playmill.model.records import Record, content_name
 from playmill.storage.files import put_in_place
 from playmill.storage.store import Store
 
@@ -131,11 +131,21 @@ def _save_first_right(texts: Iterable[str], wanted: list[Edit], settings: Settin
     if text is None:
         raise SettingsError(f"{file} has to be changed by hand, unless each edit is a table of its own, as [[cut]] is.")
     file.parent.mkdir(parents=True, exist_ok=True)
-    staged = file.with_name(f".{file.name}.new")
-    staged.write_bytes(text.encode())
-    with suppress(FileNotFoundError):
-        shutil.copymode(file, staged)
-    put_in_place(staged, file)
+    save_project_file(file, text, settings.store)
+
+
+def save_project_file(file: Path, text: str, store: Path) -> None:
+    """Replaces one of the user's own files in one step, and keeps its permissions."""
+    # Several stores may share the file, so each stages it under a name of its own.
+    staged = file.with_name(f".{file.name}.{content_name(bytes(store).hex())[:8]}")
+    try:
+        staged.write_bytes(text.encode())
+        with suppress(FileNotFoundError):
+            shutil.copymode(file, staged)
+        put_in_place(staged, file)
+    finally:
+        with suppress(OSError):
+            staged.unlink()
 
 
 def _parsed(text: str, file: Path) -> list[Edit] | None:

@@ -3,16 +3,17 @@
 It keeps a hash of each step, so that a part of an episode is known long after the recording has gone.
 """
 
+from collections.abc import Sequence
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, NamedTuple, Self
 
 import numpy as np
 import pydantic
 import xxhash
 
 from playmill.config.settings import SplitSettings
-from playmill.merge.episodes import EpisodeSteps
 from playmill.model.errors import PlaymillError
 from playmill.model.names import UNPLACED
 from playmill.steps.index import StepIndex
@@ -28,6 +29,34 @@ _Numbers = Annotated[
     pydantic.PlainValidator(lambda values: np.array(values, np.int64)),
     pydantic.PlainSerializer(np.ndarray.tolist),
 ]
+
+
+class EpisodeSteps(NamedTuple):
+    """Some episodes, as the splits know them."""
+
+    hashes: Array
+    """The hash of each step that has an action, episode after episode."""
+    lengths: Array
+    ids: Array
+    """A hash of all of each episode's steps. It is published as `episode_id`."""
+
+    @classmethod
+    def of(cls, hashes: Array, has_action: Array, episode_starts: Array) -> "EpisodeSteps":
+        """Takes a value for each row, and the first row of each episode followed by the number of rows."""
+        without_action = np.flatnonzero(~has_action)
+        starts = episode_starts - np.searchsorted(without_action, episode_starts)
+        hashes = hashes[has_action] if len(without_action) else hashes
+        ids = [xxhash.xxh3_64_intdigest(hashes[start:stop].data) >> 1 for start, stop in pairwise(starts.tolist())]
+        return cls(hashes, np.diff(starts), np.array(ids, np.int64))
+
+    @classmethod
+    def joined(cls, parts: Sequence["EpisodeSteps"]) -> "EpisodeSteps":
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def chosen(self, mask: Array) -> "EpisodeSteps":
+        if mask.all():
+            return self
+        return EpisodeSteps(self.hashes[mask.repeat(self.lengths)], self.lengths[mask], self.ids[mask])
 
 
 class Deal(pydantic.BaseModel):

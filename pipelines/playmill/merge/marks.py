@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from playmill.merge.episodes import FEW, MOST_OCCURRENCES
+from playmill.merge.kinship import FEW, MOST_OCCURRENCES
 from playmill.steps.index import StepIndex
 from playmill.tables.columns import Array, mask_at, starts_of
 

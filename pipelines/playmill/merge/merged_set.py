@@ -14,12 +14,12 @@ from playmill.edits.placed import Edits
 from playmill.merge.leaks import leaking_samples
 from playmill.merge.ledger import Ledger, ledger_name
 from playmill.merge.samples import Gathered, gather
-from playmill.merge.shared_splits import FileUpdate
+from playmill.merge.shared_splits import SplitsUpdate
 from playmill.merge.shuffle import write_shuffled
 from playmill.merge.splits import Assignment, assign_splits
 from playmill.merge.splits_file import FILE_NAME, Line, Lines, write_splits
 from playmill.merge.summary import MergeSummary, session_ids, summarise
-from playmill.model.errors import DamagedFileError, NoSamplesError, SettingsError
+from playmill.model.errors import DamagedFileError, SettingsError
 from playmill.model.names import (
     DROPPED,
     EPISODE_ID,
@@ -33,7 +33,6 @@ from playmill.model.names import (
     SPLITS,
     STEPS,
     TRAIN,
-    UNCUT_STEPS,
     UNPLACED,
 )
 from playmill.model.records import content_name
@@ -42,17 +41,17 @@ from playmill.quality.audit import AUDIT_REVISION, Audit
 from playmill.sessions.selection import Selected
 from playmill.sessions.session import require_session
 from playmill.storage.files import file_hash, put_in_place, read_json
-from playmill.storage.seals import seal, unseal
+from playmill.storage.seals import seal
 from playmill.storage.store import Store
 from playmill.tables.columns import Array, mask_at, starts_of, take
-from playmill.tables.npy import ColumnFiles, save_columns
+from playmill.tables.npy import ColumnFiles
 from playmill.tables.sorting import sort_hashes
 
-_LAYOUT_REVISION = 7
+_LAYOUT_REVISION = 8
 _SUMMARY = "summary.json"
 _CHECKSUMS = "checksums.json"
-_LEDGER_BEFORE = "ledger-before"
-_FILE_UPDATE, _FILE_WRITTEN = "splits-file-update.json", "splits-file-written"
+_SPLITS_UPDATE = "splits-update.json"
+_SHARED = "splits-shared"
 
 
 @dataclass(frozen=True)
@@ -95,14 +94,9 @@ class MergedSet:
         return False
 
     @property
-    def file_update(self) -> FileUpdate:
-        """What the project's splits file is to gain once this is published."""
-        return FileUpdate.model_validate_json(unseal((self.folder / _FILE_UPDATE).read_bytes()))
-
-    @property
     def is_shared(self) -> bool:
-        """Whether the project's splits file has been given that update."""
-        return (self.folder / _FILE_WRITTEN).exists()
+        """Whether the project's splits file has been brought up to date with this set."""
+        return (self.folder / _SHARED).exists()
 
     def rows_of(self, split: str) -> range:
         start = sum(self.summary.samples[earlier] for earlier in SPLITS[: SPLITS.index(split)])
@@ -118,27 +112,28 @@ def find_merged(
     """
     folder = _folder(store, selected, settings, edits)
     try:
-        merged = MergedSet(folder, MergeSummary.model_validate_json(unseal((folder / _SUMMARY).read_bytes())))
-        fitting = ((folder / _LEDGER_BEFORE).read_text(encoding="utf-8"), ledger_name(merged.ledger_changes))
-        fits_lines = merged.file_update.fits(lines, was_written=merged.is_shared)
-    except (FileNotFoundError, ValueError):  # A damaged one is made again too.
+        merged = MergedSet(folder, read_json(folder / _SUMMARY, MergeSummary))
+        update = read_json(folder / _SPLITS_UPDATE, SplitsUpdate)
+    except (FileNotFoundError, DamagedFileError):  # It is made again.
         return None
-    return merged if fits_lines and ledger_name(store.splits) in fitting else None
+    fits_ledger = ledger_name(store.splits) in (update.ledger_before, ledger_name(merged.ledger_changes))
+    return merged if fits_ledger and update.fits(lines, was_written=merged.is_shared) else None
 
 
 def share_splits(merged: MergedSet, settings: Settings, tell: Callable[[str], None]) -> None:
     """Brings the project's splits file up to date with a published set. The version is sound even if that fails."""
     if merged.is_shared:
         return
+    update = read_json(merged.folder / _SPLITS_UPDATE, SplitsUpdate)
     try:
-        write_splits(settings, [(Line.parse(line), replaced) for line, replaced in merged.file_update.changes])
+        write_splits(settings, [(Line.parse(line), replaced) for line, replaced in update.changes])
     except OSError as error:
         tell(
             f"Warning: {settings.edits.parent / FILE_NAME} cannot be written ({error.strerror}), so another store "
             "may train on what this one holds out. Set edits to a file in a folder that playmill may write to."
         )
     else:
-        (merged.folder / _FILE_WRITTEN).touch()
+        (merged.folder / _SHARED).touch()
 
 
 def merge(
@@ -153,62 +148,38 @@ def merge(
     """Makes the merged set in the store. The ledger and the splits file change only when it is published."""
     _require_timeline(selected[0].session.sample_schema, settings)
     ledger, destination = Ledger.load(store), _folder(store, selected, settings, edits)
-    with store.staging() as staged:
-
-        def assign(gathered: Gathered) -> Assignment:
-            assignment, update = assign_splits(selected, gathered, ledger, lines, settings.split, threads)
-            (staged / _FILE_UPDATE).write_bytes(seal(update.model_dump_json()))
-            ledger.write_changes(staged / "splits")
-            return assignment
-
+    with store.staging() as scratch, store.staging() as staged:
         precedence = _repeat_precedence(selected, ledger)
-        summary = merge_into(staged, store, selected, audit, settings, edits, precedence, assign, threads).summary
-        (staged / _LEDGER_BEFORE).write_text(ledger_name(store.splits), encoding="utf-8")
+        gathered = gather(store, selected, audit, settings, edits, precedence, scratch, threads)
+        assignment, update = assign_splits(gathered, ledger, lines, threads)
+        ledger.write_changes(staged / "splits")
+        summary = write_merged(staged, store, gathered, assignment, threads).summary
+        update = update.model_copy(update={"ledger_before": ledger_name(store.splits)})
+        (staged / _SPLITS_UPDATE).write_bytes(seal(update.model_dump_json()))
         files = [file.relative_to(staged).as_posix() for file in staged.glob("*/*")]
         (staged / _CHECKSUMS).write_bytes(seal(json.dumps({file: file_hash(staged / file) for file in files})))
         if store.merged.exists():  # Quick to make again, so only the latest is kept.
             store.discard(store.merged)
-        put_in_place(staged, destination)
+        put_in_place(staged, destination, sync=False)  # Every file is sealed, or listed in the checksums.
     return MergedSet(destination, summary)
 
 
-def merge_into(
-    folder: Path,
-    store: Store,
-    selected: Sequence[Selected],
-    audit: Audit,
-    settings: MergeSettings,
-    edits: Edits,
-    precedence: Sequence[int],
-    assign: Callable[[Gathered], Assignment],
-    threads: int,
-) -> MergedSet:
-    """Makes a merged set in `folder`. `assign` gives the splits: new ones for a build, recorded ones for a repair."""
-    with store.staging() as scratch:
-        # Steps and ranges: make a sample of every row that is not left out.
-        gathered = gather(store, selected, audit, settings, edits, precedence, scratch, threads)
-        episodes = gathered.episodes
-        if not episodes[STEPS].any():
-            cause = "The cuts take" if episodes[UNCUT_STEPS].any() else f"drop={list(settings.drop)} takes"
-            raise NoSamplesError(f"{cause} out every sample, so nothing was published.")
-
-        # Splits: give each episode one, and its samples the same.
-        assignment = assign(gathered)
-        episodes[EPISODE_ID], episodes[SPLIT] = gathered.steps.ids, assignment.splits
-        sample_splits = _without_shared_frames(store, selected, gathered, threads)
-        merged = MergedSet(folder, summarise(selected, audit, gathered, sample_splits, settings, edits, assignment))
-
-        # Order: shuffle every column but the one that is about neighbours in recorded order.
-        gathered.samples.file(FOLLOWS).unlink()
-        write_shuffled(gathered.samples, sample_splits, merged.samples, settings.seed, threads)
+def write_merged(folder: Path, store: Store, gathered: Gathered, assignment: Assignment, threads: int) -> MergedSet:
+    """Splits and shuffles gathered samples into `folder`. A build assigns new splits, and a repair recorded ones."""
+    episodes, selected = gathered.episodes, gathered.selected
+    episodes[EPISODE_ID], episodes[SPLIT] = gathered.steps.ids, assignment.splits
+    sample_splits = _without_shared_frames(store, gathered, threads)
+    merged = MergedSet(folder, summarise(gathered, sample_splits, assignment))
+    gathered.samples.file(FOLLOWS).unlink()  # It is about neighbours in recorded order, which the shuffle parts.
+    write_shuffled(gathered.samples, sample_splits, merged.samples, gathered.settings.seed, threads)
 
     last_splits = episodes[SPLIT][gathered.last_observations[EPISODE_ROW]]
     last_observations = gathered.last_observations | {SPLIT: last_splits}
-    save_columns(merged.last_observations, take(last_observations, np.argsort(last_splits, kind="stable")))
-    save_columns(merged.episodes, episodes)
+    merged.last_observations.write([take(last_observations, np.argsort(last_splits, kind="stable"))])
+    merged.episodes.write([episodes])
     names = [each.session.name for each in selected]
     first_rows = starts_of([each.session.rows for each in selected])
-    save_columns(merged.sources, {SESSION: np.array(names), SESSION_ID: session_ids(names), FIRST_ROW: first_rows})
+    merged.sources.write([{SESSION: np.array(names), SESSION_ID: session_ids(names), FIRST_ROW: first_rows}])
     (folder / _SUMMARY).write_bytes(seal(merged.summary.model_dump_json()))
     return merged
 
@@ -237,12 +208,12 @@ def overlaps(store: Store, merged: MergedSet, threads: int) -> dict[str, int]:
     return found
 
 
-def _without_shared_frames(store: Store, selected: Sequence[Selected], gathered: Gathered, threads: int) -> Array:
+def _without_shared_frames(store: Store, gathered: Gathered, threads: int) -> Array:
     """Returns each sample's split. A sample that would leak a frame gets none, and counts as dropped in its episode."""
-    episodes = gathered.episodes
+    episodes, sessions = gathered.episodes, [each.session for each in gathered.selected]
     splits = episodes[SPLIT].repeat(episodes[STEPS])
-    if selected[0].session.sample_schema.window > 1:
-        leaking = leaking_samples(gathered.samples, splits, store, [each.session for each in selected], threads)
+    if sessions[0].sample_schema.window > 1:
+        leaking = leaking_samples(gathered.samples, splits, store, sessions, threads)
         splits[leaking] = UNPLACED
         lost = np.bincount(gathered.samples[EPISODE_ROW][leaking], minlength=len(episodes[STEPS]))
         episodes[STEPS] -= lost

@@ -4,7 +4,7 @@ A sample pairs an observation with its action. Rows that are left out break an e
 of observations, transition or last observation reaches from one segment into another.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import chain
 from pathlib import Path
@@ -15,9 +15,9 @@ import numpy as np
 from playmill.captures.paths import task_in
 from playmill.config.stages import MergeSettings
 from playmill.edits.placed import CUT, Edits
-from playmill.merge.episodes import EpisodeSteps
-from playmill.merge.ranges import BITS, GAP, REPEATS_BEFORE_CUTS, RowRanges, has_any
-from playmill.merge.rows import AllRows, Batch
+from playmill.merge.ledger import EpisodeSteps
+from playmill.merge.rows import BITS, GAP, REPEATS_BEFORE_CUTS, AllRows, Batch, RowRanges, has_any
+from playmill.model.errors import NoSamplesError, counted
 from playmill.model.names import (
     DROPPED,
     EPISODE,
@@ -53,7 +53,7 @@ from playmill.sessions.session import Pairs, pair, played_rows
 from playmill.storage.store import Store
 from playmill.tables.columns import Array, Columns, mask_at, starts_of, take
 from playmill.tables.hashing import draw_each
-from playmill.tables.npy import ColumnFiles, ColumnWriter
+from playmill.tables.npy import ColumnFiles
 
 LOST_ENDING = "lost_ending"
 """The column that says whether an episode's last sample was left out."""
@@ -63,6 +63,9 @@ _SEGMENT = "segment"  # The column that has the first row of each row's segment.
 class Gathered(NamedTuple):
     """The samples and the episodes of a merge, before they are split and shuffled."""
 
+    selected: Sequence[Selected]
+    settings: MergeSettings
+    edits: Edits
     samples: ColumnFiles
     """`FOLLOWS` says whether a sample is the very next step after the sample before it."""
     last_observations: Columns
@@ -74,6 +77,12 @@ class Gathered(NamedTuple):
     repeats: Repeats
     dropped: dict[str, int]
     """How many samples were left out, by cause."""
+
+    def describe(self, mask: Array) -> tuple[str, str]:
+        """Says in words how many episodes a mask has, and which is the first."""
+        row = mask.argmax()
+        example = f"episode {self.episodes[EPISODE][row]} of {self.selected[self.episodes[SOURCE][row]].path}"
+        return counted(int(mask.sum()), "episode"), example
 
 
 class _Part(NamedTuple):
@@ -102,28 +111,38 @@ def gather(
     def repeats() -> Repeats:
         index, has_action, episode_starts = rows.steps()
         is_sound = has_action & ~ranges.mask(*stretches.KINDS)
-        return Repeats(index, episode_starts, is_sound, ranges.mask(CUT), precedence, timeline=audit.timeline)
+        return Repeats(audit, index, episode_starts, is_sound, ranges.mask(CUT), precedence)
 
     # Unless `drop` needs the repeats first, they are sought last, which saves a pass over the recordings.
     maker = _SampleMaker(
         selected, settings, ranges.causes(settings.drop, repeats() if REPEATS in settings.drop else None)
     )
     samples, parts = ColumnFiles(scratch), []
-    with ColumnWriter(samples) as writer:
+
+    def sample_pieces() -> Iterator[Columns]:
         for columns, part in rows.map(maker.make):
-            writer.append(columns)
             parts.append(part)
+            yield columns
+
+    samples.write(sample_pieces())
+    episodes = _joined([part.episodes for part in parts])
+    if not episodes[STEPS].any():
+        cause = "The cuts take" if episodes[UNCUT_STEPS].any() else f"drop={list(settings.drop)} takes"
+        raise NoSamplesError(f"{cause} out every sample, so nothing was published.")
 
     index, has_action, episode_starts = rows.steps()
-    counted = [*settings.drop, CUT] if edits.has_cuts else settings.drop
+    causes = [*settings.drop, CUT] if edits.has_cuts else settings.drop
     return Gathered(
+        selected=selected,
+        settings=settings,
+        edits=edits,
         samples=samples,
         last_observations=_joined([part.last_observations for part in parts]),
-        episodes=_joined([part.episodes for part in parts]),
+        episodes=episodes,
         tasks=list(maker.tasks),
         repeats=repeats(),
         steps=EpisodeSteps.of(index.keys, has_action, episode_starts),
-        dropped={cause: sum(part.dropped[cause] for part in parts) for cause in counted},
+        dropped={cause: sum(part.dropped[cause] for part in parts) for cause in causes},
     )
 
 

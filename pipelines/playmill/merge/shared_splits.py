@@ -1,14 +1,18 @@
-"""Compares the project's splits file with the store's ledger: what the file says of each entry, and what it lacks."""
+"""Reconciles the project's splits file with the store's ledger: finds the split that a family has, and what to write.
+
+The file's lines for this build's settings count most, and then the ledger. Lines for other shares only fill gaps, and
+those splits then follow the change of shares, as the ledger's do.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Literal
 
 import numpy as np
 import xxhash
 
 from playmill.config.settings import SplitSettings
+from playmill.merge.kinship import Kinship
 from playmill.merge.ledger import Ledger
 from playmill.merge.marks import find_marked, marks_of
 from playmill.merge.splits_file import Line, Lines, label_of, name_of, settings_in, split_in
@@ -23,9 +27,11 @@ Matches = list[tuple[Line, int]]
 """Lines, each with an entry of the ledger that it is about."""
 
 
-class FileUpdate(Record):
+class SplitsUpdate(Record):
     """What publishing a merged set does to the splits file."""
 
+    ledger_before: str = ""
+    """The name of the store's ledger when the set was made."""
     name_before: str
     name_after: str
     changes: list[tuple[str, int]]
@@ -45,57 +51,66 @@ class FileUpdate(Record):
 class SharedSplits:
     """The file's lines for one seed, matched to the entries of a ledger that already has this build's episodes."""
 
-    def __init__(self, lines: Lines, ledger: Ledger, settings: SplitSettings) -> None:
-        self._lines, self._ledger, self._label = lines, ledger, label_of(settings)
+    def __init__(self, lines: Lines, ledger: Ledger, settings: SplitSettings, in_store: Array) -> None:
+        """Places the entries that only the file knows. `in_store` has the deal's splits as the last build left them."""
+        self._lines, self._ledger, self._label, self._in_store = lines, ledger, label_of(settings), in_store
+        self._deal = deal = ledger.deal(settings)
         entries = {episode_id: entry for entry, episode_id in enumerate(ledger.ids.tolist())}
         self._exact = [(line, entries[line.episode_id]) for line in lines.values() if line.episode_id in entries]
         self._unknown = [line for line in lines.values() if line.episode_id not in entries]
-        others = map(settings_in, sorted({line.label for line in lines.values()} - {self._label}))
-        self.other_settings = sorted(
-            others,
+        self._relatives: Matches = []
+
+        nearest_first = sorted(
+            map(settings_in, sorted({line.label for line in lines.values()} - {self._label})),
             key=lambda each: (abs(each.dev - settings.dev) + abs(each.test - settings.test), each.by != settings.by),
         )
-        """The other shares that the file has lines for, the nearest to this build's first."""
+        self.settings = [*reversed(nearest_first), deal.settings, settings]
+        """The settings that splits were dealt with. The later they are in this list, the more their splits count."""
+        *others, self._of_ledger, self._of_build = range(len(self.settings))
+        self._of_others = others[::-1]
+        self._own_lines = self._splits_by(self._exact, self._of_build)
+        self.in_file = self._own_lines.copy()
+        """The split that each entry has from the file, or `UNPLACED`."""
 
-    def exact(self, settings: SplitSettings) -> Array:
-        """Returns the split in each entry's own line for those settings, or `UNPLACED`."""
-        return self.splits_by(self._exact, settings)
+        deal.splits = np.where((in_store < 0) & (self._own_lines >= 0), self._own_lines, deal.splits)
+        self._dealt_with = np.select([self._own_lines >= 0, deal.splits >= 0], [self._of_build, self._of_ledger], -1)
+        for number in self._of_others:
+            self._take(np.where(deal.splits < 0, self._splits_by(self._exact, number), UNPLACED), number)
 
-    def splits_by(self, matches: Matches, settings: SplitSettings) -> Array:
-        """Returns the most held-out split that those matches give each entry under those settings, or `UNPLACED`."""
-        label = label_of(settings)
-        found = np.array([(entry, line.split) for line, entry in matches if line.label == label], np.int64)
-        return highest_in(len(self._ledger.ids), *found.reshape(-1, 2).T)
+    def follow_file(self, kin: Kinship, threads: int) -> None:
+        """Moves each family that the file has in another split, by a line of its own or else by a relative's."""
+        if self._unknown:
+            self._relatives = self._find_relatives(kin.family, threads)
+        has_line = self._own_lines >= 0
+        is_changed = has_line & (self._own_lines != self._in_store)
+        self._take(np.where(is_changed, self._own_lines, UNPLACED), self._of_build)
+        by_lines = kin.highest(np.where(has_line, self._deal.splits, UNPLACED))
+        by_relatives = kin.highest(self._splits_by(self._relatives, self._of_build))
+        splits = np.select([has_line, kin.any(is_changed), by_lines < 0], [UNPLACED, by_lines, by_relatives], UNPLACED)
+        self._take(splits, self._of_build)
 
-    def relatives(self, family: Array, threads: int) -> Matches:
-        """Matches the lines of episodes that this store never had to entries that are the same play.
+    def recall(self, kin: Kinship, inherited: Array) -> tuple[Array, Array]:
+        """Returns the split of each entry's family, and the position of the settings that dealt it, or -1 for both.
 
-        Those are grown or trimmed ones, and those of the same file, which other settings or another machine's video
-        decoder may read as other steps.
+        `inherited` has the split that each family gets from the episodes whose place it took in a file. After that
+        come the lines of unknown episodes that had an entry's length, path and position.
         """
-        if not self._unknown:
-            return []
-        by_id = defaultdict(list)
-        for line in self._unknown:
-            by_id[line.episode_id].append(line)
-        marked = list(by_id.values())
-        marks, lengths = [each[0].marks for each in marked], np.array([each[0].length for each in marked])
-        pairs = find_marked(marks, lengths, self._ledger.index(threads), family)
-        by_marks = [(line, entry) for row, entry in pairs.tolist() for line in marked[row]]
-        return by_marks + self._with_equal("content_key", self._content_keys)
+        at_path = [(line, self._by_path[line.path_key]) for line in self._unknown if line.path_key in self._by_path]
+        best_first: list[tuple[Array, Array | int]] = [
+            (kin.highest(self._deal.splits), kin.highest(self._dealt_with)),
+            *((kin.highest(self._splits_by(self._relatives, number)), number) for number in self._of_others),
+            (inherited, self._of_ledger),
+            *((kin.highest(self._splits_by(at_path, number)), number) for number in (self._of_build, *self._of_others)),
+        ]
+        splits, numbers = zip(*best_first, strict=True)
+        is_known = [each >= 0 for each in splits]
+        return np.select(is_known, splits, UNPLACED), np.select(is_known, numbers, -1)
 
-    def predecessors(self) -> Matches:
-        """Matches the lines of episodes that this store never had to entries of their length, path and position."""
-        return self._with_equal("path_key", self._path_keys) if self._unknown else []
-
-    def update(
-        self, splits: Array, splits_before: Array, pinned: Array, relatives: Matches, present: Array
-    ) -> FileUpdate:
-        """Works out what the file must gain. The arrays have each entry's split after this build and before it."""
-        changed = {line.key: line for line in self._moved(splits, splits_before, pinned, relatives)}
-        changed |= {line.key: line for line in self._missing(splits)}
+    def update(self, pinned: Array, present: Array) -> SplitsUpdate:
+        """Works out what the file must gain, once the ledger has recorded this build's splits."""
+        changed = {line.key: line for line in (*self._moved(pinned), *self._missing())}
         after = {**self._lines, **changed}
-        return FileUpdate(
+        return SplitsUpdate(
             name_before=name_of(self._lines),
             name_after=name_of(after),
             changes=[(str(line), split_in(self._lines, key)) for key, line in changed.items()],
@@ -103,41 +118,67 @@ class SharedSplits:
             splits_after={each: split_in(after, (each, self._label)) for each in self._ledger.ids[present].tolist()},
         )
 
-    def _moved(self, splits: Array, splits_before: Array, pinned: Array, relatives: Matches) -> Iterator[Line]:
+    def _take(self, splits: Array, number: int) -> None:
+        """Puts splits from the file into the deal, as dealt with the settings at `number`."""
+        is_given = splits >= 0
+        self._deal.splits = np.where(is_given, splits, self._deal.splits)
+        self.in_file[is_given] = splits[is_given]
+        self._dealt_with[is_given] = number
+
+    def _splits_by(self, matches: Matches, number: int) -> Array:
+        """Returns the most held-out split that the matches give each entry under the settings at `number`, or -1."""
+        label = label_of(self.settings[number])
+        found = np.array([(entry, line.split) for line, entry in matches if line.label == label], np.int64)
+        return highest_in(len(self._ledger.ids), *found.reshape(-1, 2).T)
+
+    def _find_relatives(self, family: Array, threads: int) -> Matches:
+        """Matches the lines of episodes that this store never had to entries that are the same play.
+
+        Those are grown or trimmed ones, and those of the same file, which other settings or another machine's video
+        decoder may read as other steps.
+        """
+        by_id = defaultdict(list)
+        for line in self._unknown:
+            by_id[line.episode_id].append(line)
+        marked = list(by_id.values())
+        marks, lengths = [each[0].marks for each in marked], np.array([each[0].length for each in marked])
+        pairs = find_marked(marks, lengths, self._ledger.index(threads), family)
+        by_marks = [(line, entry) for row, entry in pairs.tolist() for line in marked[row]]
+        entries = self._by_content
+        return by_marks + [(line, entries[line.content_key]) for line in self._unknown if line.content_key in entries]
+
+    def _moved(self, pinned: Array) -> Iterator[Line]:
         """Yields the file's lines whose split has to change, with the new split."""
         for line, entry in self._exact:
             # A pin holds under any shares, and other moves only under this build's.
-            split = int(splits[entry] if line.label == self._label else pinned[entry])
+            split = int(self._deal.splits[entry] if line.label == self._label else pinned[entry])
             # Only the build that moves an episode towards train says so. Otherwise two stores whose pins disagree
             # would undo each other's lines without end.
-            if split > line.split or split not in (UNPLACED, line.split, splits_before[entry]):
+            if split > line.split or split not in (UNPLACED, line.split, self._in_store[entry]):
                 yield line._replace(split=split)
         # Marks can agree by chance, so they take no other store's episode towards train.
-        for line, entry in sorted(relatives, key=lambda match: pinned[match[1]]):
+        for line, entry in sorted(self._relatives, key=lambda match: pinned[match[1]]):
             if pinned[entry] > line.split:
                 yield line._replace(split=int(pinned[entry]))
 
-    def _missing(self, splits: Array) -> Iterator[Line]:
+    def _missing(self) -> Iterator[Line]:
         """Yields a new line for each entry that has a split and no line."""
-        ids, lengths = self._ledger.ids.tolist(), self._ledger.lengths.tolist()
+        ids, lengths, splits = self._ledger.ids.tolist(), self._ledger.lengths.tolist(), self._deal.splits
         placed = np.flatnonzero((splits >= 0) & (self._ledger.lengths > 0)).tolist()
         if not (missing := [entry for entry in placed if (ids[entry], self._label) not in self._lines]):
             return
-        by_content = {entry: key for key, entry in self._content_keys.items()}
-        by_path = {entry: key for key, entry in self._path_keys.items()}
+        content_keys = {entry: key for key, entry in self._by_content.items()}
+        path_keys = {entry: key for key, entry in self._by_path.items()}
         for entry, marks in zip(missing, marks_of(self._ledger.index(threads=1), np.array(missing)), strict=True):
-            keys = by_content.get(entry, _NO_KEY), by_path.get(entry, _NO_KEY)
+            keys = content_keys.get(entry, _NO_KEY), path_keys.get(entry, _NO_KEY)
             yield Line(ids[entry], self._label, int(splits[entry]), lengths[entry], *keys, marks)
 
-    def _with_equal(self, field: Literal["content_key", "path_key"], entries: Mapping[str, int]) -> Matches:
-        return [(line, entries[key]) for line in self._unknown if (key := getattr(line, field)) in entries]
-
     @cached_property
-    def _content_keys(self) -> dict[str, int]:
+    def _by_content(self) -> dict[str, int]:
         return self._keys(self._ledger.by_content)
 
     @cached_property
-    def _path_keys(self) -> dict[str, int]:
+    def _by_path(self) -> dict[str, int]:
         return self._keys(self._ledger.by_path)
 
     def _keys(self, recordings: Mapping[str, Sequence[int]]) -> dict[str, int]:

@@ -1,27 +1,26 @@
 """Orders a merged set: train, then dev, then test, each by a seeded hash of the sample's id."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from playmill.model.errors import PlaymillError
 from playmill.model.names import SAMPLE_ID, SPLIT, SPLITS
 from playmill.tables.columns import Array, map_blocks, pieces
 from playmill.tables.hashing import draw
-from playmill.tables.npy import ColumnFiles, ColumnWriter
+from playmill.tables.npy import ColumnFiles
 from playmill.tables.sorting import sort_hashes
 
 
 def write_shuffled(recorded: ColumnFiles, splits: Array, shuffled: ColumnFiles, seed: int, threads: int) -> None:
     """Moves the samples that have a split from one table to the other, with one column in memory at a time."""
     order = _order(recorded, splits, seed, threads)
-    with ColumnWriter(shuffled) as writer:
-        for values in _taken(splits, order, threads):
-            writer.append({SPLIT: values})
-        for name in recorded:
-            for values in _taken(recorded[name], order, threads):
-                writer.append({name: values})
-            recorded.file(name).unlink()  # Before the system spends time writing it out.
+
+    def write(name: str, column: Array) -> None:
+        shuffled.write(map_blocks(lambda rows: {name: column.take(rows, axis=0)}, order, len(column), threads))
+
+    write(SPLIT, splits)
+    for name in recorded:
+        write(name, recorded[name])
+        recorded.file(name).unlink()  # Before the system spends time writing it out.
 
 
 def places_of(wanted: Array, shuffled_ids: Array, seed: int) -> Array:
@@ -49,10 +48,6 @@ def _order(recorded: ColumnFiles, splits: Array, seed: int, threads: int) -> lis
 
     parts = list(map_blocks(by_split, pieces(len(order)), len(order), threads))
     return [part[split] for split in range(len(SPLITS)) for part in parts]
-
-
-def _taken(column: Array, order: list[Array], threads: int) -> Iterator[Array]:
-    return map_blocks(lambda rows: column.take(rows, axis=0), order, len(column), threads)
 
 
 def _ranks(ids: Array, seed: int) -> Array:

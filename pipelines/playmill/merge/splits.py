@@ -2,8 +2,11 @@
 
 A family takes, in this order: its pin; its split in the project's splits file; the split that the ledger has for it;
 the split of the episode whose place it took in a file that changed; the split that is furthest below its share.
+
+The build is warned of whatever the new splits change, or leave in doubt.
 """
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -11,23 +14,15 @@ from typing import NamedTuple
 import numpy as np
 
 from playmill.config.settings import SplitSettings
-from playmill.merge.earlier_splits import EarlierSplits
-from playmill.merge.kinship import continuations, follow_files, kinship_of
+from playmill.merge.kinship import FileChanges, Kinship, continuations, follow_files, kinship_of
 from playmill.merge.ledger import Ledger
 from playmill.merge.samples import Gathered
-from playmill.merge.shared_splits import FileUpdate, SharedSplits
-from playmill.merge.split_warnings import (
-    copy_warnings,
-    file_warnings,
-    move_warnings,
-    near_copy_warnings,
-    untraced_warnings,
-)
-from playmill.merge.splits_file import Lines
+from playmill.merge.shared_splits import SharedSplits, SplitsUpdate
+from playmill.merge.splits_file import FILE_NAME, Lines
+from playmill.model.errors import counted
 from playmill.model.messages import Message
 from playmill.model.names import DEV, EPISODE, SOURCE, SPLITS, STEPS, TASK, TEST, TRAIN, UNCUT_STEPS, UNPLACED
-from playmill.sessions.selection import Selected
-from playmill.tables.columns import Array, Columns, mask_at, take
+from playmill.tables.columns import Array, mask_at, take
 from playmill.tables.hashing import draw_each
 
 FEWEST_TO_SPLIT = 3
@@ -52,18 +47,13 @@ class _Families(NamedTuple):
     """Their seeded order."""
     pinned: Array
     dealt_with: Array
-    """The position, in `EarlierSplits.settings`, of the settings that gave each its split."""
+    """The position, in `SharedSplits.settings`, of the settings that gave each its split."""
 
 
-def assign_splits(
-    selected: Sequence[Selected],
-    gathered: Gathered,
-    ledger: Ledger,
-    lines: Lines,
-    settings: SplitSettings,
-    threads: int,
-) -> tuple[Assignment, FileUpdate]:
+def assign_splits(gathered: Gathered, ledger: Ledger, lines: Lines, threads: int) -> tuple[Assignment, SplitsUpdate]:
     """Splits the gathered episodes, records that in `ledger` in memory, and returns the splits file's update too."""
+    selected, settings = gathered.selected, gathered.settings.split
+
     # Find each episode's entry in the ledger, and each entry's family.
     episodes, has_steps = gathered.episodes, gathered.steps.lengths > 0
     entries = ledger.enrol(gathered.steps)
@@ -71,39 +61,37 @@ def assign_splits(
     in_store = deal.splits.copy()
     files = follow_files(selected, entries, ledger)
     ledger.carry_over(files.renamed)
-    shared = SharedSplits(lines, ledger, settings)
-    earlier = EarlierSplits(shared, deal, settings, in_store)
+    shared = SharedSplits(lines, ledger, settings, in_store)
     present = mask_at(len(ledger.ids), entries[has_steps])
     kin = kinship_of(ledger, deal, present, entries[continuations(selected)], threads)
 
     # Look up the pins, and the splits that families already have.
-    relatives = shared.relatives(kin.family, threads)
-    earlier.follow_file(kin, relatives)
+    shared.follow_file(kin, threads)
     pins = np.where(has_steps, [pin for each in selected for pin in each.pins], UNPLACED)
     pinned = kin.highest(pins, entries)
     inherited = kin.highest(np.where(files.replaced >= 0, deal.splits[files.replaced], UNPLACED), entries)
-    known, dealt_with = earlier.recall(kin, relatives, inherited)
+    known, dealt_with = shared.recall(kin, inherited)
     splits, first_splits = np.where(pinned >= 0, pinned, known), kin.highest(deal.first_splits)
 
     # Deal the other families. With fewer than three, all go to train for now, and are dealt once there are more.
     were_resorted = deal.note_tasks(_entries_by_task(gathered, entries) if settings.by else {})
-    for dealt, sizes, ranks in _groups(selected, episodes, kin.family[entries], settings):
+    for dealt, sizes, ranks in _groups(gathered, kin.family[entries]):
         group = _Families(splits[dealt], first_splits[dealt], sizes, ranks, pinned[dealt] >= 0, dealt_with[dealt])
-        splits[dealt] = _deal(group, settings, earlier.settings, were_resorted=were_resorted)
+        splits[dealt] = _deal(group, settings, shared.settings, were_resorted=were_resorted)
     splits = splits[kin.family]
     published = np.maximum(splits, TRAIN)
     in_version = mask_at(len(ledger.ids), entries[episodes[STEPS] > 0])
 
     # Compare with the last version, while the ledger still describes that.
     moves = [
-        *move_warnings(ledger, kin, in_version, published, np.where(in_store < 0, earlier.in_file, UNPLACED)),
-        *untraced_warnings(ledger, kin, entries, files),
+        *_move_warnings(ledger, kin, in_version, published, np.where(in_store < 0, shared.in_file, UNPLACED)),
+        *_untraced_warnings(ledger, kin, entries, files),
     ]
     if deal.settings == settings:
-        moves += file_warnings(in_version & (pinned < 0) & (published == earlier.in_file), ledger.published, published)
+        moves += _file_warnings(in_version & (pinned < 0) & (published == shared.in_file), ledger.published, published)
     warnings = [
-        *near_copy_warnings(selected, episodes, entries, kin, np.where(in_version, published, ledger.published)),
-        *copy_warnings(selected, episodes, entries, (pins >= 0) & (pins != pinned[entries])),
+        *_near_copy_warnings(gathered, entries, kin, np.where(in_version, published, ledger.published)),
+        *_copy_warnings(gathered, entries, (pins >= 0) & (pins != pinned[entries])),
     ]
 
     # Entries that have gone move with their family, unless one play has joined several splits, which may be undone.
@@ -112,7 +100,7 @@ def assign_splits(
     ledger.record(
         settings, np.where(follows, splits, UNPLACED), first_splits, np.where(in_version, published, UNPLACED)
     )
-    update = shared.update(deal.splits, in_store, np.where(follows, pinned, UNPLACED), relatives, present)
+    update = shared.update(np.where(follows, pinned, UNPLACED), present)
     episode_splits = np.where(episodes[STEPS] > 0, published[entries], UNPLACED).astype(np.int8)
     return Assignment(episode_splits, warnings, moves), update
 
@@ -124,19 +112,18 @@ def _entries_by_task(gathered: Gathered, entries: Array) -> dict[str, list[int]]
     return dict(by_task)
 
 
-def _groups(
-    selected: Sequence[Selected], episodes: Columns, family: Array, settings: SplitSettings
-) -> Iterator[tuple[Array, Array, Array]]:
+def _groups(gathered: Gathered, family: Array) -> Iterator[tuple[Array, Array, Array]]:
     """Yields each group of families that is dealt among itself, with their numbers of samples and their ranks.
 
     `family` has each episode's family. Cut samples count, so that a cut changes no episode's split, even before the
     first build.
     """
+    episodes, settings = gathered.episodes, gathered.settings.split
     rows = np.flatnonzero(episodes[UNCUT_STEPS])
     found, firsts, which = np.unique(family[rows], return_index=True, return_inverse=True)
     sizes = np.bincount(which, episodes[UNCUT_STEPS][rows]).astype(np.int64)
     first = take(episodes, rows[firsts])
-    seeds = [f"{settings.seed}:{each.session.content}" for each in selected]
+    seeds = [f"{settings.seed}:{each.session.content}" for each in gathered.selected]
     ranks = draw_each(first[EPISODE], "split", seeds, first[SOURCE])
     tasks = first[TASK] if settings.by else np.zeros(len(found), int)
     order = np.argsort(tasks, kind="stable")
@@ -202,3 +189,77 @@ def _place_new(group: _Families, due: list[float]) -> None:
         candidates = empty if len(new) - position <= len(empty) else wanted
         splits[family] = chosen = max(candidates, key=lambda split: due[split] - held[split])
         held[chosen] += sizes[family]
+
+
+def _move_warnings(ledger: Ledger, kin: Kinship, in_version: Array, now: Array, elsewhere: Array) -> Iterator[Message]:
+    """Counts the entries that an earlier version had in another split, themselves or as a relative that has gone.
+
+    `elsewhere` has the split that another store gave each entry that is new to this one.
+    """
+    own, other = np.concatenate([kin.links, kin.links[:, ::-1]]).T
+    is_unreported = mask_at(len(now), ledger.in_latest)[other] | (ledger.published[own] < 0)
+    takes_over = in_version[own] & ~in_version[other] & is_unreported
+    entries = np.append(np.flatnonzero(in_version), own[takes_over])
+    last = np.where(ledger.published >= 0, ledger.published, elsewhere)
+    before = np.append(last[in_version], ledger.published[other[takes_over]])
+    for source, target in itertools.permutations((TEST, DEV, TRAIN), 2):
+        if moved := len(np.unique(entries[(before == source) & (now[entries] == target)])):
+            effect = (
+                f"Scores on {SPLITS[target]} will flatter a model that was trained on an earlier version."
+                if source == TRAIN
+                else f"Scores on {SPLITS[source]} no longer compare with those of earlier versions."
+            )
+            text = f"{counted(moved, 'episode')} left {SPLITS[source]} for {SPLITS[target]}. {effect}"
+            yield Message("episodes_moved", text)
+
+
+def _file_warnings(follows_file: Array, before: Array, now: Array) -> Iterator[Message]:
+    """Names the splits file as the cause of moves that nothing in the captures or the settings explains."""
+    if moved := int((follows_file & (before >= 0) & (before != now)).sum()):
+        text = f"{counted(moved, 'episode')} moved to agree with {FILE_NAME}, which another store has written."
+        yield Message("moved_by_splits_file", text)
+
+
+def _untraced_warnings(ledger: Ledger, kin: Kinship, entries: Array, files: FileChanges) -> Iterator[Message]:
+    """Warns if held-out episodes go just as new ones come, since altered steps cannot be told from new ones."""
+    related = mask_at(len(kin.present), np.concatenate([files.renamed, kin.links]))
+    is_edit_in_place = (files.replaced >= 0) & (ledger.lengths[files.replaced] == ledger.lengths[entries])
+    traced = kin.present | related | mask_at(len(related), files.replaced[is_edit_in_place])
+    gone = int((~traced & (ledger.published > TRAIN))[ledger.in_latest].sum())
+    if gone and (kin.present & ~related & (ledger.published < 0)).any():
+        yield Message(
+            "held_out_episodes_replaced",
+            f"{counted(gone, 'episode')} of dev and test disappeared, and new episodes appeared in the same build. If "
+            "those are the same play, altered or read with other arrays.*, they may now be in train: pin them, or "
+            "change one thing at a time.",
+        )
+
+
+def _near_copy_warnings(gathered: Gathered, entries: Array, kin: Kinship, splits: Array) -> Iterator[Message]:
+    """Warns of train episodes that share rare steps with held-out ones. `splits` has each entry's latest split."""
+    own, other = np.concatenate([kin.alike, kin.alike[:, ::-1]]).T
+    leaks = (splits[own] == TRAIN) & (splits[other] > TRAIN) & (kin.family[own] != kin.family[other])
+    if (mask := mask_at(len(splits), own[leaks])[entries] & (gathered.episodes[STEPS] > 0)).any():
+        count, example = gathered.describe(mask)
+        yield Message(
+            "held_out_steps_in_train",
+            f"Steps of dev or test are also in {count} of train, such as {example}. "
+            "If that is an edited copy, pin it or exclude it.",
+        )
+
+
+def _copy_warnings(gathered: Gathered, entries: Array, overruled: Array) -> Iterator[Message]:
+    """Warns of equal episodes, and of the episodes in the mask `overruled`, whose pin has lost to a copy's."""
+    is_copy = gathered.episodes[STEPS] > 0
+    is_copy[np.flatnonzero(is_copy)[np.unique(entries[is_copy], return_index=True)[1]]] = False
+    if is_copy.any():
+        count, example = gathered.describe(is_copy)
+        text = f"Copies were found of {count}, such as {example}. They share their splits, and each adds its samples."
+        yield Message("copied_episodes", text)
+    if overruled.any():
+        count, example = gathered.describe(overruled)
+        yield Message(
+            "conflicting_pins",
+            "Copies are pinned to different splits, and test beats dev, which beats train: "
+            f"{count} overruled, such as {example}.",
+        )

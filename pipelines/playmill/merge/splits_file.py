@@ -4,19 +4,17 @@ Each line stands alone and has its own checksum, so two versions of the file are
 """
 
 import base64
-import shutil
 import zlib
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
 from playmill.config.settings import Settings, SplitSettings
+from playmill.edits.file import save_project_file
 from playmill.model.errors import SettingsError
 from playmill.model.names import SPLITS, UNPLACED
 from playmill.model.records import content_name
-from playmill.storage.files import put_in_place
 
 FILE_NAME = "playmill-splits.txt"
 _HEADER = "# Each episode's split, written by playmill. Commit this file. In a merge, keep the lines of both sides."
@@ -98,16 +96,7 @@ def write_splits(settings: Settings, changes: Iterable[tuple[Line, int]]) -> Non
         return
     if file.is_relative_to(settings.captures.resolve()):
         raise PermissionError(0, "it is inside the captures, where playmill never writes", str(file))
-    # Several stores may share the file, and each has only one writer.
-    staged = file.with_name(f".{file.name}.{content_name(bytes(settings.store).hex())[:8]}")
-    try:
-        staged.write_bytes(newline.join([_HEADER, *(str(lines[key]) for key in sorted(lines)), ""]).encode())
-        with suppress(FileNotFoundError):
-            shutil.copymode(file, staged)
-        put_in_place(staged, file)
-    finally:
-        with suppress(OSError):
-            staged.unlink()
+    save_project_file(file, newline.join([_HEADER, *(str(lines[key]) for key in sorted(lines)), ""]), settings.store)
 
 
 def _file_of(settings: Settings) -> Path:

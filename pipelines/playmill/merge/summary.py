@@ -10,9 +10,8 @@ import xxhash
 
 from playmill.config.settings import Timing
 from playmill.config.stages import MergeSettings
-from playmill.edits.placed import Edits, PlacedEdit
+from playmill.edits.placed import PlacedEdit
 from playmill.merge.samples import LOST_ENDING, Gathered
-from playmill.merge.split_warnings import count_and_example
 from playmill.merge.splits import Assignment, shares
 from playmill.model.errors import listed
 from playmill.model.messages import Message
@@ -32,10 +31,10 @@ from playmill.model.names import (
 )
 from playmill.model.records import Record, content_name
 from playmill.model.schema import ChannelOrder, Schema
-from playmill.quality.audit import AUDIT_REVISION, Audit
+from playmill.quality.audit import AUDIT_REVISION
 from playmill.quality.finding import Finding
 from playmill.sessions.selection import Selected
-from playmill.tables.columns import Array, Columns, pieces
+from playmill.tables.columns import Array, pieces
 from playmill.tables.npy import ColumnFiles
 
 _MOST_TASKS_NAMED = 5
@@ -87,32 +86,24 @@ def session_ids(names: Iterable[str]) -> Array:
     return np.array([xxhash.xxh3_64_intdigest(name.encode()) >> 1 for name in names], np.int64)
 
 
-def summarise(
-    selected: Sequence[Selected],
-    audit: Audit,
-    gathered: Gathered,
-    sample_splits: Array,
-    settings: MergeSettings,
-    edits: Edits,
-    assignment: Assignment,
-) -> MergeSummary:
+def summarise(gathered: Gathered, sample_splits: Array, assignment: Assignment) -> MergeSummary:
     """Summarises the gathered samples. `gathered.episodes` must have its column of splits by now."""
-    episodes, schema = gathered.episodes, selected[0].session.sample_schema
-    sources = _sources(selected, episodes, gathered.repeats.precedence, settings)
+    selected, settings, episodes = gathered.selected, gathered.settings, gathered.episodes
+    schema, sources = selected[0].session.sample_schema, _sources(gathered)
     counts = {name: int(episodes[STEPS][episodes[SPLIT] == split].sum()) for split, name in enumerate(SPLITS)}
     tallies = [each.session.tallies[source.action_timing] for each, source in zip(selected, sources, strict=True)]
     warnings = [
         *assignment.warnings,
-        *_empty_split_warnings(counts, selected, sources, episodes, settings),
-        *_task_warnings(episodes, gathered.tasks, counts, settings),
-        *(_drop_warnings(selected, episodes, settings, edits) if schema.timeline else ()),
+        *_empty_split_warnings(gathered, counts),
+        *_task_warnings(gathered, counts),
+        *(_drop_warnings(gathered) if schema.timeline else ()),
     ]
     if len({each.session.has_reward for each in selected}) > 1:
         text = "Only some recordings have rewards, so the dataset has none. Exclude the others to keep them."
         warnings.append(Message("rewards_left_out", text))
     return MergeSummary(
-        name=content_name(sources, settings, AUDIT_REVISION, *edits.placed),
-        edits=edits.placed,
+        name=content_name(sources, settings, AUDIT_REVISION, *gathered.edits.placed),
+        edits=gathered.edits.placed,
         settings=settings,
         sample_schema=schema,
         tasks=gathered.tasks,
@@ -127,14 +118,13 @@ def summarise(
         },
         warnings=warnings,
         moves=assignment.moves,
-        repeats=gathered.repeats.findings(audit.recordings, episodes[SPLIT]),
+        repeats=gathered.repeats.findings(episodes[SPLIT]),
         copycat=_copycat_scores(gathered.samples, sample_splits) if LABEL in gathered.samples else {},
     )
 
 
-def _sources(
-    selected: Sequence[Selected], episodes: Columns, precedence: Sequence[int], settings: MergeSettings
-) -> list[SourceRecording]:
+def _sources(gathered: Gathered) -> list[SourceRecording]:
+    selected, episodes, precedence = gathered.selected, gathered.episodes, gathered.repeats.precedence
     numbers: list[dict[str, list[int]]] = [{} for _ in selected]
     for split, name in enumerate(SPLITS):
         inside = episodes[SPLIT] == split
@@ -148,7 +138,7 @@ def _sources(
             content=session.content,
             format=session.format,
             session=session.name,
-            action_timing=session.timing(settings.action_timing),
+            action_timing=session.timing(gathered.settings.action_timing),
             channel_order=session.conventions.channel_order,
             samples=count,
             episodes=by_split,
@@ -168,9 +158,8 @@ def _members(selected: Sequence[Selected], schema: Schema) -> dict[str, str | No
     return read | {member: None for _, unread in readings for member in unread if member not in read}
 
 
-def _task_warnings(
-    episodes: Columns, tasks: list[str], counts: dict[str, int], settings: MergeSettings
-) -> Iterator[Message]:
+def _task_warnings(gathered: Gathered, counts: dict[str, int]) -> Iterator[Message]:
+    episodes, tasks, settings = gathered.episodes, gathered.tasks, gathered.settings
     present = set(episodes[TASK][episodes[STEPS] > 0].tolist())
     for split, name in list(enumerate(SPLITS))[DEV:]:
         held = set(episodes[TASK][(episodes[STEPS] > 0) & (episodes[SPLIT] == split)].tolist())
@@ -184,20 +173,19 @@ def _task_warnings(
             )
 
 
-def _drop_warnings(
-    selected: Sequence[Selected], episodes: Columns, settings: MergeSettings, edits: Edits
-) -> Iterator[Message]:
+def _drop_warnings(gathered: Gathered) -> Iterator[Message]:
+    episodes = gathered.episodes
     remains = episodes[STEPS] > 0
-    cause = "drop" if not edits.has_cuts else "drop or a cut" if settings.drop else "A cut"
+    cause = "drop" if not gathered.edits.has_cuts else "drop or a cut" if gathered.settings.drop else "A cut"
     if (cut := remains & episodes[LOST_ENDING]).any():
-        count, example = count_and_example(selected, episodes, cut)
+        count, example = gathered.describe(cut)
         yield Message(
             "episode_ending_left_out",
             f"{cause} took out the ending of {count}, such as {example}. "
             "What is left counts as truncated, not terminated.",
         )
     if RETURN in episodes and (changed := remains & (episodes[RETURN] != episodes[RECORDED_RETURN])).any():
-        count, example = count_and_example(selected, episodes, changed)
+        count, example = gathered.describe(changed)
         recorded, now = episodes[RECORDED_RETURN][changed][0], episodes[RETURN][changed][0]
         yield Message(
             "episode_return_changed",
@@ -206,19 +194,15 @@ def _drop_warnings(
         )
 
 
-def _empty_split_warnings(
-    counts: dict[str, int],
-    selected: Sequence[Selected],
-    sources: list[SourceRecording],
-    episodes: Columns,
-    settings: MergeSettings,
-) -> list[Message]:
+def _empty_split_warnings(gathered: Gathered, counts: dict[str, int]) -> list[Message]:
+    episodes = gathered.episodes
+
     def cause(split: str) -> str:
-        if any(split in source.episodes for source in sources):
+        if SPLITS.index(split) in episodes[SPLIT]:
             return "Each of its samples shares a frame with another split, and was dropped"
         if ((episodes[STEPS] == 0) & (episodes[UNCUT_STEPS] > 0)).any():
             return "No episode moves to take the place of one that is cut"
-        if all(min(each.pins) >= 0 for each in selected):
+        if all(min(each.pins) >= 0 for each in gathered.selected):
             return "Every episode is pinned, by its folder or by its own file"
         return "Splits take whole episodes, from three up, and keep copies together"
 
@@ -227,7 +211,7 @@ def _empty_split_warnings(
             "empty_split",
             f"The {name} split is empty. {cause(name)}: record more, or put a recording in a folder named {name}.",
         )
-        for name, share in zip(SPLITS, shares(settings.split), strict=True)
+        for name, share in zip(SPLITS, shares(gathered.settings.split), strict=True)
         if share and not counts[name]
     ]
 

@@ -13,8 +13,7 @@ import numpy as np
 
 from playmill.config.settings import SplitSettings
 from playmill.config.stages import MergeSettings
-from playmill.merge.episodes import EpisodeSteps
-from playmill.merge.ledger import LEDGER, Ledger, commit_ledger
+from playmill.merge.ledger import LEDGER, EpisodeSteps, Ledger, commit_ledger
 from playmill.merge.summary import SourceRecording
 from playmill.model.errors import PlaymillError
 from playmill.model.names import DEV, EPISODE, HAS_TARGET, SPLITS, STEP_HASH, TEST, TRAIN, UNPLACED

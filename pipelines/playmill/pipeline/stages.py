@@ -18,7 +18,8 @@ from playmill.config.source import Origin
 from playmill.config.stages import AuditSettings, DeviceSettings, MergeSettings, ShardSettings
 from playmill.edits.placed import Edits
 from playmill.merge.findings import Findings, find_faults, load_findings, save_findings
-from playmill.merge.merged_set import MergedSet, merge, merge_into, share_splits
+from playmill.merge.merged_set import MergedSet, merge, share_splits, write_merged
+from playmill.merge.samples import gather
 from playmill.merge.splits import Assignment
 from playmill.merge.splits_file import read_splits
 from playmill.merge.summary import SourceRecording, session_ids
@@ -40,7 +41,6 @@ from playmill.runtime.workers import LocalPool, Workers
 from playmill.sessions.intake import start_reading
 from playmill.sessions.selection import Selected, count_statuses
 from playmill.storage.store import Store
-from playmill.tables.npy import save_columns
 from playmill.versions.manifest import Manifest, latest_version, versions
 from playmill.versions.retention import prune
 
@@ -100,20 +100,22 @@ def merge_and_audit(turn: Turn, snapshot: Snapshot) -> tuple[MergedSet, Findings
     if snapshot.merged and snapshot.merged.is_sound() and (findings := load_findings(snapshot.merged)):
         return snapshot.merged, findings
     inherit_splits(store, settings.split, lambda: _published_splits(store))
-    return _merge_and_audit(store, turn, snapshot)
+    return _merge_and_audit(store, snapshot, turn.workers, turn.progress)
 
 
 def merge_aside(snapshot: Snapshot, scratch: Path) -> tuple[MergedSet, Findings]:
     """Does `merge_and_audit` in a scratch folder, for the review page to show while another run has the store."""
     if not snapshot.selection.recordings:
         raise NoSamplesError("Another run is reading the recordings. Look again when it has finished.")
-    aside = Turn(snapshot.settings, LocalPool(snapshot.settings.worker_count), SILENT, previous=None)
-    return _merge_and_audit(snapshot.store.merging_in(scratch), aside, snapshot)
+    workers = LocalPool(snapshot.settings.worker_count)
+    return _merge_and_audit(snapshot.store.merging_in(scratch), snapshot, workers, SILENT)
 
 
-def _merge_and_audit(store: Store, turn: Turn, snapshot: Snapshot) -> tuple[MergedSet, Findings]:
+def _merge_and_audit(
+    store: Store, snapshot: Snapshot, workers: Workers, progress: Progress
+) -> tuple[MergedSet, Findings]:
     settings, selected, edits = snapshot.settings, snapshot.selection.recordings, snapshot.placement.edits
-    profiles = audit(store, selected, AuditSettings.of(settings), turn.workers, turn.progress)
+    profiles = audit(store, selected, AuditSettings.of(settings), workers, progress)
     merging, shared_splits = MergeSettings.of(settings), read_splits(settings)
     merged = merge(store, selected, profiles, merging, edits, shared_splits, settings.worker_count)
     findings = find_faults(merged, profiles, edits)
@@ -139,12 +141,13 @@ def merge_again(
     for source, own_splits in zip(sources, splits, strict=True):
         for name, episodes in source.episodes.items():
             own_splits[episodes] = SPLITS.index(name)
-    recorded = Assignment(np.concatenate(splits), [], [])
     precedence = [source.precedence for source in sources]
     profiles = audit(store, selected, AuditSettings(action_timing=settings.action_timing), workers, progress)
-    merged = merge_into(folder, store, selected, profiles, settings, edits, precedence, lambda _: recorded, threads)
+    with store.staging() as scratch:
+        gathered = gather(store, selected, profiles, settings, edits, precedence, scratch, threads)
+        merged = write_merged(folder, store, gathered, Assignment(np.concatenate(splits), [], []), threads)
     # A recording that was read again may have a new session, and the version's shards refer to the old one.
-    save_columns(merged.sources, {SESSION_ID: session_ids(source.session for source in sources)})
+    merged.sources.write([{SESSION_ID: session_ids(source.session for source in sources)}])
     return merged, find_faults(merged, profiles, edits)
 
 

@@ -6,8 +6,8 @@ from typing import Final
 import numpy as np
 
 from playmill.model.names import UNPLACED
+from playmill.quality.audit import Audit
 from playmill.quality.finding import Finding
-from playmill.quality.profile import Profile
 from playmill.quality.runs import SHORTEST_STRETCH
 from playmill.steps.index import Copies, StepIndex
 from playmill.tables.columns import Array, mask_at, over_windows, spread, starts_of
@@ -23,19 +23,19 @@ class Repeats:
 
     def __init__(
         self,
+        audit: Audit,
         recordings: StepIndex,
         episode_starts: Array,
         is_sound: Array,
         is_cut: Array,
         precedence: Sequence[int],
-        *,
-        timeline: bool,
     ) -> None:
         """Finds the repeats among the rows in the mask `is_sound`.
 
         Where rows are equal, the original is in the recording of the highest `precedence`, or else in the first. A
         cut row is never an original, or `drop` would take the only copy that is left.
         """
+        self._profiles = audit.recordings
         self._starts, self._episode_starts = recordings.starts, episode_starts
         order = np.argsort(np.negative(precedence), kind="stable")
         self._ranks = np.argsort(order)
@@ -48,7 +48,7 @@ class Repeats:
         index = StepIndex(by_precedence(recordings.keys), starts_of(recordings.lengths[order]), recordings.threads)
         is_sound, is_cut, count = by_precedence(is_sound), by_precedence(is_cut), len(index.keys)
         copies = index.copies()
-        if timeline and len(copies.places):
+        if audit.timeline and len(copies.places):
             runs, width = index.copied_runs(copies, SHORTEST_STRETCH), SHORTEST_STRETCH
             may_start = _telling_runs(index.keys, by_precedence(mask_at(count, episode_starts[:-1])))
         else:
@@ -72,7 +72,7 @@ class Repeats:
         self.precedence: list[int] = (-self._ranks).tolist() if mattered else [0] * len(precedence)
         """A precedence that finds the same rows. It is all zeros if the recordings' own order does."""
 
-    def findings(self, recordings: Sequence[Profile], episode_splits: Array) -> list[Finding]:
+    def findings(self, episode_splits: Array) -> list[Finding]:
         """Returns a finding for each recording that has repeated rows."""
         findings, order = [], np.argsort(self._ranks)
         for number in np.flatnonzero(np.diff(self._bounds)[self._ranks]).tolist():
@@ -83,9 +83,9 @@ class Repeats:
             crossing = np.count_nonzero((theirs != own) & (own != UNPLACED))
             holders = np.searchsorted(self._starts, originals, side="right") - 1
             commonest = order[np.bincount(self._ranks[holders]).argmax()]
-            where = "this recording" if commonest == number else recordings[commonest].path
+            where = "this recording" if commonest == number else self._profiles[commonest].path
             leak = f", and {crossing} of them cross the splits" if crossing else ""
-            finding = recordings[number].finding(
+            finding = self._profiles[number].finding(
                 REPEATS,
                 f"{len(rows)} rows repeat {'earlier ones' if commonest <= number else 'those'} of {where}{leak}.",
                 'Add "repeats" to drop to keep only the first of each.',

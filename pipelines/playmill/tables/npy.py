@@ -1,7 +1,8 @@
 """Keeps a table that is too large for memory as a folder, with an NPY file for each column."""
 
+import mmap
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import BinaryIO
@@ -16,11 +17,6 @@ PARSING_HEADER = threading.Lock()
 """NumPy parses a header with `ast`, which early Python 3.11 releases cannot do on two threads (CPython gh-106905)."""
 
 
-def map_array(path: Path) -> Array:
-    with PARSING_HEADER:
-        return np.asarray(np.load(path, mmap_mode="r"))
-
-
 class ColumnFiles(Mapping[str, Array]):
     """A table on disk. Each look-up maps a column's file, and the memory is freed when the array is dropped."""
 
@@ -28,7 +24,11 @@ class ColumnFiles(Mapping[str, Array]):
         self.folder = folder
 
     def __getitem__(self, name: str) -> Array:
-        return map_array(self.file(name))
+        # `np.load` maps a file too, and takes several times as long.
+        with self.file(name).open("rb") as file, PARSING_HEADER:
+            np.lib.format.read_magic(file)
+            shape, _, dtype = np.lib.format.read_array_header_1_0(file)
+            return np.ndarray(shape, dtype, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), file.tell())
 
     def __contains__(self, name: object) -> bool:
         return self.file(str(name)).exists()
@@ -43,22 +43,18 @@ class ColumnFiles(Mapping[str, Array]):
     def file(self, name: str) -> Path:
         return self.folder / f"{as_file_name(name)}.npy"
 
-
-class ColumnWriter(ExitStack):
-    """Writes columns a piece at a time. They can be read once it has closed."""
-
-    def __init__(self, table: ColumnFiles) -> None:
-        super().__init__()
-        table.folder.mkdir(exist_ok=True)
-        self._table = table
-        self._growing: dict[str, _GrowingFile] = {}
-
-    def append(self, piece: Columns) -> None:
-        for name, values in piece.items():
-            if name not in self._growing:
-                self._growing[name] = _GrowingFile(self.enter_context(self._table.file(name).open("wb")), values)
-                self.callback(self._growing[name].write_header)
-            self._growing[name].append(values)
+    def write(self, pieces: Iterable[Columns]) -> None:
+        """Writes some columns, a piece at a time. Each column gets the type of its first piece."""
+        self.folder.mkdir(exist_ok=True)
+        files: dict[str, _GrowingFile] = {}
+        with ExitStack() as stack:
+            for piece in pieces:
+                for name, values in piece.items():
+                    if name not in files:
+                        files[name] = _GrowingFile(stack.enter_context(self.file(name).open("wb")), values)
+                    files[name].append(values)
+            for file in files.values():
+                file.write_header()
 
 
 class _GrowingFile:
@@ -75,8 +71,3 @@ class _GrowingFile:
         self._file.seek(0)
         header = {"descr": self._dtype.str, "fortran_order": False, "shape": (self._rows, *self._row_shape)}
         np.lib.format.write_array_header_1_0(self._file, header)
-
-
-def save_columns(table: ColumnFiles, columns: Columns) -> None:
-    with ColumnWriter(table) as writer:
-        writer.append(columns)
