@@ -54,7 +54,10 @@ def _inspect_one(
             verdict = verdict._replace(warnings=(*verdict.warnings, *(each.as_message() for each in findings)))
             facts = facts_of([outcome], settings) | {"action_lag": action_lag(profile)}
             if preview:
-                _save_preview(outcome, folder, _stretch(rows, findings, outcome.rows), preview, settings)
+                from playmill.review.footage import Footage
+                from playmill.review.pictures import save_stretch
+
+                save_stretch(Footage(outcome, folder, settings), _stretch(rows, findings, outcome.rows), preview)
                 facts["preview"] = str(preview)
 
     output.answer(_without_day(verdict) | facts | {"recordings": [_without_day(verdict)]})
@@ -98,10 +101,3 @@ def _stretch(asked: str | None, findings: list[Finding], count: int) -> range:
     if not stretch:
         raise SettingsError(f"--rows {asked} holds none of the recording's rows, which are 0:{count}.")
     return stretch
-
-
-def _save_preview(session: Session, folder: Path, rows: range, file: Path, settings: Settings) -> None:
-    from playmill.review.footage import Footage
-    from playmill.review.pictures import save_stretch
-
-    save_stretch(Footage(session, folder, settings), rows, file)

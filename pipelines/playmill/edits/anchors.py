@@ -13,9 +13,9 @@ import xxhash
 
 from playmill.edits.file import Edit
 from playmill.edits.recordings import DIGITS, Recordings, Stretch, file_name, file_of, plain
-from playmill.edits.same_play import TELLING_START
 from playmill.model.records import content_name
 from playmill.sessions.selection import Selected
+from playmill.steps.openings import TELLING_START
 from playmill.tables.columns import Array
 
 _DIGEST, _NUMBER = r"([0-9a-f]{12})", r"([0-9]{1,12})"

@@ -13,8 +13,7 @@ import numpy as np
 from playmill.edits.memory import Track
 from playmill.edits.ranges import Range
 from playmill.edits.recordings import HashedEpisode, Recordings, Stretch, file_name, file_of, plain
-from playmill.edits.same_play import Candidate, find_candidates, is_same_play
-from playmill.edits.tracks import Tracks
+from playmill.edits.tracks import Candidate, Tracks, find_candidates, is_same_play
 from playmill.steps.alignment import Alignment
 
 

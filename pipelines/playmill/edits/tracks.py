@@ -1,17 +1,82 @@
-"""Ties edits to episodes, through the tracks that the store keeps of those episodes.
+"""Ties edits to episodes through the store's tracks, and judges whether an episode is the play that a track remembers.
 
 A *lookalike* is an episode without the edit that could be taken for an edited one, such as a copy. It gets a track too.
 Each episode goes to the one track that fits it best, so a lookalike keeps its own track when the edited episode is
-deleted, and the edit does not pass to it.
+deleted, and the edit does not pass to it. docs/review.md gives users the rules, under "When recordings change".
 """
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
 
 from playmill.edits.memory import Track
-from playmill.edits.ranges import Ranges
+from playmill.edits.ranges import Ranges, as_ranges
 from playmill.edits.recordings import HashedEpisode, Recordings, Stretch
-from playmill.edits.same_play import find_candidates, is_same_play
+from playmill.steps.alignment import Alignment, align
+from playmill.steps.openings import LONGEST_OPENING, TELLING_START, Openings
+
+_FEWEST_STEPS = 8  # Fewer can end one episode and start another by chance.
+
+
+class Candidate(NamedTuple):
+    """An episode that may be the one that a track remembers."""
+
+    track: Track
+    episode: HashedEpisode
+    alignment: Alignment
+
+
+def find_candidates(tracks: Sequence[Track], recordings: Recordings) -> Iterator[Candidate]:
+    """Lays each track beside the episodes that share rare steps with it, and beside the one that is in its place."""
+    episodes = recordings.episodes
+    numbers = {episode.place: number for number, episode in enumerate(episodes)}
+    in_place = {(old, numbers[track.place]): track.lead for old, track in enumerate(tracks) if track.place in numbers}
+    for old, new, alignment in align([each.steps for each in tracks], [each.steps for each in episodes], in_place):
+        yield Candidate(tracks[old], episodes[new], alignment)
+
+
+def is_same_play(candidate: Candidate, openings: Openings, *, in_own_file: bool) -> bool:
+    """Judges a candidate. Less evidence will do if the episode is in the track's own file."""
+    track, episode, alignment = candidate
+    agreed, differing = alignment.agreed, alignment.differing
+    is_in_place = track.is_present and episode.place == track.place
+    if is_in_place and episode.stop == episode.recording.session.rows and len(agreed) == len(episode.steps):
+        return True  # Its file was cut short, perhaps to within the game's opening.
+    if len(agreed) >= LONGEST_OPENING:
+        return True
+    if len(differing):
+        # Episodes that only open alike part ways for good, while an altered episode agrees again.
+        agrees_again = bool((agreed > differing[0]).sum() >= max(len(differing), _FEWEST_STEPS))
+        return in_own_file and (agrees_again or _keeps_edited_steps(candidate, openings))
+    lengths = len(track.steps), len(episode.steps)
+    if len(agreed) == max(lengths):
+        return True
+    old_opening = max(track.opening, openings.length_in(track.steps))
+    if agreed[-1] < old_opening or alignment.reach <= openings.length_in(episode.steps):
+        return False
+    is_only_a_start = alignment.first == agreed[0] == 0 and not in_own_file
+    return len(agreed) >= (TELLING_START if is_only_a_start else min(_FEWEST_STEPS, *lengths))
+
+
+def _keeps_edited_steps(candidate: Candidate, openings: Openings) -> bool:
+    """Says whether an episode that differs from the track still has a telling run of its steps, where they are edited.
+
+    A run is telling if it goes on past the game's opening for longer than chance would have it. Such an episode may
+    have been rewritten in part, or be another play. Steps cannot decide, and to serve a cut row is the worse error.
+    """
+    track, episode, alignment = candidate
+    old, new = track.steps, episode.steps
+    # A backup of the old steps parts ways with the new ones too, and is no sign of a fixed opening.
+    old_opening = max(track.opening, openings.length_apart_from(old, new))
+    starts_alike = alignment.first == alignment.sources[0] == 0
+    needed = min(_FEWEST_STEPS, (max(len(old), len(new)) + 1) // 2) if starts_alike else TELLING_START
+    if len(alignment.agreed) < needed or alignment.reach < openings.length_apart_from(new, old) + needed:
+        return False
+    runs = [(first, end) for first, end in as_ranges(alignment.agreed) if end - max(first, old_opening) >= needed]
+    edited = [each for ranges in track.ranges.values() for each in ranges]
+    if not edited or len(alignment.differing) < _FEWEST_STEPS:
+        return bool(runs)
+    return any(start < end and first < stop for first, end in runs for start, stop in edited)
 
 
 class Tracks:

@@ -1,11 +1,12 @@
 """The findings stage: compares the recordings of a merged set, and lists the faults that the user should look at."""
 
+from collections.abc import Iterator, Mapping
+
 from playmill.edits.placed import Edits
 from playmill.merge.merged_set import MergedSet
 from playmill.model.messages import Message
 from playmill.model.records import Record
 from playmill.quality.audit import Audit, worst_first
-from playmill.quality.balance import missing_classes
 from playmill.quality.finding import Finding
 from playmill.storage.seals import unseal
 from playmill.storage.store import Store
@@ -24,7 +25,7 @@ class Findings(Record):
 
 def find_faults(merged: MergedSet, audit: Audit, edits: Edits) -> Findings:
     summary = merged.summary
-    found = worst_first([*audit.findings(), *summary.repeats, *missing_classes(summary.classes)])
+    found = worst_first([*audit.findings(), *summary.repeats, *_missing_classes(summary.classes)])
     is_settled = [each.kind in summary.settings.drop or bool(edits.settles(each)) for each in found]
     return Findings(
         open=[each for each, settled in zip(found, is_settled, strict=True) if not settled],
@@ -49,3 +50,21 @@ def load_findings(merged: MergedSet) -> Findings | None:
         return Findings.model_validate_json(unseal((merged.folder / _FILE).read_bytes(), required=True))
     except (FileNotFoundError, ValueError):
         return None
+
+
+def _missing_classes(classes: Mapping[str, Mapping[str, int]]) -> Iterator[Finding]:
+    """Finds the classes that train has and dev or test lacks, on which a model cannot be scored."""
+    for split, counts in classes.items():
+        missing = [name for name, count in counts.items() if not count and classes["train"][name]]
+        if missing and any(counts.values()):
+            names = ", ".join(missing[:10]) + (" and more" if len(missing) > 10 else "")
+            yield Finding(
+                kind="missing_class",
+                recording=None,
+                start=0,
+                stop=0,
+                evidence=f"The {split} split has no sample of class {names}.",
+                remedy=f"To score those classes, record more, or put a recording with them in a folder named {split}.",
+                setting=None,
+                rows=0,
+            )

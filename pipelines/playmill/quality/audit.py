@@ -11,17 +11,21 @@ import numpy as np
 from playmill.captures.paths import task_in
 from playmill.config.settings import Timing
 from playmill.config.stages import AuditSettings
-from playmill.quality.cross_correlation import Lagged, Remapped, compare
+from playmill.quality.cross_correlation import Lagged, compare
 from playmill.quality.finding import Finding
-from playmill.quality.keys import key_findings
-from playmill.quality.labels import meaning_finding, numbering_findings, span_findings, with_whole_folders
-from playmill.quality.lag import lag_findings, timing_that_fits, with_timing_advice
-from playmill.quality.looks import brightness_findings, reversal_findings
+from playmill.quality.lag import lag_findings, timing_that_fits
+from playmill.quality.outliers import (
+    brightness_findings,
+    numbering_findings,
+    reversal_findings,
+    span_findings,
+    with_whole_folders,
+)
 from playmill.quality.pace import dropped_frame_findings, rate_findings
 from playmill.quality.peers import among_peers, scenes
 from playmill.quality.profile import PROFILE_JSON, Profile
 from playmill.quality.profiling import profile_of
-from playmill.quality.stretches import stretch_findings
+from playmill.quality.stretches import key_findings, stretch_findings
 from playmill.runtime.progress import Advance, Progress
 from playmill.runtime.threads import results_of
 from playmill.runtime.workers import Workers
@@ -49,7 +53,8 @@ class Audit:
         grouped = scenes(self.recordings)
         found = [finding for scene in grouped for finding in _findings_of(scene)]
         if self.timeline and _has_lag(found) and (timing := self._timing_to_advise(grouped)):
-            found = [with_timing_advice(each, timing) if each.kind == "action_lag" else each for each in found]
+            advice = {"remedy": f"Set action_timing={timing}.", "setting": f'action_timing = "{timing}"'}
+            found = [each.model_copy(update=advice) if each.kind == "action_lag" else each for each in found]
         return with_whole_folders(found, self.recordings)
 
     def _timing_to_advise(self, grouped: list[list[Profile]]) -> Timing | None:
@@ -73,7 +78,6 @@ def _findings_of(scene: Sequence[Profile]) -> list[Finding]:
     unlike = list(compare(rest))
     lagging = list(lag_findings(rest, [each for each in unlike if isinstance(each, Lagged)]))
     explained |= {finding.recording for finding in lagging}
-    remapped = [each for each in unlike if isinstance(each, Remapped) and each.recording.path not in explained]
     return [
         *among_peers(scene, stretch_findings),
         *among_peers(scene, key_findings),
@@ -82,7 +86,7 @@ def _findings_of(scene: Sequence[Profile]) -> list[Finding]:
         *recorder_faults,
         *among_peers(scene, brightness_findings),
         *among_peers(scene, span_findings),
-        *map(meaning_finding, remapped),
+        *(each for each in unlike if isinstance(each, Finding) and each.recording not in explained),
     ]
 
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from playmill.quality.finding import MEND_THE_CONTROLS, Finding
 from playmill.quality.peers import FEWEST_TO_COMPARE
 from playmill.quality.profile import Profile, unpacked
 from playmill.tables.columns import Array
@@ -33,15 +34,11 @@ class Lagged(NamedTuple):
     late: int
 
 
-class Remapped(NamedTuple):
-    recording: Profile
-    control: str
-    acts_as: str | None
-    """The control whose effect it has, or None where it has the opposite of its own."""
+def compare(scene: Sequence[Profile]) -> Iterator[Lagged | Finding]:
+    """Yields the recordings whose controls show at another time, or in another way, than the rest's.
 
-
-def compare(scene: Sequence[Profile]) -> Iterator[Lagged | Remapped]:
-    """Yields the recordings whose controls show at another time, or in another way, than the rest's."""
+    A recording whose timing differs is left for `lag` to judge.
+    """
     seen = [each for each in scene if each.correlations]
     if len(seen) < FEWEST_TO_COMPARE:
         return
@@ -130,7 +127,7 @@ class _Consensus:
         margins = by_lag[:, _NO_LAG] - np.delete(by_lag, _NO_LAG, axis=1).max(axis=1)
         self._shows_timing = self._is_clear[_ALL_CONTROLS] and np.quantile(margins, _LOW_QUANTILE) > 0
 
-    def judge(self, recordings: Sequence[Profile], onsets: Array, controls: list[str]) -> Iterator[Lagged | Remapped]:
+    def judge(self, recordings: Sequence[Profile], onsets: Array, controls: list[str]) -> Iterator[Lagged | Finding]:
         scores = self._filter.scores(onsets)
         now, best = scores[..., _NO_LAG], scores.max(axis=2)
         strong = _AS_STRONG * self._usual
@@ -145,6 +142,10 @@ class _Consensus:
                 continue
             acts_as = (self._filter.crossed(onsets[n]) > 2 * strong[_EACH_CONTROL]) & is_gone[n]
             if len(exchanged := np.argwhere(acts_as & acts_as.T)):
-                yield Remapped(recordings[n], controls[exchanged[0, 0]], controls[exchanged[0, 1]])
+                own, other = exchanged[0]
+                evidence = f"{controls[own]} does here what {controls[other]} does elsewhere."
+                yield recordings[n].finding("label_meaning", evidence, MEND_THE_CONTROLS)
             elif is_reversed[n].any():
-                yield Remapped(recordings[n], controls[int(now[n, _EACH_CONTROL].argmin())], None)
+                own = now[n, _EACH_CONTROL].argmin()
+                evidence = f"{controls[own]} does here the opposite of what it does elsewhere."
+                yield recordings[n].finding("label_meaning", evidence, MEND_THE_CONTROLS)

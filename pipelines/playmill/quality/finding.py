@@ -13,6 +13,7 @@ Kind = Literal[
 ]  # fmt: skip
 
 CUT_THESE_ROWS = "Cut these rows in `playmill review`"
+MEND_THE_CONTROLS = "Give it the same controls as the rest, or exclude it."
 
 
 class Finding(Record):

@@ -47,11 +47,10 @@ def explained_by_shift(features: Array, actions: Array) -> list[float]:
     return list((1 - left[:, telling].sum(axis=1) / spread[:, telling].sum(axis=1)).round(3).tolist())
 
 
-def best_lag(explained: list[float], expected: int) -> int | None:
-    """Returns how many steps later than `expected` the actions fit best, or None if the data cannot tell."""
-    by_lag = {
-        shift - expected: share for shift, share in zip(SHIFTS, explained, strict=False) if abs(shift - expected) <= 3
-    }
+def action_lag(recording: Profile) -> int | None:
+    """Returns how many steps later than its timing says a recording's actions fit best, or None if that is unclear."""
+    lags = (shift - (recording.timing == "previous") for shift in SHIFTS)
+    by_lag = {lag: share for lag, share in zip(lags, recording.explained_by_shift, strict=False) if abs(lag) <= 3}
     if not by_lag:
         return None
     best = max(by_lag, key=by_lag.__getitem__)
@@ -67,10 +66,6 @@ def _in_words(late: int) -> str:
 def _ridge(features: Array, targets: Array) -> Array:
     penalty = (_RIDGE * len(features) + features.shape[1]) * np.eye(features.shape[1])
     return np.linalg.solve(features.T @ features + penalty, features.T @ targets)
-
-
-def action_lag(recording: Profile) -> int | None:
-    return best_lag(recording.explained_by_shift, int(recording.timing == "previous"))
 
 
 def lag_findings(scene: Sequence[Profile], unlike_the_rest: Sequence[Lagged]) -> Iterator[Finding]:
@@ -122,9 +117,3 @@ def timing_that_fits(recordings: Sequence[Profile]) -> Timing | None:
         late + (each.timing == "previous") for each in recordings if (late := action_lag(each)) is not None
     )
     return "same" if 2 * shifts[0] > len(recordings) else "previous" if 2 * shifts[1] > len(recordings) else None
-
-
-def with_timing_advice(finding: Finding, timing: Timing) -> Finding:
-    return finding.model_copy(
-        update={"remedy": f"Set action_timing={timing}.", "setting": f'action_timing = "{timing}"'}
-    )

@@ -18,7 +18,7 @@ _FEWEST_LOST = 3
 _DENSE, _OFTEN = 0.15, 0.02  # The share of a stretch's frames that are lost, and of a recording's.
 _MOST_STRETCHES = 5
 _FAR_MORE = 2
-_OTHER_RATE, _SPREADS = np.log(1.1), 4
+_OTHER_RATE = np.log(1.1)
 
 
 def pace_of(times: Array, episodes: Array) -> tuple[float | None, list[Loss]]:
@@ -79,7 +79,7 @@ def dropped_frame_findings(scene: Sequence[Profile]) -> Iterator[Finding]:
 def rate_findings(scene: Sequence[Profile]) -> Iterator[Finding]:
     timed = [each for each in scene if each.step_seconds]
     rates = np.array(list(map(_rate, timed)))
-    for number in np.flatnonzero(far_from_the_rest(np.log(rates), _OTHER_RATE, _SPREADS)).tolist() if timed else ():
+    for number in np.flatnonzero(far_from_the_rest(np.log(rates), _OTHER_RATE)).tolist() if timed else ():
         evidence = f"it has {rates[number]:.3g} steps a second, and the other recordings have {np.median(rates):.3g}."
         yield timed[number].finding("other_rate", evidence, "Record at one rate, and exclude it.")
 

@@ -47,11 +47,11 @@ def among_peers(scene: Sequence[Profile], audit: Callable[[Sequence[Profile]], I
     yield from (finding for finding in (audit(scene) if few else ()) if finding.recording in few)
 
 
-def far_from_the_rest(values: Array, least: float, spreads: float) -> Array:
-    """Marks the values that are over `least` from the median, and over `spreads` times as far as two thirds lie."""
+def far_from_the_rest(values: Array, least: float) -> Array:
+    """Marks the values that are over `least` from the median, and over four times as far as two thirds lie."""
     distances = abs(values - np.median(values))
     spread = np.sort(distances)[(2 * len(values) - 1) // 3]
-    return np.asarray((distances > max(least, spreads * spread)) & (len(values) >= FEWEST_TO_COMPARE))
+    return np.asarray((distances > max(least, 4 * spread)) & (len(values) >= FEWEST_TO_COMPARE))
 
 
 def looks_of(recordings: Sequence[Profile]) -> Array:

@@ -13,6 +13,8 @@ from playmill.config.settings import Timing
 from playmill.quality.finding import Finding, Kind, excluding
 from playmill.tables.columns import Array
 
+THE_LABEL = "the label"
+"""Stands for the class label among the names of the controls."""
 _NOT_STORED = pydantic.Field(exclude=True)
 
 Fault = tuple[str, int, int]
@@ -78,10 +80,6 @@ PROFILE_JSON = pydantic.TypeAdapter(Profile)
 
 def packed(values: Array) -> str:
     return base64.b64encode(values.tobytes()).decode()
-
-
-def packed_percents(percents: Array) -> str:
-    return packed(percents.round().clip(-100, 100).astype(np.int8))
 
 
 def unpacked(texts: Sequence[str], dtype: type = np.int8) -> Array:

@@ -1,21 +1,28 @@
-"""Works out a session's profile, from its rows and thumbnails."""
+"""Works out a session's profile, from its rows and thumbnails: its faults, its keys, and what those keys do."""
 
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
-from playmill.model.names import EPISODE, HAS_TARGET, LABEL, NO_CLASS, TIME
+from playmill.formats.tedd_classes import CLASS_KEYS, CLASS_NAMES, KEYS
+from playmill.model.names import ACTION, BRANCHES, EPISODE, HAS_TARGET, LABEL, NO_CLASS, TIME
 from playmill.model.schema import Schema
-from playmill.quality import controls, stretches
+from playmill.quality import cross_correlation, lag, stretches
 from playmill.quality.pace import pace_of
-from playmill.quality.profile import Longest, Profile, packed
-from playmill.quality.responses import Responses, responses
+from playmill.quality.profile import THE_LABEL, Longest, Profile, packed
 from playmill.quality.runs import runs_of
 from playmill.quality.view import View
 from playmill.sessions.session import Session, read_rows
 from playmill.tables.columns import Array, Columns
 
 _WAITING = 0.3  # Under this share of the mean change, the player is taken to be waiting.
+
+_MOST_CHOICES, _MOST_OF_A_BRANCH = 32, 8
+
+_SEARCHED_ROWS = 10 * lag.MOST_ROWS
+_OUTLIER = 3
+_BACKGROUND_ROWS = 100
 
 
 @np.errstate(all="ignore")  # Recordings may hold any finite number.
@@ -28,10 +35,11 @@ def profile_of(session: Session, folder: Path) -> Profile:
     ordered = schema.timeline or schema.window > 1
     change, contrast = view.change_and_contrast()
     actions = [rows[tensor.name] for tensor in schema.targets]
-    fault = stretches.faults(view, change if ordered else None, contrast, controls.no_key(rows, count), actions)
+    fault = stretches.faults(view, change if ordered else None, contrast, _no_key(rows, count), actions)
     targets = {tensor.name: rows[tensor.name][acted] for tensor in schema.targets}
-    keys = controls.keys_of(targets, schema) if ordered and len(acted) else {}
-    answers = responses(rows, schema, view, has_action & (fault == 0)) if keys else Responses([], {}, 0)
+    keys = _keys_of(targets, schema) if ordered and len(acted) else {}
+    is_sound = has_action & (fault == 0)
+    explained, correlations, sideways = _responses(rows, schema, view, is_sound) if keys else ([], {}, 0)
     look = view.look(fault == 0)
     step_seconds, losses = pace_of(rows[TIME], rows[EPISODE]) if ordered and TIME in rows else (None, [])
     return Profile(
@@ -46,11 +54,11 @@ def profile_of(session: Session, folder: Path) -> Profile:
         released={name: _longest(key == 0, acted, change=change[acted]) for name, key in keys.items()},
         # Rounded down, so that only a key that is never up has 1.
         shares={name: int((key != 0).sum()) * 1000 // len(key) / 1000 for name, key in keys.items()},
-        explained_by_shift=answers.explained_by_shift,
+        explained_by_shift=explained,
         look=None if look is None else packed(look.astype(np.float32)),
         look_shape=() if look is None else look.shape,
-        correlations=answers.correlations,
-        sideways_features=answers.sideways_features,
+        correlations=correlations,
+        sideways_features=sideways,
         ranges=_ranges(targets, schema) if len(acted) else {},
         label_step=int(np.gcd.reduce(targets[LABEL])) if LABEL in targets else 0,
         step_seconds=step_seconds,
@@ -77,6 +85,103 @@ def _longest(mask: Array, rows: Array, breaks: Array | None = None, change: Arra
 
 def _ranges(targets: Columns, schema: Schema) -> dict[str, tuple[float, float]]:
     """Returns `Profile.ranges`. Classes that have names are left out, since they are the same in every file."""
-    columns = {controls.THE_LABEL: targets[LABEL]} if LABEL in targets and not schema.class_names else {}
-    columns |= controls.amounts_of(targets, schema)
+    columns = {THE_LABEL: targets[LABEL]} if LABEL in targets and not schema.class_names else {}
+    columns |= _amounts_of(targets, schema)
     return {name: (column.min().item(), column.max().item()) for name, column in columns.items()}
+
+
+def _keys_of(rows: Columns, schema: Schema) -> Columns:
+    """Returns a column for each key, choice or continuous control, which is zero where that is not used."""
+    if schema.class_names == CLASS_NAMES:
+        down = CLASS_KEYS[rows[LABEL]]
+        return {f"the key {key}": down[:, number] for number, key in enumerate(KEYS)}
+    columns = {}
+    if LABEL in rows:
+        for label in range(min(int(rows[LABEL].max()) + 1, _MOST_CHOICES)):
+            columns[f"class {schema.class_name(label)}"] = rows[LABEL] == label
+    return columns | _choices_of(rows, schema) | _amounts_of(rows, schema)
+
+
+def _amounts_of(rows: Columns, schema: Schema) -> Columns:
+    """Returns a column for each continuous control."""
+    return dict(zip(schema.controls[ACTION][:_MOST_CHOICES], rows[ACTION].T, strict=False)) if ACTION in rows else {}
+
+
+def _choices_of(rows: Columns, schema: Schema) -> Columns:
+    """Returns a column for each choice of each branch but choice 0, which is rest. A button has its branch's name."""
+    columns = {}
+    for branch, name in enumerate(schema.controls.get(BRANCHES, [])[:_MOST_CHOICES]):
+        choices = rows[BRANCHES][:, branch]
+        is_button = not schema.branch_sizes or schema.branch_sizes[branch] == 2
+        for choice in range(1, min(int(choices.max()) + 1, _MOST_OF_A_BRANCH)):
+            columns[name if is_button and choice == 1 else f"choice {choice} of {name}"] = choices == choice
+    return dict(islice(columns.items(), _MOST_CHOICES))
+
+
+def _no_key(rows: Columns, count: int) -> Array:
+    """Returns a mask of the rows whose actions are all 0, which is taken to mean doing nothing."""
+    at_rest = np.ones(count, bool)
+    for name in rows.keys() & {LABEL, ACTION, BRANCHES}:
+        at_rest &= (rows[name].reshape(count, -1) == 0).all(axis=1)
+    return at_rest
+
+
+def _responses(rows: Columns, schema: Schema, view: View, sound: Array) -> tuple[list[float], dict[str, str], int]:
+    """Measures how the observations respond to the controls, for the audits of lag and of meaning.
+
+    Returns a profile's `explained_by_shift`, `correlations` and `sideways_features`.
+    """
+    episodes, shifts = rows[EPISODE][:_SEARCHED_ROWS], np.array(lag.SHIFTS)
+    steps = np.arange(-shifts[0], len(episodes) - shifts[-1])
+    around = steps[:, None] + shifts
+    steps = steps[((episodes[around] == episodes[steps, None]) & sound[around]).all(axis=1)][: lag.MOST_ROWS]
+    if not len(steps):
+        return [], {}, 0
+    end = steps[-1] + shifts[-1] + 1
+    keys = _keys_of({each.name: rows[each.name][:end] for each in schema.targets}, schema)
+    if not keys:
+        return [], {}, 0
+    columns = np.stack(list(keys.values()), axis=1).astype(np.float64)
+    actions = columns[steps[:, None] + shifts]
+    background = np.median(view.seen(steps[:: -(-len(steps) // _BACKGROUND_ROWS)]), axis=0)
+    blocks = [_features(view, steps[block], background, schema.timeline) for block in view.blocks(len(steps))]
+    # A lost life or a new level changes everything at once, and would drown the rest.
+    features = _standard(_standard(np.concatenate([np.hstack(each) for each in blocks])).clip(-_OUTLIER, _OUTLIER))
+    correlations = dict(zip(keys, _correlations(features, columns, steps), strict=False))
+    return lag.explained_by_shift(features, actions), correlations, blocks[0][0].shape[1]
+
+
+def _correlations(features: Array, columns: Array, steps: Array) -> list[str]:
+    if len(steps) < lag.FEWEST_ROWS:
+        return []
+    around = (steps[:, None] + np.array(cross_correlation.SHIFTS)).clip(0, len(columns) - 1)
+    products = _standard(columns)[around].reshape(len(steps), -1).T @ features
+    percents = 100 / len(steps) * products.reshape(len(cross_correlation.SHIFTS), columns.shape[1], -1)
+    return [packed(each.round().clip(-100, 100).astype(np.int8)) for each in percents.swapaxes(0, 1)]
+
+
+def _features(view: View, steps: Array, background: Array, timeline: bool) -> list[Array]:
+    """Returns features of the change after each step, sideways motion first. With no timeline, the frame stands in."""
+    now = view.seen(steps)
+    change = view.seen(steps + 1) - now if timeline else now
+    if not view.is_image:
+        return [change]
+    # Without the background, the edges that are left are those of what moves.
+    foreground, grey = now + change / 2 - background, np.einsum("nrcd->nrc", change)
+    sizes = np.einsum("nrcd->nrc", abs(change))
+    motions, amounts = [], []
+    # Sums along each row and column of the thumbnail, so that a paddle counts the same wherever it is.
+    for axis, kept in ((2, "nr"), (1, "nc")):
+        places = np.linspace(-1, 1, now.shape[axis], dtype=np.float32)
+        lines = [(grey * np.expand_dims(places, 2 - axis)).sum(axis=axis)]
+        if timeline and len(places) > 1:
+            lines.append(np.einsum(f"nrcd,nrcd->{kept}", change, np.gradient(foreground, axis=axis)))
+        motions.append(np.hstack([*lines, *(each.sum(axis=1, keepdims=True) for each in lines)]))
+        amounts.append(np.add.reduceat(sizes.sum(axis=axis), np.arange(0, now.shape[3 - axis], 2), axis=1))
+    return motions + amounts
+
+
+def _standard(columns: Array) -> Array:
+    centred = np.nan_to_num(columns, posinf=0, neginf=0).astype(np.float64)
+    centred -= centred.mean(axis=0)
+    return np.asarray(centred / (centred.std(axis=0) + 1e-9))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from playmill.tables.columns import Array, over_windows, spread
+from playmill.tables.columns import Array
 
 SHORTEST_STRETCH = 20
 """A fault that lasts for fewer rows than this is not reported."""
@@ -12,8 +12,3 @@ def runs_of(mask: Array, breaks: Array | None = None) -> tuple[Array, Array]:
     """Returns the start and the stop of each run of true rows. A new run starts at each row where `breaks` is true."""
     joined = mask[1:] & mask[:-1] if breaks is None else mask[1:] & mask[:-1] & ~breaks[1:]
     return np.flatnonzero(mask & ~np.append(False, joined)), np.flatnonzero(mask & ~np.append(joined, False)) + 1
-
-
-def long_runs(mask: Array) -> Array:
-    """Returns the mask without the runs that are too short to report."""
-    return spread(np.flatnonzero(over_windows(mask, SHORTEST_STRETCH, np.logical_and)), SHORTEST_STRETCH, len(mask))

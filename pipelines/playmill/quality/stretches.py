@@ -1,18 +1,19 @@
-"""Finds stretches of rows that are frozen, black or idle."""
+"""Finds stretches of rows that are frozen, black or idle, or in which a key is held or unused for far too long."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import cast
+from itertools import chain
 
 import numpy as np
 
 from playmill.quality.finding import CUT_THESE_ROWS, Finding, Kind
 from playmill.quality.peers import FEWEST_TO_COMPARE
-from playmill.quality.profile import Profile
-from playmill.quality.runs import SHORTEST_STRETCH, long_runs, runs_of
+from playmill.quality.profile import Longest, Profile
+from playmill.quality.runs import SHORTEST_STRETCH, runs_of
 from playmill.quality.view import INVISIBLE, View
 from playmill.tables.columns import Array, over_windows, spread
 
-KINDS = ("frozen", "black", "idle")
+KINDS: tuple[Kind, ...] = ("frozen", "black", "idle")
 """A row's fault is its kind's position here, from 1."""
 _FROZEN, _BLACK, _IDLE = 1, 2, 3
 
@@ -32,13 +33,17 @@ _SAME_LENGTH = 0.1
 _LONGEST_PAUSE = 0.4  # Of a recording. Files of one size that are blank throughout are no pause.
 _ANSWER_ROWS = 3  # A game may take this long to show a key.
 
+_FAR_LONGER_KEY = 3
+_FEWEST_PRESSES = 10
+_NEVER = (0, 0, 0, 0)
+
 
 def faults(view: View, change: Array | None, contrast: Array | None, at_rest: Array, actions: list[Array]) -> Array:
     """Returns each row's fault as a number from `KINDS`, or 0. `change` compares each row with the one before."""
     fault = np.zeros(len(at_rest), np.uint8)
     black = np.zeros(len(at_rest), bool)
     if contrast is not None:
-        black = long_runs(contrast <= max(_FLAT * min(1, contrast.max() or 1), _BLANK * np.percentile(contrast, 90)))
+        black = _long_runs(contrast <= max(_FLAT * min(1, contrast.max() or 1), _BLANK * np.percentile(contrast, 90)))
     if change is not None:
         moving = change[(change > 0) & ~black]
         usual = float(np.percentile(moving, 90)) if len(moving) else 0
@@ -51,9 +56,14 @@ def faults(view: View, change: Array | None, contrast: Array | None, at_rest: Ar
                 continue
             # With keys pressed and no answer, it is the capture that stood still, and not the player.
             fault[start:stop] = _IDLE if at_rest[start:stop].mean() > _MOSTLY else _FROZEN
-        fault[(fault == _IDLE) & ~long_runs(fault == _IDLE)] = 0
+        fault[(fault == _IDLE) & ~_long_runs(fault == _IDLE)] = 0
     fault[black] = _BLACK
     return fault
+
+
+def _long_runs(mask: Array) -> Array:
+    """Returns the mask without the runs that are too short to report."""
+    return spread(np.flatnonzero(over_windows(mask, SHORTEST_STRETCH, np.logical_and)), SHORTEST_STRETCH, len(mask))
 
 
 def _longest_wait(calm: Array, sound: Array) -> int:
@@ -106,12 +116,50 @@ def stretch_findings(peers: Sequence[Profile]) -> Iterator[Finding]:
         }
         for number, start, stop in found:
             if having[stop - start] < max(FEWEST_TO_COMPARE, len(peers) / 2):
-                yield _finding(peers[number], kind, start, stop)
+                seen = "picture" if peers[number].is_image else "observation"
+                evidence = _EVIDENCE[kind].format(seen=seen, rows=stop - start)
+                remedy = f'{CUT_THESE_ROWS}, or add "{kind}" to drop.'
+                yield peers[number].finding(kind, evidence, remedy, f'drop = ["{kind}"]', (start, stop))
 
 
-def _finding(recording: Profile, kind: str, start: int, stop: int) -> Finding:
-    seen = "picture" if recording.is_image else "observation"
-    evidence = _EVIDENCE[kind].format(seen=seen, rows=stop - start)
-    return recording.finding(
-        cast(Kind, kind), evidence, f'{CUT_THESE_ROWS}, or add "{kind}" to drop.', f'drop = ["{kind}"]', (start, stop)
-    )
+def key_findings(recordings: Sequence[Profile]) -> Iterator[Finding]:
+    suspects: defaultdict[int, list[tuple[float, Finding]]] = defaultdict(list)
+    for name in dict.fromkeys(chain.from_iterable(each.held for each in recordings)):
+        downs = [each.held.get(name, _NEVER) for each in recordings]
+        # A class that a recording never has is up throughout.
+        ups = [each.released.get(name) or ((0, each.rows, 0, 1) if each.held else _NEVER) for each in recordings]
+        if sum(run[-1] for run in downs) > _FEWEST_PRESSES:
+            for held, runs in ((True, downs), (False, ups)):
+                for number, ratio, usual in _outliers(runs):
+                    suspects[number].append((ratio, _key_finding(recordings[number], name, runs[number], usual, held)))
+    for number, found in sorted(suspects.items()):
+        # One fault shows in several keys, and an idle player presses none: each stretch is reported once.
+        # A held key comes first, since it keeps the others from being used.
+        reported = [(start, stop) for _, start, stop in recordings[number].stretches]
+        for _, finding in sorted(found, key=lambda suspect: (suspect[1].kind != "stuck_key", -suspect[0])):
+            if not any(
+                2 * (min(stop, finding.stop) - max(start, finding.start)) > min(finding.rows, stop - start)
+                for start, stop in reported
+            ):
+                reported.append((finding.start, finding.stop))
+                yield finding
+
+
+def _outliers(runs: list[Longest]) -> Iterator[tuple[int, float, int]]:
+    """Yields each recording whose longest run is far longer than usual: its number, the ratio, and the usual length."""
+    starts, stops, runners_up, _ = np.fromiter(chain.from_iterable(runs), np.int64).reshape(-1, 4).T
+    lengths = stops - starts
+    ordered, quartile = np.sort(lengths), (len(runs) - 1) * 3 // 4
+    # The upper quartile of the other recordings, so that a few with the same fault do not hide each other.
+    others = ordered[quartile + (lengths <= ordered[quartile])] if len(runs) > 1 else 0
+    usual = np.maximum(runners_up, others).clip(min=1)
+    for number in np.flatnonzero((lengths >= SHORTEST_STRETCH) & (lengths >= _FAR_LONGER_KEY * usual)).tolist():
+        yield number, lengths[number] / usual[number], int(usual[number])
+
+
+def _key_finding(recording: Profile, name: str, run: Longest, usual: int, held: bool) -> Finding:
+    start, stop, *_ = run
+    state, unseen = ("held", "keys being released") if held else ("not used", "the keys")
+    evidence = f"{name} is {state} for {stop - start} rows, and elsewhere for about {usual} at most."
+    remedy = f"{CUT_THESE_ROWS}, and check that the recorder still sees {unseen}."
+    return recording.finding("stuck_key" if held else "dead_key", evidence, remedy, rows=(start, stop))

@@ -4,7 +4,6 @@ import base64
 import io
 from collections.abc import Mapping, Sequence
 from functools import cache
-from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -18,14 +17,6 @@ _GAP, _LINE = 4, 15
 _PAPER, _INK, _SOFT, _LANE = (255, 255, 255), (30, 33, 45), (101, 106, 126), (243, 244, 248)
 _COLOURS = ((79, 67, 221), (230, 143, 36), (33, 161, 121))
 _LANE_HEIGHT, _NAME_WIDTH, _SCALE_WIDTH = 30, 150, 56
-
-
-class Line(NamedTuple):
-    """The least and the greatest value at each place along a plot. NaN leaves a gap."""
-
-    name: str
-    low: Array
-    high: Array
 
 
 def of_pixels(pixels: Array, *, stretch: bool = False) -> Picture:
@@ -59,18 +50,21 @@ def of_tensor(values: Array, name: str, width: int | None = None) -> Picture:
 
 def of_vector(values: Array, name: str, width: int) -> Picture:
     flat = values.reshape(-1).astype(np.float64)
-    return plot([Line(name, flat, flat)], range(len(flat)), "entry", width, lane_height=4 * _LANE_HEIGHT)
+    return plot([(name, flat, flat)], range(len(flat)), "entry", width, lane_height=4 * _LANE_HEIGHT)
 
 
 def plot(
-    lines: Sequence[Line],
+    lines: Sequence[tuple[str, Array, Array]],
     places: range,
     axis: str,
     width: int,
     marked: int | None = None,
     lane_height: int = _LANE_HEIGHT,
 ) -> Picture:
-    """Plots each line in a lane of its own, with its name on the left and its scale on the right."""
+    """Plots each line in a lane of its own, with its name on the left and its scale on the right.
+
+    A line is its name, and its least and its greatest value at each place. NaN leaves a gap.
+    """
     left, right, bottom = _NAME_WIDTH, width - _SCALE_WIDTH, len(lines) * lane_height
     picture = Image.new("RGB", (width, bottom + _LINE + _GAP), _PAPER)
     pen = ImageDraw.Draw(picture)

@@ -14,7 +14,7 @@ from playmill.recipes.transforms import Normalizer
 from playmill.review import drawing
 from playmill.review.drawing import Picture
 from playmill.review.footage import Footage
-from playmill.review.tracks import bin_edges, tracks_of
+from playmill.review.tracks import bin_edges, lines_of
 from playmill.sessions.selection import Verdict
 from playmill.sessions.session import Session, find_session
 from playmill.storage.store import Store
@@ -111,10 +111,9 @@ def _with_action(footage: Footage, row: int, picture: Picture) -> Picture:
     return drawing.captioned(picture, f"{row}: {footage.action(row)}")
 
 
-def _lines(footage: Footage, rows: range) -> list[drawing.Line]:
+def _lines(footage: Footage, rows: range) -> list[tuple[str, Array, Array]]:
     """Returns a plot line for each of the first few controls and variables. The review page shows them all."""
     edges, lines = bin_edges(rows, _PLOT_BINS), []
     for numbers in (footage.controls, footage.variables):
-        tracks = list(tracks_of(numbers, edges))[:_MOST_LANES]
-        lines += [drawing.Line(each.name, each.low, each.high) for each in tracks]
+        lines += [(each.name, each.low, each.high) for each in lines_of(numbers, edges)][:_MOST_LANES]
     return lines

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Mapping
-from typing import Annotated, Any, NamedTuple, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import pydantic
 
@@ -11,7 +11,6 @@ from playmill.edits.file import add_edit, edit_of, remove_edit
 from playmill.edits.placing import with_anchor
 from playmill.model.errors import PlaymillError, SettingsError
 from playmill.model.records import Record
-from playmill.review.model_view import ModelView
 from playmill.review.overview import Overview
 from playmill.review.views import Views
 from playmill.runtime.progress import Progress
@@ -36,30 +35,23 @@ class _Change(Record):
     """The project that the page showed."""
 
 
-class _Look(NamedTuple):
-    overview: Overview
-    views: Views
-    turn: str | None
-
-
 class Reviewing:
     def __init__(self, source: SettingsSource, progress: Progress) -> None:
         self._source, self._progress = source, progress
-        self._looking, self._opening = threading.RLock(), threading.Lock()
-        self._look: _Look | None = None
-        self._model_view: ModelView | None = None
+        self._looking = threading.RLock()
+        self._look: Views | None = None
+        self._turn: str | None = None
 
-    def look_again(self) -> _Look:
+    def look_again(self) -> Views:
         with self._looking:
-            overview = Overview.take(self._source.load(), self._progress, "`playmill review`")
-            self._look = _Look(overview, Views(overview), overview.store.last_turn())
+            self._look = Views(Overview.take(self._source.load(), self._progress, "`playmill review`"))
+            self._turn = self._look.overview.store.last_turn()
             return self._look
 
     def answer(self, name: str, given: Mapping[str, Any]) -> object:
         if name in ("overview", "edits"):
             return self._fresh().as_json() if name == "overview" else self._fresh().decisions()
-        overview, views, _ = self._current()
-        asked = _checked(_Question, dict(given))
+        views, asked = self._current(), _checked(_Question, dict(given))
         session = views.session(asked.session)
         if not (rows := range(asked.start, min(asked.stop, session.rows))):
             raise SettingsError(f"That recording has the rows 0 to {session.rows - 1}.")
@@ -73,9 +65,7 @@ class Reviewing:
             case "steps":
                 return views.steps(session.name, rows[:: asked.every][:_MOST_STEPS_AT_ONCE])
             case "samples":
-                rows = rows[:: asked.every][:_MOST_STEPS_AT_ONCE]
-                as_given = self._model(overview).steps(session.content, rows)
-                return [step | each for step, each in zip(views.steps(session.name, rows), as_given, strict=True)]
+                return views.samples(session.name, rows[:: asked.every][:_MOST_STEPS_AT_ONCE])
         raise SettingsError(f"There is no question {name!r}.")
 
     def change(self, name: str, given: Mapping[str, Any]) -> object:
@@ -103,7 +93,7 @@ class Reviewing:
             raise SettingsError(f"There is no change {name!r}.")
         return self._fresh().decisions() | {"changed": edit.model_dump(exclude_none=True) if changed else None}
 
-    def _current(self) -> _Look:
+    def _current(self) -> Views:
         if self._look:
             return self._look
         with self._looking:
@@ -113,15 +103,7 @@ class Reviewing:
         """Returns the overview, after looking again if a run has finished since. It does not wait for a run."""
         with self._looking:
             look = self._current()
-            return (look if look.overview.store.last_turn() in (look.turn, None) else self.look_again()).overview
-
-    def _model(self, overview: Overview) -> ModelView:
-        if not (version := overview.store.latest()):
-            raise PlaymillError("There is no version to take the model's samples from yet: run `playmill run`.")
-        with self._opening:
-            if not self._model_view or self._model_view.version != version:
-                self._model_view = ModelView(version, overview.settings)
-            return self._model_view
+            return (look if look.overview.store.last_turn() in (self._turn, None) else self.look_again()).overview
 
 
 def _checked(shape: type[Given], given: object) -> Given:

@@ -12,7 +12,7 @@ from playmill.tables.columns import Array
 _BLOCK_BYTES = 16 << 20
 
 
-class Track(NamedTuple):
+class Line(NamedTuple):
     """One control or variable over time. Each array has a value for each bin, or NaN where the rows have none."""
 
     group: str
@@ -34,7 +34,7 @@ def bin_edges(rows: range, bins: int) -> Array:
     return rows.start + np.arange(bins + 1) * len(rows) // bins
 
 
-def tracks_of(numbers: Iterable[Numbers], edges: Array) -> Iterator[Track]:
+def lines_of(numbers: Iterable[Numbers], edges: Array) -> Iterator[Line]:
     for each in numbers:
         size = int(edges[-1] - edges[0]) * max(each.row_bytes, 8 * len(each.names))
         step = max(1, (len(edges) - 1) * _BLOCK_BYTES // size)
@@ -42,7 +42,7 @@ def tracks_of(numbers: Iterable[Numbers], edges: Array) -> Iterator[Track]:
         low, mean, high, is_binary = map(np.concatenate, zip(*blocks, strict=True))
         for n, name in enumerate(each.names):
             is_button = each.group == "controls" and bool(is_binary[:, n].all())
-            yield Track(each.group, name, low[:, n], mean[:, n], high[:, n], is_button)
+            yield Line(each.group, name, low[:, n], mean[:, n], high[:, n], is_button)
 
 
 def _summed_up(numbers: Numbers, edges: Array) -> tuple[Array, Array, Array, Array]:
@@ -62,7 +62,7 @@ def timeline(footage: Footage, rows: range, bins: int, numbers: Iterable[Numbers
         {"group": track.group, "name": track.name, "button": track.is_button, "span": track.span}
         | {"mean": _as_json(track.mean)}
         | ({} if len(rows) <= bins or track.is_button else {"low": _as_json(track.low), "high": _as_json(track.high)})
-        for track in tracks_of(numbers, edges)
+        for track in lines_of(numbers, edges)
     ]
     return {"start": rows.start, "stop": rows.stop, "classes": _classes(footage, edges), "tracks": tracks}
 

@@ -1,16 +1,29 @@
 """Answers the review page's requests for pictures and timelines of some rows of one recording."""
 
-from functools import lru_cache
+import threading
+from collections.abc import Iterator
+from functools import lru_cache, partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from playmill.model.errors import PlaymillError
+from playmill.config.settings import Settings
+from playmill.loading.dataset import Dataset
+from playmill.loading.opening import open_with_recipe
+from playmill.loading.shard_reader import read_table
+from playmill.merge.samples import sample_ids
+from playmill.model.errors import PlaymillError, listed
+from playmill.model.names import LABEL, SAMPLE_ID
+from playmill.model.schema import Stream
 from playmill.review import drawing
 from playmill.review.footage import Footage, Numbers
 from playmill.review.overview import Overview
+from playmill.review.pictures import MOST_STEPS
 from playmill.review.tracks import timeline
 from playmill.sessions.session import Session
+from playmill.tables.columns import Array
+from playmill.versions.manifest import read_manifest
 
 _LARGEST_SIDE = 960
 _OPEN_RECORDINGS = 4
@@ -18,16 +31,21 @@ _STRIP_BINS, _CARD_BINS, _WATCH_BINS = 50, 150, 900
 _STRIP_CONTROLS, _CARD_VARIABLES = 8, 8
 _STILL_WIDTH = 168
 _LOSSLESS_PIXELS = 210 * 160
+_MISSING = "The picture is missing or damaged, so this row is no sample."
 _KINDS_OF_LOOK = ("swapped_channels", "upside_down", "darker", "brighter")
+
+_MOST_NUMBERS = 32
 
 
 class Views:
     def __init__(self, overview: Overview) -> None:
-        self._overview = overview
+        self.overview = overview
         self._footage = lru_cache(_OPEN_RECORDINGS)(self._open)
+        self._model_view = lru_cache(1)(partial(_ModelView, settings=overview.settings))
+        self._opening = threading.Lock()
 
     def session(self, name: str) -> Session:
-        if not (verdict := self._overview.readable.get(name)) or not verdict.session:
+        if not (verdict := self.overview.readable.get(name)) or not verdict.session:
             raise PlaymillError("That recording has changed since this page was loaded: load it again.")
         return verdict.session
 
@@ -65,21 +83,31 @@ class Views:
         return [
             {
                 "row": row,
-                "pictures": [camera(footage.image(each, row), footage.name_of(each)) for each in footage.schema.images],
-                "remarks": ["The picture is missing or damaged, so this row is no sample."]
-                * bool(footage.missing[row]),
+                "pictures": [
+                    _camera(footage.image(each, row), footage.name_of(each)) for each in footage.schema.images
+                ],
+                "remarks": [_MISSING] if footage.missing[row] else [],
                 "class": None if labels is None else footage.class_name(int(labels[number])),
                 "values": [each if np.isfinite(each) else None for each in values[number].tolist()],
             }
             for number, row in enumerate(rows)
         ]
 
+    def samples(self, session: str, rows: range) -> list[dict[str, Any]]:
+        """Returns `steps`, with the pictures and remarks of the current version's samples instead."""
+        if not (version := self.overview.store.latest()):
+            raise PlaymillError("There is no version to take the model's samples from yet: run `playmill run`.")
+        with self._opening:
+            model_view = self._model_view(version)
+        as_given = model_view.steps(self.session(session).content, rows)
+        return [step | each for step, each in zip(self.steps(session, rows), as_given, strict=True)]
+
     def _open(self, name: str) -> Footage:
-        return Footage(self.session(name), self._overview.store.sessions / name, self._overview.settings)
+        return Footage(self.session(name), self.overview.store.sessions / name, self.overview.settings)
 
     def _usual_footage(self, session: str) -> Footage | None:
         """Opens the nearest recording with no finding to compare with, since that is likely to have the same task."""
-        suspects, recordings = {each.recording for each in self._overview.findings}, self._overview.selection.recordings
+        suspects, recordings = {each.recording for each in self.overview.findings}, self.overview.selection.recordings
         own = next(number for number, each in enumerate(recordings) if each.session.name == session)
         folder = recordings[own].path.rpartition("/")[0]
         sound = [
@@ -90,7 +118,7 @@ class Views:
         return self._footage(min(sound)[2]) if sound else None
 
 
-def camera(picture: drawing.Picture, caption: str) -> dict[str, str]:
+def _camera(picture: drawing.Picture, caption: str) -> dict[str, str]:
     """Encodes a frame for the page. A small one is sent without loss, since JPEG's blocks show when it is enlarged."""
     picture.thumbnail((_LARGEST_SIDE, _LARGEST_SIDE))
     kind = "png" if picture.width * picture.height <= _LOSSLESS_PIXELS else "jpeg"
@@ -103,3 +131,52 @@ def _still(footage: Footage, row: int, caption: str, *, inside: bool) -> dict[st
 
 def _first(numbers: list[Numbers], most: int) -> list[Numbers]:
     return [each._replace(names=each.names[:most]) for each in numbers]
+
+
+class _ModelView:
+    """Shows rows as the model gets them. They come from a version, through `open_dataset`."""
+
+    def __init__(self, version: Path, settings: Settings) -> None:
+        self._manifest = read_manifest(version)
+        self._splits: list[tuple[Dataset, Array, Array]] = []
+        for name in (name for name, count in self._manifest.samples.items() if count):
+            ids = read_table(version, self._manifest.splits[name].labels, [SAMPLE_ID])[SAMPLE_ID]
+            order = np.argsort(ids)
+            self._splits.append((open_with_recipe(version, name, settings), ids[order], order))
+
+    def steps(self, content: str, rows: range) -> list[dict[str, Any]]:
+        """Returns pictures and remarks for some rows of the recording that has this content hash."""
+        return list(map(self._step, sample_ids([content], np.zeros(len(rows), int), np.array(rows)).tolist()))
+
+    def _step(self, sample_id: int) -> dict[str, Any]:
+        for data, ids, order in self._splits:
+            at = int(np.searchsorted(ids, sample_id))
+            if at < len(ids) and ids[at] == sample_id:
+                sample = data[int(order[at])]
+                inputs = [_described(each, sample[each.name]) for each in self._manifest.sample_schema.inputs]
+                remarks = [f"In {data.split}: {self._targets(sample)}", *inputs]
+                return {"pictures": list(self._pictures(sample)), "remarks": remarks}
+        return {"pictures": [], "remarks": ["The current version has no sample of this row."]}
+
+    def _pictures(self, sample: dict[str, Any]) -> Iterator[dict[str, str]]:
+        schema = self._manifest.sample_schema
+        for name in (each.name for each in schema.images):
+            steps = list(enumerate(sample[name] if schema.stack_axis else [sample[name]]))
+            yield from (_camera(drawing.of_tensor(step, name), f"{name}[{at}]") for at, step in steps[-MOST_STEPS:])
+
+    def _targets(self, sample: dict[str, Any]) -> str:
+        schema = self._manifest.sample_schema
+        if LABEL in sample:
+            named = f" ({schema.class_name(int(sample[LABEL]))})" if schema.class_names else ""
+            return f"label {sample[LABEL]}{named}"
+        if not schema.controls:
+            return "; ".join(_described(each, sample[each.name]) for each in schema.targets)
+        pairs = (zip(names, sample[target].ravel(), strict=True) for target, names in schema.controls.items())
+        return listed((f"{name}={value:.3g}" for each in pairs for name, value in each), _MOST_NUMBERS)
+
+
+def _described(stream: Stream, values: Array) -> str:
+    tensor = f"{stream.name} {'×'.join(map(str, values.shape))} {values.dtype}"
+    if stream.is_image or values.size > _MOST_NUMBERS:
+        return f"{tensor}, from {values.min():.3g} to {values.max():.3g}"
+    return f"{tensor}: {', '.join(f'{each:.3g}' for each in values.flat)}"

@@ -10,6 +10,8 @@ from playmill.tables.columns import Array
 
 LONGEST_OPENING = 1000
 """Two episodes that agree for this many steps, actions included, are taken for one play."""
+TELLING_START = 32
+"""Fewer first steps than this may be a fixed opening, even if no other episode shows it."""
 
 
 class Openings:

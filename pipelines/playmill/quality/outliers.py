@@ -1,4 +1,4 @@
-"""Finds recordings whose labels have another range or meaning than those of the rest."""
+"""Finds recordings that are unlike the rest as a whole: in how they look, or in the range of their labels."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -6,24 +6,65 @@ from pathlib import PurePosixPath
 
 import numpy as np
 
-from playmill.quality.controls import THE_LABEL
-from playmill.quality.cross_correlation import Remapped
-from playmill.quality.finding import Finding, excluding
-from playmill.quality.peers import FEWEST_TO_COMPARE, far_from_the_rest
-from playmill.quality.profile import Profile
+from playmill.quality.finding import MEND_THE_CONTROLS, Finding, excluding
+from playmill.quality.peers import FEWEST_TO_COMPARE, far_from_the_rest, log_brightness, looks_of
+from playmill.quality.profile import THE_LABEL, Profile
 from playmill.tables.columns import Array
 
+_CLOSE = 0.6
+_VISIBLE = 0.001
+_FAR_BRIGHTER = np.log(1.2)
+
 _FEWEST_ROWS = 60
-_PAST_THE_STOPS, _FAR_WIDER, _SPREADS = np.log(1.2), np.log(1.7), 4
+_PAST_THE_STOPS, _FAR_WIDER = np.log(1.2), np.log(1.7)
 _OFTEN_AT_REST = 0.95
-_KINDS = ("label_range", "label_meaning")
-_REMEDY = "Give it the same controls as the rest, or exclude it."
+_LABEL_KINDS = ("label_range", "label_meaning")
 
 
-def meaning_finding(remapped: Remapped) -> Finding:
-    recording, control, acts_as = remapped
-    elsewhere = f"what {acts_as} does" if acts_as else "the opposite of what it does"
-    return recording.finding("label_meaning", f"{control} does here {elsewhere} elsewhere.", _REMEDY)
+def reversal_findings(scene: Sequence[Profile]) -> Iterator[Finding]:
+    if not (seen := _with_pictures(scene)):
+        return
+    looks = looks_of(seen)
+    grey = looks.mean(axis=3)
+    turned = _reversed(grey - grey[:, ::-1])
+    swapped = _reversed(looks[..., 0] - looks[..., -1]) & (looks.shape[3] == 3)
+    for number in np.flatnonzero(turned | swapped).tolist():
+        if turned[number]:
+            remedy = "Exclude it, or build it apart with flip_vertical=true."
+            yield seen[number].finding("upside_down", "it looks like the other recordings only upside down.", remedy)
+        else:
+            evidence = "it looks like the other recordings only with red and blue swapped."
+            remedy = "Mend the recorder's channel order, and exclude it."
+            yield seen[number].finding("swapped_channels", evidence, remedy)
+
+
+def brightness_findings(peers: Sequence[Profile]) -> Iterator[Finding]:
+    if not (seen := _with_pictures(peers)):
+        return
+    brightness = log_brightness(looks_of(seen))
+    gains = np.exp(brightness - np.median(brightness))
+    for number in np.flatnonzero(far_from_the_rest(brightness, _FAR_BRIGHTER)).tolist():
+        evidence = f"it is {gains[number]:.2g} times as bright as the other recordings."
+        remedy = "Check the game's brightness and HDR, and exclude it unless you meant this."
+        yield seen[number].finding("brighter" if gains[number] > 1 else "darker", evidence, remedy)
+
+
+def _with_pictures(recordings: Sequence[Profile]) -> list[Profile]:
+    """Returns the recordings that have a mean picture, or an empty list if they are too few to compare."""
+    seen = [each for each in recordings if each.is_image and each.look]
+    return seen if len(seen) >= FEWEST_TO_COMPARE else []
+
+
+def _reversed(parts: Array) -> Array:
+    """Says which recordings have the opposite of a pattern that most share. `parts` is what the fault would negate."""
+    usual = np.median(parts, axis=0)
+    size = _size(usual)
+    shared = size > _VISIBLE and np.median(_size(parts - usual)) < _CLOSE * size
+    return np.asarray((_size(parts + usual) < _CLOSE * np.maximum(size, _size(parts))) & shared)
+
+
+def _size(parts: Array) -> Array:
+    return np.asarray(np.sqrt((parts**2).mean(axis=(-2, -1))))
 
 
 def numbering_findings(scene: Sequence[Profile]) -> Iterator[Finding]:
@@ -48,7 +89,7 @@ def span_findings(peers: Sequence[Profile]) -> Iterator[Finding]:
         at_stops = np.isclose(ends, usual, rtol=0.01)
         # A stick that most recordings push to both of its stops can go no further.
         least = _PAST_THE_STOPS if at_stops.all(axis=1).mean() > 0.5 else _FAR_WIDER
-        is_far = far_from_the_rest(widths, least, _SPREADS)
+        is_far = far_from_the_rest(widths, least)
         # A player may steer only one way, but then still reaches one stop, and comes back to rest at zero.
         is_narrow = wider < -_FAR_WIDER
         shares = np.array([each.shares.get(name, 1) for each in having])
@@ -61,7 +102,7 @@ def span_findings(peers: Sequence[Profile]) -> Iterator[Finding]:
 
 def with_whole_folders(findings: list[Finding], recordings: Sequence[Profile]) -> list[Finding]:
     """Changes the findings' setting to exclude a whole folder, where every recording in it has other labels."""
-    paths = {each.recording for each in findings if each.kind in _KINDS}
+    paths = {each.recording for each in findings if each.kind in _LABEL_KINDS}
     if not paths:
         return findings
     folders = Counter(each.path.rpartition("/")[0] for each in recordings)
@@ -70,7 +111,7 @@ def with_whole_folders(findings: list[Finding], recordings: Sequence[Profile]) -
     whole = {folder for folder, count in faulty.items() if count == folders[folder] and folder not in above_others}
     return [
         each.model_copy(update={"setting": excluding(folder)})
-        if each.kind in _KINDS and (folder := (each.recording or "").rpartition("/")[0]) in whole
+        if each.kind in _LABEL_KINDS and (folder := (each.recording or "").rpartition("/")[0]) in whole
         else each
         for each in findings
     ]
@@ -93,4 +134,4 @@ def _ranges(recordings: Sequence[Profile]) -> dict[str, tuple[list[Profile], Arr
 def _range_finding(recording: Profile, name: str, usual: Array) -> Finding:
     low, high = recording.ranges[name]
     evidence = f"{name} runs from {low:.3g} to {high:.3g} here, and from {usual[0]:.3g} to {usual[1]:.3g} elsewhere."
-    return recording.finding("label_range", evidence, _REMEDY)
+    return recording.finding("label_range", evidence, MEND_THE_CONTROLS)
