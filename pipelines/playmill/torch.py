@@ -1,23 +1,31 @@
 """Wraps a playmill dataset for PyTorch's `DataLoader`. Both classes work with spawned workers."""
 
+import os
+import threading
+import weakref
+from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch.utils import data as torch_data
+from torch.utils.data import get_worker_info
 
 from playmill.loading.augment import Augment
-from playmill.loading.dataset import Dataset, read_epoch, require_batch_size
-from playmill.loading.epoch import Epoch
-from playmill.loading.torch_passes import Passes, Place
+from playmill.loading.dataset import Dataset, require_options, require_rank
 
 __all__ = ["IterableDataset", "MapDataset"]
 
 Tensors = dict[str, torch.Tensor]
 _SAMPLES_READ_TOGETHER = 16
+_IS_SET, _EPOCH, _START, _RANK, _WORLD_SIZE, _RECENT = range(6)
+"""Positions in the shared memory. From `_RECENT` on, it has an entry for each recent pass."""
+_RECENT_PASSES = 64
+_KEYS = 1 << 31
+"""A pass's entry is `count * _KEYS + key`, so that one write stores both. `count` is 1 for the first pass."""
 
 
 def _as_tensors(arrays: dict[str, Any]) -> Tensors:
@@ -66,13 +74,21 @@ class IterableDataset(torch_data.IterableDataset[Tensors]):
         hide_map_prob: float = 0,
         augment: Augment | None = None,
     ) -> None:
-        if batch_size is not None:
-            require_batch_size(batch_size)
         self._data, self._batch_size, self._rank, self._world_size = data, batch_size, rank, world_size
-        self._order = Epoch(seed=seed, balance=balance, weights=weights, hide_map_prob=hide_map_prob, augment=augment)
-        self._passes = Passes()
-        if rank is not None and world_size is not None:  # A pair that does not fit raises now.
-            self._order_at(self._passes.place())
+        size = _SAMPLES_READ_TOGETHER if batch_size is None else batch_size
+        require_options(size, balance, weights, hide_map_prob)
+        if rank is not None and world_size is not None:
+            require_rank(rank, world_size)
+        self._batches = partial(
+            data.batches,
+            size,
+            seed=seed,
+            balance=balance,
+            weights=weights,
+            hide_map_prob=hide_map_prob,
+            augment=augment,
+        )
+        self._passes = _Passes()
 
     def set_epoch(self, epoch: int, *, start: int = 0) -> None:
         """Makes every pass this epoch, until the next call.
@@ -82,31 +98,116 @@ class IterableDataset(torch_data.IterableDataset[Tensors]):
         self._passes.set_epoch(epoch, start)
 
     def __len__(self) -> int:
-        order = self._order_at(self._passes.place())
-        samples = (len(self._data) - order.start) // order.world_size
+        place = self._with_given_rank(self._passes.place())
+        samples = (len(self._data) - place.start) // place.world_size
         return -(-samples // (self._batch_size or 1))
 
     def __iter__(self) -> Iterator[Tensors]:
         # Not a generator, so that a pass counts from `iter(loader)` with any number of workers.
         return self._read(self._passes.begin())
 
-    def _read(self, place: Place) -> Iterator[Tensors]:
-        worker = torch_data.get_worker_info()
-        batches = read_epoch(
-            self._data,
-            self._batch_size or _SAMPLES_READ_TOGETHER,
-            self._order_at(place),
-            workers=1 if worker else None,
-            share=slice(worker.id, None, worker.num_workers) if worker else slice(None),
-        )
-        for batch in map(_as_tensors, batches):
+    def _read(self, place: "_Place") -> Iterator[Tensors]:
+        worker = get_worker_info()
+        batches = self._batches(**self._with_given_rank(place)._asdict(), workers=1 if worker else None)
+        for batch in map(_as_tensors, batches.share(worker.id, worker.num_workers) if worker else batches):
             yield from [batch] if self._batch_size else _one_by_one(batch)
 
-    def _order_at(self, place: Place) -> Epoch:
-        return replace(
-            self._order,
-            epoch=place.epoch,
-            start=place.start,
-            rank=place.rank if self._rank is None else self._rank,
-            world_size=place.world_size if self._world_size is None else self._world_size,
-        )
+    def _with_given_rank(self, place: "_Place") -> "_Place":
+        rank = place.rank if self._rank is None else self._rank
+        world_size = place.world_size if self._world_size is None else self._world_size
+        require_rank(rank, world_size)
+        return place._replace(rank=rank, world_size=world_size)
+
+
+class _Place(NamedTuple):
+    """Which part of which epoch a process is to read."""
+
+    epoch: int
+    start: int
+    rank: int
+    world_size: int
+
+
+class _Passes:
+    """Tells each pass over a `DataLoader` its epoch and its rank, in whichever process it reads.
+
+    A `DataLoader` does not call the dataset in the training process when a pass begins. It forks or pickles a copy for
+    each worker, and persistent workers keep theirs. So the training process notes each fork and each pickling, and what
+    changes later lies in shared memory.
+    """
+
+    def __init__(self) -> None:
+        self._shared = torch.zeros(_RECENT + _RECENT_PASSES, dtype=torch.int64)
+        self._shared[_WORLD_SIZE] = 1
+        self._owner = 0
+        self._launches: Counter[int] = Counter()
+        """How many readers each thread has started. One thread starts all the workers of a pass, in their order."""
+        self._launching_thread = self._passes_begun_here = 0
+        self._refresh()
+        _all_passes.add(self)
+
+    def set_epoch(self, epoch: int, start: int) -> None:
+        self._refresh()
+        self._shared[:_RANK] = torch.tensor([1, epoch, start])
+
+    def place(self) -> _Place:
+        """Returns the current rank, and what `set_epoch` last said."""
+        self._refresh()
+        return _Place(*self._shared[_EPOCH:_RECENT].tolist())
+
+    def begin(self) -> _Place:
+        """Begins a pass in this process. Unless `set_epoch` has been called, it is the epoch after the last one."""
+        if worker := get_worker_info():
+            self._passes_begun_here += 1
+        else:
+            self._note_launch()
+        first_launch = self._launches[self._launching_thread] - (worker.id if worker else 0)
+        key = hash((self._launching_thread, first_launch, self._passes_begun_here)) % _KEYS
+        place = self.place()
+        return place if self._shared[_IS_SET] else place._replace(epoch=self._epoch_of(key))
+
+    def _epoch_of(self, key: int) -> int:
+        """Looks a pass up, or enters it. Workers that race to enter one pass write the same, so this needs no lock."""
+        recent: list[int] = self._shared[_RECENT:].tolist()
+        if known := next((entry for entry in recent if entry and entry % _KEYS == key), None):
+            return known // _KEYS - 1
+        epoch = max(recent) // _KEYS
+        self._shared[_RECENT + epoch % _RECENT_PASSES] = (epoch + 1) * _KEYS + key
+        return epoch
+
+    def _refresh(self) -> None:
+        """Writes a training process's rank where its workers can read it. It does nothing in a worker."""
+        if get_worker_info():
+            return
+        # Ranks that inherit one dataset from their launcher must not share its memory with each other.
+        if self._owner != os.getpid() or not self._shared.is_shared():
+            self._shared, self._owner = self._shared.clone().share_memory_(), os.getpid()
+        group = torch.distributed
+        if group.is_available() and group.is_initialized():
+            self._shared[_RANK:_RECENT] = torch.tensor([group.get_rank(), group.get_world_size()])
+
+    def _note_launch(self) -> None:
+        if not get_worker_info():
+            self._refresh()
+            self._launching_thread = threading.get_ident()
+            self._launches[self._launching_thread] += 1
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._note_launch()
+        return self.__dict__
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        _all_passes.add(self)
+
+
+_all_passes: weakref.WeakSet[_Passes] = weakref.WeakSet()
+
+
+def _note_a_fork() -> None:
+    for passes in list(_all_passes):
+        passes._note_launch()
+
+
+if hasattr(os, "register_at_fork"):  # Windows cannot fork.
+    os.register_at_fork(before=_note_a_fork)

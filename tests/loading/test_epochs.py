@@ -11,7 +11,7 @@ import pytest
 
 import playmill
 from loading.made import assert_same_batch, ids, joined, numbered_steps
-from playmill.loading.epoch import Epoch
+from playmill.loading.dataset import epoch_key, shuffled
 from playmill.merge.weights import ClassWeights
 
 
@@ -45,9 +45,9 @@ def test_a_run_resumes_exactly_on_another_number_of_ranks(steps, balance):
 
 
 def test_the_order_is_the_same_on_every_machine_and_release():
-    assert Epoch(seed=1, epoch=2).order(np.arange(10), None).tolist() == [9, 6, 8, 2, 4, 5, 7, 0, 1, 3]
+    assert shuffled(np.arange(10), epoch_key(1, 2)).tolist() == [9, 6, 8, 2, 4, 5, 7, 0, 1, 3]
     balanced = ClassWeights([labels := np.arange(10) // 8]).of(labels)
-    assert Epoch(seed=1, epoch=2).order(np.arange(10), balanced).tolist() == [9, 4, 3, 0, 9, 7, 4, 9, 6, 1]
+    assert shuffled(np.arange(10), epoch_key(1, 2), balanced).tolist() == [9, 4, 3, 0, 9, 7, 4, 9, 6, 1]
 
 
 def test_seed_and_epoch_decide_the_order_but_size_and_workers_do_not(steps):
@@ -56,7 +56,7 @@ def test_seed_and_epoch_decide_the_order_but_size_and_workers_do_not(steps):
 
 
 def test_any_sample_is_as_likely_to_come_first_whatever_its_shard():
-    firsts = [Epoch(epoch=epoch).order(np.arange(10), None)[0] for epoch in range(2000)]
+    firsts = [shuffled(np.arange(10), epoch_key(0, epoch))[0] for epoch in range(2000)]
     assert np.bincount(firsts, minlength=10) == pytest.approx([200] * 10, abs=50)
 
 

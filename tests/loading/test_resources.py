@@ -13,7 +13,7 @@ import pytest
 
 import playmill
 from loading.made import assert_same_batch, joined, numbered_steps
-from playmill.loading import batches, buffers
+from playmill.loading import batches, samples
 from support.project import Project
 from support.tools import require_package
 
@@ -67,8 +67,8 @@ def test_batches_that_the_caller_drops_are_used_again(wide):
 
 
 def test_epochs_hold_only_a_few_batches_and_give_back_the_rest(wide, monkeypatch):
-    held, new_pages = weakref.WeakSet(), buffers._pages
-    monkeypatch.setattr(buffers, "_pages", lambda size: held.add(pages := new_pages(size)) or pages)
+    held, new_pages = weakref.WeakSet(), batches._pages
+    monkeypatch.setattr(batches, "_pages", lambda size: held.add(pages := new_pages(size)) or pages)
     data = playmill.open_dataset(wide.path)
     counts = [len(held) for size in (4, 5, 4, 5) for _ in data.batches(size, workers=2)]
     assert 3 <= max(counts) < 10
@@ -89,7 +89,7 @@ def test_a_forked_child_never_writes_to_its_parents_batch(wide):
 def test_a_batch_that_threads_fill_in_pieces_is_the_same(drives, monkeypatch, storage):
     data = drives[0][storage]
     whole = joined(data.batches(16, hide_map_prob=0.5))
-    monkeypatch.setattr(batches, "_PIECE_BYTES", 4000)
+    monkeypatch.setattr(samples, "_PIECE_BYTES", 4000)
     assert_same_batch(joined(data.batches(16, hide_map_prob=0.5, workers=4)), whole)
 
 

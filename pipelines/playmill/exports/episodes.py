@@ -10,9 +10,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow.parquet as pq
 
-from playmill.loading.raw_frames import RawFrames
-from playmill.loading.shard_reader import ShardReader, read_every_split, read_table
-from playmill.loading.timeline import Timeline
+from playmill.loading.shard_reader import RawFrames, ShardReader, read_every_split, read_table
+from playmill.loading.windows import Timeline
 from playmill.model.errors import SettingsError, listed
 from playmill.model.names import (
     ACTION,
@@ -64,7 +63,7 @@ class SplitEpisodes:
         stored = manifest.splits[split]
         self.samples = stored.samples
         self._shards = ShardReader(version, stored, manifest)
-        self._frames = RawFrames(version, manifest, self._shards) if self.schema.images else None
+        self._frames = RawFrames(manifest, self._shards) if self.schema.images else None
         self._stretches = Timeline(version, manifest, split).stretches()
         self._masks = masked_pixels(manifest)
         with pq.ParquetFile(version / stored.labels.file, read_dictionary=[RECORDING, TASK]) as labels:

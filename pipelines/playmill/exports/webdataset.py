@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from playmill.loading.dataset import Dataset
-from playmill.loading.epoch import Epoch
+from playmill.loading.dataset import Dataset, epoch_key, shuffled
 from playmill.model.errors import SettingsError
 from playmill.model.names import LABEL, ROW, SAMPLE_ID, SHARD, as_file_name
 from playmill.runtime.progress import Advance
@@ -28,7 +27,8 @@ def write_webdataset(data: Dataset, folder: Path, samples_a_file: int | None, ad
     size = samples_a_file or max(1, _FILE_BYTES // sample_bytes)
     step = max(1, _READ_BYTES // sample_bytes)
     table = pa.Table.from_pandas(data.labels.drop(columns=[SHARD, ROW]), preserve_index=False)
-    order = Epoch().order(data.labels[SAMPLE_ID].to_numpy(), None)  # An appended version is shuffled only in parts.
+    # An appended version is shuffled only in parts.
+    order = shuffled(data.labels[SAMPLE_ID].to_numpy(), epoch_key(0, 0))
     for number, first in enumerate(range(0, len(data), size)):
         with tarfile.open(folder / f"{data.split}-{number:06}.tar", "w") as archive:
             for start in range(first, min(first + size, len(data)), step):

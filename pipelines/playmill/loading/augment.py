@@ -1,22 +1,30 @@
-"""Draws the seeded shifts, colour changes and mirroring that `batches` can apply to each sample's images."""
+"""Draws seeded shifts, colour changes and mirroring for images, and changes a mirrored sample's targets to match."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from numbers import Integral, Real
-from typing import NamedTuple
 
 import numpy as np
 
-from playmill.loading.mirror import Mirror
-from playmill.model.errors import PlaymillError, listed
+from playmill.formats.mirrors import Mirrored, known_mirror
+from playmill.model.errors import PlaymillError, listed, suggestion
+from playmill.model.names import ACTION, BRANCHES, LABEL
+from playmill.model.schema import Schema
 from playmill.normalize.changes import changes_of
+from playmill.recipes.actions import ControlRange, scaled, unscaled
 from playmill.recipes.transforms import Transform
-from playmill.tables.columns import Array
+from playmill.tables.columns import Array, Columns
 from playmill.tables.hashing import uniform
 from playmill.versions.manifest import Manifest
+from playmill.versions.masks import masked_pixels
 
 _COLOUR_CHANGES = ("brightness", "contrast", "saturation")
 _LONGEST_SHIFT = 1 << 16
+_IMAGES = "images"
+_MOST_CHOICES = 1000
+Places = Mapping[str, Mapping[str, int]]
+"""Maps each kind of name that can be swapped, such as classes or images, to the position of each name."""
 
 
 @dataclass(frozen=True)
@@ -64,49 +72,121 @@ class Augment:
             raise ValueError("negate and swap say what a mirror changes, so they need flip, such as flip=0.5.")
 
 
-class Augmented(NamedTuple):
-    """The augmentation that was drawn for some samples."""
+def require_augmentable(augment: Augment, manifest: Manifest, images: Mapping[str, Transform]) -> None:
+    """Raises unless the version can be augmented so. `images` are the transforms that run as its frames are read."""
+    if not isinstance(augment, Augment):
+        raise TypeError(f"augment takes a playmill.Augment, not {augment!r}.")
+    if not manifest.sample_schema.images:
+        raise PlaymillError("augment changes images, and this dataset has none.")
+    if not images:
+        raise PlaymillError("augment works on the recorded frames: build the dataset with storage=raw or compact.")
+    if name := next((name for name, each in images.items() if not each.area_axes), None):
+        raise PlaymillError(f"augment cannot see into the Python recipe of {name}: write that as a [recipe] table.")
+    asked = [name for name in _COLOUR_CHANGES if getattr(augment, name)]
+    if asked and not any(each.has_colours for each in images.values()):
+        streams = manifest.sample_schema.images
+        if any(each.dtype == "uint8" and each.shape[2] == 3 for each in streams):
+            raise PlaymillError(f"{asked[0]} would hide the exact colours that this recipe looks for: leave it out.")
+        raise PlaymillError(f"{asked[0]} needs uint8 colour frames, and this dataset has {listed(streams)}.")
 
-    changes: Array
-    """A row for each sample, as `normalize/changes.py` lays it out."""
-    is_mirrored: Array
-    mirror: Mirror | None
 
-    def part(self, part: slice) -> "Augmented":
-        return Augmented(self.changes[part], self.is_mirrored[part], self.mirror)
+def draw_changes(augment: Augment, ids: Array, key: str) -> Array:
+    """Returns a row of changes for each sample, which depends only on its id and the epoch's `key`."""
+    down, right = (
+        np.floor(uniform(ids, axis, key) * (2 * augment.shift + 1)) - augment.shift for axis in ("down", "right")
+    )
+    factors = (1 + getattr(augment, name) * (2 * uniform(ids, name, key) - 1) for name in _COLOUR_CHANGES)
+    return changes_of(down, right, uniform(ids, "flip", key) < augment.flip, *factors)
 
 
-class Augmenter:
-    """Checks that an `Augment` suits a version, and then draws the changes for its samples."""
+class Mirror:
+    """The swaps and sign changes that the user gave, together with those that the recordings' format knows."""
 
-    def __init__(
-        self, augment: Augment, manifest: Manifest, images: Mapping[str, Transform], mirror: Callable[[], Mirror]
-    ) -> None:
-        """`images` has the transform of each image that is normalised as it is read."""
-        if not isinstance(augment, Augment):
-            raise TypeError(f"augment takes a playmill.Augment, not {augment!r}.")
-        if not manifest.sample_schema.images:
-            raise PlaymillError("augment changes images, and this dataset has none.")
-        if not images:
-            raise PlaymillError("augment works on the recorded frames: build the dataset with storage=raw or compact.")
-        if name := next((name for name, each in images.items() if not each.area_axes), None):
-            raise PlaymillError(f"augment cannot see into the Python recipe of {name}: write that as a [recipe] table.")
-        asked = [name for name in _COLOUR_CHANGES if getattr(augment, name)]
-        if asked and not any(each.has_colours for each in images.values()):
-            streams = manifest.sample_schema.images
-            if any(each.dtype == "uint8" and each.shape[2] == 3 for each in streams):
-                raise PlaymillError(
-                    f"{asked[0]} would hide the exact colours that this recipe looks for: leave it out."
-                )
-            raise PlaymillError(f"{asked[0]} needs uint8 colour frames, and this dataset has {listed(streams)}.")
-        self._augment = augment
-        self._mirror = mirror() if augment.flip else None
+    def __init__(self, augment: Augment, manifest: Manifest, ranges: Mapping[str, Mapping[str, ControlRange]]) -> None:
+        negate, swap = augment.negate, augment.swap
+        schema, class_names = manifest.sample_schema, manifest.class_names
+        self._record = manifest.recipe
+        known = known_mirror({source.format for source in manifest.sources}, schema)
+        if not known and negate is None and swap is None:
+            raise PlaymillError(
+                f"flip needs to know what a mirror changes among {listed(chain(class_names, *ranges.values()))}: "
+                'give negate=["name"] or swap=[("left", "right")], or swap=[] if it changes nothing.'
+            )
+        pairs, known = [(str(one), str(other)) for one, other in swap or ()], known or Mirrored()
+        controls, self._branches = ranges.get(ACTION, {}), ranges.get(BRANCHES, {})
+        _require_kinds(negate or (), pairs, controls)
+        self._signs = np.array([-1 if name in (*(negate or ()), *known.negate) else 1 for name in controls])
+        self._orders = _orders([*pairs, *known.swap], _places(schema, class_names, self._branches))
+        partners = {one: schema.images[at] for one, at in zip(schema.images, self._orders[_IMAGES], strict=True)}
+        masks = masked_pixels(manifest)
+        for one, other in partners.items():
+            if (one.shape, one.dtype) != (other.shape, other.dtype):
+                raise ValueError(f"swap needs images that were recorded alike, and not {one} and {other}.")
+            if not np.array_equal(masks.get(one.name, False), masks.get(other.name, False)):
+                raise ValueError(f"swap would show what a mask hides: give {one.name} and {other.name} the same mask.")
+        self.partners = {one.name: other.name for one, other in partners.items()}
+        """Maps each image to the image whose frames it shows in a mirrored sample."""
 
-    def draw(self, ids: Array, key: str) -> Augmented:
-        augment = self._augment
-        down, right = (
-            np.floor(uniform(ids, axis, key) * (2 * augment.shift + 1)) - augment.shift for axis in ("down", "right")
+    def change_targets(self, batch: Columns, which: Array) -> None:
+        """Mirrors, in place, the targets of the samples that `which` marks."""
+        if LABEL in batch:
+            batch[LABEL][which] = self._orders[LABEL][batch[LABEL][which]]
+        if BRANCHES in batch:
+            choices = batch[BRANCHES][which]
+            for place, (name, branch) in enumerate(self._branches.items()):
+                if (order := self._orders.get(_choices_of(name))) is not None:
+                    choices[..., place] = order[choices[..., place] - int(branch.lowest)] + int(branch.lowest)
+            batch[BRANCHES][which] = choices[..., self._orders[BRANCHES]]
+        if ACTION in batch:
+            order, before = self._orders[ACTION], batch[ACTION][which]
+            # Adding zero keeps a control at rest from becoming -0.
+            after = scaled(unscaled(before, self._record)[..., order] * self._signs + 0.0, self._record)
+            batch[ACTION][which] = np.where((order == np.arange(len(order))) & (self._signs == 1), before, after)
+
+
+def _places(schema: Schema, class_names: Sequence[str], branches: Mapping[str, ControlRange]) -> Places:
+    names = schema.controls | ({LABEL: list(class_names)} if class_names else {})
+    for name, (_, lowest, highest) in branches.items():
+        if highest - lowest < _MOST_CHOICES:
+            names[_choices_of(name)] = [f"{name}={choice}" for choice in range(int(lowest), int(highest) + 1)]
+    members = {each.input: each.name for each in schema.sensors}
+    images = {
+        name: at for at, each in enumerate(schema.images) for name in (each.name, members.get(each.name, each.name))
+    }
+    return {kind: {name: at for at, name in enumerate(each)} for kind, each in names.items()} | {_IMAGES: images}
+
+
+def _choices_of(branch: str) -> str:
+    return f"choices of {branch}"
+
+
+def _orders(pairs: Sequence[tuple[str, ...]], places: Places) -> dict[str, Array]:
+    """Returns the permutation that the pairs make of each kind of name. One pair may apply to several kinds."""
+    orders = {kind: np.arange(max(each.values(), default=-1) + 1) for kind, each in places.items()}
+    for pair in pairs:
+        if not (kinds := [kind for kind, each in places.items() if each.keys() >= set(pair)]):
+            choices = "; ".join(f"{kind}: {listed(each)}" for kind, each in places.items())
+            raise ValueError(f"swap has {pair}, which are not two names of one kind. Choose from {choices}.")
+        for kind in kinds:
+            both = [places[kind][name] for name in pair]
+            if set(orders[kind][both]) != set(both):
+                raise ValueError(f"swap has {pair}, and one of them is in another pair too.")
+            orders[kind][both] = both[::-1]
+    return orders
+
+
+def _require_kinds(
+    negated: Sequence[str], pairs: Sequence[tuple[str, str]], controls: Mapping[str, ControlRange]
+) -> None:
+    """Raises if a button is negated, or swapped with a continuous control. An unused control passes as either."""
+    kinds = {name: each.kind for name, each in controls.items() if each.lowest or each.highest}
+    continuous = [name for name in controls if kinds.get(name) != "button"]
+    if wrong := [name for name in negated if name not in continuous]:
+        raise ValueError(
+            f"negate has {wrong[0]!r}, which is not among the continuous controls ({listed(continuous) or 'none'}). "
+            f"{suggestion(str(wrong[0]), continuous)}Buttons and classes take swap, as do choices: "
+            '("turn=1", "turn=2").'
         )
-        factors = (1 + getattr(augment, name) * (2 * uniform(ids, name, key) - 1) for name in _COLOUR_CHANGES)
-        is_mirrored = uniform(ids, "flip", key) < augment.flip
-        return Augmented(changes_of(down, right, is_mirrored, *factors), is_mirrored, self._mirror)
+    for pair in pairs:
+        if len({kinds[name] for name in pair if name in kinds}) > 1:
+            raise ValueError(f"swap has {pair}, of which only one is a button.")

@@ -1,68 +1,42 @@
-"""Reads batches ahead on threads."""
+"""Reads batches ahead on threads, into memory that is used again once the caller has let go of a batch."""
 
-import math
+import mmap
 import os
 import warnings
+import weakref
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import partial
-from typing import Any, Protocol, Self
+from contextlib import suppress
+from typing import Any, Self
 
 import numpy as np
 
-from playmill.loading.samples import Request, SampleReader
 from playmill.model.errors import PlaymillError
-from playmill.model.names import SAMPLE_ID
-from playmill.tables.columns import take
-from playmill.versions.tensor_file import sample_bytes
+from playmill.model.schema import Tensor
+from playmill.tables.columns import Array
 
 Batch = dict[str, Any]
+Unfilled = tuple[Batch, list[Callable[[], None]]]
+"""An empty batch and the jobs that fill it, which can run side by side."""
 
-_AHEAD = 2
-_PIECE_BYTES = 60 << 20  # Large, since the Python around each piece holds the GIL.
-
-
-class Maker(Protocol):
-    """Makes batches on one device."""
-
-    jobs_ahead: int
-    """Reading ahead goes on past the usual few batches until those that are started have more jobs than this."""
-
-    def __call__(self, request: Request) -> tuple[Batch, list[Callable[[], None]]]:
-        """Returns an empty batch, and the jobs that fill it, which can run side by side."""
-
-
-class HostMaker:
-    """Makes batches of NumPy arrays."""
-
-    def __init__(self, reader: SampleReader, size: int | None, workers: int = 1) -> None:
-        """Reuses the memory of batches of up to `size` samples. Without a size, every batch gets new memory."""
-        self._reader = reader
-        self.jobs_ahead = workers  # Every thread then has a job.
-        self._pools = reader.pools(size, max(_AHEAD, workers) + 2) if size else None  # The caller holds two more.
-        self._piece = math.ceil(_PIECE_BYTES / max(sample_bytes(reader.tensors), reader.decoded_bytes))
-
-    def __call__(self, request: Request) -> tuple[Batch, list[Callable[[], None]]]:
-        count = len(request.ids)
-        batch = {
-            each.name: self._pools[each.name].take(count) if self._pools else np.empty((count, *each.shape), each.dtype)
-            for each in self._reader.tensors
-        }
-        pieces = [slice(start, start + self._piece) for start in range(0, len(request.ids), self._piece)]
-        return batch | {SAMPLE_ID: request.ids}, [
-            partial(self._reader.fill, request.part(piece), take(batch, piece)) for piece in pieces
-        ]
+BATCHES_AHEAD = 2
+_WORTH_KEEPING_BYTES = 1 << 20
 
 
 class Batches(Iterator[Batch]):
     """One pass over an epoch. Its length is the number of batches in all."""
 
-    def __init__(self, starts: Sequence[int], request: Callable[[int], Request], make: Maker, workers: int) -> None:
+    def __init__(self, starts: range, make: Callable[[int], Unfilled], workers: int, jobs_ahead: int) -> None:
+        """Reading ahead goes on past `BATCHES_AHEAD` until the started batches have more than `jobs_ahead` jobs."""
+        self._starts, self._make, self._workers, self._jobs_ahead = starts, make, workers, jobs_ahead
         self._given = self._loop_began_at = 0
-        self._starts, self._request, self._make, self._workers = starts, request, make, workers
         self._has_ended = False
         self._process = 0
+
+    def share(self, reader: int, readers: int) -> "Batches":
+        """Returns the batches that fall to one of several processes which take turns, as PyTorch's workers do."""
+        return Batches(self._starts[reader::readers], self._make, self._workers, self._jobs_ahead)
 
     def __len__(self) -> int:
         return len(self._starts)
@@ -78,8 +52,8 @@ class Batches(Iterator[Batch]):
 
     def __next__(self) -> Batch:
         if self._process != os.getpid():  # At the start, and in a forked child, which has none of the threads.
-            requests = map(self._request, self._starts[self._given :])
-            self._batches, self._process = _read_ahead(requests, self._make, self._workers), os.getpid()
+            self._process = os.getpid()
+            self._batches = _read_ahead(map(self._make, self._starts[self._given :]), self._workers, self._jobs_ahead)
         batch = next(self._batches, None)
         if batch is None:
             self._has_ended = True
@@ -88,13 +62,9 @@ class Batches(Iterator[Batch]):
         return batch
 
 
-def _read_ahead(requests: Iterable[Request], make: Maker, workers: int) -> Generator[Batch, None, None]:
+def _read_ahead(unfilled: Iterable[Unfilled], workers: int, jobs_ahead: int) -> Iterator[Batch]:
     pool = ThreadPoolExecutor(workers, thread_name_prefix="playmill-loader")
     started: deque[tuple[Batch, list[Future[None]]]] = deque()
-
-    def start(request: Request) -> None:
-        batch, jobs = make(request)
-        started.append((batch, [pool.submit(job) for job in jobs]))
 
     def finish() -> Batch:
         batch, futures = started.popleft()
@@ -103,11 +73,47 @@ def _read_ahead(requests: Iterable[Request], make: Maker, workers: int) -> Gener
         return batch
 
     try:
-        for request in requests:
-            start(request)
-            if len(started) > _AHEAD and sum(len(futures) for _, futures in started) > make.jobs_ahead:
+        for batch, jobs in unfilled:
+            started.append((batch, [pool.submit(job) for job in jobs]))
+            if len(started) > BATCHES_AHEAD and sum(len(futures) for _, futures in started) > jobs_ahead:
                 yield finish()
         while started:
             yield finish()
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+class _Lease:
+    """Stands for the use of a buffer. Every view of the batch, and every tensor made from one, keeps it alive."""
+
+    def __init__(self, memory: Array) -> None:
+        self.memory = memory
+        self.__array_interface__ = memory.__array_interface__
+
+
+class BufferPool:
+    """Hands out arrays for one tensor of a batch, and keeps up to `most_idle` that have come back.
+
+    New memory would cost a page fault for each page, which takes as long as filling it.
+    """
+
+    def __init__(self, tensor: Tensor, samples: int, most_idle: int) -> None:
+        self._shape, self._dtype = (samples, *tensor.shape), np.dtype(tensor.dtype)
+        self._bytes = samples * tensor.bytes
+        self._idle: deque[Array] = deque(maxlen=most_idle)
+
+    def take(self, samples: int) -> Array:
+        if self._bytes < _WORTH_KEEPING_BYTES:
+            return np.empty((samples, *self._shape[1:]), self._dtype)
+        memory = self._idle.pop() if self._idle else np.ndarray(self._shape, self._dtype, _pages(self._bytes))
+        lease = _Lease(memory)
+        weakref.finalize(lease, self._idle.append, memory)
+        return np.asarray(lease)[:samples]
+
+
+def _pages(size: int) -> mmap.mmap:
+    """Takes memory straight from the system. The heap would keep a dropped batch, and grow over the epochs."""
+    pages = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)  # Private, so that a forked child writes to its own.
+    with suppress(AttributeError, OSError):  # Only Linux has huge pages, and NumPy asks for them too.
+        pages.madvise(mmap.MADV_HUGEPAGE)
+    return pages

@@ -1,8 +1,8 @@
 """Opens one split of a version as a sequence of samples, and reads it in shuffled batches."""
 
 import os
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -10,12 +10,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from playmill.config.settings import usable_cores
-from playmill.loading.augment import Augment, Augmenter
-from playmill.loading.batches import Batches, HostMaker, Maker
-from playmill.loading.epoch import Epoch
-from playmill.loading.mirror import Mirror
+from playmill.loading.augment import Augment, Mirror, draw_changes, require_augmentable
+from playmill.loading.batches import Batches, Unfilled
 from playmill.loading.samples import Request, SampleReader
-from playmill.loading.shard_reader import read_every_split, read_frame, read_table
+from playmill.loading.shard_reader import read_every_split, read_table
 from playmill.loading.windows import Offsets, Pad, Windows
 from playmill.merge.weights import ClassWeights
 from playmill.model.errors import PlaymillError
@@ -25,7 +23,9 @@ from playmill.recipes.actions import ControlRange, range_of
 from playmill.recipes.function import Functions
 from playmill.recipes.minimap import draw_hidden
 from playmill.tables.columns import Array
+from playmill.tables.hashing import draw, uniform
 from playmill.versions.cache import find_or_fetch
+from playmill.versions.checksums import checked_path
 from playmill.versions.manifest import Version, read_manifest, require_split
 from playmill.versions.retention import hold_open
 from playmill.versions.tables import read_episodes
@@ -79,7 +79,7 @@ class Dataset:
         self.path = version
         self.split = split
         self._rows = rows
-        self._reader = reader or SampleReader(version, manifest, split, recipe, Windows.checked(windows, pad, manifest))
+        self._reader = reader or SampleReader(version, manifest, split, recipe, Windows(windows, pad, manifest))
         self._opened_with = version, split, recipe, self._reader.windows.offsets, pad
 
     def __repr__(self) -> str:
@@ -95,8 +95,8 @@ class Dataset:
     def __getitem__(self, index: int | slice | Sequence[int] | Array) -> dict[str, Any]:
         """Returns one sample for an integer, and a batch for a slice, a list of positions or a mask."""
         positions = self._positions(index)
-        request = self._request(positions.ravel(), Epoch())
-        batch, jobs = HostMaker(self._reader, None)(request)
+        rows = positions.ravel()
+        batch, jobs = self._reader.unfilled(Request(self._in_split(rows), self._ids[rows], np.zeros(len(rows), bool)))
         for job in jobs:
             job()
         return {name: values[0] for name, values in batch.items()} if positions.ndim == 0 else batch
@@ -104,7 +104,9 @@ class Dataset:
     @cached_property
     def labels(self) -> "pd.DataFrame":
         """The label table: row i describes `self[i]`."""
-        table = read_frame(self.path, self._manifest.splits[self.split].labels)
+        import pandas as pd
+
+        table = pd.read_parquet(checked_path(self.path, self._manifest.splits[self.split].labels))
         return table if self._rows is None else table.iloc[self._rows].reset_index(drop=True)
 
     @cached_property
@@ -178,23 +180,55 @@ class Dataset:
             device: "cuda" gives CuPy arrays.
             workers: Reading threads. Default: the usable cores, up to 8.
         """
-        chosen = Epoch(
-            seed=seed,
-            epoch=epoch,
-            rank=rank,
-            world_size=world_size,
-            start=start,
-            balance=balance,
-            weights=weights,
-            hide_map_prob=hide_map_prob,
-            augment=augment,
-        )
-        return read_epoch(self, size, chosen, device=device, workers=workers)
+        require_options(size, balance, weights, hide_map_prob)
+        require_rank(rank, world_size)
+        if workers is not None and workers < 1:
+            raise ValueError(f"workers must be at least 1, not {workers}.")
+        if not 0 <= start <= len(self):
+            raise ValueError(f"start counts the samples done, from 0 to {len(self)}, not {start}.")
+        reader, key = self._reader, epoch_key(seed, epoch)
+        reader.shards.files.forget_changed_files()
+        if hide_map_prob:
+            reader.prepare_hiding()
+        if augment is not None:
+            require_augmentable(
+                augment, self._manifest, {name: each.transform for name, each in reader.raw_images.items()}
+            )
+        mirror = Mirror(augment, self._manifest, self._ranges) if augment and augment.flip else None
+        left = shuffled(self._ids, key, self._weights(balance, weights))[start:]
+        order = left[: len(left) - len(left) % world_size][rank::world_size]
+        workers = workers or min(usable_cores(), _MOST_DEFAULT_WORKERS)
+        make = _maker(reader, min(size, len(self)), device, workers)
 
-    def _request(self, positions: Array, epoch: Epoch, augmenter: Augmenter | None = None) -> Request:
-        ids = self._ids[positions]
-        augmented = augmenter.draw(ids, epoch.key) if augmenter else None
-        return Request(self._in_split(positions), ids, draw_hidden(ids, epoch.hide_map_prob, epoch.key), augmented)
+        def batch_at(first: int) -> Unfilled:
+            positions = order[first : first + size]
+            ids = self._ids[positions]
+            changes = draw_changes(augment, ids, key) if augment else None
+            return make(Request(self._in_split(positions), ids, draw_hidden(ids, hide_map_prob, key), changes, mirror))
+
+        # On the CPU every thread should have a job. On a card a job is a whole batch, and the model needs the memory.
+        return Batches(range(0, len(order), size), batch_at, workers, jobs_ahead=workers if device == "cpu" else 0)
+
+    def _weights(self, balance: bool, given: ArrayLike | None) -> Array | None:
+        if balance:
+            if not self.class_names:
+                raise PlaymillError("balance=True needs a label for each sample, and this dataset has none.")
+            return ClassWeights([labels := self._column(LABEL)]).of(labels)
+        if given is None:
+            return None
+        weights = _by_row(given)
+        if weights.shape != (len(self),) or weights.dtype.kind not in "biuf":
+            raise ValueError(
+                f"weights takes {len(self)} numbers, one for each row of labels, not {weights.shape} {weights.dtype}."
+            )
+        if (wrong := ~(np.isfinite(weights) & (weights >= 0))).any():
+            cause = ", as from a mapping that lacks one of its keys" if np.isnan(weights[wrong.argmax()]) else ""
+            raise ValueError(
+                f"weights must be 0 or more, and row {wrong.argmax()} has {weights[wrong.argmax()]}{cause}."
+            )
+        if not weights.any():
+            raise ValueError("Every weight is 0, so there is nothing to draw.")
+        return np.asarray(weights / np.float64(weights.max()))
 
     def _in_split(self, positions: Array) -> Array:
         return positions if self._rows is None else self._rows[positions]
@@ -226,39 +260,33 @@ class Dataset:
         return np.asarray(positions.astype(np.int64) % len(self))
 
 
-def read_epoch(
-    data: Dataset,
-    size: int,
-    epoch: Epoch,
-    *,
-    device: str = "cpu",
-    workers: int | None = None,
-    share: slice = slice(None),
-) -> Batches:
-    """Does the work of `Dataset.batches`. `share` picks the batches that one of PyTorch's worker processes reads."""
-    require_batch_size(size)
-    if workers is not None and workers < 1:
-        raise ValueError(f"workers must be at least 1, not {workers}.")
-    reader, augmenter = data._reader, None
-    reader.forget_changed_files()
-    if epoch.hide_map_prob:
-        reader.prepare_hiding()
-    if (augment := epoch.augment) is not None:
-        images = {name: each.transform for name, each in reader.raw_images.items()}
-        augmenter = Augmenter(
-            augment,
-            reader.manifest,
-            images,
-            lambda: Mirror(augment.negate, augment.swap, reader.manifest, data.class_names, data._ranges),
-        )
-    order = epoch.order(data._ids, _weights(data, epoch))
-    workers = workers or min(usable_cores(), _MOST_DEFAULT_WORKERS)
-    return Batches(
-        range(0, len(order), size)[share],
-        lambda start: data._request(order[start : start + size], epoch, augmenter),
-        _maker(reader, min(size, len(data)), device, workers),
-        workers,
-    )
+def epoch_key(seed: int, epoch: int) -> str:
+    """Returns the seed of every random draw in an epoch."""
+    return f"{seed}:{epoch}"
+
+
+def shuffled(ids: Array, key: str, weights: Array | None = None) -> Array:
+    """Returns an epoch's order, as positions in `ids`. With weights, they are drawn with replacement."""
+    if weights is None:
+        return np.argsort(draw(ids, "epoch", key))
+    possible = np.flatnonzero(weights)
+    ends, chances = np.cumsum(weights[possible]), uniform(np.arange(len(ids)), "balance", key)
+    return np.asarray(possible[np.searchsorted(ends[:-1], chances * ends[-1], side="right")])
+
+
+def require_options(size: int, balance: bool, weights: object, hide_map_prob: float) -> None:
+    """Checks the arguments of `batches` that are wrong whatever the dataset is."""
+    if size < 1:
+        raise ValueError(f"A batch's size must be at least 1, not {size}.")
+    if not 0 <= hide_map_prob <= 1:
+        raise ValueError(f"hide_map_prob must be from 0 to 1, not {hide_map_prob}.")
+    if balance and weights is not None:
+        raise ValueError("Give balance or weights. For both, multiply your weights by data.labels.weight.")
+
+
+def require_rank(rank: int, world_size: int) -> None:
+    if not 0 <= rank < world_size:
+        raise ValueError(f"rank must be from 0 to world_size - 1, not {rank} of {world_size}.")
 
 
 def _by_row(values: Any) -> Array:
@@ -267,34 +295,9 @@ def _by_row(values: Any) -> Array:
     return np.asarray(values.sort_index() if is_reordered else values)
 
 
-def _weights(data: Dataset, epoch: Epoch) -> Array | None:
-    if epoch.balance:
-        if not data.class_names:
-            raise PlaymillError("balance=True needs a label for each sample, and this dataset has none.")
-        return ClassWeights([labels := data._column(LABEL)]).of(labels)
-    if epoch.weights is None:
-        return None
-    weights = _by_row(epoch.weights)
-    if weights.shape != (len(data),) or weights.dtype.kind not in "biuf":
-        raise ValueError(
-            f"weights takes {len(data)} numbers, one for each row of labels, not {weights.shape} {weights.dtype}."
-        )
-    if (wrong := ~(np.isfinite(weights) & (weights >= 0))).any():
-        cause = ", as from a mapping that lacks one of its keys" if np.isnan(weights[wrong.argmax()]) else ""
-        raise ValueError(f"weights must be 0 or more, and row {wrong.argmax()} has {weights[wrong.argmax()]}{cause}.")
-    if not weights.any():
-        raise ValueError("Every weight is 0, so there is nothing to draw.")
-    return np.asarray(weights / np.float64(weights.max()))
-
-
-def require_batch_size(size: int) -> None:
-    if size < 1:
-        raise ValueError(f"A batch's size must be at least 1, not {size}.")
-
-
-def _maker(reader: SampleReader, size: int, device: str, workers: int) -> Maker:
+def _maker(reader: SampleReader, size: int, device: str, workers: int) -> Callable[[Request], Unfilled]:
     if device == "cpu":
-        return HostMaker(reader, size, workers)
+        return partial(reader.unfilled, pools=reader.pools(size, workers))
     if device != "cuda":
         raise ValueError(f'device must be "cpu" or "cuda", not {device!r}. CuPy\'s current device picks the card.')
     if missing := why_no_gpu():

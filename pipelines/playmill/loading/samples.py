@@ -1,29 +1,32 @@
 """Fills a batch from a version, whichever its storage."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from playmill.loading.augment import Augmented
-from playmill.loading.buffers import BufferPool
-from playmill.loading.raw_frames import RawFrames
-from playmill.loading.shard_reader import ShardReader, read_table
-from playmill.loading.timeline import Timeline
-from playmill.loading.windows import ENDINGS, Windows
+from playmill.loading.augment import Mirror
+from playmill.loading.batches import BATCHES_AHEAD, Batch, BufferPool, Unfilled
+from playmill.loading.shard_reader import RawFrames, ShardReader, read_table
+from playmill.loading.windows import ENDINGS, Timeline, Windows
 from playmill.model.errors import PlaymillError
-from playmill.model.names import FRAMES, MAP_HIDDEN, SPLITS, TRAIN, is_pad_of
+from playmill.model.names import FRAMES, MAP_HIDDEN, SAMPLE_ID, SPLITS, TRAIN, is_pad_of
 from playmill.model.schema import Stream
+from playmill.normalize.changes import MIRRORED
 from playmill.normalize.picks import Picks
 from playmill.recipes.function import Functions
 from playmill.recipes.minimap import NormalizedMap, require_alike_in_windows
 from playmill.recipes.resolve import restore_recipe
 from playmill.recipes.transforms import Normalizer
-from playmill.tables.columns import Array, Columns
+from playmill.tables.columns import Array, Columns, take
 from playmill.versions.manifest import Manifest
+from playmill.versions.tensor_file import sample_bytes
+
+_PIECE_BYTES = 60 << 20  # Large, since the Python around each piece holds the GIL.
 
 
 class Request(NamedTuple):
@@ -33,26 +36,39 @@ class Request(NamedTuple):
     """Where the samples are in the split."""
     ids: Array
     hidden: Array
-    augmented: Augmented | None
+    changes: Array | None = None
+    """How augmentation changes each sample's images."""
+    mirror: Mirror | None = None
 
     def part(self, part: slice) -> "Request":
-        augmented = self.augmented.part(part) if self.augmented else None
-        return Request(self.positions[part], self.ids[part], self.hidden[part], augmented)
+        changes = None if self.changes is None else self.changes[part]
+        return Request(self.positions[part], self.ids[part], self.hidden[part], changes, self.mirror)
+
+    @property
+    def is_mirrored(self) -> Array:
+        assert self.changes is not None
+        return self.changes[:, MIRRORED].astype(bool)
 
 
 class SampleReader:
-    """Reads the samples of one split. All is prepared here, so a fault is raised at once and `fill` needs no lock."""
+    """Reads the samples of one split. All is prepared here, so a fault is raised at once and filling needs no lock."""
 
     def __init__(
         self, version: Path, manifest: Manifest, split: str, functions: Functions | None, windows: Windows
     ) -> None:
-        self.manifest, self.windows, self.tensors = manifest, windows, windows.tensors(manifest)
+        self.manifest, self.windows, self.tensors = manifest, windows, windows.tensors
         self._version, self._split, self._functions = version, split, functions
         schema, stored = manifest.stored_schema, manifest.splits[split]
-        self._shards = ShardReader(version, stored, manifest)
+        self.shards = ShardReader(version, stored, manifest)
         self.raw_images = self._normalizers(schema.images if manifest.frame_files else ())
         """A normaliser for each image that is stored as recorded, and so is normalised as it is read."""
-        self._raw_frames = RawFrames(version, manifest, self._shards) if self.raw_images else None
+        self._raw_frames = RawFrames(manifest, self.shards) if self.raw_images else None
+        self._steps = {each.name: each.shape[0] for each in self.tensors if each.name in self.raw_images}
+        forms = self._raw_frames.forms if self._raw_frames else {}
+        decoded = sum(
+            self._steps[name] * self.raw_images[name].tensor.bytes for name in forms if forms[name].is_compressed
+        )
+        self._sample_bytes = max(sample_bytes(self.tensors), decoded)
         self._as_stored = [
             each.name for each in manifest.tensors if each.name not in {*windows.offsets, *self.raw_images}
         ]
@@ -69,25 +85,16 @@ class SampleReader:
         if windows.offsets:
             _ = self.timeline
 
-    @property
-    def decoded_bytes(self) -> int:
-        """The size of the frames that have to be decompressed for one sample."""
-        forms = self._raw_frames.forms if self._raw_frames else {}
-        compressed = [each for each in self.tensors if each.name in forms and forms[each.name].is_compressed]
-        return sum(each.shape[0] * self.raw_images[each.name].tensor.bytes for each in compressed)
-
     @cached_property
     def timeline(self) -> Timeline:
         return Timeline(self._version, self.manifest, self._split)
 
-    def pools(self, size: int, in_use: int) -> dict[str, BufferPool]:
-        """Returns each tensor's pool, with memory for `in_use` batches of this size. Later epochs reuse the pools."""
+    def pools(self, size: int, workers: int = 1) -> dict[str, BufferPool]:
+        """Returns each tensor's pool of memory for batches of this size. Later epochs reuse the pools."""
+        in_use = max(BATCHES_AHEAD, workers) + 2  # The caller holds two more.
         if (size, in_use) != self._pools[0]:
             self._pools = (size, in_use), {tensor.name: BufferPool(tensor, size, in_use) for tensor in self.tensors}
         return self._pools[1]
-
-    def forget_changed_files(self) -> None:
-        self._shards.checks.forget_changed_files()
 
     def prepare_hiding(self) -> None:
         """Gets ready to hide minimaps as batches are read, or raises if this version does not allow that."""
@@ -98,7 +105,21 @@ class SampleReader:
             main = self.manifest.stored_schema.images[:1]
             self._map = NormalizedMap.of(None if record.source_hash else self._normalizers(main)[FRAMES])
 
-    def fill(self, request: Request, out: Columns) -> None:
+    def unfilled(self, request: Request, pools: dict[str, BufferPool] | None = None) -> Unfilled:
+        """Allocates a batch, from the pools or else in new memory, and divides filling it into jobs."""
+        count = len(request.ids)
+        if pools is None:
+            batch: Batch = {each.name: np.empty((count, *each.shape), each.dtype) for each in self.tensors}
+        else:
+            batch = {name: pool.take(count) for name, pool in pools.items()}
+        step = math.ceil(_PIECE_BYTES / self._sample_bytes)
+        pieces = [slice(start, start + step) for start in range(0, count, step)]
+        jobs: list[Callable[[], None]] = [
+            partial(self._fill, request.part(piece), take(batch, piece)) for piece in pieces
+        ]
+        return batch | {SAMPLE_ID: request.ids}, jobs
+
+    def _fill(self, request: Request, out: Columns) -> None:
         for name, picks in self.fill_all_but_raw_images(request, out).items():
             self.raw_images[name].fill(picks, out[name])
 
@@ -107,7 +128,7 @@ class SampleReader:
         stored = {name: out[name] for name in self._as_stored}
         if self.raw_images:
             stored[MAP_HIDDEN] = np.empty(len(request.ids), bool)
-        self._shards.read(request.positions, stored)
+        self.shards.read(request.positions, stored)
         reached = {}
         for name, offsets in self.windows.offsets.items():
             is_input = bool(self.manifest.sample_schema.input(name))
@@ -115,9 +136,9 @@ class SampleReader:
             if name in self._endings:
                 out[name][:] = self._endings[name][reached[name]]
             elif name not in self.raw_images:
-                self._shards.read(reached[name].ravel(), {name: out[name].reshape(-1, *out[name].shape[2:])})
-        if request.augmented and request.augmented.mirror:
-            request.augmented.mirror.change_targets(out, request.augmented.is_mirrored)
+                self.shards.read(reached[name].ravel(), {name: out[name].reshape(-1, *out[name].shape[2:])})
+        if request.mirror:
+            request.mirror.change_targets(out, request.is_mirrored)
         for name, blank in self._blanks.items():
             out[name][out[is_pad_of(name)]] = blank
         if self._map:
@@ -127,13 +148,15 @@ class SampleReader:
 
     def _picks(self, image: str, request: Request, hidden: Array, window: Array | None, out: Columns) -> Picks:
         assert self._raw_frames
-        steps = next(each.shape[0] for each in self.tensors if each.name == image)
+        steps = self._steps[image]
+        swap = (request.mirror.partners[image], request.is_mirrored) if request.mirror else None
         if window is None:
-            picks = self._raw_frames.picks(image, request.positions[:, None], steps, request.augmented)
+            picks = self._raw_frames.picks(image, request.positions[:, None], steps, swap)
         else:
             blank = out[is_pad_of(image)] if self.windows.pad == "zeros" else None
-            picks = self._raw_frames.picks(image, window, 1, request.augmented, blank)
-        return replace(picks, hidden=hidden.repeat(steps))
+            picks = self._raw_frames.picks(image, window, 1, swap, blank)
+        changes = None if request.changes is None else request.changes.repeat(steps, axis=0)
+        return replace(picks, hidden=hidden.repeat(steps), changes=changes)
 
     def _normalizers(self, inputs: Sequence[Stream]) -> dict[str, Normalizer]:
         if not inputs:

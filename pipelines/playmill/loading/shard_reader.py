@@ -1,52 +1,26 @@
-"""Reads a version's files: its tables, and any rows of its shards, from any thread and with few files open."""
+"""Reads what a version stores of its samples: label tables, rows of shards, and the frames that those rows point to.
 
-import errno
-import weakref
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from functools import cache, cached_property, lru_cache
+Any thread may read, and few files are open at once.
+"""
+
+from collections.abc import Sequence
+from functools import cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol, TypeVar, cast
 
 import numpy as np
 
-from playmill.loading.checks import Checks, check_samples
-from playmill.model.errors import MissingFileError
-from playmill.storage.frames import ByteRanges, map_file, most_maps
+from playmill.loading.files import Opener, VersionFiles, check_samples, reading
+from playmill.model.names import FRAME_FILE, frame_numbers_of
+from playmill.model.schema import Stream
+from playmill.normalize.picks import BLANK, Picks
+from playmill.storage.frames import ByteRanges, Form, map_file, most_maps
 from playmill.tables.columns import Array, Columns, read_columns
 from playmill.versions.checksums import checked_path
 from playmill.versions.manifest import Manifest, Split, StoredFile
 from playmill.versions.tensor_file import offsets
 
-if TYPE_CHECKING:
-    import pandas as pd
-
 _LARGE_SAMPLE_BYTES = 128 << 10
-Opened = TypeVar("Opened")
-
-
-class Maps(Protocol):
-    """A cache of open files, which all the datasets of a process share."""
-
-    def __call__(self, path: Path, size: int, opener: Callable[[Path, int], Opened]) -> Opened:
-        """Returns what `opener` makes of a file, which has that size if it is whole."""
-
-    def cache_clear(self) -> None:
-        """Lets go of every file, so that one that has been repaired is opened anew."""
-
-
-_in_use: weakref.WeakValueDictionary[None, Maps] = weakref.WeakValueDictionary()
-
-
-@contextmanager
-def reading(path: Path) -> Iterator[None]:
-    """Raises an error that names the file, if the file turns out to be missing or cut short."""
-    try:
-        yield
-    except (OSError, ValueError, EOFError) as error:
-        if getattr(error, "errno", None) not in (None, errno.ENOENT):
-            raise
-        raise MissingFileError(path) from None
+_SOON_CACHED_BYTES = 4 << 30
 
 
 def read_table(version: Path, table: StoredFile, names: Sequence[str]) -> Columns:
@@ -58,29 +32,24 @@ def read_every_split(version: Path, manifest: Manifest, column: str) -> Array:
     return np.concatenate([read_table(version, table, [column])[column] for table in tables])
 
 
-def read_frame(version: Path, table: StoredFile) -> "pd.DataFrame":
-    import pandas as pd
-
-    return pd.read_parquet(checked_path(version, table))
-
-
 class ShardReader:
     """Reads rows from the shards of one split. The split's last observations are numbered on from its last sample."""
 
     def __init__(self, version: Path, split: Split, manifest: Manifest) -> None:
-        shards = self._shards = [*split.shards, *split.last_observations]
-        held = [manifest.stored_tensors, manifest.sample_schema.without_targets(manifest.stored_tensors)]
-        self._starts = np.cumsum([0, *(shard.samples for shard in shards)])
-        self._offsets = cache(lambda n: offsets(held[n >= len(split.shards)], shards[n].samples, shards[n].bytes))
-        self._row_bytes = {each.name: each.bytes for each in manifest.stored_tensors}
-        self._mapped = shared_maps()
+        self._shards = [*split.shards, *split.last_observations]
+        self._starts = np.cumsum([0, *(shard.samples for shard in self._shards)])
+        tensors = manifest.stored_tensors
+        inputs = manifest.sample_schema.without_targets(tensors)
+        self._offsets = [offsets(tensors, each.samples, each.bytes) for each in split.shards]
+        self._offsets += [offsets(inputs, each.samples, each.bytes) for each in split.last_observations]
+        self._row_bytes = {each.name: each.bytes for each in tensors}
+        self._tensor_starts = np.array([[own.get(name, 0) for name in self._row_bytes] for own in self._offsets])
+        """Where each tensor starts in each shard. It is 0 for the targets, which last observations lack."""
         # A map is the quicker while it is cached, but holds its file open and reads a cold one page by page.
-        self._uses_maps = len(shards) <= most_maps() // 2
-        self.files: list[StoredFile] = [*shards, *sorted(manifest.frame_files, key=lambda each: (each.tensor, each.id))]
-        """The shards, and then the frame files that they point into. `checks` knows a file by its place here."""
-        self.paths = [version / each.file for each in self.files]
-        self.checks = Checks(version, manifest, self.files, self._mapped.cache_clear)
-        self._is_checked = self.checks.new_sample_marks(len(self))
+        self._uses_maps = len(self._shards) <= most_maps() // 2
+        frame_files = sorted(manifest.frame_files, key=lambda each: (each.tensor, each.id))
+        self.files = VersionFiles(version, manifest, [*self._shards, *frame_files])
+        self._is_checked = self.files.new_sample_marks(len(self))
 
     def __len__(self) -> int:
         return int(self._starts[-1])
@@ -92,7 +61,7 @@ class ShardReader:
         for number in sorted(set(shards.tolist())) if out else []:
             places = np.flatnonzero(shards == number)
             rows = positions[places] - self._starts[number]
-            with reading(self.paths[number]):
+            with reading(self.files.paths[number]):
                 (self._copy if self._uses_maps else self._read)(number, rows, places, out)
 
     def _check(self, positions: Array) -> None:
@@ -102,18 +71,14 @@ class ShardReader:
         starts = tensor_starts + (positions - self._starts[shards])[:, None] * row_bytes
         samples, tensors = np.nonzero(tensor_starts)
         ranges = ByteRanges(shards[samples], starts[samples, tensors], row_bytes[tensors])
-        self.checks.require_sound(ranges, self._content)
+        self.files.require_sound(ranges, self._content)
         for number in set(shards.tolist()):  # Small samples share blocks, so most need no check of their own.
-            if self.checks.is_file_sound[number]:
+            if self.files.is_file_sound[number]:
                 self._is_checked[self._starts[number] : self._starts[number + 1]] = True
 
-    @cached_property
-    def _tensor_starts(self) -> Array:
-        """Where each tensor starts in each shard. It is 0 for the targets, which last observations lack."""
-        return np.array([[self._offsets(n).get(name, 0) for name in self._row_bytes] for n in range(len(self._shards))])
-
     def _content(self, number: int) -> Array:
-        return self._mapped(self.paths[number], self._shards[number].bytes, map_file)
+        content: Array = self.files.open(number, map_file)
+        return content
 
     def _copy(self, number: int, rows: Array, places: Array, out: Columns) -> None:
         shard, content = self._shards[number], self._content(number)
@@ -127,7 +92,7 @@ class ShardReader:
                 column[place] = stored[row]
 
     def _read(self, number: int, rows: Array, places: Array, out: Columns) -> None:
-        with self.paths[number].open("rb") as file:
+        with open(self.files.paths[number], "rb") as file:  # noqa: PTH123  A Path would be made for each batch.
             for name, column in out.items():
                 for row, place in zip(rows.tolist(), places.tolist(), strict=True):
                     target = column[place : place + 1]
@@ -136,14 +101,81 @@ class ShardReader:
                         raise EOFError
 
     def _start(self, number: int, name: str, column: Array) -> int:
-        return int(self._offsets(number)[name] + self._row_bytes[name] - column[0].nbytes)
+        return int(self._offsets[number][name] + self._row_bytes[name] - column[0].nbytes)
 
 
-def shared_maps() -> Maps:
-    """Returns the process's cache of open files. They close when the last reader that holds the cache goes."""
-    return _in_use.setdefault(None, cast(Maps, lru_cache(most_maps())(_open)))
+class RawFrames:
+    """Finds the recorded frames that the samples of a raw or compact version show.
+
+    Each image has one frame file for each recording, all in one form. In `ShardReader.files` they follow the shards,
+    sorted by image and then by id.
+    """
+
+    def __init__(self, manifest: Manifest, shards: ShardReader) -> None:
+        self._shards, self._files = shards, shards.files
+        self._images = {image.name: image for image in manifest.stored_schema.images}
+        self._stacks = {each.name: each.shape[0] for each in manifest.tensors if each.name in self._images}
+        self._ids = np.unique(np.array([file.id for file in manifest.frame_files], np.int64))
+        first = len(self._files.paths) - len(manifest.frame_files)
+        self._firsts = {name: first + place * len(self._ids) for place, name in enumerate(sorted(self._images))}
+        self.forms = {name: file.form for name, file in {each.tensor: each for each in manifest.frame_files}.items()}
+        self._open = {
+            name: partial(self._files.open, opener=_opener(self.forms[name], image))
+            for name, image in self._images.items()
+        }
+        self._asks_ahead = sum(file.bytes for file in manifest.frame_files) > _SOON_CACHED_BYTES
+        self._is_checked = self._files.new_sample_marks(len(shards))
+
+    def picks(
+        self,
+        image: str,
+        positions: Array,
+        stack: int,
+        swap: tuple[str, Array] | None = None,
+        blank: Array | None = None,
+    ) -> Picks:
+        """Picks the newest `stack` frames of an image at each of `positions`, which has a row for each sample.
+
+        `swap` names another image, and marks the samples that show it instead. `blank` marks positions that give zeros.
+        """
+        check_samples(self._is_checked, positions, self._check)
+        partner = swap[0] if swap else image
+        recordings, by_image = self._slots_at(positions.ravel(), {image: stack, partner: stack})
+        slots, files = by_image[image], recordings + self._firsts[image]
+        if swap and partner != image:
+            swapped = swap[1].repeat(positions.shape[1])
+            slots[swapped] = by_image[partner][swapped]
+            files[swapped] += self._firsts[partner] - self._firsts[image]
+        if blank is not None:
+            slots[blank.ravel()] = BLANK
+        form, stream = self.forms[image], self._images[image]
+        for number in np.unique(files).tolist() if self._asks_ahead else []:
+            with reading(path := self._files.paths[number]):
+                form.prefetch(path, stream, slots[files == number])
+        return form.in_one_batch(Picks(self._open[image], files.astype(np.int32).repeat(stack), slots.ravel()), stream)
+
+    def _slots_at(self, positions: Array, stacks: dict[str, int]) -> tuple[Array, Columns]:
+        """Reads from the shards which recording each sample is from, and its newest slots of some images."""
+        slots = {image: np.empty((len(positions), stack), np.int32) for image, stack in stacks.items()}
+        ids = np.empty(len(positions), np.int64)
+        self._shards.read(positions, {frame_numbers_of(image): own for image, own in slots.items()} | {FRAME_FILE: ids})
+        return np.searchsorted(self._ids, ids), slots
+
+    def _check(self, positions: Array) -> None:
+        """Checks every frame of every image of those samples."""
+        recordings, by_image = self._slots_at(positions, self._stacks)
+        for image, slots in by_image.items():
+            self._check_image(image, recordings + self._firsts[image], slots)
+
+    def _check_image(self, image: str, files: Array, slots: Array) -> None:
+        opened = self._open[image]
+        unchecked = (slots != BLANK) & ~self._files.is_file_sound[files, None]
+        files, slots = files[np.nonzero(unchecked)[0]], slots[unchecked]
+        for ranges in self.forms[image].ranges_of(self._images[image], files, slots, opened):
+            self._files.require_sound(ranges, lambda number: opened(number).content)
 
 
-def _open(path: Path, size: int, opener: Callable[[Path, int], Opened]) -> Opened:
-    with reading(path):
-        return opener(path, size)
+@cache
+def _opener(form: Form, image: Stream) -> Opener:
+    """Returns the same function for equal arguments, so that the datasets of a version share their open files."""
+    return lambda path, size: form.open(path, image, size)

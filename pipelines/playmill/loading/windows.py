@@ -1,14 +1,18 @@
-"""Checks the `windows` argument, which says what steps around a sample each of its tensors should show."""
+"""Checks the `windows` argument, and finds the steps that a window shows before and after a sample."""
 
 import operator
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
-from typing import Literal, Self, get_args
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Literal, get_args
+
+import numpy as np
 
 from playmill.model.errors import PlaymillError, suggestion
-from playmill.model.names import TERMINATED, TRUNCATED, is_pad_of
+from playmill.model.names import EPISODE_ROW, INDEX, POSITION, TERMINATED, TRUNCATED, is_pad_of
 from playmill.model.schema import Tensor
-from playmill.versions.manifest import Manifest
+from playmill.tables.columns import Array
+from playmill.versions.manifest import Manifest, Version
+from playmill.versions.tables import read_timeline
 
 Pad = Literal["repeat", "zeros"]
 Offsets = Mapping[str, Iterable[int]]
@@ -16,15 +20,13 @@ Offsets = Mapping[str, Iterable[int]]
 ENDINGS = (TERMINATED, TRUNCATED)
 """Columns of the label table, which a batch has only as windows."""
 _FARTHEST = 1 << 31
+_NONE = -1
 
 
-@dataclass(frozen=True)
 class Windows:
-    offsets: dict[str, tuple[int, ...]] = field(default_factory=dict)
-    pad: Pad = "repeat"
+    """The checked `windows` and `pad` arguments, and the tensors that a sample has with them."""
 
-    @classmethod
-    def checked(cls, given: Offsets | None, pad: Pad, manifest: Manifest) -> Self:
+    def __init__(self, given: Offsets | None, pad: Pad, manifest: Manifest) -> None:
         if pad not in get_args(Pad):
             raise ValueError(f'pad must be "repeat" or "zeros", not {pad!r}.')
         if given is not None and not isinstance(given, Mapping):
@@ -40,21 +42,18 @@ class Windows:
             holder = next((each.input for each in schema.sensors if each.name == name), None)
             advice = f"It is in {holder}. " if holder else suggestion(str(name), known)
             raise ValueError(f"windows names {name!r}, which is no tensor. {advice}Choose from {', '.join(known)}.")
-        return cls({name: _whole_numbers(name, offsets) for name, offsets in (given or {}).items()}, pad)
-
-    def tensors(self, manifest: Manifest) -> list[Tensor]:
-        """Returns the tensors of one sample, with these windows and their padding masks."""
+        self.offsets = {name: _whole_numbers(name, offsets) for name, offsets in (given or {}).items()}
+        self.pad = pad
+        self.tensors: list[Tensor] = []
         endings = [Tensor(name=name, shape=(), dtype="bool") for name in ENDINGS if name in self.offsets]
-        tensors = []
         for tensor in (*manifest.tensors, *endings):
             if tensor.name not in self.offsets:
-                tensors.append(tensor)
+                self.tensors.append(tensor)
                 continue
             length = len(self.offsets[tensor.name])
-            step = tensor.shape[1:] if manifest.sample_schema.input(tensor.name) else tensor.shape
-            tensors.append(tensor.model_copy(update={"shape": (length, *step)}))
-            tensors.append(Tensor(name=is_pad_of(tensor.name), shape=(length,), dtype="bool"))
-        return tensors
+            step = tensor.shape[1:] if schema.input(tensor.name) else tensor.shape
+            self.tensors.append(tensor.model_copy(update={"shape": (length, *step)}))
+            self.tensors.append(Tensor(name=is_pad_of(tensor.name), shape=(length,), dtype="bool"))
 
 
 def _whole_numbers(name: str, given: Iterable[int]) -> tuple[int, ...]:
@@ -68,3 +67,39 @@ def _whole_numbers(name: str, given: Iterable[int]) -> tuple[int, ...]:
             f"such as [-2, -1, 0] or range(8), not {given!r}."
         )
     return offsets
+
+
+class Timeline:
+    """A split's samples as stretches of consecutive steps. A stretch is an episode, or a part of one between gaps."""
+
+    def __init__(self, version: Path, manifest: Manifest, split: str) -> None:
+        stored = manifest.splits[split]
+        steps, lasts = read_timeline(Version(version, manifest), split)
+        self._positions = steps[POSITION].astype(np.min_scalar_type(-stored.samples))
+        self._places = np.empty_like(self._positions)
+        self._places[self._positions] = np.arange(stored.samples)
+
+        # The column `follows` would not do: it is false for T.E.D.D.'s rows, whose order `evaluate` still needs.
+        ends_episode = np.diff(steps[EPISODE_ROW], append=_NONE) != 0
+        self._stops = 1 + np.flatnonzero(ends_episode | (np.diff(steps[INDEX], append=0) != 1))
+        self._starts = np.append(0, self._stops[:-1])
+        own_lasts = lasts[steps[EPISODE_ROW][self._stops - 1]]
+        self._lasts = np.where(ends_episode[self._stops - 1] & (own_lasts != _NONE), stored.samples + own_lasts, _NONE)
+
+    def stretches(self) -> list[tuple[Array, int | None]]:
+        """Returns each stretch as the positions of its samples, and that of its last observation if it has one."""
+        lasts = (None if last == _NONE else last for last in self._lasts.tolist())
+        return list(zip(np.split(self._positions.astype(np.int64), self._starts[1:]), lasts, strict=True))
+
+    def reach(self, positions: Array, offsets: Sequence[int], *, is_input: bool = False) -> tuple[Array, Array]:
+        """Returns the position of the step at each offset from each sample, and whether that step is padding.
+
+        Padding is the nearest step in the stretch. An input also reaches a last observation.
+        """
+        places = self._places[positions, None].astype(np.int64)
+        stretches = np.searchsorted(self._stops, places, side="right")
+        stops, lasts = self._stops[stretches], self._lasts[stretches]
+        wanted = places + offsets
+        nearest = np.clip(wanted, self._starts[stretches], stops - 1 + ((lasts != _NONE) & is_input))
+        found = np.where(nearest == stops, lasts, self._positions[np.minimum(nearest, stops - 1)])
+        return found, nearest != wanted

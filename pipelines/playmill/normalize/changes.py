@@ -15,6 +15,8 @@ FRACTION_BITS = 12
 LUMA = (77, 150, 29)
 """BT.601's weights of red, green and blue, in 256ths."""
 UNCHANGED = (0, 0, 0, 1 << FRACTION_BITS, 0, 1 << FRACTION_BITS - 1)
+MIRRORED = 2
+"""The place in a row of changes of the flag for mirroring."""
 _MID_GREY = 128
 
 

@@ -1,35 +1,45 @@
-"""Checks the bytes that a reader is about to serve, each block once, so that a steady epoch pays almost nothing."""
+"""Opens a version's files, and checks the bytes that a reader is about to serve.
 
+Each block is checked once, so that a steady epoch pays almost nothing.
+"""
+
+import errno
 import mmap
 import os
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import xxhash
 
-from playmill.model.errors import DamagedFileError
+from playmill.model.errors import DamagedFileError, MissingFileError
 from playmill.storage import page_cache
-from playmill.storage.frames import ByteRanges
+from playmill.storage.frames import ByteRanges, most_maps
 from playmill.storage.hasher import BLOCK_BYTES, DIGEST_BYTES
 from playmill.tables.columns import Array, numbered, starts_of
 from playmill.versions.checksums import read_block_checksums
 from playmill.versions.manifest import Manifest, StoredFile
 
+Opener = Callable[[str, int], Any]
+"""Opens the file at a path, given the size that the file has if it is whole."""
+_shared_cache: weakref.WeakValueDictionary[None, Any] = weakref.WeakValueDictionary()
+"""Holds the cache of open files that all datasets share. The reference is weak, so they close with the last dataset."""
 
-class Checks:
-    """Remembers which blocks of a version's files, and so which samples, have matched their checksums.
+
+class VersionFiles:
+    """Opens some files of a version by their place in `files`, and remembers which blocks matched their checksums.
 
     In a version with no block checksums, each whole file counts as one block.
     """
 
-    def __init__(
-        self, version: Path, manifest: Manifest, files: Sequence[StoredFile], reopen: Callable[[], None]
-    ) -> None:
-        """`reopen` makes the reader open its files anew, which it must once one was damaged or has changed."""
-        self._reopen = reopen
-        self._paths = [f"{version}{os.sep}{file.file}" for file in files]
+    def __init__(self, version: Path, manifest: Manifest, files: Sequence[StoredFile]) -> None:
+        self.paths = [f"{version}{os.sep}{file.file}" for file in files]
+        self._files = files
+        self._cache = _shared_cache.setdefault(None, lru_cache(most_maps())(_open))
         by_checksum = read_block_checksums(version, manifest)
         digests = [by_checksum.get(file.xxh3_128) or bytes.fromhex(file.xxh3_128) for file in files]
         self._block_bytes = BLOCK_BYTES if by_checksum else max(file.bytes for file in files)
@@ -40,6 +50,10 @@ class Checks:
         self._sample_marks: list[Array] = []
         self.is_file_sound = _shared_zeros(len(files), bool)
         """Whether every block of each file has matched its checksum."""
+
+    def open(self, file: int, opener: Opener) -> Any:
+        """Returns what `opener` makes of a file, from the cache if it is still open."""
+        return self._cache(self.paths[file], self._files[file].bytes, opener)
 
     def new_sample_marks(self, samples: int) -> Array:
         """Returns an array for `check_samples` to mark the checked samples in. It is cleared when a file changes."""
@@ -64,19 +78,19 @@ class Checks:
         """Forgets the checks of the files that were written to since, so that they are checked again."""
         opened = np.flatnonzero(self._stamps)
         stamps = zip(opened.tolist(), self._stamps[opened].tolist(), strict=True)
-        changed = [file for file, stamp in stamps if stamp != _stamp(self._paths[file])]
+        changed = [file for file, stamp in stamps if stamp != _stamp(self.paths[file])]
         for file in changed:
             self._is_sound[self._blocks_of(file)] = self.is_file_sound[file] = self._stamps[file] = 0
         if changed:
             for marks in self._sample_marks:
                 marks[:] = False
-            self._reopen()
+            self._cache.cache_clear()
 
     def _blocks_of(self, file: int) -> slice:
         return slice(self._first_blocks[file], self._first_blocks[file + 1])
 
     def _check_blocks(self, file: int, blocks: list[int], content: Array) -> None:
-        path, size = self._paths[file], self._block_bytes
+        path, size = self.paths[file], self._block_bytes
         starts = [(block - int(self._first_blocks[file])) * size for block in blocks]
         if not self._stamps[file]:
             self._stamps[file] = _stamp(path)
@@ -87,7 +101,7 @@ class Checks:
             digest = xxhash.xxh3_128()
             digest.update(content[start : start + size].data)  # Unlike the one-call form, this always frees the GIL.
             if digest.digest() != self._digests[block * DIGEST_BYTES : (block + 1) * DIGEST_BYTES]:
-                self._reopen()
+                self._cache.cache_clear()  # The file may be repaired, and must then be opened anew.
                 raise DamagedFileError(path)
             self._is_sound[block] = True
         if self._is_sound[self._blocks_of(file)].all():
@@ -106,6 +120,22 @@ def check_samples(marks: Array, positions: Array, check: Callable[[Array], None]
         # Datasets share their open files, so these bytes may be from before a repair. Now the files are read anew.
         check(unchecked)
     marks[unchecked] = True
+
+
+@contextmanager
+def reading(path: str) -> Iterator[None]:
+    """Raises an error that names the file, if the file turns out to be missing or cut short."""
+    try:
+        yield
+    except (OSError, ValueError, EOFError) as error:
+        if getattr(error, "errno", None) not in (None, errno.ENOENT):
+            raise
+        raise MissingFileError(path) from None
+
+
+def _open(path: str, size: int, opener: Opener) -> Any:
+    with reading(path):
+        return opener(path, size)
 
 
 def _stamp(path: str) -> int:
