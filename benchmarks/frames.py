@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from playmill.normalize.changes import changes_of
-from playmill.normalize.picks import ArrayFrames, Picks
+from playmill.normalize.picks import ArrayFrames, Picks, changes_of
 from playmill.normalize.program import Line, Program
 
 SHAPE, WINDOW = (270, 480, 3), 5

@@ -91,7 +91,7 @@ def test_batches_neither_wait_for_the_models_kernels_nor_overwrite_what_those_ha
 
 @pytest.mark.parametrize("card", ["lazy"], indirect=True)
 def test_a_loader_that_is_far_ahead_of_the_model_waits_and_uses_its_memory_again(drives, card):
-    card.card_memory._MOST_HELD_BYTES = 0
+    card.gpu._MOST_HELD_BYTES = 0
     data = drives[0]["normalized"]
     seen = train_without_waiting(card, data.batches(1, device="cuda", workers=1))
     card.current_stream().synchronize()

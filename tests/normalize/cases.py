@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from playmill.normalize.changes import changes_of
-from playmill.normalize.picks import BLANK, ArrayFrames, Picks
+from playmill.normalize.picks import BLANK, ArrayFrames, Picks, changes_of
 from playmill.normalize.program import NO_BOX, Box, Line, Pairs, Program
 from support import reference
 

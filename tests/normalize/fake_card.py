@@ -55,8 +55,6 @@ class FakeCard:
         self._default_stream = self._new_stream(non_blocking=True)
         self.thread = _ThreadState(self._default_stream)
         self._modules = self._cupy_modules()
-        self.card_memory = self._load("playmill.normalize.card_memory")
-        self._modules["playmill.normalize.card_memory"] = self.card_memory
         self.gpu = self._load("playmill.normalize.gpu")
         """A private copy of playmill.normalize.gpu that runs on this card."""
 

@@ -11,7 +11,7 @@ from playmill.formats.mirrors import Mirrored, known_mirror
 from playmill.model.errors import PlaymillError, listed, suggestion
 from playmill.model.names import ACTION, BRANCHES, LABEL
 from playmill.model.schema import Schema
-from playmill.normalize.changes import changes_of
+from playmill.normalize.picks import changes_of
 from playmill.recipes.actions import ControlRange, scaled, unscaled
 from playmill.recipes.transforms import Transform
 from playmill.tables.columns import Array, Columns

@@ -8,8 +8,7 @@ import cupy
 from playmill.loading.batches import Batch, Unfilled
 from playmill.loading.samples import Request, SampleReader
 from playmill.model.errors import PlaymillError, first_line
-from playmill.normalize.card_memory import upload
-from playmill.normalize.gpu import open_proven
+from playmill.normalize.gpu import open_proven, upload
 from playmill.normalize.program import Program
 
 _STAGING_BYTES = 256 << 20

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,10 +16,8 @@ from playmill.loading.windows import ENDINGS, Timeline, Windows
 from playmill.model.errors import PlaymillError
 from playmill.model.names import FRAMES, MAP_HIDDEN, SAMPLE_ID, SPLITS, TRAIN, is_pad_of
 from playmill.model.schema import Stream
-from playmill.normalize.changes import MIRRORED
-from playmill.normalize.picks import Picks
+from playmill.normalize.picks import MIRRORED, Picks
 from playmill.recipes.function import Functions
-from playmill.recipes.minimap import NormalizedMap, require_alike_in_windows
 from playmill.recipes.resolve import restore_recipe
 from playmill.recipes.transforms import Normalizer
 from playmill.tables.columns import Array, Columns, take
@@ -73,10 +71,15 @@ class SampleReader:
             each.name for each in manifest.tensors if each.name not in {*windows.offsets, *self.raw_images}
         ]
         self._pools: tuple[tuple[int, int], dict[str, BufferPool]] = (0, 0), {}
-        self._map: NormalizedMap | None = None
+        self._map: tuple[tuple[Any, ...], Array] | None = None
+        """The index of the minimap in normalised frames, and what the recipe makes of zeros there."""
 
-        if FRAMES in windows.offsets and split == SPLITS[TRAIN] and not self.raw_images:
-            require_alike_in_windows(manifest.shard_settings)
+        hides_some_maps = split == SPLITS[TRAIN] and 0 < manifest.shard_settings.hide_map_prob < 1
+        if hides_some_maps and FRAMES in windows.offsets and not self.raw_images:
+            raise PlaymillError(
+                "This version hides the map in only some steps, so a window of frames would show it in the others: "
+                "build with storage=raw or compact, or with hide_map_prob=0 and pass that to batches."
+            )
         zeroed = [name for name in windows.offsets if windows.pad == "zeros" and name not in self.raw_images]
         inputs = self._normalizers([each for each in schema.inputs if each.name in zeroed])
         self._blanks = {name: inputs[name].blank() if name in inputs else 0 for name in zeroed}
@@ -101,9 +104,13 @@ class SampleReader:
         record = self.manifest.recipe
         if not record.hide_map_box:
             raise PlaymillError("hide_map_prob needs the minimap's box: build the dataset with hide_map_box set.")
-        if not (self.raw_images or self._map):
-            main = self.manifest.stored_schema.images[:1]
-            self._map = NormalizedMap.of(None if record.source_hash else self._normalizers(main)[FRAMES])
+        if self.raw_images or self._map:
+            return
+        frames = None if record.source_hash else self._normalizers(self.manifest.stored_schema.images[:1])[FRAMES]
+        if not (frames and (part := frames.transform.hidden_part)):
+            cause = "resizing" if frames else "a Python recipe"
+            raise PlaymillError(f"The map cannot be found again after {cause}: build with storage=raw or compact.")
+        self._map = part, frames.blank()[part]
 
     def unfilled(self, request: Request, pools: dict[str, BufferPool] | None = None) -> Unfilled:
         """Allocates a batch, from the pools or else in new memory, and divides filling it into jobs."""
@@ -142,7 +149,9 @@ class SampleReader:
         for name, blank in self._blanks.items():
             out[name][out[is_pad_of(name)]] = blank
         if self._map:
-            self._map.hide(out[FRAMES], request.hidden)
+            part, zeros = self._map
+            for place in np.flatnonzero(request.hidden).tolist():
+                out[FRAMES][place][part] = zeros
         hidden = request.hidden | stored.get(MAP_HIDDEN, False)
         return {name: self._picks(name, request, hidden, reached.get(name), out) for name in self.raw_images}
 

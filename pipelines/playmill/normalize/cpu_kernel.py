@@ -14,7 +14,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from playmill.normalize.changes import FRACTION_BITS, LUMA, UNCHANGED
+from playmill.normalize.picks import FRACTION_BITS, LUMA, UNCHANGED
 
 Array = NDArray[Any]
 

@@ -8,19 +8,24 @@ writes the one before to disk.
 import copy
 import math
 import queue
-from collections.abc import Generator, Iterator
+import threading
+import weakref
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import cache
 from importlib import resources
-from typing import Any
+from typing import Any, NamedTuple
 
 import cupy
 import cupyx
 import numpy as np
 from numpy.typing import NDArray
 
-from playmill.normalize.card_memory import empty_on_card
-from playmill.normalize.picks import BLANK, PICK_FIELDS, Picks
-from playmill.normalize.probe import require_same_bits
+from playmill.normalize.cpu import CpuBackend
+from playmill.normalize.picks import BLANK, PICK_FIELDS, Picks, changes_of
+from playmill.normalize.probe import probe_picks
 from playmill.normalize.program import Program
 
 KERNEL_SOURCE = resources.files("playmill.normalize").joinpath("kernel.cu").read_text(encoding="utf-8")
@@ -32,6 +37,8 @@ ERRORS: tuple[type[BaseException], ...] = (
 """What a card can raise once its kernel has been compiled."""
 OUT_OF_MEMORY_STATUS = 2
 """CUDA's `cudaErrorMemoryAllocation`, for which CuPy has no name in Python."""
+_MOST_HELD_BYTES = 256 << 20
+"""Past this, or past two of the largest arrays, the loader is far ahead of the model and waits for it."""
 _WORDS = {1: "unsigned char", 2: "unsigned short", 4: "unsigned int", 8: "unsigned long long"}
 _THREADS_A_BLOCK = 256
 _MOST_BLOCK_ROWS = 65535  # CUDA's limit on a grid's second axis.
@@ -53,17 +60,27 @@ def least_memory(program: Program) -> int:
 
 def open_proven(program: Program, memory_bytes: int, callers: int, *, on_device: bool = False) -> "GpuBackend":
     """Opens a back end, and raises unless it gives the CPU's bits: on the host, and with `on_device` on the card."""
-    backend = open_within(program, memory_bytes, callers)
+    backend = _open_within(program, memory_bytes, callers)
     # The same buffers in small chunks, so that the probe goes down both lanes and uses one of them again.
     probed = copy.copy(backend)
     probed.chunk_frames = min(backend.chunk_frames, _PROBE_CHUNK_FRAMES)
-    require_same_bits(program, lambda picks: probed.fill(picks, np.empty((len(picks), *program.shape), program.dtype)))
+    _require_same_bits(program, lambda picks: probed.fill(picks, np.empty((len(picks), *program.shape), program.dtype)))
     if on_device:
-        require_same_bits(program, lambda picks: probed.on_device(picks).get())
+        _require_same_bits(program, lambda picks: probed.on_device(picks).get())
     return backend
 
 
-def open_within(program: Program, memory_bytes: int, callers: int) -> "GpuBackend":
+def _require_same_bits(program: Program, normalize: Callable[[Picks], NDArray[Any]]) -> None:
+    """Raises unless the card normalises a few frames of noise, with every kind of change, to the CPU's bits."""
+    picks = probe_picks(program)
+    turn = np.arange(len(picks))
+    picks = replace(picks, changes=changes_of(turn, -turn, turn % 3 == 1, 1 + turn / 8, 1 - turn / 9, 1 + turn / 4))
+    expected = CpuBackend(program).fill(picks, np.empty((len(picks), *program.shape), program.dtype))
+    if wrong := np.count_nonzero(normalize(picks).view(program.word) != expected.view(program.word)):
+        raise RuntimeError(f"{wrong:,} of {expected.size:,} values in a probe differ from the CPU's")
+
+
+def _open_within(program: Program, memory_bytes: int, callers: int) -> "GpuBackend":
     """Opens a back end, with smaller chunks where the card is short of memory or the host cannot pin enough."""
     least = least_memory(program)
     while memory_bytes > least:
@@ -203,3 +220,61 @@ def _constant_bytes(program: Program) -> int:
 
 def _frame_bytes(program: Program) -> int:
     return program.bytes_in + program.bytes_out + PICK_FIELDS * np.dtype(np.int32).itemsize
+
+
+def empty_on_card(shape: tuple[int, ...], dtype: Any) -> Any:
+    """Returns an array on the current card that any stream may write to at once."""
+    return _memory_of(cupy.cuda.runtime.getDevice()).allocate(lambda: cupy.empty(shape, dtype))
+
+
+def upload(values: NDArray[Any]) -> Any:
+    """Returns a finished copy on the current card."""
+    return _memory_of(cupy.cuda.runtime.getDevice()).allocate(lambda: cupy.asarray(values, blocking=True))
+
+
+class _HeldBlock(NamedTuple):
+    memory: Any
+    size: int
+    last_use: Any
+    """An event on the default stream."""
+
+
+class _CardMemory:
+    """Allocates batches on the card, in memory that can be filled while the model's kernels run.
+
+    CuPy's pool keeps each stream's free blocks apart, and gives a block out again as soon as Python drops its array.
+    The model's kernels on the default stream may then still have to read it. So batches take their blocks from a stream
+    of their own, and a dropped block is held back until the default stream has done all that was queued before.
+    """
+
+    def __init__(self) -> None:
+        self._stream = cupy.cuda.Stream(non_blocking=True)
+        self._dropped: deque[tuple[Any, int]] = deque()
+        self._held: deque[_HeldBlock] = deque()
+        self._lock = threading.Lock()
+
+    def allocate(self, make_array: Callable[[], Any]) -> Any:
+        with self._lock:
+            self._release_what_the_model_has_read()
+        with self._stream:
+            array = make_array()
+        # Views and DLPack tensors keep the array alive. Its finalizer may run on any thread, so it calls no CUDA.
+        weakref.finalize(array, self._dropped.append, (array.data, array.nbytes))
+        return array
+
+    def _release_what_the_model_has_read(self) -> None:
+        while self._dropped:
+            self._held.append(_HeldBlock(*self._dropped.popleft(), cupy.cuda.Stream.null.record()))
+        while self._held and (self._held[0].last_use.done or self._holds_too_much()):
+            self._held[0].last_use.synchronize()
+            self._held.popleft()
+
+    def _holds_too_much(self) -> bool:
+        sizes = [block.size for block in self._held]
+        return sum(sizes) > max(_MOST_HELD_BYTES, 2 * max(sizes))
+
+
+@cache
+def _memory_of(device: int) -> _CardMemory:
+    """Returns a card's allocator. It outlives an epoch, since the model may still be reading the last batch."""
+    return _CardMemory()

@@ -16,7 +16,7 @@ struct Box {
     int top, bottom, left, right;
 };
 
-// Filled by Picks.for_kernel(). changes.py says what the last six mean.
+// Filled by Picks.for_kernel(). picks.py says what the last six mean.
 struct Pick {
     int frame;  // Negative for a frame of raw zeros.
     int hidden;

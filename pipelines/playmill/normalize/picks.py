@@ -1,4 +1,9 @@
-"""Describes which stored observations to take, from which recordings and in what order. Each is called a *pick*."""
+"""Describes which stored observations to take, from which recordings and in what order. Each is called a *pick*.
+
+A pick may have *changes*: six whole numbers that tell both kernels how to augment its frame. The frame is mirrored, and
+then moved `down` and `right` with its edge repeated. Each colour then becomes
+`(colour * gain + luma * luma_gain + offset) >> FRACTION_BITS`, kept within 0 to 255. A blank frame stays blank.
+"""
 
 import math
 from collections.abc import Callable, Iterator
@@ -8,16 +13,24 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from playmill.normalize.changes import UNCHANGED
 from playmill.normalize.program import NO_BOX, Box
 
+Array = NDArray[Any]
+
 _BLOCK_BYTES = 4 << 20
+FRACTION_BITS = 12
+LUMA = (77, 150, 29)
+"""BT.601's weights of red, green and blue, in 256ths."""
+UNCHANGED = (0, 0, 0, 1 << FRACTION_BITS, 0, 1 << FRACTION_BITS - 1)
+MIRRORED = 2
+"""The place in a row of changes of the flag for mirroring."""
+_MID_GREY = 128
 PICK_FIELDS = 2 + len(UNCHANGED)
 BLANK = -1
 """The slot of an observation of raw zeros, which is what comes before an episode's start."""
 
 
-def equal_stretches(numbers: NDArray[Any]) -> list[tuple[int, slice]]:
+def equal_stretches(numbers: Array) -> list[tuple[int, slice]]:
     """Returns each stretch of equal numbers, as the number and the slice that it fills."""
     starts = [0, *(np.flatnonzero(numbers[1:] != numbers[:-1]) + 1).tolist()] if len(numbers) else []
     return list(zip(numbers[starts].tolist(), map(slice, starts, [*starts[1:], len(numbers)]), strict=True))
@@ -28,10 +41,10 @@ class FrameStore(Protocol):
 
     def __len__(self) -> int: ...
 
-    def read(self, slots: NDArray[Any], out: NDArray[Any]) -> None:
+    def read(self, slots: Array, out: Array) -> None:
         """Copies those observations into `out`. No slot is blank."""
 
-    def locate(self, slots: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+    def locate(self, slots: Array) -> tuple[Array, Array]:
         """Returns a C-contiguous array with those observations, and the row of each in it. A blank slot stays blank."""
 
 
@@ -39,21 +52,21 @@ class FrameStore(Protocol):
 class ArrayFrames:
     """An uncompressed frame store, in memory or mapped, which a kernel reads in place."""
 
-    frames: NDArray[Any]
+    frames: Array
 
     def __len__(self) -> int:
         return len(self.frames)
 
-    def read(self, slots: NDArray[Any], out: NDArray[Any]) -> None:
+    def read(self, slots: Array, out: Array) -> None:
         self._require_stored(slots)
         # With its default mode, `take` would copy through a buffer of its own.
         np.take(self.frames, slots, axis=0, out=out, mode="clip")
 
-    def locate(self, slots: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+    def locate(self, slots: Array) -> tuple[Array, Array]:
         self._require_stored(slots)
         return self.frames, slots
 
-    def _require_stored(self, slots: NDArray[Any]) -> None:
+    def _require_stored(self, slots: Array) -> None:
         """Raises for a slot that does not exist, which neither the kernels nor a clipping `take` would notice."""
         if len(slots) and slots.max() >= len(self.frames):
             raise IndexError(f"a frame beyond the {len(self.frames)} that are stored was asked for")
@@ -69,10 +82,10 @@ class Picks:
     hidden: NDArray[np.bool_] | None = None
     """Marks the observations in which the recipe's `hide_box` counts as zero."""
     changes: NDArray[np.int32] | None = None
-    """How augmentation changes each observation, in a row that `changes.py` lays out."""
+    """How augmentation changes each observation, as a row from `changes_of`."""
 
     @classmethod
-    def of(cls, frames: NDArray[Any]) -> "Picks":
+    def of(cls, frames: Array) -> "Picks":
         """Picks every row of a C-contiguous array, in order."""
         slots = np.arange(len(frames), dtype=np.int32)
         return cls(lambda _: ArrayFrames(frames), np.zeros_like(slots), slots)
@@ -106,7 +119,7 @@ class Picks:
         for recording, run in equal_stretches(self.recordings[order]):
             yield self.frames_of(recording), order[run]
 
-    def gather(self, out: NDArray[Any]) -> NDArray[Any]:
+    def gather(self, out: Array) -> Array:
         """Copies the observations into `out`, unchanged."""
         for store, positions in self.by_recording():
             frames, rows = store.locate(self.slots[positions])
@@ -114,10 +127,29 @@ class Picks:
         out[self.slots == BLANK] = 0
         return out
 
-    def copies(self, shape: tuple[int, ...], dtype: str, hide_box: Box = NO_BOX) -> Iterator[NDArray[Any]]:
+    def copies(self, shape: tuple[int, ...], dtype: str, hide_box: Box = NO_BOX) -> Iterator[Array]:
         """Yields copies of the observations, a few megabytes at a time, with zeros in the box of each hidden one."""
         for chunk in self.chunks(max(1, _BLOCK_BYTES // (math.prod(shape) * np.dtype(dtype).itemsize))):
             block = chunk.gather(np.empty((len(chunk), *shape), dtype))
             if hide_box != NO_BOX and chunk.hidden is not None:
                 block[chunk.hidden, hide_box.top : hide_box.bottom, hide_box.left : hide_box.right] = 0
             yield block
+
+
+def changes_of(
+    down: Array, right: Array, mirrored: Array, brightness: Array, contrast: Array, saturation: Array
+) -> NDArray[np.int32]:
+    """Returns a row for each frame. Brightness scales about black, contrast about mid-grey, saturation about luma."""
+    one = 1 << FRACTION_BITS
+    both_gains, gain = np.rint(brightness * contrast * one), np.rint(brightness * contrast * saturation * one)
+    offset = np.rint((_MID_GREY * (1 - contrast) + 0.5) * one)
+    return np.stack([down, right, mirrored, gain, both_gains - gain, offset], axis=1).astype(np.int32)
+
+
+def move(images: Array, changes: Array) -> None:
+    """Mirrors and shifts, in place, images that no kernel takes. Their last two axes are rows and columns."""
+    height, width = images.shape[-2:]
+    for image, (down, right, mirrored) in zip(images, changes[:, :3].tolist(), strict=True):
+        rows = np.clip(np.arange(height) - down, 0, height - 1)
+        columns = np.clip(np.arange(width) - right, 0, width - 1)
+        image[:] = image.take(rows, axis=-2).take(width - 1 - columns if mirrored else columns, axis=-1)

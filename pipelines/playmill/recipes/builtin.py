@@ -28,8 +28,6 @@ class ImageRecipe:
     channels: tuple[int, ...] | None = None
     """The channels to take from an RGB frame. None takes every channel of any frame."""
     mix: "Mix | WeightedSum | None" = None
-    line: Callable[[np.dtype[Any]], tuple[Array | float, Array | float]] | None = None
-    """The formula on uint8 as a slope and an intercept, which lets the CPU use vector instructions."""
     takes_floats: bool = False
     size: tuple[int, int] | None = None
     """The only height and width that it suits."""
@@ -46,7 +44,7 @@ class ImageRecipe:
     def as_pixels(self) -> "ImageRecipe":
         """Returns the recipe for `dtype=uint8`, which keeps its geometry and its channels but leaves the values."""
         if not self.mix:
-            return replace(self, formula=lambda x, _: np.floor(x + 0.5), line=lambda _: (1, 0), matches_colours=False)
+            return replace(self, formula=lambda x, _: np.floor(x + 0.5), matches_colours=False)
         grey = self.mix if isinstance(self.mix, WeightedSum) else SUM
         whole = grey.total
         return replace(
@@ -93,8 +91,9 @@ SUM = WeightedSum((1, 1, 1))
 LUMA = WeightedSum((299, 587, 114))
 
 
-def _legacy_shift(dtype: np.dtype[Any]) -> Array:
-    return np.asarray(IMAGENET_MEAN.astype(dtype) / IMAGENET_STD.astype(dtype))
+def _tedd_legacy(x: Array, dtype: np.dtype[Any]) -> Array:
+    """Keeps the misplaced bracket that T.E.D.D.'s published checkpoints were trained on."""
+    return np.asarray(x.astype(dtype) / dtype.type(255) - IMAGENET_MEAN.astype(dtype) / IMAGENET_STD.astype(dtype))
 
 
 def _unchanged(x: Array, _: object) -> Array:
@@ -111,22 +110,9 @@ def _snake_red_and_green(red: Array, green: Array) -> Array:
 
 
 RECIPES = {
-    "tedd": ImageRecipe(
-        lambda x, _: (x / 255 - IMAGENET_MEAN) / IMAGENET_STD,
-        tuple(RGB),
-        line=lambda _: (1 / 255 / IMAGENET_STD, -IMAGENET_MEAN / IMAGENET_STD),
-        depths=(3,),
-    ),
-    # The misplaced bracket that published checkpoints were trained on.
-    "tedd-legacy": ImageRecipe(
-        lambda x, dtype: x.astype(dtype) / dtype.type(255) - _legacy_shift(dtype),
-        (BLUE, GREEN, RED),
-        line=lambda dtype: (1 / 255, -_legacy_shift(dtype)),
-        depths=(3,),
-    ),
-    "unit": ImageRecipe(
-        lambda x, _: x / 255 if x.dtype == np.uint8 else x, line=lambda _: (1 / 255, 0), takes_floats=True
-    ),
+    "tedd": ImageRecipe(lambda x, _: (x / 255 - IMAGENET_MEAN) / IMAGENET_STD, tuple(RGB), depths=(3,)),
+    "tedd-legacy": ImageRecipe(_tedd_legacy, (BLUE, GREEN, RED), depths=(3,)),
+    "unit": ImageRecipe(lambda x, _: x / 255 if x.dtype == np.uint8 else x, takes_floats=True),
     "atari": ImageRecipe(lambda total, _: total / 255_000, tuple(RGB), LUMA, depths=(1, 3), resize=(84, 84)),
     "pong": ImageRecipe(
         lambda x, _: ~np.isin(x, _PONG_BACKGROUND),
@@ -137,15 +123,7 @@ RECIPES = {
         stride=(2, 2),
         matches_colours=True,
     ),
-    "breakout": ImageRecipe(
-        _unchanged,
-        (RED,),
-        line=lambda _: (1, 0),
-        size=ATARI_SIZE,
-        depths=(3,),
-        crop=Box(35, 195, 8, 152),
-        stride=(2, 2),
-    ),
+    "breakout": ImageRecipe(_unchanged, (RED,), size=ATARI_SIZE, depths=(3,), crop=Box(35, 195, 8, 152), stride=(2, 2)),
     "snake": ImageRecipe(
         _unchanged,
         tuple(RGB),
@@ -153,7 +131,7 @@ RECIPES = {
         depths=(3,),
         matches_colours=True,
     ),
-    "centered": ImageRecipe(_centered, line=lambda _: (6 / 255, -3), takes_floats=True),
+    "centered": ImageRecipe(_centered, takes_floats=True),
     "grey-centered": ImageRecipe(
         lambda total, _: total / 3,
         tuple(RGB),
@@ -161,14 +139,8 @@ RECIPES = {
         takes_floats=True,
         depths=(3,),
     ),
-    "identity": ImageRecipe(_unchanged, line=lambda _: (1, 0), takes_floats=True, channels_last=True),
-    "unity-rgb": ImageRecipe(
-        lambda x, _: x.astype(np.float32) / 255,
-        tuple(RGB),
-        line=lambda _: (1 / 255, 0),
-        depths=(3, 4),
-        channels_last=True,
-    ),
+    "identity": ImageRecipe(_unchanged, takes_floats=True, channels_last=True),
+    "unity-rgb": ImageRecipe(lambda x, _: x.astype(np.float32) / 255, tuple(RGB), depths=(3, 4), channels_last=True),
     "unity-grey": ImageRecipe(
         lambda total, _: total / 3 / 255,
         tuple(RGB),

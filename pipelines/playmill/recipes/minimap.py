@@ -4,17 +4,14 @@ The minimap is only a mask that some samples get. Its box goes into the recipe, 
 the flag `hidden` of that sample's picks. The kernels and transforms zero the box in flagged frames, and know no more.
 """
 
-from typing import Any, NamedTuple
-
 import numpy as np
 
 from playmill.config.stages import RecipeSettings, ShardSettings
-from playmill.model.errors import PlaymillError, SettingsError
+from playmill.model.errors import SettingsError
 from playmill.model.names import SAMPLE_ID, SPLIT, TRAIN
 from playmill.model.schema import Tensor
 from playmill.normalize.program import Box
 from playmill.recipes.own import box_within
-from playmill.recipes.transforms import Normalizer
 from playmill.tables.columns import Array, Columns
 from playmill.tables.hashing import uniform
 
@@ -46,31 +43,3 @@ def hidden_in_version(samples: Columns, settings: ShardSettings) -> Array:
     return np.asarray(
         draw_hidden(samples[SAMPLE_ID], settings.hide_map_prob, settings.seed) & (samples[SPLIT] == TRAIN)
     )
-
-
-def require_alike_in_windows(settings: ShardSettings) -> None:
-    """Raises if a window over normalised train frames would join steps with the map to steps without it."""
-    if 0 < settings.hide_map_prob < 1:
-        raise PlaymillError(
-            "This version hides the map in only some steps, so a window of frames would show it in the others: "
-            "build with storage=raw or compact, or with hide_map_prob=0 and pass that to batches."
-        )
-
-
-class NormalizedMap(NamedTuple):
-    """Hides the map in frames that are normalised already, by pasting in what the recipe makes of zeros."""
-
-    part: tuple[Any, ...]
-    blank: Array
-
-    @classmethod
-    def of(cls, frames: Normalizer | None) -> "NormalizedMap":
-        """`frames` normalises the main image. It is None for a Python recipe."""
-        if not (frames and (part := frames.transform.hidden_part)):
-            cause = "resizing" if frames else "a Python recipe"
-            raise PlaymillError(f"The map cannot be found again after {cause}: build with storage=raw or compact.")
-        return cls(part, frames.blank()[part])
-
-    def hide(self, samples: Array, hidden: Array) -> None:
-        for place in np.flatnonzero(hidden).tolist():
-            samples[place][self.part] = self.blank

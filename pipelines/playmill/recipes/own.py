@@ -31,9 +31,6 @@ class Arithmetic:
     def undo(self, y: Array) -> Array:
         return np.asarray((y * self.std + self.mean) * self.over / self.times, y.dtype)
 
-    def line(self, _: object) -> tuple[Array, Array]:
-        return self.times / self.over / self.std, -self.mean / self.std
-
 
 def scale_of(own: OwnRecipe, tensor: Tensor) -> tuple[float, float]:
     """Returns the recipe's scale as a multiplier and a divisor. The default for uint8 is 1/255."""
@@ -65,7 +62,6 @@ def for_images(own: OwnRecipe, frames: Tensor, measured: Statistics | None) -> I
         (lambda total, _: numbers(total / grey.total)) if grey else numbers,
         channels,
         mix=grey,
-        line=None if grey else numbers.line,
         takes_floats=True,
         masks=tuple(box_within(frames, "recipe.mask", mask) for mask in masks),
         crop=box_within(frames, "recipe.crop", own.crop) if own.crop else None,

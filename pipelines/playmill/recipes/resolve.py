@@ -157,7 +157,6 @@ def _doubt(function: Function, record: RecipeRecord, stream: Stream) -> str | No
     """Says how a function seems to differ from the recorded one, or returns None if it seems the same."""
     if record.probe:
         return None if same_probe(record.probe, probe_of(function, stream)) else "gives other values than"
-    file = Path(
-        getattr(getattr(function, "__code__", None), "co_filename", "")
-    )  # With no probe, only the file can tell.
+    # With no probe, only the file can tell.
+    file = Path(getattr(getattr(function, "__code__", None), "co_filename", ""))
     return None if file.is_file() and file_hash(file) == record.source_hash else "is not from the same file as"

@@ -27,7 +27,7 @@ def measure(
     assert chosen
     times, over = own.scale_of(chosen, tensor)
     if tensor.is_image:
-        recipe = replace(own.for_images(chosen, tensor, None), formula=lambda x, _: x, line=None)
+        recipe = replace(own.for_images(chosen, tensor, None), formula=lambda x, _: x)
         # Grey is measured as the weighted sum of its channels, which is a whole number.
         parts = recipe.mix.total if isinstance(recipe.mix, WeightedSum) else 1
         dtype = np.min_scalar_type(255 * parts) if tensor.dtype == "uint8" else np.dtype(float)

@@ -8,11 +8,10 @@ import numpy as np
 
 from playmill.model.errors import SettingsError
 from playmill.model.schema import Stream, Tensor
-from playmill.normalize.changes import move
-from playmill.normalize.picks import Picks
+from playmill.normalize.picks import Picks, move
 from playmill.normalize.program import NO_BOX, Box, Line, Program, span
 from playmill.normalize.resizing import by_area, by_nearest
-from playmill.recipes.builtin import EVERY_BYTE, RGB, ImageRecipe
+from playmill.recipes.builtin import EVERY_BYTE, RGB, Formula, ImageRecipe
 from playmill.tables.columns import Array
 
 
@@ -73,7 +72,23 @@ def image_transform(recipe: ImageRecipe, frames: StoredFrames, dtype: np.dtype[A
     hidden_part = None if recipe.resize else (..., *in_box, slice(None)) if recipe.channels_last else (..., *in_box)
     area_axes = (-3, -2) if recipe.channels_last else (-2, -1)
     if frames.tensor.dtype == "uint8":
-        program = _program(recipe, frames, dtype, rows, columns, channels)
+        pairs, inputs = recipe.mix.as_tables() if recipe.mix else (None, EVERY_BYTE[:, None].repeat(len(channels), 1))
+        # Four channels are colours and alpha only if the recipe leaves the last out. They may be stacked grey frames.
+        has_colours = depth in (3, 4) and max(channels) < len(RGB) and not recipe.matches_colours
+        program = Program(
+            frame_shape=(height, width, depth),
+            rows=range(height)[:: -1 if frames.upside_down else 1][rows],
+            columns=range(width)[columns],
+            channels=tuple(depth - 1 - channel for channel in channels) if frames.bgr else channels,
+            table=cast(recipe.formula(inputs, dtype).T, dtype),
+            line=None if pairs else _line_through(recipe.formula, inputs[[0, -1]], dtype),
+            hide_box=frames.stored_box(box),
+            masks=tuple(map(frames.stored_box, recipe.masks)),
+            pairs=pairs,
+            channels_last=recipe.channels_last,
+            resize=recipe.resize,
+            red=(2 if frames.bgr else 0) if has_colours else None,
+        )
         return Transform(program.shape, dtype, program, NO_BOX, hidden_part, area_axes)
 
     def apply(block: Array) -> Array:
@@ -92,6 +107,12 @@ def image_transform(recipe: ImageRecipe, frames: StoredFrames, dtype: np.dtype[A
     return Transform(shape, dtype, apply, frames.stored_box(box), hidden_part, area_axes)
 
 
+def _line_through(formula: Formula, ends: Array, dtype: np.dtype[Any]) -> Line:
+    """Returns the line through a formula's results for 0 and 255. The CPU uses it only if it gives the whole table."""
+    low, high = formula(ends, np.dtype(float)).astype(float)
+    return Line((high - low) / 255, formula(ends, dtype)[0].astype(float))
+
+
 def cast(values: Array, dtype: np.dtype[Any]) -> Array:
     """Converts a recipe's results to the output type, and raises if they do not fit in it."""
     if dtype == np.uint8 and not ((values >= 0) & (values <= 255) & (values % 1 == 0)).all():
@@ -102,34 +123,6 @@ def cast(values: Array, dtype: np.dtype[Any]) -> Array:
     except FloatingPointError:
         remedy = "set dtype=float32" if dtype == np.float16 else "scale them down"
         raise SettingsError(f"The recipe gives values too large for {dtype}: {remedy}.") from None
-
-
-def _program(
-    recipe: ImageRecipe,
-    frames: StoredFrames,
-    dtype: np.dtype[Any],
-    rows: slice,
-    columns: slice,
-    channels: tuple[int, ...],
-) -> Program:
-    height, width, depth = frames.tensor.shape
-    pairs, inputs = recipe.mix.as_tables() if recipe.mix else (None, EVERY_BYTE[:, None].repeat(len(channels), axis=1))
-    # Four channels are colours and alpha only if the recipe leaves the last out. They may be a stack of grey frames.
-    has_colours = depth in (3, 4) and max(channels) < len(RGB) and not recipe.matches_colours
-    return Program(
-        frame_shape=(height, width, depth),
-        rows=range(height)[:: -1 if frames.upside_down else 1][rows],
-        columns=range(width)[columns],
-        channels=tuple(depth - 1 - channel for channel in channels) if frames.bgr else channels,
-        table=cast(recipe.formula(inputs, dtype).T, dtype),
-        line=Line(*(np.full(len(channels), part, float) for part in recipe.line(dtype))) if recipe.line else None,
-        hide_box=frames.stored_box(frames.hide_box),
-        masks=tuple(map(frames.stored_box, recipe.masks)),
-        pairs=pairs,
-        channels_last=recipe.channels_last,
-        resize=recipe.resize,
-        red=(2 if frames.bgr else 0) if has_colours else None,
-    )
 
 
 class Normalizer:
