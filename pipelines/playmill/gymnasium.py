@@ -1,8 +1,9 @@
 """Records a Gymnasium environment as it is played."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import deepcopy
+from numbers import Real
 from typing import Any, SupportsFloat
 
 import gymnasium
@@ -10,10 +11,13 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.utils import RecordConstructorArgs
 
-from playmill.recording.game_clock import clock_of
 from playmill.recording.recorder import Recorder
 
 __all__ = ["RecordEpisodes"]
+
+_ATARI_FRAMES_A_SECOND = 60
+# The wrappers that take several of the game's steps for one of their own, and the attribute that says how many.
+_REPEATS = {"RepeatAction": "num_repeats", "MaxAndSkipObservation": "_skip"}
 
 
 class RecordEpisodes(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
@@ -40,7 +44,7 @@ class RecordEpisodes(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArg
         gymnasium.Wrapper.__init__(self, env)
         task = (env.spec.id if env.spec else "") if task is None else task
         self._recorder = Recorder(captures, task=task, action_names=action_names or _meanings(env))
-        self._clock = clock_of(env, fps)
+        self._clock = _clock_of(env, fps)
         self._seen: Any = None
         """The observation on which the next action will be taken, or None between episodes."""
         self._steps, self._started = 0, 0.0
@@ -107,3 +111,30 @@ def _typed(action: Any, space: spaces.Space[Any]) -> Any:
     if isinstance(space, spaces.MultiBinary):
         return np.array(action, bool)
     return np.array(action, np.float32 if isinstance(space, spaces.Box) else space.dtype)
+
+
+def _clock_of(env: Any, fps: float | None) -> Callable[[int], float] | None:
+    """Returns a function from the steps taken so far to the game's time in seconds, or None if the game has no time.
+
+    `render_fps` is the last resort, since it is often not the rate of steps.
+    """
+    game = env.unwrapped
+    if fps:
+        return lambda steps: steps / fps
+    if hasattr(game, "ale"):
+        return lambda _: game.ale.getFrameNumber() / _ATARI_FRAMES_A_SECOND
+    if hasattr(getattr(game, "game", None), "get_ticrate"):  # ViZDoom
+        return lambda _: game.game.get_episode_time() / game.game.get_ticrate()
+    repeats = _repeats_under(env)
+    if isinstance(seconds := getattr(game, "dt", None), Real) and float(seconds) > 0:
+        return lambda steps: steps * repeats * float(seconds)
+    if rate := env.metadata.get("render_fps"):
+        return lambda steps: steps * repeats / rate
+    return None
+
+
+def _repeats_under(env: Any) -> int:
+    """Counts the game's steps in one step of `env`."""
+    if env is env.unwrapped:
+        return 1
+    return int(getattr(env, _REPEATS.get(type(env).__name__, ""), 1)) * _repeats_under(env.env)

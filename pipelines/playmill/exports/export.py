@@ -1,17 +1,21 @@
 """Runs an export: checks the options and the version, writes into a hidden folder, and renames that into place."""
 
 import errno
+import shutil
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from playmill.config.settings import Settings
-from playmill.exports.alphacats import write_alphacats
 from playmill.exports.episodes import SplitEpisodes, require_episodes
-from playmill.exports.staging import clear_abandoned, staging_in
-from playmill.exports.webdataset import write_webdataset
+from playmill.exports.samples import write_alphacats, write_webdataset
 from playmill.loading.opening import open_with_recipe
 from playmill.model.errors import DISK_FULL, PlaymillError, SettingsError
 from playmill.runtime.progress import Advance, Progress
+from playmill.storage import locks
 from playmill.storage.files import put_in_place
 from playmill.versions.manifest import read_manifest, require_split
 from playmill.versions.retention import hold_open
@@ -19,6 +23,8 @@ from playmill.versions.verify import require_sound
 
 _OF_SAMPLES = {"alphacats": write_alphacats, "webdataset": write_webdataset}
 _OF_EPISODES = ("lerobot", "minari")
+_PREFIX, _FILES = ".playmill-export-", "files"
+_SECONDS_TO_START = 60
 
 
 class Export(NamedTuple):
@@ -39,7 +45,7 @@ class Export(NamedTuple):
         if self.samples_a_file and self.layout == "minari":
             raise SettingsError("A Minari dataset is one file: leave out --samples-per-file.")
         for folder in (self.out.parent, self.out):
-            clear_abandoned(folder)
+            _clear_abandoned(folder)
         if self.out.exists() and (not self.out.is_dir() or any(self.out.iterdir())):
             raise SettingsError(f"{self.out} is not an empty folder: export to a new or empty one.")
 
@@ -53,7 +59,7 @@ class Export(NamedTuple):
         require_sound(version, self.split, settings.worker_count, progress)
         self.out.parent.mkdir(parents=True, exist_ok=True)
         try:
-            with staging_in(self.out.parent) as staged:
+            with _staging_in(self.out.parent) as staged:
                 with progress.task("Exporting", samples) as advance:
                     notes = self._fill(staged, version, settings, advance)
                 if self.out.exists():
@@ -83,3 +89,25 @@ class Export(NamedTuple):
             return write_minari(SplitEpisodes(version, self.split), folder, self.out.name, advance)
         _OF_SAMPLES[self.layout](open_with_recipe(version, self.split, settings), folder, self.samples_a_file, advance)
         return []
+
+
+@contextmanager
+def _staging_in(parent: Path) -> Iterator[Path]:
+    """Yields a new folder inside a hidden work folder, and afterwards removes it unless it was moved away."""
+    work = parent / f"{_PREFIX}{uuid.uuid4().hex}"
+    with ExitStack() as cleanup:
+        cleanup.callback(shutil.rmtree, work, ignore_errors=True)
+        hold = locks.Hold(work)
+        cleanup.callback(hold.release)
+        (work / _FILES).mkdir()
+        yield work / _FILES
+
+
+def _clear_abandoned(parent: Path) -> None:
+    """Removes the work folders that no living export holds."""
+    for work in list(parent.glob(f"{_PREFIX}*/")):
+        with suppress(OSError):  # The folder may be another user's.
+            # An export takes its hold just after making the work folder, and before making the folder for its files.
+            has_started = (work / _FILES).exists() or time.time() - work.stat().st_mtime > _SECONDS_TO_START
+            if has_started and not locks.held_names(work):
+                shutil.rmtree(work)

@@ -1,5 +1,6 @@
 """Writes a split as a Minari dataset, in the HDF5 layout of Minari 0.6, with lossless pixels."""
 
+import io
 import json
 import re
 from collections.abc import Iterator
@@ -10,11 +11,11 @@ import h5py
 import numpy as np
 
 from playmill.exports.episodes import ExportedEpisode, SplitEpisodes, blocks_of
-from playmill.exports.hdf5_output import write_hdf5
 from playmill.formats.minari import MADE_UP
 from playmill.model.names import ACTION, LABEL, OBS, REWARD, TERMINATED, TIME, TRUNCATED
 from playmill.model.schema import Sensor, Stream
 from playmill.runtime.progress import Advance
+from playmill.runtime.threads import run_tasks
 from playmill.tables.columns import Array
 
 Space = dict[str, Any]
@@ -27,17 +28,24 @@ def write_minari(episodes: SplitEpisodes, folder: Path, name: str, advance: Adva
     data.mkdir()
     schema, sensors, notes = episodes.schema, _sensors(episodes), list(_notes(episodes))
 
-    def fill(file: h5py.File, report: Advance) -> None:
-        is_named = len(schema.targets) > 1 or any(each.names for each in schema.targets)
-        if names := episodes.control_names if is_named else schema.class_names:
-            file.attrs["action_names"] = list(names)
-        for number, episode in enumerate(episodes):
-            group = file.create_group(f"episode_{number}", track_order=True)
-            _write_observations(group, episodes, sensors, episode, report)
-            _write_steps(group, episodes, episode, number)
-            report(len(episode.positions))
+    def write(path: Path, report: Advance) -> None:
+        def checked(amount: int) -> None:
+            output.raise_failure()
+            report(amount)
 
-    write_hdf5(data / "main_data.hdf5", fill, advance)
+        with _UnfailingFile(path) as output, h5py.File(output, "w", track_order=True) as file:
+            is_named = len(schema.targets) > 1 or any(each.names for each in schema.targets)
+            if names := episodes.control_names if is_named else schema.class_names:
+                file.attrs["action_names"] = list(names)
+            for number, episode in enumerate(episodes):
+                group = file.create_group(f"episode_{number}", track_order=True)
+                _write_observations(group, episodes, sensors, episode, checked)
+                _write_steps(group, episodes, episode, number)
+                checked(len(episode.positions))
+        output.raise_failure()
+
+    # On the main thread, Ctrl-C could be raised inside one of HDF5's writes, which would count as a failure.
+    run_tasks(write, [data / "main_data.hdf5"], 1, advance)
     observations = {_key(each): _observation_space(episodes, each) for each in sensors}
     metadata = {
         "total_episodes": len(episodes),
@@ -162,3 +170,48 @@ def _dataset_id(name: str) -> str:
     """Turns a folder's name into a Minari dataset id, which must end in a version such as `-v0`."""
     name = re.sub(r"[^-\w]", "_", name)
     return name if re.search(r".-v[0-9]+$", name) else f"{name}-v0"
+
+
+class _UnfailingFile(io.FileIO):
+    """A file that saves its first error for later. Writes after it stay in memory, since HDF5 may read them back.
+
+    After a failed write, the HDF5 library crashes the process when it closes the file. So failures are hidden from it,
+    and are raised between calls to it.
+    """
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path, "w+")
+        self._failure: OSError | None = None
+        self._unwritten: list[tuple[int, bytes]] = []
+
+    def raise_failure(self) -> None:
+        if self._failure:
+            raise self._failure
+
+    def write(self, content: Any) -> int:
+        start, rest = self.tell(), memoryview(content)
+        try:
+            while rest and not self._failure:
+                rest = rest[super().write(rest) :]
+        except OSError as error:
+            self._failure = error.with_traceback(None)
+        if self._failure:
+            self._unwritten.append((start, bytes(content)))
+        return len(content)
+
+    def readinto(self, buffer: Any) -> int:
+        start, view = self.tell(), memoryview(buffer)
+        count = super().readinto(view) or 0
+        view[count:] = bytes(len(view) - count)
+        for offset, content in self._unwritten:
+            first, stop = max(start, offset), min(start + len(view), offset + len(content))
+            if first < stop:
+                view[first - start : stop - start] = content[first - offset : stop - offset]
+        return len(view)
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self._failure = self._failure or error
+            return 0

@@ -1,11 +1,17 @@
-"""Takes a game's steps, and writes a file for each episode."""
+"""Takes a game's steps, and writes a file for each episode, also when Python exits or is told to stop."""
 
+import atexit
 import datetime
+import multiprocessing
+import multiprocessing.util
 import os
 import secrets
+import signal
 import string
 import threading
-from collections.abc import Sequence
+import traceback
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from time import perf_counter
 from typing import Any, Self
@@ -14,10 +20,14 @@ import numpy as np
 
 from playmill.model.errors import PlaymillError
 from playmill.model.names import RECORDED_BY
-from playmill.recording import process_end
 from playmill.recording.episode import EpisodeWriter
 from playmill.recording.steps import StepLayout
 from playmill.tables.columns import Columns
+
+_STOP_SIGNALS = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP", "SIGBREAK")]
+_open_recorders: set["Recorder"] = set()
+_process_with_exit_hooks = 0
+_forking_thread = threading.local()
 
 
 class Recorder:
@@ -36,7 +46,7 @@ class Recorder:
         self._captures.mkdir(parents=True, exist_ok=True)
         self._is_closed = False
         self._start_afresh()
-        process_end.watch(self)
+        _watch(self)
 
     def _start_afresh(self) -> None:
         """Makes a new lock, with no episode in progress. A forked child calls this to leave its parent's episode."""
@@ -100,10 +110,10 @@ class Recorder:
                 self.end_episode()
             finally:
                 if not self._episode:  # After Ctrl-C the episode is still being saved, and Python's exit must wait.
-                    process_end.release(self)
+                    _release(self)
 
     def _new_episode(self, started: float) -> EpisodeWriter:
-        process_end.watch(self)  # This may be a forked child, which needs exit hooks of its own.
+        _watch(self)  # This may be a forked child, which needs exit hooks of its own.
         # The random part keeps two recorders' files apart. It has no digits, which could be read as a date.
         letters = "".join(secrets.choice(string.ascii_lowercase) for _ in range(8))
         now = datetime.datetime.now()
@@ -124,3 +134,85 @@ class Recorder:
             raise PlaymillError(f"This episode is lost, since writing to {self._captures} failed: {cause}.") from error
         self._episode = None
         return file
+
+
+def _watch(recorder: Recorder) -> None:
+    """Arranges for the recorder's episode to be saved when this process ends. Calling it again does no harm."""
+    global _process_with_exit_hooks
+    _open_recorders.add(recorder)
+    _replace_handlers(signal.SIG_DFL, _save_and_stop)
+    if _process_with_exit_hooks != os.getpid():
+        _process_with_exit_hooks = os.getpid()
+        atexit.register(_call_on_each, Recorder.close)
+        if multiprocessing.parent_process():  # Up to Python 3.12.3, a forked `Process` skips `atexit`.
+            multiprocessing.util.Finalize(None, _close_after_the_last_thread, exitpriority=0)
+
+
+def _release(recorder: Recorder) -> None:
+    """Stops watching a closed recorder, and restores the default signal handlers after the last one."""
+    _open_recorders.discard(recorder)
+    if not _open_recorders:
+        _replace_handlers(_save_and_stop, signal.SIG_DFL)
+
+
+def _replace_handlers(old: object, new: Callable[..., None] | signal.Handlers) -> None:
+    """Replaces the handler `old` with `new` for each stop signal. Any other handler is the program's, and stays."""
+    for number in _STOP_SIGNALS:
+        if signal.getsignal(number) == old:
+            with suppress(ValueError):  # Only the main thread may set a handler.
+                signal.signal(number, new)
+
+
+def _save_and_stop(number: int, _frame: object) -> None:
+    """Saves each episode, and then lets the signal end the process as it would have without a recorder."""
+    if signal.getsignal(number) != _save_and_stop:  # The program has since set its own handler, which calls this one.
+        return
+    _call_on_each(Recorder.end_episode)
+    signal.signal(number, signal.SIG_DFL)
+    signal.raise_signal(number)
+    raise SystemExit(128 + number)  # A container's first process is immune to the signal.
+
+
+def _call_on_each(action: Callable[[Recorder], object]) -> None:
+    for recorder in list(_open_recorders):
+        try:
+            action(recorder)
+        except Exception:  # One full disk must not cost the other recorders their episodes.
+            traceback.print_exc()
+
+
+def _close_after_the_last_thread() -> None:
+    """Closes the recorders once all other threads have ended. A child process runs its finalizers before that."""
+
+    def wait_and_close() -> None:
+        this = threading.current_thread()
+        while others := [
+            each for each in threading.enumerate() if each.is_alive() and not each.daemon and each != this
+        ]:
+            others[0].join()
+        _call_on_each(Recorder.close)
+
+    if _open_recorders:
+        threading.Thread(target=wait_and_close, daemon=False).start()
+
+
+def _hold_signals() -> None:
+    """Blocks the stop signals during a fork, since Python drops a signal that arrives before the child is ready."""
+    _forking_thread.mask = signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
+
+
+def _let_signals_through() -> None:
+    signal.pthread_sigmask(signal.SIG_SETMASK, _forking_thread.mask)
+
+
+def _forget_the_parents_episodes() -> None:
+    for recorder in _open_recorders:
+        recorder._start_afresh()
+    _replace_handlers(_save_and_stop, signal.SIG_DFL)
+    _let_signals_through()
+
+
+if hasattr(os, "register_at_fork"):  # Windows cannot fork.
+    os.register_at_fork(
+        before=_hold_signals, after_in_parent=_let_signals_through, after_in_child=_forget_the_parents_episodes
+    )

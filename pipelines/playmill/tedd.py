@@ -1,8 +1,14 @@
-"""Loads T.E.D.D. files into memory, through playmill's reader and kernels."""
+"""Stands in for T.E.D.D. 1104's `utils` module, so that a training script need only change its import.
 
+X is (n × 5, 3, H, W) with the values of the `tedd-legacy` recipe, and y is int16.
+"""
+# ruff: noqa: N802, N803  The names are those that the scripts use.
+
+import datetime
 import logging
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -27,8 +33,27 @@ from playmill.recipes.builtin import RECIPES
 from playmill.recipes.minimap import TEDD_MINIMAP
 from playmill.recipes.transforms import StoredFrames, image_transform
 from playmill.runtime.threads import run_tasks
+from playmill.sessions.motion import motion
 from playmill.sessions.sink import MemorySink
 from playmill.tables.columns import Array
+
+__all__ = [
+    "batch",
+    "check_valid_y",
+    "evaluate",
+    "load_and_shuffle_datasets",
+    "load_dataset",
+    "load_file",
+    "mse",
+    "mse_cupy",
+    "mse_numpy",
+    "nn_batchs",
+    "printTrace",
+    "reshape_x",
+    "reshape_x_cupy",
+    "reshape_x_numpy",
+    "reshape_y",
+]
 
 FilePath = str | os.PathLike[str]
 
@@ -87,16 +112,44 @@ def reshape_x_cupy(data: Array, dtype: DTypeLike = np.float16, hide_map_prob: fl
     return _reshape(data, np.dtype(dtype), hide_map_prob, "cuda")
 
 
+def batch(iterable: Any, n: int = 1) -> Iterator[Any]:
+    return (iterable[start : start + n] for start in range(0, len(iterable), n))
+
+
+def nn_batchs(X: Any, y: Any, n: int = 1, sequence_size: int = 5) -> Iterator[tuple[Any, Any]]:
+    _require(len(X) == len(y) * sequence_size, f"X has {len(X)} rows, but {len(y)} labels need {sequence_size} each.")
+    return zip(batch(X, n * sequence_size), batch(y, n), strict=True)
+
+
+def evaluate(model: Any, X: Any, golds: Any, device: Any, batch_size: int) -> float:
+    """Returns the accuracy of `model.predict`. X is a torch tensor."""
+    import torch
+
+    model.eval()
+    with torch.no_grad():
+        right = [
+            np.equal(model.predict(frames.to(device)).tolist(), labels.tolist() if torch.is_tensor(labels) else labels)
+            for frames, labels in nn_batchs(X, golds, batch_size)
+        ]
+    return float(np.concatenate(right).mean())
+
+
+def mse(image1: Any, image2: Any) -> float:
+    """Returns `playmill.motion` of two images. Unlike the original, it does not wrap around on uint8."""
+    return motion(image1, image2)
+
+
+mse_numpy = mse_cupy = mse
+
+
+def printTrace(message: str) -> None:
+    print(f"<{datetime.datetime.now()}> {message}")
+
+
 def _dtype(fp: int) -> np.dtype[Any]:
     if fp not in (16, 32, 64):
         raise ValueError(f"fp must be 16, 32 or 64, not {fp!r}.")
     return np.dtype(f"float{int(fp)}")
-
-
-def _device_settings(device: str) -> DeviceSettings:
-    if device not in ("auto", "cpu", "cuda"):
-        raise ValueError(f'device must be "auto", "cpu" or "cuda", not {device!r}.')
-    return DeviceSettings.of(Settings()).model_copy(update={"device": device})
 
 
 def _labels(data: Array) -> Array:
@@ -107,34 +160,29 @@ def _has_enough_classes(labels: Array) -> bool:
     return len(set(labels.tolist()) - {NO_CLASS}) >= CONVENTIONS.min_classes
 
 
-def _require_probability(probability: float) -> None:
-    require(0 <= probability <= 1, f"hide_map_prob must be from 0 to 1, not {probability}.")
-
-
-def _hidden(samples: int, probability: float) -> Array:
-    _require_probability(probability)
-    return (np.random.random(samples) < probability if probability else np.zeros(samples, bool)).repeat(WINDOW)
+def _checked(hide_map_prob: float, device: str) -> DeviceSettings:
+    """Checks the two options before any work is done, and returns the settings for that device."""
+    if device not in ("auto", "cpu", "cuda"):
+        raise ValueError(f'device must be "auto", "cpu" or "cuda", not {device!r}.')
+    _require(0 <= hide_map_prob <= 1, f"hide_map_prob must be from 0 to 1, not {hide_map_prob}.")
+    return DeviceSettings.of(Settings()).model_copy(update={"device": device})
 
 
 def _load(
     paths: Sequence[FilePath], fp: int, hide_map_prob: float, order: Callable[[int], Array], device: str
 ) -> tuple[Array, Array]:
-    dtype, where = _dtype(fp), _device_settings(device)
-    _require_probability(hide_map_prob)
+    dtype, where = _dtype(fp), _checked(hide_map_prob, device)
     files = [file for file in run_tasks(lambda path, _: _read(path), paths, usable_cores(), lambda _: None) if file]
     if not files:
         return np.array([], dtype), np.array([], np.int16)
     shapes = {file.frames.shape[1:] for file in files}
-    require(len(shapes) == 1, f"The files have frames of different shapes: {sorted(shapes)}.")
+    _require(len(shapes) == 1, f"The files have frames of different shapes: {sorted(shapes)}.")
     labels = np.concatenate([file.labels for file in files])
     rows = order(len(labels))
     recordings = np.arange(len(files), dtype=np.int32).repeat([len(file.labels) for file in files])
     slots = np.concatenate([file.slots for file in files])
-    hidden = _hidden(len(rows), hide_map_prob)
-    picks = Picks(
-        lambda file: ArrayFrames(files[file].frames), recordings[rows].repeat(WINDOW), slots[rows].ravel(), hidden
-    )
-    frames = _normalized(picks, shapes.pop(), dtype, where)
+    picks = Picks(lambda file: ArrayFrames(files[file].frames), recordings[rows].repeat(WINDOW), slots[rows].ravel())
+    frames = _normalized(picks, shapes.pop(), dtype, hide_map_prob, where)
     return frames, np.maximum(labels[rows], 0).astype(np.int16)
 
 
@@ -155,22 +203,17 @@ def _read(path: FilePath) -> _File | None:
 
 
 def _reshape(data: Array, dtype: np.dtype[Any], hide_map_prob: float, device: str) -> Array:
-    where = _device_settings(device)
+    where = _checked(hide_map_prob, device)
     if dtype not in (np.float16, np.float32, np.float64):
         raise ValueError(f"dtype must be float16, float32 or float64, not {dtype}.")
-    hidden = _hidden(len(data), hide_map_prob)
     frames = [_pixels(np.asarray(frame))[None] for row in data for frame in row[:WINDOW]]
     if not frames:
         return np.array([], dtype)
     shapes = {frame.shape[1:] for frame in frames}
-    require(len(shapes) == 1 and frames[0].shape[3:] == (3,), f"Frames must have one shape, (H, W, 3): {shapes}.")
-    picks = Picks(
-        lambda frame: ArrayFrames(frames[frame]),
-        np.arange(len(frames), dtype=np.int32),
-        np.zeros(len(frames), np.int32),
-        hidden,
-    )
-    return _normalized(picks, shapes.pop(), dtype, where)
+    _require(len(shapes) == 1 and frames[0].shape[3:] == (3,), f"Frames must have one shape, (H, W, 3): {shapes}.")
+    each_alone = np.arange(len(frames), dtype=np.int32)
+    picks = Picks(lambda frame: ArrayFrames(frames[frame]), each_alone, np.zeros_like(each_alone))
+    return _normalized(picks, shapes.pop(), dtype, hide_map_prob, where)
 
 
 def _pixels(frame: Array) -> Array:
@@ -181,22 +224,24 @@ def _pixels(frame: Array) -> Array:
     return pixels
 
 
-def _normalized(picks: Picks, shape: tuple[int, ...], dtype: np.dtype[Any], where: DeviceSettings) -> Array:
+def _normalized(
+    picks: Picks, shape: tuple[int, ...], dtype: np.dtype[Any], hide_map_prob: float, where: DeviceSettings
+) -> Array:
+    if hide_map_prob:
+        picks = replace(picks, hidden=(np.random.random(len(picks) // WINDOW) < hide_map_prob).repeat(WINDOW))
     minimap = TEDD_MINIMAP._replace(bottom=shape[0])  # The original uses this box in frames of any size.
     frames = StoredFrames(Stream(name=FRAMES, kind="image", shape=shape, dtype="uint8"), True, False, minimap)
     program = image_transform(RECIPES["tedd-legacy"], frames, dtype).how
     assert isinstance(program, Program)
     out, backend = np.empty((len(picks), *program.shape), dtype), ChosenBackend(program, where, usable_cores())
-    pieces = list(zip(picks.chunks(_PIECE_FRAMES), range(0, len(picks), _PIECE_FRAMES), strict=True))
-    run_tasks(
-        lambda piece, _: backend.fill(piece[0], out[piece[1] :][:_PIECE_FRAMES]), pieces, usable_cores(), lambda _: None
-    )
+    pieces = [slice(start, start + _PIECE_FRAMES) for start in range(0, len(picks), _PIECE_FRAMES)]
+    run_tasks(lambda piece, _: backend.fill(picks.part(piece), out[piece]), pieces, usable_cores(), lambda _: None)
     if backend.warning:
         _log.warning(backend.warning)
     return out
 
 
-def require(condition: bool, message: str) -> None:
+def _require(condition: bool, message: str) -> None:
     """Raises the AssertionError that T.E.D.D.'s scripts expect, even under `python -O`."""
     if not condition:
         raise AssertionError(message)

@@ -1,14 +1,17 @@
-"""Writes WebDataset's tar files. A sample is an NPY for each tensor, its label row as JSON, and its class as `.cls`."""
+"""Exports shuffled samples as the model gets them, for WebDataset and for the alphacats trainer."""
 
 import io
 import json
 import tarfile
+import zipfile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.lib import format as npy
 
+from playmill.formats import alphacats
 from playmill.loading.dataset import Dataset, epoch_key, shuffled
 from playmill.model.errors import SettingsError
 from playmill.model.names import LABEL, ROW, SAMPLE_ID, SHARD, as_file_name
@@ -21,6 +24,7 @@ _TAR_OVERHEAD = 1024
 
 
 def write_webdataset(data: Dataset, folder: Path, samples_a_file: int | None, advance: Advance) -> None:
+    """Writes tar files. A sample is an NPY for each tensor, its label row as JSON, and its class as `.cls`."""
     if len({name.lower() for name in data[0]}) < len(data[0]):
         raise SettingsError(f"WebDataset ignores letter case, so it cannot hold {', '.join(data[0])}: leave one out.")
     sample_bytes = sum(values.nbytes + _TAR_OVERHEAD for values in data[0].values())
@@ -53,3 +57,19 @@ def _add_sample(archive: tarfile.TarFile, tensors: Columns, row: dict[str, Any])
         member.size = buffer.getbuffer().nbytes
         buffer.seek(0)
         archive.addfile(member, buffer)
+
+
+def write_alphacats(data: Dataset, folder: Path, samples_a_file: int | None, advance: Advance) -> None:
+    """Writes batches as uncompressed zips of flat arrays, whose names have no `.npy` suffix."""
+    names = [tensor.name for tensor in (*alphacats.SCHEMA.inputs, *alphacats.SCHEMA.targets)]
+    if not data[0].keys() >= set(names):
+        raise SettingsError(
+            f"This dataset has {', '.join(data[0])}, and not the tensors of alphacats batches: export it as webdataset."
+        )
+    for number, batch in enumerate(data.batches(samples_a_file or 4096)):
+        with zipfile.ZipFile(folder / f"batch_{number:08}.npz", "w") as archive:
+            for name in names:
+                # A bare ZipInfo has a fixed date, so the same dataset gives the same bytes.
+                with archive.open(zipfile.ZipInfo(name), "w", force_zip64=batch[name].nbytes >= 1 << 30) as member:
+                    npy.write_array(member, batch[name].ravel())
+        advance(len(batch[name]))
