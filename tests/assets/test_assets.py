@@ -11,7 +11,7 @@ from PIL import Image
 
 import playmill
 from playmill.config.settings import setting_fields
-from playmill.publishing import shard_writer
+from playmill.publishing import shards
 from playmill.storage.files import file_hash
 from playmill.storage.seals import seal
 from playmill.storage.store import Store
@@ -153,13 +153,13 @@ def test_overlapping_splits_fail_their_check_and_stop_the_build(deployment, proj
 
 @pytest.mark.usefixtures("three_files")
 def test_a_wrong_label_in_a_shard_fails_its_check(deployment, project, monkeypatch):
-    current, samples_at = project.build(seed=1), shard_writer.samples_at
+    current, samples_at = project.build(seed=1), shards.samples_at
 
     def with_wrong_labels(*arguments):
         samples = samples_at(*arguments)
         return samples | {"label": samples["label"] + 1}
 
-    monkeypatch.setattr(shard_writer, "samples_at", with_wrong_labels)
+    monkeypatch.setattr(shards, "samples_at", with_wrong_labels)
 
     check = checks(deployment.run("build"))["shards_match_labels"]
 

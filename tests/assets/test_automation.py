@@ -288,12 +288,12 @@ def test_another_projects_runs_are_neither_failed_nor_waited_for(deployment, pro
 
 def test_a_cluster_outage_uses_up_no_tries(deployment, project, monkeypatch):
     project.record("2020-04-03/a.npz", seed=0)
-    monkeypatch.setattr("playmill.runtime.cluster.connection._CONNECT_SECONDS", 0.1)
+    monkeypatch.setattr("playmill.cluster.connection._CONNECT_SECONDS", 0.1)
     down = {"cluster.address": f"127.0.0.1:{free_port()}"}
     for _ in range(4):
         with pytest.raises(dg.Failure, match="cannot be reached"):
             deployment.tick(**down)
-    monkeypatch.setattr("playmill.runtime.cluster.connection.require_workers", lambda _: None)
+    monkeypatch.setattr("playmill.cluster.connection.require_workers", lambda _: None)
     assert asked(deployment.tick(**down).run_requests) == ["2020-04-03"]
 
 

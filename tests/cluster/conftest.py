@@ -7,8 +7,8 @@ from cluster.tools import Cluster
 @pytest.fixture(autouse=True)
 def _short_waits(monkeypatch):
     """Tests start their workers before the build, and need not wait seconds for a standstill to be noticed."""
-    monkeypatch.setattr("playmill.runtime.cluster.preflight._WAIT_FOR_WORKERS_SECONDS", 0.3)
-    monkeypatch.setattr("playmill.runtime.cluster.dask_workers._LOOK_EVERY_SECONDS", 0.2)
+    monkeypatch.setattr("playmill.cluster.preflight._WAIT_FOR_WORKERS_SECONDS", 0.3)
+    monkeypatch.setattr("playmill.cluster.dask_workers._LOOK_EVERY_SECONDS", 0.2)
 
 
 @pytest.fixture(scope="module")

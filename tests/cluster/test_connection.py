@@ -24,7 +24,7 @@ def event_loops():
 def assert_unreachable(project, port):
     address = f"127.0.0.1:{port}"
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("playmill.runtime.cluster.connection._CONNECT_SECONDS", 0.3)
+        patch.setattr("playmill.cluster.connection._CONNECT_SECONDS", 0.3)
         assert f"scheduler {address} cannot be reached" in refusal(project.settings(cluster={"address": address}))
 
 

@@ -40,7 +40,7 @@ def test_a_worker_that_is_killed_part_way_changes_no_byte(project, empty, event,
 def test_workers_that_are_paused_for_good_are_not_waited_for_for_ever(project, empty, monkeypatch):
     empty.add_workers("full", flags=["--memory-limit", "10MB"])
     wait_for(lambda: {each["status"] for each in empty.client.scheduler_info(-1)["workers"].values()} == {"paused"})
-    monkeypatch.setattr("playmill.runtime.cluster.dask_workers._PATIENCE_SECONDS", 0)
+    monkeypatch.setattr("playmill.cluster.dask_workers._PATIENCE_SECONDS", 0)
     with pytest.raises(PlaymillError, match="the worker full is paused by its --memory-limit"):
         project.build(**empty.settings)
 
@@ -51,7 +51,7 @@ def test_one_paused_worker_that_keeps_a_task_is_named_and_the_next_run_does_with
 
     record_days(project, 3, 4)
     empty.add_workers("full", "other", flags=["--memory-limit", "2GB"])
-    monkeypatch.setattr("playmill.runtime.cluster.dask_workers._PATIENCE_SECONDS", 2)
+    monkeypatch.setattr("playmill.cluster.dask_workers._PATIENCE_SECONDS", 2)
     for name in ("full", "other"):
         empty.set_wire(name, "wait", "open", ".npz")
     with ThreadPoolExecutor(1) as pool:
@@ -161,7 +161,7 @@ def test_the_run_waits_for_a_new_worker_and_gives_up_if_none_comes(project, empt
         empty.add_workers("new")
         assert_same_as_a_local_build(project, building.result(), **SMALL_SHARDS)
         empty.kill("new")
-        monkeypatch.setattr("playmill.runtime.cluster.dask_workers._PATIENCE_SECONDS", 0)
+        monkeypatch.setattr("playmill.cluster.dask_workers._PATIENCE_SECONDS", 0)
         with pytest.raises(PlaymillError, match="no worker left"):
             lose_the_only_worker(pool, seed=1).result()
 

@@ -8,10 +8,10 @@ import pytest
 
 import playmill
 from cluster.tools import SMALL_SHARDS, assert_same_as_a_local_build, record_days, refusal
+from playmill.cluster.preflight import ANSWER_FILE
 from playmill.model.errors import PlaymillError, SettingsError
 from playmill.pipeline import stages
 from playmill.pipeline.turn import take_turn
-from playmill.runtime.cluster.needs import ANSWER_FILE
 from playmill.runtime.progress import LoggedProgress
 from support.project import run_stages
 from support.servers import free_port
@@ -40,7 +40,7 @@ def another_revision(package):
 
 
 def test_the_command_says_in_one_line_that_nothing_listens(cli, monkeypatch):
-    monkeypatch.setattr("playmill.runtime.cluster.connection._CONNECT_SECONDS", 0.3)
+    monkeypatch.setattr("playmill.cluster.connection._CONNECT_SECONDS", 0.3)
     result = cli("run", f"--set=cluster.address=tcp://127.0.0.1:{free_port()}")
     (line,) = result.stderr.splitlines()
     assert result.exit_code == 1
@@ -55,7 +55,7 @@ def test_no_workers(project, empty):
 
 def test_workers_with_another_playmill_or_none_are_named_and_a_sound_one_is_not(project, empty):
     empty.add_workers("edited", **with_playmill(project.folder / "edited", another_revision))
-    empty.add_workers("old", **with_playmill(project.folder / "old", lambda at: shutil.rmtree(at / "runtime/cluster")))
+    empty.add_workers("old", **with_playmill(project.folder / "old", lambda at: shutil.rmtree(at / "cluster")))
     empty.add_workers("sound")
     message = refusal(project.settings(**empty.settings))
     assert message.startswith("The Dask worker edited has playmill ")
@@ -126,7 +126,7 @@ def test_a_worker_that_hangs_is_named(project, empty, monkeypatch):
     empty.add_workers("hung", "sound")
     with take_turn(project.settings(**empty.settings)):  # The workers import playmill, and then answer quickly.
         pass
-    monkeypatch.setattr("playmill.runtime.cluster.connection._CHECK_SECONDS", 3)
+    monkeypatch.setattr("playmill.cluster.connection._CHECK_SECONDS", 3)
     empty.processes["hung"].send_signal(signal.SIGSTOP)
     message = refusal(project.settings(**empty.settings))
     assert ("worker hung did not answer" in message, "sound" in message) == (True, False)

@@ -1,6 +1,6 @@
 import pytest
 
-from playmill.runtime.cluster.dask_workers import Worker, standstill
+from playmill.cluster.dask_workers import Worker, standstill
 
 
 def worker(traits):

@@ -14,8 +14,8 @@ import pytest
 
 from assets.test_assets import metadata
 from cluster.tools import SMALL_SHARDS, Cluster, assert_same_as_a_local_build, record_days
+from playmill.cluster.remote import PROGRESS_TOPIC
 from playmill.model.errors import SettingsError
-from playmill.runtime.cluster.remote import PROGRESS_TOPIC
 from playmill.versions.manifest import read_manifest
 from playmill_assets.runs import JOB_TAG
 from support.project import run_stages
@@ -96,7 +96,7 @@ def test_tasks_carry_no_pixels(project, pair, monkeypatch):
     sizes, real_map = [], distributed.Client.map
 
     def measured_map(client, function, items, **options):
-        sizes.extend(len(item) + len(options["task"]) + len(options["needs"]) for item in items)
+        sizes.extend(len(item) + len(options["task"]) + len(options["check"]) for item in items)
         return real_map(client, function, items, **options)
 
     monkeypatch.setattr(distributed.Client, "map", measured_map)

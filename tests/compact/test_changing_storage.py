@@ -12,7 +12,7 @@ from compact.pictures import as_jpeg, filmed, from_jpeg, paletted
 from compact.playing import PIXELS, compact, frame_files, in_order, record
 from formats.writers import write
 from playmill.pipeline.estimate import bytes_of_next_build
-from playmill.sessions.conversion import convert
+from playmill.publishing.conversion import convert
 from playmill.versions.manifest import read_manifest
 from support.project import Project
 from upkeep.tools import flip_a_byte

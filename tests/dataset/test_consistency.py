@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from playmill.versions.consistency import mismatches
+from playmill.versions.verify import mismatches
 
 SHARD, LABELS = "shards/train-00001.safetensors", "labels/train.parquet"
 

@@ -32,11 +32,11 @@ def test_the_next_writer_clears_what_a_dead_run_left_staged(tmp_path):
 
 
 def test_a_build_that_fails_at_the_last_step_shows_nothing_and_leaves_latest(recorded, monkeypatch):
-    def fail(*_):
+    def fail(*_, **__):
         raise OSError("The disk is full.")
 
     version = recorded.build()
-    monkeypatch.setattr("playmill.publishing.publish.write_in_pieces", fail)
+    monkeypatch.setattr("playmill.publishing.labels.write_in_pieces", fail)
     with pytest.raises(OSError, match="full"):
         recorded.build(dtype="float32")
     assert {path.name for path in version.parent.iterdir()} == {"LATEST", version.name}

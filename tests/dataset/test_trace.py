@@ -2,7 +2,7 @@ import pytest
 
 from playmill.model.errors import PlaymillError
 from playmill.storage.store import Store
-from playmill.versions.trace import trace
+from playmill.versions.tables import trace
 from support.project import read_samples
 
 

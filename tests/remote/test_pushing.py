@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import playmill
-from playmill.storage import backends
+from playmill.storage import object_store
 from playmill.storage.object_store import ObjectStore
 from playmill.storage.seals import seal, unseal
 from playmill.versions import push
@@ -32,7 +32,7 @@ def version(project):
 
 @pytest.fixture
 def one_at_a_time(monkeypatch):
-    for backend in (backends.Backend, backends.LocalFolder):
+    for backend in (object_store.Backend, object_store.LocalFolder):
         monkeypatch.setattr(backend, "reads_at_once", 1)
         monkeypatch.setattr(backend, "writes_at_once", 1)
 

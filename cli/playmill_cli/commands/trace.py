@@ -8,7 +8,7 @@ from playmill.config.settings import Settings
 from playmill.loading.opening import open_with_recipe
 from playmill.storage.store import Store
 from playmill.versions.manifest import read_manifest
-from playmill.versions.trace import trace
+from playmill.versions.tables import trace
 from playmill_cli.destinations import destination
 from playmill_cli.output import Output
 

@@ -13,9 +13,8 @@ from playmill.pipeline.repair import Repair
 from playmill.pipeline.snapshot import Snapshot
 from playmill.publishing.devices import require_device
 from playmill.storage.store import Store
-from playmill.versions.garbage import collect, find_garbage
 from playmill.versions.manifest import versions
-from playmill.versions.retention import lost_recordings, users_files
+from playmill.versions.retention import collect, find_garbage, lost_recordings, users_files
 from playmill.versions.tags import delete_tag, find_version, set_tag
 from playmill.versions.verify import verify
 from playmill_cli.output import Output

@@ -11,7 +11,7 @@ from playmill.config.stages import MergeSettings, ShardSettings
 from playmill.model.names import SPLITS
 from playmill.model.schema import Schema
 from playmill.pipeline.snapshot import Snapshot
-from playmill.publishing.frames import conversions_for
+from playmill.publishing.conversion import conversions_for
 from playmill.publishing.plan import stored_tensors, tensors_of
 from playmill.publishing.room import bytes_to_convert
 from playmill.sessions.frame_files import first_of, frame_files

@@ -4,7 +4,8 @@ The cheapest source comes first: an equal file elsewhere in the store, then the 
 the recording. A version's own files are then made again from its sessions, by the stages of an ordinary build.
 """
 
-from collections.abc import Collection, Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
@@ -19,23 +20,22 @@ from playmill.merge.summary import SourceRecording, session_ids
 from playmill.model.errors import MissingPackageError, PlaymillError
 from playmill.model.records import content_name
 from playmill.model.schema import Stream
-from playmill.old_stores.sessions import upgrade_sessions
 from playmill.old_stores.tables import label_columns_lacking
+from playmill.old_stores.upgrade import upgrade_sessions
 from playmill.pipeline.stages import merge_again
-from playmill.publishing.frames import file_in_version
+from playmill.publishing.conversion import file_in_version, write_form
+from playmill.publishing.labels import EPISODES, FINDINGS, write_tables
 from playmill.publishing.plan import Plan
-from playmill.publishing.publish import EPISODES, FINDINGS, write_tables
 from playmill.publishing.shards import write_shards
 from playmill.recipes.choose import recorded_recipe
 from playmill.runtime.progress import Progress
 from playmill.runtime.workers import LocalPool
-from playmill.sessions.conversion import write_form
-from playmill.sessions.frame_files import SessionFile, add_frame_file, first_of, frame_files, require_first_of
+from playmill.sessions.frame_files import added_path, frame_files, require_first_of
 from playmill.sessions.intake import Sessions, start_reading
 from playmill.sessions.reading import identify, source_of
 from playmill.sessions.selection import Selected
 from playmill.sessions.session import Session, find_session
-from playmill.storage.files import file_hash, link_or_copy, put_in_place
+from playmill.storage.files import file_hash
 from playmill.storage.forms import EXACT, LOSSLESS
 from playmill.storage.frames import Form
 from playmill.storage.store import Store
@@ -52,7 +52,9 @@ class Repair:
         self._store, self._settings, self._progress = store, settings, progress
         self._workers = LocalPool(settings.worker_count)
         self._checksums, self._damaged = found.checksums, set(found.damaged)
-        self._sound = {checksum: path for path, checksum in found.checksums.items() if path not in self._damaged}
+        self._by_checksum: defaultdict[str, list[Path]] = defaultdict(list)
+        for path in self._damaged & found.checksums.keys():
+            self._by_checksum[found.checksums[path]].append(path)
         self._read_again: dict[str, Session] = {}
         """The new sessions, by their recordings' content. A newer reader names a session otherwise than a manifest."""
 
@@ -62,11 +64,10 @@ class Repair:
             if store.latest_pointer in self._damaged and (last := last_published(store)):
                 make_latest(store, last.name)
                 self._damaged.remove(store.latest_pointer)
-            self._copy_equal_files()
+            self._offer({path: checksum for path, checksum in self._checksums.items() if path not in self._damaged})
             for session in filter(None, map(self._summary, self._damaged_sessions())):
                 for image in session.sample_schema.images:
                     self._mend_image(session, image)
-            self._copy_equal_files()
             self._read_recordings_again()
             upgrade_sessions(store, self._workers, self._progress)
             for folder, manifest in reversed(versions(store).items()):  # A base is mended before its appends.
@@ -87,35 +88,47 @@ class Repair:
         elif path in self._store.records:
             self._progress.note(f"{path} cannot be repaired: bring back a copy, or delete it to forget it.")
 
-    def _copy_equal_files(self) -> None:
-        """Links each damaged file to a sound one that has its checksum, so what was shared before is shared again."""
-        for path in sorted(self._damaged):
-            if equal := self._sound.get(self._checksums.get(path, "")):
-                self._replace(path, equal)
+    def _offer(self, sound: Mapping[Path, str]) -> None:
+        """Links each sound file in place of every damaged one with its checksum, so equal files are shared again."""
+        for source, checksum in sound.items():
+            for path in self._damaged.intersection(self._by_checksum.pop(checksum, ())):
+                self._store.link(source, path)
+                self._damaged.remove(path)
+
+    def _replace(self, path: Path, made: Path) -> None:
+        self._offer({made: file_hash(made)})
+        if path in self._damaged:
+            self._progress.note(f"{path} cannot be repaired: it came out different when it was made again.")
 
     def _mend_image(self, session: Session, image: Stream) -> None:
         """Makes an image's damaged forms from a sound exact one. If it has no form left, it takes a version's back."""
-        folder = self._store.sessions / session.name
-        if not (held := frame_files(folder, image, session.checksums)):
+        if not (held := frame_files(self._store.sessions / session.name, image, session.checksums)):
             self._take_back_published(session, image)
-        damaged = {form: Path(file.path) for form, file in held.items() if Path(file.path) in self._damaged}
-        if exact := first_of(held, (form for form in EXACT if form not in damaged)):
-            for form, path in damaged.items():
-                if form != LOSSLESS or image.name not in session.from_jpeg:  # Only the recording has its own JPEGs.
-                    with self._store.staging() as staged:
-                        self._replace(path, _written(session, image, exact, form, staged))
+        for form, file in held.items():
+            has_recorded_jpegs = form == LOSSLESS and image.name in session.from_jpeg  # Only the recording has those.
+            if Path(file.path) in self._damaged and not has_recorded_jpegs:
+                with suppress(PlaymillError), self._store.staging() as staged:
+                    self._replace(Path(file.path), self._frames_in(form, session, image, staged))
+
+    def _frames_in(self, form: Form, session: Session, image: Stream, staged: Path) -> Path:
+        """Returns the session's sound file in that form, or else writes one in `staged` from its exact frames."""
+        folder = self._store.sessions / session.name
+        held = frame_files(folder, image, session.checksums)
+        sound = {each: file for each, file in held.items() if Path(file.path) not in self._damaged}
+        if form in sound:
+            return Path(sound[form].path)
+        write_form(session, image, require_first_of(sound, EXACT, folder), form, staged / "made", lambda _: None)
+        return staged / "made"
 
     def _take_back_published(self, session: Session, image: Stream) -> None:
         """Gives a session that has lost an image the exact frames of any version, and the current version's frames."""
         folder, latest = self._store.sessions / session.name, self._store.latest()
         for version, manifest in versions(self._store).items():
             for file in manifest.frame_files:
-                is_its_own = file.file == file_in_version(session.name, file.form.file_name(image.name))
+                is_its_own = file.file == file_in_version(session.name, file.form, image.name)
                 is_whole = not file.blank and version / file.file not in self._damaged
                 if is_its_own and is_whole and (file.form.is_exact or version == latest):
-                    with self._store.staging() as staged:
-                        link_or_copy(version / file.file, staged / "frames")
-                        add_frame_file(staged / "frames", folder, image, file.form, file.xxh3_128)
+                    self._store.link(version / file.file, added_path(folder, image, file.form, file.xxh3_128))
         expected = session_checksums(folder, session)
         self._damaged -= {folder / name for name in session.checksums} - expected.keys()
 
@@ -124,7 +137,7 @@ class Repair:
         store, names = self._store, self._damaged_sessions()
         damaged = [Version(*each) for each in versions(store).items() if self._is_damaged(each[0])]
         needs = [need for version in damaged for need in self._needs_of(version)]
-        contents = {source.content for source, encoding in needs if not self._sound_session(source, encoding)}
+        contents = {source.content for source, encoding in needs if not self._find_session(source, encoding)}
         if not (names or contents):
             return
         reading = ReadSettings.of(self._settings)
@@ -148,14 +161,18 @@ class Repair:
                 sessions = finish()
         for session in (each for each in map(sessions.outcome, captures) if isinstance(each, Session)):
             self._read_again[session.content] = session
-            self._sound |= {
-                each: path for path, each in session_checksums(store.sessions / session.name, session).items()
-            }
+            self._offer(session_checksums(store.sessions / session.name, session))
 
     def _mend_version(self, version: Version) -> None:
         folder, manifest = version
-        self._copy_equal_files()
-        self._mend_frames(version)
+        sources, images = _sources_by_id(manifest), {each.name: each for each in manifest.sample_schema.images}
+        for file in (each for each in manifest.frame_files if folder / each.file in self._damaged):
+            session = self._session(sources[file.id], manifest.shard_settings)
+            with self._store.staging() as staged:
+                made = self._frames_in(file.form, session, images[file.tensor], staged)
+                if file.blank:
+                    write_frame_file(made, staged, file, manifest.stored_schema, None, lambda _: None)
+                self._replace(folder / file.file, staged / file.file if file.blank else made)
         made_from_the_plan = {each.file for each in manifest.files} - {each.file for each in manifest.frame_files}
         if files := {file for file in made_from_the_plan - {CHECKSUMS} if folder / file in self._damaged}:
             self._mend_tables_and_shards(version, files)
@@ -164,23 +181,6 @@ class Repair:
             with self._store.staging() as staged:
                 with_block_checksums(staged, manifest, blocks)
                 self._replace(folder / CHECKSUMS, staged / CHECKSUMS)
-
-    def _mend_frames(self, version: Version) -> None:
-        """Makes a version's frame files again from their sessions, which may hold another form by now."""
-        manifest = version.manifest
-        sources = _sources_by_id(manifest)
-        for file in (each for each in manifest.frame_files if version.folder / each.file in self._damaged):
-            image, stored = manifest.sample_schema.input(file.tensor), manifest.stored_schema.input(file.tensor)
-            assert image
-            assert stored
-            session = self._session(sources[file.id], manifest.shard_settings)
-            folder = self._store.sessions / session.name
-            held = require_first_of(frame_files(folder, image, session.checksums), (file.form, *EXACT), folder)
-            with self._store.staging() as staged:
-                made = Path(held.path) if held.form == file.form else _written(session, image, held, file.form, staged)
-                if file.blank:
-                    write_frame_file(made, staged, file, stored, None, lambda _: None)
-                self._replace(version.folder / file.file, staged / file.file if file.blank else made)
 
     def _mend_tables_and_shards(self, version: Version, files: set[str]) -> None:
         """Plans the version again from its own recordings, settings and splits, and writes those of its files."""
@@ -230,19 +230,19 @@ class Repair:
         return [(source, encoding if needs_all or source.session in hit else None) for source in manifest.sources]
 
     def _session(self, source: SourceRecording, encoding: Encoding | None) -> Session:
-        """Returns the session from which a version's source can be made again, or raises."""
-        session = self._sound_session(source, None) or self._read_again.get(source.content)
-        last_episode = max(chain([0], *source.episodes.values()))
-        if session and self._gives(session, encoding) and last_episode < session.episodes:
-            return session
-        raise PlaymillError(f"It needs {source.path} as it then was: bring it back, with the settings that read it.")
+        if not (session := self._find_session(source, encoding)):
+            raise PlaymillError(
+                f"It needs {source.path} as it then was: bring it back, with the settings that read it."
+            )
+        return session
 
-    def _sound_session(self, source: SourceRecording, encoding: Encoding | None) -> Session | None:
-        session = None if self._is_damaged(self._store.sessions / source.session) else self._summary(source.session)
-        return session if session and self._gives(session, encoding) else None
-
-    def _gives(self, session: Session, encoding: Encoding | None) -> bool:
-        return not encoding or session.can_give(self._store.sessions / session.name, encoding)
+    def _find_session(self, source: SourceRecording, encoding: Encoding | None) -> Session | None:
+        """Returns a session from which a version's source can be made again, with its pixels if `encoding` is given."""
+        own = None if self._is_damaged(self._store.sessions / source.session) else self._summary(source.session)
+        session = own or self._read_again.get(source.content)
+        if not session or max(chain([0], *source.episodes.values())) >= session.episodes:
+            return None
+        return session if not encoding or session.can_give(self._store.sessions / session.name, encoding) else None
 
     def _summary(self, name: str) -> Session | None:
         with suppress(PlaymillError):
@@ -254,21 +254,6 @@ class Repair:
 
     def _is_damaged(self, folder: Path) -> bool:
         return any(path.is_relative_to(folder) for path in self._damaged)
-
-    def _replace(self, path: Path, made: Path) -> None:
-        if file_hash(made) != self._checksums[path]:
-            self._progress.note(f"{path} cannot be repaired: it came out different when it was made again.")
-            return
-        with self._store.staging() as folder:
-            link_or_copy(made, folder / made.name)
-            put_in_place(folder / made.name, path)
-        self._damaged.remove(path)
-        self._sound[self._checksums[path]] = path
-
-
-def _written(session: Session, image: Stream, exact: SessionFile, form: Form, folder: Path) -> Path:
-    write_form(session, image, exact, form, path := folder / form.file_name(image.name), lambda _: None)
-    return path
 
 
 def _sources_by_id(manifest: Manifest) -> dict[int, SourceRecording]:

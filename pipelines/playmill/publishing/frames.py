@@ -1,71 +1,15 @@
-"""Works out which of the sessions' frames a build has to convert, and checks the storage against the recipe."""
+"""Checks the `storage` and `compact` settings against the recordings and the recipe."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
-from functools import cache
+from collections.abc import Callable, Iterator
 
-from playmill.config.settings import CompactSettings, OwnRecipe, Settings
+from playmill.config.settings import OwnRecipe, Settings
 from playmill.config.stages import Encoding, ShardSettings
-from playmill.model.errors import PlaymillError, SettingsError
+from playmill.model.errors import SettingsError
 from playmill.model.messages import Message
-from playmill.model.names import FRAMES
-from playmill.model.schema import Schema, Stream
+from playmill.model.schema import Schema
 from playmill.recipes.builtin import RECIPES
 from playmill.recipes.choose import ChosenRecipe
-from playmill.sessions.conversion import Conversion, FindPublished, plan_conversions
-from playmill.sessions.frame_files import SessionFile, damaged_session, first_of, frame_files
-from playmill.sessions.selection import Selected
-from playmill.sessions.session import Session
-from playmill.storage.forms import EXACT, as_stored, forms_for
-from playmill.storage.frames import Form
-from playmill.storage.store import Store
-from playmill.versions.manifest import versions
-
-
-def conversions_for(
-    store: Store, selected: Sequence[Selected], encoding: Encoding, only_copies: Collection[str] = ()
-) -> list[Conversion]:
-    """Lists what these settings need converted. `only_copies` are the paths of recordings that cannot be read again."""
-    conversions, find_published = [], _finder_of_published(store)
-    for path, _, session in selected:
-        for each in plan_conversions(store, session, encoding, find_published, is_only_copy=path in only_copies):
-            if each.to_make and not first_of(each.held, EXACT):
-                raise _without_exact_frames(store, path, session)
-            conversions.append(each)
-    return conversions
-
-
-def _finder_of_published(store: Store) -> FindPublished:
-    @cache
-    def by_name() -> dict[str, SessionFile]:
-        return {
-            file.file: SessionFile(file.form, f"{folder}/{file.file}", file.xxh3_128)
-            for folder, manifest in versions(store).items()
-            for file in manifest.frame_files
-            if not file.blank
-        }
-
-    def find(session: Session, image: Stream, form: Form) -> SessionFile | None:
-        return by_name().get(file_in_version(session.name, form.file_name(image.name)))
-
-    return find
-
-
-def _without_exact_frames(store: Store, path: str, session: Session) -> PlaymillError:
-    """Returns the error for a session that has only lossy frames, with the settings that would use those."""
-    folder, images = store.sessions / session.name, session.sample_schema.images
-    held = {image: frame_files(folder, image, session.checksums) for image in images}
-    if not all(held.values()):
-        return damaged_session(folder)
-    forms = {image: min(files, key=lambda form: form.is_exact) for image, files in held.items()}
-    heights, widths = zip(*(form.size or image.shape[:2] for image, form in forms.items()), strict=True)
-    loss = CompactSettings(
-        quality=next((form.quality for form in forms.values() if form.quality), None),
-        size=(max(heights), max(widths)) if any(form.size for form in forms.values()) else None,
-    )
-    return PlaymillError(
-        f"{path} has left the folder or is out of reach, and its session was kept with {loss}: "
-        "set that again, bring it back, or add it to exclude."
-    )
+from playmill.storage.forms import as_stored, forms_for
 
 
 def require_fit(recorded: Schema, recipe_for: Callable[[Schema], ChosenRecipe], encoding: Encoding) -> None:
@@ -107,8 +51,3 @@ def compact_hints(recorded: Schema, settings: Settings) -> Iterator[Message]:
             "boxes_count_shrunk_pixels",
             "compact.size comes before the recipe, so its crop and mask, and hide_map_box, count the smaller pixels.",
         )
-
-
-def file_in_version(session: str, file_name: str) -> str:
-    """Returns the path in a version of a session's frame file."""
-    return f"frames/{session}{file_name.removeprefix(FRAMES)}"

@@ -1,27 +1,40 @@
-"""Writes the label tables, which have a row for each sample, in the order in which the shards hold them."""
+"""Writes a version's Parquet tables.
 
-from collections.abc import Collection
+The label tables have a row for each sample, in the order in which the shards hold them. The episodes and the timeline
+keep the order of play, which the shuffle takes from the shards.
+"""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from playmill.merge.findings import Findings
 from playmill.merge.weights import ClassWeights
 from playmill.model.names import (
     ACTION,
     BRANCHES,
     DAY,
+    DROPPED,
     EPISODE,
     EPISODE_ID,
     EPISODE_ROW,
+    FIRST_ROW,
+    FOLLOWS,
     INDEX,
     LABEL,
     LABEL_NAME,
+    LAST_OBSERVATION,
     MAP_HIDDEN,
     MOTION,
     NEXT_SAMPLE_ID,
+    POSITION,
+    RECORDED_RETURN,
     RECORDING,
+    RETURN,
     REWARD,
     ROW,
     SAMPLE_ID,
@@ -29,17 +42,25 @@ from playmill.model.names import (
     SOURCE,
     SPLIT,
     SPLITS,
+    STEPS,
     TASK,
     TERMINATED,
     TIME,
     TRUNCATED,
     WEIGHT,
 )
-from playmill.publishing.layout import samples_at
-from playmill.publishing.plan import Plan
-from playmill.runtime.progress import Advance
-from playmill.runtime.threads import made_ahead
-from playmill.tables.columns import Text, pieces, to_arrow, write_in_pieces
+from playmill.publishing.plan import Plan, samples_at
+from playmill.quality.finding import Finding
+from playmill.runtime.progress import Advance, Progress
+from playmill.runtime.threads import made_ahead, run_tasks
+from playmill.storage.files import file_hash
+from playmill.tables.columns import Text, numbered, pieces, take, to_arrow, write_in_pieces
+from playmill.versions.manifest import (
+    StoredFile,
+)
+
+FINDINGS, EPISODES = "findings.parquet", "episodes.parquet"
+LABELS, TIMELINE = "labels/{}.parquet", "timeline/{}.parquet"
 
 
 class Column(NamedTuple):
@@ -77,7 +98,35 @@ COLUMNS = {
 _COPIED = (SAMPLE_ID, LABEL, ACTION, BRANCHES, REWARD, TERMINATED, TRUNCATED, NEXT_SAMPLE_ID, MOTION, TIME)
 
 
-def write_labels(plan: Plan, split: str, without: Collection[str], path: Path, advance: Advance) -> None:
+def write_tables(
+    folder: Path,
+    plan: Plan,
+    findings: Findings,
+    threads: int,
+    progress: Progress,
+    without: Collection[str] = (),
+    only: Collection[str] | None = None,
+) -> dict[str, StoredFile]:
+    """Writes the version's Parquet files. A repair asks for `only` some, `without` the columns that they lacked."""
+    writers: dict[str, Callable[[Path, Advance], None]] = {}
+    for split in SPLITS:
+        writers[LABELS.format(split)] = partial(_write_labels, plan, split, without)
+        writers[TIMELINE.format(split)] = partial(_write_timeline, plan, split)
+    writers[EPISODES] = lambda path, _: write_in_pieces([_episode_table(plan)], path)
+    writers[FINDINGS] = lambda path, _: write_in_pieces([_findings_table(findings.open)], path)
+
+    def write(file: str, advance: Advance) -> StoredFile:
+        (folder / file).parent.mkdir(exist_ok=True)
+        writers[file](folder / file, advance)
+        return StoredFile(file=file, bytes=(folder / file).stat().st_size, xxh3_128=file_hash(folder / file))
+
+    files = [file for file in writers if only is None or file in only]
+    _ = plan.shards  # Worked out once, before the threads ask.
+    with progress.task("Writing labels", sum(plan.merged.summary.samples.values())) as advance:
+        return dict(zip(files, run_tasks(write, files, threads, advance), strict=True))
+
+
+def _write_labels(plan: Plan, split: str, without: Collection[str], path: Path, advance: Advance) -> None:
     """Writes one split's label table, `without` some of its usual columns."""
     merged, layout, schema = plan.merged, plan.layouts[split], plan.schema
     files = [shard.file for shard in plan.shards if shard.split == split and not shard.of_last_observations]
@@ -117,3 +166,61 @@ def write_labels(plan: Plan, split: str, without: Collection[str], path: Path, a
         return pa.table({name: columns[name] for name in names if name in columns})
 
     write_in_pieces(made_ahead(table_of, pieces(len(rows)), threads=1), path)
+
+
+def _episode_table(plan: Plan) -> pa.Table:
+    """Returns a row for each episode that has a sample, in recorded order."""
+    merged, sources = plan.merged, plan.merged.summary.sources
+    everything, lasts = dict(merged.episodes), merged.last_observations
+    everything[LAST_OBSERVATION] = np.full(len(everything[STEPS]), -1)
+    everything[LAST_OBSERVATION][lasts[EPISODE_ROW]] = numbered(np.bincount(lasts[SPLIT]))[1]
+    episodes = take(everything, np.flatnonzero(everything[STEPS]))
+    columns = {
+        EPISODE_ID: episodes[EPISODE_ID],
+        SPLIT: Text(SPLITS).of(episodes[SPLIT]),
+        RECORDING: Text([source.path for source in sources]).of(episodes[SOURCE]),
+        EPISODE: episodes[EPISODE].astype(np.int64),
+        DAY: Text([source.day for source in sources]).of(episodes[SOURCE]),
+        TASK: Text(merged.summary.tasks).of(episodes[TASK]),
+    }
+    copied = (STEPS, RETURN, TERMINATED, DROPPED, RECORDED_RETURN, LAST_OBSERVATION)
+    return pa.table(columns | {name: episodes[name] for name in copied if name in episodes})
+
+
+def _write_timeline(plan: Plan, split: str, path: Path, advance: Advance) -> None:
+    """Writes a row for each sample of the split, episode after episode and step after step."""
+    # Two of these count up, and the third is a shuffle, which no compressor shrinks.
+    encodings = dict.fromkeys((EPISODE_ROW, INDEX, POSITION), "DELTA_BINARY_PACKED")
+    write_in_pieces(_steps_in_order(plan, split, advance), path, compression="none", column_encoding=encodings)
+
+
+def _steps_in_order(plan: Plan, split: str, advance: Advance) -> Iterator[pa.Table]:
+    merged, order = plan.merged, plan.layouts[split].rows
+    first_rows, episodes = merged.sources[FIRST_ROW], merged.episodes
+    listed = np.flatnonzero(episodes[STEPS])
+    episode_starts, recording_starts = episodes[FIRST_ROW][listed], first_rows[episodes[SOURCE][listed]]
+
+    # Each sample writes its position, from 1, at its place among all the recorded rows. That takes no sorting.
+    positions = np.zeros(first_rows[-1], np.min_scalar_type(len(order)))
+    for piece in pieces(len(order)):
+        advance(0)  # This is how a task hears that it should stop.
+        samples = take({name: merged.samples[name] for name in (SOURCE, INDEX)}, order[piece])
+        positions[first_rows[samples[SOURCE]] + samples[INDEX]] = np.arange(piece.start, piece.stop) + 1
+
+    for piece in pieces(len(positions)):
+        rows = piece.start + np.flatnonzero(positions[piece])
+        first, last = np.searchsorted(episode_starts, (piece.start, piece.stop), side="right")
+        counts = np.diff(np.searchsorted(rows, episode_starts[first:last]), prepend=0, append=len(rows))
+        which = np.arange(first - 1, last).repeat(counts)
+        follows = (positions[rows - 1] > 0) & (rows > episode_starts[which]) & plan.schema.timeline
+        index = rows - recording_starts[which]
+        yield pa.table(
+            {EPISODE_ROW: which, INDEX: index, POSITION: positions[rows].astype(np.int64) - 1, FOLLOWS: follows}
+        )
+
+
+def _findings_table(findings: Sequence[Finding]) -> pa.Table:
+    types = {
+        name: pa.int64() if field.annotation is int else pa.string() for name, field in Finding.model_fields.items()
+    }
+    return pa.Table.from_pylist([finding.model_dump() for finding in findings], pa.schema(types))

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import xxhash
@@ -11,6 +12,7 @@ import xxhash
 from playmill.config.stages import MergeSettings, PublishSettings, ShardSettings
 from playmill.edits.file import Edit
 from playmill.merge.merged_set import MergedSet
+from playmill.merge.shuffle import places_of
 from playmill.model.names import (
     FRAME_FILE,
     MAP_HIDDEN,
@@ -24,16 +26,52 @@ from playmill.model.names import (
 )
 from playmill.model.records import content_name
 from playmill.model.schema import Schema, Tensor
-from playmill.publishing.layout import Layout, cut, cut_after, samples_at
 from playmill.recipes.choose import ChosenRecipe
+from playmill.recipes.minimap import hidden_in_version
 from playmill.recipes.resolve import Recipe
 from playmill.storage.forms import as_stored
 from playmill.storage.store import Store
-from playmill.tables.columns import Rows
+from playmill.tables.columns import Array, Columns, Rows, read_columns, take
+from playmill.versions.checksums import checked_path
 from playmill.versions.manifest import FORMAT, Manifest, Version
 from playmill.versions.tensor_file import in_file_order, sample_bytes
 
 _REVISION = 1
+
+
+class Layout(NamedTuple):
+    """The shards of one split."""
+
+    rows: Rows
+    """The merged set's rows, in the order in which the shards hold them."""
+    sizes: list[int]
+
+    def shards(self) -> Iterator[Rows]:
+        ends = np.cumsum(self.sizes, dtype=np.int64).tolist()
+        return (self.rows[end - size : end] for size, end in zip(self.sizes, ends, strict=True))
+
+
+def _cut(rows: Rows, size: int) -> Layout:
+    return Layout(rows, [min(size, len(rows) - start) for start in range(0, len(rows), size)])
+
+
+def _cut_after(base: Version, merged: MergedSet, split: str, size: int, seed: int) -> Layout:
+    """Lays out an append: the base's shards without the samples that have gone, and then shards of the new samples."""
+    earlier, rows = base.manifest.splits[split], merged.rows_of(split)
+    earlier_ids = read_columns(checked_path(base.folder, earlier.labels), [SAMPLE_ID])[SAMPLE_ID]
+    places = places_of(earlier_ids, merged.samples[SAMPLE_ID][rows.start : rows.stop], seed)
+    stays = np.split(places >= 0, np.cumsum([shard.samples for shard in earlier.shards], dtype=np.int64))
+    kept, is_new = places[places >= 0], np.ones(len(rows), bool)
+    is_new[kept] = False
+    new = _cut(np.flatnonzero(is_new), size)
+    sizes = [int(each.sum()) for each in stays if each.any()]
+    return Layout(rows.start + np.concatenate([kept, new.rows]), sizes + new.sizes)
+
+
+def samples_at(columns: Mapping[str, Array], rows: Rows, settings: ShardSettings) -> Columns:
+    """Returns those rows of a merged set, with the columns that the shards' settings add."""
+    samples = take(columns, rows)
+    return samples | {MAP_HIDDEN: hidden_in_version(samples, settings)}
 
 
 @dataclass(frozen=True)
@@ -101,9 +139,9 @@ class Plan:
     def layouts(self) -> dict[str, Layout]:
         size, merged = self._samples_a_shard, self.merged
         return {
-            split: cut_after(self.base, merged, split, size, self.settings.seed)
+            split: _cut_after(self.base, merged, split, size, self.settings.seed)
             if self.base and merged.rows_of(split)
-            else cut(merged.rows_of(split), size)
+            else _cut(merged.rows_of(split), size)
             for split in SPLITS
         }
 
@@ -113,7 +151,7 @@ class Plan:
         assert not self.chosen.record.lacks_statistics
         starts = np.searchsorted(self.merged.last_observations[SPLIT], np.arange(len(SPLITS) + 1)).tolist()
         lasts = {
-            split: cut(range(*rows), self._samples_a_shard)
+            split: _cut(range(*rows), self._samples_a_shard)
             for split, rows in zip(SPLITS, pairwise(starts), strict=True)
         }
         return [*self._named(self.layouts, of_last_observations=False), *self._named(lasts, of_last_observations=True)]

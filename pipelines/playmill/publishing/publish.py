@@ -2,39 +2,30 @@
 
 import datetime
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
-from functools import partial
 from pathlib import Path
-
-import pyarrow as pa
 
 from playmill.merge.findings import Findings
 from playmill.merge.ledger import commit_ledger
 from playmill.model.errors import MismatchError
 from playmill.model.names import SPLITS
-from playmill.publishing.labels import write_labels
+from playmill.publishing.labels import EPISODES, FINDINGS, LABELS, TIMELINE, write_tables
 from playmill.publishing.plan import Plan
 from playmill.publishing.shards import ShardSet
-from playmill.publishing.timeline import episode_table, write_timeline
 from playmill.publishing.version_frames import place_frames
-from playmill.quality.finding import Finding
-from playmill.runtime.progress import Advance, Progress
-from playmill.runtime.threads import run_tasks
-from playmill.storage.files import file_hash, link_or_copy, put_in_place
-from playmill.tables.columns import write_in_pieces
+from playmill.runtime.progress import Progress
+from playmill.storage.files import link_or_copy, put_in_place
 from playmill.versions.checksums import with_block_checksums
-from playmill.versions.consistency import mismatches
 from playmill.versions.manifest import (
     CARD,
     FORMAT,
     MANIFEST,
     Manifest,
     Split,
-    StoredFile,
     is_whole,
     make_latest,
     write_manifest,
 )
+from playmill.versions.verify import mismatches
 
 _CARD = """\
 ---
@@ -61,8 +52,6 @@ whose `shard` and `row` say where each sample is. {storage}
 """
 _NORMALIZED = "The shards are safetensors files."
 _RAW = "The shards hold frame numbers, which playmill turns into normalised frames as it reads."
-FINDINGS, EPISODES = "findings.parquet", "episodes.parquet"
-LABELS, TIMELINE = "labels/{}.parquet", "timeline/{}.parquet"
 
 
 def publish_version(plan: Plan, findings: Findings, shards: ShardSet, threads: int, progress: Progress) -> Path:
@@ -92,34 +81,6 @@ def _mend(version: Path, staged: Path) -> None:
     """Replaces an incomplete version file by file, since its folder may hold a user's files. The manifest goes last."""
     for file in sorted((path for path in staged.rglob("*") if path.is_file()), key=lambda path: path.name == MANIFEST):
         put_in_place(file, version / file.relative_to(staged))
-
-
-def write_tables(
-    folder: Path,
-    plan: Plan,
-    findings: Findings,
-    threads: int,
-    progress: Progress,
-    without: Collection[str] = (),
-    only: Collection[str] | None = None,
-) -> dict[str, StoredFile]:
-    """Writes the version's Parquet files. A repair asks for `only` some, `without` the columns that they lacked."""
-    writers: dict[str, Callable[[Path, Advance], None]] = {}
-    for split in SPLITS:
-        writers[LABELS.format(split)] = partial(write_labels, plan, split, without)
-        writers[TIMELINE.format(split)] = partial(write_timeline, plan, split)
-    writers[EPISODES] = lambda path, _: write_in_pieces([episode_table(plan)], path)
-    writers[FINDINGS] = lambda path, _: write_in_pieces([findings_table(findings.open)], path)
-
-    def write(file: str, advance: Advance) -> StoredFile:
-        (folder / file).parent.mkdir(exist_ok=True)
-        writers[file](folder / file, advance)
-        return StoredFile(file=file, bytes=(folder / file).stat().st_size, xxh3_128=file_hash(folder / file))
-
-    files = [file for file in writers if only is None or file in only]
-    _ = plan.shards  # Worked out once, before the threads ask.
-    with progress.task("Writing labels", sum(plan.merged.summary.samples.values())) as advance:
-        return dict(zip(files, run_tasks(write, files, threads, advance), strict=True))
 
 
 def _assemble(folder: Path, plan: Plan, findings: Findings, shards: ShardSet, threads: int, progress: Progress) -> None:
@@ -170,10 +131,10 @@ def _assemble(folder: Path, plan: Plan, findings: Findings, shards: ShardSet, th
     blocks |= {each.shard.xxh3_128: each.block_checksums for each in shards.files}
     manifest = with_block_checksums(folder, manifest, blocks)
     write_manifest(folder, manifest)
-    (folder / CARD).write_bytes(dataset_card(manifest).encode())
+    (folder / CARD).write_bytes(_dataset_card(manifest).encode())
 
 
-def dataset_card(manifest: Manifest) -> str:
+def _dataset_card(manifest: Manifest) -> str:
     filled = {name: split for name, split in manifest.splits.items() if split.samples}
     loss = manifest.shard_settings.loss
     linked = _RAW + (f" They are not the recorded pixels, but were kept with {loss}." if loss else "")
@@ -185,10 +146,3 @@ def dataset_card(manifest: Manifest) -> str:
         tensors="\n".join(f"| `{each.name}` | {list(each.shape)} | {each.dtype} |" for each in manifest.tensors),
         storage=linked if manifest.frame_files else _NORMALIZED,
     )
-
-
-def findings_table(findings: Sequence[Finding]) -> pa.Table:
-    types = {
-        name: pa.int64() if field.annotation is int else pa.string() for name, field in Finding.model_fields.items()
-    }
-    return pa.Table.from_pylist([finding.model_dump() for finding in findings], pa.schema(types))

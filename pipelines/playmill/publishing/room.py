@@ -12,14 +12,12 @@ from rich.filesize import decimal
 
 from playmill.config.settings import usable_cores
 from playmill.config.stages import Encoding
-from playmill.publishing.frames import conversions_for
+from playmill.publishing.conversion import Conversion, conversions_for, convert
 from playmill.publishing.observations import with_statistics
 from playmill.publishing.plan import Plan, can_append_to, stored_tensors
 from playmill.runtime.progress import SILENT, Progress
-from playmill.runtime.threads import results_of
-from playmill.runtime.workers import Workers
+from playmill.runtime.workers import Workers, run_on
 from playmill.sessions.archive import Archive
-from playmill.sessions.conversion import Conversion, convert
 from playmill.sessions.frame_files import first_of
 from playmill.sessions.room import free_bytes, no_room
 from playmill.sessions.selection import Selected
@@ -51,11 +49,8 @@ def prepare_frames(
     published = [Path(file.path) for each in conversions for file in each.published.values()]
     make_room(plan, _peak_bytes(conversions, at_once), published, progress)
     work = sum(each.pixel_bytes * len(each.missing) for each in conversions)
-    with (
-        progress.task(f"Converting frames ({plan.settings.storage})", work) as advance,
-        workers.start(partial(convert, plan.store), conversions, advance) as futures,
-    ):
-        results_of(futures)
+    shown_as = progress.task(f"Converting frames ({plan.settings.storage})", work)
+    run_on(workers, partial(convert, plan.store), conversions, shown_as)
 
 
 def make_room(plan: Plan, new_bytes: int, reused: Collection[Path], progress: Progress) -> None:

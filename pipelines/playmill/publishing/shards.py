@@ -1,34 +1,58 @@
-"""Writes the shards of a plan that do not exist yet."""
+"""Finds each shard of a plan in the store, and writes those that do not exist yet."""
 
+import os
+import threading
 import time
-from contextlib import suppress
+from collections.abc import Generator
+from contextlib import closing, suppress
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from playmill.config.settings import usable_cores
-from playmill.config.stages import DeviceSettings
+from playmill.config.stages import DeviceSettings, ShardSettings
 from playmill.model.errors import DamagedFileError
-from playmill.model.names import SESSION, SOURCE
-from playmill.publishing.observations import check_sessions
-from playmill.publishing.plan import Plan, PlannedShard
+from playmill.model.names import ACTION, FRAME_FILE, SAMPLE_ID, SESSION, SESSION_ID, SOURCE, SPLIT, frame_numbers_of
+from playmill.model.schema import Schema, Tensor
+from playmill.normalize.program import Program
+from playmill.publishing.devices import ChosenBackend
+from playmill.publishing.observations import Observations, check_sessions
+from playmill.publishing.plan import Plan, PlannedShard, samples_at
 from playmill.publishing.room import make_room
-from playmill.publishing.shard_writer import LocatedShard, ShardWriter, programs_of
+from playmill.recipes.actions import scaled
+from playmill.recipes.choose import ChosenRecipe
+from playmill.recipes.resolve import Recipe
 from playmill.runtime.progress import SILENT, Advance, Progress
 from playmill.runtime.threads import results_of, run_tasks
-from playmill.runtime.workers import LocalPool, Workers
-from playmill.storage.files import read_json
+from playmill.runtime.workers import LocalPool, Workers, run_on
+from playmill.storage import page_cache
+from playmill.storage.files import put_in_place, read_json
+from playmill.storage.forms import as_stored
+from playmill.storage.hasher import Hasher
 from playmill.storage.store import Store
-from playmill.tables.columns import take
+from playmill.tables.columns import Array, Columns, take
+from playmill.tables.npy import ColumnFiles
 from playmill.versions import tensor_file
 from playmill.versions.checksums import check_file, vouched_for
 from playmill.versions.manifest import Manifest, Shard, latest_version, versions
 
+_OPENING = threading.Lock()
+_WORTH_RELEASING_BYTES = 16 << 20
 _WORTH_THREADS_BYTES = 8 << 10
 """Threads pay only if the shards hold at least this much for each recording."""
 _MOST_CHECKING_TASKS = 256
+
+
+class LocatedShard(NamedTuple):
+    """A finished shard, and the file that has it now: in a version, or among the unpublished shards."""
+
+    shard: Shard
+    location: Path
+    block_checksums: bytes
+    warning: str | None = None
 
 
 @dataclass(frozen=True)
@@ -55,8 +79,11 @@ def make_shards(plan: Plan, workers: Workers, device: DeviceSettings, progress: 
     missing = list({planned.name: planned for planned in plan.shards if planned.name not in known}.values())
     written = []
     if missing:
-        _clear_unwanted(store, plan)
-        reused = [known[each.name].location for each in plan.shards if each.name in known]
+        wanted = {shard.name for shard in plan.shards}
+        for path in store.unpublished_shards.glob("*"):
+            if path.stem not in wanted:  # It was for another plan, and would take this one's room.
+                path.unlink()
+        reused = [file.location for file in known.values()]
         make_room(plan, sum(map(len, missing)) * tensor_file.sample_bytes(plan.stored_tensors), reused, progress)
         written = write_shards(plan, missing, workers, device, progress)
     known |= {file.shard.name: file for file in written}
@@ -74,7 +101,7 @@ def write_shards(
     if not workers.are_remote and total < _WORTH_THREADS_BYTES * len(plan.merged.summary.sources):
         workers = LocalPool(1)  # The work is then opening files, and threads would only contend for the GIL.
     _check_sources(plan, shards, workers, progress)
-    has_kernel = bool(programs_of(plan.recipe, plan.stored_tensors))
+    has_kernel = bool(_programs_of(plan.recipe, plan.stored_tensors))
     on_gpu = has_kernel and (device.device == "cuda" or (device.device == "auto" and workers.has_gpu()))
     writer = ShardWriter(
         store=plan.store,
@@ -108,11 +135,7 @@ def _check_sources(plan: Plan, shards: list[PlannedShard], workers: Workers, pro
         is_used[take({SOURCE: table[SOURCE]}, shard.rows)[SOURCE]] = True
     names = merged.sources[SESSION][is_used].tolist()
     groups = [names[start::_MOST_CHECKING_TASKS] for start in range(min(len(names), _MOST_CHECKING_TASKS))]
-    with (
-        progress.task("Checking sessions", len(names)) as advance,
-        workers.start(partial(check_sessions, plan.store, copied), groups, advance) as futures,
-    ):
-        results_of(futures)
+    run_on(workers, partial(check_sessions, plan.store, copied), groups, progress.task("Checking sessions", len(names)))
 
 
 def clear_published(store: Store, published: Manifest) -> None:
@@ -122,23 +145,15 @@ def clear_published(store: Store, published: Manifest) -> None:
         store.discard(store.unpublished_shards)
 
 
-def _clear_unwanted(store: Store, plan: Plan) -> None:
-    """Deletes the unpublished shards that this plan does not need, since they would take its room."""
-    wanted = {shard.name for shard in plan.shards}
-    for path in store.unpublished_shards.glob("*"):
-        if path.stem not in wanted:
-            path.unlink()
-
-
 def _existing_shards(plan: Plan, vouched: dict[str, bytes], progress: Progress) -> dict[str, LocatedShard]:
     """Finds the plan's shards that need no writing. A shard lives in its versions only, so deleting those frees it."""
-    store, latest, wanted = plan.store, latest_version(plan.store), {shard.name for shard in plan.shards}
+    store, wanted = plan.store, {shard.name for shard in plan.shards}
     offers = []
     for record in store.unpublished_shards.glob("*.json"):
         with suppress(DamagedFileError):
             offers.append((read_json(record, Shard), record.with_suffix(".safetensors")))
     # The last to offer a shard is taken, and that should be a version that stays.
-    for folder, manifest in [*reversed(versions(store).items()), *filter(None, [latest])]:
+    for folder, manifest in reversed(versions(store).items()):
         offers += [(shard, folder / shard.file) for shard in manifest.all_shards]
     found = {
         shard.name: (shard, path)
@@ -156,3 +171,96 @@ def _existing_shards(plan: Plan, vouched: dict[str, bytes], progress: Progress) 
     with (progress if unread else SILENT).task("Checking shards", unread) as advance:
         checked = run_tasks(if_sound, list(found.values()), usable_cores(), advance)
     return {each.shard.name: each for each in checked if each}
+
+
+@dataclass(frozen=True)
+class ShardWriter:
+    """Writes shards, as a task that holds only paths and settings, so that it can go to another machine."""
+
+    store: Store
+    samples: ColumnFiles
+    last_observations: ColumnFiles
+    sources: ColumnFiles
+    recorded: Schema
+    recipe: ChosenRecipe
+    stored_tensors: list[Tensor]
+    settings: ShardSettings
+    device: DeviceSettings
+    callers: int
+
+    def write_shard(self, planned: PlannedShard, advance: Advance) -> LocatedShard:
+        with _OPENING:  # Threads share the open sessions and the back ends, and so one share of the GPU's memory.
+            observations, backends = self._observations, self._backends.values()
+        table, tensors = self.samples, self.stored_tensors
+        if planned.of_last_observations:
+            table, tensors = self.last_observations, self.schema.without_targets(tensors)
+        names = {SAMPLE_ID, SPLIT, SOURCE, *(each.name for each in (*self.schema.inputs, *tensors))}
+        samples = samples_at({name: table[name] for name in names if name in table}, planned.rows, self.settings)
+        location = self.store.unpublished_shards / f"{planned.name}.safetensors"
+        with self.store.staging() as folder:
+            staged = folder / location.name
+            with staged.open("wb") as file, closing(self._chunks(tensors, samples, observations)) as chunks:
+                hasher = Hasher(file, in_blocks=True, stays_cached=False)  # The sessions need the page cache more.
+                hasher.write(tensor_file.header(tensors, len(planned)))
+                for chunk in chunks:
+                    hasher.write(chunk.data)
+                    advance(chunk.nbytes)
+                if hasher.size >= _WORTH_RELEASING_BYTES:
+                    file.flush()
+                    os.fsync(file.fileno())
+                    page_cache.release(file, 0, hasher.size)
+            put_in_place(staged, location)
+        shard = Shard(
+            file=planned.file,
+            bytes=hasher.size,
+            xxh3_128=hasher.checksum,
+            name=planned.name,
+            samples=len(planned),
+            device="cuda" if any(backend.device == "cuda" for backend in backends) else "cpu",
+        )
+        self.store.write_json(location.with_suffix(".json"), shard.model_dump_json())
+        warning = next((backend.warning for backend in backends if backend.warning), None)
+        return LocatedShard(shard, location, hasher.block_checksums, warning)
+
+    @cached_property
+    def schema(self) -> Schema:
+        return as_stored(self.recorded, self.settings)
+
+    @cached_property
+    def _fitted(self) -> Recipe:
+        return self.recipe.fit(self.schema)
+
+    @cached_property
+    def _observations(self) -> Observations:
+        return Observations(self.store, self.sources, self.recorded, self.settings)
+
+    @cached_property
+    def _backends(self) -> dict[str, ChosenBackend]:
+        """The back end of each input that a kernel normalises."""
+        programs = _programs_of(self._fitted, self.stored_tensors)
+        return {name: ChosenBackend(each, self.device, self.callers, len(programs)) for name, each in programs.items()}
+
+    def _chunks(
+        self, tensors: list[Tensor], samples: Columns, observations: Observations
+    ) -> Generator[Array, None, None]:
+        """Yields the shard's bytes after its header, tensor by tensor."""
+        images = {frame_numbers_of(stream.name): stream.name for stream in self.schema.images}
+        for name in (tensor.name for tensor in tensors):
+            if stream := self.schema.input(name):
+                picks = observations.in_order(stream, samples)
+                if name in self._backends:
+                    yield from self._backends[name].stream(picks)
+                else:
+                    yield from self._fitted.transforms[name].by_function(picks, stream)
+            elif name == ACTION:
+                yield scaled(samples[ACTION], self.recipe.record)
+            elif name == FRAME_FILE:
+                yield self.sources[SESSION_ID][samples[SOURCE]]
+            else:
+                yield np.ascontiguousarray(samples[images.get(name, name)])
+
+
+def _programs_of(recipe: Recipe, stored: list[Tensor]) -> dict[str, Program]:
+    """Returns the kernel programs that writing these tensors runs, by input."""
+    transforms = {each.name: recipe.transforms[each.name] for each in stored if each.name in recipe.transforms}
+    return {name: transform.how for name, transform in transforms.items() if isinstance(transform.how, Program)}

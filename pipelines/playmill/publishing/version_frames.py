@@ -12,7 +12,7 @@ import numpy as np
 
 from playmill.model.names import FRAMES, SESSION_ID
 from playmill.model.records import content_name
-from playmill.publishing.frames import file_in_version
+from playmill.publishing.conversion import file_in_version
 from playmill.publishing.plan import Plan
 from playmill.publishing.room import make_room
 from playmill.publishing.shards import ShardSet
@@ -40,10 +40,19 @@ def place_frames(
     folder: Path, plan: Plan, shards: ShardSet, threads: int, progress: Progress
 ) -> list[tuple[FrameFile, bytes]]:
     """Fills `frames/` in a staged version. Returns each file, with its block checksums."""
+
+    def check_and_place(original: _Original, advance: Advance) -> tuple[FrameFile, bytes]:
+        _, path, file = original
+        block_checksums = check_file(path, file.xxh3_128, advance)
+        if file.blank:
+            return write_frame_file(path, folder, file, plan.schema, None, advance)
+        link_or_copy(path, folder / file.file)
+        return file, block_checksums
+
     (folder / "frames").mkdir()
     wanted, latest = _wanted_files(plan, shards), latest_version(plan.store)
     vouched, placed = shards.vouched, {}
-    if latest:
+    if latest:  # What the current version has already is linked without being read.
         earlier = {each.file: each for each in latest.manifest.frame_files if each.xxh3_128 in vouched}
         for _, path, file in wanted:
             if file.blank and (copy := earlier.get(file.file)):
@@ -54,7 +63,10 @@ def place_frames(
                 placed[file.file] = file, vouched[file.xxh3_128]
     new = [each for each in wanted if each.file.file not in placed]
     new.sort(key=lambda each: not each.file.blank)  # Copies take longest, so the other files are checked meanwhile.
-    placed |= {file.file: (file, blocks) for file, blocks in _check_and_place(folder, plan, new, threads, progress)}
+    if copied_bytes := sum(each.file.bytes for each in new if each.file.blank):
+        make_room(plan, copied_bytes, (), progress)
+    with progress.task("Checking frames", sum(each.file.bytes for each in new)) as advance:
+        placed |= {file.file: (file, blocks) for file, blocks in run_tasks(check_and_place, new, threads, advance)}
     return [placed[each.file.file] for each in wanted]
 
 
@@ -80,7 +92,7 @@ def _originals(plan: Plan) -> list[_Original]:
             form, path, checksum = require_first_of(frame_files(folder, image, session.checksums), wanted, folder)
             if not checksum:
                 raise damaged_session(folder)
-            listed, location = file_in_version(session.name, form.file_name(image.name)), Path(path)
+            listed, location = file_in_version(session.name, form, image.name), Path(path)
             file = FrameFile(
                 file=listed, bytes=location.stat().st_size, xxh3_128=checksum, id=number, tensor=image.name
             )
@@ -110,23 +122,4 @@ def _blanked(original: _Original, blank: tuple[tuple[int, int], ...]) -> FrameFi
     if not blank:
         return file
     stem = f"{original.session.name}-{content_name(file.xxh3_128, blank)}"
-    return file.model_copy(update={"file": file_in_version(stem, file.form.file_name(file.tensor)), "blank": blank})
-
-
-def _check_and_place(
-    folder: Path, plan: Plan, originals: Sequence[_Original], threads: int, progress: Progress
-) -> list[tuple[FrameFile, bytes]]:
-    images = {each.name: each for each in plan.schema.images}
-
-    def place(original: _Original, advance: Advance) -> tuple[FrameFile, bytes]:
-        _, path, file = original
-        block_checksums = check_file(path, file.xxh3_128, advance)
-        if file.blank:
-            return write_frame_file(path, folder, file, images[file.tensor], None, advance)
-        link_or_copy(path, folder / file.file)
-        return file, block_checksums
-
-    if copied_bytes := sum(each.file.bytes for each in originals if each.file.blank):
-        make_room(plan, copied_bytes, (), progress)
-    with progress.task("Checking frames", sum(each.file.bytes for each in originals)) as advance:
-        return run_tasks(place, originals, threads, advance)
+    return file.model_copy(update={"file": file_in_version(stem, file.form, file.tensor), "blank": blank})

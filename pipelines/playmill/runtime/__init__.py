@@ -1,1 +1,1 @@
-"""Runs tasks on this machine's threads or on a Dask cluster, and reports their progress."""
+"""Runs tasks on threads or on other workers, and reports their progress."""

@@ -8,7 +8,7 @@ from typing import Protocol
 
 from playmill.normalize.backend import look_for_gpu
 from playmill.runtime.progress import Advance
-from playmill.runtime.threads import Item, Result, Task, start_tasks
+from playmill.runtime.threads import Item, Result, Task, results_of, start_tasks
 
 
 class Workers(Protocol):
@@ -47,3 +47,11 @@ class LocalPool:
         self, task: Task[Item, Result], items: Sequence[Item], advance: Advance, *, on_gpu: bool = False
     ) -> AbstractContextManager[list[Future[Result]]]:
         return start_tasks(task, items, self.callers, advance)
+
+
+def run_on(
+    workers: Workers, task: Task[Item, Result], items: Sequence[Item], shown_as: AbstractContextManager[Advance]
+) -> list[Result]:
+    """Runs the task for each item, and returns the results in that order. `shown_as` is a `Progress.task`."""
+    with shown_as as advance, workers.start(task, items, advance) as futures:
+        return results_of(futures)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from playmill.model.errors import PlaymillError
 from playmill.model.names import as_file_name
 from playmill.model.schema import Stream
-from playmill.storage.files import file_hash, put_in_place
+from playmill.storage.files import file_hash
 from playmill.storage.forms import PLAIN, form_with_suffix
 from playmill.storage.frames import Form
 
@@ -57,9 +57,9 @@ def require_first_of(files: Mapping[Form, SessionFile], forms: Iterable[Form], f
     return file
 
 
-def add_frame_file(staged: Path, folder: Path, image: Stream, form: Form, checksum: str) -> None:
-    """Moves a finished file into the session's folder."""
-    put_in_place(staged, folder / f"{form.file_name(image.name)}@{checksum}")
+def added_path(folder: Path, image: Stream, form: Form, checksum: str | None) -> Path:
+    """Returns the path for a form that is added to a session after the recording was read."""
+    return folder / f"{form.file_name(image.name)}@{checksum}"
 
 
 def require_checksum(path: str, checksum: str | None) -> None:

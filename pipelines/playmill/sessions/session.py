@@ -1,7 +1,7 @@
 """Names, finds and reads sessions. A session is the store's copy of one recording, made by reading it once.
 
 Its folder has a summary, a table of rows, a frame file for each input, and thumbnails. None of these files ever
-changes, though `conversion.py` may add an image's frames in another form, and remove the form that they had.
+changes, though a conversion may add an image's frames in another form, and remove the form that they had.
 """
 
 import json

@@ -19,11 +19,12 @@ class Hasher:
     """Hashes the pieces that it is given, and writes them to `file` if there is one.
 
     With `in_blocks` it also hashes each block of `BLOCK_BYTES`, so that a reader can check a part of the file.
+    Without `stays_cached`, what has reached the disk leaves the page cache, and so pushes no other file out of it.
     """
 
-    def __init__(self, file: BinaryIO | None = None, *, in_blocks: bool = False) -> None:
+    def __init__(self, file: BinaryIO | None = None, *, in_blocks: bool = False, stays_cached: bool = True) -> None:
         self.size = self._written_out = 0
-        self._file, self._in_blocks = file, in_blocks
+        self._file, self._in_blocks, self._stays_cached = file, in_blocks, stays_cached
         self._whole, self._block, self._digests = xxhash.xxh3_128(), xxhash.xxh3_128(), bytearray()
 
     @property
@@ -43,7 +44,7 @@ class Hasher:
         if self._file:
             self._file.write(piece)
             if self.size - self._written_out >= _WRITE_OUT_EVERY_BYTES:  # Syncing the file later is then quick.
-                page_cache.start_writing(self._file, self._written_out, self.size)
+                page_cache.release(self._file, self._written_out if self._stays_cached else 0, self.size)
                 self._written_out = self.size
 
     def _hash_blocks(self, rest: memoryview) -> None:

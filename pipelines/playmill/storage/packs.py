@@ -9,17 +9,15 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
-from numpy.typing import NDArray
 
 from playmill.model.errors import DamagedFileError
 from playmill.normalize.picks import BLANK, Picks, equal_stretches
 from playmill.storage import codecs
 from playmill.storage.codecs import JPEG, PALETTE, PALETTE_BYTES
-
-Array = NDArray[Any]
+from playmill.tables.columns import Array
 
 MAGIC = b"playmill-pack-1\n"
 TRAILER = struct.Struct("<QII16s")

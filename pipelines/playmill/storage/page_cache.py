@@ -8,14 +8,8 @@ from typing import IO, Any
 _LARGE_ROW_BYTES = 64 << 10
 
 
-def release(file: IO[Any]) -> None:
-    """Starts to write the file's unsaved pages to the disk, and drops its other pages from the cache."""
-    if hasattr(os, "posix_fadvise"):
-        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-
-
-def start_writing(file: IO[Any], start: int, stop: int) -> None:
-    """Starts to write these new bytes to the disk. They stay cached, since Linux drops no page that is unsaved."""
+def release(file: IO[Any], start: int, stop: int) -> None:
+    """Starts to write the unsaved pages of that range to the disk, and drops its saved pages from the cache."""
     if hasattr(os, "posix_fadvise"):
         os.posix_fadvise(file.fileno(), start, stop - start, os.POSIX_FADV_DONTNEED)
 

@@ -2,6 +2,7 @@
 
 import copy
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Callable, Iterator
@@ -10,10 +11,12 @@ from pathlib import Path
 
 import filelock
 
-from playmill.storage.files import put_in_place
+from playmill.storage.files import link_or_copy, put_in_place
 from playmill.storage.seals import seal
 
 LATEST = "LATEST"
+CONTENT_NAME = re.compile(r"[0-9a-f]{20}")
+"""Matches the name of a version or of a session."""
 _WRITER = "writer"
 
 
@@ -154,6 +157,12 @@ class Store:
         finally:
             shutil.rmtree(folder, ignore_errors=True)
 
+    def link(self, source: Path, destination: Path) -> None:
+        """Puts a hard link to `source`, or else a copy, in place of `destination`."""
+        with self.staging() as folder:
+            link_or_copy(source, folder / destination.name)
+            put_in_place(folder / destination.name, destination)
+
     def write_json(self, destination: Path, json_object: str | bytes) -> None:
         """Writes a JSON object with its own checksum, which `read_json` checks."""
         self.write_file(destination, seal(json_object))
@@ -163,3 +172,8 @@ class Store:
         staged = self._staging / uuid.uuid4().hex
         staged.write_bytes(content)
         put_in_place(staged, destination)
+
+
+def named_folders(folder: Path) -> list[Path]:
+    """Returns the subfolders whose names playmill could have made."""
+    return sorted(path for path in folder.glob("*") if CONTENT_NAME.fullmatch(path.name) and path.is_dir())

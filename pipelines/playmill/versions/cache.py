@@ -11,17 +11,15 @@ import filelock
 
 from playmill.model.errors import PlaymillError, SettingsError
 from playmill.model.names import SPLITS
+from playmill.old_stores.upgrade import with_seal
 from playmill.runtime.progress import Advance
 from playmill.runtime.threads import run_tasks
 from playmill.storage.files import file_hash, link_or_copy, put_in_place
 from playmill.storage.object_store import ObjectStore, UnreachableError, is_url
-from playmill.storage.seals import is_sealed, seal
-from playmill.storage.store import LATEST
+from playmill.storage.store import CONTENT_NAME, LATEST
 from playmill.versions.manifest import MANIFEST, StoredFile, read_manifest, require_split
-from playmill.versions.places import CHECKSUM
-from playmill.versions.push import object_of, voucher_of
+from playmill.versions.push import CHECKSUM, object_of, voucher_of
 from playmill.versions.tags import TAG, find_version
-from playmill.versions.verify import CONTENT_NAME
 
 _FILE_OF_A_VERSION = re.compile(r"(\w+/)?\w[^\\:/]*")
 _CHECKED = 10**9
@@ -83,7 +81,7 @@ class _Cache:
             raise PlaymillError(f"{self._remote} has no version {name}: `playmill push` it.")
         if self._remote.read(voucher_of(name, content)) is None:
             raise PlaymillError(f"{self._remote}/versions/{name}/{MANIFEST} is damaged: push that version again.")
-        return content if is_sealed(content) else seal(content)  # The seal lets later reads detect damage.
+        return with_seal(content)
 
     def _keep(self, content: bytes, destination: Path) -> None:
         with self._lock:

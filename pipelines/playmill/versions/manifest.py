@@ -17,7 +17,7 @@ from playmill.model.errors import DamagedVersionError, PlaymillError, SettingsEr
 from playmill.model.names import FRAMES
 from playmill.model.records import Record
 from playmill.model.schema import Schema, Tensor
-from playmill.old_stores.seals import require_unchanged
+from playmill.old_stores.upgrade import require_unchanged
 from playmill.recipes.record import RecipeRecord
 from playmill.storage.files import read_json
 from playmill.storage.forms import as_stored, form_with_suffix
@@ -141,12 +141,8 @@ class Manifest(Record):
 
     @property
     def files(self) -> list[StoredFile]:
-        tables = [
-            self.findings,
-            self.episodes,
-            *(t for each in self.splits.values() for t in (each.labels, each.timeline)),
-        ]
-        return [*self.data_files, *filter(None, [*tables, self.block_checksums])]
+        of_splits = (table for split in self.splits.values() for table in (split.labels, split.timeline))
+        return [*self.data_files, *filter(None, [self.findings, self.episodes, *of_splits, self.block_checksums])]
 
     @property
     def bytes(self) -> int:
@@ -195,10 +191,8 @@ def read_manifest(version: Path) -> Manifest:
     """Reads a version's manifest. Parsed manifests are cached by the hash of their bytes, so none is ever stale."""
     try:
         content = (version / MANIFEST).read_bytes()
-        if known := _parsed.get(key := xxhash.xxh3_128_digest(content)):
-            manifest = known.manifest
-        else:
-            manifest = _parse(version, content)
+        known = _parsed.get(key := xxhash.xxh3_128_digest(content))
+        manifest = known.manifest if known else _parse(version, content)
         if not is_sealed(content):
             require_unchanged(version, manifest.format, key.hex())
     except (OSError, ValueError):
@@ -248,16 +242,19 @@ def is_whole(version: Path) -> bool:
 
 
 def versions(store: Store) -> dict[Path, Manifest]:
-    """Returns the store's versions, last published first. Any with a damaged manifest is left for `verify` to name."""
-    found, now = {}, datetime.datetime.now(datetime.UTC)
+    """Returns the store's versions, newest first. Any with a damaged manifest is left for `verify` to name.
+
+    The current version counts as the newest. The others go by the store's history, and else by date, where a date in
+    the future counts as the oldest.
+    """
+    found = {}
     for path in store.datasets.glob(f"*/{MANIFEST}"):
         with suppress(DamagedVersionError):
             found[path.parent] = read_manifest(path.parent)
-    turns = read_json(store.history, dict[str, int])
+    latest, turns, now = store.latest(), _history(store), datetime.datetime.now(datetime.UTC)
 
-    def recency(folder: Path) -> tuple[int, bool, datetime.datetime]:
-        """Orders by the store's history, and else by date. A date in the future counts as the oldest."""
-        return turns.get(folder.name, 0), found[folder].created <= now, found[folder].created
+    def recency(folder: Path) -> tuple[bool, int, bool, datetime.datetime]:
+        return folder == latest, turns.get(folder.name, 0), found[folder].created <= now, found[folder].created
 
     return {folder: found[folder] for folder in sorted(found, key=recency, reverse=True)}
 
@@ -271,15 +268,16 @@ def latest_version(store: Store) -> Version | None:
 
 def last_published(store: Store) -> Path | None:
     """Returns the version that LATEST should name, going by the store's history."""
-    turns = read_json(store.history, dict[str, int])
+    turns = _history(store)
     return store.datasets / max(turns, key=turns.__getitem__) if turns else None
 
 
 def make_latest(store: Store, version: str) -> None:
-    turns = {
-        name: turn
-        for name, turn in read_json(store.history, dict[str, int]).items()
-        if (store.datasets / name).exists()
-    }
+    turns = {name: turn for name, turn in _history(store).items() if (store.datasets / name).exists()}
     store.write_json(store.history, json.dumps(turns | {version: 1 + max(turns.values(), default=0)}))
     store.write_file(store.latest_pointer, f"{version}\n".encode())
+
+
+def _history(store: Store) -> dict[str, int]:
+    """Maps each version's name to a number that is higher the more recently it was made current."""
+    return read_json(store.history, dict[str, int])

@@ -3,36 +3,46 @@
 objects/<checksum>               every file but the manifests, so that versions share equal files
 versions/<name>/manifest.json    and beside it a small file that is named after the manifest's checksum
 tags/<tag>, LATEST               each holds a version's name
+
+The copy serves the same bits as the stored version, and has no notes, masked pixels, or frames that it does not serve.
 """
 
+import re
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
 import xxhash
 
 from playmill.config.settings import usable_cores
+from playmill.model.errors import SettingsError
 from playmill.runtime.progress import Advance, Progress
 from playmill.runtime.threads import run_tasks
 from playmill.storage.object_store import ObjectStore
-from playmill.storage.store import LATEST
-from playmill.versions.checksums import check_file
+from playmill.storage.store import CONTENT_NAME, LATEST, Store
+from playmill.versions.checksums import CHECKSUMS, check_file, read_block_checksums, with_block_checksums
 from playmill.versions.manifest import MANIFEST, FrameFile, Manifest, StoredFile, Version, manifest_bytes, read_manifest
-from playmill.versions.places import require_place_for_pushes
+from playmill.versions.masks import masked_pixels
 from playmill.versions.retention import hold_open
-from playmill.versions.shareable import Shareable
+from playmill.versions.served import write_frame_file
+from playmill.versions.shareable import for_sharing
 
 _File = TypeVar("_File", bound=StoredFile)
+CHECKSUM = re.compile(r"[0-9a-f]{32}")
 
 
 def push(version: Path, tags: Sequence[str], remote: ObjectStore, progress: Progress) -> list[StoredFile]:
     """Sends the files that the store lacks, and returns them. The manifest goes last, so no reader sees half a push."""
     _held = hold_open(version)
-    shared = Shareable(Version(version, read_manifest(version)))
-    require_place_for_pushes(remote)
+    stored = read_manifest(version)
+    manifest, masks = for_sharing(Version(version, stored)), masked_pixels(stored)
+    block_checksums = read_block_checksums(version, stored)
+    if obstacle := _obstacle(remote):
+        raise SettingsError(f"{remote} is not a place for pushes, since {obstacle}. Give a new or empty folder.")
     there = remote.sizes("objects")
     sent: list[StoredFile] = []
+    copies: dict[str, FrameFile] = {}
 
     def missing(files: Iterable[StoredFile]) -> list[StoredFile]:
         return list({each.xxh3_128: each for each in files if there.get(each.xxh3_128) != each.bytes}.values())
@@ -49,17 +59,28 @@ def push(version: Path, tags: Sequence[str], remote: ObjectStore, progress: Prog
         advance(sum(file.bytes for file in files))
 
     def send_copies(files: Sequence[FrameFile], advance: Advance) -> None:
+        """Blanks what is private in a few frame files at a time, so that a push needs little spare disk."""
         with tempfile.TemporaryDirectory(prefix="playmill-") as scratch:
-            send([shared.copy(file, Path(scratch), advance) for file in files], Path(scratch))
+            for file in files:
+                check_file(source := version / file.file, file.xxh3_128, advance)
+                mask = masks.get(file.tensor)
+                copy, blocks = write_frame_file(source, Path(scratch), file, stored.stored_schema, mask, advance)
+                copies[file.file], block_checksums[copy.xxh3_128] = copy, blocks
+            send([copies[file.file] for file in files], Path(scratch))
 
-    stored = missing(shared.as_stored)
+    as_stored = set(stored.frame_files)
+    to_copy = [file for file in manifest.frame_files if file.tensor in masks or file not in as_stored]
+    rewritten = {CHECKSUMS, *(file.file for file in to_copy)}
+    unchanged = missing(file for file in manifest.files if file.file not in rewritten)
     step, threads = remote.backend.files_per_write, remote.backend.writes_at_once
-    with progress.task("Sending", sum(each.bytes for each in [*stored, *shared.to_copy])) as advance:
-        run_tasks(send_stored, _in_groups(stored, step), threads, advance)
-        run_tasks(send_copies, _in_groups(shared.to_copy, step), min(threads, usable_cores()), advance)
-    with tempfile.TemporaryDirectory(prefix="playmill-") as scratch:
-        manifest = shared.manifest(Path(scratch))
-        send(filter(None, [manifest.block_checksums]), Path(scratch))
+    with progress.task("Sending", sum(each.bytes for each in [*unchanged, *to_copy])) as advance:
+        run_tasks(send_stored, _in_groups(unchanged, step), threads, advance)
+        run_tasks(send_copies, _in_groups(to_copy, step), min(threads, usable_cores()), advance)
+    manifest = manifest.model_copy(update={"frame_files": [copies.get(f.file, f) for f in manifest.frame_files]})
+    if manifest.block_checksums:
+        with tempfile.TemporaryDirectory(prefix="playmill-") as scratch:
+            manifest = with_block_checksums(Path(scratch), manifest, block_checksums)
+            send(filter(None, [manifest.block_checksums]), Path(scratch))
     _announce(manifest, tags, remote, progress)
     return sent
 
@@ -90,3 +111,38 @@ def voucher_of(version: str, manifest: bytes) -> str:
     The checksum is in the name and not in the content, since two stores can push one version with different manifests.
     """
     return f"versions/{version}/{xxhash.xxh3_128_hexdigest(manifest)}.checksum"
+
+
+def _obstacle(remote: ObjectStore) -> str | None:
+    """Returns the reason why a push might replace a file that no push wrote, or None if the folder may take one.
+
+    Other files may lie beside a push's, as a README does in a Hugging Face repository.
+    """
+    names = remote.sizes("")
+    if any(map(CONTENT_NAME.fullmatch, names)) or _is_among_a_stores_versions(remote.folder):
+        return "a store keeps its own data there"
+    # Read in the reverse of a push's order, so that another push in progress is never seen without its objects.
+    latest = remote.read(LATEST)
+    held = {folder: remote.sizes(folder) for folder in ("tags", "versions", "objects")}
+    has_pushes = any(map(CHECKSUM.fullmatch, held["objects"]))
+    if latest is not None and not (has_pushes and CONTENT_NAME.fullmatch(latest.decode(errors="replace").strip())):
+        return f"its {LATEST} was not written by a push, or is damaged and has to be deleted"
+    if has_pushes:
+        return None
+    if _is_a_store(names) or MANIFEST in names:
+        return "it is a store or a version"
+    return next((f"its {folder} holds something else" for folder, files in held.items() if files), None)
+
+
+def _is_a_store(names: Collection[str]) -> bool:
+    store = Store(Path())
+    return store.fingerprints.name in names or (store.sessions.name in names and store.datasets.name in names)
+
+
+def _is_among_a_stores_versions(folder: Path | None) -> bool:
+    """Returns whether a local folder is a store's `datasets`, even an empty one, or lies inside it."""
+    if folder is None:
+        return False
+    folder = folder.resolve()
+    stores = map(Store, folder.parents)
+    return any(folder.is_relative_to(each.datasets) and each.fingerprints.exists() for each in stores)

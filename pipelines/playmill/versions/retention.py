@@ -1,4 +1,8 @@
-"""Removes old versions, but never the current one, a tagged one, an open one, or one that holds the user's files."""
+"""Removes old versions, and for `gc` also the sessions and leftovers that nothing needs.
+
+The current version stays, as does a tagged one, an open one, and one that holds the user's files. Only folders with
+playmill's own names and contents are ever listed.
+"""
 
 import os
 import weakref
@@ -6,12 +10,16 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
+from playmill.model.errors import PlaymillError
 from playmill.model.records import content_name
 from playmill.sessions.archive import Archive
-from playmill.sessions.session import Session
+from playmill.sessions.ingest import Postponed
+from playmill.sessions.intake import Sessions
+from playmill.sessions.session import SUMMARY, Session
 from playmill.storage import locks
-from playmill.storage.store import Store
+from playmill.storage.store import Store, named_folders
 from playmill.versions.manifest import CARD, MANIFEST, Manifest, versions
 from playmill.versions.tags import read_tags
 
@@ -62,13 +70,9 @@ def _published(store: Store) -> dict[Path, Manifest]:
 
 
 def expired(store: Store, keep: int, archive: Archive) -> list[Path]:
-    """Lists the removable versions beyond the newest `keep` untagged ones of each set of settings.
-
-    The current version counts as the newest.
-    """
-    latest, tagged = store.latest(), read_tags(store).values()
-    seen, beyond = Counter[str](), set()
-    for folder, manifest in sorted(_published(store).items(), key=lambda version: version[0] != latest):
+    """Lists the removable versions beyond the newest `keep` untagged ones of each set of settings."""
+    tagged, seen, beyond = read_tags(store).values(), Counter[str](), set()
+    for folder, manifest in _published(store).items():
         if folder.name not in tagged:
             stages = manifest.merge_settings, manifest.shard_settings, manifest.publish_settings
             settings = content_name(stages, manifest.recipe.without_statistics())
@@ -101,3 +105,55 @@ def bytes_freed_by(folders: Iterable[Path]) -> int:
     statuses = [path.lstat() for folder in folders for path in (folder, *folder.rglob("*")) if path.is_file()]
     links = Counter(status.st_ino for status in statuses)
     return sum({each.st_ino: each.st_size for each in statuses if links[each.st_ino] >= each.st_nlink}.values())
+
+
+class Garbage(NamedTuple):
+    versions: list[Path]
+    sessions: list[Path]
+    leftovers: list[Path]
+
+    @property
+    def bytes(self) -> int:
+        return bytes_freed_by(self.versions + self.sessions + self.leftovers)
+
+
+def find_garbage(sessions: Sessions, keep: int | None) -> Garbage:
+    """Lists the versions beyond `keep`, or without it all unprotected ones, and the files that nothing then needs."""
+    store = sessions.store
+    if not sessions.inventory.captures:
+        raise PlaymillError(
+            f"{sessions.inventory.settings.captures} holds no recording and may be an unplugged drive, "
+            "so nothing was removed."
+        )
+    archive = sessions.archive.without(sessions.inventory.settings.exclude)
+    old = expired(store, keep, archive) if keep else removable(store, archive)
+    leftovers = [store.unpublished_shards] if store.unpublished_shards.exists() else []
+    return Garbage(old, _unneeded_sessions(sessions, old), leftovers)
+
+
+def collect(sessions: Sessions, garbage: Garbage) -> Garbage:
+    """Deletes the garbage, and returns what really went: a version stays if it was opened after it was listed."""
+    store = sessions.store
+    removed = [folder for folder in garbage.versions if remove(store, folder)]
+    unneeded = _unneeded_sessions(sessions, [])
+    for folder in garbage.leftovers + unneeded:
+        store.discard(folder)
+    archive = Archive.load(store)
+    wanted = archive.without(sessions.inventory.settings.exclude).by_content
+    left = {key: each for key, each in archive.by_content.items() if (store.sessions / each.session).exists()}
+    if wanted | left != archive.by_content:
+        Archive(by_content=wanted | left).save(store)
+    return Garbage(removed, unneeded, garbage.leftovers)
+
+
+def _unneeded_sessions(sessions: Sessions, going: list[Path]) -> list[Path]:
+    store, inventory, published = sessions.store, sessions.inventory, versions(sessions.store)
+    # An unread recording may be a moved one that has a session, and a damaged manifest may name any session.
+    if sessions.unread(inventory.captures) or set(named_folders(store.datasets)) - published.keys():
+        return []
+    needed = {
+        outcome.name for outcome in map(sessions.outcome, inventory.captures) if not isinstance(outcome, Postponed)
+    }
+    needed |= {source.session for folder, each in published.items() if folder not in going for source in each.sources}
+    needed |= {each.session for each in sessions.archive.without(inventory.settings.exclude).by_content.values()}
+    return [each for each in named_folders(store.sessions) if each.name not in needed and (each / SUMMARY).exists()]

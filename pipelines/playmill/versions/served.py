@@ -1,13 +1,13 @@
 """Finds which frames a raw or compact version serves, and writes frame files that hold no others."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
 import safetensors
 
 from playmill.model.names import FRAME_FILE, frame_numbers_of
-from playmill.model.schema import Tensor
+from playmill.model.schema import Schema
 from playmill.normalize.picks import BLANK
 from playmill.quality.runs import runs_of
 from playmill.runtime.progress import Advance
@@ -25,24 +25,18 @@ def served_frames(
     Each shard comes with the path at which to read it.
     """
     starts = starts_of(frame_counts)
-    is_served, by_image = np.zeros(starts[-1], bool), _numbers_by_image(files)
+    is_served = np.zeros(starts[-1], bool)
+    ids, images = np.array([file.id for file in files], np.int64), np.array([file.tensor for file in files])
+    by_id = np.argsort(ids)
+    files_of = {image: by_id[images[by_id] == image] for image in set(images.tolist())}
     for shard, path in shards:
         check_file(path, shard.xxh3_128)
         with safetensors.safe_open(path, "numpy") as tensors:
-            ids = tensors.get_tensor(FRAME_FILE)
-            for image, (sorted_ids, numbers) in by_image.items():
+            for image, own in files_of.items():
+                numbers = own[np.searchsorted(ids[own], tensors.get_tensor(FRAME_FILE))]
                 slots = tensors.get_tensor(frame_numbers_of(image))
-                places = starts[numbers[np.searchsorted(sorted_ids, ids)], None] + slots
-                is_served[places[slots != BLANK]] = True
+                is_served[(starts[numbers, None] + slots)[slots != BLANK]] = True
     return np.split(is_served, starts[1:-1])
-
-
-def _numbers_by_image(files: Sequence[FrameFile]) -> Mapping[str, tuple[Array, Array]]:
-    """Returns, for each image, the ids of its files in ascending order, and the position of each in `files`."""
-    ids, images = np.array([file.id for file in files], np.int64), np.array([file.tensor for file in files])
-    order = np.argsort(ids)
-    numbers = {image: order[images[order] == image] for image in dict.fromkeys(images.tolist())}
-    return {image: (ids[own], own) for image, own in numbers.items()}
 
 
 def unserved_ranges(is_served: Array) -> tuple[tuple[int, int], ...]:
@@ -54,12 +48,14 @@ def unserved_ranges(is_served: Array) -> tuple[tuple[int, int], ...]:
 
 
 def write_frame_file(
-    source: Path, folder: Path, file: FrameFile, image: Tensor, mask: Array | None, advance: Advance
+    source: Path, folder: Path, file: FrameFile, schema: Schema, mask: Array | None, advance: Advance
 ) -> tuple[FrameFile, bytes]:
     """Copies `source` to `file` in `folder`, with zeros for the file's `blank` frames and under `mask`.
 
-    The caller has checked `source`. Returns the file with its new size and checksum, and its block checksums.
+    The caller has checked `source`. `schema` has the images at their stored size. Returns the file with its new size
+    and checksum, and its block checksums.
     """
+    image = next(each for each in schema.images if each.name == file.tensor)
     is_blank = np.zeros(len(file.form.open(source, image)), bool)
     for start, stop in file.blank:
         is_blank[start:stop] = True

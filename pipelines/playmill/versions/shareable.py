@@ -1,7 +1,6 @@
-"""Prepares a version for other people: without notes, masked pixels, or frames that it does not serve."""
+"""Works out what a version must leave out before it goes to other people, and what it has failed to leave out."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
 from playmill.captures.paths import matches
 from playmill.config.settings import OwnRecipe, Settings
@@ -13,49 +12,27 @@ from playmill.edits.recordings import file_name
 from playmill.model.errors import SettingsError
 from playmill.old_stores.tables import may_hold_unserved_frames
 from playmill.recipes.choose import choose_recipe
-from playmill.runtime.progress import Advance
 from playmill.storage.store import Store
-from playmill.versions.checksums import CHECKSUMS, check_file, checked_path, read_block_checksums, with_block_checksums
-from playmill.versions.manifest import FrameFile, Manifest, StoredFile, Version
+from playmill.versions.checksums import checked_path
+from playmill.versions.manifest import Manifest, Version
 from playmill.versions.masks import masked_pixels
-from playmill.versions.served import served_frames, unserved_ranges, write_frame_file
+from playmill.versions.served import served_frames, unserved_ranges
 
 
-class Shareable:
-    """A version that serves the same bits as the stored one, and holds nothing more.
-
-    Frame files that have to change are copied one at a time, so sharing needs little spare disk.
-    """
-
-    def __init__(self, version: Version) -> None:
-        self._folder, stored = version
-        changed = {"edits": without_notes(stored.edits), "frame_files": _served_files(version)}
-        self._manifest = stored.model_copy(update=changed)
-        self._masks = masked_pixels(stored)
-        self._images = {each.name: each for each in stored.stored_schema.images}
-        self._copies: dict[str, FrameFile] = {}
-        self._block_checksums = read_block_checksums(*version)
-        as_stored = set(stored.frame_files)
-        self.to_copy = [f for f in self._manifest.frame_files if f.tensor in self._masks or f not in as_stored]
-        """The frame files that hold something private. Pass each to `copy`."""
-        left_out = {CHECKSUMS, *(file.file for file in self.to_copy)}
-        self.as_stored = [file for file in self._manifest.files if file.file not in left_out]
-        """The files that can go as they are."""
-
-    def copy(self, file: FrameFile, scratch: Path, advance: Advance) -> StoredFile:
-        """Writes one of `to_copy` into `scratch` without what is private, and returns the copy's entry."""
-        check_file(source := self._folder / file.file, file.xxh3_128, advance)
-        image, mask = self._images[file.tensor], self._masks.get(file.tensor)
-        copy, block_checksums = write_frame_file(source, scratch, file, image, mask, advance)
-        self._copies[file.file], self._block_checksums[copy.xxh3_128] = copy, block_checksums
-        return copy
-
-    def manifest(self, scratch: Path) -> Manifest:
-        """Returns the manifest, once every copy has been made. Its `block_checksums` are written into `scratch`."""
-        assert len(self._copies) == len(self.to_copy)
-        frame_files = [self._copies.get(file.file, file) for file in self._manifest.frame_files]
-        manifest = self._manifest.model_copy(update={"frame_files": frame_files})
-        return with_block_checksums(scratch, manifest, self._block_checksums) if manifest.block_checksums else manifest
+def for_sharing(version: Version) -> Manifest:
+    """Returns the version's manifest without its notes, and with every frame that it does not serve listed as blank."""
+    folder, manifest = version
+    files = manifest.frame_files
+    if files and may_hold_unserved_frames(manifest.format):
+        images = {each.name: each for each in manifest.stored_schema.images}
+        counts = [len(each.form.open(checked_path(folder, each), images[each.tensor])) for each in files]
+        served = served_frames([(shard, folder / shard.file) for shard in manifest.all_shards], files, counts)
+        files = [
+            file.model_copy(update={"blank": unserved_ranges(is_served)})
+            for file, is_served in zip(files, served, strict=True)
+            if is_served.any()
+        ]
+    return manifest.model_copy(update={"edits": without_notes(manifest.edits), "frame_files": files})
 
 
 def not_yet_left_out(manifest: Manifest, settings: Settings) -> list[str]:
@@ -92,18 +69,3 @@ def _images_masked_since(manifest: Manifest, settings: Settings) -> list[str]:
     except SettingsError:  # The settings are for other images than this version has.
         return [image.name for image in manifest.stored_schema.images]
     return [image for image, mask in wanted.items() if image not in built or (mask & ~built[image]).any()]
-
-
-def _served_files(version: Version) -> list[FrameFile]:
-    """Lists the frame files that serve anything, each with the frames that it must have blank."""
-    folder, manifest = version
-    files, images = manifest.frame_files, {each.name: each for each in manifest.stored_schema.images}
-    if not (files and may_hold_unserved_frames(manifest.format)):
-        return files
-    counts = [len(each.form.open(checked_path(folder, each), images[each.tensor])) for each in files]
-    served = served_frames([(shard, folder / shard.file) for shard in manifest.all_shards], files, counts)
-    return [
-        file.model_copy(update={"blank": unserved_ranges(is_served)})
-        for file, is_served in zip(files, served, strict=True)
-        if is_served.any()
-    ]

@@ -1,14 +1,18 @@
-"""Reads a version's episodes and its timeline, each checked against its checksum."""
+"""Reads a version's tables, each checked against its checksum: its episodes, its timeline and a sample's labels."""
+
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from playmill.model.names import EPISODE, EPISODE_ROW, INDEX, LAST_OBSERVATION, POSITION, RECORDING
+from playmill.model.errors import PlaymillError
+from playmill.model.names import EPISODE, EPISODE_ROW, INDEX, LAST_OBSERVATION, POSITION, RECORDING, SAMPLE_ID
 from playmill.old_stores.tables import episodes_from_labels, timeline_from_labels
+from playmill.storage.store import Store
 from playmill.tables.columns import Array, Columns, read_columns
 from playmill.versions.checksums import checked_path
-from playmill.versions.manifest import Version
+from playmill.versions.manifest import Version, versions
 
 
 def read_episodes(version: Version) -> pa.Table:
@@ -29,3 +33,19 @@ def read_timeline(version: Version, split: str) -> tuple[Columns, Array]:
         return steps, read_columns(checked_path(folder, manifest.episodes), [LAST_OBSERVATION])[LAST_OBSERVATION]
     steps = timeline_from_labels(read_columns(checked_path(folder, stored.labels), [RECORDING, EPISODE, INDEX]))
     return steps, np.full(steps[EPISODE_ROW][-1] + 1, -1)
+
+
+def trace(store: Store, sample_id: int) -> dict[str, Any]:
+    """Returns a sample's label row, source and settings, from the current version or else the newest that has it."""
+    candidates = versions(store) if 0 <= sample_id < 2**63 else {}  # Arrow cannot compare with a larger number.
+    for folder, manifest in candidates.items():
+        for split in manifest.splits.values():
+            labels = checked_path(folder, split.labels)
+            rows = pq.read_table(labels, filters=[(SAMPLE_ID, "=", sample_id)]).to_pylist()
+            if rows:
+                source = next(each for each in manifest.sources if each.path == rows[0]["recording"])
+                origin = {"content": source.content, "format": source.format, "action_timing": source.action_timing}
+                return {**rows[0], **origin, "dataset": str(folder), "settings": manifest.settings}
+    raise PlaymillError(
+        f"No version in {store.root} has a sample {sample_id}: take the id from a label table's sample_id."
+    )

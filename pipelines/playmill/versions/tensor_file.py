@@ -35,13 +35,9 @@ def sample_bytes(tensors: Sequence[Tensor]) -> int:
 def header(tensors: Sequence[Tensor], samples: int) -> bytes:
     entries, start = {}, 0
     for tensor in tensors:
-        end = start + samples * sample_bytes([tensor])
+        end = start + samples * tensor.bytes
         shape = [samples, *tensor.shape]
-        entries[tensor.name] = {
-            "dtype": TYPE_CODES[tensor.dtype],
-            "shape": shape,
-            "data_offsets": [start, end],
-        }
+        entries[tensor.name] = {"dtype": TYPE_CODES[tensor.dtype], "shape": shape, "data_offsets": [start, end]}
         start = end
     text = json.dumps(entries, separators=(",", ":")).encode()
     text += b" " * (-(_LENGTH_BYTES + len(text)) % _ALIGNMENT)

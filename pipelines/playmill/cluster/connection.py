@@ -5,16 +5,17 @@ import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
 from typing import Any
 
 from distributed import Client, Security
 
+from playmill.cluster.dask_workers import DaskWorkers
+from playmill.cluster.preflight import Needs, preflight, some_workers
 from playmill.config.settings import Settings
 from playmill.model.errors import PlaymillError, SettingsError
-from playmill.runtime.cluster.dask_workers import DaskWorkers
-from playmill.runtime.cluster.needs import Needs
-from playmill.runtime.cluster.preflight import preflight, some_workers
 from playmill.runtime.progress import Progress
+from playmill.storage.store import Store
 
 _DASKS_PREFIX = re.compile(r"^in <.+?>: ")
 _CONNECT_SECONDS = 4
@@ -24,13 +25,16 @@ _CHECK_SECONDS = 11
 
 
 @contextmanager
-def connect(settings: Settings, needs: Needs, progress: Progress) -> Iterator[DaskWorkers]:
+def connect(settings: Settings, progress: Progress) -> Iterator[DaskWorkers]:
     """Connects and checks the cluster, and yields its workers. TLS is set in Dask's own configuration."""
-    with _checked_client(settings.cluster.address, preflight, needs, settings) as (client, (has_gpu, notes)):
-        for note in notes:
-            progress.note(note)
-        with closing(DaskWorkers(client, needs, progress, has_gpu=has_gpu)) as workers:
-            yield workers
+    with Store(settings.store).staging() as meeting_place:
+        needs = Needs.of(settings, meeting_place)
+        check = replace(needs, recording=None).first_unmet  # That file may have changed by the time a task starts.
+        with _checked_client(settings.cluster.address, preflight, needs, settings) as (client, (has_gpu, notes)):
+            for note in notes:
+                progress.note(note)
+            with closing(DaskWorkers(client, check, progress, has_gpu=has_gpu)) as workers:
+                yield workers
 
 
 def require_workers(address: str) -> None:

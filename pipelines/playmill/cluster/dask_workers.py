@@ -18,9 +18,8 @@ from dask.utils import funcname
 from distributed import Client
 from distributed.comm.core import CommClosedError
 
+from playmill.cluster.remote import PROGRESS_TOPIC, is_running, run_task
 from playmill.model.errors import PlaymillError
-from playmill.runtime.cluster.needs import Needs
-from playmill.runtime.cluster.remote import PROGRESS_TOPIC, is_running, run_task
 from playmill.runtime.progress import Advance, Progress
 from playmill.runtime.threads import Item, Result, Task
 
@@ -37,9 +36,10 @@ class DaskWorkers:
     callers = 1  # Each run of a task unpickles a copy of its own.
     are_remote = True
 
-    def __init__(self, client: distributed.Client, needs: Needs, progress: Progress, *, has_gpu: bool) -> None:
+    def __init__(self, client: Client, check: Callable[[], str | None], progress: Progress, *, has_gpu: bool) -> None:
+        """Each worker calls `check` before its first task, and fails the task if that returns a fault."""
         self._client, self._progress, self._has_gpu = client, progress, has_gpu
-        self._needs = pickle.dumps(needs.without_recording())
+        self._check = pickle.dumps(check)
         self._loop = client.loop.asyncio_loop  # type: ignore[union-attr]
         self._followers: dict[str, Callable[[int], None]] = {}
         self.dashboard: str | None = client.dashboard_link
@@ -67,7 +67,7 @@ class DaskWorkers:
                 key=keys,
                 resources={GPU: 1} if on_gpu else None,
                 task=pickle.dumps(task),
-                needs=self._needs,
+                check=self._check,
             )
         futures = [asyncio.run_coroutine_threadsafe(self._result_of(remote), self._loop) for remote in remotes]
         watching = asyncio.run_coroutine_threadsafe(self._give_up_at_a_standstill(remotes, on_gpu=on_gpu), self._loop)

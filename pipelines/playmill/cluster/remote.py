@@ -6,19 +6,23 @@ Tasks arrive as pickled bytes, so that the scheduler has to import only this mod
 import pickle
 import time
 from concurrent.futures import CancelledError
-from functools import lru_cache
+from functools import cache, lru_cache
+from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
+import xxhash
 from distributed import get_worker
 
 from playmill.model.errors import PlaymillError, sentence
 
 PROGRESS_TOPIC = "playmill-progress"
 _REPORT_EVERY_SECONDS = 0.25
+_PACKAGE = Path(__file__).parents[1]
 _running: set[str] = set()
 
 
-def run_task(item: bytes, task: bytes, needs: bytes) -> tuple[Any, int]:
+def run_task(item: bytes, task: bytes, check: bytes) -> tuple[Any, int]:
     """Checks this worker and runs the task. Returns its result, and the total progress that it reported."""
     worker = get_worker()
     key = str(worker.get_current_task())
@@ -36,7 +40,7 @@ def run_task(item: bytes, task: bytes, needs: bytes) -> tuple[Any, int]:
 
     _running.add(key)
     try:
-        if unmet := _unmet(needs):
+        if unmet := _unmet(check):
             raise PlaymillError(f"The Dask worker {worker.name} {unmet}.")
         return pickle.loads(task)(pickle.loads(item), advance), done
     except OSError as error:
@@ -50,7 +54,19 @@ def is_running(prefix: str) -> bool:
 
 
 @lru_cache(8)
-def _unmet(needs: bytes) -> str | None:
+def _unmet(check: bytes) -> str | None:
     """Checks this worker once for each build, since it may have joined after the cluster was checked."""
-    unmet: str | None = pickle.loads(needs).first_unmet()
+    unmet: str | None = pickle.loads(check)()
     return unmet
+
+
+@cache
+def running_playmill() -> str:
+    """Names the playmill that this process runs: its version, and a hash of its source, since clones share a version.
+
+    The first answer is cached, so that a worker which was not restarted after an upgrade still reports its old code.
+    """
+    digest = xxhash.xxh3_64()
+    for file in sorted([*_PACKAGE.rglob("*.py"), *_PACKAGE.rglob("*.cu")]):
+        digest.update(file.read_text(encoding="utf-8").encode())
+    return f"{version('playmill')} ({digest.hexdigest()[:8]})"
