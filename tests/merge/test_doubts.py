@@ -106,3 +106,16 @@ def test_a_damaged_merged_set_is_made_again(project, held_out):
     version = project.build(**SHARES)
     next(project.store.glob(".playmill-merged/*/summary.json")).write_text("{")
     assert project.build(**SHARES) == version
+
+
+@pytest.mark.parametrize(
+    "lost", ["summary.json", "checksums.json", "splits-update.json", "splits/ledger.json", "episodes/split.npy"]
+)
+def test_a_merged_set_that_a_power_cut_left_with_an_empty_file_is_made_again(project, held_out, lost):
+    """The merged set is not synced, so a file may be in place before its content is."""
+    version = project.build(**SHARES)
+    (file,) = project.store.glob(f".playmill-merged/*/{lost}")
+    file.unlink()  # It may be a hard link to the store's own file.
+    file.touch()
+    assert project.build(**SHARES) == version
+    assert file.stat().st_size

@@ -4,6 +4,7 @@ Many recordings are read at once, so that the time depends on the number of rows
 table of ranges decides which rows are left out. It holds the audits' stretches, the cuts and the dismissals.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby, pairwise
 from typing import NamedTuple, TypeVar
@@ -11,7 +12,6 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from playmill.edits.placed import CUT, Edits, dismissal_of
-from playmill.edits.ranges import Ranges
 from playmill.model.names import EPISODE, EPISODE_ROW, HAS_TARGET, INDEX, SOURCE, STEP_HASH
 from playmill.quality import stretches
 from playmill.quality.profile import Profile
@@ -107,16 +107,20 @@ class RowRanges:
 
     def __init__(self, profiles: Sequence[Profile], edits: Edits, starts: Array) -> None:
         """`starts` has the first row of each recording, and then the number of rows."""
+        first_rows = {each.path: start for each, start in zip(profiles, starts.tolist(), strict=False)}
         found = [(kind, each.path, (start, stop)) for each in profiles for kind, start, stop in each.stretches]
-        self._table = Ranges([*found, *edits.ranges])
-        self._first_rows = {each.path: start for each, start in zip(profiles, starts.tolist(), strict=False)}
+        self._slices: defaultdict[str, list[slice]] = defaultdict(list)
+        for label, path, (start, stop) in (*found, *edits.ranges):
+            if path in first_rows:
+                self._slices[label].append(slice(first_rows[path] + start, first_rows[path] + stop))
         self._count = int(starts[-1])
 
     def mask(self, *labels: str) -> Array:
         """Returns a mask of the rows that have any of these labels."""
         mask = np.zeros(self._count, bool)
-        for rows in self._slices(*labels):
-            mask[rows] = True
+        for label in labels:
+            for rows in self._slices[label]:
+                mask[rows] = True
         return mask
 
     def causes(self, drop: Sequence[str], repeats: Repeats | None) -> Array:
@@ -126,18 +130,13 @@ class RowRanges:
             causes[repeats.rows] = BITS[REPEATS]
             causes[repeats.rows_before_cuts] |= BITS[REPEATS_BEFORE_CUTS]
         for cause in (*drop, CUT):
-            for rows in self._slices(cause):
+            for rows in self._slices[cause]:
                 causes[rows] |= BITS[cause]
         for kind in drop:
             spared = BITS[kind] | BITS[REPEATS_BEFORE_CUTS] if kind == REPEATS else BITS[kind]
-            for rows in self._slices(dismissal_of(kind)):
+            for rows in self._slices[dismissal_of(kind)]:
                 causes[rows] &= ~spared
         return causes
-
-    def _slices(self, *labels: str) -> Iterator[slice]:
-        for label, recording, (start, stop) in self._table:
-            if label in labels and recording in self._first_rows:
-                yield slice(self._first_rows[recording] + start, self._first_rows[recording] + stop)
 
 
 def has_any(causes: Array, *names: str) -> Array:

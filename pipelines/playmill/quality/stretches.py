@@ -27,13 +27,13 @@ _MOSTLY = 0.9
 _BLANK = 0.05
 _FLAT = 4 / 255
 _OFTEN_STILL = 0.15
-_FAR_LONGER = 5
+_FAR_LONGER_THAN_A_PAUSE = 5
 _UNSTEADY = 2.5
 _SAME_LENGTH = 0.1
 _LONGEST_PAUSE = 0.4  # Of a recording. Files of one size that are blank throughout are no pause.
 _ANSWER_ROWS = 3  # A game may take this long to show a key.
 
-_FAR_LONGER_KEY = 3
+_FAR_LONGER_THAN_USUAL = 3
 _FEWEST_PRESSES = 10
 _NEVER = (0, 0, 0, 0)
 
@@ -71,7 +71,7 @@ def _longest_wait(calm: Array, sound: Array) -> int:
     if (calm & sound).sum() <= _OFTEN_STILL * sound.sum():
         return 0
     starts, stops = runs_of(calm & sound)
-    return _FAR_LONGER * int((stops - starts).max())
+    return _FAR_LONGER_THAN_A_PAUSE * int((stops - starts).max())
 
 
 def _one_action(actions: list[Array], at_rest: Array, rows: slice) -> bool:
@@ -153,7 +153,7 @@ def _outliers(runs: list[Longest]) -> Iterator[tuple[int, float, int]]:
     # The upper quartile of the other recordings, so that a few with the same fault do not hide each other.
     others = ordered[quartile + (lengths <= ordered[quartile])] if len(runs) > 1 else 0
     usual = np.maximum(runners_up, others).clip(min=1)
-    for number in np.flatnonzero((lengths >= SHORTEST_STRETCH) & (lengths >= _FAR_LONGER_KEY * usual)).tolist():
+    for number in np.flatnonzero((lengths >= SHORTEST_STRETCH) & (lengths >= _FAR_LONGER_THAN_USUAL * usual)).tolist():
         yield number, lengths[number] / usual[number], int(usual[number])
 
 
