@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from playmill.formats.containers.member import shape_changes
 from playmill.formats.containers.npz import NpyArray
 from playmill.formats.containers.pickles import read_cells
 from playmill.formats.limits import Limits
@@ -110,11 +111,7 @@ def _frame(cell: object, first: _Frame | None, row: int) -> _Frame:
             code="bad_frame",
         )
     if first and cell.shape != first.shape:
-        raise RecordingError(
-            f"the frames change from {first} to {cell} at row {row}. "
-            "Keep the game's window at one size while recording.",
-            code="shape_changes",
-        )
+        raise shape_changes("its frame", first, cell, f"at row {row}")
     return cell
 
 

@@ -200,11 +200,10 @@ def _unheeded_pins(selected: Sequence[Selected], captures: Sequence[Capture]) ->
 def _mixed_timings(selected: Sequence[Selected], settings: SelectSettings) -> Iterator[Message]:
     """Warns if files that seem to come from one recorder pair their actions with observations in different ways."""
     by_recorder: defaultdict[object, dict[str, str]] = defaultdict(dict)
-    for path, _, session in (
-        each for each in selected if each.session.conventions.actions and not settings.action_timing
-    ):
-        conventions = session.conventions
-        by_recorder[session.format, conventions.observations, conventions.actions].setdefault(conventions.timing, path)
+    for path, _, session in selected:
+        if (conventions := session.conventions).actions and not settings.action_timing:
+            recorder = session.format, conventions.observations, conventions.actions
+            by_recorder[recorder].setdefault(conventions.timing, path)
     for paths in (each for each in by_recorder.values() if len(each) > 1):
         yield Message(
             "mixed_action_timing",
@@ -336,11 +335,14 @@ def _held_to(schema: Schema, verdict: Verdict) -> Verdict:
     if not verdict.samples or not verdict.session or verdict.session.sample_schema == schema:
         return verdict
     own = verdict.session.sample_schema
-    remedy = _SAME_ACTIONS if verdict.session.conventions.actions and own.targets != schema.targets else ""
-    its, theirs = (f"{each}{f' ({listed(each.class_names)})' * (str(own) == str(schema))}" for each in (own, schema))
+    differs_only_in_targets = own.inputs == schema.inputs and own.targets != schema.targets
+    remedy = _SAME_ACTIONS if differs_only_in_targets and verdict.session.conventions.actions else ""
+    its, theirs = str(own), str(schema)
+    if its == theirs:  # A schema's text leaves out the names of its classes.
+        its, theirs = f"{its} ({listed(own.class_names)})", f"{theirs} ({listed(schema.class_names)})"
     return verdict.overruled(
         "rejected",
         "other_schema",
-        f"it holds {its}, but the dataset holds {theirs}. {remedy if own.inputs == schema.inputs else ''}"
+        f"it holds {its}, but the dataset holds {theirs}. {remedy}"
         "Give it a capture folder and store of its own, or set schema_from to its path.",
     )

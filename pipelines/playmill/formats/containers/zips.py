@@ -103,19 +103,16 @@ def open_member(path: Path, entry: zipfile.ZipInfo) -> io.BufferedReader:
         )
     if isinstance(entry, CutEntry):
         return io.BufferedReader(_CutStream(path, entry))
-    if not _is_plausible(entry, path.stat().st_size):
-        raise BrokenFileError(f"the zip's entry for {entry.filename} is damaged")
-    return io.BufferedReader(_MemberStream(path, entry))
-
-
-def _is_plausible(entry: zipfile.ZipInfo, zip_size: int) -> bool:
-    """Checks a directory entry for damage, which no CRC would show and which can hide a member such as `terminals`."""
-    return (
-        0 <= entry.header_offset <= zip_size - entry.compress_size
+    # No CRC shows damage to the directory, which can hide a member such as `terminals`.
+    is_plausible = (
+        0 <= entry.header_offset <= path.stat().st_size - entry.compress_size
         and entry.file_size <= entry.compress_size * _BEST_DEFLATE_RATIO
         and (entry.file_size > 0 or entry.CRC == 0)
         and not entry.comment.startswith(_DIRECTORY_MAGIC)  # A damaged length can swallow the next entry.
     )
+    if not is_plausible:
+        raise BrokenFileError(f"the zip's entry for {entry.filename} is damaged")
+    return io.BufferedReader(_MemberStream(path, entry))
 
 
 class _MemberStream(io.RawIOBase):

@@ -169,7 +169,9 @@ def find_episodes(
     steps: Steps, settings: ArraySettings, times: Array | None, is_idle: Array, notes: Notes, *, are_whole: bool
 ) -> EpisodeBounds:
     """Finds the episodes. If `are_whole`, the container's entries are the episodes, and no flag or pause splits one."""
-    signs = _totals(steps) | _ids(steps, settings) | _kept_apart(steps)
+    signs = _totals(steps) | _ids(steps, settings)
+    if (lengths := steps.actions[0].lengths) is not None:
+        signs[_CONTAINER] = steps.ends_at(np.cumsum(lengths))
     deciding = {role: signs[role] for role in ("episode_ends", "episode_ids") if getattr(settings, role)}
     signs = deciding or signs
     bounds = _any(signs, steps) | steps.ends_at(np.array([steps.count]))
@@ -183,7 +185,10 @@ def find_episodes(
     before_padding = np.append(padding[1:], False)
     ends = (_any(signs, steps) & ~before_padding & ~padding) | bounds
     notes.evidence["episodes"] = _in_words(signs, steps) + (", without their padding" if padding.any() else "")
-    return EpisodeBounds(ends, _terminated(flags, steps) & (ends | before_padding) & ~padding, padding)
+    # `done` is the last resort for where the game ended, since it also covers timeouts.
+    none = np.zeros(steps.count, bool)
+    terminated = flags.get("terminals", flags.get("discounts", flags.get("dones", none) & ~flags.get("timeouts", none)))
+    return EpisodeBounds(ends, terminated & (ends | before_padding) & ~padding, padding)
 
 
 def _in_words(signs: Signs, steps: Steps) -> str:
@@ -197,11 +202,6 @@ def _in_words(signs: Signs, steps: Steps) -> str:
 
 def _any(signs: Signs, steps: Steps) -> Array:
     return np.asarray(np.logical_or.reduce([np.zeros(steps.count, bool), *signs.values()]))
-
-
-def _kept_apart(steps: Steps) -> Signs:
-    lengths = steps.actions[0].lengths
-    return {} if lengths is None else {_CONTAINER: steps.ends_at(np.cumsum(lengths))}
 
 
 def _totals(steps: Steps) -> Signs:
@@ -271,12 +271,6 @@ def _flags(steps: Steps, bounds: Array) -> Signs:
         has_ended = bounds | _any({role: each for role, each in flags.items() if role != "discounts"}, steps)
         flags["discounts"] &= ~np.append(True, has_ended[:-1])
     return flags
-
-
-def _terminated(flags: Signs, steps: Steps) -> Array:
-    """Marks the steps where the game ended. `done` is the last resort, since it also covers timeouts."""
-    none = np.zeros(steps.count, bool)
-    return flags.get("terminals", flags.get("discounts", flags.get("dones", none) & ~flags.get("timeouts", none)))
 
 
 def _ending_flags(flags: Signs, bounds: Array, padding: Array, notes: Notes, *, has_bounds: bool) -> Signs:

@@ -64,7 +64,7 @@ def read_steps(
     steps = replace(steps, observations=observations)
     _require_matching_rows(steps)
 
-    controls, rewards, times = read_controls(steps, settings), read_rewards(steps), read_times(steps, settings)
+    controls, rewards, times = read_controls(steps, settings), _read_rewards(steps), _read_times(steps, settings)
     step_times = times if times is None or len(times) == steps.count else None
     episodes = find_episodes(steps, settings, step_times, controls.is_zero, notes, are_whole=hints.whole_episodes)
     episodes = _with_rows_after_their_ends(episodes, controls)
@@ -72,16 +72,17 @@ def read_steps(
     notes.evidence["timing"] = f"{alignment.timing}, {alignment.why}"
     pins = read_pins(members, settings, steps, episodes, notes)
 
-    rows = outcomes(steps, episodes, alignment, rewards)
+    rows = _outcomes(steps, episodes, alignment, rewards)
     targets = choose_targets(controls, rows[HAS_TARGET], settings, notes, may_be_label=not hints.whole_episodes)
     if settings.action_kind != source.settings.arrays.action_kind:
         notes.evidence["action kind"] = f"{settings.action_kind}, as {hints.format} saves it"
-    tasks, task_column = read_tasks(steps, settings, episodes)
+    tasks, task_column = _read_tasks(steps, settings, episodes)
     rows |= targets.columns | task_column
     if steps.has_last_observations:
-        rows = with_last_observations(rows, episodes, steps)
+        rows = _with_last_observations(rows, episodes, steps)
     if times is not None:
-        rows[TIME] = time_of_each_row(times, rows[EPISODE])
+        is_last = np.diff(rows[EPISODE], append=-1) != 0  # A last observation with no time gets its last action's.
+        rows[TIME] = times if len(times) == len(is_last) else times[np.cumsum(~is_last) - 1]
 
     padding, results = rows.pop(MISSING), None
     if alignment.timing == "same" and not steps.has_last_observations:
@@ -119,7 +120,7 @@ def _note_roles(steps: Steps, given: ArraySettings, hints: FormatHints, notes: N
 def _require_matching_rows(steps: Steps) -> None:
     """Rejects a recording whose observations and actions cannot be paired row by row."""
     seen, taken = steps.observations[0], steps.actions[0]
-    for member in (*steps.observations, *(each for each in steps.actions if not each.is_text)):
+    for member in (each for each in steps.actions if not each.is_text):
         member.require_numbers()
     for member in steps.observations:
         if member.rows != seen.rows or not np.array_equal(member.lengths, seen.lengths):  # type: ignore[arg-type]
@@ -157,12 +158,12 @@ def _conventions(steps: Steps, alignment: Alignment, notes: Notes) -> Convention
         actions=tuple(printable(each.name) for each in steps.actions),
         evidence={printable(topic): printable(text) for topic, text in notes.evidence.items()},
         doubts=tuple(replace(each, text=printable(each.text)) for each in doubts),
-        unread=tuple(printable(each.name) for each in steps.unread if not is_mask(each)),
+        unread=tuple(printable(each.name) for each in steps.unread if not _is_mask(each)),
         open_ends=(not flags[0][0], not flags[1][-1]) if flags else (False, False),
     )
 
 
-def read_rewards(steps: Steps) -> Array | None:
+def _read_rewards(steps: Steps) -> Array | None:
     """Reads each step's reward. A lone number, or one number an episode, is a return, and is ignored."""
     member, lengths = steps.others.get("rewards"), steps.actions[0].lengths
     if member is None or not member.shape:
@@ -173,7 +174,7 @@ def read_rewards(steps: Steps) -> Array | None:
     return steps.column(member)
 
 
-def read_times(steps: Steps, settings: ArraySettings) -> Array | None:
+def _read_times(steps: Steps, settings: ArraySettings) -> Array | None:
     """Reads each row's time in seconds. Integers count only if the settings name them, or their unit is evident."""
     member, is_named = steps.others.get("time"), bool(settings.time)
     if member is None:
@@ -194,7 +195,7 @@ def read_times(steps: Steps, settings: ArraySettings) -> Array | None:
     return times / (unit or 1) if unit or is_named or member.dtype.kind == "f" else None
 
 
-def read_tasks(steps: Steps, settings: ArraySettings, episodes: EpisodeBounds) -> tuple[tuple[str, ...], Columns]:
+def _read_tasks(steps: Steps, settings: ArraySettings, episodes: EpisodeBounds) -> tuple[tuple[str, ...], Columns]:
     """Reads the task's text, given once, for each episode or for each step. Returns the texts and their column."""
     member, counts = steps.others.get("task"), (0, 1, steps.count, episodes.ends.sum())
     if member and member.is_text and len(member.shape) < 2 and member.rows in counts and (texts := member.texts()):
@@ -209,7 +210,7 @@ def read_tasks(steps: Steps, settings: ArraySettings, episodes: EpisodeBounds) -
     return (), {}
 
 
-def outcomes(steps: Steps, episodes: EpisodeBounds, alignment: Alignment, rewards: Array | None) -> Columns:
+def _outcomes(steps: Steps, episodes: EpisodeBounds, alignment: Alignment, rewards: Array | None) -> Columns:
     """Starts the table of rows. Each reward and end goes on the row of the action that led to it."""
     terminated, acted = episodes.terminated, ~alignment.dummies & ~episodes.padding
     if alignment.timing == "same":
@@ -222,7 +223,7 @@ def outcomes(steps: Steps, episodes: EpisodeBounds, alignment: Alignment, reward
     return rows
 
 
-def with_last_observations(rows: Columns, episodes: EpisodeBounds, steps: Steps) -> Columns:
+def _with_last_observations(rows: Columns, episodes: EpisodeBounds, steps: Steps) -> Columns:
     """Adds a row with no action after each episode, for its last observation.
 
     In a padded episode, the first row of padding holds that observation.
@@ -238,15 +239,7 @@ def with_last_observations(rows: Columns, episodes: EpisodeBounds, steps: Steps)
     return longer | {MISSING: longer[MISSING] & np.append(False, longer[MISSING][:-1])}
 
 
-def time_of_each_row(times: Array, episodes: Array) -> Array:
-    """Returns a time for every row. A last observation that has none gets the time of the last action."""
-    if len(times) == len(episodes):
-        return times
-    is_last = np.diff(episodes, append=-1) != 0
-    return np.asarray(times[np.cumsum(~is_last) - 1])
-
-
-def is_mask(member: Member) -> bool:
+def _is_mask(member: Member) -> bool:
     return member.name.rpartition("/")[0] == _MASKS and member.is_text
 
 
@@ -254,7 +247,7 @@ def read_pins(
     members: Members, settings: ArraySettings, steps: Steps, episodes: EpisodeBounds, notes: Notes
 ) -> tuple[int, ...]:
     """Returns the split that the file's masks give each episode, or `UNPLACED`. It is empty if none is held out."""
-    masks = {name: each.texts() for name, each in members.items() if is_mask(each) and split_in_name(name) != UNPLACED}
+    masks = {name: each.texts() for name, each in members.items() if _is_mask(each) and split_in_name(name) != UNPLACED}
     if not any(names and split_in_name(mask) > TRAIN for mask, names in masks.items()):
         return ()
     groups, lengths = episode_groups(members, settings), steps.actions[0].lengths

@@ -109,7 +109,7 @@ def _with_columns_joined(members: Members, settings: ArraySettings) -> Members:
         found = _NUMBERED_COLUMN.fullmatch(name)
         if found and len(member.shape) == 1 and not member.is_sparse and member.is_meant_as_numbers():
             families[found[1]][int(found[2] or found[3])] = member
-    given = {name for each in named_in(settings).values() for name in each}
+    given = {name for each in _named_in(settings).values() for name in each}
     renamed: Members = {}
     for family, by_number in families.items():
         columns = [by_number[number] for number in sorted(by_number)]
@@ -163,7 +163,7 @@ def has_a_role(name: str, settings: ArraySettings, *, exactly: bool = False) -> 
     return (
         names.is_under(name, words)
         or (not exactly and names.ends_in(name, words))
-        or any(names.is_meant_by(given, name) for each in named_in(settings).values() for given in each)
+        or any(names.is_meant_by(given, name) for each in _named_in(settings).values() for given in each)
     )
 
 
@@ -179,11 +179,11 @@ def has_observations(members: Members, settings: ArraySettings) -> bool:
     return bool(_observations_among(list(members.values())))
 
 
-def is_image(member: Member) -> bool:
+def _is_image(member: Member) -> bool:
     return len(member.shape) > 2 or names_pictures(member) or holds_pictures(member)
 
 
-def named_in(settings: ArraySettings) -> dict[str, tuple[str, ...]]:
+def _named_in(settings: ArraySettings) -> dict[str, tuple[str, ...]]:
     """Returns the names of the members that the settings give for each role."""
     given = {role: getattr(settings, role, None) for role in ("observations", "actions", *names.OTHER_ROLES)}
     return {role: (value,) if isinstance(value, str) else value for role, value in given.items() if value}
@@ -191,7 +191,7 @@ def named_in(settings: ArraySettings) -> dict[str, tuple[str, ...]]:
 
 def _named(members: Members, settings: ArraySettings, role: str) -> list[Member]:
     found: list[Member] = []
-    wanted = named_in(settings).get(role, ())
+    wanted = _named_in(settings).get(role, ())
     sparse = [members[name] for name in wanted if role == "actions" and name in members and members[name].is_sparse]
     for given in wanted:
         inside = (each for each in members.values() if names.is_meant_by(each.name, given))
@@ -214,7 +214,7 @@ def _never_pressed(name: str, like: Member) -> Member:
 
 
 def _other_roles(members: Members, settings: ArraySettings) -> dict[str, Member]:
-    given = named_in(settings)
+    given = _named_in(settings)
     if not (len(settings.action_names) == 1 and settings.action_names[0] in members):
         given.pop("action_names", None)  # The setting lists the controls' names, and not a member.
     taken = {name for each in given.values() for name in each}
@@ -269,7 +269,7 @@ def _observations_among(members: list[Member]) -> list[Member]:
             or [each for each in members if len(each.shape) == 1 and names.starts_with(each.name, words)]
             or [each for each in members if names.ends_in(each.name, words)]
         )
-        return [each for each in found if not each.is_text or is_image(each) or each.is_meant_as_numbers()]
+        return [each for each in found if not each.is_text or _is_image(each) or each.is_meant_as_numbers()]
 
     matrices = [each for each in members if len(each.shape) > 1 or each.lengths is not None]
     whole = called(names.OBSERVATIONS) or [
@@ -280,12 +280,12 @@ def _observations_among(members: list[Member]) -> list[Member]:
     chosen = {*filter(_is_usual_image, members), *(whole or called(names.STATES))}
     chosen = chosen or {each for each in members if names.is_under(each.name, ["depth"]) and len(each.shape) > 2}
     in_order = [each for each in members if each in chosen]
-    return sorted(in_order, key=lambda each: (not is_image(each), "depth" in each.name.lower()))
+    return sorted(in_order, key=lambda each: (not _is_image(each), "depth" in each.name.lower()))
 
 
 def _is_usual_image(member: Member) -> bool:
     if member.origin == "file" or member.is_text:
-        return is_image(member)
+        return _is_image(member)
     is_a_count = member.is_numeric and len(member.shape) == 1  # A column named `frame` holds frame numbers.
     return not is_a_count and (names.is_under(member.name, names.IMAGES) or names.ends_in(member.name, names.IMAGES))
 
@@ -302,15 +302,15 @@ def _unknown_layout(
 
     Images, or else the widest arrays, are suggested as observations, and the narrowest arrays as actions.
     """
-    usable = [each for each in free if each not in observations and (each.is_numeric or is_image(each))]
+    usable = [each for each in free if each not in observations and (each.is_numeric or _is_image(each))]
     longest = max((each.rows for each in (*usable, *observations, *actions)), default=0)
     usable = [each for each in usable if each.rows * 2 > longest and not _is_bookkeeping(each)]
     usable.sort(key=lambda each: each.shape[1:])
     widest = [each for each in usable if each.shape == usable[-1].shape]
     if not actions and len(widest) == len(usable):  # Plain columns, of which the last is most often the action.
         widest = widest[:-1]
-    seen = observations or list(filter(is_image, usable)) or widest
-    rest = [each for each in usable if each not in seen and not is_image(each)]
+    seen = observations or list(filter(_is_image, usable)) or widest
+    rest = [each for each in usable if each not in seen and not _is_image(each)]
     done = actions or [each for each in rest if each.shape == rest[0].shape][:_MOST_CONTROLS]
     lacking = [role for role, found in {"observations": observations, "actions": actions}.items() if not found]
     held = listed(members.values()) or "there are none"
