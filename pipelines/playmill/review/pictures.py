@@ -13,8 +13,7 @@ from playmill.publishing.plan import Plan
 from playmill.recipes.transforms import Normalizer
 from playmill.review import drawing
 from playmill.review.drawing import Picture
-from playmill.review.footage import Footage
-from playmill.review.tracks import bin_edges, lines_of
+from playmill.review.footage import Footage, bin_edges, lines_of
 from playmill.sessions.selection import Verdict
 from playmill.sessions.session import Session, find_session
 from playmill.storage.store import Store

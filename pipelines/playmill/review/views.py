@@ -17,10 +17,9 @@ from playmill.model.errors import PlaymillError, listed
 from playmill.model.names import LABEL, SAMPLE_ID
 from playmill.model.schema import Stream
 from playmill.review import drawing
-from playmill.review.footage import Footage, Numbers
+from playmill.review.footage import Footage, Numbers, timeline
 from playmill.review.overview import Overview
 from playmill.review.pictures import MOST_STEPS
-from playmill.review.tracks import timeline
 from playmill.sessions.session import Session
 from playmill.tables.columns import Array
 from playmill.versions.manifest import read_manifest
