@@ -14,9 +14,9 @@ from benchmarks.audits.play import ROWS, Game, Play
 from playmill.captures.scan import scan
 from playmill.config.settings import Settings, Timing
 from playmill.config.stages import ReadSettings, ScanSettings
-from playmill.formats.registry import reader_for, wanted_names
+from playmill.formats.reader import Source
+from playmill.formats.registry import reader_for
 from playmill.model.names import EPISODE, HAS_TARGET, TIME
-from playmill.sessions.reading import source_of
 from playmill.sessions.sink import MemorySink
 
 _MOST_PIECES, _MOST_PIECE_ROWS = 6, 2000
@@ -107,8 +107,8 @@ def _pieces(play: Play) -> list[Play]:
 def _read(path: Path) -> Iterator[tuple[Play, Timing]]:
     """Reads the main input and the first target, so that a recording of any format can be changed as arrays."""
     settings = Settings.model_validate(captures_of(path))
-    for capture in scan(ScanSettings.of(settings), wanted_names(), 0).captures:
-        source = source_of(capture, ReadSettings.of(settings))
+    for capture in scan(ScanSettings.of(settings), 0).captures:
+        source = Source(capture.files, ReadSettings.of(settings))
         if capture.excluded or not (reader := reader_for(source)):
             continue
         with MemorySink() as sink:

@@ -15,10 +15,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from playmill.captures.paths import natural_order
 from playmill.config.settings import Settings, usable_cores
 from playmill.config.stages import DeviceSettings, ReadSettings
-from playmill.formats.reader import Source
+from playmill.formats.folders import natural_order
+from playmill.formats.reader import Files, Source
 from playmill.formats.registry import explain, reader_for
 from playmill.formats.tedd import CONVENTIONS, TEDD, WINDOW
 from playmill.formats.tedd_classes import labels_of_keys
@@ -187,7 +187,7 @@ def _load(
 
 
 def _read(path: FilePath) -> _File | None:
-    source, sink = Source(Path(path), ReadSettings.of(Settings())), MemorySink()
+    source, sink = Source(Files(Path(path)), ReadSettings.of(Settings())), MemorySink()
     try:
         if reader_for(source) is None:
             raise explain(source)

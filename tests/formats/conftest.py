@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import playmill
-from playmill.captures.paths import natural_order
+from playmill.formats.folders import natural_order
 from playmill.versions.manifest import read_manifest
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from formats.handmade import npy_bytes, npz_bytes, pickled_npy, steps, zip_bytes
-from playmill.formats.reader import Source
+from playmill.formats.reader import Files, Source
 from playmill.sessions.reading import identify
 from playmill.sessions.reading import read as read_recording
 from playmill.sessions.session import Session
@@ -32,7 +32,7 @@ def read(project):
 
     def outcome(content):
         path.write_bytes(content)
-        source = Source(path, settings)
+        source = Source(Files(path), settings)
         found = read_recording(source, identify(source), None, lambda _: None, None)
         return found.model_dump(exclude={"name", "content"}) if isinstance(found, Session) else None
 

@@ -73,13 +73,13 @@ UNDER_A_CAP = """
 import json, resource, sys
 from pathlib import Path
 resource.setrlimit(resource.RLIMIT_AS, (2 * 10**9, 2 * 10**9))
-from playmill.formats.reader import Source
+from playmill.formats.reader import Files, Source
 from playmill.sessions.reading import identify, read
 from playmill.config.settings import Settings
 
 reasons = {}
 for path in Path(sys.argv[1]).iterdir():
-    source = Source(path, Settings(), list(path.iterdir()) if path.is_dir() else ())
+    source = Source(Files(path, pictures=tuple(each.name for each in path.glob("*"))), Settings())
     refusal = read(source, identify(source), None, lambda _: None, None)
     reasons[path.name] = refusal.code, refusal.reason
 print(json.dumps(reasons))

@@ -13,7 +13,7 @@ import pytest
 from formats import demos
 from formats.handmade import npy_bytes, pickled_npy, steps, zip_bytes
 from playmill.config.settings import Settings
-from playmill.formats.reader import Source
+from playmill.formats.reader import Files, Source
 from playmill.formats.registry import explain, reader_for
 from playmill.model.errors import BrokenFileError
 from playmill.sessions.sink import MemorySink
@@ -36,7 +36,7 @@ def salvaged(tmp_path):
 
     def read(content):
         (tmp_path / "cut").write_bytes(content)
-        source = Source(tmp_path / "cut", Settings(salvage=True))
+        source = Source(Files(tmp_path / "cut"), Settings(salvage=True))
         try:
             if (reader := reader_for(source)) is None:
                 raise explain(source)

@@ -8,13 +8,13 @@ from playmill.captures.scan import scan
 from playmill.config.settings import Settings
 from playmill.config.stages import Encoding, ScanSettings
 from playmill.edits.file import Edit, add_edit, read_edits, remove_edit, without_notes
-from playmill.formats.registry import wanted_names
+from playmill.formats.reader import Source
 from playmill.model.errors import PlaymillError
 from playmill.pipeline import stages
 from playmill.pipeline.turn import take_turn
 from playmill.quality.profile import PROFILE_JSON
 from playmill.quality.profiling import profile_of
-from playmill.sessions.reading import identify, read, source_of
+from playmill.sessions.reading import identify, read
 from playmill.sessions.session import Session
 
 
@@ -30,8 +30,8 @@ def is_valid(parser, seed, folder):
     if parser == "edits":
         return _edits_apply(captures)
     settings = Settings(salvage=parser == "zip-salvage" or (parser != "zip" and draw.random() < 0.5))
-    found = scan(ScanSettings.of(settings).model_copy(update={"captures": captures}), wanted_names(), 0).captures
-    return any([_is_valid(source_of(capture, settings), session) for capture in found])  # noqa: C419  Each is a trial.
+    found = scan(ScanSettings.of(settings).model_copy(update={"captures": captures}), 0).captures
+    return any([_is_valid(Source(capture.files, settings), session) for capture in found])  # noqa: C419  Each is a trial.
 
 
 def _edits_apply(captures):

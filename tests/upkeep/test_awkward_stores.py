@@ -3,6 +3,7 @@ import shutil
 import pytest
 
 import playmill
+from playmill.formats.reader import Files
 from playmill.pipeline.snapshot import Snapshot
 from playmill.runtime.progress import SILENT
 from playmill.sessions import ingest
@@ -81,7 +82,9 @@ def test_a_version_that_goes_during_verify_is_not_damage(project, version, monke
 def test_a_folder_of_many_files_can_be_tried_in_a_process_of_its_own(project):
     settings = project.settings()
     names = tuple(f"{number}_3.jpeg" for number in range(20_000))
-    gone = Snapshot.take(settings).inventory.captures[0]._replace(location=project.captures / "gone", parts=names)
+    gone = (
+        Snapshot.take(settings).inventory.captures[0]._replace(files=Files(project.captures / "gone", pictures=names))
+    )
     assert "cannot be opened" in ingest._in_a_process(Store(project.store), settings, gone, lambda _: None).reason
 
 

@@ -74,7 +74,9 @@ def _fitting(settings: Settings, output: Output) -> dict[str, Any]:
         return {}
     taken = [each for each in captures if not each.excluded]
     # If the file named the arrays, recordings of another kind would be refused for lacking them.
-    is_one_kind = len({(each.found_by, each.location.suffix) for each in taken}) == 1 and len(sessions) == len(verdicts)
+    is_one_kind = len({(each.files.found_by, each.location.suffix) for each in taken}) == 1 and len(sessions) == len(
+        verdicts
+    )
     fitting = _members(sessions) if is_one_kind else {}
     if _has_tasks(sessions, taken):
         fitting["split.by"] = "task"
@@ -96,7 +98,9 @@ def _frame_bytes(read: Mapping[str, Session], captures: Sequence[Capture]) -> in
 
 
 def _has_video(capture: Capture) -> bool:
-    return any(name.lower().endswith(VIDEO_SUFFIXES) for name in (capture.path, *(file for _, file in capture.beside)))
+    return any(
+        name.lower().endswith(VIDEO_SUFFIXES) for name in (capture.path, *(file for _, file in capture.files.beside))
+    )
 
 
 def _members(sessions: Sequence[Session]) -> dict[str, Any]:

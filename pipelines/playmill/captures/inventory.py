@@ -8,9 +8,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from playmill.captures.paths import day_in, matches, natural_order
-from playmill.captures.scan import Capture, Listing, Stamp, Wanted, is_excluded, scan
+from playmill.captures.paths import day_in, matches
+from playmill.captures.scan import Capture, Listing, is_excluded, scan
 from playmill.config.stages import ScanSettings
+from playmill.formats.folders import natural_order
+from playmill.formats.reader import Stamp
+from playmill.formats.registry import accepted
 from playmill.model.errors import EmptyFolderError, counted, listed, printable
 from playmill.model.messages import Message
 from playmill.model.records import content_name
@@ -85,8 +88,8 @@ class Inventory:
     def name(self) -> str:
         """A hash of the folder's listing, which does not depend on `include` or `exclude`."""
         # Those settings can change the stamp of a folder of pictures, so its files count by their names alone.
-        files = [(each.path, None if each.parts else each.stamp, each.unreachable) for each in self.captures]
-        splits = [(each.path, each.part.split) for each in self.captures if each.part and each.part.split]
+        files = [(each.path, None if each.files.pictures else each.stamp, each.unreachable) for each in self.captures]
+        splits = [(each.path, part.split) for each in self.captures if (part := each.files.part) and part.split]
         return content_name(files, sorted(self.listing.seen), *splits)
 
     def unmatched_globs(self, archived: Iterable[str]) -> list[Message]:
@@ -115,11 +118,11 @@ class Inventory:
         return replace(self, last_reads=last_reads, departed={}, days=days, has_news=False)
 
 
-def take_inventory(store: Store, settings: ScanSettings, wanted: Wanted, settle_seconds: float) -> Inventory:
-    listing, remembered = scan(settings, wanted, settle_seconds), read_json(store.fingerprints, dict[str, LastRead])
+def take_inventory(store: Store, settings: ScanSettings, settle_seconds: float) -> Inventory:
+    listing, remembered = scan(settings, settle_seconds), read_json(store.fingerprints, dict[str, LastRead])
     captures = [*listing.captures, *_behind_gaps(listing, remembered, settings)]
     if not (captures or (settings.keep_missing and store.fingerprints.exists())):
-        raise no_recording(f"The capture folder {settings.captures}", listing, wanted)
+        raise no_recording(f"The capture folder {settings.captures}", listing)
     captures.sort(key=lambda capture: natural_order(capture.path))
     present = {capture.path for capture in captures}
     departed = {path: each for path, each in remembered.items() if path not in present}
@@ -137,7 +140,7 @@ def _behind_gaps(listing: Listing, remembered: Mapping[str, LastRead], settings:
     """Yields the recordings that were last seen in each unreachable place, or else the place itself."""
     for place, kind, could_be_recordings in listing.gaps:
         behind = [
-            Capture(path, place.location, each.stamp, is_excluded(path, settings), unreachable=True)
+            Capture(path, place.files, each.stamp, is_excluded(path, settings), unreachable=True)
             for path, each in remembered.items()
             if f"{path}/".startswith(f"{place.path}/") and (each.mounted or kind != "empty folder")
         ]
@@ -147,12 +150,12 @@ def _behind_gaps(listing: Listing, remembered: Mapping[str, LastRead], settings:
             yield place
 
 
-def no_recording(folder: str, listing: Listing, wanted: Wanted) -> EmptyFolderError:
+def no_recording(folder: str, listing: Listing) -> EmptyFolderError:
     kinds = [counted(count, f"{printable(suffix) or 'other'} file") for suffix, count in listing.held.most_common()]
     held = f", only {listed(kinds, 6)}" if kinds else ""
     strays = f" {why_passed_over(listing.strays)}" if listing.strays else ""
     return EmptyFolderError(
-        f"{folder} holds no recording{held}.{strays} playmill looks in it and its subfolders for {wanted.in_words}."
+        f"{folder} holds no recording{held}.{strays} playmill looks in it and its subfolders for {accepted()}."
     )
 
 

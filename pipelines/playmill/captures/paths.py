@@ -5,16 +5,13 @@ import re
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from functools import lru_cache
-from typing import Any
 
-from playmill.model.names import DEV, TEST, TRAIN, UNPLACED
+from playmill.model.names import SPLIT_NAMES, UNPLACED
 
 _DATE = re.compile(r"(?<![0-9])(?=((?:19|20)[0-9]{2})([-_/.]?)([0-9]{2})\2([0-9]{2})([0-9]*))")
 _MAY_END_A_DATE = re.compile(r"^[0-9]{2}|(?:19|20)[0-9]{2}[-_.]?[01][0-9]")
 _TIME_DIGITS = (0, 4, 6)  # 20200403, 202004031230 or 20200403123059.
-_NUMBER = re.compile(r"([0-9]+)")
 _DATE_FOLDERS = re.compile(r"/(?:19|20)[0-9]{2}/[01][0-9]/[0-3][0-9]/")
-SPLIT_NAMES = {"train": TRAIN, "dev": DEV, "val": DEV, "valid": DEV, "validation": DEV, "test": TEST}
 
 
 @lru_cache(1 << 16)
@@ -37,13 +34,6 @@ def pinned_split(path: str) -> int:
     """Returns the split that the nearest folder is named for, such as `test`, or `UNPLACED` if there is none."""
     folders = path.lower().split("/")  # A recording can be a folder itself.
     return next((SPLIT_NAMES[folder] for folder in reversed(folders) if folder in SPLIT_NAMES), UNPLACED)
-
-
-@lru_cache(1 << 8)
-def split_in_name(name: str) -> int:
-    """Returns the split that is meant by a name such as `valid`, `expert_train` or `test-unseen`, or `UNPLACED`."""
-    meanings = SPLIT_NAMES | {"training": TRAIN, "eval": DEV, "evaluation": DEV, "testing": TEST}
-    return max(meanings.get(word, UNPLACED) for word in re.split("[^a-z]+", name.lower()))
 
 
 def task_in(path: str, own_folders: int = 0) -> str:
@@ -74,11 +64,3 @@ def matches(path: str, globs: Iterable[str]) -> bool:
         if pattern in names or any(fnmatchcase(name, spelling) for name in names for spelling in spellings):
             return True
     return False
-
-
-@lru_cache(1 << 16)
-def natural_order(path: str) -> tuple[list[str | int], str]:
-    """Returns a sort key that puts `training_data10` after `training_data9`."""
-    pieces: list[Any] = _NUMBER.split(path)
-    pieces[1::2] = map(int, pieces[1::2])
-    return pieces, path

@@ -17,7 +17,7 @@ from playmill.cluster.dask_workers import GPU, Worker, list_workers
 from playmill.cluster.remote import running_playmill
 from playmill.config.settings import Settings
 from playmill.config.stages import RecipeSettings, ScanSettings
-from playmill.formats.registry import readers, wanted_names
+from playmill.formats.registry import readers
 from playmill.model.errors import PlaymillError, SettingsError, counted, listed
 from playmill.normalize.backend import why_no_gpu
 from playmill.recipes.function import source_file
@@ -50,7 +50,7 @@ class Needs:
 
     @classmethod
     def of(cls, settings: Settings, meeting_place: Path) -> Self:
-        recording = first_settled(ScanSettings.of(settings), wanted_names(), settings.watch.settle_seconds)
+        recording = first_settled(ScanSettings.of(settings), settings.watch.settle_seconds)
         return cls(
             playmill=running_playmill(),
             formats=_formats(),

@@ -1,1 +1,1 @@
-"""The readers, which turn a recording of any format into observations and a table of rows."""
+"""The readers, which find each format's recordings in a folder, and turn one into observations and a table of rows."""

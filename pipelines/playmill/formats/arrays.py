@@ -14,8 +14,6 @@ from io import BufferedReader
 from pathlib import Path
 from typing import IO, Any
 
-from playmill.captures.folders import Folder, Found, find_named
-from playmill.captures.scan import Stamp
 from playmill.config.settings import ArraySettings
 from playmill.config.stages import ReadSettings, ScanSettings
 from playmill.formats.containers import hdf5
@@ -26,10 +24,11 @@ from playmill.formats.containers.npz import NpyArray, list_members
 from playmill.formats.containers.pickles import read_data
 from playmill.formats.containers.pictures import PICTURE_SUFFIXES, names_pictures
 from playmill.formats.containers.zarr import GROUP_FILES, open_zarr, root_in_zip
+from playmill.formats.folders import Folder, find_named
 from playmill.formats.layout import names
 from playmill.formats.layout.reading import REVISION, FormatHints, layout_reader, read_steps
 from playmill.formats.layout.roles import find_roles, has_a_role, join_members
-from playmill.formats.reader import Recording, Sink, Source, head_of
+from playmill.formats.reader import Files, Recording, Sink, Source, Stamp, head_of
 from playmill.model.errors import BrokenFileError, RecordingError, first_line
 from playmill.model.names import RECORDED_BY
 
@@ -50,7 +49,7 @@ def _open_numpy(source: Source, scratch: Path | None) -> Iterator[Members]:
     An array of objects is unpickled only if it may have a role, since imitation's `infos` can hold anything.
     """
     arrays, settings = source.members, source.settings.arrays
-    if source.found_by == NPY_FILES.name:
+    if source.files.found_by == NPY_FILES.name:
         arrays = {name: _only_array(name, file, source) for name, file in source.named.items()}
     has_roles = any(has_a_role(name, settings) for name in arrays)
     members: Members = {}
@@ -122,7 +121,7 @@ def _is_pickle(source: Source) -> bool:
     return bool(_PICKLE_START.match(source.head))
 
 
-def _find_npy_files(folder: Folder, settings: ScanSettings) -> Iterator[Found]:
+def _find_npy_files(folder: Folder, settings: ScanSettings) -> Iterator[Files]:
     """Finds groups of NPY files whose names differ only in their roles, such as ep1_obs.npy and ep1_actions.npy."""
     roles = {name: found for name in folder.with_suffix([".npy"]) if (found := _role_in(name[:-4], settings.arrays))}
     # `expert_actions.npy` goes with `obs.npy`, unless the expert has observations too.
@@ -135,7 +134,7 @@ def _find_npy_files(folder: Folder, settings: ScanSettings) -> Iterator[Found]:
         seen = [name for role, name in group.items() if role in given.observations or names.is_called(role, names.SEEN)]
         if seen and any(role in given.actions or names.is_called(role, names.TAKEN) for role in group):
             files = tuple((role, folder.files[name]) for role, name in group.items())
-            yield Found(seen[0], folder.location / seen[0], files)
+            yield Files(folder.location / seen[0], files)
 
 
 @lru_cache(1 << 16)
@@ -155,7 +154,7 @@ def _role_in(stem: str, settings: ArraySettings) -> tuple[str, tuple[str, ...]] 
 
 def _find_with_pictures(
     open_members: Open, suffixes: tuple[str, ...], folder: Folder, settings: ScanSettings
-) -> Iterator[Found]:
+) -> Iterator[Files]:
     """Finds files that hold the names of pictures in place of frames, and gives each its pictures.
 
     Opening every file would slow each scan of the folder, so only small files that lie near many pictures are opened.
@@ -170,47 +169,47 @@ def _find_with_pictures(
             stamp = Stamp.of(file := folder.location / name)
             is_small = stamp.size < pictures * _BYTES_FOR_A_NAMED_PICTURE
             if is_small and (written := _pictures_named(open_members, file, stamp, settings.for_reading())):
-                yield Found(name, file, find_named(folder, name, written))
+                yield Files(file, find_named(folder, name, written))
 
 
 @lru_cache(1 << 12)
 def _pictures_named(open_members: Open, file: Path, _: Stamp, settings: ReadSettings) -> tuple[str, ...]:
-    source = Source(file, settings)
+    source = Source(Files(file), settings)
     with suppress(Exception), open_members(source, None) as members:  # The full reading will report any fault.
         steps = find_roles(join_members(members, settings.arrays), settings.arrays)
         return tuple(text.strip() for each in filter(names_pictures, steps.observations) for text in each.texts())
     return ()
 
 
-def _find_pickles(folder: Folder, settings: ScanSettings) -> Iterator[Found]:
+def _find_pickles(folder: Folder, settings: ScanSettings) -> Iterator[Files]:
     yield from _find_with_pictures(_open_pickle, _PICKLE_SUFFIXES, folder, settings)
     for name in filter(_GZIPPED_PICKLE.fullmatch, folder.with_suffix([".gz", ".gzip"])):
-        yield Found(name, folder.location / name)
+        yield Files(folder.location / name)
     yield from _starting_with(_PICKLE_START, ".p", folder)
 
 
-def _find_hdf5(folder: Folder, settings: ScanSettings) -> Iterator[Found]:
+def _find_hdf5(folder: Folder, settings: ScanSettings) -> Iterator[Files]:
     yield from _find_with_pictures(_open_hdf5, _HDF5_SUFFIXES, folder, settings)
     yield from _starting_with(re.compile(hdf5.MAGIC), ".hdf", folder)
 
 
-def _starting_with(start: re.Pattern[bytes], suffix: str, folder: Folder) -> Iterator[Found]:
+def _starting_with(start: re.Pattern[bytes], suffix: str, folder: Folder) -> Iterator[Files]:
     """Finds the files that have this suffix and start with this pattern, for a suffix that other formats use too."""
     for name in folder.with_suffix([suffix]):
         with suppress(OSError):
             if start.match(head_of(folder.location / name)):
-                yield Found(name, folder.location / name)
+                yield Files(folder.location / name)
 
 
-def _find_zarr(folder: Folder, _: ScanSettings) -> Iterator[Found]:
+def _find_zarr(folder: Folder, _: ScanSettings) -> Iterator[Files]:
     if folder.has_hidden(GROUP_FILES[0]) or GROUP_FILES[1] in folder.files:
         start = len(str(folder.location)) + 1
         files = sorted(f"{above}{os.sep}{name}" for above, _, names in os.walk(folder.location) for name in names)
-        yield Found("", folder.location, tuple((file[start:].replace(os.sep, "/"), file) for file in files))
+        yield Files(folder.location, tuple((file[start:].replace(os.sep, "/"), file) for file in files), name="")
     for name in folder.with_suffix([".zip"]):
         with suppress(OSError):
             if name.lower().endswith(".zarr.zip") or _holds_zarr(file := folder.location / name, Stamp.of(file)):
-                yield Found(name, folder.location / name)
+                yield Files(folder.location / name)
 
 
 @lru_cache(1 << 12)

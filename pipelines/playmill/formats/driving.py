@@ -18,17 +18,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from playmill.captures.folders import Folder, Found, Part, find_named
-from playmill.captures.scan import Stamp
 from playmill.config.settings import ArraySettings, LimitSettings
 from playmill.config.stages import ScanSettings
 from playmill.formats.containers.logs import parse_csv, parse_json, parse_json_lines, peek, read_text
 from playmill.formats.containers.nested import members_of
 from playmill.formats.containers.pictures import is_picture_name
+from playmill.formats.folders import Folder, find_named
 from playmill.formats.layout.reading import FormatHints, layout_reader, read_steps
 from playmill.formats.layout.steps import Notes
 from playmill.formats.limits import Limits
-from playmill.formats.reader import Reader, Recording, Sink, Source
+from playmill.formats.reader import Files, Part, Reader, Recording, Sink, Source, Stamp
 from playmill.formats.values import time_gaps
 from playmill.model.errors import BrokenFileError, RecordingError
 from playmill.model.messages import Message
@@ -40,6 +39,7 @@ _HEAD_CHARACTERS = 2000
 _UDACITY_COLUMNS = ("center", "left", "right", "steering", "throttle", "brake", "speed")
 _UDACITY_PICTURE = re.compile(r"center_(20[0-9]{2}(?:_[0-9]{2}){5})_([0-9]{3})\.")
 _TUB_RECORD = re.compile(r"record_([0-9]{1,12})\.json")
+_TUB_INPUT = re.compile(r'"(cam/image_array|user/angle)"')
 _TUB_CAMERA, _TUB_CONTROLS = "cam/image_array", ("user/angle", "user/throttle")
 _AUTOPILOT = Message(
     "autopilot", "the autopilot drove some of it, and user/angle and user/throttle are not what the car did there."
@@ -59,20 +59,19 @@ class _Drive(NamedTuple):
 class _Logs:
     """How one recorder's logs are found and parsed."""
 
-    find: Callable[[Folder], Iterator[Found]]
+    find: Callable[[Folder], Iterator[Files]]
     """Finds the logs in a folder."""
     parse: Callable[[Path, Limits], list[_Drive]]
     files: Callable[[Path], list[str]] = lambda _: []
     """Returns the other files that `parse` opens for a log."""
 
 
-def _find_drives(logs: _Logs, folder: Folder, settings: ScanSettings) -> Iterator[Found]:
+def _find_drives(logs: _Logs, folder: Folder, settings: ScanSettings) -> Iterator[Files]:
     for log in logs.find(folder):
         try:
             drives = _drives(logs, log.location, settings.limits)
         except Exception:  # The full reading will meet this fault again, and report it.
-            beside = tuple((Path(each).name, each) for each in logs.files(log.location))
-            yield log._replace(name=log.location.name, beside=beside)
+            yield log._replace(name=None, beside=tuple((Path(each).name, each) for each in logs.files(log.location)))
             continue
         for number, (digest, drive) in enumerate(drives):
             texts = (each for row in drive.rows for each in row.values() if isinstance(each, str))
@@ -84,7 +83,7 @@ def _find_drives(logs: _Logs, folder: Folder, settings: ScanSettings) -> Iterato
 
 def _drives(logs: _Logs, log: Path, limits: LimitSettings) -> list[tuple[str, _Drive]]:
     """Returns each of a log's drives with its hash. The log is parsed again only when one of its files has changed."""
-    return _parsed(logs, log, Stamp.of(log, beside=tuple(("", each) for each in logs.files(log))), limits)
+    return _parsed(logs, log, Files(log, tuple(("", each) for each in logs.files(log))).stamp(), limits)
 
 
 @lru_cache(8)
@@ -109,9 +108,9 @@ def _content_of(drive: _Drive) -> str:
 
 def _drive_of(logs: _Logs, source: Source) -> tuple[str, _Drive]:
     drives = _drives(logs, source.path, source.settings.limits)
-    if source.part is None or source.part.key >= len(drives):
+    if source.files.part is None or source.files.part.key >= len(drives):
         raise BrokenFileError("it changed while it was being read")
-    return drives[source.part.key]
+    return drives[source.files.part.key]
 
 
 def _read(logs: _Logs, source: Source, sink: Sink) -> Recording:
@@ -152,12 +151,12 @@ def _csv_rows(log: Path, limits: Limits, columns: tuple[str, ...], recorder: str
     return table.select(list(order)).rename_columns(columns).to_pylist(), damage
 
 
-def _find_udacity(folder: Folder) -> Iterator[Found]:
+def _find_udacity(folder: Folder) -> Iterator[Files]:
     for name in folder.with_suffix([".csv"]):
         is_usual = name.lower().startswith("driving_log")
         cameras = r"(?s)center.*left.*right.*\.jpg" if is_usual else r"center_20[0-9_]+\.jpg.*left_20.*right_20"
         if re.search(cameras, peek(folder.files[name], _HEAD_CHARACTERS)):
-            yield Found(name, folder.location / name)
+            yield Files(folder.location / name, name=name)
 
 
 def _parse_udacity(log: Path, limits: Limits) -> list[_Drive]:
@@ -177,13 +176,11 @@ def _parse_udacity(log: Path, limits: Limits) -> list[_Drive]:
     return _split(_Drive(rows, hints, damage), times if first else None, [False] * len(rows))
 
 
-def _find_tubs(folder: Folder) -> Iterator[Found]:
+def _find_tubs(folder: Folder) -> Iterator[Files]:
     for name in ("manifest.json", "meta.json"):
-        if name in folder.files and re.search(
-            r'"(cam/image_array|user/angle)"', peek(folder.files[name], _HEAD_CHARACTERS)
-        ):
+        if name in folder.files and _TUB_INPUT.search(peek(folder.files[name], _HEAD_CHARACTERS)):
             others = [folder.files[each] for each in folder.with_suffix([".catalog_manifest"])]
-            yield Found("", folder.location / name, covers=(*others, str(folder.location / "images")))
+            yield Files(folder.location / name, name="", covers=(*others, str(folder.location / "images")))
             return
 
 
@@ -266,14 +263,14 @@ def _tub_seconds(row: Row) -> float | None:
     return None
 
 
-def _find_karts(folder: Folder) -> Iterator[Found]:
+def _find_karts(folder: Folder) -> Iterator[Files]:
     for name in (each for each in ("data.csv", "joystick.csv") if each in folder.files):
         head = peek(folder.files[name], _HEAD_CHARACTERS)
         line = next((each for each in head.split("\n")[:3] if _KART_ROW.match(each)), "")
         has_pictures = "img_" in line or (name == "joystick.csv" and ".png" in folder.by_suffix)
         has_no_header = line == head.lstrip().partition("\n")[0]
         if has_pictures and has_no_header and (line.count(";") or line.count(",")) == len(_KART_CONTROLS):
-            yield Found(name, folder.location / name)
+            yield Files(folder.location / name, name=name)
 
 
 def _parse_kart(log: Path, limits: Limits) -> list[_Drive]:

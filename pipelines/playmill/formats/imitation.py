@@ -2,21 +2,21 @@
 
 from collections.abc import Iterator
 
-from playmill.captures.folders import Folder, Found
 from playmill.config.stages import ScanSettings
 from playmill.formats.containers.logs import peek, refuse_lfs_pointer
+from playmill.formats.folders import Folder
 from playmill.formats.layout.reading import FormatHints, layout_reader, read_steps
-from playmill.formats.reader import Recording, Sink, Source
+from playmill.formats.reader import Files, Recording, Sink, Source
 from playmill.model.errors import BrokenFileError
 
 _INFO = "dataset_info.json"
 
 
-def _find(folder: Folder, _: ScanSettings) -> Iterator[Found]:
+def _find(folder: Folder, _: ScanSettings) -> Iterator[Files]:
     # Hugging Face's datasets library keeps the results of `map` beside the data, as cache-*.arrow.
     shards = [name for name in folder.with_suffix([".arrow"]) if not name.startswith("cache-")]
     if shards and _INFO in folder.files and '"acts"' in peek(folder.files[_INFO], 1 << 20):
-        yield Found("", folder.location, tuple((name, folder.files[name]) for name in shards))
+        yield Files(folder.location, tuple((name, folder.files[name]) for name in shards), name="")
 
 
 def _read(source: Source, sink: Sink) -> Recording:

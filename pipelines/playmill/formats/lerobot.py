@@ -11,9 +11,6 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from playmill.captures.folders import Folder, Found, Part
-from playmill.captures.paths import split_in_name
-from playmill.captures.scan import Stamp
 from playmill.config.settings import ActionKind, ArraySettings, LimitSettings
 from playmill.config.stages import ScanSettings
 from playmill.formats.containers.logs import (
@@ -26,14 +23,15 @@ from playmill.formats.containers.logs import (
 )
 from playmill.formats.containers.member import Members, of_texts, unreadable
 from playmill.formats.containers.video import VideoSpan
+from playmill.formats.folders import Folder
 from playmill.formats.layout import names
 from playmill.formats.layout.reading import FormatHints, layout_reader, read_steps
 from playmill.formats.layout.steps import Notes
 from playmill.formats.limits import Limits
-from playmill.formats.reader import Recording, Sink, Source
+from playmill.formats.reader import Files, Part, Recording, Sink, Source, Stamp
 from playmill.model.errors import BrokenFileError, RecordingError, first_line
 from playmill.model.messages import Message
-from playmill.model.names import TRAIN, UNPLACED
+from playmill.model.names import TRAIN, UNPLACED, split_in_name
 from playmill.model.records import Record, content_name
 from playmill.tables.columns import Array
 
@@ -61,7 +59,7 @@ class _EpisodeFacts(Record):
     """A hash of the dataset's tasks."""
 
 
-def _find(folder: Folder, settings: ScanSettings) -> Iterator[Found]:
+def _find(folder: Folder, settings: ScanSettings) -> Iterator[Files]:
     info = folder.file(_INFO) if "meta" in folder.folders else None
     head = peek(info, 1 << 16) if info else ""
     if not info or not ("codebase_version" in head or head.startswith(LFS_POINTER)):
@@ -85,14 +83,14 @@ def _find(folder: Folder, settings: ScanSettings) -> Iterator[Found]:
     yield from found or [_faulty(folder, Path(info), covers)]
 
 
-def _faulty(folder: Folder, file: Path, covers: tuple[str, ...]) -> Found:
+def _faulty(folder: Folder, file: Path, covers: tuple[str, ...]) -> Files:
     """Returns a stand-in recording for metadata that cannot be parsed, so that the fault gets a verdict.
 
     It includes all of the dataset's tables, so it counts as still being written for as long as any of them changes.
     """
     tables = [each for name in ("meta", "data") if name in folder.folders for each in folder.folders[name].below()]
     beside = tuple((name, path) for each in tables for name, path in sorted(each.files.items()))
-    return Found(file.relative_to(folder.location).as_posix(), file, beside, covers=covers)
+    return Files(file, beside, name=file.relative_to(folder.location).as_posix(), covers=covers)
 
 
 def _info(file: Path, limits: Limits) -> dict[str, Any]:
@@ -152,7 +150,7 @@ def _rows(file: Path, limits: Limits) -> list[dict[str, Any]]:
     return list(read_parquet(file, limits, lambda name: not name.startswith("stats/")).to_pylist())
 
 
-def _found(folder: Folder, info: dict[str, Any], entry: dict[str, Any], tasks: str) -> Found:
+def _found(folder: Folder, info: dict[str, Any], entry: dict[str, Any], tasks: str) -> Files:
     number, features = int(entry["episode_index"]), info["features"]
     cameras = {name: each for name, each in features.items() if each.get("dtype") in ("video", "image")}
     videos = [name for name, each in cameras.items() if each["dtype"] == "video"]
@@ -182,9 +180,8 @@ def _found(folder: Folder, info: dict[str, Any], entry: dict[str, Any], tasks: s
     pixels = sum(math.prod(each.get("shape") or [0]) for each in cameras.values())
     split = next((name for name, episodes in info["splits"].items() if number in episodes), "")
     part = Part(number, facts.model_dump_json(), int(pixels * (facts.length or 0)), split)
-    return Found(
-        f"episode-{number}", folder.location / _INFO, tuple((name, file) for name, file in files.items() if file), part
-    )
+    beside = tuple((name, file) for name, file in files.items() if file)
+    return Files(folder.location / _INFO, beside, part, f"episode-{number}")
 
 
 def _locate(folder: Folder, expected: str, key: str, number: int) -> str | None:
@@ -227,9 +224,9 @@ def _tasks_in(file: Path, _: Stamp, limits: LimitSettings) -> dict[int, str]:
 def _open_episode(source: Source) -> tuple[Members, dict[str, VideoSpan], _EpisodeFacts]:
     from playmill.formats.containers.arrow import read_parquet, table_members
 
-    if source.part is None:
+    if (part := source.files.part) is None:
         raise _fault_of_the_dataset(source)
-    facts, limits, number = _EpisodeFacts.model_validate_json(source.part.facts), source.limits, source.part.key
+    facts, limits, number = _EpisodeFacts.model_validate_json(part.facts), source.limits, part.key
     chosen = source.settings.arrays.observations
     videos = {
         name: span

@@ -9,16 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from playmill.captures.folders import Folder, Found
-from playmill.captures.paths import natural_order
 from playmill.config.stages import ScanSettings
 from playmill.formats.containers.hdf5 import open_hdf5
 from playmill.formats.containers.logs import peek, read_text, refuse_lfs_pointer
 from playmill.formats.containers.member import Member, Members, in_memory
+from playmill.formats.folders import Folder, natural_order
 from playmill.formats.layout.reading import FormatHints, layout_reader, read_steps
 from playmill.formats.layout.steps import Notes
 from playmill.formats.limits import Limits
-from playmill.formats.reader import Recording, Sink, Source
+from playmill.formats.reader import Files, Recording, Sink, Source
 from playmill.model.errors import BrokenFileError, first_line
 from playmill.model.messages import Message
 from playmill.model.names import EPISODE, MISSING
@@ -31,7 +30,7 @@ _SPACES = {"observations": "observation_space", "actions": "action_space"}
 _HINTS = FormatHints("Minari", whole_episodes=True, own_folders=1)  # The files lie in `data`, inside the dataset.
 
 
-def _find(folder: Folder, _: ScanSettings) -> Iterator[Found]:
+def _find(folder: Folder, _: ScanSettings) -> Iterator[Files]:
     if _METADATA not in folder.files:
         return
     episodes = sorted((name for name in folder.folders if name.isdecimal()), key=natural_order)
@@ -42,7 +41,7 @@ def _find(folder: Folder, _: ScanSettings) -> Iterator[Found]:
     ]
     files += [(_HDF5, folder.files[_HDF5])] if _HDF5 in folder.files else []
     if files and "total_episodes" in peek(folder.files[_METADATA], 1 << 24):
-        yield Found("", folder.location, ((_METADATA, folder.files[_METADATA]), *files))
+        yield Files(folder.location, ((_METADATA, folder.files[_METADATA]), *files), name="")
 
 
 def _read(source: Source, sink: Sink) -> Recording:

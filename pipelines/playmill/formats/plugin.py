@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 
 from playmill.config.settings import Timing
 from playmill.formats import values
+from playmill.formats.folders import NamedFiles
 from playmill.formats.observations import store_observations
 from playmill.formats.reader import Conventions, Reader, Recording, Sink, Source, head_of
 from playmill.model.errors import RecordingError
@@ -72,16 +73,21 @@ def as_reader(plugin: Format) -> Reader:
     )
 
 
-def _files_beside(plugin: Format, file: Path) -> list[Path]:
-    """Returns the declared side files that exist. The format's `read` decides whether a missing one matters."""
+def _files_beside(plugin: Format, file: Path) -> NamedFiles:
+    """Returns the declared side files that exist. The format's `read` decides whether a missing one matters.
+
+    Their names leave out the main file's stem, so that renaming all the files is no change.
+    """
     if not (plugin.beside and plugin.recognises(head_of(file))):
-        return []
+        return ()
     declared = [Path(os.path.normpath(file.parent / each)) for each in plugin.beside(file)]
     found = [path for each in declared for path in (sorted(each.rglob("[!.]*")) if each.is_dir() else [each])]
-    return [path for path in dict.fromkeys(found) if path != file and path.is_file()]
+    others = (path for path in dict.fromkeys(found) if path != file and path.is_file())
+    return tuple((path.name.replace(file.stem, "", 1), str(path)) for path in others)
 
 
 def _read(plugin: Format, source: Source, sink: Sink) -> Recording:
+    _files_beside(plugin, source.path)  # The scan could not report a fault in this.
     parts: dict[tuple[str, str], list[Array]] = defaultdict(list)
 
     def observations() -> Iterator[Columns]:

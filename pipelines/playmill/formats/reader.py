@@ -1,16 +1,17 @@
-"""The interface of a reader: it gets a `Source` and a `Sink`, and returns a `Recording`."""
+"""The interface of a reader: it finds a recording's `Files`, reads them as a `Source`, and returns a `Recording`."""
 
-from collections.abc import Callable, Iterable, Sequence
+import os
+import zlib
+from collections.abc import Callable, Iterable
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
-from playmill.captures.folders import NamedFiles, Part, suffix_of
-from playmill.captures.scan import Find, own_files
 from playmill.config.settings import Timing
-from playmill.config.stages import ReadSettings
+from playmill.config.stages import ReadSettings, ScanSettings
 from playmill.formats.containers.npz import Contents, NpyArray, list_members
+from playmill.formats.folders import Folder, NamedFiles, suffix_of
 from playmill.formats.limits import Limits
 from playmill.model.messages import Message
 from playmill.model.records import Record
@@ -20,44 +21,92 @@ from playmill.storage.files import file_hash
 from playmill.tables.columns import Array, Columns
 
 
+class Part(NamedTuple):
+    """One episode or drive of a larger dataset. Each is a recording of its own, so adding one reads only that one."""
+
+    key: int
+    facts: str
+    """What the dataset's index says about the part. It is read again only if this or its files change."""
+    session_bytes: int = 0
+    """An estimate of its session's size, for a part that shares its files with others."""
+    split: str = ""
+    """The split that the dataset puts it in. This is not among the `facts`, since a change needs no new reading."""
+
+
+class Stamp(NamedTuple):
+    """The size and times of a recording's files. A recording whose stamp is unchanged is not opened again."""
+
+    size: int
+    modified_ns: int
+    changed_ns: int
+    names: int = 0
+    """A checksum of the files' names, for a recording that has several."""
+
+    @classmethod
+    def of(cls, file: Path | str, *, follows_links: bool = True) -> "Stamp":
+        status = os.stat(file, follow_symlinks=follows_links)  # noqa: PTH116  It takes text too, which is quicker.
+        return cls(status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
+class Files(NamedTuple):
+    """The files that make one recording. A reader's `find` yields these, and so does the scan for a lone file."""
+
+    location: Path
+    """The main file, or the folder."""
+    beside: NamedFiles = ()
+    """The other files that the reader opens."""
+    part: Part | None = None
+    name: str | None = None
+    """The recording's path under the folder that was searched, if not the main file's name. "" is the folder itself."""
+    covers: tuple[str, ...] = ()
+    """Further files and folders that belong to the recording, and that no other format may take."""
+    found_by: str | None = None
+    """The reader whose `find` gave these files. The scan fills it in."""
+    pictures: tuple[str, ...] = ()
+    """The names of the files in `location`, if that is a folder of T.E.D.D.'s JPEGs."""
+
+    def locations(self) -> list[str]:
+        """Lists every file. A part of a dataset leaves out the index, which changes with every other part."""
+        # These are not `Path`s, since a recording can have 100,000 files.
+        main, others = str(self.location), [file for _, file in self.beside]
+        if self.pictures:
+            return [f"{main}/{name}" for name in self.pictures]
+        return others if self.part or main in others or self.location.is_dir() else [main, *others]
+
+    def stamp(self) -> Stamp:
+        if not (self.pictures or self.beside or self.part):
+            return Stamp.of(self.location)
+        statuses = list(map(os.stat, self.locations() or [str(self.location)]))
+        names = [*self.pictures, *(name for name, _ in self.beside), *([self.part.facts] if self.part else [])]
+        return Stamp(
+            sum(status.st_size for status in statuses),
+            max(status.st_mtime_ns for status in statuses),
+            max(status.st_ctime_ns for status in statuses),
+            zlib.crc32("/".join(names).encode(errors="surrogateescape" if self.pictures else "backslashreplace")),
+        )
+
+
 class Source:
-    """The files of one recording, with the settings and the limits for reading them.
+    """A recording's files while they are being read, with the settings and the limits for that."""
 
-    `path` is the main file or folder, `beside` has the other files that it needs, and `parts` has the pictures of a
-    folder of samples. `found_by` names the reader whose `find` gave it. `part` is set where the recording is one piece
-    of a larger dataset, such as a LeRobot episode.
-    """
-
-    def __init__(
-        self,
-        path: Path,
-        settings: ReadSettings,
-        parts: Sequence[Path] = (),
-        beside: NamedFiles = (),
-        found_by: str | None = None,
-        part: Part | None = None,
-    ) -> None:
-        self.path, self.settings, self.parts, self.beside = path, settings, parts, beside
-        self.found_by, self.part = found_by, part
+    def __init__(self, files: Files, settings: ReadSettings) -> None:
+        self.files, self.path, self.settings = files, files.location, settings
         self.limits = Limits(settings.limits)
 
     @cached_property
-    def files(self) -> Sequence[Path]:
-        return self.parts or list(map(Path, own_files(self.path, self.beside, self.part)))
-
-    @cached_property
     def named(self) -> dict[str, Path]:
-        return {name: Path(file) for name, file in self.beside}
+        return {name: Path(file) for name, file in self.files.beside}
 
     @cached_property
     def size(self) -> int:
         """The bytes that the recording's files take on disk."""
-        return sum(file.stat().st_size for file in self.files)
+        return sum(map(os.path.getsize, self.files.locations()))
 
     def hashes(self) -> tuple[list[str], list[str]]:
         """Returns the names of the side files, and a hash of every file. Sample ids depend on both."""
-        errors = "surrogatepass" if self.found_by else "surrogateescape"
-        return [name.encode(errors=errors).hex() for name, _ in self.beside], list(map(file_hash, self.files))
+        errors = "surrogatepass" if self.files.found_by else "surrogateescape"
+        names = [name.encode(errors=errors).hex() for name, _ in self.files.beside]
+        return names, [file_hash(Path(each)) for each in self.files.locations()]
 
     @cached_property
     def head(self) -> bytes:
@@ -75,7 +124,7 @@ class Source:
 
     @cached_property
     def _contents(self) -> Contents:
-        if self.part or (self.found_by and suffix_of(self.path.name) != ".npz"):
+        if self.files.part or (self.files.found_by and suffix_of(self.path.name) != ".npz"):
             return Contents({})
         return list_members(self.path, self.head, self.limits, self.settings.salvage)
 
@@ -171,12 +220,12 @@ class Reader:
     """Reads one recording, or raises `RecordingError` if it cannot be used."""
     suffixes: tuple[str, ...] = ()
     """The extensions to look at. Every file that has one of them is either read or rejected."""
-    find: Find | None = None
+    find: Callable[[Folder, ScanSettings], Iterable[Files]] | None = None
     """Lists the format's recordings in one folder, for recordings that a suffix does not identify."""
     content: Callable[[Source], object] | None = None
-    """Returns the data that identifies a `Source.part`. File hashes would not do, since parts share their files."""
-    beside: Callable[[Path], list[Path]] | None = None
-    """Given a main file, returns the other files that `read` opens."""
+    """Returns the data that identifies a `Part`. File hashes would not do, since parts share their files."""
+    beside: Callable[[Path], NamedFiles] | None = None
+    """Returns the other files that `read` opens for a file, or none if the file is not of this format."""
     kept_share: float = 1
     """Roughly the bytes of a session for each inflated byte of a file, to estimate the disk that it needs."""
     settings_used: tuple[str, ...] = ()

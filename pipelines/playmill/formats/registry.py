@@ -1,18 +1,11 @@
 """Lists the readers, picks the reader for a file, and explains why no reader takes a file."""
 
-from collections.abc import Iterator
-from contextlib import suppress
-from functools import cache, partial
+from functools import cache
 from importlib.metadata import EntryPoint, entry_points
-from pathlib import Path
 
-from playmill.captures.folders import Folder, Found
-from playmill.captures.scan import Find, Wanted
-from playmill.config.stages import ScanSettings
 from playmill.formats.alphacats import ALPHACATS
 from playmill.formats.arrays import ARRAYS, HDF5, NPY_FILES, PICKLE, ZARR
 from playmill.formats.containers.logs import LFS_POINTER
-from playmill.formats.containers.video import VIDEO_SUFFIXES
 from playmill.formats.driving import DONKEYCAR, TENSORKART, UDACITY
 from playmill.formats.imitation import IMITATION
 from playmill.formats.lerobot import LEROBOT
@@ -20,13 +13,13 @@ from playmill.formats.minari import MINARI
 from playmill.formats.plugin import Format, as_reader
 from playmill.formats.pygta5 import PYGTA5
 from playmill.formats.reader import Reader, Source
-from playmill.formats.tables import TABLE, TABLE_SUFFIXES, VIDEO
-from playmill.formats.tedd import PICTURE_NAMES, TEDD, TEDD_JPEG
+from playmill.formats.tables import TABLE, VIDEO
+from playmill.formats.tedd import TEDD, TEDD_JPEG
 from playmill.formats.unity import UNITY
 from playmill.model.errors import BrokenFileError, PlaymillError, RecordingError, listed
 
 # The order matters: a named format, such as T.E.D.D., is asked before its container, such as NPZ.
-_BUILT_IN = (
+BUILT_IN = (
     *(LEROBOT, MINARI, IMITATION, DONKEYCAR, UDACITY, TENSORKART, TEDD_JPEG, TEDD, PYGTA5, ALPHACATS),
     *(ARRAYS, NPY_FILES, HDF5, ZARR, UNITY, PICKLE, VIDEO, TABLE),
 )
@@ -43,7 +36,7 @@ _OTHER_FILES = {
 @cache
 def readers() -> dict[str, Reader]:
     """Returns the readers by name, in the order in which they are asked. Other packages' formats come first."""
-    built_in = {reader.name: reader for reader in _BUILT_IN}
+    built_in = {reader.name: reader for reader in BUILT_IN}
     added: dict[str, Reader] = {}
     for entry_point in entry_points(group="playmill.formats"):
         reader = _load(entry_point, taken={*built_in, *added})
@@ -52,8 +45,8 @@ def readers() -> dict[str, Reader]:
 
 
 def reader_for(source: Source) -> Reader | None:
-    if source.found_by:
-        return readers()[source.found_by]
+    if source.files.found_by:
+        return readers()[source.files.found_by]
     # `explain` rejects a file with no rows, so that no reader has to handle one.
     if source.members and all(member.shape[:1] == (0,) for member in source.members.values()):
         return None
@@ -112,35 +105,6 @@ def _explain_arrays(source: Source) -> RecordingError:
     )
 
 
-def wanted_names() -> Wanted:
-    """Tells the scan of the capture folder which files are worth opening, and which belong together."""
-    every = readers().values()
-    added = [reader for reader in every if reader not in _BUILT_IN]
-    return Wanted(
-        frozenset(suffix for reader in every for suffix in reader.suffixes),
-        PICTURE_NAMES,
-        beside=tuple((reader.suffixes, reader.beside) for reader in every if reader.beside),
-        finders={
-            reader.name: partial(_unless_added, reader.find, added) if added else reader.find
-            for reader in every
-            if reader.find
-        },
-        halves=frozenset((*TABLE_SUFFIXES, *VIDEO_SUFFIXES)),
-        in_words=accepted(),
-    )
-
-
-def _unless_added(find: Find, added: list[Reader], folder: Folder, settings: ScanSettings) -> Iterator[Found]:
-    """Yields what a built-in reader finds, except recordings with a file that another package's format recognises."""
-
-    def is_theirs(file: Path) -> bool:
-        with suppress(Exception):
-            source = Source(file, settings.for_reading())
-            return any(file.suffix.lower() in reader.suffixes and reader.recognises(source) for reader in added)
-        return False
-
-    for found in find(folder, settings):
-        if not any(
-            map(is_theirs, [found.location, *map(Path, found.covers), *(Path(file) for _, file in found.beside)])
-        ):
-            yield found
+def main_suffixes() -> set[str]:
+    """Returns the suffixes that make a file a recording, so that it gets a verdict whatever it holds."""
+    return {suffix for reader in readers().values() for suffix in reader.suffixes}

@@ -13,8 +13,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from playmill.captures.folders import Folder, Found, NamedFiles, find_named, suffix_of
-from playmill.captures.scan import Stamp
 from playmill.config.settings import ArraySettings, LimitSettings
 from playmill.config.stages import ScanSettings
 from playmill.formats import values
@@ -23,12 +21,13 @@ from playmill.formats.containers.member import Member, Members, in_memory, of_te
 from playmill.formats.containers.nested import members_of
 from playmill.formats.containers.pictures import PICTURE_SUFFIXES, names_pictures
 from playmill.formats.containers.video import VIDEO_SUFFIXES, VideoSpan
+from playmill.formats.folders import Folder, NamedFiles, find_named, suffix_of
 from playmill.formats.layout import names
 from playmill.formats.layout.reading import FormatHints, layout_reader, read_steps
 from playmill.formats.layout.roles import find_roles, has_actions, has_observations, join_members
 from playmill.formats.layout.steps import Notes, Steps
 from playmill.formats.limits import Limits
-from playmill.formats.reader import Recording, Sink, Source
+from playmill.formats.reader import Files, Recording, Sink, Source, Stamp
 from playmill.model.errors import BrokenFileError, DoubtError, RecordingError
 from playmill.model.messages import Message
 from playmill.tables.columns import Array
@@ -70,13 +69,13 @@ def _table_of(path: Path, limits: Limits, text: str | None = None) -> tuple[Memb
     return members_of(rows, limits), damage
 
 
-def _find_tables(folder: Folder, settings: ScanSettings) -> Iterator[Found]:
+def _find_tables(folder: Folder, settings: ScanSettings) -> Iterator[Files]:
     for name in folder.with_suffix(TABLE_SUFFIXES):
         if (preview := _preview(folder.location / name, settings, may_have_video=False)).is_recording:
-            yield Found(name, folder.location / name, find_named(folder, name, preview.pictures))
+            yield Files(folder.location / name, find_named(folder, name, preview.pictures))
 
 
-def _find_pairs(folder: Folder, settings: ScanSettings) -> Iterator[Found]:
+def _find_pairs(folder: Folder, settings: ScanSettings) -> Iterator[Files]:
     """Finds each table that has a video. A video belongs to at most one table.
 
     That is the table with the video's stem, or with its stem and one more word, or else the only table beside it.
@@ -93,7 +92,7 @@ def _find_pairs(folder: Folder, settings: ScanSettings) -> Iterator[Found]:
     for name, rank in ranks.items():
         if stems[name] in videos and rank == best[stems[name]] and rivals[rank] == 1:
             pictures = find_named(folder, name, previews[name].pictures)
-            yield Found(name, folder.location / name, (*videos[stems[name]], *pictures))
+            yield Files(folder.location / name, (*videos[stems[name]], *pictures))
 
 
 def _stem(name: str) -> str:

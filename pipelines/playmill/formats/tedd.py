@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from playmill.captures.scan import PartNames
 from playmill.formats import values
 from playmill.formats.containers.pictures import decode
+from playmill.formats.folders import Folder
 from playmill.formats.frame_table import frame_table_in, read_frame_table
 from playmill.formats.limits import Limits
 from playmill.formats.reader import Conventions, Reader, Recording, Sink, Source
@@ -24,7 +24,7 @@ from playmill.model.schema import Schema, Stream, describe
 from playmill.storage.codecs import Original
 from playmill.tables.columns import Array
 
-_PART = re.compile(r"([KC]?)([0-9]+)[_%](.*)\.jpe?g", re.IGNORECASE | re.ASCII)
+_PICTURE_NAME = re.compile(r"([KC]?)([0-9]+)[_%](.*)\.jpe?g", re.IGNORECASE | re.ASCII)
 _NUMBER = r"-?[0-9]+(?:\.[0-9]*)?(?:e[-+]?[0-9]{1,2})?"
 _CONTROLS = {
     "": re.compile(r"([0-8])"),
@@ -84,7 +84,8 @@ class _Picture(NamedTuple):
 
 
 def _read_jpegs(source: Source, sink: Sink) -> Recording:
-    pictures = sorted(map(_parse_name, source.parts), key=lambda picture: (picture.number, picture.location.name))
+    pictures = [_parse_name(source.path / name) for name in source.files.pictures]
+    pictures.sort(key=lambda picture: (picture.number, picture.location.name))
     slots = np.zeros((len(pictures), WINDOW), np.int32)
     usable = np.zeros(len(pictures), bool)
     frame: Stream | None = None
@@ -123,7 +124,7 @@ def _read_jpegs(source: Source, sink: Sink) -> Recording:
 
 
 def _parse_name(location: Path) -> _Picture:
-    name = _PART.fullmatch(location.name)
+    name = _PICTURE_NAME.fullmatch(location.name)
     assert name
     device = name[1].upper()
     stick = None
@@ -149,12 +150,20 @@ def _frames(picture: _Picture, limits: Limits) -> tuple[bytes, Array]:
     return jpeg, np.stack([frames[..., channel] for channel in (2, 1, 0)], axis=-1)
 
 
-PICTURE_NAMES = PartNames(_PART, lambda name: _parse_name(Path(name)).stick is not None)
+def sample_pictures(folder: Folder) -> list[str]:
+    """Lists the JPEGs that are named roughly like samples, so that a misnamed one is reported and not passed over."""
+    return [name for name in folder.with_suffix((".jpg", ".jpeg")) if _PICTURE_NAME.fullmatch(name)]
+
+
+def gives_controls(name: str) -> bool:
+    return _parse_name(Path(name)).stick is not None
+
+
 TEDD_JPEG = Reader(
     "tedd-jpeg",
     revision=3,
     accepts="folders of T.E.D.D. JPEGs",
-    recognises=lambda source: bool(source.parts),
+    recognises=lambda source: bool(source.files.pictures),
     read=_read_jpegs,
     kept_share=10,
 )

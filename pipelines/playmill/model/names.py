@@ -1,5 +1,7 @@
 """The name of every tensor and column, from a reader's rows to a version's tables."""
 
+import re
+from functools import lru_cache
 from urllib.parse import quote
 
 # What a step holds.
@@ -70,6 +72,7 @@ SPLITS = ("train", "dev", "test")
 TRAIN, DEV, TEST = range(len(SPLITS))
 UNPLACED = -1
 """Stands in for the split of an episode that has none."""
+SPLIT_NAMES = {"train": TRAIN, "dev": DEV, "val": DEV, "valid": DEV, "validation": DEV, "test": TEST}
 
 NO_CLASS = -1
 """The label of a row whose keys match no class."""
@@ -77,6 +80,13 @@ NO_SAMPLE = -1
 """The `next_sample_id` where none follows. A null would make pandas turn the ids into floats and round them."""
 LONGEST_FILE_NAME = 200
 """The most bytes of a tensor's name in a file name. File systems allow 255, and the store adds some of its own."""
+
+
+@lru_cache(1 << 8)
+def split_in_name(name: str) -> int:
+    """Returns the split that is meant by a name such as `valid`, `expert_train` or `test-unseen`, or `UNPLACED`."""
+    meanings = SPLIT_NAMES | {"training": TRAIN, "eval": DEV, "evaluation": DEV, "testing": TEST}
+    return max(meanings.get(word, UNPLACED) for word in re.split("[^a-z]+", name.lower()))
 
 
 def other_image(member: str) -> str:

@@ -15,7 +15,7 @@ from playmill.captures.inventory import Fingerprint, take_inventory
 from playmill.captures.scan import Capture
 from playmill.config.settings import CompactSettings, Settings
 from playmill.config.stages import DeviceSettings, Encoding, ReadSettings, RecipeSettings, ScanSettings
-from playmill.formats.registry import wanted_names
+from playmill.formats.reader import Source
 from playmill.merge.summary import SourceRecording, session_ids
 from playmill.model.errors import MissingPackageError, PlaymillError
 from playmill.model.records import content_name
@@ -32,7 +32,7 @@ from playmill.runtime.progress import Progress
 from playmill.runtime.workers import LocalPool
 from playmill.sessions.frame_files import added_path, frame_files, require_first_of
 from playmill.sessions.intake import Sessions, start_reading
-from playmill.sessions.reading import identify, source_of
+from playmill.sessions.reading import identify
 from playmill.sessions.selection import Selected
 from playmill.sessions.session import Session, find_session
 from playmill.storage.files import file_hash
@@ -145,7 +145,7 @@ class Repair:
             reading = reading.model_copy(update={"compact": CompactSettings()})
         try:
             scanning = ScanSettings.of(self._settings).model_copy(update={"include": (), "exclude": ()})
-            inventory = take_inventory(store, scanning, wanted_names(), self._settings.watch.settle_seconds)
+            inventory = take_inventory(store, scanning, self._settings.watch.settle_seconds)
         except PlaymillError as error:
             self._progress.note(str(error))
             return
@@ -271,5 +271,5 @@ def _recordings_of(sessions: Sessions, names: set[str], contents: set[str]) -> I
         if (known := sessions.inventory.fingerprint(capture)) is None or is_wanted(known):
             # It is hashed anew, since a recording can rot too, and its size and date would not show that.
             with suppress(OSError, MissingPackageError):
-                if is_wanted(fingerprint := identify(source_of(capture, sessions.settings))):
+                if is_wanted(fingerprint := identify(Source(capture.files, sessions.settings))):
                     yield capture, set(sessions.names.to_look_for(fingerprint))

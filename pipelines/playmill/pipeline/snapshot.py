@@ -19,7 +19,6 @@ from playmill.config.stages import (
 from playmill.edits.file import Edit, read_edits, without_notes
 from playmill.edits.placing import Placement
 from playmill.edits.recordings import Recordings
-from playmill.formats.registry import wanted_names
 from playmill.merge.findings import Findings, load_findings
 from playmill.merge.merged_set import MergedSet, find_merged
 from playmill.merge.splits_file import read_splits
@@ -54,7 +53,7 @@ class Snapshot:
         """Lists the capture folder. Raises `EmptyFolderError` if it holds no recording."""
         store = Store(settings.store)
         last_turn, latest = store.last_turn(), latest_version(store)
-        inventory = take_inventory(store, ScanSettings.of(settings), wanted_names(), settings.watch.settle_seconds)
+        inventory = take_inventory(store, ScanSettings.of(settings), settings.watch.settle_seconds)
         return cls(settings, last_turn, latest, Sessions(inventory, ReadSettings.of(settings)))
 
     @property

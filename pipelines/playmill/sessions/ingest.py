@@ -18,10 +18,11 @@ from typing import NamedTuple
 from playmill.captures.inventory import LastRead
 from playmill.captures.scan import Capture
 from playmill.config.stages import Encoding, ReadSettings
+from playmill.formats.reader import Source
 from playmill.model.errors import DISK_FULL, MissingPackageError, PlaymillError
 from playmill.model.records import content_name
 from playmill.runtime.progress import Advance
-from playmill.sessions.reading import identify, read, source_of
+from playmill.sessions.reading import identify, read
 from playmill.sessions.session import SUMMARY, Refusal, Session, SessionNames, find_session, has_session
 from playmill.storage.files import put_in_place
 from playmill.storage.seals import seal
@@ -82,7 +83,7 @@ def marked(marker: Path) -> Iterator[None]:
 
 
 def ingest(store: Store, settings: ReadSettings, capture: Capture, advance: Advance) -> LastRead | Postponed:
-    source = source_of(capture, settings)
+    source = Source(capture.files, settings)
     try:
         fingerprint = identify(source)
         with store.staging() as folder:

@@ -8,7 +8,6 @@ from functools import cached_property, partial
 from playmill.captures.inventory import Inventory, LastRead, take_inventory
 from playmill.captures.scan import Capture
 from playmill.config.stages import ReadSettings
-from playmill.formats.registry import wanted_names
 from playmill.model.errors import PlaymillError
 from playmill.runtime.progress import Progress
 from playmill.runtime.threads import results_of
@@ -128,7 +127,7 @@ def start_reading(
             attempts = {each: by_capture[each] for each in captures if each in by_capture}
             if any(isinstance(attempt.result, Postponed) for attempt in attempts.values()):
                 # This raises if the whole folder has gone, which is then the thing to tell the user.
-                take_inventory(sessions.store, sessions.inventory.settings, wanted_names(), settle_seconds=0)
+                take_inventory(sessions.store, sessions.inventory.settings, settle_seconds=0)
             after = sessions.record(attempts)
             for capture, attempt in attempts.items() if workers.are_remote else ():
                 _require_sound_worker(sessions, capture, attempt)

@@ -11,7 +11,6 @@ from typing import get_args
 import numpy as np
 
 from playmill.captures.inventory import Fingerprint
-from playmill.captures.scan import Capture, Stamp
 from playmill.config.settings import Timing
 from playmill.config.stages import Encoding, ReadSettings
 from playmill.formats.reader import Reader, Recording, Source
@@ -52,24 +51,19 @@ class _MissingFileError(BrokenFileError):
         self.file = file
 
 
-def source_of(capture: Capture, settings: ReadSettings) -> Source:
-    parts = [capture.location / name for name in capture.parts]
-    return Source(capture.location, settings, parts, capture.beside, capture.found_by, capture.part)
-
-
 def identify(source: Source) -> Fingerprint:
     """Hashes a recording's files, and finds the reader that takes it."""
-    reader = None
+    files, reader = source.files, None
     with suppress(RecordingError), _blaming_the_file(source):  # `read` meets the same error, and records it.
         reader = reader_for(source)
-        if source.part and reader and reader.content:
+        if files.part and reader and reader.content:
             return Fingerprint(content_name(reader.content(source)), reader.name)
-    if source.part:  # It will be refused, and that refusal should stand until its files change.
-        content = content_name(source.part, Stamp.of(source.path, (), source.beside, source.part))
-    elif source.parts:  # The files' names hold the labels, so they count as content.
-        content = content_name([(os.fsencode(file.name).hex(), file_hash(file)) for file in source.parts])
+    if files.part:  # It will be refused, and that refusal should stand until its files change.
+        content = content_name(files.part, files.stamp())
+    elif files.pictures:  # The files' names hold the labels, so they count as content.
+        content = content_name([(os.fsencode(name).hex(), file_hash(source.path / name)) for name in files.pictures])
     else:
-        content = content_name(*source.hashes()) if source.beside else file_hash(source.path)
+        content = content_name(*source.hashes()) if files.beside else file_hash(source.path)
     return Fingerprint(content, reader.name if reader else None)
 
 
@@ -127,8 +121,6 @@ def read(
 def read_with_its_reader(source: Source, sink: SessionSink) -> tuple[Reader, Recording]:
     if (reader := reader_for(source)) is None:
         raise explain(source)
-    if reader.beside:
-        reader.beside(source.path)  # The listing could not report a fault in this.
     sink.expected_bytes = sum(member.size for member in source.members.values()) or source.size
     recording = reader.read(source, sink)
     source.limits.require("rows", len(recording.rows[EPISODE]), "it has {} rows")
@@ -189,7 +181,7 @@ def _blaming_the_file(source: Source, scratch: Path | None = None) -> Iterator[N
             raise MissingPackageError(
                 printable(f"its format needs a package that cannot be imported ({missing}). Install it, and run again.")
             ) from None
-        still_there = (*source.files, scratch or source.path)
+        still_there = (*map(Path, source.files.locations()), scratch or source.path)
         if isinstance(error, FileNotFoundError) and all(map(Path.exists, still_there)):
             # NumPy's text readers give the file's name only in their message.
             name = error.filename or str(error).removesuffix(" not found.")

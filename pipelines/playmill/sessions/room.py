@@ -14,7 +14,7 @@ from playmill.formats.reader import Source
 from playmill.formats.registry import reader_for
 from playmill.model.errors import MissingPackageError, PlaymillError
 from playmill.sessions.ingest import marked, marker_of
-from playmill.sessions.reading import identify, read_with_its_reader, source_of
+from playmill.sessions.reading import identify, read_with_its_reader
 from playmill.sessions.session import SessionNames
 from playmill.sessions.sink import TrialSink
 from playmill.storage.store import Store
@@ -35,7 +35,7 @@ def require_room(store: Store, names: SessionNames, captures: Sequence[Capture],
             return names.look_up(store, identify(source), source.path) is not None
         return False
 
-    free, sources = free_bytes(store), {each: source_of(each, settings) for each in captures}
+    free, sources = free_bytes(store), {each: Source(each.files, settings) for each in captures}
     if sum(map(_plain_bytes, sources.values())) <= free:
         return
     # Only hashing tells which files were merely moved or touched, and need no room.
@@ -80,8 +80,8 @@ def _kept_share(by_marker: Mapping[Path, Source], encoding: Encoding) -> float:
 def _plain_bytes(source: Source) -> int:
     """Estimates the size of a recording's session with no compression."""
     with suppress(Exception):  # Reading it will say what is wrong.
-        if source.part and source.part.session_bytes:
-            return source.part.session_bytes
+        if (part := source.files.part) and part.session_bytes:
+            return part.session_bytes
         if reader := reader_for(source):
             inflated = 0 if source.is_cut else sum(member.size for member in source.members.values())
             return int((inflated or source.size) * reader.kept_share)

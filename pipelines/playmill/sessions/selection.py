@@ -9,17 +9,17 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple
 
-from playmill.captures.folders import suffix_of
 from playmill.captures.inventory import why_passed_over
-from playmill.captures.paths import natural_order, pinned_split, split_in_name
+from playmill.captures.paths import pinned_split
 from playmill.captures.scan import Capture, is_excluded
 from playmill.config.stages import SelectSettings
+from playmill.formats.folders import natural_order, suffix_of
 from playmill.formats.limits import first_past
-from playmill.formats.registry import readers, wanted_names
+from playmill.formats.registry import main_suffixes, readers
 from playmill.formats.tables import TABLE, VIDEO
 from playmill.model.errors import SettingsError, listed
 from playmill.model.messages import Message, warnings_as_json
-from playmill.model.names import LABEL, UNPLACED
+from playmill.model.names import LABEL, UNPLACED, split_in_name
 from playmill.model.schema import Schema
 from playmill.sessions.archive import Archive, Archived
 from playmill.sessions.ingest import Postponed
@@ -153,8 +153,8 @@ def _sparing_bystanders(verdicts: list[Verdict], captures: Sequence[Capture]) ->
 
     A stray table of results then does not fail `--strict`.
     """
-    suffixes = wanted_names().suffixes
-    found = {each.path for each in captures if each.found_by and each.location.suffix.lower() not in suffixes}
+    suffixes = main_suffixes()
+    found = {each.path for each in captures if each.files.found_by and each.location.suffix.lower() not in suffixes}
     spared = [each for each in verdicts if each.status == "rejected" and each.path in found]
     if not spared or any(each.samples and each.path in found for each in verdicts):
         return verdicts, []
@@ -179,8 +179,10 @@ def _left_unused(sessions: Sessions, selected: Sequence[Selected], schema: Schem
         text = f"Left unread: {listed(unread)}. Give those that matter a role in [arrays], and set arrays.observations."
         yield Message("arrays_left_unread", text)
     if formats & _TABLES:
-        tables = [each for each in inventory.captures if each.found_by in _TABLES]
-        used = {suffix_of(file) for each in tables for file in (each.path, *(file for _, file in each.beside[:1]))}
+        tables = [each for each in inventory.captures if each.files.found_by in _TABLES]
+        used = {
+            suffix_of(file) for each in tables for file in (each.path, *(file for _, file in each.files.beside[:1]))
+        }
         if strays := [path for path in inventory.listing.strays if suffix_of(path) in used]:
             yield Message("unpaired_files", why_passed_over(strays))
 
@@ -190,7 +192,7 @@ def _unheeded_pins(selected: Sequence[Selected], captures: Sequence[Capture]) ->
     if overruled := [each.path for each in selected if UNPLACED < pinned_split(each.path) < max(each.pins)]:
         text = f"{listed(overruled, 3)}: its own splits hold episodes out, and that beats the pin of its folder."
         yield Message("folder_pin_overruled", text)
-    named = {each.part.split: each.path for each in reversed(captures) if each.part and not each.excluded}
+    named = {each.files.part.split: each.path for each in reversed(captures) if each.files.part and not each.excluded}
     for name, path in named.items():
         if name and split_in_name(name) == UNPLACED:
             text = f"The split {name!r} of {path} pins nothing. To hold its episodes out, name it dev or test."
@@ -217,13 +219,13 @@ def _judge_capture(sessions: Sessions, capture: Capture, settings: SelectSetting
     if capture.excluded:
         return Verdict(path, day, "excluded", code="excluded", reason="the include or exclude setting leaves it out.")
     outcome = sessions.outcome(capture)
-    if capture.part and capture.part.split and isinstance(outcome, Session):
+    if (part := capture.files.part) and part.split and isinstance(outcome, Session):
         # The split is not stored with the session, which stays the same when only the dataset's index changes.
-        outcome = outcome.model_copy(update={"pins": (split_in_name(capture.part.split),) * outcome.episodes})
+        outcome = outcome.model_copy(update={"pins": (split_in_name(part.split),) * outcome.episodes})
     verdict = judge(path, day, outcome, settings)
     if not capture.unreachable or verdict.status == "rejected":
         return verdict
-    if not sessions.inventory.fingerprint(capture) and capture.location.suffix.lower() in wanted_names().suffixes:
+    if not sessions.inventory.fingerprint(capture) and capture.location.suffix.lower() in main_suffixes():
         return verdict.overruled("rejected", "broken_link", _NOWHERE)
     meanwhile = "Its samples stay in the dataset." if verdict.samples else "The dataset lacks it meanwhile."
     reason = f"{_UNPLUGGED.format(capture.location)} {meanwhile}"

@@ -6,17 +6,17 @@ from itertools import chain, zip_longest
 from pathlib import Path
 
 from playmill.captures.inventory import no_recording
-from playmill.captures.paths import natural_order
-from playmill.captures.scan import Capture, Stamp, scan
+from playmill.captures.scan import Capture, scan
 from playmill.config.settings import Settings
 from playmill.config.stages import Encoding, ReadSettings, ScanSettings, SelectSettings
-from playmill.formats.registry import wanted_names
+from playmill.formats.folders import natural_order
+from playmill.formats.reader import Files, Source, Stamp
 from playmill.model.errors import MissingPackageError, SettingsError
 from playmill.runtime.progress import Advance, Progress
 from playmill.runtime.threads import run_tasks
 from playmill.sessions.ingest import Postponed
 from playmill.sessions.intake import Outcome
-from playmill.sessions.reading import identify, read, source_of
+from playmill.sessions.reading import identify, read
 from playmill.sessions.selection import Verdict, judge
 
 _DEEPEST_FILE_OF_A_DATASET = 4
@@ -24,9 +24,9 @@ _DEEPEST_FILE_OF_A_DATASET = 4
 
 def recordings_at(path: Path, settings: Settings) -> list[Capture]:
     """Returns the recordings that a user means by a path: a folder, a file, or a path as `status` shows it."""
-    wanted, captures = wanted_names(), ScanSettings.of(settings)
+    captures = ScanSettings.of(settings)
     if not path.exists() and settings.captures.is_dir():
-        listed = scan(captures, wanted, 0).captures if not (settings.captures / path).exists() else []
+        listed = scan(captures, 0).captures if not (settings.captures / path).exists() else []
         if shown := [each for each in listed if each.path == path.as_posix()]:
             return shown
         path = settings.captures / path
@@ -35,26 +35,28 @@ def recordings_at(path: Path, settings: Settings) -> list[Capture]:
     path = path.absolute()
     if path.is_dir():
         unfiltered = captures.model_copy(update={"captures": path, "include": (), "exclude": ()})
-        listing = scan(captures if path.resolve() == settings.captures.resolve() else unfiltered, wanted, 0)
+        listing = scan(captures if path.resolve() == settings.captures.resolve() else unfiltered, 0)
         if not listing.captures:
-            raise no_recording(str(path), listing, wanted)
+            raise no_recording(str(path), listing)
         return sorted(listing.captures, key=lambda each: natural_order(each.path))
     for folder in path.parents[:_DEEPEST_FILE_OF_A_DATASET]:
         # The folder above is in reach too, since a log's video or pictures may lie in one beside its own.
         around = captures.model_copy(update={"captures": folder.parent, "include": (), "exclude": ()})
-        listed = scan(around, wanted, 0, only_in=folder.name).captures
-        if found := [
-            each for each in listed if each.location == path or any(file == str(path) for _, file in each.beside)
-        ]:
+        listed = scan(around, 0, only_in=folder.name).captures
+        if found := [each for each in listed if _is_among(path, each.files)]:
             return found
-    return [Capture(path.name, path, Stamp.of(path), excluded=False)]
+    return [Capture(path.name, Files(path), Stamp.of(path), excluded=False)]
+
+
+def _is_among(path: Path, files: Files) -> bool:
+    return files.location == path or any(file == str(path) for _, file in files.beside)
 
 
 def a_few_of(captures: Sequence[Capture], most: int) -> list[Capture]:
     """Picks a sample of the recordings, from as many formats and folders as possible."""
     kinds: defaultdict[object, defaultdict[Path, list[Capture]]] = defaultdict(lambda: defaultdict(list))
     for each in (each for each in captures if not each.excluded):
-        kinds[each.found_by, each.location.suffix.lower()][each.location.parent].append(each)
+        kinds[each.files.found_by, each.location.suffix.lower()][each.location.parent].append(each)
     in_turn = [[each for each in chain(*zip_longest(*folders.values())) if each] for folders in kinds.values()]
     return [each for each in chain(*zip_longest(*in_turn)) if each][:most]
 
@@ -63,7 +65,7 @@ def look_at(
     capture: Capture, settings: Settings, advance: Advance, folder: Path | None = None, *, keeps_images: bool = False
 ) -> Outcome:
     """Reads a recording as a build would, outside any store."""
-    source = source_of(capture, ReadSettings.of(settings))
+    source = Source(capture.files, ReadSettings.of(settings))
     try:
         return read(
             source, identify(source), folder, advance, Encoding(storage="raw") if folder and keeps_images else None

@@ -6,7 +6,6 @@ from functools import partial
 
 import numpy as np
 
-from playmill.captures.paths import SPLIT_NAMES, split_in_name
 from playmill.config.settings import ArraySettings
 from playmill.formats import values
 from playmill.formats.containers.member import Member, Members, ragged
@@ -18,7 +17,19 @@ from playmill.formats.layout.steps import Notes, Steps, unequal
 from playmill.formats.reader import Conventions, Reader, Recording, Sink, Source
 from playmill.model.errors import RecordingError, listed, printable
 from playmill.model.messages import Message
-from playmill.model.names import EPISODE, HAS_TARGET, MISSING, REWARD, TASK, TERMINATED, TIME, TRAIN, UNPLACED
+from playmill.model.names import (
+    EPISODE,
+    HAS_TARGET,
+    MISSING,
+    REWARD,
+    SPLIT_NAMES,
+    TASK,
+    TERMINATED,
+    TIME,
+    TRAIN,
+    UNPLACED,
+    split_in_name,
+)
 from playmill.tables.columns import Array, Columns, highest_in
 
 REVISION = 3

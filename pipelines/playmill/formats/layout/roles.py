@@ -10,10 +10,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from playmill.captures.paths import natural_order
 from playmill.config.settings import ArraySettings
 from playmill.formats.containers.member import Member, Members, in_step, joined, no_value, unreadable
 from playmill.formats.containers.pictures import as_bytes, holds_pictures, names_pictures
+from playmill.formats.folders import natural_order
 from playmill.formats.layout import names
 from playmill.formats.layout.steps import Steps
 from playmill.model.errors import DoubtError, RecordingError, listed, suggestion

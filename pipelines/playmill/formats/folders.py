@@ -5,42 +5,16 @@ import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import NamedTuple
-
-from playmill.captures.paths import natural_order
+from typing import Any
 
 _SYSTEM_FOLDERS = {"__MACOSX", "$RECYCLE.BIN", "System Volume Information", "lost+found"}
 _DEEPEST_SEARCH = 3
-_DIGITS = re.compile(r"[0-9]+")
+_DIGITS = re.compile(r"([0-9]+)")
 
 NamedFiles = tuple[tuple[str, str], ...]
 """Pairs of the name by which a format asks for a file, and that file's location."""
-
-
-class Part(NamedTuple):
-    """One episode or drive of a larger dataset. Each is a recording of its own, so adding one reads only that one."""
-
-    key: int
-    facts: str
-    """What the dataset's index says about the part. It is read again only if this or its files change."""
-    session_bytes: int = 0
-    """An estimate of its session's size, for a part that shares its files with others."""
-    split: str = ""
-    """The split that the dataset puts it in. This is not among the `facts`, since a change needs no new reading."""
-
-
-class Found(NamedTuple):
-    """A recording that a format has found."""
-
-    name: str
-    """Its path under the folder, or an empty string if the recording is the folder itself."""
-    location: Path
-    beside: NamedFiles = ()
-    part: Part | None = None
-    covers: tuple[str, ...] = ()
-    """Further files and folders that belong to it, and that no other format may take."""
 
 
 class Folder:
@@ -134,6 +108,14 @@ def _is(question: Callable[[], bool]) -> bool:
 def shown(name: str) -> str:
     """Returns a file name with any bytes that are not UTF-8 escaped, so that it can be printed and stored."""
     return os.fsencode(name).decode(errors="backslashreplace")
+
+
+@lru_cache(1 << 16)
+def natural_order(path: str) -> tuple[list[str | int], str]:
+    """Returns a sort key that puts `training_data10` after `training_data9`."""
+    pieces: list[Any] = _DIGITS.split(path)
+    pieces[1::2] = map(int, pieces[1::2])
+    return pieces, path
 
 
 def suffix_of(name: str) -> str:
