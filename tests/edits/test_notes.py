@@ -2,7 +2,7 @@
 
 import pytest
 
-from playmill.review.reviewing import Reviewing
+from playmill.review.server import Reviewing
 from playmill.runtime.progress import SILENT
 from playmill.versions.manifest import read_manifest
 from support.editing import play, table, write_edits

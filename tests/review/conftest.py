@@ -3,9 +3,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from playmill.review.reviewing import Reviewing
-from playmill.review.server import serving
-from playmill.review.tokens import link_to
+from playmill.review.address import link_to
+from playmill.review.server import Reviewing, serving
 from playmill.runtime.progress import SILENT
 from support.editing import Client
 

@@ -8,9 +8,9 @@ from pathlib import Path
 from playmill.config.settings import Settings
 from playmill.config.source import SettingsSource
 from playmill.model.errors import PlaymillError, counted
+from playmill.review.address import link_to
 from playmill.review.overview import Overview
 from playmill.review.report import report
-from playmill.review.tokens import link_to
 from playmill_cli.browser import open_browser
 from playmill_cli.destinations import destination
 from playmill_cli.output import Output
@@ -18,8 +18,7 @@ from playmill_cli.output import Output
 
 def serve_review(source: SettingsSource, port: int | None, output: Output, *, browser: bool) -> None:
     from playmill.review.hosting import listen
-    from playmill.review.reviewing import Reviewing
-    from playmill.review.server import listen_on_usual_port, serving
+    from playmill.review.server import Reviewing, listen_on_usual_port, serving
 
     with listen(port) if port else listen_on_usual_port() as listener:
         reviewing = Reviewing(source, output)

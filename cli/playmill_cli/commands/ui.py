@@ -4,10 +4,8 @@ import os
 from functools import partial
 
 from playmill.config.source import SettingsSource
-from playmill.review.address import URL_VARIABLE
-from playmill.review.reviewing import Reviewing
-from playmill.review.server import listen_on_usual_port, serving
-from playmill.review.tokens import link_to
+from playmill.review.address import URL_VARIABLE, link_to
+from playmill.review.server import Reviewing, listen_on_usual_port, serving
 from playmill.runtime.progress import SILENT
 from playmill_cli.browser import open_browser
 from playmill_cli.output import Output

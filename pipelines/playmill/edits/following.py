@@ -10,10 +10,9 @@ from itertools import product
 
 import numpy as np
 
-from playmill.edits.memory import Track
 from playmill.edits.ranges import Range
 from playmill.edits.recordings import HashedEpisode, Recordings, Stretch, file_name, file_of, plain
-from playmill.edits.tracks import Candidate, Tracks, find_candidates, is_same_play
+from playmill.edits.tracks import Candidate, Track, Tracks, find_candidates, is_same_play
 from playmill.steps.alignment import Alignment
 
 

@@ -7,8 +7,7 @@ from typing import Literal
 from playmill.edits.file import Edit, without_notes
 from playmill.edits.ranges import Entry, Ranges
 from playmill.model.records import Record
-from playmill.quality.finding import Finding
-from playmill.quality.runs import SHORTEST_STRETCH
+from playmill.quality.finding import SHORTEST_STRETCH, Finding
 
 CUT = "cut"
 """The label of cut rows in a table of ranges."""

@@ -14,17 +14,64 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Self
+
+import pydantic
 
 from playmill.edits.anchors import Anchor, find_anchors
 from playmill.edits.file import Edit
 from playmill.edits.following import Following
-from playmill.edits.memory import EditedSteps, FirstPlace, Track
 from playmill.edits.placed import Edits, Place, PlacedEdit
 from playmill.edits.recordings import DIGITS, HashedEpisode, Recordings, Stretch, file_name, file_of, plain
-from playmill.edits.tracks import Tracks
-from playmill.model.records import content_name
+from playmill.edits.tracks import Track, Tracks
+from playmill.model.records import Record, content_name
 from playmill.sessions.selection import Selected
 from playmill.sessions.session import Session, find_session
+from playmill.storage.files import read_json
+from playmill.storage.store import Store
+
+
+@dataclass
+class FirstPlace:
+    """Where an edit was first found, and what later builds have to know about its recording."""
+
+    file: str
+    """The hash of its recording's file at that time."""
+    start: int
+    stop: int
+    """The rows that it had there, which may be fewer than it names."""
+    earlier_file: str | None = None
+    """A different file that the previous version had at the same path. A hand-written edit may be about that one."""
+    file_rows: int | None = None
+    """The length of a file that no version had when the edit was written by hand. It may have lacked its start."""
+    whole: tuple[str, str] | None = None
+    """The last known path and file of the recording, if the edit is about the whole of it."""
+    duplicate: str | None = None
+    """The file that the edit names, if the last build used an equal file at another path instead."""
+    is_partly_lost: bool = False
+    """Whether other steps have taken the place of one of its episodes."""
+
+
+class EditedSteps(Record):
+    """What the store remembers between builds, in `edited-steps.json`. It has hashes of steps, and no note's text."""
+
+    model_config = pydantic.ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
+    recordings: str = ""
+    """The `Recordings.name` of the recordings in which the tracks were last looked for."""
+    first_places: dict[str, FirstPlace] = {}
+    """The first place of each edit that has ever matched, by the edit's name."""
+    tracks: list[Track] = []
+
+    @classmethod
+    def load(cls, store: Store) -> Self:
+        return read_json(store.edited_steps, cls)
+
+    def save(self, store: Store) -> None:
+        if self.first_places:
+            store.write_json(store.edited_steps, self.model_dump_json())
+        else:
+            store.edited_steps.unlink(missing_ok=True)
 
 
 @dataclass

@@ -6,16 +6,83 @@ deleted, and the edit does not pass to it. docs/review.md gives users the rules,
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Self
 
-from playmill.edits.memory import Track
-from playmill.edits.ranges import Ranges, as_ranges
-from playmill.edits.recordings import HashedEpisode, Recordings, Stretch
+import numpy as np
+
+from playmill.edits.ranges import Range, Ranges, as_ranges, joined
+from playmill.edits.recordings import HashedEpisode, Recordings, Stretch, file_of, plain
 from playmill.steps.alignment import Alignment, align
 from playmill.steps.openings import LONGEST_OPENING, TELLING_START, Openings
+from playmill.tables.columns import Array
 
 _FEWEST_STEPS = 8  # Fewer can end one episode and start another by chance.
+
+
+@dataclass(eq=False)
+class Track:
+    """One episode: every step that it has ever had, and the ranges of those steps that each edit covers.
+
+    An edit therefore survives a trim, and covers its rows again when they return. The first six fields describe the
+    episode as it was last seen.
+    """
+
+    path: str
+    file: str
+    session: str
+    start: int
+    stop: int
+    ids: tuple[int, int, int]
+    hashes: bytes
+    """The episode's steps, including those that it has lost at either end."""
+    lead: int = 0
+    """How many steps it has lost at its start."""
+    ranges: dict[str, list[Range]] = field(default_factory=dict)
+    """The positions in `steps` that each edit covers, by the edit's name."""
+    opening: int = 0
+    """How many of its first steps are known to be the game's fixed opening."""
+    has_copy: bool = False
+    """Whether another episode has ever held all its steps."""
+    is_present: bool = True
+    """Whether some episode of the recordings is taken to be this one."""
+
+    @classmethod
+    def of(cls, episode: HashedEpisode) -> Self:
+        recording = episode.recording
+        place = plain(recording.path), file_of(recording), recording.session.name, episode.start, episode.stop
+        return cls(*place, episode.ids, episode.steps.tobytes())
+
+    @property
+    def place(self) -> tuple[str, int]:
+        return self.path, self.start
+
+    @property
+    def steps(self) -> Array:
+        return np.frombuffer(self.hashes, np.uint64)
+
+    def cover(self, edit: str, ranges: Iterable[Range]) -> None:
+        """Adds positions in `steps` to those that an edit covers."""
+        if covered := joined([*self.ranges.get(edit, ()), *ranges]):
+            self.ranges[edit] = covered
+
+    def rows(self) -> Iterator[tuple[str, int, int]]:
+        """Yields each edit's name with the rows that it covers in the episode's file."""
+        offset = self.start - self.lead
+        for edit, ranges in self.ranges.items():
+            clipped = ((max(first + offset, self.start), min(end + offset, self.stop)) for first, end in ranges)
+            yield from ((edit, start, stop) for start, stop in clipped if start < stop)
+
+    def edits_among(self, positions: Array) -> dict[str, list[Range]]:
+        """Takes an array of positions in `steps`, and returns the ranges of that array that each edit covers."""
+        order = np.argsort(positions, kind="stable")
+        ascending, covered = positions[order], {}
+        for edit, ranges in self.ranges.items():
+            places = np.sort(np.concatenate([order[first:end] for first, end in np.searchsorted(ascending, ranges)]))
+            if len(places):
+                covered[edit] = as_ranges(places)
+        return covered
 
 
 class Candidate(NamedTuple):

@@ -11,10 +11,9 @@ from playmill.model.schema import Schema
 from playmill.quality import cross_correlation, lag, stretches
 from playmill.quality.pace import pace_of
 from playmill.quality.profile import THE_LABEL, Longest, Profile, packed
-from playmill.quality.runs import runs_of
 from playmill.quality.view import View
 from playmill.sessions.session import Session, read_rows
-from playmill.tables.columns import Array, Columns
+from playmill.tables.columns import Array, Columns, runs_of
 
 _WAITING = 0.3  # Under this share of the mean change, the player is taken to be waiting.
 

@@ -7,8 +7,7 @@ import numpy as np
 
 from playmill.model.names import UNPLACED
 from playmill.quality.audit import Audit
-from playmill.quality.finding import Finding
-from playmill.quality.runs import SHORTEST_STRETCH
+from playmill.quality.finding import SHORTEST_STRETCH, Finding
 from playmill.steps.index import Copies, StepIndex
 from playmill.tables.columns import Array, mask_at, over_windows, spread, starts_of
 

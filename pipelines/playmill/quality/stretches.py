@@ -6,12 +6,11 @@ from itertools import chain
 
 import numpy as np
 
-from playmill.quality.finding import CUT_THESE_ROWS, Finding, Kind
+from playmill.quality.finding import CUT_THESE_ROWS, SHORTEST_STRETCH, Finding, Kind
 from playmill.quality.peers import FEWEST_TO_COMPARE
 from playmill.quality.profile import Longest, Profile
-from playmill.quality.runs import SHORTEST_STRETCH, runs_of
 from playmill.quality.view import INVISIBLE, View
-from playmill.tables.columns import Array, over_windows, spread
+from playmill.tables.columns import Array, over_windows, runs_of, spread
 
 KINDS: tuple[Kind, ...] = ("frozen", "black", "idle")
 """A row's fault is its kind's position here, from 1."""

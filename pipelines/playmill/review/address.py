@@ -1,11 +1,24 @@
-"""Gives the addresses of playmill's pages. Code that only links to them then need not import a web server."""
+"""Gives the addresses of playmill's pages, and the token that opens them. It imports no web server.
 
+The token is derived from a secret in the user's home, since a store may be shared, or lie on a disk without
+permissions. So it is the same for both pages and after a restart, and no process has to hand it to another.
+"""
+
+import hmac
 import os
+import secrets
+from pathlib import Path
 from urllib.parse import urlsplit
+
+import filelock
+
+from playmill.model.errors import PlaymillError
 
 HOST, DEFAULT_PORT = "127.0.0.1", 3100
 URL_VARIABLE = "PLAYMILL_REVIEW_URL"
 """How `playmill ui` tells its runs where it serves the review page."""
+
+_SECRET_BYTES = 32
 
 
 def url_of(port: int) -> str:
@@ -20,3 +33,31 @@ def review_url() -> str:
 def path_prefix(url: str) -> str:
     """Returns the path under which a page is served, such as `/playmill`, or nothing if it is at the root."""
     return urlsplit(url).path.rstrip("/")
+
+
+def token_for(store: Path) -> str:
+    return hmac.digest(_users_secret(), os.fsencode(store), "sha256")[:24].hex()
+
+
+def link_to(url: str, store: Path) -> str:
+    """Returns a link that opens the page. Only the user may see it: keep it out of files, logs and arguments."""
+    return f"{url}?token={token_for(store)}"
+
+
+def _users_secret() -> bytes:
+    """Reads this user's secret, and makes a new one if it is missing or cut short."""
+    folder = Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state", "playmill").expanduser()
+    file = folder / "secret"
+    try:
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        folder.chmod(0o700)
+        with filelock.FileLock(folder / "secret.lock"):
+            file.touch(0o600)
+            if file.stat().st_size < _SECRET_BYTES:
+                file.write_bytes(secrets.token_bytes(_SECRET_BYTES))
+            return file.read_bytes()
+    except OSError as error:
+        raise PlaymillError(
+            f"The secret that protects playmill's pages cannot be kept in {folder} ({error.strerror}): "
+            "set XDG_STATE_HOME to a folder of your own."
+        ) from None

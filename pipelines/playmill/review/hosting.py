@@ -21,8 +21,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from starlette.websockets import WebSocketClose
 
 from playmill.model.errors import SettingsError
-from playmill.review.address import HOST
-from playmill.review.tokens import token_for
+from playmill.review.address import HOST, token_for
 
 _LOCAL_NAMES = (HOST, "localhost", "[::1]")
 _COOKIE_SECONDS = 30 * 24 * 3600

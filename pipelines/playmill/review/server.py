@@ -1,10 +1,12 @@
-"""Serves the review page on 127.0.0.1."""
+"""Serves the review page, and answers its requests from one look at the project that lasts until a run changes it."""
 
 import socket
+import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Annotated, Any, TypeVar
 
+import pydantic
 import pydantic_core
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
@@ -13,14 +15,120 @@ from starlette.responses import HTMLResponse, Response
 from starlette.routing import Mount, Route
 
 from playmill.config.settings import Settings
+from playmill.config.source import SettingsSource
+from playmill.edits.file import add_edit, edit_of, remove_edit
+from playmill.edits.placing import with_anchor
 from playmill.model.errors import PlaymillError, SettingsError, sentence
+from playmill.model.records import Record
 from playmill.review.address import DEFAULT_PORT, path_prefix, url_of
 from playmill.review.hosting import hosting, listen
+from playmill.review.overview import Overview
 from playmill.review.report import as_json, page
-from playmill.review.reviewing import Reviewing
+from playmill.review.views import Views
+from playmill.runtime.progress import Progress
+
+_MOST_STEPS_AT_ONCE = 64
+Given = TypeVar("Given", bound=Record)
 
 _PORTS_TRIED = 20
 _HEADERS = {"x-content-type-options": "nosniff", "cache-control": "no-store"}
+
+
+class _Question(Record):
+    session: str
+    start: Annotated[int, pydantic.Field(ge=0)]
+    stop: int
+    every: Annotated[int, pydantic.Field(ge=1)] = 1
+    kind: str = ""
+
+
+class _Change(Record):
+    edit: dict[str, Any]
+    session: str | None = None
+    """The session of the recording that the page showed. It is given for a new edit, which needs an anchor."""
+    project: str | None = None
+    """The project that the page showed."""
+
+
+class Reviewing:
+    def __init__(self, source: SettingsSource, progress: Progress) -> None:
+        self._source, self._progress = source, progress
+        self._looking = threading.RLock()
+        self._look: Views | None = None
+        self._turn: str | None = None
+
+    def look_again(self) -> Views:
+        with self._looking:
+            self._look = Views(Overview.take(self._source.load(), self._progress, "`playmill review`"))
+            self._turn = self._look.overview.store.last_turn()
+            return self._look
+
+    def answer(self, name: str, given: Mapping[str, Any]) -> object:
+        if name in ("overview", "edits"):
+            return self._fresh().as_json() if name == "overview" else self._fresh().decisions()
+        views, asked = self._current(), _checked(_Question, dict(given))
+        session = views.session(asked.session)
+        if not (rows := range(asked.start, min(asked.stop, session.rows))):
+            raise SettingsError(f"That recording has the rows 0 to {session.rows - 1}.")
+        match name:
+            case "strip":
+                return views.strip(session.name, rows)
+            case "card":
+                return views.card(session.name, rows, asked.kind)
+            case "tracks":
+                return views.tracks(session.name, rows)
+            case "steps":
+                return views.steps(session.name, rows[:: asked.every][:_MOST_STEPS_AT_ONCE])
+            case "samples":
+                return views.samples(session.name, rows[:: asked.every][:_MOST_STEPS_AT_ONCE])
+        raise SettingsError(f"There is no question {name!r}.")
+
+    def change(self, name: str, given: Mapping[str, Any]) -> object:
+        """Looks again, or adds or removes one edit. The file is read afresh, so no page undoes another's change."""
+        if name == "look":
+            return self.look_again().overview.as_json()
+        overview, asked = self._current().overview, _checked(_Change, given)
+        if asked.project not in (None, overview.project):
+            raise PlaymillError(
+                "This address now serves another project, so nothing was changed: load this page again."
+            )
+        edit = edit_of(asked.edit, "That edit cannot be made")
+        if name == "remove":
+            changed = remove_edit(edit, overview.settings)
+        elif name == "add":
+            if asked.session:
+                shown = {each.path: each.session.name for each in overview.selection.recordings}
+                is_as_shown = shown.get(edit.recording or "") == asked.session
+                anchored = with_anchor(edit, overview.snapshot.hashed_recordings) if is_as_shown else None
+                if not anchored:
+                    raise PlaymillError("Those rows are not in the dataset as it now is: load this page again.")
+                edit = anchored
+            changed = add_edit(edit, overview.settings)
+        else:
+            raise SettingsError(f"There is no change {name!r}.")
+        return self._fresh().decisions() | {"changed": edit.model_dump(exclude_none=True) if changed else None}
+
+    def _current(self) -> Views:
+        if self._look:
+            return self._look
+        with self._looking:
+            return self._look or self.look_again()
+
+    def _fresh(self) -> Overview:
+        """Returns the overview, after looking again if a run has finished since. It does not wait for a run."""
+        with self._looking:
+            look = self._current()
+            return (look if look.overview.store.last_turn() in (self._turn, None) else self.look_again()).overview
+
+
+def _checked(shape: type[Given], given: object) -> Given:
+    try:
+        return shape.model_validate(given)
+    except pydantic.ValidationError as error:
+        first = error.errors()[0]
+        raise SettingsError(
+            f"The request's {'.'.join(map(str, first['loc'])) or 'body'} is wrong: {first['msg']}."
+        ) from None
 
 
 def review_app(reviewing: Reviewing, prefix: str) -> Starlette:

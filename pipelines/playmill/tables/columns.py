@@ -113,6 +113,12 @@ def spread(starts: Array, width: int, count: int) -> Array:
     return over_windows(mask_at(count + width - 1, starts + width - 1), width, np.logical_or)
 
 
+def runs_of(mask: Array, breaks: Array | None = None) -> tuple[Array, Array]:
+    """Returns the start and the stop of each run of true rows. A new run starts at each row where `breaks` is true."""
+    joined = mask[1:] & mask[:-1] if breaks is None else mask[1:] & mask[:-1] & ~breaks[1:]
+    return np.flatnonzero(mask & ~np.append(False, joined)), np.flatnonzero(mask & ~np.append(joined, False)) + 1
+
+
 def highest_in(count: int, groups: Array, values: Array) -> Array:
     """Returns the highest value in each of `count` groups, or -1 for an empty group."""
     highest = np.full(count, -1)

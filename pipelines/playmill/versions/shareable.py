@@ -6,8 +6,7 @@ from playmill.captures.paths import matches
 from playmill.config.settings import OwnRecipe, Settings
 from playmill.config.stages import RecipeSettings
 from playmill.edits.file import Edit, read_edits, without_notes
-from playmill.edits.memory import EditedSteps
-from playmill.edits.placing import name_of, path_of
+from playmill.edits.placing import EditedSteps, name_of, path_of
 from playmill.edits.recordings import file_name
 from playmill.model.errors import SettingsError
 from playmill.old_stores.tables import may_hold_unserved_frames
