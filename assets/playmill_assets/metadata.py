@@ -72,7 +72,7 @@ def of_shards(shards: ShardSet, plan: Plan) -> Metadata:
     tensors = [dg.TableColumn(each.name, f"{each.dtype}{list(each.shape)}") for each in plan.tensors]
     return {
         "device": device_of(shards.written or shards.shards),
-        "recipe": plan.recipe.record.name or "none",
+        "recipe": plan.chosen.record.name or "none",
         "shards": len(shards.files),
         "shards written": len(shards.written),
         "bytes": sum(shard.bytes for shard in shards.shards),

@@ -88,7 +88,7 @@ def test_a_recipe_that_mixes_channels_is_right_for_every_colour(recipe):
     schema = Schema(
         inputs=(Stream(name="frames", kind="image", shape=(256, 256, 3), dtype="uint8"),), targets=(), timeline=True
     )
-    program = resolve_recipe(RecipeRecord(name=recipe, dtype="float32"), schema, {}).transforms["frames"].how
+    program = resolve_recipe(RecipeRecord(name=recipe, dtype="float32"), schema, {})["frames"].how
     picks = Picks(
         lambda _: ArrayFrames(frames), np.zeros(256, np.int32), np.arange(256, dtype=np.int32), np.zeros(256, bool)
     )

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from playmill.config.settings import Settings
-from playmill.loading.opening import open_with_recipe
+from playmill.loading.dataset import open_with_recipe
 from playmill.storage.store import Store
 from playmill.versions.manifest import read_manifest
 from playmill.versions.tables import trace

@@ -26,8 +26,7 @@ from playmill.model.names import (
     TRUNCATED,
 )
 from playmill.model.schema import Stream
-from playmill.recipes.own import arithmetic
-from playmill.recipes.resolve import stored_frames
+from playmill.recipes.resolve import arithmetic, stored_frames
 from playmill.tables.columns import Array, Columns
 from playmill.versions.manifest import Manifest, read_manifest
 from playmill.versions.masks import masked_pixels

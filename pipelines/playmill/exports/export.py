@@ -12,7 +12,7 @@ from typing import NamedTuple
 from playmill.config.settings import Settings
 from playmill.exports.episodes import SplitEpisodes, require_episodes
 from playmill.exports.samples import write_alphacats, write_webdataset
-from playmill.loading.opening import open_with_recipe
+from playmill.loading.dataset import open_with_recipe
 from playmill.model.errors import DISK_FULL, PlaymillError, SettingsError
 from playmill.runtime.progress import Advance, Progress
 from playmill.storage import locks

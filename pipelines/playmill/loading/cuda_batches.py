@@ -18,8 +18,7 @@ class CudaMaker:
     def __init__(self, reader: SampleReader, size: int, workers: int) -> None:
         self._reader = reader
         self._device = cupy.cuda.runtime.getDevice()  # The choice of card belongs to a thread.
-        hows = {name: each.transform.how for name, each in reader.raw_images.items()}
-        programs = {name: how for name, how in hows.items() if isinstance(how, Program)}
+        programs = {name: each.how for name, each in reader.raw_images.items() if isinstance(each.how, Program)}
         self._pools = {name: pool for name, pool in reader.pools(size).items() if name not in programs}
         try:
             self._backends = {
@@ -49,9 +48,9 @@ class CudaMaker:
 
     def _fill_from_raw(self, request: Request, on_host: Batch, on_device: Batch) -> None:
         for name, picks in self._reader.fill_all_but_raw_images(request, on_host).items():
-            normalizer = self._reader.raw_images[name]
+            transform = self._reader.raw_images[name]
             if name in self._backends:
-                shape = (len(request.ids), -1, *normalizer.transform.shape)
+                shape = (len(request.ids), -1, *transform.shape)
                 on_device[name] = self._backends[name].on_device(picks).reshape(shape)
             else:
-                normalizer.fill(picks, on_host[name])
+                transform.fill(picks, on_host[name])

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from playmill.config.settings import usable_cores
+from playmill.config.settings import Settings, usable_cores
+from playmill.config.stages import RecipeSettings
 from playmill.loading.augment import Augment, Mirror, draw_changes, require_augmentable
 from playmill.loading.batches import Batches, Unfilled
 from playmill.loading.samples import Request, SampleReader
@@ -20,6 +21,7 @@ from playmill.model.errors import PlaymillError
 from playmill.model.names import EPISODE, LABEL, RECORDING, SAMPLE_ID, SPLIT
 from playmill.normalize.backend import why_no_gpu
 from playmill.recipes.actions import ControlRange, range_of
+from playmill.recipes.choose import recorded_recipe
 from playmill.recipes.function import Functions
 from playmill.recipes.minimap import draw_hidden
 from playmill.tables.columns import Array
@@ -57,6 +59,15 @@ def open_dataset(
         pad: What a window has outside its episode: the nearest step, or "zeros". `<name>_is_pad` says where.
     """
     return Dataset(find_or_fetch(path, version, split), split, recipe, windows, pad)
+
+
+def open_with_recipe(version: Path, split: str, settings: Settings) -> "Dataset":
+    """Opens a split, and takes from the settings any Python recipe that reading its frames needs."""
+    manifest = read_manifest(version)
+    schema = manifest.stored_schema
+    images = schema.images if manifest.frame_files else ()
+    chosen = recorded_recipe(manifest.recipe, schema, images, RecipeSettings.of(settings))
+    return open_dataset(version, split, recipe=chosen.load_functions(images, schema) or None)
 
 
 class Dataset:
@@ -191,9 +202,7 @@ class Dataset:
         if hide_map_prob:
             reader.prepare_hiding()
         if augment is not None:
-            require_augmentable(
-                augment, self._manifest, {name: each.transform for name, each in reader.raw_images.items()}
-            )
+            require_augmentable(augment, self._manifest, reader.raw_images)
         mirror = Mirror(augment, self._manifest, self._ranges) if augment and augment.flip else None
         left = shuffled(self._ids, key, self._weights(balance, weights))[start:]
         order = left[: len(left) - len(left) % world_size][rank::world_size]

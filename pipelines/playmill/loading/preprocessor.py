@@ -15,8 +15,9 @@ from playmill.model.names import ACTION, OBS, is_pad_of
 from playmill.model.schema import ChannelOrder, Schema, Sensor
 from playmill.recipes.actions import unscaled
 from playmill.recipes.function import Functions
-from playmill.recipes.resolve import Recipe, restore_recipe
-from playmill.recipes.transforms import Normalizer
+from playmill.recipes.record import RecipeRecord
+from playmill.recipes.resolve import restore_recipe
+from playmill.recipes.transforms import Transform
 from playmill.storage.forms import as_stored, forms_for
 from playmill.tables.columns import Array, Columns
 from playmill.versions.cache import find_or_fetch
@@ -30,18 +31,21 @@ class ObservationError(PlaymillError, ValueError):
 class Preprocessor:
     """Turns one agent's observations into its model's input. Get one from `from_dataset`."""
 
-    def __init__(self, manifest: Manifest, schema: Schema, recipe: Recipe, windows: Windows) -> None:
-        """Internal."""
-        self._schema, self._record, self._members = schema, recipe.record, manifest.members
+    def __init__(
+        self, manifest: Manifest, schema: Schema, record: RecipeRecord, functions: Functions | None, windows: Windows
+    ) -> None:
+        """Internal. `schema` and `record` differ from the manifest's as the pushed frames do from the recorded."""
+        self._schema, self._record, self._members = schema, record, manifest.members
         self._from_unity = any(source.format == UNITY.name for source in manifest.sources)
         self._shapes = {each.name: each.shape for each in windows.tensors if schema.input(each.name)}
         self._histories = {}
         self._forms = {each: forms_for(each, manifest.shard_settings)[0] for each in schema.images}
-        self._turn = 1 if recipe.record.flip_vertical == manifest.recipe.flip_vertical else -1
-        for stream in as_stored(schema, manifest.shard_settings).inputs:
-            normalizer, offsets = Normalizer(stream, recipe.transforms[stream.name]), windows.offsets.get(stream.name)
-            stack = range(1 - self._shapes[stream.name][0] if schema.stack_axis else 0, 1)
-            self._histories[stream.name] = _History(normalizer, offsets or stack, windows.pad if offsets else "zeros")
+        self._turn = 1 if record.flip_vertical == manifest.recipe.flip_vertical else -1
+        stored = as_stored(schema, manifest.shard_settings)
+        for name, transform in restore_recipe(record, stored, manifest.tensors, functions, stored.inputs).items():
+            offsets = windows.offsets.get(name)
+            stack = range(1 - self._shapes[name][0] if schema.stack_axis else 0, 1)
+            self._histories[name] = _History(transform, offsets or stack, windows.pad if offsets else "zeros")
         self._windowed = [name for name in windows.offsets if name in self._histories]
 
     @classmethod
@@ -72,9 +76,7 @@ class Preprocessor:
             flipped = {"flip_vertical": flip_vertical}
             others = {name: each.model_copy(update=flipped) for name, each in record.others.items()}
             record = record.model_copy(update=flipped | {"others": others})
-        stored = as_stored(schema, manifest.shard_settings)
-        restored = restore_recipe(record, stored, manifest.tensors, recipe, stored.inputs)
-        return cls(manifest, schema, restored, Windows(windows, pad, manifest))
+        return cls(manifest, schema, record, recipe, Windows(windows, pad, manifest))
 
     def reset(self) -> None:
         """Starts an episode."""
@@ -96,7 +98,7 @@ class Preprocessor:
             # Frames are shrunk the same way up as the recordings were, since the nearest pixel depends on that.
             inputs[image.name] = form.shrunk(inputs[image.name][None, :: self._turn], image)[0, :: self._turn]
         targets = self._targets(out)
-        newest = {name: self._histories[name].normalizer.one(values) for name, values in inputs.items()}
+        newest = {name: self._histories[name].transform.one(values) for name, values in inputs.items()}
         for name, target in targets.items():
             self._histories[name].steps.append(newest[name])
             np.stack(self._histories[name].window(), out=target if self._schema.stack_axis else target[None])
@@ -120,7 +122,7 @@ class Preprocessor:
         return unscaled(values, self._record).astype(np.float32)
 
     def _targets(self, out: Array | Mapping[str, Array] | None) -> dict[str, Array]:
-        types = {name: each.normalizer.transform.dtype for name, each in self._histories.items()}
+        types = {name: each.transform.dtype for name, each in self._histories.items()}
         if out is None:
             return {name: np.empty(self._shapes[name], dtype) for name, dtype in types.items()}
         given = out if isinstance(out, Mapping) else dict.fromkeys(list(types)[:1], out)
@@ -134,16 +136,16 @@ class Preprocessor:
 class _History:
     """One input's newest steps, normalised, as far back as its window reaches."""
 
-    def __init__(self, normalizer: Normalizer, offsets: Sequence[int], pad: Pad) -> None:
+    def __init__(self, transform: Transform, offsets: Sequence[int], pad: Pad) -> None:
         if max(offsets) > 0:
             raise ValueError(
-                f"The window of {normalizer.tensor.name} has the offset {max(offsets)}, "
+                f"The window of {transform.stored.name} has the offset {max(offsets)}, "
                 "and a playing agent has not seen that step yet: give offsets up to 0."
             )
-        self.normalizer, self._offsets = normalizer, offsets
+        self.transform, self._offsets = transform, offsets
         self.steps: deque[Array] = deque(maxlen=1 - min(offsets))
         # A single step never shows a blank, which a Python recipe need then not be able to take.
-        self._blank = normalizer.blank() if pad == "zeros" and min(offsets) else None
+        self._blank = transform.blank() if pad == "zeros" and min(offsets) else None
 
     def window(self) -> list[Array]:
         before = self.steps[0] if self._blank is None else self._blank

@@ -19,7 +19,7 @@ from playmill.model.schema import Stream
 from playmill.normalize.picks import MIRRORED, Picks
 from playmill.recipes.function import Functions
 from playmill.recipes.resolve import restore_recipe
-from playmill.recipes.transforms import Normalizer
+from playmill.recipes.transforms import Transform
 from playmill.tables.columns import Array, Columns, take
 from playmill.versions.manifest import Manifest
 from playmill.versions.tensor_file import sample_bytes
@@ -58,13 +58,13 @@ class SampleReader:
         self._version, self._split, self._functions = version, split, functions
         schema, stored = manifest.stored_schema, manifest.splits[split]
         self.shards = ShardReader(version, stored, manifest)
-        self.raw_images = self._normalizers(schema.images if manifest.frame_files else ())
-        """A normaliser for each image that is stored as recorded, and so is normalised as it is read."""
+        self.raw_images = self._transforms(schema.images if manifest.frame_files else ())
+        """The transform of each image that is stored as recorded, and so is normalised as it is read."""
         self._raw_frames = RawFrames(manifest, self.shards) if self.raw_images else None
         self._steps = {each.name: each.shape[0] for each in self.tensors if each.name in self.raw_images}
         forms = self._raw_frames.forms if self._raw_frames else {}
         decoded = sum(
-            self._steps[name] * self.raw_images[name].tensor.bytes for name in forms if forms[name].is_compressed
+            self._steps[name] * self.raw_images[name].stored.bytes for name in forms if forms[name].is_compressed
         )
         self._sample_bytes = max(sample_bytes(self.tensors), decoded)
         self._as_stored = [
@@ -81,7 +81,7 @@ class SampleReader:
                 "build with storage=raw or compact, or with hide_map_prob=0 and pass that to batches."
             )
         zeroed = [name for name in windows.offsets if windows.pad == "zeros" and name not in self.raw_images]
-        inputs = self._normalizers([each for each in schema.inputs if each.name in zeroed])
+        inputs = self._transforms([each for each in schema.inputs if each.name in zeroed])
         self._blanks = {name: inputs[name].blank() if name in inputs else 0 for name in zeroed}
         endings = [name for name in ENDINGS if name in windows.offsets]
         self._endings = read_table(version, stored.labels, endings) if endings else {}
@@ -106,8 +106,8 @@ class SampleReader:
             raise PlaymillError("hide_map_prob needs the minimap's box: build the dataset with hide_map_box set.")
         if self.raw_images or self._map:
             return
-        frames = None if record.source_hash else self._normalizers(self.manifest.stored_schema.images[:1])[FRAMES]
-        if not (frames and (part := frames.transform.hidden_part)):
+        frames = None if record.source_hash else self._transforms(self.manifest.stored_schema.images[:1])[FRAMES]
+        if not (frames and (part := frames.hidden_part)):
             cause = "resizing" if frames else "a Python recipe"
             raise PlaymillError(f"The map cannot be found again after {cause}: build with storage=raw or compact.")
         self._map = part, frames.blank()[part]
@@ -167,9 +167,8 @@ class SampleReader:
         changes = None if request.changes is None else request.changes.repeat(steps, axis=0)
         return replace(picks, hidden=hidden.repeat(steps), changes=changes)
 
-    def _normalizers(self, inputs: Sequence[Stream]) -> dict[str, Normalizer]:
+    def _transforms(self, inputs: Sequence[Stream]) -> dict[str, Transform]:
         if not inputs:
             return {}
         manifest = self.manifest
-        recipe = restore_recipe(manifest.recipe, manifest.stored_schema, manifest.tensors, self._functions, inputs)
-        return {each.name: Normalizer(each, recipe.transforms[each.name]) for each in inputs}
+        return restore_recipe(manifest.recipe, manifest.stored_schema, manifest.tensors, self._functions, inputs)

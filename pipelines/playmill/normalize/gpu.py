@@ -24,8 +24,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from playmill.normalize.cpu import CpuBackend
-from playmill.normalize.picks import BLANK, PICK_FIELDS, Picks, changes_of
-from playmill.normalize.probe import probe_picks
+from playmill.normalize.picks import BLANK, PICK_FIELDS, Picks, changes_of, probe_picks
 from playmill.normalize.program import Program
 
 KERNEL_SOURCE = resources.files("playmill.normalize").joinpath("kernel.cu").read_text(encoding="utf-8")

@@ -13,7 +13,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from playmill.normalize.program import NO_BOX, Box
+from playmill.normalize.program import NO_BOX, Box, Program
 
 Array = NDArray[Any]
 
@@ -153,3 +153,11 @@ def move(images: Array, changes: Array) -> None:
         rows = np.clip(np.arange(height) - down, 0, height - 1)
         columns = np.clip(np.arange(width) - right, 0, width - 1)
         image[:] = image.take(rows, axis=-2).take(width - 1 - columns if mirrored else columns, axis=-1)
+
+
+def probe_picks(program: Program, repeats: int = 1) -> Picks:
+    """Picks noise to try a device on: from two recordings, out of order, with repeated, blank and hidden frames."""
+    frames = np.random.default_rng(0).integers(0, 256, (2, 3, *program.frame_shape), np.uint8)
+    slots = np.tile(np.array([2, 0, BLANK, 2, 1, 0], np.int32), repeats)
+    position = np.arange(len(slots), dtype=np.int32)
+    return Picks(lambda recording: ArrayFrames(frames[recording]), position // 4 % 2, slots, position % 2 == 1)

@@ -28,7 +28,7 @@ from playmill.model.records import content_name
 from playmill.model.schema import Schema, Tensor
 from playmill.recipes.choose import ChosenRecipe
 from playmill.recipes.minimap import hidden_in_version
-from playmill.recipes.resolve import Recipe
+from playmill.recipes.transforms import Transform
 from playmill.storage.forms import as_stored
 from playmill.storage.store import Store
 from playmill.tables.columns import Array, Columns, Rows, read_columns, take
@@ -106,7 +106,7 @@ class Plan:
         return as_stored(self.merged.summary.sample_schema, self.settings)
 
     @cached_property
-    def recipe(self) -> Recipe:
+    def transforms(self) -> dict[str, Transform]:
         return self.chosen.fit(self.schema)
 
     @cached_property
@@ -125,7 +125,7 @@ class Plan:
     @cached_property
     def tensors(self) -> list[Tensor]:
         stack, with_reward = self.merged.summary.settings.stack, REWARD in self.merged.samples
-        return tensors_of(self.schema, self.recipe, stack, with_reward=with_reward)
+        return tensors_of(self.schema, self.transforms, stack, with_reward=with_reward)
 
     @cached_property
     def stored_tensors(self) -> list[Tensor]:
@@ -195,12 +195,12 @@ def can_append_to(
     return theirs == (schema, chosen.record.without_statistics(), merging, sharding)
 
 
-def tensors_of(schema: Schema, recipe: Recipe, stack: int, *, with_reward: bool) -> list[Tensor]:
+def tensors_of(schema: Schema, transforms: dict[str, Transform], stack: int, *, with_reward: bool) -> list[Tensor]:
     """Returns the tensors of one sample, as its readers get them."""
     steps = (schema.window * stack,) if schema.stack_axis else ()
     inputs = [
         Tensor(name=name, shape=(*steps, *transform.shape), dtype=transform.dtype.name)
-        for name, transform in recipe.transforms.items()
+        for name, transform in transforms.items()
     ]
     reward = [Tensor(name=REWARD, shape=(), dtype="float32")] if with_reward else []
     return in_file_order([*inputs, *(stream.tensor for stream in schema.targets), *reward])

@@ -24,7 +24,7 @@ from playmill.publishing.plan import Plan, PlannedShard, samples_at
 from playmill.publishing.room import make_room
 from playmill.recipes.actions import scaled
 from playmill.recipes.choose import ChosenRecipe
-from playmill.recipes.resolve import Recipe
+from playmill.recipes.transforms import Transform
 from playmill.runtime.progress import SILENT, Advance, Progress
 from playmill.runtime.threads import results_of, run_tasks
 from playmill.runtime.workers import LocalPool, Workers, run_on
@@ -101,7 +101,7 @@ def write_shards(
     if not workers.are_remote and total < _WORTH_THREADS_BYTES * len(plan.merged.summary.sources):
         workers = LocalPool(1)  # The work is then opening files, and threads would only contend for the GIL.
     _check_sources(plan, shards, workers, progress)
-    has_kernel = bool(_programs_of(plan.recipe, plan.stored_tensors))
+    has_kernel = bool(_programs_of(plan.transforms, plan.stored_tensors))
     on_gpu = has_kernel and (device.device == "cuda" or (device.device == "auto" and workers.has_gpu()))
     writer = ShardWriter(
         store=plan.store,
@@ -227,7 +227,7 @@ class ShardWriter:
         return as_stored(self.recorded, self.settings)
 
     @cached_property
-    def _fitted(self) -> Recipe:
+    def _transforms(self) -> dict[str, Transform]:
         return self.recipe.fit(self.schema)
 
     @cached_property
@@ -237,7 +237,7 @@ class ShardWriter:
     @cached_property
     def _backends(self) -> dict[str, ChosenBackend]:
         """The back end of each input that a kernel normalises."""
-        programs = _programs_of(self._fitted, self.stored_tensors)
+        programs = _programs_of(self._transforms, self.stored_tensors)
         return {name: ChosenBackend(each, self.device, self.callers, len(programs)) for name, each in programs.items()}
 
     def _chunks(
@@ -251,7 +251,7 @@ class ShardWriter:
                 if name in self._backends:
                     yield from self._backends[name].stream(picks)
                 else:
-                    yield from self._fitted.transforms[name].by_function(picks, stream)
+                    yield from self._transforms[name].by_function(picks)
             elif name == ACTION:
                 yield scaled(samples[ACTION], self.recipe.record)
             elif name == FRAME_FILE:
@@ -260,7 +260,7 @@ class ShardWriter:
                 yield np.ascontiguousarray(samples[images.get(name, name)])
 
 
-def _programs_of(recipe: Recipe, stored: list[Tensor]) -> dict[str, Program]:
+def _programs_of(transforms: dict[str, Transform], stored: list[Tensor]) -> dict[str, Program]:
     """Returns the kernel programs that writing these tensors runs, by input."""
-    transforms = {each.name: recipe.transforms[each.name] for each in stored if each.name in recipe.transforms}
-    return {name: transform.how for name, transform in transforms.items() if isinstance(transform.how, Program)}
+    hows = {each.name: transforms[each.name].how for each in stored if each.name in transforms}
+    return {name: how for name, how in hows.items() if isinstance(how, Program)}

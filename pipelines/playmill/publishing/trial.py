@@ -12,8 +12,7 @@ from playmill.model.names import FRAMES
 from playmill.model.schema import Stream
 from playmill.normalize.backend import Backend
 from playmill.normalize.cpu import CpuBackend
-from playmill.normalize.picks import Picks
-from playmill.normalize.probe import probe_picks
+from playmill.normalize.picks import Picks, probe_picks
 from playmill.normalize.program import Program
 from playmill.recipes.builtin import RECIPES
 from playmill.recipes.minimap import TEDD_MINIMAP, TEDD_SIZE

@@ -16,7 +16,8 @@ from playmill.recipes.builtin import ATARI_SIZE, RECIPES
 from playmill.recipes.function import Function, LoadedFunction, load_function, probe_of, same_probe
 from playmill.recipes.minimap import minimap_box
 from playmill.recipes.record import OWN, RecipeRecord, beside_images
-from playmill.recipes.resolve import Recipe, resolve_recipe
+from playmill.recipes.resolve import resolve_recipe
+from playmill.recipes.transforms import Transform
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class ChosenRecipe:
     functions: dict[str, str]
     """The `file.py:name` or `module:name` of each Python function, by input."""
 
-    def fit(self, schema: Schema) -> Recipe:
+    def fit(self, schema: Schema) -> dict[str, Transform]:
         return resolve_recipe(self.record, schema, self.load_functions(schema.inputs, schema))
 
     def load_functions(self, inputs: Iterable[Stream], schema: Schema) -> dict[str, Function]:

@@ -129,7 +129,7 @@ def function_transform(
             out[row] = cast(result, dtype).reshape(shape)
         return out
 
-    return Transform(shape, dtype, apply, frames.stored_box(frames.hide_box) if frames else NO_BOX)
+    return Transform(tensor, shape, dtype, apply, frames.stored_box(frames.hide_box) if frames else NO_BOX)
 
 
 def _call(function: Function, observation: Array, tensor: Tensor) -> Array:

@@ -11,7 +11,7 @@ from playmill.model.errors import SettingsError
 from playmill.model.names import SAMPLE_ID, SPLIT, TRAIN
 from playmill.model.schema import Tensor
 from playmill.normalize.program import Box
-from playmill.recipes.own import box_within
+from playmill.recipes.resolve import box_within
 from playmill.tables.columns import Array, Columns
 from playmill.tables.hashing import uniform
 

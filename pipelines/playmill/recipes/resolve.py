@@ -1,39 +1,35 @@
-"""Fits a recipe to a schema, or says why it does not fit."""
+"""Fits a built-in recipe, a `[recipe]` table or a function to each input, or says why it does not fit."""
 
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
 
+from playmill.config.settings import OwnRecipe
 from playmill.model.errors import PlaymillError, SettingsError
 from playmill.model.names import OBS
 from playmill.model.schema import Schema, Stream, Tensor
 from playmill.normalize.program import Box
-from playmill.recipes import own
-from playmill.recipes.builtin import RECIPES, ImageRecipe, recipe_named
+from playmill.recipes.builtin import LUMA, RECIPES, RGB, SUM, ImageRecipe, WeightedSum, recipe_named
 from playmill.recipes.function import Function, Functions, function_transform, probe_of, same_probe
 from playmill.recipes.record import RecipeRecord, Statistics
 from playmill.recipes.transforms import StoredFrames, Transform, cast, image_transform
 from playmill.storage.files import file_hash
+from playmill.tables.columns import Array
 
 _FLOAT32 = np.dtype(np.float32)
 # `pendulum` is the one built-in recipe that is not for images, so any name outside RECIPES is that.
 _PENDULUM_SHAPE, _PENDULUM_NEEDS = (1, 3, 1, 1), "a vector of 3 floats"
-
-
-@dataclass(frozen=True)
-class Recipe:
-    record: RecipeRecord
-    transforms: dict[str, Transform]
-    """What to do to each input, by its name."""
+_GREYS: dict[object, WeightedSum] = {"grey": SUM, "luma": LUMA}
 
 
 def resolve_recipe(
     record: RecipeRecord, schema: Schema, functions: Mapping[str, Function], inputs: Iterable[Stream] | None = None
-) -> Recipe:
-    """Fits a recorded recipe to the given inputs, or else to all. Raises a `SettingsError` if it does not fit one."""
+) -> dict[str, Transform]:
+    """Returns the transform of each given input, or else of all. Raises a `SettingsError` if one does not fit."""
     transforms = {}
     for stream in schema.inputs if inputs is None else inputs:
         chosen, function = record.of(stream, schema), functions.get(stream.name)
@@ -49,7 +45,7 @@ def resolve_recipe(
             if len(schema.images) < 2:
                 raise
             raise SettingsError(f"{error} recipes.{stream.name} sets the recipe of that input alone.") from None
-    return Recipe(record, transforms)
+    return transforms
 
 
 def stored_frames(record: RecipeRecord, image: Stream, schema: Schema) -> StoredFrames:
@@ -65,7 +61,7 @@ def _for_frames(
     if function:
         return function_transform(function, frames.tensor, frames, dtype)
     if record.own:
-        recipe = own.for_images(record.own, frames.tensor, measured)
+        recipe = for_images(record.own, frames.tensor, measured)
     elif record.name in RECIPES:
         _require_fit(record, recipe := recipe_named(record.name, frames.tensor), frames.tensor)
     else:
@@ -101,21 +97,21 @@ def _for_vectors(
     if record.own:
         if record.own.mask or record.own.crop or record.own.stride != 1 or record.own.resize or record.own.channels:
             raise _misfit(record, "images for its mask, crop, stride, resize and channels", vectors)
-        numbers = own.arithmetic(record.own, vectors, vectors.shape[0], measured)
-        return Transform(vectors.shape, _FLOAT32, lambda block: cast(numbers(block), _FLOAT32))
+        numbers = arithmetic(record.own, vectors, vectors.shape[0], measured)
+        return Transform(vectors, vectors.shape, _FLOAT32, lambda block: cast(numbers(block), _FLOAT32))
     if record.name is None:
-        return _reshaped(vectors.shape)
+        return _reshaped(vectors, vectors.shape)
     if record.name == "identity":
-        return _reshaped((1, *vectors.shape))
+        return _reshaped(vectors, (1, *vectors.shape))
     if record.name in RECIPES:
         raise _misfit(record, _needs(RECIPES[record.name]), vectors)
     if vectors.shape != (3,):
         raise _misfit(record, _PENDULUM_NEEDS, vectors)
-    return _reshaped(_PENDULUM_SHAPE)
+    return _reshaped(vectors, _PENDULUM_SHAPE)
 
 
-def _reshaped(shape: tuple[int, ...]) -> Transform:
-    return Transform(shape, _FLOAT32, lambda block: block.reshape(len(block), *shape))
+def _reshaped(vectors: Tensor, shape: tuple[int, ...]) -> Transform:
+    return Transform(vectors, shape, _FLOAT32, lambda block: block.reshape(len(block), *shape))
 
 
 def _misfit(record: RecipeRecord, needs: str, found: Tensor) -> SettingsError:
@@ -127,7 +123,7 @@ def _misfit(record: RecipeRecord, needs: str, found: Tensor) -> SettingsError:
 
 def restore_recipe(
     record: RecipeRecord, schema: Schema, built: list[Tensor], given: Functions | None, inputs: Sequence[Stream]
-) -> Recipe:
+) -> dict[str, Transform]:
     """Fits a version's recipe to these inputs. The caller gives any function, since a manifest may be a stranger's."""
     records = {stream.name: own for stream in inputs if (own := record.of(stream, schema)).source_hash}
     if given and not any(each.source_hash for each in (record, *record.others.values())):
@@ -140,17 +136,19 @@ def restore_recipe(
         names = {name: own.name for name, own in records.items()}
         what = f"the Python function {next(iter(names.values()))}" if are_one else f"several Python functions, {names}"
         raise PlaymillError(f"This version's recipe is {what}: pass {'it' if are_one else 'such a dict'} as recipe=.")
-    recipe = resolve_recipe(record, schema, {name: functions[name] for name in records}, inputs)
+    transforms = resolve_recipe(record, schema, {name: functions[name] for name in records}, inputs)
     shapes = {tensor.name: tensor.shape[1:] for tensor in built}
     for stream in (each for each in inputs if each.name in records):
-        own, shape = records[stream.name], recipe.transforms[stream.name].shape
+        own, shape = records[stream.name], transforms[stream.name].shape
         if shape != shapes[stream.name]:
             raise PlaymillError(
                 f"recipe= gives shape {shape}, but this version has {shapes[stream.name]}: pass {own.name}."
             )
         if doubt := _doubt(functions[stream.name], own, stream):
             warnings.warn(f"recipe= {doubt} {own.name}, which built this version's {stream.name}.", stacklevel=2)
-    return recipe
+    for transform in transforms.values():
+        _ = transform.on_cpu  # Numba loads now, and not at an agent's first step or in each forked worker.
+    return transforms
 
 
 def _doubt(function: Function, record: RecipeRecord, stream: Stream) -> str | None:
@@ -160,3 +158,85 @@ def _doubt(function: Function, record: RecipeRecord, stream: Stream) -> str | No
     # With no probe, only the file can tell.
     file = Path(getattr(getattr(function, "__code__", None), "co_filename", ""))
     return None if file.is_file() and file_hash(file) == record.source_hash else "is not from the same file as"
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    """`(x * scale - mean) / std` in float64. A scale such as 1/255 is applied as the division that it is."""
+
+    times: float
+    over: float
+    mean: Array
+    std: Array
+
+    def __call__(self, x: Array, _: object = None) -> Array:
+        return np.asarray((x.astype(np.float64) * self.times / self.over - self.mean) / self.std)
+
+    def undo(self, y: Array) -> Array:
+        return np.asarray((y * self.std + self.mean) * self.over / self.times, y.dtype)
+
+
+def scale_of(own: OwnRecipe, tensor: Tensor) -> tuple[float, float]:
+    """Returns the recipe's scale as a multiplier and a divisor. The default for uint8 is 1/255."""
+    scale = own.scale if own.scale is not None else "1/255" if tensor.dtype == "uint8" else 1.0
+    return Fraction(scale).as_integer_ratio() if isinstance(scale, str) else (scale, 1)
+
+
+def arithmetic(own: OwnRecipe, tensor: Tensor, width: int, measured: Statistics | None) -> Arithmetic:
+    """Returns the arithmetic for `width` channels or entries. With no statistics yet, "train" gets harmless values."""
+    mean = own.mean if own.mean != "train" else measured.mean if measured else 0
+    std = own.std if own.std != "train" else measured.std if measured else np.inf
+    for name, given in {"mean": mean, "std": std}.items():
+        if isinstance(given, tuple) and len(given) not in (1, width):
+            part = "channel" if len(tensor.shape) == 3 else "entry"
+            raise SettingsError(
+                f"recipe.{name} has {len(given)} numbers, but the recipe makes {width} from {tensor}: "
+                f"give one, or one for each {part}."
+            )
+    # A constant channel becomes zero, and not NaN.
+    return Arithmetic(*scale_of(own, tensor), np.array(mean, float), np.where(np.array(std) == 0, 1.0, std))
+
+
+def for_images(own: OwnRecipe, frames: Tensor, measured: Statistics | None) -> ImageRecipe:
+    """Turns the `[recipe]` table that a user wrote into the form that the built-in recipes have."""
+    channels = _channels(own, frames)
+    grey = _GREYS.get(own.channels)
+    numbers = arithmetic(own, frames, 1 if grey else len(channels), measured)
+    masks = own.mask if not own.mask or isinstance(own.mask[0], tuple) else (own.mask,)
+    return ImageRecipe(
+        (lambda total, _: numbers(total / grey.total)) if grey else numbers,
+        channels,
+        mix=grey,
+        takes_floats=True,
+        masks=tuple(box_within(frames, "recipe.mask", mask) for mask in masks),
+        crop=box_within(frames, "recipe.crop", own.crop) if own.crop else None,
+        stride=own.stride if isinstance(own.stride, tuple) else (own.stride, own.stride),
+        resize=own.resize,
+    )
+
+
+def box_within(frames: Tensor, setting: str, sides: object) -> Box:
+    assert isinstance(sides, tuple)
+    box, (height, width, _) = Box(*sides), frames.shape
+    if box.bottom > height or box.right > width:
+        raise SettingsError(
+            f"{setting}={list(box)} reaches outside frames of {height}×{width}: "
+            "give [top, bottom, left, right] within them."
+        )
+    return box
+
+
+def _channels(own: OwnRecipe, frames: Tensor) -> tuple[int, ...]:
+    depth = frames.shape[2]
+    if own.channels is None:
+        return tuple(range(depth))
+    if isinstance(own.channels, tuple):
+        channels, needed = own.channels, max(own.channels) + 1
+    else:
+        channels, needed = tuple(RGB if own.channels in _GREYS else map("rgb".index, own.channels)), len(RGB)
+    if depth < needed:
+        raise SettingsError(
+            f"recipe.channels needs H×W×{needed} images, but the recordings hold {frames}: "
+            "choose other channels, or remove the setting."
+        )
+    return channels

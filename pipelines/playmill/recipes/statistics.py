@@ -10,10 +10,9 @@ import numpy as np
 from playmill.model.schema import Schema, Stream, Tensor
 from playmill.normalize.picks import Picks
 from playmill.normalize.program import Program
-from playmill.recipes import own
 from playmill.recipes.builtin import WeightedSum
 from playmill.recipes.record import RecipeRecord, Statistics
-from playmill.recipes.resolve import stored_frames
+from playmill.recipes.resolve import for_images, scale_of, stored_frames
 from playmill.recipes.transforms import image_transform
 from playmill.runtime.progress import Advance
 from playmill.tables.columns import Array
@@ -25,9 +24,9 @@ def measure(
     """Measures one input, whose own recipe is `record`. `picks` has each observation once, and `counts` its weight."""
     chosen = record.own
     assert chosen
-    times, over = own.scale_of(chosen, tensor)
+    times, over = scale_of(chosen, tensor)
     if tensor.is_image:
-        recipe = replace(own.for_images(chosen, tensor, None), formula=lambda x, _: x)
+        recipe = replace(for_images(chosen, tensor, None), formula=lambda x, _: x)
         # Grey is measured as the weighted sum of its channels, which is a whole number.
         parts = recipe.mix.total if isinstance(recipe.mix, WeightedSum) else 1
         dtype = np.min_scalar_type(255 * parts) if tensor.dtype == "uint8" else np.dtype(float)

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from playmill.model.errors import SettingsError
 from playmill.model.schema import Stream, Tensor
+from playmill.normalize.backend import Backend
 from playmill.normalize.picks import Picks, move
 from playmill.normalize.program import NO_BOX, Box, Line, Program, span
 from playmill.normalize.resizing import by_area, by_nearest
@@ -17,8 +19,9 @@ from playmill.tables.columns import Array
 
 @dataclass(frozen=True)
 class Transform:
-    """Turns observations of one input into tensors of this shape and type."""
+    """Turns observations of one input, as they are stored, into tensors of this shape and type."""
 
+    stored: Tensor
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     how: Program | Callable[[Array], Array]
@@ -35,10 +38,40 @@ class Transform:
         """Whether augmentation can change its brightness, contrast and saturation."""
         return isinstance(self.how, Program) and self.how.red is not None
 
-    def by_function(self, picks: Picks, stored: Tensor) -> Iterator[Array]:
+    @cached_property
+    def on_cpu(self) -> Backend | None:
+        """The back end that runs `how`, if that is a program."""
+        if not isinstance(self.how, Program):
+            return None
+        from playmill.normalize.cpu import CpuBackend  # Numba takes half a second to import.
+
+        return CpuBackend(self.how)
+
+    def by_function(self, picks: Picks) -> Iterator[Array]:
         """Yields the results a block at a time, where `how` is no program."""
         assert callable(self.how)
-        return map(self.how, picks.copies(stored.shape, stored.dtype, self.hide_box))
+        return map(self.how, picks.copies(self.stored.shape, self.stored.dtype, self.hide_box))
+
+    def fill(self, picks: Picks, out: Array) -> None:
+        """Writes the result for each pick into `out`, which is C-contiguous."""
+        rows, start = out.reshape(len(picks), *self.shape), 0
+        if self.on_cpu:
+            self.on_cpu.fill(picks, rows)
+            return
+        for block in self.by_function(picks):
+            rows[start : start + len(block)] = block
+            start += len(block)
+        if picks.changes is not None and self.area_axes:
+            move(np.moveaxis(rows, self.area_axes, (-2, -1)), picks.changes)
+
+    def one(self, observation: Array) -> Array:
+        out = np.empty(self.shape, self.dtype)
+        self.fill(Picks.of(np.ascontiguousarray(observation, self.stored.dtype)[None]), out)
+        return out
+
+    def blank(self) -> Array:
+        """Returns what the recipe makes of raw zeros, which is what comes before an episode's start."""
+        return self.one(np.zeros(self.stored.shape))
 
 
 @dataclass(frozen=True)
@@ -89,7 +122,7 @@ def image_transform(recipe: ImageRecipe, frames: StoredFrames, dtype: np.dtype[A
             resize=recipe.resize,
             red=(2 if frames.bgr else 0) if has_colours else None,
         )
-        return Transform(program.shape, dtype, program, NO_BOX, hidden_part, area_axes)
+        return Transform(frames.tensor, program.shape, dtype, program, NO_BOX, hidden_part, area_axes)
 
     def apply(block: Array) -> Array:
         upright = frames.upright(block)
@@ -104,7 +137,7 @@ def image_transform(recipe: ImageRecipe, frames: StoredFrames, dtype: np.dtype[A
     area = recipe.resize or (len(range(height)[rows]), len(range(width)[columns]))
     planes = 1 if recipe.mix else len(channels)
     shape = (*area, planes) if recipe.channels_last else (planes, *area)
-    return Transform(shape, dtype, apply, frames.stored_box(box), hidden_part, area_axes)
+    return Transform(frames.tensor, shape, dtype, apply, frames.stored_box(box), hidden_part, area_axes)
 
 
 def _line_through(formula: Formula, ends: Array, dtype: np.dtype[Any]) -> Line:
@@ -123,36 +156,3 @@ def cast(values: Array, dtype: np.dtype[Any]) -> Array:
     except FloatingPointError:
         remedy = "set dtype=float32" if dtype == np.float16 else "scale them down"
         raise SettingsError(f"The recipe gives values too large for {dtype}: {remedy}.") from None
-
-
-class Normalizer:
-    """Applies a transform on the CPU."""
-
-    def __init__(self, tensor: Tensor, transform: Transform) -> None:
-        self.tensor, self.transform = tensor, transform
-        if isinstance(transform.how, Program):
-            from playmill.normalize.cpu import CpuBackend  # Numba takes half a second to import.
-
-            self._backend = CpuBackend(transform.how)
-
-    def fill(self, picks: Picks, out: Array) -> None:
-        """Writes the result for each pick into `out`, which is C-contiguous."""
-        how, rows = self.transform.how, out.reshape(len(picks), *self.transform.shape)
-        if isinstance(how, Program):
-            self._backend.fill(picks, rows)
-            return
-        start = 0
-        for block in self.transform.by_function(picks, self.tensor):
-            rows[start : start + len(block)] = block
-            start += len(block)
-        if picks.changes is not None and self.transform.area_axes:
-            move(np.moveaxis(rows, self.transform.area_axes, (-2, -1)), picks.changes)
-
-    def one(self, observation: Array) -> Array:
-        out = np.empty(self.transform.shape, self.transform.dtype)
-        self.fill(Picks.of(np.ascontiguousarray(observation, self.tensor.dtype)[None]), out)
-        return out
-
-    def blank(self) -> Array:
-        """Returns what the recipe makes of raw zeros, which is what comes before an episode's start."""
-        return self.one(np.zeros(self.tensor.shape))

@@ -10,7 +10,6 @@ from playmill.formats.tedd_classes import CLASS_NAMES, KEYS
 from playmill.model.names import INDEX, SOURCE
 from playmill.model.schema import Stream
 from playmill.publishing.plan import Plan
-from playmill.recipes.transforms import Normalizer
 from playmill.review import drawing
 from playmill.review.drawing import Picture
 from playmill.review.footage import Footage, bin_edges, lines_of
@@ -67,7 +66,7 @@ def before_and_after(plan: Plan, settings: Settings) -> Picture | None:
     rows = []
     for image in plan.schema.images:
         (stored,) = footage.observations(image, slice(row, row + 1))
-        result = Normalizer(image, plan.recipe.transforms[image.name]).one(stored)
+        result = plan.transforms[image.name].one(stored)
         after = f"after: {'x'.join(map(str, result.shape))}, from {result.min():.3g} to {result.max():.3g}"
         before = drawing.captioned(drawing.fitted(footage.image(image, row), width), f"{image.name}, before")
         rows.append([before, drawing.captioned(drawing.of_tensor(result, image.name, width), after)])

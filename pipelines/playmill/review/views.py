@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from playmill.config.settings import Settings
-from playmill.loading.dataset import Dataset
-from playmill.loading.opening import open_with_recipe
+from playmill.loading.dataset import Dataset, open_with_recipe
 from playmill.loading.shard_reader import read_table
 from playmill.merge.samples import sample_ids
 from playmill.model.errors import PlaymillError, listed

@@ -5,9 +5,8 @@ import numpy as np
 from playmill.model.schema import Stream
 from playmill.normalize.program import Box
 from playmill.recipes.builtin import RECIPES
-from playmill.recipes.own import for_images
 from playmill.recipes.record import RecipeRecord
-from playmill.recipes.resolve import stored_frames
+from playmill.recipes.resolve import for_images, stored_frames
 from playmill.tables.columns import Array
 from playmill.versions.manifest import Manifest
 
