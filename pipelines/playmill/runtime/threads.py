@@ -4,10 +4,11 @@ Threads are enough, since inflating, hashing, the kernels, NumPy and writing all
 they also start at once, which matters when each day of recordings is a run of its own.
 """
 
+import concurrent.futures  # Importing ThreadPoolExecutor by name fails once the main thread has ended.
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
+from concurrent.futures import CancelledError, Future, wait
 from contextlib import contextmanager
 from itertools import count
 from typing import TypeVar
@@ -37,7 +38,7 @@ def start_tasks(
             raise CancelledError
         advance(amount)
 
-    pool = ThreadPoolExecutor(threads, thread_name_prefix="playmill")
+    pool = concurrent.futures.ThreadPoolExecutor(threads, thread_name_prefix="playmill")
     try:
         yield [pool.submit(task, item, report) for item in items]
     finally:
@@ -57,7 +58,7 @@ def made_ahead(make: Callable[[Item], Result], items: Iterable[Item], threads: i
     `Executor.map` would start every item at once, and hold all the results in memory.
     """
     ahead = min(threads, _MOST_AHEAD)
-    with ThreadPoolExecutor(ahead, thread_name_prefix="playmill") as pool:
+    with concurrent.futures.ThreadPoolExecutor(ahead, thread_name_prefix="playmill") as pool:
         coming: deque[Future[Result]] = deque()
         for item in items:
             coming.append(pool.submit(make, item))
