@@ -27,8 +27,7 @@ from playmill.normalize.cpu import CpuBackend
 from playmill.normalize.picks import Picks
 from playmill.normalize.program import Program
 from playmill.storage import codecs
-from playmill.storage.packing import PackWriter
-from playmill.storage.packs import Pack, decoding_together
+from playmill.storage.packs import Pack, PackWriter, decoding_together
 
 _SHARD_SAMPLES, _SLOW_SAMPLES = 64, 64
 _CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -16,7 +16,7 @@ from playmill.edits.placed import Edits
 from playmill.merge.findings import find_faults
 from playmill.merge.merged_set import merge
 from playmill.publishing.plan import Plan
-from playmill.publishing.publish import write_tables
+from playmill.publishing.tables import write_tables
 from playmill.quality.audit import audit
 from playmill.recipes.choose import choose_recipe
 from playmill.runtime.interpreter import tune_interpreter

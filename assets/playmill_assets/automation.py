@@ -16,11 +16,11 @@ from playmill.config.settings import NightlySettings
 from playmill.config.source import SettingsSource
 from playmill.model.errors import EmptyFolderError, SettingsError
 from playmill.model.records import content_name
-from playmill.pipeline.cluster import require_cluster
 from playmill.pipeline.estimate import bytes_of_next_build
 from playmill.pipeline.snapshot import Snapshot
 from playmill.pipeline.stages import note_departures
 from playmill.pipeline.staleness import WorkLeft, settings_name, standing_overrides, work_left
+from playmill.pipeline.turn import require_cluster
 from playmill_assets.graph import set_days
 from playmill_assets.jobs import build, ingest
 from playmill_assets.launchpad import run_config

@@ -13,9 +13,9 @@ from playmill.captures.scan import Capture
 from playmill.config.settings import UiSettings
 from playmill.merge.findings import Findings
 from playmill.merge.merged_set import MergedSet
-from playmill.publishing.labels import COLUMNS
 from playmill.publishing.plan import Plan
 from playmill.publishing.shards import ShardSet
+from playmill.publishing.tables import COLUMNS
 from playmill.quality.finding import Finding
 from playmill.review.address import review_url
 from playmill.review.drawing import Picture, data_url

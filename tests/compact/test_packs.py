@@ -9,8 +9,7 @@ from playmill.model.errors import PlaymillError
 from playmill.normalize.picks import BLANK, Picks
 from playmill.storage import codecs
 from playmill.storage.codecs import Original
-from playmill.storage.packing import PackWriter
-from playmill.storage.packs import Pack, decoding_together
+from playmill.storage.packs import Pack, PackWriter, decoding_together
 from support import reference
 
 

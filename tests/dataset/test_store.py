@@ -36,7 +36,7 @@ def test_a_build_that_fails_at_the_last_step_shows_nothing_and_leaves_latest(rec
         raise OSError("The disk is full.")
 
     version = recorded.build()
-    monkeypatch.setattr("playmill.publishing.labels.write_in_pieces", fail)
+    monkeypatch.setattr("playmill.publishing.tables.write_in_pieces", fail)
     with pytest.raises(OSError, match="full"):
         recorded.build(dtype="float32")
     assert {path.name for path in version.parent.iterdir()} == {"LATEST", version.name}

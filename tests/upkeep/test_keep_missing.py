@@ -134,3 +134,13 @@ def test_no_version_goes_while_an_archived_session_is_lost(recorded, cli, build,
     recorded.record("new.npz", 9)
     build()
     assert not older.exists()
+
+
+def test_builds_remove_versions_again_once_a_lost_recording_is_excluded(recorded, build):
+    holder = build()
+    (recorded.captures / FIRST).unlink()
+    (session_of(recorded, holder, FIRST) / "session.json").write_text("{")
+    build()
+    assert holder.exists()
+    build(exclude=[FIRST])
+    assert not holder.exists()

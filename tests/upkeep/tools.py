@@ -25,7 +25,7 @@ def session_of(project, version, path):
 
 
 def published(project):
-    return set(versions(Store(project.store)))
+    return {version.folder for version in versions(Store(project.store))}
 
 
 def places(version):

@@ -29,7 +29,7 @@ from playmill_cli.verdicts import returns_as_text
 
 def status(settings: Settings, output: Output) -> None:
     store = Store(settings.store)
-    published, current = versions(store), latest_version(store)
+    published, current = dict(versions(store)), latest_version(store)
     try:
         snapshot = Snapshot.take(settings)
         selection, work = snapshot.selection, work_left(snapshot)

@@ -73,7 +73,7 @@ def collect_garbage(settings: Settings, output: Output, *, dry_run: bool, every_
         output.note(f"No session is removed while {waiting[0].path} is waiting: run playmill first, or exclude it.")
     if lost := lost_recordings(store, sessions.archive.without(settings.exclude)):
         output.note(f"No version is removed while the archived {lost[0]} is lost: bring it back, or exclude it.")
-    for folder, manifest in versions(store).items():
+    for folder, manifest in versions(store):
         if files := users_files(folder, manifest):
             output.note(f"The version {folder.name} is never removed while it holds your {files[0].name}.")
     found = {kind: _names(paths) for kind, paths in garbage._asdict().items()}

@@ -18,8 +18,8 @@ import xxhash
 
 from playmill.model.errors import DamagedFileError, MissingFileError
 from playmill.storage import page_cache
+from playmill.storage.files import BLOCK_BYTES, DIGEST_BYTES
 from playmill.storage.frames import ByteRanges, most_maps
-from playmill.storage.hasher import BLOCK_BYTES, DIGEST_BYTES
 from playmill.tables.columns import Array, numbered, starts_of
 from playmill.versions.checksums import read_block_checksums
 from playmill.versions.manifest import Manifest, StoredFile

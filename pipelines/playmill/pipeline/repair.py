@@ -24,9 +24,9 @@ from playmill.old_stores.tables import label_columns_lacking
 from playmill.old_stores.upgrade import upgrade_sessions
 from playmill.pipeline.stages import merge_again
 from playmill.publishing.conversion import file_in_version, write_form
-from playmill.publishing.labels import EPISODES, FINDINGS, write_tables
 from playmill.publishing.plan import Plan
 from playmill.publishing.shards import write_shards
+from playmill.publishing.tables import EPISODES, FINDINGS, write_tables
 from playmill.recipes.choose import recorded_recipe
 from playmill.runtime.progress import Progress
 from playmill.runtime.workers import LocalPool
@@ -70,11 +70,11 @@ class Repair:
                     self._mend_image(session, image)
             self._read_recordings_again()
             upgrade_sessions(store, self._workers, self._progress)
-            for folder, manifest in reversed(versions(store).items()):  # A base is mended before its appends.
+            for version in reversed(versions(store)):  # A base is mended before its appends.
                 try:
-                    self._mend_version(Version(folder, manifest))
+                    self._mend_version(version)
                 except PlaymillError as error:
-                    self._progress.note(f"The version {folder.name} cannot be repaired. {error}")
+                    self._progress.note(f"The version {version.folder.name} cannot be repaired. {error}")
         for path in sorted(self._damaged):
             self._say_why_it_is_left(path)
 
@@ -123,7 +123,7 @@ class Repair:
     def _take_back_published(self, session: Session, image: Stream) -> None:
         """Gives a session that has lost an image the exact frames of any version, and the current version's frames."""
         folder, latest = self._store.sessions / session.name, self._store.latest()
-        for version, manifest in versions(self._store).items():
+        for version, manifest in versions(self._store):
             for file in manifest.frame_files:
                 is_its_own = file.file == file_in_version(session.name, file.form, image.name)
                 is_whole = not file.blank and version / file.file not in self._damaged
@@ -135,7 +135,7 @@ class Repair:
     def _read_recordings_again(self) -> None:
         """Reads the recordings of the damaged sessions, and those that a damaged version needs and the store lacks."""
         store, names = self._store, self._damaged_sessions()
-        damaged = [Version(*each) for each in versions(store).items() if self._is_damaged(each[0])]
+        damaged = [each for each in versions(store) if self._is_damaged(each.folder)]
         needs = [need for version in damaged for need in self._needs_of(version)]
         contents = {source.content for source, encoding in needs if not self._find_session(source, encoding)}
         if not (names or contents):
@@ -210,7 +210,7 @@ class Repair:
         manifest = version.manifest
         if manifest.version == manifest.content:  # A full build's order follows from the seed.
             return None
-        published = [Version(*each) for each in versions(self._store).items()]
+        published = versions(self._store)
         bases = [
             each for each in published if content_name(manifest.content, each.manifest.version) == manifest.version
         ]

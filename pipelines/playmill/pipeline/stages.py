@@ -178,7 +178,7 @@ def tidy(turn: Turn, snapshot: Snapshot, merged: MergedSet, origin: Origin) -> N
     snapshot.placement.remember()
     # A file that is only locked for now is missing from this version, and the older versions still have it.
     if not snapshot.selection.has_waiting:
-        for removed in prune(store, settings.keep):
+        for removed in prune(store, settings.keep, settings.exclude):
             turn.progress.note(f"Removed the version {removed.name}, since keep={settings.keep}.")
     note_build(snapshot, origin)
 
@@ -193,6 +193,4 @@ def note_departures(settings: Settings) -> None:
 
 
 def _published_splits(store: Store) -> list[tuple[MergeSettings, list[SourceRecording]]]:
-    latest = store.latest()
-    current_first = sorted(versions(store).items(), key=lambda version: version[0] != latest)
-    return [(manifest.merge_settings, manifest.sources) for _, manifest in current_first]
+    return [(manifest.merge_settings, manifest.sources) for _, manifest in versions(store)]

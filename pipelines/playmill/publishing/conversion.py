@@ -27,10 +27,9 @@ from playmill.sessions.frame_files import (
 )
 from playmill.sessions.selection import Selected
 from playmill.sessions.session import Session
-from playmill.storage.files import file_hash, put_in_place
+from playmill.storage.files import Hasher, file_hash, put_in_place
 from playmill.storage.forms import EXACT, LOSSLESS, forms_for
 from playmill.storage.frames import Form
-from playmill.storage.hasher import Hasher
 from playmill.storage.store import Store
 from playmill.versions.manifest import versions
 
@@ -97,7 +96,7 @@ def _published_frames(store: Store) -> dict[str, SessionFile]:
     """Returns the frame files that versions hold whole, by their paths in a version."""
     return {
         file.file: SessionFile(file.form, f"{folder}/{file.file}", file.xxh3_128)
-        for folder, manifest in versions(store).items()
+        for folder, manifest in versions(store)
         for file in manifest.frame_files
         if not file.blank
     }

@@ -8,9 +8,9 @@ from playmill.merge.findings import Findings
 from playmill.merge.ledger import commit_ledger
 from playmill.model.errors import MismatchError
 from playmill.model.names import SPLITS
-from playmill.publishing.labels import EPISODES, FINDINGS, LABELS, TIMELINE, write_tables
 from playmill.publishing.plan import Plan
 from playmill.publishing.shards import ShardSet
+from playmill.publishing.tables import EPISODES, FINDINGS, LABELS, TIMELINE, write_tables
 from playmill.publishing.version_frames import place_frames
 from playmill.runtime.progress import Progress
 from playmill.storage.files import link_or_copy, put_in_place

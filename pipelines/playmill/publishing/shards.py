@@ -29,9 +29,8 @@ from playmill.runtime.progress import SILENT, Advance, Progress
 from playmill.runtime.threads import results_of, run_tasks
 from playmill.runtime.workers import LocalPool, Workers, run_on
 from playmill.storage import page_cache
-from playmill.storage.files import put_in_place, read_json
+from playmill.storage.files import Hasher, put_in_place, read_json
 from playmill.storage.forms import as_stored
-from playmill.storage.hasher import Hasher
 from playmill.storage.store import Store
 from playmill.tables.columns import Array, Columns, take
 from playmill.tables.npy import ColumnFiles
@@ -153,7 +152,7 @@ def _existing_shards(plan: Plan, vouched: dict[str, bytes], progress: Progress) 
         with suppress(DamagedFileError):
             offers.append((read_json(record, Shard), record.with_suffix(".safetensors")))
     # The last to offer a shard is taken, and that should be a version that stays.
-    for folder, manifest in reversed(versions(store).items()):
+    for folder, manifest in reversed(versions(store)):
         offers += [(shard, folder / shard.file) for shard in manifest.all_shards]
     found = {
         shard.name: (shard, path)

@@ -27,8 +27,7 @@ from playmill.quality.profile import PROFILE_JSON, Profile
 from playmill.quality.profiling import profile_of
 from playmill.quality.stretches import key_findings, stretch_findings
 from playmill.runtime.progress import Advance, Progress
-from playmill.runtime.threads import results_of
-from playmill.runtime.workers import Workers
+from playmill.runtime.workers import Workers, run_on
 from playmill.sessions.selection import Selected
 from playmill.sessions.session import Session
 from playmill.storage.files import read_file
@@ -99,11 +98,7 @@ def audit(
     if new := [each.session for each, profile in zip(selected, stored, strict=True) if not profile]:
         size = min(_SESSIONS_A_TASK, -(-len(new) // _SESSIONS_A_TASK))
         batches = [new[start : start + size] for start in range(0, len(new), size)]
-        with (
-            progress.task("Auditing", len(new)) as advance,
-            workers.start(partial(write_profiles, store), batches, advance) as futures,
-        ):
-            made = results_of(futures)
+        made = run_on(workers, partial(write_profiles, store), batches, progress.task("Auditing", len(new)))
     new_profiles = chain.from_iterable(made)
     profiles = [profile or next(new_profiles) for profile in stored]
     for (path, _, session), profile in zip(selected, profiles, strict=True):

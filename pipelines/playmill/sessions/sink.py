@@ -16,9 +16,9 @@ from playmill.model.schema import ChannelOrder, Stream, Tensor
 from playmill.sessions.session import THUMBNAILS
 from playmill.sessions.thumbnails import thumbnails
 from playmill.storage.codecs import Original
+from playmill.storage.files import Hasher
 from playmill.storage.forms import EXACT, LOSSLESS, PLAIN, forms_for
 from playmill.storage.frames import Form, FrameWriter, Write
-from playmill.storage.hasher import Hasher
 from playmill.tables.columns import Array, Columns
 from playmill.tables.hashing import row_hashes
 

@@ -23,8 +23,7 @@ from playmill.storage.frames import (
     map_file,
     may_be_measurements,
 )
-from playmill.storage.packing import PackWriter, copy_kept_entries
-from playmill.storage.packs import ENTRY, Pack, decoding_together
+from playmill.storage.packs import ENTRY, Pack, PackWriter, copy_kept_entries, decoding_together
 from playmill.tables.columns import Array
 
 

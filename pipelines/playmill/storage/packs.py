@@ -1,22 +1,25 @@
-"""Reads packs. A pack holds compressed frames end to end, then an entry for each slot, then a trailer.
+"""Reads and writes packs. A pack holds compressed frames end to end, then an entry for each slot, then a trailer.
 
-Frames from any number of packs are decoded together, so that little time goes to Python between the codecs' calls.
+Each stretch of frames is written with whichever codec suits it. Frames from any number of packs are decoded together,
+so that little time goes to Python between the codecs' calls.
 """
 
 import math
 import struct
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from playmill.model.errors import DamagedFileError
 from playmill.normalize.picks import BLANK, Picks, equal_stretches
 from playmill.storage import codecs
-from playmill.storage.codecs import JPEG, PALETTE, PALETTE_BYTES
+from playmill.storage.codecs import DIFFERENCES, JPEG, JPEG_BGR, PALETTE, PALETTE_BYTES, UNFILTERED, Original
+from playmill.storage.frames import read_frames
 from playmill.tables.columns import Array
 
 MAGIC = b"playmill-pack-1\n"
@@ -26,6 +29,9 @@ ENTRY = np.dtype([("start", "<u8"), ("size", "<u4"), ("head", "<u2"), ("codec", 
 """Where a slot's bytes are. The first `head` bytes of the pack, which its JPEGs share, go before them."""
 
 _GROUP_BYTES = 16 << 20
+_SLOTS_FOR_A_TRIAL = 64
+_GROWTH_FOR_A_TRIAL = 2  # Frames grow this much when, say, a game starts after a black screen.
+_START_OF_SCAN = b"\xff\xda"
 
 
 class Pack:
@@ -134,3 +140,112 @@ def decoding_together(picks: Picks, shape: tuple[int, ...], dtype: str) -> Picks
     )
     slots = np.where(picks.slots == BLANK, BLANK, np.searchsorted(distinct, keys)).astype(np.int32)
     return replace(picks, frames_of=lambda _: frames, recordings=np.zeros_like(slots), slots=slots)
+
+
+class _Encoded(NamedTuple):
+    content: bytes
+    codec: int
+    tile: int = 0
+    head: int = 0
+    """How many bytes before `content` were left out, because the pack starts with them."""
+
+
+class PackWriter:
+    """Writes a pack a frame at a time. Its bytes depend only on the frames and their originals."""
+
+    def __init__(self, write: Callable[[bytes], object], quality: int | None = None, *, is_bgr: bool = False) -> None:
+        self._write, self._quality = write, quality
+        self._jpeg_codecs = (JPEG_BGR, JPEG) if is_bgr else (JPEG, JPEG_BGR)
+        self._entries, self._head = bytearray(), b""
+        self._count = self._start = self._end = 0
+        self._size: tuple[int, ...] = (0, 0)
+        self._tried, self._last_content = _Encoded(b"", UNFILTERED), b""
+
+    def add(self, frame: Array, original: Original | None = None) -> None:
+        """Compresses and adds a frame, which is (H, W, C) and C-contiguous."""
+        if self._quality and not self._count:
+            # A JPEG's tables can be a third of a small frame, and every frame has the same.
+            self.start_with(codecs.to_jpeg(frame, self._jpeg_codecs[0], self._quality).partition(_START_OF_SCAN)[0])
+        encoded = (original and self._as_recorded(frame, original)) or self._in_chosen_codec(frame)
+        self.add_encoded(*encoded, frame.shape[:2])
+
+    def start_with(self, head: bytes) -> None:
+        """Writes the bytes that the pack's JPEGs have in common, before the first frame."""
+        self._head = head
+        self._append(head)
+
+    def add_encoded(self, content: bytes, codec: int, tile: int, head: int, size: tuple[int, ...]) -> None:
+        """Adds a frame of that height and width which is compressed already."""
+        if content != self._last_content:  # The frames of a strip share its bytes.
+            self._append(content)
+        self._entries += np.array((self._start, len(content), head, codec, tile), ENTRY).tobytes()
+        self._last_content, self._count, self._size = content, self._count + 1, size
+
+    def finish(self) -> None:
+        self._write(bytes(self._entries) + TRAILER.pack(self._count, *self._size, MAGIC))
+
+    def _append(self, content: bytes) -> None:
+        self._write(content)
+        self._start, self._end = self._end, self._end + len(content)
+
+    def _as_recorded(self, frame: Array, original: Original) -> _Encoded | None:
+        """Returns the recorder's own JPEG, unless our decoder makes other pixels of it than the reader's did."""
+        decoded = np.empty_like(frame)
+        for codec in self._jpeg_codecs:
+            with suppress(ValueError):
+                codecs.from_jpeg(original.jpeg, codec, original.tile, decoded)
+                if np.array_equal(decoded, frame):
+                    self._jpeg_codecs = (codec, JPEG + JPEG_BGR - codec)
+                    return _Encoded(original.jpeg, codec, original.tile)
+        return None
+
+    def _in_chosen_codec(self, frame: Array) -> _Encoded:
+        """Encodes with the codec that won the last trial. A trial takes the smallest, so an exact one can beat JPEG."""
+        encoded = self._encode(frame, self._tried.codec) if self._count % _SLOTS_FOR_A_TRIAL else None
+        if encoded and len(encoded.content) <= _GROWTH_FOR_A_TRIAL * len(self._tried.content):
+            return encoded
+        trials = [self._encode(frame, codec) for codec in (UNFILTERED, PALETTE, DIFFERENCES, self._jpeg_codecs[0])]
+        self._tried = min(filter(None, trials), key=lambda each: len(each.content))
+        return self._tried
+
+    def _encode(self, frame: Array, codec: int) -> _Encoded | None:
+        if codec < JPEG:
+            filtered = _filtered(frame.view(np.uint8), codec)
+            return None if filtered is None else _Encoded(codecs.compress(filtered), codec)
+        if not self._quality:
+            return None
+        jpeg = codecs.to_jpeg(frame, codec, self._quality)
+        own = jpeg.removeprefix(self._head)
+        return _Encoded(own, codec, head=len(jpeg) - len(own))
+
+
+def _filtered(frame: Array, codec: int) -> Array | None:
+    from playmill.storage import filters  # Numba takes half a second to import.
+
+    height, width, depth = frame.shape
+    frame.flags.writeable = False  # Numba would compile again for a writable array.
+    if codec == UNFILTERED:
+        return frame.ravel()
+    if codec == DIFFERENCES:
+        filters.to_differences(frame, out := np.empty(frame.size, np.uint8))
+        return out
+    out = np.empty(PALETTE_BYTES + height * width, np.uint8)
+    return out if depth == 3 and filters.to_palette(frame, out) else None
+
+
+def copy_kept_entries(pack: Pack, is_blank: Array, write: Callable[[bytes], object]) -> None:
+    """Writes a pack again with zeros in the blank slots. The other frames keep their compressed bytes."""
+    starts, counts = np.unique(pack.entries["start"][~is_blank], return_counts=True)
+    kept_tiles = dict(zip(starts.tolist(), counts.tolist(), strict=True))
+    writer, zeros = PackWriter(write), np.zeros(pack.shape, pack.dtype)
+    writer.start_with(pack.content[: pack.entries["head"].max(initial=0)].tobytes())
+    for slot, (start, size, head, codec, tile) in enumerate(pack.entries.tolist()):
+        content = pack.content[start : start + size].tobytes()
+        if is_blank[slot]:
+            writer.add(zeros)
+        elif codec >= JPEG and not head and codecs.jpeg_width(content) > kept_tiles[start] * pack.shape[1]:
+            # This JPEG has several frames side by side, and would bring along one that has to be blank.
+            writer.add(read_frames(pack, np.array([slot]))[0])
+        else:
+            writer.add_encoded(content, codec, tile, head, pack.shape[:2])
+    writer.finish()

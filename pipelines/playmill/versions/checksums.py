@@ -12,8 +12,7 @@ import xxhash
 
 from playmill.model.errors import DamagedFileError, MissingFileError
 from playmill.runtime.progress import Advance
-from playmill.storage.files import file_hash
-from playmill.storage.hasher import BLOCK_BYTES, DIGEST_BYTES, hash_file
+from playmill.storage.files import BLOCK_BYTES, DIGEST_BYTES, file_hash, hash_file
 from playmill.versions.manifest import Manifest, StoredFile, Version
 
 CHECKSUMS = "checksums.bin"

@@ -241,22 +241,23 @@ def is_whole(version: Path) -> bool:
         return False
 
 
-def versions(store: Store) -> dict[Path, Manifest]:
+def versions(store: Store) -> list[Version]:
     """Returns the store's versions, newest first. Any with a damaged manifest is left for `verify` to name.
 
     The current version counts as the newest. The others go by the store's history, and else by date, where a date in
     the future counts as the oldest.
     """
-    found = {}
+    found = []
     for path in store.datasets.glob(f"*/{MANIFEST}"):
         with suppress(DamagedVersionError):
-            found[path.parent] = read_manifest(path.parent)
+            found.append(Version(path.parent, read_manifest(path.parent)))
     latest, turns, now = store.latest(), _history(store), datetime.datetime.now(datetime.UTC)
 
-    def recency(folder: Path) -> tuple[bool, int, bool, datetime.datetime]:
-        return folder == latest, turns.get(folder.name, 0), found[folder].created <= now, found[folder].created
+    def recency(version: Version) -> tuple[bool, int, bool, datetime.datetime]:
+        folder, manifest = version
+        return folder == latest, turns.get(folder.name, 0), manifest.created <= now, manifest.created
 
-    return {folder: found[folder] for folder in sorted(found, key=recency, reverse=True)}
+    return sorted(found, key=recency, reverse=True)
 
 
 def latest_version(store: Store) -> Version | None:

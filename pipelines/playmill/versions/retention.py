@@ -66,7 +66,7 @@ def users_files(version: Path, manifest: Manifest) -> list[Path]:
 
 def _published(store: Store) -> dict[Path, Manifest]:
     """Returns the store's versions, without any copies or links that the user has put among them."""
-    return {path: each for path, each in versions(store).items() if path.name == each.version and not path.is_symlink()}
+    return {path: each for path, each in versions(store) if path.name == each.version and not path.is_symlink()}
 
 
 def expired(store: Store, keep: int, archive: Archive) -> list[Path]:
@@ -82,7 +82,7 @@ def expired(store: Store, keep: int, archive: Archive) -> list[Path]:
     return [folder for folder in removable(store, archive) if folder in beyond] if beyond else []
 
 
-def prune(store: Store, keep: int, exclude: Collection[str] = ()) -> list[Path]:
+def prune(store: Store, keep: int, exclude: Collection[str]) -> list[Path]:
     """Removes the expired versions, and returns their folders."""
     return [folder for folder in expired(store, keep, Archive.load(store).without(exclude)) if remove(store, folder)]
 
@@ -147,7 +147,7 @@ def collect(sessions: Sessions, garbage: Garbage) -> Garbage:
 
 
 def _unneeded_sessions(sessions: Sessions, going: list[Path]) -> list[Path]:
-    store, inventory, published = sessions.store, sessions.inventory, versions(sessions.store)
+    store, inventory, published = sessions.store, sessions.inventory, dict(versions(sessions.store))
     # An unread recording may be a moved one that has a session, and a damaged manifest may name any session.
     if sessions.unread(inventory.captures) or set(named_folders(store.datasets)) - published.keys():
         return []

@@ -10,7 +10,7 @@ from playmill.model.names import FRAME_FILE, frame_numbers_of
 from playmill.model.schema import Schema
 from playmill.normalize.picks import BLANK
 from playmill.runtime.progress import Advance
-from playmill.storage.hasher import Hasher
+from playmill.storage.files import Hasher
 from playmill.tables.columns import Array, runs_of, starts_of
 from playmill.versions.checksums import check_file
 from playmill.versions.manifest import FrameFile, Shard

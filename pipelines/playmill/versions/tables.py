@@ -37,8 +37,8 @@ def read_timeline(version: Version, split: str) -> tuple[Columns, Array]:
 
 def trace(store: Store, sample_id: int) -> dict[str, Any]:
     """Returns a sample's label row, source and settings, from the current version or else the newest that has it."""
-    candidates = versions(store) if 0 <= sample_id < 2**63 else {}  # Arrow cannot compare with a larger number.
-    for folder, manifest in candidates.items():
+    candidates = versions(store) if 0 <= sample_id < 2**63 else []  # Arrow cannot compare with a larger number.
+    for folder, manifest in candidates:
         for split in manifest.splits.values():
             labels = checked_path(folder, split.labels)
             rows = pq.read_table(labels, filters=[(SAMPLE_ID, "=", sample_id)]).to_pylist()

@@ -19,8 +19,7 @@ from playmill.runtime.threads import run_tasks
 from playmill.sessions.archive import Archive
 from playmill.sessions.frame_files import frame_files
 from playmill.sessions.session import SUMMARY, Session, find_session
-from playmill.storage.files import read_json
-from playmill.storage.hasher import hash_file
+from playmill.storage.files import hash_file, read_json
 from playmill.storage.store import Store, named_folders
 from playmill.tables.columns import to_numpy
 from playmill.versions.checksums import check_file
@@ -77,7 +76,7 @@ def _is_sound_json(file: Path) -> bool:
 
 
 def _listed_files(store: Store) -> tuple[dict[Path, str], list[Path]]:
-    published, latest = versions(store), store.latest()
+    published, latest = dict(versions(store)), store.latest()
     expected = {folder / file.file: file.xxh3_128 for folder, manifest in published.items() for file in manifest.files}
     promised = {latest, *named_folders(store.datasets), *(store.datasets / name for name in read_tags(store).values())}
     unreadable = [folder / MANIFEST for folder in promised - published.keys() if folder]
