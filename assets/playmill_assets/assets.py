@@ -40,14 +40,14 @@ _SHARDS_MATCH_LABELS = dg.AssetCheckSpec(
 @_asset(partitions_def=graph.recording_days, kinds={"file"})
 @explained()
 def raw_recordings(context: dg.AssetExecutionContext, pipeline: dg.ResourceParam[OpenRun]) -> Result:
-    """The day's files in the capture folder, which playmill only ever reads."""
+    """The day's recordings, as listed in the capture folder. playmill never writes to that folder."""
     return steps.list_day(pipeline(), context.partition_key)
 
 
 @_asset(deps=[raw_recordings], partitions_def=graph.recording_days, kinds={"numpy"})
 @explained()
 def validated_sessions(context: dg.AssetExecutionContext, pipeline: dg.ResourceParam[OpenRun]) -> Result:
-    """Each recording read once and judged, with every distinct frame kept once."""
+    """The day's recordings, each read once into the store and given a verdict, such as valid or rejected."""
     run = pipeline()
     # Runs take turns, and one small day would leave most of a cluster idle.
     other_days = queued_days(context.instance) if run.turn.settings.cluster.address else ()
@@ -57,7 +57,7 @@ def validated_sessions(context: dg.AssetExecutionContext, pipeline: dg.ResourceP
 @dg.asset_check(asset=validated_sessions)
 @explained()
 def recordings_are_valid(pipeline: dg.ResourceParam[OpenRun]) -> dg.AssetCheckResult:
-    """Looks for rejected recordings, over all days. The others are still built."""
+    """Warns if any recording, of any day, was rejected. The valid recordings are still built."""
     return steps.check_recordings(pipeline())
 
 
@@ -73,7 +73,7 @@ def merged_set(context: dg.AssetExecutionContext, pipeline: dg.ResourceParam[Ope
 @_asset(deps=[merged_set], kinds={"safetensors"})
 @explained()
 def tensor_shards(pipeline: dg.ResourceParam[OpenRun]) -> Result:
-    """The samples' frames, gathered and normalised in one pass, on the GPU if there is one."""
+    """The samples as safetensors files, normalised already unless `storage` is `raw` or `compact`."""
     return steps.write_shards(pipeline())
 
 
@@ -81,7 +81,7 @@ def tensor_shards(pipeline: dg.ResourceParam[OpenRun]) -> Result:
 def label_tables(
     context: dg.AssetExecutionContext, pipeline: dg.ResourceParam[OpenRun]
 ) -> Iterator[Result | dg.AssetCheckResult]:
-    """A row for each sample, in shard order. Writing them publishes the version."""
+    """A Parquet table for each split, with a row for each sample. Making this asset publishes the version."""
     with explained():
         try:
             yield steps.publish(pipeline(), context.log)

@@ -39,7 +39,7 @@ class RunsAskedFor(pydantic.BaseModel):
     """Counts the runs that the sensor has asked for, for one day or for the build."""
 
     state: str = ""
-    """Names the files and the settings that the last run was asked for."""
+    """A hash of the files and the settings for which the last run was asked. Empty once that work is done."""
     tries: int = 0
     count: int = 0
     """Never starts again, so that run keys stay new when the folder returns to an earlier state."""
@@ -61,10 +61,10 @@ class Cursor(pydantic.BaseModel):
     days: dict[str, RunsAskedFor] = {}
     build: RunsAskedFor = RunsAskedFor()
     folder: str = ""
-    """Names the recordings and the edits, which last changed at `changed_at`."""
+    """A hash of the recordings' paths and stamps, and of the edits. It last changed at `changed_at`."""
     changed_at: float = 0
     wanted: str = ""
-    """Names those and the settings together, which last changed at `wanted_since`."""
+    """A hash of `folder` and the settings together. It last changed at `wanted_since`."""
     wanted_since: float = 0
 
 
@@ -101,9 +101,10 @@ def capture_sensor(source: SettingsSource) -> dg.SensorDefinition:
 def _tick(
     instance: dg.DagsterInstance, source: SettingsSource, cursor: Cursor, last_skip: dict[str, _Skip]
 ) -> list[dg.RunRequest] | _Skip:
-    """Returns the runs to start, or the reason why there are none.
+    """Does one tick of the sensor: returns the runs to start, or the reason why there are none.
 
-    `last_skip` caches a lasting reason under a hash of all that it depends on, so an idle tick only lists the folder.
+    It updates `cursor` and Dagster's list of days. `last_skip` caches a lasting reason under a hash of all that the
+    reason depends on, so an idle tick only lists the folder.
     """
     snapshot = Snapshot.take(source.load(_APPEND))
     store, latest = snapshot.store, snapshot.store.latest()
@@ -203,7 +204,10 @@ def _files_name(captures: list[Capture]) -> str:
 
 
 def nightly_schedule(source: SettingsSource) -> dg.ScheduleDefinition:
-    """Returns the nightly build. If nights were missed, Dagster runs the latest one when it next starts."""
+    """Returns the schedule that builds each night, unless the dataset is current.
+
+    If nights were missed, Dagster runs the latest one when it next starts.
+    """
 
     @explained()
     def unless_current(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
@@ -226,14 +230,17 @@ def nightly_schedule(source: SettingsSource) -> dg.ScheduleDefinition:
 
 
 def nightly_settings(source: SettingsSource) -> NightlySettings:
-    """Returns the `nightly` settings, or the defaults if they are wrong, so that the sensor still loads and says so."""
+    """Returns the `nightly` settings, or the defaults if they are invalid.
+
+    Dagster's definitions then still load, so that the sensor can report the mistake.
+    """
     with suppress(SettingsError):
         return checked_cron(source.nightly())
     return NightlySettings()
 
 
 def checked_cron(nightly: NightlySettings) -> NightlySettings:
-    """Raises if Dagster does not accept the cron line, which the engine cannot tell without importing Dagster."""
+    """Returns `nightly` unchanged, or raises `SettingsError` if Dagster does not accept its cron expression."""
     try:
         dg.ScheduleDefinition(job=build, cron_schedule=nightly.cron)
     except dg.DagsterInvalidDefinitionError:

@@ -1,4 +1,4 @@
-"""The code location, which `playmill ui` loads and `workspace.yaml` names."""
+"""The module from which Dagster loads playmill's definitions, under `playmill ui` or through `workspace.yaml`."""
 
 import dagster as dg
 

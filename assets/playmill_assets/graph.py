@@ -8,7 +8,7 @@ import dagster as dg
 DAY_ASSETS = RAW, VALIDATED = ["raw_recordings", "validated_sessions"]
 BUILD_ASSETS = MERGED, SHARDS, LABELS = ["merged_set", "tensor_shards", "label_tables"]
 ASSETS = [*DAY_ASSETS, *BUILD_ASSETS]
-"""Each asset is made from the one before it. A run's step has the name of its asset."""
+"""The assets' names, in order: each is made from the one before it. A run's step has the name of its asset."""
 
 DAY_TAG = "dagster/partition"
 _PARTITIONS = "recording_day"
@@ -21,7 +21,10 @@ def listed_days(instance: dg.DagsterInstance) -> Sequence[str]:
 
 
 def set_days(instance: dg.DagsterInstance, days: Collection[str]) -> None:
-    """Makes these days the partitions. Dagster lists them as they were added, so later days are added again."""
+    """Makes exactly these days Dagster's partitions, in order of date, and deletes any other partition.
+
+    Dagster lists partitions as they were added, so the days that follow a new one are deleted and added again.
+    """
     listed, wanted = listed_days(instance), sorted(days)
     staying = [day for day in listed if day in days]
     in_place = {day for day, _ in takewhile(lambda pair: pair[0] == pair[1], zip(staying, wanted, strict=False))}

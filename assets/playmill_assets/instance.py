@@ -48,9 +48,10 @@ def open_instance(store: Store) -> dg.DagsterInstance:
 
 
 def build_if_behind(state: RunState) -> None:
-    """Runs the job `build` in this process, unless the dataset and the graph are both current.
+    """Runs the job `build` in this process, and records it in the store's Dagster history.
 
-    The terminal is the command's, so Dagster prints nothing, and each failure is raised as the engine raised it.
+    If the dataset and Dagster's graph are both current, it starts no run, and only fills in `state` and tidies the
+    store. Dagster prints nothing, and a failure is raised as playmill's own error, without Dagster's wrapping.
     """
     store = state.snapshot.store
     for noisy in ("sqlalchemy", "dagster"):
@@ -66,7 +67,7 @@ def build_if_behind(state: RunState) -> None:
             f"Dagster's history in {store.dagster} cannot be written ({error.orig}): "
             "free some space, allow writing, or delete that folder."
         ) from None
-    state.snapshot = stages.read_recordings(state.turn, state.snapshot)  # This only records which have left.
+    state.snapshot = stages.read_recordings(state.turn, state.snapshot)  # This only notes which files have left.
     state.merged, state.findings = stages.merge_and_audit(state.turn, state.snapshot)
     stages.tidy(state.turn, state.snapshot, state.merged, state.origin)
 

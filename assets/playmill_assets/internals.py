@@ -28,7 +28,7 @@ from playmill_assets.graph import DAY_ASSETS, DAY_TAG, listed_days
 
 
 def _create_engine(url: str, poolclass: Any, connect_args: Mapping[str, float] | None = None) -> Engine:
-    """Escapes the path, which Dagster puts into the URL as it is, though `%20` and `?` mean something else there."""
+    """Replaces the `create_engine` that Dagster calls, so that a SQLite file's path may hold `%20` or `?`."""
     return _engine(url.removeprefix("sqlite:///"), poolclass, **(connect_args or {}))
 
 
@@ -44,7 +44,10 @@ ScriptDirectory.from_config = lru_cache(maxsize=3)(ScriptDirectory.from_config) 
 
 
 class Instance(dg.DagsterInstance):
-    """Changes nothing. `dagster.yaml` names this class so that each process imports the replacements above in time."""
+    """A `DagsterInstance` that behaves no differently, and exists to get this module imported.
+
+    `dagster.yaml` names it, so each process applies the SQLite patches above before it opens a database.
+    """
 
     config_defaults = staticmethod(InstanceRef.config_defaults)
 
@@ -53,8 +56,8 @@ class Instance(dg.DagsterInstance):
         return {}
 
 
-# What the instance's public methods cannot do. `DagsterInstance.get` opens only the folder in DAGSTER_HOME, and the
-# others change no run and read no tick.
+# Private methods that have no public equivalent: opening an instance outside DAGSTER_HOME, changing a run, and
+# reading ticks.
 instance_in = dg.DagsterInstance.from_config
 tag_run = dg.DagsterInstance.add_run_tags
 fail_run = dg.DagsterInstance.report_run_failed
@@ -65,27 +68,33 @@ def folder_of(instance: dg.DagsterInstance) -> Path:
 
 
 def steps_of(instance: dg.DagsterInstance, run: dg.DagsterRun) -> Sequence[str]:
-    """Lists the steps that a run will execute. A resource's context does not say which assets were selected."""
+    """Returns the names of the steps that a run will execute, which a resource's context does not give."""
     assert run.execution_plan_snapshot_id
     return instance.get_execution_plan_snapshot(run.execution_plan_snapshot_id).step_keys_to_execute
 
 
 def tag_by_day(instance: dg.DagsterInstance, asset: str, tag: str) -> dict[str, str]:
-    """Returns a tag of each day's last materialisation. `fetch_materializations` would load every picture as well."""
+    """Returns, by day, the value of `tag` on the asset's last materialisation for that day.
+
+    The public `fetch_materializations` would load all the metadata as well, with its pictures.
+    """
     made = dg.DagsterEventType.ASSET_MATERIALIZATION
     by_day = instance.event_log_storage.get_latest_tags_by_partition(dg.AssetKey(asset), made, [tag])
     return {day: tags[tag] for day, tags in by_day.items()}
 
 
 def check_target(made: dg.EventLogRecord) -> AssetCheckEvaluationTargetMaterializationData:
-    """Points a check at a materialisation. Without that, the UI hides a check that was made in the same second."""
+    """Returns the reference that ties a check's result to the materialisation `made`.
+
+    Without one, the UI hides a check that was recorded in the same second as the materialisation.
+    """
     return AssetCheckEvaluationTargetMaterializationData(
         storage_id=made.storage_id, run_id=made.run_id, timestamp=made.timestamp
     )
 
 
 def last_ticks(instance: dg.DagsterInstance, since: float) -> Iterator[tuple[str, Any]]:
-    """Yields the name of each sensor and schedule, with the error of its last finished tick or None."""
+    """Yields the name of each sensor and schedule that finished a tick after `since`, and that tick's error or None."""
     for state in instance.all_instigator_state():
         ticks = instance.get_ticks(state.instigator_origin_id, state.selector_id, after=since, limit=2)
         if finished := [tick for tick in ticks if tick.end_timestamp]:
@@ -98,7 +107,7 @@ def last_ticks(instance: dg.DagsterInstance, since: float) -> Iterator[tuple[str
 
 
 def open_workspace(instance: dg.DagsterInstance) -> Any:
-    """Loads the definitions in this process."""
+    """Returns a Dagster workspace that loads playmill's definitions in this process, with no code server."""
     from dagster._core.remote_origin import InProcessCodeLocationOrigin
     from dagster._core.types.loadable_target_origin import LoadableTargetOrigin
     from dagster._core.workspace.context import WorkspaceProcessContext
@@ -137,7 +146,10 @@ def web_app(workspace: Any, prefix: str) -> Any:
 
 
 class ProcessLauncher(RunLauncher[dg.DagsterInstance], ConfigurableClass):
-    """Starts a process for each run, which Dagster's launcher leaves to the code server. `dagster.yaml` names it."""
+    """Dagster's run launcher for playmill, which starts each run in a subprocess. `dagster.yaml` names it.
+
+    Dagster's default launcher needs a code server, and playmill runs none.
+    """
 
     def __init__(self, inst_data: ConfigurableClassData | None = None) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
@@ -170,7 +182,10 @@ class ProcessLauncher(RunLauncher[dg.DagsterInstance], ConfigurableClass):
         threading.Thread(target=self._report_crash, args=(process, run.run_id), daemon=True).start()
 
     def terminate(self, run_id: str) -> bool:
-        """Only marks the run. Whichever process has the run then stops it: see `runs.stopping_when_terminated`."""
+        """Marks the run as cancelling, or returns False if it has finished or is unknown.
+
+        The run's own process sees that status and stops itself: see `runs.stopping_when_terminated`.
+        """
         if not (run := self._instance.get_run_by_id(run_id)) or run.is_finished:
             return False
         self._instance.report_run_canceling(run)

@@ -1,7 +1,7 @@
-"""The two jobs, and the resource that starts each run: it takes the store's lock, and makes what the run lacks.
+"""The jobs `ingest` and `build`, and the resource that starts each of their runs.
 
-Every step of a run sees the same settings and files through that resource. Dagster's concurrency pools could not
-replace the lock, since `playmill run` would bypass them.
+The resource takes the store's lock, makes any upstream assets that the run needs, and gives every step the same
+settings and files. Dagster's concurrency pools could not replace the lock, since `playmill run` would bypass them.
 """
 
 import sys
@@ -74,7 +74,10 @@ def job_defs(open_state: Callable[[dg.InitResourceContext], AbstractContextManag
 
 @contextmanager
 def take_turn_for_run(source: SettingsSource, context: dg.InitResourceContext) -> Iterator[RunState]:
-    """Loads the settings of a run that Dagster has started, and waits for the store's lock."""
+    """Holds the store's lock for a run that Dagster has started, waiting if need be, and yields the run's state.
+
+    It also tags the run as this process's, and lowers the process's priority if the sensor or the schedule started it.
+    """
     run = context.run
     assert context.instance
     assert context.log
@@ -94,7 +97,10 @@ def take_turn_for_run(source: SettingsSource, context: dg.InitResourceContext) -
 
 
 def lower_priority() -> None:
-    """Leaves the machine to the game. On Linux, this affects only this thread and those that it starts from now on."""
+    """Lowers this process's CPU and disk priority, so that a build does not slow a game that is being recorded.
+
+    On Linux, this affects only this thread and the threads that it starts from now on.
+    """
     process = psutil.Process()
     if sys.platform == "win32":
         process.nice(psutil.BELOW_NORMAL_PRIORITY_CLASS)
@@ -104,9 +110,10 @@ def lower_priority() -> None:
 
 
 def _make_upstream(instance: dg.DagsterInstance, run: dg.DagsterRun, state: RunState, log: Logger) -> None:
-    """Makes the assets that the run needs and has not selected, and reports them to the graph with their checks.
+    """Makes the upstream assets that the run needs but did not select, and records them and their checks in Dagster.
 
-    This comes before any step, since Dagster notes the data versions of a step's inputs as the step starts.
+    It raises `PlaymillError` for a selection that cannot run. It must come before any step, since Dagster notes the
+    data versions of a step's inputs as the step starts.
     """
     selected, day = set(steps_of(instance, run)), run.tags.get(graph.DAY_TAG)
     if not day and selected.intersection(graph.DAY_ASSETS):

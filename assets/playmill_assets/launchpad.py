@@ -16,7 +16,10 @@ def run_config(overrides: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def config_fields(section: type[Section] = Settings) -> dict[str, dg.Field]:
-    """Turns the settings model into a config schema with no defaults, so that the file decides what is not given."""
+    """Turns the settings model into a Dagster config schema, in which every field is optional and has no default.
+
+    So a setting that a run does not give keeps its value from the flags or playmill.toml.
+    """
     fields = {}
     for name, field in section.model_fields.items():
         config: Any

@@ -14,11 +14,14 @@ _DATA_VERSION = "dagster/data_version"
 
 
 def shown_names(instance: dg.DagsterInstance) -> ArtefactNames:
-    """Returns the assets' data versions. An asset or day that a failed run has marked is left out, to be made again."""
+    """Returns the data versions that Dagster shows for the assets, for `work_left` to compare with the store.
+
+    A day or a version that Dagster shows as failed is left out, so that it is made again.
+    """
     records = instance.get_asset_records(list(map(dg.AssetKey, graph.ASSETS)))
     entries = {record.asset_entry.asset_key.to_user_string(): record.asset_entry for record in records}
     made = {asset: entry.last_materialization for asset, entry in entries.items() if entry.last_materialization}
-    # A run that publishes makes every asset and check, so earlier failures have left no mark.
+    # A run that publishes makes every asset and check, so the UI no longer shows the failures before it.
     published_at = made[graph.LABELS].timestamp if graph.LABELS in made else None
     failed = {each.dagster_run.run_id for each in our_runs(instance, dg.DagsterRunStatus.FAILURE, since=published_at)}
 
@@ -41,9 +44,9 @@ def shown_names(instance: dg.DagsterInstance) -> ArtefactNames:
 def report_asset(
     instance: dg.DagsterInstance, asset: str, result: dg.MaterializeResult[None], day: str | None = None
 ) -> None:
-    """Records a materialisation and its checks, with the tags that a step would give it.
+    """Records in Dagster an asset that was made outside any step, and the results of its checks.
 
-    Dagster compares those tags with the parent asset's data version to tell whether the asset is stale.
+    The event gets the tags that a step would give it, by which Dagster tells whether the asset is stale.
     """
     assert result.data_version
     tags = {
@@ -79,7 +82,7 @@ def report_check(instance: dg.DagsterInstance, asset: str, check: dg.AssetCheckR
 
 
 def _last_made(instance: dg.DagsterInstance, asset: str) -> list[dg.EventLogRecord]:
-    """Returns the asset's last materialisation, or an empty list if it has none."""
+    """Returns a list that holds the asset's last materialisation, or is empty if there is none."""
     return list(instance.fetch_materializations(dg.AssetKey(asset), limit=1).records)
 
 

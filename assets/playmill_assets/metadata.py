@@ -1,4 +1,7 @@
-"""What each materialisation shows in the UI. File names go into tables, which show them as plain text."""
+"""Builds the metadata that Dagster's UI shows for each asset.
+
+File names go into tables, where they are shown as plain text and not as Markdown.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence

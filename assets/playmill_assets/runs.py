@@ -32,7 +32,10 @@ _RUNNING = [dg.DagsterRunStatus.STARTING, dg.DagsterRunStatus.STARTED, dg.Dagste
 
 
 def is_ours(run: dg.DagsterRun) -> bool:
-    """Tells playmill's runs from other projects'. A run that Materialize starts has no tag of ours at first."""
+    """Tells whether a run is playmill's, by its tags or else by the assets that it selects.
+
+    A run that the UI's Materialize button starts has none of playmill's tags at first.
+    """
     keys = {*(run.asset_selection or ()), *(check.asset_key for check in run.asset_check_selection or ())}
     return bool({JOB_TAG, _PROCESS_TAG} & run.tags.keys() or keys & set(map(dg.AssetKey, ASSETS)))
 
@@ -40,7 +43,7 @@ def is_ours(run: dg.DagsterRun) -> bool:
 def our_runs(
     instance: dg.DagsterInstance, *statuses: dg.DagsterRunStatus, since: float | None = None
 ) -> list[dg.RunRecord]:
-    """Lists playmill's runs that have one of the statuses, and that last changed after the time `since`."""
+    """Lists playmill's runs that have one of `statuses` (any, if none is given), and last changed after `since`."""
     updated_after = None if since is None else datetime.fromtimestamp(since, UTC)
     records = instance.get_run_records(dg.RunsFilter(statuses=statuses or None, updated_after=updated_after))
     return [record for record in records if is_ours(record.dagster_run)]
@@ -67,7 +70,10 @@ def was_last_terminated(instance: dg.DagsterInstance, since: float) -> bool:
 
 
 def process_tags(instance: dg.DagsterInstance, run_id: str) -> dict[str, str]:
-    """Returns the tag that ties a run to this process. It holds the run's id, since a re-execution inherits tags."""
+    """Returns the tag that ties a run to this process, and takes the lock file that shows the process to be alive.
+
+    The tag also holds the run's id, since a re-execution inherits the tags of the run that it repeats.
+    """
     return {_PROCESS_TAG: f"{_process_lock(_lock_folder(instance)).name} {run_id}"}
 
 
@@ -76,6 +82,10 @@ def claim_run(instance: dg.DagsterInstance, run_id: str) -> None:
 
 
 def fail_dead_runs(instance: dg.DagsterInstance) -> None:
+    """Marks playmill's runs as failed if their process has died, or none has claimed them within 3 minutes.
+
+    Runs that are queued or finished are left alone.
+    """
     records = our_runs(instance, dg.DagsterRunStatus.NOT_STARTED, *_RUNNING)
     living = locks.held_names(_lock_folder(instance))
     for record in records:
@@ -90,7 +100,7 @@ def fail_dead_runs(instance: dg.DagsterInstance) -> None:
 
 @contextmanager
 def stopping_when_terminated(instance: dg.DagsterInstance, run_id: str) -> Iterator[None]:
-    """Interrupts this process, as Ctrl-C would, once the UI's Terminate has marked the run in Dagster's history."""
+    """Watches the run during the `with` block, and interrupts this process as Ctrl-C would if the UI terminates it."""
     ended = threading.Event()
 
     def watch() -> None:

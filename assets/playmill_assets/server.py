@@ -31,7 +31,7 @@ _FAILURES_AT_ONCE = 100
 
 
 class FailureWatch:
-    """Tells the terminal of failed runs and ticks, which would go unnoticed while nobody has the UI open."""
+    """Passes `tell` a message for each new failure of a run, sensor or schedule, so that the terminal can show it."""
 
     def __init__(self, instance: dg.DagsterInstance, tell: Callable[[str], None]) -> None:
         self._instance, self._tell, self._started = instance, tell, time.time()
@@ -65,7 +65,7 @@ class FailureWatch:
 
 
 def _first_cause(error: Any) -> str:
-    """Returns the first line of the error that Dagster's own errors wrap. playmill's sentences lose the class name."""
+    """Returns the first line of the error's root cause, or for a `dg.Failure` playmill's message without the class."""
     while error.cause and error.cls_name != dg.Failure.__name__:
         error = error.cause
     message: str = error.message.strip().splitlines()[0]
@@ -75,7 +75,11 @@ def _first_cause(error: Any) -> str:
 def serve(
     source: SettingsSource, port: int, on_ready: Callable[[str], None], on_failure: Callable[[str], None]
 ) -> None:
-    """Serves until Ctrl-C. `on_ready` gets the lineage graph's address, and `on_failure` a line for each failure."""
+    """Serves Dagster's UI, sensor and schedule on `port` until Ctrl-C, and then kills any runs that are left.
+
+    `on_ready` gets the address of the asset graph, and `on_failure` a message for each run or tick that fails. It
+    raises `PlaymillError` if another `playmill ui` is serving the store, or if the server stops by itself.
+    """
     settings = source.load()
     store = Store(settings.store)
     checked_cron(settings.nightly)
@@ -130,7 +134,10 @@ def _run_server(
 
 
 def _is_running(server: psutil.Popen, family: set[psutil.Process]) -> bool:
-    """Tells whether the server lives, and notes its descendants in `family`, which cannot be found once it has gone."""
+    """Tells whether the server process is alive, and updates `family` to hold its living descendants.
+
+    They are collected now because they cannot be found once the server has gone.
+    """
     family -= {process for process in family if not process.is_running()}
     with suppress(psutil.NoSuchProcess):
         family.update(server.children(recursive=True))

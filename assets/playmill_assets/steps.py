@@ -1,4 +1,7 @@
-"""What each asset and check does, as plain functions. A step calls them, and so does a run that lacks their assets."""
+"""The work of each asset and check, as plain functions that call the pipeline's stages.
+
+The assets call them, and so does `jobs.py`, to make upstream assets that a run did not select.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -34,7 +37,7 @@ class RunState:
     snapshot: Snapshot
     origin: Origin
     finish_reading: Callable[[], Snapshot] | None = None
-    """Waits for the recordings, if the command began to read them before the run started."""
+    """A function that waits for reading that began before the run, and returns the new snapshot. Otherwise None."""
     merged: MergedSet = field(init=False)
     findings: Findings = field(init=False)
     merged_name: str = field(init=False)
@@ -44,7 +47,7 @@ class RunState:
 
 @contextmanager
 def explained() -> Iterator[None]:
-    """Makes the message of an error that the user can mend the headline of the failed step or tick."""
+    """Raises a `PlaymillError` or `OSError` from the block as `dg.Failure`, so the UI shows its message on top."""
     try:
         yield
     except (PlaymillError, OSError) as error:
@@ -58,7 +61,7 @@ def list_day(run: RunState, day: str) -> Result:
 
 
 def read_day(run: RunState, log: Logger, day: str, other_days: Iterable[str] = ()) -> Result:
-    """Reads the new recordings of the day and of `other_days`, and describes the day's."""
+    """Reads the new recordings of `day` and `other_days` into the store, and returns Dagster's result for `day`."""
     by_day = run.snapshot.inventory.by_day
     captures = [capture for each in sorted({day, *other_days}) for capture in by_day.get(each, [])]
     run.snapshot = stages.read_recordings(run.turn, run.snapshot, captures)
@@ -115,7 +118,7 @@ def publish(run: RunState, log: Logger) -> Result:
 
 
 def require_passed(result: Result) -> None:
-    """Stops the build if one of the result's checks has failed and is more than a warning."""
+    """Raises `PlaymillError` if one of the result's checks has failed and is more than a warning."""
     for check in result.check_results:
         if not check.passed and check.severity == dg.AssetCheckSeverity.ERROR:
             raise PlaymillError(f"The check {check.check_name} failed, so the build stopped. `playmill ui` shows why.")

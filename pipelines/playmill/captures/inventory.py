@@ -35,7 +35,7 @@ class LastRead(NamedTuple):
     stamp: Stamp
     fingerprint: Fingerprint
     session: str
-    """The name of its session or refusal. Once the file has gone, other settings could not work that name out."""
+    """The name under which the store keeps its session or its rejection. It cannot be worked out without the file."""
     mounted: bool = False
 
 
@@ -47,21 +47,21 @@ class Inventory:
     captures: list[Capture]
     """The recordings in the folder, and those that are only out of reach, sorted by path."""
     last_reads: Mapping[str, LastRead]
-    """By path, for those of the captures that have ever been read."""
+    """What the store remembers of each recording in `captures` that has ever been read, by path."""
     departed: Mapping[str, LastRead]
-    """The same for the recordings that have gone since."""
+    """What the store remembers of each recording that was read and has since left the folder, by path."""
     days: Mapping[str, str]
-    """By content, the day on which each recording was first filed."""
+    """The day that each recording was given when it was first read, by the hash of its content."""
     has_news: bool
-    """Whether `record` has something to write, even if nothing is read."""
+    """Whether a recording has left or moved to another disk, so that `record` is needed even if nothing is read."""
 
     def last_read(self, capture: Capture) -> LastRead | None:
-        """Returns None if the recording has never been read, or has changed since."""
+        """Returns what the store remembers of reading this recording, or None if it is new or has changed since."""
         last = self.last_reads.get(capture.path)
         return last if last and last.stamp == capture.stamp else None
 
     def absent(self) -> dict[str, LastRead]:
-        """Returns the recordings that have gone, and those that are out of reach and so may have gone."""
+        """Returns, by path, the last reading of each recording that has left the folder or cannot be reached now."""
         unreachable = (each for each in self.captures if each.unreachable)
         return {**self.departed, **{each.path: last for each in unreachable if (last := self.last_read(each))}}
 
@@ -69,7 +69,10 @@ class Inventory:
         return last.fingerprint if (last := self.last_read(capture)) else None
 
     def day(self, capture: Capture) -> str:
-        """Returns the recording's day. An undated one may turn out, once it is read, to belong to an earlier day."""
+        """Returns the recording's day as YYYY-MM-DD, by the rule of `day_of`.
+
+        If its path has no date, reading it may change the answer, by showing that the store has seen its content.
+        """
         return self.day_of(capture.path, self.fingerprint(capture), capture.stamp)
 
     def day_of(self, path: str, fingerprint: Fingerprint | None, stamp: Stamp) -> str:
@@ -86,14 +89,17 @@ class Inventory:
 
     @cached_property
     def name(self) -> str:
-        """A hash of the folder's listing, which does not depend on `include` or `exclude`."""
-        # Those settings can change the stamp of a folder of pictures, so its files count by their names alone.
+        """A hash of the folder's listing, to tell when it changes. It does not depend on `include` or `exclude`."""
+        # Those two settings can change the stamp of a folder of pictures, so its files count by name alone.
         files = [(each.path, None if each.files.pictures else each.stamp, each.unreachable) for each in self.captures]
         splits = [(each.path, part.split) for each in self.captures if (part := each.files.part) and part.split]
         return content_name(files, sorted(self.listing.seen), *splits)
 
     def unmatched_globs(self, archived: Iterable[str]) -> list[Message]:
-        """Warns of each glob that matches no path, since a typo in one takes or leaves the wrong recordings."""
+        """Returns a warning for each glob in `include` or `exclude` that matches no path, as a typo would.
+
+        `archived` gives further paths to match, of recordings that the store keeps though their files have gone.
+        """
         listed = [*self.captures, *(gap.capture for gap in self.listing.gaps)]
         paths = [*(capture.path for capture in listed), *self.listing.seen, *archived]
         return [
@@ -137,7 +143,10 @@ def take_inventory(store: Store, settings: ScanSettings, settle_seconds: float) 
 
 
 def _behind_gaps(listing: Listing, remembered: Mapping[str, LastRead], settings: ScanSettings) -> Iterator[Capture]:
-    """Yields the recordings that were last seen in each unreachable place, or else the place itself."""
+    """Yields the recordings that the store last saw behind each dead link or unplugged disk, marked as unreachable.
+
+    If it saw none there, it yields the link itself, provided that its name suggests a recording or a folder.
+    """
     for place, kind, could_be_recordings in listing.gaps:
         behind = [
             Capture(path, place.files, each.stamp, is_excluded(path, settings), unreachable=True)

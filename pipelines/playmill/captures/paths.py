@@ -1,4 +1,4 @@
-"""Reads from a recording's path its day, its pinned split, its task, and whether a glob names it."""
+"""Reads what a recording's path says: its day, its split, its task, and whether a glob matches it."""
 
 import datetime
 import re
@@ -16,10 +16,10 @@ _DATE_FOLDERS = re.compile(r"/(?:19|20)[0-9]{2}/[01][0-9]/[0-3][0-9]/")
 
 @lru_cache(1 << 16)
 def day_in(path: str) -> str | None:
-    """Returns the last date in the path that has its year first, such as 2020-04-03, or None."""
+    """Returns the last date in the path as YYYY-MM-DD, or None. Only dates written with the year first count."""
     folder, _, name = path.rpartition("/")
     if folder and not _MAY_END_A_DATE.search(name):
-        return day_in(folder)  # Its files share the answer.
+        return day_in(folder)  # The name has no date, so the folder's cached answer serves all its files.
     for year, _, month, day, more_digits in reversed(_DATE.findall(path)):
         if len(more_digits) in _TIME_DIGITS:
             try:
@@ -31,13 +31,16 @@ def day_in(path: str) -> str | None:
 
 @lru_cache(1 << 16)
 def pinned_split(path: str) -> int:
-    """Returns the split that the nearest folder is named for, such as `test`, or `UNPLACED` if there is none."""
+    """Returns the number of the split that the path's last part or nearest folder is named for, or else `UNPLACED`."""
     folders = path.lower().split("/")  # A recording can be a folder itself.
     return next((SPLIT_NAMES[folder] for folder in reversed(folders) if folder in SPLIT_NAMES), UNPLACED)
 
 
 def task_in(path: str, own_folders: int = 0) -> str:
-    """Returns a recording's task: the nearest folder that is not a date, a split or a part of the recording."""
+    """Returns a recording's task: the name of the nearest folder above it that is not a date or a split, or "".
+
+    The nearest `own_folders` folders are skipped, since they belong to the recording's format.
+    """
     return _task_of_folder("/".join(path.split("/")[: -1 - own_folders]))
 
 

@@ -31,11 +31,11 @@ class Capture(NamedTuple):
     stamp: Stamp
     excluded: bool
     young: bool = False
-    """Whether it was modified so lately that the recorder may still be writing it."""
+    """Whether the recording was modified so lately that the recorder may still be writing it."""
     mounted: bool = False
-    """Whether it is on another disk than the capture folder."""
+    """Whether the recording is on another disk than the capture folder."""
     unreachable: bool = False
-    """Whether it is behind a link that leads nowhere, or on a disk that is unplugged."""
+    """Whether the recording is behind a link that leads nowhere, or on a disk that is unplugged."""
 
     @property
     def location(self) -> Path:
@@ -46,12 +46,12 @@ class Capture(NamedTuple):
 
 
 class Gap(NamedTuple):
-    """A place where recordings may be out of reach, rather than deleted."""
+    """A dead link or an empty folder, where recordings may be on an unplugged disk rather than deleted."""
 
     capture: Capture
     kind: Literal["dangling link", "empty link", "empty folder"]
     could_be_recordings: bool = False
-    """Whether its name suggests a recording or a folder, even if the store has never seen a recording there."""
+    """Whether a dead link's name suggests a recording or a folder, so that it is reported even if it was never read."""
 
 
 class Listing(NamedTuple):
@@ -66,7 +66,11 @@ class Listing(NamedTuple):
 
 
 def scan(settings: ScanSettings, settle_seconds: float, only_in: str | None = None) -> Listing:
-    """Lists the recordings under the captures, or with `only_in` just those directly in that subfolder."""
+    """Lists the recordings anywhere in the capture folder, or with `only_in` just those directly in that subfolder.
+
+    A recording modified in the last `settle_seconds` is marked `young`. It raises `PlaymillError` if the capture folder
+    is missing, or if a folder that is not excluded cannot be listed.
+    """
     if not (folder := settings.captures).is_dir():
         raise PlaymillError(
             f"The capture folder {folder} {'is not a folder' if folder.exists() else 'does not exist'}: "
@@ -75,13 +79,13 @@ def scan(settings: ScanSettings, settle_seconds: float, only_in: str | None = No
     scanner = _Scanner(settings, settle_seconds)
     start = scanner.root.folder(only_in or "")
     captures = list(scanner.walk(start, frozenset(), is_deep=only_in is None)) if start else []
-    # Two files that each name the other would otherwise both vanish, so the first stays.
+    # If two files each list the other as a side file, neither would be a recording, so the first is kept.
     taken = set(scanner.claimed)
     for capture in sorted(each for each in captures if each.files.beside and not each.files.found_by):
         taken.update(() if str(capture.location) in taken else (file for _, file in capture.files.beside))
 
     def is_free(files: Files) -> bool:
-        if files.pictures:  # A log may name them, and then takes them unless they are all named as T.E.D.D.'s are.
+        if files.pictures:  # A log that names these pictures takes them, unless all have T.E.D.D.'s file names.
             is_named = any(f"{files.location}{os.sep}{name}" in scanner.claimed for name in files.pictures)
             return not is_named or all(map(gives_controls, files.pictures))
         return bool(files.found_by) or str(files.location) not in taken
@@ -92,7 +96,7 @@ def scan(settings: ScanSettings, settle_seconds: float, only_in: str | None = No
 
 
 def first_settled(settings: ScanSettings, settle_seconds: float) -> Capture | None:
-    """Returns any one recording that is not still being written, without listing the rest."""
+    """Returns the first recording found that is neither excluded nor still being written, or None. It lists no more."""
     if not settings.captures.is_dir():
         return None
     scanner = _Scanner(settings, settle_seconds)

@@ -46,7 +46,8 @@ Open = Callable[[Source, Path | None], AbstractContextManager[Members]]
 def _open_numpy(source: Source, scratch: Path | None) -> Iterator[Members]:
     """Opens an NPZ file, or a group of NPY files, as members.
 
-    An array of objects is unpickled only if it may have a role, since imitation's `infos` can hold anything.
+    An array of objects is unpickled only if its name suggests a role, such as observations or actions, or if no array's
+    name does. Others, such as the imitation library's `infos`, can hold anything.
     """
     arrays, settings = source.members, source.settings.arrays
     if source.files.found_by == NPY_FILES.name:
@@ -139,7 +140,10 @@ def _find_npy_files(folder: Folder, settings: ScanSettings) -> Iterator[Files]:
 
 @lru_cache(1 << 16)
 def _role_in(stem: str, settings: ArraySettings) -> tuple[str, tuple[str, ...]] | None:
-    """Splits a file's stem into the longest run of words that names a role, and the other words."""
+    """Splits a file's stem into the words that name a role and the rest, or returns None if no words name one.
+
+    For example, `ep1_next_obs` gives `("next_obs", ("ep", "1"))`.
+    """
     words = _WORD.findall(stem)
     if stem in (*settings.observations, *settings.actions):
         return stem, ()
@@ -155,7 +159,7 @@ def _role_in(stem: str, settings: ArraySettings) -> tuple[str, tuple[str, ...]] 
 def _find_with_pictures(
     open_members: Open, suffixes: tuple[str, ...], folder: Folder, settings: ScanSettings
 ) -> Iterator[Files]:
-    """Finds files that hold the names of pictures in place of frames, and gives each its pictures.
+    """Finds the array files that hold picture names in place of frames, and yields each with those picture files.
 
     Opening every file would slow each scan of the folder, so only small files that lie near many pictures are opened.
     """
@@ -194,7 +198,7 @@ def _find_hdf5(folder: Folder, settings: ScanSettings) -> Iterator[Files]:
 
 
 def _starting_with(start: re.Pattern[bytes], suffix: str, folder: Folder) -> Iterator[Files]:
-    """Finds the files that have this suffix and start with this pattern, for a suffix that other formats use too."""
+    """Yields the folder's files that have `suffix` and whose first bytes match `start`."""
     for name in folder.with_suffix([suffix]):
         with suppress(OSError):
             if start.match(head_of(folder.location / name)):

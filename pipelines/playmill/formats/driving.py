@@ -82,7 +82,7 @@ def _find_drives(logs: _Logs, folder: Folder, settings: ScanSettings) -> Iterato
 
 
 def _drives(logs: _Logs, log: Path, limits: LimitSettings) -> list[tuple[str, _Drive]]:
-    """Returns each of a log's drives with its hash. The log is parsed again only when one of its files has changed."""
+    """Returns each of a log's drives with its hash. The result is cached until one of the log's files changes."""
     return _parsed(logs, log, Files(log, tuple(("", each) for each in logs.files(log))).stamp(), limits)
 
 
@@ -94,7 +94,7 @@ def _parsed(logs: _Logs, log: Path, _: Stamp, limits: LimitSettings) -> list[tup
 
 
 def _content_of(drive: _Drive) -> str:
-    """Hashes a drive's rows and warnings. Sample ids come from this hash, so the hashed text must never change."""
+    """Hashes a drive's rows, format hints and warnings. Sample ids depend on it, so the hashed text must not change."""
     rows, hints, damage, doubts = drive
     return content_name(
         f"Drive(rows={rows!r}, known=Known(format={hints.format!r}, arrays=ArraySettings("
@@ -120,7 +120,10 @@ def _read(logs: _Logs, source: Source, sink: Sink) -> Recording:
 
 
 def _split(log: _Drive, times: list[float] | None, breaks: list[bool]) -> list[_Drive]:
-    """Splits a log into drives, at each gap in time and after each row in `breaks`. The last gets the log's damage."""
+    """Splits a log into drives, at each pause in `times` and after each row for which `breaks` is true.
+
+    Each row gains its `time`, if there are times. Only the last drive keeps the log's warning of damage.
+    """
     rows, ends = log.rows, np.array(breaks, bool)
     if times:
         ends |= time_gaps(np.array(times))
@@ -133,9 +136,10 @@ def _split(log: _Drive, times: list[float] | None, breaks: list[bool]) -> list[_
 
 
 def _csv_rows(log: Path, limits: Limits, columns: tuple[str, ...], recorder: str) -> tuple[list[Row], Message | None]:
-    """Reads a CSV log's rows as dicts of these columns, which are matched by the header or else by position.
+    """Returns a CSV log's rows as dicts of `columns`, and a warning if its last line was cut short.
 
-    An index column that pandas put first is left out.
+    Columns are matched by the header, or else by position, leaving out an index that pandas put first. `recorder` is
+    the name to use in an error.
     """
     table, damage = parse_csv(read_text(log, limits), limits)
     header = [name.lower() for name in table.column_names]
@@ -212,7 +216,10 @@ def _is_autopilot(row: Row) -> bool:
 
 
 def _first_tub(meta: Path, limits: Limits) -> tuple[dict[int, Row], set[int], Message | None]:
-    """Reads a version 1 tub, which has a file a record. Returns rows by number, deleted numbers, and any damage."""
+    """Reads a Donkeycar version 1 tub: a folder with a JSON file for each row.
+
+    Returns the rows by number, the numbers of the rows that the user deleted, and a warning if any file is damaged.
+    """
     rows, lost = {}, []
     for file in map(Path, _tub_files(meta)):
         try:
@@ -228,7 +235,11 @@ def _first_tub(meta: Path, limits: Limits) -> tuple[dict[int, Row], set[int], Me
 
 
 def _second_tub(manifest: Path, limits: Limits) -> tuple[dict[int, Row], set[int], Message | None]:
-    """Reads a version 2 tub likewise. Rows are numbered by their `_index`, since `start_index` can be wrong."""
+    """Reads a Donkeycar version 2 tub, whose rows are lines of the catalog files that its manifest lists.
+
+    Returns the rows by their `_index` (since `start_index` can be wrong), the numbers of the rows that the user
+    deleted, and a warning if a catalog was cut short.
+    """
     catalogs = next((each for each in _objects(read_text(manifest, limits), manifest) if "paths" in each), {})
     paths, deleted = catalogs.get("paths"), catalogs.get("deleted_indexes", [])
     if not (isinstance(paths, list) and isinstance(deleted, list)):

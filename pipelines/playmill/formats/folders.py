@@ -1,4 +1,7 @@
-"""Lets a format look for its recordings in a cached listing of the capture folder, which no path can lead out of."""
+"""A cached listing of the capture folder, in which formats look for their recordings and the files they name.
+
+Paths are looked up in the listing, so `..` or an absolute path in a log cannot lead out of the capture folder.
+"""
 
 import os
 import posixpath
@@ -18,7 +21,7 @@ NamedFiles = tuple[tuple[str, str], ...]
 
 
 class Folder:
-    """A folder under the captures. It is listed when first needed, and only once."""
+    """The capture folder or a folder inside it, without its hidden and system files. It is listed once, when needed."""
 
     def __init__(
         self,
@@ -123,9 +126,10 @@ def suffix_of(name: str) -> str:
 
 
 def find_named(folder: Folder, log: str, written: Iterable[str]) -> NamedFiles:
-    """Finds the files that a log names by paths from another machine, and leaves out those that are missing.
+    """Finds the files that a log names, perhaps by paths from another machine. Missing files are left out.
 
-    Files that the log puts in one folder must be in one folder here, so a lost picture is never taken from another run.
+    `log` is the log's file name in `folder`, and `written` its paths. Returns each path with the file's location. Files
+    that the log puts in one folder must be in one folder here, so a lost picture is never taken from another run.
     """
     by_folder: defaultdict[str, dict[str, str]] = defaultdict(dict)
     for text in written:
@@ -139,9 +143,10 @@ def find_named(folder: Folder, log: str, written: Iterable[str]) -> NamedFiles:
 
 
 def _home_of(folder: Folder, log: str, written: str, names: set[str], *, is_only: bool) -> Folder | None:
-    """Finds the folder that a log calls `written`, and that holds some of these file names.
+    """Finds the folder that the file `log` calls `written`, and that holds some of `names`, or returns None.
 
-    It tries each ending of that path, from the log's folder upwards. If none fits, it searches the folders nearby.
+    It tries each ending of that path, from the log's folder upwards, and then searches the folders nearby. A folder of
+    another name is accepted only if `is_only`, which says that the log names no other folder.
     """
 
     def holds(each: Folder | None) -> bool:

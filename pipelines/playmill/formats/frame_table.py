@@ -45,14 +45,17 @@ class _FirstArray(Exception):  # noqa: N818  It only stops the parser early.
 
 
 def frame_table_in(source: Source, frames_a_row: int) -> NpyArray | None:
-    """Returns the file's only array, if that holds objects, with a column for each frame and one for the keys."""
+    """Returns the file's only array if it holds objects, in `frames_a_row` columns and one for the keys. Else None."""
     arrays = list(source.members.values())
     is_table = len(arrays) == 1 and arrays[0].dtype.kind == "O" and arrays[0].shape[1:] == (frames_a_row + 1,)
     return arrays[0] if is_table else None
 
 
 def starts_with_a_frame(member: NpyArray) -> bool:
-    """Returns whether the first array in the member's pickle is an image, and reads no further than that."""
+    """Returns whether the first array inside a pickled array has two axes or more, and reads no further.
+
+    A pickle that fails before then also gives True, so that reading it reports the fault.
+    """
 
     def stop(array: Array) -> object:
         raise _FirstArray(array.ndim > 1)

@@ -84,7 +84,7 @@ def _find(folder: Folder, settings: ScanSettings) -> Iterator[Files]:
 
 
 def _faulty(folder: Folder, file: Path, covers: tuple[str, ...]) -> Files:
-    """Returns a stand-in recording for metadata that cannot be parsed, so that the fault gets a verdict.
+    """Returns a stand-in recording for the metadata `file` that cannot be parsed, so that the fault gets a verdict.
 
     It includes all of the dataset's tables, so it counts as still being written for as long as any of them changes.
     """
@@ -107,9 +107,9 @@ def _info(file: Path, limits: Limits) -> dict[str, Any]:
 
 
 def _splits(written: dict[str, object]) -> dict[str, range]:
-    """Returns the episodes of each split, the most held out first.
+    """Parses the `splits` of info.json, such as "80:100", into ranges of episodes: test first, then dev, then train.
 
-    A train split counts only beside a held-out one, since LeRobot calls everything that it records train.
+    Train is kept only beside a held-out split, since LeRobot calls everything that it records train.
     """
     holds_out = any(split_in_name(name) > TRAIN for name in written)
     splits = {}
@@ -134,7 +134,7 @@ def _indexes(folder: Folder) -> list[str]:
 
 
 def _entries(folder: Folder, index: str, limits: Limits) -> list[dict[str, Any]]:
-    """Returns the metadata of each episode in an index. In v2, a table that the index lacks is an episode too."""
+    """Returns the metadata of each episode that the file `index` lists, and the number of any v2 table it omits."""
     listed = _rows(Path(index), limits) if index else []
     known, data = {entry["episode_index"] for entry in listed}, folder.folder(_DATA)
     stems = [_EPISODE_FILE.fullmatch(name) for each in (data.below() if data else ()) for name in each.files]
@@ -185,7 +185,10 @@ def _found(folder: Folder, info: dict[str, Any], entry: dict[str, Any], tasks: s
 
 
 def _locate(folder: Folder, expected: str, key: str, number: int) -> str | None:
-    """Finds an episode's table or video at its expected path, or else by the name that v2 gives it."""
+    """Returns the location of episode `number`'s table or video, or None. `key` is "data" or the camera's name.
+
+    It tries the `expected` path in the dataset, and then searches for the file name that v2 would give it.
+    """
     if ".." not in expected.split("/") and (file := folder.file(expected)):
         return file
     top = folder.folder(_DATA if key == _DATA else "videos")

@@ -16,12 +16,12 @@ class Limits:
     def __init__(self, settings: LimitSettings) -> None:
         self._settings = settings
         self.peaks: dict[str, float] = {}
-        """The largest value checked against each limit, so that a lowered limit can be applied without reading."""
+        """The largest value checked against each limit, so that a limit lowered later applies without a new reading."""
 
     def require(self, limit: str, found: float, what: str) -> None:
-        """Rejects the recording if `found`, a count or a size in bytes, is past the limit.
+        """Raises `LimitError` if `found`, a count or a size in bytes, is past the setting `limits.<limit>`.
 
-        `what` starts the message, and has `{}` where the amount goes.
+        It also keeps the largest value in `peaks`. `what` starts the message, and has `{}` where the amount goes.
         """
         if found > self.peaks.get(limit, 0):
             if found > getattr(self._settings, limit) * _UNITS[limit][1]:
@@ -30,7 +30,7 @@ class Limits:
 
 
 def first_past(settings: LimitSettings, peaks: Mapping[str, float]) -> str | None:
-    """Returns why these limits refuse a recording that was read under higher ones, or None if they allow it."""
+    """Returns the message for the first limit that a recording's saved `Limits.peaks` exceed, or None if all fit."""
     for limit, peak in peaks.items():
         if peak > getattr(settings, limit) * _UNITS[limit][1]:
             return _too_large(settings, limit, peak, "it needs a limit of {}")

@@ -70,7 +70,10 @@ def _read(source: Source, sink: Sink) -> Recording:
 
 
 def _read_hdf5(members: Members, parts: list[str], source: Source, sink: Sink) -> Recording:
-    """Reads the HDF5 storage. `parts` gives the order of a Dict space's parts, which HDF5 lists alphabetically."""
+    """Reads a Minari dataset that is stored as HDF5. A last observation that playmill's export made up is `missing`.
+
+    `parts` names the spaces' parts in their declared order, since HDF5 lists them alphabetically.
+    """
     places = {part: number for number, part in enumerate(parts)}
     marks = sorted((name for name in members if name.endswith(f"/{MADE_UP}")), key=natural_order)
     in_order = sorted(members.keys() - marks, key=lambda name: (places.get(name.partition("/")[2], len(parts)), name))

@@ -15,9 +15,10 @@ class Mirrored(NamedTuple):
 
 
 def known_mirror(formats: Iterable[str], schema: Schema) -> Mirrored | None:
-    """Returns what a mirror does to these formats' controls and cameras, or None if that is not known.
+    """Returns the controls to negate, and the classes or cameras to swap, when these formats' frames are mirrored.
 
-    It is also unknown if the settings have renamed the controls, or taken only one of the two side cameras.
+    It is None for a format whose controls are not known, or if the settings have renamed the controls, or taken only
+    one of the two side cameras.
     """
     controls = schema.controls.get(ACTION, [])
     if schema.class_names == CLASS_NAMES:  # A controller's first axis steers.

@@ -1,4 +1,4 @@
-"""Turns a recording's named observations into its inputs: each image a stream, and the vectors joined into `obs`."""
+"""Turns a recording's named observations into its inputs: one for each image, and `obs` for all vectors joined."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -22,7 +22,8 @@ def store_observations(
     """Sends blocks of named observations to the sink. Returns a schema with no targets yet, and each input's slots.
 
     Each block has the same steps of every member. `jpegs` gives each step's original bytes, for members that were
-    decoded from JPEG. If `by_type` is set, an image's type and shape alone decide whether it keeps its exact values.
+    decoded from JPEG. With `by_type`, an image's type and shape alone decide whether it is pixels or exact values, such
+    as depth. Otherwise its name and values count too.
     """
     members: dict[str, _Converter] = {}
     slots: defaultdict[str, list[Array]] = defaultdict(list)
@@ -53,7 +54,10 @@ def store_observations(
 
 
 def holds_measurements(images: Array) -> bool:
-    """Says by type and shape alone whether images keep their exact values, as a board or a depth map must."""
+    """Tells whether images are exact values, such as a board or a depth map, and not pixels.
+
+    They are if they hold floats in one channel, or integers of any type but uint8.
+    """
     if images.dtype.kind == "f":
         return bool(values.channels_last(images).shape[3] == 1)
     return images.dtype.name not in ("uint8", "bool")

@@ -41,10 +41,10 @@ class Format:
     recognises: Callable[[bytes], bool]
     """Says whether a file is of this format, given its first 512 bytes."""
     read: Callable[[Path], Iterable[Block]]
-    """Yields blocks of consecutive steps, each with a row a step in `observations` and `actions`.
+    """A function that reads a file, and yields dicts of consecutive steps, with `observations` and `actions`.
 
-    Either may be a dict of several named arrays. `rewards`, `terminated`, `truncated`, `time` and `task` are
-    optional. For a bad file, raise `RecordingError`.
+    Each is an array with a row for each step, or a dict of such arrays. `rewards`, `terminated`, `truncated`, `time`
+    and `task` are optional. For a bad file, raise `RecordingError`.
     """
     action_timing: Timing = "same"
     revision: int = 1
@@ -74,9 +74,9 @@ def as_reader(plugin: Format) -> Reader:
 
 
 def _files_beside(plugin: Format, file: Path) -> NamedFiles:
-    """Returns the declared side files that exist. The format's `read` decides whether a missing one matters.
+    """Returns the existing files that the format's `beside` lists for `file`, with folders expanded to their files.
 
-    Their names leave out the main file's stem, so that renaming all the files is no change.
+    Each comes with its name less the main file's stem, so that renaming all the files together is no change.
     """
     if not (plugin.beside and plugin.recognises(head_of(file))):
         return ()
@@ -119,7 +119,10 @@ def _read(plugin: Format, source: Source, sink: Sink) -> Recording:
 
 
 def _by_entry_and_name(block: Block) -> dict[tuple[str, str], Array]:
-    """Flattens a block into arrays by (entry, name). They are copies, since the format may reuse its buffers."""
+    """Flattens a block into arrays under keys such as ("observations", "camera") and ("rewards", "rewards").
+
+    They are copies, since the format may reuse its buffers.
+    """
     return {
         (entry, name): np.array(column)
         for entry, held in block.items()

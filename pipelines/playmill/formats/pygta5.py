@@ -17,7 +17,10 @@ _SEVERAL_KEYS = 'some rows have several keys at once. arrays.action_kind="button
 
 
 def _recognises(source: Source) -> bool:
-    """Passes over forks that save a vector in place of the frame, which the reader of plain arrays takes."""
+    """Tells whether the file is an (n, 2) array of objects that starts with an image.
+
+    Forks of pygta5 that save a vector in place of the frame are left to the reader of plain arrays.
+    """
     member = frame_table_in(source, 1)
     return member is not None and starts_with_a_frame(member)
 

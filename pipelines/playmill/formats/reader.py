@@ -26,11 +26,11 @@ class Part(NamedTuple):
 
     key: int
     facts: str
-    """What the dataset's index says about the part. It is read again only if this or its files change."""
+    """The dataset's metadata for this part, or a hash of its rows. A change in it has the part read again."""
     session_bytes: int = 0
-    """An estimate of its session's size, for a part that shares its files with others."""
+    """An estimate of the bytes that its session will take, for a part that shares its files with others."""
     split: str = ""
-    """The split that the dataset puts it in. This is not among the `facts`, since a change needs no new reading."""
+    """The name of the split that the dataset gives this part, or "". A change in it needs no new reading."""
 
 
 class Stamp(NamedTuple):
@@ -40,7 +40,7 @@ class Stamp(NamedTuple):
     modified_ns: int
     changed_ns: int
     names: int = 0
-    """A checksum of the files' names, for a recording that has several."""
+    """A checksum of the files' names and of any `Part.facts`, for a recording that has several files."""
 
     @classmethod
     def of(cls, file: Path | str, *, follows_links: bool = True) -> "Stamp":
@@ -54,7 +54,7 @@ class Files(NamedTuple):
     location: Path
     """The main file, or the folder."""
     beside: NamedFiles = ()
-    """The other files that the reader opens."""
+    """The other files that the reader opens, each as the name that the reader knows it by and its location."""
     part: Part | None = None
     name: str | None = None
     """The recording's path under the folder that was searched, if not the main file's name. "" is the folder itself."""
@@ -66,7 +66,10 @@ class Files(NamedTuple):
     """The names of the files in `location`, if that is a folder of T.E.D.D.'s JPEGs."""
 
     def locations(self) -> list[str]:
-        """Lists every file. A part of a dataset leaves out the index, which changes with every other part."""
+        """Returns the paths of the recording's files.
+
+        For a part of a dataset it leaves out the main file, an index that changes whenever any part is added.
+        """
         # These are not `Path`s, since a recording can have 100,000 files.
         main, others = str(self.location), [file for _, file in self.beside]
         if self.pictures:
@@ -103,7 +106,7 @@ class Source:
         return sum(map(os.path.getsize, self.files.locations()))
 
     def hashes(self) -> tuple[list[str], list[str]]:
-        """Returns the names of the side files, and a hash of every file. Sample ids depend on both."""
+        """Returns the side files' names in hex, and a hash of each file's bytes. Sample ids depend on both."""
         errors = "surrogatepass" if self.files.found_by else "surrogateescape"
         names = [name.encode(errors=errors).hex() for name, _ in self.files.beside]
         return names, [file_hash(Path(each)) for each in self.files.locations()]
@@ -148,13 +151,13 @@ class Sink(Protocol):
     def add(
         self, name: str, block: Array, *, is_image: bool = False, originals: Iterable[Original] | None = None
     ) -> Array:
-        """Stores a block of one input's observations, and returns the slot (the position in the store) of each.
+        """Stores a block of observations of the input `name`, and returns the slot of each.
 
         `originals` has the JPEG that each picture was decoded from, if it came as one.
         """
 
     def add_frame(self, frame: Array, original: Original | None = None) -> int:
-        """Stores one frame of the input `frames`, and returns its slot. A repeated frame gets its earlier slot."""
+        """Stores one frame of the input `frames`, and returns its slot. A repeated frame may get its earlier slot."""
 
 
 class Conventions(Record):
@@ -172,7 +175,7 @@ class Conventions(Record):
     actions: tuple[str, ...] = ()
     """The members that the layout rules took as actions."""
     are_by_name: bool = False
-    """True if members got those roles by their names, and not from the format, the settings or a tuple's order."""
+    """True if the observations or actions were chosen by name, and not by the format, settings or tuple order."""
     evidence: dict[str, str] = {}
     """What was decided and why, by topic, for `playmill inspect` to show."""
     doubts: tuple[Message, ...] = ()
@@ -190,7 +193,7 @@ class Recording:
 
     schema: Schema
     rows: Columns
-    """Every row as recorded: `episode`, `has_target`, each target, and each input's (n, window) slots in the sink.
+    """The table of every row as recorded: `episode`, `has_target`, each target, and each input's (n, window) slots.
 
     A recording with a timeline adds `terminated`, and `reward` if it has rewards. Both are on the row of the action
     that led to them. Optional columns are `missing` for rows with no observation, `time` in seconds, and `task` as a
@@ -201,7 +204,7 @@ class Recording:
     """A warning about what is lost, if it was read only in part. The code `salvaged` means that it needed `salvage`."""
     tasks: tuple[str, ...] = ()
     pins: tuple[int, ...] = ()
-    """The split of each episode, or `UNPLACED`, if the recording itself holds episodes out."""
+    """The split that the file itself gives each episode, or `UNPLACED`. Empty if it holds no episode out of train."""
 
 
 @dataclass(frozen=True)
@@ -225,8 +228,8 @@ class Reader:
     content: Callable[[Source], object] | None = None
     """Returns the data that identifies a `Part`. File hashes would not do, since parts share their files."""
     beside: Callable[[Path], NamedFiles] | None = None
-    """Returns the other files that `read` opens for a file, or none if the file is not of this format."""
+    """Given a main file, returns the other files that `read` opens, or nothing if the file is not of this format."""
     kept_share: float = 1
-    """Roughly the bytes of a session for each inflated byte of a file, to estimate the disk that it needs."""
+    """Roughly the bytes that a session takes for each uncompressed byte of the file, to estimate the disk needed."""
     settings_used: tuple[str, ...] = ()
-    """The settings that change what `read` returns, and so belong in the names of its sessions."""
+    """The names of the settings that change what `read` returns. Changing one has the recordings read again."""

@@ -58,7 +58,10 @@ def accepted() -> str:
 
 
 def _load(entry_point: EntryPoint, taken: set[str]) -> Reader:
-    """Loads another package's format, or stops the build, which would otherwise lack that format's recordings."""
+    """Loads another package's format as a reader. It raises `PlaymillError` if that fails or the name is `taken`.
+
+    Going on would build a dataset that lacks the format's recordings.
+    """
     try:
         plugin = entry_point.load()
         if not isinstance(plugin, Format) or plugin.name in taken:

@@ -55,7 +55,10 @@ class _Preview(NamedTuple):
 
 
 def _table_of(path: Path, limits: Limits, text: str | None = None) -> tuple[Members, Message | None]:
-    """Returns a table's columns, and a warning if its last line was cut. `text` replaces the file's contents."""
+    """Returns a table file's columns as members, and a warning if its last line was cut short.
+
+    If `text` is given, that is parsed in place of a CSV or JSON file's contents.
+    """
     from playmill.formats.containers import arrow  # Imported late, since pyarrow is slow to import.
 
     refuse_lfs_pointer(path)
@@ -76,9 +79,10 @@ def _find_tables(folder: Folder, settings: ScanSettings) -> Iterator[Files]:
 
 
 def _find_pairs(folder: Folder, settings: ScanSettings) -> Iterator[Files]:
-    """Finds each table that has a video. A video belongs to at most one table.
+    """Finds each table that has a video, and yields it with its videos and any pictures that it names.
 
-    That is the table with the video's stem, or with its stem and one more word, or else the only table beside it.
+    A video belongs to at most one table: the one with the video's stem, or with its stem and one more word, or else the
+    only table beside it.
     """
     if not (tables := folder.with_suffix(TABLE_SUFFIXES)) or not (videos := _videos_near(folder)):
         return
@@ -117,7 +121,10 @@ def _videos_near(folder: Folder) -> dict[str, NamedFiles]:
 
 
 def _preview(file: Path, settings: ScanSettings, *, may_have_video: bool) -> _Preview:
-    """Previews a table. To keep scans quick, a text file is parsed only if a video or its first words suggest play."""
+    """Finds out whether a table holds steps and actions, and so is a recording or could be one with a video.
+
+    To keep scans quick, a text file is parsed only if `may_have_video`, or if its start has words such as `action`.
+    """
     try:
         stamp, is_text = Stamp.of(file), suffix_of(file.name) != ".parquet"
         if is_text and not may_have_video and not any(_words_in(file, stamp, settings.arrays)):
@@ -129,7 +136,7 @@ def _preview(file: Path, settings: ScanSettings, *, may_have_video: bool) -> _Pr
 
 @lru_cache(1 << 16)
 def _words_in(file: Path, _: Stamp, settings: ArraySettings) -> tuple[bool, bool, bool]:
-    """Returns whether a file's start mentions pictures, whether actions, and whether observations.
+    """Returns three flags: whether the file's start mentions picture files, actions, and observations.
 
     A Git LFS pointer counts as mentioning actions and observations, since it may stand for a recording.
     """
@@ -180,7 +187,10 @@ def _read(source: Source, sink: Sink) -> Recording:
 
 
 def _with_video(members: Members, name: str, file: Path, source: Source, notes: Notes) -> Members:
-    """Adds a video to a table's members, so that every member has one row for each step."""
+    """Adds the video `file` to a table's members as `name`, so that every member has one row for each step.
+
+    If the frames and rows are not equally many, it pairs them by `arrays.time`, and raises if that is not set.
+    """
     clip, settings = VideoSpan(file, source.limits), source.settings.arrays
     members = join_members(members, settings)
     earlier, frames = {key: each for key, each in members.items() if each.origin == "file"}, clip.member(name)
@@ -206,7 +216,10 @@ def _with_video(members: Members, name: str, file: Path, source: Source, notes: 
 
 
 def _by_time(members: Members, steps: Steps, name: str, clip: VideoSpan, notes: Notes) -> Members:
-    """Makes each frame a step, and gives it the last row of the table that is no later than the frame."""
+    """Returns the video and the table's members with a row for each frame, taken from the table's last row by then.
+
+    Frames from before the table's first row, or while a log at a steady rate is silent, are dropped.
+    """
     time, frame_times = steps.others["time"], clip.times - clip.times[0]
     seconds = _seconds_into_the_video(time, frame_times[-1], notes)
     held = np.searchsorted(seconds, frame_times + _SLACK_SECONDS, side="right") - 1
@@ -262,10 +275,10 @@ def _seconds_into_the_video(time: Member, duration: float, notes: Notes) -> Arra
 
 
 def _resampled(member: Member, held: Array, once: str | None) -> Member:
-    """Returns a member with one row for each frame, where `held` gives each frame's row of the table.
+    """Returns a table's column with one row for each frame, where `held` gives each frame's row of the table.
 
-    A reward or a flag must count only once, even if its row is over between two frames. `once` says whether it goes to
-    the row's `first` or `last` frame.
+    `once` is for a reward or a flag, which must count exactly once, however many frames its row lasts. It says whether
+    the value goes to the row's `first` or `last` frame. With None, the value is repeated.
     """
     if member.is_text:
         return of_texts(member.name, np.array(member.texts(), object)[held].tolist(), member.limits)

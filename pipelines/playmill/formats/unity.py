@@ -192,7 +192,10 @@ class _StepTable:
 
     @property
     def are_shifted(self) -> bool:
-        """Whether each action is already beside its observation, as in the files that Unity converted in 2019."""
+        """Whether each action is beside the observation that it was taken on, as in files that Unity converted in 2019.
+
+        The sign of this is that the last record has no action.
+        """
         return not self._numbers[-self._width - 1]
 
     def timeline(self) -> Columns:
@@ -264,7 +267,10 @@ def _store(sensors: Sequence[Sensor], steps: Iterator[list[Array]], block_size: 
 
 
 def _lay_out(observations: Sequence[Any], readings: list[Array]) -> tuple[Sensor, ...]:
-    """Gives each sensor its place: cameras in the channels of `frames`, and vectors in `obs`."""
+    """Returns a `Sensor` for each of one step's observations, with its offset in the channels of `frames` or in `obs`.
+
+    It raises `RecordingError` if the cameras differ in size, or if the agent observes nothing.
+    """
     sensors, offsets = [], {FRAMES: 0, OBS: 0}
     for number, (observation, reading) in enumerate(zip(observations, readings, strict=True)):
         name = observation.name.decode(errors="replace") or f"sensor_{number}"

@@ -33,9 +33,9 @@ def channels_last(images: Array) -> Array:
 
 
 def as_targets(actions: Mapping[str, Array], *, as_label: bool = True) -> Columns:
-    """Joins action members in order: floats into `action`, and the rest into `branches`.
+    """Joins arrays of actions side by side into target columns: floats into `action`, and the rest into `branches`.
 
-    A lone integer becomes `label` instead, unless `as_label` is false.
+    A single column of integers becomes `label` instead, and must not be negative, unless `as_label` is false.
     """
     columns = {member: column.reshape(len(column), -1) for member, column in actions.items()}
     amounts = [as_float32(column, member) for member, column in columns.items() if column.dtype.kind == "f"]
@@ -53,7 +53,7 @@ def as_targets(actions: Mapping[str, Array], *, as_label: bool = True) -> Column
 
 
 def streams_of(targets: Columns, names: Mapping[str, tuple[str, ...]] = {}) -> tuple[Stream, ...]:
-    """Describes each column of targets. `names` gives the names of the controls, by target."""
+    """Returns a `Stream` that describes each column of `targets`. `names` gives the controls' names, by target."""
     return tuple(describe(each, targets[each]).model_copy(update={"names": names.get(each, ())}) for each in targets)
 
 
@@ -81,13 +81,16 @@ def require_finite(values: Array, what: str, first_step: int = 0) -> Array:
 
 
 def unordered_rows(columns: Columns) -> Columns:
-    """Completes the table of rows for a file with no timeline, which counts as one episode."""
+    """Adds `episode` and `has_target` to the columns of a file with no timeline: one episode, all with targets."""
     count = len(next(iter(columns.values())))
     return {EPISODE: np.zeros(count, np.int32), HAS_TARGET: np.ones(count, bool)} | columns
 
 
 def timeline_rows(terminated: Array, ends: Array) -> Columns:
-    """Returns the columns that mark episodes. An episode ends after each step where either flag is true."""
+    """Returns the columns `episode`, `has_target` (all true) and `terminated`, given two masks of the steps.
+
+    An episode ends after each step where either mask is true. `terminated` marks the ends that were the game's own.
+    """
     return {EPISODE: episode_numbers(ends | terminated), HAS_TARGET: np.ones(len(ends), bool), TERMINATED: terminated}
 
 
@@ -105,7 +108,10 @@ def cut_warning(kept: int, promised: int) -> Message:
 
 
 def ticks_a_second(name: str, times: Array) -> float | None:
-    """Returns how many units of a time column make a second, if the column's name or size shows that."""
+    """Returns how many units of a time column make a second, or None if that is not evident.
+
+    It is evident from a name that ends in `_ms`, or from the size of a first time that counts from 1970.
+    """
     return 1e3 if name.lower().endswith("_ms") else _EPOCH_UNITS.get(int(math.log10(max(times[0], 1))))
 
 

@@ -38,7 +38,10 @@ def parquet_members(path: Path, limits: Limits) -> Members:
 def read_parquet(
     path: Path, limits: Limits, is_wanted: Callable[[str], bool] = lambda _: True, where: tuple[str, int] | None = None
 ) -> Any:
-    """Reads the wanted columns into memory. `where` keeps only the rows in which one column has a given value."""
+    """Reads the columns whose names pass `is_wanted` into an Arrow table in memory, within the limits.
+
+    `where`, a column's name and a value, keeps only the rows that have that value.
+    """
     with _faults_of_the_file(path), pq.ParquetFile(path, buffer_size=BLOCK_BYTES, pre_buffer=False) as file:
         _require_within(file.metadata, limits)
         columns, groups, batches, size = list(filter(is_wanted, file.schema_arrow.names)), None, [], 0
@@ -71,7 +74,10 @@ def _require_within(metadata: Any, limits: Limits) -> int:
 
 
 def ipc_members(paths: Sequence[Path], limits: Limits, *, has_episode_rows: bool = False) -> Members:
-    """Opens Arrow files or streams as one table. With `has_episode_rows`, each row's lists are an episode's steps."""
+    """Opens Arrow IPC files or streams as one table, and returns its columns as members.
+
+    With `has_episode_rows`, each row of the table is an episode, and its lists hold that episode's steps.
+    """
     sizes = [(batch.schema, batch.num_rows) for path in paths for batch in _ipc_batches(path, limits, checks=True)]
     rows = sum(count for _, count in sizes)
     limits.require("rows", rows, "it has {} rows")
@@ -150,7 +156,10 @@ def _members(
 
 
 def _of_lists(name: str, kind: Any, rows: int, chunks: Chunks, limits: Limits, are_episodes: bool) -> Iterator[Member]:
-    """Yields the members of a list column. Lists of one length become an axis, and other lists become episodes."""
+    """Yields the members of a column of lists.
+
+    Lists of one length become an axis. If their lengths differ, or `are_episodes` is set, each list is an episode.
+    """
 
     def lengths() -> Iterator[Array]:
         return (pc.list_value_length(chunk).fill_null(0).to_numpy() for chunk in chunks() if len(chunk))

@@ -72,7 +72,10 @@ def _member(file: Any, key: str | bytes, dataset: Any, limits: Limits) -> Member
 
 
 def _take(file: Any, key: str | bytes, index: Any) -> Any:
-    """Reads a slice. It opens the dataset each time, since an open one keeps a cache, and there may be thousands."""
+    """Reads the slice `index` of the dataset `key`.
+
+    It opens the dataset each time, since an open one keeps a cache, and a file may have thousands.
+    """
     with _faults_of_the_file():
         block = file[key][index]
     if isinstance(block, np.ndarray) and block.dtype == object:

@@ -37,16 +37,17 @@ def read_text(path: Path, limits: Limits) -> str:
 
 
 def start_of(path: Path | str, characters: int) -> str:
-    """Reads the first characters of a text file, or all of them for −1.
+    """Reads the first `characters` characters of a UTF-8 text file, or the whole file for −1.
 
-    Bytes that are not UTF-8 are replaced. They mostly occur in the folders of a picture's path, which is found anyway.
+    Bytes that are not UTF-8 are replaced. They mostly occur in the folders of a picture's path, and the picture is
+    found anyway.
     """
     with Path(path).open(encoding="utf-8-sig", errors="replace") as file:
         return file.read(characters)
 
 
 def peek(path: Path | str, characters: int) -> str:
-    """Reads the start of a text file while a folder is being listed. One that cannot be opened counts as empty."""
+    """Returns the first `characters` characters of a text file, or "" if the file cannot be read."""
     with suppress(OSError):
         return start_of(path, characters)
     return ""
@@ -61,7 +62,10 @@ def parse_json(text: str) -> Log:
 
 
 def parse_json_lines(text: str) -> Log:
-    """Parses one JSON value from each line. Half a last line, as a stopped recorder leaves, gives only a warning."""
+    """Parses one JSON value from each line, and raises `BrokenFileError` for a bad line.
+
+    Half a last line, as a stopped recorder leaves, is dropped with a warning instead.
+    """
     rows, lines = [], text.split("\n")
     for number, line in enumerate(lines, 1):
         try:
@@ -121,7 +125,10 @@ def parse_csv(text: str, limits: Limits) -> Log:
 
 
 def _lines_of(text: str) -> tuple[str | None, list[tuple[int, str]], str]:
-    """Returns the header line if there is one, each data line with its number, and the separator."""
+    """Splits CSV text into its header (or None), its data lines with their line numbers, and its separator.
+
+    Blank lines, comments, titles and repeats of the header are dropped.
+    """
     lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if not _BLANK_LINE.fullmatch(line)]
     comments = [line.lstrip("# ") for _, line in takewhile(lambda each: _COMMENT.match(each[1]), lines)]
     if not (lines := [each for each in lines if not _COMMENT.match(each[1])]):
@@ -145,7 +152,7 @@ def _is_title(line: str, delimiter: str) -> bool:
 
 
 def _refuse_thousands(cells: dict[str, Any], delimiter: str) -> None:
-    """Rejects a column with numbers such as 1.005 beside 995, where the mark could be for decimals or thousands."""
+    """Raises if a column has numbers such as 1.005 beside 995, where the dot or comma may separate thousands."""
     import pyarrow.compute as pc
 
     def has(column: Any, pattern: str) -> int:
@@ -210,7 +217,7 @@ def _typed(texts: Any) -> Any:
 
 
 def refuse_lfs_pointer(file: Path) -> None:
-    """Rejects the small text file that a clone without Git LFS has in place of a large file."""
+    """Raises `RecordingError` if the file is a Git LFS pointer: the stub that a clone has in place of a large file."""
     with file.open("rb") as stream:
         if stream.read(len(LFS_POINTER)) == LFS_POINTER.encode():
             raise RecordingError(

@@ -33,7 +33,7 @@ class Member:
     dtype: np.dtype[Any]
     limits: Limits
     load: Load
-    """Yields blocks of whole rows. A scalar comes as one row, and text and bytes may come as objects."""
+    """A function that yields the array in blocks of whole rows. A scalar is one row, and text may come as objects."""
     load_flat: Load | None = None
     """Like `load`, but with the first two axes made one, so that a huge row need not be held whole."""
     lengths: Array | None = None
@@ -41,15 +41,15 @@ class Member:
     blank: Array | None = None
     """A mask of the rows that hold no value. For pictures, it is complete only after they have been read."""
     is_sparse: bool = False
-    """True if the blank rows left the name out, as a log does with a key that is not pressed."""
+    """True if the blank rows are ones that lacked this member's key, as when a log lists only the buttons held."""
     origin: Literal["array", "encoded", "file"] = "array"
     """Where an image's pixels come from: a plain array, compressed bytes, or a picture or video file."""
     jpegs: Callable[[], Iterator[bytes]] | None = None
-    """Yields each row's original bytes, if the member's pictures came as JPEG."""
+    """A function that yields each row's original bytes, if the member's pictures came as JPEG. Otherwise None."""
     to_255: bool = False
     """True if the member's floats are pixels from 0 to 255."""
     tuple_fields: tuple[str, ...] = ()
-    """The names that playmill gave to a tuple's positions, if this member is one of those positions."""
+    """The names that playmill guessed for all of a tuple's fields, if this member is one of those fields."""
     doubt: Message | None = None
     """A warning, which is shown only if the member is used as an observation or an action."""
 
@@ -97,20 +97,23 @@ class Member:
             raise RecordingError(f"{self} is empty. Add the file to exclude.", code="no_rows")
 
     def blocks(self) -> Iterator[Array]:
-        """Yields blocks of whole rows, C-contiguous and in this machine's byte order."""
+        """Yields the array in blocks of whole rows, C-contiguous and in this machine's byte order.
+
+        It raises `RecordingError` if the array is empty, is not numeric, or is past the limits.
+        """
         self.require_numbers()
         self.limits.require("frame_mb", _row_bytes(self.shape, self.dtype), "one row of an array in it takes {}")
         return (np.ascontiguousarray(block, self.dtype.newbyteorder("=")) for block in self.load() if len(block))
 
     def read(self) -> Array:
-        """Reads the whole array into memory. Use it only for members with a few numbers a row."""
+        """Reads a numeric array whole into memory. It raises past `limits.column_mb`, so it does not suit images."""
         self.require_numbers()
         widened = max(4, self.dtype.itemsize) if self.dtype.kind == "f" else 8  # As float32 or int64.
         self.limits.require("column_mb", math.prod(self.shape) * widened, "an array beside its observations takes {}")
         return np.concatenate(list(self.blocks()))
 
     def entries(self) -> Iterator[Any]:
-        """Yields each text or string of bytes, in C order."""
+        """Yields each element of a member of text or bytes, in C order."""
         self.limits.require("rows", math.prod(self.shape), "an array in it has {} entries")
         for block in self.load():
             try:
@@ -179,7 +182,10 @@ def of_texts(name: str, texts: Sequence[str], limits: Limits) -> Member:
 
 
 def unreadable(name: str, shape: tuple[int, ...], limits: Limits, fault: RecordingError | None = None) -> Member:
-    """Returns a member that cannot be read. It rejects the recording, with `fault`, only if a role needs it."""
+    """Returns a placeholder for an array that cannot be read, so that the recording fails only if the array is used.
+
+    Loading it raises `fault`, or gives no rows if there is none.
+    """
 
     def load() -> list[Array]:
         if fault:
@@ -197,7 +203,10 @@ def sliced(
     take: Callable[[Any], Any],
     chunks: Sequence[int] | None = None,
 ) -> Member:
-    """Returns a member that reads an array by slices. Blocks follow `chunks`, so that few are decompressed twice."""
+    """Returns a member that reads an array a block at a time, by calling `take` with an index.
+
+    `chunks` is the shape of the array's compressed chunks. Blocks follow it, so that few are decompressed twice.
+    """
 
     def blocks(axis: int) -> Iterator[Array]:
         limits.require("file_gb", math.prod(shape) * dtype.itemsize, "an array in it claims {}")
@@ -219,7 +228,10 @@ def sliced(
 
 
 def joined(name: str, episodes: Sequence[Member]) -> Member:
-    """Joins one member's episodes end to end, and records their lengths. A scalar counts as an episode of one row."""
+    """Joins one array's episodes end to end into a member that has their `lengths`. A scalar counts as one row.
+
+    If an episode is unreadable, or the rows' shapes differ between episodes, the member is unreadable.
+    """
     first, limits = episodes[0], episodes[0].limits
     filled = [each for each in episodes if each.rows or not each.shape] or [first]
     for each in filled:
@@ -249,7 +261,7 @@ def joined(name: str, episodes: Sequence[Member]) -> Member:
 
 
 def in_step(members: Mapping[str, Iterator[Array]]) -> Iterator[Columns]:
-    """Regroups several members' blocks, whose lengths differ, into blocks that have the same steps of every member."""
+    """Reads several members side by side, and yields dicts in which every member's block covers the same rows."""
     waiting = {name: next(blocks, None) for name, blocks in members.items()}
     while ready := {name: block for name, block in waiting.items() if block is not None}:
         steps = min(map(len, ready.values()))

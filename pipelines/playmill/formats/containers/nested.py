@@ -35,7 +35,10 @@ _DEEPEST = 12
 
 
 def members_of(data: object, limits: Limits, name: str = "", *, is_whole: bool = True) -> Members:
-    """Flattens nested data into members. If it `is_whole`, the entire recording, tuples get names for their fields."""
+    """Flattens nested dicts and lists into members, whose names are their paths of keys under `name`.
+
+    `is_whole` says that `data` is the entire recording. Its tuples' fields then get guessed names, such as `action`.
+    """
     return {member.name: member for member in _Flattener(limits).of_value(data, name, is_whole, 0)}
 
 
@@ -61,7 +64,7 @@ class _Flattener:
             yield replace(self._column([value], name), shape=(), blank=None)
 
     def _of_rows(self, rows: list[Any], name: str, parent: str, is_whole: bool, depth: int) -> Iterator[Member]:
-        """Yields the members in a list of rows. If the rows have parts, those are named under `parent`."""
+        """Yields the members in a list of rows: one called `name`, or one under `parent` for each key or field."""
         self._visit(len(rows), depth)
         present = [row for row in rows if row is not None and row is not _LEFT_OUT]
         first: Any = next((row for row in present if not isinstance(row, list) or row), None)
@@ -135,7 +138,10 @@ class _Flattener:
         return replace(in_memory(name, column, limits), **facts)
 
     def _visit(self, values: int, depth: int) -> None:
-        """Counts the values visited against the limits, since a pickle can refer to one list over and over."""
+        """Adds `values` to the count of values visited, and raises if that count or `depth` is too large.
+
+        A small pickle could otherwise take for ever, by referring to one list over and over.
+        """
         self._visited += values
         self._limits.require("column_mb", self._visited * 16, "its lists take {}")
         _require_shallow(depth)
@@ -210,7 +216,10 @@ def _are_episodes(rows: list[Any], first: Any, is_whole: bool) -> bool:
 
 
 def _field_names(records: Sequence[list[Any]]) -> list[str]:
-    """Guesses the names of tuples' fields from the usual order: observation, action, reward, result and flags."""
+    """Guesses a name for each field of these tuples, from the usual order and from their values.
+
+    That order is observation, action, reward, next observation and end flags.
+    """
     first, names = records[0], ["observation"]
     after = _next_observation_at(records[:_RECORDS_TO_JUDGE_BY])
     flags = sum(isinstance(each, bool) for each in first[2:])

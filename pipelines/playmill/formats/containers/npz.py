@@ -41,7 +41,7 @@ class NpyArray:
     dtype: np.dtype[Any]
     fortran_order: bool
     size: int
-    """The array's bytes once inflated, with its header."""
+    """The array's size in bytes, uncompressed and with its header."""
     open_file: Callable[[], io.BufferedReader]
     limits: Limits
     file_bytes: int
@@ -60,7 +60,7 @@ class NpyArray:
 
     @contextmanager
     def data(self) -> Iterator[io.BufferedReader]:
-        """Opens the bytes after the header. Whatever the caller leaves unread is then read, to check the CRC."""
+        """Opens the array's bytes, after its header. On leaving, it reads any that are left, to check the zip's CRC."""
         with self.open_file() as stream:
             read_header(stream, self.name)
             try:
@@ -72,7 +72,10 @@ class NpyArray:
             drain(stream)
 
     def member(self, scratch: Path | None = None) -> Member:
-        """Returns the array as a `Member`. An array of objects comes back unreadable, and must be unpickled."""
+        """Returns the array as a `Member`, which is unreadable unless it holds numbers or text.
+
+        `scratch` is the folder for the temporary file that an array in Fortran order needs.
+        """
         if self.dtype.kind not in "biufUS":
             return unreadable(self.name, self.shape, self.limits)
         member = Member(self.name, self.shape, self.dtype, self.limits, partial(self._blocks, scratch))
@@ -144,7 +147,11 @@ class Contents(NamedTuple):
 
 
 def list_members(path: Path, head: bytes, limits: Limits, salvage: bool) -> Contents:
-    """Lists a file's arrays from their headers. An NPY file's one array is named `arr_0`, as `np.savez` would do."""
+    """Lists the arrays of an NPZ or NPY file from their headers. `head` is the file's first bytes.
+
+    An NPY file's one array is named `arr_0`, and a file of another kind has none. A zip that was cut short raises
+    `CutShortError`, unless `salvage` is set, which lists what came before the cut.
+    """
     if head.startswith(npy.MAGIC_PREFIX):
         limits.require("file_gb", path.stat().st_size, "it holds {}")
         member = _member(path, "arr_0", path.stat().st_size, lambda: path.open("rb"), limits, salvage)
@@ -195,9 +202,10 @@ def _before_the_cut(path: Path, limits: Limits) -> dict[str, NpyArray]:
 
 
 def _with_cut_member(whole: dict[str, NpyArray], cut: NpyArray) -> dict[str, NpyArray]:
-    """Adds the member that the cut went through, and shortens the members of its length to its whole rows.
+    """Adds `cut`, the array in which a truncated zip ends, to the `whole` arrays that came before it.
 
-    If the cut member has no whole row, it is left out.
+    It and the arrays of the same length are shortened to the rows that survive in `cut`. If none does, `cut` is left
+    out. A pickled array is added as it is.
     """
     if cut.dtype.kind == "O":
         return whole | {cut.name: replace(cut, size=sys.maxsize)}

@@ -1,7 +1,7 @@
-"""Reads a pickle without running any of it, and without holding its frames.
+"""Reads a pickle without running any of it, and without holding its frames in memory.
 
-A pickle is a program for a stack machine. This one knows only plain data and the names that NumPy writes, and gives
-those names its own meaning: nothing is imported, and nothing from the file is called.
+A pickle is a program for a stack machine. The interpreter here knows only plain data and the names that NumPy writes,
+and gives those names its own meaning: nothing is imported, and nothing from the file is called.
 """
 
 import io
@@ -98,9 +98,10 @@ class SpilledArray:
 
 
 def read_cells(array: NpyArray, keep: Keep) -> tuple[list[object], bool]:
-    """Returns a pickled object array's cells in C order, and whether it was cut, so the last few may be fragments.
+    """Unpickles an NPY array of objects. Returns its elements in C order, and whether the pickle was cut short.
 
-    Each array of numbers goes to `keep` as soon as it is whole, and what that returns takes its place.
+    Each array of numbers inside goes to `keep` as soon as it is whole, and what `keep` returns takes its place. A
+    pickle that is cut short raises unless `array.may_be_cut`, and then its last few elements may be fragments.
     """
     array.limits.require("rows", array.rows, "it has {} rows")
     machine = _Machine(array.limits, array.file_bytes, keep, spill=None)
@@ -119,7 +120,11 @@ def read_cells(array: NpyArray, keep: Keep) -> tuple[list[object], bool]:
 
 
 def read_data(stream: io.BufferedReader, limits: Limits, file_bytes: int, spill: IO[bytes]) -> list[object]:
-    """Returns the value of each pickle in the stream, as a recorder may dump one a step. Long values go to `spill`."""
+    """Returns the value of each pickle in the stream, since a recorder may dump one for each step.
+
+    Long texts and arrays are written to the temporary file `spill`, which must stay open while they are used.
+    `file_bytes`, the file's size on disk, bounds how many instructions its arrays may take.
+    """
     machine = _Machine(limits, file_bytes, lambda array: array, spill)
     found: list[object] = []
     try:
@@ -157,7 +162,7 @@ class _Machine:
     def __init__(self, limits: Limits, file_bytes: int, keep: Keep, spill: IO[bytes] | None) -> None:
         self._keep, self._limits, self._file_bytes, self._spill = keep, limits, file_bytes, spill
         self._earned = 0
-        """How many instructions the arrays so far allow. The file's size on disk caps it, to stop zip bombs."""
+        """How many instructions the arrays so far exempt from limits.pickle_length. The file's size caps it."""
         self._first_list: Items | None = None
         self.last_cells: tuple[object, Items] | None = None
         """The last array of objects to be built, and its cells in C order."""
@@ -183,7 +188,7 @@ class _Machine:
         return stack.pop()
 
     def cells_so_far(self) -> list[object]:
-        """Returns a cut pickle's cells: those in its first list, and those still on the stack above that list."""
+        """Returns the elements read before the pickle was cut short: those in its first list or later on the stack."""
         for position, item in enumerate(self._stack):
             if item is self._first_list and item is not None:
                 return [*item, *self._stack[position + 1 :]]

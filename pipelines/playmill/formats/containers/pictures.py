@@ -53,7 +53,7 @@ def names_pictures(member: Member) -> bool:
 
 
 def holds_pictures(member: Member) -> bool:
-    """Returns whether the rows are JPEG or PNG files, as strings of bytes or as uint8 padded to one length."""
+    """Returns whether any of the first rows holds a JPEG or PNG file's bytes, as a string or as padded uint8."""
     is_padded = member.dtype == np.uint8 and len(member.shape) == 2 and member.shape[1] >= _SHORTEST_PICTURE
     if not (is_padded or member.dtype.kind == "S"):
         return False
@@ -68,7 +68,10 @@ def as_bytes(member: Member) -> Member:
 
 
 def with_pictures_decoded(member: Member, files: Mapping[str, Path]) -> Member:
-    """Turns a member that holds or names pictures into frames. `files` maps each name that was found to its file."""
+    """Returns a member of decoded frames if this one holds pictures' bytes or file names, or else the same member.
+
+    `files` gives the location of each named picture that was found.
+    """
 
     def named() -> Iterator[tuple[str, bytes]]:
         for name in map(str.strip, member.texts()):
@@ -96,9 +99,10 @@ def _kind_of(data: bytes) -> str | None:
 
 
 def _decoded(member: Member, contents: Callable[[], Iterator[tuple[str, bytes]]]) -> Member:
-    """Returns a member of frames, given each picture's name and bytes.
+    """Returns a member of decoded frames. `contents` yields each row's picture, as its name and its bytes.
 
-    A missing or damaged picture makes its row blank. That row repeats the frame before, which takes no more disk.
+    A missing or damaged picture makes its row blank. That row repeats the frame before, which takes no more disk. If no
+    picture can be decoded, it raises `BrokenFileError`.
     """
 
     def pictures() -> Iterator[tuple[str, Array | None]]:

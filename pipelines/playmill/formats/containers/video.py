@@ -47,7 +47,11 @@ class VideoSpan:
         """A hash of the span's packets, which stays the same when they are copied into a longer video."""
 
     def member(self, name: str, chosen: Array | None = None) -> Member:
-        """Returns the frames as a member. `chosen` gives each row's frame, in rising order, if not one row a frame."""
+        """Returns the frames as a member of RGB images, which are decoded as it is read.
+
+        `chosen` gives each row's frame number, in rising order and perhaps with repeats. By default each frame is a
+        row.
+        """
         repeats = np.ones(len(self.times), int) if chosen is None else np.bincount(chosen, minlength=len(self.times))
         shape = (int(repeats.sum()), *self._shape)
         return Member(

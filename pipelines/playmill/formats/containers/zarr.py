@@ -51,7 +51,7 @@ def open_zarr(path: Path, limits: Limits) -> Iterator[Members]:
 
 
 def root_in_zip(path: Path) -> str | None:
-    """Returns the path of the outermost Zarr group in a zip, which may hold a store's folder or only its contents."""
+    """Returns the path inside a zip of its outermost Zarr group: "" if that is at the top, or None if it has none."""
     with zipfile.ZipFile(path) as archive:
         groups = [name for name in archive.namelist() if name.rpartition("/")[2] in GROUP_FILES]
     return min(groups, key=len).rpartition("/")[0] if groups else None

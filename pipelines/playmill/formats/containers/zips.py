@@ -29,7 +29,7 @@ _BEST_DEFLATE_RATIO = 1032
 
 
 class CutEntry(zipfile.ZipInfo):
-    """A member that runs to the end of the file, with no size or CRC to check."""
+    """A zip entry that the file's end cuts through, so that it has no size or CRC to check."""
 
 
 def decode_name(name: bytes, flags: int) -> str:
@@ -52,7 +52,7 @@ def directory(path: Path, limits: Limits) -> list[zipfile.ZipInfo]:
 
 
 def walk(path: Path, limits: Limits) -> list[zipfile.ZipInfo]:
-    """Lists the members of a zip that has lost its directory, from their own headers. The last may be a `CutEntry`."""
+    """Lists the entries of a zip that has lost its directory, from their own headers. The last may be a `CutEntry`."""
     entries: list[zipfile.ZipInfo] = []
     size = path.stat().st_size
     with path.open("rb") as file:
@@ -79,9 +79,10 @@ def walk(path: Path, limits: Limits) -> list[zipfile.ZipInfo]:
 
 
 def _find_descriptor(file: io.BufferedReader, descriptor: struct.Struct) -> tuple[int, int, int]:
-    """Searches for the CRC and sizes that follow a member written to a pipe, and returns zeros if there are none.
+    """Searches onward for a zip entry's data descriptor, and returns its CRC, compressed size and size, or zeros.
 
-    A real descriptor differs from a chance match in that its compressed size equals its distance from the start.
+    A zip that was written to a pipe has one after each entry's data. A real descriptor differs from a chance match in
+    that its compressed size equals its distance from the start.
     """
     start, passed = file.tell(), 0
     while len(block := file.read(_SEARCH_BYTES + descriptor.size)) >= descriptor.size:
@@ -171,7 +172,7 @@ class _MemberStream(io.RawIOBase):
 
 
 class _CutStream(_MemberStream):
-    """Reads a member that was cut short, and ends without an error where its data does."""
+    """Reads a zip entry that was cut short, and ends without an error where its data does."""
 
     def readinto(self, buffer: Any) -> int:
         try:

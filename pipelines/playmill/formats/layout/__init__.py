@@ -1,1 +1,4 @@
-"""The rules that give named arrays their roles, axes, episodes and timing. `reading.read_steps` applies them all."""
+"""The rules that decide what named arrays mean: observations or actions, their axes, episodes and timing.
+
+`reading.read_steps` applies them all.
+"""

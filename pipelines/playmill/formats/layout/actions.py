@@ -1,7 +1,8 @@
-"""Reads a recording's actions, and decides their kind, their names, and which observation each one answers.
+"""Reads a recording's actions, and decides their kind, their names, and their timing.
 
-The timing comes from the dummy actions, which fill rows on which nothing was done. Players also idle, so zeros count as
-a dummy only with other evidence.
+The timing says whether a row's action was taken on seeing that row's observation (`same`) or led to it (`previous`). It
+is judged from dummy actions, the placeholders that recorders put on an episode's first or last row. Players also idle,
+so zeros count as a dummy only with other evidence.
 """
 
 from dataclasses import dataclass
@@ -53,7 +54,7 @@ class Controls:
 
     @property
     def has_rare_zeros(self) -> bool:
-        """Whether an all-zero action is unusual, as it is for floats and one-hot rows, but not for labels."""
+        """Whether the actions are floats or one-hot rows, for which all zeros is unusual enough to suggest a dummy."""
         return self.is_one_hot or any(column.dtype.kind == "f" for column in self.columns.values())
 
 
@@ -92,9 +93,10 @@ def read_controls(steps: Steps, settings: ArraySettings) -> Controls:
 def choose_targets(
     controls: Controls, acted: Array, settings: ArraySettings, notes: Notes, *, may_be_label: bool
 ) -> Targets:
-    """Turns the controls into `label`, or into `action` and `branches`. `acted` marks the rows with a real action.
+    """Decides the kind of the actions, and returns them as the target `label`, or as `action` and `branches`.
 
-    One-hot rows become a label if `may_be_label` is true, or if the settings say so.
+    `acted` marks the rows with a real action, and the others are zeroed. One-hot rows become a label if the kind is set
+    to that, or if it is unknown and `may_be_label` is true. The reason goes into `notes`.
     """
     kind, why = settings.action_kind or controls.kind, "as the settings say" if settings.action_kind else "by its name"
     columns = {name: np.where(acted[:, None], each, each.dtype.type(0)) for name, each in controls.columns.items()}
@@ -124,7 +126,7 @@ def choose_targets(
 
 
 def _kind_by_name(steps: Steps, columns: Columns) -> ActionKind | None:
-    """Returns the kind of action that the members' names imply, so that it is the same for every file."""
+    """Returns the kind of action that the members' names imply, or None. Names, unlike values, agree between files."""
     member, column = steps.actions[0], next(iter(columns.values()))
     if all(names.is_called(name, names.AMOUNTS) for name in columns):
         return "continuous"
@@ -175,9 +177,10 @@ def _names_fit(fits: bool, given: tuple[str, ...], actions: str, settings: Array
 
 
 def _numbered(member: Member, known: tuple[str, ...], settings: ArraySettings) -> Array:
-    """Turns actions in words, such as `left` or `w+a`, into labels or buttons.
+    """Turns actions in words, such as `left` or `w+a`, into labels or buttons, numbered in the order of `known`.
 
-    `known` must list every word, since one file may use only some, and all files must number them alike.
+    It raises `DoubtError` if `known` lacks a word, since all files must number the words alike, or if the words look
+    like buttons and the settings do not say so.
     """
     pressed = [[each.strip() for each in text.split("+") if each.strip()] for text in member.texts()]
     used = sorted({printable(each) for row in pressed for each in row})
@@ -224,7 +227,7 @@ class Alignment(NamedTuple):
 
 
 class _Evidence(NamedTuple):
-    """What the rules judge by. The masks mark episodes' first and last steps, and zero and absent actions."""
+    """The evidence for action timing. The masks mark episodes' first and last steps, and zero or absent actions."""
 
     steps: Steps
     controls: Controls
@@ -244,7 +247,11 @@ class _Evidence(NamedTuple):
 def align(
     controls: Controls, steps: Steps, episodes: EpisodeBounds, rewards: Array | None, paired_by: str | None
 ) -> Alignment:
-    """Decides the action timing. `paired_by` names the format, if that saves each action beside its observation."""
+    """Decides whether each row's action follows its observation (`same`) or led to it, and which rows have no action.
+
+    `paired_by` is the name of the format, if that is known to use `same`. It raises `RecordingError` if an action is
+    NaN or blank where no dummy belongs.
+    """
     real = ~episodes.padding
     firsts, lasts = episodes.firsts, episodes.ends & real
     absent = (controls.absent | _minus_ones(controls, firsts, lasts)) & real
@@ -287,7 +294,10 @@ def _by_absent_actions(seen: _Evidence) -> Alignment | None:
 
 
 def _by_dreamer_flags(seen: _Evidence) -> Alignment | None:
-    """Decides the timing from `is_first` and `is_last`, which DreamerV3, DreamerV2 and RLDS use differently."""
+    """Decides the action timing from `is_first` and `is_last`, or returns None if they do not settle it.
+
+    DreamerV3, DreamerV2 and RLDS each use those flags differently.
+    """
     if not (flags := dreamer_flags(seen.steps)):
         return None
     (is_first, is_last), others = flags, seen.steps.others
@@ -330,7 +340,10 @@ def _by_zeros(seen: _Evidence) -> Alignment:
 
 
 def _minus_ones(controls: Controls, firsts: Array, lasts: Array) -> Array:
-    """Marks labels of −1 as dummies, if they are on exactly the first rows, or the last rows, of several episodes."""
+    """Returns a mask of the labels of −1, if they are on exactly the first, or the last, rows of several episodes.
+
+    Such labels are dummies. Otherwise the mask is all false.
+    """
     column, *others = controls.columns.values()
     is_label = not others and column.shape[1] == 1 and column.dtype.kind == "i"
     marked = (column[:, 0] == -1) & is_label

@@ -1,6 +1,7 @@
-"""Finds a recording's episodes, and which of their ends were the game's own.
+"""Finds where a recording's episodes end, and whether the game ended each or it was only stopped.
 
-`flatten` first makes two leading axes, (episodes, steps) or (steps, envs), one. `find_episodes` then reads every sign.
+`flatten` first merges two leading axes, (episodes, steps) or (steps, envs), into one. `find_episodes` then combines
+every sign of an end: flags, ids, lengths, counters and pauses.
 """
 
 from dataclasses import replace
@@ -38,7 +39,10 @@ _STEPS_OF_A_HELD_GOAL = 3
 
 
 def flatten(steps: Steps, chosen: str | None, notes: Notes) -> Steps:
-    """Makes the two leading axes one, if there are two. Rows stay in the file's order, so nothing is transposed."""
+    """Merges the members' two leading axes, (episodes, steps) or (steps, envs), into one, if they have two.
+
+    `chosen` is the setting `arrays.axes`, or None to guess. Rows stay in the file's order, so nothing is transposed.
+    """
     seen, taken = steps.observations[0], steps.actions[0]
     if chosen == STEPS or not (chosen or _has_two_axes(steps, notes)):
         return steps
@@ -66,7 +70,7 @@ def flatten(steps: Steps, chosen: str | None, notes: Notes) -> Steps:
 
 
 def _has_two_axes(steps: Steps, notes: Notes) -> bool:
-    """Returns whether the first two axes both count steps, judging by the axes that the members have in common."""
+    """Guesses from the members' shapes whether they have two leading axes: (episodes, steps) or (steps, envs)."""
     seen, taken = steps.observations[0], steps.actions[0]
     if len(taken.shape) < 2 or taken.lengths is not None or len(seen.shape) < (2 if seen.is_text else 3):
         return False
@@ -86,7 +90,10 @@ def _has_two_axes(steps: Steps, notes: Notes) -> bool:
 
 
 def _is_no_image(seen: Member, taken: Member, notes: Notes) -> bool:
-    """Decides between episodes with one action a step, and images that are as tall as there are controls."""
+    """Tells whether (n, k, …) observations with (n, k) actions are n episodes of k steps, and not n images.
+
+    If that is unclear, it assumes images and warns in `notes`, or for five axes or more raises `DoubtError`.
+    """
     _, first, *rest = seen.shape
     if len(rest) == 1 and seen.dtype != np.uint8 and first != rest[0]:
         return True
@@ -103,7 +110,7 @@ def _is_no_image(seen: Member, taken: Member, notes: Notes) -> bool:
 
 
 def _which_is_time(steps: Steps, notes: Notes) -> tuple[str, str]:
-    """Returns the order of the two leading axes, and the evidence for it."""
+    """Guesses whether the two leading axes are `EPISODES` or `ENVS`, and returns that with the reason in words."""
     seen, taken = steps.observations[0], steps.actions[0]
     if taken.shape[1] == 1:
         return ENVS, "since the second axis has one entry"
@@ -168,7 +175,11 @@ class EpisodeBounds(NamedTuple):
 def find_episodes(
     steps: Steps, settings: ArraySettings, times: Array | None, is_idle: Array, notes: Notes, *, are_whole: bool
 ) -> EpisodeBounds:
-    """Finds the episodes. If `are_whole`, the container's entries are the episodes, and no flag or pause splits one."""
+    """Finds where episodes end, which of those ends were the game's own, and which steps are only padding.
+
+    `times` gives each step's seconds, and `is_idle` marks the actions of zero. If `are_whole`, the format keeps each
+    episode apart, so no flag or pause splits one.
+    """
     signs = _totals(steps) | _ids(steps, settings)
     if (lengths := steps.actions[0].lengths) is not None:
         signs[_CONTAINER] = steps.ends_at(np.cumsum(lengths))
@@ -259,7 +270,10 @@ def _ids(steps: Steps, settings: ArraySettings) -> Signs:
 
 
 def _flags(steps: Steps, bounds: Array) -> Signs:
-    """Reads each end flag as a mask that is true at an end, inverting `discount` and `not_done`."""
+    """Returns each end flag, by role, as a mask that is true at an end, so `discount` and `not_done` are inverted.
+
+    A member with one value for each episode is placed on the steps that `bounds` marks as episodes' last.
+    """
     flags = {}
     for role, member in steps.end_flags.items():
         is_inverted = role == "discounts" or names.is_called(member.name, ["not_done"])
@@ -274,9 +288,10 @@ def _flags(steps: Steps, bounds: Array) -> Signs:
 
 
 def _ending_flags(flags: Signs, bounds: Array, padding: Array, notes: Notes, *, has_bounds: bool) -> Signs:
-    """Finds ends from the end flags, allowing for a flag that stays on while a goal is held.
+    """Returns the episode ends that each end flag gives, allowing for a flag that stays on while a goal is held.
 
-    Such a flag ends an episode where it goes off, and only if there are no timeouts and no other boundaries.
+    Such a flag ends an episode only on its last step in a row. If there are timeouts, or `has_bounds` says that
+    `bounds` comes from ids or lengths, it adds no end of its own.
     """
     signs, has_timeouts = {}, "timeouts" in flags and flags["timeouts"].any()
     for role, recorded in flags.items():
@@ -348,7 +363,10 @@ def _breaks(steps: Steps, settings: ArraySettings, notes: Notes) -> Signs:
 
 
 def _padding(steps: Steps, flags: Array, is_idle: Array) -> Array:
-    """Marks the steps that only fill episodes up to one length. `is_idle` marks actions that are zero or NaN."""
+    """Returns a mask of the steps that only pad episodes to one length.
+
+    `flags` marks the steps that have an end flag, and `is_idle` those whose action is zero or NaN.
+    """
     lengths = steps.actions[0].lengths
     if steps.axes != EPISODES or lengths is None:
         return np.zeros(steps.count, bool)

@@ -34,7 +34,7 @@ class Results(NamedTuple):
     """The observations that episodes' last actions led to, in a recording that saves `next_obs` beside `obs`."""
 
     members: list[Member]
-    """The member with the next observations, for each member with observations."""
+    """The member that holds the next observations, for each of `Steps.observations` in order."""
     rows: Array
     """A mask, in the file's order, of the last steps whose next observation can be kept."""
 
@@ -49,7 +49,11 @@ class Results(NamedTuple):
 def as_frames(
     observations: list[Member], settings: ArraySettings, files: Mapping[str, Path], notes: Notes, *, by_type: bool
 ) -> list[Member]:
-    """Decodes pictures, reshapes flat rows to `arrays.image_shape`, and unless `by_type` looks for float pixels."""
+    """Returns the observations with pictures decoded, and flat rows reshaped to `arrays.image_shape`.
+
+    `files` locates the pictures that a member names. Unless `by_type` is set, float images are also read through, and
+    get `to_255` if their values look like pixels.
+    """
     members = [with_pictures_decoded(member, files) for member in observations]
     if shape := settings.image_shape:
         flat = [each for each in members if each.shape[1:] == (math.prod(shape),)]
@@ -71,7 +75,11 @@ def as_frames(
 def store(
     steps: Steps, padding: Array, sink: Sink, order: ChannelOrder | None, results: Results | None, by_type: bool
 ) -> tuple[Schema, Columns]:
-    """Sends the observations to the sink, with zeros in the rows of padding. Returns as `store_observations` does."""
+    """Sends the observations to the sink, and returns a schema with no targets yet and each input's slots.
+
+    The rows that `padding` marks are stored as zeros. `order` is the channel order of images that came as arrays.
+    `results` adds each episode's last observation, and `by_type` goes to `store_observations`.
+    """
     observations = steps.observations
     window, streams = _window_of(observations), [names.stream_name(each.name) for each in observations]
     streams = streams if len(set(streams)) == len(streams) else [each.name for each in observations]
@@ -130,7 +138,10 @@ def _zeroed(blocks: Iterator[Array], padding: Array) -> Iterator[Array]:
 
 
 def lost_rows(steps: Steps, padding: Array, notes: Notes) -> Array:
-    """Marks the rows whose picture is missing or damaged. Call it after `store`, since only decoding finds them."""
+    """Returns a mask of the rows whose picture is missing or damaged, and warns of them in `notes`.
+
+    Call it after `store`, since only decoding finds them. A blank row in a plain array raises `RecordingError`.
+    """
     lost = np.zeros(steps.observations[0].rows, bool)
     for member in steps.observations:
         if member.blank is not None and member.blank.any():
@@ -146,7 +157,10 @@ def lost_rows(steps: Steps, padding: Array, notes: Notes) -> Array:
 
 
 def _as_pixels(member: Member, is_first_image: bool, notes: Notes) -> Member:
-    """Marks a float image as pixels if its values are whole, lie from 0 to 255, and are too large to be counts."""
+    """Returns the member with `to_255` set, if it is a float image whose values are whole and lie from 0 to 255.
+
+    Depth maps are left as they are, and so are images with no value of 32 or more, which may be counts.
+    """
     is_depth = "depth" in member.name.lower() or not (is_first_image or 3 in member.shape[1:])
     if member.dtype.kind != "f" or len(member.shape) < 3 or is_depth:
         return member
@@ -168,7 +182,11 @@ def _as_pixels(member: Member, is_first_image: bool, notes: Notes) -> Member:
 
 
 def find_results(steps: Steps, episodes: EpisodeBounds, notes: Notes) -> Results | None:
-    """Finds each episode's last observation, if every observation has a member that holds what the next step saw."""
+    """Finds the observation that each episode's last action led to, in members such as `next_obs`.
+
+    Returns None if an observation has no such member, if the members disagree with the following rows, or if the
+    episodes are padded.
+    """
     members = [_result_of(each, steps) for each in steps.observations]
     if not all(members) or episodes.padding.any():
         return None
@@ -198,7 +216,7 @@ def _result_of(seen: Member, steps: Steps) -> Member | None:
 
 
 def _are_whole(member: Member) -> Array:
-    """Marks the rows that hold real values, since recorders put None or NaN after the end of a game."""
+    """Returns a mask of the rows with no None, NaN or infinity, which recorders put after the end of a game."""
     are_whole = np.ones(member.rows, bool) if member.blank is None else ~member.blank
     if member.dtype.kind == "f":
         are_whole &= np.concatenate([np.isfinite(each).reshape(len(each), -1).all(axis=1) for each in member.blocks()])

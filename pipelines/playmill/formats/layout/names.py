@@ -1,4 +1,7 @@
-"""Lists the names that recorders usually give to each role, and matches a member's name against them."""
+"""Lists the names that recorders usually give to each role, and matches a member's name against them.
+
+A role is what an array is for: observations, actions, rewards, end flags and so on.
+"""
 
 import re
 from collections.abc import Iterable
@@ -6,15 +9,15 @@ from functools import lru_cache
 
 OBSERVATIONS = ("observation", "obs", "ob", "obs_old")
 TRAINING_INPUTS = ("x", "train", "x_train", "train_x", "input")
-"""Names that mean observations only on a matrix, since a single column named x is a position."""
+"""Names that mean observations only on an array of two axes or more, since a single column named x is a position."""
 IMAGES = ("image", "img", "frame", "screen", "pixel", "rgb", "camera", "screenshot", "video")
 STATES = ("state", "game_variable", "variable", "agent_pos", "proprio")
 ACTIONS = ("action", "act", "ac")
 LABELS = ("label", "train_label", "y_train", "train_y")
-"""Names of class labels. `y` counts too, but only in a file that also has a matrix."""
+"""Names that mean class labels. `y` counts too, but only in a file that also has an array of two axes or more."""
 BUTTONS = ("button", "key", "control")
 AMOUNTS = ("steering", "steering_angle", "steer", "angle", "throttle", "gas", "brake", "handbrake")
-"""The columns of a driving log. They are continuous even in a file where every value is a whole number."""
+"""Names of a driving log's controls, which are continuous even in a file where every value is a whole number."""
 SEEN = (*OBSERVATIONS, *TRAINING_INPUTS, *IMAGES, *STATES)
 TAKEN = (*ACTIONS, *LABELS, "y", *BUTTONS)
 
@@ -52,7 +55,7 @@ OTHER_ROLES = {
     "step_ids": ("stepid",),
 }
 BOOKKEEPING = ("info", "index", "_index", "task_index", "episode_return", "ep_ret", "column_0", "metadata")
-"""Members that get no warning when they are left unread."""
+"""Names of members that are left unread without a warning."""
 
 _WRAPPERS = re.compile(r"^((data|meta|steps|arr_0)[/.])+", re.IGNORECASE)
 _OF_ANOTHER_STEP = {"next", "prev", "previous", "last", "new", "old", "initial", "init", "final", "goal", "target"}
@@ -66,7 +69,7 @@ def _parts(name: str) -> tuple[str, ...]:
 
 
 def is_called(name: str, words: Iterable[str]) -> bool:
-    """Returns whether the whole name is one of the words, in any letter case, singular or plural."""
+    """Returns whether the whole name is one of `words`, ignoring case, a plural s, and a prefix such as `data/`."""
     return _is_one_of("/".join(_parts(name)), words)
 
 
@@ -76,7 +79,10 @@ def is_under(name: str, words: Iterable[str]) -> bool:
 
 
 def ends_in(name: str, words: Iterable[str]) -> bool:
-    """Returns whether the name is a prefix and one of the words, like `expert_actions` but not `next_obs`."""
+    """Returns whether the name is one word, an underscore and one of `words`, like `expert_actions`.
+
+    A first word that changes the meaning does not count, as in `next_obs` or `num_actions`.
+    """
     prefix, _, rest = _parts(name)[0].partition("_")
     return prefix not in _OF_ANOTHER_STEP and _is_one_of(rest, words)
 
@@ -91,7 +97,7 @@ def top_of(name: str) -> str:
 
 
 def is_meant_by(name: str, given: str) -> bool:
-    """Returns whether `given`, a name from the settings, refers to this member or to a group that holds it."""
+    """Returns whether `given`, a name from the settings, refers to the member `name` or to a group that holds it."""
     return any(
         each == given or each.startswith((f"{given}/", f"{given}."))
         for each in (name, _WRAPPERS.sub("", name), stream_name(name))

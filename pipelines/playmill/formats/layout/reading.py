@@ -33,7 +33,7 @@ from playmill.model.names import (
 from playmill.tables.columns import Array, Columns, highest_in
 
 REVISION = 3
-"""The revision of these rules. Raising it reads again every recording whose reader calls `read_steps`."""
+"""The revision of the layout rules. Raise it to have every recording that goes through them read again."""
 layout_reader = partial(Reader, revision=REVISION, settings_used=("arrays", "channel_order"))
 """Makes the `Reader` of a format that calls `read_steps`."""
 _MASKS = "mask"
@@ -48,11 +48,11 @@ class FormatHints:
     """The format's name, as the user is shown it."""
     arrays: ArraySettings = field(default_factory=ArraySettings)
     whole_episodes: bool = False
-    """True if each entry of the container is one episode, and each action is beside the observation it answers."""
+    """True if the format keeps each episode apart, and saves each action beside the observation it was taken on."""
     images_by_type: bool = False
     """True if an image's type and shape alone say whether it holds pixels, whatever its values are."""
     own_folders: int = 0
-    """See `Conventions.own_folders`."""
+    """How many of the folders above a recording belong to its format, and so do not name its task."""
 
     def overruled_by(self, settings: ArraySettings) -> ArraySettings:
         """Returns the format's array settings, with the user's laid over them."""
@@ -65,7 +65,11 @@ class FormatHints:
 def read_steps(
     members: Members, source: Source, sink: Sink, hints: FormatHints, notes: Notes | None = None
 ) -> Recording:
-    """Applies every layout rule, and sends the observations to the sink. `notes` has the reader's own warnings."""
+    """Turns named arrays into a `Recording`, by working out their roles, axes, episodes and action timing.
+
+    The observations go to `sink`. `hints` is what the format already knows, and `notes` has any warnings that its
+    reader has collected. It raises `RecordingError` if the arrays make no recording.
+    """
     notes = notes or Notes()
     settings = hints.overruled_by(source.settings.arrays)
     steps = find_roles(join_members(members, settings), settings)
@@ -111,7 +115,10 @@ def read_steps(
 
 
 def _note_roles(steps: Steps, given: ArraySettings, hints: FormatHints, notes: Notes) -> bool:
-    """Notes which members got each role, and why. Returns whether any were chosen by their names alone."""
+    """Writes in `notes` which members got each role, and why.
+
+    Returns whether the observations or the actions were chosen by their names alone.
+    """
     fields = steps.actions[0].tuple_fields
     unnamed = f"as {hints.format} saves them" if hints.format else "by position in a tuple" if fields else "by name"
     for role, members in {"observations": steps.observations, "actions": steps.actions}.items():
@@ -151,7 +158,7 @@ def _require_matching_rows(steps: Steps) -> None:
 
 
 def _with_rows_after_their_ends(episodes: EpisodeBounds, controls: Controls) -> EpisodeBounds:
-    """Moves the ends one row later if each is followed by a row with no action, which holds the last observation."""
+    """Moves the episodes' ends one row later, if each is followed by a row with a last observation and no action."""
     absent = controls.absent & ~episodes.padding
     follow_the_ends = absent[-1] and not absent[0] and (absent[1:] == episodes.ends[:-1]).all()
     return episodes._replace(ends=absent) if follow_the_ends else episodes
@@ -175,7 +182,7 @@ def _conventions(steps: Steps, alignment: Alignment, notes: Notes) -> Convention
 
 
 def _read_rewards(steps: Steps) -> Array | None:
-    """Reads each step's reward. A lone number, or one number an episode, is a return, and is ignored."""
+    """Reads each step's reward, or returns None if there is none, or only a total for the file or each episode."""
     member, lengths = steps.others.get("rewards"), steps.actions[0].lengths
     if member is None or not member.shape:
         return None
@@ -186,7 +193,10 @@ def _read_rewards(steps: Steps) -> Array | None:
 
 
 def _read_times(steps: Steps, settings: ArraySettings) -> Array | None:
-    """Reads each row's time in seconds. Integers count only if the settings name them, or their unit is evident."""
+    """Reads each row's time in seconds, or returns None if no member gives usable times.
+
+    A column of integers counts only if `arrays.time` names it, or its unit is evident.
+    """
     member, is_named = steps.others.get("time"), bool(settings.time)
     if member is None:
         return None
@@ -207,7 +217,10 @@ def _read_times(steps: Steps, settings: ArraySettings) -> Array | None:
 
 
 def _read_tasks(steps: Steps, settings: ArraySettings, episodes: EpisodeBounds) -> tuple[tuple[str, ...], Columns]:
-    """Reads the task's text, given once, for each episode or for each step. Returns the texts and their column."""
+    """Returns the distinct task texts, and a column `task` with each step's position among them.
+
+    The file may give one text, or one for each episode or step. If it gives none, both are empty.
+    """
     member, counts = steps.others.get("task"), (0, 1, steps.count, episodes.ends.sum())
     if member and member.is_text and len(member.shape) < 2 and member.rows in counts and (texts := member.texts()):
         tasks, numbers = values.as_tasks(texts)
@@ -222,7 +235,10 @@ def _read_tasks(steps: Steps, settings: ArraySettings, episodes: EpisodeBounds) 
 
 
 def _outcomes(steps: Steps, episodes: EpisodeBounds, alignment: Alignment, rewards: Array | None) -> Columns:
-    """Starts the table of rows. Each reward and end goes on the row of the action that led to it."""
+    """Returns the first columns of the table of rows: `episode`, `has_target`, `terminated`, `missing` and `reward`.
+
+    Each reward and end goes on the row of the action that led to it.
+    """
     terminated, acted = episodes.terminated, ~alignment.dummies & ~episodes.padding
     if alignment.timing == "same":
         on_a_last_observation = terminated & alignment.dummies & ~episodes.firsts
@@ -257,7 +273,10 @@ def _is_mask(member: Member) -> bool:
 def read_pins(
     members: Members, settings: ArraySettings, steps: Steps, episodes: EpisodeBounds, notes: Notes
 ) -> tuple[int, ...]:
-    """Returns the split that the file's masks give each episode, or `UNPLACED`. It is empty if none is held out."""
+    """Returns each episode's split, or `UNPLACED`, from robomimic's lists such as `mask/train` and `mask/valid`.
+
+    The tuple is empty if no list holds an episode out of train, or if the episodes are not one group each.
+    """
     masks = {name: each.texts() for name, each in members.items() if _is_mask(each) and split_in_name(name) != UNPLACED}
     if not any(names and split_in_name(mask) > TRAIN for mask, names in masks.items()):
         return ()
@@ -273,7 +292,10 @@ def read_pins(
 
 
 def _pins_of_groups(masks: dict[str, list[str]], groups: list[str], notes: Notes) -> list[int]:
-    """Returns each group's split. A subset's mask, such as `expert_valid`, yields to `train`, `valid` and `test`."""
+    """Returns the split of each episode's group, or `UNPLACED`. `masks` has the episodes that each mask lists.
+
+    The masks `train`, `valid` and `test` overrule those of subsets, such as `expert_valid`. Conflicts go in `notes`.
+    """
     names = [group.rpartition("/")[2] for group in groups]
     by_whole: defaultdict[str, set[int]] = defaultdict(set)
     by_subsets: defaultdict[str, set[int]] = defaultdict(set)

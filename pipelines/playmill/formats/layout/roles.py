@@ -1,6 +1,7 @@
 """Decides which members hold the observations, the actions and the rest, from the settings or else from their names.
 
-`join_members` comes first, since a container may keep one role in pieces: a group an episode, or a column an entry.
+`join_members` comes first, since a file may keep one array in pieces: a group for each episode, or a column for each
+element of a vector.
 """
 
 import re
@@ -63,7 +64,10 @@ def episode_groups(members: Members, settings: ArraySettings) -> list[str]:
 
 
 def _by_group(members: Members, settings: ArraySettings) -> tuple[dict[str, Members], Members, list[str]]:
-    """Sorts members into episodes' groups. Returns those inside by name and then group, the rest, and the groups."""
+    """Finds the groups that are episodes, such as `demo_0`, and sorts the members by them.
+
+    Returns the members inside them (by inner name, then by group), the other members, and the groups' names in order.
+    """
     acting = {group for name in members if (group := _group_of_actions(name, settings))}
     if not acting or has_actions(members, settings):
         return {}, members, []
@@ -140,7 +144,10 @@ def _side_by_side(name: str, columns: list[Member]) -> Member:
 
 
 def find_roles(members: Members, settings: ArraySettings) -> Steps:
-    """Sorts the members by role. If the settings name a member that is missing, no usual name is tried instead."""
+    """Picks the members that hold the observations, the actions and each other role, by the settings or by name.
+
+    It raises `RecordingError` if it finds no observations or no actions, or if the settings name a missing member.
+    """
     others = _other_roles(members, settings)
     actions, observations = _named(members, settings, "actions"), _named(members, settings, "observations")
     free = [member for member in members.values() if member not in others.values()]
@@ -158,7 +165,10 @@ def find_roles(members: Members, settings: ArraySettings) -> Steps:
 
 
 def has_a_role(name: str, settings: ArraySettings, *, exactly: bool = False) -> bool:
-    """Returns whether a top-level name suggests any role. With `exactly`, a name such as `expert_obs` does not."""
+    """Returns whether an array's name is a usual one for some role, such as `obs` or `reward`, or is in the settings.
+
+    With `exactly`, a name with a prefix, such as `expert_obs`, does not count as a usual one.
+    """
     words = (*names.SEEN, *names.TAKEN, *(word for each in names.OTHER_ROLES.values() for word in each))
     return (
         names.is_under(name, words)
@@ -207,7 +217,7 @@ def _named(members: Members, settings: ArraySettings, role: str) -> list[Member]
 
 
 def _never_pressed(name: str, like: Member) -> Member:
-    """Returns a member of zeros, for a key that the settings list and that no row of a sparse log mentions."""
+    """Returns a member of zeros shaped as `like`, for a button that the settings list and the log never mentions."""
     zeros = like.mapped(lambda block: block * like.dtype.type(0), like.shape[1:], like.dtype)
     doubt = Message("control_never_used", f"no row has {name}, which arrays.actions names, so it is 0 throughout.")
     return replace(zeros, name=name, doubt=doubt)
@@ -260,7 +270,7 @@ def _likeliest_actions(members: list[Member]) -> list[Member]:
 
 
 def _observations_among(members: list[Member]) -> list[Member]:
-    """Picks the observations by name: images and columns of pictures first, then `obs` or else `state`."""
+    """Picks the observations by name: any images, and `obs` or `X`, or failing those `state`. Images come first."""
     members = [each for each in members if each.shape]
 
     def called(words: Sequence[str]) -> list[Member]:

@@ -42,7 +42,7 @@ class Steps:
     axes: str = STEPS
     """The leading axes that the file had, before `flatten` made them one."""
     envs: int = 1
-    """How many environments take turns in the rows."""
+    """How many environments are interleaved in the rows, if the file's axes were (steps, envs). Otherwise 1."""
     _hashes: dict[tuple[str, str], Array] = field(default_factory=dict, init=False)
 
     @property
@@ -75,13 +75,16 @@ class Steps:
         return self.in_order(member.read().ravel())
 
     def in_order(self, column: Array) -> Array:
-        """Reorders a column from the file's order, where environments take turns, to one environment after another."""
+        """Reorders a column in which several environments are interleaved, so that each one's steps are together."""
         if self.envs == 1:
             return column
         return column.reshape(-1, self.envs, *column.shape[1:]).swapaxes(0, 1).reshape(column.shape)
 
     def hashes(self, member: Member, seen: Member) -> Array:
-        """Hashes each row of a member, cast to the type of the observation `seen`. Each member is read only once."""
+        """Returns a hash of each row of `member`, to compare it with the observation `seen`. The result is cached.
+
+        The rows are cast to the type of `seen` (at most float32), and reordered by `in_order`.
+        """
         dtype = min(seen.dtype, np.dtype(np.float32)) if seen.dtype.kind == "f" else seen.dtype
         if (key := (member.name, dtype.name)) not in self._hashes:
             with np.errstate(all="ignore"):  # The hashes are only compared, so a cast may overflow.
