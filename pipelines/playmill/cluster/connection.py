@@ -44,7 +44,7 @@ def require_workers(address: str) -> None:
 
 
 class _ImpatientClient(Client):
-    """Starts and closes within seconds, and leaves no thread behind, even if the scheduler hangs."""
+    """A Dask client that starts and closes within seconds, and leaves no thread behind, even if the scheduler hangs."""
 
     def start(self, **options: Any) -> None:
         try:

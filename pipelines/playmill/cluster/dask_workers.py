@@ -37,7 +37,7 @@ class DaskWorkers:
     are_remote = True
 
     def __init__(self, client: Client, check: Callable[[], str | None], progress: Progress, *, has_gpu: bool) -> None:
-        """Each worker calls `check` before its first task, and fails the task if that returns a fault."""
+        """Wraps a connected client. Each worker calls `check` first, and fails its tasks if that returns a message."""
         self._client, self._progress, self._has_gpu = client, progress, has_gpu
         self._check = pickle.dumps(check)
         self._loop = client.loop.asyncio_loop  # type: ignore[union-attr]
@@ -46,7 +46,7 @@ class DaskWorkers:
         client.subscribe_topic(PROGRESS_TOPIC, self._hear)
 
     def close(self) -> None:
-        """Unsubscribes from progress, or the scheduler would keep sending this client that of every later run."""
+        """Unsubscribes from the workers' progress events, which the scheduler would otherwise keep sending."""
         with suppress(distributed.client.ClosedClientError):
             self._client.unsubscribe_topic(PROGRESS_TOPIC)
 
@@ -93,7 +93,7 @@ class DaskWorkers:
             follower(done)
 
     async def _give_up_at_a_standstill(self, remotes: list["distributed.Future[Any]"], *, on_gpu: bool) -> None:
-        """Cancels the tasks once no worker has been able to run them for a while. Dask itself would wait for ever."""
+        """Cancels the tasks once no worker has been able to run them for a minute. Dask itself would wait for ever."""
         since = None
         while since is None or time.monotonic() - since < _PATIENCE_SECONDS:
             await asyncio.sleep(_LOOK_EVERY_SECONDS)
@@ -144,7 +144,10 @@ class DaskWorkers:
 
 
 def _follower(advance: Advance) -> Callable[[int], None]:
-    """Turns one task's running totals into calls of `advance`, so that a task which restarts is not counted twice."""
+    """Returns a callback that takes a task's running total, and advances progress only past the highest so far.
+
+    So a task that Dask restarts is not counted twice.
+    """
     furthest = 0
 
     def reach(done: int) -> None:
@@ -163,7 +166,7 @@ class Worker(NamedTuple):
     name: str
     has_gpu: bool
     is_paused: bool
-    """Dask pauses a worker that nears its memory limit. If no running task frees memory, it never resumes."""
+    """Whether Dask has paused the worker for nearing its memory limit. It resumes only if memory is freed."""
     is_busy: bool
     has_waiting_tasks: bool
 
@@ -184,9 +187,10 @@ async def list_workers(client: Client) -> list[Worker]:
 
 
 def standstill(workers: list[Worker], *, on_gpu: bool) -> str | None:
-    """Returns the reason why no task can run, or None if one can.
+    """Returns why the cluster is stuck, such as that no worker is left, or None if it can go on.
 
-    One paused worker can be enough, since Dask never moves a task away from a worker that holds only one.
+    With `on_gpu`, only workers with a GPU count. One paused worker can be enough, since Dask never moves a task away
+    from a worker that holds only one.
     """
     fitting = [each for each in workers if each.has_gpu or not on_gpu]
     if not fitting:

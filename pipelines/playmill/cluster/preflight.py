@@ -43,9 +43,9 @@ class Needs:
     """The hash of each Python recipe's file."""
     store: Path
     meeting_place: Path
-    """A new folder in the store, which a mere copy of the store would lack."""
+    """A new folder in the store. A worker that can write there sees the store itself, and not a copy."""
     captures: Path | None
-    """None where the folder is empty, as it may be with `keep_missing`."""
+    """The capture folder that workers must see. None if it is empty here, as it may be with `keep_missing`."""
     recording: Capture | None
 
     @classmethod
@@ -62,9 +62,9 @@ class Needs:
         )
 
     def first_unmet(self, answer: str | None = None) -> str | None:
-        """Checks this worker. Returns its first fault and the remedy, worded to follow "The Dask worker NAME".
+        """Checks the worker that it runs on. Returns None, or a fault and remedy to follow "The Dask worker NAME".
 
-        To prove that it sees the store, the worker writes `ANSWER_FILE` in the meeting place's subfolder `answer`.
+        To prove that it sees the store, the worker writes `ANSWER_FILE` in the subfolder `answer` of `meeting_place`.
         """
         try:
             return self._other_code() or self._other_store(answer or uuid.uuid4().hex) or self._other_captures()
@@ -147,7 +147,7 @@ async def _check_scheduler(client: Client) -> str | None:
 
 
 async def _check_worker(client: Client, worker: Worker, needs: Needs, answer: str) -> str | None:
-    """Has the worker check itself and write a file, and then checks that this machine can see and remove the file."""
+    """Returns a worker's first fault, or None. It has the worker write a file that this machine must then delete."""
     # Some NFS mounts cache "no such file". Looking before the worker writes makes that fault show now.
     (needs.meeting_place / answer).exists()
     if unmet := await _ask(client, worker, needs.first_unmet, answer):
@@ -214,12 +214,12 @@ def _function_hash(function: str) -> str | None:
 
 
 def _has_entries(folder: Path) -> bool:
-    """Tells a mounted folder from a bare mount point, which is empty."""
+    """Tells whether a folder is readable and not empty. A mount point with nothing mounted is empty."""
     return os.access(folder, os.R_OK) and folder.is_dir() and any(folder.iterdir())
 
 
 def _is_readable(capture: Capture) -> bool:
-    """Also compares the size and time. A worker that saw others would take every file to be still growing."""
+    """Tells whether this process can read a recording, and sees the size and time that it was listed with."""
     try:
         return not capture.has_changed() and os.access(capture.location, os.R_OK)
     except OSError:

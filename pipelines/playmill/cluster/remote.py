@@ -23,7 +23,10 @@ _running: set[str] = set()
 
 
 def run_task(item: bytes, task: bytes, check: bytes) -> tuple[Any, int]:
-    """Checks this worker and runs the task. Returns its result, and the total progress that it reported."""
+    """Runs the pickled `task` on the pickled `item`, on a Dask worker. Returns its result and its total progress.
+
+    It raises first if the pickled function `check` finds a fault with this worker.
+    """
     worker = get_worker()
     key = str(worker.get_current_task())
     done, reported = 0, 0.0
@@ -55,7 +58,10 @@ def is_running(prefix: str) -> bool:
 
 @lru_cache(8)
 def _unmet(check: bytes) -> str | None:
-    """Checks this worker once for each build, since it may have joined after the cluster was checked."""
+    """Runs the pickled `check` of this worker, once for each build, and returns its fault or None.
+
+    A worker may have joined after the cluster was checked.
+    """
     unmet: str | None = pickle.loads(check)()
     return unmet
 

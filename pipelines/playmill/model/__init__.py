@@ -1,1 +1,1 @@
-"""The words that every stage shares: streams, column names, records and errors."""
+"""Defines what every stage shares: schemas, column names, JSON records, messages and errors."""

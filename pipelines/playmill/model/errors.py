@@ -22,7 +22,10 @@ class EmptyFolderError(PlaymillError):
 
 
 class NoSamplesError(PlaymillError):
-    """The recordings were read, and leave nothing to publish."""
+    """A build has no sample to publish: no recording is valid, or the cuts or the setting `drop` remove every sample.
+
+    The review page also gets this error while another run has yet to read any valid recording.
+    """
 
 
 class RecordingError(PlaymillError):
@@ -40,7 +43,10 @@ class RecordingError(PlaymillError):
 
 
 class DoubtError(RecordingError):
-    """A recording could be read in more than one way. `lines` are the settings that would settle it."""
+    """A recording could be read in more than one way, so it is rejected until the user chooses.
+
+    `arrays` is the proposed reading, as values for the `arrays` settings. `lines` spells them for playmill.toml.
+    """
 
     def __init__(self, cause: str, arrays: Mapping[str, object], code: str = "ambiguous") -> None:
         self.lines = tuple(f"arrays.{name} = {json.dumps(value, ensure_ascii=False)}" for name, value in arrays.items())
@@ -48,11 +54,11 @@ class DoubtError(RecordingError):
 
 
 class MissingPackageError(PlaymillError):
-    """A format needs a package that is not installed, which says nothing about the recording."""
+    """A recording's format or a URL's protocol needs a Python package that is not installed."""
 
 
 class LimitError(RecordingError):
-    """A recording is larger in some way than the settings allow."""
+    """A recording exceeds one of the `limits` settings. `limit` is that setting's name."""
 
     def __init__(self, message: str, limit: str) -> None:
         super().__init__(message, "past_limit")
@@ -73,7 +79,7 @@ class DamagedFileError(PlaymillError):
 
 
 class MissingFileError(DamagedFileError):
-    """A file that playmill stored has gone, or has lost its end."""
+    """A file that playmill stored is missing, or is shorter than it should be."""
 
     _state = "missing or cut short"
 
@@ -101,21 +107,21 @@ class BrokenFileError(RecordingError):
 
 
 class CutShortError(BrokenFileError):
-    """A file ends too early. `salvage` may be able to read the rows before the cut."""
+    """A recording's file is truncated. The setting `salvage` may be able to read the rows that it still has."""
 
     def __init__(self, cause: str, other_remedy: str | None = None) -> None:
         super().__init__(cause, other_remedy or "try salvage=true to keep its whole rows", "cut_short")
 
 
 def printable(text: str) -> str:
-    """Escapes the characters that a terminal would obey or that JSON cannot hold, as names from a file may have."""
+    """Escapes control characters and other unprintable ones, so that a name from a file is safe to show or store."""
     return "".join(
         each if each.isprintable() or unicodedata.category(each) == "Zs" else ascii(each)[1:-1] for each in text
     )
 
 
 def inline(lines: Sequence[str]) -> str:
-    """Spells lines of a settings file so that they can end a one-line message."""
+    """Puts each line of a settings file in backticks after a space, to end a one-line message."""
     return "".join(f" `{printable(line)}`" for line in lines)
 
 
@@ -125,7 +131,7 @@ def listed(names: Iterable[object], most: int = 12) -> str:
 
 
 def sentence(error: PlaymillError | OSError) -> str:
-    """Returns the message to show for an error. The system's commonest errors get a remedy."""
+    """Returns the message to show the user for an error. A full disk and other common OS errors get a remedy."""
     if isinstance(error, PlaymillError):
         return str(error)
     if error.errno in DISK_FULL:

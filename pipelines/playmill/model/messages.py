@@ -1,4 +1,4 @@
-"""The shape of every warning, and of every reason why a recording is not used."""
+"""Defines `Message`, the type of every warning and of every reason why a recording is not used."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,10 +22,10 @@ class Message:
     @pydantic.model_validator(mode="before")
     @classmethod
     def _from_bare_text(cls, stored: object) -> object:
-        """Gives a general code to a warning that was stored as text alone."""
+        """Reads a warning that an earlier release stored as a plain string, and gives it the code `stored_warning`."""
         return {"code": "stored_warning", "text": stored} if isinstance(stored, str) else stored
 
 
 def warnings_as_json(warnings: Sequence[Message]) -> dict[str, list[str]]:
-    """Returns the two keys under which a command's JSON gives warnings: their texts, and their codes in that order."""
+    """Returns the `warnings` and `warning_codes` of a command's JSON output: parallel lists of texts and of codes."""
     return {"warnings": [each.text for each in warnings], "warning_codes": [each.code for each in warnings]}

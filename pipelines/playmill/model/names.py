@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 # What a step holds.
 FRAMES = "frames"
-"""The first image of a step. Any further image is named `frames.<name>`."""
+"""The name of a step's main image. Any further image is named `frames.<name>`."""
 OBS = "obs"
 LABEL = "label"
 ACTION = "action"
@@ -17,13 +17,13 @@ TIME = "time"
 TASK = "task"
 
 RECORDED_BY = "recorded_by"
-"""The array that marks a file as written by `playmill.Recorder`."""
+"""The name of the array whose presence shows that `playmill.Recorder` wrote a file."""
 
 # What a session adds to a recording's rows.
 EPISODE = "episode"
 HAS_TARGET = "has_target"
 MISSING = "missing"
-"""A row with no observation: padding, or one whose picture was lost. It is a gap in its episode."""
+"""The column that is true for a row with no observation: padding, or a lost frame. It is a gap in its episode."""
 STEP_HASH = "step_hash"
 MOTION = "motion"
 
@@ -53,38 +53,41 @@ FOLLOWS = "follows"
 
 # Columns that only a merged set has.
 SOURCE = "source"
-"""A recording's position among those that were merged."""
+"""The column that says which recording a row came from, as an index into the merged recordings."""
 UNCUT_STEPS = "uncut_steps"
-"""The samples that an episode would have without the user's cuts."""
+"""The column that counts the samples which an episode would have without the user's cuts."""
 EPISODE_ROW = "episode_row"
-"""An episode's position among those of all the recordings."""
+"""The column that says which episode a row belongs to, as an index into the table of episodes."""
 FIRST_ROW = "first_row"
-"""The row at which a recording or an episode starts, counting through the rows of all the recordings."""
+"""The column with the row at which a recording or an episode starts, counting through all the recordings' rows."""
 SESSION = "session"
 SESSION_ID = "session_id"
 
-# What a shard holds in place of images, under raw storage.
+# What a shard holds in place of images, under raw or compact storage.
 FRAME_FILE = "frame_file"
 FRAME_NUMBERS = "frame_numbers"
 
 SPLITS = ("train", "dev", "test")
-"""A split's number is its position here. A higher number is more strictly held out."""
+"""The names of the splits. A split's number is its index here, and a higher number is more strictly held out."""
 TRAIN, DEV, TEST = range(len(SPLITS))
 UNPLACED = -1
-"""Stands in for the split of an episode that has none."""
+"""The split number that means "no split", as for an episode that has not been given one."""
 SPLIT_NAMES = {"train": TRAIN, "dev": DEV, "val": DEV, "valid": DEV, "validation": DEV, "test": TEST}
 
 NO_CLASS = -1
-"""The label of a row whose keys match no class."""
+"""The label of a row whose pressed keys match none of the action classes."""
 NO_SAMPLE = -1
-"""The `next_sample_id` where none follows. A null would make pandas turn the ids into floats and round them."""
+"""The `next_sample_id` of a sample that has no next one. A null would make pandas round the ids to floats."""
 LONGEST_FILE_NAME = 200
-"""The most bytes of a tensor's name in a file name. File systems allow 255, and the store adds some of its own."""
+"""The most bytes that a tensor's name may take in a file name. File systems allow 255, and the store adds a suffix."""
 
 
 @lru_cache(1 << 8)
 def split_in_name(name: str) -> int:
-    """Returns the split that is meant by a name such as `valid`, `expert_train` or `test-unseen`, or `UNPLACED`."""
+    """Returns the number of the split that a word in `name` means, as in `valid` or `expert_train`, or `UNPLACED`.
+
+    If several words mean a split, test wins over dev, and dev over train.
+    """
     meanings = SPLIT_NAMES | {"training": TRAIN, "eval": DEV, "evaluation": DEV, "testing": TEST}
     return max(meanings.get(word, UNPLACED) for word in re.split("[^a-z]+", name.lower()))
 
@@ -98,7 +101,7 @@ def frame_numbers_of(image: str) -> str:
 
 
 def result_of(input_name: str) -> str:
-    """Names the column that holds what an episode's last action led to, if that observation has no row of its own."""
+    """Names the column with the slot of the observation after an episode's last action, where no row holds that."""
     return f"result of {input_name}"
 
 

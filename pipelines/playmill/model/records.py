@@ -1,4 +1,4 @@
-"""The base class of everything that is stored as JSON, and the hash that names artefacts after their inputs."""
+"""Defines the frozen base class of stored JSON records, and the hash that names artefacts after their inputs."""
 
 import pydantic
 import pydantic_core
@@ -10,5 +10,5 @@ class Record(pydantic.BaseModel):
 
 
 def content_name(*parts: object) -> str:
-    """Returns a short hash of some records or JSON values, to name whatever is made from them."""
+    """Returns a hash of some records or JSON values in 20 hex digits, to name whatever is made from them."""
     return xxhash.xxh3_128_hexdigest(pydantic_core.to_json(parts))[:20]

@@ -30,12 +30,12 @@ class Tensor(Record):
 
 
 class Stream(Tensor):
-    """One thing that every step of a recording holds."""
+    """The name, shape, type and kind of one observation or action that every step of a recording holds."""
 
     kind: StreamKind
-    """Depth is an image whose values are measurements, which no default may round or rescale."""
+    """What the values are. `depth` is an image of measurements, which no default recipe may round or rescale."""
     names: tuple[str, ...] = ()
-    """The names of a target's controls, if the recording or the settings give them."""
+    """The name of each control (a button or an axis) of an action, if the recording or the settings give them."""
     to_255: bool = False
     """Whether this is an image of floats from 0 to 255, which the recipe `unit` has to scale to 0 to 1."""
 
@@ -63,7 +63,7 @@ class Stream(Tensor):
 
 
 class Sensor(Record):
-    """One of the named parts that were joined to make an input."""
+    """One of several recorded observations that were concatenated to make the input named `input`."""
 
     name: str
     input: str
@@ -76,13 +76,14 @@ class Sensor(Record):
 
 
 class Schema(Record):
-    """The streams of a recording. Recordings can share a dataset only if their schemas are equal."""
+    """The observations and actions of a recording. Recordings can share a dataset only if their schemas are equal."""
 
     inputs: tuple[Stream, ...]
-    """One observation of each input. An image is (H, W, C), and `obs` is (D,)."""
+    """The observation streams, each with the shape of one observation: (H, W, C) for an image, and (D,) for `obs`."""
     targets: tuple[Stream, ...]
+    """The action streams, which a model learns to predict."""
     timeline: bool
-    """Whether the rows of an episode are consecutive single steps."""
+    """Whether each row is the step right after the row before it in its episode, so that frames can be stacked."""
     window: int = 1
     """How many observations one row holds. Above 1, neighbouring rows share most of theirs."""
     channel_order: ChannelOrder = "rgb"
@@ -91,7 +92,7 @@ class Schema(Record):
     branch_sizes: tuple[int, ...] = ()
     sensors: tuple[Sensor, ...] = ()
     stack_axis: bool = True
-    """False where a sample is one observation by nature, and its trainer expects no such axis."""
+    """Whether a sample's inputs have a leading axis of stacked steps. False for formats whose trainers expect none."""
     default_recipe: str | None = None
 
     @property
@@ -100,12 +101,12 @@ class Schema(Record):
 
     @property
     def main_input(self) -> Stream:
-        """The first image, or else the first input: what the audits look at, and what `recipe` is first for."""
+        """The first image, or the first input if there is no image. The audits look at this input."""
         return (self.images or self.inputs)[0]
 
     @property
     def controls(self) -> dict[str, list[str]]:
-        """The name of each control of `action` and `branches`. One that the recordings do not name is `action_0`."""
+        """Maps `action` and `branches` to the names of their elements. Unnamed ones are numbered, as in `action_0`."""
         return {
             each.name: list(each.names) or [f"{each.name}_{number}" for number in range(each.shape[0])]
             for each in self.targets
@@ -116,12 +117,12 @@ class Schema(Record):
         return next((stream for stream in self.inputs if stream.name == name), None)
 
     def without_targets(self, tensors: list[Tensor]) -> list[Tensor]:
-        """Returns the tensors that an episode's last observation has, since no action follows it."""
+        """Returns `tensors` without the actions and the reward, which an episode's last observation does not have."""
         targets = {REWARD, *(stream.name for stream in self.targets)}
         return [each for each in tensors if each.name not in targets]
 
     def __hash__(self) -> int:
-        """Hashes one shape in place of every field, since each of 20,000 recordings is looked up by its schema."""
+        """Hashes only the first input's shape, for speed: each of 20,000 recordings may be looked up by its schema."""
         return hash(self.inputs[0].shape)
 
     def class_name(self, label: int) -> str:
@@ -139,5 +140,5 @@ class Schema(Record):
 
 
 def describe(name: str, column: Any) -> Stream:
-    """Returns the stream for a column that has a row for each step. Its name gives its kind."""
+    """Returns the `Stream` that describes an array with a row for each step. The stream's kind follows from `name`."""
     return Stream.model_validate({"name": name, "shape": column.shape[1:], "dtype": column.dtype.name})

@@ -50,7 +50,7 @@ def _bytes_of_shards(snapshot: Snapshot, recorded: Schema, merging: MergeSetting
 
 
 def _bytes_of_copies(snapshot: Snapshot, merging: MergeSettings, sharding: ShardSettings) -> int:
-    """Returns the size of the frame files that the build may copy, to leave some of their frames out."""
+    """Estimates the bytes of the frame files that the next build may copy in order to zero cut or dropped frames."""
     cuts = {edit for edit in snapshot.edits if edit.decision == "cut"}
     latest, already_copied = snapshot.latest and snapshot.latest.manifest, set()
     if latest and latest.block_checksums and latest.merge_settings == merging:

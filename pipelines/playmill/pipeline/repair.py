@@ -1,4 +1,4 @@
-"""Mends the files that `verify` found damaged. A file is only ever replaced by one with the right checksum.
+"""Mends the files that `verify` found damaged. A version's file is replaced only by one with the right checksum.
 
 The cheapest source comes first: an equal file elsewhere in the store, then the session's frames in another form, then
 the recording. A version's own files are then made again from its sessions, by the stages of an ordinary build.
@@ -56,7 +56,7 @@ class Repair:
         for path in self._damaged & found.checksums.keys():
             self._by_checksum[found.checksums[path]].append(path)
         self._read_again: dict[str, Session] = {}
-        """The new sessions, by their recordings' content. A newer reader names a session otherwise than a manifest."""
+        """The sessions that this repair read again, by content hash, since their names may not be the manifest's."""
 
     def run(self) -> None:
         store = self._store
@@ -89,7 +89,7 @@ class Repair:
             self._progress.note(f"{path} cannot be repaired: bring back a copy, or delete it to forget it.")
 
     def _offer(self, sound: Mapping[Path, str]) -> None:
-        """Links each sound file in place of every damaged one with its checksum, so equal files are shared again."""
+        """Replaces each damaged file by a link to an equal sound one. `sound` maps such files to their checksums."""
         for source, checksum in sound.items():
             for path in self._damaged.intersection(self._by_checksum.pop(checksum, ())):
                 self._store.link(source, path)
@@ -101,7 +101,7 @@ class Repair:
             self._progress.note(f"{path} cannot be repaired: it came out different when it was made again.")
 
     def _mend_image(self, session: Session, image: Stream) -> None:
-        """Makes an image's damaged forms from a sound exact one. If it has no form left, it takes a version's back."""
+        """Remakes an image's damaged frame files from a sound lossless one. If it has no file, it links a version's."""
         if not (held := frame_files(self._store.sessions / session.name, image, session.checksums)):
             self._take_back_published(session, image)
         for form, file in held.items():
@@ -111,7 +111,7 @@ class Repair:
                     self._replace(Path(file.path), self._frames_in(form, session, image, staged))
 
     def _frames_in(self, form: Form, session: Session, image: Stream, staged: Path) -> Path:
-        """Returns the session's sound file in that form, or else writes one in `staged` from its exact frames."""
+        """Returns the path of the session's sound file in `form`, or of one made in `staged` from lossless frames."""
         folder = self._store.sessions / session.name
         held = frame_files(folder, image, session.checksums)
         sound = {each: file for each, file in held.items() if Path(file.path) not in self._damaged}
@@ -121,7 +121,11 @@ class Repair:
         return staged / "made"
 
     def _take_back_published(self, session: Session, image: Stream) -> None:
-        """Gives a session that has lost an image the exact frames of any version, and the current version's frames."""
+        """Links an image's frame files from versions back into a session that has lost them.
+
+        It takes sound files with no blanked frames: lossless ones from any version, and lossy ones from the current
+        one.
+        """
         folder, latest = self._store.sessions / session.name, self._store.latest()
         for version, manifest in versions(self._store):
             for file in manifest.frame_files:
@@ -133,7 +137,10 @@ class Repair:
         self._damaged -= {folder / name for name in session.checksums} - expected.keys()
 
     def _read_recordings_again(self) -> None:
-        """Reads the recordings of the damaged sessions, and those that a damaged version needs and the store lacks."""
+        """Reads again the recordings of damaged sessions, and of sessions that a damaged version needs and lacks.
+
+        A damaged session is deleted first, but only once its recording has been found.
+        """
         store, names = self._store, self._damaged_sessions()
         damaged = [each for each in versions(store) if self._is_damaged(each.folder)]
         needs = [need for version in damaged for need in self._needs_of(version)]
@@ -183,7 +190,7 @@ class Repair:
                 self._replace(folder / CHECKSUMS, staged / CHECKSUMS)
 
     def _mend_tables_and_shards(self, version: Version, files: set[str]) -> None:
-        """Plans the version again from its own recordings, settings and splits, and writes those of its files."""
+        """Remakes the tables and shards named in `files`, from the version's own recordings, settings and splits."""
         store, manifest, threads = self._store, version.manifest, self._settings.worker_count
         schema, lacking = manifest.stored_schema, label_columns_lacking(manifest.format)
         chosen = recorded_recipe(manifest.recipe, schema, schema.inputs, RecipeSettings.of(self._settings))
@@ -206,7 +213,10 @@ class Repair:
                     store.discard(store.unpublished_shards)
 
     def _ordered_like(self, version: Version) -> Version | None:
-        """Returns the version whose label tables give an appended version's order: itself, or else its base."""
+        """Returns a version whose sound label tables give the order of an appended version: itself, or its base.
+
+        Returns None for a full build, whose order follows from the seed. Raises if no such tables are left.
+        """
         manifest = version.manifest
         if manifest.version == manifest.content:  # A full build's order follows from the seed.
             return None
@@ -220,7 +230,7 @@ class Repair:
         raise PlaymillError("Its order was only in its label tables, since the version it was appended to has gone.")
 
     def _needs_of(self, version: Version) -> list[tuple[SourceRecording, Encoding | None]]:
-        """Lists a version's recordings, each with an encoding if the repair needs its pixels and not only its rows."""
+        """Pairs each of a version's recordings with the encoding of the frames that the repair needs, or else None."""
         folder, manifest = version
         sources, encoding = _sources_by_id(manifest), manifest.shard_settings
         hit = {sources[each.id].session for each in manifest.frame_files if folder / each.file in self._damaged}
@@ -237,7 +247,7 @@ class Repair:
         return session
 
     def _find_session(self, source: SourceRecording, encoding: Encoding | None) -> Session | None:
-        """Returns a session from which a version's source can be made again, with its pixels if `encoding` is given."""
+        """Returns a sound session of a version's recording, which can give frames in any given `encoding`, or None."""
         own = None if self._is_damaged(self._store.sessions / source.session) else self._summary(source.session)
         session = own or self._read_again.get(source.content)
         if not session or max(chain([0], *source.episodes.values())) >= session.episodes:
@@ -262,7 +272,10 @@ def _sources_by_id(manifest: Manifest) -> dict[int, SourceRecording]:
 
 
 def _recordings_of(sessions: Sessions, names: set[str], contents: set[str]) -> Iterator[tuple[Capture, set[str]]]:
-    """Yields the recordings that have one of those sessions or contents, each with the names its session may have."""
+    """Yields the recordings whose session name is in `names`, or whose content hash is in `contents`.
+
+    Each comes with the names that its session may have. Candidates are hashed afresh.
+    """
 
     def is_wanted(fingerprint: Fingerprint) -> bool:
         return fingerprint.content in contents or not names.isdisjoint(sessions.names.to_look_for(fingerprint))

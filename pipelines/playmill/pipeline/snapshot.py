@@ -1,4 +1,4 @@
-"""Answers questions about a project. Nothing here reads a recording or writes to the store."""
+"""Defines `Snapshot`, a read-only view of the settings, the capture folder and the store, which the stages consult."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -43,14 +43,14 @@ class Snapshot:
 
     settings: Settings
     last_turn: str | None
-    """Names the last writer's turn before this look. None if a writer was at work, or had died."""
+    """The id of the store's last writer at the time of the snapshot. None if it was at work, died, or is unknown."""
     latest: Version | None
-    """The version that was current."""
+    """The version that was current when the snapshot was taken, if any."""
     sessions: Sessions
 
     @classmethod
     def take(cls, settings: Settings) -> Self:
-        """Lists the capture folder. Raises `EmptyFolderError` if it holds no recording."""
+        """Takes a snapshot, by listing the capture folder. Raises `EmptyFolderError` if that holds no recording."""
         store = Store(settings.store)
         last_turn, latest = store.last_turn(), latest_version(store)
         inventory = take_inventory(store, ScanSettings.of(settings), settings.watch.settle_seconds)
@@ -76,12 +76,12 @@ class Snapshot:
 
     @property
     def edits(self) -> list[Edit]:
-        """The edits that shape a version. Notes are left out, so that changing one starts no build."""
+        """The user's edits without their notes, so that changing a note starts no build."""
         return without_notes(self.edits_and_notes)
 
     @cached_property
     def hashed_recordings(self) -> Recordings:
-        """The selected recordings as step hashes, in which edits are placed."""
+        """The selected recordings with the hashes of their steps, which are searched to find the rows of an edit."""
         return Recordings(self.store, self.selection.recordings, self.selection.verdicts)
 
     @cached_property
@@ -90,7 +90,10 @@ class Snapshot:
         return self.place(self.edits_and_notes, self.latest)
 
     def place(self, edits: Sequence[Edit], latest: Version | None) -> Placement:
-        """Places edits, going on from where a version had them. The review page passes newer ones than this look's."""
+        """Finds the rows that `edits` cover in the selected recordings, starting from where `latest` had them.
+
+        Both are arguments because the review page has newer ones than this snapshot.
+        """
         if latest is None:
             return Placement(self.hashed_recordings, edits, [], {})
         sources = {each.path: (each.content, each.session) for each in latest.manifest.sources}
@@ -106,7 +109,7 @@ class Snapshot:
 
     @cached_property
     def findings(self) -> Findings | None:
-        """What the audits found in that merged set, if they have run."""
+        """What the audits found in the merged set, or None if the store lacks either."""
         return load_findings(self.merged) if self.merged else None
 
     def recipe_for(self, schema: Schema) -> ChosenRecipe:
@@ -114,7 +117,7 @@ class Snapshot:
         return choose_recipe(as_stored(schema, ShardSettings.of(self.settings)), RecipeSettings.of(self.settings))
 
     def append_base(self, schema: Schema) -> Version | None:
-        """Returns the current version if the next build can keep its shards and only add new ones."""
+        """Returns the current version if `mode=append` and the next build can keep its shards, or else None."""
         latest, settings = self.latest, self.settings
         if settings.mode != "append" or latest is None:
             return None

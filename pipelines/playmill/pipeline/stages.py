@@ -68,7 +68,7 @@ def build(turn: Turn, snapshot: Snapshot) -> Built:
 
 
 def read_recordings(turn: Turn, snapshot: Snapshot, captures: Sequence[Capture] | None = None) -> Snapshot:
-    """Reads each new recording, or each new one of `captures`, into a session. Returns a snapshot that has those."""
+    """Reads each new recording, or each new one of `captures`, into a session. Returns the updated snapshot."""
     with reading_recordings(turn, snapshot, captures) as finish:
         return finish()
 
@@ -89,7 +89,10 @@ def reading_recordings(
 
 
 def merge_and_audit(turn: Turn, snapshot: Snapshot) -> tuple[MergedSet, Findings]:
-    """Merges the valid recordings into one split and shuffled set of samples, and then looks for faults in it."""
+    """Merges the valid recordings into one split and shuffled set of samples, and looks for faults in it.
+
+    It reuses a merged set that the store has already. Raises `NoSamplesError` if no sample is left.
+    """
     settings, selection, store = snapshot.settings, snapshot.selection, snapshot.store
     if selection.schema is None:
         raise NoSamplesError(
@@ -152,7 +155,10 @@ def merge_again(
 
 
 def plan_version(turn: Turn, snapshot: Snapshot, merged: MergedSet) -> Plan:
-    """Gives each session its frames in the form that `storage` asks for, and measures any statistics on them."""
+    """Returns the plan of the next version, with any statistics that its recipe needs measured.
+
+    It first converts the sessions' frames to the form that `storage` asks for, and may delete old versions for room.
+    """
     plan, selected = snapshot.plan_of(merged), snapshot.selection.recordings
     only_copies = snapshot.sessions.out_of_reach(each.path for each in selected)
     prepare_frames(plan, selected, only_copies, turn.workers, turn.settings.worker_count, turn.progress)
@@ -160,7 +166,7 @@ def plan_version(turn: Turn, snapshot: Snapshot, merged: MergedSet) -> Plan:
 
 
 def write_shards(turn: Turn, plan: Plan) -> ShardSet:
-    """Writes the shards of the plan that no version has yet."""
+    """Writes the plan's shards that the store lacks, and returns all of them. It may delete old versions for room."""
     return make_shards(plan, turn.workers, DeviceSettings.of(turn.settings), turn.progress)
 
 
@@ -170,7 +176,11 @@ def publish(turn: Turn, plan: Plan, findings: Findings, shards: ShardSet) -> Pat
 
 
 def tidy(turn: Turn, snapshot: Snapshot, merged: MergedSet, origin: Origin) -> None:
-    """Does the bookkeeping that follows publishing. If a run dies before this, the next run does it."""
+    """Finishes a build: updates the splits file, saves where the cuts lie, and deletes the versions beyond `keep`.
+
+    It also clears the unpublished shards, and records the build with `origin`, which says where its settings came from.
+    If a run dies before this stage, the next run does it.
+    """
     settings, store = snapshot.settings, snapshot.store
     share_splits(merged, settings, turn.progress.note)
     if latest := latest_version(store):
@@ -184,7 +194,7 @@ def tidy(turn: Turn, snapshot: Snapshot, merged: MergedSet, origin: Origin) -> N
 
 
 def note_departures(settings: Settings) -> None:
-    """Records which recordings have left the folder, before a new file takes the name of one that is to be kept.
+    """Saves which recordings have left the folder, so that `keep_missing` has them before a new file takes their path.
 
     It does nothing while another run has the store, since that run records them itself.
     """

@@ -24,7 +24,7 @@ from playmill.versions.manifest import is_whole
 
 
 class ArtefactNames(NamedTuple):
-    """The names of each day's verdicts, of the merged set and of the dataset. None stands for one that is missing."""
+    """The data versions of Dagster's assets: each day's verdicts, the merged set and the dataset. None if absent."""
 
     days: Mapping[str, str]
     merged: str | None
@@ -33,14 +33,14 @@ class ArtefactNames(NamedTuple):
 
 class WorkLeft(NamedTuple):
     days: list[str]
-    """The days that have a recording to read with these settings, or that are shown under another name."""
+    """The days that have an unread recording, or whose verdicts in Dagster are out of date."""
     build: Literal["nothing", "append", "reshuffle"]
     recordings_changed: bool
     """Whether the current version has other recordings than the folder, whatever settings it was built with."""
     chores: bool
-    """Whether a run has to take note of recordings that left, or clear up after a run that died."""
+    """Whether a run has to update the archive of `keep_missing`, or clear up after a run that died."""
     touched: bool
-    """Whether what the last build showed may be out of date, even if the dataset is current."""
+    """Whether Dagster's assets or the splits file may need refreshing, even if the current version is up to date."""
 
     @property
     def needs_build(self) -> bool:
@@ -48,7 +48,7 @@ class WorkLeft(NamedTuple):
 
 
 class LastBuild(Record):
-    """Names the capture folder, the settings and the writer's turn of the last finished build."""
+    """What the last finished build saw: hashes of the capture folder's listing and the settings, and its turn's id."""
 
     folder: str = ""
     settings: str = ""
@@ -57,10 +57,10 @@ class LastBuild(Record):
 
 
 def work_left(snapshot: Snapshot, shown: ArtefactNames | None = None) -> WorkLeft:
-    """Compares what the artefacts should be with what the store holds, and with what Dagster's graph has `shown`.
+    """Returns what a run would have to do to bring the store and Dagster's assets up to date.
 
-    A command leaves `shown` out, to spare itself Dagster's import. The graph then counts as right only if nothing has
-    changed since the last build, which left it right.
+    `shown` has the assets' present data versions. A command leaves it out, to avoid importing Dagster. The assets then
+    count as up to date only if nothing has changed since the last build.
     """
     store, latest, sessions = snapshot.store, snapshot.latest, snapshot.sessions
     days = [day for day, captures in snapshot.inventory.by_day.items() if sessions.unread(captures)]
@@ -79,7 +79,7 @@ def work_left(snapshot: Snapshot, shown: ArtefactNames | None = None) -> WorkLef
 
 
 def verdicts_name(verdicts: Sequence[Verdict]) -> str:
-    """Names the verdicts on some recordings. Why a file waits is left out: only the run that tried it knows that."""
+    """Returns a hash of some verdicts. The reason why a file is waiting is left out, since only one run knows it."""
     return content_name(
         [
             (
@@ -96,13 +96,13 @@ def verdicts_name(verdicts: Sequence[Verdict]) -> str:
 
 
 def merged_name(snapshot: Snapshot, merged: MergedSet) -> str:
-    """Names a merged set, together with the verdicts and the link that its asset shows."""
+    """Returns the data version of the asset `merged_set`: a hash of the set, the verdicts and the review page's URL."""
     verdicts = verdicts_name(snapshot.selection.verdicts)
     return content_name(verdicts, merged.summary.name, snapshot.settings.ui.review_url)
 
 
 def dataset_name(name_of_merged: str, version: str) -> str:
-    """Names the shards and the label tables. The version comes first, so that it can be read in Dagster's UI."""
+    """Returns the data version of the assets for shards and label tables. It starts with `version`, to be readable."""
     return f"{version}-{name_of_merged[:8]}"
 
 
@@ -116,7 +116,10 @@ def settings_name(snapshot: Snapshot) -> str:
 
 
 def standing_overrides(source: SettingsSource, snapshot: Snapshot) -> dict[str, Any]:
-    """Returns the settings that were given to the last build alone, if nothing else has changed since that build."""
+    """Returns the one-off settings of the last build, if they alone make it differ from the present settings.
+
+    The result is empty if the capture folder, the settings file or the edits have changed since that build.
+    """
     last, latest = last_build(snapshot.store), snapshot.store.latest()
     is_unchanged = (last.folder, last.origin.file) == (snapshot.inventory.name, source.file_content)
     if not (is_unchanged and latest and latest.exists()) or last.settings == settings_name(snapshot):

@@ -22,13 +22,13 @@ from playmill.versions.manifest import versions
 
 @dataclass(frozen=True)
 class Turn:
-    """Stands for the store's lock, and holds what the stages work with."""
+    """One writer's hold on the store's lock, with the settings, workers and progress display that the stages use."""
 
     settings: Settings
     workers: Workers
     progress: Progress
     previous: str | None
-    """Names the turn before this one. None if it is not known what that turn left in the store."""
+    """The id of the previous writer's turn. None if there was none, it died, or the store was just upgraded."""
 
     def look(self, earlier: Snapshot | None = None) -> Snapshot:
         """Takes a snapshot, or returns the `earlier` one if nobody has written to the store since it was taken."""
@@ -39,9 +39,9 @@ class Turn:
 
 @contextmanager
 def take_turn(settings: Settings, progress: Progress = SILENT, doing: str = "another playmill run") -> Iterator[Turn]:
-    """Waits for the store's lock, starts the workers, and upgrades a store that an earlier release wrote.
+    """Waits for the store's lock, starts the workers, upgrades an old store, and yields the `Turn`.
 
-    `doing` is what other runs say that they are waiting for.
+    `doing` describes this run in the message that other runs show while they wait for it.
     """
     require_local_device(DeviceSettings.of(settings))
     store = Store(settings.store)
@@ -66,7 +66,7 @@ def open_workers(settings: Settings, progress: Progress) -> Iterator[Workers]:
 
 
 def require_cluster(settings: Settings) -> None:
-    """Raises during an outage of the cluster that the settings name, if any. It needs no lock."""
+    """Raises if the settings name a Dask cluster that cannot be reached or has no worker. It takes no lock."""
     if settings.cluster.address:
         _require_dask()
         from playmill.cluster.connection import require_workers

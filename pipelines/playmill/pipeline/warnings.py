@@ -14,9 +14,10 @@ from playmill.storage.forms import as_stored
 def with_warnings(
     snapshot: Snapshot, merged: MergedSet, findings: Findings, *, with_old_moves: bool = False
 ) -> Selection:
-    """Returns the snapshot's selection with each recording's findings, and with the warnings of the later stages.
+    """Returns the snapshot's selection with the audits' open findings and all other warnings of a build added.
 
-    Split changes are reported only in the build that makes them, unless `with_old_moves` asks for them.
+    Warnings that episodes changed split are left out once the current version has those splits, unless `with_old_moves`
+    is true.
     """
     settings, summary, latest = snapshot.settings, merged.summary, snapshot.latest
     has_new_splits = not latest or latest.manifest.sources != summary.sources

@@ -1,4 +1,4 @@
-"""Gives a session its images in the form that the settings want, made from its exact frames and with no recording.
+"""Converts a session's frames to the form that the settings want, from its lossless frames and not the recording.
 
 A conversion adds the missing forms, checks those that stay, and only then deletes the others. The summary is not
 touched, so a kill at any moment leaves a whole session, at worst with a form too many.
@@ -35,14 +35,14 @@ from playmill.versions.manifest import versions
 
 
 class Conversion(NamedTuple):
-    """What has to change in the files of one image of one session."""
+    """The change that one image of one session needs: from the forms that are `held` to those that are `wanted`."""
 
     session: Session
     image: Stream
     held: dict[Form, SessionFile]
     wanted: list[Form]
     published: dict[Form, SessionFile]
-    """The missing forms that a version still has. They are linked back, which takes no room and no exact frames."""
+    """The version's file for each missing form that some version still has. It is hard-linked, and not made again."""
 
     @property
     def missing(self) -> list[Form]:
@@ -58,14 +58,18 @@ class Conversion(NamedTuple):
 
     @property
     def pixel_bytes(self) -> int:
-        """The size of the image's frames as they were recorded."""
+        """The uncompressed size of all the session's frames of this image, at their recorded height and width."""
         return self.session.kept[self.image.name] * self.image.bytes
 
 
 def conversions_for(
     store: Store, selected: Sequence[Selected], encoding: Encoding, only_copies: Collection[str] = ()
 ) -> list[Conversion]:
-    """Lists what these settings need converted. `only_copies` are the paths of recordings that cannot be read again."""
+    """Lists the images of the selected sessions that are not stored in just the forms that `encoding` wants.
+
+    `only_copies` are the paths of recordings that cannot be read again, whose lossless frames are therefore kept.
+    Raises if a wanted form cannot be had because a session has only lossy frames.
+    """
     conversions, in_versions = [], cache(partial(_published_frames, store))
     for path, _, session in selected:
         for image in session.sample_schema.images:
@@ -93,7 +97,7 @@ def file_in_version(session: str, form: Form, image: str) -> str:
 
 
 def _published_frames(store: Store) -> dict[str, SessionFile]:
-    """Returns the frame files that versions hold whole, by their paths in a version."""
+    """Returns the frame files of the store's versions that have no blanked frames, by their paths in a version."""
     return {
         file.file: SessionFile(file.form, f"{folder}/{file.file}", file.xxh3_128)
         for folder, manifest in versions(store)
@@ -103,7 +107,7 @@ def _published_frames(store: Store) -> dict[str, SessionFile]:
 
 
 def convert(store: Store, conversion: Conversion, advance: Advance) -> None:
-    """Carries out a conversion, as a task that any worker can run. Running it twice is harmless."""
+    """Adds the wanted forms of an image to its session, and then deletes the others. Running it twice is harmless."""
     session, image = conversion.session, conversion.image
     folder = store.sessions / session.name
     conversion = conversion._replace(held=frame_files(folder, image, session.checksums))
@@ -126,7 +130,7 @@ def convert(store: Store, conversion: Conversion, advance: Advance) -> None:
 
 
 def write_form(session: Session, image: Stream, exact: SessionFile, form: Form, path: Path, advance: Advance) -> str:
-    """Writes the frames of an exact file to `path` in another form, and returns the new file's checksum."""
+    """Checks the lossless file `exact`, writes its frames to `path` in `form`, and returns the new file's checksum."""
     require_checksum(exact.path, exact.checksum)
     with path.open("wb") as file:
         hasher = Hasher(file)

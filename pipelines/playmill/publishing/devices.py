@@ -1,4 +1,4 @@
-"""Opens the back end that the settings ask for."""
+"""Opens the CPU or GPU back end that applies a recipe, as the setting `device` asks."""
 
 import socket
 import threading
@@ -14,7 +14,7 @@ from playmill.tables.columns import Array
 
 
 def require_local_device(settings: DeviceSettings) -> None:
-    """Raises if this machine does the work and lacks the device. A cluster's GPUs are checked when it is opened."""
+    """Raises if `device=cuda` and this machine has no usable GPU, unless the build runs on a cluster."""
     if not settings.on_cluster:
         require_device(settings)
 
@@ -25,10 +25,10 @@ def require_device(settings: DeviceSettings) -> None:
 
 
 class ChosenBackend:
-    """Runs a program on the chosen device. Under `device=auto`, the CPU takes over from a GPU that fails."""
+    """Applies a compiled recipe to frames on the CPU or GPU. With `device=auto`, the CPU replaces a failed GPU."""
 
     def __init__(self, program: Program, settings: DeviceSettings, callers: int, sharers: int = 1) -> None:
-        """Opens it for `callers` threads. `gpu_memory_mb` is divided among `sharers` back ends, one for each image."""
+        """Opens the device for `callers` threads. It may use `gpu_memory_mb` divided by `sharers` of a GPU's memory."""
         self._program, self._settings, self._sharers = program, settings, sharers
         self.warning: str | None = None
         self._handing_over = threading.Lock()

@@ -13,7 +13,7 @@ from playmill.storage.forms import as_stored, forms_for
 
 
 def require_fit(recorded: Schema, recipe_for: Callable[[Schema], ChosenRecipe], encoding: Encoding) -> None:
-    """Raises early if the recipe does not fit the schema, or needs colours that the storage would change."""
+    """Raises if the recipe does not suit the recordings as stored, or needs exact colours that `compact` alters."""
     stored = as_stored(recorded, encoding)
     try:
         chosen = recipe_for(recorded)

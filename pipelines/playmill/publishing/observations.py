@@ -30,7 +30,7 @@ from playmill.tables.npy import ColumnFiles
 
 
 class Observations:
-    """Opens the sessions of a merged set's `sources`, in the form that the encoding wants."""
+    """Finds the stored observations that a merged set's samples point at. `sources` is its table of recordings."""
 
     def __init__(self, store: Store, sources: ColumnFiles, recorded: Schema, encoding: Encoding) -> None:
         sessions, streams = sources[SESSION].tolist(), {stream.name: stream for stream in recorded.inputs}
@@ -49,7 +49,7 @@ class Observations:
         self._file_of, self._open = file_of, opened
 
     def in_order(self, stream: Stream, samples: Columns) -> Picks:
-        """Picks every step of every sample, and starts the disk on reading them."""
+        """Returns where each stacked observation of each sample is stored, in order, and asks the OS to read ahead."""
         slots, sources, steps = samples[stream.name], samples[SOURCE], samples[stream.name].shape[1]
         for source in np.unique(sources).tolist() if page_cache.is_worth_asking(stream.bytes) else []:
             form, path, _ = self._file_of(stream.name, source)
@@ -58,13 +58,16 @@ class Observations:
         return Picks(partial(self._open, stream.name), sources.repeat(steps), slots.ravel(), hidden)
 
     def distinct(self, stream: Stream, sources: Array, slots: Array) -> tuple[Picks, Array]:
-        """Picks each of these observations once, in stored order. Also returns how often `slots` has each."""
+        """Returns where each distinct observation in `slots` is stored, and how many times it occurs there.
+
+        Row i of `slots` has slots of the recording numbered `sources[i]`. The results are sorted by recording and slot.
+        """
         keys, counts = np.unique(sources.astype(np.int64)[:, None] << 32 | slots, return_counts=True)
         return Picks(partial(self._open, stream.name), (keys >> 32).astype(np.int32), keys.astype(np.int32)), counts
 
 
 def check_sessions(store: Store, inputs: Sequence[Stream], sessions: Sequence[str], advance: Advance) -> None:
-    """Checks the files of these inputs in these sessions against their checksums. Any worker can run this task."""
+    """Raises unless the named sessions' files of `inputs` match their checksums. `advance` counts sessions."""
     for name in sessions:
         checksums = require_session(store, name).checksums
         for stream in inputs:
@@ -74,9 +77,10 @@ def check_sessions(store: Store, inputs: Sequence[Stream], sessions: Sequence[st
 
 
 def with_statistics(plan: Plan, progress: Progress) -> Plan:
-    """Returns the plan with the statistics that its recipe needs: its base's, or else those of its train split.
+    """Returns the plan with the statistics that its recipe needs, such as means, filled in.
 
-    Measuring needs the sessions' frames in the plan's form. The result is kept with the merged set.
+    An append takes them from the version that it extends. Otherwise they are measured on the train split, and cached in
+    the merged set's folder. Measuring needs the sessions' frames to be in the plan's form already.
     """
     record = plan.chosen.record
     if plan.base:

@@ -1,4 +1,4 @@
-"""Cuts a merged set into shards and names them, before any is written."""
+"""Divides a merged set into shards and names them, before any is written."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -40,7 +40,7 @@ _REVISION = 1
 
 
 class Layout(NamedTuple):
-    """The shards of one split."""
+    """How one split is divided into shards: its samples in order, and how many of them each shard takes."""
 
     rows: Rows
     """The merged set's rows, in the order in which the shards hold them."""
@@ -56,7 +56,10 @@ def _cut(rows: Rows, size: int) -> Layout:
 
 
 def _cut_after(base: Version, merged: MergedSet, split: str, size: int, seed: int) -> Layout:
-    """Lays out an append: the base's shards without the samples that have gone, and then shards of the new samples."""
+    """Divides a split into shards for an append to the version `base`.
+
+    The base's shards come first, less any samples that have gone. The new samples follow in shards of `size`.
+    """
     earlier, rows = base.manifest.splits[split], merged.rows_of(split)
     earlier_ids = read_columns(checked_path(base.folder, earlier.labels), [SAMPLE_ID])[SAMPLE_ID]
     places = places_of(earlier_ids, merged.samples[SAMPLE_ID][rows.start : rows.stop], seed)
@@ -69,7 +72,7 @@ def _cut_after(base: Version, merged: MergedSet, split: str, size: int, seed: in
 
 
 def samples_at(columns: Mapping[str, Array], rows: Rows, settings: ShardSettings) -> Columns:
-    """Returns those rows of a merged set, with the columns that the shards' settings add."""
+    """Returns `rows` of a merged set's columns, and adds `map_hidden`, which says whose minimap is to be zeroed."""
     samples = take(columns, rows)
     return samples | {MAP_HIDDEN: hidden_in_version(samples, settings)}
 
@@ -80,7 +83,7 @@ class PlannedShard:
     split: str
     file: str
     rows: Rows
-    """The rows that it holds, among the merged set's samples or else among its last observations."""
+    """The shard's row numbers in the merged set: in its samples, or in its last observations if it holds those."""
     of_last_observations: bool = False
 
     def __len__(self) -> int:
@@ -89,7 +92,7 @@ class PlannedShard:
 
 @dataclass(frozen=True)
 class Plan:
-    """Everything that decides a version. Its properties work out the rest, and write nothing."""
+    """Everything that decides a version. Its properties work out the version's name and shards, and write nothing."""
 
     store: Store
     merged: MergedSet
@@ -111,7 +114,10 @@ class Plan:
 
     @cached_property
     def content(self) -> str:
-        """Names all that decides a full build. Statistics follow from the rest, so the name is known without them."""
+        """The name that a full build of this plan gets: a hash of its merged set, recipe and settings.
+
+        The recipe's statistics follow from those, so the name is known before they are measured.
+        """
         stages = self.merged.summary.name, self.chosen.record.without_statistics(), self.settings, self.publish_settings
         return content_name(FORMAT, _REVISION, *stages)
 
@@ -161,7 +167,7 @@ class Plan:
         return max(1, int(self.settings.shard_mb * 1e6) // sample_bytes(self.stored_tensors))
 
     def _named(self, layouts: Mapping[str, Layout], *, of_last_observations: bool) -> Iterator[PlannedShard]:
-        """Names each shard by a hash of all that decides its bytes, so that an equal shard is never written twice."""
+        """Yields the layouts' shards, each named by a hash of all that decides its bytes, so that it can be reused."""
         table = self.merged.last_observations if of_last_observations else self.merged.samples
         stored = self.schema.without_targets(self.stored_tensors) if of_last_observations else self.stored_tensors
         folder, record = "last_observations" if of_last_observations else "shards", self.chosen.record
@@ -187,7 +193,10 @@ def can_append_to(
     sharding: ShardSettings,
     edits: Sequence[Edit],
 ) -> bool:
-    """Tells whether the base's shards are what these settings make, and its statistics hold nothing that is now cut."""
+    """Tells whether a build can keep the shards of `base`, which needs the same schema, recipe and settings.
+
+    It cannot if the recipe has measured statistics and `edits` has a new cut, since those include the cut rows.
+    """
     new_cuts = {each for each in edits if each.decision == "cut"} - {each.as_written for each in base.edits}
     if new_cuts and base.recipe != base.recipe.without_statistics():
         return False
@@ -196,7 +205,7 @@ def can_append_to(
 
 
 def tensors_of(schema: Schema, transforms: dict[str, Transform], stack: int, *, with_reward: bool) -> list[Tensor]:
-    """Returns the tensors of one sample, as its readers get them."""
+    """Returns the name, shape and type of each tensor of one sample of `stack` rows, as a loader returns it."""
     steps = (schema.window * stack,) if schema.stack_axis else ()
     inputs = [
         Tensor(name=name, shape=(*steps, *transform.shape), dtype=transform.dtype.name)
@@ -207,7 +216,7 @@ def tensors_of(schema: Schema, transforms: dict[str, Transform], stack: int, *, 
 
 
 def stored_tensors(tensors: list[Tensor], schema: Schema, storage: str) -> list[Tensor]:
-    """Returns the tensors of one sample as its shard holds them. Raw and compact shards only point at frames."""
+    """Returns one sample's `tensors` as a shard holds them. With `raw` or `compact`, slots replace the images."""
     images = {stream.name for stream in schema.images}
     if storage == "normalized" or not images:
         return tensors

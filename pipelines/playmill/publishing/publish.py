@@ -55,7 +55,10 @@ _RAW = "The shards hold frame numbers, which playmill turns into normalised fram
 
 
 def publish_version(plan: Plan, findings: Findings, shards: ShardSet, threads: int, progress: Progress) -> Path:
-    """Publishes the plan's version unless it is there already, makes it the current one, and returns its folder."""
+    """Publishes the plan's version unless it is there already, makes it the current one, and returns its folder.
+
+    It also commits the episodes' splits to the ledger. Raises `MismatchError` if shards and label tables disagree.
+    """
     store, version = plan.store, plan.store.datasets / plan.version
     if is_whole(version) and not shards.written:
         _require_match(version)
@@ -78,7 +81,7 @@ def _require_match(version: Path) -> None:
 
 
 def _mend(version: Path, staged: Path) -> None:
-    """Replaces an incomplete version file by file, since its folder may hold a user's files. The manifest goes last."""
+    """Moves each staged file into an incomplete version, the manifest last. A user's files in that folder stay."""
     for file in sorted((path for path in staged.rglob("*") if path.is_file()), key=lambda path: path.name == MANIFEST):
         put_in_place(file, version / file.relative_to(staged))
 

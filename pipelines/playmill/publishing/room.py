@@ -43,7 +43,11 @@ def prepare_frames(
     at_once: int,
     progress: Progress,
 ) -> None:
-    """Gives each session its frames in the form that the plan wants, after making room for them."""
+    """Converts the selected sessions' frames to the plan's form. It may delete old versions to make room.
+
+    `only_copies` are the paths of recordings that cannot be read again, which keep their lossless frames too. `at_once`
+    is how many conversions may run together, for the estimate of the room.
+    """
     if not (conversions := conversions_for(plan.store, selected, plan.settings, only_copies)):
         return
     published = [Path(file.path) for each in conversions for file in each.published.values()]
@@ -54,9 +58,9 @@ def prepare_frames(
 
 
 def make_room(plan: Plan, new_bytes: int, reused: Collection[Path], progress: Progress) -> None:
-    """Removes old versions, oldest first, until `new_bytes` fit. If they cannot fit, it removes none and raises.
+    """Deletes old versions, oldest first, until `new_bytes` and the plan's tables fit on the disk.
 
-    A version that holds one of the `reused` files is spared.
+    If they cannot fit, it deletes none and raises. A version that holds one of the `reused` files is spared.
     """
     store, needed = plan.store, new_bytes + _table_bytes(plan)
     if needed <= free_bytes(store):
@@ -74,7 +78,7 @@ def make_room(plan: Plan, new_bytes: int, reused: Collection[Path], progress: Pr
 
 
 def bytes_to_convert(conversions: Sequence[Conversion]) -> list[int]:
-    """Estimates what each conversion writes, from a few frames of the first few sessions that need the same form."""
+    """Estimates the bytes that each conversion will write, by encoding a few frames of the first few sessions."""
     trials: defaultdict[tuple[str, Form], list[float]] = defaultdict(list)
 
     def share(conversion: Conversion, form: Form) -> float:
@@ -93,7 +97,7 @@ def _some_frames(conversion: Conversion) -> Array:
 
 
 def _peak_bytes(conversions: Sequence[Conversion], at_once: int) -> int:
-    """Estimates the most disk that conversions take at any time. Each frees the old files that no version links."""
+    """Estimates the most extra disk that the conversions need at any moment, if `at_once` of them run together."""
     written = bytes_to_convert(conversions)
     surplus = (Path(file.path).stat() for each in conversions for file in each.surplus)
     freed = sum(status.st_size for status in surplus if status.st_nlink == 1)

@@ -41,12 +41,12 @@ from playmill.versions.manifest import Manifest, Shard, latest_version, versions
 _OPENING = threading.Lock()
 _WORTH_RELEASING_BYTES = 16 << 20
 _WORTH_THREADS_BYTES = 8 << 10
-"""Threads pay only if the shards hold at least this much for each recording."""
+"""Shards are written on a single thread if they hold fewer bytes than this for each recording."""
 _MOST_CHECKING_TASKS = 256
 
 
 class LocatedShard(NamedTuple):
-    """A finished shard, and the file that has it now: in a version, or among the unpublished shards."""
+    """A finished shard, and where its file is now: in a version, or among the store's unpublished shards."""
 
     shard: Shard
     location: Path
@@ -56,7 +56,7 @@ class LocatedShard(NamedTuple):
 
 @dataclass(frozen=True)
 class ShardSet:
-    """Every shard of a plan, in the plan's order."""
+    """The finished file of every shard of a plan, in the plan's order."""
 
     files: list[LocatedShard]
     written: list[Shard]
@@ -71,7 +71,10 @@ class ShardSet:
 
 
 def make_shards(plan: Plan, workers: Workers, device: DeviceSettings, progress: Progress) -> ShardSet:
-    """Finds each shard of the plan in the store, or else writes it."""
+    """Returns every shard of the plan, and writes those that the store lacks.
+
+    Before writing, it deletes the unpublished shards of other plans, and old versions if it needs their room.
+    """
     store, started = plan.store, time.perf_counter()
     vouched = vouched_for(latest_version(store))
     known = _existing_shards(plan, vouched, progress)
@@ -123,7 +126,10 @@ def write_shards(
 
 
 def _check_sources(plan: Plan, shards: list[PlannedShard], workers: Workers, progress: Progress) -> None:
-    """Checks the sessions' files that these shards copy from. A file that is only linked keeps its own checksum."""
+    """Raises unless the sessions' files that these shards will be filled from match their checksums.
+
+    Frame files that the shards only point into are not checked here.
+    """
     stored = {each.name for each in plan.stored_tensors}
     if not (copied := [stream for stream in plan.schema.inputs if stream.name in stored]):
         return
@@ -138,14 +144,20 @@ def _check_sources(plan: Plan, shards: list[PlannedShard], workers: Workers, pro
 
 
 def clear_published(store: Store, published: Manifest) -> None:
-    """Deletes the unpublished shards, unless all are for another version, which a later run may be about to publish."""
+    """Deletes the store's folder of unpublished shards, now that the version `published` holds its own.
+
+    The folder stays if it has only other shards, since a later run may be about to publish those.
+    """
     waiting = {path.stem for path in store.unpublished_shards.glob("*")}
     if store.unpublished_shards.exists() and (not waiting or waiting & {each.name for each in published.all_shards}):
         store.discard(store.unpublished_shards)
 
 
 def _existing_shards(plan: Plan, vouched: dict[str, bytes], progress: Progress) -> dict[str, LocatedShard]:
-    """Finds the plan's shards that need no writing. A shard lives in its versions only, so deleting those frees it."""
+    """Returns, by name, the plan's shards that a version or an unfinished build already has.
+
+    Each is checked against its checksum and skipped if damaged, unless that checksum is in `vouched`.
+    """
     store, wanted = plan.store, {shard.name for shard in plan.shards}
     offers = []
     for record in store.unpublished_shards.glob("*.json"):
@@ -174,7 +186,7 @@ def _existing_shards(plan: Plan, vouched: dict[str, bytes], progress: Progress) 
 
 @dataclass(frozen=True)
 class ShardWriter:
-    """Writes shards, as a task that holds only paths and settings, so that it can go to another machine."""
+    """Writes shards among the store's unpublished ones. It can be pickled, so a cluster's worker can run it."""
 
     store: Store
     samples: ColumnFiles

@@ -1,7 +1,7 @@
 """Writes a version's Parquet tables.
 
 The label tables have a row for each sample, in the order in which the shards hold them. The episodes and the timeline
-keep the order of play, which the shuffle takes from the shards.
+keep the order in which the steps were recorded, which the shuffled shards have lost.
 """
 
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -107,7 +107,10 @@ def write_tables(
     without: Collection[str] = (),
     only: Collection[str] | None = None,
 ) -> dict[str, StoredFile]:
-    """Writes the version's Parquet files. A repair asks for `only` some, `without` the columns that they lacked."""
+    """Writes the label tables, timelines, episodes and findings into `folder`, and returns each file by its path.
+
+    `only` limits it to those paths, and `without` names label columns to leave out. A repair uses both.
+    """
     writers: dict[str, Callable[[Path, Advance], None]] = {}
     for split in SPLITS:
         writers[LABELS.format(split)] = partial(_write_labels, plan, split, without)

@@ -24,7 +24,10 @@ _TIMED_REPEATS = 20
 
 
 class Trial(NamedTuple):
-    """Speeds are in frames a second, from host to host in float16, with every core at work."""
+    """One recipe's measured speeds in frames a second, and the GPU's error if it failed.
+
+    The speeds are for float16 output with every core at work, and include copying to and from the GPU.
+    """
 
     recipe: str
     cpu_speed: float

@@ -1,7 +1,7 @@
-"""Gives a raw or compact version its frames: only those that it serves, so that a cut frame never leaves the store.
+"""Puts the frame files into a raw or compact version, without the frames that it does not use, such as cut ones.
 
-A recording whose frames are all served shares its session's file by a hard link. Any other gets a copy with zeros in
-place of the rest, and one that serves nothing gets no file.
+If the shards use all of a recording's frames, the version hard-links its session's file. If they use only some, it gets
+a copy with zeros in place of the rest. If they use none, it gets no file.
 """
 
 from collections.abc import Sequence
@@ -29,7 +29,7 @@ from playmill.versions.served import served_frames, unserved_ranges, write_frame
 
 
 class _Original(NamedTuple):
-    """A session's frame file, and its entry in the version. The entry has this file's checksum until a copy is made."""
+    """A session's frame file at `path`, and the manifest's record for it. `file` has the checksum before blanking."""
 
     session: Session
     path: Path
@@ -39,7 +39,10 @@ class _Original(NamedTuple):
 def place_frames(
     folder: Path, plan: Plan, shards: ShardSet, threads: int, progress: Progress
 ) -> list[tuple[FrameFile, bytes]]:
-    """Fills `frames/` in a staged version. Returns each file, with its block checksums."""
+    """Links or copies the sessions' frames into the staged version `folder`. It may delete old versions for room.
+
+    Returns the manifest's record of each file, with its block checksums.
+    """
 
     def check_and_place(original: _Original, advance: Advance) -> tuple[FrameFile, bytes]:
         _, path, file = original
@@ -101,9 +104,9 @@ def _originals(plan: Plan) -> list[_Original]:
 
 
 def _with_shared_frames(originals: Sequence[_Original], served: Sequence[Array]) -> list[Array]:
-    """Returns the masks of served frames, with those added whose pixels another recording serves.
+    """Returns the `served` masks of the frames to keep, also true where an identical frame is kept in any recording.
 
-    T.E.D.D.'s files overlap by a few frames, which would otherwise make a copy of every dev and test file.
+    T.E.D.D.'s files overlap by a few frames. Blanking those would hide nothing, and copy every dev and test file.
     """
     numbers = [number for number, each in enumerate(originals) if each.file.tensor == FRAMES]
     hashes = {n: read_frame_hashes(originals[n].path.parent, originals[n].session) for n in numbers}
@@ -117,7 +120,10 @@ def _with_shared_frames(originals: Sequence[_Original], served: Sequence[Array])
 
 
 def _blanked(original: _Original, blank: tuple[tuple[int, int], ...]) -> FrameFile:
-    """Returns the entry of a copy with these blanks. It has a name of its own, so it cannot pass for the original."""
+    """Returns the manifest's record for a copy of the file with the slot ranges `blank` zeroed. It writes nothing.
+
+    The copy gets a name of its own, so that it cannot pass for the original. With no ranges, nothing changes.
+    """
     file = original.file
     if not blank:
         return file

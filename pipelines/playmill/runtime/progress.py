@@ -17,14 +17,14 @@ class Progress(Protocol):
     """Shows progress and messages to the user. The command draws bars, and Dagster uses `LoggedProgress`."""
 
     def task(self, description: str, total: int) -> AbstractContextManager[Advance]:
-        """Follows one piece of work, and yields the callback for its `total` units. Any thread may call that."""
+        """Shows the progress of `total` units of work during a `with` block. Any thread may call the `Advance`."""
 
     def note(self, message: str) -> None:
-        """Shows one line of text."""
+        """Shows the user one line of text."""
 
 
 class LoggedProgress:
-    """Logs the share done and the time left every few seconds. Work that ends sooner logs nothing."""
+    """A `Progress` that logs a task's percentage and time left every five seconds. A shorter task logs nothing."""
 
     def __init__(self, log: Callable[[str], object]) -> None:
         self._log = log

@@ -53,7 +53,7 @@ def run_tasks(task: Task[Item, Result], items: Sequence[Item], threads: int, adv
 
 
 def made_ahead(make: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
-    """Yields `make(item)` for each item in order, while threads compute the next few results.
+    """Yields `make(item)` for each item in order, while up to `threads` threads (at most 4) compute the next results.
 
     `Executor.map` would start every item at once, and hold all the results in memory.
     """

@@ -27,7 +27,10 @@ class Workers(Protocol):
     def start(
         self, task: Task[Item, Result], items: Sequence[Item], advance: Advance, *, on_gpu: bool = False
     ) -> AbstractContextManager[list[Future[Result]]]:
-        """Starts the task for each item, as `start_tasks` does. `on_gpu` asks for workers that have a GPU."""
+        """Starts the task for each item, and yields the futures in order. Leaving the block cancels unfinished tasks.
+
+        `on_gpu` asks for workers that have a GPU.
+        """
 
 
 @dataclass
@@ -39,7 +42,7 @@ class LocalPool:
     are_remote: bool = False
 
     def has_gpu(self) -> bool:
-        """Counts a broken GPU too, so that the build tries to open it and warns the user."""
+        """Tells whether this machine has a GPU. A broken one counts, so that the build tries it and warns the user."""
         missing = look_for_gpu()
         return not missing or missing.is_fault
 
@@ -52,6 +55,6 @@ class LocalPool:
 def run_on(
     workers: Workers, task: Task[Item, Result], items: Sequence[Item], shown_as: AbstractContextManager[Advance]
 ) -> list[Result]:
-    """Runs the task for each item, and returns the results in that order. `shown_as` is a `Progress.task`."""
+    """Runs the task for each item, and returns the results in order. `shown_as` is the `Progress.task` to advance."""
     with shown_as as advance, workers.start(task, items, advance) as futures:
         return results_of(futures)

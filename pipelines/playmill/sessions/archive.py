@@ -23,7 +23,7 @@ class Archived(Record):
     session: str
 
     def second_path(self, content: str) -> str:
-        """Returns the path to show if a new file has its name, as when a recorder starts its numbers again."""
+        """Returns `path~<hash>`, the path under which this recording is shown if a new file has taken its own."""
         return f"{self.path}~{content[:8]}"
 
     def outcome(self, store: Store) -> Session | Refusal:
@@ -44,7 +44,7 @@ class Archive(Record):
         store.write_json(store.archive, self.model_dump_json())
 
     def following(self, inventory: Inventory, names: SessionNames) -> "Archive":
-        """Returns the archive after this scan: with the recordings that left, and without those that came back."""
+        """Returns a new archive that adds the recordings which have left the folder, and drops those that are back."""
         entries, store, absent = dict(self.by_content), inventory.store, inventory.absent()
         # A later entry replaces an earlier one. So the copy that is kept is the one in the most held-out folder,
         # and its session is the one that these settings would use.

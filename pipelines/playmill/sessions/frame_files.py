@@ -22,7 +22,7 @@ _CHECKSUM_DIGITS = 32
 
 
 class SessionFile(NamedTuple):
-    """A session's file of one stream in one form."""
+    """The path and checksum of the file in which a session holds one stream's observations in one form."""
 
     form: Form
     path: str
@@ -46,12 +46,12 @@ def frame_files(folder: Path | str, stream: Stream, checksums: Mapping[str, str]
 
 
 def first_of(files: Mapping[Form, SessionFile], forms: Iterable[Form]) -> SessionFile | None:
-    """Returns the file in the first of these forms that is present."""
+    """Returns the file of the first of `forms` that `files` has, or None."""
     return next((files[form] for form in forms if form in files), None)
 
 
 def require_first_of(files: Mapping[Form, SessionFile], forms: Iterable[Form], folder: Path | str) -> SessionFile:
-    """Does `first_of`, and raises if the session in that folder has none of the forms."""
+    """Returns the file of the first of `forms` that `files` has, or raises that the session in `folder` is damaged."""
     if not (file := first_of(files, forms)):
         raise damaged_session(folder)
     return file
@@ -63,7 +63,7 @@ def added_path(folder: Path, image: Stream, form: Form, checksum: str | None) ->
 
 
 def require_checksum(path: str, checksum: str | None) -> None:
-    """Checks a session's file before anything is made from it, since the result would pass for sound."""
+    """Raises that the session is damaged, unless its file at `path` exists and has this checksum."""
     with suppress(FileNotFoundError):
         if file_hash(Path(path)) == checksum:
             return

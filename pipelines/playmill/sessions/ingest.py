@@ -30,7 +30,7 @@ from playmill.storage.store import Store
 
 
 class Postponed(NamedTuple):
-    """A recording that could not be judged this time. Nothing is remembered of it."""
+    """Says why a recording could not be read this time. The store does not record that, so a later run tries again."""
 
     code: str
     reason: str
@@ -57,7 +57,7 @@ def read_recording(store: Store, settings: ReadSettings, capture: Capture, advan
 
 
 def guarded_ingest(store: Store, settings: ReadSettings, capture: Capture, advance: Advance) -> LastRead | Postponed:
-    """Calls `ingest`, in a process of its own if the recording has killed a reader before or runs out of memory."""
+    """Reads a recording into the store, in a subprocess if it crashed an earlier run or runs out of memory here."""
     if not (marker := marker_of(store, capture)).exists():
         with suppress(MemoryError), marked(marker):
             return ingest(store, settings, capture, advance)
@@ -147,7 +147,10 @@ def _in_a_process(store: Store, settings: ReadSettings, capture: Capture, advanc
 
 
 def do_job() -> None:
-    """Runs in the process that `_in_a_process` starts, and writes the result over the job's file."""
+    """Reads one recording in the subprocess that `_in_a_process` starts.
+
+    The job is in the pickle file named by `sys.argv[1]`, which is overwritten with the result or the error.
+    """
     job = Path(sys.argv[1])
     store, settings, capture = pickle.loads(job.read_bytes())
     try:

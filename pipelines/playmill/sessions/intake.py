@@ -25,12 +25,12 @@ Outcome = Session | Refusal | Postponed
 
 @dataclass(frozen=True)
 class Sessions:
-    """Looks up what the store holds for each recording of an inventory. Asking reads no recording."""
+    """Looks up the session, or the stored rejection, of each recording in the capture folder. It reads no recording."""
 
     inventory: Inventory
     settings: ReadSettings
     outcomes: dict[str, Outcome] = field(default_factory=dict)
-    """The answers of `outcome` so far, by path. The store does not remember a postponed recording, so this does."""
+    """The cache of `outcome`, by path. It also holds why recordings were postponed, which the store does not keep."""
     read_seconds: Mapping[Capture, float] = field(default_factory=dict)
     """The recordings that this run has read, and how long each took."""
 
@@ -44,14 +44,14 @@ class Sessions:
 
     @cached_property
     def archive(self) -> Archive:
-        """The recordings that have left the folder, including those whose leaving has not been recorded yet."""
+        """The recordings that `keep_missing` keeps though they left the folder, including any not yet saved as such."""
         if not self._keeps_archive:
             return Archive()
         return (self._saved_archive or Archive()).following(self.inventory, self.names)
 
     @property
     def has_departures(self) -> bool:
-        """Whether `keep_missing` has yet to record that some recordings left, or that it was turned on."""
+        """Whether the saved archive of `keep_missing` is out of date: recordings left or came back, or it is new."""
         return self._keeps_archive and (bool(self.inventory.departed) or self.archive != self._saved_archive)
 
     def outcome(self, capture: Capture) -> Outcome:
@@ -60,20 +60,20 @@ class Sessions:
         return self.outcomes[capture.path]
 
     def unread(self, captures: Iterable[Capture]) -> list[Capture]:
-        """Returns the recordings that can be read, and have not been tried with these settings."""
+        """Returns those of `captures` that are still to be read with these settings, and are reachable and included."""
         return [each for each in captures if not (each.excluded or each.unreachable) and self.outcome(each) is NOT_READ]
 
     def out_of_reach(self, paths: Iterable[str]) -> set[str]:
-        """Returns the paths whose recordings cannot be read again, so that the session is the only copy."""
+        """Returns the `paths` whose recordings cannot be read again, since they have left or are unreachable."""
         return set(paths) - {capture.path for capture in self.inventory.captures if not capture.unreachable}
 
     def without_young(self) -> "Sessions":
-        """Postpones each new file that the recorder may still be writing, even if it is whole so far."""
+        """Returns a copy that postpones each unread file which changed so recently that it may still be growing."""
         young = [each for each in self.inventory.captures if each.young and not self.inventory.last_read(each)]
         return replace(self, outcomes=self.outcomes | {each.path: STILL_WRITING for each in young})
 
     def record(self, attempts: Mapping[Capture, Attempt]) -> "Sessions":
-        """Writes what was read, and which recordings have left, to the store. Returns the sessions as they then are."""
+        """Saves in the store which files `attempts` read, and which recordings left. Returns the updated `Sessions`."""
         if not (attempts or self.inventory.has_news or self.has_departures):
             return self
         self._save_archive()  # This goes first, since the inventory then forgets the recordings that have left.
@@ -111,7 +111,10 @@ class Sessions:
 def start_reading(
     sessions: Sessions, captures: Sequence[Capture], workers: Workers, progress: Progress
 ) -> Iterator[Callable[[], Sessions]]:
-    """Starts to read the new recordings among `captures`. Yields a function that waits, and returns all sessions."""
+    """Starts the workers on the unread recordings among `captures`. Raises first if they would not fit on the disk.
+
+    Yields a function that waits for them, saves the results in the store, and returns the updated `Sessions`.
+    """
     new = sorted(sessions.unread(captures), key=lambda capture: -capture.stamp.size)  # No large file starts last.
     if not new:
         yield lambda: sessions.record({})
@@ -137,7 +140,10 @@ def start_reading(
 
 
 def _require_sound_worker(sessions: Sessions, capture: Capture, attempt: Attempt) -> None:
-    """Raises if a worker has lost a mount. Its files would be left waiting, and the version would lack them all."""
+    """Raises if a remote worker's attempt shows that it does not share this machine's files.
+
+    That is so if its session is not visible here, or if it postponed a recording that this machine then reads.
+    """
     store = sessions.store
     if isinstance(attempt.result, LastRead):
         if has_session(store, attempt.result.session):

@@ -1,4 +1,4 @@
-"""Measures how much two frames differ, by which an agent can tell that it is stuck."""
+"""Measures how much two frames differ. A playing agent can use that to tell that it is stuck."""
 
 from typing import Any
 

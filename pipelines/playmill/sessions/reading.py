@@ -1,4 +1,4 @@
-"""Reads one recording through, into a session or a refusal."""
+"""Reads one recording from start to end. The result is a session, or a `Refusal` that says why it was rejected."""
 
 import errno
 import os
@@ -52,7 +52,7 @@ class _MissingFileError(BrokenFileError):
 
 
 def identify(source: Source) -> Fingerprint:
-    """Hashes a recording's files, and finds the reader that takes it."""
+    """Returns a recording's fingerprint: a hash of its content, and the name of the reader that takes it, if any."""
     files, reader = source.files, None
     with suppress(RecordingError), _blaming_the_file(source):  # `read` meets the same error, and records it.
         reader = reader_for(source)
@@ -70,9 +70,10 @@ def identify(source: Source) -> Fingerprint:
 def read(
     source: Source, fingerprint: Fingerprint, folder: Path | None, advance: Advance, encoding: Encoding | None
 ) -> Session | Refusal:
-    """Writes the session's files, but for its summary, into `folder` if there is one. `advance` counts bytes.
+    """Reads a recording, and returns its session's summary, or a `Refusal` if the recording is at fault.
 
-    Without an encoding, the images are left out.
+    The session's other files are written into `folder`, if that is given. `encoding` decides the form of the frames,
+    and with None no frames are written. `advance` is told of the bytes read.
     """
     names = SessionNames(source.settings)
     with _in_bytes(source.size, advance) as on_share:
@@ -154,7 +155,7 @@ def _motions(recording: Recording, folder: Path, on_share: Callable[[float], Non
 
 @contextmanager
 def _in_bytes(size: int, advance: Advance) -> Iterator[Callable[[float], None]]:
-    """Yields a function that takes the share read so far, and reports steps that add up to `size` to `advance`."""
+    """Yields a callback that takes the fraction read so far, and advances progress by that many of `size` bytes."""
     reported = 0
 
     def on_share(share: float) -> None:
@@ -171,7 +172,10 @@ def _in_bytes(size: int, advance: Advance) -> Iterator[Callable[[float], None]]:
 
 @contextmanager
 def _blaming_the_file(source: Source, scratch: Path | None = None) -> Iterator[None]:
-    """Turns a reader's unforeseen exception into a rejection of that one recording. A fault of the machine passes."""
+    """Turns a reader's unforeseen exception into a `RecordingError`, which rejects only that recording.
+
+    A failed import becomes `MissingPackageError`. Faults of the machine, such as a full disk, are raised unchanged.
+    """
     try:
         yield
     except (MemoryError, CancelledError):

@@ -28,7 +28,10 @@ _SMALLER = {
 
 
 def require_room(store: Store, names: SessionNames, captures: Sequence[Capture], settings: ReadSettings) -> None:
-    """Raises if the sessions would not fit. A finer and slower estimate is made only if the rougher one did not fit."""
+    """Raises if the sessions of `captures` would not fit on the store's disk.
+
+    If they would not fit uncompressed, it reads the starts of a few recordings to see how well they compress.
+    """
 
     def has_session_already(source: Source) -> bool:
         with suppress(OSError, MissingPackageError):
@@ -57,15 +60,16 @@ def free_bytes(store: Store) -> int:
 
 
 def no_room(store: Store, need: str, ways_out: Sequence[str], last_resort: str) -> PlaymillError:
-    """Returns the error for any work that would not fit on the store's disk."""
+    """Returns the error for work that would not fit on the disk. `need` opens its message, and the remedies end it."""
     ways = "; ".join([*ways_out, f"or {last_resort}"]) if ways_out else last_resort
     return PlaymillError(f"{need}, and the disk of {store.root} has {decimal(free_bytes(store))}: {ways}.")
 
 
 def _kept_share(by_marker: Mapping[Path, Source], encoding: Encoding) -> float:
-    """Returns the bytes that this encoding stores for each recorded byte, by reading the starts of a few recordings.
+    """Estimates the ratio of stored size to recorded size under `encoding`, from the starts of a few recordings.
 
-    A recording that has killed its reader before is skipped, and a trial that dies leaves the same marker.
+    `by_marker` has each recording under the path of its crash marker (see `ingest.py`). A recording whose marker exists
+    is skipped, and a crash here leaves the marker too.
     """
     safe = [marker for marker in by_marker if not marker.exists()]
     plain = written = 0

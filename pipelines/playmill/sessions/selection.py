@@ -48,9 +48,9 @@ class Verdict(NamedTuple):
     """Why it is not valid. `code` names the same cause for programs."""
     warnings: tuple[Message, ...] = ()
     session: Session | None = None
-    """Present for every file that could be read, whatever its status."""
+    """The recording's session, whatever its status. None if it is unread, unreadable, or excluded by a setting."""
     lines: tuple[str, ...] = ()
-    """The settings that `reason` ends with."""
+    """The lines for playmill.toml that `reason` proposes, if the recording could be read in more than one way."""
 
     def overruled(self, status: Status, code: str, reason: str) -> "Verdict":
         return self._replace(status=status, samples=0, code=code, reason=reason, warnings=())
@@ -69,9 +69,9 @@ class Selected(NamedTuple):
 
     @property
     def pins(self) -> list[int]:
-        """The split that each episode is pinned to, or `UNPLACED`.
+        """The number of the split that each episode is forced into ("pinned" to), or `UNPLACED` where it is free.
 
-        A folder named for a split pins episodes, and so can the recording itself. The more held-out split wins.
+        A folder named after a split forces it, and so can the recording itself. Test wins over dev, and dev over train.
         """
         by_folder = pinned_split(self.path)
         return [max(by_folder, own) for own in self.session.pins] or [by_folder] * self.session.episodes
@@ -81,7 +81,7 @@ class Selected(NamedTuple):
 class Selection:
     verdicts: list[Verdict]
     schema: Schema | None
-    """None when no recording is valid."""
+    """The dataset's schema, or None if no recording is valid."""
     warnings: list[Message]
     """The warnings about the dataset as a whole."""
 
@@ -101,7 +101,7 @@ class Selection:
         return any(verdict.status == "waiting" for verdict in self.verdicts)
 
     def with_warnings(self, warnings: Iterable[tuple[str | None, Message]]) -> "Selection":
-        """Adds each warning to the verdict on the recording at its path, or with no path to the dataset's warnings."""
+        """Returns a copy with each (path, warning) added to that path's verdict, or with no path to `warnings`."""
         told = defaultdict(list)
         for path, warning in warnings:
             told[path].append(warning)
@@ -113,7 +113,11 @@ class Selection:
 
 
 def select(sessions: Sessions, settings: SelectSettings, current: Schema | None) -> Selection:
-    """Judges what has been read so far. The dataset keeps its `current` schema while any recording has that."""
+    """Gives every recording its verdict, and chooses the dataset's schema. An unread recording is `waiting`.
+
+    The schema is that of the recording named by `schema_from`, or else `current` if a valid recording still has it, or
+    else the commonest. Recordings with another schema are rejected.
+    """
     verdicts = [_judge_capture(sessions, capture, settings) for capture in sessions.inventory.captures]
     if archived := _judge_archived(sessions, settings):
         verdicts = sorted(verdicts + archived, key=lambda verdict: natural_order(verdict.path))
@@ -149,9 +153,9 @@ def select(sessions: Sessions, settings: SelectSettings, current: Schema | None)
 
 
 def _sparing_bystanders(verdicts: list[Verdict], captures: Sequence[Capture]) -> tuple[list[Verdict], list[Message]]:
-    """Marks tables as excluded, and not rejected, if they only happen to lie beside recordings of another kind.
+    """Changes rejected tables and the like to `excluded`, with a warning, if no file of such a kind gives samples.
 
-    A stray table of results then does not fail `--strict`.
+    They then probably just lie beside the real recordings, as a table of results may, and must not fail `--strict`.
     """
     suffixes = main_suffixes()
     found = {each.path for each in captures if each.files.found_by and each.location.suffix.lower() not in suffixes}
@@ -165,7 +169,7 @@ def _sparing_bystanders(verdicts: list[Verdict], captures: Sequence[Capture]) ->
 
 
 def _left_unused(sessions: Sessions, selected: Sequence[Selected], schema: Schema) -> Iterator[Message]:
-    """Warns of settings that no reader used, arrays that none read, and videos or tables that lack a partner."""
+    """Yields warnings of settings that had no effect, arrays left unread, and videos or tables that lack a partner."""
     settings, inventory, formats = sessions.settings, sessions.inventory, {each.session.format for each in selected}
     named = settings.arrays.model_dump(exclude_defaults=True)
     if named and not any("arrays" in readers()[name].settings_used for name in formats & readers().keys()):
@@ -188,7 +192,7 @@ def _left_unused(sessions: Sessions, selected: Sequence[Selected], schema: Schem
 
 
 def _unheeded_pins(selected: Sequence[Selected], captures: Sequence[Capture]) -> Iterator[Message]:
-    """Warns where a recording's own splits overrule its folder's, or have names that playmill does not know."""
+    """Yields warnings where a recording's own splits override its folder's split, or have unknown names."""
     if overruled := [each.path for each in selected if UNPLACED < pinned_split(each.path) < max(each.pins)]:
         text = f"{listed(overruled, 3)}: its own splits hold episodes out, and that beats the pin of its folder."
         yield Message("folder_pin_overruled", text)
@@ -293,7 +297,7 @@ def _judge_archived(sessions: Sessions, settings: SelectSettings) -> list[Verdic
 
 
 def _departed(sessions: Sessions, archive: Archive) -> dict[str, Archived]:
-    """Returns the archive without the recordings that are only out of reach, which are still listed as waiting."""
+    """Returns the archived recordings that have really left, without those that the folder lists as unreachable."""
     unreachable = (each for each in sessions.inventory.captures if each.unreachable and archive.by_content)
     listed = {found.content for found in map(sessions.inventory.fingerprint, unreachable) if found}
     return {content: each for content, each in archive.by_content.items() if content not in listed}
@@ -304,7 +308,10 @@ def _selected(verdicts: list[Verdict]) -> list[Selected]:
 
 
 def _without_copies(verdicts: list[Verdict]) -> list[Verdict]:
-    """Marks equal files as duplicates of one: the file that is pinned to the most held-out split, or else the first."""
+    """Returns the verdicts with all but one of each set of identical recordings changed to `duplicate`.
+
+    The copy that stays is the one that is forced into the most held-out split, or else the first.
+    """
     originals: dict[str, str] = {}
     copies = {}
     counts = Counter(each.session.content for each in verdicts if each.session)
@@ -319,7 +326,7 @@ def _without_copies(verdicts: list[Verdict]) -> list[Verdict]:
 
 
 def _schema_of(path: str, verdicts: list[Verdict], votes: Counter[Schema]) -> Schema | None:
-    """Returns the schema of the recording that `schema_from` names, or None while that has yet to be read."""
+    """Returns the schema of the recording that `schema_from` names: None if it is unread. Raises if it is not valid."""
     wanted = path.replace("\\", "/").removeprefix("./")
     for verdict in verdicts:
         if verdict.path == wanted and verdict.session and verdict.session.sample_schema in votes:
@@ -333,7 +340,7 @@ def _schema_of(path: str, verdicts: list[Verdict], votes: Counter[Schema]) -> Sc
 
 
 def _held_to(schema: Schema, verdict: Verdict) -> Verdict:
-    """Rejects a recording whose schema is not the dataset's."""
+    """Returns the verdict unchanged, or as a rejection if its recording gives samples that do not have `schema`."""
     if not verdict.samples or not verdict.session or verdict.session.sample_schema == schema:
         return verdict
     own = verdict.session.sample_schema

@@ -51,17 +51,17 @@ from playmill.tables.hashing import row_hashes, scramble
 
 SUMMARY = "session.json"
 ROWS = "rows.bin"
-"""The rows as NumPy records with no header. Opening a Parquet file would cost more than the rest of a short build."""
+"""The file of a session's rows: NumPy records with no header, which are far quicker to open than Parquet."""
 THUMBNAILS = "thumbnails.bin"
 FRAME_HASHES = "frame_hashes.bin"
-"""A 64-bit hash of each slot of the main image, to find the frames that two sessions share."""
+"""The file with a 64-bit hash of each slot of the main image, used to find the frames that two sessions share."""
 
 _NAME_REVISION = 6  # Raising this makes every user read all recordings again, and write all shards again.
 _MOST_SHARED = 64
 
 
 class Pairs(NamedTuple):
-    """The two rows that make each sample: that of its newest observation, and that of its target."""
+    """Two row numbers for each sample: `observed` has its newest observation, and `acted` has its action."""
 
     observed: Array
     acted: Array
@@ -72,10 +72,10 @@ class Tally:
     """Counts of a recording's samples, by which it can be judged without reading its rows."""
 
     samples: int
-    """The samples that have a class, or that need none."""
+    """The number of samples, apart from those whose pressed keys match no class, which `without_class` counts."""
     without_class: int
     episodes: int
-    """The episodes that have at least one sample."""
+    """The number of episodes that have at least one sample."""
     classes: dict[int, int]
     returns: tuple[float, float, float] | None = None
     """The lowest, the sum and the highest of the episodes' returns, if the recording has rewards."""
@@ -93,7 +93,10 @@ def pair(rows: Columns, episodes: Array, action_is_next: Array | bool) -> Pairs:
 
 
 def played_rows(rows: Columns, acted: Array) -> Array:
-    """Returns the rows whose rewards add up to the recorded return: `acted`, and any actions whose picture was lost."""
+    """Returns the numbers of the rows whose rewards count towards an episode's recorded return.
+
+    They are `acted`, which are the rows of the samples' actions, and the rows of any actions whose frame was lost.
+    """
     if MISSING not in rows:
         return acted
     return np.union1d(acted, np.flatnonzero(rows[MISSING] | np.append(False, rows[MISSING][:-1]) & rows[HAS_TARGET]))
@@ -111,7 +114,7 @@ def tally(rows: Columns, timing: Timing) -> Tally:
 
 
 def _shared(kind: type[Record]) -> tuple[pydantic.PlainValidator, pydantic.PlainSerializer]:
-    """Stores a field as JSON text, so that thousands of sessions with equal text parse it once and share the object."""
+    """Returns pydantic annotations that store a field as JSON text. Equal texts share one parsed object."""
     parse = lru_cache(_MOST_SHARED)(kind.model_validate_json)
 
     def validate(value: object) -> Record:
@@ -146,16 +149,19 @@ class Session(Record):
     has_results: bool = False
     has_time: bool = False
     tasks: tuple[str, ...] = ()
-    """The texts that the recording holds."""
+    """The distinct task descriptions in the recording. The rows' column `task` has indexes into them."""
     pins: tuple[int, ...] = ()
-    """The split of each episode, if the recording itself holds some out."""
+    """The number of the split that the recording itself asks for, for each episode. Empty if it asks for none."""
     peaks: dict[str, float] = pydantic.Field(default_factory=dict)
     """The highest value that reading the recording reached, for each of the `limits` settings."""
     from_jpeg: tuple[str, ...] = ()
-    """The images whose lossless pack, as reading wrote it, has the recorder's own JPEGs."""
+    """The names of the images for which reading stored the recorder's own JPEGs, in a lossless pack."""
 
     def can_give(self, folder: Path | str, encoding: Encoding) -> bool:
-        """Tells whether the folder has each image as these settings want it, or exact, which gives any form."""
+        """Tells whether the session's `folder` has every image in the form that `encoding` wants, or else losslessly.
+
+        Any form can be made from lossless frames.
+        """
         for image in self.sample_schema.images:
             forms = (*EXACT, *forms_for(image, encoding))
             as_read = (name for form in forms if (name := form.file_name(image.name)) in self.checksums)
@@ -171,7 +177,7 @@ class Session(Record):
 
     @property
     def optional_columns(self) -> tuple[bool, bool, bool, bool, bool]:
-        """Sessions of one schema that agree in these have one row type."""
+        """Whether the rows have rewards, times, tasks, gaps and last observations. These decide `row_type`."""
         return self.has_reward, self.has_time, bool(self.tasks), self.has_gaps, self.has_results
 
     @property
@@ -189,13 +195,16 @@ class Refusal(Record):
     cut: bool = False
     """Whether the file was cut short, so that `salvage` might read it."""
     limit: tuple[str, float] | None = None
-    """The name of the limit that the recording passed, and its value at the time."""
+    """The name of the `limits` setting that the recording exceeded, and that setting's value at the time."""
     missing_file: str | None = None
     lines: tuple[str, ...] = ()
-    """The settings that `reason` ends with."""
+    """The lines for playmill.toml that `reason` proposes, if the recording could be read in more than one way."""
 
     def stands(self, settings: ReadSettings) -> bool:
-        """Tells whether reading the recording again would end the same way. A refusal without a code never stands."""
+        """Tells whether this rejection still holds under `settings`, so that the recording need not be read again.
+
+        It lapses if `salvage` might now help, its limit has changed, its missing file is back, or it has no code.
+        """
         return not (
             not self.code
             or (self.cut and settings.salvage)
@@ -226,7 +235,7 @@ class SessionNames:
         return [self.to_write(fingerprint, salvaged=each) for each in choices]
 
     def at_place(self, fingerprint: Fingerprint, location: Path) -> str:
-        """Names a refusal that is about a file beside the recording, and so does not hold for a copy elsewhere."""
+        """Returns the name for a refusal that holds only at `location`, where a file that it needs is missing."""
         return self._name(fingerprint, (os.fsencode(location).hex(),))
 
     def look_up(
@@ -234,7 +243,7 @@ class SessionNames:
     ) -> Session | Refusal | None:
         """Returns the recording's session or refusal, or None if it has to be read.
 
-        A session that cannot give the wanted frames counts only if the recording cannot be read again.
+        A session whose frames cannot be converted to the wanted form is returned only if `can_be_read` is false.
         """
         for name in self.to_look_for(fingerprint):
             found = self._if_standing(store, name)
@@ -269,7 +278,7 @@ def find_session(store: Store, name: str) -> Session | Refusal | None:
 
 
 def require_session(store: Store, name: str) -> Session:
-    """Returns a session that a merged set or a version names."""
+    """Returns the summary of the session of that name, or raises if it is missing, damaged, or a refusal."""
     if not isinstance(session := find_session(store, name), Session):
         raise damaged_session(store.sessions / name)
     return session
@@ -281,14 +290,17 @@ def require_sound(folder: Path | str, session: Session, name: str) -> None:
 
 
 def read_rows(sessions: Sequence[Session], folders: Sequence[Path | str]) -> Columns:
-    """Returns the rows of sessions that have one row type, end to end. Each session costs a single read."""
+    """Returns the sessions' rows, concatenated, or raises if any are damaged. All must have the same `row_type`."""
     contents = [_read_checked(folder, session, ROWS) for session, folder in zip(sessions, folders, strict=True)]
     table = np.frombuffer(b"".join(contents), sessions[0].row_type)
     return {name: np.ascontiguousarray(table[name]) for name in table.dtype.names or ()}
 
 
 def write_rows(folder: Path, session: Session, rows: Columns, hashes: Columns) -> dict[str, str]:
-    """Writes the rows and the frame hashes, and returns their checksums. `hashes` has each slot's, by input."""
+    """Writes a session's rows, with their step hashes, and its frame hashes. Returns the checksums by file name.
+
+    `hashes` maps each input's name to the hash of the observation in each of its slots.
+    """
     schema, table = session.sample_schema, np.zeros(session.rows, session.row_type)
     for name in rows.keys() & set(table.dtype.names or ()):
         table[name] = rows[name]
@@ -312,7 +324,7 @@ def _read_checked(folder: Path | str, session: Session, name: str) -> bytes:
 
 
 def _step_hashes(rows: Columns, schema: Schema, hashes: Columns) -> Array:
-    """Hashes each row's observations and targets. Splits are remembered by these hashes, so they may never change."""
+    """Returns a hash of each row's observations and actions. The formula must never change: splits are kept by it."""
     combined = np.zeros(len(rows[EPISODE]), np.uint64)
     for stream in schema.inputs:
         for slots in rows[stream.name].T:

@@ -1,4 +1,4 @@
-"""Takes a recording's observations as they are read, and keeps each distinct image once."""
+"""Stores a recording's observations as its reader yields them. A repeated frame is kept once, unless it is tiny."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -29,9 +29,10 @@ _BYTES_TO_TRY = 32 << 20
 
 
 class SessionSink(ExitStack):
-    """Writes frame files and thumbnails into `folder`, or only counts where there is none.
+    """Takes observations from a reader, gives each a slot, and writes the frame files and thumbnails into `folder`.
 
-    Without an encoding it keeps no image. Hashes and thumbnails are of the pixels as recorded, whatever is kept.
+    With no `folder` it writes nothing, and with no `encoding` it writes no frames of images. Hashes and thumbnails are
+    of the pixels as recorded, even if the stored frames are lossy.
     """
 
     def __init__(
@@ -42,7 +43,7 @@ class SessionSink(ExitStack):
         self.kept: Counter[str] = Counter()
         self.expected_bytes = 1
         self.from_jpeg: list[str] = []
-        """The images whose lossless pack has the recorder's own bytes."""
+        """The names of the images that are stored as the recorder's own JPEGs, in a lossless pack."""
         self._forms: dict[str, list[Form]] = {}
         """The forms that each input is written in. The first is the one that the settings want."""
         self._seen_bytes = 0
@@ -74,13 +75,13 @@ class SessionSink(ExitStack):
             writer.finish()
 
     def drop_exact_spare(self) -> None:
-        """Deletes the exact frames that were written beside lossy ones only so that motion could be measured."""
+        """Deletes the main image's lossless pack, if it was written beside lossy frames only to measure motion."""
         if self.scratch and not self._forms[FRAMES][0].is_exact:
             del self._files[name := LOSSLESS.file_name(FRAMES)]
             (self.scratch / name).unlink()
 
     def hashes(self) -> Columns:
-        """Returns the hash of each slot, by input."""
+        """Maps each input's name to the hash of the observation in each of its slots."""
         return {name: np.frombuffer(hashes, np.uint64) for name, hashes in self._hashes.items()}
 
     def checksums(self) -> dict[str, str]:
@@ -145,7 +146,7 @@ def _is_worth_packing(image: Tensor, block: Array) -> bool:
 
 
 class TrialSink(SessionSink):
-    """Counts the bytes that the start of a recording would take, and then stops its reader with an EOFError."""
+    """A sink that writes nothing, and counts the bytes that it would. It raises EOFError after 32 MiB of input."""
 
     def __init__(self, limits: Limits, encoding: Encoding) -> None:
         super().__init__(None, lambda _: None, limits, encoding)
@@ -168,7 +169,7 @@ class TrialSink(SessionSink):
 
 
 class MemorySink(SessionSink):
-    """Keeps the observations in memory."""
+    """A sink that keeps a recording's observations in memory, and writes no file. `stored` returns them by slot."""
 
     def __init__(self) -> None:
         super().__init__(None, lambda _: None, Limits(LimitSettings()), None)

@@ -53,7 +53,7 @@ def _is_among(path: Path, files: Files) -> bool:
 
 
 def a_few_of(captures: Sequence[Capture], most: int) -> list[Capture]:
-    """Picks a sample of the recordings, from as many formats and folders as possible."""
+    """Returns up to `most` of the recordings that are not excluded, from as many formats and folders as possible."""
     kinds: defaultdict[object, defaultdict[Path, list[Capture]]] = defaultdict(lambda: defaultdict(list))
     for each in (each for each in captures if not each.excluded):
         kinds[each.files.found_by, each.location.suffix.lower()][each.location.parent].append(each)
@@ -64,7 +64,10 @@ def a_few_of(captures: Sequence[Capture], most: int) -> list[Capture]:
 def look_at(
     capture: Capture, settings: Settings, advance: Advance, folder: Path | None = None, *, keeps_images: bool = False
 ) -> Outcome:
-    """Reads a recording as a build would, outside any store."""
+    """Reads a recording as a build would, but into no store. Returns its session, or why it has none.
+
+    The session's files are written to `folder` if that is given, and include the frames only with `keeps_images`.
+    """
     source = Source(capture.files, ReadSettings.of(settings))
     try:
         return read(

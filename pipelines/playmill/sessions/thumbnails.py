@@ -15,7 +15,10 @@ _LARGEST = 60_000  # What float16 holds.
 
 
 def thumbnails(frames: Array) -> Array:
-    """Shrinks (n, H, W, C) frames to at most 16 by 16, by the mean of each block. uint8 pixels are scaled to 0 to 1."""
+    """Shrinks (n, H, W, C) frames to float16 thumbnails of at most 16 × 16 × 3, by the mean of each block of pixels.
+
+    uint8 pixels are scaled to 0 to 1.
+    """
     if frames.shape[1] > SIDE and frames.shape[1] % 2:  # An odd height cannot be centred.
         frames = np.delete(frames, frames.shape[1] // 2, axis=1)
     count, height, width, depth = frames.shape

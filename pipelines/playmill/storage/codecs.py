@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 UNFILTERED, DIFFERENCES, PALETTE = range(3)
-"""These codecs apply the filter of that name from `filters.py`, and then zstd."""
+"""The numbers of the lossless codecs: zstd alone, or zstd after `to_differences` or `to_palette` of `filters.py`."""
 JPEG, JPEG_BGR = range(3, 5)
-"""A JPEG_BGR frame is decoded with its channels reversed."""
+"""The numbers of the JPEG codecs. JPEG decodes to RGB, and JPEG_BGR to BGR."""
 COLOURS = 256
 PALETTE_BYTES = 3 * COLOURS
 
@@ -18,7 +18,7 @@ _MOST_STRIPS = 16
 
 
 class Original(NamedTuple):
-    """The JPEG that a frame may have been decoded from, and how many frames stand to the left of it there."""
+    """The recorder's JPEG that a frame was decoded from. If it has frames side by side, `tile` says which, from 0."""
 
     jpeg: bytes
     tile: int = 0
@@ -45,7 +45,10 @@ def to_jpeg(frame: NDArray[Any], codec: int, quality: int) -> bytes:
 
 
 def from_jpeg(jpeg: bytes, codec: int, tile: int, out: NDArray[Any]) -> None:
-    """Decodes into `out` the frame number `tile` of those side by side in a JPEG. Raises ValueError if it has none."""
+    """Decodes a frame from a JPEG into `out`. If the JPEG has frames side by side, `tile` says which, from 0.
+
+    `codec` gives the order of the colours. Raises ValueError if the JPEG has no such frame of the size of `out`.
+    """
     import simplejpeg
 
     (height, width, depth), size = out.shape, simplejpeg.decode_jpeg_header(jpeg)[:2]
@@ -65,7 +68,7 @@ def jpeg_width(jpeg: bytes) -> int:
 
 @lru_cache(_MOST_STRIPS)
 def _strip(jpeg: bytes, space: str) -> NDArray[Any]:
-    """Decodes a JPEG of several frames. The result is cached, since they are asked for one after another."""
+    """Decodes a JPEG that has several frames side by side. It is cached, since those frames are read in a row."""
     import simplejpeg
 
     return np.asarray(simplejpeg.decode_jpeg(jpeg, space))

@@ -70,7 +70,10 @@ def _sync(path: Path) -> None:
 
 
 def read_json(path: Path, shape: type[Shape]) -> Shape:
-    """Reads one of the store's JSON files. A missing file counts as empty, but a damaged one raises."""
+    """Reads one of the store's JSON files as the type `shape`, and checks its checksum if it has one.
+
+    A missing file is read as `{}`. A damaged one raises `DamagedFileError`.
+    """
     try:
         content = unseal(path.read_bytes()) if path.exists() else b"{}"
         return cast(Shape, _parser(cast(Any, shape)).validate_json(content))
@@ -97,10 +100,10 @@ def read_file(path: Path | str) -> bytes:
 
 
 class Hasher:
-    """Hashes the pieces that it is given, and writes them to `file` if there is one.
+    """Takes the checksum of the bytes given to `write`, and also writes them to `file` if there is one.
 
-    With `in_blocks` it also hashes each block of `BLOCK_BYTES`, so that a reader can check a part of the file.
-    Without `stays_cached`, what has reached the disk leaves the page cache, and so pushes no other file out of it.
+    With `in_blocks` it also hashes each block of `BLOCK_BYTES`, so that a reader can check a part of the file. With
+    `stays_cached=False` it drops the written pages from the OS's page cache, to leave room for other files.
     """
 
     def __init__(self, file: BinaryIO | None = None, *, in_blocks: bool = False, stays_cached: bool = True) -> None:
@@ -139,7 +142,7 @@ class Hasher:
 
 
 def hash_file(path: Path, advance: Advance, *, in_blocks: bool = False) -> Hasher:
-    """Reads a whole file. `advance` counts bytes."""
+    """Reads a whole file, and returns the `Hasher` that has its checksums. `advance` is told of the bytes read."""
     hasher = Hasher(in_blocks=in_blocks)
     with path.open("rb", buffering=0) as file:
         while piece := file.read(_READ_BYTES):

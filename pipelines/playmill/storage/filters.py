@@ -32,7 +32,10 @@ def _store_word(_: Any, out: Any, place: Any, word: Any) -> Any:
 
 @njit(nogil=True, cache=True)
 def to_differences(frame: Array, out: Array) -> None:
-    """Splits a frame into planes, and subtracts from each row the one above. Green is first taken from red and blue."""
+    """Writes a frame to `out` as one plane for each channel, with each row as its difference from the row above.
+
+    In a frame of three channels, green is first subtracted from red and blue.
+    """
     height, width, depth = frame.shape
     planes = out.reshape(depth, height, width)
     for y in range(height):
@@ -78,7 +81,7 @@ def _from_differences(planes: Array, frame: Array, sums: Array) -> None:
 
 @njit(nogil=True, cache=True)
 def to_palette(frame: Array, out: Array) -> bool:
-    """Writes the frame's colours, and then a colour number for each pixel. Returns False if it has over 256 colours."""
+    """Writes to `out` an RGB frame's palette and then each pixel's index in it. Returns False if over 256 colours."""
     pixels, numbers, count = frame.reshape(-1), out[PALETTE_BYTES:], 0
     colours, known = np.full(1 << _BUCKET_BITS, -1, np.int32), np.empty(1 << _BUCKET_BITS, np.uint8)
     out[:PALETTE_BYTES] = 0
@@ -118,7 +121,10 @@ def _copy(values: Array, out: Array) -> None:
 
 @njit(nogil=True, cache=True)
 def undo(filtered: Array, sizes: Array, codecs: Array, places: Array, out: Array) -> None:
-    """Undoes the filter of each frame that lies in `filtered`, and puts the frame at its place in `out`."""
+    """Restores the frames that lie end to end in `filtered`, by undoing the filter of each one's codec.
+
+    Frame i takes `sizes[i]` bytes there, has the codec `codecs[i]`, and is written to `out[places[i]]`.
+    """
     _, height, width, depth = out.shape
     sums, words, start = np.empty((depth, width), np.uint8), np.empty(COLOURS, np.uint32), 0
     for number in range(len(places)):
@@ -134,9 +140,10 @@ def undo(filtered: Array, sizes: Array, codecs: Array, places: Array, out: Array
 
 @njit(nogil=True, cache=True)
 def gather(content: Array, starts: Array, sizes: Array, heads: Array, places: Array, out: Array) -> None:
-    """Copies ranges of `content` to their places in `out`, each preceded by the first `heads[i]` bytes of `content`.
+    """Copies `sizes[i]` bytes of `content` from `starts[i]` to `out` at `places[i]`, for each i.
 
-    It is a kernel so that a wait for the disk, under a map, holds up no other thread.
+    Each range is preceded by the first `heads[i]` bytes of `content`, which are a shared JPEG header. This is compiled
+    so that it does not hold the GIL while a memory-mapped file waits for the disk.
     """
     for number in range(len(starts)):
         _copy(content[: heads[number]], out[places[number] :])

@@ -28,7 +28,7 @@ from playmill.tables.columns import Array
 
 
 class Packed(Form):
-    """Each frame is compressed alone, so any frame can be read without the others. `packs.py` has the layout."""
+    """The form that compresses each frame alone, so that any can be read without the others. See `packs.py`."""
 
     kind, is_compressed = "pack", True
 
@@ -78,7 +78,7 @@ _SUFFIX = re.compile(r"([a-z]+)(?:-q([0-9]+))?(?:-([0-9]+)x([0-9]+))?")
 
 @lru_cache(64)
 def form_with_suffix(suffix: str) -> Form | None:
-    """Returns the form whose file names end in a dot and this suffix, if there is one."""
+    """Returns the form that a frame file's suffix stands for, such as `bin` or `pack-q90`, or None if it is unknown."""
     match = _SUFFIX.fullmatch(suffix)
     if not match or match[1] not in _BY_KIND:
         return None
@@ -87,7 +87,11 @@ def form_with_suffix(suffix: str) -> Form | None:
 
 
 def forms_for(image: Tensor, encoding: Encoding) -> tuple[Form, ...]:
-    """Returns the forms that serve these settings. Only `normalized` has a choice: its versions link no frames."""
+    """Returns the forms in which the `storage` and `compact` settings accept this image's frames.
+
+    `raw` and `compact` accept one form. `normalized` accepts both lossless ones, since its versions hold no frame
+    files.
+    """
     if encoding.storage != "compact":
         return (PLAIN,) if encoding.storage == "raw" else EXACT
     height, width, channels = image.shape
@@ -98,7 +102,7 @@ def forms_for(image: Tensor, encoding: Encoding) -> tuple[Form, ...]:
 
 
 def as_stored(schema: Schema, encoding: Encoding) -> Schema:
-    """Returns the schema with its images at the size that the store keeps, which is the size that recipes work on."""
+    """Returns the schema with its images shrunk to `compact.size`, if that is set. Recipes work on this size."""
     if not encoding.compact.size:
         return schema
     sizes = {each: forms_for(each, encoding)[0].size for each in schema.images}

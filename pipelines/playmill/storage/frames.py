@@ -33,7 +33,7 @@ Write = Callable[[bytes | memoryview], object]
 
 class FrameWriter(NamedTuple):
     add: Callable[[Array, Sequence[Original]], object]
-    """Takes a block of frames as they were recorded, and any JPEGs that they were decoded from."""
+    """Writes a block of frames at their recorded size. The second argument has their original JPEGs, or is empty."""
     finish: Callable[[], None] = lambda: None
 
 
@@ -44,7 +44,7 @@ class OpenFrames(FrameStore, Protocol):
 
 
 class ByteRanges(NamedTuple):
-    """Ranges of bytes, each in the file of that number."""
+    """Parts of several files: range i is `sizes[i]` bytes from `starts[i]` in the file numbered `files[i]`."""
 
     files: Array
     starts: Array
@@ -54,50 +54,52 @@ class ByteRanges(NamedTuple):
 @dataclass(frozen=True)
 class Form(ABC):
     quality: int | None = None
-    """The quality from 1 to 100, if the frames are compressed with loss."""
+    """The JPEG quality from 1 to 100, or None if the compression is lossless."""
     size: tuple[int, int] | None = None
-    """The height and width, if the frames are shrunk."""
+    """The height and width to which frames are shrunk, or None if they keep their recorded size."""
     kind: ClassVar[str]
-    """Starts the suffix of this form's files."""
+    """The start of the suffix of this form's files, such as `bin` or `pack`."""
     is_compressed: ClassVar[bool]
 
     @abstractmethod
     def write(self, write: Write, stream: Tensor, *, is_bgr: bool = False) -> FrameWriter:
-        """Starts a file, whose bytes go to `write`."""
+        """Returns a writer that encodes frames in this form, and passes the file's bytes to the callback `write`."""
 
     @abstractmethod
     def open(self, file: Path | str, stream: Tensor, file_bytes: int | None = None) -> OpenFrames:
-        """Maps a file, which closes when the last view of it goes. Raises ValueError if it is short of `file_bytes`."""
+        """Opens a frame file, memory-mapped unless it is small. Raises ValueError if it has under `file_bytes`."""
 
     @abstractmethod
     def estimate(self, stream: Tensor, some_frames: Callable[[], Array]) -> float:
-        """Returns the bytes that this form takes for each byte of the recorded frames, judging by a few of them."""
+        """Estimates this form's ratio of stored size to recorded size, from the frames that `some_frames` gives."""
 
     @abstractmethod
     def ranges_of(
         self, stream: Tensor, files: Array, slots: Array, opened: Callable[[int], OpenFrames]
     ) -> Iterator[ByteRanges]:
-        """Yields the bytes that reading each slot of each file needs.
+        """Yields the byte ranges that are read to get the slot `slots[i]` of the file numbered `files[i]`, for each i.
 
-        An index comes before the bytes that it points to, so that the caller can check it before it is believed.
+        `opened` opens a file by its number. A file's index is yielded before it is used, so that the caller can check
+        it against its checksums first.
         """
 
     def prefetch(self, file: Path | str, stream: Tensor, slots: Array) -> None:
-        """Starts the disk on those frames, if they are large enough for that to pay."""
+        """Asks the OS to start reading the frames in `slots` into memory. Does nothing for small frames."""
         if page_cache.is_worth_asking(stream.bytes) and len(wanted := np.unique(slots[slots != BLANK])):
             ranges = self.ranges_of(stream, np.zeros_like(wanted), wanted, lambda _: self.open(file, stream))
             pairs = (zip(each.starts.tolist(), each.sizes.tolist(), strict=True) for each in ranges)
             page_cache.ask_ahead(Path(file), (pair for each in pairs for pair in each))
 
     def in_one_batch(self, picks: Picks, stream: Tensor) -> Picks:
-        """Returns the same picks from files of this form, arranged so that reading them all at once is quick."""
+        """Returns a selection of the same frames as `picks`, arranged so that this form reads them quickly together."""
         return picks
 
     def blank(self, file: Path, stream: Tensor, is_blank: Array, mask: Array | None, write: Write) -> None:
-        """Writes the file again, with zeros in the slots that `is_blank` marks and under the (height, width) `mask`.
+        """Passes `write` a copy of a frame file with some pixels set to zero. `file` itself is not changed.
 
-        Every frame keeps its slot, so the shards that point into the file stay valid. All other pixels keep their
-        values, so the copy is written without loss.
+        Whole frames are zeroed where `is_blank` is true, and every frame's pixels where the (height, width) `mask` is.
+        All other pixels keep their values, and every frame keeps its slot, so shards that point into the file stay
+        valid.
         """
         writer, first = type(self)().write(write, stream), 0
         for block in self.blocks(file, stream):
@@ -109,13 +111,13 @@ class Form(ABC):
         writer.finish()
 
     def blocks(self, file: Path | str, stream: Tensor) -> Iterator[Array]:
-        """Yields every slot in order, a few megabytes at a time."""
+        """Yields all the file's frames, decoded and in slot order, as arrays of a few megabytes."""
         count, step = len(self.open(file, stream)), max(1, _BLOCK_BYTES // stream.bytes)
         for start in range(0, count, step):  # Each block has a map of its own, since Dask counts mapped pages.
             yield read_frames(self.open(file, stream), np.arange(start, min(start + step, count)))
 
     def shrunk(self, block: Array, image: Tensor) -> Array:
-        """Brings recorded frames to this form's size: by area, or by the nearest pixel if they may be measurements."""
+        """Resizes frames to this form's `size`, if any: by averaging, or by the nearest pixel if they may be depth."""
         if self.size is None:
             return block
         resize = by_nearest if may_be_measurements(image) else by_area
@@ -133,7 +135,7 @@ class Form(ABC):
 
 
 class Plain(Form):
-    """The recorded bytes, frame after frame, with no header. The kernels read them in place."""
+    """The uncompressed form: the recorded bytes, frame after frame, with no header. Kernels read them in place."""
 
     kind, is_compressed = "bin", False
 
@@ -172,7 +174,7 @@ def read_frames(store: FrameStore, slots: Array) -> Array:
 
 
 def map_file(file: Path | str, size: int | None = None) -> Array:
-    """Returns a file's bytes, mapped unless the file is small. Raises ValueError if it has fewer than `size`."""
+    """Returns a file's first `size` bytes, or all, memory-mapped unless few. Raises ValueError if it is too short."""
     descriptor = os.open(file, os.O_RDONLY | getattr(os, "O_BINARY", 0))
     try:
         size = size or os.fstat(descriptor).st_size
@@ -184,6 +186,6 @@ def map_file(file: Path | str, size: int | None = None) -> Array:
 
 
 def most_maps() -> int:
-    """Returns how many mapped files a cache may hold. Each stays open, and the rest of the process needs files too."""
+    """Returns how many memory-mapped files a cache may keep open: an eighth of the open-file limit, and at most 128."""
     allowed = os.sysconf("SC_OPEN_MAX") if hasattr(os, "sysconf") else -1
     return _MOST_MAPS if allowed < 0 else min(_MOST_MAPS, allowed // 8)

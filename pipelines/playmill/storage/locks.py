@@ -15,7 +15,11 @@ import filelock
 
 
 class Hold:
-    """Locks a new file in `folder`, until this object is released or dropped here and in every forked child."""
+    """A claim that shows other processes that something is in use: a new, locked file in `folder`.
+
+    Its name starts with `prefix`. The lock ends when this object is released or garbage-collected, both here and in
+    every forked child.
+    """
 
     def __init__(self, folder: Path, prefix: str = "") -> None:
         self.name = f"{prefix}{uuid.uuid4().hex}.held"
@@ -34,20 +38,23 @@ class Hold:
 
 
 def held_names(folder: Path) -> set[str]:
-    """Returns the name of each `Hold` that a living process has in the folder."""
+    """Returns the file name of each live `Hold` in the folder, and deletes the files of those that have ended."""
     with none_new(folder) as names:
         return names
 
 
 @contextmanager
 def none_new(folder: Path) -> Iterator[set[str]]:
-    """Yields the names that are held, and makes new holds wait until the block ends. Deletes dead processes' files."""
+    """Yields the file names of the folder's live `Hold`s, and makes any new `Hold` wait until the block ends.
+
+    It deletes the files of holds that have ended.
+    """
     with _gate(folder):
         yield {path.name for path in folder.glob("*.held") if _is_held(path)}
 
 
 def _gate(folder: Path) -> filelock.BaseFileLock:
-    """Returns the lock that hides a new hold's file until it is locked, since before that it looks abandoned."""
+    """Returns the lock for creating or listing holds. Without it, a new file that is not yet locked would look dead."""
     return filelock.FileLock(folder / "gate.lock")
 
 

@@ -19,9 +19,9 @@ from typing import Any
 from playmill.model.errors import DISK_FULL, MissingPackageError, PlaymillError, SettingsError
 
 _CREDENTIALS = re.compile(r"(?<=://)(.*\?.*@.*|.*@)|\?.*", re.DOTALL)
-"""Matches a URL's user, password and query. If a ? comes before an @, either may be in a secret, so all is hidden."""
+"""Matches the parts of a URL that may be secret: its user, password and query. If a ? precedes an @, all after ://."""
 Contents = Mapping[str, bytes | Path]
-"""Maps each path in the store to its bytes, or to the local file that holds them."""
+"""Maps each path to write in an object store to its bytes, or to the local file that holds them."""
 
 _SFTP_PATIENCE_SECONDS = 120
 _MOST_TRIES = 8
@@ -58,7 +58,7 @@ class Backend:
 
 
 class FolderTree(Backend):
-    """Writes each file under a hidden name and then renames it, for stores that have real folders.
+    """A backend for file systems with real folders. It writes each file under a hidden name, and then renames it.
 
     Clients such as those of SFTP and FTP hold one connection, which hangs if two threads use it.
     """
@@ -73,7 +73,7 @@ class FolderTree(Backend):
         self._stage(path, content, self._rename_unless_taken)
 
     def _rename_unless_taken(self, staged: str, path: str) -> None:
-        """Checks and then renames, which is not atomic. fsspec has no better call that works for every protocol."""
+        """Renames `staged` to `path`, or raises FileExistsError. This is not atomic: fsspec has no general way."""
         if self.files.exists(path):
             raise FileExistsError(path)
         self.files.mv(staged, path)
@@ -142,7 +142,7 @@ class HubRepository(Backend):
         )
 
     def create(self, path: str, content: bytes) -> None:
-        """Commits on top of the commit that was seen to lack the file. The Hub refuses that if another came between."""
+        """Commits a new file, or does nothing if it exists. It checks again if another commit comes in between."""
         from huggingface_hub.errors import HfHubHTTPError
 
         repository = self._repository_of(path)
@@ -197,7 +197,7 @@ class ObjectStore:
 
     @property
     def fingerprint(self) -> str:
-        """A hash of the URL, to name its cache. It covers the user too, since two accounts may have the same paths."""
+        """A hash of the URL, to name its local cache. It covers the credentials, so two accounts share no cache."""
         return hashlib.sha256(self._url.rstrip("/").encode()).hexdigest()[:20]
 
     @property
@@ -226,7 +226,7 @@ class ObjectStore:
         return False
 
     def sizes(self, folder: str) -> dict[str, int]:
-        """Returns the size of each entry of a folder ("" is the top), except hidden ones, which may be unfinished."""
+        """Maps each name in a folder ("" is the top) to its size. Hidden files may be unfinished, and are skipped."""
         with self._asking(folder) as (files, path), suppress(FileNotFoundError):
             files.invalidate_cache()
             found = {each["name"].rpartition("/")[2]: each["size"] for each in files.ls(path, detail=True)}
@@ -234,7 +234,7 @@ class ObjectStore:
         return {}
 
     def write(self, contents: Mapping[str, bytes | Path]) -> None:
-        """Writes bytes or local files under these names. Each appears whole, and no sooner than those before it."""
+        """Writes bytes or local files under these names, in order, replacing any that exist. Each appears whole."""
         with self._asking(next(iter(contents))):
             self.backend.write({self._path_of(name): content for name, content in contents.items()})
 

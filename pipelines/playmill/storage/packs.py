@@ -1,7 +1,7 @@
-"""Reads and writes packs. A pack holds compressed frames end to end, then an entry for each slot, then a trailer.
+"""Reads and writes packs. A pack holds compressed frames end to end, then an index of its slots, then a trailer.
 
-Each stretch of frames is written with whichever codec suits it. Frames from any number of packs are decoded together,
-so that little time goes to Python between the codecs' calls.
+The writer tries every codec now and then, and goes on with the best. The reader decodes frames from any number of packs
+together, so that little time goes to Python between the codecs' calls.
 """
 
 import math
@@ -24,9 +24,13 @@ from playmill.tables.columns import Array
 
 MAGIC = b"playmill-pack-1\n"
 TRAILER = struct.Struct("<QII16s")
-"""The number of slots, the frames' height and width, and the magic."""
+"""The last bytes of a pack: its number of slots, the frames' height and width, and `MAGIC`."""
 ENTRY = np.dtype([("start", "<u8"), ("size", "<u4"), ("head", "<u2"), ("codec", "u1"), ("tile", "u1")])
-"""Where a slot's bytes are. The first `head` bytes of the pack, which its JPEGs share, go before them."""
+"""One slot's record in a pack's index: where its compressed bytes are, and their codec.
+
+To decode a JPEG, the pack's first `head` bytes, a shared header, are put before them. `tile` says which frame it is, if
+the JPEG has several side by side.
+"""
 
 _GROUP_BYTES = 16 << 20
 _SLOTS_FOR_A_TRIAL = 64
@@ -35,7 +39,7 @@ _START_OF_SCAN = b"\xff\xda"
 
 
 class Pack:
-    """One open pack. It records its frames' height and width, but not their channels or their type."""
+    """Reads frames from a pack's bytes. The caller gives `channels` and `dtype`, which the file does not record."""
 
     def __init__(self, content: Array, file: Path | str, channels: int, dtype: str) -> None:
         self.content, self.file, self.dtype = content, file, dtype
@@ -62,7 +66,7 @@ class Pack:
 
 @dataclass(frozen=True)
 class _AcrossPacks:
-    """A frame store whose slot i is the slot `slots[i]` of `pack_of(packs[i])`."""
+    """Reads frames from several packs as if from one file. Its slot i is the slot `slots[i]` of `pack_of(packs[i])`."""
 
     pack_of: Callable[[int], Pack]
     packs: Array
@@ -75,7 +79,7 @@ class _AcrossPacks:
 
     def locate(self, slots: Array) -> tuple[Array, Array]:
         distinct = np.unique(slots[slots != BLANK])
-        frames = np.empty((max(1, len(distinct)), *self.shape), self.dtype)  # A blank pick still names a row.
+        frames = np.empty((max(1, len(distinct)), *self.shape), self.dtype)  # Even a BLANK slot needs a row.
         self.read(distinct, frames[: len(distinct)])
         return frames, np.where(slots == BLANK, BLANK, np.searchsorted(distinct, slots))
 
@@ -122,7 +126,10 @@ class _AcrossPacks:
             codecs.from_jpeg(content[start:stop].tobytes(), kinds[row], int(entries["tile"][row]), out[row])
 
     def _entries(self, number: int, slots: Array) -> Array:
-        """Returns the entries of those slots, checked against the pack's size, since the kernels check nothing."""
+        """Returns the index records of `slots` in the pack `number`, or raises that the pack is damaged.
+
+        It checks them against the pack's size, and the pack's frame shape, since the compiled decoders check nothing.
+        """
         pack = self.pack_of(number)
         entries, room = pack.entries[slots], len(pack.content)
         is_outside = any(max(start + size, head) > room for start, size, head, _, _ in entries.tolist())
@@ -132,7 +139,10 @@ class _AcrossPacks:
 
 
 def decoding_together(picks: Picks, shape: tuple[int, ...], dtype: str) -> Picks:
-    """Turns picks from many packs into picks from one frame store, which decodes each distinct frame once."""
+    """Returns a selection of the same frames as `picks`, which reads all their packs as one file.
+
+    A batch is then decompressed in few calls, and a frame that is selected twice is decoded once.
+    """
     keys = picks.recordings.astype(np.int64) << 32 | picks.slots
     distinct = np.unique(keys[picks.slots != BLANK])
     frames = _AcrossPacks(
@@ -147,11 +157,14 @@ class _Encoded(NamedTuple):
     codec: int
     tile: int = 0
     head: int = 0
-    """How many bytes before `content` were left out, because the pack starts with them."""
+    """The length of the JPEG header that `content` omits, because the pack stores it once at its start."""
 
 
 class PackWriter:
-    """Writes a pack a frame at a time. Its bytes depend only on the frames and their originals."""
+    """Compresses frames one at a time, and passes the pack's bytes to `write`. Equal input gives equal bytes.
+
+    It is lossless unless a JPEG `quality` is given. `finish` must be called last, to write the index.
+    """
 
     def __init__(self, write: Callable[[bytes], object], quality: int | None = None, *, is_bgr: bool = False) -> None:
         self._write, self._quality = write, quality
@@ -162,7 +175,7 @@ class PackWriter:
         self._tried, self._last_content = _Encoded(b"", UNFILTERED), b""
 
     def add(self, frame: Array, original: Original | None = None) -> None:
-        """Compresses and adds a frame, which is (H, W, C) and C-contiguous."""
+        """Adds a C-contiguous (H, W, C) frame: as its `original` JPEG if that gives the same pixels, or compressed."""
         if self._quality and not self._count:
             # A JPEG's tables can be a third of a small frame, and every frame has the same.
             self.start_with(codecs.to_jpeg(frame, self._jpeg_codecs[0], self._quality).partition(_START_OF_SCAN)[0])
@@ -170,13 +183,13 @@ class PackWriter:
         self.add_encoded(*encoded, frame.shape[:2])
 
     def start_with(self, head: bytes) -> None:
-        """Writes the bytes that the pack's JPEGs have in common, before the first frame."""
+        """Writes the header that the pack's JPEGs share. It must be called before the first frame is added."""
         self._head = head
         self._append(head)
 
     def add_encoded(self, content: bytes, codec: int, tile: int, head: int, size: tuple[int, ...]) -> None:
-        """Adds a frame of that height and width which is compressed already."""
-        if content != self._last_content:  # The frames of a strip share its bytes.
+        """Adds a frame that is compressed already. `size` is its height and width, and `ENTRY` explains the rest."""
+        if content != self._last_content:  # Frames that lie side by side in one JPEG share its bytes.
             self._append(content)
         self._entries += np.array((self._start, len(content), head, codec, tile), ENTRY).tobytes()
         self._last_content, self._count, self._size = content, self._count + 1, size
@@ -189,7 +202,7 @@ class PackWriter:
         self._start, self._end = self._end, self._end + len(content)
 
     def _as_recorded(self, frame: Array, original: Original) -> _Encoded | None:
-        """Returns the recorder's own JPEG, unless our decoder makes other pixels of it than the reader's did."""
+        """Returns the recorder's own JPEG as the frame's encoding, or None unless it decodes to exactly that frame."""
         decoded = np.empty_like(frame)
         for codec in self._jpeg_codecs:
             with suppress(ValueError):
@@ -200,7 +213,10 @@ class PackWriter:
         return None
 
     def _in_chosen_codec(self, frame: Array) -> _Encoded:
-        """Encodes with the codec that won the last trial. A trial takes the smallest, so an exact one can beat JPEG."""
+        """Compresses a frame with the codec that gave the fewest bytes when all were last tried.
+
+        All are tried again every 64 frames, or when a frame comes out much larger. A lossless codec may beat JPEG.
+        """
         encoded = self._encode(frame, self._tried.codec) if self._count % _SLOTS_FOR_A_TRIAL else None
         if encoded and len(encoded.content) <= _GROWTH_FOR_A_TRIAL * len(self._tried.content):
             return encoded
@@ -234,7 +250,11 @@ def _filtered(frame: Array, codec: int) -> Array | None:
 
 
 def copy_kept_entries(pack: Pack, is_blank: Array, write: Callable[[bytes], object]) -> None:
-    """Writes a pack again with zeros in the blank slots. The other frames keep their compressed bytes."""
+    """Passes `write` a copy of a pack in which the frames where `is_blank` is true are all zeros.
+
+    Every other frame keeps its slot and its pixels, and usually its compressed bytes. The exception is a frame that
+    shares one JPEG with a blanked frame: it is compressed again without loss, so that the JPEG can be left out.
+    """
     starts, counts = np.unique(pack.entries["start"][~is_blank], return_counts=True)
     kept_tiles = dict(zip(starts.tolist(), counts.tolist(), strict=True))
     writer, zeros = PackWriter(write), np.zeros(pack.shape, pack.dtype)

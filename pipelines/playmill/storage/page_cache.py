@@ -9,7 +9,7 @@ _LARGE_ROW_BYTES = 64 << 10
 
 
 def release(file: IO[Any], start: int, stop: int) -> None:
-    """Starts to write the unsaved pages of that range to the disk, and drops its saved pages from the cache."""
+    """Asks the OS to drop a byte range of a file from its page cache. Unsaved pages only start going to the disk."""
     if hasattr(os, "posix_fadvise"):
         os.posix_fadvise(file.fileno(), start, stop - start, os.POSIX_FADV_DONTNEED)
 
@@ -19,7 +19,7 @@ def is_worth_asking(row_bytes: int) -> bool:
 
 
 def ask_ahead(path: Path, ranges: Iterable[tuple[int, int]]) -> None:
-    """Starts to read every (start, size) range at once. A map alone would fault them in a few pages at a time."""
+    """Asks the OS to start reading each (start, size) range of a file, which is quicker than faulting its pages in."""
     with path.open("rb", buffering=0) as file:
         for start, size in ranges:
             os.posix_fadvise(file.fileno(), start, size, os.POSIX_FADV_WILLNEED)

@@ -18,7 +18,7 @@ def seal(json_object: str | bytes) -> bytes:
 
 
 def is_sealed(content: bytes) -> bool:
-    """Either half of the seal counts, so that damage to the other half cannot pass for a file without one."""
+    """Tells whether JSON bytes have a seal. Its key or its value's prefix is enough, in case the other is damaged."""
     return _KEY in content or _ALGORITHM in content[:_LENGTH]
 
 

@@ -62,7 +62,7 @@ class Store:
         ]
 
     def merging_in(self, scratch: Path) -> "Store":
-        """Returns a view of this store whose merged set goes to `scratch`, so that merging needs no lock."""
+        """Returns a copy of this `Store` that stages files and keeps merged sets in `scratch`, and so needs no lock."""
         other = copy.copy(self)
         other.merged, other._staging = scratch / "merged", scratch / "staging"
         return other
@@ -77,10 +77,11 @@ class Store:
     def writing(
         self, on_wait: Callable[[str], None] | None, doing: str = "another playmill run"
     ) -> Iterator[str | None]:
-        """Takes the lock that makes this process the store's only writer, and clears up after a run that died.
+        """Holds the lock that makes this process the store's only writer, and deletes what a dead run left staged.
 
-        Yields the name of the previous writer's turn. If the store is busy, it tells `on_wait` and waits, or with no
-        `on_wait` raises TimeoutError.
+        Yields the id of the previous writer's turn, or None if that writer died or there was none. If the store is
+        busy, it gives `on_wait` a message and waits, or with no `on_wait` raises TimeoutError. `doing` describes this
+        run to others that wait for it.
         """
         self.root.mkdir(parents=True, exist_ok=True)
         lock = filelock.FileLock(self._writer_lock)
@@ -105,7 +106,7 @@ class Store:
             lock.release()
 
     def _clear_staging(self) -> None:
-        """Deletes whatever is staged."""
+        """Deletes the staging folder, with any unfinished files in it."""
         # A dead run's task may live on elsewhere, and must not put a half-deleted folder in place. So rename first.
         for leftover in list(self._staging.glob("*")):
             with suppress(OSError):
@@ -124,18 +125,21 @@ class Store:
         return True
 
     def turn(self) -> str | None:
-        """Returns the random name of the present writer's turn, or else of the last writer's."""
+        """Returns the random id that the present or last writer drew on taking the store's lock, or None if unknown."""
         with suppress(OSError):
             return self._turn.read_text(encoding="utf-8", errors="replace") or None
         return None
 
     def last_turn(self) -> str | None:
-        """Returns a name that changes whenever the store may have, or None while a writer is at work or has died."""
+        """Returns the last writer's random id, or None if a writer is at work or has died, or there was none.
+
+        If two calls return the same id, no run has written to the store between them.
+        """
         turn = self.turn()
         return None if self.was_interrupted() else turn
 
     def discard(self, folder: Path) -> None:
-        """Removes a folder or a file in one step, so that it is never seen half deleted."""
+        """Deletes a folder or a file. It moves it to the staging folder first, so it is never seen half deleted."""
         shutil.rmtree(self.set_aside(folder), ignore_errors=True)
 
     def set_aside(self, folder: Path) -> Path:
@@ -175,5 +179,5 @@ class Store:
 
 
 def named_folders(folder: Path) -> list[Path]:
-    """Returns the subfolders whose names playmill could have made."""
+    """Returns the subfolders that are named like a version or a session, with 20 hex digits, in sorted order."""
     return sorted(path for path in folder.glob("*") if CONTENT_NAME.fullmatch(path.name) and path.is_dir())

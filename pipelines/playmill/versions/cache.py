@@ -23,16 +23,20 @@ from playmill.versions.tags import TAG, find_version
 
 _FILE_OF_A_VERSION = re.compile(r"(\w+/)?\w[^\\:/]*")
 _CHECKED = 10**9
-"""The modification time that marks a file as having matched its checksum. Any later write replaces the mark."""
+"""The fixed modification time that a cached file is given once it matches its checksum. Any later write changes it."""
 
 
 def find_or_fetch(place: str | os.PathLike[str], version: str | None, split: str | None) -> Path:
-    """Returns a version's local folder. For a URL, it first downloads the manifest, and the files of any `split`."""
+    """Returns the local folder of a version at `place`, which is a store, a version's folder or the URL of a push.
+
+    `version` is a tag or a name, or None for the current one. From a URL, it first downloads the manifest into the
+    cache, and the files of `split` if that is given.
+    """
     return _Cache(ObjectStore(str(place))).fetch(version, split) if is_url(place) else find_version(place, version)
 
 
 class _Cache:
-    """The local copy of one URL's pushes, which all the processes on a machine share."""
+    """The local cache of the versions that were pushed to one URL. All of a user's processes share it."""
 
     def __init__(self, remote: ObjectStore) -> None:
         usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "playmill")
@@ -56,7 +60,10 @@ class _Cache:
         return folder
 
     def _follow(self, pointer: str, split: str | None) -> str:
-        """Returns the version that LATEST or a tag names. Offline, it warns and returns the one last opened."""
+        """Returns the name of the version in `pointer`, which is the remote file LATEST or a tag's file.
+
+        If that cannot be read, it warns and returns the version last opened that way, or raises if there is none.
+        """
         try:
             if (found := self._remote.read(pointer)) is None:  # As on a shared drive that is not mounted.
                 raise UnreachableError(f"{self._remote} has no {pointer}: push it, or give a version's whole name.")
@@ -116,7 +123,7 @@ class _Cache:
 
 
 def _pointer_to(version: str | None) -> str | None:
-    """Returns the object that holds the wanted version's name, or None if `version` is that name."""
+    """Returns the remote file that holds the version's name, LATEST or `tags/<tag>`, or None if given a whole name."""
     if version in (None, LATEST):
         return LATEST
     if not TAG.fullmatch(version):
@@ -125,7 +132,10 @@ def _pointer_to(version: str | None) -> str | None:
 
 
 def _is_sound(path: Path, file: StoredFile) -> bool:
-    """Checks a cached file's size and checksum. It skips the hashing if the file is unchanged since it last passed."""
+    """Tells whether a cached file has the right size and checksum.
+
+    A file that passes gets the modification time `_CHECKED`, and is not hashed again while it keeps that.
+    """
     if not path.is_file() or (status := path.stat()).st_size != file.bytes:
         return False
     if status.st_mtime != _CHECKED:

@@ -40,7 +40,10 @@ def checked_path(version: Path, file: StoredFile) -> Path:
 
 
 def read_block_checksums(version: Path, manifest: Manifest) -> dict[str, bytes]:
-    """Maps each shard's and frame file's checksum to those of its blocks. Empty if the version has none."""
+    """Reads `checksums.bin`, and maps the checksum of each shard and frame file to the checksums of its blocks.
+
+    The result is empty for an old version that has no such file.
+    """
     if not manifest.block_checksums:
         return {}
     content, by_checksum, start = checked_path(version, manifest.block_checksums).read_bytes(), {}, 0
@@ -51,10 +54,11 @@ def read_block_checksums(version: Path, manifest: Manifest) -> dict[str, bytes]:
 
 
 def vouched_for(latest: Version | None) -> dict[str, bytes]:
-    """Returns the block checksums of the files that the current version has, which a build links without reading.
+    """Returns the block checksums of the current version's shards and frame files, by each whole file's checksum.
 
-    Damage in one of those is carried along with its checksum, and so is found when it is read. A file that the version
-    lists but lacks may have been deleted for damage that its other links share, so it is not among them.
+    A build reuses these files without reading them: any damage is still found when a reader checks the blocks. A file
+    that is missing from the version is left out, since it may have been deleted for damage that its hard links share.
+    The result is empty if `checksums.bin` is absent or damaged.
     """
     with suppress(DamagedFileError):
         if latest and (by_checksum := read_block_checksums(*latest)):
@@ -64,7 +68,10 @@ def vouched_for(latest: Version | None) -> dict[str, bytes]:
 
 
 def with_block_checksums(folder: Path, manifest: Manifest, by_checksum: Mapping[str, bytes]) -> Manifest:
-    """Writes `checksums.bin` in `folder`, and returns the manifest that lists it."""
+    """Writes `checksums.bin` in `folder`, and returns a copy of the manifest that lists it.
+
+    `by_checksum` maps the checksum of each shard and frame file to the checksums of its blocks.
+    """
     (folder / CHECKSUMS).write_bytes(content := b"".join(by_checksum[file.xxh3_128] for file in manifest.data_files))
     listed = StoredFile(file=CHECKSUMS, bytes=len(content), xxh3_128=xxhash.xxh3_128_hexdigest(content))
     return manifest.model_copy(update={"block_checksums": listed})

@@ -26,7 +26,7 @@ class _EpisodeRow(NamedTuple):
 
 
 def diff(before: Version, after: Version) -> dict[str, Any]:
-    """Returns the differences as JSON. Every pair in it is [before, after]."""
+    """Returns what differs between two versions, as a dict that is ready for JSON. Each pair is [before, after]."""
     one, other = before.manifest, after.manifest
     return {
         "versions": [one.version, other.version],
@@ -45,7 +45,7 @@ def _differing(one: Mapping[str, Any], other: Mapping[str, Any], missing: object
 
 
 def _recordings(before: Manifest, after: Manifest) -> dict[str, list[Any]]:
-    """Matches the two versions' recordings by their content, and failing that by their paths."""
+    """Lists the recordings that were added, removed, changed (same path, new content) or moved (the reverse)."""
     old, new = ({source.content: source.path for source in each.sources} for each in (before, after))
     gone = dict.fromkeys(path for content, path in old.items() if content not in new)
     come = dict.fromkeys(path for content, path in new.items() if content not in old)
@@ -58,9 +58,10 @@ def _recordings(before: Manifest, after: Manifest) -> dict[str, list[Any]]:
 
 
 def _episodes(before: list[_EpisodeRow], after: list[_EpisodeRow]) -> dict[str, list[Any]]:
-    """Matches episodes by their place in an unchanged file, then by their steps, and then by path and split.
+    """Lists the episodes that were added, removed, changed in their steps, or moved to another split.
 
-    An episode's place at the same path is not enough, since trimming a file numbers its episodes afresh.
+    Episodes are matched by their number in an unchanged file, then by their steps, and then by path and split. Path and
+    number alone are not enough, since trimming a file renumbers its episodes.
     """
     pairs = []
     for fields in (("content", "episode"), ("id",), ("recording", "split", "episode"), ("recording", "split")):
@@ -111,7 +112,7 @@ def _settings(manifest: Manifest) -> dict[str, Any]:
 
 
 def _edits_only_in(manifest: Manifest, other: Manifest) -> list[dict[str, Any]]:
-    """Returns the edits that only the first version has. Notes are not compared."""
+    """Returns, as JSON, the edits that `manifest` has and `other` lacks. The user's notes on them are ignored."""
     theirs = {edit.as_written for edit in without_notes(other.edits)}
     written = dict.fromkeys(edit.as_written for edit in without_notes(manifest.edits))
     return [edit.model_dump(mode="json", exclude={"content"}) for edit in written if edit not in theirs]

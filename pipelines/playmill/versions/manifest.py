@@ -44,13 +44,13 @@ class Shard(StoredFile):
 
 
 class FrameFile(StoredFile):
-    """A recording's distinct frames of one image. The suffix of the file's name gives their form."""
+    """A version's file with one recording's distinct frames of the image `tensor`. Its suffix gives their form."""
 
     id: int
     """The number by which shards refer to the recording's session."""
     tensor: str = FRAMES
     blank: tuple[tuple[int, int], ...] = ()
-    """The start and stop of each run of frames that the version does not serve, which are stored as zeros."""
+    """The (start, stop) ranges of slots that are stored as zeros, because no sample of the version shows them."""
 
     @property
     def form(self) -> Form:
@@ -65,18 +65,20 @@ class Split(Record):
     samples: int
     classes: dict[str, int]
     copycat: float | None = None
+    """The accuracy of guessing that each step repeats the previous step's label. None if that cannot be measured."""
     labels: StoredFile
     shards: list[Shard]
     timeline: StoredFile | None = None
-    """An old version may lack this. `versions/tables.py` reads it from any version."""
+    """The Parquet file that lists the split's samples in recorded order. None in old versions."""
     last_observations: list[Shard] = []
+    """The shards of the observations that follow the episodes' last actions. These are not samples."""
 
 
 class Manifest(Record):
     format: int
     version: str
     content: str
-    """The version that a full build of these samples makes. It differs from `version` after an append."""
+    """The name that a full build of the same samples and settings would have. `version` differs after an append."""
     created: datetime.datetime
     settings: dict[str, Any]
     recipe: RecipeRecord
@@ -84,24 +86,24 @@ class Manifest(Record):
         serialization_alias="schema", validation_alias=pydantic.AliasChoices("schema", "sample_schema")
     )
     tensors: list[Tensor]
-    """One sample of each tensor, as readers get it."""
+    """The name, shape and type of each tensor of one sample, as a loader returns it."""
     stored_tensors: list[Tensor]
-    """One sample of each tensor as a shard holds it, in the file's order."""
+    """The tensors of one sample as a shard holds them, in file order. `raw` and `compact` have slots for images."""
     frame_files: list[FrameFile]
-    """Empty where the storage is normalized."""
+    """The files of frames that the shards point into. Empty if `storage` is `normalized`, or there are no images."""
     sources: list[SourceRecording]
     dropped: dict[str, int]
     splits: dict[str, Split]
     findings: StoredFile
     episodes: StoredFile | None = None
-    """An old version may lack this. `versions/tables.py` reads it from any version."""
+    """The Parquet file with a row for each episode. None in old versions."""
     controls: dict[str, list[str]] = {}
-    """The name of each entry of `action` and of `branches`."""
+    """Maps the tensors `action` and `branches` to the names of their elements, such as buttons and axes."""
     members: dict[str, str | None] = {}
     """Maps the recorder's name for each array to the sensor or input that it became, or to None if it was not read."""
     edits: list[PlacedEdit] = []
     block_checksums: StoredFile | None = None
-    """An old version may lack this, and is then checked a whole file at a time."""
+    """The file with a checksum for each block of the shards and frame files. None in old versions."""
 
     @property
     def merge_settings(self) -> MergeSettings:
@@ -136,7 +138,7 @@ class Manifest(Record):
 
     @property
     def data_files(self) -> list[StoredFile]:
-        """The shards and the frames, which are read a part at a time."""
+        """All the shards and frame files: the large files, which have a checksum for each block."""
         return [*self.all_shards, *self.frame_files]
 
     @property
@@ -149,7 +151,10 @@ class Manifest(Record):
         return sum(file.bytes for file in self.files)
 
     def files_of(self, split: str) -> list[StoredFile]:
-        """Returns the files that reading a split needs, with every split's labels for the controls' ranges."""
+        """Returns the files that are needed to load a split: its shards, frame files and tables.
+
+        The label tables of all splits are among them, since the range of each action is taken from them all.
+        """
         own = self.splits[split]
         ids = set(session_ids(each.session for each in self.sources if each.episodes.get(split)).tolist())
         tables = [self.block_checksums, self.episodes, own.timeline, *(each.labels for each in self.splits.values())]
@@ -188,7 +193,10 @@ def device_of(shards: list[Shard]) -> str:
 
 
 def read_manifest(version: Path) -> Manifest:
-    """Reads a version's manifest. Parsed manifests are cached by the hash of their bytes, so none is ever stale."""
+    """Reads the manifest in a version's folder. Raises `DamagedVersionError` if it is missing or damaged.
+
+    The file is read every time, but parsing is cached by the hash of its bytes.
+    """
     try:
         content = (version / MANIFEST).read_bytes()
         known = _parsed.get(key := xxhash.xxh3_128_digest(content))
@@ -234,7 +242,7 @@ class _FormatOnly(Record):
 
 
 def is_whole(version: Path) -> bool:
-    """Tells whether every file is there at its right size, which is all that can be seen without reading them."""
+    """Tells whether a version's manifest is readable, and each file in it has the right size. Nothing is hashed."""
     try:
         return all((version / each.file).stat().st_size == each.bytes for each in read_manifest(version).files)
     except (DamagedVersionError, FileNotFoundError):
@@ -242,7 +250,7 @@ def is_whole(version: Path) -> bool:
 
 
 def versions(store: Store) -> list[Version]:
-    """Returns the store's versions, newest first. Any with a damaged manifest is left for `verify` to name.
+    """Returns the store's versions, newest first. A version whose manifest is damaged is skipped.
 
     The current version counts as the newest. The others go by the store's history, and else by date, where a date in
     the future counts as the oldest.
@@ -268,7 +276,7 @@ def latest_version(store: Store) -> Version | None:
 
 
 def last_published(store: Store) -> Path | None:
-    """Returns the version that LATEST should name, going by the store's history."""
+    """Returns the folder of the version that was last made current, by `history.json` and not by the file LATEST."""
     turns = _history(store)
     return store.datasets / max(turns, key=turns.__getitem__) if turns else None
 

@@ -1,4 +1,4 @@
-"""Finds the pixels that a version's recipe masks. No push or export may carry them."""
+"""Finds the pixels that a version's recipe hides with a `mask`, so that pushes and exports can leave them out."""
 
 import numpy as np
 

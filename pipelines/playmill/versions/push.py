@@ -1,10 +1,11 @@
-"""Copies a version to an object store, which has this layout:
+"""Uploads a version to a folder at a URL, such as an S3 bucket. That folder has this layout:
 
-objects/<checksum>               every file but the manifests, so that versions share equal files
-versions/<name>/manifest.json    and beside it a small file that is named after the manifest's checksum
-tags/<tag>, LATEST               each holds a version's name
+objects/<checksum>               each shard, frame file and table, stored once however many versions have it
+versions/<name>/manifest.json    a version's manifest, with a small file beside it whose name is its checksum
+tags/<tag>, LATEST               text files that each hold a version's name
 
-The copy serves the same bits as the stored version, and has no notes, masked pixels, or frames that it does not serve.
+Loading the upload gives exactly the same tensors as loading the local version. Some things are left out: the
+user's notes on edits are removed, and masked pixels and frames that the version does not use are set to zero.
 """
 
 import re
@@ -33,7 +34,10 @@ CHECKSUM = re.compile(r"[0-9a-f]{32}")
 
 
 def push(version: Path, tags: Sequence[str], remote: ObjectStore, progress: Progress) -> list[StoredFile]:
-    """Sends the files that the store lacks, and returns them. The manifest goes last, so no reader sees half a push."""
+    """Uploads a version, gives it `tags`, and makes it the remote's LATEST. Returns the files that had to be sent.
+
+    The manifest follows its files, so no reader sees half a push. Raises if a push could overwrite other data there.
+    """
     _held = hold_open(version)
     stored = read_manifest(version)
     manifest, masks = for_sharing(Version(version, stored)), masked_pixels(stored)
@@ -59,7 +63,7 @@ def push(version: Path, tags: Sequence[str], remote: ObjectStore, progress: Prog
         advance(sum(file.bytes for file in files))
 
     def send_copies(files: Sequence[FrameFile], advance: Advance) -> None:
-        """Blanks what is private in a few frame files at a time, so that a push needs little spare disk."""
+        """Uploads temporary copies of these frame files, with masked pixels and unused frames set to zero."""
         with tempfile.TemporaryDirectory(prefix="playmill-") as scratch:
             for file in files:
                 check_file(source := version / file.file, file.xxh3_128, advance)
@@ -90,7 +94,7 @@ def _in_groups(files: Sequence[_File], size: int) -> list[Sequence[_File]]:
 
 
 def _announce(manifest: Manifest, tags: Sequence[str], remote: ObjectStore, progress: Progress) -> None:
-    """Writes the manifest, the tags and LATEST, in that order."""
+    """Uploads the manifest, the tags and LATEST, in that order. A tag that names another version there is not moved."""
     content, name = manifest_bytes(manifest), manifest.version.encode()
     remote.write({voucher_of(manifest.version, content): name, f"versions/{manifest.version}/{MANIFEST}": content})
     for tag in tags:
@@ -106,9 +110,10 @@ def object_of(file: StoredFile) -> str:
 
 
 def voucher_of(version: str, manifest: bytes) -> str:
-    """Names the object whose presence shows that a manifest is undamaged.
+    """Returns the remote path of the small file that is named after the checksum of a version's `manifest` bytes.
 
-    The checksum is in the name and not in the content, since two stores can push one version with different manifests.
+    If that file exists, the manifest is undamaged. The checksum is in the name and not in the content, since two
+    stores can push one version with different manifests.
     """
     return f"versions/{version}/{xxhash.xxh3_128_hexdigest(manifest)}.checksum"
 

@@ -43,7 +43,10 @@ def lost_recordings(store: Store, archive: Archive) -> list[str]:
 
 
 def removable(store: Store, archive: Archive) -> list[Path]:
-    """Lists the versions that may be removed, oldest first. `archive` has the recordings that the user still wants."""
+    """Lists the versions that are not current, tagged, open, or holding the user's own files, oldest first.
+
+    It lists none if the current version is lost, or the session of a recording in `archive` is.
+    """
     latest, published = store.latest(), _published(store)
     # If the current version or an archived recording is lost, any old version may have the last copy of some samples.
     if latest not in published or lost_recordings(store, archive):
@@ -70,7 +73,7 @@ def _published(store: Store) -> dict[Path, Manifest]:
 
 
 def expired(store: Store, keep: int, archive: Archive) -> list[Path]:
-    """Lists the removable versions beyond the newest `keep` untagged ones of each set of settings."""
+    """Lists the removable versions that are older than the newest `keep` untagged ones with the same settings."""
     tagged, seen, beyond = read_tags(store).values(), Counter[str](), set()
     for folder, manifest in _published(store).items():
         if folder.name not in tagged:
@@ -83,7 +86,10 @@ def expired(store: Store, keep: int, archive: Archive) -> list[Path]:
 
 
 def prune(store: Store, keep: int, exclude: Collection[str]) -> list[Path]:
-    """Removes the expired versions, and returns their folders."""
+    """Deletes the versions that `expired` lists for `keep`, and returns their folders.
+
+    `exclude` is the setting: the archived recordings that it matches are no longer wanted, and protect no version.
+    """
     return [folder for folder in expired(store, keep, Archive.load(store).without(exclude)) if remove(store, folder)]
 
 
@@ -118,7 +124,11 @@ class Garbage(NamedTuple):
 
 
 def find_garbage(sessions: Sessions, keep: int | None) -> Garbage:
-    """Lists the versions beyond `keep`, or without it all unprotected ones, and the files that nothing then needs."""
+    """Lists what `gc` would delete: old versions, the sessions that nothing then needs, and unpublished shards.
+
+    The newest `keep` versions of each set of settings stay. Without `keep`, every removable version is listed. Raises
+    if the capture folder holds no recording, since its drive may be unplugged.
+    """
     store = sessions.store
     if not sessions.inventory.captures:
         raise PlaymillError(
@@ -132,7 +142,10 @@ def find_garbage(sessions: Sessions, keep: int | None) -> Garbage:
 
 
 def collect(sessions: Sessions, garbage: Garbage) -> Garbage:
-    """Deletes the garbage, and returns what really went: a version stays if it was opened after it was listed."""
+    """Deletes the garbage, and returns what really went. A version stays if it was opened after it was listed.
+
+    The unneeded sessions are worked out afresh, and excluded recordings whose sessions went leave the archive.
+    """
     store = sessions.store
     removed = [folder for folder in garbage.versions if remove(store, folder)]
     unneeded = _unneeded_sessions(sessions, [])

@@ -1,4 +1,4 @@
-"""Finds which frames a raw or compact version serves, and writes frame files that hold no others."""
+"""Finds which frames a raw or compact version *serves*, meaning that its shards point at them, and zeroes the rest."""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -19,9 +19,9 @@ from playmill.versions.manifest import FrameFile, Shard
 def served_frames(
     shards: Iterable[tuple[Shard, Path]], files: Sequence[FrameFile], frame_counts: Sequence[int]
 ) -> list[Array]:
-    """Returns a mask for each frame file, which is true for the frames that a row of those shards shows.
+    """Returns a bool array for each of `files`, true for the slots that some row of the shards points at.
 
-    Each shard comes with the path at which to read it.
+    `frame_counts` has each file's number of slots, and each shard comes with its path. Raises if a shard is damaged.
     """
     starts = starts_of(frame_counts)
     is_served = np.zeros(starts[-1], bool)
@@ -39,7 +39,7 @@ def served_frames(
 
 
 def unserved_ranges(is_served: Array) -> tuple[tuple[int, int], ...]:
-    """Returns the start and stop of each run of frames that are not served."""
+    """Returns the (start, stop) of each run of false values, which are the slots that no shard points at."""
     if is_served.all():
         return ()
     starts, stops = runs_of(~is_served)
@@ -49,10 +49,10 @@ def unserved_ranges(is_served: Array) -> tuple[tuple[int, int], ...]:
 def write_frame_file(
     source: Path, folder: Path, file: FrameFile, schema: Schema, mask: Array | None, advance: Advance
 ) -> tuple[FrameFile, bytes]:
-    """Copies `source` to `file` in `folder`, with zeros for the file's `blank` frames and under `mask`.
+    """Copies the frame file `source` to `folder / file.file`, with the slots in `file.blank` set to zero.
 
-    The caller has checked `source`. `schema` has the images at their stored size. Returns the file with its new size
-    and checksum, and its block checksums.
+    Pixels under the (height, width) `mask` are zeroed too. `schema` has the images at their stored size, and `source`
+    is not checked here. Returns `file` with the copy's size and checksum, and the copy's block checksums.
     """
     image = next(each for each in schema.images if each.name == file.tensor)
     is_blank = np.zeros(len(file.form.open(source, image)), bool)

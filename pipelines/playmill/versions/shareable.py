@@ -1,4 +1,4 @@
-"""Works out what a version must leave out before it goes to other people, and what it has failed to leave out."""
+"""Works out what to remove from a version before sharing it, and which cuts, exclusions and masks it lacks."""
 
 from collections.abc import Iterator
 
@@ -19,7 +19,10 @@ from playmill.versions.served import served_frames, unserved_ranges
 
 
 def for_sharing(version: Version) -> Manifest:
-    """Returns the version's manifest without its notes, and with every frame that it does not serve listed as blank."""
+    """Returns the manifest to share: it has no notes on edits, and lists the version's unused frames as `blank`.
+
+    No file is changed. The caller has to zero those frames in an old version's files, which still hold them.
+    """
     folder, manifest = version
     files = manifest.frame_files
     if files and may_hold_unserved_frames(manifest.format):
@@ -35,7 +38,7 @@ def for_sharing(version: Version) -> Manifest:
 
 
 def not_yet_left_out(manifest: Manifest, settings: Settings) -> list[str]:
-    """Names the user's cuts, exclusions and masks that a version does not apply."""
+    """Describes each of the user's present cuts, exclusions and masks that a version does not apply, for a message."""
     return [
         *(f"the {cut}" for cut in _cuts_not_applied(manifest, settings)),
         *(f"the exclusion of {each.path}" for each in manifest.sources if matches(each.path, settings.exclude)),
@@ -44,9 +47,9 @@ def not_yet_left_out(manifest: Manifest, settings: Settings) -> list[str]:
 
 
 def _cuts_not_applied(manifest: Manifest, settings: Settings) -> Iterator[Edit]:
-    """Yields the cuts that came after the version, and those that missed rows which it may still have.
+    """Yields the user's cuts that were made after the version was built, or that matched no rows in that build.
 
-    A cut that matched nothing is harmless only if its steps are known, and they and their file have both gone.
+    A cut that matched nothing is not yielded if its steps are known and no file of its name is in the version.
     """
     built, lost = {name_of(each) for each in manifest.edits}, {name_of(e) for e in manifest.edits if not e.found}
     once_found = EditedSteps.load(Store(settings.store)).first_places if lost else {}

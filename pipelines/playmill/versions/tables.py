@@ -16,7 +16,7 @@ from playmill.versions.manifest import Version, versions
 
 
 def read_episodes(version: Version) -> pa.Table:
-    """Returns a row for each episode of every split."""
+    """Returns the table with a row for each episode of every split. An old version's is made from its label tables."""
     folder, manifest = version
     if manifest.episodes:
         return pq.ParquetFile(checked_path(folder, manifest.episodes)).read()
@@ -25,7 +25,11 @@ def read_episodes(version: Version) -> pa.Table:
 
 
 def read_timeline(version: Version, split: str) -> tuple[Columns, Array]:
-    """Returns the split's samples in the order of play, and the number of each episode's last observation or -1."""
+    """Returns a table of the split's samples in recorded order, and an array that locates the last observations.
+
+    The table gives each sample's episode, its row in the recording, and its position in the split's shards. The array
+    gives each episode's position in its split's shards of last observations, or -1 if it has none there.
+    """
     folder, manifest = version
     stored = manifest.splits[split]
     if stored.timeline and manifest.episodes:
@@ -36,7 +40,10 @@ def read_timeline(version: Version, split: str) -> tuple[Columns, Array]:
 
 
 def trace(store: Store, sample_id: int) -> dict[str, Any]:
-    """Returns a sample's label row, source and settings, from the current version or else the newest that has it."""
+    """Returns where a sample came from: its row of the label table, its recording, and its version's settings.
+
+    It looks in the current version first, and then from the newest on. Raises if no version has the sample.
+    """
     candidates = versions(store) if 0 <= sample_id < 2**63 else []  # Arrow cannot compare with a larger number.
     for folder, manifest in candidates:
         for split in manifest.splits.values():

@@ -24,7 +24,7 @@ _ALIGNMENT = 64
 
 
 def in_file_order(tensors: Sequence[Tensor]) -> list[Tensor]:
-    """Sorts the widest types first, so that every tensor is aligned with no gap, which the format forbids."""
+    """Sorts tensors into a shard's order: widest type first, so that all align without padding, and then by name."""
     return sorted(tensors, key=lambda tensor: (-np.dtype(tensor.dtype).itemsize, tensor.name))
 
 
@@ -45,5 +45,8 @@ def header(tensors: Sequence[Tensor], samples: int) -> bytes:
 
 
 def offsets(tensors: Sequence[Tensor], samples: int, file_bytes: int) -> dict[str, int]:
-    """Returns where each tensor starts in a file. The tensors fill its end, so the header need not be read."""
+    """Returns the byte offset of each tensor in a shard of `samples` samples. `tensors` must be in file order.
+
+    It counts back from the file's size, so the header need not be read.
+    """
     return {tensor.name: file_bytes - samples * sample_bytes(tensors[at:]) for at, tensor in enumerate(tensors)}

@@ -1,4 +1,4 @@
-"""Checks that every file of a store has its checksum, and that a version's shards agree with its label tables."""
+"""Checks a store's files against their checksums, and a version's shards against its label tables."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -51,7 +51,7 @@ def verify(store: Store, workers: int, progress: Progress) -> Verified:
 
 
 def require_sound(version: Path, split: str, workers: int, progress: Progress) -> None:
-    """Checks all that a split needs before an export, whose files have no checksums to show the damage later."""
+    """Raises unless every file that a split needs matches its checksum. Exports call it, as they have no checksums."""
     files = read_manifest(version).files_of(split)
     with progress.task("Checking", sum(file.bytes for file in files)) as advance:
         run_tasks(lambda file, report: check_file(version / file.file, file.xxh3_128, report), files, workers, advance)
@@ -103,10 +103,10 @@ def _listed_files(store: Store) -> tuple[dict[Path, str], list[Path]]:
 
 
 def session_checksums(folder: Path, session: Session) -> dict[Path, str]:
-    """Returns the checksum of each file that a session should have.
+    """Maps the path of each file that the session in `folder` should have to its checksum.
 
-    A conversion may have replaced the form that an image was read into, so that form counts as missing only if the
-    image has no other.
+    An image is expected in the forms that the folder has now, since a conversion may have replaced the first one. If it
+    has none, the file that reading wrote is expected, and so shows as missing.
     """
     listed = session.checksums
     found: dict[Path, str] = {}
@@ -125,7 +125,7 @@ def _checksum(path: Path, advance: Advance) -> str | None:
 
 
 def mismatches(version: Path) -> list[str]:
-    """Describes each way in which a shard and its label table disagree, reading it with the safetensors library."""
+    """Returns a message for each way in which a version's shards disagree with its label tables, or cannot be read."""
     manifest, found = read_manifest(version), []
     for split in manifest.splits.values():
         try:
