@@ -1,4 +1,4 @@
-"""Opens one of our pages in the user's browser."""
+"""Opens Dagster's UI or the review page in the user's browser."""
 
 import atexit
 import html
@@ -13,7 +13,11 @@ _BROWSER_START_SECONDS = 120
 
 
 def open_browser(link: str) -> None:
-    """Opens a private file that leads to the link, since every user can read a browser's arguments."""
+    """Opens `link` in the browser. Does nothing on Linux without a desktop.
+
+    The link holds a secret token, and every user can read a process's arguments. So the browser is given a private,
+    temporary HTML file that redirects to the link.
+    """
     # With no desktop, Python would start a text browser in this terminal.
     if sys.platform == "linux" and not {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys():
         return

@@ -7,7 +7,11 @@ from playmill.model.errors import SettingsError
 
 
 def destination(path: Path, settings: Settings, *suffixes: str) -> Path:
-    """Returns the path, with its folder made. It must end in one of `suffixes`, so a typo overwrites no recording."""
+    """Checks a path that a command is to write, makes its parent folder, and returns it as an absolute path.
+
+    Raises if it is inside the capture folder, or if `suffixes` are given and it ends in none of them. So a typo
+    overwrites no recording.
+    """
     path = path.expanduser().resolve()
     if path.is_relative_to(settings.captures):
         raise SettingsError(f"{path} is inside the captures, where playmill never writes: choose another place.")

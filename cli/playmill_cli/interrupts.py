@@ -1,4 +1,4 @@
-"""Makes sure that Ctrl-C arrives."""
+"""Makes sure that Ctrl-C stops the program, even if it comes at a moment when Python ignores exceptions."""
 
 import _thread
 import sys
@@ -8,7 +8,7 @@ _AGAIN_AFTER_SECONDS = 0.05
 
 
 def repeat_lost_interrupts() -> None:
-    """Raises a KeyboardInterrupt again if Python has swallowed it.
+    """Installs a hook that raises KeyboardInterrupt again, a moment later, whenever Python has swallowed one.
 
     Python ignores any exception in a finaliser or a weak reference's callback, and Dagster runs many as it starts.
     """

@@ -46,7 +46,7 @@ def main() -> None:
     try:
         app(prog_name="playmill")
     finally:
-        gc.freeze()  # Looking through Dagster's objects at the exit would cost a second.
+        gc.freeze()  # Collecting garbage among Dagster's objects at exit would take a second.
 
 
 def _print_version(asked: bool) -> None:
@@ -112,10 +112,10 @@ def init(
 
 
 def project_command(name: str, on_error: Mapping[str, object] | None = None) -> Callable[[Callable[..., None]], None]:
-    """Registers a command that works on a project, and gives it the flags that all such commands share.
+    """Returns a decorator that registers the command `name`, with the flags that all commands on a project share.
 
-    The decorated function takes the project's settings and the output, and then its own arguments and flags.
-    `on_error` has the keys that its JSON keeps when it fails.
+    The decorated function takes a `SettingsSource` and an `Output`, and then its own arguments and flags. `on_error` is
+    what `--json` prints, beside the key `error`, if the command fails.
     """
 
     def register(function: Callable[..., None]) -> None:
@@ -290,7 +290,7 @@ def tag(
     version: Annotated[str | None, typer.Argument(metavar="VERSION", help="Default: the current one.")] = None,
     delete: Annotated[bool, typer.Option("--delete", help="Remove the tag.")] = False,
 ) -> None:
-    """Keep a version, under a name that open_dataset takes."""
+    """Name a version, for open_dataset, and keep it from removal."""
     from playmill_cli.commands.upkeep import tag_version
 
     tag_version(name, version, source.load(), output, delete=delete)

@@ -27,7 +27,7 @@ NO_DATASET: dict[str, object] = {
     "warnings": [],
     "warning_codes": [],
 }
-"""The JSON of a build that failed before it could say more."""
+"""The empty values that `run --json` and `demo --json` print, beside `error`, if they fail before any result."""
 
 
 class Output:
@@ -62,7 +62,7 @@ class Output:
         raise typer.Exit(code)
 
     def answer(self, result: Mapping[str, Any]) -> None:
-        """Prints the command's one JSON object, if `--json` was given."""
+        """Prints `result` as JSON if `--json` was given. Only the first call prints, so stdout has one object."""
         if self._as_json and not self._answered:
             print(json.dumps(result), flush=True)
         self._answered = True
@@ -97,5 +97,5 @@ class Output:
 
 
 def _plain(line: str, style: str) -> Text:
-    """Escapes a line, so that markup or a terminal's control codes in a file name have no effect."""
+    """Returns the line as styled text for Rich, in which markup and a terminal's control codes have no effect."""
     return Text(printable(line), style)

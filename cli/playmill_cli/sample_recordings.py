@@ -1,6 +1,6 @@
-"""Drawn driving in the T.E.D.D. layout, for the demo, the tests and the benchmark.
+"""Makes synthetic driving recordings in the T.E.D.D. format, for the demo, the tests and the benchmark.
 
-It behaves as the recorder does: BGR frames, a window of five that slides one frame a tick, and ticks
+They imitate T.E.D.D.'s recorder: BGR frames, a window of five that slides one frame a tick, and ticks
 dropped to balance the classes. Frames deflate to about 75%, as real ones do. The road bends toward the
 steering key and a lamp shows the pedal, so a model can learn the labels.
 """
@@ -23,7 +23,10 @@ _CLASS_SHARES = [0.16, 0.07, 0.07, 0.40, 0.05, 0.11, 0.015, 0.11, 0.015]
 
 
 def drive(seed: int, shrink: int = 1) -> Iterator[Row]:
-    """Yields rows of five frames and the keys, without end. `shrink` divides the height and the width."""
+    """Yields synthetic rows without end: five frames, and then which of four keys are down.
+
+    `shrink` divides the frames' height and width.
+    """
     rng = np.random.default_rng(seed)
     kept = np.zeros(len(_KEYS))
     distance = itertools.count(0, 0.22)

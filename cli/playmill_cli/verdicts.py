@@ -20,7 +20,7 @@ _NUMBERS = re.compile(r"[0-9][0-9,.]*")
 
 
 def report_reasons(verdicts: Iterable[Verdict], output: Output) -> None:
-    """Says why recordings are not valid, in one line for each cause."""
+    """Prints why recordings are not valid, once for each cause. Excluded and still unread ones are left out."""
     # A run that stops early would bury its cause under a line for each file that it did not reach.
     told = [each for each in verdicts if each.code not in (None, NOT_READ.code) and each.status != "excluded"]
     for alike in _by_cause((each, Message(each.code or "", each.reason or "")) for each in told):
@@ -57,7 +57,10 @@ def _paths(alike: Sequence[tuple[Verdict, object]]) -> str:
 
 
 def facts_of(sessions: Sequence[Session], settings: Settings) -> dict[str, Any]:
-    """Sums up what some recordings hold and how they were read. They must all have been read in the same way."""
+    """Returns the summary of some sessions that `inspect` shows: format, streams, counts, and how they were read.
+
+    The sessions must share one format and schema, since those are taken from the first.
+    """
     first = sessions[0]
     schema, conventions, timing = first.sample_schema, first.conventions, first.timing(settings.action_timing)
     tallies, classes = [each.tallies[timing] for each in sessions], defaultdict[str, int](int)
@@ -113,7 +116,7 @@ def show_facts(facts: dict[str, Any], output: Output) -> None:
 
 
 def report_kinds(verdicts: Sequence[Verdict], settings: Settings, output: Output) -> list[dict[str, Any]]:
-    """Prints and returns the facts of each group of recordings that were read in the same way."""
+    """Groups the recordings by format, schema and how they were read, and prints and returns each group's summary."""
     kinds = defaultdict(list)
     for verdict in verdicts:
         if session := verdict.session:

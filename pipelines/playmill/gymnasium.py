@@ -21,7 +21,7 @@ _REPEATS = {"RepeatAction": "num_repeats", "MaxAndSkipObservation": "_skip"}
 
 
 class RecordEpisodes(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
-    """Writes each episode under `captures`, with the observations and the actions that pass through it.
+    """A Gymnasium wrapper that records each episode's observations, actions and rewards as a file under `captures`.
 
     Args:
         task: By default, the environment's id.
@@ -134,7 +134,7 @@ def _clock_of(env: Any, fps: float | None) -> Callable[[int], float] | None:
 
 
 def _repeats_under(env: Any) -> int:
-    """Counts the game's steps in one step of `env`."""
+    """Returns how many of the game's own steps one step of `env` takes, by multiplying its wrappers' frame skips."""
     if env is env.unwrapped:
         return 1
     return int(getattr(env, _REPEATS.get(type(env).__name__, ""), 1)) * _repeats_under(env.env)

@@ -68,12 +68,19 @@ class _File(NamedTuple):
 
 
 def load_file(path: FilePath, fp: int = 16, hide_map_prob: float = 0.0, *, device: str = "auto") -> tuple[Array, Array]:
-    """Returns one file's X and y. A broken file, or one without three classes, logs a warning and gives none."""
+    """Returns one T.E.D.D. recording's normalised frames X, as floats of `fp` bits, and its labels y.
+
+    A broken file, or one with fewer than three classes, logs a warning and gives two empty arrays. `hide_map_prob` is
+    the chance that a sample's minimap is set to zero.
+    """
     return _load([path], fp, hide_map_prob, np.arange, device)
 
 
 def load_dataset(path: FilePath, fp: int = 16, *, device: str = "auto") -> tuple[Array, Array]:
-    """Returns X and y of every NPZ file in the folder, with `training_data10` after `training_data9`."""
+    """Returns the frames X and labels y of the folder's NPZ files, joined with `data10` after `data9`.
+
+    Invalid files are skipped with a warning, and it raises a ValueError if none is valid. Subfolders are not searched.
+    """
     files = [file for file in Path(path).glob("*.[nN][pP][zZ]") if not file.name.startswith(".")]
     frames, labels = _load(sorted(files, key=lambda file: natural_order(file.name)), fp, 0, np.arange, device)
     if not len(labels):
@@ -84,7 +91,7 @@ def load_dataset(path: FilePath, fp: int = 16, *, device: str = "auto") -> tuple
 def load_and_shuffle_datasets(
     paths: Iterable[FilePath], hide_map_prob: float, fp: int = 16, *, device: str = "auto"
 ) -> tuple[Array, Array]:
-    """Returns the samples of all the files, shuffled together by `np.random`."""
+    """Returns the frames X and labels y of all the files, as `load_file` does, shuffled together by `np.random`."""
     if isinstance(paths, str | os.PathLike):
         raise TypeError(f"paths is a list of files, not {paths!r}.")
     return _load(list(paths), fp, hide_map_prob, np.random.permutation, device)
@@ -122,7 +129,10 @@ def nn_batchs(X: Any, y: Any, n: int = 1, sequence_size: int = 5) -> Iterator[tu
 
 
 def evaluate(model: Any, X: Any, golds: Any, device: Any, batch_size: int) -> float:
-    """Returns the accuracy of `model.predict`. X is a torch tensor."""
+    """Puts the model in eval mode, and returns the accuracy of `model.predict` against the labels `golds`.
+
+    X is a torch tensor with five frames for each label.
+    """
     import torch
 
     model.eval()
@@ -135,7 +145,10 @@ def evaluate(model: Any, X: Any, golds: Any, device: Any, batch_size: int) -> fl
 
 
 def mse(image1: Any, image2: Any) -> float:
-    """Returns `playmill.motion` of two images. Unlike the original, it does not wrap around on uint8."""
+    """Returns the sum of two images' squared differences, divided by H × W, as `playmill.motion` does.
+
+    Unlike T.E.D.D.'s own function, it does not wrap around on uint8.
+    """
     return motion(image1, image2)
 
 
@@ -242,6 +255,6 @@ def _normalized(
 
 
 def _require(condition: bool, message: str) -> None:
-    """Raises the AssertionError that T.E.D.D.'s scripts expect, even under `python -O`."""
+    """Raises an AssertionError, as T.E.D.D.'s scripts expect, if `condition` is false, even under `python -O`."""
     if not condition:
         raise AssertionError(message)

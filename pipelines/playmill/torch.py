@@ -22,10 +22,10 @@ __all__ = ["IterableDataset", "MapDataset"]
 Tensors = dict[str, torch.Tensor]
 _SAMPLES_READ_TOGETHER = 16
 _IS_SET, _EPOCH, _START, _RANK, _WORLD_SIZE, _RECENT = range(6)
-"""Positions in the shared memory. From `_RECENT` on, it has an entry for each recent pass."""
+"""Indices into the tensor that `_Passes` shares with workers. From `_RECENT` on, it lists the recent epochs."""
 _RECENT_PASSES = 64
 _KEYS = 1 << 31
-"""A pass's entry is `count * _KEYS + key`, so that one write stores both. `count` is 1 for the first pass."""
+"""Packs an epoch and a key for one loop over the loader into one write, as `(epoch + 1) * _KEYS + key`."""
 
 
 def _as_tensors(arrays: dict[str, Any]) -> Tensors:
@@ -37,7 +37,7 @@ def _one_by_one(batch: Tensors) -> list[Tensors]:
 
 
 class MapDataset(torch_data.Dataset[Tensors]):
-    """Gives samples by position, for PyTorch's own samplers."""
+    """Wraps a playmill `Dataset` as a map-style PyTorch dataset, whose samples are dicts of tensors."""
 
     def __init__(self, data: Dataset) -> None:
         self._data = data
@@ -53,9 +53,9 @@ class MapDataset(torch_data.Dataset[Tensors]):
 
 
 class IterableDataset(torch_data.IterableDataset[Tensors]):
-    """Yields the epochs of `Dataset.batches`, which explains the arguments.
+    """Wraps a playmill `Dataset` as a shuffled, iterable PyTorch dataset. `Dataset.batches` explains the arguments.
 
-    Each pass is the next epoch, until `set_epoch` is called.
+    Each pass (one loop over it) is the next epoch, until `set_epoch` is called.
     With `batch_size` it yields whole batches, for `DataLoader(..., batch_size=None)`. Without, it yields samples.
     Batches keep their order with any number of workers. The order of single samples depends on that number.
     `rank` and `world_size` default to those of `torch.distributed` when a pass begins.
@@ -91,7 +91,7 @@ class IterableDataset(torch_data.IterableDataset[Tensors]):
         self._passes = _Passes()
 
     def set_epoch(self, epoch: int, *, start: int = 0) -> None:
-        """Makes every pass this epoch, until the next call.
+        """Makes every later loop over the dataset give this epoch's order, until the next call.
 
         `start` counts the samples that all the ranks together have already had in this epoch.
         """
@@ -129,7 +129,7 @@ class _Place(NamedTuple):
 
 
 class _Passes:
-    """Tells each pass over a `DataLoader` its epoch and its rank, in whichever process it reads.
+    """Gives each pass (one loop over a `DataLoader`) its epoch and rank, the same in all of the worker processes.
 
     A `DataLoader` does not call the dataset in the training process when a pass begins. It forks or pickles a copy for
     each worker, and persistent workers keep theirs. So the training process notes each fork and each pickling, and what
@@ -151,12 +151,15 @@ class _Passes:
         self._shared[:_RANK] = torch.tensor([1, epoch, start])
 
     def place(self) -> _Place:
-        """Returns the current rank, and what `set_epoch` last said."""
+        """Returns the epoch and start that `set_epoch` last gave, or zeros, with the current rank and world size."""
         self._refresh()
         return _Place(*self._shared[_EPOCH:_RECENT].tolist())
 
     def begin(self) -> _Place:
-        """Begins a pass in this process. Unless `set_epoch` has been called, it is the epoch after the last one."""
+        """Notes that this process starts a loop over the dataset, and returns the epoch, start and rank to read.
+
+        The epoch is the one that `set_epoch` gave, or else one more than the last loop's.
+        """
         if worker := get_worker_info():
             self._passes_begun_here += 1
         else:
@@ -167,7 +170,10 @@ class _Passes:
         return place if self._shared[_IS_SET] else place._replace(epoch=self._epoch_of(key))
 
     def _epoch_of(self, key: int) -> int:
-        """Looks a pass up, or enters it. Workers that race to enter one pass write the same, so this needs no lock."""
+        """Returns the epoch of the loop over the loader that `key` identifies, giving a new key the next epoch.
+
+        Workers that race to add the same key write the same value, so this needs no lock.
+        """
         recent: list[int] = self._shared[_RECENT:].tolist()
         if known := next((entry for entry in recent if entry and entry % _KEYS == key), None):
             return known // _KEYS - 1

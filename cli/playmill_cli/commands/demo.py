@@ -1,4 +1,4 @@
-"""Makes the project of `playmill demo`: three days of drawn driving, with two faults planted in it."""
+"""Makes the project of `playmill demo`: three days of synthetic driving recordings, two of them faulty on purpose."""
 
 import itertools
 from collections.abc import Iterator
@@ -17,12 +17,15 @@ _FILES_A_DAY = 3
 _ROWS = 40
 _FROZEN = slice(10, 32)
 _SHRINK = 2
-_MINIMAP = [108, 135, 0, 40]  # These frames are half of the size for which playmill knows this box.
+_MINIMAP = [108, 135, 0, 40]  # The default box is for frames of twice this size.
 _SPARE = "2020-04-06_spare.npz"
 
 
 def prepare(folder: Path, output: Output) -> Path:
-    """Makes the demo project unless it is there already, and returns its settings file."""
+    """Writes the demo's recordings and settings file into `folder` unless they exist, and returns that file's path.
+
+    Raises if the folder holds other files and was not made by the demo.
+    """
     settings_file = folder / FILE_NAME
     if folder.exists() and any(folder.iterdir()) and not (folder / _MARKER).exists():
         raise SettingsError(f"{folder} holds other files: give the demo a new or empty folder.")

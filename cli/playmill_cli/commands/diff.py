@@ -50,7 +50,10 @@ def _sections(found: dict[str, Any]) -> dict[str, Iterator[tuple[str, str]]]:
 
 
 def _episodes(episodes: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    """Yields a line for each changed episode. Changes of split come first, since they spoil a comparison of models."""
+    """Yields (kind of change, description) for each episode that differs between the two versions.
+
+    Episodes that moved to another split come first, since they spoil a comparison of models.
+    """
     name = "{recording}, episode {episode}".format_map
     for old, new in episodes["moved"]:
         yield "moved", f"{name(new)}: {old['split']} -> {new['split']}"

@@ -91,7 +91,7 @@ def _row(trial: Trial) -> tuple[str, str, str, str]:
 
 
 def _cards() -> list[Card]:
-    """Asks NVIDIA's driver for the machine's GPUs, which works even where CuPy is missing."""
+    """Lists the GPUs that `nvidia-smi` reports, which needs no CuPy. The list is empty if that command fails."""
     with suppress(OSError, subprocess.SubprocessError):
         lines = subprocess.run(_QUERY, capture_output=True, text=True, check=True, timeout=30).stdout.splitlines()
         return [Card(*fields) for line in lines if len(fields := line.rsplit(", ", 3)) == len(Card._fields)]
@@ -105,7 +105,7 @@ def _version_of(package: str) -> str | None:
 
 
 def _disk_of(store: Path) -> Disk:
-    """Tests the disk that the store is on, or would be on, without making the store."""
+    """Measures the free space where the store is or would be, and tries writing and hard-linking a temporary file."""
     nearest, writable, hard_links = next(each for each in (store, *store.parents) if each.exists()), False, False
     with suppress(OSError), tempfile.TemporaryDirectory(prefix=".playmill-", dir=nearest) as folder:
         (file := Path(folder, "file")).write_bytes(b"probe")

@@ -34,7 +34,7 @@ def init(folder: Path, file: Path | None, chosen: Mapping[str, Any], output: Out
     file, chosen = (file or folder / FILE_NAME).absolute(), dotted(chosen)
     if file.exists():
         raise SettingsError(f"{file} already exists: edit it, or delete it first.")
-    # A flag's path is relative to the current folder, and the file's to the file.
+    # A path in a flag is relative to the current folder, but a path in the settings file is relative to that file.
     given = {name: Path(chosen[name]).expanduser().resolve() for name in (*FOLDERS, "edits") if name in chosen}
     here = file.parent.resolve()
     paths = {name: _seen_from(here, path) for name, path in given.items()}
@@ -59,7 +59,7 @@ def init(folder: Path, file: Path | None, chosen: Mapping[str, Any], output: Out
 
 
 def _fitting(settings: Settings, output: Output) -> dict[str, Any]:
-    """Prints what a few of the recordings hold, and returns the settings that suit all of those."""
+    """Reads a few of the recordings, prints what they hold, and returns suggested settings by their dotted names."""
     try:
         captures = recordings_at(settings.captures, settings)
     except EmptyFolderError as error:
@@ -104,7 +104,11 @@ def _has_video(capture: Capture) -> bool:
 
 
 def _members(sessions: Sequence[Session]) -> dict[str, Any]:
-    """Returns settings that name the arrays that were read, so that a later recording is read alike or refused."""
+    """Returns `arrays.*` settings that name the observation and action arrays which these sessions were read from.
+
+    With them, a later recording is read in the same way or refused. The result is empty if the sessions were read in
+    different ways, or if their format does not find its arrays by name.
+    """
     readings = {
         (each.conventions.observations, each.conventions.actions, each.sample_schema.targets) for each in sessions
     }
@@ -116,7 +120,7 @@ def _members(sessions: Sequence[Session]) -> dict[str, Any]:
 
 
 def _has_tasks(sessions: Sequence[Session], captures: Sequence[Capture]) -> bool:
-    """Tells whether `split.by = "task"` suits: there are several tasks, each with enough episodes to be split."""
+    """Tells whether to suggest `split.by = "task"`: there are several tasks, with enough episodes on average."""
     own_folders = sessions[0].conventions.own_folders
     tasks = {task for each in sessions for task in each.tasks if task}
     tasks = tasks or {task_in(each.path, own_folders) for each in captures}
@@ -129,7 +133,10 @@ def _seen_from(folder: Path, path: Path) -> str:
 
 
 def write_settings(file: Path, chosen: Mapping[str, Any]) -> None:
-    """Writes every setting with its meaning. One that is not chosen is commented out, at its default or an example."""
+    """Writes a TOML settings file that lists every setting under its description.
+
+    The settings in `chosen` get those values. The others are commented out, and show an example or their default.
+    """
     settings: Settings = validate(chosen)
     values = settings.model_dump(mode="json") | settings.model_dump(
         mode="json", include={"recipes"}, exclude_unset=True

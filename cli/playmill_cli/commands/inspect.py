@@ -93,7 +93,11 @@ def _without_day(verdict: Verdict) -> dict[str, Any]:
 
 
 def _stretch(asked: str | None, findings: list[Finding], count: int) -> range:
-    """Returns the rows to preview: those of `--rows`, or else some from just before the worst finding."""
+    """Returns which of a recording's `count` rows to preview.
+
+    `asked` is the text of `--rows`, such as "100:200", and it is an error if that holds no row. Without it, the preview
+    starts just before the first of `findings`, or else at row 0.
+    """
     if not asked:
         first = max(0, findings[0].start - _PREVIEW_LEAD) if findings else 0
         return range(count)[first : first + _PREVIEW_ROWS]

@@ -1,4 +1,4 @@
-"""The commands that take a version out of the store."""
+"""`playmill export` and `playmill push`, which copy a version out of the store."""
 
 from pathlib import Path
 
@@ -40,7 +40,10 @@ def push_version(url: str, name: str | None, settings: Settings, output: Output)
 
 
 def _version_to_share(name: str | None, settings: Settings, output: Output) -> Path:
-    """Refuses a version that lacks one of the user's cuts or masks, unless the user asked for it by name."""
+    """Returns the folder of the version called `name`, or of the current version if `name` is None.
+
+    If the version does not yet apply one of the user's cuts or masks, this raises, or only warns if `name` was given.
+    """
     version = find_version(settings.store, name)
     if lacking := not_yet_left_out(read_manifest(version), settings):
         fact = f"The version {version.name} does not apply {listed(lacking, 3)}"

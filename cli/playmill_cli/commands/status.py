@@ -121,7 +121,10 @@ def status(settings: Settings, output: Output) -> None:
 
 
 def _tasks(latest: Version | None) -> list[dict[str, Any]]:
-    """Sums up the current version's episodes by task. Returns none if it has no tasks, or its table is damaged."""
+    """Returns, for each task in the version, its counts of episodes and samples and its mean, min and max return.
+
+    The list is empty if there is no version, or if its table of episodes is damaged or has no task column.
+    """
     try:
         table = read_episodes(latest) if latest else None
     except DamagedFileError:
@@ -138,7 +141,10 @@ def _tasks(latest: Version | None) -> list[dict[str, Any]]:
 
 
 def _other_overrides(settings: Settings) -> str:
-    """Lists the settings that the Launchpad or a flag gave the last build, and that this command was not given."""
+    """Returns, as `key=value` text, the last build's overrides whose values differ from those in `settings`.
+
+    An override is a setting that was given by a flag or in Dagster's Launchpad. `mode` is left out.
+    """
     now = dotted(settings.model_dump(mode="json"))
     then = dotted(last_build(Store(settings.store)).origin.overrides)
     return ", ".join(

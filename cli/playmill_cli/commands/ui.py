@@ -12,7 +12,7 @@ from playmill_cli.output import Output
 
 
 def serve_ui(source: SettingsSource, port: int, output: Output, *, browser: bool) -> None:
-    """Serves Dagster, and the review page too, so that Dagster's links to that page lead somewhere."""
+    """Serves Dagster's UI on `port` until Ctrl-C, and on another port the review page, to which that UI links."""
 
     def announce(url: str) -> None:
         link, review_link = link_to(url, settings.store), link_to(review_url, settings.store)

@@ -26,7 +26,7 @@ _FUNCTION = re.compile(r"(.+):([^\W\d]\w*)")  # A file or module, and a function
 
 
 def _requiring(is_valid: Callable[[Any], object], remedy: str = "") -> pydantic.AfterValidator:
-    """Makes a validator that refuses a value unless `is_valid` accepts it."""
+    """Makes a pydantic validator that raises `ValueError(remedy)` for a value that `is_valid` does not accept."""
 
     def validate(value: object) -> object:
         if not is_valid(value):
@@ -44,7 +44,10 @@ def _known_recipe(name: str) -> str:
 
 
 def _explained(remedy: str) -> pydantic.WrapValidator:
-    """Replaces a setting's validation errors with one remedy. pydantic would give an error for each allowed type."""
+    """Makes a pydantic validator that replaces all of a setting's validation errors with the one message `remedy`.
+
+    Without it, pydantic would give an error for each type that the setting allows.
+    """
 
     def validate(value: object, handler: pydantic.ValidatorFunctionWrapHandler) -> object:
         try:
@@ -61,7 +64,7 @@ def _is_scheduler_address(text: str) -> bool:
 
 
 def _page_address(text: str) -> str:
-    """Spells the address as a browser does, so that it can be compared with a request's origin."""
+    """Normalises a URL as a browser does, with a final slash. Raises unless it is a plain http or https address."""
     url = str(pydantic.TypeAdapter(pydantic.HttpUrl).validate_python(text)).rstrip("/") + "/"
     if not re.fullmatch(r"https?://[^/@]+/([\w.~-]+/)*", url):
         raise ValueError(text)
@@ -125,7 +128,10 @@ class SplitSettings(Section):
 
 
 class ArraySettings(Section):
-    """Says what a recording's members mean. A member is a named array, a path such as `obs/image`, or a column."""
+    """The `arrays.*` settings, which say what each member of a recording means.
+
+    A member is a named array, a path such as `obs/image`, or a column.
+    """
 
     observations: Members = Field(
         default=(),
@@ -427,7 +433,10 @@ class Settings(Section):
 
 
 def keeps_rows_without_class(recipe: object) -> bool:
-    """Returns whether rows with no class get label 0, as they did in the program that `tedd-legacy` reproduces."""
+    """Tells whether rows whose action is in no class get label 0, instead of being dropped.
+
+    Only the recipe `tedd-legacy` keeps them, as T.E.D.D.'s own code did.
+    """
     return recipe == "tedd-legacy"
 
 

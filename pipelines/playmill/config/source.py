@@ -36,12 +36,12 @@ class Origin(Record):
     file: str = ""
     """A hash of the values in the settings file."""
     overrides: dict[str, Any] = {}
-    """The settings that were given for that run alone, nested as the Launchpad takes them."""
+    """The settings that flags or Dagster's Launchpad gave that run alone, as nested dicts."""
 
 
 @dataclass(frozen=True)
 class SettingsSource:
-    """Says where the settings are, so that each run and tick can read them afresh."""
+    """The settings file and the command's flags, from which each run and sensor tick loads the settings afresh."""
 
     working_folder: Path
     file: Path | None = None
@@ -49,13 +49,13 @@ class SettingsSource:
 
     @classmethod
     def here(cls, file: Path | None = None, flags: Mapping[str, Any] | None = None) -> Self:
-        """Returns the source for the current folder. `file` defaults to PLAYMILL_CONFIG, and then to playmill.toml."""
+        """Returns a `SettingsSource` for the current folder. `file` defaults to PLAYMILL_CONFIG, else playmill.toml."""
         named = file or os.environ.get(_FILE_VARIABLE)
         return cls(Path.cwd(), Path(named).absolute() if named else None, flags or {})
 
     @classmethod
     def from_environment(cls) -> Self:
-        """Returns the source that `playmill ui` passed to this process, or else that of the current folder."""
+        """Returns the `SettingsSource` that `playmill ui` put in an environment variable, or else that of `here()`."""
         if _SOURCE_VARIABLE not in os.environ:
             return cls.here()
         return pydantic.TypeAdapter(cls).validate_json(os.environ[_SOURCE_VARIABLE])
@@ -87,7 +87,10 @@ class SettingsSource:
         return validate({key: value for key, value in values.items() if key.startswith("nightly.")}).nightly
 
     def origin(self, settings: Settings, overrides: Mapping[str, Any]) -> Origin:
-        """Records the file and the overrides. Their values come from `settings`, with absolute paths and real types."""
+        """Returns the settings file's hash, with the values that `settings` has for the keys of `overrides`.
+
+        The values are taken from `settings` because there they have absolute paths and real types.
+        """
         keys = {key.partition(".")[0] for key in overrides}
         given = settings.model_dump(mode="json", include=keys, exclude_unset=True, exclude_none=True)
         return Origin(file=self.file_content, overrides=given)
@@ -106,7 +109,7 @@ class SettingsSource:
 
 
 def parse_flag(flag: str) -> tuple[str, Any]:
-    """Splits `key=value`. A list, a table or quoted text is parsed as TOML, and any other value stays text."""
+    """Splits a `--set` flag's `key=value`. A list, table or quoted text is parsed as TOML, and the rest stays text."""
     key, equals, value = (part.strip() for part in flag.partition("="))
     if not equals:
         raise SettingsError(f"--set takes key=value, as in --set seed=1, but got {flag!r}.")
@@ -145,14 +148,21 @@ def dotted(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def _overlaid(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
-    """Merges two layers of settings. A recipe's name in `over` replaces its steps in `under`, and the reverse."""
+    """Merges two dicts of dotted settings, with `over` winning.
+
+    A recipe is given either by name (`recipe`) or by steps (`recipe.crop`). If `over` gives it in one of these ways,
+    the keys in `under` that give it in the other way are dropped.
+    """
     named, written_out = over.keys(), {_recipe_of_step(key, value) for key, value in over.items()}
     kept = {k: value for k, value in under.items() if k not in written_out and _recipe_of_step(k, value) not in named}
     return kept | over
 
 
 def _recipe_of_step(key: str, value: object) -> str | None:
-    """Returns `recipe` for `recipe.crop`, `recipes.obs` for `recipes.obs.mean`, and None for a key that is no step."""
+    """Returns the recipe setting that a dotted key is a step of, or None if the key is not a recipe's step.
+
+    So `recipe.crop` gives `recipe`, and `recipes.obs.mean` gives `recipes.obs`.
+    """
     recipe, _, step = key.rpartition(".")
     # An input may be named like a step, as `frames.mask` is. No step takes a recipe's name as its value.
     of_an_input = recipe.startswith(_FOR_AN_INPUT) and not (value in RECIPE_NAMES or function_in(value))
@@ -160,14 +170,17 @@ def _recipe_of_step(key: str, value: object) -> str | None:
 
 
 def locate_function(function: str, base: Path) -> str:
-    """Makes the file in `file.py:name` absolute. `module:name` becomes a file too, if that module lies in `base`."""
+    """Returns `file.py:name` with the file's path made absolute, taking it as relative to `base`.
+
+    `module:name` is turned into that form too if the module's file lies under `base`, and is otherwise unchanged.
+    """
     place, _, name = function.rpartition(":")
     file = _absolute(Path(place if place.endswith(".py") else f"{place.replace('.', '/')}.py"), base)
     return f"{file}:{name}" if place.endswith(".py") or file.is_file() else function
 
 
 def validate(values: Mapping[str, Any]) -> Settings:
-    """Makes settings from dotted keys, or raises a one-line error about the first that is wrong."""
+    """Builds `Settings` from dotted keys, or raises a one-line `SettingsError` about one that is unknown or wrong."""
     known = setting_fields()
     nested: dict[str, Any] = {}
     # In reverse order a plain value for `recipes` comes after `recipes.*`, replaces that table, and is reported.

@@ -1,7 +1,6 @@
-"""Picks out the settings that each stage may read.
+"""Defines, for each stage of the pipeline, a record of the settings that it may read.
 
-A stage is given only its own record, and its result is named by hashing that record. So a setting that a stage
-reads cannot be missing from the name.
+A stage is given only its own record, and its result is named by a hash of the settings in it that affect that result.
 """
 
 from pathlib import Path
@@ -30,7 +29,10 @@ class StageSettings(Record):
 
 
 class Encoding(Record):
-    """The settings that say how the store keeps images. Changing them converts sessions, and renames none."""
+    """The settings that decide the form in which the store keeps frames.
+
+    They are no part of a session's name, so changing them converts the existing sessions' frames.
+    """
 
     storage: str = "raw"
     compact: CompactSettings = CompactSettings()
@@ -48,7 +50,7 @@ class Encoding(Record):
 
 class ScanSettings(StageSettings):
     arrays: ArraySettings
-    """Scanning needs these, since a table counts as a recording if it has the columns that they name."""
+    """The `arrays.*` settings. Scanning needs them, since a table is a recording if it has the columns they name."""
     captures: Path
     include: tuple[str, ...]
     exclude: tuple[str, ...]
@@ -116,7 +118,7 @@ class PublishSettings(StageSettings):
 
 
 class DeviceSettings(Record):
-    """The settings that say where shards are made. They change no byte of the result, so they are in no name."""
+    """The settings that say on which device shards are made. They change no byte, so no artefact's name hashes them."""
 
     device: str
     gpu_memory_mb: float

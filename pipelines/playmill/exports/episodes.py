@@ -40,14 +40,14 @@ class ExportedEpisode(NamedTuple):
     positions: Array
     """The position of each step's sample in the split."""
     last: int | None
-    """The position of the observation that followed the last action, if one was recorded."""
+    """The position, for `pixels` and `vectors`, of the observation after the last action. None if there is none."""
     task: str
     columns: Columns
     """Each step's targets and end flags, and its reward and time where the split has those."""
 
 
 def blocks_of(steps: int, width: int) -> Iterator[slice]:
-    """Slices an episode's steps, of `width` numbers each, into blocks, so that a long one needs no more memory."""
+    """Yields slices that divide `steps` rows, of `width` numbers each, into blocks of limited size, to bound memory."""
     size = int(np.clip(_BLOCK_VALUES // max(width, 1), 1, _BLOCK_STEPS))
     return (slice(start, min(start + size, steps)) for start in range(0, steps, size))
 
@@ -108,7 +108,10 @@ class SplitEpisodes:
         return next((each.name for each in self.schema.sensors if each.input == stream.name), stream.name)
 
     def pixels(self, image: Stream, positions: Array) -> Iterator[Array]:
-        """Yields these samples' frames in blocks of (n, H, W, C), upright and RGB, with masked pixels set to zero."""
+        """Yields the newest frame of `image` for each sample at `positions`, in blocks of shape (n, H, W, C).
+
+        The frames are upright and RGB. They are not normalised, but the pixels under the recipe's mask are zero.
+        """
         assert self._frames
         stored = stored_frames(self.manifest.recipe.of(image, self.schema), image, self.schema)
         for part in (positions[each] for each in blocks_of(len(positions), 1)):
@@ -151,7 +154,10 @@ class SplitEpisodes:
 
 
 def require_episodes(manifest: Manifest) -> None:
-    """Raises unless the version can give episodes with their observations as they were recorded."""
+    """Raises unless the version can be exported as episodes of observations that are not normalised.
+
+    That needs consecutive steps, raw or compact storage for any images, and no Python recipe on the vectors.
+    """
     schema = manifest.stored_schema
     if not schema.timeline:
         raise SettingsError("These samples are not consecutive steps, so they form no episodes: export as webdataset.")

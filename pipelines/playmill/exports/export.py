@@ -37,7 +37,7 @@ class Export(NamedTuple):
     fps: int | None = None
 
     def prepare(self) -> None:
-        """Raises if an option is wrong or the destination is not empty, after removing what killed exports left."""
+        """Checks the options, deletes the work folders of killed exports, and raises unless `out` is new or empty."""
         if self.layout not in (layouts := sorted([*_OF_SAMPLES, *_OF_EPISODES])):
             raise SettingsError(f"There is no export format {self.layout!r}: choose from {', '.join(layouts)}.")
         if self.fps and self.layout != "lerobot":
@@ -50,7 +50,10 @@ class Export(NamedTuple):
             raise SettingsError(f"{self.out} is not an empty folder: export to a new or empty one.")
 
     def write(self, version: Path, settings: Settings, progress: Progress) -> list[str]:
-        """Exports the split whole or not at all. Returns notes on what the layout made it invent or leave out."""
+        """Checks the split's checksums, and exports it to `out`, whole or not at all.
+
+        Returns notes for the user on how the export differs from the recordings.
+        """
         _held = hold_open(version)
         manifest = read_manifest(version)
         samples = require_split(version, manifest, self.split).samples
@@ -78,7 +81,10 @@ class Export(NamedTuple):
         return f"A file grew larger than its disk or `ulimit -f` allows: raise the limit, use another disk{smaller}."
 
     def _fill(self, folder: Path, version: Path, settings: Settings, advance: Advance) -> list[str]:
-        """Calls the layout's writer. PyAV and h5py are slow to import, so only the layout that needs one does."""
+        """Writes the export into `folder` with the layout's writer, and returns that writer's notes for the user.
+
+        PyAV and h5py are slow to import, so each is imported only for the layout that needs it.
+        """
         if self.layout == "lerobot":
             from playmill.exports.lerobot import write_lerobot
 
@@ -104,10 +110,10 @@ def _staging_in(parent: Path) -> Iterator[Path]:
 
 
 def _clear_abandoned(parent: Path) -> None:
-    """Removes the work folders that no living export holds."""
+    """Deletes the hidden work folders in `parent` that were left by exports which are no longer running."""
     for work in list(parent.glob(f"{_PREFIX}*/")):
         with suppress(OSError):  # The folder may be another user's.
-            # An export takes its hold just after making the work folder, and before making the folder for its files.
+            # An export locks its work folder just after making it, and before making the folder for its files.
             has_started = (work / _FILES).exists() or time.time() - work.stat().st_mtime > _SECONDS_TO_START
             if has_started and not locks.held_names(work):
                 shutil.rmtree(work)

@@ -30,7 +30,7 @@ _DATA_PATH, _VIDEO_PATH = f"data/{_FILE}.parquet", f"videos/{{video_key}}/{_FILE
 _STATE = "observation.state"
 _FILES_A_CHUNK = 1000
 _SECONDS_A_FILE = 600
-"""The longest video that holds several episodes, however large the tables may be.
+"""The most seconds in a video file that holds several episodes, whatever `--samples-per-file` says.
 
 LeRobot adds a step's float32 time to its episode's start in the video, and wants a frame within 0.1 ms of the sum. Past
 1,024 s, rounding alone breaks that. An episode that starts its video adds zero, and so may be of any length.
@@ -45,7 +45,10 @@ _AddPart = Callable[[dict[str, Any]], None]
 def write_lerobot(
     episodes: SplitEpisodes, folder: Path, samples_a_file: int | None, fps: int | None, advance: Advance
 ) -> list[str]:
-    """Writes the dataset into `folder`, and returns notes on how it differs from the recordings."""
+    """Writes the episodes into `folder` as a LeRobot dataset, and returns notes on how it differs from the recordings.
+
+    `samples_a_file` limits the steps in a table, but no episode is divided. `fps` defaults to the recorded rate.
+    """
     fps, rate_notes = _frame_rate(episodes, fps)
     writer = _Writer(episodes, folder, fps)
     for number, some in enumerate(_in_files(episodes, samples_a_file or _SECONDS_A_FILE * fps)):
@@ -58,7 +61,10 @@ def write_lerobot(
 
 
 def _frame_rate(episodes: SplitEpisodes, given: int | None) -> tuple[int, list[str]]:
-    """Chooses the whole number of steps a second that LeRobot needs, with a note if the recorded times differ."""
+    """Returns the export's whole number of steps a second: `given`, or else the median recorded rate, or else 30.
+
+    The list has a note for the user if the rate is made up, or if the recorded times do not keep to it.
+    """
     if given:
         return given, []
     times = [each.columns[TIME] for each in episodes if TIME in each.columns]
@@ -222,7 +228,10 @@ class _Writer:
         return {key: value for name in own for key, value in _under(f"stats/{name}", own[name].as_json()).items()}
 
     def _write_frames(self, episode: ExportedEpisode, key: str, video: "_Video", advance: Advance) -> dict[str, Any]:
-        """Adds one camera's frames of the episode to its video, and returns their place in it and their statistics."""
+        """Appends the episode's frames from the camera `key` to `video`.
+
+        Returns the fields for the table of episodes: the video's number, the start and end times, and statistics.
+        """
         start, own = video.seconds, PixelStatistics()
         is_first_camera = key == next(iter(self.cameras))
         for block in self._episodes.pixels(self.cameras[key], episode.positions):
@@ -259,7 +268,10 @@ class _Writer:
 
 @contextmanager
 def _parquet_file(path: Path, join: Callable[[list[dict[str, Any]]], pa.Table]) -> Iterator[_AddPart]:
-    """Yields a function that adds rows to a new Parquet file. `join` turns the added parts into one row group."""
+    """Yields a function that adds a dict of data to a new Parquet file, which is complete when the block ends.
+
+    The dicts are buffered, and `join` turns a list of them into the table for one row group.
+    """
     parts: list[dict[str, Any]] = []
     writer, values = None, 0
 
@@ -325,7 +337,7 @@ def _joined_steps(blocks: list[Columns]) -> pa.Table:
 
 
 def _pixel_format(image: Stream) -> str:
-    """Prefers yuv420p, which browsers can play. It needs an even height and width."""
+    """Returns the video's pixel format: yuv420p, which browsers can play, or yuv444p if the height or width is odd."""
     return "yuv444p" if image.shape[0] % 2 or image.shape[1] % 2 else "yuv420p"
 
 

@@ -79,7 +79,10 @@ def _notes(episodes: SplitEpisodes) -> Iterator[str]:
 def _write_observations(
     group: h5py.Group, episodes: SplitEpisodes, sensors: list[Sensor], episode: ExportedEpisode, report: Advance
 ) -> None:
-    """Writes one observation more than there are steps. If none was recorded after the last step, its own repeats."""
+    """Writes an episode's observations into its HDF5 group: one for each step, and one after the last action.
+
+    If that last one was not recorded, the last step's observation is repeated.
+    """
     seen = np.append(episode.positions, episode.positions[-1] if episode.last is None else episode.last)
     vectors = []
     for sensor, (parent, name) in zip(sensors, _places(group, "observations", list(map(_key, sensors))), strict=True):
@@ -118,7 +121,10 @@ def _write_steps(group: h5py.Group, episodes: SplitEpisodes, episode: ExportedEp
 
 
 def _places(group: h5py.Group, role: str, names: list[str]) -> list[tuple[h5py.Group, str]]:
-    """Returns the group and the name for each part of an observation or action. Several parts share a subgroup."""
+    """Returns the HDF5 group and dataset name at which to write each of `names`. `role` is observations or actions.
+
+    A single part is itself called `role`. Several parts go into a new subgroup of that name.
+    """
     if len(names) == 1:
         return [(group, role)]
     parts = group.create_group(role, track_order=True)
@@ -173,10 +179,10 @@ def _dataset_id(name: str) -> str:
 
 
 class _UnfailingFile(io.FileIO):
-    """A file that saves its first error for later. Writes after it stay in memory, since HDF5 may read them back.
+    """A file whose writes never raise. It keeps the first error until `raise_failure` is called.
 
-    After a failed write, the HDF5 library crashes the process when it closes the file. So failures are hidden from it,
-    and are raised between calls to it.
+    After a failed write, the HDF5 library crashes the process when it closes the file, so it must not see the failure.
+    What is written after the error stays in memory, since HDF5 may read it back.
     """
 
     def __init__(self, path: Path) -> None:

@@ -24,14 +24,17 @@ _TAR_OVERHEAD = 1024
 
 
 def write_webdataset(data: Dataset, folder: Path, samples_a_file: int | None, advance: Advance) -> None:
-    """Writes tar files. A sample is an NPY for each tensor, its label row as JSON, and its class as `.cls`."""
+    """Writes the samples, shuffled, into `folder` as WebDataset tar files of `samples_a_file`, or else about 512 MB.
+
+    A sample is an NPY for each tensor, its row of the label table as JSON, and any class as `.cls`.
+    """
     if len({name.lower() for name in data[0]}) < len(data[0]):
         raise SettingsError(f"WebDataset ignores letter case, so it cannot hold {', '.join(data[0])}: leave one out.")
     sample_bytes = sum(values.nbytes + _TAR_OVERHEAD for values in data[0].values())
     size = samples_a_file or max(1, _FILE_BYTES // sample_bytes)
     step = max(1, _READ_BYTES // sample_bytes)
     table = pa.Table.from_pandas(data.labels.drop(columns=[SHARD, ROW]), preserve_index=False)
-    # An appended version is shuffled only in parts.
+    # Shuffle again, since a version that was appended to is shuffled only in parts.
     order = shuffled(data.labels[SAMPLE_ID].to_numpy(), epoch_key(0, 0))
     for number, first in enumerate(range(0, len(data), size)):
         with tarfile.open(folder / f"{data.split}-{number:06}.tar", "w") as archive:
@@ -60,7 +63,11 @@ def _add_sample(archive: tarfile.TarFile, tensors: Columns, row: dict[str, Any])
 
 
 def write_alphacats(data: Dataset, folder: Path, samples_a_file: int | None, advance: Advance) -> None:
-    """Writes batches as uncompressed zips of flat arrays, whose names have no `.npy` suffix."""
+    """Writes shuffled batches of `samples_a_file` samples, by default 4,096, as NPZ files for the alphacats trainer.
+
+    Each is an uncompressed zip of flat arrays with no `.npy` suffix. Raises if the dataset lacks that trainer's
+    tensors.
+    """
     names = [tensor.name for tensor in (*alphacats.SCHEMA.inputs, *alphacats.SCHEMA.targets)]
     if not data[0].keys() >= set(names):
         raise SettingsError(

@@ -11,11 +11,11 @@ _QUANTILES = {"q01": 0.01, "q10": 0.1, "q50": 0.5, "q90": 0.9, "q99": 0.99}
 _MOST_ROWS_FOR_QUANTILES, _LEAST_ROWS_FOR_QUANTILES, _MOST_VALUES_FOR_QUANTILES = 1 << 18, 1 << 8, 1 << 21
 _LEVELS = np.arange(256) / 255
 _LEAST_PIXEL_STD = 0.05
-"""Video coding adds noise to a colour that never changes, and dividing by a deviation near 0 would amplify it."""
+"""The floor on a colour channel's exported standard deviation. Dividing by less would amplify the video's noise."""
 
 
 class PixelStatistics:
-    """Keeps a histogram for each colour channel, which gives exact statistics on a scale from 0 to 1."""
+    """Accumulates the min, max, mean, std and quantiles of each channel of uint8 RGB frames, on a scale from 0 to 1."""
 
     def __init__(self) -> None:
         self._counts, self._frames = np.zeros((3, len(_LEVELS)), np.int64), 0
@@ -41,7 +41,10 @@ class PixelStatistics:
 
 
 class RowStatistics:
-    """Measures a column of numbers. A long or wide column's quantiles come from a seeded sample, not all rows."""
+    """Accumulates a column's min, max, mean, std and quantiles, as blocks of its `total_rows` rows are added.
+
+    The quantiles of a long or wide column come from a seeded sample of the rows.
+    """
 
     def __init__(self, total_rows: int) -> None:
         self._total_rows, self._random = total_rows, np.random.default_rng(0)

@@ -37,14 +37,14 @@ class Augment:
     frames of zeros that pad stay zeros.
 
     Args:
-        shift: Up to this many output pixels along each axis, with the edge repeated.
-        brightness: A factor within this much of 1, about black.
-        contrast: The same, about mid-grey.
-        saturation: The same, about each pixel's luma.
+        shift: Moves the image by up to this many output pixels along each axis, with the edge repeated.
+        brightness: Colours are multiplied by a random factor that is within this much of 1.
+        contrast: The same, for each colour's distance from mid-grey.
+        saturation: The same, for each colour's distance from its pixel's luma.
         flip: The chance of a mirror image, from left to right.
         negate: The continuous controls whose sign a mirror changes, in their own units.
         swap: Pairs of classes, controls or images that a mirror exchanges, or of a branch's choices, as in
-            `("turn=1", "turn=2")`. Both add to what the format knows.
+            `("turn=1", "turn=2")`. `negate` and `swap` add to the rules that the recordings' format has built in.
     """
 
     shift: int = 0
@@ -73,7 +73,10 @@ class Augment:
 
 
 def require_augmentable(augment: Augment, manifest: Manifest, images: Mapping[str, Transform]) -> None:
-    """Raises unless the version can be augmented so. `images` are the transforms that run as its frames are read."""
+    """Raises unless `augment` can be applied to this version's images.
+
+    `images` has the transform of each image that is normalised as it is read, so it is empty for `normalized` storage.
+    """
     if not isinstance(augment, Augment):
         raise TypeError(f"augment takes a playmill.Augment, not {augment!r}.")
     if not manifest.sample_schema.images:
@@ -91,7 +94,10 @@ def require_augmentable(augment: Augment, manifest: Manifest, images: Mapping[st
 
 
 def draw_changes(augment: Augment, ids: Array, key: str) -> Array:
-    """Returns a row of changes for each sample, which depends only on its id and the epoch's `key`."""
+    """Draws each sample's random shift, flip and colour change, and returns them as the rows that `changes_of` makes.
+
+    The draws depend only on the sample's id and on `key`, which is the epoch's seed.
+    """
     down, right = (
         np.floor(uniform(ids, axis, key) * (2 * augment.shift + 1)) - augment.shift for axis in ("down", "right")
     )
@@ -100,7 +106,11 @@ def draw_changes(augment: Augment, ids: Array, key: str) -> Array:
 
 
 class Mirror:
-    """The swaps and sign changes that the user gave, together with those that the recordings' format knows."""
+    """Knows what else changes when a sample's images are flipped left to right: which controls, classes and cameras.
+
+    It joins `augment.negate` and `augment.swap` with the rules of the recordings' format, and raises if there are none
+    or if they do not fit the dataset.
+    """
 
     def __init__(self, augment: Augment, manifest: Manifest, ranges: Mapping[str, Mapping[str, ControlRange]]) -> None:
         negate, swap = augment.negate, augment.swap
@@ -128,7 +138,7 @@ class Mirror:
         """Maps each image to the image whose frames it shows in a mirrored sample."""
 
     def change_targets(self, batch: Columns, which: Array) -> None:
-        """Mirrors, in place, the targets of the samples that `which` marks."""
+        """Changes `batch`'s labels and actions in place to suit flipped images, where the mask `which` is true."""
         if LABEL in batch:
             batch[LABEL][which] = self._orders[LABEL][batch[LABEL][which]]
         if BRANCHES in batch:
@@ -161,7 +171,10 @@ def _choices_of(branch: str) -> str:
 
 
 def _orders(pairs: Sequence[tuple[str, ...]], places: Places) -> dict[str, Array]:
-    """Returns the permutation that the pairs make of each kind of name. One pair may apply to several kinds."""
+    """Returns, for each kind of name in `places`, the permutation of its positions that swaps each of `pairs`.
+
+    A pair applies to every kind that has both names. Raises if no kind has, or if a name is in two different pairs.
+    """
     orders = {kind: np.arange(max(each.values(), default=-1) + 1) for kind, each in places.items()}
     for pair in pairs:
         if not (kinds := [kind for kind, each in places.items() if each.keys() >= set(pair)]):
@@ -178,7 +191,10 @@ def _orders(pairs: Sequence[tuple[str, ...]], places: Places) -> dict[str, Array
 def _require_kinds(
     negated: Sequence[str], pairs: Sequence[tuple[str, str]], controls: Mapping[str, ControlRange]
 ) -> None:
-    """Raises if a button is negated, or swapped with a continuous control. An unused control passes as either."""
+    """Raises if `negated` names anything but a continuous control, or if a pair swaps such a control with a button.
+
+    A control that is always 0 counts as either kind.
+    """
     kinds = {name: each.kind for name, each in controls.items() if each.lowest or each.highest}
     continuous = [name for name in controls if kinds.get(name) != "button"]
     if wrong := [name for name in negated if name not in continuous]:

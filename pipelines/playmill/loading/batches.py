@@ -25,17 +25,24 @@ _WORTH_KEEPING_BYTES = 1 << 20
 
 
 class Batches(Iterator[Batch]):
-    """One pass over an epoch. Its length is the number of batches in all."""
+    """An iterator over one epoch's batches, which threads read ahead. It can be consumed only once.
+
+    Its length counts all of the batches, including those already given.
+    """
 
     def __init__(self, starts: range, make: Callable[[int], Unfilled], workers: int, jobs_ahead: int) -> None:
-        """Reading ahead goes on past `BATCHES_AHEAD` until the started batches have more than `jobs_ahead` jobs."""
+        """Sets up a batch for each of `starts`, which `make` turns into an empty batch and the jobs that fill it.
+
+        `workers` threads run the jobs. They work `BATCHES_AHEAD` batches ahead, or further if that is needed to have
+        more than `jobs_ahead` jobs started.
+        """
         self._starts, self._make, self._workers, self._jobs_ahead = starts, make, workers, jobs_ahead
         self._given = self._loop_began_at = 0
         self._has_ended = False
         self._process = 0
 
     def share(self, reader: int, readers: int) -> "Batches":
-        """Returns the batches that fall to one of several processes which take turns, as PyTorch's workers do."""
+        """Returns a new iterator over every `readers`-th batch from the batch `reader` on, for one PyTorch worker."""
         return Batches(self._starts[reader::readers], self._make, self._workers, self._jobs_ahead)
 
     def __len__(self) -> int:
@@ -84,7 +91,10 @@ def _read_ahead(unfilled: Iterable[Unfilled], workers: int, jobs_ahead: int) -> 
 
 
 class _Lease:
-    """Stands for the use of a buffer. Every view of the batch, and every tensor made from one, keeps it alive."""
+    """Wraps a pooled buffer, so that the pool can tell when it is free again.
+
+    Every array or tensor that views the buffer keeps this object alive, and its finalizer returns the buffer.
+    """
 
     def __init__(self, memory: Array) -> None:
         self.memory = memory
@@ -92,9 +102,10 @@ class _Lease:
 
 
 class BufferPool:
-    """Hands out arrays for one tensor of a batch, and keeps up to `most_idle` that have come back.
+    """Hands out arrays for `samples` rows of one tensor, and reuses an array's memory once nothing refers to it.
 
-    New memory would cost a page fault for each page, which takes as long as filling it.
+    It keeps up to `most_idle` free buffers, and none under 1 MiB. New memory would cost a page fault for each page,
+    which takes as long as filling it.
     """
 
     def __init__(self, tensor: Tensor, samples: int, most_idle: int) -> None:
@@ -112,7 +123,10 @@ class BufferPool:
 
 
 def _pages(size: int) -> mmap.mmap:
-    """Takes memory straight from the system. The heap would keep a dropped batch, and grow over the epochs."""
+    """Allocates `size` bytes as an anonymous memory map, which goes back to the system when it is dropped.
+
+    The heap would keep a dropped batch's memory, and grow over the epochs.
+    """
     pages = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)  # Private, so that a forked child writes to its own.
     with suppress(AttributeError, OSError):  # Only Linux has huge pages, and NumPy asks for them too.
         pages.madvise(mmap.MADV_HUGEPAGE)

@@ -17,7 +17,7 @@ _STAGING_BYTES = 256 << 20
 class CudaMaker:
     def __init__(self, reader: SampleReader, size: int, workers: int) -> None:
         self._reader = reader
-        self._device = cupy.cuda.runtime.getDevice()  # The choice of card belongs to a thread.
+        self._device = cupy.cuda.runtime.getDevice()  # CUDA's current device is per thread, so note it for the jobs.
         programs = {name: each.how for name, each in reader.raw_images.items() if isinstance(each.how, Program)}
         self._pools = {name: pool for name, pool in reader.pools(size).items() if name not in programs}
         try:

@@ -53,16 +53,17 @@ def open_dataset(
 
     Args:
         version: A tag or a version's name in a store.
-        recipe: A Python recipe's function, which a version names but never imports, or a dict of them by input.
+        recipe: The function, if the version was built with a Python recipe, or a dict of them by input.
             Needed only for raw and compact storage, and for `pad="zeros"`.
-        windows: By tensor, "terminated" or "truncated", the steps to give, as offsets from the sample's own.
+        windows: The steps to give of a tensor, as offsets from the sample's own step: `{"frames": [-2, -1, 0]}`.
+            "terminated" and "truncated" may be named too.
         pad: What a window has outside its episode: the nearest step, or "zeros". `<name>_is_pad` says where.
     """
     return Dataset(find_or_fetch(path, version, split), split, recipe, windows, pad)
 
 
 def open_with_recipe(version: Path, split: str, settings: Settings) -> "Dataset":
-    """Opens a split, and takes from the settings any Python recipe that reading its frames needs."""
+    """Opens a split as `open_dataset` does, loading from `settings` any Python recipe that its frames need."""
     manifest = read_manifest(version)
     schema = manifest.stored_schema
     images = schema.images if manifest.frame_files else ()
@@ -71,7 +72,7 @@ def open_with_recipe(version: Path, split: str, settings: Settings) -> "Dataset"
 
 
 class Dataset:
-    """Samples, each a dict of NumPy arrays. Get one from `open_dataset`."""
+    """One split of a version, as a sequence of samples, each a dict of NumPy arrays. Get one from `open_dataset`."""
 
     def __init__(
         self,
@@ -83,7 +84,7 @@ class Dataset:
         rows: Array | None = None,
         reader: SampleReader | None = None,
     ) -> None:
-        """Internal. A subset has `rows`, and shares the whole split's reader, so subsets open no more files."""
+        """Internal: use `open_dataset`. For a subset, `rows` has its positions and `reader` is the whole split's."""
         self._lock = hold_open(version)
         manifest = self._manifest = read_manifest(version)
         require_split(version, manifest, split)
@@ -122,7 +123,7 @@ class Dataset:
 
     @cached_property
     def episodes(self) -> "pd.DataFrame":
-        """A row for each episode that has a sample here. `steps` and `return` count the whole episode."""
+        """A table of the episodes that have a sample here. `steps` and `return` always count the whole episode."""
         table: pd.DataFrame = read_episodes(Version(self.path, self._manifest)).to_pandas()
         table = table[table[SPLIT] == self.split].reset_index(drop=True)
         return table if self._rows is None else table.merge(self.labels[[RECORDING, EPISODE]].drop_duplicates())
@@ -134,7 +135,7 @@ class Dataset:
 
     @cached_property
     def _ranges(self) -> dict[str, dict[str, ControlRange]]:
-        """Each control's kind and range. All the splits count, so that they agree."""
+        """Each control's kind and least and greatest value, by target. They are measured over all the splits."""
         ranges = {}
         for target, names in self._manifest.sample_schema.controls.items():
             values = read_every_split(self.path, self._manifest, target)
@@ -143,7 +144,7 @@ class Dataset:
 
     @property
     def class_names(self) -> tuple[str, ...]:
-        """The name of each label from 0, over all the splits. Empty where there are no labels."""
+        """The classes' names, indexed by label, and the same in every split. Empty if the dataset has no labels."""
         return self._manifest.class_names
 
     def subset(self, mask: ArrayLike) -> "Dataset":
@@ -175,17 +176,18 @@ class Dataset:
     ) -> Batches:
         """Returns one shuffled epoch, read ahead on threads.
 
-        A batch that you keep, or a view of it, is never overwritten. The result is one pass,
-        which in a forked child goes on from where it stood.
+        A batch that you keep, or a view of it, is never overwritten. The result can be iterated only once.
+        In a forked child, it goes on from the batch that it had reached.
 
         Args:
             size: Samples in a batch, on each rank. The last batch may be smaller.
             seed: With `epoch`, decides the order, the hidden maps and the augmentation.
-            rank: With `world_size`, this process's share. Fewer than `world_size` samples are dropped.
+            rank: Which of `world_size` processes this is. Each gets an equal share, and the remainder is dropped.
             start: How many samples all the ranks together have already had in this epoch.
-            balance: Draw as many samples, with replacement, so that every class is as likely. A subset goes by its
-                own counts.
-            weights: Draw in the same way, by a number for each row of `labels`. A sorted column goes by its index.
+            balance: Draw `len(self)` samples with replacement, so that every class is equally likely. A subset goes by
+                its own counts.
+            weights: Draw with replacement, in proportion to a number for each row of `labels`. A pandas column that
+                was sorted is matched to the rows by its index.
             hide_map_prob: The chance that a sample's minimap is hidden in this epoch.
             augment: How to vary the images of a raw or compact version.
             device: "cuda" gives CuPy arrays.
@@ -275,7 +277,10 @@ def epoch_key(seed: int, epoch: int) -> str:
 
 
 def shuffled(ids: Array, key: str, weights: Array | None = None) -> Array:
-    """Returns an epoch's order, as positions in `ids`. With weights, they are drawn with replacement."""
+    """Returns an epoch's order of the samples, as positions in `ids`, seeded by `key`.
+
+    With `weights`, one for each sample, it draws `len(ids)` positions with replacement, in proportion to them.
+    """
     if weights is None:
         return np.argsort(draw(ids, "epoch", key))
     possible = np.flatnonzero(weights)
@@ -284,7 +289,7 @@ def shuffled(ids: Array, key: str, weights: Array | None = None) -> Array:
 
 
 def require_options(size: int, balance: bool, weights: object, hide_map_prob: float) -> None:
-    """Checks the arguments of `batches` that are wrong whatever the dataset is."""
+    """Raises a ValueError for arguments of `Dataset.batches` that are wrong whatever the dataset is."""
     if size < 1:
         raise ValueError(f"A batch's size must be at least 1, not {size}.")
     if not 0 <= hide_map_prob <= 1:
@@ -299,7 +304,7 @@ def require_rank(rank: int, world_size: int) -> None:
 
 
 def _by_row(values: Any) -> Array:
-    """Returns values in the order of `labels`. A pandas column that was sorted is put back by its index."""
+    """Converts one value for each sample to an array. A pandas column that was sorted is put back in index order."""
     is_reordered = hasattr(values, "sort_index") and np.array_equal(np.sort(values.index), np.arange(len(values)))
     return np.asarray(values.sort_index() if is_reordered else values)
 

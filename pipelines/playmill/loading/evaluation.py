@@ -19,12 +19,15 @@ _MANY_CLASSES = 2000  # A confusion matrix of this many takes 32 MB.
 
 
 class _Steps(NamedTuple):
-    """A row for each step of a target that is not padding, in its own units."""
+    """One target's true and predicted values, unscaled, with a row for each scored step. Padding is left out."""
 
     truth: Array
     guess: Array
     copied: Array
-    """The copycat's guess: the newest truth from before both this step and its sample. Valid where `can_copy`."""
+    """The guess of the baseline that repeats the last action. It is valid only where `can_copy` is true.
+
+    It is the true value one step earlier. For a window's future steps, it is the value just before the sample.
+    """
     can_copy: Array
 
     def control(self, place: int) -> "_Steps":
@@ -53,15 +56,18 @@ class Evaluation:
     commonest_share: float | None = None
     """The accuracy of always giving the commonest answer."""
     copycat: float | None = None
-    """The accuracy of repeating the last answer, over the steps that have one before them."""
+    """The accuracy of a baseline that repeats the previous step's true action, over the steps that have one."""
     recall: dict[str, float] | None = None
     """The share of each class's steps that were predicted right, by name, for the classes that the data has."""
     mse: float | None = None
     copycat_mse: float | None = None
     controls: dict[str, dict[str, float | None]] | None = None
-    """Each control's scores beside the copycat's: errors if it is in `action`, and accuracy for a button or choice."""
+    """Each control's scores by its name, beside those of the baseline that repeats the previous action.
+
+    A control in `action` has mean absolute and squared errors. A button or a choice has an accuracy.
+    """
     confusion: Any = _OnFirstUse()
-    """Counts, with a row for each true label and a column for each predicted one, as in `class_names`.
+    """The confusion matrix: a row for each true label and a column for each predicted one, in `class_names` order.
 
     Above 2,000 classes it is made when first read.
     """
@@ -72,10 +78,11 @@ class Evaluation:
 
 
 def evaluate(predict: Callable[[dict[str, Any]], Any], data: Dataset, *, batch_size: int = 64) -> Evaluation:
-    """Scores `predict`, which takes a batch as `data.batches` gives it, and returns a target as the batch has it.
+    """Runs `predict` over all of `data`, and returns its accuracy or error beside those of simple baselines.
 
+    `predict` takes a batch from `data.batches`, and returns its guess at the target, shaped and scaled as in the batch.
     For a label it may return a row of scores. Where a dataset has several kinds of target, it returns a dict of any
-    of "label", "action" and "branches". Padded steps are left out, and `action_scale` is undone.
+    of "label", "action" and "branches". Padded steps are left out, and errors are in the controls' own units.
     """
     guesses: dict[str, list[tuple[Array, Array]]] = {}
     windows = data._reader.windows.offsets
@@ -172,7 +179,7 @@ def _named(prediction: Any, targets: list[str]) -> Mapping[str, Any]:
 
 
 def _fitted(name: str, guess: Any, shape: tuple[int, ...], *, is_window: bool) -> Array:
-    """Checks a prediction of one target, and returns it in that target's shape. Scores become a label."""
+    """Checks a prediction of the target `name`, and returns a copy in `shape`. Class scores become the best label."""
     values = as_array(guess)
     if values.dtype.kind not in "biuf":
         raise ValueError(f"predict gave {values.dtype} for {name}. Return numbers, such as positions in class_names.")

@@ -25,13 +25,13 @@ from playmill.versions.checksums import read_block_checksums
 from playmill.versions.manifest import Manifest, StoredFile
 
 Opener = Callable[[str, int], Any]
-"""Opens the file at a path, given the size that the file has if it is whole."""
+"""A function that opens a file, given its path and the size in bytes that it should have."""
 _shared_cache: weakref.WeakValueDictionary[None, Any] = weakref.WeakValueDictionary()
 """Holds the cache of open files that all datasets share. The reference is weak, so they close with the last dataset."""
 
 
 class VersionFiles:
-    """Opens some files of a version by their place in `files`, and remembers which blocks matched their checksums.
+    """Opens some files of a version by their index in `files`, and remembers which blocks matched their checksums.
 
     In a version with no block checksums, each whole file counts as one block.
     """
@@ -52,16 +52,23 @@ class VersionFiles:
         """Whether every block of each file has matched its checksum."""
 
     def open(self, file: int, opener: Opener) -> Any:
-        """Returns what `opener` makes of a file, from the cache if it is still open."""
+        """Returns `opener`'s result for the file with this index, from a shared cache if the file is still open."""
         return self._cache(self.paths[file], self._files[file].bytes, opener)
 
     def new_sample_marks(self, samples: int) -> Array:
-        """Returns an array for `check_samples` to mark the checked samples in. It is cleared when a file changes."""
+        """Returns a new array of flags, all false, in which `check_samples` records the samples that it has checked.
+
+        `forget_changed_files` clears the flags when it finds that a file has changed.
+        """
         self._sample_marks.append(_shared_zeros(samples, bool))
         return self._sample_marks[-1]
 
     def require_sound(self, ranges: ByteRanges, content_of: Callable[[int], Array]) -> None:
-        """Checks the blocks that hold these ranges. `content_of` gives the very bytes of a file that will be served."""
+        """Raises `DamagedFileError` unless the blocks that hold these byte ranges match their checksums.
+
+        A block that has matched before is skipped. `content_of` takes a file's index, and must return the same bytes
+        that will be served.
+        """
         files, starts, sizes = ranges
         firsts = starts // self._block_bytes
         which, steps = numbered((starts + sizes - 1) // self._block_bytes - firsts + 1)
@@ -75,7 +82,7 @@ class VersionFiles:
             self._check_blocks(file, own, content_of(file))
 
     def forget_changed_files(self) -> None:
-        """Forgets the checks of the files that were written to since, so that they are checked again."""
+        """Finds the files that have changed on disk since they were checked, and has them opened and checked again."""
         opened = np.flatnonzero(self._stamps)
         stamps = zip(opened.tolist(), self._stamps[opened].tolist(), strict=True)
         changed = [file for file, stamp in stamps if stamp != _stamp(self.paths[file])]
@@ -109,7 +116,10 @@ class VersionFiles:
 
 
 def check_samples(marks: Array, positions: Array, check: Callable[[Array], None]) -> None:
-    """Calls `check` on the samples that are not marked yet, and marks them. It must check all of their bytes."""
+    """Calls `check` on the `positions` whose flag in `marks` is still false, and then sets those flags.
+
+    `check` must verify all of those samples' bytes. If it finds damage it is tried once more, and may then raise.
+    """
     is_checked = marks[positions]
     if is_checked.all():
         return
@@ -124,7 +134,7 @@ def check_samples(marks: Array, positions: Array, check: Callable[[Array], None]
 
 @contextmanager
 def reading(path: str) -> Iterator[None]:
-    """Raises an error that names the file, if the file turns out to be missing or cut short."""
+    """Turns an error in the block into a `MissingFileError` for `path`, if it means a missing or truncated file."""
     try:
         yield
     except (OSError, ValueError, EOFError) as error:
@@ -148,5 +158,8 @@ def _stamp(path: str) -> int:
 
 
 def _shared_zeros(count: int, dtype: type) -> Array:
-    """Returns zeros that forked children share, so a DataLoader's new workers do not check everything each epoch."""
+    """Returns an array of zeros in memory that forked children share.
+
+    So what one DataLoader worker has checked is not checked again by the next epoch's new workers.
+    """
     return np.frombuffer(mmap.mmap(-1, max(1, count * np.dtype(dtype).itemsize)), dtype, count)

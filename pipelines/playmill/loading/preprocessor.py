@@ -29,12 +29,15 @@ class ObservationError(PlaymillError, ValueError):
 
 
 class Preprocessor:
-    """Turns one agent's observations into its model's input. Get one from `from_dataset`."""
+    """Turns a live agent's observations into model inputs, as the dataset's were made. Get one from `from_dataset`."""
 
     def __init__(
         self, manifest: Manifest, schema: Schema, record: RecipeRecord, functions: Functions | None, windows: Windows
     ) -> None:
-        """Internal. `schema` and `record` differ from the manifest's as the pushed frames do from the recorded."""
+        """Internal: use `from_dataset`.
+
+        `schema` and `record` are the manifest's, but with the channel order and vertical flip of the live frames.
+        """
         self._schema, self._record, self._members = schema, record, manifest.members
         self._from_unity = any(source.format == UNITY.name for source in manifest.sources)
         self._shapes = {each.name: each.shape for each in windows.tensors if schema.input(each.name)}
@@ -79,7 +82,7 @@ class Preprocessor:
         return cls(manifest, schema, record, recipe, Windows(windows, pad, manifest))
 
     def reset(self) -> None:
-        """Starts an episode."""
+        """Forgets the observations pushed so far. Call it at the start of each episode."""
         for history in self._histories.values():
             history.steps.clear()
 
@@ -106,7 +109,10 @@ class Preprocessor:
 
     @property
     def masks(self) -> dict[str, Array]:
-        """`<name>_is_pad` for each input with a window, as of the last push. A result that is a dict has them too."""
+        """Which steps of each input's window were padding at the last `push`, under the keys `<name>_is_pad`.
+
+        When `push` returns a dict, that holds these too.
+        """
         return {is_pad_of(name): self._histories[name].is_pad() for name in self._windowed}
 
     def action(self, prediction: Any) -> Array:
@@ -134,7 +140,7 @@ class Preprocessor:
 
 
 class _History:
-    """One input's newest steps, normalised, as far back as its window reaches."""
+    """Keeps one input's most recent normalised observations, as many as its window or stack of frames needs."""
 
     def __init__(self, transform: Transform, offsets: Sequence[int], pad: Pad) -> None:
         if max(offsets) > 0:
@@ -144,7 +150,7 @@ class _History:
             )
         self.transform, self._offsets = transform, offsets
         self.steps: deque[Array] = deque(maxlen=1 - min(offsets))
-        # A single step never shows a blank, which a Python recipe need then not be able to take.
+        # A single step is never padded, so do not run the recipe on zeros: a Python recipe may fail on them.
         self._blank = transform.blank() if pad == "zeros" and min(offsets) else None
 
     def window(self) -> list[Array]:
@@ -180,7 +186,11 @@ def _order(manifest: Manifest, given: ChannelOrder | None) -> ChannelOrder:
 
 
 def _as_inputs(observation: Any, schema: Schema, members: Mapping[str, str | None], *, from_unity: bool) -> Columns:
-    """Returns an array for each input of the schema. `members` is the manifest's map from the recorder's names."""
+    """Converts a live observation (an array, a dict or a list) to an array for each input of the schema.
+
+    `members` maps the recorder's names to the schema's sensors. Raises `ObservationError` if the observation does not
+    fit.
+    """
     whole = [Sensor(name=each.name, input=each.name, offset=0, shape=each.shape) for each in schema.inputs]
     sensors = [sensor for sensor in schema.sensors if 0 not in sensor.shape] or whole
     if isinstance(observation, Mapping):
@@ -209,9 +219,10 @@ def _as_inputs(observation: Any, schema: Schema, members: Mapping[str, str | Non
 
 
 def _by_sensor(observation: Mapping[str, Any], members: Mapping[str, str | None], known: set[str]) -> dict[str, Any]:
-    """Renames a dict's entries to the sensors that they became, and drops those that the build did not read.
+    """Flattens a nested dict of observations, and renames its keys to the schema's sensors, going by `members`.
 
-    `image`, `obs/image` and `{"obs": {"image": …}}` all name the same sensor.
+    Keys that the build left unread are dropped, and unknown keys are kept. `image`, `obs/image` and `{"obs": {"image":
+    …}}` all name the same sensor.
     """
     unread_first = sorted(members.items(), key=lambda each: each[1] is not None)
     sensors = {stream_name(member): sensor for member, sensor in unread_first}

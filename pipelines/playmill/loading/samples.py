@@ -28,14 +28,14 @@ _PIECE_BYTES = 60 << 20  # Large, since the Python around each piece holds the G
 
 
 class Request(NamedTuple):
-    """The samples of one batch, and how each is to be changed."""
+    """Says which samples make up one batch, which of them have the minimap hidden, and how they are augmented."""
 
     positions: Array
     """Where the samples are in the split."""
     ids: Array
     hidden: Array
     changes: Array | None = None
-    """How augmentation changes each sample's images."""
+    """A row of shift, flip and colour changes for each sample, from `draw_changes`. None without augmentation."""
     mirror: Mirror | None = None
 
     def part(self, part: slice) -> "Request":
@@ -49,7 +49,10 @@ class Request(NamedTuple):
 
 
 class SampleReader:
-    """Reads the samples of one split. All is prepared here, so a fault is raised at once and filling needs no lock."""
+    """Fills batches with the samples of one split, from any thread.
+
+    The constructor prepares the recipes and windows, so a mistake in them raises at once and filling needs no lock.
+    """
 
     def __init__(
         self, version: Path, manifest: Manifest, split: str, functions: Functions | None, windows: Windows
@@ -113,7 +116,10 @@ class SampleReader:
         self._map = part, frames.blank()[part]
 
     def unfilled(self, request: Request, pools: dict[str, BufferPool] | None = None) -> Unfilled:
-        """Allocates a batch, from the pools or else in new memory, and divides filling it into jobs."""
+        """Allocates an empty batch for the request, and returns it with the jobs that fill it, not yet run.
+
+        Its arrays come from `pools`, or else are new.
+        """
         count = len(request.ids)
         if pools is None:
             batch: Batch = {each.name: np.empty((count, *each.shape), each.dtype) for each in self.tensors}
@@ -131,7 +137,10 @@ class SampleReader:
             self.raw_images[name].fill(picks, out[name])
 
     def fill_all_but_raw_images(self, request: Request, out: Columns) -> dict[str, Picks]:
-        """Fills every tensor that needs no normalising. Returns the frames that the samples show, by raw image."""
+        """Fills `out` with every tensor of the batch except the images that are normalised as they are read.
+
+        Returns, for each of those images, the `Picks` that say which stored frames the caller must normalise.
+        """
         stored = {name: out[name] for name in self._as_stored}
         if self.raw_images:
             stored[MAP_HIDDEN] = np.empty(len(request.ids), bool)

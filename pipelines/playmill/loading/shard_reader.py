@@ -33,7 +33,10 @@ def read_every_split(version: Path, manifest: Manifest, column: str) -> Array:
 
 
 class ShardReader:
-    """Reads rows from the shards of one split. The split's last observations are numbered on from its last sample."""
+    """Reads rows from the shards of one split, by their position in the split.
+
+    The positions after the last sample are those of the observations that followed each episode's last action.
+    """
 
     def __init__(self, version: Path, split: Split, manifest: Manifest) -> None:
         self._shards = [*split.shards, *split.last_observations]
@@ -45,7 +48,7 @@ class ShardReader:
         self._row_bytes = {each.name: each.bytes for each in tensors}
         self._tensor_starts = np.array([[own.get(name, 0) for name in self._row_bytes] for own in self._offsets])
         """Where each tensor starts in each shard. It is 0 for the targets, which last observations lack."""
-        # A map is the quicker while it is cached, but holds its file open and reads a cold one page by page.
+        # A memory map is quicker than reads for a cached file, but holds it open and reads a cold file page by page.
         self._uses_maps = len(self._shards) <= most_maps() // 2
         frame_files = sorted(manifest.frame_files, key=lambda each: (each.tensor, each.id))
         self.files = VersionFiles(version, manifest, [*self._shards, *frame_files])
@@ -55,7 +58,10 @@ class ShardReader:
         return int(self._starts[-1])
 
     def read(self, positions: Array, out: Columns) -> None:
-        """Fills each C-contiguous array of `out` with its tensor's rows. A shorter row takes the newest steps."""
+        """Copies the samples at `positions` into `out`, which has a C-contiguous array for each tensor that is wanted.
+
+        An array with room for fewer steps than the stored stack gets the newest. Raises if the bytes are damaged.
+        """
         check_samples(self._is_checked, positions, self._check)
         shards = np.searchsorted(self._starts, positions, side="right") - 1
         for number in sorted(set(shards.tolist())) if out else []:
@@ -65,7 +71,7 @@ class ShardReader:
                 (self._copy if self._uses_maps else self._read)(number, rows, places, out)
 
     def _check(self, positions: Array) -> None:
-        """Checks every tensor of those samples."""
+        """Raises unless the bytes of every tensor of the samples at `positions` match their checksums."""
         shards = np.searchsorted(self._starts, positions, side="right") - 1
         tensor_starts, row_bytes = self._tensor_starts[shards], np.array(list(self._row_bytes.values()))
         starts = tensor_starts + (positions - self._starts[shards])[:, None] * row_bytes
@@ -134,9 +140,10 @@ class RawFrames:
         swap: tuple[str, Array] | None = None,
         blank: Array | None = None,
     ) -> Picks:
-        """Picks the newest `stack` frames of an image at each of `positions`, which has a row for each sample.
+        """Returns the `Picks` that locate the newest `stack` frames of `image` at each of `positions`.
 
-        `swap` names another image, and marks the samples that show it instead. `blank` marks positions that give zeros.
+        `positions` has a row for each sample. `swap` is another image's name, with a mask of the samples that show that
+        image instead. `blank` is a mask of the positions that give frames of zeros. Raises if a frame is damaged.
         """
         check_samples(self._is_checked, positions, self._check)
         partner = swap[0] if swap else image
@@ -155,14 +162,17 @@ class RawFrames:
         return form.in_one_batch(Picks(self._open[image], files.astype(np.int32).repeat(stack), slots.ravel()), stream)
 
     def _slots_at(self, positions: Array, stacks: dict[str, int]) -> tuple[Array, Columns]:
-        """Reads from the shards which recording each sample is from, and its newest slots of some images."""
+        """Returns, for the samples at `positions`, each one's recording number and the slots of its frames by image.
+
+        `stacks` says how many of the newest frames are wanted of each image.
+        """
         slots = {image: np.empty((len(positions), stack), np.int32) for image, stack in stacks.items()}
         ids = np.empty(len(positions), np.int64)
         self._shards.read(positions, {frame_numbers_of(image): own for image, own in slots.items()} | {FRAME_FILE: ids})
         return np.searchsorted(self._ids, ids), slots
 
     def _check(self, positions: Array) -> None:
-        """Checks every frame of every image of those samples."""
+        """Raises unless every stored frame of the samples at `positions` matches its checksum."""
         recordings, by_image = self._slots_at(positions, self._stacks)
         for image, slots in by_image.items():
             self._check_image(image, recordings + self._firsts[image], slots)
@@ -177,5 +187,8 @@ class RawFrames:
 
 @cache
 def _opener(form: Form, image: Stream) -> Opener:
-    """Returns the same function for equal arguments, so that the datasets of a version share their open files."""
+    """Returns a function that opens an image's frame files in this form.
+
+    Equal arguments give the same function, which is part of the cache's key, so datasets share their open files.
+    """
     return lambda path, size: form.open(path, image, size)

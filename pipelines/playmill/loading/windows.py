@@ -16,9 +16,9 @@ from playmill.versions.tables import read_timeline
 
 Pad = Literal["repeat", "zeros"]
 Offsets = Mapping[str, Iterable[int]]
-"""The offsets from a sample's own step, by tensor, as a user gives them."""
+"""The `windows` argument: for each tensor's name, the steps to give, as offsets from a sample's own step."""
 ENDINGS = (TERMINATED, TRUNCATED)
-"""Columns of the label table, which a batch has only as windows."""
+"""The label table's two end-of-episode flags. A batch has them only if `windows` names them."""
 _FARTHEST = 1 << 31
 _NONE = -1
 
@@ -70,7 +70,10 @@ def _whole_numbers(name: str, given: Iterable[int]) -> tuple[int, ...]:
 
 
 class Timeline:
-    """A split's samples as stretches of consecutive steps. A stretch is an episode, or a part of one between gaps."""
+    """Puts a split's shuffled samples back in recorded order, to find the steps before and after a sample.
+
+    A stretch is a run of consecutive steps: an episode, or a part of one between gaps.
+    """
 
     def __init__(self, version: Path, manifest: Manifest, split: str) -> None:
         stored = manifest.splits[split]
@@ -87,14 +90,18 @@ class Timeline:
         self._lasts = np.where(ends_episode[self._stops - 1] & (own_lasts != _NONE), stored.samples + own_lasts, _NONE)
 
     def stretches(self) -> list[tuple[Array, int | None]]:
-        """Returns each stretch as the positions of its samples, and that of its last observation if it has one."""
+        """Returns each run of consecutive steps as its samples' positions in the split, in recorded order.
+
+        With each comes the position of the observation that followed its last action, or None.
+        """
         lasts = (None if last == _NONE else last for last in self._lasts.tolist())
         return list(zip(np.split(self._positions.astype(np.int64), self._starts[1:]), lasts, strict=True))
 
     def reach(self, positions: Array, offsets: Sequence[int], *, is_input: bool = False) -> tuple[Array, Array]:
-        """Returns the position of the step at each offset from each sample, and whether that step is padding.
+        """Returns two arrays of (samples, offsets): the position of the step at each offset, and whether it is padding.
 
-        Padding is the nearest step in the stretch. An input also reaches a last observation.
+        An offset that leaves the sample's run of consecutive steps is padding, and gives the nearest step in the run.
+        With `is_input`, the run includes the observation after the episode's last action.
         """
         places = self._places[positions, None].astype(np.int64)
         stretches = np.searchsorted(self._stops, places, side="right")

@@ -1,4 +1,4 @@
-"""Defines a back end, which runs a program on one device, and finds out whether a GPU can be used."""
+"""Defines the interface of a back end, which normalises frames on one device, and checks whether a GPU is usable."""
 
 import shutil
 from collections.abc import Generator
@@ -20,14 +20,14 @@ class Backend(Protocol):
         """
 
     def fill(self, picks: Picks, out: NDArray[Any]) -> object:
-        """Normalises into `out`, which is C-contiguous."""
+        """Writes the normalised frame for each of `picks` into `out`, which must be C-contiguous."""
 
 
 class NoGpu(NamedTuple):
     reason: str
     """What is missing and how to get it, as a clause with no full stop."""
     is_fault: bool
-    """False on a machine that merely has no CuPy or no card."""
+    """Whether the GPU's setup is broken. False on a machine that merely has no CuPy or no card."""
 
 
 def why_no_gpu() -> str | None:

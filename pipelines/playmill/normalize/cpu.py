@@ -1,4 +1,4 @@
-"""Runs a program on the CPU, with the kernel in `cpu_kernel.py`."""
+"""Normalises frames on the CPU, by running a `Program` with the kernel in `cpu_kernel.py`."""
 
 from collections.abc import Generator
 from typing import Any
@@ -14,7 +14,7 @@ _CHUNK_BYTES = 2 << 20  # Small enough to be still in the cache when it is hashe
 _CHUNK_BYTES_IN = 32 << 20  # Packed frames are decoded a chunk at a time, and may be far larger than their results.
 _LONGEST_ROW = 2048  # In pixels. A short row is mostly the start and end of loops, and a longer one would leave L1.
 _FLOAT32_DIVIDES_EXACTLY = 1 << 14
-"""With a divisor below this, float32's error in a mean of bytes is too small to change how it is rounded."""
+"""Resizing uses float32 if its weights' sum is below this, where that still rounds exactly, and else float64."""
 
 
 class CpuBackend:
@@ -22,7 +22,7 @@ class CpuBackend:
         self._program = program
         self._constants = program.constants()
         self._table = self._constants[-1]
-        # One size wider than the output, so that the line nearly always gives the table's bits.
+        # A float wider than the output, so that `x * slope + intercept` nearly always gives the look-up table's bits.
         wider = np.float32 if program.dtype.itemsize == 2 else np.float64
         self._line = np.array(program.line or np.zeros((2, len(program.channels))), wider)
         self.method = self._fastest_exact_method()
@@ -46,7 +46,7 @@ class CpuBackend:
             yield self.fill(chunk, buffer[: len(chunk)])
 
     def fill(self, picks: Picks, out: NDArray[Any]) -> NDArray[Any]:
-        """Normalises into `out`, which is C-contiguous."""
+        """Writes the normalised frame for each of `picks` into `out`, which must be C-contiguous, and returns `out`."""
         if self._with_long_rows and picks.are_unchanged:
             return self._with_long_rows.fill(picks, out)
         words = out.view(self._program.word).reshape(len(out), -1)
@@ -72,7 +72,10 @@ class CpuBackend:
         )
 
     def _fastest_exact_method(self) -> int:
-        """Returns the quickest way to map values that gives every entry of the table exactly, or else the look-up."""
+        """Chooses how the kernel turns a byte into an output value: by copying, by a linear formula, or by look-up.
+
+        It returns the quickest method that gives exactly the bits of the program's look-up table.
+        """
         for method in (cpu_kernel.COPY, cpu_kernel.LINE, cpu_kernel.LINE_ROUNDED_TWICE):
             if cpu_kernel.reproduces_table(method, self._table, self._line):
                 return method

@@ -21,11 +21,11 @@ Array = NDArray[Any]
 TABLE = 0
 LINE = 1
 LINE_ROUNDED_TWICE = 2
-"""The product is rounded to the output type before the sum, as in a formula run in that type."""
+"""The method that computes `x * slope + intercept` with the product first rounded to the output type."""
 COPY = 3
 
 LANES = 4
-"""The channels of a pixel that are resized at once."""
+"""The width of the SIMD vector in resizing: how many of a pixel's channels are resized at once."""
 
 _SAME_COLOURS = UNCHANGED[3:]
 _FUSABLE = ("contract",)
@@ -33,14 +33,20 @@ _FLOATS = {16: ir.HalfType(), 32: ir.FloatType(), 64: ir.DoubleType()}
 
 
 def _can_narrow(context: Any, bits: int) -> bool:
-    """Tells whether the CPU can round to a float of this width. If not, LLVM would call a function that Numba lacks."""
+    """Tells whether the CPU has an instruction that rounds to a float of `bits` bits.
+
+    Without one, LLVM would call a function that Numba lacks.
+    """
     triple, _, features = context.codegen().magic_tuple()
     return bits != 16 or "+f16c" in features or triple.startswith(("aarch64", "arm64"))
 
 
 @intrinsic
 def _to_word(_: Any, value: Any, words: Any) -> Any:
-    """Returns the bits of `value`, rounded to the float that is as wide as an element of `words`, or else as a byte."""
+    """Rounds `value` to the float type that is as wide as an element of `words`, and returns its bits as an integer.
+
+    If those elements are bytes, it truncates `value` to a byte instead.
+    """
     bits = words.dtype.bitwidth
 
     def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
@@ -55,7 +61,7 @@ def _to_word(_: Any, value: Any, words: Any) -> Any:
 
 @intrinsic
 def _rounded(_: Any, value: Any, words: Any) -> Any:
-    """Rounds `value` as `_to_word` does, but returns it in its own type."""
+    """Rounds `value` to the precision of a float as wide as an element of `words`, but keeps its own type."""
     bits = words.dtype.bitwidth
 
     def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
@@ -68,9 +74,11 @@ def _rounded(_: Any, value: Any, words: Any) -> Any:
 
 @intrinsic
 def _write_means(_: Any, totals: Any, steps: Any, firsts: Any, weights: Any, taps: Any, division: Any, out: Any) -> Any:
-    """`out[x * depth + i] = (bias + sum(weights[x, k] * totals[firsts[x] + k * step + i])) * scale`, for each lane i.
+    """Emits the SIMD loop that resizes a row horizontally, writing each output pixel's weighted mean as bytes.
 
+    `out[x * depth + i] = (bias + sum(weights[x, k] * totals[firsts[x] + k * step + i])) * scale`, for each lane i.
     `steps` is `(step, depth)`, and `division` is `(bias, scale)`.
+
     A pixel is one vector. Numba vectorises only along a loop, and these pixels lie at uneven distances.
     """
     signature = types.void(totals, types.UniTuple(types.intp, 2), firsts, weights, types.intp, division, out)
@@ -108,7 +116,10 @@ def _write_means(_: Any, totals: Any, steps: Any, firsts: Any, weights: Any, tap
 
 @njit(inline="always")
 def _masked(pixels: Array, y: int, step: int, boxes: Array, is_blank: bool, scratch: Array) -> Array:
-    """Returns the kept row `y`, whose pixels lie `step` apart, with zeros in the boxes. Only then is it copied."""
+    """Returns `pixels`, the row `y` of a cropped frame, with zeros inside `boxes`, or all zeros if `is_blank`.
+
+    Pixels lie `step` bytes apart. `pixels` is never changed: a row that needs zeros is made in `scratch`.
+    """
     is_masked = False
     for box in range(len(boxes)):
         is_masked |= boxes[box, 0] <= y < boxes[box, 1]
@@ -145,7 +156,10 @@ def _add_row(row: Array, weight: float, is_first: bool, totals: Array) -> None:
 def _resize_row(
     totals: Array, steps: tuple[int, int], firsts: Array, weights: Array, division: Array, out: Array
 ) -> None:
-    """Resizes one row across. The floats hold whole numbers, so that nothing is rounded before the division."""
+    """Resizes the row `totals` horizontally into the bytes `out`, each a weighted mean of the pixels that it covers.
+
+    The floats hold whole numbers, so nothing is rounded before the division.
+    """
     taps, depth = weights.shape[1], steps[1]
     # Spare lanes spill into the next pixel, so its first channels are written last.
     for lane in range((depth - 1) // LANES * LANES, -1, -LANES):
@@ -266,8 +280,9 @@ def normalize(
     mapped: Array,
     out: Array,
 ) -> None:
-    """Writes the frame of `picks[i]`, normalised, to `out[i]`, for each i in `positions`. A frame is one flat row.
+    """Masks, crops, resizes, augments and normalises a frame into `out[i]`, for each i in `positions`.
 
+    `picks[i]` is a row from `Picks.for_kernel`, which says which of the flattened `frames` to take and how to augment.
     Four arrays are scratch space for a row: `pixels` as recorded, `totals` over the rows that are resized into it,
     and with its channels apart, `two_rows` before the table and `mapped` after it.
     """

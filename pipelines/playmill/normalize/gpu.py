@@ -1,8 +1,7 @@
-"""Runs a program on the GPU, with the kernel in `kernel.cu`.
+"""Normalises frames on the GPU, by running a `Program` with the kernel in `kernel.cu`.
 
-A chunk travels down a lane: pinned input, device input, device output, pinned output, all on the lane's
-own CUDA stream. Each caller keeps two lanes going, so that one chunk is on the card while the caller
-writes the one before to disk.
+Frames go in chunks through a *lane*: a CUDA stream with its own pinned and device buffers for input and output. Each
+calling thread keeps two lanes going, so that one chunk is on the card while it writes the one before to disk.
 """
 
 import copy
@@ -33,11 +32,14 @@ ERRORS: tuple[type[BaseException], ...] = (
     cupy.cuda.runtime.CUDARuntimeError,
     cupy.cuda.driver.CUDADriverError,
 )
-"""What a card can raise once its kernel has been compiled."""
+"""The exceptions that CuPy can raise while it runs a kernel that has already been compiled."""
 OUT_OF_MEMORY_STATUS = 2
 """CUDA's `cudaErrorMemoryAllocation`, for which CuPy has no name in Python."""
 _MOST_HELD_BYTES = 256 << 20
-"""Past this, or past two of the largest arrays, the loader is far ahead of the model and waits for it."""
+"""The most GPU memory kept for dropped batches that the model may still be reading, before the loader waits.
+
+The limit is twice the largest such array, if that is more.
+"""
 _WORDS = {1: "unsigned char", 2: "unsigned short", 4: "unsigned int", 8: "unsigned long long"}
 _THREADS_A_BLOCK = 256
 _MOST_BLOCK_ROWS = 65535  # CUDA's limit on a grid's second axis.
@@ -53,12 +55,15 @@ def compiler_options(word: np.dtype[Any]) -> tuple[str, ...]:
 
 
 def least_memory(program: Program) -> int:
-    """Returns the bytes that one caller needs to take one frame at a time."""
+    """Returns the least GPU memory, in bytes, in which a `GpuBackend` can run: for one thread, one frame at a time."""
     return _constant_bytes(program) + _LANES_A_CALLER * (_frame_bytes(program) + 3 * _ALLOCATION_UNIT)
 
 
 def open_proven(program: Program, memory_bytes: int, callers: int, *, on_device: bool = False) -> "GpuBackend":
-    """Opens a back end, and raises unless it gives the CPU's bits: on the host, and with `on_device` on the card."""
+    """Opens a `GpuBackend`, and raises unless it normalises some test frames to exactly the CPU's bits.
+
+    It takes up to `memory_bytes` of the card, for `callers` threads. `on_device` also tests the method of that name.
+    """
     backend = _open_within(program, memory_bytes, callers)
     # The same buffers in small chunks, so that the probe goes down both lanes and uses one of them again.
     probed = copy.copy(backend)
@@ -80,7 +85,10 @@ def _require_same_bits(program: Program, normalize: Callable[[Picks], NDArray[An
 
 
 def _open_within(program: Program, memory_bytes: int, callers: int) -> "GpuBackend":
-    """Opens a back end, with smaller chunks where the card is short of memory or the host cannot pin enough."""
+    """Opens a `GpuBackend`, halving `memory_bytes` for as long as the card or pinned host memory runs out.
+
+    Raises if even `least_memory` cannot be had.
+    """
     least = least_memory(program)
     while memory_bytes > least:
         try:
@@ -97,9 +105,10 @@ def _open_within(program: Program, memory_bytes: int, callers: int) -> "GpuBacke
 
 
 class GpuBackend:
-    """Allocates all its device memory at once, within `memory_bytes`, which is at least `least_memory`.
+    """Normalises frames on the GPU, for up to `callers` threads at once.
 
-    It stays on the card that was current when it was opened, whichever thread calls it.
+    It allocates its buffers at the start, within `memory_bytes`, which must be at least `least_memory(program)`. It
+    stays on the card that was current then, whichever thread calls it.
     """
 
     def __init__(self, program: Program, memory_bytes: int, callers: int) -> None:
@@ -132,7 +141,7 @@ class GpuBackend:
         return out
 
     def on_device(self, picks: Picks) -> Any:
-        """Returns the normalised observations as a new CuPy array. Only uint8 crosses the bus."""
+        """Returns the normalised frames as a new CuPy array. They are uploaded as uint8, and never copied back."""
         out = empty_on_card((len(picks), *self._program.shape), self._program.dtype)
         with self._lanes() as lanes:
             for number, chunk in enumerate(picks.chunks(self.chunk_frames)):
@@ -179,10 +188,13 @@ class _Lane:
         self._count = 0
 
     def start(self, picks: Picks, into: Any = None) -> None:
-        """Queues a chunk's upload and kernel. The result comes to the host, or goes `into` an array on the card."""
+        """Queues the upload and normalisation of some frames on this CUDA stream, and does not wait for them.
+
+        The result is copied back to the host for `finish` to return, unless `into` gives a CuPy array to hold it.
+        """
         count = self._count = len(picks)
         distinct = self._stage(picks)
-        with cupy.cuda.Device(self._device), self._stream:  # The choice of card belongs to a thread.
+        with cupy.cuda.Device(self._device), self._stream:  # CUDA's current device is per thread.
             if distinct:
                 self._device_frames[:distinct].set(self._frames[:distinct], stream=self._stream)
             self._device_picks[:count].set(self._picks[:count], stream=self._stream)
@@ -227,7 +239,7 @@ def empty_on_card(shape: tuple[int, ...], dtype: Any) -> Any:
 
 
 def upload(values: NDArray[Any]) -> Any:
-    """Returns a finished copy on the current card."""
+    """Copies a NumPy array to the current GPU, waits for the copy, and returns the CuPy array."""
     return _memory_of(cupy.cuda.runtime.getDevice()).allocate(lambda: cupy.asarray(values, blocking=True))
 
 
@@ -235,7 +247,7 @@ class _HeldBlock(NamedTuple):
     memory: Any
     size: int
     last_use: Any
-    """An event on the default stream."""
+    """A CUDA event on the default stream, recorded after the array was dropped. Once it is done, the block is free."""
 
 
 class _CardMemory:
@@ -275,5 +287,5 @@ class _CardMemory:
 
 @cache
 def _memory_of(device: int) -> _CardMemory:
-    """Returns a card's allocator. It outlives an epoch, since the model may still be reading the last batch."""
+    """Returns the one batch allocator of a GPU. It outlives an epoch, since the model may still read the last batch."""
     return _CardMemory()

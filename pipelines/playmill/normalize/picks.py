@@ -23,11 +23,11 @@ LUMA = (77, 150, 29)
 """BT.601's weights of red, green and blue, in 256ths."""
 UNCHANGED = (0, 0, 0, 1 << FRACTION_BITS, 0, 1 << FRACTION_BITS - 1)
 MIRRORED = 2
-"""The place in a row of changes of the flag for mirroring."""
+"""The index of the "flip left to right" flag in a row of augmentation changes from `changes_of`."""
 _MID_GREY = 128
 PICK_FIELDS = 2 + len(UNCHANGED)
 BLANK = -1
-"""The slot of an observation of raw zeros, which is what comes before an episode's start."""
+"""The slot number that stands for an observation of zeros, such as pads a stack before an episode's start."""
 
 
 def equal_stretches(numbers: Array) -> list[tuple[int, slice]]:
@@ -42,10 +42,13 @@ class FrameStore(Protocol):
     def __len__(self) -> int: ...
 
     def read(self, slots: Array, out: Array) -> None:
-        """Copies those observations into `out`. No slot is blank."""
+        """Copies the observations at `slots` into `out`, in order. No slot may be `BLANK`."""
 
     def locate(self, slots: Array) -> tuple[Array, Array]:
-        """Returns a C-contiguous array with those observations, and the row of each in it. A blank slot stays blank."""
+        """Returns a C-contiguous array that holds the observations at `slots`, and the row of each in that array.
+
+        The array may hold others too. A `BLANK` slot gives the row `BLANK`.
+        """
 
 
 @dataclass(frozen=True)
@@ -74,19 +77,22 @@ class ArrayFrames:
 
 @dataclass(frozen=True)
 class Picks:
-    """Observation i is in the slot `slots[i]` of `frames_of(recordings[i])`."""
+    """A list of references to stored observations, each with whether to hide its minimap and how to augment it.
+
+    Observation i is in the slot `slots[i]` of the frame store `frames_of(recordings[i])`.
+    """
 
     frames_of: Callable[[int], FrameStore]
     recordings: NDArray[np.int32]
     slots: NDArray[np.int32]
     hidden: NDArray[np.bool_] | None = None
-    """Marks the observations in which the recipe's `hide_box` counts as zero."""
+    """Whether each observation has its minimap, the recipe's `hide_box`, set to zero. None hides no minimap."""
     changes: NDArray[np.int32] | None = None
     """How augmentation changes each observation, as a row from `changes_of`."""
 
     @classmethod
     def of(cls, frames: Array) -> "Picks":
-        """Picks every row of a C-contiguous array, in order."""
+        """Returns `Picks` that refer to every row of a C-contiguous array, in order."""
         slots = np.arange(len(frames), dtype=np.int32)
         return cls(lambda _: ArrayFrames(frames), np.zeros_like(slots), slots)
 
@@ -106,7 +112,10 @@ class Picks:
         return Picks(self.frames_of, self.recordings[part], self.slots[part], hidden, changes)
 
     def for_kernel(self) -> NDArray[np.int32]:
-        """Returns a row of numbers for each pick, laid out as `Pick` in kernel.cu, with its slot as `frame`."""
+        """Returns a row for each observation, as the kernels read it: its slot, `hidden` flag and six `changes`.
+
+        The layout is that of `Pick` in kernel.cu.
+        """
         rows = np.empty((len(self), PICK_FIELDS), np.int32)
         rows[:, 0] = self.slots
         rows[:, 1] = False if self.hidden is None else self.hidden
@@ -114,13 +123,13 @@ class Picks:
         return rows
 
     def by_recording(self) -> Iterator[tuple[FrameStore, NDArray[np.intp]]]:
-        """Yields each frame store, opened once, with the positions that it fills."""
+        """Yields each recording's frame store once, with the indices in this list of the observations that it holds."""
         order = np.argsort(self.recordings, kind="stable")
         for recording, run in equal_stretches(self.recordings[order]):
             yield self.frames_of(recording), order[run]
 
     def gather(self, out: Array) -> Array:
-        """Copies the observations into `out`, unchanged."""
+        """Copies the observations into `out` as they are stored, with zeros for a `BLANK` slot, and returns `out`."""
         for store, positions in self.by_recording():
             frames, rows = store.locate(self.slots[positions])
             out[positions] = frames[rows]
@@ -128,7 +137,10 @@ class Picks:
         return out
 
     def copies(self, shape: tuple[int, ...], dtype: str, hide_box: Box = NO_BOX) -> Iterator[Array]:
-        """Yields copies of the observations, a few megabytes at a time, with zeros in the box of each hidden one."""
+        """Yields copies of the observations, which have this shape and type, in blocks of a few megabytes.
+
+        `hide_box` is set to zero in those whose `hidden` flag is true.
+        """
         for chunk in self.chunks(max(1, _BLOCK_BYTES // (math.prod(shape) * np.dtype(dtype).itemsize))):
             block = chunk.gather(np.empty((len(chunk), *shape), dtype))
             if hide_box != NO_BOX and chunk.hidden is not None:
@@ -139,7 +151,11 @@ class Picks:
 def changes_of(
     down: Array, right: Array, mirrored: Array, brightness: Array, contrast: Array, saturation: Array
 ) -> NDArray[np.int32]:
-    """Returns a row for each frame. Brightness scales about black, contrast about mid-grey, saturation about luma."""
+    """Encodes each frame's augmentation as the row of six whole numbers that the kernels read.
+
+    `down` and `right` are shifts in pixels. The last three are factors, where 1 changes nothing: brightness scales
+    about black, contrast about mid-grey, and saturation about the pixel's luma.
+    """
     one = 1 << FRACTION_BITS
     both_gains, gain = np.rint(brightness * contrast * one), np.rint(brightness * contrast * saturation * one)
     offset = np.rint((_MID_GREY * (1 - contrast) + 0.5) * one)
@@ -147,7 +163,10 @@ def changes_of(
 
 
 def move(images: Array, changes: Array) -> None:
-    """Mirrors and shifts, in place, images that no kernel takes. Their last two axes are rows and columns."""
+    """Mirrors and shifts each image in place with NumPy, as its row of `changes` says, repeating the edge.
+
+    This is for images that the kernels cannot take, such as floats. Their last two axes are rows and columns.
+    """
     height, width = images.shape[-2:]
     for image, (down, right, mirrored) in zip(images, changes[:, :3].tolist(), strict=True):
         rows = np.clip(np.arange(height) - down, 0, height - 1)
@@ -156,7 +175,10 @@ def move(images: Array, changes: Array) -> None:
 
 
 def probe_picks(program: Program, repeats: int = 1) -> Picks:
-    """Picks noise to try a device on: from two recordings, out of order, with repeated, blank and hidden frames."""
+    """Returns `Picks` of `6 * repeats` frames of fixed noise, on which to test or time a device.
+
+    They come from two recordings, out of order, and include repeated and blank frames and hidden minimaps.
+    """
     frames = np.random.default_rng(0).integers(0, 256, (2, 3, *program.frame_shape), np.uint8)
     slots = np.tile(np.array([2, 0, BLANK, 2, 1, 0], np.int32), repeats)
     position = np.arange(len(slots), dtype=np.int32)

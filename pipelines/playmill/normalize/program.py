@@ -21,14 +21,17 @@ NO_BOX = Box()
 
 
 class Line(NamedTuple):
-    """`x * slope + intercept` for each output channel: a guess at the table, which the CPU checks."""
+    """`x * slope + intercept` for each output channel. The CPU uses it instead of the look-up table if they agree."""
 
     slope: NDArray[np.float64]
     intercept: NDArray[np.float64]
 
 
 class Pairs(NamedTuple):
-    """Makes one index of three channels: `of_first_two[first, second] + third * third_step`."""
+    """Combines a pixel's three channels into one index into a program's look-up table, as for making grey.
+
+    The index is `of_first_two[first, second] + third * third_step`.
+    """
 
     of_first_two: NDArray[np.int32]
     third_step: int = 1
@@ -36,25 +39,26 @@ class Pairs(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Program:
-    """`out[c, y, x] = table[c, pixels[y, x, channels[c]]]`, or with `pairs` one entry for three channels.
+    """A recipe for uint8 frames, as plain data that the CPU and GPU kernels both run.
 
-    The pixels are `frame[rows][:, columns]` after masking, resized by area, and then changed as their pick says.
-    All that is exact arithmetic on whole numbers, and the table's entries are only copied, so every device agrees.
+    The pixels are `frame[rows][:, columns]` after masking, resized by area, and then augmented. Then `out[c, y, x] =
+    table[c, pixels[y, x, channels[c]]]`, or with `pairs` one entry for three channels. All that is exact arithmetic on
+    whole numbers, and the table's entries are only copied, so every device agrees.
     """
 
     frame_shape: tuple[int, int, int]
     rows: range
-    """The source rows that are kept. A crop, a stride and a flip are all ranges."""
+    """The rows of the stored frame that are kept, in output order. This expresses a crop, a stride and a flip."""
     columns: range
-    """The source columns that are kept, from left to right. Mirroring is one of a pick's changes."""
+    """The columns of the stored frame that are kept, from left to right. Mirroring is set per frame, in `Picks`."""
     channels: tuple[int, ...]
     table: NDArray[Any]
-    """A row for each output channel, in the output type."""
+    """The look-up table from a pixel's value to its output value, with a row for each output channel."""
     line: Line | None = None
     hide_box: Box = NO_BOX
-    """Source pixels that count as zero in a frame that is picked as hidden."""
+    """The minimap's box in the stored frame. It counts as zero in frames whose `Picks.hidden` flag is true."""
     masks: tuple[Box, ...] = ()
-    """Source pixels that always count as zero."""
+    """Boxes of the stored frame whose pixels always count as zero."""
     pairs: Pairs | None = None
     channels_last: bool = False
     resize: tuple[int, int] | None = None
@@ -88,7 +92,10 @@ class Program:
         return math.prod(self.shape) * self.dtype.itemsize
 
     def with_rows_joined(self, longest: int) -> "Program | None":
-        """Returns a quicker program that takes several rows as one, if there is one. It suits only unchanged picks."""
+        """Returns a quicker program that treats several rows as one, of up to `longest` pixels, or None if it cannot.
+
+        It gives the same bytes, but only for frames with no augmentation and no hidden minimap.
+        """
         height, width, depth = self.frame_shape
         if self.resize or self.masks or self.columns != range(width) or self.rows.step != 1:
             return None
@@ -116,7 +123,10 @@ class Program:
         )
 
     def constants(self) -> list[NDArray[Any]]:
-        """Returns the kernels' arguments, but for frames and picks. The first box applies only to hidden picks."""
+        """Returns the kernel arguments that are the same for every frame: geometry, boxes, channels, pairs and table.
+
+        The first box is `hide_box`, and the others are `masks`.
+        """
         return [
             self.geometry(),
             np.array([self._among_kept(box) for box in (self.hide_box, *self.masks)], np.int32),
@@ -130,9 +140,10 @@ class Program:
 
 
 def area_weights(length: int, resized: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """Returns, for each pixel of a resized axis, the first source pixel that it covers and the weights from there on.
+    """Returns the weights that resize an axis from `length` pixels to `resized` pixels, averaging by area.
 
-    The weights are whole numbers, with the same sum in every row.
+    For each new pixel, the first array has the first old pixel that it covers, and the second has a row of weights from
+    that pixel on. The weights are whole numbers, with the same sum in every row.
     """
     divisor = math.gcd(length, resized)
     new_size, old_size = length // divisor, resized // divisor
@@ -144,6 +155,6 @@ def area_weights(length: int, resized: int) -> tuple[NDArray[np.int64], NDArray[
 
 
 def span(sources: range, start: int, stop: int) -> tuple[int, int]:
-    """Returns the start and stop of the positions in `sources` whose values are from `start` up to `stop`."""
+    """Returns the start and stop of the indices i with `start <= sources[i] < stop`, or (0, 0) if there are none."""
     inside = [position for position, source in enumerate(sources) if start <= source < stop]
     return (inside[0], inside[-1] + 1) if inside else (0, 0)

@@ -12,7 +12,10 @@ from playmill.normalize.program import Program, area_weights
 
 
 def by_area(images: NDArray[Any], size: tuple[int, int]) -> NDArray[Any]:
-    """Gives each new pixel the mean of the area that it covers. uint8 is rounded half up, and the rest is float64."""
+    """Resizes (n, H, W, C) images to `size`, giving each new pixel the mean of the area that it covers.
+
+    uint8 images stay uint8, rounded half up. Any other type becomes float64.
+    """
     if images.dtype == np.uint8:
         out = np.empty((len(images), *size, images.shape[3]), np.uint8)
         _kernel(images.shape[1:], size).fill(Picks.of(np.ascontiguousarray(images)), out)
@@ -27,7 +30,10 @@ def by_area(images: NDArray[Any], size: tuple[int, int]) -> NDArray[Any]:
 
 
 def by_nearest(images: NDArray[Any], size: tuple[int, int]) -> NDArray[Any]:
-    """Takes the nearest pixel. That suits depth, where a mean across an edge would be a surface that is not there."""
+    """Resizes (n, H, W, C) images to `size`, by taking the nearest pixel.
+
+    That suits depth maps, where a mean across an edge would be a surface that is not there.
+    """
     for axis, length in enumerate(size, 1):
         images = images.take((2 * np.arange(length) + 1) * images.shape[axis] // (2 * length), axis)
     return images

@@ -22,7 +22,7 @@ class ControlRange(NamedTuple):
 
 
 def range_of(name: str, control: Array) -> ControlRange:
-    """Returns a control's kind and range.
+    """Returns whether a control is a button, continuous or a choice, with the least and greatest of its values.
 
     Recorders save buttons as floats, in one array with their sticks. So a control that is always 0 or 1 counts as a
     button, unless its name says that it is an amount.

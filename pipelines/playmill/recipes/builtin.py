@@ -21,18 +21,18 @@ _PONG_BACKGROUND = (0, 109, 144)
 
 @dataclass(frozen=True)
 class ImageRecipe:
-    """Masks, a crop, a stride, resizing and a choice of channels, in that order, and then a formula."""
+    """A recipe for images: masks, a crop, a stride, resizing and a choice of channels, and then a formula on values."""
 
     formula: Formula
-    """Takes values with the chosen channels on the last axis, and the output type, and returns the results."""
+    """The function that normalises pixel values. It takes them with the channels last, and the output type."""
     channels: tuple[int, ...] | None = None
     """The channels to take from an RGB frame. None takes every channel of any frame."""
     mix: "Mix | WeightedSum | None" = None
     takes_floats: bool = False
     size: tuple[int, int] | None = None
-    """The only height and width that it suits."""
+    """The height and width that frames must have for this recipe. None allows any."""
     depths: tuple[int, ...] | None = None
-    """The only numbers of channels that it suits."""
+    """The numbers of channels that frames may have for this recipe. None allows any."""
     masks: tuple[Box, ...] = ()
     crop: Box | None = None
     stride: tuple[int, int] = (1, 1)
@@ -42,7 +42,10 @@ class ImageRecipe:
     """Whether the formula looks for exact values, which JPEG or a change of brightness would hide from it."""
 
     def as_pixels(self) -> "ImageRecipe":
-        """Returns the recipe for `dtype=uint8`, which keeps its geometry and its channels but leaves the values."""
+        """Returns this recipe's variant for `dtype=uint8`, which does not normalise: pixels stay from 0 to 255.
+
+        Masks, geometry and channels are kept. Channels that the recipe mixes into one become their rounded mean.
+        """
         if not self.mix:
             return replace(self, formula=lambda x, _: np.floor(x + 0.5), matches_colours=False)
         grey = self.mix if isinstance(self.mix, WeightedSum) else SUM
@@ -54,7 +57,10 @@ class ImageRecipe:
 
 @dataclass(frozen=True)
 class Mix:
-    """Makes one channel of three before the formula. It takes two steps, so that each can be a look-up table."""
+    """Combines three channels into one, before a recipe's formula, as `with_third(first_two(a, b), c)`.
+
+    It takes two steps so that, for uint8, each can be a look-up table.
+    """
 
     first_two: Callable[[Array, Array], Array]
     with_third: Callable[[Array, Array], Array]
@@ -70,7 +76,10 @@ class Mix:
 
 @dataclass(frozen=True)
 class WeightedSum:
-    """A mix with whole weights. The weighted sum is a whole number, and so serves as the index into the table."""
+    """Combines red, green and blue into one channel, as a sum with whole weights that is not yet divided by `total`.
+
+    For uint8 the sum is a whole number, and so serves as the index into the look-up table.
+    """
 
     weights: tuple[int, int, int]
 
@@ -92,7 +101,10 @@ LUMA = WeightedSum((299, 587, 114))
 
 
 def _tedd_legacy(x: Array, dtype: np.dtype[Any]) -> Array:
-    """Keeps the misplaced bracket that T.E.D.D.'s published checkpoints were trained on."""
+    """Computes `x / 255 - mean / std`, with ImageNet's mean and std.
+
+    The brackets are missing on purpose: T.E.D.D.'s published checkpoints were trained with that mistake.
+    """
     return np.asarray(x.astype(dtype) / dtype.type(255) - IMAGENET_MEAN.astype(dtype) / IMAGENET_STD.astype(dtype))
 
 

@@ -32,7 +32,10 @@ class ChosenRecipe:
         return resolve_recipe(self.record, schema, self.load_functions(schema.inputs, schema))
 
     def load_functions(self, inputs: Iterable[Stream], schema: Schema) -> dict[str, Function]:
-        """Loads the Python recipes of these inputs. Raises if one has changed, since a version must not mix two."""
+        """Runs the files of these inputs' Python recipes, and returns the functions by input.
+
+        Raises if one has changed since the recipe was chosen, since a version must not mix two.
+        """
         functions = {}
         for stream in (each for each in inputs if each.name in self.functions):
             loaded = load_function(self.functions[stream.name])
@@ -66,7 +69,11 @@ def choose_recipe(schema: Schema, settings: RecipeSettings) -> ChosenRecipe:
 def recorded_recipe(
     record: RecipeRecord, schema: Schema, inputs: Iterable[Stream], settings: RecipeSettings
 ) -> ChosenRecipe:
-    """Returns a version's recipe for these inputs. Only the settings may name code: a manifest may be a stranger's."""
+    """Returns a version's recipe, with the Python functions that `inputs` need located through the settings.
+
+    A manifest may be a stranger's, so code that it names is never loaded. Raises if the settings do not name the same
+    function, unchanged, that built the version.
+    """
     functions = {}
     for stream in inputs:
         if (own := record.of(stream, schema)).source_hash:
@@ -92,7 +99,10 @@ def _choice_for(stream: Stream, schema: Schema, settings: RecipeSettings) -> str
 
 
 def _geometry_of(recipe: str | OwnRecipe | None) -> OwnRecipe | None:
-    """Returns a recipe with only the steps of this one that mask or move pixels."""
+    """Returns a recipe with only this one's mask, crop, stride and resize.
+
+    Of a built-in recipe only the resize is taken. One that does not resize, or a Python function, gives None.
+    """
     if isinstance(recipe, OwnRecipe):
         return OwnRecipe(mask=recipe.mask, crop=recipe.crop, stride=recipe.stride, resize=recipe.resize)
     return OwnRecipe(resize=size) if recipe in RECIPES and (size := RECIPES[recipe].resize) else None
@@ -120,7 +130,10 @@ def _record(choice: str | OwnRecipe | None, stream: Stream, settings: RecipeSett
 
 
 def _is_recorded(record: RecipeRecord, loaded: LoadedFunction, stream: Stream) -> bool:
-    """Tells whether a function is the one that was recorded, going by as much as the record has."""
+    """Tells whether a loaded Python recipe is the one that `record` describes.
+
+    Its file's hash must match. So must its imported modules' hash and its results on noise, if the record has those.
+    """
     return (
         loaded.source_hash == record.source_hash
         and record.helpers_hash in (None, loaded.helpers_hash)

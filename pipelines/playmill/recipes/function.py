@@ -70,10 +70,10 @@ def load_function(reference: str) -> LoadedFunction:
 
 
 def probe_of(function: Function, stream: Tensor) -> tuple[float, ...]:
-    """Returns a few numbers that sum up what the function makes of fixed noise.
+    """Returns a fingerprint of a Python recipe: a few sums of its results on fixed noise of the stream's shape.
 
-    They change when its results do, even if the cause is in a package or a data file. There are none for a function
-    that gives another answer each time.
+    It reveals most changes of behaviour, even where the cause is in a package or a data file. It is empty for a
+    function that gives two different results for the same noise.
     """
     tops = _noise_tops(stream)
     first, *digests = (_digest(function, stream, top) for top in (tops[0], *tops))
@@ -81,7 +81,7 @@ def probe_of(function: Function, stream: Tensor) -> tuple[float, ...]:
 
 
 def same_probe(one: tuple[float, ...], other: tuple[float, ...]) -> bool:
-    """Tells whether two probes agree, within what another machine's rounding can change."""
+    """Tells whether two fingerprints from `probe_of` agree, within what another machine's rounding can change."""
     if len(one) != len(other):
         return False
     ours, theirs = (np.reshape(each, (-1, _DIGEST_LENGTH)) for each in (one, other))
@@ -89,7 +89,10 @@ def same_probe(one: tuple[float, ...], other: tuple[float, ...]) -> bool:
 
 
 def _digest(function: Function, stream: Tensor, top: float) -> list[float]:
-    """Sums up the function's result for noise up to `top`. Failing gives zeros, since no recording need hold that."""
+    """Runs the function on fixed noise from 0 to `top`, and returns three weighted sums of its result.
+
+    If it fails or the sums are not finite, they are zeros: no real recording need hold such values.
+    """
     with suppress(SettingsError), np.errstate(all="ignore"):
         result = _call(function, _noise(stream, top), stream).astype(np.float64).ravel()
         # Weights that differ from place to place, so that moving or swapping values shows too.
@@ -115,7 +118,10 @@ def _uniform(count: int, seed: int | str) -> Array:
 def function_transform(
     function: Function, tensor: Tensor, frames: StoredFrames | None, dtype: np.dtype[Any]
 ) -> Transform:
-    """Wraps a function as a transform. One call on noise gives its shape, and raises early if it does not fit."""
+    """Wraps a user's function of one observation as a `Transform`. `frames` is None unless the input is an image.
+
+    The function is called once on noise, to learn its result's shape and to raise early if it fails.
+    """
     shape = _call(function, _noise(tensor, _noise_tops(tensor)[0]), tensor).shape
 
     def apply(block: Array) -> Array:
@@ -143,7 +149,10 @@ def _call(function: Function, observation: Array, tensor: Tensor) -> Array:
 
 
 def _run(file: Path, source: bytes) -> tuple[types.ModuleType, list[Path]]:
-    """Runs a file as a new module, which an import would cache. Also returns the files it imported from its folder."""
+    """Executes `source` as a new module, and returns that with the files which it imported from `file`'s folder.
+
+    An ordinary import would be cached, and so would miss later edits to the file.
+    """
     module = sys.modules[f"_playmill_recipe_{file.stem}"] = types.ModuleType(f"_playmill_recipe_{file.stem}")
     module.__file__ = str(file)
     with _importing_from(file.parent) as helpers:
@@ -153,7 +162,7 @@ def _run(file: Path, source: bytes) -> tuple[types.ModuleType, list[Path]]:
 
 @contextmanager
 def _importing_from(folder: Path) -> Iterator[list[Path]]:
-    """Lets the block import from a folder, and yields a list that then gets the imported files.
+    """Puts `folder` on `sys.path` for the block, and yields a list that afterwards holds the files imported from it.
 
     The folder's modules are imported afresh each time, since a cluster's worker outlives edits to them.
     """

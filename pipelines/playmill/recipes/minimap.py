@@ -1,7 +1,7 @@
 """Hides T.E.D.D.'s minimap in a random share of the samples, so that a model cannot learn to rely on it.
 
-The minimap is only a mask that some samples get. Its box goes into the recipe, and a draw from each sample's id sets
-the flag `hidden` of that sample's picks. The kernels and transforms zero the box in flagged frames, and know no more.
+The recipe holds the minimap's box, and a draw from each sample's id sets the flag `Picks.hidden` of its frames.
+The kernels and transforms then set the box to zero in the flagged frames.
 """
 
 import numpy as np
@@ -19,7 +19,11 @@ TEDD_SIZE, TEDD_MINIMAP = (270, 480), Box(215, 270, 0, 80)
 
 
 def minimap_box(frames: Tensor, settings: RecipeSettings) -> Box | None:
-    """Returns the box for a recipe's record. It is recorded even if no map is hidden, since the loader may hide it."""
+    """Returns the minimap's box: the setting `hide_map_box`, or else T.E.D.D.'s for 270×480 frames, or else None.
+
+    Raises if `hide_map_prob` is set and no box is known. A build records the box even if it hides no map, since the
+    loader may hide it later.
+    """
     height, width, _ = frames.shape
     if settings.hide_map_box:
         return box_within(frames, "hide_map_box", settings.hide_map_box)
@@ -34,7 +38,7 @@ def minimap_box(frames: Tensor, settings: RecipeSettings) -> Box | None:
 
 
 def draw_hidden(ids: Array, probability: float, seed: int | str) -> Array:
-    """Returns which of the samples with these ids have their map hidden."""
+    """Returns a mask of the samples whose minimap is hidden, each with this probability, by a hash of id and seed."""
     return uniform(ids, "hide", seed) < probability if probability else np.zeros(len(ids), bool)
 
 

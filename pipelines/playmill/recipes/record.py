@@ -1,4 +1,8 @@
-"""Defines how a manifest records a recipe. The record and the schema are enough to apply the recipe again."""
+"""Defines how a manifest records a recipe.
+
+The record and the schema are enough to apply a built-in recipe or a `[recipe]` table again. Of a Python recipe the
+record has only a name and fingerprints, so the user must supply the function.
+"""
 
 from playmill.config.settings import ActionScale, OwnRecipe
 from playmill.model.records import Record
@@ -15,10 +19,14 @@ class Statistics(Record):
 
 
 class RecipeRecord(Record):
-    """The recipe of the main input. It also holds the other inputs' recipes, and what applies to the whole sample."""
+    """A recipe as a manifest stores it.
+
+    Its fields describe the main input's recipe, except that `others` has the other inputs' recipes, and that
+    `statistics` and `action_scale` are for the whole sample.
+    """
 
     name: str | None
-    """A built-in recipe, `own`, or a function as `file.py:name`. None where vectors pass unchanged."""
+    """A built-in recipe's name, "own" for a `[recipe]` table, or `file.py:name`. None if vectors pass unchanged."""
     dtype: str
     flip_vertical: bool = False
     hide_map_box: tuple[int, ...] | None = None
@@ -30,9 +38,9 @@ class RecipeRecord(Record):
     helpers_hash: str | None = None
     """The hash of the modules that a Python recipe's file imports from its own folder."""
     probe: tuple[float, ...] = ()
-    """A digest of what a function makes of fixed noise."""
+    """A fingerprint of a Python recipe's results on fixed noise, to tell if it has changed. It may be empty."""
     others: dict[str, "RecipeRecord"] = {}
-    """The recipe of each further image, and of vectors that have their own, by input."""
+    """The recipes of the inputs other than the main one, by name. Vectors with the default recipe are left out."""
     action_scale: ActionScale | None = None
 
     def of(self, stream: Stream, schema: Schema) -> "RecipeRecord":
@@ -57,7 +65,11 @@ class RecipeRecord(Record):
 
 
 def beside_images(own: OwnRecipe | None) -> RecipeRecord:
-    """Returns the default recipe of vectors that come with images. Of the images' recipe it takes only "train"."""
+    """Returns the default recipe for the vector input of a dataset that also has images.
+
+    `own` is the images' `[recipe]` table. If its mean or std is "train", so is the vectors'. Otherwise vectors pass
+    unchanged.
+    """
     measured = {name: "train" for name in ("mean", "std") if own and getattr(own, name) == "train"}
     return RecipeRecord(
         name=OWN if measured else None, dtype="float32", own=OwnRecipe.model_validate(measured) if measured else None

@@ -29,7 +29,10 @@ _GREYS: dict[object, WeightedSum] = {"grey": SUM, "luma": LUMA}
 def resolve_recipe(
     record: RecipeRecord, schema: Schema, functions: Mapping[str, Function], inputs: Iterable[Stream] | None = None
 ) -> dict[str, Transform]:
-    """Returns the transform of each given input, or else of all. Raises a `SettingsError` if one does not fit."""
+    """Builds the `Transform` that applies a recorded recipe to each of `inputs`, by default all of the schema's.
+
+    `functions` has any Python recipes, by input. Raises a `SettingsError` if a recipe does not suit its input.
+    """
     transforms = {}
     for stream in schema.inputs if inputs is None else inputs:
         chosen, function = record.of(stream, schema), functions.get(stream.name)
@@ -49,7 +52,7 @@ def resolve_recipe(
 
 
 def stored_frames(record: RecipeRecord, image: Stream, schema: Schema) -> StoredFrames:
-    """Returns how an image's stored frames lie. `record` is that image's own recipe."""
+    """Returns whether an image is stored as BGR or upside down, and its minimap's box. `record` is its own recipe."""
     is_bgr = schema.channel_order == "bgr" and image.shape[2] == 3
     return StoredFrames(image, is_bgr, record.flip_vertical, Box(*record.hide_map_box or ()))
 
@@ -124,7 +127,12 @@ def _misfit(record: RecipeRecord, needs: str, found: Tensor) -> SettingsError:
 def restore_recipe(
     record: RecipeRecord, schema: Schema, built: list[Tensor], given: Functions | None, inputs: Sequence[Stream]
 ) -> dict[str, Transform]:
-    """Fits a version's recipe to these inputs. The caller gives any function, since a manifest may be a stranger's."""
+    """Rebuilds the transforms that a published version's recipe applies to `inputs`. `built` is the version's tensors.
+
+    `given` is the user's `recipe=` argument: a manifest may be a stranger's, so no code that it names is loaded. Raises
+    if a needed function is missing or gives another shape, or if one is given in vain. Warns if it seems to have
+    changed.
+    """
     records = {stream.name: own for stream in inputs if (own := record.of(stream, schema)).source_hash}
     if given and not any(each.source_hash for each in (record, *record.others.values())):
         raise PlaymillError(f"This version's recipe is {record.name}, which is no Python function: leave out recipe=.")
@@ -152,17 +160,17 @@ def restore_recipe(
 
 
 def _doubt(function: Function, record: RecipeRecord, stream: Stream) -> str | None:
-    """Says how a function seems to differ from the recorded one, or returns None if it seems the same."""
+    """Returns a phrase for a warning if the function seems not to be the one that built the version, and else None."""
     if record.probe:
         return None if same_probe(record.probe, probe_of(function, stream)) else "gives other values than"
-    # With no probe, only the file can tell.
+    # With no fingerprint of its results, compare the hash of the function's file.
     file = Path(getattr(getattr(function, "__code__", None), "co_filename", ""))
     return None if file.is_file() and file_hash(file) == record.source_hash else "is not from the same file as"
 
 
 @dataclass(frozen=True)
 class Arithmetic:
-    """`(x * scale - mean) / std` in float64. A scale such as 1/255 is applied as the division that it is."""
+    """Computes `(x * times / over - mean) / std` in float64. The scale is two numbers, so 1/255 is a true division."""
 
     times: float
     over: float
@@ -183,7 +191,11 @@ def scale_of(own: OwnRecipe, tensor: Tensor) -> tuple[float, float]:
 
 
 def arithmetic(own: OwnRecipe, tensor: Tensor, width: int, measured: Statistics | None) -> Arithmetic:
-    """Returns the arithmetic for `width` channels or entries. With no statistics yet, "train" gets harmless values."""
+    """Returns the `(x * scale - mean) / std` of a `[recipe]` table, for an input of `width` channels or entries.
+
+    A mean or std of "train" comes from `measured`, or is a placeholder if that is None. Raises if a list of them has
+    the wrong length.
+    """
     mean = own.mean if own.mean != "train" else measured.mean if measured else 0
     std = own.std if own.std != "train" else measured.std if measured else np.inf
     for name, given in {"mean": mean, "std": std}.items():

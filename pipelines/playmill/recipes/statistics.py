@@ -21,7 +21,11 @@ from playmill.tables.columns import Array
 def measure(
     record: RecipeRecord, schema: Schema, tensor: Stream, picks: Picks, counts: Array, advance: Advance
 ) -> Statistics:
-    """Measures one input, whose own recipe is `record`. `picks` has each observation once, and `counts` its weight."""
+    """Returns the mean and std of each channel or vector entry of one input, after its recipe's geometry and scale.
+
+    `record` is that input's recipe. `picks` lists each distinct observation once, and `counts` says how many times each
+    counts.
+    """
     chosen = record.own
     assert chosen
     times, over = scale_of(chosen, tensor)
@@ -54,7 +58,7 @@ def _blocks(tensor: Tensor, picks: Picks, advance: Advance) -> Iterator[Array]:
 def _of_whole_numbers(
     program: Program, picks: Picks, counts: Array, advance: Advance
 ) -> tuple[list[Fraction], list[Fraction]]:
-    """Returns each channel's exact mean and variance, by summing in Python's integers."""
+    """Returns the exact mean and variance of each channel that `program` gives. Frame i counts `counts[i]` times."""
     from playmill.normalize.cpu import CpuBackend
     from playmill.normalize.cpu_kernel import sums
 
@@ -71,7 +75,11 @@ def _of_whole_numbers(
 
 
 def _of_floats(blocks: Iterable[Array], counts: Array) -> tuple[list[Fraction], list[Fraction]]:
-    """Returns means and variances by Chan's update. The first value is subtracted, so a constant has no spread."""
+    """Returns the mean and variance of each channel (axis 1) over all blocks. Observation i counts `counts[i]` times.
+
+    Blocks are joined by Chan's formula. The first value is subtracted from all, so a constant has a variance of exactly
+    0.
+    """
     origin, seen, start = None, 0, 0
     mean = spread = np.zeros(1)
     for block in blocks:

@@ -19,28 +19,28 @@ from playmill.tables.columns import Array
 
 @dataclass(frozen=True)
 class Transform:
-    """Turns observations of one input, as they are stored, into tensors of this shape and type."""
+    """A recipe that is fitted to one input: it turns stored observations into tensors of `shape` and `dtype`."""
 
     stored: Tensor
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     how: Program | Callable[[Array], Array]
-    """A program for the kernels, or a function of a block of observations, which it may overwrite."""
+    """What does the work: a `Program` for the kernels, or a function of a block of observations, which it may alter."""
     hide_box: Box = NO_BOX
-    """The stored pixels that are zeroed in a hidden pick, before a function gets them. A program has its own."""
+    """The minimap's box in the stored frame, zeroed before a function `how` when hidden. A `Program` has its own."""
     hidden_part: tuple[Any, ...] | None = None
-    """The index of that box in a result. None if resizing or a Python function has blurred its edges."""
+    """The NumPy index of the minimap in a normalised frame. None after resizing or a Python recipe."""
     area_axes: tuple[int, int] | None = None
     """The axes of a result's rows and columns, if the result is known to be an image."""
 
     @property
     def has_colours(self) -> bool:
-        """Whether augmentation can change its brightness, contrast and saturation."""
+        """Whether augmentation can change this input's brightness, contrast and saturation."""
         return isinstance(self.how, Program) and self.how.red is not None
 
     @cached_property
     def on_cpu(self) -> Backend | None:
-        """The back end that runs `how`, if that is a program."""
+        """The CPU back end that runs this transform's `Program`, made on first use. None if `how` is a function."""
         if not isinstance(self.how, Program):
             return None
         from playmill.normalize.cpu import CpuBackend  # Numba takes half a second to import.
@@ -48,12 +48,12 @@ class Transform:
         return CpuBackend(self.how)
 
     def by_function(self, picks: Picks) -> Iterator[Array]:
-        """Yields the results a block at a time, where `how` is no program."""
+        """Yields the normalised observations a block at a time. `how` must be a function, and not a `Program`."""
         assert callable(self.how)
         return map(self.how, picks.copies(self.stored.shape, self.stored.dtype, self.hide_box))
 
     def fill(self, picks: Picks, out: Array) -> None:
-        """Writes the result for each pick into `out`, which is C-contiguous."""
+        """Normalises the observations that `picks` refers to, on the CPU, into `out`, which must be C-contiguous."""
         rows, start = out.reshape(len(picks), *self.shape), 0
         if self.on_cpu:
             self.on_cpu.fill(picks, rows)
@@ -70,7 +70,7 @@ class Transform:
         return out
 
     def blank(self) -> Array:
-        """Returns what the recipe makes of raw zeros, which is what comes before an episode's start."""
+        """Returns the recipe's result for an observation of zeros, which pads the steps outside an episode."""
         return self.one(np.zeros(self.stored.shape))
 
 
@@ -82,7 +82,7 @@ class StoredFrames:
     bgr: bool
     upside_down: bool
     hide_box: Box = NO_BOX
-    """The pixels of the upright frame that a hidden pick loses."""
+    """The minimap's box in the upright frame, which is set to zero in the samples that hide it."""
 
     def upright(self, block: Array) -> Array:
         view = block[:, ::-1] if self.upside_down else block
@@ -141,7 +141,7 @@ def image_transform(recipe: ImageRecipe, frames: StoredFrames, dtype: np.dtype[A
 
 
 def _line_through(formula: Formula, ends: Array, dtype: np.dtype[Any]) -> Line:
-    """Returns the line through a formula's results for 0 and 255. The CPU uses it only if it gives the whole table."""
+    """Returns the line through a formula's results for 0 and 255. The CPU uses it only if it fits all 256 values."""
     low, high = formula(ends, np.dtype(float)).astype(float)
     return Line((high - low) / 255, formula(ends, dtype)[0].astype(float))
 

@@ -1,1 +1,1 @@
-"""Records play as files that playmill reads with no settings."""
+"""The `Recorder`, which saves gameplay as files that playmill reads with no settings."""

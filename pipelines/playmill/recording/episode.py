@@ -15,11 +15,11 @@ _BLOCK_BYTES, _BLOCK_STEPS = 1 << 20, 1024
 _MOST_WAITING_BYTES = 64 << 20
 
 Receipt = SimpleQueue[None]
-"""Lets a caller wait for a job: `get` returns once the job is done."""
+"""A queue on which a caller waits for one job of the writer's thread: `get` returns once the job is done."""
 
 
 class EpisodeWriter:
-    """Queues steps, and has a thread write them in blocks. If the thread falls far behind, `add` waits for it.
+    """Writes one episode's steps to an NPZ file on a thread. If the thread falls far behind, `add` waits for it.
 
     A signal handler may call `finish` in the middle of `add` or of `finish`. That is safe because only the thread takes
     steps out of the queue and touches the file, and because a `SimpleQueue` is reentrant. A `ThreadPoolExecutor` would
@@ -54,7 +54,11 @@ class EpisodeWriter:
                 self._receipts.popleft().get()
 
     def finish(self, last_rows: Columns, *, terminated: bool) -> Path:
-        """Completes the file and waits for it, or raises the error of a failed write. A second call only waits."""
+        """Ends the episode, waits until its file is saved, and returns the path. Raises the error of a failed write.
+
+        `last_rows` are appended to the file's arrays. The last step is flagged as terminated, or else as truncated. A
+        second call only waits.
+        """
         self._ending = self._ending or (last_rows, terminated)
         self._submit(self._save).get()
         self._is_stopped = True
@@ -64,7 +68,7 @@ class EpisodeWriter:
         return self.path
 
     def _submit(self, job: Callable[[], None]) -> Receipt:
-        """Queues a job for the thread. Once the thread has been stopped, the job is skipped."""
+        """Queues a job for the thread, and returns a receipt to wait on. A stopped thread skips the job."""
         receipt = Receipt()
         self._jobs.put((job, receipt))
         if self._is_stopped:  # This is checked last, since a signal handler may stop the thread at any line above.

@@ -61,7 +61,10 @@ class _GrowingArray:
 
 
 class GrowingNpz:
-    """Collects rows in hidden temporary files until `finish`, so a crash leaves no file that a build would read."""
+    """An NPZ file whose arrays can be appended to, and which appears at `path` only when `finish` is called.
+
+    Until then the rows are in hidden temporary files, so a crash leaves no file that a build would read.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -91,7 +94,7 @@ class GrowingNpz:
 
 
 def _write_all(file: IO[bytes], content: bytes) -> None:
-    """Writes until nothing is left, since an unbuffered file may take only a part, as when the disk is nearly full."""
+    """Writes all of `content`, in a loop, since an unbuffered file may take only a part in one call."""
     left = memoryview(content)
     while left:
         left = left[file.write(left) :]

@@ -31,9 +31,9 @@ _forking_thread = threading.local()
 
 
 class Recorder:
-    """Writes each episode as one NPZ file, in a folder for the day under `captures`. Use one for each game.
+    """Records a game's steps, as an NPZ file for each episode, in a folder for the day under `captures`.
 
-    A forked child may go on using its copy, and records episodes of its own.
+    Use one for each running game. A forked child may go on using its copy, and records episodes of its own.
 
     Args:
         task: What the player is trying to do.
@@ -49,7 +49,7 @@ class Recorder:
         _watch(self)
 
     def _start_afresh(self) -> None:
-        """Makes a new lock, with no episode in progress. A forked child calls this to leave its parent's episode."""
+        """Makes a new lock, and forgets any episode in progress without saving it, as a forked child must."""
         self._lock = threading.RLock()  # Reentrant, since a signal handler may interrupt the thread that holds it.
         self._episode: EpisodeWriter | None = None
 
@@ -61,6 +61,9 @@ class Recorder:
 
     def add(self, observation: Any, action: Any, *, reward: float = 0, time: float | None = None) -> None:
         """Records one step: what was seen, the action then taken, and its reward. The arrays are copied.
+
+        A step that cannot be recorded, such as one whose shapes differ from the first step's, raises a ValueError.
+        The episode so far is then saved and ended.
 
         Args:
             observation: An array, or a dict of them.
@@ -103,7 +106,7 @@ class Recorder:
             return self._save(episode, last, terminated)
 
     def close(self) -> None:
-        """Saves the episode in progress. A `with` block does this however it ends, and so does Python's exit."""
+        """Saves the episode in progress, and takes no more steps. Leaving a `with` block or exiting Python calls it."""
         with self._lock:
             self._is_closed = True
             try:
@@ -137,7 +140,10 @@ class Recorder:
 
 
 def _watch(recorder: Recorder) -> None:
-    """Arranges for the recorder's episode to be saved when this process ends. Calling it again does no harm."""
+    """Installs exit hooks and signal handlers that save the recorder's episode when this process ends.
+
+    Calling it again does no harm.
+    """
     global _process_with_exit_hooks
     _open_recorders.add(recorder)
     _replace_handlers(signal.SIG_DFL, _save_and_stop)
@@ -149,14 +155,17 @@ def _watch(recorder: Recorder) -> None:
 
 
 def _release(recorder: Recorder) -> None:
-    """Stops watching a closed recorder, and restores the default signal handlers after the last one."""
+    """Takes a closed recorder off the list to save at exit. After the last, it restores the default signal handlers."""
     _open_recorders.discard(recorder)
     if not _open_recorders:
         _replace_handlers(_save_and_stop, signal.SIG_DFL)
 
 
 def _replace_handlers(old: object, new: Callable[..., None] | signal.Handlers) -> None:
-    """Replaces the handler `old` with `new` for each stop signal. Any other handler is the program's, and stays."""
+    """Sets `new` as the handler of each of SIGTERM, SIGHUP and SIGBREAK whose handler is now `old`.
+
+    It does nothing outside the main thread.
+    """
     for number in _STOP_SIGNALS:
         if signal.getsignal(number) == old:
             with suppress(ValueError):  # Only the main thread may set a handler.
@@ -164,7 +173,10 @@ def _replace_handlers(old: object, new: Callable[..., None] | signal.Handlers) -
 
 
 def _save_and_stop(number: int, _frame: object) -> None:
-    """Saves each episode, and then lets the signal end the process as it would have without a recorder."""
+    """Handles a stop signal: saves every open recorder's episode, and then lets the signal end the process.
+
+    It does nothing if the program has since installed its own handler, which calls this one.
+    """
     if signal.getsignal(number) != _save_and_stop:  # The program has since set its own handler, which calls this one.
         return
     _call_on_each(Recorder.end_episode)
@@ -182,7 +194,10 @@ def _call_on_each(action: Callable[[Recorder], object]) -> None:
 
 
 def _close_after_the_last_thread() -> None:
-    """Closes the recorders once all other threads have ended. A child process runs its finalizers before that."""
+    """Starts a thread that closes every open recorder once all other non-daemon threads have ended.
+
+    A `multiprocessing` child calls this as a finalizer, when its other threads may still be recording.
+    """
 
     def wait_and_close() -> None:
         this = threading.current_thread()

@@ -15,13 +15,13 @@ _OBSERVATIONS, _ACTIONS = "observations", "actions"
 _STACK_AXES = 4
 _LONGEST_NAME = 1000
 _MOST_CLASSES = 1 << 16
-"""A larger number is probably a key code. It is refused, since every number below it would become a class too."""
+"""The limit on an action's class number. A larger one is probably a key code, and would make that many classes."""
 _LARGEST_FLOAT16, _LARGEST_FLOAT32 = (float(np.finfo(dtype).max) for dtype in (np.float16, np.float32))
 _LARGEST_INT64 = np.iinfo(np.int64).max
 
 
 class StepLayout:
-    """Checks that each step has the same names, shapes and types as the first step that the recorder accepted."""
+    """Copies a recorder's steps into arrays, and checks each against the first step's names, shapes and types."""
 
     def __init__(self, action_names: Sequence[str]) -> None:
         self._action_names = [str(name) for name in action_names]
@@ -32,7 +32,7 @@ class StepLayout:
 
     @property
     def action_names(self) -> list[str]:
-        """The names that the user gave, or else the keys of a dict of controls."""
+        """The names of the controls or classes: those that the user gave, or else the keys of a dict of actions."""
         return self._action_names or _control_names(self._actions)
 
     def copy_step(self, observation: Any, action: Any, reward: float, time: float) -> Columns:
@@ -69,7 +69,11 @@ class StepLayout:
 
 
 def _copy_parts(given: Any, role: str, settled: Columns) -> Columns:
-    """Copies each array of an observation or an action. `settled` has the first step's arrays, once there is one."""
+    """Copies the arrays of an observation or an action, and returns them by their names in the file.
+
+    `role` is "observations" or "actions". `settled` has the first step's arrays, or is empty at that step. Raises a
+    ValueError if the names, shapes or types do not fit those.
+    """
     named = list(_named_arrays(given, role, role))
     parts = dict(named)
     if not settled or len(parts) < len(named):
@@ -134,7 +138,10 @@ def _copy_number(value: float, name: str) -> Array:
 
 
 def _copy_like(like: Array, values: Array, name: str) -> Array:
-    """Copies `values` in the type of `like`, the first step's array. Raises if that type cannot hold them."""
+    """Returns a copy of `values` in the type of `like`, the first step's array.
+
+    Raises a ValueError if the shape differs, or if a value is not finite or does not fit that type.
+    """
     if values.shape != like.shape:
         raise ValueError(f"{name} has the shape {values.shape}, and had {like.shape} at the first step.")
     _require_servable(values, name)

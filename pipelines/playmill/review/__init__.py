@@ -1,1 +1,1 @@
-"""Shows recordings, samples and findings."""
+"""The review page, the HTML report, and the pictures that Dagster's UI and the previews show."""

@@ -16,7 +16,7 @@ from playmill.model.errors import PlaymillError
 
 HOST, DEFAULT_PORT = "127.0.0.1", 3100
 URL_VARIABLE = "PLAYMILL_REVIEW_URL"
-"""How `playmill ui` tells its runs where it serves the review page."""
+"""The environment variable in which `playmill ui` gives its runs the review page's address."""
 
 _SECRET_BYTES = 32
 
@@ -40,12 +40,15 @@ def token_for(store: Path) -> str:
 
 
 def link_to(url: str, store: Path) -> str:
-    """Returns a link that opens the page. Only the user may see it: keep it out of files, logs and arguments."""
+    """Returns `url` with the store's access token added. It is a secret: keep it out of files, logs and arguments."""
     return f"{url}?token={token_for(store)}"
 
 
 def _users_secret() -> bytes:
-    """Reads this user's secret, and makes a new one if it is missing or cut short."""
+    """Returns the random bytes from which this user's tokens are derived, from a private file in the state folder.
+
+    It writes new ones there if the file is missing or cut short.
+    """
     folder = Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state", "playmill").expanduser()
     file = folder / "secret"
     try:

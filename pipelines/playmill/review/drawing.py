@@ -40,7 +40,10 @@ def fitted(picture: Picture, width: int) -> Picture:
 
 
 def of_tensor(values: Array, name: str, width: int | None = None) -> Picture:
-    """Draws one observation after its recipe, whatever its axes. Without a width, a picture keeps its own size."""
+    """Draws one normalised observation: as an image if it has two or three axes longer than 1, and else as a plot.
+
+    An image's values are stretched from black to white, and without `width` it keeps its own size.
+    """
     squeezed = np.squeeze(values)
     if squeezed.ndim not in (2, 3):
         return of_vector(values, name, max(width or 0, 3 * _NAME_WIDTH))
@@ -61,9 +64,10 @@ def plot(
     marked: int | None = None,
     lane_height: int = _LANE_HEIGHT,
 ) -> Picture:
-    """Plots each line in a lane of its own, with its name on the left and its scale on the right.
+    """Draws line plots one below the other, each with its name on the left and its scale on the right.
 
-    A line is its name, and its least and its greatest value at each place. NaN leaves a gap.
+    Each of `lines` is a name, and the least and the greatest value at each x. NaN leaves a gap. `places` is the range
+    of the x axis, `axis` is its caption, and `marked` is an x at which to draw a cursor.
     """
     left, right, bottom = _NAME_WIDTH, width - _SCALE_WIDTH, len(lines) * lane_height
     picture = Image.new("RGB", (width, bottom + _LINE + _GAP), _PAPER)
@@ -140,7 +144,7 @@ def grid(rows: Sequence[Sequence[Picture]]) -> Picture:
 
 
 def bars(shares: Mapping[str, Mapping[str, float]]) -> Picture:
-    """Draws a bar chart with a group of bars for each class, and a bar in it for each series."""
+    """Draws a bar chart of `shares[series][class]` in percent, with a group of bars for each class."""
     classes = list(next(iter(shares.values())))
     group, tall, top = len(shares) * 16 + 22, 170, 30
     picture = Image.new("RGB", (max(len(classes) * group + 20, 80 * len(shares)), top + tall + 24), _PAPER)

@@ -1,6 +1,6 @@
-"""Reads one session for display: its pictures, and each of its controls, rewards and variables as a line to draw.
+"""Reads one session for display: its pictures, and its controls, rewards and variables as series to plot.
 
-A long stretch of rows is cut into bins that each sum up many rows.
+A long range of rows is divided into bins, each with the least, mean and greatest value of its rows.
 """
 
 import math
@@ -29,25 +29,28 @@ from playmill.storage.frames import read_frames
 from playmill.tables.columns import Array
 
 NO_ACTION = -2
-"""The label of a row on which nothing was done, such as a last observation."""
+"""The label shown for a row that has no action, such as an episode's last observation."""
 MOST_VARIABLES = 256
 
 _BLOCK_BYTES = 16 << 20
 
 
 class Numbers(NamedTuple):
-    """Some named columns of a recording."""
+    """A group of a recording's numeric columns to plot, such as its controls, with a function that reads them."""
 
     group: str
     names: list[str]
     read: Callable[[slice], Array]
-    """Reads some rows, with a column for each name and NaN where a row has no value."""
+    """Returns a slice of the rows as an array, with a column for each name and NaN where a row has no value."""
     row_bytes: int = 0
     """The memory that reading one row takes, if that is more than the result."""
 
 
 class Footage:
-    """One session, as it is shown. Each row shows the action that was taken on seeing it, whatever the timing."""
+    """Reads the frames, actions and other numbers of one session, for the review page and the previews.
+
+    Each row shows the action that was taken on seeing it, even if the recording stores that in the next row.
+    """
 
     def __init__(self, session: Session, folder: Path, settings: Settings) -> None:
         self.schema, self.rows = session.sample_schema, session.rows
@@ -156,7 +159,10 @@ class Footage:
         return np.diff(self._index[TIME], prepend=np.nan)
 
     def _between_steps(self, values: Array) -> Callable[[slice], Array]:
-        """Returns a reader of values that compare a row with the one before. An episode's first row gives NaN."""
+        """Returns a `Numbers.read` function for `values`, which each compare a row with the one before.
+
+        It gives NaN for an episode's first row, which has no row before it.
+        """
         within = np.where(np.diff(self._index[EPISODE], prepend=-1) == 0, values, np.nan)
         return lambda rows: within[rows, None]
 
@@ -179,7 +185,10 @@ def _numbered(name: str, shape: tuple[int, ...]) -> list[str]:
 
 
 def _open_best_form(session: Session, folder: Path, stream: Stream, encoding: Encoding) -> FrameStore:
-    """Opens the form that a build would use, or else an exact one, or else whichever the session has."""
+    """Opens the session's file of a stream's observations.
+
+    Where there are several forms, it prefers the one that a build with `encoding` would use, and then a lossless one.
+    """
     held = frame_files(folder, stream, session.checksums)
     wanted = forms_for(stream, encoding) if stream.is_image else ()
     file = require_first_of(held, (*wanted, *EXACT, *held), folder)
@@ -187,7 +196,7 @@ def _open_best_form(session: Session, folder: Path, stream: Stream, encoding: En
 
 
 class Line(NamedTuple):
-    """One control or variable over time. Each array has a value for each bin, or NaN where the rows have none."""
+    """One series to plot over time: the least, mean and greatest value in each bin of rows, or NaN if there is none."""
 
     group: str
     name: str
@@ -230,7 +239,7 @@ def _summed_up(numbers: Numbers, edges: Array) -> tuple[Array, Array, Array, Arr
 
 
 def timeline(footage: Footage, rows: range, bins: int, numbers: Iterable[Numbers]) -> dict[str, Any]:
-    """Returns the JSON from which the review page draws the timeline of those rows."""
+    """Returns the JSON from which the review page plots the classes and `numbers` of `rows`, in up to `bins` bins."""
     edges = bin_edges(rows, bins)
     tracks = [
         {"group": track.group, "name": track.name, "button": track.is_button, "span": track.span}
@@ -242,7 +251,10 @@ def timeline(footage: Footage, rows: range, bins: int, numbers: Iterable[Numbers
 
 
 def _classes(footage: Footage, edges: Array) -> dict[str, Any] | None:
-    """Returns, for each bin, the labels of its rows, each with its share of those rows."""
+    """Returns the JSON of a timeline's classes: their names, and each label's share of the rows in each bin.
+
+    `edges` are the rows at which the bins meet. Returns None if the recording has no labels.
+    """
     if (labels := footage.labels(slice(edges[0], edges[-1]))) is None:
         return None
     bins = []

@@ -55,7 +55,11 @@ def hosting(app: ASGIApp, listener: socket.socket, url: str, store: Path) -> Ite
 
 
 class Guard:
-    """Wraps a web application that the user opens at `url`. No GET request to that application may change anything."""
+    """ASGI middleware that refuses requests that lack the token or come from another site, and forbids embedding.
+
+    `url` is the address at which the user opens the application. Other sites may still link to it, so no GET request to
+    it may change anything.
+    """
 
     def __init__(self, app: ASGIApp, token: str, url: str) -> None:
         self._app, self._token, self._url = app, token, urlsplit(url)
@@ -85,7 +89,10 @@ class Guard:
         return hmac.compare_digest(given.encode(), self._token.encode())
 
     def _is_from_another_site(self, request: HTTPConnection) -> bool:
-        """Tells whether another site made the request. Another port counts as one, and may only link to a page."""
+        """Tells whether the Host, Origin or Sec-Fetch headers show that another site made the request.
+
+        Another port counts as another site. Following a link from one is allowed, and gives False.
+        """
         headers = request.headers
         host = headers.get("host", "")
         # A site can point its own name at 127.0.0.1. The port may be any, for the sake of `ssh -L`.
@@ -98,7 +105,7 @@ class Guard:
         return is_foreign and headers.get("sec-fetch-dest") != "document"
 
     def _sign_in(self, request: HTTPConnection) -> Response:
-        """Sets the cookie, and takes the token out of the address bar."""
+        """Returns a redirect that stores the token in a cookie, and leads to the same address without the token."""
         query = request.url.remove_query_params("token").query
         path = quote("/" + request.scope["path"].lstrip("/"))
         response = RedirectResponse(f"{path}?{query}" if query else path, 303)

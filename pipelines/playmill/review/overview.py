@@ -32,7 +32,10 @@ from playmill.versions.manifest import latest_version
 
 
 class Overview:
-    """One look at a project. It is all held in memory, since a build may replace the merged set at any time."""
+    """The project's recordings, episodes and findings at one moment, as the review page and the report list them.
+
+    It is all held in memory, since a build may replace the merged set at any time.
+    """
 
     def __init__(
         self, snapshot: Snapshot, merged: MergedSet | None, findings: Findings | None, problem: str | None = None
@@ -54,9 +57,9 @@ class Overview:
             for each in sorted(selection.verdicts, key=lambda each: each.samples)
             if each.session
         }
-        """The verdict on each recording that can be played, by its session. Equal files have that of the one in use."""
+        """The verdict of each readable recording, by session name. Among duplicates, it is that of the one in use."""
         self.project = content_name(os.fsencode(self.settings.edits.resolve()).hex())
-        """Names the edits file, which tells this project from another that is later served at the same address."""
+        """A hash of the edits file's path, which tells this project from another served at the same address."""
         self._name = uuid.uuid4().hex
         self._samples = {source.path: source.samples for source in summary.sources} if summary else {}
         self.episodes = _episodes(selection.verdicts, merged)
@@ -64,7 +67,11 @@ class Overview:
 
     @classmethod
     def take(cls, settings: Settings, progress: Progress, doing: str) -> Self:
-        """Reads and audits what is new, and builds nothing. Beside a run, it shows what has been read so far."""
+        """Returns the project's overview, after reading, merging and auditing any new recordings. It publishes nothing.
+
+        That work takes the store's lock, and `doing` names the command to others who wait for it. If a run already
+        holds the lock, the overview covers only what has been read so far.
+        """
         snapshot = Snapshot.take(settings)
         try:
             with suppress(FileNotFoundError):  # A run has just replaced the merged set.
@@ -105,7 +112,11 @@ class Overview:
         }
 
     def decisions(self) -> dict[str, Any]:
-        """Places the edits as their file now has them, notes too, and says what they make of this look's findings."""
+        """Reads the edits file afresh, and returns the review page's JSON about it.
+
+        That has each edit and the rows that it matches now, which findings are dealt with, any warnings, and how many
+        edits differ from those of the current version.
+        """
         written = read_edits(self.settings.edits)
         placement = self.snapshot.place(written, latest_version(self.store))
         edits, built = placement.edits, {each.as_written for each in without_notes(placement.published)}

@@ -28,7 +28,10 @@ _MOST_LANES, _PLOT_BINS = 8, 270
 
 
 def contact_sheet(verdicts: Sequence[Verdict], store: Store, settings: Settings) -> Picture | None:
-    """Draws a strip of frames, or a plot, for each of a few recordings from across the list."""
+    """Draws a strip of frames for each of up to six evenly spaced recordings, or a plot if they have no images.
+
+    Returns None if no recording could be read.
+    """
     readable = [(verdict.path, verdict.session) for verdict in verdicts if verdict.session]
     rows, width = [], _FRAMES_EACH * _TILE_WIDTH
     for path, session in readable[:: -(-len(readable) // _MOST_RECORDINGS) or 1]:
@@ -74,7 +77,7 @@ def before_and_after(plan: Plan, settings: Settings) -> Picture | None:
 
 
 def save_stretch(footage: Footage, rows: range, file: Path) -> None:
-    """Saves some rows as a GIF. Of a long stretch, only evenly spaced rows are shown."""
+    """Saves a recording's `rows` as an animated GIF, with the actions. At most 300 evenly spaced rows are shown."""
     lines = [] if footage.schema.images else _lines(footage, rows)
 
     def shown(row: int) -> Picture:
@@ -91,7 +94,7 @@ def save_stretch(footage: Footage, rows: range, file: Path) -> None:
 
 
 def save_sample(inputs: Mapping[Stream, Array], title: str, file: Path) -> None:
-    """Saves a PNG of each input as the model gets it, oldest step first."""
+    """Saves one PNG of a sample's normalised inputs: a row for each, with an image's last eight steps, oldest first."""
     rows = [[drawing.heading(title, 3 * _STEP_WIDTH)]]
     for stream, values in inputs.items():
         name = stream.name

@@ -19,7 +19,11 @@ _CARD_BYTES, _STRIP_BYTES = 8_000_000, 4_000_000
 
 
 def page(answers: Mapping[str, Any] | None = None) -> str:
-    """Returns the page's HTML. Given `answers` it needs no server. They are embedded as JSON, and never as markup."""
+    """Returns the review page as one HTML document, with its style and scripts inline.
+
+    `answers` has the server's reply to each request. With it, the page is a report that needs no server. The replies
+    are embedded as JSON, and never as markup.
+    """
     script = '"use strict";\n' + "\n".join(_read(f"{name}.js") for name in _SCRIPTS)
     return Template(_read("page.html")).substitute(
         name="report" if answers else "review",
@@ -36,7 +40,11 @@ def as_json(answer: object) -> bytes:
 
 
 def report(overview: Overview, progress: Progress) -> str:
-    """Returns a report's HTML. Its size is limited, so the worst findings and their episodes are drawn first."""
+    """Returns the HTML of a report: the review page as one file that needs no server.
+
+    The pictures and timelines have a size limit, so the worst findings and the episodes of recordings with findings are
+    drawn first, and others may be left out.
+    """
     views, content = Views(overview), overview.as_json()
     recordings = content["recordings"]
     sessions = {each["path"]: each["session"] for each in recordings}
@@ -58,7 +66,7 @@ def report(overview: Overview, progress: Progress) -> str:
 
 
 def _question(view: str, session: str, rows: range) -> str:
-    """Spells a request as the page's script does, since the script looks its answer up by that text."""
+    """Returns the request for a view of some rows, spelt as the page's script spells it, to key the embedded reply."""
     return f"{view}?session={session}&start={rows.start}&stop={rows.stop}"
 
 

@@ -1,4 +1,4 @@
-"""Serves the review page, and answers its requests from one look at the project that lasts until a run changes it."""
+"""Serves the review page and its JSON API, from an `Overview` that is taken again after a run or on request."""
 
 import socket
 import threading
@@ -47,7 +47,7 @@ class _Change(Record):
     session: str | None = None
     """The session of the recording that the page showed. It is given for a new edit, which needs an anchor."""
     project: str | None = None
-    """The project that the page showed."""
+    """The `Overview.project` that the page was loaded with. A change is refused if another project is served now."""
 
 
 class Reviewing:
@@ -84,7 +84,10 @@ class Reviewing:
         raise SettingsError(f"There is no question {name!r}.")
 
     def change(self, name: str, given: Mapping[str, Any]) -> object:
-        """Looks again, or adds or removes one edit. The file is read afresh, so no page undoes another's change."""
+        """Handles a POST from the page: "add" or "remove" changes the edits file, and "look" renews the overview.
+
+        The edits file is read afresh, so no page undoes another's change. Returns the JSON for the page.
+        """
         if name == "look":
             return self.look_again().overview.as_json()
         overview, asked = self._current().overview, _checked(_Change, given)
@@ -115,7 +118,7 @@ class Reviewing:
             return self._look or self.look_again()
 
     def _fresh(self) -> Overview:
-        """Returns the overview, after looking again if a run has finished since. It does not wait for a run."""
+        """Returns the overview, taking a new one if a run has finished since the last. It does not wait for a run."""
         with self._looking:
             look = self._current()
             return (look if look.overview.store.last_turn() in (self._turn, None) else self.look_again()).overview
@@ -160,7 +163,10 @@ def _json(answer: object, status: int = 200) -> Response:
 
 
 def listen_on_usual_port(avoid: int | None = None) -> socket.socket:
-    """Listens on the review page's usual port, or else on the next that is free, so that a restart keeps its links."""
+    """Returns a socket that listens on the first free port from 3100 on, other than `avoid`.
+
+    So a restart usually keeps the review page's links. If 20 ports are taken, the system chooses one.
+    """
     for port in range(DEFAULT_PORT, DEFAULT_PORT + _PORTS_TRIED):
         if port != avoid:
             with suppress(SettingsError):

@@ -48,13 +48,16 @@ class Views:
         return verdict.session
 
     def strip(self, session: str, rows: range) -> dict[str, Any]:
-        """Returns a timeline that is small enough for one line of the list of episodes."""
+        """Returns the JSON of a small timeline of these rows, for one entry in the page's list of episodes."""
         footage = self._footage(session)
         controls = [] if footage.labels(slice(0)) is not None else _first(footage.controls, _STRIP_CONTROLS)
         return timeline(footage, rows, _STRIP_BINS, [footage.motion, *controls])
 
     def card(self, session: str, rows: range, kind: str) -> dict[str, Any]:
-        """Returns what the page shows of a finding: its rows, with some of the rows before and after."""
+        """Returns the JSON that illustrates a finding of this `kind`: stills and a timeline of `rows` and a margin.
+
+        For a fault of colour, brightness or orientation, it adds a still from a sound recording to compare with.
+        """
         footage, margin = self._footage(session), max(10, len(rows) // 2)
         around = range(max(0, rows.start - margin), min(footage.rows, rows.stop + margin))
         variables = [] if footage.schema.images else _first(footage.variables, _CARD_VARIABLES)
@@ -74,7 +77,10 @@ class Views:
         return timeline(footage, rows, _WATCH_BINS, footage.numbers()) | facts
 
     def steps(self, session: str, rows: range) -> list[dict[str, Any]]:
-        """Returns each row's pictures and values together, so that the page cannot play its cameras out of step."""
+        """Returns the JSON of each of `rows` for the page's player: every camera's picture, the class and the values.
+
+        They come together, so that the page cannot play its cameras out of step.
+        """
         footage, chosen = self._footage(session), slice(rows.start, rows.stop, rows.step)
         values = np.hstack([each.read(chosen) for each in footage.numbers()])
         labels = footage.labels(chosen)
@@ -92,7 +98,10 @@ class Views:
         ]
 
     def samples(self, session: str, rows: range) -> list[dict[str, Any]]:
-        """Returns `steps`, with the pictures and remarks of the current version's samples instead."""
+        """Returns the same as `steps`, but with each row's pictures and remarks as the model gets them.
+
+        Those come from the current version, and it raises if there is none.
+        """
         if not (version := self.overview.store.latest()):
             raise PlaymillError("There is no version to take the model's samples from yet: run `playmill run`.")
         with self._opening:
@@ -104,7 +113,10 @@ class Views:
         return Footage(self.session(name), self.overview.store.sessions / name, self.overview.settings)
 
     def _usual_footage(self, session: str) -> Footage | None:
-        """Opens the nearest recording with no finding to compare with, since that is likely to have the same task."""
+        """Opens a recording that has no finding, to show beside `session`. Returns None if there is none.
+
+        It prefers the nearest in the same folder, which is likely to have the same task.
+        """
         suspects, recordings = {each.recording for each in self.overview.findings}, self.overview.selection.recordings
         own = next(number for number, each in enumerate(recordings) if each.session.name == session)
         folder = recordings[own].path.rpartition("/")[0]
@@ -132,7 +144,7 @@ def _first(numbers: list[Numbers], most: int) -> list[Numbers]:
 
 
 class _ModelView:
-    """Shows rows as the model gets them. They come from a version, through `open_dataset`."""
+    """Looks up a recording's rows among a version's samples, and draws and describes them as the model gets them."""
 
     def __init__(self, version: Path, settings: Settings) -> None:
         self._manifest = read_manifest(version)
