@@ -6,5 +6,5 @@ A cut gets from the edits file into a version in three steps:
 2. `placing` finds where those steps are now, since the recording may have been renamed, trimmed or extended.
 3. `placed` puts the result in a table of ranges. The merge leaves those rows out, and the manifest lists them.
 
-The other modules serve `placing`, except for `news`, which warns of edits that are lost or have moved.
+`news` warns of edits that are lost or have moved. The other modules are helpers of `placing`.
 """

@@ -1,6 +1,7 @@
-"""Anchors let a store that has never seen an edit find its steps, even though their file has changed.
+"""Makes and finds *anchors*: digests of the steps that an edit covers, by which any store can find those steps again.
 
-The review page writes an anchor into each edit that it makes, as the `content` key.
+That works even if the recording has been renamed or changed. The review page writes an anchor into each edit that it
+makes, as the `content` key.
 """
 
 import re
@@ -25,10 +26,10 @@ _BITS = 4 * DIGITS
 
 
 class Anchor(NamedTuple):
-    """A digest of some steps around a range of rows.
+    """A digest of the steps around an edit's rows, by which those rows are found again after their file has changed.
 
-    The steps go on past the range, and past the game's fixed opening. Where the episode ends too soon for that, they
-    start before the range, since a few steps can recur by chance.
+    The steps go on past the rows, and past the game's fixed opening. Where the episode ends too soon for that, they
+    start before the rows, since a few steps can recur by chance.
     """
 
     file: str
@@ -36,17 +37,17 @@ class Anchor(NamedTuple):
     first_step: str
     digest: str
     lead: int
-    """How many of its steps come before the range."""
+    """How many of the digested steps come before the edit's first row."""
     length: int
-    """How many steps the digest is of."""
+    """How many steps the digest covers."""
     start: int
     stop: int
-    """The range of rows in that file."""
+    """The end of the edit's rows in the file that it was made on. They run from `start` to just before this."""
     rare_position: int
     rare_step: str
-    """The step by which it is looked up: the first of its rarest ones. The text omits this if it is the first step."""
+    """The hash by which the anchor is looked up: that of its rarest step, which is `rare_position` steps in."""
     is_copied: bool
-    """Whether another recording held the same steps. The edit did not apply there, and must not move there."""
+    """Whether another recording held the same steps when the edit was made. The edit must not move to such a copy."""
 
     @classmethod
     def of(cls, stretch: Stretch, recordings: Recordings) -> Self:
@@ -83,7 +84,7 @@ class Anchor(NamedTuple):
 
     @classmethod
     def in_edit(cls, edit: Edit) -> Self | None:
-        """Returns the anchor in an edit's `content`, unless the edit was changed by hand after it got that."""
+        """Parses the anchor in an edit's `content`. None if it has none, or its rows or path were changed by hand."""
         text, _, seal = (edit.content or "").rpartition(".")
         return cls.parse(text) if seal == _seal(edit) else None
 
@@ -95,14 +96,15 @@ class Anchor(NamedTuple):
         return edit.model_copy(update={"content": f"{self}.{_seal(edit)}"})
 
     def is_unmoved_in(self, hashes: Array) -> bool:
-        """Says whether a recording with these hashes has the anchor's steps in the same rows."""
+        """Says whether a recording, given as its row hashes, still has the anchor's steps at their original rows."""
         return _digest(hashes[self.start - self.lead :][: self.length]) == self.digest
 
     def choose(self, places: Collection[Stretch], path: str, recordings: Recordings) -> Stretch | None:
-        """Picks the anchor's rows among the places that hold its steps. `path` is the recording that its edit names.
+        """Returns the rows that the anchor's edit should cover, or None. `places` are the matches of its digest.
 
-        The named recording is tried before a renamed file. Otherwise an edit would move from a file that has grown to
-        that file's unchanged backup.
+        `path` is the recording that the edit names. That is tried first, then the original file under another name,
+        then the original rows at `path` if they match in part, and last any other match. In another order, an edit
+        would move from a file that has grown to that file's unchanged backup.
         """
         fitting = [each for each in places if self._is_more_than_an_opening(each, path, recordings)]
         own, same_file = recordings.used_for(path), recordings.by_file.get(self.file)
@@ -119,7 +121,10 @@ class Anchor(NamedTuple):
         )
 
     def _is_more_than_an_opening(self, place: Stretch, path: str, recordings: Recordings) -> bool:
-        """Says whether the anchor's steps at a place go on past what different episodes may share at their start."""
+        """Says whether the anchor's match at `place` goes past the first steps that different episodes may share.
+
+        `path` is the recording that the edit names. In any other, a short match at an episode's start does not count.
+        """
         first = place.start - self.lead
         episode, *later = recordings.episodes_under(Stretch(place.recording, first, first + self.length))
         reach = first + self.length - episode.start
@@ -129,7 +134,7 @@ class Anchor(NamedTuple):
         return not is_only_a_start and reach > recordings.openings.length_in(episode.steps)
 
     def _is_partly_in(self, recording: Selected, recordings: Recordings) -> bool:
-        """Says whether the steps begin where they did, in a file that was cut short or had some of them altered."""
+        """Says whether the anchor's steps still begin at their original row, even if the rest are lost or altered."""
         first, hashes = self.start - self.lead, recordings.hashes_of(recording)
         if len(hashes) <= self.start or _as_text(hashes[first]) != self.first_step:
             return False
@@ -143,11 +148,11 @@ class Anchor(NamedTuple):
 
 
 def find_anchors(anchors: Collection[Anchor], recordings: Recordings) -> defaultdict[Anchor, list[Stretch]]:
-    """Returns the rows of each anchor in every place that holds its steps, from one pass over the recordings."""
+    """Searches all the recordings for each anchor's steps, and returns the rows of its edit at each match."""
     found: defaultdict[Anchor, list[Stretch]] = defaultdict(list)
     if not anchors:
         return found
-    # Many anchors may share a rare step and a shape. Each place of that step is then digested once for them all.
+    # Many anchors may share a rare step, its position and their length. One digest then serves them all.
     wanted: defaultdict[int, dict[tuple[int, int], dict[str, list[Anchor]]]] = defaultdict(dict)
     for anchor in anchors:
         by_digest = wanted[int(anchor.rare_step, 16)].setdefault((anchor.rare_position, anchor.length), {})
@@ -167,7 +172,7 @@ def find_anchors(anchors: Collection[Anchor], recordings: Recordings) -> default
 
 
 def _seal(edit: Edit) -> str:
-    """Returns a checksum of an edit's recording and rows. Whoever changes those no longer means the anchor's steps."""
+    """Returns a checksum of an edit's path, rows and episode, so that changing those by hand voids its anchor."""
     return content_name(edit.recording, edit.rows, edit.episode)[:4]
 
 

@@ -31,7 +31,7 @@ _REMEDIES = {
 
 
 class Edit(Record):
-    """A cut, a dismissal or a note, as written. It is about the whole recording unless it has `rows` or `episode`."""
+    """A cut, a dismissed finding or a note in the edits file. Without `rows` or `episode` it covers the recording."""
 
     decision: Decision
     recording: str | None = None
@@ -71,7 +71,7 @@ _AnyEdit = TypeVar("_AnyEdit", bound=Edit)
 
 
 def without_notes(edits: Iterable[_AnyEdit]) -> list[_AnyEdit]:
-    """Returns the cuts and dismissals without their text. Notes are private, so no version may hold one."""
+    """Drops the edits that are notes, and clears `note` in the others. Notes are private, so no version has any."""
     return [edit.model_copy(update={"note": None}) for edit in edits if edit.decision != "note"]
 
 
@@ -103,7 +103,7 @@ def remove_edit(edit: Edit, settings: Settings) -> bool:
 
 
 def _without(edit: Edit, text: str, file: Path) -> Iterator[str]:
-    """Yields the text without the edit's table, once for each table that reads as that edit."""
+    """Yields the edits file's text with the edit's TOML table removed, once for each table that equals the edit."""
     tables = _BEFORE_A_TABLE.split(text)
     for number, table in enumerate(tables):
         if _parsed(table, file) == [edit] and (comments := _ENDING_COMMENTS.search(table + "\n")):
@@ -125,7 +125,10 @@ def _locked(settings: Settings) -> Iterator[tuple[str, list[Edit]]]:
 
 
 def _save_first_right(texts: Iterable[str], wanted: list[Edit], settings: Settings) -> None:
-    """Saves the first text that reads back as the wanted edits. That check makes it safe to change TOML by lines."""
+    """Overwrites the edits file with the first of `texts` that parses as exactly the `wanted` edits.
+
+    Raises SettingsError if none does. That check makes it safe to change TOML by lines.
+    """
     file = settings.edits
     text = next((each for each in texts if Counter(_parsed(each, file)) == Counter(wanted)), None)
     if text is None:
@@ -135,7 +138,7 @@ def _save_first_right(texts: Iterable[str], wanted: list[Edit], settings: Settin
 
 
 def save_project_file(file: Path, text: str, store: Path) -> None:
-    """Replaces one of the user's own files in one step, and keeps its permissions."""
+    """Replaces `file` with `text` atomically, and keeps its permissions. `store` only names the temporary file."""
     # Several stores may share the file, so each stages it under a name of its own.
     staged = file.with_name(f".{file.name}.{content_name(bytes(store).hex())[:8]}")
     try:
@@ -169,7 +172,7 @@ def _edits_in(document: dict[str, Any], file: Path) -> list[Edit]:
 
 
 def edit_of(fields: Any, place: str) -> Edit:
-    """Makes an edit from its fields, or raises an error that starts with `place` and says what is wrong."""
+    """Makes an edit from a dict of fields, or raises SettingsError with a message that starts with `place`."""
     try:
         return Edit.model_validate(fields)
     except pydantic.ValidationError as error:

@@ -1,6 +1,7 @@
-"""Finds the episode of each track in recordings that have changed since the track was made.
+"""Finds edited episodes again in recordings that have changed, and moves their edits to the new rows.
 
-A track's *own file* is the recording that it was last seen in, even if that has been renamed or changed.
+A *track* is the store's memory of one episode and of its edits. A track's *own file* is the recording that it was last
+seen in, even if that has been renamed or changed.
 """
 
 from collections import defaultdict
@@ -17,14 +18,14 @@ from playmill.steps.alignment import Alignment
 
 
 class Following:
-    """Gives each episode to the track with the best claim to it, and moves that track's edits there.
+    """Matches remembered episodes (*tracks*) to today's episodes, and moves their edits there. The result is `tracks`.
 
     A track whose recording is unchanged keeps its episode. Among the others, a track that was present last time comes
     before an absent one, its own file before any other file, and equal steps before an overlap.
     """
 
     def __init__(self, tracks: Collection[Track], recordings: Recordings, growing: Collection[str]) -> None:
-        """The edits that are named in `growing` grow with their episodes."""
+        """Does all the matching. `growing` names the edits of whole episodes, which also cover rows that those gain."""
         self._recordings, self._growing = recordings, growing
         self._were_present = [each for each in tracks if each.is_present]
         self._known_files = {each.file for each in self._were_present}
@@ -42,12 +43,12 @@ class Following:
             self._find_waiting_tracks()
         absent = [replace(each, is_present=False) for each in self._waiting]
         self.tracks = Tracks(recordings, [*self._found.values(), *absent])
-        """The tracks as they lie in the new recordings."""
+        """The tracks, updated to their places in the new recordings. Those that were not found are kept as absent."""
 
     def overwritten_edits(self) -> Iterator[str]:
-        """Yields the name of each edit that has just lost an episode, in whose place there is now an unknown one.
+        """Yields the name of each edit whose episode has just vanished, and been replaced by an unknown episode.
 
-        A trim leaves no such episode. The place is beside a neighbour that was found, or else it is the old rows.
+        The replacement is sought beside the old episode's neighbours in its file, or else at its old rows.
         """
         known = {each for track in self._were_present for each in track.ids}
         moved = [each for each in self._taken if each.track.is_present]
@@ -86,7 +87,10 @@ class Following:
         return is_same_play(candidate, self._recordings.openings, in_own_file=in_own_file)
 
     def _own_path_of(self, track: Track) -> str | None:
-        """Returns the path of the track's own file: its old path, unless another known file has taken that name."""
+        """Returns today's path of the file that the remembered episode was last seen in, or None if that has gone.
+
+        That is its old path, unless the file was renamed and the old path is now free or holds another known file.
+        """
         at_path, renamed = self._recordings.by_path.get(track.path), self._recordings.by_file.get(track.file)
         own = at_path if at_path and (not renamed or file_of(at_path) not in self._known_files) else renamed
         return own.path if own else None
@@ -95,13 +99,17 @@ class Following:
         return self._own_path_of(track) == episode.recording.path
 
     def _may_be_a_copy(self, track: Track, episode: HashedEpisode) -> bool:
-        """Says whether an episode that fits the track may as well be a new copy of one of the track's lookalikes."""
+        """Says whether `episode`, which matches the remembered one, may instead be a copy of another known episode."""
         if track.is_present:
             return episode.ids[1] in self._known_ids and episode.ids[1] != track.ids[1]
         return episode.ids[1] in self._known_ids or track.has_copy
 
     def _take_equal_episodes(self, *, was_present: bool, in_own_file: bool) -> None:
-        """Gives tracks the episodes that are unchanged. Equal ones are told apart by their neighbours, or by order."""
+        """Matches remembered episodes that are still unmatched to free episodes with exactly the same steps.
+
+        It handles those whose `is_present` equals `was_present`, and with `in_own_file` looks only in the file that
+        each was last seen in. Equal episodes are told apart by their neighbours in the file, or by order.
+        """
         for neighbours in (slice(0, 3), slice(0, 2), slice(1, 3), slice(1, 2)):
             free: defaultdict[tuple[object, str | None], list[HashedEpisode]] = defaultdict(list)
             for episode in reversed(self._recordings.episodes):
@@ -115,7 +123,10 @@ class Following:
                     self._take(Candidate(track, episode, Alignment(0, sources, sources, sources[:0], len(sources))))
 
     def _take_pieces(self, candidates: list[Candidate]) -> None:
-        """Follows an episode that was split in two, or joined to another. No step and no row is taken twice."""
+        """Accepts more of `candidates`, so that edits follow an episode that was split in two, or joined to another.
+
+        No remembered step and no new row is matched twice.
+        """
         steps_taken: defaultdict[Track, list[Range]] = defaultdict(list)
         rows_taken: defaultdict[tuple[str, int], list[Range]] = defaultdict(list)
 
@@ -137,7 +148,10 @@ class Following:
                 self._take(candidate)
 
     def _take(self, candidate: Candidate) -> None:
-        """Moves the track's edits to the episode. The first episode that a track finds also keeps its lost steps."""
+        """Accepts a match: copies the remembered episode's edits to the matching rows of the new episode.
+
+        The first match also keeps the hashes and edits of steps that were trimmed off either end, in case they return.
+        """
         track, episode, (first, sources, *_) = candidate
         is_first_found = track in self._waiting and episode.place not in self._found
         before = after = track.steps[:0]
@@ -168,7 +182,10 @@ class Following:
 
 
 def _unlikeliness(candidate: Candidate) -> tuple[int, bool, int, int]:
-    """Ranks candidates by their neighbours in the file, then its name, how much has changed, and how far they moved."""
+    """Returns a sort key that puts the likeliest match of a remembered episode first.
+
+    It prefers the same neighbours in the file, then the same file name, the fewest changed steps, and the nearest row.
+    """
     track, episode, alignment = candidate
     neighbours = (track.ids[0] == episode.ids[0]) + (track.ids[2] == episode.ids[2])
     is_renamed = file_name(track.path) != file_name(episode.recording.path)

@@ -16,7 +16,10 @@ _MOST_NAMED = 3
 
 
 def edit_warnings(placement: Placement, file: Path) -> Iterator[Message]:
-    """Yields the warnings about single edits. `file` is the edits file."""
+    """Warns of each edit that matches nothing, has moved or lost rows, or whose cut steps have a new copy.
+
+    `file` is the edits file, which the messages name.
+    """
     if not placement.states:
         return
     recordings, copies = placement.recordings, placement.new_copies()
@@ -49,7 +52,7 @@ def edit_warnings(placement: Placement, file: Path) -> Iterator[Message]:
 
 
 def edits_file_warnings(placement: Placement, file: Path) -> Iterator[Message]:
-    """Warns of an edits file that is mistyped or has lost edits, as after a bad merge, since cut rows come back."""
+    """Warns if the edits file is unexpectedly missing or empty, or no longer has cuts that the last version had."""
     is_mistyped = not file.exists() and (file.name != Settings().edits.name or not file.parent.exists())
     if is_mistyped or (placement.published and not placement.written):
         count = len({each.as_written for each in placement.published})
@@ -72,7 +75,10 @@ def edits_file_warnings(placement: Placement, file: Path) -> Iterator[Message]:
 
 
 def _has_moved(state: EditState, anchor: Anchor, recordings: Recordings) -> bool:
-    """Compares an edit's rows with the current version's, or else the anchor's. Growing or renaming is no move."""
+    """Says whether an edit now starts at other rows or in other files than in the current version, or its anchor.
+
+    The anchor counts if the version has no rows for the edit. A file that only grew or was renamed is no move.
+    """
     published = [each.found for each in state.published if each.found]
     before = [(plain(each.recording), each.rows[0]) for each in published] or [(state.path, anchor.start)]
     is_renamed = state.found[0].recording is recordings.by_file.get(anchor.file)

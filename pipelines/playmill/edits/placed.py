@@ -19,12 +19,12 @@ class Place(Record):
 
 
 class PlacedEdit(Edit):
-    """An edit with one stretch that it covers. An edit whose steps have come apart is listed once for each stretch."""
+    """An edit with one range of rows that it now covers. An edit that covers several ranges has a record for each."""
 
     found: Place | None
-    """Where its steps are now. None if it matches nothing."""
+    """The recording and rows where the edit's steps are now. None if they, or a part of them, were not found."""
     anchor: str | None
-    """The steps to look for, as long as the store has never found them."""
+    """The anchor's text for an edit whose steps the store has never found, so that later builds can look. Else None."""
 
     @property
     def as_written(self) -> Edit:
@@ -32,7 +32,7 @@ class PlacedEdit(Edit):
 
     @property
     def entry(self) -> Entry | None:
-        """The edit as a row of a table of ranges, or None if it matches nothing."""
+        """The edit as a (label, path, rows) item for `Ranges`, or None if it matches nothing."""
         label = dismissal_of(self.kind) if self.kind else self.decision
         if self.found:
             return label, self.found.recording, self.found.rows
@@ -48,7 +48,10 @@ class Edits:
         self.has_cuts = any(edit.decision == CUT and edit.found for edit in self.placed)
 
     def settles(self, finding: Finding) -> Literal["cut", "dismissed"] | None:
-        """Says which kind of edit has dealt with a finding. A cut made by eye may miss a few rows at the edges."""
+        """Returns "dismissed" if a dismissal of its kind touches a finding, "cut" if cuts cover it, or else None.
+
+        Cuts are made by eye, so they may miss up to a tenth of the finding's rows, and 19 rows at most.
+        """
         rows, length = (finding.start, finding.stop), finding.stop - finding.start
         if self.ranges.touches(dismissal_of(finding.kind), finding.recording, rows):
             return "dismissed"
@@ -56,7 +59,7 @@ class Edits:
         return "cut" if cut and length - cut <= min(SHORTEST_STRETCH - 1, length // 10) else None
 
     def idle_dismissals(self, findings: Sequence[Finding]) -> list[Edit]:
-        """Returns the dismissals whose rows are there, but have no finding of that kind."""
+        """Returns the dismissals that do nothing: their rows exist, but none of `findings` there is of their kind."""
         dismissible = Ranges((dismissal_of(each.kind), each.recording, (each.start, each.stop)) for each in findings)
         is_used: defaultdict[Edit, bool] = defaultdict(bool)
         for edit in self.placed:

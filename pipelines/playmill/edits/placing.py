@@ -36,31 +36,34 @@ class FirstPlace:
     """Where an edit was first found, and what later builds have to know about its recording."""
 
     file: str
-    """The hash of its recording's file at that time."""
+    """The content hash of the recording in which the edit was first found."""
     start: int
     stop: int
-    """The rows that it had there, which may be fewer than it names."""
+    """The end of the rows that the edit covered in that recording, from `start`. They may be fewer than it names."""
     earlier_file: str | None = None
-    """A different file that the previous version had at the same path. A hand-written edit may be about that one."""
+    """The hash of another file that the previous version had at this path. A hand-written edit may mean that file."""
     file_rows: int | None = None
-    """The length of a file that no version had when the edit was written by hand. It may have lacked its start."""
+    """The recording's row count when a hand-written edit was first found, if the file was new or changed then.
+
+    It shows later whether the file has since got back a missing start.
+    """
     whole: tuple[str, str] | None = None
-    """The last known path and file of the recording, if the edit is about the whole of it."""
+    """The recording's last known path and content hash, if the edit covers the whole recording."""
     duplicate: str | None = None
-    """The file that the edit names, if the last build used an equal file at another path instead."""
+    """The content hash of the file that the edit names, if the last build skipped that file as a duplicate."""
     is_partly_lost: bool = False
-    """Whether other steps have taken the place of one of its episodes."""
+    """Whether one of the episodes that the edit covered has been replaced by other steps."""
 
 
 class EditedSteps(Record):
-    """What the store remembers between builds, in `edited-steps.json`. It has hashes of steps, and no note's text."""
+    """The store's memory of where each edit lies, in `edited-steps.json`. It has step hashes, and no note's text."""
 
     model_config = pydantic.ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
     recordings: str = ""
-    """The `Recordings.name` of the recordings in which the tracks were last looked for."""
+    """A hash of the list of recordings in which the edits were last looked for: see `Recordings.name`."""
     first_places: dict[str, FirstPlace] = {}
-    """The first place of each edit that has ever matched, by the edit's name."""
+    """Where each edit that has ever matched was first found, by the edit's hash from `name_of`."""
     tracks: list[Track] = []
 
     @classmethod
@@ -76,18 +79,18 @@ class EditedSteps(Record):
 
 @dataclass
 class EditState:
-    """All that is known about one edit of a recording."""
+    """One edit of the edits file, with where it was found before and the rows that it covers now."""
 
     edit: Edit
     name: str
     published: list[PlacedEdit]
-    """The edit as the current version lists it."""
+    """The records that the current version's manifest has for this edit: one for each range of rows."""
     first: FirstPlace | None
-    """None if the edit has never matched anything."""
+    """Where the edit was first found. None if it has never matched anything."""
     found: list[Stretch] = field(default_factory=list)
-    """The rows that it covers now."""
+    """The ranges of rows that the edit covers in today's recordings."""
     is_read_otherwise: bool = False
-    """Whether its file is unchanged, but now gives other steps."""
+    """Whether the edit's file is unchanged but now reads as other steps, as after a change of settings."""
 
     @cached_property
     def path(self) -> str:
@@ -95,12 +98,12 @@ class EditState:
 
     @cached_property
     def own_anchor(self) -> Anchor | None:
-        """The anchor that the review page put in the edit."""
+        """The anchor in the edit's `content`. None for an edit that was written, or given other rows, by hand."""
         return Anchor.in_edit(self.edit)
 
     @property
     def anchor(self) -> Anchor | None:
-        """The steps to look for: those of its own anchor, or else those that the current version lists for it."""
+        """The anchor by which to find the edit: its own, or else the one in the current version's manifest, or None."""
         return self.own_anchor or Anchor.parse(self.published[0].anchor if self.published else None)
 
     @property
@@ -120,7 +123,10 @@ class Placement:
         published: Sequence[PlacedEdit],
         sources: Mapping[str, tuple[str, str]],
     ) -> None:
-        """`published` has the current version's edits, and `sources` the content and session at each of its paths."""
+        """Finds the rows of each edit in `written`, the content of the edits file.
+
+        `published` has the current version's edits, and `sources` its recordings, as (content hash, session) by path.
+        """
         self.recordings, self.published, self._sources = recordings, published, sources
         self.written = list(dict.fromkeys(written))
         named = {name_of(edit): edit for edit in self.written if edit.recording}
@@ -131,7 +137,7 @@ class Placement:
         self.states = {
             name: EditState(edit, name, listed[name], memory.first_places.get(name)) for name, edit in named.items()
         }
-        """The state of each edit that names a recording, by the edit's name."""
+        """The state of each edit that names a recording, by the edit's hash from `name_of`."""
         self._growing = {name for name, edit in named.items() if not edit.rows}
         self._last_seen = memory.recordings
         self._copies: list[tuple[str, HashedEpisode]] | None = None
@@ -149,7 +155,7 @@ class Placement:
 
     @cached_property
     def placed(self) -> list[PlacedEdit]:
-        """Lists each edit once for each of its stretches, and once without a place if it is lost or partly lost."""
+        """Every edit, once for each range of rows that it covers, and once with no rows if any part is lost."""
         placed = []
         for edit in self.written:
             places: list[Place | None] = [None]
@@ -168,21 +174,27 @@ class Placement:
         return Edits(self.placed)
 
     def new_copies(self) -> dict[str, str]:
-        """Returns the path of a new or changed file that holds an edit's steps too, by the edit's name."""
+        """Returns, by edit name, the path of a new or changed recording that holds a copy of that edit's steps.
+
+        It is empty if the recordings are the same as when the edits were last remembered.
+        """
         if self._last_seen == self.recordings.name:
             return {}
         copies = ((name, episode.recording) for name, episode in self._track_lookalikes())
         return {name: path for name, (path, _, session) in copies if session.content not in self._sources.get(path, ())}
 
     def remember(self) -> None:
-        """Saves what the next placement goes on from. The caller must be the store's writer."""
+        """Saves where each edit lies to the store's `edited-steps.json`. The caller must hold the store's lock."""
         self._track_lookalikes()
         first_places = {name: state.first for name, state in self.states.items() if state.first}
         memory = EditedSteps(recordings=self.recordings.name, first_places=first_places, tracks=self._tracks.all)
         memory.save(self.recordings.store)
 
     def _track_lookalikes(self) -> list[tuple[str, HashedEpisode]]:
-        """Tracks the lookalikes, once. That reads every recording, so it waits until it is needed."""
+        """Starts remembering the episodes that resemble edited ones, and returns (edit name, episode) for each copy.
+
+        That reads every recording, so it is done only once, and only when it is needed.
+        """
         if self._copies is None:
             self._copies = self._tracks.track_lookalikes()
         return self._copies
@@ -198,14 +210,14 @@ class Placement:
 
     @cached_property
     def _past_files(self) -> dict[str, str]:
-        """The file at each path of the current version. Unlike `_past`, this opens no session."""
+        """The short content hash of each recording of the current version, by its path. It opens no session."""
         return {plain(path): content[:DIGITS] for path, (content, _) in self._sources.items()}
 
     def _follow_remembered(self, remembered: list[Track]) -> Tracks:
-        """Brings the remembered tracks up to date.
+        """Finds the episodes that the last build remembered in today's recordings, and returns them with their edits.
 
-        A new edit may have been made on a file of the current version that has changed since. Then the tracks first go
-        to that version's recordings, where the edit joins them, and from there to today's.
+        A new edit may have been made on a file of the current version that has changed since. Such an edit is first
+        placed in that version's recordings, and then followed to today's along with the rest.
         """
         new = [state for state in self.states.values() if not state.first]
         past_files = set(self._past_files.values()) if new else set()
@@ -220,7 +232,10 @@ class Placement:
         return self._follow(tracks.all, self.recordings)
 
     def _rows_in_past(self, state: EditState, past_files: set[str]) -> list[Stretch]:
-        """Returns the rows that the current version gave an edit, or those that its anchor has in a file there."""
+        """Returns an edit's rows in the current version's recordings, from the manifest or else from its anchor.
+
+        `past_files` has the content hashes of those recordings.
+        """
         if places := [each.found for each in state.published if each.found]:
             recordings = [self._past.by_path.get(plain(each.recording)) for each in places]
             return [Stretch(one, *each.rows) for one, each in zip(recordings, places, strict=True) if one]
@@ -230,7 +245,10 @@ class Placement:
         return []
 
     def _follow(self, tracks: list[Track], recordings: Recordings) -> Tracks:
-        """Finds the tracks in other recordings. In an unchanged file that was read again, edits keep their rows."""
+        """Finds remembered episodes in `recordings`, and notes which edits are partly lost or now cover other steps.
+
+        In an unchanged file that was read in another way, edits keep their row numbers.
+        """
         to_follow, kept_rows = [], []
         for track in tracks:
             same_file = recordings.by_file.get(track.file) if track.is_present else None
@@ -251,7 +269,7 @@ class Placement:
         return following.tracks
 
     def _follow_former_duplicates(self, remembered: list[Track]) -> None:
-        """Finds an edit's steps in the file that it names, if that was an unused duplicate and is now in use."""
+        """Extends each edit to the file that it names, if that was a skipped duplicate last time and is now in use."""
         names_by_file = defaultdict(set)
         for state in self.states.values():
             if state.first and state.first.duplicate and state.path in self.recordings.by_path:
@@ -267,7 +285,7 @@ class Placement:
                     self._tracks.cover(name, stretch)
 
     def _place_new_edits(self) -> None:
-        """Gives each edit that lacks one its first place: by its anchor, or as written if it has none."""
+        """Looks for each edit that has never matched: by its anchor, or by its path and rows if it has no anchor."""
         recordings, sought = self.recordings, []
         for state in (each for each in self.states.values() if not each.first):
             own, anchor = recordings.used_for(state.path), state.anchor
@@ -299,7 +317,11 @@ class Placement:
             state.is_read_otherwise = True
 
     def _cover_as_written(self, state: EditState, found: list[Stretch]) -> None:
-        """Adds the rows that an edit names and its tracks may lack, since the edit beats what builds remember."""
+        """Adds to an edit the rows that its text names, where following its steps to `found` may have missed some.
+
+        That is so in a file that the edit may have been written for, in a file that was too short at first, and when an
+        edit of a whole recording must cover new rows.
+        """
         if not (first := state.first):
             return
         rows, own = state.edit.rows, self.recordings.used_for(state.path)
@@ -320,7 +342,11 @@ class Placement:
     def _rows_written_for(
         self, state: EditState, first: FirstPlace, recording: Selected, found: list[Stretch]
     ) -> Iterator[Stretch]:
-        """Yields an edit's rows in the recording that it names, if that is a file that it may have been written for."""
+        """Yields the rows that an edit names in `recording`, if that is a file that the edit may have been written for.
+
+        Those are the file of its anchor, the file where it was first found, the file that was at its path before, and a
+        file that has got back a missing start. `found` has the rows that its steps were followed to.
+        """
         for place in (state.own_anchor, first):
             if place and place.file == file_of(recording):
                 yield Stretch(recording, place.start, place.stop)
@@ -356,7 +382,7 @@ def with_anchor(edit: Edit, recordings: Recordings) -> Edit | None:
 
 
 def rows_as_written(edit: Edit, recordings: Recordings) -> Stretch | None:
-    """Returns the rows that an edit names, in the recording that is at its path now."""
+    """Returns the rows that an edit names, clipped to the recording now at its path. None if there are no such rows."""
     if not (recording := recordings.used_for(path_of(edit))):
         return None
     count = recording.session.rows
@@ -371,7 +397,10 @@ def rows_as_written(edit: Edit, recordings: Recordings) -> Stretch | None:
 
 
 def _give_first_place(state: EditState, stretch: Stretch, tracks: Tracks) -> FirstPlace:
-    """Makes the edit cover a stretch, and records that stretch as its first place."""
+    """Makes the edit cover these rows in `tracks`, and records them in `state.first`, which it returns.
+
+    An edit of a whole episode or recording is extended to the end of its last episode, which may have grown.
+    """
     edit, (recording, start, stop) = state.edit, stretch
     episodes = tracks.recordings.episodes_under(stretch)
     if not edit.rows and episodes and episodes[0].start == start:  # The episode may have grown since it was edited.
@@ -385,7 +414,11 @@ def _give_first_place(state: EditState, stretch: Stretch, tracks: Tracks) -> Fir
 
 
 def _whole_recording(path: str, file: str, found: list[Stretch]) -> Selected | None:
-    """Returns the recording that was at `path`, but not another one of which it has only become a part."""
+    """Returns the recording that an edit of a whole recording should now cover, among those with its rows `found`.
+
+    That is the one at `path`, or else one that starts with those rows and has the hash `file` or the same file name. It
+    returns None if the rows have only become a part of another recording.
+    """
     at_path = [recording for recording, _, _ in found if plain(recording.path) == path]
     renamed = [
         recording

@@ -34,12 +34,12 @@ class Ranges:
         return sum(min(stop, end) - max(start, first) for start, stop in touching)
 
     def touches(self, label: str, recording: str | None, rows: Range) -> bool:
-        """Says whether any of a recording's `rows` has the label, or with no recording whether the dataset has it."""
+        """Says whether any of a recording's `rows` has the label. If `recording` is None, asks that of the dataset."""
         return self.count(label, recording, rows) > 0 if recording else (label, None) in self._ranges
 
 
 def joined(ranges: Iterable[Range]) -> list[Range]:
-    """Returns the same positions as the fewest ranges, in order."""
+    """Merges the ranges that overlap or touch, and returns the result in order."""
     result: list[Range] = []
     for start, stop in sorted(ranges):
         if result and start <= result[-1][1]:
@@ -50,6 +50,6 @@ def joined(ranges: Iterable[Range]) -> list[Range]:
 
 
 def as_ranges(positions: Array) -> list[Range]:
-    """Returns sorted positions, of which there must be at least one, as the fewest ranges."""
+    """Turns sorted integers, at least one, into a (start, stop) range for each run of consecutive ones."""
     runs = np.split(positions, np.flatnonzero(np.diff(positions) > 1) + 1)
     return [(int(run[0]), int(run[-1]) + 1) for run in runs]

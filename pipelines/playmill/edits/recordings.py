@@ -1,4 +1,4 @@
-"""Shows recordings as episodes of step hashes. Each session is read once, and only when it is needed."""
+"""Looks up recordings and their episodes' step hashes, for placing edits. Sessions are read on demand, and cached."""
 
 import unicodedata
 from bisect import bisect_left, bisect_right
@@ -20,7 +20,7 @@ from playmill.storage.store import Store
 from playmill.tables.columns import Array
 
 DIGITS = 12
-"""How many hexadecimal digits of a hash the edits keep."""
+"""How many leading hexadecimal digits of a hash are kept in anchors, and in the store's memory of edits."""
 
 
 class Stretch(NamedTuple):
@@ -39,9 +39,9 @@ class HashedEpisode(NamedTuple):
     start: int
     stop: int
     steps: Array
-    """The hash of each row up to the last action. A last observation gets another hash when its episode grows."""
+    """The hash of each row up to the last action. A last observation is left out: its hash changes if more follows."""
     ids: tuple[int, int, int]
-    """A hash of all the steps of the previous episode in the file, of this one, and of the next. 0 means none."""
+    """Three hashes of whole episodes: the previous one in the file, this one, and the next. 0 means there is none."""
 
     @property
     def place(self) -> tuple[str, int]:
@@ -49,7 +49,7 @@ class HashedEpisode(NamedTuple):
 
 
 class Recordings:
-    """The recordings of one dataset, in which edits are placed."""
+    """A dataset's recordings, with look-ups by path and by content, and their step hashes, which are read on demand."""
 
     def __init__(self, store: Store, selected: Sequence[Selected], verdicts: Sequence[Verdict] = ()) -> None:
         self.store, self.selected, self.verdicts = store, selected, verdicts
@@ -57,7 +57,10 @@ class Recordings:
 
     @cached_property
     def name(self) -> str:
-        """A hash that changes when any recording is added, removed, renamed or read again."""
+        """A hash of every recording's path and session name. It changes if one is added, removed, renamed or changed.
+
+        It also changes if a recording is read in another way, such as with other settings.
+        """
         return content_name([(each.path, each.session.name) for each in self.selected])
 
     @cached_property
@@ -70,7 +73,7 @@ class Recordings:
 
     @cached_property
     def duplicates(self) -> dict[str, str]:
-        """The hash of each file that is not used because an equal file is, by its path."""
+        """The short content hash of each recording that is skipped as a duplicate of another, by its path."""
         unused = (each for each in self.verdicts if each.status == "duplicate")
         return {plain(each.path): each.session.content[:DIGITS] for each in unused if each.session}
 
@@ -83,11 +86,11 @@ class Recordings:
         return Openings(each.steps for each in self.episodes)
 
     def index(self) -> StepIndex:
-        """Returns an index of every row, with a sequence for each recording. It is a copy, so it is not kept."""
+        """Builds an index of every row's hash, with a sequence for each recording. Each call copies all the hashes."""
         return StepIndex.of([self.hashes_of(each) for each in self.selected])
 
     def used_for(self, path: str) -> Selected | None:
-        """Returns the recording at a path, or the equal one that is used instead of it."""
+        """Returns the recording in use at `path`, or its twin if that path was skipped as a duplicate, or else None."""
         return self.by_path.get(path) or self.by_file.get(self.duplicates.get(path, ""))
 
     def hashes_of(self, recording: Selected) -> Array:
@@ -119,12 +122,12 @@ class Recordings:
 
 
 def file_of(recording: Selected) -> str:
-    """Returns a short hash of the bytes of a recording's file. The edits call that hash a *file*."""
+    """Returns the first 12 hexadecimal digits of a recording's content hash, which identify it under any path."""
     return recording.session.content[:DIGITS]
 
 
 def plain(path: str) -> str:
-    """Spells a path in one way. Windows writes backslashes, and macOS spells an accent in two characters."""
+    """Normalises a path for comparing: forward slashes, and Unicode NFC, since macOS decomposes accents."""
     return unicodedata.normalize("NFC", path).replace("\\", "/")
 
 

@@ -1,4 +1,4 @@
-"""Ties edits to episodes through the store's tracks, and judges whether an episode is the play that a track remembers.
+"""Defines *tracks*, the store's memory of each edited episode, and judges whether an episode is a remembered one.
 
 A *lookalike* is an episode without the edit that could be taken for an edited one, such as a copy. It gets a track too.
 Each episode goes to the one track that fits it best, so a lookalike keeps its own track when the edited episode is
@@ -23,7 +23,7 @@ _FEWEST_STEPS = 8  # Fewer can end one episode and start another by chance.
 
 @dataclass(eq=False)
 class Track:
-    """One episode: every step that it has ever had, and the ranges of those steps that each edit covers.
+    """The store's memory of one episode: its step hashes, even those trimmed off, and which steps each edit covers.
 
     An edit therefore survives a trim, and covers its rows again when they return. The first six fields describe the
     episode as it was last seen.
@@ -36,17 +36,17 @@ class Track:
     stop: int
     ids: tuple[int, int, int]
     hashes: bytes
-    """The episode's steps, including those that it has lost at either end."""
+    """The episode's 64-bit step hashes as bytes, including those of steps that were trimmed off either end."""
     lead: int = 0
-    """How many steps it has lost at its start."""
+    """How many of the remembered steps have been trimmed off the episode's start."""
     ranges: dict[str, list[Range]] = field(default_factory=dict)
     """The positions in `steps` that each edit covers, by the edit's name."""
     opening: int = 0
-    """How many of its first steps are known to be the game's fixed opening."""
+    """How many of the episode's first steps are known to be the game's fixed opening, which other episodes share."""
     has_copy: bool = False
-    """Whether another episode has ever held all its steps."""
+    """Whether another episode has ever held all of this episode's steps."""
     is_present: bool = True
-    """Whether some episode of the recordings is taken to be this one."""
+    """Whether the episode was found when the recordings were last searched."""
 
     @classmethod
     def of(cls, episode: HashedEpisode) -> Self:
@@ -63,19 +63,19 @@ class Track:
         return np.frombuffer(self.hashes, np.uint64)
 
     def cover(self, edit: str, ranges: Iterable[Range]) -> None:
-        """Adds positions in `steps` to those that an edit covers."""
+        """Adds `ranges`, which are positions in `steps`, to those covered by the edit with the name `edit`."""
         if covered := joined([*self.ranges.get(edit, ()), *ranges]):
             self.ranges[edit] = covered
 
     def rows(self) -> Iterator[tuple[str, int, int]]:
-        """Yields each edit's name with the rows that it covers in the episode's file."""
+        """Yields (edit name, start, stop) for each edited range, as rows of the recording, without trimmed steps."""
         offset = self.start - self.lead
         for edit, ranges in self.ranges.items():
             clipped = ((max(first + offset, self.start), min(end + offset, self.stop)) for first, end in ranges)
             yield from ((edit, start, stop) for start, stop in clipped if start < stop)
 
     def edits_among(self, positions: Array) -> dict[str, list[Range]]:
-        """Takes an array of positions in `steps`, and returns the ranges of that array that each edit covers."""
+        """Returns, by edit name, the ranges of indices i for which that edit covers the step `steps[positions[i]]`."""
         order = np.argsort(positions, kind="stable")
         ascending, covered = positions[order], {}
         for edit, ranges in self.ranges.items():
@@ -86,7 +86,7 @@ class Track:
 
 
 class Candidate(NamedTuple):
-    """An episode that may be the one that a track remembers."""
+    """A possible match between a remembered episode (`track`) and one of today's, with how their steps line up."""
 
     track: Track
     episode: HashedEpisode
@@ -94,7 +94,7 @@ class Candidate(NamedTuple):
 
 
 def find_candidates(tracks: Sequence[Track], recordings: Recordings) -> Iterator[Candidate]:
-    """Lays each track beside the episodes that share rare steps with it, and beside the one that is in its place."""
+    """Yields possible matches for each remembered episode: those that share rare steps, and the one at its old rows."""
     episodes = recordings.episodes
     numbers = {episode.place: number for number, episode in enumerate(episodes)}
     in_place = {(old, numbers[track.place]): track.lead for old, track in enumerate(tracks) if track.place in numbers}
@@ -103,7 +103,10 @@ def find_candidates(tracks: Sequence[Track], recordings: Recordings) -> Iterator
 
 
 def is_same_play(candidate: Candidate, openings: Openings, *, in_own_file: bool) -> bool:
-    """Judges a candidate. Less evidence will do if the episode is in the track's own file."""
+    """Says whether a candidate's episode is the remembered one, though it may be trimmed, extended or altered.
+
+    Less evidence will do with `in_own_file`, which says that it is in the file where the remembered one was last seen.
+    """
     track, episode, alignment = candidate
     agreed, differing = alignment.agreed, alignment.differing
     is_in_place = track.is_present and episode.place == track.place
@@ -126,10 +129,11 @@ def is_same_play(candidate: Candidate, openings: Openings, *, in_own_file: bool)
 
 
 def _keeps_edited_steps(candidate: Candidate, openings: Openings) -> bool:
-    """Says whether an episode that differs from the track still has a telling run of its steps, where they are edited.
+    """Says whether an episode that differs from the remembered one still shares a long run of steps with it.
 
-    A run is telling if it goes on past the game's opening for longer than chance would have it. Such an episode may
-    have been rewritten in part, or be another play. Steps cannot decide, and to serve a cut row is the worse error.
+    The run must go on past the game's opening for longer than chance would have it. If many steps differ, it must also
+    touch an edit, if there is one. Such an episode may have been rewritten in part, or be a different one. Steps cannot
+    decide, and to serve a cut row is the worse error.
     """
     track, episode, alignment = candidate
     old, new = track.steps, episode.steps
@@ -147,7 +151,7 @@ def _keeps_edited_steps(candidate: Candidate, openings: Openings) -> bool:
 
 
 class Tracks:
-    """The tracks, as they lie in one set of recordings."""
+    """All the remembered episodes with their edits: those `present` in these recordings, and the `absent` ones."""
 
     def __init__(self, recordings: Recordings, tracks: Collection[Track] = ()) -> None:
         self.recordings = recordings
@@ -159,7 +163,7 @@ class Tracks:
         return [*self.present.values(), *self.absent]
 
     def cover(self, edit: str, stretch: Stretch) -> None:
-        """Adds rows to those that an edit covers. Episodes that have no track get one."""
+        """Makes the edit with the name `edit` cover these rows too. Their episodes are remembered from now on."""
         for episode in self.recordings.episodes_under(stretch):
             track = self._track_of(episode)
             offset = track.lead - episode.start
@@ -176,9 +180,9 @@ class Tracks:
         return found
 
     def track_lookalikes(self) -> list[tuple[str, HashedEpisode]]:
-        """Starts a track for each episode that could be taken for an edited one.
+        """Starts remembering each episode that could be mistaken for an edited one, so that no edit later moves to it.
 
-        Returns the name of each edit whose steps one of these episodes holds too, with that episode.
+        Returns (edit name, episode) for each newly remembered episode that holds a copy of that edit's steps.
         """
         if not (edited := [each for each in self.all if each.ranges]):
             return []

@@ -45,7 +45,7 @@ def save_findings(store: Store, merged: MergedSet, findings: Findings) -> None:
 
 
 def load_findings(merged: MergedSet) -> Findings | None:
-    """Returns None if the findings are missing or damaged, and so have to be made again."""
+    """Reads the findings that were saved with a merged set. Returns None if the file is missing or damaged."""
     try:
         return Findings.model_validate_json(unseal((merged.folder / _FILE).read_bytes(), required=True))
     except (FileNotFoundError, ValueError):
@@ -53,7 +53,7 @@ def load_findings(merged: MergedSet) -> Findings | None:
 
 
 def _missing_classes(classes: Mapping[str, Mapping[str, int]]) -> Iterator[Finding]:
-    """Finds the classes that train has and dev or test lacks, on which a model cannot be scored."""
+    """Yields a finding for each non-empty split that lacks a class of train. `classes` has sample counts by split."""
     for split, counts in classes.items():
         missing = [name for name, count in counts.items() if not count and classes["train"][name]]
         if missing and any(counts.values()):

@@ -1,8 +1,10 @@
-"""Groups episodes into *families*, which are all the copies and parts of one play. A family always shares one split.
+"""Groups episodes into *families*: all the copies and parts of one episode. A family always shares one split.
 
-Two episodes are the same play if, laid side by side, they agree wherever both have steps. Episodes of a deterministic
-game that only open alike part ways while both go on, so they are not the same play. Episodes are also related through
-their files: one may continue another, or take its place.
+Two episodes are the *same play*, meaning recordings of one run of the game, if they overlap and agree in every step of
+the overlap. Episodes of a deterministic game that only open alike differ later on, so they are not. Episodes are also
+related through their files: one may continue another, or take its place.
+
+An *entry* is a distinct episode's number in the ledger.
 """
 
 import re
@@ -21,7 +23,7 @@ from playmill.tables.columns import Array, highest_in, mask_at, starts_of
 _CHUNK = re.compile(r"-(?P<id>\w{8,})-(?P<next>\w{8,})-[0-9]+\.npz$")
 
 FEW = 3
-"""A stretch that more different episodes than this share belongs to the game, and identifies none of them."""
+"""The most different episodes that may share some steps, if those steps are still to identify an episode."""
 
 MOST_OCCURRENCES = 256  # A commoner step would pair every episode with every other.
 _RARE_OCCURRENCES = 16
@@ -30,42 +32,46 @@ _PROBES_AT_ONCE = 4096
 
 
 class Kinship(NamedTuple):
-    """How the entries of the ledger are related."""
+    """The families of all the episodes in the ledger. Arrays are indexed by *entry*, an episode's number there."""
 
     links: Array
-    """The pairs of entries that are one play."""
+    """The pairs of ledger entries that are copies, parts or continuations of each other."""
     family: Array
-    """The lowest entry of each entry's family, which stands for that family."""
+    """The id of each ledger entry's family, which is the lowest entry number in that family."""
     present: Array
-    """Whether this build has each entry."""
+    """Whether each ledger entry is an episode of this build's recordings."""
     alike: Array
-    """The pairs of entries that share several rare steps, whether or not they are one play."""
+    """The pairs of ledger entries that share several rare steps, whether or not they are in one family."""
 
     def highest(self, values: Array, entries: Array | slice = slice(None)) -> Array:
-        """Returns the highest value in each entry's family, or -1. For splits, the highest is the most held out.
+        """Returns, for each ledger entry, the highest of the `values` that belong to its family, or -1 if none does.
 
-        There is a value for each of `entries`, which by default are all the entries.
+        `values[i]` belongs to the entry `entries[i]`, or by default to entry i. Among splits, test is the highest.
         """
         return np.asarray(highest_in(len(self.family), self.family[entries], values)[self.family])
 
     def any(self, mask: Array) -> Array:
-        """Says, for each entry, whether the mask has any entry of its family."""
+        """Says, for each ledger entry, whether `mask` is true for any member of its family."""
         return np.asarray(mask_at(len(self.family), self.family[mask])[self.family])
 
 
 class FileChanges(NamedTuple):
     replaced: Array
-    """The entry whose place each episode took in its file, or -1."""
+    """The ledger entry of the old episode whose position in the file each episode has taken, or -1."""
     renamed: Array
-    """Pairs of an old and a new entry for one episode of an unchanged file, which is now read in another way."""
+    """Pairs of the old and the new ledger entry of an episode whose unchanged file now reads as other steps."""
 
 
 def kinship_of(ledger: Ledger, deal: Deal, present: Array, continued: Array, threads: int) -> Kinship:
-    """Groups the entries into families. `continued` has pairs that are one play though they share no step."""
+    """Groups the ledger's episodes into families, by the steps that they share.
+
+    `deal` has their splits so far, and `present` is true for those in this build. `continued` has more pairs to join,
+    which share no step: an episode, and its continuation in another file.
+    """
     in_latest = mask_at(len(present), ledger.in_latest)
     relatives = find_relatives(ledger.index(threads))
     links = np.concatenate([same_play(relatives, deal.splits, present, in_latest), continued])
-    # An entry that has gone passes its split on to a new relative, but pulls no placed one out of another split.
+    # An episode that has gone passes its split on to a new relative, but moves no relative that has a split already.
     is_placed, is_here = deal.splits[links] >= 0, present[links]
     are_together = is_placed.all(axis=1) & (deal.splits[links[:, 0]] == deal.splits[links[:, 1]])
     passes_on = (is_here & ~is_placed).any(axis=1) & is_placed.any(axis=1)
@@ -76,7 +82,8 @@ def kinship_of(ledger: Ledger, deal: Deal, present: Array, continued: Array, thr
 def continuations(selected: Sequence[Selected]) -> Array:
     """Returns the pairs of episodes whose second continues the first in another file, as in DreamerV3's chunks.
 
-    A chunk's name is `time-id-next id-length`. A chunk with another name continues in the next file of its folder.
+    Episodes are numbered across all of `selected`. A chunk named `time-id-next id-length` continues in the chunk with
+    that next id. A chunk with another name continues in the next open-ended file of its folder.
     """
     starts = starts_of([each.session.episodes for each in selected]).tolist()
     open_ended = [number for number, each in enumerate(selected) if any(each.session.conventions.open_ends)]
@@ -94,7 +101,10 @@ def continuations(selected: Sequence[Selected]) -> Array:
 
 
 def follow_files(selected: Sequence[Selected], entries: Array, ledger: Ledger) -> FileChanges:
-    """Compares each file's episodes with those that it had before, and notes them in the ledger."""
+    """Finds the episodes that have replaced others in their files, and updates the ledger's lists of files in memory.
+
+    `entries` has the ledger entry of each episode of `selected`, in order.
+    """
     replaced, renamed = np.full(len(entries), -1), [np.zeros((0, 2), np.int64)]
     starts, listed = starts_of([each.session.episodes for each in selected]).tolist(), entries.tolist()
     for (path, _, session), (start, stop) in zip(selected, pairwise(starts), strict=True):
@@ -113,20 +123,21 @@ def follow_files(selected: Sequence[Selected], entries: Array, ledger: Ledger) -
 
 
 class Relatives(NamedTuple):
-    """Pairs of episodes, each an (n, 2) array."""
+    """Pairs of episodes that share steps. Each field is an (n, 2) array of episode numbers."""
 
     nested: Array
-    """The first lies wholly within the second."""
+    """The pairs whose first episode lies wholly within the second."""
     chained: Array
-    """The second starts within the first, and goes on past its end."""
+    """The pairs whose second episode starts within the first, and goes on past its end."""
     alike: Array
-    """The second holds the first's last step and its first or middle one, all rare. It may be an edited copy."""
+    """The pairs whose second episode has two rare steps of the first: its last, and its first or middle one."""
 
 
 def find_relatives(index: StepIndex) -> Relatives:
-    """Finds the pairs that overlap among the episodes of an index, which must all differ.
+    """Finds the pairs of episodes that overlap. Each sequence of `index` is an episode, and no two may be equal.
 
-    An overlap holds the first or the last step of one of the two episodes, so only a few *probe* steps are sought.
+    An overlap holds the first or the last step of one of the two episodes. So only each episode's first, middle and
+    last step, its *probes*, are looked up.
     """
     lengths = index.lengths
     first, length = index.starts[:-1][lengths > 0], lengths[lengths > 0]
@@ -156,7 +167,7 @@ def find_relatives(index: StepIndex) -> Relatives:
 
 
 def families(count: int, links: Array) -> Array:
-    """Returns, for each of `count` episodes, the lowest episode that a chain of `links` joins it to."""
+    """Returns the connected components of `count` episodes joined by the pairs `links`, as each one's lowest member."""
     labels = np.arange(count)
     while (labels[links[:, 0]] != labels[links[:, 1]]).any():
         np.minimum.at(labels, labels[links].max(axis=1), labels[links].min(axis=1))
@@ -166,7 +177,10 @@ def families(count: int, links: Array) -> Array:
 
 
 def _alike(index: StepIndex, hits: Array) -> Array:
-    """Returns `Relatives.alike`. Each row of `hits` has the place of a rare probe, and of a step that equals it."""
+    """Returns the pairs of episodes whose second has the first's last step, and also its first or middle step.
+
+    Each row of `hits` has two positions in `index`: of such a step, if it is rare, and of a step that equals it.
+    """
     pairs, count = index.sequence_at(hits), len(index.starts)
     is_last = hits[:, 0] == index.starts[pairs[:, 0] + 1] - 1
     keys = pairs[:, 0] * count + pairs[:, 1]
@@ -175,9 +189,10 @@ def _alike(index: StepIndex, hits: Array) -> Array:
 
 
 def same_play(relatives: Relatives, splits: Array, present: Array, in_latest: Array) -> Array:
-    """Returns the pairs that are one play. A stretch that several plays share, such as an opening, does not join them.
+    """Picks, from pairs of overlapping episodes, those that record the same run of the game and so must share a split.
 
-    The other arguments have a value for each episode: its split so far, and whether this version and the last have it.
+    Steps that many runs share, such as the game's opening, do not count. The arrays have a value for each episode: its
+    split so far or -1, whether this build has it, and whether the last version had it.
     """
     count = len(splits)
     inner, outer = relatives.nested.T
@@ -185,13 +200,13 @@ def same_play(relatives: Relatives, splits: Array, present: Array, in_latest: Ar
     ends, starts = (_branches(pairs, is_outermost) for pairs in (relatives.chained, relatives.chained[:, ::-1]))
     chained = relatives.chained[(ends[relatives.chained[:, 0]] <= FEW) & (starts[relatives.chained[:, 1]] <= FEW)]
 
-    # How many different plays hold each episode. Where both of a pair lie in the same ones, nothing is in doubt.
+    # Count the different plays that hold each episode. A nested pair is certain if both lie in the same plays.
     holders = np.stack([inner, families(count, chained)[outer]], axis=1)[is_outermost[outer]]
     plays = np.bincount(np.unique(holders, axis=0)[:, 0], minlength=count) + is_outermost
     is_certain = plays[inner] == plays[outer]
-    # An episode that has a split may have grown in a few ways, and keeps those together.
+    # An episode that has a split may have a few longer versions, which all stay with it.
     has_grown = (splits[inner] >= 0) & (plays[inner] <= FEW) & ((splits[outer] < 0) | (splits[outer] == splits[inner]))
-    # A new one that fits several was most likely trimmed from one that has just gone, or else from the most held out.
+    # A new episode within several was likely trimmed from one that has just gone, or else from the most held out.
     by_likelihood = np.lexsort((present[outer], splits[outer], (in_latest & ~present)[outer], splits[outer] >= 0))[::-1]
     likeliest = mask_at(len(inner), by_likelihood[np.unique(inner[by_likelihood], return_index=True)[1]])
     was_trimmed = likeliest & (splits[inner] < 0) & ~mask_at(count, inner[is_certain])[inner]
@@ -199,7 +214,10 @@ def same_play(relatives: Relatives, splits: Array, present: Array, in_latest: Ar
 
 
 def _branches(chained: Array, is_outermost: Array) -> Array:
-    """Counts the different ways in which each episode goes on. Successors that overlap in turn count as one way."""
+    """Counts each episode's different continuations. Two that overlap each other in turn count as one.
+
+    `chained` has pairs of an episode and a continuation. Only continuations in the mask `is_outermost` count.
+    """
     successors = defaultdict(set)
     for earlier, later in chained[is_outermost[chained[:, 1]]].tolist():
         successors[earlier].add(later)

@@ -15,7 +15,7 @@ from playmill.tables.sorting import perhaps_among, sort_hashes
 def leaking_samples(
     samples: Mapping[str, Array], splits: Array, store: Store, sessions: Sequence[Session], threads: int
 ) -> Array:
-    """Returns a mask of the dev and test samples that show a frame which another split shows too."""
+    """Returns a mask of the dev and test samples that have a frame equal to a frame of another split's sample."""
     hashes, first_frames = _all_frames(store, sessions)
 
     def frames_of(split: int) -> Iterator[tuple[Array, Array]]:
@@ -46,7 +46,7 @@ def leaking_samples(
 
 
 def _all_frames(store: Store, sessions: Sequence[Session]) -> tuple[Array, Array]:
-    """Returns the hashes of every session's frames end to end, and where each session starts."""
+    """Returns the hashes of all the sessions' frames end to end, and the position at which each session's begin."""
     starts = starts_of([session.kept[FRAMES] for session in sessions])
     hashes = np.empty(starts[-1], np.uint64)
     for session, (start, stop) in zip(sessions, pairwise(starts.tolist()), strict=True):

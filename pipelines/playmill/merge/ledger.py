@@ -1,6 +1,7 @@
-"""The store's memory of every episode that it has published, and of their splits.
+"""The ledger: the store's memory of every episode that it has published, and of their splits.
 
-It keeps a hash of each step, so that a part of an episode is known long after the recording has gone.
+It keeps a hash of each step, so that a part of an episode is recognised long after the recording has gone. An *entry*
+is a distinct episode's number in the ledger. To *deal* is to give episodes their splits.
 """
 
 from collections.abc import Sequence
@@ -32,7 +33,7 @@ _Numbers = Annotated[
 
 
 class EpisodeSteps(NamedTuple):
-    """Some episodes, as the splits know them."""
+    """The step hashes, lengths and ids of some episodes, which is all that the ledger needs to recognise them."""
 
     hashes: Array
     """The hash of each step that has an action, episode after episode."""
@@ -42,7 +43,10 @@ class EpisodeSteps(NamedTuple):
 
     @classmethod
     def of(cls, hashes: Array, has_action: Array, episode_starts: Array) -> "EpisodeSteps":
-        """Takes a value for each row, and the first row of each episode followed by the number of rows."""
+        """Groups the rows' `hashes` into episodes, without the rows that have no action, and computes each one's id.
+
+        `episode_starts` has the first row of each episode, and then the number of rows.
+        """
         without_action = np.flatnonzero(~has_action)
         starts = episode_starts - np.searchsorted(without_action, episode_starts)
         hashes = hashes[has_action] if len(without_action) else hashes
@@ -60,40 +64,43 @@ class EpisodeSteps(NamedTuple):
 
 
 class Deal(pydantic.BaseModel):
-    """The splits that one `split.seed` has given, with a number for each entry of the ledger."""
+    """The split of each episode in the ledger under one `split.seed`. An episode that has none yet has -1."""
 
     settings: SplitSettings
-    """The shares and the grouping that these splits were last brought in line with."""
+    """The split settings of the last build with this seed, from which a change of shares or of `by` is measured."""
     splits: _Numbers
     first_splits: _Numbers
-    """The split that each entry got first. It goes back there when a share is changed and then changed back."""
+    """The first split that each episode got. It goes back there when a share is changed and then changed back."""
     tasks: dict[str, list[int]] = {}
-    """The entries that each task had in the last build, if that was split by task."""
+    """The ledger entries of each task's episodes in the last build. Empty unless that build split by task."""
 
     def note_tasks(self, tasks: dict[str, list[int]]) -> bool:
-        """Records the entries of each task, and returns whether any entry has come to it from another task."""
+        """Stores `tasks`, the ledger entries of each task, and returns whether a known entry is now in a new task."""
         before, self.tasks = self.tasks, tasks
         known = {entry for entries in before.values() for entry in entries}
         return any(known.intersection(entries).difference(before.get(task, ())) for task, entries in tasks.items())
 
 
 class Ledger(pydantic.BaseModel):
-    """Has an *entry* for each distinct episode, which its copies share. Entries are never removed."""
+    """Every distinct episode that the store has seen in a published build, with its steps and its splits.
+
+    An *entry* is an episode's position in the arrays. Exact copies share one, and entries are never removed.
+    """
 
     ids: _Numbers = np.zeros(0, np.int64)
     lengths: _Numbers = np.zeros(0, np.int64)
     step_files: dict[str, str] = {}
-    """The files that hold the entries' step hashes end to end, each with its checksum."""
+    """The checksum of each file of step hashes, by its name. In order, the files hold every entry's steps."""
     published: _Numbers = np.zeros(0, np.int64)
-    """Each entry's split in the last version that had it."""
+    """Each episode's split in the last version that had it, or -1. It follows its family's later moves."""
     in_latest: _Numbers = np.zeros(0, np.int64)
-    """The entries of the last version."""
+    """The entry numbers of the episodes that the last published version has."""
     deals: dict[int, Deal] = {}
-    """The splits that each `split.seed` has given."""
+    """The episodes' splits under each `split.seed` that has been used, by that seed."""
     by_content: dict[str, list[int]] = {}
-    """The entries of each file's content, as it was last read. The oldest content comes first."""
+    """The entries of each recording's episodes as last read, by the recording's content hash, oldest first."""
     by_path: dict[str, list[int]] = {}
-    """The entries that were last at each position of each path."""
+    """The entry of the episode that was last seen at each position of each recording, by the recording's path."""
     _steps: list[Array] = pydantic.PrivateAttr(default_factory=list)
 
     @pydantic.model_validator(mode="after")
@@ -118,7 +125,7 @@ class Ledger(pydantic.BaseModel):
         return ledger
 
     def index(self, threads: int) -> StepIndex:
-        """Returns an index of the steps, with a sequence for each entry."""
+        """Returns an index of all the ledger's step hashes, in which sequence n is the episode of entry n."""
         hashes = self._steps[0] if len(self._steps) == 1 else np.concatenate([np.zeros(0, np.uint64), *self._steps])
         return StepIndex(hashes, starts_of(self.lengths), threads)
 
@@ -129,7 +136,7 @@ class Ledger(pydantic.BaseModel):
         return self.deals[settings.seed]
 
     def enrol(self, episodes: EpisodeSteps) -> Array:
-        """Returns the entry of each episode, after adding entries for the new ones."""
+        """Adds the unknown episodes to the ledger in memory, with no split, and returns each episode's entry."""
         known = len(self.ids)
         _, firsts, which = np.unique(np.append(self.ids, episodes.ids), return_index=True, return_inverse=True)
         is_new = np.zeros(len(episodes.ids), bool)
@@ -146,13 +153,20 @@ class Ledger(pydantic.BaseModel):
         return np.asarray(entry_at[firsts[which[known:]]])
 
     def carry_over(self, renamed: Array) -> None:
-        """Gives each pair's second entry the splits of its first, unless the last version already had it."""
+        """Copies splits from the old to the new entry of each pair, unless the last version already had the new one.
+
+        Each row of `renamed` has the two entries of one episode whose unchanged file now reads as other steps.
+        """
         old, new = renamed[~np.isin(renamed[:, 1], self.in_latest)].T
         for column in (self.published, *(deal.splits for deal in self.deals.values())):
             column[new] = np.where(column[old] >= 0, column[old], column[new])
 
     def record(self, settings: SplitSettings, splits: Array, first_splits: Array, published: Array) -> None:
-        """Records a build's splits. Each array has a value for each entry, or `UNPLACED` if there is nothing new."""
+        """Records a build's splits in memory. Each array has a value for each entry, or `UNPLACED` to keep the old one.
+
+        `splits` are remembered for this seed, and `first_splits` only for entries that had none. `published` has the
+        splits in the new version, and so also says which entries that version has.
+        """
         deal = self.deal(settings)
         deal.settings, deal.splits = settings, np.where(splits >= 0, splits, deal.splits)
         deal.first_splits = np.select(
@@ -164,7 +178,7 @@ class Ledger(pydantic.BaseModel):
         self.in_latest = np.flatnonzero(published >= 0)
 
     def write_changes(self, folder: Path) -> None:
-        """Writes the ledger and its new steps to a folder, for `commit_ledger` to put in place at publishing."""
+        """Creates `folder`, and writes the ledger and its new step hashes there, for `commit_ledger` to install."""
         folder.mkdir()
         for hashes in self._steps[len(self.step_files) :]:
             checksum = xxhash.xxh3_128_hexdigest(hashes.data)
@@ -180,7 +194,10 @@ def ledger_name(folder: Path) -> str:
 
 
 def commit_ledger(store: Store, changes: Path) -> None:
-    """Puts written changes into the store. The ledger goes last, so that it never names a file that is not there."""
+    """Replaces the store's ledger with the one that `Ledger.write_changes` wrote to the folder `changes`.
+
+    The step files go first, so that the ledger never names a file that is not there.
+    """
     if ledger_name(store.splits) == ledger_name(changes):
         return
     with store.staging() as staged:

@@ -56,14 +56,14 @@ _SHARED = "splits-shared"
 
 @dataclass(frozen=True)
 class MergedSet:
-    """A folder of columns on disk. It refers to the sessions' frames, and holds none."""
+    """Every sample of the dataset, split and shuffled, as a folder of columns. It refers to frames, and holds none."""
 
     folder: Path
     summary: MergeSummary
 
     @property
     def samples(self) -> ColumnFiles:
-        """The samples of train, dev and test, each shuffled. An input's column has frame numbers in the session."""
+        """The table of samples: train, dev, then test, each shuffled. An input's column has slots, and not pixels."""
         return ColumnFiles(self.folder / "samples")
 
     @property
@@ -73,12 +73,12 @@ class MergedSet:
 
     @property
     def episodes(self) -> ColumnFiles:
-        """Every episode in recorded order, including those that have no sample."""
+        """The table of all episodes in recorded order, including those that have no sample."""
         return ColumnFiles(self.folder / "episodes")
 
     @property
     def sources(self) -> ColumnFiles:
-        """Each recording's session: its name, a number that is the same in every version, and its first row."""
+        """Each recording's session name, a hash of that name, and its first row among all the recordings' rows."""
         return ColumnFiles(self.folder / "sources")
 
     @property
@@ -87,7 +87,7 @@ class MergedSet:
         return self.folder / "splits"
 
     def is_sound(self) -> bool:
-        """Reads every column, and says whether all match their checksums. The summary was checked when it was read."""
+        """Reads the set's column and ledger files, and says whether all are there and match their checksums."""
         with suppress(FileNotFoundError, DamagedFileError):
             checksums = read_json(self.folder / _CHECKSUMS, dict[str, str])
             return bool(checksums) and all(file_hash(self.folder / file) == each for file, each in checksums.items())
@@ -106,9 +106,10 @@ class MergedSet:
 def find_merged(
     store: Store, selected: Sequence[Selected], settings: MergeSettings, edits: Edits, lines: Lines
 ) -> MergedSet | None:
-    """Returns the store's merged set, if it was made from these recordings, edits and settings and is still right.
+    """Returns the store's merged set if it was made from these recordings, edits and settings, and otherwise None.
 
-    It is right while the ledger and the splits file are as it found them, or as publishing it left them.
+    It also returns None if the set's summary is damaged, or if the ledger or `lines`, the content of the splits file,
+    has since changed in a way that could give other splits. The columns are not checked.
     """
     folder = _folder(store, selected, settings, edits)
     try:
@@ -121,7 +122,7 @@ def find_merged(
 
 
 def share_splits(merged: MergedSet, settings: Settings, tell: Callable[[str], None]) -> None:
-    """Brings the project's splits file up to date with a published set. The version is sound even if that fails."""
+    """Writes a published merged set's new splits to the splits file, once. If that fails, it warns through `tell`."""
     if merged.is_shared:
         return
     update = read_json(merged.folder / _SPLITS_UPDATE, SplitsUpdate)
@@ -145,7 +146,10 @@ def merge(
     lines: Lines,
     threads: int,
 ) -> MergedSet:
-    """Makes the merged set in the store. The ledger and the splits file change only when it is published."""
+    """Makes the merged set in the store, and deletes the previous one. `lines` is the content of the splits file.
+
+    The ledger and the splits file are left alone. They change only when the set is published.
+    """
     _require_timeline(selected[0].session.sample_schema, settings)
     ledger, destination = Ledger.load(store), _folder(store, selected, settings, edits)
     with store.staging() as scratch, store.staging() as staged:
@@ -165,12 +169,16 @@ def merge(
 
 
 def write_merged(folder: Path, store: Store, gathered: Gathered, assignment: Assignment, threads: int) -> MergedSet:
-    """Splits and shuffles gathered samples into `folder`. A build assigns new splits, and a repair recorded ones."""
+    """Writes a merged set into `folder`: the gathered samples, shuffled within the splits that `assignment` gives.
+
+    Held-out samples that share a frame with another split are dropped, if the recordings' rows are stacks of frames. It
+    uses up `gathered`: the sample files are deleted, and the table of episodes is changed.
+    """
     episodes, selected = gathered.episodes, gathered.selected
     episodes[EPISODE_ID], episodes[SPLIT] = gathered.steps.ids, assignment.splits
     sample_splits = _without_shared_frames(store, gathered, threads)
     merged = MergedSet(folder, summarise(gathered, sample_splits, assignment))
-    gathered.samples.file(FOLLOWS).unlink()  # It is about neighbours in recorded order, which the shuffle parts.
+    gathered.samples.file(FOLLOWS).unlink()  # It compares neighbours, so it means nothing after the shuffle.
     write_shuffled(gathered.samples, sample_splits, merged.samples, gathered.settings.seed, threads)
 
     last_splits = episodes[SPLIT][gathered.last_observations[EPISODE_ROW]]
@@ -185,8 +193,9 @@ def write_merged(folder: Path, store: Store, gathered: Gathered, assignment: Ass
 
 
 def _repeat_precedence(selected: Sequence[Selected], ledger: Ledger) -> list[int]:
-    """Ranks the recordings for keeping the original of a repeat: by their pins, and then the oldest first.
+    """Returns a number for each recording. Of rows that repeat, `drop` keeps those in the recording with the highest.
 
+    Recordings that the user has fixed to test rank highest, then those fixed to dev, and after that the oldest.
     Otherwise `drop` could take held-out rows for the sake of a copy that is then trained on.
     """
     ages = {content: age for age, content in enumerate(reversed(ledger.by_content), 1)}
@@ -194,7 +203,10 @@ def _repeat_precedence(selected: Sequence[Selected], ledger: Ledger) -> list[int
 
 
 def overlaps(store: Store, merged: MergedSet, threads: int) -> dict[str, int]:
-    """Counts the samples, episodes and frames that a written merged set has twice. All should be zero."""
+    """Counts a merged set's repeated sample ids and its episodes in two splits. All the counts should be zero.
+
+    If the recordings' rows are stacks of frames, it also counts held-out samples that share a frame with another split.
+    """
     samples, ids = merged.samples, merged.episodes[EPISODE_ID]
     splits = samples[SPLIT]
     held = [set(ids[mask_at(len(ids), samples[EPISODE_ROW][splits == split])].tolist()) for split in range(len(SPLITS))]
@@ -209,7 +221,10 @@ def overlaps(store: Store, merged: MergedSet, threads: int) -> dict[str, int]:
 
 
 def _without_shared_frames(store: Store, gathered: Gathered, threads: int) -> Array:
-    """Returns each sample's split. A sample that would leak a frame gets none, and counts as dropped in its episode."""
+    """Returns each sample's split, with `UNPLACED` for a held-out sample that shares a frame with another split.
+
+    Those samples are also counted as dropped in `gathered.episodes`. Only rows recorded as stacks are checked.
+    """
     episodes, sessions = gathered.episodes, [each.session for each in gathered.selected]
     splits = episodes[SPLIT].repeat(episodes[STEPS])
     if sessions[0].sample_schema.window > 1:

@@ -1,7 +1,6 @@
-"""Reads the rows of all the recordings in a merge, numbered end to end, and marks those that are left out.
+"""Reads the rows of all the recordings in a merge, numbered end to end, and works out which are left out.
 
-Many recordings are read at once, so that the time depends on the number of rows and not on the number of files. One
-table of ranges decides which rows are left out. It holds the audits' stretches, the cuts and the dismissals.
+Many recordings are read at once, so that the time depends on the number of rows and not on the number of files.
 """
 
 from collections import defaultdict
@@ -26,9 +25,9 @@ _WORTH_THREADS_ROWS = 1000
 Result = TypeVar("Result")
 
 GAP = "gap"
-"""A row without an observation. It is never a sample, whatever the settings are."""
+"""The cause for leaving out a row that has no observation. Such a row is never a sample, whatever the settings are."""
 REPEATS_BEFORE_CUTS = "repeats before cuts"
-"""A row that `drop` would take if nothing were cut. Splits go by these, so that a cut cannot change them."""
+"""The cause of a row that would be dropped as a repeat if nothing were cut. Splits use it, so that cuts change none."""
 BITS = {
     cause: np.uint8(1 << number)
     for number, cause in enumerate((*stretches.KINDS, REPEATS, CUT, GAP, REPEATS_BEFORE_CUTS))
@@ -40,19 +39,19 @@ class Batch(NamedTuple):
     """The rows of some consecutive recordings."""
 
     sources: range
-    """The numbers of the recordings."""
+    """The positions of this batch's recordings in the list of all the recordings."""
     span: slice
-    """Where the rows lie among those of all the recordings."""
+    """Where this batch's rows lie among the rows of all the recordings."""
     rows: Columns
     episode_starts: Array
     """The first row of each episode, counted within the batch."""
 
 
 class RecordedSteps(NamedTuple):
-    """The little that a merge holds in memory about every row."""
+    """The step hashes and episode boundaries of all the recordings' rows, which a merge holds in memory."""
 
     hashes: StepIndex
-    """The hash of each row. Its sequences are the recordings."""
+    """An index of every row's hash, with one sequence for each recording."""
     has_action: Array
     episode_starts: Array
     """The first row of each episode, and then the number of rows."""
@@ -72,13 +71,13 @@ class AllRows:
         self._has_steps = False
 
     def steps(self) -> RecordedSteps:
-        """Returns the hash of every row. Any pass of `map` notes those, so this reads only if there has been none."""
+        """Returns every row's hash and the episode boundaries. It reads the sessions unless `map` has done so."""
         if not self._has_steps:
             list(self.map(lambda _: None))
         return self._steps
 
     def map(self, use: Callable[[Batch], Result]) -> Iterator[Result]:
-        """Reads each batch, and yields what `use` makes of it, in order. A few batches are in memory at a time."""
+        """Reads the rows in batches of whole recordings, and yields `use(batch)` in order. It may use threads."""
         # The recordings of a batch must have the same columns.
         sizes = (self.starts[:-1] // _BATCH_ROWS).tolist()
         keys = [(size, session.optional_columns) for size, session in zip(sizes, self._sessions, strict=True)]
@@ -103,10 +102,10 @@ class AllRows:
 
 
 class RowRanges:
-    """The table of ranges, with the rows of all the recordings numbered end to end."""
+    """The ranges of rows that are faulty, cut or dismissed, with the rows of all the recordings numbered end to end."""
 
     def __init__(self, profiles: Sequence[Profile], edits: Edits, starts: Array) -> None:
-        """`starts` has the first row of each recording, and then the number of rows."""
+        """Collects the profiles' faults and the edits. `starts` has each recording's first row, and then the total."""
         first_rows = {each.path: start for each, start in zip(profiles, starts.tolist(), strict=False)}
         found = [(kind, each.path, (start, stop)) for each in profiles for kind, start, stop in each.stretches]
         self._slices: defaultdict[str, list[slice]] = defaultdict(list)
@@ -116,7 +115,7 @@ class RowRanges:
         self._count = int(starts[-1])
 
     def mask(self, *labels: str) -> Array:
-        """Returns a mask of the rows that have any of these labels."""
+        """Returns a mask of the rows in any range with one of these labels, such as "cut" or "frozen"."""
         mask = np.zeros(self._count, bool)
         for label in labels:
             for rows in self._slices[label]:
@@ -124,7 +123,11 @@ class RowRanges:
         return mask
 
     def causes(self, drop: Sequence[str], repeats: Repeats | None) -> Array:
-        """Returns the `BITS` of each row's causes to be left out. `repeats` is given if `drop` takes them."""
+        """Returns a byte for each row, with a bit from `BITS` for each reason to leave that row out.
+
+        The reasons are a cut, and the kinds of fault in `drop` unless the user has dismissed them for that row.
+        `repeats` is None unless `drop` lists repeats.
+        """
         causes = np.zeros(self._count, np.uint8)
         if repeats:
             causes[repeats.rows] = BITS[REPEATS]
@@ -140,5 +143,5 @@ class RowRanges:
 
 
 def has_any(causes: Array, *names: str) -> Array:
-    """Returns a mask of the rows that have any of the named causes."""
+    """Returns a mask of the rows whose byte in `causes` has the bit, from `BITS`, of any of `names`."""
     return np.asarray(causes & np.uint8(sum(int(BITS[name]) for name in names)) != 0)

@@ -67,7 +67,7 @@ class Gathered(NamedTuple):
     settings: MergeSettings
     edits: Edits
     samples: ColumnFiles
-    """`FOLLOWS` says whether a sample is the very next step after the sample before it."""
+    """The samples in recorded order. The column `FOLLOWS` says whether each is the very next step after the last."""
     last_observations: Columns
     """The observation that ends each episode, with the columns of a sample but no targets."""
     episodes: Columns
@@ -79,14 +79,14 @@ class Gathered(NamedTuple):
     """How many samples were left out, by cause."""
 
     def describe(self, mask: Array) -> tuple[str, str]:
-        """Says in words how many episodes a mask has, and which is the first."""
+        """Returns two phrases about the episodes in a mask: "3 episodes", and the first as "episode 0 of a.npz"."""
         row = mask.argmax()
         example = f"episode {self.episodes[EPISODE][row]} of {self.selected[self.episodes[SOURCE][row]].path}"
         return counted(int(mask.sum()), "episode"), example
 
 
 class _Part(NamedTuple):
-    """What one batch adds to `Gathered`, besides its samples."""
+    """The results from one batch of rows, other than its samples. `gather` joins the parts of all the batches."""
 
     last_observations: Columns
     episodes: Columns
@@ -103,7 +103,11 @@ def gather(
     scratch: Path,
     threads: int,
 ) -> Gathered:
-    """Writes the samples to `scratch`. Of rows that repeat, `drop` keeps the one in the recording of top precedence."""
+    """Makes the samples of all the recordings, without cut or dropped rows, and writes them to `scratch` in order.
+
+    `precedence` has a number for each recording: of rows that repeat, `drop` keeps those in the one with the highest.
+    Raises NoSamplesError if no sample is left.
+    """
     rows = AllRows(store, [each.session for each in selected], threads)
     ranges = RowRanges(audit.recordings, edits, rows.starts)
 
@@ -147,7 +151,10 @@ def gather(
 
 
 def sample_ids(contents: Sequence[str], recordings: Array, rows: Array) -> Array:
-    """Returns the id of the sample at each row. `recordings` has the position of each row's file in `contents`."""
+    """Returns each sample's id: a 63-bit hash of its recording's content hash and of its row in that recording.
+
+    Sample i is at row `rows[i]` of the recording whose hash is `contents[recordings[i]]`.
+    """
     return (draw_each(rows, "sample", contents, recordings) >> np.uint64(1)).astype(np.int64)
 
 
@@ -193,7 +200,7 @@ class _SampleMaker:
         return samples, _Part(lasts, episodes, counts)
 
     def _pairs(self, batch: Batch) -> Pairs:
-        """Returns the samples that the batch would have if no row were left out."""
+        """Returns the observation's row and the action's row of each sample, before cuts and `drop` are applied."""
         rows, timing = batch.rows, self._settings.action_timing
         is_next = np.array([self._sessions[source].timing(timing) == "previous" for source in batch.sources])
         pairs = pair(rows, rows[EPISODE_ROW], is_next[rows[SOURCE] - batch.sources.start])
@@ -203,7 +210,7 @@ class _SampleMaker:
         return pairs if has_class.all() else _where(pairs, has_class)
 
     def _observations(self, batch: Batch, newest: Array) -> Columns:
-        """Returns the ids and the inputs of the samples whose newest observations are in these rows."""
+        """Returns the ids, origins and input slots of the samples whose newest observations are the rows `newest`."""
         rows, stack = batch.rows, self._settings.stack
         sources, index = rows[SOURCE][newest], rows[INDEX][newest]
         contents = [self._sessions[source].content for source in batch.sources]
@@ -215,7 +222,10 @@ class _SampleMaker:
         } | {each.name: _stacked(rows[each.name], rows[_SEGMENT], newest, stack) for each in self._schema.inputs}
 
     def _last_observations(self, batch: Batch, finals: Array, is_left_out: Array) -> Columns:
-        """Returns what each episode's final sample led to: the next row, or a result that is stored beside it."""
+        """Returns the observation that follows each episode's final sample, whose rows are `finals`, if there is one.
+
+        It is in the next row, or in a column of results in the same row.
+        """
         rows, segments = batch.rows, batch.rows[_SEGMENT]
         after = finals[finals + 1 < len(segments)] + 1
         after = after[(segments[after] < after) & ~is_left_out[after] & self._schema.timeline]
@@ -231,7 +241,7 @@ class _SampleMaker:
         return take(both, np.argsort(both[EPISODE_ROW]))
 
     def _outcomes(self, rows: Columns, kept: Pairs) -> Columns:
-        """Returns the samples' targets, and the other columns of their label tables."""
+        """Returns the samples' targets, with their reward, time, motion and `terminated` if the dataset has them."""
         observed, acted = kept
         columns = {stream.name: rows[stream.name].take(acted, axis=0) for stream in self._schema.targets}
         if LABEL in columns:
@@ -247,7 +257,11 @@ class _SampleMaker:
         return columns
 
     def _episodes(self, batch: Batch, pairs: Pairs, kept: Pairs, lost_endings: Array, causes: Array) -> Columns:
-        """Returns a row of totals for each episode."""
+        """Returns a table with a row for each episode of the batch: its origin, task, sample counts and return.
+
+        `pairs` has all the samples, and `kept` those that stay. `lost_endings` has the row of each episode's final
+        sample, where that is left out.
+        """
         rows, firsts = batch.rows, batch.episode_starts
         numbers = rows[EPISODE_ROW] - rows[EPISODE_ROW][0]
 
@@ -279,7 +293,7 @@ class _SampleMaker:
 
 
 def _segments(episode_starts: Array, is_left_out: Array) -> Array:
-    """Returns the first row of each row's segment. One starts with each episode, and after each row left out."""
+    """Returns, for each row, the first row of its unbroken run. Runs start at each episode, and after rows left out."""
     is_start = mask_at(len(is_left_out), episode_starts)
     is_start[1:] |= is_left_out[:-1]
     starts = np.flatnonzero(is_start).astype(np.int32)
@@ -287,15 +301,19 @@ def _segments(episode_starts: Array, is_left_out: Array) -> Array:
 
 
 def _follows(segments: Array, observed: Array) -> Array:
-    """Says, for each sample, whether the row before it is a sample of the same segment.
+    """Says, for each sample, whether the row just before it is also a sample, with no break between the two.
 
-    A row without a class is no sample. Its observation is sound, so it stays in its segment, and stacks include it.
+    `observed` has the samples' rows, and `segments` the first row of each row's unbroken run. A row without a class is
+    no sample, though it breaks no run.
     """
     return np.asarray((segments[observed] < observed) & (np.diff(observed, prepend=-2) == 1))
 
 
 def _stacked(slots: Array, segments: Array, newest: Array, stack: int) -> Array:
-    """Returns the slots of the last `stack` observations up to each row. Those before its segment are blank."""
+    """Returns, for each row in `newest`, the slots of the `stack` observations that end there, oldest first.
+
+    `segments` has the first row of each row's unbroken run. Observations from before that row are `BLANK`.
+    """
     if stack == 1:
         return slots.take(newest, axis=0)
     steps = newest[:, None] + np.arange(1 - stack, 1)

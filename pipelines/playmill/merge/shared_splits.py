@@ -1,10 +1,11 @@
 """Reconciles the project's splits file with the store's ledger: finds the split that a family has, and what to write.
 
-The file's lines for this build's settings count most, and then the ledger. Lines for other shares only fill gaps, and
-those splits then follow the change of shares, as the ledger's do.
+A *line* of the file gives one episode's split under one choice of the split settings. An *entry* is an episode's number
+in the ledger. Lines for this build's settings count most, and then the ledger. Lines for other shares of dev and test
+only fill gaps, and those splits are then adjusted to the new shares, as the ledger's are.
 
-The ledger has a hash of every step, which is too much for a file in Git. A line has *marks* instead, which are short
-hashes of a few evenly spaced steps. A grown or trimmed episode is recognised by those.
+The ledger has a hash of every step, which is too much for a file in Git. A line has *marks* instead, which are 32-bit
+hashes of up to 16 evenly spaced steps. A grown or trimmed episode is recognised by those.
 """
 
 from collections import defaultdict
@@ -28,7 +29,7 @@ _KEY_DIGITS = 10
 _NO_KEY = "-"
 
 Matches = list[tuple[Line, int]]
-"""Lines, each with an entry of the ledger that it is about."""
+"""Pairs of a line of the splits file and the ledger entry of an episode that the line applies to."""
 
 _MOST_MARKS = 16
 _MARK = np.dtype("<u4")
@@ -39,20 +40,24 @@ _MARKS_AT_ONCE = 1024
 
 
 class SplitsUpdate(Record):
-    """What publishing a merged set does to the splits file."""
+    """The lines that publishing a merged set writes to the splits file, and hashes that tell if the set is stale."""
 
     ledger_before: str = ""
-    """The name of the store's ledger when the set was made."""
+    """A hash of the store's ledger when the merged set was made, or "" if the store had none."""
     name_before: str
     name_after: str
     changes: list[tuple[str, int]]
-    """Each new line, with the split of the line that it replaces, or `UNPLACED`."""
+    """The text of each line to write to the splits file, with the split in the line that it replaces, or `UNPLACED`."""
     label: str
     splits_after: dict[int, int]
-    """The split that the file then gives each episode of the merged set, by its id."""
+    """The split that the updated splits file gives each episode of the merged set, by the episode's id."""
 
     def fits(self, lines: Lines, *, was_written: bool) -> bool:
-        """Says whether merging again with these lines would give the same splits, and nothing more to write."""
+        """Says whether the merged set still agrees with the splits file, whose content is now `lines`.
+
+        It does if the file's splits are as expected, before this update or after it if `was_written`, or if the file
+        gives every episode of the set the split that the update would.
+        """
         if name_of(lines) == (self.name_after if was_written else self.name_before):
             return True
         # Other stores add lines of their own, which cannot affect an episode that has a line.
@@ -60,10 +65,13 @@ class SplitsUpdate(Record):
 
 
 class SharedSplits:
-    """The file's lines for one seed, matched to the entries of a ledger that already has this build's episodes."""
+    """Applies the splits file to the ledger in memory, and works out what this build must write back to the file."""
 
     def __init__(self, lines: Lines, ledger: Ledger, settings: SplitSettings, in_store: Array) -> None:
-        """Places the entries that only the file knows. `in_store` has the deal's splits as the last build left them."""
+        """Gives each episode that has no split in the ledger the split from its own line of the splits file, if any.
+
+        `ledger` must have this build's episodes already. `in_store` has each one's split from before this build, or -1.
+        """
         self._lines, self._ledger, self._label, self._in_store = lines, ledger, label_of(settings), in_store
         self._deal = deal = ledger.deal(settings)
         entries = {episode_id: entry for entry, episode_id in enumerate(ledger.ids.tolist())}
@@ -76,12 +84,12 @@ class SharedSplits:
             key=lambda each: (abs(each.dev - settings.dev) + abs(each.test - settings.test), each.by != settings.by),
         )
         self.settings = [*reversed(nearest_first), deal.settings, settings]
-        """The settings that splits were dealt with. The later they are in this list, the more their splits count."""
+        """The choices of split settings, by rising priority: others in the file, the last build's, and this build's."""
         *others, self._of_ledger, self._of_build = range(len(self.settings))
         self._of_others = others[::-1]
         self._own_lines = self._splits_by(self._exact, self._of_build)
         self.in_file = self._own_lines.copy()
-        """The split that each entry has from the file, or `UNPLACED`."""
+        """The split that each episode of the ledger has taken from the splits file, or `UNPLACED`."""
 
         deal.splits = np.where((in_store < 0) & (self._own_lines >= 0), self._own_lines, deal.splits)
         self._dealt_with = np.select([self._own_lines >= 0, deal.splits >= 0], [self._of_build, self._of_ledger], -1)
@@ -89,7 +97,11 @@ class SharedSplits:
             self._take(np.where(deal.splits < 0, self._splits_by(self._exact, number), UNPLACED), number)
 
     def follow_file(self, kin: Kinship, threads: int) -> None:
-        """Moves each family that the file has in another split, by a line of its own or else by a relative's."""
+        """Changes the ledger's splits in memory to agree with the splits file's lines for this build's settings.
+
+        An episode follows its own line. One that has no line follows a family member's line that has changed. If no
+        member has a line, it follows the line of another store's copy or part of the episode.
+        """
         if self._unknown:
             self._relatives = self._find_relatives(kin.family, threads)
         has_line = self._own_lines >= 0
@@ -101,10 +113,11 @@ class SharedSplits:
         self._take(splits, self._of_build)
 
     def recall(self, kin: Kinship, inherited: Array) -> tuple[Array, Array]:
-        """Returns the split of each entry's family, and the position of the settings that dealt it, or -1 for both.
+        """Returns two arrays over the ledger's episodes: the split that each one's family already has, and its origin.
 
-        `inherited` has the split that each family gets from the episodes whose place it took in a file. After that
-        come the lines of unknown episodes that had an entry's length, path and position.
+        The origin is the position in `self.settings` of the settings that gave the split. Both are -1 if there is none.
+        The first of these counts: the ledger; a relative's line in the splits file under other settings; `inherited`,
+        the split of an episode that the family replaced in its file; a line with the same path, position and length.
         """
         at_path = [(line, self._by_path[line.path_key]) for line in self._unknown if line.path_key in self._by_path]
         best_first: list[tuple[Array, Array | int]] = [
@@ -118,7 +131,11 @@ class SharedSplits:
         return np.select(is_known, splits, UNPLACED), np.select(is_known, numbers, -1)
 
     def update(self, pinned: Array, present: Array) -> SplitsUpdate:
-        """Works out what the file must gain, once the ledger has recorded this build's splits."""
+        """Returns the lines to add to the splits file or change in it, and writes nothing.
+
+        Call it after `Ledger.record`. For each episode of the ledger, `pinned` has the split that the user has fixed
+        for it, or -1, and `present` says whether this build has it.
+        """
         changed = {line.key: line for line in (*self._moved(pinned), *self._missing())}
         after = {**self._lines, **changed}
         return SplitsUpdate(
@@ -130,23 +147,29 @@ class SharedSplits:
         )
 
     def _take(self, splits: Array, number: int) -> None:
-        """Puts splits from the file into the deal, as dealt with the settings at `number`."""
+        """Overwrites the ledger's splits in memory wherever `splits`, which come from the splits file, are not -1.
+
+        It notes that the split settings `self.settings[number]` gave them.
+        """
         is_given = splits >= 0
         self._deal.splits = np.where(is_given, splits, self._deal.splits)
         self.in_file[is_given] = splits[is_given]
         self._dealt_with[is_given] = number
 
     def _splits_by(self, matches: Matches, number: int) -> Array:
-        """Returns the most held-out split that the matches give each entry under the settings at `number`, or -1."""
+        """Returns the split that the matched lines of the splits file give each episode of the ledger, or -1.
+
+        Only lines written under `self.settings[number]` count. If several match, test beats dev, which beats train.
+        """
         label = label_of(self.settings[number])
         found = np.array([(entry, line.split) for line, entry in matches if line.label == label], np.int64)
         return highest_in(len(self._ledger.ids), *found.reshape(-1, 2).T)
 
     def _find_relatives(self, family: Array, threads: int) -> Matches:
-        """Matches the lines of episodes that this store never had to entries that are the same play.
+        """Pairs the splits file's lines about episodes that the ledger lacks with other versions of them that it has.
 
-        Those are grown or trimmed ones, and those of the same file, which other settings or another machine's video
-        decoder may read as other steps.
+        Such a version has grown or been trimmed, or comes from the same file, which other settings or another machine's
+        video decoder may read as other steps. `family` has the family of each episode in the ledger.
         """
         by_id = defaultdict(list)
         for line in self._unknown:
@@ -159,11 +182,14 @@ class SharedSplits:
         return by_marks + [(line, entries[line.content_key]) for line in self._unknown if line.content_key in entries]
 
     def _moved(self, pinned: Array) -> Iterator[Line]:
-        """Yields the file's lines whose split has to change, with the new split."""
+        """Yields each existing line of the splits file whose split has to change, with the new split in it.
+
+        `pinned` has the split that the user has fixed for each episode of the ledger, or -1.
+        """
         for line, entry in self._exact:
             # A pin holds under any shares, and other moves only under this build's.
             split = int(self._deal.splits[entry] if line.label == self._label else pinned[entry])
-            # Only the build that moves an episode towards train says so. Otherwise two stores whose pins disagree
+            # A move towards train is written only by the build that makes it. Otherwise two stores whose pins disagree
             # would undo each other's lines without end.
             if split > line.split or split not in (UNPLACED, line.split, self._in_store[entry]):
                 yield line._replace(split=split)
@@ -173,7 +199,10 @@ class SharedSplits:
                 yield line._replace(split=int(pinned[entry]))
 
     def _missing(self) -> Iterator[Line]:
-        """Yields a new line for each entry that has a split and no line."""
+        """Yields a new line of the splits file for each episode with steps and a split that lacks a line.
+
+        A line for other split settings does not count.
+        """
         ids, lengths, splits = self._ledger.ids.tolist(), self._ledger.lengths.tolist(), self._deal.splits
         placed = np.flatnonzero((splits >= 0) & (self._ledger.lengths > 0)).tolist()
         if not (missing := [entry for entry in placed if (ids[entry], self._label) not in self._lines]):
@@ -193,7 +222,10 @@ class SharedSplits:
         return self._keys(self._ledger.by_path)
 
     def _keys(self, recordings: Mapping[str, Sequence[int]]) -> dict[str, int]:
-        """Returns the recordings' entries by key. A key is a hash of a recording, a position in it and a length."""
+        """Returns ledger entries by the splits file's key: a hash of the recording, position and episode length.
+
+        `recordings` has the entries of each recording's episodes in order, by the recording's path or content hash.
+        """
         lengths = self._ledger.lengths.tolist()
         return {
             xxhash.xxh3_64_hexdigest(f"{recording} {position} {lengths[entry]}".encode())[:_KEY_DIGITS]: entry
@@ -203,16 +235,19 @@ class SharedSplits:
 
 
 class _Marked(NamedTuple):
-    """The marks of some episodes, with a row for each episode and a column for each mark. A short one repeats some."""
+    """The sampled step hashes (*marks*) that the splits file has for some episodes.
+
+    Each array has a row for each episode and 16 columns. An episode of fewer than 16 steps repeats some.
+    """
 
     positions: Array
     values: Array
     is_rare: Array
-    """Whether so few different episodes hold that step that it identifies them."""
+    """Whether each sampled step occurs in so few different episodes that it identifies them."""
 
 
 def _marks_of(index: StepIndex, chosen: Array) -> list[bytes]:
-    """Returns the marks of the chosen episodes of an index. A short episode has one for each step."""
+    """Returns a fingerprint of each episode `chosen` from the index: 32-bit hashes of up to 16 evenly spaced steps."""
     lengths, starts = index.lengths[chosen], index.starts[chosen]
     positions = np.where(lengths[:, None] < _MOST_MARKS, np.arange(_MOST_MARKS), _positions(lengths))
     values = _shortened(index.keys[starts[:, None] + np.minimum(positions, lengths[:, None] - 1)])
@@ -220,9 +255,10 @@ def _marks_of(index: StepIndex, chosen: Array) -> list[bytes]:
 
 
 def _find_marked(marks: Sequence[bytes], lengths: Array, index: StepIndex, family: Array) -> Array:
-    """Returns pairs of a marked episode and an episode of the index that are the same play, as far as the marks show.
+    """Returns pairs of a position in `marks` and an episode of `index` that seem to be copies or parts of each other.
 
-    The two are laid side by side at each step that equals a mark, and every mark that both then cover must agree.
+    `marks` and `lengths` describe episodes of the splits file: each has hashes of a few evenly spaced steps. Two
+    episodes are lined up at each step that equals such a hash, and all the hashes within their overlap must agree.
     `family` has the family of each episode of the index.
     """
     positions = _positions(lengths)
@@ -242,18 +278,19 @@ def _find_marked(marks: Sequence[bytes], lengths: Array, index: StepIndex, famil
         matches.append(_agreeing(marked, index, which // _MOST_MARKS, index.sequence_at(places), offsets))
     rows, episodes, lies_within = np.unique(np.concatenate(matches), axis=0).T
 
-    # A marked episode that many different ones hold or overlap is the game's own, such as an aborted opening.
+    # A marked episode that many families hold or overlap identifies none of them. It may be just the game's opening.
     reaches_beyond = lies_within == 0
     is_the_games = _holder_counts(rows, rows[reaches_beyond], family[episodes[reaches_beyond]]) > FEW
-    # The store that had the whole episode has already judged whatever lies within a part of it.
+    # If our episode lies within a marked one, the store that wrote that line has already judged our other matches.
     is_a_part = mask_at(len(family), episodes[~reaches_beyond])[episodes]
     return np.column_stack([rows, episodes]).compress(~(reaches_beyond & (is_the_games | is_a_part)), axis=0)
 
 
 def _agreeing(marked: _Marked, index: StepIndex, rows: Array, episodes: Array, offsets: Array) -> Array:
-    """Tries each marked episode against an episode of the index, with its first step laid at the place in `offsets`.
+    """Tests whether episodes of the splits file match episodes of `index`, going by their sampled step hashes.
 
-    Returns a row for each match: the marked episode, the other one, and whether the other lies within the marked one.
+    Test i lays episode `rows[i]` of `marked` over episode `episodes[i]` of the index, with its first step at position
+    `offsets[i]` of the index. Each match gives a row: those two numbers, and whether the second lies within the first.
     """
     first, last = index.starts[episodes, None], index.starts[episodes + 1, None] - 1
     places, values = offsets[:, None] + marked.positions[rows], marked.values[rows]
@@ -271,14 +308,14 @@ def _agreeing(marked: _Marked, index: StepIndex, rows: Array, episodes: Array, o
 
 
 def _holder_counts(wanted: Array, values: Array, holders: Array) -> Array:
-    """Counts the different holders of each wanted value. `holders` has the holder of each of `values`."""
+    """Counts, for each value in `wanted`, the different `holders[i]` for which `values[i]` equals that value."""
     held = np.unique(values.astype(np.uint64) << _DROPPED_BITS | holders.astype(np.uint64)) >> _DROPPED_BITS
     wanted = wanted.astype(np.uint64)
     return np.asarray(np.searchsorted(held, wanted, "right") - np.searchsorted(held, wanted, "left"))
 
 
 def _positions(lengths: Array) -> Array:
-    """Returns the steps at which episodes of these lengths are marked, from their first to their last."""
+    """Returns, for each episode length, 16 evenly spaced step numbers from the first step to the last."""
     return np.asarray((lengths[:, None] - 1) * np.arange(_MOST_MARKS) // (_MOST_MARKS - 1))
 
 

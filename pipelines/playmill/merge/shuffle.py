@@ -11,7 +11,11 @@ from playmill.tables.sorting import sort_hashes
 
 
 def write_shuffled(recorded: ColumnFiles, splits: Array, shuffled: ColumnFiles, seed: int, threads: int) -> None:
-    """Moves the samples that have a split from one table to the other, with one column in memory at a time."""
+    """Writes the samples that have a split to `shuffled`: train, dev, then test, each in seeded order.
+
+    `splits` has each sample's split, or -1, and becomes a column too. It works a column at a time, and deletes each
+    column from `recorded`.
+    """
     order = _order(recorded, splits, seed, threads)
 
     def write(name: str, column: Array) -> None:
@@ -20,11 +24,14 @@ def write_shuffled(recorded: ColumnFiles, splits: Array, shuffled: ColumnFiles, 
     write(SPLIT, splits)
     for name in recorded:
         write(name, recorded[name])
-        recorded.file(name).unlink()  # Before the system spends time writing it out.
+        recorded.file(name).unlink()  # Delete it now, before the system spends time flushing it to disk.
 
 
 def places_of(wanted: Array, shuffled_ids: Array, seed: int) -> Array:
-    """Returns the position of each wanted id among one split's shuffled ids, or -1 if it is not there."""
+    """Returns the position of each wanted sample id in `shuffled_ids`, or -1 if it is not there.
+
+    `shuffled_ids` must be one split's ids in the order that `seed` gave them, since this is a binary search.
+    """
     ranks, places = _ranks(shuffled_ids, seed), np.empty(len(wanted), np.int64)
     for piece in pieces(len(wanted)):
         nearest = np.searchsorted(ranks, _ranks(wanted[piece], seed)).clip(max=len(ranks) - 1)
@@ -33,7 +40,10 @@ def places_of(wanted: Array, shuffled_ids: Array, seed: int) -> Array:
 
 
 def _order(recorded: ColumnFiles, splits: Array, seed: int, threads: int) -> list[Array]:
-    """Returns the shuffled row numbers of the samples that have a split, as a list of blocks."""
+    """Returns the shuffled row numbers of the samples that have a split, in blocks: train, dev, then test.
+
+    Raises PlaymillError if two samples have the same id.
+    """
     order, clashes, _ = sort_hashes(_ranks(recorded[SAMPLE_ID], seed), threads)
     if len(clashes):
         raise PlaymillError(

@@ -1,9 +1,10 @@
-"""Gives each episode a split. A family, which is the copies and the parts of one play, always shares one.
+"""Gives each episode a split. A family, which is the copies and the parts of one episode, always shares one.
 
-A family takes, in this order: its pin; its split in the project's splits file; the split that the ledger has for it;
-the split of the episode whose place it took in a file that changed; the split that is furthest below its share.
+A family takes, in this order: its *pin*, a split that the user has fixed by a folder's name or in the recording; its
+split in the project's splits file; the split that the ledger has for it; the split of the episode whose place it took
+in a file that changed; the split that is furthest below its share. To *deal* is to give out splits in that last way.
 
-The build is warned of whatever the new splits change, or leave in doubt.
+An *entry* is an episode's number in the ledger. This module also warns of splits that have changed, or may leak.
 """
 
 import itertools
@@ -37,21 +38,24 @@ class Assignment(NamedTuple):
 
 
 class _Families(NamedTuple):
-    """A group of families that are dealt among themselves. Each array has a value for each family."""
+    """Families that are split among themselves: all, or those of one task. Each array has a value for each family."""
 
     splits: Array
     first_splits: Array
     sizes: Array
-    """Their numbers of samples."""
+    """Each family's number of samples, counting those that are cut."""
     ranks: Array
-    """Their seeded order."""
+    """A seeded random number for each family. Families are given splits, or moved, in ascending order of these."""
     pinned: Array
     dealt_with: Array
-    """The position, in `SharedSplits.settings`, of the settings that gave each its split."""
+    """The position, in `SharedSplits.settings`, of the split settings that gave each family its split, or -1."""
 
 
 def assign_splits(gathered: Gathered, ledger: Ledger, lines: Lines, threads: int) -> tuple[Assignment, SplitsUpdate]:
-    """Splits the gathered episodes, records that in `ledger` in memory, and returns the splits file's update too."""
+    """Gives each gathered episode its split, and returns those with the changes that the splits file needs.
+
+    `lines` is the content of that file. It records the splits in `ledger` in memory, and writes nothing.
+    """
     selected, settings = gathered.selected, gathered.settings.split
 
     # Find each episode's entry in the ledger, and each entry's family.
@@ -94,7 +98,7 @@ def assign_splits(gathered: Gathered, ledger: Ledger, lines: Lines, threads: int
         *_copy_warnings(gathered, entries, (pins >= 0) & (pins != pinned[entries])),
     ]
 
-    # Entries that have gone move with their family, unless one play has joined several splits, which may be undone.
+    # Episodes that have gone move with their family, unless it has just joined several splits, which may be undone.
     is_mixed = kin.any((deal.splits >= 0) & (deal.splits != kin.highest(deal.splits)))
     follows = present | (kin.any(present) & ~is_mixed)
     ledger.record(
@@ -113,10 +117,10 @@ def _entries_by_task(gathered: Gathered, entries: Array) -> dict[str, list[int]]
 
 
 def _groups(gathered: Gathered, family: Array) -> Iterator[tuple[Array, Array, Array]]:
-    """Yields each group of families that is dealt among itself, with their numbers of samples and their ranks.
+    """Yields each group of families that is split on its own, as family ids, sample counts and seeded sort keys.
 
-    `family` has each episode's family. Cut samples count, so that a cut changes no episode's split, even before the
-    first build.
+    There is one group, or one for each task with `split.by`. A group of fewer than three families is skipped. `family`
+    has each episode's family. Cut samples count, so that a cut changes no split, even before the first build.
     """
     episodes, settings = gathered.episodes, gathered.settings.split
     rows = np.flatnonzero(episodes[UNCUT_STEPS])
@@ -137,7 +141,11 @@ def shares(settings: SplitSettings) -> tuple[float, ...]:
 
 
 def _deal(group: _Families, settings: SplitSettings, earlier: Sequence[SplitSettings], *, were_resorted: bool) -> Array:
-    """Places the new families, and moves some of those that were dealt with other settings, which `earlier` lists."""
+    """Gives the group's new families a split, and moves others if the settings have changed. Returns `group.splits`.
+
+    It changes that array in place. `earlier` has the settings that `group.dealt_with` points to. `were_resorted` says
+    that known episodes have changed task.
+    """
     splits, due = group.splits, [share * int(group.sizes.sum()) for share in shares(settings)]
     was_placed = splits >= 0
     _place_new(group, due)
@@ -154,11 +162,19 @@ def _deal(group: _Families, settings: SplitSettings, earlier: Sequence[SplitSett
 def _follow_shares(
     group: _Families, due: list[float], change: Array, was_placed: Array, may_move: Array, *, regrouped: bool
 ) -> None:
-    """Moves families to or from train, for each held-out split whose share has changed. `due` is in samples."""
+    """Moves families between train and dev or test, in `group.splits`, to bring a changed share near its target.
+
+    For each split, `due` has the target in samples, and `change` the change of its share. With `regrouped`, dev and
+    test are rebalanced even if their shares are unchanged. Only families in the mask `may_move` move, and those not in
+    `was_placed`, which are new, are preferred.
+    """
     splits = group.splits
 
     def move(source: int, target: int, samples: float, *first: Array, at_least_one: bool = False) -> None:
-        """Moves about that many samples. Families in the `first` masks go first, and the rest in seeded order."""
+        """Moves families with about `samples` samples from the split `source` to `target`.
+
+        Families in the masks `first` go first, and the rest in seeded order.
+        """
         order = np.lexsort((group.ranks, *(~mask for mask in reversed(first))))
         spare = np.count_nonzero(splits == source) - bool(due[source])  # A split with a share is never emptied.
         for family in order[((splits == source) & may_move)[order]].tolist():
@@ -178,7 +194,11 @@ def _follow_shares(
 
 
 def _place_new(group: _Families, due: list[float]) -> None:
-    """Gives each family that has no split, in seeded order, the one that is furthest below the samples it is due."""
+    """Fills in `group.splits` for the families that have none, in seeded order.
+
+    Each gets the split that is furthest below `due`, the number of samples that each split should hold. The last
+    families go to splits that would otherwise stay empty.
+    """
     splits, sizes = group.splits, group.sizes.tolist()
     held = [int(group.sizes[splits == split].sum()) for split in range(len(SPLITS))]
     wanted = [split for split, samples in enumerate(due) if samples]
@@ -192,9 +212,11 @@ def _place_new(group: _Families, due: list[float]) -> None:
 
 
 def _move_warnings(ledger: Ledger, kin: Kinship, in_version: Array, now: Array, elsewhere: Array) -> Iterator[Message]:
-    """Counts the entries that an earlier version had in another split, themselves or as a relative that has gone.
+    """Yields a warning for each pair of splits between which episodes have moved since an earlier version.
 
-    `elsewhere` has the split that another store gave each entry that is new to this one.
+    An episode also counts if it replaces a relative that was in another split. For each episode of the ledger,
+    `in_version` says whether the new version has it, `now` has its new split, and `elsewhere` has the split that
+    another store gave it if it is new to this store.
     """
     own, other = np.concatenate([kin.links, kin.links[:, ::-1]]).T
     is_unreported = mask_at(len(now), ledger.in_latest)[other] | (ledger.published[own] < 0)
@@ -214,14 +236,14 @@ def _move_warnings(ledger: Ledger, kin: Kinship, in_version: Array, now: Array, 
 
 
 def _file_warnings(follows_file: Array, before: Array, now: Array) -> Iterator[Message]:
-    """Names the splits file as the cause of moves that nothing in the captures or the settings explains."""
+    """Warns of episodes in the mask `follows_file` whose split has changed, and names the splits file as the cause."""
     if moved := int((follows_file & (before >= 0) & (before != now)).sum()):
         text = f"{counted(moved, 'episode')} moved to agree with {FILE_NAME}, which another store has written."
         yield Message("moved_by_splits_file", text)
 
 
 def _untraced_warnings(ledger: Ledger, kin: Kinship, entries: Array, files: FileChanges) -> Iterator[Message]:
-    """Warns if held-out episodes go just as new ones come, since altered steps cannot be told from new ones."""
+    """Warns if dev or test episodes vanish in a build that has unrelated new ones, which may be altered copies."""
     related = mask_at(len(kin.present), np.concatenate([files.renamed, kin.links]))
     is_edit_in_place = (files.replaced >= 0) & (ledger.lengths[files.replaced] == ledger.lengths[entries])
     traced = kin.present | related | mask_at(len(related), files.replaced[is_edit_in_place])
@@ -236,7 +258,10 @@ def _untraced_warnings(ledger: Ledger, kin: Kinship, entries: Array, files: File
 
 
 def _near_copy_warnings(gathered: Gathered, entries: Array, kin: Kinship, splits: Array) -> Iterator[Message]:
-    """Warns of train episodes that share rare steps with held-out ones. `splits` has each entry's latest split."""
+    """Warns of train episodes that share rare steps with a dev or test episode of another family.
+
+    `entries` has each gathered episode's number in the ledger, and `splits` the latest split for each such number.
+    """
     own, other = np.concatenate([kin.alike, kin.alike[:, ::-1]]).T
     leaks = (splits[own] == TRAIN) & (splits[other] > TRAIN) & (kin.family[own] != kin.family[other])
     if (mask := mask_at(len(splits), own[leaks])[entries] & (gathered.episodes[STEPS] > 0)).any():
@@ -249,7 +274,10 @@ def _near_copy_warnings(gathered: Gathered, entries: Array, kin: Kinship, splits
 
 
 def _copy_warnings(gathered: Gathered, entries: Array, overruled: Array) -> Iterator[Message]:
-    """Warns of equal episodes, and of the episodes in the mask `overruled`, whose pin has lost to a copy's."""
+    """Warns of exact copies among the episodes, and of copies that the user has fixed to different splits.
+
+    `entries` has each episode's number in the ledger. `overruled` is true where an episode lost the split fixed for it.
+    """
     is_copy = gathered.episodes[STEPS] > 0
     is_copy[np.flatnonzero(is_copy)[np.unique(entries[is_copy], return_index=True)[1]]] = False
     if is_copy.any():

@@ -22,19 +22,19 @@ _CONFLICT_MARKERS = ("<<<<<<<", "|||||||", "=======", ">>>>>>>")
 
 
 class Line(NamedTuple):
-    """One episode's split under one choice of the split settings, with what is needed to recognise the episode."""
+    """A line of the splits file: an episode's split under one choice of split settings, and hashes that identify it."""
 
     episode_id: int
     label: str
-    """The split settings, as `label_of` spells them."""
+    """The split settings as text, such as "seed=0,dev=0.1,test=0.1"."""
     split: int
     length: int
     content_key: str
-    """A hash of the content of the episode's recording, and of its position there."""
+    """A hash of the content of the episode's recording, the episode's position there, and its length."""
     path_key: str
-    """A hash of the recording's path, and of the episode's position there."""
+    """A hash of the path of the episode's recording, the episode's position there, and its length."""
     marks: bytes
-    """Short hashes of a few evenly spaced steps."""
+    """The 32-bit hashes of up to 16 evenly spaced steps, by which a grown or trimmed copy is recognised."""
 
     @property
     def key(self) -> tuple[int, str]:
@@ -47,7 +47,7 @@ class Line(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> "Line":
-        """Raises ValueError for a line that is not as playmill wrote it."""
+        """Parses one line of the splits file. Raises ValueError if it is malformed, or fails its checksum."""
         *fields, checksum = text.split()
         if checksum != f"{zlib.crc32(' '.join(fields).encode()):08x}":
             raise ValueError(text)
@@ -57,7 +57,7 @@ class Line(NamedTuple):
 
 
 Lines = Mapping[tuple[int, str], Line]
-"""Lines by their keys."""
+"""The lines of the splits file, by episode id and by the text of the split settings."""
 
 
 def label_of(settings: SplitSettings) -> str:
@@ -74,20 +74,24 @@ def split_in(lines: Lines, key: tuple[int, str]) -> int:
 
 
 def name_of(lines: Lines) -> str:
-    """Returns a name that changes with any split in the lines, but not with their order or their line endings."""
+    """Returns a hash of which episode has which split under which settings. The order of the lines does not matter."""
     return content_name(sorted((*key, line.split) for key, line in lines.items()))
 
 
 def read_splits(settings: Settings) -> Lines:
-    """Returns the project's lines for its `split.seed`. The lines of another seed say nothing about this one."""
+    """Reads the lines for the current `split.seed` from the splits file. A missing file has none.
+
+    Raises SettingsError if the file is unreadable, is damaged, or has a merge conflict.
+    """
     seed = f"seed={settings.split.seed},"
     return {key: line for key, line in _read(_file_of(settings))[0].items() if line.label.startswith(seed)}
 
 
 def write_splits(settings: Settings, changes: Iterable[tuple[Line, int]]) -> None:
-    """Puts new lines in the file. Each comes with the split that it replaces, and is skipped if that has changed.
+    """Adds or replaces lines in the splits file. Each change is a new line, and the split that the file had for it.
 
-    Git or another store may have changed the file during the build. The next build then follows that change.
+    A change is skipped if the file now has another split, as Git or another store may have written during the build.
+    The next build then follows the file. Raises PermissionError if the file is inside the capture folder.
     """
     file = _file_of(settings)
     before, newline = _read(file)
@@ -104,7 +108,7 @@ def _file_of(settings: Settings) -> Path:
 
 
 def _read(file: Path) -> tuple[Lines, str]:
-    """Returns the file's lines, and the line ending that it has."""
+    """Parses the splits file, and returns its lines and its newline (LF or CRLF). A missing file has no lines."""
     try:
         text = file.read_bytes().decode("utf-8-sig", errors="replace")
     except (FileNotFoundError, NotADirectoryError):
@@ -116,7 +120,10 @@ def _read(file: Path) -> tuple[Lines, str]:
 
 @lru_cache(1)
 def _lines_in(text: str, file: Path) -> Lines:
-    """Parses the file. The header is the only comment allowed, since another could be a damaged line."""
+    """Parses the text of the splits file. Raises SettingsError, naming `file`, for a conflict or a damaged line.
+
+    The header is the only comment allowed, since another could be a damaged line.
+    """
     lines: dict[tuple[int, str], Line] = {}
     for number, written in enumerate(text.splitlines(), 1):
         if written.startswith(_CONFLICT_MARKERS):

@@ -54,9 +54,9 @@ class SourceRecording:
     """The order of the colours as the recorder gave them."""
     samples: int
     episodes: dict[str, list[int]]
-    """The numbers of its episodes in each split."""
+    """The numbers of the recording's episodes in each split, by the split's name."""
     precedence: int = 0
-    """Decides which of two equal rows is the original: that of the higher precedence, or else the first."""
+    """The recording's rank for repeats. Of equal rows, the original is in the highest-ranked, or else the first."""
 
 
 class MergeSummary(Record):
@@ -79,7 +79,7 @@ class MergeSummary(Record):
     """A finding for each recording that repeats rows of another, or of itself."""
     edits: list[PlacedEdit] = []
     members: dict[str, str | None] = {}
-    """The input that each of the recordings' arrays became, or None for an array that was not read."""
+    """The input that each named array of the recordings became, or None for an array that was not read."""
 
 
 def session_ids(names: Iterable[str]) -> Array:
@@ -87,7 +87,10 @@ def session_ids(names: Iterable[str]) -> Array:
 
 
 def summarise(gathered: Gathered, sample_splits: Array, assignment: Assignment) -> MergeSummary:
-    """Summarises the gathered samples. `gathered.episodes` must have its column of splits by now."""
+    """Returns a merged set's counts, warnings and list of recordings. `sample_splits` has each sample's split, or -1.
+
+    `gathered.episodes` must have its column of splits by now.
+    """
     selected, settings, episodes = gathered.selected, gathered.settings, gathered.episodes
     schema, sources = selected[0].session.sample_schema, _sources(gathered)
     counts = {name: int(episodes[STEPS][episodes[SPLIT] == split].sum()) for split, name in enumerate(SPLITS)}
@@ -149,7 +152,7 @@ def _sources(gathered: Gathered) -> list[SourceRecording]:
 
 
 def _members(selected: Sequence[Selected], schema: Schema) -> dict[str, str | None]:
-    """Returns `MergeSummary.members`. Recordings with one observation may each have their own name for it."""
+    """Maps the name of each array in the recordings to the input that it became, or to None if it was not read."""
     readings = dict.fromkeys(
         (each.session.conventions.observations, each.session.conventions.unread) for each in selected
     )

@@ -34,7 +34,10 @@ class _SplitMemory(Record):
 
 
 def inherit_splits(store: Store, settings: SplitSettings, published: Callable[[], Published]) -> None:
-    """Adds to the store's ledger what format 1 remembered for this seed. No old file is changed."""
+    """Imports a format 1 store's splits into its ledger on disk, unless the ledger already has this seed's splits.
+
+    `published` lists the store's versions, and is called only if needed. No old file is changed.
+    """
     if {file.name for file in store.splits.glob("*.json")} == {LEDGER}:
         return
     ledger = Ledger.load(store)
@@ -45,7 +48,7 @@ def inherit_splits(store: Store, settings: SplitSettings, published: Callable[[]
 
 
 def _inherit(store: Store, ledger: Ledger, settings: SplitSettings, versions: Published) -> bool:
-    """Adds the old splits to the ledger in memory, and returns whether there were any."""
+    """Adds the splits from format 1's files and the current version to `ledger` in memory. False if there are none."""
     candidates = [settings, *(merging.split for merging, _ in versions if merging.split.seed == settings.seed)]
     dealt_with = next((each for each in candidates if _memory_file(store, each).exists()), None)
     memory = read_json(_memory_file(store, dealt_with), _SplitMemory) if dealt_with else _SplitMemory()
@@ -98,7 +101,10 @@ def _sessions_by_content(store: Store, preferred: list[str]) -> dict[str, Sessio
 
 
 def _episodes_of(store: Store, content: str, count: int, session: Session | None) -> EpisodeSteps:
-    """Returns at least `count` episodes. One that no session shows gets an id from its position, and no steps."""
+    """Returns the steps and ids of at least `count` episodes of the recording with the hash `content`.
+
+    An episode that cannot be read from `session` gets no steps, and an id made from its position.
+    """
     known = []
     if session:
         with suppress(FileNotFoundError, PlaymillError):

@@ -28,7 +28,7 @@ def label_columns_lacking(format_number: int) -> tuple[str, ...]:
 
 
 def may_hold_unserved_frames(format_number: int) -> bool:
-    """Tells whether a version of this format links its sessions' frames whole, with those that were cut or dropped."""
+    """Says whether a version of this format may hold frames that no sample shows, such as cut or dropped ones."""
     return format_number < 3
 
 

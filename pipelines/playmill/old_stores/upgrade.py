@@ -38,7 +38,11 @@ def is_upgraded(store: Store) -> bool:
 
 
 def upgrade_store(store: Store, formats: Mapping[Path, int], workers: Workers, progress: Progress) -> None:
-    """`formats` gives the format of each version. The caller must be the store's writer."""
+    """Upgrades an old store in place: completes its sessions, adds checksums to its JSON files, and notes it as done.
+
+    It deletes format 1's `inventories` folder, and frame files that a killed conversion left. `formats` has the format
+    number of each version's folder. The caller must hold the store's lock.
+    """
     upgrade_sessions(store, workers, progress)
     _seal_old_files(store, formats)
     if 1 in formats.values() and (store.root / _FORMAT_1_INVENTORIES).exists():
@@ -64,7 +68,7 @@ def _delete_unlisted_frames(session: Session, folder: Path) -> None:
 
 
 def _upgrade(store: Store, name: str, advance: Advance) -> None:
-    """Adds the files that a session of format 1 lacks. The summary goes last, so a run that dies loses nothing."""
+    """Adds the files that the format 1 session `name` lacks. It skips a session that is damaged or up to date."""
     with suppress(PlaymillError):  # `verify` names a damaged session, and its repair upgrades it.
         session, folder = require_session(store, name), store.sessions / name
         if ROWS not in session.checksums:
@@ -87,7 +91,7 @@ def _add_files(store: Store, session: Session, folder: Path, advance: Advance) -
 
 
 def _digest(folder: Path, stream: Stream, staged: Path, advance: Advance) -> Array:
-    """Returns the hash of each stored observation, and writes the first image's thumbnails into `staged`."""
+    """Returns the hash of each of a stream's observations. For `frames`, it also writes thumbnails into `staged`."""
     hashes = []
     for block in PLAIN.blocks(folder / PLAIN.file_name(stream.name), stream):
         advance(0)  # This is how a task hears that it should stop.
@@ -99,7 +103,10 @@ def _digest(folder: Path, stream: Stream, staged: Path, advance: Advance) -> Arr
 
 
 def _seal_old_files(store: Store, formats: Mapping[Path, int]) -> None:
-    """Seals the store's own files. A version never changes, so the store notes its manifest's checksum instead."""
+    """Adds a checksum to each of the store's JSON files, once, if the store has a version of format 1 or 2.
+
+    A version never changes, so the checksums of those versions' manifests go into a separate file of the store.
+    """
     old = [folder for folder, number in formats.items() if number < _FIRST_SEALED_FORMAT]
     if not old or store.old_manifests.exists():
         return
@@ -113,12 +120,15 @@ def _seal_old_files(store: Store, formats: Mapping[Path, int]) -> None:
 
 
 def require_unchanged(version: Path, format_number: int, checksum: str) -> None:
-    """Checks a manifest that has no seal. Raises ValueError if it should have one, or has changed since the upgrade."""
+    """Checks a manifest that has no embedded checksum, by comparing its hash `checksum` with that noted at the upgrade.
+
+    Raises ValueError if they differ, or if a manifest of this format should embed one. It passes if none was noted.
+    """
     noted = read_json(Store(version.parent.parent).old_manifests, dict[str, str])
     if format_number >= _FIRST_SEALED_FORMAT or noted.get(version.name) not in (None, checksum):
         raise ValueError("the manifest has changed")
 
 
 def with_seal(manifest: bytes) -> bytes:
-    """Seals a manifest that an earlier release pushed, so that damage to the downloaded copy is noticed."""
+    """Embeds a checksum in a manifest that has none, so that damage to a downloaded copy is noticed."""
     return manifest if is_sealed(manifest) else seal(manifest)

@@ -35,7 +35,7 @@ from playmill.storage.seals import seal, unseal
 from playmill.storage.store import Store
 
 AUDIT_REVISION = 2
-"""Raise it when a profile or a finding would come out differently. No recording is read again."""
+"""The version of the audits. Raise it when a profile or a finding would change, so that stored ones are made again."""
 
 _SESSIONS_A_TASK = 16
 
@@ -108,12 +108,12 @@ def audit(
 
 
 def _task_of(path: str, session: Session) -> str:
-    """Names a recording's task. A recording that holds several is compared with others that hold the same ones."""
+    """Returns the task by which a recording is grouped: its own task names joined, or else the one in its path."""
     return "\n".join(sorted(filter(None, session.tasks))) or task_in(path, session.conventions.own_folders)
 
 
 def write_profiles(store: Store, sessions: Sequence[Session], advance: Advance) -> list[Profile]:
-    """Makes and stores the sessions' profiles. Workers run this."""
+    """Measures each session, saves its profile in the session's folder, and returns the profiles. Workers run this."""
     profiles = []
     for session in sessions:
         profiles.append(profile_of(session, store.sessions / session.name))
@@ -123,7 +123,7 @@ def write_profiles(store: Store, sessions: Sequence[Session], advance: Advance) 
 
 
 def find_profile(store: Store, session: str) -> Profile | None:
-    """Loads a session's profile. It is quick to make again, so a damaged one counts as missing."""
+    """Loads a session's profile, or returns None if that is missing or damaged."""
     try:
         return PROFILE_JSON.validate_json(unseal(read_file(profile_file(store, session)), required=True))
     except (FileNotFoundError, ValueError):

@@ -16,11 +16,14 @@ from playmill.quality.profile import Profile, unpacked
 from playmill.tables.columns import Array
 
 SHIFTS = range(-6, 6)
-"""Offsets of the action's row from the observation's. Most are negative, since an effect takes some steps to show."""
+"""The offsets, action's row minus observation's, at which controls are correlated with what is seen.
+
+Most are negative, since an effect takes some steps to show.
+"""
 _LAGS = np.arange(-3, 4)
 _NO_LAG = 3  # Its position in _LAGS.
 _ALIGNED = np.array([np.eye(len(SHIFTS) - 2, k=-lag, dtype=np.float32) for lag in _LAGS.tolist()])
-"""A matrix for each lag, which lines a recording's shifts up with those of the other recordings."""
+"""A matrix for each lag in `_LAGS`, which shifts a filter's weights along the axis of `SHIFTS` by that lag."""
 _FOLDS, _MOST_SAMPLED, _RECORDINGS_AT_ONCE = 6, 96, 256
 _EACH_CONTROL, _ALL_CONTROLS = slice(-2), -1  # Among the parts of a _MatchedFilter.
 _STANDARD_ERRORS = 2.5  # A weight is shrunk by this many, so that chance correlations count for nothing.
@@ -35,9 +38,10 @@ class Lagged(NamedTuple):
 
 
 def compare(scene: Sequence[Profile]) -> Iterator[Lagged | Finding]:
-    """Yields the recordings whose controls show at another time, or in another way, than the rest's.
+    """Compares how the controls affect the observations across recordings of one place, and yields the odd ones out.
 
-    A recording whose timing differs is left for `lag` to judge.
+    A recording whose effects come earlier or later gives a `Lagged`, for `lag` to judge. One with a control that is
+    reversed, or swapped with another, gives a finding. With fewer than three to compare, it yields nothing.
     """
     seen = [each for each in scene if each.correlations]
     if len(seen) < FEWEST_TO_COMPARE:
@@ -55,9 +59,10 @@ def compare(scene: Sequence[Profile]) -> Iterator[Lagged | Finding]:
 
 
 def _onsets(recordings: Sequence[Profile], controls: list[str]) -> Array:
-    """Returns each cross-correlation's change from shift to shift, which stays sharp however long keys are held.
+    """Returns how each control's correlation with the observations changes from one time shift to the next.
 
-    The shape is (recordings, controls, shifts, features), with zeros for a class that a recording never has.
+    That stays sharp however long keys are held. The shape is (recordings, controls, shifts, features), with zeros for a
+    control that a recording never has.
     """
     any_one = next(iter(recordings[0].correlations.values()))
     blank = "".join(each if each == "=" else "A" for each in any_one)  # Zeros, in base 64.
@@ -68,7 +73,10 @@ def _onsets(recordings: Sequence[Profile], controls: list[str]) -> Array:
 
 
 class _MatchedFilter:
-    """Scores a recording in parts: each control alone, then all of them on sideways motion only, then all of them."""
+    """Scores how well a recording's responses to its controls match a template made from other recordings.
+
+    The score has *parts*: each control alone, then all of them on sideways motion only, then all of them.
+    """
 
     def __init__(self, weights: Array, noise: Array, sideways: int) -> None:
         self._weights = weights / noise
@@ -81,19 +89,22 @@ class _MatchedFilter:
         self._sizes = np.sqrt([*energy.sum(axis=1), energy[:, is_sideways].sum(), energy.sum()]) + 1e-9
 
     def scores(self, onsets: Array) -> Array:
-        """Returns scores of the shape (recordings, parts, lags)."""
+        """Scores each recording against the template at each lag. The shape is (recordings, controls + 2, lags).
+
+        The last two are totals over all the controls: on sideways motion only, and on everything.
+        """
         flat = onsets.reshape(*onsets.shape[:2], -1).swapaxes(0, 1)
         whole, sideways = np.split(flat @ self._shifted.swapaxes(1, 2), 2, axis=2)
         parts = np.concatenate([whole, [sideways.sum(axis=0), whole.sum(axis=0)]])
         return np.asarray(parts.swapaxes(0, 1) / self._sizes[:, None])
 
     def crossed(self, onsets: Array) -> Array:
-        """Scores each control of one recording as if it were each of the controls, to find two that are swapped."""
+        """Returns a matrix whose [i, j] says how much one recording's control i acts like the template's control j."""
         return np.asarray(np.tensordot(onsets, self._weights, ([1, 2], [1, 2])) / self._sizes[_EACH_CONTROL])
 
 
 class _Sample:
-    """Some recordings of a scene, in folds, so that none is scored by a filter that it helped to make."""
+    """The responses to the controls in some recordings, in folds, so that none is scored by a filter that it shaped."""
 
     def __init__(self, onsets: Array, sideways: int) -> None:
         self.onsets, self._sideways = onsets, sideways
@@ -113,7 +124,7 @@ class _Sample:
 
 
 class _Consensus:
-    """Judges the recordings of one fold by what the recordings of the other folds agree on."""
+    """Finds lagged, reversed or swapped controls in one fold's recordings, by a filter made from the other folds."""
 
     def __init__(self, sample: _Sample, fold: int) -> None:
         self._filter = sample.filter_without(fold)

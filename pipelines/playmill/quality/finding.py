@@ -24,7 +24,7 @@ class Finding(Record):
     """The recording's path, or None for a finding about a whole split."""
     start: int
     stop: int
-    """The rows from `start` up to but not including this."""
+    """The end of the faulty rows, which run from `start` up to but not including this."""
     evidence: str
     remedy: str
     setting: str | None
@@ -41,5 +41,5 @@ class Finding(Record):
 
 
 def excluding(path: str) -> str:
-    """Returns the setting that excludes one path. A pattern with no slash would match that name in every folder."""
+    """Returns the `exclude = [...]` line of playmill.toml that matches exactly this path, and no namesake elsewhere."""
     return f"exclude = {json.dumps([glob.escape(path if '/' in path else f'./{path}')], ensure_ascii=False)}"

@@ -13,7 +13,7 @@ from playmill.quality.profile import Profile
 from playmill.tables.columns import Array
 
 SHIFTS = range(-3, 5)
-"""Offsets of the action's row from the observation's, as recorded: 0 is `same`, and 1 is `previous`."""
+"""The offsets to try, action's row minus observation's. 0 is `action_timing=same`, and 1 is `previous`."""
 _REMEDY = "Mend the recorder's timing, and exclude this recording."
 MOST_ROWS = 3000
 FEWEST_ROWS = 60
@@ -26,9 +26,10 @@ _BEYOND_DOUBT, _NEXT_TO_NOTHING = 0.6, 0.25
 
 
 def explained_by_shift(features: Array, actions: Array) -> list[float]:
-    """Returns, for each shift, the share of the actions' variance that a ridge fit explains on unseen rows.
+    """Returns, for each time shift, the share of the actions' variance that a ridge fit explains on unseen rows.
 
-    `features` are standardised, and `actions` is (rows, shifts, controls). With too few rows, the list is empty.
+    `features` are standardised, and `actions` is (rows, shifts, controls). Controls that are explained far worse than
+    the best one are left out. The list is empty if there are too few rows, or if nothing is explained.
     """
     if len(features) < FEWEST_ROWS or not features.any():
         return []
@@ -48,7 +49,10 @@ def explained_by_shift(features: Array, actions: Array) -> list[float]:
 
 
 def action_lag(recording: Profile) -> int | None:
-    """Returns how many steps later than its timing says a recording's actions fit best, or None if that is unclear."""
+    """Returns how many steps late a recording's actions are, given its `action_timing`, or None if that is unclear.
+
+    It is the shift at which the observations best predict the actions. 0 is on time, and a negative number is early.
+    """
     lags = (shift - (recording.timing == "previous") for shift in SHIFTS)
     by_lag = {lag: share for lag, share in zip(lags, recording.explained_by_shift, strict=False) if abs(lag) <= 3}
     if not by_lag:
@@ -69,7 +73,11 @@ def _ridge(features: Array, targets: Array) -> Array:
 
 
 def lag_findings(scene: Sequence[Profile], unlike_the_rest: Sequence[Lagged]) -> Iterator[Finding]:
-    """Finds recordings whose actions are late or early: by their own fit, or else by comparison with the others."""
+    """Yields a finding for each recording whose actions are late or early.
+
+    It goes by how well a recording's own observations predict its actions, or else by `unlike_the_rest`, the lags that
+    comparing the recordings found.
+    """
     lags = {each.path: late for each in scene if (late := action_lag(each)) is not None}
     usual = next((late for late, count in Counter(lags.values()).items() if 2 * count > len(scene)), None)
     relative = {each.path: late for each, late in unlike_the_rest}
@@ -91,9 +99,10 @@ def lag_findings(scene: Sequence[Profile], unlike_the_rest: Sequence[Lagged]) ->
 
 
 def _is_trusted(recording: Profile, late: int, usual: int | None, relative: int | None) -> bool:
-    """Says whether to report the lag that a recording's own fit shows.
+    """Says whether to report `late`, the lag in steps that was measured from this recording alone.
 
-    `usual` is the lag that most recordings of its scene have, and `relative` is its lag compared with theirs.
+    `usual` is the lag that most comparable recordings have, and `relative` is this one's lag compared with theirs.
+    Either is None if unknown.
     """
     now, best = _explained(recording, late)
     if relative is not None and not usual:
@@ -106,13 +115,13 @@ def _is_trusted(recording: Profile, late: int, usual: int | None, relative: int 
 
 
 def _explained(recording: Profile, late: int) -> tuple[float, float]:
-    """Returns the share of the actions that is explained as they are, and after shifting them by `late`."""
+    """Returns the share of the actions' variance that the observations explain: as timed, and shifted by `late`."""
     now = SHIFTS.index(int(recording.timing == "previous"))
     return recording.explained_by_shift[now], recording.explained_by_shift[now + late]
 
 
 def timing_that_fits(recordings: Sequence[Profile]) -> Timing | None:
-    """Returns the timing that more than half of all the recordings show by their own fit, if there is one."""
+    """Returns the `action_timing` at which more than half of the recordings' actions fit best, or None if neither."""
     shifts = Counter(
         late + (each.timing == "previous") for each in recordings if (late := action_lag(each)) is not None
     )

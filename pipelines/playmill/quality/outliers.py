@@ -56,7 +56,10 @@ def _with_pictures(recordings: Sequence[Profile]) -> list[Profile]:
 
 
 def _reversed(parts: Array) -> Array:
-    """Says which recordings have the opposite of a pattern that most share. `parts` is what the fault would negate."""
+    """Says which recordings have about the negative of a pattern that most share. `parts` has a 2D pattern for each.
+
+    A pattern is something that the fault would negate, such as red minus blue.
+    """
     usual = np.median(parts, axis=0)
     size = _size(usual)
     shared = size > _VISIBLE and np.median(_size(parts - usual)) < _CLOSE * size
@@ -68,7 +71,10 @@ def _size(parts: Array) -> Array:
 
 
 def numbering_findings(scene: Sequence[Profile]) -> Iterator[Finding]:
-    """Finds recordings whose class numbers are shifted or spread out. One rare class more or less does not count."""
+    """Finds recordings whose range of class numbers is shifted or stretched, compared with the others'.
+
+    A shift must move both ends of the range, so one rare class more or less does not count.
+    """
     having, ends = _ranges(scene).get(THE_LABEL, ([], np.empty((0, 2))))
     if not having:
         return
@@ -79,7 +85,7 @@ def numbering_findings(scene: Sequence[Profile]) -> Iterator[Finding]:
 
 
 def span_findings(peers: Sequence[Profile]) -> Iterator[Finding]:
-    """Finds recordings in which a continuous control has another span. Each recording gets one finding at most."""
+    """Yields one finding for each recording in which a continuous control's range is unusually wide or narrow."""
     found: dict[str, Finding] = {}
     for name, (having, ends) in _ranges(peers).items():
         if name == THE_LABEL:
@@ -101,7 +107,10 @@ def span_findings(peers: Sequence[Profile]) -> Iterator[Finding]:
 
 
 def with_whole_folders(findings: list[Finding], recordings: Sequence[Profile]) -> list[Finding]:
-    """Changes the findings' setting to exclude a whole folder, where every recording in it has other labels."""
+    """Returns the findings, with those about labels advising to exclude a folder if all its recordings have one.
+
+    That is never the capture folder itself, nor a folder with recordings in subfolders.
+    """
     paths = {each.recording for each in findings if each.kind in _LABEL_KINDS}
     if not paths:
         return findings
@@ -118,7 +127,10 @@ def with_whole_folders(findings: list[Finding], recordings: Sequence[Profile]) -
 
 
 def _ranges(recordings: Sequence[Profile]) -> dict[str, tuple[list[Profile], Array]]:
-    """Returns, for each control that enough recordings use, those recordings and their least and greatest values."""
+    """Returns, by control, the recordings that use it and an array of their (least, greatest) values.
+
+    Short recordings are left out, and so is a control that fewer than three use.
+    """
     having = defaultdict(list)
     for each in recordings:
         for name, (low, high) in each.ranges.items():

@@ -21,7 +21,10 @@ _OTHER_RATE = np.log(1.1)
 
 
 def pace_of(times: Array, episodes: Array) -> tuple[float | None, list[Loss]]:
-    """Returns the usual seconds from row to row, and where frames were lost. A coarse clock shows neither."""
+    """Returns the usual seconds from row to row, and (start, stop, frames lost) for each stretch that lost frames.
+
+    `times` and `episodes` have a value for each row. With too few rows or too coarse a clock, it returns (None, []).
+    """
     steps = np.diff(times)
     rows = np.flatnonzero((np.diff(episodes) == 0) & np.isfinite(steps))
     # An episode's last observation may have been given the time of its last action.
@@ -44,7 +47,11 @@ def pace_of(times: Array, episodes: Array) -> tuple[float | None, list[Loss]]:
 
 
 def _losses(rows: Array, lost: Array, count: int) -> list[Loss]:
-    """Groups the frames `lost` after `rows`. A few dense stretches stay apart, and a steady trickle is one loss."""
+    """Groups dropped frames into (start, stop, frames lost). `lost[i]` frames are missing after the row `rows[i]`.
+
+    It returns only the dense bursts. If those are many, or scattered losses are a notable share of the recording's
+    `count` rows, it returns one stretch that spans them all.
+    """
     if not len(rows):
         return []
     firsts = np.flatnonzero(np.diff(rows, prepend=-np.inf) > SHORTEST_STRETCH)
@@ -61,7 +68,7 @@ def _is_dense(rows: Array | int, lost: Array | int) -> Array:
 
 
 def dropped_frame_findings(scene: Sequence[Profile]) -> Iterator[Finding]:
-    """Reports dense losses of frames. A steady trickle is reported only if it is far worse than most recordings'."""
+    """Reports bursts of dropped frames. Scattered drops are reported only if far worse than in most recordings."""
     timed = [each for each in scene if each.step_seconds]
     shares = [sum(lost for _, _, lost in each.losses) / each.rows for each in timed]
     usual = np.median(shares) if len(timed) >= FEWEST_TO_COMPARE else 0

@@ -26,7 +26,7 @@ _ALONE = -1
 
 
 def scenes(recordings: Sequence[Profile]) -> list[list[Profile]]:
-    """Groups the recordings by scene. Recordings that are like no other are grouped by task."""
+    """Groups the recordings that look like the same place in the game. Those like no other are grouped by task."""
     seen = [each for each in recordings if each.look]
     numbers = dict(zip((each.path for each in seen), _scene_numbers(seen).tolist(), strict=True)) if seen else {}
     groups: defaultdict[int | str, list[Profile]] = defaultdict(list)
@@ -37,7 +37,10 @@ def scenes(recordings: Sequence[Profile]) -> list[list[Profile]]:
 
 
 def among_peers(scene: Sequence[Profile], audit: Callable[[Sequence[Profile]], Iterable[Finding]]) -> Iterator[Finding]:
-    """Runs an audit on each task of a scene. A task with too few recordings is compared with the whole scene."""
+    """Runs `audit` on each task's recordings in `scene`, a group that shows one place, and yields the findings.
+
+    The recordings of a task that has fewer than three are compared with the whole group instead.
+    """
     tasks = defaultdict(list)
     for each in scene:
         tasks[each.task].append(each)
@@ -48,7 +51,10 @@ def among_peers(scene: Sequence[Profile], audit: Callable[[Sequence[Profile]], I
 
 
 def far_from_the_rest(values: Array, least: float) -> Array:
-    """Marks the values that are over `least` from the median, and over four times as far as two thirds lie."""
+    """Returns a mask of the outliers. With fewer than three values there are none.
+
+    An outlier's distance from the median is over `least`, and over four times that within which two thirds lie.
+    """
     distances = abs(values - np.median(values))
     spread = np.sort(distances)[(2 * len(values) - 1) // 3]
     return np.asarray((distances > max(least, 4 * spread)) & (len(values) >= FEWEST_TO_COMPARE))
@@ -64,9 +70,10 @@ def log_brightness(looks: Array) -> Array:
 
 
 def _scene_numbers(recordings: Sequence[Profile]) -> Array:
-    """Clusters the recordings around a few exemplars, so that the work grows only in step with their number.
+    """Returns a cluster number for each recording, shared by those that look alike, or -1 for one that is alone.
 
-    Each exemplar takes in the recordings like it, and two exemplars that share a recording are joined.
+    A few recordings serve as exemplars, so that the work is linear. Each takes in the recordings like it, and two
+    exemplars that share a recording are joined.
     """
     traits = _Traits(recordings)
     numbers = np.full(len(recordings), _ALONE)
@@ -110,10 +117,11 @@ class _Traits:
         self._play = np.sqrt([[each.get(key, 0) for each in shares] for key in keys]).reshape(-1, len(looks))
 
     def distances(self, number: int) -> tuple[Array, Array]:
-        """Returns one recording's distances to all: in the mean picture's pattern, and in habits (under 1 is alike).
+        """Returns two distances from recording `number` to each recording: in the picture's pattern, and in habits.
 
-        The pattern leaves out what a fault can change: brightness, which way is up, and the order of the channels.
-        Habits differ only if both the brightness and the use of the keys do, since a fault changes just one.
+        The pattern is the mean picture without what a fault can change: brightness, which way is up, and the order of
+        the channels. The distance in habits is the smaller of those in brightness and in key use, since a fault changes
+        just one. Under 1 is alike.
         """
         own = self._patterns[number]
         forms = np.stack([own, own[::-1], own[..., ::-1], own[::-1, :, ::-1]]).reshape(4, -1)

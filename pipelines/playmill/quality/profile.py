@@ -14,14 +14,14 @@ from playmill.quality.finding import Finding, Kind, excluding
 from playmill.tables.columns import Array
 
 THE_LABEL = "the label"
-"""Stands for the class label among the names of the controls."""
+"""The name under which the class label is listed beside the controls, in `Profile.ranges` and in messages."""
 _NOT_STORED = pydantic.Field(exclude=True)
 
 Fault = tuple[str, int, int]
 """A kind of fault, and the start and stop of its rows."""
 
 Longest = tuple[int, int, int, int]
-"""Sums up a key's runs of being down, or up: the longest run's start and stop, the runner-up's length, and a count."""
+"""A key's longest run of being down, or up: (start row, stop row, length of the second longest, number of runs)."""
 
 Loss = tuple[int, int, int]
 """The start and stop of some rows, and how many frames are missing between them."""
@@ -37,18 +37,21 @@ class Profile:
     shares: dict[str, float]
     """The share of the rows in which each key is down."""
     explained_by_shift: list[float]
-    """How much of the actions the observations explain, at each of `lag.SHIFTS`. Empty if that cannot be told."""
+    """The share of the actions' variance that the observations explain, at each of `lag.SHIFTS`. Empty if unknown."""
     look: str | None
-    """A tiny mean picture, or the means and deviations of a vector's entries, as packed float32."""
+    """A tiny mean picture, or a vector's means and deviations, as float32 in base 64. None if every row is faulty."""
     look_shape: tuple[int, ...]
     correlations: dict[str, str]
-    """How each control correlates with each feature of what is seen, at `cross_correlation.SHIFTS`, in percent."""
+    """Each control's correlations with the observations' features at `cross_correlation.SHIFTS`, by its name.
+
+    They are percentages, as int8 in base 64.
+    """
     sideways_features: int
-    """How many of those features, from the first, a mirror would negate. For a vector it is all of them."""
+    """How many of the features in `correlations`, from the first, measure sideways motion. For a vector, all do."""
     ranges: dict[str, tuple[float, float]]
     """The least and the greatest value of the label, and of each continuous control."""
     label_step: int
-    """The greatest common divisor of the labels."""
+    """The greatest common divisor of the class labels, or 0 if there are none. Above 1, the numbering has gaps."""
     step_seconds: float | None
     """The usual time from one row to the next, or None without a clock fine enough to tell."""
     losses: list[Loss]
@@ -61,7 +64,7 @@ class Profile:
     def finding(
         self, kind: Kind, evidence: str, remedy: str, setting: str | None = None, rows: tuple[int, int] | None = None
     ) -> Finding:
-        """Makes a finding in this recording. By default it is about every row, and its setting excludes the file."""
+        """Makes a finding in this recording. By default it covers every row, and advises excluding the recording."""
         start, stop = rows or (0, self.rows)
         return Finding(
             kind=kind,
@@ -83,5 +86,5 @@ def packed(values: Array) -> str:
 
 
 def unpacked(texts: Sequence[str], dtype: type = np.int8) -> Array:
-    """Unpacks texts of equal length into an array with a flat row for each."""
+    """Decodes base 64 texts of equal length into an array of `dtype`, with one flat row for each text."""
     return np.frombuffer(b"".join(map(binascii.a2b_base64, texts)), dtype).reshape(len(texts), -1)

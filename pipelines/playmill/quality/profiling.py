@@ -1,4 +1,4 @@
-"""Works out a session's profile, from its rows and thumbnails: its faults, its keys, and what those keys do."""
+"""Measures a session for the audits: its faulty rows, its use of the controls, and how the observations respond."""
 
 from itertools import islice
 from pathlib import Path
@@ -66,10 +66,11 @@ def profile_of(session: Session, folder: Path) -> Profile:
 
 
 def _longest(mask: Array, rows: Array, breaks: Array | None = None, change: Array | None = None) -> Longest:
-    """Sums up the runs of a mask, whose positions stand for `rows`.
+    """Returns the longest run of true in `mask` as (start row, stop row, second longest length, number of runs).
 
-    If `change` shows that little moves in the longest run, the player was only waiting. That run then counts as its
-    own runner-up, so it is never reported.
+    `rows` has the row number of each position, and a new run starts wherever `breaks` is true. If `change`, each
+    position's motion, is low in the longest run, the player was only waiting. That run's own length is then given as
+    the second longest, so it is never reported.
     """
     starts, stops = runs_of(mask, breaks)
     if not len(starts):
@@ -83,7 +84,7 @@ def _longest(mask: Array, rows: Array, breaks: Array | None = None, change: Arra
 
 
 def _ranges(targets: Columns, schema: Schema) -> dict[str, tuple[float, float]]:
-    """Returns `Profile.ranges`. Classes that have names are left out, since they are the same in every file."""
+    """Returns the least and greatest value of each continuous control, and of the label if its classes are unnamed."""
     columns = {THE_LABEL: targets[LABEL]} if LABEL in targets and not schema.class_names else {}
     columns |= _amounts_of(targets, schema)
     return {name: (column.min().item(), column.max().item()) for name, column in columns.items()}
@@ -107,7 +108,10 @@ def _amounts_of(rows: Columns, schema: Schema) -> Columns:
 
 
 def _choices_of(rows: Columns, schema: Schema) -> Columns:
-    """Returns a column for each choice of each branch but choice 0, which is rest. A button has its branch's name."""
+    """Returns, by name, a mask of the rows that make each choice of each branch of a multi-discrete action.
+
+    Choice 0 means doing nothing, and is left out. It returns 32 masks at most.
+    """
     columns = {}
     for branch, name in enumerate(schema.controls.get(BRANCHES, [])[:_MOST_CHOICES]):
         choices = rows[BRANCHES][:, branch]
@@ -126,7 +130,7 @@ def _no_key(rows: Columns, count: int) -> Array:
 
 
 def _responses(rows: Columns, schema: Schema, view: View, sound: Array) -> tuple[list[float], dict[str, str], int]:
-    """Measures how the observations respond to the controls, for the audits of lag and of meaning.
+    """Measures how the observations respond to the controls, in the first fault-free rows (the mask `sound`).
 
     Returns a profile's `explained_by_shift`, `correlations` and `sideways_features`.
     """
@@ -160,7 +164,10 @@ def _correlations(features: Array, columns: Array, steps: Array) -> list[str]:
 
 
 def _features(view: View, steps: Array, background: Array, timeline: bool) -> list[Array]:
-    """Returns features of the change after each step, sideways motion first. With no timeline, the frame stands in."""
+    """Returns blocks of features of the change from each row in `steps` to the next, sideways motion first.
+
+    `background` is the median picture. Without a `timeline`, the features are of the observation itself.
+    """
     now = view.seen(steps)
     change = view.seen(steps + 1) - now if timeline else now
     if not view.is_image:

@@ -29,10 +29,10 @@ class Repeats:
         is_cut: Array,
         precedence: Sequence[int],
     ) -> None:
-        """Finds the repeats among the rows in the mask `is_sound`.
+        """Finds the repeats among the rows in the mask `is_sound`. `recordings` has every row's hash.
 
-        Where rows are equal, the original is in the recording of the highest `precedence`, or else in the first. A
-        cut row is never an original, or `drop` would take the only copy that is left.
+        Where rows are equal, the original is in the recording of the highest `precedence`, or else in the first. A cut
+        row is never an original, or `drop` would take the only copy that is left.
         """
         self._profiles = audit.recordings
         self._starts, self._episode_starts = recordings.starts, episode_starts
@@ -61,7 +61,7 @@ class Repeats:
 
         places = places_in(runs.without(over_windows(is_cut, width, np.logical_or)))
         self.rows = as_rows(places)
-        """The repeated rows, with their recordings in order of precedence."""
+        """The numbers of the rows that repeat another row, grouped by recording, the highest precedence first."""
         self.rows_before_cuts = as_rows(places_in(runs)) if is_cut.any() else self.rows
         """The rows that would be repeats if nothing were cut."""
         copies = copies.without(is_cut)
@@ -69,10 +69,10 @@ class Repeats:
         self._bounds = np.searchsorted(places, index.starts)  # Where each recording's part of `rows` starts, by rank.
         mattered = len(places) and (np.diff(order) < 0).any()
         self.precedence: list[int] = (-self._ranks).tolist() if mattered else [0] * len(precedence)
-        """A precedence that finds the same rows. It is all zeros if the recordings' own order does."""
+        """A rank for each recording, with which the same repeats are found again. All zeros if no rank mattered."""
 
     def findings(self, episode_splits: Array) -> list[Finding]:
-        """Returns a finding for each recording that has repeated rows."""
+        """Returns a finding for each recording that has repeated rows. It says how many repeat another split's rows."""
         findings, order = [], np.argsort(self._ranks)
         for number in np.flatnonzero(np.diff(self._bounds)[self._ranks]).tolist():
             part = slice(self._bounds[self._ranks[number]], self._bounds[self._ranks[number] + 1])
@@ -96,9 +96,9 @@ class Repeats:
 
 
 def _telling_runs(hashes: Array, is_episode_start: Array) -> Array:
-    """Says, for each row, whether a copy of the run that starts there would count as a repeat.
+    """Says, for each row, whether the 20 rows from there lie within one episode and are not all equal.
 
-    The run must lie within one episode, and must change. One row over and over is a game that stands still.
+    Only a copy of such a run counts as a repeat. One row over and over is a game that stands still.
     """
     is_unbroken = over_windows(~is_episode_start[1:], SHORTEST_STRETCH - 1, np.logical_and)
     return np.asarray(is_unbroken & over_windows(hashes[1:] != hashes[:-1], SHORTEST_STRETCH - 1, np.logical_or))

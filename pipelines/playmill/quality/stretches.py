@@ -13,7 +13,7 @@ from playmill.quality.view import INVISIBLE, View
 from playmill.tables.columns import Array, over_windows, runs_of, spread
 
 KINDS: tuple[Kind, ...] = ("frozen", "black", "idle")
-"""A row's fault is its kind's position here, from 1."""
+"""The faults that a row can have. In arrays, 0 stands for no fault, and 1 to 3 for these in order."""
 _FROZEN, _BLACK, _IDLE = 1, 2, 3
 
 _EVIDENCE = {
@@ -38,7 +38,11 @@ _NEVER = (0, 0, 0, 0)
 
 
 def faults(view: View, change: Array | None, contrast: Array | None, at_rest: Array, actions: list[Array]) -> Array:
-    """Returns each row's fault as a number from `KINDS`, or 0. `change` compares each row with the one before."""
+    """Returns each row's fault: 0 for none, 1 for frozen, 2 for black, or 3 for idle. Only long runs count.
+
+    `change` has each row's difference from the row before, and `at_rest` is true where no key is pressed. Without
+    `change` no row is frozen or idle, and without `contrast` none is black.
+    """
     fault = np.zeros(len(at_rest), np.uint8)
     black = np.zeros(len(at_rest), bool)
     if contrast is not None:
@@ -66,7 +70,10 @@ def _long_runs(mask: Array) -> Array:
 
 
 def _longest_wait(calm: Array, sound: Array) -> int:
-    """Returns how long the game itself may stand still, going by its short pauses, or 0 if it seldom does."""
+    """Returns the most rows that the game may stand still by itself: five times its longest ordinary pause.
+
+    `calm` is true for rows with no motion, and `sound` for those with no fault. It returns 0 if pauses are rare.
+    """
     if (calm & sound).sum() <= _OFTEN_STILL * sound.sum():
         return 0
     starts, stops = runs_of(calm & sound)
@@ -74,13 +81,19 @@ def _longest_wait(calm: Array, sound: Array) -> int:
 
 
 def _one_action(actions: list[Array], at_rest: Array, rows: slice) -> bool:
-    """Says whether these rows press only one thing, which may do nothing, as with a paddle against a wall."""
+    """Says whether these rows have some action other than rest, and always the same one.
+
+    Such an action may rightly change nothing, as with a paddle against a wall.
+    """
     pressed = [column[rows][~at_rest[rows]] for column in actions]
     return len(pressed[0]) > 0 and all((column == column[0]).all() for column in pressed)
 
 
 def _still(view: View, change: Array, limit: float, allowed: Array, *, forgives_small_motion: bool) -> Array:
-    """Marks the stretches that change by at most `limit`, both row by row and end to end, since slow motion adds up."""
+    """Returns a mask of the long runs of `allowed` rows that change by at most `limit`, row by row and end to end.
+
+    Unless `forgives_small_motion`, a picture's remaining change must also look like noise, and not like a moving thing.
+    """
     steps = SHORTEST_STRETCH - 1
     # Where a thumbnail shows no motion at all, only the observation itself can tell.
     calm = (change <= limit if limit else view.same_as_before())[1:] & allowed[1:] & allowed[:-1]
@@ -92,13 +105,19 @@ def _still(view: View, change: Array, limit: float, allowed: Array, *, forgives_
 
 
 def _is_steady(change: Array, firsts: Array, steps: int) -> Array:
-    """Says whether every row of each stretch changes about as much, as with grain. Real motion comes in bursts."""
+    """Says, for each row in `firsts`, whether the next `steps` rows all change about equally, as noise does.
+
+    Real motion comes in bursts.
+    """
     least, most = (over_windows(change[1:], steps, extreme)[firsts] for extreme in (np.minimum, np.maximum))
     return np.asarray(most <= np.maximum(_UNSTEADY * least, INVISIBLE))
 
 
 def stretch_findings(peers: Sequence[Profile]) -> Iterator[Finding]:
-    """Reports the stretches, but not one that most recordings have for as long, such as the pause after a lost life."""
+    """Yields a finding for each frozen, black or idle stretch of rows in these recordings.
+
+    It skips one whose length recurs in at least half of them, and at least three, such as the pause after a lost life.
+    """
     for kind in KINDS:
         found = [
             (number, start, stop)
@@ -145,7 +164,10 @@ def key_findings(recordings: Sequence[Profile]) -> Iterator[Finding]:
 
 
 def _outliers(runs: list[Longest]) -> Iterator[tuple[int, float, int]]:
-    """Yields each recording whose longest run is far longer than usual: its number, the ratio, and the usual length."""
+    """Yields each recording in which a key stays down, or up, far longer than usual. `runs` has an item for each.
+
+    It yields the recording's position, its longest run divided by the usual length, and that usual length.
+    """
     starts, stops, runners_up, _ = np.fromiter(chain.from_iterable(runs), np.int64).reshape(-1, 4).T
     lengths = stops - starts
     ordered, quartile = np.sort(lengths), (len(runs) - 1) * 3 // 4

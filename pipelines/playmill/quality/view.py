@@ -1,4 +1,4 @@
-"""Shows a session to the audits, as thumbnails of its first image, or else as the numbers of its first input."""
+"""Gives the audits a small view of a session: thumbnails of its first image, or else numbers from its first input."""
 
 from pathlib import Path
 
@@ -35,7 +35,7 @@ class View:
         self._scale = np.where(spread == 0, 1, spread).astype(np.float32)
 
     def seen(self, rows: Array | slice) -> Array:
-        """Returns each row's newest thumbnail. A vector's entries are in standard deviations."""
+        """Returns the thumbnail of each row's newest frame, or up to 64 of its numbers, in standard deviations."""
         small = self._small.take(self._slots[rows], axis=0).astype(np.float32)
         return small if self.is_image else np.asarray(small / self._scale)
 
@@ -60,7 +60,7 @@ class View:
         return np.concatenate([_largest(self.seen(rows[at]) - self.seen(others[at])) for at in self.blocks(len(rows))])
 
     def is_only_grain(self, rows: Array, others: Array) -> Array:
-        """Says whether each pair of pictures differs about as much everywhere. Something that moves stands out."""
+        """Says whether the pictures at `rows[i]` and `others[i]` differ only by noise, with no spot that stands out."""
         answers = []
         for at in self.blocks(len(rows)):
             sizes = abs(self.seen(rows[at]) - self.seen(others[at])).reshape(-1, self._small[0].size)
@@ -77,7 +77,10 @@ class View:
         return np.append(False, hashes[1:] == hashes[:-1])
 
     def look(self, sound: Array) -> Array | None:
-        """Returns `Profile.look`, from a sample of the rows in the mask `sound`."""
+        """Returns a tiny mean picture of the rows in the mask `sound`, or None if the mask is empty.
+
+        For vectors it returns each entry's mean and standard deviation. It samples 200 rows at most.
+        """
         rows = np.flatnonzero(sound)
         if not len(rows):
             return None

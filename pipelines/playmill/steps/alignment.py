@@ -19,24 +19,24 @@ class Alignment(NamedTuple):
     """How the rows of a new episode line up with the steps of an old one."""
 
     first: int
-    """The first new row that lies beside an old step."""
+    """The first row of the new episode that lines up with a step of the old one."""
     sources: Array
-    """The position of the old step beside that row, and beside each row after it."""
+    """The position in the old episode that each new row lines up with, from the row `first` on."""
     agreed: Array
     """The positions of the old steps that the new episode still has."""
     differing: Array
-    """The positions of the old steps that lie beside a different step."""
+    """The positions of the old steps that line up only with a different step in the new episode."""
     reach: int
-    """The new row after the last one that agrees."""
+    """One past the last row of the new episode that equals its old step."""
 
 
 def align(
     olds: Sequence[Array], news: Sequence[Array], guesses: Mapping[tuple[int, int], int]
 ) -> Iterator[tuple[int, int, Alignment]]:
-    """Yields the numbers of each old and new episode that share a landmark, and their alignment.
+    """Yields (index in `olds`, index in `news`, alignment) for each pair of episodes that share a rare run of steps.
 
-    `guesses` names more pairs to try, each with the old position at which the new episode may start. The work is
-    nearly linear in the number of steps.
+    Episodes are arrays of step hashes. `guesses` has more pairs of indices to yield, each with the old position at
+    which the new episode may start. The work is nearly linear in the number of steps.
     """
     landmarks = dict(_find_landmarks(olds, StepIndex.of(news)))
     for pair, position in guesses.items():
@@ -46,7 +46,10 @@ def align(
 
 
 def _find_landmarks(olds: Sequence[Array], news: StepIndex) -> Iterator[tuple[tuple[int, int], Array]]:
-    """Yields each pair of episodes that has landmarks, with a row of their old positions and a row of the new."""
+    """Yields each (old, new) pair of episode numbers that share rare runs of steps, with where those runs start.
+
+    The array has two rows: the positions in the old episode, and those in the new.
+    """
     found, sought = [np.zeros((4, 0), np.int64)], np.arange(len(olds))
     for width in _LANDMARK_WIDTHS:
         if not len(sought):
@@ -68,7 +71,10 @@ def _find_landmarks(olds: Sequence[Array], news: StepIndex) -> Iterator[tuple[tu
 
 
 def _rare_hits(runs: StepIndex, wanted: Array, width: int) -> tuple[Array, Array]:
-    """Locates runs, and keeps the hits that can be landmarks: rare, within one episode, and there only once."""
+    """Looks up the `wanted` hashes of runs of `width` steps, and returns each hit's index in `wanted` and in `runs`.
+
+    It keeps only the hits of rare runs that lie within one episode, and occur only once in that episode.
+    """
     hits = runs.locate(wanted)
     which, places = hits.pairs(np.flatnonzero(hits.counts <= _MOST_OCCURRENCES))
     episodes = runs.sequence_at(places)
@@ -78,7 +84,10 @@ def _rare_hits(runs: StepIndex, wanted: Array, width: int) -> tuple[Array, Array
 
 
 def _lay_beside(old: Array, new: Array, old_positions: Array, new_positions: Array) -> Alignment:
-    """Tries the commonest shift for the whole episode. If that fails, each row takes a nearby landmark's shift."""
+    """Aligns two episodes' step hashes, given the positions in each at which they are known to match.
+
+    It tries the commonest offset for the whole episode. If a step then differs, each row takes a nearby match's offset.
+    """
     shifts = new_positions - old_positions
     values, counts = np.unique(shifts, return_counts=True)
     shift = int(values[counts.argmax()])

@@ -14,34 +14,38 @@ _SPOT_CHECKS = 8
 
 
 class Hits(NamedTuple):
-    """The places of the steps that `StepIndex.locate` was asked for."""
+    """The result of `StepIndex.locate`: the *places*, or positions in the index, that hold each wanted step."""
 
     counts: Array
     """How many places hold each wanted step."""
     firsts: Array
     """Where each wanted step's places begin in `places`."""
     places: Array
-    """Places in the order of their keys. Some hold steps that nobody asked for."""
+    """Positions in the index, sorted by their hashes. Some hold steps that were not asked for."""
 
     def pairs(self, chosen: Array) -> tuple[Array, Array]:
-        """Lists every hit of the wanted steps at the positions `chosen`, as that position and the hit's place.
+        """Returns two arrays with an item for each hit: the wanted step's number, and the hit's position in the index.
 
-        A common step has many hits, so check `counts` first, and ask for a large number of steps in batches.
+        It lists only the wanted steps whose numbers are in `chosen`. A common step has many hits, so check `counts`
+        first, and ask for a large number of steps in batches.
         """
         which, nth = numbered(self.counts[chosen])
         return chosen[which], self.places[self.firsts[chosen][which] + nth]
 
 
 class Copies(NamedTuple):
-    """The places that repeat an earlier place."""
+    """The positions in an index whose step, or run of steps, already occurs at an earlier position."""
 
     places: Array
-    """The place of each copy, in ascending order."""
+    """The position of each copy in the index, in ascending order."""
     originals: Array
-    """The first place that holds the same as each of `places`."""
+    """The position of the first occurrence of each copy in `places`."""
 
     def without(self, is_gone: Array) -> "Copies":
-        """Returns the copies that remain if the places in a mask are removed. A copy can then become an original."""
+        """Returns the copies that remain if the positions in the mask `is_gone` are ignored.
+
+        Where an original is gone, its first remaining copy becomes the original.
+        """
         if not is_gone.any():
             return self
         remains = ~is_gone[self.places]
@@ -55,7 +59,7 @@ class Copies(NamedTuple):
 
 @dataclass(frozen=True)
 class StepIndex:
-    """Sequences of steps, which are episodes or whole recordings, laid end to end. A *place* is a position in `keys`.
+    """Searches the step hashes of many episodes or recordings, laid end to end. A *place* is a position in `keys`.
 
     An index costs nothing to make. Each look-up is one pass over the keys, so ask for many steps at once.
     """
@@ -75,11 +79,14 @@ class StepIndex:
         return np.diff(self.starts)
 
     def sequence_at(self, places: Array) -> Array:
-        """Returns the number of the sequence that each place lies in."""
+        """Returns the number of the sequence (episode or recording) that each position in `keys` lies in."""
         return np.asarray(np.searchsorted(self.starts, places, side="right") - 1)
 
     def locate(self, steps: Array, bits: int = 64) -> Hits:
-        """Finds the places that hold each of `steps`, which may be only the top `bits` of their keys."""
+        """Finds every position in `keys` that holds each of the hashes `steps`.
+
+        If `bits` is under 64, `steps` are shortened hashes: only the top `bits` of a key, shifted down.
+        """
         wanted, dropped_bits = steps.astype(np.uint64, copy=False), np.uint64(64 - bits)
         places = perhaps_among(self.keys, wanted << dropped_bits, self.threads)
         places = places[sort_hashes(self.keys[places] >> dropped_bits << dropped_bits, self.threads).order]
@@ -88,10 +95,10 @@ class StepIndex:
         return Hits(np.searchsorted(found, wanted, side="right") - firsts, firsts, places)
 
     def overlaps(self, here: Array, there: Array) -> tuple[Array, Array]:
-        """Lays two sequences side by side at each pair of places, and spot-checks the stretch where both have steps.
+        """Lines up two sequences at each pair of positions `here[i]` and `there[i]`, and spot-checks their overlap.
 
-        Returns the positions of the pairs that pass, and a row for each: the lower and the higher of the two places
-        where that stretch starts, and its length. Many pairs give the same row, so `agree` is a separate step.
+        Returns each i that passes, and a row for each: the overlap's start in the earlier sequence and in the later
+        one, as positions in `keys`, and its length. A pair within one sequence fails. `agree` does the full check.
         """
         own, other = self.sequence_at(here), self.sequence_at(there)
         before = np.minimum(here - self.starts[own], there - self.starts[other])
@@ -104,12 +111,15 @@ class StepIndex:
         return passed, np.column_stack([lower[passed], higher[passed], lengths[passed]])
 
     def agree(self, overlaps: Array) -> Array:
-        """Says, for each row that `overlaps` returned, whether the two sequences agree in every step of it."""
+        """Says, for each row (start, other start, length), whether those two stretches of `keys` are wholly equal."""
         keys = self.keys
         return np.array([(keys[a : a + n] == keys[b : b + n]).all() for a, b, n in overlaps.tolist()], bool)
 
     def runs(self, width: int) -> Self:
-        """Returns an index whose key at each place stands for the run of `width` steps that starts there."""
+        """Returns an index whose key at each position is a hash of the `width` steps that start there.
+
+        It has `width - 1` fewer keys, and a run may reach from one sequence into the next.
+        """
         keys = np.empty(max(len(self.keys) - width + 1, 0), np.uint64)
         for piece in pieces(len(keys)):
             steps = self.keys[piece.start : piece.stop + width - 1]
@@ -117,12 +127,12 @@ class StepIndex:
         return replace(self, keys=keys)
 
     def copies(self) -> Copies:
-        """Finds every step that an earlier place holds too."""
+        """Finds every step whose hash already occurs earlier in the index, and the first occurrence of each."""
         _, places, originals = sort_hashes(self.keys, self.threads)
         return Copies(places, originals)
 
     def copied_runs(self, copies: Copies, width: int) -> Copies:
-        """Finds every run of `width` steps that an earlier place holds too, given this index's `copies`."""
+        """Finds the start of every run of `width` steps that already occurs earlier. `copies` is `self.copies()`."""
         # Only a run whose steps all occur twice can do so itself, and those are usually few.
         is_shared = mask_at(len(self.keys), copies.places)
         is_shared[copies.originals] = True

@@ -9,13 +9,13 @@ import numpy as np
 from playmill.tables.columns import Array
 
 LONGEST_OPENING = 1000
-"""Two episodes that agree for this many steps, actions included, are taken for one play."""
+"""The most steps that a game's fixed opening is assumed to have. Episodes that agree for this long are the same one."""
 TELLING_START = 32
-"""Fewer first steps than this may be a fixed opening, even if no other episode shows it."""
+"""The fewest first steps that identify an episode. Fewer may be the game's fixed opening, even if no other shows it."""
 
 
 class Openings:
-    """The starts of many episodes in sorted order, so that those which open alike are neighbours."""
+    """Measures how many first steps an episode shares with different episodes, by keeping all their starts sorted."""
 
     def __init__(self, episodes: Iterable[Array]) -> None:
         starts = sorted({steps[:LONGEST_OPENING].tobytes() for steps in episodes})
@@ -23,11 +23,17 @@ class Openings:
         self._starts = [start for start, following in pairwise([*starts, b""]) if not following.startswith(start)]
 
     def length_in(self, steps: Array) -> int:
-        """Counts how many of these steps, from the first, two different episodes start with."""
+        """Returns the length of the game's fixed opening in `steps`: their longest prefix that two episodes share.
+
+        The two must differ later on, so a copy or a trimmed copy does not count.
+        """
         return sorted([0, 0, *(_shared_start(steps, each) for each in self._near(steps, 2))])[-2]
 
     def length_apart_from(self, steps: Array, other: Array) -> int:
-        """Counts how many of `steps` a third episode starts with, which parts ways with both them and `other`."""
+        """Returns the longest prefix of `steps`, as a length, that is shared by a third episode.
+
+        That episode must differ in some step from both `steps` and `other`, so that copies of either do not count.
+        """
         thirds = [each for each in self._near(steps, 3) if _part_ways(each, steps) and _part_ways(each, other)]
         return max((_shared_start(steps, each) for each in thirds), default=0)
 

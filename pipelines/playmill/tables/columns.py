@@ -28,12 +28,12 @@ def take(columns: Mapping[str, Array], rows: Rows | slice) -> Columns:
 
 
 def pieces(rows: int) -> Iterator[slice]:
-    """Yields slices of a table that are small enough to work on in memory. An empty table gets one empty slice."""
+    """Yields slices that cover `rows` rows in blocks small enough to work on in memory. 0 rows give one empty slice."""
     return (slice(start, min(start + _PIECE_ROWS, rows)) for start in range(0, max(rows, 1), _PIECE_ROWS))
 
 
 def map_blocks(work: Callable[[Block], Result], blocks: Iterable[Block], rows: int, threads: int) -> Iterator[Result]:
-    """Yields the work's result for each block of a table, in order. Threads start only for a table of many `rows`."""
+    """Yields `work(block)` for each block, in order. It uses threads only if `rows`, the table's size, is large."""
     return made_ahead(work, blocks, threads) if rows > _PIECE_ROWS else map(work, blocks)
 
 
@@ -52,9 +52,9 @@ def to_numpy(column: pa.ChunkedArray) -> Array:
 
 
 def write_in_pieces(tables: Iterable[pa.Table], path: Path, **options: Any) -> None:
-    """Writes a Parquet file with a row group for each table. `options` go to Parquet's writer.
+    """Writes a Parquet file with a row group for each non-empty table. `options` go to Parquet's writer.
 
-    Readers get a `Text` column as plain strings.
+    Dictionary-encoded columns read back as plain strings.
     """
     rest = iter(tables)
     first = next(rest)
@@ -77,12 +77,12 @@ def read_columns(path: Path, names: Sequence[str] | None = None) -> Columns:
 
 
 def starts_of(lengths: Sequence[int] | Array) -> Array:
-    """Returns where runs of these lengths start when they lie end to end, and then where the last one stops."""
+    """Returns the running totals of `lengths`, from 0: [2, 3] gives [0, 2, 5], each run's start and then the end."""
     return np.append(0, np.cumsum(lengths, dtype=np.int64))
 
 
 def numbered(lengths: Sequence[int] | Array) -> tuple[Array, Array]:
-    """Lays runs of these lengths end to end, and returns each row's run and its position within that run."""
+    """Returns each row's run and position in it, for runs of these lengths: [2, 1] gives [0, 0, 1] and [0, 1, 0]."""
     starts = starts_of(lengths)
     runs = np.arange(len(lengths), dtype=np.int32).repeat(lengths)
     return runs, np.arange(starts[-1]) - starts[:-1].repeat(lengths)
@@ -120,7 +120,7 @@ def runs_of(mask: Array, breaks: Array | None = None) -> tuple[Array, Array]:
 
 
 def highest_in(count: int, groups: Array, values: Array) -> Array:
-    """Returns the highest value in each of `count` groups, or -1 for an empty group."""
+    """Returns the highest value in each of `count` groups, or -1 if empty. `values[i]` is in group `groups[i]`."""
     highest = np.full(count, -1)
     np.maximum.at(highest, groups, values)
     return highest

@@ -29,16 +29,16 @@ def row_hashes(block: Array) -> Array:
 
 
 def draw(values: Array, purpose: str, seed: int | str) -> Array:
-    """Returns a seeded, random-looking 64-bit number for each value. Different values never get the same one."""
+    """Hashes each integer with `purpose` and `seed` to a random-looking 64-bit number, with no collisions."""
     return draw_each(values, purpose, [seed], 0)
 
 
 def draw_each(values: Array, purpose: str, seeds: Sequence[int | str], which: Array | int) -> Array:
-    """Does `draw` with several seeds. `which` has the position in `seeds` of each value's seed."""
+    """Hashes each integer to a random-looking 64-bit number, from `purpose` and its own seed, `seeds[which[i]]`."""
     keys = np.array([xxhash.xxh3_64_intdigest(f"{purpose}:{seed}".encode()) for seed in seeds], np.uint64)
     return scramble(scramble(values.astype(np.uint64)) ^ keys[which])
 
 
 def uniform(values: Array, purpose: str, seed: int | str) -> Array:
-    """Returns a seeded number from 0 up to 1 for each value."""
+    """Hashes each integer with `purpose` and `seed` to a random-looking float from 0 up to but not including 1."""
     return np.asarray((draw(values, purpose, seed) >> np.uint64(11)) / 2**53)

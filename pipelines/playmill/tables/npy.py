@@ -14,11 +14,14 @@ from playmill.model.names import as_file_name
 from playmill.tables.columns import Array, Columns
 
 PARSING_HEADER = threading.Lock()
-"""NumPy parses a header with `ast`, which early Python 3.11 releases cannot do on two threads (CPython gh-106905)."""
+"""The lock to hold while NumPy parses an NPY header.
+
+NumPy uses `ast`, which early Python 3.11 releases cannot run on two threads (CPython gh-106905).
+"""
 
 
 class ColumnFiles(Mapping[str, Array]):
-    """A table on disk. Each look-up maps a column's file, and the memory is freed when the array is dropped."""
+    """A table kept as a folder of NPY files, by column name. Each look-up memory-maps that column anew, read-only."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -44,7 +47,10 @@ class ColumnFiles(Mapping[str, Array]):
         return self.folder / f"{as_file_name(name)}.npy"
 
     def write(self, pieces: Iterable[Columns]) -> None:
-        """Writes some columns, a piece at a time. Each column gets the type of its first piece."""
+        """Writes the columns that `pieces` has, joining the pieces in order.
+
+        It overwrites those columns, and keeps any others. Each column gets the type of its first piece.
+        """
         self.folder.mkdir(exist_ok=True)
         files: dict[str, _GrowingFile] = {}
         with ExitStack() as stack:

@@ -46,7 +46,10 @@ def sort_hashes(hashes: Array, threads: int) -> Sorted:
 
 
 def perhaps_among(hashes: Array, wanted: Array, threads: int) -> Array:
-    """Returns the position of every wanted hash, and of up to an eighth of the others, from one quick pass."""
+    """Returns the positions in `hashes` that may hold one of `wanted`, as a Bloom filter would.
+
+    No match is missed, and up to about an eighth of the other positions are returned too.
+    """
     bits = max(8 * len(wanted), min(len(hashes), _CACHED_SIEVE_BYTES), 1).bit_length()
     sieve, shift = np.zeros(1 << bits, bool), np.uint64(64 - bits)
     sieve[(wanted >> shift).view(np.int64)] = True
