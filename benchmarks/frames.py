@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from playmill.normalize.picks import ArrayFrames, Picks, changes_of
-from playmill.normalize.program import Line, Program
+from playmill.normalize.program import LinearMap, Program
 
 SHAPE, WINDOW = (270, 480, 3), 5
 MEAN, STD = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
@@ -16,7 +16,7 @@ TEDD = Program(
     columns=range(SHAPE[1]),
     channels=(2, 1, 0),
     table=((np.arange(256) / 255 - MEAN[:, None]) / STD[:, None]).astype(np.float16),
-    line=Line(1 / 255 / STD, -MEAN / STD),
+    line=LinearMap(1 / 255 / STD, -MEAN / STD),
 )
 
 

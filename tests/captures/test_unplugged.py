@@ -4,11 +4,13 @@ import json
 import os
 import shutil
 import subprocess
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from PIL import Image
 
+from playmill.formats.registry import readers
 from sessions import conftest as reading
 from support.project import read_samples
 from support.recordings import save_rows, tedd_rows
@@ -204,3 +206,11 @@ def test_a_mount_point_with_nothing_mounted_is_not_a_folder_that_was_emptied(pro
     assert (verdict.status, verdict.samples) == ("waiting", 6)
     point.rmdir()
     assert list(project.verdicts()) == ["a.npz"]
+
+
+@needs_links
+def test_its_samples_stay_when_a_new_revision_of_the_reader_comes_meanwhile(project, disk, monkeypatch):
+    before = places(project.build())
+    disk.unplug()
+    monkeypatch.setitem(readers(), "tedd", replace(readers()["tedd"], revision=readers()["tedd"].revision + 2))
+    assert places(project.build()) == before

@@ -72,6 +72,15 @@ def test_with_another_count_a_row_holds_until_the_next_once_time_is_named(projec
     np.testing.assert_allclose(found["time"], UNEVEN[2:] / 1000)
 
 
+@pytest.mark.parametrize("name", ["not_done", "not_dones", "Discounts"])
+def test_a_flag_that_is_one_while_play_goes_on_holds_for_all_of_its_frames(project, columns, name):
+    write_video(project.captures / "a.mp4", numbered(range(40)), milliseconds=UNEVEN)
+    rows = [{"time": int(UNEVEN[frame]) / 1000, "action": frame + 1, name: 1} for frame in (0, 10, 20, 30)]
+    write(project.captures / "a.jsonl", json_lines(rows))
+    found = columns(arrays={"time": "time"}, action_timing="same")
+    assert (found["episode"].tolist(), found["terminated"].any()) == ([0] * 40, False)
+
+
 @pytest.mark.parametrize(
     ("spoil", "code"),
     [

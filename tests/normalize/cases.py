@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from playmill.normalize.picks import BLANK, ArrayFrames, Picks, changes_of
-from playmill.normalize.program import NO_BOX, Box, Line, Pairs, Program
+from playmill.normalize.program import NO_BOX, Box, ChannelIndex, LinearMap, Program
 from support import reference
 
 DTYPES = ("float16", "float32", "float64")
@@ -72,14 +72,14 @@ class Case:
         line, table, pairs = self.formula.line, self.formula.plain(every_value, self.dtype)[:, 0], None
         if self.formula is LUMA:
             table = (np.arange(2551) / 2550).astype(self.dtype)[None]
-            pairs = Pairs(np.add.outer(2 * np.arange(256), 5 * np.arange(256)).astype(np.int32), 3)
+            pairs = ChannelIndex(np.add.outer(2 * np.arange(256), 5 * np.arange(256)).astype(np.int32), 3)
         return Program(
             frame_shape=self.frame_shape,
             rows=range(height)[self.rows],
             columns=range(width)[self.columns],
             channels=channels,
             table=table,
-            line=Line(*(np.full(len(channels), part, float) for part in line(self.dtype))) if line else None,
+            line=LinearMap(*(np.full(len(channels), part, float) for part in line(self.dtype))) if line else None,
             hide_box=self.hide_box,
             masks=self.masks,
             pairs=pairs,

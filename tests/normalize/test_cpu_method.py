@@ -14,7 +14,7 @@ from normalize.oracle import expected
 from normalize.running import collect
 from playmill.normalize import cpu_kernel
 from playmill.normalize.cpu import CpuBackend
-from playmill.normalize.program import Line
+from playmill.normalize.program import LinearMap
 from support.reference import assert_same_bits
 
 
@@ -49,7 +49,7 @@ def test_a_program_with_no_line_takes_the_table():
 def test_a_wrong_line_falls_back_to_the_table(dtype):
     case = Case("wrong-line", dtype=dtype)
     program, picks = case.program(), case.picks()
-    backend = CpuBackend(replace(program, line=Line(program.line.slope * 1.01, program.line.intercept)))
+    backend = CpuBackend(replace(program, line=LinearMap(program.line.slope * 1.01, program.line.intercept)))
     assert backend.method == cpu_kernel.TABLE
     assert_same_bits(collect(backend, picks), expected(case, picks))
 

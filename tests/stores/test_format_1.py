@@ -89,3 +89,13 @@ def test_each_file_of_its_versions_can_be_repaired(project, cli):
             flip_a_byte(file)
     assert cli("verify", "--repair").exit_code == 0
     assert contents(project.store / "datasets") == before
+
+
+def test_a_session_that_is_restored_from_a_backup_after_the_upgrade_is_upgraded_by_a_repair(project, cli):
+    (session,) = (project.store / "sessions").iterdir()
+    backup = shutil.copytree(session, project.folder / "backup")
+    project.build(keep_missing=True)
+    shutil.rmtree(session)
+    backup.rename(session)
+    assert cli("verify", "--repair").exit_code == 0
+    assert_holds_the_four_recordings(project.samples(keep_missing=True, seed=1))

@@ -4,12 +4,13 @@ from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from playmill import PlaymillError
 from playmill.formats.registry import readers
 from playmill.versions.manifest import read_manifest
-from upkeep.tools import places, session_of
+from upkeep.tools import flip_a_byte, places, session_of
 
 FIRST, UNDATED = "2020-04-03/0.npz", "undated.npz"
 
@@ -144,3 +145,51 @@ def test_builds_remove_versions_again_once_a_lost_recording_is_excluded(recorded
     assert holder.exists()
     build(exclude=[FIRST])
     assert not holder.exists()
+
+
+def test_a_new_reading_never_pushes_out_published_recordings_that_an_archived_one_no_longer_matches(project):
+    for seed in range(4):
+        random = np.random.default_rng(seed)
+        seen = {"obs": random.random((10, 3)), "frames": random.integers(0, 256, (10, 8, 8, 3), np.uint8)}
+        project.record_arrays(f"{seed}.npz", **seen, actions=np.arange(10) % 3)
+    as_before = {"keep_missing": True, "arrays": {"observations": "obs"}}
+    version = project.build(**as_before)
+    (project.captures / "0.npz").unlink()
+    with pytest.raises(PlaymillError, match=r"arrays\.observations.*schema_from"):
+        project.build(keep_missing=True)
+    assert project.look().latest.folder == version
+    assert len(paths(project.build(**as_before))) == 4
+    assert len(paths(project.build(keep_missing=True, schema_from="1.npz"))) == 3
+
+
+def test_no_version_goes_while_an_archived_session_lacks_its_frames(recorded, cli):
+    version = recorded.build(keep_missing=True, storage="raw")
+    (recorded.captures / FIRST).unlink()
+    recorded.build(storage="raw")
+    next(session_of(recorded, version, FIRST).glob("frames.bin")).unlink()
+    assert cli("gc", "--all", "--json").answer["versions"] == []
+    assert cli("verify", "--repair").exit_code == 0
+    assert recorded.build(keep_missing=True, storage="raw") == version
+
+
+def test_the_exact_frames_of_an_archived_recording_are_missed_and_brought_back(recorded, cli):
+    exact = recorded.build(keep_missing=True, storage="compact")
+    (recorded.captures / FIRST).unlink()
+    recorded.build(keep_missing=True, storage="compact", compact={"quality": 50})
+    (spare,) = (file for file in session_of(recorded, exact, FIRST).glob("frames.pack*") if "-q" not in file.name)
+    spare.unlink()
+    assert cli("verify", "--json").answer["damaged"] == [str(spare.with_name("frames.pack"))]
+    assert cli("gc", "--all", "--json").answer["versions"] == []
+    repaired = cli("verify", "--repair")
+    assert (repaired.exit_code, "cannot be repaired" in repaired.output) == (0, False)
+    assert recorded.build(keep_missing=True, storage="compact") == exact
+
+
+def test_gc_keeps_the_last_sound_copy_of_an_archived_recording_whose_frames_have_rotted(recorded, cli):
+    sound = recorded.build(keep_missing=True)
+    (recorded.captures / FIRST).unlink()
+    recorded.build(keep_missing=True, storage="compact")
+    assert cli("gc", "--all", "--dry-run", "--json").answer["versions"] == [str(sound)]
+    flip_a_byte(next(session_of(recorded, sound, FIRST).glob("frames.pack*")))
+    collected = cli("gc", "--all", "--json")
+    assert (collected.answer["versions"], FIRST in collected.stderr) == ([], True)

@@ -9,9 +9,11 @@ from rich.filesize import decimal
 from playmill.config.settings import Settings
 from playmill.config.stages import DeviceSettings
 from playmill.model.errors import SettingsError
+from playmill.old_stores.upgrade import upgrade_sessions
 from playmill.pipeline.repair import Repair
 from playmill.pipeline.snapshot import Snapshot
 from playmill.publishing.devices import require_device
+from playmill.runtime.workers import LocalPool
 from playmill.storage.store import Store
 from playmill.versions.manifest import versions
 from playmill.versions.retention import collect, find_garbage, lost_recordings, users_files
@@ -26,10 +28,12 @@ def verify_store(settings: Settings, output: Output, *, mend: bool) -> None:
     store, workers = _existing_store(settings), settings.worker_count
     with store.writing(output.note, "`playmill verify --repair`") if mend else nullcontext():
         before = found = verify(store, workers, output)
-        if found.damaged and mend:
+        if mend and found.damaged:
             require_device(DeviceSettings.of(settings))
             Repair(store, settings, found, output).run()
             found = verify(store, workers, output)
+        elif mend:  # A session that was restored from an old backup is sound, but builds cannot use it yet.
+            upgrade_sessions(store, LocalPool(workers), output)
     repaired = [path for path in before.damaged if path not in found.damaged]
     files = len({*found.checksums, *found.damaged})
     output.answer({"files": files, "damaged": _names(found.damaged), "repaired": _names(repaired)})
@@ -71,7 +75,8 @@ def collect_garbage(settings: Settings, output: Output, *, dry_run: bool, every_
             garbage = collect(sessions, garbage)
     if waiting := sessions.unread(sessions.inventory.captures):
         output.note(f"No session is removed while {waiting[0].path} is waiting: run playmill first, or exclude it.")
-    if lost := lost_recordings(store, sessions.archive.without(settings.exclude)):
+    archive = sessions.archive.without(settings.exclude)
+    if not garbage.versions and (lost := lost_recordings(store, archive, hashing=every_old_version)):
         output.note(f"No version is removed while the archived {lost[0]} is lost: bring it back, or exclude it.")
     for folder, manifest in versions(store):
         if files := users_files(folder, manifest):

@@ -227,19 +227,21 @@ def _has_arrays(source: Source) -> bool:
     return len(source.members) > 1 or any(each.dtype.kind == "O" for each in source.members.values())
 
 
-ARRAYS = layout_reader(
+# The container makes no difference to a reading, so these readers share one revision.
+_array_reader = partial(layout_reader, revision=REVISION + 2)
+
+ARRAYS = _array_reader(
     "arrays",
-    revision=REVISION + 2,
     accepts="NPZ files",
     recognises=_has_arrays,
     read=partial(_read, _open_numpy),
     suffixes=(".npz",),
     find=partial(_find_with_pictures, _open_numpy, (".npz",)),
 )
-NPY_FILES = layout_reader(
+NPY_FILES = _array_reader(
     "npy-files", accepts="X.npy with y.npy", read=partial(_read, _open_numpy), find=_find_npy_files
 )
-PICKLE = layout_reader(
+PICKLE = _array_reader(
     "pickle",
     accepts="pickles",
     recognises=_is_pickle,
@@ -247,13 +249,12 @@ PICKLE = layout_reader(
     suffixes=_PICKLE_SUFFIXES,
     find=_find_pickles,
 )
-HDF5 = layout_reader(
+HDF5 = _array_reader(
     "hdf5",
-    revision=REVISION + 1,
     accepts="HDF5 files",
     recognises=lambda source: source.head.startswith(hdf5.MAGIC),
     read=partial(_read, _open_hdf5),
     suffixes=_HDF5_SUFFIXES,
     find=_find_hdf5,
 )
-ZARR = layout_reader("zarr", accepts="Zarr stores", read=partial(_read, _open_zarr), find=_find_zarr)
+ZARR = _array_reader("zarr", accepts="Zarr stores", read=partial(_read, _open_zarr), find=_find_zarr)

@@ -23,7 +23,7 @@ from playmill.formats.containers.pictures import PICTURE_SUFFIXES, names_picture
 from playmill.formats.containers.video import VIDEO_SUFFIXES, VideoSpan
 from playmill.formats.folders import Folder, NamedFiles, find_named, suffix_of
 from playmill.formats.layout import names
-from playmill.formats.layout.reading import FormatHints, layout_reader, read_steps
+from playmill.formats.layout.reading import REVISION, FormatHints, layout_reader, read_steps
 from playmill.formats.layout.roles import find_roles, has_actions, has_observations, join_members
 from playmill.formats.layout.steps import Notes, Steps
 from playmill.formats.limits import Limits
@@ -285,7 +285,7 @@ def _resampled(member: Member, held: Array, once: str | None) -> Member:
     if not member.is_numeric:
         return member
     column = member.read()
-    if once is None or member.name in ("discount", "not_done"):
+    if once is None or names.is_called(member.name, ["discount", "not_done"]):
         blank = None if member.blank is None else member.blank[held]
         return replace(in_memory(member.name, column[held], member.limits, blank), is_sparse=member.is_sparse)
     rows = np.arange(held[-1] + 1)
@@ -294,7 +294,9 @@ def _resampled(member: Member, held: Array, once: str | None) -> Member:
     return in_memory(member.name, totals, member.limits)
 
 
-VIDEO = layout_reader("video", accepts="videos with a table", read=_read, find=_find_pairs, kept_share=20)
+VIDEO = layout_reader(
+    "video", revision=REVISION + 1, accepts="videos with a table", read=_read, find=_find_pairs, kept_share=20
+)
 TABLE = layout_reader(
     "table",
     accepts="CSV, JSON and Parquet tables",

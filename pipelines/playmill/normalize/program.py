@@ -20,14 +20,14 @@ class Box(NamedTuple):
 NO_BOX = Box()
 
 
-class Line(NamedTuple):
+class LinearMap(NamedTuple):
     """`x * slope + intercept` for each output channel. The CPU uses it instead of the look-up table if they agree."""
 
     slope: NDArray[np.float64]
     intercept: NDArray[np.float64]
 
 
-class Pairs(NamedTuple):
+class ChannelIndex(NamedTuple):
     """Combines a pixel's three channels into one index into a program's look-up table, as for making grey.
 
     The index is `of_first_two[first, second] + third * third_step`.
@@ -54,12 +54,12 @@ class Program:
     channels: tuple[int, ...]
     table: NDArray[Any]
     """The look-up table from a pixel's value to its output value, with a row for each output channel."""
-    line: Line | None = None
+    line: LinearMap | None = None
     hide_box: Box = NO_BOX
     """The minimap's box in the stored frame. It counts as zero in frames whose `Picks.hidden` flag is true."""
     masks: tuple[Box, ...] = ()
     """Boxes of the stored frame whose pixels always count as zero."""
-    pairs: Pairs | None = None
+    pairs: ChannelIndex | None = None
     channels_last: bool = False
     resize: tuple[int, int] | None = None
     """The height and width to resize to. Each new pixel is the mean over its area, rounded half up."""

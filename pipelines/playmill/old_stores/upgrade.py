@@ -64,7 +64,8 @@ def _delete_unlisted_frames(session: Session, folder: Path) -> None:
         files = frame_files(folder, image, session.checksums).values()
         if any(file.checksum for file in files):
             for unlisted in (file for file in files if not file.checksum):
-                Path(unlisted.path).unlink()
+                with suppress(PermissionError):  # Windows keeps a file that a trainer has mapped.
+                    Path(unlisted.path).unlink()
 
 
 def _upgrade(store: Store, name: str, advance: Advance) -> None:

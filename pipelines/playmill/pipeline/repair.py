@@ -25,12 +25,12 @@ from playmill.old_stores.upgrade import upgrade_sessions
 from playmill.pipeline.stages import merge_again
 from playmill.publishing.conversion import file_in_version, write_form
 from playmill.publishing.plan import Plan
-from playmill.publishing.shards import write_shards
+from playmill.publishing.shards import write_planned_shards
 from playmill.publishing.tables import EPISODES, FINDINGS, write_tables
 from playmill.recipes.choose import recorded_recipe
 from playmill.runtime.progress import Progress
 from playmill.runtime.workers import LocalPool
-from playmill.sessions.frame_files import added_path, frame_files, require_first_of
+from playmill.sessions.frame_files import added_path, first_of, frame_files, require_first_of
 from playmill.sessions.intake import Sessions, start_reading
 from playmill.sessions.reading import identify
 from playmill.sessions.selection import Selected
@@ -82,7 +82,7 @@ class Repair:
         if path.name == MANIFEST:
             self._progress.note(f"The version {path.parent.name} cannot be repaired without its manifest.")
         elif path.parent.parent == self._store.sessions:
-            self._progress.note(f"{path} cannot be repaired: bring back the recording that it was read from.")
+            self._progress.note(f"{path} cannot be repaired: bring back its recording, or add that to exclude.")
         elif path.parent == self._store.splits:
             self._progress.note(f"{path} cannot be repaired: bring back a copy.")
         elif path in self._store.records:
@@ -101,9 +101,10 @@ class Repair:
             self._progress.note(f"{path} cannot be repaired: it came out different when it was made again.")
 
     def _mend_image(self, session: Session, image: Stream) -> None:
-        """Remakes an image's damaged frame files from a sound lossless one. If it has no file, it links a version's."""
-        if not (held := frame_files(self._store.sessions / session.name, image, session.checksums)):
-            self._take_back_published(session, image)
+        """Remakes an image's damaged frame files from a sound lossless one. If it has none, it links a version's."""
+        held = frame_files(self._store.sessions / session.name, image, session.checksums)
+        if not first_of(held, EXACT):
+            self._take_back_published(session, image, held)
         for form, file in held.items():
             has_recorded_jpegs = form == LOSSLESS and image.name in session.from_jpeg  # Only the recording has those.
             if Path(file.path) in self._damaged and not has_recorded_jpegs:
@@ -120,7 +121,7 @@ class Repair:
         write_form(session, image, require_first_of(sound, EXACT, folder), form, staged / "made", lambda _: None)
         return staged / "made"
 
-    def _take_back_published(self, session: Session, image: Stream) -> None:
+    def _take_back_published(self, session: Session, image: Stream, held: Collection[Form]) -> None:
         """Links an image's frame files from versions back into a session that has lost them.
 
         It takes sound files with no blanked frames: lossless ones from any version, and lossy ones from the current
@@ -131,10 +132,12 @@ class Repair:
             for file in manifest.frame_files:
                 is_its_own = file.file == file_in_version(session.name, file.form, image.name)
                 is_whole = not file.blank and version / file.file not in self._damaged
-                if is_its_own and is_whole and (file.form.is_exact or version == latest):
+                if is_its_own and is_whole and file.form not in held and (file.form.is_exact or version == latest):
                     self._store.link(version / file.file, added_path(folder, image, file.form, file.xxh3_128))
         expected = session_checksums(folder, session)
         self._damaged -= {folder / name for name in session.checksums} - expected.keys()
+        if first_of(frame_files(folder, image, session.checksums), EXACT):
+            self._damaged.discard(folder / LOSSLESS.file_name(image.name))
 
     def _read_recordings_again(self) -> None:
         """Reads again the recordings of damaged sessions, and of sessions that a damaged version needs and lacks.
@@ -208,7 +211,7 @@ class Repair:
                 mend_tables(plan := replace(plan, base=self._ordered_like(version)), files)
                 if shards := [shard for shard in plan.shards if shard.file in files]:
                     device = DeviceSettings.of(self._settings)
-                    for written in write_shards(plan, shards, self._workers, device, self._progress):
+                    for written in write_planned_shards(plan, shards, self._workers, device, self._progress):
                         self._replace(version.folder / written.shard.file, written.location)
                     store.discard(store.unpublished_shards)
 

@@ -18,12 +18,12 @@ from playmill.config.source import Origin
 from playmill.config.stages import AuditSettings, DeviceSettings, MergeSettings, ShardSettings
 from playmill.edits.placed import Edits
 from playmill.merge.findings import Findings, find_faults, load_findings, save_findings
-from playmill.merge.merged_set import MergedSet, merge, share_splits, write_merged
+from playmill.merge.merged_set import MergedSet, merge, overlaps, share_splits, write_merged
 from playmill.merge.samples import gather
 from playmill.merge.splits import Assignment
 from playmill.merge.splits_file import read_splits
 from playmill.merge.summary import SourceRecording, session_ids
-from playmill.model.errors import NoSamplesError
+from playmill.model.errors import NoSamplesError, PlaymillError
 from playmill.model.names import SESSION_ID, SPLITS, UNPLACED
 from playmill.old_stores.splits import inherit_splits
 from playmill.pipeline.snapshot import Snapshot
@@ -60,6 +60,8 @@ def build(turn: Turn, snapshot: Snapshot) -> Built:
     """Runs every stage. Dagster's assets call the same functions, one or two in each step."""
     snapshot = read_recordings(turn, snapshot)
     merged, findings = merge_and_audit(turn, snapshot)
+    if any((shared := overlaps(snapshot.store, merged, turn.settings.worker_count)).values()):
+        raise PlaymillError(f"The splits are not disjoint ({shared}), so nothing was published.")
     plan = plan_version(turn, snapshot, merged)
     shards = write_shards(turn, plan)
     version = publish(turn, plan, findings, shards)
@@ -99,28 +101,49 @@ def merge_and_audit(turn: Turn, snapshot: Snapshot) -> tuple[MergedSet, Findings
             f"No recording in {settings.captures} is valid ({count_statuses(selection.verdicts)}), "
             "so nothing was published."
         )
+    _require_published_recordings(snapshot)
     require_fit(selection.schema, snapshot.recipe_for, ShardSettings.of(settings))
-    if snapshot.merged and snapshot.merged.is_sound() and (findings := load_findings(snapshot.merged)):
-        return snapshot.merged, findings
+    merged = snapshot.merged if snapshot.merged and snapshot.merged.is_sound() else None
+    if merged and (findings := load_findings(merged)):
+        return merged, findings
     inherit_splits(store, settings.split, lambda: _published_splits(store))
-    return _merge_and_audit(store, snapshot, turn.workers, turn.progress)
+    return _merge_and_audit(store, snapshot, merged, turn.workers, turn.progress)
+
+
+def _require_published_recordings(snapshot: Snapshot) -> None:
+    """Raises if a recording of the current version would be rejected, only because it is now read in another shape.
+
+    That happens when the settings or a reader change, and some recordings are archived and cannot be read again.
+    """
+    if not snapshot.latest or snapshot.settings.schema_from:
+        return
+    published = {source.content for source in snapshot.latest.manifest.sources}
+    for verdict in snapshot.selection.verdicts:
+        if verdict.code == "other_schema" and verdict.session and verdict.session.content in published:
+            raise PlaymillError(
+                f"{verdict.path} is in the current version, but is now read in another shape than "
+                f"{snapshot.selection.recordings[0].path}, so nothing was published. To keep both, name the arrays "
+                "to read in arrays.observations, or bring back any recording that has left the folder. To keep only "
+                "those like one of them, set schema_from to its path."
+            )
 
 
 def merge_aside(snapshot: Snapshot, scratch: Path) -> tuple[MergedSet, Findings]:
     """Does `merge_and_audit` in a scratch folder, for the review page to show while another run has the store."""
     if not snapshot.selection.recordings:
-        raise NoSamplesError("Another run is reading the recordings. Look again when it has finished.")
+        raise NoSamplesError("No recording is valid so far. Look again when the other run has finished.")
     workers = LocalPool(snapshot.settings.worker_count)
-    return _merge_and_audit(snapshot.store.merging_in(scratch), snapshot, workers, SILENT)
+    return _merge_and_audit(snapshot.store.merging_in(scratch), snapshot, None, workers, SILENT)
 
 
 def _merge_and_audit(
-    store: Store, snapshot: Snapshot, workers: Workers, progress: Progress
+    store: Store, snapshot: Snapshot, merged: MergedSet | None, workers: Workers, progress: Progress
 ) -> tuple[MergedSet, Findings]:
+    """Makes the findings, and first the merged set unless it is given. Both go by the same profiles."""
     settings, selected, edits = snapshot.settings, snapshot.selection.recordings, snapshot.placement.edits
     profiles = audit(store, selected, AuditSettings.of(settings), workers, progress)
     merging, shared_splits = MergeSettings.of(settings), read_splits(settings)
-    merged = merge(store, selected, profiles, merging, edits, shared_splits, settings.worker_count)
+    merged = merged or merge(store, selected, profiles, merging, edits, shared_splits, settings.worker_count)
     findings = find_faults(merged, profiles, edits)
     save_findings(store, merged, findings)
     return merged, findings

@@ -87,7 +87,7 @@ def make_shards(plan: Plan, workers: Workers, device: DeviceSettings, progress: 
                 path.unlink()
         reused = [file.location for file in known.values()]
         make_room(plan, sum(map(len, missing)) * tensor_file.sample_bytes(plan.stored_tensors), reused, progress)
-        written = write_shards(plan, missing, workers, device, progress)
+        written = write_planned_shards(plan, missing, workers, device, progress)
     known |= {file.shard.name: file for file in written}
     files = [
         known[each.name]._replace(shard=known[each.name].shard.model_copy(update={"file": each.file}))
@@ -96,7 +96,7 @@ def make_shards(plan: Plan, workers: Workers, device: DeviceSettings, progress: 
     return ShardSet(files, [file.shard for file in written], time.perf_counter() - started, vouched)
 
 
-def write_shards(
+def write_planned_shards(
     plan: Plan, shards: list[PlannedShard], workers: Workers, device: DeviceSettings, progress: Progress
 ) -> list[LocatedShard]:
     total = sum(map(len, shards)) * tensor_file.sample_bytes(plan.stored_tensors)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from playmill.model.schema import Stream
-from playmill.normalize.program import Box, Pairs
+from playmill.normalize.program import Box, ChannelIndex
 from playmill.tables.columns import Array
 
 RED, GREEN, BLUE = RGB = range(3)
@@ -68,10 +68,12 @@ class Mix:
     def __call__(self, pixels: Array) -> Array:
         return self.with_third(self.first_two(pixels[..., 0], pixels[..., 1]), pixels[..., 2])[..., None]
 
-    def as_tables(self) -> tuple[Pairs, Array]:
+    def as_tables(self) -> tuple[ChannelIndex, Array]:
         """Returns the tables for uint8: one that turns three channels into an index, and the result at each index."""
         partial, which = np.unique(self.first_two(EVERY_BYTE[:, None], EVERY_BYTE), return_inverse=True)
-        return Pairs((which * 256).astype(np.int32)), self.with_third(partial[:, None], EVERY_BYTE).reshape(-1, 1)
+        return ChannelIndex((which * 256).astype(np.int32)), self.with_third(partial[:, None], EVERY_BYTE).reshape(
+            -1, 1
+        )
 
 
 @dataclass(frozen=True)
@@ -91,9 +93,11 @@ class WeightedSum:
         red, green, blue = (pixels[..., [at]].astype(np.float64) * weight for at, weight in enumerate(self.weights))
         return np.asarray(red + green + blue)
 
-    def as_tables(self) -> tuple[Pairs, Array]:
+    def as_tables(self) -> tuple[ChannelIndex, Array]:
         (red, green, blue), values = self.weights, EVERY_BYTE.astype(np.int32)
-        return Pairs(np.add.outer(red * values, green * values), blue), np.arange(255.0 * self.total + 1)[:, None]
+        return ChannelIndex(np.add.outer(red * values, green * values), blue), np.arange(255.0 * self.total + 1)[
+            :, None
+        ]
 
 
 SUM = WeightedSum((1, 1, 1))

@@ -11,7 +11,7 @@ from playmill.model.errors import SettingsError
 from playmill.model.schema import Stream, Tensor
 from playmill.normalize.backend import Backend
 from playmill.normalize.picks import Picks, move
-from playmill.normalize.program import NO_BOX, Box, Line, Program, span
+from playmill.normalize.program import NO_BOX, Box, LinearMap, Program, span
 from playmill.normalize.resizing import by_area, by_nearest
 from playmill.recipes.builtin import EVERY_BYTE, RGB, Formula, ImageRecipe
 from playmill.tables.columns import Array
@@ -140,10 +140,10 @@ def image_transform(recipe: ImageRecipe, frames: StoredFrames, dtype: np.dtype[A
     return Transform(frames.tensor, shape, dtype, apply, frames.stored_box(box), hidden_part, area_axes)
 
 
-def _line_through(formula: Formula, ends: Array, dtype: np.dtype[Any]) -> Line:
+def _line_through(formula: Formula, ends: Array, dtype: np.dtype[Any]) -> LinearMap:
     """Returns the line through a formula's results for 0 and 255. The CPU uses it only if it fits all 256 values."""
     low, high = formula(ends, np.dtype(float)).astype(float)
-    return Line((high - low) / 255, formula(ends, dtype)[0].astype(float))
+    return LinearMap((high - low) / 255, formula(ends, dtype)[0].astype(float))
 
 
 def cast(values: Array, dtype: np.dtype[Any]) -> Array:

@@ -195,7 +195,7 @@ def _open_best_form(session: Session, folder: Path, stream: Stream, encoding: En
     return file.form.open(file.path, stream)
 
 
-class Line(NamedTuple):
+class Curve(NamedTuple):
     """One series to plot over time: the least, mean and greatest value in each bin of rows, or NaN if there is none."""
 
     group: str
@@ -217,7 +217,7 @@ def bin_edges(rows: range, bins: int) -> Array:
     return rows.start + np.arange(bins + 1) * len(rows) // bins
 
 
-def lines_of(numbers: Iterable[Numbers], edges: Array) -> Iterator[Line]:
+def lines_of(numbers: Iterable[Numbers], edges: Array) -> Iterator[Curve]:
     for each in numbers:
         size = int(edges[-1] - edges[0]) * max(each.row_bytes, 8 * len(each.names))
         step = max(1, (len(edges) - 1) * _BLOCK_BYTES // size)
@@ -225,7 +225,7 @@ def lines_of(numbers: Iterable[Numbers], edges: Array) -> Iterator[Line]:
         low, mean, high, is_binary = map(np.concatenate, zip(*blocks, strict=True))
         for n, name in enumerate(each.names):
             is_button = each.group == "controls" and bool(is_binary[:, n].all())
-            yield Line(each.group, name, low[:, n], mean[:, n], high[:, n], is_button)
+            yield Curve(each.group, name, low[:, n], mean[:, n], high[:, n], is_button)
 
 
 def _summed_up(numbers: Numbers, edges: Array) -> tuple[Array, Array, Array, Array]:

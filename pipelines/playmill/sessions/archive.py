@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from playmill.captures.inventory import Inventory
 from playmill.captures.paths import matches, pinned_split
+from playmill.config.stages import Encoding
 from playmill.model.errors import PlaymillError
 from playmill.model.records import Record
 from playmill.sessions.session import Refusal, Session, SessionNames, find_session
@@ -21,6 +22,8 @@ class Archived(Record):
     path: str
     day: str
     session: str
+    is_exact: bool = False
+    """Whether the session had its frames without loss when the recording left. It must then always have them so."""
 
     def second_path(self, content: str) -> str:
         """Returns `path~<hash>`, the path under which this recording is shown if a new file has taken its own."""
@@ -52,8 +55,11 @@ class Archive(Record):
             last = absent[path]
             for session in (last.session, *reversed(names.to_look_for(last.fingerprint))):
                 entry = Archived(path=path, day=inventory.day_of(path, last.fingerprint, last.stamp), session=session)
-                outcome = entry.outcome(store)
-                if isinstance(outcome, Session) or (outcome is _LOST and (store.sessions / session).exists()):
+                outcome, folder = entry.outcome(store), store.sessions / session
+                if isinstance(outcome, Session):
+                    is_exact = outcome.can_give(folder, Encoding())
+                    entries[last.fingerprint.content] = entry.model_copy(update={"is_exact": is_exact})
+                elif outcome is _LOST and folder.exists():
                     entries[last.fingerprint.content] = entry
         reachable = (capture for capture in inventory.captures if not capture.unreachable)
         present = {found.content for found in map(inventory.fingerprint, reachable) if found}

@@ -162,7 +162,7 @@ def _sparing_bystanders(verdicts: list[Verdict], captures: Sequence[Capture]) ->
     spared = [each for each in verdicts if each.status == "rejected" and each.path in found]
     if not spared or any(each.samples and each.path in found for each in verdicts):
         return verdicts, []
-    text = f"Passed over {listed((each.path for each in spared), 3)}. The first was refused, since {spared[0].reason}"
+    text = f"Passed over {listed((each.path for each in spared), 3)}. {spared[0].path}: {spared[0].reason}"
     warning = Message("other_files_passed_over", text)
     paths = {each.path for each in spared}
     return [each._replace(status="excluded") if each.path in paths else each for each in verdicts], [warning]

@@ -243,15 +243,23 @@ class SessionNames:
     ) -> Session | Refusal | None:
         """Returns the recording's session or refusal, or None if it has to be read.
 
-        A session whose frames cannot be converted to the wanted form is returned only if `can_be_read` is false.
+        A session whose frames cannot be converted to the wanted form is returned only if `can_be_read` is false. So is
+        one that an earlier revision of the reader made with the same settings.
         """
-        for name in self.to_look_for(fingerprint):
+        for name in self.to_look_for(fingerprint) + ([] if can_be_read else self._by_earlier_readers(fingerprint)):
             found = self._if_standing(store, name)
             if found and (isinstance(found, Refusal) or not can_be_read):
                 return found
             if isinstance(found, Session) and found.can_give(f"{store.sessions}/{name}", self._settings):
                 return found
         return self._if_standing(store, self.at_place(fingerprint, location))
+
+    def _by_earlier_readers(self, fingerprint: Fingerprint) -> list[str]:
+        return [
+            content_name(fingerprint.content, _NAME_REVISION, [(reader, earlier, settings)], False, {})
+            for reader, revision, settings in self._read_by.get(fingerprint.format or "", [])
+            for earlier in reversed(range(revision))
+        ]
 
     def _if_standing(self, store: Store, name: str) -> Session | Refusal | None:
         found = find_session(store, name)

@@ -14,14 +14,16 @@ from typing import NamedTuple
 
 from playmill.model.errors import PlaymillError
 from playmill.model.records import content_name
-from playmill.sessions.archive import Archive
+from playmill.sessions.archive import Archive, Archived
 from playmill.sessions.ingest import Postponed
 from playmill.sessions.intake import Sessions
-from playmill.sessions.session import SUMMARY, Session
+from playmill.sessions.session import SUMMARY, require_session
 from playmill.storage import locks
+from playmill.storage.files import file_hash
 from playmill.storage.store import Store, named_folders
 from playmill.versions.manifest import CARD, MANIFEST, Manifest, versions
 from playmill.versions.tags import read_tags
+from playmill.versions.verify import lost_files, session_checksums
 
 _NOT_THE_USERS = {".DS_Store", "Thumbs.db", "desktop.ini"}
 _held: weakref.WeakValueDictionary[Path, locks.Hold] = weakref.WeakValueDictionary()
@@ -37,19 +39,26 @@ def hold_open(version: Path) -> object:
     return held
 
 
-def lost_recordings(store: Store, archive: Archive) -> list[str]:
-    """Returns the paths of the archived recordings whose sessions are gone or damaged."""
-    return [each.path for each in archive.by_content.values() if not isinstance(each.outcome(store), Session)]
+def lost_recordings(store: Store, archive: Archive, *, hashing: bool = True) -> list[str]:
+    """Returns the paths of the archived recordings whose sessions lack a file or, with `hashing`, are damaged."""
+
+    def is_lost(archived: Archived) -> bool:
+        if lost_files(store, archived):
+            return True
+        files = session_checksums(store.sessions / archived.session, require_session(store, archived.session))
+        return hashing and any(file_hash(path) != checksum for path, checksum in files.items())
+
+    return [each.path for each in archive.by_content.values() if is_lost(each)]
 
 
-def removable(store: Store, archive: Archive) -> list[Path]:
-    """Lists the versions that are not current, tagged, open, or holding the user's own files, oldest first.
+def removable(store: Store, archive: Archive, *, hashing: bool = True) -> list[Path]:
+    """Lists the versions that may be removed, oldest first. `archive` has the recordings that the user still wants.
 
-    It lists none if the current version is lost, or the session of a recording in `archive` is.
+    With `hashing`, it reads all of those recordings' sessions to see that they are sound.
     """
     latest, published = store.latest(), _published(store)
     # If the current version or an archived recording is lost, any old version may have the last copy of some samples.
-    if latest not in published or lost_recordings(store, archive):
+    if latest not in published or lost_recordings(store, archive, hashing=hashing):
         return []
     held = locks.held_names(store.readers) if store.readers.exists() else ()
     kept = {*read_tags(store).values(), *(name.partition("-")[0] for name in held)}
@@ -82,7 +91,8 @@ def expired(store: Store, keep: int, archive: Archive) -> list[Path]:
             seen[settings] += 1
             if seen[settings] > keep:
                 beyond.add(folder)
-    return [folder for folder in removable(store, archive) if folder in beyond] if beyond else []
+    # A newer version with the same settings stays, so a build need not hash the whole archive.
+    return [folder for folder in removable(store, archive, hashing=False) if folder in beyond] if beyond else []
 
 
 def prune(store: Store, keep: int, exclude: Collection[str]) -> list[Path]:

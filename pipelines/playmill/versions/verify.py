@@ -16,10 +16,11 @@ from playmill.model.names import ACTION, ROW, SHARD, as_file_name
 from playmill.recipes.actions import scaled
 from playmill.runtime.progress import Advance, Progress
 from playmill.runtime.threads import run_tasks
-from playmill.sessions.archive import Archive
-from playmill.sessions.frame_files import frame_files
+from playmill.sessions.archive import Archive, Archived
+from playmill.sessions.frame_files import first_of, frame_files
 from playmill.sessions.session import SUMMARY, Session, find_session
 from playmill.storage.files import hash_file, read_json
+from playmill.storage.forms import EXACT, LOSSLESS
 from playmill.storage.store import Store, named_folders
 from playmill.tables.columns import to_numpy
 from playmill.versions.checksums import check_file
@@ -98,8 +99,21 @@ def _listed_files(store: Store) -> tuple[dict[Path, str], list[Path]]:
         }
     except PlaymillError:
         unreadable.append(store.splits / LEDGER)
-    archived = {store.sessions / each.session for each in Archive.load(store).by_content.values()}
-    return expected, unreadable + [folder / SUMMARY for folder in archived if not folder.exists()]
+    lost = {path for each in Archive.load(store).by_content.values() for path in lost_files(store, each)}
+    return expected, unreadable + sorted(lost - expected.keys() - set(unreadable))
+
+
+def lost_files(store: Store, archived: Archived) -> list[Path]:
+    """Lists the files that an archived recording's session should have and lacks. It reads only the summary."""
+    folder, session = store.sessions / archived.session, archived.outcome(store)
+    if not isinstance(session, Session):
+        return [folder / SUMMARY]
+    lost = [path for path in session_checksums(folder, session) if not path.exists()]
+    for image in session.sample_schema.images if archived.is_exact else ():
+        held = frame_files(folder, image, session.checksums)
+        if held and not first_of(held, EXACT):
+            lost.append(folder / LOSSLESS.file_name(image.name))
+    return lost
 
 
 def session_checksums(folder: Path, session: Session) -> dict[Path, str]:

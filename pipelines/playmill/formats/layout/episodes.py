@@ -124,7 +124,7 @@ def _which_is_time(steps: Steps, notes: Notes) -> tuple[str, str]:
         return EPISODES, "since the episodes are padded to one length"
     ends = np.zeros(taken.shape[:2], bool)
     for role, member in steps.end_flags.items():
-        if role != "discounts" and member.name != "not_done" and member.shape[:2] == ends.shape:
+        if role != "discounts" and not names.is_called(member.name, ["not_done"]) and member.shape[:2] == ends.shape:
             ends |= member.read().reshape(*ends.shape, -1).any(axis=2)
     if ends[:, -1].all() != ends[-1].all():
         return EPISODES if ends[:, -1].all() else ENVS, "since the flags end episodes along that axis"
