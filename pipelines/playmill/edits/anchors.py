@@ -28,8 +28,9 @@ _BITS = 4 * DIGITS
 class Anchor(NamedTuple):
     """A digest of the steps around an edit's rows, by which those rows are found again after their file has changed.
 
-    The steps go on past the rows, and past the game's fixed opening. Where the episode ends too soon for that, they
-    start before the rows, since a few steps can recur by chance.
+    It covers those rows and 32 steps more, counted from their end or, if that is later, from the end of the game's
+    fixed opening (the first steps, which different episodes share). It stops at the episode's end. If that leaves it
+    with fewer than 32 steps, it starts before the rows, since a few steps can recur by chance.
     """
 
     file: str

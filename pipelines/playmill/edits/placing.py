@@ -5,8 +5,9 @@ An edit is placed in three ways, and covers the rows of all three:
 1. A new edit gets its *first place*, which the store keeps. The review page gives its edits an *anchor*, a digest of
    their steps (see `anchors`), and that is looked for. A hand-written edit is taken *as written*: by its path and rows.
 2. From then on the store has a *track* of each episode in that place, which `following` finds again in each build.
-3. The edit covers its rows as written whenever its recording is a file that it may have been written for. So no state
-   that a build happened to see can make a cut miss those rows.
+3. The edit also covers the row numbers that it gives, whenever its path holds a file that its author may have been
+   looking at: the file of its anchor, the one where it was first found, the one that was there before that, or one
+   that has got back a missing start. So a half-copied file that one build saw cannot make a cut miss those rows.
 """
 
 from bisect import bisect_left

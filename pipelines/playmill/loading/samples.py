@@ -75,7 +75,10 @@ class SampleReader:
         ]
         self._pools: tuple[tuple[int, int], dict[str, BufferPool]] = (0, 0), {}
         self._map: tuple[tuple[Any, ...], Array] | None = None
-        """The index of the minimap in normalised frames, and what the recipe makes of zeros there."""
+        """How to hide the minimap in normalised frames: the slices that select it, and what black becomes there.
+
+        None until `prepare_hiding` sets it, and always for frames that get their recipe as they are loaded.
+        """
 
         hides_some_maps = split == SPLITS[TRAIN] and 0 < manifest.shard_settings.hide_map_prob < 1
         if hides_some_maps and FRAMES in windows.offsets and not self.raw_images:

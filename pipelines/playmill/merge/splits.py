@@ -171,9 +171,10 @@ def _follow_shares(
     splits = group.splits
 
     def move(source: int, target: int, samples: float, *first: Array, at_least_one: bool = False) -> None:
-        """Moves families with about `samples` samples from the split `source` to `target`.
+        """Moves whole families from the split `source` to `target`, each only if that gets closer to `samples` moved.
 
-        Families in the masks `first` go first, and the rest in seeded order.
+        With `at_least_one`, the first moves whatever its size. Families in the masks `first` are tried first, those
+        in the earliest mask before the others, and the rest in seeded order.
         """
         order = np.lexsort((group.ranks, *(~mask for mask in reversed(first))))
         spare = np.count_nonzero(splits == source) - bool(due[source])  # A split with a share is never emptied.

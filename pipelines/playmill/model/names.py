@@ -55,7 +55,11 @@ FOLLOWS = "follows"
 SOURCE = "source"
 """The column that says which recording a row came from, as an index into the merged recordings."""
 UNCUT_STEPS = "uncut_steps"
-"""The column that counts the samples which an episode would have without the user's cuts."""
+"""The column with the size by which an episode is given its split.
+
+It counts the episode's samples as if the user had cut nothing. Frozen, black and idle rows never count, whatever
+`drop` says, and nor do gaps or the repeats that `drop` would remove.
+"""
 EPISODE_ROW = "episode_row"
 """The column that says which episode a row belongs to, as an index into the table of episodes."""
 FIRST_ROW = "first_row"

@@ -118,7 +118,10 @@ class Reviewing:
             return self._look or self.look_again()
 
     def _fresh(self) -> Overview:
-        """Returns the overview, taking a new one if a run has finished since the last. It does not wait for a run."""
+        """Returns the kept overview, or a new one if a run has finished since it was taken.
+
+        Taking one may read and merge recordings. While a run is going, it returns the kept one and does not wait.
+        """
         with self._looking:
             look = self._current()
             return (look if look.overview.store.last_turn() in (self._turn, None) else self.look_again()).overview
