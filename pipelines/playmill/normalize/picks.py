@@ -51,6 +51,11 @@ class FrameStore(Protocol):
         """
 
 
+def read_frames(store: FrameStore, slots: Array) -> Array:
+    frames, rows = store.locate(slots)
+    return np.asarray(frames[rows])
+
+
 @dataclass(frozen=True)
 class ArrayFrames:
     """An uncompressed frame store, in memory or mapped, which a kernel reads in place."""

@@ -12,6 +12,7 @@ from rich.filesize import decimal
 
 from playmill.config.settings import usable_cores
 from playmill.config.stages import Encoding
+from playmill.normalize.picks import read_frames
 from playmill.publishing.conversion import Conversion, conversions_for, convert
 from playmill.publishing.observations import with_statistics
 from playmill.publishing.plan import Plan, can_append_to, stored_tensors
@@ -23,7 +24,7 @@ from playmill.sessions.room import free_bytes, no_room
 from playmill.sessions.selection import Selected
 from playmill.sessions.session import Session, find_session
 from playmill.storage.forms import EXACT
-from playmill.storage.frames import Form, read_frames
+from playmill.storage.frames import Form
 from playmill.tables.columns import Array
 from playmill.versions import retention
 from playmill.versions.manifest import latest_version

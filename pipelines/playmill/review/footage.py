@@ -18,14 +18,13 @@ from playmill.formats.tedd_classes import CLASS_KEYS, CLASS_NAMES, KEYS
 from playmill.model.errors import listed
 from playmill.model.names import EPISODE, LABEL, MISSING, NO_CLASS, REWARD, TIME
 from playmill.model.schema import Stream
-from playmill.normalize.picks import FrameStore
+from playmill.normalize.picks import FrameStore, read_frames
 from playmill.quality.view import View
 from playmill.review import drawing
 from playmill.review.drawing import Picture
 from playmill.sessions.frame_files import frame_files, require_first_of
 from playmill.sessions.session import Session, pair, read_rows
 from playmill.storage.forms import EXACT, forms_for
-from playmill.storage.frames import read_frames
 from playmill.tables.columns import Array
 
 NO_ACTION = -2

@@ -18,7 +18,7 @@ import numpy as np
 
 from playmill.model.names import FRAMES, as_file_name
 from playmill.model.schema import Tensor
-from playmill.normalize.picks import BLANK, ArrayFrames, FrameStore, Picks
+from playmill.normalize.picks import BLANK, ArrayFrames, FrameStore, Picks, read_frames
 from playmill.normalize.resizing import by_area, by_nearest
 from playmill.storage import page_cache
 from playmill.storage.codecs import Original
@@ -166,11 +166,6 @@ def may_be_measurements(image: Tensor) -> bool:
     That is any image with one channel, except that the main image is taken for a grey picture if it is uint8.
     """
     return image.shape[2] == 1 and (image.dtype != "uint8" or image.name != FRAMES)
-
-
-def read_frames(store: FrameStore, slots: Array) -> Array:
-    frames, rows = store.locate(slots)
-    return np.asarray(frames[rows])
 
 
 def map_file(file: Path | str, size: int | None = None) -> Array:

@@ -16,11 +16,9 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from playmill.model.errors import DamagedFileError
-from playmill.normalize.picks import BLANK, Picks, equal_stretches
+from playmill.normalize.picks import BLANK, Array, Picks, equal_stretches, read_frames
 from playmill.storage import codecs
 from playmill.storage.codecs import DIFFERENCES, JPEG, JPEG_BGR, PALETTE, PALETTE_BYTES, UNFILTERED, Original
-from playmill.storage.frames import read_frames
-from playmill.tables.columns import Array
 
 MAGIC = b"playmill-pack-1\n"
 TRAILER = struct.Struct("<QII16s")
