@@ -8,7 +8,7 @@ from playmill.model.messages import Message
 from playmill.model.records import Record
 from playmill.quality.audit import Audit, worst_first
 from playmill.quality.finding import Finding
-from playmill.storage.seals import unseal
+from playmill.storage.files import read_cache
 from playmill.storage.store import Store
 
 _FILE = "findings.json"
@@ -46,10 +46,7 @@ def save_findings(store: Store, merged: MergedSet, findings: Findings) -> None:
 
 def load_findings(merged: MergedSet) -> Findings | None:
     """Reads the findings that were saved with a merged set. Returns None if the file is missing or damaged."""
-    try:
-        return Findings.model_validate_json(unseal((merged.folder / _FILE).read_bytes(), required=True))
-    except (FileNotFoundError, ValueError):
-        return None
+    return read_cache(merged.folder / _FILE, Findings.model_validate_json)
 
 
 def _missing_classes(classes: Mapping[str, Mapping[str, int]]) -> Iterator[Finding]:

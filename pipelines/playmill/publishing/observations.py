@@ -1,7 +1,6 @@
 """Reads the observations behind a merged set's samples from their sessions, and measures their statistics."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import cache, lru_cache, partial
 
@@ -21,9 +20,9 @@ from playmill.runtime.progress import Advance, Progress
 from playmill.sessions.frame_files import SessionFile, frame_files, require_checksum, require_first_of
 from playmill.sessions.session import require_session
 from playmill.storage import page_cache
+from playmill.storage.files import read_cache
 from playmill.storage.forms import PLAIN, forms_for
 from playmill.storage.frames import most_maps
-from playmill.storage.seals import unseal
 from playmill.storage.store import Store
 from playmill.tables.columns import Array, Columns, take
 from playmill.tables.npy import ColumnFiles
@@ -93,8 +92,8 @@ def with_statistics(plan: Plan, progress: Progress) -> Plan:
 def _measured_once(plan: Plan, progress: Progress) -> RecipeRecord:
     record = plan.chosen.record
     kept = plan.merged.folder / f"recipe-{content_name(record, plan.settings.compact)}.json"
-    with suppress(FileNotFoundError, ValueError):  # Damaged statistics are measured again.
-        return RecipeRecord.model_validate_json(unseal(kept.read_bytes(), required=True))
+    if cached := read_cache(kept, RecipeRecord.model_validate_json):
+        return cached
     measured = record.model_copy(update={"statistics": _measure_train(plan, progress)}).model_dump_json()
     plan.store.write_json(kept, measured)
     return RecipeRecord.model_validate_json(measured)

@@ -30,8 +30,8 @@ from playmill.runtime.progress import Advance, Progress
 from playmill.runtime.workers import Workers, run_on
 from playmill.sessions.selection import Selected
 from playmill.sessions.session import Session
-from playmill.storage.files import read_file
-from playmill.storage.seals import seal, unseal
+from playmill.storage.files import read_cache
+from playmill.storage.seals import seal
 from playmill.storage.store import Store
 
 AUDIT_REVISION = 2
@@ -124,10 +124,7 @@ def write_profiles(store: Store, sessions: Sequence[Session], advance: Advance) 
 
 def find_profile(store: Store, session: str) -> Profile | None:
     """Loads a session's profile, or returns None if that is missing or damaged."""
-    try:
-        return PROFILE_JSON.validate_json(unseal(read_file(profile_file(store, session)), required=True))
-    except (FileNotFoundError, ValueError):
-        return None
+    return read_cache(profile_file(store, session), PROFILE_JSON.validate_json)
 
 
 def profile_file(store: Store, session: str) -> str:

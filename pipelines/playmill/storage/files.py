@@ -5,6 +5,7 @@ import io
 import os
 import shutil
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -84,6 +85,14 @@ def read_json(path: Path, shape: type[Shape]) -> Shape:
 @cache
 def _parser(shape: Any) -> pydantic.TypeAdapter[Any]:
     return pydantic.TypeAdapter(shape)
+
+
+def read_cache(path: Path | str, parse: Callable[[bytes], Shape]) -> Shape | None:
+    """Reads a sealed JSON file that can be made again. Returns None if it is missing, unsealed or damaged."""
+    try:
+        return parse(unseal(read_file(path), required=True))
+    except (FileNotFoundError, ValueError):
+        return None
 
 
 def read_file(path: Path | str) -> bytes:
