@@ -8,6 +8,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
+import pydantic
+
 from playmill.config.settings import Timing
 from playmill.config.stages import ReadSettings, ScanSettings
 from playmill.formats.containers.npz import Contents, NpyArray, list_members
@@ -15,7 +17,7 @@ from playmill.formats.folders import Folder, NamedFiles, suffix_of
 from playmill.formats.limits import Limits
 from playmill.model.clock import Clock
 from playmill.model.messages import Message
-from playmill.model.records import Record
+from playmill.model.records import Record, is_unset
 from playmill.model.schema import ChannelOrder, Schema
 from playmill.storage.codecs import Original
 from playmill.storage.files import file_hash
@@ -203,6 +205,8 @@ class Conventions(Record):
     """How strongly the pictures bear `clock` out, from 0 to 1, or None if they cannot tell."""
     group: str = ""
     """A text that the parts of one sitting share, if a format saves it as several recordings. They share a split."""
+    frame_rate: float | None = pydantic.Field(default=None, exclude_if=is_unset)
+    """The frames a second of a video that has a row for each frame. It sets the speed of play if rows have no times."""
 
 
 @dataclass(frozen=True)
