@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from playmill.timed.controls import Amounts, Axis, Controls, Spans
+from playmill.timed.motion import FEATURES, GRID, measure
 from playmill.timed.onset import first_effect
 from playmill.timed.search import Place, best_place
 from playmill.timed.signals import Inputs, Pictures
@@ -203,3 +204,20 @@ def test_motion_is_the_same_in_any_blocks_and_at_any_size():
         motion.add(frames[first:stop].repeat(scale, 1).repeat(scale, 2), TIMES[first:stop])
     assert np.array_equal(motion.features(0, 6), panning().features(0, 6))
     assert np.array_equal(panning().features(500, 530), panning().features(0, len(TIMES))[500:530])
+
+
+def test_rows_that_are_measured_apart_make_the_same_motion():
+    frames, motion = panned(pushes(1)), Motion()
+    motion.extend(np.zeros((1, FEATURES), np.int8), TIMES[:1])
+    for part in (slice(0, 1), slice(0, 700), slice(699, None)):
+        motion.extend(measure(frames[part], TIMES[part]), TIMES[part][1:])
+    assert np.array_equal(motion.times, TIMES)
+    assert np.array_equal(motion.features(0, len(TIMES)), panning().features(0, len(TIMES)))
+
+
+def test_a_shift_is_measured_in_pixels_unless_it_follows_a_long_gap():
+    picture = np.random.default_rng(0).integers(0, 256, (*GRID, 3), np.uint8)
+    frames = np.stack([np.roll(picture, 6 * count, 1) for count in range(3)])
+    soon, late = measure(frames, np.array([0, 0.05, 1]))
+    assert np.sinh(soon[:3] / 8) == pytest.approx([6, 6, 0], abs=0.4)
+    assert not late.any()
