@@ -111,6 +111,7 @@ def test_a_project_with_every_sample_cut_can_still_be_opened_to_undo_it(review):
     [
         ("steps", None, {"start": 60, "stop": 70}),
         ("steps", None, {"start": "x", "stop": 7}),
+        ("steps", None, {"start": 0, "stop": 7, "width": 0}),
         ("other", None, {"start": 0, "stop": 7}),
         ("samples", None, {"start": 0, "stop": 7}),
         ("add", {"edit": {"decision": "cut", "recording": "a.npz", "rows": [3, 1]}}, {}),

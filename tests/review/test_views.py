@@ -3,9 +3,11 @@ import io
 from collections import Counter
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
+from formats.writers import FPS, numbered, write, write_lerobot, write_video
 from support.editing import labels_of, play, table, write_edits
 from support.recordings import save_rows, tedd_rows
 
@@ -57,6 +59,76 @@ def test_the_models_view_is_the_versions_own_sample(project, review, shooter):
         np.testing.assert_array_equal(pixels(picture), arrays["screen"][row, :5, :7])
     assert kept["remarks"][0] == "In train: fire=1, forward=0, left=0, right=0, turn=1"
     assert (cut["pictures"], cut["remarks"]) == ([], ["The current version has no sample of this row."])
+
+
+def only_session(page):
+    (recording,) = page.ask("overview")["recordings"]
+    return recording["session"]
+
+
+def rate_and_tracks(page):
+    answer = page.ask("tracks", session=only_session(page), start=0, stop=9)
+    return answer["rate"], [track["name"] for track in answer["tracks"]]
+
+
+@pytest.mark.parametrize(("settings", "rate"), [({}, 60), ({"rate": 20}, 20)])
+def test_a_table_with_no_times_plays_at_its_videos_rate(project, review, settings, rate):
+    write_video(project.captures / "a.mkv", numbered(range(61)), milliseconds=np.rint(np.arange(61) * 1000 / 60))
+    write(project.captures / "a.csv", "action\n" + "".join(f"{row // 3 % 2}\n" for row in range(61)))
+    found, tracks = rate_and_tracks(review(**settings))
+    assert found == pytest.approx(rate)
+    assert ("ms since last step" in tracks) == bool(settings)
+
+
+@pytest.mark.parametrize("dropped", [[], ["timestamp"]])
+def test_a_lerobot_dataset_plays_at_its_fps(project, review, dropped):
+    write_lerobot(project.captures / "set", [20])
+    file = project.captures / "set/data/chunk-000/file-000.parquet"
+    pq.write_table(pq.read_table(file).drop_columns(dropped), file)
+    assert rate_and_tracks(review())[0] == pytest.approx(FPS)
+
+
+def test_the_rate_of_times_ignores_their_rounding_and_a_pause(project, review):
+    times = np.round(np.arange(62) / 60, 3)
+    project.record_arrays("a.npz", **play(0, (62,)), timestamp=np.append(-0.2, times[:-1]))
+    assert rate_and_tracks(review())[0] == pytest.approx(60)
+
+
+def test_no_rate_is_made_up(project, review):
+    project.record_arrays("a.npz", **play(0))
+    assert rate_and_tracks(review())[0] is None
+
+
+@pytest.mark.parametrize(
+    ("settings", "shrunk_by"),
+    [
+        ({"storage": "raw"}, 1),
+        ({"storage": "compact", "channel_order": "bgr", "flip_vertical": True}, 1),
+        ({"storage": "compact", "compact": {"size": [360, 640]}}, 2),
+    ],
+)
+def test_large_frames_are_shrunk_for_play_and_exact_otherwise(project, review, settings, shrunk_by):
+    colours = np.random.default_rng(0).integers(0, 256, (16, 9, 16, 3), np.uint8)
+    project.record_arrays("a.npz", observations=colours.repeat(80, 1).repeat(80, 2), actions=np.arange(16) % 2)
+    if "channel_order" in settings:
+        colours = colours[:, ::-1, :, ::-1]
+    page = review(**settings)
+    stretch = {"session": page.session("a.npz"), "start": 1, "stop": 16, "every": 2}
+    for row, step in zip(range(1, 16, 2), page.ask("steps", **stretch, width=300), strict=True):
+        (picture,) = step["pictures"]
+        assert (picture["is_exact"], pixels(picture).shape) == (False, (180, 320, 3))
+        np.testing.assert_allclose(pixels(picture)[10::20, 10::20], colours[row].astype(int), atol=24)
+    (picture,) = page.ask("steps", **stretch | {"stop": 2})[0]["pictures"]
+    assert picture["is_exact"]
+    np.testing.assert_array_equal(pixels(picture), colours[1].repeat(80 // shrunk_by, 0).repeat(80 // shrunk_by, 1))
+
+
+def test_small_frames_are_exact_in_play_too(review, shooter):
+    arrays, settings = shooter
+    page = review(**settings)
+    picture = page.ask("steps", session=page.session("a.npz"), start=3, stop=4, width=2)[0]["pictures"][0]
+    assert picture["is_exact"]
+    np.testing.assert_array_equal(pixels(picture), arrays["screen"][3])
 
 
 def test_a_caption_names_the_controls_in_use(review, shooter):

@@ -95,6 +95,53 @@ def test_watching_keeps_the_cameras_and_the_timeline_in_step(project, our_page):
         expect(page.locator(".over .finding")).to_have_count(1)
 
 
+def played_rows(page, rate, picture_ms):
+    """Plays to the end by a made-up clock, on which showing a picture takes `picture_ms`. Returns (row, ms) pairs."""
+    return page.evaluate(
+        """async ([rate, pictureMs]) => {
+          const { player } = view, show = player.show.bind(player), shown = [], wait = setTimeout;
+          let now = 0;
+          performance.now = () => now;
+          window.setTimeout = (resume, ms) => ((now += Math.max(ms, 0)), wait(resume));
+          player.show = (step) => (show(step), shown.push([step.row, now]), (now += pictureMs));
+          player.rate = rate;
+          await player.toggle();
+          return shown;
+        }""",
+        [rate, picture_ms],
+    )
+
+
+@pytest.mark.usefixtures("recorded")
+@pytest.mark.parametrize(("rate", "picture_ms", "last_stride"), [(20, 0, 1), (60, 0, 1), (120, 0, 2), (60, 25, 2)])
+def test_play_keeps_the_rate_and_skips_rows_only_if_it_must(project, page, rate, picture_ms, last_stride):
+    with reviewing(project, free_port()) as url:
+        page.goto(f"{url}#watch?recording=2020-04-03/0.npz")
+        expect_row(page, 0)
+        expect(page.locator(".rate")).to_have_text("60 steps a second")
+        rows, ms = np.transpose(played_rows(page, rate, picture_ms)[-21:-1])
+    assert set(np.diff(rows)) == {last_stride}
+    np.testing.assert_allclose(np.diff(ms), 1000 * last_stride / rate)
+
+
+def test_a_large_frame_is_small_in_play_and_exact_at_rest(project, our_page):
+    page, frames = our_page, np.random.default_rng(0).integers(0, 256, (12, 720, 1280, 3), np.uint8)
+    project.record_arrays("a.npz", compress=False, observations=frames, actions=np.arange(12) % 2)
+    canvas = page.locator(".stage canvas")
+    last_line = "canvas => [...canvas.getContext('2d').getImageData(0, 719, 1280, 1).data]"
+    with reviewing(project, free_port()) as url:
+        page.goto(f"{url}#watch?recording=a.npz")
+        expect(page.locator(".rate")).to_have_text("15 steps a second, assumed")
+        for row in (0, 11):
+            expect(page.locator(".position")).to_have_text(f"row {row} of 11")
+            expect(canvas).to_have_js_property("width", 1280)
+            assert np.reshape(canvas.evaluate(last_line), (1280, 4))[:, :3].tolist() == frames[row, 719].tolist()
+            if not row:
+                assert (
+                    page.evaluate("view.player.toggle().then(() => view.player.shown.pictures[0].image.width)") == 640
+                )
+
+
 @pytest.mark.usefixtures("recorded")
 def test_decisions_outlast_a_restart_and_the_next_version_lacks_exactly_the_cut_rows(project, our_page):
     page, port, note = our_page, free_port(), '<img src=x onerror="throw 1">  ünïcode'

@@ -32,7 +32,7 @@ from playmill.formats.limits import Limits
 from playmill.formats.reader import Files, Part, Recording, Sink, Source, Stamp
 from playmill.model.errors import BrokenFileError, RecordingError, first_line
 from playmill.model.messages import Message
-from playmill.model.names import TRAIN, UNPLACED, split_in_name
+from playmill.model.names import TIME, TRAIN, UNPLACED, split_in_name
 from playmill.model.records import Record, content_name
 from playmill.tables.columns import Array
 
@@ -309,7 +309,8 @@ def _read(source: Source, sink: Sink) -> Recording:
     recording = read_steps(members, source, sink, hints, notes)
     found_by_decoding = (note for clip in clips.values() for note in clip.notes if note not in notes.damage)
     doubts = (*recording.conventions.doubts, *found_by_decoding)
-    return replace(recording, conventions=recording.conventions.model_copy(update={"doubts": doubts}))
+    added = {"doubts": doubts, "frame_rate": None if TIME in recording.rows else facts.fps}
+    return replace(recording, conventions=recording.conventions.model_copy(update=added))
 
 
 def _frames_at(times: Array, clip: VideoSpan, camera: str, facts: _EpisodeFacts) -> Array:

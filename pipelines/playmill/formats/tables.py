@@ -34,6 +34,7 @@ from playmill.formats.screen.clock import frame_times
 from playmill.formats.screen.plain import refuse_events
 from playmill.model.errors import BrokenFileError, DoubtError, RecordingError
 from playmill.model.messages import Message
+from playmill.model.names import TIME
 from playmill.tables.columns import Array
 
 _HEAD_CHARACTERS = 1 << 16
@@ -165,6 +166,8 @@ def _read(source: Source, sink: Sink) -> Recording:
     if clips:
         members, hints = _with_videos(members, clips, paths, source, hints)
     recording = read_steps(members, source, sink, hints, notes)
+    if TIME not in recording.rows and hints.times is not None:
+        recording = _with_frame_rate(recording, hints.times)
     return _with_notes(recording, [note for clip in clips.values() for note in clip.notes])
 
 
@@ -228,6 +231,13 @@ def _refuse_a_row_of_units(members: Members) -> None:
                 "row, or start it with #.",
                 code="row_of_units",
             )
+
+
+def _with_frame_rate(recording: Recording, frame_seconds: Array) -> Recording:
+    """Adds its video's mean frame rate to a recording whose rows have no times, so that it plays as long as that."""
+    seconds = float(frame_seconds[-1] - frame_seconds[0]) if len(frame_seconds) else 0
+    rate = round((len(frame_seconds) - 1) / seconds, 2) if seconds > 0 else 0
+    return replace(recording, conventions=recording.conventions.model_copy(update={"frame_rate": rate or None}))
 
 
 def _with_notes(recording: Recording, notes: list[Message]) -> Recording:

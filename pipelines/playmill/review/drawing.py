@@ -22,7 +22,11 @@ _LANE_HEIGHT, _NAME_WIDTH, _SCALE_WIDTH = 30, 150, 56
 
 
 def of_pixels(pixels: Array, *, stretch: bool = False) -> Picture:
-    """Draws (H, W, C) pixels. `stretch` makes the least value black and the greatest white.
+    return Image.fromarray(np.ascontiguousarray(as_rgb(pixels, stretch=stretch)))
+
+
+def as_rgb(pixels: Array, *, stretch: bool = False) -> Array:
+    """Converts (H, W, C) pixels to three uint8 channels. `stretch` makes the least value black and the greatest white.
 
     Floats outside 0 to 1 are always stretched.
     """
@@ -33,7 +37,7 @@ def of_pixels(pixels: Array, *, stretch: bool = False) -> Picture:
         if stretch or low < 0 or high > 1:
             values = (values - low) / (high - low or 1)
         shown = np.rint(values * 255).astype(np.uint8)
-    return Image.fromarray(np.ascontiguousarray(shown))
+    return shown
 
 
 def fitted(picture: Picture, width: int) -> Picture:

@@ -4,6 +4,7 @@ A long range of rows is divided into bins, each with the least, mean and greates
 """
 
 import math
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from itertools import pairwise
@@ -33,6 +34,7 @@ NO_ACTION = -2
 MOST_VARIABLES = 256
 
 _BLOCK_BYTES = 16 << 20
+_LONGEST_STEP = 2.5  # In usual steps. A longer one is a pause.
 
 
 class Numbers(NamedTuple):
@@ -59,6 +61,7 @@ class Footage:
         self._index = read_rows([session], [folder])
         encoding = ReadSettings.of(settings)
         self._stores = {each.name: _open_best_form(session, folder, each, encoding) for each in self.schema.inputs}
+        self._decoding = threading.Lock()
         self._upside_down = settings.flip_vertical
         pairs = pair(self._index, self._index[EPISODE], session.timing(settings.action_timing) == "previous")
         self._acted = np.full(self.rows, -1)
@@ -70,11 +73,20 @@ class Footage:
         return read_frames(self._stores[stream.name], self._index[stream.name][rows, -1])
 
     def image(self, stream: Stream, row: int) -> Picture:
-        pixels = self.observations(stream, slice(row, row + 1))[0, :: -1 if self._upside_down else 1]
-        if self.missing[row]:
-            pixels = np.zeros_like(pixels)
-        in_rgb = pixels[..., ::-1] if self.schema.channel_order == "bgr" else pixels
-        return drawing.of_pixels(in_rgb, stretch=stream.kind == "depth")
+        return drawing.of_pixels(next(self.pixels(stream, range(row, row + 1))))
+
+    def pixels(self, stream: Stream, rows: range) -> Iterator[Array]:
+        """Yields each row's newest frame as upright uint8 RGB, at its stored size. Do not write to the arrays."""
+        count = max(1, _BLOCK_BYTES // stream.bytes)
+        for block in (rows[first : first + count] for first in range(0, len(rows), count)):
+            with self._decoding:  # The page's requests overlap, and would each decode the same clip of video.
+                frames, places = self._stores[stream.name].locate(self._index[stream.name][block, -1])
+            for row, place in zip(block, places.tolist(), strict=True):
+                upright = frames[place, :: -1 if self._upside_down else 1]
+                shown = np.zeros_like(upright) if self.missing[row] else upright
+                if self.schema.channel_order == "bgr":  # This is five times as quick as copying `shown[..., ::-1]`.
+                    shown = np.stack([shown[..., channel] for channel in reversed(range(shown.shape[2]))], axis=2)
+                yield drawing.as_rgb(shown, stretch=stream.kind == "depth")
 
     def spread(self, count: int) -> list[int]:
         """Returns up to `count` evenly spaced rows, from the first to the last of those that have a picture."""
@@ -144,8 +156,12 @@ class Footage:
         yield from self.variables
 
     def steps_a_second(self) -> float | None:
+        """Returns the rate by the rows' times, or else the frame rate of the video, or None if neither is known."""
         steps = self._seconds_since[self._seconds_since > 0] if TIME in self._index else np.zeros(0)
-        return 1 / float(np.median(steps)) if len(steps) else None
+        if not len(steps):
+            return self._session.conventions.frame_rate
+        # Pauses are left out. The median alone would make 58.8 of 60, where times are in whole milliseconds.
+        return 1 / float(steps[steps <= _LONGEST_STEP * np.median(steps)].mean())
 
     def action(self, row: int) -> str:
         """Describes a row's action in words. Controls at 0 are left out, so that the few in use stand out."""

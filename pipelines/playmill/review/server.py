@@ -43,6 +43,8 @@ class _Question(Record):
     kind: str = ""
     delay: Annotated[int, pydantic.Field(gt=-(1 << 31), lt=1 << 31)] = 0
     """By how many rows to move the controls later than the session has them, or earlier if it is negative."""
+    width: Annotated[int, pydantic.Field(ge=1)] | None = None
+    """The screen pixels across which each picture will be played. Without it, pictures are sent exactly."""
 
 
 class _Change(Record):
@@ -92,9 +94,9 @@ class Reviewing:
             case "controls":
                 return views.controls(session.name, rows[:_MOST_CONTROLS_AT_ONCE])
             case "steps":
-                return views.steps(session.name, rows[:: asked.every][:_MOST_STEPS_AT_ONCE])
+                return views.steps(session.name, rows[:: asked.every][:_MOST_STEPS_AT_ONCE], asked.width)
             case "samples":
-                return views.samples(session.name, rows[:: asked.every][:_MOST_STEPS_AT_ONCE])
+                return views.samples(session.name, rows[:: asked.every][:_MOST_STEPS_AT_ONCE], asked.width)
         raise SettingsError(f"There is no question {name!r}.")
 
     def change(self, name: str, given: Mapping[str, Any]) -> object:

@@ -17,6 +17,7 @@ from playmill.model.errors import PlaymillError, listed
 from playmill.model.names import LABEL, SAMPLE_ID
 from playmill.model.schema import Stream
 from playmill.review import drawing
+from playmill.review.cameras import camera
 from playmill.review.footage import Footage, Numbers, timeline
 from playmill.review.overview import Overview
 from playmill.review.pictures import MOST_STEPS
@@ -24,12 +25,10 @@ from playmill.sessions.session import Session
 from playmill.tables.columns import Array
 from playmill.versions.manifest import read_manifest
 
-_LARGEST_SIDE = 960
 _OPEN_RECORDINGS = 4
 _STRIP_BINS, _CARD_BINS, _WATCH_BINS = 50, 150, 900
 _STRIP_CONTROLS, _CARD_VARIABLES = 8, 8
 _STILL_WIDTH = 168
-_LOSSLESS_PIXELS = 210 * 160
 _MISSING = "The picture is missing or damaged, so this row is no sample."
 _KINDS_OF_LOOK = ("swapped_channels", "upside_down", "darker", "brighter")
 
@@ -88,29 +87,20 @@ class Views:
         values = zip(footage.controls[0].read(chosen).tolist(), footage.missing[chosen], strict=True)
         return {"overlay": footage.overlay, "rows": [None if is_missing else each for each, is_missing in values]}
 
-    def steps(self, session: str, rows: range) -> list[dict[str, Any]]:
+    def steps(self, session: str, rows: range, width: int | None = None) -> list[dict[str, Any]]:
         """Returns the JSON of each of `rows` for the page's player: every camera's picture, the class and the values.
 
-        They come together, so that the page cannot play its cameras out of step.
+        They come together, so that the page cannot play its cameras out of step. Pictures are exact, unless `width`
+        gives the screen pixels across which each will be played.
         """
-        footage, chosen = self._footage(session), slice(rows.start, rows.stop, rows.step)
-        values = np.hstack([each.read(chosen) for each in footage.numbers()])
-        labels = footage.labels(chosen)
-        return [
-            {
-                "row": row,
-                "pictures": [
-                    _camera(footage.image(each, row), footage.name_of(each)) for each in footage.schema.images
-                ],
-                "is_missing": bool(footage.missing[row]),
-                "remarks": [_MISSING] if footage.missing[row] and not footage.overlay else [],
-                "class": None if labels is None else footage.class_name(int(labels[number])),
-                "values": [each if np.isfinite(each) else None for each in values[number].tolist()],
-            }
-            for number, row in enumerate(rows)
-        ]
+        footage = self._footage(session)
+        steps: list[dict[str, Any]] = [step | {"pictures": []} for step in _without_pictures(footage, rows)]
+        for stream in footage.schema.images:
+            for step, rgb in zip(steps, footage.pixels(stream, rows), strict=True):
+                step["pictures"].append(camera(rgb, footage.name_of(stream), width))
+        return steps
 
-    def samples(self, session: str, rows: range) -> list[dict[str, Any]]:
+    def samples(self, session: str, rows: range, width: int | None = None) -> list[dict[str, Any]]:
         """Returns the same as `steps`, but with each row's pictures and remarks as the model gets them.
 
         Those come from the current version, and it raises if there is none.
@@ -119,8 +109,9 @@ class Views:
             raise PlaymillError("There is no version to take the model's samples from yet: run `playmill run`.")
         with self._opening:
             model_view = self._model_view(version)
-        as_given = model_view.steps(self.session(session).content, rows)
-        return [step | each for step, each in zip(self.steps(session, rows), as_given, strict=True)]
+        as_given = model_view.steps(self.session(session).content, rows, width)
+        recorded = _without_pictures(self._footage(session), rows)
+        return [step | each for step, each in zip(recorded, as_given, strict=True)]
 
     def _open(self, name: str) -> Footage:
         return Footage(self.session(name), self.overview.store.sessions / name, self.overview.settings)
@@ -141,11 +132,21 @@ class Views:
         return self._footage(min(sound)[2]) if sound else None
 
 
-def _camera(picture: drawing.Picture, caption: str) -> dict[str, str]:
-    """Encodes a frame for the page. A small one is sent without loss, since JPEG's blocks show when it is enlarged."""
-    picture.thumbnail((_LARGEST_SIDE, _LARGEST_SIDE))
-    kind = "png" if picture.width * picture.height <= _LOSSLESS_PIXELS else "jpeg"
-    return {"url": drawing.data_url(picture, kind), "caption": caption}
+def _without_pictures(footage: Footage, rows: range) -> list[dict[str, Any]]:
+    """Returns the JSON of each row's class, values and remarks, for the player."""
+    chosen = slice(rows.start, rows.stop, rows.step)
+    values = np.hstack([each.read(chosen) for each in footage.numbers()])
+    labels = footage.labels(chosen)
+    return [
+        {
+            "row": row,
+            "is_missing": bool(footage.missing[row]),
+            "remarks": [_MISSING] if footage.missing[row] and not footage.overlay else [],
+            "class": None if labels is None else footage.class_name(int(labels[number])),
+            "values": [each if np.isfinite(each) else None for each in values[number].tolist()],
+        }
+        for number, row in enumerate(rows)
+    ]
 
 
 def _still(footage: Footage, row: int, caption: str, *, inside: bool) -> dict[str, Any]:
@@ -167,25 +168,27 @@ class _ModelView:
             order = np.argsort(ids)
             self._splits.append((open_with_recipe(version, name, settings), ids[order], order))
 
-    def steps(self, content: str, rows: range) -> list[dict[str, Any]]:
+    def steps(self, content: str, rows: range, width: int | None) -> list[dict[str, Any]]:
         """Returns pictures and remarks for some rows of the recording that has this content hash."""
-        return list(map(self._step, sample_ids([content], np.zeros(len(rows), int), np.array(rows)).tolist()))
+        ids = sample_ids([content], np.zeros(len(rows), int), np.array(rows)).tolist()
+        return [self._step(each, width) for each in ids]
 
-    def _step(self, sample_id: int) -> dict[str, Any]:
+    def _step(self, sample_id: int, width: int | None) -> dict[str, Any]:
         for data, ids, order in self._splits:
             at = int(np.searchsorted(ids, sample_id))
             if at < len(ids) and ids[at] == sample_id:
                 sample = data[int(order[at])]
                 inputs = [_described(each, sample[each.name]) for each in self._manifest.sample_schema.inputs]
                 remarks = [f"In {data.split}: {self._targets(sample)}", *inputs]
-                return {"pictures": list(self._pictures(sample)), "remarks": remarks}
+                return {"pictures": list(self._pictures(sample, width)), "remarks": remarks}
         return {"pictures": [], "remarks": ["The current version has no sample of this row."]}
 
-    def _pictures(self, sample: dict[str, Any]) -> Iterator[dict[str, str]]:
+    def _pictures(self, sample: dict[str, Any], width: int | None) -> Iterator[dict[str, Any]]:
         schema = self._manifest.sample_schema
         for name in (each.name for each in schema.images):
             steps = list(enumerate(sample[name] if schema.stack_axis else [sample[name]]))
-            yield from (_camera(drawing.of_tensor(step, name), f"{name}[{at}]") for at, step in steps[-MOST_STEPS:])
+            for at, step in steps[-MOST_STEPS:]:
+                yield camera(np.asarray(drawing.of_tensor(step, name)), f"{name}[{at}]", width)
 
     def _targets(self, sample: dict[str, Any]) -> str:
         schema = self._manifest.sample_schema

@@ -36,6 +36,11 @@ function fill(target, ...children) {
   for (const child of children.flat()) if (child) target.append(child);
 }
 
+// Setting even the same text has the page laid out and painted again, which the player cannot afford at every step.
+function setText(target, text) {
+  if (target.textContent !== text) target.textContent = text;
+}
+
 const button = (text, onclick, properties) => element("button", { type: "button", onclick, ...properties }, text);
 const decisionButton = (text, onclick, look = "") => button(text, onclick, { className: `decides ${look}` });
 const chip = (text, tone = text) => element("span", { className: `chip ${tone}` }, inWords(text));

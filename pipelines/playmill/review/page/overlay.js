@@ -30,8 +30,8 @@ class Controls {
 }
 
 // It has the picture's shape, so both shrink alike to fit the stage.
-function drawOverlay({ is_missing: hasNoPicture, controls: { overlay, values } }, { naturalWidth, naturalHeight }) {
-  const height = (OVERLAY_WIDTH * naturalHeight) / naturalWidth, [x, y] = [OVERLAY_WIDTH / 2, height / 2];
+function drawOverlay({ is_missing: hasNoPicture, controls: { overlay, values } }, picture) {
+  const height = (OVERLAY_WIDTH * picture.height) / picture.width, [x, y] = [OVERLAY_WIDTH / 2, height / 2];
   const drawn = (...parts) => shape("svg", { class: "overlay", viewBox: `0 0 ${OVERLAY_WIDTH} ${height}` }, ...parts);
   const banner = (text) => shape("g", { class: "banner" },
     shape("rect", { y: height / 8 - 15, width: OVERLAY_WIDTH, height: 30 }), shape("text", { x, y: height / 8 }, text));

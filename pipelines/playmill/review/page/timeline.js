@@ -95,7 +95,7 @@ class Timeline {
   showStep({ row, values, controls, class: className }) {
     this.cursor ??= this.over.appendChild(element("div", { className: "cursor" }));
     this.cursor.style.left = this.share(row + 0.5);
-    this.className.textContent = className;
-    values.forEach((value, at) => (this.values[at].textContent = short(controls && at < this.controlCount ? controls.values?.[at] : value)));
+    setText(this.className, className ?? "");
+    values.forEach((value, at) => setText(this.values[at], short(controls && at < this.controlCount ? controls.values?.[at] : value)));
   }
 }

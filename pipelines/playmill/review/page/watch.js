@@ -96,10 +96,11 @@ class Watch {
     this.position = element("output", { className: "position", ariaLive: "off" });
     this.speeds = element("select", { ariaLabel: "Speed", oninput: () => (this.setSpeed(Number(this.speeds.value)), this.speeds.blur()) },
       SPEEDS.map((speed) => new Option(`${speed}×`, speed, false, speed === 1)));
+    this.rate = element("span", { className: "rate soft" });
     this.modelSwitch = element("input", { type: "checkbox", role: "switch", onchange: () => this.showAsModel(this.modelSwitch.checked) });
     return element("div", { className: "row transport" },
       this.playButton, button("‹", () => player.step(-1), { ariaLabel: "A step back" }), button("›", () => player.step(1), { ariaLabel: "A step on" }),
-      this.slider, this.position, this.speeds, element("label", {}, this.modelSwitch, "As the model gets it"));
+      this.slider, this.position, this.speeds, this.rate, element("label", {}, this.modelSwitch, "As the model gets it"));
   }
 
   setSpeed(speed) {
@@ -117,7 +118,7 @@ class Watch {
 
   showPosition() {
     const { row, shown, isPlaying } = this.player;
-    this.playButton.textContent = isPlaying ? "Pause" : "Play";
+    setText(this.playButton, isPlaying ? "Pause" : "Play");
     this.slider.value = row;
     if (!shown) return;
     this.position.textContent = `row ${count(shown.row)} of ${count(this.episode.stop - 1)}`;
@@ -131,6 +132,8 @@ class Watch {
     const answer = await asking;
     if (asking !== this.zooming) return;
     this.player.rate = answer.rate ?? USUAL_RATE;
+    this.rate.textContent = `${short(this.player.rate)} steps a second${answer.rate ? "" : ", assumed"}`;
+    this.rate.title = answer.rate ? "The rate at 1×" : "This recording has no times and no frame rate, so 1× may not be its real speed.";
     this.timeline = new Timeline(answer, { hidesUnused: Boolean(this.player.controls) });
     this.listenToDrags(this.timeline);
     fill(this.tracks, this.timeline.element, answer.undrawn > 0 && soft(`${count(answer.undrawn)} more variables are not drawn.`));
