@@ -33,14 +33,15 @@ class Surprise(NamedTuple):
 
     @classmethod
     def fit(cls, values: Array) -> "Surprise":
-        changes = np.diff(values, axis=0, prepend=values[:1])
-        padded = np.pad(changes, ((0, _MEMORY), (0, 0)))
-        lags = np.arange(_MEMORY + 1)
-        moments = np.stack([np.einsum("tc,tc->c", changes, padded[lag : lag + len(changes)]) for lag in lags], 1)
+        from playmill.timed.signal_kernels import correlate_changes  # Numba takes half a second to import.
+
+        correlate_changes(values, by_lag := np.zeros((_MEMORY + 1, values.shape[1])))
+        lags, moments = np.arange(_MEMORY + 1), by_lag.T
         matrix = moments[:, np.abs(lags[1:, None] - lags[1:])] + np.eye(_MEMORY) * (0.02 * moments[:, :1, None] + 1e-9)
         weights = np.linalg.solve(matrix, moments[:, 1:, None])[..., 0].T.astype(np.float32)
         weights = _faded(np.vstack([np.ones_like(weights[:1]), -weights, np.zeros_like(weights[:4])]))
-        spread = np.sqrt(np.mean(_filtered(values, weights) ** 2, 0))
+        filtered = _filtered(values, weights)
+        spread = np.sqrt(np.mean(np.square(filtered, out=filtered), 0))
         return cls(weights, 1 / np.maximum(spread, np.float32(0.05)))
 
     def of(self, values: Array) -> Array:
@@ -49,11 +50,10 @@ class Surprise(NamedTuple):
 
 
 def _filtered(values: Array, weights: Array) -> Array:
-    changes = np.diff(values, axis=0, prepend=values[:1])
-    total = changes * weights[0]
-    for lag, weight in enumerate(weights[1:], 1):
-        total[lag:] += weight * changes[:-lag]
-    return np.asarray(total)
+    from playmill.timed.signal_kernels import filter_changes  # Numba takes half a second to import.
+
+    filter_changes(values, np.ascontiguousarray(weights), out := np.zeros_like(values))
+    return out
 
 
 def _faded(weights: Array) -> Array:
@@ -64,7 +64,9 @@ def _faded(weights: Array) -> Array:
 
 def sharpened(surprises: Array) -> Array:
     """Returns surprises, or predictions of them, without what lingers from step to step."""
-    return np.vstack([surprises[:1], surprises[1:] - FADE * surprises[:-1]])
+    sharp = np.zeros_like(surprises)
+    np.multiply(surprises[:-1], FADE, out=sharp[1:])
+    return np.asarray(np.subtract(surprises, sharp, out=sharp))
 
 
 def z_score(sums: Array, squares: Array) -> Array:
@@ -96,20 +98,44 @@ def fit(features: Array, controls: Array) -> Array:
     It is a ridge regression for each control, on the features that have most evidence, and the weaker of those
     are shrunk more. So a control that moves nothing is predicted as about zero.
     """
-    weights = np.zeros((features.shape[1], controls.shape[1]), np.float32)
-    evidence = z_score(features.T @ controls, (features**2).T @ controls**2 + 1)
-    for control, scores in enumerate(np.abs(evidence).T):
-        best = np.argsort(-scores, kind="stable")[:_MOST_FEATURES]
-        chosen = features[:, best]
-        penalty = max(1, len(features)) * (0.05 + (2.7 / np.maximum(scores[best], 0.5)) ** 6)
-        weights[best, control] = np.linalg.solve(chosen.T @ chosen + np.diag(penalty), controls[:, control] @ chosen)
-    return weights
+    return _solved(len(features), *(each.sum(0) for each in _sums_by_fold(features, controls)))
 
 
 def predict_unseen(features: Array, controls: Array) -> Array:
-    """Predicts each step's controls by a model that was fitted without that step and its neighbours."""
-    folds = np.arange(len(features)) // _FOLD_STEPS % _FOLDS
-    predicted = np.zeros_like(controls)
-    for unseen in (folds == fold for fold in range(_FOLDS)):
-        predicted[unseen] = features[unseen] @ fit(features[~unseen], controls[~unseen])
+    """Predicts each step's controls by a model that was fitted without that step and its neighbours.
+
+    Each control is fitted by itself, so one call with many sets of controls side by side only saves time.
+    """
+    by_fold, predicted = _sums_by_fold(features, controls), np.zeros_like(controls)
+    totals = [each.sum(0) for each in by_fold]
+    for fold, unseen in enumerate(_folds(len(features))):
+        seen = (total - each[fold] for total, each in zip(totals, by_fold, strict=True))
+        predicted[unseen] = features[unseen] @ _solved(len(features) - len(unseen), *seen)
     return predicted
+
+
+def _folds(steps: int) -> list[Array]:
+    """Returns the numbers of the steps in each fold of a cross-validation."""
+    folds = np.arange(steps) // _FOLD_STEPS % _FOLDS
+    return [np.flatnonzero(folds == fold) for fold in range(_FOLDS)]
+
+
+def _sums_by_fold(features: Array, controls: Array) -> list[Array]:
+    """Returns the three sums that `_solved` takes, each with a layer for each fold."""
+    parts = ((features[steps], controls[steps]) for steps in _folds(len(features)))
+    sums = [(own.T @ own, own.T @ wanted, (own**2).T @ wanted**2) for own, wanted in parts]
+    return [np.stack(each) for each in zip(*sums, strict=True)]
+
+
+def _solved(steps: int, gram: Array, products: Array, squares: Array) -> Array:
+    """Returns the weights of `fit`.
+
+    It takes sums over the steps: of features times features, of features times controls, and of the latter's squares.
+    """
+    scores, controls = np.abs(z_score(products, np.maximum(squares, 0) + 1)).T, np.arange(products.shape[1])[:, None]
+    best = np.argsort(-scores, kind="stable")[:, :_MOST_FEATURES]
+    penalties = max(1, steps) * (0.05 + (2.7 / np.maximum(scores[controls, best], 0.5)) ** 6)
+    matrices = gram[best[:, :, None], best[:, None]] + penalties[:, None] * np.eye(best.shape[1])
+    weights = np.zeros(products.shape, np.float32)
+    weights[best, controls] = np.linalg.solve(matrices, products[best, controls, None])[..., 0]
+    return weights

@@ -10,7 +10,7 @@ import numpy as np
 from playmill.tables.columns import Array
 from playmill.timed.controls import MOUSE_DX, MOUSE_DY, Amounts, Axis, Control, Controls, Spans
 from playmill.timed.inverse import Surprise, sharpened
-from playmill.timed.motion import UNSIGNED, Motion
+from playmill.timed.motion import FEATURES, UNSIGNED, Motion
 
 RATE = 20
 """How many frames of each second `Motion` wants."""
@@ -39,11 +39,17 @@ class Pictures:
         # From each part of a long video, the piece in which most happens stands for the rest.
         parts = np.array_split(np.arange(len(self.pieces)), min(_MOST_SAMPLED, len(self.pieces)))
         sampled = [max((self.pieces[n] for n in part), key=self.liveliness.__getitem__) for part in parts]
-        values = {piece: self._in_steps(piece) for piece in sampled}
-        self.shows_travel = any(map(_shows_travel, values.values()))
-        self._surprise = Surprise.fit(np.concatenate(list(values.values())))
-        self.sample = {piece: self._surprise.of(each)[_WARM_UP:] for piece, each in values.items()}
-        """The surprises of a few pieces from all over the video."""
+        values = np.concatenate([self._in_steps(piece) for piece in sampled])
+        by_piece = np.split(values, np.cumsum([_WARM_UP + len(piece) for piece in sampled[:-1]], dtype=int))
+        self.shows_travel = any(map(_shows_travel, by_piece))
+        self._surprise = Surprise.fit(values)
+        self.stacked = np.empty((sum(map(len, sampled)), FEATURES), np.float32)
+        """The surprises of a few pieces from all over the video, one after another."""
+        views = np.split(self.stacked, np.cumsum([len(piece) for piece in sampled[:-1]], dtype=int))
+        self.sample = dict(zip(sampled, views, strict=True))
+        """Each of those pieces, with its rows of `stacked`."""
+        for view, each in zip(views, by_piece, strict=True):
+            view[:] = self._surprise.of(each)[_WARM_UP:]
 
     def of(self, piece: range) -> Array:
         return self._surprise.of(self._in_steps(piece))[_WARM_UP:]
@@ -67,6 +73,20 @@ class _Column(NamedTuple):
     name: str
     values: Array
     """Its value at each tick, in units of its usual size."""
+
+
+class Jolts(NamedTuple):
+    """The sudden changes of the controls at even steps."""
+
+    analog: Array
+    keys: Array
+    """A key has two columns, since a press and a release act unalike."""
+    is_known: Array
+
+    def of(self, steps: slice) -> Array:
+        """Returns a row for each of these steps, in which the keys' columns are centred on zero."""
+        keys = self.keys[steps]
+        return np.hstack([self.analog[steps], (keys - keys.mean(0)) * self.is_known[steps]])
 
 
 class Inputs:
@@ -98,12 +118,11 @@ class Inputs:
         surprises = self._surprise.of(self._in_steps(start - _WARM_UP * step, step, count + _WARM_UP))[_WARM_UP:]
         return np.asarray(surprises * self._is_known(start, step, count))
 
-    def jolts(self, start: float, step: float, count: int) -> Array:
-        """Returns the same steps' sudden changes. A key has two columns, since a press and a release act unalike."""
-        others = np.delete(sharpened(self.of(start - step, step, count + 1))[1:], self._keys, 1)
+    def jolts(self, start: float, step: float, count: int) -> Jolts:
+        """Returns the same steps' sudden changes."""
+        analog = np.delete(sharpened(self.of(start - step, step, count + 1))[1:], self._keys, 1)
         changes = np.diff(self._in_steps(start - step, step, count + 1)[:, self._keys], axis=0) * np.float32(_JOLT)
-        edges = np.hstack([changes.clip(0), -changes.clip(None, 0)])
-        return np.hstack([others, (edges - edges.mean(0)) * self._is_known(start, step, count)])
+        return Jolts(analog, np.hstack([changes.clip(0), -changes.clip(None, 0)]), self._is_known(start, step, count))
 
     def _is_known(self, start: float, step: float, count: int) -> Array:
         ticks = np.floor((start - self.start + (np.arange(count) + 0.5) * step) * _TICKS).astype(int)
@@ -161,7 +180,8 @@ def _shows_travel(features: Array) -> bool:
 
 def _between(amounts: Array, edges: Array) -> Array:
     """Returns the sums of the rows between `edges`, which are row numbers with fractions."""
-    amounts = np.concatenate([amounts, np.zeros((1, amounts.shape[1]), np.float32)], dtype=np.float32)
-    before = np.cumsum(amounts, 0, dtype=np.float64) - amounts
-    rows = edges.astype(int)
-    return np.asarray(np.diff(before[rows] + amounts[rows] * (edges - rows)[:, None], axis=0), np.float32)
+    from playmill.timed.signal_kernels import sum_between  # Numba takes half a second to import.
+
+    sums = np.zeros((len(edges) - 1, amounts.shape[1]), np.float32)
+    sum_between(np.ascontiguousarray(amounts, np.float32), edges, sums)
+    return sums

@@ -94,10 +94,11 @@ def _extended(pictures: Pictures, inputs: Inputs, anchor: range, found: Track) -
 def _refined(pictures: Pictures, inputs: Inputs, pieces: list[range], line: Line) -> Track:
     """Fits the model along `line`, and moves the line to where the model's predictions agree best with the log.
 
+    `pieces` are one of the sampled pieces, or all of them.
     The errors come from doing so again and again with the blocks of evidence drawn at random: a bootstrap.
     """
     step = pictures.step
-    features = np.vstack([pictures.sample[piece] for piece in pieces])
+    features = pictures.stacked if len(pieces) > 1 else pictures.sample[pieces[0]]
     controls = np.vstack([controls_at(inputs, line, step, piece) for piece in pieces])
     stops = np.cumsum([len(piece) for piece in pieces])
     predicted = dict(zip(pieces, np.split(inverse.predict_unseen(features, controls), stops[:-1]), strict=True))

@@ -11,7 +11,7 @@ import numpy as np
 from playmill.tables.columns import Array
 
 _RECORDS_A_MARK = 256
-_MARKS_A_BLOCK = 512
+_MARKS_A_BLOCK = 256
 
 
 class _Run(NamedTuple):
@@ -21,6 +21,7 @@ class _Run(NamedTuple):
     length: int
     marks: Array
     """The time of every 256th record, which tells where to look for a time without reading the run."""
+    latest: float
 
 
 class Spill:
@@ -38,7 +39,8 @@ class Spill:
             records = records[np.argsort(records["time"], kind="stable")]
             self._file.seek(self._count * self._record.itemsize)
             self._file.write(records.tobytes())
-            self._runs.append(_Run(self._count, len(records), records["time"][::_RECORDS_A_MARK].copy()))
+            times = records["time"]
+            self._runs.append(_Run(self._count, len(records), times[::_RECORDS_A_MARK].copy(), float(times[-1])))
             self._count += len(records)
 
     def as_added(self) -> Iterator[Array]:
@@ -50,7 +52,10 @@ class Spill:
         marks = np.sort(np.concatenate([np.empty(0), *(run.marks for run in self._runs)]))
         bounds = np.unique(marks[_MARKS_A_BLOCK::_MARKS_A_BLOCK])
         for start, stop in pairwise([-np.inf, *bounds, np.inf] if self._runs else []):
-            if len(block := np.concatenate([self._between(run, start, stop) for run in self._runs])):
+            parts = [
+                self._between(run, start, stop) for run in self._runs if run.latest >= start and run.marks[0] < stop
+            ]
+            if parts and len(block := np.concatenate(parts)):
                 yield block[np.argsort(block["time"], kind="stable")]
 
     def _between(self, run: _Run, start: float, stop: float) -> Array:
