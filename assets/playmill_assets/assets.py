@@ -73,7 +73,7 @@ def merged_set(context: dg.AssetExecutionContext, pipeline: dg.ResourceParam[Ope
 @_asset(deps=[merged_set], kinds={"safetensors"})
 @explained()
 def tensor_shards(pipeline: dg.ResourceParam[OpenRun]) -> Result:
-    """The samples as safetensors files, normalised already unless `storage` is `raw` or `compact`."""
+    """The samples as safetensors files, with their frames only if `storage` is `normalized`."""
     return steps.write_shards(pipeline())
 
 

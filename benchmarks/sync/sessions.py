@@ -11,6 +11,7 @@ import numpy as np
 from benchmarks.sync.games import Game
 from benchmarks.sync.hands import Hands, make_hands
 from playmill.tables.columns import Array
+from playmill.timed.motion import Meter
 from playmill.timed.sync import RATE, Motion
 
 SECONDS = 66
@@ -69,7 +70,7 @@ def _encode(game: Game, hands: Hands, video: Path, rng: np.random.Generator) -> 
 def measure(video: Path, taken: float = 60, written: float = 60) -> Measured:
     """Returns the motion of a video whose frames were `taken` at one rate, and `written` as having another."""
     if not (file := Path(f"{video}.{taken}-{written}.npz")).exists():
-        motion = Motion()
+        motion, meter = Motion(), Meter()
         with av.open(video) as opened:
             fps = float(opened.streams.video[0].average_rate)
             numbers = np.floor(np.arange(SECONDS * RATE * taken / written) * written / RATE + 1e-6)
@@ -77,7 +78,8 @@ def measure(video: Path, taken: float = 60, written: float = 60) -> Measured:
             times = dict(zip(sources.tolist(), sources / fps if taken == written else numbers / written, strict=True))
             for number, frame in enumerate(opened.decode(video=0)):
                 if number in times:
-                    motion.add(frame.to_ndarray(format="rgb24")[None], np.array([times[number]]))
+                    meter.add(frame.to_ndarray(format="rgb24"), times[number])
+        motion.extend(*meter.take())
         np.savez(file, times=motion.times, rows=motion.features(0, len(motion.times)).astype(np.float16))
     with np.load(file) as saved:
         return Measured(saved["times"], saved["rows"])

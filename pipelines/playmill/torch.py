@@ -15,7 +15,7 @@ from torch.utils import data as torch_data
 from torch.utils.data import get_worker_info
 
 from playmill.loading.augment import Augment
-from playmill.loading.dataset import Dataset, require_options, require_rank
+from playmill.loading.dataset import USUAL_BUFFER_MB, Dataset, require_options, require_rank
 
 __all__ = ["IterableDataset", "MapDataset"]
 
@@ -73,10 +73,14 @@ class IterableDataset(torch_data.IterableDataset[Tensors]):
         weights: ArrayLike | None = None,
         hide_map_prob: float = 0,
         augment: Augment | None = None,
+        buffer_mb: float = USUAL_BUFFER_MB,
+        consecutive: int = 0,
     ) -> None:
         self._data, self._batch_size, self._rank, self._world_size = data, batch_size, rank, world_size
         size = _SAMPLES_READ_TOGETHER if batch_size is None else batch_size
-        require_options(size, balance, weights, hide_map_prob)
+        require_options(size, balance, weights, hide_map_prob, buffer_mb, consecutive)
+        if consecutive and batch_size is None:
+            raise ValueError("consecutive is about the rows of batches, so it needs batch_size.")
         if rank is not None and world_size is not None:
             require_rank(rank, world_size)
         self._batches = partial(
@@ -87,6 +91,8 @@ class IterableDataset(torch_data.IterableDataset[Tensors]):
             weights=weights,
             hide_map_prob=hide_map_prob,
             augment=augment,
+            buffer_mb=buffer_mb,
+            consecutive=consecutive,
         )
         self._passes = _Passes()
 

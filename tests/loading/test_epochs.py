@@ -11,7 +11,7 @@ import pytest
 
 import playmill
 from loading.made import assert_same_batch, ids, joined, numbered_steps
-from playmill.loading.dataset import epoch_key, shuffled
+from playmill.loading.order import epoch_key, shuffled
 from playmill.merge.weights import ClassWeights
 
 

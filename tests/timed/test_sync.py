@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from playmill.timed.controls import Amounts, Axis, Controls, Spans
-from playmill.timed.motion import FEATURES, GRID, measure
+from playmill.timed.motion import FEATURES, GRID, Meter, measure
 from playmill.timed.onset import first_effect
 from playmill.timed.search import Place, best_place
 from playmill.timed.signals import Inputs, Pictures
@@ -42,8 +42,10 @@ def travel(push):
 
 
 def watch(frames, times=TIMES):
-    motion = Motion()
-    motion.add(frames, times)
+    motion, meter = Motion(), Meter()
+    for frame, time in zip(frames, times, strict=True):
+        meter.add(frame, time)
+    motion.extend(*meter.take())
     return motion
 
 
@@ -199,9 +201,11 @@ def test_a_video_of_a_few_slow_frames_is_unsure():
 
 
 def test_motion_is_the_same_in_any_blocks_and_at_any_size():
-    frames, motion = panned(pushes(1))[:6], Motion()
+    frames, motion, meter = panned(pushes(1))[:6], Motion(), Meter()
     for first, stop, scale in ((0, 1, 1), (1, 4, 4), (4, 6, 2)):
-        motion.add(frames[first:stop].repeat(scale, 1).repeat(scale, 2), TIMES[first:stop])
+        for number in range(first, stop):
+            meter.add(frames[number].repeat(scale, 0).repeat(scale, 1), TIMES[number])
+        motion.extend(*meter.take())
     assert np.array_equal(motion.features(0, 6), panning().features(0, 6))
     assert np.array_equal(panning().features(500, 530), panning().features(0, len(TIMES))[500:530])
 

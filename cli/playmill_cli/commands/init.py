@@ -7,17 +7,21 @@ from collections.abc import Mapping, Sequence
 from functools import reduce
 from operator import getitem
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from rich.filesize import decimal
 
 from playmill.captures.paths import task_in
 from playmill.captures.scan import Capture
-from playmill.config.settings import Settings, function_in, setting_fields
+from playmill.config.settings import Settings, function_in, setting_fields, usable_cores
 from playmill.config.source import FILE_NAME, FOLDERS, dotted, locate_function, refuse_overlap, validate
+from playmill.config.stages import ReadSettings
 from playmill.formats.containers.video import VIDEO_SUFFIXES
+from playmill.formats.reader import Source
+from playmill.formats.screen.reading import USUAL_RATE
 from playmill.merge.splits import FEWEST_TO_SPLIT
 from playmill.model.errors import EmptyFolderError, SettingsError, counted
+from playmill.sessions.forecast import cost_of, plain_bytes
 from playmill.sessions.session import Session
 from playmill.sessions.survey import Screen, a_few_of, recordings_at, screens_among, survey
 from playmill.timed.controls import MOUSE, PAD
@@ -25,8 +29,10 @@ from playmill_cli.output import Output
 from playmill_cli.verdicts import report_kinds, report_reasons, report_warnings
 
 _RECORDINGS_READ = 6
-_LONG_VIDEO_BYTES = 100 * 10**6
-_SCREEN_SIDE, _SCREEN_QUALITY = 224, 85
+_LONG_VIDEO_BYTES = 20 * 10**6
+_VIDEO_SIDE = 224
+_BLOCK_SIDE = 16  # Video codecs and vision models both cut a frame into squares of this size.
+_SECONDS_TO_START = 5
 _LARGE_BYTES = 5 * 10**9
 _HEADING = """\
 # Settings for playmill. Remove the # before a line to change it.
@@ -49,16 +55,22 @@ def init(folder: Path, file: Path | None, chosen: Mapping[str, Any], output: Out
         raise SettingsError(f"{here} is inside the captures, where playmill never writes: give init another folder.")
     refuse_overlap(captures, store)
     fitting = _fitting(validate({**chosen, "captures": captures}), output) if captures.is_dir() else {}
-    if chosen.get("storage", "compact") != "compact":
-        fitting = {key: value for key, value in fitting.items() if not key.startswith("compact.")}
+    if (storage := chosen.get("storage", "video")) != "video" and (size := fitting.pop("video.size", None)):
+        fitting |= {"compact.size": size} if storage == "compact" else {}
     fitting = {key: value for key, value in fitting.items() if key not in chosen}
+    forecast = _forecast(validate({**fitting, **chosen, "captures": captures})) if fitting else None
     write_settings(file, {**fitting, **chosen, **paths})
     if "captures" in chosen and not captures.is_dir():
         output.note(f"Warning: {captures} is not a folder yet. If that is a slip, mend captures in the file.", "yellow")
-    output.answer({"config": str(file), "fitted": fitting})
+    output.answer({"config": str(file), "fitted": fitting, "forecast": forecast and forecast._asdict()})
     output.say(f"Wrote {file}{', with:' if fitting else ''}")
     for key, value in fitting.items():
         output.say(f"  {key} = {_as_toml(value)}")
+    if forecast:
+        output.say(
+            f"From a sample, the store will take about {decimal(forecast.bytes)}, "
+            f"and the build about {_spoken(forecast.seconds)}."
+        )
     if "captures" not in chosen and not captures.is_dir():
         output.say("Set captures in it to your folder of recordings.")
     output.say("`playmill run` in that folder builds the dataset, and `playmill ui` keeps it up to date.")
@@ -88,12 +100,15 @@ def _fitting(settings: Settings, output: Output) -> dict[str, Any]:
         verdicts
     )
     fitting = (_members(sessions) if is_one_kind else {}) | by_task
+    with_video = {each.path for each in taken if _has_video(each)}
+    if videos := [each.session for each in verdicts if each.session and each.path in with_video]:
+        return fitting | _for_videos(videos)
     frames = _frame_bytes({each.path: each.session for each in verdicts if each.session}, taken)
-    if frames >= _LARGE_BYTES or (frames and any(map(_has_video, taken))):
+    if frames >= _LARGE_BYTES:
         fitting["storage"] = "compact"
         output.say(
-            f"Uncompressed, their frames would take about {decimal(frames)}. Lossless, they may still take far more "
-            "than a video does: compact.quality and compact.size trade exactness for room."
+            f"Uncompressed, their frames would take about {decimal(frames)}. compact loses nothing. "
+            "storage=video is far smaller, and loses some detail."
         )
     return fitting
 
@@ -108,16 +123,50 @@ def _quick_to_read(captures: list[Capture]) -> list[Capture]:
 
 
 def _for_screens(screens: Sequence[Screen]) -> dict[str, Any]:
-    """Returns settings with the keys that play uses, and a size of frame fit for training.
+    """Returns settings with the keys that play uses, and a rate and a size of frame fit for training."""
+    keys = {name for each in screens for name in each.controls if name not in MOUSE and not name.startswith(PAD)}
+    return {"events.keys": sorted(keys), "rate": USUAL_RATE} | _as_video([each.frame_shape for each in screens])
+
+
+def _for_videos(sessions: Sequence[Session]) -> dict[str, Any]:
+    """Returns settings for videos with a row for each frame. Those are the user's steps, so they keep their rate."""
+    shapes = [each.sample_schema.images[0].shape for each in sessions if each.sample_schema.images]
+    return _as_video(shapes) if shapes else {}
+
+
+def _as_video(shapes: Sequence[tuple[int, ...]]) -> dict[str, Any]:
+    """Returns the settings that store frames of the commonest of these shapes as video, at about 224 pixels.
 
     As recorded, the frames of an hour at 720p would take 200 GB.
     """
-    keys = {name for each in screens for name in each.controls if name not in MOUSE and not name.startswith(PAD)}
-    fitting = {"events.keys": sorted(keys), "storage": "compact", "compact.quality": _SCREEN_QUALITY}
-    ((height, width, _), _), *_ = Counter(each.frame_shape for each in screens).most_common(1)
-    if (scale := _SCREEN_SIDE / max(height, width)) < 1:
-        fitting["compact.size"] = [max(1, round(side * scale)) for side in (height, width)]
-    return fitting
+    ((height, width, _), _), *_ = Counter(shapes).most_common(1)
+    if (scale := _VIDEO_SIDE / max(height, width)) >= 1:
+        return {"storage": "video"}
+    size = [min(side, _BLOCK_SIDE * max(1, round(side * scale / _BLOCK_SIDE))) for side in (height, width)]
+    return {"storage": "video", "video.size": size}
+
+
+class _Forecast(NamedTuple):
+    bytes: int
+    seconds: int
+
+
+def _forecast(settings: Settings) -> _Forecast | None:
+    """Estimates the size of a video store and the time of its first build, if the recordings have videos."""
+    if settings.storage != "video":
+        return None
+    reading = ReadSettings.of(settings)
+    sources = [Source(each.files, reading) for each in recordings_at(settings.captures, settings) if not each.excluded]
+    cost, plain = cost_of(sources, reading), sum(map(plain_bytes, sources))
+    seconds = _SECONDS_TO_START + plain * cost.cpu_seconds / usable_cores()
+    return _Forecast(round(plain * cost.bytes), round(seconds)) if cost.cpu_seconds else None
+
+
+def _spoken(seconds: int) -> str:
+    for unit, length in (("hour", 3600), ("minute", 60)):
+        if seconds >= 2 * length:
+            return counted(round(seconds / length), unit)
+    return counted(seconds, "second")
 
 
 def _frame_bytes(read: Mapping[str, Session], captures: Sequence[Capture]) -> int:

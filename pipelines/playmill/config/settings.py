@@ -305,10 +305,12 @@ BinChoice = Annotated[
 ]
 
 
+_Quality = Annotated[int, Field(ge=1, le=100)]
+_QUALITY_REMEDY = _explained("give a whole number from 1 to 100")
+
+
 class CompactSettings(Section):
-    quality: Annotated[
-        Annotated[int, Field(ge=1, le=100)] | None, _EMPTY_UNSETS, _explained("give a whole number from 1 to 100")
-    ] = Field(
+    quality: Annotated[_Quality | None, _EMPTY_UNSETS, _QUALITY_REMEDY] = Field(
         default=None,
         description="With storage=compact, keep pictures as JPEG of this quality. Default: lossless.",
         examples=[90],
@@ -321,8 +323,28 @@ class CompactSettings(Section):
     )
 
     def __str__(self) -> str:
-        losses = self.model_dump(mode="json", exclude_none=True)
-        return " and ".join(f"compact.{name}={value}" for name, value in losses.items())
+        return _spelt_out("compact", self)
+
+
+class VideoSettings(Section):
+    quality: Annotated[_Quality, _QUALITY_REMEDY] = Field(
+        default=50,
+        description="With storage=video, the quality from 1 to 100. Each 10 more take about 1.8 times the room.",
+    )
+    size: Annotated[_Size, _EMPTY_UNSETS] = Field(
+        default=None,
+        description="With storage=video, shrink images to this [height, width] before they are kept, and so before "
+        "the recipe. Default: as recorded.",
+        examples=[[128, 224]],
+    )
+
+    def __str__(self) -> str:
+        return _spelt_out("video", self)
+
+
+def _spelt_out(prefix: str, section: Section) -> str:
+    values = section.model_dump(mode="json", exclude_none=True)
+    return " and ".join(f"{prefix}.{name}={value}" for name, value in values.items())
 
 
 class LimitSettings(Section):
@@ -425,10 +447,11 @@ class Settings(Section):
         "mu-law bins, or a list of edges. Zero has a bin to itself.",
         examples=[{"mouse_dx": 11, "mouse_dy": [-20, -5, 5, 20]}],
     )
-    storage: Literal["normalized", "raw", "compact"] = Field(
+    storage: Literal["normalized", "raw", "compact", "video"] = Field(
         default="normalized",
         description="normalized stores ready tensors. raw stores each distinct frame once, and normalises it when "
-        "it is read. compact does the same, with each frame compressed.",
+        "it is read. compact does the same, with each frame compressed. video codes colour frames as short clips, "
+        "which is far smaller and loses some detail.",
     )
     hide_map_prob: float = Field(
         default=0, ge=0, le=1, description="The chance that a train sample has its minimap set to zero."
@@ -503,6 +526,7 @@ class Settings(Section):
     arrays: ArraySettings = ArraySettings()
     events: EventSettings = EventSettings()
     compact: CompactSettings = CompactSettings()
+    video: VideoSettings = VideoSettings()
     limits: LimitSettings = LimitSettings()
     split: SplitSettings = SplitSettings()
     cluster: ClusterSettings = ClusterSettings()

@@ -19,6 +19,7 @@ from playmill.config.settings import (
     Settings,
     SplitSettings,
     Timing,
+    VideoSettings,
     function_in,
 )
 from playmill.model.clock import Clock
@@ -40,16 +41,27 @@ class Encoding(Record):
 
     storage: str = "raw"
     compact: CompactSettings = CompactSettings()
+    video: VideoSettings | None = pydantic.Field(default=None, exclude_if=is_unset, validate_default=True)
 
     @pydantic.field_validator("compact")
     @classmethod
     def _only_with_its_storage(cls, compact: CompactSettings, known: pydantic.ValidationInfo) -> CompactSettings:
         return compact if known.data["storage"] == "compact" else CompactSettings()
 
+    @pydantic.field_validator("video")
+    @classmethod
+    def _with_its_storage(cls, video: VideoSettings | None, known: pydantic.ValidationInfo) -> VideoSettings | None:
+        return video or VideoSettings() if known.data["storage"] == "video" else None
+
     @property
-    def loss(self) -> CompactSettings | None:
-        """The `compact` settings, if they make the stored frames differ from the recorded ones."""
-        return self.compact if self.compact.quality or self.compact.size else None
+    def loss(self) -> CompactSettings | VideoSettings | None:
+        """The `video` or `compact` settings, if they make the stored frames differ from the recorded ones."""
+        return self.video or (self.compact if self.compact.quality or self.compact.size else None)
+
+    @property
+    def size(self) -> tuple[int, int] | None:
+        """The greatest height and width at which images are stored, or None if they keep their recorded size."""
+        return (self.video or self.compact).size
 
 
 class ScanSettings(StageSettings):

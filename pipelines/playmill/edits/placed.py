@@ -7,7 +7,8 @@ from typing import Literal
 from playmill.edits.file import Edit, without_notes
 from playmill.edits.ranges import Entry, Ranges
 from playmill.model.records import Record
-from playmill.quality.finding import SHORTEST_STRETCH, Finding
+from playmill.quality.finding import Finding
+from playmill.sessions.view import SHORTEST_STRETCH
 
 CUT = "cut"
 """The label of cut rows in a table of ranges."""

@@ -159,8 +159,8 @@ class SplitEpisodes:
             yield f"Each gap from cut or dropped rows starts a new episode, so there are {more:,} more than recorded."
         if schema.window > 1:
             yield f"Each recorded row is a stack of {schema.window} frames, of which the export has the newest."
-        if schema.images and sharding.storage == "compact" and (sharding.compact.quality or sharding.compact.size):
-            yield "The pictures differ from the recorded ones, since compact.quality or compact.size is set."
+        if schema.images and sharding.loss:
+            yield f"The pictures differ from the recorded ones, since they were stored with {sharding.loss}."
         if masked := [self.name_of(image) for image in schema.images if image.name in self._masks]:
             yield f"The pixels of {listed(masked)} under the recipe's mask are set to zero."
         if any(recipe.of(image, schema).flip_vertical for image in schema.images):
@@ -174,7 +174,7 @@ class SplitEpisodes:
 def require_episodes(manifest: Manifest) -> None:
     """Raises unless the version can be exported as episodes of observations that are not normalised.
 
-    That needs consecutive steps, raw or compact storage for any images, and no Python recipe on the vectors.
+    That needs consecutive steps, frame files for any images, and no Python recipe on the vectors.
     """
     schema = manifest.stored_schema
     if not schema.timeline:

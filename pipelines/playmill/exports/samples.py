@@ -12,7 +12,8 @@ import pyarrow as pa
 from numpy.lib import format as npy
 
 from playmill.formats import alphacats
-from playmill.loading.dataset import Dataset, epoch_key, shuffled
+from playmill.loading.dataset import Dataset
+from playmill.loading.order import epoch_key
 from playmill.model.errors import SettingsError
 from playmill.model.names import LABEL, ROW, SAMPLE_ID, SHARD, as_file_name
 from playmill.runtime.progress import Advance
@@ -35,7 +36,7 @@ def write_webdataset(data: Dataset, folder: Path, samples_a_file: int | None, ad
     step = max(1, _READ_BYTES // sample_bytes)
     table = pa.Table.from_pandas(data.labels.drop(columns=[SHARD, ROW]), preserve_index=False)
     # Shuffle again, since a version that was appended to is shuffled only in parts.
-    order = shuffled(data.labels[SAMPLE_ID].to_numpy(), epoch_key(0, 0))
+    order = data._shuffled(epoch_key(0, 0))
     for number, first in enumerate(range(0, len(data), size)):
         with tarfile.open(folder / f"{data.split}-{number:06}.tar", "w") as archive:
             for start in range(first, min(first + size, len(data)), step):

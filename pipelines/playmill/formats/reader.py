@@ -2,7 +2,7 @@
 
 import os
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from pathlib import Path
@@ -18,7 +18,7 @@ from playmill.formats.limits import Limits
 from playmill.model.clock import Clock
 from playmill.model.messages import Message
 from playmill.model.records import Record, is_unset
-from playmill.model.schema import ChannelOrder, Schema
+from playmill.model.schema import ChannelOrder, Schema, Tensor
 from playmill.storage.codecs import Original
 from playmill.storage.files import file_hash
 from playmill.tables.columns import Array, Columns
@@ -143,6 +143,18 @@ def head_of(file: Path) -> bytes:
         return stream.read(512)
 
 
+HASHES = "hashes"
+
+
+class VideoRequest(NamedTuple):
+    """Says how a sink wants a video's frames: see `Sink.add_video`."""
+
+    size: tuple[int, int] | None
+    """The height and width to shrink them to, or None to leave them as recorded."""
+    block_frames: int
+    first_block: int = 0
+
+
 class Sink(Protocol):
     """Takes observations as they are read, so that a reader never holds more than a block of them."""
 
@@ -167,6 +179,15 @@ class Sink(Protocol):
 
     def add_frame(self, frame: Array, original: Original | None = None) -> int:
         """Stores one frame of the input `frames`, and returns its slot. A repeated frame may get its earlier slot."""
+
+    def add_video(
+        self, image: Tensor, count: int, read: Callable[[VideoRequest], Iterator[Columns]]
+    ) -> Iterator[Columns]:
+        """Stores `count` RGB frames in slots from 0 on, as `read` yields them in blocks, and yields each block back.
+
+        A block has `frames`, their `HASHES`, and any arrays of the reader's own. The sink may save those, and after a
+        kill yield them without asking `read` for that block again.
+        """
 
 
 class Conventions(Record):

@@ -30,7 +30,7 @@ Places = Mapping[str, Mapping[str, int]]
 
 @dataclass(frozen=True)
 class Augment:
-    """Says how `batches` should vary the images of a raw or compact version, as in `Augment(shift=4, flip=0.5)`.
+    """Says how `batches` should vary the images of a raw, compact or video version, as in `Augment(shift=4, flip=0.5)`.
 
     All frames of a sample change alike, by a draw from the seed, the epoch and the sample's id.
 

@@ -1,4 +1,4 @@
-"""Makes batches of CuPy arrays. Raw and compact frames are sent as uint8, and are normalised on the card.
+"""Makes batches of CuPy arrays. Stored frames are sent as uint8, and are normalised on the card.
 
 Float images and Python recipes are normalised on the CPU first.
 """
@@ -22,7 +22,9 @@ class CudaMaker:
         self._pools = {name: pool for name, pool in reader.pools(size).items() if name not in programs}
         try:
             self._backends = {
-                name: open_proven(program, _STAGING_BYTES // len(programs), workers, on_device=True)
+                name: open_proven(
+                    program, _STAGING_BYTES // len(programs), workers, on_device=True, are_planar=name in reader.clipped
+                )
                 for name, program in programs.items()
             }
         except Exception as error:

@@ -1,5 +1,6 @@
 """Opens one split of a version as a sequence of samples, and reads it in shuffled batches."""
 
+import math
 import os
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
@@ -13,6 +14,7 @@ from playmill.config.settings import Settings, usable_cores
 from playmill.config.stages import RecipeSettings
 from playmill.loading.augment import Augment, Mirror, draw_changes, require_augmentable
 from playmill.loading.batches import Batches, Unfilled
+from playmill.loading.order import Walk, epoch_key, shuffled, shuffled_by_clip, walk
 from playmill.loading.samples import Request, SampleReader
 from playmill.loading.shard_reader import read_every_split, read_table
 from playmill.loading.windows import Offsets, Pad, Windows
@@ -24,9 +26,9 @@ from playmill.recipes.actions import ControlRange, range_of
 from playmill.recipes.choose import recorded_recipe
 from playmill.recipes.function import Functions
 from playmill.recipes.minimap import draw_hidden
+from playmill.storage.object_store import is_url
 from playmill.tables.columns import Array
-from playmill.tables.hashing import draw, uniform
-from playmill.versions.cache import find_or_fetch
+from playmill.versions.cache import find_or_fetch, origin_of
 from playmill.versions.checksums import checked_path
 from playmill.versions.manifest import Version, read_manifest, require_split
 from playmill.versions.retention import hold_open
@@ -36,6 +38,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _MOST_DEFAULT_WORKERS = 8
+USUAL_BUFFER_MB = 1024
 
 
 def open_dataset(
@@ -49,17 +52,19 @@ def open_dataset(
 ) -> "Dataset":
     """Opens a split of a store's current version, of a version folder, or of a URL that one was pushed to.
 
-    No build removes it while it is open. A URL's files are fetched into a cache first.
+    No build removes it while it is open. A URL's files are fetched into a cache first, except for clips of video,
+    which are fetched as they are needed.
 
     Args:
         version: A tag or a version's name in a store.
         recipe: The function, if the version was built with a Python recipe, or a dict of them by input.
-            Needed only for raw and compact storage, and for `pad="zeros"`.
+            With normalized storage, only `pad="zeros"` needs it.
         windows: The steps to give of a tensor, as offsets from the sample's own step: `{"frames": [-2, -1, 0]}`.
             "terminated" and "truncated" may be named too.
         pad: What a window has outside its episode: the nearest step, or "zeros". `<name>_is_pad` says where.
     """
-    return Dataset(find_or_fetch(path, version, split), split, recipe, windows, pad)
+    folder = find_or_fetch(path, version, split)
+    return Dataset(folder, str(path) if is_url(path) else origin_of(folder), split, recipe, windows, pad)
 
 
 def open_with_recipe(version: Path, split: str, settings: Settings) -> "Dataset":
@@ -77,6 +82,7 @@ class Dataset:
     def __init__(
         self,
         version: Path,
+        url: str | None,
         split: str,
         recipe: Functions | None,
         windows: Offsets | None,
@@ -91,8 +97,8 @@ class Dataset:
         self.path = version
         self.split = split
         self._rows = rows
-        self._reader = reader or SampleReader(version, manifest, split, recipe, Windows(windows, pad, manifest))
-        self._opened_with = version, split, recipe, self._reader.windows.offsets, pad
+        self._reader = reader or SampleReader(version, manifest, split, recipe, Windows(windows, pad, manifest), url)
+        self._opened_with = version, url, split, recipe, self._reader.windows.offsets, pad
 
     def __repr__(self) -> str:
         tensors = ", ".join(map(str, self._reader.tensors))
@@ -190,6 +196,8 @@ class Dataset:
         augment: Augment | None = None,
         device: Literal["cpu", "cuda"] = "cpu",
         workers: int | None = None,
+        buffer_mb: float = USUAL_BUFFER_MB,
+        consecutive: int = 0,
     ) -> Batches:
         """Returns one shuffled epoch, read ahead on threads.
 
@@ -206,11 +214,14 @@ class Dataset:
             weights: Draw with replacement, in proportion to a number for each row of `labels`. A pandas column that
                 was sorted is matched to the rows by its index.
             hide_map_prob: The chance that a sample's minimap is hidden in this epoch.
-            augment: How to vary the images of a raw or compact version.
+            augment: How to vary the images. Normalized storage does not allow it.
             device: "cuda" gives CuPy arrays.
             workers: Reading threads. Default: the usable cores, up to 8.
+            buffer_mb: With video storage, how much decoded video to mix samples from. It decides the order too.
+            consecutive: For a model with memory. Each row of a batch is then this many steps (True is 1) after the
+                same row of the batch before, except where the batch's `is_first` is true.
         """
-        require_options(size, balance, weights, hide_map_prob)
+        require_options(size, balance, weights, hide_map_prob, buffer_mb, consecutive)
         require_rank(rank, world_size)
         if workers is not None and workers < 1:
             raise ValueError(f"workers must be at least 1, not {workers}.")
@@ -223,19 +234,44 @@ class Dataset:
         if augment is not None:
             require_augmentable(augment, self._manifest, reader.raw_images)
         mirror = Mirror(augment, self._manifest, self._ranges) if augment and augment.flip else None
-        left = shuffled(self._ids, key, self._weights(balance, weights))[start:]
-        order = left[: len(left) - len(left) % world_size][rank::world_size]
+        if consecutive:
+            epoch_order = self._walk(key, int(consecutive), size * world_size, size, buffer_mb)
+        else:
+            epoch_order = Walk(
+                shuffle := self._shuffled(key, self._weights(balance, weights), buffer_mb), None, shuffle
+            )
+        own = slice(start + rank, len(self) - (len(self) - start) % world_size, world_size)
+        order, leaders = epoch_order.order[own], epoch_order.leaders[own]
+        is_first = None if epoch_order.is_first is None else epoch_order.is_first[own]
         workers = workers or min(usable_cores(), _MOST_DEFAULT_WORKERS)
         make = _maker(reader, min(size, len(self)), device, workers)
 
         def batch_at(first: int) -> Unfilled:
-            positions = order[first : first + size]
-            ids = self._ids[positions]
-            changes = draw_changes(augment, ids, key) if augment else None
-            return make(Request(self._in_split(positions), ids, draw_hidden(ids, hide_map_prob, key), changes, mirror))
+            part = slice(first, first + size)
+            positions, drawn_for = order[part], self._ids[leaders[part]]
+            changes = draw_changes(augment, drawn_for, key) if augment else None
+            hidden, firsts = draw_hidden(drawn_for, hide_map_prob, key), None if is_first is None else is_first[part]
+            return make(Request(self._in_split(positions), self._ids[positions], hidden, changes, mirror, firsts))
 
         # On the CPU every thread should have a job. On a card a job is a whole batch, and the model needs the memory.
         return Batches(range(0, len(order), size), batch_at, workers, jobs_ahead=workers if device == "cpu" else 0)
+
+    def _shuffled(self, key: str, weights: Array | None = None, buffer_mb: float = USUAL_BUFFER_MB) -> Array:
+        """Returns an epoch's order, and gives the reader the room for decoded video that this order needs."""
+        if not (needs := self._reader.prepare_clips(buffer_mb * 1e6)):
+            return shuffled(self._ids, key, weights)
+        return shuffled_by_clip(self._ids, self._own(self._reader.clips), key, weights, needs, buffer_mb * 1e6)
+
+    def _walk(self, key: str, stride: int, lanes: int, size: int, buffer_mb: float) -> Walk:
+        if not self._manifest.sample_schema.timeline:
+            raise PlaymillError("consecutive needs a timeline of single steps, and these recordings have none.")
+        needs = self._reader.prepare_clips(buffer_mb * 1e6)
+        if needs and (least_mb := min(size, len(self)) * needs.lane_bytes / 1e6) > buffer_mb:
+            raise ValueError(
+                f"Following {size} places in the video at once needs buffer_mb={math.ceil(least_mb)} or more."
+            )
+        places = self._own(self._reader.timeline.places)
+        return walk(places, self._reader.timeline.stretch_of(places), stride, lanes, key)
 
     def _weights(self, balance: bool, given: ArrayLike | None) -> Array | None:
         if balance:
@@ -266,7 +302,11 @@ class Dataset:
         return self._column(SAMPLE_ID)
 
     def _column(self, name: str) -> Array:
-        return self._of_split(name) if self._rows is None else self._of_split(name)[self._rows]
+        return self._own(self._of_split(name))
+
+    def _own(self, column: Array) -> Array:
+        """Returns the part of a column of the whole split that is about this dataset's samples."""
+        return column if self._rows is None else column[self._rows]
 
     def _of_split(self, name: str) -> Array:
         """Reads a column of the whole split's label table, even for a subset."""
@@ -288,24 +328,9 @@ class Dataset:
         return np.asarray(positions.astype(np.int64) % len(self))
 
 
-def epoch_key(seed: int, epoch: int) -> str:
-    """Returns the seed of every random draw in an epoch."""
-    return f"{seed}:{epoch}"
-
-
-def shuffled(ids: Array, key: str, weights: Array | None = None) -> Array:
-    """Returns an epoch's order of the samples, as positions in `ids`, seeded by `key`.
-
-    With `weights`, one for each sample, it draws `len(ids)` positions with replacement, in proportion to them.
-    """
-    if weights is None:
-        return np.argsort(draw(ids, "epoch", key))
-    possible = np.flatnonzero(weights)
-    ends, chances = np.cumsum(weights[possible]), uniform(np.arange(len(ids)), "balance", key)
-    return np.asarray(possible[np.searchsorted(ends[:-1], chances * ends[-1], side="right")])
-
-
-def require_options(size: int, balance: bool, weights: object, hide_map_prob: float) -> None:
+def require_options(
+    size: int, balance: bool, weights: object, hide_map_prob: float, buffer_mb: float, consecutive: int
+) -> None:
     """Raises a ValueError for arguments of `Dataset.batches` that are wrong whatever the dataset is."""
     if size < 1:
         raise ValueError(f"A batch's size must be at least 1, not {size}.")
@@ -313,6 +338,12 @@ def require_options(size: int, balance: bool, weights: object, hide_map_prob: fl
         raise ValueError(f"hide_map_prob must be from 0 to 1, not {hide_map_prob}.")
     if balance and weights is not None:
         raise ValueError("Give balance or weights. For both, multiply your weights by data.labels.weight.")
+    if not 0 < buffer_mb < math.inf:
+        raise ValueError(f"buffer_mb must be a number above 0, not {buffer_mb}.")
+    if not isinstance(consecutive, int | np.integer) or consecutive < 0:
+        raise ValueError(f"consecutive takes True, or the whole number of steps to move on by, not {consecutive!r}.")
+    if consecutive and (balance or weights is not None):
+        raise ValueError("consecutive gives every step once, so it cannot go with balance or weights.")
 
 
 def require_rank(rank: int, world_size: int) -> None:

@@ -38,7 +38,7 @@ class VersionFiles:
 
     def __init__(self, version: Path, manifest: Manifest, files: Sequence[StoredFile]) -> None:
         self.paths = [f"{version}{os.sep}{file.file}" for file in files]
-        self._files = files
+        self.listed = files
         self._cache = _shared_cache.setdefault(None, lru_cache(most_maps())(_open))
         by_checksum = read_block_checksums(version, manifest)
         digests = [by_checksum.get(file.xxh3_128) or bytes.fromhex(file.xxh3_128) for file in files]
@@ -53,7 +53,7 @@ class VersionFiles:
 
     def open(self, file: int, opener: Opener) -> Any:
         """Returns `opener`'s result for the file with this index, from a shared cache if the file is still open."""
-        return self._cache(self.paths[file], self._files[file].bytes, opener)
+        return self._cache(self.paths[file], self.listed[file].bytes, opener)
 
     def new_sample_marks(self, samples: int) -> Array:
         """Returns a new array of flags, all false, in which `check_samples` records the samples that it has checked.

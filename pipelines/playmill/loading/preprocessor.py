@@ -101,7 +101,7 @@ class Preprocessor:
         inputs = _as_inputs(observation, self._schema, self._members, from_unity=self._from_unity)
         for image, form in self._forms.items():
             # Frames are shrunk the same way up as the recordings were, since the nearest pixel depends on that.
-            inputs[image.name] = form.shrunk(inputs[image.name][None, :: self._turn], image)[0, :: self._turn]
+            inputs[image.name] = form.like_stored(inputs[image.name][None, :: self._turn], image)[0, :: self._turn]
         targets = self._targets(out)
         newest = {name: self._histories[name].transform.one(values) for name, values in inputs.items()}
         for name, target in targets.items():

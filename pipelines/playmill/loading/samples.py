@@ -11,12 +11,13 @@ import numpy as np
 
 from playmill.loading.augment import Mirror
 from playmill.loading.batches import BATCHES_AHEAD, Batch, BufferPool, Unfilled
+from playmill.loading.order import ClipNeeds
 from playmill.loading.shard_reader import RawFrames, ShardReader, read_table
 from playmill.loading.windows import ENDINGS, Timeline, Windows
 from playmill.model.errors import PlaymillError
-from playmill.model.names import BRANCHES, FRAMES, MAP_HIDDEN, SAMPLE_ID, SPLITS, TRAIN, is_pad_of
+from playmill.model.names import BRANCHES, CLIP, FRAMES, IS_FIRST, MAP_HIDDEN, SAMPLE_ID, SPLITS, TRAIN, is_pad_of
 from playmill.model.schema import Stream
-from playmill.normalize.picks import MIRRORED, Picks
+from playmill.normalize.picks import MIRRORED, Picks, planar_bytes
 from playmill.recipes.function import Functions
 from playmill.recipes.resolve import restore_recipe
 from playmill.recipes.transforms import Transform
@@ -37,6 +38,8 @@ class Request(NamedTuple):
     changes: Array | None = None
     """A row of shift, flip and colour changes for each sample, from `draw_changes`. None without augmentation."""
     mirror: Mirror | None = None
+    is_first: Array | None = None
+    """Whether each sample starts its row anew, if the batches are consecutive."""
 
     def part(self, part: slice) -> "Request":
         changes = None if self.changes is None else self.changes[part]
@@ -55,7 +58,13 @@ class SampleReader:
     """
 
     def __init__(
-        self, version: Path, manifest: Manifest, split: str, functions: Functions | None, windows: Windows
+        self,
+        version: Path,
+        manifest: Manifest,
+        split: str,
+        functions: Functions | None,
+        windows: Windows,
+        url: str | None = None,
     ) -> None:
         self.manifest, self.windows, self.tensors = manifest, windows, windows.tensors
         self._version, self._split, self._functions = version, split, functions
@@ -63,9 +72,11 @@ class SampleReader:
         self.shards = ShardReader(version, stored, manifest)
         self.raw_images = self._transforms(schema.images if manifest.frame_files else ())
         """The transform of each image that is stored as recorded, and so is normalised as it is read."""
-        self._raw_frames = RawFrames(manifest, self.shards) if self.raw_images else None
+        self._raw_frames = RawFrames(manifest, self.shards, url) if self.raw_images else None
         self._steps = {each.name: each.shape[0] for each in self.tensors if each.name in self.raw_images}
         forms = self._raw_frames.forms if self._raw_frames else {}
+        self.clipped = self._raw_frames.clipped if self._raw_frames else []
+        """The images that are stored as clips of video."""
         decoded = sum(
             self._steps[name] * self.raw_images[name].stored.bytes for name in forms if forms[name].is_compressed
         )
@@ -103,6 +114,23 @@ class SampleReader:
     def timeline(self) -> Timeline:
         return Timeline(self._version, self.manifest, self._split)
 
+    @cached_property
+    def clips(self) -> Array:
+        """The number of each sample's clip, counted in the order of play. Only a version with clips has these."""
+        timeline = self.manifest.splits[self._split].timeline
+        assert timeline
+        return np.asarray(read_table(self._version, timeline, [CLIP])[CLIP].astype(np.int32)[self.timeline.places])
+
+    def prepare_clips(self, buffer_bytes: float) -> ClipNeeds | None:
+        """Sets how much decoded video may be kept. Returns what a clip's samples need, or None without clips."""
+        if not (self._raw_frames and self.clipped):
+            return None
+        self._raw_frames.buffer.most_bytes = buffer_bytes
+        sizes = {name: planar_bytes(*self.raw_images[name].stored.shape[:2]) for name in self.clipped}
+        return ClipNeeds.of(
+            [(size, self.windows.offsets.get(name, range(1 - self._steps[name], 1))) for name, size in sizes.items()]
+        )
+
     def pools(self, size: int, workers: int = 1) -> dict[str, BufferPool]:
         """Returns each tensor's pool of memory for batches of this size. Later epochs reuse the pools."""
         in_use = max(BATCHES_AHEAD, workers) + 2  # The caller holds two more.
@@ -138,7 +166,9 @@ class SampleReader:
         jobs: list[Callable[[], None]] = [
             partial(self._fill, request.part(piece), take(batch, piece)) for piece in pieces
         ]
-        return batch | {SAMPLE_ID: request.ids}, jobs
+        return batch | {SAMPLE_ID: request.ids} | (
+            {} if request.is_first is None else {IS_FIRST: request.is_first.copy()}
+        ), jobs
 
     def _fill(self, request: Request, out: Columns) -> None:
         for name, picks in self.fill_all_but_raw_images(request, out).items():

@@ -9,14 +9,17 @@ from pathlib import Path
 
 import numpy as np
 
+from playmill.loading.clip_reader import ClipBuffer, LocalClips
 from playmill.loading.files import Opener, VersionFiles, check_samples, reading
 from playmill.model.names import FRAME_FILE, frame_numbers_of
 from playmill.model.schema import Stream
 from playmill.normalize.picks import BLANK, Picks
+from playmill.storage.forms import Clipped
 from playmill.storage.frames import ByteRanges, Form, map_file, most_maps
 from playmill.tables.columns import Array, Columns, read_columns
 from playmill.versions.checksums import checked_path
-from playmill.versions.manifest import Manifest, Split, StoredFile
+from playmill.versions.manifest import FrameFile, Manifest, Split, StoredFile
+from playmill.versions.remote_clips import RemoteClips
 from playmill.versions.tensor_file import offsets
 
 _LARGE_SAMPLE_BYTES = 128 << 10
@@ -111,13 +114,14 @@ class ShardReader:
 
 
 class RawFrames:
-    """Finds the recorded frames that the samples of a raw or compact version show.
+    """Finds the recorded frames that a version's samples show, unless its shards hold them normalised.
 
     Each image has one frame file for each recording, all in one form. In `ShardReader.files` they follow the shards,
     sorted by image and then by id.
     """
 
-    def __init__(self, manifest: Manifest, shards: ShardReader) -> None:
+    def __init__(self, manifest: Manifest, shards: ShardReader, url: str | None = None) -> None:
+        """`url` is where the version was pushed, if its clips are to be read from there."""
         self._shards, self._files = shards, shards.files
         self._images = {image.name: image for image in manifest.stored_schema.images}
         self._stacks = {each.name: each.shape[0] for each in manifest.tensors if each.name in self._images}
@@ -131,6 +135,12 @@ class RawFrames:
         }
         self._asks_ahead = sum(file.bytes for file in manifest.frame_files) > _SOON_CACHED_BYTES
         self._is_checked = self._files.new_sample_marks(len(shards))
+        self.clipped = [name for name in self._images if isinstance(self.forms[name], Clipped)]
+        """The images that are stored as clips. Each clip is checked as it is decoded."""
+        clip_files = {
+            number: each for number, each in enumerate(self._files.listed) if isinstance(each, FrameFile) and each.index
+        }
+        self.buffer = ClipBuffer(RemoteClips(url, clip_files) if url else LocalClips(self._files.paths, clip_files))
 
     def picks(
         self,
@@ -145,7 +155,8 @@ class RawFrames:
         `positions` has a row for each sample. `swap` is another image's name, with a mask of the samples that show that
         image instead. `blank` is a mask of the positions that give frames of zeros. Raises if a frame is damaged.
         """
-        check_samples(self._is_checked, positions, self._check)
+        if len(self.clipped) < len(self._images):
+            check_samples(self._is_checked, positions, self._check)
         partner = swap[0] if swap else image
         recordings, by_image = self._slots_at(positions.ravel(), {image: stack, partner: stack})
         slots, files = by_image[image], recordings + self._firsts[image]
@@ -156,6 +167,8 @@ class RawFrames:
         if blank is not None:
             slots[blank.ravel()] = BLANK
         form, stream = self.forms[image], self._images[image]
+        if image in self.clipped:
+            return self.buffer.picks(files.repeat(stack), slots.ravel(), stream.shape)
         for number in np.unique(files).tolist() if self._asks_ahead else []:
             with reading(path := self._files.paths[number]):
                 form.prefetch(path, stream, slots[files == number])
@@ -173,7 +186,9 @@ class RawFrames:
 
     def _check(self, positions: Array) -> None:
         """Raises unless every stored frame of the samples at `positions` matches its checksum."""
-        recordings, by_image = self._slots_at(positions, self._stacks)
+        recordings, by_image = self._slots_at(
+            positions, {name: stack for name, stack in self._stacks.items() if name not in self.clipped}
+        )
         for image, slots in by_image.items():
             self._check_image(image, recordings + self._firsts[image], slots)
 

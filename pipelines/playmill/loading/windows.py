@@ -79,8 +79,9 @@ class Timeline:
         stored = manifest.splits[split]
         steps, lasts = read_timeline(Version(version, manifest), split)
         self._positions = steps[POSITION].astype(np.min_scalar_type(-stored.samples))
-        self._places = np.empty_like(self._positions)
-        self._places[self._positions] = np.arange(stored.samples)
+        self.places = np.empty_like(self._positions)
+        """The place of each of the split's samples in recorded order."""
+        self.places[self._positions] = np.arange(stored.samples)
 
         # The column `follows` would not do: it is false for T.E.D.D.'s rows, whose order `evaluate` still needs.
         ends_episode = np.diff(steps[EPISODE_ROW], append=_NONE) != 0
@@ -97,14 +98,18 @@ class Timeline:
         lasts = (None if last == _NONE else last for last in self._lasts.tolist())
         return list(zip(np.split(self._positions.astype(np.int64), self._starts[1:]), lasts, strict=True))
 
+    def stretch_of(self, places: Array) -> Array:
+        """Returns the number of the run of consecutive steps that has each of these `places`."""
+        return np.searchsorted(self._stops, places, side="right")
+
     def reach(self, positions: Array, offsets: Sequence[int], *, is_input: bool = False) -> tuple[Array, Array]:
         """Returns two arrays of (samples, offsets): the position of the step at each offset, and whether it is padding.
 
         An offset that leaves the sample's run of consecutive steps is padding, and gives the nearest step in the run.
         With `is_input`, the run includes the observation after the episode's last action.
         """
-        places = self._places[positions, None].astype(np.int64)
-        stretches = np.searchsorted(self._stops, places, side="right")
+        places = self.places[positions, None].astype(np.int64)
+        stretches = self.stretch_of(places)
         stops, lasts = self._stops[stretches], self._lasts[stretches]
         wanted = places + offsets
         nearest = np.clip(wanted, self._starts[stretches], stops - 1 + ((lasts != _NONE) & is_input))

@@ -51,6 +51,8 @@ DROPPED = "dropped"
 LAST_OBSERVATION = "last_observation"
 POSITION = "position"
 FOLLOWS = "follows"
+CLIP = "clip"
+IS_FIRST = "is_first"
 
 # Columns that only a merged set has.
 SOURCE = "source"
@@ -68,7 +70,7 @@ FIRST_ROW = "first_row"
 SESSION = "session"
 SESSION_ID = "session_id"
 
-# What a shard holds in place of images, under raw or compact storage.
+# What a shard holds in place of images, under every storage but `normalized`.
 FRAME_FILE = "frame_file"
 FRAME_NUMBERS = "frame_numbers"
 

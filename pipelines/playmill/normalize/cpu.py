@@ -1,5 +1,6 @@
 """Normalises frames on the CPU, by running a `Program` with the kernel in `cpu_kernel.py`."""
 
+import math
 from collections.abc import Generator
 from typing import Any
 
@@ -18,8 +19,9 @@ _FLOAT32_DIVIDES_EXACTLY = 1 << 14
 
 
 class CpuBackend:
-    def __init__(self, program: Program) -> None:
-        self._program = program
+    def __init__(self, program: Program, frame_shape: tuple[int, int, int] | None = None) -> None:
+        """`frame_shape` is the frames' true shape, if `program` treats several of their rows as one."""
+        self._program, self._frame_shape = program, frame_shape or program.frame_shape
         self._constants = program.constants()
         self._table = self._constants[-1]
         # A float wider than the output, so that `x * slope + intercept` nearly always gives the look-up table's bits.
@@ -37,7 +39,7 @@ class CpuBackend:
             np.array([divisor // 2 + 0.5, 1 / divisor], self._exact),
         )
         joined = program.with_rows_joined(_LONGEST_ROW)
-        self._with_long_rows = CpuBackend(joined) if joined else None
+        self._with_long_rows = CpuBackend(joined, self._frame_shape) if joined else None
 
     def stream(self, picks: Picks) -> Generator[NDArray[Any], None, None]:
         size = max(1, min(_CHUNK_BYTES // self._program.bytes_out, _CHUNK_BYTES_IN // self._program.bytes_in))
@@ -50,18 +52,18 @@ class CpuBackend:
         if self._with_long_rows and picks.are_unchanged:
             return self._with_long_rows.fill(picks, out)
         words = out.view(self._program.word).reshape(len(out), -1)
-        rows, scratch = picks.for_kernel(), self._scratch()
+        rows, scratch = picks.for_kernel(), self._scratch(picks.are_planar)
         slots = rows[:, 0]
         for store, positions in picks.by_recording():
             stored, slots[positions] = store.locate(slots[positions])
-            frames = stored.reshape(len(stored), self._program.bytes_in)
+            frames = stored.reshape(len(stored), math.prod(stored.shape[1:]))
             frames.flags.writeable = False  # Numba would compile again for a writable array.
             cpu_kernel.normalize(
                 frames, rows, positions, *self._constants, self.method, self._line, *self._resizing, *scratch, words
             )
         return out
 
-    def _scratch(self) -> tuple[NDArray[Any], ...]:
+    def _scratch(self, are_planar: bool) -> tuple[NDArray[Any], ...]:
         depth, width, taps = self._program.frame_shape[2], self._program.area[1], self._taps
         room = (max(len(self._program.columns), width) + taps) * self._program.columns.step * depth + cpu_kernel.LANES
         return (
@@ -69,6 +71,8 @@ class CpuBackend:
             np.zeros(room, self._exact),
             np.empty((2, depth, width), np.uint8),
             np.empty((len(self._table), width), self._program.word),
+            np.empty(self._frame_shape if are_planar else (0, 0, 0), np.uint8),
+            np.empty((3, self._frame_shape[1] + 1), np.int16),
         )
 
     def _fastest_exact_method(self) -> int:

@@ -15,6 +15,7 @@ from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from playmill.normalize.picks import FRACTION_BITS, LUMA, UNCHANGED
+from playmill.normalize.planar import unpack
 
 Array = NDArray[Any]
 
@@ -278,13 +279,16 @@ def normalize(
     totals: Array,
     two_rows: Array,
     mapped: Array,
+    unpacked: Array,
+    shifts: Array,
     out: Array,
 ) -> None:
     """Masks, crops, resizes, augments and normalises a frame into `out[i]`, for each i in `positions`.
 
     `picks[i]` is a row from `Picks.for_kernel`, which says which of the flattened `frames` to take and how to augment.
     Four arrays are scratch space for a row: `pixels` as recorded, `totals` over the rows that are resized into it,
-    and with its channels apart, `two_rows` before the table and `mapped` after it.
+    and with its channels apart, `two_rows` before the table and `mapped` after it. A planar frame is first converted
+    into `unpacked`, with the help of `shifts`.
     """
     _, source_width, depth, first_row, row_step, kept_height, first_column, column_step, kept_width = geometry[:9]
     height, width, _, third_step, channels_last, red = geometry[9:15]
@@ -295,6 +299,10 @@ def normalize(
         pick, target = picks[position], out[position]
         frame, is_blank, masks = frames[max(pick[0], 0)], pick[0] < 0, boxes[0 if pick[1] else 1 :]
         down, right, is_mirrored, gain, luma_gain, offset = pick[2:8]
+        if pick[8] and not is_blank:
+            whole = unpacked.reshape(unpacked.size)
+            unpack(frame, unpacked.shape[0], unpacked.shape[1], shifts, whole)
+            frame = whole
         recolours = red >= 0 and not is_blank and (gain, luma_gain, offset) != _SAME_COLOURS
         for y in range(height):
             shown, planes = min(max(y - down, 0), height - 1), two_rows[0]

@@ -23,7 +23,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from playmill.normalize.cpu import CpuBackend
-from playmill.normalize.picks import BLANK, PICK_FIELDS, Picks, changes_of, probe_picks
+from playmill.normalize.picks import BLANK, PICK_FIELDS, Picks, changes_of, planar_bytes, probe_picks
 from playmill.normalize.program import Program
 
 KERNEL_SOURCE = resources.files("playmill.normalize").joinpath("kernel.cu").read_text(encoding="utf-8")
@@ -59,24 +59,29 @@ def least_memory(program: Program) -> int:
     return _constant_bytes(program) + _LANES_A_CALLER * (_frame_bytes(program) + 3 * _ALLOCATION_UNIT)
 
 
-def open_proven(program: Program, memory_bytes: int, callers: int, *, on_device: bool = False) -> "GpuBackend":
+def open_proven(
+    program: Program, memory_bytes: int, callers: int, *, on_device: bool = False, are_planar: bool = False
+) -> "GpuBackend":
     """Opens a `GpuBackend`, and raises unless it normalises some test frames to exactly the CPU's bits.
 
-    It takes up to `memory_bytes` of the card, for `callers` threads. `on_device` also tests the method of that name.
+    It takes up to `memory_bytes` of the card, for `callers` threads. `on_device` also tests the method of that name,
+    and `are_planar` says which layout of frames to test.
     """
     backend = _open_within(program, memory_bytes, callers)
     # The same buffers in small chunks, so that the probe goes down both lanes and uses one of them again.
     probed = copy.copy(backend)
     probed.chunk_frames = min(backend.chunk_frames, _PROBE_CHUNK_FRAMES)
-    _require_same_bits(program, lambda picks: probed.fill(picks, np.empty((len(picks), *program.shape), program.dtype)))
+    picks = probe_picks(program, are_planar=are_planar)
+    _require_same_bits(
+        program, picks, lambda each: probed.fill(each, np.empty((len(each), *program.shape), program.dtype))
+    )
     if on_device:
-        _require_same_bits(program, lambda picks: probed.on_device(picks).get())
+        _require_same_bits(program, picks, lambda each: probed.on_device(each).get())
     return backend
 
 
-def _require_same_bits(program: Program, normalize: Callable[[Picks], NDArray[Any]]) -> None:
+def _require_same_bits(program: Program, picks: Picks, normalize: Callable[[Picks], NDArray[Any]]) -> None:
     """Raises unless the card normalises a few frames of noise, with every kind of change, to the CPU's bits."""
-    picks = probe_picks(program)
     turn = np.arange(len(picks))
     picks = replace(picks, changes=changes_of(turn, -turn, turn % 3 == 1, 1 + turn / 8, 1 - turn / 9, 1 + turn / 4))
     expected = CpuBackend(program).fill(picks, np.empty((len(picks), *program.shape), program.dtype))
@@ -182,7 +187,8 @@ class _Lane:
     def __init__(self, program: Program, kernel: _Kernel, size: int) -> None:
         self._kernel, self._device = kernel, cupy.cuda.runtime.getDevice()
         self._stream = cupy.cuda.Stream(non_blocking=True)
-        self._frames, self._device_frames = _buffer_pair((size, *program.frame_shape), np.uint8)
+        self._frames, self._device_frames = _buffer_pair((size * program.bytes_in,), np.uint8)
+        self._frame_shape = program.frame_shape
         self._picks, self._device_picks = _buffer_pair((size, PICK_FIELDS), np.int32)
         self._out, self._device_out = _buffer_pair((size, *program.shape), program.dtype)
         self._count = 0
@@ -193,10 +199,10 @@ class _Lane:
         The result is copied back to the host for `finish` to return, unless `into` gives a CuPy array to hold it.
         """
         count = self._count = len(picks)
-        distinct = self._stage(picks)
+        staged_bytes = self._stage(picks)
         with cupy.cuda.Device(self._device), self._stream:  # CUDA's current device is per thread.
-            if distinct:
-                self._device_frames[:distinct].set(self._frames[:distinct], stream=self._stream)
+            if staged_bytes:
+                self._device_frames[:staged_bytes].set(self._frames[:staged_bytes], stream=self._stream)
             self._device_picks[:count].set(self._picks[:count], stream=self._stream)
             self._kernel.launch(
                 self._device_frames, self._device_picks[:count], self._device_out if into is None else into
@@ -209,16 +215,17 @@ class _Lane:
         return self._out[: self._count]
 
     def _stage(self, picks: Picks) -> int:
-        """Copies each distinct frame into pinned memory once, and returns how many there are."""
-        staged = 0
+        """Copies each distinct frame into pinned memory once, and returns the bytes that they take."""
+        shape = (planar_bytes(*self._frame_shape[:2]),) if picks.are_planar else self._frame_shape
+        frames, staged = self._frames[: len(picks) * math.prod(shape)].reshape(len(picks), *shape), 0
         self._picks[: len(picks)] = picks.for_kernel()
         for store, positions in picks.by_recording():
             positions = positions[picks.slots[positions] != BLANK]
             slots, which = np.unique(picks.slots[positions], return_inverse=True)
-            store.read(slots, self._frames[staged : staged + len(slots)])
+            store.read(slots, frames[staged : staged + len(slots)])
             self._picks[positions, 0] = staged + which
             staged += len(slots)
-        return staged
+        return staged * math.prod(shape)
 
 
 def _buffer_pair(shape: tuple[int, ...], dtype: Any) -> tuple[NDArray[Any], Any]:

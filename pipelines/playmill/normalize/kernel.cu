@@ -16,12 +16,13 @@ struct Box {
     int top, bottom, left, right;
 };
 
-// Filled by Picks.for_kernel(). picks.py says what the last six mean.
+// Filled by Picks.for_kernel(). picks.py says what the six from `down` on mean.
 struct Pick {
     int frame;  // Negative for a frame of raw zeros.
     int hidden;
     int down, right, mirrored;
     int gain, luma_gain, offset;
+    int planar;  // Whether the frames have the layout of planar.py.
 };
 
 extern "C" __global__ void normalize(const unsigned char* __restrict__ frames,
@@ -43,13 +44,21 @@ extern "C" __global__ void normalize(const unsigned char* __restrict__ frames,
     const int moved = within(pixel % g.width - pick.right, g.width - 1);
     const int x = pick.mirrored ? g.width - 1 - moved : moved;
 
+    const auto recorded = [&](long long row, long long column, int channel) -> int {
+        if (!pick.planar)
+            return frames[(((long long)pick.frame * g.source_height + row) * g.source_width + column) * g.depth + channel];
+        const long long half_width = (g.source_width + 1) / 2, quarter = (g.source_height + 1) / 2 * half_width;
+        const unsigned char* planes = frames + pick.frame * 6 * quarter;
+        const unsigned char* colours = planes + 4 * quarter + row / 2 * half_width + column / 2;
+        const int light = planes[row * 2 * half_width + column], green = colours[0] - 128;
+        return within(channel == 1 ? light + green : light - green + (1 - channel) * (colours[quarter] - 128), 255);
+    };
+
     const auto kept = [&](long long row, long long column, int channel) -> int {
         bool zero = pick.frame < 0;
         for (int i = pick.hidden ? 0 : 1; i < g.boxes; ++i)
             zero |= row >= boxes[i].top && row < boxes[i].bottom && column >= boxes[i].left && column < boxes[i].right;
-        const long long source_row = (long long)pick.frame * g.source_height + g.first_row + row * g.row_step;
-        const long long source = source_row * g.source_width + g.first_column + column * g.column_step;
-        return zero ? 0 : frames[source * g.depth + channel];
+        return zero ? 0 : recorded(g.first_row + row * g.row_step, g.first_column + column * g.column_step, channel);
     };
 
     // In units that make a kept pixel height by width, and a resized one kept_height by kept_width.

@@ -25,7 +25,7 @@ UNCHANGED = (0, 0, 0, 1 << FRACTION_BITS, 0, 1 << FRACTION_BITS - 1)
 MIRRORED = 2
 """The index of the "flip left to right" flag in a row of augmentation changes from `changes_of`."""
 _MID_GREY = 128
-PICK_FIELDS = 2 + len(UNCHANGED)
+PICK_FIELDS = 3 + len(UNCHANGED)
 BLANK = -1
 """The slot number that stands for an observation of zeros, such as pads a stack before an episode's start."""
 
@@ -34,6 +34,11 @@ def equal_stretches(numbers: Array) -> list[tuple[int, slice]]:
     """Returns each stretch of equal numbers, as the number and the slice that it fills."""
     starts = [0, *(np.flatnonzero(numbers[1:] != numbers[:-1]) + 1).tolist()] if len(numbers) else []
     return list(zip(numbers[starts].tolist(), map(slice, starts, [*starts[1:], len(numbers)]), strict=True))
+
+
+def planar_bytes(height: int, width: int) -> int:
+    """Returns the size of a colour frame in the layout of `planar.py`."""
+    return 6 * ((height + 1) // 2) * ((width + 1) // 2)
 
 
 class FrameStore(Protocol):
@@ -94,6 +99,8 @@ class Picks:
     """Whether each observation has its minimap, the recipe's `hide_box`, set to zero. None hides no minimap."""
     changes: NDArray[np.int32] | None = None
     """How augmentation changes each observation, as a row from `changes_of`."""
+    are_planar: bool = False
+    """Whether the frame stores hold frames as video decodes to them (`planar.py`). The kernels convert those."""
 
     @classmethod
     def of(cls, frames: Array) -> "Picks":
@@ -114,17 +121,18 @@ class Picks:
     def part(self, part: slice) -> "Picks":
         hidden = None if self.hidden is None else self.hidden[part]
         changes = None if self.changes is None else self.changes[part]
-        return Picks(self.frames_of, self.recordings[part], self.slots[part], hidden, changes)
+        return Picks(self.frames_of, self.recordings[part], self.slots[part], hidden, changes, self.are_planar)
 
     def for_kernel(self) -> NDArray[np.int32]:
-        """Returns a row for each observation, as the kernels read it: its slot, `hidden` flag and six `changes`.
+        """Returns a row for each observation, as the kernels read it: the layout of `Pick` in kernel.cu.
 
-        The layout is that of `Pick` in kernel.cu.
+        That is its slot, its `hidden` flag, six `changes`, and whether it is planar.
         """
         rows = np.empty((len(self), PICK_FIELDS), np.int32)
         rows[:, 0] = self.slots
         rows[:, 1] = False if self.hidden is None else self.hidden
-        rows[:, 2:] = UNCHANGED if self.changes is None else self.changes
+        rows[:, 2:-1] = UNCHANGED if self.changes is None else self.changes
+        rows[:, -1] = self.are_planar
         return rows
 
     def by_recording(self) -> Iterator[tuple[FrameStore, NDArray[np.intp]]]:
@@ -134,10 +142,10 @@ class Picks:
             yield self.frames_of(recording), order[run]
 
     def gather(self, out: Array) -> Array:
-        """Copies the observations into `out` as they are stored, with zeros for a `BLANK` slot, and returns `out`."""
+        """Copies the observations into `out` with no recipe, and with zeros for a `BLANK` slot. Returns `out`."""
         for store, positions in self.by_recording():
             frames, rows = store.locate(self.slots[positions])
-            out[positions] = frames[rows]
+            out[positions] = _unpacked(frames[rows], out.shape[1:]) if self.are_planar else frames[rows]
         out[self.slots == BLANK] = 0
         return out
 
@@ -151,6 +159,12 @@ class Picks:
             if hide_box != NO_BOX and chunk.hidden is not None:
                 block[chunk.hidden, hide_box.top : hide_box.bottom, hide_box.left : hide_box.right] = 0
             yield block
+
+
+def _unpacked(planar: Array, shape: tuple[int, ...]) -> Array:
+    from playmill.normalize.planar import from_planar  # Numba takes half a second to import.
+
+    return from_planar(planar, np.empty((len(planar), *shape), np.uint8))
 
 
 def changes_of(
@@ -179,12 +193,14 @@ def move(images: Array, changes: Array) -> None:
         image[:] = image.take(rows, axis=-2).take(width - 1 - columns if mirrored else columns, axis=-1)
 
 
-def probe_picks(program: Program, repeats: int = 1) -> Picks:
+def probe_picks(program: Program, repeats: int = 1, *, are_planar: bool = False) -> Picks:
     """Returns `Picks` of `6 * repeats` frames of fixed noise, on which to test or time a device.
 
     They come from two recordings, out of order, and include repeated and blank frames and hidden minimaps.
     """
-    frames = np.random.default_rng(0).integers(0, 256, (2, 3, *program.frame_shape), np.uint8)
+    shape = (planar_bytes(*program.frame_shape[:2]),) if are_planar else program.frame_shape
+    frames = np.random.default_rng(0).integers(0, 256, (2, 3, *shape), np.uint8)
     slots = np.tile(np.array([2, 0, BLANK, 2, 1, 0], np.int32), repeats)
     position = np.arange(len(slots), dtype=np.int32)
-    return Picks(lambda recording: ArrayFrames(frames[recording]), position // 4 % 2, slots, position % 2 == 1)
+    recordings, hidden = position // 4 % 2, position % 2 == 1
+    return Picks(lambda recording: ArrayFrames(frames[recording]), recordings, slots, hidden, are_planar=are_planar)

@@ -151,8 +151,11 @@ class Repair:
         if not (names or contents):
             return
         reading = ReadSettings.of(self._settings)
-        if any(encoding and encoding.loss != reading.loss for _, encoding in needs):  # Exact pixels give every form.
-            reading = reading.model_copy(update={"compact": CompactSettings()})
+        if others := [encoding for _, encoding in needs if encoding and encoding.loss != reading.loss]:
+            # Exact pixels give every form, except for the clips of a screen recording.
+            video = next((each.video for each in others if each.video), None)
+            storage = "video" if video else "compact" if reading.video else reading.storage
+            reading = reading.model_copy(update={"storage": storage, "compact": CompactSettings(), "video": video})
         try:
             scanning = ScanSettings.of(self._settings).model_copy(update={"include": (), "exclude": ()})
             inventory = take_inventory(store, scanning, self._settings.watch.settle_seconds)

@@ -199,7 +199,7 @@ def publish(turn: Turn, plan: Plan, findings: Findings, shards: ShardSet) -> Pat
 def tidy(turn: Turn, snapshot: Snapshot, merged: MergedSet, origin: Origin) -> None:
     """Finishes a build: updates the splits file, saves where the cuts lie, and deletes the versions beyond `keep`.
 
-    It also clears the unpublished shards, and records the build with `origin`, which says where its settings came from.
+    It also clears unfinished work, and records the build with `origin`, which says where its settings came from.
     If a run dies before this stage, the next run does it.
     """
     settings, store = snapshot.settings, snapshot.store
@@ -209,6 +209,8 @@ def tidy(turn: Turn, snapshot: Snapshot, merged: MergedSet, origin: Origin) -> N
     snapshot.placement.remember()
     # A file that is only locked for now is missing from this version, and the older versions still have it.
     if not snapshot.selection.has_waiting:
+        if store.partly_read.exists():
+            store.discard(store.partly_read)
         for removed in prune(store, settings.keep, settings.exclude):
             turn.progress.note(f"Removed the version {removed.name}, since keep={settings.keep}.")
     note_build(snapshot, origin)

@@ -5,7 +5,7 @@ from playmill.edits.news import edit_warnings, edits_file_warnings
 from playmill.merge.findings import Findings
 from playmill.merge.merged_set import MergedSet
 from playmill.pipeline.snapshot import Snapshot
-from playmill.publishing.frames import compact_hints
+from playmill.publishing.frames import storage_hints
 from playmill.quality.idle import idle_seconds_hints
 from playmill.recipes.choose import recipe_hints
 from playmill.sessions.selection import Selection
@@ -27,7 +27,7 @@ def with_warnings(
         *summary.warnings,
         *findings.warnings,
         *recipe_hints(as_stored(summary.sample_schema, ShardSettings.of(settings)), RecipeSettings.of(settings)),
-        *compact_hints(summary.sample_schema, settings),
+        *storage_hints(summary.sample_schema, settings),
         *(idle_seconds_hints(snapshot.selection.recordings) if settings.idle_seconds else ()),
         *edit_warnings(snapshot.placement, settings.edits),
         *edits_file_warnings(snapshot.placement, settings.edits),

@@ -10,7 +10,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
-from playmill.config.settings import CompactSettings
+from playmill.config.settings import CompactSettings, VideoSettings
 from playmill.config.stages import Encoding
 from playmill.model.errors import PlaymillError
 from playmill.model.names import FRAMES
@@ -28,7 +28,7 @@ from playmill.sessions.frame_files import (
 from playmill.sessions.selection import Selected
 from playmill.sessions.session import Session
 from playmill.storage.files import Hasher, file_hash, put_in_place
-from playmill.storage.forms import EXACT, LOSSLESS, forms_for
+from playmill.storage.forms import EXACT, LOSSLESS, Clipped, forms_for
 from playmill.storage.frames import Form
 from playmill.storage.store import Store
 from playmill.versions.manifest import versions
@@ -150,9 +150,10 @@ def _without_exact_frames(store: Store, path: str, session: Session) -> Playmill
         return damaged_session(folder)
     forms = {image: min(files, key=lambda form: form.is_exact) for image, files in held.items()}
     heights, widths = zip(*(form.size or image.shape[:2] for image, form in forms.items()), strict=True)
-    loss = CompactSettings(
-        quality=next((form.quality for form in forms.values() if form.quality), None),
-        size=(max(heights), max(widths)) if any(form.size for form in forms.values()) else None,
+    lossy = next((form for form in forms.values() if form.quality), None)
+    size = (max(heights), max(widths)) if any(form.size for form in forms.values()) else None
+    loss = (VideoSettings if isinstance(lossy, Clipped) else CompactSettings).model_validate(
+        {"quality": lossy and lossy.quality, "size": size}
     )
     return PlaymillError(
         f"{path} has left the folder or is out of reach, and its session was kept with {loss}: "

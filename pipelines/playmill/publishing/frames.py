@@ -1,4 +1,4 @@
-"""Checks the `storage` and `compact` settings against the recordings and the recipe."""
+"""Checks the `storage`, `compact` and `video` settings against the recordings and the recipe."""
 
 from collections.abc import Callable, Iterator
 
@@ -13,7 +13,7 @@ from playmill.storage.forms import as_stored, forms_for
 
 
 def require_fit(recorded: Schema, recipe_for: Callable[[Schema], ChosenRecipe], encoding: Encoding) -> None:
-    """Raises if the recipe does not suit the recordings as stored, or needs exact colours that `compact` alters."""
+    """Raises if the recipe does not suit the recordings as stored, or needs exact colours that they have lost."""
     stored = as_stored(recorded, encoding)
     try:
         chosen = recipe_for(recorded)
@@ -21,33 +21,42 @@ def require_fit(recorded: Schema, recipe_for: Callable[[Schema], ChosenRecipe], 
     except SettingsError as error:
         if stored == recorded:
             raise
-        raise SettingsError(f"{error} That size is compact.size's, which comes before the recipe.") from None
+        raise SettingsError(f"{error} That size is {encoding.storage}.size's, which comes before the recipe.") from None
     for image in recorded.images:
         name = chosen.record.of(image, recorded).name
         if name in RECIPES and RECIPES[name].matches_colours and not forms_for(image, encoding)[0].is_exact:
             raise SettingsError(
-                f"The recipe {name} looks for exact colours, which {encoding.loss} would change: remove that."
+                f"The recipe {name} looks for exact colours, which {encoding.loss} would change: "
+                f"{'set storage=compact' if encoding.video else 'remove that'}."
             )
 
 
-def compact_hints(recorded: Schema, settings: Settings) -> Iterator[Message]:
-    """Yields a warning for each `compact` setting that has no effect, or that changes what another setting means."""
-    compact, encoding = settings.compact, ShardSettings.of(settings)
-    if compact != encoding.compact:
-        yield Message("compact_unused", f"{compact} has no effect without storage=compact.")
-        return
+def storage_hints(recorded: Schema, settings: Settings) -> Iterator[Message]:
+    """Yields a warning for each `compact` or `video` setting that has no effect, or changes what another one means."""
+    encoding, storage = ShardSettings.of(settings), settings.storage
+    for name, section in (("compact", settings.compact), ("video", settings.video)):
+        if storage != name and section != type(section)():
+            yield Message(f"{name}_unused", f"{section} has no effect without storage={name}.")
     forms = [forms_for(image, encoding)[0] for image in recorded.images]
-    if compact.quality and not any(form.quality for form in forms):
-        yield Message(
-            "compact_quality_unused",
-            "compact.quality has no effect, since only uint8 pictures in colour or grey can be JPEG.",
-        )
+    if not any(form.quality for form in forms):
+        if encoding.compact.quality:
+            yield Message(
+                "compact_quality_unused",
+                "compact.quality has no effect, since only uint8 pictures in colour or grey can be JPEG.",
+            )
+        if encoding.video and forms:
+            yield Message(
+                "no_video_frames",
+                "storage=video keeps these images as compact does, since only uint8 colour frames of 16×16 or more "
+                "can be video.",
+            )
     is_shrunk = any(form.size for form in forms)
-    if compact.size and not is_shrunk:
-        yield Message("compact_size_unused", "compact.size has no effect, since no image is larger than that.")
+    if encoding.size and not is_shrunk:
+        yield Message("compact_size_unused", f"{storage}.size has no effect, since no image is larger than that.")
     tables = [each for each in (settings.recipe, *settings.recipes.values()) if isinstance(each, OwnRecipe)]
     if is_shrunk and (settings.hide_map_box or any(each.crop or each.mask for each in tables)):
         yield Message(
             "boxes_count_shrunk_pixels",
-            "compact.size comes before the recipe, so its crop and mask, and hide_map_box, count the smaller pixels.",
+            f"{storage}.size comes before the recipe, so its crop and mask, and hide_map_box, "
+            "count the smaller pixels.",
         )

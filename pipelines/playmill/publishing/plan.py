@@ -224,7 +224,7 @@ def tensors_of(
 
 
 def stored_tensors(tensors: list[Tensor], schema: Schema, storage: str) -> list[Tensor]:
-    """Returns one sample's `tensors` as a shard holds them. With `raw` or `compact`, slots replace the images."""
+    """Returns one sample's `tensors` as a shard holds them. Slots replace images that are not normalized."""
     images = {stream.name for stream in schema.images}
     if storage == "normalized" or not images:
         return tensors

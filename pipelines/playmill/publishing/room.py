@@ -32,7 +32,7 @@ from playmill.versions.tensor_file import sample_bytes
 
 _LABEL_ROW_BYTES = 72
 _SPARE_BYTES = 1 << 20
-_BY_SIZE = ("normalized", "raw", "compact")
+_BY_SIZE = ("normalized", "raw", "compact", "video")
 _SESSIONS_TO_ESTIMATE_BY, _FRAMES_TO_ESTIMATE_BY = 4, 8
 
 
@@ -84,17 +84,19 @@ def bytes_to_convert(conversions: Sequence[Conversion]) -> list[int]:
 
     def share(conversion: Conversion, form: Form) -> float:
         if len(shares := trials[conversion.image.name, form]) < _SESSIONS_TO_ESTIMATE_BY:
-            shares.append(form.estimate(conversion.image, partial(_some_frames, conversion)))
+            shares.append(form.estimate(conversion.image, partial(_some_frames, conversion, form.coded_together)))
         return fmean(shares)
 
     return [int(each.pixel_bytes * sum(share(each, form) for form in each.to_make)) for each in conversions]
 
 
-def _some_frames(conversion: Conversion) -> Array:
+def _some_frames(conversion: Conversion, run: int) -> Array:
+    """Returns a few frames from all over a session, in runs of this many consecutive ones."""
     exact = first_of(conversion.held, EXACT)
     assert exact
     frames = exact.form.open(exact.path, conversion.image)
-    return read_frames(frames, np.linspace(0, len(frames) - 1, _FRAMES_TO_ESTIMATE_BY).astype(int))
+    firsts = np.linspace(0, max(0, len(frames) - run), max(2, _FRAMES_TO_ESTIMATE_BY // run)).astype(int)
+    return read_frames(frames, (firsts[:, None] + np.arange(min(run, len(frames)))).ravel())
 
 
 def _peak_bytes(conversions: Sequence[Conversion], at_once: int) -> int:
@@ -122,7 +124,7 @@ def _smaller_builds(plan: Plan) -> Iterator[tuple[str, int]]:
             if isinstance(session, Session) and session.can_give(store.sessions / session.name, Encoding())
         ]
         shards = samples * sample_bytes(stored_tensors(plan.tensors, plan.schema, "raw"))
-        for storage in _BY_SIZE[_BY_SIZE.index(plan.settings.storage) + 1 :]:
+        for storage in _BY_SIZE[_BY_SIZE.index(plan.settings.storage) + 1 :] if exact else ():
             conversions = conversions_for(store, exact, Encoding(storage=storage))
             yield f"storage={storage}", shards + _peak_bytes(conversions, usable_cores())
 

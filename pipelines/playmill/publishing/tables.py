@@ -17,6 +17,7 @@ from playmill.merge.weights import ClassWeights
 from playmill.model.names import (
     ACTION,
     BRANCHES,
+    CLIP,
     DAY,
     DROPPED,
     EPISODE,
@@ -55,8 +56,10 @@ from playmill.quality.finding import Finding
 from playmill.recipes.bins import with_bins
 from playmill.runtime.progress import Advance, Progress
 from playmill.runtime.threads import made_ahead, run_tasks
+from playmill.storage.clips import CLIP_FRAMES
 from playmill.storage.files import file_hash
-from playmill.tables.columns import Text, numbered, pieces, take, to_arrow, write_in_pieces
+from playmill.storage.forms import Clipped, forms_for
+from playmill.tables.columns import Array, Columns, Rows, Text, numbered, pieces, take, to_arrow, write_in_pieces
 from playmill.versions.manifest import (
     StoredFile,
 )
@@ -197,8 +200,8 @@ def _episode_table(plan: Plan) -> pa.Table:
 
 def _write_timeline(plan: Plan, split: str, path: Path, advance: Advance) -> None:
     """Writes a row for each sample of the split, episode after episode and step after step."""
-    # Two of these count up, and the third is a shuffle, which no compressor shrinks.
-    encodings = dict.fromkeys((EPISODE_ROW, INDEX, POSITION), "DELTA_BINARY_PACKED")
+    # The position is a shuffle, which no compressor shrinks, and the others count up.
+    encodings = dict.fromkeys((EPISODE_ROW, INDEX, POSITION, CLIP), "DELTA_BINARY_PACKED")
     write_in_pieces(_steps_in_order(plan, split, advance), path, compression="none", column_encoding=encodings)
 
 
@@ -215,6 +218,7 @@ def _steps_in_order(plan: Plan, split: str, advance: Advance) -> Iterator[pa.Tab
         samples = take({name: merged.samples[name] for name in (SOURCE, INDEX)}, order[piece])
         positions[first_rows[samples[SOURCE]] + samples[INDEX]] = np.arange(piece.start, piece.stop) + 1
 
+    clips = _ClipCounter(plan, order)
     for piece in pieces(len(positions)):
         rows = piece.start + np.flatnonzero(positions[piece])
         first, last = np.searchsorted(episode_starts, (piece.start, piece.stop), side="right")
@@ -222,9 +226,31 @@ def _steps_in_order(plan: Plan, split: str, advance: Advance) -> Iterator[pa.Tab
         which = np.arange(first - 1, last).repeat(counts)
         follows = (positions[rows - 1] > 0) & (rows > episode_starts[which]) & plan.schema.timeline
         index = rows - recording_starts[which]
-        yield pa.table(
-            {EPISODE_ROW: which, INDEX: index, POSITION: positions[rows].astype(np.int64) - 1, FOLLOWS: follows}
-        )
+        own = positions[rows].astype(np.int64) - 1
+        yield pa.table({EPISODE_ROW: which, INDEX: index, POSITION: own, FOLLOWS: follows} | clips.column(own))
+
+
+class _ClipCounter:
+    """Numbers the clips of a split's first video in the order of play, so that the loader can keep each together."""
+
+    def __init__(self, plan: Plan, order: Rows) -> None:
+        images = plan.merged.summary.sample_schema.images
+        self._image = next((each for each in images if isinstance(forms_for(each, plan.settings)[0], Clipped)), None)
+        self._samples, self._order = plan.merged.samples, order
+        self._last_key = self._last_number = -1
+
+    def column(self, positions: Array) -> Columns:
+        """Returns the column `clip` for the next samples in the order of play, or nothing if there are no clips."""
+        if not self._image:
+            return {}
+        rows = positions + self._order.start if isinstance(self._order, range) else self._order[positions]
+        slots = self._samples[self._image.name][rows, -1]
+        keys = self._samples[SOURCE][rows].astype(np.int64) << 32 | slots // CLIP_FRAMES
+        # A sample that repeats a frame of an earlier clip stays with the samples around it.
+        keys = np.maximum.accumulate(np.append(self._last_key, keys))
+        numbers = self._last_number + np.append(0, np.cumsum(np.diff(keys) > 0))
+        self._last_key, self._last_number = keys[-1], numbers[-1]
+        return {CLIP: numbers[1:]}
 
 
 def _findings_table(findings: Sequence[Finding]) -> pa.Table:

@@ -1,7 +1,8 @@
-"""Puts the frame files into a raw or compact version, without the frames that it does not use, such as cut ones.
+"""Puts the frame files into a version, without the frames that it does not use, such as cut ones.
 
 If the shards use all of a recording's frames, the version hard-links its session's file. If they use only some, it gets
-a copy with zeros in place of the rest. If they use none, it gets no file.
+a copy with zeros in place of the rest. If they use none, it gets no file. The gaps between the splits of a long
+recording count as used: they hide nothing, and would have nearly every screen recording copied.
 """
 
 from collections.abc import Sequence
@@ -10,7 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from playmill.model.names import FRAMES, SESSION_ID
+from playmill.edits.placed import CUT, Edits
+from playmill.merge.summary import SourceRecording
+from playmill.model.names import FRAMES, MISSING, SESSION_ID
 from playmill.model.records import content_name
 from playmill.publishing.conversion import file_in_version
 from playmill.publishing.plan import Plan
@@ -19,10 +22,10 @@ from playmill.publishing.shards import ShardSet
 from playmill.runtime.progress import Advance, Progress
 from playmill.runtime.threads import run_tasks
 from playmill.sessions.frame_files import damaged_session, frame_files, require_first_of
-from playmill.sessions.session import Session, read_frame_hashes, require_session
+from playmill.sessions.session import Session, read_frame_hashes, read_rows, require_session
 from playmill.storage.files import link_or_copy
 from playmill.storage.forms import forms_for
-from playmill.tables.columns import Array
+from playmill.tables.columns import Array, mask_at
 from playmill.versions.checksums import check_file
 from playmill.versions.manifest import FrameFile, latest_version
 from playmill.versions.served import served_frames, unserved_ranges, write_frame_file
@@ -31,6 +34,7 @@ from playmill.versions.served import served_frames, unserved_ranges, write_frame
 class _Original(NamedTuple):
     """A session's frame file at `path`, and the manifest's record for it. `file` has the checksum before blanking."""
 
+    source: SourceRecording
     session: Session
     path: Path
     file: FrameFile
@@ -45,7 +49,7 @@ def place_frames(
     """
 
     def check_and_place(original: _Original, advance: Advance) -> tuple[FrameFile, bytes]:
-        _, path, file = original
+        *_, path, file = original
         block_checksums = check_file(path, file.xxh3_128, advance)
         if file.blank:
             return write_frame_file(path, folder, file, plan.schema, None, advance)
@@ -57,7 +61,7 @@ def place_frames(
     vouched, placed = shards.vouched, {}
     if latest:  # What the current version has already is linked without being read.
         earlier = {each.file: each for each in latest.manifest.frame_files if each.xxh3_128 in vouched}
-        for _, path, file in wanted:
+        for *_, path, file in wanted:
             if file.blank and (copy := earlier.get(file.file)):
                 link_or_copy(latest.folder / copy.file, folder / copy.file)
                 placed[file.file] = copy, vouched[copy.xxh3_128]
@@ -80,10 +84,28 @@ def _wanted_files(plan: Plan, shards: ShardSet) -> list[_Original]:
     served = served_frames(located, [each.file for each in originals], counts)
     kept = _with_shared_frames(originals, served) if plan.merged.summary.dropped["shared_frame"] else served
     return [
-        original._replace(file=_blanked(original, unserved_ranges(is_kept)))
+        original._replace(file=_blanked(original, unserved_ranges(is_kept | _harmless(original, plan))))
         for original, is_served, is_kept in zip(originals, served, kept, strict=True)
         if is_served.any()
     ]
+
+
+def _harmless(original: _Original, plan: Plan) -> Array | bool:
+    """Returns a mask of the slots that need no blanking: zeros already, or in a gap between splits and not cut."""
+    source, session, path, file = original
+    image = next(each for each in session.sample_schema.images if each.name == file.tensor)
+    zeros = file.form.known_zeros(path, image)
+    if not source.parts:
+        return zeros
+    rows = read_rows([session], [path.parent])
+    in_gap = np.ones(session.rows, bool)
+    for part in source.parts:
+        in_gap[part.start : part.stop] = False
+    is_private = rows.get(MISSING, np.zeros(session.rows, bool))
+    for label, recording, (start, stop) in Edits(plan.merged.summary.edits).ranges:
+        is_private[start:stop] |= (label, recording) == (CUT, source.path)
+    slots, count = rows[image.name], session.kept[image.name]
+    return np.asarray(zeros | mask_at(count, slots[in_gap].ravel()) & ~mask_at(count, slots[is_private].ravel()))
 
 
 def _originals(plan: Plan) -> list[_Original]:
@@ -99,7 +121,7 @@ def _originals(plan: Plan) -> list[_Original]:
             file = FrameFile(
                 file=listed, bytes=location.stat().st_size, xxh3_128=checksum, id=number, tensor=image.name
             )
-            originals.append(_Original(session, location, file))
+            originals.append(_Original(source, session, location, file.with_index(location)))
     return originals
 
 

@@ -12,8 +12,6 @@ Kind = Literal[
     "brighter", "label_range", "label_meaning", "repeats", "missing_class", "dropped_frames", "other_rate",
 ]  # fmt: skip
 
-SHORTEST_STRETCH = 20
-"""A fault that lasts for fewer rows than this is not reported."""
 CUT_THESE_ROWS = "Cut these rows in `playmill review`"
 MEND_THE_CONTROLS = "Give it the same controls as the rest, or exclude it."
 

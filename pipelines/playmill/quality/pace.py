@@ -4,9 +4,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from playmill.quality.finding import CUT_THESE_ROWS, SHORTEST_STRETCH, Finding
+from playmill.quality.finding import CUT_THESE_ROWS, Finding
 from playmill.quality.peers import FEWEST_TO_COMPARE, far_from_the_rest
 from playmill.quality.profile import Loss, Profile
+from playmill.sessions.view import SHORTEST_STRETCH
 from playmill.tables.columns import Array
 
 _FEWEST_STEPS = 10

@@ -12,8 +12,8 @@ from playmill.quality import cross_correlation, lag, stretches
 from playmill.quality.idle import idle_seconds_of, lasting, without_input
 from playmill.quality.pace import pace_of
 from playmill.quality.profile import NEVER, THE_LABEL, Longest, Profile, packed
-from playmill.quality.view import View
 from playmill.sessions.session import Session, read_rows
+from playmill.sessions.view import View, view_of
 from playmill.tables.columns import Array, Columns, runs_of
 from playmill.timed.controls import MOUSE_AMOUNTS, MOUSE_BUTTONS, MOUSE_DX, MOUSE_DY, PAD
 
@@ -31,7 +31,7 @@ _BACKGROUND_ROWS = 100
 def profile_of(session: Session, folder: Path, idle_seconds: float | None = None) -> Profile:
     """Measures the session in `folder`. `idle_seconds` is the setting of that name."""
     rows, schema = read_rows([session], [folder]), session.sample_schema
-    view = View(rows, session, folder)
+    view = view_of(rows, session, folder)
     has_action = rows[HAS_TARGET] & (rows[LABEL] != NO_CLASS) if LABEL in rows else rows[HAS_TARGET]
     count, acted = len(has_action), np.flatnonzero(has_action)
     # Without an order, rows that are alike say nothing, but a black one is still black.

@@ -7,7 +7,8 @@ import numpy as np
 
 from playmill.model.names import UNPLACED
 from playmill.quality.audit import Audit
-from playmill.quality.finding import SHORTEST_STRETCH, Finding
+from playmill.quality.finding import Finding
+from playmill.sessions.view import SHORTEST_STRETCH
 from playmill.steps.index import Copies, StepIndex
 from playmill.tables.columns import Array, mask_at, over_windows, spread, starts_of
 

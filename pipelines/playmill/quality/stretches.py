@@ -6,10 +6,10 @@ from itertools import chain
 
 import numpy as np
 
-from playmill.quality.finding import CUT_THESE_ROWS, SHORTEST_STRETCH, Finding, Kind
+from playmill.quality.finding import CUT_THESE_ROWS, Finding, Kind
 from playmill.quality.peers import FEWEST_TO_COMPARE
 from playmill.quality.profile import NEVER, Longest, Profile
-from playmill.quality.view import INVISIBLE, View
+from playmill.sessions.view import INVISIBLE, SHORTEST_STRETCH, View
 from playmill.tables.columns import Array, over_windows, runs_of, spread
 
 KINDS: tuple[Kind, ...] = ("frozen", "black", "idle")
@@ -103,9 +103,9 @@ def _still(view: View, change: Array, limit: float, allowed: Array, *, forgives_
     # Where a thumbnail shows no motion at all, only the observation itself can tell.
     calm = (change <= limit if limit else view.same_as_before())[1:] & allowed[1:] & allowed[:-1]
     firsts = np.flatnonzero(over_windows(calm, steps, np.logical_and))
-    firsts = firsts[view.distance(firsts, firsts + steps) <= limit]
+    firsts = firsts[view.drift(firsts) <= limit]
     if view.is_image and not forgives_small_motion:
-        firsts = firsts[view.is_only_grain(firsts, firsts + steps) & _is_steady(change, firsts, steps)]
+        firsts = firsts[view.is_only_grain(firsts) & _is_steady(change, firsts, steps)]
     return spread(firsts, SHORTEST_STRETCH, len(change))
 
 

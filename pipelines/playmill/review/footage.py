@@ -20,12 +20,12 @@ from playmill.model.errors import listed
 from playmill.model.names import ACTION, EPISODE, LABEL, MISSING, NO_CLASS, REWARD, TIME
 from playmill.model.schema import Stream
 from playmill.normalize.picks import FrameStore, read_frames
-from playmill.quality.view import View
 from playmill.review import drawing
 from playmill.review.drawing import Picture
 from playmill.review.overlay import Overlay, lay_out
 from playmill.sessions.frame_files import frame_files, require_first_of
 from playmill.sessions.session import Session, pair, read_rows
+from playmill.sessions.view import view_of
 from playmill.storage.forms import EXACT, forms_for
 from playmill.tables.columns import Array, runs_of
 
@@ -130,7 +130,7 @@ class Footage:
 
     @cached_property
     def motion(self) -> Numbers:
-        change = View(self._index, self._session, self._folder).change_and_contrast()[0]
+        change = view_of(self._index, self._session, self._folder).change_and_contrast()[0]
         is_hidden = self.missing | np.append(False, self.missing[:-1])
         return Numbers("measured", ["motion"], self._between_steps(np.where(is_hidden, np.nan, change)))
 

@@ -23,6 +23,18 @@ class Progress(Protocol):
         """Shows the user one line of text."""
 
 
+def rescaled(advance: Advance, total: int, new_total: int) -> Advance:
+    """Returns a callback that takes amounts out of `total`, and passes them to `advance` as out of `new_total`."""
+    done = 0
+
+    def in_new_units(amount: int) -> None:
+        nonlocal done
+        before, done = done, done + amount
+        advance(done * new_total // max(total, 1) - before * new_total // max(total, 1))
+
+    return in_new_units
+
+
 class LoggedProgress:
     """A `Progress` that logs a task's percentage and time left every five seconds. A shorter task logs nothing."""
 
@@ -35,17 +47,19 @@ class LoggedProgress:
     @contextmanager
     def task(self, description: str, total: int) -> Iterator[Advance]:
         started = logged = time.monotonic()
-        done = 0
+        done = first_amount = 0
         lock = threading.Lock()
 
         def advance(amount: int) -> None:
-            nonlocal done, logged
+            nonlocal done, first_amount, started, logged
             with lock:
-                done += amount
                 now = time.monotonic()
-                if 0 < done < total and now - logged >= _SECONDS_BETWEEN_LINES:
+                if amount and not done:  # Preparing may take long, and says nothing of the pace.
+                    first_amount, started, logged = amount, now, now
+                done += amount
+                if first_amount < done < total and now - logged >= _SECONDS_BETWEEN_LINES:
                     logged = now
-                    left = datetime.timedelta(seconds=round((now - started) * (total - done) / done))
+                    left = datetime.timedelta(seconds=round((now - started) * (total - done) / (done - first_amount)))
                     self._log(f"{description}: {done / total:.0%}, {left} left")
 
         yield advance

@@ -6,6 +6,7 @@ a file is being read. If one is still there from a run that died, the file is tr
 
 import os
 import pickle
+import shutil
 import socket
 import subprocess
 import sys
@@ -24,7 +25,7 @@ from playmill.formats.reader import Source
 from playmill.model.errors import DISK_FULL, MissingPackageError, PlaymillError
 from playmill.model.records import content_name
 from playmill.runtime.open_files import is_open_for_writing
-from playmill.runtime.progress import Advance
+from playmill.runtime.progress import Advance, rescaled
 from playmill.sessions.reading import identify, read
 from playmill.sessions.session import SUMMARY, Refusal, Session, SessionNames, find_session, has_session
 from playmill.storage.files import put_in_place
@@ -53,9 +54,10 @@ _DIED = Postponed(
 )
 
 
-def read_recording(store: Store, settings: ReadSettings, capture: Capture, advance: Advance) -> Attempt:
-    started = time.perf_counter()
-    result = guarded_ingest(store, settings, capture, advance)
+def read_recording(store: Store, settings: ReadSettings, job: tuple[Capture, int], advance: Advance) -> Attempt:
+    """Reads the recording in `job`, whose number is the amount of progress that this stands for."""
+    (capture, work), started = job, time.perf_counter()
+    result = guarded_ingest(store, settings, capture, rescaled(advance, capture.stamp.size, work))
     return Attempt(result, time.perf_counter() - started, socket.gethostname())
 
 
@@ -92,14 +94,17 @@ def ingest(store: Store, settings: ReadSettings, capture: Capture, advance: Adva
             advance(capture.stamp.size)
             return STILL_WRITING
         fingerprint = identify(source)
+        names = SessionNames(settings)
+        saves_in = store.partly_read / names.to_write(fingerprint, salvaged=settings.salvage)
         with store.staging() as folder:
-            if found := SessionNames(settings).look_up(store, fingerprint, capture.location):
+            if found := names.look_up(store, fingerprint, capture.location):
                 advance(capture.stamp.size)
-            outcome = found or read(source, fingerprint, folder, advance, settings)
-            if _is_unfinished(capture, outcome):
-                return STILL_WRITING
-            if not found:
+            outcome = found or read(source, fingerprint, folder, advance, settings, saves_in)
+            if not (is_unfinished := _is_unfinished(capture, outcome)) and not found:
                 _keep(store, outcome, folder, settings)
+        shutil.rmtree(saves_in, ignore_errors=True)
+        if is_unfinished:
+            return STILL_WRITING
         return LastRead(capture.stamp, fingerprint, outcome.name, capture.mounted)
     except MissingPackageError as error:
         return Postponed("needs_package", str(error))

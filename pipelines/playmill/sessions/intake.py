@@ -119,10 +119,12 @@ def start_reading(
     if not new:
         yield lambda: sessions.record({})
         return
-    require_room(sessions.store, sessions.names, new, sessions.settings)
+    # The work goes by the frames, and a video's size says little about how many it has.
+    sizes = require_room(sessions.store, sessions.names, new, sessions.settings)
+    jobs = [(capture, max(size, capture.stamp.size)) for capture, size in zip(new, sizes, strict=True)]
     with (
-        progress.task("Reading recordings", sum(capture.stamp.size for capture in new)) as advance,
-        workers.start(partial(read_recording, sessions.store, sessions.settings), new, advance) as futures,
+        progress.task("Reading recordings", sum(work for _, work in jobs)) as advance,
+        workers.start(partial(read_recording, sessions.store, sessions.settings), jobs, advance) as futures,
     ):
 
         def finish() -> Sessions:
@@ -149,7 +151,7 @@ def _require_sound_worker(sessions: Sessions, capture: Capture, attempt: Attempt
         if has_session(store, attempt.result.session):
             return
         fault = f"wrote a session that this machine does not see in {store.sessions}: check both machines' mounts"
-    elif isinstance(read_recording(store, sessions.settings, capture, lambda _: None).result, LastRead):
+    elif isinstance(read_recording(store, sessions.settings, (capture, 0), lambda _: None).result, LastRead):
         fault = (
             f"cannot read {capture.location}, though this machine can: "
             "check that worker's mounts, its user, its packages and its memory"

@@ -34,8 +34,9 @@ from playmill.sessions.frame_files import frame_files, require_first_of
 from playmill.sessions.motion import motion
 from playmill.sessions.session import Refusal, Session, SessionNames, tally, write_rows
 from playmill.sessions.sink import SessionSink
+from playmill.sessions.slimming import slim
 from playmill.storage.files import file_hash
-from playmill.storage.forms import EXACT
+from playmill.storage.forms import EXACT, Clipped, forms_for
 from playmill.tables.columns import Array
 
 _BYTES_FOR_A_MAP = 8 << 20  # Decoded frames and mapped pages both count against a Dask worker's memory limit.
@@ -73,16 +74,22 @@ def identify(source: Source) -> Fingerprint:
 
 
 def read(
-    source: Source, fingerprint: Fingerprint, folder: Path | None, advance: Advance, encoding: Encoding | None
+    source: Source,
+    fingerprint: Fingerprint,
+    folder: Path | None,
+    advance: Advance,
+    encoding: Encoding | None,
+    saves_in: Path | None = None,
 ) -> Session | Refusal:
     """Reads a recording, and returns its session's summary, or a `Refusal` if the recording is at fault.
 
     The session's other files are written into `folder`, if that is given. `encoding` decides the form of the frames,
-    and with None no frames are written. `advance` is told of the bytes read.
+    and with None no frames are written. `advance` is told of the bytes read. A long video's progress is saved in
+    the folder `saves_in`, if given, and taken up from there.
     """
     names = SessionNames(source.settings)
     with _in_bytes(source.size, advance) as on_share:
-        sink = SessionSink(folder, on_share, source.limits, encoding)
+        sink = SessionSink(folder, on_share, source.limits, encoding, saves_in)
         try:
             with _blaming_the_file(source, folder), sink:
                 reader, recording = read_with_its_reader(source, sink)
@@ -121,7 +128,9 @@ def read(
             rows = rows | {MOTION: _motions(recording, folder, on_share)}
             sink.drop_exact_spare()
         checksums = sink.checksums() | write_rows(folder, session, rows, sink.hashes(), recording.video_frames)
-        return session.model_copy(update={"checksums": checksums})
+        session, images = session.model_copy(update={"checksums": checksums}), recording.schema.images
+        form = forms_for(images[0], encoding)[0] if images and encoding else None
+        return slim(session, rows, folder, form) if isinstance(form, Clipped) else session
 
 
 def read_with_its_reader(source: Source, sink: SessionSink) -> tuple[Reader, Recording]:

@@ -47,7 +47,7 @@ from playmill.model.records import Record, content_name
 from playmill.model.schema import Schema
 from playmill.sessions.frame_files import damaged_session, first_of, frame_files, require_checksum
 from playmill.storage.files import file_hash, read_file
-from playmill.storage.forms import EXACT, forms_for
+from playmill.storage.forms import EXACT, Clipped, forms_for
 from playmill.storage.seals import unseal
 from playmill.storage.store import Store
 from playmill.tables.columns import Array, Columns
@@ -58,6 +58,8 @@ SUMMARY = "session.json"
 ROWS = "rows.bin"
 """The file of a session's rows: NumPy records with no header, which are far quicker to open than Parquet."""
 THUMBNAILS = "thumbnails.bin"
+CHANGES = "changes.bin"
+"""The file that stands in for the thumbnails where the frames are clips. It has a `view.CHANGE` for each row."""
 FRAME_HASHES = "frame_hashes.bin"
 """The file with a 64-bit hash of each slot of the main image, used to find the frames that two sessions share."""
 VIDEO_FRAMES = "video_frames.bin"
@@ -178,10 +180,12 @@ class Session(Record):
     def can_give(self, folder: Path | str, encoding: Encoding) -> bool:
         """Tells whether the session's `folder` has every image in the form that `encoding` wants, or else losslessly.
 
-        Any form can be made from lossless frames.
+        Any form can be made from lossless frames. But a screen recording's clips come straight from its video, and
+        would have other bytes if they were made from those.
         """
         for image in self.sample_schema.images:
-            forms = (*EXACT, *forms_for(image, encoding))
+            forms = forms_for(image, encoding)
+            forms = forms if self.conventions.is_from_events and isinstance(forms[0], Clipped) else (*EXACT, *forms)
             as_read = (name for form in forms if (name := form.file_name(image.name)) in self.checksums)
             # Most sessions are never converted, and asking for one file is quicker than listing the folder.
             if not any(os.access(f"{folder}/{name}", os.F_OK) for name in as_read) and not first_of(
@@ -329,7 +333,7 @@ def read_rows(sessions: Sequence[Session], folders: Sequence[Path | str]) -> Col
 
 def _row_bytes(session: Session, folder: Path | str) -> bytes:
     """Returns a session's rows as records of its `row_type`."""
-    content = _read_checked(folder, session, ROWS)
+    content = read_checked(folder, session, ROWS)
     if not session.stored_schema:
         return content
     stored = np.frombuffer(content, _row_type(session.stored_schema, *session.optional_columns))
@@ -375,17 +379,18 @@ def write_rows(
 
 
 def read_frame_hashes(folder: Path, session: Session) -> Array:
-    return np.frombuffer(_read_checked(folder, session, FRAME_HASHES), np.uint64)
+    return np.frombuffer(read_checked(folder, session, FRAME_HASHES), np.uint64)
 
 
 def read_video_frames(folder: Path, session: Session) -> Array | None:
     """Returns the hash and the time of every frame of a screen recording's video, or None for another recording."""
     if VIDEO_FRAMES not in session.checksums:
         return None
-    return np.frombuffer(_read_checked(folder, session, VIDEO_FRAMES), VIDEO_FRAME)
+    return np.frombuffer(read_checked(folder, session, VIDEO_FRAMES), VIDEO_FRAME)
 
 
-def _read_checked(folder: Path | str, session: Session, name: str) -> bytes:
+def read_checked(folder: Path | str, session: Session, name: str) -> bytes:
+    """Returns the bytes of the session's file of that name, or raises unless they match their checksum."""
     with suppress(FileNotFoundError):
         content = read_file(f"{folder}/{name}")
         if session.checksums.get(name) == xxhash.xxh3_128_hexdigest(content):

@@ -1,7 +1,7 @@
 """Stores a recording's observations as its reader yields them. A repeated frame is kept once, unless it is tiny."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -11,13 +11,17 @@ import xxhash
 from playmill.config.settings import LimitSettings
 from playmill.config.stages import Encoding
 from playmill.formats.limits import Limits
+from playmill.formats.reader import HASHES, VideoRequest
 from playmill.model.names import FRAMES
 from playmill.model.schema import ChannelOrder, Stream, Tensor
+from playmill.runtime.threads import read_ahead
+from playmill.sessions.coding import CLIP, SMALL, coded_blocks
 from playmill.sessions.session import THUMBNAILS
 from playmill.sessions.thumbnails import thumbnails
+from playmill.storage.clips import Clip, ClipWriter
 from playmill.storage.codecs import Original
 from playmill.storage.files import Hasher
-from playmill.storage.forms import EXACT, LOSSLESS, PLAIN, forms_for
+from playmill.storage.forms import EXACT, LOSSLESS, PLAIN, Clipped, forms_for
 from playmill.storage.frames import Form, FrameWriter, Write
 from playmill.tables.columns import Array, Columns
 from playmill.tables.hashing import row_hashes
@@ -26,20 +30,28 @@ _SMALL_FRAME_BYTES = 2048
 _WORTH_PACKING_SHARE = 0.5
 _FRAMES_TO_JUDGE_BY = 8
 _BYTES_TO_TRY = 32 << 20
+_BLOCK_BYTES = 1 << 20
+_ENOUGH_FOR_THUMBNAILS = 128
 
 
 class SessionSink(ExitStack):
     """Takes observations from a reader, gives each a slot, and writes the frame files and thumbnails into `folder`.
 
     With no `folder` it writes nothing, and with no `encoding` it writes no frames of images. Hashes and thumbnails are
-    of the pixels as recorded, even if the stored frames are lossy.
+    of the pixels as recorded, even if the stored frames are lossy. `saves_in` is where the clips of a long video are
+    saved as they are made.
     """
 
     def __init__(
-        self, folder: Path | None, on_share: Callable[[float], None], limits: Limits, encoding: Encoding | None
+        self,
+        folder: Path | None,
+        on_share: Callable[[float], None],
+        limits: Limits,
+        encoding: Encoding | None,
+        saves_in: Path | None = None,
     ) -> None:
         super().__init__()
-        self.scratch = folder
+        self.scratch, self._saves_in = folder, saves_in
         self.kept: Counter[str] = Counter()
         self.expected_bytes = 1
         self.from_jpeg: list[str] = []
@@ -73,6 +85,39 @@ class SessionSink(ExitStack):
     def add_frame(self, frame: Array, original: Original | None = None) -> int:
         return int(self._add_distinct(FRAMES, self._counted(frame[None]), [original] if original else [])[0])
 
+    def add_video(
+        self, image: Tensor, count: int, read: Callable[[VideoRequest], Iterator[Columns]]
+    ) -> Iterator[Columns]:
+        self.expected_bytes = count * image.bytes
+        form = forms_for(image, self._encoding)[0] if self._encoding else None
+        if isinstance(form, Clipped):
+            yield from self._add_clips(image, form, read)
+            return
+        # With no frames to write, they are wanted only for their thumbnails.
+        size = (
+            None if form else (min(image.shape[0], _ENOUGH_FOR_THUMBNAILS), min(image.shape[1], _ENOUGH_FOR_THUMBNAILS))
+        )
+        for block in read_ahead(read(VideoRequest(size, max(1, _BLOCK_BYTES // image.bytes)))):
+            self._count(len(block[FRAMES]) * image.bytes)
+            self._keep(FRAMES, block[FRAMES], (), is_image=True, hashes=block[HASHES])
+            yield block
+
+    def _add_clips(
+        self, image: Tensor, form: Clipped, read: Callable[[VideoRequest], Iterator[Columns]]
+    ) -> Iterator[Columns]:
+        writer, size = (
+            ClipWriter(self._writing_to(form.file_name(FRAMES))),
+            form.size or (image.shape[0], image.shape[1]),
+        )
+        for block in coded_blocks(read, form, self._saves_in and self._saves_in / form.file_name(FRAMES)):
+            self._count(len(block[HASHES]) * image.bytes)
+            self.kept[FRAMES] += len(block[HASHES])
+            self._hashes[FRAMES] += block[HASHES].data
+            self._writing_to(THUMBNAILS)(block[SMALL].data)
+            writer.add(Clip(block[CLIP].tobytes(), size, len(block[HASHES])))
+            yield block
+        writer.finish()
+
     def finish(self) -> None:
         for writer in (writer for writers in self._writers.values() for writer in writers):
             writer.finish()
@@ -91,10 +136,13 @@ class SessionSink(ExitStack):
         return {name: file.checksum for name, file in self._files.items()}
 
     def _counted(self, block: Array) -> Array:
-        self._seen_bytes += block.nbytes
+        self._count(block.nbytes)
+        return np.ascontiguousarray(block)
+
+    def _count(self, recorded_bytes: int) -> None:
+        self._seen_bytes += recorded_bytes
         self._limits.require_observations(self._seen_bytes, sum(file.size for file in self._files.values()))
         self._on_share(self._seen_bytes / self.expected_bytes)
-        return np.ascontiguousarray(block)
 
     def _add_distinct(self, name: str, block: Array, originals: Sequence[Original]) -> Array:
         known, first = self._slots_by_digest[name], self.kept[name]
@@ -107,9 +155,11 @@ class SessionSink(ExitStack):
             self._keep(name, block[new], originals and [originals[at] for at in new], is_image=True)
         return slots
 
-    def _keep(self, name: str, block: Array, originals: Sequence[Original], *, is_image: bool) -> None:
+    def _keep(
+        self, name: str, block: Array, originals: Sequence[Original], *, is_image: bool, hashes: Array | None = None
+    ) -> None:
         self.kept[name] += len(block)
-        self._hashes[name] += row_hashes(block).data
+        self._hashes[name] += (row_hashes(block) if hashes is None else hashes).data
         if self.scratch and name == FRAMES:
             self._writing_to(THUMBNAILS)(np.ascontiguousarray(thumbnails(block)).data)
         if name not in self._writers:
@@ -158,12 +208,16 @@ class TrialSink(SessionSink):
     def expect_images(self, order: ChannelOrder, window: int = 1) -> None:
         super().expect_images(order)  # What is written only to measure motion does not stay.
 
-    def _keep(self, name: str, block: Array, originals: Sequence[Original], *, is_image: bool) -> None:
-        super()._keep(name, block, originals, is_image=is_image)
+    def _keep(
+        self, name: str, block: Array, originals: Sequence[Original], *, is_image: bool, hashes: Array | None = None
+    ) -> None:
+        super()._keep(name, block, originals, is_image=is_image, hashes=hashes)
         self.plain_bytes += block.nbytes
-        if name == FRAMES:  # Beside shrunk frames, the thumbnails are no small part.
+        if name == FRAMES and not isinstance(self._forms[name][0], Clipped):  # Thumbnails are no small part.
             self.written_bytes += thumbnails(block).nbytes
-        if self.plain_bytes >= _BYTES_TO_TRY:
+        if self.plain_bytes >= _BYTES_TO_TRY and self.kept[name] >= max(
+            each.coded_together for each in self._forms[name]
+        ):
             raise EOFError
 
     def _writing_to(self, name: str) -> Write:
@@ -183,6 +237,8 @@ class MemorySink(SessionSink):
     def stored(self, stream: Stream) -> Array:
         return np.frombuffer(self._bytes[stream.name], stream.dtype).reshape(-1, *stream.shape)
 
-    def _keep(self, name: str, block: Array, originals: Sequence[Original], *, is_image: bool) -> None:
+    def _keep(
+        self, name: str, block: Array, originals: Sequence[Original], *, is_image: bool, hashes: Array | None = None
+    ) -> None:
         self.kept[name] += len(block)
         self._bytes[name] += block.data

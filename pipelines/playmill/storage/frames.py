@@ -54,12 +54,14 @@ class ByteRanges(NamedTuple):
 @dataclass(frozen=True)
 class Form(ABC):
     quality: int | None = None
-    """The JPEG quality from 1 to 100, or None if the compression is lossless."""
+    """The quality from 1 to 100, or None if the compression is lossless."""
     size: tuple[int, int] | None = None
     """The height and width to which frames are shrunk, or None if they keep their recorded size."""
     kind: ClassVar[str]
     """The start of the suffix of this form's files, such as `bin` or `pack`."""
     is_compressed: ClassVar[bool]
+    coded_together: ClassVar[int] = 1
+    """How many consecutive frames depend on each other. A fair sample for `estimate` has runs of this length."""
 
     @abstractmethod
     def write(self, write: Write, stream: Tensor, *, is_bgr: bool = False) -> FrameWriter:
@@ -70,10 +72,6 @@ class Form(ABC):
         """Opens a frame file, memory-mapped unless it is small. Raises ValueError if it has under `file_bytes`."""
 
     @abstractmethod
-    def estimate(self, stream: Tensor, some_frames: Callable[[], Array]) -> float:
-        """Estimates this form's ratio of stored size to recorded size, from the frames that `some_frames` gives."""
-
-    @abstractmethod
     def ranges_of(
         self, stream: Tensor, files: Array, slots: Array, opened: Callable[[int], OpenFrames]
     ) -> Iterator[ByteRanges]:
@@ -82,6 +80,14 @@ class Form(ABC):
         `opened` opens a file by its number. A file's index is yielded before it is used, so that the caller can check
         it against its checksums first.
         """
+
+    def estimate(self, stream: Tensor, some_frames: Callable[[], Array]) -> float:
+        """Estimates this form's ratio of stored size to recorded size, from the frames that `some_frames` gives."""
+        written: list[bytes | memoryview] = []
+        writer = self.write(written.append, stream)
+        writer.add(frames := some_frames(), ())
+        writer.finish()
+        return sum(map(len, written)) / frames.nbytes
 
     def prefetch(self, file: Path | str, stream: Tensor, slots: Array) -> None:
         """Asks the OS to start reading the frames in `slots` into memory. Does nothing for small frames."""
@@ -110,6 +116,10 @@ class Form(ABC):
             first += len(block)
         writer.finish()
 
+    def known_zeros(self, file: Path | str, stream: Tensor) -> Array | bool:
+        """Returns a mask of the slots that the file marks as all zeros, or False if this form has no such marks."""
+        return False
+
     def blocks(self, file: Path | str, stream: Tensor) -> Iterator[Array]:
         """Yields all the file's frames, decoded and in slot order, as arrays of a few megabytes."""
         count, step = len(self.open(file, stream)), max(1, _BLOCK_BYTES // stream.bytes)
@@ -122,6 +132,10 @@ class Form(ABC):
             return block
         resize = by_nearest if may_be_measurements(image) else by_area
         return np.ascontiguousarray(resize(block, self.size), block.dtype)
+
+    def like_stored(self, block: Array, image: Tensor) -> Array:
+        """Changes frames in every way that storing them would, except for the noise of a lossy codec."""
+        return self.shrunk(block, image)
 
     @property
     def is_exact(self) -> bool:

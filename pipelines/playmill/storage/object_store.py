@@ -7,10 +7,11 @@ import errno
 import hashlib
 import os
 import re
+import threading
 import uuid
 import weakref
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from functools import cached_property
 from http import HTTPStatus
 from pathlib import Path
@@ -191,6 +192,7 @@ class ObjectStore:
         if not is_url(url):
             raise SettingsError("Give a URL, such as s3://bucket/name, or file:// and a folder.")
         self._url, self._protocol = url, url.partition(":")[0]
+        self._one_at_a_time = threading.Lock()
 
     def __str__(self) -> str:
         return self._url.rstrip("/") if self.folder else _CREDENTIALS.sub("", self._url.rstrip("/"))
@@ -217,6 +219,21 @@ class ObjectStore:
             files.invalidate_cache()  # Some clients would trust an old listing, and miss what another pusher wrote.
             return bytes(files.cat_file(path))
         return None
+
+    def read_ranges(self, ranges: Sequence[tuple[str, int, int]]) -> list[bytes]:
+        """Returns the bytes from a start to a stop of each named object, asking for all at once where that is safe."""
+        names, starts, stops = map(list, zip(*ranges, strict=True))
+        with (
+            self._asking(names[0]) as (files, _),
+            self._one_at_a_time if self.backend.reads_at_once == 1 else nullcontext(),
+        ):
+            found = files.cat_ranges(list(map(self._path_of, names)), starts, stops, on_error="return")
+            for name, each in zip(names, found, strict=True):
+                if isinstance(each, FileNotFoundError):
+                    raise PlaymillError(f"{self}/{name} is missing: push the version again.")
+                if isinstance(each, Exception):
+                    raise each
+            return list(map(bytes, found))
 
     def download(self, name: str, destination: Path) -> bool:
         """Copies an object to a local file. Returns False if there is no such object."""

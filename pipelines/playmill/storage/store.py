@@ -42,6 +42,7 @@ class Store:
         self.merged = root / ".playmill-merged"
         self.unpublished_shards = root / ".playmill-shards"
         self.being_read = root / ".playmill-reading"
+        self.partly_read = root / ".playmill-partly-read"
         self.readers = root / ".playmill-readers"
         self._staging = root / ".playmill-staging"
         self._turn = root / "turn.lock"

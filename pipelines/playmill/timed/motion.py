@@ -51,6 +51,30 @@ def _on_grid(frames: Array) -> Array:
     return np.ascontiguousarray(frames)
 
 
+class Meter:
+    """Measures the motion of frames a few at a time, which is quicker than one by one."""
+
+    def __init__(self) -> None:
+        self._pictures: list[Array] = []
+        self._times = [-np.inf]  # The first frame follows an endless gap, so it has no motion.
+
+    @property
+    def is_full(self) -> bool:
+        return len(self._times) > 2 * _PAIRS_AT_ONCE
+
+    def add(self, picture: Array, time: float) -> None:
+        """Takes the next (H, W, 3) uint8 frame, with its time in seconds."""
+        self._pictures += [_on_grid(picture[None])[0]] * (1 if self._pictures else 2)
+        self._times.append(time)
+
+    def take(self) -> tuple[Array, Array]:
+        """Returns a row of motion for each frame that was added since the last call, and those frames' times."""
+        times = np.array(self._times)
+        rows = measure(np.stack(self._pictures), times) if len(times) > 1 else np.zeros((0, FEATURES), np.int8)
+        del self._pictures[:-1], self._times[:-1]
+        return rows, times[1:]
+
+
 class Motion:
     """Holds how a video's picture moves, as its frames stream past. It keeps under 200 bytes for each frame."""
 
@@ -58,10 +82,9 @@ class Motion:
         self._times = array.array("d")
         self._packed: list[bytes] = []
         self._newest = np.zeros((FEATURES, _BLOCK_ROWS), np.int8)
-        self._last_frame: Array | None = None
 
     def extend(self, rows: Array, times: Array) -> None:
-        """Appends rows from `measure`, with their frames' times. The video's first frame has a row of zeros."""
+        """Appends rows from a `Meter`, with their frames' times."""
         while len(times):
             filled = len(self._times) % _BLOCK_ROWS
             count = min(len(times), _BLOCK_ROWS - filled)
@@ -70,18 +93,6 @@ class Motion:
             if filled + count == _BLOCK_ROWS:
                 self._packed.append(zlib.compress(self._newest.tobytes(), 1))
             rows, times = rows[count:], times[count:]
-
-    def add(self, frames: Array, times: Array) -> None:
-        """Measures the next (n, H, W, 3) uint8 frames, with each one's own time in seconds from the video's first."""
-        latest = self._times[-1] if self._times else -np.inf
-        is_later = times > np.maximum.accumulate(np.append(latest, times))[:-1]
-        if not is_later.any():
-            return
-        frames, times = _on_grid(frames)[is_later], times[is_later]
-        # The first frame of all follows an endless gap, so its row is zeros.
-        before = frames[:1] if self._last_frame is None else self._last_frame
-        self.extend(measure(np.concatenate([before, frames]), np.append(latest, times)), times)
-        self._last_frame = frames[-1:]
 
     @property
     def times(self) -> Array:

@@ -1,13 +1,18 @@
-"""Downloads a pushed version into a local cache, from which it opens like any other version's folder."""
+"""Downloads a pushed version into a local cache, from which it opens like any other version's folder.
+
+Only files of clips stay where they are. `remote_clips.py` reads those a piece at a time.
+"""
 
 import os
 import re
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import filelock
+import zstandard
 
 from playmill.model.errors import PlaymillError, SettingsError
 from playmill.model.names import SPLITS
@@ -17,11 +22,12 @@ from playmill.runtime.threads import run_tasks
 from playmill.storage.files import file_hash, link_or_copy, put_in_place
 from playmill.storage.object_store import ObjectStore, UnreachableError, is_url
 from playmill.storage.store import CONTENT_NAME, LATEST
-from playmill.versions.manifest import MANIFEST, StoredFile, read_manifest, require_split
-from playmill.versions.push import CHECKSUM, object_of, voucher_of
+from playmill.versions.manifest import MANIFEST, FrameFile, Manifest, StoredFile, read_manifest, require_split
+from playmill.versions.push import CHECKSUM, COMPRESSED, goes_compressed, object_of, voucher_of
 from playmill.versions.tags import TAG, find_version
 
 _FILE_OF_A_VERSION = re.compile(r"(\w+/)?\w[^\\:/]*")
+_ORIGIN = "origin.txt"
 _CHECKED = 10**9
 """The fixed modification time that a cached file is given once it matches its checksum. Any later write changes it."""
 
@@ -35,13 +41,21 @@ def find_or_fetch(place: str | os.PathLike[str], version: str | None, split: str
     return _Cache(ObjectStore(str(place))).fetch(version, split) if is_url(place) else find_version(place, version)
 
 
+def cache_folder() -> Path:
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "playmill")
+    return Path(os.environ.get("PLAYMILL_CACHE") or usual).expanduser().absolute()
+
+
+def origin_of(version: Path) -> str | None:
+    """Returns the URL, without any credentials, that has the clips of a cached version. None for any other version."""
+    return (version / _ORIGIN).read_text(encoding="utf-8") if (version / _ORIGIN).exists() else None
+
+
 class _Cache:
     """The local cache of the versions that were pushed to one URL. All of a user's processes share it."""
 
     def __init__(self, remote: ObjectStore) -> None:
-        usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "playmill")
-        root = Path(os.environ.get("PLAYMILL_CACHE") or usual).expanduser().absolute()
-        self._remote, self._root = remote, root / remote.fingerprint
+        self._remote, self._root = remote, cache_folder() / remote.fingerprint
         self._lock = filelock.FileLock(self._root / "fetching.lock")
 
     def fetch(self, version: str | None, split: str | None) -> Path:
@@ -53,7 +67,9 @@ class _Cache:
         if split is not None:
             manifest = read_manifest(folder)
             require_split(folder, manifest, split)
-            self._fetch_files(folder, manifest.files_of(split))
+            self._fetch_files(folder, manifest, split)
+            if manifest.has_clips and not origin_of(folder):
+                self._keep(str(self._remote).encode(), folder / _ORIGIN)
         # The pointer is noted last, and for this split only, so that offline it leads to a complete download.
         if pointer and self._last_opened(pointer, [split]) != name:
             self._keep(name.encode(), self._note_of(pointer, split))
@@ -95,27 +111,36 @@ class _Cache:
             (staged := self._root / "staged.txt").write_bytes(content)
             put_in_place(staged, destination)
 
-    def _fetch_files(self, version: Path, files: Sequence[StoredFile]) -> None:
+    def _fetch_files(self, version: Path, manifest: Manifest, split: str) -> None:
         """Downloads the missing or damaged files. A lock makes one process do it while the others wait."""
+        files = manifest.files_of(split)
         if not all(_FILE_OF_A_VERSION.fullmatch(each.file) and CHECKSUM.fullmatch(each.xxh3_128) for each in files):
             raise PlaymillError(f"The manifest of {version.name} at {self._remote} names files outside its version.")
-        if not (missing := [each for each in files if not _is_sound(version / each.file, each)]):
+        whole = (each for each in files if not (isinstance(each, FrameFile) and each.index))
+        if not (missing := [each for each in whole if not _is_sound(version / each.file, each)]):
             return
         with self._lock:
             (self._root / "objects").mkdir(exist_ok=True)
             distinct = list({each.xxh3_128: each for each in missing}.values())
-            run_tasks(self._download, distinct, self._remote.backend.reads_at_once, lambda _: None)
+            run_tasks(partial(self._download, manifest), distinct, self._remote.backend.reads_at_once, lambda _: None)
             for file in (each for each in missing if not _is_sound(version / each.file, each)):
                 (staged := self._root / "staged").unlink(missing_ok=True)
                 link_or_copy(self._root / object_of(file), staged)
                 put_in_place(staged, version / file.file)
 
-    def _download(self, file: StoredFile, _: Advance) -> None:
+    def _download(self, manifest: Manifest, file: StoredFile, _: Advance) -> None:
         if _is_sound(kept := self._root / object_of(file), file):
             return
-        named = f"{self._remote}/{object_of(file)}, which is {file.file},"
-        if not self._remote.download(object_of(file), staged := kept.with_suffix(".unfinished")):
+        name = object_of(file) + COMPRESSED * goes_compressed(file, manifest)
+        named = f"{self._remote}/{name}, which is {file.file},"
+        if not self._remote.download(name, staged := kept.with_suffix(".unfinished")):
             raise PlaymillError(f"{named} is missing: push the version again.")
+        if goes_compressed(file, manifest):
+            with (
+                suppress(zstandard.ZstdError),
+                zstandard.ZstdDecompressor().stream_reader(staged.read_bytes()) as plain,
+            ):
+                staged.write_bytes(plain.read(file.bytes))
         if not _is_sound(staged, file):
             staged.unlink()
             raise PlaymillError(f"{named} is damaged: delete it there, and push the version again.")

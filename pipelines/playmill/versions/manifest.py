@@ -1,8 +1,10 @@
 """Reads and writes manifests, which say what a version holds and how it was made, and lists a store's versions."""
 
+import builtins
 import datetime
 import json
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -13,19 +15,20 @@ from playmill.config.settings import keeps_rows_without_class
 from playmill.config.stages import MergeSettings, PublishSettings, ShardSettings
 from playmill.edits.placed import PlacedEdit
 from playmill.merge.summary import SourceRecording, session_ids
-from playmill.model.errors import DamagedVersionError, PlaymillError, SettingsError
+from playmill.model.errors import DamagedFileError, DamagedVersionError, PlaymillError, SettingsError
 from playmill.model.names import FRAMES
 from playmill.model.records import Record, is_unset
 from playmill.model.schema import Schema, Tensor
 from playmill.old_stores.upgrade import require_unchanged
 from playmill.recipes.record import RecipeRecord
+from playmill.storage.clips import ClipFile, ClipIndex
 from playmill.storage.files import read_json
-from playmill.storage.forms import as_stored, form_with_suffix
-from playmill.storage.frames import Form
+from playmill.storage.forms import Clipped, as_stored, form_with_suffix
+from playmill.storage.frames import Form, map_file
 from playmill.storage.seals import is_sealed, seal, unseal
 from playmill.storage.store import Store
 
-FORMAT = 3
+FORMAT = 4
 MANIFEST = "manifest.json"
 CARD = "README.md"
 
@@ -43,6 +46,18 @@ class Shard(StoredFile):
     device: Literal["cpu", "cuda"]
 
 
+class IndexRecord(Record):
+    """The size and checksum of the index that ends a clip file. With it, a reader can trust one clip at a time."""
+
+    bytes: int
+    xxh3_128: str
+
+    def checked(self, content: builtins.bytes, file: str) -> ClipIndex:
+        if xxhash.xxh3_128_hexdigest(content) != self.xxh3_128:
+            raise DamagedFileError(file)
+        return ClipIndex(memoryview(content), file)
+
+
 class FrameFile(StoredFile):
     """A version's file with one recording's distinct frames of the image `tensor`. Its suffix gives their form."""
 
@@ -51,6 +66,16 @@ class FrameFile(StoredFile):
     tensor: str = FRAMES
     blank: tuple[tuple[int, int], ...] = ()
     """The (start, stop) ranges of slots that are stored as zeros, because no sample of the version shows them."""
+    index: IndexRecord | None = pydantic.Field(default=None, exclude_if=is_unset)
+
+    def with_index(self, path: Path) -> "FrameFile":
+        """Returns this record with `index` filled in from the file at `path`, if that holds clips."""
+        if not isinstance(self.form, Clipped):
+            return self
+        content = ClipFile(map_file(path), path).index.content
+        return self.model_copy(
+            update={"index": IndexRecord(bytes=len(content), xxh3_128=xxhash.xxh3_128_hexdigest(content))}
+        )
 
     @property
     def form(self) -> Form:
@@ -90,7 +115,7 @@ class Manifest(Record):
     tensors: list[Tensor]
     """The name, shape and type of each tensor of one sample, as a loader returns it."""
     stored_tensors: list[Tensor]
-    """The tensors of one sample as a shard holds them, in file order. `raw` and `compact` have slots for images."""
+    """The tensors of one sample as a shard holds them, in file order. All but `normalized` have slots for images."""
     frame_files: list[FrameFile]
     """The files of frames that the shards point into. Empty if `storage` is `normalized`, or there are no images."""
     sources: list[SourceRecording]
@@ -125,6 +150,10 @@ class Manifest(Record):
     def stored_schema(self) -> Schema:
         """The schema with the images at the size that the version holds, and that its recipe takes."""
         return as_stored(self.sample_schema, self.shard_settings)
+
+    @cached_property
+    def has_clips(self) -> bool:
+        return any(each.index for each in self.frame_files)
 
     @property
     def publish_settings(self) -> PublishSettings:

@@ -1,6 +1,7 @@
 """Uploads a version to a folder at a URL, such as an S3 bucket. That folder has this layout:
 
 objects/<checksum>               each shard, frame file and table, stored once however many versions have it
+objects/<checksum>.zst           a video version's shard, compressed, since readers fetch those before they start
 versions/<name>/manifest.json    a version's manifest, with a small file beside it whose name is its checksum
 tags/<tag>, LATEST               text files that each hold a version's name
 
@@ -15,6 +16,7 @@ from pathlib import Path
 from typing import TypeVar
 
 import xxhash
+import zstandard
 
 from playmill.config.settings import usable_cores
 from playmill.model.errors import SettingsError
@@ -23,7 +25,16 @@ from playmill.runtime.threads import run_tasks
 from playmill.storage.object_store import ObjectStore
 from playmill.storage.store import CONTENT_NAME, LATEST, Store
 from playmill.versions.checksums import CHECKSUMS, check_file, read_block_checksums, with_block_checksums
-from playmill.versions.manifest import MANIFEST, FrameFile, Manifest, StoredFile, Version, manifest_bytes, read_manifest
+from playmill.versions.manifest import (
+    MANIFEST,
+    FrameFile,
+    Manifest,
+    Shard,
+    StoredFile,
+    Version,
+    manifest_bytes,
+    read_manifest,
+)
 from playmill.versions.masks import masked_pixels
 from playmill.versions.retention import hold_open
 from playmill.versions.served import write_frame_file
@@ -31,6 +42,7 @@ from playmill.versions.shareable import for_sharing
 
 _File = TypeVar("_File", bound=StoredFile)
 CHECKSUM = re.compile(r"[0-9a-f]{32}")
+COMPRESSED = ".zst"
 
 
 def push(version: Path, tags: Sequence[str], remote: ObjectStore, progress: Progress) -> list[StoredFile]:
@@ -48,12 +60,24 @@ def push(version: Path, tags: Sequence[str], remote: ObjectStore, progress: Prog
     sent: list[StoredFile] = []
     copies: dict[str, FrameFile] = {}
 
+    def is_there(file: StoredFile) -> bool:
+        return (
+            file.xxh3_128 + COMPRESSED in there
+            if goes_compressed(file, stored)
+            else there.get(file.xxh3_128) == file.bytes
+        )
+
     def missing(files: Iterable[StoredFile]) -> list[StoredFile]:
-        return list({each.xxh3_128: each for each in files if there.get(each.xxh3_128) != each.bytes}.values())
+        return list({each.xxh3_128: each for each in files if not is_there(each)}.values())
+
+    def as_object(file: StoredFile, path: Path) -> tuple[str, bytes | Path]:
+        if goes_compressed(file, stored):
+            return object_of(file) + COMPRESSED, zstandard.ZstdCompressor().compress(path.read_bytes())
+        return object_of(file), path
 
     def send(files: Iterable[StoredFile], folder: Path) -> None:
         if files := missing(files):
-            remote.write({object_of(file): folder / file.file for file in files})
+            remote.write(dict(as_object(file, folder / file.file) for file in files))
             sent.extend(files)
 
     def send_stored(files: Sequence[StoredFile], advance: Advance) -> None:
@@ -109,6 +133,11 @@ def object_of(file: StoredFile) -> str:
     return f"objects/{file.xxh3_128}"
 
 
+def goes_compressed(file: StoredFile, manifest: Manifest) -> bool:
+    """Tells whether a file is sent as zstd: a shard beside clips, which is a tenth of their size until it is."""
+    return isinstance(file, Shard) and manifest.has_clips
+
+
 def voucher_of(version: str, manifest: bytes) -> str:
     """Returns the remote path of the small file that is named after the checksum of a version's `manifest` bytes.
 
@@ -129,7 +158,7 @@ def _obstacle(remote: ObjectStore) -> str | None:
     # Read in the reverse of a push's order, so that another push in progress is never seen without its objects.
     latest = remote.read(LATEST)
     held = {folder: remote.sizes(folder) for folder in ("tags", "versions", "objects")}
-    has_pushes = any(map(CHECKSUM.fullmatch, held["objects"]))
+    has_pushes = any(CHECKSUM.fullmatch(name.removesuffix(COMPRESSED)) for name in held["objects"])
     if latest is not None and not (has_pushes and CONTENT_NAME.fullmatch(latest.decode(errors="replace").strip())):
         return f"its {LATEST} was not written by a push, or is damaged and has to be deleted"
     if has_pushes:

@@ -134,7 +134,7 @@ class Garbage(NamedTuple):
 
 
 def find_garbage(sessions: Sessions, keep: int | None) -> Garbage:
-    """Lists what `gc` would delete: old versions, the sessions that nothing then needs, and unpublished shards.
+    """Lists what `gc` would delete: old versions, the sessions that nothing then needs, and unfinished work.
 
     The newest `keep` versions of each set of settings stay. Without `keep`, every removable version is listed. Raises
     if the capture folder holds no recording, since its drive may be unplugged.
@@ -147,7 +147,7 @@ def find_garbage(sessions: Sessions, keep: int | None) -> Garbage:
         )
     archive = sessions.archive.without(sessions.inventory.settings.exclude)
     old = expired(store, keep, archive) if keep else removable(store, archive)
-    leftovers = [store.unpublished_shards] if store.unpublished_shards.exists() else []
+    leftovers = [each for each in (store.unpublished_shards, store.partly_read) if each.exists()]
     return Garbage(old, _unneeded_sessions(sessions, old), leftovers)
 
 

@@ -1,4 +1,4 @@
-"""Finds which frames a raw or compact version *serves*, meaning that its shards point at them, and zeroes the rest."""
+"""Finds which frames a version *serves*, meaning that its shards point at them, and zeroes the rest."""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -67,4 +67,5 @@ def write_frame_file(
             hasher.write(piece)
 
         file.form.blank(source, image, is_blank, mask, write)
-    return file.model_copy(update={"bytes": hasher.size, "xxh3_128": hasher.checksum}), hasher.block_checksums
+    copy = file.model_copy(update={"bytes": hasher.size, "xxh3_128": hasher.checksum})
+    return copy.with_index(folder / file.file), hasher.block_checksums

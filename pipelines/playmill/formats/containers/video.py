@@ -15,7 +15,7 @@ import xxhash
 from playmill.formats.containers import video_packets
 from playmill.formats.containers.member import BLOCK_BYTES, Member
 from playmill.formats.containers.video_ends import find_cut
-from playmill.formats.containers.video_hashes import NOT_HASHED, disposable_test, video_frames
+from playmill.formats.containers.video_hashes import disposable_test, video_frames
 from playmill.formats.containers.video_packets import require_size
 from playmill.formats.containers.video_pictures import Pictures
 from playmill.formats.limits import Limits
@@ -28,8 +28,8 @@ VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".flv")
 
 
 class _FirstFrame(NamedTuple):
-    packet: int
-    pictures: Pictures
+    frame: Any
+    """The decoded frame, with the number of its packet as its `pts`."""
     held_back: int
     """How many frames the decoder holds back to put them in order."""
 
@@ -38,7 +38,7 @@ class VideoSpan:
     """The frames of a video that are shown from `start` up to `stop`, in seconds, or else all of them.
 
     A whole video that was cut short raises `CutShortError`, unless `salvage` is set. A video that is past the limits
-    raises before any frame is decoded. With `hashes_frames`, reading a member also gathers `hashed_frames`.
+    raises before any frame is decoded. `is_hashed` and `hashed_frames` need `hashes_frames`.
     """
 
     def __init__(
@@ -76,7 +76,7 @@ class VideoSpan:
         if start is None:
             held_back = self._first_frame.held_back
             ticks = video_packets.delayed(ticks, held_back) if self._is_avi else ticks
-            first = self._first_frame.packet
+            first = self._first_frame.frame.pts
             self._is_shown &= ~video_packets.lost_at_the_start(ticks, first, is_reordered=held_back > 0)
         self._is_shown &= (self._first <= ticks) & (ticks < self._end)
         shown = np.flatnonzero(self._is_shown)
@@ -96,16 +96,15 @@ class VideoSpan:
         """The seconds from the first frame's time to the end of the last frame."""
         self.digest = f"{_digest(packets[packets['is_shown']], self._first, self._end)} {len(ticks)}"
         """A hash of the span's packets, which stays the same when they are copied into a longer video."""
-        self._hashes = np.full(len(ticks), NOT_HASHED, np.uint64) if hashes_frames else None
-        self._is_disposable = packets["is_disposable"].copy()
+        self._is_disposable, self._is_key = packets["is_disposable"].copy(), packets["is_key"].copy()
         if self._cut is not None:
             text = f"{path.name} is cut short, and its first {self.duration:,.1f} s are kept."
             self.notes.append(Message("salvaged", text))
 
-    @property
+    @cached_property
     def shape(self) -> tuple[int, int, int]:
         """The height, width and depth of the frames as they are shown."""
-        return self._first_frame.pictures.shape
+        return self.pictures().shape
 
     @property
     def is_salvaged(self) -> bool:
@@ -119,17 +118,54 @@ class VideoSpan:
         """
         repeats = np.ones(len(self.times), int) if chosen is None else np.bincount(chosen, minlength=len(self.times))
         shape = (int(repeats.sum()), *self.shape)
-        self._limits.require("video_gb", math.prod(shape), "its steps' frames take {} once decoded")
+        self._require_steps(shape[0])
 
         def load() -> Iterator[Array]:
-            self._limits.expect_video((self._path, name), math.prod(shape), self._file_bytes)
+            self.announce(name, shape[0])
             return read_ahead(self._blocks(repeats))
 
         return Member(name, shape, np.dtype(np.uint8), self._limits, load, origin="file")
 
-    def hashed_frames(self, times: Array) -> Array | None:
-        """Returns the frames as `video_frames` does, with their times from `times`. Read a member to its end first."""
-        return None if self._hashes is None else video_frames(self._hashes, times, self._first_frame.held_back)
+    def announce(self, name: str, count: int) -> None:
+        """Tells the limits that `count` frames are about to be read as `name`. Raises if those are too many."""
+        self._limits.expect_video((self._path, name), self._require_steps(count), self._file_bytes)
+
+    def pictures(self, size: tuple[int, int] | None = None, *, by_points: bool = False) -> Pictures:
+        """Returns a converter of this video's frames to RGB, at this height and width if given."""
+        return Pictures(self._first_frame.frame, size, by_points=by_points)
+
+    def as_seen(self, number: int, frame: Any, pictures: Pictures) -> Array:
+        """Returns the picture that the player saw in the frame with this number. A format may add to it."""
+        return pictures.of(frame)
+
+    def note_resizing(self, number: int) -> None:
+        """Warns, once, that the frame with this number has another size than the first."""
+        if all(each.code != "video_resized" for each in self.notes):
+            text = (
+                f"{self._path.name} changes size after {self.times[number] - self.times[0]:,.1f} s, so frames are "
+                f"scaled to fit its first size, {self.shape[1]}×{self.shape[0]}."
+            )
+            self.notes.append(Message("video_resized", text))
+
+    @property
+    def may_be_hashed(self) -> Array | bool:
+        """A mask of the frames that must be decoded to find all for which `is_hashed` is true."""
+        # Without their own times, only decoding tells which packet a frame is from.
+        return ~self._is_disposable[self._packet_of[: len(self.times)]] if self._has_own_times else True
+
+    def is_hashed(self, frame: Any) -> bool:
+        """Tells whether a decoded frame is known by its own pixels: see `video_hashes.py`."""
+        return not self._is_disposable[frame.pts]
+
+    def hashed_frames(self, hashes: Array, times: Array) -> Array | None:
+        """Returns the `VIDEO_FRAME` records, given each frame's time, and its hash or else `NOT_HASHED`."""
+        return video_frames(hashes, times, self._first_frame.held_back)
+
+    def _require_steps(self, count: int) -> int:
+        self._limits.require(
+            "video_gb", size := count * math.prod(self.shape), "its steps' frames take {} once decoded"
+        )
+        return size
 
     def _listed(self, container: Any, stream: Any) -> Iterator[tuple[int, bool, bool, bool, int]]:
         codec = stream.codec_context
@@ -160,16 +196,17 @@ class VideoSpan:
     def _first_frame(self) -> _FirstFrame:
         with video_packets.opened(self._path, self._cut) as (container, stream):
             for frame in self._decoded(container, stream):
-                return _FirstFrame(frame.pts, Pictures(frame), stream.codec_context.reorder_depth)
+                return _FirstFrame(frame, stream.codec_context.reorder_depth)
         raise BrokenFileError(f"no frame of {self._path.name} can be decoded")
 
-    def _decoded(self, container: Any, stream: Any, is_needed: Array | None = None) -> Iterator[Any]:
+    def _decoded(self, container: Any, stream: Any, is_needed: Array | None = None, first: int = 0) -> Iterator[Any]:
         """Yields frames in the order shown, each with the number of its packet as its `pts`.
 
-        A packet that `is_needed` does not mark may be skipped, if no other frame depends on it.
+        A packet that `is_needed` does not mark may be skipped, if no other frame depends on it. Decoding starts
+        at the packet `first`, if that is past the first key frame.
         """
         codec, decoded_bytes = stream.codec_context, 0
-        packets = islice(enumerate(self._packets(container, stream)), self._first_key, len(self._is_shown))
+        packets = islice(enumerate(self._packets(container, stream)), max(first, self._first_key), len(self._is_shown))
         for number, packet in chain(packets, [(0, None)]):  # The last makes the decoder give up what it holds back.
             if packet is not None:
                 packet.pts, packet.dts = number, None
@@ -185,15 +222,20 @@ class VideoSpan:
                 if self._is_shown[frame.pts]:
                     yield frame
 
-    def _frames(self, wanted: Array) -> Iterator[tuple[int, Any]]:
-        """Yields the number and the decoded frame of each frame that is `wanted`. Raises if the decoder loses one."""
+    def frames(self, wanted: Array, *, skips_start: bool = False) -> Iterator[tuple[int, Any]]:
+        """Yields the number and the decoded frame of each frame that is `wanted`. Raises if the decoder loses one.
+
+        With `skips_start`, it trusts the file's key frames, and begins at the last before any that is wanted.
+        """
         numbers, name = np.flatnonzero(wanted), self._path.name
         with video_packets.opened(self._path, self._cut) as (container, stream):
             stream.thread_type = "AUTO"
             if self._has_own_times:
                 is_needed = mask_at(len(self._is_shown), self._packet_of[numbers])
                 # In other codecs, a frame that is marked as no reference may still be one for a higher layer.
-                decoded = self._decoded(container, stream, is_needed if stream.codec_context.name == "h264" else None)
+                skipping = is_needed if stream.codec_context.name == "h264" else None
+                before = self._packet_of[: numbers[0] + 1 if skips_start else 0]
+                decoded = self._decoded(container, stream, skipping, before[self._is_key[before]].max(initial=0))
                 needed = (frame for frame in decoded if is_needed[frame.pts])
                 for number in map(int, numbers):
                     if (frame := next(needed, None)) is None or frame.pts != self._packet_of[number]:
@@ -213,24 +255,11 @@ class VideoSpan:
             yield block[0][None] if len(block) == 1 else np.stack(block)
 
     def _pixels(self, repeats: Array) -> Iterator[Array]:
-        from av.video.reformatter import VideoReformatter
-
-        pictures, converter = self._first_frame.pictures, VideoReformatter()
-        wanted = repeats > 0
-        if self._hashes is not None:  # Without their own times, only decoding tells which packet a frame is from.
-            wanted |= ~self._is_disposable[self._packet_of[: len(wanted)]] if self._has_own_times else True
-        for number, frame in self._frames(wanted):
-            if self._hashes is not None and not self._is_disposable[frame.pts]:
-                self._hashes[number] = pictures.hash_of(frame, converter)
-            if not repeats[number]:
-                continue
-            if pictures.is_resized(frame) and all(each.code != "video_resized" for each in self.notes):
-                text = (
-                    f"{self._path.name} changes size after {self.times[number] - self.times[0]:,.1f} s, so frames are "
-                    f"scaled to fit its first size, {self.shape[1]}×{self.shape[0]}."
-                )
-                self.notes.append(Message("video_resized", text))
-            yield from repeat(pictures.of(frame, converter), repeats[number])
+        pictures = self.pictures()
+        for number, frame in self.frames(repeats > 0):
+            if pictures.is_resized(frame):
+                self.note_resizing(number)
+            yield from repeat(pictures.of(frame), repeats[number])
 
 
 def videos_among(files: Iterable[str]) -> list[Path]:

@@ -14,50 +14,60 @@ _PIXEL = np.dtype("V3")
 
 
 class Pictures:
-    """Converts the frames of one video. Its `first` frame gives the size and the orientation of all."""
+    """Converts the frames of one video, on one thread. Its `first` frame gives the size and the orientation of all.
 
-    def __init__(self, first: Any) -> None:
-        self._height, self._width = first.height, first.width
+    With a `size`, a frame is scaled to that height and width before its colours are converted, which is far quicker
+    than after. Each pixel is then the mean of the area that it covers, or with `by_points` the pixel at its centre.
+    """
+
+    def __init__(self, first: Any, size: tuple[int, int] | None = None, *, by_points: bool = False) -> None:
+        from av.video.reformatter import Interpolation, VideoReformatter
+
+        self._converter, self._first_size = VideoReformatter(), (first.height, first.width)
+        same_on_every_cpu = Interpolation.FULL_CHR_H_INT | Interpolation.ACCURATE_RND | Interpolation.BITEXACT
+        self._scaling = (Interpolation.POINT if by_points else Interpolation.AREA) | same_on_every_cpu if size else None
         # A player shows the pixel (x, y) at (ax + cy, bx + dy). Other angles go to the nearest quarter turn.
         matrix = first.side_data.get("DISPLAYMATRIX")
         a, b, _, c, d = np.frombuffer(matrix, np.int32)[:5].tolist() if matrix else (1, 0, 0, 0, 1)
         self._is_on_its_side = abs(b) > abs(a)
         self._row_step, self._column_step = (-1 if each < 0 else 1 for each in ((b, c) if abs(b) > abs(a) else (d, a)))
-        height, width = (first.width, first.height) if self._is_on_its_side else (first.height, first.width)
+        turn = -1 if self._is_on_its_side else 1
+        height, width = size or self._first_size[::turn]
+        self._height, self._width = (height, width)[::turn]
         self.shape: tuple[int, int, int] = (height, width, 3)
 
     def is_resized(self, frame: Any) -> bool:
-        return (frame.height, frame.width) != (self._height, self._width)
+        return (frame.height, frame.width) != self._first_size
 
-    def of(self, frame: Any, converter: Any) -> Array:
-        """Returns a frame as (H, W, 3) bytes. One of another size is scaled to fit, in the middle of a black one.
-
-        `converter` is a `VideoReformatter`, which is slow to set up and cannot be shared between threads.
-        """
+    def of(self, frame: Any) -> Array:
+        """Returns a frame as (H, W, 3) bytes. One of another size is scaled to fit, in the middle of a black one."""
         if not self.is_resized(frame):
-            return self._upright(self._as_rgb(frame, converter, self._height, self._width))
-        scale = min(self._height / frame.height, self._width / frame.width)
-        height, width = max(1, round(frame.height * scale)), max(1, round(frame.width * scale))
+            return self._upright(self._as_rgb(frame, self._height, self._width))
+        high, wide = frame.height / self._first_size[0], frame.width / self._first_size[1]
+        height = max(1, round(self._height * high / max(high, wide)))
+        width = max(1, round(self._width * wide / max(high, wide)))
         top, left = (self._height - height) // 2, (self._width - width) // 2
         whole = np.zeros((self._height, self._width, 3), np.uint8)
-        whole[top : top + height, left : left + width] = self._as_rgb(frame, converter, height, width)
+        whole[top : top + height, left : left + width] = self._as_rgb(frame, height, width)
         return self._upright(whole)
 
-    def hash_of(self, frame: Any, converter: Any) -> int:
+    def hash_of(self, frame: Any) -> int:
         """Returns a 64-bit hash of a frame's pixels. It hashes YUV as decoded, which is far quicker than converting."""
         components = frame.format.components
         if not (frame.format.is_planar and len(frame.planes) == len(components)):
-            return xxhash.xxh3_64_intdigest(self.of(frame, converter).data)
+            return xxhash.xxh3_64_intdigest(np.ascontiguousarray(frame.to_ndarray(format="rgb24")).data)
         hasher = xxhash.xxh3_64()
         for plane in frame.planes:
             lines = np.frombuffer(plane, np.uint8).reshape(plane.height, -1)  # Each line ends in padding.
             hasher.update(np.ascontiguousarray(lines[:, : plane.width * math.ceil(components[0].bits / 8)]).data)
         return hasher.intdigest()
 
-    def _as_rgb(self, frame: Any, converter: Any, height: int, width: int) -> Array:
+    def _as_rgb(self, frame: Any, height: int, width: int) -> Array:
         is_hdr = frame.color_trc in (_PQ, _HLG)
         # The converter's own threads cost more than they save.
-        converted = converter.reformat(frame, width, height, "rgb48le" if is_hdr else "rgb24", threads=1)
+        converted = self._converter.reformat(
+            frame, width, height, "rgb48le" if is_hdr else "rgb24", interpolation=self._scaling, threads=1
+        )
         if not is_hdr:
             return np.ascontiguousarray(converted.to_ndarray())
         from playmill.formats.containers.video_tones import tone_mapped

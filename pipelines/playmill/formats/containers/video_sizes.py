@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
+
 from playmill.formats.containers.video import VideoSpan
 from playmill.formats.containers.video_packets import opened, require_size
 from playmill.formats.containers.video_pictures import Pictures
@@ -11,6 +13,7 @@ from playmill.formats.limits import Limits
 from playmill.tables.columns import Array
 
 _MICROSECONDS = 1_000_000
+_SLACK_STEPS = 0.05
 _PLACES = (0.5, 0.25, 0.75, 0.125, 0.625, 0.375, 0.875, 0)  # Any first few are spread over the video.
 
 
@@ -31,15 +34,28 @@ def bytes_of_steps(path: Path, limits: Limits, rate: float | None, *, salvage: b
     return round(min(frames, seconds * (rate or math.inf))) * frame_bytes
 
 
-def scattered_pictures(path: Path, limits: Limits) -> Iterator[Array]:
-    """Yields the pictures of a few key frames from all over a video."""
-    from av.video.reformatter import VideoReformatter
-
+def scattered_runs(
+    path: Path, limits: Limits, rate: float | None, length: int, size: tuple[int, int] | None
+) -> Iterator[Array]:
+    """Yields runs of pictures from all over a video: up to `length` steps at `rate`, shrunk to any `size`."""
     with opened(path) as (container, stream):
         require_size(limits, stream.codec_context.height, stream.codec_context.width)
         for place in _PLACES:
             if container.duration:
                 container.seek((container.start_time or 0) + int(place * container.duration))
-            if frame := next(container.decode(stream), None):
+            run: list[Array] = []
+            for number, frame in enumerate(container.decode(stream)):
                 require_size(limits, frame.height, frame.width)
-                yield Pictures(frame).of(frame, VideoReformatter())
+                if not number:
+                    pictures, start = Pictures(frame, size), frame.time or 0
+                if not rate or frame.time is None or (frame.time - start) * rate > len(run) - _SLACK_STEPS:
+                    run.append(pictures.of(frame))
+                if len(run) == length:
+                    break
+            if run:
+                yield np.stack(run)
+
+
+def shape_of(path: Path, limits: Limits) -> tuple[int, ...]:
+    """Returns the height, width and depth of a video's frames as they are shown, without listing its packets."""
+    return tuple(next(scattered_runs(path, limits, None, 1, None)).shape[1:])

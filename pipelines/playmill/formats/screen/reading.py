@@ -1,7 +1,5 @@
 """Turns a video and the controls from its log into a `Recording`, with a row for every step of the video."""
 
-import math
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
@@ -9,22 +7,22 @@ import numpy as np
 
 from playmill.formats.containers.video import VideoSpan
 from playmill.formats.layout.steps import Notes
-from playmill.formats.observations import store_observations
 from playmill.formats.reader import Conventions, Reader, Recording, Sink, Source
 from playmill.formats.screen.clock import UNTRUSTED_END, frame_times, settle
+from playmill.formats.screen.frames import motion_of, store_frames
 from playmill.formats.screen.keys import is_known
 from playmill.formats.values import GAP_SECONDS, streams_of
 from playmill.model.clock import Clock
 from playmill.model.errors import RecordingError, SyncError, listed
 from playmill.model.messages import Message
-from playmill.model.names import ACTION, EPISODE, HAS_TARGET, MISSING, TERMINATED, TIME
-from playmill.model.schema import Schema
-from playmill.tables.columns import Array, Columns
+from playmill.model.names import ACTION, EPISODE, FRAMES, HAS_TARGET, MISSING, TERMINATED, TIME
+from playmill.model.schema import Schema, Stream
+from playmill.tables.columns import Array
 from playmill.timed import sync
 from playmill.timed.controls import Controls, Spans
 from playmill.timed.resampling import TIE, last_at_start, step_edges
 
-REVISION = 2
+REVISION = 3
 """The revision of all that screen recordings share. Raise it to have every one read again."""
 USUAL_RATE = 20
 VIDEO = "video"
@@ -69,9 +67,10 @@ def read_screen(
     times, seconds = frame_times(video, source.files.clock)
     rate = source.settings.rate or USUAL_RATE
     source.limits.require("rows", seconds * max(rate, sync.RATE), "it has {} steps")
-    edges, motion = step_edges(seconds, rate), sync.Motion()
+    edges = step_edges(seconds, rate)
     shown = last_at_start(times, edges)
-    schema, slots = _store_frames(video, shown, times, seconds, sink, motion)
+    stored, slots = np.unique(shown, return_inverse=True)
+    motion, video_frames = store_frames(video, stored, times, seconds, sink)
 
     settled = settle(video, controls, sync.find_clock(motion, controls, hints), source.files.clock, stated)
     on_log = settled.clock.on_log(edges)
@@ -93,7 +92,8 @@ def read_screen(
     notes.doubts += doubts(settled.clock, motion)
     actions = controls.in_steps(on_log)
     actions[missing] = 0
-    rows = slots | {
+    rows = {
+        FRAMES: slots.astype(np.int32)[:, None],
         EPISODE: np.zeros(len(shown), np.int32),
         HAS_TARGET: ~missing,
         TERMINATED: np.zeros(len(shown), bool),
@@ -110,45 +110,15 @@ def read_screen(
         clock_confidence=settled.confidence,
         group=group,
     )
-    schema = schema.model_copy(update={"targets": streams_of({ACTION: actions}, {ACTION: controls.names})})
+    image = Stream(name=FRAMES, shape=video.shape, dtype="uint8", kind="image")
+    schema = Schema(inputs=(image,), targets=streams_of({ACTION: actions}, {ACTION: controls.names}), timeline=True)
     rows |= {MISSING: missing} if missing.any() else {}
-    return Recording(schema, rows, conventions, next(iter(damage), None), video_frames=video.hashed_frames(times))
+    return Recording(schema, rows, conventions, next(iter(damage), None), video_frames=video_frames)
 
 
 def match_pictures(video: VideoSpan, controls: Controls, clock: Clock | None) -> sync.Match:
     """Decodes a video only to find what its pictures say about a log's clock. `clock` may overrule its frame rate."""
-    times, seconds = frame_times(video, clock)
-    motion = sync.Motion()
-    deque(_decoded(video, np.empty(0, int), times, seconds, motion), 0)
-    return sync.find_clock(motion, controls)
-
-
-def _store_frames(
-    video: VideoSpan, shown: Array, times: Array, seconds: float, sink: Sink, motion: sync.Motion
-) -> tuple[Schema, Columns]:
-    """Sends the frames that steps show to the sink, and returns their slots. `shown` has each step's frame number."""
-    stored, position = np.unique(shown, return_inverse=True)
-    sink.expected_bytes = len(stored) * math.prod(video.shape)
-    sink.expect_images("rgb")
-    schema, slots = store_observations(_decoded(video, stored, times, seconds, motion), sink)
-    return schema, {name: column[position] for name, column in slots.items()}
-
-
-def _decoded(video: VideoSpan, wanted: Array, times: Array, seconds: float, motion: sync.Motion) -> Iterator[Columns]:
-    """Yields the frames whose numbers are `wanted`, and in the same pass shows `motion` those that it needs."""
-    watched = np.unique(last_at_start(times, step_edges(seconds, sync.RATE)))
-    decoded, done = np.union1d(wanted, watched), 0
-    is_wanted, is_watched = np.isin(decoded, wanted), np.isin(decoded, watched)
-    for frames in video.member(VIDEO, decoded).blocks():
-        own, done = slice(done, done + len(frames)), done + len(frames)
-        if is_watched[own].any():
-            motion.add(_where(frames, is_watched[own]), times[decoded[own][is_watched[own]]])
-        if is_wanted[own].any():
-            yield {VIDEO: _where(frames, is_wanted[own])}
-
-
-def _where(frames: Array, mask: Array) -> Array:
-    return frames if mask.all() else frames[mask]  # Indexing would copy them.
+    return sync.find_clock(motion_of(video, *frame_times(video, clock)), controls)
 
 
 def _covered(controls: Controls, edges: Array, video_end: float) -> Array:

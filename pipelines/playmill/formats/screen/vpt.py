@@ -7,7 +7,6 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,8 +15,8 @@ import numpy as np
 
 from playmill.config.stages import ScanSettings
 from playmill.formats.containers import logs
-from playmill.formats.containers.member import Member
 from playmill.formats.containers.video import VideoSpan
+from playmill.formats.containers.video_pictures import Pictures
 from playmill.formats.folders import Folder
 from playmill.formats.layout.steps import Notes
 from playmill.formats.pairing import stem_of, video_stems, videos_near
@@ -30,6 +29,7 @@ from playmill.model.clock import Clock
 from playmill.model.errors import BrokenFileError, RecordingError
 from playmill.model.messages import Message
 from playmill.model.records import content_name
+from playmill.normalize.resizing import by_area
 from playmill.tables.columns import Array, mask_at, runs_of
 from playmill.timed.controls import MOUSE_AMOUNTS, MOUSE_BUTTONS, Amounts, Control, Controls, Spans
 
@@ -174,20 +174,14 @@ class _Segment(VideoSpan):
             self.times, self.duration = np.arange(frames) / _TICKS_A_SECOND, frames / _TICKS_A_SECOND
         shown = np.floor((self.times - self.times[0]) * _TICKS_A_SECOND + 0.02).astype(int)
         self._pointer = np.vstack([pointer, [np.nan, np.nan]])[np.minimum(shown, ticks)]
+        self._at_full_size = self.pictures()
 
-    def member(self, name: str, chosen: Array | None = None) -> Member:
-        plain = super().member(name, chosen)
-
-        def blocks() -> Iterator[Array]:
-            places = iter(self._pointer if chosen is None else self._pointer[chosen])
-            for block in plain.blocks():
-                frames = np.array(block)  # The decoder's own may be read-only, or stand for several steps.
-                for frame, place in zip(frames, places, strict=False):
-                    if not np.isnan(place[0]):
-                        _draw_pointer(frame, *(place * len(frame) + 1e-6).astype(int).tolist())
-                yield frames
-
-        return replace(plain, load=blocks)
+    def as_seen(self, number: int, frame: Any, pictures: Pictures) -> Array:
+        if np.isnan((place := self._pointer[number])[0]):
+            return pictures.of(frame)
+        whole = np.array(self._at_full_size.of(frame))  # The decoder's own may be read-only.
+        _draw_pointer(whole, *(place * len(whole) + 1e-6).astype(int).tolist())
+        return whole if whole.shape == pictures.shape else by_area(whole[None], pictures.shape[:2])[0]
 
 
 def _draw_pointer(frame: Array, x: int, y: int) -> None:

@@ -1,0 +1,80 @@
+"""Codes a long video's frames as clips on several threads, and saves each, so that a killed run can go on."""
+
+import uuid
+import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from itertools import count, islice
+from pathlib import Path
+
+import numpy as np
+
+from playmill.config.settings import usable_cores
+from playmill.formats.reader import HASHES, VideoRequest
+from playmill.model.errors import BrokenFileError
+from playmill.model.names import FRAMES
+from playmill.runtime.threads import made_ahead
+from playmill.sessions.thumbnails import thumbnails
+from playmill.storage.clips import CLIP_FRAMES
+from playmill.storage.files import put_in_place
+from playmill.storage.forms import Clipped
+from playmill.tables.columns import Columns
+
+CLIP, SMALL = "clip", "thumbnails"
+
+
+def coded_blocks(
+    read: Callable[[VideoRequest], Iterator[Columns]], form: Clipped, saved_in: Path | None
+) -> Iterator[Columns]:
+    """Yields a video's blocks, each with the bytes of a clip and thumbnails in place of its frames.
+
+    Blocks that an earlier run left in the folder `saved_in` are taken from there, and new ones are added to it.
+    """
+
+    def coded(block: Columns) -> Columns:
+        frames = block.pop(FRAMES)
+        return block | {CLIP: np.frombuffer(form.clip_of(frames).content, np.uint8), SMALL: thumbnails(frames)}
+
+    done, last = 0, None
+    for done, last in enumerate(_saved_blocks(saved_in), 1):  # noqa: B007  `done` is used after the loop.
+        yield last
+    request = VideoRequest(form.size, CLIP_FRAMES)
+    blocks = _after(read, request, done, last) if last else read(request)
+    for number, block in enumerate(made_ahead(coded, blocks, usable_cores()), done):
+        if saved_in:
+            _save(block, saved_in / f"{number}.npz")
+        yield block
+
+
+def _after(
+    read: Callable[[VideoRequest], Iterator[Columns]], request: VideoRequest, done: int, last: Columns
+) -> Iterator[Columns]:
+    """Returns the blocks after the first `done`, of which `last` is the last.
+
+    A file may mark frames as key frames that are none, and decoding from there gives wrong pictures. So `last` is
+    decoded again, and if it differs the video is decoded from its start.
+    """
+    with suppress(BrokenFileError):
+        blocks = read(request._replace(first_block=done - 1))
+        if np.array_equal(next(blocks)[HASHES], last[HASHES]):
+            return blocks
+    return islice(read(request), done, None)
+
+
+def _saved_blocks(folder: Path | None) -> Iterator[Columns]:
+    """Yields the saved blocks in order, up to the first that is missing or fails its zip's own checksums."""
+    for number in count() if folder else ():
+        try:
+            with Path(f"{folder}/{number}.npz").open("rb") as file, np.load(file) as saved:
+                block = dict(saved)
+        except (OSError, ValueError, EOFError, zipfile.BadZipFile, NotImplementedError):
+            return
+        yield block
+
+
+def _save(block: Columns, path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    staged = path.with_stem(uuid.uuid4().hex)  # A cluster may run a task twice at once.
+    with suppress(FileNotFoundError):  # The other has then finished, and cleared the folder.
+        np.savez(staged, allow_pickle=False, **block)
+        put_in_place(staged, path, sync=False)

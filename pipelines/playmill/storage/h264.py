@@ -1,0 +1,76 @@
+"""Codes a short run of planar frames as H.264, and decodes it again.
+
+A video codec stores one *key frame* whole, and each other frame as changes to its neighbours. So frames are small, but
+none can be decoded without those that it depends on. A run here has one key frame, and depends on nothing outside it.
+The standard fixes every bit of a decoder's output, so a run gives the same pixels on every machine.
+"""
+
+import re
+import threading
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from playmill.tables.columns import Array
+
+_OPTIONS = {
+    "preset": "veryfast",
+    # A model sees every error alike, so nothing is spent on what only looks better. `fastdecode` halves the time to
+    # decode, for a tenth more bytes.
+    "tune": "psnr,fastdecode",
+    # Each colour sample stands for four pixels, so it is worth more precision. The last makes every CPU agree.
+    "x264-params": "chroma-qp-offset=-4:rc-lookahead=32:scenecut=0:cpu-independent=1",
+}
+_NOMINAL_STEP = Fraction(1, 20)  # x264's quality depends on the frame rate, and ours must not.
+_WORST_CRF, _CRF_A_QUALITY = 51, 0.44
+_ENCODER_NOTE = re.compile(rb"\x00\x00\x01\x06.*?(?=\x00\x00\x01)", re.DOTALL)
+"""Matches the 700 bytes in which x264 lists its settings."""
+_decoders = threading.local()
+
+
+def encode(planar: Array, size: tuple[int, int], quality: int | None) -> bytes:
+    """Codes planar frames of this height and width, at a `quality` from 1 to 100, or with None without loss."""
+    import av
+
+    height, width = _even(size)
+    codec: Any = av.CodecContext.create("libx264", "w")
+    codec.height, codec.width, codec.pix_fmt, codec.time_base = height, width, "yuv420p", _NOMINAL_STEP
+    codec.thread_count = 1  # The bytes would depend on the number of threads.
+    codec.options = _OPTIONS | ({"crf": f"{_WORST_CRF - _CRF_A_QUALITY * quality:.2f}"} if quality else {"qp": "0"})
+    packets = []
+    for number, planes in enumerate(planar):
+        frame = av.VideoFrame.from_numpy_buffer(planes.reshape(-1, width), format="yuv420p")
+        frame.pts = number
+        packets += codec.encode(frame)
+    return _ENCODER_NOTE.sub(b"", b"".join(map(bytes, [*packets, *codec.encode(None)])), count=1)
+
+
+def decode(content: bytes, size: tuple[int, int], out: Array, rows: Array) -> None:
+    """Decodes a run into these `rows` of `out`. Raises ValueError unless it has just that many frames, of this size."""
+    import av
+
+    height, width = _even(size)
+    # It is put back only after a clean run, since opening a decoder takes as long as several frames do.
+    codec: Any = _decoders.__dict__.pop("codec", None) or av.CodecContext.create("h264", "r")
+    if not codec.is_open:
+        codec.thread_count = 1
+    light = out[:, : height * width].reshape(len(out), height, width)
+    colours = out[:, height * width :].reshape(len(out), 2, height // 2, width // 2)
+    targets = light, colours[:, 0], colours[:, 1]
+    try:
+        packets = [*codec.parse(content), *codec.parse(None), None]
+        frames = (frame for packet in packets for frame in codec.decode(packet))
+        for row, frame in zip(rows.tolist(), frames, strict=True):
+            if (frame.height, frame.width) != (height, width) or frame.is_corrupt:
+                raise ValueError("the frame is not as the index says")
+            for target, plane in zip(targets, frame.planes, strict=True):
+                target[row] = np.ndarray(target.shape[1:], np.uint8, plane, 0, (plane.line_size, 1))
+    except av.FFmpegError as error:
+        raise ValueError(error) from None
+    codec.flush_buffers()
+    _decoders.codec = codec
+
+
+def _even(size: tuple[int, int]) -> tuple[int, int]:
+    return size[0] + size[0] % 2, size[1] + size[1] % 2
