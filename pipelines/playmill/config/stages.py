@@ -94,6 +94,8 @@ class ReadSettings(StageSettings, Encoding):
     limits: LimitSettings
     rate: float | None = None
     salvage: bool
+    threads: int = 0
+    """How many threads may decode a screen recording's video, or 0 for all that help. It changes no result."""
 
     # The merge applies `action_timing`, but resampling needs it sooner. These two put it in a session's name only then.
     @pydantic.computed_field

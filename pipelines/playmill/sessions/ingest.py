@@ -40,6 +40,14 @@ class Postponed(NamedTuple):
     reason: str
 
 
+class Job(NamedTuple):
+    capture: Capture
+    work: int = 0
+    """The amount of progress that reading it stands for."""
+    threads: int = 0
+    """The value of `ReadSettings.threads` for it."""
+
+
 class Attempt(NamedTuple):
     """The result of one try at reading a recording, with where it ran and how long it took."""
 
@@ -54,9 +62,9 @@ _DIED = Postponed(
 )
 
 
-def read_recording(store: Store, settings: ReadSettings, job: tuple[Capture, int], advance: Advance) -> Attempt:
-    """Reads the recording in `job`, whose number is the amount of progress that this stands for."""
-    (capture, work), started = job, time.perf_counter()
+def read_recording(store: Store, settings: ReadSettings, job: Job, advance: Advance) -> Attempt:
+    (capture, work, threads), started = job, time.perf_counter()
+    settings = settings.model_copy(update={"threads": threads})
     result = guarded_ingest(store, settings, capture, rescaled(advance, capture.stamp.size, work))
     return Attempt(result, time.perf_counter() - started, socket.gethostname())
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from itertools import accumulate
 
 from playmill.captures.inventory import Inventory, LastRead, take_inventory
 from playmill.captures.scan import Capture
@@ -13,12 +14,14 @@ from playmill.runtime.progress import Progress
 from playmill.runtime.threads import results_of
 from playmill.runtime.workers import Workers
 from playmill.sessions.archive import Archive
-from playmill.sessions.ingest import STILL_WRITING, Attempt, Postponed, read_recording
+from playmill.sessions.ingest import STILL_WRITING, Attempt, Job, Postponed, read_recording
 from playmill.sessions.room import require_room
 from playmill.sessions.session import Refusal, Session, SessionNames, has_session
 from playmill.storage.store import Store
 
 NOT_READ = Postponed("not_read_yet", "it has not been read yet with these settings. `playmill run` reads it.")
+
+_FAIRLY_BUSY = 0.9
 
 Outcome = Session | Refusal | Postponed
 
@@ -119,11 +122,10 @@ def start_reading(
     if not new:
         yield lambda: sessions.record({})
         return
-    # The work goes by the frames, and a video's size says little about how many it has.
     sizes = require_room(sessions.store, sessions.names, new, sessions.settings)
-    jobs = [(capture, max(size, capture.stamp.size)) for capture, size in zip(new, sizes, strict=True)]
+    jobs = _jobs(new, sizes, workers.callers)
     with (
-        progress.task("Reading recordings", sum(work for _, work in jobs)) as advance,
+        progress.task("Reading recordings", sum(each.work for each in jobs)) as advance,
         workers.start(partial(read_recording, sessions.store, sessions.settings), jobs, advance) as futures,
     ):
 
@@ -141,6 +143,18 @@ def start_reading(
         yield finish
 
 
+def _jobs(captures: Sequence[Capture], plain_sizes: Sequence[int], workers: int) -> list[Job]:
+    """Returns a job for each of `captures`, which start in this order. `plain_sizes` has their uncompressed sizes."""
+    # The work goes by the frames, and a video's size says little about how many it has.
+    works = [max(size, capture.stamp.size) for capture, size in zip(captures, plain_sizes, strict=True)]
+    total = sum(works)
+    # Sharing out a video among threads costs a tenth more, so it is not done while others keep the cores busy.
+    return [
+        Job(capture, work, threads=1 if workers > 1 and total - so_far >= _FAIRLY_BUSY * work * (workers - 1) else 0)
+        for capture, work, so_far in zip(captures, works, accumulate(works), strict=True)
+    ]
+
+
 def _require_sound_worker(sessions: Sessions, capture: Capture, attempt: Attempt) -> None:
     """Raises if a remote worker's attempt shows that it does not share this machine's files.
 
@@ -151,7 +165,7 @@ def _require_sound_worker(sessions: Sessions, capture: Capture, attempt: Attempt
         if has_session(store, attempt.result.session):
             return
         fault = f"wrote a session that this machine does not see in {store.sessions}: check both machines' mounts"
-    elif isinstance(read_recording(store, sessions.settings, (capture, 0), lambda _: None).result, LastRead):
+    elif isinstance(read_recording(store, sessions.settings, Job(capture), lambda _: None).result, LastRead):
         fault = (
             f"cannot read {capture.location}, though this machine can: "
             "check that worker's mounts, its user, its packages and its memory"

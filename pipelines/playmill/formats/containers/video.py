@@ -50,7 +50,9 @@ class VideoSpan:
         salvage: bool = False,
         *,
         hashes_frames: bool = False,
+        threads: int = 0,
     ) -> None:
+        self._threads = threads
         self._path, self._limits, self._start, self._hashes_frames = path, limits, start, hashes_frames
         self.notes: list[Message] = []
         """Warnings for the caller to pass on. The list is complete once the member has been read."""
@@ -229,7 +231,7 @@ class VideoSpan:
         """
         numbers, name = np.flatnonzero(wanted), self._path.name
         with video_packets.opened(self._path, self._cut) as (container, stream):
-            stream.thread_type = "AUTO"
+            stream.thread_type, stream.thread_count = "AUTO", self._threads
             if self._has_own_times:
                 is_needed = mask_at(len(self._is_shown), self._packet_of[numbers])
                 # In other codecs, a frame that is marked as no reference may still be one for a higher layer.

@@ -34,7 +34,8 @@ screen_reader = partial(
 
 
 def open_video(source: Source) -> VideoSpan:
-    return VideoSpan(source.named[VIDEO], source.limits, salvage=source.settings.salvage, hashes_frames=True)
+    salvage, threads = source.settings.salvage, source.settings.threads
+    return VideoSpan(source.named[VIDEO], source.limits, salvage=salvage, hashes_frames=True, threads=threads)
 
 
 def read_screen(

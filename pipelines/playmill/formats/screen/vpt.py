@@ -167,7 +167,8 @@ class _Segment(VideoSpan):
     """A segment's video, with a frame for each tick, and with the pointer that the recorder did not capture."""
 
     def __init__(self, path: Path, source: Source, pointer: Array) -> None:
-        super().__init__(path, source.limits, salvage=source.settings.salvage, hashes_frames=True)
+        salvage, threads = source.settings.salvage, source.settings.threads
+        super().__init__(path, source.limits, salvage=salvage, hashes_frames=True, threads=threads)
         frames, ticks = len(self.times), len(pointer)
         # The count decides, and not the header's rate, unless the video was clearly converted to another rate.
         if abs(frames - ticks) <= abs(self.duration * _TICKS_A_SECOND - ticks) + _USUAL_SPARE_TICKS:
