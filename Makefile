@@ -98,7 +98,7 @@ lint: .venv/torch
 	.venv-lerobot/bin/pip install --quiet --requirement $<
 	touch $@
 
-bench: setup .venv-peers/installed $(if $(filter doom,$(or $(SECTIONS),doom)),.venv-lerobot/installed)
+bench: setup .venv-peers/installed $(if $(filter doom screen-read,$(or $(SECTIONS),doom)),.venv-lerobot/installed)
 	$(BIN)/python -m benchmarks $(SECTIONS)
 
 # It needs no install, so that it runs on a bare GPU machine.

@@ -4,7 +4,21 @@ import argparse
 import json
 from pathlib import Path
 
-from benchmarks import building, cluster, doom, formats, kernel, loading, merging, resizing, scaling, video
+from benchmarks import (
+    building,
+    cluster,
+    doom,
+    fidelity,
+    formats,
+    hundred_hours,
+    kernel,
+    loading,
+    merging,
+    resizing,
+    scaling,
+    screen,
+    video,
+)
 from benchmarks.bench import Bench
 
 SECTIONS = {
@@ -16,6 +30,12 @@ SECTIONS = {
     "resize": resizing.run,
     "formats": formats.run,
     "video": video.run,
+    "screen-build": screen.building,
+    "screen-long": screen.one_long_video,
+    "screen-read": screen.reading,
+    "hours": hundred_hours.opening,
+    "bucket": hundred_hours.from_a_bucket,
+    "fidelity": fidelity.run,
     "scale": scaling.tenfold,
     "append": scaling.append,
     "year": scaling.year,
@@ -40,4 +60,5 @@ def main() -> None:
         (bench.folder / "results.json").write_text(json.dumps(bench.results, indent=1))
 
 
-main()
+if __name__ == "__main__":
+    main()

@@ -15,6 +15,7 @@ from benchmarks.measure import Measurement, measure
 from playmill.config.settings import usable_cores
 
 _BATCH = 32
+_BUFFER_MB = 27  # A tenth of the distinct frames, once they are decoded from video.
 _WINDOWS = {"frames": [-6, -4, -2, 0], "action": range(8)}
 _AUGMENT = playmill.Augment(shift=4, brightness=0.2, contrast=0.2, saturation=0.2)
 _COMMON = {"arrays.observations": json.dumps(["screen", "game_variables"]), "split.dev": 0, "split.test": 0}
@@ -22,6 +23,7 @@ _STORES = {
     "raw": {"storage": "raw", "dtype": "uint8"},
     "compact": {"storage": "compact", "dtype": "uint8"},
     "quality 75": {"storage": "compact", "compact.quality": 75, "dtype": "uint8"},
+    "video": {"storage": "video", "video.quality": 62, "dtype": "uint8"},
     "84×84, augmented": {"storage": "compact", "recipe.resize": "[84,84]"},
 }
 
@@ -36,7 +38,7 @@ def run(bench: tools.Bench) -> None:
     build("84×84, augmented")  # This compiles the kernels too.
     builds, their_builds = defaultdict(list), []
     for _ in range(tools.ROUNDS):
-        for name in ("raw", "compact", "quality 75"):
+        for name in ("raw", "compact", "quality 75", "video"):
             builds[name].append(build(name))
         their_builds.append(_lerobot(bench, "build", captures, bench.fresh(theirs.name)))
     seconds = {name: bench.tell_runs(f"Doom build, {name}", runs) for name, runs in builds.items()}
@@ -45,10 +47,11 @@ def run(bench: tools.Bench) -> None:
     datasets = {name: playmill.open_dataset(store, windows=_WINDOWS) for name, store in stores.items()}
     their_size = bench.tell("Doom on disk, LeRobot", [tools.megabytes(theirs)], "MB")
     sizes = {name: bench.tell(f"Doom version, {name}", [tools.megabytes(datasets[name].path)], "MB") for name in builds}
-    for name in builds:
-        bench.tell(f"Doom whole store, {name}", [tools.megabytes(stores[name])], "MB")
+    whole = {name: bench.tell(f"Doom whole store, {name}", [tools.megabytes(stores[name])], "MB") for name in builds}
     bench.tell("PSNR, quality 75", [_psnr(stores["quality 75"], captures)], "dB")
-    bench.tell("PSNR, LeRobot", [_lerobot(bench, "psnr", captures, theirs)], "dB")
+    their_psnr = bench.tell("PSNR, LeRobot", [_lerobot(bench, "psnr", captures, theirs)], "dB")
+    bench.target("PSNR, video", _psnr(stores["video"], captures), least=their_psnr)
+    bench.target("whole store, video / LeRobot's size", whole["video"] / their_size, most=1)
 
     ways = [f"{backend},{workers}" for backend in ("torchcodec", "pyav") for workers in (usable_cores(), 0)]
     best = max(ways, key=lambda way: _lerobot(bench, "read", way, theirs))
@@ -60,7 +63,7 @@ def run(bench: tools.Bench) -> None:
     print(f"  LeRobot's best back end and workers: {best}")
     rate = {name: bench.tell(f"Doom reading, {name}", values, "samples/s") for name, values in rates.items()}
 
-    for name, least in {"raw": 60, "compact": 15, "84×84, augmented": 10}.items():
+    for name, least in {"raw": 60, "compact": 15, "video": 20, "84×84, augmented": 10}.items():
         bench.target(f"reading, {name} / LeRobot", rate[name] / rate["LeRobot"], least=least)
     bench.target("building, LeRobot / compact", their_seconds / seconds["compact"], least=4)
     bench.target("lossless, MB", sizes["compact"], most=100)
@@ -74,7 +77,7 @@ def _lerobot(bench: tools.Bench, *arguments: object) -> float:
 
 def _epoch(data: playmill.Dataset, epoch: int, augment: playmill.Augment | None) -> float:
     """From the second batch on, as for LeRobot."""
-    next(batches := data.batches(_BATCH, epoch=epoch, augment=augment))
+    next(batches := data.batches(_BATCH, epoch=epoch, augment=augment, buffer_mb=_BUFFER_MB))
     started = time.perf_counter()
     return sum(len(batch["frames"]) for batch in batches) / (time.perf_counter() - started)
 

@@ -1,4 +1,4 @@
-"""Thousands of sessions with rows, a profile and no frames, each a variation on one real session."""
+"""Many sessions, each a variation on one real session: thousands with no frames, or hours of video."""
 
 import datetime
 import shutil
@@ -8,13 +8,26 @@ import numpy as np
 import xxhash
 
 from playmill.config.settings import Settings
-from playmill.model.names import LABEL, STEP_HASH
+from playmill.config.stages import ReadSettings
+from playmill.model.names import FRAMES, LABEL, STEP_HASH, TIME
 from playmill.model.records import content_name
 from playmill.pipeline import stages
 from playmill.pipeline.turn import take_turn
 from playmill.quality.audit import profile_file, write_profiles
 from playmill.sessions.selection import Selected
-from playmill.sessions.session import FRAME_HASHES, ROWS, SUMMARY, Session, find_session, read_frame_hashes
+from playmill.sessions.session import (
+    CHANGES,
+    FRAME_HASHES,
+    ROWS,
+    SUMMARY,
+    Session,
+    find_session,
+    read_frame_hashes,
+    tally,
+)
+from playmill.storage.clips import ClipWriter
+from playmill.storage.files import file_hash
+from playmill.storage.forms import forms_for
 from playmill.storage.store import Store
 from playmill.tables.columns import Array
 from playmill.tables.hashing import scramble
@@ -22,6 +35,8 @@ from playmill.tables.hashing import scramble
 _FILES_A_DAY = 14
 _COPY_EVERY = 100
 _SHARED_FRAMES = 4
+_REPEATS_AN_HOUR = 30
+_IGNORED_UNIT = b"\x00\x00\x01\x18"  # H.264 decoders skip a unit of this kind.
 
 
 def make_up(settings: Settings, count: int) -> None:
@@ -47,6 +62,35 @@ def make_up(settings: Settings, count: int) -> None:
         frame_hashes.tofile(folder / FRAME_HASHES)
         shutil.copyfile(profile_file(store, real), profile_file(store, session))
         (folder / SUMMARY).write_text(session.model_dump_json())
+
+
+def make_up_hours(settings: Settings, count: int) -> None:
+    """Repeats the first recording, of two minutes in video storage, for an hour. No two clips have the same bytes."""
+    with take_turn(settings) as turn:
+        snapshot = stages.read_recordings(turn, turn.look())
+        store, real = snapshot.store, snapshot.selection.recordings[0].session
+    source, (image,) = store.sessions / real.name, real.sample_schema.images
+    (form,) = forms_for(image, ReadSettings.of(settings))
+    frames = form.open(source / form.file_name(FRAMES), image)
+    clips = [frames.clip(number) for number in range(len(frames.index))] * _REPEATS_AN_HOUR
+    rows = np.tile(np.fromfile(source / ROWS, real.row_type), _REPEATS_AN_HOUR)
+    rows[FRAMES][:, 0], rows[TIME] = np.arange(len(rows)), np.arange(len(rows)) / 20
+    tallies = {timing: tally({name: rows[name] for name in rows.dtype.names}, timing) for timing in real.tallies}
+    for number in range(count):
+        (folder := store.sessions / _name(number)).mkdir()
+        rows[STEP_HASH] = _varied(np.arange(len(rows), dtype=np.uint64), number)
+        rows.tofile(folder / ROWS)
+        rows[STEP_HASH].tofile(folder / FRAME_HASHES)
+        (folder / CHANGES).write_bytes((source / CHANGES).read_bytes() * _REPEATS_AN_HOUR)
+        with (folder / form.file_name(FRAMES)).open("wb") as file:
+            writer = ClipWriter(file.write)
+            for place, clip in enumerate(clips):
+                writer.add(clip._replace(content=clip.content + _IGNORED_UNIT + b"%d.%d" % (number, place)))
+            writer.finish()
+        own = {"name": folder.name, "content": content_name("content", number), "rows": len(rows), "tallies": tallies}
+        own |= {"kept": {FRAMES: len(rows)}, "checksums": {each.name: file_hash(each) for each in folder.iterdir()}}
+        (folder / SUMMARY).write_text(real.model_copy(update=own).model_dump_json())
+    shutil.rmtree(source)
 
 
 def selected(store: Store, count: int) -> Iterator[Selected]:

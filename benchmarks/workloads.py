@@ -35,6 +35,11 @@ def doom(folder: Path) -> Path:
     return _made(folder, _play_doom, 4)
 
 
+def screen(folder: Path) -> Path:
+    """The screen work: five recordings of two minutes, as 720p60 video and a log of events, in 330 MB."""
+    return _made(folder, _play_on_screen, 5)
+
+
 def cartpole(folder: Path, steps: int) -> Path:
     """Noise in CartPole's shapes, in episodes as short as a poor player's."""
     return _made(folder, partial(_record_vectors, steps), 1)
@@ -86,6 +91,13 @@ def _play_doom(folder: Path, number: int) -> None:
     scenario = "defend_the_center" if number < 3 else "health_gathering"
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):  # The game writes its settings there.
         record(folder / f"2026-12-{21 + min(number, 2)}" / scenario, scenario, seed=number + 1)
+
+
+def _play_on_screen(folder: Path, number: int) -> None:
+    from benchmarks.screen_play import record
+
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        record(folder / f"s{number + 1}", seed=number + 1)
 
 
 def _play_pong(steps: int, folder: Path, seed: int) -> None:

@@ -75,8 +75,16 @@ def loss_of(outputs: torch.Tensor, batch: dict[str, Any]) -> torch.Tensor:
     return (error[:, 0].square() + error[:, 1].abs()).mean()
 
 
-def train(data: playmill.Dataset, epochs: int, outputs: int, loss_of: Callable[..., torch.Tensor]) -> nn.Module:
-    torch.manual_seed(0)
+def train(
+    data: playmill.Dataset,
+    epochs: int,
+    outputs: int,
+    loss_of: Callable[..., torch.Tensor],
+    seed: int = 0,
+    **loading: Any,
+) -> nn.Module:
+    torch.manual_seed(seed)
+    augment = playmill.Augment(brightness=0.1, contrast=0.1)
     model = nn.Sequential(
         *(nn.Flatten(1, 2), nn.Conv2d(3 * len(WINDOWS["frames"]), 16, 4, 2, 1), nn.ReLU()),
         *(nn.Conv2d(16, 32, (4, 3), (2, 1), 1), nn.ReLU(), nn.Conv2d(32, 32, (5, 4), (1, 2), (0, 1)), nn.ReLU()),
@@ -85,12 +93,26 @@ def train(data: playmill.Dataset, epochs: int, outputs: int, loss_of: Callable[.
     optimizer = torch.optim.AdamW(model.parameters(), weight_decay=0.05)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 2e-3, total_steps=epochs * len(data.batches(64)))
     for epoch in range(epochs):
-        for batch in data.batches(64, epoch=epoch, augment=playmill.Augment(brightness=0.1, contrast=0.1)):
+        for batch in data.batches(64, seed=seed, epoch=epoch, augment=augment, **loading):
             optimizer.zero_grad()
             loss_of(model(torch.from_numpy(batch["frames"])), batch).backward()
             optimizer.step()
             schedule.step()
     return model.eval()
+
+
+def mean_return(game: vizdoom.DoomGame, model: nn.Module, store: str | Path, games: int) -> float:
+    live, returns = playmill.Preprocessor.from_dataset(store, windows=WINDOWS), []
+
+    def clone(state: vizdoom.GameState) -> list[float]:
+        frames = live.push({"screen": state.screen_buffer})
+        attack, turn = live.action(model(torch.from_numpy(frames)[None])[0])
+        return [attack > 0.5, turn]
+
+    for _ in range(games):
+        live.reset()
+        returns.append(sum(play(game, clone)["reward"]))
+    return float(np.mean(returns))
 
 
 def main(record: int, epochs: int, games: int) -> None:
@@ -109,18 +131,8 @@ def main(record: int, epochs: int, games: int) -> None:
     print(f"accuracy of ATTACK: {scores['ATTACK']['accuracy']:.3f}")
     print(f"error of turning, in degrees: {scores['TURN_LEFT_RIGHT_DELTA']['mae']:.2f}")
 
-    live, returns = playmill.Preprocessor.from_dataset("store", windows=WINDOWS), []
-
-    def clone(state: vizdoom.GameState) -> list[float]:
-        frames = live.push({"screen": state.screen_buffer})
-        attack, turn = live.action(model(torch.from_numpy(frames)[None])[0])
-        return [attack > 0.5, turn]
-
-    for _ in range(games):
-        live.reset()
-        returns.append(sum(play(game, clone)["reward"]))
+    print(f"mean return: {mean_return(game, model, 'store', games):.1f}")
     game.close()
-    print(f"mean return: {np.mean(returns):.1f}")
 
 
 if __name__ == "__main__":

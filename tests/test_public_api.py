@@ -21,7 +21,7 @@ PUBLIC = {
         Dataset.__getitem__(index)
         Dataset.__len__()
         Dataset.batches(size, *, seed=0, epoch=0, rank=0, world_size=1, start=0, balance=False, weights=None, \
-hide_map_prob=0, augment=None, device='cpu', workers=None)
+hide_map_prob=0, augment=None, device='cpu', workers=None, buffer_mb=1024, consecutive=0)
         Dataset.bins
         Dataset.branch_sizes
         Dataset.class_names
@@ -70,7 +70,7 @@ flip_vertical=None)
     """,
     "playmill.torch": """
         IterableDataset(data, *, batch_size=None, seed=0, rank=None, world_size=None, balance=False, weights=None, \
-hide_map_prob=0, augment=None)
+hide_map_prob=0, augment=None, buffer_mb=1024, consecutive=0)
         IterableDataset.__iter__()
         IterableDataset.__len__()
         IterableDataset.set_epoch(epoch, *, start=0)

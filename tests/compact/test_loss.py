@@ -168,7 +168,7 @@ def test_the_commands_draw_from_lossy_sessions(project, cli):
 
 
 @pytest.mark.parametrize("kind", ["video", "large", "small"])
-def test_init_proposes_compact_for_video_and_for_large_collections(project, cli, monkeypatch, kind):
+def test_init_proposes_video_storage_for_video_and_compact_for_large_collections(project, cli, monkeypatch, kind):
     if kind == "video":
         write_video(project.captures / "play.mp4", filmed(0))
         write(project.captures / "play.csv", "action\n" + "0\n1\n" * 3)
@@ -177,4 +177,4 @@ def test_init_proposes_compact_for_video_and_for_large_collections(project, cli,
         monkeypatch.setattr(
             "playmill_cli.commands.init._LARGE_BYTES", frames.nbytes * (0.9 if kind == "large" else 1.1)
         )
-    assert cli("init", "--json").answer["fitted"].get("storage") == (None if kind == "small" else "compact")
+    assert cli("init", "--json").answer["fitted"].get("storage") == {"video": "video", "large": "compact"}.get(kind)

@@ -73,7 +73,7 @@ def test_the_manifest_gives_the_size_and_checksum_of_every_other_file(recorded):
 def test_the_manifest_says_how_the_version_was_made_but_not_where(recorded):
     version = recorded.build(seed=7, dtype="float32", workers=1)
     manifest = manifest_of(version)
-    assert (manifest["format"], manifest["version"]) == (3, version.name)
+    assert (manifest["format"], manifest["version"]) == (4, version.name)
     assert manifest["settings"].items() >= {"seed": 7, "dtype": "float32", "recipe": "tedd"}.items()
     assert not manifest["settings"].keys() & {"workers", "device", "watch", "nightly", "captures", "store"}
     assert manifest["recipe"].items() >= {"name": "tedd", "dtype": "float32", "hide_map_box": None}.items()

@@ -1,9 +1,7 @@
 """Reads a recording for the pixels that each of its steps shows, with no store and no recipe."""
 
-import numpy as np
-
 from playmill.config.stages import ReadSettings
-from playmill.formats.reader import Source
+from playmill.formats.reader import Source, VideoRequest
 from playmill.sessions.reading import read_with_its_reader
 from playmill.sessions.sink import SessionSink
 from playmill.sessions.survey import recordings_at
@@ -13,9 +11,10 @@ def frames_of_steps(project, **chosen):
     settings, frames = project.settings(**chosen), []
 
     class KeepsFrames(SessionSink):
-        def add(self, name, block, **_):
-            frames.extend(np.array(block))
-            return np.arange(len(frames) - len(block), len(frames))
+        def add_video(self, image, count, read):
+            for block in read(VideoRequest(None, block_frames=7)):
+                frames.extend(block["frames"])
+                yield block
 
     (capture,) = recordings_at(project.captures, settings)
     source = Source(capture.files, ReadSettings.of(settings))

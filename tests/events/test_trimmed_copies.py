@@ -15,6 +15,8 @@ from formats.writers import BAR, write
 from playmill.config.settings import LimitSettings
 from playmill.formats.containers.video import VideoSpan
 from playmill.formats.limits import Limits
+from playmill.formats.screen.frames import store_frames
+from playmill.sessions.sink import SessionSink
 from support.project import codes
 from support.tools import missing
 
@@ -179,8 +181,10 @@ def test_a_cut_takes_only_its_own_rows_and_diff_shows_it(captures, cli):
 
 def hashes_by_number(file, every):
     video = opened(file)
-    shown_in(video, np.arange(0, len(video.times), every))
-    frames = video.hashed_frames(np.array(shown_in(opened(file))))
+    with SessionSink(None, lambda _: None, Limits(LimitSettings()), None) as sink:
+        steps, times = np.arange(0, len(video.times), every), video.times - video.times[0]
+        frames = store_frames(video, steps, times, video.duration, sink)[1]
+    frames["time"] = np.array(shown_in(opened(file)))[np.searchsorted(times, frames["time"])]
     return dict(zip(frames["time"].astype(int).tolist(), frames["hash"].tolist(), strict=True))
 
 

@@ -46,8 +46,8 @@ def test_raw_frames_go_up_as_uint8_to_the_card_that_the_caller_chose_and_arrive_
     (batch,) = epoch
     assert not card.busy
     assert {values.device.id for values in batch.values()} == {1}
-    *probes, frames = [array for array in card.uploads if array.ndim == 4]
-    assert (frames.dtype, len(frames)) == (np.uint8, 48)
+    *probes, frames = [each.reshape(-1, 6, 8, 3) for each in card.uploads if each.dtype == np.uint8]
+    assert len(frames) == 48
     assert all(len(probe) < 8 for probe in probes)
 
 
@@ -58,10 +58,10 @@ def test_without_a_gpu_the_error_says_what_is_missing(steps, monkeypatch):
 
 
 @pytest.mark.usefixtures("card")
-@pytest.mark.parametrize("storage", ["raw", "compact"])
+@pytest.mark.parametrize("storage", ["raw", "compact", "video"])
 def test_windows_resizing_and_augmentation_have_the_hosts_bits(project, storage):
     random = np.random.default_rng(0)
-    seen = {"screen": random.integers(0, 256, (9, 13, 17, 3), np.uint8), "depth": random.random((9, 13, 17))}
+    seen = {"screen": random.integers(0, 256, (9, 17, 19, 3), np.uint8), "depth": random.random((9, 17, 19))}
     project.record_arrays("a.npz", **seen, actions=random.random((9, 1)))
     version = project.build(storage=storage, recipe={"resize": [6, 7]}, arrays={"observations": list(seen)})
     data = playmill.open_dataset(version, windows={"frames": [-2, 0], "action": range(3)}, pad="zeros")

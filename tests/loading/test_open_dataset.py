@@ -116,7 +116,7 @@ def test_a_store_whose_current_version_was_deleted_holds_no_dataset(project, ver
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [(json.dumps({"format": 4}), "format 4, which is newer: upgrade"), ('{"format": 1}', "damaged"), ("{", "damaged")],
+    [(json.dumps({"format": 5}), "format 5, which is newer: upgrade"), ('{"format": 1}', "damaged"), ("{", "damaged")],
 )
 def test_a_manifest_that_is_newer_or_damaged_is_refused(version, text, message):
     (version / "manifest.json").write_text(text)
@@ -151,3 +151,14 @@ def test_episodes_are_those_of_the_split_or_the_subset_with_their_returns(projec
     best = data.subset(data.labels.episode_id.isin(data.episodes.query("`return` > 2").episode_id))
     assert best.episodes.recording.tolist() == ["train/maze/b.npz", "train/race/c.npz"]
     assert sorted(best[:]["label"]) == [1, 1, 1, 2, 2, 2]
+
+
+def test_a_file_that_was_cut_short_and_replaced_opens_anew_while_another_dataset_has_it_mapped(project):
+    project.record_arrays("a.npz", observations=np.arange(40_000.0).reshape(-1, 8), actions=np.arange(5000) % 2)
+    earlier = playmill.open_dataset(version := project.build())
+    expected, (shard,) = earlier[:]["obs"], version.glob("shards/*")
+    content = shard.read_bytes()
+    shard.write_bytes(b"")
+    shard.unlink()
+    shard.write_bytes(content)
+    assert np.array_equal(playmill.open_dataset(version)[:]["obs"], expected)

@@ -61,6 +61,7 @@ class Case:
     count: int = 23
     """A prime, so that the last chunk is part-filled."""
     blank_share: float = 0.2
+    planar: bool = False
 
     def __str__(self):
         return f"{self.name}-{self.dtype}"
@@ -91,13 +92,17 @@ class Case:
     def picks(self, seed=0):
         """Few frames and many picks, so that frames repeat. Half are hidden, also where there is no box."""
         random = np.random.default_rng([zlib.crc32(self.name.encode()), seed])
-        frames = [random.integers(256, size=(n, *self.frame_shape), dtype=np.uint8) for n in _FRAMES_A_STORE]
+        height, width, _ = self.frame_shape
+        shape = ((height + height % 2) * (width + width % 2) * 3 // 2,) if self.planar else self.frame_shape
+        frames = [random.integers(256, size=(n, *shape), dtype=np.uint8) for n in _FRAMES_A_STORE]
         turn = np.arange(self.count)
         stores = random.permutation(turn % len(frames)).astype(np.int32)
         slots = random.integers(np.take(_FRAMES_A_STORE, stores)).astype(np.int32)
         slots[random.permutation(turn < self.blank_share * self.count)] = BLANK
         hidden = random.permutation(turn % 2 == 1)
-        return Picks(lambda store: ArrayFrames(frames[store]), stores, slots, hidden, self._changes(random))
+        return Picks(
+            lambda store: ArrayFrames(frames[store]), stores, slots, hidden, self._changes(random), self.planar
+        )
 
     def _changes(self, random):
         if not self.augment:
@@ -167,6 +172,10 @@ CASES = [
     Case("every-change-mixed", LUMA, red=2, columns=np.s_[::2], augment=_EVERY_CHANGE),
     Case("every-change-with-alpha", UNIT_WITHOUT_ALPHA, frame_shape=(13, 29, 4), red=0, augment=_EVERY_CHANGE),
     Case("every-change-without-colours", UNIT, frame_shape=(17, 33, 1), resize=(8, 9), augment=_EVERY_CHANGE),
+    Case("planar", planar=True, hide_box=_BOX),
+    Case("planar-whole-rows", PIXELS, "uint8", frame_shape=(16, 32, 3), planar=True),
+    Case("planar-cropped", planar=True, rows=np.s_[17:2:-3], columns=np.s_[5::2], channels_last=True),
+    Case("planar-every-change", planar=True, red=2, resize=(12, 17), masks=(_BOX,), augment=_EVERY_CHANGE),
     Case("all-blank", blank_share=1),
     Case("one-pick", count=1, blank_share=0),
 ]

@@ -10,6 +10,14 @@ def expected(case, picks):
     return np.stack([_observation(case, picks, position) for position in range(len(picks))])
 
 
+def from_ycgco(planes, height, width):
+    """The inverse transform of H.264's Annex E, with each colour sample repeated over its four pixels."""
+    high, wide = height + height % 2, width + width % 2
+    light = planes[: high * wide].reshape(high, wide).astype(int)
+    green, orange = planes[high * wide :].reshape(2, high // 2, -1).repeat(2, 1).repeat(2, 2).astype(int) - 128
+    return np.dstack([light - green + orange, light + green, light - green - orange]).clip(0, 255)[:height, :width]
+
+
 def _changed(pixels, red, down, right, mirrored, gain, luma_gain, offset):
     pixels = reference.shifted(pixels[:, ::-1] if mirrored else pixels, down, right)
     if red is not None:
@@ -22,7 +30,8 @@ def _changed(pixels, red, down, right, mirrored, gain, luma_gain, offset):
 def _observation(case, picks, position):
     frame = np.zeros(case.frame_shape, np.uint8)
     if picks.slots[position] != BLANK:
-        frame[:] = picks.frames_of(picks.recordings[position]).frames[picks.slots[position]]
+        stored = picks.frames_of(picks.recordings[position]).frames[picks.slots[position]]
+        frame[:] = from_ycgco(stored, *frame.shape[:2]) if case.planar else stored
     if picks.hidden[position]:
         top, bottom, left, right = case.hide_box
         frame[top:bottom, left:right] = 0

@@ -16,11 +16,10 @@ def test_each_distinct_frame_of_a_chunk_goes_up_once_as_uint8(lazy_card):
     backend = lazy_card.gpu.GpuBackend(case.program(), 400_000, callers=1)
     collect(backend, picks)
 
-    uploads = [array for array in lazy_card.uploads if array.shape[1:] == case.frame_shape]
+    uploads = [each.reshape(-1, *case.frame_shape) for each in lazy_card.uploads if each.dtype == np.uint8]
     assert len(uploads) > 1
     for upload, chunk in zip(uploads, picks.chunks(backend.chunk_frames), strict=True):
         distinct = {(store, slot) for store, slot in zip(chunk.recordings, chunk.slots, strict=True) if slot != BLANK}
-        assert upload.dtype == np.uint8
         assert sorted(map(bytes, upload)) == sorted(
             bytes(picks.frames_of(store).frames[slot]) for store, slot in distinct
         )
@@ -29,7 +28,7 @@ def test_each_distinct_frame_of_a_chunk_goes_up_once_as_uint8(lazy_card):
 def test_blanks_send_no_pixels(lazy_card):
     case = Case("blanks", blank_share=1)
     collect(open_gpu(lazy_card.gpu, case.program()), case.picks())
-    assert sum(array.nbytes for array in lazy_card.uploads) == case.count * 32  # Eight int32 a pick.
+    assert sum(array.nbytes for array in lazy_card.uploads) == case.count * 36  # Nine int32 a pick.
 
 
 def test_the_next_chunk_is_on_the_card_while_the_caller_holds_this_one(lazy_card):

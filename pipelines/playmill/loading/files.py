@@ -40,6 +40,7 @@ class VersionFiles:
         self.paths = [f"{version}{os.sep}{file.file}" for file in files]
         self.listed = files
         self._cache = _shared_cache.setdefault(None, lru_cache(most_maps())(_open))
+        self._cache.cache_clear()  # A file may have been cut short and repaired, and reading its old map would crash.
         by_checksum = read_block_checksums(version, manifest)
         digests = [by_checksum.get(file.xxh3_128) or bytes.fromhex(file.xxh3_128) for file in files]
         self._block_bytes = BLOCK_BYTES if by_checksum else max(file.bytes for file in files)

@@ -299,9 +299,10 @@ def normalize(
         pick, target = picks[position], out[position]
         frame, is_blank, masks = frames[max(pick[0], 0)], pick[0] < 0, boxes[0 if pick[1] else 1 :]
         down, right, is_mirrored, gain, luma_gain, offset = pick[2:8]
-        if pick[8] and not is_blank:
+        if pick[8]:
             whole = unpacked.reshape(unpacked.size)
-            unpack(frame, unpacked.shape[0], unpacked.shape[1], shifts, whole)
+            if not is_blank:
+                unpack(frame, unpacked.shape[0], unpacked.shape[1], shifts, whole)
             frame = whole
         recolours = red >= 0 and not is_blank and (gain, luma_gain, offset) != _SAME_COLOURS
         for y in range(height):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from playmill.config.settings import OwnRecipe, Settings
+from playmill.config.settings import OwnRecipe, Settings, VideoSettings
 from playmill.config.stages import Encoding, ShardSettings
 from playmill.model.errors import SettingsError
 from playmill.model.messages import Message
@@ -34,9 +34,10 @@ def require_fit(recorded: Schema, recipe_for: Callable[[Schema], ChosenRecipe], 
 def storage_hints(recorded: Schema, settings: Settings) -> Iterator[Message]:
     """Yields a warning for each `compact` or `video` setting that has no effect, or changes what another one means."""
     encoding, storage = ShardSettings.of(settings), settings.storage
-    for name, section in (("compact", settings.compact), ("video", settings.video)):
-        if storage != name and section != type(section)():
-            yield Message(f"{name}_unused", f"{section} has no effect without storage={name}.")
+    if settings.compact != encoding.compact:
+        yield Message("compact_unused", f"{settings.compact} has no effect without storage=compact.")
+    if settings.video != VideoSettings() and not encoding.video:
+        yield Message("video_unused", f"{settings.video} has no effect without storage=video.")
     forms = [forms_for(image, encoding)[0] for image in recorded.images]
     if not any(form.quality for form in forms):
         if encoding.compact.quality:
