@@ -24,7 +24,7 @@ _STORES = {
 _WAYS = {
     "exact frames": ("exact", {}),
     "video": ("video", {}),
-    "video, a tenth in the buffer": ("video", {"buffer_mb": 90}),
+    "video, buffer_mb=90": ("video", {"buffer_mb": 90}),
     "compact.quality=75": ("jpeg", {}),
 }
 

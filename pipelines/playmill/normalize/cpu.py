@@ -19,9 +19,8 @@ _FLOAT32_DIVIDES_EXACTLY = 1 << 14
 
 
 class CpuBackend:
-    def __init__(self, program: Program, frame_shape: tuple[int, int, int] | None = None) -> None:
-        """`frame_shape` is the frames' true shape, if `program` treats several of their rows as one."""
-        self._program, self._frame_shape = program, frame_shape or program.frame_shape
+    def __init__(self, program: Program) -> None:
+        self._program = program
         self._constants = program.constants()
         self._table = self._constants[-1]
         # A float wider than the output, so that `x * slope + intercept` nearly always gives the look-up table's bits.
@@ -39,7 +38,7 @@ class CpuBackend:
             np.array([divisor // 2 + 0.5, 1 / divisor], self._exact),
         )
         joined = program.with_rows_joined(_LONGEST_ROW)
-        self._with_long_rows = CpuBackend(joined, self._frame_shape) if joined else None
+        self._with_long_rows = CpuBackend(joined) if joined else None
 
     def stream(self, picks: Picks) -> Generator[NDArray[Any], None, None]:
         size = max(1, min(_CHUNK_BYTES // self._program.bytes_out, _CHUNK_BYTES_IN // self._program.bytes_in))
@@ -49,10 +48,10 @@ class CpuBackend:
 
     def fill(self, picks: Picks, out: NDArray[Any]) -> NDArray[Any]:
         """Writes the normalised frame for each of `picks` into `out`, which must be C-contiguous, and returns `out`."""
-        if self._with_long_rows and picks.are_unchanged:
+        if self._with_long_rows and picks.are_unchanged and not picks.are_planar:
             return self._with_long_rows.fill(picks, out)
         words = out.view(self._program.word).reshape(len(out), -1)
-        rows, scratch = picks.for_kernel(), self._scratch(picks.are_planar)
+        rows, scratch = picks.for_kernel(), self._scratch()
         slots = rows[:, 0]
         for store, positions in picks.by_recording():
             stored, slots[positions] = store.locate(slots[positions])
@@ -63,16 +62,17 @@ class CpuBackend:
             )
         return out
 
-    def _scratch(self, are_planar: bool) -> tuple[NDArray[Any], ...]:
+    def _scratch(self) -> tuple[NDArray[Any], ...]:
         depth, width, taps = self._program.frame_shape[2], self._program.area[1], self._taps
         room = (max(len(self._program.columns), width) + taps) * self._program.columns.step * depth + cpu_kernel.LANES
+        even_width = self._program.frame_shape[1] + self._program.frame_shape[1] % 2
         return (
             np.empty(room, np.uint8),
             np.zeros(room, self._exact),
             np.empty((2, depth, width), np.uint8),
             np.empty((len(self._table), width), self._program.word),
-            np.empty(self._frame_shape if are_planar else (0, 0, 0), np.uint8),
-            np.empty((3, self._frame_shape[1] + 1), np.int16),
+            np.empty((3, even_width), np.uint8),
+            np.empty(3 * even_width, np.uint8),
         )
 
     def _fastest_exact_method(self) -> int:

@@ -15,7 +15,7 @@ from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from playmill.normalize.picks import FRACTION_BITS, LUMA, UNCHANGED
-from playmill.normalize.planar import unpack
+from playmill.normalize.planar import unpack_row
 
 Array = NDArray[Any]
 
@@ -116,15 +116,33 @@ def _write_means(_: Any, totals: Any, steps: Any, firsts: Any, weights: Any, tap
 
 
 @njit(inline="always")
+def _row(
+    frame: Array, y: int, row_bytes: int, is_planar: bool, is_blank: bool, unpacked: Array, joined: Array
+) -> Array:
+    """Returns a frame's bytes from the row `y` on, with each pixel's channels together. A blank one's are anything."""
+    if not is_planar:
+        return frame[y * row_bytes :]
+    if not is_blank:
+        unpack_row(frame, y, unpacked)
+        _join_channels(unpacked, joined)
+    return joined
+
+
+@njit(inline="always")
+def _is_masked(y: int, boxes: Array) -> bool:
+    is_masked = False
+    for box in range(len(boxes)):
+        is_masked |= boxes[box, 0] <= y < boxes[box, 1]
+    return is_masked
+
+
+@njit(inline="always")
 def _masked(pixels: Array, y: int, step: int, boxes: Array, is_blank: bool, scratch: Array) -> Array:
     """Returns `pixels`, the row `y` of a cropped frame, with zeros inside `boxes`, or all zeros if `is_blank`.
 
     Pixels lie `step` bytes apart. `pixels` is never changed: a row that needs zeros is made in `scratch`.
     """
-    is_masked = False
-    for box in range(len(boxes)):
-        is_masked |= boxes[box, 0] <= y < boxes[box, 1]
-    if not (is_blank or is_masked):
+    if not (is_blank or _is_masked(y, boxes)):
         return pixels
     row = scratch[: len(pixels)]
     if is_blank:
@@ -280,44 +298,50 @@ def normalize(
     two_rows: Array,
     mapped: Array,
     unpacked: Array,
-    shifts: Array,
+    joined: Array,
     out: Array,
 ) -> None:
     """Masks, crops, resizes, augments and normalises a frame into `out[i]`, for each i in `positions`.
 
     `picks[i]` is a row from `Picks.for_kernel`, which says which of the flattened `frames` to take and how to augment.
     Four arrays are scratch space for a row: `pixels` as recorded, `totals` over the rows that are resized into it,
-    and with its channels apart, `two_rows` before the table and `mapped` after it. A planar frame is first converted
-    into `unpacked`, with the help of `shifts`.
+    and with its channels apart, `two_rows` before the table and `mapped` after it. A planar frame's row is converted
+    into `unpacked`, and from there into `joined` unless it can go straight to `two_rows`.
     """
     _, source_width, depth, first_row, row_step, kept_height, first_column, column_step, kept_width = geometry[:9]
     height, width, _, third_step, channels_last, red = geometry[9:15]
-    first, row_bytes = (first_row * source_width + first_column) * depth, row_step * source_width * depth
-    step = column_step * depth
+    left, step = first_column * depth, column_step * depth
+    is_whole_rows = height == kept_height and width == kept_width == source_width == unpacked.shape[1]
     span = (kept_width - 1) * step + depth
     for position in positions:
         pick, target = picks[position], out[position]
         frame, is_blank, masks = frames[max(pick[0], 0)], pick[0] < 0, boxes[0 if pick[1] else 1 :]
         down, right, is_mirrored, gain, luma_gain, offset = pick[2:8]
-        if pick[8]:
-            whole = unpacked.reshape(unpacked.size)
-            if not is_blank:
-                unpack(frame, unpacked.shape[0], unpacked.shape[1], shifts, whole)
-            frame = whole
+        is_planar = pick[8] != 0
         recolours = red >= 0 and not is_blank and (gain, luma_gain, offset) != _SAME_COLOURS
         for y in range(height):
             shown, planes = min(max(y - down, 0), height - 1), two_rows[0]
-            if height == kept_height and width == kept_width:
-                start = first + shown * row_bytes
-                _split_channels(
-                    _masked(frame[start : start + span], shown, step, masks, is_blank, pixels), step, planes
+            if is_planar and is_whole_rows and not (is_blank or _is_masked(shown, masks)):
+                unpack_row(frame, first_row + shown * row_step, planes)
+            elif height == kept_height and width == kept_width:
+                row = _row(
+                    frame, first_row + shown * row_step, source_width * depth, is_planar, is_blank, unpacked, joined
                 )
+                _split_channels(_masked(row[left : left + span], shown, step, masks, is_blank, pixels), step, planes)
             else:
                 for tap in range(row_weights.shape[1]):
                     if row_weights[shown, tap]:
                         kept = first_rows[shown] + tap
-                        start = first + kept * row_bytes
-                        row = _masked(frame[start : start + span], kept, step, masks, is_blank, pixels)
+                        row = _row(
+                            frame,
+                            first_row + kept * row_step,
+                            source_width * depth,
+                            is_planar,
+                            is_blank,
+                            unpacked,
+                            joined,
+                        )
+                        row = _masked(row[left : left + span], kept, step, masks, is_blank, pixels)
                         _add_row(row, row_weights[shown, tap], tap == 0, totals)
                 _resize_row(totals, (step, depth), first_columns, column_weights, division, pixels)
                 _split_channels(pixels, depth, planes)

@@ -26,6 +26,8 @@ MIRRORED = 2
 """The index of the "flip left to right" flag in a row of augmentation changes from `changes_of`."""
 _MID_GREY = 128
 PICK_FIELDS = 3 + len(UNCHANGED)
+LEAST_SIDE = 16
+"""The least height and width of a planar frame. The CPU converts this many pixels at a time."""
 BLANK = -1
 """The slot number that stands for an observation of zeros, such as pads a stack before an episode's start."""
 

@@ -8,10 +8,15 @@ The colour space is YCgCo. Going back takes only additions, so every device give
 first and third channel alike, so it suits RGB and BGR equally.
 """
 
-import numpy as np
-from numba import njit
+from typing import Any
 
-from playmill.normalize.picks import Array, planar_bytes
+import numpy as np
+from llvmlite import ir
+from numba import njit, types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from playmill.normalize.picks import LEAST_SIDE, Array, planar_bytes
 
 NEUTRAL = 128
 """The value of a colour plane where the picture is grey."""
@@ -29,7 +34,7 @@ def to_planar(frames: Array) -> Array:
 
 def from_planar(planar: Array, out: Array) -> Array:
     """Converts planar frames into `out`, which is (n, H, W, 3) and C-contiguous, and returns `out`."""
-    _unpack_each(_read_only(planar), out.shape[1], out.shape[2], out.reshape(len(out), np.prod(out.shape[1:])))
+    _unpack(_read_only(planar), out.shape[2], out.reshape(*out.shape[:2], 3 * out.shape[2]))
     return out
 
 
@@ -69,33 +74,60 @@ def _sum(upper: Array, lower: Array, at: int) -> int:
 
 
 @njit(nogil=True, cache=True)
-def _unpack_each(planar: Array, height: int, width: int, out: Array) -> None:
-    shifts = np.empty((3, width + 1), np.int16)
+def _unpack(planar: Array, width: int, out: Array) -> None:
+    channels = np.empty((3, width + width % 2), np.uint8)
     for number in range(len(out)):
-        unpack(planar[number], height, width, shifts, out[number])
+        for y in range(out.shape[1]):
+            unpack_row(planar[number], y, channels)
+            row = out[number, y]
+            for x in range(width):
+                row[3 * x], row[3 * x + 1], row[3 * x + 2] = channels[0, x], channels[1, x], channels[2, x]
 
 
-@njit(nogil=True, cache=True, _nrt=False)
-def unpack(planes: Array, height: int, width: int, shifts: Array, out: Array) -> None:
-    """Converts one planar frame into the flat bytes `out`. `shifts` is scratch space of (3, width + 1) int16."""
-    half_width, quarter = (width + 1) // 2, ((height + 1) // 2) * ((width + 1) // 2)
-    first, green, third = shifts[0], shifts[1], shifts[2]
-    for y in range(height):
-        if y % 2 == 0:
-            greens = planes[4 * quarter + y // 2 * half_width :]
-            oranges = greens[quarter:]
-            for x in range(half_width):
-                to_green, to_orange = np.int16(greens[x] - NEUTRAL), np.int16(oranges[x] - NEUTRAL)
-                first[2 * x] = first[2 * x + 1] = to_orange - to_green
-                green[2 * x] = green[2 * x + 1] = to_green
-                third[2 * x] = third[2 * x + 1] = -to_orange - to_green
-        light, row = planes[2 * half_width * y :], out[3 * width * y :]
-        for x in range(width):
-            row[3 * x] = _as_byte(light[x] + first[x])
-            row[3 * x + 1] = _as_byte(light[x] + green[x])
-            row[3 * x + 2] = _as_byte(light[x] + third[x])
-
-
+# `cpu_kernel.py` inlines this. After a change here, delete its compiled files from `__pycache__`.
 @njit(inline="always")
-def _as_byte(value: int) -> np.uint8:
-    return np.uint8(min(max(np.int16(value), np.int16(0)), np.int16(255)))
+def unpack_row(frame: Array, y: int, channels: Array) -> None:
+    """Converts the row `y` of a planar frame into `channels`, which is (3, the width rounded up to even)."""
+    width, quarter = channels.shape[1], len(frame) // 6
+    colours = 4 * quarter + y // 2 * (width // 2)
+    for start in range(0, width, LEAST_SIDE):
+        x = min(start, width - LEAST_SIDE)  # The last pixels overlap those before.
+        _unpack_pixels(
+            frame,
+            (y * width + x, colours + x // 2, colours + quarter + x // 2),
+            channels,
+            (x, width + x, 2 * width + x),
+        )
+
+
+@intrinsic
+def _unpack_pixels(_: Any, frame: Any, sources: Any, channels: Any, targets: Any) -> Any:
+    """Emits the SIMD code for 16 pixels. `sources` says where their three planes start, and `targets` their channels.
+
+    Numba's own vectors are so long that a row of a small frame would get none.
+    """
+    places = types.UniTuple(types.intp, 3)
+    signature = types.void(frame, places, channels, places)
+
+    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> None:
+        frame, channels = (context.make_array(signature.args[at])(context, builder, arguments[at]) for at in (0, 2))
+        sources, targets = (cgutils.unpack_tuple(builder, arguments[at]) for at in (1, 3))
+        pixels, wide, lanes = (ir.VectorType(ir.IntType(bits), LEAST_SIDE) for bits in (8, 16, 32))
+
+        def load(place: Any, repeats: int) -> Any:
+            kind = ir.VectorType(ir.IntType(8), LEAST_SIDE // repeats)
+            values = builder.load(builder.bitcast(builder.gep(frame.data, [place]), kind.as_pointer()), align=1)
+            repeated = builder.shuffle_vector(values, values, lanes([lane // repeats for lane in range(LEAST_SIDE)]))
+            return builder.zext(repeated, wide)
+
+        light = load(sources[0], 1)
+        green, orange = (builder.sub(load(place, 2), wide([NEUTRAL] * LEAST_SIDE)) for place in sources[1:])
+        others = builder.sub(light, green)
+        sums = builder.add(others, orange), builder.add(light, green), builder.sub(others, orange)
+        for place, value in zip(targets, sums, strict=True):
+            for beyond, limit in (("<", wide([0] * LEAST_SIDE)), (">", wide([255] * LEAST_SIDE))):
+                value = builder.select(builder.icmp_signed(beyond, value, limit), limit, value)
+            target = builder.bitcast(builder.gep(channels.data, [place]), pixels.as_pointer())
+            builder.store(builder.trunc(value, pixels), target, align=1)
+
+    return signature, emit

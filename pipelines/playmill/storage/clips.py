@@ -14,7 +14,7 @@ import numpy as np
 import xxhash
 
 from playmill.model.errors import DamagedFileError
-from playmill.normalize.picks import BLANK, equal_stretches, planar_bytes
+from playmill.normalize.picks import BLANK, LEAST_SIDE, equal_stretches, planar_bytes
 from playmill.storage import h264
 from playmill.tables.columns import Array, starts_of
 
@@ -66,7 +66,7 @@ class ClipIndex:
         self.slots, height, width, magic = TRAILER.unpack_from(ending, end) if end >= 0 else (0, 0, 0, b"")
         self.size: tuple[int, int] = height, width
         count = -(-self.slots // CLIP_FRAMES)
-        if magic != MAGIC or count * ENTRY.itemsize > end:
+        if magic != MAGIC or count * ENTRY.itemsize > end or min(self.size) < LEAST_SIDE:
             raise DamagedFileError(file)
         self.content = bytes(ending[end - count * ENTRY.itemsize :])
         """The bytes of the index and the trailer."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from playmill.config.stages import Encoding
 from playmill.model.schema import Schema, Tensor
-from playmill.normalize.picks import Picks
+from playmill.normalize.picks import LEAST_SIDE, Picks
 from playmill.storage.clips import CLIP_FRAMES, Clip, ClipFile, ClipWriter, copy_with_zeros
 from playmill.storage.codecs import Original
 from playmill.storage.frames import (
@@ -122,7 +122,6 @@ class Clipped(Form):
 
 PLAIN, LOSSLESS = EXACT = Plain(), Packed()
 _BY_KIND: dict[str, Callable[..., Form]] = {each.kind: each for each in (Plain, Packed, Clipped)}
-_LEAST_SIDE_OF_VIDEO = 16
 _SUFFIX = re.compile(r"([a-z]+)(?:-q([0-9]+))?(?:-([0-9]+)x([0-9]+))?")
 
 
@@ -148,7 +147,7 @@ def forms_for(image: Tensor, encoding: Encoding) -> tuple[Form, ...]:
     most_high, most_wide = encoding.size or (height, width)
     size = min(height, most_high), min(width, most_wide)
     shrunk = size if size != (height, width) else None
-    if encoding.video and image.dtype == "uint8" and channels == 3 and min(size) >= _LEAST_SIDE_OF_VIDEO:
+    if encoding.video and image.dtype == "uint8" and channels == 3 and min(size) >= LEAST_SIDE:
         return (Clipped(encoding.video.quality, shrunk),)
     takes_jpeg = image.dtype == "uint8" and channels in (1, 3) and not may_be_measurements(image)
     return (Packed(encoding.compact.quality if takes_jpeg else None, shrunk),)
