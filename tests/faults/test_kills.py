@@ -10,9 +10,12 @@ from typing import NamedTuple
 from unittest import mock
 
 import dagster as dg
+import numpy as np
 import pytest
 
+from compact.pictures import filmed
 from faults.running import contents, flags, invoke, posix_only, signalled
+from faults.screen import SYNC, record_screen
 from formats.writers import write_tub
 from playmill.sessions import ingest
 from playmill.storage.files import file_hash
@@ -38,6 +41,12 @@ TARGETS = [
     ("edited", "ingest"),
     ("edited", "merge"),
     ("edited", "publish"),
+    ("clipped", "ingest"),
+    ("clipped", "convert"),
+    ("clipped", "publish"),
+    ("screen", "ingest"),
+    ("screen", "merge"),
+    ("screen", "publish"),
 ]
 SMALL_SHARDS = {"shard_mb": 0.006}
 
@@ -85,6 +94,25 @@ def edited(project):
     return Scene(project, ["run", "--strict"], settings)
 
 
+def clipped(project):
+    """Raw steps that become clips, as they gain a recording and a cut."""
+    settings = {"edits": project.folder / "edits.toml"}
+    shutil.rmtree(project.captures)
+    for seed in range(3):
+        project.record_arrays(f"2020-04-03/{seed}.npz", observations=filmed(seed, 40), actions=np.arange(40) % 3)
+    assert invoke("run", *flags(project.captures, project.store, storage="raw", **settings)).exit_code == 0
+    project.record_arrays("2020-04-04/3.npz", observations=filmed(3, 40), actions=np.arange(40) % 3)
+    write_edits(project, table(recording="2020-04-03/0.npz", rows=[30, 35]))
+    return Scene(project, ["run"], settings | {"storage": "video"})
+
+
+def screen(project):
+    shutil.rmtree(project.captures)
+    record_screen(project, 300)
+    write_edits(project, SYNC, table(recording="play.csv", rows=[30, 35]))
+    return Scene(project, ["run"], {"storage": "video", "edits": project.folder / "edits.toml"})
+
+
 def gc(project):
     project.build(**SMALL_SHARDS)
     project.build(storage="raw")
@@ -102,10 +130,8 @@ def undisturbed(tmp_path_factory):
         project = Project(tmp_path_factory.mktemp(name))
         for seed in range(3):
             project.record(f"2020-04-03/{seed}.npz", seed)
-        scene, store = (
-            {"first": first, "append": append, "convert": convert, "edited": edited, "gc": gc}[name](project),
-            project.folder / "clean",
-        )
+        scenes = {each.__name__: each for each in (first, append, convert, edited, clipped, screen, gc)}
+        scene, store = scenes[name](project), project.folder / "clean"
         result = signalled(store, scene.copy_to(store))
         assert result.returncode == 0, result.stderr
         return scene, json.loads(result.stdout.splitlines()[-1]), state_of(store), contents(project.captures)
@@ -141,7 +167,7 @@ def test_a_kill_tears_nothing_and_the_next_run_finishes_the_job(undisturbed, tmp
     killed = signalled(store.root, arguments, "SIGKILL", phase, random.Random(seed).randint(1, changes[phase]))
     assert killed.returncode == -signal.SIGKILL, killed.stderr
 
-    assert store.latest() or name == "first"
+    assert store.latest() or name in ("first", "screen")
     for version in {store.latest(), *store.datasets.glob("*/")} - {None}:
         assert_whole(version)
     sessions = set(store.sessions.glob("*"))

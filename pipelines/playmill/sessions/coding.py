@@ -1,13 +1,14 @@
 """Codes a long video's frames as clips on several threads, and saves each, so that a killed run can go on."""
 
+import io
 import uuid
-import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import count, islice
 from pathlib import Path
 
 import numpy as np
+import xxhash
 
 from playmill.config.settings import usable_cores
 from playmill.formats.reader import HASHES, VideoRequest
@@ -21,6 +22,7 @@ from playmill.storage.forms import Clipped
 from playmill.tables.columns import Columns
 
 CLIP, SMALL = "clip", "thumbnails"
+_CHECKSUM_BYTES = 16
 
 
 def coded_blocks(
@@ -42,7 +44,7 @@ def coded_blocks(
     blocks = _after(read, request, done, last) if last else read(request)
     for number, block in enumerate(made_ahead(coded, blocks, usable_cores()), done):
         if saved_in:
-            _save(block, saved_in / f"{number}.npz")
+            _save(block, saved_in / str(number))
         yield block
 
 
@@ -62,19 +64,24 @@ def _after(
 
 
 def _saved_blocks(folder: Path | None) -> Iterator[Columns]:
-    """Yields the saved blocks in order, up to the first that is missing or fails its zip's own checksums."""
+    """Yields the saved blocks in order, up to the first that is missing or fails its checksum."""
     for number in count() if folder else ():
         try:
-            with Path(f"{folder}/{number}.npz").open("rb") as file, np.load(file) as saved:
-                block = dict(saved)
-        except (OSError, ValueError, EOFError, zipfile.BadZipFile, NotImplementedError):
+            content = Path(f"{folder}/{number}").read_bytes()
+        except OSError:
             return
-        yield block
+        checksum, zipped = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
+        if xxhash.xxh3_128_digest(zipped) != checksum:
+            return
+        with np.load(io.BytesIO(zipped)) as saved:
+            yield dict(saved)
 
 
 def _save(block: Columns, path: Path) -> None:
+    """Writes a checksum and then an npz file, whose own checksums leave out its list of arrays."""
+    np.savez(zipped := io.BytesIO(), allow_pickle=False, **block)
     path.parent.mkdir(parents=True, exist_ok=True)
     staged = path.with_stem(uuid.uuid4().hex)  # A cluster may run a task twice at once.
     with suppress(FileNotFoundError):  # The other has then finished, and cleared the folder.
-        np.savez(staged, allow_pickle=False, **block)
+        staged.write_bytes(xxhash.xxh3_128_digest(zipped.getvalue()) + zipped.getvalue())
         put_in_place(staged, path, sync=False)
