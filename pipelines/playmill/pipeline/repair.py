@@ -5,7 +5,7 @@ the recording. A version's own files are then made again from its sessions, by t
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
@@ -68,10 +68,12 @@ class Repair:
             for session in filter(None, map(self._summary, self._damaged_sessions())):
                 for image in session.sample_schema.images:
                     self._mend_image(session, image)
-            self._read_recordings_again()
+            self._read_recordings_again(versions(store))
             upgrade_sessions(store, self._workers, self._progress)
             for version in reversed(versions(store)):  # A base is mended before its appends.
                 try:
+                    if self._needs_another_form(version):
+                        self._read_recordings_again([version])
                     self._mend_version(version)
                 except PlaymillError as error:
                     self._progress.note(f"The version {version.folder.name} cannot be repaired. {error}")
@@ -139,13 +141,18 @@ class Repair:
         if first_of(frame_files(folder, image, session.checksums), EXACT):
             self._damaged.discard(folder / LOSSLESS.file_name(image.name))
 
-    def _read_recordings_again(self) -> None:
-        """Reads again the recordings of damaged sessions, and of sessions that a damaged version needs and lacks.
+    def _needs_another_form(self, version: Version) -> bool:
+        """Tells whether a recording was read again for the sake of another version, in a form that this cannot use."""
+        needs = self._needs_of(version) if self._is_damaged(version.folder) else []
+        return any(each.content in self._read_again and not self._find_session(each, need) for each, need in needs)
+
+    def _read_recordings_again(self, published: Iterable[Version]) -> None:
+        """Reads again the recordings of damaged sessions, and of those that a damaged one of `published` lacks.
 
         A damaged session is deleted first, but only once its recording has been found.
         """
         store, names = self._store, self._damaged_sessions()
-        damaged = [each for each in versions(store) if self._is_damaged(each.folder)]
+        damaged = [each for each in published if self._is_damaged(each.folder)]
         needs = [need for version in damaged for need in self._needs_of(version)]
         contents = {source.content for source, encoding in needs if not self._find_session(source, encoding)}
         if not (names or contents):
