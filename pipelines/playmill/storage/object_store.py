@@ -221,7 +221,10 @@ class ObjectStore:
         return None
 
     def read_ranges(self, ranges: Sequence[tuple[str, int, int]]) -> list[bytes]:
-        """Returns the bytes from a start to a stop of each named object, asking for all at once where that is safe."""
+        """Returns the bytes from a start to a stop of each named object, asking for all at once where that is safe.
+
+        A range that lies past its object's end gives no bytes.
+        """
         names, starts, stops = map(list, zip(*ranges, strict=True))
         with (
             self._asking(names[0]) as (files, _),
@@ -231,9 +234,10 @@ class ObjectStore:
             for name, each in zip(names, found, strict=True):
                 if isinstance(each, FileNotFoundError):
                     raise PlaymillError(f"{self}/{name} is missing: push the version again.")
-                if isinstance(each, Exception):
-                    raise each
-            return list(map(bytes, found))
+                if isinstance(each, Exception) and not _is_past_the_end(each):
+                    with self._asking(name):
+                        raise each
+            return [b"" if isinstance(each, Exception) else bytes(each) for each in found]
 
     def download(self, name: str, destination: Path) -> bool:
         """Copies an object to a local file. Returns False if there is no such object."""
@@ -300,6 +304,12 @@ class ObjectStore:
                 f"{self} failed at {name or 'its top folder'} ({type(error).__name__}): {_remedy(error)}, "
                 "and try again to go on from here."
             ) from None
+
+
+def _is_past_the_end(error: Exception) -> bool:
+    """Tells whether S3 refused a range for starting past the object's end. s3fs keeps its answer as the cause."""
+    answer = getattr(error.__cause__, "response", None)
+    return isinstance(answer, dict) and answer.get("Error", {}).get("Code") == "InvalidRange"
 
 
 def _remedy(error: Exception) -> str:

@@ -30,6 +30,8 @@ _FILE_OF_A_VERSION = re.compile(r"(\w+/)?\w[^\\:/]*")
 _ORIGIN = "origin.txt"
 _CHECKED = 10**9
 """The fixed modification time that a cached file is given once it matches its checksum. Any later write changes it."""
+_whole_urls: dict[Path, str] = {}
+"""The URL from which this process opened each cached version. It may have credentials, so it is never written."""
 
 
 def find_or_fetch(place: str | os.PathLike[str], version: str | None, split: str | None) -> Path:
@@ -38,7 +40,11 @@ def find_or_fetch(place: str | os.PathLike[str], version: str | None, split: str
     `version` is a tag or a name, or None for the current one. From a URL, it first downloads the manifest into the
     cache, and the files of `split` if that is given.
     """
-    return _Cache(ObjectStore(str(place))).fetch(version, split) if is_url(place) else find_version(place, version)
+    if not is_url(place):
+        return find_version(place, version)
+    folder = _Cache(ObjectStore(str(place))).fetch(version, split)
+    _whole_urls[folder] = str(place)
+    return folder
 
 
 def cache_folder() -> Path:
@@ -47,8 +53,13 @@ def cache_folder() -> Path:
 
 
 def origin_of(version: Path) -> str | None:
-    """Returns the URL, without any credentials, that has the clips of a cached version. None for any other version."""
-    return (version / _ORIGIN).read_text(encoding="utf-8") if (version / _ORIGIN).exists() else None
+    """Returns the URL that has the clips of a cached version, or None for any other version.
+
+    It has its credentials only in a process that has opened that URL.
+    """
+    if not (version / _ORIGIN).exists():
+        return None
+    return _whole_urls.get(version) or (version / _ORIGIN).read_text(encoding="utf-8")
 
 
 class _Cache:

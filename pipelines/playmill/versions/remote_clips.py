@@ -17,6 +17,7 @@ from playmill.versions.push import object_of
 
 _USUAL_CACHE_GB = 10
 _SHARE_TO_FREE = 1 / 8
+_BLOCK_BYTES = 4096
 _CLIPS_TO_START_WITH = 512
 _CLIPS_A_REQUEST = 16
 """A request costs more than a clip's bytes do. So once training has started, a clip's neighbours come with it."""
@@ -80,7 +81,8 @@ class RemoteClips:
 class _PieceCache:
     """Keeps bytes in files that are named by their checksums. All of a user's processes share it, with no lock.
 
-    When it nears its size, the pieces that were fetched longest ago go.
+    When it nears its size, the pieces that were fetched longest ago go. To know when that is, every process
+    appends a byte to one tally file for each block that it adds.
     """
 
     def __init__(self) -> None:
@@ -89,8 +91,8 @@ class _PieceCache:
             self.most_bytes = float(os.environ.get("PLAYMILL_CACHE_GB") or _USUAL_CACHE_GB) * 1e9
         except ValueError:
             raise SettingsError("PLAYMILL_CACHE_GB must be a number of gigabytes, such as 10.") from None
-        self._room = 0.0
-        """The bytes that may be added before the folder's size is looked at again."""
+        self._has_trimmed = False
+        """Whether it has looked at the folder, which may have been filled under a greater size."""
 
     def get(self, checksum: str) -> bytes | None:
         """Returns the piece with this checksum, or None if the cache lacks it or has it damaged."""
@@ -103,12 +105,19 @@ class _PieceCache:
         if len(content) > self.most_bytes * _SHARE_TO_FREE:
             return
         with suppress(OSError):  # Training goes on without a cache that is full or read-only.
-            if self._room < len(content):
-                self._room = self.most_bytes * _SHARE_TO_FREE
-                self._trim()
-            self._room -= len(content)
             (path := self._path_of(xxhash.xxh3_128_hexdigest(content))).parent.mkdir(parents=True, exist_ok=True)
+            self._make_room(len(content))
             path.write_bytes(content)  # A reader that meets it half written finds a wrong checksum.
+
+    def _make_room(self, size: int) -> None:
+        tally, marks = self._folder / "added", bytes(-(-size // _BLOCK_BYTES))
+        with tally.open("ab", buffering=0) as file:
+            file.write(marks)
+            added = file.tell() * _BLOCK_BYTES
+        if added > self.most_bytes * _SHARE_TO_FREE or not self._has_trimmed:
+            self._has_trimmed = True
+            tally.write_bytes(marks)
+            self._trim()
 
     def _trim(self) -> None:
         pieces = []
