@@ -14,11 +14,14 @@ import pytest
 
 from assets.test_assets import metadata
 from cluster.tools import SMALL_SHARDS, Cluster, assert_same_as_a_local_build, record_days
+from compact.pictures import filmed
+from faults.screen import SYNC, record_screen
 from playmill.cluster.remote import PROGRESS_TOPIC
 from playmill.model.errors import SettingsError
 from playmill.versions.manifest import read_manifest
 from playmill_assets.runs import JOB_TAG
-from support.project import run_stages
+from support.editing import table, write_edits
+from support.project import Project, run_stages
 from support.streams import STREAMS, record_streams
 
 pytestmark = pytest.mark.cluster
@@ -42,10 +45,32 @@ def test_several_streams_and_their_last_observations_are_the_same(project, pair,
     assert_same_as_a_local_build(project, version, **settings)
 
 
-def test_frames_are_converted_on_the_workers(project, pair):
-    record_days(project)
+@pytest.mark.parametrize("kind", ["steps", "screen"])
+def test_clips_with_a_cut_are_the_same(project, pair, kind):
+    if kind == "screen":
+        record_screen(project, 200)
+        edits = SYNC, table(recording="play.csv", rows=[30, 35])
+    else:
+        for seed in range(4):
+            project.record_arrays(f"{seed}.npz", observations=filmed(seed, 70), actions=np.arange(70) % 3)
+        edits = (table(recording="0.npz", rows=[30, 35]),)
+    for each in (project, Project(project.folder / "local")):
+        write_edits(each, *edits)
+    settings = {"storage": "video", "video": {"size": [24, 40]}}
+    with pair.counting_tasks() as ran:
+        version = project.build(**pair.settings, **settings)
+    assert "read_recording" in ran
+    assert {each.suffix for each in version.glob("frames/*")} == {".clips-q50-24x40"}
+    assert_same_as_a_local_build(project, version, **settings)
+
+
+@pytest.mark.parametrize(
+    "settings", [{"storage": "compact", "compact": {"quality": 80, "size": [3, 4]}}, {"storage": "video"}]
+)
+def test_frames_are_converted_on_the_workers(project, pair, settings):
+    for seed in range(6):
+        project.record(f"{seed}.npz", seed, shape=(16, 24, 3))
     project.build(storage="raw")
-    settings = {"storage": "compact", "compact": {"quality": 80, "size": [3, 4]}}
     with pair.counting_tasks() as ran:
         version = project.build(**pair.settings, **settings)
     assert ran.keys() == {"convert"}

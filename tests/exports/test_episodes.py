@@ -59,11 +59,11 @@ def read_back(project, **settings):
     return back.build(split=ALL_TRAIN, **settings)
 
 
-@pytest.mark.parametrize("target", ACTIONS)
+@pytest.mark.parametrize(("target", "storage"), [*((each, "compact") for each in ACTIONS), ("action", "video")])
 @pytest.mark.parametrize(("layout", "loss"), [("minari", 0), ("lerobot", 3)])
-def test_an_export_read_back_gives_the_same_steps(project, cli, layout, loss, target):
+def test_an_export_read_back_gives_the_same_steps(project, cli, layout, loss, target, storage):
     record(project, target, size=(15, 24) if target == "label" else (16, 24))
-    ours, described = steps_of(project.build(split=ALL_TRAIN, storage="compact", dtype="uint8"))
+    ours, described = steps_of(project.build(split=ALL_TRAIN, storage=storage, dtype="uint8"))
     assert (
         cli(
             "export", layout, "out", *["--samples-per-file", 15] * (layout == "lerobot" and target == "action")

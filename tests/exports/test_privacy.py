@@ -62,8 +62,9 @@ def build(project, pictures, **settings):
         ({"storage": "raw"}, 1),
         ({"storage": "compact", "flip_vertical": True}, 1),
         ({"storage": "compact", "flip_vertical": True, "compact": {"size": [HEIGHT // 2, WIDTH // 2]}}, 2),
+        ({"storage": "video", "flip_vertical": True, "video": {"size": [HEIGHT // 2, WIDTH // 2], "quality": 100}}, 2),
     ],
-    ids=["raw", "flipped", "flipped and shrunk"],
+    ids=["raw", "flipped", "flipped and shrunk", "video"],
 )
 def test_masked_pixels_are_zero_and_the_others_are_kept(project, cli, layout, settings, shrink):
     boxes = {"screen": np.array([0, 8, 0, 16]), "rear": np.array([16, 32, 32, 48])}
@@ -98,14 +99,21 @@ def test_lerobots_statistics_are_of_the_masked_pictures(project, cli):
 
 
 @pytest.mark.parametrize("layout", ["minari", "lerobot", "webdataset"])
-@pytest.mark.parametrize("cuts", [[[0, 2], [5, 7]], [[STEPS - 2, STEPS]], [[STEPS, STEPS + 1]]], ids=str)
-def test_no_cut_frame_and_no_note_is_exported(project, cli, layout, cuts):
+@pytest.mark.parametrize(
+    ("storage", "cuts"),
+    [
+        *(("compact", cuts) for cuts in ([[0, 2], [5, 7]], [[STEPS - 2, STEPS]], [[STEPS, STEPS + 1]])),
+        ("video", [[0, 2], [5, 7], [STEPS, STEPS + 1]]),
+    ],
+    ids=str,
+)
+def test_no_cut_frame_and_no_note_is_exported(project, cli, layout, storage, cuts):
     pictures, cut = dull_pictures(), [row for each in cuts for row in range(*each)]
     for frames in pictures.values():
         frames[cut] = SECRET
     edits = [table(recording="train/a.npz", rows=rows, note=NOTE) for rows in cuts]
     write_edits(project, *edits, table("note", recording="train/a.npz", rows=[3, 4], note=NOTE))
-    build(project, pictures, storage="compact", stack=3)
+    build(project, pictures, storage=storage, stack=3)
     assert cli("export", layout, "out", "--json").answer["samples"] == len(set(range(STEPS)) - set(cut))
     assert all(found.max() < SECRET / 2 for found in pictures_in(project.folder / "out", layout).values())
     for file in (each for each in (project.folder / "out").rglob("*") if each.is_file()):

@@ -10,7 +10,9 @@ import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
+from formats.writers import numbered
 from playmill_cli.main import app
+from safety.clips import numbers_shown
 from support import reference
 from support.tools import require_package
 
@@ -46,6 +48,15 @@ def test_webdataset_reads_every_sample_once_and_shuffled(project, export, storag
     for index, sample in zip(order, samples, strict=True):
         reference.assert_same_bits(sample["frames.npy"], [reference.tedd(frame) for frame in rows[index][:5]])
         assert (sample["cls"], int(sample["__key__"])) == (reference.label(rows[index]), sample["json"]["sample_id"])
+
+
+def test_webdataset_gets_each_step_of_a_video_version_with_its_own_frame(project, export):
+    project.record_arrays("train/a.npz", observations=numbered(range(70)), actions=np.arange(70) % 3)
+    project.build(storage="video", dtype="uint8")
+    samples = export()[1]
+    order = [sample["json"]["index"] for sample in samples]
+    assert order != sorted(order) == list(range(70))
+    assert numbers_shown(np.concatenate([each["frames.npy"] for each in samples]).transpose(0, 2, 3, 1)) == order
 
 
 def test_continuous_actions_and_rewards_are_arrays_and_have_no_class(project, export):

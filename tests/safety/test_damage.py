@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import playmill
+from faults.screen import record_screen
 from support.editing import table, write_edits
 from support.project import Project
 from support.streams import STREAMS
@@ -21,6 +22,7 @@ STORAGES = {
     "raw": 'storage = "raw"\n',
     "compact": 'storage = "compact"\n',
     "lossy": 'storage = "compact"\ncompact.quality = 80\n',
+    "video": 'storage = "video"\n',
 }
 SETTINGS = 'device = "cpu"\nwatch.settle_seconds = 0\nkeep_missing = true\nrecipe = {mean = "train", std = "train"}\n'
 SPLITS = ("train", "dev", "test")
@@ -83,7 +85,7 @@ def built(project, request):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("built", ["normalized", "raw", "lossy"], indirect=True)
+@pytest.mark.parametrize("built", ["normalized", "raw", "lossy", "video"], indirect=True)
 def test_a_flip_in_any_kind_of_file_gives_the_right_data_or_a_clear_error(built, cli, tmp_path_factory, monkeypatch):
     scratch, store = tmp_path_factory.mktemp("scratch"), built.store
     assert cli("tag", "paper").exit_code == 0
@@ -146,6 +148,38 @@ def test_a_flip_in_any_kind_of_file_gives_the_right_data_or_a_clear_error(built,
             else:
                 assert found == expected, file
     assert {"datasets/*/manifest.json", "splits/ledger.json", "tags.json", "sessions/*/session.json"} <= refused
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["steps", "screen"])
+def test_a_flip_in_any_file_of_a_session_with_clips_is_found_and_never_published(project, cli, kind):
+    """With no merged set and no profiles, a build reads all that the audits need."""
+    (project.folder / "playmill.toml").write_text(SETTINGS + STORAGES["video"])
+    record_screen(project) if kind == "screen" else project.record_arrays("a.npz", **play(0, 70))
+
+    def build():
+        version = project.build()
+        return trained_on(version, ["train"]), (version / "findings.parquet").read_bytes()
+
+    right, chance, sound = build(), random.Random(0), project.folder / "sound"
+    for each in [project.store / "datasets", *project.store.glob(".playmill-merged")]:
+        shutil.rmtree(each)
+    for each in project.store.glob("sessions/*/profile-*"):
+        each.unlink()
+    shutil.copytree(project.store, sound)
+    files = sorted(project.store.glob("sessions/*/*"))
+    assert {"changes.bin", "frames.clips-q50"} <= {each.name for each in files}
+    for file in files:
+        for bit in (chance.randrange(8 * file.stat().st_size), 8 * file.stat().st_size - 8 * 30):
+            shutil.rmtree(project.store)
+            shutil.copytree(sound, project.store)
+            flip(file, bit)
+            assert str(file) in cli("verify", "--json").answer["damaged"]
+            try:
+                found = build()
+            except playmill.PlaymillError as error:
+                found = "damaged" in str(error) and right
+            assert found == right, file
 
 
 def assert_each_flip_is_named(version, files, train, scratch):

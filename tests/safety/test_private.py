@@ -9,8 +9,10 @@ import pytest
 
 import playmill
 from compact.pictures import SHAPE, as_jpeg, filmed, from_jpeg, unpacked
-from formats.writers import write
+from faults.screen import FRAMES_A_STEP, SYNC, record_screen
+from formats.writers import numbered, write
 from playmill.pipeline.estimate import bytes_of_next_build
+from safety.clips import numbers_shown, pictures_in
 from support.editing import table, write_edits
 from support.project import read_samples, run_stages, selection_of
 from support.recordings import save_rows, tedd_rows
@@ -23,6 +25,7 @@ STORAGES = {
 }
 PIXELS = {"dtype": "uint8", "split": {"dev": 0, "test": 0}}
 every_storage = pytest.mark.parametrize("storage", STORAGES.values(), ids=STORAGES)
+also_video = pytest.mark.parametrize("storage", [*STORAGES.values(), {"storage": "video"}], ids=[*STORAGES, "video"])
 
 
 def frames_in(file, shape=SHAPE):
@@ -30,6 +33,8 @@ def frames_in(file, shape=SHAPE):
     content = file.read_bytes()
     if content.endswith(b"playmill-pack-1\n"):
         return unpacked(content)
+    if content.endswith(b"playmill-clip-1\n"):
+        return pictures_in(content)
     return np.frombuffer(content, np.uint8).reshape(-1, *shape, 3)
 
 
@@ -75,7 +80,26 @@ def test_a_version_and_its_push_hold_exactly_the_frames_that_it_serves(recorded,
     assert len(list(version.glob("frames/*"))) == 2
 
 
-@every_storage
+@pytest.mark.parametrize("kind", ["steps", "screen"])
+def test_a_cut_frame_is_in_no_clip_of_a_version_or_its_push(project, cli, monkeypatch, kind):
+    monkeypatch.setenv("PLAYMILL_CACHE", str(project.folder / "cache"))
+    cuts = [0, 1], [30, 66], [99, 100]  # A key frame, a whole clip with parts of its neighbours, and the last frame.
+    if kind == "screen":
+        record_screen(project, 100)
+        write_edits(project, SYNC, *(table(recording="play.csv", rows=rows) for rows in cuts))
+    else:
+        project.record_arrays(
+            "a.npz", observations=numbered(FRAMES_A_STEP * np.arange(100)), actions=np.arange(100) % 3
+        )
+        write_edits(project, *(table(recording="a.npz", rows=rows) for rows in cuts))
+    version = project.build(storage="video", **PIXELS)
+    kept = [FRAMES_A_STEP * step for step in (*range(1, 30), *range(66, 99))]
+    assert [numbers_shown(frames_in(file)) for file in version.glob("frames/*")] == [kept]
+    assert served_by(push(cli, project)) == served_by(version)
+    assert numbers_shown(pushed_frames(project.folder / "pushed")) == kept
+
+
+@also_video
 def test_a_cut_changes_no_other_frame_and_can_be_undone(recorded, storage):
     def frames(version):
         return {(each["recording"], each["index"]): each["frames"].tobytes() for each in read_samples(version)}
@@ -122,20 +146,23 @@ def test_a_jpeg_of_several_frames_brings_along_none_that_is_cut(project):
     assert strips[0] not in pack.read_bytes()
 
 
-@every_storage
+@also_video
 @pytest.mark.parametrize("flip_vertical", [False, True])
 def test_a_push_has_no_masked_pixel_and_serves_the_same_bits(recorded, cli, storage, flip_vertical):
     version = recorded.build(recipe={"mask": [[0, 10, 5, 30]]}, flip_vertical=flip_vertical, **PIXELS, **storage)
     before = contents(recorded.store / "datasets")
     assert served_by(push(cli, recorded)) == served_by(version)
     frames = pushed_frames(recorded.folder / "pushed")[:, :: -1 if flip_vertical else 1]
+    if storage["storage"] == "video":  # Column 5 has no brightness, and the hue that it shares with column 4.
+        assert not frames[:, :10, 5].min(axis=-1).any()
+        frames[:, :10, 5] = 0
     assert not frames[:, :10, 5:30].any()
     assert frames[:, 10:].any()
     assert contents(recorded.store / "datasets") == before
     assert cli("push", f"file://{recorded.folder}/pushed", "--json").answer["sent"] == 0
 
 
-@every_storage
+@also_video
 def test_the_frames_of_a_cut_recording_can_be_repaired(recorded, cli, storage):
     version = recorded.build(**PIXELS, **storage)
     recorded.build(**PIXELS)
