@@ -14,6 +14,7 @@ from video.films import WHOLE, psnr, record, shown, smooth
 
 LENGTHS = [70, 1, 333, 32, 64, 100]
 CLIP_MB = 32 * numbered([0]).size / 2 / 1e6
+pytestmark = pytest.mark.filterwarnings("ignore:buffer_mb=")
 SMALL = {"buffer_mb": 8 * CLIP_MB}
 
 
@@ -167,3 +168,20 @@ def test_a_setting_with_no_effect_is_warned_of(project, shape, settings, code):
         "a.npz", observations=np.random.default_rng(0).integers(256, size=(4, *shape), dtype="u1"), actions=[0, 1, 0, 1]
     )
     assert code in codes(project.build_and_warn(**settings)[1])
+
+
+def test_a_buffer_with_fewer_places_than_a_step_has_samples_is_warned_of(version, recwarn):
+    data = playmill.open_dataset(version)
+    data.batches(4, **SMALL)
+    data.batches(500)
+    assert not recwarn
+    data.batches(4, world_size=2, **SMALL)
+    assert len(recwarn) == 1
+
+
+def test_statistics_are_of_the_frames_in_this_storage(project):
+    project.record_arrays("a.npz", observations=smooth(40), actions=np.arange(40) % 2)
+    recipe = {"recipe": {"mean": "train"}, "dtype": "float32"}
+    project.build(**WHOLE | recipe | {"storage": "compact"}, compact={"quality": 1})
+    frames = playmill.open_dataset(project.build(**WHOLE | recipe, video={"quality": 1}))[:]["frames"]
+    assert abs(frames.mean(axis=(0, 1, 3, 4), dtype=float)).max() < 1e-5

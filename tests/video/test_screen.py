@@ -91,3 +91,10 @@ def test_init_chooses_video_storage_and_foretells_its_size(project, cli, shape, 
     version = project.build()
     frames = sum(each["bytes"] for each in json.loads((version / "manifest.json").read_text())["frame_files"])
     assert 0.7 < answer["forecast"]["bytes"] / (frames + 80 * 350) < 1.4
+
+
+def test_motion_at_the_edge_is_no_freeze_at_any_stored_size(project):
+    frames = smooth(FPS * SECONDS, 96, 160)
+    frames[120:, :-4] = frames[120, :-4]
+    record(project, frames)
+    assert len(playmill.open_dataset(project.build(**WHOLE, video={"size": [42, 70]}, drop="frozen"))) == 80

@@ -143,7 +143,12 @@ def head_of(file: Path) -> bytes:
         return stream.read(512)
 
 
-HASHES = "hashes"
+HASHES, SMALL = "hashes", "small"
+
+
+def small_size(shape: tuple[int, ...]) -> tuple[int, int]:
+    """Returns the size of the frames that a video's thumbnails are made from. No setting changes it, or the audits."""
+    return min(shape[0], 128), min(shape[1], 224)
 
 
 class VideoRequest(NamedTuple):
@@ -153,6 +158,9 @@ class VideoRequest(NamedTuple):
     """The height and width to shrink them to, or None to leave them as recorded."""
     block_frames: int
     first_block: int = 0
+
+
+ReadVideo = Callable[[VideoRequest], Iterator[Columns]]
 
 
 class Sink(Protocol):
@@ -180,13 +188,11 @@ class Sink(Protocol):
     def add_frame(self, frame: Array, original: Original | None = None) -> int:
         """Stores one frame of the input `frames`, and returns its slot. A repeated frame may get its earlier slot."""
 
-    def add_video(
-        self, image: Tensor, count: int, read: Callable[[VideoRequest], Iterator[Columns]]
-    ) -> Iterator[Columns]:
+    def add_video(self, image: Tensor, count: int, read: ReadVideo) -> Iterator[Columns]:
         """Stores `count` RGB frames in slots from 0 on, as `read` yields them in blocks, and yields each block back.
 
-        A block has `frames`, their `HASHES`, and any arrays of the reader's own. The sink may save those, and after a
-        kill yield them without asking `read` for that block again.
+        A block has `frames`, their `HASHES`, the same frames as `SMALL` ones, and any arrays of the reader's own. The
+        sink may save those, and after a kill yield them without asking `read` again.
         """
 
 

@@ -83,7 +83,9 @@ def require_augmentable(augment: Augment, manifest: Manifest, images: Mapping[st
     if not manifest.sample_schema.images:
         raise PlaymillError("augment changes images, and this dataset has none.")
     if not images:
-        raise PlaymillError("augment works on the recorded frames: build the dataset with storage=raw, compact or video.")
+        raise PlaymillError(
+            "augment works on the recorded frames: build the dataset with storage=raw, compact or video."
+        )
     if name := next((name for name, each in images.items() if not each.area_axes), None):
         raise PlaymillError(f"augment cannot see into the Python recipe of {name}: write that as a [recipe] table.")
     asked = [name for name in _COLOUR_CHANGES if getattr(augment, name)]

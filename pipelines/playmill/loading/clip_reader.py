@@ -42,12 +42,24 @@ class LocalClips:
             return self._indexes[number].clip(clip, opened.read(stop - start))
 
 
+class _Held:
+    """The clips that one process has decoded or is decoding, with their sizes, from the one used longest ago."""
+
+    def __init__(self) -> None:
+        self.lock, self.bytes = threading.Lock(), 0
+        self.clips: OrderedDict[Key, tuple[Future[Array], int]] = OrderedDict()
+
+    def drop(self, key: Key) -> None:
+        self.bytes -= self.clips.pop(key, (None, 0))[1]
+
+
 class ClipBuffer:
     """Holds decoded clips for any number of threads. When it is full, it drops the one that was used longest ago."""
 
     def __init__(self, source: LocalClips | RemoteClips) -> None:
         self.most_bytes: float = _FEW_CLIPS_BYTES
-        self._source, self._process = source, 0
+        self._source = source
+        self._by_process: dict[int, _Held] = {}  # A forked child has none of the threads that were decoding.
 
     def picks(self, files: Array, slots: Array, shape: tuple[int, ...]) -> Picks:
         """Returns `Picks` of the slot `slots[i]` of the file numbered `files[i]`, for each i. `shape` is a frame's."""
@@ -63,30 +75,24 @@ class ClipBuffer:
 
     def _decoded(self, keys: list[Key], clip_bytes: int) -> list[Array]:
         """Returns the planar frames of each clip. It decodes those that no thread has, and waits for the others."""
-        if self._process != os.getpid():  # At the start, and in a forked child, which has none of the threads.
-            self._lock, self._held_bytes = threading.Lock(), 0
-            self._held: OrderedDict[Key, tuple[Future[Array], int]] = OrderedDict()
-            self._process = os.getpid()
-        with self._lock:
-            own = {key: Future[Array]() for key in keys if key not in self._held}
-            self._held |= {key: (future, clip_bytes) for key, future in own.items()}
-            self._held_bytes += len(own) * clip_bytes
-            futures = [self._held[key][0] for key in keys]
+        held = self._by_process.setdefault(os.getpid(), _Held())
+        with held.lock:
+            own = {key: Future[Array]() for key in keys if key not in held.clips}
+            held.clips |= {key: (future, clip_bytes) for key, future in own.items()}
+            held.bytes += len(own) * clip_bytes
+            futures = [held.clips[key][0] for key in keys]
             for key in keys:
-                self._held.move_to_end(key)
-            while self._held_bytes > self.most_bytes:
-                self._drop(next(iter(self._held)))
+                held.clips.move_to_end(key)
+            while held.bytes > self.most_bytes:
+                held.drop(next(iter(held.clips)))
         try:
             for future, clip in zip(own.values(), self._source.read(list(own)), strict=True):
                 future.set_result(clip.decoded())
         except BaseException as error:
-            with self._lock:  # The file may be repaired, and must then be read again.
+            with held.lock:  # The file may be repaired, and must then be read again.
                 for key, future in own.items():
                     if not future.done():
                         future.set_exception(error)
-                        self._drop(key)
+                        held.drop(key)
             raise
         return [future.result() for future in futures]
-
-    def _drop(self, key: Key) -> None:
-        self._held_bytes -= self._held.pop(key, (None, 0))[1]

@@ -2,6 +2,7 @@
 
 import math
 import os
+import warnings
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from pathlib import Path
@@ -238,7 +239,9 @@ class Dataset:
             epoch_order = self._walk(key, int(consecutive), size * world_size, size, buffer_mb)
         else:
             epoch_order = Walk(
-                shuffle := self._shuffled(key, self._weights(balance, weights), buffer_mb), None, shuffle
+                shuffle := self._shuffled(key, self._weights(balance, weights), buffer_mb, size * world_size),
+                None,
+                shuffle,
             )
         own = slice(start + rank, len(self) - (len(self) - start) % world_size, world_size)
         order, leaders = epoch_order.order[own], epoch_order.leaders[own]
@@ -256,11 +259,23 @@ class Dataset:
         # On the CPU every thread should have a job. On a card a job is a whole batch, and the model needs the memory.
         return Batches(range(0, len(order), size), batch_at, workers, jobs_ahead=workers if device == "cpu" else 0)
 
-    def _shuffled(self, key: str, weights: Array | None = None, buffer_mb: float = USUAL_BUFFER_MB) -> Array:
-        """Returns an epoch's order, and gives the reader the room for decoded video that this order needs."""
-        if not (needs := self._reader.prepare_clips(buffer_mb * 1e6)):
+    def _shuffled(
+        self, key: str, weights: Array | None = None, buffer_mb: float = USUAL_BUFFER_MB, at_once: int = 1
+    ) -> Array:
+        """Returns an epoch's order, and gives the reader the room for decoded video that this order needs.
+
+        It warns if the `at_once` samples of one step of training cannot all come from different clips.
+        """
+        if not (needs := self._reader.prepare_clips(buffer_bytes := buffer_mb * 1e6)):
             return shuffled(self._ids, key, weights)
-        return shuffled_by_clip(self._ids, self._own(self._reader.clips), key, weights, needs, buffer_mb * 1e6)
+        clips = self._own(self._reader.clips)
+        if (lanes := needs.lanes(buffer_bytes)) < at_once and not needs.all_fit(clips, buffer_bytes):
+            warnings.warn(
+                f"buffer_mb={buffer_mb:g} mixes samples from only {lanes} places in the video, and a step of training "
+                f"has {at_once}. Raise buffer_mb, or build with a smaller video.size.",
+                stacklevel=3,
+            )
+        return shuffled_by_clip(self._ids, clips, key, weights, needs, buffer_bytes)
 
     def _walk(self, key: str, stride: int, lanes: int, size: int, buffer_mb: float) -> Walk:
         if not self._manifest.sample_schema.timeline:

@@ -63,6 +63,9 @@ class ClipNeeds(NamedTuple):
         lane_bytes = sum(size * (count + _SPARE_CLIPS) for size, count in zip(sizes, counts, strict=True))
         return cls(sum(sizes), lane_bytes, max(1, _RUN_FOR_EACH_NEIGHBOUR * (max(counts) - 1)))
 
+    def all_fit(self, clips: Array, buffer_bytes: float) -> bool:
+        return bool(np.count_nonzero(np.bincount(clips)) * self.own_bytes <= buffer_bytes)
+
     def lanes(self, buffer_bytes: float) -> int:
         """Returns the most lanes that fit, as a power of two or three times one, which ranks can share out evenly."""
         most = max(1, int(buffer_bytes / self.lane_bytes))
@@ -77,7 +80,7 @@ def shuffled_by_clip(
 
     `clips` has the number of each sample's clip, counted in the order of play. If all fit, it is a full shuffle.
     """
-    if np.count_nonzero(np.bincount(clips)) * needs.own_bytes <= buffer_bytes:
+    if needs.all_fit(clips, buffer_bytes):
         return shuffled(ids, key, weights)
     drawn = None if weights is None else shuffled(ids, key, weights)
     clips = (clips if drawn is None else clips[drawn]) + np.int64(draw(np.zeros(1), "run", key)[0] % needs.run)
@@ -108,6 +111,7 @@ def walk(places: Array, stretches: Array, stride: int, lanes: int, key: str) -> 
 
     `places` has each sample's place in the order of play, and `stretches` the number of its unbroken run of steps.
     """
+    places = places.astype(np.int64)
     passes = stretches.astype(np.int64) * stride + places % stride
     in_lanes = np.lexsort((places, draw(passes, "walk", key)))
     is_first = np.append(True, (np.diff(places[in_lanes]) != stride) | (np.diff(passes[in_lanes]) != 0))

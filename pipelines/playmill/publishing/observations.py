@@ -92,7 +92,7 @@ def with_statistics(plan: Plan, progress: Progress) -> Plan:
 
 def _measured_once(plan: Plan, progress: Progress) -> RecipeRecord:
     record = plan.chosen.record
-    kept = plan.merged.folder / f"recipe-{content_name(record, plan.settings.loss)}.json"
+    kept = plan.merged.folder / f"recipe-{content_name(record, str(plan.settings.loss))}.json"
     if cached := read_cache(kept, RecipeRecord.model_validate_json):
         return cached
     measured = _measure_train(plan, progress).model_dump_json()

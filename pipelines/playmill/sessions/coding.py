@@ -2,7 +2,7 @@
 
 import io
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import count, islice
 from pathlib import Path
@@ -11,31 +11,28 @@ import numpy as np
 import xxhash
 
 from playmill.config.settings import usable_cores
-from playmill.formats.reader import HASHES, VideoRequest
+from playmill.formats.reader import HASHES, ReadVideo, VideoRequest
 from playmill.model.errors import BrokenFileError
 from playmill.model.names import FRAMES
 from playmill.runtime.threads import made_ahead
-from playmill.sessions.thumbnails import thumbnails
 from playmill.storage.clips import CLIP_FRAMES
 from playmill.storage.files import put_in_place
 from playmill.storage.forms import Clipped
 from playmill.tables.columns import Columns
 
-CLIP, SMALL = "clip", "thumbnails"
+CODED = "coded"
 _CHECKSUM_BYTES = 16
 
 
-def coded_blocks(
-    read: Callable[[VideoRequest], Iterator[Columns]], form: Clipped, saved_in: Path | None
-) -> Iterator[Columns]:
-    """Yields a video's blocks, each with the bytes of a clip and thumbnails in place of its frames.
+def coded_blocks(read: ReadVideo, form: Clipped, saved_in: Path | None) -> Iterator[Columns]:
+    """Yields a video's blocks, each with the bytes of a clip, as `CODED`, in place of its frames.
 
     Blocks that an earlier run left in the folder `saved_in` are taken from there, and new ones are added to it.
     """
 
     def coded(block: Columns) -> Columns:
-        frames = block.pop(FRAMES)
-        return block | {CLIP: np.frombuffer(form.clip_of(frames).content, np.uint8), SMALL: thumbnails(frames)}
+        clip = form.clip_of(block.pop(FRAMES))
+        return block | {CODED: np.frombuffer(clip.content, np.uint8)}
 
     done, last = 0, None
     for done, last in enumerate(_saved_blocks(saved_in), 1):  # noqa: B007  `done` is used after the loop.
@@ -48,9 +45,7 @@ def coded_blocks(
         yield block
 
 
-def _after(
-    read: Callable[[VideoRequest], Iterator[Columns]], request: VideoRequest, done: int, last: Columns
-) -> Iterator[Columns]:
+def _after(read: ReadVideo, request: VideoRequest, done: int, last: Columns) -> Iterator[Columns]:
     """Returns the blocks after the first `done`, of which `last` is the last.
 
     A file may mark frames as key frames that are none, and decoding from there gives wrong pictures. So `last` is
@@ -80,8 +75,8 @@ def _saved_blocks(folder: Path | None) -> Iterator[Columns]:
 def _save(block: Columns, path: Path) -> None:
     """Writes a checksum and then an npz file, whose own checksums leave out its list of arrays."""
     np.savez(zipped := io.BytesIO(), allow_pickle=False, **block)
-    path.parent.mkdir(parents=True, exist_ok=True)
     staged = path.with_stem(uuid.uuid4().hex)  # A cluster may run a task twice at once.
     with suppress(FileNotFoundError):  # The other has then finished, and cleared the folder.
+        path.parent.mkdir(parents=True, exist_ok=True)
         staged.write_bytes(xxhash.xxh3_128_digest(zipped.getvalue()) + zipped.getvalue())
         put_in_place(staged, path, sync=False)

@@ -1,4 +1,7 @@
-"""Stores a recording's observations as its reader yields them. A repeated frame is kept once, unless it is tiny."""
+"""Stores a recording's observations as its reader yields them.
+
+A repeated frame is kept once, unless it is tiny, or is another frame of a screen recording's video.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -11,11 +14,11 @@ import xxhash
 from playmill.config.settings import LimitSettings
 from playmill.config.stages import Encoding
 from playmill.formats.limits import Limits
-from playmill.formats.reader import HASHES, VideoRequest
+from playmill.formats.reader import HASHES, SMALL, ReadVideo, VideoRequest, small_size
 from playmill.model.names import FRAMES
 from playmill.model.schema import ChannelOrder, Stream, Tensor
 from playmill.runtime.threads import read_ahead
-from playmill.sessions.coding import CLIP, SMALL, coded_blocks
+from playmill.sessions.coding import CODED, coded_blocks
 from playmill.sessions.session import THUMBNAILS
 from playmill.sessions.thumbnails import thumbnails
 from playmill.storage.clips import Clip, ClipWriter
@@ -31,7 +34,6 @@ _WORTH_PACKING_SHARE = 0.5
 _FRAMES_TO_JUDGE_BY = 8
 _BYTES_TO_TRY = 32 << 20
 _BLOCK_BYTES = 1 << 20
-_ENOUGH_FOR_THUMBNAILS = 128
 
 
 class SessionSink(ExitStack):
@@ -85,36 +87,37 @@ class SessionSink(ExitStack):
     def add_frame(self, frame: Array, original: Original | None = None) -> int:
         return int(self._add_distinct(FRAMES, self._counted(frame[None]), [original] if original else [])[0])
 
-    def add_video(
-        self, image: Tensor, count: int, read: Callable[[VideoRequest], Iterator[Columns]]
-    ) -> Iterator[Columns]:
+    def add_video(self, image: Tensor, count: int, read: ReadVideo) -> Iterator[Columns]:
         self.expected_bytes = count * image.bytes
         form = forms_for(image, self._encoding)[0] if self._encoding else None
-        if isinstance(form, Clipped):
-            yield from self._add_clips(image, form, read)
-            return
-        # With no frames to write, they are wanted only for their thumbnails.
-        size = (
-            None if form else (min(image.shape[0], _ENOUGH_FOR_THUMBNAILS), min(image.shape[1], _ENOUGH_FOR_THUMBNAILS))
-        )
-        for block in read_ahead(read(VideoRequest(size, max(1, _BLOCK_BYTES // image.bytes)))):
-            self._count(len(block[FRAMES]) * image.bytes)
-            self._keep(FRAMES, block[FRAMES], (), is_image=True, hashes=block[HASHES])
-            yield block
 
-    def _add_clips(
-        self, image: Tensor, form: Clipped, read: Callable[[VideoRequest], Iterator[Columns]]
-    ) -> Iterator[Columns]:
-        writer, size = (
-            ClipWriter(self._writing_to(form.file_name(FRAMES))),
-            form.size or (image.shape[0], image.shape[1]),
-        )
-        for block in coded_blocks(read, form, self._saves_in and self._saves_in / form.file_name(FRAMES)):
+        def with_thumbnails(request: VideoRequest) -> Iterator[Columns]:
+            return (block | {SMALL: thumbnails(block[SMALL])} for block in read(request))
+
+        if isinstance(form, Clipped):
+            blocks = self._clips_of(image, form, with_thumbnails)
+        else:
+            blocks = self._frames_of(image, form, with_thumbnails)
+        for block in blocks:
             self._count(len(block[HASHES]) * image.bytes)
             self.kept[FRAMES] += len(block[HASHES])
             self._hashes[FRAMES] += block[HASHES].data
             self._writing_to(THUMBNAILS)(block[SMALL].data)
-            writer.add(Clip(block[CLIP].tobytes(), size, len(block[HASHES])))
+            yield block
+
+    def _frames_of(self, image: Tensor, form: Form | None, read: ReadVideo) -> Iterator[Columns]:
+        """Writes a video's frames as recorded, and yields its blocks. With no `form`, the frames are not wanted."""
+        request = VideoRequest(None if form else small_size(image.shape), max(1, _BLOCK_BYTES // image.bytes))
+        for block in read_ahead(read(request)):
+            self._write(FRAMES, block[FRAMES], (), is_image=True)
+            yield block
+
+    def _clips_of(self, image: Tensor, form: Clipped, read: ReadVideo) -> Iterator[Columns]:
+        """Writes a video's frames as clips, and yields its blocks."""
+        name, size = form.file_name(FRAMES), form.size or (image.shape[0], image.shape[1])
+        writer = ClipWriter(self._writing_to(name))
+        for block in coded_blocks(read, form, self._saves_in and self._saves_in / name):
+            writer.add(Clip(block[CODED].tobytes(), size, len(block[HASHES])))
             yield block
         writer.finish()
 
@@ -155,13 +158,14 @@ class SessionSink(ExitStack):
             self._keep(name, block[new], originals and [originals[at] for at in new], is_image=True)
         return slots
 
-    def _keep(
-        self, name: str, block: Array, originals: Sequence[Original], *, is_image: bool, hashes: Array | None = None
-    ) -> None:
+    def _keep(self, name: str, block: Array, originals: Sequence[Original], *, is_image: bool) -> None:
         self.kept[name] += len(block)
-        self._hashes[name] += (row_hashes(block) if hashes is None else hashes).data
+        self._hashes[name] += row_hashes(block).data
         if self.scratch and name == FRAMES:
             self._writing_to(THUMBNAILS)(np.ascontiguousarray(thumbnails(block)).data)
+        self._write(name, block, originals, is_image=is_image)
+
+    def _write(self, name: str, block: Array, originals: Sequence[Original], *, is_image: bool) -> None:
         if name not in self._writers:
             stream = Tensor(name=name, shape=block.shape[1:], dtype=block.dtype.name)
             self._forms[name] = self._forms_of(stream, block, is_jpeg=bool(originals)) if is_image else [PLAIN]
@@ -208,10 +212,8 @@ class TrialSink(SessionSink):
     def expect_images(self, order: ChannelOrder, window: int = 1) -> None:
         super().expect_images(order)  # What is written only to measure motion does not stay.
 
-    def _keep(
-        self, name: str, block: Array, originals: Sequence[Original], *, is_image: bool, hashes: Array | None = None
-    ) -> None:
-        super()._keep(name, block, originals, is_image=is_image, hashes=hashes)
+    def _keep(self, name: str, block: Array, originals: Sequence[Original], *, is_image: bool) -> None:
+        super()._keep(name, block, originals, is_image=is_image)
         self.plain_bytes += block.nbytes
         if name == FRAMES and not isinstance(self._forms[name][0], Clipped):  # Thumbnails are no small part.
             self.written_bytes += thumbnails(block).nbytes
@@ -237,8 +239,6 @@ class MemorySink(SessionSink):
     def stored(self, stream: Stream) -> Array:
         return np.frombuffer(self._bytes[stream.name], stream.dtype).reshape(-1, *stream.shape)
 
-    def _keep(
-        self, name: str, block: Array, originals: Sequence[Original], *, is_image: bool, hashes: Array | None = None
-    ) -> None:
+    def _keep(self, name: str, block: Array, originals: Sequence[Original], *, is_image: bool) -> None:
         self.kept[name] += len(block)
         self._bytes[name] += block.data

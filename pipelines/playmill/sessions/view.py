@@ -61,7 +61,7 @@ class View(ABC):
 
     @abstractmethod
     def drift(self, firsts: Array) -> Array:
-        """Returns the change from first to last row of each `SHORTEST_STRETCH` that starts at one of `firsts`."""
+        """Returns how much each row in `firsts` differs from the last of the `SHORTEST_STRETCH` rows from it on."""
 
     @abstractmethod
     def is_only_grain(self, firsts: Array) -> Array:

@@ -134,7 +134,7 @@ def object_of(file: StoredFile) -> str:
 
 
 def goes_compressed(file: StoredFile, manifest: Manifest) -> bool:
-    """Tells whether a file is sent as zstd: a shard beside clips, which is a tenth of their size until it is."""
+    """Tells whether a file is sent as zstd. A video version's shards are, since training waits for them."""
     return isinstance(file, Shard) and manifest.has_clips
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from playmill.formats.containers.video import VideoSpan
 from playmill.formats.containers.video_hashes import NOT_HASHED
-from playmill.formats.reader import HASHES, Sink, VideoRequest
+from playmill.formats.reader import HASHES, SMALL, Sink, VideoRequest, small_size
 from playmill.model.names import FRAMES
 from playmill.model.schema import Tensor
 from playmill.tables.columns import Array, Columns, mask_at
@@ -62,12 +62,13 @@ def _blocks(video: VideoSpan, stored: Array, times: Array, seconds: float, reque
     earlier = np.flatnonzero(is_watched[: edges[0]])[-1:]  # Motion is measured against the frame before.
     is_wanted[: edges[0]], is_wanted[earlier] = False, True
     pictures, on_grid, meter = video.pictures(request.size), video.pictures(GRID, by_points=True), Meter()
+    at_small_size, is_small = video.pictures(small_size(video.shape)), request.size == small_size(video.shape)
     frames = video.frames(is_wanted, skips_start=request.first_block > 0)
     for number, frame in islice(frames, len(earlier)):
         meter.add(on_grid.of(frame), times[number])
         meter.take()
     for start, stop in pairwise(edges):
-        kept, hashes, resized, rows = [], [], [], []
+        kept, small, hashes, resized, rows = [], [], [], [], []
         all_hashes = np.full(stop - start, NOT_HASHED, np.uint64)
         for number, frame in islice(frames, int(is_wanted[start:stop].sum())):
             is_hashed = video.is_hashed(frame)
@@ -76,6 +77,7 @@ def _blocks(video: VideoSpan, stored: Array, times: Array, seconds: float, reque
                 all_hashes[number - start] = digest
             if is_stored[number]:
                 kept.append(video.as_seen(number, frame, pictures))
+                small.append(kept[-1] if is_small else video.as_seen(number, frame, at_small_size))
                 hashes.append(digest)
                 resized += [number] if pictures.is_resized(frame) else []
             if is_watched[number]:
@@ -86,6 +88,7 @@ def _blocks(video: VideoSpan, stored: Array, times: Array, seconds: float, reque
         motion, motion_times = map(np.concatenate, zip(*rows, meter.take(), strict=True))
         yield {
             FRAMES: kept[0][None] if len(kept) == 1 else np.stack(kept),
+            SMALL: np.stack(small),
             HASHES: np.array(hashes, np.uint64),
             _ALL_HASHES: all_hashes,
             _RESIZED: np.array(resized[:1], np.int64),

@@ -56,7 +56,7 @@ def read_screen(
 
     `stated` is the clock that the files give, if any, and `hints` are log times near which the video may have begun.
     `doubts` checks the settled clock in the format's own way, and yields warnings.
-    Steps that are not play keep their rows, marked as missing, so another clock changes no row's number or picture.
+    Steps that are not play keep their rows, marked as missing, so another clock changes no row's number or hash.
     `skips_still_frames` says that the recorder writes no frame while nothing changes, so a long gap is no loss.
     """
     if not controls.streams:
