@@ -110,8 +110,7 @@ def test_it_skips_the_start_and_gives_the_same_bytes(project, interrupted, decod
     decoded.clear()
     project.build(storage="video")
     assert stored(project) == expected
-    if "refreshed" not in coding:
-        assert (CLIPS - sound) * FRAMES_A_CLIP < len(decoded) < (CLIPS - sound + 4) * FRAMES_A_CLIP
+    assert (CLIPS - sound) * FRAMES_A_CLIP < len(decoded) < (CLIPS - sound + 4) * FRAMES_A_CLIP
     assert not Store(project.store).partly_read.exists()
 
 

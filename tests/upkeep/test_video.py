@@ -9,6 +9,8 @@ import pytest
 import playmill
 from compact.pictures import filmed
 from faults.screen import SYNC, record_screen
+from playmill.config.stages import ReadSettings
+from playmill.sessions.session import require_session
 from playmill.storage.store import Store
 from support.editing import table, write_edits
 from support.project import Project, read_samples
@@ -77,6 +79,8 @@ def test_an_old_version_with_other_settings_is_repaired(recorded, cli, old, new,
     result = cli("verify", "--repair", *current[new])
     assert result.exit_code == 0, result.output
     assert contents(recorded.store / "datasets") == before
+    reading, store = ReadSettings.of(recorded.settings(**OTHERS.get(new, VIDEO))), Store(recorded.store)
+    assert all(require_session(store, each.name).can_give(each, reading) for each in store.sessions.iterdir())
     assert recorded.build(**OTHERS.get(new, VIDEO)) == versions[1]
     assert cli("verify").exit_code == 0
 

@@ -11,7 +11,7 @@ from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
-from playmill.captures.inventory import Fingerprint, take_inventory
+from playmill.captures.inventory import Fingerprint, Inventory, take_inventory
 from playmill.captures.scan import Capture
 from playmill.config.settings import CompactSettings, Settings
 from playmill.config.stages import DeviceSettings, Encoding, ReadSettings, RecipeSettings, ScanSettings
@@ -57,6 +57,7 @@ class Repair:
             self._by_checksum[found.checksums[path]].append(path)
         self._read_again: dict[str, Session] = {}
         """The sessions that this repair read again, by content hash, since their names may not be the manifest's."""
+        self._captures_read: dict[str, Capture] = {}
 
     def run(self) -> None:
         store = self._store
@@ -77,8 +78,23 @@ class Repair:
                     self._mend_version(version)
                 except PlaymillError as error:
                     self._progress.note(f"The version {version.folder.name} cannot be repaired. {error}")
+            self._restore_present_form()
         for path in sorted(self._damaged):
             self._say_why_it_is_left(path)
+
+    def _restore_present_form(self) -> None:
+        """Reads once more each recording whose frames were given up for an old version's lossy form.
+
+        The recording may leave the folder before the next build, and the frames that the settings want would be lost.
+        """
+        if self._captures_read:
+            sessions = Sessions(self._inventory(), ReadSettings.of(self._settings))
+            with start_reading(sessions, list(self._captures_read.values()), self._workers, self._progress) as finish:
+                finish()
+
+    def _inventory(self) -> Inventory:
+        scanning = ScanSettings.of(self._settings).model_copy(update={"include": (), "exclude": ()})
+        return take_inventory(self._store, scanning, self._settings.watch.settle_seconds)
 
     def _say_why_it_is_left(self, path: Path) -> None:
         if path.name == MANIFEST:
@@ -164,14 +180,14 @@ class Repair:
             storage = "video" if video else "compact" if reading.video else reading.storage
             reading = reading.model_copy(update={"storage": storage, "compact": CompactSettings(), "video": video})
         try:
-            scanning = ScanSettings.of(self._settings).model_copy(update={"include": (), "exclude": ()})
-            inventory = take_inventory(store, scanning, self._settings.watch.settle_seconds)
+            inventory = self._inventory()
         except PlaymillError as error:
             self._progress.note(str(error))
             return
         sessions, captures = Sessions(inventory, reading), []
         for capture, own_names in _recordings_of(sessions, names, contents):
             captures.append(capture)
+            self._captures_read[capture.path] = capture
             for folder in (store.sessions / name for name in own_names & names):
                 self._damaged = {path for path in self._damaged if path.parent != folder}
                 if folder.exists():  # It goes only now that its recording is found, since it may be an only copy.

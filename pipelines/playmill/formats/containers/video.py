@@ -227,7 +227,7 @@ class VideoSpan:
     def frames(self, wanted: Array, *, skips_start: bool = False) -> Iterator[tuple[int, Any]]:
         """Yields the number and the decoded frame of each frame that is `wanted`. Raises if the decoder loses one.
 
-        With `skips_start`, it trusts the file's key frames, and begins at the last before any that is wanted.
+        With `skips_start`, it trusts the file's key frames, and begins at the last but one before any that is wanted.
         """
         numbers, name = np.flatnonzero(wanted), self._path.name
         with video_packets.opened(self._path, self._cut) as (container, stream):
@@ -237,7 +237,8 @@ class VideoSpan:
                 # In other codecs, a frame that is marked as no reference may still be one for a higher layer.
                 skipping = is_needed if stream.codec_context.name == "h264" else None
                 before = self._packet_of[: numbers[0] + 1 if skips_start else 0]
-                decoded = self._decoded(container, stream, skipping, before[self._is_key[before]].max(initial=0))
+                # After a key frame that only begins to refresh the picture, it is whole by the next.
+                decoded = self._decoded(container, stream, skipping, [0, 0, *before[self._is_key[before]]][-2])
                 needed = (frame for frame in decoded if is_needed[frame.pts])
                 for number in map(int, numbers):
                     if (frame := next(needed, None)) is None or frame.pts != self._packet_of[number]:
