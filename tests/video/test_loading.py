@@ -185,3 +185,12 @@ def test_statistics_are_of_the_frames_in_this_storage(project):
     project.build(**WHOLE | recipe | {"storage": "compact"}, compact={"quality": 1})
     frames = playmill.open_dataset(project.build(**WHOLE | recipe, video={"quality": 1}))[:]["frames"]
     assert abs(frames.mean(axis=(0, 1, 3, 4), dtype=float)).max() < 1e-5
+
+
+def test_cameras_whose_sizes_round_up_to_the_same_blocks_are_read_side_by_side(project):
+    cameras = {"camera": smooth(5, 33, 57), "screen": smooth(5, 45, 61)}
+    project.record_arrays("a.npz", **cameras, actions=np.arange(5) % 2)
+    data = playmill.open_dataset(project.build(**WHOLE, arrays={"observations": list(cameras)}))
+    batch = data[np.argsort(data.labels["index"].to_numpy())]
+    for name, frames in zip(("frames", "frames.screen"), cameras.values(), strict=True):
+        assert psnr(batch[name][:, 0].transpose(0, 2, 3, 1), frames) > 28

@@ -5,6 +5,7 @@ import os
 import warnings
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
+from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -20,7 +21,7 @@ from playmill.loading.samples import Request, SampleReader
 from playmill.loading.shard_reader import read_every_split, read_table
 from playmill.loading.windows import Offsets, Pad, Windows
 from playmill.merge.weights import ClassWeights
-from playmill.model.errors import PlaymillError
+from playmill.model.errors import PlaymillError, counted
 from playmill.model.names import BRANCHES, EPISODE, EPISODE_ID, LABEL, RECORDING, SAMPLE_ID, SPLIT
 from playmill.normalize.backend import why_no_gpu
 from playmill.recipes.actions import ControlRange, range_of
@@ -270,9 +271,10 @@ class Dataset:
             return shuffled(self._ids, key, weights)
         clips = self._own(self._reader.clips)
         if (lanes := needs.lanes(buffer_bytes)) < at_once and not needs.all_fit(clips, buffer_bytes):
+            enough_mb = math.ceil(1.5 * at_once * needs.lane_bytes / 1e6)  # `lanes` rounds down by up to a third.
             warnings.warn(
-                f"buffer_mb={buffer_mb:g} mixes samples from only {lanes} places in the video, and a step of training "
-                f"has {at_once}. Raise buffer_mb, or build with a smaller video.size.",
+                f"buffer_mb={buffer_mb:g} mixes samples from {counted(lanes, 'clip')} at a time, and a step of "
+                f"training has {at_once}. Raise it to {enough_mb}, or build with a smaller video.size.",
                 stacklevel=3,
             )
         return shuffled_by_clip(self._ids, clips, key, weights, needs, buffer_bytes)
@@ -353,8 +355,8 @@ def require_options(
         raise ValueError(f"hide_map_prob must be from 0 to 1, not {hide_map_prob}.")
     if balance and weights is not None:
         raise ValueError("Give balance or weights. For both, multiply your weights by data.labels.weight.")
-    if not 0 < buffer_mb < math.inf:
-        raise ValueError(f"buffer_mb must be a number above 0, not {buffer_mb}.")
+    if not (isinstance(buffer_mb, Real) and 0 < buffer_mb < math.inf):
+        raise ValueError(f"buffer_mb must be a finite number above 0, not {buffer_mb!r}.")
     if not isinstance(consecutive, int | np.integer) or consecutive < 0:
         raise ValueError(f"consecutive takes True, or the whole number of steps to move on by, not {consecutive!r}.")
     if consecutive and (balance or weights is not None):

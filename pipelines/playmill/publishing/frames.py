@@ -37,7 +37,7 @@ def storage_hints(recorded: Schema, settings: Settings) -> Iterator[Message]:
     if settings.compact != encoding.compact:
         yield Message("compact_unused", f"{settings.compact} has no effect without storage=compact.")
     if settings.video != VideoSettings() and not encoding.video:
-        yield Message("video_unused", f"{settings.video} has no effect without storage=video.")
+        yield Message("video_unused", "The video.* settings have no effect without storage=video.")
     forms = [forms_for(image, encoding)[0] for image in recorded.images]
     if not any(form.quality for form in forms):
         if encoding.compact.quality:
@@ -48,8 +48,8 @@ def storage_hints(recorded: Schema, settings: Settings) -> Iterator[Message]:
         if encoding.video and forms:
             yield Message(
                 "no_video_frames",
-                "storage=video keeps these images as compact does, since only uint8 colour frames of 16×16 or more "
-                "can be video.",
+                "No image is stored as video, which takes only uint8 colour frames that are 16×16 or more at any "
+                "video.size. They are compressed with no loss instead.",
             )
     is_shrunk = any(form.size for form in forms)
     if encoding.size and not is_shrunk:

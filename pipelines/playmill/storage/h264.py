@@ -51,8 +51,9 @@ def decode(content: bytes, size: tuple[int, int], out: Array, rows: Array) -> No
     import av
 
     height, width = _even(size)
-    # It is put back only after a clean run, since opening a decoder takes as long as several frames do.
-    codec: Any = _decoders.__dict__.pop("codec", None) or av.CodecContext.create("h264", "r")
+    # Opening a decoder takes as long as several frames do, so one that ends cleanly is used again.
+    idle = _decoders.__dict__.setdefault("by_size", {})  # FFmpeg's decoder keeps the crop of an earlier size.
+    codec: Any = idle.pop(size, None) or av.CodecContext.create("h264", "r")
     if not codec.is_open:
         codec.thread_count = 1
     light = out[:, : height * width].reshape(len(out), height, width)
@@ -69,7 +70,7 @@ def decode(content: bytes, size: tuple[int, int], out: Array, rows: Array) -> No
     except av.FFmpegError as error:
         raise ValueError(error) from None
     codec.flush_buffers()
-    _decoders.codec = codec
+    idle[size] = codec
 
 
 def _even(size: tuple[int, int]) -> tuple[int, int]:
