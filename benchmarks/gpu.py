@@ -24,7 +24,8 @@ from benchmarks.frames import (
 )
 from playmill.normalize.backend import Backend, why_no_gpu
 from playmill.normalize.cpu import CpuBackend
-from playmill.normalize.picks import Picks
+from playmill.normalize.picks import ArrayFrames, Picks
+from playmill.normalize.planar import to_planar
 from playmill.normalize.program import Program
 from playmill.storage import codecs
 from playmill.storage.packs import Pack, PackWriter, decoding_together
@@ -98,11 +99,17 @@ def training_works(picks: Picks, distinct: int = 1000) -> dict[str, tuple[Progra
     def compact(batch: Picks) -> Picks:
         return decoding_together(replace(batch, frames_of=lambda _: pack), SHAPE, "uint8")
 
+    planar = ArrayFrames(np.concatenate([to_planar(frame[None]) for frame in filmed(distinct)]))
+
+    def decoded_video(batch: Picks) -> Picks:
+        return replace(batch, frames_of=lambda _: planar, are_planar=True)
+
     return {
         "96×160": (small, _unchanged),
         "96×160, augmented": (small, augmented),
         "from compact": (TEDD, compact),
         "all three": (small, lambda batch: compact(augmented(batch))),
+        "from decoded video": (TEDD, decoded_video),
     }
 
 
