@@ -72,6 +72,7 @@ def test_it_serves_the_local_bits_and_a_second_epoch_needs_no_server(version, re
     assert epoch(remote.url) == epoch(version)
 
 
+@pytest.mark.filterwarnings("ignore:buffer_mb=")
 def test_the_first_batch_needs_a_small_share_of_the_clips(project, version, remote, fetched):
     data = playmill.open_dataset(remote.url)
     assert fetched == []
@@ -176,3 +177,15 @@ def test_forked_workers_fetch_for_themselves_and_leave_the_parent_its_connection
     assert as_bytes(loader) == as_bytes([local[:10], local[10:20]])
     shutil.rmtree(project.folder / "cache/clips")
     assert as_bytes([data[:]]) == as_bytes([local[:]])
+
+
+@pytest.mark.parametrize("use", ["labels", "controls", "terminated"])
+def test_the_label_tables_are_fetched_only_when_they_are_needed(version, remote, use):
+    data, local = playmill.open_dataset(remote.url), playmill.open_dataset(version)
+    assert data[:]["sample_id"].tolist() == local.labels.sample_id.tolist()
+    assert not (data.path / "labels").exists()
+    if use == "terminated":
+        ends = playmill.open_dataset(remote.url, windows={use: [0]})[:][use]
+        assert ends[:, 0].tolist() == local.labels.terminated.tolist()
+    else:
+        assert str(getattr(data, use)) == str(getattr(local, use))

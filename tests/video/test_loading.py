@@ -138,6 +138,8 @@ def test_appending_and_cutting_leave_the_other_samples_as_they_were(project):
     def by_id(version):
         epoch = joined(playmill.open_dataset(version).batches(16, buffer_mb=3 * CLIP_MB))
         assert np.array_equal(shown(epoch["frames"]), epoch["action"].astype(int))
+        labels = playmill.open_dataset(version).labels.set_index("sample_id")
+        assert np.array_equal(np.stack(labels.action[epoch["sample_id"]]), epoch["action"])
         return dict(zip(epoch["sample_id"].tolist(), map(bytes, epoch["frames"]), strict=True))
 
     record(project, [100, 50])

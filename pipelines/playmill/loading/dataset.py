@@ -30,7 +30,7 @@ from playmill.recipes.function import Functions
 from playmill.recipes.minimap import draw_hidden
 from playmill.storage.object_store import is_url
 from playmill.tables.columns import Array
-from playmill.versions.cache import find_or_fetch, origin_of
+from playmill.versions.cache import fetch_labels, find_or_fetch, origin_of
 from playmill.versions.checksums import checked_path
 from playmill.versions.manifest import Version, read_manifest, require_split
 from playmill.versions.retention import hold_open
@@ -98,7 +98,7 @@ class Dataset:
         require_split(version, manifest, split)
         self.path = version
         self.split = split
-        self._rows = rows
+        self._rows, self._url = rows, url
         self._reader = reader or SampleReader(version, manifest, split, recipe, Windows(windows, pad, manifest), url)
         self._opened_with = version, url, split, recipe, self._reader.windows.offsets, pad
 
@@ -126,6 +126,7 @@ class Dataset:
         """The label table: row i describes `self[i]`."""
         import pandas as pd
 
+        fetch_labels(self.path, self._url)
         table = pd.read_parquet(checked_path(self.path, self._manifest.splits[self.split].labels))
         return table if self._rows is None else table.iloc[self._rows].reset_index(drop=True)
 
@@ -147,6 +148,7 @@ class Dataset:
     @cached_property
     def _ranges(self) -> dict[str, dict[str, ControlRange]]:
         """Each control's kind and least and greatest value, by target. They are measured over all the splits."""
+        fetch_labels(self.path, self._url)
         ranges = {}
         for target, names in self._manifest.sample_schema.controls.items():
             values = read_every_split(self.path, self._manifest, target)
@@ -316,7 +318,7 @@ class Dataset:
 
     @cached_property
     def _ids(self) -> Array:
-        return self._column(SAMPLE_ID)
+        return self._own(self._reader.ids) if self._reader.clipped else self._column(SAMPLE_ID)
 
     def _column(self, name: str) -> Array:
         return self._own(self._of_split(name))
@@ -327,6 +329,7 @@ class Dataset:
 
     def _of_split(self, name: str) -> Array:
         """Reads a column of the whole split's label table, even for a subset."""
+        fetch_labels(self.path, self._url)
         return read_table(self.path, self._manifest.splits[self.split].labels, [name])[name]
 
     def _positions(self, index: int | slice | Sequence[int] | Array) -> Array:

@@ -14,15 +14,31 @@ from playmill.loading.batches import BATCHES_AHEAD, Batch, BufferPool, Unfilled
 from playmill.loading.order import ClipNeeds
 from playmill.loading.shard_reader import RawFrames, ShardReader, read_table
 from playmill.loading.windows import ENDINGS, Timeline, Windows
+from playmill.merge.samples import sample_ids
 from playmill.model.errors import PlaymillError
-from playmill.model.names import BRANCHES, CLIP, FRAMES, IS_FIRST, MAP_HIDDEN, SAMPLE_ID, SPLITS, TRAIN, is_pad_of
+from playmill.model.names import (
+    BRANCHES,
+    CLIP,
+    EPISODE_ROW,
+    FRAMES,
+    INDEX,
+    IS_FIRST,
+    MAP_HIDDEN,
+    RECORDING,
+    SAMPLE_ID,
+    SPLITS,
+    TRAIN,
+    is_pad_of,
+)
 from playmill.model.schema import Stream
 from playmill.normalize.picks import MIRRORED, Picks, planar_bytes
 from playmill.recipes.function import Functions
 from playmill.recipes.resolve import restore_recipe
 from playmill.recipes.transforms import Transform
 from playmill.tables.columns import Array, Columns, take
-from playmill.versions.manifest import Manifest
+from playmill.versions.cache import fetch_labels
+from playmill.versions.manifest import Manifest, Version
+from playmill.versions.tables import read_episodes
 from playmill.versions.tensor_file import sample_bytes
 
 _PIECE_BYTES = 60 << 20  # Large, since the Python around each piece holds the GIL.
@@ -106,6 +122,8 @@ class SampleReader:
                 [bins[each].zero if each in bins else 0 for each in schema.controls[BRANCHES]]
             )
         endings = [name for name in ENDINGS if name in windows.offsets]
+        if endings:
+            fetch_labels(version, url)
         self._endings = read_table(version, stored.labels, endings) if endings else {}
         if windows.offsets:
             _ = self.timeline
@@ -117,9 +135,23 @@ class SampleReader:
     @cached_property
     def clips(self) -> Array:
         """The number of each sample's clip, counted in the order of play. Only a version with clips has these."""
+        return np.asarray(self._in_order_of_play(CLIP).astype(np.int32)[self.timeline.places])
+
+    @cached_property
+    def ids(self) -> Array:
+        """Each sample's id, worked out from the timeline, so that a video version can start without its label table."""
+        sources, episodes = self.manifest.sources, read_episodes(Version(self._version, self.manifest))
+        numbers = {each.path: number for number, each in enumerate(sources)}
+        recordings = np.array([numbers[path] for path in episodes[RECORDING].to_pylist()])
+        contents, rows = [each.content for each in sources], self._in_order_of_play(INDEX)
+        return np.asarray(
+            sample_ids(contents, recordings[self._in_order_of_play(EPISODE_ROW)], rows)[self.timeline.places]
+        )
+
+    def _in_order_of_play(self, column: str) -> Array:
         timeline = self.manifest.splits[self._split].timeline
         assert timeline
-        return np.asarray(read_table(self._version, timeline, [CLIP])[CLIP].astype(np.int32)[self.timeline.places])
+        return read_table(self._version, timeline, [column])[column]
 
     def prepare_clips(self, buffer_bytes: float) -> ClipNeeds | None:
         """Sets how much decoded video may be kept. Returns what a clip's samples need, or None without clips."""

@@ -1,6 +1,7 @@
 """Downloads a pushed version into a local cache, from which it opens like any other version's folder.
 
-Only files of clips stay where they are. `remote_clips.py` reads those a piece at a time.
+A video version starts sooner: `remote_clips.py` reads its clips a piece at a time, and its label tables wait for
+`fetch_labels`.
 """
 
 import os
@@ -22,7 +23,7 @@ from playmill.runtime.threads import run_tasks
 from playmill.storage.files import file_hash, link_or_copy, put_in_place
 from playmill.storage.object_store import ObjectStore, UnreachableError, is_url
 from playmill.storage.store import CONTENT_NAME, LATEST
-from playmill.versions.manifest import MANIFEST, FrameFile, Manifest, StoredFile, read_manifest, require_split
+from playmill.versions.manifest import MANIFEST, Manifest, StoredFile, read_manifest, require_split
 from playmill.versions.push import CHECKSUM, COMPRESSED, goes_compressed, object_of, voucher_of
 from playmill.versions.tags import TAG, find_version
 
@@ -47,6 +48,13 @@ def find_or_fetch(place: str | os.PathLike[str], version: str | None, split: str
     return folder
 
 
+def fetch_labels(version: Path, url: str | None) -> None:
+    """Downloads any label tables that a video version lacks, if it is cached from `url`."""
+    if url and (manifest := read_manifest(version)).has_clips:
+        tables = [each.labels for each in manifest.splits.values()]
+        _Cache(ObjectStore(url), version.parents[1]).fetch_files(version, manifest, tables)
+
+
 def cache_folder() -> Path:
     usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "playmill")
     return Path(os.environ.get("PLAYMILL_CACHE") or usual).expanduser().absolute()
@@ -65,8 +73,8 @@ def origin_of(version: Path) -> str | None:
 class _Cache:
     """The local cache of the versions that were pushed to one URL. All of a user's processes share it."""
 
-    def __init__(self, remote: ObjectStore) -> None:
-        self._remote, self._root = remote, cache_folder() / remote.fingerprint
+    def __init__(self, remote: ObjectStore, root: Path | None = None) -> None:
+        self._remote, self._root = remote, root or cache_folder() / remote.fingerprint
         self._lock = filelock.FileLock(self._root / "fetching.lock")
 
     def fetch(self, version: str | None, split: str | None) -> Path:
@@ -78,7 +86,9 @@ class _Cache:
         if split is not None:
             manifest = read_manifest(folder)
             require_split(folder, manifest, split)
-            self._fetch_files(folder, manifest, split)
+            later = {each.labels.file for each in manifest.splits.values() if manifest.has_clips}
+            later |= {each.file for each in manifest.frame_files if each.index}
+            self.fetch_files(folder, manifest, [each for each in manifest.files_of(split) if each.file not in later])
             if manifest.has_clips and not origin_of(folder):
                 self._keep(str(self._remote).encode(), folder / _ORIGIN)
         # The pointer is noted last, and for this split only, so that offline it leads to a complete download.
@@ -122,13 +132,12 @@ class _Cache:
             (staged := self._root / "staged.txt").write_bytes(content)
             put_in_place(staged, destination)
 
-    def _fetch_files(self, version: Path, manifest: Manifest, split: str) -> None:
+    def fetch_files(self, version: Path, manifest: Manifest, files: Sequence[StoredFile]) -> None:
         """Downloads the missing or damaged files. A lock makes one process do it while the others wait."""
-        files = manifest.files_of(split)
-        if not all(_FILE_OF_A_VERSION.fullmatch(each.file) and CHECKSUM.fullmatch(each.xxh3_128) for each in files):
+        named = [*files, *manifest.frame_files]
+        if not all(_FILE_OF_A_VERSION.fullmatch(each.file) and CHECKSUM.fullmatch(each.xxh3_128) for each in named):
             raise PlaymillError(f"The manifest of {version.name} at {self._remote} names files outside its version.")
-        whole = (each for each in files if not (isinstance(each, FrameFile) and each.index))
-        if not (missing := [each for each in whole if not _is_sound(version / each.file, each)]):
+        if not (missing := [each for each in files if not _is_sound(version / each.file, each)]):
             return
         with self._lock:
             (self._root / "objects").mkdir(exist_ok=True)
