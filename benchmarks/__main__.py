@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import warnings
 from pathlib import Path
 
 from benchmarks import (
@@ -52,6 +53,7 @@ def main() -> None:
     parser.add_argument("--peers", type=Path, default=Path(".venv-peers/bin/python"), help="the peers' Python")
     parser.add_argument("--lerobot", type=Path, default=Path(".venv-lerobot/bin/python"), help="LeRobot's Python")
     arguments = parser.parse_args()
+    warnings.filterwarnings("ignore", "buffer_mb=")  # The buffers are small on purpose.
     bench = Bench(arguments.folder.absolute(), arguments.peers.absolute(), arguments.lerobot.absolute())
     bench.folder.mkdir(parents=True, exist_ok=True)
     for name in arguments.sections or SECTIONS:

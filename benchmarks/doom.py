@@ -23,7 +23,7 @@ _STORES = {
     "raw": {"storage": "raw", "dtype": "uint8"},
     "compact": {"storage": "compact", "dtype": "uint8"},
     "quality 75": {"storage": "compact", "compact.quality": 75, "dtype": "uint8"},
-    "video": {"storage": "video", "video.quality": 62, "dtype": "uint8"},
+    "video": {"storage": "video", "video.quality": 60, "dtype": "uint8"},
     "84×84, augmented": {"storage": "compact", "recipe.resize": "[84,84]"},
 }
 

@@ -63,7 +63,7 @@ def reading(bench: tools.Bench) -> None:
     their_psnr = bench.tell("LeRobot, PSNR", [built["psnr"]], "dB")
     bench.tell("default quality, PSNR", [_psnr(store, episodes)], "dB")
     bench.tell("default quality, whole store, bytes a step", [tools.megabytes(store) * 1e6 / built["frames"]], "")
-    for quality in range(60, 101, 2):  # The lowest that is as good as LeRobot's.
+    for quality in range(60, 101, 2):  # The first of these that is as good as LeRobot's.
         settings = SETTINGS | _ALL_IN_TRAIN | {"video.quality": quality}
         measure(tools.playmill("run", episodes, trial := bench.fresh("out"), **settings))
         if _psnr(trial, episodes) >= their_psnr:

@@ -220,7 +220,7 @@ class Dataset:
             hide_map_prob: The chance that a sample's minimap is hidden in this epoch.
             augment: How to vary the images. Normalized storage does not allow it.
             device: "cuda" gives CuPy arrays.
-            workers: Reading threads. Default: the usable cores, up to 8.
+            workers: Reading threads. Default: the usable cores, or with video storage twice as many, up to 8.
             buffer_mb: With video storage, how much decoded video to mix samples from. It decides the order too.
             consecutive: For a model with memory. Each row of a batch is then this many steps (True is 1) after the
                 same row of the batch before, except where the batch's `is_first` is true.
@@ -249,8 +249,10 @@ class Dataset:
         own = slice(start + rank, len(self) - (len(self) - start) % world_size, world_size)
         order, leaders = epoch_order.order[own], epoch_order.leaders[own]
         is_first = None if epoch_order.is_first is None else epoch_order.is_first[own]
-        workers = workers or min(usable_cores(), _MOST_DEFAULT_WORKERS)
-        make = _maker(reader, min(size, len(self)), device, workers)
+        # With clips, a thread often waits for one that another is decoding, or that is on its way from a bucket.
+        workers = workers or min(usable_cores() * (2 if reader.clipped else 1), _MOST_DEFAULT_WORKERS)
+        ahead = reader.jobs_ahead(size, workers) if device == "cpu" else workers
+        make = _maker(reader, min(size, len(self)), device, ahead)
 
         def batch_at(first: int) -> Unfilled:
             part = slice(first, first + size)
@@ -260,7 +262,7 @@ class Dataset:
             return make(Request(self._in_split(positions), self._ids[positions], hidden, changes, mirror, firsts))
 
         # On the CPU every thread should have a job. On a card a job is a whole batch, and the model needs the memory.
-        return Batches(range(0, len(order), size), batch_at, workers, jobs_ahead=workers if device == "cpu" else 0)
+        return Batches(range(0, len(order), size), batch_at, workers, jobs_ahead=ahead if device == "cpu" else 0)
 
     def _shuffled(
         self, key: str, weights: Array | None = None, buffer_mb: float = USUAL_BUFFER_MB, at_once: int = 1
@@ -377,13 +379,13 @@ def _by_row(values: Any) -> Array:
     return np.asarray(values.sort_index() if is_reordered else values)
 
 
-def _maker(reader: SampleReader, size: int, device: str, workers: int) -> Callable[[Request], Unfilled]:
+def _maker(reader: SampleReader, size: int, device: str, at_once: int) -> Callable[[Request], Unfilled]:
     if device == "cpu":
-        return partial(reader.unfilled, pools=reader.pools(size, workers))
+        return partial(reader.unfilled, pools=reader.pools(size, at_once))
     if device != "cuda":
         raise ValueError(f'device must be "cpu" or "cuda", not {device!r}. CuPy\'s current device picks the card.')
     if missing := why_no_gpu():
         raise PlaymillError(f'device="cuda" needs a GPU, but {missing}.')
     from playmill.loading.cuda_batches import CudaMaker
 
-    return CudaMaker(reader, size, workers)
+    return CudaMaker(reader, size, at_once)

@@ -42,6 +42,7 @@ from playmill.versions.tables import read_episodes
 from playmill.versions.tensor_file import sample_bytes
 
 _PIECE_BYTES = 60 << 20  # Large, since the Python around each piece holds the GIL.
+_QUEUED_BYTES, _JOBS_FOR_A_DECODING_THREAD = 128 << 20, 4
 
 
 class Request(NamedTuple):
@@ -162,6 +163,12 @@ class SampleReader:
         return ClipNeeds.of(
             [(size, self.windows.offsets.get(name, range(1 - self._steps[name], 1))) for name, size in sizes.items()]
         )
+
+    def jobs_ahead(self, size: int, workers: int) -> int:
+        """Returns how many jobs to have started, so that this many threads never wait for one."""
+        # One batch may have several clips to decode and the next none, so more are queued if they are small.
+        fitting = _QUEUED_BYTES // (size * self._sample_bytes) if self.clipped else 0
+        return max(workers, min(_JOBS_FOR_A_DECODING_THREAD * workers, fitting))
 
     def pools(self, size: int, workers: int = 1) -> dict[str, BufferPool]:
         """Returns each tensor's pool of memory for batches of this size. Later epochs reuse the pools."""
