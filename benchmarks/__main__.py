@@ -49,7 +49,7 @@ SECTIONS = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", help=f"any of {', '.join(SECTIONS)}; default: all")
-    parser.add_argument("--folder", type=Path, default=Path(".bench"), help="needs 45 GB")
+    parser.add_argument("--folder", type=Path, default=Path(".bench"), help="needs 55 GB")
     parser.add_argument("--peers", type=Path, default=Path(".venv-peers/bin/python"), help="the peers' Python")
     parser.add_argument("--lerobot", type=Path, default=Path(".venv-lerobot/bin/python"), help="LeRobot's Python")
     arguments = parser.parse_args()

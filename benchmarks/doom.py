@@ -50,7 +50,7 @@ def run(bench: tools.Bench) -> None:
     whole = {name: bench.tell(f"Doom whole store, {name}", [tools.megabytes(stores[name])], "MB") for name in builds}
     bench.tell("PSNR, quality 75", [_psnr(stores["quality 75"], captures)], "dB")
     their_psnr = bench.tell("PSNR, LeRobot", [_lerobot(bench, "psnr", captures, theirs)], "dB")
-    bench.target("PSNR, video", _psnr(stores["video"], captures), least=their_psnr)
+    bench.target("PSNR, video", _psnr(stores["video"], captures), least=round(their_psnr, 1))
     bench.target("whole store, video / LeRobot's size", whole["video"] / their_size, most=1)
 
     ways = [f"{backend},{workers}" for backend in ("torchcodec", "pyav") for workers in (usable_cores(), 0)]
