@@ -74,7 +74,7 @@ def _saved_blocks(folder: Path | None) -> Iterator[Columns]:
 
 def _save(block: Columns, path: Path) -> None:
     """Writes a checksum and then an npz file, whose own checksums leave out its list of arrays."""
-    np.savez(zipped := io.BytesIO(), allow_pickle=False, **block)
+    np.savez(zipped := io.BytesIO(), **block)  # type: ignore[arg-type]
     staged = path.with_stem(uuid.uuid4().hex)  # A cluster may run a task twice at once.
     with suppress(FileNotFoundError):  # The other has then finished, and cleared the folder.
         path.parent.mkdir(parents=True, exist_ok=True)

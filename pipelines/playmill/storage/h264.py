@@ -39,9 +39,12 @@ def encode(planar: Array, size: tuple[int, int], quality: int | None) -> bytes:
     codec.thread_count = 1  # The bytes would depend on the number of threads.
     codec.options = _OPTIONS | ({"crf": f"{_WORST_CRF - _CRF_A_QUALITY * quality:.2f}"} if quality else {"qp": "0"})
     packets = []
-    for number, planes in enumerate(planar):
-        frame = av.VideoFrame.from_numpy_buffer(planes.reshape(-1, width), format="yuv420p")
+    for number, sources in enumerate(zip(*_planes(planar, height, width), strict=True)):
+        # PyAV 18.0's own conversion from NumPy garbles a frame whose height is not a multiple of four.
+        frame = av.VideoFrame(width, height, "yuv420p")
         frame.pts = number
+        for source, plane in zip(sources, frame.planes, strict=True):
+            _pixels_of(plane, source.shape)[:] = source
         packets += codec.encode(frame)
     return _ENCODER_NOTE.sub(b"", b"".join(map(bytes, [*packets, *codec.encode(None)])), count=1)
 
@@ -56,9 +59,7 @@ def decode(content: bytes, size: tuple[int, int], out: Array, rows: Array) -> No
     codec: Any = idle.pop(size, None) or av.CodecContext.create("h264", "r")
     if not codec.is_open:
         codec.thread_count = 1
-    light = out[:, : height * width].reshape(len(out), height, width)
-    colours = out[:, height * width :].reshape(len(out), 2, height // 2, width // 2)
-    targets = light, colours[:, 0], colours[:, 1]
+    targets = _planes(out, height, width)
     try:
         packets = [*codec.parse(content), *codec.parse(None), None]
         frames = (frame for packet in packets for frame in codec.decode(packet))
@@ -66,11 +67,22 @@ def decode(content: bytes, size: tuple[int, int], out: Array, rows: Array) -> No
             if (frame.height, frame.width) != (height, width) or frame.is_corrupt:
                 raise ValueError("the frame is not as the index says")
             for target, plane in zip(targets, frame.planes, strict=True):
-                target[row] = np.ndarray(target.shape[1:], np.uint8, plane, 0, (plane.line_size, 1))
+                target[row] = _pixels_of(plane, target.shape[1:])
     except av.FFmpegError as error:
         raise ValueError(error) from None
     codec.flush_buffers()
     idle[size] = codec
+
+
+def _planes(planar: Array, height: int, width: int) -> tuple[Array, Array, Array]:
+    """Returns views of the three planes of planar frames, each of shape (frames, rows, columns)."""
+    colours = planar[:, height * width :].reshape(len(planar), 2, height // 2, width // 2)
+    return planar[:, : height * width].reshape(len(planar), height, width), colours[:, 0], colours[:, 1]
+
+
+def _pixels_of(plane: Any, shape: tuple[int, ...]) -> Array:
+    """Returns a view of one plane of a PyAV frame, without the padding at the end of each row."""
+    return np.ndarray(shape, np.uint8, plane, 0, (plane.line_size, 1))
 
 
 def _even(size: tuple[int, int]) -> tuple[int, int]:
