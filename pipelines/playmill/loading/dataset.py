@@ -28,7 +28,6 @@ from playmill.recipes.actions import ControlRange, range_of
 from playmill.recipes.choose import recorded_recipe
 from playmill.recipes.function import Functions
 from playmill.recipes.minimap import draw_hidden
-from playmill.storage.object_store import is_url
 from playmill.tables.columns import Array
 from playmill.versions.cache import fetch_labels, find_or_fetch, origin_of
 from playmill.versions.checksums import checked_path
@@ -66,7 +65,7 @@ def open_dataset(
         pad: What a window has outside its episode: the nearest step, or "zeros". `<name>_is_pad` says where.
     """
     folder = find_or_fetch(path, version, split)
-    return Dataset(folder, str(path) if is_url(path) else origin_of(folder), split, recipe, windows, pad)
+    return Dataset(folder, origin_of(folder), split, recipe, windows, pad)
 
 
 def open_with_recipe(version: Path, split: str, settings: Settings) -> "Dataset":

@@ -63,6 +63,14 @@ def read_frames(store: FrameStore, slots: Array) -> Array:
     return np.asarray(frames[rows])
 
 
+def decode_distinct(store: FrameStore, slots: Array, shape: tuple[int, ...], dtype: str) -> tuple[Array, Array]:
+    """Does `locate` for a compressed store, by reading each distinct frame once into a new array."""
+    distinct = np.unique(slots[slots != BLANK])
+    frames = np.empty((max(1, len(distinct)), *shape), dtype)  # Even a BLANK slot needs a row.
+    store.read(distinct, frames[: len(distinct)])
+    return frames, np.where(slots == BLANK, BLANK, np.searchsorted(distinct, slots))
+
+
 @dataclass(frozen=True)
 class ArrayFrames:
     """An uncompressed frame store, in memory or mapped, which a kernel reads in place."""

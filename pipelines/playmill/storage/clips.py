@@ -14,7 +14,7 @@ import numpy as np
 import xxhash
 
 from playmill.model.errors import DamagedFileError
-from playmill.normalize.picks import BLANK, LEAST_SIDE, equal_stretches, planar_bytes
+from playmill.normalize.picks import LEAST_SIDE, decode_distinct, equal_stretches, planar_bytes
 from playmill.storage import h264
 from playmill.tables.columns import Array, starts_of
 
@@ -107,10 +107,7 @@ class ClipFile:
         return self.index.clip(number, self.content[start:stop].tobytes())
 
     def locate(self, slots: Array) -> tuple[Array, Array]:
-        distinct = np.unique(slots[slots != BLANK])
-        frames = np.empty((max(1, len(distinct)), *self.index.size, 3), np.uint8)  # Even a BLANK slot needs a row.
-        self.read(distinct, frames[: len(distinct)])
-        return frames, np.where(slots == BLANK, BLANK, np.searchsorted(distinct, slots))
+        return decode_distinct(self, slots, (*self.index.size, 3), "uint8")
 
     def read(self, slots: Array, out: Array) -> None:
         from playmill.normalize.planar import from_planar

@@ -16,7 +16,7 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from playmill.model.errors import DamagedFileError
-from playmill.normalize.picks import BLANK, Array, Picks, equal_stretches, read_frames
+from playmill.normalize.picks import BLANK, Array, Picks, decode_distinct, equal_stretches, read_frames
 from playmill.storage import codecs
 from playmill.storage.codecs import DIFFERENCES, JPEG, JPEG_BGR, PALETTE, PALETTE_BYTES, UNFILTERED, Original
 
@@ -76,10 +76,7 @@ class _AcrossPacks:
         return len(self.slots)
 
     def locate(self, slots: Array) -> tuple[Array, Array]:
-        distinct = np.unique(slots[slots != BLANK])
-        frames = np.empty((max(1, len(distinct)), *self.shape), self.dtype)  # Even a BLANK slot needs a row.
-        self.read(distinct, frames[: len(distinct)])
-        return frames, np.where(slots == BLANK, BLANK, np.searchsorted(distinct, slots))
+        return decode_distinct(self, slots, self.shape, self.dtype)
 
     def read(self, slots: Array, out: Array) -> None:
         step = max(1, _GROUP_BYTES // (math.prod(self.shape) * out.itemsize))
