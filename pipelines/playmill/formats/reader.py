@@ -212,6 +212,8 @@ class Conventions(Record):
     """The members that the layout rules took as actions."""
     are_by_name: bool = False
     """True if the observations or actions were chosen by name, and not by the format, settings or tuple order."""
+    is_in_words: bool = pydantic.Field(default=False, exclude_if=lambda value: not value)
+    """True if the actions were words, and the classes or buttons are only those that this recording used, sorted."""
     evidence: dict[str, str] = {}
     """What was decided and why, by topic, for `playmill inspect` to show."""
     doubts: tuple[Message, ...] = ()

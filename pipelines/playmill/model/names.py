@@ -1,5 +1,6 @@
 """The name of every tensor and column, from a reader's rows to a version's tables."""
 
+import math
 import re
 from functools import lru_cache
 from urllib.parse import quote
@@ -97,6 +98,12 @@ def split_in_name(name: str) -> int:
     """
     meanings = SPLIT_NAMES | {"training": TRAIN, "eval": DEV, "evaluation": DEV, "testing": TEST}
     return max(meanings.get(word, UNPLACED) for word in re.split("[^a-z]+", name.lower()))
+
+
+def entries_of(vector: str, shape: tuple[int, ...]) -> list[str]:
+    """Names the entries of a vector that has no names for them, as `speed_0` and so on. A lone entry is `speed`."""
+    count = math.prod(shape)
+    return [vector] if count == 1 else [f"{vector}_{number}" for number in range(count)]
 
 
 def other_image(member: str) -> str:

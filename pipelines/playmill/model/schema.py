@@ -35,7 +35,7 @@ class Stream(Tensor):
     kind: StreamKind
     """What the values are. `depth` is an image of measurements, which no default recipe may round or rescale."""
     names: tuple[str, ...] = ()
-    """The name of each control (a button or an axis) of an action, if the recording or the settings give them."""
+    """The name of each control of an action, or each entry of `obs`, if the recording or the settings give them."""
     to_255: bool = False
     """Whether this is an image of floats from 0 to 255, which the recipe `unit` has to scale to 0 to 1."""
 

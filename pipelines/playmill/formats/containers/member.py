@@ -50,6 +50,8 @@ class Member:
     """True if the member's floats are pixels from 0 to 255."""
     tuple_fields: tuple[str, ...] = ()
     """The names that playmill guessed for all of a tuple's fields, if this member is one of those fields."""
+    entry_names: tuple[str, ...] = ()
+    """The name of each entry of a vector, such as a robot's joints, if the file gives them."""
     doubt: Message | None = None
     """A warning, which is shown only if the member is used as an observation or an action."""
 

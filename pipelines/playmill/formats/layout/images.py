@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from playmill.config.settings import ArraySettings
-from playmill.formats.containers.member import Member, in_step, no_value
+from playmill.formats.containers.member import Member, Members, in_step, no_value
 from playmill.formats.containers.pictures import with_pictures_decoded
 from playmill.formats.layout import names
 from playmill.formats.layout.episodes import EpisodeBounds
@@ -18,9 +18,9 @@ from playmill.formats.layout.steps import Notes, Steps
 from playmill.formats.observations import store_observations
 from playmill.formats.reader import Sink
 from playmill.formats.values import LARGEST_PIXEL
-from playmill.model.errors import RecordingError, listed
+from playmill.model.errors import RecordingError, listed, printable
 from playmill.model.messages import Message
-from playmill.model.names import result_of
+from playmill.model.names import entries_of, result_of
 from playmill.model.schema import ChannelOrder, Schema
 from playmill.normalize.picks import BLANK
 from playmill.tables.columns import Array, Columns, mask_at
@@ -99,7 +99,11 @@ def store(
     jpegs = {name: each.jpegs() for name, each in zip(streams, observations, strict=True) if each.jpegs}
     schema, stored = store_observations(in_step(blocks), sink, jpegs, by_type=by_type)
     are_pixels = (each.to_255 for each in images)
-    inputs = tuple(each.model_copy(update={"to_255": each.is_image and next(are_pixels)}) for each in schema.inputs)
+    entry_names = _entry_names(dict(zip(streams, observations, strict=True)))
+    inputs = tuple(
+        each.model_copy(update={"to_255": next(are_pixels)} if each.is_image else {"names": entry_names})
+        for each in schema.inputs
+    )
     slots = {}
     for name, column in stored.items():
         slots[name] = steps.in_order(column[: len(padding) * window].reshape(-1, window))
@@ -108,6 +112,20 @@ def store(
             after[results.places] = column[len(padding) :, 0]
             slots[result_of(name)] = steps.in_order(after)
     return schema.model_copy(update={"inputs": inputs, "window": window, "channel_order": order}), slots
+
+
+def _entry_names(observations: Members) -> tuple[str, ...]:
+    """Returns a name for each entry of `obs`, or nothing if none of the vectors that it joins names its entries."""
+    vectors = {name: each for name, each in observations.items() if len(each.shape) <= 2}
+    if not any(each.entry_names for each in vectors.values()):
+        return ()
+    named = [
+        (name, entry)
+        for name, each in vectors.items()
+        for entry in each.entry_names or entries_of(name, each.shape[1:])
+    ]
+    are_distinct = len({entry for _, entry in named}) == len(named)
+    return tuple(printable(entry if are_distinct else f"{name}/{entry}") for name, entry in named)
 
 
 def _window_of(observations: list[Member]) -> int:
