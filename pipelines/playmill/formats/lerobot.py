@@ -22,7 +22,7 @@ from playmill.formats.containers.logs import (
     read_text,
     refuse_lfs_pointer,
 )
-from playmill.formats.containers.member import Members, of_texts, unreadable
+from playmill.formats.containers.member import Member, Members, of_texts, unreadable
 from playmill.formats.containers.video import VideoSpan
 from playmill.formats.folders import Folder
 from playmill.formats.layout import names
@@ -54,6 +54,8 @@ class _EpisodeFacts(Record):
     expected: dict[str, str]
     """The path, inside the dataset, of the episode's table and of each of its videos."""
     action_names: list[str]
+    entry_names: dict[str, list[str]]
+    """The names that each vector gives to its entries, such as a robot's joints."""
     action_kind: ActionKind | None = None
     """The kind of action, which only datasets that playmill exported declare."""
     tasks: str
@@ -174,6 +176,7 @@ def _found(folder: Folder, info: dict[str, Any], entry: dict[str, Any], tasks: s
         videos={name: None if None in span else span for name, span in spans.items()},  # type: ignore[misc]
         expected=expected,
         action_names=_flat_names(features.get("action", {}).get("names")),
+        entry_names={name: _flat_names(each.get("names")) for name, each in features.items() if name not in cameras},
         action_kind=features.get("action", {}).get("playmill_kind"),
         tasks=tasks,
     )
@@ -206,7 +209,7 @@ def _flat_names(given: object) -> list[str]:
     """Returns the controls' names as a flat list. They come as a list, a list in a list, or `{"motors": [...]}`."""
     if isinstance(given, dict):
         if all(isinstance(each, int) for each in given.values()):
-            return list(map(str, given))
+            return list(map(str, sorted(given, key=given.__getitem__)))
         given = list(given.values())
     if isinstance(given, list):
         return [name for each in given for name in _flat_names(each)]
@@ -246,7 +249,7 @@ def _open_episode(source: Source) -> tuple[Members, dict[str, VideoSpan], _Episo
         raise BrokenFileError(
             f"{file.name} has {len(table):,} rows of this episode, and meta/episodes says {facts.length or 0:,}"
         )
-    members = table_members(table, limits)
+    members = {name: _with_entry_names(each, facts) for name, each in table_members(table, limits).items()}
     if "task_index" in members and (tasks := _tasks(source.path.parent, source.settings.limits)):
         numbers = members["task_index"].read().ravel().tolist()
         members["task"] = of_texts("task", [tasks.get(each, "") for each in numbers], limits)
@@ -260,6 +263,13 @@ def _open_episode(source: Source) -> tuple[Members, dict[str, VideoSpan], _Episo
         for name, span in videos.items()
     }
     return {name: each for name, each in members.items() if name not in _NUMBERING}, clips, facts
+
+
+def _with_entry_names(member: Member, facts: _EpisodeFacts) -> Member:
+    """Gives a vector the names that the metadata has for its entries, if there is a distinct one for each."""
+    given = facts.entry_names.get(member.name, [])
+    fits = len(member.shape) <= 2 and len(set(given)) == len(given) == math.prod(member.shape[1:])
+    return replace(member, entry_names=tuple(given)) if fits else member
 
 
 def _fault_of_the_dataset(source: Source) -> RecordingError:
@@ -328,5 +338,5 @@ def _frames_at(times: Array, clip: VideoSpan, camera: str, facts: _EpisodeFacts)
 
 
 LEROBOT = layout_reader(
-    "lerobot", revision=REVISION + 1, accepts="LeRobot datasets", read=_read, find=_find, content=_content
+    "lerobot", revision=REVISION + 2, accepts="LeRobot datasets", read=_read, find=_find, content=_content
 )
