@@ -23,7 +23,9 @@ from playmill.tables.columns import Array
 Keep = Callable[[Array], object]
 
 _DAMAGE = (ValueError, TypeError, IndexError, KeyError, AttributeError, OverflowError, SystemError)
-_NUMPY_CORE = re.compile(r"^numpy\._?core\.")
+# NumPy has moved the functions that its pickles name: out of `_internal` in 1.0, into `_multiarray_umath` for 1.16.0
+# alone, and from `core` to `_core` in 2.0.
+_NUMPY_CORE = re.compile(r"^numpy\._?core\.(multiarray|_multiarray_umath|_internal|numeric)\.")
 _TYPE_CODE = re.compile(r"[biufO][0-9]{1,2}|[US][0-9]{1,7}")
 _LONG_PAYLOAD = 64
 _SPILLED_PAYLOAD = 256
@@ -328,10 +330,9 @@ class _Machine:
             "builtins.list": None,
             "builtins.dict": None,
             "numpy.dtype": _begin_dtype,
-            "numpy.core.multiarray._reconstruct": lambda *_: _Unfinished(),
-            "numpy.core._internal._reconstruct": lambda *_: _Unfinished(),
-            "numpy.core.multiarray.scalar": self._scalar,
-            "numpy.core.numeric._frombuffer": self._from_buffer,
+            "numpy.core._reconstruct": lambda *_: _Unfinished(),
+            "numpy.core.scalar": self._scalar,
+            "numpy.core._frombuffer": self._from_buffer,
             "_codecs.encode": self._encode,
             "builtins.bytes": lambda: b"",
             "collections.OrderedDict": lambda: self._fill(_Dict(), []),
