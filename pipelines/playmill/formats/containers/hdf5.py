@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from playmill.formats.containers.aloha import as_the_cameras_saw
 from playmill.formats.containers.member import BYTES, Member, Members, as_text, linked, of_texts, sliced, unreadable
 from playmill.formats.limits import Limits
 from playmill.model.errors import BrokenFileError, RecordingError, first_line
@@ -46,6 +47,8 @@ def open_hdf5(path: Path, limits: Limits) -> Iterator[Members]:
         for name, value in attributes.items():
             if value.dtype.kind in "USO" and value.ndim < 2:
                 members[name] = of_texts(name, list(map(as_text, value.ravel().tolist())), limits)
+        if "compress" in attributes and attributes["compress"].tolist() in (True, [True]):
+            members = as_the_cameras_saw(members)
         if links:  # A link may stand for a whole episode, so warn whichever members are used.
             doubt = f"it has links, such as {links[0]}, and links are not followed. What they lead to is left out."
             members = {name: replace(member, doubt=Message("skipped_links", doubt)) for name, member in members.items()}
