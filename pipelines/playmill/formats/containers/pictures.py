@@ -1,4 +1,4 @@
-"""Decodes JPEG, PNG, BMP and WebP pictures with Pillow: one at a time, or as a member with a frame in each row."""
+"""Decodes JPEG, PNG, BMP, WebP and TIFF pictures with Pillow: one at a time, or as a member with a frame a row."""
 
 import io
 import struct
@@ -15,8 +15,10 @@ from playmill.formats.limits import Limits
 from playmill.model.errors import BrokenFileError
 from playmill.tables.columns import Array
 
-PICTURE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp")
-_MAGIC = {b"\xff\xd8\xff": "JPEG", b"\x89PNG": "PNG", b"BM": "BMP", b"RIFF": "WEBP"}
+PICTURE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
+_MAGIC = {b"\xff\xd8\xff": "JPEG", b"\x89PNG": "PNG", b"BM": "BMP", b"RIFF": "WEBP", b"II*\0": "TIFF", b"MM\0*": "TIFF"}
+_EXACT_MODES = ("L", "I;16", "I;16B", "I", "F", "RGBA")
+"""Pillow's modes that RGB cannot hold: grey in 8, 16 or 32 bits, floats, and colour with alpha."""
 _SHORTEST_PICTURE = 64
 _ROWS_TO_JUDGE_BY = 20
 
@@ -26,23 +28,24 @@ def is_picture_name(text: str) -> bool:
 
 
 def decode(data: bytes, kind: str, limits: Limits, *, keeps_mode: bool = False) -> Array:
-    """Decodes a picture to (H, W, 3) RGB, or with `keeps_mode` leaves grey and RGBA as they are.
+    """Decodes a picture to (H, W, 3) RGB, or with `keeps_mode` leaves grey, depth and RGBA as they are.
 
     Only the decoder for `kind` sees the bytes, so a file cannot reach Pillow's other decoders.
     """
     # Pillow is imported late, since every command imports the readers and few folders have pictures.
-    from PIL import BmpImagePlugin, JpegImagePlugin, PngImagePlugin, WebPImagePlugin
+    from PIL import BmpImagePlugin, JpegImagePlugin, PngImagePlugin, TiffImagePlugin, WebPImagePlugin
 
     opener: Callable[[io.BytesIO], Any] = {
         "JPEG": JpegImagePlugin.JpegImageFile,
         "PNG": PngImagePlugin.PngImageFile,
         "BMP": BmpImagePlugin.BmpImageFile,
         "WEBP": WebPImagePlugin.WebPImageFile,
+        "TIFF": TiffImagePlugin.TiffImageFile,
     }[kind]
     try:
         with opener(io.BytesIO(data)) as picture:
             limits.require("frame_mb", picture.height * picture.width * 3, "a picture in it takes {}")
-            is_kept = picture.mode == "RGB" or (keeps_mode and picture.mode in ("L", "I;16", "RGBA"))
+            is_kept = picture.mode == "RGB" or (keeps_mode and picture.mode in _EXACT_MODES)
             return np.asarray(picture if is_kept else picture.convert("RGB"))
     except (OSError, SyntaxError, ValueError, EOFError, struct.error):
         raise BrokenFileError(f"it holds no whole {kind} where one belongs") from None
@@ -53,11 +56,12 @@ def names_pictures(member: Member) -> bool:
 
 
 def holds_pictures(member: Member) -> bool:
-    """Returns whether any of the first rows holds a JPEG or PNG file's bytes, as a string or as padded uint8."""
+    """Returns whether any of the first rows holds a JPEG, PNG or TIFF file, as bytes or as padded uint8."""
     is_padded = member.dtype == np.uint8 and len(member.shape) == 2 and member.shape[1] >= _SHORTEST_PICTURE
     if not (is_padded or member.dtype.kind == "S"):
         return False
-    return any(isinstance(each, bytes) and _kind_of(each) in ("JPEG", "PNG") for each in _first_entries(member))
+    kinds = (_kind_of(each) for each in _first_entries(member) if isinstance(each, bytes))
+    return any(kind in ("JPEG", "PNG", "TIFF") for kind in kinds)
 
 
 def as_bytes(member: Member) -> Member:

@@ -109,24 +109,30 @@ class VideoSpan:
         return self.pictures().shape
 
     @property
+    def first_frame(self) -> Any:
+        """The first frame as PyAV decoded it, which shows how the video stores its pixels."""
+        return self._first_frame.frame
+
+    @property
     def is_salvaged(self) -> bool:
         return any(note.code == "salvaged" for note in self.notes)
 
-    def member(self, name: str, chosen: Array | None = None) -> Member:
-        """Returns the frames as a member of RGB images, which are decoded as it is read.
+    def member(self, name: str, chosen: Array | None = None, pictures: Pictures | None = None) -> Member:
+        """Returns the frames as a member of images, which are decoded as it is read.
 
         `chosen` gives each row's frame number, in rising order and perhaps with repeats. By default each frame is a
-        row.
+        row. `pictures` converts the frames, by default to RGB.
         """
+        pictures = pictures or self.pictures()
         repeats = np.ones(len(self.times), int) if chosen is None else np.bincount(chosen, minlength=len(self.times))
-        shape = (int(repeats.sum()), *self.shape)
+        shape = (int(repeats.sum()), *pictures.shape)
         self._require_steps(shape[0])
 
         def load() -> Iterator[Array]:
             self.announce(name, shape[0])
-            return read_ahead(self._blocks(repeats))
+            return read_ahead(self._blocks(repeats, pictures))
 
-        return Member(name, shape, np.dtype(np.uint8), self._limits, load, origin="file")
+        return Member(name, shape, pictures.dtype, self._limits, load, origin="file")
 
     def announce(self, name: str, count: int) -> None:
         """Tells the limits that `count` frames are about to be read as `name`. Raises if those are too many."""
@@ -252,13 +258,12 @@ class VideoSpan:
             if count != len(self._packet_of):  # Only the count shows that no frame took another's place.
                 raise BrokenFileError(f"{count:,} frames of {name} can be decoded, and it has {len(self._packet_of):,}")
 
-    def _blocks(self, repeats: Array) -> Iterator[Array]:
-        pixels = self._pixels(repeats)
+    def _blocks(self, repeats: Array, pictures: Pictures) -> Iterator[Array]:
+        pixels = self._pixels(repeats, pictures)
         while block := list(islice(pixels, max(1, BLOCK_BYTES // math.prod(self.shape)))):
             yield block[0][None] if len(block) == 1 else np.stack(block)
 
-    def _pixels(self, repeats: Array) -> Iterator[Array]:
-        pictures = self.pictures()
+    def _pixels(self, repeats: Array, pictures: Pictures) -> Iterator[Array]:
         for number, frame in self.frames(repeats > 0):
             if pictures.is_resized(frame):
                 self.note_resizing(number)

@@ -20,6 +20,8 @@ class Pictures:
     than after. Each pixel is then the mean of the area that it covers, or with `by_points` the pixel at its centre.
     """
 
+    dtype: np.dtype[Any] = np.dtype(np.uint8)
+
     def __init__(self, first: Any, size: tuple[int, int] | None = None, *, by_points: bool = False) -> None:
         from av.video.reformatter import Interpolation, VideoReformatter
 
