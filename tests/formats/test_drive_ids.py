@@ -17,7 +17,8 @@ def first_tub_with_an_empty_record(folder):
 
 def second_tub_on_autopilot_with_a_cut_line(folder):
     write_tub(folder, [4, 3])
-    write(catalog := folder / "catalog_0.catalog", catalog.read_text().replace('"user"', '"local"')[:-9])
+    catalog = folder / "catalog_0.catalog"
+    write(catalog, catalog.read_text().replace('"user", "_index": 2', '"local", "_index": 2')[:-9])
 
 
 def tensorkart(folder):
@@ -30,7 +31,7 @@ def tensorkart(folder):
     [
         (udacity_with_a_cut_line, [7285279343502524825, 3072820732546799058]),
         (first_tub_with_an_empty_record, [5140302743957858473, 63000801598881150]),
-        (second_tub_on_autopilot_with_a_cut_line, [6995264853813466326, 8788060013320071008]),
+        (second_tub_on_autopilot_with_a_cut_line, [8307573193037020873, 31666379628685794]),
         (tensorkart, [6704934592275207440]),
     ],
 )

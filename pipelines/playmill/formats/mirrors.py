@@ -3,10 +3,13 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from playmill.formats.donkeycar import DONKEYCAR, STEERING_NAMES
 from playmill.formats.driving import SIDE_CAMERAS, STEERING
 from playmill.formats.tedd_classes import CLASS_NAMES
 from playmill.model.names import ACTION
 from playmill.model.schema import Schema
+
+_STEERING = {DONKEYCAR.name: STEERING_NAMES} | {name: (control,) for name, control in STEERING.items()}
 
 
 class Mirrored(NamedTuple):
@@ -23,6 +26,6 @@ def known_mirror(formats: Iterable[str], schema: Schema) -> Mirrored | None:
     controls = schema.controls.get(ACTION, [])
     if schema.class_names == CLASS_NAMES:  # A controller's first axis steers.
         return Mirrored(tuple(controls[:1]), (("A", "D"), ("AW", "DW"), ("AS", "DS")))
-    steering = tuple({STEERING[each] for each in formats if STEERING.get(each) in controls})
+    steering = tuple(sorted({name for each in formats for name in _STEERING.get(each, ()) if name in controls}))
     sides = [each for each in schema.sensors if each.name in SIDE_CAMERAS]
     return Mirrored(steering, (SIDE_CAMERAS,) if sides else ()) if steering and len(sides) != 1 else None

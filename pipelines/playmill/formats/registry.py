@@ -6,7 +6,8 @@ from importlib.metadata import EntryPoint, entry_points
 from playmill.formats.alphacats import ALPHACATS
 from playmill.formats.arrays import ARRAYS, HDF5, NPY_FILES, PICKLE, ZARR
 from playmill.formats.containers.logs import LFS_POINTER
-from playmill.formats.driving import DONKEYCAR, TENSORKART, UDACITY
+from playmill.formats.donkeycar import DONKEYCAR
+from playmill.formats.driving import TENSORKART, UDACITY
 from playmill.formats.imitation import IMITATION
 from playmill.formats.lerobot import LEROBOT
 from playmill.formats.minari import MINARI
@@ -17,6 +18,7 @@ from playmill.formats.screen.owa import OPEN_WORLD_AGENTS
 from playmill.formats.screen.owl import OWL_CONTROL
 from playmill.formats.screen.plain import SCREEN
 from playmill.formats.screen.vpt import VPT
+from playmill.formats.screenshots import SCREENSHOTS
 from playmill.formats.tables import TABLE, VIDEO
 from playmill.formats.tedd import TEDD, TEDD_JPEG
 from playmill.formats.unity import UNITY
@@ -26,6 +28,7 @@ from playmill.model.errors import BrokenFileError, PlaymillError, RecordingError
 BUILT_IN = (
     *(LEROBOT, MINARI, IMITATION, DONKEYCAR, UDACITY, TENSORKART, TEDD_JPEG, TEDD, PYGTA5, ALPHACATS),
     *(ARRAYS, NPY_FILES, HDF5, ZARR, UNITY, PICKLE, OWL_CONTROL, OPEN_WORLD_AGENTS, VPT, SCREEN, VIDEO, TABLE),
+    SCREENSHOTS,
 )
 _OTHER_FILES = {
     b"\x89PNG": "a PNG picture",
