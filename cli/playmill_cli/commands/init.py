@@ -20,7 +20,7 @@ from playmill.formats.containers.video import VIDEO_SUFFIXES
 from playmill.formats.reader import Source
 from playmill.formats.screen.reading import USUAL_RATE
 from playmill.merge.splits import FEWEST_TO_SPLIT
-from playmill.model.errors import EmptyFolderError, SettingsError, counted
+from playmill.model.errors import EmptyFolderError, NothingReadableError, SettingsError, counted
 from playmill.sessions.forecast import cost_of, plain_bytes
 from playmill.sessions.session import Session
 from playmill.sessions.survey import Screen, a_few_of, recordings_at, screens_among, survey
@@ -54,7 +54,13 @@ def init(folder: Path, file: Path | None, chosen: Mapping[str, Any], output: Out
     if here.is_relative_to(captures):
         raise SettingsError(f"{here} is inside the captures, where playmill never writes: give init another folder.")
     refuse_overlap(captures, store)
-    fitting = _fitting(validate({**chosen, "captures": captures}), output) if captures.is_dir() else {}
+    try:
+        fitting = _fitting(validate({**chosen, "captures": captures}), output) if captures.is_dir() else {}
+    except NothingReadableError:
+        write_settings(file, {**chosen, **paths})
+        output.on_error["config"] = str(file)
+        output.say(f"Wrote {file}, for the settings that these files need.")
+        raise
     if (storage := chosen.get("storage", "video")) != "video" and (size := fitting.pop("video.size", None)):
         fitting |= {"compact.size": size} if storage == "compact" else {}
     fitting = {key: value for key, value in fitting.items() if key not in chosen}
@@ -77,9 +83,14 @@ def init(folder: Path, file: Path | None, chosen: Mapping[str, Any], output: Out
 
 
 def _fitting(settings: Settings, output: Output) -> dict[str, Any]:
-    """Reads a few of the recordings, prints what they hold, and returns suggested settings by their dotted names."""
+    """Reads a few of the recordings, prints what they hold, and returns suggested settings by their dotted names.
+
+    It raises `NothingReadableError` if there are files, and a build would get no sample from those that it read.
+    """
     try:
         captures = recordings_at(settings.captures, settings)
+    except NothingReadableError:
+        raise
     except EmptyFolderError as error:
         output.note(str(error), "yellow")
         return {}
@@ -93,6 +104,10 @@ def _fitting(settings: Settings, output: Output) -> dict[str, Any]:
     by_task = {"split.by": "task"} if sessions and _has_tasks(sessions, taken) else {}
     if screens := screens_among(taken, settings, output):
         return _for_screens(screens) | by_task
+    if verdicts and all(each.status == "rejected" for each in verdicts):
+        raise NothingReadableError(
+            "None of these can be built as it is. Do as the reasons above say, and then `playmill run`."
+        )
     if not sessions:
         return {}
     # If the file named the arrays, recordings of another kind would be refused for lacking them.
@@ -186,14 +201,18 @@ def _members(sessions: Sequence[Session]) -> dict[str, Any]:
     """Returns `arrays.*` settings that name the observation and action arrays which these sessions were read from.
 
     With them, a later recording is read in the same way or refused. The result is empty if the sessions were read in
-    different ways, or if their format does not find its arrays by name.
+    different ways, or if their format does not find its arrays by name. It is also empty where the settings would hide
+    something: members that were left unread, or the further controls and words that a later recording may have.
     """
     readings = {
         (each.conventions.observations, each.conventions.actions, each.sample_schema.targets) for each in sessions
     }
-    if len(readings) > 1 or not all(each.conventions.are_by_name for each in sessions):
+    conventions = [each.conventions for each in sessions]
+    if len(readings) > 1 or not all(each.are_by_name and not (each.unread or each.is_in_words) for each in conventions):
         return {}
     observations, actions, (target, *others) = readings.pop()
+    if len(actions) > 1:
+        return {}
     kind = {} if others else {"arrays.action_kind": target.kind}
     return {"arrays.observations": list(observations), "arrays.actions": list(actions), **kind}
 

@@ -11,14 +11,22 @@ from typing import NamedTuple
 from playmill.captures.paths import day_in, matches
 from playmill.captures.scan import Capture, Listing, is_excluded, scan
 from playmill.config.stages import ScanSettings
-from playmill.formats.folders import natural_order
+from playmill.formats.containers.pictures import PICTURE_SUFFIXES
+from playmill.formats.containers.video import VIDEO_SUFFIXES
+from playmill.formats.folders import natural_order, suffix_of
 from playmill.formats.reader import Stamp
 from playmill.formats.registry import accepted
-from playmill.model.errors import EmptyFolderError, counted, listed, printable
+from playmill.formats.tables import what_it_lacks
+from playmill.model.errors import EmptyFolderError, NothingReadableError, counted, listed, printable
 from playmill.model.messages import Message
 from playmill.model.records import content_name
 from playmill.storage.files import read_json
 from playmill.storage.store import Store
+
+_MOST_TABLES_TO_TRY = 5
+_VIDEO_NEEDS = "A video needs a log of events, or exactly one table or array file of actions, with the same name."
+_TABLE_NEEDS = "A table needs actions, and a video, pictures or observations: `playmill inspect` says what one lacks."
+_PICTURES_NEED = "Pictures need a log beside them, the action in their names, or a folder for each action."
 
 
 class Fingerprint(NamedTuple):
@@ -130,7 +138,7 @@ def take_inventory(store: Store, settings: ScanSettings, settle_seconds: float) 
     listing, remembered = scan(settings, settle_seconds), read_json(store.fingerprints, dict[str, LastRead])
     captures = [*listing.captures, *_behind_gaps(listing, remembered, settings)]
     if not (captures or (settings.keep_missing and store.fingerprints.exists())):
-        raise no_recording(f"The capture folder {settings.captures}", listing)
+        raise no_recording(f"The capture folder {settings.captures}", listing, settings)
     captures.sort(key=lambda capture: natural_order(capture.path))
     present = {capture.path for capture in captures}
     departed = {path: each for path, each in remembered.items() if path not in present}
@@ -161,19 +169,22 @@ def _behind_gaps(listing: Listing, remembered: Mapping[str, LastRead], settings:
             yield place
 
 
-def no_recording(folder: str, listing: Listing) -> EmptyFolderError:
+def no_recording(folder: str, listing: Listing, settings: ScanSettings) -> EmptyFolderError:
+    """Returns the error for a folder with no recording, which says what is nearest to being one."""
+    for path in sorted(listing.strays, key=natural_order)[:_MOST_TABLES_TO_TRY]:
+        if lacks := what_it_lacks(settings.captures / path, settings):
+            return NothingReadableError(f"{folder} holds nothing that can be read as it is. {path}: {lacks}")
     kinds = [counted(count, f"{printable(suffix) or 'other'} file") for suffix, count in listing.held.most_common()]
     held = f", only {listed(kinds, 6)}" if kinds else ""
     strays = f" {why_passed_over(listing.strays)}" if listing.strays else ""
-    return EmptyFolderError(
+    return (NothingReadableError if strays else EmptyFolderError)(
         f"{folder} holds no recording{held}.{strays} playmill looks in it and its subfolders for {accepted()}."
     )
 
 
 def why_passed_over(strays: Sequence[str]) -> str:
-    return (
-        f"Passed over {listed(sorted(strays, key=natural_order), 3)}: "
-        "a video needs a log of events or exactly one table of actions, with the same name, "
-        "and a table needs a video, pictures or columns of observations. "
-        "`playmill inspect` on one says what it lacks."
+    needs = dict.fromkeys(
+        _VIDEO_NEEDS if suffix in VIDEO_SUFFIXES else _PICTURES_NEED if suffix in PICTURE_SUFFIXES else _TABLE_NEEDS
+        for suffix in map(suffix_of, strays)
     )
+    return f"Passed over {listed(sorted(strays, key=natural_order), 3)}. {' '.join(needs)}"

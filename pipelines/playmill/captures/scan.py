@@ -6,13 +6,16 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from playmill.captures import paths
 from playmill.config.stages import ScanSettings
+from playmill.formats.containers.pictures import PICTURE_SUFFIXES
 from playmill.formats.containers.video import VIDEO_SUFFIXES
 from playmill.formats.folders import Folder, NamedFiles, shown, suffix_of
+from playmill.formats.numbered_pictures import FEWEST_PICTURES, count_pictures
 from playmill.formats.pairing import TABLE_SUFFIXES
 from playmill.formats.reader import Files, Source, Stamp
 from playmill.formats.registry import BUILT_IN, main_suffixes, readers
@@ -63,7 +66,7 @@ class Listing(NamedTuple):
     seen: list[str]
     """Further paths that `include` or `exclude` may name, though they are not recordings."""
     strays: list[str]
-    """The paths of tables and videos that are in no recording."""
+    """The paths of the tables, videos and sets of pictures, such as `shots/*.png`, that are in no recording."""
     held: Counter[str]
     """How many files have each suffix."""
     unused_clocks: list[Path]
@@ -88,10 +91,12 @@ def scan(settings: ScanSettings, settle_seconds: float, only_in: str | None = No
     taken = set(scanner.claimed)
     for capture in sorted(each for each in captures if each.files.beside and not each.files.found_by):
         taken.update(() if str(capture.location) in taken else (file for _, file in capture.files.beside))
+    claimed, scanner.claimed = scanner.claimed, taken
+    captures += scanner.leftovers()
 
     def is_free(files: Files) -> bool:
         if files.pictures:  # A log that names these pictures takes them, unless all have T.E.D.D.'s file names.
-            is_named = any(f"{files.location}{os.sep}{name}" in scanner.claimed for name in files.pictures)
+            is_named = any(f"{files.location}{os.sep}{name}" in claimed for name in files.pictures)
             return not is_named or all(map(gives_controls, files.pictures))
         return bool(files.found_by) or str(files.location) not in taken
 
@@ -135,7 +140,7 @@ def first_settled(settings: ScanSettings, settle_seconds: float) -> Capture | No
     if not settings.captures.is_dir():
         return None
     scanner = _Scanner(settings, settle_seconds)
-    captures = scanner.walk(scanner.root, frozenset(), is_deep=True)
+    captures = chain(scanner.walk(scanner.root, frozenset(), is_deep=True), scanner.leftovers())
     return next((each for each in captures if not (each.young or each.excluded)), None)
 
 
@@ -155,8 +160,10 @@ class _Scanner:
         self.claimed: set[str] = set()
         """The locations of the files and folders that belong to a recording which a format found."""
         self.halves: dict[str, str] = {}
-        """The location of each video and table, by its path. Such a file may need a partner to be a recording."""
+        """The location of each video, table and set of pictures, by its path. Each may need a partner."""
         self.held: Counter[str] = Counter()
+        self._with_pictures: dict[Folder, bool] = {}
+        """Each folder that was walked and has pictures, and whether it is on another disk."""
 
     def walk(self, folder: Folder, above: frozenset[Path], *, is_deep: bool) -> Iterator[Capture]:
         real = folder.location.resolve()
@@ -190,12 +197,35 @@ class _Scanner:
             files = Files(folder.location, pictures=tuple(sorted(taken or pictures)))
             capture = self._capture(prefix.rstrip("/") or ".", files, mounted)
             yield capture._replace(excluded=not taken, young=bool(taken) and self._is_young(capture.stamp))
+        elif str(folder.location) not in self.claimed and count_pictures(folder):
+            self._with_pictures[folder] = mounted
 
-    def _found_in(self, folder: Folder, mounted: bool) -> Iterator[Capture]:
-        for reader in readers().values():
+    def leftovers(self) -> Iterator[Capture]:
+        """Yields the recordings that are only pictures. Call it after `walk`, since a log anywhere may name those."""
+        unclaimed = {folder: mounted for folder, mounted in self._with_pictures.items() if self._is_unclaimed(folder)}
+        folders = dict(unclaimed)
+        for folder, mounted in unclaimed.items():  # A folder of classes is one or two above its pictures.
+            for above in filter(None, (folder.parent, folder.parent and folder.parent.parent)):
+                folders.setdefault(above, mounted)
+        for folder in sorted(folders, key=lambda each: -each.prefix.count("/")):
+            yield from self._found_in(folder, folders[folder], of_leftovers=True)
+        for folder in filter(self._is_unclaimed, unclaimed):
+            if count_pictures(folder) >= FEWEST_PICTURES:
+                name = folder.with_suffix(PICTURE_SUFFIXES)[0]
+                self.halves[f"{folder.prefix}*{suffix_of(name)}"] = folder.files[name]
+
+    def _is_unclaimed(self, folder: Folder) -> bool:
+        return self.claimed.isdisjoint(
+            folder.files[name] for each in PICTURE_SUFFIXES for name in folder.by_suffix.get(each, ())
+        )
+
+    def _found_in(self, folder: Folder, mounted: bool, *, of_leftovers: bool = False) -> Iterator[Capture]:
+        for reader in (each for each in readers().values() if each.takes_leftovers == of_leftovers):
             found = reader.find(folder, self._settings) if reader.find else ()
             for files in [each for each in found if str(each.location) not in self.claimed]:
                 own = [str(files.location), *(file for _, file in files.beside), *files.covers]
+                if of_leftovers and not self.claimed.isdisjoint(own):
+                    continue
                 if self._added and any(map(self._is_of_an_added_format, map(Path, own))):
                     continue
                 self.claimed.update(own)

@@ -16,18 +16,25 @@ from typing import IO, Any
 
 from playmill.config.settings import ArraySettings
 from playmill.config.stages import ReadSettings, ScanSettings
+from playmill.formats import counter_strike
 from playmill.formats.containers import hdf5
 from playmill.formats.containers.logs import refuse_lfs_pointer
 from playmill.formats.containers.member import Members, unreadable
 from playmill.formats.containers.nested import members_of
 from playmill.formats.containers.npz import NpyArray, list_members
 from playmill.formats.containers.pickles import read_data
-from playmill.formats.containers.pictures import PICTURE_SUFFIXES, names_pictures
+from playmill.formats.containers.pictures import names_pictures
 from playmill.formats.containers.zarr import GROUP_FILES, open_zarr, root_in_zip
-from playmill.formats.folders import Folder, find_named
+from playmill.formats.folders import Folder, NamedFiles, find_named
+from playmill.formats.footage import MINERL_METADATA, OWN_FILE, read_with_footage, with_footage
 from playmill.formats.layout import names
-from playmill.formats.layout.reading import REVISION, FormatHints, layout_reader, read_steps
-from playmill.formats.layout.roles import find_roles, has_a_role, join_members
+from playmill.formats.layout.looks import is_image
+from playmill.formats.layout.pieces import join_members
+from playmill.formats.layout.reading import REVISION, SETTINGS_USED, FormatHints, layout_reader, read_steps
+from playmill.formats.layout.roles import find_roles, has_a_role, has_actions
+from playmill.formats.layout.steps import Notes
+from playmill.formats.numbered_pictures import count_pictures, folders_of_pictures, numbered_pictures
+from playmill.formats.pairing import videos_of_arrays
 from playmill.formats.reader import Files, Recording, Sink, Source, Stamp, head_of
 from playmill.model.errors import BrokenFileError, RecordingError, first_line
 from playmill.model.names import RECORDED_BY
@@ -38,6 +45,7 @@ _GZIP_MAGIC = b"\x1f\x8b"
 _PICKLE_START = re.compile(rb"\x80[\x02-\x05]|\([dl]p[0-9]|[}\]]q|c(numpy|collections|copy_reg)")
 _WORD = re.compile(r"[^\W\d_]+|[0-9]+")
 _BYTES_FOR_A_NAMED_PICTURE = 16_000
+_LARGEST_WITH_NO_FRAMES = 100 << 20
 
 Open = Callable[[Source, Path | None], AbstractContextManager[Members]]
 
@@ -51,7 +59,11 @@ def _open_numpy(source: Source, scratch: Path | None) -> Iterator[Members]:
     """
     arrays, settings = source.members, source.settings.arrays
     if source.files.found_by == NPY_FILES.name:
-        arrays = {name: _only_array(name, file, source) for name, file in source.named.items()}
+        arrays = {
+            name: _only_array(name, file, source)
+            for name, file in source.named.items()
+            if name != OWN_FILE and file.suffix.lower() == ".npy"
+        }
     has_roles = any(has_a_role(name, settings) for name in arrays)
     members: Members = {}
     with tempfile.TemporaryFile(dir=scratch) as spill:
@@ -106,8 +118,10 @@ def _open_zarr(source: Source, _: Path | None) -> AbstractContextManager[Members
 
 def _read(open_members: Open, source: Source, sink: Sink) -> Recording:
     with open_members(source, sink.scratch) as members:
+        if counter_strike.is_counter_strike(members):
+            return read_steps(counter_strike.with_control_names(members), source, sink, counter_strike.HINTS)
         if RECORDED_BY not in members:
-            return read_steps(members, source, sink, FormatHints())
+            return read_with_footage(members, source, sink, FormatHints(), Notes())
         # Nothing in a file from `playmill.Recorder` is guessed from one episode's values. A pause ends no episode,
         # buttons stay buttons even if only one is held at a time, and floats are never pixels.
         are_buttons = all(each.dtype == bool for each in members.values() if names.is_under(each.name, names.ACTIONS))
@@ -131,11 +145,17 @@ def _find_npy_files(folder: Folder, settings: ScanSettings) -> Iterator[Files]:
     for name, (role, rest) in (shared if len(set(shared.values())) == len(shared) else roles).items():
         groups[rest][role if role not in groups[rest] else name] = name
     given = settings.arrays
+    unseen = {}
     for group in groups.values():
         seen = [name for role, name in group.items() if role in given.observations or names.is_called(role, names.SEEN)]
-        if seen and any(role in given.actions or names.is_called(role, names.TAKEN) for role in group):
-            files = tuple((role, folder.files[name]) for role, name in group.items())
+        taken = [name for role, name in group.items() if role in given.actions or names.is_called(role, names.TAKEN)]
+        files = tuple((role, folder.files[name]) for role, name in group.items())
+        if seen and taken:
             yield Files(folder.location / seen[0], files)
+        elif taken:
+            unseen[taken[0]] = files
+    for name, footage in _footage_near(folder, list(unseen)).items():
+        yield Files(folder.location / name, with_footage(folder.location / name, (*unseen[name], *footage)))
 
 
 @lru_cache(1 << 16)
@@ -156,44 +176,61 @@ def _role_in(stem: str, settings: ArraySettings) -> tuple[str, tuple[str, ...]] 
     return None
 
 
-def _find_with_pictures(
+def _find_with_footage(
     open_members: Open, suffixes: tuple[str, ...], folder: Folder, settings: ScanSettings
 ) -> Iterator[Files]:
-    """Finds the array files that hold picture names in place of frames, and yields each with those picture files.
+    """Finds the array files whose frames lie beside them, and yields each with those pictures or videos.
 
-    Opening every file would slow each scan of the folder, so only small files that lie near many pictures are opened.
+    Opening every file would slow each scan of the folder, so only small files that lie near some footage are opened.
     """
     if not (files := [name for suffix in suffixes for name in folder.by_suffix.get(suffix, ())]):
         return
-    is_one_of_few = folder.parent is not None and len(folder.parent.folders) < 10
-    near = [*folder.below(2), *(folder.siblings() if is_one_of_few else ())]
-    pictures = sum(len(each.by_suffix.get(suffix, ())) for each in near for suffix in PICTURE_SUFFIXES)
-    for name in files if pictures > len(files) else ():
+    footage = _footage_near(folder, files)
+    pictures = sum(count_pictures(each) for each in folders_of_pictures(folder))
+    for name in files if pictures > len(files) else footage:
         with suppress(OSError):
             stamp = Stamp.of(file := folder.location / name)
-            is_small = stamp.size < pictures * _BYTES_FOR_A_NAMED_PICTURE
-            if is_small and (written := _pictures_named(open_members, file, stamp, settings.for_reading())):
+            if stamp.size > max(pictures * _BYTES_FOR_A_NAMED_PICTURE, _LARGEST_WITH_NO_FRAMES * (name in footage)):
+                continue
+            written, lacks_frames = _look_into(open_members, file, stamp, settings.for_reading())
+            if written:
                 yield Files(file, find_named(folder, name, written))
+            elif lacks_frames and name in footage:
+                yield Files(file, with_footage(file, footage[name]))
+
+
+def _footage_near(folder: Folder, files: list[str]) -> dict[str, NamedFiles]:
+    """Returns the videos, or else the numbered pictures, of each of a folder's array files that has any."""
+    found = numbered_pictures(folder, files) | videos_of_arrays(folder, files)
+    if "rendered.npz" in found and MINERL_METADATA in folder.files:
+        found["rendered.npz"] += ((MINERL_METADATA, folder.files[MINERL_METADATA]),)
+    return found
 
 
 @lru_cache(1 << 12)
-def _pictures_named(open_members: Open, file: Path, _: Stamp, settings: ReadSettings) -> tuple[str, ...]:
-    source = Source(Files(file), settings)
+def _look_into(open_members: Open, file: Path, _: Stamp, settings: ReadSettings) -> tuple[tuple[str, ...], bool]:
+    """Returns the pictures that a file names in place of frames, and whether it has actions and no frames at all."""
+    source, arrays = Source(Files(file), settings), settings.arrays
     with suppress(Exception), open_members(source, None) as members:  # The full reading will report any fault.
-        steps = find_roles(join_members(members, settings.arrays), settings.arrays)
-        return tuple(text.strip() for each in filter(names_pictures, steps.observations) for text in each.texts())
-    return ()
+        members = join_members(members, arrays)
+        if not any(map(is_image, members.values())):
+            return (), has_actions(members, arrays) and RECORDED_BY not in members
+        steps = find_roles(members, arrays)
+        return tuple(
+            text.strip() for each in filter(names_pictures, steps.observations) for text in each.texts()
+        ), False
+    return (), False
 
 
 def _find_pickles(folder: Folder, settings: ScanSettings) -> Iterator[Files]:
-    yield from _find_with_pictures(_open_pickle, _PICKLE_SUFFIXES, folder, settings)
+    yield from _find_with_footage(_open_pickle, _PICKLE_SUFFIXES, folder, settings)
     for name in filter(_GZIPPED_PICKLE.fullmatch, folder.with_suffix([".gz", ".gzip"])):
         yield Files(folder.location / name)
     yield from _starting_with(_PICKLE_START, ".p", folder)
 
 
 def _find_hdf5(folder: Folder, settings: ScanSettings) -> Iterator[Files]:
-    yield from _find_with_pictures(_open_hdf5, _HDF5_SUFFIXES, folder, settings)
+    yield from _find_with_footage(_open_hdf5, _HDF5_SUFFIXES, folder, settings)
     yield from _starting_with(re.compile(hdf5.MAGIC), ".hdf", folder)
 
 
@@ -228,7 +265,9 @@ def _has_arrays(source: Source) -> bool:
 
 
 # The container makes no difference to a reading, so these readers share one revision.
-_array_reader = partial(layout_reader, revision=REVISION + 2)
+_array_reader = partial(
+    layout_reader, revision=REVISION + 2, known_by=OWN_FILE, settings_used=(*SETTINGS_USED, "timing_with_time")
+)
 
 ARRAYS = _array_reader(
     "arrays",
@@ -236,7 +275,7 @@ ARRAYS = _array_reader(
     recognises=_has_arrays,
     read=partial(_read, _open_numpy),
     suffixes=(".npz",),
-    find=partial(_find_with_pictures, _open_numpy, (".npz",)),
+    find=partial(_find_with_footage, _open_numpy, (".npz",)),
 )
 NPY_FILES = _array_reader(
     "npy-files", accepts="X.npy with y.npy", read=partial(_read, _open_numpy), find=_find_npy_files

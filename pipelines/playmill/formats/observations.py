@@ -101,7 +101,7 @@ class _Converter:
         elif self.is_image:
             taken = self._as_frames(values.channels_last(block))
         else:
-            taken = values.as_float32(block.reshape(len(block), -1), self.name, self._steps)
+            taken = values.exactly_as_float32(block.reshape(len(block), -1), self.name, self._steps)
         found = describe(self.input, taken)
         self._stream = self._stream or found
         if found != self._stream or block.ndim != self._axes:

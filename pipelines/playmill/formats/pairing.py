@@ -4,10 +4,11 @@ import re
 from collections.abc import Collection, Container
 
 from playmill.formats.containers.video import VIDEO_SUFFIXES
-from playmill.formats.folders import Folder, NamedFiles
+from playmill.formats.folders import Folder, NamedFiles, suffix_of
 from playmill.model.messages import Message
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet")
+_MOST_CAMERAS = 8
 _NUMBER = re.compile(r"[0-9]+")
 WORD_AT_THE_END = re.compile(r"[-_. ][a-zA-Z]+$")
 
@@ -45,6 +46,26 @@ def video_stems(
     if len(own := folder.with_suffix(VIDEO_SUFFIXES)) == 1 and stem_of(own[0]) not in stems.values():
         stems |= {name: stem_of(own[0]) for name in logs if name not in need_no_video}
     return {name: stem for name, stem in stems.items() if stem in videos}
+
+
+def videos_of_arrays(folder: Folder, files: Collection[str]) -> dict[str, NamedFiles]:
+    """Returns the videos of each of a folder's array files that has any.
+
+    They are found as a log's are. Failing that, a folder's only array file gets the few videos in and under it.
+    """
+    videos = videos_near(folder)
+    stems = video_stems(folder, files, videos, need_no_video=set(files) if len(files) > 1 else ()) if videos else {}
+    found = {name: videos[stem] for name, stem in stems.items()}
+    if found or len(files) != 1:
+        return found
+    (file,) = files
+    homes = [
+        each
+        for each in folder.below()
+        if each is folder or each.by_suffix.keys().isdisjoint((*TABLE_SUFFIXES, suffix_of(file)))
+    ]
+    cameras = {stem_of(name): each.files[name] for each in homes for name in each.with_suffix(VIDEO_SUFFIXES)}
+    return {file: tuple(cameras.items())} if 0 < len(cameras) <= _MOST_CAMERAS else {}
 
 
 def doubts_about_names(log: str, video: str) -> list[Message]:

@@ -281,6 +281,8 @@ class Reader:
     """The extensions to look at. Every file that has one of them is either read or rejected."""
     find: Callable[[Folder, ScanSettings], Iterable[Files]] | None = None
     """Lists the format's recordings in one folder, for recordings that a suffix does not identify."""
+    takes_leftovers: bool = False
+    """True if `find` is asked last, and only about folders with pictures that belong to no other recording."""
     content: Callable[[Source], object] | None = None
     """Returns the data that identifies a `Part`. File hashes would not do, since parts share their files."""
     known_by: str | None = None

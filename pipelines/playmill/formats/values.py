@@ -20,6 +20,7 @@ _TICKS_A_SECOND = {
     **dict.fromkeys(("ns", "nsec", "nanos", "nanoseconds"), 1e9),
 }
 _EPOCH_UNITS = {9: 1.0, 12: 1e3, 15: 1e6, 18: 1e9}
+_LARGEST_WHOLE_FLOAT32 = 2**24
 LARGEST_PIXEL = 255
 MOST_COLOUR_CHANNELS = 4
 
@@ -72,6 +73,25 @@ def as_tasks(texts: Sequence[str]) -> tuple[tuple[str, ...], Array]:
 def as_float32(values: Array, what: str, first_step: int = 0) -> Array:
     with np.errstate(over="ignore"):
         return require_finite(values.astype(np.float32, copy=False), what, first_step)
+
+
+def exactly_as_float32(values: Array, what: str, first_step: int = 0) -> Array:
+    """Converts rows to float32, or raises if that would round a whole number, which may be an id or a set of flags."""
+    floats = as_float32(values, what, first_step)
+    if values.dtype.itemsize < 4 or values.dtype == np.float32 or abs(floats).max(initial=0) < _LARGEST_WHOLE_FLOAT32:
+        return floats
+    # Above 2**44, a measurement that was saved as a float is often whole by chance.
+    is_whole = values.dtype.kind != "f" or (values == np.rint(values)) & (abs(values) < 2**44)
+    with np.errstate(invalid="ignore"):
+        is_rounded = is_whole & (floats.astype(values.dtype) != values)
+    if is_rounded.any():
+        place = np.unravel_index(is_rounded.argmax(), values.shape)
+        raise RecordingError(
+            f"{what} holds {int(values[place]):,} at step {first_step + place[0]}, which float32 would round to "
+            f"{int(floats[place]):,}. Leave it out of arrays.observations, or save it in smaller parts or as float32.",
+            code="number_too_large",
+        )
+    return floats
 
 
 def require_finite(values: Array, what: str, first_step: int = 0) -> Array:

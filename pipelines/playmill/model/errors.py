@@ -25,6 +25,10 @@ class EmptyFolderError(PlaymillError):
     """The capture folder holds no recording yet."""
 
 
+class NothingReadableError(EmptyFolderError):
+    """The capture folder holds tables, videos or pictures, and none of them makes a recording."""
+
+
 class NoSamplesError(PlaymillError):
     """A build has no sample to publish: no recording is valid, or the cuts or the setting `drop` remove every sample.
 

@@ -41,7 +41,7 @@ def recordings_at(path: Path, settings: Settings) -> list[Capture]:
         unfiltered = captures.model_copy(update={"captures": path, "include": (), "exclude": ()})
         listing = scan(captures if path.resolve() == settings.captures.resolve() else unfiltered, 0)
         if not listing.captures:
-            raise no_recording(str(path), listing)
+            raise no_recording(str(path), listing, unfiltered)
         return sorted(listing.captures, key=lambda each: natural_order(each.path))
     for folder in path.parents[:_DEEPEST_FILE_OF_A_DATASET]:
         # The folder above is in reach too, since a log's video or pictures may lie in one beside its own.

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from playmill.formats.containers.member import NUMBER
-from playmill.formats.containers.pictures import is_picture_name
+from playmill.formats.containers.pictures import PICTURE_SUFFIXES, is_picture_name
 from playmill.formats.limits import Limits
 from playmill.model.errors import BrokenFileError, RecordingError, first_line
 from playmill.model.messages import Message
@@ -23,6 +23,18 @@ _BLANK_LINE = re.compile(r'[\s,;"]*|sep=.')
 _COMMENT = re.compile(r"#(?![A-Z/0]+[!?,;\t])")  # Not a spreadsheet's #N/A or #REF!.
 _TIME_OF_DAY = re.compile(r"[0-9][0-9/.T -]*:[0-9][0-9:.,Z+ -]*")
 _COMMAS_AND_SPACES = ", "
+_BREAK = "\x1e"
+"""Stands for a line break inside a quoted cell, while the text is handled line by line."""
+_QUOTED_CELL = re.compile(r'(?<![^,;\t\n])"(?![,;\t\n])(?:[^"]|"")*+"(?![^,;\t\n])')
+_BROKEN_ROW = re.compile(f"^.*{_BREAK}.*$", re.MULTILINE)
+_BARE_LIST = re.compile(r"(?<![^,;\t\n ])\[[^\[\]\n]*\](?![^,;\t\n])")
+_SPACES = re.compile(r"(^#.*|(?<![^\n]) +| +$)| +", re.MULTILINE)  # Not those of a comment, or at a line's ends.
+_SPACE_AFTER_A_PICTURE = re.compile(
+    rf"^([^,;\t\n]*(?:{'|'.join(map(re.escape, PICTURE_SUFFIXES))})) +(?=[^,;\s])", re.MULTILINE | re.IGNORECASE
+)
+_USUAL_HEADER = re.compile(r"action|label|class|command|direction|\b(keys?|moves?|buttons?)\b|[,;\t]", re.IGNORECASE)
+_FEWEST_LINES_TO_COMPARE = 5
+_DIGITS_OF_A_FLOAT32 = 7
 CUT_LINE = Message("cut_last_line", "its last line is cut short, and is left out.")
 
 
@@ -83,13 +95,17 @@ def parse_json_lines(text: str) -> Log:
 def parse_csv(text: str, limits: Limits) -> Log:
     """Parses CSV text into typed columns. If there is no header, the columns are named `column_0` and so on."""
     import pyarrow as pa
+    import pyarrow.compute as pc
     from pyarrow import csv
 
     refuse_utf16(text)
-    header, numbered, delimiter = lines_of(text)
+    header, numbered, delimiter = lines_of(_as_plain_csv(text))
     widths = [_width(line, delimiter) for _, line in numbered]
     width, damage = _width(header, delimiter) if header else Counter(widths).most_common(1)[0][0], None
-    if len(widths) > 1 and widths[-1] < width and not text.endswith("\n"):
+    may_be_cut = len(widths) > 1 and not text.endswith("\n")
+    if may_be_cut and (
+        widths[-1] < width or _ends_in_a_cut_cell([line for _, line in numbered[-_LINES_TO_JUDGE_BY:]], delimiter)
+    ):
         numbered, widths, damage = numbered[:-1], widths[:-1], CUT_LINE
     if (odd := next((position for position, each in enumerate(widths) if each != width), None)) is not None:
         may_be_decimals = delimiter == "," and widths[odd] > 1
@@ -118,10 +134,40 @@ def parse_csv(text: str, limits: Limits) -> Log:
         raise RecordingError(f"it has two columns named {repeated[0]}. Rename one.", code="repeated_column")
     cells = {name: column[bool(header) :] for name, column in zip(names, table.columns, strict=True)}
     _refuse_thousands(cells, delimiter)
-    columns = {name: _typed(column) for name, column in cells.items()}
+    columns = {name: _typed(pc.replace_substring(column, _BREAK, "\n")) for name, column in cells.items()}
     if width > 1 and names[-1] == places[-1] and columns[names[-1]].null_count == len(numbered):
         columns.popitem()  # Each line ends in a separator.
     return Log(pa.table(columns), damage)
+
+
+def _as_plain_csv(text: str) -> str:
+    """Rewrites a table so that each row is one line, with a separator between its cells and quotes round its lists."""
+    if '"' in text:
+        # The line breaks move to the end of their row, as blank lines, so that later rows keep their line numbers.
+        text = _QUOTED_CELL.sub(lambda cell: cell[0].replace("\n", _BREAK), text)
+        return _BROKEN_ROW.sub(lambda row: row[0] + "\n" * row[0].count(_BREAK), text) if _BREAK in text else text
+    first = [line.strip() for line in text[: 1 << 14].split("\n")[:-1] or [text] if line.strip()[:1] not in ("", "#")]
+    if any("[" in line for line in first):
+        return _BARE_LIST.sub(r'"\g<0>"', _SPACE_AFTER_A_PICTURE.sub(r"\1,", text))
+    widths = {len(line.split()) for line in first}
+    has_marks = any(mark in line for line in first for mark in ",;\t")
+    has_values = bool(first) and any(NUMBER.fullmatch(each) or is_picture_name(each) for each in first[-1].split())
+    if has_values and not has_marks and len(widths) == 1:
+        return _SPACES.sub(lambda spaces: spaces[0] if spaces[1] else ",", text)
+    return _SPACE_AFTER_A_PICTURE.sub(r"\1,", text) if has_values else text
+
+
+def _ends_in_a_cut_cell(lines: list[str], delimiter: str) -> bool:
+    """Tells whether the last line's last cell seems to be only the start of one, going by the cells above it."""
+    *others, last = (line.rpartition(delimiter)[2].strip() for line in lines)
+    if last in others or len(others) < _FEWEST_LINES_TO_COMPARE:
+        return False
+    if not NUMBER.fullmatch(last):
+        return last.count('"') == 1 or last in ("-", "+") or any(each.startswith(last) for each in others)
+    *digits, own = (len(each.partition(".")[2]) for each in (*others, last))
+    if not any(digits):
+        return len(last) < min(map(len, others))
+    return own < _DIGITS_OF_A_FLOAT32 and sum(each <= own for each in digits) * 10 < len(digits)
 
 
 def lines_of(text: str) -> tuple[str | None, list[tuple[int, str]], str]:
@@ -142,6 +188,8 @@ def lines_of(text: str) -> tuple[str | None, list[tuple[int, str]], str]:
     # NumPy's savetxt writes its header as a comment.
     candidates = [first, *(each for each in comments[-1:] if _width(each, delimiter) == _width(first, delimiter))]
     header = next((each for each in candidates if _is_header(each, delimiter)), None)
+    if header == first and _is_a_row_of_words(first, [line for _, line in lines[1:]], delimiter):
+        header = None
     if not (lines := [each for each in lines if each[1] != header]):  # Joined logs repeat the header.
         raise BrokenFileError("it holds no rows")
     return header, lines, delimiter
@@ -152,6 +200,12 @@ def is_data(line: str, header: str | None) -> bool:
     return line[0].isdigit() or not (
         _BLANK_LINE.fullmatch(line := line.rstrip("\n")) or _COMMENT.match(line) or line == header
     )
+
+
+def _is_a_row_of_words(first: str, others: list[str], delimiter: str) -> bool:
+    """Tells whether a first line of words is a row like the others, as in a list of labels, and not their header."""
+    are_words = all(_is_header(line, delimiter) for line in others[:_LINES_TO_JUDGE_BY])
+    return bool(others) and are_words and not _USUAL_HEADER.search(first)
 
 
 def _is_title(line: str, delimiter: str) -> bool:
@@ -198,7 +252,9 @@ def _width(line: str, delimiter: str) -> int:
 def _is_header(line: str, delimiter: str) -> bool:
     fields = [field.strip(' "') for field in line.split(delimiter)]
     is_from_pandas = fields == ["", *map(str, range(len(fields) - 1))]  # pandas numbers unnamed columns.
-    is_a_value = (NUMBER.fullmatch(each) or _TIME_OF_DAY.fullmatch(each) or is_picture_name(each) for each in fields)
+    is_a_value = (
+        NUMBER.fullmatch(each.strip("[]")) or _TIME_OF_DAY.fullmatch(each) or is_picture_name(each) for each in fields
+    )
     return is_from_pandas or not any(is_a_value)
 
 

@@ -114,6 +114,18 @@ class Member:
         self.limits.require("column_mb", math.prod(self.shape) * widened, "an array beside its observations takes {}")
         return np.concatenate(list(self.blocks()))
 
+    def with_gaps(self) -> Array:
+        """Reads a column of numbers as floats, with NaN for each cell that is blank or holds text like `n/a`."""
+        if self.is_text:
+            return np.array(
+                [
+                    float(each.strip(' "').replace(",", ".")) if NUMBER.fullmatch(each) else np.nan
+                    for each in self.texts()
+                ]
+            )
+        numbers = self.read().ravel().astype(np.float64)
+        return numbers if self.blank is None else np.where(self.blank, np.nan, numbers)
+
     def entries(self) -> Iterator[Any]:
         """Yields each element of a member of text or bytes, in C order."""
         self.limits.require("rows", math.prod(self.shape), "an array in it has {} entries")

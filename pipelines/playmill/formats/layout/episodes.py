@@ -13,6 +13,7 @@ from playmill.config.settings import ArraySettings
 from playmill.formats import values
 from playmill.formats.containers.member import Member
 from playmill.formats.layout import names
+from playmill.formats.layout.not_play import unwritten_rows
 from playmill.formats.layout.steps import ENVS, EPISODES, STEPS, Notes, Steps, unequal
 from playmill.model.errors import DoubtError, RecordingError
 from playmill.model.messages import Message
@@ -36,6 +37,7 @@ _IN_WORDS = {
     "time": "the gaps in {}",
 }
 _STEPS_OF_A_HELD_GOAL = 3
+_NO_VALUE = ("", "n/a", "#n/a", "na", "<na>", "nan", "none", "null", "-", "?")
 
 
 def flatten(steps: Steps, chosen: str | None, notes: Notes) -> Steps:
@@ -180,7 +182,7 @@ def find_episodes(
     `times` gives each step's seconds, and `is_idle` marks the actions of zero. If `are_whole`, the format keeps each
     episode apart, so no flag or pause splits one.
     """
-    signs = _totals(steps) | _ids(steps, settings)
+    signs = _totals(steps) | _ids(steps, settings, notes)
     if (lengths := steps.actions[0].lengths) is not None:
         signs[_CONTAINER] = steps.ends_at(np.cumsum(lengths))
     deciding = {role: signs[role] for role in ("episode_ends", "episode_ids") if getattr(settings, role)}
@@ -188,6 +190,8 @@ def find_episodes(
     bounds = _any(signs, steps) | steps.ends_at(np.array([steps.count]))
     flags = _flags(steps, bounds)
     padding = _padding(steps, _any(flags, steps), is_idle)
+    if not are_whole:
+        padding = padding | unwritten_rows(steps, is_idle & ~padding, notes)
     if not (deciding or are_whole):
         signs |= _ending_flags(flags, bounds, padding, notes, has_bounds=bool(signs))
         signs |= _starts(steps) | _resets(steps) | _counters(steps) | _breaks(steps, settings, notes)
@@ -252,14 +256,16 @@ def _running_totals(member: Member, steps: Steps) -> Array:
     return steps.ends_at(totals)
 
 
-def _ids(steps: Steps, settings: ArraySettings) -> Signs:
+def _ids(steps: Steps, settings: ArraySettings, notes: Notes) -> Signs:
     found: Signs = {}
     for role in (each for each in ("episode_ids", "players") if each in steps.others):
         member, is_named = steps.others[role], role == "episode_ids" and settings.episode_ids
         if not (is_named or (steps.fits(member) and (member.is_numeric or member.is_text))):
             continue
-        is_text = member.is_text and steps.fits(member)
-        ids = steps.in_order(np.array(member.texts())) if is_text else steps.column(member)
+        ids, is_blank = _with_blanks_filled(member, steps)
+        if (is_unsure := is_blank[:-1] & (ids[1:] != ids[:-1])).any() and is_blank.mean() < 0.5:
+            text = f"{member.name} is blank in row {is_unsure.argmax()}, between two episodes. It goes with the first."
+            notes.doubts.append(Message("blank_episode_id", text))
         found[role] = np.append(ids[1:] != ids[:-1], False)
         if found[role].sum() > max(len(ids) / 2, 2 * len(np.unique(ids))):
             raise RecordingError(
@@ -267,6 +273,17 @@ def _ids(steps: Steps, settings: ArraySettings) -> Signs:
                 code="interleaved_episodes",
             )
     return found
+
+
+def _with_blanks_filled(member: Member, steps: Steps) -> tuple[Array, Array]:
+    """Reads a member's value at each step, with the value before in place of a blank or `n/a`. Also marks those."""
+    if member.is_text and steps.fits(member):
+        column = steps.in_order(np.array(member.texts()))
+        is_blank = np.isin(np.char.lower(np.char.strip(column)), _NO_VALUE)
+    else:
+        column, is_blank = steps.column(member), steps.in_order(np.isnan(member.with_gaps()))
+    sources = np.maximum.accumulate(np.where(is_blank, is_blank.argmin(), np.arange(len(column))))
+    return column[sources], is_blank
 
 
 def _flags(steps: Steps, bounds: Array) -> Signs:
@@ -331,9 +348,10 @@ def _resets(steps: Steps) -> Signs:
 
 def _counters(steps: Steps) -> Signs:
     member = steps.others.get("counters")
-    if not (member and member.dtype.kind in "iu" and steps.fits(member)):
+    if not (member and member.dtype.kind in "iuU" and steps.fits(member) and member.is_meant_as_numbers()):
         return {}
-    counts = steps.column(member).astype(np.int64)
+    counts = steps.in_order(member.with_gaps())
+    counts = counts[np.maximum.accumulate(np.arange(len(counts)) * ~np.isnan(counts))]
     counts_steps = 2 * (np.diff(counts) == 1).sum() >= len(counts)
     return {"counters": np.append((counts[1:] < counts[:-1]) & (counts[1:] <= 1), False)} if counts_steps else {}
 
@@ -344,7 +362,7 @@ def _breaks(steps: Steps, settings: ArraySettings, notes: Notes) -> Signs:
         return {}
     observations = steps.observations
     is_trusted = bool(settings.next_observations) or after.name == "obs_new"  # The latter is early imitation's name.
-    alike = [each for each in observations if each.shape == after.shape]
+    alike = [each for each in observations if each.rows == after.rows and np.prod(each.shape) == np.prod(after.shape)]
     before = max(alike, key=lambda each: each.name.rpartition("/")[2] in after.name, default=None)
     if before is None or not after.is_numeric or after.rows != steps.count:
         if is_trusted:

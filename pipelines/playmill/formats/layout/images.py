@@ -28,6 +28,8 @@ from playmill.tables.columns import Array, Columns, mask_at
 _BRIGHTER_THAN_A_COUNT = 32
 _LONGEST_STATE = 4096
 _STACKED_AXES = 5
+_FEWEST_LINES, _DEEPEST_STACK = 6, 64
+_GRIDS = ("depth", "board", "grid", "map")
 
 
 class Results(NamedTuple):
@@ -66,12 +68,39 @@ def as_frames(
                 code="wrong_image_shape",
             )
         members = [each.reshaped(shape) if each in flat else each for each in members]
+    if not (by_type or shape):
+        members = [_as_vector(each, notes) for each in members]
     for member in members:
         member.require_numbers()
         if len(member.shape) == 2 and member.shape[1] > _LONGEST_STATE:
             notes.evidence[member.name] = "a vector. If each row is a flat image, give arrays.image_shape"
     first = next((each for each in members if len(each.shape) > 2), None)
     return members if by_type else [_as_pixels(each, each is first, notes) for each in members]
+
+
+def _as_vector(member: Member, notes: Notes) -> Member:
+    """Flattens rows of two axes that are no picture: one vector as (1, 5), or a stack of vectors such as (4, 17)."""
+    is_named_an_image = not names.words_in(member.name).isdisjoint(
+        (*names.IMAGES, *_GRIDS, "images", "frames", "pixels")
+    )
+    if len(member.shape) != 3 or member.origin != "array" or not member.is_numeric or 0 in member.shape:
+        return member
+    if min(member.shape[1:]) > 1 and (is_named_an_image or not _is_a_stack_of_vectors(member)):
+        return member
+    notes.evidence[member.name] = "a vector, since its rows are no pictures"
+    return member.reshaped((math.prod(member.shape[1:]),))
+
+
+def _is_a_stack_of_vectors(member: Member) -> bool:
+    """Tells whether rows of floats are a few vectors each. Boards hold whole numbers, and pictures have more lines."""
+    lines, entries = member.shape[1:]
+    if member.dtype.kind != "f" or lines > _DEEPEST_STACK:
+        return False
+    rows = next(member.blocks())
+    if not (np.nan_to_num(rows) % 1).any():
+        return False
+    moves_up = (rows[1:, :-1] == rows[:-1, 1:]).all(axis=(1, 2)) & (rows[1:] != rows[:-1]).any(axis=(1, 2))
+    return (lines < _FEWEST_LINES and lines != entries) or 2 * int(moves_up.sum()) >= len(rows)
 
 
 def store(

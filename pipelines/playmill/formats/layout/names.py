@@ -10,14 +10,21 @@ from functools import lru_cache
 OBSERVATIONS = ("observation", "obs", "ob", "obs_old")
 TRAINING_INPUTS = ("x", "train", "x_train", "train_x", "input")
 """Names that mean observations only on an array of two axes or more, since a single column named x is a position."""
-IMAGES = ("image", "img", "frame", "screen", "pixel", "rgb", "camera", "screenshot", "video")
+IMAGES = ("image", "img", "frame", "screen", "pixel", "rgb", "camera", "screenshot", "picture", "video")
 STATES = ("state", "game_variable", "variable", "agent_pos", "proprio")
 ACTIONS = ("action", "act", "ac")
 LABELS = ("label", "train_label", "y_train", "train_y")
 """Names that mean class labels. `y` counts too, but only in a file that also has an array of two axes or more."""
 BUTTONS = ("button", "key", "control")
-AMOUNTS = ("steering", "steering_angle", "steer", "angle", "throttle", "gas", "brake", "handbrake")
+_PEDALS, _WHEELS = ("throttle", "gas", "brake", "handbrake"), ("steering", "steering_angle", "steer")
+AMOUNTS = (*_WHEELS, "angle", *_PEDALS)
 """Names of a driving log's controls, which are continuous even in a file where every value is a whole number."""
+PERHAPS_ACTIONS = ("move", "command", "decision", "choice", "output", "target", "class", "category", "direction")
+"""Names that often mean the action, and are not enough to go by unless there is nothing else."""
+STATE_WORDS = {"speed", "velocity", "vel", "score", "health", "position", "pos", "distance", "width", "height", "size"}
+"""Words for what a game or a picture is like, which no player controls directly."""
+NO_FEATURES = (*_WHEELS, *_PEDALS, "won", "win", "winner", "result", "outcome", "return", "final_score")
+"""Names of columns that would give the answer away, since they are controls, or are known only afterwards."""
 SEEN = (*OBSERVATIONS, *TRAINING_INPUTS, *IMAGES, *STATES)
 TAKEN = (*ACTIONS, *LABELS, "y", *BUTTONS)
 
@@ -44,6 +51,7 @@ OTHER_ROLES = {
         "ep",
         "traj_id",
         "trajectory_id",
+        *("episode_num", "game", "game_id", "game_number", "game_num", "match_id", "run_id", "session_id"),
     ),
     "players": ("env_id", "env_index", "agent_id", "player_id"),
     "counters": ("step", "timestep", "step_index", "frame_index"),
@@ -54,18 +62,50 @@ OTHER_ROLES = {
     "action_names": ("action_name", "button_name", "action_meaning", "key_name", "class_name"),
     "step_ids": ("stepid",),
 }
-BOOKKEEPING = ("info", "index", "_index", "task_index", "episode_return", "ep_ret", "column_0", "metadata")
+BOOKKEEPING = ("info", "index", "_index", "task_index", "episode_return", "ep_ret", "metadata")
 """Names of members that are left unread without a warning."""
 
 _WRAPPERS = re.compile(r"^((data|meta|steps|arr_0)[/.])+", re.IGNORECASE)
 _OF_ANOTHER_STEP = {"next", "prev", "previous", "last", "new", "old", "initial", "init", "final", "goal", "target"}
 _OF_ANOTHER_STEP |= {"num", "n", "max", "min", "mean", "std", "total", "valid", "legal", "terminal", "random"}
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_POSITIONAL = re.compile(r"column_[0-9]+")
+_AFTER_THE_ACTION = re.compile(r"^(next|new)_|_(next|new|after)$")
+_BODY_PARTS = {"base", "chassis", "arm", "gripper", "hand", "head", "torso", "camera", "mouse", "keyboard"}
+_SIDES = {"left", "right"}
+_ABOUT_AN_ACTION = {"mask", "masks", "prob", "probs", "logp", "logprob", "logprobs", "logits", "dist", "space", "dim"}
+_ABOUT_AN_ACTION |= {
+    "mean",
+    "std",
+    "min",
+    "max",
+    "low",
+    "high",
+    "count",
+    "repeat",
+    "time",
+    "timestamp",
+    "pad",
+    "source",
+    "names",
+}
+_COUNTING = {"frame", "step", "tick", "row", "sample", "image", "img", "id", "idx", "index", "no", "num", "number"}
+_COUNTING |= {"count", "counter", "unnamed", "game", "episode", "run", "session", "round", "trial", "turn"}
+_CLOCKS = {"time", "t", "ts", "clock", "date", "datetime", "elapsed", "stamp", "s", "sec", "seconds", "ms", "us", "ns"}
+_KINDS_OF_CLOCK = {"unix", "wall", "sim", "game", "system", "current", "capture", "frame", "obs", "observation"}
+_KEYS = {"up", "down", "left", "right", "space", "spacebar", "shift", "ctrl", "alt", "enter", "tab", "lmb", "rmb"}
+_KEYS |= {"forward", "back", "backward", "jump", "duck", "crouch", "sneak", "sprint", "fire", "shoot", "attack", "use"}
+_KEYS |= {"flap", "click", "reload", "boost", "accelerate", "start", "select", "lb", "rb", "arrow", "move", "turn"}
+_BUTTON_DEVICES = {"key", "keys", "keyboard", "button", "buttons", "btn", "pressed", "dpad"}
+_AXIS_DEVICES = {"mouse", "cursor", "stick", "joystick", "joy", "axis", "axes", "trigger", "scroll"}
+CONTROL_WORDS = (*BUTTONS, *sorted(_KEYS | _BUTTON_DEVICES | _AXIS_DEVICES), "w")
+"""Words of which a table of controls has at least one in its header."""
 _STREAM_PREFIX = re.compile(r"^((data|obs|observations?|images)[/.])+", re.IGNORECASE)
 
 
 @lru_cache(1 << 12)
 def _parts(name: str) -> tuple[str, ...]:
-    return tuple(re.split(r"[/.]", _WRAPPERS.sub("", name).lower().strip().replace(" ", "_")))
+    return tuple(re.split(r"[/.$]", _WRAPPERS.sub("", name).lower().strip().replace(" ", "_")))
 
 
 def is_called(name: str, words: Iterable[str]) -> bool:
@@ -90,6 +130,82 @@ def ends_in(name: str, words: Iterable[str]) -> bool:
 def starts_with(name: str, words: Iterable[str]) -> bool:
     """Returns whether the name has one of the words before its first underscore, like `action_steer`."""
     return _is_one_of(_parts(name)[0].partition("_")[0], words)
+
+
+def words_in(name: str) -> set[str]:
+    """Returns a name's words in lower case, so that `mouseDeltaX` and `mouse_delta_x` give the same."""
+    return {word.lower() for word in _WORD.findall(name)}
+
+
+def starts_as_an_action(name: str) -> bool:
+    """Tells whether a name is that of one control, like `action_camera`, and not of a fact, like `action_mask`."""
+    return starts_with(name, ACTIONS) and words_in(name).isdisjoint(_ABOUT_AN_ACTION)
+
+
+def is_part_of_an_action(name: str) -> bool:
+    """Tells whether a name is that of what one part of a robot or one device does, like `base_action`."""
+    words = words_in(top_of(name))
+    rest = {word for word in words if not _is_one_of(word, ACTIONS)}
+    return rest != words and bool(rest & _BODY_PARTS) and rest <= _BODY_PARTS | _SIDES
+
+
+def mentions_an_action(name: str) -> bool:
+    """Tells whether a name's first level speaks of this step's action, as `action_image` does and `last_action` not."""
+    words = words_in(top_of(name))
+    return any(_is_one_of(word, ACTIONS[:1]) for word in words) and words.isdisjoint(("prev", "previous", "last"))
+
+
+def is_one_control(name: str) -> bool:
+    """Tells whether a name is that of a part of the action, and not a usual name for the whole, such as `keys`."""
+    return is_part_of_an_action(name) or not (
+        is_called(name, TAKEN) or is_under(name, (*ACTIONS, *LABELS)) or ends_in(name, (*ACTIONS, "label"))
+    )
+
+
+def is_key(name: str) -> bool:
+    """Tells whether a name is a key's, like `w` or `space`, or says what a key does, like `jump` or `move_left`."""
+    words = words_in(name)
+    return bool(words) and (words <= _KEYS or (len(name) == 1 and name.isalpha()))
+
+
+def names_a_device(name: str) -> bool:
+    return not words_in(name).isdisjoint(_BUTTON_DEVICES | _AXIS_DEVICES) and top_of(name).partition("_")[0] not in (
+        "has",
+        "is",
+    )
+
+
+def is_axis(name: str) -> bool:
+    """Tells whether a control's name is that of an amount, such as `steering` or `mouse_x`, and not of a button."""
+    words = words_in(name)
+    is_button = bool(words & (_BUTTON_DEVICES | {"click", "middle", "down"})) or words in (
+        {"mouse", side} for side in _SIDES
+    )
+    return is_called(name, AMOUNTS) or (bool(words & _AXIS_DEVICES) and not is_button)
+
+
+def is_counter(name: str) -> bool:
+    """Tells whether a name is that of a row's or a game's number, like `frame_id` or pandas' `Unnamed: 0`."""
+    words = words_in(name)
+    return bool(words) and words <= _COUNTING
+
+
+def is_clock(name: str) -> bool:
+    """Tells whether a name is that of a clock, like `obs/timestamp` or `sim_time_ms`, and not like `time_left`."""
+    own = words_in(_parts(name)[-1]) - _KINDS_OF_CLOCK
+    has_stamp = any(word.startswith("timestamp") for word in words_in(name))
+    return has_stamp or (bool(own) and own <= _CLOCKS and own != {"s"})
+
+
+def is_positional(name: str) -> bool:
+    """Tells whether a name was made up for a column with no header."""
+    return bool(_POSITIONAL.fullmatch(name))
+
+
+def before_the_action(name: str) -> str | None:
+    """Returns `x` for a name such as `next_x` or `x_after`, and None for any other name."""
+    stripped, count = _AFTER_THE_ACTION.subn("", name.lower())
+    return stripped if count else None
 
 
 def top_of(name: str) -> str:

@@ -8,13 +8,17 @@ import numpy as np
 
 from playmill.config.settings import ArraySettings
 from playmill.formats import values
-from playmill.formats.containers.member import Member, Members, ragged
+from playmill.formats.containers.member import Member, Members, no_value, ragged
 from playmill.formats.layout import images
-from playmill.formats.layout.actions import Alignment, Controls, align, choose_targets, dreamer_flags, read_controls
+from playmill.formats.layout.actions import Controls, choose_targets, read_controls
 from playmill.formats.layout.episodes import EpisodeBounds, find_episodes, flatten
+from playmill.formats.layout.not_play import reset_rows
+from playmill.formats.layout.pieces import episode_groups, join_members
 from playmill.formats.layout.resampling import Table, resampled
-from playmill.formats.layout.roles import episode_groups, find_roles, join_members
+from playmill.formats.layout.roles import find_roles
 from playmill.formats.layout.steps import Notes, Steps, unequal
+from playmill.formats.layout.times import read_times
+from playmill.formats.layout.timing import Alignment, align, dreamer_flags
 from playmill.formats.reader import Conventions, Reader, Recording, Sink, Source
 from playmill.formats.resampled.videos import Videos, is_steady
 from playmill.model.errors import RecordingError, listed, printable
@@ -32,10 +36,10 @@ from playmill.model.names import (
     UNPLACED,
     split_in_name,
 )
-from playmill.model.schema import Schema
+from playmill.model.schema import ChannelOrder, Schema
 from playmill.tables.columns import Array, Columns, highest_in
 
-REVISION = 3
+REVISION = 4
 """The revision of the layout rules. Raise it to have every recording that goes through them read again."""
 SETTINGS_USED = ("arrays", "channel_order", "rate", "timing_with_rate")
 layout_reader = partial(Reader, revision=REVISION, settings_used=SETTINGS_USED)
@@ -55,10 +59,16 @@ class FormatHints:
     """True if the format keeps each episode apart, and saves each action beside the observation it was taken on."""
     images_by_type: bool = False
     """True if an image's type and shape alone say whether it holds pixels, whatever its values are."""
+    channel_order: ChannelOrder | None = None
+    """The order of the colours in the images that it saves as arrays."""
+    has_timeline: bool = True
+    """False if nothing gives the rows an order in time."""
     own_folders: int = 0
     """How many of the folders above a recording belong to its format, and so do not name its task."""
     times: Array | None = None
     """Each row's time in seconds, for `rate` to go by if no member has times."""
+    gaps: Array | None = None
+    """A mask of the rows that are not play. They give no samples, and no stack or window crosses them."""
     videos: Videos | None = None
     """The observations that are videos with times of their own. Their members only stand in for them."""
 
@@ -88,11 +98,14 @@ def read_steps(
     _require_matching_rows(steps)
 
     controls, rewards = read_controls(steps, settings), _read_rewards(steps)
-    times = hints.videos.read_times(steps.others["time"]) if hints.videos else read_times(steps, settings)
+    times = hints.videos.read_times(steps.others["time"]) if hints.videos else read_times(steps, settings, notes)
     times = hints.times if times is None and source.settings.rate else times
     may_pause = times is not None and len(times) == steps.count and (not hints.videos or is_steady(times))
     step_times = times if may_pause else None
     episodes = find_episodes(steps, settings, step_times, controls.is_zero, notes, are_whole=hints.whole_episodes)
+    if not (hints.whole_episodes or controls.absent.any() or episodes.padding.any() or dreamer_flags(steps)):
+        controls, episodes = _without_resets(steps, controls, episodes, rewards, notes)
+    episodes = episodes if hints.gaps is None else episodes._replace(padding=episodes.padding | hints.gaps)
     episodes = _with_rows_after_their_ends(episodes, controls)
     alignment = align(controls, steps, episodes, rewards, hints.format if hints.whole_episodes else None)
     notes.evidence["timing"] = f"{alignment.timing}, {alignment.why}"
@@ -104,11 +117,12 @@ def read_steps(
         notes.evidence["action kind"] = f"{settings.action_kind}, as {hints.format} saves it"
     tasks, task_column = _read_tasks(steps, settings, episodes)
     rows |= targets.columns | task_column
+    if times is not None and len(times) == steps.count:
+        rows[TIME] = times[np.maximum.accumulate(np.arange(len(times)) * ~episodes.padding)]
     if steps.has_last_observations:
         rows = _with_last_observations(rows, episodes, steps)
     if times is not None:
-        is_last = np.diff(rows[EPISODE], append=-1) != 0  # A last observation with no time gets its last action's.
-        rows[TIME] = times if len(times) == len(is_last) else times[np.cumsum(~is_last) - 1]
+        rows.setdefault(TIME, times)
 
     results = None
     if alignment.timing == "same" and not steps.has_last_observations:
@@ -119,9 +133,12 @@ def read_steps(
         table = resampled(table, targets.streams, timing, source, hints.videos, notes)
 
     schema, rows = _stored(table, source, sink, hints, notes)
-    schema = schema.model_copy(update={"targets": targets.streams, "class_names": targets.class_names})
+    schema = schema.model_copy(
+        update={"targets": targets.streams, "class_names": targets.class_names, "timeline": hints.has_timeline}
+    )
     conventions = _conventions(steps, alignment, notes).model_copy(
         update={"channel_order": schema.channel_order, "own_folders": hints.own_folders, "are_by_name": are_by_name}
+        | {"is_in_words": controls.is_in_words}
         | ({"clock": table.clock.clock, "clock_confidence": table.clock.confidence} if table.clock else {})
     )
     return Recording(schema, rows, conventions, notes.damage[0] if notes.damage else None, tasks=tasks, pins=table.pins)
@@ -129,7 +146,7 @@ def read_steps(
 
 def _stored(table: Table, source: Source, sink: Sink, hints: FormatHints, notes: Notes) -> tuple[Schema, Columns]:
     """Sends the observations to the sink. Returns a schema with no targets yet, and the rows with their slots."""
-    steps, rows, order = table.steps, dict(table.rows), source.settings.channel_order
+    steps, rows, order = table.steps, dict(table.rows), source.settings.channel_order or hints.channel_order
     missing = rows.pop(MISSING)
     padding = missing & (steps.order is None)  # A gap between resampled steps repeats the observation before it.
     schema, slots = images.store(steps, padding, sink, order, table.results, hints.images_by_type)
@@ -169,7 +186,7 @@ def _require_matching_rows(steps: Steps) -> None:
             raise unequal(member, seen)
     if seen.lengths is not None and taken.lengths is not None:
         spare = seen.lengths - taken.lengths if len(seen.lengths) == len(taken.lengths) else np.array([-1])
-        if (odd := (spare != spare[0]) | (spare < 0) | (spare > 1)).any():
+        if (odd := (spare < 0) | (spare > 1)).any():
             raise RecordingError(
                 f"{taken.name} does not match {seen.name} in episode {odd.argmax()}. "
                 "Save one action for each observation, or for each but the last.",
@@ -179,6 +196,17 @@ def _require_matching_rows(steps: Steps) -> None:
         raise ragged(seen.name if seen.lengths is not None else taken.name)
     if taken.rows > seen.rows and seen.origin != "array":
         raise unequal(taken, seen)
+
+
+def _without_resets(
+    steps: Steps, controls: Controls, episodes: EpisodeBounds, rewards: Array | None, notes: Notes
+) -> tuple[Controls, EpisodeBounds]:
+    """Makes each row in which the game only reset itself the last of the episode before, with no action."""
+    if not (resets := reset_rows(steps, episodes.ends, rewards)).any():
+        return controls, episodes
+    notes.evidence["resets"] = "the row after each end only resets the game, so its action is left out"
+    ends = (episodes.ends & ~np.append(resets[1:], False)) | resets
+    return replace(controls, absent=resets), episodes._replace(ends=ends)
 
 
 def _with_rows_after_their_ends(episodes: EpisodeBounds, controls: Controls) -> EpisodeBounds:
@@ -212,32 +240,11 @@ def _read_rewards(steps: Steps) -> Array | None:
         return None
     if lengths is not None and not steps.fits(member) and member.shape == lengths.shape:
         return None
-    member.require_numbers()
-    return steps.column(member)
-
-
-def read_times(steps: Steps, settings: ArraySettings) -> Array | None:
-    """Reads each row's time in seconds, or returns None if no member gives usable times.
-
-    A column of integers counts only if `arrays.time` names it, or its unit is evident.
-    """
-    member, is_named = steps.others.get("time"), bool(settings.time)
-    if member is None:
-        return None
-    rows = {steps.count, steps.observations[0].rows}
-    if member.dtype.kind not in "iuf" or member.rows not in rows or member.shape[1:] not in ((), (1,)):
-        if is_named:
-            raise RecordingError(
-                f"{member} is not a number for each step, which arrays.time needs. Name another member.",
-                code="bad_times",
-            )
-        return None
-    times = member.read().ravel().astype(np.float64)
-    times = steps.in_order(times if member.blank is None else np.where(member.blank, np.nan, times))
-    if not (is_named or np.isfinite(times).all()):
-        return None
-    unit = values.ticks_a_second(member.name, values.require_finite(times, member.name))
-    return times / (unit or 1) if unit or is_named or member.dtype.kind == "f" else None
+    rewards = steps.column(member)
+    # A log that never writes a reward of zero means one by a blank. In any other, a blank is unknown.
+    if member.blank is None or (rewards[~(is_blank := steps.in_order(member.blank))] != 0).all():
+        return rewards
+    return np.where(is_blank, np.nan, rewards)
 
 
 def _read_tasks(steps: Steps, settings: ArraySettings, episodes: EpisodeBounds) -> tuple[tuple[str, ...], Columns]:
@@ -270,21 +277,29 @@ def _outcomes(steps: Steps, episodes: EpisodeBounds, alignment: Alignment, rewar
     rows = {EPISODE: episodes.numbers, HAS_TARGET: acted, TERMINATED: terminated, MISSING: episodes.padding}
     if rewards is not None:
         rewards = np.append(rewards[1:], 0) if alignment.rewards_come_late else rewards
-        rows[REWARD] = values.as_float32(np.where(acted, rewards, 0), steps.others["rewards"].name)
+        rewards, member = np.where(acted, rewards, 0), steps.others["rewards"]
+        if alignment.timing == "previous":  # No action led to an episode's first row, so it has earned nothing.
+            rewards = np.where(episodes.firsts, np.nan_to_num(rewards), rewards)
+        if member.blank is not None and np.isnan(rewards).any():
+            raise no_value(member.name, int(np.isnan(rewards).argmax()))
+        rows[REWARD] = values.as_float32(rewards, member.name)
     return rows
 
 
 def _with_last_observations(rows: Columns, episodes: EpisodeBounds, steps: Steps) -> Columns:
-    """Adds a row with no action after each episode, for its last observation.
+    """Adds a row with no action after each episode that has a last observation. It gets the last action's time.
 
     In a padded episode, the first row of padding holds that observation.
     """
-    seen, totals = steps.observations[0], np.flatnonzero(episodes.ends) + 1
-    ends_agree = seen.lengths is None or np.array_equal(np.cumsum(seen.lengths - 1)[seen.lengths > 1], totals)
-    if seen.rows != steps.count + len(totals) or not ends_agree:
+    seen, played, totals = steps.observations[0], steps.actions[0].lengths, np.flatnonzero(episodes.ends) + 1
+    if seen.lengths is not None and played is not None:
+        if not np.array_equal(np.cumsum(played)[played > 0], totals):
+            raise unequal(steps.shortest, seen)
+        totals = totals[(seen.lengths > played)[played > 0]]
+    if seen.rows != steps.count + len(totals):
         raise unequal(steps.shortest, seen)
     longer = {
-        name: np.insert(column, totals, column[totals - 1] if name in (EPISODE, TASK, MISSING) else 0, axis=0)
+        name: np.insert(column, totals, column[totals - 1] if name in (EPISODE, TASK, MISSING, TIME) else 0, axis=0)
         for name, column in rows.items()
     }
     return longer | {MISSING: longer[MISSING] & np.append(False, longer[MISSING][:-1])}

@@ -19,7 +19,6 @@ from playmill.timed import resampling
 Rule = Literal["button", "movement", "axis", "choice"]
 
 _IN_WORDS = {"button": "down at any moment", "movement": "summed", "axis": "last value", "choice": "briefest class"}
-_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _CHANGE = re.compile(r"(mouse)?(d(x|y|z|yaw|pitch|roll|wheel)|delta[a-z]*|[xy]?rel[xy]?|relative)")
 _POINTERS = {"mouse", "mousex", "mousey", "cursor", "pointer"}
 _MOVES = {"move", "movement", "motion"}
@@ -65,7 +64,7 @@ def choose_rules(rows: Columns, targets: Sequence[Stream], member: str, notes: N
 
 
 def _rule_of(name: str, values: Array, notes: Notes, *, is_label: bool) -> Rule:
-    words = {word.lower() for word in _WORD.findall(name)}
+    words = names.words_in(name)
     if _names_movement(name, words):
         return "movement"
     if is_label and not words.isdisjoint(_with_plurals(*names.ACTIONS, *names.LABELS, "y")):
