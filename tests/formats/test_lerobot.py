@@ -215,3 +215,12 @@ def test_a_task_that_the_metadata_lacks_gets_a_warning(project, warned):
     assert "unlisted_task" not in warned()
     add_columns(project.captures, {"task_index": [7] * 4})
     assert "unlisted_task" in warned()
+
+
+def test_mended_names_are_read_again_and_change_no_sample_id(project, columns):
+    write_lerobot(project.captures, [4], storage="pictures")
+    describe(project.captures, {"observation.state": {"names": ["pan", "grip"]}})
+    before = columns()["sample_id"].tolist()
+    describe(project.captures, {"observation.state": {"names": ["grip", "pan"]}})
+    assert columns()["sample_id"].tolist() == before
+    assert project.read().selection.schema.input("obs").names == ("grip", "pan")

@@ -34,6 +34,8 @@ class Part(NamedTuple):
     """An estimate of the bytes that its session will take, for a part that shares its files with others."""
     split: str = ""
     """The name of the split that the dataset gives this part, or "". A change in it needs no new reading."""
+    reading: str = ""
+    """A hash of metadata that decides how the part is read, and must not affect its sample ids."""
 
 
 class Stamp(NamedTuple):

@@ -59,7 +59,7 @@ def identify(source: Source) -> Fingerprint:
     with suppress(RecordingError), _blaming_the_file(source):  # `read` meets the same error, and records it.
         reader = reader_for(source)
         if files.part and reader and reader.content:
-            return Fingerprint(content_name(reader.content(source)), reader.name)
+            return Fingerprint(content_name(reader.content(source)), reader.name, files.part.reading)
     if files.part:  # It will be refused, and that refusal should stand until its files change.
         content = content_name(files.part, files.stamp())
     elif files.pictures:  # The files' names hold the labels, so they count as content.
