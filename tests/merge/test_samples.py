@@ -10,7 +10,7 @@ from playmill.merge import samples as sample_making
 from playmill.merge.samples import sample_ids
 from playmill.model.errors import PlaymillError
 from playmill.versions.manifest import read_manifest
-from support.project import codes, read_samples
+from support.project import read_samples
 from support.recordings import save_rows, tedd_rows
 
 PATHS = [f"2020-04-0{day}/training_data{number}.npz" for day in (3, 4) for number in range(3)]
@@ -99,11 +99,3 @@ def test_an_action_and_its_reward_are_paired_within_their_episode(project, timin
     samples = project.samples(action_timing=timing)
     found = sorted((one["index"], one["obs"].item(), one["label"], one["reward"]) for one in samples)
     assert found == [(step, step, 10 + step + shift, 20 + step + shift) for step in kept]
-
-
-def test_rewards_that_only_some_recordings_have_are_left_out_with_a_warning(project, merged):
-    steps = np.arange(3)
-    project.record_arrays("a.npz", observations=steps, actions=steps, rewards=steps)
-    project.record_arrays("b.npz", observations=steps, actions=steps)
-    assert "reward" not in project.samples()[0]
-    assert "rewards_left_out" in codes(merged().summary.warnings)

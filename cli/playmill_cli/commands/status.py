@@ -135,7 +135,8 @@ def _tasks(latest: Version | None) -> list[dict[str, Any]]:
     tasks = []
     for task in sorted(set(episodes[TASK])):
         own = take(episodes, np.flatnonzero(episodes[TASK] == task))
-        returns = {name: getattr(own[RETURN], name)() for name in ("mean", "min", "max")} if RETURN in own else None
+        known = own[RETURN][~np.isnan(own[RETURN])] if RETURN in own else np.zeros(0)
+        returns = {name: getattr(known, name)() for name in ("mean", "min", "max")} if len(known) else None
         tasks.append({"task": task, "episodes": len(own[STEPS]), "samples": int(own[STEPS].sum()), "returns": returns})
     return tasks
 

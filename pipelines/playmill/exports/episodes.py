@@ -4,11 +4,12 @@ Observations and actions come as they were recorded. Of the recipe, only the mas
 """
 
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from playmill.loading.shard_reader import RawFrames, ShardReader, read_every_split, read_table
@@ -44,9 +45,8 @@ class ExportedEpisode(NamedTuple):
     """The position of each step's sample in the split."""
     last: int | None
     """The position, for `pixels` and `vectors`, of the observation after the last action. None if there is none."""
-    task: str
     columns: Columns
-    """Each step's targets and end flags, and its reward and time where the split has those."""
+    """Each step's targets, end flags and place in `SplitEpisodes.tasks`, and any reward and time."""
 
 
 def blocks_of(steps: int, width: int) -> Iterator[slice]:
@@ -76,7 +76,6 @@ class SplitEpisodes:
             # Only each episode's first row becomes Python strings. For every row, those would take too much memory.
             described = labels.read([name for name in (RECORDING, EPISODE, TASK) if name in held], use_threads=False)
         firsts = described.take([positions[0] for positions, _ in self._stretches]).to_pydict()
-        self._tasks = firsts.get(TASK, [""] * len(self))
         self._recorded_episodes = len(set(zip(firsts[RECORDING], firsts[EPISODE], strict=True)))
         self.columns = {
             each.name: self._as_recorded(each.name, lambda name: read_table(version, stored.labels, [name])[name])
@@ -84,15 +83,30 @@ class SplitEpisodes:
         }
         wanted = [name for name in (TERMINATED, TRUNCATED, REWARD, TIME) if name in held]
         self.columns |= read_table(version, stored.labels, wanted)
+        tasks = described[TASK] if TASK in held else pa.chunked_array([pa.repeat("", self.samples)])
+        encoded = tasks.dictionary_encode().combine_chunks()
+        self.tasks: list[str] = encoded.dictionary.to_pylist()
+        self.columns[TASK] = encoded.indices.to_numpy()
+        self.unknown_rewards = int(np.isnan(self.columns.get(REWARD, np.zeros(0))).sum())
+        """The number of steps whose reward is NaN, since it was not recorded."""
         self.are_all_timed = TIME in held and not np.isnan(self.columns[TIME]).any()
 
     def __len__(self) -> int:
         return len(self._stretches)
 
     def __iter__(self) -> Iterator[ExportedEpisode]:
-        for (positions, last), task in zip(self._stretches, self._tasks, strict=True):
+        for positions, last in self._stretches:
             columns = {name: column[positions] for name, column in self.columns.items()}
-            yield ExportedEpisode(positions, last, task, columns)
+            yield ExportedEpisode(positions, last, columns)
+
+    @cached_property
+    def has_task_changes(self) -> bool:
+        """Whether the task changes within some episode."""
+        return any(np.diff(self.columns[TASK][positions]).any() for positions, _ in self._stretches)
+
+    def tasks_of(self, episode: ExportedEpisode) -> list[str]:
+        """Returns an episode's distinct tasks, in the order in which they begin."""
+        return [self.tasks[number] for number in dict.fromkeys(episode.columns[TASK].tolist())]
 
     @property
     def with_last_observation(self) -> int:
@@ -165,6 +179,8 @@ class SplitEpisodes:
             yield f"The pixels of {listed(masked)} under the recipe's mask are set to zero."
         if any(recipe.of(image, schema).flip_vertical for image in schema.images):
             yield "The pictures are turned upright, as flip_vertical says."
+        if self.unknown_rewards:
+            yield f"No reward was recorded for {self.unknown_rewards:,} of the steps, so theirs is NaN."
         if recipe.bins:
             yield f"The export has the recorded values of {listed(recipe.bins)}, and not their bins."
         if (vectors := schema.input(OBS)) and recipe.of(vectors, schema).own:

@@ -20,14 +20,14 @@ import pyarrow.parquet as pq
 from playmill.exports.episodes import ExportedEpisode, SplitEpisodes, blocks_of
 from playmill.exports.statistics import PixelStatistics, RowStatistics
 from playmill.model.errors import SettingsError, listed
-from playmill.model.names import ACTION, BRANCHES, LABEL, OBS, REWARD, TERMINATED, TIME, TRUNCATED, as_file_name
+from playmill.model.names import ACTION, BRANCHES, LABEL, REWARD, TASK, TERMINATED, TIME, TRUNCATED, as_file_name
 from playmill.model.schema import Stream
 from playmill.runtime.progress import Advance
 from playmill.tables.columns import Array, Columns
 
 _FILE = "chunk-{chunk_index:03d}/file-{file_index:03d}"
 _DATA_PATH, _VIDEO_PATH = f"data/{_FILE}.parquet", f"videos/{{video_key}}/{_FILE}.mp4"
-_STATE = "observation.state"
+_STATE, _REWARD = "observation.state", "next.reward"
 _FILES_A_CHUNK = 1000
 _SECONDS_A_FILE = 600
 """The most seconds in a video file that holds several episodes, whatever `--samples-per-file` says.
@@ -190,7 +190,8 @@ class _Writer:
             controls = [recorded[name] for name in (ACTION, BRANCHES) if name in recorded]
             columns["action"] = np.hstack(controls, dtype="f4")
         if REWARD in recorded:
-            columns["next.reward"] = recorded[REWARD]
+            columns[_REWARD] = recorded[REWARD]
+        tasks, which = np.unique(recorded[TASK], return_inverse=True)
         return columns | {
             "next.done": recorded[TERMINATED] | recorded[TRUNCATED],
             "next.terminated": recorded[TERMINATED],
@@ -199,13 +200,13 @@ class _Writer:
             "frame_index": steps,
             "episode_index": np.full(len(steps), self._written_episodes),
             "index": self._written_steps + steps,
-            "task_index": np.full(len(steps), self._tasks.setdefault(episode.task, len(self._tasks))),
+            "task_index": np.array([self._tasks[self._episodes.tasks[each]] for each in tasks.tolist()])[which],
         }
 
     def _entry(self, episode: ExportedEpisode, place: dict[str, int]) -> dict[str, Any]:
         return {
             "episode_index": self._written_episodes,
-            "tasks": [episode.task],
+            "tasks": self._episodes.tasks_of(episode),
             "length": len(episode.positions),
             "dataset_from_index": self._written_steps,
             "dataset_to_index": self._written_steps + len(episode.positions),
@@ -217,11 +218,15 @@ class _Writer:
         """Adds the episode's steps to the table, a block at a time, and returns their statistics."""
         steps, episodes = len(episode.positions), self._episodes
         own: dict[str, RowStatistics] = defaultdict(lambda: RowStatistics(steps))
+        for task in episodes.tasks_of(episode):
+            self._tasks.setdefault(task, len(self._tasks))
         for part in blocks_of(steps, episodes.vector_width + len(episodes.class_names or episodes.control_names)):
             columns = self._columns(episode, part)
             add(columns)
             self._features = self._features or {name: self._feature(name, each) for name, each in columns.items()}
             for name, column in columns.items():
+                if name == _REWARD and episodes.unknown_rewards:  # Some episodes' statistics would be NaN.
+                    continue
                 own[name].add(column)
                 self._row_statistics[name].add(column)
             advance(0 if self.cameras else part.stop - part.start)
@@ -248,10 +253,7 @@ class _Writer:
         schema = self._episodes.schema
         feature = {"dtype": column.dtype.name, "shape": column.shape[1:] or (1,), "names": None}
         if name == _STATE:
-            sizes = {each.name: int(np.prod(each.shape)) for each in schema.sensors if each.input == OBS}
-            sizes = sizes or {OBS: column.shape[1]}
-            names = [f"{each}_{n}" if size > 1 else each for each, size in sizes.items() for n in range(size)]
-            return feature | {"names": names}
+            return feature | {"names": schema.state_names}
         if name != "action":
             return feature
         # LeRobot ignores `playmill_kind`. playmill uses it to read classes and buttons back from the floats.

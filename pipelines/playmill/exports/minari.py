@@ -12,7 +12,7 @@ import numpy as np
 
 from playmill.exports.episodes import ExportedEpisode, SplitEpisodes, blocks_of
 from playmill.formats.minari import MADE_UP
-from playmill.model.names import ACTION, LABEL, OBS, REWARD, TERMINATED, TIME, TRUNCATED
+from playmill.model.names import ACTION, LABEL, OBS, REWARD, TASK, TERMINATED, TIME, TRUNCATED
 from playmill.model.schema import Sensor, Stream
 from playmill.runtime.progress import Advance
 from playmill.runtime.threads import run_tasks
@@ -71,7 +71,7 @@ def _notes(episodes: SplitEpisodes) -> Iterator[str]:
             f"They repeat the one before, and have {MADE_UP} in their metadata."
         )
     if REWARD not in episodes.columns:
-        yield "Not every recording has rewards, so all rewards are 0."
+        yield "The recordings have no rewards, so all rewards are 0."
     if not (episodes.schema.class_names and len(episodes.schema.targets) == 1):
         yield "The action space is as wide as the actions that were recorded, which may be narrower than the game's."
 
@@ -112,10 +112,11 @@ def _write_steps(group: h5py.Group, episodes: SplitEpisodes, episode: ExportedEp
 
     group["rewards"] = rewards = episode.columns.get(REWARD, np.zeros(steps)).astype(np.float64)
     group["terminations"], group["truncations"] = episode.columns[TERMINATED], episode.columns[TRUNCATED]
-    group.attrs.update(id=number, total_steps=steps, task=episode.task, **{MADE_UP: episode.last is None})
+    tasks = [episodes.tasks[each] for each in episode.columns[TASK][: steps if episodes.has_task_changes else 1]]
+    group.attrs.update(id=number, total_steps=steps, task=tasks[0], **{MADE_UP: episode.last is None})
     group.attrs.update({f"rewards_{each}": getattr(rewards, each)() for each in ("sum", "mean", "std", "min", "max")})
     # Minari ignores these arrays. playmill uses them when it reads the export back.
-    group["task"], group[MADE_UP] = [episode.task], [episode.last is None]
+    group["task"], group[MADE_UP] = tasks, [episode.last is None]
     if episodes.are_all_timed:
         group["timestamp"] = episode.columns[TIME]
 

@@ -21,7 +21,7 @@ from playmill.merge.shared_splits import SplitsUpdate
 from playmill.merge.shuffle import write_shuffled
 from playmill.merge.splits import Assignment, assign_splits
 from playmill.merge.splits_file import FILE_NAME, Line, Lines, write_splits
-from playmill.merge.summary import MergeSummary, session_ids, summarise
+from playmill.merge.summary import MergeSummary, joined_schemas, session_ids, summarise
 from playmill.model.errors import DamagedFileError, SettingsError
 from playmill.model.names import (
     DROPPED,
@@ -29,6 +29,7 @@ from playmill.model.names import (
     EPISODE_ROW,
     FIRST_ROW,
     FOLLOWS,
+    MOVES_INPUTS,
     SAMPLE_ID,
     SESSION,
     SESSION_ID,
@@ -50,7 +51,7 @@ from playmill.tables.columns import Array, mask_at, starts_of, take
 from playmill.tables.npy import ColumnFiles
 from playmill.tables.sorting import sort_hashes
 
-_LAYOUT_REVISION = 8
+_LAYOUT_REVISION = 9
 _SUMMARY = "summary.json"
 _CHECKSUMS = "checksums.json"
 _SPLITS_UPDATE = "splits-update.json"
@@ -81,7 +82,7 @@ class MergedSet:
 
     @property
     def sources(self) -> ColumnFiles:
-        """Each recording's session name, a hash of that name, and its first row among all the recordings' rows."""
+        """Each recording's session name, a hash of that, `MOVES_INPUTS`, and its first row among all the rows."""
         return ColumnFiles(self.folder / "sources")
 
     @property
@@ -197,7 +198,10 @@ def write_merged(folder: Path, store: Store, gathered: Gathered, assignment: Ass
     merged.episodes.write([episodes])
     names = [each.session.name for each in selected]
     first_rows = starts_of([each.session.rows for each in selected])
-    merged.sources.write([{SESSION: np.array(names), SESSION_ID: session_ids(names), FIRST_ROW: first_rows}])
+    moves_inputs = np.array([bool(each.session.fit and each.session.fit.moves_inputs) for each in selected])
+    merged.sources.write(
+        [{SESSION: np.array(names), SESSION_ID: session_ids(names), MOVES_INPUTS: moves_inputs, FIRST_ROW: first_rows}]
+    )
     (folder / _SUMMARY).write_bytes(seal(merged.summary.model_dump_json()))
     return merged
 
@@ -248,7 +252,8 @@ def _without_shared_frames(store: Store, gathered: Gathered, threads: int) -> Ar
 
 def _folder(store: Store, selected: Sequence[Selected], settings: MergeSettings, edits: Edits) -> Path:
     sources = [(path, day, session.name, *session.pins) for path, day, session in selected]
-    return store.merged / content_name(_LAYOUT_REVISION, AUDIT_REVISION, sources, settings, edits.placed)
+    joined = joined_schemas(selected)
+    return store.merged / content_name(_LAYOUT_REVISION, AUDIT_REVISION, sources, settings, edits.placed, *joined)
 
 
 def _require_timeline(schema: Schema, settings: MergeSettings) -> None:

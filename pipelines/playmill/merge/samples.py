@@ -173,8 +173,9 @@ class _SampleMaker:
         self._settings, self._causes, self._gaps = settings, causes, gaps
         self._sessions = [each.session for each in selected]
         self._schema = self._sessions[0].sample_schema
-        self._with_reward = all(session.has_reward for session in self._sessions)
+        self._with_reward = any(session.has_reward for session in self._sessions)
         self._with_time = any(session.has_time for session in self._sessions)
+        self._with_task = any(len(session.tasks) > 1 for session in self._sessions)
         self.tasks: dict[str, int] = {}
         """The number of each task, by its name."""
         self._tasks_of = [
@@ -187,6 +188,8 @@ class _SampleMaker:
 
     def make(self, batch: Batch) -> tuple[Columns, _BatchResult]:
         rows, causes, drop = batch.rows, self._causes[batch.span], self._settings.drop
+        if self._with_reward and REWARD not in rows:
+            rows[REWARD] = np.full(len(causes), np.nan, np.float32)
         if MISSING in rows:
             causes = causes | rows[MISSING] * BITS[GAP]
         is_dropped = has_any(causes, *drop, GAP)
@@ -202,6 +205,8 @@ class _SampleMaker:
 
         kept = _where(pairs, ~is_left_out[pairs.observed]) if is_left_out.any() else pairs
         samples = self._observations(batch, kept.observed) | self._outcomes(rows, kept)
+        if self._with_task:
+            samples[TASK] = self._tasks_at(batch, kept.observed).astype(np.int32)
         samples[FOLLOWS] = _follows(rows[_SEGMENT], kept.observed)
         if self._schema.timeline:
             goes_on = np.roll(samples[FOLLOWS], -1)
@@ -275,8 +280,14 @@ class _SampleMaker:
             columns[TERMINATED] = rows[TERMINATED][acted]
         return columns
 
+    def _tasks_at(self, batch: Batch, at: Array) -> Array:
+        """Returns the number in `tasks` of the task at each of these rows."""
+        rows, tasks = batch.rows, [self._tasks_of[source] for source in batch.sources]
+        first_tasks = starts_of([len(each) for each in tasks])[rows[SOURCE][at] - batch.sources.start]
+        return np.asarray(np.array(list(chain(*tasks)))[first_tasks + (rows[TASK][at] if TASK in rows else 0)])
+
     def _episodes(self, batch: Batch, pairs: Pairs, kept: Pairs, lost_endings: Array, causes: Array) -> Columns:
-        """Returns a table with a row for each episode of the batch: its origin, task, sample counts and return.
+        """Returns a table with a row for each episode of the batch: its origin, first task, sample counts and return.
 
         `pairs` has all the samples, and `kept` those that stay. `lost_endings` has the row of each episode's final
         sample, where that is left out.
@@ -287,18 +298,15 @@ class _SampleMaker:
         def total(at: Array, column: str | None = None) -> Array:
             return np.bincount(numbers[at], rows[column][at] if column else None, len(firsts))
 
-        sources = rows[SOURCE][firsts]
-        tasks = [self._tasks_of[source] for source in batch.sources]
-        first_tasks = starts_of([len(each) for each in tasks])[sources - batch.sources.start]
         steps = uncut_steps = total(kept.observed)
         if causes.any():
             stays = ~has_any(causes, *stretches.KINDS, REPEATS_BEFORE_CUTS, GAP)
             uncut_steps = total(pairs.observed[stays[pairs.observed]])
         columns = {
-            SOURCE: sources,
+            SOURCE: rows[SOURCE][firsts],
             EPISODE: rows[EPISODE][firsts],
             FIRST_ROW: firsts + batch.span.start,
-            TASK: np.array(list(chain(*tasks)))[first_tasks + (rows[TASK][firsts] if TASK in rows else 0)],
+            TASK: self._tasks_at(batch, firsts),
             STEPS: steps,
             UNCUT_STEPS: uncut_steps,
             DROPPED: (steps if kept is pairs else total(pairs.observed)) - steps,

@@ -114,16 +114,20 @@ def summarise(gathered: Gathered, sample_splits: Array, assignment: Assignment) 
         *_task_warnings(gathered, counts),
         *(_drop_warnings(gathered) if schema.timeline else ()),
     ]
-    if len({each.session.has_reward for each in selected}) > 1:
-        text = "Only some recordings have rewards, so the dataset has none. Exclude the others to keep them."
-        warnings.append(Message("rewards_left_out", text))
+    if 0 < len(unrewarded := [each.path for each in selected if not each.session.has_reward]) < len(selected):
+        text = (
+            f"There are no rewards in {listed(unrewarded, 3)}, though other recordings have them. Those rewards are "
+            "NaN in samples, and null in the tables and returns. Mask them in training, or exclude those recordings."
+        )
+        warnings.append(Message("rewards_unknown", text))
+    named_by = [list(map(_as_named, sources)), settings, AUDIT_REVISION, *joined_schemas(selected)]
     return MergeSummary(
-        name=content_name(list(map(_as_named, sources)), settings, AUDIT_REVISION, *gathered.edits.placed),
+        name=content_name(*named_by, *gathered.edits.placed),
         edits=gathered.edits.placed,
         settings=settings,
         sample_schema=schema,
         tasks=gathered.tasks,
-        members=_members(selected, schema),
+        members=_members(selected),
         sources=sources,
         samples=counts,
         classes=_class_counts(gathered.samples, sample_splits, schema) if LABEL in gathered.samples else {},
@@ -137,6 +141,14 @@ def summarise(gathered: Gathered, sample_splits: Array, assignment: Assignment) 
         repeats=gathered.repeats.findings(episodes[SPLIT]),
         copycat=_copycat_scores(gathered.samples, sample_splits) if LABEL in gathered.samples else {},
     )
+
+
+def joined_schemas(selected: Sequence[Selected]) -> list[Schema]:
+    """Returns the dataset's schema if it was joined by name, or else nothing, as a further part of a content name.
+
+    The recordings alone do not decide it, since a dataset keeps the order that it has had.
+    """
+    return [selected[0].session.sample_schema] if any(each.session.fit for each in selected) else []
 
 
 def _as_named(source: SourceRecording) -> dict[str, object]:
@@ -189,13 +201,11 @@ def _sources(gathered: Gathered) -> list[SourceRecording]:
     ]
 
 
-def _members(selected: Sequence[Selected], schema: Schema) -> dict[str, str | None]:
+def _members(selected: Sequence[Selected]) -> dict[str, str | None]:
     """Maps the name of each array in the recordings to the input that it became, or to None if it was not read."""
-    readings = dict.fromkeys(
-        (each.session.conventions.observations, each.session.conventions.unread) for each in selected
-    )
-    became = [each.name for each in schema.sensors or schema.inputs]
-    read = {member: name for members, _ in readings for member, name in zip(members, became, strict=False)}
+    sessions = (each.session for each in selected)
+    readings = {(each.conventions.observations, each.conventions.unread): each for each in sessions}
+    read = {member: name for session in readings.values() for member, name in session.members.items()}
     return read | {member: None for _, unread in readings for member in unread if member not in read}
 
 
@@ -225,7 +235,8 @@ def _drop_warnings(gathered: Gathered) -> Iterator[Message]:
             f"{cause} took out the ending of {count}, such as {example}. "
             "What is left counts as truncated, not terminated.",
         )
-    if RETURN in episodes and (changed := remains & (episodes[RETURN] != episodes[RECORDED_RETURN])).any():
+    # An unknown return is NaN, which would count as unequal to itself.
+    if RETURN in episodes and (changed := remains & (abs(episodes[RETURN] - episodes[RECORDED_RETURN]) > 0)).any():
         count, example = gathered.describe(changed)
         recorded, now = episodes[RECORDED_RETURN][changed][0], episodes[RETURN][changed][0]
         yield Message(

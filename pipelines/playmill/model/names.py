@@ -70,6 +70,8 @@ FIRST_ROW = "first_row"
 """The column with the row at which a recording or an episode starts, counting through all the recordings' rows."""
 SESSION = "session"
 SESSION_ID = "session_id"
+MOVES_INPUTS = "moves_inputs"
+"""The column that says whether joining by name gives a recording other cameras or state entries than it stores."""
 
 # What a shard holds in place of images, under every storage but `normalized`.
 FRAME_FILE = "frame_file"

@@ -7,7 +7,7 @@ import numpy as np
 import pydantic
 
 from playmill.model.errors import listed
-from playmill.model.names import ACTION, BRANCHES, FRAMES, LABEL, REWARD
+from playmill.model.names import ACTION, BRANCHES, FRAMES, LABEL, OBS, REWARD, entries_of
 from playmill.model.records import Record
 
 ChannelOrder = Literal["rgb", "bgr"]
@@ -76,7 +76,7 @@ class Sensor(Record):
 
 
 class Schema(Record):
-    """The observations and actions of a recording. Recordings can share a dataset only if their schemas are equal."""
+    """The observations and actions of a recording. A dataset has one, to which its recordings are joined by name."""
 
     inputs: tuple[Stream, ...]
     """The observation streams, each with the shape of one observation: (H, W, C) for an image, and (D,) for `obs`."""
@@ -113,6 +113,14 @@ class Schema(Record):
             if each.name in (ACTION, BRANCHES)
         }
 
+    @property
+    def state_names(self) -> list[str]:
+        """The name of each entry of `obs`. Unnamed ones are called after their vector, as in `speed_0`."""
+        if not (state := self.input(OBS)):
+            return []
+        vectors = [(each.name, each.shape) for each in self.sensors if each.input == OBS] or [(OBS, state.shape)]
+        return list(state.names) or [entry for vector in vectors for entry in entries_of(*vector)]
+
     def input(self, name: str) -> Stream | None:
         return next((stream for stream in self.inputs if stream.name == name), None)
 
@@ -122,8 +130,9 @@ class Schema(Record):
         return [each for each in tensors if each.name not in targets]
 
     def __hash__(self) -> int:
-        """Hashes only the first input's shape, for speed: each of 20,000 recordings may be looked up by its schema."""
-        return hash(self.inputs[0].shape)
+        """Hashes only a few fields, for speed: each of 20,000 recordings may be looked up by its schema."""
+        streams = (*self.inputs[:1], *self.targets)
+        return hash((self.class_names, *[(each.shape, each.names) for each in streams]))
 
     def class_name(self, label: int) -> str:
         return self.class_names[label] if self.class_names else str(label)

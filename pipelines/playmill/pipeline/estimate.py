@@ -32,7 +32,7 @@ def bytes_of_next_build(snapshot: Snapshot) -> int:
 
 def _bytes_of_shards(snapshot: Snapshot, recorded: Schema, merging: MergeSettings, sharding: ShardSettings) -> int:
     selected, schema = snapshot.selection.recordings, as_stored(recorded, sharding)
-    with_reward = all(each.session.has_reward for each in selected)
+    with_reward = any(each.session.has_reward for each in selected)
     chosen = snapshot.recipe_for(recorded)
     tensors = tensors_of(schema, chosen.record, chosen.fit(schema), merging.stack, with_reward=with_reward)
     tallies = [each.session.tallies[each.session.timing(merging.action_timing)] for each in selected]
@@ -62,7 +62,7 @@ def _bytes_of_copies(snapshot: Snapshot, merging: MergeSettings, sharding: Shard
     for path, _, session in snapshot.selection.recordings:
         lacks_classes = session.tallies[session.timing(merging.action_timing)].without_class
         if session.name not in already_copied and (merging.drop or path in with_cuts or lacks_classes):
-            for image in session.sample_schema.images:
+            for image in session.recorded_schema.images:
                 held = frame_files(snapshot.store.sessions / session.name, image, session.checksums)
                 if file := first_of(held, (*forms_for(image, sharding), *EXACT)):
                     with suppress(FileNotFoundError):  # A build may be converting the session.

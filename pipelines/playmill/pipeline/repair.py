@@ -23,7 +23,7 @@ from playmill.model.schema import Stream
 from playmill.old_stores.tables import label_columns_lacking
 from playmill.old_stores.upgrade import upgrade_sessions
 from playmill.pipeline.stages import merge_again
-from playmill.publishing.conversion import file_in_version, write_form
+from playmill.publishing.conversion import file_in_version, write_black, write_form
 from playmill.publishing.plan import Plan
 from playmill.publishing.shards import write_planned_shards
 from playmill.publishing.tables import EPISODES, FINDINGS, write_tables
@@ -34,7 +34,7 @@ from playmill.sessions.frame_files import added_path, first_of, frame_files, req
 from playmill.sessions.intake import Sessions, start_reading
 from playmill.sessions.reading import identify
 from playmill.sessions.selection import Selected
-from playmill.sessions.session import Session, find_session, with_shared_controls
+from playmill.sessions.session import Session, find_session
 from playmill.storage.files import file_hash
 from playmill.storage.forms import EXACT, LOSSLESS
 from playmill.storage.frames import Form
@@ -203,9 +203,12 @@ class Repair:
         folder, manifest = version
         sources, images = _sources_by_id(manifest), {each.name: each for each in manifest.sample_schema.images}
         for file in (each for each in manifest.frame_files if folder / each.file in self._damaged):
-            session = self._session(sources[file.id], manifest.shard_settings)
+            session = self._session(sources[file.id], manifest.shard_settings).joined_to(manifest.recorded_schema)
             with self._store.staging() as staged:
-                made = self._frames_in(file.form, session, images[file.tensor], staged)
+                if image := session.recorded_input(images[file.tensor]):
+                    made = self._frames_in(file.form, session, image, staged)
+                else:
+                    write_black(images[file.tensor], file.form, made := staged / "made")
                 if file.blank:
                     write_frame_file(made, staged, file, manifest.stored_schema, None, lambda _: None)
                 self._replace(folder / file.file, staged / file.file if file.blank else made)
@@ -223,7 +226,7 @@ class Repair:
         store, manifest, threads = self._store, version.manifest, self._settings.worker_count
         schema, lacking = manifest.stored_schema, label_columns_lacking(manifest.format)
         chosen = recorded_recipe(manifest.recipe, schema, schema.inputs, RecipeSettings.of(self._settings))
-        sessions = with_shared_controls([self._session(each, need) for each, need in self._needs_of(version)])
+        sessions = [self._session(*need).joined_to(manifest.recorded_schema) for need in self._needs_of(version)]
         selected = [Selected(each.path, each.day, own) for each, own in zip(manifest.sources, sessions, strict=True)]
         with store.staging() as staged:
             merged, findings = merge_again(staged, store, manifest, selected, self._workers, self._progress, threads)

@@ -10,6 +10,8 @@ from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from playmill.config.settings import CompactSettings, VideoSettings
 from playmill.config.stages import Encoding
 from playmill.model.errors import PlaymillError
@@ -72,7 +74,7 @@ def conversions_for(
     """
     conversions, in_versions = [], cache(partial(_published_frames, store))
     for path, _, session in selected:
-        for image in session.sample_schema.images:
+        for image in session.recorded_schema.images:
             held = frame_files(f"{store.sessions}/{session.name}", image, session.checksums)
             forms = forms_for(image, encoding)
             form = next((each for each in forms if each in held), forms[0])
@@ -94,6 +96,16 @@ def conversions_for(
 def file_in_version(session: str, form: Form, image: str) -> str:
     """Returns the path in a version of a session's frame file."""
     return f"frames/{session}{form.file_name(image).removeprefix(FRAMES)}"
+
+
+def write_black(image: Stream, form: Form, path: Path) -> str:
+    """Writes the frame file of a camera that a recording lacks, which is one black frame. Returns its checksum."""
+    with path.open("wb") as file:
+        hasher = Hasher(file)
+        writer = form.write(hasher.write, image)
+        writer.add(np.zeros((1, *image.shape), image.dtype), ())
+        writer.finish()
+    return hasher.checksum
 
 
 def _published_frames(store: Store) -> dict[str, SessionFile]:
@@ -144,7 +156,7 @@ def write_form(session: Session, image: Stream, exact: SessionFile, form: Form, 
 
 def _without_exact_frames(store: Store, path: str, session: Session) -> PlaymillError:
     """Returns the error for a session that has only lossy frames, with the settings that would use those."""
-    folder, images = store.sessions / session.name, session.sample_schema.images
+    folder, images = store.sessions / session.name, session.recorded_schema.images
     held = {image: frame_files(folder, image, session.checksums) for image in images}
     if not all(held.values()):
         return damaged_session(folder)

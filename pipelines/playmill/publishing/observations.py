@@ -8,7 +8,7 @@ import numpy as np
 
 from playmill.config.stages import Encoding
 from playmill.model.errors import SettingsError
-from playmill.model.names import ACTION, MAP_HIDDEN, SESSION, SOURCE
+from playmill.model.names import ACTION, MAP_HIDDEN, MOVES_INPUTS, SESSION, SOURCE
 from playmill.model.records import content_name
 from playmill.model.schema import Schema, Stream
 from playmill.normalize.picks import FrameStore, Picks
@@ -19,11 +19,12 @@ from playmill.recipes.record import RecipeRecord
 from playmill.recipes.statistics import measure
 from playmill.runtime.progress import Advance, Progress
 from playmill.sessions.frame_files import SessionFile, frame_files, require_checksum, require_first_of
-from playmill.sessions.session import require_session
+from playmill.sessions.inputs import open_input
+from playmill.sessions.session import Session, require_session
 from playmill.storage import page_cache
 from playmill.storage.files import read_cache
 from playmill.storage.forms import PLAIN, forms_for
-from playmill.storage.frames import most_maps
+from playmill.storage.frames import Form, most_maps
 from playmill.storage.store import Store
 from playmill.tables.columns import Array, Columns, take
 from playmill.tables.npy import ColumnFiles
@@ -34,26 +35,39 @@ class Observations:
 
     def __init__(self, store: Store, sources: ColumnFiles, recorded: Schema, encoding: Encoding) -> None:
         sessions, streams = sources[SESSION].tolist(), {stream.name: stream for stream in recorded.inputs}
-        forms = {each.name: forms_for(each, encoding) if each.is_image else (PLAIN,) for each in recorded.inputs}
+        moves_inputs = sources[MOVES_INPUTS].tolist()
+
+        def forms_of(stream: Stream) -> tuple[Form, ...]:
+            return forms_for(stream, encoding) if stream.is_image else (PLAIN,)
 
         @cache
-        def file_of(name: str, source: int) -> SessionFile:
+        def file_of(stream: Stream, source: int) -> SessionFile:
             folder = f"{store.sessions}/{sessions[source]}"
-            return require_first_of(frame_files(folder, streams[name], {}), forms[name], folder)
+            return require_first_of(frame_files(folder, stream, {}), forms_of(stream), folder)
+
+        @cache
+        def joined(source: int) -> Session:
+            return require_session(store, sessions[source]).joined_to(recorded)
 
         @lru_cache(most_maps() // 2)
         def opened(name: str, source: int) -> FrameStore:
-            form, path, _ = file_of(name, source)
+            if moves_inputs[source]:  # Only then is the session's summary needed, which is one more file to read.
+                return open_input(joined(source), store.sessions / sessions[source], streams[name], forms_of)
+            form, path, _ = file_of(streams[name], source)
             return form.open(path, streams[name])
 
-        self._file_of, self._open = file_of, opened
+        def prefetch(stream: Stream, source: int, slots: Array) -> None:
+            if own := joined(source).recorded_input(stream) if moves_inputs[source] else stream:
+                form, path, _ = file_of(own, source)
+                form.prefetch(path, own, slots)
+
+        self._prefetch, self._open = prefetch, opened
 
     def in_order(self, stream: Stream, samples: Columns) -> Picks:
         """Returns where each stacked observation of each sample is stored, in order, and asks the OS to read ahead."""
         slots, sources, steps = samples[stream.name], samples[SOURCE], samples[stream.name].shape[1]
         for source in np.unique(sources).tolist() if page_cache.is_worth_asking(stream.bytes) else []:
-            form, path, _ = self._file_of(stream.name, source)
-            form.prefetch(path, stream, slots[sources == source])
+            self._prefetch(stream, source, slots[sources == source])
         hidden = samples[MAP_HIDDEN].repeat(steps)
         return Picks(partial(self._open, stream.name), sources.repeat(steps), slots.ravel(), hidden)
 
@@ -66,12 +80,17 @@ class Observations:
         return Picks(partial(self._open, stream.name), (keys >> 32).astype(np.int32), keys.astype(np.int32)), counts
 
 
-def check_sessions(store: Store, inputs: Sequence[Stream], sessions: Sequence[str], advance: Advance) -> None:
-    """Raises unless the named sessions' files of `inputs` match their checksums. `advance` counts sessions."""
+def check_sessions(
+    store: Store, schema: Schema, inputs: Sequence[Stream], sessions: Sequence[str], advance: Advance
+) -> None:
+    """Raises unless the named sessions' files of these `inputs` of the dataset's `schema` match their checksums.
+
+    `advance` counts sessions.
+    """
     for name in sessions:
-        checksums = require_session(store, name).checksums
-        for stream in inputs:
-            for file in frame_files(f"{store.sessions}/{name}", stream, checksums).values():
+        session = require_session(store, name).joined_to(schema)
+        for stream in filter(None, map(session.recorded_input, inputs)):
+            for file in frame_files(f"{store.sessions}/{name}", stream, session.checksums).values():
                 require_checksum(file.path, file.checksum)
         advance(1)
 
@@ -113,7 +132,8 @@ def _measure_train(plan: Plan, progress: Progress) -> RecipeRecord:
     for tensor in (each for each in schema.inputs if record.of(each, schema).measures_train):
         # Only each sample's own row counts, so that `stack` and its padding change nothing.
         picks, counts = observations.distinct(tensor, train[SOURCE], train[tensor.name][:, -schema.window :])
-        check_sessions(store, [tensor], merged.sources[SESSION][np.unique(picks.recordings)].tolist(), lambda _: None)
+        sessions = merged.sources[SESSION][np.unique(picks.recordings)].tolist()
+        check_sessions(store, merged.summary.sample_schema, [tensor], sessions, lambda _: None)
         with progress.task(f"Measuring {tensor.name}", len(picks)) as advance:
             statistics[tensor.name] = measure(record.of(tensor, schema), schema, tensor, picks, counts, advance)
     controls = dict(zip(schema.controls[ACTION], train[ACTION].T, strict=True)) if ACTION in train else {}

@@ -17,6 +17,7 @@ from playmill.model.names import (
     ACTION,
     FRAME_FILE,
     MAP_HIDDEN,
+    MOVES_INPUTS,
     REWARD,
     SAMPLE_ID,
     SESSION_ID,
@@ -180,13 +181,16 @@ class Plan:
         if ACTION in table and ACTION not in names:  # All of it is binned, and so decides `branches`.
             names.append(ACTION)
         mapped = {name: table[name] for name in (SAMPLE_ID, SPLIT, SOURCE, *names)}
+        moves_inputs = self.merged.sources[MOVES_INPUTS]
         for split, layout in layouts.items():
             for number, rows in enumerate(layout.shards()):
                 part = samples_at(mapped, rows, self.settings)
                 # An input's column holds slots, which with the session say exactly which pixels.
                 columns = [ids[part[SOURCE]], part[MAP_HIDDEN], *(part[name] for name in names)]
                 box = record.hide_map_box if part[MAP_HIDDEN].any() else None
-                name = content_name(common, box, [xxhash.xxh3_128_hexdigest(column.data) for column in columns])
+                # Joining by name decides which of a session's cameras or state entries a slot stands for.
+                order = [self.schema.inputs, self.schema.sensors] if moves_inputs[part[SOURCE]].any() else []
+                name = content_name(common, box, [xxhash.xxh3_128_hexdigest(each.data) for each in columns], *order)
                 yield PlannedShard(name, split, f"{folder}/{split}-{number:05}.safetensors", rows, of_last_observations)
 
 

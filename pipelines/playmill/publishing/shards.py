@@ -141,7 +141,8 @@ def _check_sources(plan: Plan, shards: list[PlannedShard], workers: Workers, pro
         is_used[take({SOURCE: table[SOURCE]}, shard.rows)[SOURCE]] = True
     names = merged.sources[SESSION][is_used].tolist()
     groups = [names[start::_MOST_CHECKING_TASKS] for start in range(min(len(names), _MOST_CHECKING_TASKS))]
-    run_on(workers, partial(check_sessions, plan.store, copied), groups, progress.task("Checking sessions", len(names)))
+    check = partial(check_sessions, plan.store, merged.summary.sample_schema, copied)
+    run_on(workers, check, groups, progress.task("Checking sessions", len(names)))
 
 
 def clear_published(store: Store, published: Manifest) -> None:

@@ -89,7 +89,7 @@ COLUMNS = {
     LABEL_NAME: Column("The name of that class.", _SESSIONS, (LABEL,)),
     ACTION: Column("The continuous part of the action, in its own units.", _SESSIONS, (ACTION,)),
     BRANCHES: Column("The discrete part of the action, a choice for each branch.", _SESSIONS, (BRANCHES,)),
-    REWARD: Column("The reward that followed the action.", _SESSIONS, (REWARD,)),
+    REWARD: Column("The reward that followed the action, or null if it is unknown.", _SESSIONS, (REWARD,)),
     TERMINATED: Column("The game ended the episode after this action.", _SESSIONS, (TERMINATED,)),
     TRUNCATED: Column("No sample follows, and the game is not known to have ended.", _MERGED, (EPISODE, TERMINATED)),
     NEXT_SAMPLE_ID: Column("The sample one step later, or -1.", _MERGED, (SAMPLE_ID, EPISODE)),
@@ -97,12 +97,12 @@ COLUMNS = {
     MOTION: Column("The squared difference between the first and last frame, for each pixel.", _SESSIONS, (MOTION,)),
     WEIGHT: Column("Evens out the classes of the split. The mean is 1.", _MERGED, (LABEL, SPLIT)),
     EPISODE_ID: Column("A hash of the episode's steps, which its copies share.", _MERGED, (EPISODE_ID,)),
-    TASK: Column("The text that the recording holds, or else its folder.", _FILES, ("path",)),
+    TASK: Column("The recording's text for this step, or else its folder.", _FILES, ("path",)),
     TIME: Column("When the newest observation was seen, in seconds.", _SESSIONS, (TIME,)),
     RECORDED_ACTION: Column("Every continuous control as recorded, before action_bins.", _SESSIONS, (ACTION,)),
 }
 _ACTIONS = (LABEL, ACTION, BRANCHES, RECORDED_ACTION)
-_COPIED = (SAMPLE_ID, *_ACTIONS, REWARD, TERMINATED, TRUNCATED, NEXT_SAMPLE_ID, MOTION, TIME)
+_COPIED = (SAMPLE_ID, *_ACTIONS, TERMINATED, TRUNCATED, NEXT_SAMPLE_ID, MOTION, TIME)
 
 
 def write_tables(
@@ -163,10 +163,12 @@ def _write_labels(plan: Plan, split: str, without: Collection[str], path: Path, 
             RECORDING: paths.of(samples[SOURCE]),
             EPISODE: pa.array(numbers[samples[EPISODE_ROW]]),
             EPISODE_ID: pa.array(episodes[EPISODE_ID][samples[EPISODE_ROW]]),
-            TASK: tasks.of(episodes[TASK][samples[EPISODE_ROW]]),
+            TASK: tasks.of(samples[TASK] if TASK in samples else episodes[TASK][samples[EPISODE_ROW]]),
             INDEX: pa.array(samples[INDEX].astype(np.int64)),
         }
         columns |= {name: to_arrow(samples[name]) for name in _COPIED if name in samples}
+        if REWARD in samples:
+            columns[REWARD] = _with_nulls(samples[REWARD])
         if weights:
             columns[WEIGHT] = pa.array(weights.of(samples[LABEL]))
         if schema.class_names:
@@ -195,7 +197,12 @@ def _episode_table(plan: Plan) -> pa.Table:
         TASK: Text(merged.summary.tasks).of(episodes[TASK]),
     }
     copied = (STEPS, RETURN, TERMINATED, DROPPED, RECORDED_RETURN, LAST_OBSERVATION)
-    return pa.table(columns | {name: episodes[name] for name in copied if name in episodes})
+    return pa.table(columns | {name: _with_nulls(episodes[name]) for name in copied if name in episodes})
+
+
+def _with_nulls(column: Array) -> pa.Array:
+    """Converts a column to Arrow, with null in place of NaN, so that every reader of a table skips what is unknown."""
+    return pa.array(column, from_pandas=True)
 
 
 def _write_timeline(plan: Plan, split: str, path: Path, advance: Advance) -> None:

@@ -6,6 +6,7 @@ recording count as used: they hide nothing, and would have nearly every screen r
 """
 
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,13 +16,14 @@ from playmill.edits.placed import CUT, Edits
 from playmill.merge.summary import SourceRecording
 from playmill.model.names import FRAMES, MISSING, SESSION_ID
 from playmill.model.records import content_name
-from playmill.publishing.conversion import file_in_version
+from playmill.model.schema import Stream
+from playmill.publishing.conversion import file_in_version, write_black
 from playmill.publishing.plan import Plan
 from playmill.publishing.room import make_room
 from playmill.publishing.shards import ShardSet
 from playmill.runtime.progress import Advance, Progress
 from playmill.runtime.threads import run_tasks
-from playmill.sessions.frame_files import damaged_session, frame_files, require_first_of
+from playmill.sessions.frame_files import SessionFile, damaged_session, frame_files, require_first_of
 from playmill.sessions.session import Session, read_frame_hashes, read_rows, require_session
 from playmill.storage.files import link_or_copy
 from playmill.storage.forms import forms_for
@@ -36,6 +38,8 @@ class _Original(NamedTuple):
 
     source: SourceRecording
     session: Session
+    image: Stream | None
+    """The image as the session has it. None for a camera that it lacks, whose `path` has one black frame."""
     path: Path
     file: FrameFile
 
@@ -47,7 +51,13 @@ def place_frames(
 
     Returns the manifest's record of each file, with its block checksums.
     """
+    with plan.store.staging() as scratch:
+        return _place(folder, _wanted_files(plan, shards, scratch), plan, shards.vouched, threads, progress)
 
+
+def _place(
+    folder: Path, wanted: Sequence[_Original], plan: Plan, vouched: dict[str, bytes], threads: int, progress: Progress
+) -> list[tuple[FrameFile, bytes]]:
     def check_and_place(original: _Original, advance: Advance) -> tuple[FrameFile, bytes]:
         *_, path, file = original
         block_checksums = check_file(path, file.xxh3_128, advance)
@@ -57,14 +67,13 @@ def place_frames(
         return file, block_checksums
 
     (folder / "frames").mkdir()
-    wanted, latest = _wanted_files(plan, shards), latest_version(plan.store)
-    vouched, placed = shards.vouched, {}
+    latest, placed = latest_version(plan.store), {}
     if latest:  # What the current version has already is linked without being read.
         earlier = {each.file: each for each in latest.manifest.frame_files if each.xxh3_128 in vouched}
         for *_, path, file in wanted:
             if file.blank and (copy := earlier.get(file.file)):
                 link_or_copy(latest.folder / copy.file, folder / copy.file)
-                placed[file.file] = copy, vouched[copy.xxh3_128]
+                placed[file.file] = copy.model_copy(update={"tensor": file.tensor}), vouched[copy.xxh3_128]
             elif not file.blank and file.xxh3_128 in vouched:
                 link_or_copy(path, folder / file.file)
                 placed[file.file] = file, vouched[file.xxh3_128]
@@ -77,9 +86,9 @@ def place_frames(
     return [placed[each.file.file] for each in wanted]
 
 
-def _wanted_files(plan: Plan, shards: ShardSet) -> list[_Original]:
-    originals = _originals(plan)
-    counts = [each.session.kept[each.file.tensor] for each in originals]
+def _wanted_files(plan: Plan, shards: ShardSet, scratch: Path) -> list[_Original]:
+    originals = _originals(plan, scratch)
+    counts = [each.session.kept[each.image.name] if each.image else 1 for each in originals]
     located = [(each.shard, each.location) for each in shards.files]
     served = served_frames(located, [each.file for each in originals], counts)
     kept = _with_shared_frames(originals, served) if plan.merged.summary.dropped["shared_frame"] else served
@@ -92,8 +101,9 @@ def _wanted_files(plan: Plan, shards: ShardSet) -> list[_Original]:
 
 def _harmless(original: _Original, plan: Plan) -> Array | bool:
     """Returns a mask of the slots that need no blanking: zeros already, or in a gap between splits and not cut."""
-    source, session, path, file = original
-    image = next(each for each in session.sample_schema.images if each.name == file.tensor)
+    source, session, image, path, file = original
+    if not image:
+        return True
     zeros = file.form.known_zeros(path, image)
     if not source.parts:
         return zeros
@@ -104,24 +114,38 @@ def _harmless(original: _Original, plan: Plan) -> Array | bool:
     is_private = rows.get(MISSING, np.zeros(session.rows, bool))
     for label, recording, (start, stop) in Edits(plan.merged.summary.edits).ranges:
         is_private[start:stop] |= (label, recording) == (CUT, source.path)
-    slots, count = rows[image.name], session.kept[image.name]
+    slots, count = rows[file.tensor], session.kept[image.name]
     return np.asarray(zeros | mask_at(count, slots[in_gap].ravel()) & ~mask_at(count, slots[is_private].ravel()))
 
 
-def _originals(plan: Plan) -> list[_Original]:
+def _originals(plan: Plan, scratch: Path) -> list[_Original]:
+    """Lists a file for each image of each recording. Those of lacking cameras are written into `scratch`."""
     originals, summary = [], plan.merged.summary
-    forms = {image: forms_for(image, plan.settings) for image in summary.sample_schema.images}
+    forms_of = cache(lambda image: forms_for(image, plan.settings))
+
+    @cache
+    def black(image: Stream) -> SessionFile:
+        path = scratch / (form := forms_of(image)[0]).file_name(image.name)
+        return SessionFile(form, str(path), write_black(image, form, path))
+
     for source, number in zip(summary.sources, plan.merged.sources[SESSION_ID].tolist(), strict=True):
-        session, folder = require_session(plan.store, source.session), f"{plan.store.sessions}/{source.session}"
-        for image, wanted in forms.items():
-            form, path, checksum = require_first_of(frame_files(folder, image, session.checksums), wanted, folder)
+        session = require_session(plan.store, source.session).joined_to(summary.sample_schema)
+        folder = f"{plan.store.sessions}/{source.session}"
+        for image in summary.sample_schema.images:
+            # A file is named after the session's own image, by which conversions and repairs look for it.
+            if own := session.recorded_input(image):
+                form, path, checksum = require_first_of(
+                    frame_files(folder, own, session.checksums), forms_of(own), folder
+                )
+                listed = file_in_version(session.name, form, own.name)
+            else:
+                form, path, checksum = black(image)
+                listed = file_in_version(f"{session.name}-black", form, image.name)
             if not checksum:
                 raise damaged_session(folder)
-            listed, location = file_in_version(session.name, form, image.name), Path(path)
-            file = FrameFile(
-                file=listed, bytes=location.stat().st_size, xxh3_128=checksum, id=number, tensor=image.name
-            )
-            originals.append(_Original(source, session, location, file.with_index(location)))
+            size = (location := Path(path)).stat().st_size
+            file = FrameFile(file=listed, bytes=size, xxh3_128=checksum, id=number, tensor=image.name)
+            originals.append(_Original(source, session, own, location, file.with_index(location)))
     return originals
 
 
@@ -147,7 +171,7 @@ def _blanked(original: _Original, blank: tuple[tuple[int, int], ...]) -> FrameFi
     The copy gets a name of its own, so that it cannot pass for the original. With no ranges, nothing changes.
     """
     file = original.file
-    if not blank:
+    if not (blank and original.image):
         return file
     stem = f"{original.session.name}-{content_name(file.xxh3_128, blank)}"
-    return file.model_copy(update={"file": file_in_version(stem, file.form, file.tensor), "blank": blank})
+    return file.model_copy(update={"file": file_in_version(stem, file.form, original.image.name), "blank": blank})

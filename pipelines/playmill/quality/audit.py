@@ -1,7 +1,7 @@
 """Runs the audits: makes a profile of each session, and compares the profiles to find faults."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -13,6 +13,7 @@ from playmill.config.settings import Timing
 from playmill.config.stages import AuditSettings
 from playmill.model.errors import listed
 from playmill.model.messages import Message
+from playmill.model.names import OBS
 from playmill.model.records import content_name
 from playmill.quality.cross_correlation import Lagged, compare
 from playmill.quality.finding import Finding
@@ -30,6 +31,7 @@ from playmill.quality.peers import among_peers, scenes
 from playmill.quality.profile import PROFILE_JSON, Profile
 from playmill.quality.profiling import profile_of
 from playmill.quality.stretches import key_findings, stretch_findings
+from playmill.quality.units import unit_warnings
 from playmill.runtime.progress import Advance, Progress
 from playmill.runtime.workers import Workers, run_on
 from playmill.sessions.selection import Selected
@@ -38,7 +40,7 @@ from playmill.storage.files import read_cache
 from playmill.storage.seals import seal
 from playmill.storage.store import Store
 
-AUDIT_REVISION = 2
+AUDIT_REVISION = 3
 """The version of the audits. Raise it when a profile or a finding would change, so that stored ones are made again."""
 
 _SESSIONS_A_TASK = 16
@@ -50,6 +52,8 @@ class Audit:
 
     recordings: list[Profile]
     timeline: bool
+    entries: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """The names of the entries of `action` and of `obs`."""
 
     @np.errstate(all="ignore")  # Recordings may hold any finite number.
     def findings(self) -> list[Finding]:
@@ -61,6 +65,7 @@ class Audit:
         return with_whole_folders(found, self.recordings)
 
     def warnings(self) -> Iterator[Message]:
+        yield from unit_warnings(self.recordings, self.entries)
         if restless := [each.path for each in self.recordings if not each.has_rest and not each.is_from_events]:
             yield Message(
                 "never_at_rest",
@@ -122,7 +127,8 @@ def audit(
     for (path, _, session), profile in zip(selected, profiles, strict=True):
         profile.path, profile.task = path, _task_of(path, session)
         profile.timing = session.timing(settings.action_timing)
-    return Audit(profiles, selected[0].session.sample_schema.timeline)
+    schema = selected[0].session.sample_schema
+    return Audit(profiles, schema.timeline, schema.controls | {OBS: schema.state_names})
 
 
 def _task_of(path: str, session: Session) -> str:
@@ -148,9 +154,9 @@ def find_profile(store: Store, session: Session, idle_seconds: float | None = No
 
 
 def profile_file(store: Store, session: Session, idle_seconds: float | None = None) -> str:
-    # A session from a log of events gains the controls of the others in its dataset, so their names count too.
+    # A session that is joined to others by name is measured under the joined schema.
     seconds = idle_seconds_of(session, idle_seconds)
-    variant = f"-{content_name(seconds, session.sample_schema.controls)}" if seconds else ""
+    variant = f"-{content_name(seconds, session.fit and session.sample_schema)}" if seconds or session.fit else ""
     return f"{store.sessions}/{session.name}/profile-{AUDIT_REVISION}{variant}.json"
 
 

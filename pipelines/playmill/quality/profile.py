@@ -3,7 +3,7 @@
 import base64
 import binascii
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated
 
 import numpy as np
@@ -61,6 +61,8 @@ class Profile:
     """How long a lack of input had to last to be idle, or None if only still pictures were."""
     has_rest: bool = True
     """False if `idle_seconds` found no row in which every control is at rest."""
+    sizes: dict[str, str] = field(default_factory=dict)
+    """How large the values of `action` and of `obs` are, by those names: see `units.sizes_of`."""
 
     # The fields above are stored with the session. `audit` fills in these.
     path: Annotated[str, _NOT_STORED] = ""

@@ -6,14 +6,17 @@ from pathlib import Path
 import numpy as np
 
 from playmill.formats.tedd_classes import CLASS_KEYS, CLASS_NAMES, KEYS
-from playmill.model.names import ACTION, BRANCHES, EPISODE, HAS_TARGET, LABEL, MISSING, NO_CLASS, TIME
+from playmill.model.names import ACTION, BRANCHES, EPISODE, HAS_TARGET, LABEL, MISSING, NO_CLASS, OBS, TIME
 from playmill.model.schema import Schema
-from playmill.quality import cross_correlation, lag, stretches
+from playmill.normalize.picks import read_frames
+from playmill.quality import cross_correlation, lag, stretches, units
 from playmill.quality.idle import idle_seconds_of, lasting, without_input
 from playmill.quality.pace import pace_of
 from playmill.quality.profile import NEVER, THE_LABEL, Longest, Profile, packed
-from playmill.sessions.session import Session, read_rows
+from playmill.sessions.inputs import open_input
+from playmill.sessions.session import Session, read_rows, require_sound
 from playmill.sessions.view import View, view_of
+from playmill.storage.forms import PLAIN
 from playmill.tables.columns import Array, Columns, runs_of
 from playmill.timed.controls import MOUSE_AMOUNTS, MOUSE_BUTTONS, MOUSE_DX, MOUSE_DY, PAD
 
@@ -23,6 +26,7 @@ _USUAL_HOLD_SECONDS = 10  # A player may do or leave anything for this long, how
 _MOST_CHOICES, _MOST_OF_A_BRANCH = 32, 8
 
 _SEARCHED_ROWS = 10 * lag.MOST_ROWS
+_MOST_VALUES = 1 << 18
 _OUTLIER = 3
 _BACKGROUND_ROWS = 100
 
@@ -49,8 +53,10 @@ def profile_of(session: Session, folder: Path, idle_seconds: float | None = None
     targets = {tensor.name: rows[tensor.name][acted] for tensor in schema.targets}
     keys = _keys_of(targets, schema) if ordered and len(acted) else {}
     is_sound = has_action & is_clean
-    explained, correlations, sideways = _responses(rows, schema, view, is_sound) if keys else ([], {}, 0)
-    look = view.look(is_clean)
+    explained, correlations, sideways = (
+        _responses(rows, schema, view, is_sound) if keys and view.is_main else ([], {}, 0)
+    )
+    look = view.look(is_clean) if view.is_main else None
     is_timed, is_video = ordered and TIME in rows, session.format == "video"
     step_seconds, losses = pace_of(rows[TIME], rows[EPISODE], is_video=is_video) if is_timed else (None, [])
     held = {name: _longest(key != 0, acted, np.append(True, key[1:] != key[:-1])) for name, key in keys.items()}
@@ -80,7 +86,21 @@ def profile_of(session: Session, folder: Path, idle_seconds: float | None = None
         is_from_events=is_from_events,
         idle_seconds=idle_seconds,
         has_rest=not idle_seconds or bool(at_rest.any()),
+        sizes={} if is_from_events else _sizes(session, folder, rows, acted),
     )
+
+
+def _sizes(session: Session, folder: Path, rows: Columns, acted: Array) -> dict[str, str]:
+    """Returns a profile's `sizes`, measured at the rows `acted`, which have an action."""
+    pairs = units.neighbours(acted)
+    sizes = {ACTION: units.sizes_of(rows[ACTION][pairs])} if ACTION in rows and len(pairs) else {}
+    if (state := session.sample_schema.input(OBS)) and len(state.shape) == 1 and len(pairs):
+        require_sound(folder, session, PLAIN.file_name(OBS))
+        vectors = open_input(session, folder, state, lambda _: [PLAIN])
+        most = max(1, _MOST_VALUES // state.shape[0])
+        slots = rows[OBS][pairs[:: -(-len(pairs) // most)], -1]
+        sizes[OBS] = units.sizes_of(read_frames(vectors, slots.ravel()).reshape(*slots.shape, -1))
+    return sizes
 
 
 def _runs_of_events(rows: Columns, names: list[str]) -> tuple[dict[str, Longest], dict[str, Longest]]:

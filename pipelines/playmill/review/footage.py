@@ -23,10 +23,12 @@ from playmill.normalize.picks import FrameStore, read_frames
 from playmill.review import drawing
 from playmill.review.drawing import Picture
 from playmill.review.overlay import Overlay, lay_out
-from playmill.sessions.frame_files import frame_files, require_first_of
+from playmill.sessions.frame_files import frame_files
+from playmill.sessions.inputs import open_input
 from playmill.sessions.session import Session, pair, read_rows
 from playmill.sessions.view import view_of
 from playmill.storage.forms import EXACT, forms_for
+from playmill.storage.frames import Form
 from playmill.tables.columns import Array, runs_of
 
 NO_ACTION = -2
@@ -57,7 +59,7 @@ class Footage:
 
     def __init__(self, session: Session, folder: Path, settings: Settings) -> None:
         self.schema, self.rows = session.sample_schema, session.rows
-        self._session, self._folder, self._members = session, folder, session.conventions.observations
+        self._session, self._folder = session, folder
         self._index = read_rows([session], [folder])
         encoding = ReadSettings.of(settings)
         self._stores = {each.name: _open_best_form(session, folder, each, encoding) for each in self.schema.inputs}
@@ -99,9 +101,7 @@ class Footage:
 
     def name_of(self, stream: Stream) -> str:
         """Returns the recorder's own name for an input, or else playmill's."""
-        members = dict(
-            zip((each.name for each in self.schema.sensors or self.schema.inputs), self._members, strict=False)
-        )
+        members = {sensor: member for member, sensor in self._session.members.items()}
         parts = [each.name for each in self.schema.sensors if each.input == stream.name] or [stream.name]
         return members.get(parts[0], parts[0]) if len(parts) == 1 else stream.name
 
@@ -213,7 +213,7 @@ class Footage:
         parts = [(each.name, each.shape) for each in self.schema.sensors if each.input == stream.name]
         if len(stream.shape) > 1 or len(parts) < 2:
             parts = [(self.name_of(stream), stream.shape)]
-        names = [name for part in parts for name in _numbered(*part)]
+        names = list(stream.names) or [name for part in parts for name in _numbered(*part)]
 
         def read(rows: slice) -> Array:
             seen = self.observations(stream, rows)
@@ -232,10 +232,12 @@ def _open_best_form(session: Session, folder: Path, stream: Stream, encoding: En
 
     Where there are several forms, it prefers the one that a build with `encoding` would use, and then a lossless one.
     """
-    held = frame_files(folder, stream, session.checksums)
-    wanted = forms_for(stream, encoding) if stream.is_image else ()
-    file = require_first_of(held, (*wanted, *EXACT, *held), folder)
-    return file.form.open(file.path, stream)
+
+    def forms_of(recorded: Stream) -> tuple[Form, ...]:
+        wanted = forms_for(recorded, encoding) if recorded.is_image else ()
+        return *wanted, *EXACT, *frame_files(folder, recorded, session.checksums)
+
+    return open_input(session, folder, stream, forms_of)
 
 
 class Curve(NamedTuple):

@@ -177,8 +177,9 @@ def _episodes(verdicts: Sequence[Verdict], merged: MergedSet | None) -> list[dic
             "task": [summary.tasks[task] for task in table[TASK].tolist()],
             "split": [SPLITS[split] if split >= 0 else "" for split in table[SPLIT].tolist()],
             "samples": table[STEPS].tolist(),
-            **({"return": table[RECORDED_RETURN].tolist()} if RECORDED_RETURN in table else {}),
         }
+        if RECORDED_RETURN in table:  # JSON has no NaN, which is an unknown return.
+            columns["return"] = [None if np.isnan(each) else each for each in table[RECORDED_RETURN].tolist()]
         for source, *values in zip(table[SOURCE].tolist(), *columns.values(), strict=True):
             by_path[summary.sources[source].path].append(dict(zip(columns, values, strict=True)))
     episodes = []

@@ -4,6 +4,7 @@ import statistics
 import threading
 from collections.abc import Iterator
 from functools import lru_cache, partial
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -205,4 +206,5 @@ def _described(stream: Stream, values: Array) -> str:
     tensor = f"{stream.name} {'×'.join(map(str, values.shape))} {values.dtype}"
     if stream.is_image or values.size > _MOST_NUMBERS:
         return f"{tensor}, from {values.min():.3g} to {values.max():.3g}"
-    return f"{tensor}: {', '.join(f'{each:.3g}' for each in values.flat)}"
+    names = cycle([f"{name}=" for name in stream.names] if values.shape[-1:] == (len(stream.names),) else [""])
+    return f"{tensor}: {', '.join(f'{next(names)}{each:.3g}' for each in values.flat)}"

@@ -8,6 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import Literal, NamedTuple
 
 from playmill.captures.inventory import why_passed_over
@@ -21,21 +22,19 @@ from playmill.formats.screen.plain import SCREEN
 from playmill.formats.tables import TABLE, VIDEO
 from playmill.model.errors import SettingsError, inline, listed
 from playmill.model.messages import Message, warnings_as_json
-from playmill.model.names import ACTION, LABEL, UNPLACED, split_in_name
+from playmill.model.names import LABEL, UNPLACED, split_in_name
 from playmill.model.schema import Schema
 from playmill.sessions.archive import Archive, Archived
+from playmill.sessions.contents import contents_of, why_apart
+from playmill.sessions.fit import fit_of
 from playmill.sessions.ingest import Postponed
 from playmill.sessions.intake import NOT_READ, Outcome, Sessions
-from playmill.sessions.session import Refusal, Session, with_shared_controls
-from playmill.timed.controls import MOUSE_DX
+from playmill.sessions.joining import join, joining_warnings
+from playmill.sessions.session import Refusal, Session
 
 Status = Literal["valid", "rejected", "duplicate", "excluded", "waiting"]
 
 _ARCHIVED = Message("archived", "it has left the folder, and keep_missing holds it in the store.")
-_NO_MOUSE = Message(
-    "log_lacks_mouse",
-    "its log has no mouse, as others do, so the mouse counts as still. Check that no file is missing.",
-)
 _SAME_ACTIONS = "If the actions are the same, say what they are in arrays.actions or arrays.action_kind. "
 _TABLES = {TABLE.name, VIDEO.name}
 _PAIRED = {*_TABLES, SCREEN.name}
@@ -123,24 +122,26 @@ class Selection:
 def select(sessions: Sessions, settings: SelectSettings, current: Schema | None) -> Selection:
     """Gives every recording its verdict, and chooses the dataset's schema. An unread recording is `waiting`.
 
-    The schema is that of the recording named by `schema_from`, or else `current` if a valid recording still has it, or
-    else the commonest. Recordings with another schema are rejected.
+    Recordings are first joined by name into groups, each with one schema. The dataset takes the group of the recording
+    named by `schema_from`, or else one with a recording that fits `current`, or else the largest. Others are rejected.
     """
     verdicts = [_judge_capture(sessions, capture, settings) for capture in sessions.inventory.captures]
     if archived := _judge_archived(sessions, settings):
         verdicts = sorted(verdicts + archived, key=lambda verdict: natural_order(verdict.path))
-    verdicts = _sharing_controls(_without_copies(verdicts))
+    verdicts = _without_copies(verdicts)
     warnings = sessions.inventory.unmatched_globs(sessions.archive.paths())
     if not sessions.inventory.settings.keep_missing and (count := len(_departed(sessions, sessions.archive))):
         text = f"This version leaves out the archived recordings ({count:,}): set keep_missing=true."
         warnings.append(Message("archive_left_out", text))
-    selected = _selected(verdicts)
-    if not (votes := Counter(each.session.sample_schema for each in selected)):
+    if not (selected := _selected(verdicts)):
         return Selection(verdicts, None, warnings)
-    named_schema = _schema_of(settings.schema_from, verdicts, votes) if settings.schema_from else None
+    leader = _named_session(settings.schema_from, verdicts) if settings.schema_from else None
+    verdicts = _joined(verdicts, selected, current, leader)
+    selected = _selected(verdicts)
+    votes = Counter(each.session.sample_schema for each in selected)
     # A table of results may look like a recording, and must not displace those that are nothing else.
     voters = Counter(each.session.sample_schema for each in selected if each.session.format not in _TABLES) or votes
-    schema = named_schema or next((each for each in votes if each == current), voters.most_common(1)[0][0])
+    schema = _standing_schema(selected, current, leader) or voters.most_common(1)[0][0]
     if 2 * votes[schema] < votes.total() and not settings.schema_from:
         other = next(each for each, _ in votes.most_common() if each != schema)
         example = next(each for each in selected if each.session.sample_schema == other)
@@ -160,17 +161,30 @@ def select(sessions: Sessions, settings: SelectSettings, current: Schema | None)
     )
 
 
-def _sharing_controls(verdicts: list[Verdict]) -> list[Verdict]:
-    """Gives the valid recordings of events the same controls, with a warning for any that then lacks only the mouse."""
-    own = {each.path: each.session for each in _selected(verdicts) if each.session.conventions.is_from_events}
-    shared = dict(zip(own, with_shared_controls(list(own.values())), strict=True))
+def _joined(
+    verdicts: list[Verdict], selected: Sequence[Selected], current: Schema | None, leader: Session | None
+) -> list[Verdict]:
+    """Gives the sessions of the `selected` recordings their joined schemas, with a warning of what each lacks."""
+    sessions = join([each.session for each in selected], current, leader)
+    changed = {each.path: session for each, session in zip(selected, sessions, strict=True) if session.fit}
+    return [
+        each._replace(session=session, warnings=(*each.warnings, *joining_warnings(session)))
+        if (session := changed.get(each.path))
+        else each
+        for each in verdicts
+    ]
 
-    def sharing(verdict: Verdict) -> Verdict:
-        before, after = (MOUSE_DX in each[verdict.path].sample_schema.controls[ACTION] for each in (own, shared))
-        warnings = (*verdict.warnings, _NO_MOUSE) if after and not before else verdict.warnings
-        return verdict._replace(session=shared[verdict.path], warnings=warnings)
 
-    return [sharing(each) if each.path in own else each for each in verdicts]
+def _standing_schema(selected: Sequence[Selected], current: Schema | None, leader: Session | None) -> Schema | None:
+    """Returns the joined schema of `leader`, or else of a recording that fits `current`, or else None."""
+    if leader:
+        return next(each.session.sample_schema for each in selected if each.session.shape == leader.shape)
+    if not current:
+        return None
+    sessions = [each.session for each in selected]
+    unchanged = (each for each in sessions if each.sample_schema == current)
+    fitting = (each for each in sessions if fit_of(*each.shape, current))
+    return next((each.sample_schema for each in chain(unchanged, fitting)), None)
 
 
 def _sparing_bystanders(verdicts: list[Verdict], captures: Sequence[Capture]) -> tuple[list[Verdict], list[Message]]:
@@ -361,12 +375,19 @@ def _without_copies(verdicts: list[Verdict]) -> list[Verdict]:
     ]
 
 
-def _schema_of(path: str, verdicts: list[Verdict], votes: Counter[Schema]) -> Schema | None:
-    """Returns the schema of the recording that `schema_from` names: None if it is unread. Raises if it is not valid."""
+def _named_session(path: str, verdicts: list[Verdict]) -> Session | None:
+    """Returns a session like that of the recording that `schema_from` names: None if it is unread.
+
+    Raises unless the recording is valid, or was read just as a valid one was.
+    """
     wanted = path.replace("\\", "/").removeprefix("./")
     for verdict in verdicts:
-        if verdict.path == wanted and verdict.session and verdict.session.sample_schema in votes:
-            return verdict.session.sample_schema
+        if verdict.path == wanted and verdict.session:
+            alike = [
+                each for each in _selected(verdicts) if each.session.sample_schema == verdict.session.sample_schema
+            ]
+            if alike:
+                return verdict.session if verdict.samples else alike[0].session
         if verdict.path == wanted and verdict.code == NOT_READ.code:
             return None
     raise SettingsError(
@@ -379,15 +400,16 @@ def _held_to(schema: Schema, verdict: Verdict) -> Verdict:
     """Returns the verdict unchanged, or as a rejection if its recording gives samples that do not have `schema`."""
     if not verdict.samples or not verdict.session or verdict.session.sample_schema == schema:
         return verdict
-    own = verdict.session.sample_schema
+    own, shape = verdict.session.recorded_schema, verdict.session.shape
     differs_only_in_targets = own.inputs == schema.inputs and own.targets != schema.targets
     remedy = _SAME_ACTIONS if differs_only_in_targets and verdict.session.conventions.actions else ""
     its, theirs = str(own), str(schema)
-    if its == theirs:  # A schema's text leaves out the names of its classes.
-        its, theirs = f"{its} ({listed(own.class_names)})", f"{theirs} ({listed(schema.class_names)})"
+    if own.class_names != schema.class_names:  # A schema's text leaves out the names of its classes.
+        its, theirs = (f"{each}{f' ({listed(each.class_names)})' * bool(each.class_names)}" for each in (own, schema))
+    cause = why_apart(contents_of(*shape), contents_of(schema, "", shape.vocabulary))
     return verdict.overruled(
         "rejected",
         "other_schema",
-        f"it holds {its}, but the dataset holds {theirs}. {remedy}"
+        f"it holds {its}, but the dataset holds {theirs}. {f'{cause} ' if cause else remedy}"
         "Give it a capture folder and store of its own, or set schema_from to its path.",
     )

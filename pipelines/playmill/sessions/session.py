@@ -5,8 +5,8 @@ changes, though a conversion may add an image's frames in another form, and remo
 """
 
 import json
+import math
 import os
-from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -23,12 +23,14 @@ from playmill.captures.inventory import Fingerprint
 from playmill.config.settings import Timing
 from playmill.config.stages import Encoding, ReadSettings
 from playmill.formats.containers.video_hashes import VIDEO_FRAME
+from playmill.formats.layout.names import stream_name
 from playmill.formats.reader import Conventions
 from playmill.formats.registry import readers
 from playmill.model.clock import Clock
+from playmill.model.errors import PlaymillError
 from playmill.model.messages import Message
 from playmill.model.names import (
-    ACTION,
+    BRANCHES,
     EPISODE,
     FRAMES,
     HAS_TARGET,
@@ -44,7 +46,9 @@ from playmill.model.names import (
     result_of,
 )
 from playmill.model.records import Record, content_name
-from playmill.model.schema import Schema
+from playmill.model.schema import Schema, Stream
+from playmill.sessions.contents import Vocabulary
+from playmill.sessions.fit import Fit, fit_of
 from playmill.sessions.frame_files import damaged_session, first_of, frame_files, require_checksum
 from playmill.storage.files import file_hash, read_file
 from playmill.storage.forms import EXACT, Clipped, forms_for
@@ -52,7 +56,6 @@ from playmill.storage.seals import unseal
 from playmill.storage.store import Store
 from playmill.tables.columns import Array, Columns
 from playmill.tables.hashing import row_hashes, scramble
-from playmill.timed.controls import in_order
 
 SUMMARY = "session.json"
 ROWS = "rows.bin"
@@ -86,8 +89,9 @@ class Tally:
     episodes: int
     """The number of episodes that have at least one sample."""
     classes: dict[int, int]
+    """The number of samples of each class, as the recording itself numbers them."""
     returns: tuple[float, float, float] | None = None
-    """The lowest, the sum and the highest of the episodes' returns, if the recording has rewards."""
+    """The lowest, the sum and the highest of the episodes' returns, if any is known."""
 
 
 def pair(rows: Columns, episodes: Array, action_is_next: Array | bool) -> Pairs:
@@ -118,6 +122,7 @@ def tally(rows: Columns, timing: Timing) -> Tally:
     without_class = classes.pop(NO_CLASS, 0)
     episodes, played = np.unique(rows[EPISODE][acted]), played_rows(rows, acted)
     returns = np.bincount(rows[EPISODE][played], rows[REWARD][played])[episodes].tolist() if REWARD in rows else []
+    returns = [each for each in returns if not math.isnan(each)]
     span = (min(returns), sum(returns), max(returns)) if returns else None
     return Tally(len(acted) - without_class, without_class, len(episodes), classes, span)
 
@@ -135,6 +140,14 @@ def _shared(kind: type[Record]) -> tuple[pydantic.PlainValidator, pydantic.Plain
 
 
 _SCHEMA_AS_TEXT, _CONVENTIONS_AS_TEXT = _shared(Schema), _shared(Conventions)
+
+
+class Shape(NamedTuple):
+    """All that decides how a recording joins others. The fields are the arguments of `contents_of`."""
+
+    schema: Schema
+    lone_member: str
+    vocabulary: Vocabulary
 
 
 class Session(Record):
@@ -165,17 +178,47 @@ class Session(Record):
     """The highest value that reading the recording reached, for each of the `limits` settings."""
     from_jpeg: tuple[str, ...] = ()
     """The names of the images for which reading stored the recorder's own JPEGs, in a lossless pack."""
-    stored_schema: Annotated[Schema | None, pydantic.Field(exclude=True)] = None
-    """The schema of the stored rows, in a copy that `with_controls` has given more controls. It is never saved."""
+    fit: Annotated[pydantic.InstanceOf[Fit] | None, pydantic.Field(exclude=True)] = None
+    """Where the stored values go, in a copy that `joined_to` has given another schema. It is never saved."""
 
-    def with_controls(self, names: tuple[str, ...]) -> "Session":
-        """Returns a copy whose `action` has the controls `names`. `read_rows` gives zeros for those that it lacks."""
-        (action,) = self.sample_schema.targets
-        if action.names == names:
+    @property
+    def recorded_schema(self) -> Schema:
+        """The schema of the session's own files, which its frame files and the keys of `kept` are named after."""
+        return self.fit.recorded if self.fit else self.sample_schema
+
+    @property
+    def shape(self) -> Shape:
+        schema, conventions = self.recorded_schema, self.conventions
+        lone_member = conventions.observations[0] if conventions.observations and not schema.sensors else ""
+        of_actions: Vocabulary = "words" if conventions.is_in_words else "fixed"
+        return Shape(schema, lone_member, "events" if conventions.is_from_events else of_actions)
+
+    def joined_to(self, schema: Schema) -> "Session":
+        """Returns a copy whose `sample_schema` is `schema`, and whose rows and inputs are read accordingly.
+
+        Raises if `schema` has no place for something that the recording holds.
+        """
+        if schema is self.sample_schema or schema == self.sample_schema:
             return self
-        wider = action.model_copy(update={"names": names, "shape": (len(names),)})
-        schema = self.sample_schema.model_copy(update={"targets": (wider,)})
-        return self.model_copy(update={"sample_schema": schema, "stored_schema": self.sample_schema})
+        if not (fit := fit_of(*self.shape, schema)):
+            raise PlaymillError(
+                f"A recording is now read as {self.recorded_schema}, which does not fit {schema}: "
+                "bring back the settings that read it."
+            )
+        return self.model_copy(update={"sample_schema": schema, "fit": fit})
+
+    def recorded_input(self, stream: Stream) -> Stream | None:
+        """Returns the recorded input behind an input of `sample_schema`, or None for a camera that it lacks."""
+        return self.fit.inputs[stream.name] if self.fit else stream
+
+    @property
+    def members(self) -> dict[str, str]:
+        """Maps each member that was read as an observation to its sensor in `sample_schema`, or else to its input."""
+        own, members = self.recorded_schema, self.conventions.observations
+        became = [each.name for each in own.sensors or own.inputs]
+        if self.sample_schema.sensors and not own.sensors:
+            became = list(map(stream_name, members))
+        return dict(zip(members, became, strict=False))
 
     def can_give(self, folder: Path | str, encoding: Encoding) -> bool:
         """Tells whether the session's `folder` has every image in the form that `encoding` wants, or else losslessly.
@@ -183,7 +226,7 @@ class Session(Record):
         Any form can be made from lossless frames. But a screen recording's clips come straight from its video, and
         would have other bytes if they were made from those.
         """
-        for image in self.sample_schema.images:
+        for image in self.recorded_schema.images:
             forms = forms_for(image, encoding)
             forms = forms if self.conventions.is_from_events and isinstance(forms[0], Clipped) else (*EXACT, *forms)
             as_read = (name for form in forms if (name := form.file_name(image.name)) in self.checksums)
@@ -334,28 +377,13 @@ def read_rows(sessions: Sequence[Session], folders: Sequence[Path | str]) -> Col
 def _row_bytes(session: Session, folder: Path | str) -> bytes:
     """Returns a session's rows as records of its `row_type`."""
     content = read_checked(folder, session, ROWS)
-    if not session.stored_schema:
+    if not session.fit:
         return content
-    stored = np.frombuffer(content, _row_type(session.stored_schema, *session.optional_columns))
-    table, names = np.zeros(len(stored), session.row_type), session.sample_schema.controls[ACTION]
-    for name in set(stored.dtype.names or ()) - {ACTION}:
-        table[name] = stored[name]
-    table[ACTION][:, [names.index(each) for each in session.stored_schema.controls[ACTION]]] = stored[ACTION]
+    stored = np.frombuffer(content, _row_type(session.recorded_schema, *session.optional_columns))
+    table = np.zeros(len(stored), session.row_type)
+    for name, column in session.fit.rows({name: stored[name] for name in stored.dtype.names or ()}).items():
+        table[name] = column
     return table.tobytes()
-
-
-def with_shared_controls(sessions: Sequence[Session]) -> list[Session]:
-    """Gives each session that came from a log of events the controls of all such sessions with the same inputs.
-
-    A log has only the keys that were pressed, so two evenings of one game may differ in theirs.
-    """
-    names = defaultdict(set)
-    for schema in (each.sample_schema for each in sessions if each.conventions.is_from_events):
-        names[schema.inputs].update(schema.controls[ACTION])
-    return [
-        each.with_controls(in_order(names[each.sample_schema.inputs])) if each.conventions.is_from_events else each
-        for each in sessions
-    ]
 
 
 def write_rows(
@@ -370,7 +398,7 @@ def write_rows(
         table[name] = rows[name]
     # A new clock or another choice of keys changes a screen recording's actions, and must not make its steps new ones.
     known_by = schema.model_copy(update={"targets": ()}) if session.conventions.is_from_events else schema
-    table[STEP_HASH] = _step_hashes(rows, known_by, hashes)
+    table[STEP_HASH] = _step_hashes(rows, known_by, hashes, is_in_words=session.conventions.is_in_words)
     files = {ROWS: table} | ({FRAME_HASHES: hashes[FRAMES]} if schema.images else {})
     files |= {} if video_frames is None else {VIDEO_FRAMES: video_frames}
     for name, content in files.items():
@@ -398,18 +426,30 @@ def read_checked(folder: Path | str, session: Session, name: str) -> bytes:
     raise damaged_session(folder)
 
 
-def _step_hashes(rows: Columns, schema: Schema, hashes: Columns) -> Array:
+def _step_hashes(rows: Columns, schema: Schema, hashes: Columns, *, is_in_words: bool) -> Array:
     """Returns a hash of each row's observations and actions. The formula must never change: splits are kept by it."""
     combined = np.zeros(len(rows[EPISODE]), np.uint64)
     for stream in schema.inputs:
         for slots in rows[stream.name].T:
             combined = scramble(combined ^ hashes[stream.name][slots])
     for stream in schema.targets:
-        combined = scramble(combined ^ row_hashes(rows[stream.name]))
+        words = schema.class_names if stream.name == LABEL else stream.names
+        if is_in_words and stream.name in (LABEL, BRANCHES):
+            combined = scramble(combined ^ _word_hashes(rows[stream.name], words) * rows[HAS_TARGET])
+        else:
+            combined = scramble(combined ^ row_hashes(rows[stream.name]))
     return combined
 
 
-@lru_cache(16)
+def _word_hashes(actions: Array, words: Sequence[str]) -> Array:
+    """Returns a hash of the words in each row of a label or of buttons, whichever other words the recording has."""
+    keys = np.array([xxhash.xxh3_64_intdigest(word.encode()) for word in words], np.uint64)
+    if actions.ndim == 1:
+        return np.asarray(keys[actions] * (actions != NO_CLASS))
+    return np.asarray(actions.astype(np.uint64) @ keys)
+
+
+@lru_cache(_MOST_SHARED)
 def _row_type(
     schema: Schema, has_reward: bool, has_time: bool, has_task: bool, has_gaps: bool, has_results: bool
 ) -> np.dtype[np.void]:

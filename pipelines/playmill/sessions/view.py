@@ -11,11 +11,11 @@ from pathlib import Path
 import numpy as np
 
 from playmill.normalize.picks import equal_stretches, read_frames
-from playmill.sessions.frame_files import frame_files, require_first_of
+from playmill.sessions.frame_files import frame_files, require_checksum, require_first_of
 from playmill.sessions.session import CHANGES, THUMBNAILS, Session, read_checked, read_frame_hashes, require_sound
 from playmill.sessions.thumbnails import read_thumbnails, thumbnails
 from playmill.storage.clips import CLIP_FRAMES
-from playmill.storage.forms import PLAIN
+from playmill.storage.forms import EXACT, PLAIN
 from playmill.tables.columns import Array, Columns
 from playmill.tables.hashing import row_hashes
 
@@ -34,13 +34,24 @@ _ABOVE_GRAIN = 8
 
 
 def view_of(rows: Columns, session: Session, folder: Path) -> "View":
+    main = session.sample_schema.main_input
+    if main.is_image and session.recorded_input(main) not in (None, session.recorded_schema.main_input):
+        return _OtherCameraView(rows, session, folder)
     return (_ClipView if CHANGES in session.checksums else ThumbnailView)(rows, session, folder)
 
 
 class View(ABC):
     def __init__(self, rows: Columns, session: Session, folder: Path) -> None:
-        self._stream, self._folder = session.sample_schema.main_input, folder
-        self.is_image, self._slots = self._stream.is_image, rows[self._stream.name][:, -1]
+        # A recording that lacks the dataset's main camera is seen through its own, and not as black.
+        main, schema = session.sample_schema.main_input, session.sample_schema
+        own_main = (
+            each for each in schema.images if session.recorded_input(each) == session.recorded_schema.main_input
+        )
+        shown = main if session.recorded_input(main) else next(own_main)
+        self.is_main = shown is main
+        """Whether this shows the dataset's main input, so that it can be compared with other recordings' views."""
+        self._stream, self._folder = session.recorded_input(shown) or shown, folder
+        self.is_image, self._slots = shown.is_image, rows[shown.name][:, -1]
         self._hashes = self._open(session)
         self._block_rows = _BLOCK_NUMBERS // self._small(self._slots[:1]).size
 
@@ -104,6 +115,7 @@ class ThumbnailView(View):
         if self.is_image:
             return read_frame_hashes(folder, session)
         blocks = PLAIN.blocks(folder / PLAIN.file_name(stream.name), stream)
+        blocks = map(session.fit.vectors, blocks) if session.fit and session.fit.entries else blocks
         parts = [(_entries(block), row_hashes(block)) for block in blocks]
         self._numbers, hashes = map(np.concatenate, zip(*parts, strict=True))
         spread = self._numbers[:: max(1, len(self._numbers) // 10_000)].std(axis=0, dtype=np.float64)
@@ -150,6 +162,21 @@ class ThumbnailView(View):
 
     def _across(self, firsts: Array) -> Array:
         return np.asarray(self.seen(firsts) - self.seen(firsts + SHORTEST_STRETCH - 1))
+
+
+class _OtherCameraView(ThumbnailView):
+    """The view of a session whose thumbnails show another camera than the dataset's main one. It makes its own."""
+
+    def _open(self, session: Session) -> Array:
+        held = frame_files(self._folder, self._stream, session.checksums)
+        file = require_first_of(held, (*EXACT, *held), self._folder)
+        require_checksum(file.path, file.checksum)
+        parts = [(thumbnails(block), row_hashes(block)) for block in file.form.blocks(file.path, self._stream)]
+        self._thumbnails, hashes = map(np.concatenate, zip(*parts, strict=True))
+        return np.asarray(hashes)
+
+    def _small(self, slots: Array) -> Array:
+        return self._thumbnails.take(slots, axis=0)
 
 
 class _ClipView(View):

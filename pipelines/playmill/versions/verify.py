@@ -180,7 +180,9 @@ def _problems(version: Path, manifest: Manifest, shard: Shard, labels: pa.Table)
                     yield f"{tensor.name} has the wrong shape"
                 elif stored.get_dtype() != TYPE_CODES[tensor.dtype]:
                     yield f"{tensor.name} has the wrong type"
-                elif tensor.name in rows and not np.array_equal(file.get_tensor(tensor.name), rows[tensor.name]):
+                elif tensor.name in rows and not np.array_equal(
+                    file.get_tensor(tensor.name), rows[tensor.name], equal_nan=True
+                ):
                     yield f"{tensor.name} differs from the label table"
     except (OSError, safetensors.SafetensorError) as error:
         yield f"it cannot be read ({error})"

@@ -18,7 +18,7 @@ const CHOICES = {
   verdict: (episode) => [verdictOf(episode)],
   finding: (episode) => (kindsOf(episode).length ? ["some", ...kindsOf(episode)] : ["none"]),
 };
-const RANGES = { length: lengthOf, return: (episode) => episode.return };
+const RANGES = { length: lengthOf, return: (episode) => episode.return ?? NaN };
 
 function episodeColumns() {
   const has = (key) => project.overview.episodes.some((episode) => episode[key] != null && episode[key] !== "");
