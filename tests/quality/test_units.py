@@ -53,6 +53,12 @@ def test_a_longer_a_calmer_or_a_shifted_recording_has_no_other_unit(project):
     assert warnings(project) == []
 
 
+def test_an_object_that_lies_still_in_some_recordings_has_no_other_unit(project):
+    for number in range(6):  # A simulator leaves each of its coordinates with noise of another size.
+        record(project, f"{number}.npz", number, state=[1, 1, 1, 1e-2, 1e-4, 1e-9] if number % 2 else 1)
+    assert warnings(project) == []
+
+
 def test_two_lerobot_sets_that_differ_57_times_are_warned_of(project, public_data):
     shutil.copytree(public_data / "misread/lerobot-units/captures", project.captures, dirs_exist_ok=True)
     found = warnings(project)

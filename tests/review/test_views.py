@@ -1,5 +1,6 @@
 import base64
 import io
+import shutil
 from collections import Counter
 
 import numpy as np
@@ -30,6 +31,20 @@ def shooter(project):
     arrays["screen"][:, 0, :2] = [[0], [255]]  # With black and white in each, stretching changes nothing.
     project.record_arrays("a.npz", **arrays)
     return arrays, {"arrays": {"observations": ["screen", "rear", "health"], "action_names": NAMES}}
+
+
+def test_joined_recordings_show_their_state_by_name_and_their_cameras_in_one_order(review, project, public_data):
+    for name in ("joint", "camera"):
+        shutil.copytree(public_data / f"misread/lerobot-{name}-order/captures/sim", project.captures / name)
+    page = review()
+    stretch = {"session": page.session("joint/episode-0"), "start": 0, "stop": 1}
+    tracks = page.ask("tracks", **stretch)["tracks"]
+    assert [each["name"] for each in tracks if each["group"] == "variables"] == ["pan", "lift", "grip"]
+    (step,) = page.ask("steps", **stretch)
+    grip, pan, lift = pq.read_table(min(project.captures.glob("joint/data/*/*")))["observation.state"][0].as_py()
+    assert step["values"][-3:] == [pan, lift, grip]
+    lacking, top = step["pictures"]
+    assert (lacking["caption"], pixels(lacking).any(), pixels(top).any()) == ("wrist", False, True)
 
 
 @pytest.mark.parametrize(("timing", "ahead"), [("same", 0), ("previous", 1)])

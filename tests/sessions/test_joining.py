@@ -220,6 +220,43 @@ def test_another_game_or_robot_is_still_rejected(project, usual, odd):
     assert {each["recording"] for each in labels_of(project.build(schema_from="a.npz"))} == {"a.npz"}
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_any_mix_of_names_keeps_each_value_under_its_name(project, seed):
+    random, own = np.random.default_rng(seed), {}
+
+    def some(common, *others):
+        return tuple(random.permutation([common, *(each for each in others if random.random() < 0.5)]).tolist())
+
+    for path in (f"{number}.npz" for number in range(6)):
+        members = tuple(random.permutation([*some("top", "wrist", "rear"), *some("speed", "fuel", "ammo")]).tolist())
+        own[path] = members + (controls := some("x", "y", "z", "grip"))
+        record(project, path, controls, members)
+    version = project.build(**AS_RECORDED)
+    schema, samples = schema_of(version), read_samples(version)
+    assert len(samples) == 6 * STEPS
+    for each in samples:
+        names = own[each["recording"]]
+        assert each["action"].tolist() == expected(each, schema.controls["action"], names)
+        assert each["obs"][0].tolist() == expected(each, schema.state_names, names)
+        for camera in (sensor for sensor in schema.sensors if sensor.name in LEVELS):
+            assert (each[camera.input] == (LEVELS[camera.name] + each["index"]) * (camera.name in names)).all()
+
+
+def test_a_last_observation_is_kept_where_the_main_camera_is_lacking(project):
+    for path, cameras in {"a.npz": ("top", "wrist"), "b.npz": ("wrist",)}.items():
+        seen = {
+            name: np.full((3, 16, 16, 3), LEVELS[name] + np.arange(3)[:, None, None, None], "u1") for name in cameras
+        }
+        arrays = {f"observations/{name}": each[:-1] for name, each in seen.items()}
+        arrays |= {f"next_observations/{name}": each[1:] for name, each in seen.items()}
+        project.record_arrays(path, **arrays, actions=np.arange(2), terminals=np.arange(2) == 1)
+    version = project.build(split=ALL_TRAIN, storage="raw", **AS_RECORDED)
+    data = playmill.open_dataset(version, windows={"frames": [1], "frames.wrist": [1]})
+    for at, row in enumerate(data.labels.to_dict("records")):
+        assert (data[at]["frames.wrist"] == LEVELS["wrist"] + row["index"] + 1).all()
+        assert (data[at]["frames"] == (LEVELS["top"] + row["index"] + 1) * (row["recording"] == "a.npz")).all()
+
+
 def test_a_control_that_is_a_button_in_one_table_only_is_not_made_two(project):
     for name, gas in {"a": [0.5, 1.0], "b": [0, 1]}.items():
         columns = {"state": [1.5, 2.5], "action/turn": [0.5, 0.25], "action/gas": gas, "action/horn": [0, 1]}

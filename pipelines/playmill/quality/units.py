@@ -20,7 +20,7 @@ from playmill.tables.columns import Array
 _FEWEST_PAIRS, _MOST_PAIRS = 10, 2000
 _MOST_ENTRIES = 64
 _GAP, _OTHER_UNIT = np.log(4), np.log(15)
-_SAME_FACTOR = np.log(5)
+_SAME_FACTOR, _MOST_FACTOR = np.log(4), np.log(1e6)
 _MOST_GAPS = 3
 _NOUNS = {ACTION: "controls", OBS: "state entries"}
 
@@ -94,12 +94,18 @@ def _factors(large: Array, small: Array) -> dict[int, float]:
     """Returns the factor of each entry that has another unit in two groups' `sizes`, or nothing if that is in doubt."""
     of_values, of_changes = _mean(large, axis=0) - _mean(small, axis=0)
     differs = (np.minimum(of_values, of_changes) >= _OTHER_UNIT) & (abs(of_values - of_changes) < _SAME_FACTOR)
-    # A few entries of many may differ by chance, unless several recordings on each side bear it out.
-    is_most = 2 * differs.sum() >= np.isfinite(of_values).sum()
-    if not is_most:
-        enough = np.minimum(np.isfinite(large[:, 0]).sum(axis=0), np.isfinite(small[:, 0]).sum(axis=0))
-        gaps = np.fmin.reduce(large[:, 0]) - np.fmax.reduce(small[:, 0])
-        differs &= (gaps >= _OTHER_UNIT) & ((enough >= FEWEST_TO_COMPARE) | (differs.sum() >= FEWEST_TO_COMPARE))
+    if not differs.any():
+        return {}
+    # One unit gives one factor. An object that lies still in one group gives each of its entries another.
+    is_same = abs(of_values - np.median(of_values[differs])) < _SAME_FACTOR
+    differs &= is_same & (of_values < _MOST_FACTOR)
+    if 2 * differs.sum() < np.isfinite(of_values).sum():
+        # A few entries of many may differ by chance, so the rest must agree, and each group must be close together.
+        lows, highs = ([ends.reduce(each[:, 0]) for each in (large, small)] for ends in (np.fmin, np.fmax))
+        gaps, widths = lows[0] - highs[1], np.maximum(highs[0] - lows[0], highs[1] - lows[1])
+        counts = np.minimum(*(np.isfinite(each[:, 0]).sum(axis=0) for each in (large, small)))
+        differs &= (gaps >= np.maximum(_OTHER_UNIT, widths)) & ~(~is_same & (abs(of_values) >= _GAP)).any()
+        differs &= (counts >= FEWEST_TO_COMPARE) | (differs.sum() >= FEWEST_TO_COMPARE)
     return {int(at): float(np.exp(of_values[at])) for at in np.flatnonzero(differs)}
 
 

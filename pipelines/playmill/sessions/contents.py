@@ -51,7 +51,7 @@ class Contents(NamedTuple):
         return self._replace(members=dict(zip(other.members, self.members.values(), strict=True)))
 
 
-@lru_cache(1 << 8)
+@lru_cache(1 << 12)
 def contents_of(schema: Schema, lone_member: str = "", vocabulary: Vocabulary = "fixed") -> Contents:
     """Takes a schema apart. `lone_member` is the recorder's name for the observation, if there is only one."""
     members, targets = _members(schema, stream_name(lone_member)), {}

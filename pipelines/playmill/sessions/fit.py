@@ -70,7 +70,7 @@ def _scattered(values: Array, places: list[int], stream: Stream) -> Array:
     return wide
 
 
-@lru_cache(1 << 8)
+@lru_cache(1 << 12)
 def fit_of(recorded: Schema, lone_member: str, vocabulary: Vocabulary, joined: Schema) -> Fit | None:
     """Works out how `recorded` lies within `joined`, or returns None if that has no place for some of it.
 

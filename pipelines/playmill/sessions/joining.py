@@ -10,8 +10,8 @@ from playmill.model.errors import listed
 from playmill.model.messages import Message
 from playmill.model.names import ACTION, FRAMES, OBS
 from playmill.model.schema import Schema
-from playmill.sessions.contents import contents_of, schema_of, union, why_apart
-from playmill.sessions.fit import fit_of
+from playmill.sessions.contents import Contents, contents_of, schema_of, union, why_apart
+from playmill.sessions.fit import Fit, fit_of
 from playmill.sessions.session import Session, Shape
 from playmill.timed.controls import MOUSE_DX
 
@@ -41,25 +41,28 @@ def join(sessions: Sequence[Session], current: Schema | None, leader: Session | 
         schema = shape.schema
         return shape != leading, schema != current, not current or schema.targets != current.targets
 
-    joinable, schemas = defaultdict(list), dict[Shape, Schema]()
+    joinable, fits = defaultdict(list), dict[Shape, Fit | None]()
     by_seniority = {shape: number for number, shape in enumerate(sorted(counts, key=seniority))}
     for shape in sorted(counts, key=lambda each: (each != leading, not is_published[each], -counts[each])):
         joinable[contents_of(*shape).rest].append(shape)
     for waiting in joinable.values():
         while waiting:
-            group = sorted(_gathered(waiting), key=by_seniority.__getitem__)
-            while True:
-                schema = group[0].schema
-                if any(shape.schema != schema for shape in group):
-                    schema = schema_of(union([contents_of(*shape) for shape in group], preferred))
-                # A recording that leaves something unnamed may have lost its place as the union grew.
-                fitting = [shape for shape in group if shape.schema == schema or fit_of(*shape, schema)]
-                if fitting == group:
-                    break
-                group = fitting or group[:1]
-            schemas |= dict.fromkeys(group, schema)
-            waiting[:] = [shape for shape in waiting if shape not in schemas]
-    return [session.joined_to(schemas[shape]) for session, shape in zip(sessions, shapes, strict=True)]
+            fits |= _fits(sorted(_gathered(waiting), key=by_seniority.__getitem__), preferred)
+            waiting[:] = [shape for shape in waiting if shape not in fits]
+    return [session.with_fit(fits[shape]) for session, shape in zip(sessions, shapes, strict=True)]
+
+
+def _fits(group: Sequence[Shape], preferred: Contents | None) -> dict[Shape, Fit | None]:
+    """Returns how each shape lies within the group's union, or None where it is that union.
+
+    A shape that leaves something unnamed may have lost its place as the union grew, and is then left out.
+    """
+    if all(shape.schema == group[0].schema for shape in group):
+        return dict.fromkeys(group)
+    schema = schema_of(union([contents_of(*shape) for shape in group], preferred))
+    fits = {shape: None if shape.schema == schema else fit_of(*shape, schema) for shape in group}
+    fitting = [shape for shape, fit in fits.items() if fit or shape.schema == schema]
+    return fits if len(fitting) == len(group) else _fits(fitting or group[:1], preferred)
 
 
 def _gathered(shapes: Sequence[Shape]) -> list[Shape]:

@@ -205,7 +205,10 @@ class Session(Record):
                 f"A recording is now read as {self.recorded_schema}, which does not fit {schema}: "
                 "bring back the settings that read it."
             )
-        return self.model_copy(update={"sample_schema": schema, "fit": fit})
+        return self.with_fit(fit)
+
+    def with_fit(self, fit: Fit | None) -> "Session":
+        return self.model_copy(update={"sample_schema": fit.joined, "fit": fit}) if fit else self
 
     def recorded_input(self, stream: Stream) -> Stream | None:
         """Returns the recorded input behind an input of `sample_schema`, or None for a camera that it lacks."""
