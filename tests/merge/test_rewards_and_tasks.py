@@ -51,6 +51,8 @@ def test_a_cut_changes_no_unknown_return(project, built):
 def test_status_verify_and_the_review_page_cope_with_unknown_rewards(project, built, cli):
     tasks = strict_json(cli("status", "--json").stdout)["tasks"]
     assert [each["returns"] for each in tasks] == [None, {"mean": 10, "min": 10, "max": 10}]
+    unrewarded = next(each["sample_id"] for each in labels_of(built[0]) if each["task"] == "plain")
+    assert strict_json(cli("trace", unrewarded, "--json").stdout)["reward"] is None
     assert (cli("status").exit_code, cli("verify").exit_code) == (0, 0)
     page = Overview.take(project.settings(split=ALL_TRAIN), SILENT, "review").as_json()
     assert [each["return"] for each in strict_json(json.dumps(page))["episodes"]] == [None, 10]

@@ -39,7 +39,8 @@ def test_joined_recordings_show_their_state_by_name_and_their_cameras_in_one_ord
     page = review()
     stretch = {"session": page.session("joint/episode-0"), "start": 0, "stop": 1}
     tracks = page.ask("tracks", **stretch)["tracks"]
-    assert [each["name"] for each in tracks if each["group"] == "variables"] == ["pan", "lift", "grip"]
+    names = [each["name"] for each in tracks if each["group"] == "variables"]
+    assert names == ["pan (state)", "lift (state)", "grip (state)"]
     (step,) = page.ask("steps", **stretch)
     grip, pan, lift = pq.read_table(min(project.captures.glob("joint/data/*/*")))["observation.state"][0].as_py()
     assert step["values"][-3:] == [pan, lift, grip]

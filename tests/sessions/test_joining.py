@@ -257,6 +257,15 @@ def test_a_last_observation_is_kept_where_the_main_camera_is_lacking(project):
         assert (data[at]["frames"] == (LEVELS["top"] + row["index"] + 1) * (row["recording"] == "a.npz")).all()
 
 
+def test_the_same_controls_under_other_names_join_once_they_are_named_as_the_rejection_advises(project):
+    record(project, "a.npz", ("x", "y"))
+    record(project, "b.npz", ("pan", "lift"))
+    assert "arrays.action_names" in project.verdicts()["b.npz"].reason
+    for each in project.samples(arrays={"action_names": ["x", "y"]}):
+        own = ("x", "y") if each["recording"] == "a.npz" else ("pan", "lift")
+        assert each["action"].tolist() == expected(each, own, own)
+
+
 def test_a_control_that_is_a_button_in_one_table_only_is_not_made_two(project):
     for name, gas in {"a": [0.5, 1.0], "b": [0, 1]}.items():
         columns = {"state": [1.5, 2.5], "action/turn": [0.5, 0.25], "action/gas": gas, "action/horn": [0, 1]}

@@ -214,6 +214,8 @@ class Footage:
         if len(stream.shape) > 1 or len(parts) < 2:
             parts = [(self.name_of(stream), stream.shape)]
         names = list(stream.names) or [name for part in parts for name in _numbered(*part)]
+        controls = {name for each in self.controls for name in each.names}  # A robot's joints are both.
+        names = [f"{name} (state)" if name in controls else name for name in names]
 
         def read(rows: slice) -> Array:
             seen = self.observations(stream, rows)

@@ -128,7 +128,7 @@ def _why_targets_differ(own: Contents, theirs: Contents) -> str | None:
         for name in (ACTION, BRANCHES)
     )
     if (torn := sorted(amounts & buttons)) and own.targets != theirs.targets:
-        return f"{listed(torn)} is continuous in one and a button in the other. Set arrays.action_kind=continuous."
+        return f"{listed(torn)} is continuous in one and a button in the other."
     return None
 
 

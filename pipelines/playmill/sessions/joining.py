@@ -95,7 +95,7 @@ def joining_warnings(session: Session) -> Iterator[Message]:
         yield Message(
             "filled_with_zeros",
             f"it lacks {named}, which other recordings have, so its samples have {filling} there. If a model should "
-            "not learn from those, exclude it, or name only what all have in arrays.observations and arrays.actions.",
+            "not learn from those, exclude it, or leave out whole arrays with arrays.observations and arrays.actions.",
         )
     if fit.by_position and (state := fit.joined.input(OBS)):
         yield Message(

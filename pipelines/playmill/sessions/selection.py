@@ -35,7 +35,7 @@ from playmill.sessions.session import Refusal, Session
 Status = Literal["valid", "rejected", "duplicate", "excluded", "waiting"]
 
 _ARCHIVED = Message("archived", "it has left the folder, and keep_missing holds it in the store.")
-_SAME_ACTIONS = "If the actions are the same, say what they are in arrays.actions or arrays.action_kind. "
+_SAME_ACTIONS = "If the actions are the same, say so in arrays.actions, arrays.action_kind or arrays.action_names. "
 _TABLES = {TABLE.name, VIDEO.name}
 _PAIRED = {*_TABLES, SCREEN.name}
 _NOWHERE = "it is a link that leads nowhere. Bring back what it points to, or delete it."
@@ -401,8 +401,9 @@ def _held_to(schema: Schema, verdict: Verdict) -> Verdict:
     if not verdict.samples or not verdict.session or verdict.session.sample_schema == schema:
         return verdict
     own, shape = verdict.session.recorded_schema, verdict.session.shape
-    differs_only_in_targets = own.inputs == schema.inputs and own.targets != schema.targets
-    remedy = _SAME_ACTIONS if differs_only_in_targets and verdict.session.conventions.actions else ""
+    has_same_inputs = (own.inputs, own.sensors) == (schema.inputs, schema.sensors)
+    has_other_actions = (own.targets, own.class_names) != (schema.targets, schema.class_names)
+    remedy = _SAME_ACTIONS if has_same_inputs and has_other_actions and verdict.session.conventions.actions else ""
     its, theirs = str(own), str(schema)
     if own.class_names != schema.class_names:  # A schema's text leaves out the names of its classes.
         its, theirs = (f"{each}{f' ({listed(each.class_names)})' * bool(each.class_names)}" for each in (own, schema))
@@ -410,6 +411,6 @@ def _held_to(schema: Schema, verdict: Verdict) -> Verdict:
     return verdict.overruled(
         "rejected",
         "other_schema",
-        f"it holds {its}, but the dataset holds {theirs}. {f'{cause} ' if cause else remedy}"
+        f"it holds {its}, but the dataset holds {theirs}. {f'{cause} ' * bool(cause)}{remedy}"
         "Give it a capture folder and store of its own, or set schema_from to its path.",
     )
