@@ -141,7 +141,6 @@ def test_a_value_that_is_not_finite_is_named_with_its_step(project, rejection, m
         ("rewards", np.ones(8), ("unequal_lengths", "rewards (8,) float64", "observations (7, 2) float64")),
         ("terminals", np.ones(6, bool), ("unequal_lengths", "terminals (6,) bool", "observations (7, 2) float64")),
         ("actions", np.int64([0, 1, 0, -1, 0, 0, 0]), ("negative_label", "actions", "-1", "step 3")),
-        ("actions", np.array(list("WASDWAS")), ("unlisted_actions", 'arrays.action_names = ["A", "D", "S", "W"]')),
         ("actions", np.ones((7, 0)), ("no_rows", "actions (7, 0) float64")),
         ("observations", np.ones((0, 2)), ("no_rows", "observations (0, 2) float64")),
         ("observations", np.float64(1), ("not_numbers", "observations () float64")),

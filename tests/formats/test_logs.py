@@ -156,10 +156,11 @@ def test_a_json_row_may_leave_out_the_keys_that_are_not_pressed(project, columns
     assert columns(arrays={"actions": ["keys/w", "keys/s"]})["branches"].tolist() == [[0, 0], [1, 0], [1, 0], [0, 0]]
 
 
-def test_keys_in_words_are_read_once_they_are_listed(project, columns, rejection):
+def test_keys_in_words_are_buttons_in_sorted_order_or_as_they_are_listed(project, columns, rejection):
     held = [[], ["w"], ["w", "a"]]
     write(project.captures / "a.jsonl", json_lines({"state": [n, 1], "keys": keys} for n, keys in enumerate(held)))
-    assert rejection("unlisted_actions").endswith('`arrays.action_kind = "buttons"` `arrays.action_names = ["a", "w"]`')
+    assert columns()["branches"].tolist() == [[0, 0], [0, 1], [1, 1]]
+    assert rejection("unlisted_actions", arrays={"action_names": ["w"]}).endswith('`arrays.action_names = ["w", "a"]`')
     arrays = {"action_kind": "buttons", "action_names": ["w", "a", "s"]}
     assert columns(arrays=arrays)["branches"].tolist() == [[0, 0, 0], [1, 0, 0], [1, 1, 0]]
 

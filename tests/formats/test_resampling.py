@@ -327,12 +327,12 @@ def test_rate_resamples_a_drive(project, columns):
     [
         (None, "no_times"),
         (np.arange(12), "no_times"),
-        (np.arange(12) * 33.3, "bad_times"),
+        (np.arange(12) * 3.0, "bad_times"),
         (np.arange(12) // 4 + 0.0, "bad_times"),
         (np.full(12, 0.05), "bad_times"),
         (np.array([0, 0.1, 0.2, 0.15, *np.arange(4, 12) / 10]), "bad_times"),
     ],
-    ids=["none", "a count", "milliseconds", "whole seconds", "durations", "going back"],
+    ids=["none", "a count", "far apart", "whole seconds", "durations", "going back"],
 )
 def test_rate_refuses_times_that_it_cannot_go_by(project, rejection, times, code):
     arrays = {"obs": np.arange(12.0), "action": np.arange(12) % 2} | ({} if times is None else {"time": times})

@@ -201,17 +201,17 @@ def _members(sessions: Sequence[Session]) -> dict[str, Any]:
     """Returns `arrays.*` settings that name the observation and action arrays which these sessions were read from.
 
     With them, a later recording is read in the same way or refused. The result is empty if the sessions were read in
-    different ways, or if their format does not find its arrays by name. It is also empty where the settings would hide
-    something: members that were left unread, or the further controls and words that a later recording may have.
+    different ways, or if their format does not find its arrays by name. It is also empty for words and for plain
+    columns, since a later recording may have more of those, and they are then joined by name.
     """
     readings = {
         (each.conventions.observations, each.conventions.actions, each.sample_schema.targets) for each in sessions
     }
     conventions = [each.conventions for each in sessions]
-    if len(readings) > 1 or not all(each.are_by_name and not (each.unread or each.is_in_words) for each in conventions):
+    if len(readings) > 1 or not all(each.are_by_name and not each.is_in_words for each in conventions):
         return {}
     observations, actions, (target, *others) = readings.pop()
-    if len(actions) > 1:
+    if len(actions) > 1 or sum(each.shape == (1,) for each in sessions[0].sample_schema.sensors) > 1:
         return {}
     kind = {} if others else {"arrays.action_kind": target.kind}
     return {"arrays.observations": list(observations), "arrays.actions": list(actions), **kind}

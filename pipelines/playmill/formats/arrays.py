@@ -43,6 +43,7 @@ _PICKLE_SUFFIXES, _HDF5_SUFFIXES = (".pkl", ".pickle"), (".h5", ".hdf5")
 _GZIPPED_PICKLE = re.compile(r".*\.(pkl|pickle)\.(gz|gzip)", re.IGNORECASE)
 _GZIP_MAGIC = b"\x1f\x8b"
 _PICKLE_START = re.compile(rb"\x80[\x02-\x05]|\([dl]p[0-9]|[}\]]q|c(numpy|collections|copy_reg)")
+_MAY_NAME_A_RECORDING = ("train", "training", "target", "ep", "episode", "game", "a", "r", "s")
 _WORD = re.compile(r"[^\W\d_]+|[0-9]+")
 _BYTES_FOR_A_NAMED_PICTURE = 16_000
 _LARGEST_WITH_NO_FRAMES = 100 << 20
@@ -170,7 +171,7 @@ def _role_in(stem: str, settings: ArraySettings) -> tuple[str, tuple[str, ...]] 
     for length in range(min(3, len(words)), 0, -1):
         runs = [(start, "_".join(words[start : start + length])) for start in range(len(words) - length + 1)]
         # In `train_obs` and `ep_1_obs`, the first word says which recording it is.
-        for start, run in sorted(runs, key=lambda each: (each[1].lower() in ("train", "ep", "episode"), -each[0])):
+        for start, run in sorted(runs, key=lambda each: (each[1].lower() in _MAY_NAME_A_RECORDING, -each[0])):
             if has_a_role(run, settings, exactly=True) and not run.startswith("expert"):
                 return run, (*words[:start], *words[start + length :])
     return None

@@ -15,6 +15,8 @@ from typing import Any
 _SYSTEM_FOLDERS = {"__MACOSX", "$RECYCLE.BIN", "System Volume Information", "lost+found"}
 _DEEPEST_SEARCH = 3
 _DIGITS = re.compile(r"([0-9]+)")
+_UNIQUE_NAME = re.compile(r"20[0-9]{2}(\D?[0-9]{2}){5}|1[0-9]{9}|(?=[a-z]*[0-9][0-9]*[a-z])[0-9a-z]{20}")
+"""Matches a date and time, a Unix time or a random id."""
 
 NamedFiles = tuple[tuple[str, str], ...]
 """Pairs of the name by which a format asks for a file, and that file's location."""
@@ -166,6 +168,9 @@ def _home_of(folder: Folder, log: str, written: str, names: set[str], *, is_only
     named = [each for each in (*below, *filter(holds, cousins)) if each.location.name in (stem, *parts[-1:])]
     if len(named) == 1:
         return named[0]
+    everywhere = (each for sibling in folder.siblings() for each in sibling.below(1))
+    if all(_UNIQUE_NAME.search(name) for name in names):  # No other run has pictures with such names.
+        return next(filter(holds, (*below, *everywhere)), None)
     # The folder was renamed, or the log names none. A folder nearby may belong to another log, so it is not taken if
     # there are other logs about, or if its name differs only by a number, as `run1` does from `run2`.
     near = below or [each for each in folder.siblings() if holds(each) and suffix_of(log) not in each.by_suffix]

@@ -11,7 +11,7 @@ import numpy as np
 from playmill.config.settings import ArraySettings
 from playmill.formats import values
 from playmill.formats.containers.member import NUMBER, Member, Members, of_texts
-from playmill.formats.containers.pictures import is_picture_name
+from playmill.formats.containers.pictures import is_picture_name, names_pictures
 from playmill.formats.containers.video import VIDEO_SUFFIXES, VideoSpan
 from playmill.formats.folders import NamedFiles, suffix_of
 from playmill.formats.layout.pieces import join_members
@@ -19,7 +19,7 @@ from playmill.formats.layout.reading import FormatHints, read_steps
 from playmill.formats.layout.roles import find_roles, has_features, has_observations
 from playmill.formats.layout.steps import Notes, Steps
 from playmill.formats.layout.times import read_times
-from playmill.formats.numbered_pictures import pictures_of_rows
+from playmill.formats.numbered_pictures import are_shuffled, pictures_of_rows, rows_after_skips
 from playmill.formats.pairing import doubts_about_names
 from playmill.formats.reader import Recording, Sink, Source
 from playmill.formats.resampled.videos import Videos
@@ -46,14 +46,28 @@ def read_with_footage(members: Members, source: Source, sink: Sink, hints: Forma
     hints = replace(hints, own_folders=int(any(name.startswith("../") for name in files)))
     chosen, paths = source.settings.arrays.observations, {}
     if OWN_FILE in source.named and not files and (not chosen or _PICTURES in chosen):
-        members = _with_pictures(join_members(members, source.settings.arrays), source, notes)
+        members, hints = _with_pictures(join_members(members, source.settings.arrays), source, hints, notes)
+    if (named := next(filter(names_pictures, members.values()), None)) and are_shuffled(named.texts()):
+        notes.evidence["order"] = f"none, since the numbers in {named.name} go up and down"
+        hints = replace(hints, has_timeline=False)
     for place, file in files.items():
         name = "video" if len(files) == 1 else place.removeprefix("../")
         if not chosen or name in chosen:
             members.pop(name, None)  # Drop any column that only holds the video's name.
             paths[name] = file
             notes.doubts += doubts_about_names(source.path.name, file.name)
-    clips = {name: VideoSpan(file, source.limits, salvage=source.settings.salvage) for name, file in paths.items()}
+    clips = {}
+    for name, file in paths.items():
+        try:
+            clips[name] = VideoSpan(file, source.limits, salvage=source.settings.salvage)
+        except BrokenFileError as error:
+            if (
+                OWN_FILE not in source.named
+                or chosen
+                or not has_observations(join_members(members, source.settings.arrays), source.settings.arrays)
+            ):
+                raise
+            notes.doubts.append(Message("footage_left_out", f"{error.cause}, so that video is left out."))
     if clips and OWN_FILE in source.named and not source.settings.arrays.time:
         members, hints = _with_videos_of_arrays(members, clips, paths, source, hints, notes)
     elif clips:
@@ -64,16 +78,21 @@ def read_with_footage(members: Members, source: Source, sink: Sink, hints: Forma
     return _with_notes(recording, [note for clip in clips.values() for note in clip.notes])
 
 
-def _with_pictures(members: Members, source: Source, notes: Notes) -> Members:
-    """Adds a member with the name of each row's numbered picture."""
+def _with_pictures(members: Members, source: Source, hints: FormatHints, notes: Notes) -> tuple[Members, FormatHints]:
+    """Adds a member with the name of each row's numbered picture, and a gap wherever the log has lost rows."""
     pictures, settings = list(filter(is_picture_name, source.named)), source.settings.arrays
     rows = max(each.rows for each in members.values())
     if names := pictures_of_rows(pictures, [each for each in members.values() if each.rows == rows], notes):
-        return {_PICTURES: of_texts(_PICTURES, names, source.limits)} | members
+        members = {_PICTURES: of_texts(_PICTURES, names, source.limits)} | members
+        if not (skips := rows_after_skips(names)).any():
+            return members, hints
+        repeated = np.arange(rows).repeat(1 + skips)  # The first of each pair of rows becomes the gap.
+        members = {name: each.at_rows(repeated) if each.rows == rows else each for name, each in members.items()}
+        return members, replace(hints, gaps=np.diff(repeated, append=rows) == 0)
     cause = f"it has {rows:,} rows, and {len(pictures):,} pictures such as {pictures[0]} lie beside it"
     if has_observations(members, settings) or (2 * len(pictures) < rows and has_features(members, settings)):
         notes.doubts.append(Message("footage_left_out", f"{cause}. They do not pair, so the pictures are left out."))
-        return members
+        return members, hints
     raise RecordingError(
         f"{cause}. They pair only if the counts agree, or by a column with each picture's name or number.",
         code="picture_count_differs",

@@ -18,6 +18,7 @@ from playmill.tables.columns import Array
 FEWEST_PICTURES = 4
 _NUMBER = re.compile(r"[0-9]+(?:\.[0-9]+)?")
 _MOST_NEIGHBOURS = 10
+_FEWEST_TO_JUDGE = 10
 
 
 def count_pictures(folder: Folder) -> int:
@@ -66,14 +67,19 @@ def _has_logs(pictures: Folder, other: Folder, suffix: str) -> bool:
 
 
 def _numbered_in(folder: Folder, prefixes: tuple[str, ...] = ("",)) -> NamedFiles:
-    """Returns the largest series of a folder's pictures whose names start with a prefix and differ only in numbers."""
+    return tuple((name, folder.files[name]) for name in series_in(folder, PICTURE_SUFFIXES, prefixes))
+
+
+def series_in(
+    folder: Folder, suffixes: tuple[str, ...] = PICTURE_SUFFIXES, prefixes: tuple[str, ...] = ("",)
+) -> list[str]:
+    """Returns the names of a folder's files that differ only in their numbers, if most with those affixes do so."""
     series: dict[str, list[str]] = {}
-    for name in folder.with_suffix(PICTURE_SUFFIXES):
+    for name in folder.with_suffix(suffixes):
         if name.startswith(prefixes):
             series.setdefault(_NUMBER.sub("0", name), []).append(name)
-    largest, *others = [*sorted(series.values(), key=len, reverse=True), []]
-    is_clear = len(largest) >= FEWEST_PICTURES and 2 * sum(map(len, others)) < len(largest)
-    return tuple((name, folder.files[name]) for name in largest) if is_clear else ()
+    largest = max(series.values(), key=len, default=[])
+    return largest if len(largest) >= FEWEST_PICTURES and 3 * len(largest) > 2 * sum(map(len, series.values())) else []
 
 
 def numbers_in(series: Sequence[str]) -> Array:
@@ -88,7 +94,7 @@ def pictures_of_rows(pictures: Sequence[str], columns: Sequence[Member], notes: 
     """
     numbers = numbers_in(pictures)
     order = np.lexsort(numbers.T[::-1])
-    in_order, keys = [pictures[at] for at in order], max(numbers[order].T, key=lambda each: len(np.unique(each)))
+    in_order, keys = [pictures[at] for at in order], _counter_in(numbers[order])
     rows, by_key = columns[0].rows, dict(zip(keys.tolist(), in_order, strict=True))
     counters = {each.name: found for each in columns if (found := _as_counter(each)) is not None}
     for name, wanted in counters.items() if len(by_key) == len(keys) else ():
@@ -103,6 +109,37 @@ def pictures_of_rows(pictures: Sequence[str], columns: Sequence[Member], notes: 
             return named
     notes.evidence["pictures"] = "in the order of their numbers, one for each row"
     return in_order if len(in_order) == rows else []
+
+
+def _counter_in(numbers: Array) -> Array:
+    return np.asarray(max(numbers.T, key=lambda each: len(np.unique(each))))
+
+
+def _moves(pictures: Sequence[str]) -> Array:
+    """Returns how far the pictures' numbers move from each to the next, or nothing unless they are one series."""
+    named = [each for each in pictures if each]
+    if (
+        len(named) < FEWEST_PICTURES
+        or len({_NUMBER.sub("0", each) for each in named}) > 1
+        or not _NUMBER.search(stem_of(named[0]))
+    ):
+        return np.zeros(0)
+    counter = np.full(len(pictures), np.nan)
+    counter[[bool(each) for each in pictures]] = _counter_in(numbers_in(named))
+    return np.diff(counter)
+
+
+def are_shuffled(pictures: Sequence[str]) -> bool:
+    """Tells whether a log lists numbered pictures in no order, as one does that was shuffled for training."""
+    moves = _moves(pictures)
+    return len(moves) >= _FEWEST_TO_JUDGE and 3 * np.count_nonzero(moves < 0) > len(moves)
+
+
+def rows_after_skips(pictures: Sequence[str]) -> Array:
+    """Returns a mask of the rows whose picture's number is further than usual from the one before."""
+    moves = _moves(pictures)
+    is_counted = len(moves) and 2 * np.count_nonzero(moves == (usual := np.nanmedian(moves))) > len(moves)
+    return np.append(False, moves >= 2 * usual) if is_counted and usual > 0 else np.zeros(len(pictures), bool)
 
 
 def _as_counter(column: Member) -> Array | None:

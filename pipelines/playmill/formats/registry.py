@@ -19,6 +19,7 @@ from playmill.formats.screen.owl import OWL_CONTROL
 from playmill.formats.screen.plain import SCREEN
 from playmill.formats.screen.vpt import VPT
 from playmill.formats.screenshots import SCREENSHOTS
+from playmill.formats.step_files import STEP_FILES
 from playmill.formats.tables import TABLE, VIDEO
 from playmill.formats.tedd import TEDD, TEDD_JPEG
 from playmill.formats.unity import UNITY
@@ -27,7 +28,21 @@ from playmill.model.errors import BrokenFileError, PlaymillError, RecordingError
 # The order matters: a named format, such as T.E.D.D., is asked before its container, such as NPZ.
 BUILT_IN = (
     *(LEROBOT, MINARI, IMITATION, DONKEYCAR, UDACITY, TENSORKART, TEDD_JPEG, TEDD, PYGTA5, ALPHACATS),
-    *(ARRAYS, NPY_FILES, HDF5, ZARR, UNITY, PICKLE, OWL_CONTROL, OPEN_WORLD_AGENTS, VPT, SCREEN, VIDEO, TABLE),
+    *(
+        STEP_FILES,
+        ARRAYS,
+        NPY_FILES,
+        HDF5,
+        ZARR,
+        UNITY,
+        PICKLE,
+        OWL_CONTROL,
+        OPEN_WORLD_AGENTS,
+        VPT,
+        SCREEN,
+        VIDEO,
+        TABLE,
+    ),
     SCREENSHOTS,
 )
 _OTHER_FILES = {

@@ -7,6 +7,7 @@ import numpy as np
 
 from playmill.config.stages import ScanSettings
 from playmill.formats import values
+from playmill.formats.containers.logs import peek
 from playmill.formats.containers.member import Members, in_memory, of_texts
 from playmill.formats.containers.pictures import PICTURE_SUFFIXES
 from playmill.formats.folders import Folder, natural_order
@@ -14,6 +15,7 @@ from playmill.formats.layout import names
 from playmill.formats.layout.looks import MOST_CLASSES
 from playmill.formats.layout.reading import FormatHints, layout_reader, read_steps
 from playmill.formats.layout.steps import Notes
+from playmill.formats.pairing import TABLE_SUFFIXES
 from playmill.formats.picture_names import Screenshots, take_apart
 from playmill.formats.reader import Files, Recording, Sink, Source
 from playmill.model.errors import counted, listed
@@ -22,6 +24,7 @@ from playmill.model.names import UNPLACED, split_in_name
 from playmill.tables.columns import Array
 
 _FEWEST_PICTURES = 6
+_DIGITS_OF_A_TIME = 10
 _DIGITS = re.compile(r"[0-9]+")
 _KINDS_OF_PICTURE = (*names.IMAGES, "depth", "mask", "seg", "segmentation", "raw", "processed", "plot", "thumbnail")
 _USUAL_CLASSES = {"none", "nothing", "noop", "idle", "no", "straight", "run", "stop", "stay", "wait", *names.AMOUNTS}
@@ -29,6 +32,8 @@ _USUAL_CLASSES = {"none", "nothing", "noop", "idle", "no", "straight", "run", "s
 
 def _find(folder: Folder, _: ScanSettings) -> Iterator[Files]:
     """Yields the folder's own pictures if their names hold actions, and those of its subfolders if they are classes."""
+    if any(map(_has_a_log_of_pictures, filter(None, (folder, folder.parent)))):
+        return
     own = {name: folder.files[name] for name in folder.with_suffix(PICTURE_SUFFIXES)}
     # In `duck/alice_1.png` and `duck/bob_1.png`, the folder is the class.
     is_a_class = (
@@ -44,6 +49,12 @@ def _find(folder: Folder, _: ScanSettings) -> Iterator[Files]:
         pictures = {each.prefix.removeprefix(folder.prefix) + name: each.files[name] for each, name in inside}
         if len(pictures) >= max(_FEWEST_PICTURES, 2 * len(classes)):
             yield _files(folder, {name: pictures[name] for name in sorted(pictures, key=natural_order)})
+
+
+def _has_a_log_of_pictures(folder: Folder) -> bool:
+    """Tells whether a table in the folder names pictures. They are that log's, even if it is damaged."""
+    starts = (peek(folder.files[name], 2000).lower() for name in folder.with_suffix(TABLE_SUFFIXES))
+    return any(suffix in start for start in starts for suffix in PICTURE_SUFFIXES)
 
 
 def _files(folder: Folder, pictures: dict[str, str]) -> Files:
@@ -78,7 +89,10 @@ def _hold_actions(found: Screenshots, count: int) -> bool:
     """Tells whether the names of most of `count` pictures hold something that can be an action."""
     words = [set(each.tolist()) for each in found.columns.values() if each.dtype.kind == "U"]
     are_classes = all(2 * len(each) <= count and _may_be_classes(each) for each in words)
-    return bool(found.columns) and are_classes and 2 * len(found.pictures) > count
+    # Cameras such as `left` and `right` all have a picture of each moment, where a player makes only one choice.
+    moments = [_DIGITS.findall(name) for name in found.pictures]
+    are_cameras = len("".join(moments[0])) >= _DIGITS_OF_A_TIME and 2 * len(set(map(tuple, moments))) <= len(moments)
+    return bool(found.columns) and are_classes and not are_cameras and 2 * len(found.pictures) > count
 
 
 def _read(source: Source, sink: Sink) -> Recording:

@@ -26,7 +26,7 @@ from playmill.formats.numbered_pictures import folders_of_pictures, numbered_pic
 from playmill.formats.pairing import TABLE_SUFFIXES, stem_of, video_stems, videos_near
 from playmill.formats.reader import Files, Recording, Sink, Source, Stamp
 from playmill.formats.screen.plain import refuse_events
-from playmill.model.errors import RecordingError
+from playmill.model.errors import BrokenFileError, RecordingError
 from playmill.model.messages import Message
 
 _HEAD_CHARACTERS = 1 << 16
@@ -161,7 +161,8 @@ def _parsed_preview(file: Path, stamp: Stamp, settings: ArraySettings, limits: L
         features = acts and not sees and has_features(members, settings)
     except Exception:  # If it looks like a recording, the full reading will report this fault.
         if suffix == _TEXT:
-            return _Preview(*[is_picture_name(next(iter(re.split(r"[\s,;]+", start_of(file, 1000).strip()))))] * 3)
+            starts_with_a_picture = is_picture_name(re.split(r"[\s,;]+", start_of(file, 1000).strip())[0])
+            return _Preview(is_recording=starts_with_a_picture)
         is_recording = shows_pictures or (shows_actions and shows_observations)
         return _Preview(is_recording or shows_actions or suffix != ".json", shows_actions, is_recording)
     has_play = any(each.rows > 1 and (each.is_numeric or holds_words(each)) for each in members.values())
@@ -183,7 +184,7 @@ def what_it_lacks(file: Path, settings: ScanSettings) -> str:
         refuse_events(Source(Files(file), settings.for_reading()))
         find_roles(join_members(_table_of(file, Limits(settings.limits))[0], settings.arrays), settings.arrays)
     except RecordingError as error:
-        return str(error)
+        return "" if isinstance(error, BrokenFileError) else str(error)
     return ""
 
 

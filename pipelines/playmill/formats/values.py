@@ -78,20 +78,28 @@ def as_float32(values: Array, what: str, first_step: int = 0) -> Array:
 def exactly_as_float32(values: Array, what: str, first_step: int = 0) -> Array:
     """Converts rows to float32, or raises if that would round a whole number, which may be an id or a set of flags."""
     floats = as_float32(values, what, first_step)
-    if values.dtype.itemsize < 4 or values.dtype == np.float32 or abs(floats).max(initial=0) < _LARGEST_WHOLE_FLOAT32:
-        return floats
-    # Above 2**44, a measurement that was saved as a float is often whole by chance.
-    is_whole = values.dtype.kind != "f" or (values == np.rint(values)) & (abs(values) < 2**44)
-    with np.errstate(invalid="ignore"):
-        is_rounded = is_whole & (floats.astype(values.dtype) != values)
-    if is_rounded.any():
-        place = np.unravel_index(is_rounded.argmax(), values.shape)
+    if place := first_rounded(values):
         raise RecordingError(
             f"{what} holds {int(values[place]):,} at step {first_step + place[0]}, which float32 would round to "
             f"{int(floats[place]):,}. Leave it out of arrays.observations, or save it in smaller parts or as float32.",
             code="number_too_large",
         )
     return floats
+
+
+def first_rounded(values: Array) -> tuple[int, ...] | None:
+    """Returns the index of the first whole number that float32 cannot hold, or None. `values` has at least one axis."""
+    if (
+        values.dtype.itemsize < 4
+        or values.dtype == np.float32
+        or not abs(values).max(initial=0) > _LARGEST_WHOLE_FLOAT32
+    ):
+        return None
+    # Above 2**44, a measurement that was saved as a float is often whole by chance.
+    is_whole = values.dtype.kind != "f" or (values == np.rint(values)) & (abs(values) < 2**44)
+    with np.errstate(invalid="ignore", over="ignore"):
+        is_rounded = is_whole & (values.astype(np.float32).astype(values.dtype) != values)
+    return tuple(map(int, np.unravel_index(is_rounded.argmax(), values.shape))) if is_rounded.any() else None
 
 
 def require_finite(values: Array, what: str, first_step: int = 0) -> Array:

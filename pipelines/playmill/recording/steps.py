@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from playmill.formats.observations import holds_measurements
+from playmill.formats.values import first_rounded
 from playmill.model.errors import listed, printable
 from playmill.model.names import LONGEST_FILE_NAME, as_file_name, other_image
 from playmill.tables.columns import Array, Columns
@@ -97,6 +98,8 @@ def _named_arrays(given: Any, name: str, role: str) -> Iterator[tuple[str, Array
         raise ValueError(f"{name} must hold numbers, and is {given!r:.60}: leave it out, or give text as the task.")
     # Store native byte order, and long doubles as float64, since their layout differs between machines.
     values = values.astype(np.float64 if values.dtype.char == "g" else values.dtype.newbyteorder("="), copy=False)
+    if role == _OBSERVATIONS and values.ndim < 2 and first_rounded(np.atleast_1d(values)):
+        raise ValueError(f"{name} has a whole number that float32 would round: split it up, or give it as float32.")
     if role == _ACTIONS:
         # Keep an axis on each part. The reader would join plain columns such as x1 and x2, and change their order.
         yield name, values if name == _ACTIONS and not values.ndim else values.ravel()

@@ -77,6 +77,9 @@ class _Flattener:
                 column = [row.get(key, _LEFT_OUT) if isinstance(row, dict) else row for row in rows]
                 below = _below(parent, key)
                 yield from self._of_rows(column, below, below, is_whole and len(keys) == 1, depth + 1)
+        elif is_whole and _is_a_row_of_cells(first) and all(_shape(row) == _shape(first) for row in rows):
+            for position, cells in enumerate(zip(*rows, strict=True)):
+                yield self._column(list(cells), _below(parent, f"column_{position}"))
         elif _is_record(first, is_whole) and all(isinstance(row, list) and len(row) == len(first) for row in present):
             fields = tuple(_field_names(present)) if is_whole else ()
             for position, field in enumerate(fields or range(len(first))):
@@ -187,6 +190,13 @@ def _is_list_of_text(value: object) -> bool:
     return (
         isinstance(value, list) and len(value) <= _LONGEST_RECORD * 2 and all(isinstance(each, str) for each in value)
     )
+
+
+def _is_a_row_of_cells(value: object) -> bool:
+    """Returns whether a list holds both text and numbers and nothing else, as the row of a table does."""
+    if not isinstance(value, list) or isinstance(value, Fields) or any(_shape(each) != () for each in value):
+        return False
+    return len({isinstance(each, str) for each in value}) == 2
 
 
 def _is_record(value: Any, is_whole: bool, depth: int = 0) -> bool:

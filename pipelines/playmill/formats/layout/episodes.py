@@ -348,7 +348,7 @@ def _resets(steps: Steps) -> Signs:
 
 def _counters(steps: Steps) -> Signs:
     member = steps.others.get("counters")
-    if not (member and member.dtype.kind in "iuU" and steps.fits(member) and member.is_meant_as_numbers()):
+    if not (member and steps.fits(member) and member.is_meant_as_numbers()):
         return {}
     counts = steps.in_order(member.with_gaps())
     counts = counts[np.maximum.accumulate(np.arange(len(counts)) * ~np.isnan(counts))]

@@ -1,13 +1,16 @@
 """Tells what one member looks like, by its name and its values: an image, a clock, a key, a feature and so on."""
 
+import re
+
 import numpy as np
 
-from playmill.formats.containers.member import Member
+from playmill.formats.containers.member import Member, as_text
 from playmill.formats.containers.pictures import holds_pictures, names_pictures
 from playmill.formats.layout import names
 from playmill.tables.columns import Array
 
 MOST_CLASSES = 256
+_DATE_OR_TIME = re.compile(r"[0-9]{1,4}([-/:])[0-9]{1,2}\1[0-9]")
 _EARLIEST_UNIX_TIME = 1e9
 _FEWEST_ROWS_TO_COMPARE = 20
 
@@ -21,13 +24,15 @@ def is_column(member: Member) -> bool:
 
 
 def is_clock(member: Member) -> bool:
-    """Tells whether a member holds times: by its name, or since its numbers count up from 1970."""
-    if len(member.shape) > 2 or not is_column(member) or member.dtype.itemsize < 8:
-        return len(member.shape) <= 2 and names.is_clock(member.name)
+    """Tells whether a member holds times: by its name, or since it has dates, or numbers that count up from 1970."""
+    if len(member.shape) <= 2 and names.is_clock(member.name):
+        return True
+    if member.is_text:
+        return len(member.shape) == 1 and bool(_DATE_OR_TIME.match(as_text(next(member.entries(), ""))))
+    if not is_column(member) or member.dtype.itemsize < 8:
+        return False
     times = member.read()
-    return names.is_clock(member.name) or bool(
-        times[-1] > times[0] >= _EARLIEST_UNIX_TIME and (times[1:] >= times[:-1]).all()
-    )
+    return bool(times[0] >= _EARLIEST_UNIX_TIME and (times[1:] >= times[:-1]).all())
 
 
 def counts_rows(member: Member) -> bool:
@@ -105,7 +110,7 @@ def tells_the_same(one: Member, other: Member) -> bool:
     if np.array_equal(first, np.arange(one.rows)):  # Any two columns with no repeated value would match.
         return one.is_numeric and other.is_numeric and np.array_equal(one.read(), other.read())
     # A value that shows on only a few rows, as a jump does, may truly follow from one feature.
-    return np.array_equal(first, second) and min(np.count_nonzero(first), np.count_nonzero(first == 0)) > 1
+    return np.array_equal(first, second) and 1 < int(np.count_nonzero(first)) < one.rows - 1
 
 
 def _first_rows_with_its_values(member: Member) -> Array:

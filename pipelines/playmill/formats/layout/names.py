@@ -8,30 +8,40 @@ from collections.abc import Iterable
 from functools import lru_cache
 
 OBSERVATIONS = ("observation", "obs", "ob", "obs_old")
-TRAINING_INPUTS = ("x", "train", "x_train", "train_x", "input")
+TRAINING_INPUTS = ("x", "train", "x_train", "train_x", "input", "training", "s")
 """Names that mean observations only on an array of two axes or more, since a single column named x is a position."""
 IMAGES = ("image", "img", "frame", "screen", "pixel", "rgb", "camera", "screenshot", "picture", "video")
 STATES = ("state", "game_variable", "variable", "agent_pos", "proprio")
 ACTIONS = ("action", "act", "ac")
 LABELS = ("label", "train_label", "y_train", "train_y")
-"""Names that mean class labels. `y` counts too, but only in a file that also has an array of two axes or more."""
+"""Names that mean class labels."""
+ANSWERS = {"y": (), "target": TRAINING_INPUTS, "a": ("s",)}
+"""Names that mean actions only beside an array of two axes or more, which must have one of these names if any."""
 BUTTONS = ("button", "key", "control")
-_PEDALS, _WHEELS = ("throttle", "gas", "brake", "handbrake"), ("steering", "steering_angle", "steer")
+_PEDALS, _WHEELS = ("throttle", "gas", "brake", "handbrake", "clutch"), ("steering", "steering_angle", "steer")
 AMOUNTS = (*_WHEELS, "angle", *_PEDALS)
 """Names of a driving log's controls, which are continuous even in a file where every value is a whole number."""
 PERHAPS_ACTIONS = ("move", "command", "decision", "choice", "output", "target", "class", "category", "direction")
 """Names that often mean the action, and are not enough to go by unless there is nothing else."""
 STATE_WORDS = {"speed", "velocity", "vel", "score", "health", "position", "pos", "distance", "width", "height", "size"}
+STATE_WORDS |= {"lives", "dead", "died", "alive", "level", "ammo"}
 """Words for what a game or a picture is like, which no player controls directly."""
 NO_FEATURES = (*_WHEELS, *_PEDALS, "won", "win", "winner", "result", "outcome", "return", "final_score")
 """Names of columns that would give the answer away, since they are controls, or are known only afterwards."""
 SEEN = (*OBSERVATIONS, *TRAINING_INPUTS, *IMAGES, *STATES)
-TAKEN = (*ACTIONS, *LABELS, "y", *BUTTONS)
+TAKEN = (*ACTIONS, *LABELS, *ANSWERS, *BUTTONS)
 
 END_FLAGS = ("terminals", "discounts", "dones", "timeouts", "lasts")
 OTHER_ROLES = {
-    "rewards": ("reward", "rew", "next/reward", "expert_reward", "expert_rew"),
-    "terminals": ("terminal", "is_terminal", "terminated", "termination", "next/terminated", "game_over"),
+    "rewards": ("reward", "rew", "next/reward", "expert_reward", "expert_rew", "r"),
+    "terminals": (
+        "terminal",
+        "is_terminal",
+        "terminated",
+        "termination",
+        "next/terminated",
+        *("game_over", "gameover", "is_game_over", "round_over", "is_round_over"),
+    ),
     "timeouts": ("timeout", "truncated", "truncation", "next/truncated"),
     "dones": ("done", "is_done", "next/done", "expert_done", "dones_float", "not_done"),
     "discounts": ("discount",),
@@ -66,29 +76,17 @@ BOOKKEEPING = ("info", "index", "_index", "task_index", "episode_return", "ep_re
 """Names of members that are left unread without a warning."""
 
 _WRAPPERS = re.compile(r"^((data|meta|steps|arr_0)[/.])+", re.IGNORECASE)
+_KIND_OF_CONTAINER = re.compile(r"_(array|arr|list|data|buffer|buf)$")
 _OF_ANOTHER_STEP = {"next", "prev", "previous", "last", "new", "old", "initial", "init", "final", "goal", "target"}
 _OF_ANOTHER_STEP |= {"num", "n", "max", "min", "mean", "std", "total", "valid", "legal", "terminal", "random"}
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
-_POSITIONAL = re.compile(r"column_[0-9]+")
+_POSITIONAL = re.compile(r"column_[0-9]+|data")
 _AFTER_THE_ACTION = re.compile(r"^(next|new)_|_(next|new|after)$")
 _BODY_PARTS = {"base", "chassis", "arm", "gripper", "hand", "head", "torso", "camera", "mouse", "keyboard"}
 _SIDES = {"left", "right"}
 _ABOUT_AN_ACTION = {"mask", "masks", "prob", "probs", "logp", "logprob", "logprobs", "logits", "dist", "space", "dim"}
-_ABOUT_AN_ACTION |= {
-    "mean",
-    "std",
-    "min",
-    "max",
-    "low",
-    "high",
-    "count",
-    "repeat",
-    "time",
-    "timestamp",
-    "pad",
-    "source",
-    "names",
-}
+_ABOUT_AN_ACTION |= {"mean", "std", "min", "max", "low", "high", "count", "repeat", "time", "timestamp", "pad"}
+_ABOUT_AN_ACTION |= {"source", "names"}
 _COUNTING = {"frame", "step", "tick", "row", "sample", "image", "img", "id", "idx", "index", "no", "num", "number"}
 _COUNTING |= {"count", "counter", "unnamed", "game", "episode", "run", "session", "round", "trial", "turn"}
 _CLOCKS = {"time", "t", "ts", "clock", "date", "datetime", "elapsed", "stamp", "s", "sec", "seconds", "ms", "us", "ns"}
@@ -105,11 +103,12 @@ _STREAM_PREFIX = re.compile(r"^((data|obs|observations?|images)[/.])+", re.IGNOR
 
 @lru_cache(1 << 12)
 def _parts(name: str) -> tuple[str, ...]:
-    return tuple(re.split(r"[/.$]", _WRAPPERS.sub("", name).lower().strip().replace(" ", "_")))
+    plain = _WRAPPERS.sub("", name).lower().strip().replace(" ", "_")
+    return tuple(re.split(r"[/.$]", _KIND_OF_CONTAINER.sub("", plain)))
 
 
 def is_called(name: str, words: Iterable[str]) -> bool:
-    """Returns whether the whole name is one of `words`, ignoring case, a plural s, and a prefix such as `data/`."""
+    """Returns whether the whole name is one of `words`, but for case, a plural s, `data/` and `_list` and so on."""
     return _is_one_of("/".join(_parts(name)), words)
 
 
@@ -158,7 +157,9 @@ def mentions_an_action(name: str) -> bool:
 def is_one_control(name: str) -> bool:
     """Tells whether a name is that of a part of the action, and not a usual name for the whole, such as `keys`."""
     return is_part_of_an_action(name) or not (
-        is_called(name, TAKEN) or is_under(name, (*ACTIONS, *LABELS)) or ends_in(name, (*ACTIONS, "label"))
+        (is_called(name, TAKEN) and len(name) > 1)
+        or is_under(name, (*ACTIONS, *LABELS))
+        or ends_in(name, (*ACTIONS, "label"))
     )
 
 
@@ -198,7 +199,7 @@ def is_clock(name: str) -> bool:
 
 
 def is_positional(name: str) -> bool:
-    """Tells whether a name was made up for a column with no header."""
+    """Tells whether a name was made up, for a column with no header or a plain list."""
     return bool(_POSITIONAL.fullmatch(name))
 
 

@@ -12,17 +12,33 @@ from playmill.formats.containers.member import Member, Members, in_step, joined,
 from playmill.formats.containers.pictures import as_bytes, holds_pictures
 from playmill.formats.folders import natural_order
 from playmill.formats.layout import names
-from playmill.formats.layout.roles import has_actions, named_in
+from playmill.formats.layout.roles import has_actions, has_observations, named_in
 from playmill.model.errors import RecordingError
 from playmill.tables.columns import Array
 
 _NUMBERED_COLUMN = re.compile(r"(.*?[^\W\d_])(?:[_ .]?([0-9]{1,6})|\[([0-9]{1,6})\])")
 _OF_ONE_STEP = re.compile(r"(?:frame|step|timestep)_?([0-9]{1,9})[_/](.+)", re.IGNORECASE)
+_FIRST_OBSERVATIONS = [
+    f"{when}_{what}" for when in ("init", "initial", "first", "start") for what in ("obs", "observation", "state")
+]
 _DIGITS = re.compile(r"[0-9]+")
 
 
 def join_members(members: Members, settings: ArraySettings) -> Members:
-    return _with_columns_joined(_with_groups_joined(_in_groups(_with_steps_joined(members)), settings), settings)
+    members = _with_groups_joined(_in_groups(_with_steps_joined(members)), settings)
+    return _with_first_observation(_with_columns_joined(members, settings))
+
+
+def _with_first_observation(members: Members) -> Members:
+    """Joins `init_obs` and `next_obs` into `observations`, in a file that saves only what each action led to."""
+    first, after = (
+        next((each for each in members.values() if names.is_called(each.name, words)), None)
+        for words in (_FIRST_OBSERVATIONS, names.OTHER_ROLES["next_observations"])
+    )
+    if not (first and after) or first.shape != after.shape[1:] or has_observations(members, ArraySettings()):
+        return members
+    whole = replace(joined("observations", [_as_one_row(first), after]), lengths=None)
+    return {whole.name: whole} | {name: each for name, each in members.items() if each not in (first, after)}
 
 
 def _with_steps_joined(members: Members) -> Members:

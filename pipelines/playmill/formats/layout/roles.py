@@ -131,6 +131,8 @@ def _may_have_role(member: Member, role: str, members: list[Member]) -> bool:
         return not (has_every_step and all(len(each.shape) <= 1 for each in members))
     if role == "action_names":  # With no other actions, a name for each step is the action.
         return not has_every_step or bool(_likeliest_actions([each for each in members if each is not member]))
+    if member.name.lower() == "r":  # It is the reward only in (s, a, r), and may otherwise be a key.
+        return any(each.name.lower() == "s" and len(each.shape) > 1 for each in members)
     return role != "masks" or len(member.shape) == 2
 
 
@@ -146,8 +148,14 @@ def _likeliest_actions(members: list[Member]) -> list[Member]:
     """Returns the members with the most telling names for actions: `action`, or else `label`, or else controls."""
     members = [each for each in members if each.shape]
     is_position = any(names.is_called(each.name, ["x"]) and len(each.shape) == 1 for each in members)
-    may_be_y = any(len(each.shape) > 1 for each in members) and not is_position
-    labels = (*names.LABELS, "y") if may_be_y else names.LABELS
+    matrices = [each.name for each in members if len(each.shape) > 1 and not is_position]
+    answers = (
+        word
+        for word, inputs in names.ANSWERS.items()
+        for name in matrices
+        if not inputs or names.is_called(name, inputs)
+    )
+    labels = (*names.LABELS, *answers)
     if whole := [each for each in members if names.is_under(each.name, names.ACTIONS)]:
         return whole + [each for each in members if names.is_part_of_an_action(each.name)]
     parts = [each for each in members if names.starts_as_an_action(each.name) or names.is_part_of_an_action(each.name)]

@@ -8,7 +8,6 @@ from playmill.formats.containers.member import Member, Members
 from playmill.formats.layout import looks, names
 from playmill.model.errors import DoubtError, RecordingError, listed
 
-_MOST_CONTROLS = 64
 _MOST_CHOICES = 32
 
 
@@ -17,17 +16,15 @@ def unknown_layout(
 ) -> RecordingError:
     """Returns the rejection for a file that lacks `observations` or `actions`. `free` has the members with no role."""
     longest = max((each.rows for each in (*free, *observations, *actions)), default=0)
-    usable = [
-        each for each in free if each.rows * 2 > longest and looks.may_be_play(each) and not looks.counts_rows(each)
-    ]
+    usable = [each for each in free if each.rows * 2 > longest and looks.may_be_play(each)]
     seen = observations or list(filter(looks.is_image, usable))
     rest = [each for each in usable if not looks.is_image(each)]
     done = actions or _likely_actions(rest, has_observations=bool(seen))
-    seen = seen or looks.features_among([each for each in rest if each not in done])
+    seen = seen or looks.features_among([each for each in rest if each not in done and not looks.counts_rows(each)])
 
     lacking = [role for role, found in {"observations": observations, "actions": actions}.items() if not found]
     held = listed(members.values(), 40) or "there are none"
-    cause = f"no name says which of its arrays or columns hold the {' or the '.join(lacking)}: {held}."
+    cause = f"it is in no known layout: {held}. No name says which hold the {' or the '.join(lacking)}."
     if seen and done:
         guess = {"observations": [each.name for each in seen], "actions": [each.name for each in done]}
         return DoubtError(cause, guess, code="unnamed_roles")
@@ -49,8 +46,13 @@ def _likely_actions(members: list[Member], *, has_observations: bool) -> list[Me
     narrow = [each for each in members if each.shape[1:] == narrowest]
     if has_observations or len(narrow) < len(members):
         controls = [each for each in narrow if names.words_in(each.name).isdisjoint(names.STATE_WORDS)]
-        return controls if len(controls) <= _MOST_CONTROLS else []
-    return _at_one_end(members) if narrowest == () else []
+        # Of several columns, any may say how the game is going, unless all have the range of a control.
+        return controls if len(controls) == 1 or all(map(_is_within_one, controls)) else []
+    return _at_one_end([each for each in members if not looks.counts_rows(each)]) if narrowest == () else []
+
+
+def _is_within_one(member: Member) -> bool:
+    return member.is_numeric and bool(abs(np.nan_to_num(member.read().astype(np.float64))).max() <= 1)
 
 
 def _at_one_end(columns: list[Member]) -> list[Member]:

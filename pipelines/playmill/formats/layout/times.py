@@ -43,7 +43,7 @@ def read_times(steps: Steps, settings: ArraySettings, notes: Notes) -> Array | N
     if not (unit := values.ticks_a_second(member.name, known)) and not (is_named or has_fractions):
         return None
     if not is_known.all():
-        cells = counted(np.count_nonzero(~is_known), "row")
+        cells = counted(len(times) - len(known), "row")
         text = f"{member.name} has no time in {cells}, such as row {is_known.argmin()}, so the rows around give it."
         notes.doubts.append(Message("blank_times", text))
         times = _filled(times, is_known)
