@@ -24,6 +24,13 @@ def drawn_number(frame):
     return int(sum(1 << bit for bit in np.flatnonzero(centres > 0.5)))
 
 
+def test_two_episodes_that_claim_one_stretch_of_video_are_both_refused_by_name(project, public_data):
+    shutil.copytree(public_data / "misread" / "lerobot-same-window" / "captures", project.captures, dirs_exist_ok=True)
+    first, second, third = project.verdicts().values()
+    assert (first.code, second.samples, third.code) == ("shared_video", 30, "shared_video")
+    assert "episode-2" in first.reason
+
+
 @pytest.mark.parametrize("case", CASES)
 def test_each_gives_its_reading_with_no_settings_but_those_of_init(project, cli, public_data, case):
     expected = json.loads((public_data / "misread" / case / "expected.json").read_text())

@@ -74,9 +74,10 @@ def test_a_blank_id_between_two_episodes_is_warned_of(project, warned):
     assert "row 12" in warned()["blank_episode_id"]
 
 
-def test_a_blank_reward_is_zero_only_in_a_log_that_never_writes_zero(project, columns, rejection):
+def test_a_blank_reward_is_zero_only_in_a_log_that_never_writes_zero(project, columns, warned):
     save_log(project, reward=with_cell(LABELS * 1.5, 4, ""))
-    rejection("missing_value", "reward", "step 4")
+    np.testing.assert_array_equal(columns()["reward"], with_cell(LABELS * 1.5, 4, np.nan))
+    assert "row 4" in warned()["rewards_unknown"]
     save_log(project, reward=[each or "" for each in LABELS * 1.5])
     assert columns()["reward"].tolist() == (LABELS * 1.5).tolist()
 

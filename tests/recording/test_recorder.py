@@ -152,9 +152,8 @@ def test_the_game_goes_on_beside_the_writer_and_waits_only_when_it_is_far_behind
     assert np.load(file)["observations"][:, 0, 0].tolist() == list(range(100))
 
 
-def test_classes_that_are_named_in_another_order_are_shown_in_the_rejection(project):
-    for names in ("ab", "ab", "ba"):
+def test_classes_that_are_named_in_another_order_keep_their_meaning(project):
+    for seen, names in enumerate(("ab", "ab", "ba")):
         with playmill.Recorder(project.captures, action_names=list(names)) as game:
-            game.add([0], 0)
-    (reason,) = (each.reason for each in project.verdicts().values() if each.status == "rejected")
-    assert ("(b, a)" in reason, "(a, b)" in reason) == (True, True)
+            game.add([seen], 0)
+    assert {each["obs"].item(): each["label_name"] for each in project.samples()} == {0: "a", 1: "a", 2: "b"}

@@ -15,10 +15,13 @@ from playmill.captures.inventory import why_passed_over
 from playmill.captures.paths import pinned_split
 from playmill.captures.scan import Capture, is_excluded
 from playmill.config.stages import SelectSettings
+from playmill.formats.containers.video import VIDEO_SUFFIXES
 from playmill.formats.folders import natural_order, suffix_of
 from playmill.formats.limits import first_past
 from playmill.formats.registry import main_suffixes, readers
 from playmill.formats.screen.plain import SCREEN
+from playmill.formats.screenshots import SCREENSHOTS
+from playmill.formats.step_files import STEP_FILES
 from playmill.formats.tables import TABLE, VIDEO
 from playmill.model.errors import SettingsError, inline, listed
 from playmill.model.messages import Message, warnings_as_json
@@ -37,7 +40,9 @@ Status = Literal["valid", "rejected", "duplicate", "excluded", "waiting"]
 _ARCHIVED = Message("archived", "it has left the folder, and keep_missing holds it in the store.")
 _SAME_ACTIONS = "If the actions are the same, say so in arrays.actions, arrays.action_kind or arrays.action_names. "
 _TABLES = {TABLE.name, VIDEO.name}
-_PAIRED = {*_TABLES, SCREEN.name}
+_PAIRED = {*_TABLES, SCREEN.name, SCREENSHOTS.name, STEP_FILES.name}
+_MAY_BE_BYSTANDERS = {SCREENSHOTS.name: 2} | dict.fromkeys(_TABLES, 1)
+"""The formats whose files may only look like recordings, as results and illustrations can. The higher, the likelier."""
 _NOWHERE = "it is a link that leads nowhere. Bring back what it points to, or delete it."
 _UNPLUGGED = "{} leads nowhere or is empty, as when its disk is unplugged. Bring it back, or delete it for good."
 
@@ -139,8 +144,9 @@ def select(sessions: Sessions, settings: SelectSettings, current: Schema | None)
     verdicts = _joined(verdicts, selected, current, leader)
     selected = _selected(verdicts)
     votes = Counter(each.session.sample_schema for each in selected)
-    # A table of results may look like a recording, and must not displace those that are nothing else.
-    voters = Counter(each.session.sample_schema for each in selected if each.session.format not in _TABLES) or votes
+    ranks = [_MAY_BE_BYSTANDERS.get(each.session.format, 0) for each in selected]
+    surest = min(ranks)
+    voters = Counter(each.session.sample_schema for each, rank in zip(selected, ranks, strict=True) if rank == surest)
     schema = _standing_schema(selected, current, leader) or voters.most_common(1)[0][0]
     if 2 * votes[schema] < votes.total() and not settings.schema_from:
         other = next(each for each, _ in votes.most_common() if each != schema)
@@ -191,11 +197,22 @@ def _sparing_bystanders(verdicts: list[Verdict], captures: Sequence[Capture]) ->
     """Changes rejected tables and the like to `excluded`, with a warning, if no file of such a kind gives samples.
 
     They then probably just lie beside the real recordings, as a table of results may, and must not fail `--strict`.
+    Bare screenshots count as a kind of their own.
     """
     suffixes = main_suffixes()
-    found = {each.path for each in captures if each.files.found_by and each.location.suffix.lower() not in suffixes}
-    spared = [each for each in verdicts if each.status == "rejected" and each.path in found]
-    if not spared or any(each.samples and each.path in found for each in verdicts):
+    kinds = {
+        each.path: each.files.found_by == SCREENSHOTS.name
+        for each in captures
+        if each.files.found_by and each.location.suffix.lower() not in suffixes
+    }
+    used = {kinds.get(each.path) for each in verdicts if each.samples}
+    if not (
+        spared := [
+            each
+            for each in verdicts
+            if each.status == "rejected" and each.path in kinds and kinds[each.path] not in used
+        ]
+    ):
         return verdicts, []
     text = f"Passed over {listed((each.path for each in spared), 3)}. {spared[0].path}: {spared[0].reason}"
     warning = Message("other_files_passed_over", text)
@@ -226,13 +243,11 @@ def _left_unused(sessions: Sessions, selected: Sequence[Selected], schema: Schem
     if unread and not settings.arrays.observations:
         text = f"Left unread: {listed(unread)}. Give those that matter a role in [arrays], and set arrays.observations."
         yield Message("arrays_left_unread", text)
-    if formats & _PAIRED:
-        tables = [each for each in inventory.captures if each.files.found_by in _PAIRED]
-        used = {
-            suffix_of(file) for each in tables for file in (each.path, *(file for _, file in each.files.beside[:1]))
-        }
-        if strays := [path for path in inventory.listing.strays if suffix_of(path) in used]:
-            yield Message("unpaired_files", why_passed_over(strays))
+    paired = [each for each in inventory.captures if each.files.found_by in _PAIRED] if formats & _PAIRED else []
+    used = {suffix_of(file) for each in paired for file in (each.path, *(file for _, file in each.files.beside[:2]))}
+    used.update(() if schema.images else VIDEO_SUFFIXES)  # These may hold the frames that the dataset lacks.
+    if strays := [path for path in inventory.listing.strays if suffix_of(path) in used]:
+        yield Message("unpaired_files", why_passed_over(strays))
 
 
 def _unheeded_pins(selected: Sequence[Selected], captures: Sequence[Capture]) -> Iterator[Message]:

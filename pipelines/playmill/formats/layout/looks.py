@@ -48,6 +48,8 @@ def is_bookkeeping(member: Member) -> bool:
     """Tells whether a member says only which row this is, or holds other things that nobody trains on."""
     if names.is_positional(member.name) and counts_rows(member):
         return True
+    if is_column(member) and member.rows >= _FEWEST_ROWS_TO_COMPARE and (np.diff(member.with_gaps()) == 1).all():
+        return True
     is_counter = len(member.shape) == 1 and names.is_counter(member.name)
     return (
         is_counter

@@ -8,7 +8,7 @@ import numpy as np
 
 from playmill.config.settings import ArraySettings
 from playmill.formats import values
-from playmill.formats.containers.member import Member, Members, no_value, ragged
+from playmill.formats.containers.member import Member, Members, ragged
 from playmill.formats.layout import images
 from playmill.formats.layout.actions import Controls, choose_targets, read_controls
 from playmill.formats.layout.episodes import EpisodeBounds, find_episodes, flatten
@@ -21,7 +21,7 @@ from playmill.formats.layout.times import read_times
 from playmill.formats.layout.timing import Alignment, align, dreamer_flags
 from playmill.formats.reader import Conventions, Reader, Recording, Sink, Source
 from playmill.formats.resampled.videos import Videos, is_steady
-from playmill.model.errors import RecordingError, listed, printable
+from playmill.model.errors import RecordingError, counted, listed, printable
 from playmill.model.messages import Message
 from playmill.model.names import (
     EPISODE,
@@ -111,7 +111,7 @@ def read_steps(
     notes.evidence["timing"] = f"{alignment.timing}, {alignment.why}"
     pins = read_pins(members, settings, steps, episodes, notes)
 
-    rows = _outcomes(steps, episodes, alignment, rewards)
+    rows = _outcomes(steps, episodes, alignment, rewards, notes)
     targets = choose_targets(controls, rows[HAS_TARGET], settings, notes, may_be_label=not hints.whole_episodes)
     if settings.action_kind != source.settings.arrays.action_kind:
         notes.evidence["action kind"] = f"{settings.action_kind}, as {hints.format} saves it"
@@ -265,7 +265,9 @@ def _read_tasks(steps: Steps, settings: ArraySettings, episodes: EpisodeBounds) 
     return (), {}
 
 
-def _outcomes(steps: Steps, episodes: EpisodeBounds, alignment: Alignment, rewards: Array | None) -> Columns:
+def _outcomes(
+    steps: Steps, episodes: EpisodeBounds, alignment: Alignment, rewards: Array | None, notes: Notes
+) -> Columns:
     """Returns the first columns of the table of rows: `episode`, `has_target`, `terminated`, `missing` and `reward`.
 
     Each reward and end goes on the row of the action that led to it.
@@ -277,13 +279,26 @@ def _outcomes(steps: Steps, episodes: EpisodeBounds, alignment: Alignment, rewar
     rows = {EPISODE: episodes.numbers, HAS_TARGET: acted, TERMINATED: terminated, MISSING: episodes.padding}
     if rewards is not None:
         rewards = np.append(rewards[1:], 0) if alignment.rewards_come_late else rewards
-        rewards, member = np.where(acted, rewards, 0), steps.others["rewards"]
+        rewards = np.where(acted, rewards, 0)
         if alignment.timing == "previous":  # No action led to an episode's first row, so it has earned nothing.
             rewards = np.where(episodes.firsts, np.nan_to_num(rewards), rewards)
-        if member.blank is not None and np.isnan(rewards).any():
-            raise no_value(member.name, int(np.isnan(rewards).argmax()))
-        rows[REWARD] = values.as_float32(rewards, member.name)
+        rows[REWARD] = _as_rewards(rewards, acted, steps.others["rewards"], episodes, notes)
     return rows
+
+
+def _as_rewards(rewards: Array, acted: Array, member: Member, episodes: EpisodeBounds, notes: Notes) -> Array:
+    """Returns the rewards as float32, with NaN for unknown ones: blank cells, and episodes that have nothing but NaN.
+
+    Any other NaN is a fault of the recorder, and raises `RecordingError`.
+    """
+    is_unknown = np.isnan(rewards)
+    if member.blank is None and is_unknown.any():
+        is_unknown &= ~np.isin(episodes.numbers, episodes.numbers[acted & ~is_unknown])
+    if is_unknown.any():
+        rows = counted(int(is_unknown.sum()), "row")
+        text = f"{member.name} has no value in {rows}, such as row {is_unknown.argmax()}, so those rewards are NaN."
+        notes.doubts.append(Message("rewards_unknown", text))
+    return np.where(is_unknown, np.float32("nan"), values.as_float32(np.where(is_unknown, 0, rewards), member.name))
 
 
 def _with_last_observations(rows: Columns, episodes: EpisodeBounds, steps: Steps) -> Columns:

@@ -231,7 +231,8 @@ def _is_usual_image(member: Member) -> bool:
 def _features_among(members: list[Member], rows: int) -> list[Member]:
     """Returns the columns of a table of features, such as `head_x`, or nothing if there are wider arrays too."""
     features = looks.features_among([each for each in members if each.rows == rows])
-    return features if all(len(each.shape) == 1 for each in features) else []
+    are_columns = all(len(each.shape) == 1 for each in features)
+    return features if are_columns and not all(map(looks.counts_rows, features)) else []
 
 
 def _without_the_answer(features: list[Member], actions: list[Member]) -> list[Member]:

@@ -20,7 +20,8 @@ def unknown_layout(
     seen = observations or list(filter(looks.is_image, usable))
     rest = [each for each in usable if not looks.is_image(each)]
     done = actions or _likely_actions(rest, has_observations=bool(seen))
-    seen = seen or looks.features_among([each for each in rest if each not in done and not looks.counts_rows(each)])
+    features = looks.features_among([each for each in rest if each not in done and not looks.counts_rows(each)])
+    seen = seen or [each for each in features if len(each.shape) > 1] or features
 
     lacking = [role for role, found in {"observations": observations, "actions": actions}.items() if not found]
     held = listed(members.values(), 40) or "there are none"
