@@ -208,3 +208,14 @@ def test_a_name_for_each_step_goes_with_that_steps_label(project, columns):
     save_table(project, obs=SEEN[:, 0], action=LABELS[::-1], action_name=WORDS[::-1])
     assert WORDS[-1] != "left"
     assert columns()["label_name"].tolist() == WORDS[::-1].tolist()
+
+
+def test_a_file_that_now_reads_as_other_steps_in_more_episodes_keeps_its_split(project):
+    for number in range(8):
+        members = {"obs": SEEN + number, "action": MOVES, "base_action": MOVES / 2, "game": np.arange(STEPS) // 10}
+        project.record_arrays(f"{number}.npz", **members, whole=np.zeros(STEPS))
+    split = {"dev": 0.25, "test": 0.25}
+    before = project.samples(arrays={"actions": "action", "episode_ids": "whole"}, split=split)
+    after = project.samples(split=split)
+    assert (len({each["episode_id"] for each in before}), len({each["episode_id"] for each in after})) == (8, 24)
+    assert {each["sample_id"]: each["split"] for each in after} == {each["sample_id"]: each["split"] for each in before}

@@ -18,7 +18,7 @@ import numpy as np
 from playmill.merge.ledger import Deal, Ledger
 from playmill.sessions.selection import Selected
 from playmill.steps.index import StepIndex
-from playmill.tables.columns import Array, highest_in, mask_at
+from playmill.tables.columns import Array, highest_in, mask_at, starts_of
 
 _CHUNK = re.compile(r"-(?P<id>\w{8,})-(?P<next>\w{8,})-[0-9]+\.npz$")
 
@@ -131,7 +131,8 @@ def follow_files(selected: Sequence[Selected], starts: list[int], entries: Array
         before = as_read_before or ledger.by_path.get(path, [])
         if before and before != own:
             # An episode that has only shifted within the file, as in a rolling buffer, has left no place to take.
-            old = np.array(before[: len(own)])
+            is_cut_anew = as_read_before and len(before) != len(own)
+            old = _in_their_places(ledger, before, own) if is_cut_anew else np.array(before[: len(own)])
             replaced[start : start + len(old)] = np.where(np.isin(old, own), -1, old)
             is_divided = len(own) > session.episodes
             if as_read_before and len(before) == len(own) and (not is_divided or _line_up(ledger, before, own)):
@@ -140,6 +141,21 @@ def follow_files(selected: Sequence[Selected], starts: list[int], entries: Array
         ledger.by_path[path] = own + ledger.by_path.get(path, [])[len(own) :]
         ledger.by_content[session.content] = own
     return FileChanges(replaced, np.concatenate(renamed))
+
+
+def _in_their_places(ledger: Ledger, before: list[int], own: list[int]) -> Array:
+    """Returns, for each of a file's `own` episodes, the one that covered the same part of the file `before`.
+
+    Of several it takes the most held out. Two readings may differ by some rows, so a slight overlap does not count.
+    """
+    old, new = (starts_of(ledger.lengths[each]) / max(1, ledger.lengths[each].sum()) for each in (before, own))
+    found = []
+    for start, stop in pairwise(new.tolist()):
+        first, last = (np.searchsorted(old, [start, stop], side="right") - 1).clip(0, len(before) - 1)
+        starts, stops, near = old[first : last + 1], old[first + 1 : last + 2], before[first : last + 1]
+        counts = 2 * (stops.clip(max=stop) - starts.clip(min=start)) >= (stops - starts).clip(max=stop - start)
+        found.append(near[np.lexsort((ledger.published[near], counts))[-1]])
+    return np.array(found)
 
 
 def _line_up(ledger: Ledger, one: list[int], other: list[int]) -> bool:
