@@ -189,3 +189,9 @@ def test_only_some_episodes_may_have_a_last_observation(project, columns):
 def test_keys_held_together_are_buttons_however_they_are_joined(project, columns, cells):
     write(project.captures / "a.jsonl", json_lines({"state": [at, 1], "keys": cell} for at, cell in enumerate(cells)))
     assert columns()["branches"].tolist() == [[1, 1], [0, 0], [1, 0]]
+
+
+def test_a_word_is_one_class_however_its_accents_are_saved_and_another_case_is_warned_of(project, columns, warned):
+    save_log(project, action=["r\u00e9cule", "re\u0301cule", "left", "Left"] * 6)
+    assert columns()["label"][:4].tolist() == [2, 2, 1, 0]
+    assert "'Left' and 'left'" in warned()["similar_names"]

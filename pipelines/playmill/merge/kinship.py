@@ -60,6 +60,8 @@ class FileChanges(NamedTuple):
     """The ledger entry of the old episode whose position in the file each episode has taken, or -1."""
     renamed: Array
     """Pairs of the old and the new ledger entry of an episode whose unchanged file now reads as other steps."""
+    cut_anew: Array
+    """The old ledger entries of unchanged files that now read as another number of episodes."""
 
 
 def kinship_of(
@@ -125,7 +127,7 @@ def follow_files(selected: Sequence[Selected], starts: list[int], entries: Array
     first.
     """
     replaced, renamed = np.full(len(entries), -1), [np.zeros((0, 2), np.int64)]
-    listed = entries.tolist()
+    listed, cut_anew = entries.tolist(), list[int]()
     for (path, _, session), (start, stop) in zip(selected, pairwise(starts), strict=True):
         own, as_read_before = listed[start:stop], ledger.by_content.get(session.content)
         before = as_read_before or ledger.by_path.get(path, [])
@@ -133,6 +135,7 @@ def follow_files(selected: Sequence[Selected], starts: list[int], entries: Array
             # An episode that has only shifted within the file, as in a rolling buffer, has left no place to take.
             is_cut_anew = as_read_before and len(before) != len(own)
             old = _in_their_places(ledger, before, own) if is_cut_anew else np.array(before[: len(own)])
+            cut_anew += before if is_cut_anew else []
             replaced[start : start + len(old)] = np.where(np.isin(old, own), -1, old)
             is_divided = len(own) > session.episodes
             if as_read_before and len(before) == len(own) and (not is_divided or _line_up(ledger, before, own)):
@@ -140,7 +143,7 @@ def follow_files(selected: Sequence[Selected], starts: list[int], entries: Array
         # A file that has shrunk keeps the places of the episodes that it lost, in case they come back.
         ledger.by_path[path] = own + ledger.by_path.get(path, [])[len(own) :]
         ledger.by_content[session.content] = own
-    return FileChanges(replaced, np.concatenate(renamed))
+    return FileChanges(replaced, np.concatenate(renamed), np.array(cut_anew, np.int64))
 
 
 def _in_their_places(ledger: Ledger, before: list[int], own: list[int]) -> Array:

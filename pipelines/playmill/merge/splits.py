@@ -286,7 +286,7 @@ def _untraced_warnings(ledger: Ledger, kin: Kinship, entries: Array, files: File
     """Warns if dev or test episodes vanish in a build that has unrelated new ones, which may be altered copies."""
     related = mask_at(len(kin.present), np.concatenate([files.renamed, kin.links]))
     is_edit_in_place = (files.replaced >= 0) & (ledger.lengths[files.replaced] == ledger.lengths[entries])
-    traced = kin.present | related | mask_at(len(related), files.replaced[is_edit_in_place])
+    traced = kin.present | related | mask_at(len(related), np.append(files.replaced[is_edit_in_place], files.cut_anew))
     gone = int((~traced & (ledger.published > TRAIN))[ledger.in_latest].sum())
     if gone and (kin.present & ~related & (ledger.published < 0)).any():
         yield Message(

@@ -3,6 +3,7 @@
 Recordings that were read alike are handled once, as one `Shape`, so the work hardly grows with their number.
 """
 
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
@@ -102,4 +103,15 @@ def joining_warnings(session: Session) -> Iterator[Message]:
             "state_joined_by_position",
             f"it has no names for the entries of its state, as other recordings do, so they are taken to be "
             f"{listed(state.names)}. If its order is another, exclude it.",
+        )
+
+
+def similar_names(schema: Schema) -> Iterator[Message]:
+    """Yields a warning of classes or controls that count as different, though they are spelt nearly alike."""
+    spellings = defaultdict(list)
+    for name in (*schema.class_names, *(name for each in schema.targets for name in each.names)):
+        spellings[unicodedata.normalize("NFKC", name).casefold().strip(" .") or name].append(name)
+    if alike := [" and ".join(map(repr, names)) for names in spellings.values() if len(set(names)) > 1]:
+        yield Message(
+            "similar_names", f"{listed(alike, 3)} count as different actions. If they are one, spell it one way."
         )

@@ -32,7 +32,7 @@ from playmill.sessions.contents import contents_of, why_apart
 from playmill.sessions.fit import fit_of
 from playmill.sessions.ingest import Postponed
 from playmill.sessions.intake import NOT_READ, Outcome, Sessions
-from playmill.sessions.joining import join, joining_warnings
+from playmill.sessions.joining import join, joining_warnings, similar_names
 from playmill.sessions.session import Refusal, Session
 
 Status = Literal["valid", "rejected", "duplicate", "excluded", "waiting"]
@@ -159,7 +159,7 @@ def select(sessions: Sessions, settings: SelectSettings, current: Schema | None)
     verdicts = [_held_to(schema, each) for each in verdicts] if len(votes) > 1 else verdicts
     verdicts, bystanders = _sparing_bystanders(verdicts, sessions.inventory.captures)
     selected = _selected(verdicts)
-    warnings += _unheeded_pins(selected, sessions.inventory.captures)
+    warnings += [*_unheeded_pins(selected, sessions.inventory.captures), *similar_names(schema)]
     return Selection(
         verdicts,
         schema,

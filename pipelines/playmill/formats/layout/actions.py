@@ -1,6 +1,7 @@
 """Reads a recording's actions, and decides their kind and the names of their controls or classes."""
 
 import re
+import unicodedata
 from dataclasses import dataclass
 
 import numpy as np
@@ -204,7 +205,7 @@ def _numbered(member: Member, known: tuple[str, ...], *, are_buttons: bool) -> t
 
 def _words_in(text: str) -> set[str]:
     """Splits a cell such as `w+a`, `w, a` or `['w', 'a']` into the keys that it names. A lone space is that key."""
-    if len(text) == 1:
+    if len(text := unicodedata.normalize("NFC", text)) == 1:
         return {"space" if text == " " else printable(text)}
     words = (each.strip(" '\"") for each in _BETWEEN_KEYS.split(text.strip().strip("[](){}").removeprefix("set(")))
     return {printable(each) for each in words if each}
