@@ -219,3 +219,25 @@ def test_a_file_that_now_reads_as_other_steps_in_more_episodes_keeps_its_split(p
     after = project.samples(split=split)
     assert (len({each["episode_id"] for each in before}), len({each["episode_id"] for each in after})) == (8, 24)
     assert {each["sample_id"]: each["split"] for each in after} == {each["sample_id"]: each["split"] for each in before}
+
+
+def test_a_second_picture_in_a_tuple_is_no_action(project, columns):
+    rows = np.empty((STEPS, 3), object)
+    for row, frame in enumerate(numbered(range(STEPS))):
+        rows[row] = [frame, frame[:20, :20, 0], np.eye(3, dtype=int)[LABELS[row]].tolist()]
+    np.save(project.captures / "training_data.npy", rows)
+    found = columns()
+    assert (found["label"].tolist(), sum(name.startswith("frames") for name in found)) == (LABELS.tolist(), 2)
+
+
+def test_of_two_unnamed_arrays_the_wider_first_is_the_observation(project, columns):
+    np.savez(project.captures / "a.npz", SEEN, LABELS)
+    found = columns()
+    assert (found["obs"][:, 0].tolist(), found["label"].tolist()) == (SEEN.tolist(), LABELS.tolist())
+
+
+def test_every_part_of_x_is_seen_and_a_board_keeps_its_values(project, columns):
+    boards = 2 ** RANDOM.integers(0, 12, (STEPS, 4, 4))
+    project.record_arrays("a.npz", X_board=boards, X_next=SEEN, y_action=LABELS)
+    found = columns()
+    assert (found["frames"][:, 0, 0].tolist(), found["obs"][:, 0].tolist()) == (boards.tolist(), SEEN.tolist())

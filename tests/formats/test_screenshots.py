@@ -270,3 +270,14 @@ def test_a_folder_of_pictures_that_nothing_took_is_reported(project):
     save(project, lambda at: f"good/{WORDS[at]}_{at}.png")
     save(project, lambda at: f"forgotten/{at}.png")
     assert "unpaired_files" in codes(project.read().selection.warnings)
+
+
+@pytest.mark.parametrize("has_a_log", [True, False])
+def test_pictures_whose_counter_starts_again_are_in_several_episodes(project, columns, has_a_log):
+    save(project, lambda at: f"seq_{at // 8}_image_{at % 8}.png")
+    if has_a_log:
+        write(project.captures / "labels.txt", lines("", WORDS.__getitem__))
+    for at in () if has_a_log else ALL:
+        write(project.captures / f"seq_{at // 8}_events_{at % 8}.json", json.dumps(WORDS[at]))
+    found = columns()
+    assert (found["label_name"].tolist(), np.bincount(found["episode"]).tolist()) == (WORDS, [8, 8, 8])

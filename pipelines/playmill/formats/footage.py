@@ -10,7 +10,7 @@ import numpy as np
 
 from playmill.config.settings import ArraySettings
 from playmill.formats import values
-from playmill.formats.containers.member import NUMBER, Member, Members, of_texts
+from playmill.formats.containers.member import NUMBER, Member, Members, in_memory, of_texts
 from playmill.formats.containers.pictures import is_picture_name, names_pictures
 from playmill.formats.containers.video import VIDEO_SUFFIXES, VideoSpan
 from playmill.formats.folders import NamedFiles, suffix_of
@@ -19,7 +19,7 @@ from playmill.formats.layout.reading import FormatHints, read_steps
 from playmill.formats.layout.roles import find_roles, has_features, has_observations
 from playmill.formats.layout.steps import Notes, Steps
 from playmill.formats.layout.times import read_times
-from playmill.formats.numbered_pictures import are_shuffled, pictures_of_rows, rows_after_skips
+from playmill.formats.numbered_pictures import are_shuffled, numbers_in, pictures_of_rows, rows_after_skips, sessions_in
 from playmill.formats.pairing import doubts_about_names
 from playmill.formats.reader import Recording, Sink, Source
 from playmill.formats.resampled.videos import Videos
@@ -84,6 +84,8 @@ def _with_pictures(members: Members, source: Source, hints: FormatHints, notes: 
     rows = max(each.rows for each in members.values())
     if names := pictures_of_rows(pictures, [each for each in members.values() if each.rows == rows], notes):
         members = {_PICTURES: of_texts(_PICTURES, names, source.limits)} | members
+        if all(names) and not are_shuffled(names) and (sessions := sessions_in(numbers_in(names))).any():
+            members.setdefault("session_id", in_memory("session_id", sessions, source.limits))
         if not (skips := rows_after_skips(names)).any():
             return members, hints
         repeated = np.arange(rows).repeat(1 + skips)  # The first of each pair of rows becomes the gap.

@@ -129,6 +129,11 @@ def _moves(pictures: Sequence[str]) -> Array:
     return np.diff(counter)
 
 
+def sessions_in(numbers: Array) -> Array:
+    """Numbers the sessions of a series in order, whose counter starts again in each, as in `run_2_frame_0.png`."""
+    return np.append(0, np.cumsum(np.diff(_counter_in(numbers)) <= 0))
+
+
 def are_shuffled(pictures: Sequence[str]) -> bool:
     """Tells whether a log lists numbered pictures in no order, as one does that was shuffled for training."""
     moves = _moves(pictures)

@@ -90,7 +90,8 @@ class _Converter:
         self._is_depth = self._may_be_depth and (
             "depth" in name.lower() or not is_first_image or bool(first_block.max() > values.LARGEST_PIXEL)
         )
-        if by_type and self.is_image:
+        is_a_board = "board" in name.lower() and first_block.dtype.kind == "i"
+        if self.is_image and (by_type or is_a_board):
             self._is_depth = holds_measurements(first_block)
         self._stream: Stream | None = None
 

@@ -18,7 +18,7 @@ from playmill.formats.containers.npz import list_members
 from playmill.formats.containers.pictures import is_picture_name
 from playmill.formats.folders import Folder, suffix_of
 from playmill.formats.layout.reading import FormatHints, layout_reader, read_steps
-from playmill.formats.numbered_pictures import FEWEST_PICTURES, folders_of_pictures, numbers_in, series_in
+from playmill.formats.numbered_pictures import FEWEST_PICTURES, folders_of_pictures, numbers_in, series_in, sessions_in
 from playmill.formats.reader import Files, Recording, Sink, Source, Stamp, head_of
 from playmill.model.errors import BrokenFileError
 
@@ -52,11 +52,12 @@ def _read(source: Source, sink: Sink) -> Recording:
         for names in ([name for name in source.named if is_picture_name(name) == wanted] for wanted in (True, False))
     )
     rows: list[dict[str, Any]] = []
-    for numbers in sorted(steps):
+    sessions = sessions_in(np.array(sorted(steps))).tolist()
+    for numbers, session in zip(sorted(steps), sessions, strict=True):
         content = _content(source.named[steps[numbers]], source)
         row = content if isinstance(content, dict) else {"action": content}
         rows.append({name: each for name, each in row.items() if not (isinstance(each, str) and is_picture_name(each))})
-        rows[-1]["picture"] = pictures.get(numbers, "")
+        rows[-1] = {"session_id": session} | rows[-1] | {"picture": pictures.get(numbers, "")}
     return read_steps(members_of(rows, source.limits), source, sink, FormatHints())
 
 

@@ -53,7 +53,7 @@ def as_targets(actions: Mapping[str, Array], *, as_label: bool = True) -> Column
     if (labels := targets[BRANCHES][:, 0]).min() < 0:
         raise RecordingError(
             f"{next(iter(actions))} is {labels.min()} at step {labels.argmin()}, but labels count from 0. "
-            "Renumber them, or save them as floats if they are amounts.",
+            'If they are amounts, set arrays.action_kind="continuous". Otherwise renumber them.',
             code="negative_label",
         )
     return {LABEL: labels}

@@ -32,6 +32,7 @@ _LEFT_OUT = object()
 _LONGEST_RECORD = 7
 _RECORDS_TO_JUDGE_BY = 50
 _DEEPEST = 12
+_SHORTEST_SIDE = 16
 
 
 def members_of(data: object, limits: Limits, name: str = "", *, is_whole: bool = True) -> Members:
@@ -228,7 +229,7 @@ def _are_episodes(rows: list[Any], first: Any, is_whole: bool) -> bool:
 def _field_names(records: Sequence[list[Any]]) -> list[str]:
     """Guesses a name for each field of these tuples, from the usual order and from their values.
 
-    That order is observation, action, reward, next observation and end flags.
+    That order is observation, any further pictures, action, reward, next observation and end flags.
     """
     first, names = records[0], ["observation"]
     after = _next_observation_at(records[:_RECORDS_TO_JUDGE_BY])
@@ -243,6 +244,8 @@ def _field_names(records: Sequence[list[Any]]) -> list[str]:
         )
         if position == after:
             names.append("next_observation")
+        elif "action" not in names and _is_a_picture(value) and position < len(first) - 1:
+            names.append(f"image/{position}")
         elif "action" not in names:
             names.append("action")
         elif isinstance(value, bool) or is_flag:
@@ -252,6 +255,10 @@ def _field_names(records: Sequence[list[Any]]) -> list[str]:
         else:
             names.append(str(position))
     return names
+
+
+def _is_a_picture(value: object) -> bool:
+    return sum(size >= _SHORTEST_SIDE for size in _shape(value) or ()) >= 2
 
 
 def _next_observation_at(records: Sequence[list[Any]]) -> int | None:

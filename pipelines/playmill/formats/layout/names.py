@@ -80,7 +80,7 @@ _KIND_OF_CONTAINER = re.compile(r"_(array|arr|list|data|buffer|buf)$")
 _OF_ANOTHER_STEP = {"next", "prev", "previous", "last", "new", "old", "initial", "init", "final", "goal", "target"}
 _OF_ANOTHER_STEP |= {"num", "n", "max", "min", "mean", "std", "total", "valid", "legal", "terminal", "random"}
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
-_POSITIONAL = re.compile(r"column_[0-9]+|data")
+_POSITIONAL = re.compile(r"(column|arr)_[0-9]+|data")
 _AFTER_THE_ACTION = re.compile(r"^(next|new)_|_(next|new|after)$")
 _BODY_PARTS = {"base", "chassis", "arm", "gripper", "hand", "head", "torso", "camera", "mouse", "keyboard"}
 _SIDES = {"left", "right"}
@@ -199,7 +199,7 @@ def is_clock(name: str) -> bool:
 
 
 def is_positional(name: str) -> bool:
-    """Tells whether a name was made up, for a column with no header or a plain list."""
+    """Tells whether a name was made up, as for a column with no header, or by `np.savez`."""
     return bool(_POSITIONAL.fullmatch(name))
 
 

@@ -159,7 +159,7 @@ def _with_columns_joined(members: Members, settings: ArraySettings) -> Members:
     renamed: Members = {}
     for family, by_number in families.items():
         columns = [by_number[number] for number in sorted(by_number)]
-        is_one_table = len({each.rows for each in columns}) == 1 and family not in (*members, "column")
+        is_one_table = len({each.rows for each in columns}) == 1 and family not in (*members, "column", "arr")
         if is_one_table and min(by_number) <= 1 and given.isdisjoint(each.name for each in columns):
             renamed |= dict.fromkeys((each.name for each in columns), _side_by_side(family, columns))
     return {member.name: member for member in (renamed.get(name, each) for name, each in members.items())}

@@ -25,6 +25,8 @@ def find_roles(members: Members, settings: ArraySettings) -> Steps:
     actions = actions or _actions_among([each for each in free if each not in observations])
     free = [member for member in free if member not in actions]
     observations = observations or _observations_among(free)
+    if not (observations or actions) and list(members) == ["arr_0", "arr_1"] and _is_wider(*members.values()):
+        observations, actions = [members["arr_0"]], [members["arr_1"]]  # As `np.savez(file, X, y)` saves them.
     free = [member for member in free if member not in observations]
     if actions and not observations:
         observations = _without_the_answer(_features_among(free, actions[0].rows), actions)
@@ -39,6 +41,10 @@ def find_roles(members: Members, settings: ArraySettings) -> Steps:
     results = [each for each in members.values() if after and names.top_of(each.name) == names.top_of(after.name)]
     results = [each for each in results if each not in observations]
     return Steps(observations, actions, others, results, [each for each in unread if not looks.is_bookkeeping(each)])
+
+
+def _is_wider(one: Member, other: Member) -> bool:
+    return one.rows == other.rows and len(other.shape) <= 2 and sum(one.shape[1:]) > max(1, sum(other.shape[1:]))
 
 
 def has_a_role(name: str, settings: ArraySettings, *, exactly: bool = False) -> bool:
@@ -214,7 +220,9 @@ def _observations_among(members: list[Member]) -> list[Member]:
     ]
     if len({names.top_of(each.name) for each in whole if len(each.shape) > 1}) > 1:
         raise DoubtError(f"the observations could be in any of {listed(whole)}.", {"observations": whole[0].name})
+    parts = [each for each in matrices if names.starts_with(each.name, ["x"])]  # As in `X_board` and `X_piece`.
     chosen = {*filter(_is_usual_image, members), *(whole or called(names.STATES))}
+    chosen = chosen or {each for each in parts if names.words_in(each.name).isdisjoint(("test", "val", "valid"))}
     chosen = chosen or {each for each in members if names.is_under(each.name, ["depth"]) and len(each.shape) > 2}
     in_order = [each for each in members if each in chosen]
     return sorted(in_order, key=lambda each: (not looks.is_image(each), "depth" in each.name.lower()))

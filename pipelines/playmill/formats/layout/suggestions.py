@@ -15,13 +15,14 @@ def unknown_layout(
     members: Members, free: list[Member], observations: list[Member], actions: list[Member]
 ) -> RecordingError:
     """Returns the rejection for a file that lacks `observations` or `actions`. `free` has the members with no role."""
-    longest = max((each.rows for each in (*free, *observations, *actions)), default=0)
-    usable = [each for each in free if each.rows * 2 > longest and looks.may_be_play(each)]
+    telling = [*observations, *actions, *(each for each in free if names.is_called(each.name, names.PERHAPS_ACTIONS))]
+    steps = max((each.rows for each in telling or free), default=0)
+    usable = [each for each in free if steps < 2 * each.rows < 4 * steps and looks.may_be_play(each)]
     seen = observations or list(filter(looks.is_image, usable))
     rest = [each for each in usable if not looks.is_image(each)]
     done = actions or _likely_actions(rest, has_observations=bool(seen))
     features = looks.features_among([each for each in rest if each not in done and not looks.counts_rows(each)])
-    seen = seen or [each for each in features if len(each.shape) > 1] or features
+    seen = observations or [*seen, *(each for each in features if len(each.shape) > 1)] or features
 
     lacking = [role for role, found in {"observations": observations, "actions": actions}.items() if not found]
     held = listed(members.values(), 40) or "there are none"
