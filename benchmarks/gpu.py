@@ -68,14 +68,14 @@ def main(samples: int = 2048, rounds: int = 5) -> None:
         f"our CPU path, {_CORES} cores": (samples, streamed(cpu)),
     }
     print(cupy.cuda.runtime.getDeviceProperties(0)["name"].decode())
-    medians = _tell(jobs, rounds)
-    print(f"  Of the copy (target 70%): {medians[0] / medians[1]:.0%} to host, {medians[2] / medians[3]:.0%} to device")
+    medians = tell(jobs, rounds)
+    print(f"  Of the copy: {medians[0] / medians[1]:.0%} to host, {medians[2] / medians[3]:.0%} to device")
 
     print("Batches for training: to the device, and on the CPU")
     for name, (program, source) in training_works(picks).items():
         gpu, cpu = GpuBackend(program, 512_000_000, _CORES), CpuBackend(program)
         works = {f"{name}, GPU": gpu.on_device, f"{name}, CPU": partial(_into_new_memory, cpu, program)}
-        _tell({title: (samples, on_every_core(work, source)) for title, work in works.items()}, rounds)
+        tell({title: (samples, on_every_core(work, source)) for title, work in works.items()}, rounds)
 
 
 def training_works(picks: Picks, distinct: int = 1000) -> dict[str, tuple[Program, Callable[[Picks], Picks]]]:
@@ -121,7 +121,7 @@ def _into_new_memory(backend: Backend, program: Program, picks: Picks) -> None:
     backend.fill(picks, np.empty((len(picks), *program.shape), program.dtype))
 
 
-def _tell(jobs: dict[str, tuple[int, Callable[[], object]]], rounds: int) -> list[float]:
+def tell(jobs: dict[str, tuple[int, Callable[[], object]]], rounds: int) -> list[float]:
     medians = []
     for name, rates in interleaved_rates(jobs, rounds).items():
         medians.append(statistics.median(rates))

@@ -8,12 +8,15 @@ import pytest
 
 import playmill
 from cluster.tools import SMALL_SHARDS, assert_same_as_a_local_build, record_days, refusal
+from faults.running import contents
+from normalize.tools import require_gpu
 from playmill.cluster.preflight import ANSWER_FILE
 from playmill.model.errors import PlaymillError, SettingsError
 from playmill.pipeline import stages
 from playmill.pipeline.turn import take_turn
 from playmill.runtime.progress import LoggedProgress
-from support.project import run_stages
+from playmill.versions.manifest import device_of, read_manifest
+from support.project import ANOTHER_PROJECT, run_stages
 from support.servers import free_port
 
 pytestmark = pytest.mark.cluster
@@ -153,3 +156,14 @@ def test_shards_go_to_the_workers_that_offer_a_gpu_if_there_is_work_for_one(proj
         with empty.counting_tasks() as ran:
             project.build(**empty.settings, **no_gpu_work)
         assert (ran.keys(), ran["write_shard"]) == (tasks, {"plain", "card"})
+
+
+@pytest.mark.gpu
+def test_a_worker_with_a_real_card_writes_the_cpus_bytes(project, empty):
+    require_gpu()
+    empty.add_workers("plain")
+    empty.add_workers("card", flags=WITH_GPU)
+    version = project.build(**empty.settings, **SMALL_SHARDS, device="cuda")
+    shards = read_manifest(version).shards
+    assert (device_of(shards), len(shards) > 1) == ("cuda", True)
+    assert contents(version / "shards") == contents(project.build(**ANOTHER_PROJECT, **SMALL_SHARDS) / "shards")

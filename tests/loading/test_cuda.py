@@ -6,14 +6,13 @@ import pytest
 import playmill
 from loading.made import assert_same_batch, joined
 from normalize.fake_card import FakeCard
-from playmill.normalize.backend import why_no_gpu
+from normalize.tools import require_gpu
 
 
 @pytest.fixture(params=["lazy", "eager", pytest.param("real", marks=pytest.mark.gpu)])
 def card(request, monkeypatch):
     if request.param == "real":
-        if missing := why_no_gpu():
-            pytest.skip(f"this needs a GPU, but {missing}")
+        require_gpu()
         return None
     card = FakeCard(request.getfixturevalue("host_compiler"), lazy=request.param == "lazy")
     card.install(monkeypatch, "playmill.loading.cuda_batches")
@@ -30,6 +29,18 @@ def test_batches_on_the_card_have_the_bits_of_those_on_the_host(drives, storage)
     both, _ = drives
     found = downloaded(both[storage].batches(7, hide_map_prob=0.5, device="cuda", workers=2))
     assert_same_batch(found, joined(both["normalized"].batches(7, hide_map_prob=0.5)))
+
+
+@pytest.mark.usefixtures("card")
+@pytest.mark.parametrize("storage", ["normalized", "raw"])
+@pytest.mark.parametrize("consecutive", [0, 1])
+def test_a_batch_that_several_threads_fill_has_the_hosts_bits(project, monkeypatch, storage, consecutive):
+    monkeypatch.setattr("playmill.loading.samples._PIECE_BYTES", 700)  # Three samples, so the last piece is shorter.
+    frames = np.random.default_rng(0).integers(0, 256, (23, 6, 8, 3), np.uint8)
+    project.record_arrays("a.npz", observations=frames, actions=np.arange(23) % 3)
+    data = playmill.open_dataset(project.build(storage=storage))
+    found = downloaded(data.batches(8, consecutive=consecutive, device="cuda", workers=3))
+    assert_same_batch(found, joined(data.batches(8, consecutive=consecutive)))
 
 
 @pytest.mark.usefixtures("card")

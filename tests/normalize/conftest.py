@@ -3,7 +3,7 @@ import importlib
 import pytest
 
 from normalize.fake_card import FakeCard
-from playmill.normalize.backend import why_no_gpu
+from normalize.tools import require_gpu
 
 
 @pytest.fixture
@@ -19,6 +19,5 @@ def eager_card(host_compiler):
 @pytest.fixture
 def real_gpu():
     """The module playmill.normalize.gpu, on a real card."""
-    if missing := why_no_gpu():
-        pytest.skip(f"this needs a GPU, but {missing}")
+    require_gpu()
     return importlib.import_module("playmill.normalize.gpu")

@@ -1,9 +1,18 @@
-"""The tools that compile the GPU's kernel."""
+"""The tools that compile and run the GPU's kernel."""
 
 import importlib.util
 import shutil
 
+import pytest
+
+from playmill.normalize.backend import why_no_gpu
 from support.tools import missing
+
+
+def require_gpu():
+    """Skips even under PLAYMILL_REQUIRE_TOOLS, since a card cannot be installed."""
+    if reason := why_no_gpu():
+        pytest.skip(f"this needs a GPU, but {reason}")
 
 
 def require_cupy():
