@@ -122,3 +122,15 @@ def test_inspect_and_status_give_the_returns(project, cli):
         {"task": "race", "episodes": 1, "samples": 2, "returns": {"mean": -3, "min": -3, "max": -3}},
     ]
     assert "return 6 on average, from 3 to 9" in cli("status").stdout
+
+
+def test_init_shows_the_columns_of_a_table_that_it_cannot_read_and_reports_no_success(project, cli):
+    write(
+        project.captures / "games.csv",
+        "px,py,turn_to\n" + "".join(f"{at * 7 % 5}.5,{at % 3}.5,{at % 4}\n" for at in range(30)),
+    )
+    refused = cli("init")
+    assert (refused.exit_code, "px (30,)" in refused.stderr, "builds the dataset" in refused.output) == (1, True, False)
+    with (project.folder / "playmill.toml").open("a") as file:
+        file.writelines(f"{line}\n" for line in refused.stderr.split("`")[1::2])
+    assert cli("inspect", "captures", "--json").answer["samples"] == 30

@@ -13,12 +13,11 @@ SEEN, MOVES = np.random.default_rng(0).normal(size=(2, STEPS, 3)).astype(np.floa
 @pytest.mark.parametrize("seen", [{}, {"obs": SEEN}], ids=["alone", "with a state"])
 @pytest.mark.parametrize("frames", [STEPS - 1, STEPS, STEPS + 1])
 def test_frames_pair_with_rows_from_the_first_on(project, columns, warned, seen, frames):
-    for name in ("ep1", "ep2"):
-        project.record_arrays(f"{name}.npz", actions=MOVES + int(name[-1]), **seen)
+    project.record_arrays("ep1.npz", actions=MOVES + 1, **seen)
     write_video(project.captures / "ep1.mp4", numbered(range(frames)))
-    found, count = columns(include=["ep1.npz"]), min(frames, STEPS)
+    found, count = columns(), min(frames, STEPS)
     assert (numbers_in(found["frames"]), found["action"].tolist()) == (list(range(count)), (MOVES + 1)[:count].tolist())
-    assert list(warned(include=["ep1.npz"])) == ["video_one_frame_short"] * (frames < STEPS)
+    assert list(warned()) == ["video_one_frame_short"] * (frames < STEPS)
 
 
 @pytest.mark.parametrize("has_metadata", [True, False])
@@ -64,3 +63,10 @@ def test_a_video_that_comes_later_changes_no_sample_id_and_no_split(project):
     after = project.samples()
     assert ({each["sample_id"]: each["split"] for each in after}, "frames" in after[0]) == (before, True)
     assert len(set(before.values())) == 3
+
+
+def test_a_video_beside_only_one_of_several_whole_files_sets_none_apart(project, warned):
+    for number in range(3):
+        project.record_arrays(f"{number}.npz", obs=SEEN + number, actions=MOVES)
+    write_video(project.captures / "0.mp4", numbered(range(STEPS)))
+    assert ([each.samples for each in project.verdicts().values()], list(warned())) == ([STEPS] * 3, ["unpaired_files"])

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import playmill
 from formats.writers import numbered, numbers_in, picture, write
 from playmill.model.errors import NothingReadableError
 
@@ -50,8 +51,14 @@ def stacks(vectors, depth):
 
 @pytest.mark.parametrize(
     "seen",
-    [SEEN[:, None], SEEN[:, :, None], RANDOM.normal(size=(STEPS, 4, 17)), stacks(RANDOM.random((STEPS + 16, 16)), 16)],
-    ids=["one row", "one column", "four vectors", "a square stack"],
+    [
+        SEEN[:, None],
+        SEEN[:, :, None],
+        stacks(RANDOM.integers(0, 2, (STEPS + 4, 11)), 4),
+        RANDOM.normal(size=(STEPS, 4, 17)),
+        stacks(RANDOM.random((STEPS + 16, 16)), 16),
+    ],
+    ids=["one row", "one column", "a stack of flags", "four vectors", "a square stack"],
 )
 def test_vectors_with_a_second_axis_are_no_pictures(project, columns, seen):
     project.record_arrays("a.npz", obs=seen, actions=MOVES)
@@ -241,3 +248,71 @@ def test_every_part_of_x_is_seen_and_a_board_keeps_its_values(project, columns):
     project.record_arrays("a.npz", X_board=boards, X_next=SEEN, y_action=LABELS)
     found = columns()
     assert (found["frames"][:, 0, 0].tolist(), found["obs"][:, 0].tolist()) == (boards.tolist(), SEEN.tolist())
+
+
+def test_the_episodes_of_a_file_keep_their_splits_when_its_zero_tail_goes_and_its_steps_change(project):
+    for number in range(3):
+        members = {
+            "obs": np.tile(SEEN, (4, 1)) + np.arange(4 * STEPS)[:, None] + number / 4,
+            "action": np.tile(MOVES, (4, 1)),
+        }
+        members |= {"base_action": members["action"] / 2, "dones": np.arange(4 * STEPS) % 10 == 9}
+        members = {name: np.concatenate([each, np.zeros_like(each[:30])]) for name, each in members.items()}
+        project.record_arrays(f"{number}.npz", **members, ones=np.ones(len(members["obs"])))
+    split = {"dev": 0.3, "test": 0.3}
+    before = {
+        each["sample_id"]: each["split"]
+        for each in project.samples(arrays={"actions": ["action", "ones"]}, split=split)
+    }
+    after = {each["sample_id"]: each["split"] for each in project.samples(split=split)}
+    assert (len(before), len(after), after.items() <= before.items()) == (450, 360, True)
+
+
+def test_numbered_columns_are_features_and_a_policys_own_values_are_not(project, columns):
+    rays, points = dict(zip(("ray_0", "ray_1"), SEEN.T, strict=False)), dict(zip(("x0", "y0"), MOVES.T, strict=False))
+    save_table(
+        project,
+        speed=SEEN[:, 3],
+        **rays,
+        **points,
+        q0=MOVES[:, 2],
+        q1=-MOVES[:, 2],
+        moved_left=LABELS == 0,
+        action=WORDS,
+    )
+    assert columns()["obs"][:, 0].tolist() == np.hstack([SEEN[:, [3, 0, 1]], MOVES[:, :2]]).tolist()
+
+
+def test_a_short_name_is_a_clock_only_if_its_values_rise(project, columns):
+    project.record_arrays(
+        "a.npz", **{"obs/t": MOVES, "obs/ms": SEEN[:, 0], "obs/elapsed": np.arange(STEPS) / 3}, action=LABELS
+    )
+    assert columns()["obs"][:, 0].tolist() == np.hstack([MOVES, SEEN[:, :1]]).tolist()
+
+
+@pytest.mark.parametrize("counter", ["frame", ""])
+def test_a_shuffled_table_has_no_timeline_and_its_index_is_no_feature(project, columns, counter):
+    save_table(project, **{counter: RANDOM.permutation(STEPS)}, **FEATURES, action=LABELS, done=PRESSED[:, 0])
+    found = columns()
+    assert (found["obs"][:, 0].tolist(), set(found["episode"]), schema_of(project).timeline) == (
+        SEEN.tolist(),
+        {0},
+        False,
+    )
+
+
+def test_a_table_with_a_column_of_letters_and_no_clock_is_no_log_of_events(project, columns):
+    save_table(project, **FEATURES, direction=np.array(list("nse"))[LABELS], action=PRESSED[:, 0])
+    assert columns()["label"].tolist() == PRESSED[:, 0].tolist()
+
+
+def test_tables_that_share_one_column_by_chance_do_not_join(project):
+    for name, other in (("pong1.csv", "ball"), ("pong2.csv", "ball"), ("snake.csv", "food")):
+        save_table(project, name, x=SEEN[:, 0] + len(name), **{other: RANDOM.random(STEPS)}, action=WORDS)
+    assert [each.code for each in project.verdicts().values()] == [None, None, "other_schema"]
+
+
+def test_a_live_row_of_a_table_goes_by_its_columns_names(project):
+    save_table(project, **FEATURES, action=LABELS)
+    row = pd.Series({name: column[0] for name, column in reversed(FEATURES.items())})
+    assert playmill.Preprocessor.from_dataset(project.build()).push(row)["obs"].ravel().tolist() == SEEN[0].tolist()

@@ -281,3 +281,63 @@ def test_pictures_whose_counter_starts_again_are_in_several_episodes(project, co
         write(project.captures / f"seq_{at // 8}_events_{at % 8}.json", json.dumps(WORDS[at]))
     found = columns()
     assert (found["label_name"].tolist(), np.bincount(found["episode"]).tolist()) == (WORDS, [8, 8, 8])
+
+
+@pytest.mark.parametrize("day", ["03-14-2026_", "14-03-2026 ", ""])
+def test_a_time_of_day_in_a_name_is_a_clock_and_its_seconds_are_no_sessions(project, columns, day):
+    save(project, lambda at: f"{day}12-30-{at // 8:02}-{at % 8 * 125000:06}_{WORDS[at]}.png")
+    found = columns()
+    assert (numbers_in(found["frames"]), set(found["episode"])) == (ALL, {0})
+    assert np.diff(found["time"]).tolist() == [0.125] * (STEPS - 1)
+
+
+def test_a_folder_inside_a_class_is_a_session_and_copies_and_debugging_are_no_play(project, columns):
+    save(project, lambda at: f"{WORDS[at]}/session{at // 8}/{at % 8}.png")
+    save(project, lambda at: f"debug/{at}.png", ALL[:5])
+    write(project.captures / WORDS[3] / "session0" / "3 - Copy.png", PICTURES[3])
+    found = columns()
+    assert (numbers_in(found["frames"]), np.bincount(found["episode"]).tolist()) == (ALL, [8, 8, 8])
+
+
+def test_sprites_beside_real_screenshots_are_passed_over(project):
+    save(project, lambda at: f"play/{WORDS[at]}/{at}.png")
+    save(project, lambda at: f"assets/{['bird', 'cactus'][at % 2]}/{at}.png")
+    assert [each.status for each in project.verdicts().values()] == ["excluded", "valid"]
+
+
+def test_labels_alone_follow_the_counter_and_not_another_number_in_the_names(project, columns):
+    save(project, lambda at: f"{LABELS[at]}_{at}.png")
+    write(project.captures / "labels.txt", lines("", WORDS.__getitem__))
+    assert numbers_in(columns()["frames"]) == ALL
+
+
+def test_labels_alone_skip_a_lost_picture_and_are_refused_if_they_could_skip_it_or_not(project, columns, rejection):
+    kept = [at for at in ALL if at != 12]
+    save(project, lambda at: f"{at}.png", kept)
+    np.savetxt(project.captures / "labels.txt", LABELS)
+    found = columns()
+    assert (numbers_in(found["frames"]), found["label"].tolist()) == (kept, LABELS[kept].tolist())
+    np.savetxt(project.captures / "labels.txt", LABELS[:-1])
+    rejection("picture_count_differs")
+
+
+def test_pictures_that_start_later_than_their_log_pair_by_number(project, columns):
+    save(project, lambda at: f"{at}.png", ALL[4:])
+    write(project.captures / "log.csv", lines("frame,action", lambda at: f"{at},{WORDS[at]}", ALL[:-4]))
+    found = columns()
+    assert (numbers_in(found["frames"]), found["label_name"].tolist()) == (ALL[4:-4], WORDS[4:-4])
+
+
+def test_a_few_plots_beside_a_whole_table_are_not_its_frames(project, columns):
+    save(project, lambda at: f"figures/fig{at}.png", ALL[1:6])
+    write(project.captures / "log.csv", lines("step,obs,action", lambda at: f"{at},{ANGLES[at]},{LABELS[at]}"))
+    found = columns()
+    assert (found["label"].tolist(), "frames" in found) == (LABELS.tolist(), False)
+
+
+def test_a_lost_action_file_leaves_a_gap(project, columns):
+    save(project, lambda at: f"{at}.png")
+    for at in (each for each in ALL if each != 17):
+        write(project.captures / f"{at}.txt", WORDS[at])
+    found = columns()
+    assert np.array(numbers_in(found["frames"]))[found["next_sample_id"] == -1].tolist() == [16, STEPS - 1]

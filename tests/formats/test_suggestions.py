@@ -15,7 +15,7 @@ from formats.writers import numbered, numbers_in, picture, write, write_video
 from playmill.model.errors import NoSamplesError, NothingReadableError
 
 SETTING = re.compile(r'(arrays\.\w+|action_timing|recipe\.scale) ?= ?(\[[^\]]*\]|"[^"]*"|\w+)')
-ODD_NAMES = ["foo", "bar", "Größe", "the thing", 'a "b"', "q.r", "zig", "zag", "thing_b", "wobble"]
+ODD_NAMES = ["foo", "bar", "Größe", "the thing", 'a "b"', "p.r", "zig", "zag", "thing_b", "wobble"]
 
 
 def names(random, count):
@@ -57,6 +57,19 @@ def a_feature_that_is_the_answer(project, random, rows):
         project.captures / "a.csv"
     )
     return {"obs": seen, "label": labels}
+
+
+def keys_with_unusual_names(project, random, rows):
+    seen, pressed = floats(random, rows, 2), random.integers(0, 2, (rows, 4))
+    keys = ["left", "jump", *names(random, 2)]
+    save_table(project, random, dict(zip(["px", "py", *keys], [*seen.T, *pressed.T], strict=True)))
+    return {"obs": seen, "branches": pressed}
+
+
+def signed_whole_amounts(project, random, rows):
+    moves = random.permutation(np.arange(rows) - 9)
+    project.record_arrays("a.npz", obs=floats(random, rows, 2), action=moves)
+    return {"action": moves}
 
 
 def pictures_and_unnamed_controls(project, random, rows):
@@ -166,7 +179,7 @@ MAKERS = [
     *(features_and_a_class, features_and_buttons, a_feature_that_is_the_answer, pictures_and_unnamed_controls),
     *(unnamed_arrays, rival_names, a_reset_flag, a_dummy_first_action, spare_actions, environments_side_by_side),
     *(episodes_like_images, shuffled_transitions, fractional_pixels, an_unlisted_word, a_faster_log_beside_a_video),
-    pygta5_keys,
+    *(pygta5_keys, keys_with_unusual_names, signed_whole_amounts),
 ]
 
 

@@ -74,8 +74,9 @@ def test_a_blank_id_between_two_episodes_is_warned_of(project, warned):
     assert "row 12" in warned()["blank_episode_id"]
 
 
-def test_a_blank_reward_is_zero_only_in_a_log_that_never_writes_zero(project, columns, warned):
-    save_log(project, reward=with_cell(LABELS * 1.5, 4, ""))
+@pytest.mark.parametrize("cell", ["", "n/a"])
+def test_a_blank_reward_is_zero_only_in_a_log_that_never_writes_zero(project, columns, warned, cell):
+    save_log(project, reward=with_cell(LABELS * 1.5, 4, cell))
     np.testing.assert_array_equal(columns()["reward"], with_cell(LABELS * 1.5, 4, np.nan))
     assert "row 4" in warned()["rewards_unknown"]
     save_log(project, reward=[each or "" for each in LABELS * 1.5])

@@ -228,7 +228,7 @@ def test_any_mix_of_names_keeps_each_value_under_its_name(project, seed):
         return tuple(random.permutation([common, *(each for each in others if random.random() < 0.5)]).tolist())
 
     for path in (f"{number}.npz" for number in range(6)):
-        members = tuple(random.permutation([*some("top", "wrist", "rear"), *some("speed", "fuel", "ammo")]).tolist())
+        members = tuple(random.permutation([*some("top", "wrist", "rear"), "fuel", *some("speed", "ammo")]).tolist())
         own[path] = members + (controls := some("x", "y", "z", "grip"))
         record(project, path, controls, members)
     version = project.build(**AS_RECORDED)

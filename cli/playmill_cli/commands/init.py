@@ -210,6 +210,8 @@ def _members(sessions: Sequence[Session]) -> dict[str, Any]:
     conventions = [each.conventions for each in sessions]
     if len(readings) > 1 or not all(each.are_by_name and not each.is_in_words for each in conventions):
         return {}
+    if any(doubt.code == "footage_left_out" for each in conventions for doubt in each.doubts):
+        return {}  # Naming the observations would end that warning.
     observations, actions, (target, *others) = readings.pop()
     if len(actions) > 1 or sum(each.shape == (1,) for each in sessions[0].sample_schema.sensors) > 1:
         return {}

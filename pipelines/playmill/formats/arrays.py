@@ -12,7 +12,7 @@ from dataclasses import replace
 from functools import lru_cache, partial
 from io import BufferedReader
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from playmill.config.settings import ArraySettings
 from playmill.config.stages import ReadSettings, ScanSettings
@@ -31,7 +31,7 @@ from playmill.formats.layout import names
 from playmill.formats.layout.looks import is_image
 from playmill.formats.layout.pieces import join_members
 from playmill.formats.layout.reading import REVISION, SETTINGS_USED, FormatHints, layout_reader, read_steps
-from playmill.formats.layout.roles import find_roles, has_a_role, has_actions
+from playmill.formats.layout.roles import find_roles, has_a_role, has_actions, has_observations
 from playmill.formats.layout.steps import Notes
 from playmill.formats.numbered_pictures import count_pictures, folders_of_pictures, numbered_pictures
 from playmill.formats.pairing import videos_of_arrays
@@ -193,10 +193,12 @@ def _find_with_footage(
             stamp = Stamp.of(file := folder.location / name)
             if stamp.size > max(pictures * _BYTES_FOR_A_NAMED_PICTURE, _LARGEST_WITH_NO_FRAMES * (name in footage)):
                 continue
-            written, lacks_frames = _look_into(open_members, file, stamp, settings.for_reading())
-            if written:
-                yield Files(file, find_named(folder, name, written))
-            elif lacks_frames and name in footage:
+            inside = _look_into(open_members, file, stamp, settings.for_reading())
+            # Videos beside only a few of the files show the game, and would set those files apart from the rest.
+            is_wanted = name in footage and (2 * len(footage) > len(files) or not inside.has_observations)
+            if inside.pictures:
+                yield Files(file, find_named(folder, name, inside.pictures))
+            elif inside.lacks_frames and is_wanted:
                 yield Files(file, with_footage(file, footage[name]))
 
 
@@ -208,19 +210,25 @@ def _footage_near(folder: Folder, files: list[str]) -> dict[str, NamedFiles]:
     return found
 
 
-@lru_cache(1 << 12)
-def _look_into(open_members: Open, file: Path, _: Stamp, settings: ReadSettings) -> tuple[tuple[str, ...], bool]:
-    """Returns the pictures that a file names in place of frames, and whether it has actions and no frames at all."""
+class _Inside(NamedTuple):
+    pictures: tuple[str, ...] = ()
+    """The pictures that a file names in place of frames."""
+    lacks_frames: bool = False
+    """True if it has actions and no frames at all."""
+    has_observations: bool = False
+
+
+@lru_cache(1 << 16)
+def _look_into(open_members: Open, file: Path, _: Stamp, settings: ReadSettings) -> _Inside:
     source, arrays = Source(Files(file), settings), settings.arrays
     with suppress(Exception), open_members(source, None) as members:  # The full reading will report any fault.
         members = join_members(members, arrays)
         if not any(map(is_image, members.values())):
-            return (), has_actions(members, arrays) and RECORDED_BY not in members
-        steps = find_roles(members, arrays)
-        return tuple(
-            text.strip() for each in filter(names_pictures, steps.observations) for text in each.texts()
-        ), False
-    return (), False
+            lacks_frames = has_actions(members, arrays) and RECORDED_BY not in members
+            return _Inside((), lacks_frames, has_observations(members, arrays))
+        named = filter(names_pictures, find_roles(members, arrays).observations)
+        return _Inside(tuple(text.strip() for each in named for text in each.texts()))
+    return _Inside()
 
 
 def _find_pickles(folder: Folder, settings: ScanSettings) -> Iterator[Files]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from playmill.config.settings import ArraySettings
 from playmill.formats import values
-from playmill.formats.containers.member import NUMBER, Member, Members, in_memory, of_texts
+from playmill.formats.containers.member import NUMBER, Member, Members, of_texts
 from playmill.formats.containers.pictures import is_picture_name, names_pictures
 from playmill.formats.containers.video import VIDEO_SUFFIXES, VideoSpan
 from playmill.formats.folders import NamedFiles, suffix_of
@@ -19,7 +19,7 @@ from playmill.formats.layout.reading import FormatHints, read_steps
 from playmill.formats.layout.roles import find_roles, has_features, has_observations
 from playmill.formats.layout.steps import Notes, Steps
 from playmill.formats.layout.times import read_times
-from playmill.formats.numbered_pictures import are_shuffled, numbers_in, pictures_of_rows, rows_after_skips, sessions_in
+from playmill.formats.numbered_pictures import are_shuffled, numbering_of_rows, pictures_of_rows, with_timeline
 from playmill.formats.pairing import doubts_about_names
 from playmill.formats.reader import Recording, Sink, Source
 from playmill.formats.resampled.videos import Videos
@@ -40,35 +40,28 @@ def with_footage(file: Path, footage: NamedFiles) -> NamedFiles:
     return ((OWN_FILE, str(file)), *footage)
 
 
+def _has_found_footage(source: Source) -> bool:
+    """Tells whether the scan put footage with a file that does not name it, and that may be whole without it."""
+    return OWN_FILE in source.named
+
+
 def read_with_footage(members: Members, source: Source, sink: Sink, hints: FormatHints, notes: Notes) -> Recording:
     """Does what `read_steps` does, with the recording's videos or numbered pictures as further members."""
     files = {name: file for name, file in source.named.items() if suffix_of(file.name) in VIDEO_SUFFIXES}
     hints = replace(hints, own_folders=int(any(name.startswith("../") for name in files)))
-    chosen, paths = source.settings.arrays.observations, {}
-    if OWN_FILE in source.named and not files and (not chosen or _PICTURES in chosen):
-        members, hints = _with_pictures(join_members(members, source.settings.arrays), source, hints, notes)
-    if (named := next(filter(names_pictures, members.values()), None)) and are_shuffled(named.texts()):
-        notes.evidence["order"] = f"none, since the numbers in {named.name} go up and down"
-        hints = replace(hints, has_timeline=False)
+    settings, paths = source.settings.arrays, {}
+    if _has_found_footage(source) and not files and _PICTURES in (settings.observations or [_PICTURES]):
+        members, hints = _with_pictures(join_members(members, settings), source, hints, notes)
+    elif named := next(filter(names_pictures, members.values()), None):
+        hints = replace(hints, has_timeline=_has_timeline(named.texts(), members, notes))
     for place, file in files.items():
         name = "video" if len(files) == 1 else place.removeprefix("../")
-        if not chosen or name in chosen:
+        if name in (settings.observations or [name]):
             members.pop(name, None)  # Drop any column that only holds the video's name.
             paths[name] = file
             notes.doubts += doubts_about_names(source.path.name, file.name)
-    clips = {}
-    for name, file in paths.items():
-        try:
-            clips[name] = VideoSpan(file, source.limits, salvage=source.settings.salvage)
-        except BrokenFileError as error:
-            if (
-                OWN_FILE not in source.named
-                or chosen
-                or not has_observations(join_members(members, source.settings.arrays), source.settings.arrays)
-            ):
-                raise
-            notes.doubts.append(Message("footage_left_out", f"{error.cause}, so that video is left out."))
-    if clips and OWN_FILE in source.named and not source.settings.arrays.time:
+    clips = _open_videos(paths, members, source, notes)
+    if clips and _has_found_footage(source) and not settings.time:
         members, hints = _with_videos_of_arrays(members, clips, paths, source, hints, notes)
     elif clips:
         members, hints = _with_videos(members, clips, paths, source, hints)
@@ -78,25 +71,45 @@ def read_with_footage(members: Members, source: Source, sink: Sink, hints: Forma
     return _with_notes(recording, [note for clip in clips.values() for note in clip.notes])
 
 
+def _open_videos(paths: dict[str, Path], members: Members, source: Source, notes: Notes) -> dict[str, VideoSpan]:
+    """Opens the videos. A broken one is left out with a warning, if the recording is whole without it."""
+    clips, settings = {}, source.settings.arrays
+    for name, file in paths.items():
+        try:
+            clips[name] = VideoSpan(file, source.limits, salvage=source.settings.salvage)
+        except BrokenFileError as error:
+            is_optional = _has_found_footage(source) and not settings.observations
+            if not (is_optional and has_observations(join_members(members, settings), settings)):
+                raise
+            notes.doubts.append(Message("footage_left_out", f"{error.cause}, so that video is left out."))
+    return clips
+
+
+def _has_timeline(pictures: list[str], members: Members, notes: Notes) -> bool:
+    if is_shuffled := are_shuffled(pictures, members.values()):
+        notes.evidence["order"] = "none, since the pictures' numbers go up and down"
+    return not is_shuffled
+
+
 def _with_pictures(members: Members, source: Source, hints: FormatHints, notes: Notes) -> tuple[Members, FormatHints]:
-    """Adds a member with the name of each row's numbered picture, and a gap wherever the log has lost rows."""
+    """Adds a member with the name of each row's numbered picture."""
     pictures, settings = list(filter(is_picture_name, source.named)), source.settings.arrays
-    rows = max(each.rows for each in members.values())
-    if names := pictures_of_rows(pictures, [each for each in members.values() if each.rows == rows], notes):
+    rows, is_whole = (
+        max(each.rows for each in members.values()),
+        has_observations(members, settings) and not settings.observations,
+    )
+    columns = [each for each in members.values() if each.rows == rows]
+    if names := pictures_of_rows(pictures, columns, notes, are_needed=not is_whole):
         members = {_PICTURES: of_texts(_PICTURES, names, source.limits)} | members
-        if all(names) and not are_shuffled(names) and (sessions := sessions_in(numbers_in(names))).any():
-            members.setdefault("session_id", in_memory("session_id", sessions, source.limits))
-        if not (skips := rows_after_skips(names)).any():
-            return members, hints
-        repeated = np.arange(rows).repeat(1 + skips)  # The first of each pair of rows becomes the gap.
-        members = {name: each.at_rows(repeated) if each.rows == rows else each for name, each in members.items()}
-        return members, replace(hints, gaps=np.diff(repeated, append=rows) == 0)
+        hints = replace(hints, has_timeline=_has_timeline(names, members, notes))
+        return with_timeline(members, numbering_of_rows(names), hints) if hints.has_timeline else (members, hints)
     cause = f"it has {rows:,} rows, and {len(pictures):,} pictures such as {pictures[0]} lie beside it"
-    if has_observations(members, settings) or (2 * len(pictures) < rows and has_features(members, settings)):
+    if is_whole or (2 * len(pictures) < rows and has_features(members, settings)):
         notes.doubts.append(Message("footage_left_out", f"{cause}. They do not pair, so the pictures are left out."))
         return members, hints
     raise RecordingError(
-        f"{cause}. They pair only if the counts agree, or by a column with each picture's name or number.",
+        f"{cause}. They pair only if the counts agree and no number is skipped, or by a column with each picture's "
+        "name or number.",
         code="picture_count_differs",
     )
 

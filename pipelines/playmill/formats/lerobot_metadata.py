@@ -234,7 +234,9 @@ def _files_of(folder: Folder, info: dict[str, Any], episode: _Episode) -> Files:
     number, facts, files = episode
     pixels = sum(math.prod(info["features"][camera].get("shape") or [0]) for camera in facts.cameras)
     split = next((name for name, episodes in info["splits"].items() if number in episodes), "")
-    part = Part(number, facts.model_dump_json(), int(pixels * (facts.length or 0)), split, content_name(facts.entry_names))
+    part = Part(
+        number, facts.model_dump_json(), int(pixels * (facts.length or 0)), split, content_name(facts.entry_names)
+    )
     return Files(folder.location / _INFO, tuple(files.items()), part, f"episode-{number}")
 
 

@@ -14,17 +14,23 @@ import numpy as np
 
 from playmill.formats.layout import names
 from playmill.formats.pairing import stem_of
+from playmill.formats.values import EARLIEST_UNIX_TIME
 from playmill.tables.columns import Array
 
+_TIME_OF_DAY = r"[0-2]\d\D?[0-5]\d\D?[0-5]\d"
+_FRACTION = r"[._-](?:\d{6}|\d{3})"
 _FIELD = re.compile(
     r"(?P<list>\[[^\]]*\])"
     r"|(?P<id>(?<![0-9a-z])(?:[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{16,}(?<![0-9]{16}))(?![0-9a-z]))"
-    r"|(?P<date>(20\d\d)\D?([01]\d)\D?([0-3]\d)\D([0-2]\d)\D?([0-5]\d)\D?([0-5]\d)(?:[._-](\d{3}|\d{6}))?(?!\d))"
+    rf"|(?P<date>(?:20\d\d\D?[01]\d\D?[0-3]\d|[0-3]\d\D[0-3]\d\D20\d\d)\D{_TIME_OF_DAY}(?:{_FRACTION})?(?!\d))"
+    rf"|(?P<time>[0-2]\d[-_.][0-5]\d[-_.][0-5]\d{_FRACTION}(?!\d))"
     r"|(?P<number>(?:(?<![^_ ,=-])-)?[0-9]+(?:\.[0-9]+)?(?:e-[0-9]+)?)",
     re.IGNORECASE,
 )
+_COPY = re.compile(r"[ -]+copy( ?\(?[0-9]+\)?)?\.\w+$", re.IGNORECASE)
 _MARKS = " _-.=,()"
-_EARLIEST_UNIX_TIME = 1e9
+LONGEST_USUAL_STEP = 1.5
+"""A counter that moves by more than this many of its usual steps has skipped a number."""
 _FEWEST_STEPS_OF_A_SESSION = 20
 _CONTROLS = (*names.ACTIONS, *names.LABELS, *names.BUTTONS, *names.AMOUNTS)
 
@@ -35,6 +41,32 @@ class _Field(NamedTuple):
     values: Array
 
 
+class Numbering(NamedTuple):
+    """How the files of a series are numbered. Both arrays have a value for each file."""
+
+    counter: Array | None
+    """The number or Unix time that tells a session's files apart, or None if no field of the names does."""
+    sessions: Array
+
+    @property
+    def order(self) -> Array:
+        """The positions of the files, session by session, in the order of their counter."""
+        return np.lexsort((self.sessions,) if self.counter is None else (self.counter, self.sessions))
+
+    def at(self, positions: Array) -> "Numbering":
+        return Numbering(None if self.counter is None else self.counter[positions], self.sessions[positions])
+
+    @property
+    def follows_time(self) -> bool:
+        """Whether the counter is a time or counts evenly, as a random number does not."""
+        counter, sessions = self.at(self.order)
+        if counter is None or not len(steps := np.diff(counter)[sessions[1:] == sessions[:-1]]):
+            return False
+        return bool(
+            counter.min() >= EARLIEST_UNIX_TIME or np.mean(steps <= LONGEST_USUAL_STEP * np.median(steps)) >= 0.9
+        )
+
+
 class Screenshots(NamedTuple):
     """What the names of some screenshots say. Every array follows the order of `pictures`."""
 
@@ -42,45 +74,50 @@ class Screenshots(NamedTuple):
     """The names that are like most others, in the order of play if there is one."""
     columns: dict[str, Array]
     """The words and numbers that may be actions, by the name of the member that they become."""
-    sessions: Array
-    places: Array | None
-    """Each picture's number or Unix time, or None if the names give no order in time."""
+    numbering: Numbering
+
+    @property
+    def has_timeline(self) -> bool:
+        """Whether the numbers follow time, and were not given out to one class after another."""
+        labels = self.columns.get("label", np.zeros(0))
+        is_by_class = labels.ndim == 1 and 1 < _count(labels) == 1 + np.count_nonzero(labels[1:] != labels[:-1])
+        return self.numbering.follows_time and not is_by_class
 
 
-def take_apart(pictures: Sequence[str], classes: Sequence[str] | None = None) -> Screenshots:
-    """Reads the names of `pictures`, which are in natural order. `classes` has their actions, if folders give those."""
-    parsed = [_split(stem_of(name.rpartition("/")[2])) for name in pictures]
-    ((usual, count),) = Counter(kinds for kinds, _ in parsed).most_common(1)
-    if classes is not None and count < len(pictures):
-        return Screenshots(list(pictures), {"label": np.array(classes)}, np.zeros(len(pictures), int), None)
-    kept = [at for at, (kinds, _) in enumerate(parsed) if kinds == usual]
-    numbers, words = _fields(usual, [parsed[at][1] for at in kept])
-    counter, session = _counter_and_session(numbers, [] if classes else words, len(kept))
-    order = np.arange(len(kept)) if counter is None else np.lexsort((counter, session))
-    if counter is None:  # Numbers that start again in each class still leave the sessions apart.
-        session = next(
-            (
-                each.values
-                for each in numbers[:-1]
-                if _count(each.values) * _FEWEST_STEPS_OF_A_SESSION <= len(kept) and each.values.dtype.kind == "i"
-            ),
-            session,
+def numbering_of(files: Sequence[str]) -> Numbering:
+    """Finds the counter and the sessions in some file names. There are none unless all have the same fields."""
+    kept, numbers, _ = _parse(files)
+    fields = [_Field("", values) for _, values in numbers if len(kept) == len(files)]  # None of them is a control.
+    return _numbering(fields, [], len(files))
+
+
+def take_apart(pictures: Sequence[str], *, has_class_folders: bool = False) -> Screenshots:
+    """Reads the names of `pictures`, which are in natural order. With class folders, each starts with its class."""
+    pictures = [name for name in pictures if not _COPY.search(name)] or pictures
+    if has_class_folders:
+        inner = [name.partition("/")[2].replace("/", "_") for name in pictures]  # A folder in a class is a session.
+        kept = _parse(inner)[0]
+        kept = kept if 10 * len(kept) >= 9 * len(inner) else list(range(len(inner)))
+        order = (numbering := numbering_of([inner[at] for at in kept])).order
+        in_order = [pictures[kept[at]] for at in order]
+        return Screenshots(
+            in_order, {"label": np.array([name.partition("/")[0] for name in in_order])}, numbering.at(order)
         )
-        order = np.argsort(session, kind="stable")
-    if classes:
-        columns = {"label": np.array(classes)[order]}
-    else:
-        fields = [each for each in (*words, *numbers) if each.values is not counter and each.values is not session]
-        columns = _columns(
-            [each._replace(values=each.values[order]) for each in fields], is_in_order=counter is not None
-        )
-    is_time = counter is not None and _is_time(counter[order], session[order], columns)
-    return Screenshots(
-        [pictures[kept[at]] for at in order],
-        columns,
-        session[order],
-        counter[order] if is_time and counter is not None else None,
+    kept, numbers, words = _parse(pictures)
+    order = (numbering := _numbering(numbers, words, len(kept))).order
+    others = [each for each in (*words, *numbers) if not any(each.values is used for used in numbering)]
+    columns = _columns(
+        [_Field(word, values[order]) for word, values in others], is_in_order=numbering.counter is not None
     )
+    return Screenshots([pictures[kept[at]] for at in order], columns, numbering.at(order))
+
+
+def _parse(files: Sequence[str]) -> tuple[list[int], list[_Field], list[_Field]]:
+    """Returns the positions of the names that have the commonest kinds of field, and their numbers and their words."""
+    parsed = [_split(stem_of(name.replace("\\", "/").rpartition("/")[2])) for name in files]
+    ((usual, _),) = Counter(kinds for kinds, _ in parsed).most_common(1)
+    kept = [at for at, (kinds, _) in enumerate(parsed) if kinds == usual]
+    return kept, *_fields(usual, [parsed[at][1] for at in kept])
 
 
 def _split(stem: str) -> tuple[tuple[str, ...], list[str]]:
@@ -88,13 +125,24 @@ def _split(stem: str) -> tuple[tuple[str, ...], list[str]]:
     kinds, texts, start = [], [], 0
     for found in _FIELD.finditer(stem):
         kind, text = found.lastgroup or "", found[0]
-        if kind == "date":
-            *moment, fraction = found.groups()[3:10]
-            kind, text = "number", f"{calendar.timegm(tuple(map(int, moment)))}.{fraction or 0}"
+        if kind in ("date", "time"):
+            kind, text = "number", _unix_time(f"2002-01-01 {text}" if kind == "time" else text)
         kinds.append(kind)
         texts += [stem[start : found.start()].strip(_MARKS), text]
         start = found.end()
     return tuple(kinds), [*texts, stem[start:].strip(_MARKS)]
+
+
+def _unix_time(moment: str) -> str:
+    """Spells a date and a time as Unix seconds.
+
+    If the year comes last, the smaller number is taken for the month. Only the time between pictures matters.
+    """
+    digits = re.sub(r"\D", "", moment)
+    if re.match(r"\d\d\D", moment):
+        digits = digits[4:8] + "".join(sorted((digits[:2], digits[2:4]))) + digits[8:]
+    year, month, *rest = int(digits[:4]), *(int(digits[at : at + 2]) for at in range(4, 14, 2))
+    return f"{calendar.timegm((year, min(max(month, 1), 12), *rest))}.{digits[14:] or 0}"
 
 
 def _fields(kinds: tuple[str, ...], rows: list[list[str]]) -> tuple[list[_Field], list[_Field]]:
@@ -138,24 +186,28 @@ def _of_lists(texts: Sequence[str]) -> Array:
     return rows if any("." in text for text in texts) else rows.astype(np.int64)
 
 
-def _counter_and_session(numbers: list[_Field], words: list[_Field], count: int) -> tuple[Array | None, Array]:
-    """Finds the field that numbers the pictures, and the one within whose values it does so if it starts again."""
+def _numbering(numbers: list[_Field], words: list[_Field], count: int) -> Numbering:
+    """Finds the field that numbers `count` files, and the one within whose values it does so if it starts again."""
     one_session = np.zeros(count, int)
     counting = [
         values
         for word, values in numbers
-        if (values.dtype.kind == "i" or values.min() >= _EARLIEST_UNIX_TIME) and not names.is_called(word, _CONTROLS)
+        if (values.dtype.kind == "i" or values.min() >= EARLIEST_UNIX_TIME) and not names.is_called(word, _CONTROLS)
     ]
-    if not counting:
-        return None, one_session
-    counter = max(counting, key=_count)
-    if _count(counter) == count:
-        return counter, one_session
-    # A lone word is the action, but of several, the first may name the player.
-    for session in [each for each in counting if each is not counter] + [each.values for each in words[:-1]]:
-        if session.ndim == 1 and len(set(zip(session.tolist(), counter.tolist(), strict=True))) == count:
-            return counter, session
-    return None, one_session
+    if unique := [each for each in counting if _count(each) == count]:
+        return Numbering(unique[0], one_session)
+    # A session stands before its counter. A lone word is the action, but of several, the first may name the player.
+    pairs = [(counter, each) for at, counter in enumerate(counting) for each in counting[:at]]
+    pairs += [(counter, each.values) for counter in counting for each in words[:-1] if each.values.ndim == 1]
+    for counter, sessions in sorted(pairs, key=lambda pair: -_count(pair[0])):
+        if len(set(zip(sessions.tolist(), counter.tolist(), strict=True))) == count:
+            is_a_clock = sessions.dtype.kind != "U" and sessions.min() >= EARLIEST_UNIX_TIME
+            if is_a_clock and np.median(np.diff(np.unique(sessions))) <= 1:  # The counter starts again each second.
+                return Numbering(sessions + counter / (counter.max() + 1), one_session)
+            return Numbering(counter, sessions)
+    # Numbers that start again in each class still leave the sessions apart.
+    few = (each for each in counting[:-1] if _count(each) * _FEWEST_STEPS_OF_A_SESSION <= count)
+    return Numbering(None, next(few, one_session))
 
 
 def _columns(fields: list[_Field], *, is_in_order: bool) -> dict[str, Array]:
@@ -171,15 +223,6 @@ def _columns(fields: list[_Field], *, is_in_order: bool) -> dict[str, Array]:
             )
             columns[word if is_named else f"column_{at}"] = values
     return columns
-
-
-def _is_time(counter: Array, sessions: Array, columns: dict[str, Array]) -> bool:
-    """Tells whether a rising counter follows time, and is neither random nor given out one class after another."""
-    steps = np.diff(counter)[sessions[1:] == sessions[:-1]]
-    is_even = len(steps) and (counter.min() >= _EARLIEST_UNIX_TIME or np.mean(steps <= 1.5 * np.median(steps)) >= 0.75)
-    labels = columns.get("label", np.zeros(0))
-    is_by_class = labels.ndim == 1 and 1 < _count(labels) == 1 + np.count_nonzero(labels[1:] != labels[:-1])
-    return bool(is_even) and not is_by_class
 
 
 def _count(values: Array) -> int:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from playmill.config.settings import ArraySettings, LimitSettings
-from playmill.config.stages import ScanSettings
+from playmill.config.stages import ReadSettings, ScanSettings
 from playmill.formats.containers.logs import LFS_POINTER, parse_csv, parse_json, read_text, refuse_lfs_pointer, start_of
 from playmill.formats.containers.member import Members
 from playmill.formats.containers.nested import members_of
@@ -16,7 +16,7 @@ from playmill.formats.containers.pictures import PICTURE_SUFFIXES, is_picture_na
 from playmill.formats.folders import Folder, find_named, suffix_of
 from playmill.formats.footage import OWN_FILE, read_with_footage, with_footage
 from playmill.formats.layout import names
-from playmill.formats.layout.looks import holds_words
+from playmill.formats.layout.looks import holds_words, is_clock, rises
 from playmill.formats.layout.pieces import join_members
 from playmill.formats.layout.reading import REVISION, SETTINGS_USED, FormatHints, layout_reader
 from playmill.formats.layout.roles import find_roles, has_actions, has_features, has_observations
@@ -52,6 +52,8 @@ class _Preview(NamedTuple):
     """The name of every picture that the table refers to."""
     has_features: bool = False
     """True if it has actions, and other columns that can be the observations."""
+    may_have_times: bool = True
+    """False if no column can be a clock, so that it is no log of events."""
 
 
 def _table_of(path: Path, limits: Limits, text: str | None = None) -> tuple[Members, Message | None]:
@@ -113,7 +115,7 @@ def _find_pairs(folder: Folder, settings: ScanSettings) -> Iterator[Files]:
             yield Files(folder.location / name, (*videos[stems[name]], *pictures))
 
 
-def _preview(file: Path, settings: ScanSettings, *, may_have_footage: bool) -> _Preview:
+def _preview(file: Path, settings: ScanSettings | ReadSettings, *, may_have_footage: bool) -> _Preview:
     """Finds out whether a table holds steps and actions, and so is a recording or could be one with a video.
 
     To keep scans quick, a text file is parsed only if `may_have_footage`, or if its start has words such as `action`.
@@ -167,11 +169,15 @@ def _parsed_preview(file: Path, stamp: Stamp, settings: ArraySettings, limits: L
         return _Preview(is_recording or shows_actions or suffix != ".json", shows_actions, is_recording)
     has_play = any(each.rows > 1 and (each.is_numeric or holds_words(each)) for each in members.values())
     is_recording = sees and (acts or (bool(pictures) and has_play))
-    return _Preview(has_play or acts, acts, is_recording, pictures, features)
+    has_times = any(
+        is_clock(each) or (each.dtype.kind == "f" and len(each.shape) == 1 and rises(each)) for each in members.values()
+    )
+    return _Preview(has_play or acts, acts, is_recording, pictures, features, has_times)
 
 
 def _read(source: Source, sink: Sink) -> Recording:
-    refuse_events(source)
+    if _preview(source.path, source.settings, may_have_footage=True).may_have_times:
+        refuse_events(source)
     members, damage = _table_of(source.path, source.limits)
     return read_with_footage(members, source, sink, FormatHints(), Notes(damage=[damage] if damage else []))
 

@@ -225,6 +225,8 @@ def _as_inputs(observation: Any, schema: Schema, members: Mapping[str, str | Non
     """
     whole = [Sensor(name=each.name, input=each.name, offset=0, shape=each.shape) for each in schema.inputs]
     sensors = [sensor for sensor in schema.sensors if 0 not in sensor.shape] or whole
+    if len(sensors) > 1 and hasattr(observation, "to_dict") and all(isinstance(key, str) for key in observation.index):
+        observation = observation.to_dict()  # A row of a pandas table has its columns' names.
     if isinstance(observation, Mapping):
         given = _by_sensor(observation, members, {each.name for each in (*whole, *schema.sensors)})
     elif _is_one_for_each_sensor(observation, schema):

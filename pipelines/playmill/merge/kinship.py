@@ -61,7 +61,7 @@ class FileChanges(NamedTuple):
     renamed: Array
     """Pairs of the old and the new ledger entry of an episode whose unchanged file now reads as other steps."""
     cut_anew: Array
-    """The old ledger entries of unchanged files that now read as another number of episodes."""
+    """The old ledger entries of unchanged files that now read as episodes with other bounds."""
 
 
 def kinship_of(
@@ -120,11 +120,13 @@ def follow_groups(selected: Sequence[Selected], starts: list[int], entries: Arra
     return np.array(pairs, np.int64).reshape(-1, 2)
 
 
-def follow_files(selected: Sequence[Selected], starts: list[int], entries: Array, ledger: Ledger) -> FileChanges:
+def follow_files(
+    selected: Sequence[Selected], starts: list[int], entries: Array, first_rows: Array, ledger: Ledger
+) -> FileChanges:
     """Finds the episodes that have replaced others in their files, and updates the ledger's lists of files in memory.
 
-    `entries` has the ledger entry of each episode of `selected`, and `starts` the position there of each recording's
-    first.
+    `entries` has the ledger entry of each episode of `selected`, and `first_rows` its first row. `starts` has the
+    position in those of each recording's first.
     """
     replaced, renamed = np.full(len(entries), -1), [np.zeros((0, 2), np.int64)]
     listed, cut_anew = entries.tolist(), list[int]()
@@ -133,27 +135,38 @@ def follow_files(selected: Sequence[Selected], starts: list[int], entries: Array
         before = as_read_before or ledger.by_path.get(path, [])
         if before and before != own:
             # An episode that has only shifted within the file, as in a rolling buffer, has left no place to take.
-            is_cut_anew = as_read_before and len(before) != len(own)
-            old = _in_their_places(ledger, before, own) if is_cut_anew else np.array(before[: len(own)])
-            cut_anew += before if is_cut_anew else []
+            old, is_divided = np.array(before[: len(own)]), len(own) > session.episodes
+            if as_read_before:
+                rows = np.append(first_rows[start:stop] - first_rows[start], session.rows)
+                old = _in_their_places(ledger, before, own, rows)
+                if old.tolist() != before:
+                    cut_anew += before
+                elif not is_divided or _line_up(ledger, before, own):
+                    renamed.append(np.stack([old, own], axis=1))
             replaced[start : start + len(old)] = np.where(np.isin(old, own), -1, old)
-            is_divided = len(own) > session.episodes
-            if as_read_before and len(before) == len(own) and (not is_divided or _line_up(ledger, before, own)):
-                renamed.append(np.stack([old, own], axis=1))
         # A file that has shrunk keeps the places of the episodes that it lost, in case they come back.
         ledger.by_path[path] = own + ledger.by_path.get(path, [])[len(own) :]
         ledger.by_content[session.content] = own
     return FileChanges(replaced, np.concatenate(renamed), np.array(cut_anew, np.int64))
 
 
-def _in_their_places(ledger: Ledger, before: list[int], own: list[int]) -> Array:
+def _in_their_places(ledger: Ledger, before: list[int], own: list[int], own_rows: Array) -> Array:
     """Returns, for each of a file's `own` episodes, the one that covered the same part of the file `before`.
 
-    Of several it takes the most held out. Two readings may differ by some rows, so a slight overlap does not count.
+    `own_rows` has the first row of each, and then the number of rows. Of several it takes the most held out, but a
+    slight overlap does not count.
     """
-    old, new = (starts_of(ledger.lengths[each]) / max(1, ledger.lengths[each].sum()) for each in (before, own))
-    found = []
-    for start, stop in pairwise(new.tolist()):
+    old, steps = starts_of(ledger.lengths[before]), starts_of(ledger.lengths[own])
+
+    def shared_ends(new: Array) -> int:
+        return int((np.searchsorted(old, new[1:] + 1, side="right") > np.searchsorted(old, new[1:] - 1)).sum())
+
+    if len(before) == len(own) and (abs(np.diff(old) - np.diff(steps)) <= 1).all():
+        return np.array(before)
+    # The ledger has only the old steps. They may have been all the rows, or the same steps, or steps at another rate.
+    scale, found = old[-1] / max(1, steps[-1]), []
+    new, unit = max(((own_rows, 1), (steps, 1), (steps * scale, scale)), key=lambda each: shared_ends(each[0]))
+    for start, stop in zip(new.tolist(), (new[:-1] + np.diff(steps) * unit).tolist(), strict=False):
         first, last = (np.searchsorted(old, [start, stop], side="right") - 1).clip(0, len(before) - 1)
         starts, stops, near = old[first : last + 1], old[first + 1 : last + 2], before[first : last + 1]
         counts = 2 * (stops.clip(max=stop) - starts.clip(min=start)) >= (stops - starts).clip(max=stop - start)

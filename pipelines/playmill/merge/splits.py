@@ -85,7 +85,7 @@ def assign_splits(
     in_store = deal.splits.copy()
     blocks = BlockTies.of(division, episodes[FIRST_ROW], entries, steps.ids)
     was_undealt, starts = ledger.undealt(), gathered.first_episodes.tolist()
-    files = follow_files(selected, starts, entries, ledger)
+    files = follow_files(selected, starts, entries, episodes[FIRST_ROW], ledger)
     files = files._replace(replaced=np.where(blocks.is_block, -1, files.replaced))  # Their ties say that better.
     ledger.carry_over(files.renamed)
     shared = SharedSplits(lines, ledger, settings, in_store)

@@ -104,9 +104,9 @@ def why_apart(own: Contents, theirs: Contents) -> str | None:
 
 def _why_inputs_differ(own: Contents, theirs: Contents) -> str | None:
     if (own.cameras or theirs.cameras) and set(own.cameras).isdisjoint(theirs.cameras):
-        return "They have no camera in common."
-    if not _can_unite(own.vectors, theirs.vectors):
-        return "They have no part of the state in common, or number its parts differently."
+        return "They have no camera in common. To build from their state alone, name it in arrays.observations."
+    if not (_can_unite(own.vectors, theirs.vectors) and _are_mostly_shared(own.vectors, theirs.vectors)):
+        return "They have too little of the state in common, or number its parts differently."
     for name, stream in own.members.items():
         other = theirs.members.get(name, stream)
         if stream.names and other.names:
@@ -134,6 +134,11 @@ def _why_targets_differ(own: Contents, theirs: Contents) -> str | None:
 
 def _has_only_what_was_used(target: str, vocabulary: Vocabulary) -> bool:
     return vocabulary == "events" or (vocabulary == "words" and target != ACTION)
+
+
+def _are_mostly_shared(names: Collection[str], others: Collection[str]) -> bool:
+    """Says whether most of the shorter list's names are in the other. Different games share a few, such as `x`."""
+    return 2 * len(set(names) & set(others)) > min(len(names), len(others)) or not (names or others)
 
 
 def _can_unite(names: Collection[str], others: Collection[str]) -> bool:

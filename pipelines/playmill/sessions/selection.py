@@ -43,6 +43,7 @@ _TABLES = {TABLE.name, VIDEO.name}
 _PAIRED = {*_TABLES, SCREEN.name, SCREENSHOTS.name, STEP_FILES.name}
 _MAY_BE_BYSTANDERS = {SCREENSHOTS.name: 2} | dict.fromkeys(_TABLES, 1)
 """The formats whose files may only look like recordings, as results and illustrations can. The higher, the likelier."""
+_MERE_PICTURES = "its classes are no usual actions. If they are actions, list them all in arrays.action_names."
 _NOWHERE = "it is a link that leads nowhere. Bring back what it points to, or delete it."
 _UNPLUGGED = "{} leads nowhere or is empty, as when its disk is unplugged. Bring it back, or delete it for good."
 
@@ -133,8 +134,10 @@ def select(sessions: Sessions, settings: SelectSettings, current: Schema | None)
     verdicts = [_judge_capture(sessions, capture, settings) for capture in sessions.inventory.captures]
     if archived := _judge_archived(sessions, settings):
         verdicts = sorted(verdicts + archived, key=lambda verdict: natural_order(verdict.path))
-    verdicts = _without_copies(verdicts)
+    verdicts = _without_mere_pictures(_without_copies(verdicts))
     warnings = sessions.inventory.unmatched_globs(sessions.archive.paths())
+    if mere := [each.path for each in verdicts if each.reason == _MERE_PICTURES]:
+        warnings.append(Message("other_files_passed_over", f"Passed over {listed(mere, 3)}: {_MERE_PICTURES}"))
     if not sessions.inventory.settings.keep_missing and (count := len(_departed(sessions, sessions.archive))):
         text = f"This version leaves out the archived recordings ({count:,}): set keep_missing=true."
         warnings.append(Message("archive_left_out", text))
@@ -165,6 +168,19 @@ def select(sessions: Sessions, settings: SelectSettings, current: Schema | None)
         schema,
         [*warnings, *bystanders, *_left_unused(sessions, selected, schema), *_mixed_timings(selected, settings)],
     )
+
+
+def _without_mere_pictures(verdicts: list[Verdict]) -> list[Verdict]:
+    """Excludes pictures whose classes are no usual actions, as sprites' are not, if there are surer recordings."""
+    doubts = {each.path: doubt for each in verdicts for doubt in each.warnings if doubt.code == "guessed_classes"}
+    if not doubts or all(each.path in doubts for each in verdicts if each.samples):
+        return verdicts
+    return [
+        each._replace(status="excluded", samples=0, code="guessed_classes", reason=_MERE_PICTURES, warnings=())
+        if each.path in doubts
+        else each
+        for each in verdicts
+    ]
 
 
 def _joined(

@@ -163,11 +163,13 @@ def _ends_in_a_cut_cell(lines: list[str], delimiter: str) -> bool:
     if last in others or len(others) < _FEWEST_LINES_TO_COMPARE:
         return False
     if not NUMBER.fullmatch(last):
-        return last.count('"') == 1 or last in ("-", "+") or any(each.startswith(last) for each in others)
+        are_values = all(map(NUMBER.fullmatch, others)) or 2 * len(set(others)) < len(others)  # And not notes.
+        return last.count('"') == 1 or (are_values and any(each.startswith(last) for each in others))
     *digits, own = (len(each.partition(".")[2]) for each in (*others, last))
     if not any(digits):
         return len(last) < min(map(len, others))
-    return own < _DIGITS_OF_A_FLOAT32 and sum(each <= own for each in digits) * 10 < len(digits)
+    is_round = last.endswith(".0") and len(set(digits)) > 1  # Python writes a whole float so.
+    return not is_round and own < _DIGITS_OF_A_FLOAT32 and sum(each <= own for each in digits) * 10 < len(digits)
 
 
 def lines_of(text: str) -> tuple[str | None, list[tuple[int, str]], str]:

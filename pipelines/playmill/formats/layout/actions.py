@@ -17,6 +17,7 @@ from playmill.model.errors import DoubtError, RecordingError, listed, printable
 from playmill.model.names import LABEL, entries_of
 from playmill.tables.columns import Array, Columns
 
+_FEW_CLASSES = 20
 _BETWEEN_KEYS = re.compile(r"[+,|]")
 
 
@@ -168,6 +169,8 @@ def _kind_by_name(steps: Steps, columns: Columns) -> ActionKind | None:
         return "buttons"  # As in `keys/w`, which may be the only key that a file has.
     is_one_number = len(columns) == 1 and column.shape[1] == 1
     is_called_label = names.is_under(member.name, (*names.LABELS, "y"))
+    # `np.savetxt` writes classes as floats.
+    is_called_label |= names.is_positional(member.name) and column.min() >= 0 and 1 <= column.max() < _FEW_CLASSES
     return "label" if is_one_number and is_called_label and _is_whole(column) else None
 
 

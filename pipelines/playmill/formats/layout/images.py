@@ -28,7 +28,7 @@ from playmill.tables.columns import Array, Columns, mask_at
 _BRIGHTER_THAN_A_COUNT = 32
 _LONGEST_STATE = 4096
 _STACKED_AXES = 5
-_FEWEST_LINES, _DEEPEST_STACK = 6, 64
+_FEWEST_LINES, _DEEPEST_STACK = 6, 16
 _GRIDS = ("depth", "board", "grid", "map")
 
 
@@ -85,22 +85,23 @@ def _as_vector(member: Member, notes: Notes) -> Member:
     )
     if len(member.shape) != 3 or member.origin != "array" or not member.is_numeric or 0 in member.shape:
         return member
-    if min(member.shape[1:]) > 1 and (is_named_an_image or not _is_a_stack_of_vectors(member)):
+    if is_named_an_image or (min(member.shape[1:]) > 1 and not _is_a_stack_of_vectors(member)):
         return member
     notes.evidence[member.name] = "a vector, since its rows are no pictures"
     return member.reshaped((math.prod(member.shape[1:]),))
 
 
 def _is_a_stack_of_vectors(member: Member) -> bool:
-    """Tells whether rows of floats are a few vectors each. Boards hold whole numbers, and pictures have more lines."""
+    """Tells whether each row is the one before moved up by a line, or is a few lines of fractions, as no board is."""
     lines, entries = member.shape[1:]
-    if member.dtype.kind != "f" or lines > _DEEPEST_STACK:
+    if lines > _DEEPEST_STACK:
         return False
     rows = next(member.blocks())
-    if not (np.nan_to_num(rows) % 1).any():
-        return False
-    moves_up = (rows[1:, :-1] == rows[:-1, 1:]).all(axis=(1, 2)) & (rows[1:] != rows[:-1]).any(axis=(1, 2))
-    return (lines < _FEWEST_LINES and lines != entries) or 2 * int(moves_up.sum()) >= len(rows)
+    changes = (rows[1:] != rows[:-1]).any(axis=(1, 2))
+    moves_up = (rows[1:, :-1] == rows[:-1, 1:]).all(axis=(1, 2)) & changes
+    has_fractions = member.dtype.kind == "f" and bool((np.nan_to_num(rows) % 1).any())
+    is_shallow = has_fractions and lines < _FEWEST_LINES and lines != entries
+    return is_shallow or bool(2 * moves_up.sum() > max(changes.sum(), 2))
 
 
 def store(

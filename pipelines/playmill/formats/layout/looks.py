@@ -7,11 +7,11 @@ import numpy as np
 from playmill.formats.containers.member import Member, as_text
 from playmill.formats.containers.pictures import holds_pictures, names_pictures
 from playmill.formats.layout import names
+from playmill.formats.values import EARLIEST_UNIX_TIME
 from playmill.tables.columns import Array
 
 MOST_CLASSES = 256
 _DATE_OR_TIME = re.compile(r"[0-9]{1,4}([-/:])[0-9]{1,2}\1[0-9]")
-_EARLIEST_UNIX_TIME = 1e9
 _FEWEST_ROWS_TO_COMPARE = 20
 
 
@@ -25,14 +25,19 @@ def is_column(member: Member) -> bool:
 
 def is_clock(member: Member) -> bool:
     """Tells whether a member holds times: by its name, or since it has dates, or numbers that count up from 1970."""
-    if len(member.shape) <= 2 and names.is_clock(member.name):
+    if names.is_timestamp(member.name) and len(member.shape) <= 2:
         return True
-    if member.is_text:
-        return len(member.shape) == 1 and bool(_DATE_OR_TIME.match(as_text(next(member.entries(), ""))))
-    if not is_column(member) or member.dtype.itemsize < 8:
+    if member.shape[1:] not in ((), (1,)) or not member.rows:
         return False
-    times = member.read()
-    return bool(times[0] >= _EARLIEST_UNIX_TIME and (times[1:] >= times[:-1]).all())
+    if member.is_text:
+        return names.is_clock(member.name) or bool(_DATE_OR_TIME.match(as_text(next(member.entries()))))
+    may_be_unix = member.is_numeric and member.dtype.itemsize == 8 and member.read()[0].item() >= EARLIEST_UNIX_TIME
+    return (may_be_unix or names.is_clock(member.name)) and rises(member)
+
+
+def rises(member: Member) -> bool:
+    """Tells whether a column of numbers seldom falls, as a clock does only when it starts again."""
+    return member.is_numeric and 10 * int(np.count_nonzero(np.diff(member.with_gaps()) < 0)) <= member.rows
 
 
 def counts_rows(member: Member) -> bool:
@@ -44,11 +49,24 @@ def counts_rows(member: Member) -> bool:
     return bool(usual > 0 and np.mean(abs(steps - usual) < usual / 2) > 0.9)
 
 
+def is_shuffled(member: Member) -> bool:
+    """Tells whether a column numbers the steps, and jumps back and forth, as in a table that was shuffled."""
+    words, is_index = names.words_in(member.name), member.name == "column_0"
+    is_named = names.is_counter(member.name) and not words.isdisjoint(("frame", "step", "tick", "unnamed"))
+    if not ((is_named or is_index) and is_column(member) and member.dtype.kind in "iu"):
+        return False
+    numbers = member.with_gaps()
+    count = len(np.unique(numbers))
+    is_dense = count >= _FEWEST_ROWS_TO_COMPARE and np.ptp(numbers) < 2 * count and (is_named or count == member.rows)
+    return bool(is_dense and 3 * np.count_nonzero(np.diff(numbers) < 0) > member.rows)
+
+
 def is_bookkeeping(member: Member) -> bool:
     """Tells whether a member says only which row this is, or holds other things that nobody trains on."""
-    if names.is_positional(member.name) and counts_rows(member):
+    if names.is_positional(member.name) and (counts_rows(member) or is_shuffled(member)):
         return True
-    if is_column(member) and member.rows >= _FEWEST_ROWS_TO_COMPARE and (np.diff(member.with_gaps()) == 1).all():
+    is_whole = is_column(member) and member.dtype.kind in "iu" and member.rows >= _FEWEST_ROWS_TO_COMPARE
+    if is_whole and (np.diff(member.with_gaps()) == 1).all():
         return True
     is_counter = len(member.shape) == 1 and names.is_counter(member.name)
     return (
@@ -82,29 +100,30 @@ def holds_words(member: Member) -> bool:
     return len(set(member.texts())) <= min(MOST_CLASSES, max(2, member.rows // 2))
 
 
-def may_be_play(member: Member) -> bool:
+def could_be_seen_or_done(member: Member) -> bool:
     """Tells whether a member could be an observation or an action."""
     is_usable = member.is_numeric or is_image(member) or holds_words(member) or member.is_meant_as_numbers()
     return member.rows > 1 and is_usable and not is_bookkeeping(member)
 
 
 def features_among(members: list[Member]) -> list[Member]:
-    """Returns the members with numbers that the player could have known before acting.
-
-    That leaves out controls, outcomes, and a column such as `next_x` beside `x`.
-    """
-    every_name = {each.name.lower() for each in members}
+    """Returns the members with numbers that the player could have known before acting: no controls or outcomes."""
     return [
         each
-        for each in members
+        for each in before_the_action(members)
         if each.is_meant_as_numbers()
         and not (is_bookkeeping(each) or is_a_key(each) or is_of_a_device(each))
-        and not (names.mentions_an_action(each.name) or names.is_called(each.name, names.NO_FEATURES))
-        and names.before_the_action(each.name) not in every_name
+        and not names.gives_the_answer_away(each.name)
     ]
 
 
-def tells_the_same(one: Member, other: Member) -> bool:
+def before_the_action(members: list[Member]) -> list[Member]:
+    """Leaves out each member such as `next_x` or `x_after` that lies beside `x`."""
+    every_name = {each.name.lower() for each in members}
+    return [each for each in members if names.before_the_action(each.name) not in every_name]
+
+
+def is_relabelling_of(one: Member, other: Member) -> bool:
     """Tells whether two columns are the same but for their spelling, as `left`, `up`, `left` and 3, 1, 3 are."""
     if one.shape != other.shape or len(one.shape) != 1 or one.rows < _FEWEST_ROWS_TO_COMPARE:
         return False

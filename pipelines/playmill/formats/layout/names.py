@@ -26,8 +26,7 @@ PERHAPS_ACTIONS = ("move", "command", "decision", "choice", "output", "target", 
 STATE_WORDS = {"speed", "velocity", "vel", "score", "health", "position", "pos", "distance", "width", "height", "size"}
 STATE_WORDS |= {"lives", "dead", "died", "alive", "level", "ammo"}
 """Words for what a game or a picture is like, which no player controls directly."""
-NO_FEATURES = (*_WHEELS, *_PEDALS, "won", "win", "winner", "result", "outcome", "return", "final_score")
-"""Names of columns that would give the answer away, since they are controls, or are known only afterwards."""
+_NO_FEATURES = (*_WHEELS, *_PEDALS, "won", "win", "winner", "result", "outcome", "return", "final_score")
 SEEN = (*OBSERVATIONS, *TRAINING_INPUTS, *IMAGES, *STATES)
 TAKEN = (*ACTIONS, *LABELS, *ANSWERS, *BUTTONS)
 
@@ -63,7 +62,7 @@ OTHER_ROLES = {
         "trajectory_id",
         *("episode_num", "game", "game_id", "game_number", "game_num", "match_id", "run_id", "session_id"),
     ),
-    "players": ("env_id", "env_index", "agent_id", "player_id"),
+    "players": ("env_id", "env", "env_idx", "env_num", "env_index", "agent_id", "player_id"),
     "counters": ("step", "timestep", "step_index", "frame_index"),
     "masks": ("existence_mask", "valid_mask", "mask", "valid"),
     "next_observations": ("obs_new", "next_observation", "next_obs", "obs_next", "next_state", "new_obs", "new_state"),
@@ -94,6 +93,7 @@ _KINDS_OF_CLOCK = {"unix", "wall", "sim", "game", "system", "current", "capture"
 _KEYS = {"up", "down", "left", "right", "space", "spacebar", "shift", "ctrl", "alt", "enter", "tab", "lmb", "rmb"}
 _KEYS |= {"forward", "back", "backward", "jump", "duck", "crouch", "sneak", "sprint", "fire", "shoot", "attack", "use"}
 _KEYS |= {"flap", "click", "reload", "boost", "accelerate", "start", "select", "lb", "rb", "arrow", "move", "turn"}
+_KEYS |= {"moved", "turned", "went", "go"}
 _BUTTON_DEVICES = {"key", "keys", "keyboard", "button", "buttons", "btn", "pressed", "dpad"}
 _AXIS_DEVICES = {"mouse", "cursor", "stick", "joystick", "joy", "axis", "axes", "trigger", "scroll"}
 CONTROL_WORDS = (*BUTTONS, *sorted(_KEYS | _BUTTON_DEVICES | _AXIS_DEVICES), "w")
@@ -166,7 +166,7 @@ def is_one_control(name: str) -> bool:
 def is_key(name: str) -> bool:
     """Tells whether a name is a key's, like `w` or `space`, or says what a key does, like `jump` or `move_left`."""
     words = words_in(name)
-    return bool(words) and (words <= _KEYS or (len(name) == 1 and name.isalpha()))
+    return bool(words - {"move", "turn", "start", "select"}) and (words <= _KEYS or (len(name) == 1 and name.isalpha()))
 
 
 def names_a_device(name: str) -> bool:
@@ -194,8 +194,19 @@ def is_counter(name: str) -> bool:
 def is_clock(name: str) -> bool:
     """Tells whether a name is that of a clock, like `obs/timestamp` or `sim_time_ms`, and not like `time_left`."""
     own = words_in(_parts(name)[-1]) - _KINDS_OF_CLOCK
-    has_stamp = any(word.startswith("timestamp") for word in words_in(name))
-    return has_stamp or (bool(own) and own <= _CLOCKS and own != {"s"})
+    return is_timestamp(name) or (bool(own) and own <= _CLOCKS and own != {"s"})
+
+
+def is_timestamp(name: str) -> bool:
+    return any(word.startswith("timestamp") for word in words_in(name))
+
+
+def gives_the_answer_away(name: str) -> bool:
+    """Tells whether a column's name is that of a control, such as `key_pressed`, or of what is known afterwards."""
+    words = words_in(name)
+    is_a_key = bool(words & _BUTTON_DEVICES) and words <= _BUTTON_DEVICES | {"code", "id"}
+    is_a_policys = top_of(name).partition("_")[0] in ("q", "logit", "logits", "prob", "probs", "policy")
+    return is_a_key or is_a_policys or mentions_an_action(name) or "reward" in words or is_called(name, _NO_FEATURES)
 
 
 def is_positional(name: str) -> bool:

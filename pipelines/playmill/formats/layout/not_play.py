@@ -71,10 +71,11 @@ def reset_rows(steps: Steps, ends: Array, rewards: Array | None) -> Array:
     changes = _changes(steps, seen)
     before, after, usual = changes[judged - 1], changes[judged], np.median(changes)
     jumps_late = np.mean(after > before) >= 0.75 and after.mean() > _CLEARLY_FURTHER * max(before.mean(), usual)
-    only_those_are_unpaid = rewards is not None and np.count_nonzero(rewards == 0) == len(rows)
-    if jumps_late or (only_those_are_unpaid and before.mean() < _CLEARLY_FURTHER * max(after.mean(), usual) / 2):
-        return mask_at(steps.count, rows)
-    return none
+    only_those_have_no_reward = rewards is not None and np.count_nonzero(rewards == 0) == len(rows)
+    # Where the observations show no jump either way, the rewards alone must tell.
+    jumps_early = before.mean() > _CLEARLY_FURTHER * max(after.mean(), usual) / 2
+    are_resets = jumps_late or (is_gymnasiums and only_those_have_no_reward and not jumps_early)
+    return mask_at(steps.count, rows) if are_resets else none
 
 
 def _changes(steps: Steps, seen: Member) -> Array:

@@ -155,6 +155,8 @@ def _with_columns_joined(members: Members, settings: ArraySettings) -> Members:
         found = _NUMBERED_COLUMN.fullmatch(name)
         if found and len(member.shape) == 1 and not member.is_sparse and member.is_meant_as_numbers():
             families[found[1]][int(found[2] or found[3])] = member
+    if {"x", "y"} <= families.keys():  # These are points, and not the inputs and the answer.
+        del families["x"], families["y"]
     given = {name for each in named_in(settings).values() for name in each}
     renamed: Members = {}
     for family, by_number in families.items():

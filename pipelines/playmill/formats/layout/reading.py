@@ -9,7 +9,7 @@ import numpy as np
 from playmill.config.settings import ArraySettings
 from playmill.formats import values
 from playmill.formats.containers.member import Member, Members, ragged
-from playmill.formats.layout import images
+from playmill.formats.layout import images, looks, names
 from playmill.formats.layout.actions import Controls, choose_targets, read_controls
 from playmill.formats.layout.episodes import EpisodeBounds, find_episodes, flatten
 from playmill.formats.layout.not_play import reset_rows
@@ -44,6 +44,8 @@ REVISION = 4
 SETTINGS_USED = ("arrays", "channel_order", "rate", "timing_with_rate")
 layout_reader = partial(Reader, revision=REVISION, settings_used=SETTINGS_USED)
 """Makes the `Reader` of a format that calls `read_steps`."""
+_OF_A_TIMELINE = (*names.END_FLAGS, "episode_ids", "players", "episode_starts", "counters", "next_observations", "time")
+"""The roles that mean nothing once the rows are shuffled."""
 _MASKS = "mask"
 """The group in which robomimic lists the episodes of each split, as in `mask/train` and `mask/valid`."""
 
@@ -90,7 +92,11 @@ def read_steps(
     """
     notes = notes or Notes()
     settings = hints.overruled_by(source.settings.arrays)
-    steps = find_roles(join_members(members, settings), settings)
+    steps = find_roles(joined := join_members(members, settings), settings)
+    if shuffled := next(filter(looks.is_shuffled, joined.values()), None):
+        notes.evidence["order"] = f"none, since {shuffled.name} jumps back and forth"
+        steps = replace(steps, others={role: each for role, each in steps.others.items() if role not in _OF_A_TIMELINE})
+        hints = replace(hints, has_timeline=False)
     are_by_name = _note_roles(steps, source.settings.arrays, hints, notes)
     steps = flatten(steps, settings.axes, notes)
     observations = images.as_frames(steps.observations, settings, source.named, notes, by_type=hints.images_by_type)
@@ -204,7 +210,8 @@ def _without_resets(
     """Makes each row in which the game only reset itself the last of the episode before, with no action."""
     if not (resets := reset_rows(steps, episodes.ends, rewards)).any():
         return controls, episodes
-    notes.evidence["resets"] = "the row after each end only resets the game, so its action is left out"
+    text = "the row after each end only resets the game, as in Gymnasium's vector environments, so it is no sample."
+    notes.doubts.append(Message("reset_rows", text))
     ends = (episodes.ends & ~np.append(resets[1:], False)) | resets
     return replace(controls, absent=resets), episodes._replace(ends=ends)
 
@@ -240,6 +247,8 @@ def _read_rewards(steps: Steps) -> Array | None:
         return None
     if lengths is not None and not steps.fits(member) and member.shape == lengths.shape:
         return None
+    if member.is_text and steps.fits(member) and member.is_meant_as_numbers():
+        return steps.in_order(member.with_gaps())
     rewards = steps.column(member)
     # A log that never writes a reward of zero means one by a blank. In any other, a blank is unknown.
     if member.blank is None or (rewards[~(is_blank := steps.in_order(member.blank))] != 0).all():
@@ -292,7 +301,7 @@ def _as_rewards(rewards: Array, acted: Array, member: Member, episodes: EpisodeB
     Any other NaN is a fault of the recorder, and raises `RecordingError`.
     """
     is_unknown = np.isnan(rewards)
-    if member.blank is None and is_unknown.any():
+    if member.blank is None and member.is_numeric and is_unknown.any():
         is_unknown &= ~np.isin(episodes.numbers, episodes.numbers[acted & ~is_unknown])
     if is_unknown.any():
         rows = counted(int(is_unknown.sum()), "row")

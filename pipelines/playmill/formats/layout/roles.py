@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import takewhile
 
 from playmill.config.settings import ArraySettings
 from playmill.formats.containers.member import Member, Members
@@ -30,6 +31,8 @@ def find_roles(members: Members, settings: ArraySettings) -> Steps:
     free = [member for member in free if member not in observations]
     if actions and not observations:
         observations = _without_the_answer(_features_among(free, actions[0].rows), actions)
+        if not settings.actions:
+            _require_every_key(observations, actions, list(members.values()))
     elif observations and not actions:
         actions = _lone_column_among(free, observations)
     if not (observations and actions):
@@ -163,7 +166,9 @@ def _likeliest_actions(members: list[Member]) -> list[Member]:
     )
     labels = (*names.LABELS, *answers)
     if whole := [each for each in members if names.is_under(each.name, names.ACTIONS)]:
-        return whole + [each for each in members if names.is_part_of_an_action(each.name)]
+        return whole + [
+            each for each in members if names.is_part_of_an_action(each.name) and each.rows == whole[0].rows
+        ]
     parts = [each for each in members if names.starts_as_an_action(each.name) or names.is_part_of_an_action(each.name)]
     return (
         [each for each in parts if each.is_meant_as_numbers()]
@@ -190,7 +195,7 @@ def _controls_among(members: list[Member]) -> list[Member]:
 
 def _lone_column_among(members: list[Member], observations: list[Member]) -> list[Member]:
     """Returns the only column beside some pictures, which is their action unless its name says something else."""
-    columns = [each for each in members if looks.may_be_play(each)]
+    columns = [each for each in members if looks.could_be_seen_or_done(each)]
     if (
         len(columns) != 1
         or len(columns[0].shape) > 2
@@ -212,7 +217,7 @@ def _observations_among(members: list[Member]) -> list[Member]:
             or [each for each in members if names.ends_in(each.name, words)]
         )
         found = [each for each in found if not each.is_text or looks.is_image(each) or each.is_meant_as_numbers()]
-        return [each for each in found if not looks.is_clock(each)]
+        return [each for each in looks.before_the_action(found) if not looks.is_clock(each)]
 
     matrices = [each for each in members if len(each.shape) > 1 or each.lengths is not None]
     whole = called(names.OBSERVATIONS) or [
@@ -237,15 +242,29 @@ def _is_usual_image(member: Member) -> bool:
 
 
 def _features_among(members: list[Member], rows: int) -> list[Member]:
-    """Returns the columns of a table of features, such as `head_x`, or nothing if there are wider arrays too."""
+    """Returns the features of a table, such as `head_x`, or nothing if it has images or no plain column."""
     features = looks.features_among([each for each in members if each.rows == rows])
-    are_columns = all(len(each.shape) == 1 for each in features)
-    return features if are_columns and not all(map(looks.counts_rows, features)) else []
+    has_columns = any(len(each.shape) == 1 and not looks.counts_rows(each) for each in features)
+    return features if has_columns and not any(map(looks.is_image, features)) else []
+
+
+def _require_every_key(features: list[Member], actions: list[Member], members: list[Member]) -> None:
+    """Raises `DoubtError` if columns such as `left` and `jump` are followed by flags that may be further keys."""
+    if not all(map(looks.is_a_key, actions)):
+        return
+    after = members[members.index(actions[-1]) + 1 :]
+    if flags := list(
+        takewhile(lambda each: each in features and looks.is_column(each) and looks.is_binary(each), after)
+    ):
+        if not (seen := [each.name for each in features if each not in flags]):
+            raise unknown_layout({each.name: each for each in members}, [], [], [*actions, *flags])
+        cause = f"{listed(each.name for each in flags)} may be further keys, or else observations."
+        raise DoubtError(cause, {"observations": seen, "actions": [each.name for each in (*actions, *flags)]})
 
 
 def _without_the_answer(features: list[Member], actions: list[Member]) -> list[Member]:
     """Returns the features, or raises `DoubtError` if one of them only repeats an action under another name."""
-    if not (copies := [each for each in features if any(looks.tells_the_same(each, other) for other in actions)]):
+    if not (copies := [each for each in features if any(looks.is_relabelling_of(each, other) for other in actions)]):
         return features
     cause = f"{listed(each.name for each in copies)} always changes with the action, so it may give the answer away."
     if len(copies) == len(features):

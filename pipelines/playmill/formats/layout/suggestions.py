@@ -17,7 +17,7 @@ def unknown_layout(
     """Returns the rejection for a file that lacks `observations` or `actions`. `free` has the members with no role."""
     telling = [*observations, *actions, *(each for each in free if names.is_called(each.name, names.PERHAPS_ACTIONS))]
     steps = max((each.rows for each in telling or free), default=0)
-    usable = [each for each in free if steps < 2 * each.rows < 4 * steps and looks.may_be_play(each)]
+    usable = [each for each in free if steps < 2 * each.rows < 4 * steps and looks.could_be_seen_or_done(each)]
     seen = observations or list(filter(looks.is_image, usable))
     rest = [each for each in usable if not looks.is_image(each)]
     done = actions or _likely_actions(rest, has_observations=bool(seen))

@@ -66,7 +66,7 @@ def _unit_by_pace(name: str, times: Array, notes: Notes) -> float:
     unit = 1 if are_seconds else next((each for each in _UNITS if usual / each < _SLOWEST_LOOP_SECONDS), 1)
     words = _UNITS.get(unit, "seconds")
     notes.evidence["unit of time"] = f"{words}, going by how far apart the rows are"
-    if not is_steady or usual < _SLOWEST_PLAYER_SECONDS:
+    if not is_steady or usual < _SLOWEST_PLAYER_SECONDS or usual % 5 == 0:  # A round step may be chosen in any unit.
         text = f"the rows of {name} are {usual:.3g} apart, which is taken as {words}. End its name in _s or _ms to say."
         notes.doubts.append(Message("guessed_time_unit", text))
     return unit
