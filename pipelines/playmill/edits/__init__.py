@@ -1,4 +1,4 @@
-"""The decisions that people make about recordings: cuts, dismissed findings and notes.
+"""The decisions that people make about recordings: cuts, labels, dismissed findings and notes.
 
 A cut gets from the edits file into a version in three steps:
 
@@ -6,5 +6,6 @@ A cut gets from the edits file into a version in three steps:
 2. `placing` finds where those steps are now, since the recording may have been renamed, trimmed or extended.
 3. `placed` puts the result in a table of ranges. The merge leaves those rows out, and the manifest lists them.
 
+A label goes the same way, and `labels` checks the columns that it sets.
 `news` warns of edits that are lost or have moved. The other modules are helpers of `placing`.
 """

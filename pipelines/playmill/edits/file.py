@@ -16,13 +16,16 @@ import pydantic
 from playmill.config.clocks import SYNC, clocks_in
 from playmill.config.settings import Settings
 from playmill.config.source import read_toml
+from playmill.edits.labels import Value, check_columns, kind_of
 from playmill.model.clock import Clock
 from playmill.model.errors import SettingsError, suggestion
-from playmill.model.records import Record, content_name
+from playmill.model.records import Record, content_name, is_unset
 from playmill.storage.files import put_in_place
 from playmill.storage.store import Store
 
-Decision = Literal["cut", "dismiss", "note"]
+Decision = Literal["cut", "label", "dismiss", "note"]
+_LABEL_KEYS = ("recording", "rows", "episode", "note", "content")
+"""The keys of a `[[label]]` table that are not columns."""
 _Number = Annotated[int, pydantic.Field(strict=True, ge=0)]
 _BEFORE_A_TABLE = re.compile(r"^(?=[ \t]*\[\[)", re.MULTILINE)
 _ENDING_COMMENTS = re.compile(r"^(?:[ \t]*(?:#.*)?\r?(?:\n|\Z))*\Z", re.MULTILINE)
@@ -33,7 +36,7 @@ _REMEDIES = {
 
 
 class Edit(Record):
-    """A cut, a dismissed finding or a note in the edits file. Without `rows` or `episode` it covers the recording."""
+    """A cut, label, dismissed finding or note in the edits file. With no `rows` or `episode` it covers a recording."""
 
     decision: Decision
     recording: str | None = None
@@ -41,6 +44,8 @@ class Edit(Record):
     episode: _Number | None = None
     kind: str | None = None
     """The kind of the findings to dismiss."""
+    columns: dict[str, Value] | None = pydantic.Field(default=None, exclude_if=is_unset)
+    """What a label sets. In the file, each column is a key of the label's table."""
     note: str | None = None
     content: str | None = None
     """The anchor by which the edit's steps can be found again. The review page writes it."""
@@ -52,21 +57,34 @@ class Edit(Record):
             raise ValueError(rows)
         return rows
 
+    @pydantic.field_validator("columns", mode="before")
+    @classmethod
+    def _sound_columns(cls, columns: object) -> object:
+        if isinstance(columns, dict):
+            check_columns(columns)
+        return columns
+
     @pydantic.model_validator(mode="after")
     def _complete(self) -> Self:
         if self.rows and self.episode is not None:
             raise ValueError("it has both rows and episode: keep one, since rows count from the recording's start")
         if (self.decision == "dismiss") != bool(self.kind):
             raise ValueError("only a dismiss has a kind" if self.kind else "it needs the kind of its finding")
+        if (self.decision == "label") != bool(self.columns):
+            raise ValueError("only a label has columns" if self.columns else "it needs the columns to set")
         if not self.recording and self.kind != "missing_class":
             raise ValueError("it needs a recording, as its path under the captures")
         return self
 
+    def __hash__(self) -> int:
+        return hash((self.decision, self.recording, self.rows, self.episode, self.kind, self.content))
+
     def __str__(self) -> str:
         episode = "" if self.episode is None else f"episode {self.episode} of "
         part = f"rows {list(self.rows)} of " if self.rows else episode
-        what = {"cut": "cut of ", "dismiss": f"dismissal of {self.kind} in ", "note": "note on "}[self.decision]
-        return what + part + (self.recording or "the splits")
+        columns = ", ".join(f"{name} = {_as_toml(value)}" for name, value in (self.columns or {}).items())
+        what = {"cut": "cut of", "label": f"label {columns} on", "dismiss": f"dismissal of {self.kind} in"}
+        return f"{what.get(self.decision, 'note on')} {part}{self.recording or 'the splits'}"
 
 
 class _Content(NamedTuple):
@@ -102,7 +120,7 @@ def add_edit(edit: Edit, settings: Settings) -> bool:
     with _locked(settings) as (text, (edits, clocks)):
         if edit in edits:
             return False
-        added = _with_table(text, edit.decision, edit.model_dump(exclude={"decision"}, exclude_none=True))
+        added = _with_table(text, edit.decision, _keys_of(edit))
         _save_first_right([added], _Content(edits + Counter([edit]), clocks), settings)
         return True
 
@@ -139,9 +157,17 @@ def replace_clock(names: Sequence[str], old: Clock | None, new: Clock | None, se
         return True
 
 
+def _keys_of(edit: Edit) -> dict[str, Any]:
+    """Returns the keys of an edit's table in the file, where a label's columns stand beside its rows."""
+    keys = edit.model_dump(exclude={"decision", "columns", "note", "content"}) | (edit.columns or {})
+    return {
+        key: value for key, value in (keys | {"note": edit.note, "content": edit.content}).items() if value is not None
+    }
+
+
 def _with_table(text: str, name: str, fields: dict[str, Any]) -> str:
     """Returns the edits file's text with a table appended."""
-    lines = [f"[[{name}]]", *(f"{key} = {_as_toml(value)}" for key, value in fields.items()), ""]
+    lines = [f"[[{name}]]", *(f"{_as_key(key)} = {_as_toml(value)}" for key, value in fields.items()), ""]
     newline = _newline_of(text)
     before = text.rstrip("\r\n") + 2 * newline if text.strip() else ""
     return before + newline.join(lines)
@@ -238,19 +264,36 @@ def _content_of(document: dict[str, Any], file: Path) -> _Content:
 
 
 def _edits_in(document: dict[str, Any], file: Path) -> list[Edit]:
-    edits, keys = [], list(Edit.model_fields)[1:]
+    edits, keys = [], [key for key in Edit.model_fields if key not in ("decision", "columns")]
     for name, tables in ((name, tables) for name, tables in document.items() if name != SYNC):
         if name not in get_args(Decision) or not isinstance(tables, list) or not all(type(t) is dict for t in tables):
-            raise SettingsError(
-                f"{file} has {name!r}, but each edit must start with [[cut]], [[dismiss]], [[note]] or [[{SYNC}]]."
-            )
+            starts = ", ".join(f"[[{each}]]" for each in get_args(Decision))
+            raise SettingsError(f"{file} has {name!r}, but each edit must start with {starts} or [[{SYNC}]].")
         for number, table in enumerate(tables, 1):
             place = f"{file}, [[{name}]] number {number}"
-            if unknown := next((key for key in table if key not in keys), None):
+            fields = table
+            if name == "label":
+                columns = {key: value for key, value in table.items() if key not in _LABEL_KEYS}
+                fields = {key: table[key] for key in _LABEL_KEYS if key in table} | {"columns": columns}
+            elif unknown := next((key for key in table if key not in keys), None):
                 remedy = suggestion(unknown, keys) or f"Choose from {', '.join(keys[:-1])}."
                 raise SettingsError(f"{place}: there is no key {unknown!r}. {remedy.strip()}")
-            edits.append(edit_of({"decision": name, **table}, place))
+            edits.append(edit_of({"decision": name, **fields}, place))
+    _require_one_kind_a_column(edits, file)
     return edits
+
+
+def _require_one_kind_a_column(edits: Iterable[Edit], file: Path) -> None:
+    """Raises SettingsError if labels give one column values of two kinds, such as a number and text."""
+    first: dict[str, tuple[str, Edit]] = {}
+    for edit in edits:
+        for name, value in (edit.columns or {}).items():
+            kind, other = first.setdefault(name, (kind_of(value), edit))
+            if kind != kind_of(value):
+                raise SettingsError(
+                    f"{file.name} cannot have both the {other} and the {edit}, since {name} is {kind} in the one and "
+                    f"{kind_of(value)} in the other. Give a column values of one kind."
+                )
 
 
 def edit_of(fields: Any, place: str) -> Edit:
@@ -259,11 +302,15 @@ def edit_of(fields: Any, place: str) -> Edit:
         return Edit.model_validate(fields)
     except pydantic.ValidationError as error:
         first = error.errors()[0]
-        if not first["loc"]:
+        if not first["loc"] or first["loc"][0] == "columns":
             raise SettingsError(f"{place}: {first['msg'].removeprefix('Value error, ')}.") from None
         key = str(first["loc"][0])
         given = json.dumps(fields.get(key), default=str, ensure_ascii=False)
         raise SettingsError(f"{place}: {key} cannot be {given}: {_REMEDIES.get(key, 'give text in quotes')}.") from None
+
+
+def _as_key(name: str) -> str:
+    return name if name.isascii() else _as_toml(name)
 
 
 def _as_toml(value: object) -> str:

@@ -52,13 +52,13 @@ def edit_warnings(placement: Placement, file: Path) -> Iterator[Message]:
 
 
 def require_cuts_in_place(placement: Placement, settings: Settings) -> None:
-    """Raises if a cut was made at another `rate` or `fps`, since its rows are now other moments of the recording."""
+    """Raises if a cut or label was made at another `rate` or `fps`, since its rows are now other moments."""
     for state in placement.states.values():
         is_resampled = settings.rate or any(each.recording.session.conventions.is_from_events for each in state.found)
-        if state.is_read_otherwise and is_resampled and state.edit.decision == CUT and state.edit.rows:
+        if state.is_read_otherwise and is_resampled and state.edit.decision in (CUT, "label") and state.edit.rows:
             raise PlaymillError(
                 f"The {state.edit} in {settings.edits.name} was made when those rows were other steps, as at another "
-                "rate or fps, so nothing was published. Change that back, or make the cut again in `playmill review`, "
+                "rate or fps, so nothing was published. Change that back, or make it again in `playmill review`, "
                 "or multiply its rows by the new rate over the old and delete its content line."
             )
 

@@ -2,10 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from playmill.edits.file import Edit, without_notes
-from playmill.edits.ranges import Entry, Ranges
+from playmill.edits.labels import Value
+from playmill.edits.ranges import Entry, Range, Ranges
 from playmill.model.records import Record
 from playmill.quality.finding import Finding
 from playmill.sessions.view import SHORTEST_STRETCH
@@ -17,6 +18,14 @@ CUT = "cut"
 class Place(Record):
     recording: str
     rows: tuple[int, int]
+
+
+class PlacedLabel(NamedTuple):
+    """The values that a label gives to one range of a recording's rows."""
+
+    recording: str
+    rows: Range
+    columns: dict[str, Value]
 
 
 class PlacedEdit(Edit):
@@ -41,11 +50,17 @@ class PlacedEdit(Edit):
 
 
 class Edits:
-    """The cuts and dismissals that a version is made with."""
+    """The cuts, labels and dismissals that a version is made with."""
 
     def __init__(self, placed: Sequence[PlacedEdit] = ()) -> None:
         self.placed = without_notes(placed)
-        self.ranges = Ranges(filter(None, (edit.entry for edit in self.placed)))
+        self.ranges = Ranges(filter(None, (edit.entry for edit in self.placed if not edit.columns)))
+        self.labels = [
+            PlacedLabel(edit.found.recording, edit.found.rows, edit.columns)
+            for edit in self.placed
+            if edit.columns and edit.found
+        ]
+        """The labels that match rows, in the file's order. Where two set a column of the same row, the later wins."""
         self.has_cuts = any(edit.decision == CUT and edit.found for edit in self.placed)
 
     def settles(self, finding: Finding) -> Literal["cut", "dismissed"] | None:

@@ -129,7 +129,7 @@ class Placement:
         `published` has the current version's edits, and `sources` its recordings, as (content hash, session) by path.
         """
         self.recordings, self.published, self._sources = recordings, published, sources
-        self.written = list(dict.fromkeys(written))
+        self.written = _without_repeats(written)
         named = {name_of(edit): edit for edit in self.written if edit.recording}
         memory = EditedSteps.load(recordings.store) if named else EditedSteps()
         listed = defaultdict(list)
@@ -171,7 +171,7 @@ class Placement:
 
     @cached_property
     def edits(self) -> Edits:
-        """The cuts and dismissals, for the merge to apply."""
+        """The cuts, labels and dismissals, for the merge to apply."""
         return Edits(self.placed)
 
     def new_copies(self) -> dict[str, str]:
@@ -369,7 +369,18 @@ class Placement:
 
 def name_of(edit: Edit) -> str:
     """Returns a hash of all of an edit but its note, so that it stays the same edit when the note is changed."""
-    return content_name(edit.decision, edit.recording, edit.rows, edit.episode, edit.kind, edit.content)
+    columns = [sorted(edit.columns.items())] if edit.columns else []
+    return content_name(edit.decision, edit.recording, edit.rows, edit.episode, edit.kind, edit.content, *columns)
+
+
+def _without_repeats(edits: Sequence[Edit]) -> list[Edit]:
+    """Keeps one of any equal edits. Of equal labels that is the last, since it overrides those between them."""
+    kept: dict[Edit, None] = {}
+    for edit in edits:
+        if edit.columns:
+            kept.pop(edit, None)
+        kept[edit] = None
+    return list(kept)
 
 
 def path_of(edit: Edit) -> str:
