@@ -1,0 +1,1 @@
+"""Scores each episode and step without rewards, and counts what its actions are like."""
