@@ -184,6 +184,21 @@ class Dataset:
             raise PlaymillError("The mask is false for every sample, so the subset would be empty.")
         return Dataset(*self._opened_with, self._in_split(np.flatnonzero(chosen)), self._reader)
 
+    def similar(self, sample_id: int, count: int = 20, by: str | None = None) -> "pd.DataFrame":
+        """Returns a table of up to `count` moments like a sample, from other episodes, nearest first.
+
+        It has the rows of `labels`, with their index, and `distance`. So `data[found.index]` gives the samples.
+
+        Args:
+            sample_id: A sample of any split of this version. The results are all from this dataset.
+            by: A column of vectors or numbers, or one input. By default, a descriptor of all the inputs is used,
+                which takes one pass over the frames to make and is then cached.
+        """
+        from playmill.loading.search.version_search import open_search
+
+        self._search = open_search(self.path, self._url)  # It keeps what it has read for as long as it is held.
+        return self._search.like_sample(sample_id, count, by, self.split, self._rows)
+
     def batches(
         self,
         size: int,
