@@ -52,7 +52,7 @@ FAULTS = [
     ("dead_key", dead_key, PART, "class 2 is not used for 60 rows", "still sees the keys"),
     ("stuck_key", stuck_key, PART, "class 1 is held for 60 rows", "keys being released"),
     ("repeats", repeats, PART, "60 rows repeat earlier ones of day/0.npz", '"repeats" to drop'),
-    ("action_lag", changing("actions", lambda a: np.roll(a, -3)), WHOLE, "3 steps early", "recorder's timing"),
+    ("action_lag", changing("actions", lambda a: np.roll(a, -3)), WHOLE, "3 steps early", "action_lag = -3"),
     ("swapped_channels", changing("obs", lambda o: o[..., ::-1]), WHOLE, "red and blue swapped", "channel order"),
     ("upside_down", changing("obs", lambda o: o[:, ::-1]), WHOLE, "upside down", "flip_vertical"),
     ("darker", changing("obs", lambda o: o // 2), WHOLE, "0.5 times as bright", "brightness"),

@@ -8,7 +8,7 @@ from typing import Self
 
 import pydantic
 
-from playmill.config.clocks import read_clocks
+from playmill.config.clocks import read_clocks, read_lags
 from playmill.config.settings import (
     ArraySettings,
     BinChoice,
@@ -108,11 +108,17 @@ class ReadSettings(StageSettings, Encoding):
 
 
 class SelectSettings(StageSettings):
+    action_lags: dict[str, int] = pydantic.Field(default={}, exclude_if=is_unset)
+    """The `action_lag` of the edits file's `[[sync]]` tables, by the path that each names."""
     action_timing: Timing | None
     keeps_rows_without_class: bool
     limits: LimitSettings
     min_classes: int | None
     schema_from: str | None
+
+    @classmethod
+    def of(cls, settings: Settings) -> Self:
+        return super().of(settings).model_copy(update={"action_lags": read_lags(settings.edits)})
 
 
 class AuditSettings(StageSettings):

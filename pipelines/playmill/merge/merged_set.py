@@ -251,7 +251,7 @@ def _without_shared_frames(store: Store, gathered: Gathered, threads: int) -> Ar
 
 
 def _folder(store: Store, selected: Sequence[Selected], settings: MergeSettings, edits: Edits) -> Path:
-    sources = [(path, day, session.name, *session.pins) for path, day, session in selected]
+    sources = [(path, day, session.name, session.action_lag, *session.pins) for path, day, session in selected]
     joined = joined_schemas(selected)
     return store.merged / content_name(_LAYOUT_REVISION, AUDIT_REVISION, sources, settings, edits.placed, *joined)
 

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from playmill.captures.paths import task_in
+from playmill.config.clocks import ACTION_LAG
 from playmill.config.stages import MergeSettings
 from playmill.edits.placed import CUT, Edits
 from playmill.merge.ledger import EpisodeSteps
@@ -26,6 +27,7 @@ from playmill.model.names import (
     FOLLOWS,
     INDEX,
     LABEL,
+    LOST_ACTION,
     MISSING,
     MOTION,
     NEXT_SAMPLE_ID,
@@ -141,10 +143,12 @@ def gather(
     episodes = _joined([part.episodes for part in parts])
     if not episodes[STEPS].any():
         cause = "The cuts take" if episodes[UNCUT_STEPS].any() else f"drop={list(settings.drop)} takes"
+        cause = "With action_lag, the edits take" if any(part.dropped[ACTION_LAG] for part in parts) else cause
         raise NoSamplesError(f"{cause} out every sample, so nothing was published.")
 
     index, _, is_step, episode_starts = rows.steps()
     causes = [*settings.drop, *([CUT] if edits.has_cuts else []), *([BETWEEN_SPLITS] if len(gaps) else [])]
+    causes += [ACTION_LAG] if any(each.session.action_lag for each in selected) else []
     return Gathered(
         selected=selected,
         settings=settings,
@@ -195,6 +199,10 @@ class _SampleMaker:
         is_dropped = has_any(causes, *drop, GAP)
         is_left_out = is_dropped | has_any(causes, CUT)
         pairs, between_splits = self._pairs(batch, rows[EPISODE_ROW]), 0
+        # Rows that `action_lag` leaves without an action go as cut ones do, so that the episode's split is the same.
+        lost = pairs.observed[rows[LOST_ACTION][pairs.acted]] if LOST_ACTION in rows else pairs.observed[:0]
+        lost = lost[~is_left_out[lost]]
+        is_left_out[lost] = is_dropped[lost] = True
         if len(self._gaps):
             # The edges of the gaps alternate between starts and stops.
             in_gap = np.searchsorted(self._gaps.ravel(), np.arange(batch.span.start, batch.span.stop), "right") % 2 > 0
@@ -218,7 +226,7 @@ class _SampleMaker:
         episodes = self._episodes(batch, pairs, kept, finals[is_left_out[finals]], causes)
         masks = {kind: has_any(causes, kind) for kind in drop} | {CUT: is_left_out & ~is_dropped}
         counts = {cause: int(np.count_nonzero(mask[pairs.observed])) for cause, mask in masks.items()}
-        return samples, _BatchResult(lasts, episodes, counts | {BETWEEN_SPLITS: between_splits})
+        return samples, _BatchResult(lasts, episodes, counts | {BETWEEN_SPLITS: between_splits, ACTION_LAG: len(lost)})
 
     def _pairs(self, batch: Batch, episodes: Array) -> Pairs:
         """Returns the observation's row and the action's row of each sample, before cuts and `drop` are applied.
@@ -227,7 +235,7 @@ class _SampleMaker:
         """
         rows, timing = batch.rows, self._settings.action_timing
         is_next = np.array([self._sessions[source].timing(timing) == "previous" for source in batch.sources])
-        pairs = pair(rows, episodes, is_next[rows[SOURCE] - batch.sources.start])
+        pairs = pair(rows, episodes, is_next[rows[SOURCE] - batch.sources.start], with_lost=True)
         if LABEL not in rows or self._settings.keeps_rows_without_class:
             return pairs
         has_class = rows[LABEL][pairs.acted] != NO_CLASS

@@ -70,6 +70,8 @@ class SourceRecording:
     """The recording's rank for repeats. Of equal rows, the original is in the highest-ranked, or else the first."""
     parts: tuple[Part, ...] = ()
     """Every episode or part of one, if some episode lies in several splits. The rows between parts are the gaps."""
+    action_lag: int = 0
+    """How many steps late the edits file said that the actions were. The samples have them moved back by that."""
 
 
 class MergeSummary(Record):
@@ -152,8 +154,9 @@ def joined_schemas(selected: Sequence[Selected]) -> list[Schema]:
 
 
 def _as_named(source: SourceRecording) -> dict[str, object]:
-    """Returns the fields that name a version. Empty `parts` are left out, so that they rename none."""
-    return {each.name: getattr(source, each.name) for each in fields(source) if source.parts or each.name != "parts"}
+    """Returns the fields that name a version. Unused `parts` and `action_lag` are left out, to rename none."""
+    named = {each.name: getattr(source, each.name) for each in fields(source)}
+    return {name: value for name, value in named.items() if value or name not in ("parts", "action_lag")}
 
 
 def _parts(gathered: Gathered) -> dict[int, tuple[Part, ...]]:
@@ -196,6 +199,7 @@ def _sources(gathered: Gathered) -> list[SourceRecording]:
             episodes=numbers[source],
             precedence=precedence[source],
             parts=parts.get(source, ()),
+            action_lag=session.action_lag,
         )
         for source, (path, day, session) in enumerate(selected)
     ]
@@ -228,6 +232,8 @@ def _drop_warnings(gathered: Gathered) -> Iterator[Message]:
     episodes = gathered.episodes
     remains = episodes[STEPS] > 0
     cause = "drop" if not gathered.edits.has_cuts else "drop or a cut" if gathered.settings.drop else "A cut"
+    if gathered.dropped.get("action_lag"):
+        cause = "action_lag, drop or a cut" if gathered.edits.has_cuts or gathered.settings.drop else "action_lag"
     if (cut := remains & episodes[LOST_ENDING]).any():
         count, example = gathered.describe(cut)
         yield Message(

@@ -23,6 +23,8 @@ RECORDED_BY = "recorded_by"
 # What a session adds to a recording's rows.
 EPISODE = "episode"
 HAS_TARGET = "has_target"
+LOST_ACTION = "lost_action"
+"""The column that is true for a row that `action_lag` has left without an action. Only such recordings have it."""
 MISSING = "missing"
 """The column that is true for a row with no observation: padding, or a lost frame. It is a gap in its episode."""
 STEP_HASH = "step_hash"

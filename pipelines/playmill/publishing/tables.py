@@ -262,6 +262,7 @@ class _ClipCounter:
 
 def _findings_table(findings: Sequence[Finding]) -> pa.Table:
     types = {
-        name: pa.int64() if field.annotation is int else pa.string() for name, field in Finding.model_fields.items()
+        name: pa.int64() if field.annotation in (int, int | None) else pa.string()
+        for name, field in Finding.model_fields.items()
     }
     return pa.Table.from_pylist([finding.model_dump() for finding in findings], pa.schema(types))

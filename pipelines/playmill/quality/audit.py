@@ -60,7 +60,7 @@ class Audit:
         grouped = scenes(self.recordings)
         found = [finding for scene in grouped for finding in _findings_of(scene)]
         if self.timeline and _has_lag(found) and (timing := self._timing_to_advise(grouped)):
-            advice = {"remedy": f"Set action_timing={timing}.", "setting": f'action_timing = "{timing}"'}
+            advice = {"remedy": f"Set action_timing={timing}.", "setting": f'action_timing = "{timing}"', "lag": None}
             found = [each.model_copy(update=advice) if each.kind == "action_lag" else each for each in found]
         return with_whole_folders(found, self.recordings)
 
@@ -125,7 +125,7 @@ def audit(
     new_profiles = chain.from_iterable(made)
     profiles = [profile or next(new_profiles) for profile in stored]
     for (path, _, session), profile in zip(selected, profiles, strict=True):
-        profile.path, profile.task = path, _task_of(path, session)
+        profile.path, profile.task, profile.moved = path, _task_of(path, session), session.action_lag
         profile.timing = session.timing(settings.action_timing)
     schema = selected[0].session.sample_schema
     return Audit(profiles, schema.timeline, schema.controls | {OBS: schema.state_names})
@@ -156,7 +156,8 @@ def find_profile(store: Store, session: Session, idle_seconds: float | None = No
 def profile_file(store: Store, session: Session, idle_seconds: float | None = None) -> str:
     # A session that is joined to others by name is measured under the joined schema.
     seconds = idle_seconds_of(session, idle_seconds)
-    variant = f"-{content_name(seconds, session.fit and session.sample_schema)}" if seconds or session.fit else ""
+    changes = seconds, session.fit and session.sample_schema, session.action_lag
+    variant = f"-{content_name(*changes)}" if any(changes) else ""
     return f"{store.sessions}/{session.name}/profile-{AUDIT_REVISION}{variant}.json"
 
 

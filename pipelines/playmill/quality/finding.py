@@ -29,6 +29,8 @@ class Finding(Record):
     """A line of playmill.toml that takes the faulty rows out, or mends them."""
     rows: int
     """How many rows are affected. The more there are, the worse the finding."""
+    lag: int | None = None
+    """The `action_lag` for a `[[sync]]` table that mends this recording. 0 means that its present table is wrong."""
 
     def __str__(self) -> str:
         place = f"rows {self.start} to {self.stop - 1}: " if self.recording else ""

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from playmill.config.clocks import lag_as_lines
 from playmill.config.settings import Timing
-from playmill.model.errors import counted
+from playmill.model.errors import counted, inline
 from playmill.quality.cross_correlation import Lagged
 from playmill.quality.finding import Finding
 from playmill.quality.profile import Profile
@@ -14,7 +15,6 @@ from playmill.tables.columns import Array
 
 SHIFTS = range(-3, 5)
 """The offsets to try, action's row minus observation's. 0 is `action_timing=same`, and 1 is `previous`."""
-_REMEDY = "Mend the recorder's timing, and exclude this recording."
 MOST_ROWS = 3000
 FEWEST_ROWS = 60
 _RIDGE = 0.01
@@ -90,12 +90,12 @@ def lag_findings(scene: Sequence[Profile], unlike_the_rest: Sequence[Lagged]) ->
                 f"the actions are {_in_words(late)}: shifted by that, "
                 f"what is seen explains {best:.0%} of them, against {max(now, 0):.0%} as they are."
             )
-            yield each.finding("action_lag", evidence, _REMEDY)
+            yield _finding(each, late, evidence)
     # Where most are late, one that is unlike them may be the one that is right.
     for each, late in unlike_the_rest if 2 * len(reported) <= len(scene) else ():
         if each.path not in reported:
             evidence = f"the actions are {_in_words(late)} beside the other recordings', by when their effects show."
-            yield each.finding("action_lag", evidence, _REMEDY)
+            yield _finding(each, late, evidence)
 
 
 def _is_trusted(recording: Profile, late: int, usual: int | None, relative: int | None) -> bool:
@@ -126,3 +126,10 @@ def timing_that_fits(recordings: Sequence[Profile]) -> Timing | None:
         late + (each.timing == "previous") for each in recordings if (late := action_lag(each)) is not None
     )
     return "same" if 2 * shifts[0] > len(recordings) else "previous" if 2 * shifts[1] > len(recordings) else None
+
+
+def _finding(recording: Profile, late: int, evidence: str) -> Finding:
+    lag = recording.moved + late
+    remedy = f"To move them, put this in edits.toml:{inline(lag_as_lines(recording.path, lag))}"
+    remedy = remedy if lag else "Remove its action_lag from edits.toml."
+    return recording.finding("action_lag", evidence, remedy).model_copy(update={"lag": lag})

@@ -68,6 +68,8 @@ class Profile:
     path: Annotated[str, _NOT_STORED] = ""
     timing: Annotated[Timing, _NOT_STORED] = "same"
     task: Annotated[str, _NOT_STORED] = ""
+    moved: Annotated[int, _NOT_STORED] = 0
+    """The `action_lag` that the user has set. The actions were measured after moving them by it."""
 
     def finding(
         self, kind: Kind, evidence: str, remedy: str, setting: str | None = None, rows: tuple[int, int] | None = None

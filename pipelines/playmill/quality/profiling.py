@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from playmill.formats.tedd_classes import CLASS_KEYS, CLASS_NAMES, KEYS
-from playmill.model.names import ACTION, BRANCHES, EPISODE, HAS_TARGET, LABEL, MISSING, NO_CLASS, OBS, TIME
+from playmill.model.names import ACTION, BRANCHES, EPISODE, HAS_TARGET, LABEL, LOST_ACTION, MISSING, NO_CLASS, OBS, TIME
 from playmill.model.schema import Schema
 from playmill.normalize.picks import read_frames
 from playmill.quality import cross_correlation, lag, stretches, units
@@ -37,6 +37,7 @@ def profile_of(session: Session, folder: Path, idle_seconds: float | None = None
     rows, schema = read_rows([session], [folder]), session.sample_schema
     view = view_of(rows, session, folder)
     has_action = rows[HAS_TARGET] & (rows[LABEL] != NO_CLASS) if LABEL in rows else rows[HAS_TARGET]
+    has_action = has_action & ~rows.get(LOST_ACTION, np.False_)
     count, acted = len(has_action), np.flatnonzero(has_action)
     # Without an order, rows that are alike say nothing, but a black one is still black.
     ordered = schema.timeline or schema.window > 1

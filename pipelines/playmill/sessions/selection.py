@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple
 
 from playmill.captures.inventory import why_passed_over
 from playmill.captures.paths import pinned_split
-from playmill.captures.scan import Capture, is_excluded
+from playmill.captures.scan import Capture, clock_names, is_excluded
 from playmill.config.stages import SelectSettings
 from playmill.formats.containers.video import VIDEO_SUFFIXES
 from playmill.formats.folders import natural_order, suffix_of
@@ -135,7 +135,8 @@ def select(sessions: Sessions, settings: SelectSettings, current: Schema | None)
     if archived := _judge_archived(sessions, settings):
         verdicts = sorted(verdicts + archived, key=lambda verdict: natural_order(verdict.path))
     verdicts = _without_mere_pictures(_without_copies(verdicts))
-    warnings = sessions.inventory.unmatched_globs(sessions.archive.paths())
+    verdicts, warnings = _with_lags(verdicts, sessions, settings.action_lags)
+    warnings += sessions.inventory.unmatched_globs(sessions.archive.paths())
     if mere := [each.path for each in verdicts if each.reason == _MERE_PICTURES]:
         warnings.append(Message("other_files_passed_over", f"Passed over {listed(mere, 3)}: {_MERE_PICTURES}"))
     if not sessions.inventory.settings.keep_missing and (count := len(_departed(sessions, sessions.archive))):
@@ -168,6 +169,28 @@ def select(sessions: Sessions, settings: SelectSettings, current: Schema | None)
         schema,
         [*warnings, *bystanders, *_left_unused(sessions, selected, schema), *_mixed_timings(selected, settings)],
     )
+
+
+def _with_lags(
+    verdicts: list[Verdict], sessions: Sessions, lags: dict[str, int]
+) -> tuple[list[Verdict], list[Message]]:
+    """Gives each session the `action_lag` that the user has set for it, and warns of each that applies to none."""
+    if not lags:
+        return verdicts, []
+    by_path, warnings = {each.path: each for each in verdicts}, []
+    owners = clock_names(sessions.inventory.captures, sessions.inventory.settings.captures)
+    for name, lag in lags.items():
+        verdict = by_path.get(owners.get(name, name))
+        session = verdict.session if verdict else None
+        if not verdict or verdict.status == "duplicate" or (session and session.action_lag):
+            text = f"[[sync]] gives an action_lag for {name}, which names no recording in use, or one that has another."
+            warnings.append(Message("clock_matches_nothing", f"{text} Give the path as `status` shows it."))
+        elif session and session.conventions.is_from_events:
+            text = f"action_lag has no effect on {name}, which has a log of events. Set its video_start instead."
+            warnings.append(Message("setting_has_no_effect", text))
+        elif session:
+            by_path[verdict.path] = verdict._replace(session=session.model_copy(update={"action_lag": lag}))
+    return list(by_path.values()), warnings
 
 
 def _without_mere_pictures(verdicts: list[Verdict]) -> list[Verdict]:

@@ -35,6 +35,7 @@ from playmill.model.names import (
     FRAMES,
     HAS_TARGET,
     LABEL,
+    LOST_ACTION,
     MISSING,
     MOTION,
     NO_CLASS,
@@ -50,6 +51,7 @@ from playmill.model.schema import Schema, Stream
 from playmill.sessions.contents import Vocabulary
 from playmill.sessions.fit import Fit, fit_of
 from playmill.sessions.frame_files import damaged_session, first_of, frame_files, require_checksum
+from playmill.sessions.lag import move_actions
 from playmill.storage.files import file_hash, read_file
 from playmill.storage.forms import EXACT, Clipped, forms_for
 from playmill.storage.seals import unseal
@@ -94,12 +96,13 @@ class Tally:
     """The lowest, the sum and the highest of the episodes' returns, if any is known."""
 
 
-def pair(rows: Columns, episodes: Array, action_is_next: Array | bool) -> Pairs:
+def pair(rows: Columns, episodes: Array, action_is_next: Array | bool, *, with_lost: bool = False) -> Pairs:
     """Pairs each observation with the action that was taken on seeing it.
 
     `action_is_next` is true, for all rows or for each, where that action is in the next row: the timing `previous`.
+    `with_lost` also pairs the rows that `action_lag` has left without an action, whose targets mean nothing.
     """
-    has_target = rows[HAS_TARGET]
+    has_target = rows[HAS_TARGET] if with_lost else rows[HAS_TARGET] & ~rows.get(LOST_ACTION, np.False_)
     next_has_target = np.append(has_target[1:] & (episodes[1:] == episodes[:-1]), False) & ~rows.get(MISSING, np.False_)
     observed = np.flatnonzero(np.where(action_is_next, next_has_target, has_target))
     return Pairs(observed, observed + np.broadcast_to(action_is_next, has_target.shape)[observed])
@@ -180,6 +183,8 @@ class Session(Record):
     """The names of the images for which reading stored the recorder's own JPEGs, in a lossless pack."""
     fit: Annotated[pydantic.InstanceOf[Fit] | None, pydantic.Field(exclude=True)] = None
     """Where the stored values go, in a copy that `joined_to` has given another schema. It is never saved."""
+    action_lag: Annotated[int, pydantic.Field(exclude=True)] = 0
+    """How many steps late the edits file says that the actions are. `read_rows` moves them back. It is never saved."""
 
     @property
     def recorded_schema(self) -> Schema:
@@ -374,7 +379,16 @@ def read_rows(sessions: Sequence[Session], folders: Sequence[Path | str]) -> Col
     """Returns the sessions' rows, concatenated, or raises if any are damaged. All must have the same `row_type`."""
     contents = [_row_bytes(session, folder) for session, folder in zip(sessions, folders, strict=True)]
     table = np.frombuffer(b"".join(contents), sessions[0].row_type)
-    return {name: np.ascontiguousarray(table[name]) for name in table.dtype.names or ()}
+    rows = {name: np.ascontiguousarray(table[name]) for name in table.dtype.names or ()}
+    if any(session.action_lag for session in sessions):
+        rows, start = {name: column.copy() for name, column in rows.items()}, 0
+        rows[LOST_ACTION] = np.zeros(len(table), bool)
+        for session in sessions:
+            if session.action_lag:
+                own = {name: column[start : start + session.rows] for name, column in rows.items()}
+                move_actions(own, (each.name for each in session.sample_schema.targets), session.action_lag)
+            start += session.rows
+    return rows
 
 
 def _row_bytes(session: Session, folder: Path | str) -> bytes:
