@@ -13,6 +13,7 @@ from playmill.config.settings import Settings
 from playmill.config.stages import MergeSettings
 from playmill.edits.placed import Edits
 from playmill.merge.blocks import divide
+from playmill.merge.copies import among_parts
 from playmill.merge.leaks import leaking_samples
 from playmill.merge.ledger import Ledger, ledger_name
 from playmill.merge.parts import gaps_between
@@ -165,7 +166,10 @@ def merge(
         if division.blocks:  # Only the splits show which blocks are one part, so the samples are made again.
             first_rows, splits = gathered.episodes[FIRST_ROW], assignment.splits
             gathered = gather_with(gaps_between(division, first_rows, splits))
-            assignment = assignment._replace(splits=splits[np.searchsorted(first_rows, gathered.episodes[FIRST_ROW])])
+            assignment = assignment._replace(
+                splits=splits[np.searchsorted(first_rows, gathered.episodes[FIRST_ROW])],
+                copies=among_parts(assignment.copies, first_rows, gathered.episodes[FIRST_ROW]),
+            )
         ledger.write_changes(staged / "splits")
         summary = write_merged(staged, store, gathered, assignment, threads).summary
         update = update.model_copy(update={"ledger_before": ledger_name(store.splits)})

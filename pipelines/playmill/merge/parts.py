@@ -40,6 +40,11 @@ def published_gaps(selected: Sequence[Selected], sources: Sequence[SourceRecordi
     return np.array(gaps, np.int64).reshape(-1, 2)
 
 
+def published_copies(sources: Sequence[SourceRecording]) -> Array:
+    """Returns the copies that a manifest's `sources` list, in the form of `Assignment.copies`."""
+    return np.array([pair for source in sources for pair in source.copies], np.int64).reshape(-1, 2)
+
+
 def published_splits(gathered: Gathered, sources: Sequence[SourceRecording]) -> Array:
     """Returns the split that a manifest's `sources` give each gathered episode or part, or `UNPLACED`."""
     episodes = gathered.episodes

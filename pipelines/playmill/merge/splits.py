@@ -18,6 +18,7 @@ import numpy as np
 from playmill.config.settings import SplitSettings
 from playmill.merge.block_ties import BlockTies
 from playmill.merge.blocks import Division
+from playmill.merge.copies import pairs_of
 from playmill.merge.kinship import FileChanges, Kinship, continuations, follow_files, follow_groups, kinship_of
 from playmill.merge.ledger import Ledger
 from playmill.merge.samples import Gathered
@@ -50,6 +51,8 @@ class Assignment(NamedTuple):
     warnings: list[Message]
     moves: list[Message]
     """Warnings that compare these splits with the last version's."""
+    copies: Array
+    """A row for each episode that is not the first of its family: its own number, and that of the first."""
 
 
 class _Families(NamedTuple):
@@ -145,7 +148,7 @@ def assign_splits(
         settings, np.where(follows, splits, UNPLACED), first_splits, np.where(in_version, published, UNPLACED)
     )
     update = shared.update(np.where(follows, pinned, UNPLACED), present)
-    return Assignment(published[entries], warnings, moves), update
+    return Assignment(published[entries], warnings, moves, pairs_of(kin.family[entries])), update
 
 
 def _entries_by_task(gathered: Gathered, entries: Array) -> dict[str, list[int]]:

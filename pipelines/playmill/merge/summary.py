@@ -12,6 +12,7 @@ import xxhash
 from playmill.config.settings import Timing
 from playmill.config.stages import MergeSettings
 from playmill.edits.placed import PlacedEdit
+from playmill.merge.copies import Copies, by_source
 from playmill.merge.samples import LOST_ENDING, Gathered
 from playmill.merge.splits import Assignment, shares
 from playmill.model.errors import listed
@@ -70,6 +71,8 @@ class SourceRecording:
     """The recording's rank for repeats. Of equal rows, the original is in the highest-ranked, or else the first."""
     parts: tuple[Part, ...] = ()
     """Every episode or part of one, if some episode lies in several splits. The rows between parts are the gaps."""
+    copies: Copies = ()
+    """Each episode that is not the first of its family, with that first one, as rows of the table of episodes."""
     action_lag: int = 0
     """How many steps late the edits file said that the actions were. The samples have them moved back by that."""
 
@@ -107,7 +110,7 @@ def summarise(gathered: Gathered, sample_splits: Array, assignment: Assignment) 
     `gathered.episodes` must have its column of splits by now.
     """
     selected, settings, episodes = gathered.selected, gathered.settings, gathered.episodes
-    schema, sources = selected[0].session.sample_schema, _sources(gathered)
+    schema, sources = selected[0].session.sample_schema, _sources(gathered, by_source(assignment.copies, episodes))
     counts = {name: int(episodes[STEPS][episodes[SPLIT] == split].sum()) for split, name in enumerate(SPLITS)}
     tallies = [each.session.tallies[source.action_timing] for each, source in zip(selected, sources, strict=True)]
     warnings = [
@@ -154,9 +157,9 @@ def joined_schemas(selected: Sequence[Selected]) -> list[Schema]:
 
 
 def _as_named(source: SourceRecording) -> dict[str, object]:
-    """Returns the fields that name a version. Unused `parts` and `action_lag` are left out, to rename none."""
+    """Returns the fields that name a version. Some are left out while they are unused, to rename none."""
     named = {each.name: getattr(source, each.name) for each in fields(source)}
-    return {name: value for name, value in named.items() if value or name not in ("parts", "action_lag")}
+    return {name: value for name, value in named.items() if value or name not in ("parts", "copies", "action_lag")}
 
 
 def _parts(gathered: Gathered) -> dict[int, tuple[Part, ...]]:
@@ -176,7 +179,7 @@ def _parts(gathered: Gathered) -> dict[int, tuple[Part, ...]]:
     }
 
 
-def _sources(gathered: Gathered) -> list[SourceRecording]:
+def _sources(gathered: Gathered, copies: dict[int, Copies]) -> list[SourceRecording]:
     selected, episodes, precedence = gathered.selected, gathered.episodes, gathered.repeats.precedence
     numbers: list[dict[str, list[int]]] = [{} for _ in selected]
     for split, name in enumerate(SPLITS):
@@ -199,6 +202,7 @@ def _sources(gathered: Gathered) -> list[SourceRecording]:
             episodes=numbers[source],
             precedence=precedence[source],
             parts=parts.get(source, ()),
+            copies=copies.get(source, ()),
             action_lag=session.action_lag,
         )
         for source, (path, day, session) in enumerate(selected)

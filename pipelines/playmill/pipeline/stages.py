@@ -18,7 +18,7 @@ from playmill.edits.news import require_cuts_in_place
 from playmill.edits.placed import Edits
 from playmill.merge.findings import Findings, find_faults, load_findings, save_findings
 from playmill.merge.merged_set import MergedSet, merge, overlaps, share_splits, write_merged
-from playmill.merge.parts import published_gaps, published_splits
+from playmill.merge.parts import published_copies, published_gaps, published_splits
 from playmill.merge.samples import gather
 from playmill.merge.splits import Assignment
 from playmill.merge.splits_file import read_splits
@@ -168,7 +168,8 @@ def merge_again(
     profiles = audit(store, selected, auditing, workers, progress)
     with store.staging() as scratch:
         gathered = gather(store, selected, profiles, settings, edits, precedence, scratch, threads, gaps)
-        merged = write_merged(folder, store, gathered, Assignment(published_splits(gathered, sources), [], []), threads)
+        assignment = Assignment(published_splits(gathered, sources), [], [], published_copies(sources))
+        merged = write_merged(folder, store, gathered, assignment, threads)
     # A recording that was read again may have a new session, and the version's shards refer to the old one.
     merged.sources.write([{SESSION_ID: session_ids(source.session for source in sources)}])
     return merged, find_faults(merged, profiles, edits)

@@ -39,7 +39,7 @@ def require_idle_seconds_fit(selected: Sequence[Selected]) -> None:
             "idle_seconds needs steps in order, each with its time, and no recording has those. "
             "Name the member with the times in arrays.time, or remove idle_seconds."
         )
-    if not _rest_classes(schema := selected[0].session.sample_schema):
+    if not rest_classes(schema := selected[0].session.sample_schema):
         raise SettingsError(
             f"idle_seconds needs a class that means no input, and these recordings have {listed(schema.class_names)}. "
             "If one of them does, call it none in arrays.action_names. Otherwise remove idle_seconds."
@@ -66,7 +66,7 @@ def idle_seconds_hints(selected: Sequence[Selected]) -> Iterator[Message]:
         )
 
 
-def _rest_classes(schema: Schema) -> list[int]:
+def rest_classes(schema: Schema) -> list[int]:
     """Returns the labels that mean no input: those with a name such as `NOOP`, or 0 if the classes have no names."""
     words = (re.sub(r"[\W_]", "", name.lower()) for name in schema.class_names)
     return [label for label, word in enumerate(words) if word in _REST_CLASSES] if schema.class_names else [0]
@@ -76,15 +76,15 @@ def without_input(rows: Columns, schema: Schema) -> Array:
     """Returns a mask of the rows that have an action, in which every control is at rest."""
     at_rest = rows[HAS_TARGET].copy()
     if LABEL in rows:
-        at_rest &= np.isin(rows[LABEL], _rest_classes(schema))
+        at_rest &= np.isin(rows[LABEL], rest_classes(schema))
     if BRANCHES in rows:
         at_rest &= ~rows[BRANCHES].any(axis=1)
     for place, name in enumerate(schema.controls.get(ACTION, [])):
-        at_rest &= _is_at_rest(name, rows[ACTION][:, place])
+        at_rest &= is_at_rest(name, rows[ACTION][:, place])
     return at_rest
 
 
-def _is_at_rest(name: str, control: Array) -> Array:
+def is_at_rest(name: str, control: Array) -> Array:
     """Returns where a control is at rest. Keys and counts are then exactly 0, but a stick or a wheel trembles."""
     sizes = abs(control)
     if name.startswith(PAD):

@@ -1,20 +1,39 @@
-"""Scores every step and episode of a merged set."""
+"""Scores every step and episode of a merged set, by how well the other episodes predict its actions.
+
+It grows a forest on a bounded sample of the train split, and then goes through the recordings a batch at a time. Dev
+and test are scored but never learnt from, so choosing train episodes by their scores leaks nothing.
+"""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
 from playmill.merge.merged_set import MergedSet
-from playmill.model.names import EPISODE_ROW, FIRST_ROW, INDEX, SOURCE, STEPS
+from playmill.merge.parts import published_copies
+from playmill.model.names import FIRST_ROW, SOURCE, SPLIT, STEPS, TRAIN
+from playmill.runtime.progress import SILENT, Progress
+from playmill.scores.agreement import Agreement
+from playmill.scores.forest import SCALE, Forest
 from playmill.scores.names import EPISODE_COLUMNS, SCORE
-from playmill.sessions.session import Session
+from playmill.scores.play import Play, Samples
+from playmill.scores.statistics import ActionStatistics
+from playmill.scores.targets import Targets
+from playmill.sessions.session import Session, require_session
+from playmill.storage.caches import read_array_cache, write_array_cache
 from playmill.storage.store import Store
-from playmill.tables.columns import Array, Columns
-from playmill.tables.hashing import row_hashes
+from playmill.tables.columns import Array, Columns, map_blocks
+from playmill.tables.hashing import draw, uniform
 
 SCORES_REVISION = 1
 """The version of the method. Raise it when a score would change, so that stored ones are made again."""
+FEWEST_TO_LEARN_FROM = 100
+"""An episode has no score unless the forest has this many samples from other families."""
+
+_MOST_LEARNT_SAMPLES = 1 << 16
+_MOST_LEARNT_RECORDINGS = 1 << 11
+_DECIMALS = 3
 
 
 class Scores(NamedTuple):
@@ -24,15 +43,98 @@ class Scores(NamedTuple):
     """The `EPISODE_COLUMNS`, as float32, with a row for each of the merged set's episodes."""
 
 
-def scores_of(store: Store, merged: MergedSet, threads: int, sessions: Sequence[Session] | None = None) -> Scores:
-    """Returns a merged set's scores. For now a step's score is only how common its action is."""
-    samples, first_rows, counts = merged.samples, merged.sources[FIRST_ROW], merged.episodes[STEPS]
-    actions = row_hashes(samples[merged.summary.sample_schema.targets[0].name])
-    _, which, uses = np.unique(actions, return_inverse=True, return_counts=True)
-    shares = (uses[which] / len(which)).round(3)
-    steps = np.full(first_rows[-1], np.nan, np.float32)
-    steps[first_rows[samples[SOURCE]] + samples[INDEX]] = shares
-    episodes = {name: np.full(len(counts), np.nan, np.float32) for name in EPISODE_COLUMNS}
-    totals = np.bincount(samples[EPISODE_ROW], shares, len(counts))
-    episodes[SCORE][counts > 0] = (totals[counts > 0] / counts[counts > 0]).round(3)
-    return Scores(steps, episodes)
+def scores_of(
+    store: Store,
+    merged: MergedSet,
+    threads: int,
+    sessions: Sequence[Session] | None = None,
+    progress: Progress = SILENT,
+) -> Scores:
+    """Returns a merged set's scores, after computing them unless its folder has them. It needs no lock.
+
+    `sessions` may have the session of each of the set's sources, which saves reading their summaries.
+    """
+    file, schema = merged.folder / f"scores-{SCORES_REVISION}.cache", merged.summary.sample_schema
+    rows, episodes = merged.sources[FIRST_ROW][-1], len(merged.episodes[STEPS])
+    if (values := read_array_cache(file, np.float32)) is None:
+        if sessions is None:
+            sessions = [require_session(store, source.session).joined_to(schema) for source in merged.summary.sources]
+        values = np.full(rows + len(EPISODE_COLUMNS) * episodes, np.nan, np.float32)
+        _fill(_divided(values, rows), Play(store, merged, sessions), merged, threads, progress)
+        with suppress(PermissionError):  # The store may be read-only.
+            write_array_cache(file, values)
+    return _divided(values, rows)
+
+
+def _divided(values: Array, rows: int) -> Scores:
+    columns = values[rows:].reshape(len(EPISODE_COLUMNS), -1)
+    return Scores(values[:rows], dict(zip(EPISODE_COLUMNS, columns, strict=True)))
+
+
+def _fill(scores: Scores, play: Play, merged: MergedSet, threads: int, progress: Progress) -> None:
+    play.make_sketches(threads, progress)
+    judge = _Judge(play.samples(_rows_to_learn_from(play, merged)), merged, threads)
+
+    def score(batch: slice) -> int:
+        if len(rows := play.rows_in(batch)):
+            samples = play.samples(rows)
+            starts = np.flatnonzero(np.diff(samples.episodes, prepend=-1))
+            steps = judge.step_scores(samples, starts)
+            scores.steps[rows] = _rounded(steps)
+            means = np.add.reduceat(steps, starts) / np.diff(starts, append=len(rows))
+            for name, column in ({SCORE: means} | judge.statistics.of(samples, starts)).items():
+                scores.episodes[name][samples.episodes[starts]] = _rounded(column)
+        return int(batch.stop - batch.start)
+
+    with progress.task("Scoring", len(scores.steps)) as advance:
+        for done in map_blocks(score, play.batches(), len(scores.steps), threads):
+            advance(done)
+
+
+class _Judge:
+    """Holds all that is learnt from a sample of the dataset."""
+
+    def __init__(self, sample: Samples, merged: MergedSet, threads: int) -> None:
+        schema, self._families = merged.summary.sample_schema, np.arange(len(merged.episodes[STEPS]))
+        later, first = published_copies(merged.summary.sources).T
+        self._families[later] = first
+        families, self._targets = self._families[sample.episodes], Targets(sample.actions)
+        targets = self._targets.of(sample.actions)
+        self.statistics = ActionStatistics(schema, self._targets, sample.actions)
+        self._agreement = Agreement(targets * np.int32(SCALE), has_timeline=schema.timeline)
+        others = len(families) - np.bincount(families, minlength=len(self._families))
+        self._can_be_scored = (others[self._families] >= FEWEST_TO_LEARN_FROM) & (self._agreement.variance > 0)
+        self._forest = Forest(sample.seen, targets, families, threads) if self._can_be_scored.any() else None
+
+    def step_scores(self, samples: Samples, starts: Array) -> Array:
+        """Returns the scores of some whole episodes' samples. `starts` has the position of each one's first."""
+        if not self._forest:
+            return np.full(len(samples.rows), np.nan)
+        counts = np.diff(starts, append=len(samples.rows))
+        roots = self._forest.roots_for(self._families[samples.episodes[starts]]).repeat(counts, axis=0)
+        taken, predicted = self._targets.of(samples.actions) * np.int32(SCALE), self._forest.predict(samples.seen, roots)
+        scores = self._agreement.step_scores(taken, predicted, starts)
+        return np.where(self._can_be_scored[samples.episodes], scores, np.nan)
+
+
+def _rows_to_learn_from(play: Play, merged: MergedSet) -> Array:
+    """Returns the rows of a random sample of train, or of all the splits if train is empty.
+
+    The sample comes from a limited number of recordings, since each one's files have to be opened.
+    """
+    episodes = merged.episodes
+    is_learnt = episodes[SPLIT] == TRAIN if (episodes[SPLIT] == TRAIN).any() else episodes[STEPS] > 0
+    sources = np.unique(episodes[SOURCE][is_learnt])
+    is_learnt &= np.isin(episodes[SOURCE], sources[draw(sources, "learnt", 0).argsort()[:_MOST_LEARNT_RECORDINGS]])
+    share, bounds = _MOST_LEARNT_SAMPLES / episodes[STEPS][is_learnt].sum(), episodes[FIRST_ROW]
+    chosen = []
+    for batch in play.batches():
+        rows = play.rows_in(batch)
+        rows = rows[is_learnt[np.searchsorted(bounds, rows, side="right") - 1]]
+        chosen.append(rows[uniform(rows, "learnt", 0) < share])
+    return np.concatenate(chosen)
+
+
+def _rounded(values: Array) -> Array:
+    """Rounds, and gives zero and NaN one pattern of bits each, so that a table is the same bytes on every machine."""
+    return np.where(np.isnan(values), np.nan, values.round(_DECIMALS) + 0.0)

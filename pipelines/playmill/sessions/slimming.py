@@ -6,6 +6,7 @@ import numpy as np
 
 from playmill.model.names import FRAMES, MISSING
 from playmill.sessions.session import CHANGES, THUMBNAILS, Session
+from playmill.sessions.sketches import sketches_of
 from playmill.sessions.view import ThumbnailView
 from playmill.storage.clips import copy_with_zeros
 from playmill.storage.files import file_hash
@@ -20,6 +21,7 @@ def slim(session: Session, rows: Columns, folder: Path, form: Clipped) -> Sessio
     No version may hold those, so each would otherwise need its own copy of the file.
     """
     ThumbnailView(rows, session, folder).changes().tofile(folder / CHANGES)
+    sketches_of(session, folder)  # Later they would cost decoding every clip, and would depend on the storage.
     (folder / THUMBNAILS).unlink()
     changed = [CHANGES]
     if session.conventions.is_from_events and MISSING in rows:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from playmill.model.schema import Stream
 from playmill.normalize.picks import equal_stretches, read_frames
 from playmill.sessions.frame_files import frame_files, require_checksum, require_first_of
 from playmill.sessions.session import CHANGES, THUMBNAILS, Session, read_checked, read_frame_hashes, require_sound
@@ -40,15 +41,17 @@ def view_of(rows: Columns, session: Session, folder: Path) -> "View":
     return (_ClipView if CHANGES in session.checksums else ThumbnailView)(rows, session, folder)
 
 
+def shown_input(session: Session) -> Stream:
+    """Returns the dataset's main input, or the recording's own main camera if it lacks that and would show black."""
+    main, schema = session.sample_schema.main_input, session.sample_schema
+    own_main = (each for each in schema.images if session.recorded_input(each) == session.recorded_schema.main_input)
+    return main if session.recorded_input(main) else next(own_main)
+
+
 class View(ABC):
     def __init__(self, rows: Columns, session: Session, folder: Path) -> None:
-        # A recording that lacks the dataset's main camera is seen through its own, and not as black.
-        main, schema = session.sample_schema.main_input, session.sample_schema
-        own_main = (
-            each for each in schema.images if session.recorded_input(each) == session.recorded_schema.main_input
-        )
-        shown = main if session.recorded_input(main) else next(own_main)
-        self.is_main = shown is main
+        shown = shown_input(session)
+        self.is_main = shown is session.sample_schema.main_input
         """Whether this shows the dataset's main input, so that it can be compared with other recordings' views."""
         self._stream, self._folder = session.recorded_input(shown) or shown, folder
         self.is_image, self._slots = shown.is_image, rows[shown.name][:, -1]
