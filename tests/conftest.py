@@ -18,6 +18,7 @@ def _own_environment(monkeypatch, tmp_path_factory):
     for name in ("PLAYMILL_CONFIG", "PLAYMILL_DEBUG", "PLAYMILL_SETTINGS_SOURCE", "DAGSTER_HOME"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("DAGSTER_DISABLE_TELEMETRY", "1")
+    monkeypatch.setenv("PLAYMILL_CACHE", str(tmp_path_factory.getbasetemp() / "cache"))
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.getbasetemp() / "state"))
 
 

@@ -46,13 +46,16 @@ class Moments:
         return checked_path(self._version, self._manifest.splits[self.split].labels)
 
     @cached_property
+    def vector_columns(self) -> list[str]:
+        """The names of the user's own columns of vectors."""
+        fields, actions = pq.read_schema(self._labels_file), (ACTION, BRANCHES, RECORDED_ACTION)
+        return [each.name for each in fields if pa.types.is_fixed_size_list(each.type) and each.name not in actions]
+
+    @cached_property
     def labels(self) -> pa.Table:
         """The label table, without the user's vector columns, which may take gigabytes."""
         with pq.ParquetFile(self._labels_file) as file:
-            actions = (ACTION, BRANCHES, RECORDED_ACTION)
-            return file.read(
-                [each.name for each in file.schema_arrow if each.name in actions or not pa.types.is_nested(each.type)]
-            )
+            return file.read([name for name in file.schema_arrow.names if name not in self.vector_columns])
 
     @cached_property
     def timeline(self) -> tuple[Array, Array]:

@@ -13,6 +13,8 @@ _WAY_BACK = 0.25
 """A visit to a moment lasts until the distance has risen this share of the way to the median of all the steps."""
 _BLOCK_NUMBERS = 1 << 16  # Few enough for the differences to stay in the processor's cache.
 _MEASURED_STEPS = 20_000
+_ROUNDING = 1e-8
+"""The least variance, as a share of a vector's squared length. The rounding errors of a still camera must not count."""
 _CANDIDATES_AT_ONCE = 256
 
 
@@ -43,13 +45,15 @@ def evening_weights(splits: Sequence[Vectors], *, each_alone: bool) -> Array:
     With `each_alone` every entry that varies counts equally, as it must where the entries have different units.
     """
     every = -(-sum(len(each.rows) for each in splits) // _MEASURED_STEPS)  # The samples are shuffled.
-    variances = np.vstack([each.values[each.rows[::every]] for each in splits]).var(axis=0, dtype=np.float64)
+    some = np.vstack([each.values[each.rows[::every]] for each in splits])
+    variances = some.var(axis=0, dtype=np.float64)
     if not each_alone:
-        return np.full(len(variances), 0.5 / variances.sum() if variances.any() else 1)
+        least = _ROUNDING * float(np.square(some[0], dtype=np.float64).sum())
+        return np.full(len(variances), 0.5 / (max(float(variances.sum()), least) or 1))
     # An entry that is set in only a few steps marks a rare moment, and those steps may all have been passed over.
     for entry in np.flatnonzero(variances == 0) if every > 1 else ():
         variances[entry] = np.concatenate([each.values[:, entry] for each in splits]).var(dtype=np.float64)
-    return np.asarray(0.5 / np.where(variances > 0, variances, 1) / max(1, np.count_nonzero(variances)))
+    return np.asarray(0.5 / np.where(variances > 0, variances, 1) / (np.count_nonzero(variances) or 1))
 
 
 def nearest_moments(distances: Array, episodes: Array, is_allowed: Array, count: int) -> Array:

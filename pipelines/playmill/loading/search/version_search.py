@@ -48,6 +48,12 @@ class Search:
         self._splits = {split: Moments(version, self._manifest, split, url) for split in splits}
         self._weights: dict[tuple[str, ...], Array] = {}
 
+    def columns(self) -> list[str]:
+        """Lists the inputs and the user's vector columns, which are the usual values of `by`."""
+        inputs = [each.name for each in self._manifest.sample_schema.inputs]
+        with self._lock:
+            return [*inputs, *next(iter(self._splits.values())).vector_columns]
+
     def like_sample(self, sample_id: int, count: int, by: str | None, split: str, rows: Array | None) -> "pd.DataFrame":
         """Searches one split for a sample of any split. For a subset, `rows` has its positions, in rising order.
 
@@ -100,6 +106,8 @@ class Search:
         """
         if not isinstance(count, int | np.integer) or count < 1:
             raise ValueError(f"count must be a whole number from 1, not {count!r}.")
+        if not isinstance(by, str | None):
+            raise TypeError(f'by takes the name of one column or input, as in by="embedding", not {by!r}.')
         names = [each.name for each in self._manifest.sample_schema.inputs] if by is None else [by]
         squares = map(partial(self._squared_distances, home, position, searched, progress), names)
         distances = np.sqrt(sum(squares) / len(names))
