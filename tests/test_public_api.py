@@ -29,9 +29,13 @@ hide_map_prob=0, augment=None, device='cpu', workers=None, buffer_mb=1024, conse
         Dataset.episodes
         Dataset.labels
         Dataset.path
+        Dataset.similar(sample_id, count=20, by=None)
         Dataset.split
         Dataset.subset(mask)
         Evaluation.accuracy
+        Evaluation.by_dataset
+        Evaluation.by_episode
+        Evaluation.by_task
         Evaluation.commonest_share
         Evaluation.confusion
         Evaluation.controls
@@ -48,6 +52,14 @@ hide_map_prob=0, augment=None, device='cpu', workers=None, buffer_mb=1024, conse
         Format.recognises
         Format.revision
         Format.suffixes
+        Mix.__len__()
+        Mix.batches(size, *, seed=0, epoch=0, rank=0, world_size=1, start=0, balance=False, weights=None, \
+hide_map_prob=0, augment=None, workers=None, buffer_mb=1024)
+        Mix.branch_sizes
+        Mix.class_names
+        Mix.controls
+        Mix.names
+        Mix.shares
         PlaymillError < Exception
         Preprocessor.action(prediction)
         Preprocessor.controls
@@ -62,6 +74,7 @@ flip_vertical=None)
         Recorder.end_episode(final_observation=None, *, terminated=False)
         RecordingError < PlaymillError
         evaluate(predict, data, *, batch_size=64)
+        mix(datasets)
         motion(a, b, /)
         open_dataset(path, split='train', *, version=None, recipe=None, windows=None, pad='repeat')
     """,
@@ -99,6 +112,7 @@ hide_map_prob=0, augment=None, buffer_mb=1024, consecutive=0)
 FROM_A_FACTORY = {
     "Dataset": lambda data: data,
     "Evaluation": lambda data: playmill.evaluate(lambda batch: batch["label"], data),
+    "Mix": lambda data: playmill.mix({"only": (data, 1)}),
     "Preprocessor": lambda data: playmill.Preprocessor.from_dataset(data.path),
 }
 

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from playmill.loading.augment import Augment
     from playmill.loading.dataset import Dataset, open_dataset
     from playmill.loading.evaluation import Evaluation, evaluate
+    from playmill.loading.mixing.mix import Mix, mix
     from playmill.loading.preprocessor import Preprocessor
     from playmill.recording.recorder import Recorder
     from playmill.sessions.motion import motion
@@ -23,11 +24,13 @@ __all__ = [
     "Dataset",
     "Evaluation",
     "Format",
+    "Mix",
     "PlaymillError",
     "Preprocessor",
     "Recorder",
     "RecordingError",
     "evaluate",
+    "mix",
     "motion",
     "open_dataset",
 ]
@@ -38,9 +41,11 @@ _HOMES = {
     "Dataset": "loading.dataset",
     "Evaluation": "loading.evaluation",
     "Format": "formats.plugin",
+    "Mix": "loading.mixing.mix",
     "Preprocessor": "loading.preprocessor",
     "Recorder": "recording.recorder",
     "evaluate": "loading.evaluation",
+    "mix": "loading.mixing.mix",
     "motion": "sessions.motion",
     "open_dataset": "loading.dataset",
 }

@@ -4,7 +4,7 @@ import os
 import threading
 import weakref
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -16,10 +16,11 @@ from torch.utils.data import get_worker_info
 
 from playmill.loading.augment import Augment
 from playmill.loading.dataset import USUAL_BUFFER_MB, Dataset, require_options, require_rank
+from playmill.loading.mixing.mix import Mix
 
 __all__ = ["IterableDataset", "MapDataset"]
 
-Tensors = dict[str, torch.Tensor]
+Tensors = dict[str, Any]
 _SAMPLES_READ_TOGETHER = 16
 _IS_SET, _EPOCH, _START, _RANK, _WORLD_SIZE, _RECENT = range(6)
 """Indices into the tensor that `_Passes` shares with workers. From `_RECENT` on, it lists the recent epochs."""
@@ -29,7 +30,11 @@ _KEYS = 1 << 31
 
 
 def _as_tensors(arrays: dict[str, Any]) -> Tensors:
-    return {name: torch.from_numpy(np.asarray(values)) for name, values in arrays.items()}
+    """Converts a sample or a batch to tensors. Text, which no tensor holds, becomes a `str` or a list of them."""
+    return {
+        name: values.tolist() if values.dtype.kind in "OUT" else torch.from_numpy(values)
+        for name, values in zip(arrays, map(np.asarray, arrays.values()), strict=True)
+    }
 
 
 def _one_by_one(batch: Tensors) -> list[Tensors]:
@@ -40,6 +45,8 @@ class MapDataset(torch_data.Dataset[Tensors]):
     """Wraps a playmill `Dataset` as a map-style PyTorch dataset, whose samples are dicts of tensors."""
 
     def __init__(self, data: Dataset) -> None:
+        if isinstance(data, Mix):
+            raise TypeError("A mix draws by weights, and has no sample i: wrap it in IterableDataset.")
         self._data = data
 
     def __len__(self) -> int:
@@ -53,7 +60,7 @@ class MapDataset(torch_data.Dataset[Tensors]):
 
 
 class IterableDataset(torch_data.IterableDataset[Tensors]):
-    """Wraps a playmill `Dataset` as a shuffled, iterable PyTorch dataset. `Dataset.batches` explains the arguments.
+    """Wraps a `Dataset` or a `Mix` as a shuffled, iterable PyTorch dataset. Their `batches` explains the arguments.
 
     Each pass (one loop over it) is the next epoch, until `set_epoch` is called.
     With `batch_size` it yields whole batches, for `DataLoader(..., batch_size=None)`. Without, it yields samples.
@@ -63,16 +70,16 @@ class IterableDataset(torch_data.IterableDataset[Tensors]):
 
     def __init__(
         self,
-        data: Dataset,
+        data: Dataset | Mix,
         *,
         batch_size: int | None = None,
         seed: int = 0,
         rank: int | None = None,
         world_size: int | None = None,
         balance: bool = False,
-        weights: ArrayLike | None = None,
+        weights: ArrayLike | Mapping[str, ArrayLike] | None = None,
         hide_map_prob: float = 0,
-        augment: Augment | None = None,
+        augment: Augment | Mapping[str, Augment] | None = None,
         buffer_mb: float = USUAL_BUFFER_MB,
         consecutive: int = 0,
     ) -> None:
@@ -81,18 +88,14 @@ class IterableDataset(torch_data.IterableDataset[Tensors]):
         require_options(size, balance, weights, hide_map_prob, buffer_mb, consecutive)
         if consecutive and batch_size is None:
             raise ValueError("consecutive is about the rows of batches, so it needs batch_size.")
+        if consecutive and isinstance(data, Mix):
+            raise ValueError("consecutive follows the play of one dataset, so it cannot go with a mix.")
         if rank is not None and world_size is not None:
             require_rank(rank, world_size)
+        options: dict[str, Any] = {"weights": weights, "augment": augment}
+        options |= {"consecutive": consecutive} if consecutive else {}
         self._batches = partial(
-            data.batches,
-            size,
-            seed=seed,
-            balance=balance,
-            weights=weights,
-            hide_map_prob=hide_map_prob,
-            augment=augment,
-            buffer_mb=buffer_mb,
-            consecutive=consecutive,
+            data.batches, size, seed=seed, balance=balance, hide_map_prob=hide_map_prob, buffer_mb=buffer_mb, **options
         )
         self._passes = _Passes()
 

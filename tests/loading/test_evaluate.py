@@ -6,6 +6,7 @@ import pytest
 
 import playmill
 from loading.made import numbered_steps
+from support.project import Project
 
 
 def built(project, actions):
@@ -81,3 +82,42 @@ def test_many_classes_take_no_square_of_memory(project):
         tracemalloc.stop()
     assert result.recall == {"0": 1, "5": 1, "29999": 0}
     assert peak < 100e6
+
+
+@pytest.fixture(scope="module")
+def two_tasks(tmp_path_factory):
+    """Episodes of 4, 3 and 1 steps. An action is the step's number in its episode, and a tenth of that."""
+    project = Project(tmp_path_factory.mktemp("tasks"))
+    for file, count in {"maze/a.npz": 4, "maze/b.npz": 3, "pit/c.npz": 1}.items():
+        steps = np.arange(count)[:, None]
+        project.record_arrays(f"train/{file}", observations=np.add(steps, [0.0, count]), actions=steps * [1, 0.1])
+    return project.build()
+
+
+def test_errors_are_given_by_episode_and_by_task(two_tasks):
+    data = playmill.open_dataset(two_tasks)
+    result = playmill.evaluate(lambda batch: np.zeros_like(batch["action"]), data, batch_size=3)
+    episodes, tasks = result.by_episode, result.by_task
+    assert episodes.episode_id.tolist() == data.episodes.sort_values("recording").episode_id.tolist()
+    assert (episodes.samples.tolist(), tasks.task.tolist(), tasks.samples.tolist()) == (
+        [4, 3, 1],
+        ["maze", "pit"],
+        [7, 1],
+    )
+    assert episodes.mse.tolist() == pytest.approx([0.505 * 14 / 4, 0.505 * 5 / 3, 0])
+    assert tasks.mse.tolist() == pytest.approx([0.505 * 19 / 7, 0])
+    assert episodes.copycat_mse.tolist() == pytest.approx([0.505, 0.505, np.nan], nan_ok=True)
+
+
+def test_a_subsets_tables_have_its_own_episodes_and_count_every_step_of_a_window(two_tasks):
+    data = playmill.open_dataset(two_tasks, windows={"action": [0, 1]})
+    part = data.subset((data.labels.recording == "train/maze/b.npz") & (data.labels["index"] > 0))
+    (row,) = playmill.evaluate(lambda batch: np.zeros_like(batch["action"]), part).by_episode.itertuples()
+    assert (row.recording, row.samples, row.mse) == ("train/maze/b.npz", 2, pytest.approx(0.505 * (1 + 4 + 4) / 3))
+
+
+def test_accuracy_is_given_by_episode(project):
+    project.record_arrays("train/a.npz", **numbered_steps([0, 0, 1, 1, 1]))
+    project.record_arrays("train/b.npz", **numbered_steps([1, 0]))
+    result = playmill.evaluate(lambda batch: np.ones_like(batch["label"]), playmill.open_dataset(project.build()))
+    assert result.by_episode[["accuracy", "copycat"]].to_numpy().tolist() == [[3 / 5, 3 / 4], [1 / 2, 0]]

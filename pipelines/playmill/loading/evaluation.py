@@ -4,17 +4,28 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from playmill.loading.batches import Batch
+from playmill.loading.breakdown import by_episode_and_task
 from playmill.loading.dataset import Dataset
+from playmill.loading.mixing.layout import DATASET
+from playmill.loading.mixing.mix import Mix
 from playmill.loading.preprocessor import as_array
 from playmill.model.names import ACTION, BRANCHES, LABEL, RECORDED_ACTION, SAMPLE_ID
 from playmill.recipes.actions import unscaled
 from playmill.recipes.bins import unbinned
 from playmill.tables.columns import Array, mask_at
 
+if TYPE_CHECKING:
+    import pandas as pd
+
+Predict = Callable[[Batch], Any]
+_TARGETS = (LABEL, ACTION, BRANCHES)
+_POOLED = ("accuracy", "commonest_share", "copycat", "mse", "copycat_mse")
+"""The scores that a mix has too, as the mean of its datasets' by their shares."""
 _PRESSED = 0.5
 _MANY_CLASSES = 2000  # A confusion matrix of this many takes 32 MB.
 
@@ -30,9 +41,22 @@ class _Steps(NamedTuple):
     It is the true value one step earlier. For a window's future steps, it is the value just before the sample.
     """
     can_copy: Array
+    samples: Array
+    """The position in the split of the sample for which each guess was made."""
 
     def control(self, place: int) -> "_Steps":
-        return _Steps(self.truth[:, place], self.guess[:, place], self.copied[:, place], self.can_copy)
+        return self._replace(truth=self.truth[:, place], guess=self.guess[:, place], copied=self.copied[:, place])
+
+    def are_right(self, answers: Array) -> Array:
+        return np.asarray((answers == self.truth).reshape(len(answers), -1).all(axis=1))
+
+    def squared_errors(self, answers: Array) -> Array:
+        return np.asarray(np.square(answers.astype(np.float64) - self.truth).mean(axis=1))
+
+    def each(self, score: Callable[[Array], Array], name: str, copycat_name: str) -> dict[str, tuple[Array, Array]]:
+        """Scores each of the model's and the copycat's guesses. With the scores come their samples' positions."""
+        of_copycat = self.samples[self.can_copy], score(self.copied)[self.can_copy]
+        return {name: (self.samples, score(self.guess)), copycat_name: of_copycat}
 
 
 class _OnFirstUse:
@@ -73,34 +97,48 @@ class Evaluation:
 
     Above 2,000 classes it is made when first read.
     """
+    by_episode: "pd.DataFrame"
+    """A row for each episode, with its `samples`, and any `accuracy`, `copycat`, `mse` and `copycat_mse`."""
+    by_task: "pd.DataFrame"
+    """The same for each task."""
+    by_dataset: "dict[str, Evaluation] | None" = None
+    """The evaluation of each dataset of a mix, by name, in that dataset's own classes and controls."""
 
     def __repr__(self) -> str:
-        scores = (f"{name}={value!r}" for name, value in vars(self).items() if name != "confusion")
+        tables = ("confusion", "by_episode", "by_task", "by_dataset")
+        scores = (f"{name}={value!r}" for name, value in vars(self).items() if name not in tables)
         return f"Evaluation({', '.join(scores)})"
 
 
-def evaluate(predict: Callable[[dict[str, Any]], Any], data: Dataset, *, batch_size: int = 64) -> Evaluation:
+def evaluate(predict: Predict, data: Dataset | Mix, *, batch_size: int = 64) -> Evaluation:
     """Runs `predict` over all of `data`, and returns its accuracy or error beside those of simple baselines.
 
     `predict` takes a batch from `data.batches`, and returns its guess at the target, shaped and scaled as in the batch.
     For a label it may return a row of scores. Where a dataset has several kinds of target, it returns a dict of any
     of "label", "action" and "branches". Padded steps are left out, and errors are in the controls' own units.
+
+    Every sample of a mix is scored once, and its scores are the mean of its datasets' by their shares.
     """
+    if isinstance(data, Mix):
+        return _of_mix(predict, data, batch_size)
     guesses: dict[str, list[tuple[Array, Array]]] = {}
     windows = data._reader.windows.offsets
     for batch in data.batches(batch_size):
         ids = batch[SAMPLE_ID].copy()
-        shapes = {name: batch[name].shape for name in (LABEL, ACTION, BRANCHES) if name in batch}
+        shapes = {name: batch[name].shape for name in _TARGETS if name in batch}
         for name, guess in _named(predict(batch), list(shapes)).items():
             guesses.setdefault(name, []).append((ids, _fitted(name, guess, shapes[name], is_window=name in windows)))
     scores: dict[str, Any] = {}
+    of_steps: dict[str, tuple[Array, Array]] = {}
     for name, parts in guesses.items():
         all_ids, all_guesses = map(np.concatenate, zip(*parts, strict=True))
         steps = _steps_of(data, name, all_ids, all_guesses)
         if name == ACTION:
             scores |= {score: value for score, value in _errors(steps).items() if score.endswith("mse")}
+            of_steps |= steps.each(steps.squared_errors, "mse", "copycat_mse")
         elif name == LABEL or LABEL not in guesses:
             scores |= _accuracies(steps)
+            of_steps |= steps.each(steps.are_right, "accuracy", "copycat")
         if name == LABEL:
             classes = max(len(data.class_names), int(steps.guess.max()) + 1)
             confusion = partial(_confusion, steps, classes)
@@ -112,7 +150,42 @@ def evaluate(predict: Callable[[dict[str, Any]], Any], data: Dataset, *, batch_s
         if name == BRANCHES and data.bins:
             for control, errors in _errors_of_bins(data, all_ids, all_guesses).items():
                 scores["controls"][control] |= errors
-    return Evaluation(samples=len(data), **scores)
+    by_episode, by_task = by_episode_and_task(data, of_steps)
+    return Evaluation(samples=len(data), by_episode=by_episode, by_task=by_task, **scores)
+
+
+def _of_mix(predict: Predict, mix: Mix, batch_size: int) -> Evaluation:
+    import pandas as pd
+
+    results = {
+        name: evaluate(partial(_predict_in_mix, predict, mix, number), data, batch_size=batch_size)
+        for number, (name, data) in enumerate(mix._datasets.items())
+    }
+    scores: dict[str, Any] = {}
+    for score in _POOLED:
+        if having := {name: value for name, each in results.items() if (value := getattr(each, score)) is not None}:
+            scores[score] = float(np.average(list(having.values()), weights=[mix.shares[name] for name in having]))
+    for table in ("by_episode", "by_task"):
+        joined = pd.concat({name: getattr(each, table) for name, each in results.items()}, names=[DATASET])
+        scores[table] = joined.reset_index(DATASET).reset_index(drop=True)
+    return Evaluation(samples=len(mix), by_dataset=results, **scores)
+
+
+def _predict_in_mix(predict: Predict, mix: Mix, number: int, own: Batch) -> dict[str, Array]:
+    """Shows `predict` one dataset's batch as the mix would give it, and returns its guesses in that dataset's terms."""
+    layout, count = mix._layout, len(own[SAMPLE_ID])
+    batch = {each.name: np.empty((count, *each.shape), each.dtype) for each in layout.tensors}
+    layout.place(number, own, batch, np.arange(count))
+    shapes = {name: batch[name].shape for name in _TARGETS if name in batch}
+    windows = mix._datasets[mix.names[number]]._reader.windows.offsets
+    guesses = {
+        name: layout.in_own_terms(number, name, _fitted(name, guess, shapes[name], is_window=name in windows))
+        for name, guess in _named(predict(batch), list(shapes)).items()
+        if layout.has(number, name)
+    }
+    if not guesses:
+        raise ValueError(f"predict gave none of the targets that {mix.names[number]} has.")
+    return guesses
 
 
 def _errors_of_bins(data: Dataset, ids: Array, choices: Array) -> dict[str, dict[str, float | None]]:
@@ -138,7 +211,8 @@ def _steps_of(data: Dataset, target: str, ids: Array, guesses: Array, truths: Ar
     can_copy = ~has_none & mask_at(len(truths), positions)[earlier]
     guesses = guesses.reshape(*steps.shape, *truths.shape[1:])[~is_pad]
     guesses = unscaled(guesses, reader.manifest.recipe) if target == ACTION else guesses
-    return _Steps(truths[steps[~is_pad]], guesses, truths[earlier[~is_pad]], can_copy[~is_pad])
+    samples = positions[np.nonzero(~is_pad)[0]]
+    return _Steps(truths[steps[~is_pad]], guesses, truths[earlier[~is_pad]], can_copy[~is_pad], samples)
 
 
 def _scores_of(control: _Steps, kind: str) -> dict[str, float | None]:
@@ -149,14 +223,11 @@ def _scores_of(control: _Steps, kind: str) -> dict[str, float | None]:
 
 
 def _accuracies(steps: _Steps) -> dict[str, float | None]:
-    def are_right(answers: Array) -> Array:
-        return np.asarray((answers == steps.truth).reshape(len(answers), -1).all(axis=1))
-
     commonest = np.unique(steps.truth, axis=0, return_counts=True)[1].max()
     return {
-        "accuracy": _mean(are_right(steps.guess)),
+        "accuracy": _mean(steps.are_right(steps.guess)),
         "commonest_share": float(commonest / len(steps.truth)),
-        "copycat": _mean(are_right(steps.copied)[steps.can_copy]),
+        "copycat": _mean(steps.are_right(steps.copied)[steps.can_copy]),
     }
 
 

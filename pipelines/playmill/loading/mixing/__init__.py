@@ -1,0 +1,1 @@
+"""Draws batches from several datasets by weights, for `playmill.mix`."""

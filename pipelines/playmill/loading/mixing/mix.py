@@ -1,0 +1,230 @@
+"""Reads several datasets as one, in batches that have a set share of each."""
+
+import math
+import warnings
+from collections import Counter
+from collections.abc import Callable, Mapping
+from functools import partial
+from numbers import Real
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from playmill.config.settings import usable_cores
+from playmill.loading.augment import Augment, Mirror, draw_changes, require_augmentable
+from playmill.loading.batches import BATCHES_AHEAD, Batch, Batches, BufferPool, Unfilled
+from playmill.loading.dataset import USUAL_BUFFER_MB, Dataset, require_options, require_rank
+from playmill.loading.mixing.layout import Layout
+from playmill.loading.mixing.order import draws, quotas, woven
+from playmill.loading.order import epoch_key
+from playmill.loading.samples import Request
+from playmill.model.errors import listed, suggestion
+from playmill.model.names import BRANCHES, LABEL
+from playmill.recipes.minimap import draw_hidden
+from playmill.tables.columns import Array, numbered
+
+Value = TypeVar("Value")
+_MOST_WORKERS = 8
+
+
+def mix(datasets: Mapping[str, tuple[Dataset, float]]) -> "Mix":
+    """Mixes datasets by weights, as in `mix({"doom": (doom, 3), "quake": (quake, 1)})`.
+
+    Three of four samples then come from `doom`, whatever the two sizes are. Controls and classes are joined by name.
+    Raises a `PlaymillError` if one batch cannot hold them all, as when their frames differ in size.
+    """
+    example = 'as in {"doom": (doom, 3), "quake": (quake, 1)}'
+    if not isinstance(datasets, Mapping) or not datasets:
+        raise TypeError(f"mix takes a dataset and its weight by name, {example}, not {datasets!r}.")
+    for name, pair in datasets.items():
+        is_pair = isinstance(pair, tuple | list) and len(pair) == 2 and isinstance(pair[0], Dataset)
+        if not (isinstance(name, str) and is_pair):
+            raise TypeError(f"mix takes a dataset and its weight by name, {example}, not {name!r}: {pair!r}.")
+        if not (isinstance(pair[1], Real) and 0 < pair[1] < math.inf):
+            raise ValueError(f"The weight of {name} must be a finite number above 0, not {pair[1]!r}.")
+    return Mix({name: pair[0] for name, pair in datasets.items()}, [pair[1] for pair in datasets.values()])
+
+
+class Mix:
+    """Several datasets that are read as one. Get one from `mix`. An epoch has as many samples as they have together."""
+
+    def __init__(self, datasets: dict[str, Dataset], weights: list[float]) -> None:
+        """Internal: use `mix`."""
+        self._datasets, self._layout = datasets, Layout(datasets)
+        self._quotas = quotas(weights, len(self))
+        if not self._quotas.all():
+            raise ValueError(
+                f"The weight of {self.names[self._quotas.argmin()]} gives it no sample among the {len(self):,} of an "
+                "epoch: raise it, or leave that dataset out."
+            )
+
+    def __repr__(self) -> str:
+        shares = ", ".join(f"{share:.0%} {name}" for name, share in self.shares.items())
+        return f"<playmill.Mix: {len(self)} samples an epoch, {shares}>"
+
+    def __len__(self) -> int:
+        return sum(map(len, self._datasets.values()))
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The datasets' names, indexed by a batch's `dataset`."""
+        return tuple(self._datasets)
+
+    @property
+    def shares(self) -> dict[str, float]:
+        """Each dataset's share of an epoch's samples, by name."""
+        return dict(zip(self.names, (self._quotas / len(self)).tolist(), strict=True))
+
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        """The names of all the datasets' classes, indexed by label."""
+        return self._layout.names.get(LABEL, ())
+
+    @property
+    def controls(self) -> dict[str, dict[str, str]]:
+        """The joined controls in `action` and `branches`, each with its kind. A button is one in every dataset."""
+        joined = {
+            target: dict.fromkeys(each, "button") for target, each in self._layout.names.items() if target != LABEL
+        }
+        for number, data in enumerate(self._datasets.values()):
+            for target in (each for each in joined if self._layout.has(number, each)):
+                joined[target] |= {name: kind for name, kind in data.controls[target].items() if kind != "button"}
+        return joined
+
+    @property
+    def branch_sizes(self) -> tuple[int, ...]:
+        """How many choices each control in `branches` has."""
+        sizes = dict.fromkeys(self._layout.names.get(BRANCHES, ()), 0)
+        for number, data in enumerate(self._datasets.values()):
+            if self._layout.has(number, BRANCHES):
+                own = zip(data.controls[BRANCHES], data.branch_sizes, strict=True)
+                sizes |= {name: max(size, sizes[name]) for name, size in own}
+        return tuple(sizes.values())
+
+    def batches(
+        self,
+        size: int,
+        *,
+        seed: int = 0,
+        epoch: int = 0,
+        rank: int = 0,
+        world_size: int = 1,
+        start: int = 0,
+        balance: bool = False,
+        weights: Mapping[str, ArrayLike] | None = None,
+        hide_map_prob: float = 0,
+        augment: Augment | Mapping[str, Augment] | None = None,
+        workers: int | None = None,
+        buffer_mb: float = USUAL_BUFFER_MB,
+    ) -> Batches:
+        """Returns one epoch, read ahead on threads. `Dataset.batches` explains the arguments.
+
+        A batch also has `dataset`, an index into `names`, and for each target a mask, such as `action_mask`, which is
+        true for the controls or classes that the sample's dataset has.
+
+        Args:
+            balance: Make the classes of each dataset equally likely. The datasets keep their shares.
+            weights: For any of the datasets, by name, a number for each of its rows. The datasets keep their shares.
+            augment: One for all the datasets, or one for any of them, by name.
+            buffer_mb: The datasets with video storage divide it by their shares.
+        """
+        require_options(size, balance, weights, hide_map_prob, buffer_mb, consecutive=0)
+        require_rank(rank, world_size)
+        if workers is not None and workers < 1:
+            raise ValueError(f"workers must be at least 1, not {workers}.")
+        if not 0 <= start <= len(self):
+            raise ValueError(f"start counts the samples done, from 0 to {len(self)}, not {start}.")
+        datasets, key = list(self._datasets.values()), epoch_key(seed, epoch)
+        augments = [augment] * len(datasets) if isinstance(augment, Augment) else self._by_name("augment", augment)
+        mirrors = [_prepare(data, hide_map_prob, each) for data, each in zip(datasets, augments, strict=True)]
+        chances = [
+            data._weights(balance, each) for data, each in zip(datasets, self._by_name("weights", weights), strict=True)
+        ]
+        positions = self._draws(seed, int(epoch), chances, buffer_mb, size * world_size)
+        sources = numbered(self._quotas)[0]
+        order = woven(self._quotas, key)[start + rank : len(self) - (len(self) - start) % world_size : world_size]
+
+        workers = workers or min(usable_cores() * (1 + any(data._reader.clipped for data in datasets)), _MOST_WORKERS)
+        ahead, most = max(data._reader.jobs_ahead(size, workers) for data in datasets), min(size, len(self))
+        own_pools = [data._reader.pools(most, ahead) for data in datasets]
+        pools = {each.name: BufferPool(each, most, max(BATCHES_AHEAD, ahead) + 2) for each in self._layout.tensors}
+
+        def job_for(number: int, drawn: Array, batch: Batch, rows: Array) -> Callable[[], None]:
+            data, own, augment = datasets[number], positions[drawn], augments[number]
+            # These go by the draw, and not by the sample, so that a sample that comes twice is changed afresh.
+            hidden = draw_hidden(drawn, hide_map_prob, key)
+            changes = draw_changes(augment, drawn, key) if augment else None
+            request = Request(data._in_split(own), data._ids[own], hidden, changes, mirrors[number])
+            return partial(self._fill, number, data._reader.unfilled(request, own_pools[number]), batch, rows)
+
+        def batch_at(first: int) -> Unfilled:
+            drawn = order[first : first + size]
+            batch = {name: pool.take(len(drawn)) for name, pool in pools.items()}
+            rows = {number: np.flatnonzero(sources[drawn] == number) for number in np.unique(sources[drawn]).tolist()}
+            return batch, [job_for(number, drawn[own], batch, own) for number, own in rows.items()]
+
+        return Batches(range(0, len(order), size), batch_at, workers, jobs_ahead=ahead)
+
+    def _fill(self, number: int, unfilled: Unfilled, batch: Batch, rows: Array) -> None:
+        part, jobs = unfilled
+        for job in jobs:
+            job()
+        self._layout.place(number, part, batch, rows)
+
+    def _by_name(self, argument: str, given: Mapping[str, Value] | None) -> list[Value | None]:
+        """Returns an argument's value for each dataset, or None where it has none."""
+        if given is not None and not isinstance(given, Mapping):
+            raise TypeError(f"In a mix, {argument} takes a dict with some of the keys {listed(self.names)}.")
+        for name in (each for each in given or () if each not in self._datasets):
+            advice = suggestion(str(name), self.names)
+            raise ValueError(
+                f"{argument} names {name!r}, which is no dataset. {advice}Choose from {listed(self.names)}."
+            )
+        return [(given or {}).get(name) for name in self.names]
+
+    def _draws(self, seed: int, epoch: int, chances: list[Array | None], buffer_mb: float, at_once: int) -> Array:
+        """Returns the positions that each dataset gives in an epoch, joined, and gives the readers room for video.
+
+        It warns if the `at_once` samples of one step of training cannot all come from different clips.
+        """
+        shares = self.shares
+        of_video = sum(shares[name] for name, data in self._datasets.items() if data._reader.clipped) or 1
+        parts, room, enough_mb = [], Counter[int](), 0.0
+        for (name, data), quota, weights in zip(self._datasets.items(), self._quotas.tolist(), chances, strict=True):
+            part = shares[name] / of_video
+            order_of_pass = partial(_order_of_pass, data, f"{seed}:{name}", weights, part * buffer_mb)
+            parts.append(draws(order_of_pass, len(data), quota, epoch))
+            enough_mb = max(enough_mb, _needed_mb(data, part * buffer_mb, round(shares[name] * at_once)) / part)
+            room[id(data._reader)] += int(part * buffer_mb * 1e6)  # The subsets of one dataset share its buffer.
+            data._reader.prepare_clips(room[id(data._reader)])
+        if enough_mb:
+            warnings.warn(
+                f"buffer_mb={buffer_mb:g} holds too few clips for the {at_once} samples of a step of training to come "
+                f"from different ones. Raise it to {math.ceil(enough_mb)}, or build with a smaller video.size.",
+                stacklevel=3,
+            )
+        return np.concatenate(parts)
+
+
+def _prepare(data: Dataset, hide_map_prob: float, augment: Augment | None) -> Mirror | None:
+    """Gets a dataset ready for an epoch, or raises if it does not allow these options. Returns its mirror, if any."""
+    reader = data._reader
+    reader.shards.files.forget_changed_files()
+    if hide_map_prob:
+        reader.prepare_hiding()
+    if augment is not None:
+        require_augmentable(augment, reader.manifest, reader.raw_images)
+    return Mirror(augment, reader.manifest, data._ranges) if augment and augment.flip else None
+
+
+def _needed_mb(data: Dataset, buffer_mb: float, at_once: int) -> float:
+    """Returns the buffer in which `at_once` samples come from different clips, or 0 if `buffer_mb` is enough."""
+    needs = data._reader.prepare_clips(buffer_bytes := buffer_mb * 1e6)
+    if not needs or needs.lanes(buffer_bytes) >= at_once or needs.all_fit(data._own(data._reader.clips), buffer_bytes):
+        return 0
+    return 1.5 * at_once * needs.lane_bytes / 1e6  # `lanes` rounds down by up to a third.
+
+
+def _order_of_pass(data: Dataset, seed: str, weights: Array | None, buffer_mb: float, number: int) -> Array:
+    return data._shuffled(f"{seed}:{number}", weights, buffer_mb)
