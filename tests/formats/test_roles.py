@@ -315,4 +315,4 @@ def test_tables_that_share_one_column_by_chance_do_not_join(project):
 def test_a_live_row_of_a_table_goes_by_its_columns_names(project):
     save_table(project, **FEATURES, action=LABELS)
     row = pd.Series({name: column[0] for name, column in reversed(FEATURES.items())})
-    assert playmill.Preprocessor.from_dataset(project.build()).push(row)["obs"].ravel().tolist() == SEEN[0].tolist()
+    assert playmill.Preprocessor.from_dataset(project.build()).push(row).ravel().tolist() == SEEN[0].tolist()
