@@ -4,13 +4,13 @@ import shutil
 from collections import defaultdict
 from typing import NamedTuple
 
-from playmill.edits.file import Edit, add_edit
+from playmill.edits.file import Edit
 from playmill.edits.news import edit_warnings, edits_file_warnings
-from playmill.edits.placing import Placement, with_anchor
+from playmill.edits.placing import Placement
 from playmill.pipeline.stages import read_recordings
 from playmill.pipeline.turn import take_turn
 from playmill.versions.manifest import read_manifest
-from support.editing import labels_of, table, write_edits
+from support.editing import add_edit, labels_of, table, with_anchor, write_edits
 
 BY_HAND, ON_THE_PAGE, FOR_ANOTHER_STORE = "by hand", "on the page", "on the page, for another store"
 ABOUT_EDITS = ("cut", "dismissal", "edit", "written_edit")

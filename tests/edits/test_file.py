@@ -1,7 +1,11 @@
+import random
+
 import pytest
 
-from playmill.edits.file import Edit, add_edit, read_edits, remove_edit
+from playmill.edits.changing import Change, change_edits
+from playmill.edits.file import Edit, read_edits
 from playmill.model.errors import SettingsError
+from support.editing import add_edit, remove_edit
 
 BY_HAND = """\
 # Ours.
@@ -74,3 +78,36 @@ def test_a_wrong_edit_is_named(settings, text, message):
     settings.edits.write_text(text)
     with pytest.raises(SettingsError, match=message):
         read_edits(settings.edits)
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_a_change_of_many_edits_does_what_lists_would_and_its_undo_restores_their_order(settings, newline):
+    chance = random.Random(0)
+    pool = [Edit(decision="cut", recording="a.npz", episode=number) for number in range(4)]
+    pool += [Edit(decision="label", recording="a.npz", columns={"qualité": number, "task": "#"}) for number in range(5)]
+    settings.edits.write_bytes(BY_HAND.replace("\n", newline).encode())
+
+    def in_file():
+        return sorted(read_edits(settings.edits), key=lambda edit: edit.decision)
+
+    for _ in range(40):
+        before, remove, add = in_file(), chance.sample(pool, chance.randrange(4)), chance.sample(pool, 2)
+        kept = [each for each in before if each not in remove and not (each in add and each.columns)]
+        expected = sorted(kept + [each for each in add if each not in kept], key=lambda edit: edit.decision)
+        undo = change_edits(Change(remove, add), settings)
+        assert (in_file(), undo is None) == (expected, expected == before)
+        if undo and chance.random() < 0.5:
+            change_edits(undo, settings)
+            assert in_file() == before
+    text = settings.edits.read_bytes().decode()
+    assert f"# About the dark one.{newline}[[dismiss]]" in text
+    assert text.count("\n") == text.count(newline)
+
+
+def test_a_label_of_another_kind_than_its_column_is_not_written(settings):
+    add_edit(Edit(decision="label", recording="a.npz", columns={"level": 1}), settings)
+    text = settings.edits.read_text()
+    for recording, value in ("b.npz", "one"), ("a.npz", True):
+        with pytest.raises(SettingsError):
+            add_edit(Edit(decision="label", recording=recording, columns={"level": value}), settings)
+    assert settings.edits.read_text() == text

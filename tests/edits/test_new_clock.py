@@ -7,13 +7,13 @@ import pytest
 
 import playmill
 from edits.editor import ABOUT_EDITS, ON_THE_PAGE, Editor
-from playmill.edits.file import Edit, add_edit, read_edits, remove_edit, replace_clock
-from playmill.edits.placing import with_anchor
+from playmill.edits.changing import replace_sync
+from playmill.edits.file import Edit, read_edits
 from playmill.model.clock import Clock
 from playmill.model.errors import PlaymillError
 from playmill.versions.diff import diff
 from playmill.versions.manifest import Version, read_manifest
-from support.editing import labels_of, table, write_edits
+from support.editing import add_edit, labels_of, remove_edit, table, with_anchor, write_edits
 from support.nudging import HELD, RATE, ROWS, START, UNFOCUSED, record_play, sync_table
 
 WRITTEN = """\
@@ -34,13 +34,13 @@ OLD = Clock(video_start=1_797_933_600, drift=0.0002)
 def test_a_new_clock_changes_only_its_values(project, newline):
     settings, nudged = project.settings(), OLD.model_copy(update={"video_start": 12.5})
     settings.edits.write_bytes(WRITTEN.replace("\n", newline).encode())
-    assert replace_clock(["a.jsonl"], OLD, nudged, settings)
+    assert replace_sync(["a.jsonl"], OLD, nudged, settings)
     changed = WRITTEN.replace("'video_start' = 2026-12-22T10:00:00", "video_start = 12.5").replace("\n", newline)
-    assert not replace_clock(["a.jsonl"], OLD, None, settings)
-    assert replace_clock(["b.jsonl"], None, OLD, settings)
+    assert not replace_sync(["a.jsonl"], OLD, None, settings)
+    assert replace_sync(["b.jsonl"], None, OLD, settings)
     assert add_edit(note := Edit(decision="note", recording="a.jsonl"), settings)
-    assert replace_clock(["b.jsonl"], OLD, other := Clock(video_start=1, fps=30), settings)
-    assert replace_clock(["b.jsonl"], other, None, settings)
+    assert replace_sync(["b.jsonl"], OLD, other := Clock(video_start=1, fps=30), settings)
+    assert replace_sync(["b.jsonl"], other, None, settings)
     assert remove_edit(note, settings)
     assert settings.edits.read_bytes() == changed.encode()
     remove_edit(read_edits(settings.edits)[0], settings)
@@ -64,7 +64,7 @@ def test_cuts_and_splits_stay_on_their_frames(project, settings, loses_its_store
     first = project.build()
     splits = {each["recording"]: each["split"] for each in labels_of(first)}
 
-    replace_clock(["a.jsonl"], Clock(video_start=START + 5 / RATE), Clock(video_start=START), snapshot.settings)
+    replace_sync(["a.jsonl"], Clock(video_start=START + 5 / RATE), Clock(video_start=START), snapshot.settings)
     if loses_its_store:
         shutil.rmtree(project.store)
     version, warnings = project.build_and_warn(**settings)

@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 
 from playmill.edits.file import Edit
-from playmill.edits.placing import with_anchor
-from support.editing import game, joined, part, play, rows_of, table, write_edits
+from support.editing import game, joined, part, play, rows_of, table, with_anchor, write_edits
 
 LONG, ABORTED = play(0, (220,)), game(0, 10)
 

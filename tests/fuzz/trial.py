@@ -7,7 +7,7 @@ from fuzz.cases import PARSERS
 from playmill.captures.scan import scan
 from playmill.config.settings import Settings
 from playmill.config.stages import Encoding, ReadSettings, ScanSettings
-from playmill.edits.file import Edit, add_edit, read_edits, remove_edit, without_notes
+from playmill.edits.file import Edit, read_edits, without_notes
 from playmill.formats.reader import Source
 from playmill.model.errors import PlaymillError
 from playmill.pipeline import stages
@@ -16,6 +16,7 @@ from playmill.quality.profile import PROFILE_JSON
 from playmill.quality.profiling import profile_of
 from playmill.sessions.reading import identify, read
 from playmill.sessions.session import Session
+from support.editing import add_edit, remove_edit
 
 
 def is_valid(parser, seed, folder):

@@ -10,14 +10,13 @@ import numpy as np
 import pytest
 
 from merge.tools import announced_moves, steps_by_split
-from playmill.edits.file import Edit, add_edit
-from playmill.edits.placing import with_anchor
+from playmill.edits.file import Edit
 from playmill.merge.kinship import find_relatives
 from playmill.pipeline.snapshot import Snapshot
 from playmill.pipeline.staleness import work_left
 from playmill.steps.index import StepIndex
 from playmill.versions.manifest import read_manifest
-from support.editing import labels_of, table
+from support.editing import add_edit, labels_of, table, with_anchor
 from support.project import run_stages, selection_of
 from support.recordings import save_arrays
 

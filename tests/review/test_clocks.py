@@ -30,7 +30,7 @@ def rows_with(page, control, delay=0):
 
 def set_clock(page, old, new, **fields):
     clocks = {name: each and {"video_start": each} for name, each in {"old": old, "new": new}.items()}
-    return page.ask("sync", {"edit": {"recording": "a.jsonl", **clocks}, **fields})
+    return page.ask("sync", {"recording": "a.jsonl", **clocks, **fields})
 
 
 def test_a_nudge_shows_what_reading_with_that_clock_gives(project, review):
@@ -42,7 +42,7 @@ def test_a_nudge_shows_what_reading_with_that_clock_gives(project, review):
     assert (rows_with(page, "w"), page.ask("edits")["unbuilt"]) == (list(range(15, 25)), 0)
     assert rows_with(page, "w", delay=5) == list(HELD["w"])
 
-    assert [bool(set_clock(page, wrong, START, session=shown)["changed"]) for _ in range(2)] == [True, False]
+    assert [bool(set_clock(page, wrong, START, sessions={"a.jsonl": shown})["undo"]) for _ in range(2)] == [True, False]
     assert read_clocks(project.folder / "edits.toml") == {"a.mkv": Clock(video_start=START)}
     for restarted, read_with in ((False, wrong), (True, START)):
         page = review() if restarted else page
@@ -52,7 +52,7 @@ def test_a_nudge_shows_what_reading_with_that_clock_gives(project, review):
         ]
         assert (recording["screen"]["clock"]["video_start"], decisions["unbuilt"]) == (read_with, 1)
     assert (rows_with(page, "w"), rows_with(page, "mouse_dx")) == (list(HELD["w"]), list(MOVES))
-    assert "error" in set_clock(page, START, wrong, session=shown)
+    assert "error" in set_clock(page, START, wrong, sessions={"a.jsonl": shown})
     project.build()
     assert page.ask("edits")["unbuilt"] == 0
     assert set_clock(page, START, None)["unbuilt"] == 1
@@ -63,7 +63,7 @@ def test_a_recording_refused_for_its_clock_offers_the_guess(project, review):
     page = review()
     (recording,) = page.ask("overview")["recordings"]
     assert (recording["code"], recording["session"]) == ("unknown_clock", None)
-    page.ask("sync", {"edit": {"recording": "a.jsonl", "old": None, "new": recording["guess"]}})
+    page.ask("sync", {"recording": "a.jsonl", "old": None, "new": recording["guess"]})
     (read,) = page.ask("look", {})["recordings"]
     assert (read["status"], read["screen"]["clock"], read["screen"]["can_change"]) == (
         "valid",

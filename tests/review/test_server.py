@@ -8,7 +8,7 @@ from playmill.pipeline.turn import take_turn
 from support.editing import play, rows_of, table, write_edits
 from support.servers import free_port
 
-CUT = {"edit": {"decision": "cut", "recording": "a.npz"}}
+CUT = {"add": [{"decision": "cut", "recording": "a.npz"}]}
 
 
 @pytest.fixture(autouse=True)
@@ -34,7 +34,7 @@ def _recording(project):
 )
 def test_another_site_or_user_can_neither_read_nor_change(project, review, headers):
     page = review()
-    for path, body in (("", None), ("?token=wrong", None), ("api/overview", None), ("api/add", CUT)):
+    for path, body in (("", None), ("?token=wrong", None), ("api/overview", None), ("api/change", CUT)):
         status, answered, _ = page.request(path, body, headers)
         assert (status, answered["Access-Control-Allow-Origin"], answered["Set-Cookie"]) == (403, None, None)
     assert not (project.folder / "edits.toml").exists()
@@ -44,7 +44,7 @@ def test_another_site_or_user_can_neither_read_nor_change(project, review, heade
 def test_a_tunnel_to_another_local_port_needs_no_setting(review, host):
     page = review()
     token = {"Cookie": "", "Authorization": f"Bearer {page.link.partition('token=')[2]}"}
-    assert page.request("api/add", CUT, token | {"Host": host, "Origin": f"http://{host}"})[0] == 200
+    assert page.request("api/change", CUT, token | {"Host": host, "Origin": f"http://{host}"})[0] == 200
     assert page.request("")[1]["Content-Security-Policy"] == "frame-ancestors 'none'"
 
 
@@ -70,9 +70,11 @@ def test_a_home_that_cannot_keep_the_secret_gets_a_remedy(project, cli, monkeypa
 
 
 def test_edits_made_at_once_through_two_servers_are_all_kept(project, review):
+    project.read()
     pages = review(), review()
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda row: pages[row % 2].add("a.npz", rows=[row, row + 1]), range(12)))
+        answers = list(pool.map(lambda row: pages[row % 2].add("a.npz", rows=[row, row + 1]), range(12)))
+    assert [each["error"] for each in answers if "error" in each] == []
     assert sorted(edit.rows[0] for edit in read_edits(project.folder / "edits.toml")) == list(range(12))
 
 
@@ -95,14 +97,14 @@ def test_a_cut_is_of_the_steps_that_the_page_showed(project, review):
     old = page.session("a.npz")
     project.record_arrays("a.npz", **play(1))
     page.ask("look", {})
-    assert "load this page again" in page.ask("add", CUT | {"session": old})["error"]
+    assert "load this page again" in page.ask("change", CUT | {"sessions": {"a.npz": old}})["error"]
 
 
 def test_a_project_with_every_sample_cut_can_still_be_opened_to_undo_it(review):
-    edit = review().add("a.npz")["changed"]
+    undo = review().add("a.npz")["undo"]
     page = review()
     assert page.ask("overview")["problem"] == "The cuts take out every sample."
-    assert page.ask("remove", {"edit": edit})["edits"] == []
+    assert page.ask("change", undo)["edits"] == []
     assert page.ask("look", {})["problem"] is None
 
 
@@ -114,8 +116,11 @@ def test_a_project_with_every_sample_cut_can_still_be_opened_to_undo_it(review):
         ("steps", None, {"start": 0, "stop": 7, "width": 0}),
         ("other", None, {"start": 0, "stop": 7}),
         ("samples", None, {"start": 0, "stop": 7}),
-        ("add", {"edit": {"decision": "cut", "recording": "a.npz", "rows": [3, 1]}}, {}),
-        ("add", [], {}),
+        ("similar", None, {"row": 0}),
+        ("similar", None, {"row": 0, "count": 0}),
+        ("change", {"add": [{"decision": "cut", "recording": "a.npz", "rows": [3, 1]}]}, {}),
+        ("change", {"add": [{"decision": "label", "recording": "a.npz", "columns": {"reward": 1}}]}, {}),
+        ("change", [], {}),
     ],
 )
 def test_a_wrong_request_gets_a_sentence(review, name, body, query):

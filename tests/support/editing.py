@@ -8,6 +8,8 @@ import urllib.request
 import numpy as np
 import pyarrow.parquet as pq
 
+from playmill.edits.changing import Change, change_edits
+from playmill.edits.placing import with_anchors
 from playmill.versions.manifest import read_manifest
 
 
@@ -50,6 +52,18 @@ def write_edits(project, *tables):
     (project.folder / "edits.toml").write_text("\n".join(tables), encoding="utf-8")
 
 
+def add_edit(edit, settings):
+    return bool(change_edits(Change(add=[edit]), settings))
+
+
+def remove_edit(edit, settings):
+    return bool(change_edits(Change(remove=[edit]), settings))
+
+
+def with_anchor(edit, recordings):
+    return (with_anchors([edit], recordings) or [None])[0]
+
+
 def labels_of(version):
     files = [version / split.labels.file for split in read_manifest(version).splits.values()]
     return [row for file in files for row in pq.read_table(file).to_pylist()]
@@ -85,4 +99,4 @@ class Client:
 
     def add(self, recording, decision="cut", **fields):
         edit = {"decision": decision, "recording": recording, **fields}
-        return self.ask("add", {"edit": edit, "session": self.session(recording)})
+        return self.ask("change", {"add": [edit], "sessions": {recording: self.session(recording)}})

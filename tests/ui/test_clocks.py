@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from playwright.sync_api import expect
 
@@ -15,7 +17,7 @@ pytestmark = pytest.mark.ui
 def expect_lit(page, lit_by_row):
     for row, lit in lit_by_row.items():
         page.get_by_label("Row", exact=True).fill(str(row))
-        expect(page.locator(".position")).to_contain_text(f"row {row} ")
+        expect(page.locator(".position")).to_have_text(re.compile(f"row {row}$"))
         expect(page.locator(".overlay .lit")).to_have_text(lit)
 
 

@@ -46,7 +46,7 @@ def reviewing(project, port):
 
 
 def expect_row(page, row):
-    expect(page.locator(".position")).to_have_text(f"row {row} of 119")
+    expect(page.locator(".position")).to_have_text(f"{row + 1} of 120 · row {row}")
     assert page.locator(".stage canvas").evaluate_all(CORNERS) == [row, 255 - row]
     expect(page.locator(".track[title=health] output")).to_have_text(f"{1000 - row:,}")
 
@@ -68,7 +68,7 @@ def test_watching_keeps_the_cameras_and_the_timeline_in_step(project, our_page):
         page.goto(url)
         page.get_by_role("link", name="0.npz").click()
         expect_row(page, 0)
-        expect(page.locator(".track .name span")).to_have_text(
+        expect(page.locator(".track:not(.score) .name span")).to_have_text(
             ["row", "fire", "turn", "motion", "ms since last step", "health"]
         )
         for key, row in (("ArrowRight", 1), ("Shift+ArrowRight", 11), ("ArrowLeft", 10), ("End", 119), ("Home", 0)):
@@ -83,7 +83,7 @@ def test_watching_keeps_the_cameras_and_the_timeline_in_step(project, our_page):
         expect_row(page, 119)
         page.get_by_label("Speed").select_option("0.1")
         press(page, "Play")
-        expect(page.locator(".position")).not_to_have_text("row 119 of 119")
+        expect(page.locator(".position")).not_to_have_text("120 of 120 · row 119")
         press(page, "Pause")
         expect_row(page, int(page.get_by_label("Row", exact=True).input_value()))
 
@@ -133,7 +133,7 @@ def test_a_large_frame_is_small_in_play_and_exact_at_rest(project, our_page):
         page.goto(f"{url}#watch?recording=a.npz")
         expect(page.locator(".rate")).to_have_text("15 steps a second, assumed")
         for row in (0, 11):
-            expect(page.locator(".position")).to_have_text(f"row {row} of 11")
+            expect(page.locator(".position")).to_have_text(f"{row + 1} of 12 · row {row}")
             expect(canvas).to_have_js_property("width", 1280)
             assert np.reshape(canvas.evaluate(last_line), (1280, 4))[:, :3].tolist() == frames[row, 719].tolist()
             if not row:
@@ -212,10 +212,10 @@ def test_two_tabs_lose_no_edit_and_another_site_makes_none(project, our_page):
         other.goto(f"http://127.0.0.1:{site.server_port}/")
         outcomes = other.evaluate(
             """async (url) => {
-              const body = JSON.stringify({ edit: { decision: "cut", recording: "2020-04-03/0.npz" } });
+              const body = JSON.stringify({ add: [{ decision: "cut", recording: "2020-04-03/0.npz" }] });
               const tries = ["cors", "no-cors"].flatMap((mode) => [
                 fetch(`${url}api/overview`, { mode, credentials: "include" }),
-                fetch(`${url}api/add`, { mode, credentials: "include", method: "POST", body }),
+                fetch(`${url}api/change`, { mode, credentials: "include", method: "POST", body }),
               ]);
               return Promise.all(tries.map((each) => each.then((response) => response.text(), () => "")));
             }""",

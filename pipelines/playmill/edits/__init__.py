@@ -7,5 +7,6 @@ A cut gets from the edits file into a version in three steps:
 3. `placed` puts the result in a table of ranges. The merge leaves those rows out, and the manifest lists them.
 
 A label goes the same way, and `labels` checks the columns that it sets.
-`news` warns of edits that are lost or have moved. The other modules are helpers of `placing`.
+`changing` writes the file for the review page, and `news` warns of edits that are lost or have moved.
+The other modules are helpers of `placing`.
 """

@@ -6,7 +6,7 @@ makes, as the `content` key.
 
 import re
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -16,6 +16,7 @@ from playmill.edits.file import Edit
 from playmill.edits.recordings import DIGITS, Recordings, Stretch, file_name, file_of, plain
 from playmill.model.records import content_name
 from playmill.sessions.selection import Selected
+from playmill.steps.index import StepIndex
 from playmill.steps.openings import TELLING_START
 from playmill.tables.columns import Array
 
@@ -51,7 +52,18 @@ class Anchor(NamedTuple):
     """Whether another recording held the same steps when the edit was made. The edit must not move to such a copy."""
 
     @classmethod
-    def of(cls, stretch: Stretch, recordings: Recordings) -> Self:
+    def of_each(cls, stretches: Sequence[Stretch], recordings: Recordings) -> list["Anchor"]:
+        """Makes the anchors of many stretches at once, since each call has to index all the recordings."""
+        index = recordings.index()
+        anchors = [cls._of(each, recordings, index) for each in stretches]
+        places = find_anchors(set(anchors), recordings)
+        return [
+            anchor._replace(is_copied=any(each.recording is not stretch.recording for each in places[anchor]))
+            for anchor, stretch in zip(anchors, stretches, strict=True)
+        ]
+
+    @classmethod
+    def _of(cls, stretch: Stretch, recordings: Recordings, index: StepIndex) -> "Anchor":
         recording, start, stop = stretch
         episodes = recordings.episodes_under(stretch)
         last = episodes[-1]
@@ -59,8 +71,8 @@ class Anchor(NamedTuple):
         end = max(min(end, last.start + len(last.steps)), start + 1)
         first = min(start, max(episodes[0].start, end - _ROWS_BESIDE))
         hashes = recordings.hashes_of(recording)[first:end]
-        rarest = int(recordings.index().locate(hashes).counts.argmin())
-        anchor = cls(
+        rarest = int(index.locate(hashes).counts.argmin())
+        return cls(
             file=file_of(recording),
             first_step=_as_text(hashes[0]),
             digest=_digest(hashes),
@@ -72,8 +84,6 @@ class Anchor(NamedTuple):
             rare_step=_as_text(hashes[rarest]),
             is_copied=False,
         )
-        places = find_anchors([anchor], recordings)[anchor]
-        return anchor._replace(is_copied=any(each.recording is not recording for each in places))
 
     @classmethod
     def parse(cls, text: str | None) -> Self | None:

@@ -387,10 +387,12 @@ def path_of(edit: Edit) -> str:
     return plain(edit.recording or "").removeprefix("./").rstrip("/")
 
 
-def with_anchor(edit: Edit, recordings: Recordings) -> Edit | None:
-    """Returns the edit with the `content` that lets any store find its steps, or None if its rows do not exist."""
-    stretch = rows_as_written(edit, recordings)
-    return Anchor.of(stretch, recordings).put_in(edit) if stretch else None
+def with_anchors(edits: Sequence[Edit], recordings: Recordings) -> list[Edit] | None:
+    """Gives each edit the `content` that lets any store find its steps. Returns None if any one's rows do not exist."""
+    stretches = [stretch for edit in edits if (stretch := rows_as_written(edit, recordings))]
+    if len(stretches) < len(edits):
+        return None
+    return list(map(Anchor.put_in, Anchor.of_each(stretches, recordings), edits)) if edits else []
 
 
 def rows_as_written(edit: Edit, recordings: Recordings) -> Stretch | None:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from playmill.config.settings import Settings, SplitSettings
-from playmill.edits.file import save_project_file
+from playmill.edits.changing import save_project_file
 from playmill.model.errors import SettingsError
 from playmill.model.names import SPLITS, UNPLACED
 from playmill.model.records import content_name

@@ -6,7 +6,7 @@ page shifts the session's controls by the difference between the two clocks.
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 from playmill.captures.scan import clock_names
 from playmill.formats.screen.reading import USUAL_RATE
@@ -15,6 +15,8 @@ from playmill.pipeline.snapshot import Snapshot
 from playmill.sessions.selection import Verdict
 from playmill.sessions.session import Refusal, Session, find_session
 from playmill.versions.manifest import Version
+
+_Sync = TypeVar("_Sync", Clock, int)
 
 
 class Clocks:
@@ -48,9 +50,9 @@ class Clocks:
             return {"guess": guess.model_copy(update={"video_start": round(guess.video_start, 6)})}
         return {}
 
-    def by_recording(self, written: Mapping[str, Clock]) -> dict[str, Clock]:
-        """Returns the written clocks by their recordings' paths. One that matches no recording keeps its name."""
-        clocks: dict[str, Clock] = {}
+    def by_recording(self, written: Mapping[str, _Sync]) -> dict[str, _Sync]:
+        """Returns written clocks or lags by their recordings' paths. One that matches no recording keeps its name."""
+        clocks: dict[str, _Sync] = {}
         for name, clock in written.items():  # Of two tables for one recording, the scan takes the first.
             clocks.setdefault(self._owners.get(name, name), clock)
         return clocks
@@ -73,6 +75,12 @@ class Clocks:
                 then = find_session(self._snapshot.store, built[verdict.path])
                 count += not isinstance(then, Session) or then.conventions.clock != clock
         return count
+
+    def count_unbuilt_lags(self, lags: Mapping[str, int], latest: Version | None) -> int:
+        """Counts the recordings whose lag, given by path, is not the one that the version `latest` was built with."""
+        built = {each.path: each.action_lag for each in latest.manifest.sources} if latest else {}
+        movable = (each for each in self._snapshot.selection.recordings if not each.session.conventions.is_from_events)
+        return sum(lags.get(each.path, 0) != built.get(each.path, 0) for each in movable)
 
     @cached_property
     def _owners(self) -> dict[str, str]:

@@ -23,6 +23,7 @@ from playmill.normalize.picks import FrameStore, read_frames
 from playmill.review import drawing
 from playmill.review.drawing import Picture
 from playmill.review.overlay import Overlay, lay_out
+from playmill.scores.names import SCORE
 from playmill.sessions.frame_files import frame_files
 from playmill.sessions.inputs import open_input
 from playmill.sessions.session import Session, pair, read_rows
@@ -57,9 +58,11 @@ class Footage:
     A missing row shows neither its picture nor its motion, since in a screen recording that may be a desktop or a chat.
     """
 
-    def __init__(self, session: Session, folder: Path, settings: Settings) -> None:
+    def __init__(self, session: Session, folder: Path, settings: Settings, scores: Array | None = None) -> None:
+        """Opens the session in `folder`. `scores` has a score for each row, if those are to be plotted too."""
         self.schema, self.rows = session.sample_schema, session.rows
-        self._session, self._folder = session, folder
+        self._session, self._folder, self._scores = session, folder, scores
+        self.has_lost_pictures = bool(session.damage and session.damage.code == "lost_pictures")
         self._index = read_rows([session], [folder])
         encoding = ReadSettings.of(settings)
         self._stores = {each.name: _open_best_form(session, folder, each, encoding) for each in self.schema.inputs}
@@ -148,6 +151,8 @@ class Footage:
         yield from (self._delayed(each, delay) if delay else each for each in self.controls)
         if REWARD in self._index:
             yield Numbers("reward", [REWARD], self._of_action(REWARD))
+        if (scores := self._scores) is not None:
+            yield Numbers("score", [SCORE], lambda rows: scores[rows, None].astype(np.float64).round(4))
         yield self.motion
         if TIME in self._index and not self.overlay:  # A screen recording's steps are all equally long.
             yield Numbers(

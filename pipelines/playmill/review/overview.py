@@ -11,7 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from playmill.config.clocks import read_clocks
+from playmill.config.clocks import read_clocks, read_lags
 from playmill.config.settings import Settings
 from playmill.edits.file import read_edits, without_notes
 from playmill.edits.news import edit_warnings
@@ -26,10 +26,13 @@ from playmill.pipeline.snapshot import Snapshot
 from playmill.pipeline.stages import merge_and_audit, merge_aside, read_recordings
 from playmill.pipeline.turn import take_turn
 from playmill.quality.audit import worst_first
+from playmill.quality.finding import Finding
 from playmill.review.clocks import Clocks
+from playmill.review.surprises import most_surprising
 from playmill.runtime.progress import Progress
+from playmill.scores.scoring import Scores, scores_of
 from playmill.sessions.selection import Verdict
-from playmill.tables.columns import pieces
+from playmill.tables.columns import Array, pieces
 from playmill.versions.manifest import latest_version
 
 
@@ -40,9 +43,16 @@ class Overview:
     """
 
     def __init__(
-        self, snapshot: Snapshot, merged: MergedSet | None, findings: Findings | None, problem: str | None = None
+        self,
+        snapshot: Snapshot,
+        turn: str | None,
+        merged: MergedSet | None,
+        findings: Findings | None,
+        problem: str | None = None,
     ) -> None:
         self.snapshot, self.settings, self.store = snapshot, snapshot.settings, snapshot.store
+        self.turn = turn
+        """The id of the last writer whose work the overview has seen. None if a writer was still at work."""
         self.selection = selection = snapshot.selection
         self.summary = summary = merged.summary if merged else None
         self.problem = problem
@@ -65,7 +75,12 @@ class Overview:
         self.clocks = Clocks(snapshot)
         self._name = uuid.uuid4().hex
         self._samples = {source.path: source.samples for source in summary.sources} if summary else {}
-        self.episodes = _episodes(selection.verdicts, merged)
+        sessions = [each.session for each in selection.recordings]
+        scores = scores_of(self.store, merged, self.settings.worker_count, sessions) if merged else None
+        self.episodes = _episodes(selection.verdicts, merged, scores)
+        self.step_scores = _step_scores(merged, scores) if merged and scores else {}
+        """The score of each row of each recording that has any, by its path. It is NaN where a row is no sample."""
+        self.surprises = _surprises(merged, scores) if merged and scores else []
         self._day_classes = _day_classes(merged) if merged and summary and summary.classes else {}
 
     @classmethod
@@ -76,25 +91,28 @@ class Overview:
         holds the lock, the overview covers only what has been read so far.
         """
         snapshot = Snapshot.take(settings)
+        seen = snapshot.last_turn
         try:
             with suppress(FileNotFoundError):  # A run has just replaced the merged set.
                 merged = None if snapshot.selection.has_waiting else snapshot.merged
                 if merged and merged.is_sound() and snapshot.findings:
-                    return cls(snapshot, merged, snapshot.findings)
+                    return cls(snapshot, seen, merged, snapshot.findings)
             if snapshot.store.has_writer() and is_upgraded(snapshot.store):
                 with tempfile.TemporaryDirectory(prefix="playmill-") as scratch:
-                    return cls(snapshot, *merge_aside(snapshot, Path(scratch)))
+                    return cls(snapshot, seen, *merge_aside(snapshot, Path(scratch)))
             with take_turn(settings, progress, doing) as turn:
+                seen = snapshot.store.turn()
                 snapshot = read_recordings(turn, turn.look(snapshot))
-                return cls(snapshot, *merge_and_audit(turn, snapshot))
+                return cls(snapshot, seen, *merge_and_audit(turn, snapshot))
         except NoSamplesError as error:
-            return cls(snapshot, None, None, str(error).replace(", so nothing was published", ""))
+            return cls(snapshot, seen, None, None, str(error).replace(", so nothing was published", ""))
 
     def as_json(self) -> dict[str, Any]:
         selection, summary = self.selection, self.summary
         schema, counts = selection.schema, summary.classes.get("train", {}) if summary else {}
         names = schema.class_names if schema else ()
         return {
+            "look": self._name,
             "captures": self.settings.captures.name,
             "schema": str(schema or ""),
             "problem": self.problem,
@@ -112,20 +130,30 @@ class Overview:
             "recordings": [self._recording(verdict) for verdict in selection.verdicts],
             "episodes": self.episodes,
             "findings": [finding.model_dump() for finding in self.findings],
+            "surprises": self.surprises,
         }
+
+    def stamp(self) -> str:
+        """Returns a text that changes with the overview and the edits file. The page asks for it every few seconds."""
+        with suppress(FileNotFoundError):
+            status = self.settings.edits.stat()
+            return f"{self._name} {status.st_mtime_ns} {status.st_size}"
+        return self._name
 
     def decisions(self) -> dict[str, Any]:
         """Reads the edits file afresh, and returns the review page's JSON about it.
 
-        That has each edit and the rows that it matches now, the user's clocks, which findings are dealt with, any
-        warnings, and how many edits and clocks differ from those of the current version.
+        That has each edit and the rows that it matches now, the user's clocks and lags, which findings are dealt with,
+        any warnings, and how many of the user's decisions differ from those of the current version.
         """
-        written, clocks = read_edits(self.settings.edits), read_clocks(self.settings.edits)
+        file, stamp = self.settings.edits, self.stamp()
+        written, clocks, lags = read_edits(file), read_clocks(file), self.clocks.by_recording(read_lags(file))
         placement = self.snapshot.place(written, latest := latest_version(self.store))
         edits, built = placement.edits, {each.as_written for each in without_notes(placement.published)}
         idle = {name_of(each) for each in edits.idle_dismissals(self.findings)}
         return {
             "look": self._name,
+            "stamp": stamp,
             "project": self.project,
             "file": self.settings.edits.name,
             "edits": [
@@ -137,19 +165,26 @@ class Overview:
                 for edit in placement.placed
             ],
             "clocks": [{"recording": path, "clock": each} for path, each in self.clocks.by_recording(clocks).items()],
-            "settled": [
-                edits.settles(each) or ("dropped" if each.kind in self.settings.drop else None)
-                for each in self.findings
-            ],
+            "lags": [{"recording": path, "lag": each} for path, each in lags.items()],
+            "settled": [edits.settles(each) or self._settled_otherwise(each, lags) for each in self.findings],
             "warnings": list(map(str, edit_warnings(placement, self.settings.edits))),
-            "unbuilt": len(set(without_notes(written)) ^ built) + self.clocks.count_unbuilt(clocks, latest),
+            "unbuilt": len(set(without_notes(written)) ^ built)
+            + self.clocks.count_unbuilt(clocks, latest)
+            + self.clocks.count_unbuilt_lags(lags, latest),
         }
+
+    def _settled_otherwise(self, finding: Finding, lags: dict[str, int]) -> str | None:
+        """Returns "mended" if the user's `lags` have the one that a finding proposes, or "dropped" if `drop` has it."""
+        if finding.lag is not None and finding.recording and lags.get(finding.recording, 0) == finding.lag:
+            return "mended"
+        return "dropped" if finding.kind in self.settings.drop else None
 
     def _recording(self, verdict: Verdict) -> dict[str, Any]:
         session = verdict.session and verdict.session.name
         shown = {
             "samples": self._samples.get(verdict.path, 0),
             "session": session if session in self.readable else None,
+            "lag": verdict.session.action_lag if verdict.session else 0,
         }
         return verdict.as_json() | shown | self.clocks.facts_of(verdict)
 
@@ -163,7 +198,7 @@ class Overview:
         }
 
 
-def _episodes(verdicts: Sequence[Verdict], merged: MergedSet | None) -> list[dict[str, Any]]:
+def _episodes(verdicts: Sequence[Verdict], merged: MergedSet | None, scores: Scores | None) -> list[dict[str, Any]]:
     """Lists the episodes. A recording that is not in the dataset is listed as one episode, so every file shows."""
     by_path = defaultdict(list)
     if merged:
@@ -178,8 +213,10 @@ def _episodes(verdicts: Sequence[Verdict], merged: MergedSet | None) -> list[dic
             "split": [SPLITS[split] if split >= 0 else "" for split in table[SPLIT].tolist()],
             "samples": table[STEPS].tolist(),
         }
-        if RECORDED_RETURN in table:  # JSON has no NaN, which is an unknown return.
-            columns["return"] = [None if np.isnan(each) else each for each in table[RECORDED_RETURN].tolist()]
+        if RECORDED_RETURN in table:
+            columns["return"] = _as_json(table[RECORDED_RETURN])
+        for name, column in scores.episodes.items() if scores else ():
+            columns[name] = _as_json(column.astype(np.float64).round(4))
         for source, *values in zip(table[SOURCE].tolist(), *columns.values(), strict=True):
             by_path[summary.sources[source].path].append(dict(zip(columns, values, strict=True)))
     episodes = []
@@ -187,6 +224,29 @@ def _episodes(verdicts: Sequence[Verdict], merged: MergedSet | None) -> list[dic
         whole = {"start": 0, "stop": verdict.session.rows if verdict.session else 0, "samples": 0}
         episodes += [{"recording": number} | each for each in by_path.get(verdict.path, [whole])]
     return episodes
+
+
+def _as_json(column: Array) -> list[float | None]:
+    """Returns a column as a list with None for each unknown value, since JSON has no NaN."""
+    return [None if np.isnan(each) else each for each in column.tolist()]
+
+
+def _step_scores(merged: MergedSet, scores: Scores) -> dict[str, Array]:
+    by_recording = zip(merged.summary.sources, np.split(scores.steps, merged.sources[FIRST_ROW][1:-1]), strict=True)
+    return {source.path: own for source, own in by_recording if not np.isnan(own).all()}
+
+
+def _surprises(merged: MergedSet, scores: Scores) -> list[dict[str, Any]]:
+    """Returns the JSON of the most surprising moments, each with its recording, row and score."""
+    rows, first_rows = most_surprising(scores.steps, merged.episodes[FIRST_ROW]), merged.sources[FIRST_ROW]
+    return [
+        {
+            "recording": merged.summary.sources[source].path,
+            "row": row - int(first_rows[source]),
+            "score": float(scores.steps[row]),
+        }
+        for row, source in zip(rows, np.searchsorted(first_rows, rows, "right") - 1, strict=True)
+    ]
 
 
 def _day_classes(merged: MergedSet) -> dict[str, dict[str, int]]:

@@ -16,10 +16,14 @@ from playmill.runtime.progress import Progress
 
 _SCRIPTS = (
     "dom",
+    "place",
     "project",
     "timeline",
+    "labels",
     "episodes",
+    "bulk",
     "findings",
+    "moments",
     "dataset",
     "overlay",
     "player",
@@ -27,7 +31,7 @@ _SCRIPTS = (
     "watch",
     "main",
 )
-_CARD_BYTES, _STRIP_BYTES = 8_000_000, 4_000_000
+_CARD_BYTES, _STRIP_BYTES, _MOMENT_BYTES = 8_000_000, 4_000_000, 2_000_000
 
 
 def page(answers: Mapping[str, Any] | None = None) -> str:
@@ -60,7 +64,7 @@ def report(overview: Overview, progress: Progress) -> str:
     views, content = Views(overview), overview.as_json()
     recordings = content["recordings"]
     sessions = {each["path"]: each["session"] for each in recordings}
-    cards, strips = {}, {}
+    cards, strips, moments = {}, {}, {}
     for finding in (each for each in overview.findings if each.recording):
         session, rows = sessions[finding.recording], range(finding.start, finding.stop)
         cards[f"{_question('card', session, rows)}&kind={finding.kind}"] = partial(
@@ -71,9 +75,13 @@ def report(overview: Overview, progress: Progress) -> str:
         if session := recordings[episode["recording"]]["session"]:
             rows = range(episode["start"], episode["stop"])
             strips[_question("strip", session, rows)] = partial(views.strip, session, rows)
+    for surprise in overview.surprises:
+        session, row = sessions[surprise["recording"]], surprise["row"]
+        moments[_question("moment", session, range(row, row + 1))] = partial(views.moment, session, row)
     answers = {"overview": content, "edits": overview.decisions()}
-    with progress.task("Drawing", _CARD_BYTES + _STRIP_BYTES) as advance:
+    with progress.task("Drawing", _CARD_BYTES + _STRIP_BYTES + _MOMENT_BYTES) as advance:
         answers |= _within(_CARD_BYTES, cards.items(), advance) | _within(_STRIP_BYTES, strips.items(), advance)
+        answers |= _within(_MOMENT_BYTES, moments.items(), advance)
     return page(answers)
 
 

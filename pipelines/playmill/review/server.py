@@ -4,6 +4,7 @@ import socket
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Annotated, Any, TypeVar
 
 import pydantic
@@ -16,19 +17,21 @@ from starlette.routing import Mount, Route
 
 from playmill.config.settings import Settings
 from playmill.config.source import SettingsSource
-from playmill.edits.file import add_edit, edit_of, remove_edit, replace_clock
-from playmill.edits.placing import with_anchor
-from playmill.model.clock import Clock
+from playmill.edits.changing import Change, Position, change_edits, replace_sync
+from playmill.edits.file import Sync, edit_of
+from playmill.edits.placing import with_anchors
 from playmill.model.errors import PlaymillError, SettingsError, sentence
 from playmill.model.records import Record
 from playmill.review.address import DEFAULT_PORT, path_prefix, url_of
 from playmill.review.hosting import hosting, listen
 from playmill.review.overview import Overview
 from playmill.review.report import as_json, page
+from playmill.review.similar import Similar
 from playmill.review.views import Views
 from playmill.runtime.progress import Progress
 
-_MOST_STEPS_AT_ONCE, _MOST_CONTROLS_AT_ONCE = 64, 4096
+_MOST_STEPS_AT_ONCE, _MOST_CONTROLS_AT_ONCE, _MOST_FOUND = 64, 4096, 1000
+_NOT_AS_SHOWN = "Those rows are not in the dataset as it now is: load this page again."
 Given = TypeVar("Given", bound=Record)
 
 _PORTS_TRIED = 20
@@ -47,21 +50,37 @@ class _Question(Record):
     """The screen pixels across which each picture will be played. Without it, pictures are sent exactly."""
 
 
-class _Change(Record):
-    edit: dict[str, Any]
-    """The fields of an `Edit`, or for "sync" those of a `_ClockChange`."""
-    session: str | None = None
-    """The session of the recording that the page showed. It is given for a new edit, and for a nudged clock."""
+class _Search(Record):
+    session: str
+    row: Annotated[int, pydantic.Field(ge=0)]
+    by: str = ""
+    """The vector column to compare by. Without one, it is the built-in descriptor."""
+    count: Annotated[int, pydantic.Field(ge=1, le=_MOST_FOUND)] = 24
+
+
+class _Request(Record):
+    """What any request to change the edits file may say about the page that sends it."""
+
+    sessions: dict[str, str] = {}
+    """The session that the page showed of each recording, by path. It is given for new edits and nudged clocks."""
     project: str | None = None
     """The `Overview.project` that the page was loaded with. A change is refused if another project is served now."""
 
 
-class _ClockChange(Record):
-    """A recording's whole clock before and after, and not a difference, so that sending it twice shifts it once."""
+class _EditsRequest(_Request):
+    """The parts of a `Change`, with each edit as a dict of its fields."""
+
+    remove: list[dict[str, Any]] = []
+    add: list[dict[str, Any]] = []
+    restore: list[tuple[Position, dict[str, Any]]] = []
+
+
+class _SyncRequest(_Request):
+    """A recording's whole clock or lag before and after, not a difference, so that sending it twice shifts it once."""
 
     recording: str
-    old: Clock | None
-    new: Clock | None
+    old: Sync | None
+    new: Sync | None
 
 
 class Reviewing:
@@ -69,17 +88,29 @@ class Reviewing:
         self._source, self._progress = source, progress
         self._looking = threading.RLock()
         self._look: Views | None = None
-        self._turn: str | None = None
+        self._similar = Similar(progress)
 
     def look_again(self) -> Views:
         with self._looking:
             self._look = Views(Overview.take(self._source.load(), self._progress, "`playmill review`"))
-            self._turn = self._look.overview.store.last_turn()
+            self._similar.release_unless(self._look.overview.store.latest())
             return self._look
 
     def answer(self, name: str, given: Mapping[str, Any]) -> object:
-        if name in ("overview", "edits"):
-            return self._fresh().as_json() if name == "overview" else self._fresh().decisions()
+        """Handles a GET from the page, and returns the JSON for it."""
+        match name:
+            case "overview":
+                return self._fresh().as_json()
+            case "edits":
+                return self._fresh().decisions()
+            case "stamp":
+                return self._fresh().stamp()
+            case "columns":
+                return self._similar.columns(self._current().overview)
+            case "similar":
+                views, search = self._current(), _checked(_Search, dict(given))
+                session = views.session(search.session)
+                return self._similar.find(views.overview, session, search.row, search.count, search.by or None)
         views, asked = self._current(), _checked(_Question, dict(given))
         session = views.session(asked.session)
         if not (rows := range(asked.start, min(asked.stop, session.rows))):
@@ -87,6 +118,8 @@ class Reviewing:
         match name:
             case "strip":
                 return views.strip(session.name, rows)
+            case "moment":
+                return views.moment(session.name, rows.start)
             case "card":
                 return views.card(session.name, rows, asked.kind)
             case "tracks":
@@ -100,34 +133,22 @@ class Reviewing:
         raise SettingsError(f"There is no question {name!r}.")
 
     def change(self, name: str, given: Mapping[str, Any]) -> object:
-        """Handles a POST from the page: "add", "remove" and "sync" change the edits file, and "look" looks again.
+        """Handles a POST from the page: "change" and "sync" change the edits file, and "look" looks again.
 
-        The edits file is read afresh, so no page undoes another's change. Returns the JSON for the page.
+        The edits file is read afresh, so no page undoes another's change. Returns the JSON for the page, whose `undo`
+        is the body of the opposite request, or None if nothing changed.
         """
         if name == "look":
             return self.look_again().overview.as_json()
-        overview, asked = self._current().overview, _checked(_Change, given)
-        if asked.project not in (None, overview.project):
-            raise PlaymillError(
-                "This address now serves another project, so nothing was changed: load this page again."
-            )
-        if name == "sync":
-            changed = _change_clock(_checked(_ClockChange, asked.edit), asked.session, overview)
-            return self._fresh().decisions() | {"changed": asked.edit if changed else None}
-        edit = edit_of(asked.edit, "That edit cannot be made")
-        if name == "remove":
-            changed = remove_edit(edit, overview.settings)
-        elif name == "add":
-            if asked.session:
-                is_as_shown = _is_as_shown(edit.recording, asked.session, overview)
-                anchored = with_anchor(edit, overview.snapshot.hashed_recordings) if is_as_shown else None
-                if not anchored:
-                    raise PlaymillError("Those rows are not in the dataset as it now is: load this page again.")
-                edit = anchored
-            changed = add_edit(edit, overview.settings)
-        else:
+        if name not in ("change", "sync"):
             raise SettingsError(f"There is no change {name!r}.")
-        return self._fresh().decisions() | {"changed": edit.model_dump(exclude_none=True) if changed else None}
+        overview = self._current().overview
+        _require_as_shown(_checked(_Request, given), overview)
+        if name == "change":
+            undo = _change_edits(_checked(_EditsRequest, given), overview)
+        else:
+            undo = _change_sync(_checked(_SyncRequest, given), overview)
+        return self._fresh().decisions() | {"undo": undo}
 
     def _current(self) -> Views:
         if self._look:
@@ -142,17 +163,46 @@ class Reviewing:
         """
         with self._looking:
             look = self._current()
-            return (look if look.overview.store.last_turn() in (self._turn, None) else self.look_again()).overview
+            return (
+                look if look.overview.store.last_turn() in (look.overview.turn, None) else self.look_again()
+            ).overview
 
 
-def _is_as_shown(path: str | None, session: str, overview: Overview) -> bool:
-    return any(each.path == path and each.session.name == session for each in overview.selection.recordings)
+def _require_as_shown(asked: _Request, overview: Overview) -> None:
+    """Raises unless the project and the recordings are those that the page showed."""
+    if asked.project not in (None, overview.project):
+        raise PlaymillError("This address now serves another project, so nothing was changed: load this page again.")
+    sessions = {each.path: each.session.name for each in overview.selection.recordings}
+    if not asked.sessions.items() <= sessions.items():
+        raise PlaymillError(_NOT_AS_SHOWN)
 
 
-def _change_clock(asked: _ClockChange, session: str | None, overview: Overview) -> bool:
-    if session and not _is_as_shown(asked.recording, session, overview):
-        raise PlaymillError("That recording is not in the dataset as the page shows it: load this page again.")
-    return replace_clock(overview.clocks.names_of(asked.recording), asked.old, asked.new, overview.settings)
+def _change_edits(asked: _EditsRequest, overview: Overview) -> dict[str, Any] | None:
+    """Changes the edits file, anchoring each new edit of a shown recording. Returns the request to undo that."""
+    parse = partial(edit_of, place="That edit cannot be made")
+    added = list(map(parse, asked.add))
+    shown = [each for each in added if each.recording in asked.sessions]
+    if (anchored := with_anchors(shown, overview.snapshot.hashed_recordings)) is None:
+        raise PlaymillError(_NOT_AS_SHOWN)
+    with_anchor = dict(zip(shown, anchored, strict=True))
+    change = Change(
+        remove=list(map(parse, asked.remove)),
+        add=[with_anchor.get(each, each) for each in added],
+        restore=[(position, parse(each)) for position, each in asked.restore],
+    )
+    if not (undo := change_edits(change, overview.settings)):
+        return None
+    return {
+        "remove": [each.model_dump(exclude_none=True) for each in undo.remove],
+        "restore": [(position, each.model_dump(exclude_none=True)) for position, each in undo.restore],
+    }
+
+
+def _change_sync(asked: _SyncRequest, overview: Overview) -> dict[str, Any] | None:
+    """Changes a recording's clock or lag in the edits file, and returns the request to undo that."""
+    if not replace_sync(overview.clocks.names_of(asked.recording), asked.old, asked.new, overview.settings):
+        return None
+    return {"recording": asked.recording, "old": asked.new, "new": asked.old}
 
 
 def _checked(shape: type[Given], given: object) -> Given:

@@ -30,7 +30,10 @@ _OPEN_RECORDINGS = 4
 _STRIP_BINS, _CARD_BINS, _WATCH_BINS = 50, 150, 900
 _STRIP_CONTROLS, _CARD_VARIABLES = 8, 8
 _STILL_WIDTH = 168
-_MISSING = "The picture is missing or damaged, so this row is no sample."
+_MOMENT_WIDTH, _MOMENT_MARGIN = 240, 10
+_GAP = "The recording has a gap here, so this row is no sample."
+# A session does not say which of its gaps are lost pictures, and which are rows that its reader left out.
+_PERHAPS_LOST = "Some of this recording's pictures are missing or damaged, and this may be one."
 _KINDS_OF_LOOK = ("swapped_channels", "upside_down", "darker", "brighter")
 
 _MOST_NUMBERS = 32
@@ -71,6 +74,15 @@ class Views:
                 stills.append(_still(usual, statistics.median_low(usual.spread(3)), "another recording", inside=False))
         lines = timeline(footage, around, _CARD_BINS, [*footage.controls, footage.motion, *variables])
         return {"stills": stills, "timeline": lines}
+
+    def moment(self, session: str, row: int) -> dict[str, Any]:
+        """Returns the JSON of one row, for a list of moments: its action, and its picture or the values around it."""
+        footage = self._footage(session)
+        if footage.schema.images:
+            return {"action": footage.action(row), "url": drawing.data_url(footage.frame(row, _MOMENT_WIDTH))}
+        around = range(max(0, row - _MOMENT_MARGIN), min(footage.rows, row + _MOMENT_MARGIN + 1))
+        lines = timeline(footage, around, _STRIP_BINS, _first(footage.variables, _CARD_VARIABLES))
+        return {"action": footage.action(row), "timeline": lines}
 
     def tracks(self, session: str, rows: range, delay: int) -> dict[str, Any]:
         footage = self._footage(session)
@@ -115,7 +127,9 @@ class Views:
         return [step | each for step, each in zip(recorded, as_given, strict=True)]
 
     def _open(self, name: str) -> Footage:
-        return Footage(self.session(name), self.overview.store.sessions / name, self.overview.settings)
+        overview, session = self.overview, self.session(name)
+        scores = overview.step_scores.get(overview.readable[name].path)
+        return Footage(session, overview.store.sessions / name, overview.settings, scores)
 
     def _usual_footage(self, session: str) -> Footage | None:
         """Opens a recording that has no finding, to show beside `session`. Returns None if there is none.
@@ -137,12 +151,12 @@ def _without_pictures(footage: Footage, rows: range) -> list[dict[str, Any]]:
     """Returns the JSON of each row's class, values and remarks, for the player."""
     chosen = slice(rows.start, rows.stop, rows.step)
     values = np.hstack([each.read(chosen) for each in footage.numbers()])
-    labels = footage.labels(chosen)
+    labels, gap = footage.labels(chosen), [_GAP, _PERHAPS_LOST] if footage.has_lost_pictures else [_GAP]
     return [
         {
             "row": row,
             "is_missing": bool(footage.missing[row]),
-            "remarks": [_MISSING] if footage.missing[row] and not footage.overlay else [],
+            "remarks": gap if footage.missing[row] and not footage.overlay else [],
             "class": None if labels is None else footage.class_name(int(labels[number])),
             "values": [each if np.isfinite(each) else None for each in values[number].tolist()],
         }

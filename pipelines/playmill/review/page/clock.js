@@ -1,8 +1,8 @@
-// A screen recording's clock: where it came from, nudging it, and the [[sync]] tables of the edits file.
+// The [[sync]] tables of the edits file: a screen recording's clock, nudging that, and another recording's lag.
 
 const writtenClock = (path) => project.decisions.clocks.find((each) => each.recording === path)?.clock ?? null;
 const isSameClock = (one, other) => ["video_start", "drift", "fps"].every((key) => one?.[key] === other?.[key]);
-const setClock = (path, clock, shown) => change("sync", { recording: path, old: writtenClock(path), new: clock }, shown);
+const setClock = (path, clock, shown) => changeSync("clock", path, writtenClock(path), clock, shown);
 const clockInWords = ({ video_start: start, drift, fps }) =>
   [`video_start = ${Number(start.toFixed(3))}`, drift && `drift = ${Number(drift.toPrecision(3))}`, fps && `fps = ${fps}`].filter(Boolean).join(", ");
 const delayInWords = (seconds) => `${Math.abs(seconds).toFixed(2)} s ${seconds > 0 ? "later" : "earlier"}`;
@@ -105,10 +105,37 @@ function guessButton(recording) {
   });
 }
 
-function clockCard({ recording, clock }) {
+function syncCard(recording, text, remove) {
   const matches = project.overview.byPath.has(recording);
-  return element("article", { className: matches ? "" : "warning" },
+  return element("article", { className: matches ? "sync" : "warning" },
     element("h3", { className: "row" },
-      chip("sync", ""), !matches && chip("matches nothing", ""), pathLink(recording), element("span", { className: "soft" }, clockInWords(clock)),
-      !IS_REPORT && decisionButton("Remove", () => setClock(recording, null), "spread")));
+      chip("sync", ""), !matches && chip("matches nothing", ""), pathLink(recording), element("span", { className: "soft" }, text),
+      !IS_REPORT && decisionButton("Remove", remove, "spread")));
+}
+
+const clockCard = ({ recording, clock }) => syncCard(recording, clockInWords(clock), () => setClock(recording, null));
+const lagCard = ({ recording, lag }) => syncCard(recording, `action_lag = ${lag}`, () => setLag(recording, null));
+
+// A lag is by how many steps a recording's actions are late. A null stands for no table.
+const writtenLag = (path) => project.decisions.lags.find((each) => each.recording === path)?.lag ?? null;
+const moveInWords = (lag) => `${counted(Math.abs(lag), "step")} ${lag > 0 ? "earlier" : "later"}`;
+
+function setLag(path, lag, shown) {
+  const tableOf = (steps) => (steps === null ? null : { action_lag: steps });
+  return changeSync("lag", path, tableOf(writtenLag(path)), tableOf(lag), shown);
+}
+
+// A finding's `lag` is the whole value to write, and its recording's is the one that the audit saw.
+function mendButton({ lag }, recording) {
+  if (lag == null || !recording) return null;
+  return decisionButton(`Mend: move its actions ${moveInWords(lag - recording.lag)}`, () => setLag(recording.path, lag || null, recording), "main");
+}
+
+// The player shows the actions as they were at the last look.
+function lagNews({ path, lag: shown, screen }) {
+  const written = writtenLag(path), toCome = screen ? 0 : (written ?? 0) - shown;
+  return [
+    written !== null && lagCard({ recording: path, lag: written }),
+    toCome !== 0 && notice(`The next build has this recording's actions ${moveInWords(toCome)} than they are shown. Look again to see them so.`, ""),
+  ];
 }

@@ -30,7 +30,7 @@ function datasetView() {
     element("h2", {}, "Days"),
     ...ifClasses(legend(classes)),
     table([
-      { name: "Day", value: (day) => day.day },
+      { name: "Day", value: (day) => day.day, cell: ({ day }) => element("a", { href: addressOf("episodes", { day }) }, day) },
       number("Recordings", (day) => day.recordings),
       number("Rejected", (day) => day.rejected),
       number("Samples", (day) => day.samples),

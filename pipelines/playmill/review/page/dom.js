@@ -17,6 +17,18 @@ function short(number) {
   return size >= 1000 ? count(Math.round(number)) : String(Number(number.toPrecision(4)));
 }
 
+// A search ignores case and accents. macOS saves "ë" as two characters, and a keyboard types it as one.
+const folded = (text) => text.normalize("NFKD").replace(/[\u0300-\u036f]/g, "").toLowerCase();
+
+// Returns a test of whether some texts hold every word of a search.
+function matcherOf(search) {
+  const words = folded(search).split(/\s+/).filter(Boolean);
+  return (...texts) => {
+    const text = folded(texts.flat().join(" "));
+    return words.every((word) => text.includes(word));
+  };
+}
+
 // Strings become text nodes, so nothing in a file's name or a note is ever markup.
 function element(tag, properties, ...children) {
   const made = Object.assign(document.createElement(tag), properties);
@@ -57,17 +69,17 @@ function say(text, tone = "") {
 // Draws a page of items at a time, which is what keeps thousands of them quick.
 function pager(target, draw, pageSize) {
   let items = [];
-  const more = button("", showMore, { className: "more" });
-  function showMore() {
-    const shown = target.childElementCount;
-    target.append(...items.slice(shown, shown + pageSize).map(draw));
+  const more = button("", () => showUpTo(target.childElementCount + pageSize), { className: "more", ariaLabel: "Show more" });
+  Object.assign(target, { showUpTo }).classList.add("paged");
+  function showUpTo(length) {
+    for (const item of items.slice(target.childElementCount, length)) target.append(draw(item));
     more.textContent = `Show more (${count(items.length - target.childElementCount)} left)`;
     more.hidden = items.length === target.childElementCount;
   }
   function show(wanted) {
     items = wanted;
     target.replaceChildren();
-    showMore();
+    showUpTo(pageSize);
   }
   return { more, show };
 }
@@ -83,13 +95,13 @@ function sorted(rows, columns, order) {
     .map(([, row]) => row);
 }
 
-// A column is {name, value, cell, className}. Those with a value can be sorted.
+// A column is {name, value, cell, className, title}. Those with a value can be sorted.
 function table(columns, allRows, { order = null, onSort = () => {} } = {}) {
   let rows;
   const body = element("tbody");
   const pages = pager(body, (row) => element("tr", {}, columns.map((column) => cellOf(row, column))), 50);
-  const heads = columns.map(({ name, value, className = "" }) =>
-    element("th", { className, scope: "col" }, value ? button(name, () => sortBy(order === name ? `-${name}` : name)) : name));
+  const heads = columns.map(({ name, value, className = "", title = "" }) =>
+    element("th", { className, title, scope: "col" }, value ? button(name, () => sortBy(order === name ? `-${name}` : name)) : name));
   function cellOf(row, { name, cell, value, className = "" }) {
     const made = element("td", { className }, cell ? cell(row) : className === "number" ? short(value(row)) : value(row));
     made.dataset.name = name.toLowerCase();

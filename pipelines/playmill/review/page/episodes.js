@@ -13,27 +13,41 @@ let listAddress = "#episodes";
 // Each filter gives the values by which an episode can be chosen.
 const CHOICES = {
   day: (episode) => [episode.recording.day],
-  task: (episode) => [episode.task],
+  task: tasksOf,
+  label: labelsOf,
   split: (episode) => [episode.split],
   verdict: (episode) => [verdictOf(episode)],
   finding: (episode) => (kindsOf(episode).length ? ["some", ...kindsOf(episode)] : ["none"]),
 };
-const RANGES = { length: lengthOf, return: (episode) => episode.return ?? NaN };
+const RANGES = { length: lengthOf, return: (episode) => episode.return ?? NaN, score: (episode) => episode.score ?? NaN };
+
+// An episode's score and action statistics: each one's key, name, meaning and spelling.
+const twoPlaces = (number) => (number == null ? "" : number.toFixed(2));
+const wholePercent = (share) => (share == null ? "" : `${Math.round(100 * share)}%`);
+const STATISTICS = [
+  ["score", "Score", "How well the rest of the data predicts its actions: at most 1, and 0 by chance", twoPlaces],
+  ["idle_share", "Idle", "The share of its samples with no input", wholePercent],
+  ["action_changes", "Changes", "The share of its samples whose action differs from the step before", wholePercent],
+  ["action_entropy", "Entropy", "How varied its actions are, in bits", twoPlaces],
+];
 
 function episodeColumns() {
   const has = (key) => project.overview.episodes.some((episode) => episode[key] != null && episode[key] !== "");
   const named = (episode) => [
     pathLink(episode.recording.path, episode.start, nameOf(episode)),
     element("div", { className: "soft" }, [notesOf(episode), remarksOf(episode)].filter(Boolean).join(" · ")),
+    labelsOf(episode).flatMap((text) => [labelChip(text), " "]),
     guessButton(episode.recording),
-  ];
+  ].flat();
   return [
     { name: "Episode", value: nameOf, cell: named, className: "text" },
     { name: "Day", value: (episode) => episode.recording.day, className: "fixed" },
-    has("task") && { name: "Task", value: (episode) => episode.task, className: "text" },
+    (has("task") || project.decisions.edits.some(({ edit }) => edit.columns?.task)) && { name: "Task", value: (episode) => tasksOf(episode).join(" · "), className: "text" },
     { name: "Split", value: (episode) => episode.split || null },
     { name: "Length", value: lengthOf, className: "number" },
     has("return") && { name: "Return", value: (episode) => episode.return, className: "number" },
+    ...STATISTICS.filter(([key]) => has(key)).map(([key, name, title, spell]) =>
+      ({ name, title, value: (episode) => episode[key], cell: (episode) => spell(episode[key]), className: "number" })),
     { name: "Verdict", value: verdictOf, cell: (episode) => (verdictOf(episode) === "valid" ? "valid" : chip(verdictOf(episode))) },
     {
       name: "Findings",
@@ -68,13 +82,11 @@ function strip(episode) {
 }
 
 function chosenEpisodes(parameters) {
-  const words = (parameters.get("text") ?? "").toLowerCase().split(/\s+/).filter(Boolean);
-  const textOf = (episode) => [
-    nameOf(episode), remarksOf(episode), notesOf(episode), inWords(kindsOf(episode).join(" ")), kindsOf(episode),
-    episode.recording.day, episode.task, episode.split, verdictOf(episode),
-  ].join(" ").toLowerCase();
-  const hasWords = (text) => words.every((word) => text.includes(word));
-  const tests = words.length ? [(episode) => hasWords(textOf(episode))] : [];
+  const search = parameters.get("text"), matches = matcherOf(search ?? "");
+  const isFound = (episode) => matches(
+    nameOf(episode), remarksOf(episode), notesOf(episode), kindsOf(episode).map(inWords), kindsOf(episode),
+    episode.recording.day, tasksOf(episode), labelsOf(episode), episode.split, verdictOf(episode));
+  const tests = search ? [isFound] : [];
   for (const [key, wanted] of parameters) {
     const [, end, name] = key.match(/^(least-|most-)?(.*)$/s);
     if (!end && Object.hasOwn(CHOICES, name)) tests.push((episode) => CHOICES[name](episode).includes(wanted));
@@ -90,7 +102,7 @@ function listedEpisodes() {
 }
 
 function episodesView(parameters) {
-  const { episodes, classes } = project.overview, total = soft();
+  const { episodes, classes } = project.overview, total = soft(), bulk = !IS_REPORT && new BulkPanel();
   const list = table(episodeColumns(), [], { order: parameters.get("order"), onSort: (order) => set("order", order) });
   function set(key, value) {
     if (value) parameters.set(key, value);
@@ -101,31 +113,34 @@ function episodesView(parameters) {
     const chosen = chosenEpisodes(parameters);
     total.textContent = `${count(chosen.length)} of ${counted(episodes.length, "episode")}, ${counted(sum(chosen.map(lengthOf)), "row")}`;
     list.show(chosen);
+    if (bulk) bulk.show(chosen, [...parameters.keys()].every((key) => key === "day" || key === "order") && parameters.get("day"));
   }
   function field(tag, key, properties, ...children) {
     const made = element(tag, { autocomplete: "off", oninput: () => (set(key, made.value), show()), ...properties }, ...children);
     made.value = parameters.get(key) ?? "";
     return made;
   }
-  function choice([key, valuesOf]) {
-    const values = [...new Set([...episodes.flatMap(valuesOf), parameters.get(key)])].filter(Boolean).sort(collator.compare);
+  function choice([key, choicesOf]) {
+    const values = [...new Set([...episodes.flatMap(choicesOf), parameters.get(key)])].filter(Boolean).sort(collator.compare);
     const options = values.map((value) => new Option(key === "finding" ? inWords(value) : value, value));
     return values.length > 0 && element("label", {}, key, field("select", key, { ariaLabel: key }, new Option("any", ""), options));
   }
   function range([key, valueOf]) {
     const end = (which) => field("input", `${which}-${key}`, { type: "number", step: "any", placeholder: which, ariaLabel: `${which} ${key}` });
-    return episodes.some((episode) => valueOf(episode) != null) && element("label", {}, key, end("least"), end("most"));
+    return episodes.some((episode) => !Number.isNaN(valueOf(episode))) && element("label", {}, key, end("least"), end("most"));
   }
   listAddress = addressOf("episodes", parameters);
   show();
   return {
-    onDecisions: show,
+    // A label may add a column or a filter.
+    isStale: () => true,
     content: [
       element("div", { className: "row filters" },
-        field("input", "text", { type: "search", placeholder: "Search paths, findings, reasons and notes", ariaLabel: "Search" }),
+        field("input", "text", { type: "search", placeholder: "Search paths, findings, labels, reasons and notes", ariaLabel: "Search" }),
         Object.entries(CHOICES).map(choice),
         Object.entries(RANGES).map(range)),
       total,
+      bulk?.element,
       classes.length > 0 && legend(classes),
       list.element,
     ],

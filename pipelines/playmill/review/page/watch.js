@@ -10,6 +10,7 @@ class Watch {
     this.remarks = element("div", { className: "remarks soft" });
     this.cards = element("div", { style: "display:contents" });
     this.verdict = element("span");
+    this.facts = element("span", { className: "soft" });
     const screen = element("div", { className: "screen" }, this.player.stage, this.transport(), this.remarks, this.tracks);
     this.content = [this.heading(), element("div", { className: "watch" }, screen, element("aside", {}, this.clock?.element, this.decidePanel(), this.cards, this.keyList()))];
     this.select(null);
@@ -22,10 +23,10 @@ class Watch {
     return addressOf("watch", { recording: this.episode.recording.path, row: this.player.row });
   }
 
-  // A screen recording that was read with a new clock has the same rows, so the page can go on from where it was.
-  get isReadAgain() {
-    const { recording } = this.episode, now = project.overview.byPath.get(recording.path);
-    return Boolean(recording.screen) && now?.session !== recording.session;
+  // Whether the rows on show have changed, as with a new clock or lag, or have been divided otherwise.
+  isStale() {
+    const { recording, start, stop } = this.episode, now = project.overview.byPath.get(recording.path);
+    return now?.session !== recording.session || now.lag !== recording.lag || !now.episodes.some((each) => each.start === start && each.stop === stop);
   }
 
   delayControls(delay) {
@@ -43,6 +44,8 @@ class Watch {
       ["Select from or to here", { i: () => this.selectFrom(player.row), o: () => this.selectTo(player.row) }],
       ["Select nothing", { Escape: () => this.select(null) }],
       ["Cut the selection", { x: () => this.selection && this.cut(this.selection) }],
+      ["Label it, or the episode", { t: () => (this.labels.value.focus(), this.labels.value.select()) }],
+      ["More like this row", { f: () => this.findSimilar() }],
       ["Zoom to it, or back", { z: () => this.toggleZoom() }],
       ["As the model gets it", { m: () => this.modelSwitch.click() }],
       ...(this.clock?.keys ?? []),
@@ -72,12 +75,22 @@ class Watch {
   }
 
   heading() {
-    const { episode } = this, { recording } = episode;
-    const facts = [recording.day, episode.task, episode.split, counted(lengthOf(episode), "row"), episode.return != null && `return ${short(episode.return)}`];
     return element("div", { className: "row" },
-      element("h3", { className: "path" }, nameOf(episode)), this.verdict,
-      element("span", { className: "soft" }, facts.filter(Boolean).join(" · ")),
+      element("h3", { className: "path" }, nameOf(this.episode)), this.verdict, this.facts,
       button("Previous", () => this.goBy(-1), { className: "spread" }), button("Next", () => this.goBy(1)));
+  }
+
+  showFacts() {
+    const { episode } = this, statistics = STATISTICS.map(([key, name, , spell]) => episode[key] != null && `${name.toLowerCase()} ${spell(episode[key])}`);
+    const facts = [episode.recording.day, ...tasksOf(episode), episode.split, counted(lengthOf(episode), "row"), episode.return != null && `return ${short(episode.return)}`];
+    this.facts.textContent = [...facts, ...statistics].filter(Boolean).join(" · ");
+    fill(this.verdict, verdictOf(episode) !== "valid" && chip(verdictOf(episode)));
+  }
+
+  // Back then returns to this row.
+  findSimilar() {
+    history.replaceState(null, "", this.address);
+    location.hash = similarAddress(this.episode.recording.path, this.player.row);
   }
 
   // An episode that a decision has just taken off the list keeps its place in it.
@@ -93,14 +106,15 @@ class Watch {
     const { player, episode } = this;
     this.playButton = button("Play", () => player.toggle(), { className: "main" });
     this.slider = element("input", { type: "range", min: episode.start, max: episode.stop - 1, ariaLabel: "Row", oninput: () => player.seek(this.slider.valueAsNumber) });
-    this.position = element("output", { className: "position", ariaLive: "off" });
+    this.position = element("output", { className: "position", ariaLive: "off", title: "The place in this episode, and the row of the recording, by which edits count" });
     this.speeds = element("select", { ariaLabel: "Speed", oninput: () => (this.setSpeed(Number(this.speeds.value)), this.speeds.blur()) },
       SPEEDS.map((speed) => new Option(`${speed}×`, speed, false, speed === 1)));
     this.rate = element("span", { className: "rate soft" });
     this.modelSwitch = element("input", { type: "checkbox", role: "switch", onchange: () => this.showAsModel(this.modelSwitch.checked) });
     return element("div", { className: "row transport" },
       this.playButton, button("‹", () => player.step(-1), { ariaLabel: "A step back" }), button("›", () => player.step(1), { ariaLabel: "A step on" }),
-      this.slider, this.position, this.speeds, this.rate, element("label", {}, this.modelSwitch, "As the model gets it"));
+      this.slider, this.position, this.speeds, this.rate, element("label", {}, this.modelSwitch, "As the model gets it"),
+      button("More like this", () => this.findSimilar()));
   }
 
   setSpeed(speed) {
@@ -121,7 +135,7 @@ class Watch {
     setText(this.playButton, isPlaying ? "Pause" : "Play");
     this.slider.value = row;
     if (!shown) return;
-    this.position.textContent = `row ${count(shown.row)} of ${count(this.episode.stop - 1)}`;
+    this.position.textContent = `${count(shown.row - this.episode.start + 1)} of ${count(lengthOf(this.episode))} · row ${count(shown.row)}`;
     fill(this.remarks, (shown.remarks ?? []).map((text) => element("div", {}, text)));
     this.timeline?.showStep(shown);
   }
@@ -177,16 +191,17 @@ class Watch {
     this.from = rowField("First row", (row) => this.selectFrom(row));
     this.to = rowField("Last row", (row) => this.selectTo(row));
     this.note = element("input", { type: "text", placeholder: "Note: why, or what you saw", ariaLabel: "Note", oninput: () => this.showSelection() });
-    this.note.onkeydown = ({ key, isComposing }) => key === "Enter" && !isComposing && (this.note.blur(), this.addNote());
+    this.note.onkeydown = ({ key, isComposing }) => key === "Enter" && !isComposing && (releaseFocus(), this.addNote());
     this.cutButton = decisionButton("Cut rows", () => this.cut(this.selection), "main");
     this.episodeButton = decisionButton(isPart(episode) ? "Cut part" : "Cut episode", () => this.cut(null));
     this.noteButton = decisionButton("Add note", () => this.addNote());
     this.zoomButton = button("Zoom", () => this.toggleZoom(), { className: "spread" });
-    const canDecide = episode.recording.status === "valid" || episode.recording.samples > 0;
+    this.labels = new LabelForm((columns) => this.label(columns));
+    const buttons = element("div", { className: "row" }, this.cutButton, this.episodeButton, this.noteButton);
     return element("div", { className: "panel decide" },
       element("div", { className: "row" }, button("From here", () => this.selectFrom(player.row), { className: "end" }), this.from, this.zoomButton),
       element("div", { className: "row" }, button("To here", () => this.selectTo(player.row), { className: "end" }), this.to, button("Clear", () => this.select(null), { className: "spread" })),
-      canDecide ? [this.note, element("div", { className: "row" }, this.cutButton, this.episodeButton, this.noteButton)] : soft(sentence(remarksOf(episode))));
+      canDecide(episode) ? [this.note, buttons, this.labels.element] : soft(sentence(remarksOf(episode))));
   }
 
   // The selection lies between the two marks, whichever comes first. A mark that is not set is the episode's own end.
@@ -218,6 +233,7 @@ class Watch {
     [this.from.placeholder, this.to.placeholder] = selection ? [episode.start, episode.stop - 1] : ["", ""];
     this.cutButton.disabled = !selection;
     this.episodeButton.disabled = verdictOf(this.episode) === "cut";
+    this.labels.offer(selection ? "Label rows" : isPart(episode) ? "Label part" : "Label episode");
     this.noteButton.disabled = !this.note.value.trim();
     const isZoomed = this.timeline && lengthOf(this.timeline) < lengthOf(this.episode);
     Object.assign(this.zoomButton, { textContent: isZoomed && !this.zoomsIn ? "Zoom out" : "Zoom", disabled: !isZoomed && !this.zoomsIn });
@@ -235,6 +251,11 @@ class Watch {
     return this.save(edit);
   }
 
+  // The selection stays, so that the same rows can get another column, and so that a refused label can be tried again.
+  label(columns) {
+    return this.save({ ...this.editOf("label", this.selection), columns });
+  }
+
   addNote() {
     return this.note.value.trim() && this.save(this.editOf("note", this.selection));
   }
@@ -245,7 +266,7 @@ class Watch {
     this.note.value = "";
     this.showSelection();
     try {
-      await change("add", { ...edit, note }, this.episode.recording);
+      await addEdits([{ ...edit, note }], [this.episode.recording]);
     } catch (error) {
       this.note.value ||= note ?? "";
       this.showSelection();
@@ -255,14 +276,14 @@ class Watch {
 
   onDecisions() {
     const { recording, start } = this.episode, now = project.overview.byPath.get(recording.path);
-    const episode = (this.episode = (now?.session === recording.session && now.episodes.find((each) => each.start === start)) || this.episode);
+    const episode = (this.episode = now.episodes.find((each) => each.start === start));
     const rowsLink = (text, start, stop) => element("a", { href: location.hash, onclick: (event) => {
       event.preventDefault();
       this.select({ start: Math.max(start, episode.start), stop: Math.min(stop, episode.stop) });
       this.player.step(start - this.player.row);
     } }, text);
-    fill(this.verdict, verdictOf(episode) !== "valid" && chip(verdictOf(episode)));
-    fill(this.cards,
+    this.showFacts();
+    fill(this.cards, lagNews(episode.recording),
       findingsOf(episode).filter(({ settled }) => !settled || settled === "dropped").map((finding) =>
         findingCard(finding, rowsLink(rowsInWords(finding.start, finding.stop), finding.start, finding.stop), null, (edit) => this.save(edit))),
       editsOf(episode).map((each) => editCard(each, rowsLink(placeOf(each), ...each.found.rows))));
@@ -278,5 +299,5 @@ function watchView(parameters, cameFrom) {
     return { content: [notice(why, "warning"), recording && guessButton(recording)] };
   }
   if (cameFrom !== "watch") Watch.list = listedEpisodes();
-  return new Watch(recording.episodes.find((episode) => row < episode.stop) ?? recording.episodes.at(-1), row);
+  return new Watch(episodeAt(recording, row), row);
 }
