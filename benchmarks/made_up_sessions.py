@@ -1,6 +1,7 @@
 """Many sessions, each a variation on one real session: thousands with no frames, or hours of video."""
 
 import datetime
+import os
 import shutil
 from collections.abc import Iterator
 
@@ -25,6 +26,8 @@ from playmill.sessions.session import (
     read_frame_hashes,
     tally,
 )
+from playmill.sessions.sketches import sketch_file, sketches_of
+from playmill.storage.caches import write_array_cache
 from playmill.storage.clips import ClipWriter
 from playmill.storage.files import file_hash
 from playmill.storage.forms import forms_for
@@ -45,7 +48,7 @@ def make_up(settings: Settings, count: int) -> None:
         snapshot = stages.read_recordings(turn, turn.look())
         store, real = snapshot.store, snapshot.selection.recordings[0].session
         write_profiles(store, [real], lambda _: None)
-    source = store.sessions / real.name
+    sketches_of(real, source := store.sessions / real.name)
     rows, frames = np.fromfile(source / ROWS, real.row_type), read_frame_hashes(source, real)
     for number in range(count):
         varied, frame_hashes = rows.copy(), _varied(frames, number)
@@ -61,6 +64,7 @@ def make_up(settings: Settings, count: int) -> None:
         varied.tofile(folder / ROWS)
         frame_hashes.tofile(folder / FRAME_HASHES)
         shutil.copyfile(profile_file(store, real), profile_file(store, session))
+        os.link(sketch_file(real, source), sketch_file(session, folder))
         (folder / SUMMARY).write_text(session.model_dump_json())
 
 
@@ -90,6 +94,7 @@ def make_up_hours(settings: Settings, count: int) -> None:
         own = {"name": folder.name, "content": content_name("content", number), "rows": len(rows), "tallies": tallies}
         own |= {"kept": {FRAMES: len(rows)}, "checksums": {each.name: file_hash(each) for each in folder.iterdir()}}
         (folder / SUMMARY).write_text(real.model_copy(update=own).model_dump_json())
+        write_array_cache(sketch_file(real, folder), np.tile(sketches_of(real, source), (_REPEATS_AN_HOUR, 1)))
     shutil.rmtree(source)
 
 

@@ -1,5 +1,5 @@
 # mypy: disable-error-code="untyped-decorator"
-"""Grows and runs extremely randomised regression trees (Geurts, Ernst and Wehenkel, 2006). Numba compiles the loops.
+"""The loops that rank actions, and that grow and run extremely randomised regression trees. Numba compiles them.
 
 Targets are bytes and sums are whole numbers, so every machine grows the same trees and predicts the same values.
 A tree is four arrays with a row for each node. A sample goes from a node to `children[node]`, or to the node after that
@@ -11,9 +11,8 @@ from numba import njit
 
 from playmill.tables.columns import Array
 
-FRACTIONS = 16
-"""A node's value is the mean of its samples' targets, times this."""
 _TRIAL_ROWS = 128
+_TRIES = 32
 _LANES = 16
 
 
@@ -23,8 +22,8 @@ def grow(
     targets: Array,
     rows: Array,
     draws: Array,
-    tries: int,
     leaf_rows: int,
+    fractions: int,
     features: Array,
     thresholds: Array,
     children: Array,
@@ -32,8 +31,9 @@ def grow(
 ) -> int:
     """Grows a tree on `rows`, which must be shuffled, and returns its number of nodes. It reorders `rows`.
 
-    `seen` has a row for each feature, and `draws` has random numbers. Each node tries `tries` random splits on its
-    first `_TRIAL_ROWS` rows, and takes the one that most reduces the targets' variance.
+    `seen` has a row for each feature, and `draws` has random numbers. Each node tries `_TRIES` random splits on its
+    first `_TRIAL_ROWS` rows, and takes the one that most reduces the targets' variance. Its value is those rows' mean
+    target, times `fractions`.
     """
     width, nodes, drawn = targets.shape[1], 1, 0
     spans = np.zeros((len(children), 2), np.int64)
@@ -51,9 +51,9 @@ def grow(
             for place in range(count):
                 tried[column, place] = targets[rows[start + place], column]
                 total += tried[column, place]
-            totals[column], values[node, column] = total, total * FRACTIONS // count
+            totals[column], values[node, column] = total, total * fractions // count
         features[node], thresholds[node], children[node] = 0, np.inf, node
-        for _ in range(tries if count >= 2 * leaf_rows and nodes + 2 <= len(children) else 0):
+        for _ in range(_TRIES if count >= 2 * leaf_rows and nodes + 2 <= len(children) else 0):
             draw, drawn = draws[drawn % len(draws)], drawn + 1
             feature = (draw >> 20) % len(seen)
             numbers = seen[feature]
@@ -107,3 +107,17 @@ def add_predictions(
             for lane in range(lanes):
                 for column in range(out.shape[1]):
                     out[first + lane, column] += values[nodes[lane], column]
+
+
+@njit(nogil=True, cache=True)
+def fill_ranks(amounts: Array, edges: Array, out: Array) -> None:
+    """Counts, for each value, the `edges` of its column that it is above twice, and those that it equals once."""
+    for row in range(len(amounts)):
+        for column in range(len(edges)):
+            amount, own, rank = amounts[row, column], edges[column], np.int32(0)
+            if row and amount == amounts[row - 1, column]:  # Keys are held.
+                out[row, column] = out[row - 1, column]
+                continue
+            for edge in range(len(own)):
+                rank = np.int32(rank + np.int32(amount > own[edge]) + np.int32(amount >= own[edge]))
+            out[row, column] = rank

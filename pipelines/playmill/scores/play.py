@@ -1,9 +1,11 @@
 """Reads a merged set's samples in recorded order: their actions, and what was seen as a row of features."""
 
+import math
 import os
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import lru_cache, partial
 from itertools import pairwise
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -22,9 +24,10 @@ from playmill.sessions.view import shown_input
 from playmill.storage.forms import PLAIN
 from playmill.storage.frames import map_file
 from playmill.storage.store import Store
-from playmill.tables.columns import Array, Columns, pieces
+from playmill.tables.columns import Array, Columns, numbered, pieces
 
 _BATCH_ROWS = 1 << 15
+_SESSIONS_KEPT_OPEN = 4
 _MOST_ENTRIES = 128
 
 
@@ -48,6 +51,9 @@ class Play:
         self._state = next((each for each in self._schema.inputs if not each.is_image), None)
         self.first_rows = np.array(merged.sources[FIRST_ROW])
         """The first row of each recording, and then the number of rows."""
+        self._episode_rows = np.array(merged.episodes[FIRST_ROW])
+        # A long recording is in many batches, and its files should be checked only once.
+        self._observations = lru_cache(_SESSIONS_KEPT_OPEN)(partial(_observations, store, sessions, self._state))
         samples = merged.samples
         names = [EPISODE_ROW, *(each.name for each in (*self._schema.inputs, *self._schema.targets))]
         self._columns = {name: samples[name] for name in names}
@@ -63,52 +69,58 @@ class Play:
             sketches_of(session, self._folder / session.name)
             advance(session.rows)
 
-        sessions = self._sessions if self._schema.images else ()
-        if new := [each for each in sessions if not os.access(sketch_file(each, self._folder_of(each)), os.F_OK)]:
+        folder, sessions = str(self._folder), self._sessions if self._schema.images else ()
+        if new := [each for each in sessions if not os.access(sketch_file(each, f"{folder}/{each.name}"), os.F_OK)]:
             with progress.task("Sketching", sum(each.rows for each in new)) as advance:
                 run_tasks(make, new, threads, advance)
 
     def batches(self) -> list[slice]:
-        """Divides the rows into stretches of whole recordings."""
-        starts = self.first_rows[:-1]
-        bounds = [*starts[np.diff(starts // _BATCH_ROWS, prepend=-1) > 0].tolist(), int(self.first_rows[-1])]
+        """Divides the rows into batches of whole episodes, but cuts an episode of over 65,536 rows into equal parts."""
+        total = int(self.first_rows[-1])
+        lengths = np.diff(self._episode_rows, append=total)
+        parts = -(-lengths // (2 * _BATCH_ROWS))
+        episodes, places = numbered(parts)
+        starts = self._episode_rows[episodes] + lengths[episodes] * places // parts[episodes]
+        bounds = [*starts[np.diff(starts // _BATCH_ROWS, prepend=-1) > 0].tolist(), total]
         return [slice(*each) for each in pairwise(bounds)]
 
     def rows_in(self, stretch: slice) -> Array:
         """Returns the rows in a stretch that are samples."""
         return np.asarray(stretch.start + np.flatnonzero(self._places[stretch] >= 0))
 
+    @np.errstate(over="ignore")  # A huge float64 becomes infinite, which a tree can still compare.
     def samples(self, rows: Array) -> Samples:
         """Returns the samples at these rows, which must be in rising order. Raises if a session is damaged."""
         places = self._places[rows].astype(np.intp)
         columns = {name: column.take(places, axis=0) for name, column in self._columns.items()}
         first_entry = SKETCH_NUMBERS if self._schema.images else 0
-        entries = np.prod(self._state.shape) if self._state else 0
+        entries = math.prod(self._state.shape) if self._state else 0
         every = max(1, -(-entries // _MOST_ENTRIES))
         seen = np.empty((len(rows), first_entry + -(-entries // every)), np.float32)
         for source, own in equal_stretches(np.searchsorted(self.first_rows, rows, side="right") - 1):
-            session = self._sessions[source]
-            if self._schema.images:
-                slots = columns[shown_input(session).name][own, -1]
-                seen[own, :first_entry] = sketches_of(session, self._folder_of(session)).take(slots, axis=0)
-            if self._state:
-                vectors = self._vectors(session, self._state, columns[self._state.name][own, -1])
-                with np.errstate(over="ignore"):
-                    seen[own, first_entry:] = vectors.reshape(len(vectors), -1)[:, ::every]
+            session, (sketches, vectors) = self._sessions[source], self._observations(source)
+            if sketches is not None:
+                seen[own, :first_entry] = sketches.take(columns[shown_input(session).name][own, -1], axis=0)
+            if vectors is not None and self._state:
+                vectors = vectors.take(columns[self._state.name][own, -1], axis=0)
+                vectors = session.fit.vectors(vectors) if session.fit and session.fit.entries else vectors
+                seen[own, first_entry:] = vectors.reshape(len(vectors), -1)[:, ::every]
         actions = {each.name: columns[each.name] for each in self._schema.targets}
         return Samples(rows, columns[EPISODE_ROW], actions, seen)
 
-    def _folder_of(self, session: Session) -> str:
-        return f"{self._folder}/{session.name}"  # A Path takes several times as long, for 20,000 sessions.
 
-    def _vectors(self, session: Session, state: Stream, slots: Array) -> Array:
-        recorded, folder = session.recorded_input(state) or state, self._folder_of(session)
-        name = PLAIN.file_name(recorded.name)
-        try:
-            content = map_file(f"{folder}/{name}")
-        except FileNotFoundError:
-            raise damaged_session(Path(folder)) from None
-        if xxhash.xxh3_128_hexdigest(content.data) != session.checksums.get(name):
-            raise damaged_session(Path(folder))
-        vectors = content.view(recorded.dtype).reshape(-1, *recorded.shape).take(slots, axis=0)
-        return session.fit.vectors(vectors) if session.fit and session.fit.entries else vectors
+def _observations(
+    store: Store, sessions: Sequence[Session], state: Stream | None, source: int
+) -> tuple[Array | None, Array | None]:
+    """Returns the sketch and the recorded state vector in each slot of a session, or None for what it does not have."""
+    session = sessions[source]
+    folder = f"{store.sessions}/{session.name}"  # A Path takes several times as long, for 20,000 sessions.
+    sketches = sketches_of(session, folder) if session.sample_schema.images else None
+    if not state:
+        return sketches, None
+    recorded = session.recorded_input(state) or state
+    with suppress(FileNotFoundError):
+        content = map_file(f"{folder}/{PLAIN.file_name(recorded.name)}")
+        if xxhash.xxh3_128_hexdigest(content.data) == session.checksums.get(PLAIN.file_name(recorded.name)):
+            return sketches, content.view(recorded.dtype).reshape(-1, *recorded.shape)
+    raise damaged_session(folder)

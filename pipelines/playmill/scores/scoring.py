@@ -15,7 +15,7 @@ from playmill.merge.parts import published_copies
 from playmill.model.names import FIRST_ROW, SOURCE, SPLIT, STEPS, TRAIN
 from playmill.runtime.progress import SILENT, Progress
 from playmill.scores.agreement import Agreement
-from playmill.scores.forest import SCALE, Forest
+from playmill.scores.forest import Forest
 from playmill.scores.names import EPISODE_COLUMNS, SCORE
 from playmill.scores.play import Play, Samples
 from playmill.scores.statistics import ActionStatistics
@@ -75,20 +75,29 @@ def _fill(scores: Scores, play: Play, merged: MergedSet, threads: int, progress:
     play.make_sketches(threads, progress)
     judge = _Judge(play.samples(_rows_to_learn_from(play, merged)), merged, threads)
 
-    def score(batch: slice) -> int:
-        if len(rows := play.rows_in(batch)):
-            samples = play.samples(rows)
-            starts = np.flatnonzero(np.diff(samples.episodes, prepend=-1))
-            steps = judge.step_scores(samples, starts)
-            scores.steps[rows] = _rounded(steps)
-            means = np.add.reduceat(steps, starts) / np.diff(starts, append=len(rows))
-            for name, column in ({SCORE: means} | judge.statistics.of(samples, starts)).items():
-                scores.episodes[name][samples.episodes[starts]] = _rounded(column)
-        return int(batch.stop - batch.start)
+    def score(batch: slice) -> tuple[slice, _Means | None]:
+        rows = play.rows_in(batch)
+        return batch, judge.score(play.samples(rows), scores.steps) if len(rows) else None
 
+    # A very long episode is in several batches, and gets their mean.
+    totals, weights = np.zeros((2, len(EPISODE_COLUMNS), len(scores.episodes[SCORE])))
     with progress.task("Scoring", len(scores.steps)) as advance:
-        for done in map_blocks(score, play.batches(), len(scores.steps), threads):
-            advance(done)
+        for batch, means in map_blocks(score, play.batches(), len(scores.steps), threads):
+            if means:
+                values = np.stack([means.columns[name] for name in EPISODE_COLUMNS])
+                totals[:, means.episodes] += np.nan_to_num(values) * means.counts
+                weights[:, means.episodes] += ~np.isnan(values) * means.counts
+            advance(batch.stop - batch.start)
+    for name, total, weight in zip(EPISODE_COLUMNS, totals, weights, strict=True):
+        scores.episodes[name][weight > 0] = _rounded(total[weight > 0] / weight[weight > 0])
+
+
+class _Means(NamedTuple):
+    """The values of the episodes in one batch, with each one's row in the table of episodes and number of samples."""
+
+    episodes: Array
+    counts: Array
+    columns: Columns
 
 
 class _Judge:
@@ -99,22 +108,25 @@ class _Judge:
         later, first = published_copies(merged.summary.sources).T
         self._families[later] = first
         families, self._targets = self._families[sample.episodes], Targets(sample.actions)
-        targets = self._targets.of(sample.actions)
-        self.statistics = ActionStatistics(schema, self._targets, sample.actions)
-        self._agreement = Agreement(targets * np.int32(SCALE), has_timeline=schema.timeline)
+        controls = self._targets.controls(sample.actions)
+        targets, self._statistics = self._targets.of(controls), ActionStatistics(schema, controls)
+        self._agreement = Agreement(targets, has_timeline=schema.timeline)
         others = len(families) - np.bincount(families, minlength=len(self._families))
-        self._can_be_scored = (others[self._families] >= FEWEST_TO_LEARN_FROM) & (self._agreement.variance > 0)
+        self._can_be_scored = (others[self._families] >= FEWEST_TO_LEARN_FROM) & self._agreement.has_variety
         self._forest = Forest(sample.seen, targets, families, threads) if self._can_be_scored.any() else None
 
-    def step_scores(self, samples: Samples, starts: Array) -> Array:
-        """Returns the scores of some whole episodes' samples. `starts` has the position of each one's first."""
-        if not self._forest:
-            return np.full(len(samples.rows), np.nan)
-        counts = np.diff(starts, append=len(samples.rows))
-        roots = self._forest.roots_for(self._families[samples.episodes[starts]]).repeat(counts, axis=0)
-        taken, predicted = self._targets.of(samples.actions) * np.int32(SCALE), self._forest.predict(samples.seen, roots)
-        scores = self._agreement.step_scores(taken, predicted, starts)
-        return np.where(self._can_be_scored[samples.episodes], scores, np.nan)
+    def score(self, samples: Samples, step_scores: Array) -> _Means:
+        """Writes the scores of a batch's samples into `step_scores`, and returns the values of its episodes."""
+        starts = np.flatnonzero(np.diff(samples.episodes, prepend=-1))
+        episodes, counts = samples.episodes[starts], np.diff(starts, append=len(samples.rows))
+        controls, steps = self._targets.controls(samples.actions), np.full(len(samples.rows), np.nan)
+        if self._forest:
+            predicted = self._forest.predict(samples.seen, self._families[episodes], counts)
+            steps = self._agreement.step_scores(self._targets.of(controls), predicted, starts)
+            steps[~self._can_be_scored[samples.episodes]] = np.nan
+            step_scores[samples.rows] = _rounded(steps)
+        statistics = self._statistics.of(controls, samples.rows, starts)
+        return _Means(episodes, counts, statistics | {SCORE: np.add.reduceat(steps, starts) / counts})
 
 
 def _rows_to_learn_from(play: Play, merged: MergedSet) -> Array:
@@ -125,13 +137,16 @@ def _rows_to_learn_from(play: Play, merged: MergedSet) -> Array:
     episodes = merged.episodes
     is_learnt = episodes[SPLIT] == TRAIN if (episodes[SPLIT] == TRAIN).any() else episodes[STEPS] > 0
     sources = np.unique(episodes[SOURCE][is_learnt])
-    is_learnt &= np.isin(episodes[SOURCE], sources[draw(sources, "learnt", 0).argsort()[:_MOST_LEARNT_RECORDINGS]])
-    share, bounds = _MOST_LEARNT_SAMPLES / episodes[STEPS][is_learnt].sum(), episodes[FIRST_ROW]
-    chosen = []
+    # Draws go by position within train, so that nothing in dev or test can change them.
+    order = draw(np.arange(len(sources)), "learnt", 0).argsort()
+    is_learnt &= np.isin(episodes[SOURCE], sources[order[:_MOST_LEARNT_RECORDINGS]])
+    share, first_rows = _MOST_LEARNT_SAMPLES / episodes[STEPS][is_learnt].sum(), episodes[FIRST_ROW]
+    chosen, passed = [], 0
     for batch in play.batches():
         rows = play.rows_in(batch)
-        rows = rows[is_learnt[np.searchsorted(bounds, rows, side="right") - 1]]
-        chosen.append(rows[uniform(rows, "learnt", 0) < share])
+        rows = rows[is_learnt[np.searchsorted(first_rows, rows, side="right") - 1]]
+        chosen.append(rows[uniform(passed + np.arange(len(rows)), "learnt", 0) < share])
+        passed += len(rows)
     return np.concatenate(chosen)
 
 

@@ -4,50 +4,84 @@ A class, or a choice of a button, becomes a column that says whether it was take
 rank among the dataset's values, so that neither its unit nor a few huge movements of the mouse decide a score.
 """
 
+from collections.abc import Iterable
+from typing import NamedTuple
+
 import numpy as np
 
 from playmill.model.names import ACTION, BRANCHES, LABEL
 from playmill.tables.columns import Array, Columns
 
-RANKS = 63
-"""The target of a choice that was taken. Ranks go from 0 to twice this, so a key gives this difference there too."""
+RANKS = 64
+"""The target of a choice that was taken. Ranks go from 0 to twice this, so a pressed key adds as much to its rank."""
 _MOST_COLUMNS = 32
+_HASH_BITS = 38  # The other bits number the episodes of a batch.
+_ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
-def choices_in(actions: Columns) -> list[Array]:
-    """Returns the discrete controls: the label, and each branch."""
-    return [*([actions[LABEL]] if LABEL in actions else []), *(actions[BRANCHES].T if BRANCHES in actions else [])]
+class Controls(NamedTuple):
+    """The actions of some samples. Each array has a row for each sample and a column for each control, if any."""
 
-
-def amounts_in(actions: Columns) -> list[Array]:
-    """Returns the continuous controls."""
-    return list(actions[ACTION].reshape(len(actions[ACTION]), -1).T) if ACTION in actions else []
+    choices: Array
+    """The label, and then the branches."""
+    amounts: Array
+    """The continuous controls."""
+    ranks: Array
+    """The rank of each amount, as uint8. Equal values get the middle of their ranks."""
 
 
 class Targets:
     def __init__(self, actions: Columns) -> None:
-        """Learns the scales from a sample of the dataset's actions, and keeps the 32 columns that vary most there."""
-        self._edges = [np.sort(each)[np.arange(1, 2 * RANKS, 2) * len(each) // (2 * RANKS)] for each in amounts_in(actions)]
-        ranked = [(-self.rank(place, each).var(), place, None) for place, each in enumerate(amounts_in(actions))]
-        chosen = []
-        for place, control in enumerate(choices_in(actions)):
+        """Learns the ranks from a sample of the dataset's actions, and keeps the 32 columns that vary most there."""
+        amounts = _side_by_side(actions, [ACTION], np.float32)
+        quantiles = np.arange(1, 2 * RANKS, 2) * len(amounts) // (2 * RANKS)
+        self._edges = np.ascontiguousarray(np.sort(amounts, axis=0)[quantiles].T)
+        controls = self.controls(actions)
+        columns: list[tuple[float, int, int | None]] = [
+            (float(each.var()), place, None) for place, each in enumerate(controls.ranks.T)
+        ]
+        for place, control in enumerate(controls.choices.T):
             values, counts = np.unique(control, return_counts=True)
             variances = RANKS**2 * counts * (len(control) - counts) / len(control) ** 2
-            # Of two choices, the first says nothing that the second does not.
-            chosen += [(-v, place, c) for v, c in zip(variances, values, strict=True)][int(len(values) == 2) :]  # noqa: PLR2004
-        columns = sorted([*ranked, *chosen], key=lambda each: round(each[0], 6))[:_MOST_COLUMNS]
-        self._columns = [(place, choice) for _, place, choice in columns]
+            first = int(len(values) == len((False, True)))  # Of two choices, each says all about the other.
+            columns += [(each, place, value) for each, value in zip(variances[first:], values[first:], strict=True)]
+        self._columns = [each[1:] for each in sorted(columns, key=lambda each: -round(each[0], 6))[:_MOST_COLUMNS]]
 
-    def of(self, actions: Columns) -> Array:
+    def controls(self, actions: Columns) -> Controls:
+        amounts = _side_by_side(actions, [ACTION], np.float32)
+        ranks = np.empty(amounts.shape, np.uint8)
+        if ranks.size:
+            from playmill.scores.kernels import fill_ranks  # Numba takes half a second to import.
+
+            fill_ranks(amounts, self._edges, ranks)
+        return Controls(_side_by_side(actions, [LABEL, BRANCHES], np.int64), amounts, ranks)
+
+    def of(self, controls: Controls) -> Array:
         """Returns a row of uint8 targets for each action."""
-        amounts, choices = amounts_in(actions), choices_in(actions)
-        targets = np.empty((len([*amounts, *choices][0]), len(self._columns)), np.uint8)
+        targets = np.empty((len(controls.ranks), len(self._columns)), np.uint8)
         for column, (place, choice) in enumerate(self._columns):
-            is_amount = choice is None
-            targets[:, column] = self.rank(place, amounts[place]) if is_amount else (choices[place] == choice) * RANKS
+            if choice is None:
+                targets[:, column] = controls.ranks[:, place]
+            else:
+                targets[:, column] = (controls.choices[:, place] == choice) * np.uint8(RANKS)
         return targets
 
-    def rank(self, place: int, amounts: Array) -> Array:
-        """Returns the rank of each value of a continuous control. Equal values get the middle of their ranks."""
-        edges = self._edges[place]
-        return np.searchsorted(edges, amounts) + np.searchsorted(edges, amounts, side="right")
+
+def count_actions(controls: Iterable[Array], counts: Array) -> tuple[Array, Array]:
+    """Returns, for each distinct action of each episode, the episode's number and how often it has that action.
+
+    `controls` has columns of whole numbers, and `counts` says how many of their rows each episode has.
+    """
+    hashes = np.zeros(counts.sum(), np.uint64)
+    for control in controls:
+        hashes += control.astype(np.uint64)
+        hashes *= _ODD
+    episodes = np.arange(len(counts), dtype=np.uint64).repeat(counts)
+    keys, uses = np.unique(episodes << _HASH_BITS | hashes >> (64 - _HASH_BITS), return_counts=True)
+    return (keys >> _HASH_BITS).astype(np.intp), uses
+
+
+def _side_by_side(actions: Columns, names: list[str], dtype: type) -> Array:
+    count = len(next(iter(actions.values())))
+    columns = [actions[name].reshape(count, -1) for name in names if name in actions]
+    return np.concatenate([np.empty((count, 0), dtype), *columns], axis=1, dtype=dtype)

@@ -25,11 +25,13 @@ _REVISION = 1
 def sketches_of(session: Session, folder: Path | str) -> Array:
     """Returns a float16 sketch for each slot of the session's `shown_input`, after making them if they are not kept."""
     file = sketch_file(session, folder)
-    if (kept := read_array_cache(file, np.float16)) is not None:
+    if (kept := read_array_cache(file, np.float16, mapped=True)) is not None:
         return kept.reshape(-1, SKETCH_NUMBERS)
     count = session.kept[_recorded_image(session).name]
     view = view_of({shown_input(session).name: np.arange(count)[:, None]}, session, Path(folder))
-    sketches = np.concatenate([sketch(view.seen(block)) for block in view.blocks(count)])
+    sketches = np.empty((count, SKETCH_NUMBERS), np.float16)
+    for block in view.blocks(count):
+        sketches[block] = sketch(view.seen(block))
     with suppress(PermissionError):  # The store may be read-only.
         write_array_cache(file, sketches)
     return sketches

@@ -8,6 +8,7 @@ import xxhash
 from numpy.typing import DTypeLike
 
 from playmill.storage.files import DIGEST_BYTES, put_in_place, read_file
+from playmill.storage.frames import map_file
 from playmill.tables.columns import Array
 
 
@@ -23,10 +24,13 @@ def write_array_cache(file: Path | str, values: Array) -> None:
         staged.unlink(missing_ok=True)
 
 
-def read_array_cache(file: Path | str, dtype: DTypeLike) -> Array | None:
-    """Returns the file's values as a flat, read-only array, or None if it is missing or damaged."""
+def read_array_cache(file: Path | str, dtype: DTypeLike, *, mapped: bool = False) -> Array | None:
+    """Returns the file's values as a flat, read-only array, or None if it is missing or damaged.
+
+    A `mapped` array takes no memory of its own, but Windows cannot delete its file while it lives.
+    """
     try:
-        content = memoryview(read_file(file))
+        content = map_file(file).data if mapped else memoryview(read_file(file))
     except FileNotFoundError:
         return None
     values, digest = content[:-DIGEST_BYTES], content[-DIGEST_BYTES:]
