@@ -21,6 +21,8 @@ from benchmarks import (
     video,
 )
 from benchmarks.bench import Bench
+from benchmarks.scores import cost as score_cost
+from benchmarks.scores import trials as score_trials
 
 SECTIONS = {
     "doom": doom.run,
@@ -43,6 +45,9 @@ SECTIONS = {
     "many": scaling.one_more_file,
     "cluster": cluster.run,
     "merge": merging.run,
+    "scores": score_trials.held_out,
+    "scores-tuned": score_trials.tuned_on,
+    "scores-cost": score_cost.run,
 }
 
 
