@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 
 from playmill.loading.search.nearest import APART, Vectors
 from playmill.loading.search.pictures import describe_pictures
+from playmill.loading.search.stored import read_newest
 from playmill.loading.shard_reader import ShardReader
 from playmill.model.errors import PlaymillError, listed, suggestion
 from playmill.model.names import (
@@ -52,9 +53,13 @@ class Moments:
         return [each.name for each in fields if pa.types.is_fixed_size_list(each.type) and each.name not in actions]
 
     @cached_property
+    def _texts(self) -> list[str]:
+        return [each.name for each in pq.read_schema(self._labels_file) if pa.types.is_string(each.type)]
+
+    @cached_property
     def labels(self) -> pa.Table:
-        """The label table, without the user's vector columns, which may take gigabytes."""
-        with pq.ParquetFile(self._labels_file) as file:
+        """The label table, without the user's vector columns, which may take gigabytes. Each text is held once."""
+        with pq.ParquetFile(self._labels_file, read_dictionary=self._texts) as file:
             return file.read([name for name in file.schema_arrow.names if name not in self.vector_columns])
 
     @cached_property
@@ -67,7 +72,11 @@ class Moments:
         return _first(pc.equal(self.labels[SAMPLE_ID], sample_id))
 
     def position_at(self, recording: str, row: int) -> int | None:
-        return _first(pc.and_(pc.equal(self.labels[INDEX], row), pc.equal(self.labels[RECORDING], recording)))
+        return _first(pc.and_(pc.equal(self.labels[INDEX], row), self._is_in(recording)))
+
+    def _is_in(self, recording: object) -> pa.ChunkedArray:
+        chunks = self.labels[RECORDING].chunks
+        return pa.chunked_array([pc.equal(each.dictionary, recording).take(each.indices) for each in chunks])
 
     def is_same_play(self, query: dict[str, object]) -> Array:
         """Returns a mask of the samples in the episode of `query`, a row of any label table, or in a copy of it.
@@ -75,7 +84,7 @@ class Moments:
         Each block of a long episode counts as an episode, except for the steps right beside the query.
         """
         labels = self.labels
-        is_same = pc.and_(*(pc.equal(labels[name], query[name]) for name in (RECORDING, EPISODE)))
+        is_same = pc.and_(self._is_in(query[RECORDING]), pc.equal(labels[EPISODE], query[EPISODE]))
         if EPISODE_ID in query:  # Format 1 has no ids, and no blocks.
             is_beside = pc.less_equal(pc.abs(pc.subtract(labels[INDEX], query[INDEX])), APART)
             is_same = pc.or_(pc.and_(is_same, is_beside), pc.equal(labels[EPISODE_ID], query[EPISODE_ID]))
@@ -98,13 +107,12 @@ class Moments:
         shards = ShardReader(self._version, stored, manifest)
         if stream.is_image:
             return Vectors(*describe_pictures(manifest, self.split, shards, self._url, stream, progress))
-        tensor = next(each for each in manifest.tensors if each.name == stream.name)
-        shape = (1, *tensor.shape[1:]) if manifest.sample_schema.stack_axis else tensor.shape
-        positions, states = np.arange(stored.samples), np.empty((stored.samples, *shape), tensor.dtype)
-        shards.read(positions, {stream.name: states})
+        states = read_newest(
+            shards.files, manifest, self.split, stream.name, is_stack=manifest.sample_schema.stack_axis
+        )
         values = states.reshape(len(states), -1).astype(np.float32, copy=False)
         values[~(abs(values) < _LARGEST)] = 0
-        return Vectors(values, positions)
+        return Vectors(values, np.arange(len(values)))
 
     def _of_column(self, name: str) -> Vectors:
         with pq.ParquetFile(self._labels_file) as file:

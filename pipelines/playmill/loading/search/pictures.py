@@ -18,6 +18,7 @@ import xxhash
 
 from playmill.config.settings import usable_cores
 from playmill.loading.search import descriptor
+from playmill.loading.search.stored import read_newest
 from playmill.loading.shard_reader import RawFrames, ShardReader
 from playmill.model.names import FRAME_FILE, frame_numbers_of
 from playmill.model.records import content_name
@@ -92,13 +93,12 @@ def describe_pictures(
 
 
 def _in_frame_files(manifest: Manifest, split: str, shards: ShardReader, url: str | None, image: Stream) -> _Pictures:
-    count = manifest.splits[split].samples
-    ids, slots = np.empty(count, np.int64), np.empty((count, 1), np.int32)
-    shards.read(np.arange(count), {FRAME_FILE: ids, frame_numbers_of(image.name): slots})
+    ids = read_newest(shards.files, manifest, split, FRAME_FILE, is_stack=False)
+    slots = read_newest(shards.files, manifest, split, frame_numbers_of(image.name), is_stack=True)
     files = sorted((each for each in manifest.frame_files if each.tensor == image.name), key=lambda each: each.id)
     numbers = np.searchsorted([each.id for each in files], ids)
     # Sorted by file and slot, so that each clip of video is decoded once.
-    _, firsts, shown = np.unique(numbers << 32 | slots[:, 0].view(np.uint32), return_index=True, return_inverse=True)
+    _, firsts, shown = np.unique(numbers << 32 | slots.view(np.uint32), return_index=True, return_inverse=True)
 
     transform, recipe = _shrinking_recipe(manifest, image)
     frames, hides_map = RawFrames(manifest, shards, url), bool(manifest.shard_settings.hide_map_prob)

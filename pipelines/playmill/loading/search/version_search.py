@@ -123,7 +123,9 @@ class Search:
 
         labels = pa.concat_tables([each.labels for each in searched])
         # `take` would first join the table's chunks, which copies all of it.
-        table: pd.DataFrame = pa.concat_tables([labels[:0], *(labels.slice(each, 1) for each in found)]).to_pandas()
+        chosen = pa.concat_tables([labels[:0], *(labels.slice(each, 1) for each in found)])
+        plain = [each.with_type(pa.string()) if pa.types.is_dictionary(each.type) else each for each in chosen.schema]
+        table: pd.DataFrame = chosen.cast(pa.schema(plain)).to_pandas()
         table = table.rename(columns={DISTANCE: f"own_{DISTANCE}"}).set_axis(found)
         return table.assign(**{DISTANCE: distances[found].astype(np.float64)})
 
