@@ -18,6 +18,7 @@ from benchmarks import (
     resizing,
     scaling,
     screen,
+    search,
     video,
 )
 from benchmarks.bench import Bench
@@ -38,6 +39,10 @@ SECTIONS = {
     "screen-read": screen.reading,
     "hours": hundred_hours.opening,
     "bucket": hundred_hours.from_a_bucket,
+    "search-pictures": search.among_pictures,
+    "search-vectors": search.among_vectors,
+    "search-likeness": search.likeness,
+    "mix": search.mixing,
     "fidelity": fidelity.run,
     "scale": scaling.tenfold,
     "append": scaling.append,
