@@ -13,6 +13,7 @@ from playmill.loading.breakdown import by_episode_and_task
 from playmill.loading.dataset import Dataset
 from playmill.loading.mixing.layout import DATASET
 from playmill.loading.mixing.mix import Mix
+from playmill.loading.order import epoch_key
 from playmill.loading.preprocessor import as_array
 from playmill.model.names import ACTION, BRANCHES, LABEL, RECORDED_ACTION, SAMPLE_ID
 from playmill.recipes.actions import unscaled
@@ -121,18 +122,20 @@ def evaluate(predict: Predict, data: Dataset | Mix, *, batch_size: int = 64) -> 
     """
     if isinstance(data, Mix):
         return _of_mix(predict, data, batch_size)
-    guesses: dict[str, list[tuple[Array, Array]]] = {}
+    guesses: dict[str, list[Array]] = {}
     windows = data._reader.windows.offsets
-    for batch in data.batches(batch_size):
-        ids = batch[SAMPLE_ID].copy()
+    for batch in data.batches(batch_size, seed=0, epoch=0):
         shapes = {name: batch[name].shape for name in _TARGETS if name in batch}
         for name, guess in _named(predict(batch), list(shapes)).items():
-            guesses.setdefault(name, []).append((ids, _fitted(name, guess, shapes[name], is_window=name in windows)))
+            guesses.setdefault(name, []).append(_fitted(name, guess, shapes[name], is_window=name in windows))
+    # This is the order of those batches. Their `sample_id` would not tell it, since that may have a window.
+    positions = data._in_split(data._shuffled(epoch_key(seed=0, epoch=0)))
     scores: dict[str, Any] = {}
     of_steps: dict[str, tuple[Array, Array]] = {}
     for name, parts in guesses.items():
-        all_ids, all_guesses = map(np.concatenate, zip(*parts, strict=True))
-        steps = _steps_of(data, name, all_ids, all_guesses)
+        if len(all_guesses := np.concatenate(parts)) < len(data):
+            raise ValueError(f"predict gave {name} for only some of the batches. Return the same keys for each.")
+        steps = _steps_of(data, name, positions, all_guesses)
         if name == ACTION:
             scores |= {score: value for score, value in _errors(steps).items() if score.endswith("mse")}
             of_steps |= steps.each(steps.squared_errors, "mse", "copycat_mse")
@@ -148,7 +151,7 @@ def evaluate(predict: Predict, data: Dataset | Mix, *, batch_size: int = 64) -> 
         for place, (control, kind) in enumerate(data.controls[name].items()):
             scores.setdefault("controls", {})[control] = _scores_of(steps.control(place), kind)
         if name == BRANCHES and data.bins:
-            for control, errors in _errors_of_bins(data, all_ids, all_guesses).items():
+            for control, errors in _errors_of_bins(data, positions, all_guesses).items():
                 scores["controls"][control] |= errors
     by_episode, by_task = by_episode_and_task(data, of_steps)
     return Evaluation(samples=len(data), by_episode=by_episode, by_task=by_task, **scores)
@@ -188,21 +191,19 @@ def _predict_in_mix(predict: Predict, mix: Mix, number: int, own: Batch) -> dict
     return guesses
 
 
-def _errors_of_bins(data: Dataset, ids: Array, choices: Array) -> dict[str, dict[str, float | None]]:
-    """Returns each binned control's errors in its own units. `choices` is the predicted `branches` of `ids`."""
+def _errors_of_bins(data: Dataset, positions: Array, choices: Array) -> dict[str, dict[str, float | None]]:
+    """Returns each binned control's errors in its own units. `choices` is the predicted `branches` at `positions`."""
     manifest = data._reader.manifest
     bins, recorded = manifest.recipe.bins, manifest.recorded_schema.controls[ACTION]
     values = [unbinned(name, each, choices[..., place]) for place, (name, each) in enumerate(bins.items(), -len(bins))]
     truths = data._of_split(RECORDED_ACTION)[:, [recorded.index(name) for name in bins]]
-    steps = _steps_of(data, BRANCHES, ids, np.stack(values, axis=-1), truths)
+    steps = _steps_of(data, BRANCHES, positions, np.stack(values, axis=-1), truths)
     return {name: _errors(steps.control(place)) for place, name in enumerate(bins)}
 
 
-def _steps_of(data: Dataset, target: str, ids: Array, guesses: Array, truths: Array | None = None) -> _Steps:
+def _steps_of(data: Dataset, target: str, positions: Array, guesses: Array, truths: Array | None = None) -> _Steps:
     """Lines up the guesses at `target` with the split's `truths`, which by default are its column of that name."""
     reader, truths = data._reader, data._of_split(target) if truths is None else truths
-    by_id = np.argsort(data._ids)
-    positions = data._in_split(by_id[np.searchsorted(data._ids, ids, sorter=by_id)])
     offsets = reader.windows.offsets.get(target, (0,))
     steps, is_pad = reader.timeline.reach(positions, offsets)
     if is_pad.all():

@@ -107,7 +107,7 @@ def _names_by_target(data: Dataset) -> dict[str, tuple[str, ...]]:
 
 
 def _require_same_tensors(datasets: Datasets) -> None:
-    tensors = {label: {each.name: each for each in data._reader.tensors} for label, data in datasets.items()}
+    tensors = {label: {each.name: str(each) for each in data._reader.tensors} for label, data in datasets.items()}
     for name in dict.fromkeys(chain(*tensors.values())):
         having = {label: data for label, data in datasets.items() if name in tensors[label]}
         windows = {label: data._reader.windows for label, data in having.items()}

@@ -126,8 +126,7 @@ class Search:
         chosen = pa.concat_tables([labels[:0], *(labels.slice(each, 1) for each in found)])
         plain = [each.with_type(pa.string()) if pa.types.is_dictionary(each.type) else each for each in chosen.schema]
         table: pd.DataFrame = chosen.cast(pa.schema(plain)).to_pandas()
-        table = table.rename(columns={DISTANCE: f"own_{DISTANCE}"}).set_axis(found)
-        return table.assign(**{DISTANCE: distances[found].astype(np.float64)})
+        return table.set_axis(found).assign(**{DISTANCE: distances[found].astype(np.float64)})
 
     def _squared_distances(
         self, home: Moments, position: int, searched: Sequence[Moments], progress: Progress, name: str
