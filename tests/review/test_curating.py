@@ -59,3 +59,24 @@ def test_surprises_are_the_lowest_scores_but_few_and_apart_in_each_episode():
     scores = np.full(500, np.nan, np.float32)
     scores[[5, 6, 50, 100, 150, 200, 499]] = [-9, -8, -7, -5, -4, -6, 1]
     assert most_surprising(scores, np.array([0, 200, 300, 400])) == [5, 50, 200, 100, 499]
+
+
+def test_labelling_rows_again_as_they_once_were_is_a_change_for_the_next_build(project, review):
+    project.record_arrays("a.npz", **play(0))
+    page = review()
+    for task in "one", "two":
+        page.add("a.npz", "label", columns={"task": task})
+    project.build()
+    assert page.ask("edits")["unbuilt"] == 0
+    answer = page.add("a.npz", "label", columns={"task": "one"})
+    assert (answer["unbuilt"], [each["edit"]["columns"]["task"] for each in answer["edits"]]) == (1, ["two", "one"])
+    assert page.ask("change", answer["undo"])["unbuilt"] == 0
+
+
+def test_a_gap_is_not_called_a_lost_picture_unless_its_recording_has_one(project, review):
+    arrays = play(0)
+    arrays["observations"][50:] = arrays["actions"][50:] = arrays["rewards"][50:] = 0
+    project.record_arrays("a.npz", **arrays)
+    page = review()
+    played, gap = page.ask("steps", session=page.session("a.npz"), start=40, stop=60, every=15)
+    assert (played["remarks"], gap["is_missing"], len(gap["remarks"])) == ([], True, 1)

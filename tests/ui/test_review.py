@@ -346,7 +346,7 @@ def test_a_typed_note_is_saved_once_however_it_is_left(project, our_page):
     page = our_page
     with reviewing(project, free_port()) as url:
         page.goto(f"{url}#watch?recording=2020-04-03/0.npz")
-        page.get_by_label("Note").fill("entered")
+        page.get_by_label("Note").press_sequentially("entered")
         page.keyboard.press("Enter")
         expect_decisions(page, 1)
         page.get_by_label("Note").fill("left behind")

@@ -16,7 +16,6 @@ from playmill.edits.file import Edit
 from playmill.edits.recordings import DIGITS, Recordings, Stretch, file_name, file_of, plain
 from playmill.model.records import content_name
 from playmill.sessions.selection import Selected
-from playmill.steps.index import StepIndex
 from playmill.steps.openings import TELLING_START
 from playmill.tables.columns import Array
 
@@ -53,37 +52,30 @@ class Anchor(NamedTuple):
 
     @classmethod
     def of_each(cls, stretches: Sequence[Stretch], recordings: Recordings) -> list["Anchor"]:
-        """Makes the anchors of many stretches at once, since each call has to index all the recordings."""
-        index = recordings.index()
-        anchors = [cls._of(each, recordings, index) for each in stretches]
+        """Makes the anchors of many stretches at once, since each call has to search all the recordings."""
+        digested = [_digested(each, recordings) for each in stretches]
+        counts = recordings.index().locate(np.concatenate([hashes for _, hashes in digested])).counts
+        ends = np.cumsum([len(hashes) for _, hashes in digested])
+        anchors = [
+            cls(
+                file=file_of(recording),
+                first_step=_as_text(hashes[0]),
+                digest=_digest(hashes),
+                lead=start - first,
+                length=len(hashes),
+                start=start,
+                stop=stop,
+                rare_position=(rarest := int(counts[end - len(hashes) : end].argmin())),
+                rare_step=_as_text(hashes[rarest]),
+                is_copied=False,
+            )
+            for (recording, start, stop), (first, hashes), end in zip(stretches, digested, ends, strict=True)
+        ]
         places = find_anchors(set(anchors), recordings)
         return [
             anchor._replace(is_copied=any(each.recording is not stretch.recording for each in places[anchor]))
             for anchor, stretch in zip(anchors, stretches, strict=True)
         ]
-
-    @classmethod
-    def _of(cls, stretch: Stretch, recordings: Recordings, index: StepIndex) -> "Anchor":
-        recording, start, stop = stretch
-        episodes = recordings.episodes_under(stretch)
-        last = episodes[-1]
-        end = max(stop, last.start + recordings.openings.length_in(last.steps)) + _ROWS_BESIDE
-        end = max(min(end, last.start + len(last.steps)), start + 1)
-        first = min(start, max(episodes[0].start, end - _ROWS_BESIDE))
-        hashes = recordings.hashes_of(recording)[first:end]
-        rarest = int(index.locate(hashes).counts.argmin())
-        return cls(
-            file=file_of(recording),
-            first_step=_as_text(hashes[0]),
-            digest=_digest(hashes),
-            lead=start - first,
-            length=len(hashes),
-            start=start,
-            stop=stop,
-            rare_position=rarest,
-            rare_step=_as_text(hashes[rarest]),
-            is_copied=False,
-        )
 
     @classmethod
     def parse(cls, text: str | None) -> Self | None:
@@ -180,6 +172,17 @@ def find_anchors(anchors: Collection[Anchor], recordings: Recordings) -> default
                 start = first + anchor.lead
                 found[anchor].append(Stretch(recording, start, start + anchor.stop - anchor.start))
     return found
+
+
+def _digested(stretch: Stretch, recordings: Recordings) -> tuple[int, Array]:
+    """Returns the first row that a stretch's anchor digests, and the hashes of all the rows that it does."""
+    recording, start, stop = stretch
+    episodes = recordings.episodes_under(stretch)
+    last = episodes[-1]
+    end = max(stop, last.start + recordings.openings.length_in(last.steps)) + _ROWS_BESIDE
+    end = max(min(end, last.start + len(last.steps)), start + 1)
+    first = min(start, max(episodes[0].start, end - _ROWS_BESIDE))
+    return first, recordings.hashes_of(recording)[first:end]
 
 
 def _seal(edit: Edit) -> str:

@@ -4,15 +4,13 @@ import json
 import math
 from collections.abc import Mapping
 
-from playmill.model import names
 from playmill.model.names import TASK
+from playmill.model.own_columns import require_column_name
 
 Value = bool | int | float | str
 """What a label may set a column to: a flag, a number or text."""
 
 _LARGEST = 1 << 53  # Larger whole numbers are rounded in a column of floats, and by the review page.
-_LONGEST_NAME = 64
-_TAKEN = frozenset(each for name, each in vars(names).items() if name.isupper() and isinstance(each, str))
 # Taken for a column, a misspelt `episode` would silently label the whole recording.
 _KEYS = ("recording", "rows", "episode", "note", "content", TASK)
 
@@ -37,11 +35,7 @@ def _check_name(name: str) -> None:
     if meant := next((key for key in _KEYS if key.removesuffix("s") == name.lower().removesuffix("s")), None):
         remedy = "Choose another" if meant == name else f"Write {meant} if you meant that, or else choose another"
         raise ValueError(f"{name!r} cannot be a column's name, since a label has the key {meant}. {remedy}")
-    if name.lower() in _TAKEN or name.endswith(names.is_pad_of("")):
-        raise ValueError(f"playmill has a column {name!r} of its own. Choose another name")
-    if not name.isidentifier() or len(name) > _LONGEST_NAME:
-        remedy = f"Use up to {_LONGEST_NAME} letters, digits and underscores, with no digit first"
-        raise ValueError(f"{name!r} cannot be a column's name. {remedy}")
+    require_column_name(name)
 
 
 def _remedy_for(name: str, value: object) -> str | None:

@@ -13,7 +13,7 @@ import numpy as np
 
 from playmill.config.clocks import read_clocks, read_lags
 from playmill.config.settings import Settings
-from playmill.edits.file import read_edits, without_notes
+from playmill.edits.file import Edit, read_edits, without_notes
 from playmill.edits.news import edit_warnings
 from playmill.edits.placing import name_of
 from playmill.merge.findings import Findings
@@ -46,6 +46,7 @@ class Overview:
         self,
         snapshot: Snapshot,
         turn: str | None,
+        progress: Progress,
         merged: MergedSet | None,
         findings: Findings | None,
         problem: str | None = None,
@@ -76,7 +77,7 @@ class Overview:
         self._name = uuid.uuid4().hex
         self._samples = {source.path: source.samples for source in summary.sources} if summary else {}
         sessions = [each.session for each in selection.recordings]
-        scores = scores_of(self.store, merged, self.settings.worker_count, sessions) if merged else None
+        scores = scores_of(self.store, merged, self.settings.worker_count, sessions, progress) if merged else None
         self.episodes = _episodes(selection.verdicts, merged, scores)
         self.step_scores = _step_scores(merged, scores) if merged and scores else {}
         """The score of each row of each recording that has any, by its path. It is NaN where a row is no sample."""
@@ -96,16 +97,16 @@ class Overview:
             with suppress(FileNotFoundError):  # A run has just replaced the merged set.
                 merged = None if snapshot.selection.has_waiting else snapshot.merged
                 if merged and merged.is_sound() and snapshot.findings:
-                    return cls(snapshot, seen, merged, snapshot.findings)
+                    return cls(snapshot, seen, progress, merged, snapshot.findings)
             if snapshot.store.has_writer() and is_upgraded(snapshot.store):
                 with tempfile.TemporaryDirectory(prefix="playmill-") as scratch:
-                    return cls(snapshot, seen, *merge_aside(snapshot, Path(scratch)))
+                    return cls(snapshot, seen, progress, *merge_aside(snapshot, Path(scratch)))
             with take_turn(settings, progress, doing) as turn:
                 seen = snapshot.store.turn()
                 snapshot = read_recordings(turn, turn.look(snapshot))
-                return cls(snapshot, seen, *merge_and_audit(turn, snapshot))
+                return cls(snapshot, seen, progress, *merge_and_audit(turn, snapshot))
         except NoSamplesError as error:
-            return cls(snapshot, seen, None, None, str(error).replace(", so nothing was published", ""))
+            return cls(snapshot, seen, progress, None, None, str(error).replace(", so nothing was published", ""))
 
     def as_json(self) -> dict[str, Any]:
         selection, summary = self.selection, self.summary
@@ -149,7 +150,7 @@ class Overview:
         file, stamp = self.settings.edits, self.stamp()
         written, clocks, lags = read_edits(file), read_clocks(file), self.clocks.by_recording(read_lags(file))
         placement = self.snapshot.place(written, latest := latest_version(self.store))
-        edits, built = placement.edits, {each.as_written for each in without_notes(placement.published)}
+        edits, built = placement.edits, [each.as_written for each in without_notes(placement.published)]
         idle = {name_of(each) for each in edits.idle_dismissals(self.findings)}
         return {
             "look": self._name,
@@ -168,7 +169,7 @@ class Overview:
             "lags": [{"recording": path, "lag": each} for path, each in lags.items()],
             "settled": [edits.settles(each) or self._settled_otherwise(each, lags) for each in self.findings],
             "warnings": list(map(str, edit_warnings(placement, self.settings.edits))),
-            "unbuilt": len(set(without_notes(written)) ^ built)
+            "unbuilt": _count_changed(built, without_notes(placement.written))
             + self.clocks.count_unbuilt(clocks, latest)
             + self.clocks.count_unbuilt_lags(lags, latest),
         }
@@ -196,6 +197,15 @@ class Overview:
             "samples": sum(self._samples.get(each.path, 0) for each in verdicts),
             "classes": self._day_classes.get(day, {}),
         }
+
+
+def _count_changed(built: Sequence[Edit], written: Sequence[Edit]) -> int:
+    """Counts the edits that only one list has, and one more if the labels that both have are in another order."""
+    changed = set(built) ^ set(written)
+    before, now = (
+        [each for each in dict.fromkeys(some) if each.columns and each not in changed] for some in (built, written)
+    )
+    return len(changed) + (before != now)
 
 
 def _episodes(verdicts: Sequence[Verdict], merged: MergedSet | None, scores: Scores | None) -> list[dict[str, Any]]:

@@ -55,6 +55,8 @@ function setText(target, text) {
 
 const button = (text, onclick, properties) => element("button", { type: "button", onclick, ...properties }, text);
 const decisionButton = (text, onclick, look = "") => button(text, onclick, { className: `decides ${look}` });
+// A listener, and not `onkeydown`, where returning false would swallow what is typed.
+const onEnter = (field, act) => field.addEventListener("keydown", ({ key, isComposing }) => key === "Enter" && !isComposing && act());
 const chip = (text, tone = text) => element("span", { className: `chip ${tone}` }, inWords(text));
 const soft = (...children) => element("p", { className: "soft" }, ...children);
 const notice = (text, tone) => element("p", { className: `notice ${tone}` }, text);
@@ -117,5 +119,5 @@ function table(columns, allRows, { order = null, onSort = () => {} } = {}) {
     pages.show(sorted(rows, columns, order));
   }
   show(allRows);
-  return { element: element("div", {}, element("table", {}, element("thead", {}, element("tr", {}, heads)), body), pages.more), show };
+  return { element: element("div", { className: columns.length > 9 ? "table crowded" : "table" }, element("table", {}, element("thead", {}, element("tr", {}, heads)), body), pages.more), show };
 }

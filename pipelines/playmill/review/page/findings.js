@@ -45,7 +45,8 @@ function fullFindingCard(finding) {
   const where = recording && [pathLink(recording, start), element("span", { className: "soft" }, rowsInWords(start, stop))];
   return findingCard(finding, where, [
     recording && illustration(finding),
-    element("p", {}, remedy.replace(" in `playmill review`", "")),
+    // The button does what a lag's remedy says.
+    (IS_REPORT || finding.lag == null) && element("p", {}, remedy.replace(" in `playmill review`", "")),
     setting && soft("Or in playmill.toml, joined to any list that it has: ", element("code", {}, setting)),
   ]);
 }

@@ -30,7 +30,7 @@ class LabelForm {
     const field = (key, ariaLabel, placeholder) => {
       const made = element("input", { type: "text", ariaLabel, placeholder, autocomplete: "off", value: labelDraft[key] });
       made.oninput = () => ((labelDraft[key] = made.value), this.show());
-      made.onkeydown = (event) => event.key === "Enter" && !event.isComposing && !this.button.disabled && (releaseFocus(), save(this.columns));
+      onEnter(made, () => !this.button.disabled && (releaseFocus(), save(this.columns)));
       made.setAttribute("list", `label-${key}s`);
       return made;
     };

@@ -44,7 +44,7 @@ function similarView(parameters) {
   const more = button("Find more", () => search(Math.min(2 * found.get(key).wanted, MOST_FOUND)), { className: "more", hidden: true });
   function showMenu() {
     const names = new Set([...(searches.columns ?? []), by].filter(Boolean));
-    fill(menu, new Option("the built-in descriptor", ""), [...names].map((name) => new Option(name, name, false, name === by)));
+    fill(menu, new Option("built-in descriptor", ""), [...names].map((name) => new Option(name, name, false, name === by)));
   }
   function show() {
     fill(asked, momentCard({ recording: recording.path, row }, "the chosen moment", false));

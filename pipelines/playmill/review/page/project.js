@@ -180,8 +180,11 @@ function marksOf(episode) {
 
 const addressOf = (view, parameters) => `#${view}?${new URLSearchParams(parameters)}`;
 
+// A long path then wraps after a folder, and not within a name.
+const breakable = (text) => (typeof text === "string" ? text.split(/(?<=\/)/).flatMap((part) => [part, element("wbr")]) : text);
+
 // A recording's path, which leads to that row of it where the page can play it.
 function pathLink(path, row = 0, text = path) {
   const canWatch = !IS_REPORT && project.overview.byPath.get(path)?.session;
-  return element(canWatch ? "a" : "span", { className: "path", href: addressOf("watch", { recording: path, row }) }, text);
+  return element(canWatch ? "a" : "span", { className: "path", href: addressOf("watch", { recording: path, row }) }, breakable(text));
 }

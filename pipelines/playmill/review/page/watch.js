@@ -10,7 +10,7 @@ class Watch {
     this.remarks = element("div", { className: "remarks soft" });
     this.cards = element("div", { style: "display:contents" });
     this.verdict = element("span");
-    this.facts = element("span", { className: "soft" });
+    this.facts = element("span", { className: "soft facts" });
     const screen = element("div", { className: "screen" }, this.player.stage, this.transport(), this.remarks, this.tracks);
     this.content = [this.heading(), element("div", { className: "watch" }, screen, element("aside", {}, this.clock?.element, this.decidePanel(), this.cards, this.keyList()))];
     this.select(null);
@@ -191,7 +191,7 @@ class Watch {
     this.from = rowField("First row", (row) => this.selectFrom(row));
     this.to = rowField("Last row", (row) => this.selectTo(row));
     this.note = element("input", { type: "text", placeholder: "Note: why, or what you saw", ariaLabel: "Note", oninput: () => this.showSelection() });
-    this.note.onkeydown = ({ key, isComposing }) => key === "Enter" && !isComposing && (releaseFocus(), this.addNote());
+    onEnter(this.note, () => (releaseFocus(), this.addNote()));
     this.cutButton = decisionButton("Cut rows", () => this.cut(this.selection), "main");
     this.episodeButton = decisionButton(isPart(episode) ? "Cut part" : "Cut episode", () => this.cut(null));
     this.noteButton = decisionButton("Add note", () => this.addNote());
