@@ -57,8 +57,8 @@ def test_an_episode_that_is_only_deleted_or_relabelled_in_place_gets_none(projec
     assert "held_out_episodes_replaced" not in codes(build(project)[1])
 
 
-def test_a_train_copy_with_a_stretch_cut_from_its_middle_is_named(project, held_out):
-    project.record_arrays("train/cut.npz", **play(held_out, [*range(12), *range(15, 30)]))
+def test_a_train_episode_that_differs_from_a_held_out_one_only_in_its_middle_is_named(project, held_out):
+    project.record_arrays("train/cut.npz", **play(held_out, [*range(12), 50, 51, 52, *range(15, 30)]))
     (text,) = texts_of(build(project)[1], "held_out_steps_in_train")
     assert ("1 episode " in text, "episode 0 of train/cut.npz" in text) == (True, True)
 

@@ -2,13 +2,14 @@
 
 Play that has been dealt keeps its blocks, wherever it now lies: `dealt_play` finds it. Only new play is divided, so
 growing, trimming or another `split.block_seconds` moves no step. `parts` later joins the neighbours of one split again.
+A near copy is divided where its original is, which `near_blocks` finds.
 
 Every frame of a screen recording's video counts as a step here, and in the ledger. Its rows show only some frames, and
 those of a trimmed copy may show others. A block's rows are those that show one of its frames.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
@@ -19,8 +20,10 @@ import numpy as np
 from playmill.config.settings import SplitSettings
 from playmill.merge.dealt_play import NEW, DealtPlay, Stretch, owners_by_marks
 from playmill.merge.ledger import Ledger
+from playmill.merge.near_blocks import owners_by_signatures
 from playmill.merge.rows import step_mask
 from playmill.merge.shared_splits import marks_of
+from playmill.merge.signed_rows import SignedRows
 from playmill.merge.splits_file import Lines
 from playmill.model.errors import SettingsError, counted
 from playmill.model.messages import Message
@@ -28,6 +31,7 @@ from playmill.model.names import EPISODE, STEP_HASH, TIME
 from playmill.sessions.selection import Selected
 from playmill.sessions.session import Session, read_rows, read_video_frames
 from playmill.steps.index import StepIndex
+from playmill.steps.signatures import Signatures
 from playmill.storage.store import Store
 from playmill.tables.columns import Array, starts_of
 from playmill.timed.resampling import ROUNDING, TIE
@@ -96,6 +100,13 @@ class _Episode:
     def duration(self) -> float:
         return float(self.seconds[-1])
 
+    @property
+    def has_new_play(self) -> bool:
+        return bool((self.owners == NEW).any())
+
+    def rows_of(self, span: _Span) -> tuple[int, int]:
+        return int(self.rows[span.start]), int(self.rows[span.stop])
+
     @cached_property
     def _possible_starts(self) -> Array:
         """The steps at which a block may start: each differs from the one before, and neither is common.
@@ -155,7 +166,13 @@ class _Episode:
 
 
 def divide(
-    store: Store, selected: Sequence[Selected], settings: SplitSettings, ledger: Ledger, lines: Lines, threads: int
+    store: Store,
+    selected: Sequence[Selected],
+    settings: SplitSettings,
+    ledger: Ledger,
+    lines: Lines,
+    signed: SignedRows,
+    threads: int,
 ) -> Division:
     """Divides the recordings' long episodes into blocks, keeping the blocks that `ledger` and the splits file know.
 
@@ -180,8 +197,11 @@ def divide(
     dealt = DealtPlay(ledger, deal, lines, threads)
     for episode, owners in zip(episodes, owners_by_marks(dealt.stretches, index), strict=True):
         episode.owners = owners
-    guessed = [(each.path, own) for each, own in recordings if _own_by_position(each, own, dealt)]
+    guesses = [(each.path, own, _own_by_position(each, own, dealt)) for each, own in recordings]
+    _own_by_signatures(episodes, dealt, ledger, signed)
+    guessed = [(path, own) for path, own, guess in guesses if guess and _take_guess(own, guess)]
     stretches = [*dealt.stretches, *_align_new_copies(episodes, index, len(dealt.stretches))]
+    stretches += _align_new_near_copies(episodes, signed, len(stretches))
 
     blocks = []
     for path, episode in ((each.path, episode) for each, own in recordings for episode in own):
@@ -272,14 +292,15 @@ def _choose_lengths(episodes: Sequence[_Episode], settings: SplitSettings, count
             each.block_seconds = min(max(tenth, _SHORTEST_DEFAULT_SECONDS), _LONGEST_DEFAULT_SECONDS)
 
 
-def _own_by_position(recording: Selected, episodes: Sequence[_Episode], dealt: DealtPlay) -> bool:
+def _own_by_position(recording: Selected, episodes: Sequence[_Episode], dealt: DealtPlay) -> list[Array]:
     """Gives steps that were not recognised to the blocks that were at their place in the same file.
 
-    Returns whether that is a guess, since the file has another length and none of its steps was recognised.
+    That is a guess if the file has another length and none of its steps was recognised. It then changes nothing, and
+    returns the guessed owners of each episode's steps.
     """
-    if not any((each.owners == NEW).any() for each in episodes):
-        return False
-    owners = np.concatenate([each.owners for each in episodes])
+    if not any(each.has_new_play for each in episodes):
+        return []
+    owners, found = np.concatenate([each.owners for each in episodes]), []
     seconds = episodes[0].seconds if episodes[0].has_video_frames else None
     by_position, has_other_length = dealt.owners_by_position(recording, owners, seconds)
     bounds = starts_of([len(each.owners) for each in episodes]).tolist()
@@ -289,8 +310,70 @@ def _own_by_position(recording: Selected, episodes: Sequence[_Episode], dealt: D
         for owner, steps in zip(*np.unique(own[own != NEW], return_counts=True), strict=True):
             if 2 * steps <= np.count_nonzero(by_position == owner):
                 own = np.where(own == owner, NEW, own)
-        episode.owners = np.where(episode.owners == NEW, own, episode.owners)
-    return has_other_length and bool((owners == NEW).all() and (by_position != NEW).any())
+        found.append(np.where(episode.owners == NEW, own, episode.owners))
+    if has_other_length and (owners == NEW).all() and (by_position != NEW).any():
+        return found
+    for episode, own in zip(episodes, found, strict=True):
+        episode.owners = own
+    return []
+
+
+def _take_guess(episodes: Sequence[_Episode], guess: Sequence[Array]) -> bool:
+    """Gives a recording's steps their guessed owners, unless some have been recognised since. Says whether it did."""
+    if is_needed := all((each.owners == NEW).all() for each in episodes):
+        for episode, owners in zip(episodes, guess, strict=True):
+            episode.owners = owners
+    return is_needed
+
+
+def _own_by_signatures(episodes: Sequence[_Episode], dealt: DealtPlay, ledger: Ledger, signed: SignedRows) -> None:
+    """Gives steps that were not recognised to the dealt blocks of which they are near copies."""
+    if not dealt.stretches or not any(each.has_new_play for each in episodes):
+        return
+    owners = [dealt.owner_of(entry) for entry in ledger.signed(signed.kind).tolist()]
+    # The ledger lacks the signatures of blocks that another store or an earlier release has dealt.
+    is_signed = {*owners, NEW}
+    unsigned = [(each, span) for each in episodes for span in each.blocks() if span.owner not in is_signed]
+    blocks = ledger.signatures(signed.kind).followed_by(signed.read([each.rows_of(span) for each, span in unsigned]))
+    numbers = np.array(owners + [span.owner for _, span in unsigned], np.int64)
+    _own_near_copies(episodes, blocks, numbers, lambda block, _: numbers[block] != NEW, signed)
+
+
+def _align_new_near_copies(episodes: Sequence[_Episode], signed: SignedRows, first_number: int) -> list[Stretch]:
+    """Does what `_align_new_copies` does, for new play that several episodes hold in altered forms."""
+    if sum(each.has_new_play for each in episodes) < 2:
+        return []
+    by_length = np.argsort([-each.duration for each in episodes], kind="stable")
+    ranks, bounds, holders = np.argsort(by_length), [], []
+    for number in by_length[:-1].tolist():
+        spans = episodes[number].blocks()
+        own = [episodes[number].rows_of(each) for each in spans if each.owner == NEW and len(spans) > 1]
+        bounds += own
+        holders += [ranks[number]] * len(own)
+    may_own, numbers = np.array(holders, np.int64), first_number + np.arange(len(bounds))
+    _own_near_copies(episodes, signed.read(bounds), numbers, lambda block, each: may_own[block] < ranks[each], signed)
+    return [Stretch(stop - start, b"", row=start) for start, stop in bounds]
+
+
+def _own_near_copies(
+    episodes: Sequence[_Episode],
+    blocks: Signatures,
+    numbers: Array,
+    may_own: Callable[[Array, Array], Array],
+    signed: SignedRows,
+) -> None:
+    """Gives each step without an owner to the block that it is a near copy of. Block i is the stretch `numbers[i]`.
+
+    `may_own` is given positions in `blocks` and in `episodes`, and says which of those pairs to consider.
+    """
+    if not len(blocks):
+        return
+    sought = np.flatnonzero([each.has_new_play for each in episodes])
+    own = signed.read([(episodes[each].first_row, episodes[each].rows[-1]) for each in sought.tolist()])
+    found = owners_by_signatures(blocks, own, lambda block, each: may_own(block, sought[each]), signed.threads)
+    for episode, by_row in zip((episodes[each] for each in sought.tolist()), found, strict=True):
+        by_step = np.append(numbers, NEW)[by_row.take(episode.rows[:-1] - episode.first_row, mode="clip")]
+        episode.owners = np.where(episode.owners == NEW, by_step, episode.owners)
 
 
 def _guess_warnings(guessed: Sequence[tuple[str, Sequence[_Episode]]]) -> Iterator[Message]:

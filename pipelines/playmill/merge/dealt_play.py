@@ -71,6 +71,10 @@ class DealtPlay:
         self._by_path = {line.path_key: number for number, each in numbered for line in each.lines}
         self._line_lengths = sorted({each.length for each in self.stretches if each.lines}, reverse=True)
 
+    def owner_of(self, entry: int) -> int:
+        """Returns the number of the stretch that is this entry of the ledger, or `NEW` if that has no split."""
+        return self._by_entry.get(entry, NEW)
+
     def owners_by_position(self, recording: Selected, recognised: Array, seconds: Array | None) -> tuple[Array, bool]:
         """Returns the owner of each of a recording's steps, going by the blocks that its file or its path had.
 
@@ -97,7 +101,7 @@ class DealtPlay:
         """Yields the owners and the lengths of the file's blocks in order, and whether its content was the same."""
 
         def in_ledger(entries: list[int]) -> tuple[list[int], list[int]]:
-            return [self._by_entry.get(each, NEW) for each in entries], self._ledger.lengths[entries].tolist()
+            return [self.owner_of(each) for each in entries], self._ledger.lengths[entries].tolist()
 
         owners, lengths = in_ledger(self._ledger.by_content.get(recording.session.content, []))
         if any(owner != NEW for owner in owners):

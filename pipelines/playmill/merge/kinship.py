@@ -2,20 +2,21 @@
 
 Two episodes are the *same play*, meaning recordings of one run of the game, if they overlap and agree in every step of
 the overlap. Episodes of a deterministic game that only open alike differ later on, so they are not. Episodes are also
-related through their files: one may continue another, or take its place.
+related through their files: one may continue another, or take its place. `near_copies` finds the episodes that agree
+only nearly, and the same rules then hold for those.
 
 An *entry* is a distinct episode's number in the ledger.
 """
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from playmill.merge.ledger import Deal, Ledger
+from playmill.merge.ledger import Deal, Ledger, NearPair
 from playmill.sessions.selection import Selected
 from playmill.steps.index import StepIndex
 from playmill.tables.columns import Array, highest_in, mask_at, starts_of
@@ -42,6 +43,8 @@ class Kinship(NamedTuple):
     """Whether each ledger entry is an episode of this build's recordings."""
     alike: Array
     """The pairs of ledger entries that share several rare steps, whether or not they are in one family."""
+    near: Array
+    """The pairs of ledger entries that are in one family as near copies."""
 
     def highest(self, values: Array, entries: Array | slice = slice(None)) -> Array:
         """Returns, for each ledger entry, the highest of the `values` that belong to its family, or -1 if none does.
@@ -76,12 +79,16 @@ def kinship_of(
     in_latest = mask_at(len(present), ledger.in_latest)
     relatives = find_relatives(ledger.index(threads), is_continuous)
     links = np.concatenate([same_play(relatives, deal.splits, present, in_latest), continued])
+    near = _near_play(ledger.near_pairs, relatives, deal.splits, present, in_latest)
+    links = np.concatenate([links, near])
     # An episode that has gone passes its split on to a new relative, but moves no relative that has a split already.
     is_placed, is_here = deal.splits[links] >= 0, present[links]
     are_together = is_placed.all(axis=1) & (deal.splits[links[:, 0]] == deal.splits[links[:, 1]])
     passes_on = (is_here & ~is_placed).any(axis=1) & is_placed.any(axis=1)
     family = families(len(present), links[is_here.all(axis=1) | are_together | passes_on])
-    return Kinship(links, family, present, relatives.alike)
+    overlapping = _pairs(each for each in ledger.near_pairs if each.relation == "alike")
+    alike = np.concatenate([relatives.alike, overlapping[present[overlapping].all(axis=1)]])
+    return Kinship(links, family, present, alike, near[family[near[:, 0]] == family[near[:, 1]]])
 
 
 def continuations(selected: Sequence[Selected], starts: list[int]) -> Array:
@@ -285,6 +292,33 @@ def same_play(relatives: Relatives, splits: Array, present: Array, in_latest: Ar
     likeliest = mask_at(len(inner), by_likelihood[np.unique(inner[by_likelihood], return_index=True)[1]])
     was_trimmed = likeliest & (splits[inner] < 0) & ~mask_at(count, inner[is_certain])[inner]
     return np.concatenate([relatives.nested[is_certain | has_grown | was_trimmed], chained])
+
+
+def _near_play(found: Sequence[NearPair], exact: Relatives, splits: Array, present: Array, in_latest: Array) -> Array:
+    """Picks the near copies that must share a split, by the rules of `same_play`, whose arguments these are.
+
+    Pairs that `exact` has are left to that, and so is an episode that lies wholly within another.
+    """
+    known = {frozenset(pair) for pair in np.concatenate([exact.nested, exact.chained]).tolist()} if found else set()
+    is_inside = mask_at(len(splits), exact.nested[present[exact.nested[:, 1]], 0])
+    found = [each for each in found if each.relation != "alike" and frozenset(each[:2]) not in known]
+    found = [each for each in found if each.relation != "nested" or not is_inside[each.first]]
+    if not found:
+        return _pairs(found)
+    # Noise can hide the player. If it makes more than a few plays seem the same, the game's runs just look alike.
+    play = families(len(splits), np.concatenate([exact.nested, _pairs(each for each in found if not each.is_doubtful)]))
+    crowd = families(len(splits), play[_pairs(found)])
+    is_crowded = np.bincount(crowd[np.unique(play)], minlength=len(splits))[crowd[play]] > FEW
+    found = [each for each in found if not (each.is_doubtful and is_crowded[each.first])]
+
+    nested, chained = (_pairs(each for each in found if each.relation == name) for name in ("nested", "chained"))
+    both = exact._replace(nested=np.vstack([exact.nested, nested]), chained=np.vstack([exact.chained, chained]))
+    links = same_play(both, splits, present, in_latest)
+    return np.asarray(links[np.isin(links @ [len(splits), 1], _pairs(found) @ [len(splits), 1])])
+
+
+def _pairs(found: Iterable[NearPair]) -> Array:
+    return np.array([each[:2] for each in found], np.int64).reshape(-1, 2)
 
 
 def _branches(chained: Array, is_outermost: Array) -> Array:

@@ -1,15 +1,15 @@
 """The ledger: the store's memory of every episode that it has published, and of their splits.
 
-It keeps a hash of each step, so that a part of an episode is recognised long after the recording has gone. An *entry*
-is a distinct episode's number in the ledger. To *deal* is to give episodes their splits. Each block of a long episode
-counts as an episode here, and each frame of a screen recording's video counts as a step.
+It keeps a hash and a signature of each step, so that a part or a near copy of an episode is recognised long after the
+recording has gone. An *entry* is a distinct episode's number in the ledger. To *deal* is to give episodes their splits.
+Each block of a long episode counts as an episode here, and each frame of a screen recording's video has a hash.
 """
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
-from typing import Annotated, NamedTuple, Self
+from typing import Annotated, Literal, NamedTuple, Self
 
 import numpy as np
 import pydantic
@@ -19,6 +19,7 @@ from playmill.config.settings import SplitSettings
 from playmill.model.errors import PlaymillError
 from playmill.model.names import UNPLACED
 from playmill.steps.index import StepIndex
+from playmill.steps.signatures import Kind, Signatures
 from playmill.storage.files import file_hash, link_or_copy, put_in_place, read_json
 from playmill.storage.frames import map_file
 from playmill.storage.seals import seal
@@ -92,6 +93,25 @@ class Deal(pydantic.BaseModel):
         return any(known.intersection(entries).difference(before.get(task, ())) for task, entries in tasks.items())
 
 
+class Signed(pydantic.BaseModel):
+    """Lists the entries whose signatures of one kind the ledger has, in the order in which its files hold them."""
+
+    entries: _Numbers = np.zeros(0, np.int64)
+    rows: _Numbers = np.zeros(0, np.int64)
+    slack: list[float] = []
+    files: dict[str, str] = {}
+    """The checksum of each file of signatures, by its name."""
+
+
+class NearPair(NamedTuple):
+    """Two entries that seem to show the same play. `relation` is the field of `kinship.Relatives` that they fit."""
+
+    first: int
+    second: int
+    relation: Literal["nested", "chained", "alike"]
+    is_doubtful: bool
+
+
 class Ledger(pydantic.BaseModel):
     """Every distinct episode that the store has seen in a published build, with its steps and its splits.
 
@@ -116,7 +136,12 @@ class Ledger(pydantic.BaseModel):
     """An entry of each group of recordings that must share a split, by the group's name."""
     seconds_by_path: dict[str, list[float]] = {}
     """How long each entry in `by_path` lasts, for screen recordings. A video may return with another frame rate."""
+    signed_by_kind: dict[str, Signed] = {}
+    """The entries that have been compared by their signatures, by the name of the signatures' kind."""
+    near_pairs: list[NearPair] = []
     _steps: list[Array] = pydantic.PrivateAttr(default_factory=list)
+    _folder: Path = pydantic.PrivateAttr(default_factory=Path)
+    _new_signatures: dict[str, Array] = pydantic.PrivateAttr(default_factory=dict)
 
     @pydantic.model_validator(mode="after")
     def _require_a_value_for_each_entry(self) -> Self:
@@ -128,16 +153,37 @@ class Ledger(pydantic.BaseModel):
     @classmethod
     def load(cls, store: Store) -> "Ledger":
         ledger = read_json(store.splits / LEDGER, cls)
-        for name, checksum in ledger.step_files.items():
-            with suppress(FileNotFoundError):
-                if xxhash.xxh3_128_hexdigest((content := map_file(store.splits / name)).data) == checksum:
-                    ledger._steps.append(content.view(np.uint64))
-                    continue
-            raise PlaymillError(
-                f"{store.splits / name} is missing or damaged: bring back a copy, "
-                f"or delete {store.splits} to deal every episode afresh."
-            )
+        ledger._folder = store.splits
+        ledger._steps = [
+            _read_file(store.splits / name, each).view(np.uint64) for name, each in ledger.step_files.items()
+        ]
         return ledger
+
+    @property
+    def files(self) -> dict[str, str]:
+        """The checksum of each file that belongs to the ledger, by its name."""
+        return self.step_files | {
+            name: each for own in self.signed_by_kind.values() for name, each in own.files.items()
+        }
+
+    def signed(self, kind: Kind) -> Array:
+        """Returns the entries that `signatures` has, in its order."""
+        return self.signed_by_kind.get(kind.name, Signed()).entries
+
+    def signatures(self, kind: Kind) -> Signatures:
+        """Reads all the signatures of one kind."""
+        own = self.signed_by_kind.get(kind.name, Signed())
+        parts = [kind.rows_in(_read_file(self._folder / name, checksum)) for name, checksum in own.files.items()]
+        parts += [self._new_signatures[kind.name]] if kind.name in self._new_signatures else []
+        rows = parts[0] if len(parts) == 1 else np.concatenate([kind.rows_in(b""), *parts])
+        return Signatures(kind, rows, starts_of(own.rows), np.array(own.slack))
+
+    def sign(self, entries: Array, new: Signatures) -> None:
+        """Adds the signatures of these entries in memory. A build may call this once."""
+        own = self.signed_by_kind.setdefault(new.kind.name, Signed())
+        own.entries, own.rows = np.append(own.entries, entries), np.append(own.rows, np.diff(new.starts))
+        own.slack = [*own.slack, *new.slack.tolist()]
+        self._new_signatures[new.kind.name] = new.rows
 
     def index(self, threads: int) -> StepIndex:
         """Returns an index of all the ledger's step hashes, in which sequence n is the episode of entry n."""
@@ -198,14 +244,31 @@ class Ledger(pydantic.BaseModel):
         self.in_latest = np.flatnonzero(published >= 0)
 
     def write_changes(self, folder: Path) -> None:
-        """Creates `folder`, and writes the ledger and its new step hashes there, for `commit_ledger` to install."""
+        """Creates `folder`, and writes the ledger and its new files there, for `commit_ledger` to install."""
         folder.mkdir()
         for hashes in self._steps[len(self.step_files) :]:
-            checksum = xxhash.xxh3_128_hexdigest(hashes.data)
-            name = f"steps-{len(self.step_files):05}-{checksum[:8]}.bin"
-            (folder / name).write_bytes(hashes.data)
-            self.step_files[name] = checksum
+            _add_file(folder, "steps", hashes, self.step_files)
+        for kind, rows in self._new_signatures.items():
+            _add_file(folder, kind, rows, self.signed_by_kind[kind].files)
         (folder / LEDGER).write_bytes(seal(self.model_dump_json()))
+
+
+def _add_file(folder: Path, stem: str, content: Array, files: dict[str, str]) -> None:
+    """Writes the next of a numbered series of files, and adds its checksum to `files`."""
+    checksum = xxhash.xxh3_128_hexdigest(content.data)
+    name = f"{stem}-{len(files):05}-{checksum[:8]}.bin"
+    (folder / name).write_bytes(content.data)
+    files[name] = checksum
+
+
+def _read_file(file: Path, checksum: str) -> Array:
+    """Returns the bytes of one of the ledger's files, or raises if it is missing or damaged."""
+    with suppress(FileNotFoundError):
+        if xxhash.xxh3_128_hexdigest((content := map_file(file)).data) == checksum:
+            return content
+    raise PlaymillError(
+        f"{file} is missing or damaged: bring back a copy, or delete {file.parent} to deal every episode afresh."
+    )
 
 
 def ledger_name(folder: Path) -> str:
@@ -216,11 +279,11 @@ def ledger_name(folder: Path) -> str:
 def commit_ledger(store: Store, changes: Path) -> None:
     """Replaces the store's ledger with the one that `Ledger.write_changes` wrote to the folder `changes`.
 
-    The step files go first, so that the ledger never names a file that is not there.
+    The other files go first, so that the ledger never names a file that is not there.
     """
     if ledger_name(store.splits) == ledger_name(changes):
         return
     with store.staging() as staged:
-        for file in [*changes.glob("steps-*.bin"), changes / LEDGER]:
+        for file in [*changes.glob("*.bin"), changes / LEDGER]:
             link_or_copy(file, staged / file.name)
             put_in_place(staged / file.name, store.splits / file.name)

@@ -20,6 +20,7 @@ from playmill.merge.parts import gaps_between
 from playmill.merge.samples import Gathered, gather
 from playmill.merge.shared_splits import SplitsUpdate
 from playmill.merge.shuffle import write_shuffled
+from playmill.merge.signed_rows import SignedRows
 from playmill.merge.splits import Assignment, assign_splits
 from playmill.merge.splits_file import FILE_NAME, Line, Lines, write_splits
 from playmill.merge.summary import MergeSummary, joined_schemas, session_ids, summarise
@@ -52,7 +53,7 @@ from playmill.tables.columns import Array, mask_at, starts_of, take
 from playmill.tables.npy import ColumnFiles
 from playmill.tables.sorting import sort_hashes
 
-_LAYOUT_REVISION = 9
+_LAYOUT_REVISION = 10
 _SUMMARY = "summary.json"
 _CHECKSUMS = "checksums.json"
 _SPLITS_UPDATE = "splits-update.json"
@@ -158,11 +159,11 @@ def merge(
     _require_timeline(selected[0].session.sample_schema, settings)
     ledger, destination = Ledger.load(store), _folder(store, selected, settings, edits)
     with store.staging() as scratch, store.staging() as staged:
-        precedence = _repeat_precedence(selected, ledger)
-        division = divide(store, selected, settings.split, ledger, lines, threads)
+        precedence, signed = _repeat_precedence(selected, ledger), SignedRows(store, selected, threads)
+        division = divide(store, selected, settings.split, ledger, lines, signed, threads)
         gather_with = partial(gather, store, selected, audit, settings, edits, precedence, scratch, threads)
         gathered = gather_with(division.breaks[:, None].repeat(2, axis=1))
-        assignment, update = assign_splits(gathered, division, ledger, lines, threads)
+        assignment, update = assign_splits(gathered, division, ledger, lines, signed, threads)
         if division.blocks:  # Only the splits show which blocks are one part, so the samples are made again.
             first_rows, splits = gathered.episodes[FIRST_ROW], assignment.splits
             gathered = gather_with(gaps_between(division, first_rows, splits))

@@ -1,4 +1,4 @@
-"""Gives each episode a split. A family, which is the copies and the parts of one episode, always shares one.
+"""Gives each episode a split. A family, which is the copies, near copies and parts of one episode, shares one.
 
 A family takes, in this order: its *pin*, a split that the user has fixed by a folder's name or in the recording; its
 split in the project's splits file; the split that the ledger has for it; the split of the episode whose place it took
@@ -21,8 +21,10 @@ from playmill.merge.blocks import Division
 from playmill.merge.copies import pairs_of
 from playmill.merge.kinship import FileChanges, Kinship, continuations, follow_files, follow_groups, kinship_of
 from playmill.merge.ledger import Ledger
+from playmill.merge.near_copies import copy_warnings, find_near_copies, leak_warnings
 from playmill.merge.samples import Gathered
 from playmill.merge.shared_splits import SharedSplits, SplitsUpdate
+from playmill.merge.signed_rows import SignedRows
 from playmill.merge.splits_file import FILE_NAME, Lines
 from playmill.model.errors import counted
 from playmill.model.messages import Message
@@ -70,7 +72,7 @@ class _Families(NamedTuple):
 
 
 def assign_splits(
-    gathered: Gathered, division: Division, ledger: Ledger, lines: Lines, threads: int
+    gathered: Gathered, division: Division, ledger: Ledger, lines: Lines, signed: SignedRows, threads: int
 ) -> tuple[Assignment, SplitsUpdate]:
     """Gives each gathered episode its split, and returns those with the changes that the splits file needs.
 
@@ -100,6 +102,7 @@ def assign_splits(
     joined = [entries[continuations(selected, starts)], follow_groups(selected, starts, entries, ledger), blocks.links]
     is_from_events = np.array([each.session.conventions.is_from_events for each in selected])[episodes[SOURCE]]
     is_continuous = entries_of(is_from_events | blocks.is_block)
+    find_near_copies(ledger, signed, episodes[FIRST_ROW], entries, blocks.is_block)
     kin = kinship_of(ledger, deal, present, np.concatenate(joined), is_continuous, threads)
 
     # Look up the pins, and the splits that families already have.
@@ -130,6 +133,7 @@ def assign_splits(
     # Compare with the last version, while the ledger still describes that.
     moves = [
         *_move_warnings(ledger, kin, in_version, published, np.where(in_store < 0, shared.in_file, UNPLACED)),
+        *leak_warnings(gathered, entries, kin, ledger.published),
         *_untraced_warnings(ledger, kin, entries, files),
         *division.moves,
     ]
@@ -137,8 +141,9 @@ def assign_splits(
         moves += _file_warnings(in_version & (pinned < 0) & (published == shared.in_file), ledger.published, published)
     warnings = [
         *division.warnings,
-        *_near_copy_warnings(gathered, entries, kin, np.where(in_version, published, ledger.published)),
+        *_shared_step_warnings(gathered, entries, kin, np.where(in_version, published, ledger.published)),
         *_copy_warnings(gathered, entries, (pins >= 0) & (pins != pinned[entries])),
+        *copy_warnings(gathered, entries, kin),
     ]
 
     # Episodes that have gone move with their family, unless it has just joined several splits, which may be undone.
@@ -300,7 +305,7 @@ def _untraced_warnings(ledger: Ledger, kin: Kinship, entries: Array, files: File
         )
 
 
-def _near_copy_warnings(gathered: Gathered, entries: Array, kin: Kinship, splits: Array) -> Iterator[Message]:
+def _shared_step_warnings(gathered: Gathered, entries: Array, kin: Kinship, splits: Array) -> Iterator[Message]:
     """Warns of train episodes that share rare steps with a dev or test episode of another family.
 
     `entries` has each gathered episode's number in the ledger, and `splits` the latest split for each such number.

@@ -20,7 +20,7 @@ from playmill.storage.files import put_in_place
 from playmill.storage.forms import Clipped
 from playmill.tables.columns import Columns
 
-CODED = "coded"
+CODED, SIGNATURES = "coded", "signatures"
 _CHECKSUM_BYTES = 16
 
 
@@ -69,6 +69,8 @@ def _saved_blocks(folder: Path | None) -> Iterator[Columns]:
         if xxhash.xxh3_128_digest(zipped) != checksum:
             return
         with np.load(io.BytesIO(zipped)) as saved:
+            if SIGNATURES not in saved:  # An earlier release saved it.
+                return
             yield dict(saved)
 
 

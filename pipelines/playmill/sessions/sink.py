@@ -18,9 +18,11 @@ from playmill.formats.reader import HASHES, SMALL, ReadVideo, VideoRequest, smal
 from playmill.model.names import FRAMES
 from playmill.model.schema import ChannelOrder, Stream, Tensor
 from playmill.runtime.threads import read_ahead
-from playmill.sessions.coding import CODED, coded_blocks
+from playmill.sessions.coding import CODED, SIGNATURES, coded_blocks
 from playmill.sessions.session import THUMBNAILS
+from playmill.sessions.signatures import signature_file
 from playmill.sessions.thumbnails import thumbnails
+from playmill.steps.signatures import picture_signatures
 from playmill.storage.clips import Clip, ClipWriter
 from playmill.storage.codecs import Original
 from playmill.storage.files import Hasher
@@ -92,7 +94,8 @@ class SessionSink(ExitStack):
         form = forms_for(image, self._encoding)[0] if self._encoding else None
 
         def with_thumbnails(request: VideoRequest) -> Iterator[Columns]:
-            return (block | {SMALL: thumbnails(block[SMALL])} for block in read(request))
+            for block in read(request):
+                yield block | {SMALL: thumbnails(block[SMALL]), SIGNATURES: picture_signatures(block[SMALL])}
 
         if isinstance(form, Clipped):
             blocks = self._clips_of(image, form, with_thumbnails)
@@ -103,6 +106,7 @@ class SessionSink(ExitStack):
             self.kept[FRAMES] += len(block[HASHES])
             self._hashes[FRAMES] += block[HASHES].data
             self._writing_to(THUMBNAILS)(block[SMALL].data)
+            self._writing_to(signature_file(FRAMES))(block[SIGNATURES].tobytes())
             yield block
 
     def _frames_of(self, image: Tensor, form: Form | None, read: ReadVideo) -> Iterator[Columns]:
@@ -163,6 +167,8 @@ class SessionSink(ExitStack):
         self._hashes[name] += row_hashes(block).data
         if self.scratch and name == FRAMES:
             self._writing_to(THUMBNAILS)(np.ascontiguousarray(thumbnails(block)).data)
+        if self.scratch and is_image:
+            self._writing_to(signature_file(name))(picture_signatures(block).tobytes())
         self._write(name, block, originals, is_image=is_image)
 
     def _write(self, name: str, block: Array, originals: Sequence[Original], *, is_image: bool) -> None:

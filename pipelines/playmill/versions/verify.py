@@ -94,8 +94,7 @@ def _listed_files(store: Store) -> tuple[dict[Path, str], list[Path]]:
             expected |= session_checksums(folder, session)
     try:
         expected |= {
-            store.splits / name: checksum
-            for name, checksum in read_json(store.splits / LEDGER, Ledger).step_files.items()
+            store.splits / name: checksum for name, checksum in read_json(store.splits / LEDGER, Ledger).files.items()
         }
     except PlaymillError:
         unreadable.append(store.splits / LEDGER)
