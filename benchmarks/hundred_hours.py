@@ -116,9 +116,10 @@ def _made_store(bench: tools.Bench, hours: int) -> Path:
         audited = audit(store, selected, AuditSettings.of(settings), workers, SILENT)
         merged = merge(store, selected, audited, MergeSettings.of(settings), Edits(), {}, threads)
         chosen = choose_recipe(merged.summary.sample_schema, RecipeSettings.of(settings))
-        plan = Plan(store, merged, chosen, ShardSettings.of(settings), PublishSettings.of(settings), None)
+        of_sessions = [each.session for each in selected]
+        plan = Plan(store, merged, chosen, ShardSettings.of(settings), PublishSettings.of(settings), None, of_sessions)
         shards = make_shards(plan, workers, DeviceSettings.of(settings), SILENT)
-        publish_version(plan, find_faults(merged, audited, Edits()), shards, threads, SILENT)
+        publish_version(plan, find_faults(merged, audited, Edits()), shards, {}, threads, SILENT)
     return store.root
 
 

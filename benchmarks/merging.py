@@ -65,9 +65,10 @@ def merge_and_label(settings: Settings, sessions: int) -> dict[str, float]:
         findings = find_faults(merged, audited, Edits())
         merged_at = time.perf_counter()
         chosen = choose_recipe(merged.summary.sample_schema, RecipeSettings.of(settings))
-        plan = Plan(store, merged, chosen, ShardSettings.of(settings), PublishSettings.of(settings), None)
+        of_sessions = [each.session for each in selected]
+        plan = Plan(store, merged, chosen, ShardSettings.of(settings), PublishSettings.of(settings), None, of_sessions)
         with store.staging() as folder:
-            write_tables(folder, plan, findings, threads, SILENT)
+            write_tables(folder, plan, findings, {}, threads, SILENT)
             put_in_place(folder, store.datasets / plan.version)
     return {
         "samples": sum(merged.summary.samples.values()),

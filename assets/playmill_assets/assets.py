@@ -1,9 +1,9 @@
-"""The five assets and their checks. Their docstrings are their descriptions in the UI.
+"""The assets and their checks. Their docstrings are their descriptions in the UI.
 
 The checks on a build run inside their assets, so that no selection can leave them out.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
 import dagster as dg
@@ -77,8 +77,7 @@ def tensor_shards(pipeline: dg.ResourceParam[OpenRun]) -> Result:
     return steps.write_shards(pipeline())
 
 
-@_asset(deps=[tensor_shards], check_specs=[_SHARDS_MATCH_LABELS], kinds={"parquet"})
-def label_tables(
+def _label_tables(
     context: dg.AssetExecutionContext, pipeline: dg.ResourceParam[OpenRun]
 ) -> Iterator[Result | dg.AssetCheckResult]:
     """A Parquet table for each split, with a row for each sample. Making this asset publishes the version."""
@@ -88,3 +87,22 @@ def label_tables(
         except MismatchError as error:
             yield steps.check_shards(error.mismatches)
             raise
+
+
+def _column(name: str) -> dg.AssetsDefinition:
+    description = f"The column {name}, from the setting columns.{name}. A function runs only on new sessions."
+
+    @_asset(name=graph.column_asset(name), description=description, deps=[merged_set], kinds={"python"})
+    @explained()
+    def column(pipeline: dg.ResourceParam[OpenRun]) -> Result:
+        return steps.make_column(pipeline(), name)
+
+    return column
+
+
+def every_asset(columns: Iterable[str]) -> list[dg.AssetsDefinition]:
+    """Returns the five assets, and one for each of the user's `columns`, from which the label tables are made too."""
+    own = list(map(_column, columns))
+    options = {"deps": [tensor_shards, *own], "check_specs": [_SHARDS_MATCH_LABELS], "kinds": {"parquet"}}
+    label_tables = _asset(name=graph.LABELS, **options)(_label_tables)
+    return [raw_recordings, validated_sessions, merged_set, tensor_shards, *own, label_tables]

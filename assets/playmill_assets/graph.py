@@ -10,10 +10,17 @@ BUILD_ASSETS = MERGED, SHARDS, LABELS = ["merged_set", "tensor_shards", "label_t
 ASSETS = [*DAY_ASSETS, *BUILD_ASSETS]
 """The assets' names, in order: each is made from the one before it. A run's step has the name of its asset."""
 
+COLUMN_PREFIX = "column_"
 DAY_TAG = "dagster/partition"
 _PARTITIONS = "recording_day"
 # Daily partitions would hide today, and would list thousands of days with no recording.
 recording_days = dg.DynamicPartitionsDefinition(name=_PARTITIONS)
+
+
+def column_asset(column: str) -> str:
+    """Returns the name of the asset of one of the settings' columns. It lies beside the shards in the graph."""
+    # Dagster allows only ASCII in a name.
+    return COLUMN_PREFIX + (column if column.isascii() else column.encode("punycode").decode().replace("-", "__"))
 
 
 def listed_days(instance: dg.DagsterInstance) -> Sequence[str]:

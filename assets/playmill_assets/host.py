@@ -16,10 +16,11 @@ from playmill.review.address import path_prefix, url_of
 from playmill.review.hosting import hosting, listen
 from playmill_assets.automation import nightly_settings
 from playmill_assets.internals import open_workspace, start_daemons, web_app
+from playmill_assets.project import column_names
 
 
 def host(source: SettingsSource, port: int) -> None:
-    settings, nightly = source.load(), nightly_settings(source)
+    settings, defined_by = source.load(), (nightly_settings(source), column_names(source))
     url = settings.ui.url or url_of(port)
     # From here on, whatever this process or a run prints goes to the log.
     announcement = os.fdopen(os.dup(sys.stdout.fileno()), "w")
@@ -36,9 +37,9 @@ def host(source: SettingsSource, port: int) -> None:
         while True:
             time.sleep(1)
             daemons.check_daemon_threads()
-            # The schedule's time is the only setting that is part of the definitions.
-            if (edited := nightly_settings(source)) != nightly:
-                nightly = edited
+            # The schedule's time and the columns' names are the only settings that are part of the definitions.
+            if (edited := (nightly_settings(source), column_names(source))) != defined_by:
+                defined_by = edited
                 workspace.reload_workspace()
 
 

@@ -5,7 +5,7 @@ settings and files. Dagster's concurrency pools could not replace the lock, sinc
 """
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
@@ -38,14 +38,20 @@ ingest = dg.define_asset_job(
 build = dg.define_asset_job(
     "build",
     # A day whose last file has gone is not ingested again, and that file may have been the rejected one.
-    selection=dg.AssetSelection.assets(*graph.BUILD_ASSETS) | dg.AssetSelection.checks(assets.recordings_are_valid),
+    selection=dg.AssetSelection.assets(graph.MERGED).downstream()
+    | dg.AssetSelection.checks(assets.recordings_are_valid),
     description="Publishes a version from every valid recording, and makes it the current one.",
     run_tags={JOB_TAG: "build"},
 )
 
 
-def job_defs(open_state: Callable[[dg.InitResourceContext], AbstractContextManager[RunState]]) -> dg.Definitions:
-    """Returns the assets and the jobs. Each run gets its state, and with it the store's lock, from `open_state`."""
+def job_defs(
+    open_state: Callable[[dg.InitResourceContext], AbstractContextManager[RunState]], columns: Sequence[str]
+) -> dg.Definitions:
+    """Returns the assets, with one for each of the user's `columns`, and the jobs.
+
+    Each run gets its state, and with it the store's lock, from `open_state`.
+    """
 
     @dg.resource(config_fields(), description="Whatever is set here beats the flags and playmill.toml, for this run.")
     def pipeline(context: dg.InitResourceContext) -> Iterator[assets.OpenRun]:
@@ -56,14 +62,14 @@ def job_defs(open_state: Callable[[dg.InitResourceContext], AbstractContextManag
         with stopping_when_terminated(instance, run.run_id), ExitStack() as held:
             try:
                 state = held.enter_context(open_state(context))
-                _make_upstream(instance, run, state, log)
+                _make_upstream(instance, run, state, log, columns)
             except Exception as error:  # The steps raise it, since Dagster buries an error that a resource raises.
                 yield partial(_raise, error)
             else:
                 yield lambda: state
 
     return dg.Definitions(
-        assets=[getattr(assets, name) for name in graph.ASSETS],
+        assets=assets.every_asset(columns),
         asset_checks=[assets.recordings_are_valid],
         jobs=[ingest, build],
         resources={"pipeline": pipeline},
@@ -109,7 +115,9 @@ def lower_priority() -> None:
         process.nice(max(process.nice(), 15))
 
 
-def _make_upstream(instance: dg.DagsterInstance, run: dg.DagsterRun, state: RunState, log: Logger) -> None:
+def _make_upstream(
+    instance: dg.DagsterInstance, run: dg.DagsterRun, state: RunState, log: Logger, columns: Sequence[str]
+) -> None:
     """Makes the upstream assets that the run needs but did not select, and records them and their checks in Dagster.
 
     It raises `PlaymillError` for a selection that cannot run. It must come before any step, since Dagster notes the
@@ -118,9 +126,12 @@ def _make_upstream(instance: dg.DagsterInstance, run: dg.DagsterRun, state: RunS
     selected, day = set(steps_of(instance, run)), run.tags.get(graph.DAY_TAG)
     if not day and selected.intersection(graph.DAY_ASSETS):
         raise PlaymillError("This run has no day: pick one as its partition, or materialise label_tables alone.")
-    if {graph.MERGED, graph.LABELS} <= selected and graph.SHARDS not in selected:
-        raise PlaymillError("tensor_shards lies between the selected assets: select it too, or only the last.")
-    if selected.isdisjoint(graph.BUILD_ASSETS):
+    between = {graph.column_asset(name): partial(steps.make_column, state, name) for name in columns}
+    between[graph.SHARDS] = partial(steps.write_shards, state)
+    lacking = [name for name in between if name not in selected] if graph.LABELS in selected else []
+    if lacking and graph.MERGED in selected:
+        raise PlaymillError(f"{lacking[0]} lies between the selected assets: select it too, or only the last.")
+    if selected.isdisjoint([*graph.BUILD_ASSETS, *between]):
         if day and graph.VALIDATED in selected and graph.RAW not in selected:
             report_asset(instance, graph.RAW, steps.list_day(state, day), day)
         return
@@ -136,8 +147,8 @@ def _make_upstream(instance: dg.DagsterInstance, run: dg.DagsterRun, state: RunS
         merged = steps.merge(state, log)
         report_asset(instance, graph.MERGED, merged)
         steps.require_passed(merged)
-        if graph.SHARDS not in selected:
-            report_asset(instance, graph.SHARDS, steps.write_shards(state))
+        for name in lacking:
+            report_asset(instance, name, between[name]())
 
 
 def _raise(error: Exception) -> NoReturn:

@@ -54,7 +54,7 @@ def report_asset(
         "dagster/data_version_is_user_provided": "true",
         "dagster/code_version": CODE_VERSION,
     }
-    if position := graph.ASSETS.index(asset):
+    if position := graph.ASSETS.index(asset if asset in graph.ASSETS else graph.SHARDS):  # Columns lie beside it.
         parent = graph.ASSETS[position - 1]
         for made in _last_made(instance, parent):
             tags[f"dagster/input_data_version/{parent}"] = _data_version(made.event_log_entry) or ""

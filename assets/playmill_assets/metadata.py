@@ -13,18 +13,20 @@ import pyarrow.parquet as pq
 from rich.filesize import decimal
 
 from playmill.captures.scan import Capture
-from playmill.config.settings import UiSettings
+from playmill.config.settings import Settings, UiSettings
 from playmill.merge.findings import Findings
 from playmill.merge.merged_set import MergedSet
+from playmill.model.own_columns import TEXT, OwnColumn
 from playmill.publishing.plan import Plan
 from playmill.publishing.shards import ShardSet
-from playmill.publishing.tables import COLUMNS
+from playmill.publishing.tables import COLUMNS, Column
 from playmill.quality.finding import Finding
 from playmill.review.address import review_url
 from playmill.review.drawing import Picture, data_url
 from playmill.runtime.workers import Workers
 from playmill.sessions.selection import Selection, Verdict
 from playmill.versions.manifest import device_of, read_manifest
+from playmill_assets import graph
 
 Metadata = dict[str, Any]
 
@@ -84,12 +86,21 @@ def of_shards(shards: ShardSet, plan: Plan) -> Metadata:
     }
 
 
-def of_version(folder: Path, ui: UiSettings) -> Metadata:
-    manifest = read_manifest(folder)
+def of_column(column: OwnColumn) -> Metadata:
+    kind = "text" if column.dtype == TEXT else f"{column.dtype}{list(column.shape) or ''}"
+    return {"source": column.source, "dagster/column_schema": dg.TableSchema([dg.TableColumn(column.name, kind)])}
+
+
+def of_version(folder: Path, settings: Settings) -> Metadata:
+    manifest, ui = read_manifest(folder), settings.ui
+    known = dict(COLUMNS)
+    for own in manifest.columns:
+        asset = graph.column_asset(own.name) if settings.columns.get(own.name) else graph.MERGED
+        known[own.name] = Column(f"A column of your own, from {own.source}.", asset, (own.name,))
     fields = pq.read_schema(folder / manifest.splits["train"].labels.file)
-    columns = [dg.TableColumn(each.name, str(each.type), COLUMNS[each.name].meaning) for each in fields]
+    columns = [dg.TableColumn(each.name, str(each.type), known[each.name].meaning) for each in fields]
     lineage = {
-        name: [dg.TableColumnDep(dg.AssetKey(COLUMNS[name].stage), each) for each in COLUMNS[name].made_from]
+        name: [dg.TableColumnDep(dg.AssetKey(known[name].stage), each) for each in known[name].made_from]
         for name in fields.names
     }
     return {

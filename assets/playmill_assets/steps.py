@@ -6,11 +6,12 @@ The assets call them, and so does `jobs.py`, to make upstream assets that a run 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from logging import Logger
 
 import dagster as dg
 
+from playmill.columns.values import ColumnValues
 from playmill.config.source import Origin
 from playmill.merge.findings import Findings
 from playmill.merge.merged_set import MergedSet, overlaps
@@ -41,8 +42,12 @@ class RunState:
     merged: MergedSet = field(init=False)
     findings: Findings = field(init=False)
     merged_name: str = field(init=False)
-    plan: Plan = field(init=False)
     shards: ShardSet = field(init=False)
+    columns: dict[str, ColumnValues] = field(default_factory=dict)
+
+    @cached_property
+    def plan(self) -> Plan:
+        return stages.plan_version(self.turn, self.snapshot, self.merged)
 
 
 @contextmanager
@@ -94,8 +99,17 @@ def merge(run: RunState, log: Logger) -> Result:
     )
 
 
+def make_column(run: RunState, name: str) -> Result:
+    """Makes one of the settings' columns. A run whose Launchpad has taken the column away has nothing to do."""
+    run.columns |= stages.make_columns(run.turn, run.plan, [name])
+    definitions = [each for each in run.plan.columns if each.name == name]
+    return dg.MaterializeResult(
+        data_version=dg.DataVersion(content_name(run.merged_name, definitions)),
+        metadata=metadata.of_column(run.columns[name].described) if name in run.columns else {},
+    )
+
+
 def write_shards(run: RunState) -> Result:
-    run.plan = stages.plan_version(run.turn, run.snapshot, run.merged)
     run.shards = stages.write_shards(run.turn, run.plan)
     sample = partial(pictures.before_and_after, run.plan, run.turn.settings)
     return dg.MaterializeResult(
@@ -107,12 +121,14 @@ def write_shards(run: RunState) -> Result:
 
 
 def publish(run: RunState, log: Logger) -> Result:
-    folder = stages.publish(run.turn, run.plan, run.findings, run.shards)
+    others = set(run.plan.column_maker(run.turn.settings.limits).names) - run.columns.keys()
+    columns = dict(sorted((run.columns | stages.make_columns(run.turn, run.plan, others)).items()))
+    folder = stages.publish(run.turn, run.plan, run.findings, run.shards, columns)
     stages.tidy(run.turn, run.snapshot, run.merged, run.origin)
     log.info(f"LATEST now names {folder}.")
     return dg.MaterializeResult(
         data_version=dg.DataVersion(dataset_name(run.merged_name, folder.name)),
-        metadata=metadata.of_version(folder, run.turn.settings.ui),
+        metadata=metadata.of_version(folder, run.turn.settings),
         check_results=[check_shards([])],
     )
 

@@ -1,3 +1,4 @@
+import os
 import subprocess
 import urllib.request
 from collections import Counter
@@ -20,6 +21,7 @@ from playmill.cluster.remote import PROGRESS_TOPIC
 from playmill.model.errors import SettingsError
 from playmill.versions.manifest import read_manifest
 from playmill_assets.runs import JOB_TAG
+from support.columns import labels_of, record, write_functions
 from support.editing import table, write_edits
 from support.project import Project, run_stages
 from support.streams import STREAMS, record_streams
@@ -43,6 +45,16 @@ def test_several_streams_and_their_last_observations_are_the_same(project, pair,
     version = project.build(**pair.settings, **settings)
     assert all(split.last_observations for split in read_manifest(version).splits.values())
     assert_same_as_a_local_build(project, version, **settings)
+
+
+def test_a_columns_function_runs_on_the_workers(project, pair):
+    write_functions(
+        project, "import os\ndef made(batch):\n    return [[os.getpid(), row] for row in batch['obs'][:, 0]]"
+    )
+    numbers = np.r_[record(project, "a.npz", 100), record(project, "b.npz", 200)]
+    made = np.stack(labels_of(project.build(columns={"made": "own.py:made"}, **pair.settings)).made)
+    assert made[:, 1].tolist() == numbers.tolist()
+    assert os.getpid() not in made[:, 0]
 
 
 @pytest.mark.parametrize("kind", ["steps", "screen"])

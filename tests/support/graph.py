@@ -35,5 +35,6 @@ def last_check(instance, name):
 def unsynced(instance, defs):
     resolver = CachingStaleStatusResolver(instance, defs.resolve_asset_graph(), LoadingContextForTest(instance))
     days = instance.get_dynamic_partitions("recording_day")
-    wanted = [(asset, day) for asset in FLOW for day in (days if asset in FLOW[:2] else [None])]
+    assets = [key.to_user_string() for key in defs.resolve_all_asset_keys()]
+    wanted = [(asset, day) for asset in assets for day in (days if asset in FLOW[:2] else [None])]
     return {asset for asset, day in wanted if resolver.get_status(dg.AssetKey(asset), day) != StaleStatus.FRESH}

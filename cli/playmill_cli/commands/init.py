@@ -243,7 +243,7 @@ def write_settings(file: Path, chosen: Mapping[str, Any]) -> None:
     )
     paragraphs = [_HEADING]
     for key, field in setting_fields().items():
-        is_chosen = key in chosen or (key in ("recipes", "action_bins") and bool(getattr(settings, key)))
+        is_chosen = key in chosen or (key in ("recipes", "action_bins", "columns") and bool(getattr(settings, key)))
         shown = field.examples[0] if field.examples and not is_chosen else reduce(getitem, key.split("."), values)
         comment = textwrap.fill(field.description or "", 100, initial_indent="# ", subsequent_indent="# ")
         paragraphs.append(f"{comment}\n{'' if is_chosen else '# '}{key} = {_as_toml(shown)}\n")

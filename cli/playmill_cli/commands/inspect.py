@@ -7,12 +7,11 @@ import typer
 
 from playmill.captures.scan import Capture
 from playmill.config.settings import Settings
-from playmill.config.stages import SelectSettings
+from playmill.config.stages import AuditSettings, SelectSettings
 from playmill.model.errors import SettingsError, inline
-from playmill.quality.audit import Audit, worst_first
+from playmill.quality.audit import audit_alone, worst_first
 from playmill.quality.finding import Finding
 from playmill.quality.lag import action_lag
-from playmill.quality.profiling import profile_of
 from playmill.sessions.selection import Verdict, count_statuses, judge
 from playmill.sessions.session import Session
 from playmill.sessions.survey import look_at, path_under_captures, recordings_at, survey
@@ -57,9 +56,8 @@ def _inspect_one(
         verdict = judge(str(shown), "", outcome, SelectSettings.of(settings), path_under_captures(capture, settings))
         facts = {}
         if isinstance(outcome, Session):
-            profile = profile_of(outcome, folder, settings.idle_seconds)
-            profile.path, profile.timing = capture.location.name, outcome.timing(settings.action_timing)
-            findings = worst_first(Audit([profile], outcome.sample_schema.timeline).findings())
+            audited = audit_alone(outcome, folder, path_under_captures(capture, settings), AuditSettings.of(settings))
+            (profile,), findings = audited.recordings, worst_first(audited.findings())
             verdict = verdict._replace(warnings=(*verdict.warnings, *(each.as_message() for each in findings)))
             facts = facts_of([outcome], settings) | {"action_lag": action_lag(profile)} | clock_of(outcome)
             if preview:

@@ -13,6 +13,7 @@ from typing import Annotated, Any, Literal, Self
 import pydantic
 from pydantic import Field
 
+from playmill.model.own_columns import require_column_name
 from playmill.model.records import Record, is_unset
 from playmill.model.schema import ChannelOrder
 
@@ -447,6 +448,12 @@ class Settings(Section):
         "mu-law bins, or a list of edges. Zero has a bin to itself.",
         examples=[{"mouse_dx": 11, "mouse_dy": [-20, -5, 5, 20]}],
     )
+    columns: dict[Annotated[str, pydantic.AfterValidator(require_column_name)], str] = Field(
+        default={},
+        description="Columns of your own. Give each a function as file.py:name, a table to join, the name of a column "
+        "that the recordings have and playmill left unread, or return_to_go.",
+        examples=[{"embedding": "columns.py:embed", "player": "players.csv"}],
+    )
     storage: Literal["normalized", "raw", "compact", "video"] = Field(
         default="normalized",
         description="normalized stores ready tensors. raw stores each distinct frame once, and normalises it when "
@@ -554,6 +561,11 @@ def keeps_rows_without_class(recipe: object) -> bool:
 def function_in(choice: object) -> str | None:
     """Returns a recipe setting's value if it names a Python function, as `file.py:name` does, and otherwise None."""
     return choice if isinstance(choice, str) and _FUNCTION.fullmatch(choice) else None
+
+
+def is_table(value: str) -> bool:
+    """Tells whether a `columns.*` setting names the file of a table."""
+    return value.lower().endswith((".csv", ".tsv", ".parquet", ".json", ".jsonl"))
 
 
 def setting_fields(section: type[Section] = Settings, prefix: str = "") -> dict[str, pydantic.fields.FieldInfo]:

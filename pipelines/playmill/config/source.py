@@ -20,6 +20,7 @@ from playmill.config.settings import (
     OwnRecipe,
     Settings,
     function_in,
+    is_table,
     setting_fields,
 )
 from playmill.model.errors import SettingsError
@@ -29,9 +30,9 @@ FILE_NAME = "playmill.toml"
 _FILE_VARIABLE = "PLAYMILL_CONFIG"
 _SOURCE_VARIABLE = "PLAYMILL_SETTINGS_SOURCE"
 FOLDERS = ("captures", "store")
-_FOR_AN_INPUT, _FOR_A_CONTROL = "recipes.", "action_bins."
+_FOR_AN_INPUT, _FOR_A_CONTROL, _FOR_A_COLUMN = "recipes.", "action_bins.", "columns."
 _WINDOWS_PATH_LINE = re.compile(
-    r"""^[ \t]* (?:captures|store|edits|recording|include|exclude|schema_from|recipe|recipes\.[^=\n]*) \s*=
+    r"""^[ \t]* (?:captures|store|edits|recording|include|exclude|schema_from|recipe|(?:recipes|columns)\.[^=\n]*) \s*=
         [^'\#\n]*? " (?:[^"\\\n]|\\\\)* \\(?![\\"]|u[0-9a-fA-F]{4})  # In double quotes, a backslash that stands alone.
         [^"\n]*" [^\#\n]*""",
     re.MULTILINE | re.VERBOSE,
@@ -79,15 +80,18 @@ class SettingsSource:
         def base_of(key: str) -> Path:
             return self.working_folder if key in flags | launchpad else self._file.parent
 
-        def located(key: str, recipe: object) -> object:
-            reference = function_in(recipe)
-            return locate_function(reference, base_of(key)) if reference else recipe
+        def located(key: str, value: object) -> object:
+            if isinstance(value, str) and is_table(value):
+                return str(_absolute(Path(value), base_of(key)))
+            reference = function_in(value)
+            return locate_function(reference, base_of(key)) if reference else value
 
         folders = {name: _absolute(getattr(settings, name), base_of(name)) for name in FOLDERS}
         refuse_overlap(**folders)
         recipes = {name: located(_FOR_AN_INPUT + name, recipe) for name, recipe in settings.recipes.items()}
         files = {"edits": _absolute(settings.edits, base_of("edits")), "recipe": located("recipe", settings.recipe)}
-        return settings.model_copy(update=folders | files | {"recipes": recipes})
+        columns = {name: located(_FOR_A_COLUMN + name, value) for name, value in settings.columns.items()}
+        return settings.model_copy(update=folders | files | {"recipes": recipes, "columns": columns})
 
     def nightly(self) -> NightlySettings:
         """Loads only the `nightly` settings, so that a mistake in another setting does not stop the schedule."""
@@ -195,7 +199,7 @@ def validate(values: Mapping[str, Any]) -> Settings:
     nested: dict[str, Any] = {}
     # In reverse order a plain value for `recipes` comes after `recipes.*`, replaces that table, and is reported.
     for key, value in sorted(values.items(), reverse=True):
-        if key not in known and not key.startswith((_FOR_AN_INPUT, _FOR_A_CONTROL)):
+        if key not in known and not key.startswith((_FOR_AN_INPUT, _FOR_A_CONTROL, _FOR_A_COLUMN)):
             raise SettingsError(f"There is no setting {key!r}. {_suggest(key, list(known))}")
         if (whole := _table_of(key, value)) in values:
             raise SettingsError(f"{key} is part of a table, but {whole} has a value of its own: remove one of them.")
@@ -205,7 +209,7 @@ def validate(values: Mapping[str, Any]) -> Settings:
         return Settings.model_validate(nested)
     except pydantic.ValidationError as error:
         first = error.errors()[0]
-        key = ".".join(part for part in first["loc"] if isinstance(part, str) and part.strip())
+        key = ".".join(part for part in first["loc"] if isinstance(part, str) and part.strip() and part != "[key]")
         if first["type"] == "missing":
             raise SettingsError(f"The setting {key} is missing: add it.") from None
         given = json.dumps(first["input"], default=str, ensure_ascii=False)

@@ -151,6 +151,10 @@ class RecipeSettings(StageSettings):
         return sorted({function for each in (self.recipe, *self.recipes.values()) if (function := function_in(each))})
 
 
+class ColumnSettings(StageSettings):
+    columns: dict[str, str]
+
+
 class ShardSettings(StageSettings, Encoding):
     hide_map_prob: float
     seed: int

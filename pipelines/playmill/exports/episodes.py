@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from playmill.loading.shard_reader import RawFrames, ShardReader, read_every_split, read_table
+from playmill.loading.table_columns import read_table_columns
 from playmill.loading.windows import Timeline
 from playmill.model.errors import SettingsError, listed
 from playmill.model.names import (
@@ -46,7 +47,7 @@ class ExportedEpisode(NamedTuple):
     last: int | None
     """The position, for `pixels` and `vectors`, of the observation after the last action. None if there is none."""
     columns: Columns
-    """Each step's targets, end flags and place in `SplitEpisodes.tasks`, and any reward and time."""
+    """Each step's targets, end flags and place in `SplitEpisodes.tasks`, any reward and time, and own columns."""
 
 
 def blocks_of(steps: int, width: int) -> Iterator[slice]:
@@ -83,6 +84,7 @@ class SplitEpisodes:
         }
         wanted = [name for name in (TERMINATED, TRUNCATED, REWARD, TIME) if name in held]
         self.columns |= read_table(version, stored.labels, wanted)
+        self.columns |= read_table_columns(version, stored, manifest.columns)
         tasks = described[TASK] if TASK in held else pa.chunked_array([pa.repeat("", self.samples)])
         encoded = tasks.dictionary_encode().combine_chunks()
         self.tasks: list[str] = encoded.dictionary.to_pylist()

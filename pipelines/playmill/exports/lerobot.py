@@ -4,6 +4,7 @@ Episodes are written in groups. A group gets a table of its steps, a table of it
 """
 
 import json
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -21,6 +22,7 @@ from playmill.exports.episodes import ExportedEpisode, SplitEpisodes, blocks_of
 from playmill.exports.statistics import PixelStatistics, RowStatistics
 from playmill.model.errors import SettingsError, listed
 from playmill.model.names import ACTION, BRANCHES, LABEL, REWARD, TASK, TERMINATED, TIME, TRUNCATED, as_file_name
+from playmill.model.own_columns import TEXT
 from playmill.model.schema import Stream
 from playmill.runtime.progress import Advance
 from playmill.tables.columns import Array, Columns
@@ -124,6 +126,11 @@ class _Writer:
         }
         if schema.images and schema.main_input not in self.cameras.values():
             raise SettingsError(f"A video holds only 8-bit grey or RGB, and not {schema.main_input}: export as minari.")
+        # Text has no statistics, and those of a column with a gap would be NaN.
+        self._without_statistics = {_REWARD} if episodes.unknown_rewards else set()
+        for column in episodes.manifest.columns:
+            if column.dtype == TEXT or not np.isfinite(episodes.columns[column.name]).all():
+                self._without_statistics.add(column.name)
         self._tasks: dict[str, int] = {}
         self._features: dict[str, dict[str, Any]] = {}
         self._pixel_statistics = {key: PixelStatistics() for key in self.cameras}
@@ -191,6 +198,7 @@ class _Writer:
             columns["action"] = np.hstack(controls, dtype="f4")
         if REWARD in recorded:
             columns[_REWARD] = recorded[REWARD]
+        columns |= {each.name: recorded[each.name] for each in self._episodes.manifest.columns}
         tasks, which = np.unique(recorded[TASK], return_inverse=True)
         return columns | {
             "next.done": recorded[TERMINATED] | recorded[TRUNCATED],
@@ -220,12 +228,13 @@ class _Writer:
         own: dict[str, RowStatistics] = defaultdict(lambda: RowStatistics(steps))
         for task in episodes.tasks_of(episode):
             self._tasks.setdefault(task, len(self._tasks))
-        for part in blocks_of(steps, episodes.vector_width + len(episodes.class_names or episodes.control_names)):
+        width = episodes.vector_width + len(episodes.class_names or episodes.control_names)
+        for part in blocks_of(steps, width + sum(math.prod(each.shape) for each in episodes.manifest.columns)):
             columns = self._columns(episode, part)
             add(columns)
             self._features = self._features or {name: self._feature(name, each) for name, each in columns.items()}
             for name, column in columns.items():
-                if name == _REWARD and episodes.unknown_rewards:  # Some episodes' statistics would be NaN.
+                if name in self._without_statistics:
                     continue
                 own[name].add(column)
                 self._row_statistics[name].add(column)
@@ -250,8 +259,8 @@ class _Writer:
 
     def _feature(self, name: str, column: Array) -> dict[str, Any]:
         """Describes a column of the steps' table for `info.json`."""
-        schema = self._episodes.schema
-        feature = {"dtype": column.dtype.name, "shape": column.shape[1:] or (1,), "names": None}
+        schema, dtype = self._episodes.schema, "string" if column.dtype == TEXT else column.dtype.name
+        feature = {"dtype": dtype, "shape": column.shape[1:] or (1,), "names": None}
         if name == _STATE:
             return feature | {"names": schema.state_names}
         if name != "action":

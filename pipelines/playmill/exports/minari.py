@@ -13,6 +13,7 @@ import numpy as np
 from playmill.exports.episodes import ExportedEpisode, SplitEpisodes, blocks_of
 from playmill.formats.minari import MADE_UP
 from playmill.model.names import ACTION, LABEL, OBS, REWARD, TASK, TERMINATED, TIME, TRUNCATED
+from playmill.model.own_columns import TEXT
 from playmill.model.schema import Sensor, Stream
 from playmill.runtime.progress import Advance
 from playmill.runtime.threads import run_tasks
@@ -115,6 +116,9 @@ def _write_steps(group: h5py.Group, episodes: SplitEpisodes, episode: ExportedEp
     tasks = [episodes.tasks[each] for each in episode.columns[TASK][: steps if episodes.has_task_changes else 1]]
     group.attrs.update(id=number, total_steps=steps, task=tasks[0], **{MADE_UP: episode.last is None})
     group.attrs.update({f"rewards_{each}": getattr(rewards, each)() for each in ("sum", "mean", "std", "min", "max")})
+    for column in episodes.manifest.columns:  # Minari has an info for each observation, so the last is repeated.
+        values = episode.columns[column.name][np.minimum(np.arange(steps + 1), steps - 1)]
+        group[f"infos/{column.name}"] = values.astype(h5py.string_dtype()) if column.dtype == TEXT else values
     # Minari ignores these arrays. playmill uses them when it reads the export back.
     group["task"], group[MADE_UP] = tasks, [episode.last is None]
     if episodes.are_all_timed:

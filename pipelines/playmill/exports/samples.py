@@ -27,14 +27,15 @@ _TAR_OVERHEAD = 1024
 def write_webdataset(data: Dataset, folder: Path, samples_a_file: int | None, advance: Advance) -> None:
     """Writes the samples, shuffled, into `folder` as WebDataset tar files of `samples_a_file`, or else about 512 MB.
 
-    A sample is an NPY for each tensor, its row of the label table as JSON, and any class as `.cls`.
+    A sample is an NPY for each tensor of numbers, its row of the label table as JSON, and any class as `.cls`.
     """
     if len({name.lower() for name in data[0]}) < len(data[0]):
         raise SettingsError(f"WebDataset ignores letter case, so it cannot hold {', '.join(data[0])}: leave one out.")
-    sample_bytes = sum(values.nbytes + _TAR_OVERHEAD for values in data[0].values())
+    sample_bytes = sum(np.asarray(values).nbytes + _TAR_OVERHEAD for values in data[0].values())
     size = samples_a_file or max(1, _FILE_BYTES // sample_bytes)
     step = max(1, _READ_BYTES // sample_bytes)
-    table = pa.Table.from_pandas(data.labels.drop(columns=[SHARD, ROW]), preserve_index=False)
+    vectors = [each.name for each in data._manifest.columns if each.shape]  # They are in the tensors, and are large.
+    table = pa.Table.from_pandas(data.labels.drop(columns=[SHARD, ROW, *vectors]), preserve_index=False)
     # Shuffle again, since a version that was appended to is shuffled only in parts.
     order = data._shuffled(epoch_key(0, 0))
     for number, first in enumerate(range(0, len(data), size)):
@@ -50,7 +51,7 @@ def write_webdataset(data: Dataset, folder: Path, samples_a_file: int | None, ad
 def _add_sample(archive: tarfile.TarFile, tensors: Columns, row: dict[str, Any]) -> None:
     members = {}
     for name, values in tensors.items():
-        if name not in (SAMPLE_ID, LABEL):
+        if name not in (SAMPLE_ID, LABEL) and not isinstance(values, str):
             members[f"{as_file_name(name).lower()}.npy"] = buffer = io.BytesIO()
             np.save(buffer, values)
     if LABEL in tensors:

@@ -3,7 +3,7 @@
 import os
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, Protocol
@@ -263,6 +263,8 @@ class Recording:
 
     Splits know the play by these, since the steps of a trimmed copy may fall on other frames.
     """
+    spare: Columns = field(default_factory=dict)
+    """The members that have no role and a value for each row, by name. The user may ask for them as columns."""
 
 
 @dataclass(frozen=True)

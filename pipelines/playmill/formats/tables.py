@@ -56,7 +56,7 @@ class _Preview(NamedTuple):
     """False if no column can be a clock, so that it is no log of events."""
 
 
-def _table_of(path: Path, limits: Limits, text: str | None = None) -> tuple[Members, Message | None]:
+def table_of(path: Path, limits: Limits, text: str | None = None) -> tuple[Members, Message | None]:
     """Returns a table file's columns as members, and a warning if its last line was cut short.
 
     If `text` is given, that is parsed in place of a CSV or JSON file's contents.
@@ -157,7 +157,7 @@ def _parsed_preview(file: Path, stamp: Stamp, settings: ArraySettings, limits: L
     needs_all = shows_pictures or suffix in (".json", ".parquet") or stamp.size < _HEAD_CHARACTERS
     try:
         first_lines = None if needs_all else start_of(file, _HEAD_CHARACTERS).rpartition("\n")[0]
-        members = join_members(_table_of(file, Limits(limits), first_lines)[0], settings)
+        members = join_members(table_of(file, Limits(limits), first_lines)[0], settings)
         pictures = tuple(text.strip() for each in filter(names_pictures, members.values()) for text in each.texts())
         acts, sees = has_actions(members, settings), bool(pictures) or has_observations(members, settings)
         features = acts and not sees and has_features(members, settings)
@@ -178,7 +178,7 @@ def _parsed_preview(file: Path, stamp: Stamp, settings: ArraySettings, limits: L
 def _read(source: Source, sink: Sink) -> Recording:
     if _preview(source.path, source.settings, may_have_footage=True).may_have_times:
         refuse_events(source)
-    members, damage = _table_of(source.path, source.limits)
+    members, damage = table_of(source.path, source.limits)
     return read_with_footage(members, source, sink, FormatHints(), Notes(damage=[damage] if damage else []))
 
 
@@ -188,7 +188,7 @@ def what_it_lacks(file: Path, settings: ScanSettings) -> str:
         return ""
     try:
         refuse_events(Source(Files(file), settings.for_reading()))
-        find_roles(join_members(_table_of(file, Limits(settings.limits))[0], settings.arrays), settings.arrays)
+        find_roles(join_members(table_of(file, Limits(settings.limits))[0], settings.arrays), settings.arrays)
     except RecordingError as error:
         return "" if isinstance(error, BrokenFileError) else str(error)
     return ""

@@ -114,7 +114,7 @@ class BufferPool:
         self._idle: deque[Array] = deque(maxlen=most_idle)
 
     def take(self, samples: int) -> Array:
-        if self._bytes < _WORTH_KEEPING_BYTES:
+        if self._bytes < _WORTH_KEEPING_BYTES or self._dtype.hasobject:
             return np.empty((samples, *self._shape[1:]), self._dtype)
         memory = self._idle.pop() if self._idle else np.ndarray(self._shape, self._dtype, _pages(self._bytes))
         lease = _Lease(memory)

@@ -8,6 +8,7 @@ import cupy
 from playmill.loading.batches import Batch, Unfilled
 from playmill.loading.samples import Request, SampleReader
 from playmill.model.errors import PlaymillError, first_line
+from playmill.model.own_columns import TEXT
 from playmill.normalize.gpu import open_proven, upload
 from playmill.normalize.program import Program
 
@@ -44,7 +45,7 @@ class CudaMaker:
                 else:
                     for job in jobs:
                         job()
-                batch.update({name: upload(column) for name, column in on_host.items()})
+                batch.update({name: each if each.dtype == TEXT else upload(each) for name, each in on_host.items()})
 
         return batch, [fill]
 

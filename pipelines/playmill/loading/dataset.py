@@ -3,7 +3,7 @@
 import math
 import os
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial
 from numbers import Real
 from pathlib import Path
@@ -50,6 +50,7 @@ def open_dataset(
     recipe: Functions | None = None,
     windows: Offsets | None = None,
     pad: Pad = "repeat",
+    only: Iterable[str] | None = None,
 ) -> "Dataset":
     """Opens a split of a store's current version, of a version folder, or of a URL that one was pushed to.
 
@@ -61,11 +62,13 @@ def open_dataset(
         recipe: The function, if the version was built with a Python recipe, or a dict of them by input.
             With normalized storage, only `pad="zeros"` needs it.
         windows: The steps to give of a tensor, as offsets from the sample's own step: `{"frames": [-2, -1, 0]}`.
-            "terminated" and "truncated" may be named too.
+            Your own columns may be named too, and `sample_id`, `time`, `task`, `score`, `terminated` and `truncated`.
         pad: What a window has outside its episode: the nearest step, or "zeros". `<name>_is_pad` says where.
+        only: What samples are to have besides `sample_id` and the windows, as in `["embedding", "label"]`. It takes the
+            same names as `windows`. Frames that are left out are never read.
     """
     folder = find_or_fetch(path, version, split)
-    return Dataset(folder, origin_of(folder), split, recipe, windows, pad)
+    return Dataset(folder, origin_of(folder), split, recipe, windows, pad, only)
 
 
 def open_with_recipe(version: Path, split: str, settings: Settings) -> "Dataset":
@@ -88,6 +91,7 @@ class Dataset:
         recipe: Functions | None,
         windows: Offsets | None,
         pad: Pad,
+        only: Iterable[str] | None,
         rows: Array | None = None,
         reader: SampleReader | None = None,
     ) -> None:
@@ -98,8 +102,10 @@ class Dataset:
         self.path = version
         self.split = split
         self._rows, self._url = rows, url
-        self._reader = reader or SampleReader(version, manifest, split, recipe, Windows(windows, pad, manifest), url)
-        self._opened_with = version, url, split, recipe, self._reader.windows.offsets, pad
+        self._reader = reader or SampleReader(
+            version, manifest, split, recipe, Windows(windows, pad, manifest, only), url
+        )
+        self._opened_with = version, url, split, recipe, self._reader.windows.offsets, pad, self._reader.windows.only
 
     def __repr__(self) -> str:
         tensors = ", ".join(map(str, self._reader.tensors))

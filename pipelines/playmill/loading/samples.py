@@ -13,7 +13,8 @@ from playmill.loading.augment import Mirror
 from playmill.loading.batches import BATCHES_AHEAD, Batch, BufferPool, Unfilled
 from playmill.loading.order import ClipNeeds
 from playmill.loading.shard_reader import RawFrames, ShardReader, read_table
-from playmill.loading.windows import ENDINGS, Timeline, Windows
+from playmill.loading.table_columns import read_table_columns
+from playmill.loading.windows import Timeline, Windows
 from playmill.merge.samples import sample_ids
 from playmill.model.errors import PlaymillError
 from playmill.model.names import (
@@ -30,6 +31,7 @@ from playmill.model.names import (
     TRAIN,
     is_pad_of,
 )
+from playmill.model.own_columns import TEXT
 from playmill.model.schema import Stream
 from playmill.normalize.picks import MIRRORED, Picks, planar_bytes
 from playmill.recipes.function import Functions
@@ -87,19 +89,22 @@ class SampleReader:
         self._version, self._split, self._functions = version, split, functions
         schema, stored = manifest.stored_schema, manifest.splits[split]
         self.shards = ShardReader(version, stored, manifest)
-        self.raw_images = self._transforms(schema.images if manifest.frame_files else ())
+        wanted = {each.name for each in self.tensors}
+        self.raw_images = self._transforms(
+            [each for each in schema.images if manifest.frame_files and each.name in wanted]
+        )
         """The transform of each image that is stored as recorded, and so is normalised as it is read."""
         self._raw_frames = RawFrames(manifest, self.shards, url) if self.raw_images else None
         self._steps = {each.name: each.shape[0] for each in self.tensors if each.name in self.raw_images}
         forms = self._raw_frames.forms if self._raw_frames else {}
-        self.clipped = self._raw_frames.clipped if self._raw_frames else []
+        self.clipped = [name for name in self.raw_images if self._raw_frames and name in self._raw_frames.clipped]
         """The images that are stored as clips of video."""
         decoded = sum(
-            self._steps[name] * self.raw_images[name].stored.bytes for name in forms if forms[name].is_compressed
+            self._steps[name] * self.raw_images[name].stored.bytes for name in self._steps if forms[name].is_compressed
         )
         self._sample_bytes = max(sample_bytes(self.tensors), decoded)
         self._as_stored = [
-            each.name for each in manifest.tensors if each.name not in {*windows.offsets, *self.raw_images}
+            each.name for each in manifest.tensors if each.name in wanted - {*windows.offsets, *self.raw_images}
         ]
         self._pools: tuple[tuple[int, int], dict[str, BufferPool]] = (0, 0), {}
         self._map: tuple[tuple[Any, ...], Array] | None = None
@@ -116,16 +121,16 @@ class SampleReader:
             )
         zeroed = [name for name in windows.offsets if windows.pad == "zeros" and name not in self.raw_images]
         inputs = self._transforms([each for each in schema.inputs if each.name in zeroed])
-        self._blanks = {name: inputs[name].blank() if name in inputs else 0 for name in zeroed}
+        self._blanks: dict[str, Any] = {name: inputs[name].blank() if name in inputs else 0 for name in zeroed}
         if BRANCHES in zeroed:  # Bin 0 is a control's most negative, so padding takes the bin that holds zero.
             bins = manifest.recipe.bins
             self._blanks[BRANCHES] = np.array(
                 [bins[each].zero if each in bins else 0 for each in schema.controls[BRANCHES]]
             )
-        endings = [name for name in ENDINGS if name in windows.offsets]
-        if endings:
+        self._blanks |= {each.name: "" for each in windows.of_labels if each.name in zeroed and each.dtype == TEXT}
+        if windows.of_labels:
             fetch_labels(version, url)
-        self._endings = read_table(version, stored.labels, endings) if endings else {}
+        self._of_labels = read_table_columns(version, stored, windows.of_labels) if windows.of_labels else {}
         if windows.offsets:
             _ = self.timeline
 
@@ -182,7 +187,7 @@ class SampleReader:
         record = self.manifest.recipe
         if not record.hide_map_box:
             raise PlaymillError("hide_map_prob needs the minimap's box: build the dataset with hide_map_box set.")
-        if self.raw_images or self._map:
+        if self.raw_images or self._map or all(each.name != FRAMES for each in self.tensors):
             return
         frames = None if record.source_hash else self._transforms(self.manifest.stored_schema.images[:1])[FRAMES]
         if not (frames and (part := frames.hidden_part)):
@@ -205,9 +210,8 @@ class SampleReader:
         jobs: list[Callable[[], None]] = [
             partial(self._fill, request.part(piece), take(batch, piece)) for piece in pieces
         ]
-        return batch | {SAMPLE_ID: request.ids} | (
-            {} if request.is_first is None else {IS_FIRST: request.is_first.copy()}
-        ), jobs
+        firsts = {} if request.is_first is None else {IS_FIRST: request.is_first.copy()}
+        return batch | {SAMPLE_ID: batch.get(SAMPLE_ID, request.ids)} | firsts, jobs
 
     def _fill(self, request: Request, out: Columns) -> None:
         for name, picks in self.fill_all_but_raw_images(request, out).items():
@@ -222,12 +226,14 @@ class SampleReader:
         if self.raw_images:
             stored[MAP_HIDDEN] = np.empty(len(request.ids), bool)
         self.shards.read(request.positions, stored)
+        for name in self._of_labels.keys() - self.windows.offsets.keys():
+            out[name][:] = self._of_labels[name][request.positions]
         reached = {}
         for name, offsets in self.windows.offsets.items():
             is_input = bool(self.manifest.sample_schema.input(name))
             reached[name], out[is_pad_of(name)][:] = self.timeline.reach(request.positions, offsets, is_input=is_input)
-            if name in self._endings:
-                out[name][:] = self._endings[name][reached[name]]
+            if name in self._of_labels:
+                out[name][:] = self._of_labels[name][reached[name]]
             elif name not in self.raw_images:
                 self.shards.read(reached[name].ravel(), {name: out[name].reshape(-1, *out[name].shape[2:])})
         if request.mirror:

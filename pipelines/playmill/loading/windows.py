@@ -8,8 +8,10 @@ from typing import Literal, get_args
 import numpy as np
 
 from playmill.model.errors import PlaymillError, suggestion
-from playmill.model.names import EPISODE_ROW, INDEX, POSITION, TERMINATED, TRUNCATED, is_pad_of
-from playmill.model.schema import Tensor
+from playmill.model.names import EPISODE_ROW, INDEX, POSITION, SAMPLE_ID, TASK, TERMINATED, TIME, TRUNCATED, is_pad_of
+from playmill.model.own_columns import TEXT
+from playmill.model.schema import Schema, Tensor
+from playmill.scores.names import SCORE
 from playmill.tables.columns import Array
 from playmill.versions.manifest import Manifest, Version
 from playmill.versions.tables import read_timeline
@@ -17,16 +19,16 @@ from playmill.versions.tables import read_timeline
 Pad = Literal["repeat", "zeros"]
 Offsets = Mapping[str, Iterable[int]]
 """The `windows` argument: for each tensor's name, the steps to give, as offsets from a sample's own step."""
-ENDINGS = (TERMINATED, TRUNCATED)
-"""The label table's two end-of-episode flags. A batch has them only if `windows` names them."""
+_ON_REQUEST = {TERMINATED: "bool", TRUNCATED: "bool", SAMPLE_ID: "int64", TIME: "float64", TASK: TEXT, SCORE: "float32"}
+"""The types of the label table's columns that a batch has if `windows` or `only` names them."""
 _FARTHEST = 1 << 31
 _NONE = -1
 
 
 class Windows:
-    """The checked `windows` and `pad` arguments, and the tensors that a sample has with them."""
+    """The checked `windows`, `pad` and `only` arguments, and the tensors that a sample has with them."""
 
-    def __init__(self, given: Offsets | None, pad: Pad, manifest: Manifest) -> None:
+    def __init__(self, given: Offsets | None, pad: Pad, manifest: Manifest, only: Iterable[str] | None = None) -> None:
         if pad not in get_args(Pad):
             raise ValueError(f'pad must be "repeat" or "zeros", not {pad!r}.')
         if given is not None and not isinstance(given, Mapping):
@@ -37,16 +39,20 @@ class Windows:
                 f"Windows need a timeline of single steps, and these recordings ({schema}) have none: "
                 "leave out windows=."
             )
-        known = [*(each.name for each in manifest.tensors), *ENDINGS]
-        for name in (each for each in given or () if each not in known):
-            holder = next((each.input for each in schema.sensors if each.name == name), None)
-            advice = f"It is in {holder}. " if holder else suggestion(str(name), known)
-            raise ValueError(f"windows names {name!r}, which is no tensor. {advice}Choose from {', '.join(known)}.")
+        self.only = None if only is None else (only,) if isinstance(only, str) else tuple(only)
+        usual = [*manifest.tensors, *manifest.columns]
+        known = [*usual, *(Tensor(name=name, shape=(), dtype=dtype) for name, dtype in _ON_REQUEST.items())]
+        for argument, names in (("windows", given), ("only", self.only)):
+            _require_known(argument, names or (), [each.name for each in known], schema)
         self.offsets = {name: _whole_numbers(name, offsets) for name, offsets in (given or {}).items()}
         self.pad = pad
+        unwindowed = {each.name for each in usual} if self.only is None else set(self.only) - {SAMPLE_ID}
+        if not (wanted := [each for each in known if each.name in unwindowed or each.name in self.offsets]):
+            raise ValueError(f"only must name a tensor, such as {usual[0].name!r}.")
+        self.of_labels = [each for each in wanted if each not in manifest.tensors]
+        """The wanted tensors that are columns of the label table, and not in the shards. Each has one step's shape."""
         self.tensors: list[Tensor] = []
-        endings = [Tensor(name=name, shape=(), dtype="bool") for name in ENDINGS if name in self.offsets]
-        for tensor in (*manifest.tensors, *endings):
+        for tensor in wanted:
             if tensor.name not in self.offsets:
                 self.tensors.append(tensor)
                 continue
@@ -54,6 +60,13 @@ class Windows:
             step = tensor.shape[1:] if schema.input(tensor.name) else tensor.shape
             self.tensors.append(tensor.model_copy(update={"shape": (length, *step)}))
             self.tensors.append(Tensor(name=is_pad_of(tensor.name), shape=(length,), dtype="bool"))
+
+
+def _require_known(argument: str, names: Iterable[str], known: list[str], schema: Schema) -> None:
+    for name in (each for each in names if each not in known):
+        holder = next((each.input for each in schema.sensors if each.name == name), None)
+        advice = f"It is in {holder}. " if holder else suggestion(str(name), known)
+        raise ValueError(f"{argument} names {name!r}, which is no tensor. {advice}Choose from {', '.join(known)}.")
 
 
 def _whole_numbers(name: str, given: Iterable[int]) -> tuple[int, ...]:

@@ -24,7 +24,8 @@ from playmill.tables.columns import Columns
 
 def label_columns_lacking(format_number: int) -> tuple[str, ...]:
     """Returns the columns that a repair must leave out of the label tables of a version of this format."""
-    return (EPISODE_ID, TASK, TIME) if format_number == 1 else ()
+    added_in = {EPISODE_ID: 2, TASK: 2, TIME: 2, "score": 5}
+    return tuple(name for name, number in added_in.items() if format_number < number)
 
 
 def may_hold_unserved_frames(format_number: int) -> bool:

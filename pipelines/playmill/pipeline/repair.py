@@ -13,8 +13,10 @@ from pathlib import Path
 
 from playmill.captures.inventory import Fingerprint, Inventory, take_inventory
 from playmill.captures.scan import Capture
+from playmill.columns.definitions import define_columns
+from playmill.columns.values import ColumnValues
 from playmill.config.settings import CompactSettings, Settings
-from playmill.config.stages import DeviceSettings, Encoding, ReadSettings, RecipeSettings, ScanSettings
+from playmill.config.stages import ColumnSettings, DeviceSettings, Encoding, ReadSettings, RecipeSettings, ScanSettings
 from playmill.formats.reader import Source
 from playmill.merge.summary import SourceRecording, session_ids
 from playmill.model.errors import MissingPackageError, PlaymillError
@@ -230,10 +232,12 @@ class Repair:
         selected = [Selected(each.path, each.day, own) for each, own in zip(manifest.sources, sessions, strict=True)]
         with store.staging() as staged:
             merged, findings = merge_again(staged, store, manifest, selected, self._workers, self._progress, threads)
-            plan = Plan(store, merged, chosen, manifest.shard_settings, manifest.publish_settings, None)
+            sharding, publishing = manifest.shard_settings, manifest.publish_settings
+            plan = Plan(store, merged, chosen, sharding, publishing, None, [each.session for each in selected])
+            own = self._own_columns(plan, manifest) if any(each.endswith(".parquet") for each in files) else {}
 
             def mend_tables(plan: Plan, tables: Collection[str]) -> None:
-                for file in write_tables(staged, plan, findings, threads, self._progress, lacking, tables):
+                for file in write_tables(staged, plan, findings, own, threads, self._progress, lacking, tables):
                     self._replace(version.folder / file, staged / file)
 
             mend_tables(plan, files & {FINDINGS, EPISODES})  # These two do not need the samples' order.
@@ -244,6 +248,15 @@ class Repair:
                     for written in write_planned_shards(plan, shards, self._workers, device, self._progress):
                         self._replace(version.folder / written.shard.file, written.location)
                     store.discard(store.unpublished_shards)
+
+    def _own_columns(self, plan: Plan, manifest: Manifest) -> dict[str, ColumnValues]:
+        """Makes a version's columns again, as today's settings define them. The checksums will tell if those differ."""
+        names = {each.name for each in manifest.columns}
+        settings = ColumnSettings(
+            columns={name: each for name, each in self._settings.columns.items() if name in names}
+        )
+        maker = replace(plan, columns=define_columns(settings)).column_maker(self._settings.limits)
+        return {name: maker.make(name, self._workers, self._progress) for name in maker.names}
 
     def _ordered_like(self, version: Version) -> Version | None:
         """Returns a version whose sound label tables give the order of an appended version: itself, or its base.

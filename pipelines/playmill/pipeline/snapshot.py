@@ -6,8 +6,10 @@ from functools import cached_property
 from typing import Self
 
 from playmill.captures.inventory import Inventory, take_inventory
+from playmill.columns.definitions import Definition, define_columns
 from playmill.config.settings import Settings
 from playmill.config.stages import (
+    ColumnSettings,
     MergeSettings,
     PublishSettings,
     ReadSettings,
@@ -112,6 +114,11 @@ class Snapshot:
         """What the audits found in the merged set, or None if the store lacks either."""
         return load_findings(self.merged) if self.merged else None
 
+    @cached_property
+    def columns(self) -> list[Definition]:
+        """How the columns that the settings name are made."""
+        return define_columns(ColumnSettings.of(self.settings))
+
     def recipe_for(self, schema: Schema) -> ChosenRecipe:
         """Returns the recipe that the settings choose for recordings of this schema."""
         return choose_recipe(as_stored(schema, ShardSettings.of(self.settings)), RecipeSettings.of(self.settings))
@@ -129,4 +136,6 @@ class Snapshot:
         """Returns the plan of the version that these settings make from a merged set."""
         schema = merged.summary.sample_schema
         sharding, publishing = ShardSettings.of(self.settings), PublishSettings.of(self.settings)
-        return Plan(self.store, merged, self.recipe_for(schema), sharding, publishing, self.append_base(schema))
+        chosen, base = self.recipe_for(schema), self.append_base(schema)
+        sessions = [each.session for each in self.selection.recordings]
+        return Plan(self.store, merged, chosen, sharding, publishing, base, sessions, self.columns)

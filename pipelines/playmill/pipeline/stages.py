@@ -4,13 +4,14 @@ Each stage is a function that makes one artefact from those before it. An artefa
 and settings, and a stage whose artefact is in the store already just returns it. That gives caching and resuming.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from playmill.captures.scan import Capture
+from playmill.columns.values import ColumnValues
 from playmill.config.settings import Settings
 from playmill.config.source import Origin
 from playmill.config.stages import AuditSettings, DeviceSettings, MergeSettings, ShardSettings
@@ -63,8 +64,9 @@ def build(turn: Turn, snapshot: Snapshot) -> Built:
     if any((shared := overlaps(snapshot.store, merged, turn.settings.worker_count)).values()):
         raise PlaymillError(f"The splits are not disjoint ({shared}), so nothing was published.")
     plan = plan_version(turn, snapshot, merged)
+    columns = make_columns(turn, plan)
     shards = write_shards(turn, plan)
-    version = publish(turn, plan, findings, shards)
+    version = publish(turn, plan, findings, shards, columns)
     tidy(turn, snapshot, merged, Origin())
     return Built(snapshot, merged, findings, shards, version)
 
@@ -187,14 +189,22 @@ def plan_version(turn: Turn, snapshot: Snapshot, merged: MergedSet) -> Plan:
     return with_statistics(plan, turn.progress)
 
 
+def make_columns(turn: Turn, plan: Plan, names: Container[str] | None = None) -> dict[str, ColumnValues]:
+    """Returns the user's own columns, or those of them in `names`. A function runs only on new sessions."""
+    maker = plan.column_maker(turn.settings.limits)
+    return {
+        name: maker.make(name, turn.workers, turn.progress) for name in maker.names if names is None or name in names
+    }
+
+
 def write_shards(turn: Turn, plan: Plan) -> ShardSet:
     """Writes the plan's shards that the store lacks, and returns all of them. It may delete old versions for room."""
     return make_shards(plan, turn.workers, DeviceSettings.of(turn.settings), turn.progress)
 
 
-def publish(turn: Turn, plan: Plan, findings: Findings, shards: ShardSet) -> Path:
+def publish(turn: Turn, plan: Plan, findings: Findings, shards: ShardSet, columns: Mapping[str, ColumnValues]) -> Path:
     """Writes the tables and the manifest, makes the version the current one, and returns its folder."""
-    return publish_version(plan, findings, shards, turn.settings.worker_count, turn.progress)
+    return publish_version(plan, findings, shards, columns, turn.settings.worker_count, turn.progress)
 
 
 def tidy(turn: Turn, snapshot: Snapshot, merged: MergedSet, origin: Origin) -> None:

@@ -112,7 +112,7 @@ def settings_name(snapshot: Snapshot) -> str:
     stages = [stage.of(settings) for stage in StageSettings.__subclasses__()]
     functions = map(load_function, RecipeSettings.of(settings).functions)
     code = [(each.source_hash, each.helpers_hash) for each in functions]
-    return content_name(stages, code, snapshot.edits, name_of(read_splits(settings)))
+    return content_name(stages, code, snapshot.columns, snapshot.edits, name_of(read_splits(settings)))
 
 
 def standing_overrides(source: SettingsSource, snapshot: Snapshot) -> dict[str, Any]:

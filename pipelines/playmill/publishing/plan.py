@@ -9,6 +9,9 @@ from typing import NamedTuple
 import numpy as np
 import xxhash
 
+from playmill.columns.definitions import Definition
+from playmill.columns.making import ColumnMaker
+from playmill.config.settings import LimitSettings
 from playmill.config.stages import MergeSettings, PublishSettings, ShardSettings
 from playmill.edits.file import Edit
 from playmill.merge.merged_set import MergedSet
@@ -33,6 +36,8 @@ from playmill.recipes.choose import ChosenRecipe
 from playmill.recipes.minimap import hidden_in_version
 from playmill.recipes.record import RecipeRecord
 from playmill.recipes.transforms import Transform
+from playmill.scores.scoring import SCORES_REVISION
+from playmill.sessions.session import Session
 from playmill.storage.forms import as_stored
 from playmill.storage.store import Store
 from playmill.tables.columns import Array, Columns, Rows, read_columns, take
@@ -106,6 +111,9 @@ class Plan:
     publish_settings: PublishSettings
     base: Version | None
     """The version to append to, whose shards and statistics are kept. None for a full build."""
+    sessions: Sequence[Session]
+    """The session of each of the merged set's sources."""
+    columns: Sequence[Definition] = ()
 
     @cached_property
     def schema(self) -> Schema:
@@ -118,12 +126,12 @@ class Plan:
 
     @cached_property
     def content(self) -> str:
-        """The name that a full build of this plan gets: a hash of its merged set, recipe and settings.
+        """The name that a full build of this plan gets: a hash of its merged set, recipe, settings and columns.
 
         The recipe's statistics follow from those, so the name is known before they are measured.
         """
         stages = self.merged.summary.name, self.chosen.record.without_statistics(), self.settings, self.publish_settings
-        return content_name(FORMAT, _REVISION, *stages)
+        return content_name(FORMAT, _REVISION, SCORES_REVISION, *stages, *self.columns)
 
     @property
     def version(self) -> str:
@@ -131,6 +139,10 @@ class Plan:
             return self.content
         earlier = self.base.manifest
         return earlier.version if earlier.content == self.content else content_name(self.content, earlier.version)
+
+    def column_maker(self, limits: LimitSettings) -> ColumnMaker:
+        recipe = self.chosen.record.without_statistics()
+        return ColumnMaker(self.store, self.merged, self.sessions, self.columns, recipe, self.settings, limits)
 
     @cached_property
     def tensors(self) -> list[Tensor]:

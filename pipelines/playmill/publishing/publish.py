@@ -7,10 +7,10 @@ from pathlib import Path
 from playmill.merge.findings import Findings
 from playmill.merge.ledger import commit_ledger
 from playmill.model.errors import MismatchError
-from playmill.model.names import SPLITS
+from playmill.model.names import SPLITS, TASK
 from playmill.publishing.plan import Plan
 from playmill.publishing.shards import ShardSet
-from playmill.publishing.tables import EPISODES, FINDINGS, LABELS, TIMELINE, write_tables
+from playmill.publishing.tables import EPISODES, FINDINGS, LABELS, TIMELINE, OwnColumns, write_tables
 from playmill.publishing.version_frames import place_frames
 from playmill.recipes.bins import binned_schema
 from playmill.runtime.progress import Progress
@@ -55,7 +55,9 @@ _NORMALIZED = "The shards are safetensors files."
 _RAW = "The shards hold frame numbers, which playmill turns into normalised frames as it reads."
 
 
-def publish_version(plan: Plan, findings: Findings, shards: ShardSet, threads: int, progress: Progress) -> Path:
+def publish_version(
+    plan: Plan, findings: Findings, shards: ShardSet, columns: OwnColumns, threads: int, progress: Progress
+) -> Path:
     """Publishes the plan's version unless it is there already, makes it the current one, and returns its folder.
 
     It also commits the episodes' splits to the ledger. Raises `MismatchError` if shards and label tables disagree.
@@ -65,7 +67,7 @@ def publish_version(plan: Plan, findings: Findings, shards: ShardSet, threads: i
         _require_match(version)
     else:
         with store.staging() as staged:
-            _assemble(staged, plan, findings, shards, threads, progress)
+            _assemble(staged, plan, findings, shards, columns, threads, progress)
             _require_match(staged)
             if version.exists():
                 _mend(version, staged)
@@ -87,14 +89,22 @@ def _mend(version: Path, staged: Path) -> None:
         put_in_place(file, version / file.relative_to(staged))
 
 
-def _assemble(folder: Path, plan: Plan, findings: Findings, shards: ShardSet, threads: int, progress: Progress) -> None:
+def _assemble(
+    folder: Path,
+    plan: Plan,
+    findings: Findings,
+    shards: ShardSet,
+    columns: OwnColumns,
+    threads: int,
+    progress: Progress,
+) -> None:
     placed = defaultdict(list)
     for file, planned in zip(shards.files, plan.shards, strict=True):
         (folder / file.shard.file).parent.mkdir(exist_ok=True)
         link_or_copy(file.location, folder / file.shard.file)
         placed[planned.split, planned.of_last_observations].append(file.shard)
     frames = place_frames(folder, plan, shards, threads, progress) if plan.links_frames else []
-    summary, tables = plan.merged.summary, write_tables(folder, plan, findings, threads, progress)
+    summary, tables = plan.merged.summary, write_tables(folder, plan, findings, columns, threads, progress)
     splits = {
         name: Split(
             samples=summary.samples[name],
@@ -130,6 +140,7 @@ def _assemble(folder: Path, plan: Plan, findings: Findings, shards: ShardSet, th
         frame_files=[file for file, _ in frames],
         sources=summary.sources,
         dropped=summary.dropped,
+        columns=[each.described for name, each in columns.items() if name != TASK],
         edits=summary.edits,
         splits=splits,
         findings=tables[FINDINGS],

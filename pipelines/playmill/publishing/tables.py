@@ -4,7 +4,8 @@ The label tables have a row for each sample, in the order in which the shards ho
 keep the order in which the steps were recorded, which the shuffled shards have lost.
 """
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+import math
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -12,7 +13,9 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from playmill.columns.values import ColumnValues
 from playmill.merge.findings import Findings
+from playmill.merge.merged_set import MergedSet
 from playmill.merge.weights import ClassWeights
 from playmill.model.names import (
     ACTION,
@@ -56,6 +59,8 @@ from playmill.quality.finding import Finding
 from playmill.recipes.bins import with_bins
 from playmill.runtime.progress import Advance, Progress
 from playmill.runtime.threads import made_ahead, run_tasks
+from playmill.scores.names import EPISODE_COLUMNS, SCORE
+from playmill.scores.scoring import Scores, scores_of
 from playmill.storage.clips import CLIP_FRAMES
 from playmill.storage.files import file_hash
 from playmill.storage.forms import Clipped, forms_for
@@ -100,7 +105,11 @@ COLUMNS = {
     TASK: Column("The recording's text for this step, or else its folder.", _FILES, ("path",)),
     TIME: Column("When the newest observation was seen, in seconds.", _SESSIONS, (TIME,)),
     RECORDED_ACTION: Column("Every continuous control as recorded, before action_bins.", _SESSIONS, (ACTION,)),
+    SCORE: Column("How well other episodes predict the action. Low is surprising.", _MERGED, (SPLIT,)),
 }
+OwnColumns = Mapping[str, ColumnValues]
+"""The user's columns by name. `task` is among them if a label changes it."""
+_MOST_VALUES_A_PIECE = 1 << 24
 _ACTIONS = (LABEL, ACTION, BRANCHES, RECORDED_ACTION)
 _COPIED = (SAMPLE_ID, *_ACTIONS, TERMINATED, TRUNCATED, NEXT_SAMPLE_ID, MOTION, TIME)
 
@@ -109,6 +118,7 @@ def write_tables(
     folder: Path,
     plan: Plan,
     findings: Findings,
+    own: OwnColumns,
     threads: int,
     progress: Progress,
     without: Collection[str] = (),
@@ -116,13 +126,14 @@ def write_tables(
 ) -> dict[str, StoredFile]:
     """Writes the label tables, timelines, episodes and findings into `folder`, and returns each file by its path.
 
-    `only` limits it to those paths, and `without` names label columns to leave out. A repair uses both.
+    `only` limits it to those paths, and `without` names columns to leave out. A repair uses both.
     """
+    scores = None if SCORE in without else scores_of(plan.store, plan.merged, threads, plan.sessions, progress)
     writers: dict[str, Callable[[Path, Advance], None]] = {}
     for split in SPLITS:
-        writers[LABELS.format(split)] = partial(_write_labels, plan, split, without)
+        writers[LABELS.format(split)] = partial(_write_labels, plan, split, own, scores, without)
         writers[TIMELINE.format(split)] = partial(_write_timeline, plan, split)
-    writers[EPISODES] = lambda path, _: write_in_pieces([_episode_table(plan)], path)
+    writers[EPISODES] = lambda path, _: write_in_pieces([_episode_table(plan, own, scores)], path)
     writers[FINDINGS] = lambda path, _: write_in_pieces([_findings_table(findings.open)], path)
 
     def write(file: str, advance: Advance) -> StoredFile:
@@ -136,15 +147,23 @@ def write_tables(
         return dict(zip(files, run_tasks(write, files, threads, advance), strict=True))
 
 
-def _write_labels(plan: Plan, split: str, without: Collection[str], path: Path, advance: Advance) -> None:
+def _write_labels(
+    plan: Plan,
+    split: str,
+    own: OwnColumns,
+    scores: Scores | None,
+    without: Collection[str],
+    path: Path,
+    advance: Advance,
+) -> None:
     """Writes one split's label table, `without` some of its usual columns."""
     merged, layout, schema = plan.merged, plan.layouts[split], plan.schema
     files = [shard.file for shard in plan.shards if shard.split == split and not shard.of_last_observations]
     days = Text([source.day for source in merged.summary.sources])
     paths = Text([source.path for source in merged.summary.sources])
-    episodes = dict(merged.episodes)
+    episodes, first_rows = dict(merged.episodes), merged.sources[FIRST_ROW]
     tasks, numbers = Text(merged.summary.tasks), episodes[EPISODE].astype(np.int64)
-    names = [name for name in COLUMNS if name not in without]
+    names = [name for name in dict.fromkeys([*COLUMNS, *own]) if name not in without]
     shard_starts, rows = np.cumsum([0, *layout.sizes]), merged.rows_of(split)
     labels = (merged.samples[LABEL][rows.start :][piece] for piece in pieces(len(rows)))
     weights = ClassWeights(labels) if LABEL in merged.samples else None
@@ -175,16 +194,21 @@ def _write_labels(plan: Plan, split: str, without: Collection[str], path: Path, 
             columns[LABEL_NAME] = Text(schema.class_names).of(samples[LABEL])
         if plan.settings.hide_map_prob or schema.window > 1:
             columns[MAP_HIDDEN] = pa.array(samples[MAP_HIDDEN])
+        if scores:
+            columns[SCORE] = _with_nulls(scores.steps[first_rows[samples[SOURCE]] + samples[INDEX]])
+        columns |= {name: each.at(layout.rows[piece]) for name, each in own.items()}
         advance(len(positions))
         return pa.table({name: columns[name] for name in names if name in columns})
 
-    write_in_pieces(made_ahead(table_of, pieces(len(rows)), threads=1), path)
+    width = sum(math.prod(each.described.shape) for each in own.values())
+    parts = pieces(len(rows), at_most=max(1, _MOST_VALUES_A_PIECE // max(width, 1)))
+    write_in_pieces(made_ahead(table_of, parts, threads=1), path)
 
 
-def _episode_table(plan: Plan) -> pa.Table:
+def _episode_table(plan: Plan, own: OwnColumns, scores: Scores | None) -> pa.Table:
     """Returns a row for each episode that has a sample, in recorded order."""
     merged, sources = plan.merged, plan.merged.summary.sources
-    everything, lasts = dict(merged.episodes), merged.last_observations
+    everything, lasts = dict(merged.episodes) | (scores.episodes if scores else {}), merged.last_observations
     everything[LAST_OBSERVATION] = np.full(len(everything[STEPS]), -1)
     everything[LAST_OBSERVATION][lasts[EPISODE_ROW]] = numbered(np.bincount(lasts[SPLIT]))[1]
     episodes = take(everything, np.flatnonzero(everything[STEPS]))
@@ -196,8 +220,19 @@ def _episode_table(plan: Plan) -> pa.Table:
         DAY: Text([source.day for source in sources]).of(episodes[SOURCE]),
         TASK: Text(merged.summary.tasks).of(episodes[TASK]),
     }
-    copied = (STEPS, RETURN, TERMINATED, DROPPED, RECORDED_RETURN, LAST_OBSERVATION)
+    if TASK in own:
+        columns[TASK] = own[TASK].at(_first_samples(merged))
+    copied = (STEPS, RETURN, TERMINATED, DROPPED, RECORDED_RETURN, LAST_OBSERVATION, *EPISODE_COLUMNS)
     return pa.table(columns | {name: _with_nulls(episodes[name]) for name in copied if name in episodes})
+
+
+def _first_samples(merged: MergedSet) -> Array:
+    """Returns the position of the earliest sample of each episode that has any."""
+    episodes, rows = merged.samples[EPISODE_ROW], merged.samples[INDEX]
+    earliest = np.full(len(merged.episodes[STEPS]), np.iinfo(rows.dtype).max, rows.dtype)
+    np.minimum.at(earliest, episodes, rows)
+    positions = np.flatnonzero(rows == earliest[episodes])
+    return positions[np.argsort(episodes[positions])]
 
 
 def _with_nulls(column: Array) -> pa.Array:

@@ -35,8 +35,8 @@ _IMPORTING = threading.Lock()
 _helpers: set[str] = set()
 
 
-def source_file(reference: str) -> Path:
-    """Returns the file behind `file.py:name` or `package.module:name`."""
+def source_file(reference: str, setting: str = "recipe") -> Path:
+    """Returns the file behind `file.py:name` or `package.module:name`, which is the value of `setting`."""
     place = reference.rpartition(":")[0]
     try:
         spec = None if place.endswith(".py") else importlib.util.find_spec(place)
@@ -44,7 +44,7 @@ def source_file(reference: str) -> Path:
         spec = None
     file = Path(spec.origin if spec and spec.origin else place)
     if not file.is_file():
-        raise SettingsError(f"The recipe's {place} was not found: name a function as file.py:name or module:name.")
+        raise SettingsError(f"{place} was not found: in {setting}, name a function as file.py:name or module:name.")
     return file
 
 
@@ -54,17 +54,17 @@ class LoadedFunction(NamedTuple):
     helpers_hash: str | None
 
 
-def load_function(reference: str) -> LoadedFunction:
+def load_function(reference: str, setting: str = "recipe") -> LoadedFunction:
     place, _, name = reference.rpartition(":")
-    file = source_file(reference)
+    file = source_file(reference, setting)
     source = file.read_bytes()
     try:
         module, helpers = _run(file, source) if place.endswith(".py") else (importlib.import_module(place), [])
     except Exception as error:
-        raise SettingsError(f"The recipe's file {file} failed to load ({error!r}): mend it.") from None
+        raise SettingsError(f"The file {file}, which {setting} names, failed to load ({error!r}): mend it.") from None
     function: Function | None = getattr(module, name, None)
     if not callable(function):
-        raise SettingsError(f"{file} has no function {name}: mend the setting recipe.")
+        raise SettingsError(f"{file} has no function {name}: mend the setting {setting}.")
     helpers_hash = content_name(list(map(file_hash, helpers))) if helpers else None
     return LoadedFunction(function, xxhash.xxh3_128_hexdigest(source), helpers_hash)
 

@@ -1,6 +1,6 @@
 """Writes one episode's steps to its file on a background thread, so that the game does not wait for the disk."""
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable
 from pathlib import Path
 from queue import SimpleQueue
@@ -8,8 +8,10 @@ from threading import Thread
 
 import numpy as np
 
+from playmill.model.own_columns import INFO
 from playmill.recording.growing_npz import GrowingNpz
-from playmill.tables.columns import Columns
+from playmill.recording.info import as_array
+from playmill.tables.columns import Array, Columns
 
 _BLOCK_BYTES, _BLOCK_STEPS = 1 << 20, 1024
 _MOST_WAITING_BYTES = 64 << 20
@@ -31,6 +33,8 @@ class EpisodeWriter:
         self._file = GrowingNpz(path)
         self._jobs: SimpleQueue[tuple[Callable[[], None], Receipt] | None] = SimpleQueue()
         self._unwritten: deque[Columns] = deque()
+        self._info: defaultdict[str, dict[int, Array]] = defaultdict(dict)
+        """Each key's values by step. They are written last, since their types and gaps are known only then."""
         self._receipts: deque[Receipt] = deque()
         self._added = self._written = 0
         self._ending: tuple[Columns, bool] | None = None
@@ -44,9 +48,9 @@ class EpisodeWriter:
         return bool(self._ending or self._failure)
 
     def add(self, step: Columns) -> None:
+        step_bytes = sum(values.nbytes for name, values in step.items() if not name.startswith(INFO))
         self._unwritten.append(step)
         self._added += 1
-        step_bytes = sum(values.nbytes for values in step.values())
         block_steps = min(_BLOCK_STEPS, -(-_BLOCK_BYTES // step_bytes))
         if self._added % block_steps == 0:
             self._receipts.append(self._submit(lambda: self._write(block_steps)))
@@ -87,6 +91,9 @@ class EpisodeWriter:
 
     def _write(self, count: int) -> None:
         if block := [self._unwritten.popleft() for _ in range(count)]:
+            for number, step in enumerate(block, self._written):
+                for name in [each for each in step if each.startswith(INFO)]:
+                    self._info[name][number] = step.pop(name)
             self._file.append({name: np.stack([step[name] for step in block]) for name in block[0]})
             self._written += count
 
@@ -96,6 +103,7 @@ class EpisodeWriter:
         self._write(len(self._unwritten))
         is_last = np.arange(self._written) == self._written - 1
         self._file.append(last_rows | {"terminated": is_last & terminated, "truncated": is_last & (not terminated)})
+        self._file.append({name: as_array(by_step, self._written) for name, by_step in self._info.items()})
         self._file.finish()
         self._file.close()
         self._is_saved = True

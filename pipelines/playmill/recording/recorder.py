@@ -10,7 +10,7 @@ import signal
 import string
 import threading
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from time import perf_counter
@@ -59,7 +59,15 @@ class Recorder:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def add(self, observation: Any, action: Any, *, reward: float = 0, time: float | None = None) -> None:
+    def add(
+        self,
+        observation: Any,
+        action: Any,
+        *,
+        reward: float = 0,
+        time: float | None = None,
+        info: Mapping[str, Any] | None = None,
+    ) -> None:
         """Records one step: what was seen, the action then taken, and its reward. The arrays are copied.
 
         A step that cannot be recorded, such as one whose shapes differ from the first step's, raises a ValueError.
@@ -69,6 +77,7 @@ class Recorder:
             observation: An array, or a dict of them.
             action: A whole number for a class, floats for amounts, bools for buttons, or a dict of those.
             time: The step's time in seconds. By default, the real time since the episode's first step.
+            info: Numbers, vectors or text by name, which become columns of the dataset. A step may leave some out.
         """
         now = perf_counter()
         with self._lock:
@@ -80,7 +89,7 @@ class Recorder:
             if time is None:
                 time = now - episode.started if episode else 0
             try:
-                step = self._layout.copy_step(observation, action, reward, time)
+                step = self._layout.copy_step(observation, action, reward, time, info)
             except ValueError:  # The step is refused. End the episode, so that the next step does not hide the gap.
                 self.end_episode()
                 raise

@@ -10,6 +10,7 @@ from playmill.formats.observations import holds_measurements
 from playmill.formats.values import first_rounded
 from playmill.model.errors import listed, printable
 from playmill.model.names import LONGEST_FILE_NAME, as_file_name, other_image
+from playmill.recording.info import copy_info
 from playmill.tables.columns import Array, Columns
 
 _OBSERVATIONS, _ACTIONS = "observations", "actions"
@@ -30,24 +31,28 @@ class StepLayout:
             raise ValueError(f"action_names takes a list of different names, not {action_names!r}.")
         self._observations: Columns = {}
         self._actions: Columns = {}
+        self._info: Columns = {}
 
     @property
     def action_names(self) -> list[str]:
         """The names of the controls or classes: those that the user gave, or else the keys of a dict of actions."""
         return self._action_names or _control_names(self._actions)
 
-    def copy_step(self, observation: Any, action: Any, reward: float, time: float) -> Columns:
+    def copy_step(
+        self, observation: Any, action: Any, reward: float, time: float, info: Mapping[str, Any] | None
+    ) -> Columns:
         """Returns the step's arrays by their names in the file, or raises a ValueError that says what is wrong."""
         observations = self.copy_observation(observation)
         actions = _copy_parts(action, _ACTIONS, self._actions)
         self._require_names_for(actions)
         numbers = {"rewards": _copy_number(reward, "reward"), "timestamp": _copy_number(time, "time")}
+        own = {} if info is None else copy_info(info, self._info)
         if not self._actions:
             _require_buildable_pictures(observations)
             if repeated := _repeated(self._action_names or _control_names(actions)):
                 raise ValueError(f"Two controls would be called {repeated}: rename one, or give action_names.")
             self._observations, self._actions = observations, actions
-        return observations | actions | numbers
+        return observations | actions | numbers | own
 
     def copy_observation(self, observation: Any) -> Columns:
         return _copy_parts(observation, _OBSERVATIONS, self._observations)

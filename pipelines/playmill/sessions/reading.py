@@ -32,7 +32,7 @@ from playmill.model.records import content_name
 from playmill.runtime.progress import Advance
 from playmill.sessions.frame_files import frame_files, require_first_of
 from playmill.sessions.motion import motion
-from playmill.sessions.session import Refusal, Session, SessionNames, tally, write_rows
+from playmill.sessions.session import Refusal, Session, SessionNames, tally, write_rows, write_spare_members
 from playmill.sessions.sink import SessionSink
 from playmill.sessions.slimming import slim
 from playmill.storage.files import file_hash
@@ -119,6 +119,7 @@ def read(
             has_time=TIME in rows,
             tasks=recording.tasks,
             pins=recording.pins,
+            spare=tuple(recording.spare),
             tallies={timing: tally(rows, timing) for timing in get_args(Timing)},
             peaks=source.limits.peaks,
         )
@@ -128,6 +129,7 @@ def read(
             rows = rows | {MOTION: _motions(recording, folder, on_share)}
             sink.drop_exact_spare()
         checksums = sink.checksums() | write_rows(folder, session, rows, sink.hashes(), recording.video_frames)
+        checksums |= write_spare_members(folder, recording.spare)
         session, images = session.model_copy(update={"checksums": checksums}), recording.schema.images
         form = forms_for(images[0], encoding)[0] if images and encoding else None
         return slim(session, rows, folder, form) if isinstance(form, Clipped) else session

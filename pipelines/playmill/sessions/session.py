@@ -58,6 +58,7 @@ from playmill.storage.seals import unseal
 from playmill.storage.store import Store
 from playmill.tables.columns import Array, Columns
 from playmill.tables.hashing import row_hashes, scramble
+from playmill.tables.packed import pack_columns, unpack_column
 
 SUMMARY = "session.json"
 ROWS = "rows.bin"
@@ -69,6 +70,8 @@ FRAME_HASHES = "frame_hashes.bin"
 """The file with a 64-bit hash of each slot of the main image, used to find the frames that two sessions share."""
 VIDEO_FRAMES = "video_frames.bin"
 """The file of a screen recording's `Recording.video_frames`."""
+SPARE = "spare.arrow"
+"""The file of `Recording.spare`."""
 
 _NAME_REVISION = 6  # Raising this makes every user read all recordings again, and write all shards again.
 _MOST_SHARED = 64
@@ -181,6 +184,8 @@ class Session(Record):
     """The highest value that reading the recording reached, for each of the `limits` settings."""
     from_jpeg: tuple[str, ...] = ()
     """The names of the images for which reading stored the recorder's own JPEGs, in a lossless pack."""
+    spare: tuple[str, ...] = pydantic.Field(default=(), exclude_if=lambda names: not names)
+    """The names of the members that got no role and were kept, in case the user wants them as columns."""
     fit: Annotated[pydantic.InstanceOf[Fit] | None, pydantic.Field(exclude=True)] = None
     """Where the stored values go, in a copy that `joined_to` has given another schema. It is never saved."""
     action_lag: Annotated[int, pydantic.Field(exclude=True)] = 0
@@ -421,6 +426,18 @@ def write_rows(
     for name, content in files.items():
         (folder / name).write_bytes(content.tobytes())
     return {name: file_hash(folder / name) for name in files}
+
+
+def write_spare_members(folder: Path, spare: Columns) -> dict[str, str]:
+    """Writes the members that got no role, if there are any. Returns the checksums by file name."""
+    if not spare:
+        return {}
+    (folder / SPARE).write_bytes(pack_columns(spare))
+    return {SPARE: file_hash(folder / SPARE)}
+
+
+def read_spare_member(folder: Path, session: Session, name: str) -> Array:
+    return unpack_column(read_checked(folder, session, SPARE), name)
 
 
 def read_frame_hashes(folder: Path, session: Session) -> Array:

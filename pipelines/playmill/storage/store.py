@@ -11,6 +11,7 @@ from pathlib import Path
 
 import filelock
 
+from playmill.model.records import content_name
 from playmill.storage.files import link_or_copy, put_in_place
 from playmill.storage.seals import seal
 
@@ -177,6 +178,12 @@ class Store:
         staged = self._staging / uuid.uuid4().hex
         staged.write_bytes(content)
         put_in_place(staged, destination)
+
+
+def column_cache(session: Path, column: str, key: str) -> Path:
+    """Returns the file in a session's folder with the results of a column's function. Any part may be `*`."""
+    # A column's name is hashed, since two may differ only by case.
+    return session / f"column-{column if column == '*' else content_name(column)}-{key}.cache"
 
 
 def named_folders(folder: Path) -> list[Path]:

@@ -27,9 +27,10 @@ def take(columns: Mapping[str, Array], rows: Rows | slice) -> Columns:
     return {name: column[chosen] for name, column in columns.items()}
 
 
-def pieces(rows: int) -> Iterator[slice]:
+def pieces(rows: int, at_most: int | None = None) -> Iterator[slice]:
     """Yields slices that cover `rows` rows in blocks small enough to work on in memory. 0 rows give one empty slice."""
-    return (slice(start, min(start + _PIECE_ROWS, rows)) for start in range(0, max(rows, 1), _PIECE_ROWS))
+    size = min(_PIECE_ROWS, at_most or _PIECE_ROWS)
+    return (slice(start, min(start + size, rows)) for start in range(0, max(rows, 1), size))
 
 
 def map_blocks(work: Callable[[Block], Result], blocks: Iterable[Block], rows: int, threads: int) -> Iterator[Result]:

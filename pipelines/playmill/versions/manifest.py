@@ -17,6 +17,7 @@ from playmill.edits.placed import PlacedEdit
 from playmill.merge.summary import SourceRecording, session_ids
 from playmill.model.errors import DamagedFileError, DamagedVersionError, PlaymillError, SettingsError
 from playmill.model.names import FRAMES
+from playmill.model.own_columns import OwnColumn
 from playmill.model.records import Record, is_unset
 from playmill.model.schema import Schema, Tensor
 from playmill.old_stores.upgrade import require_unchanged
@@ -28,7 +29,7 @@ from playmill.storage.frames import Form, map_file
 from playmill.storage.seals import is_sealed, seal, unseal
 from playmill.storage.store import Store
 
-FORMAT = 4
+FORMAT = 5
 MANIFEST = "manifest.json"
 CARD = "README.md"
 
@@ -128,6 +129,8 @@ class Manifest(Record):
     """Maps the tensors `action` and `branches` to the names of their elements, such as buttons and axes."""
     members: dict[str, str | None] = {}
     """Maps the recorder's name for each array to the sensor or input that it became, or to None if it was not read."""
+    columns: list[OwnColumn] = pydantic.Field(default=[], exclude_if=lambda columns: not columns)
+    """The user's own columns, which are in the label tables."""
     edits: list[PlacedEdit] = []
     block_checksums: StoredFile | None = None
     """The file with a checksum for each block of the shards and frame files. None in old versions."""

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from playmill.model.schema import Stream
+from playmill.model.schema import Schema, Stream
 from playmill.normalize.program import Box
 from playmill.recipes.builtin import RECIPES
 from playmill.recipes.record import RecipeRecord
@@ -16,17 +16,24 @@ def masked_pixels(manifest: Manifest) -> dict[str, Array]:
 
     The arrays match the frames as they are stored: after `compact.size`, and before `flip_vertical`.
     """
-    schema, found = manifest.stored_schema, {}
-    for image in schema.images:
-        record = manifest.recipe.of(image, schema)
-        if boxes := _upright_boxes(record, image):
-            found[image.name] = np.zeros(image.shape[:2], bool)
-            for top, bottom, left, right in map(stored_frames(record, image, schema).stored_box, boxes):
-                found[image.name][top:bottom, left:right] = True
-    return found
+    schema = manifest.stored_schema
+    masks = {image.name: mask_of(manifest.recipe, image, schema) for image in schema.images}
+    return {name: mask for name, mask in masks.items() if mask is not None}
 
 
-def _upright_boxes(record: RecipeRecord, image: Stream) -> tuple[Box, ...]:
+def mask_of(recipe: RecipeRecord, image: Stream, schema: Schema) -> Array | None:
+    """Returns one image's array of `masked_pixels`, or None if the recipe masks none of it."""
+    record = recipe.of(image, schema)
+    if not (boxes := masked_boxes(record, image)):
+        return None
+    mask = np.zeros(image.shape[:2], bool)
+    for top, bottom, left, right in map(stored_frames(record, image, schema).stored_box, boxes):
+        mask[top:bottom, left:right] = True
+    return mask
+
+
+def masked_boxes(record: RecipeRecord, image: Stream) -> tuple[Box, ...]:
+    """Returns the boxes of the upright frame that an image's own recipe masks."""
     if record.own:
         return for_images(record.own, image, None).masks
     return RECIPES[record.name].masks if record.name in RECIPES else ()

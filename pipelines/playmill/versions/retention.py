@@ -20,7 +20,7 @@ from playmill.sessions.intake import Sessions
 from playmill.sessions.session import SUMMARY, require_session
 from playmill.storage import locks
 from playmill.storage.files import file_hash
-from playmill.storage.store import Store, named_folders
+from playmill.storage.store import Store, column_cache, named_folders
 from playmill.versions.manifest import CARD, MANIFEST, Manifest, versions
 from playmill.versions.tags import read_tags
 from playmill.versions.verify import lost_files, session_checksums
@@ -148,7 +148,18 @@ def find_garbage(sessions: Sessions, keep: int | None) -> Garbage:
     archive = sessions.archive.without(sessions.inventory.settings.exclude)
     old = expired(store, keep, archive) if keep else removable(store, archive)
     leftovers = [each for each in (store.unpublished_shards, store.partly_read) if each.exists()]
-    return Garbage(old, _unneeded_sessions(sessions, old), leftovers)
+    unneeded = _unneeded_sessions(sessions, old)
+    leftovers += [file for file in _unused_columns(store, old) if file.parent not in unneeded]
+    return Garbage(old, unneeded, leftovers)
+
+
+def _unused_columns(store: Store, going: Collection[Path]) -> list[Path]:
+    """Lists the sessions' results of functions whose columns no version that stays has."""
+    names = {each.name for folder, manifest in versions(store) if folder not in going for each in manifest.columns}
+    kept = [column_cache(Path(), name, "*").name for name in names]
+    return [
+        file for file in store.sessions.glob(str(column_cache(Path("*"), "*", "*"))) if not any(map(file.match, kept))
+    ]
 
 
 def collect(sessions: Sessions, garbage: Garbage) -> Garbage:

@@ -37,7 +37,7 @@ _IN_WORDS = {
     "time": "the gaps in {}",
 }
 _STEPS_OF_A_HELD_GOAL = 3
-_NO_VALUE = ("", "n/a", "#n/a", "na", "<na>", "nan", "none", "null", "-", "?")
+NO_VALUE = ("", "n/a", "#n/a", "na", "<na>", "nan", "none", "null", "-", "?")
 
 
 def flatten(steps: Steps, chosen: str | None, notes: Notes) -> Steps:
@@ -68,7 +68,10 @@ def flatten(steps: Steps, chosen: str | None, notes: Notes) -> Steps:
         list(map(flat, each)) for each in (steps.observations, steps.actions, steps.results)
     )
     others = {role: flat(member) for role, member in steps.others.items()}
-    return Steps(observations, actions, others, results, steps.unread, axes, taken.shape[1] if axes == ENVS else 1)
+    spare = [each for member in steps.spare if (each := flat(member)) is not member]
+    return Steps(
+        observations, actions, others, results, spare, steps.unread, axes, taken.shape[1] if axes == ENVS else 1
+    )
 
 
 def _has_two_axes(steps: Steps, notes: Notes) -> bool:
@@ -279,7 +282,7 @@ def _with_blanks_filled(member: Member, steps: Steps) -> tuple[Array, Array]:
     """Reads a member's value at each step, with the value before in place of a blank or `n/a`. Also marks those."""
     if member.is_text and steps.fits(member):
         column = steps.in_order(np.array(member.texts()))
-        is_blank = np.isin(np.char.lower(np.char.strip(column)), _NO_VALUE)
+        is_blank = np.isin(np.char.lower(np.char.strip(column)), NO_VALUE)
     else:
         column, is_blank = steps.column(member), steps.in_order(np.isnan(member.with_gaps()))
     sources = np.maximum.accumulate(np.where(is_blank, is_blank.argmin(), np.arange(len(column))))

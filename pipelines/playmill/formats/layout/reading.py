@@ -16,6 +16,7 @@ from playmill.formats.layout.not_play import reset_rows
 from playmill.formats.layout.pieces import episode_groups, join_members
 from playmill.formats.layout.resampling import Table, resampled
 from playmill.formats.layout.roles import find_roles
+from playmill.formats.layout.spare import read_spare
 from playmill.formats.layout.steps import Notes, Steps, unequal
 from playmill.formats.layout.times import read_times
 from playmill.formats.layout.timing import Alignment, align, dreamer_flags
@@ -36,6 +37,7 @@ from playmill.model.names import (
     UNPLACED,
     split_in_name,
 )
+from playmill.model.own_columns import INFO
 from playmill.model.schema import ChannelOrder, Schema
 from playmill.tables.columns import Array, Columns, highest_in
 
@@ -46,6 +48,7 @@ layout_reader = partial(Reader, revision=REVISION, settings_used=SETTINGS_USED)
 """Makes the `Reader` of a format that calls `read_steps`."""
 _OF_A_TIMELINE = (*names.END_FLAGS, "episode_ids", "players", "episode_starts", "counters", "next_observations", "time")
 """The roles that mean nothing once the rows are shuffled."""
+_IS_ACTED = "is_acted"
 _MASKS = "mask"
 """The group in which robomimic lists the episodes of each split, as in `mask/train` and `mask/valid`."""
 
@@ -92,7 +95,10 @@ def read_steps(
     """
     notes = notes or Notes()
     settings = hints.overruled_by(source.settings.arrays)
-    steps = find_roles(joined := join_members(members, settings), settings)
+    info = [each for name, each in members.items() if name.startswith(INFO)]  # No name gives these a role.
+    joined = join_members({name: each for name, each in members.items() if each not in info}, settings)
+    steps = find_roles(joined, settings)
+    steps = replace(steps, spare=steps.spare + info)
     if shuffled := next(filter(looks.is_shuffled, joined.values()), None):
         notes.evidence["order"] = f"none, since {shuffled.name} jumps back and forth"
         steps = replace(steps, others={role: each for role, each in steps.others.items() if role not in _OF_A_TIMELINE})
@@ -125,15 +131,17 @@ def read_steps(
     rows |= targets.columns | task_column
     if times is not None and len(times) == steps.count:
         rows[TIME] = times[np.maximum.accumulate(np.arange(len(times)) * ~episodes.padding)]
+    rows[_IS_ACTED] = np.ones(steps.count, bool)
     if steps.has_last_observations:
         rows = _with_last_observations(rows, episodes, steps)
+    spare = read_spare(steps.spare, steps, rows.pop(_IS_ACTED))
     if times is not None:
         rows.setdefault(TIME, times)
 
     results = None
     if alignment.timing == "same" and not steps.has_last_observations:
         results = images.find_results(steps, episodes, notes)
-    table = Table(steps, rows, results, pins)
+    table = Table(steps, rows, spare, results, pins)
     if source.settings.rate or hints.videos:
         timing = source.settings.action_timing or alignment.timing
         table = resampled(table, targets.streams, timing, source, hints.videos, notes)
@@ -147,7 +155,8 @@ def read_steps(
         | {"is_in_words": controls.is_in_words}
         | ({"clock": table.clock.clock, "clock_confidence": table.clock.confidence} if table.clock else {})
     )
-    return Recording(schema, rows, conventions, notes.damage[0] if notes.damage else None, tasks=tasks, pins=table.pins)
+    damage = notes.damage[0] if notes.damage else None
+    return Recording(schema, rows, conventions, damage, tasks=tasks, pins=table.pins, spare=table.spare)
 
 
 def _stored(table: Table, source: Source, sink: Sink, hints: FormatHints, notes: Notes) -> tuple[Schema, Columns]:

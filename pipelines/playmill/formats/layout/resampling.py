@@ -17,7 +17,7 @@ from playmill.formats.resampled.videos import Videos
 from playmill.formats.screen.clock import Settled
 from playmill.model.names import EPISODE
 from playmill.model.schema import Stream
-from playmill.tables.columns import Columns, mask_at
+from playmill.tables.columns import Columns, mask_at, take
 
 
 class Table(NamedTuple):
@@ -25,6 +25,7 @@ class Table(NamedTuple):
 
     steps: Steps
     rows: Columns
+    spare: Columns
     results: Results | None
     pins: tuple[int, ...]
     clock: Settled | None = None
@@ -56,4 +57,5 @@ def resampled(
         lasts = np.searchsorted(made.episodes[made.rows[EPISODE]], episodes[has_steps], side="right") - 1
         results = Results(results.members, mask_at(len(file_rows), results.places[has_steps]), order[lasts])
     pins = table.pins and tuple(table.pins[each] for each in made.episodes)
-    return Table(replace(steps, observations=observations, order=order), made.rows, results, pins, clock)
+    spare = take(table.spare, made.sources)
+    return Table(replace(steps, observations=observations, order=order), made.rows, spare, results, pins, clock)

@@ -39,11 +39,12 @@ def find_roles(members: Members, settings: ArraySettings) -> Steps:
         for member in (each for each in free if has_a_role(each.name, settings) and not each.is_text):
             member.require_numbers()  # If a member has the right name but is unusable, report that.
         raise unknown_layout(members, free, observations, actions)
-    unread = [each for each in free if each not in (*observations, *actions) and each.rows > 1]
+    spare = [each for each in free if each not in (*observations, *actions)]
     after = others.get("next_observations")
     results = [each for each in members.values() if after and names.top_of(each.name) == names.top_of(after.name)]
     results = [each for each in results if each not in observations]
-    return Steps(observations, actions, others, results, [each for each in unread if not looks.is_bookkeeping(each)])
+    unread = [each for each in spare if each.rows > 1 and not looks.is_bookkeeping(each)]
+    return Steps(observations, actions, others, results, [each for each in spare if each not in results], unread)
 
 
 def _is_wider(one: Member, other: Member) -> bool:

@@ -37,8 +37,10 @@ class Steps:
     """The members that hold rewards, end flags and the like, by the keys of `names.OTHER_ROLES`."""
     results: list[Member]
     """The members that hold what each action led to, such as `next_obs/image` and `next_obs/speed`."""
+    spare: list[Member]
+    """The members that have no role, and may become columns of the user's own."""
     unread: list[Member]
-    """The members that have several rows and no role."""
+    """Those of them that have several rows and may matter, of which the user is told."""
     axes: str = STEPS
     """The leading axes that the file had, before `flatten` made them one."""
     envs: int = 1

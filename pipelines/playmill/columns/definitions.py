@@ -1,0 +1,98 @@
+"""Turns the `columns.*` settings into definitions, each with a hash that changes whenever its values may."""
+
+import ast
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
+
+from playmill.config.settings import function_in, is_table
+from playmill.config.stages import ColumnSettings
+from playmill.model.errors import SettingsError
+from playmill.model.records import Record, content_name
+from playmill.recipes.function import source_file
+from playmill.storage.files import file_hash
+
+RETURN_TO_GO = "return_to_go"
+_LOOKUPS_BY_TEXT = {"globals", "vars", "locals", "eval", "exec", "__name__"}
+_Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
+
+
+class Definition(Record):
+    """How one column is made. What is dumped names the version, so it has no path."""
+
+    name: str
+    kind: Literal["function", "table", "built-in", "recorded"]
+    content: str
+    """A hash of the function's code or of the table's bytes, or else the name of the built-in or the member."""
+    reference: str = Field(exclude=True)
+    """The setting's value."""
+
+    @property
+    def source(self) -> str:
+        """Where the values come from, in words."""
+        shown = Path(self.reference).name if self.kind in ("function", "table") else self.reference
+        return f"the {'recorded member' if self.kind == 'recorded' else self.kind} {shown}"
+
+
+def define_columns(settings: ColumnSettings) -> list[Definition]:
+    """Returns the definitions in the order of their names. It runs none of the user's code, which may load a model."""
+    return [_define(name, reference) for name, reference in sorted(settings.columns.items()) if reference]
+
+
+def _define(name: str, reference: str) -> Definition:
+    if function_in(reference):
+        return Definition(name=name, kind="function", content=_code_hash(name, reference), reference=reference)
+    if is_table(reference):
+        if not Path(reference).is_file():
+            raise SettingsError(f"columns.{name} names the table {reference}, which was not found: mend the path.")
+        return Definition(name=name, kind="table", content=file_hash(Path(reference)), reference=reference)
+    is_built_in = reference == RETURN_TO_GO
+    return Definition(name=name, kind="built-in" if is_built_in else "recorded", content=reference, reference=reference)
+
+
+def _code_hash(name: str, reference: str) -> str:
+    """Returns a hash of a function's file, and of the files beside it that it imports.
+
+    Comments do not count, and nor do the file's other functions unless this one can reach them. So editing a cheap
+    column does not run a dear one again.
+    """
+    file, function = source_file(reference, f"columns.{name}"), reference.rpartition(":")[2]
+    kept = _without_unused(_parse(file), function)
+    helpers: dict[Path, str] = {}
+    waiting = list(_imported_files(kept, file.parent))
+    while waiting:
+        if (helper := waiting.pop()) not in helpers:
+            helpers[helper] = ast.unparse(module := _parse(helper))
+            waiting += _imported_files(module, file.parent)
+    return content_name(function, ast.unparse(kept), sorted(helpers.values()))
+
+
+def _parse(file: Path) -> ast.Module:
+    try:
+        return ast.parse(file.read_bytes(), file)
+    except (SyntaxError, ValueError) as error:
+        raise SettingsError(f"{file} is not valid Python ({error}): mend it.") from None
+
+
+def _without_unused(module: ast.Module, function: str) -> ast.Module:
+    """Returns the module without the functions and classes that neither `function` nor its other statements name."""
+    unused = [each for each in module.body if isinstance(each, _Definition) and not each.decorator_list]
+    while True:
+        kept = ast.Module([each for each in module.body if each not in unused], [])
+        named = {function, *(each.id for each in ast.walk(kept) if isinstance(each, ast.Name))}
+        if named & _LOOKUPS_BY_TEXT:
+            return module
+        if not any(each.name in named for each in unused):
+            return kept
+        unused = [each for each in unused if each.name not in named]
+
+
+def _imported_files(module: ast.Module, folder: Path) -> Iterator[Path]:
+    """Yields the Python files of each module and package in `folder` that the module imports."""
+    for node in ast.walk(module):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            named = [node.module] if isinstance(node, ast.ImportFrom) and node.module else [a.name for a in node.names]
+            for top in (each.partition(".")[0] for each in named):
+                yield from (each for each in (folder / f"{top}.py", *(folder / top).rglob("*.py")) if each.is_file())

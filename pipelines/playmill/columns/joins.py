@@ -1,0 +1,97 @@
+"""Joins a user's table to the samples, by the columns that it shares with the label tables."""
+
+import unicodedata
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from playmill.columns.definitions import Definition
+from playmill.config.settings import LimitSettings
+from playmill.formats.containers.member import Members
+from playmill.formats.layout.spare import values_of
+from playmill.formats.limits import Limits
+from playmill.formats.tables import table_of
+from playmill.merge.merged_set import MergedSet
+from playmill.model.errors import RecordingError, SettingsError, listed
+from playmill.model.names import DAY, EPISODE, EPISODE_ID, EPISODE_ROW, INDEX, RECORDING, SAMPLE_ID, SOURCE
+from playmill.tables.columns import Array
+
+_KEYS = ((SAMPLE_ID,), (RECORDING, INDEX), (RECORDING, EPISODE), (EPISODE_ID,), (RECORDING,), (DAY,))
+"""The columns by which a table may be joined. The first set that it has counts."""
+_KEY_NAMES = {name for keys in _KEYS for name in keys}
+
+
+def join_table(
+    definition: Definition, merged: MergedSet, limits: LimitSettings, note: Callable[[str], None]
+) -> tuple[Array, Array]:
+    """Returns the positions of the samples that have a row in the definition's table, and the value for each."""
+    import pandas as pd
+
+    file = Path(definition.reference)
+    try:
+        members, damage = table_of(file, Limits(limits))
+        if damage:
+            raise SettingsError(f"{file} has a last line that is cut short: mend it.")
+        keys = _keys_of(file, members)
+        values = _values_of(file, members, definition.name)
+        theirs, ours = zip(*(_as_numbers(file, members, key, merged, note) for key in keys), strict=True)
+    except RecordingError as error:
+        raise SettingsError(f"The table {file} cannot be read: {error}") from None
+    index = pd.MultiIndex.from_arrays(theirs)
+    if index.has_duplicates:
+        row = int(index.duplicated().argmax())
+        repeated = ", ".join(f"{key} {values_of(members[key])[row]}" for key in keys)
+        raise SettingsError(f"{file} has several rows for {repeated}: keep one, or add a column episode or index.")
+    rows = index.get_indexer(pd.MultiIndex.from_arrays(ours))
+    if not (positions := np.flatnonzero(rows >= 0)).size:
+        raise SettingsError(f"No row of {file} matches a sample by {listed(keys)}: copy those from the label tables.")
+    return positions, values[rows[positions]]
+
+
+def _keys_of(file: Path, members: Members) -> Sequence[str]:
+    found = next((keys for keys in _KEYS if members.keys() >= set(keys)), ())
+    # An `episode` counts from 0 in each recording, so without the recording it cannot be told which one is meant.
+    if not found or (found == (DAY,) and not members.keys().isdisjoint((EPISODE, INDEX))):
+        choices = "; ".join(" and ".join(keys) for keys in _KEYS)
+        raise SettingsError(f"{file} does not say which samples its rows are for. Give it one of these: {choices}.")
+    return found
+
+
+def _values_of(file: Path, members: Members, name: str) -> Array:
+    others = [name] if name in members else [each for each in members if each not in _KEY_NAMES]
+    if len(others) != 1:
+        raise SettingsError(f"{file} has no column {name}, but {listed(members)}: name the setting after one.")
+    if len((member := members[others[0]]).shape) > (2 if member.is_numeric else 1):
+        raise SettingsError(f"In {file}, {member} is not a number, a vector or a text for each row: flatten it.")
+    return values_of(member)
+
+
+def _as_numbers(
+    file: Path, members: Members, key: str, merged: MergedSet, note: Callable[[str], None]
+) -> tuple[Array, Array]:
+    """Returns a key for each row of the table, and for each sample, as whole numbers that can be compared."""
+    samples, theirs = merged.samples, values_of(members[key])
+    if key == DAY and theirs.dtype.kind == "f":  # Dates in a table are read as seconds.
+        theirs = theirs.astype("datetime64[s]").astype("datetime64[D]")
+    if key in (RECORDING, DAY):
+        numbers: dict[str, int] = {}
+        known = [each.path if key == RECORDING else each.day for each in merged.summary.sources]
+        ours = np.array([numbers.setdefault(_comparable(each), len(numbers)) for each in known])
+        count = len(numbers)
+        theirs = np.array([numbers.setdefault(_comparable(str(each)), len(numbers)) for each in theirs.tolist()])
+        if 0 < len(unknown := list(numbers)[count:]) < len(set(theirs.tolist())):
+            note(f"{file.name} has rows for {listed(unknown, 3)}, which the dataset lacks.")
+        return theirs, ours[samples[SOURCE]]
+    if theirs.dtype == object and all(each.isdecimal() and len(each) < 20 for each in theirs):
+        theirs = theirs.astype(np.uint64)
+    if theirs.dtype.kind not in "iu":
+        cause = " A spreadsheet rounds such long numbers." if key in (SAMPLE_ID, EPISODE_ID) else ""
+        raise SettingsError(f"In {file}, {key} must be a whole number in every row.{cause}")
+    ours = samples[key] if key in samples else merged.episodes[key][samples[EPISODE_ROW]]
+    return theirs.astype(np.int64), np.asarray(ours, np.int64)
+
+
+def _comparable(path: str) -> str:
+    """Spells a path as it would be on any system: with forward slashes, and with composed accents."""
+    return unicodedata.normalize("NFC", path.strip().replace("\\", "/")).removeprefix("./")
