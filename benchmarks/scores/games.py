@@ -160,16 +160,33 @@ def _breakout(ram: Array) -> str:
     return "FIRE" if not ram[101] else "RIGHT" if right > 6 else "LEFT" if right < -6 else "NOOP"
 
 
+def _push(state: Array) -> list[float]:
+    return [np.tanh(200 * state[1] - 0.3)]
+
+
+def _boxing(ram: Array) -> str:
+    """Keeps at arm's length, with a glove in line with the other's head, and punches whenever the arms are back."""
+    right, below = ram[33] - ram[32], ram[35] - ram[34]
+    right, below = right - (26 if right > 0 else -26), below - (12 if below > 0 else -12)
+    vertical = "DOWN" if below > 2 else "UP" if below < -2 else ""
+    horizontal = "RIGHT" if right > 2 else "LEFT" if right < -2 else ""
+    punch = "FIRE" if max(abs(right), abs(below)) < 6 and not (ram[55] or ram[57]) else ""
+    return vertical + horizontal + punch or "NOOP"
+
+
 TUNED_ON: dict[str, Callable[[], Game]] = {
     "CartPole": partial(Classic, "CartPole-v1", _balance),
     "Pendulum": partial(Classic, "Pendulum-v1", _swing_up, [0.0]),
     "MountainCar": partial(Classic, "MountainCar-v0", _rock, 1),
     "Pong": partial(Atari, "pong", _pong),
     "defend_the_center": partial(Doom, "defend_the_center", 300),
-}
-HELD_OUT: dict[str, Callable[[], Game]] = {
     "Acrobot": partial(Classic, "Acrobot-v1", _pump, 1),
     "Breakout": partial(Atari, "breakout", _breakout),
     "health_gathering": partial(Doom, "health_gathering", 500),
+}
+HELD_OUT: dict[str, Callable[[], Game]] = {
+    "MountainCarContinuous": partial(Classic, "MountainCarContinuous-v0", _push, [0.0]),
+    "Boxing": partial(Atari, "boxing", _boxing),
+    "defend_the_line": partial(Doom, "defend_the_line", 400),
 }
 """Games that were first played after the method was final. One that leads to a change moves to `TUNED_ON`."""

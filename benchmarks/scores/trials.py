@@ -42,7 +42,7 @@ def _trial(bench: Bench, name: str, make: Callable[[], games.Game]) -> None:
                 figures[f"trained on {part}"].append(value)
     bench.fresh("scores")
     for figure, values in figures.items():
-        bench.tell(f"{name}: {figure}", values, "", f", mean {np.mean(values):.3f} of {np.round(values, 2)}")
+        bench.tell(f"{name}: {figure}", list(map(float, values)), "", f" with a mean of {np.mean(values):.3f}")
     bench.target(f"{name}, AUC", float(np.mean(figures["AUC"])), least=_WANTED_AUC)
     for other in ("all", "a random half"):
         lead = np.mean(figures["trained on the better half"]) - np.mean(figures[f"trained on {other}"])

@@ -267,6 +267,7 @@ def test_a_sketch_has_the_brightness_of_bands_and_the_colour_of_cells(shape):
     tint = values[..., 0] if depth == 1 else (values[..., 0] - values[..., 2]) / 2
     found = sketches.sketch(thumbnails)
     np.testing.assert_allclose(found[:, : 16 : 16 // height], values.mean(axis=(2, 3)), atol=1e-3)
-    np.testing.assert_allclose(found[:, 16 : 32 : 16 // width], values.mean(axis=(1, 3)), atol=1e-3)
+    halves = values.reshape(2, 2, height // 2, width, depth).mean(axis=(2, 4))
+    np.testing.assert_allclose(found[:, 16 : 48 : 16 // width], halves.reshape(2, -1), atol=1e-3)
     cells = tint.reshape(2, 4, height // 4, 4, width // 4).mean(axis=(2, 4))
-    np.testing.assert_allclose(found[:, 32:], cells.reshape(2, 16), atol=1e-3)
+    np.testing.assert_allclose(found[:, 48:], cells.reshape(2, 16), atol=1e-3)

@@ -1,7 +1,8 @@
-"""Reduces each picture of a session to a *sketch*: 48 numbers, from which the scores predict actions.
+"""Reduces each picture of a session to a *sketch*: 64 numbers, from which the scores predict actions.
 
-A sketch has the brightness of 16 bands of rows and of 16 bands of columns, which says where things are, and red minus
-blue in a grid of 4 × 4. Sketches are made from the thumbnails when first needed, and kept in the session's folder.
+A sketch says where things are. It has the brightness of 16 bands of rows, and of 16 bands of columns in the upper half
+and in the lower, and then red minus blue in a grid of 4 × 4. Sketches are made from the thumbnails when first needed,
+and kept in the session's folder.
 """
 
 from contextlib import suppress
@@ -18,8 +19,8 @@ from playmill.storage.caches import read_array_cache, write_array_cache
 from playmill.tables.columns import Array
 
 _BANDS, _CELLS = 16, 4
-SKETCH_NUMBERS = 2 * _BANDS + _CELLS**2
-_REVISION = 1
+SKETCH_NUMBERS = 3 * _BANDS + _CELLS**2
+_REVISION = 2
 
 
 def sketches_of(session: Session, folder: Path | str) -> Array:
@@ -59,7 +60,7 @@ def _weights(height: int, width: int, depth: int) -> tuple[Array, Array]:
     row, column, colour = np.indices((height, width, depth)).reshape(3, -1)
     values, signs = np.arange(len(row)), np.zeros((len(row), SKETCH_NUMBERS))
     signs[values, row * _BANDS // height] = 1
-    signs[values, _BANDS + column * _BANDS // width] = 1
+    signs[values, (1 + row * 2 // height) * _BANDS + column * _BANDS // width] = 1
     cell = row * _CELLS // height * _CELLS + column * _CELLS // width
-    signs[values, 2 * _BANDS + cell] = np.array([1, 0, -1])[colour]  # A grey picture gives its brightness.
+    signs[values, 3 * _BANDS + cell] = np.array([1, 0, -1])[colour]  # A grey picture gives its brightness.
     return signs, np.maximum(abs(signs).sum(axis=0), 1)
