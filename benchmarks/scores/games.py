@@ -165,12 +165,12 @@ def _push(state: Array) -> list[float]:
 
 
 def _boxing(ram: Array) -> str:
-    """Keeps at arm's length, with a glove in line with the other's head, and punches whenever the arms are back."""
+    """Keeps close, with a glove in line with the other's head, and punches whenever the arms are back."""
     right, below = ram[33] - ram[32], ram[35] - ram[34]
-    right, below = right - (26 if right > 0 else -26), below - (12 if below > 0 else -12)
+    right, below = right - (14 if right > 0 else -14), below - (8 if below > 0 else -8)
     vertical = "DOWN" if below > 2 else "UP" if below < -2 else ""
     horizontal = "RIGHT" if right > 2 else "LEFT" if right < -2 else ""
-    punch = "FIRE" if max(abs(right), abs(below)) < 6 and not (ram[55] or ram[57]) else ""
+    punch = "FIRE" if max(abs(right), abs(below)) < 20 and not (ram[55] or ram[57]) else ""
     return vertical + horizontal + punch or "NOOP"
 
 
