@@ -25,6 +25,10 @@ setup: .venv/installed
 	$(PIP_INSTALL) torch
 	touch $@
 
+.venv/transformers: .venv/torch
+	$(PIP_INSTALL) transformers
+	touch $@
+
 demo: setup
 	$(BIN)/playmill demo
 
@@ -79,7 +83,7 @@ stress: setup
 fuzz: setup
 	PYTHONPATH=tests $(BIN)/python -m fuzz
 
-test-examples: .venv/torch
+test-examples: .venv/transformers
 	$(BIN)/pytest -m examples
 
 lint: .venv/torch

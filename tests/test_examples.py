@@ -29,6 +29,16 @@ def test_a_small_network_clearly_beats_the_commonest_class_of_the_demo(repositor
     assert figures["accuracy"] >= figures["commonest class"] + 0.4
 
 
+def test_a_head_on_stored_embeddings_beats_the_commonest_class_of_the_demo(repository, tmp_path):
+    """It downloads the model, which takes 88 MB."""
+    require_package("torch")
+    require_package("transformers")
+    run(Path(sysconfig.get_path("scripts"), "playmill"), "demo", "--no-ui", folder=tmp_path)
+    figures = run(sys.executable, repository / "examples/embeddings.py", "playmill-demo", folder=tmp_path)
+    assert figures["accuracy"] >= figures["commonest class"] + 0.3
+    assert figures["nearest moment has the same action"] >= figures["commonest class"] + 0.2
+
+
 def test_a_cloned_policy_balances_the_pole(repository, public_data, tmp_path):
     require_package("torch")
     require_package("gymnasium")
