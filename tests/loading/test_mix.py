@@ -2,6 +2,7 @@ import pickle
 from collections import Counter
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import playmill
@@ -172,6 +173,19 @@ def test_datasets_whose_numbers_would_not_agree_are_refused(build, one, other, n
     versions = [build(0, 10, **{"actions": amounts(0.5, 0.25)} | each) for each in (one, other)]
     with pytest.raises(playmill.PlaymillError, match=named):
         mixed(versions)
+
+
+def test_only_leaves_out_what_differs_and_text_and_windows_of_ids_are_mixed(build, games):
+    wide = build(0, 10, lambda steps: steps % 2, action_names=["left", "duck"], observations=np.eye(10))
+    both = mixed([games[1], wide], (1, 1), only=["label", "task"], windows={"sample_id": [1, 0]})
+    epoch = joined(both.batches(6))
+    assert epoch.keys() == {"label", "label_mask", "task", "sample_id", "sample_id_is_pad", "dataset"}
+    assert epoch["task"].tolist() == [""] * 20
+    labels = pd.concat(playmill.open_dataset(each).labels for each in (games[1], wide)).set_index("sample_id")
+    own = labels.loc[epoch["sample_id"][:, 1]]
+    assert [both.class_names[each] for each in epoch["label"]] == own.label_name.tolist()
+    assert np.array_equal(np.where(epoch["sample_id_is_pad"][:, 0], -1, epoch["sample_id"][:, 0]), own.next_sample_id)
+    assert playmill.evaluate(lambda batch: batch["label"], both).accuracy == 1
 
 
 def test_other_windows_and_wrong_arguments_are_refused(arms):

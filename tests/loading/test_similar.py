@@ -242,3 +242,19 @@ def test_an_entry_that_is_set_once_in_many_steps_still_counts():
 def test_unknown_vectors_become_nan():
     column = pa.chunked_array([[[1, 2], None], [[3, 4]]], pa.list_(pa.float32(), 2))
     np.testing.assert_array_equal(moments._as_floats(column), [[1, 2], [np.nan, np.nan], [3, 4]])
+
+
+def test_a_column_of_the_users_is_searched_as_it_is_and_unknown_values_are_never_found(project):
+    values = "numpy.where(batch['obs'][:, :1] == 3, numpy.nan, batch['obs'] * [1, 10])"
+    (project.folder / "own.py").write_text(f"import numpy\ndef place(batch): return {values}\n", encoding="utf-8")
+    for file, states in {"a": [[1, 1], [3, 7]], "b": [[3, 1], [1, 2], [7, 1]], "c": [[4, 1.4], [9, 9]]}.items():
+        states = np.array(states, np.float32)
+        project.record_arrays(f"train/{file}.npz", observations=states, actions=np.arange(len(states)))
+    data = playmill.open_dataset(project.build(columns={"place": "own.py:place"}), only=["label"])
+    found = data.similar(id_at(data, "train/a.npz", 0), by="place")
+    assert places(found) == [("train/c.npz", 0), ("train/b.npz", 2)]
+    assert found.distance.tolist() == pytest.approx([5, 6])
+    assert "place" not in found
+    assert open_search(data.path).columns() == ["obs", "place"]
+    with pytest.raises(playmill.PlaymillError):
+        data.similar(id_at(data, "train/a.npz", 1), by="place")

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 
+import playmill
 from loading.made import assert_same_batch, ids, joined
 from support.tools import require_package
 
@@ -53,6 +54,13 @@ def test_without_a_batch_size_the_iterable_dataset_gives_samples(pt, drives):
     loader = pt.Loader(pt.Iterable(data, hide_map_prob=0.5), batch_size=7)
     assert len(loader) == 6
     assert_same_batch(joined(loader), joined(data.batches(7, hide_map_prob=0.5)))
+
+
+def test_text_comes_as_strings(pt, steps):
+    data = playmill.open_dataset(steps.path, only=["label", "task"])
+    assert pt.Map(data)[0]["task"] == ""
+    for loader in (pt.Loader(pt.Map(data), batch_size=3), pt.Loader(pt.Iterable(data, batch_size=3), batch_size=None)):
+        assert next(iter(loader))["task"] == [""] * 3
 
 
 def workers_of(method, persistent):
