@@ -78,7 +78,7 @@ class ColumnMaker:
         elif definition.kind == "function":
             yield from self._computed(definition, workers, progress)
         elif definition.kind == "recorded":
-            yield from self._recorded(definition)
+            yield from self._recorded(definition, progress)
         else:
             yield from self._returns_to_go(definition)
 
@@ -93,7 +93,7 @@ class ColumnMaker:
         for source, played in self._played:
             yield self._part(source, played.rows(self.store)[1].observed, function.results(played))
 
-    def _recorded(self, definition: Definition) -> Iterator[Part]:
+    def _recorded(self, definition: Definition, progress: Progress) -> Iterator[Part]:
         wanted = (definition.reference, INFO + definition.reference)
         spare = list(dict.fromkeys(each.removeprefix(INFO) for session in self.sessions for each in session.spare))
         if definition.reference not in spare:
@@ -102,6 +102,8 @@ class ColumnMaker:
                 f"columns.{definition.name} names {definition.reference}, which is no unread column of the recordings. "
                 f"{choices}Otherwise give a function as file.py:name, a table's file, or return_to_go."
             )
+        if lacking := [each.path for _, each in self._played if set(wanted).isdisjoint(each.session.spare)]:
+            progress.note(f"The column {definition.name} has no values in {listed(lacking, 3)}.")
         for source, session in enumerate(self.sessions):
             if member := next((each for each in wanted if each in session.spare), None):
                 values = read_spare_member(self.store.sessions / session.name, session, member)
