@@ -31,6 +31,8 @@ if __name__ == "__main__":
     for module, name in (
         (sink, "thumbnails"),
         (audit, "profile_of"),
+        (audit, "judge_game"),
+        (audit, "scenes"),
         (samples, "Repeats"),
         (audit.Audit, "findings"),
     ):

@@ -44,8 +44,8 @@ def atari(name: str, seed: int) -> Game:
     console.loadROM(str(roms.get_rom_path(name)))
     names = [button.name for button in console.getMinimalActionSet()]
     mirrored = [each.replace("LEFT", "RIGHT") if "LEFT" in each else each.replace("RIGHT", "LEFT") for each in names]
-    liking = None if name in _EVEN_PLAYERS else np.random.default_rng(seed).dirichlet(np.full(len(names), 2))
-    plays = [_atari_play(console, liking, np.random.default_rng(each)) for each in _seeds(seed)]
+    liking = None if name in _EVEN_PLAYERS else _rng(name, seed).dirichlet(np.full(len(names), 2))
+    plays = [_atari_play(console, liking, _rng(name, each)) for each in _seeds(seed)]
     return Game(name, plays, mirror=list(map(names.index, mirrored)))
 
 
@@ -55,6 +55,11 @@ def doom(name: str, seed: int) -> Game:
         plays = [_doom_play(game, name, np.random.default_rng(each)) for each in _seeds(seed)]
         game.close()
     return Game(name, plays, turn=_TURN)
+
+
+def _rng(name: str, seed: int) -> np.random.Generator:
+    """Gives each game its own key presses, so that one unlucky run of them is not counted in every game."""
+    return np.random.default_rng([seed, *name.encode()])
 
 
 def _seeds(seed: int) -> range:

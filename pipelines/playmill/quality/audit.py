@@ -1,24 +1,25 @@
 """Runs the audits: makes a profile of each session, and compares the profiles to find faults."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 from itertools import chain
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
 from playmill.captures.paths import task_in
-from playmill.config.settings import Timing
 from playmill.config.stages import AuditSettings
 from playmill.model.errors import listed
 from playmill.model.messages import Message
 from playmill.model.names import OBS
 from playmill.model.records import content_name
-from playmill.quality.cross_correlation import Lagged, compare
-from playmill.quality.finding import Finding
+from playmill.quality.actions import Steps, judge_alone
+from playmill.quality.finding import MEND_THE_CONTROLS, Finding
 from playmill.quality.idle import idle_seconds_of, require_idle_seconds_fit
-from playmill.quality.lag import lag_findings, timing_that_fits
+from playmill.quality.judging import Case, can_be_judged, judge_game
+from playmill.quality.lag import lag_findings
 from playmill.quality.outliers import (
     brightness_findings,
     numbering_findings,
@@ -28,7 +29,7 @@ from playmill.quality.outliers import (
 )
 from playmill.quality.pace import dropped_frame_findings, rate_findings
 from playmill.quality.peers import among_peers, scenes
-from playmill.quality.profile import PROFILE_JSON, Profile
+from playmill.quality.profile import PROFILE_JSON, Judgement, Profile
 from playmill.quality.profiling import profile_of
 from playmill.quality.stretches import key_findings, stretch_findings
 from playmill.quality.units import unit_warnings
@@ -37,13 +38,14 @@ from playmill.runtime.workers import Workers, run_on
 from playmill.sessions.selection import Selected
 from playmill.sessions.session import Session
 from playmill.storage.files import read_cache
-from playmill.storage.seals import seal
 from playmill.storage.store import Store
 
-AUDIT_REVISION = 3
+AUDIT_REVISION = 4
 """The version of the audits. Raise it when a profile or a finding would change, so that stored ones are made again."""
 
 _SESSIONS_A_TASK = 16
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -55,13 +57,26 @@ class Audit:
     entries: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """The names of the entries of `action` and of `obs`."""
 
+    @cached_property
     @np.errstate(all="ignore")  # Recordings may hold any finite number.
-    def findings(self) -> list[Finding]:
+    def scenes(self) -> list[tuple[list[Profile], list[Finding]]]:
+        """The recordings of each scene, with the faults of their recorders, which rule out judging their actions."""
         grouped = scenes(self.recordings)
-        found = [finding for scene in grouped for finding in _findings_of(scene)]
-        if self.timeline and _has_lag(found) and (timing := self._timing_to_advise(grouped)):
-            advice = {"remedy": f"Set action_timing={timing}.", "setting": f'action_timing = "{timing}"', "lag": None}
-            found = [each.model_copy(update=advice) if each.kind == "action_lag" else each for each in found]
+        return [(each, [*reversal_findings(each), *rate_findings(each), *numbering_findings(each)]) for each in grouped]
+
+    @np.errstate(all="ignore")
+    def findings(self) -> list[Finding]:
+        found = list(lag_findings(self.recordings, is_timeline=self.timeline))
+        for scene, recorder_faults in self.scenes:
+            found += [*among_peers(scene, stretch_findings), *among_peers(scene, key_findings)]
+            found += [*dropped_frame_findings(scene), *recorder_faults]
+            turned = {each.recording for each in recorder_faults if each.kind in ("upside_down", "swapped_channels")}
+            upright = [each for each in scene if each.path not in turned]
+            found += [*among_peers(upright, brightness_findings), *among_peers(scene, span_findings)]
+        for each in self.recordings:
+            found += (
+                [each.finding("label_meaning", each.judged.meaning, MEND_THE_CONTROLS)] if each.judged.meaning else []
+            )
         return with_whole_folders(found, self.recordings)
 
     def warnings(self) -> Iterator[Message]:
@@ -73,62 +88,48 @@ class Audit:
                 "If a control rests at another value than 0, cut the idle rows in `playmill review`.",
             )
 
-    def _timing_to_advise(self, grouped: list[list[Profile]]) -> Timing | None:
-        """Returns the `action_timing` that would leave no recording with a lag, if there is one."""
-        timing = timing_that_fits(self.recordings)
-        if not timing or all(each.timing == timing for each in self.recordings):
-            return None
-        moved = ([replace(each, timing=timing) for each in scene] for scene in grouped)
-        return None if any(_has_lag(_findings_of(scene)) for scene in moved) else timing
-
-
-def _has_lag(findings: list[Finding]) -> bool:
-    return any(finding.kind == "action_lag" for finding in findings)
-
-
-def _findings_of(scene: Sequence[Profile]) -> list[Finding]:
-    recorder_faults = [*reversal_findings(scene), *rate_findings(scene), *numbering_findings(scene)]
-    # Each of those faults would also make the controls seem late, or seem to mean something else.
-    explained = {finding.recording for finding in recorder_faults}
-    rest = [each for each in scene if each.path not in explained]
-    unlike = list(compare(rest))
-    # A log of events has its clock checked as it is read, far more finely than by whole steps.
-    by_rows = [each for each in rest if not each.is_from_events]
-    late = [each for each in unlike if isinstance(each, Lagged) and not each.recording.is_from_events]
-    lagging = list(lag_findings(by_rows, late))
-    explained |= {finding.recording for finding in lagging}
-    return [
-        *among_peers(scene, stretch_findings),
-        *among_peers(scene, key_findings),
-        *dropped_frame_findings(scene),
-        *lagging,
-        *recorder_faults,
-        *among_peers(scene, brightness_findings),
-        *among_peers(scene, span_findings),
-        *(each for each in unlike if isinstance(each, Finding) and each.recording not in explained),
-    ]
-
 
 def audit(
     store: Store, selected: Sequence[Selected], settings: AuditSettings, workers: Workers, progress: Progress
 ) -> Audit:
-    """Loads each recording's profile, after making those that the store lacks."""
+    """Loads each recording's profile, after making those that the store lacks, and has its actions judged."""
     if settings.idle_seconds:
         require_idle_seconds_fit(selected)
+
+    def run(function: Callable[[Sequence[Item], Advance], list[Result]], items: list[Item]) -> list[Result]:
+        size = min(_SESSIONS_A_TASK, -(-len(items) // _SESSIONS_A_TASK)) or 1
+        batches = [items[start : start + size] for start in range(0, len(items), size)]
+        return list(chain(*run_on(workers, function, batches, progress.task("Auditing", len(items))))) if items else []
+
     stored = [find_profile(store, each.session, settings.idle_seconds) for each in selected]
-    made: list[list[Profile]] = []
-    if new := [each.session for each, profile in zip(selected, stored, strict=True) if not profile]:
-        size = min(_SESSIONS_A_TASK, -(-len(new) // _SESSIONS_A_TASK))
-        batches = [new[start : start + size] for start in range(0, len(new), size)]
-        write = partial(write_profiles, store, idle_seconds=settings.idle_seconds)
-        made = run_on(workers, write, batches, progress.task("Auditing", len(new)))
-    new_profiles = chain.from_iterable(made)
+    new = [each.session for each, profile in zip(selected, stored, strict=True) if not profile]
+    new_profiles = iter(run(partial(write_profiles, store, idle_seconds=settings.idle_seconds), new))
     profiles = [profile or next(new_profiles) for profile in stored]
     for (path, _, session), profile in zip(selected, profiles, strict=True):
         profile.path, profile.task, profile.moved = path, _task_of(path, session), session.action_lag
         profile.timing = session.timing(settings.action_timing)
     schema = selected[0].session.sample_schema
-    return Audit(profiles, schema.timeline, schema.controls | {OBS: schema.state_names})
+    audited = Audit(profiles, schema.timeline, schema.controls | {OBS: schema.state_names})
+    sessions, root = {path: session for path, _, session in selected}, store.sessions
+    for scene, recorder_faults in audited.scenes:
+        cases, spoilt = [], {finding.recording for finding in recorder_faults}
+        for each, session in ((each, sessions[each.path]) for each in scene if can_be_judged(each)):
+            if each.path in spoilt:
+                each.judged = Judgement()
+            else:
+                cases.append(Case(each, session, root, profile_file(store, session, settings.idle_seconds)))
+        judge_game(cases, run)
+    return audited
+
+
+@np.errstate(all="ignore")
+def audit_alone(session: Session, folder: Path, path: str, settings: AuditSettings) -> Audit:
+    """Audits the session in `folder` with no other to compare it with, and saves nothing."""
+    profile = profile_of(session, folder, settings.idle_seconds)
+    profile.path, profile.timing = path, session.timing(settings.action_timing)
+    if can_be_judged(profile):
+        profile.judged = judge_alone(Steps.read(session, folder, profile))
+    return Audit([profile], session.sample_schema.timeline)
 
 
 def _task_of(path: str, session: Session) -> str:
@@ -143,7 +144,7 @@ def write_profiles(
     profiles = []
     for session in sessions:
         profiles.append(profile_of(session, store.sessions / session.name, idle_seconds))
-        Path(profile_file(store, session, idle_seconds)).write_bytes(seal(PROFILE_JSON.dump_json(profiles[-1])))
+        profiles[-1].save(profile_file(store, session, idle_seconds))
         advance(1)
     return profiles
 

@@ -7,13 +7,14 @@ from pathlib import PurePosixPath
 import numpy as np
 
 from playmill.quality.finding import MEND_THE_CONTROLS, Finding, excluding
-from playmill.quality.peers import FEWEST_TO_COMPARE, far_from_the_rest, log_brightness, looks_of
+from playmill.quality.peers import FEWEST_TO_COMPARE, far_from_the_rest, looks_of
 from playmill.quality.profile import THE_LABEL, Profile
 from playmill.tables.columns import Array
 
 _CLOSE = 0.6
 _VISIBLE = 0.001
-_FAR_BRIGHTER = np.log(1.2)
+_FAR_BRIGHTER = np.log(1.12)
+_DIM, _BRIGHT, _STEADY = 0.08, 0.7, 0.3
 
 _FEWEST_ROWS = 60
 _PAST_THE_STOPS, _FAR_WIDER = np.log(1.2), np.log(1.7)
@@ -39,11 +40,22 @@ def reversal_findings(scene: Sequence[Profile]) -> Iterator[Finding]:
 
 
 def brightness_findings(peers: Sequence[Profile]) -> Iterator[Finding]:
+    """Compares the light in the parts of the picture that the recordings show most alike, such as a HUD or a floor.
+
+    A game's own flashes and dark places change the rest, whereas a recorder's setting changes those parts too.
+    """
     if not (seen := _with_pictures(peers)):
         return
-    brightness = log_brightness(looks_of(seen))
-    gains = np.exp(brightness - np.median(brightness))
-    for number in np.flatnonzero(far_from_the_rest(brightness, _FAR_BRIGHTER)).tolist():
+    cells = looks_of(seen).reshape(len(seen), -1)
+    usual = np.median(cells, axis=0)
+    ratios = np.log(cells.clip(min=1e-4) / usual.clip(min=1e-4))
+    # Nothing makes black darker, or white brighter.
+    is_grey = (usual > _DIM * usual.max()) & ((usual < _BRIGHT) | (usual.min() >= _BRIGHT))
+    unsteadiness = np.sort(abs(ratios), axis=0)[(2 * len(seen) - 1) // 3] + ~is_grey * 10
+    steady = np.argsort(unsteadiness, kind="stable")[: max(1, round(_STEADY * is_grey.sum()))]
+    low, brightness, high = np.quantile(ratios[:, steady], [0.15, 0.5, 0.85], axis=1)
+    gains, is_throughout = np.exp(brightness), np.maximum(low, -high) > _FAR_BRIGHTER / 3
+    for number in np.flatnonzero(far_from_the_rest(brightness, _FAR_BRIGHTER) & is_throughout).tolist():
         evidence = f"it is {gains[number]:.2g} times as bright as the other recordings."
         remedy = "Check the game's brightness and HDR, and exclude it unless you meant this."
         yield seen[number].finding("brighter" if gains[number] > 1 else "darker", evidence, remedy)

@@ -4,6 +4,7 @@ import base64
 import binascii
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Annotated
 
 import numpy as np
@@ -11,10 +12,13 @@ import pydantic
 
 from playmill.config.settings import Timing
 from playmill.quality.finding import Finding, Kind, excluding
+from playmill.storage.seals import seal
 from playmill.tables.columns import Array
 
 THE_LABEL = "the label"
 """The name under which the class label is listed beside the controls, in `Profile.ranges` and in messages."""
+KEYBOARD, MOUSE = "the keyboard", "the mouse"
+"""The names under which a log of events lists whole devices beside its keys."""
 _NOT_STORED = pydantic.Field(exclude=True)
 
 Fault = tuple[str, int, int]
@@ -29,6 +33,22 @@ Loss = tuple[int, int, int]
 
 
 @dataclass(slots=True)
+class Judgement:
+    """What the motion says of a recording's actions."""
+
+    lag: int | None = None
+    """How many steps late they are, or None if that is unclear."""
+    meaning: str | None = None
+    """The evidence that a control does the opposite, or another's job."""
+    odds: float = 0
+    """The log odds by which that lag or meaning sets it apart from the other recordings, or 0 if nothing does."""
+    keys: dict[str, float] = field(default_factory=dict)
+    """The log odds that a key's longest run is a fault, by kind and key, as in "dead_key w"."""
+    basis: str = ""
+    """Names the recordings and the timing that it was judged by. With others, it has to be judged again."""
+
+
+@dataclass(slots=True)
 class Profile:
     rows: int
     is_image: bool
@@ -37,18 +57,9 @@ class Profile:
     released: dict[str, Longest]
     shares: dict[str, float]
     """The share of the rows in which each key is down."""
-    explained_by_shift: list[float]
-    """The share of the actions' variance that the observations explain, at each of `lag.SHIFTS`. Empty if unknown."""
     look: str | None
     """A tiny mean picture, or a vector's means and deviations, as float32 in base 64. None if every row is faulty."""
     look_shape: tuple[int, ...]
-    correlations: dict[str, str]
-    """Each control's correlations with the observations' features at `cross_correlation.SHIFTS`, by its name.
-
-    They are percentages, as int8 in base 64.
-    """
-    sideways_features: int
-    """How many of the features in `correlations`, from the first, measure sideways motion. For a vector, all do."""
     ranges: dict[str, tuple[float, float]]
     """The least and the greatest value of the label, and of each continuous control."""
     label_step: int
@@ -63,6 +74,8 @@ class Profile:
     """False if `idle_seconds` found no row in which every control is at rest."""
     sizes: dict[str, str] = field(default_factory=dict)
     """How large the values of `action` and of `obs` are, by those names: see `units.sizes_of`."""
+    short_pauses: list[int] = field(default_factory=list)
+    judged: Judgement = field(default_factory=Judgement)
 
     # The fields above are stored with the session. `audit` fills in these.
     path: Annotated[str, _NOT_STORED] = ""
@@ -70,6 +83,9 @@ class Profile:
     task: Annotated[str, _NOT_STORED] = ""
     moved: Annotated[int, _NOT_STORED] = 0
     """The `action_lag` that the user has set. The actions were measured after moving them by it."""
+
+    def save(self, file: str) -> None:
+        Path(file).write_bytes(seal(PROFILE_JSON.dump_json(self)))
 
     def finding(
         self, kind: Kind, evidence: str, remedy: str, setting: str | None = None, rows: tuple[int, int] | None = None

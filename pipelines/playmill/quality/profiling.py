@@ -1,4 +1,4 @@
-"""Measures a session for the audits: its faulty rows, its use of the controls, and how the observations respond."""
+"""Measures a session for the audits: its faulty rows, its look, and its use of the controls."""
 
 from itertools import islice
 from pathlib import Path
@@ -9,13 +9,13 @@ from playmill.formats.tedd_classes import CLASS_KEYS, CLASS_NAMES, KEYS
 from playmill.model.names import ACTION, BRANCHES, EPISODE, HAS_TARGET, LABEL, LOST_ACTION, MISSING, NO_CLASS, OBS, TIME
 from playmill.model.schema import Schema
 from playmill.normalize.picks import read_frames
-from playmill.quality import cross_correlation, lag, stretches, units
+from playmill.quality import stretches, units
 from playmill.quality.idle import idle_seconds_of, lasting, without_input
 from playmill.quality.pace import pace_of
-from playmill.quality.profile import NEVER, THE_LABEL, Longest, Profile, packed
+from playmill.quality.profile import KEYBOARD, MOUSE, NEVER, THE_LABEL, Longest, Profile, packed
 from playmill.sessions.inputs import open_input
 from playmill.sessions.session import Session, read_rows, require_sound
-from playmill.sessions.view import View, view_of
+from playmill.sessions.view import view_of
 from playmill.storage.forms import PLAIN
 from playmill.tables.columns import Array, Columns, runs_of
 from playmill.timed.controls import MOUSE_AMOUNTS, MOUSE_BUTTONS, MOUSE_DX, MOUSE_DY, PAD
@@ -25,10 +25,7 @@ _USUAL_HOLD_SECONDS = 10  # A player may do or leave anything for this long, how
 
 _MOST_CHOICES, _MOST_OF_A_BRANCH = 32, 8
 
-_SEARCHED_ROWS = 10 * lag.MOST_ROWS
 _MOST_VALUES = 1 << 18
-_OUTLIER = 3
-_BACKGROUND_ROWS = 100
 
 
 @np.errstate(all="ignore")  # Recordings may hold any finite number.
@@ -36,8 +33,7 @@ def profile_of(session: Session, folder: Path, idle_seconds: float | None = None
     """Measures the session in `folder`. `idle_seconds` is the setting of that name."""
     rows, schema = read_rows([session], [folder]), session.sample_schema
     view = view_of(rows, session, folder)
-    has_action = rows[HAS_TARGET] & (rows[LABEL] != NO_CLASS) if LABEL in rows else rows[HAS_TARGET]
-    has_action = has_action & ~rows.get(LOST_ACTION, np.False_)
+    has_action = rows_with_action(rows)
     count, acted = len(has_action), np.flatnonzero(has_action)
     # Without an order, rows that are alike say nothing, but a black one is still black.
     ordered = schema.timeline or schema.window > 1
@@ -52,11 +48,7 @@ def profile_of(session: Session, folder: Path, idle_seconds: float | None = None
         faulty["idle"] |= lasting(at_rest, rows, idle_seconds)
     is_clean = is_play & (fault == 0) & ~faulty["idle"]
     targets = {tensor.name: rows[tensor.name][acted] for tensor in schema.targets}
-    keys = _keys_of(targets, schema) if ordered and len(acted) else {}
-    is_sound = has_action & is_clean
-    explained, correlations, sideways = (
-        _responses(rows, schema, view, is_sound) if keys and view.is_main else ([], {}, 0)
-    )
+    keys = keys_of(targets, schema) if ordered and len(acted) else {}
     look = view.look(is_clean) if view.is_main else None
     is_timed, is_video = ordered and TIME in rows, session.format == "video"
     step_seconds, losses = pace_of(rows[TIME], rows[EPISODE], is_video=is_video) if is_timed else (None, [])
@@ -74,11 +66,8 @@ def profile_of(session: Session, folder: Path, idle_seconds: float | None = None
         released=released,
         # Rounded down, so that only a key that is never up has 1.
         shares={name: int((key != 0).sum()) * 1000 // len(key) / 1000 for name, key in keys.items()},
-        explained_by_shift=explained,
         look=None if look is None else packed(look.astype(np.float32)),
         look_shape=() if look is None else look.shape,
-        correlations=correlations,
-        sideways_features=sideways,
         # A mouse has no stops, so its fastest flick says nothing of the recorder.
         ranges=_ranges(targets, schema) if len(acted) and not is_from_events else {},
         label_step=int(np.gcd.reduce(targets[LABEL])) if LABEL in targets else 0,
@@ -87,8 +76,14 @@ def profile_of(session: Session, folder: Path, idle_seconds: float | None = None
         is_from_events=is_from_events,
         idle_seconds=idle_seconds,
         has_rest=not idle_seconds or bool(at_rest.any()),
+        short_pauses=stretches.short_pauses(view) if ordered else [],
         sizes={} if is_from_events else _sizes(session, folder, rows, acted),
     )
+
+
+def rows_with_action(rows: Columns) -> Array:
+    has_action = rows[HAS_TARGET] & ~rows.get(LOST_ACTION, np.False_)
+    return np.asarray(has_action & (rows[LABEL] != NO_CLASS) if LABEL in rows else has_action)
 
 
 def _sizes(session: Session, folder: Path, rows: Columns, acted: Array) -> dict[str, str]:
@@ -108,7 +103,7 @@ def _runs_of_events(rows: Columns, names: list[str]) -> tuple[dict[str, Longest]
     """Returns a profile's `held` and `released` for controls that come from a log of events.
 
     A lost release makes one key or button stick. A listener that stops loses a whole device for the rest of the
-    recording, whereas a player may well leave any one key alone for an hour.
+    recording, whereas a player may well leave any one key alone for an hour: only the pictures can show that dead.
     """
     active = np.flatnonzero(rows[ACTION].any(axis=1))
     is_used = dict(zip(names, (rows[ACTION] != 0)[active].T, strict=True))
@@ -116,8 +111,10 @@ def _runs_of_events(rows: Columns, names: list[str]) -> tuple[dict[str, Longest]
     held, released = {}, {}
     for name in (each for each in names if each not in MOUSE_AMOUNTS and not each.startswith(PAD)):
         start, stop, runner_up, count = _longest(is_used[name], active, np.diff(active, prepend=0) > 1)
-        held[name], released[name] = (start, stop, max(runner_up, usual_hold), count), NEVER
-    devices = {"the keyboard": held.keys() - set(MOUSE_BUTTONS), "the mouse": {MOUSE_DX, MOUSE_DY} & set(names)}
+        held[name] = start, stop, max(runner_up, usual_hold), count
+        start, stop, runner_up, count = _longest(~is_used[name], active)
+        released[name] = start, stop, max(runner_up, usual_hold), count
+    devices = {KEYBOARD: held.keys() - set(MOUSE_BUTTONS), MOUSE: {MOUSE_DX, MOUSE_DY} & set(names)}
     for device, controls in devices.items():
         in_use = np.logical_or.reduce([is_used[name] for name in controls], initial=False)
         if in_use.any():
@@ -152,7 +149,7 @@ def _ranges(targets: Columns, schema: Schema) -> dict[str, tuple[float, float]]:
     return {name: (column.min().item(), column.max().item()) for name, column in columns.items()}
 
 
-def _keys_of(rows: Columns, schema: Schema) -> Columns:
+def keys_of(rows: Columns, schema: Schema) -> Columns:
     """Returns a column for each key, choice or continuous control, which is zero where that is not used."""
     if schema.class_names == CLASS_NAMES:
         down = CLASS_KEYS[rows[LABEL]]
@@ -190,67 +187,3 @@ def _no_key(rows: Columns, count: int) -> Array:
     for name in rows.keys() & {LABEL, ACTION, BRANCHES}:
         at_rest &= (rows[name].reshape(count, -1) == 0).all(axis=1)
     return at_rest
-
-
-def _responses(rows: Columns, schema: Schema, view: View, sound: Array) -> tuple[list[float], dict[str, str], int]:
-    """Measures how the observations respond to the controls, in the first fault-free rows (the mask `sound`).
-
-    Returns a profile's `explained_by_shift`, `correlations` and `sideways_features`.
-    """
-    episodes, shifts = rows[EPISODE][:_SEARCHED_ROWS], np.array(lag.SHIFTS)
-    steps = np.arange(-shifts[0], len(episodes) - shifts[-1])
-    around = steps[:, None] + shifts
-    steps = steps[((episodes[around] == episodes[steps, None]) & sound[around]).all(axis=1)][: lag.MOST_ROWS]
-    if not len(steps):
-        return [], {}, 0
-    end = steps[-1] + shifts[-1] + 1
-    keys = _keys_of({each.name: rows[each.name][:end] for each in schema.targets}, schema)
-    if not keys:
-        return [], {}, 0
-    columns = np.stack(list(keys.values()), axis=1).astype(np.float64)
-    actions = columns[steps[:, None] + shifts]
-    background = np.median(view.seen(steps[:: -(-len(steps) // _BACKGROUND_ROWS)]), axis=0)
-    blocks = [_features(view, steps[block], background, schema.timeline) for block in view.blocks(len(steps))]
-    # A lost life or a new level changes everything at once, and would drown the rest.
-    features = _standard(_standard(np.concatenate([np.hstack(each) for each in blocks])).clip(-_OUTLIER, _OUTLIER))
-    correlations = dict(zip(keys, _correlations(features, columns, steps), strict=False))
-    return lag.explained_by_shift(features, actions), correlations, blocks[0][0].shape[1]
-
-
-def _correlations(features: Array, columns: Array, steps: Array) -> list[str]:
-    if len(steps) < lag.FEWEST_ROWS:
-        return []
-    around = (steps[:, None] + np.array(cross_correlation.SHIFTS)).clip(0, len(columns) - 1)
-    products = _standard(columns)[around].reshape(len(steps), -1).T @ features
-    percents = 100 / len(steps) * products.reshape(len(cross_correlation.SHIFTS), columns.shape[1], -1)
-    return [packed(each.round().clip(-100, 100).astype(np.int8)) for each in percents.swapaxes(0, 1)]
-
-
-def _features(view: View, steps: Array, background: Array, timeline: bool) -> list[Array]:
-    """Returns blocks of features of the change from each row in `steps` to the next, sideways motion first.
-
-    `background` is the median picture. Without a `timeline`, the features are of the observation itself.
-    """
-    now = view.seen(steps)
-    change = view.seen(steps + 1) - now if timeline else now
-    if not view.is_image:
-        return [change]
-    # Without the background, the edges that are left are those of what moves.
-    foreground, grey = now + change / 2 - background, np.einsum("nrcd->nrc", change)
-    sizes = np.einsum("nrcd->nrc", abs(change))
-    motions, amounts = [], []
-    # Sums along each row and column of the thumbnail, so that a paddle counts the same wherever it is.
-    for axis, kept in ((2, "nr"), (1, "nc")):
-        places = np.linspace(-1, 1, now.shape[axis], dtype=np.float32)
-        lines = [(grey * np.expand_dims(places, 2 - axis)).sum(axis=axis)]
-        if timeline and len(places) > 1:
-            lines.append(np.einsum(f"nrcd,nrcd->{kept}", change, np.gradient(foreground, axis=axis)))
-        motions.append(np.hstack([*lines, *(each.sum(axis=1, keepdims=True) for each in lines)]))
-        amounts.append(np.add.reduceat(sizes.sum(axis=axis), np.arange(0, now.shape[3 - axis], 2), axis=1))
-    return motions + amounts
-
-
-def _standard(columns: Array) -> Array:
-    centred = np.nan_to_num(columns, posinf=0, neginf=0).astype(np.float64)
-    centred -= centred.mean(axis=0)
-    return np.asarray(centred / (centred.std(axis=0) + 1e-9))

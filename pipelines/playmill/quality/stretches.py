@@ -8,13 +8,15 @@ import numpy as np
 
 from playmill.quality.finding import CUT_THESE_ROWS, Finding, Kind
 from playmill.quality.peers import FEWEST_TO_COMPARE
-from playmill.quality.profile import NEVER, Longest, Profile
+from playmill.quality.profile import KEYBOARD, MOUSE, NEVER, Longest, Profile
 from playmill.sessions.view import INVISIBLE, SHORTEST_STRETCH, View
 from playmill.tables.columns import Array, over_windows, runs_of, spread
 
 KINDS: tuple[Kind, ...] = ("frozen", "black", "idle")
 """The faults that a row can have. In arrays, 0 stands for no fault, and 1 to 3 for these in order."""
 _FROZEN, _BLACK, _IDLE = 1, 2, 3
+_STUCK: Kind = "stuck_key"
+_DEAD: Kind = "dead_key"
 
 _EVIDENCE = {
     "frozen": "the {seen} stays the same for {rows} rows, though the controls are used.",
@@ -30,10 +32,13 @@ _OFTEN_STILL = 0.15
 _FAR_LONGER_THAN_A_PAUSE = 5
 _UNSTEADY = 2.5
 _SAME_LENGTH = 0.1
+_SHARE_WITH_A_PAUSE = 0.2
 _LONGEST_PAUSE = 0.4  # Of a recording. Files of one size that are blank throughout are no pause.
 _ANSWER_ROWS = 3  # A game may take this long to show a key.
 
-_FAR_LONGER_THAN_USUAL = 3
+_FAR_LONGER_THAN_USUAL, _LEAST_BAR, _MOST_BAR = 3, 1.2, 3.6
+_ODDS_A_FACTOR = 3  # Each this much of the pictures' log odds, after the first 1, divides that bar by e.
+_SHOWN = 8
 _FEWEST_PRESSES = 10
 
 
@@ -67,6 +72,13 @@ def faults(
         fault[(fault == _IDLE) & ~_long_runs(fault == _IDLE)] = 0
     fault[black] = _BLACK
     return fault
+
+
+def short_pauses(view: View) -> list[int]:
+    """Returns the lengths of the runs of one observation that are just too short to report."""
+    starts, stops = runs_of(view.same_as_before())
+    lengths = set((stops - starts + 1).tolist())
+    return sorted(each for each in lengths if (1 - _SAME_LENGTH) * SHORTEST_STRETCH <= each < SHORTEST_STRETCH)
 
 
 def _long_runs(mask: Array) -> Array:
@@ -121,24 +133,24 @@ def _is_steady(change: Array, firsts: Array, steps: int) -> Array:
 def stretch_findings(peers: Sequence[Profile]) -> Iterator[Finding]:
     """Yields a finding for each frozen, black or idle stretch of rows in these recordings.
 
-    It skips one whose length recurs in at least half of them, and at least three, such as the pause after a lost life.
+    It skips the game's own pauses, such as that after a lost life. A pause is one if a fifth of the other recordings
+    have one of its length, or a longer one if its recording ends during it.
     """
     for kind in KINDS:
-        found = [
-            (number, start, stop)
-            for number, each in enumerate(peers)
-            for its_kind, start, stop in each.stretches
-            if its_kind == kind
-        ]
-        owners, starts, stops = np.array(found, np.int64).reshape(-1, 3).T
-        lengths = stops - starts
-        is_pause = lengths < _LONGEST_PAUSE * np.array([peers[number].rows for number, _, _ in found])
-        having = {
-            length: np.count_nonzero(np.bincount(owners[is_pause & (abs(lengths - length) <= _SAME_LENGTH * length)]))
-            for length in set(lengths.tolist())
-        }
+        found = [(n, *rows) for n, each in enumerate(peers) for its_kind, *rows in each.stretches if its_kind == kind]
+        pauses = [(n, stop - start) for n, start, stop in found if stop < peers[n].rows]
+        pauses += [(n, length) for n, each in enumerate(peers) for length in each.short_pauses if kind != "black"]
+        pauses = [(n, length) for n, length in pauses if length < _LONGEST_PAUSE * peers[n].rows]
+        owners, lengths = np.array(pauses, np.int64).reshape(-1, 2).T
+        having: dict[tuple[int, bool], set[int]] = {}
         for number, start, stop in found:
-            if having[stop - start] < max(FEWEST_TO_COMPARE, len(peers) / 2):
+            length, is_cut_short = key = stop - start, stop == peers[number].rows
+            if key not in having:
+                shorter = length - lengths
+                is_like = (shorter if is_cut_short else abs(shorter)) <= _SAME_LENGTH * length
+                having[key] = set(owners[is_like].tolist())
+            others = len(having[key]) - (number in having[key])
+            if len(peers) < FEWEST_TO_COMPARE or others < _SHARE_WITH_A_PAUSE * (len(peers) - 1):
                 seen = "picture" if peers[number].is_image else "observation"
                 text = _NO_INPUT if kind == "idle" and peers[number].idle_seconds else _EVIDENCE[kind]
                 evidence = text.format(seen=seen, rows=stop - start)
@@ -147,15 +159,26 @@ def stretch_findings(peers: Sequence[Profile]) -> Iterator[Finding]:
 
 
 def key_findings(recordings: Sequence[Profile]) -> Iterator[Finding]:
+    """Yields a finding for each key that stays down, or up, for far longer than usual.
+
+    How much longer depends on the pictures: far less if they show input that the log lacks, and more if they do not.
+    """
     suspects: defaultdict[int, list[tuple[float, Finding]]] = defaultdict(list)
     for name in dict.fromkeys(chain.from_iterable(each.held for each in recordings)):
         downs = [each.held.get(name, NEVER) for each in recordings]
         # A class that a recording never has is up throughout.
         ups = [each.released.get(name) or ((0, each.rows, 0, 1) if each.held else NEVER) for each in recordings]
-        if sum(run[-1] for run in downs) > _FEWEST_PRESSES:
-            for held, runs in ((True, downs), (False, ups)):
-                for number, ratio, usual in _outliers(runs):
-                    suspects[number].append((ratio, _key_finding(recordings[number], name, runs[number], usual, held)))
+        if sum(run[-1] for run in downs) <= _FEWEST_PRESSES:
+            continue
+        for kind, runs in ((_STUCK, downs), (_DEAD, ups)):
+            odds = np.array([each.judged.keys.get(f"{kind} {name}", 0) for each in recordings])
+            factors = np.exp((odds - odds.clip(-1, 1)).clip(-9, 9) / _ODDS_A_FACTOR)
+            bars = (_FAR_LONGER_THAN_USUAL / factors).clip(_LEAST_BAR, _MOST_BAR)
+            for number, ratio, usual in _outliers(runs, bars):
+                each, is_shown = recordings[number], odds[number] > _SHOWN
+                if is_shown or not each.is_from_events or kind == _STUCK or name in (KEYBOARD, MOUSE):
+                    finding = _key_finding(each, kind, name, runs[number], usual, odds[number] > 1)
+                    suspects[number].append((ratio / bars[number], finding))
     for number, found in sorted(suspects.items()):
         # One fault shows in several keys, and an idle player presses none: each stretch is reported once.
         # A held key comes first, since it keeps the others from being used.
@@ -169,8 +192,8 @@ def key_findings(recordings: Sequence[Profile]) -> Iterator[Finding]:
                 yield finding
 
 
-def _outliers(runs: list[Longest]) -> Iterator[tuple[int, float, int]]:
-    """Yields each recording in which a key stays down, or up, far longer than usual. `runs` has an item for each.
+def _outliers(runs: list[Longest], bars: Array) -> Iterator[tuple[int, float, int]]:
+    """Yields each recording in which a key stays down, or up, for `bars` times as long as usual.
 
     It yields the recording's position, its longest run divided by the usual length, and that usual length.
     """
@@ -180,13 +203,14 @@ def _outliers(runs: list[Longest]) -> Iterator[tuple[int, float, int]]:
     # The upper quartile of the other recordings, so that a few with the same fault do not hide each other.
     others = ordered[quartile + (lengths <= ordered[quartile])] if len(runs) > 1 else 0
     usual = np.maximum(runners_up, others).clip(min=1)
-    for number in np.flatnonzero((lengths >= SHORTEST_STRETCH) & (lengths >= _FAR_LONGER_THAN_USUAL * usual)).tolist():
+    for number in np.flatnonzero((lengths >= SHORTEST_STRETCH) & (lengths >= bars * usual)).tolist():
         yield number, lengths[number] / usual[number], int(usual[number])
 
 
-def _key_finding(recording: Profile, name: str, run: Longest, usual: int, held: bool) -> Finding:
+def _key_finding(recording: Profile, kind: Kind, name: str, run: Longest, usual: int, is_shown: bool) -> Finding:
     start, stop, *_ = run
-    state, unseen = ("held", "keys being released") if held else ("not used", "the keys")
+    state, unseen = ("held", "keys being released") if kind == _STUCK else ("not used", "the keys")
     evidence = f"{name} is {state} for {stop - start} rows, and elsewhere for about {usual} at most."
+    evidence += " The motion shows input that the log lacks." if is_shown else ""
     remedy = f"{CUT_THESE_ROWS}, and check that the recorder still sees {unseen}."
-    return recording.finding("stuck_key" if held else "dead_key", evidence, remedy, rows=(start, stop))
+    return recording.finding(kind, evidence, remedy, rows=(start, stop))

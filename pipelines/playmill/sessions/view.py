@@ -19,6 +19,7 @@ from playmill.storage.clips import CLIP_FRAMES
 from playmill.storage.forms import EXACT, PLAIN
 from playmill.tables.columns import Array, Columns
 from playmill.tables.hashing import row_hashes
+from playmill.timed.thumbnail_motion import motion_between
 
 SHORTEST_STRETCH = 20
 """A fault that lasts for fewer rows than this is not reported."""
@@ -29,6 +30,7 @@ CHANGE = np.dtype([("change", "<f4"), ("contrast", "<f4"), ("drift", "<f4"), ("i
 _BLOCK_NUMBERS = 1 << 17
 _CLIPS_KEPT = 128
 _MOST_ENTRIES = 64
+_BACKGROUND_ROWS = 50
 _LOOK_ROWS = 200
 _LOOK_COLUMNS = 4
 _ABOVE_GRAIN = 8
@@ -84,6 +86,14 @@ class View(ABC):
     def seen(self, rows: Array | slice) -> Array:
         """Returns the thumbnail of each row's newest frame, or up to 64 of its numbers, in standard deviations."""
         return self._small(self._slots[rows]).astype(np.float32)
+
+    def motion_after(self, rows: Array) -> Array:
+        """Returns features of the change from each of these rows to the next. A vector's are its entries' changes."""
+        if not self.is_image:
+            return np.nan_to_num(self._small(self._slots[rows + 1]) - self._small(self._slots[rows])).clip(-1e15, 1e15)
+        background = np.median(self.seen(rows[:: -(-len(rows) // _BACKGROUND_ROWS)]), axis=0)
+        pairs = ((self.seen(rows[at]), self.seen(rows[at] + 1)) for at in self.blocks(len(rows)))
+        return np.vstack([motion_between(*each, background) for each in pairs])
 
     def blocks(self, count: int) -> list[slice]:
         """Cuts `count` rows into slices that are small enough to hold in memory."""
