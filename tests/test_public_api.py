@@ -69,14 +69,14 @@ flip_vertical=None)
         Preprocessor.push(observation, *, out=None)
         Preprocessor.reset()
         Recorder(captures, *, task='', action_names=())
-        Recorder.add(observation, action, *, reward=0, time=None)
+        Recorder.add(observation, action, *, reward=0, time=None, info=None)
         Recorder.close()
         Recorder.end_episode(final_observation=None, *, terminated=False)
         RecordingError < PlaymillError
         evaluate(predict, data, *, batch_size=64)
         mix(datasets)
         motion(a, b, /)
-        open_dataset(path, split='train', *, version=None, recipe=None, windows=None, pad='repeat')
+        open_dataset(path, split='train', *, version=None, recipe=None, windows=None, pad='repeat', only=None)
     """,
     "playmill.gymnasium": """
         RecordEpisodes(env, captures, *, task=None, action_names=(), fps=None)

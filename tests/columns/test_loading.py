@@ -14,6 +14,7 @@ import playmill
 from playmill.model.errors import PlaymillError
 from support.columns import ALL_IN_TRAIN, labels_of, record, write_functions
 from support.editing import table, write_edits
+from upkeep.tools import flip_a_byte
 
 COLUMNS = {"columns": {name: f"own.py:{name}" for name in ("vector", "caption", "odd")}}
 
@@ -52,13 +53,11 @@ def test_windows_of_columns_equal_numpy_indexing(project, seed):
 
 @pytest.mark.parametrize("storage", ["normalized", "video"])
 def test_only_leaves_the_frames_out_and_never_reads_them(project, storage):
-    frames = np.uint8(np.arange(40) * 5).repeat(16 * 16 * 3).reshape(40, 16, 16, 3)
+    frames = np.uint8(np.arange(40) * 5).repeat(96 * 96 * 3).reshape(40, 96, 96, 3)
     project.record_arrays("a.npz", frames=frames, actions=np.arange(40) % 3)
     write_functions(project, "def light(batch):\n    return batch['frames'].mean(axis=(1, 2))")
     version = project.build(columns={"light": "own.py:light"}, storage=storage, **ALL_IN_TRAIN)
-    for file in version.glob("frames/*"):
-        size = file.stat().st_size
-        file.unlink(), file.write_bytes(bytes(size))
+    flip_a_byte(next(version.glob("frames/*" if storage == "video" else "shards/*")))
     data = playmill.open_dataset(version, only=["light", "label", "task"], windows={"label": [0, 1]})
     (batch,) = pickle.loads(pickle.dumps(data.subset(data.labels["index"] < 39))).batches(64)
     assert batch.keys() == {"sample_id", "light", "label", "label_is_pad", "task"}

@@ -13,7 +13,7 @@ from support import reference
 from support.project import read_samples
 
 WHERE = ["sample_id", "split", "shard", "row", "day", "recording", "episode", "index"]
-OF_EPISODE = ["episode_id", "task"]
+OF_EPISODE = ["episode_id", "task", "score"]
 NAMES = ["none", "A", "D", "W", "S", "AW", "AS", "DW", "DS"]
 
 
@@ -73,7 +73,7 @@ def test_the_manifest_gives_the_size_and_checksum_of_every_other_file(recorded):
 def test_the_manifest_says_how_the_version_was_made_but_not_where(recorded):
     version = recorded.build(seed=7, dtype="float32", workers=1)
     manifest = manifest_of(version)
-    assert (manifest["format"], manifest["version"]) == (4, version.name)
+    assert (manifest["format"], manifest["version"]) == (5, version.name)
     assert manifest["settings"].items() >= {"seed": 7, "dtype": "float32", "recipe": "tedd"}.items()
     assert not manifest["settings"].keys() & {"workers", "device", "watch", "nightly", "captures", "store"}
     assert manifest["recipe"].items() >= {"name": "tedd", "dtype": "float32", "hide_map_box": None}.items()

@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import numpy as np
-import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 from typer.testing import CliRunner
 
@@ -83,5 +83,5 @@ def test_hugging_face_loads_the_label_table_of_each_split_that_has_samples(proje
     caches = {name: str(project.folder / name) for name in ("HF_HOME", "HF_DATASETS_CACHE")}
     output = subprocess.check_output([sys.executable, "-c", LOAD_TABLES, version], env=os.environ | offline | caches)
     assert json.loads(output) == {
-        split: pd.read_parquet(version / f"labels/{split}.parquet").to_dict("list") for split in ("train", "dev")
+        split: pq.read_table(version / f"labels/{split}.parquet").to_pydict() for split in ("train", "dev")
     }

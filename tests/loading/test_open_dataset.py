@@ -116,7 +116,7 @@ def test_a_store_whose_current_version_was_deleted_holds_no_dataset(project, ver
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [(json.dumps({"format": 5}), "format 5, which is newer: upgrade"), ('{"format": 1}', "damaged"), ("{", "damaged")],
+    [(json.dumps({"format": 6}), "format 6, which is newer: upgrade"), ('{"format": 1}', "damaged"), ("{", "damaged")],
 )
 def test_a_manifest_that_is_newer_or_damaged_is_refused(version, text, message):
     (version / "manifest.json").write_text(text)

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from support.columns import ALL_IN_TRAIN, record
 from support.recordings import save_rows, tedd_rows
 from upkeep.tools import contents, flip_a_byte, session_of
 
@@ -119,3 +120,12 @@ def test_a_tagged_version_without_its_manifest_is_named(recorded, cli, harm):
     recorded.build(seed=1)
     harm(old)
     assert_leaves_alone(cli, recorded, f"{old.name} cannot be repaired without its manifest")
+
+
+def test_a_version_with_a_mended_lag_and_labels_comes_back_after_the_edits_have_changed(project, cli):
+    record(project, "a.npz", 100)
+    edits = project.folder / "edits.toml"
+    edits.write_text('[[sync]]\nrecording = "a.npz"\naction_lag = 1\n[[label]]\nrecording = "a.npz"\nboss = true\n')
+    version = project.build(**ALL_IN_TRAIN)
+    edits.unlink()
+    assert_repairs(cli, project, flip_a_byte, [version / LABELS, version / SHARD, version / "episodes.parquet"])

@@ -4,9 +4,9 @@ from playmill.versions.manifest import read_manifest, versions
 
 
 def contents(folder):
-    """Without the locks, and the audits' profiles, which are made again whenever they are missing."""
+    """Without the locks, the audits' profiles and other caches, which are made again whenever they are missing."""
     files = (path for path in folder.rglob("*") if path.is_file() and not path.name.startswith("profile-"))
-    return {path: path.read_bytes() for path in files if path.suffix != ".lock"}
+    return {path: path.read_bytes() for path in files if path.suffix not in (".lock", ".cache")}
 
 
 def flip_a_byte(path):

@@ -50,6 +50,7 @@ def run(source: SettingsSource, output: Output, *, strict: bool) -> None:
             *([("edits", _describe_edits(manifest))] if manifest.edits else []),
             ("findings", f"{len(found.open):,}. Watch and cut with `playmill review`."),
             ("tensors", ", ".join(map(str, manifest.tensors))),
+            *([("columns", ", ".join(map(str, manifest.columns)))] if manifest.columns else []),
             ("shards", f"{len(manifest.shards)}, {decimal(manifest.bytes)}, made on {device_of(manifest.shards)}"),
         ]
     )

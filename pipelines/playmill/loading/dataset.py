@@ -246,18 +246,9 @@ class Dataset:
                 same row of the batch before, except where the batch's `is_first` is true.
         """
         require_options(size, balance, weights, hide_map_prob, buffer_mb, consecutive)
-        require_rank(rank, world_size)
-        if workers is not None and workers < 1:
-            raise ValueError(f"workers must be at least 1, not {workers}.")
-        if not 0 <= start <= len(self):
-            raise ValueError(f"start counts the samples done, from 0 to {len(self)}, not {start}.")
+        own = share_of_epoch(len(self), start, rank, world_size)
         reader, key = self._reader, epoch_key(seed, epoch)
-        reader.shards.files.forget_changed_files()
-        if hide_map_prob:
-            reader.prepare_hiding()
-        if augment is not None:
-            require_augmentable(augment, self._manifest, reader.raw_images)
-        mirror = Mirror(augment, self._manifest, self._ranges) if augment and augment.flip else None
+        workers, mirror = reading_threads(workers, bool(reader.clipped)), self._prepare(hide_map_prob, augment)
         if consecutive:
             epoch_order = self._walk(key, int(consecutive), size * world_size, size, buffer_mb)
         else:
@@ -266,11 +257,8 @@ class Dataset:
                 None,
                 shuffle,
             )
-        own = slice(start + rank, len(self) - (len(self) - start) % world_size, world_size)
         order, leaders = epoch_order.order[own], epoch_order.leaders[own]
         is_first = None if epoch_order.is_first is None else epoch_order.is_first[own]
-        # With clips, a thread often waits for one that another is decoding, or that is on its way from a bucket.
-        workers = workers or min(usable_cores() * (2 if reader.clipped else 1), _MOST_DEFAULT_WORKERS)
         ahead = reader.jobs_ahead(size, workers) if device == "cpu" else workers
         make = _maker(reader, min(size, len(self)), device, ahead)
 
@@ -283,6 +271,15 @@ class Dataset:
 
         # On the CPU every thread should have a job. On a card a job is a whole batch, and the model needs the memory.
         return Batches(range(0, len(order), size), batch_at, workers, jobs_ahead=ahead if device == "cpu" else 0)
+
+    def _prepare(self, hide_map_prob: float, augment: Augment | None) -> Mirror | None:
+        """Gets ready for an epoch, or raises if the version forbids these options. Returns its mirror, if any."""
+        self._reader.shards.files.forget_changed_files()
+        if hide_map_prob:
+            self._reader.prepare_hiding()
+        if augment is not None:
+            require_augmentable(augment, self._manifest, self._reader.raw_images)
+        return Mirror(augment, self._manifest, self._ranges) if augment and augment.flip else None
 
     def _shuffled(
         self, key: str, weights: Array | None = None, buffer_mb: float = USUAL_BUFFER_MB, at_once: int = 1
@@ -391,6 +388,21 @@ def require_options(
 def require_rank(rank: int, world_size: int) -> None:
     if not 0 <= rank < world_size:
         raise ValueError(f"rank must be from 0 to world_size - 1, not {rank} of {world_size}.")
+
+
+def share_of_epoch(samples: int, start: int, rank: int, world_size: int) -> slice:
+    """Returns the places in an epoch's order that are this rank's, after `start`. The remainder is dropped."""
+    require_rank(rank, world_size)
+    if not 0 <= start <= samples:
+        raise ValueError(f"start counts the samples done, from 0 to {samples}, not {start}.")
+    return slice(start + rank, samples - (samples - start) % world_size, world_size)
+
+
+def reading_threads(workers: int | None, has_clips: bool) -> int:
+    if workers is not None and workers < 1:
+        raise ValueError(f"workers must be at least 1, not {workers}.")
+    # With clips, a thread often waits for one that another is decoding, or that is on its way from a bucket.
+    return workers or min(usable_cores() * (2 if has_clips else 1), _MOST_DEFAULT_WORKERS)
 
 
 def _by_row(values: Any) -> Array:

@@ -88,8 +88,8 @@ class SampleReader:
         self.manifest, self.windows, self.tensors = manifest, windows, windows.tensors
         self._version, self._split, self._functions = version, split, functions
         schema, stored = manifest.stored_schema, manifest.splits[split]
-        self.shards = ShardReader(version, stored, manifest)
         wanted = {each.name for each in self.tensors}
+        self.shards = ShardReader(version, stored, manifest, {each.name for each in manifest.tensors} - wanted)
         self.raw_images = self._transforms(
             [each for each in schema.images if manifest.frame_files and each.name in wanted]
         )

@@ -3,7 +3,7 @@
 Any thread may read, and few files are open at once.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cache, partial
 from pathlib import Path
 
@@ -41,15 +41,18 @@ class ShardReader:
     The positions after the last sample are those of the observations that followed each episode's last action.
     """
 
-    def __init__(self, version: Path, split: Split, manifest: Manifest) -> None:
+    def __init__(self, version: Path, split: Split, manifest: Manifest, without: Collection[str] = ()) -> None:
+        """`without` names tensors that will never be read, and so need not be checked."""
         self._shards = [*split.shards, *split.last_observations]
         self._starts = np.cumsum([0, *(shard.samples for shard in self._shards)])
         tensors = manifest.stored_tensors
         inputs = manifest.sample_schema.without_targets(tensors)
         self._offsets = [offsets(tensors, each.samples, each.bytes) for each in split.shards]
         self._offsets += [offsets(inputs, each.samples, each.bytes) for each in split.last_observations]
-        self._row_bytes = {each.name: each.bytes for each in tensors}
-        self._tensor_starts = np.array([[own.get(name, 0) for name in self._row_bytes] for own in self._offsets])
+        self._row_bytes = {each.name: each.bytes for each in tensors if each.name not in without}
+        self._tensor_starts = np.array(
+            [[own.get(name, 0) for name in self._row_bytes] for own in self._offsets], np.int64
+        )
         """Where each tensor starts in each shard. It is 0 for the targets, which last observations lack."""
         # A memory map is quicker than reads for a cached file, but holds it open and reads a cold file page by page.
         self._uses_maps = len(self._shards) <= most_maps() // 2
@@ -76,7 +79,7 @@ class ShardReader:
     def _check(self, positions: Array) -> None:
         """Raises unless the bytes of every tensor of the samples at `positions` match their checksums."""
         shards = np.searchsorted(self._starts, positions, side="right") - 1
-        tensor_starts, row_bytes = self._tensor_starts[shards], np.array(list(self._row_bytes.values()))
+        tensor_starts, row_bytes = self._tensor_starts[shards], np.array(list(self._row_bytes.values()), np.int64)
         starts = tensor_starts + (positions - self._starts[shards])[:, None] * row_bytes
         samples, tensors = np.nonzero(tensor_starts)
         ranges = ByteRanges(shards[samples], starts[samples, tensors], row_bytes[tensors])

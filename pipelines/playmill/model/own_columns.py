@@ -20,6 +20,9 @@ class OwnColumn(Tensor):
     source: str
     """Where the values came from, in words."""
 
+    def __str__(self) -> str:
+        return f"{self.name} text" if self.dtype == TEXT else super().__str__()
+
 
 def require_column_name(name: str) -> str:
     """Returns `name`, or raises a ValueError with the remedy if a column of the user's cannot have it."""

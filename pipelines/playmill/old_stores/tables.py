@@ -22,9 +22,9 @@ from playmill.model.names import (
 from playmill.tables.columns import Columns
 
 
-def label_columns_lacking(format_number: int) -> tuple[str, ...]:
-    """Returns the columns that a repair must leave out of the label tables of a version of this format."""
-    added_in = {EPISODE_ID: 2, TASK: 2, TIME: 2, "score": 5}
+def columns_lacking(format_number: int) -> tuple[str, ...]:
+    """Returns the columns that a repair must leave out of the tables of a version of this format."""
+    added_in = {EPISODE_ID: 2, TASK: 2, TIME: 2, "score": 5, "lag": 5}
     return tuple(name for name, number in added_in.items() if format_number < number)
 
 

@@ -22,7 +22,7 @@ from playmill.merge.summary import SourceRecording, session_ids
 from playmill.model.errors import MissingPackageError, PlaymillError
 from playmill.model.records import content_name
 from playmill.model.schema import Stream
-from playmill.old_stores.tables import label_columns_lacking
+from playmill.old_stores.tables import columns_lacking
 from playmill.old_stores.upgrade import upgrade_sessions
 from playmill.pipeline.stages import merge_again
 from playmill.publishing.conversion import file_in_version, write_black, write_form
@@ -226,14 +226,19 @@ class Repair:
     def _mend_tables_and_shards(self, version: Version, files: set[str]) -> None:
         """Remakes the tables and shards named in `files`, from the version's own recordings, settings and splits."""
         store, manifest, threads = self._store, version.manifest, self._settings.worker_count
-        schema, lacking = manifest.stored_schema, label_columns_lacking(manifest.format)
+        schema, lacking = manifest.stored_schema, columns_lacking(manifest.format)
         chosen = recorded_recipe(manifest.recipe, schema, schema.inputs, RecipeSettings.of(self._settings))
-        sessions = [self._session(*need).joined_to(manifest.recorded_schema) for need in self._needs_of(version)]
+        sessions = [
+            self._session(source, encoding)
+            .joined_to(manifest.recorded_schema)
+            .model_copy(update={"action_lag": source.action_lag})
+            for source, encoding in self._needs_of(version)
+        ]
         selected = [Selected(each.path, each.day, own) for each, own in zip(manifest.sources, sessions, strict=True)]
         with store.staging() as staged:
             merged, findings = merge_again(staged, store, manifest, selected, self._workers, self._progress, threads)
             sharding, publishing = manifest.shard_settings, manifest.publish_settings
-            plan = Plan(store, merged, chosen, sharding, publishing, None, [each.session for each in selected])
+            plan = Plan(store, merged, chosen, sharding, publishing, None, sessions)
             own = self._own_columns(plan, manifest) if any(each.endswith(".parquet") for each in files) else {}
 
             def mend_tables(plan: Plan, tables: Collection[str]) -> None:

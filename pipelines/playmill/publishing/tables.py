@@ -134,7 +134,7 @@ def write_tables(
         writers[LABELS.format(split)] = partial(_write_labels, plan, split, own, scores, without)
         writers[TIMELINE.format(split)] = partial(_write_timeline, plan, split)
     writers[EPISODES] = lambda path, _: write_in_pieces([_episode_table(plan, own, scores)], path)
-    writers[FINDINGS] = lambda path, _: write_in_pieces([_findings_table(findings.open)], path)
+    writers[FINDINGS] = lambda path, _: write_in_pieces([_findings_table(findings.open, without)], path)
 
     def write(file: str, advance: Advance) -> StoredFile:
         (folder / file).parent.mkdir(exist_ok=True)
@@ -295,9 +295,10 @@ class _ClipCounter:
         return {CLIP: numbers[1:]}
 
 
-def _findings_table(findings: Sequence[Finding]) -> pa.Table:
+def _findings_table(findings: Sequence[Finding], without: Collection[str]) -> pa.Table:
     types = {
         name: pa.int64() if field.annotation in (int, int | None) else pa.string()
         for name, field in Finding.model_fields.items()
+        if name not in without
     }
     return pa.Table.from_pylist([finding.model_dump() for finding in findings], pa.schema(types))

@@ -11,10 +11,9 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from playmill.config.settings import usable_cores
-from playmill.loading.augment import Augment, Mirror, draw_changes, require_augmentable
+from playmill.loading.augment import Augment, draw_changes
 from playmill.loading.batches import BATCHES_AHEAD, Batch, Batches, BufferPool, Unfilled
-from playmill.loading.dataset import USUAL_BUFFER_MB, Dataset, require_options, require_rank
+from playmill.loading.dataset import USUAL_BUFFER_MB, Dataset, reading_threads, require_options, share_of_epoch
 from playmill.loading.mixing.layout import Layout
 from playmill.loading.mixing.order import draws, quotas, woven
 from playmill.loading.order import epoch_key
@@ -25,7 +24,6 @@ from playmill.recipes.minimap import draw_hidden
 from playmill.tables.columns import Array, numbered
 
 Value = TypeVar("Value")
-_MOST_WORKERS = 8
 
 
 def mix(datasets: Mapping[str, tuple[Dataset, float]]) -> "Mix":
@@ -130,22 +128,18 @@ class Mix:
             buffer_mb: The datasets with video storage divide it by their shares.
         """
         require_options(size, balance, weights, hide_map_prob, buffer_mb, consecutive=0)
-        require_rank(rank, world_size)
-        if workers is not None and workers < 1:
-            raise ValueError(f"workers must be at least 1, not {workers}.")
-        if not 0 <= start <= len(self):
-            raise ValueError(f"start counts the samples done, from 0 to {len(self)}, not {start}.")
+        share = share_of_epoch(len(self), start, rank, world_size)
         datasets, key = list(self._datasets.values()), epoch_key(seed, epoch)
         augments = [augment] * len(datasets) if isinstance(augment, Augment) else self._by_name("augment", augment)
-        mirrors = [_prepare(data, hide_map_prob, each) for data, each in zip(datasets, augments, strict=True)]
+        mirrors = [data._prepare(hide_map_prob, each) for data, each in zip(datasets, augments, strict=True)]
         chances = [
             data._weights(balance, each) for data, each in zip(datasets, self._by_name("weights", weights), strict=True)
         ]
         positions = self._draws(seed, int(epoch), chances, buffer_mb, size * world_size)
         sources = numbered(self._quotas)[0]
-        order = woven(self._quotas, key)[start + rank : len(self) - (len(self) - start) % world_size : world_size]
+        order = woven(self._quotas, key)[share]
 
-        workers = workers or min(usable_cores() * (1 + any(data._reader.clipped for data in datasets)), _MOST_WORKERS)
+        workers = reading_threads(workers, any(data._reader.clipped for data in datasets))
         ahead, most = max(data._reader.jobs_ahead(size, workers) for data in datasets), min(size, len(self))
         own_pools = [data._reader.pools(most, ahead) for data in datasets]
         pools = {each.name: BufferPool(each, most, max(BATCHES_AHEAD, ahead) + 2) for each in self._layout.tensors}
@@ -205,17 +199,6 @@ class Mix:
                 stacklevel=3,
             )
         return np.concatenate(parts)
-
-
-def _prepare(data: Dataset, hide_map_prob: float, augment: Augment | None) -> Mirror | None:
-    """Gets a dataset ready for an epoch, or raises if it does not allow these options. Returns its mirror, if any."""
-    reader = data._reader
-    reader.shards.files.forget_changed_files()
-    if hide_map_prob:
-        reader.prepare_hiding()
-    if augment is not None:
-        require_augmentable(augment, reader.manifest, reader.raw_images)
-    return Mirror(augment, reader.manifest, data._ranges) if augment and augment.flip else None
 
 
 def _needed_mb(data: Dataset, buffer_mb: float, at_once: int) -> float:
