@@ -42,7 +42,7 @@ class Kinship(NamedTuple):
     present: Array
     """Whether each ledger entry is an episode of this build's recordings."""
     alike: Array
-    """The pairs of ledger entries that share several rare steps, whether or not they are in one family."""
+    """The pairs of ledger entries that share rare steps or a stretch, whether or not they are in one family."""
     near: Array
     """The pairs of ledger entries that are in one family as near copies."""
 
@@ -79,15 +79,14 @@ def kinship_of(
     in_latest = mask_at(len(present), ledger.in_latest)
     relatives = find_relatives(ledger.index(threads), is_continuous)
     links = np.concatenate([same_play(relatives, deal.splits, present, in_latest), continued])
-    near = _near_play(ledger.near_pairs, relatives, deal.splits, present, in_latest)
+    near, suspects = _near_play(ledger.near_pairs, relatives, deal.splits, present, in_latest)
     links = np.concatenate([links, near])
     # An episode that has gone passes its split on to a new relative, but moves no relative that has a split already.
     is_placed, is_here = deal.splits[links] >= 0, present[links]
     are_together = is_placed.all(axis=1) & (deal.splits[links[:, 0]] == deal.splits[links[:, 1]])
     passes_on = (is_here & ~is_placed).any(axis=1) & is_placed.any(axis=1)
     family = families(len(present), links[is_here.all(axis=1) | are_together | passes_on])
-    overlapping = _pairs(each for each in ledger.near_pairs if each.relation == "alike")
-    alike = np.concatenate([relatives.alike, overlapping[present[overlapping].all(axis=1)]])
+    alike = np.concatenate([relatives.alike, suspects])
     return Kinship(links, family, present, alike, near[family[near[:, 0]] == family[near[:, 1]]])
 
 
@@ -294,27 +293,40 @@ def same_play(relatives: Relatives, splits: Array, present: Array, in_latest: Ar
     return np.concatenate([relatives.nested[is_certain | has_grown | was_trimmed], chained])
 
 
-def _near_play(found: Sequence[NearPair], exact: Relatives, splits: Array, present: Array, in_latest: Array) -> Array:
-    """Picks the near copies that must share a split, by the rules of `same_play`, whose arguments these are.
+def _near_play(
+    found: Sequence[NearPair], exact: Relatives, splits: Array, present: Array, in_latest: Array
+) -> tuple[Array, Array]:
+    """Returns the near copies that must share a split, and then the pairs that deserve only a warning.
 
-    Pairs that `exact` has are left to that, and so is an episode that lies wholly within another.
+    It goes by the rules of `same_play`, whose arguments these are. Pairs that `exact` has are left to that, and so is
+    an episode that lies wholly within another.
     """
-    known = {frozenset(pair) for pair in np.concatenate([exact.nested, exact.chained]).tolist()} if found else set()
-    is_inside = mask_at(len(splits), exact.nested[present[exact.nested[:, 1]], 0])
-    found = [each for each in found if each.relation != "alike" and frozenset(each[:2]) not in known]
-    found = [each for each in found if each.relation != "nested" or not is_inside[each.first]]
     if not found:
-        return _pairs(found)
-    # Noise can hide the player. If it makes more than a few plays seem the same, the game's runs just look alike.
-    play = families(len(splits), np.concatenate([exact.nested, _pairs(each for each in found if not each.is_doubtful)]))
-    crowd = families(len(splits), play[_pairs(found)])
-    is_crowded = np.bincount(crowd[np.unique(play)], minlength=len(splits))[crowd[play]] > FEW
-    found = [each for each in found if not (each.is_doubtful and is_crowded[each.first])]
+        return _pairs(()), _pairs(())
+    known = {frozenset(pair) for pair in np.concatenate([exact.nested, exact.chained]).tolist()}
+    is_inside = mask_at(len(splits), exact.nested[present[exact.nested[:, 1]], 0])
+    found = [each for each in found if frozenset(each[:2]) not in known]
+    found = [each for each in found if each.relation != "nested" or not is_inside[each.first]]
+    pairs, is_doubtful = _pairs(found), np.array([each.is_doubtful for each in found], bool)
+    nested, chained, stretch, alike = (
+        np.array([each.relation == name for each in found], bool) for name in ("nested", "chained", "stretch", "alike")
+    )
 
-    nested, chained = (_pairs(each for each in found if each.relation == name) for name in ("nested", "chained"))
-    both = exact._replace(nested=np.vstack([exact.nested, nested]), chained=np.vstack([exact.chained, chained]))
-    links = same_play(both, splits, present, in_latest)
-    return np.asarray(links[np.isin(links @ [len(splits), 1], _pairs(found) @ [len(splits), 1])])
+    # A stretch that many plays have is a scene of the game. If noise makes many seem the same, its runs look alike.
+    play = families(len(splits), np.concatenate([exact.nested, pairs[(nested | chained) & ~is_doubtful]]))
+    crowd = families(len(splits), play[pairs[~alike]])
+    is_crowded = np.bincount(crowd[np.unique(play)], minlength=len(splits))[crowd[play[pairs[:, 0]]]] > FEW
+    # A doubt is no reason to move an episode.
+    are_apart = (splits[pairs] >= 0).all(axis=1) & (splits[pairs[:, 0]] != splits[pairs[:, 1]])
+    is_believed = ~((is_doubtful | stretch) & is_crowded) & ~(is_doubtful & are_apart) & ~alike
+
+    both = exact._replace(
+        nested=np.vstack([exact.nested, pairs[nested & is_believed]]),
+        chained=np.vstack([exact.chained, pairs[chained & is_believed]]),
+    )
+    is_same_play = np.isin(pairs @ [len(splits), 1], same_play(both, splits, present, in_latest) @ [len(splits), 1])
+    is_suspect = ~is_believed & ~(is_doubtful & is_crowded) & present[pairs].all(axis=1)
+    return pairs[is_believed & (is_same_play | stretch)], pairs[is_suspect]
 
 
 def _pairs(found: Iterable[NearPair]) -> Array:

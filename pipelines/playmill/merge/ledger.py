@@ -104,12 +104,15 @@ class Signed(pydantic.BaseModel):
 
 
 class NearPair(NamedTuple):
-    """Two entries that seem to show the same play. `relation` is the field of `kinship.Relatives` that they fit."""
+    """Two entries that seem to show the same play."""
 
     first: int
     second: int
-    relation: Literal["nested", "chained", "alike"]
+    relation: Literal["nested", "chained", "stretch", "alike"]
+    """The first lies within the second, or leads into it, or they share a long stretch and otherwise differ. Blocks
+    that overlap only in part are `alike`."""
     is_doubtful: bool
+    """Whether noise in the pictures could be hiding that they are different runs of the game."""
 
 
 class Ledger(pydantic.BaseModel):

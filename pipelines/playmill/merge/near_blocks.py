@@ -6,10 +6,13 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from playmill.merge.dealt_play import NEW
-from playmill.steps.near_alignment import MOST_OF_IT, Overlap, overlaps
+from playmill.steps.near_alignment import overlaps
+from playmill.steps.overlap import MOST_OF_IT, Overlap
 from playmill.steps.signatures import Signatures
-from playmill.tables.columns import Array
+from playmill.tables.columns import Array, runs_of
 
+MOST_DOUBT = 0.3
+"""A block is no copy if more of it than this is doubtful. A screen recording's copy has the same keys pressed."""
 _BESIDE_ROWS = 8
 
 
@@ -19,34 +22,39 @@ def owners_by_signatures(
     """Returns, for each of `episodes`, the number of the block that each of its rows is a near copy of, or `NEW`.
 
     `may_own` is given numbers of blocks and of episodes, and says which of those pairs to consider. Where several
-    blocks have a row, the first wins.
+    blocks have a row, the surest wins, and then the first.
     """
     found = defaultdict(list)
     for block, episode, overlap in overlaps(blocks, episodes, may_own, threads):
-        found[episode].append((block, overlap))
+        if overlap.doubt <= MOST_DOUBT:
+            found[episode].append((block, overlap))
     owners = [np.full(length, NEW, np.int32) for length in np.diff(episodes.starts).tolist()]
     for episode, matches in found.items():
+        own = owners[episode]
         for block, overlap in reversed(_believed(matches)):
             for _, _, start, stop in _unbroken(overlap):
-                owners[episode][start:stop] = block
+                own[start:stop] = block
+        # A few rows between two blocks could be either's. A block starts with a gap, so they are safe in the later.
+        for start, stop in zip(*runs_of(own == NEW), strict=True):
+            if stop - start <= _BESIDE_ROWS and stop < len(own):
+                own[start:stop] = own[stop]
     return owners
 
 
 def _believed(matches: Sequence[tuple[int, Overlap]]) -> list[tuple[int, Overlap]]:
-    """Picks the blocks that an episode has a copy of, and not just a scene from, such as a logo or a way to respawn.
+    """Picks the blocks that an episode has a copy of, and not just a scene from, such as a logo. The surest come first.
 
-    A cut may leave only a part of a block. That is enough if it lies right beside another block's rows.
+    A cut may leave only the start or the end of a block. That is enough where it meets the end or the start of another.
     """
-    spans = np.array([(each.pieces[0, 2], each.pieces[-1, 3]) for _, each in matches])
-    follows = abs(spans[:, None, 0] - spans[:, 1]) <= _BESIDE_ROWS
-    has_neighbour = follows.any(axis=0) | follows.any(axis=1)
+    starts, stops = np.array([(each.pieces[0, 2], each.pieces[-1, 3]) for _, each in matches]).T
+    has_start = np.array([each.pieces[0, 0] <= _BESIDE_ROWS for _, each in matches])
+    has_end = np.array([each.lengths[0] - each.pieces[-1, 1] <= _BESIDE_ROWS for _, each in matches])
+    follows = (abs(starts[:, None] - stops) <= _BESIDE_ROWS) & has_start[:, None] & has_end
     is_copy = np.array([each.is_copy or each.shares.max() >= MOST_OF_IT for _, each in matches])
-    # In a game whose runs all look alike, many blocks would claim the same rows.
-    is_doubtful = np.array([each.is_doubtful for _, each in matches])
-    common = np.minimum(spans[:, None, 1], spans[:, 1]) - np.maximum(spans[:, None, 0], spans[:, 0])
-    is_contested = np.count_nonzero(2 * common > np.diff(spans), axis=1) > 2
-    is_believed = (is_copy | has_neighbour) & ~(is_doubtful & is_contested)
-    return [matches[number] for number in np.lexsort((np.arange(len(matches)), is_doubtful)) if is_believed[number]]
+    is_believed = is_copy | follows.any(axis=0) | follows.any(axis=1)
+    # Several may be copies of each other, so a slight lead in telling steps does not count.
+    surest_first = np.lexsort(([-each.telling.bit_length() for _, each in matches], ~is_copy))
+    return [matches[number] for number in surest_first.tolist() if is_believed[number]]
 
 
 def _unbroken(overlap: Overlap) -> list[list[int]]:

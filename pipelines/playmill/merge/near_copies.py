@@ -8,21 +8,24 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from playmill.merge.block_ties import BlockTies
 from playmill.merge.kinship import Kinship
 from playmill.merge.ledger import Ledger, NearPair
+from playmill.merge.near_blocks import MOST_DOUBT
 from playmill.merge.samples import Gathered
 from playmill.merge.signed_rows import SignedRows
 from playmill.model.errors import counted
 from playmill.model.messages import Message
 from playmill.model.names import EPISODE, SOURCE, SPLITS, STEPS
-from playmill.steps.near_alignment import FEWEST_TELLING, MOST_OF_IT, Overlap, overlaps
+from playmill.steps.near_alignment import overlaps
+from playmill.steps.overlap import FEWEST_TELLING, MOST_OF_IT, Overlap
 from playmill.tables.columns import Array, mask_at
 
 _TELLING_TO_WARN = 100
 _NAMED = 5
 
 
-def find_near_copies(ledger: Ledger, signed: SignedRows, first_rows: Array, entries: Array, is_block: Array) -> None:
+def find_near_copies(ledger: Ledger, signed: SignedRows, first_rows: Array, entries: Array, blocks: BlockTies) -> None:
     """Compares the episodes whose signatures `ledger` lacks with all others, and notes the results there, in memory.
 
     The arrays have a value for each gathered episode. `entries` has its number in the ledger.
@@ -37,11 +40,14 @@ def find_near_copies(ledger: Ledger, signed: SignedRows, first_rows: Array, entr
         return
     ledger.sign(entries[is_new], new := signed.read(bounds[is_new]))
     first, entry_of = len(signed_before), ledger.signed(signed.kind).tolist()
-    is_block = mask_at(len(ledger.ids), entries[is_block])
+    is_block = mask_at(len(ledger.ids), entries[blocks.is_block])
+    # A block that was cut to fit another has its split from that. A second source would join two families.
+    is_tied = mask_at(len(ledger.ids), blocks.links[:, 0])
     known = ledger.signatures(signed.kind)
     for one, other, overlap in overlaps(known, new, lambda earlier, later: earlier < first + later, signed.threads):
         pair = entry_of[one], entry_of[first + other]
-        if near := _relation(*pair, overlap, has_block=bool(is_block[list(pair)].any())):
+        near = _relation(*pair, overlap, has_block=bool(is_block[list(pair)].any()))
+        if near and not (is_tied[near.first] or (is_tied[near.second] and is_block[near.first])):
             ledger.near_pairs.append(near)
 
 
@@ -50,16 +56,16 @@ def _relation(earlier: int, later: int, overlap: Overlap, *, has_block: bool) ->
 
     Blocks that overlap in part are not joined, since each would join the next, and so on through a whole session.
     """
-    is_doubtful = overlap.is_doubtful
+    is_doubtful, is_shared = overlap.doubt > 0, overlap.is_copy or overlap.has_long_stretch
+    if not is_shared or (has_block and overlap.doubt > MOST_DOUBT):
+        return None
     is_inside = (overlap.shares >= MOST_OF_IT).tolist() if has_block else list(overlap.is_whole)
-    if overlap.is_copy and any(is_inside):
+    if any(is_inside):
         return NearPair(*((later, earlier) if is_inside[1] else (earlier, later)), "nested", is_doubtful)
     pair = (earlier, later) if overlap.pieces[0, 0] >= overlap.pieces[0, 2] else (later, earlier)
-    if overlap.is_copy and not has_block:
-        return NearPair(*pair, "chained", is_doubtful)
-    if overlap.is_copy and overlap.telling >= _TELLING_TO_WARN and not is_doubtful:
-        return NearPair(*pair, "alike", is_doubtful)
-    return None
+    if has_block:
+        return NearPair(*pair, "alike", is_doubtful) if overlap.telling >= _TELLING_TO_WARN else None
+    return NearPair(*pair, "chained" if overlap.is_copy else "stretch", is_doubtful)
 
 
 def copy_warnings(gathered: Gathered, entries: Array, kin: Kinship) -> Iterator[Message]:
@@ -76,10 +82,10 @@ def copy_warnings(gathered: Gathered, entries: Array, kin: Kinship) -> Iterator[
 
 
 def leak_warnings(gathered: Gathered, entries: Array, kin: Kinship, published: Array) -> Iterator[Message]:
-    """Names the near copies that an earlier version had in different splits. `published` has each entry's split then."""
+    """Names the near copies that were in different splits. `published` has each entry's split in its last version."""
     splits = published[kin.near]
-    pairs = kin.near[kin.present[kin.near].all(axis=1) & (splits >= 0).all(axis=1) & (splits[:, 0] != splits[:, 1])]
-    if len(pairs):
+    were_apart = (splits >= 0).all(axis=1) & (splits[:, 0] != splits[:, 1])
+    if len(pairs := kin.near[kin.present[kin.near].all(axis=1) & were_apart]):
         names = [
             " and ".join(f"{_name(gathered, entries, each)} in {SPLITS[published[each]]}" for each in pair)
             for pair in pairs[:_NAMED].tolist()
@@ -87,7 +93,7 @@ def leak_warnings(gathered: Gathered, entries: Array, kin: Kinship, published: A
         more = f", and {len(pairs) - _NAMED:,} more" if len(pairs) > _NAMED else ""
         yield Message(
             "near_copies_had_leaked",
-            f"Earlier versions had the same play in two splits, so their scores are too good: {'; '.join(names)}{more}. "
+            f"Earlier versions had the same play in two splits, which flatters scores: {'; '.join(names)}{more}. "
             "Each such pair now shares one split.",
         )
 

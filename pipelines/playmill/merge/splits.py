@@ -102,7 +102,7 @@ def assign_splits(
     joined = [entries[continuations(selected, starts)], follow_groups(selected, starts, entries, ledger), blocks.links]
     is_from_events = np.array([each.session.conventions.is_from_events for each in selected])[episodes[SOURCE]]
     is_continuous = entries_of(is_from_events | blocks.is_block)
-    find_near_copies(ledger, signed, episodes[FIRST_ROW], entries, blocks.is_block)
+    find_near_copies(ledger, signed, episodes[FIRST_ROW], entries, blocks)
     kin = kinship_of(ledger, deal, present, np.concatenate(joined), is_continuous, threads)
 
     # Look up the pins, and the splits that families already have.

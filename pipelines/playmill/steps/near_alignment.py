@@ -1,7 +1,6 @@
-"""Lays two episodes' signatures side by side, at any rate and across cuts, and finds where they show the same play.
+"""Lays two episodes' signatures side by side, at any rate and across cuts, and compares them step by step.
 
-A *telling* step agrees with its partner while the game is moving, so it is evidence of a copy. A still screen is none.
-A *fork* is a place where both episodes have steps that the other lacks. A cut makes no fork, and different play does.
+It starts from the anchors that `near_keys` finds, and `overlap` judges the result.
 """
 
 from bisect import bisect_left
@@ -11,66 +10,33 @@ from typing import NamedTuple
 import numpy as np
 
 from playmill.steps.near_keys import candidates, cell_keys
-from playmill.steps.openings import LONGEST_OPENING
+from playmill.steps.overlap import BURST_ROWS, Compared, Overlap, mostly, overlap_of
 from playmill.steps.signatures import PICTURES, Kind, Signatures
-from playmill.tables.columns import Array, runs_of
+from playmill.tables.columns import Array, pieces
 
-FEWEST_TELLING = 12
-"""The fewest different telling steps by which a near copy is recognised."""
-LONG_STRETCH = 200
-"""This many telling steps in a row make two episodes near copies, even if they differ before and after."""
-MOST_OF_IT = 0.8
-"""The share of a block that an overlap must cover, to count as a copy of the whole."""
-
-_TELLING_TO_CHAIN = 40
-_TELLING_IN_A_PIECE = 3
-_RATE_SPAN, _HIGHEST_RATE = 12, 6
+_RATE_SPANS, _HIGHEST_RATE = (6, 12), 4.5
 _MOTION_SPAN = 2
 _ROUNDS = 2
 _ROWS_AT_ONCE = 256
 _ANCHORS_IN_A_LINE = 7
-# For pictures, in the levels of a uint8 pixel.
-_NO_NOISE, _USUAL_NOISE = 0.05, 1.0
-_MOST_TINT = 8.0
-_NOISES, _STEADY_NOISES = 5, 2
-_MOST_NOISE = {"alike": (2.5, 0.25), "unlike": (1.3, 0.2), "harmless": (0.25, 0.1)}
-"""The noise that pictures may have, in levels or else as a share of their motion, if the players act alike or not."""
 _ACTION_SPREADS = 0.35
-_WINDOW_ROWS, _WINDOW_SHARE = 15, 0.75
-_BURST_ROWS, _MOST_NOISY_SHARE = 4, 0.1
 _FEWEST_EQUAL = 3
+_NOISES, _STEADY_NOISES = 5, 2
+# Distances between pictures, in the levels of a uint8 pixel.
+_NO_NOISE, _USUAL_NOISE, _MOST_TINT = 0.05, 1.0, 8.0
 
 
-class Overlap(NamedTuple):
-    """The play that two episodes have in common."""
+class _Limit(NamedTuple):
+    """How far two pictures may differ: by some levels, or by a share of the motion around them if that is more."""
 
-    pieces: Array
-    """A row for each unbroken stretch of it: its start and stop in the first episode, and then in the second."""
-    lengths: tuple[int, int]
-    telling: int
-    """The number of different telling steps."""
-    longest: int
-    """The most telling steps in one piece, leaving out a piece that may be the game's fixed opening."""
-    has_forks: bool
-    is_whole: tuple[bool, bool]
-    """Whether the other episode has all of the first, and whether it has all of the second."""
-    is_doubtful: bool
-    """Whether the actions differ where the pictures are noisy enough to hide a small sprite, such as the player's."""
+    levels: float
+    share: float
 
-    @property
-    def is_copy(self) -> bool:
-        """Whether the two record one run of the game, going by these two alone."""
-        enough = FEWEST_TELLING if any(self.is_whole) else _TELLING_TO_CHAIN
-        return self.longest >= LONG_STRETCH or (not self.has_forks and self.telling >= enough)
+    def at(self, motion: Array) -> Array:
+        return np.maximum(self.levels, self.share * motion)
 
-    @property
-    def shares(self) -> Array:
-        """The share of each episode's rows that the pieces cover."""
-        return np.asarray((self.pieces[:, 1::2] - self.pieces[:, ::2]).sum(axis=0) / self.lengths)
 
-    def swapped(self) -> "Overlap":
-        pieces = self.pieces[:, [2, 3, 0, 1]]
-        return self._replace(pieces=pieces, lengths=self.lengths[::-1], is_whole=self.is_whole[::-1])
+_IF_ACTING_ALIKE, _IF_NOT, _HARMLESS = _Limit(2.5, 0.25), _Limit(1.3, 0.2), _Limit(0.25, 0.1)
 
 
 def overlaps(
@@ -87,7 +53,7 @@ def overlaps(
 
 
 def _compare(one: Array, other: Array, rows: Array, other_rows: Array, kind: Kind, slack: float) -> Overlap | None:
-    """Compares two episodes' signatures, starting from anchors that are sorted by `rows`, then by falling `other_rows`."""
+    """Compares two episodes' signatures, from anchors that are sorted by `rows`, and then by falling `other_rows`."""
     chain = _longest_rise(other_rows.tolist())
     if len(chain) < 2:
         return None
@@ -118,24 +84,15 @@ def _longest_rise(values: list[int]) -> list[int]:
 
 def _rate(rows: Array, other_rows: Array) -> float:
     """Returns how many of the other episode's rows pass for each row, between rising anchors with no cut between."""
-    later = np.searchsorted(rows, rows + min(_RATE_SPAN, (rows[-1] - rows[0] + 1) // 2))
-    earlier = np.flatnonzero(later < len(rows))
-    spans, other_spans = (each[later[earlier]] - each[earlier] for each in (rows, other_rows))
-    if 2 * np.count_nonzero(spans == other_spans) >= len(spans):
-        return 1.0
+    for span in _RATE_SPANS:
+        later = np.searchsorted(rows, rows + min(span, (rows[-1] - rows[0] + 1) // 2))
+        earlier = np.flatnonzero(later < len(rows))
+        spans, other_spans = (each[later[earlier]] - each[earlier] for each in (rows, other_rows))
+        if 2 * np.count_nonzero(spans == other_spans) >= len(spans):
+            return 1.0
     rate = np.sort(other_spans / spans)[len(spans) // 2]
     fits = abs(other_spans - rate * spans) <= max(1, rate) + 0.05 * other_spans
     return float(other_spans[fits].sum() / spans[fits].sum())
-
-
-class _Steps(NamedTuple):
-    """The result of comparing steps with their partners. Each array has a value for each step."""
-
-    rows: Array
-    partners: Array
-    is_telling: Array
-    differs: Array
-    is_doubtful: Array
 
 
 class _Walk:
@@ -158,7 +115,10 @@ class _Walk:
             rows, partners = steps.rows[steps.is_telling], steps.partners[steps.is_telling]
             if not (steps.differs.any() or self._noise):
                 break
-        return self._pieces(steps)
+        different = len(np.unique(cell_keys(self._seen(self._own[rows]), 2 * self._least_motion)))
+        lengths, has_pictures = (len(self._own), len(self._other)), self._kind == PICTURES
+        is_lossy = has_pictures and self._noise + self._slack > _NO_NOISE
+        return overlap_of(steps, lengths, self._rate, different, has_pictures=has_pictures, is_lossy=is_lossy)
 
     def _seen(self, signatures: Array) -> Array:
         return signatures.astype(np.float32)[..., : self._kind.seen]
@@ -174,11 +134,11 @@ class _Walk:
         self._noise = float(np.sort(_size(gaps - self._tint))[len(gaps) // 4])
         return bool(_size(self._tint) <= _MOST_TINT)
 
-    def _step_by_step(self, rows: Array, partners: Array) -> _Steps:
+    def _step_by_step(self, rows: Array, partners: Array) -> Compared:
         """Compares each step that the other episode could have with the nearest of a few there."""
         walked, places = self._places(rows, partners)
         own = self._seen(self._own[walked]) - self._tint
-        blocks = [slice(start, start + _ROWS_AT_ONCE) for start in range(0, len(own), _ROWS_AT_ONCE)]
+        blocks = pieces(len(own), _ROWS_AT_ONCE)
         distances = np.vstack([_size(self._seen(self._other.take(places[at], 0)) - own[at, None]) for at in blocks])
         steps, best = np.arange(len(own)), distances.argmin(axis=1)
         nearest, distance = places[steps, best], distances[steps, best]
@@ -189,15 +149,15 @@ class _Walk:
         differs, is_doubtful = is_known & (distance > allowed), is_known & (distance > harmless)
         if self._noise > _NO_NOISE and differs.any():
             differs &= ~self._is_only_tinted(own - self._seen(self._other[nearest]))
-        return _Steps(walked, nearest, is_telling, differs, is_doubtful)
+        return Compared(walked, nearest, is_telling, differs, is_doubtful)
 
     def _is_only_tinted(self, gaps: Array) -> Array:
         """Says which pictures differ slightly, and just as the ones near them do. Each key frame has its own errors."""
-        is_steady, is_tinted = _size(gaps[_BURST_ROWS:] - gaps[:-_BURST_ROWS]), np.zeros(len(gaps), bool)
-        is_steady = is_steady <= _STEADY_NOISES * self._noise
-        is_tinted[_BURST_ROWS:] |= is_steady
-        is_tinted[:-_BURST_ROWS] |= is_steady
-        return np.asarray(is_tinted & (_size(gaps) <= _MOST_NOISE["alike"][0]))
+        is_steady = _size(gaps[BURST_ROWS:] - gaps[:-BURST_ROWS]) <= _STEADY_NOISES * self._noise
+        is_tinted = np.zeros(len(gaps), bool)
+        is_tinted[BURST_ROWS:] |= is_steady
+        is_tinted[:-BURST_ROWS] |= is_steady
+        return np.asarray(is_tinted & (_size(gaps) <= _IF_ACTING_ALIKE.levels))
 
     @property
     def _least_motion(self) -> float:
@@ -230,61 +190,11 @@ class _Walk:
         allowed only where the players also act alike.
         """
         own, other = self._own[rows, -1].astype(np.float32), self._other[partners, -1].astype(np.float32)
-        act_alike = _mostly(abs(own - other) <= _ACTION_SPREADS * min(own.std(), other.std()))
+        act_alike = mostly(abs(own - other) <= _ACTION_SPREADS * min(own.std(), other.std()))
         noise = max(_NOISES * self._noise, _NO_NOISE)
-        alike, unlike, harmless = (np.maximum(levels, share * motion) for levels, share in _MOST_NOISE.values())
-        alike = np.maximum(np.minimum(max(noise, _USUAL_NOISE * (self._noise > 0)), alike), self._slack * motion)
-        return np.where(act_alike, alike, np.minimum(noise, unlike)), np.where(act_alike, np.inf, harmless)
-
-    def _pieces(self, steps: _Steps) -> Overlap | None:
-        """Groups the steps that agree into unbroken pieces, and looks at what lies between those."""
-        rate, is_lossy = self._rate, self._kind == PICTURES and self._noise + self._slack > _NO_NOISE
-        # At another rate some steps may be interpolated, and so agree with none.
-        burst = _BURST_ROWS if is_lossy or rate != 1 else 0
-        agreeing = np.flatnonzero(~steps.differs)
-        rows, partners, is_telling, _, is_doubtful = (each[agreeing] for each in steps)
-        # Among still screens any is as near as another, so only the telling steps show a cut.
-        breaks, telling = np.diff(rows, prepend=0) > burst + 1, np.flatnonzero(is_telling)
-        skipped = np.diff(partners[telling]) - rate * np.diff(rows[telling])
-        is_cut = abs(skipped) > 2 * rate + 1 + 0.1 * np.diff(rows[telling])
-        breaks[telling[1:][is_cut & (np.diff(np.cumsum(breaks)[telling]) == 0)]] = True
-        starts, stops = runs_of(np.ones(len(rows), bool), breaks)
-        counts = np.diff(np.searchsorted(telling, np.append(starts, len(rows))))
-        starts, stops, counts = (each[counts >= _TELLING_IN_A_PIECE] for each in (starts, stops, counts))
-        if counts.sum() < FEWEST_TELLING:
-            return None
-        firsts, lasts = telling[np.searchsorted(telling, starts)], telling[np.searchsorted(telling, stops) - 1]
-        other_starts = partners[firsts] - rate * (rows[firsts] - rows[starts])
-        other_stops = partners[lasts] + rate * (rows[stops - 1] - rows[lasts]) + 1
-        lengths = len(self._own), len(self._other)
-        others = np.rint([other_starts, other_stops]).astype(np.int64).clip(0, lengths[1])
-        pieces = np.column_stack([rows[starts], rows[stops - 1] + 1, *others])
-
-        # The rows that each episode has before each piece, and after the last, counted at the walked one's rate.
-        own_gaps = np.append(pieces[:, 0], lengths[0]) - np.append(0, pieces[:, 1])
-        if self._kind == PICTURES:  # A still screen that agrees may lie in no piece.
-            own_gaps -= np.diff(np.r_[0, np.column_stack([starts, stops]).ravel(), len(rows)])[::2]
-        other_gaps = (np.append(pieces[:, 2], lengths[1]) - np.append(0, pieces[:, 3])) / rate
-        forks, covered = np.minimum(own_gaps, other_gaps), int((pieces[:, 1] - pieces[:, 0]).sum())
-        noisy_rows = forks[1:-1][forks[1:-1] > burst].sum() + (covered - (stops - starts).sum()) * is_lossy
-        has_forks = forks[[0, -1]].max() > burst or noisy_rows > _MOST_NOISY_SHARE * covered * is_lossy
-        whole = [(gaps - forks.clip(0)).max() <= burst and not has_forks for gaps in (own_gaps, other_gaps)]
-        may_be_opening = (np.maximum(pieces[:, 0], pieces[:, 2] / rate) <= burst) & (counts < LONGEST_OPENING)
-        different = len(np.unique(cell_keys(self._seen(self._own[rows[telling]]), 2 * self._least_motion)))
-        longest = min(int(counts[~may_be_opening].max(initial=0)), different)
-        telling_count = min(int(counts.sum()), different)
-        is_whole = bool(whole[0]), bool(whole[1])
-        return Overlap(
-            pieces, lengths, telling_count, longest, bool(has_forks), is_whole, bool(_mostly(is_doubtful).any())
-        )
-
-
-def _mostly(mask: Array) -> Array:
-    """Says, for each row, whether a mask is true for most of the rows around it."""
-    totals = np.append(0, np.cumsum(mask))
-    starts = (np.arange(len(mask)) - _WINDOW_ROWS // 2).clip(0, max(0, len(mask) - _WINDOW_ROWS))
-    stops = (starts + _WINDOW_ROWS).clip(max=len(mask))
-    return np.asarray(totals[stops] - totals[starts] >= _WINDOW_SHARE * (stops - starts))
+        if_alike = _IF_ACTING_ALIKE.at(motion).clip(max=max(noise, _USUAL_NOISE * (self._noise > 0)))
+        allowed = np.where(act_alike, np.maximum(if_alike, self._slack * motion), _IF_NOT.at(motion).clip(max=noise))
+        return allowed, np.where(act_alike, np.inf, _HARMLESS.at(motion))
 
 
 def _size(differences: Array) -> Array:

@@ -48,7 +48,7 @@ _VALUES_TO_JUDGE_BY = 4096
 
 @dataclass(frozen=True)
 class Signatures:
-    """The signatures of many episodes, laid end to end. A row of zeros stands for a step whose observation is unknown."""
+    """The signatures of many episodes, laid end to end. Zeros stand for an observation that is unknown."""
 
     kind: Kind
     rows: Array
@@ -177,6 +177,6 @@ def _across(width: int, depth: int) -> Array:
 
 @lru_cache(1)
 def _wave_mixture() -> Array:
-    """Mixes the waves into a signature. Fine ones count more, since a sprite shows in them and a codec's tint does not."""
+    """Mixes the waves into a signature. Fine ones count more, since they show sprites and not a codec's tint."""
     fineness = np.hypot(*np.indices((_WAVES, _WAVES))).reshape(-1, 1)
     return np.asarray(_WAVES * mixture(_WAVES**2, PICTURES.seen) * np.sqrt(fineness / fineness.mean()), np.float32)
