@@ -3,21 +3,25 @@
 import time
 import tracemalloc
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
+
+import numpy as np
 
 from benchmarks import made_up_sessions
 from benchmarks.bench import Bench
 from benchmarks.scores import games, players
 from playmill.config.settings import Settings
-from playmill.config.stages import AuditSettings, MergeSettings
+from playmill.config.stages import MergeSettings
 from playmill.edits.placed import Edits
-from playmill.merge.merged_set import MergedSet, merge
+from playmill.merge.merged_set import MergedSet, write_merged
+from playmill.merge.samples import gather
+from playmill.merge.splits import Assignment
 from playmill.pipeline import stages
 from playmill.pipeline.turn import take_turn
-from playmill.quality.audit import audit
-from playmill.runtime.progress import SILENT
-from playmill.runtime.workers import LocalPool
+from playmill.quality.audit import Audit, find_profile
 from playmill.scores.scoring import scores_of
+from playmill.sessions.selection import Selected
 from playmill.sessions.session import Session
 from playmill.storage.store import Store
 
@@ -56,14 +60,24 @@ def _many_recordings(bench: Bench) -> None:
     made_up_sessions.make_up(settings, _RECORDINGS)
     with (store := Store(settings.store)).writing(None):
         selected = list(made_up_sessions.selected(store, _RECORDINGS))
-        audited = audit(store, selected, AuditSettings.of(settings), LocalPool(1), SILENT)
-        merged = merge(store, selected, audited, MergeSettings.of(settings), Edits(), {}, 1)
+        merged = _all_in_train(store, selected, MergeSettings.of(settings))
     name, sessions = f"{sum(merged.summary.samples.values()):,} steps", [each.session for each in selected]
     bench.tell(f"{name}: scoring", [_scoring_seconds(store, merged, sessions)], "CPU-s")
     tracemalloc.start()
     _scoring_seconds(store, merged, sessions)
     bench.tell(f"{name}: memory", [tracemalloc.get_traced_memory()[1] / 1e6], "MB", ", without mapped files")
     tracemalloc.stop()
+
+
+def _all_in_train(store: Store, selected: list[Selected], settings: MergeSettings) -> MergedSet:
+    """Merges without audits or a search for copies, since the made-up sessions all show the same pictures."""
+    profile = find_profile(store, selected[0].session)
+    assert profile
+    audit, nothing = Audit([replace(profile, path=each.path) for each in selected], True), np.empty((0, 2), int)
+    store.merged.mkdir()
+    with store.staging() as scratch:
+        gathered = gather(store, selected, audit, settings, Edits(), [0] * len(selected), scratch, 1, nothing)
+        return write_merged(store.merged, store, gathered, Assignment(np.zeros(len(selected)), [], [], nothing), 1)
 
 
 def _settings(bench: Bench, captures: Path, **more: object) -> Settings:
