@@ -37,10 +37,11 @@ TUNED_ON = Games(
     "Tuned on",
     {
         players.driving: "driving",
-        players.atari: "pong breakout boxing seaquest ms_pacman enduro space_invaders frostbite",
+        players.atari: "pong breakout boxing seaquest ms_pacman enduro space_invaders frostbite "
+        "assault beam_rider krull road_runner name_this_game time_pilot",
         players.doom: "defend_the_center health_gathering health_gathering_supreme deadly_corridor basic",
     },
-    "health_gathering+defend_the_center deadly_corridor+health_gathering_supreme seaquest+boxing",
+    "health_gathering+defend_the_center deadly_corridor+health_gathering_supreme seaquest+boxing assault+time_pilot",
     "carracing stable-baselines/expert_cartpole.npz imitation/cartpole_final.npz imitation/CartPole-v1_PPO2_300.npz "
     "ml-agents/Expert3DBall.demo ml-agents/ExpertBasic.demo ml-agents/ExpertGridWorld.demo ml-agents/RevLeft.demo "
     "ml-agents/test.demo ml-agents/testdcvis.demo ml-agents/testhybridvis.demo "
@@ -58,8 +59,8 @@ VALIDATION = Games(
 """Games set aside for testing. They were at hand while the thresholds were tuned, and may have influenced those."""
 HELD_OUT = Games(
     "Held out",
-    {players.atari: "assault beam_rider krull road_runner name_this_game time_pilot"},
-    "assault+time_pilot",
+    {players.atari: "centipede gopher phoenix kangaroo chopper_command crazy_climber star_gunner up_n_down"},
+    "",
     "",
 )
 """Games first played after the thresholds were final. A game that leads to a change in the audits moves to TUNED_ON."""

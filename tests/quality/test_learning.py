@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from playmill.quality.actions import Steps
+from playmill.quality.judging import Case
 from playmill.timed.thumbnail_motion import motion_between
 from quality.conftest import play
 
@@ -51,8 +51,8 @@ def test_two_mirrored_recordings_of_six_do_not_get_the_sound_ones_blamed(build):
 
 def test_a_new_recording_is_judged_without_reading_all_the_old_ones_again(build, monkeypatch):
     build({f"a/{seed}.npz": driven(seed, 1000) for seed in range(16)})
-    read, paths = Steps.read, []
-    monkeypatch.setattr(Steps, "read", lambda *arguments: paths.append(arguments[2].path) or read(*arguments))
+    read, paths = Case.steps, []
+    monkeypatch.setattr(Case, "steps", lambda case: paths.append(case.profile.path) or read(case))
     assert build(seed=1)[1] == paths == []
     late = driven(99, 1000)
     late["actions"] = np.roll(late["actions"], 1)

@@ -15,7 +15,6 @@ from playmill.model.errors import listed
 from playmill.model.messages import Message
 from playmill.model.names import OBS
 from playmill.model.records import content_name
-from playmill.quality.actions import Steps, judge_alone
 from playmill.quality.finding import MEND_THE_CONTROLS, Finding
 from playmill.quality.idle import idle_seconds_of, require_idle_seconds_fit
 from playmill.quality.judging import Case, can_be_judged, judge_game
@@ -29,7 +28,7 @@ from playmill.quality.outliers import (
 )
 from playmill.quality.pace import dropped_frame_findings, rate_findings
 from playmill.quality.peers import among_peers, scenes
-from playmill.quality.profile import PROFILE_JSON, Judgement, Profile
+from playmill.quality.profile import PROFILE_JSON, Profile
 from playmill.quality.profiling import profile_of
 from playmill.quality.stretches import key_findings, stretch_findings
 from playmill.quality.units import unit_warnings
@@ -39,6 +38,7 @@ from playmill.sessions.selection import Selected
 from playmill.sessions.session import Session
 from playmill.storage.files import read_cache
 from playmill.storage.store import Store
+from playmill.timed.actions import Judgement, judge_alone
 
 AUDIT_REVISION = 4
 """The version of the audits. Raise it when a profile or a finding would change, so that stored ones are made again."""
@@ -73,10 +73,8 @@ class Audit:
             turned = {each.recording for each in recorder_faults if each.kind in ("upside_down", "swapped_channels")}
             upright = [each for each in scene if each.path not in turned]
             found += [*among_peers(upright, brightness_findings), *among_peers(scene, span_findings)]
-        for each in self.recordings:
-            found += (
-                [each.finding("label_meaning", each.judged.meaning, MEND_THE_CONTROLS)] if each.judged.meaning else []
-            )
+        odd = ((each, meaning) for each in self.recordings if (meaning := each.judged.meaning))
+        found += [each.finding("label_meaning", meaning, MEND_THE_CONTROLS) for each, meaning in odd]
         return with_whole_folders(found, self.recordings)
 
     def warnings(self) -> Iterator[Message]:
@@ -110,14 +108,15 @@ def audit(
         profile.timing = session.timing(settings.action_timing)
     schema = selected[0].session.sample_schema
     audited = Audit(profiles, schema.timeline, schema.controls | {OBS: schema.state_names})
-    sessions, root = {path: session for path, _, session in selected}, store.sessions
+    sessions = {path: session for path, _, session in selected}
     for scene, recorder_faults in audited.scenes:
         cases, spoilt = [], {finding.recording for finding in recorder_faults}
         for each, session in ((each, sessions[each.path]) for each in scene if can_be_judged(each)):
             if each.path in spoilt:
                 each.judged = Judgement()
             else:
-                cases.append(Case(each, session, root, profile_file(store, session, settings.idle_seconds)))
+                file = profile_file(store, session, settings.idle_seconds)
+                cases.append(Case(each, session, file.rpartition("/")[0], file))
         judge_game(cases, run)
     return audited
 
@@ -128,7 +127,7 @@ def audit_alone(session: Session, folder: Path, path: str, settings: AuditSettin
     profile = profile_of(session, folder, settings.idle_seconds)
     profile.path, profile.timing = path, session.timing(settings.action_timing)
     if can_be_judged(profile):
-        profile.judged = judge_alone(Steps.read(session, folder, profile))
+        profile.judged = judge_alone(Case(profile, session, str(folder), "").steps())
     return Audit([profile], session.sample_schema.timeline)
 
 

@@ -14,6 +14,7 @@ from playmill.config.settings import Timing
 from playmill.quality.finding import Finding, Kind, excluding
 from playmill.storage.seals import seal
 from playmill.tables.columns import Array
+from playmill.timed.actions import Judgement
 
 THE_LABEL = "the label"
 """The name under which the class label is listed beside the controls, in `Profile.ranges` and in messages."""
@@ -30,22 +31,6 @@ NEVER: Longest = (0, 0, 0, 0)
 
 Loss = tuple[int, int, int]
 """The start and stop of some rows, and how many frames are missing between them."""
-
-
-@dataclass(slots=True)
-class Judgement:
-    """What the motion says of a recording's actions."""
-
-    lag: int | None = None
-    """How many steps late they are, or None if that is unclear."""
-    meaning: str | None = None
-    """The evidence that a control does the opposite, or another's job."""
-    odds: float = 0
-    """The log odds by which that lag or meaning sets it apart from the other recordings, or 0 if nothing does."""
-    keys: dict[str, float] = field(default_factory=dict)
-    """The log odds that a key's longest run is a fault, by kind and key, as in "dead_key w"."""
-    basis: str = ""
-    """Names the recordings and the timing that it was judged by. With others, it has to be judged again."""
 
 
 @dataclass(slots=True)

@@ -150,9 +150,12 @@ def stretch_findings(peers: Sequence[Profile]) -> Iterator[Finding]:
                 is_like = (shorter if is_cut_short else abs(shorter)) <= _SAME_LENGTH * length
                 having[key] = set(owners[is_like].tolist())
             others = len(having[key]) - (number in having[key])
-            if len(peers) < FEWEST_TO_COMPARE or others < _SHARE_WITH_A_PAUSE * (len(peers) - 1):
+            # Long recordings have many waits of the player's own, and some would match by chance.
+            is_no_input = kind == "idle" and peers[number].idle_seconds
+            enough = max(2, len(peers) / 2 - 1) if is_no_input else _SHARE_WITH_A_PAUSE * (len(peers) - 1)
+            if len(peers) < FEWEST_TO_COMPARE or others < enough:
                 seen = "picture" if peers[number].is_image else "observation"
-                text = _NO_INPUT if kind == "idle" and peers[number].idle_seconds else _EVIDENCE[kind]
+                text = _NO_INPUT if is_no_input else _EVIDENCE[kind]
                 evidence = text.format(seen=seen, rows=stop - start)
                 remedy = f'{CUT_THESE_ROWS}, or add "{kind}" to drop.'
                 yield peers[number].finding(kind, evidence, remedy, f'drop = ["{kind}"]', (start, stop))

@@ -1,25 +1,34 @@
 """Judges a recording's actions by a model of their effects, which is fitted to other recordings of the same game."""
 
 from collections.abc import Sequence
-from pathlib import Path
-from typing import NamedTuple, Self
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
-from playmill.model.names import EPISODE, MISSING
-from playmill.quality.profile import Judgement, Profile
-from playmill.quality.profiling import keys_of, rows_with_action
-from playmill.sessions.session import Session, pair, read_rows
-from playmill.sessions.view import SHORTEST_STRETCH, view_of
 from playmill.tables.columns import Array, Columns
 from playmill.timed.effects import LAGS, Effects, Evidence, Scale, agreement, delayed, explained_by_lag, gain, reflected
 
-FEWEST_STEPS, MOST_STEPS = 60, 1000
-_MOST_RUNS, _RUN_STEPS = 3, 300
 _FOLDS, _ROUNDS = 6, 4
 _LAGGED, _IN_STEP, _REVERSED = Evidence(10, 1), Evidence(3, 0.5), Evidence(25, 3)
 _FITS, _LEARNT = 3, 5  # The z-scores by which a model must agree with one recording, and with all of them.
 _EXPLAINED, _EXPLAINED_ALONE, _CLEARLY_BETTER, _NEXT_TO_NOTHING = 0.4, 0.6, 0.1, 0.25
+
+
+@dataclass(slots=True)
+class Judgement:
+    """What the motion says of a recording's actions."""
+
+    lag: int | None = None
+    """How many steps late they are, or None if that is unclear."""
+    meaning: str | None = None
+    """The evidence that a control does the opposite, or another's job."""
+    odds: float = 0
+    """The log odds by which that lag or meaning sets it apart from the other recordings, or 0 if nothing does."""
+    keys: dict[str, float] = field(default_factory=dict)
+    """The log odds that a key's longest run is a fault, by kind and key, as in "dead_key w"."""
+    basis: str = ""
+    """Names the recordings and the timing that it was judged by. With others, it has to be judged again."""
 
 
 class Steps(NamedTuple):
@@ -28,34 +37,10 @@ class Steps(NamedTuple):
     rows: Array
     motion: Array
     controls: Columns
-    profile: Profile
-    is_timeline: bool
-
-    @classmethod
-    def read(cls, session: Session, folder: Path, profile: Profile) -> Self:
-        """Takes the first steps, and some from each of the runs in which a key is most unusually held or unused."""
-        rows, schema = read_rows([session], [folder]), session.sample_schema
-        is_missing, episodes = rows.get(MISSING, np.zeros(profile.rows, bool)), rows[EPISODE]
-        is_sound = rows_with_action(rows) & ~is_missing
-        for _, start, stop in profile.stretches:
-            is_sound[start:stop] = False
-        observed, acted = pair(rows, episodes, profile.timing == "previous")
-        is_usable = is_sound[acted] & (observed + 1 < len(episodes))
-        observed, acted = observed[is_usable], acted[is_usable]
-        is_taken = np.arange(len(acted)) < MOST_STEPS
-        runs = [*profile.held.values(), *profile.released.values()]
-        runs.sort(key=lambda run: (run[0] - run[1]) / (run[2] + SHORTEST_STRETCH))
-        for start, stop, *_ in runs[:_MOST_RUNS]:
-            first, last = np.searchsorted(acted, [start, stop])
-            is_taken[first : min(last, first + _RUN_STEPS)] = True
-        observed, acted = observed[is_taken], acted[is_taken]
-        if len(acted) < FEWEST_STEPS:
-            return cls(acted[:0], acted[:0], {}, profile, schema.timeline)
-        controls = keys_of({each.name: rows[each.name][acted] for each in schema.targets}, schema)
-        motion = view_of(rows, session, folder).motion_after(observed)
-        # Steps with no next picture stay in, since leaving them out would shift the rest.
-        motion[(episodes[observed] != episodes[observed + 1]) | is_missing[observed + 1]] = 0
-        return cls(acted, motion, controls, profile, schema.timeline)
+    suspects: dict[tuple[str, str], tuple[int, int]]
+    """The rows of the keys' unusually long runs, by the kind of fault that each would be and the key."""
+    own_timing: str | None
+    """Its `action_timing`, or None if its lag cannot be told from it alone, or need not be."""
 
     def table(self, names: Sequence[str]) -> Array:
         """Returns these controls as columns, with zeros for one that the recording never uses."""
@@ -98,14 +83,12 @@ class Game(NamedTuple):
         is_in_step = all(gains[lag].against().reaches(_IN_STEP) for lag in LAGS if lag)
         lag = self.shared_lag if is_in_step and agreement(seen, logged) > _FITS else judge_alone(steps).lag
         judgement, unit = Judgement(lag=lag), (seen - logged).std(axis=0).clip(min=1)
-        for kind, runs in (("stuck_key", steps.profile.held), ("dead_key", steps.profile.released)):
-            for key, name in enumerate(self.names):
-                start, stop, runner_up, _ = runs.get(name, (0, steps.profile.rows * (kind == "dead_key"), 0, 0))
-                if stop - start >= max(SHORTEST_STRETCH, runner_up):
-                    # The first steps of a run still show what came before it.
-                    at = slice(*np.searchsorted(steps.rows, [start + 2, stop]))
-                    odds = effects.unlogged_odds(seen[at], logged[at], unit, key if kind == "dead_key" else None)
-                    judgement.keys[f"{kind} {name}"] = round(odds, 2)
+        never_used = {("dead_key", name): (0, steps.rows[-1] + 1) for name in self.names if name not in steps.controls}
+        for (kind, name), (start, stop) in (never_used | steps.suspects).items():
+            if name in self.names:
+                at = slice(*np.searchsorted(steps.rows, [start + 2, stop]))  # Its start still shows what came before.
+                key = self.names.index(name) if kind == "dead_key" else None
+                judgement.keys[f"{kind} {name}"] = round(effects.unlogged_odds(seen[at], logged[at], unit, key), 2)
         return judgement
 
 
@@ -141,7 +124,7 @@ def learn(recordings: Sequence[Steps]) -> tuple[Game | None, list[Judgement]]:
 
 def judge_alone(steps: Steps) -> Judgement:
     """Judges a recording's timing by how well its own motion predicts its actions."""
-    if not steps.controls or not steps.is_timeline or steps.profile.is_from_events:
+    if not steps.controls or not steps.own_timing:
         return Judgement()
     motion = Scale.fit(steps.motion).of(steps.motion)
     return Judgement(lag=_lag_of(motion, steps.table(list(steps.controls)), steps, _EXPLAINED_ALONE))
@@ -149,13 +132,13 @@ def judge_alone(steps: Steps) -> Judgement:
 
 def _lag_of(motion: Array, controls: Array, like: Steps, enough: float) -> int | None:
     """Returns the lag at which the motion explains the controls best, or None if it explains less than `enough`."""
-    if not like.is_timeline or like.profile.is_from_events:
+    if not like.own_timing:
         return None
     shares = dict(zip(LAGS, explained_by_lag(motion, controls).tolist(), strict=True))
     lag = max(shares, key=shares.__getitem__)
     if lag == 0:
         return 0 if shares[0] >= _EXPLAINED else None
     # A game or a robot that is slow to answer makes all its actions seem early.
-    may_be_the_game = lag < 0 and (lag, like.profile.timing) != (-1, "previous")
+    may_be_the_game = lag < 0 and (lag, like.own_timing) != (-1, "previous")
     bar = _NEXT_TO_NOTHING * shares[lag] if may_be_the_game else shares[lag] - _CLEARLY_BETTER
     return lag if shares[lag] >= enough and shares[0] < bar else None
