@@ -26,7 +26,9 @@ from playmill.sessions.session import (
     read_frame_hashes,
     tally,
 )
+from playmill.sessions.signatures import signature_file
 from playmill.sessions.sketches import sketch_file, sketches_of
+from playmill.steps.signatures import PICTURES
 from playmill.storage.caches import write_array_cache
 from playmill.storage.clips import ClipWriter
 from playmill.storage.files import file_hash
@@ -38,6 +40,7 @@ from playmill.tables.hashing import scramble
 _FILES_A_DAY = 14
 _COPY_EVERY = 100
 _SHARED_FRAMES = 4
+_SIGNATURES = signature_file(FRAMES)
 _REPEATS_AN_HOUR = 30
 _IGNORED_UNIT = b"\x00\x00\x01\x18"  # H.264 decoders skip a unit of this kind.
 
@@ -56,13 +59,13 @@ def make_up(settings: Settings, count: int) -> None:
         if number % _COPY_EVERY == 1:
             varied[STEP_HASH][: real.rows // 5] = _varied(rows[STEP_HASH], number - 1)[: real.rows // 5]
         frame_hashes[-_SHARED_FRAMES:] = _varied(frames[:_SHARED_FRAMES], number + 1)  # A window runs on.
-        files = {ROWS: varied, FRAME_HASHES: frame_hashes}
+        files = {ROWS: varied, FRAME_HASHES: frame_hashes, _SIGNATURES: _wandering(len(frames), number)}
         checksums = real.checksums | {name: xxhash.xxh3_128_hexdigest(each.tobytes()) for name, each in files.items()}
         own = {"name": _name(number), "content": content_name("content", number), "checksums": checksums}
         session = real.model_copy(update=own)
         (folder := store.sessions / session.name).mkdir()
-        varied.tofile(folder / ROWS)
-        frame_hashes.tofile(folder / FRAME_HASHES)
+        for name, content in files.items():
+            content.tofile(folder / name)
         shutil.copyfile(profile_file(store, real), profile_file(store, session))
         os.link(sketch_file(real, source), sketch_file(session, folder))
         (folder / SUMMARY).write_text(session.model_dump_json())
@@ -85,6 +88,7 @@ def make_up_hours(settings: Settings, count: int) -> None:
         rows[STEP_HASH] = _varied(np.arange(len(rows), dtype=np.uint64), number)
         rows.tofile(folder / ROWS)
         rows[STEP_HASH].tofile(folder / FRAME_HASHES)
+        _wandering(len(rows), number).tofile(folder / _SIGNATURES)
         (folder / CHANGES).write_bytes((source / CHANGES).read_bytes() * _REPEATS_AN_HOUR)
         with (folder / form.file_name(FRAMES)).open("wb") as file:
             writer = ClipWriter(file.write)
@@ -109,6 +113,12 @@ def selected(store: Store, count: int) -> Iterator[Selected]:
 
 def _name(number: int) -> str:
     return content_name("session", number)
+
+
+def _wandering(count: int, number: int) -> Array:
+    """Makes up the signatures of pictures that change smoothly, and are no other session's."""
+    turns = np.random.default_rng(number).normal(0, 0.2, (count, PICTURES.seen)).cumsum(axis=0)
+    return np.asarray(15 * np.sin(turns + number), PICTURES.dtype)
 
 
 def _varied(hashes: Array, number: int) -> Array:

@@ -53,7 +53,7 @@ def _believed(matches: Sequence[tuple[int, Overlap]]) -> list[tuple[int, Overlap
     is_copy = np.array([each.is_copy or each.shares.max() >= MOST_OF_IT for _, each in matches])
     is_believed = is_copy | follows.any(axis=0) | follows.any(axis=1)
     # Several may be copies of each other, so a slight lead in telling steps does not count.
-    surest_first = np.lexsort(([-each.telling.bit_length() for _, each in matches], ~is_copy))
+    surest_first = np.lexsort((np.array([-each.telling.bit_length() for _, each in matches]), ~is_copy))
     return [matches[number] for number in surest_first.tolist() if is_believed[number]]
 
 

@@ -175,9 +175,11 @@ class _Walk:
         offsets, after = partners - rate * rows, np.searchsorted(rows, walked, side="right")
         around = np.arange(len(rows))[:, None] + np.arange(_ANCHORS_IN_A_LINE) - _ANCHORS_IN_A_LINE // 2
         medians = np.sort(offsets.take(around, mode="clip"), axis=1)[:, _ANCHORS_IN_A_LINE // 2]
-        far = after[:, None] + [-1 - _ANCHORS_IN_A_LINE // 2, _ANCHORS_IN_A_LINE // 2]
+        far = np.add(after[:, None], [-1 - _ANCHORS_IN_A_LINE // 2, _ANCHORS_IN_A_LINE // 2])
         ends = np.broadcast_to([0, other_count - 1 - rate * (count - 1)], far.shape)
-        lines = np.hstack([medians.take(far, mode="clip"), offsets.take(after[:, None] + [-1, 0], mode="clip"), ends])
+        lines = np.hstack(
+            [medians.take(far, mode="clip"), offsets.take(np.add(after[:, None], [-1, 0]), mode="clip"), ends]
+        )
         expected = np.rint(lines + rate * walked[:, None]).astype(np.int64)
         reach = np.arange(2 * int(rate + 0.6) + 1)
         places = expected[:, None] + ((reach + 1) // 2 * (-1) ** reach)[:, None]

@@ -123,7 +123,7 @@ def _unbroken_runs(steps: Compared, rate: float, burst: int) -> tuple[Array, Arr
 def _pieces(steps: Compared, runs: Array, rate: float, other_length: int) -> Array:
     """Returns `Overlap.pieces`. A run's ends in the other episode are reckoned from its nearest telling steps."""
     telling, ends = np.flatnonzero(steps.is_telling), steps.rows[runs - [0, 1]]
-    nearest = telling[np.searchsorted(telling, runs) - [0, 1]]
+    nearest = telling[np.subtract(np.searchsorted(telling, runs), [0, 1])]
     others = np.rint(steps.partners[nearest] + rate * (ends - steps.rows[nearest])).astype(np.int64)
     return np.hstack([np.add(ends, [0, 1]), np.add(others, [0, 1]).clip(0, other_length)])
 
