@@ -269,11 +269,11 @@ def expect_decisions(page, count):
 
 
 def record_freezes(project):
-    """Three recordings freeze for 30 rows. The others do not, or the audits would take freezing for the game's way."""
+    """Three of eight recordings freeze, for unequal times, or the audits would take freezing for the game's way."""
     for seed in range(8):
         arrays = play(seed, (200,))
         if seed < 3:
-            arrays["observations"][20:50] = arrays["observations"][20]
+            arrays["observations"][20 : 20 + (70, 45, 30)[seed]] = arrays["observations"][20]
         project.record_arrays(f"{seed}.npz", **arrays)
 
 
@@ -375,8 +375,8 @@ def test_dismissing_a_dropped_finding_says_that_its_rows_come_back(project, page
     (project.folder / "playmill.toml").write_text('drop = ["frozen"]')
     with reviewing(project, free_port()) as url:
         page.goto(f"{url}#findings")
-        expect(page.locator("article").first).to_contain_text("puts its 30 dropped rows back")
+        expect(page.locator("article").first).to_contain_text("puts its 70 dropped rows back")
         page.get_by_role("button", name="Dismiss").first.click()
         expect(page.locator("#message")).to_contain_text("back into the dataset")
     version = project.build()
-    assert [len(rows_of(version, f"{seed}.npz")) for seed in range(3)] == [200, 170, 170]
+    assert [len(rows_of(version, f"{seed}.npz")) for seed in range(3)] == [200, 155, 170]

@@ -5,7 +5,7 @@ const VIEWS = {
   watch: watchView, similar: similarView,
 };
 const CATCH_UP_MS = 2000;
-let view = {}, viewName, isLooking = false;
+let view = {}, viewName, isLooking = false, isCatchingUp = false, lastStamp;
 // Where the user was in each view that they have left, by its address.
 const places = new Map();
 
@@ -46,12 +46,16 @@ function showChanges(isNewLook) {
 
 // Asks now and then whether a run has finished, or the edits file has changed. A server that is away is no news.
 async function catchUp() {
-  const stamp = document.hidden || isLooking ? null : await ask("stamp").catch(() => null);
-  if (stamp && stamp !== catchUp.tried) {
-    catchUp.tried = stamp; // A mistake in the edits file is then told once, and not at every turn.
-    await inTurn(() => stamp === project.decisions.stamp || refresh()).catch((error) => say(error.message, "error"));
+  if (document.hidden || isLooking || isCatchingUp) return;
+  isCatchingUp = true;
+  try {
+    const stamp = await ask("stamp").catch(() => lastStamp);
+    if (stamp === lastStamp) return;
+    lastStamp = stamp; // A mistake in the edits file is then told once, and not at every turn.
+    await inTurn(() => stamp === project.decisions.stamp || refresh());
+  } finally {
+    isCatchingUp = false;
   }
-  setTimeout(catchUp, CATCH_UP_MS);
 }
 
 function showHeader() {
@@ -113,7 +117,7 @@ async function start() {
     addEventListener("click", ignoreSecondClick, { capture: true });
     addEventListener("click", holdFocus);
     addEventListener("click", ({ detail, target }) => detail && target.closest?.("button, summary, label:has([type=checkbox])") && setTimeout(releaseClicked));
-    setTimeout(catchUp, CATCH_UP_MS);
+    setInterval(catchUp, CATCH_UP_MS);
   }
   showView();
 }
