@@ -143,6 +143,15 @@ def test_parts_of_long_episodes_are_one_family_if_any_of_their_blocks_are():
     assert among_parts(np.array([[4, 1], [7, 5], [1, 0]]), blocks, parts).tolist() == [[2, 0], [4, 0]]
 
 
+def test_the_parts_of_one_long_recording_score_each_other(project):
+    record(project, "long", 0, steps=3000, time=np.arange(3000) / 2)
+    scored = Scored(project, split={"dev": 0.2, "test": 0.2})
+    counts = scored.merged.episodes["steps"]
+    assert len(counts) > 3
+    assert (scored.episodes.score > 0.6).all()
+    assert np.count_nonzero(~np.isnan(scored.scores.steps)) == counts.sum() < 3000  # The gaps have no score.
+
+
 def test_held_out_episodes_are_scored_and_change_no_score_in_train(project):
     for number in range(3):
         record(project, f"train/{number}", number)
@@ -238,13 +247,16 @@ def test_the_cache_is_used_unless_it_is_damaged_and_a_damaged_session_raises(pro
         scored.again()
 
 
-def test_clips_give_the_same_scores_as_exact_frames_and_are_decoded_only_for_lost_sketches(project, monkeypatch):
+def test_clips_give_the_same_scores_as_exact_frames_and_only_old_ones_are_decoded(project, monkeypatch):
     record_crowd(project, 3, shown=pictures)
     exact, clipped = Scored(project), Scored(project, storage="video", store="clipped")
     assert not list(clipped.store.sessions.glob("*/thumbnails.bin"))
     assert as_bytes(clipped.scores) == as_bytes(exact.scores)
     for file in clipped.store.sessions.glob("*/sketches-*"):
         file.write_bytes(b"")
+    with pytest.raises(PlaymillError, match="verify --repair"):
+        clipped.again()
+    monkeypatch.setattr(sketches, "_REVISION", "later")  # As for sessions that an earlier release stored.
     decoded = clipped.again()
     assert decoded.episodes["score"].min() > 0.4
     monkeypatch.delattr(sketches, "view_of")

@@ -2,7 +2,7 @@
 
 A sketch says where things are. It has the brightness of 16 bands of rows, and of 16 bands of columns in the upper half
 and in the lower, and then red minus blue in a grid of 4 × 4. Sketches are made from the thumbnails when first needed,
-and kept in the session's folder.
+and kept in the session's folder. A session with clips loses its thumbnails, so it gets its sketches as it is read.
 """
 
 from contextlib import suppress
@@ -13,6 +13,7 @@ import numpy as np
 
 from playmill.model.names import as_file_name
 from playmill.model.schema import Stream
+from playmill.sessions.frame_files import damaged_session
 from playmill.sessions.session import Session
 from playmill.sessions.view import shown_input, view_of
 from playmill.storage.caches import read_array_cache, write_array_cache
@@ -28,6 +29,8 @@ def sketches_of(session: Session, folder: Path | str) -> Array:
     file = sketch_file(session, folder)
     if (kept := read_array_cache(file, np.float16, mapped=True)) is not None:
         return kept.reshape(-1, SKETCH_NUMBERS)
+    if sketch_name(session) in session.checksums:  # Clips would give other sketches, and so other scores.
+        raise damaged_session(folder)
     count = session.kept[_recorded_image(session).name]
     view = view_of({shown_input(session).name: np.arange(count)[:, None]}, session, Path(folder))
     sketches = np.empty((count, SKETCH_NUMBERS), np.float16)
@@ -39,7 +42,11 @@ def sketches_of(session: Session, folder: Path | str) -> Array:
 
 
 def sketch_file(session: Session, folder: Path | str) -> str:
-    return f"{folder}/sketches-{_REVISION}-{as_file_name(_recorded_image(session).name)}.cache"
+    return f"{folder}/{sketch_name(session)}"
+
+
+def sketch_name(session: Session) -> str:
+    return f"sketches-{_REVISION}-{as_file_name(_recorded_image(session).name)}.cache"
 
 
 def sketch(thumbnails: Array) -> Array:

@@ -6,7 +6,7 @@ import numpy as np
 
 from playmill.model.names import FRAMES, MISSING
 from playmill.sessions.session import CHANGES, THUMBNAILS, Session
-from playmill.sessions.sketches import sketches_of
+from playmill.sessions.sketches import sketch_name, sketches_of
 from playmill.sessions.view import ThumbnailView
 from playmill.storage.clips import copy_with_zeros
 from playmill.storage.files import file_hash
@@ -23,7 +23,7 @@ def slim(session: Session, rows: Columns, folder: Path, form: Clipped) -> Sessio
     ThumbnailView(rows, session, folder).changes().tofile(folder / CHANGES)
     sketches_of(session, folder)  # Later they would cost decoding every clip, and would depend on the storage.
     (folder / THUMBNAILS).unlink()
-    changed = [CHANGES]
+    changed = [CHANGES, sketch_name(session)]
     if session.conventions.is_from_events and MISSING in rows:
         changed.append(name := form.file_name(FRAMES))
         is_play = mask_at(session.kept[FRAMES], np.ravel(rows[FRAMES][~rows[MISSING]]))
