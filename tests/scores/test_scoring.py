@@ -145,7 +145,7 @@ def test_parts_of_long_episodes_are_one_family_if_any_of_their_blocks_are():
 
 def test_the_parts_of_one_long_recording_score_each_other(project):
     record(project, "long", 0, steps=3000, time=np.arange(3000) / 2)
-    scored = Scored(project, split={"dev": 0.2, "test": 0.2})
+    scored = Scored(project, split={"dev": 0.2, "test": 0.2, "block_seconds": 100})
     counts = scored.merged.episodes["steps"]
     assert len(counts) > 3
     assert (scored.episodes.score > 0.6).all()
