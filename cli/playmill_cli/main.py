@@ -145,7 +145,7 @@ def project_command(name: str, on_error: Mapping[str, object] | None = None) -> 
 def run(
     source: "SettingsSource",
     output: Output,
-    strict: Annotated[bool, typer.Option("--strict", help="Exit 1 on a rejected file or a lost cut.")] = False,
+    strict: Annotated[bool, typer.Option("--strict", help="Exit 1 on a rejected file or a lost edit.")] = False,
 ) -> None:
     """Bring the dataset up to date."""
     from playmill_cli.commands import run

@@ -181,7 +181,8 @@ def test_an_edits_file_in_a_mistyped_folder_is_told(project, page):
 
 
 @pytest.mark.slow
-def test_a_cut_that_matches_nothing_fails_a_strict_run(project, cli):
+@pytest.mark.parametrize("edit", [table(recording="b.npz"), '[[label]]\nrecording = "b.npz"\nboss = true\n'])
+def test_an_edit_that_matches_nothing_fails_a_strict_run(project, cli, edit):
     project.record_arrays("a.npz", **play(0))
-    write_edits(project, table(recording="b.npz"))
+    write_edits(project, edit)
     assert (cli("run", "--strict").exit_code, cli("run").exit_code) == (1, 0)

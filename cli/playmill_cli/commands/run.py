@@ -56,9 +56,10 @@ def run(source: SettingsSource, output: Output, *, strict: bool) -> None:
     )
     if strict and (rejected := sum(verdict.status == "rejected" for verdict in verdicts)):
         raise PlaymillError(f"--strict allows no rejected recording, and found {rejected}. LATEST holds the rest.")
-    if strict and (lost := sum(edit.decision == "cut" and not edit.found for edit in manifest.edits)):
+    if strict and (lost := sum(edit.decision in ("cut", "label") and not edit.found for edit in manifest.edits)):
         raise PlaymillError(
-            f"--strict allows no cut that matches nothing or has lost rows, and found {lost}. LATEST has the others."
+            f"--strict allows no cut or label that matches nothing or has lost rows, and found {lost}. "
+            "LATEST has the others."
         )
     output.answer(
         {

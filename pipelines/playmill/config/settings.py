@@ -508,7 +508,7 @@ class Settings(Section):
         examples=[5],
     )
     edits: Path = Field(
-        default=Path("edits.toml"), description="The file of your cuts, dismissed findings and notes, if there is one."
+        default=Path("edits.toml"), description="The file of your cuts, labels, clocks and notes, if there is one."
     )
     schema_from: str | None = Field(
         default=None,
