@@ -50,7 +50,9 @@ def make_up(settings: Settings, count: int) -> None:
     with take_turn(settings) as turn:
         snapshot = stages.read_recordings(turn, turn.look())
         store, real = snapshot.store, snapshot.selection.recordings[0].session
-        write_profiles(store, [real], lambda _: None)
+        (profile,) = write_profiles(store, [real], lambda _: None)
+    profile.shares = {}  # With no frames, their actions cannot be judged. A real merge finds that done already.
+    profile.save(profile_file(store, real))
     sketches_of(real, source := store.sessions / real.name)
     rows, frames = np.fromfile(source / ROWS, real.row_type), read_frame_hashes(source, real)
     for number in range(count):

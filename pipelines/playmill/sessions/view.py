@@ -90,7 +90,8 @@ class View(ABC):
     def motion_after(self, rows: Array) -> Array:
         """Returns features of the change from each of these rows to the next. A vector's are its entries' changes."""
         if not self.is_image:
-            return np.nan_to_num(self._small(self._slots[rows + 1]) - self._small(self._slots[rows])).clip(-1e15, 1e15)
+            change = self._small(self._slots[rows + 1]) - self._small(self._slots[rows])
+            return np.asarray(np.nan_to_num(change).clip(-1e15, 1e15))
         background = np.median(self.seen(rows[:: -(-len(rows) // _BACKGROUND_ROWS)]), axis=0)
         pairs = ((self.seen(rows[at]), self.seen(rows[at] + 1)) for at in self.blocks(len(rows)))
         return np.vstack([motion_between(*each, background) for each in pairs])
