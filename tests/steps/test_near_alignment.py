@@ -89,3 +89,11 @@ def test_a_pictures_signature_follows_its_content_and_not_its_size_coding_or_col
 def test_a_pictures_signature_does_not_depend_on_the_frames_beside_it():
     frames = np.random.default_rng(0).integers(0, 256, (40, 50, 60, 3), np.uint8)
     assert np.array_equal(picture_signatures(frames), np.vstack([picture_signatures(each[None]) for each in frames]))
+
+
+def test_a_cut_copy_is_whole_though_all_that_it_kept_before_the_cut_is_a_still_screen():
+    original = 10 * np.random.default_rng(0).normal(size=(120, PICTURES.width)).astype(np.float16)
+    original[:50] = original[0]
+    signed = Signatures.of(PICTURES, [original, np.delete(original, range(30, 70), axis=0)], [0, 0])
+    ((_, _, found),) = overlaps(signed, signed, np.less)
+    assert (found.is_copy, found.is_whole[1], found.pieces.tolist()) == (True, True, [[70, 120, 30, 80]])

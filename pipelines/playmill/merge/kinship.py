@@ -307,6 +307,9 @@ def _near_play(
     is_inside = mask_at(len(splits), exact.nested[present[exact.nested[:, 1]], 0])
     found = [each for each in found if frozenset(each[:2]) not in known]
     found = [each for each in found if each.relation != "nested" or not is_inside[each.first]]
+    # A sure copy needs no doubtful original as well. Nor is it one, since its own original has been compared too.
+    are_sure = {each.first for each in found if each.relation == "nested" and not each.is_doubtful}
+    found = [each for each in found if not each.is_doubtful or are_sure.isdisjoint(each[:2])]
     pairs, is_doubtful = _pairs(found), np.array([each.is_doubtful for each in found], bool)
     nested, chained, stretch, alike = (
         np.array([each.relation == name for each in found], bool) for name in ("nested", "chained", "stretch", "alike")

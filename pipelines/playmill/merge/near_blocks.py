@@ -7,7 +7,7 @@ import numpy as np
 
 from playmill.merge.dealt_play import NEW
 from playmill.steps.near_alignment import overlaps
-from playmill.steps.overlap import MOST_OF_IT, Overlap
+from playmill.steps.overlap import BURST_ROWS, MOST_OF_IT, Overlap
 from playmill.steps.signatures import Signatures
 from playmill.tables.columns import Array, runs_of
 
@@ -27,7 +27,7 @@ def owners_by_signatures(
     found = defaultdict(list)
     for block, episode, overlap in overlaps(blocks, episodes, may_own, threads):
         if overlap.doubt <= MOST_DOUBT:
-            found[episode].append((block, overlap))
+            found[episode].append((block, _without_strays(overlap)))
     owners = [np.full(length, NEW, np.int32) for length in np.diff(episodes.starts).tolist()]
     for episode, matches in found.items():
         own = owners[episode]
@@ -36,9 +36,17 @@ def owners_by_signatures(
                 own[start:stop] = block
         # A few rows between two blocks could be either's. A block starts with a gap, so they are safe in the later.
         for start, stop in zip(*runs_of(own == NEW), strict=True):
-            if stop - start <= _BESIDE_ROWS and stop < len(own):
+            if stop - start <= _BESIDE_ROWS + BURST_ROWS and stop < len(own):
                 own[start:stop] = own[stop]
     return owners
+
+
+def _without_strays(overlap: Overlap) -> Overlap:
+    """Drops the pieces that are out of order with the longest, as a scene that the game repeats can be."""
+    pieces = overlap.pieces
+    numbers, longest = np.arange(len(pieces)), int((pieces[:, 3] - pieces[:, 2]).argmax())
+    is_stray = np.where(numbers < longest, pieces[:, 2] >= pieces[longest, 2], pieces[:, 3] < pieces[longest, 3])
+    return overlap._replace(pieces=pieces[~is_stray])
 
 
 def _believed(matches: Sequence[tuple[int, Overlap]]) -> list[tuple[int, Overlap]]:
@@ -63,4 +71,6 @@ def _unbroken(overlap: Overlap) -> list[list[int]]:
     rate = np.diff(pieces[:, 2:]).sum() / np.diff(pieces[:, :2]).sum()
     fits = pieces[1:, 2] - pieces[:-1, 3] <= rate * (pieces[1:, 0] - pieces[:-1, 1]) + _BESIDE_ROWS
     pieces[:-1, 3][fits] = pieces[1:, 2][fits]
+    if overlap.lengths[0] - pieces[-1, 1] > _BESIDE_ROWS:  # The first rows after a cut may fit by chance.
+        pieces[-1, 3] = max(pieces[-1, 2], pieces[-1, 3] - BURST_ROWS)
     return [list(each) for each in pieces.tolist()]

@@ -149,7 +149,8 @@ class _Walk:
         differs, is_doubtful = is_known & (distance > allowed), is_known & (distance > harmless)
         if self._noise > _NO_NOISE and differs.any():
             differs &= ~self._is_only_tinted(own - self._seen(self._other[nearest]))
-        return Compared(walked, nearest, is_telling, differs, is_doubtful)
+        fitting = np.where((allowed >= distances.T).T, places, -1)
+        return Compared(walked, nearest, is_telling, differs, is_doubtful, fitting)
 
     def _is_only_tinted(self, gaps: Array) -> Array:
         """Says which pictures differ slightly, and just as the ones near them do. Each key frame has its own errors."""

@@ -4,6 +4,7 @@ A *telling* step agrees with its partner while the game is moving, so it is evid
 A *fork* is a place where both episodes have steps that the other lacks. A cut makes no fork, and different play does.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -33,6 +34,8 @@ class Compared(NamedTuple):
     differs: Array
     is_doubtful: Array
     """Whether the actions differ where the pictures are noisy enough to hide a small sprite, such as the player's."""
+    fitting: Array
+    """All the rows of the other episode that were tried for each step and fit it, filled up with -1."""
 
 
 class Overlap(NamedTuple):
@@ -82,8 +85,8 @@ def overlap_of(
     own_gaps, other_gaps = _gaps(pieces[:, :2], lengths[0]), _gaps(pieces[:, 2:], lengths[1]) / rate
     if has_pictures:  # A still screen that agrees may lie in no piece.
         own_gaps -= _gaps(runs, len(agreeing.rows))
-        reach = np.arange(-int(rate) * is_lossy, np.ceil(rate) + is_lossy, dtype=np.int64)
-        matched = np.unique((agreeing.partners[:, None] + reach).clip(0, lengths[1] - 1))
+        fitting = np.union1d(agreeing.fitting[agreeing.fitting >= 0], agreeing.partners)
+        matched = np.unique((fitting[:, None] + np.arange(math.ceil(rate))).clip(max=lengths[1] - 1))
         other_gaps -= _gaps(np.searchsorted(matched, pieces[:, 2:]), len(matched)) / rate
     forks, covered = np.minimum(own_gaps, other_gaps), int(np.diff(pieces[:, :2]).sum())
     noisy_rows = forks[1:-1][forks[1:-1] > burst].sum() + (covered - np.diff(runs).sum()) * is_lossy
