@@ -73,9 +73,9 @@ def build_if_behind(state: RunState) -> None:
 
 
 def _run_build(instance: dg.DagsterInstance, state: RunState) -> None:
-    job = job_defs(lambda _: nullcontext(state), [each.name for each in state.snapshot.columns]).resolve_job_def(
-        build.name
-    )
+    job = job_defs(
+        lambda _: nullcontext(state), [each.name for each in state.snapshot.columns if each.reference]
+    ).resolve_job_def(build.name)
     config = _QUIET | run_config(state.origin.overrides)  # The overrides are only recorded, for a re-execution.
     run_id = str(uuid.uuid4())
     try:

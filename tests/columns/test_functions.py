@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import playmill
+from playmill.columns.definitions import code_hash
 from playmill.model.errors import PlaymillError, SettingsError
 from support.columns import ALL_IN_TRAIN, FUNCTIONS, labels_of, record, take_calls, write_functions
 from support.editing import table, write_edits
@@ -152,3 +153,28 @@ def test_a_wrong_setting_is_refused(project, name, value):
     record(project, "a.npz", 100)
     with pytest.raises(SettingsError, match=f"columns.{name}"):
         project.build(columns={name: value})
+
+
+def test_a_function_that_is_edited_during_the_build_keeps_no_results(project):
+    record(project, "a.npz", 100)
+    write_functions(project, "import pathlib\npathlib.Path(__file__).write_text('f = 1')\n" + FUNCTIONS)
+    with pytest.raises(PlaymillError, match="edited"):
+        project.build(**VECTOR)
+    assert take_calls(project) == []
+
+
+def test_a_helper_in_the_functions_package_counts_as_its_code(project):
+    (package := project.folder / "mine").mkdir()
+    for name, text in {"__init__": "", "main": "from mine.more import K\ndef f(b): ...", "more": "K = 1"}.items():
+        (package / f"{name}.py").write_text(text)
+    before = code_hash("f", f"{package}/main.py:f")
+    (package / "more.py").write_text("K = 2")
+    assert code_hash("f", f"{package}/main.py:f") != before
+
+
+def test_diff_shows_a_new_column_and_an_edited_function(project, cli):
+    record(project, "a.npz", 100)
+    first = project.build(**VECTOR)
+    write_functions(project, FUNCTIONS.replace("[1, 2, 3]", "[1, 2, 4]"))
+    second = project.build(columns={"vector": "own.py:vector", "odd": "own.py:odd"})
+    assert cli("diff", first.name, second.name, "--json").answer["settings"].keys() == {"columns.vector", "columns.odd"}

@@ -97,3 +97,14 @@ def test_every_export_has_the_columns(project, cli):
             assert np.array_equal(
                 np.load(io.BytesIO(archive.extractfile(f"{key}.vector.npy").read())), vectors[row["index"]]
             )
+
+
+def test_a_mirror_is_refused_beside_a_column_that_was_made_from_the_frames(project):
+    project.record_arrays(
+        "a.npz", frames=np.random.default_rng(0).integers(0, 256, (9, 8, 8, 3), "u1"), actions=np.arange(9) % 2
+    )
+    write_functions(project, "def left(batch):\n    return batch['frames'][:, 0, 0]")
+    version, flip = project.build(columns={"left": "own.py:left"}, storage="raw"), playmill.Augment(flip=1, swap=[])
+    with pytest.raises(PlaymillError, match="cannot mirror left"):
+        playmill.open_dataset(version).batches(4, augment=flip)
+    assert len(next(playmill.open_dataset(version, only=["frames"]).batches(4, augment=flip))["frames"]) == 4

@@ -52,6 +52,7 @@ def test_a_table_that_pandas_made_from_the_labels_comes_back_in_place(project, k
         "recording,own\n2026-01-02/b.npz,1\n2026-01-02/b.npz,2\n",
         "recording,own\nb.npz,1\n",
         "episode,own\n0,1\n",
+        "recording,row,own\n2026-01-02/b.npz,3,1\n",
         "sample_id,own\n1.23457E+18,1\n",
         "recording,one,two\n2026-01-02/b.npz,1,2\n",
     ],
@@ -128,7 +129,9 @@ def test_a_recorders_info_becomes_columns_and_gets_no_role(project):
     assert np.array_equal(batch["boss"], np.where(steps == 1200, steps, np.nan), equal_nan=True)
 
 
-@pytest.mark.parametrize("info", [{"reward": 1}, {"a b": 1}, {"own": "text"}, {"own": [1, 2]}, {"more": {"a": 1}}, [1]])
+@pytest.mark.parametrize(
+    "info", [{"reward": 1}, {"a b": 1}, {"own": "text"}, {"own": [1, 2]}, {"more": {"a": 1}}, [1], {"id": 2**60}]
+)
 def test_a_recorder_refuses_info_that_no_column_can_hold_and_keeps_the_steps_before(project, info):
     with playmill.Recorder(project.captures) as recorder:
         recorder.add([0.0], 0, info={"own": 1}), recorder.add([1.0], 1, info={"own": 2.5})
@@ -168,3 +171,43 @@ def test_labels_set_tasks_and_columns_and_the_later_wins(project):
     assert labels.who.tolist() == ["", "", "ann", "ann", *[""] * 5]
     assert labels.split.tolist() == before.split.tolist()
     assert pd.read_parquet(version / "episodes.parquet").task.tolist() == ["chop", before.task[5]]
+
+
+def test_text_in_info_stays_text_and_a_key_can_be_left_out(project):
+    for level in (1, "one"):
+        with playmill.Recorder(project.captures) as recorder:
+            for step, player in enumerate(["007", None, "008"]):
+                recorder.add([step, len(str(level))], step, info={"player": player, "level": level})
+    labels = labels_of(project.build(columns={"level": ""}))
+    assert (labels.player.tolist(), "level" in labels) == (["007", "", "008"] * 2, False)
+
+
+def test_spare_members_that_are_odd_do_no_harm(project, monkeypatch):
+    monkeypatch.setattr("playmill.formats.layout.spare._MOST_VALUES", 30)
+    record(project, "a.npz", 100, wide=np.ones((9, 3)), chat=["gg \ud83d"] * 9, hp=np.arange(9) % 2)
+    version, warnings = project.build_and_warn(columns={"chat": "chat", "hp": "hp"})
+    assert labels_of(version).chat.tolist() == ["gg ?"] * 9
+    assert [each.text.split(".")[0] for each in warnings if each.code == "arrays_left_unread"] == ["Left unread: wide"]
+    with pytest.raises(SettingsError, match="wide"):
+        project.build(columns={"wide": "wide"})
+
+
+def test_a_member_whose_episodes_have_other_lengths_is_not_shifted_into_place(project):
+    arrays = {}
+    for number, rows in enumerate((6, 4)):
+        own = {"obs": np.arange(5.0)[:, None] + 9 * number, "actions": np.arange(5) % 2, "hp": np.arange(rows)}
+        arrays |= {f"demo_{number}/{name}": values for name, values in own.items()}
+    project.record_arrays("a.npz", **arrays)
+    with pytest.raises(SettingsError, match="hp"):
+        project.build(columns={"hp": "hp"})
+
+
+def test_a_push_has_no_label_of_rows_that_were_cut(project, cli):
+    record(project, "a.npz", 100)
+    write_edits(project, table(recording="a.npz", rows=[3, 5]), label(recording="a.npz", rows=[3, 5], task="hunter2"))
+    project.build()
+    assert cli("push", project.folder / "pushed").exit_code == 0
+    assert not [
+        file for file in (project.folder / "pushed").rglob("*") if file.is_file() and b"hunter2" in file.read_bytes()
+    ]
+    assert len(playmill.open_dataset(f"file://{project.folder}/pushed")) > 0

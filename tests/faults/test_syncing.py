@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+from upkeep.tools import contents
+
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot sync a folder")
 def test_what_a_store_must_not_lose_is_on_the_disk_before_latest_names_the_version(project, monkeypatch):
@@ -17,7 +19,7 @@ def test_what_a_store_must_not_lose_is_on_the_disk_before_latest_names_the_versi
 
     monkeypatch.setattr(os, "fsync", note)
     version = project.build()
-    sessions = [file for file in project.store.glob("sessions/*/*") if not file.name.startswith("profile")]
+    sessions = contents(project.store / "sessions")
     kept = [version, *version.rglob("*"), *sessions, *project.store.glob("splits/*"), pointer]
     assert len(kept) > 30
     assert [path for path in kept if path.stat().st_ino not in synced_before] == []

@@ -17,11 +17,16 @@ def controls(count, seed, spread=1):
     return np.float32(np.stack([random.normal(5, 3 * spread, count), random.random(count) < 0.3, rare, [7] * count], 1))
 
 
+def with_own_states(actions, seed):
+    """Recordings with the same states would be copies, and share a split."""
+    return {"observations": np.random.default_rng(seed).random((len(actions), 2)), "actions": actions}
+
+
 @pytest.fixture
 def recorded(project):
     actions = {"train": controls(300, 0), "dev": controls(40, 1, spread=50)}
-    for split, values in actions.items():
-        project.record_arrays(f"{split}/a.npz", **numbered_steps(values))
+    for seed, (split, values) in enumerate(actions.items()):
+        project.record_arrays(f"{split}/a.npz", **with_own_states(values, seed))
     return actions
 
 
@@ -53,7 +58,7 @@ def test_the_train_split_alone_scales_all_but_buttons_and_live_use_undoes_it(pro
 
 def test_an_append_keeps_the_scale_and_another_scale_is_never_appended(project, recorded):
     before = in_order(playmill.open_dataset(project.build(action_scale="range"), "dev"))["action"]
-    project.record_arrays("train/b.npz", **numbered_steps(controls(50, 2, spread=100)))
+    project.record_arrays("train/b.npz", **with_own_states(controls(50, 2, spread=100), 2))
     appended = playmill.open_dataset(project.build(action_scale="range", mode="append"), "dev")
     assert_same_bits(in_order(appended)["action"], before)
     assert_same_bits(in_order(playmill.open_dataset(project.build(mode="append"), "dev"))["action"], recorded["dev"])

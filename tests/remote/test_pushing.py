@@ -55,7 +55,7 @@ def epoch(place, **options):
     data = playmill.open_dataset(place, windows={"frames": [-1, 0, 1]}, **options)
     return [
         {name: values.tolist() for name, values in batch.items()} for batch in data.batches(16)
-    ], data.episodes.to_dict()
+    ], data.episodes.to_csv()
 
 
 def test_a_colleague_trains_on_the_same_batches_and_fetches_only_their_split(cli, version, remote, monkeypatch):

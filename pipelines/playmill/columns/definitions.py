@@ -15,15 +15,17 @@ from playmill.recipes.function import source_file
 from playmill.storage.files import file_hash
 
 RETURN_TO_GO = "return_to_go"
+Kind = Literal["function", "table", "built-in", "recorded", "none"]
+"""Where a column comes from. An empty setting gives "none", which leaves out that key of a recorder's `info`."""
 _LOOKUPS_BY_TEXT = {"globals", "vars", "locals", "eval", "exec", "__name__"}
 _Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 
 
 class Definition(Record):
-    """How one column is made. What is dumped names the version, so it has no path."""
+    """How one column is made. Its serialised fields go into the version's hash, so the path is left out."""
 
     name: str
-    kind: Literal["function", "table", "built-in", "recorded"]
+    kind: Kind
     content: str
     """A hash of the function's code or of the table's bytes, or else the name of the built-in or the member."""
     reference: str = Field(exclude=True)
@@ -32,31 +34,32 @@ class Definition(Record):
     @property
     def source(self) -> str:
         """Where the values come from, in words."""
-        shown = Path(self.reference).name if self.kind in ("function", "table") else self.reference
-        return f"the {'recorded member' if self.kind == 'recorded' else self.kind} {shown}"
+        if self.kind in ("function", "table"):
+            return f"the {self.kind} {Path(self.reference).name} ({self.content[:8]})"
+        return f"the {'recorded member' if self.kind == 'recorded' else self.kind} {self.reference}"
 
 
 def define_columns(settings: ColumnSettings) -> list[Definition]:
     """Returns the definitions in the order of their names. It runs none of the user's code, which may load a model."""
-    return [_define(name, reference) for name, reference in sorted(settings.columns.items()) if reference]
+    return [_define(name, reference) for name, reference in sorted(settings.columns.items())]
 
 
 def _define(name: str, reference: str) -> Definition:
     if function_in(reference):
-        return Definition(name=name, kind="function", content=_code_hash(name, reference), reference=reference)
+        return Definition(name=name, kind="function", content=code_hash(name, reference), reference=reference)
     if is_table(reference):
         if not Path(reference).is_file():
             raise SettingsError(f"columns.{name} names the table {reference}, which was not found: mend the path.")
         return Definition(name=name, kind="table", content=file_hash(Path(reference)), reference=reference)
-    is_built_in = reference == RETURN_TO_GO
-    return Definition(name=name, kind="built-in" if is_built_in else "recorded", content=reference, reference=reference)
+    kind: Kind = "none" if not reference else "built-in" if reference == RETURN_TO_GO else "recorded"
+    return Definition(name=name, kind=kind, content=reference, reference=reference)
 
 
-def _code_hash(name: str, reference: str) -> str:
+def code_hash(name: str, reference: str) -> str:
     """Returns a hash of a function's file, and of the files beside it that it imports.
 
     Comments do not count, and nor do the file's other functions unless this one can reach them. So editing a cheap
-    column does not run a dear one again.
+    column does not run an expensive one again.
     """
     file, function = source_file(reference, f"columns.{name}"), reference.rpartition(":")[2]
     kept = _without_unused(_parse(file), function)
@@ -90,9 +93,11 @@ def _without_unused(module: ast.Module, function: str) -> ast.Module:
 
 
 def _imported_files(module: ast.Module, folder: Path) -> Iterator[Path]:
-    """Yields the Python files of each module and package in `folder` that the module imports."""
+    """Yields the Python files of the modules and packages that the module imports from `folder`, or from around it."""
     for node in ast.walk(module):
         if isinstance(node, ast.Import | ast.ImportFrom):
             named = [node.module] if isinstance(node, ast.ImportFrom) and node.module else [a.name for a in node.names]
             for top in (each.partition(".")[0] for each in named):
-                yield from (each for each in (folder / f"{top}.py", *(folder / top).rglob("*.py")) if each.is_file())
+                around = [each for each in (folder, *folder.parents) if (each / "__init__.py").exists()]
+                package = next((each for each in around if each.name == top), folder / top)
+                yield from (each for each in (folder / f"{top}.py", *package.rglob("*.py")) if each.is_file())

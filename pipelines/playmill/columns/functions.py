@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from playmill.columns.definitions import Definition
+from playmill.columns.definitions import Definition, code_hash
 from playmill.config.settings import Timing
 from playmill.config.stages import Encoding
 from playmill.model.errors import DamagedFileError, PlaymillError
@@ -28,7 +28,7 @@ from playmill.storage.forms import EXACT, PLAIN, forms_for
 from playmill.storage.store import Store, column_cache
 from playmill.tables.columns import Array, Columns
 from playmill.tables.packed import pack_columns, unpack_column
-from playmill.versions.masks import mask_of, masked_boxes
+from playmill.versions.masks import masked_boxes, pixels_masked_in
 
 _NEXT = "next_"
 _VALUES = "values"
@@ -36,9 +36,11 @@ _MOST_STEPS, _MOST_BYTES = 64, 256 << 20
 _MOST_STEPS_WITHOUT_IMAGES = 4096
 # A model is seldom safe to call from several threads. The frames are still decoded side by side.
 _CALLING = threading.Lock()
+_imported_as: dict[str, str] = {}
+"""The hash of the code that this process has for each `module:name`. Python imports a module only once."""
 
 
-class Played(NamedTuple):
+class MergedRecording(NamedTuple):
     """One recording of a merged set."""
 
     path: str
@@ -62,27 +64,27 @@ class ColumnFunction:
     recipe: RecipeRecord
     encoding: Encoding
 
-    def __call__(self, played: Played, advance: Advance) -> None:
-        self._run(played, advance)
+    def __call__(self, recording: MergedRecording, advance: Advance) -> None:
+        self._run(recording, advance)
 
-    def has_results(self, played: Played) -> bool:
-        return any(file.exists() for file in self._files(played))
+    def has_results(self, recording: MergedRecording) -> bool:
+        return any(file.exists() for file in self._files(recording))
 
-    def results(self, played: Played) -> Array:
+    def results(self, recording: MergedRecording) -> Array:
         """Returns a value for each of the session's pairs of rows. It runs the function if none are kept."""
-        for file in self._files(played):
+        for file in self._files(recording):
             if (content := read_array_cache(file, np.uint8)) is not None:
                 return unpack_column(content, _VALUES)
-        return self._run(played, lambda _: None)
+        return self._run(recording, lambda _: None)
 
-    def _files(self, played: Played) -> tuple[Path, Path]:
+    def _files(self, recording: MergedRecording) -> tuple[Path, Path]:
         """Returns the file for the results of a function that did not look at the actions, and of one that did.
 
         A new day may bring a new class or control, and that must not make an encoder run on the earlier days again.
         """
-        folder, name = self.store.sessions / played.session.name, self.definition.name
-        shown = content_name(self._shown, played.timing)
-        acted = content_name(shown, self.schema.targets, self.schema.class_names, played.session.action_lag)
+        folder, name = self.store.sessions / recording.session.name, self.definition.name
+        shown = content_name(self._shown, recording.timing)
+        acted = content_name(shown, self.schema.targets, self.schema.class_names, recording.session.action_lag)
         return column_cache(folder, name, shown), column_cache(folder, name, acted)
 
     @cached_property
@@ -92,16 +94,16 @@ class ColumnFunction:
         views = [(masked_boxes(recipe, image), recipe.flip_vertical) for image, recipe in recipes]
         return content_name(self.definition.content, self.schema.inputs, self.schema.sensors, views, self.encoding.loss)
 
-    def _run(self, played: Played, advance: Advance) -> Array:
-        steps, parts = _Steps(self, played), list[Array]()
+    def _run(self, recording: MergedRecording, advance: Advance) -> Array:
+        steps, parts = _Steps(self, recording), list[Array]()
         step_bytes = 2 * sum(each.bytes for each in self.schema.inputs)
         size = min(_MOST_STEPS if self.schema.images else _MOST_STEPS_WITHOUT_IMAGES, _MOST_BYTES // step_bytes or 1)
         for start in range(0, steps.count, size):
             batch = _Batch(steps, slice(start, min(start + size, steps.count)))
-            parts.append(self._call(batch, played.path, parts[0] if parts else None))
+            parts.append(self._call(batch, recording.path, parts[0] if parts else None))
             advance(len(parts[-1]))
         values = np.concatenate(parts)
-        files = self._files(played)
+        files = self._files(recording)
         file = files[any(each.name in steps.used for each in self.schema.targets)]
         write_array_cache(file, np.frombuffer(pack_columns({_VALUES: values}), np.uint8))
         for outdated in set(file.parent.glob(column_cache(file.parent, self.definition.name, "*").name)) - {file}:
@@ -128,11 +130,22 @@ class ColumnFunction:
 @lru_cache(4)
 def _loaded(definition: Definition) -> Callable[[Any], Any]:
     """Runs the function's file once in this process, since it may load a model."""
-    return load_function(definition.reference, f"columns.{definition.name}").function
+    setting, reference = f"columns.{definition.name}", definition.reference
+    function = load_function(reference, setting).function
+    # Otherwise one code's results would be kept under another's hash.
+    if code_hash(definition.name, reference) != definition.content:
+        raise PlaymillError(f"The function of {setting} was edited during the build: run it again.")
+    is_module = not reference.rpartition(":")[0].endswith(".py")
+    if is_module and _imported_as.setdefault(reference, definition.content) != definition.content:
+        raise PlaymillError(f"{reference} was edited after it was imported: restart Python, and any cluster's workers.")
+    return function
 
 
 class _MisfitError(KeyError):
-    """A function asked for what a batch lacks, or gave what its column cannot hold. It is a KeyError for `get`."""
+    """A function asked for what a batch lacks, or gave what its column cannot hold.
+
+    It subclasses KeyError so that `batch.get(name)` works.
+    """
 
 
 def _as_column(result: Any, count: int, earlier: Array | None) -> Array:
@@ -156,9 +169,9 @@ def _as_column(result: Any, count: int, earlier: Array | None) -> Array:
 class _Steps:
     """Reads what a function may ask for, of the steps of one session."""
 
-    def __init__(self, function: ColumnFunction, played: Played) -> None:
-        self._function, self._session, schema = function, played.session, function.schema
-        rows, (self.observed, acted) = played.rows(function.store)
+    def __init__(self, function: ColumnFunction, recording: MergedRecording) -> None:
+        self._function, self._session, schema = function, recording.session, function.schema
+        rows, (self.observed, acted) = recording.rows(function.store)
         self.count, self.used = len(acted), set[str]()
         self._plain = {
             name: rows[name][acted] for name in (*(each.name for each in schema.targets), REWARD) if name in rows
@@ -174,8 +187,8 @@ class _Steps:
                 after = np.where(goes_on | (results[self.observed] < 0), after, results[self.observed])
             self._slots |= {stream.name: (stream, slots[self.observed]), _NEXT + stream.name: (stream, after)}
         self.names = [*self._slots, *self._plain]
-        self._stores = {stream.name: self._open(stream) for stream in played.session.sample_schema.inputs}
-        self._masks = {image.name: mask_of(function.recipe, image, schema) for image in schema.images}
+        self._stores = {stream.name: self._open(stream) for stream in recording.session.sample_schema.inputs}
+        self._masks = {image.name: pixels_masked_in(function.recipe, image, schema) for image in schema.images}
 
     def _open(self, stream: Stream) -> FrameStore:
         encoding, folder = self._function.encoding, self._function.store.sessions / self._session.name

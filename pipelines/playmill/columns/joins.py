@@ -17,8 +17,17 @@ from playmill.model.errors import RecordingError, SettingsError, listed
 from playmill.model.names import DAY, EPISODE, EPISODE_ID, EPISODE_ROW, INDEX, RECORDING, SAMPLE_ID, SOURCE
 from playmill.tables.columns import Array
 
-_KEYS = ((SAMPLE_ID,), (RECORDING, INDEX), (RECORDING, EPISODE), (EPISODE_ID,), (RECORDING,), (DAY,))
+_KEYS = (
+    (SAMPLE_ID,),
+    (RECORDING, INDEX),
+    (EPISODE_ID, INDEX),
+    (RECORDING, EPISODE),
+    (EPISODE_ID,),
+    (RECORDING,),
+    (DAY,),
+)
 """The columns by which a table may be joined. The first set that it has counts."""
+_OF_STEPS = (INDEX, "row", "rows", "step", "frame", "time")
 _KEY_NAMES = {name for keys in _KEYS for name in keys}
 
 
@@ -51,8 +60,9 @@ def join_table(
 
 def _keys_of(file: Path, members: Members) -> Sequence[str]:
     found = next((keys for keys in _KEYS if members.keys() >= set(keys)), ())
-    # An `episode` counts from 0 in each recording, so without the recording it cannot be told which one is meant.
-    if not found or (found == (DAY,) and not members.keys().isdisjoint((EPISODE, INDEX))):
+    # A table that names steps or episodes in some other way must not be spread over whole recordings.
+    loses_steps = not members.keys().isdisjoint(_OF_STEPS) and {SAMPLE_ID, INDEX}.isdisjoint(found)
+    if not found or loses_steps or (found == (DAY,) and EPISODE in members):
         choices = "; ".join(" and ".join(keys) for keys in _KEYS)
         raise SettingsError(f"{file} does not say which samples its rows are for. Give it one of these: {choices}.")
     return found

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from playmill.columns.definitions import Definition
-from playmill.columns.functions import ColumnFunction, Played
+from playmill.columns.functions import ColumnFunction, MergedRecording
 from playmill.columns.joins import join_table
 from playmill.columns.values import ColumnValues
 from playmill.config.settings import LimitSettings
@@ -15,7 +15,7 @@ from playmill.config.stages import Encoding
 from playmill.edits.placed import Edits
 from playmill.merge.merged_set import MergedSet
 from playmill.model.errors import PlaymillError, SettingsError, listed, suggestion
-from playmill.model.names import EPISODE, EPISODE_ROW, FIRST_ROW, INDEX, REWARD, SOURCE, TASK
+from playmill.model.names import EPISODE, EPISODE_ROW, FIRST_ROW, INDEX, REWARD, TASK
 from playmill.model.own_columns import INFO, require_column_name
 from playmill.recipes.record import RecipeRecord
 from playmill.runtime.progress import Progress
@@ -58,6 +58,7 @@ class ColumnMaker:
             self._put_recorded_tasks(column)
         for part in self._labelled(name):
             column.put(*part)
+        # Labels mark the rows where a flag is true. A gap in any other source is unknown.
         return column.finish(are_flags_false=not definition)
 
     @cached_property
@@ -70,7 +71,8 @@ class ColumnMaker:
             except ValueError as error:
                 raise PlaymillError(f"A recording has the array {member}, but {error}.") from None
             found[name] = Definition(name=name, kind="recorded", content=name, reference=name)
-        return found | {each.name: each for each in self.defined}
+        found |= {each.name: each for each in self.defined}
+        return {name: each for name, each in found.items() if each.kind != "none"}
 
     def _parts_of(self, definition: Definition, workers: Workers, progress: Progress) -> Iterator[Part]:
         if definition.kind == "table":
@@ -86,12 +88,12 @@ class ColumnMaker:
         schema = as_stored(self.merged.summary.sample_schema, self.encoding)
         function = ColumnFunction(self.store, definition, schema, self.recipe, self.encoding)
         # Copies of a recording share a session.
-        if new := {each.session.name: each for _, each in self._played if not function.has_results(each)}:
+        if new := {each.session.name: each for _, each in self._recordings if not function.has_results(each)}:
             tallies = [each.session.tallies[each.timing] for each in new.values()]
             shown_as = progress.task(f"Making {definition.name}", sum(t.samples + t.without_class for t in tallies))
             run_on(workers, function, list(new.values()), shown_as)
-        for source, played in self._played:
-            yield self._part(source, played.rows(self.store)[1].observed, function.results(played))
+        for source, recording in self._recordings:
+            yield self._part(source, recording.rows(self.store)[1].observed, function.results(recording))
 
     def _recorded(self, definition: Definition, progress: Progress) -> Iterator[Part]:
         wanted = (definition.reference, INFO + definition.reference)
@@ -99,10 +101,11 @@ class ColumnMaker:
         if definition.reference not in spare:
             choices = f"{suggestion(definition.reference, spare)}They have {listed(spare, 20)}. " if spare else ""
             raise SettingsError(
-                f"columns.{definition.name} names {definition.reference}, which is no unread column of the recordings. "
-                f"{choices}Otherwise give a function as file.py:name, a table's file, or return_to_go."
+                f"columns.{definition.name} names {definition.reference}, which is no unread column of the recordings, "
+                f"or one too large to keep. {choices}"
+                "Otherwise give a function as file.py:name, a table's file, or return_to_go."
             )
-        if lacking := [each.path for _, each in self._played if set(wanted).isdisjoint(each.session.spare)]:
+        if lacking := [each.path for _, each in self._recordings if set(wanted).isdisjoint(each.session.spare)]:
             progress.note(f"The column {definition.name} has no values in {listed(lacking, 3)}.")
         for source, session in enumerate(self.sessions):
             if member := next((each for each in wanted if each in session.spare), None):
@@ -115,8 +118,8 @@ class ColumnMaker:
                 f"columns.{definition.name} needs rewards, and the recordings have none: "
                 "name them in arrays.rewards, or remove the column."
             )
-        for source, played in self._played:
-            rows, (observed, acted) = played.rows(self.store)
+        for source, recording in self._recordings:
+            rows, (observed, acted) = recording.rows(self.store)
             totals = _rewards_from(rows, acted) if REWARD in rows else np.full(len(acted), np.nan, np.float32)
             yield self._part(source, observed, totals)
 
@@ -137,10 +140,14 @@ class ColumnMaker:
             yield positions[positions >= 0], _lone(label.columns[name]), "a label"
 
     @cached_property
-    def _played(self) -> list[tuple[int, Played]]:
+    def _recordings(self) -> list[tuple[int, MergedRecording]]:
         """The recordings that have samples, each with its number among the sources."""
         sources = enumerate(zip(self.merged.summary.sources, self.sessions, strict=True))
-        return [(n, Played(each.path, session, each.action_timing)) for n, (each, session) in sources if each.samples]
+        return [
+            (n, MergedRecording(each.path, session, each.action_timing))
+            for n, (each, session) in sources
+            if each.samples
+        ]
 
     def _part(self, source: int, rows: Array, values: Array) -> Part:
         """Returns the part with the `values` of those of a recording's `rows` that are samples."""
@@ -154,11 +161,7 @@ class ColumnMaker:
 
     @cached_property
     def _positions(self) -> tuple[Array, Array]:
-        first_rows, sources, rows = self.merged.sources[FIRST_ROW], *(self.merged.samples[n] for n in (SOURCE, INDEX))
-        positions = np.full(first_rows[-1], -1, np.min_scalar_type(-len(rows) - 1))
-        for piece in pieces(len(rows)):
-            positions[first_rows[sources[piece]] + rows[piece]] = np.arange(piece.start, piece.stop)
-        return first_rows, positions
+        return self.merged.sources[FIRST_ROW], self.merged.positions_of_rows()
 
 
 def _lone(value: bool | float | str) -> Array:

@@ -39,7 +39,7 @@ class ColumnValues:
         if own != given:
             raise PlaymillError(
                 f"The column {self.name} has {own} from {self._first_origin}, and {given} from {origin}: "
-                "give it one kind of value."
+                f'give it one kind of value, or leave it out with columns.{self.name} = "".'
             )
         if self._texts is not None:
             values = np.array([self._texts.setdefault(text, len(self._texts)) for text in values.tolist()], np.int32)

@@ -111,6 +111,7 @@ class SelectSettings(StageSettings):
     action_lags: dict[str, int] = pydantic.Field(default={}, exclude_if=is_unset)
     """The `action_lag` of the edits file's `[[sync]]` tables, by the path that each names."""
     action_timing: Timing | None
+    columns: dict[str, str] = {}
     keeps_rows_without_class: bool
     limits: LimitSettings
     min_classes: int | None

@@ -82,6 +82,8 @@ def require_augmentable(augment: Augment, manifest: Manifest, images: Mapping[st
         raise TypeError(f"augment takes a playmill.Augment, not {augment!r}.")
     if not manifest.sample_schema.images:
         raise PlaymillError("augment changes images, and this dataset has none.")
+    if manifest.frame_files and not images:
+        raise PlaymillError("augment changes images, and only= leaves them out.")
     if not images:
         raise PlaymillError(
             "augment works on the recorded frames: build the dataset with storage=raw, compact or video."

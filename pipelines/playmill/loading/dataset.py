@@ -21,7 +21,7 @@ from playmill.loading.samples import Request, SampleReader
 from playmill.loading.shard_reader import read_every_split, read_table
 from playmill.loading.windows import Offsets, Pad, Windows
 from playmill.merge.weights import ClassWeights
-from playmill.model.errors import PlaymillError, counted
+from playmill.model.errors import PlaymillError, counted, listed
 from playmill.model.names import BRANCHES, EPISODE, EPISODE_ID, LABEL, RECORDING, SAMPLE_ID, SPLIT
 from playmill.normalize.backend import why_no_gpu
 from playmill.recipes.actions import ControlRange, range_of
@@ -279,7 +279,15 @@ class Dataset:
             self._reader.prepare_hiding()
         if augment is not None:
             require_augmentable(augment, self._manifest, self._reader.raw_images)
-        return Mirror(augment, self._manifest, self._ranges) if augment and augment.flip else None
+        if not (augment and augment.flip):
+            return None
+        wanted = self._reader.windows.of_labels
+        if made := [each.name for each in self._manifest.columns if each.is_from_a_function and each in wanted]:
+            raise PlaymillError(
+                f"flip mirrors the frames and the actions, and cannot mirror {listed(made)}, which a function made "
+                "from them: leave that out with only=, or do without flip."
+            )
+        return Mirror(augment, self._manifest, self._ranges)
 
     def _shuffled(
         self, key: str, weights: Array | None = None, buffer_mb: float = USUAL_BUFFER_MB, at_once: int = 1

@@ -31,10 +31,12 @@ from playmill.model.names import (
     EPISODE_ROW,
     FIRST_ROW,
     FOLLOWS,
+    INDEX,
     MOVES_INPUTS,
     SAMPLE_ID,
     SESSION,
     SESSION_ID,
+    SOURCE,
     SPLIT,
     SPLITS,
     STEPS,
@@ -49,7 +51,7 @@ from playmill.sessions.session import require_session
 from playmill.storage.files import file_hash, put_in_place, read_json
 from playmill.storage.seals import seal
 from playmill.storage.store import Store
-from playmill.tables.columns import Array, mask_at, starts_of, take
+from playmill.tables.columns import Array, mask_at, pieces, starts_of, take
 from playmill.tables.npy import ColumnFiles
 from playmill.tables.sorting import sort_hashes
 
@@ -103,6 +105,14 @@ class MergedSet:
     def is_shared(self) -> bool:
         """Whether the project's splits file has been brought up to date with this set."""
         return (self.folder / _SHARED).exists()
+
+    def positions_of_rows(self) -> Array:
+        """Returns the position among the samples of each row of the recordings, end to end, or else -1."""
+        first_rows, sources, rows = self.sources[FIRST_ROW], self.samples[SOURCE], self.samples[INDEX]
+        positions = np.full(first_rows[-1], -1, np.result_type(np.int32, np.min_scalar_type(-len(rows))))
+        for piece in pieces(len(rows)):
+            positions[first_rows[sources[piece]] + rows[piece]] = np.arange(piece.start, piece.stop)
+        return positions
 
     def rows_of(self, split: str) -> range:
         start = sum(self.summary.samples[earlier] for earlier in SPLITS[: SPLITS.index(split)])

@@ -18,7 +18,11 @@ class OwnColumn(Tensor):
     """One of the user's columns, as a manifest lists it. The shape and the type are those of one sample's value."""
 
     source: str
-    """Where the values came from, in words."""
+    """Where the values came from, in words, with a short hash of any function or table."""
+
+    @property
+    def is_from_a_function(self) -> bool:
+        return self.source.startswith("the function ")
 
     def __str__(self) -> str:
         return f"{self.name} text" if self.dtype == TEXT else super().__str__()

@@ -258,7 +258,7 @@ class Repair:
         """Makes a version's columns again, as today's settings define them. The checksums will tell if those differ."""
         names = {each.name for each in manifest.columns}
         settings = ColumnSettings(
-            columns={name: each for name, each in self._settings.columns.items() if name in names}
+            columns={name: each for name, each in self._settings.columns.items() if name in names or not each}
         )
         maker = replace(plan, columns=define_columns(settings)).column_maker(self._settings.limits)
         return {name: maker.make(name, self._workers, self._progress) for name in maker.names}

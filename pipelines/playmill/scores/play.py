@@ -12,7 +12,7 @@ import numpy as np
 import xxhash
 
 from playmill.merge.merged_set import MergedSet
-from playmill.model.names import EPISODE_ROW, FIRST_ROW, INDEX, SOURCE
+from playmill.model.names import EPISODE_ROW, FIRST_ROW
 from playmill.model.schema import Stream
 from playmill.normalize.picks import equal_stretches
 from playmill.runtime.progress import Advance, Progress
@@ -24,7 +24,7 @@ from playmill.sessions.view import shown_input
 from playmill.storage.forms import PLAIN
 from playmill.storage.frames import map_file
 from playmill.storage.store import Store
-from playmill.tables.columns import Array, Columns, numbered, pieces
+from playmill.tables.columns import Array, Columns, numbered
 
 _BATCH_ROWS = 1 << 15
 _SESSIONS_KEPT_OPEN = 4
@@ -57,10 +57,7 @@ class Play:
         samples = merged.samples
         names = [EPISODE_ROW, *(each.name for each in (*self._schema.inputs, *self._schema.targets))]
         self._columns = {name: samples[name] for name in names}
-        self._places = np.full(self.first_rows[-1], -1, np.int32)
-        sources, index = samples[SOURCE], samples[INDEX]
-        for piece in pieces(len(index)):
-            self._places[self.first_rows[sources[piece]] + index[piece]] = np.arange(piece.start, piece.stop)
+        self._places = merged.positions_of_rows()
 
     def make_sketches(self, threads: int, progress: Progress) -> None:
         """Makes the sketches that the sessions lack. Clips from before there were sketches have to be decoded."""

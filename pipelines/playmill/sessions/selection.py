@@ -5,7 +5,7 @@ Each is judged on its own first, and then against the others, since a dataset ha
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
@@ -167,7 +167,12 @@ def select(sessions: Sessions, settings: SelectSettings, current: Schema | None)
     return Selection(
         verdicts,
         schema,
-        [*warnings, *bystanders, *_left_unused(sessions, selected, schema), *_mixed_timings(selected, settings)],
+        [
+            *warnings,
+            *bystanders,
+            *_left_unused(sessions, selected, schema, settings.columns.values()),
+            *_mixed_timings(selected, settings),
+        ],
     )
 
 
@@ -259,7 +264,9 @@ def _sparing_bystanders(verdicts: list[Verdict], captures: Sequence[Capture]) ->
     return [each._replace(status="excluded") if each.path in paths else each for each in verdicts], [warning]
 
 
-def _left_unused(sessions: Sessions, selected: Sequence[Selected], schema: Schema) -> Iterator[Message]:
+def _left_unused(
+    sessions: Sessions, selected: Sequence[Selected], schema: Schema, in_columns: Collection[str]
+) -> Iterator[Message]:
     """Yields warnings of settings that had no effect, arrays left unread, and videos or tables that lack a partner."""
     settings, inventory, formats = sessions.settings, sessions.inventory, {each.session.format for each in selected}
     named = settings.arrays.model_dump(exclude_defaults=True)
@@ -278,9 +285,14 @@ def _left_unused(sessions: Sessions, selected: Sequence[Selected], schema: Schem
             f"[[sync]] names {location.name}, which is not one recording's alone. Give its path as `status` shows it."
         )
         yield Message("clock_matches_nothing", text)
-    unread = dict.fromkeys(name for each in selected for name in each.session.conventions.unread)
+    unread = dict.fromkeys(
+        name for each in selected for name in each.session.conventions.unread if name not in in_columns
+    )
     if unread and not settings.arrays.observations:
-        text = f"Left unread: {listed(unread)}. Give those that matter a role in [arrays], and set arrays.observations."
+        text = (
+            f"Left unread: {listed(unread)}. Give those that matter a role in [arrays], and set arrays.observations, "
+            "or keep them as [columns]."
+        )
         yield Message("arrays_left_unread", text)
     paired = [each for each in inventory.captures if each.files.found_by in _PAIRED] if formats & _PAIRED else []
     used = {suffix_of(file) for each in paired for file in (each.path, *(file for _, file in each.files.beside[:2]))}

@@ -432,7 +432,7 @@ def write_spare_members(folder: Path, spare: Columns) -> dict[str, str]:
     """Writes the members that got no role, if there are any. Returns the checksums by file name."""
     if not spare:
         return {}
-    (folder / SPARE).write_bytes(pack_columns(spare))
+    (folder / SPARE).write_bytes(pack_columns(spare, "zstd"))
     return {SPARE: file_hash(folder / SPARE)}
 
 

@@ -116,6 +116,8 @@ def _settings(manifest: Manifest) -> dict[str, Any]:
     recipe = manifest.recipe.model_dump(mode="json", exclude=in_settings | measured)
     return dotted({"action_scale": "none", **manifest.settings, **shards, **merging}) | {
         **{f"recipe.{key.removeprefix('own.')}": value for key, value in dotted(recipe).items()},
+        **{f"columns.{each.name}": each.source for each in manifest.columns},
+        **{f"action_lag of {each.path}": each.action_lag for each in manifest.sources if each.action_lag},
         "schema": str(manifest.sample_schema),
     }
 

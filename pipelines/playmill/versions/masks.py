@@ -17,11 +17,11 @@ def masked_pixels(manifest: Manifest) -> dict[str, Array]:
     The arrays match the frames as they are stored: after `compact.size`, and before `flip_vertical`.
     """
     schema = manifest.stored_schema
-    masks = {image.name: mask_of(manifest.recipe, image, schema) for image in schema.images}
+    masks = {image.name: pixels_masked_in(manifest.recipe, image, schema) for image in schema.images}
     return {name: mask for name, mask in masks.items() if mask is not None}
 
 
-def mask_of(recipe: RecipeRecord, image: Stream, schema: Schema) -> Array | None:
+def pixels_masked_in(recipe: RecipeRecord, image: Stream, schema: Schema) -> Array | None:
     """Returns one image's array of `masked_pixels`, or None if the recipe masks none of it."""
     record = recipe.of(image, schema)
     if not (boxes := masked_boxes(record, image)):

@@ -19,7 +19,7 @@ from playmill.versions.served import served_frames, unserved_ranges
 
 
 def for_sharing(version: Version) -> Manifest:
-    """Returns the manifest to share: it has no notes on edits, and lists the version's unused frames as `blank`.
+    """Returns the manifest to share: it has no notes or labels, and lists the version's unused frames as `blank`.
 
     No file is changed. The caller has to zero those frames in an old version's files, which still hold them.
     """
@@ -34,7 +34,9 @@ def for_sharing(version: Version) -> Manifest:
             for file, is_served in zip(files, served, strict=True)
             if is_served.any()
         ]
-    return manifest.model_copy(update={"edits": without_notes(manifest.edits), "frame_files": files})
+    # A label may describe rows that were cut. The label tables have the values for the others.
+    edits = [each for each in without_notes(manifest.edits) if each.decision != "label"]
+    return manifest.model_copy(update={"edits": edits, "frame_files": files})
 
 
 def not_yet_left_out(manifest: Manifest, settings: Settings) -> list[str]:

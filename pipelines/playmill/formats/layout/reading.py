@@ -134,7 +134,7 @@ def read_steps(
     rows[_IS_ACTED] = np.ones(steps.count, bool)
     if steps.has_last_observations:
         rows = _with_last_observations(rows, episodes, steps)
-    spare = read_spare(steps.spare, steps, rows.pop(_IS_ACTED))
+    spare = read_spare(steps, rows.pop(_IS_ACTED))
     if times is not None:
         rows.setdefault(TIME, times)
 

@@ -6,7 +6,6 @@ frame file or shard has a cached file that is named by its checksum. So a new ve
 
 import math
 import time
-import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -30,7 +29,7 @@ from playmill.recipes.resolve import resolve_recipe
 from playmill.recipes.transforms import Transform
 from playmill.runtime.progress import Advance, Progress
 from playmill.runtime.threads import run_tasks
-from playmill.storage.files import DIGEST_BYTES, put_in_place
+from playmill.storage.caches import read_array_cache, write_array_cache
 from playmill.tables.columns import Array, starts_of
 from playmill.versions.cache import cache_folder
 from playmill.versions.manifest import Manifest
@@ -168,26 +167,20 @@ def _channels_first(pictures: Array, area_axes: tuple[int, int] | None = None) -
 
 def _load(path: Path, out: Array) -> bool:
     """Reads cached descriptors into `out`. Returns False if the file is missing or damaged."""
-    try:
-        with path.open("rb") as file:
-            checksum, size = file.read(DIGEST_BYTES), file.readinto(out.data)
-    except OSError:
-        return False
     with suppress(OSError):
-        path.touch()
-    return size == out.nbytes and checksum == xxhash.xxh3_128_digest(out.data)
+        if (cached := read_array_cache(path, out.dtype)) is not None and cached.size == out.size:
+            out[:] = cached.reshape(out.shape)
+            with suppress(OSError):
+                path.touch()
+            return True
+    return False
 
 
 def _save(path: Path, vectors: Array) -> None:
-    """Caches descriptors, after their checksum. If the cache is full or read-only, search only starts more slowly."""
-    staged = path.with_name(f"{uuid.uuid4().hex}.unfinished")
+    """Caches descriptors. If the cache is full or read-only, search only starts more slowly."""
     with suppress(OSError):
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            staged.write_bytes(xxhash.xxh3_128_digest(vectors.data) + vectors.tobytes())
-            put_in_place(staged, path, sync=False)
-        finally:
-            staged.unlink(missing_ok=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_array_cache(path, vectors)
 
 
 def _remove_unused(folder: Path) -> None:
