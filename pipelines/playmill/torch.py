@@ -13,6 +13,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch.utils import data as torch_data
 from torch.utils.data import get_worker_info
+from torch.utils.data._utils.collate import default_collate_fn_map  # `default_collate` documents it.
 
 from playmill.loading.augment import Augment
 from playmill.loading.dataset import USUAL_BUFFER_MB, Dataset, require_options, require_rank
@@ -37,8 +38,19 @@ def _as_tensors(arrays: dict[str, Any]) -> Tensors:
     }
 
 
+class _TextWindow(list[str]):
+    """One sample's window of text. PyTorch would collate plain lists by step, and not by sample as it does tensors."""
+
+
+default_collate_fn_map[_TextWindow] = lambda windows, **_: list(map(list, windows))
+
+
 def _one_by_one(batch: Tensors) -> list[Tensors]:
-    return [dict(zip(batch, sample, strict=True)) for sample in zip(*batch.values(), strict=True)]
+    return [_as_a_sample(dict(zip(batch, sample, strict=True))) for sample in zip(*batch.values(), strict=True)]
+
+
+def _as_a_sample(sample: Tensors) -> Tensors:
+    return {name: _TextWindow(value) if isinstance(value, list) else value for name, value in sample.items()}
 
 
 class MapDataset(torch_data.Dataset[Tensors]):
@@ -53,7 +65,7 @@ class MapDataset(torch_data.Dataset[Tensors]):
         return len(self._data)
 
     def __getitem__(self, index: int) -> Tensors:
-        return _as_tensors(self._data[index])
+        return _as_a_sample(_as_tensors(self._data[index]))
 
     def __getitems__(self, indices: list[int]) -> list[Tensors]:
         return _one_by_one(_as_tensors(self._data[indices]))

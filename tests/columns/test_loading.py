@@ -14,6 +14,7 @@ import playmill
 from playmill.model.errors import PlaymillError
 from support.columns import ALL_IN_TRAIN, labels_of, record, write_functions
 from support.editing import table, write_edits
+from support.tools import require_package
 from upkeep.tools import flip_a_byte
 
 COLUMNS = {"columns": {name: f"own.py:{name}" for name in ("vector", "caption", "odd")}}
@@ -108,3 +109,15 @@ def test_a_mirror_is_refused_beside_a_column_that_was_made_from_the_frames(proje
     with pytest.raises(PlaymillError, match="cannot mirror left"):
         playmill.open_dataset(version).batches(4, augment=flip)
     assert len(next(playmill.open_dataset(version, only=["frames"]).batches(4, augment=flip))["frames"]) == 4
+
+
+def test_pytorch_collates_a_window_of_text_by_sample(project):
+    require_package("torch")
+    from torch.utils.data import DataLoader
+
+    from playmill.torch import MapDataset
+
+    write_functions(project)
+    record(project, "a.npz", 100)
+    data = playmill.open_dataset(project.build(**COLUMNS, **ALL_IN_TRAIN), windows={"caption": [0, 1]})
+    assert next(iter(DataLoader(MapDataset(data), 4)))["caption"] == data[:4]["caption"].tolist()

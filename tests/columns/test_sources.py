@@ -21,6 +21,7 @@ def two_recordings(project):
     [
         ("recording,own\n2026-01-01/Zoë.npz,ann\n", ["ann"] * 9 + [""] * 9),
         ("\ufeffrecording;player\r\n2026-01-01\\Zoe\u0308.npz;1,5\r\n2026-01-02/b.npz;2\r\n", [1.5] * 9 + [2] * 9),
+        (",Recording,Episode,q\n0,2026-01-02/b.npz,1.0,3\n", [None] * 14 + [3] * 4),
         ("day,own,other\n2026-01-02,7,1\n2026-01-01,8,1\n", [8] * 9 + [7] * 9),
         ("recording,episode,own\n2026-01-02/b.npz,1,3\n", [None] * 14 + [3] * 4),
         ("recording,episode,index,own\n2026-01-02/b.npz,1,8,x\n2026-01-02/b.npz,1,9,y\n", [""] * 17 + ["x"]),
@@ -52,6 +53,8 @@ def test_a_table_that_pandas_made_from_the_labels_comes_back_in_place(project, k
         "recording,own\n2026-01-02/b.npz,1\n2026-01-02/b.npz,2\n",
         "recording,own\nb.npz,1\n",
         "episode,own\n0,1\n",
+        "recording,own\n2026-01-02/b.npz,Zoë\n",
+        "index,recording,own\n0,2026-01-02/b.npz,1\n1,c.npz,2\n",
         "recording,row,own\n2026-01-02/b.npz,3,1\n",
         "sample_id,own\n1.23457E+18,1\n",
         "recording,one,two\n2026-01-02/b.npz,1,2\n",
@@ -59,7 +62,7 @@ def test_a_table_that_pandas_made_from_the_labels_comes_back_in_place(project, k
 )
 def test_a_table_that_is_ambiguous_or_matches_nothing_is_refused(project, text):
     two_recordings(project)
-    (project.folder / "own.csv").write_text(text)
+    (project.folder / "own.csv").write_text(text, encoding="cp1252")
     with pytest.raises(SettingsError, match=r"own\.csv"):
         project.build(columns={"own": "own.csv"})
 
@@ -206,7 +209,7 @@ def test_a_push_has_no_label_of_rows_that_were_cut(project, cli):
     record(project, "a.npz", 100)
     write_edits(project, table(recording="a.npz", rows=[3, 5]), label(recording="a.npz", rows=[3, 5], task="hunter2"))
     project.build()
-    assert cli("push", project.folder / "pushed").exit_code == 0
+    assert cli("push", f"file://{project.folder}/pushed").exit_code == 0
     assert not [
         file for file in (project.folder / "pushed").rglob("*") if file.is_file() and b"hunter2" in file.read_bytes()
     ]

@@ -1,6 +1,7 @@
 """Runs a user's function on every step of a session, and keeps the results in the session's folder."""
 
 import threading
+import traceback
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -17,7 +18,7 @@ from playmill.model.names import EPISODE, INDEX, REWARD, TIME, result_of
 from playmill.model.records import content_name
 from playmill.model.schema import Schema, Stream
 from playmill.normalize.picks import FrameStore, read_frames
-from playmill.recipes.function import load_function
+from playmill.recipes.function import load_function, source_file
 from playmill.recipes.record import RecipeRecord
 from playmill.recipes.resolve import stored_frames
 from playmill.runtime.progress import Advance
@@ -120,7 +121,7 @@ class ColumnFunction:
         except DamagedFileError:
             raise
         except (Exception, SystemExit) as error:
-            cause = error.args[0] if isinstance(error, _MisfitError) else f"{type(error).__name__}: {error}"
+            cause = error.args[0] if isinstance(error, _MisfitError) else _with_its_line(error, self.definition)
             raise PlaymillError(
                 f"columns.{self.definition.name} failed on {path}, in rows {batch.rows[0]} to {batch.rows[-1]} "
                 f"({cause}), so nothing was published. Mend the function, or exclude that recording."
@@ -141,6 +142,13 @@ def _loaded(definition: Definition) -> Callable[[Any], Any]:
     return function
 
 
+def _with_its_line(error: BaseException, definition: Definition) -> str:
+    """Describes a function's error, with the last line of its own file that was running."""
+    file = source_file(definition.reference)
+    lines = [each.lineno for each in traceback.extract_tb(error.__traceback__) if each.filename == str(file)]
+    return f"{type(error).__name__}: {error}" + (f", at line {lines[-1]} of {file.name}" if lines else "")
+
+
 class _MisfitError(KeyError):
     """A function asked for what a batch lacks, or gave what its column cannot hold.
 
@@ -150,6 +158,8 @@ class _MisfitError(KeyError):
 
 def _as_column(result: Any, count: int, earlier: Array | None) -> Array:
     """Converts a function's result for `count` steps to numbers, vectors or strings, like those of `earlier` steps."""
+    if result is None:
+        raise _MisfitError("it returned nothing")
     is_text = isinstance(result, list | tuple) and any(isinstance(each, str) for each in result)
     values = np.array(result, object) if is_text else np.asarray(result).copy()  # The function may reuse its memory.
     if values.shape[:1] != (count,) or values.ndim > 2 or not values.size:

@@ -28,6 +28,7 @@ _KEYS = (
 )
 """The columns by which a table may be joined. The first set that it has counts."""
 _OF_STEPS = (INDEX, "row", "rows", "step", "frame", "time")
+_PANDAS_INDEX = ("column_0", "Unnamed: 0", "__index_level_0__")
 _KEY_NAMES = {name for keys in _KEYS for name in keys}
 
 
@@ -42,6 +43,7 @@ def join_table(
         members, damage = table_of(file, Limits(limits))
         if damage:
             raise SettingsError(f"{file} has a last line that is cut short: mend it.")
+        members = {_spelt_as_a_key(name): each for name, each in members.items() if name not in _PANDAS_INDEX}
         keys = _keys_of(file, members)
         values = _values_of(file, members, definition.name)
         theirs, ours = zip(*(_as_numbers(file, members, key, merged, note) for key in keys), strict=True)
@@ -55,7 +57,16 @@ def join_table(
     rows = index.get_indexer(pd.MultiIndex.from_arrays(ours))
     if not (positions := np.flatnonzero(rows >= 0)).size:
         raise SettingsError(f"No row of {file} matches a sample by {listed(keys)}: copy those from the label tables.")
+    note(
+        f"{file.name}, joined by {listed(keys)}, has {definition.name} for {len(positions):,} of {len(rows):,} samples."
+    )
     return positions, values[rows[positions]]
+
+
+def _spelt_as_a_key(name: str) -> str:
+    """Returns a name such as `Episode` or `Sample ID` as the label tables have it. Any other name stays."""
+    key = name.strip().lower().replace(" ", "_")
+    return key if key in (*_KEY_NAMES, *_OF_STEPS) else name
 
 
 def _keys_of(file: Path, members: Members) -> Sequence[str]:
@@ -65,6 +76,9 @@ def _keys_of(file: Path, members: Members) -> Sequence[str]:
     if not found or loses_steps or (found == (DAY,) and EPISODE in members):
         choices = "; ".join(" and ".join(keys) for keys in _KEYS)
         raise SettingsError(f"{file} does not say which samples its rows are for. Give it one of these: {choices}.")
+    recordings = len(set(values_of(members[RECORDING]))) if found == (RECORDING, INDEX) else 0
+    if recordings > 1 and np.array_equal(values_of(members[INDEX]), np.arange(recordings)):
+        raise SettingsError(f"In {file}, index only counts the rows, and would be taken for a step: remove it.")
     return found
 
 
@@ -74,7 +88,10 @@ def _values_of(file: Path, members: Members, name: str) -> Array:
         raise SettingsError(f"{file} has no column {name}, but {listed(members)}: name the setting after one.")
     if len((member := members[others[0]]).shape) > (2 if member.is_numeric else 1):
         raise SettingsError(f"In {file}, {member} is not a number, a vector or a text for each row: flatten it.")
-    return values_of(member)
+    values = values_of(member)
+    if values.dtype == object and any("\N{REPLACEMENT CHARACTER}" in each for each in values):
+        raise SettingsError(f"{file} is not UTF-8 text. Save it again as UTF-8, which Excel calls CSV UTF-8.")
+    return values
 
 
 def _as_numbers(
@@ -95,7 +112,8 @@ def _as_numbers(
         return theirs, ours[samples[SOURCE]]
     if theirs.dtype == object and all(each.isdecimal() and len(each) < 20 for each in theirs):
         theirs = theirs.astype(np.uint64)
-    if theirs.dtype.kind not in "iu":
+    is_whole = key in (EPISODE, INDEX) and theirs.dtype.kind == "f" and (theirs % 1 == 0).all()
+    if theirs.dtype.kind not in "iu" and not is_whole:
         cause = " A spreadsheet rounds such long numbers." if key in (SAMPLE_ID, EPISODE_ID) else ""
         raise SettingsError(f"In {file}, {key} must be a whole number in every row.{cause}")
     ours = samples[key] if key in samples else merged.episodes[key][samples[EPISODE_ROW]]

@@ -133,11 +133,11 @@ class ColumnMaker:
         edits, nobody = Edits(self.merged.summary.edits), np.zeros(0, np.int64)
         # A label that covers no row still says what kind of column this is.
         for value in (edit.columns[name] for edit in edits.placed if edit.columns and name in edit.columns):
-            yield nobody, _lone(value)[:0], "a label"
+            yield nobody, _lone(value)[:0], "a label in the edits file"
         numbers = {each.path: number for number, each in enumerate(self.merged.summary.sources)}
         for label in (each for each in edits.labels if name in each.columns and each.recording in numbers):
             positions = self._positions_in(numbers[label.recording])[slice(*label.rows)]
-            yield positions[positions >= 0], _lone(label.columns[name]), "a label"
+            yield positions[positions >= 0], _lone(label.columns[name]), "a label in the edits file"
 
     @cached_property
     def _recordings(self) -> list[tuple[int, MergedRecording]]:
