@@ -53,6 +53,7 @@ def test_a_table_that_pandas_made_from_the_labels_comes_back_in_place(project, k
         "recording,own\n2026-01-02/b.npz,1\n2026-01-02/b.npz,2\n",
         "recording,own\nb.npz,1\n",
         "episode,own\n0,1\n",
+        "recording,index,own\n2026-01-02/b.npz,0,1.5\n2026-01-02/b.npz,1,2\n2026-01-02/b.npz,2,(3)\n",
         "recording,own\n2026-01-02/b.npz,Zoë\n",
         "index,recording,own\n0,2026-01-02/b.npz,1\n1,c.npz,2\n",
         "recording,row,own\n2026-01-02/b.npz,3,1\n",

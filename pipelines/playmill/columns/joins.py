@@ -83,12 +83,15 @@ def _keys_of(file: Path, members: Members) -> Sequence[str]:
 
 
 def _values_of(file: Path, members: Members, name: str) -> Array:
-    others = [name] if name in members else [each for each in members if each not in _KEY_NAMES]
+    alike = [name] if name in members else [each for each in members if each.casefold() == name.casefold()]
+    others = alike or [each for each in members if each not in _KEY_NAMES]
     if len(others) != 1:
         raise SettingsError(f"{file} has no column {name}, but {listed(members)}: name the setting after one.")
     if len((member := members[others[0]]).shape) > (2 if member.is_numeric else 1):
         raise SettingsError(f"In {file}, {member} is not a number, a vector or a text for each row: flatten it.")
     values = values_of(member)
+    if values.dtype == object and file.suffix.lower() in (".csv", ".tsv") and member.is_meant_as_numbers():
+        member.require_numbers()  # One cell such as #DIV/0! must not turn a column of numbers into text.
     if values.dtype == object and any("\N{REPLACEMENT CHARACTER}" in each for each in values):
         raise SettingsError(f"{file} is not UTF-8 text. Save it again as UTF-8, which Excel calls CSV UTF-8.")
     return values
