@@ -8,10 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from playmill.model.errors import PlaymillError
-from playmill.model.own_columns import TEXT, OwnColumn
-from playmill.tables.columns import Array, Rows, pieces, take, to_arrow
-
-_LARGEST_EXACT = 1 << 53
+from playmill.model.own_columns import LARGEST_EXACT, TEXT, OwnColumn
+from playmill.tables.columns import Array, Rows, pieces, take, to_arrow, with_nulls
 
 
 class ColumnValues:
@@ -69,7 +67,7 @@ class ColumnValues:
         values = np.asarray(take({"": self._values}, rows)[""])
         if self._texts is not None:
             return self._choices.take(values)
-        return pa.array(values, from_pandas=True) if values.ndim == 1 else to_arrow(values)
+        return with_nulls(values) if values.ndim == 1 else to_arrow(values)
 
     def _zeros(self, shape: tuple[int, ...], dtype: Any) -> Array:
         with tempfile.TemporaryFile(dir=self._scratch, prefix=".playmill-") as file:  # The map outlives the name.
@@ -85,7 +83,7 @@ class ColumnValues:
             self._values = wider
 
     def _require_exact(self, values: Array, dtype: np.dtype[Any]) -> None:
-        if values.dtype.kind in "iu" and dtype.kind == "f" and (abs(values.astype(float)) > _LARGEST_EXACT).any():
+        if values.dtype.kind in "iu" and dtype.kind == "f" and (abs(values.astype(float)) > LARGEST_EXACT).any():
             raise PlaymillError(
                 f"The column {self.name} has gaps or fractions, and whole numbers too large for a float: "
                 "give them as text."

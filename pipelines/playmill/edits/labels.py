@@ -5,12 +5,11 @@ import math
 from collections.abc import Mapping
 
 from playmill.model.names import TASK
-from playmill.model.own_columns import require_column_name
+from playmill.model.own_columns import LARGEST_EXACT, require_column_name
 
 Value = bool | int | float | str
 """What a label may set a column to: a flag, a number or text."""
 
-_LARGEST = 1 << 53  # Larger whole numbers are rounded in a column of floats, and by the review page.
 # Taken for a column, a misspelt `episode` would silently label the whole recording.
 _KEYS = ("recording", "rows", "episode", "note", "content", TASK)
 
@@ -42,7 +41,7 @@ def _remedy_for(name: str, value: object) -> str | None:
     """Returns what to give a column in place of `value`, or None if the value will do."""
     if name == TASK:
         return None if isinstance(value, str) and value.strip() else "give some text in quotes"
-    if isinstance(value, int) and abs(value) > _LARGEST:
+    if isinstance(value, int) and abs(value) > LARGEST_EXACT:
         return "put so large a number in quotes, as text"
     if not isinstance(value, Value) or (isinstance(value, float) and not math.isfinite(value)):
         return "give a finite number, true or false, or text in quotes"

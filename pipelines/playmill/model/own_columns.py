@@ -7,6 +7,8 @@ TEXT = "object"
 """The `dtype` of a column of text, whose values are Python strings."""
 INFO = "own_columns/"
 """The prefix of the arrays in which `Recorder` saves `info`. Each becomes a column without any setting."""
+LARGEST_EXACT = 1 << 53
+"""Larger whole numbers are rounded in a column of floats, and by the review page."""
 
 _LONGEST_NAME = 64
 _OF_LEROBOT = ("timestamp", "frame_index", "episode_index", "task_index")

@@ -64,7 +64,18 @@ from playmill.scores.scoring import Scores, scores_of
 from playmill.storage.clips import CLIP_FRAMES
 from playmill.storage.files import file_hash
 from playmill.storage.forms import Clipped, forms_for
-from playmill.tables.columns import Array, Columns, Rows, Text, numbered, pieces, take, to_arrow, write_in_pieces
+from playmill.tables.columns import (
+    Array,
+    Columns,
+    Rows,
+    Text,
+    numbered,
+    pieces,
+    take,
+    to_arrow,
+    with_nulls,
+    write_in_pieces,
+)
 from playmill.versions.manifest import (
     StoredFile,
 )
@@ -187,7 +198,7 @@ def _write_labels(
         }
         columns |= {name: to_arrow(samples[name]) for name in _COPIED if name in samples}
         if REWARD in samples:
-            columns[REWARD] = _with_nulls(samples[REWARD])
+            columns[REWARD] = with_nulls(samples[REWARD])
         if weights:
             columns[WEIGHT] = pa.array(weights.of(samples[LABEL]))
         if schema.class_names:
@@ -195,7 +206,7 @@ def _write_labels(
         if plan.settings.hide_map_prob or schema.window > 1:
             columns[MAP_HIDDEN] = pa.array(samples[MAP_HIDDEN])
         if scores:
-            columns[SCORE] = _with_nulls(scores.steps[first_rows[samples[SOURCE]] + samples[INDEX]])
+            columns[SCORE] = with_nulls(scores.steps[first_rows[samples[SOURCE]] + samples[INDEX]])
         columns |= {name: each.at(layout.rows[piece]) for name, each in own.items()}
         advance(len(positions))
         return pa.table({name: columns[name] for name in names if name in columns})
@@ -223,7 +234,7 @@ def _episode_table(plan: Plan, own: OwnColumns, scores: Scores | None) -> pa.Tab
     if TASK in own:
         columns[TASK] = own[TASK].at(_first_samples(merged))
     copied = (STEPS, RETURN, TERMINATED, DROPPED, RECORDED_RETURN, LAST_OBSERVATION, *EPISODE_COLUMNS)
-    return pa.table(columns | {name: _with_nulls(episodes[name]) for name in copied if name in episodes})
+    return pa.table(columns | {name: with_nulls(episodes[name]) for name in copied if name in episodes})
 
 
 def _first_samples(merged: MergedSet) -> Array:
@@ -233,11 +244,6 @@ def _first_samples(merged: MergedSet) -> Array:
     np.minimum.at(earliest, episodes, rows)
     positions = np.flatnonzero(rows == earliest[episodes])
     return positions[np.argsort(episodes[positions])]
-
-
-def _with_nulls(column: Array) -> pa.Array:
-    """Converts a column to Arrow, with null in place of NaN, so that every reader of a table skips what is unknown."""
-    return pa.array(column, from_pandas=True)
 
 
 def _write_timeline(plan: Plan, split: str, path: Path, advance: Advance) -> None:

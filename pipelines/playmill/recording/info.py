@@ -5,10 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from playmill.model.own_columns import INFO, require_column_name
+from playmill.model.own_columns import INFO, LARGEST_EXACT, require_column_name
 from playmill.tables.columns import Array, Columns
-
-_LARGEST_EXACT = 1 << 53
 
 
 def copy_info(info: Mapping[str, Any], earlier: Columns) -> Columns:
@@ -28,7 +26,7 @@ def copy_info(info: Mapping[str, Any], earlier: Columns) -> Columns:
         values = np.array(value)
         if not (isinstance(value, str) or (values.dtype.kind in "biuf" and values.ndim < 2 and values.size)):
             raise ValueError(f"info[{key!r}] must be a number, a vector or text, and is {value!r:.60}.")
-        if values.dtype.kind in "iu" and (abs(values.astype(float)) >= _LARGEST_EXACT).any():
+        if values.dtype.kind in "iu" and (abs(values.astype(float)) >= LARGEST_EXACT).any():
             raise ValueError(f"info[{key!r}] is a whole number that a float would round: give it as text.")
         first = earlier.get(name, values)
         if (first.shape, first.dtype.kind == "U") != (values.shape, values.dtype.kind == "U"):

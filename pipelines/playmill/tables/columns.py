@@ -45,6 +45,11 @@ def to_arrow(column: Array) -> pa.Array:
     return pa.FixedSizeListArray.from_arrays(pa.array(column.ravel()), column.shape[1])
 
 
+def with_nulls(column: Array) -> pa.Array:
+    """Converts a column to Arrow, with null in place of NaN, so that every reader of a table skips what is unknown."""
+    return pa.array(column, from_pandas=True)
+
+
 def to_numpy(column: pa.ChunkedArray) -> Array:
     whole = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
     if pa.types.is_fixed_size_list(whole.type):
