@@ -310,6 +310,10 @@ class _SampleMaker:
         if causes.any():
             stays = ~has_any(causes, *stretches.KINDS, REPEATS_BEFORE_CUTS, GAP)
             uncut_steps = total(pairs.observed[stays[pairs.observed]])
+
+        def terminates(some: Pairs) -> Array:
+            return total(some.acted[rows[TERMINATED][some.acted]] if TERMINATED in rows else firsts[:0]) > 0
+
         columns = {
             SOURCE: rows[SOURCE][firsts],
             EPISODE: rows[EPISODE][firsts],
@@ -318,8 +322,8 @@ class _SampleMaker:
             STEPS: steps,
             UNCUT_STEPS: uncut_steps,
             DROPPED: (steps if kept is pairs else total(pairs.observed)) - steps,
-            TERMINATED: total(kept.acted[rows[TERMINATED][kept.acted]] if TERMINATED in rows else firsts[:0]) > 0,
-            LOST_ENDING: total(lost_endings) > 0,
+            TERMINATED: terminates(kept),
+            LOST_ENDING: (total(lost_endings) > 0) & terminates(pairs),
         }
         if self._with_reward:
             returns = columns[RETURN] = total(kept.acted, REWARD).astype(np.float64)
