@@ -5,7 +5,7 @@ import numpy as np
 from playmill.config.clocks import read_lags
 from playmill.edits.file import read_edits
 from playmill.review.surprises import most_surprising
-from support.editing import part, play, rows_of
+from support.editing import labels_of, part, play, rows_of
 
 
 def test_many_cuts_are_made_together_or_not_at_all_and_each_is_found_by_a_new_store(project, review):
@@ -71,6 +71,25 @@ def test_labelling_rows_again_as_they_once_were_is_a_change_for_the_next_build(p
     answer = page.add("a.npz", "label", columns={"task": "one"})
     assert (answer["unbuilt"], [each["edit"]["columns"]["task"] for each in answer["edits"]]) == (1, ["two", "one"])
     assert page.ask("change", answer["undo"])["unbuilt"] == 0
+
+
+def test_a_label_that_does_not_fit_its_column_is_refused_and_the_next_build_succeeds(project, review):
+    arrays = play(0) | {"health": np.arange(60.0), "own_columns/player": np.array(["Zoë"] * 60)}
+    project.record_arrays("a.npz", **arrays)
+    (project.folder / "levels.csv").write_text("recording,level\na.npz,cellar\n")
+    (project.folder / "own.py").write_text("def doubled(batch):\n    return 2 * batch['obs']\n")
+    columns = {"health": "health", "level": "levels.csv", "left": "return_to_go", "doubled": "own.py:doubled"}
+    settings = {"columns": columns, "arrays.observations": ["observations"]}
+    page = review(**settings)
+    for name, value in {"health": "low", "player": 2, "level": True, "left": "much", "doubled": 1}.items():
+        assert name in page.add("a.npz", "label", columns={name: value})["error"]
+    project.build(**settings)
+    assert "doubled" in page.add("a.npz", "label", columns={"doubled": 1})["error"]
+    assert not (project.folder / "edits.toml").exists()
+
+    fitting = {"health": 2.5, "player": "2", "level": "roof", "left": True, "new": "anything"}
+    page.add("a.npz", "label", columns=fitting)
+    assert fitting.items() <= labels_of(project.build(**settings))[0].items()
 
 
 def test_a_gap_is_not_called_a_lost_picture_unless_its_recording_has_one(project, review):

@@ -43,7 +43,7 @@ def join_table(
         members, damage = table_of(file, Limits(limits))
         if damage:
             raise SettingsError(f"{file} has a last line that is cut short: mend it.")
-        members = {_spelt_as_a_key(name): each for name, each in members.items() if name not in _PANDAS_INDEX}
+        members = _named(members)
         keys = _keys_of(file, members)
         values = _values_of(file, members, definition.name)
         theirs, ours = zip(*(_as_numbers(file, members, key, merged, note) for key in keys), strict=True)
@@ -61,6 +61,17 @@ def join_table(
         f"{file.name}, joined by {listed(keys)}, has {definition.name} for {len(positions):,} of {len(rows):,} samples."
     )
     return positions, values[rows[positions]]
+
+
+def table_values(definition: Definition, limits: LimitSettings) -> Array:
+    """Returns the values in the definition's table, one for each of its rows, without joining them to any samples."""
+    file = Path(definition.reference)
+    return _values_of(file, _named(table_of(file, Limits(limits))[0]), definition.name)
+
+
+def _named(members: Members) -> Members:
+    """Spells a table's keys as the label tables do, and leaves out an index that pandas wrote."""
+    return {_spelt_as_a_key(name): each for name, each in members.items() if name not in _PANDAS_INDEX}
 
 
 def _spelt_as_a_key(name: str) -> str:

@@ -24,6 +24,7 @@ from playmill.model.errors import PlaymillError, SettingsError, sentence
 from playmill.model.records import Record
 from playmill.review.address import DEFAULT_PORT, path_prefix, url_of
 from playmill.review.hosting import hosting, listen
+from playmill.review.label_kinds import require_fitting_labels
 from playmill.review.overview import Overview
 from playmill.review.report import as_json, page
 from playmill.review.similar import Similar
@@ -190,6 +191,7 @@ def _change_edits(asked: _EditsRequest, overview: Overview) -> dict[str, Any] | 
         add=[with_anchor.get(each, each) for each in added],
         restore=[(position, parse(each)) for position, each in asked.restore],
     )
+    require_fitting_labels([*change.add, *(each for _, each in change.restore)], overview.snapshot)
     if not (undo := change_edits(change, overview.settings)):
         return None
     return {
