@@ -166,6 +166,28 @@ def test_more_like_this_leads_to_a_rare_moment_in_other_recordings_and_back(proj
         expect(page.locator(".position")).to_have_text("41 of 200 · row 40")
 
 
+def test_a_range_compares_the_rounded_number_that_the_list_shows(project, page):
+    project.record_arrays("a.npz", **play(0, (20,) * 5))
+    given = {"score": [-0.004, 0.296, 0.304, 0.306, None], "return": [1.0, 1.0, 2499.6, 2500.4, 2500.6]}
+
+    def with_given_numbers(route):
+        overview = route.fetch().json()
+        for number, episode in enumerate(overview["episodes"]):
+            episode |= {name: values[number] for name, values in given.items()}
+        route.fulfill(json=overview)
+
+    page.route("**/api/overview*", with_given_numbers)
+    with reviewing(project, free_port()) as url:
+        page.goto(url)
+        expect(cells(page, "score")).to_have_text(["0.00", "0.30", "0.30", "0.31", ""])
+        for least, most, shown in ("0", "0", ["0.00"]), ("0.3", "0.3", ["0.30", "0.30"]):
+            page.get_by_label("least score").fill(least)
+            page.get_by_label("most score").fill(most)
+            expect(cells(page, "score")).to_have_text(shown)
+        page.goto(f"{url}#episodes?least-return=2500&most-return=2500")
+        expect(cells(page, "return")).to_have_text(["2,500", "2,500"])
+
+
 def test_episodes_sort_by_the_versions_scores_and_a_slip_is_the_most_surprising_moment(project, page):
     for seed in range(9):
         random = np.random.default_rng(seed)

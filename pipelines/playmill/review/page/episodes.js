@@ -19,10 +19,15 @@ const CHOICES = {
   verdict: (episode) => [verdictOf(episode)],
   finding: (episode) => (kindsOf(episode).length ? ["some", ...kindsOf(episode)] : ["none"]),
 };
-const RANGES = { length: lengthOf, return: (episode) => episode.return ?? NaN, score: (episode) => episode.score ?? NaN };
+// A range compares the number that the list shows, so that "at most 0.30" keeps every episode listed as 0.30.
+const RANGES = {
+  length: lengthOf,
+  return: (episode) => (episode.return == null ? NaN : Number(short(episode.return).replaceAll(",", ""))),
+  score: (episode) => (episode.score == null ? NaN : Number(twoPlaces(episode.score))),
+};
 
 // An episode's score and action statistics: each one's key, name, meaning and spelling.
-const twoPlaces = (number) => (number == null ? "" : number.toFixed(2));
+const twoPlaces = (number) => (number == null ? "" : number.toFixed(2).replace("-0.00", "0.00"));
 const wholePercent = (share) => (share == null ? "" : `${Math.round(100 * share)}%`);
 const STATISTICS = [
   ["score", "Score", "How well the rest of the data predicts its actions: at most 1, and 0 by chance", twoPlaces],
