@@ -18,6 +18,14 @@ PUBLIC = {
         Augment.saturation
         Augment.shift
         Augment.swap
+        Build.as_json()
+        Build.dataset
+        Build.device
+        Build.dropped
+        Build.recordings
+        Build.samples
+        Build.warning_codes
+        Build.warnings
         Dataset.__getitem__(index)
         Dataset.__len__()
         Dataset.batches(size, *, seed=0, epoch=0, rank=0, world_size=1, start=0, balance=False, weights=None, \
@@ -73,6 +81,7 @@ flip_vertical=None)
         Recorder.close()
         Recorder.end_episode(final_observation=None, *, terminated=False)
         RecordingError < PlaymillError
+        build(captures=None, store=None, *, config=None, strict=False, progress=True, **settings)
         evaluate(predict, data, *, batch_size=64)
         mix(datasets)
         motion(a, b, /)
@@ -110,6 +119,7 @@ hide_map_prob=0, augment=None, buffer_mb=1024, consecutive=0)
     """,
 }
 FROM_A_FACTORY = {
+    "Build": lambda data: playmill.Build(data.path, "cpu", {}, [], {}, [], [], None),
     "Dataset": lambda data: data,
     "Evaluation": lambda data: playmill.evaluate(lambda batch: batch["label"], data),
     "Mix": lambda data: playmill.mix({"only": (data, 1)}),

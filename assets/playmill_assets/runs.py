@@ -4,9 +4,6 @@ If a run's process dies, Dagster shows the run as started for ever, and it block
 lock file for as long as it lives, and tags its runs with that file's name.
 """
 
-import _thread
-import os
-import signal
 import threading
 import time
 from collections.abc import Iterator
@@ -18,6 +15,7 @@ from pathlib import Path
 import dagster as dg
 from sqlalchemy.exc import DBAPIError
 
+from playmill.runtime.interrupt import interrupt_main_thread
 from playmill.storage import locks
 from playmill_assets.graph import ASSETS, DAY_TAG
 from playmill_assets.internals import fail_run, folder_of, tag_run
@@ -108,7 +106,7 @@ def stopping_when_terminated(instance: dg.DagsterInstance, run_id: str) -> Itera
             with suppress(DBAPIError):  # A busy history is asked again.
                 run = instance.get_run_by_id(run_id)
                 if run and run.status in (dg.DagsterRunStatus.CANCELING, _CANCELED):
-                    _interrupt()
+                    interrupt_main_thread()
                     return
 
     watcher = threading.Thread(target=watch, daemon=True)
@@ -118,13 +116,6 @@ def stopping_when_terminated(instance: dg.DagsterInstance, run_id: str) -> Itera
     finally:
         ended.set()
         watcher.join()
-
-
-def _interrupt() -> None:
-    if os.name == "nt":  # There, `os.kill` would end the process at once.
-        _thread.interrupt_main()
-    else:  # A real signal also wakes a main thread that is waiting for a lock.
-        os.kill(os.getpid(), signal.SIGINT)
 
 
 def _lock_folder(instance: dg.DagsterInstance) -> Path:

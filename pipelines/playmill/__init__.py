@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING
 from playmill.model.errors import PlaymillError, RecordingError
 
 if TYPE_CHECKING:
+    from playmill.building.build import build
+    from playmill.building.result import Build
     from playmill.formats.plugin import Format
     from playmill.loading.augment import Augment
     from playmill.loading.dataset import Dataset, open_dataset
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Augment",
+    "Build",
     "Dataset",
     "Evaluation",
     "Format",
@@ -29,6 +32,7 @@ __all__ = [
     "Preprocessor",
     "Recorder",
     "RecordingError",
+    "build",
     "evaluate",
     "mix",
     "motion",
@@ -38,12 +42,14 @@ __all__ = [
 # Imported on first use, so that `playmill --help` and the kernels' tests need none of the dependencies.
 _HOMES = {
     "Augment": "loading.augment",
+    "Build": "building.result",
     "Dataset": "loading.dataset",
     "Evaluation": "loading.evaluation",
     "Format": "formats.plugin",
     "Mix": "loading.mixing.mix",
     "Preprocessor": "loading.preprocessor",
     "Recorder": "recording.recorder",
+    "build": "building.build",
     "evaluate": "loading.evaluation",
     "mix": "loading.mixing.mix",
     "motion": "sessions.motion",
