@@ -97,3 +97,14 @@ def test_a_cut_copy_is_whole_though_all_that_it_kept_before_the_cut_is_a_still_s
     signed = Signatures.of(PICTURES, [original, np.delete(original, range(30, 70), axis=0)], [0, 0])
     ((_, _, found),) = overlaps(signed, signed, np.less)
     assert (found.is_copy, found.is_whole[1], found.pieces.tolist()) == (True, True, [[70, 120, 30, 80]])
+
+
+@pytest.mark.parametrize("steps_for_fewest_bits", [1, 1 << 21])
+def test_noisy_copies_at_half_the_rate_are_found_with_the_keys_of_a_large_dataset(monkeypatch, steps_for_fewest_bits):
+    monkeypatch.setattr("playmill.steps.near_keys._STEPS_FOR_FEWEST_BITS", steps_for_fewest_bits)
+    rng = np.random.default_rng(0)
+    originals = 15 * np.sin(rng.normal(0, 0.2, (8, 200, PICTURES.width)).cumsum(axis=1))
+    copies = originals[:, ::2] + rng.normal(0, 0.2, (8, 100, PICTURES.width)) + 2
+    signed = Signatures.of(PICTURES, [each.astype(np.float16) for each in (*originals, *copies)], [0] * 16)
+    found = {(one, other) for one, other, overlap in overlaps(signed, signed, np.less) if overlap.is_copy}
+    assert found == {(number, number + 8) for number in range(8)}

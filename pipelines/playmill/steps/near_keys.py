@@ -18,16 +18,19 @@ from playmill.tables.hashing import scramble
 
 _PICTURE_CELLS = (8.0, 0.125)  # The fine one is for games whose runs all look alike.
 _STATE_CELL_IN_SLACKS = 8
-_MOTION_BITS = 24
+_FEWEST_MOTION_BITS, _MOST_MOTION_BITS = 24, 32
+_STEPS_FOR_FEWEST_BITS = 1 << 21
 _PROBE_SPAN = 6
 _SPANS = (2, 3, 4, 5, 6, 7, 9, 10, 12, 18)  # What six steps become at other rates.
 _LEAST_MOTION = 0.4
 _ACTION_ROWS = np.arange(0, 32, 2)
 _FARTHEST_PICTURES = 12.0
+_CLOSE_SHARE = 0.7  # Of the farthest. Keys that are equal by chance lie near that limit, and those of a copy do not.
 _PROBES, _ROWS_A_FURTHER_PROBE = 64, 8
 _MOST_OCCURRENCES = 24
 _FEWEST_ANCHORS = 3
 _MOST_PARTNERS = 6
+_CACHED_ROWS = 1 << 14
 _NO_KEY = np.uint64(0)
 
 _KeysAt = Callable[[Signatures, Array], Array]
@@ -51,7 +54,7 @@ def candidates(
     `may_pair` is given numbers of episodes in the two, and says which of those pairs to consider. Only some steps of
     `known`, its *probes*, are looked up, and each in a bounded number of places. So the work is linear.
     """
-    probes, found = _probes(known), [np.zeros((3, 0), np.int64)]
+    probes, found = _probes(known), [np.zeros((4, 0), np.int64)]
     for probe_keys, lookups in _keys_to_compare(known, new):
         wanted = _keys(probe_keys, known, probes, threads)
         order = np.argsort(wanted)  # Looking keys up in order is several times quicker.
@@ -61,18 +64,19 @@ def candidates(
         for keys_at in lookups:
             index = StepIndex(_keys(keys_at, new, np.arange(len(new.rows)), threads), new.starts, threads)
             found += _anchors(known, new, index, probes[order], wanted[order], may_pair)
-    here, there, counts = np.concatenate(found, axis=1)
+    here, there, counts, is_close = np.concatenate(found, axis=1)
     episodes, others = _episode_at(known, here), _episode_at(new, there)
     order = np.lexsort((-there, here, others, episodes))
-    here, there, counts, episodes, others = (each[order] for each in (here, there, counts, episodes, others))
+    here, there, episodes, others = (each[order] for each in (here, there, episodes, others))
 
     firsts = np.flatnonzero(np.diff(episodes * len(new) + others, prepend=-1))
     is_another_probe = np.diff(here, prepend=-1) != 0
     is_another_probe[firsts] = True
     if not len(firsts):
         return
-    enough = np.flatnonzero(np.add.reduceat(is_another_probe, firsts, dtype=np.int64) >= _FEWEST_ANCHORS)
-    votes = np.add.reduceat(1 / counts, firsts)[enough]
+    has_enough = np.add.reduceat(is_another_probe, firsts, dtype=np.int64) >= _FEWEST_ANCHORS
+    enough = np.flatnonzero(has_enough & (np.add.reduceat(is_close[order], firsts) > 0))
+    votes = np.add.reduceat(1 / counts[order], firsts)[enough]
     is_chosen = _is_among_best(episodes[firsts[enough]], votes) | _is_among_best(others[firsts[enough]], votes)
     stops = np.append(firsts[1:], len(here))
     for start, stop in zip(firsts[enough[is_chosen]].tolist(), stops[enough[is_chosen]].tolist(), strict=True):
@@ -93,7 +97,10 @@ def _keys_to_compare(known: Signatures, new: Signatures) -> Iterator[tuple[_Keys
     if known.kind == PICTURES:
         cells = list(_PICTURE_CELLS)
         yield _action_keys, [_action_keys]
-        yield partial(_motion_keys, span=_PROBE_SPAN), [partial(_motion_keys, span=span) for span in _SPANS]
+        # A further bit for each doubling of the steps keeps the chance hits for each probe from growing with them.
+        bits = min(_FEWEST_MOTION_BITS + (len(new.rows) // _STEPS_FOR_FEWEST_BITS).bit_length(), _MOST_MOTION_BITS)
+        motion_keys = partial(_motion_keys, bits=bits)
+        yield partial(motion_keys, span=_PROBE_SPAN), [partial(motion_keys, span=span) for span in _SPANS]
     else:
         cells = (_STATE_CELL_IN_SLACKS * np.unique(np.append(known.slack, new.slack))).tolist()
     for cell in cells:
@@ -105,14 +112,14 @@ def _place_keys(signatures: Signatures, at: Array, cell: float) -> Array:
     return cell_keys(signatures.seen_at(at), cell)
 
 
-def _motion_keys(signatures: Signatures, at: Array, span: int) -> Array:
+def _motion_keys(signatures: Signatures, at: Array, span: int, bits: int) -> Array:
     """Returns keys for the direction in which the picture moves over the next `span` steps, and for how far.
 
     A codec's tint or a blurred background cancels out in these, which matters where only a few sprites move.
     """
     moves = signatures.seen_at(at + span) - signatures.seen_at(at)
-    signs = np.zeros((len(at), 32), bool)
-    np.greater(moves @ mixture(moves.shape[1], _MOTION_BITS), 0, out=signs[:, :_MOTION_BITS])
+    signs = np.zeros((len(at), _MOST_MOTION_BITS), bool)
+    np.greater(moves @ mixture(moves.shape[1], bits), 0, out=signs[:, :bits])
     squares = np.einsum("ij,ij->i", moves, moves) / moves.shape[1]
     sizes = (np.frexp(squares)[1] >> 1).astype(np.uint64) << np.uint64(32)
     return np.where(squares < _LEAST_MOTION**2, _NO_KEY, scramble(sizes | np.packbits(signs).view(np.uint32)))
@@ -126,7 +133,7 @@ def _action_keys(signatures: Signatures, at: Array) -> Array:
 
 
 def _keys(keys_at: _KeysAt, signatures: Signatures, at: Array, threads: int) -> Array:
-    blocks = map_blocks(lambda piece: keys_at(signatures, at[piece]), pieces(len(at)), len(at), threads)
+    blocks = map_blocks(lambda piece: keys_at(signatures, at[piece]), pieces(len(at), _CACHED_ROWS), len(at), threads)
     return np.concatenate([np.zeros(0, np.uint64), *blocks])
 
 
@@ -151,7 +158,10 @@ def _anchors(
     wanted: Array,
     may_pair: Callable[[Array, Array], Array],
 ) -> Iterator[Array]:
-    """Yields tables of the hits of rare keys, as three rows: the probe, the place in `new`, and the key's count."""
+    """Yields tables of the hits of rare keys, in four rows.
+
+    The rows have the probe, the place in `new`, the key's count, and whether the two steps look much alike.
+    """
     hits = index.locate(wanted)
     rare = np.flatnonzero((hits.counts > 0) & (hits.counts <= _MOST_OCCURRENCES))
     for start, stop in pairwise([*range(0, len(rare), 1 << 14), len(rare)]):
@@ -163,7 +173,8 @@ def _anchors(
         farthest = (
             _FARTHEST_PICTURES if known.kind == PICTURES else np.maximum(known.slack[episodes], new.slack[others])
         )
-        yield np.stack([probes[which], places, hits.counts[which]])[:, (gaps * gaps).mean(axis=1) <= farthest**2]
+        shares = np.sqrt(np.einsum("ij,ij->i", gaps, gaps) / gaps.shape[1]) / farthest
+        yield np.stack([probes[which], places, hits.counts[which], shares <= _CLOSE_SHARE])[:, shares <= 1]
 
 
 def _episode_at(signatures: Signatures, rows: Array) -> Array:
