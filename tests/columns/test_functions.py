@@ -172,6 +172,36 @@ def test_a_helper_in_the_functions_package_counts_as_its_code(project):
     assert code_hash("f", f"{package}/main.py:f") != before
 
 
+def test_new_weights_run_the_function_again(project):
+    record(project, "a.npz", 100)
+    code = (
+        'import pathlib, numpy\nk = numpy.load(pathlib.Path(__file__).parent / "k.npy")\nf = lambda b: k * b["index"]'
+    )
+    write_functions(project, code)
+    for factor in (2, 3):
+        np.save(project.folder / "k.npy", factor)
+        labels = labels_of(project.build(columns={"f": "own.py:f"}, **ALL_IN_TRAIN))
+        assert list(labels["f"]) == list(factor * labels["index"])
+
+
+@pytest.mark.parametrize(
+    ("code", "file", "counts"),
+    [
+        ('load("models/best.pt")', "models/best.pt", True),
+        ('load(Path("models") / "names.json")', "models/names.json", True),
+        ('from_pretrained("./models")', "models/model.safetensors", True),
+        ('from_pretrained("./models")', "models/recording.npz", False),
+        ('open("models/log.txt", "a")', "models/log.txt", False),
+    ],
+)
+def test_weights_and_data_that_a_function_names_count_as_its_code(project, code, file, counts):
+    (project.folder / "models").mkdir()
+    (project.folder / "own.py").write_text(f"def f(b): '{'long ' * 2000}'; return {code}")
+    before = code_hash("f", f"{project.folder}/own.py:f")
+    (project.folder / file).write_text("new")
+    assert (code_hash("f", f"{project.folder}/own.py:f") != before) == counts
+
+
 def test_diff_shows_a_new_column_and_an_edited_function(project, cli):
     record(project, "a.npz", 100)
     first = project.build(**VECTOR)

@@ -1,7 +1,9 @@
 """Turns the `columns.*` settings into definitions, each with a hash that changes whenever its values may."""
 
 import ast
-from collections.abc import Iterator
+import os
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Literal
 
@@ -18,6 +20,8 @@ RETURN_TO_GO = "return_to_go"
 Kind = Literal["function", "table", "built-in", "recorded", "none"]
 """Where a column comes from. An empty setting gives "none", which leaves out that key of a recorder's `info`."""
 _LOOKUPS_BY_TEXT = {"globals", "vars", "locals", "eval", "exec", "__name__"}
+_WEIGHTS = {".bin", ".ckpt", ".gguf", ".h5", ".joblib", ".keras", ".onnx", ".pkl", ".pt", ".pth", ".safetensors"}
+_DATA = _WEIGHTS | {".csv", ".json", ".npy", ".npz", ".parquet", ".yaml", ".yml"}
 _Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 
 
@@ -56,20 +60,42 @@ def _define(name: str, reference: str) -> Definition:
 
 
 def code_hash(name: str, reference: str) -> str:
-    """Returns a hash of a function's file, and of the files beside it that it imports.
+    """Returns a hash of a function's file, the files beside it that it imports, and the weights or data that they name.
 
     Comments do not count, and nor do the file's other functions unless this one can reach them. So editing a cheap
     column does not run an expensive one again.
     """
     file, function = source_file(reference, f"columns.{name}"), reference.rpartition(":")[2]
     kept = _without_unused(_parse(file), function)
-    helpers: dict[Path, str] = {}
+    helpers: dict[Path, ast.Module] = {}
     waiting = list(_imported_files(kept, file.parent))
     while waiting:
         if (helper := waiting.pop()) not in helpers:
-            helpers[helper] = ast.unparse(module := _parse(helper))
-            waiting += _imported_files(module, file.parent)
-    return content_name(function, ast.unparse(kept), sorted(helpers.values()))
+            helpers[helper] = _parse(helper)
+            waiting += _imported_files(helpers[helper], file.parent)
+    data = sorted(_named_data([kept, *helpers.values()], file.parent))
+    data_hashes = (_hash_as_of(each, each.stat().st_ctime_ns, each.stat().st_mtime_ns) for each in data)
+    return content_name(function, ast.unparse(kept), sorted(map(ast.unparse, helpers.values())), *data_hashes)
+
+
+def _named_data(modules: Sequence[ast.Module], folder: Path) -> set[Path]:
+    """Returns the files of weights or data that the modules' strings name, and the weights in the folders they name.
+
+    A path counts from `folder`, or from a folder that another string names, as in `Path("models") / "best.pt"`.
+    """
+    constants = (each.value for module in modules for each in ast.walk(module) if isinstance(each, ast.Constant))
+    texts = {os.path.expanduser(each) for each in constants if isinstance(each, str) and each.strip("./\\")}  # noqa: PTH111
+    # Unlike Path's methods, these functions accept a string that is too long to be a path.
+    folders = [folder / each for each in texts if os.path.isdir(folder / each)]  # noqa: PTH112
+    named = {place / each for place in (folder, *folders) for each in texts if Path(each).suffix.lower() in _DATA}
+    inside = {each for place in folders for each in place.glob("*") if each.suffix.lower() in _WEIGHTS}
+    return set(filter(os.path.isfile, named | inside))
+
+
+@lru_cache(64)
+def _hash_as_of(file: Path, *times: int) -> str:
+    """Hashes a file once for each set of its `times`, since weights may take gigabytes."""
+    return file_hash(file)
 
 
 def _parse(file: Path) -> ast.Module:
