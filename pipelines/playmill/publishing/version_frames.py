@@ -24,7 +24,7 @@ from playmill.publishing.shards import ShardSet
 from playmill.runtime.progress import Advance, Progress
 from playmill.runtime.threads import run_tasks
 from playmill.sessions.frame_files import SessionFile, damaged_session, frame_files, require_first_of
-from playmill.sessions.session import Session, read_frame_hashes, read_rows, require_session
+from playmill.sessions.session import Session, read_frame_hashes, read_rows
 from playmill.storage.files import link_or_copy
 from playmill.storage.forms import forms_for
 from playmill.tables.columns import Array, mask_at
@@ -128,8 +128,8 @@ def _originals(plan: Plan, scratch: Path) -> list[_Original]:
         path = scratch / (form := forms_of(image)[0]).file_name(image.name)
         return SessionFile(form, str(path), write_black(image, form, path))
 
-    for source, number in zip(summary.sources, plan.merged.sources[SESSION_ID].tolist(), strict=True):
-        session = require_session(plan.store, source.session).joined_to(summary.sample_schema)
+    numbers = plan.merged.sources[SESSION_ID].tolist()
+    for source, session, number in zip(summary.sources, plan.sessions, numbers, strict=True):
         folder = f"{plan.store.sessions}/{source.session}"
         for image in summary.sample_schema.images:
             # A file is named after the session's own image, by which conversions and repairs look for it.
