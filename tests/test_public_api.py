@@ -34,9 +34,11 @@ hide_map_prob=0, augment=None, device='cpu', workers=None, buffer_mb=1024, conse
         Dataset.branch_sizes
         Dataset.class_names
         Dataset.controls
+        Dataset.episode(episode_id)
         Dataset.episodes
         Dataset.labels
         Dataset.path
+        Dataset.show(index=0)
         Dataset.similar(sample_id, count=20, by=None)
         Dataset.split
         Dataset.subset(mask)

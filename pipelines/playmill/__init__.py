@@ -59,8 +59,18 @@ _HOMES = {
 
 def __getattr__(name: str) -> object:
     if name not in _HOMES:
-        raise AttributeError(f"module 'playmill' has no attribute {name!r}")
+        raise AttributeError(f"module 'playmill' has no attribute {name!r}.{_advice(name)}")
     return getattr(import_module(f"playmill.{_HOMES[name]}"), name)
+
+
+def _advice(name: str) -> str:
+    if name in ("gymnasium", "tedd", "torch"):
+        return f" Import it first: import playmill.{name}"
+    if name.startswith(("load", "open", "read")):
+        return " To read a dataset, call playmill.open_dataset."
+    if name in ("init", "run"):
+        return " To build a dataset, call playmill.build."
+    return "" if name.startswith("_") else f" It has {', '.join(__all__)}."
 
 
 def __dir__() -> list[str]:

@@ -24,9 +24,18 @@ class RecordEpisodes(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArg
     """A Gymnasium wrapper that records each episode's observations, actions and rewards as a file under `captures`.
 
     Args:
-        task: By default, the environment's id.
-        action_names: By default, the environment's `get_action_meanings()`.
+        env: The environment to record.
+        captures: The folder of recordings.
+        task: What the player is trying to do. By default, the environment's id.
+        action_names: A name for each class or control. By default, the environment's `get_action_meanings()`.
         fps: Steps in a second of the game's time. By default the game's own clock or step length gives the times.
+
+    Example:
+        ```python
+        with RecordEpisodes(gymnasium.make("CartPole-v1"), "captures") as env:
+            env.reset()
+            env.step(env.action_space.sample())
+        ```
     """
 
     def __init__(

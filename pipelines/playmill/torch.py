@@ -17,7 +17,7 @@ from torch.utils.data._utils.collate import default_collate_fn_map  # `default_c
 
 from playmill.loading.augment import Augment
 from playmill.loading.dataset import USUAL_BUFFER_MB, Dataset, require_options, require_rank
-from playmill.loading.mixing.mix import Mix
+from playmill.loading.mixing.mix import Mix, require_data
 
 __all__ = ["IterableDataset", "MapDataset"]
 
@@ -54,12 +54,28 @@ def _as_a_sample(sample: Tensors) -> Tensors:
 
 
 class MapDataset(torch_data.Dataset[Tensors]):
-    """Wraps a playmill `Dataset` as a map-style PyTorch dataset, whose samples are dicts of tensors."""
+    """Wraps a playmill `Dataset` as a map-style PyTorch dataset, whose samples are dicts of tensors.
+
+    It has no epochs, and so no augmentation. With video storage a random sample costs a whole clip, so
+    `IterableDataset` is far quicker there.
+
+    Args:
+        data: A dataset from `open_dataset`.
+
+    Example:
+        ```python
+        loader = DataLoader(MapDataset(playmill.open_dataset("store")), batch_size=64, shuffle=True)
+        ```
+    """
 
     def __init__(self, data: Dataset) -> None:
         if isinstance(data, Mix):
             raise TypeError("A mix draws by weights, and has no sample i: wrap it in IterableDataset.")
+        require_data("MapDataset", data)
         self._data = data
+
+    def __repr__(self) -> str:
+        return f"MapDataset({self._data!r})"
 
     def __len__(self) -> int:
         return len(self._data)
@@ -72,12 +88,25 @@ class MapDataset(torch_data.Dataset[Tensors]):
 
 
 class IterableDataset(torch_data.IterableDataset[Tensors]):
-    """Wraps a `Dataset` or a `Mix` as a shuffled, iterable PyTorch dataset. Their `batches` explains the arguments.
+    """Wraps a `Dataset` or a `Mix` as a shuffled, iterable PyTorch dataset.
 
-    Each pass (one loop over it) is the next epoch, until `set_epoch` is called.
-    With `batch_size` it yields whole batches, for `DataLoader(..., batch_size=None)`. Without, it yields samples.
-    Batches keep their order with any number of workers. The order of single samples depends on that number.
-    `rank` and `world_size` default to those of `torch.distributed` when a pass begins.
+    Each loop over it is the next epoch, until `set_epoch` is called. Batches keep their order with any number of
+    workers. The order of single samples depends on that number. `Dataset.batches` explains the arguments that are not
+    listed here.
+
+    Args:
+        data: A dataset from `open_dataset`, or a mix.
+        batch_size: With it, the dataset yields whole batches, for `DataLoader(..., batch_size=None)`. Without it, the
+            dataset yields single samples.
+        rank: Which process this is. Default: the rank in `torch.distributed` when a loop begins.
+        world_size: How many processes share an epoch. Default: as `torch.distributed` says then.
+
+    Example:
+        ```python
+        dataset = IterableDataset(playmill.open_dataset("store"), batch_size=64)
+        for batch in DataLoader(dataset, batch_size=None):
+            frames = batch["frames"].float()
+        ```
     """
 
     def __init__(
@@ -95,6 +124,7 @@ class IterableDataset(torch_data.IterableDataset[Tensors]):
         buffer_mb: float = USUAL_BUFFER_MB,
         consecutive: int = 0,
     ) -> None:
+        require_data("IterableDataset", data)
         self._data, self._batch_size, self._rank, self._world_size = data, batch_size, rank, world_size
         size = _SAMPLES_READ_TOGETHER if batch_size is None else batch_size
         require_options(size, balance, weights, hide_map_prob, buffer_mb, consecutive)
@@ -111,10 +141,20 @@ class IterableDataset(torch_data.IterableDataset[Tensors]):
         )
         self._passes = _Passes()
 
+    def __repr__(self) -> str:
+        return f"IterableDataset({self._data!r}, batch_size={self._batch_size})"
+
     def set_epoch(self, epoch: int, *, start: int = 0) -> None:
         """Makes every later loop over the dataset give this epoch's order, until the next call.
 
-        `start` counts the samples that all the ranks together have already had in this epoch.
+        Args:
+            epoch: The epoch's number.
+            start: How many samples all the ranks together have already had in this epoch.
+
+        Example:
+            ```python
+            dataset.set_epoch(checkpoint["epoch"], start=checkpoint["samples"])
+            ```
         """
         self._passes.set_epoch(epoch, start)
 

@@ -33,6 +33,7 @@ from playmill.model.schema import Stream
 from playmill.recipes.resolve import arithmetic, stored_frames
 from playmill.storage.forms import as_stored
 from playmill.tables.columns import Array, Columns
+from playmill.versions.checksums import checked_path
 from playmill.versions.manifest import Manifest, read_manifest
 from playmill.versions.masks import masked_pixels
 
@@ -84,7 +85,7 @@ class SplitEpisodes:
         }
         wanted = [name for name in (TERMINATED, TRUNCATED, REWARD, TIME) if name in held]
         self.columns |= read_table(version, stored.labels, wanted)
-        self.columns |= read_table_columns(version, stored, manifest.columns)
+        self.columns |= read_table_columns([checked_path(version, stored.labels)], stored.samples, manifest.columns)
         tasks = described[TASK] if TASK in held else pa.chunked_array([pa.repeat("", self.samples)])
         encoded = tasks.dictionary_encode().combine_chunks()
         self.tasks: list[str] = encoded.dictionary.to_pylist()

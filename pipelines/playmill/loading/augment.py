@@ -1,7 +1,7 @@
 """Draws seeded shifts, colour changes and mirroring for images, and changes a mirrored sample's targets to match."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from itertools import chain
 from numbers import Integral, Real
 
@@ -28,9 +28,9 @@ Places = Mapping[str, Mapping[str, int]]
 """Maps each kind of name that can be swapped, such as classes or images, to the position of each name."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Augment:
-    """Says how `batches` should vary the images of a raw, compact or video version, as in `Augment(shift=4, flip=0.5)`.
+    """Says how `batches` should vary the images of a raw, compact or video version.
 
     All frames of a sample change alike, by a draw from the seed, the epoch and the sample's id.
 
@@ -40,12 +40,18 @@ class Augment:
     Args:
         shift: Moves the image by up to this many output pixels along each axis, with the edge repeated.
         brightness: Colours are multiplied by a random factor that is within this much of 1.
-        contrast: The same, for each colour's distance from mid-grey.
-        saturation: The same, for each colour's distance from its pixel's luma.
+        contrast: Each colour's distance from mid-grey is multiplied by such a factor.
+        saturation: Each colour's distance from its pixel's luma is multiplied by such a factor.
         flip: The chance of a mirror image, from left to right.
         negate: The continuous or binned controls whose sign a mirror changes, in their own units.
         swap: Pairs of classes, controls or images that a mirror exchanges, or of a branch's choices, as in
             `("turn=1", "turn=2")`. `negate` and `swap` add to the rules that the recordings' format has built in.
+
+    Example:
+        ```python
+        augment = playmill.Augment(shift=4, brightness=0.2, flip=0.5, negate=["mouse_dx"], swap=[("a", "d")])
+        batches = data.batches(64, epoch=0, augment=augment)
+        ```
     """
 
     shift: int = 0
@@ -71,6 +77,10 @@ class Augment:
             raise ValueError(f'swap takes a list of pairs, as in [("left", "right")], not {self.swap!r}.')
         if (self.negate or self.swap) and not self.flip:
             raise ValueError("negate and swap say what a mirror changes, so they need flip, such as flip=0.5.")
+
+    def __repr__(self) -> str:
+        given = (each.name for each in fields(self) if getattr(self, each.name) != each.default)
+        return f"Augment({', '.join(f'{name}={getattr(self, name)!r}' for name in given)})"
 
 
 def require_augmentable(augment: Augment, manifest: Manifest, images: Mapping[str, Transform]) -> None:

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import numpy as np
 
@@ -44,6 +44,14 @@ class Batches(Iterator[Batch]):
     def share(self, reader: int, readers: int) -> "Batches":
         """Returns a new iterator over every `readers`-th batch from the batch `reader` on, for one PyTorch worker."""
         return Batches(self._starts[reader::readers], self._make, self._workers, self._jobs_ahead)
+
+    def __repr__(self) -> str:
+        return f"<playmill batches: {self._given:,} of {len(self):,} read>"
+
+    if not TYPE_CHECKING:  # A type checker then still reports that batches cannot be indexed.
+
+        def __getitem__(self, _: object) -> NoReturn:
+            raise TypeError("batches(size) gives an iterator. Loop over it, or take one batch with next(batches).")
 
     def __len__(self) -> int:
         return len(self._starts)

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from playmill.loading.dataset import Dataset
 from playmill.model.names import EPISODE, EPISODE_ID, RECORDING, TASK
 from playmill.tables.columns import Array
-from playmill.versions.checksums import checked_path
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -21,9 +21,11 @@ Scores = Mapping[str, tuple[Array, Array]]
 def by_episode_and_task(data: Dataset, scores: Scores) -> tuple["pd.DataFrame", "pd.DataFrame"]:
     """Returns a table of the mean scores of each episode, and one of each task. A mean of no steps is NaN."""
     # Not `data.labels`, which would also load any columns of vectors.
-    with pq.ParquetFile(checked_path(data.path, data._manifest.splits[data.split].labels)) as file:
-        keys = [name for name in (RECORDING, EPISODE, EPISODE_ID) if name in file.schema_arrow.names]
-        labels: pd.DataFrame = file.read([*keys, *{TASK} & {*file.schema_arrow.names}]).to_pandas()
+    files = data._reader.label_files()
+    held = pq.read_schema(files[0]).names
+    keys = [name for name in (RECORDING, EPISODE, EPISODE_ID) if name in held]
+    tables = [pq.ParquetFile(file).read([*keys, *{TASK} & {*held}]) for file in files]
+    labels: pd.DataFrame = pa.concat_tables(tables).to_pandas()
     if TASK not in labels:  # A version of format 1.
         labels[TASK] = ""
     own = data._in_split(np.arange(len(data)))

@@ -8,14 +8,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from playmill.loading.arguments import require_whole
 from playmill.loading.batches import Batch
 from playmill.loading.breakdown import by_episode_and_task
 from playmill.loading.dataset import Dataset
 from playmill.loading.mixing.layout import DATASET
-from playmill.loading.mixing.mix import Mix
+from playmill.loading.mixing.mix import Mix, require_data
 from playmill.loading.order import epoch_key
 from playmill.loading.preprocessor import as_array
+from playmill.model.errors import counted, listed
 from playmill.model.names import ACTION, BRANCHES, LABEL, RECORDED_ACTION, SAMPLE_ID
+from playmill.model.summary import Summary
 from playmill.recipes.actions import unscaled
 from playmill.recipes.bins import unbinned
 from playmill.tables.columns import Array, mask_at
@@ -74,9 +77,18 @@ class _OnFirstUse:
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Evaluation:
-    """What `evaluate` returns. A score that does not apply is None."""
+    """The scores that `evaluate` returns. A score that does not apply is None.
+
+    Example:
+        ```python
+        result = playmill.evaluate(predict, playmill.open_dataset("store", "dev"))
+        print(result.accuracy, result.copycat)
+        worst_episodes = result.by_episode.nsmallest(5, "accuracy")
+        ```
+    """
 
     samples: int
+    """How many samples were scored."""
     accuracy: float | None = None
     """The share of right answers. Where there are several branches, all of a step's have to be right."""
     commonest_share: float | None = None
@@ -86,7 +98,9 @@ class Evaluation:
     recall: dict[str, float] | None = None
     """The share of each class's steps that were predicted right, by name, for the classes that the data has."""
     mse: float | None = None
+    """The mean squared error of `action`, in the controls' own units."""
     copycat_mse: float | None = None
+    """The same error of a baseline that repeats the previous step's true action."""
     controls: dict[str, dict[str, float | None]] | None = None
     """Each control's scores by its name, beside those of the baseline that repeats the previous action.
 
@@ -101,25 +115,72 @@ class Evaluation:
     by_episode: "pd.DataFrame"
     """A row for each episode, with its `samples`, and any `accuracy`, `copycat`, `mse` and `copycat_mse`."""
     by_task: "pd.DataFrame"
-    """The same for each task."""
+    """A table like `by_episode`, with a row for each task."""
     by_dataset: "dict[str, Evaluation] | None" = None
     """The evaluation of each dataset of a mix, by name, in that dataset's own classes and controls."""
 
     def __repr__(self) -> str:
-        tables = ("confusion", "by_episode", "by_task", "by_dataset")
-        scores = (f"{name}={value!r}" for name, value in vars(self).items() if name not in tables)
-        return f"Evaluation({', '.join(scores)})"
+        return self._summary().as_text()
+
+    def _repr_html_(self) -> str:
+        return self._summary().as_html()
+
+    def _summary(self) -> Summary:
+        own = vars(self)
+        rows = [(name, text) for name in ("accuracy", "mse") if (text := _beside_baselines(own, name))]
+        if self.recall:
+            rows.append(("recall", listed(f"{name} {share:.0%}" for name, share in self.recall.items())))
+        for control, scores in (self.controls or {}).items():
+            texts = [f"{name} {text}" for name in ("accuracy", "mae") if (text := _beside_baselines(scores, name))]
+            rows.append((control, "; ".join(texts)))
+        for dataset, result in (self.by_dataset or {}).items():
+            texts = [
+                f"{name} {text}" for name in ("accuracy", "mse") if (text := _beside_baselines(vars(result), name))
+            ]
+            rows.append((dataset, "; ".join(texts)))
+        return Summary(f"Evaluation of {counted(self.samples, 'sample')}", rows)
+
+
+def _beside_baselines(scores: Mapping[str, Any], name: str) -> str:
+    """Returns a score with those of its baselines in brackets, or an empty string if it does not apply."""
+    if scores.get(name) is None:
+        return ""
+    style = ".1%" if name == "accuracy" else ".4g"
+    keys = (
+        {"copycat": "copycat", "commonest": "commonest_share"} if name == "accuracy" else {"copycat": f"copycat_{name}"}
+    )
+    baselines = [f"{word} {scores[key]:{style}}" for word, key in keys.items() if scores.get(key) is not None]
+    return f"{scores[name]:{style}}" + f" ({', '.join(baselines)})" * bool(baselines)
 
 
 def evaluate(predict: Predict, data: Dataset | Mix, *, batch_size: int = 64) -> Evaluation:
     """Runs `predict` over all of `data`, and returns its accuracy or error beside those of simple baselines.
 
-    `predict` takes a batch from `data.batches`, and returns its guess at the target, shaped and scaled as in the batch.
-    For a label it may return a row of scores. Where a dataset has several kinds of target, it returns a dict of any
-    of "label", "action" and "branches". Padded steps are left out, and errors are in the controls' own units.
+    Padded steps are left out, and errors are in the controls' own units. Every sample of a mix is scored once, and
+    its scores are the mean of its datasets' by their shares.
 
-    Every sample of a mix is scored once, and its scores are the mean of its datasets' by their shares.
+    Args:
+        predict: A function that takes a batch from `data.batches`, and returns its guess at the target, shaped and
+            scaled as in the batch. For a label it may return a row of scores. Where a dataset has several kinds of
+            target, it returns a dict of any of "label", "action" and "branches". It may return NumPy arrays or tensors.
+        data: The dataset to score on, usually the dev split, or a mix.
+        batch_size: The samples in each batch that `predict` gets.
+
+    Example:
+        ```python
+        dev = playmill.open_dataset("store", "dev")
+        print(playmill.evaluate(lambda batch: model(torch.from_numpy(batch["frames"]).float()), dev))
+        ```
     """
+    if isinstance(predict, Dataset | Mix):
+        raise TypeError("evaluate takes the function first and the dataset second: evaluate(predict, data).")
+    if not callable(predict):
+        raise TypeError(
+            f'predict must be a function of a batch, such as lambda batch: model(batch["frames"]), not a '
+            f"{type(predict).__name__}."
+        )
+    require_data("evaluate", data)
+    require_whole(batch_size=batch_size)
     if isinstance(data, Mix):
         return _of_mix(predict, data, batch_size)
     guesses: dict[str, list[Array]] = {}
@@ -196,14 +257,14 @@ def _errors_of_bins(data: Dataset, positions: Array, choices: Array) -> dict[str
     manifest = data._reader.manifest
     bins, recorded = manifest.recipe.bins, manifest.recorded_schema.controls[ACTION]
     values = [unbinned(name, each, choices[..., place]) for place, (name, each) in enumerate(bins.items(), -len(bins))]
-    truths = data._of_split(RECORDED_ACTION)[:, [recorded.index(name) for name in bins]]
+    truths = data._reader.column(RECORDED_ACTION)[:, [recorded.index(name) for name in bins]]
     steps = _steps_of(data, BRANCHES, positions, np.stack(values, axis=-1), truths)
     return {name: _errors(steps.control(place)) for place, name in enumerate(bins)}
 
 
 def _steps_of(data: Dataset, target: str, positions: Array, guesses: Array, truths: Array | None = None) -> _Steps:
     """Lines up the guesses at `target` with the split's `truths`, which by default are its column of that name."""
-    reader, truths = data._reader, data._of_split(target) if truths is None else truths
+    reader, truths = data._reader, data._reader.column(target) if truths is None else truths
     offsets = reader.windows.offsets.get(target, (0,))
     steps, is_pad = reader.timeline.reach(positions, offsets)
     if is_pad.all():
@@ -261,6 +322,8 @@ def _mean(values: Array) -> float | None:
 def _named(prediction: Any, targets: list[str]) -> Mapping[str, Any]:
     if not targets:
         raise ValueError("evaluate needs a dataset with label, action or branches.")
+    if prediction is None:
+        raise ValueError(f"predict returned nothing. Return its guess at {' or '.join(targets)}.")
     named = prediction if isinstance(prediction, Mapping) else {targets[0]: prediction}
     if not named or not named.keys() <= set(targets) or (named is not prediction and len(targets) > 1):
         raise ValueError(f"predict must return a dict with some of the keys {', '.join(targets)}.")

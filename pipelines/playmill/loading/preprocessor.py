@@ -9,10 +9,11 @@ import numpy as np
 
 from playmill.formats.layout.names import stream_name
 from playmill.formats.unity import UNITY
+from playmill.loading.arguments import made_by, require_place
 from playmill.loading.windows import Offsets, Pad, Windows
 from playmill.model.errors import PlaymillError, listed
 from playmill.model.names import ACTION, BRANCHES, OBS, is_pad_of
-from playmill.model.schema import ChannelOrder, Schema, Sensor
+from playmill.model.schema import ChannelOrder, Schema, Sensor, Tensor
 from playmill.recipes.actions import unscaled
 from playmill.recipes.bins import unbinned
 from playmill.recipes.function import Functions
@@ -30,15 +31,22 @@ class ObservationError(PlaymillError, ValueError):
 
 
 class Preprocessor:
-    """Turns a live agent's observations into model inputs, as the dataset's were made. Get one from `from_dataset`."""
+    """Turns a live agent's observations into model inputs, as the dataset's were made. Get one from `from_dataset`.
 
+    Example:
+        ```python
+        live = playmill.Preprocessor.from_dataset("store")
+        live.reset()
+        frames = live.push(screenshot)
+        controls = live.action(model(frames[None]))[0]
+        ```
+    """
+
+    @made_by('playmill.Preprocessor.from_dataset("store")')
     def __init__(
         self, manifest: Manifest, schema: Schema, record: RecipeRecord, functions: Functions | None, windows: Windows
     ) -> None:
-        """Internal: use `from_dataset`.
-
-        `schema` and `record` are the manifest's, but with the channel order and vertical flip of the live frames.
-        """
+        # `schema` and `record` are the manifest's, but with the channel order and vertical flip of the live frames.
         self._schema, self._record, self._members = schema, record, manifest.members
         self._recorded_controls = tuple(manifest.recorded_schema.controls.get(ACTION, []))
         self._from_unity = any(source.format == UNITY.name for source in manifest.sources)
@@ -53,6 +61,15 @@ class Preprocessor:
             self._histories[name] = _History(transform, offsets or stack, windows.pad if offsets else "zeros")
         self._windowed = [name for name in windows.offsets if name in self._histories]
 
+    def __repr__(self) -> str:
+        takes = ", ".join(str(each.tensor) for each in self._schema.inputs)
+        made = (
+            Tensor(name=name, shape=self._shapes[name], dtype=each.transform.dtype.name)
+            for name, each in self._histories.items()
+        )
+        order = f" ({self._schema.channel_order.upper()})" * any(each.shape[2] == 3 for each in self._schema.images)
+        return f"<playmill.Preprocessor: from {takes}{order} to {', '.join(map(str, made))}>"
+
     @classmethod
     def from_dataset(
         cls,
@@ -65,15 +82,23 @@ class Preprocessor:
         channel_order: ChannelOrder | None = None,
         flip_vertical: bool | None = None,
     ) -> Self:
-        """Makes a preprocessor for a store's current version, a URL or a version folder. It reads only the manifest.
+        """Makes a preprocessor for the version that a model was trained on. It reads only the manifest.
 
         Args:
+            path: A store, the result of `build`, a version's folder or a URL, as in `open_dataset`.
             version: A tag or a version's name in a store.
             recipe: The function, if the version was built with a Python recipe, or a dict of them by input.
-            windows: With `pad`, as in `open_dataset`. Only those of inputs have any effect.
+            windows: The windows that training gave `open_dataset`. Only those of inputs have any effect.
+            pad: What a window has before an episode's first step, as in `open_dataset`.
             channel_order: "rgb" or "bgr", of the frames that you push. Default: the recorder's.
             flip_vertical: Whether those frames are upside down. Default: as the recorder's were.
+
+        Example:
+            ```python
+            live = playmill.Preprocessor.from_dataset("store", windows={"frames": [-2, -1, 0]}, channel_order="bgr")
+            ```
         """
+        require_place("Preprocessor.from_dataset", path, version)
         manifest = read_manifest(find_or_fetch(path, version, None))
         schema = manifest.sample_schema.model_copy(update={"channel_order": _order(manifest, channel_order)})
         record = manifest.recipe
@@ -84,19 +109,28 @@ class Preprocessor:
         return cls(manifest, schema, record, recipe, Windows(windows, pad, manifest))
 
     def reset(self) -> None:
-        """Forgets the observations pushed so far. Call it at the start of each episode."""
+        """Forgets the observations pushed so far. Call `live.reset()` at the start of each episode."""
         for history in self._histories.values():
             history.steps.clear()
 
     def push(self, observation: Any, *, out: Array | Mapping[str, Array] | None = None) -> Any:
         """Takes the newest observation, and returns the model's input: one sample, with no batch axis.
 
-        The observation is an array, a dict by the recorder's names, or a list in their order. The result is an
-        array, or a dict where the dataset has several inputs. `out` takes the same form, and is written in place of
-        new memory. After an error, nothing has been pushed.
+        A stack is filled with raw zeros, through the recipe, before an episode's start. After an error, nothing has
+        been pushed.
 
-        A dict may leave out a sensor of size 0, or hold `frames` and `obs` already joined. A stack is filled with raw
-        zeros, through the recipe, before an episode's start.
+        Args:
+            observation: An array, a dict by the recorder's names, or a list in their order. A dict may leave out a
+                sensor of size 0, or hold `frames` and `obs` already joined.
+            out: An array or a dict like the result, which is written in place of new memory.
+
+        Returns:
+            An array, or a dict of arrays where the dataset has several inputs.
+
+        Example:
+            ```python
+            frames = torch.from_numpy(live.push(screenshot))[None]
+            ```
         """
         inputs = _as_inputs(observation, self._schema, self._members, from_unity=self._from_unity)
         for image, form in self._forms.items():
@@ -125,8 +159,17 @@ class Preprocessor:
     def action(self, prediction: Any) -> Array:
         """Turns a model's output into the continuous controls, in their recorded units and order, on the last axis.
 
-        It undoes `action_scale` and `action_bins`. `prediction` is the model's `action`. With bins it is a dict such as
-        `{"action": keys, "branches": choices}`, or the choices alone if every control is binned.
+        It undoes `action_scale` and `action_bins`.
+
+        Args:
+            prediction: The model's `action`. With bins it is a dict such as `{"action": keys, "branches": choices}`,
+                or the choices alone if every control is binned.
+
+        Example:
+            ```python
+            values = live.action({"action": keys, "branches": choices})
+            by_name = dict(zip(live.controls, values))
+            ```
         """
         if not self._recorded_controls:
             raise PlaymillError("This dataset has no continuous action, and its labels and branches are never scaled.")

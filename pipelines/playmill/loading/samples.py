@@ -5,14 +5,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from playmill.loading.augment import Mirror
 from playmill.loading.batches import BATCHES_AHEAD, Batch, BufferPool, Unfilled
 from playmill.loading.order import ClipNeeds
-from playmill.loading.shard_reader import RawFrames, ShardReader, read_table
+from playmill.loading.shard_reader import RawFrames, ShardReader
 from playmill.loading.table_columns import read_table_columns
 from playmill.loading.windows import Timeline, Windows
 from playmill.merge.samples import sample_ids
@@ -40,8 +41,12 @@ from playmill.recipes.transforms import Transform
 from playmill.tables.columns import Array, Columns, take
 from playmill.versions.cache import fetch_labels
 from playmill.versions.manifest import Manifest, Version
+from playmill.versions.splits import Splits
 from playmill.versions.tables import read_episodes
 from playmill.versions.tensor_file import sample_bytes
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _PIECE_BYTES = 60 << 20  # Large, since the Python around each piece holds the GIL.
 _QUEUED_BYTES, _JOBS_FOR_A_DECODING_THREAD = 128 << 20, 4
@@ -71,7 +76,7 @@ class Request(NamedTuple):
 
 
 class SampleReader:
-    """Fills batches with the samples of one split, from any thread.
+    """Fills batches with the samples of one split, or of all, from any thread.
 
     The constructor prepares the recipes and windows, so a mistake in them raises at once and filling needs no lock.
     """
@@ -86,8 +91,9 @@ class SampleReader:
         url: str | None = None,
     ) -> None:
         self.manifest, self.windows, self.tensors = manifest, windows, windows.tensors
-        self._version, self._split, self._functions = version, split, functions
-        schema, stored = manifest.stored_schema, manifest.splits[split]
+        self._version, self._split, self._functions, self._url = version, split, functions, url
+        schema = manifest.stored_schema
+        stored = self.splits = Splits.named(version, manifest, split)
         wanted = {each.name for each in self.tensors}
         self.shards = ShardReader(version, stored, manifest, {each.name for each in manifest.tensors} - wanted)
         self.raw_images = self._transforms(
@@ -113,7 +119,7 @@ class SampleReader:
         None until `prepare_hiding` sets it, and always for frames that get their recipe as they are loaded.
         """
 
-        hides_some_maps = split == SPLITS[TRAIN] and 0 < manifest.shard_settings.hide_map_prob < 1
+        hides_some_maps = SPLITS[TRAIN] in stored.names and 0 < manifest.shard_settings.hide_map_prob < 1
         if hides_some_maps and FRAMES in windows.offsets and not self.raw_images:
             raise PlaymillError(
                 "This version hides the map in only some steps, so a window of frames would show it in the others: "
@@ -128,9 +134,8 @@ class SampleReader:
                 [bins[each].zero if each in bins else 0 for each in schema.controls[BRANCHES]]
             )
         self._blanks |= {each.name: "" for each in windows.of_labels if each.name in zeroed and each.dtype == TEXT}
-        if windows.of_labels:
-            fetch_labels(version, url)
-        self._of_labels = read_table_columns(version, stored, windows.of_labels) if windows.of_labels else {}
+        of_labels = windows.of_labels
+        self._of_labels = read_table_columns(self.label_files(), stored.samples, of_labels) if of_labels else {}
         if windows.offsets:
             _ = self.timeline
 
@@ -141,23 +146,43 @@ class SampleReader:
     @cached_property
     def clips(self) -> Array:
         """The number of each sample's clip, counted in the order of play. Only a version with clips has these."""
-        return np.asarray(self._in_order_of_play(CLIP).astype(np.int32)[self.timeline.places])
+        return np.asarray(self.splits.in_order_of_play(CLIP).astype(np.int32)[self.timeline.places])
 
     @cached_property
     def ids(self) -> Array:
-        """Each sample's id, worked out from the timeline, so that a video version can start without its label table."""
-        sources, episodes = self.manifest.sources, read_episodes(Version(self._version, self.manifest))
+        """Each sample's id. With clips it is worked out from the timeline, so reading needs no label table."""
+        if not self.clipped:
+            return self.column(SAMPLE_ID)
+        sources, in_order_of_play = self.manifest.sources, self.splits.in_order_of_play
         numbers = {each.path: number for number, each in enumerate(sources)}
-        recordings = np.array([numbers[path] for path in episodes[RECORDING].to_pylist()])
-        contents, rows = [each.content for each in sources], self._in_order_of_play(INDEX)
-        return np.asarray(
-            sample_ids(contents, recordings[self._in_order_of_play(EPISODE_ROW)], rows)[self.timeline.places]
-        )
+        recordings = np.array([numbers[path] for path in self.episodes[RECORDING].to_pylist()])
+        contents, rows = [each.content for each in sources], in_order_of_play(INDEX)
+        return np.asarray(sample_ids(contents, recordings[in_order_of_play(EPISODE_ROW)], rows)[self.timeline.places])
 
-    def _in_order_of_play(self, column: str) -> Array:
-        timeline = self.manifest.splits[self._split].timeline
-        assert timeline
-        return read_table(self._version, timeline, [column])[column]
+    @cached_property
+    def episodes(self) -> pa.Table:
+        """The table of the episodes of every split."""
+        return read_episodes(Version(self._version, self.manifest))
+
+    def label_files(self) -> list[Path]:
+        fetch_labels(self._version, self._url)
+        return self.splits.label_files()
+
+    def column(self, name: str) -> Array:
+        """Reads one column of the label table."""
+        fetch_labels(self._version, self._url)
+        return self.splits.column(name)
+
+    def read_labels(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        tables = [pd.read_parquet(file) for file in self.label_files()]
+        return tables[0] if len(tables) == 1 else pd.concat(tables, ignore_index=True)
+
+    @cached_property
+    def kept_labels(self) -> "pd.DataFrame":
+        """The label table, kept so that a loop over the episodes reads it only once. No user gets this copy."""
+        return self.read_labels()
 
     def prepare_clips(self, buffer_bytes: float) -> ClipNeeds | None:
         """Sets how much decoded video may be kept. Returns what a clip's samples need, or None without clips."""

@@ -20,6 +20,7 @@ from playmill.tables.columns import Array, Columns, read_columns
 from playmill.versions.checksums import checked_path
 from playmill.versions.manifest import FrameFile, Manifest, Split, StoredFile
 from playmill.versions.remote_clips import RemoteClips
+from playmill.versions.splits import Splits
 from playmill.versions.tensor_file import offsets
 
 _LARGE_SAMPLE_BYTES = 128 << 10
@@ -41,7 +42,7 @@ class ShardReader:
     The positions after the last sample are those of the observations that followed each episode's last action.
     """
 
-    def __init__(self, version: Path, split: Split, manifest: Manifest, without: Collection[str] = ()) -> None:
+    def __init__(self, version: Path, split: Split | Splits, manifest: Manifest, without: Collection[str] = ()) -> None:
         """`without` names tensors that will never be read, and so need not be checked."""
         self._shards = [*split.shards, *split.last_observations]
         self._starts = np.cumsum([0, *(shard.samples for shard in self._shards)])

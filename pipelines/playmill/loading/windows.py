@@ -13,8 +13,8 @@ from playmill.model.own_columns import TEXT
 from playmill.model.schema import Schema, Tensor
 from playmill.scores.names import SCORE
 from playmill.tables.columns import Array
-from playmill.versions.manifest import Manifest, Version
-from playmill.versions.tables import read_timeline
+from playmill.versions.manifest import Manifest
+from playmill.versions.splits import Splits
 
 Pad = Literal["repeat", "zeros"]
 Offsets = Mapping[str, Iterable[int]]
@@ -39,6 +39,8 @@ class Windows:
                 f"Windows need a timeline of single steps, and these recordings ({schema}) have none: "
                 "leave out windows=."
             )
+        if not isinstance(only, Iterable | None):
+            raise TypeError(f'only takes a list of names, as in ["frames", "action"], not {only!r}.')
         self.only = None if only is None else (only,) if isinstance(only, str) else tuple(only)
         usual = [*manifest.tensors, *manifest.columns]
         known = [*usual, *(Tensor(name=name, shape=(), dtype=dtype) for name, dtype in _ON_REQUEST.items())]
@@ -89,8 +91,8 @@ class Timeline:
     """
 
     def __init__(self, version: Path, manifest: Manifest, split: str) -> None:
-        stored = manifest.splits[split]
-        steps, lasts = read_timeline(Version(version, manifest), split)
+        stored = Splits.named(version, manifest, split)
+        steps, lasts = stored.timeline()
         self._positions = steps[POSITION].astype(np.min_scalar_type(-stored.samples))
         self.places = np.empty_like(self._positions)
         """The place of each of the split's samples in recorded order."""
@@ -100,7 +102,8 @@ class Timeline:
         ends_episode = np.diff(steps[EPISODE_ROW], append=_NONE) != 0
         self._stops = 1 + np.flatnonzero(ends_episode | (np.diff(steps[INDEX], append=0) != 1))
         self._starts = np.append(0, self._stops[:-1])
-        own_lasts = lasts[steps[EPISODE_ROW][self._stops - 1]]
+        self._episodes = steps[EPISODE_ROW][self._stops - 1]
+        own_lasts = lasts[self._episodes]
         self._lasts = np.where(ends_episode[self._stops - 1] & (own_lasts != _NONE), stored.samples + own_lasts, _NONE)
 
     def stretches(self) -> list[tuple[Array, int | None]]:
@@ -110,6 +113,12 @@ class Timeline:
         """
         lasts = (None if last == _NONE else last for last in self._lasts.tolist())
         return list(zip(np.split(self._positions.astype(np.int64), self._starts[1:]), lasts, strict=True))
+
+    def positions_in(self, episode_row: int) -> Array:
+        """Returns the positions of the samples of this row of the table of episodes, in recorded order."""
+        own = np.flatnonzero(self._episodes == episode_row)
+        start, stop = (self._starts[own[0]], self._stops[own[-1]]) if len(own) else (0, 0)
+        return self._positions[start:stop].astype(np.int64)
 
     def stretch_of(self, places: Array) -> Array:
         """Returns the number of the run of consecutive steps that has each of these `places`."""

@@ -43,6 +43,10 @@ class EpisodeWriter:
         Thread(target=self._work, name="playmill-recorder", daemon=True).start()
 
     @property
+    def steps(self) -> int:
+        return self._added
+
+    @property
     def has_ended(self) -> bool:
         """Whether the episode can take no more steps, because it is being saved or a write has failed."""
         return bool(self._ending or self._failure)

@@ -18,7 +18,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from playmill.model.errors import PlaymillError
+from playmill.model.errors import PlaymillError, counted
 from playmill.model.names import RECORDED_BY
 from playmill.recording.episode import EpisodeWriter
 from playmill.recording.steps import StepLayout
@@ -36,8 +36,16 @@ class Recorder:
     Use one for each running game. A forked child may go on using its copy, and records episodes of its own.
 
     Args:
+        captures: The folder of recordings. It is made if it does not exist.
         task: What the player is trying to do.
         action_names: A name for each control, or for each class where an action is one whole number.
+
+    Example:
+        ```python
+        with playmill.Recorder("captures", action_names=["left", "right"]) as recorder:
+            for screen, action in play():
+                recorder.add(screen, action)
+        ```
     """
 
     def __init__(self, captures: str | os.PathLike[str], *, task: str = "", action_names: Sequence[str] = ()) -> None:
@@ -52,6 +60,11 @@ class Recorder:
         """Makes a new lock, and forgets any episode in progress without saving it, as a forked child must."""
         self._lock = threading.RLock()  # Reentrant, since a signal handler may interrupt the thread that holds it.
         self._episode: EpisodeWriter | None = None
+
+    def __repr__(self) -> str:
+        episode = self._episode
+        state = f"{counted(episode.steps, 'step')} in this episode" if episode else "between episodes"
+        return f"<playmill.Recorder to {self._captures}: {'closed' if self._is_closed else state}>"
 
     def __enter__(self) -> Self:
         return self
@@ -76,8 +89,14 @@ class Recorder:
         Args:
             observation: An array, or a dict of them.
             action: A whole number for a class, floats for amounts, bools for buttons, or a dict of those.
+            reward: What the action earned.
             time: The step's time in seconds. By default, the real time since the episode's first step.
             info: Numbers, vectors or text by name, which become columns of the dataset. A step may leave some out.
+
+        Example:
+            ```python
+            recorder.add({"screen": screen, "speed": [speed]}, [0.5, -1.0], reward=1, info={"player": "a"})
+            ```
         """
         now = perf_counter()
         with self._lock:
@@ -103,6 +122,11 @@ class Recorder:
         Args:
             final_observation: What was seen after the last action.
             terminated: Whether the game ended the episode, and not a time limit or the player.
+
+        Example:
+            ```python
+            file = recorder.end_episode(last_screen, terminated=True)
+            ```
         """
         with self._lock:
             if not (episode := self._episode):

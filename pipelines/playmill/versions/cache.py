@@ -23,8 +23,9 @@ from playmill.runtime.threads import run_tasks
 from playmill.storage.files import file_hash, link_or_copy, put_in_place
 from playmill.storage.object_store import ObjectStore, UnreachableError, is_url
 from playmill.storage.store import CONTENT_NAME, LATEST
-from playmill.versions.manifest import MANIFEST, Manifest, StoredFile, read_manifest, require_split
+from playmill.versions.manifest import MANIFEST, Manifest, StoredFile, read_manifest
 from playmill.versions.push import CHECKSUM, COMPRESSED, goes_compressed, object_of, voucher_of
+from playmill.versions.splits import ALL, Splits
 from playmill.versions.tags import TAG, find_version
 
 _FILE_OF_A_VERSION = re.compile(r"(\w+/)?\w[^\\:/]*")
@@ -83,17 +84,20 @@ class _Cache:
         folder = self._root / "versions" / name
         if not (folder / MANIFEST).exists():
             self._keep(self._manifest(name), folder / MANIFEST)
+        fetched = [split]
         if split is not None:
             manifest = read_manifest(folder)
-            require_split(folder, manifest, split)
+            fetched += (names := Splits.named(folder, manifest, split).names)
             later = {each.labels.file for each in manifest.splits.values() if manifest.has_clips}
             later |= {each.file for each in manifest.frame_files if each.index}
-            self.fetch_files(folder, manifest, [each for each in manifest.files_of(split) if each.file not in later])
+            wanted = {each.file: each for one in names for each in manifest.files_of(one) if each.file not in later}
+            self.fetch_files(folder, manifest, list(wanted.values()))
             if manifest.has_clips and not origin_of(folder):
                 self._keep(str(self._remote).encode(), folder / _ORIGIN)
-        # The pointer is noted last, and for this split only, so that offline it leads to a complete download.
-        if pointer and self._last_opened(pointer, [split]) != name:
-            self._keep(name.encode(), self._note_of(pointer, split))
+        # The pointer is noted last, and for these splits only, so that offline it leads to a complete download.
+        for each in fetched:
+            if pointer and self._last_opened(pointer, [each]) != name:
+                self._keep(name.encode(), self._note_of(pointer, each))
         return folder
 
     def _follow(self, pointer: str, split: str | None) -> str:
@@ -114,7 +118,7 @@ class _Cache:
         return name
 
     def _note_of(self, pointer: str, split: str | None) -> Path:
-        return self._root / "opened" / (split if split in SPLITS else "manifest") / pointer
+        return self._root / "opened" / (split if split in (*SPLITS, ALL) else "manifest") / pointer
 
     def _last_opened(self, pointer: str, splits: Sequence[str | None]) -> str | None:
         notes = (self._note_of(pointer, split) for split in splits)

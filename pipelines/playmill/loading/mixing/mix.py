@@ -1,6 +1,7 @@
 """Reads several datasets as one, in batches that have a set share of each."""
 
 import math
+import os
 import warnings
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -11,6 +12,7 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
+from playmill.loading.arguments import made_by
 from playmill.loading.augment import Augment, draw_changes
 from playmill.loading.batches import BATCHES_AHEAD, Batch, Batches, BufferPool, Unfilled
 from playmill.loading.dataset import USUAL_BUFFER_MB, Dataset, reading_threads, require_options, share_of_epoch
@@ -20,6 +22,7 @@ from playmill.loading.order import epoch_key
 from playmill.loading.samples import Request
 from playmill.model.errors import listed, suggestion
 from playmill.model.names import BRANCHES, LABEL
+from playmill.model.summary import Summary
 from playmill.recipes.minimap import draw_hidden
 from playmill.tables.columns import Array, numbered
 
@@ -27,10 +30,22 @@ Value = TypeVar("Value")
 
 
 def mix(datasets: Mapping[str, tuple[Dataset, float]]) -> "Mix":
-    """Mixes datasets by weights, as in `mix({"doom": (doom, 3), "quake": (quake, 1)})`.
+    """Joins several datasets into one source of batches, in which each has a set share.
 
-    Three of four samples then come from `doom`, whatever the two sizes are. Controls and classes are joined by name.
-    Raises a `PlaymillError` if one batch cannot hold them all, as when their frames differ in size.
+    Controls and classes are joined by name.
+
+    Args:
+        datasets: A dataset and its weight, by name. With the weights 3 and 1, three of four samples come from the
+            first dataset, whatever the two sizes are.
+
+    Raises:
+        PlaymillError: If one batch cannot hold them all, as when their frames differ in size.
+
+    Example:
+        ```python
+        doom, quake = playmill.open_dataset("doom/store"), playmill.open_dataset("quake/store")
+        both = playmill.mix({"doom": (doom, 3), "quake": (quake, 1)})
+        ```
     """
     example = 'as in {"doom": (doom, 3), "quake": (quake, 1)}'
     if not isinstance(datasets, Mapping) or not datasets:
@@ -44,11 +59,34 @@ def mix(datasets: Mapping[str, tuple[Dataset, float]]) -> "Mix":
     return Mix({name: pair[0] for name, pair in datasets.items()}, [pair[1] for pair in datasets.values()])
 
 
-class Mix:
-    """Several datasets that are read as one. Get one from `mix`. An epoch has as many samples as they have together."""
+def require_data(call: str, data: object) -> None:
+    """Raises a TypeError that says what to do, unless `data` is a `Dataset` or a `Mix`."""
+    if isinstance(data, Dataset | Mix):
+        return
+    advice = "Give what playmill.open_dataset returns."
+    if isinstance(data, str | os.PathLike):
+        advice = "Open it first, with playmill.open_dataset."
+    elif isinstance(data, Batches):
+        advice = "Give data in place of data.batches(...)."
+    elif isinstance(data, list | tuple):
+        advice = "Join several with playmill.mix."
+    raise TypeError(f"{call} takes a playmill dataset, not a {type(data).__name__}. {advice}")
 
+
+class Mix:
+    """Several datasets that are read as one. Get one from `mix`.
+
+    `len(both)` is the samples of an epoch, which are as many as the datasets have together. A mix can be pickled.
+
+    Example:
+        ```python
+        both = playmill.mix({"doom": (doom, 3), "quake": (quake, 1)})
+        print(len(both), both.shares)
+        ```
+    """
+
+    @made_by('playmill.mix({"doom": (doom, 3), "quake": (quake, 1)})')
     def __init__(self, datasets: dict[str, Dataset], weights: list[float]) -> None:
-        """Internal: use `mix`."""
         self._datasets, self._layout = datasets, Layout(datasets)
         self._quotas = quotas(weights, len(self))
         if not self._quotas.all():
@@ -59,7 +97,12 @@ class Mix:
 
     def __repr__(self) -> str:
         shares = ", ".join(f"{share:.0%} {name}" for name, share in self.shares.items())
-        return f"<playmill.Mix: {len(self)} samples an epoch, {shares}>"
+        return f"<playmill.Mix: {len(self):,} samples an epoch, {shares}>"
+
+    def _repr_html_(self) -> str:
+        rows = [(name, f"{self.shares[name]:.0%} from {data._title}") for name, data in self._datasets.items()]
+        rows += [("tensors", ", ".join(map(str, self._layout.tensors)))]
+        return Summary(f"Mix of {len(self):,} samples an epoch", rows).as_html()
 
     def __len__(self) -> int:
         return sum(map(len, self._datasets.values()))
@@ -126,6 +169,12 @@ class Mix:
             weights: For any of the datasets, by name, a number for each of its rows. The datasets keep their shares.
             augment: One for all the datasets, or one for any of them, by name.
             buffer_mb: The datasets with video storage divide it by their shares.
+
+        Example:
+            ```python
+            for batch in both.batches(64, epoch=0):
+                is_from_doom = batch["dataset"] == both.names.index("doom")
+            ```
         """
         require_options(size, balance, weights, hide_map_prob, buffer_mb, consecutive=0)
         share = share_of_epoch(len(self), start, rank, world_size)

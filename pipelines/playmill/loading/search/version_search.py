@@ -54,10 +54,12 @@ class Search:
         with self._lock:
             return [*inputs, *next(iter(self._splits.values())).vector_columns]
 
-    def like_sample(self, sample_id: int, count: int, by: str | None, split: str, rows: Array | None) -> "pd.DataFrame":
-        """Searches one split for a sample of any split. For a subset, `rows` has its positions, in rising order.
+    def like_sample(
+        self, sample_id: int, count: int, by: str | None, splits: Sequence[str], rows: Array | None
+    ) -> "pd.DataFrame":
+        """Searches `splits` for a sample of any split. For a subset, `rows` has its positions, counting through them.
 
-        The table's index has each result's position in the split, or in the subset.
+        The table's index has each result's position in those splits, or in the subset.
         """
         try:
             sample_id = operator.index(sample_id)
@@ -65,12 +67,15 @@ class Search:
             raise TypeError(
                 f"similar takes one whole sample_id, as in data.labels.sample_id[0], not {sample_id!r}."
             ) from None
-        searched = self._splits[split]
+        searched = [self._splits[split] for split in splits]
         with self._lock:
-            for home in (searched, *self._splits.values()) if 0 <= sample_id < 2**63 else ():
+            for home in (*searched, *self._splits.values()) if 0 <= sample_id < 2**63 else ():
                 if (position := home.position_of(sample_id)) is not None:
-                    table = self._like(home, position, [searched], count, by, _ON_STDERR, rows)
-                    return table if rows is None else table.set_axis(np.searchsorted(rows, table.index))
+                    table = self._like(home, position, searched, count, by, _ON_STDERR, rows)
+                    if rows is None:
+                        return table
+                    rising = np.argsort(rows, kind="stable")
+                    return table.set_axis(rising[np.searchsorted(rows, table.index, sorter=rising)])
         raise PlaymillError(
             f"Version {self._version.name} has no sample {sample_id}: take the id from a batch, or from "
             "data.labels.sample_id."
