@@ -128,7 +128,7 @@ def test_a_flag_needs_no_quotes_whatever_its_type(flag, key, value):
         ("split.tset=0.2", "Did you mean 'split.test'?"),
         ("cron=x", "Did you mean 'nightly.cron'?"),
         ("split=0.2", "Did you mean 'split.dev'?"),
-        ("zzz=1", "`playmill init` writes a file that lists them."),
+        ("zzz=1", "`playmill settings` lists them."),
         ("seed", "--set takes key=value"),
         ("seed=one", 'seed cannot be "one": it should be a valid integer'),
         ("dtype=int8", "it should be 'float16', 'float32', 'float64' or 'uint8'"),

@@ -19,26 +19,43 @@ if TYPE_CHECKING:
 
 app = typer.Typer(
     help="Turn a folder of gameplay recordings into a training set, and keep it up to date.",
+    epilog="Start with `playmill init --captures FOLDER`, and then `playmill run`. If you have no recordings yet, "
+    "try `playmill demo`. `playmill COMMAND --help` explains a command.",
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,  # Typer's boxes show <bool> beside a flag, as if it took a value.
     pretty_exceptions_enable=False,
 )
 
-Captures = Annotated[Path | None, typer.Option(metavar="DIR", help="The folder of recordings.")]
-StoreFolder = Annotated[Path | None, typer.Option(metavar="DIR", help="Where the datasets go.")]
+Captures = Annotated[
+    Path | None,
+    typer.Option(metavar="DIR", help="Your folder of recordings. Default: as in the settings, else ./captures."),
+]
+StoreFolder = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="Where the datasets go. Default: as in the settings, else ./store.")
+]
 Config = Annotated[
     Path | None,
     typer.Option(metavar="FILE", help="The settings file. Default: PLAYMILL_CONFIG, else ./playmill.toml."),
 ]
-Set = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A setting. Repeat for more.")]
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
-Port = Annotated[int, typer.Option(min=1, max=65535, metavar="N", help="The port of the UI, on 127.0.0.1.")]
+Set = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set",
+        metavar="KEY=VALUE",
+        help="Change a setting, as in --set rate=10. Repeat it for more. `playmill settings` lists them.",
+    ),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
+Port = Annotated[int, typer.Option(min=1, max=65535, metavar="N", help="The port of Dagster's UI, on 127.0.0.1.")]
 VersionName = Annotated[str | None, typer.Option(metavar="NAME", help="A tag or a version. Default: the current one.")]
 Browser = Annotated[bool, typer.Option(help="Open the UI in a browser.")]
 
 
 def main() -> None:
+    if sys.argv[1:] == ["--version"]:  # Typer imports pydantic to parse any flag, which would double the time.
+        print(_version())
+        return
     tune_interpreter()
     repeat_lost_interrupts()
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -49,17 +66,23 @@ def main() -> None:
         gc.freeze()  # Collecting garbage among Dagster's objects at exit would take a second.
 
 
+def _version() -> str:
+    from importlib.metadata import version
+
+    return version("playmill")
+
+
 def _print_version(asked: bool) -> None:
     if asked:
-        from importlib.metadata import version
-
-        print(version("playmill"))
+        print(_version())
         raise typer.Exit
 
 
 @app.callback()
 def _options(
-    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print playmill's version number.")
+    ] = False,
 ) -> None:
     pass
 
@@ -75,15 +98,15 @@ def _source(
 
 @app.command()
 def demo(
-    folder: Annotated[Path, typer.Argument(metavar="DIR")] = Path("playmill-demo"),
-    ui: Annotated[bool, typer.Option(help="Start the UI after the build.")] = True,
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")] = Path("playmill-demo"),
+    ui: Annotated[bool, typer.Option(help="Start `playmill ui` after the build.")] = True,
     port: Port = 3000,
     browser: Browser = True,
     store: StoreFolder = None,
     flags: Set = None,
     as_json: Json = False,
 ) -> None:
-    """Make sample recordings, build them, and open the UI on them."""
+    """Make sample recordings, build their dataset, and open the UI."""
     from playmill_cli.commands import demo, run
     from playmill_cli.commands.ui import serve_ui
 
@@ -97,18 +120,39 @@ def demo(
 
 @app.command()
 def init(
-    folder: Annotated[Path, typer.Argument(metavar="DIR")] = Path(),
+    folder: Annotated[
+        Path, typer.Argument(metavar="DIR", help="Where to write playmill.toml. Name your recordings with --captures.")
+    ] = Path(),
     captures: Captures = None,
     store: StoreFolder = None,
-    config: Annotated[Path | None, typer.Option(metavar="FILE", help="Write this file instead.")] = None,
+    config: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write this file in place of DIR/playmill.toml.")
+    ] = None,
     flags: Set = None,
     as_json: Json = False,
 ) -> None:
-    """Write a playmill.toml that fits the captures. Settings given here are filled in."""
+    """Write a playmill.toml that suits your recordings.
+
+    For example: playmill init --captures ~/recordings
+
+    Any setting that you give with --captures, --store or --set is written into the file too.
+    """
     from playmill_cli.commands.init import init
 
     with Output(as_json) as output:
         init(folder, config, _source(captures, store, None, flags).flags, output)
+
+
+@app.command()
+def settings(
+    word: Annotated[str, typer.Argument(metavar="WORD", help="List only the settings that mention it.")] = "",
+    as_json: Json = False,
+) -> None:
+    """List every setting, with its meaning."""
+    from playmill_cli.commands.settings import list_settings
+
+    with Output(as_json) as output:
+        list_settings(word, output)
 
 
 def project_command(name: str, on_error: Mapping[str, object] | None = None) -> Callable[[Callable[..., None]], None]:
@@ -145,9 +189,12 @@ def project_command(name: str, on_error: Mapping[str, object] | None = None) -> 
 def run(
     source: "SettingsSource",
     output: Output,
-    strict: Annotated[bool, typer.Option("--strict", help="Exit 1 on a rejected file or a lost edit.")] = False,
+    strict: Annotated[
+        bool,
+        typer.Option("--strict", help="Exit with 1 if a recording is rejected, or a cut or label matches nothing."),
+    ] = False,
 ) -> None:
-    """Bring the dataset up to date."""
+    """Build the dataset, or bring it up to date."""
     from playmill_cli.commands import run
 
     run.run(source, output, strict=strict)
@@ -155,7 +202,7 @@ def run(
 
 @project_command("ui")
 def ui(source: "SettingsSource", output: Output, port: Port = 3000, browser: Browser = True) -> None:
-    """Start the Dagster UI, the sensor and the nightly schedule."""
+    """Open Dagster's UI, and build as new recordings arrive."""
     from playmill_cli.commands.ui import serve_ui
 
     serve_ui(source, port, output, browser=browser)
@@ -163,7 +210,7 @@ def ui(source: "SettingsSource", output: Output, port: Port = 3000, browser: Bro
 
 @project_command("status")
 def status(source: "SettingsSource", output: Output) -> None:
-    """Show the days, recordings, verdicts, versions and disk used."""
+    """List the recordings, the dataset's versions and the disk used."""
     from playmill_cli.commands.status import status
 
     status(source.load(), output)
@@ -173,11 +220,19 @@ def status(source: "SettingsSource", output: Output) -> None:
 def inspect(
     source: "SettingsSource",
     output: Output,
-    path: Annotated[Path, typer.Argument(metavar="PATH")],
-    preview: Annotated[Path | None, typer.Option(metavar="OUT.gif", help="Play a stretch with its keys.")] = None,
-    rows: Annotated[str | None, typer.Option(metavar="A:B", help="Default: the worst finding, else the start.")] = None,
+    path: Annotated[Path, typer.Argument(metavar="PATH", help="A recording, or a folder of them.")],
+    preview: Annotated[
+        Path | None, typer.Option(metavar="OUT.gif", help="Save 100 rows as an animation, with their controls.")
+    ] = None,
+    rows: Annotated[
+        str | None,
+        typer.Option(metavar="A:B", help="The rows for --preview. Default: at the worst finding, else the start."),
+    ] = None,
 ) -> None:
-    """Show how a file or a folder is read, and whether it would pass. Exits 1 if it would not."""
+    """Show how a recording is read, and whether it is valid.
+
+    It needs no store, and exits with 1 if a recording would be rejected.
+    """
     from playmill_cli.commands.inspect import inspect
 
     inspect(path, preview, rows, source.load(), output)
@@ -187,10 +242,17 @@ def inspect(
 def trace(
     source: "SettingsSource",
     output: Output,
-    sample_id: Annotated[int, typer.Argument(metavar="SAMPLE_ID", min=0, max=2**63 - 1)],
-    preview: Annotated[Path | None, typer.Option(metavar="OUT.png", help="Draw the sample.")] = None,
+    sample_id: Annotated[
+        int,
+        typer.Argument(
+            metavar="SAMPLE_ID", min=0, max=2**63 - 1, help="A sample_id from a batch or from Dataset.labels."
+        ),
+    ],
+    preview: Annotated[
+        Path | None, typer.Option(metavar="OUT.png", help="Save a picture of the sample, as the model gets it.")
+    ] = None,
 ) -> None:
-    """Show the file, row, day, shard and settings behind a sample."""
+    """Show which recording and row a sample came from."""
     from playmill_cli.commands.trace import show_trace
 
     show_trace(sample_id, preview, source.load(), output)
@@ -202,11 +264,13 @@ def review(
     output: Output,
     port: Annotated[
         int | None,
-        typer.Option(min=1, max=65535, metavar="N", help="On 127.0.0.1. Default: 3100, or the next that is free."),
+        typer.Option(
+            min=1, max=65535, metavar="N", help="The page's port, on 127.0.0.1. Default: 3100, or the next free one."
+        ),
     ] = None,
     browser: Annotated[bool, typer.Option(help="Open the page in a browser.")] = True,
 ) -> None:
-    """Watch episodes in a browser, and cut their bad parts."""
+    """Watch your recordings in a browser, and cut or label them."""
     from playmill_cli.commands.review import serve_review
 
     serve_review(source, port, output, browser=browser)
@@ -216,10 +280,12 @@ def review(
 def diff(
     source: "SettingsSource",
     output: Output,
-    before: Annotated[str, typer.Argument(metavar="A", help="A tag, a version's name, or its folder.")],
-    after: Annotated[str, typer.Argument(metavar="B", help="Default: the current version.")] = "LATEST",
+    before: Annotated[str, typer.Argument(metavar="A", help="The older version: its tag, name or folder.")],
+    after: Annotated[
+        str, typer.Argument(metavar="B", help="The newer version. Default: the current one.", show_default=False)
+    ] = "LATEST",
 ) -> None:
-    """Show what differs between two versions."""
+    """Show what differs between two versions of the dataset."""
     from playmill_cli.commands.diff import show_diff
 
     show_diff(before, after, source.load(), output)
@@ -231,7 +297,7 @@ def report(
     output: Output,
     out: Annotated[Path, typer.Option(metavar="FILE", help="Where to write it.")] = Path("playmill-report.html"),
 ) -> None:
-    """Write the findings and episodes as one HTML file, to share."""
+    """Save the review page as one HTML file, to share."""
     from playmill_cli.commands.review import write_report
 
     write_report(out, source.load(), output)
@@ -244,13 +310,17 @@ def export(
     layout: Annotated[str, typer.Argument(metavar="FORMAT", help="lerobot, minari, webdataset or alphacats.")],
     out: Annotated[Path, typer.Argument(metavar="OUT", help="A new or empty folder.")],
     split: Annotated[str, typer.Option(metavar="NAME", help="train, dev or test.")] = "train",
-    samples_per_file: Annotated[int | None, typer.Option(min=1, metavar="N", help="Default: by format.")] = None,
+    samples_per_file: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="How many samples go in one file. Default: set by the format."),
+    ] = None,
     fps: Annotated[
-        int | None, typer.Option(min=1, max=1000, metavar="N", help="For lerobot. Default: as timed.")
+        int | None,
+        typer.Option(min=1, max=1000, metavar="N", help="Steps a second, for lerobot. Default: as recorded."),
     ] = None,
     version: VersionName = None,
 ) -> None:
-    """Write a split in another tool's layout."""
+    """Write a split as LeRobot, Minari, WebDataset or alphacats files."""
     from playmill.exports.export import Export
     from playmill_cli.commands.sharing import export_split
 
@@ -264,7 +334,7 @@ def push(
     url: Annotated[str, typer.Argument(metavar="URL", help="Such as s3://bucket/name.")],
     version: VersionName = None,
 ) -> None:
-    """Copy a version to an object store, for open_dataset(URL)."""
+    """Upload the dataset to S3 or the like, for open_dataset(URL)."""
     from playmill_cli.commands.sharing import push_version
 
     push_version(url, version, source.load(), output)
@@ -276,7 +346,10 @@ def verify(
     output: Output,
     repair: Annotated[bool, typer.Option("--repair", help="Make damaged files again from the recordings.")] = False,
 ) -> None:
-    """Check every checksum. Exits 1 with the names of damaged files."""
+    """Check the store's files against their checksums.
+
+    If any are damaged, it lists them and exits with 1.
+    """
     from playmill_cli.commands.upkeep import verify_store
 
     verify_store(source.load(), output, mend=repair)
@@ -286,11 +359,11 @@ def verify(
 def tag(
     source: "SettingsSource",
     output: Output,
-    name: Annotated[str, typer.Argument(metavar="NAME")],
+    name: Annotated[str, typer.Argument(metavar="NAME", help="The tag, such as baseline.")],
     version: Annotated[str | None, typer.Argument(metavar="VERSION", help="Default: the current one.")] = None,
     delete: Annotated[bool, typer.Option("--delete", help="Remove the tag.")] = False,
 ) -> None:
-    """Name a version, for open_dataset, and keep it from removal."""
+    """Name a version of the dataset, and keep it from being removed."""
     from playmill_cli.commands.upkeep import tag_version
 
     tag_version(name, version, source.load(), output, delete=delete)
@@ -300,10 +373,12 @@ def tag(
 def free_space(
     source: "SettingsSource",
     output: Output,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what would go.")] = False,
-    every: Annotated[bool, typer.Option("--all", help="Every version that is not current, tagged or open.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what would be removed.")] = False,
+    every: Annotated[
+        bool, typer.Option("--all", help="Remove every version that is not current, tagged or open.")
+    ] = False,
 ) -> None:
-    """Remove old versions, leftovers, and sessions that nothing needs."""
+    """Free disk space: remove old versions and unused files."""
     from playmill_cli.commands.upkeep import collect_garbage
 
     collect_garbage(source.load(), output, dry_run=dry_run, every_old_version=every)
@@ -311,7 +386,7 @@ def free_space(
 
 @project_command("doctor")
 def doctor(source: "SettingsSource", output: Output) -> None:
-    """Check this machine: its GPU, disk and extras."""
+    """Check this machine's GPU, disk and optional packages."""
     from playmill_cli.commands.doctor import doctor
 
     doctor(source.load(), output)

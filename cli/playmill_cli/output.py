@@ -5,18 +5,17 @@ import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import partial
 from types import TracebackType
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import typer
-from rich import progress
-from rich.console import Console
-from rich.text import Text
 
 from playmill.model.errors import PlaymillError, SettingsError, printable, sentence
 from playmill.model.names import SPLITS
 from playmill.runtime.progress import Advance, LoggedProgress
+
+if TYPE_CHECKING:
+    from rich.text import Text
 
 NO_DATASET: dict[str, object] = {
     "dataset": None,
@@ -34,6 +33,8 @@ class Output:
     """Prints a command's results. As a context manager, it turns any error into one sentence and an exit code."""
 
     def __init__(self, as_json: bool, on_error: Mapping[str, Any] | None = None, *, quiet: bool = False) -> None:
+        from rich.console import Console  # Rich is imported only where it is used, since `--help` does without it.
+
         self._as_json = as_json
         self._answered = False
         self.on_error = dict(on_error or {})
@@ -56,7 +57,7 @@ class Output:
         elif isinstance(error, PlaymillError | OSError):
             message, code = sentence(error), 2 if isinstance(error, SettingsError) else 1
         else:
-            message, code = f"playmill met a fault of its own ({error!r}). Set PLAYMILL_DEBUG=1 to see where.", 1
+            message, code = f"playmill met a fault of its own ({error!r}). Set PLAYMILL_DEBUG=1 for a traceback.", 1
         self.note(message, "bold red")
         self.answer(self.on_error | {"error": message})
         raise typer.Exit(code)
@@ -86,16 +87,14 @@ class Output:
             with LoggedProgress(self.note).task(description, total) as advance:
                 yield advance
             return
-        columns = (
-            progress.TextColumn("{task.description:<22}", markup=False),
-            progress.BarColumn(),
-            progress.TaskProgressColumn(),
-            progress.TimeRemainingColumn(elapsed_when_finished=True),
-        )
-        with progress.Progress(*columns, console=self._stderr, redirect_stderr=False) as bars:
-            yield partial(bars.advance, bars.add_task(description, total=total))
+        from playmill.runtime.bars import terminal_bar
+
+        with terminal_bar(description, total, self._stderr) as advance:
+            yield advance
 
 
-def _plain(line: str, style: str) -> Text:
+def _plain(line: str, style: str) -> "Text":
     """Returns the line as styled text for Rich, in which markup and a terminal's control codes have no effect."""
+    from rich.text import Text
+
     return Text(printable(line), style)

@@ -97,7 +97,9 @@ def clock_as_text(clock: dict[str, Any]) -> str:
         f", drift = {clock['drift']:.3g}" * bool(clock["drift"]),
         f", fps = {clock['fps']}" * bool(clock["fps"]),
     )
-    check = "the pictures cannot tell" if clock["confidence"] is None else f"confidence {clock['confidence']:.0%}"
+    check = (
+        "the pictures could not confirm it" if clock["confidence"] is None else f"confidence {clock['confidence']:.0%}"
+    )
     return f"video_start = {clock['video_start']:.3f}{drift}{fps} ({check})"
 
 
@@ -124,8 +126,12 @@ def show_facts(facts: dict[str, Any], output: Output) -> None:
     shown["returns"] = facts["returns"] and returns_as_text(facts["returns"])
     shown["clock"] = "clock" in facts and clock_as_text(facts["clock"])
     if "action_lag" in facts:
-        shown["action_lag"] = "cannot tell" if facts["action_lag"] is None else facts["action_lag"] or "none"
-    why = [("why" * (not number), f"{topic}: {text}") for number, (topic, text) in enumerate(facts["evidence"].items())]
+        shown["action_lag"] = (
+            "cannot tell from this recording" if facts["action_lag"] is None else facts["action_lag"] or "none"
+        )
+    why = [
+        ("read as" * (not number), f"{topic}: {text}") for number, (topic, text) in enumerate(facts["evidence"].items())
+    ]
     rest = [(name.replace("_", " "), _as_text(value)) for name, value in shown.items() if value]
     unread = [("left unread", _as_text(facts["unread"]))] if facts["unread"] else []
     whole = [] if facts["evidence"].keys() - {"timing"} else [("holds", facts["holds"])]

@@ -2,27 +2,63 @@ import re
 import socket
 import subprocess
 import sys
+import tomllib
 
 import pytest
 
 import playmill
 from playmill.config.settings import OwnRecipe, setting_fields
 from playmill.config.source import SettingsSource
+from support.editing import labels_of
 
 
-def test_init_writes_every_setting_and_each_line_is_valid_once_uncommented(cli, project):
-    assert cli("init", "--captures", "my recordings", "--set", "split.dev=0.2").exit_code == 0
-    file = project.folder / "playmill.toml"
+def test_init_writes_what_was_given_and_each_offered_line_is_valid_once_uncommented(cli, project):
+    flags = "--set", "split.dev=0.2", "--set", "action_bins.wheel=3", "--set", "recipe.stride=2"
+    assert cli("init", "--captures", "my recordings", *flags).exit_code == 0
+    text = (file := project.folder / "playmill.toml").read_text(encoding="utf-8")
+    given = {"captures": "my recordings", "split": {"dev": 0.2}, "action_bins": {"wheel": 3}, "recipe": {"stride": 2}}
+    assert (tomllib.loads(text), len(text.splitlines()) < 20) == (given, True)
+
+    file.write_text(re.sub(r"(?m)^# ([a-z_.]+ = )", r"\1", text), encoding="utf-8")
     settings = SettingsSource(project.folder).load()
     assert (settings.captures, settings.split.dev) == (project.folder / "my recordings", 0.2)
+    assert settings.drop == ("frozen", "idle")
 
-    file.write_text(re.sub(r"(?m)^# ([a-z_.]+ = )", r"\1", file.read_text(encoding="utf-8")), encoding="utf-8")
-    assert re.findall(r"(?m)^([a-z_.]+) = ", file.read_text(encoding="utf-8")) == list(setting_fields())
-    lines = file.read_text(encoding="utf-8").splitlines()
+
+def test_settings_lists_every_setting_as_a_valid_line(cli, project):
+    lines = cli("settings").stdout.splitlines()
+    assert [line.partition(" ")[0] for line in lines if line[:1].isalpha()] == list(setting_fields())
     for without, recipe in (("recipe.", "tedd"), ("recipe =", OwnRecipe)):
-        file.write_text("\n".join(line for line in lines if not line.startswith(without)), encoding="utf-8")
+        kept = "\n".join(line for line in lines if not line.startswith(without))
+        (project.folder / "playmill.toml").write_text(kept, encoding="utf-8")
         loaded = SettingsSource(project.folder).load().recipe
         assert recipe in (loaded, type(loaded))
+    found = cli("settings", "SPLIT.DEV", "--json").answer["settings"]
+    assert ([(each["name"], each["default"]) for each in found], cli("settings", "zzz").exit_code) == (
+        [("split.dev", 0.1)],
+        2,
+    )
+
+
+def test_init_does_not_take_a_folder_of_recordings_for_the_project(cli, project):
+    project.record("2020-04-03/a.npz", seed=0)
+    (project.folder / "empty").mkdir()
+    assert (cli("init", "captures").exit_code, cli("init", "empty").exit_code) == (2, 0)
+    assert list(project.folder.rglob("playmill.toml")) == [project.folder / "empty/playmill.toml"]
+
+
+def test_trace_gives_the_row_of_the_recording_and_no_other_row(cli, project):
+    project.record("a.npz", seed=0, count=20)
+    sample = next(each for each in labels_of(project.build()) if each["row"] != each["index"])
+    assert re.findall(r"\brow +(\d+)", cli("trace", sample["sample_id"]).stdout) == [str(sample["index"])]
+
+
+def test_status_imports_neither_pandas_nor_dagster(project):
+    project.record("a.npz", seed=0)
+    project.build()
+    command = [sys.executable, "-X", "importtime", "-m", "playmill_cli", "status"]
+    log = subprocess.run(command, cwd=project.folder, capture_output=True, text=True, check=True).stderr
+    assert set(re.findall(r"(?m)\| +(numpy|pandas|dagster|numba)$", log)) == {"numpy"}
 
 
 def test_init_writes_nothing_into_the_captures(cli, project):
@@ -86,7 +122,9 @@ def test_ui_refuses_a_port_in_use(cli):
 
 
 def test_help_imports_nothing_heavy():
-    program = "import sys, playmill_cli.main; print(sorted({'dagster', 'numpy', 'pydantic'} & sys.modules.keys()))"
+    program = (
+        "import sys, playmill_cli.main; print(sorted({'dagster', 'numpy', 'pydantic', 'rich'} & sys.modules.keys()))"
+    )
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "[]"
 
 
@@ -98,7 +136,7 @@ def test_help_cuts_no_summary_short(monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")  # In a process, since the test runner's help is wider than a terminal's.
     printed = subprocess.check_output([sys.executable, "-m", "playmill_cli", "--help"], text=True)
     summaries = printed.partition("Commands:")[2]
-    assert "Bring the dataset up to date." in summaries
+    assert "doctor" in summaries
     assert "..." not in summaries
 
 

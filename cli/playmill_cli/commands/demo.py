@@ -7,9 +7,9 @@ from pathlib import Path
 from playmill.config.source import FILE_NAME
 from playmill.formats.tedd import WINDOW
 from playmill.model.errors import SettingsError
-from playmill_cli.commands.init import write_settings
 from playmill_cli.output import Output
 from playmill_cli.sample_recordings import Row, drive, save_recording
+from playmill_cli.settings_file import write_settings
 
 _MARKER = ".playmill-demo"
 _DAYS = ("2020-04-03", "2020-04-04", "2020-04-05")
@@ -19,6 +19,10 @@ _FROZEN = slice(10, 32)
 _SHRINK = 2
 _MINIMAP = [108, 135, 0, 40]  # The default box is for frames of twice this size.
 _SPARE = "2020-04-06_spare.npz"
+_SETTINGS = {
+    "watch.build_after_seconds": (5, "`playmill ui` builds this many seconds after a new recording arrives."),
+    "hide_map_box": (_MINIMAP, "Where the demo's frames have their minimap, as [top, bottom, left, right]."),
+}
 
 
 def prepare(folder: Path, output: Output) -> Path:
@@ -33,16 +37,18 @@ def prepare(folder: Path, output: Output) -> Path:
         folder.mkdir(parents=True, exist_ok=True)
         (folder / _MARKER).touch()
         _record(folder, output)
-        write_settings(settings_file, {"watch.build_after_seconds": 5, "hide_map_box": _MINIMAP})
+        write_settings(settings_file, {}, _SETTINGS)
     return settings_file
 
 
 def suggest_next_steps(folder: Path, output: Output) -> None:
-    output.note(
-        f"A rejected file and a frozen capture are there on purpose: watch and cut the second on the review page. "
-        f"While the UI runs, copy {folder / _SPARE} into {folder / 'captures'} and a new version appears. "
-        f"Other commands find the demo if you run them in {folder}."
-    )
+    for line in (
+        "Two of the demo's recordings are faulty on purpose: one has no keys, and the picture freezes in another.",
+        f"Things to try, with {folder} as the current folder:",
+        "  Cut the frozen rows on the review page, which `playmill review` and `playmill ui` both serve.",
+        f"  While `playmill ui` runs, copy {_SPARE} into captures. It builds a new version of the dataset.",
+    ):
+        output.note(line)
 
 
 def _record(folder: Path, output: Output) -> None:

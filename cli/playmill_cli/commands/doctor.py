@@ -45,7 +45,7 @@ class Disk(NamedTuple):
 def doctor(settings: Settings, output: Output) -> None:
     missing, cards, disk = look_for_gpu(), _cards(), _disk_of(settings.store)
     extras = {extra: _version_of(package) for extra, package in _EXTRAS.items()}
-    output.note("Trying the built-in recipes…")
+    output.note("Timing the built-in recipes…")
     trials = list(try_recipes(None if missing else int(settings.gpu_memory_mb * 1e6)))
     faults = [f"The GPU failed on the recipe {each.recipe} ({each.fault})." for each in trials if each.fault]
     if missing and missing.is_fault:
@@ -67,7 +67,7 @@ def doctor(settings: Settings, output: Output) -> None:
             ("store", f"{disk.store}: {decimal(disk.free_bytes)} free, {links if disk.writable else 'not writable'}"),
         ]
     )
-    output.say("Frames a second", "bold")
+    output.say("Frames a second through each built-in recipe", "bold")
     output.table([("recipe", "CPU", "GPU", ""), *map(_row, trials)])
     output.on_error |= {
         "machine": machine,
@@ -79,8 +79,8 @@ def doctor(settings: Settings, output: Output) -> None:
     }
     if faults:
         raise PlaymillError(faults[0] if len(faults) == 1 else f"{faults[0]} {len(faults) - 1} more checks failed.")
-    unused = f", but its card is not used, since {missing.reason}" if cards and missing else ""
-    output.say(f"This machine is sound{unused}.", "bold")
+    unused = f", but the GPU is not used, since {missing.reason}" if cards and missing else ""
+    output.say(f"Every check passed{unused}.", "bold")
     output.answer(output.on_error | {"error": None})
 
 

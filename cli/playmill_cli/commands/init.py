@@ -1,11 +1,9 @@
 """`playmill init` reads a few recordings, and writes a settings file that suits them."""
 
-import json
-import textwrap
+import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from functools import reduce
-from operator import getitem
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,7 +11,7 @@ from rich.filesize import decimal
 
 from playmill.captures.paths import task_in
 from playmill.captures.scan import Capture
-from playmill.config.settings import Settings, function_in, setting_fields, usable_cores
+from playmill.config.settings import Settings, function_in, usable_cores
 from playmill.config.source import FILE_NAME, FOLDERS, dotted, locate_function, refuse_overlap, validate
 from playmill.config.stages import ReadSettings
 from playmill.formats.containers.video import VIDEO_SUFFIXES
@@ -26,6 +24,7 @@ from playmill.sessions.session import Session
 from playmill.sessions.survey import Screen, a_few_of, recordings_at, screens_among, survey
 from playmill.timed.controls import MOUSE, PAD
 from playmill_cli.output import Output
+from playmill_cli.settings_file import as_toml, write_settings
 from playmill_cli.verdicts import report_kinds, report_reasons, report_warnings
 
 _RECORDINGS_READ = 6
@@ -34,58 +33,93 @@ _VIDEO_SIDE = 224
 _BLOCK_SIDE = 16  # Video codecs and vision models both cut a frame into squares of this size.
 _SECONDS_TO_START = 5
 _LARGE_BYTES = 5 * 10**9
-_HEADING = """\
-# Settings for playmill. Remove the # before a line to change it.
-# Paths are relative to this file. Put Windows paths in single quotes: captures = 'D:\\recordings'
-"""
+_AS_READ = "Later recordings are read in the same way, or else rejected."
+_REASONS = {
+    "events.keys": "Your logs use these keys in play. Each becomes a control. No other key is ever stored.",
+    "rate": "Steps a second. Each step has one frame, and the keys and mouse movement until the next step.",
+    "storage": "Frames are stored as video, which is far smaller than tensors and loses some detail.",
+    "video.size": "Frames are shrunk to this [height, width], about the size that vision models take.",
+    "compact.size": "Frames are shrunk to this [height, width], about the size that vision models take.",
+    "split.by": "Your recordings have several tasks, so each task gets its share of train, dev and test.",
+    "arrays.observations": f"The arrays that were read as observations. {_AS_READ}",
+    "arrays.actions": "The array that was read as the actions.",
+    "arrays.action_kind": "What the actions seem to be, judging by their values.",
+}
+_REASON_FOR_COMPACT = "Your frames would take gigabytes uncompressed. compact compresses each one, and loses nothing."
 
 
-def init(folder: Path, file: Path | None, chosen: Mapping[str, Any], output: Output) -> None:
-    file, chosen = (file or folder / FILE_NAME).absolute(), dotted(chosen)
+def init(folder: Path, file: Path | None, given: Mapping[str, Any], output: Output) -> None:
+    """Writes the settings file, with the settings that were `given` as flags and those that fit the recordings."""
+    file, given = Path(os.path.normpath((file or folder / FILE_NAME).absolute())), dotted(given)
     if file.exists():
         raise SettingsError(f"{file} already exists: edit it, or delete it first.")
     # A path in a flag is relative to the current folder, but a path in the settings file is relative to that file.
-    given = {name: Path(chosen[name]).expanduser().resolve() for name in (*FOLDERS, "edits") if name in chosen}
+    places = {name: Path(given[name]).expanduser().resolve() for name in (*FOLDERS, "edits") if name in given}
     here = file.parent.resolve()
-    paths = {name: _seen_from(here, path) for name, path in given.items()}
-    for key in (key for key in chosen if key.startswith("recipe") and function_in(chosen[key])):
-        paths[key] = _seen_from(here, Path(locate_function(chosen[key], Path.cwd())))
-    captures, store = (given.get(name, here / name) for name in FOLDERS)
+    paths = {name: _seen_from(here, path) for name, path in places.items()}
+    for key in (key for key in given if key.startswith("recipe") and function_in(given[key])):
+        paths[key] = _seen_from(here, Path(locate_function(given[key], Path.cwd())))
+    captures, store = (places.get(name, here / name) for name in FOLDERS)
     if here.is_relative_to(captures):
-        raise SettingsError(f"{here} is inside the captures, where playmill never writes: give init another folder.")
+        raise SettingsError(
+            f"playmill never writes among your recordings, and {here} is inside them. "
+            f"Run `playmill init --captures {captures}` in another folder."
+        )
+    if "captures" not in given and not captures.is_dir():
+        _refuse_a_folder_of_recordings(here, folder)
     refuse_overlap(captures, store)
     try:
-        fitting = _fitting(validate({**chosen, "captures": captures}), output) if captures.is_dir() else {}
+        fitting = _fitting(validate({**given, "captures": captures}), output) if captures.is_dir() else None
     except NothingReadableError:
-        write_settings(file, {**chosen, **paths})
+        write_settings(file, {**given, **paths})
         output.on_error["config"] = str(file)
-        output.say(f"Wrote {file}, for the settings that these files need.")
+        output.say(f"Wrote {file}. If a reason given here names a setting, add it to that file.")
         raise
-    if (storage := chosen.get("storage", "video")) != "video" and (size := fitting.pop("video.size", None)):
+    has_recordings, fitting = fitting is not None, fitting or {}
+    if (storage := given.get("storage", "video")) != "video" and (size := fitting.pop("video.size", None)):
         fitting |= {"compact.size": size} if storage == "compact" else {}
-    fitting = {key: value for key, value in fitting.items() if key not in chosen}
-    forecast = _forecast(validate({**fitting, **chosen, "captures": captures})) if fitting else None
-    write_settings(file, {**fitting, **chosen, **paths})
-    if "captures" in chosen and not captures.is_dir():
-        output.note(f"Warning: {captures} is not a folder yet. If that is a slip, mend captures in the file.", "yellow")
+    fitting = {key: value for key, value in fitting.items() if key not in given}
+    forecast = _forecast(validate({**fitting, **given, "captures": captures})) if fitting else None
+    reasons = _REASONS | ({"storage": _REASON_FOR_COMPACT} if fitting.get("storage") == "compact" else {})
+    write_settings(file, {**given, **paths}, {key: (value, reasons[key]) for key, value in fitting.items()})
+    if "captures" in given and not captures.is_dir():
+        output.note(f"Warning: there is no folder {captures}. If that is a typo, change captures in {file}.", "yellow")
     output.answer({"config": str(file), "fitted": fitting, "forecast": forecast and forecast._asdict()})
-    output.say(f"Wrote {file}{', with:' if fitting else ''}")
+    output.say(f"Wrote {file}{'. It explains these settings, which suit your recordings:' if fitting else ''}")
     for key, value in fitting.items():
-        output.say(f"  {key} = {_as_toml(value)}")
+        output.say(f"  {key} = {as_toml(value)}")
     if forecast:
         output.say(
-            f"From a sample, the store will take about {decimal(forecast.bytes)}, "
-            f"and the build about {_spoken(forecast.seconds)}."
+            f"The store will take about {decimal(forecast.bytes)}, and the build about {_spoken(forecast.seconds)}."
         )
-    if "captures" not in chosen and not captures.is_dir():
-        output.say("Set captures in it to your folder of recordings.")
-    output.say("`playmill run` in that folder builds the dataset, and `playmill ui` keeps it up to date.")
+    if not has_recordings:
+        output.say(
+            f"{captures} has no recordings yet, so the file has no settings that suit them. "
+            "Once you have some, delete the file and run `playmill init --captures FOLDER`."
+        )
+    where = "" if here == Path.cwd().resolve() else f" in {here}"
+    output.say(f"{'Next' if has_recordings else 'Then'}, `playmill run`{where} builds the dataset.")
 
 
-def _fitting(settings: Settings, output: Output) -> dict[str, Any]:
+def _refuse_a_folder_of_recordings(project: Path, as_typed: Path) -> None:
+    """Raises if the project's folder is another than the current one, and holds recordings.
+
+    `playmill init ~/recordings` is an easy mistake for `playmill init --captures ~/recordings`.
+    """
+    if project.is_dir() and not Path.cwd().resolve().is_relative_to(project):
+        with suppress(EmptyFolderError):
+            example = recordings_at(project, Settings(captures=project))[0].path
+            raise SettingsError(
+                f"{as_typed} holds recordings, such as {example}, and playmill never writes among them. "
+                f"Name that folder with --captures: `playmill init --captures {as_typed}`."
+            )
+
+
+def _fitting(settings: Settings, output: Output) -> dict[str, Any] | None:
     """Reads a few of the recordings, prints what they hold, and returns suggested settings by their dotted names.
 
-    It raises `NothingReadableError` if there are files, and a build would get no sample from those that it read.
+    It returns None for a folder with no recordings. It raises `NothingReadableError` if there are files, and a build
+    would get no sample from those that it read.
     """
     try:
         captures = recordings_at(settings.captures, settings)
@@ -93,9 +127,10 @@ def _fitting(settings: Settings, output: Output) -> dict[str, Any]:
         raise
     except EmptyFolderError as error:
         output.note(str(error), "yellow")
-        return {}
+        return None
     verdicts = survey(_quick_to_read(a_few_of(captures, _RECORDINGS_READ)), settings, output)
-    output.say(f"Read {len(verdicts):,} of the {counted(len(captures), 'recording')} in {settings.captures}.")
+    some_of = f"{len(verdicts):,} of the " if len(verdicts) < len(captures) else ""
+    output.say(f"Read {some_of}{counted(len(captures), 'recording')} in {settings.captures}.")
     report_kinds(verdicts, settings, output)
     report_reasons(verdicts, output)
     report_warnings(verdicts, output)
@@ -106,7 +141,7 @@ def _fitting(settings: Settings, output: Output) -> dict[str, Any]:
         return _for_screens(screens) | by_task
     if verdicts and all(each.status == "rejected" for each in verdicts):
         raise NothingReadableError(
-            "None of these can be built as it is. Do as the reasons above say, and then `playmill run`."
+            "None of these recordings can be used yet. Mend what is named above, and then run `playmill run`."
         )
     if not sessions:
         return {}
@@ -122,8 +157,8 @@ def _fitting(settings: Settings, output: Output) -> dict[str, Any]:
     if frames >= _LARGE_BYTES:
         fitting["storage"] = "compact"
         output.say(
-            f"Uncompressed, their frames would take about {decimal(frames)}. compact loses nothing. "
-            "storage=video is far smaller, and loses some detail."
+            f"Uncompressed, the frames would take about {decimal(frames)}, so they will be stored as compact, which "
+            'loses nothing. storage = "video" is far smaller, and loses some detail.'
         )
     return fitting
 
@@ -230,33 +265,3 @@ def _has_tasks(sessions: Sequence[Session], captures: Sequence[Capture]) -> bool
 
 def _seen_from(folder: Path, path: Path) -> str:
     return str(path.relative_to(folder) if path.is_relative_to(folder) else path)
-
-
-def write_settings(file: Path, chosen: Mapping[str, Any]) -> None:
-    """Writes a TOML settings file that lists every setting under its description.
-
-    The settings in `chosen` get those values. The others are commented out, and show an example or their default.
-    """
-    settings: Settings = validate(chosen)
-    values = settings.model_dump(mode="json") | settings.model_dump(
-        mode="json", include={"recipes"}, exclude_unset=True
-    )
-    paragraphs = [_HEADING]
-    for key, field in setting_fields().items():
-        is_chosen = key in chosen or (key in ("recipes", "action_bins", "columns") and bool(getattr(settings, key)))
-        shown = field.examples[0] if field.examples and not is_chosen else reduce(getitem, key.split("."), values)
-        comment = textwrap.fill(field.description or "", 100, initial_indent="# ", subsequent_indent="# ")
-        paragraphs.append(f"{comment}\n{'' if is_chosen else '# '}{key} = {_as_toml(shown)}\n")
-    file.parent.mkdir(parents=True, exist_ok=True)
-    file.write_text("\n".join(paragraphs), encoding="utf-8")
-
-
-def _as_toml(value: object) -> str:
-    """Spells a value in TOML. Strings, numbers and lists are spelt as in JSON."""
-    if isinstance(value, dict):
-        return (
-            "{ "
-            + ", ".join(f"{_as_toml(key)} = {_as_toml(each)}" for key, each in value.items() if each is not None)
-            + " }"
-        )
-    return json.dumps(value, ensure_ascii=False)

@@ -34,7 +34,7 @@ def inspect(path: Path, preview: Path | None, rows: str | None, settings: Settin
     captures = recordings_at(path, settings)
     preview = destination(preview, settings, ".gif") if preview else None
     if rows and not (preview and re.fullmatch(r"[0-9]*:[0-9]*", rows)):
-        raise SettingsError("--rows takes FIRST:END, as in --rows 100:200, and goes with --preview.")
+        raise SettingsError("Use --rows with --preview, as in --preview out.gif --rows 100:200.")
     if preview and len(captures) > 1:
         raise SettingsError(f"--preview shows one recording, and {path} has several, such as {captures[0].path}.")
     if len(captures) == 1:

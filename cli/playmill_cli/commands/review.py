@@ -32,7 +32,7 @@ def serve_review(source: SettingsSource, port: int | None, output: Output, *, br
             link = link_to(url, settings.store)
             output.say(f"The review page is at {link}", "bold")
             output.answer({"url": link})
-            output.note(f"Decisions go to {settings.edits}. Ctrl-C stops.")
+            output.note(f"Your cuts and labels are saved in {settings.edits}. Press Ctrl-C to stop.")
             if browser:
                 open_browser(link)
             while True:
@@ -45,6 +45,6 @@ def write_report(out: Path, settings: Settings, output: Output) -> None:
     findings = [finding.model_dump() for finding in overview.open_findings]
     if overview.problem:
         output.on_error = {"report": str(out), "findings": findings}
-        raise PlaymillError(f"{overview.problem} {out} has each recording's verdict.")
+        raise PlaymillError(f"{overview.problem} {out} says why each recording is not used.")
     output.answer({"report": str(out), "findings": findings})
     output.say(f"Wrote {out}, with {counted(len(findings), 'finding')}.")

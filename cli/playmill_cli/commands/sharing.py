@@ -36,7 +36,9 @@ def push_version(url: str, name: str | None, settings: Settings, output: Output)
     sent = push(version, tags, remote, output)
     size = sum(file.bytes for file in sent)
     output.answer({"dataset": str(version), "url": str(remote), "sent": len(sent), "bytes": size})
-    output.say(f"{remote} has {version.name} as LATEST. Sent {counted(len(sent), 'file')}, {decimal(size)}.")
+    output.say(
+        f"Sent {counted(len(sent), 'file')}, {decimal(size)}. The current version at {remote} is {version.name}."
+    )
 
 
 def _version_to_share(name: str | None, settings: Settings, output: Output) -> Path:

@@ -1,12 +1,13 @@
 """`playmill status`: shows the recordings, the versions, the disk used, and what the next run would do."""
 
 import json
+import math
 import stat
+from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from rich.filesize import decimal
 
 from playmill.config.settings import Settings
@@ -19,7 +20,6 @@ from playmill.pipeline.staleness import WorkLeft, last_build, work_left
 from playmill.pipeline.warnings import with_warnings
 from playmill.sessions.selection import Selection, count_statuses
 from playmill.storage.store import Store
-from playmill.tables.columns import take
 from playmill.versions.manifest import Manifest, Version, device_of, latest_version, versions
 from playmill.versions.tables import read_episodes
 from playmill.versions.tags import read_tags
@@ -89,21 +89,21 @@ def status(settings: Settings, output: Output) -> None:
             )
             for each in some
         )
-    output.say(f"Versions in {store.datasets}" if published else "No version yet", "bold")
+    output.say(f"Versions in {store.datasets}" if published else "No version has been built yet.", "bold")
     output.table(
         (
             folder.name,
             f"{manifest.created.astimezone():%Y-%m-%d %H:%M}",
             f"{sum(manifest.samples.values()):,} samples",
-            f"{manifest.recipe.name or 'no recipe'}, {manifest.recipe.dtype}, seed {manifest.settings['seed']}",
-            " ".join([_storage_of(manifest), *(f"-{kind}" for kind in manifest.settings["drop"])]),
+            f"recipe {manifest.recipe.name or 'none'}, {manifest.recipe.dtype}, seed {manifest.settings['seed']}",
+            ", ".join([_storage_of(manifest), *(f"drops {kind}" for kind in manifest.settings["drop"])]),
             decimal(manifest.bytes),
-            ", ".join(["LATEST", *tags_of[folder]] if folder == latest else tags_of[folder]),
+            ", ".join(["LATEST (current)", *tags_of[folder]] if folder == latest else tags_of[folder]),
         )
         for folder, manifest in published.items()
     )
     if any(each["task"] or each["returns"] for each in tasks):
-        output.say("Episodes in LATEST", "bold")
+        output.say("Tasks in the current version", "bold")
         output.table(
             (
                 each["task"] or "(no task)",
@@ -112,11 +112,13 @@ def status(settings: Settings, output: Output) -> None:
             )
             for each in tasks
         )
-    output.say("Disk: " + ", ".join(f"{decimal(size)} {part}" for part, size in disk.items()), "bold")
+    if disk["total"]:
+        total, datasets, sessions = (decimal(disk[part]) for part in ("total", "datasets", "sessions"))
+        output.say(f"The store takes {total}: {datasets} in versions, and {sessions} in decoded recordings.", "bold")
     for warning in warnings:
         output.note(f"Warning: {warning}", "yellow")
     if work.build != "nothing" and (overrides := _other_overrides(settings)):
-        output.say(f"The last build ran with {overrides}. The verdicts above go by the settings without that.")
+        output.say(f"The last build ran with {overrides}. This list does not use those values.")
     output.say(_what_is_left(work, current))
 
 
@@ -131,13 +133,15 @@ def _tasks(latest: Version | None) -> list[dict[str, Any]]:
         return []
     if table is None or TASK not in table.column_names:
         return []
-    episodes = {name: table[name].to_numpy() for name in (TASK, STEPS, RETURN) if name in table.column_names}
-    tasks = []
-    for task in sorted(set(episodes[TASK])):
-        own = take(episodes, np.flatnonzero(episodes[TASK] == task))
-        known = own[RETURN][~np.isnan(own[RETURN])] if RETURN in own else np.zeros(0)
-        returns = {name: getattr(known, name)() for name in ("mean", "min", "max")} if len(known) else None
-        tasks.append({"task": task, "episodes": len(own[STEPS]), "samples": int(own[STEPS].sum()), "returns": returns})
+    by_task, tasks = defaultdict(list), []
+    # Arrow imports pandas to make a NumPy array, which would take a quarter of this command's time.
+    for episode in table.select([name for name in (TASK, STEPS, RETURN) if name in table.column_names]).to_pylist():
+        by_task[episode[TASK]].append(episode)
+    for task, own in sorted(by_task.items()):
+        known = [each[RETURN] for each in own if each.get(RETURN) is not None and not math.isnan(each[RETURN])]
+        returns = {"mean": math.fsum(known) / len(known), "min": min(known), "max": max(known)} if known else None
+        samples = sum(each[STEPS] for each in own)
+        tasks.append({"task": task, "episodes": len(own), "samples": samples, "returns": returns})
     return tasks
 
 
@@ -161,13 +165,13 @@ def _what_is_left(work: WorkLeft, latest: Version | None) -> str:
     if latest is None:
         return "`playmill run` builds the dataset."
     next_run = (
-        f"`playmill run` {'appends to it' if work.build == 'append' else 'builds it again in full, and reshuffles'}."
+        f"`playmill run` will {'append to it' if work.build == 'append' else 'build it again in full, and reshuffle'}."
     )
     if work.recordings_changed:
-        return f"LATEST does not match these recordings: {next_run}"
+        return f"The recordings have changed since the current version was built. {next_run}"
     was_appended = latest.manifest.version != latest.manifest.content
     cause = "appended to" if was_appended else "built with other settings or edits"
-    return f"LATEST has these recordings, but was {cause}: {next_run}"
+    return f"The current version has these recordings, but was {cause}. {next_run}"
 
 
 def _bytes_in(folder: Path) -> int:
@@ -182,4 +186,4 @@ def _bytes_in(folder: Path) -> int:
 
 def _storage_of(manifest: Manifest) -> str:
     stored = manifest.shard_settings
-    return f"{stored.storage}, lossy" if stored.loss else stored.storage
+    return f"{stored.storage} storage{' (lossy)' * bool(stored.loss)}"

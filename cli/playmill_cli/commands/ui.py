@@ -16,10 +16,10 @@ def serve_ui(source: SettingsSource, port: int, output: Output, *, browser: bool
 
     def announce(url: str) -> None:
         link, review_link = link_to(url, settings.store), link_to(review_url, settings.store)
-        output.say(f"The UI is at {link}", "bold")
+        output.say(f"Dagster's UI is at {link}", "bold")
         output.say(f"The review page is at {review_link}")
         output.answer({"url": link, "review": review_link})
-        output.note(f"Watching {settings.captures}. Ctrl-C stops.")
+        output.note(f"Watching {settings.captures} for new recordings. Press Ctrl-C to stop.")
         if browser:
             open_browser(link)
 

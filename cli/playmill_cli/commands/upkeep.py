@@ -21,7 +21,7 @@ from playmill.versions.tags import delete_tag, find_version, set_tag
 from playmill.versions.verify import verify
 from playmill_cli.output import Output
 
-_LAST_RESORT = "Bring back copies, or delete those of the current version and let `playmill run` build anew."
+_LAST_RESORT = "Restore them from a backup. Or delete the damaged files of the current version, and run `playmill run`."
 
 
 def verify_store(settings: Settings, output: Output, *, mend: bool) -> None:
@@ -57,12 +57,12 @@ def tag_version(name: str, version: str | None, settings: Settings, output: Outp
         if delete:
             delete_tag(store, name)
             output.answer({"tag": name, "dataset": None})
-            output.say(f"Deleted the tag {name}. Its version is now like any other.")
+            output.say(f"Deleted the tag {name}. Later builds may remove its version.")
             return
         folder = find_version(store.root, version)
         set_tag(store, name, folder)
     output.answer({"tag": name, "dataset": str(folder)})
-    output.say(f"{name} now keeps {folder}")
+    output.say(f"Tagged {folder} as {name}. It will be kept until you delete the tag.")
 
 
 def collect_garbage(settings: Settings, output: Output, *, dry_run: bool, every_old_version: bool) -> None:
@@ -74,23 +74,28 @@ def collect_garbage(settings: Settings, output: Output, *, dry_run: bool, every_
         if not dry_run:
             garbage = collect(sessions, garbage)
     if waiting := sessions.unread(sessions.inventory.captures):
-        output.note(f"No session is removed while {waiting[0].path} is waiting: run playmill first, or exclude it.")
+        output.note(
+            f"Decoded recordings are kept while {waiting[0].path} is unread. Run `playmill run`, or exclude it."
+        )
     archive = sessions.archive.without(settings.exclude)
     if not garbage.versions and (lost := lost_recordings(store, archive, hashing=every_old_version)):
-        output.note(f"No version is removed while the archived {lost[0]} is lost: bring it back, or exclude it.")
+        output.note(f"Old versions are kept while the archived {lost[0]} is lost. Restore that file, or exclude it.")
     for folder, manifest in versions(store):
         if files := users_files(folder, manifest):
             output.note(f"The version {folder.name} is never removed while it holds your {files[0].name}.")
     found = {kind: _names(paths) for kind, paths in garbage._asdict().items()}
     output.answer(found | {"bytes": size, "dry_run": dry_run})
     output.table((kind.removesuffix("s"), path) for kind, paths in found.items() for path in paths)
-    output.say(f"{'Would free' if dry_run else 'Freed'} {decimal(size)}.", "bold")
+    freed = f"{'Would free' if dry_run else 'Freed'} {decimal(size)}."
+    output.say(freed if any(found.values()) else "There is nothing to remove.", "bold")
 
 
 def _existing_store(settings: Settings) -> Store:
     store = Store(settings.store)
     if not (store.datasets.is_dir() or store.sessions.is_dir()):
-        raise SettingsError(f"{store.root} is not a store that `playmill run` has built: name yours with --store.")
+        raise SettingsError(
+            f"{store.root} holds no dataset. Build one with `playmill run`, or name your store with --store."
+        )
     return store
 
 

@@ -222,7 +222,7 @@ def _suggest(key: str, known: list[str]) -> str:
     if "." in key and name in known:  # In TOML, a line added at the end falls into the last table.
         return f"Did you mean {name!r}? In the file, it goes above the first [section]."
     nearest = [other for other in known if key in other.split(".")] or difflib.get_close_matches(key, known)
-    return f"Did you mean {nearest[0]!r}?" if nearest else "`playmill init` writes a file that lists them."
+    return f"Did you mean {nearest[0]!r}?" if nearest else "`playmill settings` lists them."
 
 
 def _absolute(path: Path, base: Path) -> Path:

@@ -61,15 +61,17 @@ def table_of(path: Path, limits: Limits, text: str | None = None) -> tuple[Membe
 
     If `text` is given, that is parsed in place of a CSV or JSON file's contents.
     """
-    from playmill.formats.containers import arrow  # Imported late, since pyarrow is slow to import.
-
     refuse_lfs_pointer(path)
     if (suffix := suffix_of(path.name)) == ".parquet":
-        return arrow.parquet_members(path, limits), None
+        from playmill.formats.containers.arrow import parquet_members  # That module is slow to import.
+
+        return parquet_members(path, limits), None
     text = text or read_text(path, limits)
     if suffix in (".csv", ".tsv") or (suffix == _TEXT and not text.lstrip().startswith("{")):
+        from playmill.formats.containers.arrow import table_members
+
         table, damage = parse_csv(text, limits)
-        return arrow.table_members(table, limits), damage
+        return table_members(table, limits), damage
     rows, damage = parse_json(text)
     return members_of(rows, limits), damage
 
