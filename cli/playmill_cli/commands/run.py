@@ -40,26 +40,28 @@ def run(source: SettingsSource, output: Output, *, strict: bool) -> None:
 
     version, manifest = latest
     verdicts = selection.verdicts
-    output.say(f"{'Nothing new. LATEST still names' if version == before else 'LATEST now names'} {version}", "bold")
+    output.say(
+        f"{'Nothing new. The dataset is still' if version == before else 'The dataset is now'} {version}", "bold"
+    )
     output.table(
         [
             ("recordings", count_statuses(verdicts)),
             ("samples", ", ".join(f"{count:,} {split}" for split, count in manifest.samples.items())),
             *([("dropped", _describe_dropped(manifest.dropped))] if any(manifest.dropped.values()) else []),
-            *([("to beat", _describe_guessing(manifest))] if manifest.splits["train"].classes else []),
+            *([("baseline", _describe_guessing(manifest))] if manifest.splits["train"].classes else []),
             *([("edits", _describe_edits(manifest))] if manifest.edits else []),
-            ("findings", f"{len(found.open):,}. Watch and cut with `playmill review`."),
+            ("findings", f"{len(found.open) or 'none'} from the audits. `playmill review` plays your recordings."),
             ("tensors", ", ".join(map(str, manifest.tensors))),
             *([("columns", ", ".join(map(str, manifest.columns)))] if manifest.columns else []),
             ("shards", f"{len(manifest.shards)}, {decimal(manifest.bytes)}, made on {device_of(manifest.shards)}"),
         ]
     )
     if strict and (rejected := sum(verdict.status == "rejected" for verdict in verdicts)):
-        raise PlaymillError(f"--strict allows no rejected recording, and found {rejected}. LATEST holds the rest.")
+        raise PlaymillError(f"--strict allows no rejected recording, and found {rejected}. The rest were built.")
     if strict and (lost := sum(edit.decision in ("cut", "label") and not edit.found for edit in manifest.edits)):
         raise PlaymillError(
             f"--strict allows no cut or label that matches nothing or has lost rows, and found {lost}. "
-            "LATEST has the others."
+            "The other edits were applied."
         )
     output.answer(
         {
@@ -114,7 +116,9 @@ def _report_recordings(selection: Selection, output: Output) -> None:
 def _describe_guessing(manifest: Manifest) -> str:
     name, split = next((name, manifest.splits[name]) for name in ("dev", "train", "test") if manifest.samples[name])
     copycat = "" if split.copycat is None else f", and {split.copycat:.0%} by repeating the last action"
-    return f"{max(split.classes.values()) / split.samples:.0%} on {name} by giving the commonest class{copycat}"
+    return (
+        f"{max(split.classes.values()) / split.samples:.0%} accuracy on {name} by guessing the commonest class{copycat}"
+    )
 
 
 def _describe_edits(manifest: Manifest) -> str:

@@ -15,7 +15,6 @@ from playmill.formats.containers.pictures import PICTURE_SUFFIXES
 from playmill.formats.containers.video import VIDEO_SUFFIXES
 from playmill.formats.folders import natural_order, suffix_of
 from playmill.formats.reader import Stamp
-from playmill.formats.registry import accepted
 from playmill.formats.tables import what_it_lacks
 from playmill.model.errors import EmptyFolderError, NothingReadableError, counted, listed, printable
 from playmill.model.messages import Message
@@ -24,7 +23,11 @@ from playmill.storage.files import read_json
 from playmill.storage.store import Store
 
 _MOST_TABLES_TO_TRY = 5
-_VIDEO_NEEDS = "A video needs a log of events, or exactly one table or array file of actions, with the same name."
+_USUAL = "videos with a log of keys and mouse, screenshots, tables, NPZ and HDF5 files, and other tools' datasets"
+_VIDEO_NEEDS = (
+    "A video needs a log of events with the same name, as run1.mp4 has run1.jsonl. "
+    "One table or array file of actions with that name will do too."
+)
 _TABLE_NEEDS = "A table needs actions, and a video, pictures or observations: `playmill inspect` says what one lacks."
 _PICTURES_NEED = "Pictures need a log beside them, the action in their names, or a folder for each action."
 
@@ -176,10 +179,9 @@ def no_recording(folder: str, listing: Listing, settings: ScanSettings) -> Empty
             return NothingReadableError(f"{folder} holds nothing that can be read as it is. {path}: {lacks}")
     kinds = [counted(count, f"{printable(suffix) or 'other'} file") for suffix, count in listing.held.most_common()]
     held = f", only {listed(kinds, 6)}" if kinds else ""
-    strays = f" {why_passed_over(listing.strays)}" if listing.strays else ""
-    return (NothingReadableError if strays else EmptyFolderError)(
-        f"{folder} holds no recording{held}.{strays} playmill looks in it and its subfolders for {accepted()}."
-    )
+    if listing.strays:
+        return NothingReadableError(f"{folder} holds no recording{held}. {why_passed_over(listing.strays)}")
+    return EmptyFolderError(f"{folder} holds no recording{held}. playmill looks in it and its subfolders for {_USUAL}.")
 
 
 def why_passed_over(strays: Sequence[str]) -> str:

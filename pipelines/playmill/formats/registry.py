@@ -112,6 +112,9 @@ def explain(source: Source) -> RecordingError:
         return RecordingError(
             "this is a zip with no NumPy array in it. Unpack it into the capture folder.", code="zip_of_files"
         )
+    if source.head[4:8] == b"ftyp" or source.head.startswith(b"\x1a\x45\xdf\xa3"):  # MP4 and Matroska.
+        text = "this video has no actions beside it. Give it a log of the same name, as run1.mp4 has run1.jsonl."
+        return RecordingError(text, code="unknown_format")
     kinds = [f"this is {kind}" for magic, kind in _OTHER_FILES.items() if source.head.startswith(magic)]
     found = kinds[0] if kinds else f"its content is of no known format (it starts {source.head[:8]!r})"
     return RecordingError(f"{found}. playmill reads: {accepted()}.", code="unknown_format")

@@ -228,7 +228,8 @@ def _task_warnings(gathered: Gathered, counts: dict[str, int]) -> Iterator[Messa
             yield Message(
                 "task_too_small" if settings.split.by else "task_missing_from_split",
                 f"The {name} split has no episode of the task {named}. "
-                f"{remedy}: a task with three episodes or more then gets its share of each split.",
+                f"{remedy}: a task with three episodes or more then gets its share of each split. "
+                "A recording that names no task takes its folder's name as its task.",
             )
 
 

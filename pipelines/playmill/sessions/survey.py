@@ -33,7 +33,7 @@ def recordings_at(path: Path, settings: Settings) -> list[Capture]:
         listed = scan(captures, 0).captures if not (settings.captures / path).exists() else []
         if shown := [each for each in listed if each.path == path.as_posix()]:
             return shown
-        path = settings.captures / path
+        path = settings.captures / path if (settings.captures / path).exists() else path
     if not path.exists():
         raise SettingsError(f"{path} does not exist: give the path of a recording, or of a folder of them.")
     path = path.absolute()

@@ -215,7 +215,7 @@ def _in_words(signs: Signs, steps: Steps) -> str:
         container if role == _CONTAINER else _IN_WORDS.get(role, "the flag {}").format(steps.others[role].name)
         for role in signs
     ]
-    return f"from {', '.join(used)}" if used else "the whole recording is one, since nothing ends any"
+    return f"from {', '.join(used)}" if used else "one for the whole recording, since nothing in it marks an end"
 
 
 def _any(signs: Signs, steps: Steps) -> Array:

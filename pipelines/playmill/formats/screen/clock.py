@@ -16,7 +16,7 @@ from playmill.timed.sync import WHOLE, Match
 
 AGREEMENT_SECONDS = 0.15
 """How far the pictures may seem to be from a right clock, since a game takes a moment to show what a key did."""
-UNTRUSTED_END = "the pictures do not follow the log at that end"
+UNTRUSTED_END = "the video's motion does not match the log at its start or end"
 _NEAR_ZERO_SECONDS = 60
 _LIKE_LENGTHS = 0.1
 _LEAST_OVERHANG_SECONDS = 1

@@ -136,7 +136,8 @@ def _losses(causes: dict[str, Array]) -> Iterator[Message]:
             parts.append(f"{count:,} since {cause}")
         counted |= mask
     if parts:
-        yield Message("steps_left_out", f"of its {len(counted):,} steps, some are left out: {', '.join(parts)}.")
+        reasons = f": {'; '.join(parts)}" if len(parts) > 1 else f", {parts[0].partition(' ')[2]}"
+        yield Message("steps_left_out", f"{counted.sum():,} of its {len(counted):,} steps are left out{reasons}.")
 
 
 def _key_doubts(controls: Controls, source: Source) -> Iterator[Message]:
