@@ -11,7 +11,7 @@ CUDA = $(shell nvidia-smi 2>/dev/null | sed -nE 's/.*CUDA (UMD )?Version: *([0-9
 OLD_CARD = $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null | grep -E '^([0-6]\.|7\.[0-4])')
 GPU_EXTRA = $(shell if [ 0$(CUDA) -ge 13 ] && [ -z "$(OLD_CARD)" ]; then echo ,cuda13; elif [ 0$(CUDA) -ge 12 ]; then echo ,cuda12; fi)
 
-.PHONY: setup demo test test-lowest test-slow test-graph test-ui test-install test-crashes test-cluster test-s3 test-desktop test-lerobot stress fuzz test-examples lint bench bench-gpu
+.PHONY: setup demo docs docs-serve test test-lowest test-slow test-graph test-ui test-install test-crashes test-cluster test-s3 test-desktop test-lerobot stress fuzz test-examples lint bench bench-gpu
 
 setup: .venv/installed
 
@@ -28,6 +28,17 @@ setup: .venv/installed
 .venv/transformers: .venv/torch
 	$(PIP_INSTALL) transformers
 	touch $@
+
+.venv/mkdocs: .venv/installed
+	$(PIP_INSTALL) mkdocs mkdocs-material mkdocstrings-python
+	touch $@
+
+# Builds the manual in site/. A dead link or anchor fails it.
+docs: .venv/mkdocs
+	$(BIN)/mkdocs build --strict
+
+docs-serve: .venv/mkdocs
+	$(BIN)/mkdocs serve --dev-addr 127.0.0.1:8000
 
 demo: setup
 	$(BIN)/playmill demo
@@ -71,7 +82,7 @@ test-cluster: setup
 test-s3: setup
 	$(BIN)/pytest -m s3
 
-test-desktop: setup
+test-desktop: .venv/torch
 	$(BIN)/pytest -m desktop
 
 test-lerobot: setup .venv-lerobot/installed
