@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+from typing import NoReturn
 
 import pytest
 
@@ -138,6 +139,8 @@ def members(instance):
     """Of an instance, so that what `__init__` sets is seen too."""
     own = vars(type(instance))
     for name in {*own, *vars(instance)}:
+        if getattr(own.get(name), "__annotations__", {}).get("return") is NoReturn:  # It only explains a mistake.
+            continue
         if not name.startswith("_") or name in ("__getitem__", "__iter__", "__len__"):
             is_method = inspect.isfunction(own.get(name)) or isinstance(own.get(name), classmethod)
             yield name + (arguments(getattr(instance, name)) if is_method else "")

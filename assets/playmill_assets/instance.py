@@ -83,7 +83,8 @@ def _run_build(instance: dg.DagsterInstance, state: RunState) -> None:
     except dg.DagsterExecutionInterruptedError:
         raise KeyboardInterrupt from None
     except dg.Failure as failure:
-        raise failure.__cause__ or PlaymillError(f"{failure.description} `playmill ui` shows why.") from None
+        error = failure.__cause__ or PlaymillError(f"{failure.description} `playmill ui` shows why.")
+        raise error from error.__cause__
 
 
 class _WithoutFailedSql:

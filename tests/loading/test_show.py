@@ -64,10 +64,10 @@ def test_each_camera_and_step_is_drawn_in_its_place(project):
     version = project.build(stack=3, **{"arrays.observations": ["front", "side"]})
     for options, reds in (({}, [60, 120, 180]), ({"windows": {"frames": [-3, 0]}}, [0, 180])):
         picture = in_order(version, **options).show(3)
-        assert [picture.getpixel((100 + 224 * place, 10)) for place in range(len(reds))] == [
+        assert [picture.getpixel((100 + 248 * place, 10)) for place in range(len(reds))] == [
             (red, 0, 0) for red in reds
         ]
-        assert picture.getpixel((100, 260)) == SIDE
+        assert picture.getpixel((100, 300)) == SIDE
 
 
 def test_what_a_python_recipe_gives_is_stretched(recorded):
@@ -87,4 +87,4 @@ def test_five_frames_of_a_row_are_drawn_side_by_side(drives):
     for data in both.values():
         picture, row = data.show(0), rows[data.labels.sample_id[0]]
         for step in range(4):
-            assert abs(np.subtract(picture.getpixel((240 * step + 5, 5)), row[step][0, 0, ::-1])).max() <= 1
+            assert abs(np.subtract(picture.getpixel((264 * step + 5, 5)), row[step][0, 0, ::-1])).max() <= 1

@@ -57,10 +57,10 @@ def run(source: SettingsSource, output: Output, *, strict: bool) -> None:
         ]
     )
     if strict and (rejected := sum(verdict.status == "rejected" for verdict in verdicts)):
-        raise PlaymillError(f"--strict allows no rejected recording, and found {rejected}. The rest were built.")
+        raise PlaymillError(f"A strict build allows no rejected recording, and found {rejected}. The rest were built.")
     if strict and (lost := sum(edit.decision in ("cut", "label") and not edit.found for edit in manifest.edits)):
         raise PlaymillError(
-            f"--strict allows no cut or label that matches nothing or has lost rows, and found {lost}. "
+            f"A strict build allows no cut or label that matches nothing or has lost rows, and found {lost}. "
             "The other edits were applied."
         )
     output.answer(

@@ -15,6 +15,7 @@ from playmill.model.summary import Summary
 from playmill.runtime.progress import Advance
 
 _MOST_LINES_QUOTED = 20
+_OF_OPEN_DATASET = ("windows", "pad", "only", "version")
 
 
 def build(
@@ -54,6 +55,10 @@ def build(
         data = playmill.open_dataset(version)
         ```
     """
+    for name in filter(settings.__contains__, _OF_OPEN_DATASET):
+        raise SettingsError(f"{name}= is an argument of open_dataset: give it there, with the result of this build.")
+    if isinstance(settings.get("split"), str):
+        raise SettingsError('A build makes every split, and open_dataset picks one. Size them with split={"dev": 0.2}.')
     folders = {"captures": captures, "store": store}
     flags = {name: _as_path(name, folder) for name, folder in folders.items() if folder is not None}
     flags |= {name: _as_setting(name, value) for name, value in settings.items()}
@@ -75,6 +80,8 @@ def _as_path(name: str, value: object) -> str:
         raise TypeError(f"{name} takes one path, not a {type(value).__name__}.{several * is_several}{as_keywords}")
     if not (path := os.fsdecode(value)):
         raise ValueError(f'{name} is empty. Give a path, such as "." for the current folder, or leave it out.')
+    if "://" in path:
+        raise ValueError(f"{name} takes a path on this machine. To put a dataset at a URL, run `playmill push`.")
     return path
 
 
@@ -105,6 +112,7 @@ def _follow(events: Iterator[Event], *, with_progress: bool) -> Build:
     """Shows a build's events as they come, and returns its result or raises its error."""
     tasks: dict[int, tuple[ExitStack, Advance]] = {}
     printed, rows, title, answer = list[str](), list[list[str]](), "", None
+    error: PlaymillError | None = None
     with ExitStack() as shown:
         for event in events:
             match event:
@@ -130,9 +138,8 @@ def _follow(events: Iterator[Event], *, with_progress: bool) -> Build:
                     error = (SettingsError if is_about_settings else PlaymillError)(message)
                     if details:
                         error.add_note(details)
-                    raise error
-                case ["exit", code] if answer is None:
-                    raise _crash(code, printed)
+                case ["exit", code] if error or answer is None:  # By now, all that the process printed was shown.
+                    raise error or _crash(code, printed)
     assert answer
     del answer["error"]
     rows += [["warning", text] for text in answer["warnings"]]

@@ -7,15 +7,17 @@ from collections.abc import Callable, Mapping
 from functools import wraps
 from numbers import Integral
 from pathlib import Path
-from typing import NoReturn, ParamSpec
+from typing import NoReturn, ParamSpec, TypeVar
 
 from playmill.model.errors import PlaymillError
 from playmill.storage.object_store import is_url
-from playmill.storage.store import Store
+from playmill.storage.store import LATEST, Store
 from playmill.versions.manifest import MANIFEST
 from playmill.versions.splits import require_split_name
 
 Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+_LONGEST_QUOTE = 60
 _MIX = 'open each, and join them with playmill.mix({"a": (a, 1), "b": (b, 1)})'
 
 
@@ -38,6 +40,32 @@ def made_by(call: str) -> Callable[[Callable[Arguments, None]], Callable[Argumen
     return decorate
 
 
+_FROM_A_DATA_LOADER = {
+    "batch_size": "Give the size first, as in data.batches(64).",
+    "shuffle": "Batches are always shuffled. For steps in order, use data.episode(episode_id), or consecutive=True.",
+    "num_workers": "It reads on threads, and workers= says how many.",
+    "drop_last": "Only the last batch may be smaller, so skip a batch by its length.",
+}
+
+
+def unlike_a_data_loader(batches: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Decorates `batches`, so that a keyword of PyTorch's `DataLoader` is answered with what to do instead."""
+
+    @wraps(batches)
+    def checked(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
+        for name in (each for each in keywords if each in _FROM_A_DATA_LOADER):
+            raise TypeError(f"batches takes no {name}. {_FROM_A_DATA_LOADER[name]}")
+        return batches(*arguments, **keywords)
+
+    return checked
+
+
+def quoted(value: object) -> str:
+    """Returns a wrong argument as an error should show it: its `repr` if that is short, and else its type."""
+    text = repr(value)
+    return text if len(text) <= _LONGEST_QUOTE and "\n" not in text else f"a {type(value).__name__}"
+
+
 def require_place(call: str, path: object, version: object) -> None:
     """Raises unless `path` can be a store, a version's folder or a URL, and `version` can be a tag or a name."""
     if isinstance(path, list | tuple | set | Mapping):
@@ -46,11 +74,13 @@ def require_place(call: str, path: object, version: object) -> None:
     if not isinstance(path, str | os.PathLike):
         if isinstance(getattr(path, "path", None), Path):
             raise TypeError(f"{call} takes a path, not an open dataset: give its folder, as in {call}(data.path).")
-        raise TypeError(f"{call} takes the path of a store, a URL, or the result of playmill.build, not {path!r}.")
+        raise TypeError(
+            f"{call} takes the path of a store, a URL, or the result of playmill.build, not {quoted(path)}."
+        )
     if isinstance(version, os.PathLike):
         raise TypeError(f"version takes a tag or a name. To open a version's folder or a build, call {call}(version).")
     if not isinstance(version, str | None):
-        raise TypeError(f'version takes a tag or a version\'s name, as in version="baseline", not {version!r}.')
+        raise TypeError(f'version takes a tag or a version\'s name, as in version="baseline", not {quoted(version)}.')
     if not is_url(path):
         _require_store(Path(path).expanduser().absolute(), version)
 
@@ -62,6 +92,8 @@ def _require_store(folder: Path, version: str | None) -> None:
     def refuse(advice: str) -> NoReturn:
         raise PlaymillError(f"{folder} holds no dataset. {advice}")
 
+    if (folder / MANIFEST).exists() and version not in (None, LATEST):
+        raise PlaymillError(f"{folder} is one version already. To choose another with version=, give the store.")
     if (folder / MANIFEST).exists() or is_store(folder) or (version and Store(folder).datasets.is_dir()):
         return
     if store := next(filter(is_store, [folder / "store", *folder.parents]), None):
@@ -72,9 +104,10 @@ def _require_store(folder: Path, version: str | None) -> None:
     if not folder.exists():
         advice = f"Did you mean {beside}?" if is_store(beside) else "Build it with playmill.build or `playmill run`."
         refuse(f"There is no such folder. {advice}")
-    captures = str(folder if folder.is_dir() else folder.parent)
+    captures = folder if folder.is_dir() else folder.parent
+    new_store = str(captures.parent / "store") if Path.cwd().is_relative_to(captures) else "store"
     refuse(
-        f"If recordings are there, build them first: open_dataset(playmill.build({captures!r}, 'store'))."
+        f"If recordings are there, build them first: open_dataset(playmill.build({str(captures)!r}, {new_store!r}))."
         + f" There is a store at {beside}." * is_store(beside)
     )
 
@@ -88,11 +121,19 @@ def require_split_argument(split: object) -> None:
     if isinstance(split, os.PathLike) or (isinstance(split, str) and re.search(r"[/\\]", split)):
         raise TypeError(f"The second argument of open_dataset is the split. To train on several stores, {_MIX}.")
     if not isinstance(split, str):
-        raise TypeError(f'split takes "train", "dev", "test" or "all", not {split!r}.')
+        raise TypeError(f'split takes "train", "dev", "test" or "all", not {quoted(split)}.')
     require_split_name(split)
+
+
+def require_functions(recipe: object) -> None:
+    if recipe is not None and not all(map(callable, recipe.values() if isinstance(recipe, Mapping) else [recipe])):
+        raise TypeError(
+            f"recipe takes the Python function that the version was built with, not {quoted(recipe)}. To choose "
+            "another recipe, build again, as in playmill.build(recipe=...)."
+        )
 
 
 def require_whole(**arguments: object) -> None:
     for name, value in arguments.items():
         if not isinstance(value, Integral):
-            raise TypeError(f"{name} takes a whole number, not {value!r}.")
+            raise TypeError(f"{name} takes a whole number, not {quoted(value)}.")

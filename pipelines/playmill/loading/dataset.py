@@ -15,7 +15,15 @@ from numpy.typing import ArrayLike
 
 from playmill.config.settings import Settings, usable_cores
 from playmill.config.stages import RecipeSettings
-from playmill.loading.arguments import made_by, require_place, require_split_argument, require_whole
+from playmill.loading.arguments import (
+    made_by,
+    quoted,
+    require_functions,
+    require_place,
+    require_split_argument,
+    require_whole,
+    unlike_a_data_loader,
+)
 from playmill.loading.augment import Augment, Mirror, draw_changes, require_augmentable
 from playmill.loading.batches import Batches, Unfilled
 from playmill.loading.episodes import positions_of_episode
@@ -86,6 +94,7 @@ def open_dataset(
     """
     require_place("open_dataset", path, version)
     require_split_argument(split)
+    require_functions(recipe)
     folder = find_or_fetch(path, version, split)
     return Dataset(folder, origin_of(folder), split, recipe, windows, pad, only)
 
@@ -315,6 +324,7 @@ class Dataset:
         self._search = open_search(self.path, self._url)  # It keeps what it has read for as long as it is held.
         return self._search.like_sample(sample_id, count, by, self._reader.splits.names, self._rows)
 
+    @unlike_a_data_loader
     def batches(
         self,
         size: int,
@@ -426,7 +436,7 @@ class Dataset:
             warnings.warn(
                 f"buffer_mb={buffer_mb:g} mixes samples from {counted(lanes, 'clip')} at a time, and a step of "
                 f"training has {at_once}. Raise it to {enough_mb}, or build with a smaller video.size.",
-                stacklevel=3,
+                stacklevel=4,
             )
         return shuffled_by_clip(self._ids, clips, key, weights, needs, buffer_bytes)
 
@@ -489,7 +499,8 @@ class Dataset:
         # To NumPy, data[0, 1] names two axes, and not two samples.
         if isinstance(index, tuple) or positions.ndim > 1 or (positions.size and positions.dtype.kind not in "iu"):
             raise TypeError(
-                f"Index with an integer, a slice, a list of integers or a mask, as in data[0], not {index!r}."
+                f"Index with an integer, a slice, a list of integers or a mask, as in data[0], not {quoted(index)}."
+                + " For the samples in a table of labels, give its index." * hasattr(index, "columns")
             )
         if positions.size and not -len(self) <= positions.min() <= positions.max() < len(self):
             wrong = positions.max() if positions.max() >= len(self) else positions.min()

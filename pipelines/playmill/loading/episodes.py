@@ -5,6 +5,7 @@ from typing import SupportsIndex
 
 import numpy as np
 
+from playmill.loading.arguments import quoted
 from playmill.loading.samples import SampleReader
 from playmill.model.errors import PlaymillError
 from playmill.model.names import EPISODE_ID, SPLIT
@@ -22,7 +23,9 @@ def positions_of_episode(reader: SampleReader, episode_id: SupportsIndex, among:
         wanted = operator.index(episode_id)
     except TypeError:
         rounded = " A float has lost some of the id's digits." * isinstance(episode_id, float | np.floating)
-        raise TypeError(f"episode takes one whole episode_id, as in {_EXAMPLE}, not {episode_id!r}.{rounded}") from None
+        raise TypeError(
+            f"episode takes one whole episode_id, as in {_EXAMPLE}, not {quoted(episode_id)}.{rounded}"
+        ) from None
     table = reader.episodes
     if EPISODE_ID not in table.column_names:
         raise PlaymillError("This version has format 1, whose episodes have no ids: build the store again.")

@@ -9,7 +9,7 @@ import numpy as np
 
 from playmill.formats.layout.names import stream_name
 from playmill.formats.unity import UNITY
-from playmill.loading.arguments import made_by, require_place
+from playmill.loading.arguments import made_by, require_functions, require_place
 from playmill.loading.windows import Offsets, Pad, Windows
 from playmill.model.errors import PlaymillError, listed
 from playmill.model.names import ACTION, BRANCHES, OBS, is_pad_of
@@ -99,6 +99,7 @@ class Preprocessor:
             ```
         """
         require_place("Preprocessor.from_dataset", path, version)
+        require_functions(recipe)
         manifest = read_manifest(find_or_fetch(path, version, None))
         schema = manifest.sample_schema.model_copy(update={"channel_order": _order(manifest, channel_order)})
         record = manifest.recipe

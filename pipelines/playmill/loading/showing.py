@@ -19,7 +19,7 @@ from playmill.versions.manifest import Manifest
 
 MOST_SAMPLES = 48
 _MOST_STEPS, _MOST_VALUES = 16, 12
-_SHEET_WIDTH, _LONE_SIDE, _TILE_SIDE, _GAP, _LINE = 960, 480, 232, 8, 17
+_SHEET_WIDTH, _LONE_SIDE, _TILE_SIDE, _GAP, _LINE = 1048, 512, 256, 8, 17
 _PAPER, _INK = "white", "#1e212d"
 _DESCRIBED = (
     *(names.RECORDING, names.INDEX, names.TIME, names.SPLIT, names.TASK, names.REWARD),

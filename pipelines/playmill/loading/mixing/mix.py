@@ -7,12 +7,12 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from functools import partial
 from numbers import Real
-from typing import TypeVar
+from typing import TYPE_CHECKING, NoReturn, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from playmill.loading.arguments import made_by
+from playmill.loading.arguments import made_by, quoted, unlike_a_data_loader
 from playmill.loading.augment import Augment, draw_changes
 from playmill.loading.batches import BATCHES_AHEAD, Batch, Batches, BufferPool, Unfilled
 from playmill.loading.dataset import USUAL_BUFFER_MB, Dataset, reading_threads, require_options, share_of_epoch
@@ -49,7 +49,7 @@ def mix(datasets: Mapping[str, tuple[Dataset, float]]) -> "Mix":
     """
     example = 'as in {"doom": (doom, 3), "quake": (quake, 1)}'
     if not isinstance(datasets, Mapping) or not datasets:
-        raise TypeError(f"mix takes a dataset and its weight by name, {example}, not {datasets!r}.")
+        raise TypeError(f"mix takes a dataset and its weight by name, {example}, not {quoted(datasets)}.")
     for name, pair in datasets.items():
         is_pair = isinstance(pair, tuple | list) and len(pair) == 2 and isinstance(pair[0], Dataset)
         if not (isinstance(name, str) and is_pair):
@@ -104,6 +104,11 @@ class Mix:
         rows += [("tensors", ", ".join(map(str, self._layout.tensors)))]
         return Summary(f"Mix of {len(self):,} samples an epoch", rows).as_html()
 
+    if not TYPE_CHECKING:  # A type checker then still reports that a mix cannot be indexed.
+
+        def __getitem__(self, _: object) -> NoReturn:
+            raise TypeError("A mix draws by weights, and has no sample i: read it with batches(size).")
+
     def __len__(self) -> int:
         return sum(map(len, self._datasets.values()))
 
@@ -143,6 +148,7 @@ class Mix:
                 sizes |= {name: max(size, sizes[name]) for name, size in own}
         return tuple(sizes.values())
 
+    @unlike_a_data_loader
     def batches(
         self,
         size: int,
@@ -245,7 +251,7 @@ class Mix:
             warnings.warn(
                 f"buffer_mb={buffer_mb:g} holds too few clips for the {at_once} samples of a step of training to come "
                 f"from different ones. Raise it to {math.ceil(enough_mb)}, or build with a smaller video.size.",
-                stacklevel=3,
+                stacklevel=4,
             )
         return np.concatenate(parts)
 
