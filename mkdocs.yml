@@ -27,12 +27,14 @@ extra:
 extra_css: [docs/site.css]
 
 plugins:
-  - search
+  - search:
+      separator: '[\s\-.,:=/()\[\]"]+'  # With the full stop, `block_seconds` finds `split.block_seconds`.
   - mkdocstrings:
       handlers:
         python:
           paths: [pipelines]
           options:
+            docstring_section_style: list
             filters: ["!^_"]
             heading_level: 2
             members_order: source

@@ -67,8 +67,11 @@ def on_files(files: Files, config: MkDocsConfig) -> Files:
 
 
 def on_page_markdown(markdown: str, **_: object) -> str:
-    """Uncovers mkdocstrings' `:::` lines, which docs/api.md keeps in comments so that GitHub does not show them."""
-    return re.sub(r"^<!-- (::: .+?) -->$", r"\1", markdown, flags=re.MULTILINE | re.DOTALL)
+    """Adapts a page that is written for GitHub."""
+    # Python-Markdown nests a list only if it is indented by four spaces. The first group passes over blocks of code.
+    markdown = re.sub(r"(?ms)(^```.*?^```)|^ {2,3}(?=- )", lambda found: found[1] or "    ", markdown)
+    # docs/api.md keeps mkdocstrings' `:::` lines in comments, so that GitHub does not show them.
+    return re.sub(r"(?ms)^<!-- (::: .+?) -->$", r"\1", markdown)
 
 
 def on_env(env: Environment, files: Files, **_: object) -> None:
