@@ -1,6 +1,15 @@
 """Stands in for T.E.D.D. 1104's `utils` module, so that a training script need only change its import.
 
 X is (n × 5, 3, H, W) with the values of the `tedd-legacy` recipe, and y is int16.
+
+Example:
+    ```python
+    from playmill.tedd import load_file, nn_batchs
+
+    X, y = load_file("captures/training_data0.npz", fp=32)
+    for frames, labels in nn_batchs(X, y, 64):
+        print(frames.shape, labels.shape)
+    ```
 """
 # ruff: noqa: N802, N803  The names are those that the scripts use.
 
@@ -98,32 +107,39 @@ def load_and_shuffle_datasets(
 
 
 def reshape_y(data: Array) -> Array:
+    """Returns the label of each row of a recording's array `data`. Keys that are in no class give 0."""
     return np.maximum(_labels(data), 0).astype(np.int16)
 
 
 def check_valid_y(data: Array) -> bool:
+    """Tells whether the rows of a recording's array `data` have at least three classes."""
     return _has_enough_classes(_labels(data))
 
 
 def reshape_x(data: Array, fp: int = 16, hide_map_prob: float = 0.0, *, device: str = "auto") -> Array:
+    """Returns the normalised frames X of a recording's array `data`. `load_file` explains the other arguments."""
     return _reshape(data, _dtype(fp), hide_map_prob, device)
 
 
 def reshape_x_numpy(data: Array, dtype: DTypeLike = np.float16, hide_map_prob: float = 0.0) -> Array:
+    """Does `reshape_x` on the CPU, with results of type `dtype`."""
     return _reshape(data, np.dtype(dtype), hide_map_prob, "cpu")
 
 
 def reshape_x_cupy(data: Array, dtype: DTypeLike = np.float16, hide_map_prob: float = 0.0) -> Array:
+    """Does `reshape_x` on the GPU, with results of type `dtype`. Raises a `PlaymillError` if there is no GPU."""
     if missing := why_no_gpu():
         raise PlaymillError(f"reshape_x_cupy needs a GPU, but {missing}, or call reshape_x.")
     return _reshape(data, np.dtype(dtype), hide_map_prob, "cuda")
 
 
 def batch(iterable: Any, n: int = 1) -> Iterator[Any]:
+    """Yields consecutive slices of `iterable`, with `n` items in each but perhaps the last."""
     return (iterable[start : start + n] for start in range(0, len(iterable), n))
 
 
 def nn_batchs(X: Any, y: Any, n: int = 1, sequence_size: int = 5) -> Iterator[tuple[Any, Any]]:
+    """Yields X and y in batches of `n` samples, where each sample has `sequence_size` rows of X."""
     _require(len(X) == len(y) * sequence_size, f"X has {len(X)} rows, but {len(y)} labels need {sequence_size} each.")
     return zip(batch(X, n * sequence_size), batch(y, n), strict=True)
 
@@ -156,6 +172,7 @@ mse_numpy = mse_cupy = mse
 
 
 def printTrace(message: str) -> None:
+    """Prints the message after the date and time."""
     print(f"<{datetime.datetime.now()}> {message}")
 
 

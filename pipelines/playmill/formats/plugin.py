@@ -35,10 +35,14 @@ Block = Mapping[str, ArrayLike | Mapping[str, ArrayLike]]
 class Format:
     """A format of recordings, added by naming an instance under the entry point group `playmill.formats`.
 
-    Example: `Format(name="lander", suffixes=(".csv",), recognises=is_lander, read=read_lander)`.
+    Example:
+        ```python
+        LANDER = playmill.Format(name="lander", suffixes=(".csv",), recognises=is_lander, read=read_lander)
+        ```
     """
 
     name: str
+    """The format's name, as messages and manifests show it."""
     suffixes: tuple[str, ...]
     """The extensions of the files to look at, with their dot."""
     recognises: Callable[[bytes], bool]
@@ -50,6 +54,7 @@ class Format:
     and `task` are optional. For a bad file, raise `RecordingError`.
     """
     action_timing: Timing = "same"
+    """Whether a row holds the action taken on seeing its observation ("same"), or the one before ("previous")."""
     revision: int = 1
     """Raise this number when the same file would be read differently, so that it is read again."""
     beside: Callable[[Path], Iterable[Path]] | None = None

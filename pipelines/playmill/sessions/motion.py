@@ -10,7 +10,14 @@ _EXACT_RUN = 256  # This many squares of bytes add up to less than 2**24, so flo
 def motion(a: Any, b: Any, /) -> float:
     """Returns the sum of squared differences between two (H, W) or (H, W, C) frames, divided by H × W.
 
-    Takes NumPy or CuPy arrays. T.E.D.D.'s agent calls itself stuck below 1,000.
+    Args:
+        a: A frame, as a NumPy or CuPy array.
+        b: Another frame of the same shape.
+
+    Example:
+        ```python
+        is_stuck = playmill.motion(earlier_frame, frame) < 1000  # as T.E.D.D.'s agent decides
+        ```
     """
     if a.shape != b.shape or a.ndim not in (2, 3):
         raise ValueError(f"motion takes two frames of one shape, (H, W) or (H, W, C), not {a.shape} and {b.shape}.")
