@@ -28,7 +28,8 @@ extra_css: [docs/site.css]
 
 plugins:
   - search:
-      separator: '[\s\-.,:=/()\[\]"]+'  # With the full stop, `block_seconds` finds `split.block_seconds`.
+      # A search for `video.size` keeps it whole, and one for `block_seconds` finds `split.block_seconds`.
+      separator: '[\s\-,:=/()\[\]"]+|playmill\.|\.(?![a-z])|\.(?=[a-z]+_)'
   - mkdocstrings:
       handlers:
         python:
