@@ -27,7 +27,7 @@ def run(bench: tools.Bench) -> None:
     bench.tell("import playmill", [measure([sys.executable, "-c", "import playmill"]).seconds], "s")
     bench.tell("--help", [measure([sys.executable, "-m", "playmill_cli", "--help"]).seconds], "s")
     for size, (game, files, steps) in _SIZES.items():
-        captures, folder = workloads.grey_atari(bench.folder / game, game, files, steps), bench.fresh("out")
+        captures, folder = workloads.small_atari(bench.folder / game, game, files, steps), bench.fresh("out")
         for name, command in _commands(captures, folder):
             bench.tell_runs(f"{size}: {name}", [measure(command)])
         calls = json.loads(subprocess.check_output(list(map(str, tools.module("interfaces", captures, folder)))))
@@ -52,9 +52,9 @@ def _commands(captures: Path, folder: Path) -> Iterator[tuple[str, tools.Command
     yield "report", command("report", "--out", folder / "report.html")
     yield "verify", command("verify")
     yield "push", command("push", (folder / "pushed").as_uri(), "--version=first")
-    for layout in ("lerobot", "minari", "webdataset"):
+    for layout, *rate in (("lerobot", "--fps=60"), ("minari",), ("webdataset",)):
         out = folder / "exports" / f"{layout}-v0"
-        yield f"export {layout}, dev", command("export", layout, out, "--split=dev", "--version=first", "--fps=60")
+        yield f"export {layout}, dev", command("export", layout, out, "--split=dev", "--version=first", *rate)
     yield "gc", command("gc")
 
 

@@ -47,12 +47,12 @@ def cartpole(folder: Path, steps: int) -> Path:
 
 def atari(folder: Path, frames: int) -> Path:
     """Pong, played at random in four files."""
-    return _made(folder, partial(_play_atari, "Pong", frames // 4, is_grey=False), 4)
+    return _made(folder, partial(_play_atari, "Pong", frames // 4, 1), 4)
 
 
-def grey_atari(folder: Path, game: str, files: int, steps: int) -> Path:
-    """Any Atari game, played at random for `steps` steps in each file, and kept in grey at 105×80."""
-    return _made(folder, partial(_play_atari, game, steps, is_grey=True), files)
+def small_atari(folder: Path, game: str, files: int, steps: int) -> Path:
+    """Any Atari game, played at random for `steps` steps in each file, and kept at 70×54."""
+    return _made(folder, partial(_play_atari, game, steps, 3), files)
 
 
 def short_episode(folder: Path, number: int) -> None:
@@ -105,13 +105,13 @@ def _play_on_screen(folder: Path, number: int) -> None:
         record(folder / f"s{number + 1}", seed=number + 1)
 
 
-def _play_atari(name: str, steps: int, folder: Path, seed: int, *, is_grey: bool) -> None:
+def _play_atari(name: str, steps: int, shrink: int, folder: Path, seed: int) -> None:
     import ale_py
     import gymnasium
 
     gymnasium.register_envs(ale_py)
-    game = gymnasium.make(f"ALE/{name}-v5", frameskip=1, obs_type="grayscale" if is_grey else "rgb")
-    frames, ends = np.empty((steps, *game.observation_space.shape), np.uint8), np.zeros(steps, bool)
+    game = gymnasium.make(f"ALE/{name}-v5", frameskip=1)
+    frames, ends = np.empty((steps, 210, 160, 3), np.uint8), np.zeros(steps, bool)
     actions = np.random.default_rng(seed).integers(6, size=steps)
     seen, _ = game.reset(seed=seed)
     for step, action in enumerate(actions):
@@ -119,5 +119,5 @@ def _play_atari(name: str, steps: int, folder: Path, seed: int, *, is_grey: bool
         seen, _, ends[step], _, _ = game.step(action)
         if ends[step]:
             seen, _ = game.reset()
-    frames = frames[:, ::2, ::2] if is_grey else frames
+    frames = frames[:, ::shrink, ::shrink]
     np.savez_compressed(folder / f"{name.lower()}{seed}.npz", observations=frames, actions=actions, terminals=ends)
