@@ -1,41 +1,28 @@
 """Installs the package that docs/adding-a-format.md shows, and builds with it."""
 
-import re
-import sys
-import tomllib
+from contextlib import ExitStack
 
 import pytest
 
-from playmill.formats.registry import readers
+from manual.blocks import examples_in
+from manual.plugin import installed
 from playmill.model.errors import PlaymillError
 
 
 @pytest.fixture
-def install(project, repository, monkeypatch):
+def install(project, repository):
     """Takes one replacement to make in the guide's Python."""
     guide = (repository / "docs/adding-a-format.md").read_text(encoding="utf-8")
-    blocks = dict(re.findall(r"```(\w+)\n(.*?)```", guide, re.DOTALL))
-    ((group, entries),) = tomllib.loads(blocks["toml"])["project"]["entry-points"].items()
-    ((name, target),) = entries.items()
-    module, site = target.partition(":")[0], project.folder / "site"
-    (info := site / f"{module}-1.0.dist-info").mkdir(parents=True)
-    (info / "METADATA").write_text(f"Name: {module}\nVersion: 1.0\n")
-    (info / "entry_points.txt").write_text(f"[{group}]\n{name} = {target}\n")
+    blocks = {each.language: each.code for each in examples_in("the guide", guide)}
     (project.captures / "a.CSV").write_text(blocks["csv"])
-    monkeypatch.setattr(sys, "dont_write_bytecode", True)
-
-    def forget():
-        sys.modules.pop(module, None)
-        readers.cache_clear()
 
     def install(old="", new=""):
         assert old in blocks["python"]
-        (site / f"{module}.py").write_text(blocks["python"].replace(old, new))
-        monkeypatch.syspath_prepend(site)
-        forget()
+        plugin.close()
+        plugin.enter_context(installed(blocks["toml"], blocks["python"].replace(old, new), project.folder / "site"))
 
-    yield install
-    forget()
+    with ExitStack() as plugin:
+        yield install
 
 
 def test_rate_resamples_a_plugins_recording_if_it_has_times(install, columns, rejection):

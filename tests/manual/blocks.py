@@ -9,7 +9,7 @@ from typing import NamedTuple
 REPOSITORY = Path(__file__).parents[2]
 RELEASE_2 = Path(__file__).parent / "release-2"
 _FENCE = re.compile(r"^(?P<indent>[ >]*)(?P<fence>```+|~~~+)(\w*).*?\n(.*?)^(?P=indent)(?P=fence)", re.M | re.S)
-_PICTURES_AND_OUTPUT = ("text", "mermaid")
+_COMMAND_IN_OUTPUT = re.compile(r"(?m)^(?:\$ |(?=python \S+\.py))(.+)")
 
 NOT_RUN = {
     r"^sh: (python3? -m venv|source |pip install|git clone)": "It installs, as tests/test_install.py does.",
@@ -21,8 +21,7 @@ NOT_RUN = {
     r"^sh: (ssh|sudo systemctl|journalctl) ": "It needs a second machine, or systemd.",
     r"^ini: \[Unit\]": "It needs systemd.",
     r"^powershell: ": "It needs Windows.",
-    r"^sh: python \S*log_input\.py": "It needs a desktop. tests/desktop runs it on one.",
-    r"^python: .*from pynput import": "It needs a desktop. tests/desktop runs it on one.",
+    r"^sh: python examples/(log_input\.py|play\.py|practice_game\.py$)": "It needs a screen, as in tests/desktop.",
     r"^sh: python examples/embeddings\.py": "It trains for a while. tests/test_examples.py runs it.",
     r"^python: import d3rlpy": "d3rlpy needs an environment of its own, in which tests/test_examples.py runs it.",
 }
@@ -57,12 +56,12 @@ def examples_in(page, text):
     found = []
     for fence in _FENCE.finditer(text):
         language, code, line = fence[3], textwrap.dedent(fence[4]), text.count("\n", 0, fence.start()) + 2
-        if language in ("sh", "console"):
+        if language in ("sh", "console", "text"):
             lines = code.replace("\\\n", " ").splitlines()
-            lines = [each[2:] for each in lines if each.startswith("$ ")] if language == "console" else lines
+            lines = lines if language == "sh" else _COMMAND_IN_OUTPUT.findall("\n".join(lines))
             commands = [command.strip() for each in lines for command in each.split(" && ")]
             found += [Example(page, line, "sh", each) for each in commands if each and not each.startswith("#")]
-        elif language not in _PICTURES_AND_OUTPUT:
+        elif language != "mermaid":
             found.append(Example(page, line, language, code))
     return found
 

@@ -1,19 +1,16 @@
-import sys
-
 import pytest
 
 from manual.reader import Reader
-from playmill.formats.registry import readers
 
 
 @pytest.fixture
-def follow(project, cli, monkeypatch):
+def follow(cli):
     """Runs a page's examples in its scene, and then any that the scene left."""
 
     def follow_page(examples, scene, programs):
-        scene(page := Reader(examples, programs, cli, monkeypatch))
-        page.read()
+        page = Reader(examples, programs, cli)
+        with page.plugins:
+            scene(page)
+            page.read()
 
-    yield follow_page
-    sys.modules.pop("lander_format", None)
-    readers.cache_clear()
+    return follow_page

@@ -8,13 +8,16 @@ import signal
 import subprocess
 import sys
 import urllib.request
+from contextlib import ExitStack
 from http.cookiejar import CookieJar
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import tomlkit
 import yaml
 
+from manual.plugin import installed
 from playmill.config.source import SettingsSource, read_toml
 from playmill.versions.manifest import read_manifest
 from support.project import run_stages
@@ -28,16 +31,14 @@ _A_BUCKET = re.compile(r"\b(?:s3|gs|az|hf|sftp)://")
 class Reader:
     """Runs one page's examples. A scene prepares what the page takes for granted, and checks what it promises."""
 
-    def __init__(self, examples, programs, cli, monkeypatch):
+    def __init__(self, examples, programs, cli):
         self.examples, self._left = examples, list(examples)
-        self._programs, self.cli, self._monkeypatch = programs, cli, monkeypatch
+        self._programs, self.cli, self.plugins = programs, cli, ExitStack()
         self._home = Path.cwd()
         self.names = {"__name__": "__manual__"}
         """The variables that the page's Python blocks share."""
         self.stand_ins = {"~/": f"{self._home.as_posix()}/"}
         """Text to replace in each example, such as a placeholder or a path on the reader's machine."""
-        self.printed = ""
-        """What the last playmill command wrote to stdout."""
         self.exit_code = 0
         """What the next playmill commands must exit with."""
         self.may_gain_keys = False
@@ -61,9 +62,6 @@ class Reader:
             except Exception as error:
                 error.add_note(f"The example is at {example}:\n{example.code}")
                 raise
-
-    def code_with(self, marker):
-        return next(each.code for each in self.examples if marker in each.code)
 
     def enter(self, folder):
         """Moves to another project's folder, for a page whose examples are about different recordings."""
@@ -100,7 +98,8 @@ class Reader:
         (block := Path("block.toml")).write_text(example.code, encoding="utf-8")
         values = read_toml(block)
         if "project" in values:
-            self._install_plugin(values["project"]["entry-points"])
+            (source,) = (each.code for each in self.examples if "playmill.Format(" in each.code)
+            self.plugins.enter_context(installed(example.code, source, self._home / "site"))
         elif values.keys() <= _EDITS:
             with Path("edits.toml").open("a", encoding="utf-8") as file:
                 file.write(f"{example.code}\n")
@@ -110,17 +109,6 @@ class Reader:
                 Path(name).write_text(own[0] if own else (self._programs / name).read_text("utf-8"), "utf-8")
             self.configure(values)
         self.build()
-
-    def _install_plugin(self, entry_points):
-        """Leaves what `pip install` would: the page's module, and a record of its entry point."""
-        ((group, entries),) = entry_points.items()
-        ((name, target),) = entries.items()
-        module, _, variable = target.partition(":")
-        (info := Path("site", f"{module}-1.0.dist-info")).mkdir(parents=True)
-        (info / "METADATA").write_text(f"Name: {module}\nVersion: 1.0\n")
-        (info / "entry_points.txt").write_text(f"[{group}]\n{name} = {target}\n")
-        Path("site", f"{module}.py").write_text(self.code_with(f"{variable} = "), encoding="utf-8")
-        self._monkeypatch.syspath_prepend(info.parent.absolute())
 
     def _csv(self, example):
         Path("captures", f"line{example.line}.csv").write_text(example.code, encoding="utf-8")
@@ -140,7 +128,6 @@ class Reader:
         arguments = example.words[1:]
         result = self._review(arguments) if arguments[0] == "review" else self.cli(*arguments)
         assert result.exit_code == self.exit_code, result.output
-        self.printed = result.stdout
 
     def _review(self, arguments):
         """Serves the review page on a free port, opens its link in place of a browser, and presses Ctrl-C."""
@@ -152,8 +139,8 @@ class Reader:
                 pages.append(page.headers.get_content_type())
             raise KeyboardInterrupt
 
-        self._monkeypatch.setattr("playmill_cli.commands.review.open_browser", visit)
-        result = self.cli(*arguments, "--port", free_port(), "--browser")
+        with mock.patch("playmill_cli.commands.review.open_browser", visit):
+            result = self.cli(*arguments, "--port", free_port(), "--browser")
         signal.signal(signal.SIGTERM, handler)
         assert pages == ["text/html"], result.output
         return result

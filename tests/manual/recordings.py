@@ -23,6 +23,7 @@ def steps(path, count=40, shape=(12, 16), **more):
         "game_variables": random.normal(size=(count, 5)).astype(np.float32),
         "action": np.hstack([random.integers(0, 2, (count, 3)), random.normal(size=(count, 1))]),
         "reward": np.ones(count),
+        "time": np.arange(count) / 20,
         "button_names": BUTTONS,
     } | more
     arrays = {name: values for name, values in arrays.items() if values is not None}

@@ -1,7 +1,6 @@
-"""Release 2's examples still run. A page with no scene here is followed in a built store of Doom's steps."""
+"""Release 2's examples still run. A page has a scene here if today's scene for it does not fit."""
 
 import re
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,47 +9,21 @@ import playmill
 from manual import recordings
 from manual.blocks import RELEASE_2, release_2
 from manual.reader import Reader
+from manual.scenes import SCENES, in_a_store, record_two_tasks, record_what_the_edits_name, scene
 from support.tools import require_package
 
 pytestmark = pytest.mark.examples
-PAGES = release_2()
+PAGES, OWN = release_2(), {}
 
 
-def in_a_store(page, **options):
-    last = recordings.doom(**options)
-    page.build()
-    return last
-
-
+@scene("README.md", OWN)
 def readme(page):
     recordings.doom("recordings")
     page.read()
     assert page["batch"]["frames"].shape == (80 - 64, 1, 3, 12, 16)
 
 
-def adding_a_format(page):
-    page.read()
-    assert playmill.open_dataset("store").labels.sort_values("index").reward.tolist() == [0, 10, -0.5]
-
-
-def commands(page):
-    recordings.steps("captures/2020-04-03/a.npz")
-    page.may_gain_keys = True
-
-
-def formats(page):
-    more = {"depth": np.ones((40, 12, 16), np.float32), "score": np.ones(40), "steering": np.linspace(-1, 1, 40)}
-    recordings.steps("captures/maze/ep_000.npz", buttons=np.arange(80).reshape(40, 2) % 3, **more)
-    page.read()
-    assert playmill.open_dataset("store")[0].keys() >= {"frames", "frames.depth", "obs", "action", "branches"}
-
-
-def from_tedd(page):
-    recordings.driving()
-    page.read()
-    assert (page["X"].shape, page["y"].dtype) == ((6 * 5, 3, 270, 480), np.int64)
-
-
+@scene("docs/live.md", OWN)
 def live(page):
     last = in_a_store(page, game_variables=None)
     frames = last["screen"][:3]
@@ -68,21 +41,7 @@ def live(page):
     np.testing.assert_allclose(page["batch"][:, 0], frames.transpose(0, 3, 1, 2) / 255, atol=1e-3)
 
 
-def recipes(page):
-    recordings.steps("captures/a.npz", count=3, shape=(270, 480), game_variables=None)
-    page.read(until="[recipes]")
-    assert playmill.open_dataset("store")[0]["frames"].shape == (1, 1, 90, 240)
-    page.enter("cameras")
-    pictures = {"map": np.ones((40, 8, 8, 3), np.uint8), "depth": np.full((40, 12, 16), 500, np.uint16)}
-    recordings.steps("captures/a.npz", **pictures)
-    page.configure({"arrays": {"observations": ["screen", "map", "depth", "game_variables"]}})
-    page.read(through="[recipes]")
-    page.enter("../function")
-    recordings.steps("captures/a.npz", game_variables=None)
-    page.read()
-    assert playmill.open_dataset("store")[0]["frames"].shape == (1, 1, 12, 15)
-
-
+@scene("docs/recording.md", OWN)
 def recording(page):
     import gymnasium
 
@@ -95,45 +54,7 @@ def recording(page):
     assert playmill.open_dataset("store")[0]["action"].tolist() == [0.5, 0.25]
 
 
-def rejections(page):
-    recordings.steps(file := "captures/cut.npz")
-    Path(file).write_bytes(Path(file).read_bytes()[:-500])
-    page.exit_code = 1
-
-
-def review(page):
-    recordings.steps("captures/2026-12-22/defend_the_center/ep_002.npz", count=1100)
-    recordings.steps("captures/2026-12-23/health_gathering/ep_000.npz")
-    recordings.steps("captures/2026-12-23/cartpole.npz", done=np.arange(40) % 10 == 9)
-    page.configure({"split": {"dev": 0, "test": 0}})
-    page.build()
-    page.cli("tag", "OLD")
-    page.read()
-    assert len(playmill.open_dataset("store")) == 1100 + 40 + 40 - (1050 - 342)
-
-
-def settings(page):
-    recordings.doom("recordings")
-    page.stand_ins["D:\\"] = ""
-    page.read()
-    assert playmill.open_dataset("store")[0]["frames"].shape == (4, 3, 6, 8)
-
-
-def sharing(page):
-    page.configure({"storage": "compact"})
-    in_a_store(page, time=np.arange(40) / 20, shape=(64, 64))
-    page.cli("tag", "paper")
-    page.names["playmill"] = playmill
-    page.read()
-    assert len(page["data"]) == 80
-
-
-def storage(page):
-    recordings.steps("captures/a.npz", count=4, shape=(270, 480))
-    page.read()
-    assert playmill.open_dataset("store")[0]["frames"].shape == (1, 3, 135, 240)
-
-
+@scene("docs/training.md", OWN)
 def training(page):
     require_package("torch")
     page.names["screen"] = recordings.doom()["screen"][0]
@@ -143,32 +64,60 @@ def training(page):
     assert sum(len(batch["action"]) for batch in page["loader"]) == 80
 
 
+@scene("docs/tutorial.md", OWN)
 def tutorial(page):
     page.read()
     assert page["score"].accuracy > 0.8 > page["score"].copycat
 
 
-SCENES = {"README.md": readme} | {
-    f"docs/{scene.__name__.replace('_', '-')}.md": scene
-    for scene in (
-        *(adding_a_format, commands, formats, from_tedd, live, recipes, recording, rejections, review, settings),
-        *(sharing, storage, training, tutorial),
-    )
-}
+@scene("docs/commands.md", OWN)
+def commands(page):
+    SCENES["docs/commands.md"](page)
+    page.may_gain_keys = True
+
+
+@scene("docs/audits.md", OWN)
+def audits(page):
+    for name in ("training_data6", "training_data7"):
+        recordings.steps(f"captures/2020-04-03/{name}.npz")
+    page.read()
+    assert set(playmill.open_dataset("store", "all").labels.recording) == {"2020-04-03/training_data6.npz"}
+
+
+@scene("docs/review.md", OWN)
+def review(page):
+    rows = record_what_the_edits_name(page)
+    page.build()
+    page.cli("tag", "OLD")
+    page.read()
+    assert len(playmill.open_dataset("store")) == rows - (1050 - 342)
+
+
+@scene("docs/sharing.md", OWN)
+def sharing(page):
+    page.names["playmill"] = playmill
+    SCENES["docs/sharing.md"](page)
+
+
+@scene("docs/splits.md", OWN)
+def splits(page):
+    record_two_tasks()
+    page.read()
+    assert playmill.open_dataset("store", "test").labels.task.value_counts().tolist() == [10, 10]
 
 
 @pytest.mark.parametrize("page", PAGES)
 def test_a_page_of_release_2_runs(page, follow):
-    follow(PAGES[page], SCENES.get(page, in_a_store), RELEASE_2 / "examples")
+    follow(PAGES[page], (SCENES | OWN).get(page, in_a_store), RELEASE_2 / "examples")
 
 
 @pytest.fixture
-def figures_of(cli, monkeypatch, capfd):
+def figures_of(cli, capfd):
     """Runs one of release 2's programs, and returns the figures that it prints as `name: number`."""
     require_package("torch")
 
     def run(*command, stand_ins=()):
-        reader = Reader([], RELEASE_2 / "examples", cli, monkeypatch)
+        reader = Reader([], RELEASE_2 / "examples", cli)
         reader.stand_ins.update(stand_ins)
         reader.run_program(*command)
         return {name: float(value) for name, value in re.findall(r"(?m)^(.+): (-?[\d.]+)$", capfd.readouterr().out)}

@@ -1,7 +1,5 @@
 import re
-import shlex
 
-import pytest
 import typer
 
 from playmill.config.settings import setting_fields
@@ -36,15 +34,3 @@ def test_every_link_leads_to_a_file_and_a_heading(repository):
             if not file.exists() or (anchor and anchor not in anchors_of(file)):
                 broken.append(f"{page.name}: {link}")
     assert broken == []
-
-
-@pytest.mark.slow
-def test_the_tutorial_runs_as_it_stands(repository, cli):
-    blocks = re.findall(r"(?s)```(\w+)\n(.*?)```", (repository / "docs/tutorial.md").read_text(encoding="utf-8"))
-    names = {}
-    for language, code in blocks:
-        if language == "python":
-            exec(code, names)
-        for line in code.splitlines() if language == "sh" else ():
-            assert cli(*shlex.split(line, comments=True)[1:]).exit_code == 0
-    assert names["score"].accuracy > 0.8 > names["score"].copycat
