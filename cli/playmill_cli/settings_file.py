@@ -20,7 +20,9 @@ _OFTEN_CHANGED: dict[str, tuple[object, str]] = {
     "split.dev": (0.1, "The share of the samples that is held out for validation."),
     "split.test": (0.1, "The share that is held out for testing."),
 }
-_OFTEN_CHANGED_FOR_A_MOUSE = {"action_bins.mouse_dx": (11, "Turn mouse movement into 11 classes, to classify it.")}
+_OFTEN_CHANGED_FOR_A_MOUSE = {
+    "action_bins.mouse_dx": (11, "If you play with a mouse: turn its movement into 11 classes.")
+}
 
 
 def write_settings(file: Path, given: Mapping[str, Any], chosen: Mapping[str, tuple[Any, str]] | None = None) -> None:
