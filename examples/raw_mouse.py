@@ -1,4 +1,7 @@
-"""Reports the mouse's own movement, as a game that locks the pointer reads it. `log_input.py --raw-mouse` uses it."""
+"""Reads and makes the mouse's own movement, which a game that locks the pointer uses in place of its position.
+
+`log_input.py --raw-mouse` calls `listen`, and `play.py --raw-mouse` calls `mover`.
+"""
 
 import ctypes
 import struct
@@ -6,7 +9,7 @@ import sys
 from ctypes import wintypes
 
 WM_INPUT, RID_INPUT, RIDEV_INPUTSINK, HWND_MESSAGE, MOUSE_MOVE_ABSOLUTE = 0xFF, 0x10000003, 0x100, -3, 1
-GENERIC_DESKTOP_PAGE, MOUSE_USAGE = 1, 2
+GENERIC_DESKTOP_PAGE, MOUSE_USAGE, MOUSEEVENTF_MOVE = 1, 2, 1
 
 
 def on_windows(on_move):
@@ -47,6 +50,22 @@ def on_x11(on_move):
             dx, dy = (next(raw) if mask & axis else 0 for axis in (1, 2))
             if dx or dy:
                 on_move(dx, dy)
+
+
+def mover():
+    """Returns a function of dx and dy that moves the mouse. pynput only sets a position, which such games ignore."""
+    if sys.platform == "win32":
+        return lambda dx, dy: ctypes.WinDLL("user32").mouse_event(MOUSEEVENTF_MOVE, dx, dy, 0, None)
+    from Xlib.display import Display
+    from Xlib.X import MotionNotify
+
+    display = Display()
+
+    def move(dx, dy):
+        display.xtest_fake_input(MotionNotify, detail=True, x=dx, y=dy)  # The detail makes it relative.
+        display.sync()
+
+    return move
 
 
 if sys.platform == "darwin":

@@ -9,8 +9,12 @@ import sysconfig
 import venv
 from pathlib import Path
 
+import numpy as np
 import pytest
+from examples import practice_game
 
+from playmill.versions.manifest import read_manifest
+from support import practice
 from support.tools import require_package
 
 pytestmark = pytest.mark.examples
@@ -22,11 +26,60 @@ def run(*command, folder):
     return {name: float(number) for name, number in re.findall(r"^(.+): (\d+\.?\d*)$", printed, re.MULTILINE)}
 
 
-def test_a_small_network_clearly_beats_the_commonest_class_of_the_demo(repository, tmp_path):
-    require_package("torch")
-    run(Path(sysconfig.get_path("scripts"), "playmill"), "demo", "--no-ui", folder=tmp_path)
-    figures = run(sys.executable, repository / "examples/train_driver.py", "playmill-demo/store", folder=tmp_path)
-    assert figures["accuracy"] >= figures["commonest class"] + 0.4
+@pytest.mark.parametrize("bins", [{}, {"mouse_dx": 5}], ids=["continuous", "binned"])
+def test_a_player_learns_a_key_and_the_mouse_from_screen_recordings(project, bins):
+    practice.record(project.captures, with_mouse=True)
+    version = project.build(**practice.SMALL_VIDEO, action_bins=bins)
+
+    scores = practice.train(project, epochs=8)
+
+    # The mouse moves by MOUSE_COUNTS in most steps, so never moving it would be wrong by about that much.
+    assert scores["mean error of mouse_dx"].player < 0.4 * practice.MOUSE_COUNTS
+    assert scores["mean error of mouse_dy"].player == 0
+    assert scores["accuracy of space"].player > max(0.9, scores["accuracy of space"].copycat)
+    assert ("accuracy of mouse_dx" in scores) == bool(bins)
+    assert (project.folder / "player/manifest.json").read_bytes() == (version / "manifest.json").read_bytes()
+
+
+@pytest.mark.parametrize("in_order", [True, False], ids=["three games in order", "one folder in no order"])
+def test_a_player_learns_the_classes_of_screenshots(project, in_order):
+    for seed in range(3 if in_order else 1):
+        practice_game.save_screenshots(project.captures / f"game{seed}", seed, seconds=10)
+    for folder in () if in_order else project.captures.glob("*/*"):
+        for number, picture in enumerate(sorted(folder.iterdir())):
+            picture.rename(folder / f"shot{number}.jpg")
+    version = project.build(storage="raw", recipe={"resize": [72, 128]})
+    assert bool(read_manifest(version).samples["test"]) == in_order
+
+    scores = practice.train(project, epochs=10)["accuracy of class"]
+
+    assert scores.player > scores.commonest + 0.25
+    assert (scores.copycat is not None) == in_order
+
+
+def test_training_on_a_versions_folder_ends_when_its_minutes_are_over(project):
+    project.record("a.npz", seed=0)
+    assert "accuracy of class" in practice.train(project, epochs=10**9, minutes=0.002, store=project.build())
+
+
+def test_a_player_learns_choices_that_go_below_zero(project):
+    actions = np.random.default_rng(0).integers(-1, 2, (64, 2))
+    frames = np.zeros((64, 12, 16, 3), np.uint8)
+    frames[..., :2] = 100 * (1 + actions[:, None, None])
+    frames[:, 0, 0, 2] = np.arange(64)
+    project.record_arrays("a.npz", frames=frames, actions=actions)
+    project.build(arrays={"action_names": ["turn", "walk"]})
+    scores = practice.train(project, epochs=30)
+    # A player that never chose -1 could be right in at most this share of the steps.
+    assert np.all([scores[f"accuracy of {name}"].player for name in ("turn", "walk")] > (actions >= 0).mean(axis=0))
+
+
+def test_a_store_with_no_frames_trains_no_player(project):
+    project.record_arrays("a.npz", observations=np.arange(12.0).reshape(4, 3), actions=np.arange(4) % 2)
+    project.build()
+    with pytest.raises(SystemExit, match="frames"):
+        practice.train(project, epochs=1)
+    assert not (project.folder / "player").exists()
 
 
 def test_a_head_on_stored_embeddings_beats_the_commonest_class_of_the_demo(repository, tmp_path):

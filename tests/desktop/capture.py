@@ -99,6 +99,14 @@ def wait_for(pattern, output):
     raise RuntimeError(f"A program ended before it printed {pattern!r}:\n{seen}")
 
 
+@contextmanager
+def x_server(size):
+    """Runs an X server of our own until the block ends, and yields its value for DISPLAY."""
+    # With -displayfd, the server takes a display number that is free.
+    with running("Xvfb", "-displayfd", "1", "-nolisten", "tcp", "-noreset", "-screen", "0", f"{size}x24") as server:
+        yield ":" + wait_for(r"\d+", server.stdout)[0]
+
+
 def capture(folder, seconds, seed=0, fps=30, warps=True):
     """Fills `<folder>/<logger>/captures`, and returns the truth, which it also saves outside those folders.
 
@@ -113,9 +121,7 @@ def capture(folder, seconds, seed=0, fps=30, warps=True):
     (folder / "_vizdoom.ini").write_text(f"[Doom.Bindings]\n{bindings}", encoding="utf-8")
 
     with ExitStack() as programs:
-        # With -displayfd, the server takes a display number that is free.
-        server = running("Xvfb", "-displayfd", "1", "-nolisten", "tcp", "-noreset", "-screen", "0", "320x240x24")
-        display = ":" + wait_for(r"\d+", programs.enter_context(server).stdout)[0]
+        display = programs.enter_context(x_server("320x240"))
         desktop = {"DISPLAY": display, "SDL_VIDEODRIVER": "x11", "SDL_MOUSE_RELATIVE_MODE_WARP": str(int(warps))}
 
         def start(*command, **options):
