@@ -123,7 +123,7 @@ def train(player: Player, data: playmill.Dataset, dev: playmill.Dataset, minutes
     player.load_state_dict(best)
 
 
-def print_scores(result: playmill.Evaluation, data: playmill.Dataset, is_in_order: bool) -> None:
+def print_scores(result: playmill.Evaluation, data: playmill.Dataset) -> None:
     """Prints the player's score for each control, beside those of two baselines that never look at the screen."""
     accuracies = {"class": [result.accuracy, result.commonest_share, result.copycat]} if data.class_names else {}
     errors = {}
@@ -133,11 +133,11 @@ def print_scores(result: playmill.Evaluation, data: playmill.Dataset, is_in_orde
         if "accuracy" in scores:
             accuracies[name] = [scores["accuracy"], scores["commonest_share"], scores["copycat"]]
     print(f"\nScores on the {result.samples:,} samples of the {data.split} split:")
-    columns = ["player", "commonest", "copycat"][: 3 if is_in_order else 2]  # The copycat repeats the step before.
+    columns = ["player", "commonest", "copycat"]  # The copycat repeats the step before.
     print(f"{'':30}" + "".join(f"{column:>10}" for column in columns))
     for measure, rows in (("accuracy", accuracies), ("mean error", errors)):
         for name, row in rows.items():
-            cells = ("-" if score is None else f"{score:.3f}" for score in row[: len(columns)])
+            cells = ("-" if score is None else f"{score:.3f}" for score in row)
             print(f"{f'{measure} of {name}':30}" + "".join(f"{cell:>10}" for cell in cells))
     if data.split != "test":
         print(f"These scores flatter the player, since training used the {data.split} split. Record more play.")
@@ -193,7 +193,7 @@ def main(store: str, out: Path, minutes: float, epochs: int) -> None:
     about = {"windows": windows, "rate": rate_of(data), "class_names": data.class_names, "controls": data.controls}
     torch.save({"layout": layout, "weights": player.state_dict(), **about}, out / "player.pt")
     result = playmill.evaluate(lambda batch: player.eval().predict(batch["frames"]), test)
-    print_scores(result, test, is_in_order=bool(windows))
+    print_scores(result, test)
     print(f"Saved the player in {out}.")
 
 

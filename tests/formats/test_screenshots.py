@@ -6,8 +6,10 @@ import uuid
 import numpy as np
 import pytest
 
+import playmill
 from formats.writers import numbered, numbers_in, picture, write, write_udacity
 from playmill.model.errors import EmptyFolderError
+from playmill.versions.manifest import read_manifest
 from support.project import codes
 
 STEPS = 24
@@ -68,6 +70,9 @@ def test_with_no_order_in_time_there_is_no_timeline(project, columns, name_of):
     found = columns()
     assert sorted(zip(numbers_in(found["frames"]), found["label_name"], strict=True)) == list(enumerate(WORDS))
     assert (has_timeline(project), set(found.get("next_sample_id", [-1]))) == (False, {-1})
+    data = playmill.open_dataset(project.store)
+    in_manifest = read_manifest(data.path).splits["train"].copycat
+    assert (in_manifest, playmill.evaluate(lambda batch: batch["label"], data).copycat) == (None, None)
 
 
 @pytest.mark.parametrize(

@@ -270,7 +270,7 @@ def _steps_of(data: Dataset, target: str, positions: Array, guesses: Array, trut
     if is_pad.all():
         raise ValueError(f"Every step of {target} is padding, so there is nothing to score: shorten its window.")
     earlier, has_none = reader.timeline.reach(positions, [min(offset, 0) - 1 for offset in offsets])
-    can_copy = ~has_none & mask_at(len(truths), positions)[earlier]
+    can_copy = ~has_none & mask_at(len(truths), positions)[earlier] & reader.manifest.sample_schema.is_in_order
     guesses = guesses.reshape(*steps.shape, *truths.shape[1:])[~is_pad]
     guesses = unscaled(guesses, reader.manifest.recipe) if target == ACTION else guesses
     samples = positions[np.nonzero(~is_pad)[0]]

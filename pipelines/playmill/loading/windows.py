@@ -98,7 +98,7 @@ class Timeline:
         """The place of each of the split's samples in recorded order."""
         self.places[self._positions] = np.arange(stored.samples)
 
-        # The column `follows` would not do: it is false for T.E.D.D.'s rows, whose order `evaluate` still needs.
+        # `next_sample_id` would not do: T.E.D.D.'s rows have none, and `evaluate` still needs their order.
         ends_episode = np.diff(steps[EPISODE_ROW], append=_NONE) != 0
         self._stops = 1 + np.flatnonzero(ends_episode | (np.diff(steps[INDEX], append=0) != 1))
         self._starts = np.append(0, self._stops[:-1])

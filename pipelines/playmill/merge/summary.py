@@ -125,6 +125,7 @@ def summarise(gathered: Gathered, sample_splits: Array, assignment: Assignment) 
             "NaN in samples, and null in the tables and returns. Mask them in training, or exclude those recordings."
         )
         warnings.append(Message("rewards_unknown", text))
+    has_last_action = LABEL in gathered.samples and schema.is_in_order
     named_by = [list(map(_as_named, sources)), settings, AUDIT_REVISION, *joined_schemas(selected)]
     return MergeSummary(
         name=content_name(*named_by, *gathered.edits.placed),
@@ -144,7 +145,7 @@ def summarise(gathered: Gathered, sample_splits: Array, assignment: Assignment) 
         warnings=warnings,
         moves=assignment.moves,
         repeats=gathered.repeats.findings(episodes[SPLIT]),
-        copycat=_copycat_scores(gathered.samples, sample_splits) if LABEL in gathered.samples else {},
+        copycat=_copycat_scores(gathered.samples, sample_splits) if has_last_action else {},
     )
 
 

@@ -96,6 +96,11 @@ class Schema(Record):
     default_recipe: str | None = None
 
     @property
+    def is_in_order(self) -> bool:
+        """Whether the rows are in the order of play. Rows that each hold a window are, though they have no timeline."""
+        return self.timeline or self.window > 1
+
+    @property
     def images(self) -> tuple[Stream, ...]:
         return tuple(stream for stream in self.inputs if stream.is_image)
 
@@ -144,7 +149,7 @@ class Schema(Record):
         inputs, targets = (" + ".join(map(str, tensors)) for tensors in (self.inputs, self.targets))
         branches = f" of {', '.join(map(str, self.branch_sizes))} choices" if self.branch_sizes else ""
         sensors = f" (from {', '.join(map(str, self.sensors))})" if self.sensors else ""
-        unordered = "" if self.timeline or self.window > 1 else ", with no timeline"
+        unordered = "" if self.is_in_order else ", with no timeline"
         return f"{window}{inputs}{order}{sensors} with {targets}{classes}{branches}{unordered}"
 
 
