@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from playmill.loading.augment import Mirror
 from playmill.loading.batches import BATCHES_AHEAD, Batch, BufferPool, Unfilled
@@ -176,8 +178,14 @@ class SampleReader:
     def read_labels(self) -> "pd.DataFrame":
         import pandas as pd
 
-        tables = [pd.read_parquet(file) for file in self.label_files()]
-        return tables[0] if len(tables) == 1 else pd.concat(tables, ignore_index=True)
+        with ExitStack() as stack:
+            files = [stack.enter_context(pq.ParquetFile(path, pre_buffer=False)) for path in self.label_files()]
+            # Converting a column at a time takes less time and memory than converting the whole table.
+            columns = {
+                name: pa.concat_tables(file.read([name]) for file in files).to_pandas()[name]
+                for name in files[0].schema_arrow.names
+            }
+        return pd.DataFrame(columns, copy=False)
 
     @cached_property
     def kept_labels(self) -> "pd.DataFrame":

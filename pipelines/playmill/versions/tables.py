@@ -1,5 +1,6 @@
 """Reads a version's tables, each checked against its checksum: its episodes, its timeline and a sample's labels."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -47,12 +48,19 @@ def trace(store: Store, sample_id: int) -> dict[str, Any]:
     candidates = versions(store) if 0 <= sample_id < 2**63 else []  # Arrow cannot compare with a larger number.
     for folder, manifest in candidates:
         for split in manifest.splits.values():
-            labels = checked_path(folder, split.labels)
-            rows = pq.read_table(labels, filters=[(SAMPLE_ID, "=", sample_id)]).to_pylist()
-            if rows:
-                source = next(each for each in manifest.sources if each.path == rows[0]["recording"])
+            if row := _row_of(checked_path(folder, split.labels), sample_id):
+                source = next(each for each in manifest.sources if each.path == row[RECORDING])
                 origin = {"content": source.content, "format": source.format, "action_timing": source.action_timing}
-                return {**rows[0], **origin, "dataset": str(folder), "settings": manifest.settings}
+                return {**row, **origin, "dataset": str(folder), "settings": manifest.settings}
     raise PlaymillError(
         f"No version in {store.root} has a sample {sample_id}: take the id from a label table's sample_id."
     )
+
+
+def _row_of(labels: Path, sample_id: int) -> dict[str, Any] | None:
+    """Returns a sample's row of a label table. Of the other row groups it reads only the ids."""
+    with pq.ParquetFile(labels) as table:
+        for group in range(table.num_row_groups):
+            if (row := table.read_row_group(group, [SAMPLE_ID])[SAMPLE_ID].index(sample_id).as_py()) >= 0:
+                return dict(table.read_row_group(group).slice(row, 1).to_pylist()[0])
+    return None
