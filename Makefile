@@ -11,7 +11,7 @@ CUDA = $(shell nvidia-smi 2>/dev/null | sed -nE 's/.*CUDA (UMD )?Version: *([0-9
 OLD_CARD = $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null | grep -E '^([0-6]\.|7\.[0-4])')
 GPU_EXTRA = $(shell if [ 0$(CUDA) -ge 13 ] && [ -z "$(OLD_CARD)" ]; then echo ,cuda13; elif [ 0$(CUDA) -ge 12 ]; then echo ,cuda12; fi)
 
-.PHONY: setup demo docs docs-serve test test-lowest test-slow test-graph test-ui test-install test-crashes test-cluster test-s3 test-desktop test-lerobot stress fuzz test-examples lint bench bench-gpu
+.PHONY: dataset setup demo docs docs-serve test test-lowest test-slow test-graph test-ui test-install test-crashes test-cluster test-s3 test-desktop test-lerobot stress fuzz test-examples lint bench bench-gpu
 
 setup: .venv/installed
 
@@ -40,7 +40,16 @@ docs: .venv/mkdocs
 docs-serve: .venv/mkdocs
 	$(BIN)/mkdocs serve --dev-addr 127.0.0.1:8000
 
-demo: setup
+# A user needs none of the development tools.
+$(BIN)/playmill:
+	$(PYTHON) -m venv .venv
+	$(PIP_INSTALL) --editable .
+
+dataset: $(BIN)/playmill
+	test -e playmill.toml || $(BIN)/playmill init $(if $(CAPTURES),--captures "$(CAPTURES)")
+	$(BIN)/playmill run $(if $(CAPTURES),--captures "$(CAPTURES)")
+
+demo: $(BIN)/playmill
 	$(BIN)/playmill demo
 
 test: setup

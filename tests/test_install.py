@@ -11,6 +11,8 @@ import numpy as np
 import pytest
 from examples import practice_game
 
+import playmill
+
 pytestmark = pytest.mark.install
 SPLITS, STEPS = ("train", "dev", "test"), 15 * practice_game.FPS
 SAVE_A_BATCH = """
@@ -89,3 +91,16 @@ def test_the_pins_agree_with_the_published_wheels(repository, platform, gpu_extr
     options = ["--native-tls", "--only-binary=torch", f"--python-platform={platform}"]
     environment = os.environ | {"MACOSX_DEPLOYMENT_TARGET": "14.0"}  # The oldest that PyTorch is built for.
     assert "torch==" in subprocess.check_output(command + options, cwd=repository, env=environment, text=True)
+
+
+def test_make_dataset_builds_and_then_keeps_the_users_settings(repository, tmp_path):
+    """`BIN` names an environment that has playmill already. The other tests here do the installing."""
+    script, captures = repository / "examples/practice_game.py", tmp_path / "my play"
+    subprocess.run([sys.executable, script, f"--record={captures}", "--games=3"], check=True)
+    make = ["make", "-f", repository / "Makefile", "dataset", f"BIN={Path(sys.executable).parent}"]
+    subprocess.run([*make, f"CAPTURES={captures}"], check=True, cwd=tmp_path)
+    assert [len(playmill.open_dataset(tmp_path / "store", split)) for split in SPLITS] == [STEPS] * 3
+
+    (settings := tmp_path / "playmill.toml").write_text('dtype = "uint8"\n' + settings.read_text())
+    subprocess.run(make, check=True, cwd=tmp_path)
+    assert playmill.open_dataset(tmp_path / "store")[0]["frames"].dtype == np.uint8
