@@ -10,7 +10,7 @@ from pathlib import Path
 
 from benchmarks.measure import Measurement
 
-ROUNDS = 3
+ROUNDS = int(os.environ.get("ROUNDS", 3))
 ONE_BLAS_THREAD = os.environ | {"OPENBLAS_NUM_THREADS": "1"}  # As in a run. NumPy reads it on import.
 Command = list[object]
 
