@@ -130,6 +130,11 @@ def test_an_episode_of_a_subset_has_only_its_steps_and_can_be_searched(data):
     assert even[found.index]["sample_id"].tolist() == found.sample_id.tolist()
 
 
+def test_a_mask_from_sorted_labels_picks_the_rows_that_it_was_made_for(data):
+    mask = data.labels.sort_values("sample_id").recording == "dev/b.npz"
+    assert sorted(acted(data[mask])) == NUMBERS["dev/b.npz"].tolist()
+
+
 def test_an_episode_that_is_elsewhere_is_refused(data):
     of_dev = data.episodes.query("split == 'dev'").episode_id.iloc[0]
     for other in (playmill.open_dataset(data.path), data.subset(data.labels.split == "test")):

@@ -490,7 +490,7 @@ class Dataset:
             raise TypeError(f"Index a dataset by position, as in data[0]. {self._where_to_find(index)}")
         positions = np.asarray(index)
         if positions.dtype == bool and positions.shape == (len(self),):
-            return np.flatnonzero(positions)
+            return np.flatnonzero(_by_row(index))
         if positions.dtype == bool and positions.ndim == 1:
             raise TypeError(
                 f"A mask needs {len(self)} booleans, one for each row of labels, not {len(positions)}. "
