@@ -189,17 +189,36 @@ def test_new_weights_run_the_function_again(project):
     [
         ('load("models/best.pt")', "models/best.pt", True),
         ('load(Path("models") / "names.json")', "models/names.json", True),
+        ('load(os.path.join("models", "first", "best.pt"))', "models/first/best.pt", True),
         ('from_pretrained("./models")', "models/model.safetensors", True),
         ('from_pretrained("./models")', "models/recording.npz", False),
         ('open("models/log.txt", "a")', "models/log.txt", False),
     ],
 )
 def test_weights_and_data_that_a_function_names_count_as_its_code(project, code, file, counts):
-    (project.folder / "models").mkdir()
+    (project.folder / "models/first").mkdir(parents=True)
     (project.folder / "own.py").write_text(f"def f(b): '{'long ' * 2000}'; return {code}")
     before = code_hash("f", f"{project.folder}/own.py:f")
     (project.folder / file).write_text("new")
     assert (code_hash("f", f"{project.folder}/own.py:f") != before) == counts
+
+
+def test_weights_that_a_function_in_a_subfolder_names_from_the_projects_folder_count(project):
+    (project.folder / "code").mkdir()
+    (project.folder / "playmill.toml").touch()
+    (project.folder / "code/own.py").write_text("def f(b): return load('best.pt')")
+    before = code_hash("f", f"{project.folder}/code/own.py:f")
+    (project.folder / "best.pt").write_text("new")
+    assert code_hash("f", f"{project.folder}/code/own.py:f") != before
+
+
+def test_a_functions_file_may_not_start_a_build_which_would_wait_for_this_one(project, monkeypatch):
+    monkeypatch.chdir(project.folder)
+    monkeypatch.setattr("playmill.building.process._start", pytest.fail)  # The test would otherwise hang.
+    record(project, "a.npz", 100)
+    write_functions(project, "import playmill\nplaymill.build()\nf = lambda batch: batch['index']")
+    with pytest.raises(PlaymillError, match="__main__"):
+        project.build(columns={"f": "own.py:f"})
 
 
 def test_diff_shows_a_new_column_and_an_edited_function(project, cli):

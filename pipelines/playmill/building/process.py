@@ -19,11 +19,11 @@ from contextlib import contextmanager, suppress
 from typing import IO, Any
 
 from playmill.model.errors import PlaymillError
+from playmill.runtime.user_files import IS_LOADING
 
 EVENT_MARK = "\x1e"
 Event = list[Any]
 _MODULE = "playmill_cli.relay"
-_INSIDE_A_BUILD = "PLAYMILL_INSIDE_A_BUILD"
 _SECONDS_TO_STOP = 20
 _POLL_SECONDS = 0.2
 
@@ -34,7 +34,7 @@ def build_process(request: Mapping[str, Any]) -> Iterator[Iterator[Event]]:
 
     A line that the process prints is the event `["print", line]`. The last event is `["exit", code]`.
     """
-    if _INSIDE_A_BUILD in os.environ:
+    if IS_LOADING.get():  # The new build would wait for ever for the lock that the outer one holds.
         raise PlaymillError(
             "playmill.build was called by a file that the build runs for a column or a recipe. "
             'Put that call under `if __name__ == "__main__":`, or move the function to a file of its own.'
@@ -55,7 +55,7 @@ def build_process(request: Mapping[str, Any]) -> Iterator[Iterator[Event]]:
 def _start() -> subprocess.Popen[str]:
     # The caller's import path finds the same playmill, and the same modules for columns and recipes.
     import_path = os.pathsep.join(each or os.curdir for each in sys.path if isinstance(each, str))
-    environment = {"PYTHONPATH": import_path, "PYTHONIOENCODING": "utf-8:backslashreplace", _INSIDE_A_BUILD: "1"}
+    environment = {"PYTHONPATH": import_path, "PYTHONIOENCODING": "utf-8:backslashreplace"}
     return subprocess.Popen(
         [sys.executable, "-P", "-u", "-m", _MODULE],
         stdin=subprocess.PIPE,

@@ -10,6 +10,7 @@ from typing import Literal
 from pydantic import Field
 
 from playmill.config.settings import function_in, is_table
+from playmill.config.source import FILE_NAME
 from playmill.config.stages import ColumnSettings
 from playmill.model.errors import SettingsError
 from playmill.model.records import Record, content_name
@@ -22,6 +23,7 @@ Kind = Literal["function", "table", "built-in", "recorded", "none"]
 _LOOKUPS_BY_TEXT = {"globals", "vars", "locals", "eval", "exec", "__name__"}
 _WEIGHTS = {".bin", ".ckpt", ".gguf", ".h5", ".joblib", ".keras", ".onnx", ".pkl", ".pt", ".pth", ".safetensors"}
 _DATA = _WEIGHTS | {".csv", ".json", ".npy", ".npz", ".parquet", ".yaml", ".yml"}
+_MOST_NAMED_FOLDERS = 4  # In one path. A link to a folder above would otherwise be followed for ever.
 _Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 
 
@@ -81,13 +83,19 @@ def code_hash(name: str, reference: str) -> str:
 def _named_data(modules: Sequence[ast.Module], folder: Path) -> set[Path]:
     """Returns the files of weights or data that the modules' strings name, and the weights in the folders they name.
 
-    A path counts from `folder`, or from a folder that another string names, as in `Path("models") / "best.pt"`.
+    A path counts from `folder`, from the project's folder around it, or from a folder that other strings name, as in
+    `Path("runs") / "first" / "best.pt"`. The current folder is left out, so that every process gets the same hash.
     """
     constants = (each.value for module in modules for each in ast.walk(module) if isinstance(each, ast.Constant))
     texts = {os.path.expanduser(each) for each in constants if isinstance(each, str) and each.strip("./\\")}  # noqa: PTH111
-    # Unlike Path's methods, these functions accept a string that is too long to be a path.
-    folders = [folder / each for each in texts if os.path.isdir(folder / each)]  # noqa: PTH112
-    named = {place / each for place in (folder, *folders) for each in texts if Path(each).suffix.lower() in _DATA}
+    project = next((each for each in (folder, *folder.parents) if (each / FILE_NAME).is_file()), folder)
+    folders, deepest = set[Path](), {folder, project}
+    for _ in range(_MOST_NAMED_FOLDERS):
+        # Unlike Path's methods, these functions accept a string that is too long to be a path.
+        deepest = {place / each for place in deepest for each in texts if os.path.isdir(place / each)}  # noqa: PTH112
+        folders |= deepest
+    names = [each for each in texts if Path(each).suffix.lower() in _DATA]
+    named = {place / each for place in (folder, project, *folders) for each in names}
     inside = {each for place in folders for each in place.glob("*") if each.suffix.lower() in _WEIGHTS}
     return set(filter(os.path.isfile, named | inside))
 

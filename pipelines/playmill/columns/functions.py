@@ -135,7 +135,10 @@ def _loaded(definition: Definition) -> Callable[[Any], Any]:
     function = load_function(reference, setting).function
     # Otherwise one code's results would be kept under another's hash.
     if code_hash(definition.name, reference) != definition.content:
-        raise PlaymillError(f"The function of {setting} was edited during the build: run it again.")
+        raise PlaymillError(
+            f"The function of {setting}, or a data file that it names, was edited during the build: run it again. "
+            "The function's own code must not write to such a file."
+        )
     is_module = not reference.rpartition(":")[0].endswith(".py")
     if is_module and _imported_as.setdefault(reference, definition.content) != definition.content:
         raise PlaymillError(f"{reference} was edited after it was imported: restart Python, and any cluster's workers.")

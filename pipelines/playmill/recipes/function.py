@@ -20,6 +20,7 @@ from playmill.model.records import content_name
 from playmill.model.schema import Tensor
 from playmill.normalize.program import NO_BOX
 from playmill.recipes.transforms import StoredFrames, Transform, cast
+from playmill.runtime.user_files import loading_a_file
 from playmill.storage.files import file_hash
 from playmill.tables.columns import Array
 from playmill.tables.hashing import uniform
@@ -59,7 +60,8 @@ def load_function(reference: str, setting: str = "recipe") -> LoadedFunction:
     file = source_file(reference, setting)
     source = file.read_bytes()
     try:
-        module, helpers = _run(file, source) if place.endswith(".py") else (importlib.import_module(place), [])
+        with loading_a_file():
+            module, helpers = _run(file, source) if place.endswith(".py") else (importlib.import_module(place), [])
     except Exception as error:
         raise SettingsError(f"The file {file}, which {setting} names, failed to load ({error!r}): mend it.") from None
     function: Function | None = getattr(module, name, None)
