@@ -1,6 +1,5 @@
 """Writes a project's first `playmill.toml`: the settings that were given or chosen, and a few that people change."""
 
-import json
 import textwrap
 from collections.abc import Mapping
 from functools import reduce
@@ -9,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from playmill.config.settings import setting_fields
-from playmill.config.source import validate
+from playmill.config.source import as_toml, validate
 
 _HEADING = "# Settings for playmill. Paths are relative to this file. `playmill settings` lists every setting.\n"
 _OFTEN_CHANGED: dict[str, tuple[object, str]] = {
@@ -54,11 +53,3 @@ def write_settings(file: Path, given: Mapping[str, Any], chosen: Mapping[str, tu
 
 def comment(text: str) -> str:
     return textwrap.fill(text, 100, initial_indent="# ", subsequent_indent="# ")
-
-
-def as_toml(value: object) -> str:
-    """Spells a value in TOML. Strings, numbers and lists are spelt as in JSON."""
-    if isinstance(value, dict):
-        pairs = (f"{as_toml(key)} = {as_toml(each)}" for key, each in value.items() if each is not None)
-        return f"{{ {', '.join(pairs)} }}"
-    return json.dumps(value, ensure_ascii=False)

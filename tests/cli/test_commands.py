@@ -25,6 +25,18 @@ def test_init_writes_what_was_given_and_each_offered_line_is_valid_once_uncommen
     assert settings.drop == ("frozen", "idle")
 
 
+def test_init_in_another_folder_keeps_odd_text_and_the_files_that_columns_name(cli, project):
+    flags = "--set=columns.f=own.py:f", "--set=columns.t=t.csv", "--set=columns.r=reward", r'--set=exclude=["\"\u007f"]'
+    assert cli("init", "other", *flags).exit_code == 0
+    settings = SettingsSource(project.folder / "other").load()
+    assert settings.columns == {
+        "f": f"{project.folder / 'own.py'}:f",
+        "t": str(project.folder / "t.csv"),
+        "r": "reward",
+    }
+    assert list(settings.exclude) == ['"\x7f']
+
+
 def test_settings_lists_every_setting_as_a_valid_line(cli, project):
     lines = cli("settings").stdout.splitlines()
     assert [line.partition(" ")[0] for line in lines if line[:1].isalpha()] == list(setting_fields())

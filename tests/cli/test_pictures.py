@@ -55,11 +55,7 @@ def test_a_wrong_preview_is_a_wrong_call(cli, project, arguments):
 
 def test_trace_draws_the_samples_own_steps(cli, project):
     shades = range(0, 250, 10)
-    frames = [
-        np.concatenate([np.full((4, 6, 3), shade, np.uint8), np.full((4, 6, 3), 255, np.uint8)]) for shade in shades
-    ]
-    for frame in frames:
-        frame[-1] = 0  # With black and white in each, stretching changes nothing.
+    frames = [np.full((8, 8, 3), shade, np.uint8) for shade in shades]
     project.record_arrays("a.npz", observations=np.array(frames), actions=np.arange(25) % 2)
     labels = playmill.open_dataset(project.build(stack=2)).labels
 

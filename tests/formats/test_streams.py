@@ -328,10 +328,10 @@ def coloured(project):
     )
 
 
-def assert_shows_red_above_green(file):
+def assert_shows_red_before_green(file, axis=0):
     with Image.open(file) as picture:
         pixels = np.asarray(picture.convert("RGB")).astype(int)
-    red, green = (np.nonzero(abs(pixels - colour).max(axis=2) < 20)[0] for colour in (RED, GREEN))
+    red, green = (np.nonzero(abs(pixels - colour).max(axis=2) < 20)[axis] for colour in (RED, GREEN))
     assert min(len(red), len(green)) > pixels[..., 0].size / 20
     assert red.max() < green.min()
 
@@ -340,14 +340,14 @@ def assert_shows_red_above_green(file):
 def test_inspect_names_and_plays_every_image(project, cli):
     holds = cli("inspect", "captures/a.npz", "--preview", "out.gif", "--rows", ":3", "--json").answer["holds"]
     assert all(part in holds for part in ("frames 24×32×3", "frames.rear 24×32×3", "obs 1"))
-    assert_shows_red_above_green(project.folder / "out.gif")
+    assert_shows_red_before_green(project.folder / "out.gif")
 
 
 @pytest.mark.usefixtures("coloured")
 def test_trace_draws_every_image(project, cli):
     sample_id = playmill.open_dataset(project.build(storage="raw"))[0]["sample_id"]
     assert cli("trace", sample_id, "--preview", "out.png").exit_code == 0
-    assert_shows_red_above_green(project.folder / "out.png")
+    assert_shows_red_before_green(project.folder / "out.png", axis=1)
 
 
 @pytest.mark.usefixtures("coloured")
@@ -356,7 +356,7 @@ def test_the_report_shows_every_image_of_a_finding(cli):
     answers = json.loads(re.search(r'application/json">(.*?)</script>', page)[1])
     findings, (card,) = answers["overview"]["findings"], [answers[each] for each in answers if each.startswith("card")]
     assert [(each["kind"], each["start"], each["stop"]) for each in findings] == [("frozen", 30, 70)]
-    assert_shows_red_above_green(io.BytesIO(base64.b64decode(card["stills"][0]["url"].partition(",")[2])))
+    assert_shows_red_before_green(io.BytesIO(base64.b64decode(card["stills"][0]["url"].partition(",")[2])))
 
 
 def exported(project, cli):

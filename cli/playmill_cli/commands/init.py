@@ -11,8 +11,8 @@ from rich.filesize import decimal
 
 from playmill.captures.paths import task_in
 from playmill.captures.scan import Capture
-from playmill.config.settings import Settings, function_in, usable_cores
-from playmill.config.source import FILE_NAME, FOLDERS, dotted, locate_function, refuse_overlap, validate
+from playmill.config.settings import Settings, function_in, is_table, usable_cores
+from playmill.config.source import FILE_NAME, FOLDERS, as_toml, dotted, locate_function, refuse_overlap, validate
 from playmill.config.stages import ReadSettings
 from playmill.formats.containers.video import VIDEO_SUFFIXES
 from playmill.formats.reader import Source
@@ -24,7 +24,7 @@ from playmill.sessions.session import Session
 from playmill.sessions.survey import Screen, a_few_of, recordings_at, screens_among, survey
 from playmill.timed.controls import MOUSE, PAD
 from playmill_cli.output import Output
-from playmill_cli.settings_file import as_toml, write_settings
+from playmill_cli.settings_file import write_settings
 from playmill_cli.verdicts import report_kinds, report_reasons, report_warnings
 
 _RECORDINGS_READ = 6
@@ -57,8 +57,11 @@ def init(folder: Path, file: Path | None, given: Mapping[str, Any], output: Outp
     places = {name: Path(given[name]).expanduser().resolve() for name in (*FOLDERS, "edits") if name in given}
     here = file.parent.resolve()
     paths = {name: _seen_from(here, path) for name, path in places.items()}
-    for key in (key for key in given if key.startswith("recipe") and function_in(given[key])):
-        paths[key] = _seen_from(here, Path(locate_function(given[key], Path.cwd())))
+    for key, value in given.items():
+        if key.startswith(("recipe", "columns.")) and function_in(value):
+            paths[key] = _seen_from(here, Path(locate_function(value, Path.cwd())))
+        elif key.startswith("columns.") and is_table(str(value)):
+            paths[key] = _seen_from(here, Path(value).expanduser().resolve())
     captures, store = (places.get(name, here / name) for name in FOLDERS)
     if here.is_relative_to(captures):
         raise SettingsError(

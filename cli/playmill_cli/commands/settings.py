@@ -6,9 +6,10 @@ from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
 from playmill.config.settings import setting_fields
+from playmill.config.source import as_toml
 from playmill.model.errors import SettingsError
 from playmill_cli.output import Output
-from playmill_cli.settings_file import as_toml, comment
+from playmill_cli.settings_file import comment
 
 
 def list_settings(word: str, output: Output) -> None:

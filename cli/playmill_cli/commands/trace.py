@@ -6,13 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from playmill.config.settings import Settings
-from playmill.config.source import dotted
+from playmill.config.source import as_toml, dotted
 from playmill.storage.store import Store
-from playmill.versions.manifest import read_manifest
 from playmill.versions.tables import trace
 from playmill_cli.destinations import destination
 from playmill_cli.output import Output
-from playmill_cli.settings_file import as_toml
 
 _NAMES = {"content": "file hash", "dataset": "version"}
 
@@ -41,12 +39,7 @@ def _flat(settings: dict[str, Any]) -> str:
 
 def _save_preview(found: dict[str, Any], file: Path, settings: Settings) -> Path:
     from playmill.loading.dataset import open_with_recipe
-    from playmill.review.pictures import save_sample
 
     data = open_with_recipe(Path(found["dataset"]), found["split"], settings)
-    batch = data[(data.labels["sample_id"] == found["sample_id"]).to_numpy()]
-    inputs = {stream: batch[stream.name][0] for stream in read_manifest(data.path).sample_schema.inputs}
-    action = next((found[name] for name in ("label_name", "label", "action", "branches") if name in found), "")
-    action = [round(number, 2) for number in action] if isinstance(action, list) else action
-    save_sample(inputs, f"{found['recording']}, row {found['index']}: {action}", file)
+    data.show((data.labels["sample_id"] == found["sample_id"]).argmax()).save(file, "png")
     return file

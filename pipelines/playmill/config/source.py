@@ -150,6 +150,14 @@ def read_toml(file: Path) -> dict[str, Any]:
         raise SettingsError(f"{file} is not valid TOML: {error}.") from None
 
 
+def as_toml(value: object) -> str:
+    """Spells a value in TOML. Strings, numbers and lists are as in JSON, except that TOML needs DEL escaped."""
+    if isinstance(value, dict):
+        pairs = (f"{as_toml(key)} = {as_toml(each)}" for key, each in value.items() if each is not None)
+        return f"{{ {', '.join(pairs)} }}"
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", r"\u007f")
+
+
 def dotted(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Flattens nested tables into keys such as `split.dev`. Quotes, as in `recipes."frames.depth"`, are dropped."""
     flat: dict[str, Any] = {}

@@ -13,7 +13,8 @@ import pydantic
 
 from playmill.config.clocks import SYNC
 from playmill.config.settings import Settings
-from playmill.edits.file import Content, Edit, Sync, as_toml, content_of, read_content, require_one_kind_a_column
+from playmill.config.source import as_toml
+from playmill.edits.file import Content, Edit, Sync, content_of, read_content, require_one_kind_a_column
 from playmill.model.errors import SettingsError
 from playmill.model.records import content_name
 from playmill.storage.files import put_in_place

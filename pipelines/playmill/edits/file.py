@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self, TypeVar, get_args
 import pydantic
 
 from playmill.config.clocks import SYNC, clocks_in, lags_in
-from playmill.config.source import read_toml
+from playmill.config.source import as_toml, read_toml
 from playmill.edits.labels import Value, check_columns, kind_of
 from playmill.model.clock import Clock
 from playmill.model.errors import SettingsError, suggestion
@@ -176,8 +176,3 @@ def edit_of(fields: Any, place: str) -> Edit:
         key = str(first["loc"][0])
         given = json.dumps(fields.get(key), default=str, ensure_ascii=False)
         raise SettingsError(f"{place}: {key} cannot be {given}: {_REMEDIES.get(key, 'give text in quotes')}.") from None
-
-
-def as_toml(value: object) -> str:
-    """Spells a value as TOML. That is JSON's spelling, except that TOML needs the DEL character escaped."""
-    return json.dumps(value, ensure_ascii=False).replace("\x7f", r"\u007f")

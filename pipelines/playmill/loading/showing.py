@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 import pyarrow.parquet as pq
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image
 
+from playmill.loading.captions import PAPER, captioned
 from playmill.loading.samples import SampleReader
 from playmill.model import names
 from playmill.model.errors import listed
@@ -19,8 +20,7 @@ from playmill.versions.manifest import Manifest
 
 MOST_SAMPLES = 48
 _MOST_STEPS, _MOST_VALUES = 16, 12
-_SHEET_WIDTH, _LONE_SIDE, _TILE_SIDE, _GAP, _LINE = 1048, 512, 256, 8, 17
-_PAPER, _INK = "white", "#1e212d"
+_SHEET_WIDTH, _LONE_SIDE, _TILE_SIDE, _GAP, _TEXT_SIZE = 1048, 512, 256, 8, 13
 _DESCRIBED = (
     *(names.RECORDING, names.INDEX, names.TIME, names.SPLIT, names.TASK, names.REWARD),
     *(names.LABEL, names.ACTION, names.RECORDED_ACTION, names.BRANCHES),
@@ -41,14 +41,15 @@ def draw(reader: SampleReader, batch: Mapping[str, Array], positions: Array, tot
         parts = [_flowed([each[0] for each in tiles])] if tiles and is_one_row else list(map(_flowed, tiles))
         lines = [_origin(rows[0]), _action(manifest, rows[0]), *_other_values(reader, sample, rows[0])]
         width = max([_LONE_SIDE, *(each.width for each in parts)])
-        sheet = _captioned(_flowed(parts, most_width=0) if parts else None, lines, width)
+        sheet = captioned(_flowed(parts, most_width=0) if parts else None, lines, _TEXT_SIZE, width)
     else:
         captions, cards = [[_origin(row), _action(manifest, row)] for row in rows], []
         for number, caption in enumerate(captions):
             own = [_own_step(reader, image, batch[image.name][number]) for image in images]
-            cards.append(_captioned(_flowed(own) if own else None, caption, _TILE_SIDE))
+            cards.append(captioned(_flowed(own) if own else None, caption, _TEXT_SIZE, _TILE_SIDE))
         note = [f"The first {len(rows)} of {total:,} samples."] * (total > len(rows))
-        sheet, lines = _captioned(_flowed(cards), note, _TILE_SIDE), [*map("\n".join, captions), *note]
+        sheet = captioned(_flowed(cards), note, _TEXT_SIZE, _TILE_SIDE)
+        lines = [*map("\n".join, captions), *note]
     sheet.info["Description"] = "\n".join(lines)
     return sheet
 
@@ -71,7 +72,7 @@ def _steps(
     for step, pixels in zip(chosen, frames, strict=True):
         when = "" if list(offsets) == [0] else f"t{offsets[step]:+}" if offsets[step] else "t"
         label = " ".join(filter(None, [image.name * (not is_alone), when, "(padding)" * bool(is_pad[step])]))
-        yield _captioned(_fitted(pixels, side), [label] * bool(label), 0)
+        yield captioned(_fitted(pixels, side), [label] * bool(label), _TEXT_SIZE)
 
 
 def _own_step(reader: SampleReader, image: Stream, values: Array) -> Image.Image:
@@ -155,26 +156,7 @@ def _flowed(pictures: Sequence[Image.Image], most_width: int = _SHEET_WIDTH) -> 
         corners.append((left, top))
         right, bottom = max(right, left + each.width), max(bottom, top + each.height)
         left += each.width + _GAP
-    sheet = Image.new("RGB", (right, bottom), _PAPER)
+    sheet = Image.new("RGB", (right, bottom), PAPER)
     for each, corner in zip(pictures, corners, strict=True):
         sheet.paste(each, corner)
-    return sheet
-
-
-def _captioned(picture: Image.Image | None, lines: Sequence[str], least_width: int) -> Image.Image:
-    """Returns the picture with lines of text under it, wrapped to its width or to `least_width`."""
-    own_width, top = picture.size if picture else (0, 0)
-    width, font, wrapped = max(own_width, least_width), ImageFont.load_default(13), list[str]()
-    for line in lines:
-        rest = line.encode("ascii", "backslashreplace").decode()[:400]  # Pillow's font has few other characters.
-        while rest:
-            end = next((end - 1 for end in range(2, len(rest) + 1) if font.getlength(rest[:end]) > width - 2), None)
-            end = end and (rest.rfind(" ", 0, end + 1) + 1 or end)
-            wrapped.append(rest[:end])
-            rest = rest[end:] if end else ""
-    sheet = Image.new("RGB", (width, top + _LINE * len(wrapped) + 4 * bool(wrapped)), _PAPER)
-    if picture:
-        sheet.paste(picture)
-    for number, line in enumerate(wrapped):
-        ImageDraw.Draw(sheet).text((1, top + 3 + _LINE * number), line, _INK, font)
     return sheet

@@ -3,19 +3,20 @@
 import base64
 import io
 from collections.abc import Mapping, Sequence
-from functools import cache
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
 
 from playmill.formats.values import channels_last
+from playmill.loading import captions
+from playmill.loading.captions import INK, PAPER, font, in_ascii
 from playmill.review.overlay import WIDTH, Overlay
 from playmill.tables.columns import Array
 
 Picture = Image.Image
 
 _GAP, _LINE = 4, 15
-_PAPER, _INK, _SOFT, _LANE = (255, 255, 255), (30, 33, 45), (101, 106, 126), (243, 244, 248)
+_SOFT, _LANE = (101, 106, 126), (243, 244, 248)
 _COLOURS = ((79, 67, 221), (230, 143, 36), (33, 161, 121))
 _LIT, _UNLIT = (255, 196, 0, 255), (0, 0, 0, 150)
 _LANE_HEIGHT, _NAME_WIDTH, _SCALE_WIDTH = 30, 150, 56
@@ -76,17 +77,17 @@ def plot(
     of the x axis, `axis` is its caption, and `marked` is an x at which to draw a cursor.
     """
     left, right, bottom = _NAME_WIDTH, width - _SCALE_WIDTH, len(lines) * lane_height
-    picture = Image.new("RGB", (width, bottom + _LINE + _GAP), _PAPER)
+    picture = Image.new("RGB", (width, bottom + _LINE + _GAP), PAPER)
     pen = ImageDraw.Draw(picture)
     for number, (name, low, high) in enumerate(lines):
         top, end = number * lane_height + 2, (number + 1) * lane_height - 2
         pen.rectangle((left, top, right, end), _LANE)
-        pen.text((left - _GAP, (top + end) / 2), _in_ascii(name)[-24:], _INK, _font(10), "rm")
+        pen.text((left - _GAP, (top + end) / 2), in_ascii(name)[-24:], INK, font(10), "rm")
         if not np.isfinite(low).any():
             continue
         least, most = np.nanmin(low), np.nanmax(high)
-        pen.text((right + _GAP, top), f"{most:.3g}", _SOFT, _font(10), "lt")
-        pen.text((right + _GAP, end), f"{least:.3g}", _SOFT, _font(10), "ls")
+        pen.text((right + _GAP, top), f"{most:.3g}", _SOFT, font(10), "lt")
+        pen.text((right + _GAP, end), f"{least:.3g}", _SOFT, font(10), "ls")
         xs = np.linspace(left, right, len(low) + 1)
         tops, ends = (end - 1 - (end - top - 2) * (each - least) / (most - least or 1) for each in (high, low))
         # Each place reaches to the one before it, which joins them into a line.
@@ -98,31 +99,23 @@ def plot(
         x = left + (right - left) * (marked - places.start + 0.5) / len(places)
         pen.line((x, 0, x, bottom), _COLOURS[1], 2)
     for x, text, anchor in ((left, places[0], "lt"), ((left + right) / 2, axis, "mt"), (right, places[-1], "rt")):
-        pen.text((x, bottom + _GAP), str(text), _SOFT, _font(10), anchor)
+        pen.text((x, bottom + _GAP), str(text), _SOFT, font(10), anchor)
     return picture
 
 
 def captioned(picture: Picture, text: str) -> Picture:
     """Returns the picture with the text under it, on as many lines as the text needs."""
-    lines = [""]
-    for word in _in_ascii(text).split(" "):
-        if lines[-1] and _font(11).getlength(f"{lines[-1]} {word}") > picture.width - _GAP:
-            lines.append("")
-        lines[-1] = f"{lines[-1]} {word}".strip()
-    framed = padded(picture, picture.height + _LINE * len(lines) + 2)
-    for number, line in enumerate(lines):
-        ImageDraw.Draw(framed).text((2, picture.height + 2 + _LINE * number), line, _INK, _font(11))
-    return framed
+    return captions.captioned(picture, [text], size=11)
 
 
 def padded(picture: Picture, height: int) -> Picture:
-    taller = Image.new("RGB", (picture.width, height), _PAPER)
+    taller = Image.new("RGB", (picture.width, height), PAPER)
     taller.paste(picture)
     return taller
 
 
 def heading(text: str, width: int) -> Picture:
-    return captioned(Image.new("RGB", (width, 2), _PAPER), text)
+    return captioned(Image.new("RGB", (width, 2), PAPER), text)
 
 
 def with_keys(picture: Picture, down: Mapping[str, bool]) -> Picture:
@@ -131,9 +124,7 @@ def with_keys(picture: Picture, down: Mapping[str, bool]) -> Picture:
     for key, (column, row) in {"W": (1, 0), "A": (0, 1), "S": (1, 1), "D": (2, 1)}.items():
         left, top = (picture.width - 3 * side) // 2 + column * side, picture.height - (2 - row) * side - _GAP
         pen.rounded_rectangle((left, top, left + side - 3, top + side - 3), 3, _LIT if down[key] else _UNLIT)
-        pen.text(
-            (left + side / 2 - 1, top + side / 2 - 1), key, _INK if down[key] else _PAPER, _font(side * 2 // 3), "mm"
-        )
+        pen.text((left + side / 2 - 1, top + side / 2 - 1), key, INK if down[key] else PAPER, font(side * 2 // 3), "mm")
     return picture
 
 
@@ -147,20 +138,20 @@ def with_overlay(picture: Picture, overlay: Overlay, values: Array) -> Picture:
         if value and cap.reach:
             end = middle + value / cap.reach * cap.width / 2
             pen.rectangle((min(middle, end), bottom - 6, max(middle, end), bottom), _LIT)
-        pen.text((middle, (top + bottom) / 2), _in_ascii(cap.label), _INK if is_lit else _PAPER, _font(13), "mm")
+        pen.text((middle, (top + bottom) / 2), in_ascii(cap.label), INK if is_lit else PAPER, font(13), "mm")
     if move := complex(*(0 if column is None else values[column] for column in overlay.mouse)):
         heading, start = move / abs(move), complex(WIDTH, picture.height) / 2
         length = 12 + min(1, abs(move) / overlay.fast) * WIDTH / 4
         half = [2.5j, length - 12 + 2.5j, length - 12 + 8j]
         outline = [start + heading * each for each in (*half, length, *(each.conjugate() for each in half[::-1]))]
-        pen.polygon([(each.real, each.imag) for each in outline], _LIT, _INK)
+        pen.polygon([(each.real, each.imag) for each in outline], _LIT, INK)
     return picture
 
 
 def grid(rows: Sequence[Sequence[Picture]]) -> Picture:
     heights = [max(each.height for each in row) + _GAP for row in rows]
     width = max(sum(each.width + _GAP for each in row) for row in rows)
-    sheet = Image.new("RGB", (width - _GAP, sum(heights) - _GAP), _PAPER)
+    sheet = Image.new("RGB", (width - _GAP, sum(heights) - _GAP), PAPER)
     for number, row in enumerate(rows):
         for column, picture in enumerate(row):
             sheet.paste(picture, (sum(each.width + _GAP for each in row[:column]), sum(heights[:number])))
@@ -171,17 +162,17 @@ def bars(shares: Mapping[str, Mapping[str, float]]) -> Picture:
     """Draws a bar chart of `shares[series][class]` in percent, with a group of bars for each class."""
     classes = list(next(iter(shares.values())))
     group, tall, top = len(shares) * 16 + 22, 170, 30
-    picture = Image.new("RGB", (max(len(classes) * group + 20, 80 * len(shares)), top + tall + 24), _PAPER)
+    picture = Image.new("RGB", (max(len(classes) * group + 20, 80 * len(shares)), top + tall + 24), PAPER)
     pen, most = ImageDraw.Draw(picture), max(max(each.values()) for each in shares.values()) or 1
     for number, ((name, series), colour) in enumerate(zip(shares.items(), _COLOURS, strict=False)):
         pen.rectangle((12 + 70 * number, 6, 22 + 70 * number, 16), colour)
-        pen.text((27 + 70 * number, 11), name, _INK, _font(12), "lm")
+        pen.text((27 + 70 * number, 11), name, INK, font(12), "lm")
         for position, share in enumerate(series.values()):
             left, up = 16 + position * group + 16 * number, top + tall - (tall - 14) * share / most
             pen.rectangle((left, up, left + 13, top + tall), colour)
-            pen.text((left + 7, up - 2), f"{100 * share:.0f}", _INK, _font(10), "ms")
+            pen.text((left + 7, up - 2), f"{100 * share:.0f}", INK, font(10), "ms")
     for position, name in enumerate(classes):
-        pen.text((15 + position * group + 8 * len(shares), top + tall + 6), name, _INK, _font(12), "mt")
+        pen.text((15 + position * group + 8 * len(shares), top + tall + 6), name, INK, font(12), "mt")
     return picture
 
 
@@ -189,13 +180,3 @@ def data_url(picture: Picture, kind: str = "jpeg") -> str:
     encoded = io.BytesIO()
     picture.save(encoded, kind, quality=85, compress_level=1)
     return f"data:image/{kind};base64,{base64.b64encode(encoded.getvalue()).decode()}"
-
-
-@cache
-def _font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
-    return ImageFont.load_default(size)
-
-
-def _in_ascii(text: str) -> str:
-    """Spells text in ASCII, since Pillow's built-in font has few other characters."""
-    return text.encode("ascii", "backslashreplace").decode()

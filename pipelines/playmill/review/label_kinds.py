@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from playmill.columns.joins import table_values
-from playmill.edits.file import Edit, as_toml
+from playmill.config.source import as_toml
+from playmill.edits.file import Edit
 from playmill.model.errors import SettingsError
 from playmill.model.own_columns import INFO, TEXT
 from playmill.pipeline.snapshot import Snapshot

@@ -7,7 +7,6 @@ from pathlib import Path
 from playmill.config.settings import Settings
 from playmill.formats.tedd_classes import CLASS_NAMES, KEYS
 from playmill.model.names import INDEX, SOURCE
-from playmill.model.schema import Stream
 from playmill.publishing.plan import Plan
 from playmill.review import drawing
 from playmill.review.drawing import Picture
@@ -20,9 +19,8 @@ from playmill.tables.columns import Array
 _MOST_RECORDINGS, _FRAMES_EACH, _TILE_WIDTH = 6, 5, 144
 _MOST_CLASSES = 20
 MOST_FRAMES = 300
-_GIF_WIDTH, _STEP_WIDTH = 480, 240
+_GIF_WIDTH = 480
 _USUAL_RATE = 10
-MOST_STEPS = 8
 _MOST_LANES, _PLOT_BINS = 8, 270
 
 
@@ -99,21 +97,6 @@ def save_stretch(footage: Footage, rows: range, file: Path) -> None:
     ends = [10 * round(number * max(2, 100 / (rate or _USUAL_RATE))) for number in range(len(frames) + 1)]
     durations = [stop - start for start, stop in pairwise(ends)]
     first.save(file, "gif", save_all=True, append_images=rest, duration=durations, loop=0)
-
-
-def save_sample(inputs: Mapping[Stream, Array], title: str, file: Path) -> None:
-    """Saves one PNG of a sample's normalised inputs: a row for each, with an image's last eight steps, oldest first."""
-    rows = [[drawing.heading(title, 3 * _STEP_WIDTH)]]
-    for stream, values in inputs.items():
-        name = stream.name
-        if stream.is_image:
-            steps = list(enumerate(values))[-MOST_STEPS:]
-            rows.append(
-                [drawing.captioned(drawing.of_tensor(step, name, _STEP_WIDTH), f"{name}[{at}]") for at, step in steps]
-            )
-        else:
-            rows.append([drawing.of_vector(values, name, 3 * _STEP_WIDTH)])
-    drawing.grid(rows).save(file, "png")
 
 
 def _with_action(footage: Footage, row: int, picture: Picture) -> Picture:

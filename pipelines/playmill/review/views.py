@@ -21,11 +21,11 @@ from playmill.review import drawing
 from playmill.review.cameras import camera
 from playmill.review.footage import Footage, Numbers, timeline
 from playmill.review.overview import Overview
-from playmill.review.pictures import MOST_STEPS
 from playmill.sessions.session import Session
 from playmill.tables.columns import Array
 from playmill.versions.manifest import read_manifest
 
+_MOST_STEPS = 8
 _OPEN_RECORDINGS = 4
 _STRIP_BINS, _CARD_BINS, _WATCH_BINS = 50, 150, 900
 _STRIP_CONTROLS, _CARD_VARIABLES = 8, 8
@@ -202,7 +202,7 @@ class _ModelView:
         schema = self._manifest.sample_schema
         for name in (each.name for each in schema.images):
             steps = list(enumerate(sample[name] if schema.stack_axis else [sample[name]]))
-            for at, step in steps[-MOST_STEPS:]:
+            for at, step in steps[-_MOST_STEPS:]:
                 yield camera(np.asarray(drawing.of_tensor(step, name)), f"{name}[{at}]", width)
 
     def _targets(self, sample: dict[str, Any]) -> str:
