@@ -110,7 +110,8 @@ def keys_in(name: str) -> list[str]:
 
 def bind(names: list[str], given: list[str]) -> dict[str, list[str]]:
     """Returns the keys that each control or class presses. `given` has the user's own choices, such as `jump=space`."""
-    bindings = {name: keys_in(name) for name in names if name not in MOVEMENT}
+    are_unnamed = all(map(str.isdigit, names))  # Classes with no names are numbered, and do not mean the number keys.
+    bindings = {name: [] if are_unnamed else keys_in(name) for name in names if name not in MOVEMENT}
     for name, _, keys in (each.partition("=") for each in given):
         if name not in bindings or (keys and not keys_in(keys)):
             sys.exit(f"--keys takes NAME=KEY, with a key such as w, space or mouse_left, and one of {list(bindings)}.")

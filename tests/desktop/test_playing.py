@@ -126,3 +126,9 @@ def test_a_class_presses_the_keys_that_it_is_given_after_the_countdown_and_until
     }
     wait_until(lambda: desktop.held() == {"space", "d"}, seconds=30)
     assert (playing.wait(30), desktop.held()) == (0, set())
+
+
+def test_classes_with_no_names_do_not_press_the_number_keys(desktop, tmp_path):
+    player = player_that_always(tmp_path, [0, 9, 0], {}, actions=np.arange(6) % 3)
+    playing = desktop.start("play.py", player, "--countdown=0", "--seconds=0", "--keys", "2=space")
+    assert re.findall(r"\d presses (\S+)", playing.stdout.read()) == ["nothing", "nothing", "space"]
