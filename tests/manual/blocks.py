@@ -13,7 +13,9 @@ _COMMAND_IN_OUTPUT = re.compile(r"(?m)^(?:\$ |(?=python \S+\.py))(.+)")
 
 NOT_RUN = {
     r"^sh: (python3? -m venv|source |pip install|git clone)": "It installs, as tests/test_install.py does.",
-    r"^sh: make ": "CI runs the tests' targets, and the benchmarks take hours.",
+    r"^sh: make dataset": "It installs. tests/test_install.py runs it with this environment.",
+    r"^sh: make test": "CI runs it.",
+    r"^sh: make bench": "It takes hours.",
     r"^sh: python -m benchmarks": "It takes minutes. tests/test_benchmarks.py runs the benchmarks on small inputs.",
     r"^sh: playmill ui\b": "It starts Dagster's processes, as tests/ui does.",
     r"^sh: (dask |playmill .*cluster\.address)": "It needs a cluster. tests/cluster starts one on ports of its own.",
@@ -76,6 +78,10 @@ def release_2():
     """Returns the same for release 2. Its blocks are kept in one file, under a heading for each page."""
     _, *parts = re.split(r"(?m)^## (\S+\.md)$", (RELEASE_2 / "blocks.md").read_text(encoding="utf-8"))
     return _by_page(zip(parts[::2], parts[1::2], strict=True))
+
+
+def with_something_to_run(pages):
+    return [page for page, examples in pages.items() if not all(each.is_listed for each in examples)]
 
 
 def _by_page(texts):

@@ -45,7 +45,9 @@ def frames_in(video):
 
 @scene("README.md")
 def readme(page):
-    recordings.screen("recordings")
+    recordings.screen("recordings", sessions=1)
+    page.read()
+    assert (page["batch"]["frames"].shape[1:], page["batch"]["action"].shape[1:]) == ((1, 3, 128, 224), (6 + 6,))
 
 
 @scene("docs/adding-a-format.md")
@@ -117,7 +119,7 @@ def from_tedd(page):
 def joining(page):
     recordings.steps("captures/train/with.npz", count=20)
     recordings.steps("captures/train/without.npz", count=10, reward=None)
-    page.names |= {"np": np, "batch": playmill.open_dataset(page.build())[:]}
+    page.build()
     page.read()
     assert (page["known"].sum(), len(page["known"])) == (20, 30)
 
@@ -245,7 +247,7 @@ def search(page):
     for name in "ab":
         recordings.steps(f"captures/train/{name}.npz", count=4)
     page.build()
-    page.read(until="playmill demo")
+    page.read()
     first = page["data"].labels.recording[0]
     assert len(page["found"])
     assert first not in set(page["found"].recording)
@@ -261,11 +263,14 @@ def settings(page):
     assert in_order("frames").shape == (80, 4, 3, 6, 8)
 
 
-@scene("docs/sharing.md")
-def sharing(page):
+def in_a_store_with_pixels(page):
     page.configure({"storage": "compact"})
     in_a_store(page, shape=(64, 64))
-    page.cli("tag", "paper")
+
+
+@scene("docs/sharing.md")
+def sharing(page):
+    in_a_store_with_pixels(page)
     page.read()
     assert json.loads(Path("out/meta/info.json").read_bytes())["total_frames"] == 80
     assert_same_bits(page["data"][:]["frames"], playmill.open_dataset("store")[:]["frames"])
@@ -289,6 +294,14 @@ def storage(page):
     recordings.steps("captures/a.npz", count=4, shape=(270, 480))
     page.read()
     assert in_order("frames").shape == (4, 1, 3, 135, 240)
+
+
+@scene("docs/store.md")
+def store(page):
+    in_a_store(page)
+    page.read(through="keep_missing")
+    Path("captures/defend_the_center/train/a.npz").unlink()
+    assert len(playmill.open_dataset(page.build())) == len(page["data"]) == 80
 
 
 @scene("docs/training.md")

@@ -8,6 +8,7 @@ import typer
 
 from manual.blocks import NOT_RUN, REPOSITORY, Example, examples_in, manual, release_2
 from manual.reader import runner_of
+from manual.scenes import SCENES
 from playmill_cli.main import app
 
 EXAMPLES = [each for pages in (manual(), release_2()) for examples in pages.values() for each in examples]
@@ -23,6 +24,10 @@ def test_every_reason_is_for_an_example_that_exists():
     assert [pattern for pattern in NOT_RUN if not any(each.matches(pattern) for each in EXAMPLES)] == []
 
 
+def test_every_scene_is_for_a_page_with_examples():
+    assert SCENES.keys() <= manual().keys()
+
+
 def test_the_examples_that_are_not_run_call_commands_and_programs_that_exist():
     commands, parsed = typer.main.get_command(app).commands, set()
     for example in (each for each in EXAMPLES if each.is_listed):
@@ -33,6 +38,8 @@ def test_the_examples_that_are_not_run_call_commands_and_programs_that_exist():
         for program in re.findall(r"^python (examples/\S+)", example.code):
             flags = re.findall(r'add_argument\(\s*"(--[\w-]+)', (REPOSITORY / program).read_text(encoding="utf-8"))
             assert {word for word in example.words if word.startswith("--")} <= set(flags), example
+        for target in re.findall(r"^make ([\w-]+)", example.code):
+            assert f"\n{target}:" in (REPOSITORY / "Makefile").read_text(encoding="utf-8"), example
     assert parsed == {"sh", "ini", "powershell"}
 
 

@@ -7,13 +7,20 @@ import pytest
 
 import playmill
 from manual import recordings
-from manual.blocks import RELEASE_2, release_2
+from manual.blocks import RELEASE_2, release_2, with_something_to_run
 from manual.reader import Reader
-from manual.scenes import SCENES, in_a_store, record_two_tasks, record_what_the_edits_name, scene
+from manual.scenes import (
+    SCENES,
+    in_a_store,
+    in_a_store_with_pixels,
+    record_two_tasks,
+    record_what_the_edits_name,
+    scene,
+)
 from support.tools import require_package
 
 pytestmark = pytest.mark.examples
-PAGES, OWN = release_2(), {}
+PAGES, OWN = release_2(), {"docs/store.md": in_a_store}
 
 
 @scene("README.md", OWN)
@@ -96,7 +103,10 @@ def review(page):
 @scene("docs/sharing.md", OWN)
 def sharing(page):
     page.names["playmill"] = playmill
-    SCENES["docs/sharing.md"](page)
+    in_a_store_with_pixels(page)
+    page.cli("tag", "paper")
+    page.read()
+    assert len(page["data"]) == 80
 
 
 @scene("docs/splits.md", OWN)
@@ -106,7 +116,7 @@ def splits(page):
     assert playmill.open_dataset("store", "test").labels.task.value_counts().tolist() == [10, 10]
 
 
-@pytest.mark.parametrize("page", PAGES)
+@pytest.mark.parametrize("page", with_something_to_run(PAGES))
 def test_a_page_of_release_2_runs(page, follow):
     follow(PAGES[page], (SCENES | OWN).get(page, in_a_store), RELEASE_2 / "examples")
 
