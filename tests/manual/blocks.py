@@ -16,7 +16,7 @@ NOT_RUN = {
     r"^sh: make dataset": "It installs. tests/test_install.py runs it with this environment.",
     r"^sh: make test": "CI runs it.",
     r"^sh: make bench": "It takes hours.",
-    r"^sh: python -m benchmarks": "It takes minutes. tests/test_benchmarks.py runs the benchmarks on small inputs.",
+    r"^sh: python -m benchmarks": "It measures the audits, which takes minutes.",
     r"^sh: playmill ui\b": "It starts Dagster's processes, as tests/ui does.",
     r"^sh: (dask |playmill .*cluster\.address)": "It needs a cluster. tests/cluster starts one on ports of its own.",
     r"^yaml: distributed:": "It configures Dask. tests/cluster runs a cluster with TLS.",
