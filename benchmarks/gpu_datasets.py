@@ -1,4 +1,4 @@
-"""Times builds and batches on the GPU and on the CPU. It needs playmill installed: python -m benchmarks.gpu_datasets"""
+"""Times builds and batches on the GPU and on the CPU. It needs PyTorch too: python -m benchmarks.gpu_datasets"""
 
 import itertools
 import shutil
@@ -18,7 +18,13 @@ from playmill.pipeline import stages
 from playmill.pipeline.turn import take_turn
 
 _RECORDINGS, _STEPS, _BATCH = 16, 256, 32
-_STORAGES = ("normalized", "raw", "compact", "video")
+_WORKS = {
+    "normalized": ({"storage": "normalized"}, None),
+    "raw": ({"storage": "raw"}, None),
+    "compact": ({"storage": "compact"}, None),
+    "video, 16 frames": ({"storage": "video", "video.size": [128, 224], "stack": 1}, {"frames": range(-15, 1)}),
+}
+"""The settings of each dataset, and the windows with which it is read."""
 _SEEDS = itertools.count(1)  # Each gives another order, so that no shard can be used again.
 
 
@@ -28,10 +34,10 @@ def main(rounds: int = 3) -> None:
     with tempfile.TemporaryDirectory() as name:
         record(folder := Path(name))
         print(f"Epochs in batches of {_BATCH}")
-        for storage in _STORAGES:
-            version = build(folder, storage=storage, device="cpu")
-            samples = len(playmill.open_dataset(version))
-            tell({f"{storage}, {to}": (samples, partial(epoch, version, to)) for to in ("cuda", "cpu")}, rounds)
+        for work, (settings, windows) in _WORKS.items():
+            data = playmill.open_dataset(build(folder, device="cpu", **settings), windows=windows)
+            samples = len(data)
+            tell({f"{work}, {to}": (samples, partial(epoch, data, to)) for to in ("cuda", "cpu")}, rounds)
         print("Builds of single frames in float16, from recordings that were read before")
         tell({to: (samples, partial(rebuild, folder, to)) for to in ("cuda", "cpu")}, rounds)
 
@@ -56,9 +62,13 @@ def rebuild(folder: Path, device: str) -> None:
     build(folder, device=device, stack=1, seed=next(_SEEDS))
 
 
-def epoch(version: Path, device: str) -> None:
-    for _ in playmill.open_dataset(version).batches(_BATCH, device=device):
-        pass
+def epoch(data: playmill.Dataset, device: str) -> None:
+    """Brings every batch's frames to the card. Those made on the CPU are sent as a training loop would send them."""
+    import torch
+
+    for batch in data.batches(_BATCH, epoch=next(_SEEDS), device=device):
+        torch.from_dlpack(batch["frames"]).cuda()
+    torch.cuda.synchronize()
 
 
 if __name__ == "__main__":

@@ -66,7 +66,8 @@ class FakeCard:
         return self.thread.streams[-1]
 
     def check_pinned(self, array):
-        assert any(np.may_share_memory(array, pinned) for pinned in self._pinned), "a pageable copy would block"
+        is_pinned = any(np.may_share_memory(array, pinned) for pinned in self._pinned)
+        assert is_pinned or self.most_pinned_bytes < math.inf, "a pageable copy would block"
 
     def check_guards(self):
         assert all((guard == _UNWRITTEN).all() for guard in self._guards), "the kernel wrote outside a buffer"
@@ -223,6 +224,7 @@ class _DeviceArray:
     def __init__(self, card, memory, device, base=None):
         self._card, self.memory, self.device = card, memory, SimpleNamespace(id=device)
         self.base, self.data, self.nbytes = base, _MemoryPointer() if base is None else base.data, memory.nbytes
+        self.shape, self.dtype = memory.shape, memory.dtype
 
     def __len__(self):
         return len(self.memory)

@@ -391,8 +391,8 @@ class Dataset:
             )
         order, leaders = epoch_order.order[own], epoch_order.leaders[own]
         is_first = None if epoch_order.is_first is None else epoch_order.is_first[own]
-        ahead = reader.jobs_ahead(size, workers) if device == "cpu" else workers
-        make = _maker(reader, min(size, len(self)), device, ahead)
+        ahead = reader.jobs_ahead(size, workers)
+        make = _maker(reader, min(size, len(self)), device, workers, ahead)
 
         def batch_at(first: int) -> Unfilled:
             part = slice(first, first + size)
@@ -401,8 +401,7 @@ class Dataset:
             hidden, firsts = draw_hidden(drawn_for, hide_map_prob, key), None if is_first is None else is_first[part]
             return make(Request(self._in_split(positions), self._ids[positions], hidden, changes, mirror, firsts))
 
-        # On the CPU every thread should have a job. On a card a job is a whole batch, and the model needs the memory.
-        return Batches(range(0, len(order), size), batch_at, workers, jobs_ahead=ahead if device == "cpu" else 0)
+        return Batches(range(0, len(order), size), batch_at, workers, jobs_ahead=ahead)
 
     def _prepare(self, hide_map_prob: float, augment: Augment | None) -> Mirror | None:
         """Gets ready for an epoch, or raises if the version forbids these options. Returns its mirror, if any."""
@@ -567,13 +566,15 @@ def _by_row(values: Any) -> Array:
     return np.asarray(values.sort_index() if is_reordered else values)
 
 
-def _maker(reader: SampleReader, size: int, device: str, at_once: int) -> Callable[[Request], Unfilled]:
+def _maker(
+    reader: SampleReader, size: int, device: str, workers: int, jobs_ahead: int
+) -> Callable[[Request], Unfilled]:
     if device == "cpu":
-        return partial(reader.unfilled, pools=reader.pools(size, at_once))
+        return partial(reader.unfilled, pools=reader.pools(size, jobs_ahead))
     if device != "cuda":
         raise ValueError(f'device must be "cpu" or "cuda", not {device!r}. CuPy\'s current device picks the card.')
     if missing := why_no_gpu():
         raise PlaymillError(f'device="cuda" needs a GPU, but {missing}.')
     from playmill.loading.cuda_batches import CudaMaker
 
-    return CudaMaker(reader, size, at_once)
+    return CudaMaker(reader, workers)

@@ -238,13 +238,20 @@ class SampleReader:
             batch: Batch = {each.name: np.empty((count, *each.shape), each.dtype) for each in self.tensors}
         else:
             batch = {name: pool.take(count) for name, pool in pools.items()}
-        step = math.ceil(_PIECE_BYTES / self._sample_bytes)
-        pieces = [slice(start, start + step) for start in range(0, count, step)]
         jobs: list[Callable[[], None]] = [
-            partial(self._fill, request.part(piece), take(batch, piece)) for piece in pieces
+            partial(self._fill, request.part(piece), take(batch, piece)) for piece in self.pieces(count, _PIECE_BYTES)
         ]
-        firsts = {} if request.is_first is None else {IS_FIRST: request.is_first.copy()}
-        return batch | {SAMPLE_ID: batch.get(SAMPLE_ID, request.ids)} | firsts, jobs
+        return batch | self.marks(request), jobs
+
+    def pieces(self, samples: int, piece_bytes: int) -> list[slice]:
+        """Divides a batch into pieces of about this size, which threads can fill side by side."""
+        step = math.ceil(piece_bytes / self._sample_bytes)
+        return [slice(start, start + step) for start in range(0, samples, step)]
+
+    def marks(self, request: Request) -> Columns:
+        """Returns what a batch has besides its tensors: the ids, unless those have a window, and any `is_first`."""
+        ids = {} if SAMPLE_ID in self.windows.offsets else {SAMPLE_ID: request.ids}
+        return ids if request.is_first is None else ids | {IS_FIRST: request.is_first.copy()}
 
     def _fill(self, request: Request, out: Columns) -> None:
         for name, picks in self.fill_all_but_raw_images(request, out).items():

@@ -10,7 +10,7 @@ import queue
 import threading
 import weakref
 from collections import deque
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
@@ -43,7 +43,7 @@ The limit is twice the largest such array, if that is more.
 _WORDS = {1: "unsigned char", 2: "unsigned short", 4: "unsigned int", 8: "unsigned long long"}
 _THREADS_A_BLOCK = 256
 _MOST_BLOCK_ROWS = 65535  # CUDA's limit on a grid's second axis.
-_MOST_CALLERS = 4
+_MOST_CALLERS = 8  # Copying frames into pinned memory is the slowest step, and each caller does its own.
 _LANES_A_CALLER = 2
 _PROBE_CHUNK_FRAMES = 2
 _MOST_LANE_BYTES = 48 << 20  # A lane pins as much on the host, or up to twice: CuPy rounds to powers of two.
@@ -145,9 +145,10 @@ class GpuBackend:
             out[number * self.chunk_frames :][: len(chunk)] = chunk
         return out
 
-    def on_device(self, picks: Picks) -> Any:
-        """Returns the normalised frames as a new CuPy array. They are uploaded as uint8, and never copied back."""
-        out = empty_on_card((len(picks), *self._program.shape), self._program.dtype)
+    def on_device(self, picks: Picks, out: Any = None) -> Any:
+        """Normalises frames into the CuPy array `out`, or a new one. They go up as uint8, and are never copied back."""
+        shape = (len(picks), *self._program.shape)
+        out = empty_on_card(shape, self._program.dtype) if out is None else out.reshape(shape)
         with self._lanes() as lanes:
             for number, chunk in enumerate(picks.chunks(self.chunk_frames)):
                 lane, start = lanes[number % _LANES_A_CALLER], number * self.chunk_frames
@@ -242,12 +243,27 @@ def _frame_bytes(program: Program) -> int:
 
 def empty_on_card(shape: tuple[int, ...], dtype: Any) -> Any:
     """Returns an array on the current card that any stream may write to at once."""
-    return _memory_of(cupy.cuda.runtime.getDevice()).allocate(lambda: cupy.empty(shape, dtype))
+    return _memory_of(cupy.cuda.runtime.getDevice()).allocate(shape, dtype)
 
 
-def upload(values: NDArray[Any]) -> Any:
-    """Copies a NumPy array to the current GPU, waits for the copy, and returns the CuPy array."""
-    return _memory_of(cupy.cuda.runtime.getDevice()).allocate(lambda: cupy.asarray(values, blocking=True))
+def empty_for_upload(shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
+    """Returns an array on the host that `upload` can send at the full speed of the bus, if the host can pin it."""
+    try:
+        return np.asarray(cupyx.empty_pinned(shape, dtype))
+    except cupy.cuda.runtime.CUDARuntimeError as error:
+        if error.status != OUT_OF_MEMORY_STATUS:
+            raise
+        return np.empty(shape, dtype)
+
+
+def upload(pairs: Iterable[tuple[NDArray[Any], Any]]) -> None:
+    """Copies each NumPy array into its CuPy array on the current card, and waits for the copies."""
+    stream = _memory_of(cupy.cuda.runtime.getDevice()).stream
+    try:
+        for on_host, on_card in pairs:
+            on_card.set(on_host, stream=stream)
+    finally:
+        stream.synchronize()
 
 
 class _HeldBlock(NamedTuple):
@@ -266,16 +282,16 @@ class _CardMemory:
     """
 
     def __init__(self) -> None:
-        self._stream = cupy.cuda.Stream(non_blocking=True)
+        self.stream = cupy.cuda.Stream(non_blocking=True)
         self._dropped: deque[tuple[Any, int]] = deque()
         self._held: deque[_HeldBlock] = deque()
         self._lock = threading.Lock()
 
-    def allocate(self, make_array: Callable[[], Any]) -> Any:
+    def allocate(self, shape: tuple[int, ...], dtype: Any) -> Any:
         with self._lock:
             self._release_what_the_model_has_read()
-        with self._stream:
-            array = make_array()
+        with self.stream:
+            array = cupy.empty(shape, dtype)
         # Views and DLPack tensors keep the array alive. Its finalizer may run on any thread, so it calls no CUDA.
         weakref.finalize(array, self._dropped.append, (array.data, array.nbytes))
         return array
