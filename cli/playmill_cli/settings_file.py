@@ -40,7 +40,8 @@ def write_settings(file: Path, given: Mapping[str, Any], chosen: Mapping[str, tu
     paragraphs = [_HEADING, "".join(f"{key} = {as_toml(reduce(getitem, key.split('.'), values))}\n" for key in own)]
     paragraphs += [f"{comment(reason)}\n{key} = {as_toml(value)}\n" for key, (value, reason) in chosen.items()]
 
-    offered = _OFTEN_CHANGED | (_OFTEN_CHANGED_FOR_A_MOUSE if "events.keys" in chosen else {})
+    may_have_mouse = "events.keys" in chosen and settings.events.mouse is not False
+    offered = _OFTEN_CHANGED | (_OFTEN_CHANGED_FOR_A_MOUSE if may_have_mouse else {})
     lines = [
         f"# {f'{key} = {as_toml(example)}':<28}# {meaning}\n"
         for key, (example, meaning) in offered.items()

@@ -53,7 +53,8 @@ def _by_cause(messages: Iterable[tuple[Verdict, Message]]) -> list[list[tuple[Ve
 
 
 def _paths(alike: Sequence[tuple[Verdict, object]]) -> str:
-    return alike[0][0].path + (f" (and {len(alike) - 1:,} more)" if len(alike) > 1 else "")
+    path = "The whole folder" if alike[0][0].path == "." else alike[0][0].path
+    return path + (f" (and {len(alike) - 1:,} more)" if len(alike) > 1 else "")
 
 
 def facts_of(sessions: Sequence[Session], settings: Settings) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import cv2
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 
 import playmill
 from compact.pictures import filmed
@@ -178,3 +179,20 @@ def test_init_proposes_video_storage_for_video_and_compact_for_large_collections
             "playmill_cli.commands.init._LARGE_BYTES", frames.nbytes * (0.9 if kind == "large" else 1.1)
         )
     assert cli("init", "--json").answer["fitted"].get("storage") == {"video": "video", "large": "compact"}.get(kind)
+
+
+@pytest.mark.parametrize(
+    ("shape", "flags", "fitted"),
+    [
+        ((596, 468), [], {"storage": "compact", "compact.size": [224, 176]}),
+        ((360, 640), ["--set=storage=video"], {"video.size": [128, 224]}),
+        ((360, 640), ["--set=storage=raw"], {}),
+        ((120, 160), [], {}),
+    ],
+)
+def test_init_shrinks_large_screenshots_in_proportion(project, cli, shape, flags, fitted):
+    for number in range(24):
+        (folder := project.captures / ("left", "right")[number % 2]).mkdir(exist_ok=True)
+        Image.fromarray(np.full((*shape, 3), 10 * number, np.uint8)).save(folder / f"{number}.png")
+    answer = cli("init", "--json", *flags).answer["fitted"]
+    assert {key: value for key, value in answer.items() if key == "storage" or key.endswith(".size")} == fitted

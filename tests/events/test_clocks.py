@@ -9,7 +9,7 @@ import pytest
 from events.playing import START, as_json_lines, iso, play, pynput, right_reading
 from playmill.formats.screen.clock import settle
 from playmill.model.clock import Clock
-from playmill.model.errors import SettingsError, SyncError
+from playmill.model.errors import RecordingError, SettingsError, SyncError
 from playmill.timed.controls import Controls
 from playmill.timed.sync import Match
 
@@ -58,9 +58,26 @@ def test_the_clock_that_is_taken_or_proposed(log, given, stated, match, clock, c
     assert found == (clock, code)
 
 
-def test_a_refusal_says_where_the_pictures_stop_following_the_log():
-    with pytest.raises(SyncError, match="only up to about 240 s of"):
+def test_a_paused_video_is_refused_with_the_place_of_the_pause_and_no_clock(record, project, monkeypatch):
+    with pytest.raises(RecordingError, match="near 240 s"):
         settle(VIDEO, Controls({}, 995, 1610), UNSURE._replace(followed=(0, 240.2)), None, None)
+    monkeypatch.setattr("playmill.timed.sync.find_clock", lambda *_: UNSURE._replace(followed=(0, 2)))
+    record(LOG, None)
+    (verdict,) = project.verdicts().values()
+    assert (verdict.code, verdict.lines) == ("unknown_clock", ())
+
+
+@pytest.mark.parametrize("match", [UNSURE, sure(1000)])
+def test_a_given_clock_that_fits_only_a_part_is_warned_of_with_the_place(match):
+    (doubt,) = settle(VIDEO, Controls({}, 995, 1610), match._replace(followed=(0, 240.2)), at(1000), None).doubts
+    assert (doubt.code, "near 240 s" in doubt.text) == ("clock_unconfirmed", True)
+
+
+def test_init_fails_if_no_screen_recording_can_be_used_but_still_writes_its_keys(record, project, cli, monkeypatch):
+    monkeypatch.delenv("PLAYMILL_DEBUG")
+    record(LOG, None)
+    assert cli("init").exit_code == 1
+    assert "w" in tomllib.loads((project.folder / "playmill.toml").read_text())["events"]["keys"]
 
 
 def test_a_logs_zero_is_trusted_only_where_the_pictures_follow_it_but_a_stated_clock_throughout():

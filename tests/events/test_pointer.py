@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from events.playing import CONTROLS, Event, as_json_lines, play, pynput, right_reading, unix
+from events.playing import CONTROLS, KEYS, Event, as_json_lines, play, pynput, right_reading, unix
+from playmill.config.settings import EventSettings
 from playmill.formats.screen.pointer import Moves, Pointer
 from playmill.model.errors import RecordingError
 
@@ -87,3 +88,29 @@ def test_small_warps_among_many_moves_are_no_movement():
     travel = sum(np.abs(steps.real).sum() for _, steps in seen.movement())
     assert travel == pytest.approx(np.abs(moves.real).sum(), rel=0.01)
     assert not len(seen.blind_stretches().starts)
+
+
+@pytest.mark.parametrize(
+    ("of_mouse", "names"),
+    [
+        ([Event(-900, "move")], KEYS),
+        ([Event(500, "down", "mouse_left"), Event(600, "up", "mouse_left")], CONTROLS),
+        ([Event(500, "wheel", "", 1)], CONTROLS),
+        ([Event(ms, "move", "", 3, 1) for ms in (500, 1500)], CONTROLS),
+    ],
+)
+def test_init_leaves_out_a_mouse_that_play_does_not_use(record, cli, of_mouse, names):
+    events = sorted([*(each for each in PLAY if each.name in KEYS), *of_mouse])
+    record({"play.jsonl": as_json_lines(pynput(events))})
+    assert cli("init", "--json").answer["fitted"].get("events.mouse") is (False if names == KEYS else None)
+
+
+def test_without_the_mouse_the_keys_stay_as_they_are(record, read):
+    record({"play.jsonl": as_json_lines(pynput(PLAY))})
+    reading = read(events={"mouse": False})
+    assert reading.names == KEYS
+    np.testing.assert_array_equal(reading.actions, right_reading(PLAY, names=KEYS))
+
+
+def test_the_mouse_setting_renames_no_session_unless_it_is_set():
+    assert ["mouse" in EventSettings(**given).model_dump() for given in ({}, {"mouse": False})] == [False, True]

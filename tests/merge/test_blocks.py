@@ -306,7 +306,7 @@ def test_the_setting_needs_times(project):
         project.build(split={"block_seconds": 20})
 
 
-@pytest.mark.parametrize("seconds", [[3600, 3600], [120, 120], [140, 160]])
+@pytest.mark.parametrize("seconds", [[3600, 3600], [120, 120], [140, 160], [120], [70, 70, 70]])
 def test_by_default_few_screen_recordings_fill_every_split(project, as_screen, seconds):
     folder = Folder(project)
     for seed, each in enumerate(seconds):
@@ -314,22 +314,36 @@ def test_by_default_few_screen_recordings_fill_every_split(project, as_screen, s
     assert shares(folder.build()) == pytest.approx([0.8, 0.1, 0.1], abs=0.04)
 
 
-@pytest.mark.parametrize("count", [1, 3])
-def test_by_default_one_short_screen_recording_or_several_keep_every_step(project, as_screen, count):
+@pytest.mark.parametrize(("count", "seconds"), [(1, 55), (6, 125)])
+def test_by_default_one_very_short_screen_recording_or_many_keep_every_step(project, as_screen, count, seconds):
     folder = Folder(project)
     for seed in range(count):
-        folder.save(f"{seed}.npz", seed, 0, 125 * RATE)
-    assert len(folder.build()) == count * 125 * RATE
+        folder.save(f"{seed}.npz", seed, 0, seconds * RATE)
+    assert len(folder.build()) == count * seconds * RATE
+
+
+@pytest.mark.parametrize("count", [1, 3])
+@pytest.mark.parametrize("was_divided", [False, True])
+def test_short_recordings_are_divided_only_in_the_first_deal(project, as_screen, monkeypatch, count, was_divided):
+    folder = Folder(project)
+    for seed in range(count):
+        folder.save(f"{seed}.npz", seed, 0, 70 * RATE)
+    with monkeypatch.context() as patch:
+        patch.setattr("playmill.merge.blocks._LEAST_SECONDS_TO_SHARE", 60 if was_divided else np.inf)
+        before = folder.build()
+    assert (len(before) < count * 70 * RATE) == was_divided
+    assert folder.build(seed=1) == before
+    assert not folder.warnings & MOVES
 
 
 def test_a_first_session_stays_in_train_when_more_play_arrives(project, as_screen):
     folder = Folder(project)
-    folder.save("a.npz", 0, 0, 240)
+    folder.save("a.npz", 0, 0, 110)
     before = folder.build()
     folder.save("b.npz", 1, 0, 240)
     after = folder.build()
     assert before.items() <= after.items()
-    assert shares(after) == pytest.approx([0.8, 0.1, 0.1], abs=0.03)
+    assert set(after.values()) == {"train", "dev", "test"}
     assert not folder.warnings
 
 

@@ -46,12 +46,12 @@ def changing(name, change):
 
 
 FAULTS = [
-    ("frozen", frozen, PART, "stays the same for 60 rows", '"frozen" to drop'),
-    ("black", black, PART, "blank for 60 rows", '"black" to drop'),
-    ("idle", idle, PART, "no key is pressed for 60 rows", '"idle" to drop'),
+    ("frozen", frozen, PART, "stays the same for 60 rows", 'drop = ["frozen"]'),
+    ("black", black, PART, "blank for 60 rows", 'drop = ["black"]'),
+    ("idle", idle, PART, "no key is pressed for 60 rows", 'drop = ["idle"]'),
     ("dead_key", dead_key, PART, "class 2 is not used for 60 rows", "still sees the keys"),
     ("stuck_key", stuck_key, PART, "class 1 is held for 60 rows", "keys being released"),
-    ("repeats", repeats, PART, "60 rows repeat earlier ones of day/0.npz", '"repeats" to drop'),
+    ("repeats", repeats, PART, "60 rows repeat earlier ones of day/0.npz", 'drop = ["repeats"]'),
     ("action_lag", changing("actions", lambda a: np.roll(a, -3)), WHOLE, "3 steps early", "action_lag = -3"),
     ("swapped_channels", changing("obs", lambda o: o[..., ::-1]), WHOLE, "red and blue swapped", "channel order"),
     ("upside_down", changing("obs", lambda o: o[:, ::-1]), WHOLE, "upside down", "flip_vertical"),

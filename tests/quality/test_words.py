@@ -10,7 +10,7 @@ def test_a_vector_that_stands_still_is_no_picture(build):
     (finding,) = build({"a.npz": {"obs": obs, "actions": np.arange(200) % 2}})[1]
     assert str(finding) == (
         "rows 50 to 89: the observation stays the same for 40 rows, though the controls are used. "
-        'Cut these rows in `playmill review`, or add "frozen" to drop.'
+        'Cut these rows in `playmill review`, or leave out all such rows with the setting `drop = ["frozen"]`.'
     )
 
 

@@ -14,12 +14,17 @@ from playmill.captures.scan import Capture
 from playmill.config.settings import Settings, function_in, is_table, usable_cores
 from playmill.config.source import FILE_NAME, FOLDERS, as_toml, dotted, locate_function, refuse_overlap, validate
 from playmill.config.stages import ReadSettings
+from playmill.formats.arrays import ARRAYS
+from playmill.formats.containers.pictures import PICTURE_SUFFIXES
 from playmill.formats.containers.video import VIDEO_SUFFIXES
 from playmill.formats.reader import Source
 from playmill.formats.screen.reading import USUAL_RATE
+from playmill.formats.screenshots import SCREENSHOTS
+from playmill.formats.tables import TABLE
 from playmill.merge.splits import FEWEST_TO_SPLIT
 from playmill.model.errors import EmptyFolderError, NothingReadableError, SettingsError, counted
 from playmill.sessions.forecast import cost_of, plain_bytes
+from playmill.sessions.selection import Verdict
 from playmill.sessions.session import Session
 from playmill.sessions.survey import Screen, a_few_of, recordings_at, screens_among, survey
 from playmill.timed.controls import MOUSE, PAD
@@ -36,6 +41,8 @@ _LARGE_BYTES = 5 * 10**9
 _AS_READ = "Later recordings are read in the same way, or else rejected."
 _REASONS = {
     "events.keys": "Your logs use these keys in play. Each becomes a control. No other key is ever stored.",
+    "events.mouse": "Your logs have no click and hardly a move of the mouse, so the mouse gives no controls. "
+    "Delete this line if you come to play with the mouse.",
     "rate": "Steps a second. Each step has one frame, and the keys and mouse movement until the next step.",
     "storage": "Frames are stored as video, which is far smaller than tensors and loses some detail.",
     "video.size": "Frames are shrunk to this [height, width], about the size that vision models take.",
@@ -45,7 +52,16 @@ _REASONS = {
     "arrays.actions": "The array that was read as the actions.",
     "arrays.action_kind": "What the actions seem to be, judging by their values.",
 }
-_REASON_FOR_COMPACT = "Your frames would take gigabytes uncompressed. compact compresses each one, and loses nothing."
+_REASON_FOR_COMPACT = "Your frames are large when uncompressed. compact compresses each one, and loses nothing."
+_NONE_CAN_BE_USED = "None of these recordings can be used yet. Mend what is named above, and then run `playmill run`."
+
+
+class _Survey(NamedTuple):
+    fitting: dict[str, Any]
+    """The suggested settings, by their dotted names."""
+    rejected: int
+    """How many of the recordings that were read cannot be used."""
+    are_all_rejected: bool
 
 
 def init(folder: Path, file: Path | None, given: Mapping[str, Any], output: Output) -> None:
@@ -72,21 +88,27 @@ def init(folder: Path, file: Path | None, given: Mapping[str, Any], output: Outp
         _refuse_a_folder_of_recordings(here, folder)
     refuse_overlap(captures, store)
     try:
-        fitting = _fitting(validate({**given, "captures": captures}), output) if captures.is_dir() else None
+        found = _survey(validate({**given, "captures": captures}), output) if captures.is_dir() else None
     except NothingReadableError:
         write_settings(file, {**given, **paths})
         output.on_error["config"] = str(file)
         output.say(f"Wrote {file}. If a reason given here names a setting, add it to that file.")
         raise
-    has_recordings, fitting = fitting is not None, fitting or {}
-    if (storage := given.get("storage", "video")) != "video" and (size := fitting.pop("video.size", None)):
-        fitting |= {"compact.size": size} if storage == "compact" else {}
+    fitting = found.fitting if found else {}
+    # The size belongs to the storage that is used, which the user may have chosen.
+    if size := fitting.pop("video.size", None) or fitting.pop("compact.size", None):
+        storage = given.get("storage", fitting["storage"])
+        fitting |= {f"{storage}.size": size} if storage in ("video", "compact") else {}
     fitting = {key: value for key, value in fitting.items() if key not in given}
-    forecast = _forecast(validate({**fitting, **given, "captures": captures})) if fitting else None
     reasons = _REASONS | ({"storage": _REASON_FOR_COMPACT} if fitting.get("storage") == "compact" else {})
     write_settings(file, {**given, **paths}, {key: (value, reasons[key]) for key, value in fitting.items()})
     if "captures" in given and not captures.is_dir():
         output.note(f"Warning: there is no folder {captures}. If that is a typo, change captures in {file}.", "yellow")
+    if found and found.are_all_rejected:
+        output.on_error |= {"config": str(file), "fitted": fitting}
+        output.say(f"Wrote {file}, with the settings that suit your recordings.")
+        raise NothingReadableError(_NONE_CAN_BE_USED)
+    forecast = _forecast(validate({**fitting, **given, "captures": captures})) if fitting else None
     output.answer({"config": str(file), "fitted": fitting, "forecast": forecast and forecast._asdict()})
     output.say(f"Wrote {file}{'. It explains these settings, which suit your recordings:' if fitting else ''}")
     for key, value in fitting.items():
@@ -95,13 +117,14 @@ def init(folder: Path, file: Path | None, given: Mapping[str, Any], output: Outp
         output.say(
             f"The store will take about {decimal(forecast.bytes)}, and the build about {_spoken(forecast.seconds)}."
         )
-    if not has_recordings:
+    if not found:
         output.say(
             f"{captures} has no recordings yet, so the file has no settings that suit them. "
             "Once you have some, delete the file and run `playmill init --captures FOLDER`."
         )
     where = "" if here == Path.cwd().resolve() else f" in {here}"
-    output.say(f"{'Next' if has_recordings else 'Then'}, `playmill run`{where} builds the dataset.")
+    without = f", without the {counted(found.rejected, 'recording')} rejected above" if found and found.rejected else ""
+    output.say(f"{'Next' if found else 'Then'}, `playmill run`{where} builds the dataset{without}.")
 
 
 def _refuse_a_folder_of_recordings(project: Path, as_typed: Path) -> None:
@@ -118,11 +141,11 @@ def _refuse_a_folder_of_recordings(project: Path, as_typed: Path) -> None:
             )
 
 
-def _fitting(settings: Settings, output: Output) -> dict[str, Any] | None:
-    """Reads a few of the recordings, prints what they hold, and returns suggested settings by their dotted names.
+def _survey(settings: Settings, output: Output) -> _Survey | None:
+    """Reads a few of the recordings, prints what they hold, and suggests settings.
 
     It returns None for a folder with no recordings. It raises `NothingReadableError` if there are files, and a build
-    would get no sample from those that it read.
+    would get no sample from those that it read, unless they are screen recordings, whose logs still suggest settings.
     """
     try:
         captures = recordings_at(settings.captures, settings)
@@ -138,14 +161,20 @@ def _fitting(settings: Settings, output: Output) -> dict[str, Any] | None:
     report_reasons(verdicts, output)
     report_warnings(verdicts, output)
     taken = [each for each in captures if not each.excluded]
+    rejected = sum(each.status == "rejected" for each in verdicts)
+    return _Survey(_fitting(verdicts, taken, settings, output), rejected, 0 < rejected == len(taken))
+
+
+def _fitting(
+    verdicts: Sequence[Verdict], taken: Sequence[Capture], settings: Settings, output: Output
+) -> dict[str, Any]:
+    """Returns the settings that suit the recordings `taken`, of which a few were read and have `verdicts`."""
     sessions = [each.session for each in verdicts if each.session]
     by_task = {"split.by": "task"} if sessions and _has_tasks(sessions, taken) else {}
     if screens := screens_among(taken, settings, output):
         return _for_screens(screens) | by_task
     if verdicts and all(each.status == "rejected" for each in verdicts):
-        raise NothingReadableError(
-            "None of these recordings can be used yet. Mend what is named above, and then run `playmill run`."
-        )
+        raise NothingReadableError(_NONE_CAN_BE_USED)
     if not sessions:
         return {}
     # If the file named the arrays, recordings of another kind would be refused for lacking them.
@@ -157,13 +186,32 @@ def _fitting(settings: Settings, output: Output) -> dict[str, Any] | None:
     if videos := [each.session for each in verdicts if each.session and each.path in with_video]:
         return fitting | _for_videos(videos)
     frames = _frame_bytes({each.path: each.session for each in verdicts if each.session}, taken)
-    if frames >= _LARGE_BYTES:
+    if _may_shrink(settings) and _are_screenshots(sessions, taken) and (size := _smaller_size(_shapes(sessions))):
+        fitting |= {"storage": "compact", "compact.size": size}
+        output.say(
+            f"At their full size and uncompressed, the pictures would take about {decimal(frames)}, so they will be "
+            f"shrunk to {size[0]}×{size[1]} pixels, about the size that vision models take, and compressed."
+        )
+    elif frames >= _LARGE_BYTES:
         fitting["storage"] = "compact"
         output.say(
             f"Uncompressed, the frames would take about {decimal(frames)}, so they will be stored as compact, which "
             'loses nothing. storage = "video" is far smaller, and loses some detail.'
         )
     return fitting
+
+
+def _may_shrink(settings: Settings) -> bool:
+    """Tells whether the user has left the frames' size open. A recipe's boxes may count on the recorded size."""
+    can_shrink = settings.storage in ("compact", "video") or "storage" not in settings.model_fields_set
+    return can_shrink and not (settings.recipe or settings.recipes or settings.compact.size or settings.video.size)
+
+
+def _are_screenshots(sessions: Sequence[Session], captures: Sequence[Capture]) -> bool:
+    """Tells whether the frames are picture files, with their actions in their names or in a plain log or array."""
+    formats = {each.format for each in sessions if each.sample_schema.images}
+    has_pictures = any(file.lower().endswith(PICTURE_SUFFIXES) for each in captures for _, file in each.files.beside)
+    return formats == {SCREENSHOTS.name} or (has_pictures and formats in ({TABLE.name}, {ARRAYS.name}))
 
 
 def _quick_to_read(captures: list[Capture]) -> list[Capture]:
@@ -178,13 +226,20 @@ def _quick_to_read(captures: list[Capture]) -> list[Capture]:
 def _for_screens(screens: Sequence[Screen]) -> dict[str, Any]:
     """Returns settings with the keys that play uses, and a rate and a size of frame fit for training."""
     keys = {name for each in screens for name in each.controls if name not in MOUSE and not name.startswith(PAD)}
-    return {"events.keys": sorted(keys), "rate": USUAL_RATE} | _as_video([each.frame_shape for each in screens])
+    has_mouse = any(name in MOUSE for each in screens for name in each.controls)
+    needs_mouse = any(each.uses_mouse or set(each.controls) <= set(MOUSE) for each in screens)
+    mouse = {"events.mouse": False} if has_mouse and not needs_mouse else {}
+    storage = _as_video([each.frame_shape for each in screens])
+    return {"events.keys": sorted(keys), **mouse, "rate": USUAL_RATE, **storage}
 
 
 def _for_videos(sessions: Sequence[Session]) -> dict[str, Any]:
     """Returns settings for videos with a row for each frame. Those are the user's steps, so they keep their rate."""
-    shapes = [each.sample_schema.images[0].shape for each in sessions if each.sample_schema.images]
-    return _as_video(shapes) if shapes else {}
+    return _as_video(shapes) if (shapes := _shapes(sessions)) else {}
+
+
+def _shapes(sessions: Sequence[Session]) -> list[tuple[int, ...]]:
+    return [each.sample_schema.images[0].shape for each in sessions if each.sample_schema.images]
 
 
 def _as_video(shapes: Sequence[tuple[int, ...]]) -> dict[str, Any]:
@@ -192,11 +247,15 @@ def _as_video(shapes: Sequence[tuple[int, ...]]) -> dict[str, Any]:
 
     As recorded, the frames of an hour at 720p would take 200 GB.
     """
+    return {"storage": "video"} | ({"video.size": size} if (size := _smaller_size(shapes)) else {})
+
+
+def _smaller_size(shapes: Sequence[tuple[int, ...]]) -> list[int] | None:
+    """Returns the commonest of these shapes' height and width, shrunk to about 224 pixels, or None if it is smaller."""
     ((height, width, _), _), *_ = Counter(shapes).most_common(1)
     if (scale := _VIDEO_SIDE / max(height, width)) >= 1:
-        return {"storage": "video"}
-    size = [min(side, _BLOCK_SIDE * max(1, round(side * scale / _BLOCK_SIDE))) for side in (height, width)]
-    return {"storage": "video", "video.size": size}
+        return None
+    return [min(side, _BLOCK_SIDE * max(1, round(side * scale / _BLOCK_SIDE))) for side in (height, width)]
 
 
 class _Forecast(NamedTuple):

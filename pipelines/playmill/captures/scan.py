@@ -82,7 +82,8 @@ def scan(settings: ScanSettings, settle_seconds: float, only_in: str | None = No
     if not (folder := settings.captures).is_dir():
         raise PlaymillError(
             f"The capture folder {folder} {'is not a folder' if folder.exists() else 'does not exist'}: "
-            "name the folder of your recordings with --captures or in playmill.toml."
+            "name the folder of your recordings. That is the setting captures in playmill.toml, --captures on the "
+            "command line, and the first argument of playmill.build."
         )
     scanner = _Scanner(settings, settle_seconds)
     start = scanner.root.folder(only_in or "")

@@ -218,6 +218,12 @@ class EventSettings(Section):
         description="The keys that become controls. Others are never stored. Default: those that play uses.",
         examples=[["w", "a", "s", "d", "space", "shift"]],
     )
+    mouse: bool | None = Field(
+        default=None,
+        description="With false, the mouse gives no controls. Default: it gives six, if the log has any of its events.",
+        examples=[False],
+        exclude_if=is_unset,  # So that it is in no session's name unless it is set.
+    )
     game_window: str | None = Field(
         default=None,
         description="Some text in the title of the game's window. Default: the window that gets input for longest.",

@@ -22,6 +22,7 @@ from playmill.model.schema import ChannelOrder, Schema, Tensor
 from playmill.storage.codecs import Original
 from playmill.storage.files import file_hash
 from playmill.tables.columns import Array, Columns
+from playmill.timed.controls import Controls
 
 
 class Part(NamedTuple):
@@ -173,7 +174,7 @@ class Sink(Protocol):
     expected_bytes: int
     """The total size of the blocks to come, for the progress bar. It starts as the inflated size of the file."""
 
-    def expect_screen(self, controls: tuple[str, ...], frame_shape: tuple[int, ...]) -> None:
+    def expect_screen(self, controls: Controls, frame_shape: tuple[int, ...]) -> None:
         """Announces a screen recording's controls and the shape of its frames, before any frame is decoded."""
 
     def expect_images(self, order: ChannelOrder, window: int = 1) -> None:

@@ -42,6 +42,8 @@ _DEFAULT_BLOCKS = 10
 _SHORTEST_DEFAULT_SECONDS, _LONGEST_DEFAULT_SECONDS = 12.0, 120.0
 _SHORT_SESSION_SECONDS = 150.0
 _SMALL_SHARE = 0.05
+_LEAST_SECONDS_TO_SHARE = 60.0
+_FAR_OVER_A_SHARE = 2
 
 
 class Block(NamedTuple):
@@ -191,7 +193,8 @@ def divide(
     episodes = [episode for _, own in recordings for episode in own]
     if not episodes:
         return Division([], warnings, [], video_frames)
-    _choose_lengths(episodes, settings, count=sum(each.session.episodes for each in selected))
+    is_first_deal = not (deal.splits >= 0).any() and not ledger.undealt().any()
+    _choose_lengths(episodes, settings, sum(each.session.episodes for each in selected), is_first_deal=is_first_deal)
 
     index = StepIndex.of([each.hashes for each in episodes])
     dealt = DealtPlay(ledger, deal, lines, threads)
@@ -274,14 +277,18 @@ def _episode_of_video(frames: Array, row_times: Array, first_row: int) -> _Episo
     return _Episode(rows, first_row, frames["hash"].copy(), seconds, is_from_events=True, has_video_frames=True)
 
 
-def _choose_lengths(episodes: Sequence[_Episode], settings: SplitSettings, count: int) -> None:
+def _choose_lengths(episodes: Sequence[_Episode], settings: SplitSettings, count: int, *, is_first_deal: bool) -> None:
     """Sets the length of each episode's new blocks and gaps. `count` is the number of episodes in the dataset.
 
     By default a short session stays whole and so loses no step, unless dev and test need it divided: when there are
-    just two episodes, or when it is a large share beside the blocks of a longer one.
+    just two episodes, when it is a large share beside the blocks of a longer one, or when a whole episode is far more
+    than their shares. The last holds only in the first deal, since it would otherwise move published play out of train.
     """
     durations = [each.duration for each in episodes]
-    divides_short = count == 2 or max(durations) > _SHORT_SESSION_SECONDS
+    are_too_few = sum(durations) >= _LEAST_SECONDS_TO_SHARE and any(
+        0 < _FAR_OVER_A_SHARE * share * count <= 1 for share in (settings.dev, settings.test)
+    )
+    divides_short = count == 2 or max(durations) > _SHORT_SESSION_SECONDS or (is_first_deal and are_too_few)
     longest_whole = min(_SHORT_SESSION_SECONDS, _SMALL_SHARE * sum(durations)) if divides_short else math.inf
     for each in episodes:
         if settings.block_seconds:

@@ -30,6 +30,7 @@ from playmill.model.names import (
     SPLITS,
     STEPS,
     TASK,
+    TRAIN,
     UNCUT_STEPS,
 )
 from playmill.model.records import Record, content_name
@@ -230,7 +231,8 @@ def _task_warnings(gathered: Gathered, counts: dict[str, int]) -> Iterator[Messa
                 "task_too_small" if settings.split.by else "task_missing_from_split",
                 f"The {name} split has no episode of the task {named}. "
                 f"{remedy}: a task with three episodes or more then gets its share of each split. "
-                "A recording that names no task takes its folder's name as its task.",
+                "A recording that names no task takes its folder's name as its task. If the folder is only another "
+                "sitting, ignore this warning, or name the folder by its date, such as 2026-12-21.",
             )
 
 
@@ -268,12 +270,19 @@ def _empty_split_warnings(gathered: Gathered, counts: dict[str, int]) -> list[Me
             return "No episode moves to take the place of one that is cut"
         if all(min(each.pins) >= 0 for each in gathered.selected):
             return "Every episode is pinned, by its folder or by its own file"
-        return "Splits take whole episodes or blocks (split.block_seconds), from three up, and keep copies together"
+        return "An episode and its copies go to one split, and there are too few different episodes to fill each split"
+
+    can_divide = not gathered.settings.split.block_seconds and any(
+        each.session.has_time and each.session.sample_schema.timeline and min(each.pins) < 0
+        for each in gathered.selected
+    )
+    or_divide = " You can also divide long episodes into blocks, with a setting such as split.block_seconds = 12."
 
     return [
         Message(
             "empty_split",
-            f"The {name} split is empty. {cause(name)}: record more, or put a recording in a folder named {name}.",
+            f"The {name} split is empty. {cause(name)}. Record more, or put a recording in a folder named {name}."
+            + or_divide * (can_divide and not (episodes[SPLIT] > TRAIN).any()),
         )
         for name, share in zip(SPLITS, shares(gathered.settings.split), strict=True)
         if share and not counts[name]

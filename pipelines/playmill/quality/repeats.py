@@ -88,7 +88,7 @@ class Repeats:
             finding = self._profiles[number].finding(
                 REPEATS,
                 f"{len(rows)} rows repeat {'earlier ones' if commonest <= number else 'those'} of {where}{leak}.",
-                'Add "repeats" to drop to keep only the first of each.',
+                'Keep only the first of each with the setting `drop = ["repeats"]`.',
                 'drop = ["repeats"]',
                 (int(rows[0] - self._starts[number]), int(rows[-1] - self._starts[number]) + 1),
             )

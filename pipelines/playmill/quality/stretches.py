@@ -23,7 +23,7 @@ _EVIDENCE = {
     "black": "the {seen} is blank for {rows} rows.",
     "idle": "nothing moves and no key is pressed for {rows} rows.",
 }
-_NO_INPUT = "no control is used for {rows} rows."
+_NO_INPUT = "the player gives no input for {rows} rows."
 _SAME_PICTURE, _NO_MOTION = 0.1, 0.2  # Of the usual change from one row to the next.
 _MOSTLY = 0.9
 _BLANK = 0.05
@@ -155,9 +155,12 @@ def stretch_findings(peers: Sequence[Profile]) -> Iterator[Finding]:
             enough = max(2, len(peers) / 2 - 1) if is_no_input else _SHARE_WITH_A_PAUSE * (len(peers) - 1)
             if len(peers) < FEWEST_TO_COMPARE or others < enough:
                 seen = "picture" if peers[number].is_image else "observation"
-                text = _NO_INPUT if is_no_input else _EVIDENCE[kind]
+                # A stretch that is shorter than `idle_seconds` is idle only because its picture is still too.
+                step = peers[number].step_seconds
+                is_brief = step and (length + 1) * step < (peers[number].idle_seconds or 0)
+                text = _NO_INPUT if is_no_input and not is_brief else _EVIDENCE[kind]
                 evidence = text.format(seen=seen, rows=stop - start)
-                remedy = f'{CUT_THESE_ROWS}, or add "{kind}" to drop.'
+                remedy = f'{CUT_THESE_ROWS}, or leave out all such rows with the setting `drop = ["{kind}"]`.'
                 yield peers[number].finding(kind, evidence, remedy, f'drop = ["{kind}"]', (start, stop))
 
 

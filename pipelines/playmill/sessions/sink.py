@@ -30,6 +30,7 @@ from playmill.storage.forms import EXACT, LOSSLESS, PLAIN, Clipped, forms_for
 from playmill.storage.frames import Form, FrameWriter, Write
 from playmill.tables.columns import Array, Columns
 from playmill.tables.hashing import row_hashes
+from playmill.timed.controls import Controls
 
 _SMALL_FRAME_BYTES = 2048
 _WORTH_PACKING_SHARE = 0.5
@@ -70,7 +71,7 @@ class SessionSink(ExitStack):
         self._hashes: defaultdict[str, bytearray] = defaultdict(bytearray)
         self._slots_by_digest: defaultdict[str, dict[bytes, int]] = defaultdict(dict)
 
-    def expect_screen(self, controls: tuple[str, ...], frame_shape: tuple[int, ...]) -> None:
+    def expect_screen(self, controls: Controls, frame_shape: tuple[int, ...]) -> None:
         pass  # The recording's schema will have them too.
 
     def expect_images(self, order: ChannelOrder, window: int = 1) -> None:

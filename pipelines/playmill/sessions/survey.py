@@ -7,6 +7,8 @@ from itertools import chain, zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from playmill.captures.inventory import no_recording
 from playmill.captures.scan import Capture, scan
 from playmill.config.settings import Settings
@@ -22,8 +24,10 @@ from playmill.sessions.intake import Outcome
 from playmill.sessions.reading import identify, read, read_with_its_reader
 from playmill.sessions.selection import Verdict, judge
 from playmill.sessions.sink import SessionSink
+from playmill.timed.controls import MOUSE_BUTTONS, MOUSE_DX, MOUSE_DY, WHEEL, Amounts, Controls, Spans
 
 _DEEPEST_FILE_OF_A_DATASET = 4
+_SHARE_OF_STRAY_MOVES = 0.02
 
 
 def recordings_at(path: Path, settings: Settings) -> list[Capture]:
@@ -86,6 +90,21 @@ class Screen(NamedTuple):
 
     controls: tuple[str, ...]
     frame_shape: tuple[int, ...]
+    uses_mouse: bool
+
+
+def _uses_mouse(controls: Controls) -> bool:
+    """Tells whether a log has a click or a turn of the wheel, or more moves than a mouse that lies unused may make."""
+    seconds = set[float]()
+    for name, control in controls.streams.items():
+        if name in MOUSE_BUTTONS and isinstance(control, Spans) and len(control.starts):
+            return True
+        if name in (MOUSE_DX, MOUSE_DY, WHEEL) and isinstance(control, Amounts):
+            for times, amounts in control.blocks():
+                if name == WHEEL and amounts.any():
+                    return True
+                seconds.update(np.unique(np.floor(times[amounts != 0])).tolist())
+    return len(seconds) > _SHARE_OF_STRAY_MOVES * (controls.stop - controls.start)
 
 
 def screens_among(captures: Sequence[Capture], settings: Settings, progress: Progress) -> list[Screen]:
@@ -93,8 +112,8 @@ def screens_among(captures: Sequence[Capture], settings: Settings, progress: Pro
     found, reading = list[Screen](), ReadSettings.of(settings)
 
     class StopsBeforeFrames(SessionSink):
-        def expect_screen(self, controls: tuple[str, ...], frame_shape: tuple[int, ...]) -> None:
-            found.append(Screen(controls, frame_shape))
+        def expect_screen(self, controls: Controls, frame_shape: tuple[int, ...]) -> None:
+            found.append(Screen(controls.names, frame_shape, _uses_mouse(controls)))
             raise EOFError
 
     def look(capture: Capture, report: Advance) -> None:

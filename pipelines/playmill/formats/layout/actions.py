@@ -14,10 +14,11 @@ from playmill.formats.layout.action_names import Targets, with_class_names, with
 from playmill.formats.layout.looks import MOST_CLASSES
 from playmill.formats.layout.steps import Notes, Steps, unequal
 from playmill.model.errors import DoubtError, RecordingError, listed, printable
-from playmill.model.names import LABEL, entries_of
+from playmill.model.names import BRANCHES, LABEL, entries_of
 from playmill.tables.columns import Array, Columns
 
 _FEW_CLASSES = 20
+_KINDS_IN_WORDS = {BRANCHES: "branches (a separate choice for each control)"}
 _BETWEEN_KEYS = re.compile(r"[+,|]")
 
 
@@ -128,7 +129,8 @@ def choose_targets(
     `acted` marks the rows with a real action, and the others are zeroed. One-hot rows become a label if the kind is set
     to that, or if it is unknown and `may_be_label` is true. The reason goes into `notes`.
     """
-    kind, why = settings.action_kind or controls.kind, "as the settings say" if settings.action_kind else "by its name"
+    kind = settings.action_kind or controls.kind
+    why = "as the settings say" if settings.action_kind else "judging by how the actions are named"
     columns = {name: np.where(acted[:, None], each, each.dtype.type(0)) for name, each in controls.columns.items()}
     if kind == "label" and len(columns) > 1:
         columns = {listed(columns): np.hstack(list(columns.values()))}
@@ -147,7 +149,7 @@ def choose_targets(
         if is_hot:
             why += ". arrays.action_kind=label would make its one-hot rows a label"
     targets = values.as_targets(columns, as_label=kind != "buttons")
-    notes.evidence["action kind"] = f"{' and '.join(targets)}, {why}"
+    notes.evidence["action kind"] = f"{' and '.join(_KINDS_IN_WORDS.get(name, name) for name in targets)}, {why}"
     given = controls.given_names
     if LABEL in targets:
         return with_class_names(targets[LABEL], classes, controls.own_names, given, name)

@@ -146,7 +146,8 @@ def _by_zeros(seen: _Evidence) -> Alignment:
         )
     if seen.is_zero_only(seen.lasts) and seen.lasts.sum() > 1:
         return Alignment("same", "since only each episode's last row has an action of zeros", seen.zero)
-    return Alignment("same", "since no row holds a dummy action", none, doubt=doubt)
+    why = "since each action seems to answer the observation in its own row"
+    return Alignment("same", why, none, doubt=doubt)
 
 
 def _minus_ones(controls: Controls, firsts: Array, lasts: Array) -> Array:

@@ -7,7 +7,7 @@ import numpy as np
 
 from playmill.formats.containers.video import VideoSpan
 from playmill.model.clock import Clock
-from playmill.model.errors import SyncError
+from playmill.model.errors import RecordingError, SyncError
 from playmill.model.messages import Message
 from playmill.tables.columns import Array
 from playmill.timed.controls import Controls
@@ -20,6 +20,7 @@ UNTRUSTED_END = "the video's motion does not match the log at its start or end"
 _NEAR_ZERO_SECONDS = 60
 _LIKE_LENGTHS = 0.1
 _LEAST_OVERHANG_SECONDS = 1
+_HOW_TO_SPLIT = 'as "Splitting a paused video" in docs/screen.md shows'
 _UNCONFIRMED_ZERO = Message(
     "clock_unconfirmed",
     "its log is taken to count from the video's start, but the pictures do not confirm that, or that the log is this "
@@ -56,6 +57,7 @@ def counts_from_zero(first_time: float) -> bool:
 def settle(video: VideoSpan, controls: Controls, match: Match, given: Clock | None, stated: Clock | None) -> Settled:
     """Returns the clock to go by, or raises `SyncError` with the `[[sync]]` lines that would settle the doubt.
 
+    A video that follows its log only in part raises a plain `RecordingError`, since no one clock would be right.
     `given` is the user's clock, which always wins. `stated` is the one that the files give, which is believed unless
     the pictures clearly say otherwise. `match` is what the pictures say.
     """
@@ -82,6 +84,13 @@ def settle(video: VideoSpan, controls: Controls, match: Match, given: Clock | No
         return Settled(found, "found from the pictures", match.confidence, trusted=match.followed)
     if stated:
         return _checked(stated, why, match, seconds)
+    if match.followed != WHOLE:
+        raise RecordingError(
+            f"{_followed_part(match)}, so the recording may have been paused, and no one clock fits all of it. "
+            f"Split the video where the picture jumps, near {_breaks(match)}, {_HOW_TO_SPLIT}. If the rest of the "
+            "video is not play, keep only the part that is.",
+            code="unknown_clock",
+        )
     if believed and not match.can_tell:
         _require_like_lengths(video, controls, match)
         return Settled(believed, why, doubts=(_UNCONFIRMED_ZERO,) if match.clock else ())
@@ -90,16 +99,26 @@ def settle(video: VideoSpan, controls: Controls, match: Match, given: Clock | No
 
 def _checked(clock: Clock, why: str, match: Match, seconds: float) -> Settled:
     """Returns a clock that is believed, with a warning if the pictures should have borne it out and do not."""
-    if match.is_sure and match.clock:
-        if match.speed == 1 and _largest_difference(match.clock, clock, seconds) <= AGREEMENT_SECONDS:
-            return Settled(clock, why, match.confidence)
-        fault = _disagreement(match.clock, clock, seconds) if match.speed == 1 else "the video's frame rate seems false"
+    found = match.clock if match.is_sure else None
+    remedy = "If so, its steps have the controls of other moments. Check it with `playmill review`."
+    if found and match.speed != 1:
+        fault = "the video's frame rate seems false"
+    elif found and _largest_difference(found, clock, seconds) > AGREEMENT_SECONDS:
+        fault = _disagreement(found, clock, seconds)
+    elif match.followed != WHOLE:
+        fault = _followed_part(match)
+        remedy = (
+            "If the recording was paused there, the steps beyond the pause are published with the wrong controls, "
+            "which are off by the length of the pause. Cut those steps in `playmill review`, or split the video near "
+            f"{_breaks(match)}, {_HOW_TO_SPLIT}."
+        )
+    elif found:
+        return Settled(clock, why, match.confidence)
     elif match.can_tell:
         fault = _why_unsure(match)
     else:
         return Settled(clock, why)
-    text = f"its clock is taken {why}, but {fault}. Check it with `playmill review`."
-    return Settled(clock, why, 0, (Message("clock_unconfirmed", text),))
+    return Settled(clock, why, 0, (Message("clock_unconfirmed", f"its clock is taken {why}, but {fault}. {remedy}"),))
 
 
 def _largest_difference(one: Clock, other: Clock, seconds: float) -> float:
@@ -131,21 +150,28 @@ def _require_like_lengths(video: VideoSpan, controls: Controls, match: Match) ->
         )
 
 
-def _why_unsure(match: Match) -> str:
+def _followed_part(match: Match) -> str:
     first, last = match.followed
-    if match.followed != WHOLE:
-        ends = [f"from about {first:.0f} s"] * (first > 0) + [f"up to about {last:.0f} s"] * (last < math.inf)
-        return f"the pictures follow the log only {' '.join(ends)} of the video, so the recording may have been paused"
+    ends = [f"from about {first:.0f} s"] * (first > 0) + [f"up to about {last:.0f} s"] * (last < math.inf)
+    return f"the pictures follow the log only {' '.join(ends)} of the video"
+
+
+def _breaks(match: Match) -> str:
+    return " and ".join(f"{each:.0f} s" for each in match.followed if 0 < each < math.inf)
+
+
+def _why_unsure(match: Match) -> str:
     if match.can_tell:
         return "the pictures do not clearly follow the log, so it may be another video's, or the recording was paused"
     return "there is too little play to find that from the pictures"
 
 
 def _unsure(match: Match, guess: Clock) -> SyncError:
+    if_paused = f" No one clock fits a paused video, so split that instead, {_HOW_TO_SPLIT}." * match.can_tell
     return SyncError(
-        f"its log does not say when the video began, and {_why_unsure(match)}. `video_start` is the log's time at the "
-        "video's first frame, in seconds. The one below is only a guess: once it is set, check and nudge it in "
-        "`playmill review`.",
+        f"its log does not say when the video began, and {_why_unsure(match)}.{if_paused} `video_start` is the log's "
+        "time at the video's first frame, in seconds. The one below is only a guess: once it is set, check and nudge "
+        "it in `playmill review`.",
         guess,
         code="unknown_clock",
     )

@@ -106,7 +106,7 @@ class EventLog(ExitStack):
             "text was typed": typing,
             "the log is silent for minutes": survey.silences(),
         }
-        if self._goes_by_positions:
+        if self._goes_by_positions and settings.mouse is not False:
             cause = "the pointer was held, or stuck at an edge (log the mouse's raw movement, as docs/screen.md shows)"
             left_out[cause] = self._pointer.blind_stretches()
         others = sum(len(spans.starts) for name, spans in in_play.items() if name not in streams)

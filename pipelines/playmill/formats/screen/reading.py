@@ -1,6 +1,7 @@
 """Turns a video and the controls from its log into a `Recording`, with a row for every step of the video."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -19,7 +20,7 @@ from playmill.model.names import ACTION, EPISODE, FRAMES, HAS_TARGET, MISSING, T
 from playmill.model.schema import Schema, Stream
 from playmill.tables.columns import Array
 from playmill.timed import sync
-from playmill.timed.controls import Controls, Spans
+from playmill.timed.controls import MOUSE, Controls, Spans
 from playmill.timed.resampling import TIE, last_at_start, step_edges
 
 REVISION = 3
@@ -59,12 +60,17 @@ def read_screen(
     Steps that are not play keep their rows, marked as missing, so another clock changes no row's number or hash.
     `skips_still_frames` says that the recorder writes no frame while nothing changes, so a long gap is no loss.
     """
-    if not controls.streams:
+    unwanted = MOUSE if source.settings.events.mouse is False else ()  # The mouse still helps to find the clock.
+    kept = replace(controls, streams={name: each for name, each in controls.streams.items() if name not in unwanted})
+    if not kept.streams:
         raise RecordingError(
-            "its log has no key that play uses, and no mouse or gamepad. List the keys in events.keys.",
+            "its log has no key that play uses, and no gamepad, and events.mouse is false. List the keys in "
+            "events.keys, or remove events.mouse."
+            if controls.streams
+            else "its log has no key that play uses, and no mouse or gamepad. List the keys in events.keys.",
             code="no_controls",
         )
-    sink.expect_screen(controls.names, video.shape)
+    sink.expect_screen(kept, video.shape)
     times, seconds = frame_times(video, source.files.clock)
     rate = source.settings.rate or USUAL_RATE
     source.limits.require("rows", seconds * max(rate, sync.RATE), "it has {} steps")
@@ -91,7 +97,7 @@ def read_screen(
             code="unknown_clock",
         )
     notes.doubts += doubts(settled.clock, motion)
-    actions = controls.in_steps(on_log)
+    actions = kept.in_steps(on_log)
     actions[missing] = 0
     rows = {
         FRAMES: slots.astype(np.int32)[:, None],
@@ -112,7 +118,7 @@ def read_screen(
         group=group,
     )
     image = Stream(name=FRAMES, shape=video.shape, dtype="uint8", kind="image")
-    schema = Schema(inputs=(image,), targets=streams_of({ACTION: actions}, {ACTION: controls.names}), timeline=True)
+    schema = Schema(inputs=(image,), targets=streams_of({ACTION: actions}, {ACTION: kept.names}), timeline=True)
     rows |= {MISSING: missing} if missing.any() else {}
     return Recording(schema, rows, conventions, next(iter(damage), None), video_frames=video_frames)
 
