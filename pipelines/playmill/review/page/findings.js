@@ -47,7 +47,7 @@ function fullFindingCard(finding) {
     recording && illustration(finding),
     // The button does what a lag's remedy says.
     (IS_REPORT || finding.lag == null) && element("p", {}, remedy.replace(" in `playmill review`", "")),
-    setting && soft("Or in playmill.toml, joined to any list that it has: ", element("code", {}, setting)),
+    setting && soft("Or put this line in playmill.toml. If the file already has a list of this name, add to that list instead: ", element("code", {}, setting)),
   ]);
 }
 

@@ -48,6 +48,7 @@ class Watch {
       ["More like this row", { f: () => this.findSimilar() }],
       ["Zoom to it, or back", { z: () => this.toggleZoom() }],
       ["As the model gets it", { m: () => this.modelSwitch.click() }],
+      ...(player.controls ? [["Hide or show the controls", { h: () => this.controlsSwitch.click() }]] : []),
       ...(this.clock?.keys ?? []),
       ["Previous or next episode", { p: () => this.goBy(-1), n: () => this.goBy(1) }],
       ["Undo", { u: undo }],
@@ -111,9 +112,13 @@ class Watch {
       SPEEDS.map((speed) => new Option(`${speed}×`, speed, false, speed === 1)));
     this.rate = element("span", { className: "rate soft" });
     this.modelSwitch = element("input", { type: "checkbox", role: "switch", onchange: () => this.showAsModel(this.modelSwitch.checked) });
+    this.controlsSwitch = element("input", { type: "checkbox", role: "switch", checked: !document.body.classList.contains("no-controls"),
+      // The class is on the body, so that the choice holds for the next episode too.
+      onchange: () => document.body.classList.toggle("no-controls", !this.controlsSwitch.checked) });
     return element("div", { className: "row transport" },
       this.playButton, button("‹", () => player.step(-1), { ariaLabel: "A step back" }), button("›", () => player.step(1), { ariaLabel: "A step on" }),
-      this.slider, this.position, this.speeds, this.rate, element("label", {}, this.modelSwitch, "As the model gets it"),
+      this.slider, this.position, this.speeds, this.rate, player.controls && element("label", {}, this.controlsSwitch, "Controls"),
+      element("label", {}, this.modelSwitch, "As the model gets it"),
       button("More like this", () => this.findSimilar()));
   }
 
