@@ -121,3 +121,23 @@ def test_accuracy_is_given_by_episode(project):
     project.record_arrays("train/b.npz", **numbered_steps([1, 0]))
     result = playmill.evaluate(lambda batch: np.ones_like(batch["label"]), playmill.open_dataset(project.build()))
     assert result.by_episode[["accuracy", "copycat"]].to_numpy().tolist() == [[3 / 5, 3 / 4], [1 / 2, 0]]
+
+
+@pytest.mark.parametrize("is_mixed", [False, True])
+def test_an_error_in_predict_gets_one_note_of_what_it_was_given(steps, is_mixed):
+    data = playmill.mix({"a": (steps, 1)}) if is_mixed else steps
+    with pytest.raises(AttributeError) as raised:
+        playmill.evaluate(lambda batch: batch.flatten(), data, batch_size=7)
+    (note,) = raised.value.__notes__
+    assert f"obs {steps[:7]['obs'].shape}" in note
+    assert 'batch["obs"]' in note
+
+
+@pytest.mark.parametrize(("jump", "warns"), [(0.3, False), (-0.4, False), (1.4, False), (-4, True), (4, True)])
+def test_logits_for_a_button_are_warned_of_but_not_a_large_amount(project, recwarn, jump, warns):
+    project.record_arrays("a.npz", **numbered_steps([[0, 0.5], [1, 30], [0, -2]]))
+    data = playmill.open_dataset(project.build(arrays={"action_names": ["jump", "steer"]}))
+    recwarn.clear()
+    playmill.evaluate(lambda batch: np.tile([jump, 30], (3, 1)), data)
+    named = [("jump" in str(each.message), "steer" in str(each.message), each.filename) for each in recwarn]
+    assert named == [(True, False, __file__)] * warns

@@ -1,6 +1,7 @@
 """Scores a model on a split, beside what guessing would score."""
 
 import math
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -31,6 +32,9 @@ _TARGETS = (LABEL, ACTION, BRANCHES)
 _POOLED = ("accuracy", "commonest_share", "copycat", "mse", "copycat_mse")
 """The scores that a mix has too, as the mean of its datasets' by their shares."""
 _PRESSED = 0.5
+_FAR_FROM_PRESSED = (
+    1.5  # A model that is fitted to 0 and 1 overshoots a little, but only logits go below -1 or above 2.
+)
 _MANY_CLASSES = 2000  # A confusion matrix of this many takes 32 MB.
 
 
@@ -160,9 +164,11 @@ def evaluate(predict: Predict, data: Dataset | Mix, *, batch_size: int = 64) -> 
     its scores are the mean of its datasets' by their shares.
 
     Args:
-        predict: A function that takes a batch from `data.batches`, and returns its guess at the target, shaped and
-            scaled as in the batch. For a label it may return a row of scores. Where a dataset has several kinds of
-            target, it returns a dict of any of "label", "action" and "branches". It may return NumPy arrays or tensors.
+        predict: A function that takes a batch from `data.batches`, which is a dict of NumPy arrays, and returns its
+            guess at the target, shaped and scaled as in the batch. In `action`, a button's guess is a probability from
+            0 to 1, so apply a sigmoid to logits. For a label it may return a row of scores, which may be logits. Where
+            a dataset has several kinds of target, it returns a dict of any of "label", "action" and "branches". It may
+            return NumPy arrays or tensors.
         data: The dataset to score on, usually the dev split, or a mix.
         batch_size: The samples in each batch that `predict` gets.
 
@@ -181,8 +187,27 @@ def evaluate(predict: Predict, data: Dataset | Mix, *, batch_size: int = 64) -> 
         )
     require_data("evaluate", data)
     require_whole(batch_size=batch_size)
-    if isinstance(data, Mix):
-        return _of_mix(predict, data, batch_size)
+    explained = partial(_predict_or_explain, predict)
+    return _of_mix(explained, data, batch_size) if isinstance(data, Mix) else _of_dataset(explained, data, batch_size)
+
+
+def _predict_or_explain(predict: Predict, batch: Batch) -> Any:
+    """Calls `predict`, and adds what it was given to any error, since a bare model expects a tensor."""
+    shapes = {name: np.shape(values) for name, values in batch.items()}  # `predict` may change the batch.
+    try:
+        return predict(batch)
+    except Exception as error:
+        entries = ", ".join(f"{name} {shape}" for name, shape in shapes.items())
+        likely_input = max(shapes, key=lambda name: len(shapes[name]))
+        error.add_note(
+            f"playmill.evaluate gives predict a whole batch, which is a dict of NumPy arrays: {entries}. If your model "
+            "takes a tensor, pass a function such as "
+            f'lambda batch: model(torch.from_numpy(batch["{likely_input}"]).float()).'
+        )
+        raise
+
+
+def _of_dataset(predict: Predict, data: Dataset, batch_size: int) -> Evaluation:
     guesses: dict[str, list[Array]] = {}
     windows = data._reader.windows.offsets
     for batch in data.batches(batch_size, seed=0, epoch=0):
@@ -198,6 +223,7 @@ def evaluate(predict: Predict, data: Dataset | Mix, *, batch_size: int = 64) -> 
             raise ValueError(f"predict gave {name} for only some of the batches. Return the same keys for each.")
         steps = _steps_of(data, name, positions, all_guesses)
         if name == ACTION:
+            _warn_of_logits(steps.guess, data.controls[ACTION])
             scores |= {score: value for score, value in _errors(steps).items() if score.endswith("mse")}
             of_steps |= steps.each(steps.squared_errors, "mse", "copycat_mse")
         elif name == LABEL or LABEL not in guesses:
@@ -218,11 +244,21 @@ def evaluate(predict: Predict, data: Dataset | Mix, *, batch_size: int = 64) -> 
     return Evaluation(samples=len(data), by_episode=by_episode, by_task=by_task, **scores)
 
 
+def _warn_of_logits(guesses: Array, kinds: Mapping[str, str]) -> None:
+    is_far = (abs(guesses - _PRESSED) > _FAR_FROM_PRESSED).any(axis=0)
+    if buttons := [name for place, (name, kind) in enumerate(kinds.items()) if kind == "button" and is_far[place]]:
+        warnings.warn(
+            f"predict gave values far outside 0 to 1 for these buttons: {listed(buttons)}. A button's prediction must "
+            f"be a probability, and counts as pressed from {_PRESSED}. If these are logits, apply a sigmoid to them.",
+            stacklevel=4,
+        )
+
+
 def _of_mix(predict: Predict, mix: Mix, batch_size: int) -> Evaluation:
     import pandas as pd
 
     results = {
-        name: evaluate(partial(_predict_in_mix, predict, mix, number), data, batch_size=batch_size)
+        name: _of_dataset(partial(_predict_in_mix, predict, mix, number), data, batch_size)
         for number, (name, data) in enumerate(mix._datasets.items())
     }
     scores: dict[str, Any] = {}
