@@ -182,7 +182,7 @@ if __name__ == "__main__":
     )
     parser.add_argument("--keys", nargs="+", default=[], metavar="NAME=KEY", help="such as jump=space run=shift+w")
     parser.add_argument("--raw-mouse", action="store_true", help="for a game in which the mouse turns the view")
-    parser.add_argument("--sample", action="store_true", help="draw each action by its chance, and not the likeliest")
+    parser.add_argument("--sample", action="store_true", help="draw each action at random, by its probability")
     parser.add_argument("--rate", type=float, help="steps a second (default: the dataset's, or else 10)")
     parser.add_argument("--seconds", type=float, default=float("inf"), help="stop after this long")
     parser.add_argument("--countdown", type=int, default=5, help="seconds to wait before playing (default: 5)")

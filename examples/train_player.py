@@ -4,6 +4,7 @@ python examples/train_player.py store --minutes 10
 """
 
 import argparse
+import collections
 import copy
 import itertools
 import json
@@ -23,6 +24,8 @@ import playmill
 
 BATCH_SIZE, LEARNING_RATE = 64, 2e-3
 CHECKS, CHECKED_BATCHES = 10, 20  # How often training is checked on the dev split, and on how much of it.
+PIXELS, SHIFT = 72 * 128, 4  # The network sees about this many pixels, and training shifts them by up to SHIFT.
+MARGIN = 0.05  # A balanced accuracy that is less than this far above chance may be luck.
 Batch = dict[str, Any]
 
 
@@ -41,10 +44,14 @@ class Player(nn.Module):
         self.choices, self.sizes = choices, [len(is_button), classes, *map(len, choices)]
         self.layers = nn.Sequential(
             *(nn.Conv2d(channels, 24, 4, stride=4), nn.BatchNorm2d(24), nn.ReLU()),
-            *(nn.Conv2d(24, 48, 3, stride=2, padding=1), nn.BatchNorm2d(48), nn.ReLU()),
-            *(nn.Conv2d(48, 48, 3, stride=2, padding=1), nn.BatchNorm2d(48), nn.ReLU()),
-            *(nn.Flatten(), nn.Dropout(0.2), nn.Linear(48 * 5 * 8, 256), nn.ReLU(), nn.Linear(256, sum(self.sizes))),
+            *(
+                nn.Sequential(nn.Conv2d(before, after, 3, stride=2, padding=1), nn.BatchNorm2d(after), nn.ReLU())
+                for before, after in itertools.pairwise([24, 48, 48, 64, 96])
+            ),
+            # The maximum over the picture finds a small sprite wherever it is, and fits a picture of any shape.
+            *(nn.AdaptiveMaxPool2d(1), nn.Flatten(), nn.Linear(96, sum(self.sizes))),
         )
+        self.register_buffer("offsets", torch.zeros(sum(self.sizes)))  # See `match_shares`.
         self.register_buffer("is_button", torch.tensor(is_button, dtype=torch.bool))
         # Continuous controls are learnt in standard deviations, or else the mouse's large numbers would drown the keys.
         self.register_buffer("mean", torch.zeros(len(is_button)))
@@ -52,8 +59,13 @@ class Player(nn.Module):
 
     def forward(self, frames: np.ndarray) -> tuple[torch.Tensor, ...]:
         """Takes frames as (batch, time, channels, H, W). Returns the outputs for `action`, `label` and each branch."""
-        small = functional.adaptive_avg_pool2d(self.on_device(frames).flatten(1, 2).half(), (72, 128))
-        return self.layers(small.float()).split(self.sizes, dim=1)
+        scale = math.sqrt(PIXELS / math.prod(frames.shape[-2:]))
+        size = [math.ceil(side * scale) for side in frames.shape[-2:]]
+        small = functional.adaptive_avg_pool2d(self.on_device(frames).flatten(1, 2).half(), size)
+        # A shift makes frames harder to learn by heart. It pads and never crops, since a sprite may live on the edge.
+        x, y = torch.randint(-SHIFT, SHIFT + 1, (2,)).tolist() if self.training else (0, 0)
+        shifted = functional.pad(small.float(), (SHIFT + x, SHIFT - x, SHIFT + y, SHIFT - y))
+        return self.layers(shifted.contiguous(memory_format=torch.channels_last)).split(self.sizes, dim=1)
 
     def on_device(self, values: np.ndarray) -> torch.Tensor:
         return torch.as_tensor(values, device=self.mean.device)
@@ -75,12 +87,13 @@ class Player(nn.Module):
 
     @torch.no_grad()
     def predict(self, frames: np.ndarray, at_random: bool = False) -> dict[str, torch.Tensor]:
-        """Returns the likeliest targets as a batch holds them, or with `at_random` draws them by their chances."""
+        """Returns the chosen targets as a batch holds them, or with `at_random` draws them by their chances."""
 
         def choose(scores: torch.Tensor) -> torch.Tensor:
             return scores.softmax(1).multinomial(1)[:, 0] if at_random else scores.argmax(1)
 
-        action, label, *branches = self(frames)
+        outputs = zip(self(frames), self.offsets.split(self.sizes), strict=True)
+        action, label, *branches = (scores if at_random else scores + offsets for scores, offsets in outputs)
         targets = {}
         if action.numel():
             is_down = action.sigmoid().bernoulli() if at_random else (action > 0).float()
@@ -123,8 +136,61 @@ def train(player: Player, data: playmill.Dataset, dev: playmill.Dataset, minutes
     player.load_state_dict(best)
 
 
-def print_scores(result: playmill.Evaluation, data: playmill.Dataset) -> None:
-    """Prints the player's score for each control, beside those of two baselines that never look at the screen."""
+def offsets_for(scores: torch.Tensor, truth: np.ndarray) -> torch.Tensor:
+    """Returns what to add to each column of `scores`, so that it wins about as often as its number is in `truth`."""
+    offsets = scores.new_zeros(scores.shape[1])
+    for column in 5 * list(
+        range(len(offsets))
+    ):  # Moving one column changes the others' wins, so it takes a few rounds.
+        if 0 < (share := float(np.mean(truth == column))) < 1:
+            others = scores + offsets
+            others[:, column] = -math.inf
+            offsets[column] = (others.amax(1) - scores[:, column]).quantile(share)
+    return offsets
+
+
+@torch.no_grad()
+def match_shares(player: Player, dev: playmill.Dataset) -> None:
+    """Makes the player use each key, class and choice about as often as you did, even if it is never the likeliest."""
+    outputs, truths = [], []
+    for batch in dev.batches(BATCH_SIZE):
+        outputs.append(player.eval()(batch.pop("frames")))
+        truths.append(batch)
+    action, label, *branches = map(torch.cat, zip(*outputs, strict=True))
+    truth = {name: np.concatenate([batch[name] for batch in truths]) for name in truths[0]}
+    of_action, of_label, *of_branches = player.offsets.split(player.sizes)
+    for number in player.is_button.nonzero()[:, 0].tolist():
+        up, down = offsets_for(functional.pad(action[:, [number]], (1, 0)), truth["action"][:, number])
+        of_action[number] = down - up
+    if "label" in truth:
+        of_label[:] = offsets_for(label, truth["label"])
+    for number, scores in enumerate(branches):
+        of_branches[number][:] = offsets_for(scores, truth["branches"][:, number] - player.choices[number][0])
+
+
+def score(player: Player, data: playmill.Dataset) -> tuple[playmill.Evaluation, dict[str, list[float]]]:
+    """Returns playmill's scores, and the balanced accuracy and its chance level for each control that varies."""
+    answers = collections.defaultdict(list)
+
+    def predict(batch: Batch) -> dict[str, torch.Tensor]:
+        guesses = player.eval().predict(batch["frames"])
+        for target, guess in guesses.items():
+            pairs = np.stack([batch[target], guess.cpu()], axis=-1).reshape(len(guess), -1, 2)
+            for number, (name, kind) in enumerate(data.controls.get(target, {"class": "choice"}).items()):
+                if target != "action" or kind == "button":
+                    answers[name].append(pairs[:, number])
+        return guesses
+
+    result, balanced = playmill.evaluate(predict, data), {}
+    for name, pairs in answers.items():
+        truth, guess = np.concatenate(pairs).T
+        if len(recalls := [np.mean(guess[truth == value] == value) for value in np.unique(truth)]) > 1:
+            balanced[name] = [np.mean(recalls), 1 / len(recalls)]
+    return result, balanced
+
+
+def print_scores(result: playmill.Evaluation, balanced: dict[str, list[float]], data: playmill.Dataset) -> None:
+    """Prints the player's scores for each control, beside those of baselines that never look at the screen."""
     accuracies = {"class": [result.accuracy, result.commonest_share, result.copycat]} if data.class_names else {}
     errors = {}
     for name, scores in (result.controls or {}).items():
@@ -133,12 +199,18 @@ def print_scores(result: playmill.Evaluation, data: playmill.Dataset) -> None:
         if "accuracy" in scores:
             accuracies[name] = [scores["accuracy"], scores["commonest_share"], scores["copycat"]]
     print(f"\nScores on the {result.samples:,} samples of the {data.split} split:")
-    columns = ["player", "commonest", "copycat"]  # The copycat repeats the step before.
+    columns = ["player", "commonest", "copycat", "balanced", "chance"]  # The copycat repeats the step before.
     print(f"{'':30}" + "".join(f"{column:>10}" for column in columns))
+    accuracies = {name: row + balanced.get(name, [None, None]) for name, row in accuracies.items()}
     for measure, rows in (("accuracy", accuracies), ("mean error", errors)):
         for name, row in rows.items():
             cells = ("-" if score is None else f"{score:.3f}" for score in row)
             print(f"{f'{measure} of {name}':30}" + "".join(f"{cell:>10}" for cell in cells))
+    if unlearnt := [name for name, (accuracy, chance) in balanced.items() if accuracy < chance + MARGIN]:
+        print(
+            f"The player is hardly better than chance at: {', '.join(unlearnt)}. Raise --epochs and --minutes. If that "
+            "does not help, record more play, and check in `playmill review` that the keys fit the picture."
+        )
     if data.split != "test":
         print(f"These scores flatter the player, since training used the {data.split} split. Record more play.")
 
@@ -157,6 +229,8 @@ def main(store: str, out: Path, minutes: float, epochs: int) -> None:
     shapes = {each["name"]: each["shape"] for each in manifest["tensors"]}
     if len(shapes.get("frames", ())) != 4 or shapes["frames"][1] > 4:
         sys.exit(f"This script needs frames of shape (time, channels, height, width), and {store} has {shapes}.")
+    if extra := [each["name"] for each in manifest["schema"]["inputs"] if each["name"] != "frames"]:
+        print(f"Warning: play.py will refuse this player, since the screen cannot give the dataset's inputs {extra}.")
     # Two frames show what is moving. Pictures that are in no order have no earlier frame to give.
     windows = {"frames": [-2, 0]} if manifest["schema"]["timeline"] else None
     targets = [name for name in ("action", "branches", "label") if name in shapes]
@@ -187,13 +261,13 @@ def main(store: str, out: Path, minutes: float, epochs: int) -> None:
     device = "cuda" if torch.cuda.is_available() else "cpu"
     print(f"Training on {len(data):,} samples, on {device}, for {epochs} epochs or {minutes:g} minutes.", flush=True)
     train(player.to(device), data, dev, minutes, epochs)
+    match_shares(player, dev)
 
     out.mkdir(parents=True, exist_ok=True)
     shutil.copyfile(manifest_file, out / "manifest.json")  # From it, a Preprocessor makes live frames match these.
     about = {"windows": windows, "rate": rate_of(data), "class_names": data.class_names, "controls": data.controls}
     torch.save({"layout": layout, "weights": player.state_dict(), **about}, out / "player.pt")
-    result = playmill.evaluate(lambda batch: player.eval().predict(batch["frames"]), test)
-    print_scores(result, test)
+    print_scores(*score(player, test), test)
     print(f"Saved the player in {out}.")
 
 

@@ -139,3 +139,32 @@ print(f"updates: {cql.grad_step}\\naccuracy: {result.accuracy}\\ncommonest: {res
     figures = run(own / "bin/python", "-c", example + score, folder=project.folder)
     assert figures["updates"] > 100
     assert figures["accuracy"] >= figures["commonest"] + 0.1
+
+
+@pytest.mark.parametrize("target", ["action", "branches", "label"])
+def test_a_player_uses_a_rare_key_that_is_never_the_likeliest(project, capsys, target):
+    """`jump` is pressed in 40% of the bright frames, which are a quarter of all, and in no dark one."""
+    for split, steps in {"train": 320, "dev": 600, "test": 1200}.items():
+        random = np.random.default_rng(steps + len(split))
+        is_bright = random.random(steps) < 0.25
+        jump, duck = is_bright & (random.random(steps) < 0.4), random.random(steps) < 0.3
+        frames = random.integers(0, 8, (steps, 12, 16, 3), np.uint8) + np.uint8(200) * is_bright[:, None, None, None]
+        both = np.stack([jump, duck], axis=1)
+        actions = {"action": both.astype(np.float32), "branches": both.astype(int), "label": jump.astype(int)}[target]
+        project.record_arrays(f"{split}/a.npz", frames=frames, actions=actions)
+    project.build(arrays={"action_names": ["wait", "jump"] if target == "label" else ["jump", "duck"]})
+
+    scores = practice.train(project, epochs=4)
+
+    # Pressing in 40% of the bright frames finds 40% of the presses, and wrongly presses in 0.06 / 0.9 of the rest.
+    learnt = scores["accuracy of class" if target == "label" else "accuracy of jump"]
+    assert (learnt.balanced, learnt.chance) == (pytest.approx((0.4 + 1 - 0.06 / 0.9) / 2, abs=0.1), 0.5)
+    assert re.findall(r"chance at: (.*?)\.", capsys.readouterr().out) == ([] if target == "label" else ["duck"])
+
+
+def test_an_input_that_the_screen_cannot_give_is_named_before_training(project, capsys):
+    frames = np.random.default_rng(0).integers(0, 256, (8, 12, 16, 3), np.uint8)
+    project.record_arrays("a.npz", frames=frames, speed=np.arange(16.0).reshape(8, 2), actions=np.arange(8) % 2)
+    project.build(arrays={"observations": ["frames", "speed"]})
+    practice.train(project, epochs=1)
+    assert "play.py" in capsys.readouterr().out.partition("Training on")[0]

@@ -22,6 +22,8 @@ class Scores(NamedTuple):
     player: float
     commonest: float | None
     copycat: float | None
+    balanced: float | None = None
+    chance: float | None = None
 
 
 def record(captures, games=4, seconds=12, *, with_mouse=False):
@@ -62,5 +64,6 @@ def train(project, epochs, minutes=60, store=None):
     ]
     with mock.patch.object(sys, "argv", list(map(str, command))), contextlib.redirect_stdout(io.StringIO()) as printed:
         runpy.run_path(script, run_name="__main__")
-    rows = re.findall(r"(?m)^(\w[\w ]+ of \w+) +([\d.]+) +([\d.-]+) *([\d.]*)$", printed.getvalue())
-    return {name: Scores(*(None if cell in ("-", "") else float(cell) for cell in cells)) for name, *cells in rows}
+    rows = re.findall(r"(?m)^(\w[\w ]+ of \w+)((?: +[\d.-]+)+)$", printed.getvalue())
+    print(printed.getvalue())
+    return {name: Scores(*(None if cell == "-" else float(cell) for cell in cells.split())) for name, cells in rows}
