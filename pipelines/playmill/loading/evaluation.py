@@ -245,8 +245,8 @@ def _of_dataset(predict: Predict, data: Dataset, batch_size: int) -> Evaluation:
 
 
 def _warn_of_logits(guesses: Array, kinds: Mapping[str, str]) -> None:
-    is_far = (abs(guesses - _PRESSED) > _FAR_FROM_PRESSED).any(axis=0)
-    if buttons := [name for place, (name, kind) in enumerate(kinds.items()) if kind == "button" and is_far[place]]:
+    is_far = abs(guesses - _PRESSED) > _FAR_FROM_PRESSED
+    if buttons := [name for at, (name, kind) in enumerate(kinds.items()) if kind == "button" and is_far[:, at].any()]:
         warnings.warn(
             f"predict gave values far outside 0 to 1 for these buttons: {listed(buttons)}. A button's prediction must "
             f"be a probability, and counts as pressed from {_PRESSED}. If these are logits, apply a sigmoid to them.",
