@@ -69,10 +69,11 @@ def record(path: Path, seed: int, seconds: float) -> None:
         video = file.add_stream("libx264", FPS, {"preset": "veryfast"}, width=WIDTH, height=HEIGHT)
         for number, (picture, key) in enumerate(scripted_play(seed, seconds)):
             file.mux(video.encode(av.VideoFrame.from_image(picture)))
+            # Events lie in the middle of a step, so that a clock that is a few milliseconds off changes no action.
             if held and key != held:
-                events.append({"time": began + (number - 0.4) / FPS, "event": "key_release", "key": held})
+                events.append({"time": began + (number - 0.45) / FPS, "event": "key_release", "key": held})
             if key and key != held:
-                events.append({"time": began + (number + 0.4) / FPS, "event": "key_press", "key": key})
+                events.append({"time": began + (number + 0.5) / FPS, "event": "key_press", "key": key})
             held = key
         file.mux(video.encode())
     events.append({"time": began + seconds + 1, "event": "end"})
