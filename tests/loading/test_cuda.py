@@ -1,4 +1,3 @@
-import importlib
 import sys
 
 import numpy as np
@@ -36,8 +35,7 @@ def test_batches_on_the_card_have_the_bits_of_those_on_the_host(drives, storage)
 @pytest.mark.parametrize("storage", ["normalized", "raw"])
 @pytest.mark.parametrize("consecutive", [0, 1])
 def test_a_batch_that_several_threads_fill_has_the_hosts_bits(project, monkeypatch, storage, consecutive):
-    module = importlib.import_module("playmill.loading.cuda_batches")
-    monkeypatch.setattr(module, "_PIECE_BYTES", 700)  # Three samples, so the last piece is shorter.
+    monkeypatch.setattr("playmill.loading.samples._PIECE_BYTES", 700)  # Three samples, so the last piece is shorter.
     frames = np.random.default_rng(0).integers(0, 256, (23, 6, 8, 3), np.uint8)
     project.record_arrays("a.npz", observations=frames, actions=np.arange(23) % 3)
     data = playmill.open_dataset(project.build(storage=storage))

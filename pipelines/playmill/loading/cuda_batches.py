@@ -16,8 +16,7 @@ from playmill.normalize.gpu import empty_for_upload, empty_on_card, open_proven,
 from playmill.normalize.program import Program
 from playmill.tables.columns import Columns, take
 
-_STAGING_BYTES = 256 << 20
-_PIECE_BYTES = 16 << 20  # Smaller than on the CPU, so that a few batches on the card keep every thread busy.
+_STAGING_BYTES = 512 << 20  # With less, chunks are so small that the threads wait for the GIL.
 
 
 class CudaMaker:
@@ -44,7 +43,7 @@ class CudaMaker:
         kinds |= {name: (each.shape, each.dtype.name) for name, each in marks.items()}
         with cupy.cuda.Device(self._device):
             batch = {name: (np.empty if kind[1] == TEXT else empty_on_card)(*kind) for name, kind in kinds.items()}
-        pieces = self._reader.pieces(count, _PIECE_BYTES)
+        pieces = self._reader.pieces(count)
         return batch, [partial(self._fill, request.part(each), take(marks, each), take(batch, each)) for each in pieces]
 
     def _fill(self, request: Request, marks: Columns, out: Batch) -> None:

@@ -239,13 +239,13 @@ class SampleReader:
         else:
             batch = {name: pool.take(count) for name, pool in pools.items()}
         jobs: list[Callable[[], None]] = [
-            partial(self._fill, request.part(piece), take(batch, piece)) for piece in self.pieces(count, _PIECE_BYTES)
+            partial(self._fill, request.part(piece), take(batch, piece)) for piece in self.pieces(count)
         ]
         return batch | self.marks(request), jobs
 
-    def pieces(self, samples: int, piece_bytes: int) -> list[slice]:
-        """Divides a batch into pieces of about this size, which threads can fill side by side."""
-        step = math.ceil(piece_bytes / self._sample_bytes)
+    def pieces(self, samples: int) -> list[slice]:
+        """Divides a batch into pieces that threads can fill side by side."""
+        step = math.ceil(_PIECE_BYTES / self._sample_bytes)
         return [slice(start, start + step) for start in range(0, samples, step)]
 
     def marks(self, request: Request) -> Columns:
