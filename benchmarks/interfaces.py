@@ -46,6 +46,7 @@ def _commands(captures: Path, folder: Path) -> Iterator[tuple[str, tools.Command
     yield "run, nothing new", command("run")
     yield "status", command("status")
     yield "tag", command("tag", "first")
+    yield "gc", command("gc")  # It clears caches, so it comes before a run that would make new ones anyway.
     yield "run, another seed", command("run", "--set=seed=1")
     yield "diff", command("diff", "first")
     yield "trace", command("trace", playmill.open_dataset(folder / "store").labels.sample_id.iloc[0])
@@ -55,7 +56,6 @@ def _commands(captures: Path, folder: Path) -> Iterator[tuple[str, tools.Command
     for layout, *rate in (("lerobot", "--fps=60"), ("minari",), ("webdataset",)):
         out = folder / "exports" / f"{layout}-v0"
         yield f"export {layout}, dev", command("export", layout, out, "--split=dev", "--version=first", *rate)
-    yield "gc", command("gc")
 
 
 def _time_calls(captures: Path, folder: Path) -> dict[str, float]:
