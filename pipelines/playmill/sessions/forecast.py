@@ -22,8 +22,8 @@ from playmill.storage.forms import Clipped, forms_for
 
 _RECORDINGS_TO_TRY = 3
 _RUNS_TO_TRY = 4
-_BYTES_BESIDE_A_STEP = 330
-"""About what a store keeps of a step of video besides its frame: its row, its hashes, its labels and its split."""
+_BYTES_BESIDE_A_STEP = 550
+"""About what a store keeps of a step of video besides its frame: its row, hashes, labels, sketch and split."""
 
 
 class Cost(NamedTuple):
