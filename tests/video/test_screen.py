@@ -90,7 +90,7 @@ def test_init_chooses_video_storage_and_foretells_its_size(project, cli, shape, 
     assert [answer["fitted"].get(name) for name in ("storage", "rate", "video.size")] == ["video", 20, size]
     version = project.build()
     frames = sum(each["bytes"] for each in json.loads((version / "manifest.json").read_text())["frame_files"])
-    assert 0.7 < answer["forecast"]["bytes"] / (frames + 80 * 350) < 1.4
+    assert 0.7 < answer["forecast"]["bytes"] / (frames + 80 * 568) < 1.4  # As measured in docs/performance.md.
 
 
 def test_motion_at_the_edge_is_no_freeze_at_any_stored_size(project):
